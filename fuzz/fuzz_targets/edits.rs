@@ -18,7 +18,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let (old, new) = (String::from_utf8_lossy(old), String::from_utf8_lossy(new));
     let change = Edit { old: old.to_string(), new: new.to_string(), all: input.len() % 2 == 0 };
     let Ok(edited) = edit::apply(&document.text, std::slice::from_ref(&change), 1 << 20) else { return };
-    assert!(diff::hunks(&document.text, &edited, 1024).len() <= 1024);
+    assert_eq!(diff::hunks(&document.text, &edited).is_empty(), document.text == edited);
 
     // Where line ends and a BOM play no part, an exact match must behave as plain replacement does.
     let Ok(text) = std::str::from_utf8(&document.text) else { return };

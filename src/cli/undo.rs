@@ -8,12 +8,17 @@ use super::output::print;
 use super::{Stop, session_id};
 use crate::coordinator::access::Dialect;
 use crate::coordinator::record::history::{Change, History};
+use crate::coordinator::record::lock_file::{self, Key, LockFile, Sharing};
 use crate::coordinator::record::scope::Scope;
-use crate::coordinator::record::steps::{Step, parse_change_id};
+use crate::coordinator::record::steps::parse_change_id;
+use crate::coordinator::record::timeline;
 use crate::coordinator::road::{Call, UndoOptions};
 use crate::coordinator::{Mode, Startup};
 use crate::policy::escape::Escaped;
 use crate::policy::{AbsPath, Draft, Ops, Places, Policy};
+
+/// How long to wait for a change or another undo that is under way.
+const MAX_WAIT: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  grantfs undo --session 3fa85f6457 --dry-run")]
@@ -35,11 +40,32 @@ fn unreadable(error: std::io::Error) -> String {
     format!("the undo store cannot be read: {error}")
 }
 
-/// The changes to take back, latest first.
-fn choose(args: &Args, places: &Places) -> Result<(History, Vec<Change>), Stop> {
+fn wait_for(locks: &mut LockFile, key: Key, what: &str) -> Result<(), String> {
+    let started = Instant::now();
+    let mut has_said = false;
+    while !locks.try_lock(&[(key, Sharing::Exclusive)]).map_err(|error| format!("cannot lock: {error}"))? {
+        if started.elapsed() > MAX_WAIT {
+            return Err(format!(
+                "{what} is still under way, so nothing was undone; try again when it has ended"
+            ));
+        }
+        if started.elapsed() > Duration::from_secs(1) && !std::mem::replace(&mut has_said, true) {
+            tracing::info!("waiting for {what} to end");
+        }
+        std::thread::sleep(Duration::from_millis(2));
+    }
+    Ok(())
+}
+
+/// The session and the changes to reverse, latest first. That session changes nothing while `locks` lives.
+fn choose(args: &Args, places: &Places, locks: &mut LockFile) -> Result<(History, Vec<Change>), Stop> {
+    wait_for(locks, Key::undo(), "another undo")?;
+    let mut pause =
+        |session: &str| wait_for(locks, Key::session(session), &format!("a change by session {session}"));
     if let Some(id) = &args.change {
         let unknown = || format!("there is no change {} to undo; `grantfs log` has the ids", Escaped(id));
         let (session, number) = parse_change_id(id).ok_or_else(unknown)?;
+        pause(session)?;
         let history = History::of(&places.state, session);
         let change = history.find(number).map_err(unreadable)?.ok_or_else(unknown)?;
         if change.is_undone && !args.force {
@@ -47,7 +73,7 @@ fn choose(args: &Args, places: &Places) -> Result<(History, Vec<Change>), Stop> 
                 format!("{} has been undone already; --force restores the files again", change.id).into()
             );
         }
-        return Ok((history, vec![change]));
+        return Ok((history, timeline::for_change(change).map_err(unreadable)?));
     }
     if let Some(session) = &args.session {
         let history = History::of(&places.state, session_id(session)?);
@@ -59,39 +85,60 @@ fn choose(args: &Args, places: &Places) -> Result<(History, Vec<Change>), Stop> 
                 "the session's oldest changes have been evicted from the undo store, and stay as they are"
             );
         }
-        let changes = history.remaining().map_err(unreadable)?;
+        pause(&history.session)?;
+        let changes = timeline::for_session(&history).map_err(unreadable)?;
         return Ok((history, changes));
     }
-    let mut latest: Option<(History, Vec<Change>)> = None;
+    let mut paused = BTreeSet::new();
+    loop {
+        let change = latest_change(places)?.ok_or_else(|| "there is no change to undo".to_owned())?;
+        let history = change.history.clone();
+        if !paused.insert(history.session.clone()) {
+            return Ok((history, timeline::for_change(change).map_err(unreadable)?));
+        }
+        // The change may be under way, so it is looked up again afterwards.
+        pause(&history.session)?;
+    }
+}
+
+fn latest_change(places: &Places) -> Result<Option<Change>, String> {
+    let mut latest: Option<Change> = None;
     for (written, history) in History::all(&places.state) {
         // File times are coarser than the times in the records.
         let written = crate::coordinator::timestamp(written + Duration::from_millis(50));
-        let best = latest.as_ref().map_or("", |(_, changes)| &changes[0].begin.time);
+        let best = latest.as_ref().map_or("", |change| &change.begin.time);
         if *written < *best {
             break;
         }
-        let changes = history.latest(1, Change::is_standing).map_err(unreadable)?;
-        if changes.first().is_some_and(|change| *change.begin.time > *best) {
-            latest = Some((history, changes));
+        let change = history.latest(1, Change::is_standing).map_err(unreadable)?.pop();
+        latest = change.filter(|change| *change.begin.time > *best).or(latest);
+    }
+    Ok(latest)
+}
+
+/// Refuses a step that its own session could not have made, or that lies outside the session in `history`.
+fn check_scope(history: &History, changes: &[Change], places: &Places) -> Result<(), String> {
+    let changeable =
+        |session: &str| Scope::read(&places.state, session).map_or(Vec::new(), |scope| scope.changeable);
+    let is_within = |tops: &[AbsPath], path: &AbsPath| tops.iter().any(|top| top.covers(path));
+    let asked = changeable(&history.session);
+    for changes in changes.chunk_by(|a, b| a.history.session == b.history.session) {
+        let own = changeable(&changes[0].history.session);
+        for step in changes.iter().flat_map(|change| &change.steps) {
+            let is_in_scope = |path| step.grant.covers(path) && is_within(&asked, path);
+            if !is_within(&own, &step.grant) || !step.touched().all(is_in_scope) {
+                let why = "which that session could not have changed: its records are damaged or forged";
+                return Err(format!("the undo store names {}, {why}", step.path));
+            }
         }
     }
-    Ok(latest.ok_or_else(|| "there is no change to undo".to_owned())?)
+    Ok(())
 }
 
 /// Confines the undo to the grants that the changes were made under.
-fn policy_for(history: &History, changes: &[Change], places: &Places) -> Result<Policy, Stop> {
+fn policy_for(changes: &[Change], places: &Places) -> Result<Policy, Stop> {
     let grants: BTreeSet<&AbsPath> =
         changes.iter().flat_map(|change| &change.steps).map(|step| &step.grant).collect();
-    let changeable =
-        Scope::read(&places.state, &history.session).map_or(Vec::new(), |scope| scope.changeable);
-    let is_in_scope = |step: &&Step| {
-        step.touched()
-            .all(|path| changeable.iter().any(|top| top.covers(&step.grant) && step.grant.covers(path)))
-    };
-    if let Some(stray) = changes.iter().flat_map(|change| &change.steps).find(|step| !is_in_scope(step)) {
-        let why = "which that session could not have changed: its records are damaged or forged";
-        return Err(format!("the undo store names {}, {why}", stray.path).into());
-    }
     // A granted file may have been deleted, and a path that is missing cannot be granted.
     let existing = |path: &AbsPath| {
         if path.as_path().symlink_metadata().is_ok_and(|found| !found.is_symlink()) {
@@ -124,7 +171,10 @@ pub fn run(args: &Args) -> Result<(), Stop> {
     let places = Places::find()?;
     // A session killed in its first change leaves a temp file, and nothing to undo.
     crate::coordinator::clear_dead_sessions(&places);
-    let (history, changes) = choose(args, &places)?;
+    lock_file::create(&places.state)
+        .map_err(|error| format!("cannot use {}: {error}", places.state.display()))?;
+    let mut locks = LockFile::new(&places.state);
+    let (history, changes) = choose(args, &places, &mut locks)?;
     if changes.is_empty() {
         print(if history.is_empty() {
             "Nothing to undo: the session changed nothing, or its changes have been evicted from the store."
@@ -133,17 +183,22 @@ pub fn run(args: &Args) -> Result<(), Stop> {
         });
         return Ok(());
     }
-    let options = UndoOptions { dry_run: args.dry_run, force: args.force };
-    let policy = policy_for(&history, &changes, &places)?;
+    let options =
+        UndoOptions { dry_run: args.dry_run, force: args.force, is_whole_session: args.session.is_some() };
+    check_scope(&history, &changes, &places)?;
+    let policy = policy_for(&changes, &places)?;
+    let stores: BTreeSet<_> = changes.iter().map(|change| change.history.folder.clone()).collect();
     let on_progress = progress(changes.iter().map(|change| change.steps.len()).sum());
     let mode = if args.dry_run { Mode::Why } else { Mode::Undo };
-    let (leftovers, own_id) =
-        Startup::begin(mode, policy, places)?.run_command(Some(&history.folder), async |session| {
+    let (leftovers, own_id) = Startup::begin_keeping(mode, policy, places, locks.descriptor())?.run_command(
+        &Vec::from_iter(stores),
+        async |session| {
             session.grant_policy().await?;
             let call = Call::new(session, Dialect::Tools).by_the_user().reporting(Some(on_progress));
-            let leftovers = call.run("undo", async || call.undo(&history, &changes, options).await).await?;
+            let leftovers = call.run("undo", async || call.undo(&changes, options).await).await?;
             Ok((leftovers, call.change_id()))
-        })?;
+        },
+    )?;
     for change in &changes {
         print(format_args!(
             "{} {}: {}",

@@ -30,7 +30,7 @@ pub struct Args {
 pub fn run(args: Args, matches: &clap::ArgMatches) -> Result<(), Stop> {
     let (policy, places) = args.policy.build(args.folders, matches)?;
     let path = AbsPath::from_path(&absolute(&args.path, places.home.as_ref()).map_err(Stop::Usage)?);
-    let why = Startup::begin(Mode::Why, policy, places)?.run_command(None, async |session| {
+    let why = Startup::begin(Mode::Why, policy, places)?.run_command(&[], async |session| {
         session.grant_policy().await?;
         Call::new(session, Dialect::Tools)
             .explain(args.op, &crate::coordinator::access::file_uri(&path))

@@ -111,7 +111,7 @@ impl Error {
                 .with("version", now.to_string()),
             Fault::Stale(None) => Code::Conflict
                 .because(format!("{path} no longer exists; drop ifVersion and any lock to create it anew")),
-            Fault::Invalid(text) => Code::InvalidParams.because(said(text)),
+            Fault::Invalid(text) | Fault::Quoting(text) => Code::InvalidParams.because(said(text)),
             Fault::TooLarge(text) => Code::Quota.because(said(text)),
             Fault::Failed(text) => Code::Io.because(said(text)),
             Fault::Cancelled => Error::cancelled(),

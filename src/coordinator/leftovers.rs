@@ -68,8 +68,12 @@ impl Marker {
     }
 }
 
+pub fn marker_file(state: &Path, session: &str) -> std::path::PathBuf {
+    state.join(FOLDER).join(session)
+}
+
 pub fn is_live(state: &Path, session: &str) -> bool {
-    File::open(state.join(FOLDER).join(session)).is_ok_and(|marker| marker.try_lock_shared().is_err())
+    File::open(marker_file(state, session)).is_ok_and(|marker| marker.try_lock_shared().is_err())
 }
 
 pub fn clear_dead_sessions(places: &Places) {

@@ -1,6 +1,7 @@
 //! One coordinator with its children, serving one connection.
 
 use std::cell::{OnceCell, RefCell};
+use std::path::PathBuf;
 use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
@@ -16,6 +17,8 @@ use super::io::{Flag, Outbox};
 use super::leftovers::Marker;
 use super::record::audit::{Audit, Entry};
 use super::record::journal::Journal;
+use super::record::removed;
+use super::record::scope::Scope;
 use super::road::Order;
 use crate::policy::escape::clipped;
 use crate::policy::{Policy, RelPath};
@@ -67,6 +70,7 @@ pub struct Session {
     pub policy: &'static Policy,
     pub grants: Grants,
     pub questions: Questions,
+    pub(super) state: PathBuf,
     pub(super) audit: Audit,
     pub(super) journal: Journal,
     pub(super) guard: Guard,
@@ -84,6 +88,7 @@ pub struct Session {
 
 /// What a session keeps on disk.
 pub(super) struct Records {
+    pub state: PathBuf,
     pub marker: Marker,
     pub audit: Audit,
     pub journal: Journal,
@@ -97,13 +102,14 @@ impl Session {
         spawner: Spawner,
         records: Records,
     ) -> Session {
-        let Records { marker, audit, journal } = records;
+        let Records { state, marker, audit, journal } = records;
         Session {
             id,
             mode,
             policy,
             grants: Grants::new(policy),
             questions: Questions::default(),
+            state,
             audit,
             journal,
             guard: Guard::new(&policy.limits),
@@ -148,6 +154,15 @@ impl Session {
     /// The peer has hung up, so no request should go on waiting for the user.
     pub fn stop_waiting(&self) {
         self.questions.hung_up.raise();
+    }
+
+    /// Fails if something that the log or an undo will need has been removed under the session.
+    pub(super) fn check_records(&self) -> std::io::Result<()> {
+        self.audit.check_in_place()?;
+        self.journal.check_in_place()?;
+        let needed =
+            [Scope::file(&self.state, &self.id), super::leftovers::marker_file(&self.state, &self.id)];
+        needed.iter().try_for_each(|file| if file.exists() { Ok(()) } else { Err(removed(file)) })
     }
 
     pub(super) fn notify(&self, notice: Notice) {

@@ -1,8 +1,8 @@
 //! Starts a session: children first, then the coordinator confines itself, then the face runs.
 
 use std::io::IsTerminal;
-use std::os::fd::OwnedFd;
-use std::path::Path;
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::path::PathBuf;
 
 use rustix::process::{Pid, Resource};
 
@@ -11,7 +11,7 @@ use super::io::{Pipe, Stdio, block_on, termination};
 use super::leftovers::Marker;
 use super::record::audit::{Audit, Entry};
 use super::record::journal::Journal;
-use super::record::{self, tidy};
+use super::record::{self, lock_file, tidy};
 use super::session::Records;
 use super::{Mode, Session, control, private, random_u64};
 use crate::policy::{Limits, Ops, Places, Policy};
@@ -51,9 +51,19 @@ fn check_root_can_work(policy: &Policy) -> Result<(), String> {
 impl Startup {
     /// Forks the spawner. A proxied server is started between this and `run`.
     pub fn begin(mode: Mode, policy: Policy, places: Places) -> Result<Startup, String> {
-        let standard = [rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()];
-        process::close_all_except(&standard)
-            .map_err(cannot("close the descriptors that the host left open"))?;
+        Startup::begin_keeping(mode, policy, places, None)
+    }
+
+    /// The same, but `kept` stays open.
+    pub fn begin_keeping(
+        mode: Mode,
+        policy: Policy,
+        places: Places,
+        kept: Option<BorrowedFd>,
+    ) -> Result<Startup, String> {
+        let mut open = vec![rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()];
+        open.extend(kept);
+        process::close_all_except(&open).map_err(cannot("close the descriptors that the host left open"))?;
         sandbox::support()?;
         process::drop_capabilities().map_err(cannot("drop capabilities"))?;
         check_root_can_work(&policy)?;
@@ -84,14 +94,14 @@ impl Startup {
             tidier.map(|pid| tokio::task::spawn_local(reap_when_done(pid)));
             let (_stdio, input, output) = Stdio::take().map_err(cannot("use stdin and stdout"))?;
             let work = async |session| face(session, input, output).await;
-            self.supervise(None, work, stop).await.map(drop)
+            self.supervise(&[], work, stop).await.map(drop)
         })
     }
 
-    /// Runs one of the user's own commands as a session. `undone` is the folder of the session that it takes back.
+    /// Runs one of the user's own commands as a session. `undone` are the folders of the sessions that it takes back.
     pub fn run_command<T>(
         self,
-        undone: Option<&Path>,
+        undone: &[PathBuf],
         work: impl AsyncFnOnce(&'static Session) -> super::Result<T>,
     ) -> Result<T, String> {
         let work = async |session| work(session).await.map_err(|error| error.message);
@@ -102,7 +112,7 @@ impl Startup {
     /// `None` if the work was cut short.
     async fn supervise<T>(
         self,
-        undone: Option<&Path>,
+        undone: &[PathBuf],
         work: impl AsyncFnOnce(&'static Session) -> Result<T, String>,
         stop: impl AsyncFnOnce(),
     ) -> Result<Option<T>, String> {
@@ -120,7 +130,9 @@ impl Startup {
 
         let mut folders = control.folders();
         folders.push(("session", &session.journal.folder));
-        folders.extend(undone.map(|folder| ("undone", folder)));
+        let locks = lock_file::folder(&places.state);
+        folders.push(("locks", &locks));
+        folders.extend(undone.iter().map(|folder| ("undone", folder.as_path())));
         sandbox::seal_coordinator(&folders, sandbox::Layers::Both).map_err(|error| error.to_string())?;
         session.spawner.ready().await?;
 
@@ -145,8 +157,10 @@ pub(super) fn open_records(
     policy: &'static Policy,
 ) -> std::io::Result<Records> {
     let (marker, folder) = (Marker::create(places, id)?, record::session_folder(&places.state, id));
+    let state = places.state.clone();
+    lock_file::create(&state)?;
     if mode == Mode::Why {
-        return Ok(Records { marker, audit: Audit::default(), journal: Journal::new(folder, policy) });
+        return Ok(Records { state, marker, audit: Audit::default(), journal: Journal::new(folder, policy) });
     }
     private::create(&folder)?;
     private::create(&places.state.join(record::AUDIT_FOLDER))?;
@@ -155,7 +169,7 @@ pub(super) fn open_records(
     let paths: Vec<_> = policy.entries.iter().take(128).map(|entry| entry.path.clone()).collect();
     let (mode, detail) = (format!("{mode:?}").to_lowercase(), format!("pid {}", std::process::id()));
     audit.note(&Entry { paths: &paths, detail: Some(&detail), ..Entry::of("start", &mode) });
-    Ok(Records { marker, audit, journal: Journal::new(folder, policy) })
+    Ok(Records { state, marker, audit, journal: Journal::new(folder, policy) })
 }
 
 async fn reap_when_done(child: Pid) {

@@ -130,6 +130,11 @@ impl AbsPath {
         AbsPath(split_last(&self.0).0.to_vec())
     }
 
+    /// The path itself, then each folder above it.
+    pub fn ancestors(&self) -> impl Iterator<Item = AbsPath> + use<> {
+        std::iter::successors(Some(self.clone()), |path| (!path.0.is_empty()).then(|| path.parent()))
+    }
+
     pub fn name(&self) -> &[u8] {
         split_last(&self.0).1
     }

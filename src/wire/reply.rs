@@ -120,7 +120,9 @@ pub struct Staged {
     pub length: u64,
     /// Of the new bytes. An upload's is taken by reading it back.
     pub digest: Option<Digest>,
+    /// The start of the diff. `ReadDiff` has the rest, up to `diff_length`.
     pub diff: Option<String>,
+    pub diff_length: usize,
     /// The edits change nothing.
     pub is_unchanged: bool,
     /// The old file could be opened, so `ReadBefore` will work.
@@ -135,6 +137,7 @@ pub struct Examined {
     pub meta: Meta,
     pub target: Option<ByteBuf>,
     pub digest: Option<Digest>,
+    pub entries: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -162,6 +165,8 @@ pub enum Fault {
     Cancelled,
     /// The two ends of a rename are on different filesystems. An open that leaves the grant is `EXDEV` too.
     OtherFilesystem,
+    /// As `Invalid`, with lines of the file after its first line.
+    Quoting(String),
 }
 
 impl From<rustix::io::Errno> for Fault {

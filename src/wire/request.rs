@@ -45,6 +45,11 @@ pub enum Op {
         offset: u64,
         length: usize,
     },
+    /// Reads on in the diff of the request `stage`.
+    ReadDiff {
+        stage: RequestId,
+        offset: usize,
+    },
     /// Makes the change that the request `stage` prepared.
     Commit {
         stage: RequestId,
@@ -56,10 +61,10 @@ pub enum Op {
         offset: u64,
         bytes: ByteBuf,
     },
-    /// Says what is at the path itself, and hashes a file's bytes at this offset and length.
+    /// Says what is at the path itself.
     Examine {
         path: RelPath,
-        range: Option<(u64, u64)>,
+        detail: Detail,
     },
     /// Restorer only: removes the temp file beside `path`.
     Sweep {
@@ -90,9 +95,31 @@ impl Op {
             | Op::Examine { path, .. }
             | Op::Upload { path, .. }
             | Op::Sweep { path } => *path = target,
-            Op::ReadBefore { .. } | Op::Commit { .. } | Op::Unlock(_) => {}
+            Op::ReadBefore { .. } | Op::ReadDiff { .. } | Op::Commit { .. } | Op::Unlock(_) => {}
         }
     }
+}
+
+/// What `Examine` finds out beyond the metadata.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Detail {
+    None,
+    /// The hash of these bytes of a file.
+    Hash {
+        offset: u64,
+        length: u64,
+    },
+    /// The number of a folder's entries, hidden ones included.
+    Entries,
+}
+
+/// For which contents a write's diff is made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Diff {
+    Never,
+    OfText,
+    /// Binary contents too, or one NUL would hide a script from the user who approves it.
+    Always,
 }
 
 /// How a request relates to a lock that outlasts it.
@@ -173,13 +200,12 @@ pub struct Stage {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Change {
-    /// `diff_bytes` bounds the diff; none is made for 0.
     Write {
         content: Content,
         place: Place,
         existing: Existing,
         make_parents: bool,
-        diff_bytes: usize,
+        diff: Diff,
     },
     MakeFolder {
         make_parents: bool,

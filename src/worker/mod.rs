@@ -155,6 +155,7 @@ impl Worker {
             Op::ReadBefore { stage, offset, length } => {
                 Reply::Bytes(self.stages.read_before(stage, offset, length)?.into())
             }
+            Op::ReadDiff { stage, offset } => Reply::Bytes(self.stages.read_diff(stage, offset)?.into()),
             Op::Survey(request) => return survey::start(self.job(id), request).map(|()| None),
             Op::Stage(request) => {
                 Reply::Staged(Box::new(self.stages.stage(context, &self.locks, id, request)?))
@@ -169,7 +170,7 @@ impl Worker {
                 self.stages.upload(context, &path, offset, &bytes)?;
                 Reply::Done
             }
-            Op::Examine { path, range } => Reply::Examined(read::examine(&self.job(id), &path, range)?),
+            Op::Examine { path, detail } => Reply::Examined(read::examine(&self.job(id), &path, detail)?),
             Op::Sweep { path } => {
                 self.stages.drop_upload();
                 replace::sweep(&context.fs, &path)?;

@@ -6,16 +6,17 @@ use std::sync::Arc;
 use sha2::{Digest as _, Sha256};
 
 use super::Context;
+use super::find::listing::Listing;
 use super::fs::read_at;
 use super::locks::Locks;
 use super::pool::Job;
 use super::text::charset;
 use super::text::encoding::{self, LONGEST_CHARACTER};
 use super::text::lines::TextFile;
-use crate::policy::RelPath;
 use crate::policy::limits::REPLY_BYTES;
+use crate::policy::{Ops, RelPath};
 use crate::sandbox::pinned::How;
-use crate::wire::{Chunk, Data, Encoding, Examined, Fault, Kind, Locking, Read, Reply, TextQuery};
+use crate::wire::{Chunk, Data, Detail, Encoding, Examined, Fault, Kind, Locking, Read, Reply, TextQuery};
 
 /// A larger file is scanned on the pool, where it holds up no small request.
 const QUICK_BYTES: u64 = 4 << 20;
@@ -69,12 +70,12 @@ pub fn text(job: Arc<Job>, locks: &mut Locks, path: &RelPath, query: Option<Text
 }
 
 /// What undo needs to tell whether a path has changed.
-pub fn examine(job: &Job, path: &RelPath, range: Option<(u64, u64)>) -> Result<Option<Examined>, Fault> {
+pub fn examine(job: &Job, path: &RelPath, detail: Detail) -> Result<Option<Examined>, Fault> {
     let fs = &job.context.fs;
     let Some(mut meta) = fs.look(path, false)? else { return Ok(None) };
     let target = (meta.kind == Kind::Link).then(|| fs.link_target(path)).transpose()?.map(Into::into);
     let mut digest = None;
-    if let Some((offset, length)) = range.filter(|_| meta.kind == Kind::File) {
+    if let (Detail::Hash { offset, length }, Kind::File) = (detail, meta.kind) {
         let (file, mut hasher) = (fs.open_file(path, How::Read)?, Sha256::new());
         meta = fs.pinned.stat(file.as_fd())?;
         let end = offset.saturating_add(length).min(meta.size);
@@ -84,7 +85,14 @@ pub fn examine(job: &Job, path: &RelPath, range: Option<(u64, u64)>) -> Result<O
         }
         digest = Some(hasher.finalize().into());
     }
-    Ok(Some(Examined { meta, target, digest }))
+    let mut entries = None;
+    if let (Detail::Entries, Kind::Folder) = (detail, meta.kind)
+        && fs.ops.has(Ops::LIST)
+        && let Ok(folder) = fs.open(path, How::Folder)
+    {
+        entries = Some(Listing::read(job.context, folder.as_fd(), |_, _| true)?.len() as u64);
+    }
+    Ok(Some(Examined { meta, target, digest, entries }))
 }
 
 pub fn chunk(context: &Context, locks: &mut Locks, request: &Read) -> Result<Chunk, Fault> {

@@ -2,12 +2,14 @@
 
 use std::fs::{File, OpenOptions};
 use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
 
 pub struct Appender {
     pub file: File,
     pub length: u64,
+    path: PathBuf,
+    inode: u64,
     synced: u64,
     /// Half a record could not be taken back, so nothing after it could be read.
     broken: bool,
@@ -16,7 +18,16 @@ pub struct Appender {
 impl Appender {
     pub fn create(path: &Path) -> io::Result<Appender> {
         let file = OpenOptions::new().read(true).append(true).create_new(true).mode(0o600).open(path)?;
-        Ok(Appender { file, length: 0, synced: 0, broken: false })
+        let inode = file.metadata()?.ino();
+        Ok(Appender { file, length: 0, path: path.into(), inode, synced: 0, broken: false })
+    }
+
+    /// Writes to a file that has been removed still succeed, but nobody will find them.
+    pub fn check_in_place(&self) -> io::Result<()> {
+        match self.path.metadata() {
+            Ok(found) if found.ino() == self.inode && found.len() >= self.length => Ok(()),
+            _ => Err(super::removed(&self.path)),
+        }
     }
 
     /// On a full disk the file stays as it was.

@@ -147,6 +147,10 @@ impl Audit {
         let _ = self.with(Writer::flush_repeats);
     }
 
+    pub fn check_in_place(&self) -> io::Result<()> {
+        self.with(|writer| writer.log.check_in_place())
+    }
+
     pub fn sync_to(&self, position: u64) -> io::Result<()> {
         self.with(|writer| writer.log.sync_to(position))
     }

@@ -3,19 +3,21 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Seek};
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use super::steps::{
-    Begin, Effect, FORMAT_VERSION, Line, Record, Saved, State, Step, change_id, parse_change_id,
-};
-use super::undone::{self, Undone};
+use sha2::{Digest as _, Sha256};
+
+use super::steps::{Begin, Effect, FORMAT_VERSION, Line, Record, Saved, State, Step, change_id};
+use super::undone::Undone;
 use super::{SESSIONS_FOLDER, UNDO_SEGMENTS, hex, session_folder};
-use crate::wire::digest;
 
 const MOST_LINE_BYTES: u64 = 16 << 20;
 const MOST_PIECE_BYTES: u32 = 16 << 20;
+const MAX_WHOLE_BYTES: u64 = 2 << 30;
 
+#[derive(Clone, Debug)]
 pub struct History {
     pub session: String,
     pub folder: PathBuf,
@@ -24,6 +26,8 @@ pub struct History {
 #[derive(Clone, Debug)]
 pub struct Change {
     pub id: String,
+    /// The store that it is in.
+    pub history: History,
     pub number: u64,
     pub begin: Begin,
     /// In the order in which they were made.
@@ -125,9 +129,17 @@ impl History {
                 let steps: Vec<_> = steps.into_values().filter(|step| !void.contains(&step.index)).collect();
                 let Some(begin) = begin.filter(|_| end != Some(false) && !steps.is_empty()) else { continue };
                 let id = change_id(&self.session, number);
-                let undos = undone.undos_of(&self.session, number);
-                let is_undone = undos.iter().any(|undo| undone.is_in_effect(undo));
-                if !each(Change { id, number, begin, steps, is_unfinished: end.is_none(), is_undone }) {
+                let is_undone = undone.is_undone(&self.session, number);
+                let history = self.clone();
+                if !each(Change {
+                    id,
+                    history,
+                    number,
+                    begin,
+                    steps,
+                    is_unfinished: end.is_none(),
+                    is_undone,
+                }) {
                     return Ok(());
                 }
             }
@@ -186,50 +198,53 @@ impl History {
         Ok(bytes)
     }
 
-    /// For what is known to be small: a diff, or the bytes under one write.
-    pub fn whole(&self, saved: &Saved) -> io::Result<Vec<u8>> {
-        let mut bytes = Vec::new();
-        for piece in saved.pieces.iter().filter(|_| saved.length() <= 256 << 20) {
-            bytes.extend(self.piece(*piece)?);
+    /// Hands `each` the saved bytes, a piece at a time. Believe them only if it succeeds.
+    pub fn for_each_piece(&self, saved: &Saved, mut each: impl FnMut(Vec<u8>)) -> io::Result<()> {
+        let mut hasher = Sha256::new();
+        for piece in &saved.pieces {
+            let bytes = self.piece(*piece)?;
+            hasher.update(&bytes);
+            each(bytes);
         }
-        if hex(&digest(&bytes)) != saved.sha256 {
+        if hex(&hasher.finalize()) != saved.sha256 {
             return Err(damaged(&self.folder, "holds saved bytes that are damaged"));
+        }
+        Ok(())
+    }
+
+    /// For what has been in memory before: a diff, or the bytes under one write.
+    pub fn whole(&self, saved: &Saved) -> io::Result<Vec<u8>> {
+        if saved.length() > MAX_WHOLE_BYTES {
+            return Err(damaged(&self.folder, "holds saved bytes that are damaged"));
+        }
+        let mut bytes = Vec::new();
+        self.for_each_piece(saved, |piece| bytes.extend(piece))?;
+        Ok(bytes)
+    }
+
+    /// The saved bytes that lie in `range`, unchecked.
+    pub fn part(&self, saved: &Saved, range: Range<u64>) -> io::Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        let mut start = 0;
+        for &(segment, offset, length) in &saved.pieces {
+            let end = start + u64::from(length);
+            let wanted = range.start.max(start)..range.end.min(end);
+            if !wanted.is_empty() {
+                let offset = offset.saturating_add(wanted.start - start);
+                bytes.extend(self.piece((segment, offset, (wanted.end - wanted.start) as u32))?);
+            }
+            start = end;
         }
         Ok(bytes)
     }
 
-    /// `undo` is the id of the change that took it back.
-    pub fn mark_undone(&self, number: u64, undo: &str) -> io::Result<()> {
-        undone::mark(&self.folder, number, undo)
-    }
-
-    fn undone(&self) -> Undone<'_> {
+    pub(super) fn undone(&self) -> Undone<'_> {
         Undone::new(self.folder.parent().unwrap_or(&self.folder))
     }
 
-    /// What to take back, latest first, to be where the session started.
-    ///
-    /// The session's own undos are among them: one made out of order does not cancel its change, since
-    /// what came in between may have built on that.
-    pub fn remaining(&self) -> io::Result<Vec<Change>> {
-        let (mut remaining, mut undone) = (Vec::<Change>::new(), self.undone());
-        let is_own = |undo: &str| parse_change_id(undo).is_some_and(|(session, _)| session == self.session);
-        for change in self.latest(usize::MAX, |_| true)?.into_iter().rev() {
-            let undos = undone.undos_of(&self.session, change.number);
-            if undos.iter().any(|undo| !is_own(undo) && undone.is_in_effect(undo)) {
-                continue;
-            }
-            let cancels_previous = remaining
-                .last()
-                .is_some_and(|previous| undone.undos_of(&self.session, previous.number).contains(&change.id));
-            if cancels_previous {
-                remaining.pop();
-            } else {
-                remaining.push(change);
-            }
-        }
-        remaining.reverse();
-        Ok(remaining)
+    /// The store of another session with the same state folder.
+    pub(super) fn sibling(&self, session: &str) -> History {
+        History { session: session.into(), folder: self.folder.with_file_name(session) }
     }
 
     /// Nothing was changed, or all of it has been evicted.

@@ -56,6 +56,14 @@ impl Journal {
         (self.policy.limits.undo_bytes as u64).saturating_sub(used)
     }
 
+    pub fn check_in_place(&self) -> io::Result<()> {
+        match &*self.current.borrow() {
+            Some((_, segment)) => segment.check_in_place(),
+            None if self.folder.is_dir() => Ok(()),
+            None => Err(super::removed(&self.folder)),
+        }
+    }
+
     pub fn position(&self) -> Position {
         self.current.borrow().as_ref().map_or((0, 0), |(number, segment)| (*number, segment.length))
     }

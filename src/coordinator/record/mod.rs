@@ -7,12 +7,14 @@ mod append;
 pub mod audit;
 pub mod history;
 pub mod journal;
+pub mod lock_file;
 pub mod reader;
 pub mod scope;
 pub mod steps;
 pub(super) mod tidy;
+pub mod timeline;
 pub mod trail;
-mod undone;
+pub mod undone;
 pub mod verify;
 
 use std::path::{Path, PathBuf};
@@ -50,6 +52,10 @@ impl Series {
         numbers.sort_unstable();
         numbers
     }
+}
+
+pub fn removed(path: &Path) -> std::io::Error {
+    std::io::Error::new(std::io::ErrorKind::NotFound, format!("{} was removed or replaced", path.display()))
 }
 
 /// `std::fs::remove_file` makes a call that the coordinator's filter does not have.

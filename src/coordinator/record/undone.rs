@@ -10,9 +10,17 @@ use super::steps::{UNDONE_FILE, parse_change_id};
 
 /// How many undos of undos are followed. Only a damaged file has a loop.
 const MOST_FOLLOWED: usize = 256;
+const STARTED: &str = "started ";
 
-/// For each change's number, the ids of the undos that took it back, oldest first.
-type Marks = BTreeMap<u64, Vec<String>>;
+/// How far an undo has come. One that was started and never finished was stopped, or failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Progress {
+    Started,
+    Finished,
+}
+
+/// For each change's number, the ids of its undos.
+type Marks = BTreeMap<u64, BTreeMap<String, Progress>>;
 
 /// Reads each session's marks when they are first needed.
 pub struct Undone<'a> {
@@ -25,17 +33,27 @@ fn read(folder: &Path) -> Marks {
     let listed = fs::read_to_string(folder.join(UNDONE_FILE)).unwrap_or_default();
     let mut marks = Marks::new();
     for line in listed.split_inclusive('\n').filter_map(|line| line.strip_suffix('\n')) {
+        let (line, progress) = match line.strip_prefix(STARTED) {
+            Some(rest) => (rest, Progress::Started),
+            None => (line, Progress::Finished),
+        };
         let (number, undo) = line.split_once(' ').unwrap_or((line, ""));
         if let Ok(number) = number.parse() {
-            marks.entry(number).or_default().push(undo.to_owned());
+            marks.entry(number).or_default().insert(undo.to_owned(), progress);
         }
     }
     marks
 }
 
-pub fn mark(folder: &Path, number: u64, undo: &str) -> io::Result<()> {
+/// Notes how far `undo` has come with these changes of the session in `folder`.
+pub fn mark(folder: &Path, numbers: &[u64], undo: &str, progress: Progress, sync: bool) -> io::Result<()> {
+    let prefix = if progress == Progress::Started { STARTED } else { "" };
+    let lines: String = numbers.iter().map(|number| format!("{prefix}{number} {undo}\n")).collect();
     let mut file = OpenOptions::new().append(true).create(true).mode(0o600).open(folder.join(UNDONE_FILE))?;
-    file.write_all(format!("{number} {undo}\n").as_bytes())
+    let length = file.metadata()?.len();
+    // Half a line would swallow the next mark.
+    file.write_all(lines.as_bytes()).inspect_err(|_| _ = file.set_len(length))?;
+    if sync { file.sync_all() } else { Ok(()) }
 }
 
 impl<'a> Undone<'a> {
@@ -43,22 +61,26 @@ impl<'a> Undone<'a> {
         Undone { sessions_folder, marks: BTreeMap::new() }
     }
 
-    /// Every undo that ever took the change back.
-    pub fn undos_of(&mut self, session: &str, number: u64) -> Vec<String> {
+    /// Every undo that ever set out to take the change back.
+    pub fn undos_of(&mut self, session: &str, number: u64) -> BTreeMap<String, Progress> {
         let marks =
             self.marks.entry(session.into()).or_insert_with(|| read(&self.sessions_folder.join(session)));
         marks.get(&number).cloned().unwrap_or_default()
     }
 
-    pub fn is_in_effect(&mut self, undo: &str) -> bool {
-        self.stands(undo, &mut { MOST_FOLLOWED })
+    pub fn is_undone(&mut self, session: &str, number: u64) -> bool {
+        self.has_standing_undo(session, number, &mut { MOST_FOLLOWED })
     }
 
-    fn stands(&mut self, change: &str, steps_left: &mut usize) -> bool {
-        let Some((session, number)) = parse_change_id(change).filter(|_| *steps_left > 0) else {
-            return true;
-        };
-        *steps_left -= 1;
-        !self.undos_of(session, number).iter().any(|undo| self.stands(undo, steps_left))
+    fn has_standing_undo(&mut self, session: &str, number: u64, steps_left: &mut usize) -> bool {
+        let undos = self.undos_of(session, number);
+        let mut finished = undos.iter().filter(|(_, progress)| **progress == Progress::Finished);
+        finished.any(|(undo, _)| match parse_change_id(undo).filter(|_| *steps_left > 0) {
+            Some((session, number)) => {
+                *steps_left -= 1;
+                !self.has_standing_undo(session, number, steps_left)
+            }
+            None => true,
+        })
     }
 }

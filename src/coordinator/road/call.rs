@@ -6,16 +6,18 @@ use std::time::{Duration, Instant};
 
 use super::intent::OpenChange;
 use super::order::{Access, Turn};
+use super::run::Touched;
 use crate::coordinator::access::locks::{Claim, LockWish};
 use crate::coordinator::access::{Checked, Dialect, Grant, MAX_LINK_HOPS, Need};
 use crate::coordinator::asking::Asking;
 use crate::coordinator::children::{Death, Failure, Request, Worker};
 use crate::coordinator::io::Flag;
+use crate::coordinator::record::lock_file::LockFile;
 use crate::coordinator::record::steps::change_id;
 use crate::coordinator::session::REPLY_BUDGET;
 use crate::coordinator::{Code, Error, Result, Session, random_u64};
 use crate::policy::{AbsPath, Ops};
-use crate::wire::{Digest, Fault, Obstacle, Op, Reply, Surveyed, TextQuery};
+use crate::wire::{Digest, Fault, Op, Reply, TextQuery};
 
 /// How often a path that another program changed under us is looked at again.
 pub(super) const RACE_RETRIES: usize = 16;
@@ -35,7 +37,9 @@ pub struct Call {
     /// A failed change is being reversed, which must not be cancelled, nor recorded in its turn.
     pub(super) is_taking_back: Cell<bool>,
     /// For the audit log: the paths that it named or reached, and the bytes that it read or wrote.
-    pub(super) paths: RefCell<Vec<AbsPath>>,
+    pub(super) paths: RefCell<Touched>,
+    pub(super) method: RefCell<String>,
+    pub(super) path_locks: RefCell<LockFile>,
     pub(super) bytes: Cell<u64>,
     turn: OnceCell<Turn>,
     /// What the reply will draw on.
@@ -78,7 +82,7 @@ pub(super) fn unexpected(request: &Request) -> Error {
 }
 
 /// The pause before each new try at a locked file.
-fn lock_pauses(dialect: Dialect) -> impl Iterator<Item = Duration> {
+pub(super) fn lock_pauses(dialect: Dialect) -> impl Iterator<Item = Duration> {
     let (tries, pause): (u64, fn(u64) -> u64) = match dialect {
         Dialect::Files => (3, |earlier| 10_000 << (2 * earlier) >> 1),
         // About five seconds. Uneven pauses keep two sessions from falling into step.
@@ -115,6 +119,8 @@ impl Call {
             change: RefCell::default(),
             is_taking_back: Cell::new(false),
             paths: RefCell::default(),
+            method: RefCell::default(),
+            path_locks: RefCell::new(LockFile::new(&session.state)),
             bytes: Cell::new(0),
             turn: OnceCell::new(),
             sources: RefCell::default(),
@@ -222,6 +228,11 @@ impl Call {
                 Err(Miss::Fault(Fault::Link { depth, target })) => {
                     self.session.grants.follow(&at.grant().folder, &at.relative(), depth, &target)?
                 }
+                Err(Miss::Fault(Fault::Quoting(text))) => {
+                    self.session.admit_reading()?;
+                    self.hand_over(at.path(), text.split_once('\n').map_or(0, |(_, lines)| lines.len()))?;
+                    return Err(Error::from_fault(Fault::Quoting(text), at.path()));
+                }
                 outcome => return outcome.map_err(|miss| miss.on(at.path())),
             };
             self.touch(&path);
@@ -273,11 +284,6 @@ impl Call {
             drop(budget);
             session.grants.revoked_since(revocations, at).map_or(Ok(()), Err)?;
             match outcome {
-                Ok(Reply::Surveyed(Surveyed::Blocked(_, _, Obstacle::Locked)))
-                    if let Some(pause) = pauses.next() =>
-                {
-                    self.unless_cancelled(tokio::time::sleep(pause)).await?;
-                }
                 Ok(reply) => return Ok(Answered { at: at.clone(), reply, request, claim }),
                 Err(Miss::Fault(Fault::Raced)) if races.next().is_some() => {}
                 Err(Miss::Fault(fault @ (Fault::Locked | Fault::Raced))) => match pauses.next() {

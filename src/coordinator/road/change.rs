@@ -2,16 +2,17 @@
 
 use super::Call;
 use super::call::{Miss, RACE_RETRIES};
-use super::intent::{DIFF_BYTES, Intent};
+use super::diff;
+use super::intent::Intent;
 use super::order::Access;
 use super::step::{Action, Batch, Step};
 use crate::coordinator::access::locks::LockWish;
 use crate::coordinator::access::{Checked, Dialect, Need, file_uri};
 use crate::coordinator::{Code, Error, Result};
 use crate::policy::{AbsPath, Kinds, Ops, Shape};
-use crate::wire::{self, Change, Content, Existing, Fault, Meta, Op, Place, Stage, Version};
+use crate::wire::{self, Change, Content, Diff, Existing, Fault, Meta, Op, Place, Stage, Version};
 
-const MOST_DIFFED_BYTES: usize = 256 * 1024;
+const BULK_BYTES: usize = 256 * 1024;
 const LOOKS_ALIKE: &str = "which differs only in Unicode form or kind of space";
 
 pub struct Write {
@@ -42,7 +43,8 @@ impl Write {
 /// What the peer is to see of a change.
 #[derive(Clone, Copy, Default)]
 struct Showing {
-    diff: bool,
+    /// How much of the diff. None for 0.
+    diff_bytes: usize,
     /// It is only shown, and not made.
     dry_run: bool,
 }
@@ -55,8 +57,11 @@ pub struct Changed {
 }
 
 impl Changed {
-    pub(super) fn preview(step: &Step) -> Changed {
-        Changed { path: step.at.path().clone(), staged: step.staged.clone(), after: None, lock_id: None }
+    /// With at most `diff_bytes` of the step's diff.
+    pub(super) fn preview(step: &Step, diff_bytes: usize) -> Changed {
+        let diff = step.diff.as_deref().filter(|_| diff_bytes > 0).map(|whole| diff::cut(whole, diff_bytes));
+        let staged = wire::Staged { diff, ..step.staged.clone() };
+        Changed { path: step.at.path().clone(), staged, after: None, lock_id: None }
     }
 }
 
@@ -88,12 +93,10 @@ impl Call {
         let Write { content, place, existing, make_parents, if_version, diff_bytes, dry_run } = write;
         let need =
             Need::of(if existing == Existing::Required { Ops::WRITE } else { Ops::CREATE }, Shape::File);
-        // The log and the user's prompt show a diff too. A bulk transfer gets one only if the user will be asked.
-        let is_bulk = content.length() > MOST_DIFFED_BYTES && self.session.policy.conduct.ask == Kinds::NONE;
-        let showing = Showing { diff: diff_bytes > 0, dry_run };
-        let diff_bytes = if showing.diff || is_bulk { diff_bytes } else { DIFF_BYTES };
-        let op = Batch::new()
-            .stage(Change::Write { content, place, existing, make_parents, diff_bytes }, if_version);
+        let showing = Showing { diff_bytes, dry_run };
+        let diff = if diff_bytes > 0 { Diff::OfText } else { self.diff_to_keep(&content, place) };
+        let op =
+            Batch::new().stage(Change::Write { content, place, existing, make_parents, diff }, if_version);
         let only_what_is_granted = |at: &Checked, op: &mut Op| {
             if let Op::Stage(Stage { change: Change::Write { existing: allowed, .. }, .. }) = op {
                 *allowed = if at.ops().has(Ops::WRITE) { existing } else { Existing::Refused };
@@ -106,6 +109,21 @@ impl Call {
                 None => Err(self.advise_on_write(error, existing)),
             },
             changed => changed.map_err(|error| self.advise_on_write(error, existing)),
+        }
+    }
+
+    /// The log and the user's prompt show a diff. Bulk data must not fill the undo store with its own.
+    fn diff_to_keep(&self, content: &Content, place: Place) -> Diff {
+        let policy = self.session.policy;
+        if policy.conduct.ask.has_any(Kinds::ADD.with(Kinds::OVERWRITE)) {
+            return Diff::Always;
+        }
+        let is_upload = matches!(content, Content::Bytes(_)) && place != Place::Whole;
+        let is_store_half_full = self.session.journal.room() < policy.limits.undo_bytes as u64 / 2;
+        if content.length() > BULK_BYTES && (is_upload || is_store_half_full) {
+            Diff::Never
+        } else {
+            Diff::OfText
         }
     }
 
@@ -159,10 +177,10 @@ impl Call {
     }
 
     /// A diff quotes the old file, so showing it is reading.
-    pub(super) fn hand_over_diff(&self, step: &Step) -> Result<()> {
-        let Some((diff, old)) = step.staged.diff.as_ref().zip(step.staged.before) else { return Ok(()) };
+    pub(super) fn hand_over_diff(&self, shown: &Changed) -> Result<()> {
+        let Some((diff, old)) = shown.staged.diff.as_ref().zip(shown.staged.before) else { return Ok(()) };
         self.session.admit_reading()?;
-        self.hand_over(step.at.path(), diff.len().min(old.size as usize))
+        self.hand_over(&shown.path, diff.len().min(old.size as usize))
     }
 
     /// A change of one step. It starts over if another program got to the file first.
@@ -177,29 +195,28 @@ impl Call {
     ) -> Result<Changed> {
         let mut races = 0..RACE_RETRIES;
         loop {
-            let step = Step::from(self.route(path.clone(), need, wish, &mut op, &adjust).await?, &op)?;
+            let answered = self.route(path.clone(), need, wish, &mut op, &adjust).await?;
+            let step = self.with_whole_diff(Step::from(answered, &op)?).await?;
             if step.staged.missing_parents > 0 {
                 Box::pin(self.refuse_twin_parent(&step)).await?;
             }
-            if showing.diff {
-                self.hand_over_diff(&step)?;
-            }
+            let shown = Changed::preview(&step, showing.diff_bytes);
+            self.hand_over_diff(&shown)?;
             if showing.dry_run || step.staged.is_unchanged {
-                return Ok(Changed::preview(&step));
+                return Ok(shown);
             }
             let verb = match (&step.action, step.staged.before) {
-                (Action::Folder, Some(_)) if !wish.keep => return Ok(Changed::preview(&step)),
+                (Action::Folder, Some(_)) if !wish.keep => return Ok(shown),
                 (_, None) | (Action::Folder, _) => "create",
                 (Action::Write(Place::End), _) => "append to",
                 _ if is_edit(&op) => "edit",
                 _ => "overwrite",
             };
-            self.begin(Intent::of_steps(verb, &[&step]))?;
-            let (path, staged) = (step.at.path().clone(), step.staged.clone());
+            self.begin(Intent::of_steps(verb, &[&step])).await?;
             match self.commit(step, true).await {
-                Ok(done) => return Ok(Changed { path, staged, after: done.meta, lock_id: done.lock_id }),
+                Ok(done) => return Ok(Changed { after: done.meta, lock_id: done.lock_id, ..shown }),
                 Err(Miss::Fault(Fault::Raced | Fault::Link { .. })) if races.next().is_some() => {}
-                Err(miss) => return Err(miss.on(&path)),
+                Err(miss) => return Err(miss.on(&shown.path)),
             }
         }
     }

@@ -1,5 +1,6 @@
 //! The gate before every change: the user's approval where it is needed, then the record of what is to come.
 
+use std::fmt::Write;
 use std::rc::Rc;
 
 use sha2::{Digest as _, Sha256};
@@ -10,13 +11,11 @@ use crate::coordinator::asking::{Question, Subject, Verdict};
 use crate::coordinator::record::audit::Entry;
 use crate::coordinator::record::hex;
 use crate::coordinator::record::journal::Position;
+use crate::coordinator::record::lock_file::{Key, Sharing};
 use crate::coordinator::record::steps::{Begin, Record, change_id};
 use crate::coordinator::{Code, Error, Result, timestamp};
-use crate::policy::escape::clipped;
 use crate::policy::{AbsPath, Kinds};
 use crate::wire::{Digest, Kind, Meta, TreeEntry, digest};
-
-pub(super) const DIFF_BYTES: usize = 64 * 1024;
 
 /// A change that is about to be made.
 pub(super) struct Intent {
@@ -33,6 +32,8 @@ pub(super) struct Intent {
     to_save: u64,
     unsaved: Option<String>,
     pub is_undo: bool,
+    /// The paths in which no other change may be under way meanwhile.
+    pub exclusive: Vec<AbsPath>,
 }
 
 /// The change that a call is making.
@@ -48,9 +49,12 @@ pub(super) struct OpenChange {
 }
 
 pub(super) fn unrecorded(error: std::io::Error) -> Error {
+    let advice = match error.kind() {
+        std::io::ErrorKind::NotFound => "the user must restart the session",
+        _ => "the user must make room in grantfs's state folder",
+    };
     Code::Io.because(format!(
-        "the change was refused, because it could not be recorded for audit and undo ({error}); \
-         the user must make room in grantfs's state folder"
+        "the change was refused, because it could not be recorded for audit and undo ({error}); {advice}"
     ))
 }
 
@@ -71,6 +75,7 @@ impl Intent {
             to_save: 0,
             unsaved: None,
             is_undo: false,
+            exclusive: Vec::new(),
         }
     }
 
@@ -88,8 +93,8 @@ impl Intent {
                 intent.identity.update(position.to_le_bytes());
             }
             intent.identity.update(staged.digest.unwrap_or_default());
-            if let Some(diff) = &staged.diff {
-                intent.diff += &format!("--- {}\n{}", step.at.path(), clipped(diff, DIFF_BYTES));
+            if let Some(diff) = &step.diff {
+                let _ = write!(intent.diff, "--- {}\n{diff}", step.at.path());
             }
         }
         if let [only] = steps {
@@ -110,11 +115,9 @@ impl Intent {
         self.to_save = self.to_save.saturating_add(bytes);
     }
 
-    /// Adds a line to what the user is shown, while there is room.
+    /// Adds a line to what the user is shown.
     pub fn shows(&mut self, line: std::fmt::Arguments) {
-        if self.diff.len() < DIFF_BYTES {
-            self.diff += &format!("{line}\n");
-        }
+        let _ = writeln!(self.diff, "{line}");
     }
 
     /// The change removes these entries beneath `top`.
@@ -132,23 +135,27 @@ impl Intent {
                 Kind::Folder | Kind::Link => {}
             }
         }
-        if self.diff.len() >= DIFF_BYTES {
-            self.diff += &format!("\\ Cut: there are {} entries in all\n", entries.len());
-        }
     }
 }
 
 impl Call {
     /// Nothing may be committed before this has succeeded. It may be called again as a change takes shape.
     /// Returns whether the user was needed, in which case only the versions that they saw may be changed.
-    pub(super) fn begin(&self, mut intent: Intent) -> Result<bool> {
+    pub(super) async fn begin(&self, mut intent: Intent) -> Result<bool> {
         let session = self.session;
         if intent.to_save > session.journal.room() {
             intent.unsaved = Some("it is too large for the undo store".into());
         }
         let needs_user = !self.is_the_user
             && (intent.unsaved.is_some() || session.policy.conduct.ask.has_any(intent.kinds));
-        let approval = if needs_user { self.approval(&intent)? } else { None };
+        session.check_records().map_err(unrecorded)?;
+        let approval = if needs_user { self.approval(&mut intent)? } else { None };
+        let mut keys = vec![(Key::session(&session.id), Sharing::Shared)];
+        keys.extend(match intent.exclusive.is_empty() {
+            true => Key::of_paths(&intent.paths, Sharing::Shared),
+            false => Key::of_paths(&intent.exclusive, Sharing::Exclusive),
+        });
+        self.lock_keys(&keys).await?;
         if !self.is_the_user {
             session.admit_deleting(intent.deleted)?;
             session.admit_writing(intent.written)?;
@@ -163,13 +170,26 @@ impl Call {
         Ok(needs_user)
     }
 
-    fn approval(&self, intent: &Intent) -> Result<Option<(Rc<Question>, Digest)>> {
+    /// Keeps the locks until the call ends, or waits for the user.
+    pub(super) async fn lock_keys(&self, keys: &[(Key, Sharing)]) -> Result<()> {
+        let mut pauses = super::call::lock_pauses(crate::coordinator::access::Dialect::Tools);
+        while !self.path_locks.borrow_mut().try_lock(keys).map_err(unrecorded)? {
+            let busy = "a move, a copy, a delete or an undo is under way there; try again shortly";
+            let pause = pauses
+                .next()
+                .ok_or_else(|| Code::Locked.because(busy).with("lockedBy", "another_process"))?;
+            self.unless_cancelled(tokio::time::sleep(pause)).await?;
+        }
+        Ok(())
+    }
+
+    fn approval(&self, intent: &mut Intent) -> Result<Option<(Rc<Question>, Digest)>> {
         let key: Digest =
             intent.identity.clone().chain_update([u8::from(intent.unsaved.is_some())]).finalize().into();
         if self.approved.borrow().contains(&key) {
             return Ok(None);
         }
-        let diff = Some(clipped(&intent.diff, 2 * DIFF_BYTES)).filter(|diff| !diff.is_empty());
+        let diff = Some(std::mem::take(&mut intent.diff)).filter(|diff| !diff.is_empty());
         let subject = Subject::Change { verb: intent.verb, diff, unsaved: intent.unsaved.clone() };
         let question = self.session.question(key, intent.paths.clone(), subject)?;
         match question.verdict() {

@@ -6,6 +6,7 @@
 mod call;
 mod change;
 mod copy;
+mod diff;
 mod edit;
 mod intent;
 mod moving;

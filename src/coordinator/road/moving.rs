@@ -45,6 +45,10 @@ impl Ends<'_> {
         let mut intent =
             Intent::new("move", Kinds::RENAME, vec![self.from.path().clone(), self.to.path().clone()]);
         intent.depends_on(Some(&self.meta));
+        // A file is kept in its place by its `flock`.
+        if self.meta.kind != Kind::File {
+            intent.exclusive = vec![self.from.path().clone(), self.to.path().clone()];
+        }
         if let Some(meta) = self.existing {
             intent.kinds = intent.kinds.with(Kinds::OVERWRITE).with(Kinds::DELETE);
             intent.loses(
@@ -106,7 +110,8 @@ impl Call {
         let mut intent = Intent::new("copy", Kinds::ADD, vec![from.path().clone(), to.path().clone()]);
         entries.iter().for_each(|entry| intent.depends_on(Some(&entry.meta)));
         intent.written = bytes_in(&entries);
-        self.begin(intent)?;
+        intent.exclusive = vec![to.path().clone()];
+        self.begin(intent).await?;
         Copier::run(self, &from, &to, &entries, Existing::Refused).await.map(|()| entries.len())
     }
 
@@ -178,7 +183,7 @@ impl Call {
     ) -> Result<Option<String>, Miss> {
         let (session, to, batch) = (self.session, ends.to, Batch::new());
         // A folder must be the one that was surveyed, and anything that the user saw must be unchanged.
-        let is_exact = self.begin(ends.intent())? || ends.meta.kind == Kind::Folder;
+        let is_exact = self.begin(ends.intent()).await? || ends.meta.kind == Kind::Folder;
         let relative = to.path().relative_to(&from.grant().folder).unwrap_or_default();
         let rename = Change::Rename { to: relative, overwrite: ends.existing.is_some() };
         let rename = batch.stage(rename, is_exact.then(|| ends.meta.version()));
@@ -214,7 +219,7 @@ impl Call {
         entries.iter().for_each(|entry| intent.depends_on(Some(&entry.meta)));
         intent.written = bytes_in(&entries);
         intent.saves(intent.written);
-        self.begin(intent)?;
+        self.begin(intent).await?;
         let existing = if ends.existing.is_some() { Existing::Allowed } else { Existing::Refused };
         Copier::run(self, from, to, &entries, existing).await?;
 

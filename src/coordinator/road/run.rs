@@ -1,5 +1,6 @@
 //! What surrounds every request: the rate limits, the wait for the user, and the audit record.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::Call;
@@ -11,16 +12,26 @@ use crate::policy::AbsPath;
 
 /// A file that changes while the user decides needs a new approval, but not for ever.
 const MOST_ROUNDS: usize = 3;
-const MOST_LOGGED_PATHS: usize = 128;
+/// Further paths go into further records.
+const PATHS_PER_RECORD: usize = 128;
+
+/// The paths that a request named or reached, each once, in that order.
+#[derive(Default)]
+pub(super) struct Touched {
+    pub in_order: Vec<AbsPath>,
+    known: BTreeSet<AbsPath>,
+}
 
 impl Call {
     /// Runs `attempt`, again after the user's answer if it was held. A change that fails halfway is taken back.
     pub async fn run<T>(&self, method: &str, attempt: impl AsyncFn() -> Result<T>) -> Result<T> {
+        self.method.replace(method.into());
         let mut outcome = self.session.admit_operation().map(|()| None);
         for round in 1..=MOST_ROUNDS {
             let Ok(None) = outcome else { break };
             outcome = match attempt().await {
                 Err(error) if error.code == Code::Pending && round < MOST_ROUNDS => {
+                    self.path_locks.borrow_mut().unlock_all();
                     Box::pin(self.await_answer(error)).await.map(|()| None)
                 }
                 other => other.map(Some),
@@ -33,7 +44,21 @@ impl Call {
                 Err(error) => outcome = Err(Box::pin(self.take_back(error)).await),
             }
         }
-        self.log(method, outcome.as_ref().err());
+        self.path_locks.borrow_mut().unlock_all();
+        self.log(outcome.as_ref().err());
+        outcome
+    }
+
+    /// Runs a part of the request that may fail by itself, and logs such a failure as a request's own.
+    pub async fn part<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let earlier_paths = self.paths.take();
+        let earlier_bytes = self.bytes.take();
+        let outcome = work.await;
+        if let Err(error) = &outcome {
+            self.log(Some(error));
+        }
+        self.paths.replace(earlier_paths).in_order.iter().for_each(|path| self.touch(path));
+        self.bytes.update(|bytes| bytes + earlier_bytes);
         outcome
     }
 
@@ -54,22 +79,28 @@ impl Call {
         }
     }
 
-    fn log(&self, method: &str, error: Option<&Error>) {
-        let (session, mut paths) = (self.session, self.paths.take());
-        paths.truncate(MOST_LOGGED_PATHS);
+    fn log(&self, error: Option<&Error>) {
+        let session = self.session;
+        let method = self.method.borrow();
+        let paths = self.paths.take().in_order;
+        let mut groups = paths.chunks(PATHS_PER_RECORD);
         let id = self.change.borrow().as_ref().map(|change| change_id(&session.id, change.number));
         let entry = Entry {
             id: id.as_deref(),
-            paths: &paths,
+            paths: groups.next().unwrap_or_default(),
             outcome: Some(error.map_or("ok", |error| error.code.name())),
             bytes: Some(self.bytes.get()).filter(|bytes| *bytes > 0),
-            ..Entry::of("request", method)
+            ..Entry::of("request", &method)
         };
         // Only a denial's message is logged. Others may quote a file.
         let Some(denial) =
             error.filter(|error| error.code == Code::Denied || error.data.contains_key("retryAfter"))
         else {
-            return session.audit.note(&entry);
+            session.audit.note(&entry);
+            for paths in groups {
+                session.audit.note(&Entry { paths, outcome: entry.outcome, ..Entry::of("request", &method) });
+            }
+            return;
         };
         if session.audit.note_denial(&Entry { event: "denial", detail: Some(&denial.message), ..entry }) {
             tokio::task::spawn_local(async move {
@@ -84,14 +115,20 @@ impl Call {
 
     pub(super) fn touch(&self, path: &AbsPath) {
         let mut paths = self.paths.borrow_mut();
-        if paths.len() < MOST_LOGGED_PATHS && !paths.contains(path) {
-            paths.push(path.clone());
+        if paths.known.insert(path.clone()) {
+            paths.in_order.push(path.clone());
         }
     }
 
     /// Counts file contents on their way to the peer.
     pub(super) fn hand_over(&self, path: &AbsPath, bytes: usize) -> Result<()> {
+        self.session.audit.check_in_place().map_err(|error| {
+            let advice = "the user must restart the session";
+            Code::Io
+                .because(format!("the read was refused, because it could not be logged ({error}); {advice}"))
+        })?;
         self.session.count_reading(path, bytes as u64)?;
+        self.touch(path);
         self.bytes.update(|total| total + bytes as u64);
         Ok(())
     }
@@ -108,7 +145,7 @@ impl Call {
         if let Some(why) = consent.refusals.first() {
             let paths = self.paths.borrow();
             self.session.audit.note(&Entry {
-                paths: &paths,
+                paths: &paths.in_order[..paths.in_order.len().min(PATHS_PER_RECORD)],
                 detail: Some(why),
                 ..Entry::of("denial", "consent")
             });

@@ -4,13 +4,12 @@ use sha2::{Digest as _, Sha256};
 
 use super::Call;
 use super::call::unexpected;
-use super::intent::{DIFF_BYTES, unrecorded};
+use super::intent::unrecorded;
 use super::step::{Action, Recorded, Step};
 use crate::coordinator::record::hex;
 use crate::coordinator::record::steps::{self, Effect, Fingerprint, OWNER_BITS, Record, Saved, State};
 use crate::coordinator::{Code, Error, Result};
 use crate::policy::AbsPath;
-use crate::policy::escape::clipped;
 use crate::policy::path::Spelling;
 use crate::wire::{Fault, Kind, Op, Place, Reply, digest};
 
@@ -28,16 +27,15 @@ impl Call {
             .ok_or_else(|| Code::Io.because("a change was attempted before its intent was recorded"))?;
         let (path, journal) = (step.at.path().clone(), &self.session.journal);
 
+        journal.check_in_place().map_err(unrecorded)?;
+
         let mut effects = Vec::new();
         let parents = std::iter::successors(Some(path.parent()), |folder| Some(folder.parent()));
         for parent in parents.take(step.staged.missing_parents).collect::<Vec<_>>().into_iter().rev() {
             effects.push((parent, Effect::Set { before: State::Absent, after: State::Folder { mode: 0 } }));
         }
         effects.extend(self.effect(step, number).await?.map(|effect| (path, effect)));
-        let mut diff = match &step.staged.diff {
-            Some(diff) => Some(self.save_small(number, clipped(diff, DIFF_BYTES).as_bytes())?),
-            None => None,
-        };
+        let mut diff = step.diff.take().map(|diff| self.save_diff(number, &diff)).transpose()?;
 
         let mut change = self.change.borrow_mut();
         let Some(open) = change.as_mut() else { return Ok(()) };
@@ -117,6 +115,23 @@ impl Call {
             }
         };
         Ok(Some(Effect::Set { before, after }))
+    }
+
+    /// The old bytes matter more, so a large diff is kept only where the store has room.
+    fn save_diff(&self, number: u64, diff: &str) -> Result<Saved> {
+        let journal = &self.session.journal;
+        if diff.len() as u64 <= BLOCK_BYTES {
+            return self.save_small(number, diff.as_bytes());
+        }
+        if diff.len() as u64 > journal.room() {
+            return self.save_small(number, b"\\ Not kept: the undo store had no room for the diff\n");
+        }
+        let mut pieces = Vec::new();
+        for block in diff.as_bytes().chunks(BLOCK_BYTES as usize) {
+            pieces.push(journal.save(number, block).map_err(unrecorded)?);
+            journal.flush().map_err(unrecorded)?;
+        }
+        Ok(Saved { sha256: hex(&digest(diff.as_bytes())), pieces })
     }
 
     fn save_small(&self, number: u64, bytes: &[u8]) -> Result<Saved> {

@@ -18,6 +18,8 @@ use crate::wire::{self, Change, Locking, Meta, Op, Place, Reply, Version};
 pub(super) struct Step {
     pub at: Checked,
     pub staged: wire::Staged,
+    /// Whole, once `with_whole_diff` has been through it.
+    pub diff: Option<String>,
     pub request: Request,
     pub action: Action,
     /// The mode and group that a replaced file will have.
@@ -81,7 +83,9 @@ impl Step {
     /// `op` is what was staged.
     pub fn from(answered: Answered, op: &Op) -> Result<Step> {
         let Answered { at, reply, request, claim } = answered;
-        let (Reply::Staged(staged), Op::Stage(stage)) = (reply, op) else { return Err(unexpected(&request)) };
+        let (Reply::Staged(mut staged), Op::Stage(stage)) = (reply, op) else {
+            return Err(unexpected(&request));
+        };
         if staged.missing_parents >= at.relative().depth().max(1) {
             return Err(unexpected(&request));
         }
@@ -99,7 +103,16 @@ impl Step {
             Change::Adopt { attributes: new, .. } => Some((new.mode & 0o777, new.group.unwrap_or(old.group))),
             _ => None,
         });
-        Ok(Step { at, staged: *staged, request, action, access, recorded: None, claim })
+        Ok(Step {
+            at,
+            diff: staged.diff.take(),
+            staged: *staged,
+            request,
+            action,
+            access,
+            recorded: None,
+            claim,
+        })
     }
 
     fn old_size(&self) -> u64 {
@@ -147,6 +160,27 @@ impl Call {
     ) -> Result<Step> {
         let answered = self.exchange(at, worker, wish, &mut op).await.map_err(|miss| miss.on(at.path()))?;
         Step::from(answered, &op)
+    }
+
+    /// Fetches the part of the diff that did not fit in the worker's reply.
+    pub(super) async fn with_whole_diff(&self, mut step: Step) -> Result<Step> {
+        let Some(diff) = &mut step.diff else { return Ok(step) };
+        // A byte that does not decode takes three, a mark comes before each line, and there are two sides.
+        if step.staged.diff_length / 8 > self.session.policy.limits.file_bytes.max(4 << 20) {
+            return Err(unexpected(&step.request));
+        }
+        let mut rest = Vec::new();
+        while diff.len() + rest.len() < step.staged.diff_length {
+            let read = Op::ReadDiff { stage: step.request.id, offset: rest.len() };
+            let mut request = step.request.worker.request(&read, None);
+            let outcome = self.outcome(step.at.grant(), step.at.path(), &mut request).await;
+            match outcome.map_err(|miss| miss.on(step.at.path()))? {
+                Reply::Bytes(block) if !block.is_empty() => rest.extend_from_slice(&block),
+                _ => return Err(unexpected(&request)),
+            }
+        }
+        diff.push_str(&String::from_utf8_lossy(&rest));
+        Ok(step)
     }
 
     /// The only way to change a file. It refuses unless the step's record is on disk.

@@ -23,7 +23,10 @@ impl Call {
                 .filter_map(|path| self.session.grants.locate(path, self.dialect).ok())
                 .collect())
         };
-        self.enter_with(locate, Access::Read).await.map(drop)
+        self.enter_with(locate, Access::Read).await?;
+        // Each is logged when it is read.
+        self.paths.take();
+        Ok(())
     }
 
     pub async fn read_text(&self, spelled: &str, query: TextQuery) -> Result<Excerpt> {
@@ -67,10 +70,9 @@ impl Call {
         let Reply::Matches(mut matches) = reply else { return Err(unexpected(&request)) };
         let mut may_show = self.session.grants.showing(&at, Ops::READ);
         matches.files.retain(|file| may_show(&file.path, Shape::File));
-        self.hand_over(
-            at.path(),
-            matches.files.iter().flat_map(|file| &file.lines).map(|line| line.text.len()).sum(),
-        )?;
+        for file in &matches.files {
+            self.hand_over(&at.path().join(&file.path), file.lines.iter().map(|line| line.text.len()).sum())?;
+        }
         Ok((at.path().clone(), matches))
     }
 }

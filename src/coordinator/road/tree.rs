@@ -3,13 +3,14 @@
 use std::rc::Rc;
 
 use super::Call;
-use super::call::{Answered, unexpected};
+use super::call::{Answered, lock_pauses, unexpected};
 use super::intent::Intent;
 use super::reading::not_found;
 use super::step::Batch;
 use crate::coordinator::access::locks::LockWish;
 use crate::coordinator::access::{Checked, Need, refusal};
 use crate::coordinator::children::Worker;
+use crate::coordinator::record::lock_file::{Key, Sharing};
 use crate::coordinator::{Code, Error, Result};
 use crate::policy::{AbsPath, Kinds, Ops, RelPath, Shape};
 use crate::wire::{
@@ -59,7 +60,7 @@ impl Call {
         intent.loses(at.path(), &entries);
         intent.deleted = entries.len();
         // One file that is being written to may go as it is, unless the user has seen another version.
-        let is_exact = self.begin(intent)? || entries.len() > 1;
+        let is_exact = self.begin(intent).await? || entries.len() > 1;
         let removal = Removal { worker: at.grant().worker().await?, ops: Ops::DELETE, is_exact };
         self.remove_tree(&at, &entries, &removal, wish).await
     }
@@ -91,8 +92,23 @@ impl Call {
             held: held.iter().filter_map(|path| path.relative_to(folder)).collect(),
         });
         let worker = source.grant().worker().await?;
-        let answered = self.exchange(source, &worker, &LockWish::default(), &mut op).await;
-        let Answered { reply, request, .. } = answered.map_err(|miss| miss.on(source.path()))?;
+        let mut pauses = lock_pauses(self.dialect);
+        let Answered { reply, request, .. } = loop {
+            // What is added to a tree after its survey would go with it unchecked.
+            if removing {
+                self.lock_keys(&Key::of_paths([source.path()], Sharing::Exclusive)).await?;
+            }
+            let answered = self.exchange(source, &worker, &LockWish::default(), &mut op).await;
+            let answered = answered.map_err(|miss| miss.on(source.path()))?;
+            let is_locked =
+                matches!(answered.reply, Reply::Surveyed(Surveyed::Blocked(_, _, Obstacle::Locked)));
+            let Some(pause) = pauses.next().filter(|_| is_locked) else { break answered };
+            // The file's holder may need to write before it lets go.
+            if self.change.borrow().is_none() {
+                self.path_locks.borrow_mut().unlock_all();
+            }
+            self.unless_cancelled(tokio::time::sleep(pause)).await?;
+        };
         match reply {
             Reply::Surveyed(Surveyed::Blocked(path, kind, obstacle)) => {
                 Err(self.blocked(plan, &path, kind, obstacle))

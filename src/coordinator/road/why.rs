@@ -27,7 +27,7 @@ impl Call {
             false => self.enter([spelled], Access::Read).await?,
         };
         let decided = self.decide(op, path.clone()).await;
-        let path = self.paths.borrow().last().cloned().unwrap_or(path);
+        let path = self.paths.borrow().in_order.last().cloned().unwrap_or(path);
         let refusal = match decided {
             Ok(rule) => return Ok(Explanation { allowed: true, path, rule, layer: BOTH_LAYERS }),
             Err(error) if error.code == Code::Denied => error.message,

@@ -129,7 +129,7 @@ pub async fn multiple(call: &Call, args: Multiple) -> Result<String> {
             selection: Selection::ALL,
             max_bytes: share.saturating_sub(label.len() + 8).max(SMALLEST_SHARE / 2),
         };
-        match advised(call, path, call.read_text(path, query).await).await {
+        match call.part(async { advised(call, path, call.read_text(path, query).await).await }).await {
             Ok(excerpt) => (
                 excerpt.cut.is_some(),
                 format!("{label}:\n{}\n", with_note(excerpt, Selection::ALL, false, " in read_text_file")),

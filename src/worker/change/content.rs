@@ -4,7 +4,7 @@ use std::os::fd::BorrowedFd;
 
 use encoding_rs::{Encoding, UTF_8};
 
-use crate::wire::{Content, Fault, Place};
+use crate::wire::{Content, Diff, Fault, Place};
 use crate::worker::fs::read_at;
 use crate::worker::text::charset::{self, Document, Layout, SNIFF_BYTES};
 use crate::worker::text::{diff, edit, encoding};
@@ -14,7 +14,8 @@ const SHORT_BYTES: u64 = 64 * 1024;
 /// How much of its end is read for context instead.
 const CONTEXT_BYTES: u64 = 2048;
 
-const MOST_DIFFED_BYTES: u64 = 4 << 20;
+/// A write at an offset in a longer file is compared only with the bytes that it covers.
+const MAX_PATCHED_BYTES: u64 = 4 << 20;
 
 pub struct NewContent {
     pub bytes: Vec<u8>,
@@ -27,8 +28,7 @@ pub struct Writing<'a> {
     pub old: Option<(BorrowedFd<'a>, u64)>,
     pub place: Place,
     pub most_bytes: usize,
-    /// No diff is made for 0.
-    pub diff_bytes: usize,
+    pub diff: Diff,
 }
 
 impl Writing<'_> {
@@ -57,8 +57,7 @@ impl Writing<'_> {
             Content::Edits(edits) => {
                 let document = Document::decode(self.old_bytes()?)?;
                 let edited = edit::apply(&document.text, &edits, self.most_bytes)?;
-                let diff =
-                    (self.diff_bytes > 0).then(|| diff::hunks(&document.text, &edited, self.diff_bytes));
+                let diff = (self.diff != Diff::Never).then(|| diff::hunks(&document.text, &edited));
                 return Ok(NewContent {
                     diff,
                     is_unchanged: edited == document.text,
@@ -70,7 +69,7 @@ impl Writing<'_> {
             return Err(self.too_large("write it in chunks with append"));
         }
         Ok(NewContent {
-            diff: (self.diff_bytes > 0).then(|| self.diff_to(&bytes)),
+            diff: (self.diff != Diff::Never).then(|| self.diff_to(&bytes)).transpose()?,
             bytes,
             is_unchanged: false,
         })
@@ -107,38 +106,57 @@ impl Writing<'_> {
             false => layout.encoding_of_file(file, &start, false).ok()?,
         };
         let [old, new] = [old, &new].map(|part| [mark, &charset::readable(part, encoding)].concat());
-        let hunk = diff::hunks(old.as_bytes(), new.as_bytes(), self.diff_bytes);
-        Some(match hunk.strip_prefix("@@").and_then(|rest| rest.split_once('\n')) {
-            Some((_, lines)) => format!("@@ end of file, byte {size} @@\n{lines}"),
-            None => hunk,
-        })
+        let hunk = diff::hunks(old.as_bytes(), new.as_bytes());
+        Some(with_heading(&format!("end of file, byte {size}"), &hunk))
     }
 
-    fn diff_to(&self, bytes: &[u8]) -> String {
-        let texts = || {
-            if self.old.map_or(0, |(_, size)| size) + bytes.len() as u64 > MOST_DIFFED_BYTES {
-                return None;
+    fn diff_to(&self, bytes: &[u8]) -> Result<String, Fault> {
+        let size = self.old.map_or(0, |(_, size)| size);
+        let offset = match self.place {
+            Place::Whole if size > self.most_bytes as u64 => {
+                let note = format!("\\ Not shown: the {size} bytes that are replaced\n");
+                return Ok(note + &self.compare(Vec::new(), bytes.to_vec(), bytes.len()));
             }
-            let old = self.old_bytes().ok()?;
-            let offset = match self.place {
-                Place::Whole => {
-                    return Some((Document::decode(old).ok()?, Document::decode(bytes.to_vec()).ok()?));
-                }
-                Place::At(offset) | Place::Restore { offset, .. } => usize::try_from(offset).ok()?,
-                Place::End => old.len(),
-            };
-            let new =
-                [old.get(..offset)?, bytes, old.get(offset + bytes.len()..).unwrap_or_default()].concat();
-            Some((Document::decode(old).ok()?, Document::decode(new).ok()?))
+            Place::Whole => return Ok(self.compare(self.old_bytes()?, bytes.to_vec(), bytes.len())),
+            Place::At(offset) | Place::Restore { offset, .. } => offset,
+            Place::End => size,
         };
-        let hunks = match self.old {
-            Some((file, size)) if self.place == Place::End && size > SHORT_BYTES => {
-                self.diff_at_end(file, size, bytes)
-            }
-            _ => texts().map(|(old, new)| diff::hunks(&old.text, &new.text, self.diff_bytes)),
-        };
-        hunks.unwrap_or_else(|| {
-            format!("\\ Not shown: {} bytes go into a file that is binary or very large\n", bytes.len())
-        })
+        let is_long_append = self.place == Place::End && size > SHORT_BYTES;
+        if let Some((file, _)) = self.old.filter(|_| is_long_append)
+            && let Some(hunk) = self.diff_at_end(file, size, bytes)
+        {
+            return Ok(hunk);
+        }
+        let read =
+            |offset, length| self.old.map_or(Ok(Vec::new()), |(file, _)| read_at(file, offset, length));
+        if is_long_append || size > MAX_PATCHED_BYTES || offset > size {
+            let hunks = self.compare(read(offset, bytes.len())?, bytes.to_vec(), bytes.len());
+            return Ok(with_heading(&format!("from byte {offset}"), &hunks));
+        }
+        let old = read(0, size as usize)?;
+        let (head, rest) = old.split_at(old.len().min(offset as usize));
+        let new = [head, bytes, rest.get(bytes.len()..).unwrap_or_default()].concat();
+        Ok(self.compare(old, new, bytes.len()))
     }
+
+    /// `written` is the number of bytes that the peer sent.
+    fn compare(&self, old: Vec<u8>, new: Vec<u8>, written: usize) -> String {
+        let is_text = Layout::sniff(&old).is_some() && Layout::sniff(&new).is_some();
+        if !is_text && self.diff != Diff::Always {
+            return format!("\\ Not shown: {written} bytes go into a file that is binary\n");
+        }
+        let as_text = |bytes: Vec<u8>| match is_text {
+            true => Document::decode(bytes.clone()).map_or(bytes, |document| document.text),
+            false => bytes,
+        };
+        let note = if is_text { "" } else { "\\ Binary, shown as text\n" };
+        note.to_owned() + &diff::hunks(&as_text(old), &as_text(new))
+    }
+}
+
+/// `hunks` of a part of a file, whose line numbers would mislead.
+fn with_heading(heading: &str, hunks: &str) -> String {
+    let reheaded =
+        |line: &str| if line.starts_with("@@") { format!("@@ {heading} @@\n") } else { line.into() };
+    hunks.split_inclusive('\n').map(reheaded).collect()
 }

@@ -20,6 +20,7 @@ use crate::worker::fs::{Fs, for_each_block, read_at, write_at};
 use crate::worker::locks::{Handle, Locks, lock_named};
 
 const INLINE_BYTES: u64 = 64 * 1024;
+const DIFF_BLOCK_BYTES: usize = 1 << 20;
 
 pub enum Action {
     Write { bytes: Vec<u8>, place: Place },
@@ -47,6 +48,8 @@ pub struct Pending {
     pub missing_parents: usize,
     pub locking: Locking,
     batch: u64,
+    /// The part of the diff that did not go with the reply.
+    rest_of_diff: String,
 }
 
 #[derive(Default)]
@@ -167,7 +170,13 @@ impl Stages {
         if let Some(target) = &target {
             describe_loss(fs, &path, target, &action, &mut staged)?;
         }
-        self.pending.insert(id, Pending { path, action, target, missing_parents, locking, batch });
+        let mut rest_of_diff = String::new();
+        if let Some(diff) = &mut staged.diff {
+            staged.diff_length = diff.len();
+            rest_of_diff = diff.split_off(diff.floor_char_boundary(DIFF_BLOCK_BYTES));
+        }
+        let pending = Pending { path, action, target, missing_parents, locking, batch, rest_of_diff };
+        self.pending.insert(id, pending);
         Ok(staged)
     }
 
@@ -212,10 +221,9 @@ impl Stages {
     ) -> Result<Action, Fault> {
         let kind = staged.before.map(|meta| meta.kind);
         Ok(match change {
-            Change::Write { content, place, diff_bytes, .. } => {
+            Change::Write { content, place, diff, .. } => {
                 let old = target.and_then(|target| Some((target.file.as_ref()?.as_fd(), target.meta.size)));
-                let writing =
-                    Writing { old, place, most_bytes: context.policy.limits.file_bytes, diff_bytes };
+                let writing = Writing { old, place, most_bytes: context.policy.limits.file_bytes, diff };
                 let NewContent { bytes, diff, is_unchanged } = writing.work_out(content)?;
                 (staged.length, staged.digest) = (bytes.len() as u64, Some(wire::digest(&bytes)));
                 (staged.diff, staged.is_unchanged) = (diff, is_unchanged);
@@ -276,6 +284,13 @@ impl Stages {
         let target =
             self.pending.get(&id).and_then(|pending| pending.target.as_ref()).ok_or(Fault::Cancelled)?;
         read_at(target.file.as_ref().ok_or(Errno::ACCESS)?.as_fd(), offset, length)
+    }
+
+    /// `offset` counts from the end of what the reply carried.
+    pub fn read_diff(&self, id: RequestId, offset: usize) -> Result<Vec<u8>, Fault> {
+        let diff = self.pending.get(&id).ok_or(Fault::Cancelled)?.rest_of_diff.as_bytes();
+        let rest = diff.get(offset..).unwrap_or_default();
+        Ok(rest[..rest.len().min(DIFF_BLOCK_BYTES)].to_vec())
     }
 
     pub fn take(&mut self, id: RequestId) -> Result<Pending, Fault> {

@@ -4,7 +4,7 @@ mod git_pattern;
 mod gitignore;
 mod globs;
 pub mod list;
-mod listing;
+pub mod listing;
 mod page;
 pub mod search;
 pub mod similar;

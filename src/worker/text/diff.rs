@@ -10,7 +10,8 @@ use super::{count_newlines, lines_of, with_lf};
 const CONTEXT: usize = 4;
 /// After this the diff is still right, only longer than it need be.
 const PATIENCE: Duration = Duration::from_millis(500);
-const MOST_LINES: usize = 400_000;
+/// Beyond this, all that lies between the first and the last change is shown as replaced.
+const MAX_COMPARED_LINES: usize = 4_000_000;
 
 const BLOCK: usize = 32;
 
@@ -45,65 +46,51 @@ fn differing<'a>(old: &'a [u8], new: &'a [u8]) -> (usize, &'a [u8], &'a [u8]) {
     (lines_before, &old[..old.len() - tail], &new[..new.len() - tail])
 }
 
-/// At most `max_bytes`, with a last line that says so if it was cut.
-pub fn hunks(old: &[u8], new: &[u8], max_bytes: usize) -> String {
+/// The whole diff.
+pub fn hunks(old: &[u8], new: &[u8]) -> String {
     let (old_lf, new_lf) = (with_lf(old), with_lf(new));
     // Line ends are shown only when they are the whole change.
     let (offset, old, new) = if old_lf == new_lf { differing(old, new) } else { differing(&old_lf, &new_lf) };
-    if count_newlines(old) + count_newlines(new) > MOST_LINES {
-        return format!("\\ Not shown: the changes, from line {}, span too many lines\n", offset + 1);
+    let mut text = String::new();
+    if count_newlines(old) + count_newlines(new) > MAX_COMPARED_LINES {
+        push_header(&mut text, (offset, lines_of(old).count()), (offset, lines_of(new).count()));
+        push_lines(&mut text, '-', lines_of(old));
+        push_lines(&mut text, '+', lines_of(new));
+        return text;
     }
 
-    let (old, new): (Vec<_>, Vec<_>) = (lines_of(old).collect(), lines_of(new).collect());
+    let old: Vec<_> = lines_of(old).collect();
+    let new: Vec<_> = lines_of(new).collect();
     let ops =
         similar::capture_diff_slices_deadline(Algorithm::Myers, &old, &new, Some(Instant::now() + PATIENCE));
-    let mut output = Output { text: String::new(), max_bytes, left_out: 0 };
     for group in similar::group_diff_ops(ops, CONTEXT) {
         let Some(first) = group.first() else { continue };
-        let old_length = group.iter().map(|op| op.old_range().len()).sum();
-        let new_length = group.iter().map(|op| op.new_range().len()).sum();
-        let from = range(offset + first.old_range().start, old_length);
-        let to = range(offset + first.new_range().start, new_length);
-        output.line("", format!("@@ -{from} +{to} @@\n").as_bytes());
+        let from = (offset + first.old_range().start, group.iter().map(|op| op.old_range().len()).sum());
+        let to = (offset + first.new_range().start, group.iter().map(|op| op.new_range().len()).sum());
+        push_header(&mut text, from, to);
         for (tag, removed, added) in group.iter().map(similar::DiffOp::as_tag_tuple) {
             if tag == DiffTag::Equal {
-                output.lines(" ", &old[removed]);
+                push_lines(&mut text, ' ', old[removed].iter().copied());
             } else {
-                output.lines("-", &old[removed]);
-                output.lines("+", &new[added]);
+                push_lines(&mut text, '-', old[removed].iter().copied());
+                push_lines(&mut text, '+', new[added].iter().copied());
             }
         }
     }
-    if output.left_out > 0 {
-        let _ = writeln!(output.text, "\\ Cut: {} more lines of the diff are not shown", output.left_out);
-    }
-    output.text
+    text
 }
 
-struct Output {
-    text: String,
-    max_bytes: usize,
-    left_out: usize,
+/// Each side is its first line's index and its number of lines.
+fn push_header(text: &mut String, from: (usize, usize), to: (usize, usize)) {
+    let _ = writeln!(text, "@@ -{} +{} @@", range(from.0, from.1), range(to.0, to.1));
 }
 
-impl Output {
-    fn lines(&mut self, mark: &str, lines: &[&[u8]]) {
-        for line in lines {
-            self.line(mark, line);
-        }
-    }
-
-    fn line(&mut self, mark: &str, line: &[u8]) {
-        let room = self.max_bytes.saturating_sub(self.text.len() + 128);
-        let may_fit = self.left_out == 0 && line.len() < room;
-        let shown = may_fit.then(|| String::from_utf8_lossy(line));
-        let Some(shown) = shown.filter(|shown| shown.len() < room) else {
-            self.left_out += 1;
-            return;
-        };
-        self.text.extend([mark, &shown]);
+fn push_lines<'a>(text: &mut String, mark: char, lines: impl Iterator<Item = &'a [u8]>) {
+    for line in lines {
+        text.push(mark);
+        text.push_str(&String::from_utf8_lossy(line));
         if !line.ends_with(b"\n") {
-            self.text += "\n\\ No newline at end of file\n";
+            text.push_str("\n\\ No newline at end of file\n");
         }
     }
 }

@@ -18,10 +18,14 @@ pub fn apply(text: &[u8], edits: &[Edit], most_bytes: usize) -> Result<Vec<u8>, 
         let which =
             if edits.len() > 1 { format!("edit {} of {}: ", index + 1, edits.len()) } else { String::new() };
         body = apply_one(&body, &plain(&edit.old, bom), &plain(&edit.new, bom), edit.all, most_bytes)
-            .map_err(|problem| Fault::Invalid(format!("nothing was changed; {which}{problem}")))?
+            .map_err(|problem| failure(format!("nothing was changed; {which}{problem}")))?
             .into();
     }
     Ok([bom, &body].concat())
+}
+
+fn failure(message: String) -> Fault {
+    if message.contains('\n') { Fault::Quoting(message) } else { Fault::Invalid(message) }
 }
 
 /// With LF line ends, and without the file's BOM, which a model that was shown it may quote.

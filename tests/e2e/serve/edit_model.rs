@@ -142,7 +142,7 @@ proptest! {
         let old = format!("{start}{old_1}{middle}{old_2}{end}");
         let new = format!("{start}{new_1}{middle}{new_2}{end}");
 
-        let hunks = diff::hunks(old.as_bytes(), new.as_bytes(), usize::MAX);
+        let hunks = diff::hunks(old.as_bytes(), new.as_bytes());
 
         prop_assert_eq!(patched(&old, &hunks), new);
     }

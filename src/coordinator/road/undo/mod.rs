@@ -1,82 +1,107 @@
 //! Takes changes back, by restorers. An undo is a change too: it is audited, and what it overwrites is saved.
-//!
-//! A step is recorded before it is made, so each is compared with the file first: it may have been made,
-//! not made, or changed since by someone else.
 
-mod compare;
+mod model;
+mod plan;
 mod restore;
+mod restorers;
 
-use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
-use std::rc::Rc;
 
 use super::Call;
 use super::intent::{Intent, unrecorded};
 use super::order::Access;
-use crate::coordinator::access::{Checked, Grant, Need, Restorer};
-use crate::coordinator::children::Worker;
 use crate::coordinator::record::history::{Change, History};
-use crate::coordinator::record::steps::{Effect, State, change_id};
+use crate::coordinator::record::lock_file::{Key, Sharing};
+use crate::coordinator::record::steps::change_id;
+use crate::coordinator::record::timeline;
+use crate::coordinator::record::undone::{self, Progress};
 use crate::coordinator::{Code, Error, Result};
-use crate::policy::{AbsPath, Kinds, Ops};
-use compare::Finding;
+use crate::policy::{AbsPath, Kinds};
+use plan::{ActionKind, Plan, Planner};
+use restorers::Restorers;
 
-const MOST_NAMED: usize = 5;
+/// The kernel searches a file's locks one by one. An undo of more paths locks their grants instead.
+const MAX_LOCKED_PATHS: usize = 256;
 
 #[derive(Clone, Copy, Default)]
 pub struct UndoOptions {
     pub dry_run: bool,
     /// Overwrite files that have changed since.
     pub force: bool,
+    /// All that came after the oldest change is being taken back too.
+    pub is_whole_session: bool,
 }
 
 /// What an undo could not put back.
 #[derive(Default)]
 pub struct Leftovers(pub Vec<String>);
 
-struct Undoer<'a> {
-    call: &'a Call,
-    history: &'a History,
-    force: bool,
-    restorers: RefCell<Vec<(Rc<Grant>, Restorer)>>,
-    /// Why each of these paths could not be put back.
-    leftovers: RefCell<BTreeMap<AbsPath, String>>,
-}
-
 fn unreadable(error: std::io::Error) -> Error {
     Code::Io.because(format!("the undo store cannot be read: {error}"))
 }
 
-fn is_within(path: &AbsPath, tops: &BTreeSet<&AbsPath>) -> bool {
-    let above = |path: &AbsPath| (*path != AbsPath::root()).then(|| path.parent());
-    std::iter::successors(Some(path.clone()), above).any(|path| tops.contains(&path))
+fn named_paths(changes: &[Change]) -> BTreeSet<&AbsPath> {
+    changes.iter().flat_map(|change| &change.begin.paths).collect()
 }
 
-fn intent_to_undo(changes: &[Change]) -> Intent {
-    let mut paths: Vec<_> = changes.iter().flat_map(|change| change.begin.paths.clone()).collect();
-    paths.sort();
-    paths.dedup();
-    let mut intent = Intent::new("undo the change to", Kinds::NONE, paths);
-    for change in changes {
-        intent.names(&change.id);
+fn paths_to_lock(changes: &[Change]) -> Vec<AbsPath> {
+    let mut paths = named_paths(changes);
+    if paths.len() > MAX_LOCKED_PATHS {
+        paths = changes.iter().flat_map(|change| &change.steps).map(|step| &step.grant).collect();
     }
-    for step in changes.iter().flat_map(|change| &change.steps) {
-        let (kinds, action) = match &step.effect {
-            Effect::OwnerMode { .. } => continue,
-            Effect::Move { .. } => (Kinds::RENAME, "move back to"),
-            Effect::Set { after: State::Absent, .. } => (Kinds::ADD, "bring back"),
-            Effect::Set { before: State::Absent, .. } => (Kinds::DELETE, "delete"),
-            Effect::Set { .. } | Effect::Patch { .. } => (Kinds::OVERWRITE, "overwrite"),
+    paths.into_iter().cloned().collect()
+}
+
+fn intent_to_undo(changes: &[Change], plan: &Plan, is_asked: bool) -> Result<Intent> {
+    let paths = named_paths(changes).into_iter().cloned().collect();
+    let mut intent = Intent::new("undo the change to", Kinds::NONE, paths);
+    for action in &plan.actions {
+        let (kinds, verb) = match &action.kind {
+            ActionKind::SetMode(_) => continue,
+            ActionKind::MoveTo(to) => (Kinds::RENAME, format!("move back to {to} from")),
+            ActionKind::Remove => (Kinds::DELETE, "delete".into()),
+            _ if action.expected.is_none() => (Kinds::ADD, "bring back".into()),
+            _ => (Kinds::OVERWRITE, "overwrite".into()),
         };
         intent.kinds = intent.kinds.with(kinds);
-        intent.shows(format_args!("{action} {}", step.path));
-        if let Effect::Set { after: State::File(new), .. } | Effect::Patch { new, .. } = &step.effect {
-            intent.saves(new.length);
+        intent.shows(format_args!("{verb} {}", action.path));
+    }
+    for change in changes {
+        intent.names(&change.id);
+        for step in change.steps.iter().filter(|_| is_asked) {
+            let Some(diff) = &step.diff else { continue };
+            let diff = change.history.whole(diff).map_err(unreadable)?;
+            let diff = String::from_utf8_lossy(&diff);
+            intent.shows(format_args!(
+                "\\ This is taken back in {}:\n{}",
+                step.path,
+                diff.trim_end_matches('\n')
+            ));
         }
     }
+    intent.saves(plan.lost_bytes);
+    intent.exclusive = paths_to_lock(changes);
     // Undoing an undo is a change like any other.
     intent.is_undo = changes.iter().any(|change| !change.begin.is_undo);
-    intent
+    Ok(intent)
+}
+
+/// The files cannot show that a later change has moved or deleted what `change` touched.
+fn check_not_displaced(change: &Change) -> Result<()> {
+    let Some(later) = change.history.displacing(change).map_err(unreadable)? else { return Ok(()) };
+    let (id, summary) = (&later.id, later.summary());
+    Err(Code::Conflict
+        .because(format!("{id} ({summary}) came later, so nothing was undone; undo that first")))
+}
+
+/// The real run finds damage as it restores.
+fn check_saved_bytes(plan: &Plan) -> Result<()> {
+    for action in &plan.actions {
+        if let ActionKind::PutFile(stored, _) | ActionKind::Patch { old: stored, .. } = action.kind {
+            stored.history.for_each_piece(stored.saved, drop).map_err(unreadable)?;
+        }
+    }
+    Ok(())
 }
 
 impl Call {
@@ -95,6 +120,7 @@ impl Call {
     pub async fn undo_own(&self, number: Option<u64>) -> Result<(Change, Leftovers)> {
         self.enter_with(|| Ok(vec![AbsPath::root()]), Access::Change).await?;
         self.paths.take();
+        self.lock_keys(&[(Key::session(&self.session.id), Sharing::Exclusive)]).await?;
         let history = self.history();
         let found = match number {
             Some(number) => history.find(number),
@@ -106,30 +132,44 @@ impl Call {
         if change.is_undone {
             return Err(Code::InvalidParams.because(format!("{} has been undone already", change.id)));
         }
-        let leftovers = self.undo(&history, std::slice::from_ref(&change), UndoOptions::default()).await?;
+        let changes = timeline::for_change(change.clone()).map_err(unreadable)?;
+        let leftovers = self.undo(&changes, UndoOptions::default()).await?;
         Ok((change, leftovers))
     }
 
     /// `changes` are latest first. If one fails, `run` puts everything back as it was.
-    pub async fn undo(
-        &self,
-        history: &History,
-        changes: &[Change],
-        options: UndoOptions,
-    ) -> Result<Leftovers> {
-        changes.iter().flat_map(|change| &change.begin.paths).for_each(|path| self.touch(path));
-        let undoer = Undoer::new(self, history, options.force);
-        undoer.check(changes).await?;
-        if !options.dry_run {
-            self.begin(intent_to_undo(changes))?;
-            undoer.revert_all(changes).await?;
-            let own_number = self.change.borrow().as_ref().map_or(0, |open| open.number);
-            let own_id = change_id(&self.session.id, own_number);
-            for change in changes {
-                history.mark_undone(change.number, &own_id).map_err(unrecorded)?;
-            }
+    pub async fn undo(&self, changes: &[Change], options: UndoOptions) -> Result<Leftovers> {
+        named_paths(changes).into_iter().for_each(|path| self.touch(path));
+        self.lock_keys(&Key::of_paths(&paths_to_lock(changes), Sharing::Exclusive)).await?;
+        if !options.force && !options.is_whole_session {
+            changes.last().map(check_not_displaced).transpose()?;
         }
-        Ok(Leftovers(undoer.leftovers.take().into_values().collect()))
+        let restorers = Restorers::new(self);
+        let mut plan = Planner::plan(&restorers, changes, options.force).await?;
+        if options.dry_run {
+            check_saved_bytes(&plan)?;
+        } else {
+            let is_asked = !self.is_the_user && self.session.policy.conduct.ask != Kinds::NONE;
+            self.begin(intent_to_undo(changes, &plan, is_asked)?).await?;
+            self.mark(changes, Progress::Started)?;
+            restore::carry_out(&restorers, &mut plan).await?;
+            self.mark(changes, Progress::Finished)?;
+        }
+        Ok(Leftovers(plan.leftovers.into_values().collect()))
+    }
+
+    fn mark(&self, changes: &[Change], progress: Progress) -> Result<()> {
+        let own_number = self.change.borrow().as_ref().map_or(0, |open| open.number);
+        let own_id = change_id(&self.session.id, own_number);
+        let mut numbers = BTreeMap::<_, Vec<_>>::new();
+        for change in changes {
+            numbers.entry(&change.history.folder).or_default().push(change.number);
+        }
+        for (folder, numbers) in numbers {
+            undone::mark(folder, &numbers, &own_id, progress, self.session.policy.sync)
+                .map_err(unrecorded)?;
+        }
+        Ok(())
     }
 
     /// Ends a change that failed, with nothing of it left if that can be done.
@@ -141,10 +181,11 @@ impl Call {
         self.is_taking_back.set(true);
         let history = self.history();
         let reverted = async {
-            let (change, undoer) =
-                (history.find(number).map_err(unreadable)?, Undoer::new(self, &history, false));
-            undoer.revert_all(change.as_slice()).await?;
-            Result::<_>::Ok(undoer.leftovers.take().is_empty())
+            let change = history.find(number).map_err(unreadable)?;
+            let restorers = Restorers::new(self);
+            let mut plan = Planner::plan(&restorers, change.as_slice(), false).await?;
+            restore::carry_out(&restorers, &mut plan).await?;
+            Result::<_>::Ok(plan.leftovers.is_empty())
         };
         if reverted.await.unwrap_or(false) {
             self.end_change(false);
@@ -154,96 +195,5 @@ impl Call {
         error.adding(format!(
             "Some of the change may have been made; the user can take it back with `{command}`"
         ))
-    }
-}
-
-impl<'a> Undoer<'a> {
-    fn new(call: &'a Call, history: &'a History, force: bool) -> Undoer<'a> {
-        Undoer { call, history, force, restorers: RefCell::default(), leftovers: RefCell::default() }
-    }
-
-    /// The path, checked against today's grants, and a restorer for it.
-    async fn reach(&self, path: &AbsPath) -> Result<(Checked, Rc<Worker>)> {
-        // The rules let the step be made, and it is only what that step made that gets changed.
-        let at = self.call.authorize(path.clone(), Need::before_looking(Ops::CHANGE))?;
-        let restorer = self.restorer(at.grant()).await?;
-        Ok((at, restorer))
-    }
-
-    async fn restorer(&self, grant: &Rc<Grant>) -> Result<Rc<Worker>> {
-        if let Some((_, restorer)) =
-            self.restorers.borrow().iter().find(|(known, _)| Rc::ptr_eq(known, grant))
-        {
-            return Ok(Rc::clone(&restorer.0));
-        }
-        grant.swept().await;
-        let restorer = grant.restorer().await?;
-        let worker = Rc::clone(&restorer.0);
-        self.restorers.borrow_mut().push((Rc::clone(grant), restorer));
-        Ok(worker)
-    }
-
-    fn changed_since(&self, paths: &[&AbsPath]) -> Error {
-        let named: Vec<_> = paths.iter().take(MOST_NAMED).map(ToString::to_string).collect();
-        let more = if paths.len() > MOST_NAMED {
-            format!(" and {} more", paths.len() - MOST_NAMED)
-        } else {
-            String::new()
-        };
-        let advice = if self.call.is_the_user {
-            "add --force to overwrite"
-        } else {
-            "undo the later changes first, or ask the user"
-        };
-        Code::Conflict
-            .because(format!("{}{more} changed since, so nothing was undone; {advice}", named.join(", ")))
-    }
-
-    /// Refuses before anything is touched. Only the latest step on a path can be compared with it now.
-    async fn check(&self, changes: &[Change]) -> Result<()> {
-        if let ([only], false) = (changes, self.force)
-            && let Some(later) = self.history.displacing(only).map_err(unreadable)?
-        {
-            let (id, summary) = (&later.id, later.summary());
-            return Err(Code::Conflict
-                .because(format!("{id} ({summary}) came later, so nothing was undone; undo that first")));
-        }
-        let (mut seen, mut moved, mut conflicts) = (BTreeSet::new(), BTreeSet::new(), Vec::new());
-        let steps =
-            changes.iter().flat_map(|change| change.steps.iter().rev().map(move |step| (change, step)));
-        for (change, step) in steps.filter(|(_, step)| !matches!(step.effect, Effect::OwnerMode { .. })) {
-            let is_latest = step.touched().all(|path| !seen.contains(path) && !is_within(path, &moved));
-            if is_latest
-                && !self.force
-                && matches!(self.compare(step, change.is_unfinished).await?, Finding::Changed(_))
-            {
-                conflicts.push(&step.path);
-            }
-            seen.extend(step.touched());
-            // What lies beneath a name that is about to move, or to become a folder again, cannot be looked at yet.
-            let is_replaced_folder =
-                matches!(&step.effect, Effect::Set { before: State::Folder { .. }, .. }) && !is_latest;
-            if matches!(step.effect, Effect::Move { .. }) || is_replaced_folder {
-                moved.extend(step.touched());
-            }
-        }
-        if conflicts.is_empty() { Ok(()) } else { Err(self.changed_since(&conflicts)) }
-    }
-
-    async fn revert_all(&self, changes: &[Change]) -> Result<()> {
-        let mut done = 0;
-        for change in changes {
-            for step in change.steps.iter().rev() {
-                match self.compare(step, change.is_unfinished).await? {
-                    Finding::NotMade => {}
-                    Finding::Changed(_) if !self.force => return Err(self.changed_since(&[&step.path])),
-                    Finding::Changed(now) => self.restore_by_force(step, now).await?,
-                    Finding::Made(now) => self.restore(step, now).await?,
-                }
-                done += 1;
-                self.call.on_progress.as_ref().inspect(|report| report(done));
-            }
-        }
-        Ok(())
     }
 }
