@@ -8,7 +8,7 @@ use sha2::{Digest as _, Sha256};
 use super::Context;
 use super::find::listing::Listing;
 use super::fs::read_at;
-use super::locks::Locks;
+use super::locks::{Locks, try_lock};
 use super::pool::Job;
 use super::text::charset;
 use super::text::encoding::{self, LONGEST_CHARACTER};
@@ -77,6 +77,8 @@ pub fn examine(job: &Job, path: &RelPath, detail: Detail) -> Result<Option<Exami
     let mut digest = None;
     if let (Detail::Hash { offset, length }, Kind::File) = (detail, meta.kind) {
         let (file, mut hasher) = (fs.open_file(path, How::Read)?, Sha256::new());
+        // A file that someone keeps locked would stop the undo, which is better known beforehand.
+        try_lock(file.as_fd(), false)?;
         meta = fs.pinned.stat(file.as_fd())?;
         let end = offset.saturating_add(length).min(meta.size);
         for start in (offset..end).step_by(HASHED_BLOCK as usize) {

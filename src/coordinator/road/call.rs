@@ -43,7 +43,7 @@ pub struct Call {
     pub(super) bytes: Cell<u64>,
     turn: OnceCell<Turn>,
     /// What the reply will draw on.
-    sources: RefCell<Vec<Checked>>,
+    pub(super) sources: RefCell<Vec<Checked>>,
 }
 
 /// A worker's reply, with how it was reached.

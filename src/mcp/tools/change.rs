@@ -24,6 +24,15 @@ fn diff_bytes(call: &Call, paths: &[&str]) -> usize {
     budget(call).saturating_sub(headers).max(256)
 }
 
+/// Says where the whole of a diff that was cut can be seen.
+fn name_show_command(call: &Call, changed: &mut Changed) {
+    let is_cut =
+        |diff: &&mut String| diff.lines().next_back().is_some_and(|line| line.starts_with("\\ Cut: "));
+    if let Some((diff, id)) = changed.staged.diff.as_mut().filter(is_cut).zip(call.change_id()) {
+        diff.insert_str(diff.len() - 1, &format!("; `grantfs show {id}` has them"));
+    }
+}
+
 /// In the official server's form.
 fn fenced_diff(changed: &Changed, most_bytes: usize) -> String {
     let fenced = fence(changed, most_bytes);
@@ -104,7 +113,9 @@ pub async fn edit(call: &Call, args: EditFile) -> Result<String> {
     let (diff_bytes, if_version) = (diff_bytes(call, &[&args.path]), version(args.if_version));
     let write = Write::of(Content::Edits(edits(args.edits)?), Existing::Required);
     let write = Write { if_version, diff_bytes, dry_run: args.dry_run.0, ..write };
-    Ok(fenced_diff(&call.write(&args.path, write, &LockWish::default()).await?, budget(call)))
+    let mut changed = call.write(&args.path, write, &LockWish::default()).await?;
+    name_show_command(call, &mut changed);
+    Ok(fenced_diff(&changed, budget(call)))
 }
 
 arguments!(FileEdits { path: String = "", edits: List<OneEdit> = "" });
@@ -114,7 +125,8 @@ pub async fn edit_many(call: &Call, args: EditFiles) -> Result<String> {
     let diff_bytes = diff_bytes(call, &args.files.0.iter().map(|file| &*file.path).collect::<Vec<_>>());
     let files =
         args.files.0.into_iter().map(|file| Ok((file.path, edits(file.edits)?))).collect::<Result<_>>()?;
-    let changes = call.edit_files(files, args.dry_run.0, diff_bytes).await?;
+    let mut changes = call.edit_files(files, args.dry_run.0, diff_bytes).await?;
+    changes.iter_mut().for_each(|changed| name_show_command(call, changed));
     let mut text = String::new();
     for (index, changed) in changes.iter().enumerate() {
         let diff = fenced_diff(changed, budget(call) - 100);

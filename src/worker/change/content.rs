@@ -149,8 +149,16 @@ impl Writing<'_> {
             true => Document::decode(bytes.clone()).map_or(bytes, |document| document.text),
             false => bytes,
         };
-        let note = if is_text { "" } else { "\\ Binary, shown as text\n" };
-        note.to_owned() + &diff::hunks(&as_text(old), &as_text(new))
+        let (old, new) = (as_text(old), as_text(new));
+        let has_crlf = |text: &[u8]| memchr::memmem::find(text, b"\r\n").is_some();
+        let note = match (is_text, has_crlf(&old), has_crlf(&new)) {
+            (false, ..) => "\\ Binary, shown as text\n",
+            // The hunks leave line ends out, unless they are the whole change.
+            (true, true, false) if self.diff == Diff::Always => "\\ Line ends change from CRLF to LF\n",
+            (true, false, true) if self.diff == Diff::Always => "\\ The new text has CRLF line ends\n",
+            _ => "",
+        };
+        note.to_owned() + &diff::hunks(&old, &new)
     }
 }
 

@@ -191,6 +191,8 @@ impl Call {
             self.end_change(false);
             return error.adding("Whatever this request had changed was put back");
         }
+        // A revocation must not replace this error with its own, which lacks the advice.
+        self.sources.take();
         let command = format!("grantfs undo {}", change_id(&self.session.id, number));
         error.adding(format!(
             "Some of the change may have been made; the user can take it back with `{command}`"
