@@ -34,6 +34,8 @@ pub struct Consent {
     pub pending: Option<Rc<Question>>,
     /// Why each of the other paths was left out.
     pub refusals: Vec<String>,
+    /// For the log, which names every one of them.
+    pub refused: Vec<(AbsPath, String)>,
 }
 
 /// A path that waits for the user.
@@ -81,13 +83,13 @@ impl Session {
     ) -> Result<Consent> {
         let (mut consent, mut wanted) = (Consent::default(), Vec::<Wanted>::new());
         for path in written {
-            match self.consider(path, wish.ops, &mut consent).await? {
+            match self.consider(path.clone(), wish.ops, &mut consent).await? {
                 Ok(Some(_)) if wanted.len() == MOST_ASKED => {
-                    consent.refusals.push(format!("ask the user for at most {MOST_ASKED} paths at once"))
+                    consent.refuse(&[path], format!("ask the user for at most {MOST_ASKED} paths at once"))
                 }
                 Ok(more) => wanted
                     .extend(more.filter(|more| wanted.iter().all(|known| known.held.path != more.held.path))),
-                Err(why) => consent.refusals.push(why),
+                Err(why) => consent.refuse(&[path], why),
             }
         }
         consent.refusals.truncate(MOST_ASKED);
@@ -105,9 +107,9 @@ impl Session {
         match question.take_verdict() {
             None => consent.pending = Some(question),
             Some(Verdict::Declined) if question.has_lapsed() => {
-                consent.refusals.push("the user did not answer in time".into())
+                consent.refuse(&question.paths, "the user did not answer in time".into())
             }
-            Some(Verdict::Declined) => consent.refusals.push("the user declined".into()),
+            Some(Verdict::Declined) => consent.refuse(&question.paths, "the user declined".into()),
             Some(Verdict::Approved) => {
                 let granted = question.granted.borrow();
                 for grant in granted.grants.iter().filter(|grant| grant.ended().is_none()) {
@@ -307,6 +309,11 @@ impl Consent {
         if !self.grants.iter().any(|known| Rc::ptr_eq(known, &grant)) {
             self.grants.push(grant);
         }
+    }
+
+    fn refuse(&mut self, paths: &[AbsPath], why: String) {
+        self.refused.extend(paths.iter().map(|path| (path.clone(), why.clone())));
+        self.refusals.push(why);
     }
 
     fn approve(&mut self, path: &AbsPath) {

@@ -59,6 +59,11 @@ fn find(history: &History, id: &str) -> io::Result<Option<Change>> {
     parse_change_id(id).map_or(Ok(None), |(session, number)| history.sibling(session).find(number))
 }
 
+fn is_evicted(history: &History, id: &str) -> bool {
+    let store = parse_change_id(id).map(|(session, _)| history.sibling(session));
+    store.is_none_or(|store| store.is_empty() || store.is_partial())
+}
+
 /// The session's changes, their undos, and the undos of those, oldest first.
 fn gather(history: &History) -> io::Result<Vec<Entry>> {
     let entry = |change: Change, not_before: &str| Entry {
@@ -90,8 +95,10 @@ fn gather(history: &History) -> io::Result<Vec<Entry>> {
                     entries[index].undoes.push(id.clone());
                     entries[index].was_stopped |= progress == Progress::Started;
                 }
-                // The undo had nothing to do, or has been evicted.
-                None if progress == Progress::Finished && is_undone => _ = settled.insert(id.clone()),
+                None if progress == Progress::Finished && is_undone && is_evicted(history, &undo_id) => {
+                    settled.insert(id.clone());
+                }
+                // It failed and was taken back, or had nothing to do.
                 None => {}
             }
         }

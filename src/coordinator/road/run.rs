@@ -142,13 +142,9 @@ impl Call {
         let paths = self.session.requested_paths(wish, self.dialect)?;
         paths.iter().for_each(|path| self.touch(path));
         let consent = self.unless_cancelled(self.session.consent(wish, paths, &self.asking)).await??;
-        if let Some(why) = consent.refusals.first() {
-            let paths = self.paths.borrow();
-            self.session.audit.note(&Entry {
-                paths: &paths.in_order[..paths.in_order.len().min(PATHS_PER_RECORD)],
-                detail: Some(why),
-                ..Entry::of("denial", "consent")
-            });
+        for (path, why) in &consent.refused {
+            let paths = std::slice::from_ref(path);
+            self.session.audit.note(&Entry { paths, detail: Some(why), ..Entry::of("denial", "consent") });
             self.session.count_denial();
         }
         Ok(consent)

@@ -40,6 +40,10 @@ fn unreadable(error: std::io::Error) -> Error {
     Code::Io.because(format!("the undo store cannot be read: {error}"))
 }
 
+fn damaged(path: &AbsPath) -> Error {
+    Code::Io.because(format!("the saved copy of {path} is damaged, so it was not restored"))
+}
+
 fn named_paths(changes: &[Change]) -> BTreeSet<&AbsPath> {
     changes.iter().flat_map(|change| &change.begin.paths).collect()
 }
@@ -98,7 +102,7 @@ fn check_not_displaced(change: &Change) -> Result<()> {
 fn check_saved_bytes(plan: &Plan) -> Result<()> {
     for action in &plan.actions {
         if let ActionKind::PutFile(stored, _) | ActionKind::Patch { old: stored, .. } = action.kind {
-            stored.history.for_each_piece(stored.saved, drop).map_err(unreadable)?;
+            stored.history.for_each_piece(stored.saved, drop).map_err(|_| damaged(&action.path))?;
         }
     }
     Ok(())

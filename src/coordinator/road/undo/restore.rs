@@ -6,7 +6,7 @@ use sha2::{Digest as _, Sha256};
 use super::model::{Expected, Stored};
 use super::plan::{Action, ActionKind, NOT_EMPTY, Plan};
 use super::restorers::Restorers;
-use super::unreadable;
+use super::{damaged, unreadable};
 use crate::coordinator::access::Checked;
 use crate::coordinator::record::hex;
 use crate::coordinator::road::LockWish;
@@ -113,10 +113,7 @@ async fn upload(
         offset += length;
     }
     if hex(&hasher.finalize()) != saved.sha256 {
-        let path = at.path();
-        return Err(Code::Io
-            .because(format!("the saved copy of {path} is damaged, so it was not restored"))
-            .into());
+        return Err(damaged(at.path()).into());
     }
     Ok(())
 }
