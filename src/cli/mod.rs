@@ -12,12 +12,14 @@ mod grant;
 mod log;
 mod man;
 mod output;
+mod pager;
 mod policy_flags;
 mod proxy;
 mod resume;
 mod revoke;
 mod selftest;
 mod serve;
+mod show;
 mod status;
 mod token;
 mod top;
@@ -32,6 +34,7 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use crate::coordinator::control::{self, Controller};
 use crate::coordinator::record::steps::is_session_id;
 use crate::policy::{Places, PolicyError};
+use crate::sandbox::stderr;
 
 const EXAMPLES: &str = "Examples:
   grantfs ~/project                     # serve a folder to the MCP host that started this
@@ -64,6 +67,8 @@ enum Command {
     Config(config::Args),
     /// Show the live sessions, their grants, and the requests that wait for you
     Status(status::Args),
+    /// Print a waiting request, or a change, with its whole diff
+    Show(show::Args),
     /// Say yes to a waiting request, or to a part of it
     Approve(approve::Args),
     /// Say no to a waiting request
@@ -165,6 +170,10 @@ pub fn main() -> ExitCode {
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let matches = matches.subcommand().map_or(&matches, |(_, matches)| matches);
     output::log_to_stderr();
+    if matches!(cli.command, Command::Serve(_) | Command::Broker(_) | Command::Proxy(_) | Command::Gateway(_))
+    {
+        stderr::never_block();
+    }
     if !crate::policy::fault::listed().is_empty() {
         tracing::warn!("this build is broken on purpose: GRANTFS_FAULT={}", crate::policy::fault::listed());
     }
@@ -178,6 +187,7 @@ pub fn main() -> ExitCode {
         Command::Completions(args) => completions::run(&args),
         Command::Man(args) => man::run(&args),
         Command::Status(args) => status::run(&args),
+        Command::Show(args) => show::run(&args),
         Command::Revoke(args) => revoke::run(&args),
         Command::Approve(args) => approve::run(args),
         Command::Deny(args) => deny::run(&args),
@@ -191,6 +201,7 @@ pub fn main() -> ExitCode {
         Command::Selftest(args) => selftest::run(&args),
         Command::Doctor(args) => doctor::run(&args),
     };
+    stderr::finish();
     let (code, message) = match outcome {
         Ok(()) => return ExitCode::SUCCESS,
         Err(Stop::Reported) => return ExitCode::FAILURE,

@@ -40,7 +40,7 @@ impl<S: Subscriber> Layer<S> for Stderr {
         let mut line = format!("grantfs: {}{label}", SPEAKER.get().map_or("", String::as_str));
         event.record(&mut |_: &tracing::field::Field, value: &dyn fmt::Debug| line += &format!("{value:?}"));
         line.push('\n');
-        let _ = std::io::stderr().write_all(line.as_bytes());
+        crate::sandbox::stderr::write(&line);
     }
 }
 

@@ -4,7 +4,6 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
@@ -15,6 +14,9 @@ use crate::coordinator::{Error, Session};
 
 /// Names our question among a 2026-era result's `inputRequests`.
 const INPUT_KEY: &str = "grantfs/approval";
+/// The form's one field.
+const FIELD: &str = "approve";
+const MAX_ANSWER_BYTES: usize = 64 * 1024;
 
 /// What a client says that it can do.
 #[derive(Clone, Copy, Default)]
@@ -37,22 +39,35 @@ impl Capabilities {
     }
 }
 
-/// A form without fields: accepting it is the approval.
+/// The field is required, because some hosts accept a form that needs no input without showing it.
 pub fn elicitation(question: &Question) -> Value {
-    json!({"message": question.info().prompt(), "requestedSchema": {"type": "object", "properties": {}}})
+    let field = json!({"type": "boolean", "title": "Allow this"});
+    let form = json!({"type": "object", "properties": {FIELD: field}, "required": [FIELD]});
+    json!({"message": question.info().prompt(), "requestedSchema": form})
 }
 
-/// Takes the host's answer. Anything but `accept` is no.
-pub async fn settle(question: &Question, result: &str) {
-    #[derive(Deserialize)]
-    struct Answer {
-        action: String,
-    }
-    // The terminal may have answered first.
-    let _ = match serde_json::from_str::<Answer>(result) {
-        Ok(answer) if answer.action == "accept" => question.approve(&Terms::default(), Answerer::Host).await,
-        _ => question.decline(Answerer::Host),
+/// An accepted form without the field is a yes, for clients that were written when it had none.
+fn is_yes(answer: &Value) -> bool {
+    let agrees = match &answer["content"] {
+        Value::Null => true,
+        Value::Object(fields) => fields.get(FIELD).is_none_or(|value| *value == true),
+        _ => false,
     };
+    answer["action"] == "accept" && agrees
+}
+
+/// Takes the host's answer. `cancel` means that no choice was made; all else but a yes is a no.
+pub async fn settle(question: &Question, result: &str) {
+    let small = Some(result).filter(|text| text.len() <= MAX_ANSWER_BYTES);
+    let answer: Value = small.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+    // These fail if the terminal has answered first.
+    if is_yes(&answer) {
+        let _ = question.approve(&Terms::default(), Answerer::Host).await;
+    } else if answer["action"] == "cancel" {
+        question.dismiss_dialog();
+    } else {
+        let _ = question.decline(Answerer::Host);
+    }
 }
 
 /// The open question that `error` says a call is waiting for, if a host may answer it.

@@ -9,6 +9,7 @@ pub mod profile;
 mod seal;
 mod seccomp;
 mod server;
+pub mod stderr;
 mod trial;
 
 pub use self::landlock::{FLOOR_ABI, Support, support};

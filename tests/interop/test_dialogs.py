@@ -16,7 +16,7 @@ def test_the_dialog_decides_a_held_change(connect_in_each_era, project):
     host.call("write_file", path="other.txt", content="Nothing is overwritten.\n")
     assert host.dialogs == []
 
-    for host.answer in ("decline", "cancel"):
+    for host.answer in ("decline", "untick"):
         with pytest.raises(ToolError, match=r"^PERMISSION_DENIED: the user declined"):
             host.call("write_file", path=notes, content="new\n")
         assert len(host.dialogs) == 1
@@ -34,6 +34,22 @@ def test_the_dialog_decides_a_held_change(connect_in_each_era, project):
     with pytest.raises(ToolError, match=r"^PERMISSION_DENIED: the user declined"):
         host.call("write_file", path=notes, content="newer\n")
     assert notes.read_text() == "new\n"
+
+
+def test_a_dismissed_dialog_leaves_it_to_the_terminal(connect_in_each_era, terminal, project):
+    notes = project / "notes.txt"
+    notes.touch()
+    host = connect_in_each_era(GRANTFS, project, "--ask", "delete", dialog=True)
+    host.request("tools/list")
+
+    host.answer = "cancel"
+    with pytest.raises(ToolError, match=r"^APPROVAL_PENDING: ") as pending:
+        host.call("delete_path", path=notes)
+    assert len(host.dialogs) == 1
+
+    terminal("approve", re.search(r"`grantfs approve (\S+)`", str(pending.value))[1])
+    host.call("delete_path", path=notes)
+    assert not notes.exists()
 
 
 def test_the_dialog_decides_a_consent(connect_in_each_era, project):

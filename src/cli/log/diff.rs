@@ -3,13 +3,29 @@
 use std::io;
 use std::path::Path;
 
+use sha2::{Digest, Sha256};
+
 use super::words::local_time;
+use crate::cli::Stop;
+use crate::cli::pager::Pager;
+use crate::coordinator::record::hex;
 use crate::coordinator::record::history::History;
-use crate::coordinator::record::steps::{Effect, State, Step, parse_change_id};
+use crate::coordinator::record::steps::{Effect, Saved, State, Step, parse_change_id};
 use crate::policy::escape::Escaped;
 
-/// Escaped lines: a heading, then each step's diff or a description of it.
-pub fn of_change(state: &Path, id: &str) -> Result<Vec<String>, String> {
+/// Takes an escaped line, and says whether it wants more.
+pub type Sink<'a> = &'a mut dyn FnMut(&str) -> bool;
+
+pub fn print(state: &Path, id: &str) -> Result<(), Stop> {
+    // No pager is started for a change that is not there.
+    let mut pager = None;
+    let outcome = of_change(state, id, &mut |line| pager.get_or_insert_with(Pager::start).print(line));
+    pager.map_or(Ok(()), Pager::finish)?;
+    Ok(outcome?)
+}
+
+/// A heading, then each step's diff or a description of it.
+pub fn of_change(state: &Path, id: &str, sink: Sink) -> Result<(), String> {
     let unreadable = |error| format!("the undo store cannot be read: {error}");
     let unknown = || {
         let why = "it was never made, or has been evicted; `grantfs log --changes` has the ids";
@@ -18,19 +34,24 @@ pub fn of_change(state: &Path, id: &str) -> Result<Vec<String>, String> {
     let (session, number) = parse_change_id(id).ok_or_else(unknown)?;
     let history = History::of(state, session);
     let change = history.find(number).map_err(unreadable)?.ok_or_else(unknown)?;
+    for diff in change.steps.iter().filter_map(|step| step.diff.as_ref()) {
+        verify(&history, diff).map_err(unreadable)?;
+    }
 
     let time = local_time(&change.begin.time, "%F %T");
-    let mut lines = vec![format!("change {}  {time}  {}", change.id, Escaped(change.summary()))];
+    sink(&format!("change {}  {time}  {}", change.id, Escaped(change.summary())));
     if change.is_undone {
-        lines.push("It has been undone.".into());
+        sink("It has been undone.");
     }
     if change.is_unfinished {
-        lines.push("It did not finish, so its last steps may not have been made.".into());
+        sink("It did not finish, so its last steps may not have been made.");
     }
     for step in &change.steps {
-        lines.extend(of_step(&history, step).map_err(unreadable)?);
+        if !of_step(&history, step, sink).map_err(unreadable)? {
+            break;
+        }
     }
-    Ok(lines)
+    Ok(())
 }
 
 /// One line of a diff, safe to show.
@@ -38,16 +59,40 @@ pub fn shown(line: &str) -> String {
     Escaped(line.replace('\t', "    ")).to_string()
 }
 
-fn of_step(history: &History, step: &Step) -> io::Result<Vec<String>> {
-    let diff = step.diff.as_ref().map(|diff| history.whole(diff)).transpose()?.unwrap_or_default();
-    if diff.is_empty() {
-        return Ok(vec![describe(step)]);
+fn verify(history: &History, diff: &Saved) -> io::Result<()> {
+    let mut hash = Sha256::new();
+    for piece in &diff.pieces {
+        hash.update(history.piece(*piece)?);
     }
+    if hex(&hash.finalize()) != diff.sha256 {
+        return Err(io::Error::other("it holds a diff that is damaged"));
+    }
+    Ok(())
+}
+
+/// Holds one piece and one line at a time. False if `sink` has had enough.
+fn of_step(history: &History, step: &Step, sink: Sink) -> io::Result<bool> {
+    let Some(diff) = step.diff.as_ref().filter(|diff| diff.length() > 0) else {
+        return Ok(sink(&describe(step)));
+    };
     let is_new = matches!(step.effect, Effect::Set { before: State::Absent, .. });
     let old = if is_new { "/dev/null".into() } else { step.path.to_string() };
-    let mut lines = vec![format!("--- {old}"), format!("+++ {}", step.path)];
-    lines.extend(String::from_utf8_lossy(&diff).split_terminator('\n').map(shown));
-    Ok(lines)
+    sink(&format!("--- {old}"));
+    sink(&format!("+++ {}", step.path));
+
+    let mut pass_on = |line: &[u8]| sink(&shown(&String::from_utf8_lossy(line)));
+    let mut line = Vec::new();
+    for piece in &diff.pieces {
+        for part in history.piece(*piece)?.split_inclusive(|byte| *byte == b'\n') {
+            line.extend_from_slice(part);
+            let Some(whole) = line.strip_suffix(b"\n") else { continue };
+            if !pass_on(whole) {
+                return Ok(false);
+            }
+            line.clear();
+        }
+    }
+    Ok(line.is_empty() || pass_on(&line))
 }
 
 fn describe(Step { path, effect, .. }: &Step) -> String {

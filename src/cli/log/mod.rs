@@ -18,7 +18,6 @@ use self::filter::Filter;
 use self::merge::Merge;
 use self::notify::Notifier;
 use self::printer::Printer;
-use super::output::print;
 use super::{Stop, session_id};
 use crate::coordinator::record::reader::Record;
 use crate::coordinator::record::trail;
@@ -76,8 +75,7 @@ fn unreadable(error: std::io::Error) -> String {
 pub fn run(args: &Args) -> Result<(), Stop> {
     let places = Places::find()?;
     if let Some(change) = &args.diff {
-        diff::of_change(&places.state, change)?.iter().for_each(print);
-        return Ok(());
+        return diff::print(&places.state, change);
     }
     let sessions = || match &args.session {
         Some(only) => Ok([only.clone()].into()),

@@ -6,11 +6,14 @@ use std::thread;
 use std::time::Duration;
 
 use crate::cli::log::diff;
-use crate::coordinator::asking::Terms;
+use crate::coordinator::asking::{Terms, cut_notice};
 use crate::coordinator::control::{Command, Controller, SessionStatus};
 use crate::policy::Places;
+use crate::policy::escape::clipped;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(400);
+/// Each frame wraps all of the diff that is kept.
+const MAX_DIFF_BYTES: usize = 128 * 1024;
 
 /// Each holds the id that it acts on.
 #[derive(Clone, Debug, PartialEq)]
@@ -73,10 +76,25 @@ fn perform(job: Job, places: &Places) -> News {
         Job::Resume(id) => send(&id, Command::Resume),
         Job::Undo(id) => undo(&id),
         Job::Diff(id) => {
-            let lines = diff::of_change(&places.state, &id).unwrap_or_else(|why| vec![why]);
+            let lines = start_of_diff(places, &id).unwrap_or_else(|why| vec![why]);
             return News::Diff(id, lines);
         }
     })
+}
+
+fn start_of_diff(places: &Places, change: &str) -> Result<Vec<String>, String> {
+    let mut lines = Vec::new();
+    let mut bytes = 0;
+    diff::of_change(&places.state, change, &mut |line| {
+        lines.push(clipped(line, MAX_DIFF_BYTES.saturating_sub(bytes)));
+        bytes += line.len() + 1;
+        bytes <= MAX_DIFF_BYTES
+    })?;
+    if bytes > MAX_DIFF_BYTES {
+        lines.insert(0, cut_notice(change));
+        lines.push(cut_notice(change));
+    }
+    Ok(lines)
 }
 
 /// An undo confines its process for good, so it needs one of its own.

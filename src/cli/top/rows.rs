@@ -3,7 +3,7 @@
 use super::text::{BAD, FAINT, PLAIN, STRONG, Text, WAITING};
 use crate::cli::log::diff::shown;
 use crate::cli::log::words::local_time;
-use crate::coordinator::asking::QuestionInfo;
+use crate::coordinator::asking::{QuestionInfo, cut_notice};
 use crate::coordinator::control::{GrantStatus, SessionStatus};
 
 /// What a row stands for. The selection is one of these and never a position, so it stays on its item.
@@ -79,6 +79,9 @@ pub fn of_sessions(sessions: &[SessionStatus], complaints: &[String]) -> Vec<Row
 
 fn request(session: &str, question: &QuestionInfo) -> Row {
     let mut details = vec![Text::new(format!("{} asks to {}", question.requester, question.summary), STRONG)];
+    if question.is_cut {
+        details.insert(0, Text::new(cut_notice(&question.id), WAITING));
+    }
     if question.paths.len() > 1 {
         details.extend(question.paths.iter().map(|path| Text::new(format!("  {path}"), PLAIN)));
     }

@@ -2,15 +2,20 @@
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
+use std::time::Duration;
 
+use futures_util::future::join_all;
 use tokio::task::AbortHandle;
 use tokio::time::Instant;
 
 use super::{Checked, Grant};
-use crate::coordinator::children::Worker;
+use crate::coordinator::children::{Death, Worker};
 use crate::coordinator::{Code, Notice, Result, Session};
 use crate::policy::{AbsPath, Limits};
 use crate::wire::{LockKey, Locking, Op};
+
+/// How long a revocation waits for a wider grant's worker to let go of a lock, before it kills that worker.
+const MAX_UNLOCK_TIME: Duration = Duration::from_secs(1);
 
 /// What a request says about locks.
 #[derive(Clone, Debug, Default)]
@@ -160,6 +165,16 @@ impl Locks {
         released
     }
 
+    /// For a revocation, which no worker may hold up.
+    pub(super) async fn force_beneath(&self, top: &AbsPath) {
+        let taken: Vec<_> = self.kept.borrow_mut().extract_if(.., |lock| top.covers(&lock.path)).collect();
+        join_all(taken.iter().map(unlock_or_kill)).await;
+        // A killed worker has its locks until it has exited.
+        for lock in taken.iter().filter(|lock| lock.worker.death().is_some()) {
+            lock.worker.gone.wait().await;
+        }
+    }
+
     pub async fn release_beneath(&self, session: &Session, top: &AbsPath) -> Vec<KeptLock> {
         self.release(session, |lock| top.covers(&lock.path)).await
     }
@@ -168,6 +183,14 @@ impl Locks {
     pub fn forget(&self, worker: &Rc<Worker>) -> Vec<String> {
         let mut kept = self.kept.borrow_mut();
         kept.extract_if(.., |lock| Rc::ptr_eq(&lock.worker, worker)).map(|lock| lock.id.clone()).collect()
+    }
+}
+
+async fn unlock_or_kill(lock: &KeptLock) {
+    let mut request = lock.worker.request(&Op::Unlock(lock.key), None);
+    // Progress on other requests would extend the limit of `outcome`.
+    if tokio::time::timeout(MAX_UNLOCK_TIME, request.outcome(MAX_UNLOCK_TIME)).await.is_err() {
+        lock.worker.kill(Death::Stuck);
     }
 }
 

@@ -65,7 +65,7 @@ impl Session {
         }
         // A wider grant's worker may hold locks and watches in there too.
         self.watches.remove_beneath(path);
-        self.locks.release_beneath(self, path).await;
+        self.locks.force_beneath(path).await;
         for grant in &ended {
             grant.finish().await;
         }

@@ -51,6 +51,7 @@ impl Question {
         };
         session.audit.note(&Entry { paths: &self.paths[..self.paths.len().min(16)], ..entry });
         self.verdict.set(Some(verdict));
+        self.diff.take();
         self.deadline.set(Instant::now() + session.policy.limits.request_life);
         Ok(())
     }

@@ -11,7 +11,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 pub use answer::{Answerer, Terms};
-pub use prompt::{QuestionInfo, summary};
+pub use prompt::{Page, Part, QuestionInfo, cut_notice, summary};
 pub use question::{Question, Questions, Subject, Verdict};
 
 /// How a face lets one request wait for the user.
@@ -46,6 +46,7 @@ impl Asking {
             () = question.settled.wait() => {}
             () = tokio::time::sleep(patience) => {}
             () = question.dialog_failed.wait(), if self.only_for_dialog => {}
+            () = question.dismissed.wait(), if question.is_open() => {}
             () = question.session.questions.hung_up.wait(), if question.is_open() => {}
         }
     }

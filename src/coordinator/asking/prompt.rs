@@ -1,14 +1,33 @@
 //! A question in words. What grantfs knows comes first; what the peer says is escaped and set apart.
 
-use std::fmt::Write;
-
 use serde::{Deserialize, Serialize};
 
 use super::{Question, Subject};
 use crate::policy::escape::{Escaped, clipped};
 use crate::policy::{AbsPath, Ops};
 
-const DIALOG_DIFF_BYTES: usize = 6000;
+/// For the diff in `status`, and again for the paths.
+const MAX_INFO_BYTES: usize = 64 * 1024;
+/// A prompt is measured as it is displayed, so that no kind of padding can push a part out of sight unnoticed.
+const MAX_PROMPT_BYTES: usize = 6000;
+const MAX_PROMPT_LINES: usize = 100;
+const MAX_PROMPT_LINE_BYTES: usize = 1000;
+const MAX_PAGE_BYTES: usize = 512 * 1024;
+
+/// The two texts that make up a whole question.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Part {
+    /// Who asks for what, escaped.
+    Heading,
+    Diff,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Page {
+    pub text: String,
+    pub is_last: bool,
+}
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -26,6 +45,16 @@ pub struct QuestionInfo {
     pub diff: Option<String>,
     /// Why the change could not be undone.
     pub cannot_undo: Option<String>,
+    /// Some of `paths` or of `diff` is left out.
+    #[serde(default)]
+    pub is_cut: bool,
+    /// The command that prints all of it.
+    #[serde(default)]
+    pub show_command: String,
+}
+
+pub fn cut_notice(id: &str) -> String {
+    format!("This is cut; `grantfs show {}` prints all of it.", Escaped(id))
 }
 
 pub fn summary(verb: &str, paths: &[AbsPath]) -> String {
@@ -65,10 +94,11 @@ impl Question {
         }
     }
 
-    pub fn info(&self) -> QuestionInfo {
-        let (message, diff, cannot_undo) = match &self.subject {
-            Subject::Consent { message, .. } => (message.clone(), None, None),
-            Subject::Change { diff, unsaved, .. } => (self.headline(), diff.clone(), unsaved.clone()),
+    /// With every path, and no diff.
+    fn outline(&self) -> QuestionInfo {
+        let (message, cannot_undo) = match &self.subject {
+            Subject::Consent { message, .. } => (message.clone(), None),
+            Subject::Change { unsaved, .. } => (self.headline(), unsaved.clone()),
         };
         QuestionInfo {
             id: self.id.clone(),
@@ -78,30 +108,82 @@ impl Question {
             summary: self.headline(),
             requester: self.session.requester(),
             operations: self.ops().names().into_iter().map(String::from).collect(),
-            diff,
+            diff: None,
             cannot_undo,
+            is_cut: false,
+            show_command: format!("grantfs show {}", self.id),
+        }
+    }
+
+    /// Of bounded size.
+    pub fn info(&self) -> QuestionInfo {
+        let mut info = self.outline();
+        let mut path_bytes = 0;
+        info.paths.retain(|path| {
+            path_bytes += path.len();
+            path_bytes <= MAX_INFO_BYTES
+        });
+        let diff = self.diff.borrow();
+        info.is_cut = path_bytes > MAX_INFO_BYTES || diff.len() > MAX_INFO_BYTES;
+        if diff.len() > MAX_INFO_BYTES {
+            info.diff = Some(format!("{}\n\\ {}\n", clipped(&diff, MAX_INFO_BYTES), cut_notice(&self.id)));
+        } else if !diff.is_empty() {
+            info.diff = Some(diff.clone());
+        }
+        info
+    }
+
+    /// What follows the byte at `offset`. `None` once the question is answered, or if no page starts there.
+    pub fn page(&self, part: Part, offset: usize) -> Option<Page> {
+        let page_of = |text: &str| {
+            let rest = text.get(offset..).filter(|_| self.is_open())?;
+            let end = rest.floor_char_boundary(MAX_PAGE_BYTES);
+            Some(Page { text: rest[..end].into(), is_last: end == rest.len() })
+        };
+        match part {
+            Part::Heading => page_of(&self.outline().lines().collect::<Vec<_>>().join("\n")),
+            Part::Diff => page_of(&self.diff.borrow()),
         }
     }
 }
 
 impl QuestionInfo {
-    /// For a dialog or a terminal. Every line that a peer could shape starts with a mark of ours.
-    pub fn prompt(&self) -> String {
-        let mut text = format!("grantfs: {} asks to {}", Escaped(&self.requester), Escaped(&self.summary));
-        for path in self.paths.iter().filter(|_| self.paths.len() > 1) {
-            let _ = write!(text, "\n  {}", Escaped(path));
+    /// Escaped. Every line that a peer could shape starts with a mark of ours.
+    fn lines(&self) -> impl Iterator<Item = String> {
+        let mut lines =
+            vec![format!("grantfs: {} asks to {}", Escaped(&self.requester), Escaped(&self.summary))];
+        if self.paths.len() > 1 {
+            lines.extend(self.paths.iter().map(|path| format!("  {}", Escaped(path))));
         }
         if self.kind == "consent" && !self.message.is_empty() {
-            let _ =
-                write!(text, "\nIts own words, which grantfs has not checked:\n| {}", Escaped(&self.message));
+            lines.push("Its own words, which grantfs has not checked:".into());
+            lines.push(format!("| {}", Escaped(&self.message)));
         }
-        let diff = self.diff.as_deref().unwrap_or_default();
-        for line in clipped(diff, DIALOG_DIFF_BYTES).split_terminator('\n') {
-            let _ = write!(text, "\n| {}", Escaped(line.replace('\t', "    ")));
+        let diff = self.diff.as_deref().unwrap_or_default().split_terminator('\n');
+        lines.into_iter().chain(diff.map(|line| format!("| {}", Escaped(line.replace('\t', "    ")))))
+    }
+
+    /// For a dialog or a terminal.
+    pub fn prompt(&self) -> String {
+        let mut lines = Vec::new();
+        let mut bytes = 0;
+        let mut is_cut = self.is_cut;
+        for line in self.lines() {
+            is_cut |= line.len() > MAX_PROMPT_LINE_BYTES;
+            let line = clipped(&line, MAX_PROMPT_LINE_BYTES);
+            bytes += line.len();
+            if bytes > MAX_PROMPT_BYTES || lines.len() == MAX_PROMPT_LINES {
+                is_cut = true;
+                break;
+            }
+            lines.push(line);
         }
-        if diff.len() > DIALOG_DIFF_BYTES {
-            text += "\nThe diff goes on; `grantfs top` shows more of it.";
+        if is_cut {
+            // Also at the start, since a host may show no more than that.
+            let loss = if self.cannot_undo.is_some() { " The change cannot be undone." } else { "" };
+            lines.insert(0, format!("grantfs: {}{loss}", cut_notice(&self.id)));
+            lines.push(cut_notice(&self.id));
         }
-        text
+        lines.join("\n")
     }
 }

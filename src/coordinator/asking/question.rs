@@ -16,17 +16,16 @@ use crate::wire::Digest;
 
 const MOST_OPEN: usize = 16;
 const MOST_SETTLED: usize = 256;
+const MAX_OPEN_DIFF_BYTES: usize = 256 << 20;
 /// Beyond a first burst, one question a minute that the user does not approve.
 const UNWANTED_BURST: f64 = 20.0;
 
 pub enum Subject {
     /// The paths are held open meanwhile, so that what is granted is what was shown.
-    Consent {
-        wanted: RefCell<Vec<Wanted>>,
-        message: String,
-    },
+    Consent { wanted: RefCell<Vec<Wanted>>, message: String },
     Change {
         verb: &'static str,
+        /// The question takes it over, to drop it with the answer.
         diff: Option<String>,
         unsaved: Option<String>,
     },
@@ -52,6 +51,10 @@ pub struct Question {
     pub(super) shown: Cell<bool>,
     /// The host could not show it, so a tool call should not wait for that.
     pub(super) dialog_failed: Flag,
+    /// The host closed its dialog without a choice, so only the terminal is left.
+    pub(super) dismissed: Flag,
+    /// Whole while the question is open, and empty afterwards.
+    pub(super) diff: RefCell<String>,
     token_spent: Cell<bool>,
     lapsed: Cell<bool>,
     pub(in crate::coordinator) granted: RefCell<Consent>,
@@ -85,7 +88,7 @@ impl Question {
     }
 
     pub fn allows_dialog(&self) -> bool {
-        self.is_open() && !self.session.policy.conduct.terminal_only
+        self.is_open() && !self.dismissed.is_raised() && !self.session.policy.conduct.terminal_only
     }
 
     /// Uses up the answer, once it has taken effect.
@@ -108,6 +111,10 @@ impl Question {
         !self.used.get() && !has_ended
     }
 
+    pub fn dismiss_dialog(&self) {
+        self.dismissed.raise();
+    }
+
     pub fn stop_waiting(&self) {
         self.dialog_failed.raise();
     }
@@ -125,8 +132,10 @@ impl Question {
     /// What the peer is told while the question is open.
     pub fn pending(&self) -> Error {
         let (id, what) = (&self.id, self.headline());
-        let advice =
-            format!("Ask the user to run `grantfs approve {id}` in a terminal, then repeat this exact call");
+        let advice = format!(
+            "Ask the user to run `grantfs approve {id}` in a terminal, then repeat this exact call. \
+             `grantfs show {id}` shows them all of it"
+        );
         Code::Pending
             .because(format!("the user must approve this first: {what}. {advice}"))
             .with("pendingId", &**id)
@@ -159,7 +168,7 @@ impl Session {
         &'static self,
         key: Digest,
         paths: Vec<AbsPath>,
-        subject: Subject,
+        mut subject: Subject,
     ) -> Result<Rc<Question>> {
         let questions = &self.questions;
         if let Some(earlier) = questions.find(|question| question.key == key && question.is_current()) {
@@ -168,6 +177,17 @@ impl Session {
         if questions.open().len() >= MOST_OPEN {
             return Err(Code::Quota.because(format!(
                 "{MOST_OPEN} requests are waiting for the user already; wait for the answers"
+            )));
+        }
+        let diff = match &mut subject {
+            Subject::Change { diff, .. } => diff.take().unwrap_or_default(),
+            Subject::Consent { .. } => String::new(),
+        };
+        let held: usize = questions.open().iter().map(|question| question.diff.borrow().len()).sum();
+        if !diff.is_empty() && held > MAX_OPEN_DIFF_BYTES {
+            return Err(Code::Quota.because(format!(
+                "over {} MiB of diffs are waiting for the user already; wait for the answers",
+                MAX_OPEN_DIFF_BYTES >> 20
             )));
         }
         questions.unwanted.take(1.0, "requests that the user did not approve")?;
@@ -183,6 +203,8 @@ impl Session {
             deadline: Cell::new(Instant::now() + self.policy.limits.request_life),
             shown: Cell::new(false),
             dialog_failed: Flag::default(),
+            dismissed: Flag::default(),
+            diff: RefCell::new(diff),
             token_spent: Cell::new(false),
             lapsed: Cell::new(false),
             granted: RefCell::default(),

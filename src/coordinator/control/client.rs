@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::{Answer, Command, SessionStatus, with_address};
+use crate::coordinator::asking::Part;
 use crate::coordinator::private;
 use crate::policy::Places;
 use crate::policy::escape::Escaped;
@@ -38,6 +39,10 @@ fn is_dead(error: &io::Error) -> bool {
         || matches!(error.kind(), ErrorKind::BrokenPipe | ErrorKind::UnexpectedEof)
 }
 
+fn no_answer(id: &str) -> String {
+    format!("the session of {} does not answer", Escaped(id))
+}
+
 impl Controller {
     pub fn new(places: &Places) -> Controller {
         Controller {
@@ -67,22 +72,42 @@ impl Controller {
         (sessions, complaints)
     }
 
-    /// Sends `command` to the session that `id` belongs to: every id starts with its session's.
+    /// Returns what happened, for the user to read.
     pub fn send(&self, id: &str, command: &Command) -> Result<String, String> {
+        match self.ask(id, command)? {
+            Answer::Done(text) => Ok(text),
+            _ => Err(no_answer(id)),
+        }
+    }
+
+    /// One part of a waiting question, whatever its size.
+    pub fn fetch(&self, id: &str, part: Part) -> Result<String, String> {
+        let mut text = String::new();
+        loop {
+            let command = Command::Show { id: id.into(), part, offset: text.len() };
+            let Answer::Page(page) = self.ask(id, &command)? else { return Err(no_answer(id)) };
+            text += &page.text;
+            if page.is_last {
+                return Ok(text);
+            }
+        }
+    }
+
+    /// Sends `command` to the session that `id` belongs to: every id starts with its session's.
+    fn ask(&self, id: &str, command: &Command) -> Result<Answer, String> {
         let session =
             id.split('-').next().filter(|session| session.bytes().all(|byte| byte.is_ascii_hexdigit()));
-        let id = Escaped(id);
         for folder in session
             .into_iter()
             .flat_map(|session| self.runtimes.iter().map(move |runtime| runtime.join(session)))
         {
             match exchange(&folder, command) {
-                Ok(Answer::Done(text)) => return Ok(text),
                 Ok(Answer::Failed(text)) => return Err(text),
+                Ok(answer) => return Ok(answer),
                 Err(error) if is_dead(&error) => {}
-                Ok(Answer::Status(_)) | Err(_) => return Err(format!("the session of {id} does not answer")),
+                Err(_) => return Err(no_answer(id)),
             }
         }
-        Err(format!("no live session has {id}; `grantfs status` lists the ids"))
+        Err(format!("no live session has {}; `grantfs status` lists the ids", Escaped(id)))
     }
 }

@@ -1,7 +1,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::coordinator::access::GrantInfo;
-use crate::coordinator::asking::{QuestionInfo, Terms};
+use crate::coordinator::asking::{Page, Part, QuestionInfo, Terms};
 use crate::coordinator::{Alert, Mode};
 use crate::policy::AbsPath;
 
@@ -9,6 +9,7 @@ use crate::policy::AbsPath;
 #[serde(tag = "command", rename_all = "camelCase")]
 pub enum Command {
     Status,
+    Show { id: String, part: Part, offset: usize },
     Approve { id: String, terms: Terms },
     Deny { id: String },
     Grant { path: AbsPath, terms: Terms },
@@ -21,6 +22,7 @@ pub enum Command {
 #[serde(rename_all = "camelCase")]
 pub enum Answer {
     Status(Box<SessionStatus>),
+    Page(Page),
     /// What happened, for the user to read.
     Done(String),
     Failed(String),

@@ -98,6 +98,10 @@ async fn obey(session: &'static Session, pid: u32, command: Command) -> Result<A
     };
     Ok(Answer::Done(match command {
         Command::Status => return Ok(Answer::Status(Box::new(status(session, pid)))),
+        Command::Show { id, part, offset } => {
+            let gone = || format!("{id} has been answered already, or has expired; `grantfs log` says which");
+            return question(&id)?.page(part, offset).map(Answer::Page).ok_or_else(gone);
+        }
         Command::Approve { id, terms } => question(&id)?.approve(&terms, Answerer::Terminal).await?,
         Command::Deny { id } => question(&id)?.decline(Answerer::Terminal)?,
         Command::Grant { path, terms } => session.grant_unasked(path, &terms).await?,

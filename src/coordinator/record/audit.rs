@@ -5,12 +5,12 @@ use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
-use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
 use super::append::Appender;
+use super::journald::Journald;
 use super::{OLD_LOGS, hex, log_file, remove, session_folder};
 use crate::coordinator::timestamp;
 use crate::policy::escape::is_unsafe;
@@ -23,7 +23,6 @@ pub const HEAD_FILE: &str = "head";
 /// A record's hash is the SHA-256 of its line up to this.
 pub const HASH_MARK: &str = ",\"hash\":\"";
 
-const JOURNALD_SOCKET: &str = "/run/systemd/journal/socket";
 const MOST_PART_BYTES: u64 = 32 << 20;
 const RECENT_RECORDS: usize = 40;
 
@@ -73,9 +72,7 @@ struct Writer {
     session: String,
     folder: PathBuf,
     log: Appender,
-    journald: Option<UnixDatagram>,
-    /// Why the last record was not copied. It is in the local log all the same.
-    journald_error: Option<io::Error>,
+    journald: Option<Journald>,
     most_bytes: u64,
     seq: u64,
     hash: String,
@@ -88,23 +85,12 @@ struct Writer {
     recent: VecDeque<Vec<u8>>,
 }
 
-fn connect_journald() -> io::Result<UnixDatagram> {
-    let path = std::env::var_os("GRANTFS_JOURNALD_SOCKET").unwrap_or(JOURNALD_SOCKET.into());
-    let socket = UnixDatagram::unbound()?;
-    let connected = socket
-        .connect(&path)
-        .and_then(|()| socket.set_write_timeout(Some(std::time::Duration::from_secs(1))));
-    connected.map_err(|error| io::Error::other(format!("journald, at {}: {error}", path.display())))?;
-    Ok(socket)
-}
-
 impl Audit {
     pub fn create(state: &Path, session: &str, policy: &Policy) -> io::Result<Audit> {
         Ok(Audit(RefCell::new(Some(Writer {
             session: session.into(),
             folder: session_folder(state, session),
-            journald: policy.conduct.journald.then(connect_journald).transpose()?,
-            journald_error: None,
+            journald: policy.conduct.journald.then(Journald::connect).transpose()?,
             log: Appender::create(&log_file(state, session))?,
             most_bytes: policy.limits.audit_bytes as u64,
             seq: 0,
@@ -124,10 +110,8 @@ impl Audit {
     pub fn require(&self, entry: &Entry) -> io::Result<u64> {
         self.with(|writer| {
             writer.record(entry)?;
-            match writer.journald_error.take() {
-                Some(error) => Err(io::Error::other(format!("journald did not take the record: {error}"))),
-                None => Ok(writer.log.length),
-            }
+            writer.journald.as_ref().map_or(Ok(()), Journald::confirm)?;
+            Ok(writer.log.length)
         })
     }
 
@@ -166,6 +150,7 @@ impl Audit {
     pub fn close(&self) {
         self.note(&Entry::of("end", ""));
         let _ = self.with(|writer| {
+            writer.journald.iter().for_each(Journald::close);
             let head = format!("{} {}\n", writer.seq, writer.hash);
             Appender::create(&writer.folder.join(HEAD_FILE))?.append(head.as_bytes())
         });
@@ -235,8 +220,7 @@ impl Writer {
 
         // The copy goes first: it is the one that a session cannot take back.
         if let Some(journald) = &self.journald {
-            let datagram = [b"SYSLOG_IDENTIFIER=grantfs\nPRIORITY=6\nMESSAGE=", &line[..]].concat();
-            self.journald_error = journald.send(&datagram).err();
+            journald.send(&line);
         }
         self.log.append(&line)?;
         (self.seq, self.hash) = (seq, hash);

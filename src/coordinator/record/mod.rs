@@ -7,6 +7,7 @@ mod append;
 pub mod audit;
 pub mod history;
 pub mod journal;
+mod journald;
 pub mod lock_file;
 pub mod reader;
 pub mod scope;

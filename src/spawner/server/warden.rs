@@ -9,6 +9,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::DirBuilderExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use rustix::event::{PollFd, PollFlags, Timespec};
@@ -18,7 +19,10 @@ use rustix::process::{Pid, PidfdFlags, Signal, WaitOptions, WaitStatus};
 
 use super::Launch;
 use crate::policy::escape::Escaped;
-use crate::sandbox::{self, SealError, Step, process};
+use crate::sandbox::{self, SealError, Step, process, stderr};
+
+const MAX_STDERR_WAIT_MILLIS: i64 = 20;
+const MAX_LAST_WORDS_TIME: Duration = Duration::from_millis(200);
 
 /// The coordinator's ends of a child that speaks MCP: a warden's server, or the HTTP link.
 pub struct Child {
@@ -79,7 +83,7 @@ pub fn start(launch: &Launch) -> io::Result<Child> {
         let report = spawn(launch, scratch_path, (input, output, their_errors))
             .and_then(|server| supervise(launch, server, &mut errors, lifeline));
         end_descendants();
-        while is_ready(errors.pipe.as_fd(), PollFlags::IN, 0) && errors.pass_on() {}
+        errors.pass_on_the_rest();
         if let Some(scratch) = scratch_path {
             let _ = fs::remove_dir_all(scratch);
         }
@@ -156,7 +160,7 @@ fn supervise(
         // The timeout is for reaping orphans, which would pile up as zombies.
         let _ = rustix::event::poll(&mut polled[..watched], Some(&Timespec { tv_sec: 5, tv_nsec: 0 }));
         let [_, is_told_to_stop, has_errors] = polled.map(|fd| !fd.revents().is_empty());
-        if has_errors && !errors.pass_on() {
+        if has_errors && !errors.pass_on(MAX_STDERR_WAIT_MILLIS) {
             watched = 2;
         }
         while let Ok(Some((pid, status))) = rustix::process::wait(WaitOptions::NOHANG) {
@@ -185,8 +189,8 @@ struct Stderr {
 impl Stderr {
     /// Copies some to ours, as plain text. False at its end.
     ///
-    /// What the host does not take is dropped, since the warden must never block.
-    fn pass_on(&mut self) -> bool {
+    /// What the host does not take in time is dropped, since the warden must stay free to end the server.
+    fn pass_on(&mut self, wait_millis: i64) -> bool {
         // Even when every byte is escaped, this fits in one atomic write to a pipe.
         let mut buffer = [0; 600];
         let length = rustix::io::read(&self.pipe, &mut buffer).unwrap_or(0);
@@ -197,10 +201,19 @@ impl Stderr {
             self.unfinished = bytes.split_off(bytes.len() - cut);
         }
         let text = bytes.split(|byte| *byte == b'\n').map(plain).collect::<Vec<_>>().join("\n");
-        if !text.is_empty() && is_ready(rustix::stdio::stderr(), PollFlags::OUT, 20) {
-            let _ = rustix::io::write(rustix::stdio::stderr(), text.as_bytes());
+        if !text.is_empty() {
+            is_ready(rustix::stdio::stderr(), PollFlags::OUT, wait_millis);
+            stderr::write(&text);
         }
         length > 0
+    }
+
+    /// A `disconnect` is waiting, so the waits for the host have a limit in all.
+    fn pass_on_the_rest(&mut self) {
+        let deadline = Instant::now() + MAX_LAST_WORDS_TIME;
+        let wait_millis = || if Instant::now() < deadline { MAX_STDERR_WAIT_MILLIS } else { 0 };
+        while is_ready(self.pipe.as_fd(), PollFlags::IN, 0) && self.pass_on(wait_millis()) {}
+        stderr::finish();
     }
 }
 

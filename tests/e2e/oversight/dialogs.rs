@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{delete, held, pending};
+use super::{delete, held, pending, profile};
 use crate::support::tools::{HANDSHAKE_VERSION, Outcome, with};
 use crate::support::{Code, Peer, World};
 
@@ -38,14 +38,96 @@ fn accepting_approves_and_anything_else_does_not() {
     world.write("a.txt", "text");
     let mut host = host_with_dialog(&world, &["--ask", "delete", &world.root]);
 
-    for action in ["decline", "cancel", "yes"] {
-        host.answer(ELICIT, move |_| json!({"action": action}));
+    for action in ["decline", "yes"] {
+        host.answer(ELICIT, move |_| json!({"action": action, "content": {"approve": true}}));
+        delete(&mut host, "a.txt").denied();
+    }
+    let fields = [json!(false), json!(null), json!("true"), json!(1), json!([true])];
+    for content in fields.map(|value| json!({"approve": value})).into_iter().chain([json!(false)]) {
+        host.answer(ELICIT, move |_| json!({"action": "accept", "content": content}));
         delete(&mut host, "a.txt").denied();
     }
     assert!(world.exists("a.txt"));
-    host.answer(ELICIT, |_| json!({"action": "accept"}));
-    delete(&mut host, "a.txt").ok();
-    assert!(!world.exists("a.txt"));
+    for content in [json!({"approve": true}), json!({}), json!(null)] {
+        world.write("a.txt", "text");
+        host.answer(ELICIT, move |_| json!({"action": "accept", "content": content}));
+        delete(&mut host, "a.txt").ok();
+        assert!(!world.exists("a.txt"));
+    }
+}
+
+#[test]
+fn every_dialog_has_one_required_boolean() {
+    let world = World::new();
+    world.write("a.txt", "text");
+    let other = world.sibling("other");
+    let mut host = host_with_dialog(&world, &["--ask", "delete", "--root", &other, &world.root]);
+
+    for (tool, path) in [("delete_path", "a.txt"), ("request_access", &other)] {
+        let asked = host.call("tools/call", modern(tool, json!({"path": path}))).ok();
+        host.send_tool(tool, json!({"path": path}));
+
+        for dialog in [&asked["inputRequests"]["grantfs/approval"], &host.request(ELICIT)] {
+            let form = &dialog["params"]["requestedSchema"];
+            assert_eq!(form["required"], json!(["approve"]));
+            assert_eq!(form["properties"]["approve"]["type"], "boolean");
+            assert_eq!(form["properties"]["approve"].get("default"), None);
+        }
+    }
+}
+
+#[test]
+fn a_dismissed_dialog_is_not_shown_again_and_leaves_the_question_to_the_terminal() {
+    let world = World::new();
+    world.write("a.txt", "text");
+    let other = world.sibling("other");
+    let mut host = host_with_dialog(&world, &["--ask", "delete", "--root", &other, &world.root]);
+
+    for (tool, path) in [("delete_path", "a.txt"), ("request_access", &other)] {
+        let call = host.send_tool(tool, json!({"path": path}));
+        let dialog = host.request(ELICIT);
+        host.respond(&dialog, json!({"action": "cancel"}));
+
+        let id = held(host.outcome(call));
+        assert_eq!(held(host.tool(tool, json!({"path": path}))), id);
+        world.cli(&["approve", &id]).succeeds();
+        host.tool(tool, json!({"path": path})).ok();
+    }
+    assert!(host.unclaimed().iter().all(|message| message["method"] != ELICIT));
+}
+
+#[test]
+fn a_modern_host_that_dismisses_the_dialog_gets_the_command_instead() {
+    let world = World::new();
+    world.write("a.txt", "text");
+    let mut host = Peer::spawn(&mut world.command(&["serve", "--ask", "delete", &world.root]));
+    let call = modern("delete_path", json!({"path": "a.txt"}));
+    let asked = host.call("tools/call", call.clone()).ok();
+
+    let id = held(Outcome(host.call("tools/call", retry(&call, &asked, "cancel")).ok()));
+
+    assert_eq!(held(Outcome(host.call("tools/call", call.clone()).ok())), id);
+    world.cli(&["approve", &id]).succeeds();
+    Outcome(host.call("tools/call", call).ok()).ok();
+}
+
+#[test]
+fn a_proxied_server_does_not_wait_for_a_dismissed_dialog() {
+    let world = World::new();
+    let file = world.write("a.txt", "text");
+    let name = profile(&world, "limits.answer_wait = '5m'");
+    let policy = ["--profile", name, "--root", &world.root, "--ask", "delete"];
+    let mut host = Peer::spawn(world.command(&["proxy"]).args(policy).args(["--", "/bin/cat"]));
+    host.answer("initialize", |_| json!({"protocolVersion": HANDSHAKE_VERSION, "capabilities": {}}));
+    host.initialize(HANDSHAKE_VERSION, json!({"elicitation": {}}));
+    host.answer(ELICIT, |_| json!({"action": "cancel"}));
+
+    let consent = host.consent(&[&world.root]);
+    world.cli(&["approve", consent["pendingId"].as_str().unwrap(), "--ops", "delete"]).succeeds();
+    let waiting = host.delete(&file).fails_with_number(-31006);
+    world.cli(&["approve", waiting.data["pendingId"].as_str().unwrap()]).succeeds();
+
+    host.delete(&file).ok();
 }
 
 #[test]

@@ -7,6 +7,7 @@ mod dialogs;
 mod limits;
 mod own_files;
 mod profiles;
+mod show;
 mod undo;
 mod undo_conflicts;
 mod undo_model;

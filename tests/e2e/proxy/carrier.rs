@@ -208,7 +208,7 @@ fn the_servers_own_question_goes_to_the_host_and_its_answer_back() {
 
 #[test]
 fn the_user_decides_in_the_hosts_dialog_and_the_server_learns_only_the_outcome() {
-    for (action, granted) in [("accept", true), ("decline", false)] {
+    for (action, granted) in [("accept", true), ("decline", false), ("cancel", false)] {
         let world = World::new();
         let mut host = puppet::proxy(&world, &["--root", &world.root]);
         let asked = dialog_for(&mut host, "tidy", json!({"c": consent(&world)}));
@@ -220,6 +220,7 @@ fn the_user_decides_in_the_hosts_dialog_and_the_server_learns_only_the_outcome()
 
         let call = got(&mut host);
         assert_eq!(responses(&call)["c"]["result"]["granted"], granted);
+        assert_eq!(responses(&call)["c"]["result"]["pendingId"].is_string(), action == "cancel");
         assert_eq!(call["params"]["requestState"], "s");
         assert_eq!(call["params"]["_meta"]["progressToken"], "second");
         assert_eq!(call["params"].get("inputResponses"), None);

@@ -10,7 +10,7 @@ const modules = {
 }[generation];
 const [{ Client }, { StdioClientTransport }] = await Promise.all(modules.map((m) => import(m)));
 
-// Stands in for the user.
+// Stands in for the user. The answer "untick" accepts the form with its field false.
 const dialog = { answer: undefined, shown: [] };
 
 async function report(outcome) {
@@ -34,7 +34,11 @@ if (hasDialog === "dialog") {
   client.registerCapabilities({ elicitation: {} });
   client.setRequestHandler(request, ({ params }) => {
     dialog.shown.push(params.message);
-    return { action: dialog.answer, ...(dialog.answer === "accept" && { content: {} }) };
+    if (!["accept", "untick"].includes(dialog.answer)) {
+      return { action: dialog.answer };
+    }
+    const fields = (params.requestedSchema.required ?? []).map((name) => [name, dialog.answer === "accept"]);
+    return { action: "accept", content: Object.fromEntries(fields) };
   });
 }
 

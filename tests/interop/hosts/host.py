@@ -16,7 +16,7 @@ ProtocolError = getattr(mcp, "MCPError", None) or mcp.McpError
 
 
 class Dialog:
-    """Stands in for the user."""
+    """Stands in for the user. The answer "untick" accepts the form with its field false."""
 
     def __init__(self):
         self.answer = None
@@ -24,8 +24,11 @@ class Dialog:
 
     async def __call__(self, _context, params):
         self.shown.append(params.message)
-        content = {} if self.answer == "accept" else None
-        return mcp.types.ElicitResult(action=self.answer, content=content)
+        if self.answer not in ("accept", "untick"):
+            return mcp.types.ElicitResult(action=self.answer)
+        form = params.model_dump(by_alias=True)["requestedSchema"]
+        content = dict.fromkeys(form.get("required", []), self.answer == "accept")
+        return mcp.types.ElicitResult(action="accept", content=content)
 
 
 async def outcome_of(request):

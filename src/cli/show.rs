@@ -1,0 +1,41 @@
+//! `grantfs show`: a waiting question or a stored change, with nothing left out.
+
+use super::Stop;
+use super::log::diff::{self, shown};
+use super::pager::Pager;
+use crate::coordinator::asking::Part;
+use crate::coordinator::control::Controller;
+use crate::coordinator::record::steps::parse_change_id;
+use crate::policy::Places;
+use crate::policy::escape::Escaped;
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  grantfs show 3fa85f6457-p1\n  grantfs show 3fa85f6457-c2")]
+pub struct Args {
+    /// A request's id, from `grantfs status`, or a change's, from `grantfs log --changes`
+    id: String,
+}
+
+pub fn run(args: &Args) -> Result<(), Stop> {
+    let places = Places::find()?;
+    let id = args.id.trim();
+    if parse_change_id(id).is_some() {
+        return diff::print(&places.state, id);
+    }
+    if !id.contains("-p") {
+        let advice = "`grantfs status` lists the requests, and `grantfs log --changes` the changes";
+        return Err(format!("{} is not the id of a request or a change; {advice}", Escaped(id)).into());
+    }
+    // All is fetched first: a question that lapsed while the user read would seem to end early.
+    let controller = Controller::new(&places);
+    let heading = controller.fetch(id, Part::Heading)?;
+    let diff = controller.fetch(id, Part::Diff)?;
+
+    let mut pager = Pager::start();
+    for line in heading.split_terminator('\n').chain(diff.split_terminator('\n')) {
+        if !pager.print(&shown(line)) {
+            break;
+        }
+    }
+    pager.finish()
+}
