@@ -1,10 +1,12 @@
 //! Nothing that has stopped reading or answering can hold up the user's commands.
 
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
+use std::net::{TcpListener, TcpStream};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::{UnixDatagram, UnixStream};
 use std::process::{Child, Stdio};
 
+use grantfs::policy::users::hash_token;
 use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl};
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 use rustix::termios::{Action, tcflow};
@@ -142,6 +144,70 @@ fn a_full_stderr_does_not_keep_a_noisy_server_alive() {
         // The warden removes this last, once the server is dead.
         assert!(world.names(&format!("{}/grantfs/scratch", world.state)).is_empty());
     }
+}
+
+#[test]
+fn a_full_stderr_does_not_stop_the_link() {
+    for stderr in Full::all() {
+        let world = World::new();
+        let server = TcpListener::bind("127.0.0.1:0").unwrap();
+        server.set_nonblocking(true).unwrap();
+        let url = format!("http://{}/mcp", server.local_addr().unwrap());
+        let session = Session::start(&world, &["proxy", "--read", &world.root, "--url", &url], &stderr);
+
+        // The server hangs up on each message, and the link warns of that.
+        for _ in 0..3 {
+            let message = json!({"jsonrpc": "2.0", "method": "notifications/roots/list_changed"});
+            writeln!(session.0.stdin.as_ref().unwrap(), "{message}").unwrap();
+            eventually("the link has connected", || server.accept().is_ok());
+        }
+
+        let status = session.status_with(&world, "/id");
+        let mut said = stderr.read();
+        world.cli(&["disconnect", status["id"].as_str().unwrap()]).succeeds();
+        eventually("the dropped lines are counted", || {
+            said += &stderr.read();
+            said.contains("lines dropped")
+        });
+    }
+}
+
+#[test]
+fn a_full_stderr_does_not_keep_a_gateways_user_in() {
+    for stderr in Full::all() {
+        let world = World::new();
+        let users = |token: &str| {
+            let role = format!("role = 'admin'\nfolders = ['{}']", world.sibling("ana"));
+            format!("version = 1\n[users.ana]\ntoken_sha256 = '{}'\n{role}\n", hash_token(token))
+        };
+        let file = world.write("users.toml", users("first"));
+        let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
+        let _gateway = Session::start(&world, &["gateway", "--listen", &address, "--users", &file], &stderr);
+        eventually("the token works", || {
+            initialize(&address, "first").is_ok_and(|status| status == "HTTP/1.1 200")
+        });
+
+        world.save_by_rename(&file, &users("second"));
+
+        assert_eq!(initialize(&address, "first").unwrap(), "HTTP/1.1 401");
+    }
+}
+
+/// Returns the start of the status line.
+fn initialize(address: &str, token: &str) -> io::Result<String> {
+    let body = json!({"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": {}}).to_string();
+    let mut stream = TcpStream::connect(address)?;
+    stream.set_read_timeout(Some(std::time::Duration::from_secs(30)))?;
+    write!(
+        stream,
+        "POST /mcp HTTP/1.1\r\nHost: {address}\r\nAuthorization: Bearer {token}\r\n\
+         Accept: application/json, text/event-stream\r\nContent-Type: application/json\r\n\
+         Content-Length: {}\r\n\r\n{body}",
+        body.len()
+    )?;
+    let mut status = [0; 12];
+    stream.read_exact(&mut status)?;
+    Ok(String::from_utf8_lossy(&status).into())
 }
 
 #[test]

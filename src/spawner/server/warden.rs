@@ -62,6 +62,7 @@ pub fn fork_child(
             }
         };
         let report = run().unwrap_or_else(|error| format!("could not be started: {error}"));
+        stderr::finish();
         i32::from(rustix::io::write(&theirs, report.as_bytes()).is_err())
     })?;
     Ok(Child { pid, input: input.into(), output: output.into(), lifeline })
@@ -213,7 +214,6 @@ impl Stderr {
         let deadline = Instant::now() + MAX_LAST_WORDS_TIME;
         let wait_millis = || if Instant::now() < deadline { MAX_STDERR_WAIT_MILLIS } else { 0 };
         while is_ready(self.pipe.as_fd(), PollFlags::IN, 0) && self.pass_on(wait_millis()) {}
-        stderr::finish();
     }
 }
 
