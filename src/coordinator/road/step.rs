@@ -198,12 +198,15 @@ impl Call {
                 _ => Err(Miss::Refused(unexpected(&commit))),
             }
         };
+        // From here on the step may be made, even if a signal ends the wait for the reply.
+        let indexes = step.recorded.as_mut().map(|recorded| std::mem::take(&mut recorded.indexes));
         let outcome = self.with_temp_file(&at, &worker, commit).await;
         crate::policy::fault::crash_point();
         // A worker that died, or a sync that failed, leaves it open whether the step was made.
         let is_not_made = matches!(&outcome, Err(Miss::Fault(fault)) if !fault.is(rustix::io::Errno::IO));
-        if !is_not_made {
-            step.stands();
+        if is_not_made {
+            step.recorded.iter_mut().zip(indexes).for_each(|(recorded, indexes)| recorded.indexes = indexes);
+        } else {
             self.change.borrow_mut().iter_mut().for_each(|open| open.made += 1);
         }
         let meta = outcome?;
