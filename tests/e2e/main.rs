@@ -15,6 +15,7 @@ mod large_files;
 mod list;
 mod locks;
 mod log;
+mod move_race;
 mod one_file;
 mod oversight;
 mod paths;

@@ -2,13 +2,9 @@
 
 use serde_json::json;
 
-use super::{held, pending, session_id};
+use super::{append, held, pending, rename, session_id};
 use crate::support::tools::Outcome;
 use crate::support::{Code, Peer, World};
-
-fn rename(host: &mut Peer, source: &str, destination: &str) {
-    host.tool("move_file", json!({"source": source, "destination": destination})).ok();
-}
 
 fn undo_first(world: &World, host: &mut Peer) -> Outcome {
     host.tool("undo_change", json!({"id": format!("{}-c1", session_id(world, host))}))
@@ -129,4 +125,45 @@ fn a_held_undo_shows_what_it_would_delete() {
     held(host.tool("undo_change", json!({})));
 
     assert_eq!(pending(&world, &host).1["diff"], format!("delete {}\n", world.path("b.txt")));
+}
+
+#[test]
+fn undoing_an_append_leaves_a_hard_link_that_was_made_since() {
+    let world = World::new();
+    let path = world.write("log", "one\n");
+    append(&mut world.host(), "log", "two\n");
+    std::fs::hard_link(path, world.path("backup")).unwrap();
+
+    world.cli(&["undo"]).succeeds();
+
+    assert_eq!([world.text("log"), world.text("backup")], ["one\n", "one\ntwo\n"]);
+}
+
+#[test]
+fn after_a_revocation_only_the_user_can_undo() {
+    let world = World::new();
+    world.write("a.txt", "original");
+    let mut host = world.host();
+    host.write_file("a.txt", "agent's").ok();
+    world.cli(&["revoke", &format!("{}-g1", session_id(&world, &host))]).succeeds();
+
+    host.tool("undo_change", json!({})).denied();
+    world.cli(&["undo"]).succeeds();
+
+    assert_eq!(world.text("a.txt"), "original");
+}
+
+#[test]
+fn a_change_that_waits_for_approval_holds_up_neither_an_undo_nor_another_session() {
+    let world = World::new();
+    world.write("docs/a.txt", "original");
+    let mut peer = world.granted(&["--write", &world.root, "--ask", "rename"]);
+    peer.write("docs/a.txt", "agent's").ok();
+    peer.send("files/rename", json!({"oldPath": "docs", "newPath": "moved"}));
+    pending(&world, &peer);
+
+    world.cli(&["undo"]).succeeds();
+    world.host().write_file("docs/b.txt", "another's").ok();
+
+    assert_eq!(world.text("docs/a.txt"), "original");
 }

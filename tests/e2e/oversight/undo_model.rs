@@ -1,243 +1,250 @@
 //! Whatever a session did, and wherever it was killed, undoing it gives back the tree that it started with.
-//! Taking that undo back gives the tree that the session left.
+//! Whatever else happens meanwhile, an undo gives what was asked for, or changes nothing and says why.
 //!
-//! The seed fixes the changes, and roughly the moment of the kill. `GRANTFS_TEST_SEEDS=500` runs more seeds.
+//! The seed fixes the changes, and roughly the moments of the kills. `GRANTFS_TEST_SEEDS=500` runs more seeds.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
-use std::hash::{DefaultHasher, Hash, Hasher};
-use std::ops::Range;
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::fs::{self, OpenOptions};
+use std::io::Write;
 use std::thread;
 use std::time::Duration;
 
-use serde_json::{Value, json};
+use rustix::process::Signal;
+use serde_json::json;
 
-use super::{own_id, session_id};
-use crate::support::tools::edit_of;
-use crate::support::{Peer, World};
+use super::undo_requests::{Dice, plant, request};
+use super::{named_paths, own_id, session_id, undo_as_predicted};
+use crate::support::tree::{Entry, Tree};
+use crate::support::{Output, Peer, World};
 
-const NAMES: [&str; 5] = ["a", "b", "c.txt", "dé jà", ".e"];
-/// Every text has it, so that any file can be edited.
-const WORD: &str = "word";
+/// Starts each line that is written by someone other than the session.
+const FOREIGN: &str = "foreign line";
 
-/// SplitMix64.
-struct Dice(u64);
+/// One session in two grants. Its story is printed, and so shown when a test fails.
+struct Model {
+    peer: Peer,
+    session: String,
+    has_tools: bool,
+    grants: [String; 2],
+    original: Tree,
+    dice: Dice,
+    /// What others have written since the session's last request, so that it has no copy of them.
+    foreign_lines: Vec<String>,
+    world: World,
+}
 
-impl Dice {
-    fn below(&mut self, bound: usize) -> usize {
-        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let mixed = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-        (mixed ^ (mixed >> 31)) as usize % bound
+impl Model {
+    fn start(seed: u64, has_tools: bool) -> Model {
+        println!("seed {seed}");
+        let world = World::new();
+        let mut dice = Dice(seed);
+        let grants = [world.root.clone(), world.sibling("second")];
+        grants.iter().for_each(|grant| plant(&world, grant, &mut dice));
+        let policy = ["--no-sync", "--write", &grants[0], "--write", &grants[1]];
+        let mut peer = if has_tools { world.serve(&policy) } else { world.granted(&policy) };
+        if !has_tools {
+            peer.grant(&grants[1]);
+        }
+        let session = session_id(&world, &peer);
+        let original = Tree::of(&grants);
+        Model { peer, session, has_tools, grants, original, dice, foreign_lines: Vec::new(), world }
     }
 
-    fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
-        choices[self.below(choices.len())].clone()
+    fn tree(&self) -> Tree {
+        Tree::of(&self.grants)
     }
 
-    fn text(&mut self) -> String {
-        let lines = self.pick(&[0, 1, 1, 3, 3, 40]);
-        (0..lines).map(|_| format!("{WORD} {}\n", self.below(1000))).collect()
+    fn send(&mut self, tree: &Tree) -> u64 {
+        let (method, params) = request(tree, self.has_tools.then_some(&self.session), &mut self.dice);
+        println!("{method} {:.300}", params.to_string());
+        self.foreign_lines.clear();
+        self.peer.send(method, params)
     }
-}
 
-#[derive(Debug, PartialEq)]
-enum Entry {
-    Folder { mode: u32 },
-    File { mode: u32, length: usize, hash: u64 },
-    Link(PathBuf),
-}
-
-type Tree = BTreeMap<String, Entry>;
-
-fn scan(path: &Path, tree: &mut Tree) {
-    let metadata = path.symlink_metadata().unwrap();
-    let mode = metadata.permissions().mode() & 0o7777;
-    let entry = if metadata.is_symlink() {
-        Entry::Link(path.read_link().unwrap())
-    } else if metadata.is_dir() {
-        path.read_dir().unwrap().for_each(|child| scan(&child.unwrap().path(), tree));
-        Entry::Folder { mode }
-    } else {
-        let (bytes, mut hasher) = (fs::read(path).unwrap(), DefaultHasher::new());
-        bytes.hash(&mut hasher);
-        Entry::File { mode, length: bytes.len(), hash: hasher.finish() }
-    };
-    tree.insert(path.to_str().unwrap().to_owned(), entry);
-}
-
-fn snapshot(grants: &[String]) -> Tree {
-    let mut tree = Tree::new();
-    grants.iter().for_each(|grant| scan(Path::new(grant), &mut tree));
-    tree
-}
-
-fn differences(expected: &Tree, found: &Tree) -> BTreeSet<String> {
-    (expected.keys().chain(found.keys()))
-        .filter(|path| expected.get(*path) != found.get(*path))
-        .map(|path| format!("{path}: expected {:?}, found {:?}", expected.get(path), found.get(path)))
-        .collect()
-}
-
-fn plant(world: &World, grant: &str, dice: &mut Dice) {
-    let at = |path: &str| format!("{grant}/{path}");
-    for file in ["c.txt", "a/c.txt", "a/b/.e", "a/b/dé jà", "run.sh", "private/key", "sealed/a"] {
-        world.write(&at(file), dice.text());
-        world.chmod(&at(file), dice.pick(&[0o644, 0o644, 0o600, 0o755, 0o664, 0o444]));
+    fn work(&mut self, requests: usize) {
+        for _ in 0..requests {
+            let id = self.send(&self.tree());
+            let reply = self.peer.reply(id);
+            let is_done = reply.is_ok() && reply.0["result"]["isError"] != true;
+            println!("  {}", if is_done { "done" } else { "refused" });
+        }
     }
-    // Too large to be saved along with the worker's first answer.
-    world.write(&at("a/large"), [0xff, 0, dice.below(256) as u8].repeat(25_000));
-    world.chmod(&world.mkdir(&at("empty")), dice.pick(&[0o755, 0o700, 0o1777, 0o2775]));
-    world.chmod(&at("private"), 0o700);
-    world.chmod(&at("sealed"), 0o555);
-    world.symlink("c.txt", &at("link"));
-    world.symlink("../private", &at("a/to-folder"));
-    world.symlink("nowhere", &at("a/b/dangling"));
-}
 
-/// Paths for one request, most of which make sense in the tree as it is.
-struct Cast {
-    file: String,
-    other_file: String,
-    entry: String,
-    other_entry: String,
-    fresh: String,
-    deep: String,
-}
+    /// The last requests are sent together, so that the kill finds some of them under way.
+    fn kill_at_work(&mut self) {
+        let tree = self.tree();
+        let last: Vec<_> = (0..10).map(|_| self.send(&tree)).collect();
+        drop(self.peer.reply(last[self.dice.below(3)]));
+        thread::sleep(Duration::from_micros(self.dice.below(4000) as u64));
+        self.peer.process.end_with(Signal::KILL);
+    }
 
-impl Cast {
-    fn from(tree: &Tree, dice: &mut Dice) -> Cast {
-        let mut any = |wanted: fn(&Entry) -> bool| {
-            let paths: Vec<_> = tree.keys().filter(|path| wanted(&tree[*path])).cloned().collect();
-            if paths.is_empty() { "missing".into() } else { dice.pick(&paths) }
+    /// Another session or a plain program adds a line to a file, or a file to a folder.
+    fn interfere(&mut self) {
+        let tree = self.tree().without_temp_files();
+        let number = self.dice.below(1_000_000);
+        let path = match self.dice.below(3) {
+            0 => format!("{}/{number}", self.dice.path(&tree, |entry| matches!(entry, Entry::Folder { .. }))),
+            _ => self.dice.path(&tree, |entry| matches!(entry, Entry::File { .. })),
         };
-        let is_file = |entry: &Entry| !matches!(entry, Entry::Folder { .. });
-        let (file, other_file) = (any(is_file), any(is_file));
-        let (entry, other_entry) = (any(|_| true), any(|_| true));
-        let folder = any(|entry| matches!(entry, Entry::Folder { .. }));
-        let fresh = format!("{folder}/{}", dice.pick(&NAMES));
-        let deep = format!("{fresh}/{}/{}", dice.pick(&NAMES), dice.pick(&NAMES));
-        Cast { file, other_file, entry, other_entry, fresh, deep }
+        let line = format!("{FOREIGN} {number}\n");
+        let is_written = if self.dice.below(2) == 0 {
+            let mut other = self.world.serve(&["--no-sync", &self.grants[0], &self.grants[1]]);
+            other.tool("write_file", json!({"path": path, "content": line, "append": true})).is_ok()
+        } else {
+            let file = OpenOptions::new().append(true).create(true).open(self.world.path(&path));
+            file.and_then(|mut file| file.write_all(line.as_bytes())).is_ok()
+        };
+        println!("someone else appends to {path}: {is_written}");
+        self.foreign_lines.push(line);
+    }
+
+    #[track_caller]
+    fn undo_quietly_to(&self, expected: &Tree, args: &[&str]) -> String {
+        let output = self.world.cli(args).exits(0);
+        expected.assert_same(&self.tree(), &format!("{args:?}: {output:?}"));
+        assert!(output.stderr.lines().all(|line| line.starts_with("restored ")), "{args:?}: {output:?}");
+        output.stdout
+    }
+
+    /// Undoes without force, and then with it if that is the advice.
+    fn undo(&mut self, args: &[&str]) -> Output {
+        let before = self.tree();
+        let output = self.undo_twice(args);
+        if output.stderr.contains("add --force") {
+            return self.undo_twice(&[args, &["--force"]].concat());
+        }
+        let after = self.tree();
+        for line in &self.foreign_lines {
+            let has_line = |tree: &Tree| tree.0.values().any(|entry| entry.holds(line));
+            assert!(has_line(&after) || !has_line(&before), "{args:?} lost {line:?} without force");
+        }
+        output
+    }
+
+    /// Undoes, takes that back to see that nothing was lost, and undoes again with kills to the same result.
+    fn undo_twice(&mut self, args: &[&str]) -> Output {
+        let before = self.tree().without_temp_files();
+        let output = undo_as_predicted(&self.world, &self.grants, args);
+        println!("{args:?}: {:?} {}", output.code, output.stderr);
+        let after = self.tree();
+        if after == before {
+            return output;
+        }
+        self.undo_quietly_to(&before, &["undo", own_id(&output.stdout)]);
+
+        let is_finished = (0..self.dice.below(4)).any(|_| self.stop_undo(args));
+        if !is_finished {
+            let again = self.world.cli(args);
+            // A kill can come after the work and before the exit.
+            assert!(again.code == Some(0) || again.stderr.contains("undone already"), "{args:?}: {again:?}");
+        }
+        after.assert_same(&self.tree(), &format!("{args:?}, run again"));
+        output
+    }
+
+    /// Stops an undo some way into its own undo store. Returns whether it succeeded all the same.
+    fn stop_undo(&mut self, args: &[&str]) -> bool {
+        let sessions = format!("{}/grantfs/sessions", self.world.state);
+        let earlier = self.world.names(&sessions);
+        let stored_bytes = || {
+            let own = self.world.names(&sessions).into_iter().find(|name| !earlier.contains(name))?;
+            Some(fs::metadata(format!("{sessions}/{own}/undo-000001.log")).ok()?.len() as usize)
+        };
+        let enough = self.dice.pick(&[0, 500, 1000, 2000, 4000]);
+        let undo = self.world.begin(args);
+        while undo.process.is_running() && stored_bytes() <= Some(enough) {
+            thread::sleep(Duration::from_micros(100));
+        }
+        undo.process.end_with(self.dice.pick(&[Signal::KILL, Signal::KILL, Signal::INT]));
+        let output = undo.finish();
+        println!("{args:?}, to be stopped after {enough} bytes: {:?} {}", output.code, output.stderr);
+        output.code == Some(0)
+    }
+
+    fn any_change(&mut self) -> String {
+        let changes = self.world.cli(&["log", "--changes", "--session", &self.session]).succeeds();
+        format!("{}-c{}", self.session, 1 + self.dice.below(changes.lines().count().max(1)))
+    }
+
+    /// Returns whether the change could be undone.
+    fn undo_any_change(&mut self) -> bool {
+        let id = self.any_change();
+        match self.dice.below(2) {
+            0 => self.undo(&["undo", &id]).code == Some(0),
+            _ => self.undo_twice(&["undo", &id, "--force"]).code == Some(0),
+        }
+    }
+
+    fn undo_session(&mut self) -> Output {
+        let session = self.session.clone();
+        self.undo(&["undo", "--session", &session]).exits(0)
+    }
+
+    /// Only what holds someone else's lines may differ from the start, unless a warning has named it.
+    fn assert_only_foreign_work_remains(&self, undone: &Output) {
+        let now = self.tree();
+        let is_within = |path: &str, top: &str| format!("{path}/").starts_with(&format!("{top}/"));
+        let foreign: Vec<_> = now.0.iter().filter(|(_, entry)| entry.holds(FOREIGN)).collect();
+        let mut stray = self.original.differing(&now);
+        stray.retain(|path| !foreign.iter().any(|(file, _)| is_within(file, path)));
+        assert!(stray.is_empty() || !named_paths(undone).is_empty(), "{stray:?} differ, without a warning");
     }
 }
 
-fn tool_call(cast: Cast, session: &str, dice: &mut Dice) -> (&'static str, Value) {
-    let Cast { file, other_file, entry, fresh, deep, .. } = cast;
-    let edit = |path: &str| {
-        let mut edit = edit_of(path, WORD, "a word");
-        edit["edits"][0]["replaceAll"] = true.into();
-        edit
-    };
-    let (name, arguments) = match dice.below(14) {
-        0 => ("write_file", json!({"path": file, "content": dice.text()})),
-        1 => ("write_file", json!({"path": deep, "content": dice.text()})),
-        2 => ("write_file", json!({"path": file, "content": dice.text(), "append": true})),
-        3 => ("edit_file", edit(&file)),
-        4 => ("edit_files", json!({"files": [edit(&file), edit(&other_file)]})),
-        5 => ("create_directory", json!({"path": deep})),
-        6 => ("delete_path", json!({"path": entry, "recursive": true})),
-        7..=8 => ("move_file", json!({"source": entry, "destination": fresh})),
-        9..=10 => ("copy_path", json!({"source": entry, "destination": fresh, "recursive": true})),
-        11 => ("undo_change", json!({})),
-        _ => ("undo_change", json!({"id": format!("{session}-c{}", 1 + dice.below(10))})),
-    };
-    ("tools/call", json!({"name": name, "arguments": arguments}))
-}
-
-fn files_call(cast: Cast, dice: &mut Dice) -> (&'static str, Value) {
-    let Cast { file, other_file, entry, other_entry, fresh, .. } = cast;
-    let (content, offset) = (dice.text(), dice.pick(&[0, 3, 20, 5000]));
-    match dice.below(11) {
-        0 => ("files/write", json!({"path": file, "content": content, "create": true})),
-        1 => ("files/write", json!({"path": fresh, "content": content, "create": true, "offset": offset})),
-        2..=3 => ("files/write", json!({"path": file, "content": content, "offset": offset})),
-        4 => ("files/write", json!({"path": file, "content": content, "append": true})),
-        5 => ("files/create", json!({"path": fresh, "type": dice.pick(&["file", "directory"])})),
-        6 => ("files/delete", json!({"path": entry, "recursive": true})),
-        7..=8 => ("files/rename", json!({"oldPath": entry, "newPath": fresh})),
-        9 => ("files/rename", json!({"oldPath": file, "newPath": other_file, "overwrite": true})),
-        _ => ("files/rename", json!({"oldPath": entry, "newPath": other_entry, "overwrite": true})),
+impl Drop for Model {
+    fn drop(&mut self) {
+        // So that an ordinary user can remove the scratch folder.
+        let _ = self.world.program("chmod").args(["-R", "u+w"]).args(&self.grants).status();
     }
 }
 
-fn start(world: &World, grants: &[String], has_tools: bool) -> Peer {
-    let policy = ["--no-sync", "--write", &grants[0], "--write", &grants[1]];
-    if has_tools {
-        return world.serve(&policy);
-    }
-    let mut peer = world.granted(&policy);
-    peer.grant(&grants[1]);
-    peer
+/// `check` says whether its seed put anything to the test.
+fn check_every_seed(usual_count: u64, check: impl Fn(u64) -> bool) {
+    let count = std::env::var("GRANTFS_TEST_SEEDS").map_or(usual_count, |count| count.parse().unwrap());
+    let useful = (0..count).filter(|seed| check(*seed)).count() as u64;
+    assert!(useful > count / 2, "only {useful} of {count} seeds undid anything");
 }
 
-/// Returns whether there was anything to undo.
-fn kill_and_undo(seed: u64, has_tools: bool) -> bool {
-    let (world, mut dice) = (World::new(), Dice(seed));
-    let grants = [world.root.clone(), world.sibling("second")];
-    grants.iter().for_each(|grant| plant(&world, grant, &mut dice));
-    let original = snapshot(&grants);
-    let mut peer = start(&world, &grants, has_tools);
-    let (session, mut story) = (session_id(&world, &peer), String::new());
-    let mut send = |peer: &mut Peer, tree: &Tree, dice: &mut Dice| {
-        let cast = Cast::from(tree, dice);
-        let (method, params) =
-            if has_tools { tool_call(cast, &session, dice) } else { files_call(cast, dice) };
-        story += &format!("{method} {:.400}\n", params.to_string());
-        peer.send(method, params)
-    };
+fn kill_and_undo(mut model: Model) -> bool {
+    let requests = model.dice.below(30);
+    model.work(requests);
+    model.kill_at_work();
+    let left = model.tree().without_temp_files();
 
-    for _ in 0..dice.below(30) {
-        let id = send(&mut peer, &snapshot(&grants), &mut dice);
-        drop(peer.reply(id));
+    let undone = model.undo_quietly_to(&model.original, &["undo", "--session", &model.session]);
+    if left != model.original {
+        let redone = model.undo_quietly_to(&left, &["undo", own_id(&undone)]);
+        model.undo_quietly_to(&model.original, &["undo", own_id(&redone)]);
     }
-    // The last ones are sent together, so that the kill finds some of them under way.
-    let tree = snapshot(&grants);
-    let last: Vec<_> = (0..10).map(|_| send(&mut peer, &tree, &mut dice)).collect();
-    drop(peer.reply(last[dice.below(3)]));
-    thread::sleep(Duration::from_micros(dice.below(4000) as u64));
-    peer.process.freeze();
-    let family = peer.process.family();
-    peer.process.kill();
-    family.iter().for_each(|process| process.wait_for_exit());
-    let mut left = snapshot(&grants);
-    left.retain(|path, _| !path.contains("/.grantfs-"));
-    let undo_to = |expected: &Tree, args: &[&str]| {
-        let undone = world.cli(args);
-        let differences = differences(expected, &snapshot(&grants));
-        let is_quiet = undone.stderr.lines().all(|line| line.starts_with("restored "));
-        let is_exact = differences.is_empty() && undone.code == Some(0) && is_quiet;
-        assert!(is_exact, "seed {seed}, {args:?}: {differences:#?}\n{}\n{story}", undone.stderr);
-        undone.stdout
-    };
-
-    let undone = undo_to(&original, &["undo", "--session", &session]);
-    if left != original {
-        let redone = undo_to(&left, &["undo", own_id(&undone)]);
-        undo_to(&original, &["undo", own_id(&redone)]);
-    }
-
-    // So that an ordinary user can remove the scratch folder.
-    grants.iter().for_each(|grant| world.chmod(&format!("{grant}/sealed"), 0o755));
-    left != original
-}
-
-fn seeds() -> Range<u64> {
-    0..std::env::var("GRANTFS_TEST_SEEDS").map_or(12, |count| count.parse().unwrap())
-}
-
-fn check_every_seed(has_tools: bool) {
-    let changed = seeds().filter(|seed| kill_and_undo(*seed, has_tools)).count();
-    assert!(changed > seeds().count() / 2, "only {changed} sessions changed anything");
+    left != model.original
 }
 
 #[test]
 fn a_killed_session_of_tool_calls_is_undone_exactly() {
-    check_every_seed(true);
+    check_every_seed(12, |seed| kill_and_undo(Model::start(seed, true)));
 }
 
 #[test]
 fn a_killed_session_of_files_calls_is_undone_exactly() {
-    check_every_seed(false);
+    check_every_seed(12, |seed| kill_and_undo(Model::start(seed, false)));
+}
+
+#[test]
+fn undo_loses_nothing_of_another_session_or_program() {
+    check_every_seed(8, |seed| {
+        let mut model = Model::start(seed, seed % 2 == 0);
+        let mut has_undone = false;
+        for _ in 0..3 {
+            model.work(6);
+            (0..3).for_each(|_| model.interfere());
+            has_undone |= model.undo_any_change();
+        }
+        model.kill_at_work();
+        (0..3).for_each(|_| model.interfere());
+
+        let undone = model.undo_session();
+
+        model.assert_only_foreign_work_remains(&undone);
+        has_undone
+    });
 }

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 
 use serde_json::Value;
 
@@ -44,6 +44,45 @@ impl Output {
     }
 }
 
+/// A command that has been started. Dropping it kills it.
+pub struct Running {
+    pub process: Process,
+    child: Child,
+    description: String,
+    stdout: File,
+    stderr: File,
+}
+
+impl Running {
+    fn start(command: &mut Command) -> Self {
+        let stdout = tempfile::tempfile().unwrap();
+        let stderr = tempfile::tempfile().unwrap();
+        command.stdout(stdout.try_clone().unwrap()).stderr(stderr.try_clone().unwrap());
+        let child = command.spawn().unwrap();
+        let process = Process::open(child.id()).unwrap();
+        Self { process, child, description: format!("{command:?}"), stdout, stderr }
+    }
+
+    #[track_caller]
+    pub fn finish(mut self) -> Output {
+        let in_time = self.process.exits_within(DEADLINE);
+        if !in_time {
+            self.child.kill().unwrap();
+        }
+        let code = self.child.wait().unwrap().code();
+        let output = Output { code, stdout: contents(&self.stdout), stderr: contents(&self.stderr) };
+        assert!(in_time, "{} did not end: {output:?}", self.description);
+        output
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
 impl World {
     /// Runs `grantfs ARGS` to its end, without input.
     #[track_caller]
@@ -53,18 +92,12 @@ impl World {
 
     #[track_caller]
     pub fn run(&self, command: &mut Command) -> Output {
-        let stdout = tempfile::tempfile().unwrap();
-        let stderr = tempfile::tempfile().unwrap();
-        command.stdout(stdout.try_clone().unwrap()).stderr(stderr.try_clone().unwrap());
-        let mut child = command.spawn().unwrap();
-        let in_time = Process::open(child.id()).unwrap().exits_within(DEADLINE);
-        if !in_time {
-            child.kill().unwrap();
-        }
-        let code = child.wait().unwrap().code();
-        let output = Output { code, stdout: contents(&stdout), stderr: contents(&stderr) };
-        assert!(in_time, "{command:?} did not end: {output:?}");
-        output
+        Running::start(command).finish()
+    }
+
+    /// Starts `grantfs ARGS`, without input and without waiting.
+    pub fn begin(&self, args: &[&str]) -> Running {
+        Running::start(self.command(args).stdin(Stdio::null()))
     }
 
     /// This peer's entry in `status`, which may also list the user's other sessions.

@@ -10,11 +10,13 @@ mod process;
 mod reply;
 pub mod tools;
 pub mod transfer;
+pub mod tree;
 mod world;
 
 use std::thread;
 use std::time::{Duration, Instant};
 
+pub use cli::Output;
 pub use peer::Peer;
 pub use process::{Process, assert_memory_bounded};
 pub use reply::{Code, strings};

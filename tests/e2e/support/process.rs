@@ -63,7 +63,7 @@ impl Process {
         assert!(self.exits_within(DEADLINE), "process {} is still running", self.pid);
     }
 
-    pub(super) fn exits_within(&self, patience: Duration) -> bool {
+    pub fn exits_within(&self, patience: Duration) -> bool {
         wait_for_any(&mut [PollFd::new(&self.pidfd, PollFlags::IN)], patience)
     }
 
@@ -76,6 +76,18 @@ impl Process {
     pub fn kill(&self) {
         self.signal(Signal::KILL);
         self.wait_for_exit();
+    }
+
+    /// Ends it with `signal` at this very point, and waits until its children have gone too.
+    /// It may have ended already, if its parent has not waited for it yet.
+    #[track_caller]
+    pub fn end_with(&self, signal: Signal) {
+        self.signal(Signal::STOP);
+        eventually("the process has stopped", || !self.is_running() || self.status("State") == "T");
+        let family = self.family();
+        self.signal(signal);
+        self.signal(Signal::CONT);
+        family.iter().for_each(Self::wait_for_exit);
     }
 
     /// Stops it, as a hung network filesystem would.
