@@ -119,6 +119,32 @@ fn refusals_among_several_reads_raise_the_alert() {
 }
 
 #[test]
+fn each_refused_path_of_a_consent_is_a_denial_of_its_own() {
+    let world = World::new();
+    let secret = world.write(".env", "text");
+    let mut peer =
+        world.broker(&["--profile", profile(&world, "limits.alert_denials = 3"), "--read", &world.root]);
+
+    assert_eq!(peer.consent(&[&world.outside, &world.root, &secret])["granted"], true);
+
+    assert_eq!(denied_paths(&world, &peer), [[world.outside.clone()], [secret]]);
+    assert!(alerts(&world, &peer).is_empty());
+    peer.consent(&[&world.root, &world.canary]);
+    assert_eq!(alerts(&world, &peer), ["denials"]);
+}
+
+#[test]
+fn a_consent_logs_more_refusals_than_its_reply_explains() {
+    let world = World::new();
+    let paths: Vec<_> = (10..40).map(|number| format!("{}/{number}", world.outside)).collect();
+    let mut peer = world.broker(&["--read", &world.root]);
+
+    peer.call("files/consent", json!({"requestedPaths": paths})).ok();
+
+    assert_eq!(denied_paths(&world, &peer), paths.chunks(1).collect::<Vec<_>>());
+}
+
+#[test]
 fn a_search_logs_the_files_whose_lines_it_returned_and_no_others() {
     let world = World::new();
     for name in ["hr/pay.csv", "hr/deep/er.csv", "hr/.env", "single.csv"] {

@@ -146,6 +146,18 @@ fn a_dry_run_finds_a_folder_that_was_made_read_only() {
 }
 
 #[test]
+fn a_dry_run_finds_a_saved_copy_that_is_damaged() {
+    let (world, mut host) = project();
+    world.write("b", "original");
+    host.write_file("b", "agent's").ok();
+    host.write_file("later", "undone first").ok();
+    let store = format!("{}/grantfs/sessions/{}/undo-000001.log", world.state, session_id(&world, &host));
+    world.write(&store, world.text(&store).replace("original", "0riginal"));
+
+    undo_session(&world, &host, &[]).fails(1, "damaged");
+}
+
+#[test]
 fn a_dry_run_finds_an_appended_file_that_was_made_read_only() {
     let (world, mut host) = project();
     append(&mut host, "docs/a", "two\n");

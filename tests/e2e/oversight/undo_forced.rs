@@ -1,6 +1,9 @@
 //! Undoing a session after some of its early changes were undone by force.
 
-use super::{delete, session_id, undo_as_predicted};
+use serde_json::json;
+
+use super::{append, delete, rename, session_id, undo_as_predicted};
+use crate::support::tools::edit_of;
 use crate::support::{Peer, World};
 
 /// Tries each of the first `changes` changes as the forced one, and then all of them, earliest first.
@@ -23,6 +26,28 @@ fn check_ends_at_the_start(changes: usize, work: fn(&mut Peer)) {
 
         original.assert_same(&world.tree(), &format!("after forcing {forced:?}: {output:?}"));
     }
+}
+
+#[test]
+fn a_session_of_edits_ends_at_its_start_after_forced_undos() {
+    check_ends_at_the_start(3, |host| {
+        let files = [edit_of("a", "old", "new"), edit_of("docs/b", "old", "new")];
+        host.tool("edit_files", json!({"files": files})).ok();
+        host.edit("docs/b", "end", "end\nfeature").ok();
+        append(host, "docs/b", "more\n");
+        host.edit("a", "new", "newer").ok();
+    });
+}
+
+#[test]
+fn a_session_of_moves_ends_at_its_start_after_forced_undos() {
+    check_ends_at_the_start(4, |host| {
+        host.edit("docs/b", "old", "new").ok();
+        rename(host, "a", "docs/a");
+        host.write_file("a", "another").ok();
+        rename(host, "docs", "moved");
+        host.edit("moved/b", "new", "newer").ok();
+    });
 }
 
 #[test]

@@ -230,6 +230,46 @@ fn a_killed_session_of_files_calls_is_undone_exactly() {
 }
 
 #[test]
+fn a_session_is_undone_exactly_after_forced_and_killed_undos_of_its_changes() {
+    check_every_seed(8, |seed| {
+        let mut model = Model::start(seed, seed % 2 == 0);
+        let mut has_undone = false;
+        for _ in 0..3 {
+            model.work(6);
+            has_undone |= model.undo_any_change();
+        }
+        model.kill_at_work();
+
+        let undone = model.undo_session();
+
+        model.original.assert_same(&model.tree(), &format!("{undone:?}"));
+        has_undone
+    });
+}
+
+#[test]
+fn a_session_is_undone_exactly_after_undos_that_were_left_halfway() {
+    check_every_seed(6, |seed| {
+        let mut model = Model::start(seed, seed % 2 == 0);
+        for _ in 0..2 {
+            model.work(6);
+            let change = model.any_change();
+            model.stop_undo(&["undo", "--force", &change]);
+            model.work(3);
+            let session = model.session.clone();
+            model.stop_undo(&["undo", "--session", &session]);
+        }
+        model.work(3);
+        let has_changed = model.tree() != model.original;
+
+        let undone = model.undo_session();
+
+        model.original.assert_same(&model.tree(), &format!("{undone:?}"));
+        has_changed
+    });
+}
+
+#[test]
 fn undo_loses_nothing_of_another_session_or_program() {
     check_every_seed(8, |seed| {
         let mut model = Model::start(seed, seed % 2 == 0);
