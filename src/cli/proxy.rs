@@ -7,7 +7,8 @@ use super::policy_flags::PolicyFlags;
 use crate::coordinator::{Mode, Session, Startup};
 use crate::http::link::{self, Settings, settings};
 use crate::mcp::proxy::{self, EraChoice, Server};
-use crate::policy::{Places, absolute, units};
+use crate::policy::places::real;
+use crate::policy::{Places, absolute, server, units};
 use crate::spawner::server::{Launch, ServerOptions, warden};
 
 const USAGE: &str = "grantfs proxy [OPTIONS] -- <CMD>...\n       grantfs proxy [OPTIONS] --url <URL>";
@@ -91,6 +92,12 @@ pub fn run(args: Args, matches: &clap::ArgMatches) -> Result<(), Stop> {
     // The server that a token is for must not be able to read the token's file.
     policy.own_files.extend(remote.header.iter().flat_map(|header| settings::secret_files(header)));
     let (policy, places) = policy.build(Vec::new(), matches)?;
+    let uses_network = local.server_net || local.no_server_sandbox || remote.url.is_some();
+    policy.server.check(local.no_server_sandbox, uses_network).map_err(Stop::Usage)?;
+    for written in &local.server_read {
+        let path = real(&absolute(written, places.home.as_ref()).map_err(Stop::Usage)?);
+        server::check_readable(&policy, &path).map_err(Stop::Usage)?;
+    }
     let limit = policy.limits.message_bytes;
     let options = ServerOptions {
         read: local.server_read,

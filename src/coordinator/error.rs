@@ -104,6 +104,9 @@ impl Error {
                 .with("lockedBy", "another_process"),
             Fault::HardLinked => Code::Denied
                 .because(format!("{path} has several hard links, and the profile sets refuse_hard_links")),
+            Fault::ShortName => Code::Denied.because(format!(
+                "{path} has what may be another file's short name in it; use the names that a listing shows"
+            )),
             Fault::Raced | Fault::Link { .. } => Code::Conflict
                 .because(format!("another program changed {path} during the operation; try again")),
             Fault::Stale(Some(now)) => Code::Conflict

@@ -2,13 +2,28 @@
 
 use super::path::components;
 
-/// Secrets. A pattern has at most one `*`, at the start or the end of its last component.
+/// Secrets. A pattern is in lower case, and has at most one `*`, at the start or the end of its last
+/// component. One that starts with `~/` holds only in the home folder.
 #[rustfmt::skip]
 pub const DENIED: &[&str] = &[
     ".env", ".env.*", ".netrc", ".git-credentials", ".pgpass", ".pypirc",
     ".ssh", ".gnupg", ".aws", ".azure", ".password-store",
     ".kube/config", ".docker/config.json", ".config/gcloud", ".config/gh/hosts.yml", ".cargo/credentials*",
-    ".claude/.credentials.json", ".codex/auth.json",
+    ".config/git/credentials", ".config/glab-cli/config.yml", ".config/hub", ".config/containers/auth.json",
+    ".config/rclone/rclone.conf", ".config/doctl/config.yaml", ".config/sops/age", ".config/op",
+    ".config/pypoetry/auth.toml", ".config/composer/auth.json", ".composer/auth.json", ".gem/credentials",
+    ".terraform.d/credentials.tfrc.json", ".pulumi/credentials.json", ".vault-token", ".s3cfg",
+    ".cache/huggingface/token", ".cache/huggingface/stored_tokens", ".huggingface/token", ".kaggle/kaggle.json",
+    ".config/.wrangler/config", ".config/netlify/config.json", ".fly/config.yml", ".databrickscfg",
+    ".local/share/keyrings", ".local/share/uv/credentials", ".local/share/com.vercel.cli/auth.json",
+    "~/.npmrc", "~/.yarnrc", "~/.yarnrc.yml", "~/.bunfig.toml", "~/.config/pnpm/rc", "~/.bundle/config",
+    "~/.m2/settings.xml", "~/.m2/settings-security.xml", "~/.gradle/gradle.properties",
+    "~/.nuget/nuget/nuget.config", "~/.terraformrc", "~/.my.cnf", "~/.sentryclirc",
+    ".claude/.credentials.json", ".codex/auth.json", ".codex/.credentials.json",
+    ".gemini/oauth_creds.json", ".gemini/mcp-oauth-tokens*", ".gemini/a2a-oauth-tokens.json",
+    ".gemini/gemini-credentials.json", ".qwen/oauth_creds.json", ".qwen/mcp-oauth-tokens*",
+    ".config/cursor/auth.json", ".config/github-copilot", "~/.copilot/config.json",
+    ".local/share/opencode/auth.json", ".local/share/opencode/mcp-auth.json", ".mcp-auth",
     "id_rsa", "id_dsa", "id_ecdsa", "id_ecdsa_sk", "id_ed25519", "id_ed25519_sk",
     "*.pem", "*.key", "*.p12", "*.pfx", "*.ppk",
 ];
@@ -16,23 +31,53 @@ pub const DENIED: &[&str] = &[
 /// Endings that mark a `.env.*` file as a template.
 const TEMPLATES: &[&str] = &[".example", ".sample", ".template", ".dist", ".tpl", ".schema"];
 
-/// What another program runs later, outside any sandbox.
+/// What another program runs later, outside any sandbox, and what widens a host's rights.
 #[rustfmt::skip]
 pub const PROTECTED: &[&str] = &[
-    ".git", ".gitconfig", ".config/git", ".husky",
+    ".git", ".gitconfig", ".config/git", ".husky", ".githooks",
     ".profile", ".bashrc", ".bash_profile", ".bash_login", ".bash_logout", ".bash_aliases",
     ".zshrc", ".zshenv", ".zprofile", ".zlogin", ".zlogout", ".config/fish", ".envrc",
     ".config/autostart", ".config/systemd", ".config/environment.d",
-    ".mcp.json", ".claude.json", "claude_desktop_config.json",
-    ".claude/settings.json", ".claude/settings.local.json", ".claude/hooks",
-    ".cursor/mcp.json", ".cursor/hooks.json", ".codex/config.toml", ".gemini/settings.json",
+    ".mcp.json", ".claude.json", "claude_desktop_config.json", ".agents/skills", ".agents/plugins",
+    ".claude/settings.json", ".claude/settings.local.json", ".claude/hooks", ".claude/agents",
+    ".claude/commands", ".claude/skills", ".claude/plugins", "~/.claude/shell-snapshots",
+    ".codex/config.toml", ".codex/hooks.json", ".codex/hooks", ".codex/rules", ".codex/agents",
+    ".codex/skills", ".codex/plugins", ".codex/environments", ".codex/*.config.toml",
+    ".gemini/settings.json", ".gemini/policies", ".gemini/extensions", ".gemini/commands", ".gemini/hooks",
+    ".gemini/agents", ".gemini/skills", ".gemini/trustedfolders.json", ".gemini/trusted_hooks.json",
+    ".gemini/sandbox*", ".qwen/settings.json",
+    ".cursor/mcp.json", ".cursor/hooks.json", ".cursor/hooks", ".cursor/cli.json", ".cursor/cli-config.json",
+    ".cursor/sandbox.json", ".cursor/permissions.json", ".cursor/environment.json", ".cursor/worktrees.json",
+    ".cursor/agents", ".cursor/skills", ".config/cursor/user", ".config/cursor/cli-config.json",
+    ".github/hooks", ".github/agents", ".github/skills", ".github/mcp.json", ".github/copilot/settings*",
+    "~/.copilot",
     ".vscode/mcp.json", ".vscode/settings.json", ".vscode/tasks.json", ".vscode/launch.json",
-    ".config/code/user",
+    "*.code-workspace", ".config/code/user", "~/.vscode/extensions", "~/.cursor/extensions",
+    ".windsurf/hooks.json", ".codeium/windsurf/mcp_config.json", ".codeium/windsurf/hooks.json",
+    ".zed/settings.json", ".zed/tasks.json", ".config/zed/settings.json", ".config/zed/tasks.json",
+    ".roo/mcp.json", ".clinerules/hooks", ".kiro/settings", ".kiro/hooks", ".continue/mcpservers",
+    "opencode.json", "opencode.jsonc", ".opencode/plugin*", ".opencode/tool*", ".config/opencode",
 ];
 
-#[derive(Debug)]
+/// Folders whose subfolders a package manager fills.
+const PACKAGE_FOLDERS: &[&str] =
+    &["node_modules", "bower_components", "site-packages", "dist-packages", "vendor", "third_party"];
+
+/// The depth of the first installed package on the way to `folded`, looking below the depth `start`.
+pub fn package_depth(folded: &[u8], start: usize) -> Option<usize> {
+    let names = || folded.split(|byte| *byte == b'/');
+    let is_package = |(folder, name): (&[u8], &[u8])| {
+        let is_named_as_one = !name.starts_with(b".") || name == b".pnpm";
+        is_named_as_one && PACKAGE_FOLDERS.iter().any(|known| known.as_bytes() == folder)
+    };
+    let position = names().zip(names().skip(1)).skip(start + 1).position(is_package)?;
+    Some(start + position + 2)
+}
+
+#[derive(Clone, Copy, Debug)]
 pub struct Builtin {
     pub text: &'static str,
+    is_in_home: bool,
     parents: &'static [u8],
     last: &'static [u8],
 }
@@ -42,15 +87,15 @@ pub struct Builtin {
 pub struct Builtins {
     by_first_byte: Vec<Vec<Builtin>>,
     by_last_byte: Vec<Vec<Builtin>>,
+    /// The home folder, folded.
+    home: Option<Vec<u8>>,
 }
 
 impl Builtins {
-    pub fn new(patterns: &[&'static str]) -> Builtins {
+    pub fn new(patterns: &[&'static str], home: Option<Vec<u8>>) -> Builtins {
         let table = || (0..128).map(|_| Vec::new()).collect();
-        let mut all = Builtins { by_first_byte: table(), by_last_byte: table() };
-        for text in patterns {
-            let (parents, last) = text.rsplit_once('/').unwrap_or(("", text));
-            let builtin = Builtin { text, parents: parents.as_bytes(), last: last.as_bytes() };
+        let mut all = Builtins { by_first_byte: table(), by_last_byte: table(), home };
+        for builtin in patterns.iter().copied().map(Builtin::new) {
             match *builtin.last {
                 [b'*', .., last] => all.by_last_byte[usize::from(last)].push(builtin),
                 _ => all.by_first_byte[usize::from(builtin.last[0])].push(builtin),
@@ -59,23 +104,55 @@ impl Builtins {
         all
     }
 
-    /// The pattern that matches the end of `folded`, an absolute path.
-    pub fn matching(&self, folded: &[u8]) -> Option<&'static str> {
-        let slash = memchr::memrchr(b'/', folded)?;
-        let (parents, name) = (&folded[..slash], &folded[slash + 1..]);
-        if name.starts_with(b".env.") && TEMPLATES.iter().any(|ending| name.ends_with(ending.as_bytes())) {
-            return None;
-        }
-        let same_start = self.by_first_byte.get(usize::from(*name.first()?));
-        let same_end = self.by_last_byte.get(usize::from(*name.last()?));
-        let mut candidates = [same_start, same_end].into_iter().flatten();
+    pub fn all(&self) -> impl Iterator<Item = &Builtin> {
+        self.by_first_byte.iter().chain(&self.by_last_byte).flatten()
+    }
+
+    /// The patterns that match the end of `folded`, an absolute path.
+    pub fn matching(&self, folded: &[u8]) -> impl Iterator<Item = &'static str> {
+        let (parents, name) = split_name(folded);
+        let same_start = name.first().and_then(|byte| self.by_first_byte.get(usize::from(*byte)));
+        let same_end = name.last().and_then(|byte| self.by_last_byte.get(usize::from(*byte)));
+        let is_template = move || {
+            name.starts_with(b".env.") && TEMPLATES.iter().any(|ending| name.ends_with(ending.as_bytes()))
+        };
+        let is_in_place = move |builtin: &Builtin| {
+            let expected = |home| components(home).chain(components(builtin.parents));
+            !builtin.is_in_home
+                || self.home.as_deref().is_some_and(|home| expected(home).eq(components(parents)))
+        };
+        let candidates = same_start.into_iter().chain(same_end).flatten();
         candidates
-            .find_map(|list| list.iter().find(|builtin| builtin.matches(parents, name)))
+            .filter(move |builtin| builtin.matches(parents, name) && is_in_place(builtin) && !is_template())
             .map(|builtin| builtin.text)
     }
 }
 
+fn split_name(path: &[u8]) -> (&[u8], &[u8]) {
+    match memchr::memrchr(b'/', path) {
+        Some(slash) => (&path[..slash], &path[slash + 1..]),
+        None => (&[], path),
+    }
+}
+
 impl Builtin {
+    fn new(text: &'static str) -> Builtin {
+        let (parents, last) = split_name(text.trim_start_matches("~/").as_bytes());
+        Builtin { text, is_in_home: text.starts_with("~/"), parents, last }
+    }
+
+    /// Whether a folded pattern spells this one out, as `certs/*.pem` and `ca.pem` do `*.pem`.
+    pub fn is_named_by(&self, pattern: &[u8]) -> bool {
+        let (parents, name) = split_name(pattern.strip_suffix(b"/").unwrap_or(pattern));
+        self.matches(parents, name)
+    }
+
+    /// What follows the folder `name` in this pattern, if it has such a folder.
+    pub fn after_folder(&self, name: &[u8]) -> Option<&'static str> {
+        let index = components(self.parents).position(|folder| folder == name)?;
+        self.text.trim_start_matches("~/").splitn(index + 2, '/').last()
+    }
+
     fn matches(&self, parents: &[u8], name: &[u8]) -> bool {
         let name_matches = match self.last {
             [b'*', ending @ ..] => name.ends_with(ending),

@@ -5,11 +5,13 @@ mod conduct;
 pub mod escape;
 pub mod fault;
 pub mod limits;
+mod links;
 mod operations;
 pub mod path;
 mod patterns;
 pub mod places;
 mod rules;
+pub mod server;
 pub mod units;
 mod written;
 
@@ -25,6 +27,9 @@ pub use written::{Draft, PolicyError, Profile, absolute, parse_allow, users};
 #[derive(Debug)]
 pub struct Policy {
     pub entries: Vec<Entry>,
+    /// Paths that could not be used at the start, or that lead through a link. They grant nothing, but
+    /// restrict a wider grant.
+    pub missing: Vec<Entry>,
     pub aliases: Aliases,
     pub rules: Rules,
     /// Taken from every entry, so that granting the path again would not help.
@@ -35,6 +40,7 @@ pub struct Policy {
     pub home: Option<AbsPath>,
     /// The paths of each system ceiling that names any.
     pub bounds: Vec<Vec<Entry>>,
+    pub server: server::Bounds,
 }
 
 /// One of the policy's paths, without links.
@@ -84,6 +90,15 @@ impl Policy {
     /// The most specific entry that covers `path`, with its index.
     pub fn entry_for(&self, path: &AbsPath) -> Option<(usize, &Entry)> {
         Entry::nearest(&self.entries, path)
+    }
+
+    /// What is granted on `path` without asking. A narrower path restricts it in any spelling.
+    pub fn approved_at(&self, path: &AbsPath) -> Ops {
+        let Some((_, nearest)) = self.entry_for(path) else { return Ops::NONE };
+        let narrower = self.entries.iter().chain(&self.missing).filter(|entry| {
+            nearest.path.strictly_covers_loosely(&entry.path) && entry.path.covers_loosely(path)
+        });
+        narrower.fold(nearest.approved, |ops, entry| ops.within(entry.approved))
     }
 
     pub fn has_roots(&self) -> bool {

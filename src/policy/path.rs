@@ -43,6 +43,14 @@ fn is_folded_ascii(bytes: &[u8]) -> bool {
     marks & (ONES << 7) == 0 && !tail.iter().any(|byte| byte.is_ascii_uppercase() || !byte.is_ascii())
 }
 
+/// Unicode's default ignorable code points, which ext4's casefold and HFS+ drop from a name.
+fn is_ignorable(c: char) -> bool {
+    matches!(u32::from(c),
+        0xad | 0x34f | 0x61c | 0x115f..=0x1160 | 0x17b4..=0x17b5 | 0x180b..=0x180f | 0x200b..=0x200f
+        | 0x202a..=0x202e | 0x2060..=0x206f | 0x3164 | 0xfe00..=0xfe0f | 0xfeff | 0xffa0 | 0xfff0..=0xfff8
+        | 0x1bca0..=0x1bca3 | 0x1d173..=0x1d17a | 0xe0000..=0xe0fff)
+}
+
 /// One spelling for all names that a case-insensitive filesystem could treat as the same.
 pub fn fold(bytes: &[u8]) -> Cow<'_, [u8]> {
     if is_folded_ascii(bytes) {
@@ -53,12 +61,45 @@ pub fn fold(bytes: &[u8]) -> Cow<'_, [u8]> {
     }
     let mut folded = Vec::with_capacity(bytes.len());
     for chunk in bytes.utf8_chunks() {
-        let lower = chunk.valid().nfd().flat_map(char::to_lowercase);
+        let lower = chunk.valid().chars().filter(|c| !is_ignorable(*c)).nfd().flat_map(char::to_lowercase);
         let caseless = lower.flat_map(char::to_uppercase).flat_map(char::to_lowercase);
         folded.extend(caseless.nfc().collect::<String>().bytes());
         folded.extend(chunk.invalid());
     }
     Cow::Owned(folded)
+}
+
+/// A name without what vfat and NTFS pass over: dots and spaces at its end, and the name of a stream.
+fn trim_name(name: &[u8]) -> &[u8] {
+    // Other names with a colon, such as `12:30.md`, reach no other file's contents.
+    let has_stream = name.starts_with(b".") || name.windows(2).any(|pair| pair == b":$");
+    let end = memchr::memchr(b':', name).filter(|_| has_stream).unwrap_or(name.len());
+    match name[..end].iter().rposition(|byte| !b". ".contains(byte)) {
+        Some(last) => &name[..=last],
+        None => name,
+    }
+}
+
+/// The path that `folded` may stand for on vfat or NTFS, if that is another.
+pub fn trimmed(folded: &[u8]) -> Option<Vec<u8>> {
+    let ends_oddly = |end: usize| matches!(folded[..end].last(), Some(b'.' | b' '));
+    let mut marks = memchr::memchr2_iter(b'/', b':', folded);
+    if !ends_oddly(folded.len()) && !marks.any(|at| folded[at] == b':' || ends_oddly(at)) {
+        return None;
+    }
+    let names: Vec<_> = folded.split(|byte| *byte == b'/').map(trim_name).collect();
+    Some(names.join(&b'/')).filter(|path| path != folded)
+}
+
+/// One spelling for all paths that some filesystem could treat as the same, short names apart.
+pub fn loose(path: &[u8]) -> Cow<'_, [u8]> {
+    let folded = fold(path);
+    trimmed(&folded).map_or(folded, Cow::Owned)
+}
+
+/// How many components an absolute path has.
+pub fn depth(path: &[u8]) -> usize {
+    memchr::memchr_iter(b'/', path).count()
 }
 
 /// What is left of `path` beneath `folder`, if it is `folder` or lies in it.
@@ -147,9 +188,13 @@ impl AbsPath {
         self.0.len() < other.0.len() && self.covers(other)
     }
 
-    /// Like `covers`, in any letter case. For refusing, never for allowing.
+    /// Like `covers`, in any spelling. For refusing, never for allowing.
     pub fn covers_loosely(&self, other: &AbsPath) -> bool {
-        beneath(&fold(&self.0), &fold(&other.0)).is_some()
+        beneath(&loose(&self.0), &loose(&other.0)).is_some()
+    }
+
+    pub fn strictly_covers_loosely(&self, other: &AbsPath) -> bool {
+        depth(&self.0) < depth(&other.0) && self.covers_loosely(other)
     }
 
     pub fn relative_to(&self, folder: &AbsPath) -> Option<RelPath> {

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
 use ignore::Match;
-use ignore::gitignore::{Gitignore, GitignoreBuilder};
+use ignore::gitignore::{Gitignore, GitignoreBuilder, Glob};
 
 use super::builtin::Builtins;
 use super::path::{beneath, components, fold};
@@ -26,15 +26,33 @@ pub enum Matched {
 
 #[derive(Debug)]
 pub struct Patterns {
-    builtin_texts: &'static [&'static str],
     builtins: Builtins,
     user_texts: Vec<String>,
+    user: Globs,
+    exceptions: Vec<Exception>,
+    /// Folded folders at which the user's patterns are anchored.
+    anchors: Vec<Vec<u8>>,
+    home: Option<Vec<u8>>,
+}
+
+/// Some of the user's patterns, compiled.
+#[derive(Debug)]
+struct Globs {
     /// Matched beneath each of the policy's paths.
     relative: Gitignore,
     /// Patterns that start with `/` are tried as absolute paths too, since users write them so.
     absolute: Gitignore,
     /// Those that surely mean such a path. They hold for the policy's own paths and the folders above, too.
     surely_absolute: Gitignore,
+}
+
+/// A `!` pattern that lifts built-in ones.
+#[derive(Debug)]
+struct Exception {
+    text: String,
+    globs: Globs,
+    /// The built-in patterns that it names, and so lifts. If it names none, it lifts all.
+    named: Vec<&'static str>,
 }
 
 /// Not `/out` or `/*/out`, which in a `.gitignore` are about the project's own top.
@@ -66,46 +84,121 @@ fn compile<'a>(patterns: impl Iterator<Item = &'a String>) -> Result<Gitignore, 
     builder.build().map_err(|error| format!("bad pattern: {error}"))
 }
 
-impl Patterns {
-    pub fn new(builtin: &'static [&'static str], user: Vec<String>) -> Result<Patterns, String> {
+impl Globs {
+    fn new(patterns: &[String]) -> Result<Globs, String> {
         let is_absolute = |pattern: &&String| pattern.trim_start_matches('!').starts_with('/');
-        Ok(Patterns {
-            builtin_texts: builtin,
-            builtins: Builtins::new(builtin),
-            relative: compile(user.iter())?,
-            absolute: compile(user.iter().filter(is_absolute))?,
-            surely_absolute: compile(user.iter().filter(|pattern| is_surely_absolute(pattern)))?,
-            user_texts: user,
+        Ok(Globs {
+            relative: compile(patterns.iter())?,
+            absolute: compile(patterns.iter().filter(is_absolute))?,
+            surely_absolute: compile(patterns.iter().filter(|pattern| is_surely_absolute(pattern)))?,
         })
     }
 
-    /// Judges the last component of `folded`. `named` says that the policy names it or a path beneath it.
-    pub fn judge(&self, folded: &[u8], shape: Shape, anchors: &[Vec<u8>], named: bool) -> Option<Matched> {
-        let mut lifted = named;
-        if !self.relative.is_empty() {
-            let inside =
-                || anchors.iter().filter_map(|anchor| beneath(anchor, folded)).filter(|r| !r.is_empty());
-            let absolute = if inside().next().is_some() { &self.absolute } else { &self.surely_absolute };
-            let whole = folded.get(1..).map(|path| (absolute, path));
-            for (set, path) in inside().map(|rest| (&self.relative, rest)).chain(whole) {
-                for is_folder in shape.readings() {
-                    match set.matched(OsStr::from_bytes(path), *is_folder) {
-                        Match::Ignore(glob) => return Some(Matched::User(self.as_written(glob.original()))),
-                        Match::Whitelist(_) => lifted = true,
-                        Match::None => {}
-                    }
-                }
-            }
+    /// The verdict on the last component of `folded`, from each anchor and from the root.
+    fn verdicts<'a>(
+        &'a self,
+        folded: &[u8],
+        is_folder: bool,
+        anchors: &[Vec<u8>],
+    ) -> impl Iterator<Item = Match<&'a Glob>> {
+        let inside =
+            || anchors.iter().filter_map(|anchor| beneath(anchor, folded)).filter(|rest| !rest.is_empty());
+        let absolute = if inside().next().is_some() { &self.absolute } else { &self.surely_absolute };
+        let whole = folded.get(1..).map(|path| (absolute, path));
+        let readings = inside().map(|rest| (&self.relative, rest)).chain(whole);
+        readings.map(move |(set, path)| set.matched(OsStr::from_bytes(path), is_folder))
+    }
+}
+
+/// An exception that names no built-in pattern, and follows one of the user's own, is about that one alone.
+fn exceptions_among(user: &[String], builtins: &Builtins) -> Result<Vec<Exception>, String> {
+    let mut exceptions = Vec::new();
+    let mut follows_own = false;
+    for text in user {
+        let Some(body) = text.strip_prefix('!') else {
+            follows_own = true;
+            continue;
+        };
+        let body = fold(body.trim_end().as_bytes());
+        let named = builtins.all().filter(|builtin| builtin.is_named_by(&body));
+        let named: Vec<_> = named.map(|builtin| builtin.text).collect();
+        if !named.is_empty() || !follows_own {
+            let globs = Globs::new(std::slice::from_ref(text))?;
+            exceptions.push(Exception { text: text.clone(), globs, named });
         }
-        if lifted { None } else { self.builtins.matching(folded).map(Matched::Builtin) }
+    }
+    Ok(exceptions)
+}
+
+impl Patterns {
+    /// `anchors` and `home` are folded.
+    pub fn new(
+        builtin: &[&'static str],
+        user: Vec<String>,
+        anchors: Vec<Vec<u8>>,
+        home: Option<Vec<u8>>,
+    ) -> Result<Patterns, String> {
+        let builtins = Builtins::new(builtin, home.clone());
+        Ok(Patterns {
+            user: Globs::new(&user)?,
+            exceptions: exceptions_among(&user, &builtins)?,
+            user_texts: user,
+            builtins,
+            anchors,
+            home,
+        })
     }
 
-    /// A pattern with `name` among its folders. A link of that name would carry files into the pattern.
-    pub fn passing_through(&self, name: &[u8]) -> Option<Matched> {
-        let name = fold(name);
-        let passes = |text: &str| components(&fold(text.as_bytes())).rev().skip(1).any(|part| part == &*name);
-        let builtin = self.builtin_texts.iter().find(|text| passes(text)).map(|text| Matched::Builtin(text));
-        builtin.or_else(|| self.user_texts.iter().find(|text| passes(text)).cloned().map(Matched::User))
+    /// Judges the last component of `folded`.
+    pub fn judge(&self, folded: &[u8], shape: Shape, with_builtins: bool) -> Option<Matched> {
+        for is_folder in shape.readings().iter().filter(|_| !self.user_texts.is_empty()) {
+            if let Some(Match::Ignore(glob)) =
+                self.user.verdicts(folded, *is_folder, &self.anchors).find(Match::is_ignore)
+            {
+                return Some(Matched::User(self.as_written(glob.original())));
+            }
+        }
+        let stands = |builtin: &&str| with_builtins && self.exception_to(builtin, folded, shape).is_none();
+        self.builtins.matching(folded).find(stands).map(Matched::Builtin)
+    }
+
+    /// The built-in patterns that match the last component of `folded`, each with the exception that lifts it.
+    pub fn builtins_on(&self, folded: &[u8], shape: Shape) -> Vec<(&'static str, Option<&str>)> {
+        let matching = self.builtins.matching(folded);
+        matching.map(|builtin| (builtin, self.exception_to(builtin, folded, shape))).collect()
+    }
+
+    fn exception_to(&self, builtin: &str, folded: &[u8], shape: Shape) -> Option<&str> {
+        // A link in the home folder guards its target even where the policy does not include the link.
+        let is_in_policy = self.anchors.iter().any(|anchor| beneath(anchor, folded).is_some());
+        let anchors = if is_in_policy { &self.anchors } else { self.home.as_slice() };
+        let lifts = |exception: &&Exception| {
+            let matches = |is_folder: &bool| {
+                exception.globs.verdicts(folded, *is_folder, anchors).any(|verdict| verdict.is_whitelist())
+            };
+            let is_meant = exception.named.is_empty() || exception.named.contains(&builtin);
+            is_meant && shape.readings().iter().all(matches)
+        };
+        self.exceptions.iter().find(lifts).map(|exception| exception.text.as_str())
+    }
+
+    /// A pattern that goes through the folder `folded`. A link there would carry files into the pattern.
+    pub fn passing_through(&self, folded: &[u8]) -> Option<Matched> {
+        let name = components(folded).next_back()?;
+        let by_builtin = self.builtins.all().find_map(|builtin| {
+            let inside = [folded, b"/", builtin.after_folder(name)?.as_bytes()].concat();
+            let stands = self.builtins_on(&inside, Shape::Unknown).contains(&(builtin.text, None));
+            stands.then_some(Matched::Builtin(builtin.text))
+        });
+        let passes = |text: &&String| {
+            !text.starts_with('!')
+                && components(&fold(text.as_bytes())).rev().skip(1).any(|part| part == name)
+        };
+        by_builtin.or_else(|| self.user_texts.iter().find(passes).cloned().map(Matched::User))
+    }
+
+    pub fn has_users_own(&self) -> bool {
+        !self.user_texts.is_empty()
     }
 
     fn as_written(&self, line: &str) -> String {

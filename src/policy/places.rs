@@ -62,11 +62,7 @@ impl Places {
     }
 }
 
-/// Resolves the links in as much of `path` as exists.
+/// Resolves the links in `path`, which is absolute, dangling ones too.
 pub fn real(path: &Path) -> AbsPath {
-    let resolved = path.ancestors().find_map(|above| {
-        let rest = path.strip_prefix(above).ok()?;
-        Some(above.canonicalize().ok()?.join(rest))
-    });
-    AbsPath::from_path(resolved.as_deref().unwrap_or(path))
+    super::links::trace(path).pop().unwrap_or_else(|| AbsPath::from_path(path))
 }

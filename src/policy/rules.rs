@@ -2,9 +2,10 @@
 
 use std::fmt;
 
-use super::builtin::{DENIED, PROTECTED};
+use super::builtin::{DENIED, PROTECTED, package_depth};
 use super::escape::Escaped;
-use super::path::{AbsPath, beneath, fold};
+use super::links::{self, Interest};
+use super::path::{AbsPath, beneath, depth, fold, loose, trimmed};
 use super::patterns::{Matched, Patterns, Shape};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -14,21 +15,41 @@ pub enum Rule {
     Protect(Matched),
     /// Holds the extensions that may be written.
     Extension(String),
+    /// The rule on a link that leads here.
+    Linked(AbsPath, Box<Rule>),
 }
 
 #[derive(Debug)]
 pub struct Rules {
     deny: Patterns,
     protect: Patterns,
-    /// Folded folders at which the user's patterns are anchored.
-    anchors: Vec<Vec<u8>>,
+    /// The system's patterns. They are judged apart, so that no `!` of the user's lifts them.
+    system_deny: Vec<Patterns>,
+    system_protect: Vec<Patterns>,
     /// The policy's paths. Naming a path lifts the built-in patterns for it.
     named: Vec<AbsPath>,
-    /// grantfs's own files and folders, folded.
+    /// grantfs's own files and folders, in their loose spelling.
     own: Vec<Vec<u8>>,
     writable_extensions: Option<Vec<String>>,
-    /// The system's patterns. They are judged apart, so that no `!` of the user's lifts them.
-    ceilings: Vec<Rules>,
+    links: Vec<Link>,
+}
+
+/// A link that the patterns name. What it leads to is judged under the link's name as well as its own.
+#[derive(Debug)]
+struct Link {
+    name: AbsPath,
+    /// In its loose spelling.
+    target: Vec<u8>,
+}
+
+/// One of the names by which a path can be reached.
+#[derive(Clone, Copy)]
+struct Name<'a> {
+    folded: &'a [u8],
+    /// How many of its components the policy names.
+    named: usize,
+    /// The depth of a package that is being deleted, in which the built-in patterns do not hold.
+    package: Option<usize>,
 }
 
 #[derive(Default)]
@@ -38,62 +59,140 @@ pub struct RuleSources {
     pub anchors: Vec<AbsPath>,
     pub named: Vec<AbsPath>,
     pub own: Vec<AbsPath>,
+    pub home: Option<AbsPath>,
     pub writable_extensions: Option<Vec<String>>,
     /// Each ceiling's deny patterns, protect patterns and folders.
     pub ceilings: Vec<(Vec<String>, Vec<String>, Vec<AbsPath>)>,
 }
 
-impl Rules {
-    pub fn new(mut sources: RuleSources) -> Result<Rules, String> {
-        let ceiling = |(deny, protect, folders): (_, _, Vec<AbsPath>)| {
-            // Anchored at the root too, or naming a path inside a denied folder would get past it.
-            let anchors = [folders, sources.anchors.clone(), vec![AbsPath::root()]].concat();
-            Rules::with_built_ins(RuleSources { deny, protect, anchors, ..RuleSources::default() }, &[], &[])
-        };
-        let ceilings =
-            std::mem::take(&mut sources.ceilings).into_iter().map(ceiling).collect::<Result<_, _>>()?;
-        Ok(Rules { ceilings, ..Rules::with_built_ins(sources, DENIED, PROTECTED)? })
+impl Name<'_> {
+    /// The path of each folder on the way, and the whole, with its depth and shape.
+    fn steps(&self, last: Shape) -> impl Iterator<Item = (usize, &[u8], Shape)> {
+        let ends = memchr::memchr_iter(b'/', self.folded).skip(1).chain([self.folded.len()]);
+        ends.zip(1..).map(move |(end, depth)| {
+            (depth, &self.folded[..end], if end == self.folded.len() { last } else { Shape::Folder })
+        })
     }
 
-    fn with_built_ins(
-        sources: RuleSources,
-        denied: &'static [&str],
-        protected: &'static [&str],
-    ) -> Result<Rules, String> {
-        let folded = |paths: &[AbsPath]| paths.iter().map(|path| fold(path.bytes()).into_owned()).collect();
+    fn first_match(&self, patterns: &Patterns, last: Shape) -> Option<Matched> {
+        self.steps(last).find_map(|(depth, path, shape)| {
+            let is_in_package = self.package.is_some_and(|package| depth > package);
+            patterns.judge(path, shape, depth > self.named && !is_in_package)
+        })
+    }
+}
+
+fn in_each_spelling(paths: &[AbsPath]) -> Vec<Vec<u8>> {
+    let spellings = paths.iter().flat_map(|path| [fold(path.bytes()), loose(path.bytes())]);
+    let mut spellings: Vec<_> = spellings.map(|path| path.into_owned()).collect();
+    spellings.sort();
+    spellings.dedup();
+    spellings
+}
+
+impl Rules {
+    pub fn new(sources: RuleSources) -> Result<Rules, String> {
+        let mut system_deny = Vec::new();
+        let mut system_protect = Vec::new();
+        for (deny, protect, folders) in sources.ceilings {
+            // Anchored at the root too, or naming a path inside a denied folder would get past it.
+            let anchors =
+                in_each_spelling(&[folders, sources.anchors.clone(), vec![AbsPath::root()]].concat());
+            system_deny.push(Patterns::new(&[], deny, anchors.clone(), None)?);
+            system_protect.push(Patterns::new(&[], protect, anchors, None)?);
+        }
+        let anchors = in_each_spelling(&sources.anchors);
+        let home = sources.home.map(|home| loose(home.bytes()).into_owned());
         Ok(Rules {
-            deny: Patterns::new(denied, sources.deny)?,
-            protect: Patterns::new(protected, sources.protect)?,
-            anchors: folded(&sources.anchors),
+            deny: Patterns::new(DENIED, sources.deny, anchors.clone(), home.clone())?,
+            protect: Patterns::new(PROTECTED, sources.protect, anchors, home)?,
+            system_deny,
+            system_protect,
             named: sources.named,
-            own: folded(&sources.own),
+            own: sources.own.iter().map(|path| loose(path.bytes()).into_owned()).collect(),
             writable_extensions: sources.writable_extensions,
-            ceilings: Vec::new(),
+            links: Vec::new(),
+        })
+    }
+
+    /// Looks on disk for the links that patterns name from `tops`, and guards the targets that `matter`.
+    pub(super) fn guard_link_targets(&mut self, tops: &[AbsPath], matter: impl Fn(&AbsPath) -> bool) {
+        let interest_in = |path: &AbsPath, shape| {
+            let rule = self.under_any_name(path.bytes(), |name| self.freezing_name(name, shape));
+            match rule {
+                Some(
+                    Rule::OwnFiles | Rule::Deny(Matched::Builtin(_)) | Rule::Protect(Matched::Builtin(_)),
+                ) => Interest::WithContents,
+                _ if self.forbidding_link(path).is_some() => Interest::OnTheWay,
+                Some(_) => Interest::Itself,
+                None => Interest::None,
+            }
+        };
+        let found = tops.iter().flat_map(|top| links::find(top, interest_in));
+        self.links = found
+            .filter(|link| matter(&link.target))
+            .map(|link| Link { name: link.name, target: loose(link.target.bytes()).into_owned() })
+            .collect();
+    }
+
+    fn named_depth(&self, path: &[u8]) -> usize {
+        let covering = self.named.iter().filter(|named| beneath(named.bytes(), path).is_some());
+        covering.map(|named| depth(named.bytes())).max().unwrap_or(0)
+    }
+
+    /// Asks `judge` about `path` as it is spelled, as vfat or NTFS would read it, and by way of each link.
+    fn under_any_name(&self, path: &[u8], mut judge: impl FnMut(Name) -> Option<Rule>) -> Option<Rule> {
+        let folded = fold(path);
+        let trimmed = trimmed(&folded);
+        let named = self.named_depth(path);
+        let mut spellings = std::iter::once(&*folded).chain(trimmed.as_deref());
+        if let Some(rule) = spellings.find_map(|folded| judge(Name { folded, named, package: None })) {
+            return Some(rule);
+        }
+        self.links.iter().find_map(|link| {
+            let rest = beneath(&link.target, trimmed.as_deref().unwrap_or(&folded))?;
+            let mut folded = fold(link.name.bytes()).into_owned();
+            let named = match named.checked_sub(depth(&link.target)) {
+                Some(further) => depth(&folded) + further,
+                None => self.named_depth(link.name.bytes()),
+            };
+            if !rest.is_empty() {
+                folded.push(b'/');
+                folded.extend_from_slice(rest);
+            }
+            judge(Name { folded: &folded, named, package: None }).map(|rule| rule.by_way_of(&link.name))
+        })
+    }
+
+    fn hiding_name(&self, name: Name, shape: Shape) -> Option<Rule> {
+        if self.own.iter().any(|own| beneath(own, name.folded).is_some()) {
+            return Some(Rule::OwnFiles);
+        }
+        let by_system = self.system_deny.iter().find_map(|patterns| name.first_match(patterns, shape));
+        by_system.map(of_system).or_else(|| name.first_match(&self.deny, shape)).map(Rule::Deny)
+    }
+
+    fn freezing_name(&self, name: Name, shape: Shape) -> Option<Rule> {
+        self.hiding_name(name, shape).or_else(|| {
+            let by_system = self.system_protect.iter().find_map(|patterns| name.first_match(patterns, shape));
+            by_system.map(of_system).or_else(|| name.first_match(&self.protect, shape)).map(Rule::Protect)
         })
     }
 
     /// The rule that hides `path` or a folder above it.
     pub fn hiding(&self, path: &AbsPath, shape: Shape) -> Option<Rule> {
-        let folded = fold(path.bytes());
-        if self.own.iter().any(|own| beneath(own, &folded).is_some()) {
-            return Some(Rule::OwnFiles);
-        }
-        let by_system =
-            self.ceilings.iter().find_map(|ceiling| ceiling.hiding(path, shape)).map(Rule::of_system);
-        by_system.or_else(|| self.first_match(&self.deny, path, &folded, shape).map(Rule::Deny))
+        self.under_any_name(path.bytes(), |name| self.hiding_name(name, shape))
     }
 
     /// The rule that keeps `path` from being changed or created.
     pub fn freezing(&self, path: &AbsPath, shape: Shape) -> Option<Rule> {
-        let protecting = || self.first_match(&self.protect, path, &fold(path.bytes()), shape);
-        let by_system =
-            || self.ceilings.iter().find_map(|ceiling| ceiling.freezing(path, shape)).map(Rule::of_system);
-        let rule = self.hiding(path, shape).or_else(by_system).or_else(|| protecting().map(Rule::Protect));
-        rule.or_else(|| self.forbidding_extension(path).filter(|_| shape == Shape::File))
+        let rule = self.under_any_name(path.bytes(), |name| self.freezing_name(name, shape));
+        rule.or_else(|| self.forbidding_extension(path, shape))
     }
 
-    fn forbidding_extension(&self, path: &AbsPath) -> Option<Rule> {
-        let (writable, name) = (self.writable_extensions.as_ref()?, fold(path.name()));
+    fn forbidding_extension(&self, path: &AbsPath, shape: Shape) -> Option<Rule> {
+        let writable = self.writable_extensions.as_ref().filter(|_| shape == Shape::File)?;
+        let name = fold(path.name());
         let has = |extension: &String| match extension.as_str() {
             "" => !name.iter().skip(1).any(|byte| *byte == b'.'),
             _ => name.strip_suffix(extension.as_bytes()).is_some_and(|stem| stem.ends_with(b".")),
@@ -101,7 +200,8 @@ impl Rules {
         (!writable.iter().any(has)).then(|| Rule::Extension(writable.join(", ")))
     }
 
-    /// The rule against copying, moving or deleting one entry of a tree.
+    /// The rule against copying, moving or deleting one entry of a tree. What an installed package ships
+    /// may be deleted with it, which neither shows a file nor puts one anywhere.
     pub fn forbidding_transfer(
         &self,
         from: &AbsPath,
@@ -109,67 +209,122 @@ impl Rules {
         removing: bool,
         shape: Shape,
     ) -> Option<Rule> {
-        let at_source = if removing { self.freezing(from, shape) } else { self.hiding(from, shape) };
+        let deleting = |name: Name| {
+            self.freezing_name(Name { package: package_depth(name.folded, name.named), ..name }, shape)
+        };
+        let at_source = match (removing, to) {
+            (false, _) => self.hiding(from, shape),
+            (true, Some(_)) => self.freezing(from, shape),
+            (true, None) => {
+                self.under_any_name(from.bytes(), deleting).or_else(|| self.forbidding_extension(from, shape))
+            }
+        };
         at_source.or_else(|| self.freezing(to?, shape))
     }
 
     /// The rule that a link placed at `path` would get around.
     pub fn forbidding_link(&self, path: &AbsPath) -> Option<Rule> {
-        let denied = self.deny.passing_through(path.name()).map(Rule::Deny);
-        let by_system =
-            || self.ceilings.iter().find_map(|ceiling| ceiling.forbidding_link(path)).map(Rule::of_system);
-        denied.or_else(|| self.protect.passing_through(path.name()).map(Rule::Protect)).or_else(by_system)
+        self.under_any_name(path.bytes(), |name| {
+            let passing = |user: &Patterns, system: &[Patterns]| {
+                let by_system = system.iter().find_map(|patterns| patterns.passing_through(name.folded));
+                by_system.map(of_system).or_else(|| user.passing_through(name.folded))
+            };
+            let denied = passing(&self.deny, &self.system_deny).map(Rule::Deny);
+            denied.or_else(|| passing(&self.protect, &self.system_protect).map(Rule::Protect))
+        })
     }
 
-    /// Whether grantfs's own files lie in `folder`, which must then stay where it is.
-    pub fn shelters_own_files(&self, folder: &AbsPath) -> bool {
-        let folded = fold(folder.bytes());
-        self.own.iter().any(|own| beneath(&folded, own).is_some())
+    /// The rule that needs `path` to stay where it is: it lies on the way to grantfs's own files, or to
+    /// what a guarded link leads to.
+    pub fn pinning(&self, path: &AbsPath) -> Option<Rule> {
+        let spelling = loose(path.bytes());
+        if self.own.iter().any(|own| beneath(&spelling, own).is_some()) {
+            return Some(Rule::OwnFiles);
+        }
+        let depends_on_it =
+            |link: &&Link| beneath(&spelling, &link.target).is_some() || path.covers_loosely(&link.name);
+        self.links.iter().filter(depends_on_it).find_map(|link| {
+            let rule = self.freezing(&link.name, Shape::Unknown).or_else(|| self.forbidding_link(&link.name));
+            rule.map(|rule| rule.by_way_of(&link.name))
+        })
     }
 
     /// For walks, which have judged the folders above already: whether the entry at `path` is hidden.
     pub fn hides_entry(&self, path: &[u8], shape: Shape) -> bool {
         let folded = fold(path);
+        let has_other_names = trimmed(&folded).is_some()
+            || self.links.iter().any(|link| beneath(&link.target, &folded).is_some());
+        if has_other_names {
+            return self.under_any_name(path, |name| self.hiding_name(name, shape)).is_some();
+        }
         let named = || self.named.iter().any(|named| named.bytes() == path);
-        match self.deny.judge(&folded, shape, &self.anchors, false) {
+        match self.deny.judge(&folded, shape, true) {
             Some(Matched::Builtin(_)) if !named() => true,
             Some(Matched::User(_)) => true,
             _ => {
                 self.own.iter().any(|own| **own == *folded)
-                    || self.ceilings.iter().any(|ceiling| ceiling.hides_entry(path, shape))
+                    || self.system_deny.iter().any(|patterns| patterns.judge(&folded, shape, false).is_some())
             }
         }
     }
 
-    fn first_match(
-        &self,
-        patterns: &Patterns,
-        path: &AbsPath,
-        folded: &[u8],
-        last: Shape,
-    ) -> Option<Matched> {
-        let depth = |path: &AbsPath| memchr::memchr_iter(b'/', path.bytes()).count();
-        let named_depth = self.named.iter().filter(|named| named.covers(path)).map(depth).max().unwrap_or(0);
-        let ends = memchr::memchr_iter(b'/', folded).skip(1).chain([folded.len()]);
-        ends.enumerate().find_map(|(index, end)| {
-            let shape = if end == folded.len() { last } else { Shape::Folder };
-            patterns.judge(&folded[..end], shape, &self.anchors, index < named_depth)
+    /// The ceilings' part of `hiding`.
+    pub(super) fn hiding_by_system(&self, path: &AbsPath, shape: Shape) -> Option<Rule> {
+        self.under_any_name(path.bytes(), |name| {
+            let matched = self.system_deny.iter().find_map(|patterns| name.first_match(patterns, shape));
+            matched.map(of_system).map(Rule::Deny)
         })
+    }
+
+    pub(super) fn system_denies_any(&self) -> bool {
+        self.system_deny.iter().any(Patterns::has_users_own)
+    }
+
+    /// For `why`: a clause for each built-in pattern that matches on the way to `path` but is lifted.
+    pub fn describe_lifts(&self, path: &AbsPath, shape: Shape, is_change: bool) -> Vec<String> {
+        let lists = [("deny", &self.deny), ("protect", &self.protect)];
+        let mut clauses = Vec::new();
+        self.under_any_name(path.bytes(), |name| {
+            for (flag, patterns) in &lists[..=usize::from(is_change)] {
+                for (depth, step, shape) in name.steps(shape) {
+                    for (builtin, exception) in patterns.builtins_on(step, shape) {
+                        let cause = match exception {
+                            Some(text) => format!("--{flag} '{}'", Escaped(text)),
+                            None if depth <= name.named => "naming the path in the policy".into(),
+                            None => continue,
+                        };
+                        clauses.push(format!("the built-in {flag} pattern {builtin} is lifted by {cause}"));
+                    }
+                }
+            }
+            None
+        });
+        clauses.dedup();
+        clauses
+    }
+}
+
+fn of_system(matched: Matched) -> Matched {
+    match matched {
+        Matched::User(text) => Matched::System(text),
+        other => other,
     }
 }
 
 impl Rule {
-    fn of_system(self) -> Rule {
+    fn by_way_of(self, link: &AbsPath) -> Rule {
         match self {
-            Rule::Deny(Matched::User(text)) => Rule::Deny(Matched::System(text)),
-            Rule::Protect(Matched::User(text)) => Rule::Protect(Matched::System(text)),
-            other => other,
+            Rule::OwnFiles | Rule::Linked(..) => self,
+            rule => Rule::Linked(link.clone(), Box::new(rule)),
         }
     }
 
     /// Whether the path may still be seen and read.
     pub fn only_forbids_changes(&self) -> bool {
-        matches!(self, Rule::Protect(_) | Rule::Extension(_))
+        match self {
+            Rule::Linked(_, rule) => rule.only_forbids_changes(),
+            rule => matches!(rule, Rule::Protect(_) | Rule::Extension(_)),
+        }
     }
 }
 
@@ -183,15 +338,16 @@ impl fmt::Display for Rule {
             Rule::Extension(list) => {
                 return write!(f, "the profile's writable_extensions allow only: {}", Escaped(list));
             }
+            Rule::Linked(link, rule) => return write!(f, "the link {link} leads there, and {rule}"),
             Rule::Deny(matched) => ("deny", matched),
             Rule::Protect(matched) => ("protect", matched),
         };
         match matched {
             Matched::Builtin(text) => {
-                write!(
-                    f,
-                    "the built-in {flag} pattern {text} applies; the user can lift it with --{flag} '!{text}'"
-                )
+                // The user's pattern of several parts holds only at the top, unless it says otherwise.
+                let anywhere = if text.contains('/') && !text.starts_with('~') { "**/" } else { "" };
+                let way = format!("the user can lift it with --{flag} '!{anywhere}{text}'");
+                write!(f, "the built-in {flag} pattern {text} applies; {way}")
             }
             Matched::System(text) => {
                 write!(f, "the system's policy has the {flag} pattern {}, which nothing lifts", Escaped(text))

@@ -10,6 +10,7 @@ use crate::policy::{AbsPath, Ops, Policy, RelPath};
 use crate::sandbox::pinned::{How, describe, open_unpinned};
 use crate::wire::spawn::{Handle, Opened};
 use crate::wire::{Fault, Kind};
+use crate::worker::short_names;
 
 pub struct Grant {
     pub folder: OwnedFd,
@@ -52,6 +53,9 @@ impl Grants {
             return Err(Errno::ACCESS.into());
         }
         let ceiling = self.policy.ceiling_at(&whole);
+        if entry.is_folder {
+            short_names::check(path, true, |path, how| open_unpinned(root.as_fd(), path.bytes(), how))?;
+        }
         let kind = kind_without_links(root.as_fd(), path)?;
         let is_folder = match kind {
             Some(Kind::Folder) if entry.is_folder => true,

@@ -155,6 +155,8 @@ pub enum Fault {
     Locked,
     /// The file has other names, and the policy refuses such files.
     HardLinked,
+    /// A component is, or may be, another name's short form on NTFS or vfat.
+    ShortName,
     /// Another program got in between staging and committing. Nothing was changed.
     Raced,
     /// The file is not at the version that the caller expects.

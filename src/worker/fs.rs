@@ -103,6 +103,10 @@ impl Fs {
         if !self.is_folder() && matches!(how, How::Folder | How::Parent) {
             return Err(Fault::Invalid("only a file of this name is granted, not a folder".into()));
         }
+        if self.is_folder() {
+            let open = |path: &RelPath, how| self.pinned.open(self.root(), Name::Other(path.bytes()), how);
+            super::short_names::check(path, self.ops.has(Ops::LIST), open)?;
+        }
         match self.pinned.open(self.root(), self.name(path.bytes())?, how) {
             Err(Errno::LOOP) => Err(self.find_link(path)),
             other => Ok(other?),

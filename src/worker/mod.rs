@@ -9,6 +9,7 @@ mod fs;
 mod locks;
 mod pool;
 mod read;
+pub mod short_names;
 pub mod text;
 mod watch;
 

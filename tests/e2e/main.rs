@@ -10,6 +10,7 @@ mod control;
 mod create_delete_rename;
 mod faults;
 mod gateway;
+mod guarded;
 mod held_up;
 mod large_files;
 mod list;

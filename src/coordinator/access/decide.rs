@@ -16,16 +16,22 @@ pub struct Need {
     pub ops: Ops,
     /// `None` until the path has been looked at.
     shape: Option<Shape>,
+    is_tree_entry: bool,
 }
 
 impl Need {
     pub const fn of(ops: Ops, shape: Shape) -> Need {
-        Need { ops, shape: Some(shape) }
+        Need { ops, shape: Some(shape), is_tree_entry: false }
     }
 
     /// Passes if either a file or a folder would. Judge the path again once it is known which it is.
     pub const fn before_looking(ops: Ops) -> Need {
-        Need { ops, shape: None }
+        Need { ops, shape: None, is_tree_entry: false }
+    }
+
+    /// For an entry that is deleted with its tree, or that an undo puts back.
+    pub const fn as_tree_entry(self) -> Need {
+        Need { is_tree_entry: true, ..self }
     }
 }
 
@@ -68,7 +74,8 @@ impl Grants {
     /// The narrower and revoked paths inside `grant`, with what each still allows.
     fn for_each_fence(&self, grant: &Grant, mut each: impl FnMut(&AbsPath, Ops)) {
         let (revoked, given_back) = (self.revoked.borrow(), self.given_back.borrow());
-        let narrower = self.policy.entries.iter().map(|entry| match entry.approved {
+        let named = self.policy.entries.iter().chain(&self.policy.missing);
+        let narrower = named.map(|entry| match entry.approved {
             // A root needs the user's word, which a grant around it may have.
             Ops::NONE if grant.by_user => (&entry.path, entry.askable),
             approved => (&entry.path, approved),
@@ -76,7 +83,7 @@ impl Grants {
         let narrower = narrower.chain(given_back.iter().map(|(path, ops)| (path, *ops)));
         let fences = narrower.chain(revoked.iter().map(|(path, _)| (path, Ops::NONE)));
         for (path, ops) in
-            fences.filter(|(path, ops)| !ops.has(grant.ops) && grant.path.strictly_covers(path))
+            fences.filter(|(path, ops)| !ops.has(grant.ops) && grant.path.strictly_covers_loosely(path))
         {
             each(path, ops);
         }
@@ -134,6 +141,7 @@ impl Grants {
         let rules = &self.policy.rules;
         let against = |shape| match need.ops.has_any(Ops::CHANGE) {
             _ if components(path.bytes()).any(wire::is_temp_name) => Some(Rule::OwnFiles),
+            true if need.is_tree_entry => rules.forbidding_transfer(path, None, true, shape),
             true => rules.freezing(path, shape),
             false => rules.hiding(path, shape),
         };
@@ -144,11 +152,10 @@ impl Grants {
 
     pub fn check_still_granted(&self, at: &Checked) -> Result<()> {
         at.grant.ended().map_or(Ok(()), Err)?;
-        let is_fenced = self
-            .revoked
-            .borrow()
-            .iter()
-            .any(|(path, _)| at.grant.path.strictly_covers(path) && path.covers_loosely(&at.path));
+        let is_fenced =
+            self.revoked.borrow().iter().any(|(path, _)| {
+                at.grant.path.strictly_covers_loosely(path) && path.covers_loosely(&at.path)
+            });
         if is_fenced { Err(self.explain_refusal(&at.path, Need::of(at.ops, Shape::Unknown))) } else { Ok(()) }
     }
 
@@ -194,10 +201,11 @@ impl Grants {
         if checked.relative().is_empty() {
             return refuse("it is the granted folder itself; act on what is in it".into());
         }
-        if self.policy.rules.shelters_own_files(path) {
-            return refuse(Rule::OwnFiles.to_string());
+        if let Some(rule) = self.policy.rules.pinning(path) {
+            return refuse(rule.to_string());
         }
-        let mut entries = self.policy.entries.iter().filter(|entry| entry.is_folder || entry.path != *path);
+        let entries = self.policy.entries.iter().filter(|entry| entry.is_folder || entry.path != *path);
+        let mut entries = entries.chain(&self.policy.missing);
         if let Some(entry) = entries.find(|entry| path.covers_loosely(&entry.path)) {
             return refuse(format!("the policy names {}, which must stay where it is", entry.path));
         }

@@ -99,7 +99,7 @@ impl Grants {
         if self.is_revoked(path) || self.has_expired(path) {
             return Ops::NONE;
         }
-        let approved_at = |path| self.policy.entry_for(path).map_or(Ops::NONE, |(_, entry)| entry.approved);
+        let approved_at = |path| self.policy.approved_at(path);
         let given_back = self.given_back.borrow();
         let in_part =
             given_back.iter().filter(|(top, ops)| top.covers_loosely(path) && !ops.has(approved_at(top)));

@@ -126,16 +126,18 @@ impl Call {
     pub(super) fn check_entry(&self, plan: Plan, entry: &RelPath, kind: Kind) -> Result<()> {
         let (rules, top) = (&self.session.policy.rules, plan.source.path());
         let (from, to) = (top.join(entry), plan.destination.map(|to| to.join(entry)));
-        if let Some(rule) = rules.forbidding_transfer(&from, None, plan.removing, kind.shape()) {
-            // A hidden name stays hidden, even in the refusal.
-            return Err(match rule {
-                _ if rule.only_forbids_changes() => refusal(&from, &rule),
-                _ => Code::Denied.because(format!("{top} holds something that is off limits: {rule}")),
-            });
+        let shape = kind.shape();
+        let as_link = || rules.forbidding_link(to.as_ref().filter(|_| kind == Kind::Link)?);
+        let Some(rule) = rules.forbidding_transfer(&from, to.as_ref(), plan.removing, shape).or_else(as_link)
+        else {
+            return Ok(());
+        };
+        // A hidden name stays hidden, even in the refusal.
+        if rules.hiding(&from, shape).is_some() {
+            return Err(Code::Denied.because(format!("{top} holds something that is off limits: {rule}")));
         }
-        let Some(to) = to else { return Ok(()) };
-        let as_link = || rules.forbidding_link(&to).filter(|_| kind == Kind::Link);
-        rules.freezing(&to, kind.shape()).or_else(as_link).map_or(Ok(()), |rule| Err(refusal(&to, &rule)))
+        let is_about_source = plan.removing && rules.freezing(&from, shape).is_some();
+        Err(refusal(to.as_ref().filter(|_| !is_about_source).unwrap_or(&from), &rule))
     }
 
     fn blocked(&self, plan: Plan, entry: &RelPath, kind: Kind, obstacle: Obstacle) -> Error {
@@ -172,8 +174,8 @@ impl Call {
         for group in entries.rchunks(BATCH_ENTRIES) {
             let (batch, mut steps) = (Batch::new(), Vec::new());
             for entry in group.iter().rev() {
-                let at =
-                    self.authorize_beneath(top, &entry.path, Need::of(removal.ops, entry.meta.kind.shape()))?;
+                let need = Need::of(removal.ops, entry.meta.kind.shape()).as_tree_entry();
+                let at = self.authorize_beneath(top, &entry.path, need)?;
                 let op = batch.stage(Change::Remove, removal.is_exact.then(|| entry.meta.version()));
                 let mut step = self
                     .stage_at(&at, &removal.worker, if entry.path.is_empty() { wish } else { &brief }, op)

@@ -72,7 +72,10 @@ impl Call {
         ];
         let is_held = kinds.iter().any(|(kind_of, kinds)| *kind_of == op && conduct.ask.has_any(*kinds));
         let held = if is_held { ", and --ask holds each such change for the user" } else { "" };
-        Ok(format!("the policy grants {} on {}{held}", at.grant().ops, at.grant().path))
+        let mut clauses = vec![format!("the policy grants {} on {}{held}", at.grant().ops, at.grant().path)];
+        let rules = &self.session.policy.rules;
+        clauses.extend(rules.describe_lifts(at.path(), kind.shape(), op.has_any(Ops::CHANGE)));
+        Ok(clauses.join("; "))
     }
 
     /// What would still stand in the way if the path check let it through.

@@ -5,11 +5,12 @@ use std::path::{Path, PathBuf};
 
 use super::Profile;
 use crate::policy::escape::Escaped;
+use crate::policy::links::trace;
 use crate::policy::path::components;
 use crate::policy::patterns::is_surely_absolute;
 use crate::policy::places::real;
 use crate::policy::rules::{RuleSources, Rules};
-use crate::policy::{AbsPath, Aliases, Conduct, Entry, Limits, Ops, Places, Policy, Rule, Shape};
+use crate::policy::{AbsPath, Aliases, Conduct, Entry, Limits, Ops, Places, Policy, Rule, Shape, server};
 
 /// A policy as written, before any path is looked up.
 #[derive(Clone, Debug, Default)]
@@ -26,6 +27,15 @@ pub struct Draft {
     pub no_sync: bool,
     pub conduct: Conduct,
     pub limits: Limits,
+    pub server: server::Bounds,
+}
+
+/// The user's paths, as they were found on disk.
+#[derive(Default)]
+struct Paths {
+    entries: Vec<Entry>,
+    missing: Vec<Entry>,
+    aliases: Aliases,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -110,9 +120,15 @@ impl Draft {
             return Err(PolicyError::Invalid(advice.into()));
         }
         ceilings.iter().for_each(|ceiling| ceiling.lower_settings(&mut self));
-        let (entries, aliases) = self.look_up_entries(places.home.as_ref())?;
-        let mut entries = ceilings.iter().fold(entries, |entries, ceiling| ceiling.lower_entries(entries));
-        let rules = self.rules(&entries, &aliases, places, ceilings).map_err(PolicyError::Invalid)?;
+        let Paths { entries: named, mut missing, aliases } = self.look_up_paths(places.home.as_ref())?;
+        let mut entries =
+            ceilings.iter().fold(named.clone(), |entries, ceiling| ceiling.lower_entries(entries));
+        let rules = self.rules(&named, &entries, &aliases, places, ceilings).map_err(PolicyError::Invalid)?;
+        missing.extend(ceilings.iter().flat_map(Profile::missing_bounds));
+        missing.retain(|narrower| {
+            let is_narrowed = |entry: &Entry| !narrower.approved.has(entry.ceiling());
+            entries.iter().any(|entry| entry.path.covers_loosely(&narrower.path) && is_narrowed(entry))
+        });
         entries.retain(|entry| {
             let is_own = rules.hiding(&entry.path, Shape::Unknown) == Some(Rule::OwnFiles);
             if is_own {
@@ -127,9 +143,10 @@ impl Draft {
             }));
         }
         let bounds = ceilings.iter().map(Profile::bounds).filter(|bounds| !bounds.is_empty()).collect();
-        let Draft { conduct, limits, no_sync, forbidden, .. } = self;
+        let Draft { conduct, limits, no_sync, forbidden, server, .. } = self;
         Ok(Policy {
             entries,
+            missing,
             aliases,
             rules,
             forbidden,
@@ -138,20 +155,23 @@ impl Draft {
             sync: !no_sync,
             home: places.home.clone(),
             bounds,
+            server,
         })
     }
 
-    fn look_up_entries(&self, home: Option<&AbsPath>) -> Result<(Vec<Entry>, Aliases), PolicyError> {
-        let (mut entries, mut aliases) = (Vec::new(), Aliases::default());
+    fn look_up_paths(&self, home: Option<&AbsPath>) -> Result<Paths, PolicyError> {
+        let mut paths = Paths::default();
         let granted = self.allow.iter().map(|(path, ops)| (path, *ops, Ops::NONE));
         for (written, approved, askable) in
             granted.chain(self.roots.iter().map(|path| (path, Ops::NONE, Ops::ALL)))
         {
             let spelled = absolute(written, home).map_err(PolicyError::Invalid)?;
+            let approved = approved.without(self.forbidden);
+            let askable = askable.without(self.forbidden);
             let (path, is_folder) = match look_up(&spelled, self.conduct.is_guest) {
                 Ok(found) => found,
                 // Another user could take it away, and relative paths would then start in the next.
-                Err(why) if self.conduct.is_guest && entries.is_empty() => {
+                Err(why) if self.conduct.is_guest && paths.entries.is_empty() => {
                     let spelled = AbsPath::from_path(&spelled);
                     return Err(PolicyError::Unusable(format!(
                         "the first folder, {spelled}, cannot be used: {why}"
@@ -159,20 +179,28 @@ impl Draft {
                 }
                 Err(why) => {
                     tracing::warn!("skipping {}: {why}", Escaped(spelled.as_os_str().as_bytes()));
+                    for path in trace(&spelled) {
+                        Entry { path, is_folder: true, approved, askable }.merge_into(&mut paths.missing);
+                    }
                     continue;
                 }
             };
-            if !spelled.components().any(|part| part == std::path::Component::ParentDir) {
-                aliases.add(AbsPath::from_path(&spelled), path.clone());
+            // Otherwise the link could be deleted, and a folder that is not restricted made in its place.
+            for by_link in trace(&spelled).into_iter().filter(|by_link| *by_link != path) {
+                Entry { path: by_link, is_folder: true, approved, askable }.merge_into(&mut paths.missing);
             }
-            let (approved, askable) = (approved.without(self.forbidden), askable.without(self.forbidden));
-            Entry { path, is_folder, approved, askable }.merge_into(&mut entries);
+            if !spelled.components().any(|part| part == std::path::Component::ParentDir) {
+                paths.aliases.add(AbsPath::from_path(&spelled), path.clone());
+            }
+            Entry { path, is_folder, approved, askable }.merge_into(&mut paths.entries);
         }
-        Ok((entries, aliases))
+        Ok(paths)
     }
 
+    /// `named` are the user's own paths, and `entries` what the ceilings leave of them.
     fn rules(
         &self,
+        named: &[Entry],
         entries: &[Entry],
         aliases: &Aliases,
         places: &Places,
@@ -186,14 +214,28 @@ impl Draft {
             (deny, protect, ceiling.bounds().iter().map(Entry::folder).collect())
         };
         let own_files = self.own_files.iter().flat_map(|file| [AbsPath::from_path(file), real(file)]);
-        Rules::new(RuleSources {
+        let home = places.home.as_ref().map(|home| real(home.as_path()));
+        let mut rules = Rules::new(RuleSources {
             deny: self.deny.iter().flat_map(respelled).collect(),
             protect: self.protect.iter().flat_map(respelled).collect(),
-            anchors: entries.iter().map(Entry::folder).collect(),
-            named: entries.iter().map(|entry| entry.path.clone()).collect(),
+            anchors: named.iter().chain(entries).map(Entry::folder).collect(),
+            named: named.iter().map(|entry| entry.path.clone()).collect(),
+            home: home.clone(),
             own: places.own_folders().into_iter().chain(own_files).collect(),
             writable_extensions: self.writable_extensions.clone(),
             ceilings: ceilings.iter().map(of_ceiling).collect(),
-        })
+        })?;
+        let bounds = ceilings.iter().flat_map(Profile::bounds);
+        let folders = named.iter().cloned().chain(bounds).filter(|entry| entry.is_folder);
+        let mut tops: Vec<_> = folders.map(|entry| entry.path).chain(home).collect();
+        tops.sort();
+        tops.dedup();
+        // Under a ceiling, --server-read is judged too, and it may name any path.
+        let matters = |target: &AbsPath| {
+            let meets = |entry: &Entry| entry.path.covers_loosely(target) || target.covers(&entry.path);
+            !ceilings.is_empty() || entries.iter().any(meets)
+        };
+        rules.guard_link_targets(&tops, matters);
+        Ok(rules)
     }
 }

@@ -1,6 +1,9 @@
 //! The administrator's ceiling, which flags and profiles can only narrow.
 
+use std::path::PathBuf;
+
 use super::{Draft, Profile};
+use crate::policy::links::trace;
 use crate::policy::places::real;
 use crate::policy::{AbsPath, Entry, Ops};
 
@@ -10,18 +13,38 @@ impl Profile {
         self.restrict(draft);
         draft.limits.lower_to(&self.limits);
         draft.no_sync &= self.no_sync != Some(false);
+        draft.server.needs_sandbox |= self.no_server_sandbox != Some(true);
+        // A draft of its own, because the user's caps are about grants and not about --server-read.
+        let mut own = Draft::default();
+        self.restrict(&mut own);
+        draft.server.forbids_reading |= own.forbidden.has(Ops::READ);
     }
 
     /// The ceiling's own paths. One that does not exist is kept, so that a ceiling never ends up empty.
     pub(super) fn bounds(&self) -> Vec<Entry> {
-        let granted = self.granted().map(|(path, ops)| (path, ops, ops));
-        let roots = self.root.0.iter().map(|path| (path.clone(), Ops::NONE, Ops::ALL));
         let mut bounds = Vec::new();
-        for (path, approved, askable) in granted.chain(roots) {
+        for (path, approved, askable) in self.paths() {
             Entry { is_folder: !path.is_file(), path: real(&path), approved, askable }
                 .merge_into(&mut bounds);
         }
         bounds
+    }
+
+    /// Those of its paths that do not exist, and so are no boundary among the entries.
+    pub(super) fn missing_bounds(&self) -> Vec<Entry> {
+        let mut missing = Vec::new();
+        for (path, approved, askable) in self.paths().filter(|(path, ..)| !path.exists()) {
+            for path in trace(&path) {
+                Entry { path, is_folder: true, approved, askable }.merge_into(&mut missing);
+            }
+        }
+        missing
+    }
+
+    /// Each path, with what may be pre-approved there and what may be asked for.
+    fn paths(&self) -> impl Iterator<Item = (PathBuf, Ops, Ops)> {
+        let granted = self.granted().map(|(path, ops)| (path, ops, ops));
+        granted.chain(self.root.0.iter().map(|path| (path.clone(), Ops::NONE, Ops::ALL)))
     }
 
     /// What both `entries` and the ceiling allow. A ceiling that names no path leaves them alone.

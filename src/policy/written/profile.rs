@@ -49,6 +49,10 @@ pub struct Profile {
     refuse_hard_links: bool,
     suspend_on_alert: bool,
     journald: bool,
+    #[serde(alias = "server-net")]
+    server_net: Option<bool>,
+    #[serde(alias = "no-server-sandbox")]
+    pub(super) no_server_sandbox: Option<bool>,
     pub(super) limits: WrittenLimits,
     #[serde(skip)]
     pub(super) base: Option<Box<Profile>>,
@@ -165,6 +169,8 @@ impl Profile {
         draft.forbid_beyond(named.unwrap_or(Ops::ALL));
         draft.forbid_beyond(if self.read_only { Ops::VIEW } else { Ops::ALL });
         draft.own_files.extend(self.file.clone());
+        draft.server.forbids_network |= self.server_net == Some(false);
+        draft.server.needs_sandbox |= self.no_server_sandbox == Some(false);
         let extensions =
             self.writable_extensions.as_ref().map(|list| list.0.iter().map(|each| each.0.clone()).collect());
         intersect(&mut draft.writable_extensions, extensions);

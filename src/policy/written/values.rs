@@ -154,7 +154,7 @@ pub struct Pattern(pub String);
 
 impl Item for Pattern {
     fn read(text: &str) -> Result<Pattern, String> {
-        Patterns::new(&[], vec![text.into()]).map(|_| Pattern(text.into()))
+        Patterns::new(&[], vec![text.into()], Vec::new(), None).map(|_| Pattern(text.into()))
     }
 }
 

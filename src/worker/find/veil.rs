@@ -1,5 +1,5 @@
 use crate::policy::RelPath;
-use crate::policy::path::fold;
+use crate::policy::path::loose;
 use crate::wire::{self, Kind, Scope};
 use crate::worker::Context;
 
@@ -12,7 +12,7 @@ pub struct Veil {
 
 impl Veil {
     pub fn new(context: &'static Context, scope: &Scope) -> Veil {
-        let absolute = |path: &RelPath| fold(context.folder_path.join(path).bytes()).into_owned();
+        let absolute = |path: &RelPath| loose(context.folder_path.join(path).bytes()).into_owned();
         Veil { context, start: scope.path.clone(), fenced: scope.fenced.iter().map(absolute).collect() }
     }
 
@@ -25,7 +25,7 @@ impl Veil {
             path.truncate(base);
             path.extend_from_slice(name);
             let is_fenced =
-                || !self.fenced.is_empty() && self.fenced.iter().any(|each| **each == *fold(&path));
+                || !self.fenced.is_empty() && self.fenced.iter().any(|each| **each == *loose(&path));
             !(wire::is_temp_name(name)
                 || self.context.policy.rules.hides_entry(&path, kind.shape())
                 || is_fenced())

@@ -221,3 +221,14 @@ fn a_wrong_start_is_refused_with_the_way_out() {
     world.chmod("users.toml", 0o666);
     start(&["--listen", "0"]).fails(2, "chmod o-w");
 }
+
+#[test]
+fn a_read_only_path_that_is_missing_cannot_be_created() {
+    let world = World::new();
+    let user = entry("ana", "admin", &world.root) + &format!("read = '{}'\n", world.path("vendor"));
+    let gateway = Gateway::start(&world, &[user], &[]);
+
+    let reply = gateway.client("ana").tool("write_file", json!({"path": "vendor/a", "content": ""}));
+
+    assert!(reply.starts_with("PERMISSION_DENIED"), "{reply}");
+}

@@ -2,7 +2,7 @@
 //!
 //! Every wait has a deadline, so a fault in the product fails a test instead of hanging it.
 
-mod cli;
+pub mod cli;
 mod files;
 mod peer;
 mod pipe;

@@ -125,8 +125,9 @@ impl<'a> Model<'a> {
     /// Whether the folder above `path` lies in its grant, and so can be looked at.
     pub fn sees_parent_of(&self, path: &AbsPath) -> Result<bool> {
         let at = self.restorers.authorize(path)?;
-        let may_see =
-            |parent| self.restorers.call.authorize(parent, Need::before_looking(Ops::CHANGE)).is_ok();
+        let may_see = |parent| {
+            self.restorers.call.authorize(parent, Need::before_looking(Ops::CHANGE).as_tree_entry()).is_ok()
+        };
         Ok(at.grant().is_folder && at.grant().path.strictly_covers(path) && may_see(path.parent()))
     }
 

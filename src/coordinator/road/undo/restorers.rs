@@ -30,7 +30,7 @@ impl<'a> Restorers<'a> {
     /// Checks the path against today's grants.
     pub fn authorize(&self, path: &AbsPath) -> Result<Checked> {
         // The rules let the step be made, and it is only what that step made that gets changed.
-        self.call.authorize(path.clone(), Need::before_looking(Ops::CHANGE))
+        self.call.authorize(path.clone(), Need::before_looking(Ops::CHANGE).as_tree_entry())
     }
 
     pub async fn of(&self, grant: &Rc<Grant>) -> Result<Rc<Worker>> {

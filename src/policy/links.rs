@@ -1,0 +1,100 @@
+//! Finds, once at the start, the links that give a guarded file or folder a second name.
+
+use std::collections::VecDeque;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use super::path::{AbsPath, components};
+use super::patterns::Shape;
+
+/// The kernel's own limit.
+const MAX_HOPS: usize = 40;
+/// How many folders are listed beneath one of the policy's paths.
+const MAX_FOLDERS: usize = 512;
+/// How far down a guarded folder is listed: far enough for `.git/hooks/pre-commit`.
+const MAX_LEVELS_INSIDE: usize = 2;
+
+/// What the patterns make of a name.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Interest {
+    None,
+    /// A pattern matches it, but links in it are ordinary: `node_modules` has them to the project's own code.
+    Itself,
+    /// A built-in pattern matches it.
+    WithContents,
+    /// A pattern of several parts goes through it.
+    OnTheWay,
+}
+
+/// A path as the patterns know it, and one that it leads to.
+pub struct Found {
+    pub name: AbsPath,
+    pub target: AbsPath,
+}
+
+/// What `path` becomes as each link on it is followed; the last is the real path. Nothing need exist.
+pub fn trace(path: &Path) -> Vec<AbsPath> {
+    let reversed = |path: &Path| -> Vec<Vec<u8>> {
+        components(path.as_os_str().as_bytes()).rev().map(<[u8]>::to_vec).collect()
+    };
+    let mut spellings = Vec::new();
+    let mut reached = AbsPath::root();
+    let mut ahead = reversed(path);
+    let mut hops = 0..MAX_HOPS;
+    while let Some(name) = ahead.pop() {
+        let next = reached.join(&name);
+        let Ok(target) = next.as_path().read_link() else {
+            reached = next;
+            continue;
+        };
+        if !ahead.iter().any(|name| name == b"..") {
+            spellings.push(ahead.iter().rev().fold(next, |path, name| path.join(name)));
+        }
+        if hops.next().is_none() {
+            return spellings;
+        }
+        if target.is_absolute() {
+            reached = AbsPath::root();
+        }
+        ahead.extend(reversed(&target));
+    }
+    spellings.push(reached);
+    spellings
+}
+
+/// Lists `top` and the folders that patterns name from there, never the whole tree.
+pub fn find(top: &AbsPath, interest_in: impl Fn(&AbsPath, Shape) -> Interest) -> Vec<Found> {
+    let mut found = Vec::new();
+    let mut folders = VecDeque::from([(top.clone(), 0)]);
+    for _ in 0..MAX_FOLDERS {
+        let Some((folder, level)) = folders.pop_front() else { break };
+        for entry in folder.as_path().read_dir().into_iter().flatten().flatten() {
+            let Some(kind) = entry.file_type().ok().filter(|kind| !kind.is_file()) else { continue };
+            let name = folder.join(entry.file_name().as_bytes());
+            let shape = match kind.is_dir() || name.as_path().is_dir() {
+                true => Shape::Folder,
+                false if name.as_path().exists() => Shape::File,
+                false => Shape::Unknown,
+            };
+            let interest = interest_in(&name, shape);
+            if kind.is_symlink() && interest != Interest::None {
+                let mut targets = trace(name.as_path());
+                // A link to a folder above itself would hide everything around it.
+                if targets.iter().any(|target| target.strictly_covers(&name))
+                    && interest != Interest::OnTheWay
+                {
+                    continue;
+                }
+                targets.retain(|target| *target != name);
+                found.extend(targets.into_iter().map(|target| Found { name: name.clone(), target }));
+            }
+            match interest {
+                _ if shape != Shape::Folder => {}
+                Interest::OnTheWay => folders.push_back((name, level)),
+                Interest::WithContents if level < MAX_LEVELS_INSIDE => folders.push_back((name, level + 1)),
+                _ => {}
+            }
+        }
+    }
+    found
+}

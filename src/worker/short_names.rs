@@ -1,0 +1,82 @@
+//! NTFS and vfat answer to a second name, such as `ENV~1` for `.env`, which no pattern would recognise.
+//! A folder's listing has only the real names, so a name of that form must be in it.
+
+use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
+
+use rustix::fs::RawDir;
+use rustix::io::Errno;
+
+use crate::policy::RelPath;
+use crate::policy::path::{components, loose};
+use crate::sandbox::pinned::How;
+use crate::wire::Fault;
+
+/// At most eight characters with a `~` inside, and an extension of at most three.
+fn has_short_form(name: &[u8]) -> bool {
+    let name = loose(name);
+    let name = String::from_utf8_lossy(&name);
+    let (stem, extension) = name.split_once('.').unwrap_or((&name, ""));
+    stem.trim_end_matches('~').contains('~') && stem.chars().count() <= 8 && extension.chars().count() <= 3
+}
+
+fn is_listed(folder: &OwnedFd, name: &[u8]) -> Result<bool, Errno> {
+    let mut buffer = [MaybeUninit::uninit(); 32 * 1024];
+    let mut reader = RawDir::new(folder, &mut buffer);
+    while let Some(entry) = reader.next() {
+        if entry?.file_name().to_bytes() == name {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// Refuses a path that goes by a short name. Without the right to list, whatever could be one is refused.
+pub fn check(
+    path: &RelPath,
+    may_list: bool,
+    open: impl Fn(&RelPath, How) -> Result<OwnedFd, Errno>,
+) -> Result<(), Fault> {
+    if !path.bytes().contains(&b'~') {
+        return Ok(());
+    }
+    for (depth, name) in components(path.bytes()).enumerate().filter(|(_, name)| has_short_form(name)) {
+        let folder = path.split_at(depth).0;
+        let exists = |name: &[u8]| open(&folder.child(name), How::Path).is_ok();
+        // Short names are stored in capitals, which spares most ordinary names the listing.
+        if !exists(name) || !exists(&name.to_ascii_uppercase()) {
+            continue;
+        }
+        if !may_list || open(&folder, How::Folder).and_then(|folder| is_listed(&folder, name)) != Ok(true) {
+            return Err(Fault::ShortName);
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_that_opens_but_is_not_listed_is_refused() {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::create_dir_all(folder.path().join(".git/hooks")).unwrap();
+        std::fs::create_dir_all(folder.path().join("NOTES~1/.git")).unwrap();
+        // Looks names up as vfat does.
+        let open = |path: &RelPath, _| {
+            let path = String::from_utf8_lossy(&loose(path.bytes())).replace("git~1", ".git");
+            let opened = std::fs::File::open(folder.path().join(path.replace("notes", "NOTES")));
+            opened.map(OwnedFd::from).map_err(|_| Errno::NOENT)
+        };
+        let verdict =
+            |path: &str, may_list| check(&RelPath::default().child(path.as_bytes()), may_list, open);
+
+        for path in ["GIT~1", "git~1/hooks/new", "GIT~1./hooks", "NOTES~1/GIT~1/new"] {
+            assert_eq!(verdict(path, true), Err(Fault::ShortName), "{path}");
+            assert_eq!(verdict(path, false), Err(Fault::ShortName), "{path}");
+        }
+        assert_eq!(verdict("NOTES~1/NEW~1.TXT", true), Ok(()));
+        assert_eq!(verdict("NEW~1", false), Ok(()));
+    }
+}
