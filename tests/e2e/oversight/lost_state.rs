@@ -3,11 +3,12 @@
 use std::fs;
 use std::path::Path;
 
+use rustix::process::Signal;
 use serde_json::json;
 
 use super::{delete, session_id};
 use crate::support::tools::edit_of;
-use crate::support::{Code, Peer, World};
+use crate::support::{Code, Peer, World, eventually};
 
 /// Beneath the state folder. Each of these holds the session's log.
 const LOG: [&str; 3] = ["", "audit", "audit/SESSION.jsonl"];
@@ -175,4 +176,25 @@ fn a_copy_in_the_place_of_the_state_folder_does_not_count() {
     delete(&mut host, "a.txt").fails(Code::IoError).mentions("estart");
 
     assert_eq!(world.text("a.txt"), "precious");
+}
+
+#[test]
+fn a_delete_that_loses_the_state_halfway_does_not_claim_to_have_put_everything_back() {
+    let is_stopped_halfway = || {
+        let world = World::new();
+        (0..100).for_each(|number| drop(world.write(&format!("tree/{number}"), "precious")));
+        let original = world.tree();
+        let mut host = world.host();
+        let id = host.send_tool("delete_path", json!({"path": "tree", "recursive": true}));
+        eventually("the delete has begun", || !world.exists("tree/0") || !world.exists("tree/99"));
+        host.process.freeze();
+        fs::remove_dir_all(format!("{}/grantfs", world.state)).unwrap();
+        host.process.signal(Signal::CONT);
+
+        let outcome = host.outcome(id);
+
+        assert_eq!(outcome.text().contains("was put back"), world.tree() == original, "{}", outcome.text());
+        !outcome.is_ok()
+    };
+    assert!((0..20).any(|_| is_stopped_halfway()), "the delete was always over too soon");
 }

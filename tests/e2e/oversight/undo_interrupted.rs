@@ -199,3 +199,25 @@ fn two_undos_at_once_give_a_whole_tree() {
 fn the_users_undo_and_the_models_at_once_give_a_whole_tree() {
     undo_beside(|_, host| host.send_tool("undo_change", json!({})), |id, host| drop(host.outcome(id)));
 }
+
+#[test]
+fn a_write_beside_an_undo_or_a_delete_of_its_file_does_not_deadlock() {
+    let world = World::new();
+    let mut host = world.host();
+    let mut other = world.host();
+    let rivals = [("undo_change", json!({})), ("delete_path", json!({"path": "docs", "recursive": true}))];
+    for round in 0..20 {
+        for (tool, arguments) in &rivals {
+            world.write("docs/a", "original");
+            host.write_file("docs/a", "one").ok();
+
+            let id = host.send_tool(tool, arguments.clone());
+            thread::sleep(Duration::from_micros(200 * round));
+            let outcomes = [other.write_file("docs/a", "two"), host.outcome(id)];
+
+            for outcome in outcomes {
+                assert!(!outcome.text().starts_with("FILE_LOCKED"), "beside {tool}: {}", outcome.text());
+            }
+        }
+    }
+}
