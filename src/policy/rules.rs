@@ -115,6 +115,11 @@ impl Rules {
         })
     }
 
+    /// The built-in patterns alone.
+    pub fn built_in() -> Rules {
+        Rules::new(RuleSources::default()).expect("only a user's pattern can be wrong")
+    }
+
     /// Looks on disk for the links that patterns name from `tops`, and guards the targets that `matter`.
     pub(super) fn guard_link_targets(&mut self, tops: &[AbsPath], matter: impl Fn(&AbsPath) -> bool) {
         let interest_in = |path: &AbsPath, shape| {

@@ -12,6 +12,7 @@ use sha2::{Digest as _, Sha256};
 use super::steps::{Begin, Effect, FORMAT_VERSION, Line, Record, Saved, State, Step, change_id};
 use super::undone::Undone;
 use super::{SESSIONS_FOLDER, UNDO_SEGMENTS, hex, session_folder};
+use crate::policy::AbsPath;
 
 const MOST_LINE_BYTES: u64 = 16 << 20;
 const MOST_PIECE_BYTES: u32 = 16 << 20;
@@ -165,7 +166,21 @@ impl History {
 
     /// The latest standing change after `earlier` that moved or deleted something that `earlier` touched.
     /// The files cannot show that: a name may be in use again, or free as it was before.
-    pub fn displacing(&self, earlier: &Change) -> io::Result<Option<Change>> {
+    ///
+    /// So does one that put something in a folder that `earlier` moved from a name that `is_guarded`:
+    /// moving the folder back would carry that into a pattern.
+    pub fn displacing(
+        &self,
+        earlier: &Change,
+        is_guarded: impl Fn(&AbsPath) -> bool,
+    ) -> io::Result<Option<Change>> {
+        let guarded_moves = earlier.steps.iter().filter_map(|step| match &step.effect {
+            Effect::Move { to, .. } if is_guarded(&step.path) => Some(to),
+            _ => None,
+        });
+        let guarded: Vec<_> = guarded_moves.collect();
+        let plants =
+            |step: &Step| step.touched().any(|path| guarded.iter().any(|to| to.strictly_covers(path)));
         let touched: BTreeSet<_> = earlier.steps.iter().flat_map(Step::touched).collect();
         let displaces = |step: &Step| match step.effect {
             Effect::Move { .. } => touched.iter().any(|path| step.path.covers(path)),
@@ -177,7 +192,9 @@ impl History {
             if change.number <= earlier.number {
                 return false;
             }
-            found = Some(change).filter(|change| change.is_standing() && change.steps.iter().any(displaces));
+            found = Some(change).filter(|change| {
+                change.is_standing() && change.steps.iter().any(|step| displaces(step) || plants(step))
+            });
             found.is_none()
         })?;
         Ok(found)
@@ -212,7 +229,7 @@ impl History {
         Ok(())
     }
 
-    /// For what has been in memory before: a diff, or the bytes under one write.
+    /// For what has been in memory before, such as the bytes under one write.
     pub fn whole(&self, saved: &Saved) -> io::Result<Vec<u8>> {
         if saved.length() > MAX_WHOLE_BYTES {
             return Err(damaged(&self.folder, "holds saved bytes that are damaged"));

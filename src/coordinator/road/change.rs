@@ -193,6 +193,9 @@ impl Call {
         showing: Showing,
         adjust: impl Fn(&Checked, &mut Op) -> Result<()>,
     ) -> Result<Changed> {
+        if !showing.dry_run {
+            self.lock_for_writing(std::slice::from_ref(&path)).await?;
+        }
         let mut races = 0..RACE_RETRIES;
         loop {
             let answered = self.route(path.clone(), need, wish, &mut op, &adjust).await?;

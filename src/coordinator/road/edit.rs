@@ -37,6 +37,9 @@ impl Call {
         let locate =
             || files.iter().map(|(path, _)| self.session.grants.locate(path, self.dialect)).collect();
         let paths = self.enter_with(locate, Access::Change).await?;
+        if !dry_run {
+            self.lock_for_writing(&paths).await?;
+        }
         let batch = Batch::new();
 
         // Sessions that lock in one order cannot each hold what the other waits for.

@@ -150,11 +150,10 @@ impl Call {
             && (intent.unsaved.is_some() || session.policy.conduct.ask.has_any(intent.kinds));
         session.check_records().map_err(unrecorded)?;
         let approval = if needs_user { self.approval(&mut intent)? } else { None };
-        let mut keys = vec![(Key::session(&session.id), Sharing::Shared)];
-        keys.extend(match intent.exclusive.is_empty() {
+        let keys = match intent.exclusive.is_empty() {
             true => Key::of_paths(&intent.paths, Sharing::Shared),
             false => Key::of_paths(&intent.exclusive, Sharing::Exclusive),
-        });
+        };
         self.lock_keys(&keys).await?;
         if !self.is_the_user {
             session.admit_deleting(intent.deleted)?;
@@ -170,8 +169,15 @@ impl Call {
         Ok(needs_user)
     }
 
+    /// Comes before a file's own lock, which a move or an undo may be waiting for with the path's.
+    pub(super) async fn lock_for_writing(&self, paths: &[AbsPath]) -> Result<()> {
+        self.lock_keys(&Key::of_paths(paths, Sharing::Shared)).await
+    }
+
     /// Keeps the locks until the call ends, or waits for the user.
     pub(super) async fn lock_keys(&self, keys: &[(Key, Sharing)]) -> Result<()> {
+        // With the first of them, or an undo of this session and this call could wait for each other.
+        let keys = &[keys, &[(Key::session(&self.session.id), Sharing::Shared)]].concat();
         let mut pauses = super::call::lock_pauses(crate::coordinator::access::Dialect::Tools);
         while !self.path_locks.borrow_mut().try_lock(keys).map_err(unrecorded)? {
             let busy = "a move, a copy, a delete or an undo is under way there; try again shortly";

@@ -96,7 +96,11 @@ impl Call {
         let Answered { reply, request, .. } = loop {
             // What is added to a tree after its survey would go with it unchecked.
             if removing {
-                self.lock_keys(&Key::of_paths([source.path()], Sharing::Exclusive)).await?;
+                self.lock_keys(&Key::of_paths(
+                    [source.path()].into_iter().chain(destination),
+                    Sharing::Exclusive,
+                ))
+                .await?;
             }
             let answered = self.exchange(source, &worker, &LockWish::default(), &mut op).await;
             let answered = answered.map_err(|miss| miss.on(source.path()))?;

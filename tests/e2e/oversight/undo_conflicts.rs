@@ -167,3 +167,19 @@ fn a_change_that_waits_for_approval_holds_up_neither_an_undo_nor_another_session
 
     assert_eq!(world.text("docs/a.txt"), "original");
 }
+
+#[test]
+fn the_users_undo_of_a_move_does_not_carry_a_later_file_into_a_pattern() {
+    let world = World::new();
+    world.write(".vscode/notes", "");
+    let mut host = world.host();
+    host.tool("move_file", json!({"source": ".vscode", "destination": "x"})).ok();
+    host.write_file("x/tasks.json", "{}").ok();
+    let session = session_id(&world, &host);
+
+    world.cli(&["undo", &format!("{session}-c1")]).fails(1, &format!("{session}-c2"));
+
+    world.cli(&["undo", &format!("{session}-c2")]).exits(0);
+    world.cli(&["undo", &format!("{session}-c1")]).exits(0);
+    assert_eq!(world.text(".vscode/notes"), "");
+}

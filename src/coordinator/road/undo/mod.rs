@@ -16,7 +16,7 @@ use crate::coordinator::record::steps::change_id;
 use crate::coordinator::record::timeline;
 use crate::coordinator::record::undone::{self, Progress};
 use crate::coordinator::{Code, Error, Result};
-use crate::policy::{AbsPath, Kinds};
+use crate::policy::{AbsPath, Kinds, Rules};
 use plan::{ActionKind, Plan, Planner};
 use restorers::Restorers;
 
@@ -92,7 +92,12 @@ fn intent_to_undo(changes: &[Change], plan: &Plan, is_asked: bool) -> Result<Int
 
 /// The files cannot show that a later change has moved or deleted what `change` touched.
 fn check_not_displaced(change: &Change) -> Result<()> {
-    let Some(later) = change.history.displacing(change).map_err(unreadable)? else { return Ok(()) };
+    // The policy of `grantfs undo` lifts every pattern.
+    let rules = Rules::built_in();
+    let is_guarded = |folder: &AbsPath| rules.forbidding_link(folder).is_some();
+    let Some(later) = change.history.displacing(change, is_guarded).map_err(unreadable)? else {
+        return Ok(());
+    };
     let (id, summary) = (&later.id, later.summary());
     Err(Code::Conflict
         .because(format!("{id} ({summary}) came later, so nothing was undone; undo that first")))
@@ -185,7 +190,8 @@ impl Call {
         self.is_taking_back.set(true);
         let history = self.history();
         let reverted = async {
-            let change = history.find(number).map_err(unreadable)?;
+            let Some(change) = history.find(number).map_err(unreadable)? else { return Ok(false) };
+            let change = Some(change);
             let restorers = Restorers::new(self);
             let mut plan = Planner::plan(&restorers, change.as_slice(), false).await?;
             restore::carry_out(&restorers, &mut plan).await?;
@@ -197,6 +203,9 @@ impl Call {
         }
         // A revocation must not replace this error with its own, which lacks the advice.
         self.sources.take();
+        if self.session.check_records().is_err() {
+            return error.adding("Some of the change may have been made, and cannot be taken back");
+        }
         let command = format!("grantfs undo {}", change_id(&self.session.id, number));
         error.adding(format!(
             "Some of the change may have been made; the user can take it back with `{command}`"

@@ -84,8 +84,9 @@ impl<'a> Node<'a> {
         }
     }
 
+    /// Whoever owns it. Where only some may write, the kernel has the last word.
     pub fn is_writable(&self) -> bool {
-        self.mode & 0o200 != 0
+        self.mode & 0o222 != 0
     }
 }
 
