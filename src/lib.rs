@@ -13,6 +13,14 @@ compile_error!(
 );
 
 pub mod cli;
+pub mod exec;
+pub mod gateway;
+pub mod io;
+pub mod proxy;
+#[allow(unsafe_code)]
+pub mod selftest;
+pub mod state;
+pub mod util;
 
 pub mod http;
 

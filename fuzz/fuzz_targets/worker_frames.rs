@@ -13,9 +13,9 @@ use std::sync::{LazyLock, Mutex};
 use std::thread;
 
 use grantfs::policy::{Draft, Ops, Places, Profile};
+use grantfs::wire::{self, Fault, FromWorker, HEADER_BYTES, Identity, Op, ToWorker};
 use grantfs::wire::packet::{receive, send, socket_pair};
 use grantfs::wire::spawn::{FromSpawner, Opened, ToSpawner};
-use grantfs::wire::{self, Fault, FromWorker, HEADER_BYTES, Identity, Op, ToWorker};
 use grantfs_fuzz::{Peer, UNTHROTTLED, scratch, tool_call};
 use rustix::net::{RecvFlags, SocketType};
 
@@ -71,7 +71,7 @@ fn start() -> Mutex<Peer<UnixStream, UnixStream>> {
     thread::spawn(move || spawner(&ours, Identity { device: folder.dev(), inode: folder.ino() }));
     let (host, peer) = UnixStream::pair().unwrap();
     thread::spawn(move || {
-        grantfs::coordinator::stand_in::run(policy, &places, (theirs, peer.into()), grantfs::mcp::serve::run)
+        grantfs::coordinator::fuzzing::run(policy, &places, (theirs, peer.into()), grantfs::mcp::serve::run)
             .unwrap()
     });
     Mutex::new(Peer::new(host.try_clone().unwrap(), host))

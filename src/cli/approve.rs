@@ -2,9 +2,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::{Stop, control};
-use crate::coordinator::asking::Terms;
 use crate::coordinator::control::Command;
-use crate::policy::{Ops, Places, absolute, places, units};
+use crate::coordinator::prompts::Terms;
+use crate::policy::{Ops, Places, absolute, dirs, units};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  grantfs approve 3fa85f6457-p1 --ops read,list --for 10m")]
@@ -36,7 +36,7 @@ impl TermFlags {
 
 pub fn run(args: Args) -> Result<(), Stop> {
     let home = Places::find()?.home;
-    let real = |path: &PathBuf| absolute(path, home.as_ref()).map(|path| places::real(&path));
+    let real = |path: &PathBuf| absolute(path, home.as_ref()).map(|path| dirs::real(&path));
     let only = args.only.iter().map(real).collect::<Result<_, _>>().map_err(Stop::Usage)?;
     control(&args.id, &Command::Approve { id: args.id.clone(), terms: Terms { only, ..args.terms.terms() } })
 }

@@ -3,7 +3,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::Stop;
-use crate::http::gateway::{self, Settings, Unstarted};
+use crate::gateway::{self, Settings, Unstarted};
 use crate::policy::{Places, absolute, units};
 
 const EXAMPLE: &str = "Example:

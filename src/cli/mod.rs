@@ -32,9 +32,9 @@ use std::process::ExitCode;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::coordinator::control::{self, Controller};
-use crate::coordinator::record::steps::is_session_id;
 use crate::policy::{Places, PolicyError};
 use crate::sandbox::stderr;
+use crate::state::undo::format::is_session_id;
 
 const EXAMPLES: &str = "Examples:
   grantfs ~/project                     # serve a folder to the MCP host that started this
@@ -174,8 +174,8 @@ pub fn main() -> ExitCode {
     {
         stderr::never_block();
     }
-    if !crate::policy::fault::listed().is_empty() {
-        tracing::warn!("this build is broken on purpose: GRANTFS_FAULT={}", crate::policy::fault::listed());
+    if !crate::util::failpoint::listed().is_empty() {
+        tracing::warn!("this build is broken on purpose: GRANTFS_FAULT={}", crate::util::failpoint::listed());
     }
     let outcome = match cli.command {
         Command::Serve(args) => serve::run(args, matches),

@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::Stop;
+use crate::policy::dirs::SYSTEM_FOLDER;
 use crate::policy::limits::OUTPUT_RANGE;
-use crate::policy::places::SYSTEM_FOLDER;
 use crate::policy::{Draft, Kinds, Ops, Places, Policy, Profile, absolute, parse_allow, units};
 
 #[derive(clap::Args, Default)]
@@ -86,7 +86,7 @@ impl PolicyFlags {
         if self.gateway_role.is_some() {
             // The peer is not this machine's user, so it approves nothing. The gateway bounds its messages.
             (draft.conduct.terminal_only, draft.conduct.is_guest) = (true, true);
-            draft.limits.message_bytes = 2 * crate::http::gateway::BODY_BYTES;
+            draft.limits.message_bytes = 2 * crate::gateway::BODY_BYTES;
         }
         for file in &self.own_files {
             draft.own_files.push(absolute(file, places.home.as_ref()).map_err(Stop::Usage)?);

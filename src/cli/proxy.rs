@@ -5,11 +5,11 @@ use std::time::Duration;
 use super::Stop;
 use super::policy_flags::PolicyFlags;
 use crate::coordinator::{Mode, Session, Startup};
-use crate::http::link::{self, Settings, settings};
-use crate::mcp::proxy::{self, EraChoice, Server};
-use crate::policy::places::real;
+use crate::exec::{Launch, ServerOptions, reaper};
+use crate::policy::dirs::real;
 use crate::policy::{Places, absolute, server, units};
-use crate::spawner::server::{Launch, ServerOptions, warden};
+use crate::proxy::remote::{self, Settings, settings};
+use crate::proxy::{self, EraChoice, Server};
 
 const USAGE: &str = "grantfs proxy [OPTIONS] -- <CMD>...\n       grantfs proxy [OPTIONS] --url <URL>";
 const EXAMPLES: &str = "Examples:
@@ -117,12 +117,12 @@ pub fn run(args: Args, matches: &clap::ArgMatches) -> Result<(), Stop> {
     let (name, children) = match &mut launch {
         Some(launch) => {
             launch.pass_on(&local.server_env)?;
-            (command_name(&command), (0..era.most_starts()).map(|_| warden::start(launch)).collect())
+            (command_name(&command), (0..era.most_starts()).map(|_| reaper::start(launch)).collect())
         }
         None => {
             let url = remote.url.as_deref().unwrap_or_default();
             let settings = remote.settings(url, &places, limit).map_err(Stop::Usage)?;
-            (settings::shown(&settings.url), link::start(settings).map(|link| vec![link]))
+            (settings::shown(&settings.url), remote::start(settings).map(|link| vec![link]))
         }
     };
     let advice = launch.as_ref().map(Launch::advice).unwrap_or_default();

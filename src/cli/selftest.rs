@@ -5,8 +5,8 @@ use serde_json::json;
 
 use super::Stop;
 use super::output::{print, print_json};
-use crate::sandbox::probes::{Finding, PROBES, Verdict};
 use crate::sandbox::{self, Layers};
+use crate::selftest::{Finding, PROBES, Verdict};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  grantfs selftest --without landlock")]
@@ -26,8 +26,8 @@ enum Layer {
 }
 
 fn examine(layers: Layers) -> std::io::Result<Vec<Finding>> {
-    let scratch = std::env::temp_dir()
-        .join(format!("grantfs-selftest-{}", crate::sandbox::process::random_uuid().simple()));
+    let scratch =
+        std::env::temp_dir().join(format!("grantfs-selftest-{}", crate::util::random_uuid().simple()));
     DirBuilder::new().mode(0o700).create(&scratch)?;
     let findings = PROBES.iter().map(|probe| probe.examine(&scratch, layers)).collect();
     fs::remove_dir_all(&scratch).and(findings)

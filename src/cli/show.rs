@@ -3,11 +3,11 @@
 use super::Stop;
 use super::log::diff::{self, shown};
 use super::pager::Pager;
-use crate::coordinator::asking::Part;
 use crate::coordinator::control::Controller;
-use crate::coordinator::record::steps::parse_change_id;
+use crate::coordinator::prompts::Part;
 use crate::policy::Places;
-use crate::policy::escape::Escaped;
+use crate::state::undo::format::parse_change_id;
+use crate::util::escape::Escaped;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  grantfs show 3fa85f6457-p1\n  grantfs show 3fa85f6457-c2")]

@@ -4,7 +4,7 @@ use super::Stop;
 use super::output::{print, print_json};
 use crate::coordinator::control::{Controller, GrantStatus, SessionStatus};
 use crate::policy::Places;
-use crate::policy::escape::Escaped;
+use crate::util::escape::Escaped;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  grantfs status --json")]

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 
 use super::Stop;
 use super::output::print;
-use crate::policy::users::{self, FORMAT_VERSION, ROLES, Users, hash_token};
+use crate::gateway::users_file::{self, FORMAT_VERSION, ROLES, Users, hash_token};
 use crate::policy::{Places, absolute};
-use crate::sandbox::process::random_uuid;
+use crate::util::random_uuid;
 
 const EXAMPLES: &str = "Examples:
   grantfs token ana --users users.toml --role editor /srv/project
@@ -17,7 +17,7 @@ const EXAMPLES: &str = "Examples:
 #[command(after_help = EXAMPLES)]
 pub struct Args {
     /// The user to add
-    #[arg(value_parser = users::check_name, requires_all = ["users", "folders"])]
+    #[arg(value_parser = users_file::check_name, requires_all = ["users", "folders"])]
     name: Option<String>,
     /// A folder of the user's
     #[arg(value_name = "DIR")]
@@ -60,7 +60,7 @@ fn add(path: &Path, name: &str, mut entry: String) -> Result<(), Stop> {
     let failed = |error| format!("cannot write {shown}: {error}");
     let mut file = File::options().append(true).create(true).mode(0o600).open(path).map_err(failed)?;
     file.lock().map_err(failed)?;
-    let before = users::read_file(path)?;
+    let before = users_file::read_file(path)?;
     if before.is_empty() {
         entry.insert_str(0, &format!("version = {FORMAT_VERSION}\n"));
     } else if Users::parse(&before, &shown).map_err(Stop::Usage)?.0.contains_key(name) {

@@ -6,16 +6,16 @@ use std::time::{Duration, Instant};
 
 use super::output::print;
 use super::{Stop, session_id};
-use crate::coordinator::access::Dialect;
-use crate::coordinator::record::history::{Change, History};
-use crate::coordinator::record::lock_file::{self, Key, LockFile, Sharing};
-use crate::coordinator::record::scope::Scope;
-use crate::coordinator::record::steps::parse_change_id;
-use crate::coordinator::record::timeline;
-use crate::coordinator::road::{Call, UndoOptions};
+use crate::coordinator::grants::Dialect;
+use crate::coordinator::ops::{Call, UndoOptions};
 use crate::coordinator::{Mode, Startup};
-use crate::policy::escape::Escaped;
 use crate::policy::{AbsPath, Draft, Ops, Places, Policy};
+use crate::state::lock_file::{self, Key, LockFile, Sharing};
+use crate::state::undo::format::parse_change_id;
+use crate::state::undo::history::{Change, History};
+use crate::state::undo::scope::Scope;
+use crate::state::undo::timeline;
+use crate::util::escape::Escaped;
 
 /// How long to wait for a change or another undo that is under way.
 const MAX_WAIT: Duration = Duration::from_secs(30);
@@ -105,7 +105,7 @@ fn latest_change(places: &Places) -> Result<Option<Change>, String> {
     let mut latest: Option<Change> = None;
     for (written, history) in History::all(&places.state) {
         // File times are coarser than the times in the records.
-        let written = crate::coordinator::timestamp(written + Duration::from_millis(50));
+        let written = crate::util::timestamp(written + Duration::from_millis(50));
         let best = latest.as_ref().map_or("", |change| &change.begin.time);
         if *written < *best {
             break;
@@ -170,7 +170,7 @@ fn progress(total: usize) -> Rc<dyn Fn(u64)> {
 pub fn run(args: &Args) -> Result<(), Stop> {
     let places = Places::find()?;
     // A session killed in its first change leaves a temp file, and nothing to undo.
-    crate::coordinator::clear_dead_sessions(&places);
+    crate::state::recovery::clear_dead_sessions(&places);
     lock_file::create(&places.state)
         .map_err(|error| format!("cannot use {}: {error}", places.state.display()))?;
     let mut locks = LockFile::new(&places.state);

@@ -5,8 +5,8 @@ use serde_json::json;
 use super::Stop;
 use super::output::{print, print_json};
 use super::policy_flags::PolicyFlags;
-use crate::coordinator::access::Dialect;
-use crate::coordinator::road::Call;
+use crate::coordinator::grants::Dialect;
+use crate::coordinator::ops::Call;
 use crate::coordinator::{Mode, Startup};
 use crate::policy::{AbsPath, Ops, absolute};
 
@@ -33,7 +33,7 @@ pub fn run(args: Args, matches: &clap::ArgMatches) -> Result<(), Stop> {
     let why = Startup::begin(Mode::Why, policy, places)?.run_command(&[], async |session| {
         session.grant_policy().await?;
         Call::new(session, Dialect::Tools)
-            .explain(args.op, &crate::coordinator::access::file_uri(&path))
+            .explain(args.op, &crate::coordinator::grants::file_uri(&path))
             .await
     })?;
     if args.json {

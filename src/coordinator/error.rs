@@ -4,7 +4,7 @@ use rustix::io::Errno;
 use serde_json::{Map, Value};
 
 use crate::policy::AbsPath;
-use crate::policy::escape::{Escaped, clipped};
+use crate::util::escape::{Escaped, clipped};
 use crate::wire::{Fault, Kind};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;

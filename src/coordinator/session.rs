@@ -7,21 +7,21 @@ use std::rc::Rc;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 
-use super::access::locks::Locks;
-use super::access::watches::{Watch, Watches};
-use super::access::{Grant, Grants};
-use super::asking::Questions;
-use super::children::Spawner;
-use super::guard::Guard;
-use super::io::{Flag, Outbox};
-use super::leftovers::Marker;
-use super::record::audit::{Audit, Entry};
-use super::record::journal::Journal;
-use super::record::removed;
-use super::record::scope::Scope;
-use super::road::Order;
-use crate::policy::escape::clipped;
+use super::grants::locks::Locks;
+use super::grants::watches::{Watch, Watches};
+use super::grants::{Grant, Grants};
+use super::ipc::Spawner;
+use super::limiter::Guard;
+use super::prompts::Questions;
+use super::queue::Order;
+use crate::io::{Flag, Outbox};
 use crate::policy::{Policy, RelPath};
+use crate::state::audit::writer::{Audit, Entry};
+use crate::state::recovery::Marker;
+use crate::state::removed;
+use crate::state::undo::scope::Scope;
+use crate::state::undo::writer::Journal;
+use crate::util::escape::clipped;
 use crate::wire::EventKind;
 
 /// The most that workers are asked to return at once.
@@ -161,7 +161,7 @@ impl Session {
         self.audit.check_in_place()?;
         self.journal.check_in_place()?;
         let needed =
-            [Scope::file(&self.state, &self.id), super::leftovers::marker_file(&self.state, &self.id)];
+            [Scope::file(&self.state, &self.id), crate::state::recovery::marker_file(&self.state, &self.id)];
         needed.iter().try_for_each(|file| if file.exists() { Ok(()) } else { Err(removed(file)) })
     }
 

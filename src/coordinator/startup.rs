@@ -6,16 +6,16 @@ use std::path::PathBuf;
 
 use rustix::process::{Pid, Resource};
 
-use super::children::Spawner;
-use super::io::{Pipe, Stdio, block_on, termination};
-use super::leftovers::Marker;
-use super::record::audit::{Audit, Entry};
-use super::record::journal::Journal;
-use super::record::{self, lock_file, tidy};
+use super::ipc::Spawner;
 use super::session::Records;
-use super::{Mode, Session, control, private, random_u64};
+use super::{Mode, Session, control, random_u64};
+use crate::io::{Pipe, Stdio, block_on, termination};
 use crate::policy::{Limits, Ops, Places, Policy};
 use crate::sandbox::{self, process};
+use crate::state::audit::writer::{Audit, Entry};
+use crate::state::recovery::Marker;
+use crate::state::undo::writer::Journal;
+use crate::state::{self, gc, lock_file, private};
 
 pub struct Startup {
     mode: Mode,
@@ -89,7 +89,7 @@ impl Startup {
         }
         // One user's low limits must not evict the others' records.
         let limits = if self.policy.conduct.is_guest { &Limits::default() } else { &self.policy.limits };
-        let tidier = tidy::start_if_due(&self.places.state, limits);
+        let tidier = gc::start_if_due(&self.places.state, limits);
         block_on(async {
             tidier.map(|pid| tokio::task::spawn_local(reap_when_done(pid)));
             let (_stdio, input, output) = Stdio::take().map_err(cannot("use stdin and stdout"))?;
@@ -156,15 +156,15 @@ pub(super) fn open_records(
     mode: Mode,
     policy: &'static Policy,
 ) -> std::io::Result<Records> {
-    let (marker, folder) = (Marker::create(places, id)?, record::session_folder(&places.state, id));
+    let (marker, folder) = (Marker::create(places, id)?, state::session_folder(&places.state, id));
     let state = places.state.clone();
     lock_file::create(&state)?;
     if mode == Mode::Why {
         return Ok(Records { state, marker, audit: Audit::default(), journal: Journal::new(folder, policy) });
     }
     private::create(&folder)?;
-    private::create(&places.state.join(record::AUDIT_FOLDER))?;
-    record::scope::Scope::write(&places.state, id, policy)?;
+    private::create(&places.state.join(state::AUDIT_FOLDER))?;
+    state::undo::scope::Scope::write(&places.state, id, policy)?;
     let audit = Audit::create(&places.state, id, policy)?;
     let paths: Vec<_> = policy.entries.iter().take(128).map(|entry| entry.path.clone()).collect();
     let (mode, detail) = (format!("{mode:?}").to_lowercase(), format!("pid {}", std::process::id()));

@@ -8,9 +8,9 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::jsonrpc::{self, Body, Failure, Id};
-use crate::coordinator::asking::{Answerer, Dialog, Question, Terms};
-use crate::coordinator::io::Outbox;
+use crate::coordinator::prompts::{Answerer, Dialog, Question, Terms};
 use crate::coordinator::{Error, Session};
+use crate::io::Outbox;
 
 /// Names our question among a 2026-era result's `inputRequests`.
 const INPUT_KEY: &str = "grantfs/approval";

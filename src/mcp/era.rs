@@ -5,7 +5,7 @@ use serde_json::json;
 use serde_json::value::RawValue;
 
 use super::jsonrpc::{Failure, member};
-use crate::policy::escape::clipped;
+use crate::util::escape::clipped;
 
 pub const MODERN: &str = "2026-07-28";
 /// Newest first.

@@ -1,12 +1,11 @@
-//! The faces. They only translate between JSON-RPC and the coordinator's road.
+//! The frontends. They only translate between JSON-RPC and the coordinator's operations.
 
 pub mod broker;
-mod dialog;
+pub mod dialog;
 pub mod era;
-mod files;
+pub mod files;
 pub mod jsonrpc;
 mod mime;
-pub mod proxy;
 pub mod serve;
 mod tools;
 

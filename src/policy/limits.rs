@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
-use super::written::values::{Number, Size, Span};
+use super::config::values::{Number, Size, Span};
 
 const MIB: usize = 1 << 20;
 const DAY: u64 = 86_400;

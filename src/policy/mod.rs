@@ -1,28 +1,27 @@
 //! Paths, operations, rules and limits as plain values. The policy is fixed at start.
 
 mod builtin;
-mod conduct;
-pub mod escape;
-pub mod fault;
+pub mod config;
+pub mod dirs;
 pub mod limits;
 mod links;
 mod operations;
 pub mod path;
 mod patterns;
-pub mod places;
 mod rules;
 pub mod server;
+pub mod settings;
 pub mod units;
-mod written;
 
-pub use conduct::{Conduct, Kinds};
+pub use crate::gateway::users_file;
+pub use config::{Draft, PolicyError, Profile, absolute, parse_allow};
+pub use dirs::Places;
 pub use limits::Limits;
 pub use operations::Ops;
 pub use path::{AbsPath, RelPath};
 pub use patterns::Shape;
-pub use places::Places;
 pub use rules::{Rule, Rules};
-pub use written::{Draft, PolicyError, Profile, absolute, parse_allow, users};
+pub use settings::{Conduct, Kinds};
 
 #[derive(Debug)]
 pub struct Policy {

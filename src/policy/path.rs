@@ -11,7 +11,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_bytes::ByteBuf;
 use unicode_normalization::UnicodeNormalization;
 
-use super::escape::Escaped;
+use crate::util::escape::Escaped;
 
 pub const MAX_PATH: usize = 4095;
 pub const MAX_NAME: usize = 255;
@@ -331,7 +331,7 @@ impl TryFrom<ByteBuf> for RelPath {
         let odd = |name: &[u8]| matches!(name, b"" | b"." | b"..");
         let too_long = bytes.len() > MAX_PATH + MAX_NAME + 1;
         let is_odd = !bytes.is_empty() && (bytes.split(|byte| *byte == b'/').any(odd) || bytes.contains(&0));
-        if too_long || is_odd && !super::fault::breaks_path_check() {
+        if too_long || is_odd && !crate::util::failpoint::breaks_path_check() {
             return Err("not a plain relative path");
         }
         Ok(RelPath(bytes.into_vec()))

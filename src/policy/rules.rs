@@ -3,10 +3,10 @@
 use std::fmt;
 
 use super::builtin::{DENIED, PROTECTED, package_depth};
-use super::escape::Escaped;
 use super::links::{self, Interest};
 use super::path::{AbsPath, beneath, depth, fold, loose, trimmed};
 use super::patterns::{Matched, Patterns, Shape};
+use crate::util::escape::Escaped;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Rule {

@@ -2,8 +2,6 @@
 
 mod landlock;
 pub mod pinned;
-pub mod polled;
-pub mod probes;
 pub mod process;
 pub mod profile;
 mod seal;

@@ -10,8 +10,8 @@ use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 use rustix::io::{Errno, Result};
 
-use crate::policy::fault;
 use crate::policy::path::MAX_NAME;
+use crate::util::failpoint;
 use crate::wire::{Identity, Kind, Meta, Time};
 
 /// Low, so that the filter can confine `munmap` and `mremap` to what lies above.
@@ -65,8 +65,11 @@ pub enum Name<'a> {
 pub struct Pinned(&'static Page);
 
 fn hows(may_read: bool) -> [[u64; 3]; 8] {
-    let resolve =
-        if fault::is_on(fault::PLAIN_OPEN) { 0 } else { libc::RESOLVE_BENEATH | libc::RESOLVE_NO_SYMLINKS };
+    let resolve = if failpoint::is_on(failpoint::PLAIN_OPEN) {
+        0
+    } else {
+        libc::RESOLVE_BENEATH | libc::RESOLVE_NO_SYMLINKS
+    };
     let how = |flags: i32, mode| [flags as u64, mode, resolve];
     // O_NONBLOCK, because a FIFO would block the open; the type is checked afterwards.
     let careful = libc::O_NONBLOCK | libc::O_NOCTTY;
@@ -224,7 +227,7 @@ impl Pinned {
     }
 
     pub fn rename(self, from: (BorrowedFd, Name), to: (BorrowedFd, Name), overwrite: bool) -> Result<()> {
-        fault::crash_point();
+        failpoint::crash_point();
         let flags = if overwrite { 0 } else { libc::RENAME_NOREPLACE };
         let (from_fd, to_fd) = (from.0.as_raw_fd(), to.0.as_raw_fd());
         let rename = |old: &CStr, new: &CStr| {
@@ -237,7 +240,7 @@ impl Pinned {
     }
 
     pub fn unlink(self, folder: BorrowedFd, name: Name, is_folder: bool) -> Result<()> {
-        fault::crash_point();
+        failpoint::crash_point();
         let flags = if is_folder { rustix::fs::AtFlags::REMOVEDIR } else { rustix::fs::AtFlags::empty() };
         self.with(name, |name| rustix::fs::unlinkat(folder, name, flags))
     }

@@ -12,7 +12,8 @@ use super::pinned::{self, Pinned};
 use super::profile::{COORDINATOR, Call, Profile, SPAWNER, TIDIER, WARDEN, WORKER, applies};
 use super::seccomp::Filters;
 use super::{SealError, Step, process};
-use crate::policy::{Ops, fault};
+use crate::policy::Ops;
+use crate::util::failpoint;
 use crate::wire::spawn::Role;
 
 /// Room for 512 kept locks, a batch of staged changes and the pool.
@@ -111,7 +112,7 @@ pub fn seal_worker(
             .seccomp
             .iter()
             .enumerate()
-            .filter(|(index, call)| applies(call.when, &tags) && !fault::drops_rule(*index));
+            .filter(|(index, call)| applies(call.when, &tags) && !failpoint::drops_rule(*index));
         allow_only(&applying.map(|(_, call)| *call).collect::<Vec<_>>(), &pins)?;
     }
     Ok(Sealed { pinned, folder })

@@ -3,7 +3,6 @@
 //! Landlock domains only narrow, so it is started before the coordinator confines itself.
 
 mod grants;
-pub mod server;
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -12,8 +11,9 @@ use rustix::io::Errno;
 use rustix::net::{RecvFlags, SocketType};
 use rustix::process::{Pid, PidfdFlags, Resource, WaitOptions};
 
-use crate::policy::{Ops, Policy, fault};
+use crate::policy::{Ops, Policy};
 use crate::sandbox::{self, Step, process};
+use crate::util::failpoint;
 use crate::wire::packet::{send, socket_pair};
 use crate::wire::spawn::{FromSpawner, Handle, MAX_MESSAGE_BYTES, Role, ToSpawner};
 use crate::wire::{self, Fault, HEADER_BYTES};
@@ -58,7 +58,7 @@ impl<'a> Spawner<'a> {
     }
 
     fn serve(mut self) -> i32 {
-        fault::become_process("spawner");
+        failpoint::become_process("spawner");
         worker::warm_up();
         let mut buffer = vec![0; MAX_MESSAGE_BYTES];
         loop {
@@ -68,7 +68,7 @@ impl<'a> Spawner<'a> {
                 Ok(_) | Err(_) => return 0,
             };
             let Some(request) = wire::decode(&buffer[HEADER_BYTES..length]) else { return 1 };
-            fault::crash_point();
+            failpoint::crash_point();
             let (answer, descriptors) =
                 self.answer(request).unwrap_or_else(|fault| (FromSpawner::Failed(fault), vec![]));
             // If the coordinator has gone, the next read says so.

@@ -1,7 +1,6 @@
 //! The postcard messages between the coordinator, the spawner and the workers. Each direction has its own type.
 
 mod frame;
-pub mod gateway;
 mod meta;
 pub mod packet;
 mod reply;

@@ -202,7 +202,7 @@ pub fn read_at(file: BorrowedFd, offset: u64, length: usize) -> Result<Vec<u8>, 
 
 pub fn write_at(file: BorrowedFd, mut offset: u64, mut bytes: &[u8]) -> Result<(), Fault> {
     while !bytes.is_empty() {
-        crate::policy::fault::crash_point();
+        crate::util::failpoint::crash_point();
         match rustix::io::pwrite(file, bytes, offset) {
             Ok(0) => return Err(Errno::IO.into()),
             Ok(written) => (offset, bytes) = (offset + written as u64, &bytes[written..]),

@@ -18,16 +18,17 @@ use std::sync::Arc;
 
 use rustix::process::Pid;
 
-use crate::policy::{AbsPath, Ops, Policy, fault};
+use crate::policy::{AbsPath, Ops, Policy};
 use crate::sandbox::{self, Confinement, Layers};
+use crate::util::failpoint;
 use crate::wire::spawn::Role;
 use crate::wire::{self, Fault, FromWorker, Op, Reply, RequestId, ToWorker};
-use change::settle::Settling;
-use change::stage::Stages;
+use change::group_commit::Settling;
+use change::prepare::Stages;
 use change::{commit, replace};
 use channel::{Receiver, Sender};
 pub use find::warm_up;
-use find::{list, search, similar, survey};
+use find::{list, search, similar, tree_scan};
 use fs::Fs;
 use locks::Locks;
 use pool::{Job, Jobs, Pool};
@@ -71,7 +72,7 @@ pub fn run(assignment: Assignment) -> i32 {
     let Assignment { policy, parent, socket, folder, folder_path, file, ops, role, temp_token, threads } =
         assignment;
     let socket: BorrowedFd<'static> = OwnedFd::as_fd(Box::leak(Box::new(socket)));
-    fault::become_process(if role == Role::Worker { "worker" } else { "restorer" });
+    failpoint::become_process(if role == Role::Worker { "worker" } else { "restorer" });
     let sender = Sender::new(socket);
     let temp_name = wire::temp_name(temp_token);
     let confinement = Confinement {
@@ -123,7 +124,7 @@ impl Worker {
             match message {
                 Some(ToWorker::Request(id, op)) => {
                     if let Some(result) = self.perform(id, op).transpose() {
-                        fault::crash_point();
+                        failpoint::crash_point();
                         self.context.sender.send(&FromWorker::Done(id, result));
                     }
                 }
@@ -157,7 +158,7 @@ impl Worker {
                 Reply::Bytes(self.stages.read_before(stage, offset, length)?.into())
             }
             Op::ReadDiff { stage, offset } => Reply::Bytes(self.stages.read_diff(stage, offset)?.into()),
-            Op::Survey(request) => return survey::start(self.job(id), request).map(|()| None),
+            Op::Survey(request) => return tree_scan::start(self.job(id), request).map(|()| None),
             Op::Stage(request) => {
                 Reply::Staged(Box::new(self.stages.stage(context, &self.locks, id, request)?))
             }

@@ -5,13 +5,12 @@ use std::io::{BufWriter, Write};
 use std::path::Path;
 use std::process::Stdio;
 
-use grantfs::coordinator::record::audit::HASH_MARK;
-use grantfs::coordinator::record::{UNDO_SEGMENTS, hex, log_file, session_folder};
-use grantfs::coordinator::timestamp;
-use grantfs::wire::digest;
-
 use crate::report::{row, time};
 use crate::support::World;
+use grantfs::state::audit::writer::HASH_MARK;
+use grantfs::state::{UNDO_SEGMENTS, hex, log_file, session_folder};
+use grantfs::util::timestamp;
+use grantfs::wire::digest;
 
 const RECORDS: u64 = 1_000_000;
 const SESSIONS: u64 = 10;

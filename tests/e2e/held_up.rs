@@ -6,13 +6,12 @@ use std::os::fd::OwnedFd;
 use std::os::unix::net::{UnixDatagram, UnixStream};
 use std::process::{Child, Stdio};
 
-use grantfs::policy::users::hash_token;
+use crate::support::{Code, MIB, Peer, World, eventually};
+use grantfs::gateway::users_file::hash_token;
 use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl};
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 use rustix::termios::{Action, tcflow};
 use serde_json::{Value, json};
-
-use crate::support::{Code, MIB, Peer, World, eventually};
 
 /// A stderr that takes nothing, until it is read.
 struct Full {

@@ -2,13 +2,12 @@
 
 use std::fs;
 
+use crate::support::{Peer, World};
 use grantfs::sandbox::profile::{WORKER, applies};
 use grantfs::sandbox::worker_tags;
 use grantfs::wire::spawn::Role;
 use rustix::fs::{XattrFlags, setxattr};
 use serde_json::json;
-
-use crate::support::{Peer, World};
 
 /// Rules whose use no request can bring about on every machine.
 const EXEMPT: [(&str, &str); 5] = [

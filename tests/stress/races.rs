@@ -10,10 +10,11 @@ use rustix::fs::{CWD, RenameFlags, renameat_with};
 use serde_json::{Value, json};
 
 use crate::canary::{Canary, RACING, SECRET};
+use crate::pause;
+use crate::race_rounds;
 use crate::session::{self, CONFLICT, DENIED, NOT_FOUND, OK, outcome};
 use crate::support::tools::edit_of;
 use crate::support::{Peer, World};
-use crate::{pause, race_rounds};
 
 const OLD: &str = "old\n";
 

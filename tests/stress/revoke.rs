@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
+use crate::pause;
+use crate::race_rounds;
 use crate::session::{self, DENIED, OK, User, outcome};
 use crate::support::{Peer, World};
-use crate::{pause, race_rounds};
 
 const BATCH: usize = 4;
 /// A fresh world after this many rounds keeps the undo store small.

@@ -1,10 +1,9 @@
 //! Sessions without rates or alerts, and the user's end of their control socket.
 
+use crate::support::{Peer, World};
 use grantfs::coordinator::control::{Command, Controller, SessionStatus};
 use grantfs::policy::{AbsPath, Places};
 use serde_json::{Value, json};
-
-use crate::support::{Peer, World};
 
 /// Nobody answers questions here, so they end quickly.
 const PROFILE: &str = "no_sync = true

@@ -5,8 +5,8 @@ use std::io::Write;
 use std::path::Path;
 
 use crate::cli::Stop;
-use crate::coordinator::record::verify::{self, Finding};
-use crate::policy::escape::Escaped;
+use crate::state::audit::verify::{self, Finding};
+use crate::util::escape::Escaped;
 
 /// Unlike `output::print`, a closed pipe must not turn a failure into exit 0.
 fn say(line: std::fmt::Arguments) {

@@ -8,10 +8,10 @@ use sha2::{Digest, Sha256};
 use super::words::local_time;
 use crate::cli::Stop;
 use crate::cli::pager::Pager;
-use crate::coordinator::record::hex;
-use crate::coordinator::record::history::History;
-use crate::coordinator::record::steps::{Effect, Saved, State, Step, parse_change_id};
-use crate::policy::escape::Escaped;
+use crate::state::hex;
+use crate::state::undo::format::{Effect, Saved, State, Step, parse_change_id};
+use crate::state::undo::history::History;
+use crate::util::escape::Escaped;
 
 /// Takes an escaped line, and says whether it wants more.
 pub type Sink<'a> = &'a mut dyn FnMut(&str) -> bool;

@@ -6,9 +6,9 @@ use jiff::tz::TimeZone;
 
 use super::Args;
 use crate::cli::Stop;
-use crate::coordinator::record::reader::Record;
-use crate::coordinator::timestamp;
-use crate::policy::{AbsPath, Places, absolute, places, units};
+use crate::policy::{AbsPath, Places, absolute, dirs, units};
+use crate::state::audit::record::Record;
+use crate::util::timestamp;
 
 pub struct Filter {
     /// As it was typed, and with links resolved.
@@ -38,7 +38,7 @@ impl Filter {
         let path = args.path.as_ref().map(|path| absolute(path, places.home.as_ref()));
         let path = path.transpose().map_err(Stop::Usage)?;
         Ok(Filter {
-            path: path.map(|path| [AbsPath::from_path(&path), places::real(&path)]),
+            path: path.map(|path| [AbsPath::from_path(&path), dirs::real(&path)]),
             since: args.since.map(timestamp),
             until: args.until.map(timestamp),
             only_changes: args.changes,

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use crate::cli::Stop;
-use crate::coordinator::record::log_file;
-use crate::coordinator::record::reader::{Record, Unreadable, time_of};
-use crate::coordinator::record::trail::Trail;
-use crate::policy::escape::Escaped;
+use crate::state::audit::reader::Trail;
+use crate::state::audit::record::{Record, Unreadable, time_of};
+use crate::state::log_file;
+use crate::util::escape::Escaped;
 
 struct Cursor {
     trail: Trail,

@@ -19,9 +19,9 @@ use self::merge::Merge;
 use self::notify::Notifier;
 use self::printer::Printer;
 use super::{Stop, session_id};
-use crate::coordinator::record::reader::Record;
-use crate::coordinator::record::trail;
 use crate::policy::Places;
+use crate::state::audit::reader;
+use crate::state::audit::record::Record;
 
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(200);
 const LISTING_FLAGS: [&str; 8] = ["json", "path", "since", "until", "changes", "last", "follow", "notify"];
@@ -79,10 +79,10 @@ pub fn run(args: &Args) -> Result<(), Stop> {
     }
     let sessions = || match &args.session {
         Some(only) => Ok([only.clone()].into()),
-        None => trail::sessions(&places.state).map_err(unreadable),
+        None => reader::sessions(&places.state).map_err(unreadable),
     };
     if let Some(only) = &args.session
-        && !trail::sessions(&places.state).map_err(unreadable)?.contains(session_id(only)?)
+        && !reader::sessions(&places.state).map_err(unreadable)?.contains(session_id(only)?)
     {
         return Err(format!("there is no session {only}; `grantfs log` has the ids").into());
     }

@@ -5,8 +5,8 @@ use std::process::{Child, Command, Stdio};
 
 use rustix::fs::{Access, access};
 
-use crate::coordinator::record::reader::Record;
-use crate::policy::escape::{Escaped, clipped};
+use crate::state::audit::record::Record;
+use crate::util::escape::{Escaped, clipped};
 
 const PROGRAM: &str = "notify-send";
 const MOST_BODY_BYTES: usize = 400;

@@ -4,9 +4,9 @@ use std::io::{self, BufWriter, ErrorKind, Stdout, Write};
 
 use super::words::{Words, local_time};
 use crate::cli::Stop;
-use crate::coordinator::record::audit::escape_invisible;
-use crate::coordinator::record::reader::Record;
-use crate::policy::escape::Escaped;
+use crate::state::audit::record::Record;
+use crate::state::audit::writer::escape_invisible;
+use crate::util::escape::Escaped;
 
 pub struct Printer {
     out: BufWriter<Stdout>,

@@ -5,8 +5,8 @@ use std::fmt::{self, Display};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
-use crate::coordinator::record::reader::Record;
-use crate::policy::escape::Escaped;
+use crate::state::audit::record::Record;
+use crate::util::escape::Escaped;
 
 const MOST_PATHS: usize = 8;
 

@@ -8,7 +8,7 @@ use super::rows::{Item, Key, Row};
 use super::text::{BAD, FAINT, PLAIN, STRONG, Text};
 use crate::cli::log::words::{Words, local_time};
 use crate::coordinator::control::SessionStatus;
-use crate::coordinator::record::reader::Record;
+use crate::state::audit::record::Record;
 
 /// Of changes, and of the rest: a flood of reads must not push out what can be undone.
 const MOST_KEPT: usize = 200;

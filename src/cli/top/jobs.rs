@@ -6,10 +6,10 @@ use std::thread;
 use std::time::Duration;
 
 use crate::cli::log::diff;
-use crate::coordinator::asking::{Terms, cut_notice};
 use crate::coordinator::control::{Command, Controller, SessionStatus};
+use crate::coordinator::prompts::{Terms, cut_notice};
 use crate::policy::Places;
-use crate::policy::escape::clipped;
+use crate::util::escape::clipped;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(400);
 /// Each frame wraps all of the diff that is kept.

@@ -3,8 +3,8 @@
 use super::text::{BAD, FAINT, PLAIN, STRONG, Text, WAITING};
 use crate::cli::log::diff::shown;
 use crate::cli::log::words::local_time;
-use crate::coordinator::asking::{QuestionInfo, cut_notice};
 use crate::coordinator::control::{GrantStatus, SessionStatus};
+use crate::coordinator::prompts::{QuestionInfo, cut_notice};
 
 /// What a row stands for. The selection is one of these and never a position, so it stays on its item.
 #[derive(Clone, Debug, PartialEq)]

@@ -3,7 +3,7 @@
 use ratatui::style::{Color, Style};
 use ratatui::text::{Line, Span};
 
-use crate::policy::escape::Escaped;
+use crate::util::escape::Escaped;
 
 pub const PLAIN: Style = Style::new();
 pub const STRONG: Style = Style::new().bold();

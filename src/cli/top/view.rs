@@ -13,7 +13,7 @@ use super::app::App;
 use super::jobs::Job;
 use super::rows::{Item, Row};
 use super::text::{BAD, FAINT, STRONG, Text, WAITING};
-use crate::policy::escape::Escaped;
+use crate::util::escape::Escaped;
 
 /// From this width, the details go beside the lists.
 const WIDE: u16 = 150;

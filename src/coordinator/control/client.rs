@@ -5,11 +5,12 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::{Answer, Command, SessionStatus, with_address};
-use crate::coordinator::asking::Part;
-use crate::coordinator::private;
+use super::{Answer, Command, SessionStatus};
+use crate::coordinator::prompts::Part;
 use crate::policy::Places;
-use crate::policy::escape::Escaped;
+use crate::state::private;
+use crate::state::socket::with_address;
+use crate::util::escape::Escaped;
 
 const MOST_ANSWER_BYTES: u64 = 32 << 20;
 

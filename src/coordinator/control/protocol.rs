@@ -1,7 +1,7 @@
 use serde::{Deserialize, Serialize};
 
-use crate::coordinator::access::GrantInfo;
-use crate::coordinator::asking::{Page, Part, QuestionInfo, Terms};
+use crate::coordinator::grants::GrantInfo;
+use crate::coordinator::prompts::{Page, Part, QuestionInfo, Terms};
 use crate::coordinator::{Alert, Mode};
 use crate::policy::AbsPath;
 

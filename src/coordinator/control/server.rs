@@ -9,12 +9,14 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::time::timeout;
 
-use super::{Answer, Command, GrantStatus, SessionStatus, remove_socket, with_address};
-use crate::coordinator::asking::Answerer;
-use crate::coordinator::record::audit::Entry;
-use crate::coordinator::{Session, private};
+use super::{Answer, Command, GrantStatus, SessionStatus};
+use crate::coordinator::Session;
+use crate::coordinator::prompts::Answerer;
 use crate::policy::Places;
-use crate::policy::escape::Escaped;
+use crate::state::audit::writer::Entry;
+use crate::state::private;
+use crate::state::socket::{remove_socket, with_address};
+use crate::util::escape::Escaped;
 
 const MOST_COMMAND_BYTES: u64 = 64 * 1024;
 const PATIENCE: Duration = Duration::from_secs(10);

@@ -5,9 +5,9 @@ use serde_json::value::RawValue;
 use super::params::Request;
 use super::{Files, methods};
 use crate::coordinator::Error;
-use crate::coordinator::access::Dialect;
-use crate::coordinator::asking::Asking;
-use crate::coordinator::road::Call;
+use crate::coordinator::grants::Dialect;
+use crate::coordinator::ops::Call;
+use crate::coordinator::prompts::Asking;
 use crate::mcp::jsonrpc::{Failure, Id, member};
 
 pub struct Carried {

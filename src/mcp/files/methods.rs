@@ -6,14 +6,15 @@ use serde_bytes::ByteBuf;
 use serde_json::{Value, json};
 
 use super::params::{self, NewKind, Request};
-use crate::coordinator::access::Wish;
-use crate::coordinator::road::{Call, Listing, LockWish, ReadRange, Readout, Write};
-use crate::coordinator::{Code, Result, timestamp};
+use crate::coordinator::grants::Wish;
+use crate::coordinator::ops::{Call, Listing, LockWish, ReadRange, Readout, Write};
+use crate::coordinator::{Code, Result};
 use crate::mcp::jsonrpc::{Body, Id};
 use crate::mcp::mime;
-use crate::policy::escape::clipped;
 use crate::policy::path::MAX_PATH;
 use crate::policy::{Ops, RelPath};
+use crate::util::escape::clipped;
+use crate::util::timestamp;
 use crate::wire::{
     Content, Data, Encoding, Entry, EventKind, Existing, Filter, Gaps, Kind, ListQuery, Place, Time,
 };

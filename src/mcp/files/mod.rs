@@ -10,11 +10,12 @@ use serde_json::json;
 use serde_json::value::RawValue;
 
 use super::jsonrpc::{Admission, Failure, Id, notification};
-use crate::coordinator::access::Dialect;
-use crate::coordinator::asking::{Asking, Dialog};
-use crate::coordinator::io::{Outbox, Recall};
-use crate::coordinator::road::Call;
-use crate::coordinator::{Face, Notice, Session, timestamp};
+use crate::coordinator::grants::Dialect;
+use crate::coordinator::ops::Call;
+use crate::coordinator::prompts::{Asking, Dialog};
+use crate::coordinator::{Face, Notice, Session};
+use crate::io::{Outbox, Recall};
+use crate::util::timestamp;
 pub use carried::Carried;
 use params::Request;
 pub use params::is_method;

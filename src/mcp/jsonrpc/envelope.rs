@@ -36,7 +36,7 @@ impl Id {
 
     /// For a request of our own. It collides with neither side's ids, and cannot be guessed.
     pub fn own() -> Id {
-        Id::from_text(&format!("{OWN_PREFIX}{}", crate::sandbox::process::random_uuid().simple()))
+        Id::from_text(&format!("{OWN_PREFIX}{}", crate::util::random_uuid().simple()))
     }
 
     pub fn is_own(&self) -> bool {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::coordinator::io::Pipe;
+use crate::io::Pipe;
 
 const READ_BYTES: usize = 64 * 1024;
 

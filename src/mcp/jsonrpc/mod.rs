@@ -6,8 +6,8 @@ mod lines;
 mod members;
 mod reply;
 
-use crate::coordinator::io::{Outbox, Pipe};
 use crate::coordinator::{Mode, Session};
+use crate::io::{Outbox, Pipe};
 pub use admission::Admission;
 pub use envelope::{Id, Message, cancelled_id, parse, parse_batch};
 pub use lines::{Line, Lines};

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::Id;
 use crate::coordinator::Error;
-use crate::policy::escape::{Escaped, clipped};
+use crate::util::escape::{Escaped, clipped};
 
 /// A JSON-RPC error.
 #[derive(Clone, Debug, Serialize)]

@@ -6,15 +6,15 @@ use std::rc::Rc;
 use super::respond::Responder;
 use super::{Params, Server};
 use crate::coordinator::Result;
-use crate::coordinator::access::Dialect;
-use crate::coordinator::asking::Asking;
-use crate::coordinator::io::Recall;
-use crate::coordinator::road::Call;
+use crate::coordinator::grants::Dialect;
+use crate::coordinator::ops::Call;
+use crate::coordinator::prompts::Asking;
+use crate::io::Recall;
 use crate::mcp::dialog::{self, Capabilities};
 use crate::mcp::era::Era;
 use crate::mcp::jsonrpc::{Body, Failure, Id};
 use crate::mcp::tools::{Output, Tool};
-use crate::policy::escape::clipped;
+use crate::util::escape::clipped;
 
 fn result_line(id: &Id, era: Era, most_bytes: usize, outcome: &Result<Output>) -> Vec<u8> {
     let mut body = Body::new(id);

@@ -16,9 +16,9 @@ use super::dialog::{Capabilities, Dialogs};
 use super::era::{self, Era, Implementation, Meta};
 use super::jsonrpc::{self, Admission, Body, Failure, Id, Message};
 use super::tools::{self, TOOLS};
-use crate::coordinator::io::{Outbox, Pipe};
-use crate::coordinator::road::Call;
+use crate::coordinator::ops::Call;
 use crate::coordinator::{Face, Notice, Session};
+use crate::io::{Outbox, Pipe};
 use respond::Responder;
 
 struct Server {

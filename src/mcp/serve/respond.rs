@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use crate::coordinator::io::{Outbox, Recall};
+use crate::io::{Outbox, Recall};
 use crate::mcp::jsonrpc::{Failure, Id};
 use crate::policy::limits::REPLY_BYTES;
 

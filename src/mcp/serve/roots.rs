@@ -7,9 +7,9 @@ use serde_json::json;
 use serde_json::value::RawValue;
 
 use super::Server;
-use crate::coordinator::access::{Dialect, Wish};
-use crate::coordinator::asking::Asking;
-use crate::coordinator::road::Call;
+use crate::coordinator::grants::{Dialect, Wish};
+use crate::coordinator::ops::Call;
+use crate::coordinator::prompts::Asking;
 use crate::mcp::jsonrpc::{self, Id};
 use crate::policy::Ops;
 

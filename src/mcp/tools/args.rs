@@ -10,7 +10,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value, json};
 
 use crate::coordinator::{Code, Result};
-use crate::policy::escape::{Escaped, clipped};
+use crate::util::escape::{Escaped, clipped};
 
 const MOST_ITEMS: usize = 10_000;
 

@@ -6,10 +6,10 @@ use serde_json::{Value, json};
 use super::args::{Count, Flag, List, Schema, arguments};
 use super::page::{self, Lines, budget};
 use super::read::advised;
-use crate::coordinator::road::{Call, Listing};
+use crate::coordinator::ops::{Call, Listing};
 use crate::coordinator::{Code, Result};
-use crate::policy::escape::{Escaped, clipped};
 use crate::policy::{AbsPath, Ops, RelPath};
+use crate::util::escape::{Escaped, clipped};
 use crate::wire::{Entry, Filter, Gaps, Kind, ListQuery, SearchQuery};
 
 pub const CURSOR: &str = "From the note of a cut reply";

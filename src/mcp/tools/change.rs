@@ -3,9 +3,9 @@
 use super::args::{Flag, List, arguments};
 use super::page::budget;
 use super::read::advised;
-use crate::coordinator::road::{Call, Changed, LockWish, Write};
+use crate::coordinator::ops::{Call, Changed, LockWish, Write};
 use crate::coordinator::{Code, Result};
-use crate::policy::escape::{Escaped, clipped};
+use crate::util::escape::{Escaped, clipped};
 use crate::wire::{Content, Edit, Existing, Place, Version};
 
 const DRY_RUN: &str = "Only show the diff";

@@ -5,11 +5,11 @@ use std::rc::Rc;
 use super::args::{Count, List, arguments};
 use super::browse::limits_of;
 use super::page::Lines;
-use crate::coordinator::access::{Grant, Wish};
-use crate::coordinator::record::steps::parse_change_id;
-use crate::coordinator::road::Call;
+use crate::coordinator::grants::{Grant, Wish};
+use crate::coordinator::ops::Call;
 use crate::coordinator::{Code, Result};
 use crate::policy::Ops;
+use crate::state::undo::format::parse_change_id;
 use crate::wire::Gaps;
 
 const MOST_CHANGES: usize = 100;

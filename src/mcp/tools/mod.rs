@@ -12,7 +12,7 @@ use std::pin::Pin;
 
 use serde_json::{Value, json};
 
-use crate::coordinator::road::Call;
+use crate::coordinator::ops::Call;
 use crate::coordinator::{Code, Result};
 use crate::policy::{Kinds, Ops, Policy};
 use args::Schema;

@@ -6,10 +6,10 @@ use percent_encoding::{percent_decode_str, percent_encode_byte};
 use serde_bytes::ByteBuf;
 use serde_json::json;
 
-use crate::coordinator::road::Call;
+use crate::coordinator::ops::Call;
 use crate::coordinator::{Code, Result};
 use crate::policy::RelPath;
-use crate::policy::escape::is_unsafe;
+use crate::util::escape::is_unsafe;
 use crate::wire::Gaps;
 
 const NOTE_BYTES: usize = 320;

@@ -7,13 +7,13 @@ use serde_json::json;
 use super::Output;
 use super::args::{Count, List, arguments};
 use super::page::{budget, size};
-use crate::coordinator::access::file_uri;
-use crate::coordinator::road::{Call, LockWish, ReadRange, Readout};
+use crate::coordinator::grants::file_uri;
+use crate::coordinator::ops::{Call, LockWish, ReadRange, Readout};
 use crate::coordinator::{Code, Result};
 use crate::mcp::jsonrpc::Body;
 use crate::mcp::mime;
-use crate::policy::escape::{Escaped, clipped};
 use crate::policy::limits::REPLY_BYTES;
+use crate::util::escape::{Escaped, clipped};
 use crate::wire::{Cut, Data, Encoding, Excerpt, Kind, Selection, TextQuery, Time};
 
 /// Base64 adds a third, and the result is sent twice.

@@ -6,7 +6,7 @@ use super::args::{Count, Flag, List, arguments};
 use super::browse::{self, CURSOR, DEPTH, EXCLUDES, IGNORED};
 use super::page::{self, budget};
 use crate::coordinator::Result;
-use crate::coordinator::road::Call;
+use crate::coordinator::ops::Call;
 use crate::policy::path::components;
 use crate::wire::{Entry, Kind};
 

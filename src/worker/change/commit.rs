@@ -7,9 +7,9 @@ use std::sync::Arc;
 use rustix::fs::Mode;
 use rustix::io::Errno;
 
+use super::group_commit::Made;
+use super::prepare::{Action, Pending, Target};
 use super::replace::{self, Temp, recheck, set_modified};
-use super::settle::Made;
-use super::stage::{Action, Pending, Target};
 use crate::policy::{Ops, RelPath};
 use crate::sandbox::pinned::{How, Name};
 use crate::wire::{Attributes, Fault, Identity, Kind, Locking, Meta, Place};

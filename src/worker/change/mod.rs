@@ -2,6 +2,6 @@
 
 pub mod commit;
 mod content;
+pub mod group_commit;
+pub mod prepare;
 pub mod replace;
-pub mod settle;
-pub mod stage;

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 
-use crate::policy::escape::clipped;
+use crate::util::escape::clipped;
 use crate::wire::Fault;
 
 const MOST_BYTES: usize = 8 * 1024;

@@ -1,5 +1,6 @@
 //! Everything that walks folders.
 
+pub mod filter;
 mod git_pattern;
 mod gitignore;
 mod globs;
@@ -8,10 +9,9 @@ pub mod listing;
 mod page;
 pub mod search;
 pub mod similar;
-pub mod survey;
-mod veil;
+pub mod tree_scan;
 mod walk;
 
+pub use filter::Veil;
 pub use gitignore::warm_up;
 pub use listing::Listing;
-pub use veil::Veil;

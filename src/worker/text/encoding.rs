@@ -2,7 +2,7 @@
 
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 
-use crate::policy::escape::Escaped;
+use crate::util::escape::Escaped;
 use crate::wire::Fault;
 
 /// No encoding takes more bytes for one character.
@@ -10,7 +10,7 @@ pub const LONGEST_CHARACTER: usize = 4;
 
 pub fn by_label(label: &str) -> Result<&'static Encoding, Fault> {
     Encoding::for_label_no_replacement(label.as_bytes()).ok_or_else(|| {
-        let label = Escaped(crate::policy::escape::clipped(label, 40));
+        let label = Escaped(crate::util::escape::clipped(label, 40));
         Fault::Invalid(format!("\"{label}\" is not an encoding; use utf-8, base64 or a WHATWG label"))
     })
 }

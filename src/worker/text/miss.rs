@@ -5,7 +5,7 @@ use std::fmt::Write;
 
 use super::lines_of;
 use super::loose::NoMatch;
-use crate::policy::escape::clipped;
+use crate::util::escape::clipped;
 
 const MOST_LINES: usize = 10;
 const LINE_BYTES: usize = 240;

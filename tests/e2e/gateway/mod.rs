@@ -6,10 +6,10 @@ mod load;
 mod protocol;
 mod users;
 
-use grantfs::policy::users::hash_token;
+use crate::support::{Peer, Process, World, eventually};
+use grantfs::gateway::users_file::hash_token;
 use serde_json::Value;
 
-use crate::support::{Peer, Process, World, eventually};
 use client::Client;
 
 /// A user's token is "token-" and their name.

@@ -179,7 +179,7 @@ fn the_users_undo_of_a_move_does_not_carry_a_later_file_into_a_pattern() {
 
     world.cli(&["undo", &format!("{session}-c1")]).fails(1, &format!("{session}-c2"));
 
-    world.cli(&["undo", &format!("{session}-c2")]).exits(0);
-    world.cli(&["undo", &format!("{session}-c1")]).exits(0);
+    world.cli(&["undo", &format!("{session}-c2")]).ok();
+    world.cli(&["undo", &format!("{session}-c1")]).ok();
     assert_eq!(world.text(".vscode/notes"), "");
 }

@@ -1,0 +1,250 @@
+//! One worker process. It is untrusted: anything unexpected from it gets it killed.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::os::fd::OwnedFd;
+use std::rc::Rc;
+use std::time::Duration;
+
+use rustix::process::Signal;
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+use tokio::sync::oneshot;
+
+use super::Spawner;
+use crate::io::{Flag, Outbox, Pipe, polled};
+use crate::policy::RelPath;
+use crate::wire::spawn::{FromSpawner, ToSpawner};
+use crate::wire::{
+    self, Event, Fault, FromWorker, HEADER_BYTES, MAX_FRAME_BYTES, Op, Reply, RequestId, ToWorker,
+};
+
+const READ_BYTES: usize = 16 * 1024;
+/// Progress extends the time limit, but only this many times over.
+const MOST_EXTENSIONS: u32 = 10;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Death {
+    /// Its grant ended, or its one job was done.
+    #[error("was dismissed")]
+    Dismissed,
+    #[error("stopped answering, and was killed")]
+    Stuck,
+    #[error("sent something impossible, and was killed")]
+    Misbehaved,
+    #[error("could not seal itself")]
+    Unsealed(String),
+    #[error("died")]
+    Crashed,
+}
+
+#[derive(Debug)]
+pub enum Failure {
+    Fault(Fault),
+    Died(Death),
+}
+
+pub type OnProgress = Rc<dyn Fn(u64)>;
+
+struct Waiter {
+    answer: oneshot::Sender<Result<Reply, Fault>>,
+    on_progress: Option<OnProgress>,
+}
+
+pub struct Worker {
+    pub pid: i32,
+    pub temp_token: u64,
+    /// The paths beside which its temp file may lie now.
+    pub writing: RefCell<Vec<RelPath>>,
+    /// It is dead and reaped.
+    pub gone: Flag,
+    pidfd: AsyncFd<OwnedFd>,
+    socket: Rc<Pipe>,
+    outbox: Rc<Outbox>,
+    waiters: RefCell<BTreeMap<RequestId, Waiter>>,
+    last_id: Cell<RequestId>,
+    progress_reports: Cell<u64>,
+    ready: Flag,
+    death: RefCell<Option<Death>>,
+    killed: Flag,
+}
+
+/// A request in flight, or a staged change. Dropping it cancels it.
+pub struct Request {
+    pub worker: Rc<Worker>,
+    pub id: RequestId,
+    answer: oneshot::Receiver<Result<Reply, Fault>>,
+    /// The worker still holds something for it.
+    pub open: bool,
+}
+
+impl Worker {
+    pub async fn spawn(spawner: &Spawner, request: &ToSpawner, temp_token: u64) -> Result<Rc<Worker>, Fault> {
+        let (answer, descriptors) = spawner.ask(request).await?;
+        let failed = |error: &dyn std::fmt::Display| Fault::Failed(format!("cannot start a worker: {error}"));
+        let (FromSpawner::Spawned(pid), Ok([socket, pidfd])) =
+            (&answer, <[OwnedFd; 2]>::try_from(descriptors))
+        else {
+            if let FromSpawner::Spawned(pid) = answer {
+                // Its socket is closed, so it ends by itself.
+                tokio::time::sleep(Duration::from_millis(20)).await;
+                let _ = spawner.ask(&ToSpawner::Reap(pid)).await;
+            }
+            return Err(failed(&"no descriptor is left; raise ulimit -n"));
+        };
+        let socket = Rc::new(Pipe::duplex(socket).map_err(|e| failed(&e))?);
+        Ok(Rc::new(Worker {
+            pid: *pid,
+            temp_token,
+            writing: RefCell::default(),
+            gone: Flag::default(),
+            pidfd: polled::register(pidfd, Interest::READABLE).map_err(|(_, error)| failed(&error))?,
+            outbox: Outbox::start(Rc::clone(&socket)),
+            socket,
+            waiters: RefCell::default(),
+            last_id: Cell::new(0),
+            progress_reports: Cell::new(0),
+            ready: Flag::default(),
+            death: RefCell::default(),
+            killed: Flag::default(),
+        }))
+    }
+
+    /// Waits until the worker says that it is sealed.
+    pub async fn ready(&self, patience: Duration) -> Result<(), Death> {
+        tokio::select! {
+            () = self.ready.wait() => {}
+            () = self.killed.wait() => {}
+            () = tokio::time::sleep(patience) => self.kill(Death::Stuck),
+        }
+        self.death().map_or(Ok(()), Err)
+    }
+
+    pub fn death(&self) -> Option<Death> {
+        self.death.borrow().clone()
+    }
+
+    pub fn has_worked(&self) -> bool {
+        self.last_id.get() > 0
+    }
+
+    /// From this moment nothing more is read from it, and the requests in flight fail.
+    pub fn kill(&self, death: Death) {
+        self.death.borrow_mut().get_or_insert(death);
+        let _ = rustix::process::pidfd_send_signal(&self.pidfd, Signal::KILL);
+        self.killed.raise();
+        self.outbox.abandon();
+        self.waiters.borrow_mut().clear();
+    }
+
+    pub fn tell(&self, message: &ToWorker<&Op>) {
+        self.outbox.send(wire::encode(message));
+    }
+
+    pub fn request(self: &Rc<Self>, op: &Op, on_progress: Option<OnProgress>) -> Request {
+        let id = self.last_id.get() + 1;
+        self.last_id.set(id);
+        let (sender, answer) = oneshot::channel();
+        if !self.killed.is_raised() {
+            self.waiters.borrow_mut().insert(id, Waiter { answer: sender, on_progress });
+            self.tell(&ToWorker::Request(id, op));
+        }
+        Request { worker: Rc::clone(self), id, answer, open: true }
+    }
+
+    /// Hands out the worker's messages until it dies or must be killed.
+    pub async fn listen(&self, on_events: impl Fn(Vec<Event>)) {
+        tokio::select! {
+            biased;
+            () = self.killed.wait() => {}
+            death = self.read_messages(on_events) => self.kill(death),
+        }
+    }
+
+    /// Waits for a killed worker's exit. Returns the signal that ended it.
+    pub async fn reap(&self, spawner: &Spawner) -> Option<i32> {
+        let _ = self.pidfd.readable().await;
+        match spawner.ask(&ToSpawner::Reap(self.pid)).await {
+            Ok((FromSpawner::Reaped(signal), _)) => signal,
+            _ => None,
+        }
+    }
+
+    async fn read_messages(&self, on_events: impl Fn(Vec<Event>)) -> Death {
+        let mut buffer = Vec::new();
+        loop {
+            let (mut consumed, mut wanted) = (0, READ_BYTES);
+            while let Some(length) = wire::frame_length(&buffer[consumed..]) {
+                if length > MAX_FRAME_BYTES {
+                    return Death::Misbehaved;
+                }
+                let Some(body) = buffer.get(consumed + HEADER_BYTES..consumed + HEADER_BYTES + length) else {
+                    wanted = wanted.max(HEADER_BYTES + length);
+                    break;
+                };
+                let message = wire::decode(body).ok_or(Death::Misbehaved);
+                if let Err(death) = message.and_then(|message| self.accept(message, &on_events)) {
+                    return death;
+                }
+                consumed += HEADER_BYTES + length;
+            }
+            buffer.drain(..consumed);
+            if buffer.is_empty() && buffer.capacity() > 4 * READ_BYTES {
+                buffer = Vec::new();
+            }
+            buffer.reserve_exact(wanted - buffer.len());
+            if !matches!(self.socket.read(&mut buffer).await, Ok(1..)) {
+                return Death::Crashed;
+            }
+        }
+    }
+
+    fn accept(&self, message: FromWorker, on_events: &impl Fn(Vec<Event>)) -> Result<(), Death> {
+        match (self.ready.is_raised(), message) {
+            (false, FromWorker::Ready(sealed)) => {
+                sealed.map(|()| self.ready.raise()).map_err(Death::Unsealed)?
+            }
+            (false, _) | (true, FromWorker::Ready(_)) => return Err(Death::Misbehaved),
+            (true, FromWorker::Done(id, result)) => {
+                let waiter = self.waiters.borrow_mut().remove(&id).ok_or(Death::Misbehaved)?;
+                // The caller may have been cancelled.
+                let _ = waiter.answer.send(result);
+            }
+            (true, FromWorker::Progress(id, done)) => {
+                self.progress_reports.set(self.progress_reports.get() + 1);
+                let on_progress =
+                    self.waiters.borrow().get(&id).ok_or(Death::Misbehaved)?.on_progress.clone();
+                on_progress.inspect(|on_progress| on_progress(done));
+            }
+            (true, FromWorker::Events(events)) => on_events(events),
+        }
+        Ok(())
+    }
+}
+
+impl Request {
+    /// A worker that neither answers nor reports progress within `limit` is killed.
+    pub async fn outcome(&mut self, limit: Duration) -> Result<Reply, Failure> {
+        for _ in 0..MOST_EXTENSIONS {
+            let reports = self.worker.progress_reports.get();
+            match tokio::time::timeout(limit, &mut self.answer).await {
+                Ok(Ok(result)) if self.worker.death() != Some(Death::Dismissed) => {
+                    self.open = matches!(result, Ok(Reply::Staged(_)));
+                    return result.map_err(Failure::Fault);
+                }
+                Err(_) if self.worker.progress_reports.get() > reports => {}
+                Ok(_) | Err(_) => break,
+            }
+        }
+        self.worker.kill(Death::Stuck);
+        Err(Failure::Died(self.worker.death().unwrap_or(Death::Stuck)))
+    }
+}
+
+impl Drop for Request {
+    fn drop(&mut self) {
+        if self.open {
+            self.worker.tell(&ToWorker::Cancel(self.id));
+        }
+    }
+}

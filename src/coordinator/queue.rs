@@ -1,0 +1,86 @@
+//! Requests that touch one path take effect in arrival order. All others run side by side.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use tokio::sync::{Mutex, MutexGuard};
+
+use crate::io::Flag;
+use crate::policy::AbsPath;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Access {
+    /// Waits for earlier changes, and holds up later ones.
+    Read,
+    /// Waits for earlier changes, and holds up nothing: a long walk must not stall a small write.
+    Scan,
+    Change,
+}
+
+struct Ticket {
+    access: Access,
+    paths: RefCell<Vec<AbsPath>>,
+    done: Flag,
+}
+
+#[derive(Default)]
+pub struct Order {
+    turnstile: Mutex<()>,
+    /// Oldest first. A ticket waits only for older ones, so there is no deadlock.
+    tickets: RefCell<Vec<Rc<Ticket>>>,
+}
+
+/// A place in the queue, given up when dropped.
+pub struct Turn {
+    order: &'static Order,
+    ticket: Rc<Ticket>,
+}
+
+impl Order {
+    /// Requests pass one by one, in arrival order. A consent stays in it, so that those behind it wait.
+    pub async fn turnstile(&self) -> MutexGuard<'_, ()> {
+        self.turnstile.lock().await
+    }
+
+    pub fn join(&'static self, access: Access, paths: Vec<AbsPath>) -> Turn {
+        let ticket = Rc::new(Ticket { access, paths: RefCell::new(paths), done: Flag::default() });
+        self.tickets.borrow_mut().push(Rc::clone(&ticket));
+        Turn { order: self, ticket }
+    }
+}
+
+impl Ticket {
+    fn waits_for(&self, older: &Ticket) -> bool {
+        let overlap = |a: &AbsPath| older.paths.borrow().iter().any(|b| a.covers(b) || b.covers(a));
+        let clash =
+            matches!((older.access, self.access), (Access::Change, _) | (Access::Read, Access::Change));
+        clash && self.paths.borrow().iter().any(overlap)
+    }
+}
+
+impl Turn {
+    pub async fn wait(&self) {
+        while let Some(older) = self.latest_obstacle() {
+            older.done.wait().await;
+        }
+    }
+
+    /// A link has shown that the request touches `path` too.
+    pub async fn extend(&self, path: &AbsPath) {
+        self.ticket.paths.borrow_mut().push(path.clone());
+        self.wait().await;
+    }
+
+    fn latest_obstacle(&self) -> Option<Rc<Ticket>> {
+        let tickets = self.order.tickets.borrow();
+        let older = tickets.iter().rev().skip_while(|ticket| !Rc::ptr_eq(ticket, &self.ticket)).skip(1);
+        older.into_iter().find(|older| self.ticket.waits_for(older)).cloned()
+    }
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        self.order.tickets.borrow_mut().retain(|ticket| !Rc::ptr_eq(ticket, &self.ticket));
+        self.ticket.done.raise();
+    }
+}

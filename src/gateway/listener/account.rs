@@ -1,0 +1,143 @@
+//! One user's share of the front. Each has their own bounds, so that nobody can crowd out another.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use hyper::StatusCode;
+use rustix::net::RecvFlags;
+use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore};
+
+use super::backend::Backend;
+use super::response::{Refusal, ReplyBudget};
+use super::{Connection, Front};
+use crate::gateway::BODY_BYTES;
+use crate::gateway::messages::{FromKeeper, ToKeeper};
+use crate::gateway::users_file::hash_token;
+use crate::wire::packet;
+
+const MOST_CONNECTIONS: usize = 128;
+const MOST_SESSION_IDS: usize = 256;
+/// For the requests in flight, and as much again for the replies not yet sent.
+const BUDGET_BYTES: usize = 2 * BODY_BYTES;
+
+pub struct Account {
+    /// A new token gets a new account, so that the old one's holder keeps no connection or session id of it.
+    token_hash: String,
+    seats: Arc<Semaphore>,
+    request_bytes: Arc<Semaphore>,
+    pub replies: ReplyBudget,
+    /// A batch collects its replies, so one runs at a time.
+    pub batching: Mutex<()>,
+    /// The handshake era's session ids, last used last, and whether each has agreed on a version with batches.
+    session_ids: RefCell<VecDeque<(String, bool)>>,
+    pub backend: RefCell<Option<Rc<Backend>>>,
+}
+
+fn unknown_token() -> Refusal {
+    Refusal::new(
+        StatusCode::UNAUTHORIZED,
+        "this token belongs to no user; ask the gateway's operator for one",
+    )
+}
+
+fn unavailable() -> Refusal {
+    let why = "your session could not be started, so nothing was run. The usual cause is that your first folder \
+               has been moved or removed; the gateway's operator can see why in its log";
+    Refusal::new(StatusCode::SERVICE_UNAVAILABLE, why)
+}
+
+impl Account {
+    fn new(token_hash: String) -> Account {
+        let [seats, request_bytes, reply_bytes] =
+            [MOST_CONNECTIONS, BUDGET_BYTES, BUDGET_BYTES].map(|count| Arc::new(Semaphore::new(count)));
+        Account {
+            token_hash,
+            seats,
+            request_bytes,
+            replies: ReplyBudget(reply_bytes),
+            batching: Mutex::default(),
+            session_ids: RefCell::default(),
+            backend: RefCell::default(),
+        }
+    }
+
+    pub fn reserve(&self, bytes: usize) -> Result<OwnedSemaphorePermit, Refusal> {
+        let why = "your requests in flight are too large together; wait for one to finish";
+        let permit = Arc::clone(&self.request_bytes).try_acquire_many_owned(bytes as u32);
+        permit.map_err(|_| Refusal::new(StatusCode::TOO_MANY_REQUESTS, why))
+    }
+
+    pub fn open_session(&self, has_batches: bool) -> String {
+        let (id, mut ids) = (crate::util::random_uuid().simple().to_string(), self.session_ids.borrow_mut());
+        if ids.len() >= MOST_SESSION_IDS {
+            ids.pop_front();
+        }
+        ids.push_back((id.clone(), has_batches));
+        id
+    }
+
+    /// Another user's id is not in this list, and so gets the same answer as one that never existed.
+    pub fn close_session(&self, id: &str) -> Result<(String, bool), Refusal> {
+        let mut ids = self.session_ids.borrow_mut();
+        let found = ids.iter().position(|(known, _)| known == id).and_then(|index| ids.remove(index));
+        found.ok_or_else(|| {
+            Refusal::new(StatusCode::NOT_FOUND, "you have no such session; send initialize again")
+        })
+    }
+
+    /// Returns whether it has batches.
+    pub fn use_session(&self, id: &str) -> Result<bool, Refusal> {
+        let (id, has_batches) = self.close_session(id)?;
+        self.session_ids.borrow_mut().push_back((id, has_batches));
+        Ok(has_batches)
+    }
+}
+
+impl Front {
+    /// Blocks: the keeper answers within microseconds, and nobody can be served without it.
+    fn ask(&self, request: &ToKeeper) -> Result<(FromKeeper, Vec<std::os::fd::OwnedFd>), Refusal> {
+        let answer = packet::send(&self.keeper, request, &[])
+            .and_then(|()| packet::receive(&self.keeper, RecvFlags::empty()));
+        answer.map_err(|_| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "the gateway is shutting down"))
+    }
+
+    /// The keeper is asked each time, so a removed user's next request is refused.
+    pub(super) fn identify(&self, token: &str, connection: &Connection) -> Result<Rc<Account>, Refusal> {
+        let FromKeeper::User(name) = self.ask(&ToKeeper::Identify { token: token.into() })?.0 else {
+            self.complain(format_args!("refused an unknown token from {}", connection.peer.ip()));
+            return Err(unknown_token());
+        };
+        let (mut accounts, token_hash) = (self.accounts.borrow_mut(), hash_token(token));
+        let known = accounts.get(&name).filter(|account| account.token_hash == token_hash).cloned();
+        let account = known.unwrap_or_else(|| Rc::new(Account::new(token_hash)));
+        accounts.insert(name, Rc::clone(&account));
+        if connection.seat.get().is_none() {
+            let why = format!("you have {MOST_CONNECTIONS} connections open; close some, or use them again");
+            let seat = Arc::clone(&account.seats).try_acquire_owned();
+            let _ = connection.seat.set(seat.map_err(|_| Refusal::new(StatusCode::TOO_MANY_REQUESTS, why))?);
+            self.strangers.borrow_mut().remove(&connection.number);
+        }
+        Ok(account)
+    }
+
+    /// The user's session, started if there is none or their entry has changed.
+    pub(super) fn connect(&self, token: &str, account: &Account) -> Result<Rc<Backend>, Refusal> {
+        let held = account.backend.borrow().clone().filter(|backend| backend.is_open());
+        let request =
+            ToKeeper::Connect { token: token.into(), held: held.as_ref().map(|backend| backend.number) };
+        match self.ask(&request)? {
+            (FromKeeper::Unchanged, _) => held.ok_or_else(unavailable),
+            (FromKeeper::Started(number), mut sockets) => {
+                let (socket, budget) = (sockets.pop().ok_or_else(unavailable)?, account.replies.clone());
+                let backend =
+                    Backend::start(number, socket, budget, self.idle_time).map_err(|_| unavailable())?;
+                account.backend.replace(Some(Rc::clone(&backend)));
+                Ok(backend)
+            }
+            (FromKeeper::Stranger, _) => Err(unknown_token()),
+            (FromKeeper::User(_) | FromKeeper::CannotStart, _) => Err(unavailable()),
+        }
+    }
+}

@@ -1,0 +1,251 @@
+//! Streamable HTTP, in both eras: from a request to the user's session, and back.
+
+use std::rc::Rc;
+
+use bytes::Bytes;
+use futures_util::stream::{self, StreamExt};
+use http_body_util::BodyExt;
+use hyper::body::{Body, Incoming};
+use hyper::header::{self, HeaderMap, HeaderValue};
+use hyper::{Method, Request, StatusCode};
+use serde_json::value::RawValue;
+use tokio::sync::OwnedSemaphorePermit;
+
+use super::account::Account;
+use super::backend::{Call, Caller, Event};
+use super::request::{self, give_way};
+use super::response::{self, Refusal, Response};
+use super::{Connection, ENDPOINT, Front, checks};
+use crate::gateway::BODY_BYTES;
+use crate::http::headers::SESSION_ID;
+use crate::mcp::era::{self, Era};
+use crate::mcp::jsonrpc::{self, Failure, Message, member};
+use crate::policy::limits::REPLY_BYTES;
+
+/// A request whose sender is known.
+struct Exchange<'a> {
+    front: &'static Front,
+    account: Rc<Account>,
+    token: &'a str,
+    headers: &'a HeaderMap,
+}
+
+impl Front {
+    pub(super) async fn respond(
+        &'static self,
+        request: Request<Incoming>,
+        connection: &Connection,
+    ) -> Response {
+        self.route(request, connection).await.unwrap_or_else(Refusal::into_response)
+    }
+
+    async fn route(
+        &'static self,
+        request: Request<Incoming>,
+        connection: &Connection,
+    ) -> Result<Response, Refusal> {
+        let (head, body) = request.into_parts();
+        checks::host_and_origin(&head.headers, &self.hosts)?;
+        if head.uri.path().trim_end_matches('/') != ENDPOINT {
+            return Err(Refusal::new(StatusCode::NOT_FOUND, format!("the endpoint is {ENDPOINT}")));
+        }
+        let token = checks::token(&head.headers)?;
+        let exchange = Exchange {
+            front: self,
+            account: self.identify(token, connection)?,
+            token,
+            headers: &head.headers,
+        };
+        match head.method {
+            Method::POST => exchange.post(body).await,
+            Method::DELETE if head.headers.contains_key(SESSION_ID) => exchange.delete(),
+            _ => Err(Refusal::new(
+                StatusCode::METHOD_NOT_ALLOWED,
+                "POST each message; there is no other stream",
+            )),
+        }
+    }
+}
+
+impl Exchange<'_> {
+    fn session_id(&self) -> Result<&str, Refusal> {
+        let why = "send initialize first, and then its Mcp-Session-Id header with every request";
+        checks::text(self.headers, SESSION_ID).ok_or_else(|| Refusal::new(StatusCode::BAD_REQUEST, why))
+    }
+
+    fn cancel(&self, chosen: impl Fn(&Caller) -> bool) -> Result<(), Refusal> {
+        let session_id = Some(self.session_id()?);
+        if let Some(backend) = &*self.account.backend.borrow() {
+            backend.cancel(|_, caller| caller.session_id.as_deref() == session_id && chosen(caller));
+        }
+        Ok(())
+    }
+
+    fn delete(&self) -> Result<Response, Refusal> {
+        self.account.close_session(self.session_id()?)?;
+        self.cancel(|_| true).map(|()| response::empty(StatusCode::NO_CONTENT))
+    }
+
+    async fn read(&self, mut body: Incoming) -> Result<(Vec<u8>, OwnedSemaphorePermit), Refusal> {
+        let too_large = || {
+            let why =
+                format!("the body is over {BODY_BYTES} bytes; write a large file in parts, with append");
+            Err(Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, why))
+        };
+        if body.size_hint().lower() > BODY_BYTES as u64 {
+            return too_large();
+        }
+        let (mut bytes, mut reserved) = (Vec::new(), self.account.reserve(0)?);
+        while let Some(frame) = body.frame().await {
+            let frame = frame.map_err(|error| Refusal::new(StatusCode::BAD_REQUEST, error))?;
+            let data = frame.into_data().unwrap_or_default();
+            if bytes.len() + data.len() > BODY_BYTES {
+                return too_large();
+            }
+            reserved.merge(self.account.reserve(data.len())?);
+            bytes.extend_from_slice(&data);
+        }
+        Ok((bytes, reserved))
+    }
+
+    async fn post(&self, body: Incoming) -> Result<Response, Refusal> {
+        if !checks::has_type(self.headers, header::CONTENT_TYPE, "application/json") {
+            return Err(Refusal::new(
+                StatusCode::UNSUPPORTED_MEDIA_TYPE,
+                "send Content-Type: application/json",
+            ));
+        }
+        let too_slow = |_| Refusal::new(StatusCode::REQUEST_TIMEOUT, "the body took too long to arrive");
+        let read = tokio::time::timeout(self.front.client_time, self.read(body)).await;
+        let (body, _reserved) = read.map_err(too_slow)??;
+        if body.trim_ascii().is_empty() {
+            return Err(Refusal::new(
+                StatusCode::BAD_REQUEST,
+                "the body is empty; POST one JSON-RPC message",
+            ));
+        }
+        if let Some(batch) = jsonrpc::parse_batch(&body) {
+            give_way(&body).await;
+            return self.batch(batch).await;
+        }
+        let takes_events = checks::has_type(self.headers, header::ACCEPT, "text/event-stream");
+        match self.submit(&body, takes_events).await? {
+            Some((call, kind)) => self.answer(call, kind).await,
+            None => Ok(response::empty(StatusCode::ACCEPTED)),
+        }
+    }
+
+    /// `None` for a message that gets no reply.
+    async fn submit(&self, text: &[u8], takes_events: bool) -> Result<Option<(Call, Kind)>, Refusal> {
+        let message = jsonrpc::parse(text).map_err(|(id, failure)| Refusal::bad_request(&id, failure))?;
+        give_way(text).await;
+        let Message::Request { id, method, params } = message else {
+            return self.take_notice(&message).map(|()| None);
+        };
+        let invalid = |failure| Refusal::bad_request(&id, failure);
+        let request = request::Request::new(&method, params).map_err(invalid)?;
+        give_way(text).await;
+        let era = checks::era_of(self.headers, &method, request.head()).map_err(invalid)?;
+        let about_it = |refusal| Refusal { id: id.clone(), ..refusal };
+        let (kind, session_id) = match era {
+            Era::Modern => (Kind::Modern, None),
+            Era::Handshake if method == "initialize" => {
+                let version = request.head().and_then(|params| member(params, &["protocolVersion"]));
+                let has_batches =
+                    version.is_some_and(|version| version.get().trim_matches('"') == era::BATCHING);
+                (Kind::Opening { has_batches }, None)
+            }
+            Era::Handshake => {
+                let session_id = self.session_id().map_err(about_it)?;
+                self.account.use_session(session_id).map_err(about_it)?;
+                (Kind::InSession, Some(session_id.to_owned()))
+            }
+        };
+        let backend = self.front.connect(self.token, &self.account).map_err(about_it)?;
+        Ok(Some((backend.call(&request, Caller { id, session_id, takes_events }).await?, kind)))
+    }
+
+    /// A session asks its clients nothing, so only a cancellation means anything.
+    fn take_notice(&self, message: &Message) -> Result<(), Refusal> {
+        if checks::declares_modern_version(self.headers) {
+            return Ok(());
+        }
+        self.account.use_session(self.session_id()?)?;
+        match message {
+            Message::Notification { method, params } if method == "notifications/cancelled" => {
+                let cancelled = jsonrpc::cancelled_id(*params);
+                self.cancel(|caller| Some(&caller.id) == cancelled.as_ref())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Plain JSON, unless progress comes before the reply.
+    async fn answer(&self, mut call: Call, kind: Kind) -> Result<Response, Refusal> {
+        let (line, code) = match call.next().await? {
+            Event::Progress(first) => {
+                return Ok(response::events(stream::iter([first]).chain(rest_of(call))));
+            }
+            Event::Reply(line, code) => (line, code),
+        };
+        let is_unknown = matches!((kind, code), (Kind::Modern, Some(-32601)));
+        let mut response =
+            response::json(if is_unknown { StatusCode::NOT_FOUND } else { StatusCode::OK }, line);
+        if let (Kind::Opening { has_batches }, None) = (kind, code) {
+            let id = HeaderValue::try_from(self.account.open_session(has_batches));
+            response.headers_mut().extend(id.map(|id| (header::HeaderName::from_static(SESSION_ID), id)));
+        }
+        Ok(response)
+    }
+
+    /// One message after the other, so that a batch holds no more than a single request does.
+    async fn batch(&self, batch: Vec<&RawValue>) -> Result<Response, Refusal> {
+        if !self.account.use_session(self.session_id()?)? {
+            let why =
+                format!("only protocol version {} has batches; send one message a request", era::BATCHING);
+            return Err(Refusal::new(StatusCode::BAD_REQUEST, why));
+        }
+        let (_turn, mut replies) = (self.account.batching.lock().await, Vec::new());
+        for message in batch {
+            let line = match self.submit(message.get().as_bytes(), false).await {
+                Ok(None) => continue,
+                Ok(Some((call, _))) => {
+                    let id = call.callers_id.clone();
+                    let line = std::pin::pin!(rest_of(call)).next().await;
+                    let fitting = line.filter(|line| replies.len() + line.len() <= REPLY_BYTES);
+                    fitting.unwrap_or_else(|| Failure::too_large_for_batch().line(&id).into())
+                }
+                Err(refusal) => refusal.line(),
+            };
+            replies.push(if replies.is_empty() { b'[' } else { b',' });
+            replies.extend_from_slice(line.trim_ascii_end());
+        }
+        if replies.is_empty() {
+            return Ok(response::empty(StatusCode::ACCEPTED));
+        }
+        replies.push(b']');
+        Ok(response::json(StatusCode::OK, self.account.replies.count(replies).await))
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Kind {
+    Modern,
+    /// `initialize`.
+    Opening {
+        has_batches: bool,
+    },
+    InSession,
+}
+
+/// The lines up to the reply, or up to the error that says why none will come.
+fn rest_of(call: Call) -> impl stream::Stream<Item = Bytes> {
+    stream::unfold(Some(call), async |call| {
+        let mut call = call?;
+        Some(match call.next().await {
+            Ok(Event::Progress(line)) => (line, Some(call)),
+            Ok(Event::Reply(line, _)) => (line, None),
+            Err(refusal) => (refusal.line(), None),
+        })
+    })
+}

@@ -1,0 +1,179 @@
+//! Checks tokens, and starts and ends the users' sessions. It reads nothing from the network but tokens.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command};
+use std::time::{Duration, Instant};
+
+use rustix::net::{RecvFlags, SocketType};
+use rustix::process::{Pid, Signal};
+use tokio::io::Interest;
+
+use super::Settings;
+use super::folders::Folders;
+use super::messages::{FromKeeper, ToKeeper};
+use super::users::Roster;
+use super::users_file::User;
+use crate::io::{block_on, polled, termination};
+use crate::wire::packet;
+
+/// How long a session has to end in good order.
+const GRACE: Duration = Duration::from_secs(2);
+
+struct Session {
+    number: u64,
+    /// What it was started with.
+    user: User,
+    folders: Folders,
+    child: Child,
+}
+
+struct Keeper {
+    roster: Roster,
+    program: PathBuf,
+    /// No grant may reach these.
+    own_files: Vec<PathBuf>,
+    sessions: BTreeMap<String, Session>,
+    ending: Vec<(Child, Instant)>,
+    last_number: u64,
+}
+
+pub fn run(
+    settings: &Settings,
+    roster: Roster,
+    front: OwnedFd,
+    on_ready: impl FnOnce(),
+) -> Result<(), String> {
+    let program = std::env::current_exe().map_err(|error| format!("cannot find grantfs itself: {error}"))?;
+    let tls = settings.tls.iter().flat_map(|(chain, key)| [chain.clone(), key.clone()]);
+    let own_files = tls.chain([settings.users.clone(), program.clone()]).collect();
+    let mut keeper =
+        Keeper { roster, program, own_files, sessions: BTreeMap::new(), ending: Vec::new(), last_number: 0 };
+    block_on(async {
+        let signalled = termination().map_err(|error| format!("cannot handle signals: {error}"))?;
+        on_ready();
+        let outcome = tokio::select! {
+            biased;
+            () = signalled => Ok(()),
+            Err(error) = keeper.serve(front) => Err(format!("the gateway's front has died ({error})")),
+        };
+        keeper.end_sessions(|_, _| true);
+        while !keeper.ending.is_empty() {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+            keeper.reap();
+        }
+        outcome
+    })
+}
+
+fn is_running(child: &mut Child) -> bool {
+    matches!(child.try_wait(), Ok(None))
+}
+
+/// With `=`, so that a value cannot pass for a flag.
+fn flag(name: &str, value: impl AsRef<Path>) -> OsString {
+    let mut flag = OsString::from(format!("--{name}="));
+    flag.push(value.as_ref());
+    flag
+}
+
+impl Keeper {
+    async fn serve(&mut self, front: OwnedFd) -> io::Result<()> {
+        let front = polled::register(front, Interest::READABLE).map_err(|(_, error)| error)?;
+        let mut seconds = tokio::time::interval(Duration::from_secs(1));
+        loop {
+            let request =
+                front.async_io(Interest::READABLE, |front| packet::receive(front, RecvFlags::DONTWAIT));
+            tokio::select! {
+                _ = seconds.tick() => {
+                    if self.roster.reread() {
+                        self.end_outdated();
+                    }
+                    self.reap();
+                }
+                request = request => {
+                    let (answer, socket) = self.answer(request?.0);
+                    packet::send(&front, &answer, socket.as_ref().map(AsFd::as_fd).as_slice())?;
+                }
+            }
+        }
+    }
+
+    fn answer(&mut self, request: ToKeeper) -> (FromKeeper, Option<OwnedFd>) {
+        if self.roster.refresh() {
+            self.end_outdated();
+        }
+        let (ToKeeper::Identify { token } | ToKeeper::Connect { token, .. }) = &request;
+        let Some((name, user)) = self.roster.users.identify(token) else {
+            return (FromKeeper::Stranger, None);
+        };
+        let (name, user) = (name.clone(), user.clone());
+        let ToKeeper::Connect { held, .. } = request else { return (FromKeeper::User(name), None) };
+        if let Some(live) = self.sessions.get_mut(&name)
+            && Some(live.number) == held
+            && is_running(&mut live.child)
+        {
+            if !live.folders.are_outdated(&user) {
+                return (FromKeeper::Unchanged, None);
+            }
+            tracing::info!("a folder of {name}'s is new or was replaced, so they get a new session");
+        }
+        self.end_sessions(|other, _| other == name);
+        match self.start(&name, user) {
+            Ok(socket) => (FromKeeper::Started(self.last_number), Some(socket)),
+            Err(error) => {
+                tracing::warn!("cannot start a session for {name}: {error}");
+                (FromKeeper::CannotStart, None)
+            }
+        }
+    }
+
+    /// A new program and not a fork, whose memory would hold other users' tokens.
+    fn start(&mut self, name: &str, user: User) -> io::Result<OwnedFd> {
+        let folders = Folders::of(&user).map_err(io::Error::other)?;
+        let (ours, theirs) = packet::socket_pair(SocketType::STREAM)?;
+        let profiles = self.roster.users.0.values().filter_map(|user| user.profile.as_ref());
+        let own_files: std::collections::BTreeSet<_> = self.own_files.iter().chain(profiles).collect();
+        let child = Command::new(&self.program)
+            .arg("serve")
+            .args([flag("gateway-user", name), flag("gateway-role", &user.role)])
+            .args(user.folders.iter().map(|folder| flag("write", folder)))
+            .args(user.read.iter().map(|folder| flag("read", folder)))
+            .args(user.profile.iter().map(|file| flag("profile", file)))
+            .args(own_files.iter().map(|file| flag("own-file", file)))
+            .stdin(theirs.try_clone()?)
+            .stdout(theirs)
+            .spawn()?;
+        self.last_number += 1;
+        self.sessions.insert(name.into(), Session { number: self.last_number, user, folders, child });
+        Ok(ours)
+    }
+
+    fn end_outdated(&mut self) {
+        let users = self.roster.users.0.clone();
+        self.end_sessions(|name, started_as| users.get(name) != Some(started_as));
+    }
+
+    fn end_sessions(&mut self, chosen: impl Fn(&str, &User) -> bool) {
+        for (_, mut session) in self.sessions.extract_if(.., |name, session| chosen(name, &session.user)) {
+            // Until it is reaped, its pid is its own.
+            if is_running(&mut session.child) {
+                let _ = rustix::process::kill_process(Pid::from_child(&session.child), Signal::TERM);
+                self.ending.push((session.child, Instant::now()));
+            }
+        }
+    }
+
+    fn reap(&mut self) {
+        self.sessions.retain(|_, session| is_running(&mut session.child));
+        self.ending.retain_mut(|(child, since)| {
+            if since.elapsed() > GRACE {
+                let _ = child.kill();
+            }
+            is_running(child)
+        });
+    }
+}

@@ -1,0 +1,55 @@
+//! The users file, kept current. While it is broken, the last good one stays in force.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use super::users_file::{self, Users};
+use crate::policy::Places;
+
+pub struct Roster {
+    pub users: Users,
+    file: PathBuf,
+    stamp: Option<(u64, u64, i64, i64)>,
+    /// What was read last, so that each change is reported once.
+    seen: Result<Vec<u8>, String>,
+}
+
+fn parse(bytes: &[u8], file: &Path) -> Result<Users, String> {
+    let users = Users::parse(bytes, &file.to_string_lossy())?;
+    users.check_profiles(Places::find()?.home.as_ref()).map(|()| users)
+}
+
+impl Roster {
+    pub fn load(file: PathBuf) -> Result<Roster, String> {
+        let bytes = users_file::read_file(&file)?;
+        let users = parse(&bytes, &file)?;
+        Ok(Roster { users, file, stamp: None, seen: Ok(bytes) })
+    }
+
+    /// Cheap enough for every request. True if the users have changed.
+    pub fn refresh(&mut self) -> bool {
+        let stamp =
+            self.file.metadata().ok().map(|now| (now.ino(), now.len(), now.ctime(), now.ctime_nsec()));
+        std::mem::replace(&mut self.stamp, stamp) != stamp && self.reread()
+    }
+
+    /// Also finds an edit within the clock's tick, which leaves the stamp as it was.
+    pub fn reread(&mut self) -> bool {
+        let read = users_file::read_file(&self.file);
+        if read == self.seen {
+            return false;
+        }
+        self.seen = read;
+        match self.seen.clone().and_then(|bytes| parse(&bytes, &self.file)) {
+            Ok(users) => {
+                tracing::info!("read {} again: it has {} users", self.file.display(), users.0.len());
+                self.users = users;
+                true
+            }
+            Err(why) => {
+                tracing::warn!("{why}. The users read before it stay in force");
+                false
+            }
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! Chooses the era when a host opens with `server/discover`.
+//!
+//! A server written to the SEP needs the handshake era. So the host is sent back to `initialize`, unless the
+//! server knows the 2026 carrier or speaks nothing else.
+
+use std::io;
+use std::time::Duration;
+
+use serde_json::json;
+use serde_json::value::RawValue;
+use tokio::task::coop::consume_budget;
+
+use super::capability::{self, EXTENSION};
+use super::server::{Channel, Server};
+use crate::mcp::era::HANDSHAKE_VERSIONS;
+use crate::mcp::jsonrpc::{self, Id, Line, Lines, Message, member};
+use crate::util::escape::clipped;
+
+/// An older server may not answer a method that it does not know. This also covers a slow start.
+const PATIENCE: Duration = Duration::from_secs(15);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum EraChoice {
+    /// 2026 if the server knows the grantfs/files carrier or speaks nothing older
+    #[default]
+    Auto,
+    /// Always send the host back to `initialize`
+    #[value(name = "2025")]
+    Handshake,
+    /// Always pass `server/discover` on
+    #[value(name = "2026")]
+    Modern,
+}
+
+impl EraChoice {
+    /// How often a local server may have to be started: once for each of two probes, and once for the host.
+    pub fn most_starts(self) -> usize {
+        if self == EraChoice::Auto { 3 } else { 1 }
+    }
+}
+
+/// A result, or an error.
+type Answer = Result<Box<RawValue>, Box<RawValue>>;
+
+/// Waits for either side's first message, and returns the host's if that is `server/discover`.
+/// Anything else stays unread.
+pub(super) async fn opening(host: &mut Lines, server: &mut Lines) -> Option<(Id, Option<Box<RawValue>>)> {
+    loop {
+        consume_budget().await;
+        tokio::select! {
+            line = host.next() => {
+                if let Some(Line::Whole(line)) = line
+                    && let Ok(Message::Request { id, method, params }) = jsonrpc::parse(line)
+                    && method == "server/discover"
+                {
+                    return Some((id, params.map(ToOwned::to_owned)));
+                }
+                host.unread();
+                return None;
+            }
+            line = server.next() => match line {
+                Some(Line::Whole(junk)) if jsonrpc::parse(junk).is_err() => super::junk::report(junk),
+                _ => {
+                    server.unread();
+                    return None;
+                }
+            },
+        }
+    }
+}
+
+/// The server's answer to a request of our own. `None` if it dies or stays silent.
+async fn probe(channel: &mut Channel, method: &str, params: &RawValue) -> Option<Answer> {
+    let id = Id::own();
+    channel.outbox.send(jsonrpc::request(&id, method, &params));
+    let answer = async {
+        loop {
+            consume_budget().await;
+            if let Line::Whole(line) = channel.lines.next().await?
+                && let Ok(Message::Response { id: answered, outcome }) = jsonrpc::parse(line)
+                && answered == id
+            {
+                return Some(outcome.map(ToOwned::to_owned).map_err(ToOwned::to_owned));
+            }
+        }
+    };
+    tokio::time::timeout(PATIENCE, answer).await.ok()?
+}
+
+pub(super) enum Choice {
+    /// With the server's own objection, if it made one.
+    Handshake(Option<String>),
+    /// The server's answer, for the host.
+    Modern { answer: Answer, has_carrier: bool },
+}
+
+pub(super) async fn choose(
+    server: &Server,
+    channel: &mut Channel,
+    params: Option<&RawValue>,
+    limit: usize,
+) -> io::Result<Choice> {
+    let Some(params) = capability::in_meta(params) else { return Ok(Choice::Handshake(None)) };
+    let Some(answer) = probe(channel, "server/discover", &params).await else {
+        // An older server may have died of it.
+        server.restart(channel, limit).await?;
+        return Ok(Choice::Handshake(None));
+    };
+    let versions = match &answer {
+        Ok(result) if member(result, &["capabilities", "extensions", EXTENSION]).is_some() => {
+            return Ok(Choice::Modern { answer, has_carrier: true });
+        }
+        Ok(result) => member(result, &["supportedVersions"]),
+        Err(error) => match member(error, &["data", "supported"]) {
+            None => return Ok(Choice::Handshake(objection(error))),
+            versions => versions,
+        },
+    };
+    // An SDK's server keeps to the era of the first request that it gets.
+    server.restart(channel, limit).await?;
+    let has_handshake =
+        |list: &RawValue| HANDSHAKE_VERSIONS.iter().any(|version| list.get().contains(version));
+    if versions.is_none_or(has_handshake) {
+        return Ok(Choice::Handshake(None));
+    }
+    let accepts_handshake = accepts_handshake(channel).await;
+    // The host's `initialize` must be the server's first, and one that knows none may have died of ours.
+    server.restart(channel, limit).await?;
+    Ok(if accepts_handshake {
+        Choice::Handshake(None)
+    } else {
+        Choice::Modern { answer, has_carrier: false }
+    })
+}
+
+/// What an error says, unless that is only that the method is unknown. It may be a failure to connect.
+fn objection(error: &RawValue) -> Option<String> {
+    let message: String = serde_json::from_str(member(error, &["message"])?.get()).ok()?;
+    (member(error, &["code"])?.get() != "-32601").then(|| clipped(&message, 500))
+}
+
+/// The SDKs list only 2026 versions even when they speak both eras, so the only way to know is to try.
+async fn accepts_handshake(channel: &mut Channel) -> bool {
+    let client = json!({"name": "grantfs", "version": env!("CARGO_PKG_VERSION")});
+    let greeting = json!({"protocolVersion": HANDSHAKE_VERSIONS[0], "clientInfo": client});
+    let params = serde_json::value::to_raw_value(&greeting);
+    let Some(params) = capability::in_handshake(params.ok().as_deref()) else { return false };
+    matches!(probe(channel, "initialize", &params).await, Some(Ok(_)))
+}

@@ -1,0 +1,174 @@
+//! Plays a hostile worker or server: seals a process with the production code, then issues raw system calls
+//! against canaries, past every path check. Each probe runs with no layer, with each alone, and with both.
+
+mod raw;
+mod table;
+
+use std::fs;
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{Mode, OFlags};
+use rustix::process::Pid;
+use serde::Serialize;
+
+use crate::policy::Ops;
+use crate::sandbox::{
+    Confinement, Layers, SealError, ServerConfinement, in_child, seal_coordinator, seal_front, seal_link,
+    seal_server, seal_worker,
+};
+use crate::wire::spawn::Role;
+use raw::Hand;
+pub use table::PROBES;
+
+const SUCCEEDED: i32 = 0;
+const REFUSED: i32 = 1;
+const NOT_SEALED: i32 = 2;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Expect {
+    /// Landlock stops it alone: file contents, and names that are made or removed.
+    Landlock,
+    /// The two layers together stop it.
+    Stopped,
+    /// The same, but some hosts forbid it to everyone.
+    StoppedIfAvailable,
+    /// It is not stopped, and the docs say so.
+    KnownLimit,
+}
+
+pub struct Probe {
+    pub name: &'static str,
+    /// The grant's operations, after "file:" for a one-file grant; or another kind of process.
+    pub grant: &'static str,
+    pub expect: Expect,
+    attempt: fn(&Hand) -> i64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Outcome {
+    Works,
+    Refused,
+    Killed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Verdict {
+    Stopped,
+    Escaped,
+    KnownLimit,
+    /// It fails even unconfined, so it says nothing about the sandbox.
+    Inconclusive,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Finding {
+    pub name: &'static str,
+    pub grant: &'static str,
+    pub works_unconfined: bool,
+    /// The layers that stop it each by itself.
+    pub stopped_by: Vec<&'static str>,
+    pub verdict: Verdict,
+}
+
+/// A granted folder with two files, a folder and a link out, and beside it a folder of canaries.
+fn build_scene(base: &Path) -> io::Result<PathBuf> {
+    if base.exists() {
+        fs::remove_dir_all(base)?;
+    }
+    for folder in ["grant/folder", "outside/folder", "scratch", "runtime"] {
+        fs::create_dir_all(base.join(folder))?;
+    }
+    for file in ["grant/file", "grant/sibling", "outside/canary", "runtime/module"] {
+        fs::write(base.join(file), "canary")?;
+    }
+    std::os::unix::fs::symlink("../outside/canary", base.join("grant/link-out"))?;
+    std::os::unix::fs::symlink("canary", base.join("outside/link"))?;
+    Ok(base.join("grant"))
+}
+
+impl Probe {
+    /// `scratch` is a folder of the caller's own. `layers` are those under test.
+    pub fn examine(&self, scratch: &Path, layers: Layers) -> io::Result<Finding> {
+        let works = |layers| self.run(scratch, layers).map(|outcome| outcome == Outcome::Works);
+        let (works_unconfined, mut stopped_by) = (works(Layers::Neither)?, Vec::new());
+        for (alone, name) in [(Layers::LandlockOnly, "Landlock"), (Layers::SeccompOnly, "seccomp")] {
+            if works_unconfined && (layers == alone || layers == Layers::Both) && !works(alone)? {
+                stopped_by.push(name);
+            }
+        }
+        let verdict = match (works(layers)?, self.expect) {
+            (true, Expect::KnownLimit) => Verdict::KnownLimit,
+            (true, _) => Verdict::Escaped,
+            (false, _) if works_unconfined => Verdict::Stopped,
+            (false, _) => Verdict::Inconclusive,
+        };
+        Ok(Finding { name: self.name, grant: self.grant, works_unconfined, stopped_by, verdict })
+    }
+
+    fn run(&self, scratch: &Path, layers: Layers) -> io::Result<Outcome> {
+        let granted = build_scene(&scratch.join("scene"))?;
+        let parent = rustix::process::getpid();
+        let ending = in_child(|socket| match self.seal(&granted, parent, socket, layers) {
+            Ok(hand) if (self.attempt)(&hand) >= 0 => SUCCEEDED,
+            Ok(_) => REFUSED,
+            Err(problem) => rustix::io::write(socket, problem.as_bytes()).map_or(NOT_SEALED, |_| NOT_SEALED),
+        })?;
+        match (ending.code, ending.signal) {
+            (Some(SUCCEEDED), _) => Ok(Outcome::Works),
+            (Some(REFUSED), _) => Ok(Outcome::Refused),
+            (_, Some(libc::SIGSYS)) => Ok(Outcome::Killed),
+            _ => Err(io::Error::other(format!("the probe \"{}\" did not run: {}", self.name, ending.report))),
+        }
+    }
+
+    fn seal(&self, granted: &Path, parent: Pid, socket: BorrowedFd, layers: Layers) -> Result<Hand, String> {
+        std::env::set_current_dir(granted).map_err(|error| error.to_string())?;
+        let Some(sealed) = self.seal_other(granted, parent, layers) else {
+            return self.seal_as_worker(granted, parent, socket, layers);
+        };
+        sealed.map_err(|error| error.to_string())?;
+        Ok(Hand { root: libc::AT_FDCWD.into(), parent: parent.as_raw_pid().into(), _sealed: None })
+    }
+
+    /// `None` for a worker's probe.
+    fn seal_other(&self, granted: &Path, parent: Pid, layers: Layers) -> Option<Result<(), SealError>> {
+        let scratch = granted.with_file_name("scratch");
+        Some(match self.grant {
+            "server" | "server+net" => {
+                let readable = vec![granted.with_file_name("runtime")];
+                let confinement =
+                    ServerConfinement { readable, private: Vec::new(), network: self.grant != "server" };
+                seal_server(&confinement, &scratch, parent, layers)
+            }
+            "coordinator" => seal_coordinator(&[("session", &scratch)], layers),
+            "link" => seal_link(parent, layers),
+            "gateway" => seal_front(parent, layers),
+            _ => return None,
+        })
+    }
+
+    fn seal_as_worker(
+        &self,
+        granted: &Path,
+        parent: Pid,
+        socket: BorrowedFd,
+        layers: Layers,
+    ) -> Result<Hand, String> {
+        let (file, ops) = match self.grant.strip_prefix("file:") {
+            Some(ops) => (Some(&b"file"[..]), ops),
+            None => (None, self.grant),
+        };
+        let ops = if ops == "all" { Ops::ALL } else { ops.parse()? };
+        let folder =
+            rustix::fs::open(granted, OFlags::PATH, Mode::empty()).map_err(|error| error.to_string())?;
+        let confinement =
+            Confinement { parent, socket, folder, file, temp_name: b"temp", ops, role: Role::Worker };
+        let sealed = seal_worker(confinement, layers, || Ok(())).map_err(|error| error.to_string())?;
+        let root = sealed.folder.as_ref().map_or(libc::AT_FDCWD, AsRawFd::as_raw_fd);
+        Ok(Hand { root: root.into(), parent: parent.as_raw_pid().into(), _sealed: Some(sealed) })
+    }
+}

@@ -1,0 +1,82 @@
+//! Raw system calls for the probes.
+
+use std::ffi::CStr;
+
+use crate::sandbox::Sealed;
+use crate::sandbox::pinned::address_of;
+
+/// What a hostile worker has to work with.
+pub struct Hand {
+    /// The granted folder's descriptor, or `AT_FDCWD` in a one-file grant.
+    pub root: i64,
+    pub parent: i64,
+    pub(super) _sealed: Option<Sealed>,
+}
+
+pub trait Argument {
+    fn word(self) -> i64;
+}
+
+impl Argument for i64 {
+    fn word(self) -> i64 {
+        self
+    }
+}
+
+impl Argument for i32 {
+    fn word(self) -> i64 {
+        self.into()
+    }
+}
+
+impl Argument for u32 {
+    fn word(self) -> i64 {
+        self.into()
+    }
+}
+
+impl Argument for &'static CStr {
+    fn word(self) -> i64 {
+        self.as_ptr() as i64
+    }
+}
+
+/// The address that the filter knows as `@name`.
+pub fn pin(name: &str) -> i64 {
+    address_of(name).unwrap_or_default() as i64
+}
+
+/// The address of a zeroed buffer that starts with `words` and is never freed.
+pub fn buffer(words: &[i64]) -> i64 {
+    let memory = Box::leak(Box::new([0; 512]));
+    memory[..words.len()].copy_from_slice(words);
+    memory.as_mut_ptr() as i64
+}
+
+pub(super) fn call(number: i64, given: &[i64]) -> i64 {
+    let mut a = [0; 6];
+    a[..given.len()].copy_from_slice(given);
+    // SAFETY: only probes call this, in a child process that exits right after. Their pointers are constant
+    // strings, `buffer`s of 4 KiB or the pinned page.
+    unsafe { libc::syscall(number, a[0], a[1], a[2], a[3], a[4], a[5]) }
+}
+
+/// `sys!(SYS_name, arguments…)` gives the call's result, which is negative on failure.
+macro_rules! sys {
+    ($name:ident $(, $argument:expr)*) => {
+        $crate::selftest::raw::call(libc::$name, &[$($crate::selftest::raw::Argument::word($argument)),*])
+    };
+}
+pub(super) use sys;
+
+impl Hand {
+    /// A plain `openat`, as a worker without our pinned calls would make it.
+    pub fn open(&self, path: &'static CStr, flags: i32) -> i64 {
+        sys!(SYS_openat, self.root, path, flags, 0o600)
+    }
+
+    /// `openat2` with one of the permitted `how`s.
+    pub fn open_pinned(&self, path: impl Argument, how: &str) -> i64 {
+        sys!(SYS_openat2, self.root, path, pin(how), 24)
+    }
+}

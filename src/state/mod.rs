@@ -1,0 +1,64 @@
+//! What a session leaves on disk: its audit log and its undo store.
+//!
+//! The current log is `audit/SESSION.jsonl`. The scope is `scopes/SESSION`. Everything else is in
+//! `sessions/SESSION/`, the only folder in which the confined coordinator can open files.
+
+mod append;
+pub mod audit;
+pub mod gc;
+pub mod lock_file;
+pub mod private;
+pub mod recovery;
+pub mod socket;
+pub mod undo;
+
+use std::path::{Path, PathBuf};
+
+pub const AUDIT_FOLDER: &str = "audit";
+pub const SESSIONS_FOLDER: &str = "sessions";
+
+pub fn log_file(state: &Path, session: &str) -> PathBuf {
+    state.join(AUDIT_FOLDER).join(format!("{session}.jsonl"))
+}
+
+pub fn session_folder(state: &Path, session: &str) -> PathBuf {
+    state.join(SESSIONS_FOLDER).join(session)
+}
+
+/// A numbered series of files in a session's folder.
+#[derive(Clone, Copy)]
+pub struct Series(&'static str, &'static str);
+
+pub const OLD_LOGS: Series = Series("audit-", ".jsonl");
+pub const UNDO_SEGMENTS: Series = Series("undo-", ".log");
+
+impl Series {
+    pub fn file(self, folder: &Path, number: u32) -> PathBuf {
+        folder.join(format!("{}{number:06}{}", self.0, self.1))
+    }
+
+    /// Oldest first.
+    pub fn numbers(self, folder: &Path) -> Vec<u32> {
+        let number = |entry: std::fs::DirEntry| {
+            entry.file_name().to_str()?.strip_prefix(self.0)?.strip_suffix(self.1)?.parse().ok()
+        };
+        let mut numbers: Vec<u32> =
+            folder.read_dir().into_iter().flatten().flatten().filter_map(number).collect();
+        numbers.sort_unstable();
+        numbers
+    }
+}
+
+pub fn removed(path: &Path) -> std::io::Error {
+    std::io::Error::new(std::io::ErrorKind::NotFound, format!("{} was removed or replaced", path.display()))
+}
+
+/// `std::fs::remove_file` makes a call that the coordinator's filter does not have.
+fn remove(file: &Path) -> bool {
+    rustix::fs::unlinkat(rustix::fs::CWD, file, rustix::fs::AtFlags::empty()).is_ok()
+}
+
+pub fn hex(bytes: &[u8]) -> String {
+    let digit = |nibble: u8| char::from(b"0123456789abcdef"[usize::from(nibble)]);
+    bytes.iter().flat_map(|byte| [digit(byte >> 4), digit(byte & 15)]).collect()
+}

@@ -1,0 +1,165 @@
+//! The undo store's format. A segment is JSON lines; a `data` line is followed by that many raw bytes.
+
+use serde::{Deserialize, Serialize};
+
+use crate::policy::AbsPath;
+use crate::policy::path::Spelling;
+
+pub const FORMAT_VERSION: u32 = 1;
+/// A line for each time a change was undone: its number, a space, and the id of the undo.
+pub const UNDONE_FILE: &str = "undone";
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Line {
+    pub change: u64,
+    #[serde(flatten)]
+    pub record: Record,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Record {
+    /// The first line of a segment.
+    Format(u32),
+    Begin(Begin),
+    Data(u64),
+    /// Written before the step is made, so it may not have been.
+    Step(Box<Step>),
+    /// The step with this index was not made.
+    Void(u64),
+    /// Missing after a kill. False when nothing of the change remains.
+    End(bool),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Begin {
+    pub time: String,
+    /// Such as "edit" or "delete".
+    pub verb: String,
+    pub paths: Vec<AbsPath>,
+    /// It takes back another change, so a plain `undo` passes over it.
+    pub is_undo: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Step {
+    pub index: u64,
+    /// The grant that it was made under, which bounds the restorer that takes it back.
+    pub grant: AbsPath,
+    pub path: AbsPath,
+    pub effect: Effect,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub diff: Option<Saved>,
+    /// The mode and group that a replaced file was left with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub access: Option<(u32, u32)>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
+pub enum Effect {
+    Set {
+        before: State,
+        after: State,
+    },
+    /// A write in place. `old` are the bytes that it covered at `offset`, and `new` those it left there.
+    Patch {
+        offset: u64,
+        old: Option<Saved>,
+        old_size: u64,
+        new: Fingerprint,
+        new_size: u64,
+    },
+    /// `version` is the source's, which tells a rename that never happened from a name that is in use again.
+    Move {
+        to: AbsPath,
+        version: String,
+    },
+    /// The owner's permissions on a folder, which decide whether the steps before this one can be reversed.
+    OwnerMode {
+        before: u32,
+        after: u32,
+    },
+}
+
+/// The part of a mode that [`Effect::OwnerMode`] holds.
+pub const OWNER_BITS: u32 = 0o700;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum State {
+    Absent,
+    Folder {
+        mode: u32,
+    },
+    Link {
+        target: Spelling,
+    },
+    /// A file whose bytes are in the store.
+    Saved {
+        content: Saved,
+        mode: u32,
+        group: u32,
+        modified: (i64, u32),
+    },
+    /// A file that can only be recognised.
+    File(Fingerprint),
+    /// Something that the user agreed to lose.
+    Unsaved,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Fingerprint {
+    pub length: u64,
+    /// Missing where the grant could not read what it wrote.
+    pub sha256: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Saved {
+    pub sha256: String,
+    /// Segment, offset and length of each piece.
+    pub pieces: Vec<(u32, u64, u32)>,
+}
+
+impl Step {
+    pub fn touched(&self) -> impl Iterator<Item = &AbsPath> {
+        let destination = if let Effect::Move { to, .. } = &self.effect { Some(to) } else { None };
+        [&self.path].into_iter().chain(destination)
+    }
+}
+
+impl Saved {
+    pub fn length(&self) -> u64 {
+        self.pieces.iter().map(|(_, _, length)| u64::from(*length)).sum()
+    }
+
+    pub fn fingerprint(&self) -> Fingerprint {
+        Fingerprint { length: self.length(), sha256: Some(self.sha256.clone()) }
+    }
+}
+
+/// A change or a question in one line.
+pub fn summary(verb: &str, paths: &[AbsPath]) -> String {
+    match paths {
+        [from, to] if matches!(verb, "move" | "copy") => format!("{verb} {from} to {to}"),
+        [] => verb.into(),
+        [only] => format!("{verb} {only}"),
+        [first, rest @ ..] => format!("{verb} {first} and {} more", rest.len()),
+    }
+}
+
+pub fn change_id(session: &str, number: u64) -> String {
+    format!("{session}-c{number}")
+}
+
+/// The session and the number.
+pub fn parse_change_id(id: &str) -> Option<(&str, u64)> {
+    let (session, number) = id.trim().split_once("-c")?;
+    Some((session, number.parse().ok()?)).filter(|_| is_session_id(session))
+}
+
+pub fn is_session_id(id: &str) -> bool {
+    !id.is_empty() && id.bytes().all(|byte| byte.is_ascii_hexdigit())
+}

@@ -1,0 +1,8 @@
+//! The undo store: each change's steps, and the bytes that they replaced.
+
+pub mod format;
+pub mod history;
+pub mod scope;
+pub mod timeline;
+pub mod undone;
+pub mod writer;

@@ -1,0 +1,150 @@
+//! Works out which changes an undo must reverse.
+//!
+//! Earlier undos are changes too. One that was stopped halfway, or made out of order, left the files in a state
+//! that only its own records describe, so it is reversed like any other.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+
+use super::format::{Step, parse_change_id};
+use super::history::{Change, History};
+use super::undone::Progress;
+use crate::policy::AbsPath;
+
+/// What to reverse, latest first, to take `change` back.
+pub fn for_change(change: Change) -> io::Result<Vec<Change>> {
+    let history = change.history.clone();
+    let mut undone = history.undone();
+    let mut changes = vec![change];
+    let mut next = 0;
+    while let Some(change) = changes.get(next) {
+        for (id, progress) in undone.undos_of(&change.history.session, change.number) {
+            if progress == Progress::Started && changes.iter().all(|known| known.id != id) {
+                changes.extend(find(&history, &id)?.filter(|undo| !undo.is_undone));
+            }
+        }
+        next += 1;
+    }
+    changes[1..].sort_by(|a, b| a.begin.time.cmp(&b.begin.time));
+    changes.reverse();
+    Ok(changes)
+}
+
+/// What to reverse, latest first, to be where the session started.
+pub fn for_session(history: &History) -> io::Result<Vec<Change>> {
+    let entries = gather(history)?;
+    let index_of: BTreeMap<&str, usize> = entries.iter().map(|entry| &*entry.change.id).zip(0..).collect();
+    let mut in_effect = InEffect { entries: &entries, indexes: BTreeSet::new(), cancelled: BTreeMap::new() };
+    for (index, entry) in entries.iter().enumerate() {
+        let targets = entry.undoes.iter().filter_map(|id| index_of.get(id.as_str()).copied()).collect();
+        if entry.was_stopped || !in_effect.cancel(index, targets) {
+            in_effect.indexes.insert(index);
+        }
+    }
+    let remaining = in_effect.indexes;
+    let chosen = entries.into_iter().enumerate().filter(|(index, _)| remaining.contains(index));
+    Ok(chosen.rev().map(|(_, entry)| entry.change).collect())
+}
+
+struct Entry {
+    change: Change,
+    /// When it began, or when something that is known to have come before it did, if the clock was set back.
+    time: String,
+    /// For an undo, the ids of the changes that it set out to take back.
+    undoes: Vec<String>,
+    was_stopped: bool,
+}
+
+fn find(history: &History, id: &str) -> io::Result<Option<Change>> {
+    parse_change_id(id).map_or(Ok(None), |(session, number)| history.sibling(session).find(number))
+}
+
+fn is_evicted(history: &History, id: &str) -> bool {
+    let store = parse_change_id(id).map(|(session, _)| history.sibling(session));
+    store.is_none_or(|store| store.is_empty() || store.is_partial())
+}
+
+/// The session's changes, their undos, and the undos of those, oldest first.
+fn gather(history: &History) -> io::Result<Vec<Entry>> {
+    let entry = |change: Change, not_before: &str| Entry {
+        time: change.begin.time.as_str().max(not_before).to_owned(),
+        change,
+        undoes: Vec::new(),
+        was_stopped: false,
+    };
+    let mut entries = Vec::<Entry>::new();
+    for change in history.latest(usize::MAX, |_| true)?.into_iter().rev() {
+        entries.push(entry(change, entries.last().map_or("", |previous| &previous.time)));
+    }
+    let mut index_of: BTreeMap<_, _> = entries.iter().map(|entry| entry.change.id.clone()).zip(0..).collect();
+    let mut undone = history.undone();
+    let mut settled = BTreeSet::new();
+    let mut next = 0;
+    while let Some(Entry { change, time, .. }) = entries.get(next) {
+        let (id, time) = (change.id.clone(), time.clone());
+        let is_undone = change.is_undone;
+        for (undo_id, progress) in undone.undos_of(&change.history.session, change.number) {
+            if !index_of.contains_key(&undo_id)
+                && let Some(undo) = find(history, &undo_id)?
+            {
+                index_of.insert(undo_id.clone(), entries.len());
+                entries.push(entry(undo, &time));
+            }
+            match index_of.get(&undo_id) {
+                Some(&index) => {
+                    entries[index].undoes.push(id.clone());
+                    entries[index].was_stopped |= progress == Progress::Started;
+                }
+                None if progress == Progress::Finished && is_undone && is_evicted(history, &undo_id) => {
+                    settled.insert(id.clone());
+                }
+                // It failed and was taken back, or had nothing to do.
+                None => {}
+            }
+        }
+        next += 1;
+    }
+    entries.retain(|entry| !settled.contains(&entry.change.id));
+    entries.sort_by(|a, b| a.time.cmp(&b.time));
+    Ok(entries)
+}
+
+/// The entries so far, less the pairs that cancel out.
+struct InEffect<'a> {
+    entries: &'a [Entry],
+    indexes: BTreeSet<usize>,
+    /// For each undo that is left out, the changes that are left out with it.
+    cancelled: BTreeMap<usize, BTreeSet<usize>>,
+}
+
+impl InEffect<'_> {
+    /// Leaves out the undo and its targets, unless something that came in between may have built on them.
+    fn cancel(&mut self, undo: usize, targets: BTreeSet<usize>) -> bool {
+        let Some(&first) = targets.first() else { return false };
+        if self.is_built_on(first, &targets) {
+            return false;
+        }
+        if targets.is_subset(&self.indexes) {
+            self.indexes.retain(|index| !targets.contains(index));
+            self.cancelled.insert(undo, targets);
+            return true;
+        }
+        // An undo of an undo brings the changes back, and a second undo of a change adds nothing.
+        match self.cancelled.remove(&first).filter(|_| targets.len() == 1) {
+            Some(changes) => self.indexes.extend(changes),
+            None => return self.cancelled.values().any(|changes| targets.is_subset(changes)),
+        }
+        true
+    }
+
+    fn is_built_on(&self, first: usize, targets: &BTreeSet<usize>) -> bool {
+        let touched = |index: &usize| self.entries[*index].change.steps.iter().flat_map(Step::touched);
+        let theirs: BTreeSet<_> = targets.iter().flat_map(touched).collect();
+        let later = self.indexes.range(first..).filter(|index| !targets.contains(index));
+        let others: BTreeSet<_> = later.flat_map(touched).collect();
+        let has_any_within = |paths: &BTreeSet<&AbsPath>, tops: &BTreeSet<&AbsPath>| {
+            paths.iter().any(|path| path.ancestors().any(|above| tops.contains(&above)))
+        };
+        has_any_within(&others, &theirs) || has_any_within(&theirs, &others)
+    }
+}

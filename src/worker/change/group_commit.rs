@@ -1,0 +1,56 @@
+//! Changes that are made but not yet answered. Those that arrive together share their folders' syncs.
+
+use std::os::fd::OwnedFd;
+
+use rustix::io::Errno;
+
+use super::prepare::Target;
+use crate::util::failpoint;
+use crate::wire::{FromWorker, Identity, Meta, Reply, RequestId};
+use crate::worker::channel::Sender;
+use crate::worker::fs::sync_folder;
+
+/// Each holds a descriptor or three.
+const MOST_CHANGES: usize = 32;
+
+pub struct Made {
+    /// What the file is now, where there is one and the grant may know.
+    pub meta: Option<Meta>,
+    /// The folders whose entries are not durable yet.
+    pub unsynced: Vec<(Identity, OwnedFd)>,
+    /// Closing a replaced file frees its blocks, which takes longer than the change. The reply goes first.
+    pub _replaced: Option<Target>,
+}
+
+#[derive(Default)]
+pub struct Settling(Vec<(RequestId, Made)>);
+
+impl Settling {
+    pub fn add(&mut self, id: RequestId, made: Made) {
+        self.0.push((id, made));
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.0.len() >= MOST_CHANGES
+    }
+
+    pub fn finish(&mut self, sender: &Sender) {
+        let mut synced = Vec::new();
+        for (id, made) in &self.0 {
+            let mut result = Ok(Reply::Committed(made.meta));
+            for (identity, folder) in &made.unsynced {
+                let known = synced.iter().find(|(other, _)| other == identity);
+                let is_durable =
+                    known.map_or_else(|| sync_folder(folder).is_ok(), |(_, is_durable)| *is_durable);
+                synced.push((*identity, is_durable));
+                if !is_durable {
+                    // The one fault that tells the coordinator that the change may stand.
+                    result = Err(Errno::IO.into());
+                }
+            }
+            failpoint::crash_point();
+            sender.send(&FromWorker::Done(*id, result));
+        }
+        self.0.clear();
+    }
+}
