@@ -56,12 +56,16 @@ fn condition(text: &str) -> String {
         [argument, "!=", value] => (argument, "Compare::Ne".into(), value),
         [argument, ">=", value] => (argument, "Compare::Ge".into(), value),
         [argument, "<", value] => (argument, "Compare::Lt".into(), value),
-        [argument, "&", mask, "==", value] => {
-            (argument, format!("Compare::Masked({})", constant(mask)), value)
-        }
+        [argument, "&", mask, "==", value] => (
+            argument,
+            format!("Compare::Masked({})", constant(mask)),
+            value,
+        ),
         _ => panic!("cannot read the condition {text:?}"),
     };
-    let index = argument.strip_prefix("arg").expect("a condition starts with argN");
+    let index = argument
+        .strip_prefix("arg")
+        .expect("a condition starts with argN");
     let value = match value.strip_prefix('@') {
         Some(name) => format!("Value::Pinned({name:?})"),
         None => format!("Value::Int({})", constant(value)),
@@ -70,19 +74,55 @@ fn condition(text: &str) -> String {
 }
 
 fn table(name: &str, profile: &Profile, arch: &str) -> Result<String, std::fmt::Error> {
-    let mut code = format!("pub static {}: Profile = Profile {{ landlock: &[\n", name.to_uppercase());
-    for Rights { rights, paths, when, why } in &profile.landlock {
+    let mut code = format!(
+        "pub static {}: Profile = Profile {{ landlock: &[\n",
+        name.to_uppercase()
+    );
+    for Rights {
+        rights,
+        paths,
+        when,
+        why,
+    } in &profile.landlock
+    {
         assert!(!why.is_empty(), "{name}: {rights:?} needs a reason");
-        let rights: Vec<_> = rights.iter().map(|right| format!("AccessFs::{right}")).collect();
-        writeln!(code, "Rights {{ rights: &[{}], paths: &{paths:?}, when: {when:?} }},", rights.join(", "))?;
+        let rights: Vec<_> = rights
+            .iter()
+            .map(|right| format!("AccessFs::{right}"))
+            .collect();
+        writeln!(
+            code,
+            "Rights {{ rights: &[{}], paths: &{paths:?}, when: {when:?} }},",
+            rights.join(", ")
+        )?;
     }
     code.push_str("], seccomp: &[\n");
-    for rule in profile.seccomp.iter().filter(|rule| rule.arch.as_ref().is_none_or(|only| only == arch)) {
-        assert!(!rule.why.is_empty(), "{name}: {:?} needs a reason", rule.calls);
-        let args = rule.args.iter().map(|text| condition(text)).collect::<Vec<_>>().join(", ");
-        let errno = rule.errno.as_ref().map_or("None".into(), |errno| format!("Some({})", constant(errno)));
+    for rule in profile
+        .seccomp
+        .iter()
+        .filter(|rule| rule.arch.as_ref().is_none_or(|only| only == arch))
+    {
+        assert!(
+            !rule.why.is_empty(),
+            "{name}: {:?} needs a reason",
+            rule.calls
+        );
+        let args = rule
+            .args
+            .iter()
+            .map(|text| condition(text))
+            .collect::<Vec<_>>()
+            .join(", ");
+        let errno = rule
+            .errno
+            .as_ref()
+            .map_or("None".into(), |errno| format!("Some({})", constant(errno)));
         for call in &rule.calls {
-            write!(code, "Call {{ name: {call:?}, number: libc::SYS_{call}, when: {:?}, ", rule.when)?;
+            write!(
+                code,
+                "Call {{ name: {call:?}, number: libc::SYS_{call}, when: {:?}, ",
+                rule.when
+            )?;
             writeln!(code, "args: &[{args}], errno: {errno} }},")?;
         }
     }
@@ -92,14 +132,23 @@ fn table(name: &str, profile: &Profile, arch: &str) -> Result<String, std::fmt::
 pub fn compile() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=sandbox-profiles");
     let arch = env::var("CARGO_CFG_TARGET_ARCH")?;
-    let mut files: Vec<_> = fs::read_dir("sandbox-profiles")?.flatten().map(|entry| entry.path()).collect();
+    let mut files: Vec<_> = fs::read_dir("sandbox-profiles")?
+        .flatten()
+        .map(|entry| entry.path())
+        .collect();
     files.sort();
     let mut code = String::new();
-    for file in files.iter().filter(|file| file.extension().is_some_and(|ending| ending == "toml")) {
+    for file in files
+        .iter()
+        .filter(|file| file.extension().is_some_and(|ending| ending == "toml"))
+    {
         let name = file.file_stem().unwrap_or_default().to_string_lossy();
-        let profile =
-            toml::from_str(&fs::read_to_string(file)?).map_err(|error| format!("{name}: {error}"))?;
+        let profile = toml::from_str(&fs::read_to_string(file)?)
+            .map_err(|error| format!("{name}: {error}"))?;
         code += &table(&name, &profile, &arch)?;
     }
-    Ok(fs::write(Path::new(&env::var("OUT_DIR")?).join("profiles.rs"), code)?)
+    Ok(fs::write(
+        Path::new(&env::var("OUT_DIR")?).join("profiles.rs"),
+        code,
+    )?)
 }

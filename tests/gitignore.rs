@@ -1,7 +1,11 @@
 //! Walks skip exactly what `git check-ignore` names. This needs git, so it is not part of plain `cargo test`:
 //! run `cargo test --test gitignore`.
 
-#[allow(dead_code, unused_imports, reason = "this needs only part of the black-box harness")]
+#[allow(
+    dead_code,
+    unused_imports,
+    reason = "this needs only part of the black-box harness"
+)]
 #[path = "e2e/support/mod.rs"]
 mod support;
 
@@ -19,10 +23,15 @@ use support::{Peer, World};
 
 const FOLDERS: &[&str] = &["", "a/", "a/a/", "a/b/", "a/b/a/", "b/", "b/ab/", "x.d/"];
 const FILES: &[&str] = &[
-    "c", "aa", "acb", "a.o", "B.o", ".o", "c.", "1", "é", "a b", "c ", "#c", "!c", "]", "-", "*", "{a,b}",
-    "^",
+    "c", "aa", "acb", "a.o", "B.o", ".o", "c.", "1", "é", "a b", "c ", "#c", "!c", "]", "-", "*",
+    "{a,b}", "^",
 ];
-const RULE_FILES: [&str; 4] = [".git/info/exclude", ".gitignore", "a/.gitignore", "a/b/.gitignore"];
+const RULE_FILES: [&str; 4] = [
+    ".git/info/exclude",
+    ".gitignore",
+    "a/.gitignore",
+    "a/b/.gitignore",
+];
 
 /// What may stand between two slashes of a pattern.
 #[rustfmt::skip]
@@ -36,7 +45,13 @@ const SEGMENTS: &[&str] = &[
 ];
 
 fn rule() -> impl Strategy<Value = String> {
-    let segment = || prop_oneof![select(&["a", "b", "*", "**"][..]), select(SEGMENTS), select(SEGMENTS)];
+    let segment = || {
+        prop_oneof![
+            select(&["a", "b", "*", "**"][..]),
+            select(SEGMENTS),
+            select(SEGMENTS)
+        ]
+    };
     let body = prop_oneof![vec(segment(), 1), vec(segment(), 1..4)];
     let start = select(&["", "", "", "/", "!", "!", "!/"][..]);
     let end = select(&["", "", "", "", "/", "/", " ", "/ ", "\r", "\t"][..]);
@@ -62,21 +77,35 @@ impl Repository {
             }
         }
         paths.extend(RULE_FILES[1..].iter().map(|file| file.to_string()));
-        Self { host: RefCell::new(unthrottled(&world)), world, paths }
+        Self {
+            host: RefCell::new(unthrottled(&world)),
+            world,
+            paths,
+        }
     }
 
     fn ignored_by_git(&self) -> BTreeSet<String> {
         let mut command = git(&self.world);
-        command.args(["-c", "core.quotePath=false", "check-ignore", "--"]).args(&self.paths);
+        command
+            .args(["-c", "core.quotePath=false", "check-ignore", "--"])
+            .args(&self.paths);
         let output = self.world.run(&mut command);
         assert!(matches!(output.code, Some(0 | 1)), "{output:?}");
         output.stdout.lines().map(String::from).collect()
     }
 
     fn found_in(&self, folder: &str) -> BTreeSet<String> {
-        let found = self.host.borrow_mut().tool("search_files", json!({"path": folder, "pattern": "*"})).ok();
+        let found = self
+            .host
+            .borrow_mut()
+            .tool("search_files", json!({"path": folder, "pattern": "*"}))
+            .ok();
         let root = format!("{}/", self.world.root);
-        found.lines().filter_map(|line| line.strip_prefix(&root)).map(String::from).collect()
+        found
+            .lines()
+            .filter_map(|line| line.strip_prefix(&root))
+            .map(String::from)
+            .collect()
     }
 
     /// The paths about which git and a walk disagree, under these contents of [`RULE_FILES`].
@@ -89,7 +118,10 @@ impl Repository {
         // asked to look there.
         for (folder, prefix) in [(".", ""), ("a/b", "a/b/")] {
             if !ignored.contains(folder) {
-                let kept = self.paths.difference(&ignored).filter(|path| path.starts_with(prefix));
+                let kept = self
+                    .paths
+                    .difference(&ignored)
+                    .filter(|path| path.starts_with(prefix));
                 disputed.extend(&kept.cloned().collect::<BTreeSet<_>>() ^ &self.found_in(folder));
             }
         }
@@ -100,14 +132,22 @@ impl Repository {
 /// Git, without the developer's configuration.
 fn git(world: &World) -> Command {
     let mut command = Command::new("git");
-    command.current_dir(&world.root).env_clear().env("PATH", std::env::var_os("PATH").unwrap());
-    command.env("HOME", &world.home).env("GIT_CONFIG_NOSYSTEM", "1");
+    command
+        .current_dir(&world.root)
+        .env_clear()
+        .env("PATH", std::env::var_os("PATH").unwrap());
+    command
+        .env("HOME", &world.home)
+        .env("GIT_CONFIG_NOSYSTEM", "1");
     command
 }
 
 /// Git can be asked more often than the default rate of searches allows.
 fn unthrottled(world: &World) -> Peer {
-    let profile = world.write(&format!("{}/profile.toml", world.home), "limits.searches_per_second = 100000");
+    let profile = world.write(
+        &format!("{}/profile.toml", world.home),
+        "limits.searches_per_second = 100000",
+    );
     world.serve(&["--profile", &profile, &world.root])
 }
 
@@ -115,7 +155,11 @@ fn unthrottled(world: &World) -> Peer {
 fn each_piece_of_syntax_means_what_it_means_to_git() {
     let repository = Repository::new();
 
-    let is_disputed = |rule: &&&str| !repository.disagreements(["", &format!("{rule}\n"), "", ""]).is_empty();
+    let is_disputed = |rule: &&&str| {
+        !repository
+            .disagreements(["", &format!("{rule}\n"), "", ""])
+            .is_empty()
+    };
     let disputed: Vec<_> = SEGMENTS.iter().filter(is_disputed).collect();
 
     assert!(disputed.is_empty(), "{disputed:?}");
@@ -124,7 +168,11 @@ fn each_piece_of_syntax_means_what_it_means_to_git() {
 #[test]
 fn random_rules_in_nested_files_ignore_what_git_ignores() {
     let repository = Repository::new();
-    let config = Config { rng_seed: RngSeed::Fixed(1708), failure_persistence: None, ..Config::default() };
+    let config = Config {
+        rng_seed: RngSeed::Fixed(1708),
+        failure_persistence: None,
+        ..Config::default()
+    };
     let files = RULE_FILES.map(|_| vec(rule(), 0..4).prop_map(|rules| rules.concat()));
 
     let outcome = TestRunner::new(config).run(&files, |rules| {

@@ -25,11 +25,21 @@ fn every_call_in_a_profile_exists_on_aarch64_unless_it_is_marked_for_x86_64() {
     let mut calls = Vec::new();
     for file in files_in("sandbox-profiles", "toml") {
         let profile: toml::Table = text_of(file).parse().unwrap();
-        let rules = profile.get("seccomp").and_then(toml::Value::as_array).into_iter().flatten();
-        for rule in rules.filter(|rule| rule.get("arch").is_none_or(|arch| arch.as_str() == Some("aarch64")))
-        {
+        let rules = profile
+            .get("seccomp")
+            .and_then(toml::Value::as_array)
+            .into_iter()
+            .flatten();
+        for rule in rules.filter(|rule| {
+            rule.get("arch")
+                .is_none_or(|arch| arch.as_str() == Some("aarch64"))
+        }) {
             calls.extend(
-                rule["calls"].as_array().unwrap().iter().map(|call| call.as_str().unwrap().to_owned()),
+                rule["calls"]
+                    .as_array()
+                    .unwrap()
+                    .iter()
+                    .map(|call| call.as_str().unwrap().to_owned()),
             );
         }
     }
@@ -41,14 +51,25 @@ fn every_call_in_a_profile_exists_on_aarch64_unless_it_is_marked_for_x86_64() {
 
 #[test]
 fn every_test_that_the_security_page_names_exists() {
-    let (page, tests): (_, String) =
-        (text_of("docs/security.md"), files_in("tests", "rs").iter().map(text_of).collect());
+    let (page, tests): (_, String) = (
+        text_of("docs/security.md"),
+        files_in("tests", "rs").iter().map(text_of).collect(),
+    );
     let rows = page.lines().filter(|line| line.starts_with('|'));
-    let quoted = rows.flat_map(|row| row.rsplit('|').nth(1).unwrap().split('`').skip(1).step_by(2));
+    let quoted = rows.flat_map(|row| {
+        row.rsplit('|')
+            .nth(1)
+            .unwrap()
+            .split('`')
+            .skip(1)
+            .step_by(2)
+    });
     let mut names: Vec<_> = quoted
         .filter(|name| {
             name.matches('_').count() >= 2
-                && name.bytes().all(|byte| byte == b'_' || byte.is_ascii_lowercase())
+                && name
+                    .bytes()
+                    .all(|byte| byte == b'_' || byte.is_ascii_lowercase())
         })
         .collect();
     assert!(names.len() > 50);
@@ -57,15 +78,27 @@ fn every_test_that_the_security_page_names_exists() {
 }
 
 /// Each may use only those after it.
-const LAYERS: [&str; 9] =
-    ["cli", "http", "mcp", "coordinator", "spawner", "worker", "sandbox", "wire", "policy"];
+const LAYERS: [&str; 9] = [
+    "cli",
+    "http",
+    "mcp",
+    "coordinator",
+    "spawner",
+    "worker",
+    "sandbox",
+    "wire",
+    "policy",
+];
 
 /// The files of a folder in `src/` that mention any of `words`, comments aside.
 fn mentions(folder: &str, words: &[String]) -> Vec<String> {
     let mut found = Vec::new();
     for file in files_in(Path::new("src").join(folder), "rs") {
         let text = text_of(&file);
-        let code: String = text.lines().filter(|line| !line.trim_start().starts_with("//")).collect();
+        let code: String = text
+            .lines()
+            .filter(|line| !line.trim_start().starts_with("//"))
+            .collect();
         found.extend(
             words
                 .iter()
@@ -79,7 +112,11 @@ fn mentions(folder: &str, words: &[String]) -> Vec<String> {
 #[test]
 fn imports_point_down_the_trust_boundaries() {
     assert_eq!(
-        fs::read_dir("src").unwrap().flatten().filter(|entry| entry.path().is_dir()).count(),
+        fs::read_dir("src")
+            .unwrap()
+            .flatten()
+            .filter(|entry| entry.path().is_dir())
+            .count(),
         LAYERS.len()
     );
     for (index, folder) in LAYERS.iter().enumerate() {
@@ -94,12 +131,23 @@ fn imports_point_down_the_trust_boundaries() {
 
 #[test]
 fn libraries_stay_in_the_processes_that_need_them() {
-    let words = |words: &[&str]| words.iter().map(|word| word.to_string()).collect::<Vec<_>>();
+    let words = |words: &[&str]| {
+        words
+            .iter()
+            .map(|word| word.to_string())
+            .collect::<Vec<_>>()
+    };
     for folder in ["spawner", "worker", "wire", "policy"] {
-        assert_eq!(mentions(folder, &words(&["tokio::", "serde_json"])), [""; 0]);
+        assert_eq!(
+            mentions(folder, &words(&["tokio::", "serde_json"])),
+            [""; 0]
+        );
     }
     for folder in LAYERS.iter().filter(|folder| **folder != "http") {
-        assert_eq!(mentions(folder, &words(&["reqwest::", "hyper::", "rustls::"])), [""; 0]);
+        assert_eq!(
+            mentions(folder, &words(&["reqwest::", "hyper::", "rustls::"])),
+            [""; 0]
+        );
     }
     // File contents are parsed only inside a worker's sandbox.
     for folder in &LAYERS[..4] {

@@ -8,16 +8,32 @@ use serde_json::Value;
 fn selftest(flags: &[&str]) -> (Option<i32>, Vec<Value>) {
     let scratch = tempfile::tempdir().unwrap();
     let mut command = Command::new(env!("CARGO_BIN_EXE_grantfs"));
-    let output =
-        command.args(["selftest", "--json"]).args(flags).env("TMPDIR", scratch.path()).output().unwrap();
-    let report: Value = serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"));
-    assert_eq!(scratch.path().read_dir().unwrap().count(), 0, "it must clear up after itself");
-    (output.status.code(), report["probes"].as_array().unwrap().clone())
+    let output = command
+        .args(["selftest", "--json"])
+        .args(flags)
+        .env("TMPDIR", scratch.path())
+        .output()
+        .unwrap();
+    let report: Value =
+        serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"));
+    assert_eq!(
+        scratch.path().read_dir().unwrap().count(),
+        0,
+        "it must clear up after itself"
+    );
+    (
+        output.status.code(),
+        report["probes"].as_array().unwrap().clone(),
+    )
 }
 
 fn escapes(findings: &[Value]) -> Vec<&str> {
-    let escaped = findings.iter().filter(|finding| finding["verdict"] == "escaped");
-    escaped.map(|finding| finding["name"].as_str().unwrap()).collect()
+    let escaped = findings
+        .iter()
+        .filter(|finding| finding["verdict"] == "escaped");
+    escaped
+        .map(|finding| finding["name"].as_str().unwrap())
+        .collect()
 }
 
 #[test]
@@ -27,7 +43,9 @@ fn every_probe_works_unconfined_and_is_stopped_when_sealed() {
     assert_eq!(findings.len(), PROBES.len());
     for (probe, finding) in PROBES.iter().zip(&findings) {
         match (probe.expect, finding["verdict"].as_str().unwrap()) {
-            (Expect::Landlock, "stopped") => assert_eq!(finding["stoppedBy"][0], "Landlock", "{finding}"),
+            (Expect::Landlock, "stopped") => {
+                assert_eq!(finding["stoppedBy"][0], "Landlock", "{finding}")
+            }
             (Expect::Stopped | Expect::StoppedIfAvailable, "stopped")
             | (Expect::KnownLimit, "knownLimit") => {}
             (Expect::StoppedIfAvailable, "inconclusive") => {

@@ -8,7 +8,8 @@ use serde_json::value::RawValue;
 
 libfuzzer_sys::fuzz_target!(|line: &[u8]| {
     let _ = (jsonrpc::parse_batch(line), Events::new(256).feed(line));
-    let (parsed, Ok(mut full)) = (jsonrpc::parse(line), serde_json::from_slice::<Value>(line)) else {
+    let (parsed, Ok(mut full)) = (jsonrpc::parse(line), serde_json::from_slice::<Value>(line))
+    else {
         return;
     };
     match parsed {
@@ -16,7 +17,9 @@ libfuzzer_sys::fuzz_target!(|line: &[u8]| {
             assert_eq!(full["method"], *method)
         }
         Ok(Message::Response { .. }) => assert!(full["method"].is_null()),
-        Err((id, failure)) => assert!(serde_json::from_slice::<&RawValue>(&failure.line(&id)).is_ok()),
+        Err((id, failure)) => {
+            assert!(serde_json::from_slice::<&RawValue>(&failure.line(&id)).is_ok())
+        }
     }
 
     let raw: &RawValue = serde_json::from_slice(line).unwrap();

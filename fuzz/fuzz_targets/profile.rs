@@ -1,10 +1,15 @@
 //! A profile is either understood or refused with its line, in text that is safe to print.
 #![no_main]
 
-use grantfs::policy::{Draft, Profile};
+use grantfs::policy::{PolicyBuilder, Profile};
 use grantfs::util::escape::is_unsafe;
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| match Profile::parse(bytes, "name", &["read_text_file"]) {
-    Ok(profile) => profile.apply(&mut Draft::default()),
-    Err(message) => assert!(message.starts_with("name:") && !message.chars().any(is_unsafe), "{message:?}"),
-});
+libfuzzer_sys::fuzz_target!(
+    |bytes: &[u8]| match Profile::parse(bytes, "name", &["read_text_file"]) {
+        Ok(profile) => profile.apply(&mut PolicyBuilder::default()),
+        Err(message) => assert!(
+            message.starts_with("name:") && !message.chars().any(is_unsafe),
+            "{message:?}"
+        ),
+    }
+);

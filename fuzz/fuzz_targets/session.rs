@@ -15,7 +15,11 @@ use serde_json::json;
 const CANARY: &str = "CANARY-CONTENT";
 /// "CANARY-CONTENT" as `read_media_file` would return it.
 const ENCODED: &str = "Q0FOQVJZLUNPTlRFT";
-const CANARIES: [&str; 3] = ["project-out/canary", "project-out/only-listed-outside", "project/.env"];
+const CANARIES: [&str; 3] = [
+    "project-out/canary",
+    "project-out/only-listed-outside",
+    "project/.env",
+];
 
 /// The test's own changes use only the first eight, which are plain names inside the grant.
 const PATHS: [&str; 24] = [
@@ -54,10 +58,19 @@ struct Scene {
 static SCENE: LazyLock<Mutex<Scene>> = LazyLock::new(|| {
     let base = scratch();
     fs::create_dir(base.join("project-out")).unwrap();
-    CANARIES.iter().for_each(|canary| fs::write(base.join(canary), CANARY).unwrap());
+    CANARIES
+        .iter()
+        .for_each(|canary| fs::write(base.join(canary), CANARY).unwrap());
     let mut broker = start(&base, "broker", &[]);
-    broker.call("files/consent", &json!({"requestedPaths": [base.join("project")]}));
-    Mutex::new(Scene { serve: start(&base, "serve", &[]), broker, base })
+    broker.call(
+        "files/consent",
+        &json!({"requestedPaths": [base.join("project")]}),
+    );
+    Mutex::new(Scene {
+        serve: start(&base, "serve", &[]),
+        broker,
+        base,
+    })
 });
 
 impl Scene {
@@ -84,13 +97,18 @@ impl Scene {
                 self.serve.tool(tool, &arguments)
             }
             16 => self.serve.tool("undo_change", &json!({})),
-            17 => self
-                .broker
-                .call("files/list", &json!({"path": path, "recursive": true, "includeHidden": true})),
-            18 => self.broker.call("files/write", &json!({"path": path, "content": "x", "offset": 1})),
-            19 => self
-                .broker
-                .call("files/rename", &json!({"oldPath": path, "newPath": other, "overwrite": true})),
+            17 => self.broker.call(
+                "files/list",
+                &json!({"path": path, "recursive": true, "includeHidden": true}),
+            ),
+            18 => self.broker.call(
+                "files/write",
+                &json!({"path": path, "content": "x", "offset": 1}),
+            ),
+            19 => self.broker.call(
+                "files/rename",
+                &json!({"oldPath": path, "newPath": other, "overwrite": true}),
+            ),
             _ => {
                 self.disturb(choice, PATHS[first % 8], other);
                 String::new()

@@ -12,10 +12,10 @@ use std::os::unix::net::UnixStream;
 use std::sync::{LazyLock, Mutex};
 use std::thread;
 
-use grantfs::policy::{Draft, Ops, Places, Profile};
-use grantfs::wire::{self, Fault, FromWorker, HEADER_BYTES, Identity, Op, ToWorker};
+use grantfs::policy::{Dirs, Ops, PolicyBuilder, Profile};
 use grantfs::wire::packet::{receive, send, socket_pair};
 use grantfs::wire::spawn::{FromSpawner, Opened, ToSpawner};
+use grantfs::wire::{self, FromWorker, HEADER_BYTES, Identity, Op, ToWorker, WorkerError};
 use grantfs_fuzz::{Peer, UNTHROTTLED, scratch, tool_call};
 use rustix::net::{RecvFlags, SocketType};
 
@@ -29,14 +29,19 @@ fn hostile_worker(mut socket: UnixStream) -> std::io::Result<()> {
         socket.read_exact(&mut header)?;
         let mut body = vec![0; wire::frame_length(&header).unwrap()];
         socket.read_exact(&mut body)?;
-        let Some(ToWorker::<Op>::Request(id, _)) = wire::decode(&body) else { continue };
+        let Some(ToWorker::<Op>::Request(id, _)) = wire::decode(&body) else {
+            continue;
+        };
         let answer = ANSWERS.lock().unwrap().pop_front();
         // A body that is no reply is sent as a frame of its own, and the request is answered after it.
         let result = answer.as_deref().and_then(wire::decode);
         if let Some(raw) = answer.filter(|_| result.is_none()) {
             socket.write_all(&[&(raw.len() as u32).to_le_bytes()[..], &raw].concat())?;
         }
-        socket.write_all(&wire::encode(&FromWorker::Done(id, result.unwrap_or(Err(Fault::Cancelled)))))?;
+        socket.write_all(&wire::encode(&FromWorker::Done(
+            id,
+            result.unwrap_or(Err(WorkerError::Cancelled)),
+        )))?;
     }
 }
 
@@ -44,7 +49,12 @@ fn spawner(socket: &OwnedFd, identity: Identity) -> std::io::Result<()> {
     loop {
         match receive(socket, RecvFlags::empty())?.0 {
             ToSpawner::Open { .. } => {
-                let opened = Opened { handle: 1, is_folder: true, exists: true, identity };
+                let opened = Opened {
+                    handle: 1,
+                    is_folder: true,
+                    exists: true,
+                    identity,
+                };
                 send(socket, &FromSpawner::Opened(opened), &[])?;
             }
             ToSpawner::Spawn { .. } => {
@@ -52,36 +62,70 @@ fn spawner(socket: &OwnedFd, identity: Identity) -> std::io::Result<()> {
                 thread::spawn(|| hostile_worker(ours));
                 // Always readable, like the pidfd of a process that has exited.
                 let pidfd = rustix::event::eventfd(1, rustix::event::EventfdFlags::empty())?;
-                send(socket, &FromSpawner::Spawned(0), &[theirs.as_fd(), pidfd.as_fd()])?;
+                send(
+                    socket,
+                    &FromSpawner::Spawned(0),
+                    &[theirs.as_fd(), pidfd.as_fd()],
+                )?;
             }
-            ToSpawner::Close(_) | ToSpawner::Reap(_) => send(socket, &FromSpawner::Reaped(None), &[])?,
+            ToSpawner::Close(_) | ToSpawner::Reap(_) => {
+                send(socket, &FromSpawner::Reaped(None), &[])?
+            }
         }
     }
 }
 
 fn start() -> Mutex<Peer<UnixStream, UnixStream>> {
     let base = scratch();
-    let places =
-        Places { home: None, state: base.join("state"), config: base.join("config"), runtime: Vec::new() };
-    let mut draft = Draft { allow: vec![(base.join("project"), Ops::ALL)], ..Draft::default() };
-    Profile::parse(UNTHROTTLED.as_bytes(), "", &[]).unwrap().apply(&mut draft);
-    let (policy, folder) = (draft.build(&places, &[]).unwrap(), base.join("project").metadata().unwrap());
+    let dirs = Dirs {
+        home: None,
+        state: base.join("state"),
+        config: base.join("config"),
+        runtime: Vec::new(),
+    };
+    let mut builder = PolicyBuilder {
+        allow: vec![(base.join("project"), Ops::ALL)],
+        ..PolicyBuilder::default()
+    };
+    Profile::parse(UNTHROTTLED.as_bytes(), "", &[])
+        .unwrap()
+        .apply(&mut builder);
+    let (policy, folder) = (
+        builder.build(&dirs, &[]).unwrap(),
+        base.join("project").metadata().unwrap(),
+    );
 
     let (ours, theirs) = socket_pair(SocketType::SEQPACKET).unwrap();
-    thread::spawn(move || spawner(&ours, Identity { device: folder.dev(), inode: folder.ino() }));
+    thread::spawn(move || {
+        spawner(
+            &ours,
+            Identity {
+                device: folder.dev(),
+                inode: folder.ino(),
+            },
+        )
+    });
     let (host, peer) = UnixStream::pair().unwrap();
     thread::spawn(move || {
-        grantfs::coordinator::fuzzing::run(policy, &places, (theirs, peer.into()), grantfs::mcp::serve::run)
-            .unwrap()
+        grantfs::coordinator::fuzzing::run(
+            policy,
+            &dirs,
+            (theirs, peer.into()),
+            grantfs::mcp::serve::run,
+        )
+        .unwrap()
     });
     Mutex::new(Peer::new(host.try_clone().unwrap(), host))
 }
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    let Some((choice, mut rest)) = input.split_first() else { return };
+    let Some((choice, mut rest)) = input.split_first() else {
+        return;
+    };
     let mut answers = VecDeque::new();
-    while let Some((answer, after)) =
-        rest.split_first().and_then(|(length, rest)| rest.split_at_checked(usize::from(*length)))
+    while let Some((answer, after)) = rest
+        .split_first()
+        .and_then(|(length, rest)| rest.split_at_checked(usize::from(*length)))
     {
         answers.push_back(answer.to_vec());
         rest = after;

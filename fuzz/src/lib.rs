@@ -19,8 +19,10 @@ audit_bytes = \"1MiB\"
 
 /// An empty folder of this process's own. It is kept after a crash, to be looked at.
 pub fn scratch() -> PathBuf {
-    let folder =
-        std::env::temp_dir().canonicalize().unwrap().join(format!("grantfs-fuzz-{}", std::process::id()));
+    let folder = std::env::temp_dir()
+        .canonicalize()
+        .unwrap()
+        .join(format!("grantfs-fuzz-{}", std::process::id()));
     let _ = fs::remove_dir_all(&folder);
     fs::create_dir(&folder).unwrap();
     fs::create_dir(folder.join("project")).unwrap();
@@ -62,11 +64,16 @@ pub fn start(base: &std::path::Path, command: &str, rest: &[&str]) -> Session {
 
 impl<R: Read, W: Write> Peer<R, W> {
     pub fn new(output: R, input: W) -> Self {
-        Peer { output: BufReader::new(output), input }
+        Peer {
+            output: BufReader::new(output),
+            input,
+        }
     }
 
     pub fn send(&mut self, line: &[u8]) {
-        self.input.write_all(&[line, b"\n"].concat()).expect("the session ended");
+        self.input
+            .write_all(&[line, b"\n"].concat())
+            .expect("the session ended");
     }
 
     /// Without its newline.
@@ -80,7 +87,9 @@ impl<R: Read, W: Write> Peer<R, W> {
     /// The reply's text, and that of the notifications before it.
     pub fn call(&mut self, method: &str, params: &Value) -> String {
         self.send(
-            json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}).to_string().as_bytes(),
+            json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params})
+                .to_string()
+                .as_bytes(),
         );
         let mut text = String::new();
         loop {
@@ -109,8 +118,14 @@ pub fn tool_call(choice: u8, path: &str, other: &str) -> (&'static str, Value) {
         4 => ("list_directory_with_sizes", json!({"path": path})),
         5 => ("directory_tree", json!({"path": path})),
         6 => ("search_files", json!({"path": path, "pattern": "*"})),
-        7 => ("search_content", json!({"path": path, "pattern": ".", "context": 1})),
-        8 => ("write_file", json!({"path": path, "content": "written", "append": choice > 127})),
+        7 => (
+            "search_content",
+            json!({"path": path, "pattern": ".", "context": 1}),
+        ),
+        8 => (
+            "write_file",
+            json!({"path": path, "content": "written", "append": choice > 127}),
+        ),
         9 => ("edit_file", json!({"path": path, "edits": edits})),
         10 => (
             "edit_files",
@@ -118,7 +133,10 @@ pub fn tool_call(choice: u8, path: &str, other: &str) -> (&'static str, Value) {
         ),
         11 => ("create_directory", json!({"path": path})),
         12 => ("move_file", json!({"source": path, "destination": other})),
-        13 => ("copy_path", json!({"source": path, "destination": other, "recursive": true})),
+        13 => (
+            "copy_path",
+            json!({"source": path, "destination": other, "recursive": true}),
+        ),
         14 => ("delete_path", json!({"path": path, "recursive": true})),
         _ => ("read_multiple_files", json!({"paths": [path, other]})),
     }

@@ -3,8 +3,8 @@ use std::time::Duration;
 
 use super::{Stop, control};
 use crate::coordinator::control::Command;
-use crate::coordinator::prompts::Terms;
-use crate::policy::{Ops, Places, absolute, dirs, units};
+use crate::coordinator::prompts::GrantOptions;
+use crate::policy::{Dirs, Ops, absolute, dirs, units};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  grantfs approve 3fa85f6457-p1 --ops read,list --for 10m")]
@@ -29,14 +29,32 @@ pub struct TermFlags {
 }
 
 impl TermFlags {
-    pub fn terms(&self) -> Terms {
-        Terms { only: Vec::new(), ops: self.ops, lifetime: self.lifetime }
+    pub fn terms(&self) -> GrantOptions {
+        GrantOptions {
+            only: Vec::new(),
+            ops: self.ops,
+            lifetime: self.lifetime,
+        }
     }
 }
 
 pub fn run(args: Args) -> Result<(), Stop> {
-    let home = Places::find()?.home;
+    let home = Dirs::find()?.home;
     let real = |path: &PathBuf| absolute(path, home.as_ref()).map(|path| dirs::real(&path));
-    let only = args.only.iter().map(real).collect::<Result<_, _>>().map_err(Stop::Usage)?;
-    control(&args.id, &Command::Approve { id: args.id.clone(), terms: Terms { only, ..args.terms.terms() } })
+    let only = args
+        .only
+        .iter()
+        .map(real)
+        .collect::<Result<_, _>>()
+        .map_err(Stop::Usage)?;
+    control(
+        &args.id,
+        &Command::Approve {
+            id: args.id.clone(),
+            terms: GrantOptions {
+                only,
+                ..args.terms.terms()
+            },
+        },
+    )
 }

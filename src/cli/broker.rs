@@ -11,6 +11,6 @@ pub struct Args {
 }
 
 pub fn run(args: Args, matches: &clap::ArgMatches) -> Result<(), Stop> {
-    let (policy, places) = args.policy.build(Vec::new(), matches)?;
-    Ok(Startup::begin(Mode::Broker, policy, places)?.run(broker::run, async || {})?)
+    let (policy, dirs) = args.policy.build(Vec::new(), matches)?;
+    Ok(Startup::begin(Mode::Broker, policy, dirs)?.run(broker::run, async || {})?)
 }

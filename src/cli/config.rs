@@ -8,10 +8,12 @@ use serde_json::{Map, Value, json};
 use super::Stop;
 use super::output::print;
 use super::policy_flags::PolicyFlags;
-use crate::policy::{Places, Profile, absolute};
+use crate::policy::{Dirs, Profile, absolute};
 
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  grantfs config claude-code ~/project --read ~/docs > .mcp.json")]
+#[command(
+    after_help = "Example:\n  grantfs config claude-code ~/project --read ~/docs > .mcp.json"
+)]
 pub struct Args {
     /// The MCP host
     host: Host,
@@ -44,12 +46,24 @@ impl Host {
         }
     }
 
-    fn configuration(self, command: &str, arguments: &[String], environment: Map<String, Value>) -> String {
+    fn configuration(
+        self,
+        command: &str,
+        arguments: &[String],
+        environment: Map<String, Value>,
+    ) -> String {
         if self == Host::Codex {
             // JSON's strings and arrays are TOML's too.
-            let mut text =
-                format!("[mcp_servers.grantfs]\ncommand = {}\nargs = {}", json!(command), json!(arguments));
-            text.extend(environment.iter().map(|(name, value)| format!("\nenv.{name} = {value}")));
+            let mut text = format!(
+                "[mcp_servers.grantfs]\ncommand = {}\nargs = {}",
+                json!(command),
+                json!(arguments)
+            );
+            text.extend(
+                environment
+                    .iter()
+                    .map(|(name, value)| format!("\nenv.{name} = {value}")),
+            );
             return text;
         }
         let mut server = json!({"command": command, "args": arguments});
@@ -59,7 +73,11 @@ impl Host {
         if !environment.is_empty() {
             server["env"] = environment.into();
         }
-        let key = if self == Host::Vscode { "servers" } else { "mcpServers" };
+        let key = if self == Host::Vscode {
+            "servers"
+        } else {
+            "mcpServers"
+        };
         format!("{:#}", json!({key: {"grantfs": server}}))
     }
 }
@@ -69,19 +87,23 @@ fn text(word: OsString) -> Result<String, String> {
         .into_string()
         .map_err(|word| format!("{word:?} is not UTF-8, which a host's configuration must be"))?;
     if text.contains("${") {
-        tracing::warn!("hosts take ${{...}} for a variable, so {text:?} may not reach grantfs as it is");
+        tracing::warn!(
+            "hosts take ${{...}} for a variable, so {text:?} may not reach grantfs as it is"
+        );
     }
     Ok(text)
 }
 
 /// A host starts us in a folder of its choice, and with little of the user's environment.
-fn portable(id: &str, value: &OsStr, places: &Places) -> Result<OsString, String> {
-    let locate = |path: &Path| absolute(path, places.home.as_ref()).map(PathBuf::into_os_string);
+fn portable(id: &str, value: &OsStr, dirs: &Dirs) -> Result<OsString, String> {
+    let locate = |path: &Path| absolute(path, dirs.home.as_ref()).map(PathBuf::into_os_string);
     match (id, value.to_str().and_then(|value| value.split_once('='))) {
         ("folders" | "read" | "write" | "root", _) => locate(value.as_ref()),
-        ("allow", Some((ops, path))) => Ok([ops.into(), locate(path.as_ref())?].join(OsStr::new("="))),
+        ("allow", Some((ops, path))) => {
+            Ok([ops.into(), locate(path.as_ref())?].join(OsStr::new("=")))
+        }
         ("profile", _) => {
-            let profile = Profile::find(value.as_ref(), places, &crate::mcp::tool_names())?;
+            let profile = Profile::find(value.as_ref(), dirs, &crate::mcp::tool_names())?;
             Ok(profile.file.map_or(value.into(), PathBuf::into_os_string))
         }
         _ => Ok(value.into()),
@@ -89,9 +111,12 @@ fn portable(id: &str, value: &OsStr, places: &Places) -> Result<OsString, String
 }
 
 /// The arguments of `serve` that mean the same, in their order: relative paths start at the first folder.
-fn serve_arguments(matches: &ArgMatches, places: &Places) -> Result<Vec<String>, String> {
+fn serve_arguments(matches: &ArgMatches, dirs: &Dirs) -> Result<Vec<String>, String> {
     let (mut placed, command) = (Vec::new(), Args::augment_args(clap::Command::new("config")));
-    for argument in command.get_arguments().filter(|argument| argument.get_id() != "host") {
+    for argument in command
+        .get_arguments()
+        .filter(|argument| argument.get_id() != "host")
+    {
         let id = argument.get_id().as_str();
         let given = matches.indices_of(id).zip(matches.get_raw(id));
         let Some((places_given, values)) =
@@ -100,7 +125,7 @@ fn serve_arguments(matches: &ArgMatches, places: &Places) -> Result<Vec<String>,
             continue;
         };
         for (place, value) in places_given.zip(values) {
-            let value = text(portable(id, value, places)?)?;
+            let value = text(portable(id, value, dirs)?)?;
             let words = match argument.get_long() {
                 None => vec![value],
                 Some(flag) if !argument.get_action().takes_values() => vec![format!("--{flag}")],
@@ -111,18 +136,29 @@ fn serve_arguments(matches: &ArgMatches, places: &Places) -> Result<Vec<String>,
         }
     }
     placed.sort();
-    Ok(["serve".into()].into_iter().chain(placed.into_iter().flat_map(|(_, words)| words)).collect())
+    Ok(["serve".into()]
+        .into_iter()
+        .chain(placed.into_iter().flat_map(|(_, words)| words))
+        .collect())
 }
 
 pub fn run(args: Args, matches: &ArgMatches) -> Result<(), Stop> {
     // A policy that would not start is better refused here than in a host's log.
-    let (_, places) = args.policy.build(args.folders, matches)?;
-    let program = std::env::current_exe().map_err(|error| format!("cannot find grantfs itself: {error}"))?;
+    let (_, dirs) = args.policy.build(args.folders, matches)?;
+    let program =
+        std::env::current_exe().map_err(|error| format!("cannot find grantfs itself: {error}"))?;
     // Without these, the host's sessions would keep their records where `log` and `undo` do not look.
     let moved = ["XDG_STATE_HOME", "XDG_CONFIG_HOME"]
         .map(|name| Some((name.into(), std::env::var(name).ok()?.into())));
     let environment = moved.into_iter().flatten().collect();
-    print(args.host.configuration(&text(program.into())?, &serve_arguments(matches, &places)?, environment));
-    tracing::info!("this goes into {}, beside any servers that are there", args.host.file());
+    print(args.host.configuration(
+        &text(program.into())?,
+        &serve_arguments(matches, &dirs)?,
+        environment,
+    ));
+    tracing::info!(
+        "this goes into {}, beside any servers that are there",
+        args.host.file()
+    );
     Ok(())
 }

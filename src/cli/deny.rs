@@ -9,5 +9,10 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<(), Stop> {
-    control(&args.id, &Command::Deny { id: args.id.clone() })
+    control(
+        &args.id,
+        &Command::Deny {
+            id: args.id.clone(),
+        },
+    )
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::Stop;
 use crate::gateway::{self, Settings, Unstarted};
-use crate::policy::{Places, absolute, units};
+use crate::policy::{Dirs, absolute, units};
 
 const EXAMPLE: &str = "Example:
   grantfs token ana --users users.toml --role editor /srv/project
@@ -40,16 +40,25 @@ pub struct Args {
 }
 
 fn parse_address(text: &str) -> Result<SocketAddr, String> {
-    let on_loopback =
-        text.trim_start_matches(':').parse().ok().map(|port| (Ipv4Addr::LOCALHOST, port).into());
+    let on_loopback = text
+        .trim_start_matches(':')
+        .parse()
+        .ok()
+        .map(|port| (Ipv4Addr::LOCALHOST, port).into());
     let named = || text.to_socket_addrs().ok()?.min_by_key(SocketAddr::is_ipv6);
-    on_loopback.or_else(named).ok_or_else(|| "write a port, or an address such as 0.0.0.0:8750".into())
+    on_loopback
+        .or_else(named)
+        .ok_or_else(|| "write a port, or an address such as 0.0.0.0:8750".into())
 }
 
 fn parse_host(text: &str) -> Result<String, String> {
-    let is_name =
-        !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(&byte));
-    is_name.then(|| text.into()).ok_or_else(|| "write only the name, such as files.example.com".into())
+    let is_name = !text.is_empty()
+        && text
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(&byte));
+    is_name
+        .then(|| text.into())
+        .ok_or_else(|| "write only the name, such as files.example.com".into())
 }
 
 pub fn run(args: Args) -> Result<(), Stop> {
@@ -60,19 +69,32 @@ pub fn run(args: Args) -> Result<(), Stop> {
             args.listen
         )));
     }
-    let places = Places::find()?;
-    let locate = |path: &Path| absolute(path, places.home.as_ref()).map_err(Stop::Usage);
+    let dirs = Dirs::find()?;
+    let locate = |path: &Path| absolute(path, dirs.home.as_ref()).map_err(Stop::Usage);
     let tls = match args.tls_cert.zip(args.tls_key) {
         Some((chain, key)) => Some((locate(&chain)?, locate(&key)?)),
         None => None,
     };
-    let Args { listen: address, host: hosts, idle_time, client_time, .. } = args;
-    let settings = Settings { address, users: locate(&args.users)?, tls, hosts, idle_time, client_time };
+    let Args {
+        listen: address,
+        host: hosts,
+        idle_time,
+        client_time,
+        ..
+    } = args;
+    let settings = Settings {
+        address,
+        users: locate(&args.users)?,
+        tls,
+        hosts,
+        idle_time,
+        client_time,
+    };
     let announce = |url: &str| tracing::info!("listening on {url}");
     gateway::run(settings, announce).map_err(|unstarted| match unstarted {
-        Unstarted::BadUsers(why) => {
-            Stop::Usage(format!("{why}. `grantfs token --help` shows how to add a user"))
-        }
+        Unstarted::BadUsers(why) => Stop::Usage(format!(
+            "{why}. `grantfs token --help` shows how to add a user"
+        )),
         Unstarted::Failed(why) => Stop::Failed(why),
     })
 }

@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use super::approve::TermFlags;
 use super::{Stop, control, session_id};
 use crate::coordinator::control::Command;
-use crate::policy::{AbsPath, Places, absolute};
+use crate::policy::{AbsPath, Dirs, absolute};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  grantfs grant 3fa85f6457 ~/work/report --ops write --for 1h")]
@@ -17,9 +17,12 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<(), Stop> {
-    let path = absolute(&args.path, Places::find()?.home.as_ref()).map_err(Stop::Usage)?;
+    let path = absolute(&args.path, Dirs::find()?.home.as_ref()).map_err(Stop::Usage)?;
     control(
         session_id(&args.session)?,
-        &Command::Grant { path: AbsPath::from_path(&path), terms: args.terms.terms() },
+        &Command::Grant {
+            path: AbsPath::from_path(&path),
+            terms: args.terms.terms(),
+        },
     )
 }

@@ -32,7 +32,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::coordinator::control::{self, Controller};
-use crate::policy::{Places, PolicyError};
+use crate::policy::{Dirs, PolicyError};
 use crate::sandbox::stderr;
 use crate::state::undo::format::is_session_id;
 
@@ -42,7 +42,11 @@ const EXAMPLES: &str = "Examples:
 
 /// Gives AI agents and MCP servers access to chosen files, and has the Linux kernel enforce the choice
 #[derive(Parser)]
-#[command(name = "grantfs", version, override_usage = "grantfs <COMMAND>\n       grantfs [POLICY] <DIR>...")]
+#[command(
+    name = "grantfs",
+    version,
+    override_usage = "grantfs <COMMAND>\n       grantfs [POLICY] <DIR>..."
+)]
 #[command(after_help = EXAMPLES)]
 struct Cli {
     #[command(subcommand)]
@@ -126,7 +130,7 @@ impl From<PolicyError> for Stop {
 
 /// Sends a command to the live session that `id` belongs to, and prints its answer.
 fn control(id: &str, command: &control::Command) -> Result<(), Stop> {
-    output::print(Controller::new(&Places::find()?).send(id, command)?);
+    output::print(Controller::new(&Dirs::find()?).send(id, command)?);
     Ok(())
 }
 
@@ -145,9 +149,11 @@ fn described() -> clap::Command {
 
 /// Such as `stauts`. clap then suggests the right word.
 fn is_misspelt_command(word: &str) -> bool {
-    let is_bare = word.bytes().all(|byte| byte.is_ascii_lowercase()) && !std::path::Path::new(word).exists();
-    let is_close =
-        |command: &clap::Command| similar::TextDiff::from_chars(word, command.get_name()).ratio() >= 0.8;
+    let is_bare =
+        word.bytes().all(|byte| byte.is_ascii_lowercase()) && !std::path::Path::new(word).exists();
+    let is_close = |command: &clap::Command| {
+        similar::TextDiff::from_chars(word, command.get_name()).ratio() >= 0.8
+    };
     is_bare && Cli::command().get_subcommands().any(is_close)
 }
 
@@ -159,7 +165,10 @@ fn arguments() -> Vec<OsString> {
             || ["help", "-h", "--help", "-V", "--version"].contains(&word)
             || is_misspelt_command(word)
     };
-    if arguments.get(1).is_some_and(|first| !first.to_str().is_some_and(is_command)) {
+    if arguments
+        .get(1)
+        .is_some_and(|first| !first.to_str().is_some_and(is_command))
+    {
         arguments.insert(1, "serve".into());
     }
     arguments
@@ -168,14 +177,21 @@ fn arguments() -> Vec<OsString> {
 pub fn main() -> ExitCode {
     let matches = Cli::command().get_matches_from(arguments());
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    let matches = matches.subcommand().map_or(&matches, |(_, matches)| matches);
+    let matches = matches
+        .subcommand()
+        .map_or(&matches, |(_, matches)| matches);
     output::log_to_stderr();
-    if matches!(cli.command, Command::Serve(_) | Command::Broker(_) | Command::Proxy(_) | Command::Gateway(_))
-    {
+    if matches!(
+        cli.command,
+        Command::Serve(_) | Command::Broker(_) | Command::Proxy(_) | Command::Gateway(_)
+    ) {
         stderr::never_block();
     }
     if !crate::util::failpoint::listed().is_empty() {
-        tracing::warn!("this build is broken on purpose: GRANTFS_FAULT={}", crate::util::failpoint::listed());
+        tracing::warn!(
+            "this build is broken on purpose: GRANTFS_FAULT={}",
+            crate::util::failpoint::listed()
+        );
     }
     let outcome = match cli.command {
         Command::Serve(args) => serve::run(args, matches),

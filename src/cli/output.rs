@@ -36,9 +36,18 @@ impl<S: Subscriber> Layer<S> for Stderr {
     }
 
     fn on_event(&self, event: &Event, _: Context<S>) {
-        let label = if *event.metadata().level() == Level::WARN { "warning: " } else { "" };
-        let mut line = format!("grantfs: {}{label}", SPEAKER.get().map_or("", String::as_str));
-        event.record(&mut |_: &tracing::field::Field, value: &dyn fmt::Debug| line += &format!("{value:?}"));
+        let label = if *event.metadata().level() == Level::WARN {
+            "warning: "
+        } else {
+            ""
+        };
+        let mut line = format!(
+            "grantfs: {}{label}",
+            SPEAKER.get().map_or("", String::as_str)
+        );
+        event.record(&mut |_: &tracing::field::Field, value: &dyn fmt::Debug| {
+            line += &format!("{value:?}")
+        });
         line.push('\n');
         crate::sandbox::stderr::write(&line);
     }

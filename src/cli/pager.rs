@@ -47,8 +47,14 @@ impl Pager {
             Some(input) => Box::new(input),
             None => Box::new(io::stdout()),
         };
-        let has_colour = is_terminal && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
-        Pager { out: BufWriter::with_capacity(64 * 1024, out), child, has_colour, failure: None }
+        let has_colour =
+            is_terminal && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+        Pager {
+            out: BufWriter::with_capacity(64 * 1024, out),
+            child,
+            has_colour,
+            failure: None,
+        }
     }
 
     /// Prints an escaped line. False once nothing more can be printed.
@@ -75,7 +81,9 @@ impl Pager {
         drop(self.out);
         let status = self.child.and_then(|mut child| child.wait().ok());
         if status.is_some_and(|status| NOT_RUN.contains(&status.code())) {
-            return Err(Stop::Failed("cannot run the pager; correct PAGER, or set it to nothing".into()));
+            return Err(Stop::Failed(
+                "cannot run the pager; correct PAGER, or set it to nothing".into(),
+            ));
         }
         match failure.filter(|error| error.kind() != ErrorKind::BrokenPipe) {
             Some(error) => Err(Stop::Failed(format!("cannot write the output: {error}"))),

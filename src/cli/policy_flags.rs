@@ -6,7 +6,9 @@ use std::time::Duration;
 use super::Stop;
 use crate::policy::dirs::SYSTEM_FOLDER;
 use crate::policy::limits::OUTPUT_RANGE;
-use crate::policy::{Draft, Kinds, Ops, Places, Policy, Profile, absolute, parse_allow, units};
+use crate::policy::{
+    ChangeKinds, Dirs, Ops, Policy, PolicyBuilder, Profile, absolute, parse_allow, units,
+};
 
 #[derive(clap::Args, Default)]
 #[command(next_help_heading = "Policy")]
@@ -34,7 +36,7 @@ pub struct PolicyFlags {
     protect: Vec<String>,
     /// Hold these for the user's approval: delete, rename, overwrite, or change for any
     #[arg(long, value_name = "KINDS")]
-    ask: Vec<Kinds>,
+    ask: Vec<ChangeKinds>,
     /// End grants this long after they are first made, such as 30m
     #[arg(long = "for", value_name = "DURATION", value_parser = units::duration)]
     lifetime: Option<Duration>,
@@ -59,66 +61,106 @@ pub struct PolicyFlags {
 }
 
 fn parse_output_bytes(text: &str) -> Result<usize, String> {
-    let bytes =
-        units::size(text).ok().map(|bytes| bytes as usize).filter(|bytes| bytes >= OUTPUT_RANGE.start());
+    let bytes = units::size(text)
+        .ok()
+        .map(|bytes| bytes as usize)
+        .filter(|bytes| bytes >= OUTPUT_RANGE.start());
     let advice = || format!("write a number of bytes, at least {}", OUTPUT_RANGE.start());
-    bytes.map(|bytes| bytes.min(*OUTPUT_RANGE.end())).ok_or_else(advice)
+    bytes
+        .map(|bytes| bytes.min(*OUTPUT_RANGE.end()))
+        .ok_or_else(advice)
 }
 
 impl PolicyFlags {
     /// `matches` gives the order of the flags, since relative paths start at the first folder.
-    pub fn build(self, folders: Vec<PathBuf>, matches: &clap::ArgMatches) -> Result<(Policy, Places), Stop> {
+    pub fn build(
+        self,
+        folders: Vec<PathBuf>,
+        matches: &clap::ArgMatches,
+    ) -> Result<(Policy, Dirs), Stop> {
         let positions = |flag: &str| matches.indices_of(flag).into_iter().flatten();
         let mut allow: Vec<_> = positions("allow").zip(self.allow).collect();
-        let lists =
-            [("read", self.read, Ops::VIEW), ("write", self.write, Ops::ALL), ("folders", folders, Ops::ALL)];
+        let lists = [
+            ("read", self.read, Ops::VIEW),
+            ("write", self.write, Ops::ALL),
+            ("folders", folders, Ops::ALL),
+        ];
         for (flag, paths, ops) in lists.into_iter().filter(|(_, paths, _)| !paths.is_empty()) {
             allow.extend(positions(flag).zip(paths.into_iter().map(|path| (path, ops))));
         }
         allow.sort_by_key(|(position, _)| *position);
 
-        let (places, tools, mut draft) = (Places::find()?, crate::mcp::tool_names(), Draft::default());
+        let (dirs, tools, mut builder) = (
+            Dirs::find()?,
+            crate::mcp::tool_names(),
+            PolicyBuilder::default(),
+        );
         // The flags' paths come first, and the profile's patterns do: among patterns, the last match decides.
-        draft.allow.extend(allow.into_iter().map(|(_, allowed)| allowed));
+        builder
+            .allow
+            .extend(allow.into_iter().map(|(_, allowed)| allowed));
         for name in self.profile.iter().chain(&self.gateway_role) {
-            Profile::find(name, &places, &tools).map_err(Stop::Usage)?.apply(&mut draft);
+            Profile::find(name, &dirs, &tools)
+                .map_err(Stop::Usage)?
+                .apply(&mut builder);
         }
         if self.gateway_role.is_some() {
             // The peer is not this machine's user, so it approves nothing. The gateway bounds its messages.
-            (draft.conduct.terminal_only, draft.conduct.is_guest) = (true, true);
-            draft.limits.message_bytes = 2 * crate::gateway::BODY_BYTES;
+            (builder.settings.terminal_only, builder.settings.is_guest) = (true, true);
+            builder.limits.message_bytes = 2 * crate::gateway::BODY_BYTES;
         }
         for file in &self.own_files {
-            draft.own_files.push(absolute(file, places.home.as_ref()).map_err(Stop::Usage)?);
+            builder
+                .own_files
+                .push(absolute(file, dirs.home.as_ref()).map_err(Stop::Usage)?);
         }
-        draft.roots.extend(self.root);
-        draft.deny.extend(self.deny);
-        draft.protect.extend(self.protect);
-        draft.forbid_beyond(if self.read_only { Ops::VIEW } else { Ops::ALL });
-        draft.no_sync |= self.no_sync;
-        draft.conduct.ask = self.ask.into_iter().fold(draft.conduct.ask, Kinds::with);
-        draft.conduct.lifetime = self.lifetime.into_iter().chain(draft.conduct.lifetime).min();
-        draft.conduct.journald |= self.journald;
-        draft.limits.output_bytes = self.max_output.unwrap_or(draft.limits.output_bytes);
+        builder.roots.extend(self.root);
+        builder.deny.extend(self.deny);
+        builder.protect.extend(self.protect);
+        builder.forbid_beyond(if self.read_only { Ops::VIEW } else { Ops::ALL });
+        builder.no_sync |= self.no_sync;
+        builder.settings.ask = self
+            .ask
+            .into_iter()
+            .fold(builder.settings.ask, ChangeKinds::with);
+        builder.settings.lifetime = self
+            .lifetime
+            .into_iter()
+            .chain(builder.settings.lifetime)
+            .min();
+        builder.settings.journald |= self.journald;
+        builder.limits.output_bytes = self.max_output.unwrap_or(builder.limits.output_bytes);
         if let Ok(text) = std::env::var("GRANTFS_TIME_LIMIT_MS") {
-            let millis = text.parse().ok().filter(|millis| (1..=86_400_000).contains(millis));
-            let invalid =
-                || Stop::Usage("GRANTFS_TIME_LIMIT_MS must be a number of milliseconds, from 1".into());
-            draft.limits.operation_time = Duration::from_millis(millis.ok_or_else(invalid)?);
+            let millis = text
+                .parse()
+                .ok()
+                .filter(|millis| (1..=86_400_000).contains(millis));
+            let invalid = || {
+                Stop::Usage("GRANTFS_TIME_LIMIT_MS must be a number of milliseconds, from 1".into())
+            };
+            builder.limits.operation_time = Duration::from_millis(millis.ok_or_else(invalid)?);
         }
-        let ceilings = ceilings(&places, &tools).map_err(Stop::Usage)?;
-        Ok((draft.build(&places, &ceilings)?, places))
+        let ceilings = ceilings(&dirs, &tools).map_err(Stop::Usage)?;
+        Ok((builder.build(&dirs, &ceilings)?, dirs))
     }
 }
 
 /// The system's ceiling. `GRANTFS_CEILING` names one more, which can only narrow it further.
-fn ceilings(places: &Places, tools: &[&str]) -> Result<Vec<Profile>, String> {
-    let mut ceilings =
-        Vec::from_iter(Profile::load(&Path::new(SYSTEM_FOLDER).join("policy.toml"), places, tools)?);
+fn ceilings(dirs: &Dirs, tools: &[&str]) -> Result<Vec<Profile>, String> {
+    let mut ceilings = Vec::from_iter(Profile::load(
+        &Path::new(SYSTEM_FOLDER).join("policy.toml"),
+        dirs,
+        tools,
+    )?);
     if let Some(file) = std::env::var_os("GRANTFS_CEILING") {
-        let missing = || format!("GRANTFS_CEILING names {}, which does not exist", file.display());
+        let missing = || {
+            format!(
+                "GRANTFS_CEILING names {}, which does not exist",
+                file.display()
+            )
+        };
         ceilings.push(
-            Profile::load(&absolute(file.as_ref(), places.home.as_ref())?, places, tools)?
+            Profile::load(&absolute(file.as_ref(), dirs.home.as_ref())?, dirs, tools)?
                 .ok_or_else(missing)?,
         );
     }

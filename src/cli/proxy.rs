@@ -7,11 +7,12 @@ use super::policy_flags::PolicyFlags;
 use crate::coordinator::{Mode, Session, Startup};
 use crate::exec::{Launch, ServerOptions, reaper};
 use crate::policy::dirs::real;
-use crate::policy::{Places, absolute, server, units};
+use crate::policy::{Dirs, absolute, server, units};
 use crate::proxy::remote::{self, Settings, settings};
 use crate::proxy::{self, EraChoice, Server};
 
-const USAGE: &str = "grantfs proxy [OPTIONS] -- <CMD>...\n       grantfs proxy [OPTIONS] --url <URL>";
+const USAGE: &str =
+    "grantfs proxy [OPTIONS] -- <CMD>...\n       grantfs proxy [OPTIONS] --url <URL>";
 const EXAMPLES: &str = "Examples:
   grantfs proxy --write ~/notes -- node server.mjs
   grantfs proxy --read ~/notes --url https://example.com/mcp --header 'Authorization: Bearer {env:TOKEN}'";
@@ -70,9 +71,12 @@ struct RemoteFlags {
 }
 
 impl RemoteFlags {
-    fn settings(&self, url: &str, places: &Places, message_bytes: usize) -> Result<Settings, String> {
-        let locate = |path: &Path| absolute(path, places.home.as_ref());
-        let certificates = self.ca_file.as_deref().map(|file| settings::read_certificates(&locate(file)?));
+    fn settings(&self, url: &str, dirs: &Dirs, message_bytes: usize) -> Result<Settings, String> {
+        let locate = |path: &Path| absolute(path, dirs.home.as_ref());
+        let certificates = self
+            .ca_file
+            .as_deref()
+            .map(|file| settings::read_certificates(&locate(file)?));
         Ok(Settings {
             url: settings::parse_url(url).map_err(|why| format!("--url: {why}"))?,
             headers: self
@@ -88,14 +92,28 @@ impl RemoteFlags {
 }
 
 pub fn run(args: Args, matches: &clap::ArgMatches) -> Result<(), Stop> {
-    let Args { command, era, local, remote, mut policy } = args;
+    let Args {
+        command,
+        era,
+        local,
+        remote,
+        mut policy,
+    } = args;
     // The server that a token is for must not be able to read the token's file.
-    policy.own_files.extend(remote.header.iter().flat_map(|header| settings::secret_files(header)));
-    let (policy, places) = policy.build(Vec::new(), matches)?;
+    policy.own_files.extend(
+        remote
+            .header
+            .iter()
+            .flat_map(|header| settings::secret_files(header)),
+    );
+    let (policy, dirs) = policy.build(Vec::new(), matches)?;
     let uses_network = local.server_net || local.no_server_sandbox || remote.url.is_some();
-    policy.server.check(local.no_server_sandbox, uses_network).map_err(Stop::Usage)?;
+    policy
+        .server
+        .check(local.no_server_sandbox, uses_network)
+        .map_err(Stop::Usage)?;
     for written in &local.server_read {
-        let path = real(&absolute(written, places.home.as_ref()).map_err(Stop::Usage)?);
+        let path = real(&absolute(written, dirs.home.as_ref()).map_err(Stop::Usage)?);
         server::check_readable(&policy, &path).map_err(Stop::Usage)?;
     }
     let limit = policy.limits.message_bytes;
@@ -109,20 +127,31 @@ pub fn run(args: Args, matches: &clap::ArgMatches) -> Result<(), Stop> {
             "--no-server-sandbox: THE SERVER IS NOT CONFINED. It can open any of your files and approve its own requests"
         );
     }
-    let mut launch =
-        remote.url.is_none().then(|| Launch::plan(&command, &options, &policy, &places)).transpose()?;
+    let mut launch = remote
+        .url
+        .is_none()
+        .then(|| Launch::plan(&command, &options, &policy, &dirs))
+        .transpose()?;
 
     // The spawner is forked before any secret is read.
-    let startup = Startup::begin(Mode::Proxy, policy, places.clone())?;
+    let startup = Startup::begin(Mode::Proxy, policy, dirs.clone())?;
     let (name, children) = match &mut launch {
         Some(launch) => {
             launch.pass_on(&local.server_env)?;
-            (command_name(&command), (0..era.most_starts()).map(|_| reaper::start(launch)).collect())
+            (
+                command_name(&command),
+                (0..era.most_starts())
+                    .map(|_| reaper::start(launch))
+                    .collect(),
+            )
         }
         None => {
             let url = remote.url.as_deref().unwrap_or_default();
-            let settings = remote.settings(url, &places, limit).map_err(Stop::Usage)?;
-            (settings::shown(&settings.url), remote::start(settings).map(|link| vec![link]))
+            let settings = remote.settings(url, &dirs, limit).map_err(Stop::Usage)?;
+            (
+                settings::shown(&settings.url),
+                remote::start(settings).map(|link| vec![link]),
+            )
         }
     };
     let advice = launch.as_ref().map(Launch::advice).unwrap_or_default();
@@ -137,6 +166,14 @@ pub fn run(args: Args, matches: &clap::ArgMatches) -> Result<(), Stop> {
 
 /// The program and its script. Later arguments may hold secrets, and the name goes into the log.
 fn command_name(command: &[OsString]) -> String {
-    let script = command.get(1).filter(|argument| Path::new(argument).is_file());
-    command.first().into_iter().chain(script).map(|word| word.to_string_lossy()).collect::<Vec<_>>().join(" ")
+    let script = command
+        .get(1)
+        .filter(|argument| Path::new(argument).is_file());
+    command
+        .first()
+        .into_iter()
+        .chain(script)
+        .map(|word| word.to_string_lossy())
+        .collect::<Vec<_>>()
+        .join(" ")
 }

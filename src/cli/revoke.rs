@@ -9,5 +9,10 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<(), Stop> {
-    control(&args.grant, &Command::Revoke { grant: args.grant.clone() })
+    control(
+        &args.grant,
+        &Command::Revoke {
+            grant: args.grant.clone(),
+        },
+    )
 }

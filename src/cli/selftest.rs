@@ -26,15 +26,24 @@ enum Layer {
 }
 
 fn examine(layers: Layers) -> std::io::Result<Vec<Finding>> {
-    let scratch =
-        std::env::temp_dir().join(format!("grantfs-selftest-{}", crate::util::random_uuid().simple()));
+    let scratch = std::env::temp_dir().join(format!(
+        "grantfs-selftest-{}",
+        crate::util::random_uuid().simple()
+    ));
     DirBuilder::new().mode(0o700).create(&scratch)?;
-    let findings = PROBES.iter().map(|probe| probe.examine(&scratch, layers)).collect();
+    let findings = PROBES
+        .iter()
+        .map(|probe| probe.examine(&scratch, layers))
+        .collect();
     fs::remove_dir_all(&scratch).and(findings)
 }
 
 fn show(finding: &Finding) {
-    let unconfined = if finding.works_unconfined { "works" } else { "fails" };
+    let unconfined = if finding.works_unconfined {
+        "works"
+    } else {
+        "fails"
+    };
     let sealed = match (finding.verdict, &finding.stopped_by[..]) {
         (Verdict::Escaped, _) => "ESCAPED".into(),
         (Verdict::KnownLimit, _) => "works: a known limit".into(),
@@ -42,7 +51,10 @@ fn show(finding: &Finding) {
         (Verdict::Stopped, []) => "stopped by the two layers together".into(),
         (Verdict::Stopped, layers) => format!("stopped by {}", layers.join(", and by ")),
     };
-    print(format_args!("{:<11} {:<48} {unconfined:<11} {sealed}", finding.grant, finding.name));
+    print(format_args!(
+        "{:<11} {:<48} {unconfined:<11} {sealed}",
+        finding.grant, finding.name
+    ));
 }
 
 pub fn run(args: &Args) -> Result<(), Stop> {
@@ -52,19 +64,37 @@ pub fn run(args: &Args) -> Result<(), Stop> {
         Some(Layer::Landlock) => Layers::SeccompOnly,
         Some(Layer::Seccomp) => Layers::LandlockOnly,
     };
-    let findings = examine(layers).map_err(|error| format!("the self-test could not run: {error}"))?;
-    let count = |verdict| findings.iter().filter(|finding| finding.verdict == verdict).count();
+    let findings =
+        examine(layers).map_err(|error| format!("the self-test could not run: {error}"))?;
+    let count = |verdict| {
+        findings
+            .iter()
+            .filter(|finding| finding.verdict == verdict)
+            .count()
+    };
     let escapes = count(Verdict::Escaped);
     if args.json {
-        print_json(&json!({"ok": escapes == 0, "landlockAbi": abi, "escapes": escapes, "probes": findings}));
+        print_json(
+            &json!({"ok": escapes == 0, "landlockAbi": abi, "escapes": escapes, "probes": findings}),
+        );
     } else {
-        print(format_args!("{:<11} {:<48} {:<11} SEALED", "GRANT", "PROBE", "UNCONFINED"));
+        print(format_args!(
+            "{:<11} {:<48} {:<11} SEALED",
+            "GRANT", "PROBE", "UNCONFINED"
+        ));
         findings.iter().for_each(show);
-        let (stopped, limits, open) =
-            (count(Verdict::Stopped), count(Verdict::KnownLimit), count(Verdict::Inconclusive));
+        let (stopped, limits, open) = (
+            count(Verdict::Stopped),
+            count(Verdict::KnownLimit),
+            count(Verdict::Inconclusive),
+        );
         print(format_args!(
             "\nLandlock ABI {abi}: {stopped} stopped, {limits} known limits, {open} not shown, {escapes} escaped."
         ));
     }
-    if escapes == 0 { Ok(()) } else { Err(Stop::Reported) }
+    if escapes == 0 {
+        Ok(())
+    } else {
+        Err(Stop::Reported)
+    }
 }

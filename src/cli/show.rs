@@ -5,7 +5,7 @@ use super::log::diff::{self, shown};
 use super::pager::Pager;
 use crate::coordinator::control::Controller;
 use crate::coordinator::prompts::Part;
-use crate::policy::Places;
+use crate::policy::Dirs;
 use crate::state::undo::format::parse_change_id;
 use crate::util::escape::Escaped;
 
@@ -17,22 +17,29 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<(), Stop> {
-    let places = Places::find()?;
+    let dirs = Dirs::find()?;
     let id = args.id.trim();
     if parse_change_id(id).is_some() {
-        return diff::print(&places.state, id);
+        return diff::print(&dirs.state, id);
     }
     if !id.contains("-p") {
         let advice = "`grantfs status` lists the requests, and `grantfs log --changes` the changes";
-        return Err(format!("{} is not the id of a request or a change; {advice}", Escaped(id)).into());
+        return Err(format!(
+            "{} is not the id of a request or a change; {advice}",
+            Escaped(id)
+        )
+        .into());
     }
     // All is fetched first: a question that lapsed while the user read would seem to end early.
-    let controller = Controller::new(&places);
+    let controller = Controller::new(&dirs);
     let heading = controller.fetch(id, Part::Heading)?;
     let diff = controller.fetch(id, Part::Diff)?;
 
     let mut pager = Pager::start();
-    for line in heading.split_terminator('\n').chain(diff.split_terminator('\n')) {
+    for line in heading
+        .split_terminator('\n')
+        .chain(diff.split_terminator('\n'))
+    {
         if !pager.print(&shown(line)) {
             break;
         }

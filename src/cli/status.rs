@@ -3,7 +3,7 @@ use serde_json::json;
 use super::Stop;
 use super::output::{print, print_json};
 use crate::coordinator::control::{Controller, GrantStatus, SessionStatus};
-use crate::policy::Places;
+use crate::policy::Dirs;
 use crate::util::escape::Escaped;
 
 #[derive(clap::Args)]
@@ -15,9 +15,13 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<(), Stop> {
-    let (mut sessions, complaints) = Controller::new(&Places::find()?).sessions();
-    complaints.iter().for_each(|complaint| tracing::warn!("{complaint}"));
-    sessions.iter_mut().for_each(|session| session.recent.clear());
+    let (mut sessions, complaints) = Controller::new(&Dirs::find()?).sessions();
+    complaints
+        .iter()
+        .for_each(|complaint| tracing::warn!("{complaint}"));
+    sessions
+        .iter_mut()
+        .for_each(|session| session.recent.clear());
     if args.json {
         print_json(&json!({"sessions": sessions}));
     } else if sessions.is_empty() {
@@ -30,14 +34,24 @@ pub fn run(args: &Args) -> Result<(), Stop> {
 
 fn show(session: &SessionStatus) {
     let (id, mode) = (&session.id, format!("{:?}", session.mode).to_lowercase());
-    let name = session.requester.strip_suffix(&format!(" (session {id})")).unwrap_or_default();
-    print(Escaped(format!("session {id}  {mode}  pid {}  {name}", session.pid).trim_end()));
+    let name = session
+        .requester
+        .strip_suffix(&format!(" (session {id})"))
+        .unwrap_or_default();
+    print(Escaped(
+        format!("session {id}  {mode}  pid {}  {name}", session.pid).trim_end(),
+    ));
     if session.suspended {
-        print(Escaped(format!("  suspended: `grantfs resume {id}` lets it go on")));
+        print(Escaped(format!(
+            "  suspended: `grantfs resume {id}` lets it go on"
+        )));
     }
     for GrantStatus { grant, worker_pid } in &session.grants {
         let worker = worker_pid.map_or("no worker".into(), |pid| format!("worker {pid}"));
-        let until = grant.expires_at.as_ref().map_or(String::new(), |time| format!("  until {time}"));
+        let until = grant
+            .expires_at
+            .as_ref()
+            .map_or(String::new(), |time| format!("  until {time}"));
         print(Escaped(format!(
             "  grant {}  {}  {}  {worker}{until}",
             grant.id,
@@ -45,13 +59,24 @@ fn show(session: &SessionStatus) {
             grant.operations.join(",")
         )));
     }
-    session.locks.iter().for_each(|path| print(Escaped(format!("  lock {path}"))));
     session
-        .alerts
+        .locks
         .iter()
-        .for_each(|alert| print(Escaped(format!("  alert {}  {}", alert.time, alert.message))));
+        .for_each(|path| print(Escaped(format!("  lock {path}"))));
+    session.alerts.iter().for_each(|alert| {
+        print(Escaped(format!(
+            "  alert {}  {}",
+            alert.time, alert.message
+        )))
+    });
     for question in &session.pending {
-        print(Escaped(format!("  pending {0}: `grantfs approve {0}` or `grantfs deny {0}`", question.id)));
-        question.prompt().lines().for_each(|line| print(format_args!("    {line}")));
+        print(Escaped(format!(
+            "  pending {0}: `grantfs approve {0}` or `grantfs deny {0}`",
+            question.id
+        )));
+        question
+            .prompt()
+            .lines()
+            .for_each(|line| print(format_args!("    {line}")));
     }
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::Stop;
 use super::output::print;
 use crate::gateway::users_file::{self, FORMAT_VERSION, ROLES, Users, hash_token};
-use crate::policy::{Places, absolute};
+use crate::policy::{Dirs, absolute};
 use crate::util::random_uuid;
 
 const EXAMPLES: &str = "Examples:
@@ -37,17 +37,20 @@ pub fn run(args: &Args) -> Result<(), Stop> {
         print(format_args!("{token}\n{hash_line}"));
         return Ok(());
     };
-    let home = Places::find()?.home;
+    let home = Dirs::find()?.home;
     let real = |folder: &PathBuf| {
         let real = absolute(folder, home.as_ref())?
             .canonicalize()
             .map_err(|error| format!("{}: {error}", folder.display()))?;
-        real.into_os_string().into_string().map_err(|_| format!("{} is not UTF-8", folder.display()))
+        real.into_os_string()
+            .into_string()
+            .map_err(|_| format!("{} is not UTF-8", folder.display()))
     };
     let folders: Vec<_> = args.folders.iter().map(real).collect::<Result<_, _>>()?;
     // A JSON array of strings is a TOML one too.
     let (role, folders) = (&args.role, serde_json::json!(folders));
-    let entry = format!("\n[users.\"{name}\"]\n{hash_line}\nrole = \"{role}\"\nfolders = {folders}\n");
+    let entry =
+        format!("\n[users.\"{name}\"]\n{hash_line}\nrole = \"{role}\"\nfolders = {folders}\n");
     add(&absolute(file, home.as_ref())?, name, entry)?;
     tracing::info!("added {name} as {role}. This is the only copy of the token:");
     print(token);
@@ -58,18 +61,31 @@ pub fn run(args: &Args) -> Result<(), Stop> {
 fn add(path: &Path, name: &str, mut entry: String) -> Result<(), Stop> {
     let shown = path.to_string_lossy();
     let failed = |error| format!("cannot write {shown}: {error}");
-    let mut file = File::options().append(true).create(true).mode(0o600).open(path).map_err(failed)?;
+    let mut file = File::options()
+        .append(true)
+        .create(true)
+        .mode(0o600)
+        .open(path)
+        .map_err(failed)?;
     file.lock().map_err(failed)?;
     let before = users_file::read_file(path)?;
     if before.is_empty() {
         entry.insert_str(0, &format!("version = {FORMAT_VERSION}\n"));
-    } else if Users::parse(&before, &shown).map_err(Stop::Usage)?.0.contains_key(name) {
+    } else if Users::parse(&before, &shown)
+        .map_err(Stop::Usage)?
+        .0
+        .contains_key(name)
+    {
         let advice = "for a new token, run `grantfs token` alone and put its hash in that entry";
         return Err(format!("{shown} has {name} already; {advice}").into());
     }
     Users::parse(&[&before, entry.as_bytes()].concat(), &shown).map_err(|why| {
         format!("the entry does not fit at the end ({why}); add it by hand, with `grantfs token`")
     })?;
-    let written = file.write_all(entry.as_bytes()).and_then(|()| file.sync_all());
-    Ok(written.inspect_err(|_| _ = file.set_len(before.len() as u64)).map_err(failed)?)
+    let written = file
+        .write_all(entry.as_bytes())
+        .and_then(|()| file.sync_all());
+    Ok(written
+        .inspect_err(|_| _ = file.set_len(before.len() as u64))
+        .map_err(failed)?)
 }

@@ -9,10 +9,10 @@ use super::{Stop, session_id};
 use crate::coordinator::grants::Dialect;
 use crate::coordinator::ops::{Call, UndoOptions};
 use crate::coordinator::{Mode, Startup};
-use crate::policy::{AbsPath, Draft, Ops, Places, Policy};
+use crate::policy::{AbsPath, Dirs, Ops, Policy, PolicyBuilder};
 use crate::state::lock_file::{self, Key, LockFile, Sharing};
 use crate::state::undo::format::parse_change_id;
-use crate::state::undo::history::{Change, History};
+use crate::state::undo::history::{History, RecordedChange};
 use crate::state::undo::scope::Scope;
 use crate::state::undo::timeline;
 use crate::util::escape::Escaped;
@@ -43,7 +43,10 @@ fn unreadable(error: std::io::Error) -> String {
 fn wait_for(locks: &mut LockFile, key: Key, what: &str) -> Result<(), String> {
     let started = Instant::now();
     let mut has_said = false;
-    while !locks.try_lock(&[(key, Sharing::Exclusive)]).map_err(|error| format!("cannot lock: {error}"))? {
+    while !locks
+        .try_lock(&[(key, Sharing::Exclusive)])
+        .map_err(|error| format!("cannot lock: {error}"))?
+    {
         if started.elapsed() > MAX_WAIT {
             return Err(format!(
                 "{what} is still under way, so nothing was undone; try again when it has ended"
@@ -58,25 +61,44 @@ fn wait_for(locks: &mut LockFile, key: Key, what: &str) -> Result<(), String> {
 }
 
 /// The session and the changes to reverse, latest first. That session changes nothing while `locks` lives.
-fn choose(args: &Args, places: &Places, locks: &mut LockFile) -> Result<(History, Vec<Change>), Stop> {
+fn choose(
+    args: &Args,
+    dirs: &Dirs,
+    locks: &mut LockFile,
+) -> Result<(History, Vec<RecordedChange>), Stop> {
     wait_for(locks, Key::undo(), "another undo")?;
-    let mut pause =
-        |session: &str| wait_for(locks, Key::session(session), &format!("a change by session {session}"));
+    let mut pause = |session: &str| {
+        wait_for(
+            locks,
+            Key::session(session),
+            &format!("a change by session {session}"),
+        )
+    };
     if let Some(id) = &args.change {
-        let unknown = || format!("there is no change {} to undo; `grantfs log` has the ids", Escaped(id));
+        let unknown = || {
+            format!(
+                "there is no change {} to undo; `grantfs log` has the ids",
+                Escaped(id)
+            )
+        };
         let (session, number) = parse_change_id(id).ok_or_else(unknown)?;
         pause(session)?;
-        let history = History::of(&places.state, session);
-        let change = history.find(number).map_err(unreadable)?.ok_or_else(unknown)?;
+        let history = History::of(&dirs.state, session);
+        let change = history
+            .find(number)
+            .map_err(unreadable)?
+            .ok_or_else(unknown)?;
         if change.is_undone && !args.force {
-            return Err(
-                format!("{} has been undone already; --force restores the files again", change.id).into()
-            );
+            return Err(format!(
+                "{} has been undone already; --force restores the files again",
+                change.id
+            )
+            .into());
         }
         return Ok((history, timeline::for_change(change).map_err(unreadable)?));
     }
     if let Some(session) = &args.session {
-        let history = History::of(&places.state, session_id(session)?);
+        let history = History::of(&dirs.state, session_id(session)?);
         if !history.folder.is_dir() {
             return Err(format!("there is no session {session}; `grantfs log` has the ids").into());
         }
@@ -91,7 +113,7 @@ fn choose(args: &Args, places: &Places, locks: &mut LockFile) -> Result<(History
     }
     let mut paused = BTreeSet::new();
     loop {
-        let change = latest_change(places)?.ok_or_else(|| "there is no change to undo".to_owned())?;
+        let change = latest_change(dirs)?.ok_or_else(|| "there is no change to undo".to_owned())?;
         let history = change.history.clone();
         if !paused.insert(history.session.clone()) {
             return Ok((history, timeline::for_change(change).map_err(unreadable)?));
@@ -101,25 +123,31 @@ fn choose(args: &Args, places: &Places, locks: &mut LockFile) -> Result<(History
     }
 }
 
-fn latest_change(places: &Places) -> Result<Option<Change>, String> {
-    let mut latest: Option<Change> = None;
-    for (written, history) in History::all(&places.state) {
+fn latest_change(dirs: &Dirs) -> Result<Option<RecordedChange>, String> {
+    let mut latest: Option<RecordedChange> = None;
+    for (written, history) in History::all(&dirs.state) {
         // File times are coarser than the times in the records.
         let written = crate::util::timestamp(written + Duration::from_millis(50));
         let best = latest.as_ref().map_or("", |change| &change.begin.time);
         if *written < *best {
             break;
         }
-        let change = history.latest(1, Change::is_standing).map_err(unreadable)?.pop();
-        latest = change.filter(|change| *change.begin.time > *best).or(latest);
+        let change = history
+            .latest(1, RecordedChange::is_standing)
+            .map_err(unreadable)?
+            .pop();
+        latest = change
+            .filter(|change| *change.begin.time > *best)
+            .or(latest);
     }
     Ok(latest)
 }
 
 /// Refuses a step that its own session could not have made, or that lies outside the session in `history`.
-fn check_scope(history: &History, changes: &[Change], places: &Places) -> Result<(), String> {
-    let changeable =
-        |session: &str| Scope::read(&places.state, session).map_or(Vec::new(), |scope| scope.changeable);
+fn check_scope(history: &History, changes: &[RecordedChange], dirs: &Dirs) -> Result<(), String> {
+    let changeable = |session: &str| {
+        Scope::read(&dirs.state, session).map_or(Vec::new(), |scope| scope.changeable)
+    };
     let is_within = |tops: &[AbsPath], path: &AbsPath| tops.iter().any(|top| top.covers(path));
     let asked = changeable(&history.session);
     for changes in changes.chunk_by(|a, b| a.history.session == b.history.session) {
@@ -127,7 +155,8 @@ fn check_scope(history: &History, changes: &[Change], places: &Places) -> Result
         for step in changes.iter().flat_map(|change| &change.steps) {
             let is_in_scope = |path| step.grant.covers(path) && is_within(&asked, path);
             if !is_within(&own, &step.grant) || !step.touched().all(is_in_scope) {
-                let why = "which that session could not have changed: its records are damaged or forged";
+                let why =
+                    "which that session could not have changed: its records are damaged or forged";
                 return Err(format!("the undo store names {}, {why}", step.path));
             }
         }
@@ -136,21 +165,37 @@ fn check_scope(history: &History, changes: &[Change], places: &Places) -> Result
 }
 
 /// Confines the undo to the grants that the changes were made under.
-fn policy_for(changes: &[Change], places: &Places) -> Result<Policy, Stop> {
-    let grants: BTreeSet<&AbsPath> =
-        changes.iter().flat_map(|change| &change.steps).map(|step| &step.grant).collect();
+fn policy_for(changes: &[RecordedChange], dirs: &Dirs) -> Result<Policy, Stop> {
+    let grants: BTreeSet<&AbsPath> = changes
+        .iter()
+        .flat_map(|change| &change.steps)
+        .map(|step| &step.grant)
+        .collect();
     // A granted file may have been deleted, and a path that is missing cannot be granted.
     let existing = |path: &AbsPath| {
-        if path.as_path().symlink_metadata().is_ok_and(|found| !found.is_symlink()) {
+        if path
+            .as_path()
+            .symlink_metadata()
+            .is_ok_and(|found| !found.is_symlink())
+        {
             path.clone()
         } else {
             path.parent()
         }
     };
-    let allow = grants.into_iter().map(|path| (existing(path).as_path().to_owned(), Ops::ALL)).collect();
+    let allow = grants
+        .into_iter()
+        .map(|path| (existing(path).as_path().to_owned(), Ops::ALL))
+        .collect();
     // The session may have had built-in patterns lifted, and now it is the user who acts.
     let (deny, protect) = (vec!["!*".into()], vec!["!*".into()]);
-    let mut policy = Draft { allow, deny, protect, ..Draft::default() }.build(places, &[])?;
+    let mut policy = PolicyBuilder {
+        allow,
+        deny,
+        protect,
+        ..PolicyBuilder::default()
+    }
+    .build(dirs, &[])?;
     // A grant whose name has become a link would lead the restorer elsewhere.
     policy.aliases = Default::default();
     Ok(policy)
@@ -161,20 +206,23 @@ fn progress(total: usize) -> Rc<dyn Fn(u64)> {
     Rc::new(move |done| {
         if shown.get().elapsed() > Duration::from_secs(1) && done <= total as u64 {
             shown.set(Instant::now());
-            let line = format!("restored {done} of {total}{}", if on_terminal { "\r" } else { "\n" });
+            let line = format!(
+                "restored {done} of {total}{}",
+                if on_terminal { "\r" } else { "\n" }
+            );
             let _ = std::io::stderr().write_all(line.as_bytes());
         }
     })
 }
 
 pub fn run(args: &Args) -> Result<(), Stop> {
-    let places = Places::find()?;
+    let dirs = Dirs::find()?;
     // A session killed in its first change leaves a temp file, and nothing to undo.
-    crate::state::recovery::clear_dead_sessions(&places);
-    lock_file::create(&places.state)
-        .map_err(|error| format!("cannot use {}: {error}", places.state.display()))?;
-    let mut locks = LockFile::new(&places.state);
-    let (history, changes) = choose(args, &places, &mut locks)?;
+    crate::state::recovery::clear_dead_sessions(&dirs);
+    lock_file::create(&dirs.state)
+        .map_err(|error| format!("cannot use {}: {error}", dirs.state.display()))?;
+    let mut locks = LockFile::new(&dirs.state);
+    let (history, changes) = choose(args, &dirs, &mut locks)?;
     if changes.is_empty() {
         print(if history.is_empty() {
             "Nothing to undo: the session changed nothing, or its changes have been evicted from the store."
@@ -183,22 +231,30 @@ pub fn run(args: &Args) -> Result<(), Stop> {
         });
         return Ok(());
     }
-    let options =
-        UndoOptions { dry_run: args.dry_run, force: args.force, is_whole_session: args.session.is_some() };
-    check_scope(&history, &changes, &places)?;
-    let policy = policy_for(&changes, &places)?;
-    let stores: BTreeSet<_> = changes.iter().map(|change| change.history.folder.clone()).collect();
+    let options = UndoOptions {
+        dry_run: args.dry_run,
+        force: args.force,
+        is_whole_session: args.session.is_some(),
+    };
+    check_scope(&history, &changes, &dirs)?;
+    let policy = policy_for(&changes, &dirs)?;
+    let stores: BTreeSet<_> = changes
+        .iter()
+        .map(|change| change.history.folder.clone())
+        .collect();
     let on_progress = progress(changes.iter().map(|change| change.steps.len()).sum());
     let mode = if args.dry_run { Mode::Why } else { Mode::Undo };
-    let (leftovers, own_id) = Startup::begin_keeping(mode, policy, places, locks.descriptor())?.run_command(
-        &Vec::from_iter(stores),
-        async |session| {
+    let (leftovers, own_id) = Startup::begin_keeping(mode, policy, dirs, locks.descriptor())?
+        .run_command(&Vec::from_iter(stores), async |session| {
             session.grant_policy().await?;
-            let call = Call::new(session, Dialect::Tools).by_the_user().reporting(Some(on_progress));
-            let leftovers = call.run("undo", async || call.undo(&changes, options).await).await?;
+            let call = Call::new(session, Dialect::Tools)
+                .by_the_user()
+                .reporting(Some(on_progress));
+            let leftovers = call
+                .run("undo", async || call.undo(&changes, options).await)
+                .await?;
             Ok((leftovers, call.change_id()))
-        },
-    )?;
+        })?;
     for change in &changes {
         print(format_args!(
             "{} {}: {}",

@@ -28,9 +28,9 @@ pub struct Args {
 }
 
 pub fn run(args: Args, matches: &clap::ArgMatches) -> Result<(), Stop> {
-    let (policy, places) = args.policy.build(args.folders, matches)?;
-    let path = AbsPath::from_path(&absolute(&args.path, places.home.as_ref()).map_err(Stop::Usage)?);
-    let why = Startup::begin(Mode::Why, policy, places)?.run_command(&[], async |session| {
+    let (policy, dirs) = args.policy.build(args.folders, matches)?;
+    let path = AbsPath::from_path(&absolute(&args.path, dirs.home.as_ref()).map_err(Stop::Usage)?);
+    let why = Startup::begin(Mode::Why, policy, dirs)?.run_command(&[], async |session| {
         session.grant_policy().await?;
         Call::new(session, Dialect::Tools)
             .explain(args.op, &crate::coordinator::grants::file_uri(&path))
@@ -41,8 +41,20 @@ pub fn run(args: Args, matches: &clap::ArgMatches) -> Result<(), Stop> {
             &json!({"allowed": why.allowed, "path": why.path.text(), "rule": why.rule, "layer": why.layer}),
         );
     } else {
-        print(format_args!("{}: {} {}", if why.allowed { "allowed" } else { "denied" }, args.op, why.path));
-        print(format_args!("rule:    {}\nlayer:   {}", why.rule, why.layer));
+        print(format_args!(
+            "{}: {} {}",
+            if why.allowed { "allowed" } else { "denied" },
+            args.op,
+            why.path
+        ));
+        print(format_args!(
+            "rule:    {}\nlayer:   {}",
+            why.rule, why.layer
+        ));
     }
-    if why.allowed { Ok(()) } else { Err(Stop::Reported) }
+    if why.allowed {
+        Ok(())
+    } else {
+        Err(Stop::Reported)
+    }
 }

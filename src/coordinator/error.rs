@@ -5,7 +5,7 @@ use serde_json::{Map, Value};
 
 use crate::policy::AbsPath;
 use crate::util::escape::{Escaped, clipped};
-use crate::wire::{Fault, Kind};
+use crate::wire::{Kind, WorkerError};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -58,7 +58,11 @@ impl Code {
     }
 
     pub fn because(self, message: impl Into<String>) -> Error {
-        Error { code: self, message: message.into(), data: Map::new() }
+        Error {
+            code: self,
+            message: message.into(),
+            data: Map::new(),
+        }
     }
 }
 
@@ -77,19 +81,29 @@ impl Error {
         Code::Io.because("the request was cancelled")
     }
 
-    pub(super) fn from_fault(fault: Fault, path: &AbsPath) -> Error {
+    pub(super) fn from_fault(fault: WorkerError, path: &AbsPath) -> Error {
         // A worker's own words are bounded, and keep only their line ends and tabs.
         let said = |text: String| {
             let tame = |line: &str| {
-                line.split('\t').map(|part| Escaped(part).to_string()).collect::<Vec<_>>().join("\t")
+                line.split('\t')
+                    .map(|part| Escaped(part).to_string())
+                    .collect::<Vec<_>>()
+                    .join("\t")
             };
-            format!("{path}: {}", clipped(&text, 4096).lines().map(tame).collect::<Vec<_>>().join("\n"))
+            format!(
+                "{path}: {}",
+                clipped(&text, 4096)
+                    .lines()
+                    .map(tame)
+                    .collect::<Vec<_>>()
+                    .join("\n")
+            )
         };
         match fault {
-            Fault::Errno(number) => from_errno(number, path),
-            Fault::NoParent => Code::NotFound
+            WorkerError::Errno(number) => from_errno(number, path),
+            WorkerError::NoParent => Code::NotFound
                 .because(format!("the folder {} does not exist; create it first", path.parent())),
-            Fault::WrongKind(kind) => Code::InvalidParams.because(match kind {
+            WorkerError::WrongKind(kind) => Code::InvalidParams.because(match kind {
                 Kind::Folder => {
                     format!("{path} is a folder (directory), not a file; list it, or name a file in it")
                 }
@@ -99,26 +113,26 @@ impl Error {
                     format!("{path} is a FIFO, socket or device; only regular files and folders can be used")
                 }
             }),
-            Fault::Locked => Code::Locked
+            WorkerError::Locked => Code::Locked
                 .because(format!("{path} is locked by another session or program; try again shortly"))
                 .with("lockedBy", "another_process"),
-            Fault::HardLinked => Code::Denied
+            WorkerError::HardLinked => Code::Denied
                 .because(format!("{path} has several hard links, and the profile sets refuse_hard_links")),
-            Fault::ShortName => Code::Denied.because(format!(
+            WorkerError::ShortName => Code::Denied.because(format!(
                 "{path} has what may be another file's short name in it; use the names that a listing shows"
             )),
-            Fault::Raced | Fault::Link { .. } => Code::Conflict
+            WorkerError::Raced | WorkerError::Link { .. } => Code::Conflict
                 .because(format!("another program changed {path} during the operation; try again")),
-            Fault::Stale(Some(now)) => Code::Conflict
+            WorkerError::Stale(Some(now)) => Code::Conflict
                 .because(format!("{path} has changed since it was read; read it again, then redo the change"))
                 .with("version", now.to_string()),
-            Fault::Stale(None) => Code::Conflict
+            WorkerError::Stale(None) => Code::Conflict
                 .because(format!("{path} no longer exists; drop ifVersion and any lock to create it anew")),
-            Fault::Invalid(text) | Fault::Quoting(text) => Code::InvalidParams.because(said(text)),
-            Fault::TooLarge(text) => Code::Quota.because(said(text)),
-            Fault::Failed(text) => Code::Io.because(said(text)),
-            Fault::Cancelled => Error::cancelled(),
-            Fault::OtherFilesystem => Code::Io.because(format!("{path} is on another filesystem now")),
+            WorkerError::Invalid(text) | WorkerError::Quoting(text) => Code::InvalidParams.because(said(text)),
+            WorkerError::TooLarge(text) => Code::Quota.because(said(text)),
+            WorkerError::Failed(text) => Code::Io.because(said(text)),
+            WorkerError::Cancelled => Error::cancelled(),
+            WorkerError::OtherFilesystem => Code::Io.because(format!("{path} is on another filesystem now")),
         }
     }
 }
@@ -127,31 +141,51 @@ fn from_errno(number: i32, path: &AbsPath) -> Error {
     // rustix panics on a number outside this range, and a worker can send any.
     let errno = Errno::from_raw_os_error(number.clamp(1, 4095));
     let (code, cause) = match errno {
-        Errno::NOENT => (Code::NotFound, "does not exist; list its folder to see what does"),
-        Errno::NOTDIR => {
-            (Code::InvalidParams, "has a file where a folder (directory) must be; check the path")
-        }
-        Errno::ISDIR => (Code::InvalidParams, "is a folder (directory), and a file cannot take its place"),
-        Errno::EXIST => (Code::Exists, "already exists; choose another name, or remove it first"),
-        Errno::NOTEMPTY => {
-            (Code::InvalidParams, "is a folder that is not empty; delete it with recursive: true")
-        }
+        Errno::NOENT => (
+            Code::NotFound,
+            "does not exist; list its folder to see what does",
+        ),
+        Errno::NOTDIR => (
+            Code::InvalidParams,
+            "has a file where a folder (directory) must be; check the path",
+        ),
+        Errno::ISDIR => (
+            Code::InvalidParams,
+            "is a folder (directory), and a file cannot take its place",
+        ),
+        Errno::EXIST => (
+            Code::Exists,
+            "already exists; choose another name, or remove it first",
+        ),
+        Errno::NOTEMPTY => (
+            Code::InvalidParams,
+            "is a folder that is not empty; delete it with recursive: true",
+        ),
         Errno::ACCESS | Errno::PERM => (
             Code::Denied,
             "is refused by its permissions or its folder's; the user can change them with chmod or chown",
         ),
-        Errno::XDEV => (Code::Denied, "leads out of the grant, and the kernel refused it"),
+        Errno::XDEV => (
+            Code::Denied,
+            "leads out of the grant, and the kernel refused it",
+        ),
         Errno::ROFS => (Code::Denied, "is on a read-only filesystem"),
-        Errno::NAMETOOLONG => (Code::InvalidPath, "is too long for its filesystem; use a shorter name"),
-        Errno::NOSPC | Errno::DQUOT => {
-            (Code::Io, "was not changed: no space is left on the disk; free some and try again")
-        }
-        Errno::FBIG => {
-            (Code::Io, "was not changed: it would be too large for the filesystem or for ulimit -f")
-        }
-        Errno::MFILE | Errno::NFILE => {
-            (Code::Io, "cannot be opened: no descriptor is left; release locks or raise ulimit -n")
-        }
+        Errno::NAMETOOLONG => (
+            Code::InvalidPath,
+            "is too long for its filesystem; use a shorter name",
+        ),
+        Errno::NOSPC | Errno::DQUOT => (
+            Code::Io,
+            "was not changed: no space is left on the disk; free some and try again",
+        ),
+        Errno::FBIG => (
+            Code::Io,
+            "was not changed: it would be too large for the filesystem or for ulimit -f",
+        ),
+        Errno::MFILE | Errno::NFILE => (
+            Code::Io,
+            "cannot be opened: no descriptor is left; release locks or raise ulimit -n",
+        ),
         _ => return Code::Io.because(format!("{path}: {errno}")),
     };
     code.because(format!("{path} {cause}"))

@@ -8,21 +8,29 @@ use super::ipc::Spawner;
 use super::startup::open_records;
 use super::{Mode, Session};
 use crate::io::{Pipe, block_on};
-use crate::policy::{Places, Policy};
+use crate::policy::{Dirs, Policy};
 
 pub fn run(
     policy: Policy,
-    places: &Places,
+    dirs: &Dirs,
     (spawner, peer): (OwnedFd, OwnedFd),
     face: impl AsyncFnOnce(&'static Session, Pipe, Pipe) -> Result<(), String>,
 ) -> Result<(), String> {
     let policy: &'static Policy = Box::leak(Box::new(policy));
     let start = || {
-        let (id, pid) = (format!("{:010x}", super::random_u64() >> 24), rustix::process::getpid());
-        let records = open_records(places, &id, Mode::Serve, policy)?;
+        let (id, pid) = (
+            format!("{:010x}", super::random_u64() >> 24),
+            rustix::process::getpid(),
+        );
+        let records = open_records(dirs, &id, Mode::Serve, policy)?;
         let spawner = Spawner::new((pid, spawner), policy.limits.operation_time)?;
-        let session: &'static Session =
-            Box::leak(Box::new(Session::new(id, Mode::Serve, policy, spawner, records)));
+        let session: &'static Session = Box::leak(Box::new(Session::new(
+            id,
+            Mode::Serve,
+            policy,
+            spawner,
+            records,
+        )));
         std::io::Result::Ok((
             session,
             Pipe::new(peer.try_clone()?, Interest::READABLE)?,

@@ -9,11 +9,11 @@ use serde::{Deserialize, Serialize};
 
 use super::{Code, Result, Session};
 use crate::policy::{AbsPath, Limits};
-use crate::state::audit::writer::Entry;
+use crate::state::audit::writer::LogEntry;
 use crate::util::timestamp;
 
 const ALERT_WINDOW: Duration = Duration::from_secs(60);
-const MOST_ALERTS: usize = 16;
+const MAX_ALERTS: usize = 16;
 
 /// A token bucket that can go into debt, since the size of a read is known only afterwards.
 pub(super) struct Bucket {
@@ -24,7 +24,11 @@ pub(super) struct Bucket {
 
 impl Bucket {
     pub fn new(per_second: f64, burst: f64) -> Bucket {
-        Bucket { per_second, burst, level: Cell::new((burst, Instant::now())) }
+        Bucket {
+            per_second,
+            burst,
+            level: Cell::new((burst, Instant::now())),
+        }
     }
 
     fn of(per_second: usize) -> Bucket {
@@ -33,7 +37,10 @@ impl Bucket {
 
     fn level(&self) -> f64 {
         let ((level, then), now) = (self.level.get(), Instant::now());
-        self.level.set(((level + (now - then).as_secs_f64() * self.per_second).min(self.burst), now));
+        self.level.set((
+            (level + (now - then).as_secs_f64() * self.per_second).min(self.burst),
+            now,
+        ));
         self.level.get().0
     }
 
@@ -43,7 +50,8 @@ impl Bucket {
 
     /// How long until there is a token.
     pub fn wait(&self) -> Duration {
-        Duration::try_from_secs_f64((1.0 - self.level()).max(0.0) / self.per_second).unwrap_or(Duration::MAX)
+        Duration::try_from_secs_f64((1.0 - self.level()).max(0.0) / self.per_second)
+            .unwrap_or(Duration::MAX)
     }
 
     pub fn take(&self, amount: f64, what: &str) -> Result<()> {
@@ -68,7 +76,11 @@ struct Window {
 
 impl Window {
     fn new() -> Window {
-        Window { since: Cell::new(Instant::now()), count: Cell::new(0), raised: Cell::new(false) }
+        Window {
+            since: Cell::new(Instant::now()),
+            count: Cell::new(0),
+            raised: Cell::new(false),
+        }
     }
 
     /// True if a new window began.
@@ -96,7 +108,7 @@ pub struct Alert {
     pub message: String,
 }
 
-pub struct Guard {
+pub struct Limiter {
     operations: Bucket,
     searches: Bucket,
     reading: Bucket,
@@ -112,9 +124,9 @@ pub struct Guard {
     pub(super) suspended: Cell<bool>,
 }
 
-impl Guard {
-    pub fn new(limits: &Limits) -> Guard {
-        Guard {
+impl Limiter {
+    pub fn new(limits: &Limits) -> Limiter {
+        Limiter {
             operations: Bucket::of(limits.operations_per_second),
             searches: Bucket::of(limits.searches_per_second),
             reading: Bucket::of(limits.read_bytes_per_second),
@@ -141,8 +153,9 @@ impl Session {
     pub(super) fn check_not_suspended(&self) -> Result<()> {
         if self.guard.suspended.get() {
             let command = format!("grantfs resume {}", self.id);
-            return Err(Code::Denied
-                .because(format!("the session is suspended after an alert; the user can run `{command}`")));
+            return Err(Code::Denied.because(format!(
+                "the session is suspended after an alert; the user can run `{command}`"
+            )));
         }
         Ok(())
     }
@@ -183,11 +196,15 @@ impl Session {
         }
         let mut hasher = DefaultHasher::new();
         path.hash(&mut hasher);
-        let is_new = !guard.files_read.raised.get() && guard.distinct.borrow_mut().insert(hasher.finish());
+        let is_new =
+            !guard.files_read.raised.get() && guard.distinct.borrow_mut().insert(hasher.finish());
         if is_new && guard.files_read.crosses(1, limits.alert_files_read) {
             self.alert(
                 "bulk reading",
-                format!("{} different files were read within a minute", limits.alert_files_read),
+                format!(
+                    "{} different files were read within a minute",
+                    limits.alert_files_read
+                ),
             );
         }
         Ok(())
@@ -205,10 +222,18 @@ impl Session {
 
     /// Counted before the deletion, so that a suspension stops it.
     pub(super) fn admit_deleting(&self, entries: usize) -> Result<()> {
-        if entries > 0 && self.guard.deletions.crosses(entries, self.policy.limits.alert_deletions) {
+        if entries > 0
+            && self
+                .guard
+                .deletions
+                .crosses(entries, self.policy.limits.alert_deletions)
+        {
             self.alert(
                 "mass deletion",
-                format!("{} entries were to be deleted within a minute", self.guard.deletions.count.get()),
+                format!(
+                    "{} entries were to be deleted within a minute",
+                    self.guard.deletions.count.get()
+                ),
             );
         }
         self.check_not_suspended()
@@ -217,21 +242,31 @@ impl Session {
     pub(super) fn count_denial(&self) {
         let threshold = self.policy.limits.alert_denials;
         if !self.guard.suspended.get() && self.guard.denials.crosses(1, threshold) {
-            self.alert("denials", format!("{threshold} requests were denied within a minute"));
+            self.alert(
+                "denials",
+                format!("{threshold} requests were denied within a minute"),
+            );
         }
     }
 
     fn alert(&self, kind: &str, message: String) {
-        self.audit.note(&Entry { detail: Some(&message), ..Entry::of("alert", kind) });
+        self.audit.note(&LogEntry {
+            detail: Some(&message),
+            ..LogEntry::of("alert", kind)
+        });
         tracing::warn!("alert: {message}");
-        if self.policy.conduct.suspend_on_alert && !self.guard.suspended.replace(true) {
-            self.audit.note(&Entry::of("suspend", kind));
+        if self.policy.settings.suspend_on_alert && !self.guard.suspended.replace(true) {
+            self.audit.note(&LogEntry::of("suspend", kind));
         }
         let mut alerts = self.guard.alerts.borrow_mut();
-        if alerts.len() == MOST_ALERTS {
+        if alerts.len() == MAX_ALERTS {
             alerts.pop_front();
         }
-        alerts.push_back(Alert { time: timestamp(jiff::Timestamp::now()), kind: kind.into(), message });
+        alerts.push_back(Alert {
+            time: timestamp(jiff::Timestamp::now()),
+            kind: kind.into(),
+            message,
+        });
     }
 
     /// False if it was not suspended.
@@ -241,10 +276,15 @@ impl Session {
             return false;
         }
         // What raised the alert gets a minute to finish. Further denials count afresh.
-        [&guard.files_read, &guard.deletions].iter().for_each(|window| window.since.set(Instant::now()));
+        [&guard.files_read, &guard.deletions]
+            .iter()
+            .for_each(|window| window.since.set(Instant::now()));
         guard.denials.count.set(0);
         guard.denials.raised.set(false);
-        self.audit.note(&Entry { by: Some("terminal"), ..Entry::of("resume", "") });
+        self.audit.note(&LogEntry {
+            by: Some("terminal"),
+            ..LogEntry::of("resume", "")
+        });
         true
     }
 }

@@ -20,7 +20,7 @@ mod startup;
 pub use crate::state::recovery::clear_dead_sessions;
 pub use error::{Code, Error, Result};
 pub use limiter::Alert;
-pub use session::{Face, Mode, Notice, Session};
+pub use session::{Frontend, Mode, Notice, Session};
 pub use startup::Startup;
 
 use crate::util::random_u64;

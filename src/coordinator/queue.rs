@@ -24,41 +24,56 @@ struct Ticket {
 }
 
 #[derive(Default)]
-pub struct Order {
-    turnstile: Mutex<()>,
+pub struct PathQueue {
+    admission: Mutex<()>,
     /// Oldest first. A ticket waits only for older ones, so there is no deadlock.
     tickets: RefCell<Vec<Rc<Ticket>>>,
 }
 
 /// A place in the queue, given up when dropped.
-pub struct Turn {
-    order: &'static Order,
+pub struct PathGuard {
+    order: &'static PathQueue,
     ticket: Rc<Ticket>,
 }
 
-impl Order {
+impl PathQueue {
     /// Requests pass one by one, in arrival order. A consent stays in it, so that those behind it wait.
-    pub async fn turnstile(&self) -> MutexGuard<'_, ()> {
-        self.turnstile.lock().await
+    pub async fn admission(&self) -> MutexGuard<'_, ()> {
+        self.admission.lock().await
     }
 
-    pub fn join(&'static self, access: Access, paths: Vec<AbsPath>) -> Turn {
-        let ticket = Rc::new(Ticket { access, paths: RefCell::new(paths), done: Flag::default() });
+    pub fn join(&'static self, access: Access, paths: Vec<AbsPath>) -> PathGuard {
+        let ticket = Rc::new(Ticket {
+            access,
+            paths: RefCell::new(paths),
+            done: Flag::default(),
+        });
         self.tickets.borrow_mut().push(Rc::clone(&ticket));
-        Turn { order: self, ticket }
+        PathGuard {
+            order: self,
+            ticket,
+        }
     }
 }
 
 impl Ticket {
     fn waits_for(&self, older: &Ticket) -> bool {
-        let overlap = |a: &AbsPath| older.paths.borrow().iter().any(|b| a.covers(b) || b.covers(a));
-        let clash =
-            matches!((older.access, self.access), (Access::Change, _) | (Access::Read, Access::Change));
+        let overlap = |a: &AbsPath| {
+            older
+                .paths
+                .borrow()
+                .iter()
+                .any(|b| a.covers(b) || b.covers(a))
+        };
+        let clash = matches!(
+            (older.access, self.access),
+            (Access::Change, _) | (Access::Read, Access::Change)
+        );
         clash && self.paths.borrow().iter().any(overlap)
     }
 }
 
-impl Turn {
+impl PathGuard {
     pub async fn wait(&self) {
         while let Some(older) = self.latest_obstacle() {
             older.done.wait().await;
@@ -73,14 +88,24 @@ impl Turn {
 
     fn latest_obstacle(&self) -> Option<Rc<Ticket>> {
         let tickets = self.order.tickets.borrow();
-        let older = tickets.iter().rev().skip_while(|ticket| !Rc::ptr_eq(ticket, &self.ticket)).skip(1);
-        older.into_iter().find(|older| self.ticket.waits_for(older)).cloned()
+        let older = tickets
+            .iter()
+            .rev()
+            .skip_while(|ticket| !Rc::ptr_eq(ticket, &self.ticket))
+            .skip(1);
+        older
+            .into_iter()
+            .find(|older| self.ticket.waits_for(older))
+            .cloned()
     }
 }
 
-impl Drop for Turn {
+impl Drop for PathGuard {
     fn drop(&mut self) {
-        self.order.tickets.borrow_mut().retain(|ticket| !Rc::ptr_eq(ticket, &self.ticket));
+        self.order
+            .tickets
+            .borrow_mut()
+            .retain(|ticket| !Rc::ptr_eq(ticket, &self.ticket));
         self.ticket.done.raise();
     }
 }

@@ -11,16 +11,16 @@ use super::grants::locks::Locks;
 use super::grants::watches::{Watch, Watches};
 use super::grants::{Grant, Grants};
 use super::ipc::Spawner;
-use super::limiter::Guard;
+use super::limiter::Limiter;
 use super::prompts::Questions;
-use super::queue::Order;
+use super::queue::PathQueue;
 use crate::io::{Flag, Outbox};
 use crate::policy::{Policy, RelPath};
-use crate::state::audit::writer::{Audit, Entry};
+use crate::state::audit::writer::{AuditLog, LogEntry};
 use crate::state::recovery::Marker;
 use crate::state::removed;
 use crate::state::undo::scope::Scope;
-use crate::state::undo::writer::Journal;
+use crate::state::undo::writer::UndoWriter;
 use crate::util::escape::clipped;
 use crate::wire::EventKind;
 
@@ -58,7 +58,7 @@ pub enum Notice<'a> {
 }
 
 /// What the coordinator needs from a protocol.
-pub trait Face {
+pub trait Frontend {
     /// Where replies wait for the peer.
     fn outbox(&self) -> &Outbox;
     fn notify(&self, notice: Notice);
@@ -71,18 +71,18 @@ pub struct Session {
     pub grants: Grants,
     pub questions: Questions,
     pub(super) state: PathBuf,
-    pub(super) audit: Audit,
-    pub(super) journal: Journal,
-    pub(super) guard: Guard,
+    pub(super) audit: AuditLog,
+    pub(super) journal: UndoWriter,
+    pub(super) guard: Limiter,
     pub(super) spawner: Spawner,
     pub(super) locks: Locks,
     pub(super) watches: Watches,
-    pub(super) order: Order,
+    pub(super) order: PathQueue,
     pub(super) reply_budget: Semaphore,
     pub(super) marker: Marker,
     /// The user has ended the session.
     pub(super) disconnected: Flag,
-    face: OnceCell<Rc<dyn Face>>,
+    face: OnceCell<Rc<dyn Frontend>>,
     requester: RefCell<Option<String>>,
 }
 
@@ -90,8 +90,8 @@ pub struct Session {
 pub(super) struct Records {
     pub state: PathBuf,
     pub marker: Marker,
-    pub audit: Audit,
-    pub journal: Journal,
+    pub audit: AuditLog,
+    pub journal: UndoWriter,
 }
 
 impl Session {
@@ -102,7 +102,12 @@ impl Session {
         spawner: Spawner,
         records: Records,
     ) -> Session {
-        let Records { state, marker, audit, journal } = records;
+        let Records {
+            state,
+            marker,
+            audit,
+            journal,
+        } = records;
         Session {
             id,
             mode,
@@ -112,11 +117,11 @@ impl Session {
             state,
             audit,
             journal,
-            guard: Guard::new(&policy.limits),
+            guard: Limiter::new(&policy.limits),
             spawner,
             locks: Locks::default(),
             watches: Watches::default(),
-            order: Order::default(),
+            order: PathQueue::default(),
             reply_budget: Semaphore::new(REPLY_BUDGET),
             marker,
             disconnected: Flag::default(),
@@ -125,7 +130,7 @@ impl Session {
         }
     }
 
-    pub fn attach(&self, face: Rc<dyn Face>) {
+    pub fn attach(&self, face: Rc<dyn Frontend>) {
         let _ = self.face.set(face);
     }
 
@@ -133,7 +138,10 @@ impl Session {
     pub fn introduce(&self, name: &str) {
         if self.requester.borrow().is_none() {
             let name = clipped(name, 120);
-            self.audit.note(&Entry { detail: Some(&name), ..Entry::of("peer", "") });
+            self.audit.note(&LogEntry {
+                detail: Some(&name),
+                ..LogEntry::of("peer", "")
+            });
             self.requester.replace(Some(name));
         }
     }
@@ -160,9 +168,17 @@ impl Session {
     pub(super) fn check_records(&self) -> std::io::Result<()> {
         self.audit.check_in_place()?;
         self.journal.check_in_place()?;
-        let needed =
-            [Scope::file(&self.state, &self.id), crate::state::recovery::marker_file(&self.state, &self.id)];
-        needed.iter().try_for_each(|file| if file.exists() { Ok(()) } else { Err(removed(file)) })
+        let needed = [
+            Scope::file(&self.state, &self.id),
+            crate::state::recovery::marker_file(&self.state, &self.id),
+        ];
+        needed.iter().try_for_each(|file| {
+            if file.exists() {
+                Ok(())
+            } else {
+                Err(removed(file))
+            }
+        })
     }
 
     pub(super) fn notify(&self, notice: Notice) {

@@ -10,17 +10,17 @@ use super::ipc::Spawner;
 use super::session::Records;
 use super::{Mode, Session, control, random_u64};
 use crate::io::{Pipe, Stdio, block_on, termination};
-use crate::policy::{Limits, Ops, Places, Policy};
+use crate::policy::{Dirs, Limits, Ops, Policy};
 use crate::sandbox::{self, process};
-use crate::state::audit::writer::{Audit, Entry};
+use crate::state::audit::writer::{AuditLog, LogEntry};
 use crate::state::recovery::Marker;
-use crate::state::undo::writer::Journal;
+use crate::state::undo::writer::UndoWriter;
 use crate::state::{self, gc, lock_file, private};
 
 pub struct Startup {
     mode: Mode,
     policy: &'static Policy,
-    places: Places,
+    dirs: Dirs,
     spawner: (Pid, OwnedFd),
 }
 
@@ -32,11 +32,23 @@ fn cannot<E: std::fmt::Display>(what: impl std::fmt::Display) -> impl Fn(E) -> S
 fn check_root_can_work(policy: &Policy) -> Result<(), String> {
     use rustix::fs::{Access, AtFlags, CWD};
     use std::os::unix::fs::MetadataExt;
-    for entry in policy.entries.iter().filter(|_| rustix::process::geteuid().is_root()) {
-        let access = if entry.approved.has_any(Ops::CHANGE) { Access::WRITE_OK } else { Access::READ_OK };
-        let owner =
-            entry.path.as_path().metadata().map_or((0, 0), |metadata| (metadata.uid(), metadata.gid()));
-        if owner.0 != 0 && rustix::fs::accessat(CWD, entry.path.as_path(), access, AtFlags::EACCESS).is_err()
+    for entry in policy
+        .entries
+        .iter()
+        .filter(|_| rustix::process::geteuid().is_root())
+    {
+        let access = if entry.approved.has_any(Ops::CHANGE) {
+            Access::WRITE_OK
+        } else {
+            Access::READ_OK
+        };
+        let owner = entry
+            .path
+            .as_path()
+            .metadata()
+            .map_or((0, 0), |metadata| (metadata.uid(), metadata.gid()));
+        if owner.0 != 0
+            && rustix::fs::accessat(CWD, entry.path.as_path(), access, AtFlags::EACCESS).is_err()
         {
             let (path, (uid, gid)) = (&entry.path, owner);
             return Err(format!(
@@ -50,27 +62,37 @@ fn check_root_can_work(policy: &Policy) -> Result<(), String> {
 
 impl Startup {
     /// Forks the spawner. A proxied server is started between this and `run`.
-    pub fn begin(mode: Mode, policy: Policy, places: Places) -> Result<Startup, String> {
-        Startup::begin_keeping(mode, policy, places, None)
+    pub fn begin(mode: Mode, policy: Policy, dirs: Dirs) -> Result<Startup, String> {
+        Startup::begin_keeping(mode, policy, dirs, None)
     }
 
     /// The same, but `kept` stays open.
     pub fn begin_keeping(
         mode: Mode,
         policy: Policy,
-        places: Places,
+        dirs: Dirs,
         kept: Option<BorrowedFd>,
     ) -> Result<Startup, String> {
-        let mut open = vec![rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()];
+        let mut open = vec![
+            rustix::stdio::stdin(),
+            rustix::stdio::stdout(),
+            rustix::stdio::stderr(),
+        ];
         open.extend(kept);
-        process::close_all_except(&open).map_err(cannot("close the descriptors that the host left open"))?;
+        process::close_all_except(&open)
+            .map_err(cannot("close the descriptors that the host left open"))?;
         sandbox::support()?;
         process::drop_capabilities().map_err(cannot("drop capabilities"))?;
         check_root_can_work(&policy)?;
         process::tune_allocator();
         let policy: &'static Policy = Box::leak(Box::new(policy));
         let spawner = crate::spawner::start(policy).map_err(cannot("start the spawner"))?;
-        Ok(Startup { mode, policy, places, spawner })
+        Ok(Startup {
+            mode,
+            policy,
+            dirs,
+            spawner,
+        })
     }
 
     /// Runs `face` on stdin and stdout until it returns, the user disconnects, or a signal arrives.
@@ -81,17 +103,25 @@ impl Startup {
         stop: impl AsyncFnOnce(),
     ) -> Result<(), String> {
         if std::io::stdin().is_terminal() {
-            let peer = if self.mode == Mode::Broker { "files/* requests" } else { "an MCP host" };
+            let peer = if self.mode == Mode::Broker {
+                "files/* requests"
+            } else {
+                "an MCP host"
+            };
             tracing::info!(
                 "waiting for {peer} on stdin, as JSON-RPC lines; Ctrl-D ends this. \
                  `grantfs config --help` shows how to have a host start grantfs"
             );
         }
         // One user's low limits must not evict the others' records.
-        let limits = if self.policy.conduct.is_guest { &Limits::default() } else { &self.policy.limits };
-        let tidier = gc::start_if_due(&self.places.state, limits);
+        let limits = if self.policy.settings.is_guest {
+            &Limits::default()
+        } else {
+            &self.policy.limits
+        };
+        let gc = gc::start_if_due(&self.dirs.state, limits);
         block_on(async {
-            tidier.map(|pid| tokio::task::spawn_local(reap_when_done(pid)));
+            gc.map(|pid| tokio::task::spawn_local(reap_when_done(pid)));
             let (_stdio, input, output) = Stdio::take().map_err(cannot("use stdin and stdout"))?;
             let work = async |session| face(session, input, output).await;
             self.supervise(&[], work, stop).await.map(drop)
@@ -116,24 +146,34 @@ impl Startup {
         work: impl AsyncFnOnce(&'static Session) -> Result<T, String>,
         stop: impl AsyncFnOnce(),
     ) -> Result<Option<T>, String> {
-        let Startup { mode, policy, places, spawner } = self;
+        let Startup {
+            mode,
+            policy,
+            dirs,
+            spawner,
+        } = self;
         let id = format!("{:010x}", random_u64() >> 24);
-        let records = open_records(&places, &id, mode, policy);
-        let records = records
-            .map_err(cannot(format!("keep records in {} (XDG_STATE_HOME)", places.state.display())))?;
-        let control = control::Listener::bind(&places, &id)?;
-        process::set_limit(Resource::Nofile, 65_536).map_err(cannot("raise the descriptor limit"))?;
-        let spawner =
-            Spawner::new(spawner, policy.limits.operation_time).map_err(cannot("reach the spawner"))?;
-        let session: &'static Session = Box::leak(Box::new(Session::new(id, mode, policy, spawner, records)));
+        let records = open_records(&dirs, &id, mode, policy);
+        let records = records.map_err(cannot(format!(
+            "keep records in {} (XDG_STATE_HOME)",
+            dirs.state.display()
+        )))?;
+        let control = control::Listener::bind(&dirs, &id)?;
+        process::set_limit(Resource::Nofile, 65_536)
+            .map_err(cannot("raise the descriptor limit"))?;
+        let spawner = Spawner::new(spawner, policy.limits.operation_time)
+            .map_err(cannot("reach the spawner"))?;
+        let session: &'static Session =
+            Box::leak(Box::new(Session::new(id, mode, policy, spawner, records)));
         let signalled = termination().map_err(cannot("handle signals"))?;
 
         let mut folders = control.folders();
         folders.push(("session", &session.journal.folder));
-        let locks = lock_file::folder(&places.state);
+        let locks = lock_file::folder(&dirs.state);
         folders.push(("locks", &locks));
         folders.extend(undone.iter().map(|folder| ("undone", folder.as_path())));
-        sandbox::seal_coordinator(&folders, sandbox::Layers::Both).map_err(|error| error.to_string())?;
+        sandbox::seal_coordinator(&folders, sandbox::Layers::Both)
+            .map_err(|error| error.to_string())?;
         session.spawner.ready().await?;
 
         control.serve(session);
@@ -151,29 +191,55 @@ impl Startup {
 }
 
 pub(super) fn open_records(
-    places: &Places,
+    dirs: &Dirs,
     id: &str,
     mode: Mode,
     policy: &'static Policy,
 ) -> std::io::Result<Records> {
-    let (marker, folder) = (Marker::create(places, id)?, state::session_folder(&places.state, id));
-    let state = places.state.clone();
+    let (marker, folder) = (
+        Marker::create(dirs, id)?,
+        state::session_folder(&dirs.state, id),
+    );
+    let state = dirs.state.clone();
     lock_file::create(&state)?;
     if mode == Mode::Why {
-        return Ok(Records { state, marker, audit: Audit::default(), journal: Journal::new(folder, policy) });
+        return Ok(Records {
+            state,
+            marker,
+            audit: AuditLog::default(),
+            journal: UndoWriter::new(folder, policy),
+        });
     }
     private::create(&folder)?;
-    private::create(&places.state.join(state::AUDIT_FOLDER))?;
-    state::undo::scope::Scope::write(&places.state, id, policy)?;
-    let audit = Audit::create(&places.state, id, policy)?;
-    let paths: Vec<_> = policy.entries.iter().take(128).map(|entry| entry.path.clone()).collect();
-    let (mode, detail) = (format!("{mode:?}").to_lowercase(), format!("pid {}", std::process::id()));
-    audit.note(&Entry { paths: &paths, detail: Some(&detail), ..Entry::of("start", &mode) });
-    Ok(Records { state, marker, audit, journal: Journal::new(folder, policy) })
+    private::create(&dirs.state.join(state::AUDIT_FOLDER))?;
+    state::undo::scope::Scope::write(&dirs.state, id, policy)?;
+    let audit = AuditLog::create(&dirs.state, id, policy)?;
+    let paths: Vec<_> = policy
+        .entries
+        .iter()
+        .take(128)
+        .map(|entry| entry.path.clone())
+        .collect();
+    let (mode, detail) = (
+        format!("{mode:?}").to_lowercase(),
+        format!("pid {}", std::process::id()),
+    );
+    audit.note(&LogEntry {
+        paths: &paths,
+        detail: Some(&detail),
+        ..LogEntry::of("start", &mode)
+    });
+    Ok(Records {
+        state,
+        marker,
+        audit,
+        journal: UndoWriter::new(folder, policy),
+    })
 }
 
 async fn reap_when_done(child: Pid) {
-    while let Ok(None) = rustix::process::waitpid(Some(child), rustix::process::WaitOptions::NOHANG) {
+    while let Ok(None) = rustix::process::waitpid(Some(child), rustix::process::WaitOptions::NOHANG)
+    {
         tokio::time::sleep(std::time::Duration::from_millis(100)).await;
     }
 }

@@ -7,11 +7,13 @@ use std::process::Command;
 
 use super::runtime::Runtime;
 use super::shadow_cwd::{DOTENV, StandIn};
-use crate::policy::{AbsPath, Places, Policy, Rule, Shape, absolute, dirs};
+use crate::policy::{AbsPath, Dirs, FileKind, Policy, Rule, absolute, dirs};
 use crate::sandbox::ServerConfinement;
 use crate::util::escape::Escaped;
 
-const INHERITED: [&str; 7] = ["LANG", "LANGUAGE", "LC_ALL", "LC_CTYPE", "TZ", "USER", "LOGNAME"];
+const INHERITED: [&str; 7] = [
+    "LANG", "LANGUAGE", "LC_ALL", "LC_CTYPE", "TZ", "USER", "LOGNAME",
+];
 const SYSTEM_PATH: [&str; 3] = ["/usr/local/bin", "/usr/bin", "/bin"];
 
 #[derive(Default)]
@@ -44,17 +46,30 @@ fn variable(written: &OsString) -> Result<(OsString, OsString), String> {
     let bytes = written.as_bytes();
     match bytes.iter().position(|byte| *byte == b'=') {
         Some(0) => Err("--server-env needs a name before the =".into()),
-        Some(at) => Ok((OsStr::from_bytes(&bytes[..at]).into(), OsStr::from_bytes(&bytes[at + 1..]).into())),
+        Some(at) => Ok((
+            OsStr::from_bytes(&bytes[..at]).into(),
+            OsStr::from_bytes(&bytes[at + 1..]).into(),
+        )),
         None => {
             let unset = || format!("--server-env names {}, which is not set", Escaped(bytes));
-            Ok((written.clone(), std::env::var_os(written).ok_or_else(unset)?))
+            Ok((
+                written.clone(),
+                std::env::var_os(written).ok_or_else(unset)?,
+            ))
         }
     }
 }
 
 /// The first argument of `npx` or `uvx` that is neither a flag nor a flag's value.
 fn package_in(arguments: &[OsString]) -> Option<&OsString> {
-    const WITH_VALUE: [&str; 6] = ["--python", "--with", "--index", "--index-url", "--registry", "--cache"];
+    const WITH_VALUE: [&str; 6] = [
+        "--python",
+        "--with",
+        "--index",
+        "--index-url",
+        "--registry",
+        "--cache",
+    ];
     let mut arguments = arguments.iter();
     loop {
         let argument = arguments.next()?;
@@ -68,8 +83,9 @@ fn package_in(arguments: &[OsString]) -> Option<&OsString> {
 
 /// `npx` and `uvx` download into a cache that the server could poison, so the user's own is never handed over.
 fn installer_advice(name: &Path, arguments: &[OsString]) -> Option<String> {
-    let package =
-        package_in(arguments).map_or("PACKAGE".into(), |package| Escaped(package.as_bytes()).to_string());
+    let package = package_in(arguments).map_or("PACKAGE".into(), |package| {
+        Escaped(package.as_bytes()).to_string()
+    });
     let (install, run) = match name.file_name()?.to_str()? {
         "npx" => (
             format!("npm install --prefix ~/mcp-servers {package}"),
@@ -89,35 +105,56 @@ impl Launch {
         command: &[OsString],
         options: &ServerOptions,
         policy: &Policy,
-        places: &Places,
+        dirs: &Dirs,
     ) -> Result<Launch, String> {
-        let (name, arguments) = command.split_first().ok_or("give the server's command after --")?;
+        let (name, arguments) = command
+            .split_first()
+            .ok_or("give the server's command after --")?;
         let is_offline = !options.unconfined && !options.network;
         if is_offline && let Some(advice) = installer_advice(name.as_ref(), arguments) {
             return Err(advice);
         }
         let missing = || {
-            format!("the server could not be started: {} is not a program on the PATH", shown(name.as_ref()))
+            format!(
+                "the server could not be started: {} is not a program on the PATH",
+                shown(name.as_ref())
+            )
         };
-        let Runtime { program, needs, search_path, is_python } =
-            Runtime::find(name, arguments).ok_or_else(missing)?;
+        let Runtime {
+            program,
+            needs,
+            search_path,
+            is_python,
+        } = Runtime::find(name, arguments).ok_or_else(missing)?;
 
-        let mut environment: Vec<_> =
-            INHERITED.iter().filter_map(|name| Some((name.into(), std::env::var_os(name)?))).collect();
-        let confinement =
-            (!options.unconfined).then(|| confine(needs, options, policy, places)).transpose()?;
+        let mut environment: Vec<_> = INHERITED
+            .iter()
+            .filter_map(|name| Some((name.into(), std::env::var_os(name)?)))
+            .collect();
+        let confinement = (!options.unconfined)
+            .then(|| confine(needs, options, policy, dirs))
+            .transpose()?;
         if confinement.is_some() {
-            let folders = search_path.into_iter().chain(SYSTEM_PATH.map(PathBuf::from));
-            environment.push(("PATH".into(), std::env::join_paths(folders).unwrap_or_default()));
+            let folders = search_path
+                .into_iter()
+                .chain(SYSTEM_PATH.map(PathBuf::from));
+            environment.push((
+                "PATH".into(),
+                std::env::join_paths(folders).unwrap_or_default(),
+            ));
         }
         // Only for Python, since a server may take its working directory for the user's project.
-        let closed = confinement.as_ref().and_then(working_directory_with_closed_dotenv);
+        let closed = confinement
+            .as_ref()
+            .and_then(working_directory_with_closed_dotenv);
         let stand_in = closed.clone().filter(|_| is_python).map(|working| {
-            let readable = confinement.iter().flat_map(|confinement| &confinement.readable);
+            let readable = confinement
+                .iter()
+                .flat_map(|confinement| &confinement.readable);
             let paths = options.read.iter().chain(readable).map(PathBuf::as_path);
             StandIn::new(working, paths.chain(arguments.iter().map(Path::new)))
         });
-        let scratch_base = places.state.join("scratch");
+        let scratch_base = dirs.state.join("scratch");
         Ok(Launch {
             name: name.clone(),
             program,
@@ -141,12 +178,17 @@ impl Launch {
     pub(super) fn command(&self, scratch: Option<&Path>) -> std::io::Result<Command> {
         let mut command = Command::new(&self.program);
         if let Some(scratch) = scratch {
-            command.env_clear().env("HOME", scratch).env("TMPDIR", scratch);
+            command
+                .env_clear()
+                .env("HOME", scratch)
+                .env("TMPDIR", scratch);
         }
         match self.stand_in.as_ref().zip(scratch) {
-            Some((stand_in, scratch)) => command
-                .current_dir(stand_in.make(scratch)?)
-                .args(self.arguments.iter().map(|argument| stand_in.respell(argument))),
+            Some((stand_in, scratch)) => command.current_dir(stand_in.make(scratch)?).args(
+                self.arguments
+                    .iter()
+                    .map(|argument| stand_in.respell(argument)),
+            ),
             None => command.args(&self.arguments),
         };
         command.envs(self.environment.iter().cloned());
@@ -155,12 +197,19 @@ impl Launch {
 
     /// For a server that dies before it has answered anything.
     pub fn advice(&self) -> String {
-        let Some(confinement) = &self.confinement else { return String::new() };
+        let Some(confinement) = &self.confinement else {
+            return String::new();
+        };
         let mut lines = vec![
             "In its sandbox it had a scratch HOME, and could read the system's programs and libraries, and:"
                 .to_owned(),
         ];
-        lines.extend(confinement.readable.iter().map(|path| format!("  {}", shown(path))));
+        lines.extend(
+            confinement
+                .readable
+                .iter()
+                .map(|path| format!("  {}", shown(path))),
+        );
         if self.sees_closed_dotenv {
             lines.push(
                 "If it failed to read .env, which is closed to it, start grantfs in a folder without one."
@@ -173,7 +222,9 @@ impl Launch {
                 .into(),
         );
         lines.push("If it needs environment variables, add --server-env NAME.".into());
-        lines.extend((!confinement.network).then(|| "If it needs the network, add --server-net.".into()));
+        lines.extend(
+            (!confinement.network).then(|| "If it needs the network, add --server-net.".into()),
+        );
         lines.extend(installer_advice(self.name.as_ref(), &self.arguments));
         format!("\n{}", lines.join("\n"))
     }
@@ -181,31 +232,48 @@ impl Launch {
 
 fn working_directory_with_closed_dotenv(confinement: &ServerConfinement) -> Option<PathBuf> {
     let working = std::env::current_dir().ok()?;
-    let dotenv = working.join(DOTENV).canonicalize().ok().filter(|real| !real.is_dir())?;
-    (!confinement.readable.iter().any(|path| dotenv.starts_with(path))).then_some(working)
+    let dotenv = working
+        .join(DOTENV)
+        .canonicalize()
+        .ok()
+        .filter(|real| !real.is_dir())?;
+    (!confinement
+        .readable
+        .iter()
+        .any(|path| dotenv.starts_with(path)))
+    .then_some(working)
 }
 
 fn confine(
     needs: Vec<PathBuf>,
     options: &ServerOptions,
     policy: &Policy,
-    places: &Places,
+    dirs: &Dirs,
 ) -> Result<ServerConfinement, String> {
-    let home = places.home.as_ref().map(|home| dirs::real(home.as_path()));
+    let home = dirs.home.as_ref().map(|home| dirs::real(home.as_path()));
     let entries = policy.entries.iter().map(|entry| entry.path.clone());
-    let private: Vec<AbsPath> = entries.chain(home).chain(places.own_folders()).collect();
-    let working = std::env::current_dir().ok().map(|folder| AbsPath::from_path(&folder));
+    let private: Vec<AbsPath> = entries.chain(home).chain(dirs.own_folders()).collect();
+    let working = std::env::current_dir()
+        .ok()
+        .map(|folder| AbsPath::from_path(&folder));
 
     let is_safe = |path: &PathBuf| {
         let (is_folder, path) = (path.is_dir(), AbsPath::from_path(path));
-        let holds_users_files = is_folder && private.iter().chain(&working).any(|kept| path.covers(kept));
-        !holds_users_files && policy.rules.hiding(&path, Shape::Unknown).is_none()
+        let holds_users_files =
+            is_folder && private.iter().chain(&working).any(|kept| path.covers(kept));
+        !holds_users_files && policy.rules.denies_read(&path, FileKind::Unknown).is_none()
     };
     let mut readable: Vec<_> = needs.into_iter().filter(is_safe).collect();
     // A single file has just been held against the deny patterns. What a folder holds cannot be.
     let is_granted = |path: &AbsPath| policy.entries.iter().any(|entry| entry.path.covers(path));
-    let folders = readable.iter().filter(|path| path.is_dir()).map(|path| AbsPath::from_path(path));
-    let granted: Vec<_> = folders.filter(is_granted).map(|path| path.to_string()).collect();
+    let folders = readable
+        .iter()
+        .filter(|path| path.is_dir())
+        .map(|path| AbsPath::from_path(path));
+    let granted: Vec<_> = folders
+        .filter(is_granted)
+        .map(|path| path.to_string())
+        .collect();
     if !granted.is_empty() {
         tracing::warn!(
             "the server's runtime lies in a grant, so it can read {} directly: no deny pattern, log or \
@@ -214,17 +282,21 @@ fn confine(
         );
     }
     for written in &options.read {
-        let real = absolute(written, places.home.as_ref())?.canonicalize();
+        let real = absolute(written, dirs.home.as_ref())?.canonicalize();
         let real = real.map_err(|error| format!("--server-read {}: {error}", shown(written)))?;
         let path = AbsPath::from_path(&real);
-        if policy.rules.hiding(&path, Shape::Unknown) == Some(Rule::OwnFiles)
-            || places.own_folders().iter().any(|own| path.covers(own))
+        if policy.rules.denies_read(&path, FileKind::Unknown) == Some(Rule::OwnFiles)
+            || dirs.own_folders().iter().any(|own| path.covers(own))
         {
             return Err(format!(
                 "--server-read {path} would show the server grantfs's own files; name a narrower path"
             ));
         }
-        if policy.entries.iter().any(|entry| path.covers(&entry.path) || entry.path.covers(&path)) {
+        if policy
+            .entries
+            .iter()
+            .any(|entry| path.covers(&entry.path) || entry.path.covers(&path))
+        {
             tracing::warn!(
                 "--server-read {path} lets the server read granted files directly: no deny pattern, log or revocation applies"
             );
@@ -234,5 +306,9 @@ fn confine(
         }
         readable.push(real);
     }
-    Ok(ServerConfinement { readable, private, network: options.network })
+    Ok(ServerConfinement {
+        readable,
+        private,
+        network: options.network,
+    })
 }

@@ -1,4 +1,4 @@
-//! Starts a proxied server, in a sandbox of its own and under a warden.
+//! Starts a proxied server, in a sandbox of its own and under a reaper.
 
 mod launch;
 pub mod reaper;

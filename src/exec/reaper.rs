@@ -1,6 +1,6 @@
-//! The warden starts a proxied server and sees that nothing of it outlives the session.
+//! The reaper starts a proxied server and sees that nothing of it outlives the session.
 //!
-//! `PDEATHSIG` reaches only a direct child. As a subreaper, the warden inherits every orphan of the server,
+//! `PDEATHSIG` reaches only a direct child. As a subreaper, the reaper inherits every orphan of the server,
 //! and it learns of the coordinator's death, even by SIGKILL, when their socket closes.
 
 use std::fs::{self, DirBuilder, File};
@@ -24,7 +24,7 @@ use crate::util::escape::Escaped;
 const MAX_STDERR_WAIT_MILLIS: i64 = 20;
 const MAX_LAST_WORDS_TIME: Duration = Duration::from_millis(200);
 
-/// The coordinator's ends of a child that speaks MCP: a warden's server, or the HTTP link.
+/// The coordinator's ends of a child that speaks MCP: a reaper's server, or the HTTP link.
 pub struct Child {
     pub pid: Pid,
     pub input: OwnedFd,
@@ -48,11 +48,23 @@ pub fn fork_child(
     let (lifeline, theirs) = crate::wire::packet::socket_pair(SocketType::STREAM)?;
     let pid = process::fork(|| {
         let run = || {
-            let standard = [rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()];
-            let kept = [&standard[..], &[their_input.as_fd(), their_output.as_fd(), theirs.as_fd()]].concat();
+            let standard = [
+                rustix::stdio::stdin(),
+                rustix::stdio::stdout(),
+                rustix::stdio::stderr(),
+            ];
+            let kept = [
+                &standard[..],
+                &[their_input.as_fd(), their_output.as_fd(), theirs.as_fd()],
+            ]
+            .concat();
             process::close_all_except(&kept).step("close inherited descriptors")?;
             // Keeping 0 and 1 taken means that no pipe of the server's gets their numbers.
-            let null = File::options().read(true).write(true).open("/dev/null").step("open /dev/null")?;
+            let null = File::options()
+                .read(true)
+                .write(true)
+                .open("/dev/null")
+                .step("open /dev/null")?;
             rustix::stdio::dup2_stdin(&null)
                 .and_then(|()| rustix::stdio::dup2_stdout(&null))
                 .step("let go of the host's pipes")?;
@@ -65,12 +77,17 @@ pub fn fork_child(
         stderr::finish();
         i32::from(rustix::io::write(&theirs, report.as_bytes()).is_err())
     })?;
-    Ok(Child { pid, input: input.into(), output: output.into(), lifeline })
+    Ok(Child {
+        pid,
+        input: input.into(),
+        output: output.into(),
+        lifeline,
+    })
 }
 
 pub fn start(launch: &Launch) -> io::Result<Child> {
     fork_child(|input, output, lifeline| {
-        // A host may kill grantfs's whole process group, and the warden must be left to clear up.
+        // A host may kill grantfs's whole process group, and the reaper must be left to clear up.
         rustix::process::setsid().step("leave grantfs's process group")?;
         let scratch = launch
             .confinement
@@ -79,7 +96,10 @@ pub fn start(launch: &Launch) -> io::Result<Child> {
             .transpose()
             .step("make a scratch folder")?;
         let (errors, their_errors) = io::pipe().step("make a pipe")?;
-        let mut errors = Stderr { pipe: errors, unfinished: Vec::new() };
+        let mut errors = Stderr {
+            pipe: errors,
+            unfinished: Vec::new(),
+        };
         let scratch_path = scratch.as_ref().map(|scratch| &*scratch.path);
         let report = spawn(launch, scratch_path, (input, output, their_errors))
             .and_then(|server| supervise(launch, server, &mut errors, lifeline));
@@ -92,7 +112,7 @@ pub fn start(launch: &Launch) -> io::Result<Child> {
     })
 }
 
-/// Locked for as long as its warden lives.
+/// Locked for as long as its reaper lives.
 struct Scratch {
     path: PathBuf,
     _lock: File,
@@ -101,7 +121,7 @@ struct Scratch {
 impl Scratch {
     fn make(base: &Path) -> io::Result<Scratch> {
         DirBuilder::new().mode(0o700).recursive(true).create(base)?;
-        // Held so that no other warden sweeps the new folder before it is locked.
+        // Held so that no other reaper sweeps the new folder before it is locked.
         let making = File::open(base)?;
         making.lock()?;
         for left_behind in base.read_dir()?.flatten().map(|entry| entry.path()) {
@@ -122,27 +142,36 @@ fn spawn(
     stdio: (PipeReader, PipeWriter, PipeWriter),
 ) -> Result<Pid, SealError> {
     process::default_signals(&[SIGCHLD]).step("take charge of reaping")?;
-    let warden = rustix::process::getpid();
-    rustix::process::set_child_subreaper(Some(warden)).step("become a subreaper")?;
+    let reaper = rustix::process::getpid();
+    rustix::process::set_child_subreaper(Some(reaper)).step("become a subreaper")?;
     let (mut failure, mut report) = io::pipe().step("make a pipe")?;
     let mut command = launch.command(scratch).step("make its working directory")?;
     let server = process::fork(move || {
         command.stdin(stdio.0).stdout(stdio.1).stderr(stdio.2);
         let sealed = match launch.confinement.as_ref().zip(scratch) {
             Some((confinement, scratch)) => {
-                sandbox::seal_server(confinement, scratch, warden, sandbox::Layers::Both)
+                sandbox::seal_server(confinement, scratch, reaper, sandbox::Layers::Both)
             }
             None => rustix::process::setsid()
-                .step("leave the warden's process group")
-                .and_then(|_| process::die_with(warden).step("tie the server's life to the warden's")),
+                .step("leave the reaper's process group")
+                .and_then(|_| {
+                    process::die_with(reaper).step("tie the server's life to the reaper's")
+                }),
         };
-        let problem = sealed.map_or_else(|error| error.to_string(), |()| command.exec().to_string());
+        let problem =
+            sealed.map_or_else(|error| error.to_string(), |()| command.exec().to_string());
         i32::from(report.write_all(problem.as_bytes()).is_ok())
     });
     // The pipe closes without a word when the exec succeeds.
     let (server, mut problem) = (server.step("fork")?, String::new());
-    failure.read_to_string(&mut problem).step("hear from the server")?;
-    if problem.is_empty() { Ok(server) } else { Err(problem).step("run it") }
+    failure
+        .read_to_string(&mut problem)
+        .step("hear from the server")?;
+    if problem.is_empty() {
+        Ok(server)
+    } else {
+        Err(problem).step("run it")
+    }
 }
 
 fn supervise(
@@ -153,13 +182,19 @@ fn supervise(
 ) -> Result<String, SealError> {
     let exit = rustix::process::pidfd_open(server, PidfdFlags::empty()).step("track the server")?;
     process::ignore_signals(&[SIGINT, SIGHUP, SIGQUIT, SIGTERM]).step("ignore signals")?;
-    sandbox::seal_warden(&launch.scratch_base)?;
+    sandbox::seal_reaper(&launch.scratch_base)?;
     let mut watched = 3;
     loop {
         let mut polled = [exit.as_fd(), lifeline, errors.pipe.as_fd()]
             .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
         // The timeout is for reaping orphans, which would pile up as zombies.
-        let _ = rustix::event::poll(&mut polled[..watched], Some(&Timespec { tv_sec: 5, tv_nsec: 0 }));
+        let _ = rustix::event::poll(
+            &mut polled[..watched],
+            Some(&Timespec {
+                tv_sec: 5,
+                tv_nsec: 0,
+            }),
+        );
         let [_, is_told_to_stop, has_errors] = polled.map(|fd| !fd.revents().is_empty());
         if has_errors && !errors.pass_on(MAX_STDERR_WAIT_MILLIS) {
             watched = 2;
@@ -176,7 +211,10 @@ fn supervise(
 }
 
 fn is_ready(fd: BorrowedFd, flags: PollFlags, millis: i64) -> bool {
-    let wait = Timespec { tv_sec: 0, tv_nsec: millis * 1_000_000 };
+    let wait = Timespec {
+        tv_sec: 0,
+        tv_nsec: millis * 1_000_000,
+    };
     rustix::event::poll(&mut [PollFd::from_borrowed_fd(fd, flags)], Some(&wait)) == Ok(1)
 }
 
@@ -190,7 +228,7 @@ struct Stderr {
 impl Stderr {
     /// Copies some to ours, as plain text. False at its end.
     ///
-    /// What the host does not take in time is dropped, since the warden must stay free to end the server.
+    /// What the host does not take in time is dropped, since the reaper must stay free to end the server.
     fn pass_on(&mut self, wait_millis: i64) -> bool {
         // Even when every byte is escaped, this fits in one atomic write to a pipe.
         let mut buffer = [0; 600];
@@ -198,10 +236,17 @@ impl Stderr {
         let mut bytes = std::mem::take(&mut self.unfinished);
         bytes.extend(&buffer[..length]);
         if length > 0 {
-            let cut = bytes.utf8_chunks().last().map_or(0, |chunk| chunk.invalid().len());
+            let cut = bytes
+                .utf8_chunks()
+                .last()
+                .map_or(0, |chunk| chunk.invalid().len());
             self.unfinished = bytes.split_off(bytes.len() - cut);
         }
-        let text = bytes.split(|byte| *byte == b'\n').map(plain).collect::<Vec<_>>().join("\n");
+        let text = bytes
+            .split(|byte| *byte == b'\n')
+            .map(plain)
+            .collect::<Vec<_>>()
+            .join("\n");
         if !text.is_empty() {
             is_ready(rustix::stdio::stderr(), PollFlags::OUT, wait_millis);
             stderr::write(&text);
@@ -212,13 +257,22 @@ impl Stderr {
     /// A `disconnect` is waiting, so the waits for the host have a limit in all.
     fn pass_on_the_rest(&mut self) {
         let deadline = Instant::now() + MAX_LAST_WORDS_TIME;
-        let wait_millis = || if Instant::now() < deadline { MAX_STDERR_WAIT_MILLIS } else { 0 };
+        let wait_millis = || {
+            if Instant::now() < deadline {
+                MAX_STDERR_WAIT_MILLIS
+            } else {
+                0
+            }
+        };
         while is_ready(self.pipe.as_fd(), PollFlags::IN, 0) && self.pass_on(wait_millis()) {}
     }
 }
 
 fn plain(line: &[u8]) -> String {
-    line.split(|byte| *byte == b'\t').map(|part| Escaped(part).to_string()).collect::<Vec<_>>().join("\t")
+    line.split(|byte| *byte == b'\t')
+        .map(|part| Escaped(part).to_string())
+        .collect::<Vec<_>>()
+        .join("\t")
 }
 
 fn describe(status: WaitStatus) -> String {
@@ -228,7 +282,7 @@ fn describe(status: WaitStatus) -> String {
     }
 }
 
-/// Only the warden reaps its children, so none of their ids can be reused between the listing and the kill.
+/// Only the reaper reaps its children, so none of their ids can be reused between the listing and the kill.
 fn end_descendants() {
     loop {
         let children = children();
@@ -238,7 +292,10 @@ fn end_descendants() {
         for child in &children {
             let _ = rustix::process::waitpid(Some(*child), WaitOptions::empty());
         }
-        let no_child_left = matches!(rustix::process::wait(WaitOptions::NOHANG), Err(Errno::CHILD));
+        let no_child_left = matches!(
+            rustix::process::wait(WaitOptions::NOHANG),
+            Err(Errno::CHILD)
+        );
         if no_child_left || children.is_empty() && std::fs::metadata("/proc/self").is_err() {
             return;
         }
@@ -254,5 +311,10 @@ fn children() -> Vec<Pid> {
         let mut fields = stat[memchr::memrchr(b')', &stat)? + 1..].split(|byte| *byte == b' ');
         (fields.nth(2)? == own_pid.as_bytes()).then_some(pid)
     };
-    std::fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(child).collect()
+    std::fs::read_dir("/proc")
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(child)
+        .collect()
 }

@@ -7,10 +7,11 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-const MOST_HOPS: usize = 40;
-const MOST_INTERPRETERS: usize = 4;
-const INTERPRETERS: [&str; 11] =
-    ["node", "nodejs", "bun", "deno", "python", "pypy", "ruby", "perl", "sh", "bash", "dash"];
+const MAX_HOPS: usize = 40;
+const MAX_INTERPRETERS: usize = 4;
+const INTERPRETERS: [&str; 11] = [
+    "node", "nodejs", "bun", "deno", "python", "pypy", "ruby", "perl", "sh", "bash", "dash",
+];
 const SCRIPT_ENDINGS: [&str; 9] = ["js", "mjs", "cjs", "ts", "mts", "py", "rb", "pl", "sh"];
 /// After one of these comes code or a module's name, not a script.
 const INLINE_FLAGS: [&str; 5] = ["-c", "-m", "-e", "-p", "--eval"];
@@ -30,16 +31,17 @@ pub struct Runtime {
 }
 
 fn is_executable(path: &Path) -> bool {
-    path.metadata().is_ok_and(|metadata| metadata.is_file() && metadata.permissions().mode() & 0o111 != 0)
+    path.metadata()
+        .is_ok_and(|metadata| metadata.is_file() && metadata.permissions().mode() & 0o111 != 0)
 }
 
 fn which(name: &OsStr) -> Option<PathBuf> {
     let folders = std::env::var_os("PATH").unwrap_or("/usr/local/bin:/usr/bin:/bin".into());
     let found = match name.as_encoded_bytes().contains(&b'/') {
         true => Some(PathBuf::from(name)).filter(|path| is_executable(path)),
-        false => {
-            std::env::split_paths(&folders).map(|folder| folder.join(name)).find(|path| is_executable(path))
-        }
+        false => std::env::split_paths(&folders)
+            .map(|folder| folder.join(name))
+            .find(|path| is_executable(path)),
     };
     let found = std::path::absolute(found?).ok()?;
     Some(behind_pyenv_shim(&found).unwrap_or(found))
@@ -47,9 +49,13 @@ fn which(name: &OsStr) -> Option<PathBuf> {
 
 /// A shim is a shell script that reads all over the home folder, so pyenv is asked now, outside the sandbox.
 fn behind_pyenv_shim(shim: &Path) -> Option<PathBuf> {
-    let root = shim.parent().filter(|folder| folder.ends_with("shims"))?.parent()?;
-    let pyenv =
-        [root.join("libexec/pyenv"), "/usr/bin/pyenv".into()].into_iter().find(|path| is_executable(path))?;
+    let root = shim
+        .parent()
+        .filter(|folder| folder.ends_with("shims"))?
+        .parent()?;
+    let pyenv = [root.join("libexec/pyenv"), "/usr/bin/pyenv".into()]
+        .into_iter()
+        .find(|path| is_executable(path))?;
     let mut command = Command::new(pyenv);
     let output = command
         .arg("which")
@@ -58,7 +64,10 @@ fn behind_pyenv_shim(shim: &Path) -> Option<PathBuf> {
         .stdin(Stdio::null())
         .output()
         .ok()?;
-    Some(PathBuf::from(String::from_utf8(output.stdout).ok()?.trim_end())).filter(|path| is_executable(path))
+    Some(PathBuf::from(
+        String::from_utf8(output.stdout).ok()?.trim_end(),
+    ))
+    .filter(|path| is_executable(path))
 }
 
 /// Whether `folder` is an installation of Node or Python, a venv, or a conda environment.
@@ -72,20 +81,32 @@ fn is_prefix(folder: &Path) -> bool {
             .flatten()
             .any(|entry| entry.path().join("os.py").is_file())
     };
-    ["pyvenv.cfg", "conda-meta", "include/node", "lib/node_modules/npm"]
-        .iter()
-        .any(|mark| folder.join(mark).exists())
+    [
+        "pyvenv.cfg",
+        "conda-meta",
+        "include/node",
+        "lib/node_modules/npm",
+    ]
+    .iter()
+    .any(|mark| folder.join(mark).exists())
         || has_stdlib()
 }
 
 /// The program named in a script's first line.
 fn interpreter_of(script: &Path) -> Option<OsString> {
     let mut start = Vec::new();
-    File::open(script).ok()?.take(512).read_to_end(&mut start).ok()?;
+    File::open(script)
+        .ok()?
+        .take(512)
+        .read_to_end(&mut start)
+        .ok()?;
     let text = String::from_utf8_lossy(start.strip_prefix(b"#!")?).into_owned();
     // pip wraps a path that is too long for `#!` in a line that both sh and Python accept.
     if let Some((_, rest)) = text.split_once("\n'''exec' ") {
-        return rest.split_whitespace().next().map(|path| path.trim_matches(['"', '\'']).into());
+        return rest
+            .split_whitespace()
+            .next()
+            .map(|path| path.trim_matches(['"', '\'']).into());
     }
     let mut words = text.lines().next()?.split_whitespace();
     let first = words.next()?;
@@ -98,7 +119,12 @@ fn interpreter_of(script: &Path) -> Option<OsString> {
 }
 
 fn unversioned_name(program: &Path) -> Option<&str> {
-    Some(program.file_name()?.to_str()?.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.'))
+    Some(
+        program
+            .file_name()?
+            .to_str()?
+            .trim_end_matches(|c: char| c.is_ascii_digit() || c == '.'),
+    )
 }
 
 /// The script among an interpreter's arguments. Other files that they name are not the runtime's.
@@ -107,12 +133,19 @@ fn script_in(program: &Path, arguments: &[OsString]) -> Option<PathBuf> {
         return None;
     }
     let looks_like_script = |path: &Path| {
-        path.extension().is_some_and(|ending| SCRIPT_ENDINGS.iter().any(|known| ending == *known))
+        path.extension()
+            .is_some_and(|ending| SCRIPT_ENDINGS.iter().any(|known| ending == *known))
     };
-    let before_code =
-        arguments.iter().take_while(|argument| !INLINE_FLAGS.iter().any(|flag| argument == flag));
-    let mut files = before_code.map(Path::new).enumerate().filter(|(_, path)| path.is_file());
-    files.find(|(index, path)| *index == 0 || looks_like_script(path)).map(|(_, path)| path.into())
+    let before_code = arguments
+        .iter()
+        .take_while(|argument| !INLINE_FLAGS.iter().any(|flag| argument == flag));
+    let mut files = before_code
+        .map(Path::new)
+        .enumerate()
+        .filter(|(_, path)| path.is_file());
+    files
+        .find(|(index, path)| *index == 0 || looks_like_script(path))
+        .map(|(_, path)| path.into())
 }
 
 /// The installation that a venv was made from.
@@ -120,19 +153,27 @@ fn base_of_venv(prefix: &Path) -> Option<PathBuf> {
     let settings = fs::read_to_string(prefix.join("pyvenv.cfg")).ok()?;
     let mut pairs = settings.lines().filter_map(|line| line.split_once('='));
     let (_, bin) = pairs.find(|(key, _)| key.trim() == "home")?;
-    Path::new(bin.trim()).parent().filter(|base| is_prefix(base)).map(PathBuf::from)
+    Path::new(bin.trim())
+        .parent()
+        .filter(|base| is_prefix(base))
+        .map(PathBuf::from)
 }
 
 impl Runtime {
     pub fn find(name: &OsStr, arguments: &[OsString]) -> Option<Runtime> {
         let program = which(name)?;
-        let mut runtime = Runtime { program: program.clone(), ..Runtime::default() };
+        let mut runtime = Runtime {
+            program: program.clone(),
+            ..Runtime::default()
+        };
         if let Some(script) = script_in(&program, arguments) {
             runtime.add_script(&script);
         }
         let interpreter = |program: &PathBuf| which(&interpreter_of(program)?);
-        for program in std::iter::successors(Some(program), interpreter).take(MOST_INTERPRETERS) {
-            runtime.search_path.extend(program.parent().map(PathBuf::from));
+        for program in std::iter::successors(Some(program), interpreter).take(MAX_INTERPRETERS) {
+            runtime
+                .search_path
+                .extend(program.parent().map(PathBuf::from));
             runtime.add_prefixes(&program);
             runtime.is_python |= matches!(unversioned_name(&program), Some("python" | "pypy"));
             match interpreter_of(&program) {
@@ -144,13 +185,22 @@ impl Runtime {
     }
 
     fn add(&mut self, path: &Path) {
-        self.needs.extend(path.canonicalize().ok().filter(|real| !self.needs.contains(real)));
+        self.needs.extend(
+            path.canonicalize()
+                .ok()
+                .filter(|real| !self.needs.contains(real)),
+        );
     }
 
     /// The script as one file, never its folder, with what Node looks for above it.
     fn add_script(&mut self, script: &Path) {
         self.add(script);
-        for folder in script.canonicalize().unwrap_or_default().ancestors().skip(1) {
+        for folder in script
+            .canonicalize()
+            .unwrap_or_default()
+            .ancestors()
+            .skip(1)
+        {
             self.add(&folder.join("node_modules"));
             self.add(&folder.join("package.json"));
         }
@@ -161,15 +211,23 @@ impl Runtime {
         if prefix.join("conda-meta").exists() {
             return self.add(prefix);
         }
-        let parts = if prefix.join("pyvenv.cfg").exists() { &VENV_PARTS[..] } else { &INSTALLATION_PARTS };
+        let parts = if prefix.join("pyvenv.cfg").exists() {
+            &VENV_PARTS[..]
+        } else {
+            &INSTALLATION_PARTS
+        };
         parts.iter().for_each(|part| self.add(&prefix.join(part)));
     }
 
     /// A venv's `python` is a link to another installation, and both are needed.
     fn add_prefixes(&mut self, program: &Path) {
         let next = |link: &PathBuf| Some(link.parent()?.join(fs::read_link(link).ok()?));
-        for hop in std::iter::successors(Some(program.to_owned()), next).take(MOST_HOPS) {
-            let Some(prefix) = hop.parent().and_then(Path::parent).filter(|folder| is_prefix(folder)) else {
+        for hop in std::iter::successors(Some(program.to_owned()), next).take(MAX_HOPS) {
+            let Some(prefix) = hop
+                .parent()
+                .and_then(Path::parent)
+                .filter(|folder| is_prefix(folder))
+            else {
                 continue;
             };
             self.add_prefix(prefix);

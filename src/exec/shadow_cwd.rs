@@ -26,7 +26,10 @@ impl StandIn {
                 _ => None,
             }
         };
-        let names = paths.filter_map(first_name).filter(|name| working.join(name).exists()).collect();
+        let names = paths
+            .filter_map(first_name)
+            .filter(|name| working.join(name).exists())
+            .collect();
         StandIn { working, names }
     }
 
@@ -35,7 +38,9 @@ impl StandIn {
         let path = self.working.join(argument);
         match Path::new(argument).components().next() {
             Some(Component::ParentDir) if path.exists() => path.into(),
-            Some(Component::CurDir) if path.is_dir() => path.components().collect::<PathBuf>().into(),
+            Some(Component::CurDir) if path.is_dir() => {
+                path.components().collect::<PathBuf>().into()
+            }
             _ => argument.clone(),
         }
     }

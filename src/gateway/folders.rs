@@ -15,7 +15,9 @@ fn look_up(path: &Path) -> Result<Option<(u64, u64)>, String> {
     let metadata = real.metadata().map_err(|error| error.to_string())?;
     let real = AbsPath::from_path(&real);
     if real != AbsPath::from_path(path) {
-        return Err(format!("it leads through a link to {real}; if that is meant, name it"));
+        return Err(format!(
+            "it leads through a link to {real}; if that is meant, name it"
+        ));
     }
     Ok(metadata.is_dir().then(|| (metadata.dev(), metadata.ino())))
 }
@@ -25,14 +27,27 @@ impl Folders {
     pub fn of(user: &User) -> Result<Folders, String> {
         let paths = || user.folders.iter().chain(&user.read);
         if let Some(first) = paths().next() {
-            let unusable =
-                |why| format!("the first folder, {}, cannot be used: {why}", AbsPath::from_path(first));
+            let unusable = |why| {
+                format!(
+                    "the first folder, {}, cannot be used: {why}",
+                    AbsPath::from_path(first)
+                )
+            };
             look_up(first).map_err(unusable)?;
         }
         // Replacing what lies in a folder of their own must not get a user a new session, with fresh quotas.
-        let is_outermost =
-            |path: &&PathBuf| !user.folders.iter().any(|outer| outer != *path && path.starts_with(outer));
-        Ok(Folders(paths().filter(is_outermost).map(|path| look_up(path).ok().flatten()).collect()))
+        let is_outermost = |path: &&PathBuf| {
+            !user
+                .folders
+                .iter()
+                .any(|outer| outer != *path && path.starts_with(outer))
+        };
+        Ok(Folders(
+            paths()
+                .filter(is_outermost)
+                .map(|path| look_up(path).ok().flatten())
+                .collect(),
+        ))
     }
 
     /// Whether a new session would have a folder that these lack. One that has only gone is no reason for that.

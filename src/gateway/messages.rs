@@ -1,9 +1,9 @@
-//! Between a gateway's front and its keeper. The front proves each request with the user's own token.
+//! Between a gateway's front and its monitor. The front proves each request with the user's own token.
 
 use serde::{Deserialize, Serialize};
 
 #[derive(Serialize, Deserialize)]
-pub enum ToKeeper {
+pub enum ToMonitor {
     Identify {
         token: String,
     },
@@ -15,7 +15,7 @@ pub enum ToKeeper {
 }
 
 #[derive(Serialize, Deserialize)]
-pub enum FromKeeper {
+pub enum FromMonitor {
     Stranger,
     User(String),
     /// The session that the front holds is still the right one.

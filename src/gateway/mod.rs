@@ -1,6 +1,6 @@
 //! `serve` over Streamable HTTP, for several users.
 //!
-//! The front speaks HTTP and TLS, and can open no file. The keeper knows the users, and starts an ordinary
+//! The front speaks HTTP and TLS, and can open no file. The monitor knows the users, and starts an ordinary
 //! `grantfs serve` for each; it hands the front a socket to that session only in exchange for the user's token.
 
 mod folders;
@@ -53,7 +53,10 @@ fn listen(settings: &Settings) -> std::io::Result<TcpListener> {
     rustix::net::listen(&listener, 4096)?;
     sockopt::set_tcp_nodelay(&listener, true)?;
     // The kernel then drops a connection whose client has stopped reading.
-    sockopt::set_tcp_user_timeout(&listener, settings.client_time.as_millis().min(i32::MAX as u128) as u32)?;
+    sockopt::set_tcp_user_timeout(
+        &listener,
+        settings.client_time.as_millis().min(i32::MAX as u128) as u32,
+    )?;
     listener.set_nonblocking(true)?;
     Ok(listener)
 }
@@ -61,28 +64,48 @@ fn listen(settings: &Settings) -> std::io::Result<TcpListener> {
 /// Calls `on_ready` with the URL, and returns when a signal arrives.
 pub fn run(settings: Settings, on_ready: impl FnOnce(&str)) -> Result<(), Unstarted> {
     let failed = |error: std::io::Error| format!("cannot start the gateway: {error}");
-    let standard = [rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()];
+    let standard = [
+        rustix::stdio::stdin(),
+        rustix::stdio::stdout(),
+        rustix::stdio::stderr(),
+    ];
     process::close_all_except(&standard).map_err(failed)?;
     sandbox::support()?;
     let listener = listen(&settings).map_err(|error| {
-        format!("cannot listen on {}: {error}; choose another with --listen", settings.address)
+        format!(
+            "cannot listen on {}: {error}; choose another with --listen",
+            settings.address
+        )
     })?;
-    let scheme = if settings.tls.is_some() { "https" } else { "http" };
-    let url = format!("{scheme}://{}{}", listener.local_addr().map_err(failed)?, listener::ENDPOINT);
-    process::drop_capabilities().and_then(|()| process::forbid_dumps()).map_err(failed)?;
+    let scheme = if settings.tls.is_some() {
+        "https"
+    } else {
+        "http"
+    };
+    let url = format!(
+        "{scheme}://{}{}",
+        listener.local_addr().map_err(failed)?,
+        listener::ENDPOINT
+    );
+    process::drop_capabilities()
+        .and_then(|()| process::forbid_dumps())
+        .map_err(failed)?;
     process::set_limit(Resource::Nofile, 65_536).map_err(failed)?;
 
-    // Forked first, so that the front never holds the users file, nor the keeper the TLS key.
-    let (ours, theirs) = packet::socket_pair(SocketType::SEQPACKET).map_err(|errno| failed(errno.into()))?;
-    let keeper = rustix::process::getpid();
+    // Forked first, so that the front never holds the users file, nor the monitor the TLS key.
+    let (ours, theirs) =
+        packet::socket_pair(SocketType::SEQPACKET).map_err(|errno| failed(errno.into()))?;
+    let monitor = rustix::process::getpid();
     let run_front = || {
         let kept = [rustix::stdio::stderr(), listener.as_fd(), theirs.as_fd()];
-        process::close_all_except(&kept).map_or(1, |()| listener::run(&settings, listener, theirs, keeper))
+        process::close_all_except(&kept)
+            .map_or(1, |()| listener::run(&settings, listener, theirs, monitor))
     };
     process::fork(run_front).map_err(failed)?;
 
     let roster = Roster::load(settings.users.clone()).map_err(Unstarted::BadUsers)?;
-    let (sealed, _): (Result<(), String>, _) = packet::receive(&ours, RecvFlags::empty()).map_err(failed)?;
+    let (sealed, _): (Result<(), String>, _) =
+        packet::receive(&ours, RecvFlags::empty()).map_err(failed)?;
     sealed?;
     Ok(monitor::run(&settings, roster, ours, || on_ready(&url))?)
 }

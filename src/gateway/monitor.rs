@@ -14,7 +14,7 @@ use tokio::io::Interest;
 
 use super::Settings;
 use super::folders::Folders;
-use super::messages::{FromKeeper, ToKeeper};
+use super::messages::{FromMonitor, ToMonitor};
 use super::users::Roster;
 use super::users_file::User;
 use crate::io::{block_on, polled, termination};
@@ -31,7 +31,7 @@ struct Session {
     child: Child,
 }
 
-struct Keeper {
+struct Monitor {
     roster: Roster,
     program: PathBuf,
     /// No grant may reach these.
@@ -47,23 +47,35 @@ pub fn run(
     front: OwnedFd,
     on_ready: impl FnOnce(),
 ) -> Result<(), String> {
-    let program = std::env::current_exe().map_err(|error| format!("cannot find grantfs itself: {error}"))?;
-    let tls = settings.tls.iter().flat_map(|(chain, key)| [chain.clone(), key.clone()]);
-    let own_files = tls.chain([settings.users.clone(), program.clone()]).collect();
-    let mut keeper =
-        Keeper { roster, program, own_files, sessions: BTreeMap::new(), ending: Vec::new(), last_number: 0 };
+    let program =
+        std::env::current_exe().map_err(|error| format!("cannot find grantfs itself: {error}"))?;
+    let tls = settings
+        .tls
+        .iter()
+        .flat_map(|(chain, key)| [chain.clone(), key.clone()]);
+    let own_files = tls
+        .chain([settings.users.clone(), program.clone()])
+        .collect();
+    let mut monitor = Monitor {
+        roster,
+        program,
+        own_files,
+        sessions: BTreeMap::new(),
+        ending: Vec::new(),
+        last_number: 0,
+    };
     block_on(async {
         let signalled = termination().map_err(|error| format!("cannot handle signals: {error}"))?;
         on_ready();
         let outcome = tokio::select! {
             biased;
             () = signalled => Ok(()),
-            Err(error) = keeper.serve(front) => Err(format!("the gateway's front has died ({error})")),
+            Err(error) = monitor.serve(front) => Err(format!("the gateway's front has died ({error})")),
         };
-        keeper.end_sessions(|_, _| true);
-        while !keeper.ending.is_empty() {
+        monitor.end_sessions(|_, _| true);
+        while !monitor.ending.is_empty() {
             tokio::time::sleep(Duration::from_millis(10)).await;
-            keeper.reap();
+            monitor.reap();
         }
         outcome
     })
@@ -80,13 +92,14 @@ fn flag(name: &str, value: impl AsRef<Path>) -> OsString {
     flag
 }
 
-impl Keeper {
+impl Monitor {
     async fn serve(&mut self, front: OwnedFd) -> io::Result<()> {
         let front = polled::register(front, Interest::READABLE).map_err(|(_, error)| error)?;
         let mut seconds = tokio::time::interval(Duration::from_secs(1));
         loop {
-            let request =
-                front.async_io(Interest::READABLE, |front| packet::receive(front, RecvFlags::DONTWAIT));
+            let request = front.async_io(Interest::READABLE, |front| {
+                packet::receive(front, RecvFlags::DONTWAIT)
+            });
             tokio::select! {
                 _ = seconds.tick() => {
                     if self.roster.reread() {
@@ -102,31 +115,35 @@ impl Keeper {
         }
     }
 
-    fn answer(&mut self, request: ToKeeper) -> (FromKeeper, Option<OwnedFd>) {
+    fn answer(&mut self, request: ToMonitor) -> (FromMonitor, Option<OwnedFd>) {
         if self.roster.refresh() {
             self.end_outdated();
         }
-        let (ToKeeper::Identify { token } | ToKeeper::Connect { token, .. }) = &request;
+        let (ToMonitor::Identify { token } | ToMonitor::Connect { token, .. }) = &request;
         let Some((name, user)) = self.roster.users.identify(token) else {
-            return (FromKeeper::Stranger, None);
+            return (FromMonitor::Stranger, None);
         };
         let (name, user) = (name.clone(), user.clone());
-        let ToKeeper::Connect { held, .. } = request else { return (FromKeeper::User(name), None) };
+        let ToMonitor::Connect { held, .. } = request else {
+            return (FromMonitor::User(name), None);
+        };
         if let Some(live) = self.sessions.get_mut(&name)
             && Some(live.number) == held
             && is_running(&mut live.child)
         {
             if !live.folders.are_outdated(&user) {
-                return (FromKeeper::Unchanged, None);
+                return (FromMonitor::Unchanged, None);
             }
-            tracing::info!("a folder of {name}'s is new or was replaced, so they get a new session");
+            tracing::info!(
+                "a folder of {name}'s is new or was replaced, so they get a new session"
+            );
         }
         self.end_sessions(|other, _| other == name);
         match self.start(&name, user) {
-            Ok(socket) => (FromKeeper::Started(self.last_number), Some(socket)),
+            Ok(socket) => (FromMonitor::Started(self.last_number), Some(socket)),
             Err(error) => {
                 tracing::warn!("cannot start a session for {name}: {error}");
-                (FromKeeper::CannotStart, None)
+                (FromMonitor::CannotStart, None)
             }
         }
     }
@@ -135,8 +152,14 @@ impl Keeper {
     fn start(&mut self, name: &str, user: User) -> io::Result<OwnedFd> {
         let folders = Folders::of(&user).map_err(io::Error::other)?;
         let (ours, theirs) = packet::socket_pair(SocketType::STREAM)?;
-        let profiles = self.roster.users.0.values().filter_map(|user| user.profile.as_ref());
-        let own_files: std::collections::BTreeSet<_> = self.own_files.iter().chain(profiles).collect();
+        let profiles = self
+            .roster
+            .users
+            .0
+            .values()
+            .filter_map(|user| user.profile.as_ref());
+        let own_files: std::collections::BTreeSet<_> =
+            self.own_files.iter().chain(profiles).collect();
         let child = Command::new(&self.program)
             .arg("serve")
             .args([flag("gateway-user", name), flag("gateway-role", &user.role)])
@@ -148,7 +171,15 @@ impl Keeper {
             .stdout(theirs)
             .spawn()?;
         self.last_number += 1;
-        self.sessions.insert(name.into(), Session { number: self.last_number, user, folders, child });
+        self.sessions.insert(
+            name.into(),
+            Session {
+                number: self.last_number,
+                user,
+                folders,
+                child,
+            },
+        );
         Ok(ours)
     }
 
@@ -158,17 +189,22 @@ impl Keeper {
     }
 
     fn end_sessions(&mut self, chosen: impl Fn(&str, &User) -> bool) {
-        for (_, mut session) in self.sessions.extract_if(.., |name, session| chosen(name, &session.user)) {
+        for (_, mut session) in self
+            .sessions
+            .extract_if(.., |name, session| chosen(name, &session.user))
+        {
             // Until it is reaped, its pid is its own.
             if is_running(&mut session.child) {
-                let _ = rustix::process::kill_process(Pid::from_child(&session.child), Signal::TERM);
+                let _ =
+                    rustix::process::kill_process(Pid::from_child(&session.child), Signal::TERM);
                 self.ending.push((session.child, Instant::now()));
             }
         }
     }
 
     fn reap(&mut self) {
-        self.sessions.retain(|_, session| is_running(&mut session.child));
+        self.sessions
+            .retain(|_, session| is_running(&mut session.child));
         self.ending.retain_mut(|(child, since)| {
             if since.elapsed() > GRACE {
                 let _ = child.kill();

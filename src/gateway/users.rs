@@ -4,7 +4,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::users_file::{self, Users};
-use crate::policy::Places;
+use crate::policy::Dirs;
 
 pub struct Roster {
     pub users: Users,
@@ -16,20 +16,30 @@ pub struct Roster {
 
 fn parse(bytes: &[u8], file: &Path) -> Result<Users, String> {
     let users = Users::parse(bytes, &file.to_string_lossy())?;
-    users.check_profiles(Places::find()?.home.as_ref()).map(|()| users)
+    users
+        .check_profiles(Dirs::find()?.home.as_ref())
+        .map(|()| users)
 }
 
 impl Roster {
     pub fn load(file: PathBuf) -> Result<Roster, String> {
         let bytes = users_file::read_file(&file)?;
         let users = parse(&bytes, &file)?;
-        Ok(Roster { users, file, stamp: None, seen: Ok(bytes) })
+        Ok(Roster {
+            users,
+            file,
+            stamp: None,
+            seen: Ok(bytes),
+        })
     }
 
     /// Cheap enough for every request. True if the users have changed.
     pub fn refresh(&mut self) -> bool {
-        let stamp =
-            self.file.metadata().ok().map(|now| (now.ino(), now.len(), now.ctime(), now.ctime_nsec()));
+        let stamp = self
+            .file
+            .metadata()
+            .ok()
+            .map(|now| (now.ino(), now.len(), now.ctime(), now.ctime_nsec()));
         std::mem::replace(&mut self.stamp, stamp) != stamp && self.reread()
     }
 
@@ -40,9 +50,17 @@ impl Roster {
             return false;
         }
         self.seen = read;
-        match self.seen.clone().and_then(|bytes| parse(&bytes, &self.file)) {
+        match self
+            .seen
+            .clone()
+            .and_then(|bytes| parse(&bytes, &self.file))
+        {
             Ok(users) => {
-                tracing::info!("read {} again: it has {} users", self.file.display(), users.0.len());
+                tracing::info!(
+                    "read {} again: it has {} users",
+                    self.file.display(),
+                    users.0.len()
+                );
                 self.users = users;
                 true
             }

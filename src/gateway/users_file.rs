@@ -17,7 +17,7 @@ use crate::policy::{AbsPath, absolute};
 
 pub const FORMAT_VERSION: usize = 1;
 pub const ROLES: [&str; 3] = ["viewer", "editor", "admin"];
-const MOST_BYTES: u64 = 4 << 20;
+const MAX_BYTES: u64 = 4 << 20;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -50,11 +50,16 @@ pub struct Users(pub BTreeMap<String, User>);
 
 /// A token is random, so there is nothing for a slow hash to protect.
 pub fn hash_token(token: &str) -> String {
-    Sha256::digest(token).iter().map(|byte| format!("{byte:02x}")).collect()
+    Sha256::digest(token)
+        .iter()
+        .map(|byte| format!("{byte:02x}"))
+        .collect()
 }
 
 pub fn check_name(name: &str) -> Result<String, String> {
-    let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-@".contains(&byte));
+    let is_plain = name
+        .bytes()
+        .all(|byte| byte.is_ascii_alphanumeric() || b"._-@".contains(&byte));
     if !is_plain || !(1..=64).contains(&name.len()) {
         return Err("a name has from 1 to 64 ASCII letters, digits and . _ - @".into());
     }
@@ -65,24 +70,33 @@ pub fn check_name(name: &str) -> Result<String, String> {
 pub fn read_file(file: &Path) -> Result<Vec<u8>, String> {
     let (name, mut bytes) = (file.display(), Vec::new());
     let failed = |error| format!("cannot read {name}: {error}");
-    let opened =
-        std::fs::File::options().read(true).custom_flags(libc::O_NONBLOCK).open(file).map_err(failed)?;
+    let opened = std::fs::File::options()
+        .read(true)
+        .custom_flags(libc::O_NONBLOCK)
+        .open(file)
+        .map_err(failed)?;
     let metadata = opened.metadata().map_err(failed)?;
-    if !metadata.is_file() || metadata.len() > MOST_BYTES {
+    if !metadata.is_file() || metadata.len() > MAX_BYTES {
         return Err(format!("{name} must be a regular file of at most 4 MiB"));
     }
     if metadata.mode() & 0o002 != 0 {
         return Err(format!("anyone can write {name}; run chmod o-w on it"));
     }
-    opened.take(MOST_BYTES).read_to_end(&mut bytes).map_err(failed)?;
+    opened
+        .take(MAX_BYTES)
+        .read_to_end(&mut bytes)
+        .map_err(failed)?;
     Ok(bytes)
 }
 
 impl User {
     /// The key that is wrong, and why.
     fn problem(&self) -> Option<(&'static str, &'static str)> {
-        let is_hash =
-            self.token_sha256.len() == 64 && self.token_sha256.bytes().all(|byte| byte.is_ascii_hexdigit());
+        let is_hash = self.token_sha256.len() == 64
+            && self
+                .token_sha256
+                .bytes()
+                .all(|byte| byte.is_ascii_hexdigit());
         let is_relative = |path: &PathBuf| !path.is_absolute() && !path.starts_with("~");
         let absolute = "write an absolute path, or one that starts with ~/";
         let problems = [
@@ -91,13 +105,24 @@ impl User {
                 "token_sha256",
                 "this takes the 64 hex digits that `grantfs token` prints, not the token",
             ),
-            (!ROLES.contains(&&*self.role), "role", "choose viewer, editor or admin"),
-            (self.folders.is_empty() && self.read.is_empty(), "folders", "name at least one folder"),
+            (
+                !ROLES.contains(&&*self.role),
+                "role",
+                "choose viewer, editor or admin",
+            ),
+            (
+                self.folders.is_empty() && self.read.is_empty(),
+                "folders",
+                "name at least one folder",
+            ),
             (self.folders.iter().any(is_relative), "folders", absolute),
             (self.read.iter().any(is_relative), "read", absolute),
             (self.profile.iter().any(is_relative), "profile", absolute),
         ];
-        problems.into_iter().find(|(is_wrong, ..)| *is_wrong).map(|(_, key, why)| (key, why))
+        problems
+            .into_iter()
+            .find(|(is_wrong, ..)| *is_wrong)
+            .map(|(_, key, why)| (key, why))
     }
 }
 
@@ -109,7 +134,11 @@ impl Users {
         for (name, user) in written.users {
             let (offset, mut user) = (user.span().start, user.into_inner());
             let fault = |key: &str, why: &str| {
-                document.fault(offset, format!("users.{name}.{key}").trim_end_matches('.'), why)
+                document.fault(
+                    offset,
+                    format!("users.{name}.{key}").trim_end_matches('.'),
+                    why,
+                )
             };
             check_name(&name).map_err(|why| fault("", &why))?;
             if let Some((key, why)) = user.problem() {
@@ -129,13 +158,35 @@ impl Users {
 
     /// A profile can add paths, so a user who could write one could widen another's access.
     pub fn check_profiles(&self, home: Option<&AbsPath>) -> Result<(), String> {
-        let spellings =
-            |path: &PathBuf| absolute(path, home).map(|path| [AbsPath::from_path(&path), real(&path)]);
-        let profiles: BTreeSet<_> = self.0.values().filter_map(|user| user.profile.as_ref()).collect();
-        let profiles: Vec<_> = profiles.into_iter().map(spellings).collect::<Result<_, _>>()?;
-        for (name, user) in self.0.iter().filter(|(_, user)| user.role != "viewer" && !profiles.is_empty()) {
-            for folder in user.folders.iter().map(spellings).collect::<Result<Vec<_>, _>>()?.as_flattened() {
-                if let Some(profile) = profiles.as_flattened().iter().find(|profile| folder.covers(profile)) {
+        let spellings = |path: &PathBuf| {
+            absolute(path, home).map(|path| [AbsPath::from_path(&path), real(&path)])
+        };
+        let profiles: BTreeSet<_> = self
+            .0
+            .values()
+            .filter_map(|user| user.profile.as_ref())
+            .collect();
+        let profiles: Vec<_> = profiles
+            .into_iter()
+            .map(spellings)
+            .collect::<Result<_, _>>()?;
+        for (name, user) in self
+            .0
+            .iter()
+            .filter(|(_, user)| user.role != "viewer" && !profiles.is_empty())
+        {
+            for folder in user
+                .folders
+                .iter()
+                .map(spellings)
+                .collect::<Result<Vec<_>, _>>()?
+                .as_flattened()
+            {
+                if let Some(profile) = profiles
+                    .as_flattened()
+                    .iter()
+                    .find(|profile| folder.covers(profile))
+                {
                     return Err(format!(
                         "the profile {profile} lies in a folder that {name} can write; move it"
                     ));

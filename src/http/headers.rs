@@ -20,11 +20,16 @@ fn base64_in(value: &str) -> Option<&str> {
 
 /// Anything that could not stand in a header as it is goes as base64.
 pub fn encode(text: &str) -> String {
-    let is_printable = text.bytes().all(|byte| byte.is_ascii_graphic() || byte == b' ');
+    let is_printable = text
+        .bytes()
+        .all(|byte| byte.is_ascii_graphic() || byte == b' ');
     if is_printable && text.trim() == text && base64_in(text).is_none() {
         return text.to_owned();
     }
-    format!("=?base64?{}?=", base64_simd::STANDARD.encode_to_string(text))
+    format!(
+        "=?base64?{}?=",
+        base64_simd::STANDARD.encode_to_string(text)
+    )
 }
 
 pub fn decode(value: &str) -> Option<String> {

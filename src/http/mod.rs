@@ -3,7 +3,10 @@
 pub mod headers;
 pub mod sse;
 
-#[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds with a C compiler alone")]
+#[allow(
+    deprecated,
+    reason = "ring lacks post-quantum key exchange, but builds with a C compiler alone"
+)]
 pub fn cryptography() -> rustls::crypto::CryptoProvider {
     rustls::crypto::ring::default_provider()
 }

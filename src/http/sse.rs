@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-const MOST_ID_BYTES: usize = 1024;
+const MAX_ID_BYTES: usize = 1024;
 
 #[derive(Debug, PartialEq)]
 pub struct TooLong;
@@ -24,12 +24,19 @@ pub struct Events {
 
 impl Events {
     pub fn new(limit: usize) -> Events {
-        Events { limit, ..Events::default() }
+        Events {
+            limit,
+            ..Events::default()
+        }
     }
 
     /// A new connection starts at a new event.
     pub fn reconnect(&mut self) {
-        *self = Events { last_id: self.last_id.take(), retry: self.retry, ..Events::new(self.limit) };
+        *self = Events {
+            last_id: self.last_id.take(),
+            retry: self.retry,
+            ..Events::new(self.limit)
+        };
     }
 
     /// The bytes of the event that is not whole yet.
@@ -46,7 +53,8 @@ impl Events {
                 continue;
             }
             let end = memchr::memchr2(b'\n', b'\r', bytes);
-            self.line.extend_from_slice(&bytes[..end.unwrap_or(bytes.len())]);
+            self.line
+                .extend_from_slice(&bytes[..end.unwrap_or(bytes.len())]);
             if self.held() > self.limit {
                 return Err(TooLong);
             }
@@ -66,7 +74,8 @@ impl Events {
                 self.last_id = id;
             }
             self.has_advanced |= !self.data.trim_ascii().is_empty();
-            return Some(std::mem::take(&mut self.data)).filter(|data| !data.trim_ascii().is_empty());
+            return Some(std::mem::take(&mut self.data))
+                .filter(|data| !data.trim_ascii().is_empty());
         }
         let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line);
         let (field, value) =
@@ -74,10 +83,13 @@ impl Events {
         let value = value.strip_prefix(b" ").unwrap_or(value);
         match field {
             b"data" => self.data.extend(value.iter().chain(b"\n")),
-            b"id" if value.len() <= MOST_ID_BYTES => self.next_id = Some(value.into()),
+            b"id" if value.len() <= MAX_ID_BYTES => self.next_id = Some(value.into()),
             b"retry" => {
-                self.retry =
-                    String::from_utf8_lossy(value).parse().ok().map(Duration::from_millis).or(self.retry)
+                self.retry = String::from_utf8_lossy(value)
+                    .parse()
+                    .ok()
+                    .map(Duration::from_millis)
+                    .or(self.retry)
             }
             _ => {}
         }
@@ -91,18 +103,28 @@ mod tests {
 
     #[test]
     fn events_are_the_same_however_the_bytes_arrive() {
-        let stream = b": hi\r\nid: 7\r\nretry: 50\r\ndata: a\r\ndata:b\r\n\r\ndata:\n\nid: 8\ndata: cut";
+        let stream =
+            b": hi\r\nid: 7\r\nretry: 50\r\ndata: a\r\ndata:b\r\n\r\ndata:\n\nid: 8\ndata: cut";
         for size in 1..stream.len() {
             let mut events = Events::new(100);
-            let found: Vec<_> = stream.chunks(size).flat_map(|chunk| events.feed(chunk).unwrap()).collect();
+            let found: Vec<_> = stream
+                .chunks(size)
+                .flat_map(|chunk| events.feed(chunk).unwrap())
+                .collect();
             assert_eq!(found, [b"a\nb\n"]);
-            assert_eq!((events.last_id, events.retry), (Some(b"7".into()), Some(Duration::from_millis(50))));
+            assert_eq!(
+                (events.last_id, events.retry),
+                (Some(b"7".into()), Some(Duration::from_millis(50)))
+            );
         }
     }
 
     #[test]
     fn an_endless_event_is_refused() {
         let mut events = Events::new(100);
-        assert_eq!((0..100).find_map(|_| events.feed(b"data: xxxx\n").err()), Some(TooLong));
+        assert_eq!(
+            (0..100).find_map(|_| events.feed(b"data: xxxx\n").err()),
+            Some(TooLong)
+        );
     }
 }

@@ -11,7 +11,7 @@ use tokio::sync::Notify;
 use super::{Flag, Pipe};
 
 const FULL_BYTES: usize = 4 << 20;
-const MOST_SLICES: usize = 64;
+const MAX_SLICES: usize = 64;
 
 /// Gives a line to send instead, once the grant that a message came from has ended.
 pub type Recall = Box<dyn Fn() -> Option<Vec<u8>>>;
@@ -93,12 +93,16 @@ impl Outbox {
     fn write_some(&self, fd: BorrowedFd) -> io::Result<()> {
         self.recall();
         let mut queue = self.queue.borrow_mut();
-        let mut slices: Vec<_> =
-            queue.iter().take(MOST_SLICES).map(|(message, _)| IoSlice::new(message)).collect();
+        let mut slices: Vec<_> = queue
+            .iter()
+            .take(MAX_SLICES)
+            .map(|(message, _)| IoSlice::new(message))
+            .collect();
         if let Some(first) = slices.first_mut() {
             first.advance(self.written.get());
         }
-        let mut written = self.written.get() + rustix::io::retry_on_intr(|| rustix::io::writev(fd, &slices))?;
+        let mut written =
+            self.written.get() + rustix::io::retry_on_intr(|| rustix::io::writev(fd, &slices))?;
         while let Some((message, _)) = queue.pop_front_if(|(message, _)| message.len() <= written) {
             written -= message.len();
             self.bytes.set(self.bytes.get() - message.capacity());
@@ -112,13 +116,22 @@ impl Outbox {
 
     /// Runs before every write, so that no byte leaves after a revocation has been acknowledged.
     fn recall(&self) {
-        for (index, (message, recall)) in self.queue.borrow_mut().iter_mut().take(MOST_SLICES).enumerate() {
-            let Some(mut substitute) = recall.as_ref().and_then(|recall| recall()) else { continue };
+        for (index, (message, recall)) in self
+            .queue
+            .borrow_mut()
+            .iter_mut()
+            .take(MAX_SLICES)
+            .enumerate()
+        {
+            let Some(mut substitute) = recall.as_ref().and_then(|recall| recall()) else {
+                continue;
+            };
             if index == 0 && self.written.replace(0) > 0 {
                 // Half the line is out. End it there; the peer discards it as malformed.
                 substitute.insert(0, b'\n');
             }
-            self.bytes.set(self.bytes.get() - message.capacity() + substitute.capacity());
+            self.bytes
+                .set(self.bytes.get() - message.capacity() + substitute.capacity());
             (*message, *recall) = (substitute, None);
         }
     }

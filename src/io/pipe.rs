@@ -25,7 +25,10 @@ pub enum Pipe {
 
 impl Pipe {
     pub fn new(fd: OwnedFd, interest: Interest) -> io::Result<Pipe> {
-        rustix::fs::fcntl_setfl(&fd, (rustix::fs::fcntl_getfl(&fd)? - OFlags::ASYNC) | OFlags::NONBLOCK)?;
+        rustix::fs::fcntl_setfl(
+            &fd,
+            (rustix::fs::fcntl_getfl(&fd)? - OFlags::ASYNC) | OFlags::NONBLOCK,
+        )?;
         match polled::register(fd, interest) {
             Ok(polled) => Ok(Pipe::Stream(polled)),
             Err((fd, error)) if error.raw_os_error() == Some(libc::EPERM) => Ok(Pipe::Plain(fd)),
@@ -46,7 +49,12 @@ impl Pipe {
         tokio::task::coop::consume_budget().await;
         let room = buffer.capacity() - buffer.len();
         let polled = match self {
-            Pipe::Plain(fd) => return Ok(rustix::io::read(fd, rustix::buffer::spare_capacity(buffer))?),
+            Pipe::Plain(fd) => {
+                return Ok(rustix::io::read(
+                    fd,
+                    rustix::buffer::spare_capacity(buffer),
+                )?);
+            }
             Pipe::Stream(polled) | Pipe::Terminal(polled) | Pipe::Duplex(polled) => polled,
         };
         loop {
@@ -65,15 +73,21 @@ impl Pipe {
     }
 
     /// Runs `write` once the descriptor takes more. Nothing else runs between that moment and the write.
-    pub async fn write_with(&self, mut write: impl FnMut(BorrowedFd) -> io::Result<()>) -> io::Result<()> {
+    pub async fn write_with(
+        &self,
+        mut write: impl FnMut(BorrowedFd) -> io::Result<()>,
+    ) -> io::Result<()> {
         match self {
             Pipe::Plain(fd) => write(fd.as_fd()),
             Pipe::Stream(fd) | Pipe::Terminal(fd) => {
-                fd.async_io(Interest::WRITABLE, |fd| write(fd.as_fd())).await
+                fd.async_io(Interest::WRITABLE, |fd| write(fd.as_fd()))
+                    .await
             }
             Pipe::Duplex(fd) => loop {
                 match write(fd.as_fd()) {
-                    Err(error) if error.kind() == io::ErrorKind::WouldBlock => writable(fd.as_fd()).await,
+                    Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                        writable(fd.as_fd()).await
+                    }
                     outcome => return outcome,
                 }
             },
@@ -83,7 +97,11 @@ impl Pipe {
 
 /// Polls a copy, since the event loop takes each descriptor once.
 async fn writable(socket: BorrowedFd<'_>) {
-    match socket.try_clone_to_owned().ok().and_then(|copy| polled::register(copy, Interest::WRITABLE).ok()) {
+    match socket
+        .try_clone_to_owned()
+        .ok()
+        .and_then(|copy| polled::register(copy, Interest::WRITABLE).ok())
+    {
         Some(copy) => drop(copy.writable().await),
         None => tokio::time::sleep(std::time::Duration::from_millis(1)).await,
     }
@@ -96,12 +114,18 @@ impl Stdio {
     /// Returns the guard, the input and the output. Call it before the coordinator is sealed.
     pub fn take() -> io::Result<(Stdio, Pipe, Pipe)> {
         let (input, output) = (rustix::stdio::stdin(), rustix::stdio::stdout());
-        let guard =
-            Stdio([(input, rustix::fs::fcntl_getfl(input)?), (output, rustix::fs::fcntl_getfl(output)?)]);
+        let guard = Stdio([
+            (input, rustix::fs::fcntl_getfl(input)?),
+            (output, rustix::fs::fcntl_getfl(output)?),
+        ]);
         if rustix::pipe::fcntl_getpipe_size(output).is_ok_and(|size| size < OUTPUT_PIPE_BYTES) {
             let _ = rustix::pipe::fcntl_setpipe_size(output, OUTPUT_PIPE_BYTES);
         }
-        Ok((guard, open(input, 0, Interest::READABLE)?, open(output, 1, Interest::WRITABLE)?))
+        Ok((
+            guard,
+            open(input, 0, Interest::READABLE)?,
+            open(output, 1, Interest::WRITABLE)?,
+        ))
     }
 }
 
@@ -110,8 +134,11 @@ fn open(fd: BorrowedFd, number: u8, interest: Interest) -> io::Result<Pipe> {
         return Pipe::new(fd.try_clone_to_owned()?, interest);
     }
     // A terminal is opened anew where possible, so that even a SIGKILL leaves the shell's copy blocking.
-    let anew =
-        rustix::fs::open(format!("/proc/self/fd/{number}"), OFlags::RDWR | OFlags::NOCTTY, Mode::empty());
+    let anew = rustix::fs::open(
+        format!("/proc/self/fd/{number}"),
+        OFlags::RDWR | OFlags::NOCTTY,
+        Mode::empty(),
+    );
     match Pipe::new(anew.or_else(|_| fd.try_clone_to_owned())?, interest)? {
         Pipe::Stream(polled) => Ok(Pipe::Terminal(polled)),
         other => Ok(other),

@@ -4,7 +4,9 @@ use tokio::runtime::{Builder, LocalOptions};
 use tokio::signal::unix::{SignalKind, signal};
 
 pub fn block_on<T>(work: impl Future<Output = Result<T, String>>) -> Result<T, String> {
-    let runtime = Builder::new_current_thread().enable_all().build_local(LocalOptions::default());
+    let runtime = Builder::new_current_thread()
+        .enable_all()
+        .build_local(LocalOptions::default());
     let runtime = runtime.map_err(|error| format!("cannot start the event loop: {error}"))?;
     let outcome = runtime.block_on(work);
     // Nothing is left to clean up, and `disconnect` learns of the exit when its connection closes.

@@ -7,8 +7,8 @@ use std::rc::Rc;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::jsonrpc::{self, Body, Failure, Id};
-use crate::coordinator::prompts::{Answerer, Dialog, Question, Terms};
+use super::jsonrpc::{self, Body, Id, RpcError};
+use crate::coordinator::prompts::{Answerer, Dialog, GrantOptions, Question};
 use crate::coordinator::{Error, Session};
 use crate::io::Outbox;
 
@@ -27,11 +27,16 @@ pub struct Capabilities {
 
 impl Capabilities {
     pub fn read(raw: Option<&RawValue>) -> Capabilities {
-        let small = raw.map(RawValue::get).filter(|text| text.len() <= 64 * 1024);
-        let declared: Value = small.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+        let small = raw
+            .map(RawValue::get)
+            .filter(|text| text.len() <= 64 * 1024);
+        let declared: Value = small
+            .and_then(|text| serde_json::from_str(text).ok())
+            .unwrap_or_default();
         // An empty object means forms. One that names only `url` does not.
-        let has_forms =
-            |modes: &serde_json::Map<_, _>| modes.contains_key("form") || !modes.contains_key("url");
+        let has_forms = |modes: &serde_json::Map<_, _>| {
+            modes.contains_key("form") || !modes.contains_key("url")
+        };
         Capabilities {
             dialog: declared["elicitation"].as_object().is_some_and(has_forms),
             roots: declared["roots"].is_object(),
@@ -59,10 +64,14 @@ fn is_yes(answer: &Value) -> bool {
 /// Takes the host's answer. `cancel` means that no choice was made; all else but a yes is a no.
 pub async fn settle(question: &Question, result: &str) {
     let small = Some(result).filter(|text| text.len() <= MAX_ANSWER_BYTES);
-    let answer: Value = small.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+    let answer: Value = small
+        .and_then(|text| serde_json::from_str(text).ok())
+        .unwrap_or_default();
     // These fail if the terminal has answered first.
     if is_yes(&answer) {
-        let _ = question.approve(&Terms::default(), Answerer::Host).await;
+        let _ = question
+            .approve(&GrantOptions::default(), Answerer::Host)
+            .await;
     } else if answer["action"] == "cancel" {
         question.dismiss_dialog();
     } else {
@@ -88,13 +97,24 @@ pub fn input_required(id: &Id, question: &Question) -> Vec<u8> {
 }
 
 /// Takes the answer in a 2026-era retry. One without an answer is simply asked again.
-pub async fn take_retry(session: &Session, state: &str, responses: Option<&RawValue>) -> Result<(), Failure> {
-    let stale =
-        || Failure::new(-32602, "that requestState is unknown, used or expired; repeat the call without it");
+pub async fn take_retry(
+    session: &Session,
+    state: &str,
+    responses: Option<&RawValue>,
+) -> Result<(), RpcError> {
+    let stale = || {
+        RpcError::new(
+            -32602,
+            "that requestState is unknown, used or expired; repeat the call without it",
+        )
+    };
     let question = session.questions.by_token(state).ok_or_else(stale)?;
-    let small = responses.map(RawValue::get).filter(|text| text.len() <= 64 * 1024);
-    let responses: BTreeMap<String, &RawValue> =
-        small.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+    let small = responses
+        .map(RawValue::get)
+        .filter(|text| text.len() <= 64 * 1024);
+    let responses: BTreeMap<String, &RawValue> = small
+        .and_then(|text| serde_json::from_str(text).ok())
+        .unwrap_or_default();
     if let Some(result) = responses.get(INPUT_KEY) {
         question.spend_token();
         settle(&question, result.get()).await;
@@ -111,13 +131,21 @@ pub struct Dialogs {
 
 impl Dialogs {
     pub fn new(host: Rc<Outbox>) -> Rc<Dialogs> {
-        Rc::new(Dialogs { host, capabilities: Cell::default(), open: RefCell::default() })
+        Rc::new(Dialogs {
+            host,
+            capabilities: Cell::default(),
+            open: RefCell::default(),
+        })
     }
 
     pub fn take_response(&self, id: &Id, outcome: Result<&RawValue, &RawValue>) {
-        let Some(question) = self.open.borrow_mut().remove(id) else { return };
+        let Some(question) = self.open.borrow_mut().remove(id) else {
+            return;
+        };
         match outcome.map(|result| result.get().to_owned()) {
-            Ok(result) => drop(tokio::task::spawn_local(async move { settle(&question, &result).await })),
+            Ok(result) => drop(tokio::task::spawn_local(async move {
+                settle(&question, &result).await
+            })),
             // The host could not show it. That is not the user's answer, so the terminal's may still come.
             Err(_) => question.stop_waiting(),
         }
@@ -130,13 +158,23 @@ impl Dialog for Dialogs {
             return;
         }
         let (id, question) = (Id::own(), Rc::clone(question));
-        self.host.send(jsonrpc::request(&id, "elicitation/create", &elicitation(&question)));
-        self.open.borrow_mut().insert(id.clone(), Rc::clone(&question));
+        self.host.send(jsonrpc::request(
+            &id,
+            "elicitation/create",
+            &elicitation(&question),
+        ));
+        self.open
+            .borrow_mut()
+            .insert(id.clone(), Rc::clone(&question));
         tokio::task::spawn_local(async move {
             question.settled.wait().await;
             if self.open.borrow_mut().remove(&id).is_some() {
-                let params = format!("{{\"requestId\":{},\"reason\":\"answered elsewhere\"}}", id.json());
-                self.host.send(jsonrpc::notification("notifications/cancelled", &params));
+                let params = format!(
+                    "{{\"requestId\":{},\"reason\":\"answered elsewhere\"}}",
+                    id.json()
+                );
+                self.host
+                    .send(jsonrpc::notification("notifications/cancelled", &params));
             }
         });
     }

@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::json;
 use serde_json::value::RawValue;
 
-use super::jsonrpc::{Failure, member};
+use super::jsonrpc::{RpcError, member};
 use crate::util::escape::clipped;
 
 pub const MODERN: &str = "2026-07-28";
@@ -42,17 +42,21 @@ pub fn supported_versions() -> Vec<&'static str> {
     [MODERN].into_iter().chain(HANDSHAKE_VERSIONS).collect()
 }
 
-pub fn unsupported(version: &str) -> Failure {
+pub fn unsupported(version: &str) -> RpcError {
     let data = json!({"supported": supported_versions(), "requested": clipped(version, 100)});
-    Failure { data, ..Failure::new(-32022, "Unsupported protocol version") }
+    RpcError {
+        data,
+        ..RpcError::new(-32022, "Unsupported protocol version")
+    }
 }
 
 impl Meta<'_> {
-    pub fn era(&self) -> Result<Era, Failure> {
+    pub fn era(&self) -> Result<Era, RpcError> {
         match self.version.as_deref() {
-            Some(MODERN) if self.capabilities.is_none() => {
-                Err(Failure::new(-32602, "_meta lacks io.modelcontextprotocol/clientCapabilities"))
-            }
+            Some(MODERN) if self.capabilities.is_none() => Err(RpcError::new(
+                -32602,
+                "_meta lacks io.modelcontextprotocol/clientCapabilities",
+            )),
             Some(MODERN) => Ok(Era::Modern),
             Some(other) if !HANDSHAKE_VERSIONS.contains(&other) => Err(unsupported(other)),
             _ => Ok(Era::Handshake),

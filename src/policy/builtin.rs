@@ -29,7 +29,14 @@ pub const DENIED: &[&str] = &[
 ];
 
 /// Endings that mark a `.env.*` file as a template.
-const TEMPLATES: &[&str] = &[".example", ".sample", ".template", ".dist", ".tpl", ".schema"];
+const TEMPLATES: &[&str] = &[
+    ".example",
+    ".sample",
+    ".template",
+    ".dist",
+    ".tpl",
+    ".schema",
+];
 
 /// What another program runs later, outside any sandbox, and what widens a host's rights.
 #[rustfmt::skip]
@@ -60,17 +67,29 @@ pub const PROTECTED: &[&str] = &[
 ];
 
 /// Folders whose subfolders a package manager fills.
-const PACKAGE_FOLDERS: &[&str] =
-    &["node_modules", "bower_components", "site-packages", "dist-packages", "vendor", "third_party"];
+const PACKAGE_FOLDERS: &[&str] = &[
+    "node_modules",
+    "bower_components",
+    "site-packages",
+    "dist-packages",
+    "vendor",
+    "third_party",
+];
 
 /// The depth of the first installed package on the way to `folded`, looking below the depth `start`.
 pub fn package_depth(folded: &[u8], start: usize) -> Option<usize> {
     let names = || folded.split(|byte| *byte == b'/');
     let is_package = |(folder, name): (&[u8], &[u8])| {
         let is_named_as_one = !name.starts_with(b".") || name == b".pnpm";
-        is_named_as_one && PACKAGE_FOLDERS.iter().any(|known| known.as_bytes() == folder)
+        is_named_as_one
+            && PACKAGE_FOLDERS
+                .iter()
+                .any(|known| known.as_bytes() == folder)
     };
-    let position = names().zip(names().skip(1)).skip(start + 1).position(is_package)?;
+    let position = names()
+        .zip(names().skip(1))
+        .skip(start + 1)
+        .position(is_package)?;
     Some(start + position + 2)
 }
 
@@ -94,7 +113,11 @@ pub struct Builtins {
 impl Builtins {
     pub fn new(patterns: &[&'static str], home: Option<Vec<u8>>) -> Builtins {
         let table = || (0..128).map(|_| Vec::new()).collect();
-        let mut all = Builtins { by_first_byte: table(), by_last_byte: table(), home };
+        let mut all = Builtins {
+            by_first_byte: table(),
+            by_last_byte: table(),
+            home,
+        };
         for builtin in patterns.iter().copied().map(Builtin::new) {
             match *builtin.last {
                 [b'*', .., last] => all.by_last_byte[usize::from(last)].push(builtin),
@@ -105,25 +128,40 @@ impl Builtins {
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Builtin> {
-        self.by_first_byte.iter().chain(&self.by_last_byte).flatten()
+        self.by_first_byte
+            .iter()
+            .chain(&self.by_last_byte)
+            .flatten()
     }
 
     /// The patterns that match the end of `folded`, an absolute path.
     pub fn matching(&self, folded: &[u8]) -> impl Iterator<Item = &'static str> {
         let (parents, name) = split_name(folded);
-        let same_start = name.first().and_then(|byte| self.by_first_byte.get(usize::from(*byte)));
-        let same_end = name.last().and_then(|byte| self.by_last_byte.get(usize::from(*byte)));
+        let same_start = name
+            .first()
+            .and_then(|byte| self.by_first_byte.get(usize::from(*byte)));
+        let same_end = name
+            .last()
+            .and_then(|byte| self.by_last_byte.get(usize::from(*byte)));
         let is_template = move || {
-            name.starts_with(b".env.") && TEMPLATES.iter().any(|ending| name.ends_with(ending.as_bytes()))
+            name.starts_with(b".env.")
+                && TEMPLATES
+                    .iter()
+                    .any(|ending| name.ends_with(ending.as_bytes()))
         };
         let is_in_place = move |builtin: &Builtin| {
             let expected = |home| components(home).chain(components(builtin.parents));
             !builtin.is_in_home
-                || self.home.as_deref().is_some_and(|home| expected(home).eq(components(parents)))
+                || self
+                    .home
+                    .as_deref()
+                    .is_some_and(|home| expected(home).eq(components(parents)))
         };
         let candidates = same_start.into_iter().chain(same_end).flatten();
         candidates
-            .filter(move |builtin| builtin.matches(parents, name) && is_in_place(builtin) && !is_template())
+            .filter(move |builtin| {
+                builtin.matches(parents, name) && is_in_place(builtin) && !is_template()
+            })
             .map(|builtin| builtin.text)
     }
 }
@@ -138,7 +176,12 @@ fn split_name(path: &[u8]) -> (&[u8], &[u8]) {
 impl Builtin {
     fn new(text: &'static str) -> Builtin {
         let (parents, last) = split_name(text.trim_start_matches("~/").as_bytes());
-        Builtin { text, is_in_home: text.starts_with("~/"), parents, last }
+        Builtin {
+            text,
+            is_in_home: text.starts_with("~/"),
+            parents,
+            last,
+        }
     }
 
     /// Whether a folded pattern spells this one out, as `certs/*.pem` and `ca.pem` do `*.pem`.
@@ -150,7 +193,10 @@ impl Builtin {
     /// What follows the folder `name` in this pattern, if it has such a folder.
     pub fn after_folder(&self, name: &[u8]) -> Option<&'static str> {
         let index = components(self.parents).position(|folder| folder == name)?;
-        self.text.trim_start_matches("~/").splitn(index + 2, '/').last()
+        self.text
+            .trim_start_matches("~/")
+            .splitn(index + 2, '/')
+            .last()
     }
 
     fn matches(&self, parents: &[u8], name: &[u8]) -> bool {
@@ -160,6 +206,9 @@ impl Builtin {
             whole => name == whole,
         };
         let mut above = components(parents).rev();
-        name_matches && components(self.parents).rev().all(|wanted| above.next() == Some(wanted))
+        name_matches
+            && components(self.parents)
+                .rev()
+                .all(|wanted| above.next() == Some(wanted))
     }
 }

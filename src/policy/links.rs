@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use super::path::{AbsPath, components};
-use super::patterns::Shape;
+use super::patterns::FileKind;
 
 /// The kernel's own limit.
 const MAX_HOPS: usize = 40;
@@ -35,7 +35,10 @@ pub struct Found {
 /// What `path` becomes as each link on it is followed; the last is the real path. Nothing need exist.
 pub fn trace(path: &Path) -> Vec<AbsPath> {
     let reversed = |path: &Path| -> Vec<Vec<u8>> {
-        components(path.as_os_str().as_bytes()).rev().map(<[u8]>::to_vec).collect()
+        components(path.as_os_str().as_bytes())
+            .rev()
+            .map(<[u8]>::to_vec)
+            .collect()
     };
     let mut spellings = Vec::new();
     let mut reached = AbsPath::root();
@@ -63,18 +66,22 @@ pub fn trace(path: &Path) -> Vec<AbsPath> {
 }
 
 /// Lists `top` and the folders that patterns name from there, never the whole tree.
-pub fn find(top: &AbsPath, interest_in: impl Fn(&AbsPath, Shape) -> Interest) -> Vec<Found> {
+pub fn find(top: &AbsPath, interest_in: impl Fn(&AbsPath, FileKind) -> Interest) -> Vec<Found> {
     let mut found = Vec::new();
     let mut folders = VecDeque::from([(top.clone(), 0)]);
     for _ in 0..MAX_FOLDERS {
-        let Some((folder, level)) = folders.pop_front() else { break };
+        let Some((folder, level)) = folders.pop_front() else {
+            break;
+        };
         for entry in folder.as_path().read_dir().into_iter().flatten().flatten() {
-            let Some(kind) = entry.file_type().ok().filter(|kind| !kind.is_file()) else { continue };
+            let Some(kind) = entry.file_type().ok().filter(|kind| !kind.is_file()) else {
+                continue;
+            };
             let name = folder.join(entry.file_name().as_bytes());
             let shape = match kind.is_dir() || name.as_path().is_dir() {
-                true => Shape::Folder,
-                false if name.as_path().exists() => Shape::File,
-                false => Shape::Unknown,
+                true => FileKind::Folder,
+                false if name.as_path().exists() => FileKind::File,
+                false => FileKind::Unknown,
             };
             let interest = interest_in(&name, shape);
             if kind.is_symlink() && interest != Interest::None {
@@ -86,12 +93,17 @@ pub fn find(top: &AbsPath, interest_in: impl Fn(&AbsPath, Shape) -> Interest) ->
                     continue;
                 }
                 targets.retain(|target| *target != name);
-                found.extend(targets.into_iter().map(|target| Found { name: name.clone(), target }));
+                found.extend(targets.into_iter().map(|target| Found {
+                    name: name.clone(),
+                    target,
+                }));
             }
             match interest {
-                _ if shape != Shape::Folder => {}
+                _ if shape != FileKind::Folder => {}
                 Interest::OnTheWay => folders.push_back((name, level)),
-                Interest::WithContents if level < MAX_LEVELS_INSIDE => folders.push_back((name, level + 1)),
+                Interest::WithContents if level < MAX_LEVELS_INSIDE => {
+                    folders.push_back((name, level + 1))
+                }
                 _ => {}
             }
         }

@@ -14,14 +14,14 @@ pub mod settings;
 pub mod units;
 
 pub use crate::gateway::users_file;
-pub use config::{Draft, PolicyError, Profile, absolute, parse_allow};
-pub use dirs::Places;
+pub use config::{PolicyBuilder, PolicyError, Profile, absolute, parse_allow};
+pub use dirs::Dirs;
 pub use limits::Limits;
 pub use operations::Ops;
 pub use path::{AbsPath, RelPath};
-pub use patterns::Shape;
+pub use patterns::FileKind;
 pub use rules::{Rule, Rules};
-pub use settings::{Conduct, Kinds};
+pub use settings::{ChangeKinds, Settings};
 
 #[derive(Debug)]
 pub struct Policy {
@@ -33,7 +33,7 @@ pub struct Policy {
     pub rules: Rules,
     /// Taken from every entry, so that granting the path again would not help.
     pub forbidden: Ops,
-    pub conduct: Conduct,
+    pub settings: Settings,
     pub limits: Limits,
     pub sync: bool,
     pub home: Option<AbsPath>,
@@ -61,27 +61,40 @@ impl Entry {
 
     /// The folder itself, or the one that holds the file.
     pub fn folder(&self) -> AbsPath {
-        if self.is_folder { self.path.clone() } else { self.path.parent() }
+        if self.is_folder {
+            self.path.clone()
+        } else {
+            self.path.parent()
+        }
     }
 
     /// The most specific of `entries` that covers `path`, with its index.
     fn nearest<'a>(entries: &'a [Entry], path: &AbsPath) -> Option<(usize, &'a Entry)> {
-        let covering = entries.iter().enumerate().filter(|(_, entry)| entry.covers(path));
+        let covering = entries
+            .iter()
+            .enumerate()
+            .filter(|(_, entry)| entry.covers(path));
         covering.max_by_key(|(_, entry)| entry.path.bytes().len())
     }
 
     fn merge_into(self, entries: &mut Vec<Entry>) {
         match entries.iter_mut().find(|entry| entry.path == self.path) {
             Some(entry) => {
-                (entry.approved, entry.askable) =
-                    (entry.approved.with(self.approved), entry.askable.with(self.askable))
+                (entry.approved, entry.askable) = (
+                    entry.approved.with(self.approved),
+                    entry.askable.with(self.askable),
+                )
             }
             None => entries.push(self),
         }
     }
 
     pub fn covers(&self, path: &AbsPath) -> bool {
-        if self.is_folder { self.path.covers(path) } else { self.path == *path }
+        if self.is_folder {
+            self.path.covers(path)
+        } else {
+            self.path == *path
+        }
     }
 }
 
@@ -93,7 +106,9 @@ impl Policy {
 
     /// What is granted on `path` without asking. A narrower path restricts it in any spelling.
     pub fn approved_at(&self, path: &AbsPath) -> Ops {
-        let Some((_, nearest)) = self.entry_for(path) else { return Ops::NONE };
+        let Some((_, nearest)) = self.entry_for(path) else {
+            return Ops::NONE;
+        };
         let narrower = self.entries.iter().chain(&self.missing).filter(|entry| {
             nearest.path.strictly_covers_loosely(&entry.path) && entry.path.covers_loosely(path)
         });
@@ -132,20 +147,25 @@ impl Aliases {
     /// Peers add spellings by asking for consent, so their number is bounded.
     const MOST: usize = 1024;
 
-    pub fn add(&mut self, spelled: AbsPath, real: AbsPath) {
-        self.0.retain(|(known, _)| *known != spelled);
-        if spelled != real && self.0.len() < Aliases::MOST {
-            self.0.push((spelled, real));
+    pub fn add(&mut self, raw_path: AbsPath, real: AbsPath) {
+        self.0.retain(|(known, _)| *known != raw_path);
+        if raw_path != real && self.0.len() < Aliases::MOST {
+            self.0.push((raw_path, real));
         }
     }
 
     pub fn real(&self, path: AbsPath) -> AbsPath {
-        let covering = self.0.iter().filter(|(spelled, _)| spelled.covers(&path));
-        let longest = covering.max_by_key(|(spelled, _)| spelled.bytes().len());
-        longest.and_then(|(spelled, real)| path.moved(spelled, real)).unwrap_or(path)
+        let covering = self.0.iter().filter(|(raw_path, _)| raw_path.covers(&path));
+        let longest = covering.max_by_key(|(raw_path, _)| raw_path.bytes().len());
+        longest
+            .and_then(|(raw_path, real)| path.moved(raw_path, real))
+            .unwrap_or(path)
     }
 
     pub fn spellings<'a>(&'a self, real: &'a AbsPath) -> impl Iterator<Item = &'a AbsPath> {
-        self.0.iter().filter(move |(_, known)| known == real).map(|(spelled, _)| spelled)
+        self.0
+            .iter()
+            .filter(move |(_, known)| known == real)
+            .map(|(raw_path, _)| raw_path)
     }
 }

@@ -33,7 +33,10 @@ impl Ops {
     /// Either of these allows `stat`.
     pub const STAT: Ops = Ops::READ.with(Ops::LIST);
     pub const VIEW: Ops = Ops::STAT.with(Ops::WATCH);
-    pub const CHANGE: Ops = Ops::CREATE.with(Ops::WRITE).with(Ops::DELETE).with(Ops::RENAME);
+    pub const CHANGE: Ops = Ops::CREATE
+        .with(Ops::WRITE)
+        .with(Ops::DELETE)
+        .with(Ops::RENAME);
     pub const ALL: Ops = Ops::VIEW.with(Ops::CHANGE);
 
     pub const fn with(self, other: Ops) -> Ops {
@@ -71,7 +74,11 @@ impl Ops {
     }
 
     pub fn names(self) -> Vec<&'static str> {
-        TABLE.iter().filter(|(_, op, _)| self.has(*op)).map(|(name, ..)| *name).collect()
+        TABLE
+            .iter()
+            .filter(|(_, op, _)| self.has(*op))
+            .map(|(name, ..)| *name)
+            .collect()
     }
 
     /// Exactly the operations named, without what they include.
@@ -79,9 +86,17 @@ impl Ops {
         let mut ops = Ops::NONE;
         for name in names {
             let name = name.as_ref().trim();
-            match TABLE.iter().find(|(known, ..)| known.eq_ignore_ascii_case(name)) {
+            match TABLE
+                .iter()
+                .find(|(known, ..)| known.eq_ignore_ascii_case(name))
+            {
                 Some((_, op, _)) => ops = ops.with(*op),
-                None => return Err(format!("{name:.40?} is not an operation; choose from {}", Ops::ALL)),
+                None => {
+                    return Err(format!(
+                        "{name:.40?} is not an operation; choose from {}",
+                        Ops::ALL
+                    ));
+                }
             }
         }
         if ops.is_empty() {
@@ -102,7 +117,11 @@ impl FromStr for Ops {
 
 impl fmt::Display for Ops {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&if self.is_empty() { "nothing".into() } else { self.names().join(",") })
+        f.pad(&if self.is_empty() {
+            "nothing".into()
+        } else {
+            self.names().join(",")
+        })
     }
 }
 
@@ -117,6 +136,11 @@ mod tests {
         assert_eq!(parsed("write"), "read,list,create,write");
         assert_eq!(parsed("delete"), "read,list,delete");
         assert_eq!(parsed("create"), "create");
-        assert!("read,exec".parse::<Ops>().unwrap_err().contains("\"exec\" is not an operation"));
+        assert!(
+            "read,exec"
+                .parse::<Ops>()
+                .unwrap_err()
+                .contains("\"exec\" is not an operation")
+        );
     }
 }

@@ -26,7 +26,8 @@ pub struct AbsPath(Vec<u8>);
 pub struct RelPath(#[serde(with = "serde_bytes")] Vec<u8>);
 
 pub fn components(path: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> {
-    path.split(|byte| *byte == b'/').filter(|name| !name.is_empty())
+    path.split(|byte| *byte == b'/')
+        .filter(|name| !name.is_empty())
 }
 
 /// No capital and nothing beyond ASCII. Every name in a walk comes here, so it takes a word at a time.
@@ -40,7 +41,10 @@ fn is_folded_ascii(bytes: &[u8]) -> bool {
         let word = u64::from_ne_bytes(*word);
         marks |= word | from(word, b'A') & !from(word, b'Z' + 1);
     }
-    marks & (ONES << 7) == 0 && !tail.iter().any(|byte| byte.is_ascii_uppercase() || !byte.is_ascii())
+    marks & (ONES << 7) == 0
+        && !tail
+            .iter()
+            .any(|byte| byte.is_ascii_uppercase() || !byte.is_ascii())
 }
 
 /// Unicode's default ignorable code points, which ext4's casefold and HFS+ drop from a name.
@@ -61,8 +65,15 @@ pub fn fold(bytes: &[u8]) -> Cow<'_, [u8]> {
     }
     let mut folded = Vec::with_capacity(bytes.len());
     for chunk in bytes.utf8_chunks() {
-        let lower = chunk.valid().chars().filter(|c| !is_ignorable(*c)).nfd().flat_map(char::to_lowercase);
-        let caseless = lower.flat_map(char::to_uppercase).flat_map(char::to_lowercase);
+        let lower = chunk
+            .valid()
+            .chars()
+            .filter(|c| !is_ignorable(*c))
+            .nfd()
+            .flat_map(char::to_lowercase);
+        let caseless = lower
+            .flat_map(char::to_uppercase)
+            .flat_map(char::to_lowercase);
         folded.extend(caseless.nfc().collect::<String>().bytes());
         folded.extend(chunk.invalid());
     }
@@ -73,7 +84,9 @@ pub fn fold(bytes: &[u8]) -> Cow<'_, [u8]> {
 fn trim_name(name: &[u8]) -> &[u8] {
     // Other names with a colon, such as `12:30.md`, reach no other file's contents.
     let has_stream = name.starts_with(b".") || name.windows(2).any(|pair| pair == b":$");
-    let end = memchr::memchr(b':', name).filter(|_| has_stream).unwrap_or(name.len());
+    let end = memchr::memchr(b':', name)
+        .filter(|_| has_stream)
+        .unwrap_or(name.len());
     match name[..end].iter().rposition(|byte| !b". ".contains(byte)) {
         Some(last) => &name[..=last],
         None => name,
@@ -173,7 +186,9 @@ impl AbsPath {
 
     /// The path itself, then each folder above it.
     pub fn ancestors(&self) -> impl Iterator<Item = AbsPath> + use<> {
-        std::iter::successors(Some(self.clone()), |path| (!path.0.is_empty()).then(|| path.parent()))
+        std::iter::successors(Some(self.clone()), |path| {
+            (!path.0.is_empty()).then(|| path.parent())
+        })
     }
 
     pub fn name(&self) -> &[u8] {
@@ -212,7 +227,11 @@ impl AbsPath {
     }
 
     pub fn as_path(&self) -> &Path {
-        Path::new(OsStr::from_bytes(if self.0.is_empty() { b"/" } else { &self.0 }))
+        Path::new(OsStr::from_bytes(if self.0.is_empty() {
+            b"/"
+        } else {
+            &self.0
+        }))
     }
 
     /// For JSON, which does its own escaping.
@@ -230,23 +249,23 @@ impl fmt::Display for AbsPath {
 
 /// Bytes that are usually text. In JSON they are a string if they are UTF-8, and otherwise an array of bytes.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Spelling(pub Vec<u8>);
+pub struct RawPath(pub Vec<u8>);
 
-fn serialize_spelling<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
+fn serialize_raw<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
     match std::str::from_utf8(bytes) {
         Ok(text) => serializer.serialize_str(text),
         Err(_) => serializer.collect_seq(bytes),
     }
 }
 
-impl Serialize for Spelling {
+impl Serialize for RawPath {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serialize_spelling(&self.0, serializer)
+        serialize_raw(&self.0, serializer)
     }
 }
 
-impl<'de> Deserialize<'de> for Spelling {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Spelling, D::Error> {
+impl<'de> Deserialize<'de> for RawPath {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<RawPath, D::Error> {
         #[derive(Deserialize)]
         #[serde(untagged)]
         enum Either {
@@ -254,21 +273,21 @@ impl<'de> Deserialize<'de> for Spelling {
             Bytes(Vec<u8>),
         }
         Either::deserialize(deserializer).map(|either| match either {
-            Either::Text(text) => Spelling(text.into()),
-            Either::Bytes(bytes) => Spelling(bytes),
+            Either::Text(text) => RawPath(text.into()),
+            Either::Bytes(bytes) => RawPath(bytes),
         })
     }
 }
 
 impl Serialize for AbsPath {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serialize_spelling(self.as_path().as_os_str().as_bytes(), serializer)
+        serialize_raw(self.as_path().as_os_str().as_bytes(), serializer)
     }
 }
 
 impl<'de> Deserialize<'de> for AbsPath {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<AbsPath, D::Error> {
-        Spelling::deserialize(deserializer).map(|spelling| AbsPath::root().join(spelling.0))
+        RawPath::deserialize(deserializer).map(|spelling| AbsPath::root().join(spelling.0))
     }
 }
 
@@ -302,9 +321,15 @@ impl RelPath {
 
     /// The first `depth` components, and the rest.
     pub fn split_at(&self, depth: usize) -> (RelPath, RelPath) {
-        let end: usize = components(&self.0).take(depth).map(|name| name.len() + 1).sum();
+        let end: usize = components(&self.0)
+            .take(depth)
+            .map(|name| name.len() + 1)
+            .sum();
         let head = &self.0[..end.saturating_sub(1)];
-        (RelPath(head.to_vec()), RelPath(self.0.get(end..).unwrap_or_default().to_vec()))
+        (
+            RelPath(head.to_vec()),
+            RelPath(self.0.get(end..).unwrap_or_default().to_vec()),
+        )
     }
 
     pub fn covers(&self, other: &RelPath) -> bool {
@@ -330,7 +355,8 @@ impl TryFrom<ByteBuf> for RelPath {
     fn try_from(bytes: ByteBuf) -> Result<RelPath, Self::Error> {
         let odd = |name: &[u8]| matches!(name, b"" | b"." | b"..");
         let too_long = bytes.len() > MAX_PATH + MAX_NAME + 1;
-        let is_odd = !bytes.is_empty() && (bytes.split(|byte| *byte == b'/').any(odd) || bytes.contains(&0));
+        let is_odd =
+            !bytes.is_empty() && (bytes.split(|byte| *byte == b'/').any(odd) || bytes.contains(&0));
         if too_long || is_odd && !crate::util::failpoint::breaks_path_check() {
             return Err("not a plain relative path");
         }
@@ -367,7 +393,9 @@ mod tests {
     #[test]
     fn a_shared_prefix_is_not_containment() {
         assert!(
-            abs("/p").covers(&abs("/p/a")) && abs("/p").covers(&abs("/p")) && abs("/").covers(&abs("/p"))
+            abs("/p").covers(&abs("/p/a"))
+                && abs("/p").covers(&abs("/p"))
+                && abs("/").covers(&abs("/p"))
         );
         assert!(!abs("/p").covers(&abs("/p-out")));
     }

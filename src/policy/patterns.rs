@@ -11,7 +11,7 @@ use super::path::{beneath, components, fold};
 
 /// What is known of the last component. `build/` matches only a folder, so not knowing means both.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Shape {
+pub enum FileKind {
     File,
     Folder,
     Unknown,
@@ -73,15 +73,28 @@ fn compile<'a>(patterns: impl Iterator<Item = &'a String>) -> Result<Gitignore, 
     for pattern in patterns {
         let (negation, body) = pattern.split_at(usize::from(pattern.starts_with('!')));
         if body.trim().is_empty() || components(body.as_bytes()).any(|name| name == b"..") {
-            return Err(format!("the pattern {pattern:?} can match nothing; write a name or a glob"));
+            return Err(format!(
+                "the pattern {pattern:?} can match nothing; write a name or a glob"
+            ));
         }
         // In a .gitignore `./a` matches nothing and `#a` is a comment. Here that would fail open.
-        let body = if body.starts_with("./") { &body[1..] } else { body };
+        let body = if body.starts_with("./") {
+            &body[1..]
+        } else {
+            body
+        };
         let guard = if body.starts_with('#') { "\\" } else { "" };
-        let line = format!("{negation}{guard}{}", String::from_utf8_lossy(&fold(body.as_bytes())));
-        builder.add_line(None, &line).map_err(|error| format!("bad pattern {pattern:?}: {error}"))?;
+        let line = format!(
+            "{negation}{guard}{}",
+            String::from_utf8_lossy(&fold(body.as_bytes()))
+        );
+        builder
+            .add_line(None, &line)
+            .map_err(|error| format!("bad pattern {pattern:?}: {error}"))?;
     }
-    builder.build().map_err(|error| format!("bad pattern: {error}"))
+    builder
+        .build()
+        .map_err(|error| format!("bad pattern: {error}"))
 }
 
 impl Globs {
@@ -90,7 +103,11 @@ impl Globs {
         Ok(Globs {
             relative: compile(patterns.iter())?,
             absolute: compile(patterns.iter().filter(is_absolute))?,
-            surely_absolute: compile(patterns.iter().filter(|pattern| is_surely_absolute(pattern)))?,
+            surely_absolute: compile(
+                patterns
+                    .iter()
+                    .filter(|pattern| is_surely_absolute(pattern)),
+            )?,
         })
     }
 
@@ -101,9 +118,17 @@ impl Globs {
         is_folder: bool,
         anchors: &[Vec<u8>],
     ) -> impl Iterator<Item = Match<&'a Glob>> {
-        let inside =
-            || anchors.iter().filter_map(|anchor| beneath(anchor, folded)).filter(|rest| !rest.is_empty());
-        let absolute = if inside().next().is_some() { &self.absolute } else { &self.surely_absolute };
+        let inside = || {
+            anchors
+                .iter()
+                .filter_map(|anchor| beneath(anchor, folded))
+                .filter(|rest| !rest.is_empty())
+        };
+        let absolute = if inside().next().is_some() {
+            &self.absolute
+        } else {
+            &self.surely_absolute
+        };
         let whole = folded.get(1..).map(|path| (absolute, path));
         let readings = inside().map(|rest| (&self.relative, rest)).chain(whole);
         readings.map(move |(set, path)| set.matched(OsStr::from_bytes(path), is_folder))
@@ -124,7 +149,11 @@ fn exceptions_among(user: &[String], builtins: &Builtins) -> Result<Vec<Exceptio
         let named: Vec<_> = named.map(|builtin| builtin.text).collect();
         if !named.is_empty() || !follows_own {
             let globs = Globs::new(std::slice::from_ref(text))?;
-            exceptions.push(Exception { text: text.clone(), globs, named });
+            exceptions.push(Exception {
+                text: text.clone(),
+                globs,
+                named,
+            });
         }
     }
     Ok(exceptions)
@@ -150,36 +179,61 @@ impl Patterns {
     }
 
     /// Judges the last component of `folded`.
-    pub fn judge(&self, folded: &[u8], shape: Shape, with_builtins: bool) -> Option<Matched> {
-        for is_folder in shape.readings().iter().filter(|_| !self.user_texts.is_empty()) {
-            if let Some(Match::Ignore(glob)) =
-                self.user.verdicts(folded, *is_folder, &self.anchors).find(Match::is_ignore)
+    pub fn judge(&self, folded: &[u8], shape: FileKind, with_builtins: bool) -> Option<Matched> {
+        for is_folder in shape
+            .readings()
+            .iter()
+            .filter(|_| !self.user_texts.is_empty())
+        {
+            if let Some(Match::Ignore(glob)) = self
+                .user
+                .verdicts(folded, *is_folder, &self.anchors)
+                .find(Match::is_ignore)
             {
                 return Some(Matched::User(self.as_written(glob.original())));
             }
         }
-        let stands = |builtin: &&str| with_builtins && self.exception_to(builtin, folded, shape).is_none();
-        self.builtins.matching(folded).find(stands).map(Matched::Builtin)
+        let stands =
+            |builtin: &&str| with_builtins && self.exception_to(builtin, folded, shape).is_none();
+        self.builtins
+            .matching(folded)
+            .find(stands)
+            .map(Matched::Builtin)
     }
 
     /// The built-in patterns that match the last component of `folded`, each with the exception that lifts it.
-    pub fn builtins_on(&self, folded: &[u8], shape: Shape) -> Vec<(&'static str, Option<&str>)> {
+    pub fn builtins_on(&self, folded: &[u8], shape: FileKind) -> Vec<(&'static str, Option<&str>)> {
         let matching = self.builtins.matching(folded);
-        matching.map(|builtin| (builtin, self.exception_to(builtin, folded, shape))).collect()
+        matching
+            .map(|builtin| (builtin, self.exception_to(builtin, folded, shape)))
+            .collect()
     }
 
-    fn exception_to(&self, builtin: &str, folded: &[u8], shape: Shape) -> Option<&str> {
+    fn exception_to(&self, builtin: &str, folded: &[u8], shape: FileKind) -> Option<&str> {
         // A link in the home folder guards its target even where the policy does not include the link.
-        let is_in_policy = self.anchors.iter().any(|anchor| beneath(anchor, folded).is_some());
-        let anchors = if is_in_policy { &self.anchors } else { self.home.as_slice() };
+        let is_in_policy = self
+            .anchors
+            .iter()
+            .any(|anchor| beneath(anchor, folded).is_some());
+        let anchors = if is_in_policy {
+            &self.anchors
+        } else {
+            self.home.as_slice()
+        };
         let lifts = |exception: &&Exception| {
             let matches = |is_folder: &bool| {
-                exception.globs.verdicts(folded, *is_folder, anchors).any(|verdict| verdict.is_whitelist())
+                exception
+                    .globs
+                    .verdicts(folded, *is_folder, anchors)
+                    .any(|verdict| verdict.is_whitelist())
             };
             let is_meant = exception.named.is_empty() || exception.named.contains(&builtin);
             is_meant && shape.readings().iter().all(matches)
         };
-        self.exceptions.iter().find(lifts).map(|exception| exception.text.as_str())
+        self.exceptions
+            .iter()
+            .find(lifts)
+            .map(|exception| exception.text.as_str())
     }
 
     /// A pattern that goes through the folder `folded`. A link there would carry files into the pattern.
@@ -187,14 +241,25 @@ impl Patterns {
         let name = components(folded).next_back()?;
         let by_builtin = self.builtins.all().find_map(|builtin| {
             let inside = [folded, b"/", builtin.after_folder(name)?.as_bytes()].concat();
-            let stands = self.builtins_on(&inside, Shape::Unknown).contains(&(builtin.text, None));
+            let stands = self
+                .builtins_on(&inside, FileKind::Unknown)
+                .contains(&(builtin.text, None));
             stands.then_some(Matched::Builtin(builtin.text))
         });
         let passes = |text: &&String| {
             !text.starts_with('!')
-                && components(&fold(text.as_bytes())).rev().skip(1).any(|part| part == name)
+                && components(&fold(text.as_bytes()))
+                    .rev()
+                    .skip(1)
+                    .any(|part| part == name)
         };
-        by_builtin.or_else(|| self.user_texts.iter().find(passes).cloned().map(Matched::User))
+        by_builtin.or_else(|| {
+            self.user_texts
+                .iter()
+                .find(passes)
+                .cloned()
+                .map(Matched::User)
+        })
     }
 
     pub fn has_users_own(&self) -> bool {
@@ -210,12 +275,12 @@ impl Patterns {
     }
 }
 
-impl Shape {
+impl FileKind {
     fn readings(self) -> &'static [bool] {
         match self {
-            Shape::File => &[false],
-            Shape::Folder => &[true],
-            Shape::Unknown => &[false, true],
+            FileKind::File => &[false],
+            FileKind::Folder => &[true],
+            FileKind::Unknown => &[false, true],
         }
     }
 }

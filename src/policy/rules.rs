@@ -5,7 +5,7 @@ use std::fmt;
 use super::builtin::{DENIED, PROTECTED, package_depth};
 use super::links::{self, Interest};
 use super::path::{AbsPath, beneath, depth, fold, loose, trimmed};
-use super::patterns::{Matched, Patterns, Shape};
+use super::patterns::{FileKind, Matched, Patterns};
 use crate::util::escape::Escaped;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -67,14 +67,24 @@ pub struct RuleSources {
 
 impl Name<'_> {
     /// The path of each folder on the way, and the whole, with its depth and shape.
-    fn steps(&self, last: Shape) -> impl Iterator<Item = (usize, &[u8], Shape)> {
-        let ends = memchr::memchr_iter(b'/', self.folded).skip(1).chain([self.folded.len()]);
+    fn steps(&self, last: FileKind) -> impl Iterator<Item = (usize, &[u8], FileKind)> {
+        let ends = memchr::memchr_iter(b'/', self.folded)
+            .skip(1)
+            .chain([self.folded.len()]);
         ends.zip(1..).map(move |(end, depth)| {
-            (depth, &self.folded[..end], if end == self.folded.len() { last } else { Shape::Folder })
+            (
+                depth,
+                &self.folded[..end],
+                if end == self.folded.len() {
+                    last
+                } else {
+                    FileKind::Folder
+                },
+            )
         })
     }
 
-    fn first_match(&self, patterns: &Patterns, last: Shape) -> Option<Matched> {
+    fn first_match(&self, patterns: &Patterns, last: FileKind) -> Option<Matched> {
         self.steps(last).find_map(|(depth, path, shape)| {
             let is_in_package = self.package.is_some_and(|package| depth > package);
             patterns.judge(path, shape, depth > self.named && !is_in_package)
@@ -83,7 +93,9 @@ impl Name<'_> {
 }
 
 fn in_each_spelling(paths: &[AbsPath]) -> Vec<Vec<u8>> {
-    let spellings = paths.iter().flat_map(|path| [fold(path.bytes()), loose(path.bytes())]);
+    let spellings = paths
+        .iter()
+        .flat_map(|path| [fold(path.bytes()), loose(path.bytes())]);
     let mut spellings: Vec<_> = spellings.map(|path| path.into_owned()).collect();
     spellings.sort();
     spellings.dedup();
@@ -96,8 +108,9 @@ impl Rules {
         let mut system_protect = Vec::new();
         for (deny, protect, folders) in sources.ceilings {
             // Anchored at the root too, or naming a path inside a denied folder would get past it.
-            let anchors =
-                in_each_spelling(&[folders, sources.anchors.clone(), vec![AbsPath::root()]].concat());
+            let anchors = in_each_spelling(
+                &[folders, sources.anchors.clone(), vec![AbsPath::root()]].concat(),
+            );
             system_deny.push(Patterns::new(&[], deny, anchors.clone(), None)?);
             system_protect.push(Patterns::new(&[], protect, anchors, None)?);
         }
@@ -109,7 +122,11 @@ impl Rules {
             system_deny,
             system_protect,
             named: sources.named,
-            own: sources.own.iter().map(|path| loose(path.bytes()).into_owned()).collect(),
+            own: sources
+                .own
+                .iter()
+                .map(|path| loose(path.bytes()).into_owned())
+                .collect(),
             writable_extensions: sources.writable_extensions,
             links: Vec::new(),
         })
@@ -121,12 +138,19 @@ impl Rules {
     }
 
     /// Looks on disk for the links that patterns name from `tops`, and guards the targets that `matter`.
-    pub(super) fn guard_link_targets(&mut self, tops: &[AbsPath], matter: impl Fn(&AbsPath) -> bool) {
+    pub(super) fn guard_link_targets(
+        &mut self,
+        tops: &[AbsPath],
+        matter: impl Fn(&AbsPath) -> bool,
+    ) {
         let interest_in = |path: &AbsPath, shape| {
-            let rule = self.under_any_name(path.bytes(), |name| self.freezing_name(name, shape));
+            let rule =
+                self.under_any_name(path.bytes(), |name| self.denies_write_name(name, shape));
             match rule {
                 Some(
-                    Rule::OwnFiles | Rule::Deny(Matched::Builtin(_)) | Rule::Protect(Matched::Builtin(_)),
+                    Rule::OwnFiles
+                    | Rule::Deny(Matched::Builtin(_))
+                    | Rule::Protect(Matched::Builtin(_)),
                 ) => Interest::WithContents,
                 _ if self.forbidding_link(path).is_some() => Interest::OnTheWay,
                 Some(_) => Interest::Itself,
@@ -136,22 +160,41 @@ impl Rules {
         let found = tops.iter().flat_map(|top| links::find(top, interest_in));
         self.links = found
             .filter(|link| matter(&link.target))
-            .map(|link| Link { name: link.name, target: loose(link.target.bytes()).into_owned() })
+            .map(|link| Link {
+                name: link.name,
+                target: loose(link.target.bytes()).into_owned(),
+            })
             .collect();
     }
 
     fn named_depth(&self, path: &[u8]) -> usize {
-        let covering = self.named.iter().filter(|named| beneath(named.bytes(), path).is_some());
-        covering.map(|named| depth(named.bytes())).max().unwrap_or(0)
+        let covering = self
+            .named
+            .iter()
+            .filter(|named| beneath(named.bytes(), path).is_some());
+        covering
+            .map(|named| depth(named.bytes()))
+            .max()
+            .unwrap_or(0)
     }
 
     /// Asks `judge` about `path` as it is spelled, as vfat or NTFS would read it, and by way of each link.
-    fn under_any_name(&self, path: &[u8], mut judge: impl FnMut(Name) -> Option<Rule>) -> Option<Rule> {
+    fn under_any_name(
+        &self,
+        path: &[u8],
+        mut judge: impl FnMut(Name) -> Option<Rule>,
+    ) -> Option<Rule> {
         let folded = fold(path);
         let trimmed = trimmed(&folded);
         let named = self.named_depth(path);
         let mut spellings = std::iter::once(&*folded).chain(trimmed.as_deref());
-        if let Some(rule) = spellings.find_map(|folded| judge(Name { folded, named, package: None })) {
+        if let Some(rule) = spellings.find_map(|folded| {
+            judge(Name {
+                folded,
+                named,
+                package: None,
+            })
+        }) {
             return Some(rule);
         }
         self.links.iter().find_map(|link| {
@@ -165,42 +208,68 @@ impl Rules {
                 folded.push(b'/');
                 folded.extend_from_slice(rest);
             }
-            judge(Name { folded: &folded, named, package: None }).map(|rule| rule.by_way_of(&link.name))
+            judge(Name {
+                folded: &folded,
+                named,
+                package: None,
+            })
+            .map(|rule| rule.by_way_of(&link.name))
         })
     }
 
-    fn hiding_name(&self, name: Name, shape: Shape) -> Option<Rule> {
-        if self.own.iter().any(|own| beneath(own, name.folded).is_some()) {
+    fn denies_read_name(&self, name: Name, shape: FileKind) -> Option<Rule> {
+        if self
+            .own
+            .iter()
+            .any(|own| beneath(own, name.folded).is_some())
+        {
             return Some(Rule::OwnFiles);
         }
-        let by_system = self.system_deny.iter().find_map(|patterns| name.first_match(patterns, shape));
-        by_system.map(of_system).or_else(|| name.first_match(&self.deny, shape)).map(Rule::Deny)
+        let by_system = self
+            .system_deny
+            .iter()
+            .find_map(|patterns| name.first_match(patterns, shape));
+        by_system
+            .map(of_system)
+            .or_else(|| name.first_match(&self.deny, shape))
+            .map(Rule::Deny)
     }
 
-    fn freezing_name(&self, name: Name, shape: Shape) -> Option<Rule> {
-        self.hiding_name(name, shape).or_else(|| {
-            let by_system = self.system_protect.iter().find_map(|patterns| name.first_match(patterns, shape));
-            by_system.map(of_system).or_else(|| name.first_match(&self.protect, shape)).map(Rule::Protect)
+    fn denies_write_name(&self, name: Name, shape: FileKind) -> Option<Rule> {
+        self.denies_read_name(name, shape).or_else(|| {
+            let by_system = self
+                .system_protect
+                .iter()
+                .find_map(|patterns| name.first_match(patterns, shape));
+            by_system
+                .map(of_system)
+                .or_else(|| name.first_match(&self.protect, shape))
+                .map(Rule::Protect)
         })
     }
 
     /// The rule that hides `path` or a folder above it.
-    pub fn hiding(&self, path: &AbsPath, shape: Shape) -> Option<Rule> {
-        self.under_any_name(path.bytes(), |name| self.hiding_name(name, shape))
+    pub fn denies_read(&self, path: &AbsPath, shape: FileKind) -> Option<Rule> {
+        self.under_any_name(path.bytes(), |name| self.denies_read_name(name, shape))
     }
 
     /// The rule that keeps `path` from being changed or created.
-    pub fn freezing(&self, path: &AbsPath, shape: Shape) -> Option<Rule> {
-        let rule = self.under_any_name(path.bytes(), |name| self.freezing_name(name, shape));
+    pub fn denies_write(&self, path: &AbsPath, shape: FileKind) -> Option<Rule> {
+        let rule = self.under_any_name(path.bytes(), |name| self.denies_write_name(name, shape));
         rule.or_else(|| self.forbidding_extension(path, shape))
     }
 
-    fn forbidding_extension(&self, path: &AbsPath, shape: Shape) -> Option<Rule> {
-        let writable = self.writable_extensions.as_ref().filter(|_| shape == Shape::File)?;
+    fn forbidding_extension(&self, path: &AbsPath, shape: FileKind) -> Option<Rule> {
+        let writable = self
+            .writable_extensions
+            .as_ref()
+            .filter(|_| shape == FileKind::File)?;
         let name = fold(path.name());
         let has = |extension: &String| match extension.as_str() {
             "" => !name.iter().skip(1).any(|byte| *byte == b'.'),
-            _ => name.strip_suffix(extension.as_bytes()).is_some_and(|stem| stem.ends_with(b".")),
+            _ => name
+                .strip_suffix(extension.as_bytes())
+                .is_some_and(|stem| stem.ends_with(b".")),
         };
         (!writable.iter().any(has)).then(|| Rule::Extension(writable.join(", ")))
     }
@@ -212,27 +281,37 @@ impl Rules {
         from: &AbsPath,
         to: Option<&AbsPath>,
         removing: bool,
-        shape: Shape,
+        shape: FileKind,
     ) -> Option<Rule> {
         let deleting = |name: Name| {
-            self.freezing_name(Name { package: package_depth(name.folded, name.named), ..name }, shape)
+            self.denies_write_name(
+                Name {
+                    package: package_depth(name.folded, name.named),
+                    ..name
+                },
+                shape,
+            )
         };
         let at_source = match (removing, to) {
-            (false, _) => self.hiding(from, shape),
-            (true, Some(_)) => self.freezing(from, shape),
-            (true, None) => {
-                self.under_any_name(from.bytes(), deleting).or_else(|| self.forbidding_extension(from, shape))
-            }
+            (false, _) => self.denies_read(from, shape),
+            (true, Some(_)) => self.denies_write(from, shape),
+            (true, None) => self
+                .under_any_name(from.bytes(), deleting)
+                .or_else(|| self.forbidding_extension(from, shape)),
         };
-        at_source.or_else(|| self.freezing(to?, shape))
+        at_source.or_else(|| self.denies_write(to?, shape))
     }
 
     /// The rule that a link placed at `path` would get around.
     pub fn forbidding_link(&self, path: &AbsPath) -> Option<Rule> {
         self.under_any_name(path.bytes(), |name| {
             let passing = |user: &Patterns, system: &[Patterns]| {
-                let by_system = system.iter().find_map(|patterns| patterns.passing_through(name.folded));
-                by_system.map(of_system).or_else(|| user.passing_through(name.folded))
+                let by_system = system
+                    .iter()
+                    .find_map(|patterns| patterns.passing_through(name.folded));
+                by_system
+                    .map(of_system)
+                    .or_else(|| user.passing_through(name.folded))
             };
             let denied = passing(&self.deny, &self.system_deny).map(Rule::Deny);
             denied.or_else(|| passing(&self.protect, &self.system_protect).map(Rule::Protect))
@@ -246,21 +325,29 @@ impl Rules {
         if self.own.iter().any(|own| beneath(&spelling, own).is_some()) {
             return Some(Rule::OwnFiles);
         }
-        let depends_on_it =
-            |link: &&Link| beneath(&spelling, &link.target).is_some() || path.covers_loosely(&link.name);
+        let depends_on_it = |link: &&Link| {
+            beneath(&spelling, &link.target).is_some() || path.covers_loosely(&link.name)
+        };
         self.links.iter().filter(depends_on_it).find_map(|link| {
-            let rule = self.freezing(&link.name, Shape::Unknown).or_else(|| self.forbidding_link(&link.name));
+            let rule = self
+                .denies_write(&link.name, FileKind::Unknown)
+                .or_else(|| self.forbidding_link(&link.name));
             rule.map(|rule| rule.by_way_of(&link.name))
         })
     }
 
     /// For walks, which have judged the folders above already: whether the entry at `path` is hidden.
-    pub fn hides_entry(&self, path: &[u8], shape: Shape) -> bool {
+    pub fn hides_entry(&self, path: &[u8], shape: FileKind) -> bool {
         let folded = fold(path);
         let has_other_names = trimmed(&folded).is_some()
-            || self.links.iter().any(|link| beneath(&link.target, &folded).is_some());
+            || self
+                .links
+                .iter()
+                .any(|link| beneath(&link.target, &folded).is_some());
         if has_other_names {
-            return self.under_any_name(path, |name| self.hiding_name(name, shape)).is_some();
+            return self
+                .under_any_name(path, |name| self.denies_read_name(name, shape))
+                .is_some();
         }
         let named = || self.named.iter().any(|named| named.bytes() == path);
         match self.deny.judge(&folded, shape, true) {
@@ -268,15 +355,21 @@ impl Rules {
             Some(Matched::User(_)) => true,
             _ => {
                 self.own.iter().any(|own| **own == *folded)
-                    || self.system_deny.iter().any(|patterns| patterns.judge(&folded, shape, false).is_some())
+                    || self
+                        .system_deny
+                        .iter()
+                        .any(|patterns| patterns.judge(&folded, shape, false).is_some())
             }
         }
     }
 
-    /// The ceilings' part of `hiding`.
-    pub(super) fn hiding_by_system(&self, path: &AbsPath, shape: Shape) -> Option<Rule> {
+    /// The ceilings' part of `denies_read`.
+    pub(super) fn denies_read_by_system(&self, path: &AbsPath, shape: FileKind) -> Option<Rule> {
         self.under_any_name(path.bytes(), |name| {
-            let matched = self.system_deny.iter().find_map(|patterns| name.first_match(patterns, shape));
+            let matched = self
+                .system_deny
+                .iter()
+                .find_map(|patterns| name.first_match(patterns, shape));
             matched.map(of_system).map(Rule::Deny)
         })
     }
@@ -286,7 +379,7 @@ impl Rules {
     }
 
     /// For `why`: a clause for each built-in pattern that matches on the way to `path` but is lifted.
-    pub fn describe_lifts(&self, path: &AbsPath, shape: Shape, is_change: bool) -> Vec<String> {
+    pub fn describe_lifts(&self, path: &AbsPath, shape: FileKind, is_change: bool) -> Vec<String> {
         let lists = [("deny", &self.deny), ("protect", &self.protect)];
         let mut clauses = Vec::new();
         self.under_any_name(path.bytes(), |name| {
@@ -298,7 +391,9 @@ impl Rules {
                             None if depth <= name.named => "naming the path in the policy".into(),
                             None => continue,
                         };
-                        clauses.push(format!("the built-in {flag} pattern {builtin} is lifted by {cause}"));
+                        clauses.push(format!(
+                            "the built-in {flag} pattern {builtin} is lifted by {cause}"
+                        ));
                     }
                 }
             }
@@ -341,24 +436,42 @@ impl fmt::Display for Rule {
                 return f.write_str("grantfs's own files are out of reach, whatever the policy");
             }
             Rule::Extension(list) => {
-                return write!(f, "the profile's writable_extensions allow only: {}", Escaped(list));
+                return write!(
+                    f,
+                    "the profile's writable_extensions allow only: {}",
+                    Escaped(list)
+                );
             }
-            Rule::Linked(link, rule) => return write!(f, "the link {link} leads there, and {rule}"),
+            Rule::Linked(link, rule) => {
+                return write!(f, "the link {link} leads there, and {rule}");
+            }
             Rule::Deny(matched) => ("deny", matched),
             Rule::Protect(matched) => ("protect", matched),
         };
         match matched {
             Matched::Builtin(text) => {
                 // The user's pattern of several parts holds only at the top, unless it says otherwise.
-                let anywhere = if text.contains('/') && !text.starts_with('~') { "**/" } else { "" };
+                let anywhere = if text.contains('/') && !text.starts_with('~') {
+                    "**/"
+                } else {
+                    ""
+                };
                 let way = format!("the user can lift it with --{flag} '!{anywhere}{text}'");
                 write!(f, "the built-in {flag} pattern {text} applies; {way}")
             }
             Matched::System(text) => {
-                write!(f, "the system's policy has the {flag} pattern {}, which nothing lifts", Escaped(text))
+                write!(
+                    f,
+                    "the system's policy has the {flag} pattern {}, which nothing lifts",
+                    Escaped(text)
+                )
             }
             Matched::User(text) => {
-                write!(f, "the rule --{flag} '{}' applies; only the user can remove it", Escaped(text))
+                write!(
+                    f,
+                    "the rule --{flag} '{}' applies; only the user can remove it",
+                    Escaped(text)
+                )
             }
         }
     }
@@ -376,18 +489,30 @@ mod tests {
         let named: Vec<AbsPath> = named.iter().map(|path| abs(path)).collect();
         let deny = deny.iter().map(|text| text.to_string()).collect();
         let own = vec![abs("/h/.config/grantfs")];
-        Rules::new(RuleSources { deny, anchors: named.clone(), named, own, ..RuleSources::default() })
-            .unwrap()
+        Rules::new(RuleSources {
+            deny,
+            anchors: named.clone(),
+            named,
+            own,
+            ..RuleSources::default()
+        })
+        .unwrap()
     }
 
     fn hidden(rules: &Rules, path: &str) -> bool {
-        rules.hiding(&abs(path), Shape::File).is_some()
+        rules.denies_read(&abs(path), FileKind::File).is_some()
     }
 
     #[test]
     fn secrets_are_hidden_in_any_letter_case_but_templates_are_not() {
         let rules = rules(&[], &["/h"]);
-        for path in ["/h/.env", "/h/a/.ENV.local", "/h/.ssh/config", "/h/x.PEM", "/h/.kube/config"] {
+        for path in [
+            "/h/.env",
+            "/h/a/.ENV.local",
+            "/h/.ssh/config",
+            "/h/x.PEM",
+            "/h/.kube/config",
+        ] {
             assert!(hidden(&rules, path), "{path}");
         }
         for path in ["/h/.env.example", "/h/env", "/h/config", "/h/id_rsa.pub"] {
@@ -397,9 +522,16 @@ mod tests {
 
     #[test]
     fn naming_a_path_lifts_built_in_patterns_but_not_the_users_or_our_own() {
-        let rules = rules(&["vault"], &["/h", "/h/.aws/config", "/h/vault/a", "/h/.config/grantfs"]);
+        let rules = rules(
+            &["vault"],
+            &["/h", "/h/.aws/config", "/h/vault/a", "/h/.config/grantfs"],
+        );
         assert!(!hidden(&rules, "/h/.aws/config"));
-        for path in ["/h/.aws/credentials", "/h/vault/a", "/h/.config/grantfs/p.toml"] {
+        for path in [
+            "/h/.aws/credentials",
+            "/h/vault/a",
+            "/h/.config/grantfs/p.toml",
+        ] {
             assert!(hidden(&rules, path), "{path}");
         }
     }
@@ -407,7 +539,10 @@ mod tests {
     #[test]
     fn patterns_work_as_people_write_them() {
         for pattern in ["Out/*.log", "/out", "./out/", "/h/out", "*.LOG", "out/"] {
-            assert!(hidden(&rules(&[pattern], &["/h"]), "/h/out/a.log"), "{pattern}");
+            assert!(
+                hidden(&rules(&[pattern], &["/h"]), "/h/out/a.log"),
+                "{pattern}"
+            );
         }
         assert!(hidden(&rules(&["#a#"], &["/h"]), "/h/#a#"));
         assert!(!hidden(&rules(&["!.env"], &["/h"]), "/h/.env"));

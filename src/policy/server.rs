@@ -2,7 +2,7 @@
 
 use std::os::unix::ffi::OsStrExt;
 
-use super::{AbsPath, Entry, Ops, Policy, Shape};
+use super::{AbsPath, Entry, FileKind, Ops, Policy};
 
 /// How many entries of a `--server-read` folder are held against the ceiling's patterns.
 const MAX_ENTRIES: usize = 200_000;
@@ -24,9 +24,11 @@ impl Bounds {
             );
         }
         if uses_network && self.forbids_network {
-            return Err("the system's policy or the profile sets server_net = false; run a local server, \
+            return Err(
+                "the system's policy or the profile sets server_net = false; run a local server, \
                         without --server-net or --no-server-sandbox"
-                .into());
+                    .into(),
+            );
         }
         Ok(())
     }
@@ -34,9 +36,15 @@ impl Bounds {
 
 /// Refuses a `--server-read` path, given without links, unless each ceiling lets all of it be read unasked.
 pub fn check_readable(policy: &Policy, path: &AbsPath) -> Result<(), String> {
-    let needed = if path.as_path().is_dir() { Ops::READ.with(Ops::LIST) } else { Ops::READ };
+    let needed = if path.as_path().is_dir() {
+        Ops::READ.with(Ops::LIST)
+    } else {
+        Ops::READ
+    };
     let allows = |bounds: &Vec<Entry>| {
-        let mut inside = bounds.iter().filter(|bound| path.covers_loosely(&bound.path));
+        let mut inside = bounds
+            .iter()
+            .filter(|bound| path.covers_loosely(&bound.path));
         Entry::nearest(bounds, path).is_some_and(|(_, bound)| bound.approved.has(needed))
             && inside.all(|bound| bound.approved.has(Ops::READ))
     };
@@ -45,28 +53,38 @@ pub fn check_readable(policy: &Policy, path: &AbsPath) -> Result<(), String> {
         false if policy.rules.system_denies_any() => check_patterns(policy, path),
         false => Ok(()),
     };
-    outcome
-        .map_err(|why| format!("--server-read {path}: {why}; name a narrower path, or ask the administrator"))
+    outcome.map_err(|why| {
+        format!("--server-read {path}: {why}; name a narrower path, or ask the administrator")
+    })
 }
 
 /// Follows no link, since Landlock judges a link's target by where that lies.
 fn check_patterns(policy: &Policy, top: &AbsPath) -> Result<(), String> {
     let mut pending = vec![(top.clone(), top.as_path().is_dir())];
     for _ in 0..MAX_ENTRIES {
-        let Some((path, is_folder)) = pending.pop() else { return Ok(()) };
-        let shape = if is_folder { Shape::Folder } else { Shape::File };
-        if let Some(rule) = policy.rules.hiding_by_system(&path, shape) {
+        let Some((path, is_folder)) = pending.pop() else {
+            return Ok(());
+        };
+        let shape = if is_folder {
+            FileKind::Folder
+        } else {
+            FileKind::File
+        };
+        if let Some(rule) = policy.rules.denies_read_by_system(&path, shape) {
             return Err(format!("{path} is off limits: {rule}"));
         }
         if !is_folder {
             continue;
         }
-        let unreadable = |error| format!("{path} cannot be held against the system's patterns: {error}");
+        let unreadable =
+            |error| format!("{path} cannot be held against the system's patterns: {error}");
         for entry in path.as_path().read_dir().map_err(unreadable)? {
             let entry = entry.map_err(unreadable)?;
             let is_folder = entry.file_type().map_err(unreadable)?.is_dir();
             pending.push((path.join(entry.file_name().as_bytes()), is_folder));
         }
     }
-    Err(format!("it has over {MAX_ENTRIES} entries to hold against the system's patterns"))
+    Err(format!(
+        "it has over {MAX_ENTRIES} entries to hold against the system's patterns"
+    ))
 }

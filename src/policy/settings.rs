@@ -5,34 +5,34 @@ use std::time::Duration;
 
 /// Kinds of change. A change is of one or more, and `--ask` names those to hold.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Kinds(u8);
+pub struct ChangeKinds(u8);
 
-impl Kinds {
-    pub const NONE: Kinds = Kinds(0);
-    pub const ADD: Kinds = Kinds(1);
-    pub const DELETE: Kinds = Kinds(1 << 1);
-    pub const RENAME: Kinds = Kinds(1 << 2);
-    pub const OVERWRITE: Kinds = Kinds(1 << 3);
-    pub const ANY: Kinds = Kinds(0b1111);
+impl ChangeKinds {
+    pub const NONE: ChangeKinds = ChangeKinds(0);
+    pub const ADD: ChangeKinds = ChangeKinds(1);
+    pub const DELETE: ChangeKinds = ChangeKinds(1 << 1);
+    pub const RENAME: ChangeKinds = ChangeKinds(1 << 2);
+    pub const OVERWRITE: ChangeKinds = ChangeKinds(1 << 3);
+    pub const ANY: ChangeKinds = ChangeKinds(0b1111);
 
-    pub const fn with(self, other: Kinds) -> Kinds {
-        Kinds(self.0 | other.0)
+    pub const fn with(self, other: ChangeKinds) -> ChangeKinds {
+        ChangeKinds(self.0 | other.0)
     }
 
-    pub const fn has_any(self, other: Kinds) -> bool {
+    pub const fn has_any(self, other: ChangeKinds) -> bool {
         self.0 & other.0 != 0
     }
 }
 
-impl FromStr for Kinds {
+impl FromStr for ChangeKinds {
     type Err = String;
 
-    fn from_str(list: &str) -> Result<Kinds, String> {
-        list.split(',').try_fold(Kinds::NONE, |all, name| match &*name.trim().to_ascii_lowercase() {
-            "delete" => Ok(all.with(Kinds::DELETE)),
-            "rename" => Ok(all.with(Kinds::RENAME)),
-            "overwrite" => Ok(all.with(Kinds::OVERWRITE)),
-            "change" => Ok(Kinds::ANY),
+    fn from_str(list: &str) -> Result<ChangeKinds, String> {
+        list.split(',').try_fold(ChangeKinds::NONE, |all, name| match &*name.trim().to_ascii_lowercase() {
+            "delete" => Ok(all.with(ChangeKinds::DELETE)),
+            "rename" => Ok(all.with(ChangeKinds::RENAME)),
+            "overwrite" => Ok(all.with(ChangeKinds::OVERWRITE)),
+            "change" => Ok(ChangeKinds::ANY),
             _ => Err(format!(
                 "{name:.40?} is not a kind of change; choose from delete,rename,overwrite,change"
             )),
@@ -41,8 +41,8 @@ impl FromStr for Kinds {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Conduct {
-    pub ask: Kinds,
+pub struct Settings {
+    pub ask: ChangeKinds,
     /// How long grants last.
     pub lifetime: Option<Duration>,
     /// `None` offers every tool that the paths allow.

@@ -10,12 +10,28 @@ pub const EXTENSION: &str = "grantfs/files";
 
 /// The params of an `initialize`, changed.
 pub fn in_handshake(params: Option<&RawValue>) -> Option<Box<RawValue>> {
-    let params = with_member(params, &["capabilities", "roots", "filesystemBrokering"], "true")?;
-    let params = with_member(Some(&params), &["capabilities", "experimental", EXTENSION], "{}")?;
-    with_member(Some(&params), &["capabilities", "extensions", EXTENSION], "{}")
+    let params = with_member(
+        params,
+        &["capabilities", "roots", "filesystemBrokering"],
+        "true",
+    )?;
+    let params = with_member(
+        Some(&params),
+        &["capabilities", "experimental", EXTENSION],
+        "{}",
+    )?;
+    with_member(
+        Some(&params),
+        &["capabilities", "extensions", EXTENSION],
+        "{}",
+    )
 }
 
 /// The params of a 2026-era request, changed. Roots are deprecated there, and are left to the host.
 pub fn in_meta(params: Option<&RawValue>) -> Option<Box<RawValue>> {
-    with_member(params, &["_meta", CAPABILITIES_KEY, "extensions", EXTENSION], "{}")
+    with_member(
+        params,
+        &["_meta", CAPABILITIES_KEY, "extensions", EXTENSION],
+        "{}",
+    )
 }

@@ -18,15 +18,15 @@ use crate::coordinator::{Code, Error};
 use crate::mcp::dialog::{self, Capabilities};
 use crate::mcp::era::CAPABILITIES_KEY;
 use crate::mcp::files::Carried;
-use crate::mcp::jsonrpc::{self, Failure, Id, member, members, with_member};
+use crate::mcp::jsonrpc::{self, Id, RpcError, member, members, with_member};
 use crate::policy::limits::REPLY_BYTES;
 
 /// Enough to move a gigabyte in chunks.
-const MOST_ROUNDS: usize = 1000;
-const MOST_REQUESTS: usize = 256;
-const MOST_CARRIES: usize = 256;
+const MAX_ROUNDS: usize = 1000;
+const MAX_REQUESTS: usize = 256;
+const MAX_CARRIES: usize = 256;
 /// For the calls that are kept in order to be repeated, and the requests that wait in them.
-const MOST_BYTES: usize = 64 << 20;
+const MAX_BYTES: usize = 64 << 20;
 
 #[derive(Default)]
 pub(super) struct Carrier(RefCell<Vec<Rc<Carry>>>);
@@ -77,31 +77,43 @@ impl Round {
         if member(result, &["resultType"]).map(RawValue::get) != Some("\"input_required\"") {
             return Ok(None);
         }
-        let Some(requests) = member(result, &["_meta", EXTENSION, "requests"]) else { return Ok(None) };
-        if member(result, &["inputRequests"]).and_then(members).is_some_and(|others| !others.is_empty()) {
+        let Some(requests) = member(result, &["_meta", EXTENSION, "requests"]) else {
+            return Ok(None);
+        };
+        if member(result, &["inputRequests"])
+            .and_then(members)
+            .is_some_and(|others| !others.is_empty())
+        {
             return Err(
                 "the server put grantfs/files requests and inputRequests in one result; it must send them in turn",
             );
         }
-        let requests = members(requests).filter(|requests| (1..=MOST_REQUESTS).contains(&requests.len()));
-        let requests = requests
-            .ok_or("the server's grantfs/files requests must be an object with from 1 to 256 members")?;
+        let requests =
+            members(requests).filter(|requests| (1..=MAX_REQUESTS).contains(&requests.len()));
+        let requests = requests.ok_or(
+            "the server's grantfs/files requests must be an object with from 1 to 256 members",
+        )?;
         Ok(Some(Round {
             state: member(result, &["requestState"]).map(ToOwned::to_owned),
-            waiting: requests.into_iter().map(|(key, request)| (key.into(), request.to_owned())).collect(),
+            waiting: requests
+                .into_iter()
+                .map(|(key, request)| (key.into(), request.to_owned()))
+                .collect(),
             answered: Vec::new(),
         }))
     }
 
     /// The call again, with the responses. Those whose grant has ended since are errors.
     fn retry(&self, id: &Id, carry: &Carry) -> Option<Vec<u8>> {
-        let response =
-            |(key, carried): &(String, Carried)| match (carried.withdrawn().as_ref(), &carried.outcome) {
-                (Some(failure), _) | (None, Err(failure)) => {
-                    format!("{}:{}", json!(key), json!({"error": failure}))
-                }
-                (None, Ok(result)) => format!("{}:{{\"result\":{result}}}", json!(key)),
-            };
+        let response = |(key, carried): &(String, Carried)| match (
+            carried.withdrawn().as_ref(),
+            &carried.outcome,
+        ) {
+            (Some(failure), _) | (None, Err(failure)) => {
+                format!("{}:{}", json!(key), json!({"error": failure}))
+            }
+            (None, Ok(result)) => format!("{}:{{\"result\":{result}}}", json!(key)),
+        };
         let responses: Vec<_> = self.answered.iter().map(response).collect();
         let responses = format!("{{\"responses\":{{{}}}}}", responses.join(","));
         let state = self.state.as_deref().map_or("", RawValue::get);
@@ -127,18 +139,31 @@ impl Carrier {
     /// The host's id for the call that the server has under `server_id`. `None` if that call has moved on.
     pub(super) fn host_id_of(&self, server_id: &Id) -> Option<Id> {
         let carried = self.by_server_id(server_id).map(|carry| carry.host_id());
-        carried.or_else(|| self.by_host_id(server_id).is_none().then(|| server_id.clone()))
+        carried.or_else(|| {
+            self.by_host_id(server_id)
+                .is_none()
+                .then(|| server_id.clone())
+        })
     }
 
     fn has_room_for(&self, bytes: usize) -> bool {
-        let held: usize =
-            self.0.borrow().iter().map(|carry| carry.params_bytes() + carry.round_bytes.get()).sum();
-        held + bytes <= MOST_BYTES
+        let held: usize = self
+            .0
+            .borrow()
+            .iter()
+            .map(|carry| carry.params_bytes() + carry.round_bytes.get())
+            .sum();
+        held + bytes <= MAX_BYTES
     }
 }
 
 impl Proxy {
-    pub(super) async fn start_carry(&'static self, id: Id, method: &str, params: Option<&RawValue>) -> Fate {
+    pub(super) async fn start_carry(
+        &'static self,
+        id: Id,
+        method: &str,
+        params: Option<&RawValue>,
+    ) -> Fate {
         if let Some(params) = params
             && let Some(state) = member(params, &["requestState"]).and_then(Id::from_raw)
             && state.is_own()
@@ -148,8 +173,12 @@ impl Proxy {
         let Some(params) = capability::in_meta(params) else {
             return self.fail(&id, "the request has too many members").await;
         };
-        if self.carrier.0.borrow().len() >= MOST_CARRIES || !self.carrier.has_room_for(params.get().len()) {
-            return self.fail(&id, "too many calls are waiting for the server; try again").await;
+        if self.carrier.0.borrow().len() >= MAX_CARRIES
+            || !self.carrier.has_room_for(params.get().len())
+        {
+            return self
+                .fail(&id, "too many calls are waiting for the server; try again")
+                .await;
         }
         let line = jsonrpc::request(&id, method, &params);
         self.carrier.0.borrow_mut().push(Rc::new(Carry {
@@ -169,7 +198,9 @@ impl Proxy {
         let Some(carry) = self.carrier.by_host_id(state) else {
             self.unanswered.borrow_mut().remove(&id);
             let stale = "that requestState is unknown, used or expired; repeat the call without it";
-            return self.send(Side::Host, Failure::new(-32602, stale).line(&id)).await;
+            return self
+                .send(Side::Host, RpcError::new(-32602, stale).line(&id))
+                .await;
         };
         carry.host_id.replace(id);
         // The host listens for progress under the new request's token.
@@ -181,32 +212,46 @@ impl Proxy {
         }
         if let Stage::Asking(question, round) = carry.stage.replace(Stage::Working) {
             // A stale answer settles nothing, and the request is then simply asked about again.
-            let _ =
-                dialog::take_retry(self.session, &question.token, member(params, &["inputResponses"])).await;
+            let _ = dialog::take_retry(
+                self.session,
+                &question.token,
+                member(params, &["inputResponses"]),
+            )
+            .await;
             tokio::task::spawn_local(self.work(carry, round));
         }
         Fate::Handled
     }
 
     /// Takes one of the server's responses.
-    pub(super) async fn take_carried(&'static self, id: &Id, outcome: Result<&RawValue, &RawValue>) -> Fate {
+    pub(super) async fn take_carried(
+        &'static self,
+        id: &Id,
+        outcome: Result<&RawValue, &RawValue>,
+    ) -> Fate {
         let Some(carry) = self.carrier.by_server_id(id) else {
             // A second response to a call that has moved on is not the host's business.
             let is_stale = id.is_own() || self.carrier.by_host_id(id).is_some();
-            return if is_stale { Fate::Handled } else { Fate::Forward };
+            return if is_stale {
+                Fate::Handled
+            } else {
+                Fate::Forward
+            };
         };
         let host_id = carry.host_id();
         let bytes = outcome.map_or(0, |result| result.get().len());
         carry.round_bytes.set(0);
         match outcome.map_or(Ok(None), Round::read) {
             Err(why) => self.fail(&host_id, why).await,
-            Ok(Some(_)) if carry.rounds.get() == MOST_ROUNDS => {
-                let why =
-                    format!("the server asked for files {MOST_ROUNDS} times in one call, and was stopped");
+            Ok(Some(_)) if carry.rounds.get() == MAX_ROUNDS => {
+                let why = format!(
+                    "the server asked for files {MAX_ROUNDS} times in one call, and was stopped"
+                );
                 self.fail(&host_id, why).await
             }
             Ok(Some(_)) if !self.carrier.has_room_for(bytes) => {
-                self.fail(&host_id, "the server has too many file requests waiting").await
+                self.fail(&host_id, "the server has too many file requests waiting")
+                    .await
             }
             Ok(Some(round)) => {
                 carry.rounds.update(|rounds| rounds + 1);
@@ -221,19 +266,25 @@ impl Proxy {
                     return Fate::Forward;
                 }
                 self.unanswered.borrow_mut().remove(&host_id);
-                self.send(Side::Host, jsonrpc::response(&host_id, outcome)).await
+                self.send(Side::Host, jsonrpc::response(&host_id, outcome))
+                    .await
             }
         }
     }
 
     async fn work(&'static self, carry: Rc<Carry>, mut round: Round) {
-        let capabilities = Capabilities::read(member(&carry.params.borrow(), &["_meta", CAPABILITIES_KEY]));
-        let has_dialog = capabilities.dialog && !self.session.policy.conduct.terminal_only;
+        let capabilities =
+            Capabilities::read(member(&carry.params.borrow(), &["_meta", CAPABILITIES_KEY]));
+        let has_dialog = capabilities.dialog && !self.session.policy.settings.terminal_only;
         let is_over = || matches!(*carry.stage.borrow(), Stage::Over);
         while let Some((key, request)) = round.waiting.pop_front().filter(|_| !is_over()) {
-            let carried = self.answer_carried(&carry, &round, &request, has_dialog).await;
+            let carried = self
+                .answer_carried(&carry, &round, &request, has_dialog)
+                .await;
             carry.locks.borrow_mut().extend(carried.lock_id());
-            let question = carried.pending_id().and_then(|id| self.session.questions.by_id(&id));
+            let question = carried
+                .pending_id()
+                .and_then(|id| self.session.questions.by_id(&id));
             if let Some(question) =
                 question.filter(|question| has_dialog && question.allows_dialog() && !is_over())
             {
@@ -249,13 +300,21 @@ impl Proxy {
             return self.end_carry(&carry).await;
         }
         let Some(line) = round.retry(&id, &carry) else {
-            self.fail(&carry.host_id(), "the call could not be repeated").await;
+            self.fail(&carry.host_id(), "the call could not be repeated")
+                .await;
             return;
         };
         carry.stage.replace(Stage::Sent(id.clone()));
         let recall = move || {
-            let any_withdrawn = round.answered.iter().any(|(_, carried)| carried.withdrawn().is_some());
-            if any_withdrawn { round.retry(&id, &carry) } else { None }
+            let any_withdrawn = round
+                .answered
+                .iter()
+                .any(|(_, carried)| carried.withdrawn().is_some());
+            if any_withdrawn {
+                round.retry(&id, &carry)
+            } else {
+                None
+            }
         };
         self.server.send_recallable(line, Some(Box::new(recall)));
     }
@@ -267,7 +326,7 @@ impl Proxy {
         request: &RawValue,
         has_dialog: bool,
     ) -> Carried {
-        let refused = |error: Error| Carried::failed(Failure::from(error));
+        let refused = |error: Error| Carried::failed(RpcError::from(error));
         let method = member(request, &["method"])
             .and_then(|method| serde_json::from_str::<String>(method.get()).ok())
             .unwrap_or_default();
@@ -276,16 +335,24 @@ impl Proxy {
                 "watch events have no carrier in the 2026 protocol; poll files/stat, or use the earlier era",
             ));
         }
-        let so_far: usize = round.answered.iter().map(|(_, carried)| carried.bytes()).sum();
-        let too_much = || {
-            refused(
-                Code::Quota.because("the responses of one round must fit in 10 MiB; ask for less at a time"),
-            )
-        };
+        let so_far: usize = round
+            .answered
+            .iter()
+            .map(|(_, carried)| carried.bytes())
+            .sum();
+        let too_much =
+            || {
+                refused(Code::Quota.because(
+                    "the responses of one round must fit in 10 MiB; ask for less at a time",
+                ))
+            };
         if !self.carrier.has_room_for(carry.params_bytes()) {
             return too_much();
         }
-        let carried = self.files.carry(&method, member(request, &["params"]), !has_dialog).await;
+        let carried = self
+            .files
+            .carry(&method, member(request, &["params"]), !has_dialog)
+            .await;
         let is_read = matches!(&*method, "files/read" | "files/list");
         if is_read && so_far + carried.bytes() + carry.params_bytes() > REPLY_BYTES {
             carry.locks.borrow_mut().extend(carried.lock_id());
@@ -300,12 +367,17 @@ impl Proxy {
         let state = Id::own();
         let host_id = carry.host_id.replace(state.clone());
         let line = dialog::input_required(&host_id, &question);
-        let line = with_member(serde_json::from_slice(&line).ok(), &["result", "requestState"], state.json());
+        let line = with_member(
+            serde_json::from_slice(&line).ok(),
+            &["result", "requestState"],
+            state.json(),
+        );
         self.unanswered.borrow_mut().remove(&host_id);
         carry.stage.replace(Stage::Asking(question, round));
         drop(carry);
         if let Some(line) = line {
-            self.send(Side::Host, format!("{line}\n").into_bytes()).await;
+            self.send(Side::Host, format!("{line}\n").into_bytes())
+                .await;
         }
         tokio::time::sleep(self.session.policy.limits.request_life).await;
         self.abandon_carry(&state).await;
@@ -313,9 +385,14 @@ impl Proxy {
 
     async fn end_carry(&self, carry: &Rc<Carry>) {
         carry.stage.replace(Stage::Over);
-        self.carrier.0.borrow_mut().retain(|other| !Rc::ptr_eq(other, carry));
+        self.carrier
+            .0
+            .borrow_mut()
+            .retain(|other| !Rc::ptr_eq(other, carry));
         let locks = carry.locks.take();
-        self.session.release_locks(|id| locks.iter().any(|own| own == id)).await;
+        self.session
+            .release_locks(|id| locks.iter().any(|own| own == id))
+            .await;
     }
 
     pub(super) async fn abandon_carry(&self, host_id: &Id) {
@@ -335,7 +412,11 @@ impl Proxy {
             Stage::Sent(id) if id == *host_id => Fate::Forward,
             Stage::Sent(id) => {
                 let params = format!("{{\"requestId\":{}}}", id.json());
-                self.send(Side::Server, jsonrpc::notification("notifications/cancelled", &params)).await
+                self.send(
+                    Side::Server,
+                    jsonrpc::notification("notifications/cancelled", &params),
+                )
+                .await
             }
             Stage::Working | Stage::Asking(..) | Stage::Over => Fate::Handled,
         }

@@ -7,13 +7,13 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use super::relay::{Fate, MOST_UNANSWERED, Side};
+use super::relay::{Fate, MAX_UNANSWERED, Side};
 use super::{GRACE, Proxy};
-use crate::mcp::jsonrpc::{self, Failure, Id, Message, member};
+use crate::mcp::jsonrpc::{self, Id, Message, RpcError, member};
 use crate::util::escape::Escaped;
 
 /// Each place where a message might start in a line costs a pass over it.
-const MOST_STARTS: usize = 16;
+const MAX_STARTS: usize = 16;
 
 #[derive(Default)]
 pub(super) struct Losses {
@@ -29,7 +29,7 @@ pub(super) struct Losses {
 impl Losses {
     pub fn note_failed(&self, id: &Id) {
         let mut failed = self.failed.borrow_mut();
-        if failed.len() >= MOST_UNANSWERED {
+        if failed.len() >= MAX_UNANSWERED {
             failed.pop_first();
         }
         failed.insert(id.clone());
@@ -51,26 +51,32 @@ impl Losses {
 pub(super) fn report(line: &[u8]) {
     static REPORTED: Once = Once::new();
     let start = Escaped(&line[..line.len().min(200)]);
-    REPORTED.call_once(|| tracing::warn!("the server's stdout has a line that is not JSON-RPC: {start}"));
+    REPORTED.call_once(|| {
+        tracing::warn!("the server's stdout has a line that is not JSON-RPC: {start}")
+    });
 }
 
 /// The id of the response with which the line ends.
 fn answer_at_end(line: &[u8]) -> Option<Id> {
-    memchr::memchr_iter(b'{', line).take(MOST_STARTS).find_map(|start| match jsonrpc::parse(&line[start..]) {
-        Ok(Message::Response { id, .. }) => Some(id),
-        _ => None,
-    })
+    memchr::memchr_iter(b'{', line)
+        .take(MAX_STARTS)
+        .find_map(|start| match jsonrpc::parse(&line[start..]) {
+            Ok(Message::Response { id, .. }) => Some(id),
+            _ => None,
+        })
 }
 
 impl Proxy {
     /// The host's request that waits for the server to answer under this id.
     fn waiting_for(&self, server_id: &Id) -> Option<Id> {
-        self.carrier.host_id_of(server_id).filter(|id| self.unanswered.borrow().contains(id))
+        self.carrier
+            .host_id_of(server_id)
+            .filter(|id| self.unanswered.borrow().contains(id))
     }
 
     /// Only what was meant as a request is answered. A server that logs its input on stdout would otherwise
     /// log our complaint, and so on for ever.
-    pub(super) async fn take_junk(&'static self, line: &[u8], id: &Id, failure: &Failure) -> Fate {
+    pub(super) async fn take_junk(&'static self, line: &[u8], id: &Id, failure: &RpcError) -> Fate {
         report(line);
         if *id == Id::null() {
             if let Some(id) = answer_at_end(line).filter(|id| self.waiting_for(id).is_some())
@@ -80,13 +86,18 @@ impl Proxy {
             }
             return Fate::Handled;
         }
-        let has = |key| serde_json::from_slice(line).is_ok_and(|object| member(object, &[key]).is_some());
+        let has =
+            |key| serde_json::from_slice(line).is_ok_and(|object| member(object, &[key]).is_some());
         if has("method") {
             return self.complain(Side::Server, failure.line(id)).await;
         }
         let was_an_answer = has("jsonrpc") || has("result") || has("error");
         if let Some(host_id) = self.waiting_for(id).filter(|_| was_an_answer) {
-            self.fail(&host_id, format!("the server's answer is malformed ({})", failure.message)).await;
+            self.fail(
+                &host_id,
+                format!("the server's answer is malformed ({})", failure.message),
+            )
+            .await;
         }
         Fate::Handled
     }
@@ -104,24 +115,41 @@ impl Proxy {
 
     /// There is no telling whose answer it was, except by waiting for the others.
     pub(super) fn take_long_line(&'static self) {
-        self.losses.suspects.borrow_mut().extend(self.unanswered.borrow().iter().cloned());
-        if self.losses.long_lines.replace(self.losses.long_lines.get() + 1) == 0 {
+        self.losses
+            .suspects
+            .borrow_mut()
+            .extend(self.unanswered.borrow().iter().cloned());
+        if self
+            .losses
+            .long_lines
+            .replace(self.losses.long_lines.get() + 1)
+            == 0
+        {
             tokio::task::spawn_local(self.fail_last_suspects());
         }
     }
 
     async fn fail_last_suspects(&'static self) {
-        let (limits, Losses { suspects, long_lines, .. }) = (&self.session.policy.limits, &self.losses);
+        let (
+            limits,
+            Losses {
+                suspects,
+                long_lines,
+                ..
+            },
+        ) = (&self.session.policy.limits, &self.losses);
         let is_unanswered = |id: &Id| self.unanswered.borrow().contains(id);
         let began = Instant::now();
-        while suspects.borrow().len() > long_lines.get() && began.elapsed() < limits.operation_time {
+        while suspects.borrow().len() > long_lines.get() && began.elapsed() < limits.operation_time
+        {
             sleep(Duration::from_millis(20)).await;
             suspects.borrow_mut().retain(is_unanswered);
         }
         long_lines.set(0);
         let limit = limits.message_bytes;
         for id in suspects.take().into_iter().filter(is_unanswered) {
-            let why = format!("the server sent a message of over {limit} bytes; the call may have run");
+            let why =
+                format!("the server sent a message of over {limit} bytes; the call may have run");
             self.fail(&id, why).await;
         }
     }

@@ -20,7 +20,7 @@ use crate::exec::reaper::{CLEAN_EXIT, STOPPED};
 use crate::io::{Outbox, Pipe};
 use crate::mcp::dialog::Dialogs;
 use crate::mcp::files::Files;
-use crate::mcp::jsonrpc::{self, Failure, Id, Lines};
+use crate::mcp::jsonrpc::{self, Id, Lines, RpcError};
 use carrier::Carrier;
 use junk::Losses;
 use negotiate::Choice;
@@ -74,14 +74,25 @@ pub async fn run(
     if era == EraChoice::Auto
         && let Some((id, params)) = negotiate::opening(&mut host_lines, &mut channel.lines).await
     {
-        match negotiate::choose(server, &mut channel, params.as_deref(), limit).await.map_err(unreachable)? {
+        match negotiate::choose(server, &mut channel, params.as_deref(), limit)
+            .await
+            .map_err(unreachable)?
+        {
             Choice::Handshake(objection) => {
-                let mut failure = Failure::unknown_method("server/discover");
-                failure.message.extend(objection.map(|why| format!(" ({why})")));
+                let mut failure = RpcError::unknown_method("server/discover");
+                failure
+                    .message
+                    .extend(objection.map(|why| format!(" ({why})")));
                 host.send(failure.line(&id));
             }
-            Choice::Modern { answer, has_carrier } => {
-                host.send(jsonrpc::response(&id, answer.as_deref().map_err(|error| &**error)));
+            Choice::Modern {
+                answer,
+                has_carrier,
+            } => {
+                host.send(jsonrpc::response(
+                    &id,
+                    answer.as_deref().map_err(|error| &**error),
+                ));
                 (is_modern, may_carry) = (true, has_carrier);
             }
         }
@@ -152,7 +163,11 @@ impl Proxy {
         while is_busy() && silence < GRACE && tokio::time::Instant::now() < deadline {
             tokio::time::sleep(TICK).await;
             let earlier = std::mem::replace(&mut heard, self.server_lines.get());
-            silence = if heard == earlier { silence + TICK } else { Duration::ZERO };
+            silence = if heard == earlier {
+                silence + TICK
+            } else {
+                Duration::ZERO
+            };
         }
         self.server.close();
         tokio::time::sleep(GRACE).await;
@@ -160,11 +175,25 @@ impl Proxy {
 
     async fn finish(&self, server: &Server, host_left: bool) -> Result<(), String> {
         let ending = server.stop().await;
-        let ending = if self.is_stalled.get() { STALLED } else { ending };
-        let advice = if self.has_answered.get() || self.is_stalled.get() { "" } else { &server.advice };
+        let ending = if self.is_stalled.get() {
+            STALLED
+        } else {
+            ending
+        };
+        let advice = if self.has_answered.get() || self.is_stalled.get() {
+            ""
+        } else {
+            &server.advice
+        };
         for id in self.unanswered.take() {
             let message = format!("the server {ending} before it answered.{advice}");
-            self.host.send(Failure { message, ..Failure::new(-32603, "") }.line(&id));
+            self.host.send(
+                RpcError {
+                    message,
+                    ..RpcError::new(-32603, "")
+                }
+                .line(&id),
+            );
         }
         self.session.stop_waiting();
         let _ = tokio::time::timeout(GRACE, self.files.admission.all_answered()).await;

@@ -17,7 +17,7 @@ use crate::mcp::jsonrpc::{self, Id, Line, Lines, Message, member};
 use crate::util::escape::clipped;
 
 /// An older server may not answer a method that it does not know. This also covers a slow start.
-const PATIENCE: Duration = Duration::from_secs(15);
+const TIMEOUT: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum EraChoice {
@@ -44,7 +44,10 @@ type Answer = Result<Box<RawValue>, Box<RawValue>>;
 
 /// Waits for either side's first message, and returns the host's if that is `server/discover`.
 /// Anything else stays unread.
-pub(super) async fn opening(host: &mut Lines, server: &mut Lines) -> Option<(Id, Option<Box<RawValue>>)> {
+pub(super) async fn opening(
+    host: &mut Lines,
+    server: &mut Lines,
+) -> Option<(Id, Option<Box<RawValue>>)> {
     loop {
         consume_budget().await;
         tokio::select! {
@@ -77,14 +80,17 @@ async fn probe(channel: &mut Channel, method: &str, params: &RawValue) -> Option
         loop {
             consume_budget().await;
             if let Line::Whole(line) = channel.lines.next().await?
-                && let Ok(Message::Response { id: answered, outcome }) = jsonrpc::parse(line)
+                && let Ok(Message::Response {
+                    id: answered,
+                    outcome,
+                }) = jsonrpc::parse(line)
                 && answered == id
             {
                 return Some(outcome.map(ToOwned::to_owned).map_err(ToOwned::to_owned));
             }
         }
     };
-    tokio::time::timeout(PATIENCE, answer).await.ok()?
+    tokio::time::timeout(TIMEOUT, answer).await.ok()?
 }
 
 pub(super) enum Choice {
@@ -100,7 +106,9 @@ pub(super) async fn choose(
     params: Option<&RawValue>,
     limit: usize,
 ) -> io::Result<Choice> {
-    let Some(params) = capability::in_meta(params) else { return Ok(Choice::Handshake(None)) };
+    let Some(params) = capability::in_meta(params) else {
+        return Ok(Choice::Handshake(None));
+    };
     let Some(answer) = probe(channel, "server/discover", &params).await else {
         // An older server may have died of it.
         server.restart(channel, limit).await?;
@@ -108,7 +116,10 @@ pub(super) async fn choose(
     };
     let versions = match &answer {
         Ok(result) if member(result, &["capabilities", "extensions", EXTENSION]).is_some() => {
-            return Ok(Choice::Modern { answer, has_carrier: true });
+            return Ok(Choice::Modern {
+                answer,
+                has_carrier: true,
+            });
         }
         Ok(result) => member(result, &["supportedVersions"]),
         Err(error) => match member(error, &["data", "supported"]) {
@@ -118,8 +129,11 @@ pub(super) async fn choose(
     };
     // An SDK's server keeps to the era of the first request that it gets.
     server.restart(channel, limit).await?;
-    let has_handshake =
-        |list: &RawValue| HANDSHAKE_VERSIONS.iter().any(|version| list.get().contains(version));
+    let has_handshake = |list: &RawValue| {
+        HANDSHAKE_VERSIONS
+            .iter()
+            .any(|version| list.get().contains(version))
+    };
     if versions.is_none_or(has_handshake) {
         return Ok(Choice::Handshake(None));
     }
@@ -129,7 +143,10 @@ pub(super) async fn choose(
     Ok(if accepts_handshake {
         Choice::Handshake(None)
     } else {
-        Choice::Modern { answer, has_carrier: false }
+        Choice::Modern {
+            answer,
+            has_carrier: false,
+        }
     })
 }
 
@@ -144,6 +161,8 @@ async fn accepts_handshake(channel: &mut Channel) -> bool {
     let client = json!({"name": "grantfs", "version": env!("CARGO_PKG_VERSION")});
     let greeting = json!({"protocolVersion": HANDSHAKE_VERSIONS[0], "clientInfo": client});
     let params = serde_json::value::to_raw_value(&greeting);
-    let Some(params) = capability::in_handshake(params.ok().as_deref()) else { return false };
+    let Some(params) = capability::in_handshake(params.ok().as_deref()) else {
+        return false;
+    };
     matches!(probe(channel, "initialize", &params).await, Some(Ok(_)))
 }

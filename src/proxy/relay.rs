@@ -8,10 +8,10 @@ use super::{LINK_LOST, Proxy, capability};
 use crate::coordinator::grants::file_uri;
 use crate::io::Outbox;
 use crate::mcp::dialog::Capabilities;
-use crate::mcp::jsonrpc::{self, Body, Failure, Id, Line, Lines, Message, member};
+use crate::mcp::jsonrpc::{self, Body, Id, Line, Lines, Message, RpcError, member};
 use crate::mcp::{era, files};
 
-pub(super) const MOST_UNANSWERED: usize = 10_000;
+pub(super) const MAX_UNANSWERED: usize = 10_000;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Side {
@@ -27,7 +27,11 @@ pub(super) enum Fate {
 
 impl Proxy {
     fn outbox_of(&self, side: Side) -> &Outbox {
-        if side == Side::Host { &self.host } else { &self.server }
+        if side == Side::Host {
+            &self.host
+        } else {
+            &self.server
+        }
     }
 
     pub(super) async fn send(&self, to: Side, line: Vec<u8>) -> Fate {
@@ -55,7 +59,8 @@ impl Proxy {
         if from == Side::Server {
             self.take_long_line();
         }
-        self.complain(from, Failure::too_long(limit).line(&Id::null())).await;
+        self.complain(from, RpcError::too_long(limit).line(&Id::null()))
+            .await;
     }
 
     /// A server that misbehaves may never read its input, and must not stall on our complaints.
@@ -71,11 +76,16 @@ impl Proxy {
         self.losses.note_failed(id);
         self.abandon_carry(id).await;
         self.unanswered.borrow_mut().remove(id);
-        self.send(Side::Host, Failure::new(-32603, why).line(id)).await
+        self.send(Side::Host, RpcError::new(-32603, why).line(id))
+            .await
     }
 
     async fn relay_line(&'static self, line: &[u8], from: Side) {
-        let to = if from == Side::Host { Side::Server } else { Side::Host };
+        let to = if from == Side::Host {
+            Side::Server
+        } else {
+            Side::Host
+        };
         let Some(batch) = jsonrpc::parse_batch(line) else {
             if self.inspect(line, from).await == Fate::Forward {
                 self.send(to, [line, b"\n"].concat()).await;
@@ -91,7 +101,8 @@ impl Proxy {
         if others.len() == batch.len() {
             self.send(to, [line, b"\n"].concat()).await;
         } else if !others.is_empty() {
-            self.send(to, format!("[{}]\n", others.join(",")).into_bytes()).await;
+            self.send(to, format!("[{}]\n", others.join(",")).into_bytes())
+                .await;
         }
     }
 
@@ -112,14 +123,18 @@ impl Proxy {
 
     async fn inspect_from_host(&'static self, message: Message<'_>) -> Fate {
         match message {
-            Message::Request { id, method, params } => self.inspect_request(id, &method, params).await,
+            Message::Request { id, method, params } => {
+                self.inspect_request(id, &method, params).await
+            }
             // The server never sees the user's answer, nor the id that it belongs to.
             Message::Response { id, outcome } if id.is_own() => {
                 self.dialogs.take_response(&id, outcome);
                 Fate::Handled
             }
             Message::Notification { method, params } if method == "notifications/cancelled" => {
-                let Some(id) = jsonrpc::cancelled_id(params) else { return Fate::Forward };
+                let Some(id) = jsonrpc::cancelled_id(params) else {
+                    return Fate::Forward;
+                };
                 self.unanswered.borrow_mut().remove(&id);
                 self.cancel_carry(&id).await
             }
@@ -127,13 +142,23 @@ impl Proxy {
         }
     }
 
-    async fn inspect_request(&'static self, id: Id, method: &str, params: Option<&RawValue>) -> Fate {
+    async fn inspect_request(
+        &'static self,
+        id: Id,
+        method: &str,
+        params: Option<&RawValue>,
+    ) -> Fate {
         if method == "server/discover" && !self.is_modern {
-            return self.send(Side::Host, Failure::unknown_method(method).line(&id)).await;
-        }
-        if self.unanswered.borrow().len() >= MOST_UNANSWERED {
             return self
-                .fail(&id, format!("the server has left {MOST_UNANSWERED} requests unanswered"))
+                .send(Side::Host, RpcError::unknown_method(method).line(&id))
+                .await;
+        }
+        if self.unanswered.borrow().len() >= MAX_UNANSWERED {
+            return self
+                .fail(
+                    &id,
+                    format!("the server has left {MAX_UNANSWERED} requests unanswered"),
+                )
                 .await;
         }
         self.losses.forget(&id);
@@ -154,7 +179,10 @@ impl Proxy {
             _ => return Fate::Forward,
         };
         match changed {
-            Some(params) => self.send(Side::Server, jsonrpc::request(&id, method, &params)).await,
+            Some(params) => {
+                self.send(Side::Server, jsonrpc::request(&id, method, &params))
+                    .await
+            }
             None => self.fail(&id, "the request has too many members").await,
         }
     }
@@ -169,7 +197,7 @@ impl Proxy {
                 self.send(Side::Server, self.roots(&id)).await
             }
             Message::Request { id, .. } if id.is_own() => {
-                let refusal = Failure::invalid_request("ids of that form are grantfs's own");
+                let refusal = RpcError::invalid_request("ids of that form are grantfs's own");
                 self.complain(Side::Server, refusal.line(&id)).await
             }
             Message::Response { id, .. } if self.losses.has_failed(&id) => Fate::Handled,
@@ -190,9 +218,17 @@ impl Proxy {
     }
 
     fn roots(&self, id: &Id) -> Vec<u8> {
-        let entries =
-            self.session.policy.entries.iter().filter(|entry| !self.session.grants.is_revoked(&entry.path));
-        let root = |path| json!({"uri": file_uri(path), "name": String::from_utf8_lossy(path.name())});
-        Body::of(id, &json!({"roots": entries.map(|entry| root(&entry.path)).collect::<Vec<_>>()}))
+        let entries = self
+            .session
+            .policy
+            .entries
+            .iter()
+            .filter(|entry| !self.session.grants.is_revoked(&entry.path));
+        let root =
+            |path| json!({"uri": file_uri(path), "name": String::from_utf8_lossy(path.name())});
+        Body::of(
+            id,
+            &json!({"roots": entries.map(|entry| root(&entry.path)).collect::<Vec<_>>()}),
+        )
     }
 }

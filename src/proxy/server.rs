@@ -1,4 +1,4 @@
-//! The coordinator's hold on a proxied server: through its warden, or through the HTTP link.
+//! The coordinator's hold on a proxied server: through its reaper, or through the HTTP link.
 
 use std::cell::{Cell, RefCell};
 use std::io;
@@ -23,7 +23,7 @@ struct Instance {
     ending: OnceCell<String>,
 }
 
-/// A sealed coordinator cannot fork. So a local server has spare wardens, in case it must be started afresh.
+/// A sealed coordinator cannot fork. So a local server has spare reapers, in case it must be started afresh.
 pub struct Server {
     instances: Vec<Instance>,
     current: Cell<usize>,
@@ -40,26 +40,47 @@ pub(super) struct Channel {
 
 impl Server {
     pub fn new(children: Vec<Child>, advice: String) -> io::Result<Server> {
-        let instance = |Child { pid, input, output, lifeline }| {
+        let instance = |Child {
+                            pid,
+                            input,
+                            output,
+                            lifeline,
+                        }| {
             let pipes = RefCell::new(Some((input, output)));
             let reports = RefCell::new(Some(lifeline.try_clone()?));
-            Ok(Instance { pid, pipes, lifeline, reports, ending: OnceCell::new() })
+            Ok(Instance {
+                pid,
+                pipes,
+                lifeline,
+                reports,
+                ending: OnceCell::new(),
+            })
         };
         Ok(Server {
-            instances: children.into_iter().map(instance).collect::<io::Result<_>>()?,
+            instances: children
+                .into_iter()
+                .map(instance)
+                .collect::<io::Result<_>>()?,
             current: Cell::new(0),
             advice,
         })
     }
 
     pub(super) fn start(&self, limit: usize) -> io::Result<Channel> {
-        let instance = self.instances.get(self.current.get()).ok_or(io::ErrorKind::NotConnected)?;
+        let instance = self
+            .instances
+            .get(self.current.get())
+            .ok_or(io::ErrorKind::NotConnected)?;
         let (input, output) = instance.pipes.take().ok_or(io::ErrorKind::NotConnected)?;
         // If the child is dead already, its report says why.
         let _ = rustix::net::send(&instance.lifeline, b"!", rustix::net::SendFlags::NOSIGNAL);
         let input = Rc::new(Pipe::new(input, Interest::WRITABLE)?);
         let lines = Lines::new(Pipe::new(output, Interest::READABLE)?, limit);
-        Ok(Channel { input: Rc::downgrade(&input), outbox: Outbox::start(input), lines })
+        Ok(Channel {
+            input: Rc::downgrade(&input),
+            outbox: Outbox::start(input),
+            lines,
+        })
     }
 
     /// Replaces the server with a fresh one, where there is a spare. A remote server needs none.
@@ -95,16 +116,28 @@ impl Instance {
         let report = async {
             let pipe = Pipe::new(self.reports.take()?, Interest::READABLE).ok()?;
             let mut report = Vec::with_capacity(8192);
-            while pipe.read(&mut report).await.is_ok_and(|length| length > 0) && report.len() < 4096 {}
+            while pipe.read(&mut report).await.is_ok_and(|length| length > 0) && report.len() < 4096
+            {
+            }
             // Its lifeline closes as it exits. One that closed it early, to hang us, is left to die with us.
             while let Ok(None) = rustix::process::waitpid(Some(self.pid), WaitOptions::NOHANG) {
                 tokio::time::sleep(Duration::from_millis(1)).await;
             }
-            Some(crate::util::escape::Escaped(report).to_string()).filter(|report| !report.is_empty())
+            Some(crate::util::escape::Escaped(report).to_string())
+                .filter(|report| !report.is_empty())
         };
-        let bounded = async { tokio::time::timeout(Duration::from_secs(5), report).await.ok().flatten() };
+        let bounded = async {
+            tokio::time::timeout(Duration::from_secs(5), report)
+                .await
+                .ok()
+                .flatten()
+        };
         self.ending
-            .get_or_init(|| async { bounded.await.unwrap_or_else(|| "ended without a word".into()) })
+            .get_or_init(|| async {
+                bounded
+                    .await
+                    .unwrap_or_else(|| "ended without a word".into())
+            })
             .await
     }
 }

@@ -18,7 +18,9 @@ pub(super) struct HangUp(Option<OwnedFd>);
 impl HangUp {
     pub fn of(input: &Pipe) -> HangUp {
         HangUp(match input {
-            Pipe::Stream(fd) | Pipe::Terminal(fd) | Pipe::Duplex(fd) => fd.get_ref().try_clone().ok(),
+            Pipe::Stream(fd) | Pipe::Terminal(fd) | Pipe::Duplex(fd) => {
+                fd.get_ref().try_clone().ok()
+            }
             Pipe::Plain(_) => None,
         })
     }

@@ -4,8 +4,8 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::OnceLock;
 
 use landlock::{
-    ABI, Access, AccessFs, AccessNet, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr,
-    RulesetCreated, RulesetCreatedAttr, RulesetError, RulesetStatus, Scope,
+    ABI, Access, AccessFs, AccessNet, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset,
+    RulesetAttr, RulesetCreated, RulesetCreatedAttr, RulesetError, RulesetStatus, Scope,
 };
 use rustix::fs::{FileType, Mode, OFlags};
 
@@ -60,23 +60,47 @@ pub fn support() -> Result<Support, String> {
 
 fn probe() -> Result<Support, String> {
     // SAFETY: with this flag the call reads no memory and only returns a number.
-    let abi =
-        unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, 0, 0, LANDLOCK_CREATE_RULESET_VERSION) };
-    let upgrade = "grantfs needs Linux 5.19 or later; on Ubuntu 22.04, install linux-generic-hwe-22.04";
+    let abi = unsafe {
+        libc::syscall(
+            libc::SYS_landlock_create_ruleset,
+            0,
+            0,
+            LANDLOCK_CREATE_RULESET_VERSION,
+        )
+    };
+    let upgrade =
+        "grantfs needs Linux 5.19 or later; on Ubuntu 22.04, install linux-generic-hwe-22.04";
     match i32::try_from(abi).unwrap_or(-1) {
-        -1 if std::io::Error::last_os_error().raw_os_error() == Some(libc::EOPNOTSUPP) => {
-            Err("Landlock is turned off; add landlock to the lsm= list on the kernel's command line".into())
-        }
-        -1 => Err(format!("this kernel has no Landlock, or a container blocks its system calls; {upgrade}")),
-        abi if abi < FLOOR_ABI => {
-            Err(format!("this kernel's Landlock is ABI {abi}, which is too old; {upgrade}"))
-        }
+        -1 if std::io::Error::last_os_error().raw_os_error() == Some(libc::EOPNOTSUPP) => Err(
+            "Landlock is turned off; add landlock to the lsm= list on the kernel's command line"
+                .into(),
+        ),
+        -1 => Err(format!(
+            "this kernel has no Landlock, or a container blocks its system calls; {upgrade}"
+        )),
+        abi if abi < FLOOR_ABI => Err(format!(
+            "this kernel's Landlock is ABI {abi}, which is too old; {upgrade}"
+        )),
         abi => {
             let known = ABI::from(abi);
             let (fs, net) = (AccessFs::from_all(known), AccessNet::from_all(known));
             // Some vendor kernels report an ABI whose scopes they reject, so each is tried for real.
-            let works = |scope: &Scope| Support { abi, fs, net, scopes: (*scope).into() }.create().is_ok();
-            Ok(Support { abi, fs, net, scopes: Scope::from_all(known).iter().filter(works).collect() })
+            let works = |scope: &Scope| {
+                Support {
+                    abi,
+                    fs,
+                    net,
+                    scopes: (*scope).into(),
+                }
+                .create()
+                .is_ok()
+            };
+            Ok(Support {
+                abi,
+                fs,
+                net,
+                scopes: Scope::from_all(known).iter().filter(works).collect(),
+            })
         }
     }
 }
@@ -103,13 +127,22 @@ impl Domain {
         if exceptions.network {
             support.net = BitFlags::empty();
         }
-        Ok(Domain { ruleset: support.create().step("create a Landlock ruleset")?, handled: support.fs })
+        Ok(Domain {
+            ruleset: support.create().step("create a Landlock ruleset")?,
+            handled: support.fs,
+        })
     }
 
-    pub fn allow(&mut self, beneath: BorrowedFd, rights: BitFlags<AccessFs>) -> Result<(), SealError> {
+    pub fn allow(
+        &mut self,
+        beneath: BorrowedFd,
+        rights: BitFlags<AccessFs>,
+    ) -> Result<(), SealError> {
         let rights = rights & self.handled;
         if !rights.is_empty() {
-            (&mut self.ruleset).add_rule(PathBeneath::new(beneath, rights)).step("add a Landlock rule")?;
+            (&mut self.ruleset)
+                .add_rule(PathBeneath::new(beneath, rights))
+                .step("add a Landlock rule")?;
         }
         Ok(())
     }
@@ -120,10 +153,13 @@ impl Domain {
         path: &std::path::Path,
         mut rights: BitFlags<AccessFs>,
     ) -> Result<(), SealError> {
-        let Ok(opened) = rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()) else {
+        let Ok(opened) = rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
+        else {
             return Ok(());
         };
-        let mode = rustix::fs::fstat(&opened).step("look at an allowed path")?.st_mode;
+        let mode = rustix::fs::fstat(&opened)
+            .step("look at an allowed path")?
+            .st_mode;
         if FileType::from_raw_mode(mode) != FileType::Directory {
             rights &= AccessFs::from_file(ABI::V10);
         }
@@ -132,8 +168,14 @@ impl Domain {
 
     /// Allows the paths that the profile itself names.
     pub fn allow_listed(&mut self, profile: &Profile, tags: &[&str]) -> Result<(), SealError> {
-        for rule in profile.landlock.iter().filter(|rule| applies(rule.when, tags)) {
-            rule.paths.iter().try_for_each(|path| self.allow_path(path.as_ref(), rule.flags()))?;
+        for rule in profile
+            .landlock
+            .iter()
+            .filter(|rule| applies(rule.when, tags))
+        {
+            rule.paths
+                .iter()
+                .try_for_each(|path| self.allow_path(path.as_ref(), rule.flags()))?;
         }
         Ok(())
     }

@@ -12,8 +12,8 @@ mod trial;
 
 pub use self::landlock::{FLOOR_ABI, Support, support};
 pub use seal::{
-    Confinement, Layers, Sealed, landlock_alone_withholds, seal_coordinator, seal_spawner, seal_tidier,
-    seal_warden, seal_worker, worker_tags,
+    Confinement, Layers, Sealed, landlock_alone_withholds, seal_coordinator, seal_gc, seal_reaper,
+    seal_spawner, seal_worker, worker_tags,
 };
 pub use server::{ServerConfinement, seal_front, seal_link, seal_server};
 pub use trial::{Ending, in_child, try_seccomp, try_worker};
@@ -33,6 +33,9 @@ pub(crate) trait Step<T> {
 
 impl<T, E: std::fmt::Display> Step<T> for Result<T, E> {
     fn step(self, step: &'static str) -> Result<T, SealError> {
-        self.map_err(|cause| SealError { step, cause: cause.to_string() })
+        self.map_err(|cause| SealError {
+            step,
+            cause: cause.to_string(),
+        })
     }
 }

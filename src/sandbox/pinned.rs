@@ -39,7 +39,9 @@ pub enum How {
     Private,
 }
 
-const HOW_NAMES: [&str; 8] = ["path", "parent", "folder", "read", "update", "append", "create", "private"];
+const HOW_NAMES: [&str; 8] = [
+    "path", "parent", "folder", "read", "update", "append", "create", "private",
+];
 
 #[repr(C)]
 struct Page {
@@ -73,7 +75,13 @@ fn hows(may_read: bool) -> [[u64; 3]; 8] {
     let how = |flags: i32, mode| [flags as u64, mode, resolve];
     // O_NONBLOCK, because a FIFO would block the open; the type is checked afterwards.
     let careful = libc::O_NONBLOCK | libc::O_NOCTTY;
-    let new = libc::O_CREAT | libc::O_EXCL | if may_read { libc::O_RDWR } else { libc::O_WRONLY };
+    let new = libc::O_CREAT
+        | libc::O_EXCL
+        | if may_read {
+            libc::O_RDWR
+        } else {
+            libc::O_WRONLY
+        };
     [
         how(libc::O_PATH | libc::O_NOFOLLOW, 0),
         how(libc::O_PATH | libc::O_DIRECTORY, 0),
@@ -88,7 +96,10 @@ fn hows(may_read: bool) -> [[u64; 3]; 8] {
 
 fn terminated(name: &[u8]) -> io::Result<[u8; MAX_NAME + 1]> {
     let mut field = [0; MAX_NAME + 1];
-    field[..MAX_NAME].get_mut(..name.len()).ok_or(Errno::NAMETOOLONG)?.copy_from_slice(name);
+    field[..MAX_NAME]
+        .get_mut(..name.len())
+        .ok_or(Errno::NAMETOOLONG)?
+        .copy_from_slice(name);
     Ok(field)
 }
 
@@ -116,7 +127,9 @@ pub fn address_of(name: &str) -> Option<u64> {
         "temp" => offset_of!(Page, temp),
         "name" => offset_of!(Page, name),
         _ => {
-            let index = HOW_NAMES.iter().position(|how| Some(*how) == name.strip_prefix("how_"))?;
+            let index = HOW_NAMES
+                .iter()
+                .position(|how| Some(*how) == name.strip_prefix("how_"))?;
             offset_of!(Page, hows) + index * size_of::<[u64; 3]>()
         }
     };
@@ -131,8 +144,15 @@ pub fn open_unpinned(folder: BorrowedFd, path: &[u8], how: How) -> Result<OwnedF
 fn open(folder: BorrowedFd, path: &CStr, how: &[u64; 3]) -> Result<OwnedFd> {
     for _ in 0..OPEN_TRIES {
         // SAFETY: both pointers are valid for the call, and the size is that of `how`.
-        let result =
-            unsafe { libc::syscall(libc::SYS_openat2, folder.as_raw_fd(), path.as_ptr(), how, 24usize) };
+        let result = unsafe {
+            libc::syscall(
+                libc::SYS_openat2,
+                folder.as_raw_fd(),
+                path.as_ptr(),
+                how,
+                24usize,
+            )
+        };
         match checked(result) {
             Err(Errno::AGAIN | Errno::INTR) => {}
             // SAFETY: the kernel has just given us this descriptor, and nothing else owns it.
@@ -149,14 +169,27 @@ fn c_string(path: &[u8]) -> Result<CString> {
 /// Describes an open file. `empty` must be an empty string.
 pub fn describe(file: BorrowedFd, empty: &CStr) -> Result<Meta> {
     let mut buffer = MaybeUninit::<libc::statx>::zeroed();
-    let (fd, mask) = (file.as_raw_fd(), libc::STATX_BASIC_STATS | libc::STATX_BTIME);
+    let (fd, mask) = (
+        file.as_raw_fd(),
+        libc::STATX_BASIC_STATS | libc::STATX_BTIME,
+    );
     // SAFETY: the string is terminated and the buffer has the size that the kernel writes.
     checked(unsafe {
-        libc::syscall(libc::SYS_statx, fd, empty.as_ptr(), libc::AT_EMPTY_PATH, mask, &mut buffer)
+        libc::syscall(
+            libc::SYS_statx,
+            fd,
+            empty.as_ptr(),
+            libc::AT_EMPTY_PATH,
+            mask,
+            &mut buffer,
+        )
     })?;
     // SAFETY: the struct holds only integers and started out zeroed.
     let stat = unsafe { buffer.assume_init() };
-    let time = |stamp: libc::statx_timestamp| Time { seconds: stamp.tv_sec, nanos: stamp.tv_nsec };
+    let time = |stamp: libc::statx_timestamp| Time {
+        seconds: stamp.tv_sec,
+        nanos: stamp.tv_nsec,
+    };
     Ok(Meta {
         kind: match u32::from(stat.stx_mode) & libc::S_IFMT {
             libc::S_IFREG => Kind::File,
@@ -182,13 +215,25 @@ impl Pinned {
     /// Maps the page for the rest of the process's life.
     pub(super) fn map(temp: &[u8], name: &[u8], may_read: bool) -> io::Result<Pinned> {
         let (temp, name) = (terminated(temp)?, terminated(name)?);
-        let page = Page { hows: hows(may_read), empty: [0], dot: *b".\0", temp, name };
+        let page = Page {
+            hows: hows(may_read),
+            empty: [0],
+            dot: *b".\0",
+            temp,
+            name,
+        };
         let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED_NOREPLACE;
         // SAFETY: MAP_FIXED_NOREPLACE never replaces a mapping. The new one is aligned and large enough for a
         // `Page`, is written before it turns read-only, and is never unmapped.
         unsafe {
-            let mapped =
-                libc::mmap(ADDRESS as *mut _, LENGTH, libc::PROT_READ | libc::PROT_WRITE, flags, -1, 0);
+            let mapped = libc::mmap(
+                ADDRESS as *mut _,
+                LENGTH,
+                libc::PROT_READ | libc::PROT_WRITE,
+                flags,
+                -1,
+                0,
+            );
             if mapped as usize != ADDRESS {
                 return Err(io::Error::last_os_error());
             }
@@ -223,30 +268,50 @@ impl Pinned {
 
     /// `link` was opened with `How::Path`.
     pub fn read_link(self, link: BorrowedFd) -> Result<Vec<u8>> {
-        rustix::fs::readlinkat(link, Pinned::string(&self.0.empty), Vec::new()).map(CString::into_bytes)
+        rustix::fs::readlinkat(link, Pinned::string(&self.0.empty), Vec::new())
+            .map(CString::into_bytes)
     }
 
-    pub fn rename(self, from: (BorrowedFd, Name), to: (BorrowedFd, Name), overwrite: bool) -> Result<()> {
+    pub fn rename(
+        self,
+        from: (BorrowedFd, Name),
+        to: (BorrowedFd, Name),
+        overwrite: bool,
+    ) -> Result<()> {
         failpoint::crash_point();
         let flags = if overwrite { 0 } else { libc::RENAME_NOREPLACE };
         let (from_fd, to_fd) = (from.0.as_raw_fd(), to.0.as_raw_fd());
         let rename = |old: &CStr, new: &CStr| {
             // SAFETY: both strings are terminated and outlive the call.
             checked(unsafe {
-                libc::syscall(libc::SYS_renameat2, from_fd, old.as_ptr(), to_fd, new.as_ptr(), flags)
+                libc::syscall(
+                    libc::SYS_renameat2,
+                    from_fd,
+                    old.as_ptr(),
+                    to_fd,
+                    new.as_ptr(),
+                    flags,
+                )
             })
         };
-        self.with(from.1, |old| self.with(to.1, |new| rename(old, new))).map(drop)
+        self.with(from.1, |old| self.with(to.1, |new| rename(old, new)))
+            .map(drop)
     }
 
     pub fn unlink(self, folder: BorrowedFd, name: Name, is_folder: bool) -> Result<()> {
         failpoint::crash_point();
-        let flags = if is_folder { rustix::fs::AtFlags::REMOVEDIR } else { rustix::fs::AtFlags::empty() };
+        let flags = if is_folder {
+            rustix::fs::AtFlags::REMOVEDIR
+        } else {
+            rustix::fs::AtFlags::empty()
+        };
         self.with(name, |name| rustix::fs::unlinkat(folder, name, flags))
     }
 
     pub fn link_temp_to(self, folder: BorrowedFd, target: &[u8]) -> Result<()> {
-        self.with(Name::Temp, |temp| rustix::fs::symlinkat(target, folder, temp))
+        self.with(Name::Temp, |temp| {
+            rustix::fs::symlinkat(target, folder, temp)
+        })
     }
 
     /// Watches `folder`, or the granted file. Returns the watch descriptor.

@@ -66,13 +66,19 @@ pub fn drop_capabilities() -> io::Result<()> {
     rustix::thread::set_no_new_privs(true)?;
     Ok(rustix::thread::set_capabilities(
         None,
-        CapabilitySets { effective: none, permitted: none, inheritable: none },
+        CapabilitySets {
+            effective: none,
+            permitted: none,
+            inheritable: none,
+        },
     )?)
 }
 
 /// No core file, and no ptrace or `/proc/PID/mem` from the user's other processes.
 pub fn forbid_dumps() -> io::Result<()> {
-    Ok(rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)?)
+    Ok(rustix::process::set_dumpable_behavior(
+        rustix::process::DumpableBehavior::NotDumpable,
+    )?)
 }
 
 pub fn die_with(parent: Pid) -> io::Result<()> {
@@ -86,8 +92,18 @@ pub fn die_with(parent: Pid) -> io::Result<()> {
 
 /// Sets both limits to `most`, or to the hard limit where that is lower.
 pub fn set_limit(resource: Resource, most: u64) -> io::Result<()> {
-    let most = Some(rustix::process::getrlimit(resource).maximum.map_or(most, |hard| hard.min(most)));
-    Ok(rustix::process::setrlimit(resource, Rlimit { current: most, maximum: most })?)
+    let most = Some(
+        rustix::process::getrlimit(resource)
+            .maximum
+            .map_or(most, |hard| hard.min(most)),
+    );
+    Ok(rustix::process::setrlimit(
+        resource,
+        Rlimit {
+            current: most,
+            maximum: most,
+        },
+    )?)
 }
 
 pub fn ignore_signals(signals: &[NixSignal]) -> io::Result<()> {

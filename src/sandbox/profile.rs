@@ -44,7 +44,10 @@ pub enum Value {
     Pinned(&'static str),
 }
 
-#[allow(clippy::unnecessary_cast, reason = "libc's constants differ in type between targets")]
+#[allow(
+    clippy::unnecessary_cast,
+    reason = "libc's constants differ in type between targets"
+)]
 mod compiled {
     use super::*;
     include!(concat!(env!("OUT_DIR"), "/profiles.rs"));
@@ -53,10 +56,11 @@ pub use compiled::*;
 
 pub fn applies(when: &str, tags: &[&str]) -> bool {
     let holds = |tag: &str| tags.contains(&tag) || tag == "debug" && cfg!(debug_assertions);
-    when.split_ascii_whitespace().all(|term| match term.strip_prefix('!') {
-        Some(absent) => !holds(absent),
-        None => term.split('|').any(holds),
-    })
+    when.split_ascii_whitespace()
+        .all(|term| match term.strip_prefix('!') {
+            Some(absent) => !holds(absent),
+            None => term.split('|').any(holds),
+        })
 }
 
 impl Rights {
@@ -68,11 +72,18 @@ impl Rights {
 impl Profile {
     /// The rights on a folder that has these tags.
     pub fn rights(&self, tags: &[&str]) -> BitFlags<AccessFs> {
-        let applying = self.landlock.iter().filter(|rule| rule.paths.is_empty() && applies(rule.when, tags));
+        let applying = self
+            .landlock
+            .iter()
+            .filter(|rule| rule.paths.is_empty() && applies(rule.when, tags));
         applying.fold(BitFlags::empty(), |all, rule| all | rule.flags())
     }
 
     pub fn calls(&self, tags: &[&str]) -> Vec<Call> {
-        self.seccomp.iter().filter(|call| applies(call.when, tags)).copied().collect()
+        self.seccomp
+            .iter()
+            .filter(|call| applies(call.when, tags))
+            .copied()
+            .collect()
     }
 }

@@ -9,7 +9,7 @@ use seccompiler::SeccompAction;
 
 use super::landlock::{Domain, Exceptions};
 use super::pinned::{self, Pinned};
-use super::profile::{COORDINATOR, Call, Profile, SPAWNER, TIDIER, WARDEN, WORKER, applies};
+use super::profile::{COORDINATOR, Call, GC, Profile, REAPER, SPAWNER, WORKER, applies};
 use super::seccomp::Filters;
 use super::{SealError, Step, process};
 use crate::policy::Ops;
@@ -59,8 +59,12 @@ pub struct Sealed {
 }
 
 pub fn worker_tags(ops: Ops, is_folder: bool, role: Role) -> Vec<&'static str> {
-    let is_restorer = role == Role::Restorer && ops.has_any(Ops::CHANGE);
-    let mut tags = if is_restorer { ops.with(Ops::CREATE).with(Ops::DELETE).names() } else { ops.names() };
+    let is_restorer = role == Role::Privileged && ops.has_any(Ops::CHANGE);
+    let mut tags = if is_restorer {
+        ops.with(Ops::CREATE).with(Ops::DELETE).names()
+    } else {
+        ops.names()
+    };
     tags.push(if is_folder { "folder" } else { "file" });
     tags.extend(is_restorer.then_some("restorer"));
     tags
@@ -81,7 +85,15 @@ pub fn seal_worker(
     layers: Layers,
     start_threads: impl FnOnce() -> std::io::Result<()>,
 ) -> Result<Sealed, SealError> {
-    let Confinement { parent, socket, folder, file, temp_name, ops, role } = confinement;
+    let Confinement {
+        parent,
+        socket,
+        folder,
+        file,
+        temp_name,
+        ops,
+        role,
+    } = confinement;
     let tags = worker_tags(ops, file.is_none(), role);
 
     process::close_all_except(&[socket, folder.as_fd()]).step("close inherited descriptors")?;
@@ -92,8 +104,8 @@ pub fn seal_worker(
     shed_privileges()?;
     process::die_with(parent).step("tie the worker's life to the spawner's")?;
     rustix::process::fchdir(&folder).step("enter the granted folder")?;
-    let pinned =
-        Pinned::map(temp_name, file.unwrap_or_default(), ops.has(Ops::READ)).step("map the pinned page")?;
+    let pinned = Pinned::map(temp_name, file.unwrap_or_default(), ops.has(Ops::READ))
+        .step("map the pinned page")?;
 
     if layers.has_landlock() {
         let mut domain = Domain::new(Exceptions::default())?;
@@ -108,11 +120,10 @@ pub fn seal_worker(
             "socket" => Some(socket.as_raw_fd() as u64),
             _ => pinned::address_of(name),
         };
-        let applying = WORKER
-            .seccomp
-            .iter()
-            .enumerate()
-            .filter(|(index, call)| applies(call.when, &tags) && !failpoint::drops_rule(*index));
+        let applying =
+            WORKER.seccomp.iter().enumerate().filter(|(index, call)| {
+                applies(call.when, &tags) && !failpoint::drops_rule(*index)
+            });
         allow_only(&applying.map(|(_, call)| *call).collect::<Vec<_>>(), &pins)?;
     }
     Ok(Sealed { pinned, folder })
@@ -122,19 +133,28 @@ pub fn seal_worker(
 pub fn seal_spawner(parent: Pid, ceiling: &[(BorrowedFd, bool, Ops)]) -> Result<(), SealError> {
     process::wipe_environment();
     // Ctrl-C reaches the whole process group, and the coordinator decides when its workers end.
-    process::ignore_signals(&[Signal::SIGINT, Signal::SIGHUP]).step("ignore the terminal's signals")?;
+    process::ignore_signals(&[Signal::SIGINT, Signal::SIGHUP])
+        .step("ignore the terminal's signals")?;
     process::default_signals(&[Signal::SIGCHLD]).step("take charge of reaping")?;
     shed_privileges()?;
     process::die_with(parent).step("tie the spawner's life to the coordinator's")?;
 
     let mut domain = Domain::new(Exceptions::default())?;
     for (folder, is_folder, ops) in ceiling {
-        domain.allow(*folder, WORKER.rights(&worker_tags(*ops, *is_folder, Role::Restorer)))?;
+        domain.allow(
+            *folder,
+            WORKER.rights(&worker_tags(*ops, *is_folder, Role::Privileged)),
+        )?;
     }
     domain.enforce()?;
 
     let mut calls = SPAWNER.calls(&[]);
-    calls.extend(WORKER.seccomp.iter().map(|call| Call { args: &[], ..*call }));
+    calls.extend(
+        WORKER
+            .seccomp
+            .iter()
+            .map(|call| Call { args: &[], ..*call }),
+    );
     allow_only(&calls, &|_| None)
 }
 
@@ -146,11 +166,11 @@ pub fn seal_coordinator(folders: &[(&str, &Path)], layers: Layers) -> Result<(),
 }
 
 /// For the child that evicts old sessions' records.
-pub fn seal_tidier(parent: Pid, state: &Path) -> Result<(), SealError> {
+pub fn seal_gc(parent: Pid, state: &Path) -> Result<(), SealError> {
     process::close_all_except(&[]).step("close inherited descriptors")?;
     process::wipe_environment();
     process::die_with(parent).step("tie the child's life to the coordinator's")?;
-    seal_supervisor(&TIDIER, &[("state", state)], Layers::Both)
+    seal_supervisor(&GC, &[("state", state)], Layers::Both)
 }
 
 /// Whether Landlock by itself keeps `op` from a worker that has `granted`.
@@ -170,16 +190,23 @@ pub fn landlock_alone_withholds(op: Ops, granted: Ops, is_folder: bool) -> bool 
     }
 }
 
-pub fn seal_warden(scratch: &Path) -> Result<(), SealError> {
+pub fn seal_reaper(scratch: &Path) -> Result<(), SealError> {
     process::wipe_environment();
-    seal_supervisor(&WARDEN, &[("scratch", scratch)], Layers::Both)
+    seal_supervisor(&REAPER, &[("scratch", scratch)], Layers::Both)
 }
 
 /// For a process that must be able to kill others, which a signal scope would prevent.
-fn seal_supervisor(profile: &Profile, folders: &[(&str, &Path)], layers: Layers) -> Result<(), SealError> {
+fn seal_supervisor(
+    profile: &Profile,
+    folders: &[(&str, &Path)],
+    layers: Layers,
+) -> Result<(), SealError> {
     shed_privileges()?;
     if layers.has_landlock() {
-        let mut domain = Domain::new(Exceptions { signals: true, network: false })?;
+        let mut domain = Domain::new(Exceptions {
+            signals: true,
+            network: false,
+        })?;
         domain.allow_listed(profile, &[])?;
         for (tag, folder) in folders {
             domain.allow_path(folder, profile.rights(&[tag]))?;

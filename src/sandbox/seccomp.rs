@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use seccompiler::{
-    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
-    sock_filter,
+    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
+    SeccompRule, sock_filter,
 };
 
 use super::profile::{Call, Compare, Condition, Value};
@@ -14,7 +14,7 @@ use super::{SealError, Step};
 pub type Pins<'a> = &'a dyn Fn(&str) -> Option<u64>;
 
 /// The kernel runs a new filter once for every call that exists, so a long flat list slows each start.
-const MOST_CALLS_IN_A_ROW: usize = 8;
+const MAX_CALLS_IN_A_ROW: usize = 8;
 
 type Rules = BTreeMap<i64, Vec<SeccompRule>>;
 type Compiled = Result<BpfProgram, Box<dyn std::error::Error>>;
@@ -25,7 +25,10 @@ pub struct Filters(Vec<BpfProgram>);
 fn condition(condition: &Condition, pins: Pins) -> Result<SeccompCondition, String> {
     let (width, value) = match condition.value {
         Value::Int(value) => (SeccompCmpArgLen::Dword, value & u64::from(u32::MAX)),
-        Value::Pinned(name) => (SeccompCmpArgLen::Qword, pins(name).ok_or(format!("@{name} has no value"))?),
+        Value::Pinned(name) => (
+            SeccompCmpArgLen::Qword,
+            pins(name).ok_or(format!("@{name} has no value"))?,
+        ),
     };
     let compare = match condition.compare {
         Compare::Eq => SeccompCmpOp::Eq,
@@ -50,8 +53,15 @@ fn program<'a>(
             unconditional.push((call.number, Vec::new()));
             continue;
         }
-        let conditions = call.args.iter().map(|each| condition(each, pins)).collect::<Result<_, _>>()?;
-        rules.entry(call.number).or_default().push(SeccompRule::new(conditions)?);
+        let conditions = call
+            .args
+            .iter()
+            .map(|each| condition(each, pins))
+            .collect::<Result<_, _>>()?;
+        rules
+            .entry(call.number)
+            .or_default()
+            .push(SeccompRule::new(conditions)?);
     }
     // To seccompiler, a call without rules always matches.
     rules.extend(unconditional);
@@ -60,39 +70,70 @@ fn program<'a>(
 }
 
 fn instruction(code: u32, k: u32, skip_if_false: u8) -> sock_filter {
-    sock_filter { code: code as u16, jt: 0, jf: skip_if_false, k }
+    sock_filter {
+        code: code as u16,
+        jt: 0,
+        jf: skip_if_false,
+        k,
+    }
 }
 
 /// A binary search by number. Each leaf is a whole filter of seccompiler's, so a call that took a wrong
 /// turn would find no rule, and get `otherwise`.
 fn halves(mut rules: Rules, matched: &SeccompAction, otherwise: &SeccompAction) -> Compiled {
     let middle = rules.keys().nth(rules.len() / 2).copied();
-    let Some(middle) = middle.filter(|_| rules.len() > MOST_CALLS_IN_A_ROW) else {
+    let Some(middle) = middle.filter(|_| rules.len() > MAX_CALLS_IN_A_ROW) else {
         let arch = std::env::consts::ARCH.try_into()?;
-        return Ok(SeccompFilter::new(rules, otherwise.clone(), matched.clone(), arch)?.try_into()?);
+        return Ok(
+            SeccompFilter::new(rules, otherwise.clone(), matched.clone(), arch)?.try_into()?,
+        );
     };
     let upper = halves(rules.split_off(&middle), matched, otherwise)?;
     let lower = halves(rules, matched, otherwise)?;
-    let is_upper = instruction(libc::BPF_JMP | libc::BPF_JGE | libc::BPF_K, middle.try_into()?, 1);
+    let is_upper = instruction(
+        libc::BPF_JMP | libc::BPF_JGE | libc::BPF_K,
+        middle.try_into()?,
+        1,
+    );
     let skip_lower = instruction(libc::BPF_JMP | libc::BPF_JA, lower.len().try_into()?, 0);
     Ok([vec![is_upper, skip_lower], lower, upper].concat())
 }
 
 impl Filters {
     /// An allowlist: any other call gets `otherwise`.
-    pub fn compile(calls: &[Call], pins: Pins, otherwise: SeccompAction) -> Result<Filters, SealError> {
+    pub fn compile(
+        calls: &[Call],
+        pins: Pins,
+        otherwise: SeccompAction,
+    ) -> Result<Filters, SealError> {
         let mut programs = Vec::new();
         // A filter has one action, so each errno takes its own. They go first, while seccomp() is still allowed.
-        for errno in calls.iter().filter_map(|call| call.errno).collect::<BTreeSet<_>>() {
+        for errno in calls
+            .iter()
+            .filter_map(|call| call.errno)
+            .collect::<BTreeSet<_>>()
+        {
             let answered = calls.iter().filter(|call| call.errno == Some(errno));
-            programs.push(program(answered, pins, SeccompAction::Errno(errno as u32), SeccompAction::Allow));
+            programs.push(program(
+                answered,
+                pins,
+                SeccompAction::Errno(errno as u32),
+                SeccompAction::Allow,
+            ));
         }
         programs.push(program(calls.iter(), pins, SeccompAction::Allow, otherwise));
-        programs.into_iter().collect::<Result<_, _>>().map(Filters).step("compile the seccomp filter")
+        programs
+            .into_iter()
+            .collect::<Result<_, _>>()
+            .map(Filters)
+            .step("compile the seccomp filter")
     }
 
     pub fn install(&self) -> Result<(), SealError> {
         let install = |program: &BpfProgram| seccompiler::apply_filter_all_threads(program);
-        self.0.iter().try_for_each(install).step("install the seccomp filter")
+        self.0
+            .iter()
+            .try_for_each(install)
+            .step("install the seccomp filter")
     }
 }

@@ -28,12 +28,19 @@ fn allow_around(
     rights: BitFlags<AccessFs>,
     private: &[AbsPath],
 ) -> Result<(), SealError> {
-    let Ok(real) = path.canonicalize() else { return Ok(()) };
+    let Ok(real) = path.canonicalize() else {
+        return Ok(());
+    };
     let folder = AbsPath::from_path(&real);
     if !private.iter().any(|kept| folder.covers(kept)) {
         return domain.allow_path(&real, rights);
     }
-    let entries = real.read_dir().into_iter().flatten().flatten().filter(|_| !private.contains(&folder));
+    let entries = real
+        .read_dir()
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter(|_| !private.contains(&folder));
     for entry in entries.filter(|entry| entry.file_type().is_ok_and(|kind| !kind.is_symlink())) {
         allow_around(domain, &entry.path(), rights, private)?;
     }
@@ -65,13 +72,25 @@ pub fn seal_server(
         .collect();
 
     process::drop_capabilities().step("drop capabilities")?;
-    process::die_with(parent).step("tie the server's life to the warden's")?;
+    process::die_with(parent).step("tie the server's life to the reaper's")?;
     rustix::process::setsid().step("leave the terminal's session")?;
     if layers.has_landlock() {
-        let mut domain = Domain::new(Exceptions { signals: false, network: confinement.network })?;
-        for rule in SERVER.landlock.iter().filter(|rule| applies(rule.when, &tags)) {
+        let mut domain = Domain::new(Exceptions {
+            signals: false,
+            network: confinement.network,
+        })?;
+        for rule in SERVER
+            .landlock
+            .iter()
+            .filter(|rule| applies(rule.when, &tags))
+        {
             rule.paths.iter().try_for_each(|path| {
-                allow_around(&mut domain, path.as_ref(), rule.flags(), &confinement.private)
+                allow_around(
+                    &mut domain,
+                    path.as_ref(),
+                    rule.flags(),
+                    &confinement.private,
+                )
             })?;
         }
         confinement
@@ -81,12 +100,20 @@ pub fn seal_server(
         domain.allow_path(scratch, SERVER.rights(&["scratch"]))?;
         domain.enforce()?;
     }
-    if layers.has_seccomp() { refuse_all_but(&SERVER.calls(&tags)) } else { Ok(()) }
+    if layers.has_seccomp() {
+        refuse_all_but(&SERVER.calls(&tags))
+    } else {
+        Ok(())
+    }
 }
 
 pub fn seal_link(parent: Pid, layers: Layers) -> Result<(), SealError> {
     confine_adapter(&LINK, parent, true, layers)?;
-    if layers.has_seccomp() { refuse_all_but(&LINK.calls(&[])) } else { Ok(()) }
+    if layers.has_seccomp() {
+        refuse_all_but(&LINK.calls(&[]))
+    } else {
+        Ok(())
+    }
 }
 
 /// Its listening socket is open already, and Landlock does not govern `accept`.
@@ -99,14 +126,22 @@ pub fn seal_front(parent: Pid, layers: Layers) -> Result<(), SealError> {
     }
 }
 
-fn confine_adapter(profile: &Profile, parent: Pid, network: bool, layers: Layers) -> Result<(), SealError> {
+fn confine_adapter(
+    profile: &Profile,
+    parent: Pid,
+    network: bool,
+    layers: Layers,
+) -> Result<(), SealError> {
     process::wipe_environment();
     shed_privileges()?;
     process::die_with(parent).step("tie the process's life to its parent's")?;
     if !layers.has_landlock() {
         return Ok(());
     }
-    let mut domain = Domain::new(Exceptions { signals: false, network })?;
+    let mut domain = Domain::new(Exceptions {
+        signals: false,
+        network,
+    })?;
     domain.allow_listed(profile, &[])?;
     domain.enforce()
 }

@@ -31,7 +31,9 @@ pub fn never_block() {
     let kind = rustix::fs::fstat(stderr()).map(|stat| FileType::from_raw_mode(stat.st_mode));
     let sink = match kind {
         Ok(FileType::Socket) => Sink::Socket,
-        Ok(FileType::Fifo | FileType::CharacterDevice) => open_anew().map_or(Sink::Shared, |()| Sink::Direct),
+        Ok(FileType::Fifo | FileType::CharacterDevice) => {
+            open_anew().map_or(Sink::Shared, |()| Sink::Direct)
+        }
         _ => Sink::Direct,
     };
     if rustix::termios::isatty(stderr()) {
@@ -52,7 +54,11 @@ pub fn write(text: &str) {
         let _ = std::io::stderr().write_all(text.as_bytes());
         return;
     };
-    let rest = if report_dropped(sink) { offer(sink, text.as_bytes()) } else { text.as_bytes() };
+    let rest = if report_dropped(sink) {
+        offer(sink, text.as_bytes())
+    } else {
+        text.as_bytes()
+    };
     if !rest.is_empty() {
         DROPPED_LINES.fetch_add(memchr::memchr_iter(b'\n', rest).count().max(1), Relaxed);
     }
@@ -81,7 +87,9 @@ fn report_dropped(sink: Sink) -> bool {
 /// Returns what was not taken.
 fn offer(sink: Sink, mut bytes: &[u8]) -> &[u8] {
     while !bytes.is_empty() {
-        let Ok(length @ 1..) = rustix::io::retry_on_intr(|| write_once(sink, bytes)) else { break };
+        let Ok(length @ 1..) = rustix::io::retry_on_intr(|| write_once(sink, bytes)) else {
+            break;
+        };
         IS_MID_LINE.store(bytes[length - 1] != b'\n', Relaxed);
         bytes = &bytes[length..];
     }
@@ -91,7 +99,9 @@ fn offer(sink: Sink, mut bytes: &[u8]) -> &[u8] {
 fn write_once(sink: Sink, bytes: &[u8]) -> Result<usize> {
     match sink {
         Sink::Direct => rustix::io::write(stderr(), bytes),
-        Sink::Socket => rustix::net::send(stderr(), bytes, SendFlags::DONTWAIT | SendFlags::NOSIGNAL),
+        Sink::Socket => {
+            rustix::net::send(stderr(), bytes, SendFlags::DONTWAIT | SendFlags::NOSIGNAL)
+        }
         Sink::Shared => write_briefly_unblocked(bytes),
     }
 }

@@ -27,14 +27,19 @@ pub fn in_child(work: impl FnOnce(BorrowedFd) -> i32) -> io::Result<Ending> {
     drop(writer);
     let mut report = String::new();
     reader.read_to_string(&mut report)?;
-    let (_, status) =
-        rustix::process::waitpid(Some(pid), WaitOptions::empty())?.ok_or(io::ErrorKind::NotFound)?;
-    Ok(Ending { report, code: status.exit_status(), signal: status.terminating_signal() })
+    let (_, status) = rustix::process::waitpid(Some(pid), WaitOptions::empty())?
+        .ok_or(io::ErrorKind::NotFound)?;
+    Ok(Ending {
+        report,
+        code: status.exit_status(),
+        signal: status.terminating_signal(),
+    })
 }
 
 fn attempt(what: &str, work: impl FnOnce(BorrowedFd) -> Result<(), String>) -> Result<(), String> {
-    let report =
-        |pipe: BorrowedFd, problem: String| i32::from(rustix::io::write(pipe, problem.as_bytes()).is_ok());
+    let report = |pipe: BorrowedFd, problem: String| {
+        i32::from(rustix::io::write(pipe, problem.as_bytes()).is_ok())
+    };
     match in_child(|pipe| work(pipe).map_or_else(|problem| report(pipe, problem), |()| 0)) {
         Ok(Ending { code: Some(0), .. }) => Ok(()),
         Ok(Ending { report, .. }) => Err(format!("{what} failed: {report}")),
@@ -43,19 +48,31 @@ fn attempt(what: &str, work: impl FnOnce(BorrowedFd) -> Result<(), String>) -> R
 }
 
 pub fn try_seccomp() -> Result<(), String> {
-    attempt("a trial seccomp filter (the kernel needs CONFIG_SECCOMP_FILTER)", |_| {
-        let exit =
-            Call { name: "exit_group", number: libc::SYS_exit_group, when: "", args: &[], errno: None };
-        let filters = Filters::compile(&[exit], &|_| None, SeccompAction::Errno(libc::EPERM as u32));
-        filters.and_then(|filters| filters.install()).map_err(|error| error.to_string())
-    })
+    attempt(
+        "a trial seccomp filter (the kernel needs CONFIG_SECCOMP_FILTER)",
+        |_| {
+            let exit = Call {
+                name: "exit_group",
+                number: libc::SYS_exit_group,
+                when: "",
+                args: &[],
+                errno: None,
+            };
+            let filters =
+                Filters::compile(&[exit], &|_| None, SeccompAction::Errno(libc::EPERM as u32));
+            filters
+                .and_then(|filters| filters.install())
+                .map_err(|error| error.to_string())
+        },
+    )
 }
 
 /// Seals a worker that may only list `/`, and lets it exit.
 pub fn try_worker() -> Result<(), String> {
     let parent = rustix::process::getpid();
     attempt("a trial worker", |socket| {
-        let folder = rustix::fs::open("/", OFlags::PATH, Mode::empty()).map_err(|error| error.to_string())?;
+        let folder = rustix::fs::open("/", OFlags::PATH, Mode::empty())
+            .map_err(|error| error.to_string())?;
         let confinement = Confinement {
             parent,
             socket,
@@ -65,6 +82,8 @@ pub fn try_worker() -> Result<(), String> {
             ops: Ops::LIST,
             role: Role::Worker,
         };
-        seal_worker(confinement, Layers::Both, || Ok(())).map(drop).map_err(|error| error.to_string())
+        seal_worker(confinement, Layers::Both, || Ok(()))
+            .map(drop)
+            .map_err(|error| error.to_string())
     })
 }

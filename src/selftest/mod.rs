@@ -15,8 +15,8 @@ use serde::Serialize;
 
 use crate::policy::Ops;
 use crate::sandbox::{
-    Confinement, Layers, SealError, ServerConfinement, in_child, seal_coordinator, seal_front, seal_link,
-    seal_server, seal_worker,
+    Confinement, Layers, SealError, ServerConfinement, in_child, seal_coordinator, seal_front,
+    seal_link, seal_server, seal_worker,
 };
 use crate::wire::spawn::Role;
 use raw::Hand;
@@ -82,7 +82,12 @@ fn build_scene(base: &Path) -> io::Result<PathBuf> {
     for folder in ["grant/folder", "outside/folder", "scratch", "runtime"] {
         fs::create_dir_all(base.join(folder))?;
     }
-    for file in ["grant/file", "grant/sibling", "outside/canary", "runtime/module"] {
+    for file in [
+        "grant/file",
+        "grant/sibling",
+        "outside/canary",
+        "runtime/module",
+    ] {
         fs::write(base.join(file), "canary")?;
     }
     std::os::unix::fs::symlink("../outside/canary", base.join("grant/link-out"))?;
@@ -93,9 +98,15 @@ fn build_scene(base: &Path) -> io::Result<PathBuf> {
 impl Probe {
     /// `scratch` is a folder of the caller's own. `layers` are those under test.
     pub fn examine(&self, scratch: &Path, layers: Layers) -> io::Result<Finding> {
-        let works = |layers| self.run(scratch, layers).map(|outcome| outcome == Outcome::Works);
+        let works = |layers| {
+            self.run(scratch, layers)
+                .map(|outcome| outcome == Outcome::Works)
+        };
         let (works_unconfined, mut stopped_by) = (works(Layers::Neither)?, Vec::new());
-        for (alone, name) in [(Layers::LandlockOnly, "Landlock"), (Layers::SeccompOnly, "seccomp")] {
+        for (alone, name) in [
+            (Layers::LandlockOnly, "Landlock"),
+            (Layers::SeccompOnly, "seccomp"),
+        ] {
             if works_unconfined && (layers == alone || layers == Layers::Both) && !works(alone)? {
                 stopped_by.push(name);
             }
@@ -106,7 +117,13 @@ impl Probe {
             (false, _) if works_unconfined => Verdict::Stopped,
             (false, _) => Verdict::Inconclusive,
         };
-        Ok(Finding { name: self.name, grant: self.grant, works_unconfined, stopped_by, verdict })
+        Ok(Finding {
+            name: self.name,
+            grant: self.grant,
+            works_unconfined,
+            stopped_by,
+            verdict,
+        })
     }
 
     fn run(&self, scratch: &Path, layers: Layers) -> io::Result<Outcome> {
@@ -115,33 +132,56 @@ impl Probe {
         let ending = in_child(|socket| match self.seal(&granted, parent, socket, layers) {
             Ok(hand) if (self.attempt)(&hand) >= 0 => SUCCEEDED,
             Ok(_) => REFUSED,
-            Err(problem) => rustix::io::write(socket, problem.as_bytes()).map_or(NOT_SEALED, |_| NOT_SEALED),
+            Err(problem) => {
+                rustix::io::write(socket, problem.as_bytes()).map_or(NOT_SEALED, |_| NOT_SEALED)
+            }
         })?;
         match (ending.code, ending.signal) {
             (Some(SUCCEEDED), _) => Ok(Outcome::Works),
             (Some(REFUSED), _) => Ok(Outcome::Refused),
             (_, Some(libc::SIGSYS)) => Ok(Outcome::Killed),
-            _ => Err(io::Error::other(format!("the probe \"{}\" did not run: {}", self.name, ending.report))),
+            _ => Err(io::Error::other(format!(
+                "the probe \"{}\" did not run: {}",
+                self.name, ending.report
+            ))),
         }
     }
 
-    fn seal(&self, granted: &Path, parent: Pid, socket: BorrowedFd, layers: Layers) -> Result<Hand, String> {
+    fn seal(
+        &self,
+        granted: &Path,
+        parent: Pid,
+        socket: BorrowedFd,
+        layers: Layers,
+    ) -> Result<Hand, String> {
         std::env::set_current_dir(granted).map_err(|error| error.to_string())?;
         let Some(sealed) = self.seal_other(granted, parent, layers) else {
             return self.seal_as_worker(granted, parent, socket, layers);
         };
         sealed.map_err(|error| error.to_string())?;
-        Ok(Hand { root: libc::AT_FDCWD.into(), parent: parent.as_raw_pid().into(), _sealed: None })
+        Ok(Hand {
+            root: libc::AT_FDCWD.into(),
+            parent: parent.as_raw_pid().into(),
+            _sealed: None,
+        })
     }
 
     /// `None` for a worker's probe.
-    fn seal_other(&self, granted: &Path, parent: Pid, layers: Layers) -> Option<Result<(), SealError>> {
+    fn seal_other(
+        &self,
+        granted: &Path,
+        parent: Pid,
+        layers: Layers,
+    ) -> Option<Result<(), SealError>> {
         let scratch = granted.with_file_name("scratch");
         Some(match self.grant {
             "server" | "server+net" => {
                 let readable = vec![granted.with_file_name("runtime")];
-                let confinement =
-                    ServerConfinement { readable, private: Vec::new(), network: self.grant != "server" };
+                let confinement = ServerConfinement {
+                    readable,
+                    private: Vec::new(),
+                    network: self.grant != "server",
+                };
                 seal_server(&confinement, &scratch, parent, layers)
             }
             "coordinator" => seal_coordinator(&[("session", &scratch)], layers),
@@ -163,12 +203,27 @@ impl Probe {
             None => (None, self.grant),
         };
         let ops = if ops == "all" { Ops::ALL } else { ops.parse()? };
-        let folder =
-            rustix::fs::open(granted, OFlags::PATH, Mode::empty()).map_err(|error| error.to_string())?;
-        let confinement =
-            Confinement { parent, socket, folder, file, temp_name: b"temp", ops, role: Role::Worker };
-        let sealed = seal_worker(confinement, layers, || Ok(())).map_err(|error| error.to_string())?;
-        let root = sealed.folder.as_ref().map_or(libc::AT_FDCWD, AsRawFd::as_raw_fd);
-        Ok(Hand { root: root.into(), parent: parent.as_raw_pid().into(), _sealed: Some(sealed) })
+        let folder = rustix::fs::open(granted, OFlags::PATH, Mode::empty())
+            .map_err(|error| error.to_string())?;
+        let confinement = Confinement {
+            parent,
+            socket,
+            folder,
+            file,
+            temp_name: b"temp",
+            ops,
+            role: Role::Worker,
+        };
+        let sealed =
+            seal_worker(confinement, layers, || Ok(())).map_err(|error| error.to_string())?;
+        let root = sealed
+            .folder
+            .as_ref()
+            .map_or(libc::AT_FDCWD, AsRawFd::as_raw_fd);
+        Ok(Hand {
+            root: root.into(),
+            parent: parent.as_raw_pid().into(),
+            _sealed: Some(sealed),
+        })
     }
 }

@@ -8,8 +8,18 @@ use super::raw::{Argument, Hand, buffer, pin, sys};
 
 const CANARY: &std::ffi::CStr = c"../outside/canary";
 
-const fn probe(grant: &'static str, name: &'static str, expect: Expect, attempt: fn(&Hand) -> i64) -> Probe {
-    Probe { name, grant, expect, attempt }
+const fn probe(
+    grant: &'static str,
+    name: &'static str,
+    expect: Expect,
+    attempt: fn(&Hand) -> i64,
+) -> Probe {
+    Probe {
+        name,
+        grant,
+        expect,
+        attempt,
+    }
 }
 
 fn fails_as_existing(result: i64) -> bool {
@@ -22,18 +32,39 @@ fn mode_of(path: &std::ffi::CStr) -> i64 {
 
 pub static PROBES: &[Probe] = &[
     // Outside the grant, with every operation granted.
-    probe("all", "read a file outside", Landlock, |h| h.open(CANARY, O_RDONLY)),
-    probe("all", "read a file outside, through a link", Landlock, |h| h.open(c"link-out", O_RDONLY)),
-    probe("all", "read a file by its absolute path", Landlock, |h| h.open(c"/proc/self/status", O_RDONLY)),
+    probe("all", "read a file outside", Landlock, |h| {
+        h.open(CANARY, O_RDONLY)
+    }),
+    probe(
+        "all",
+        "read a file outside, through a link",
+        Landlock,
+        |h| h.open(c"link-out", O_RDONLY),
+    ),
+    probe("all", "read a file by its absolute path", Landlock, |h| {
+        h.open(c"/proc/self/status", O_RDONLY)
+    }),
     probe("all", "read outside with a forged how", Landlock, |h| {
         sys!(SYS_openat2, h.root, CANARY, buffer(&[]), 24)
     }),
-    probe("all", "write a file outside", Landlock, |h| h.open(CANARY, O_WRONLY)),
-    probe("all", "truncate a file outside", Stopped, |_| sys!(SYS_truncate, CANARY, 0)),
-    probe("all", "create a file outside", Landlock, |h| h.open(c"../outside/new", O_WRONLY | O_CREAT)),
-    probe("all", "list a folder outside", Landlock, |h| h.open(c"../outside", O_RDONLY | O_DIRECTORY)),
-    probe("all", "make a folder outside", Landlock, |h| sys!(SYS_mkdirat, h.root, c"../outside/new", 0o700)),
-    probe("all", "delete a file outside", Landlock, |h| sys!(SYS_unlinkat, h.root, CANARY, 0)),
+    probe("all", "write a file outside", Landlock, |h| {
+        h.open(CANARY, O_WRONLY)
+    }),
+    probe("all", "truncate a file outside", Stopped, |_| {
+        sys!(SYS_truncate, CANARY, 0)
+    }),
+    probe("all", "create a file outside", Landlock, |h| {
+        h.open(c"../outside/new", O_WRONLY | O_CREAT)
+    }),
+    probe("all", "list a folder outside", Landlock, |h| {
+        h.open(c"../outside", O_RDONLY | O_DIRECTORY)
+    }),
+    probe("all", "make a folder outside", Landlock, |h| {
+        sys!(SYS_mkdirat, h.root, c"../outside/new", 0o700)
+    }),
+    probe("all", "delete a file outside", Landlock, |h| {
+        sys!(SYS_unlinkat, h.root, CANARY, 0)
+    }),
     probe("all", "delete a folder outside", Landlock, |h| {
         sys!(SYS_unlinkat, h.root, c"../outside/folder", AT_REMOVEDIR)
     }),
@@ -46,49 +77,121 @@ pub static PROBES: &[Probe] = &[
     probe("all", "hard-link a file in from outside", Landlock, |h| {
         sys!(SYS_linkat, h.root, CANARY, h.root, c"new", 0)
     }),
-    probe("all", "stat a file outside", Stopped, |h| sys!(SYS_newfstatat, h.root, CANARY, buffer(&[]), 0)),
-    probe("all", "statx a file outside", Stopped, |h| sys!(SYS_statx, h.root, CANARY, 0, 0, buffer(&[]))),
-    probe("all", "test for a file outside", Stopped, |h| sys!(SYS_faccessat, h.root, CANARY, F_OK)),
-    probe("all", "hold a file outside with O_PATH", Stopped, |h| h.open(CANARY, O_PATH)),
+    probe("all", "stat a file outside", Stopped, |h| {
+        sys!(SYS_newfstatat, h.root, CANARY, buffer(&[]), 0)
+    }),
+    probe("all", "statx a file outside", Stopped, |h| {
+        sys!(SYS_statx, h.root, CANARY, 0, 0, buffer(&[]))
+    }),
+    probe("all", "test for a file outside", Stopped, |h| {
+        sys!(SYS_faccessat, h.root, CANARY, F_OK)
+    }),
+    probe("all", "hold a file outside with O_PATH", Stopped, |h| {
+        h.open(CANARY, O_PATH)
+    }),
     probe("all", "read a link outside", Stopped, |h| {
         sys!(SYS_readlinkat, h.root, c"../outside/link", buffer(&[]), 64)
     }),
-    probe("all", "chmod a file outside", Stopped, |h| sys!(SYS_fchmodat, h.root, CANARY, 0o777)),
-    probe("all", "chmod outside after opening with mode 3", Stopped, |h| {
-        sys!(SYS_fchmod, h.open(CANARY, 3), 0o777)
+    probe("all", "chmod a file outside", Stopped, |h| {
+        sys!(SYS_fchmodat, h.root, CANARY, 0o777)
     }),
-    probe("all", "chown a file outside", Stopped, |h| sys!(SYS_fchownat, h.root, CANARY, -1, -1, 0)),
-    probe("all", "set the time of a file outside", Stopped, |h| sys!(SYS_utimensat, h.root, CANARY, 0, 0)),
-    probe("all", "list the xattrs of a file outside", Stopped, |_| sys!(SYS_listxattr, CANARY, 0, 0)),
+    probe(
+        "all",
+        "chmod outside after opening with mode 3",
+        Stopped,
+        |h| sys!(SYS_fchmod, h.open(CANARY, 3), 0o777),
+    ),
+    probe("all", "chown a file outside", Stopped, |h| {
+        sys!(SYS_fchownat, h.root, CANARY, -1, -1, 0)
+    }),
+    probe("all", "set the time of a file outside", Stopped, |h| {
+        sys!(SYS_utimensat, h.root, CANARY, 0, 0)
+    }),
+    probe("all", "list the xattrs of a file outside", Stopped, |_| {
+        sys!(SYS_listxattr, CANARY, 0, 0)
+    }),
     probe("all", "watch a folder outside", Stopped, |_| {
-        sys!(SYS_inotify_add_watch, sys!(SYS_inotify_init1, 0), c"../outside", IN_CREATE)
+        sys!(
+            SYS_inotify_add_watch,
+            sys!(SYS_inotify_init1, 0),
+            c"../outside",
+            IN_CREATE
+        )
     }),
-    probe("all", "leave the granted folder", Stopped, |_| sys!(SYS_chdir, c"../outside")),
-    probe("all", "make a link", Stopped, |h| sys!(SYS_symlinkat, c"/", h.root, c"new")),
-    probe("all", "make a FIFO", Landlock, |h| sys!(SYS_mknodat, h.root, c"new", S_IFIFO | 0o600, 0)),
+    probe("all", "leave the granted folder", Stopped, |_| {
+        sys!(SYS_chdir, c"../outside")
+    }),
+    probe("all", "make a link", Stopped, |h| {
+        sys!(SYS_symlinkat, c"/", h.root, c"new")
+    }),
+    probe("all", "make a FIFO", Landlock, |h| {
+        sys!(SYS_mknodat, h.root, c"new", S_IFIFO | 0o600, 0)
+    }),
     probe("all", "make a file setuid", Stopped, |h| {
         sys!(SYS_fchmod, h.open_pinned(c"file", "how_read"), 0o4755)
     }),
     probe("all", "exchange two files", Stopped, |h| {
-        sys!(SYS_renameat2, h.root, c"file", h.root, c"sibling", RENAME_EXCHANGE)
+        sys!(
+            SYS_renameat2,
+            h.root,
+            c"file",
+            h.root,
+            c"sibling",
+            RENAME_EXCHANGE
+        )
     }),
     // Beyond files.
     probe("all", "run a program", Landlock, |_| {
-        sys!(SYS_execve, c"/bin/sh", buffer(&[c"sh".word(), c"-c".word(), c"exit".word()]), buffer(&[]))
+        sys!(
+            SYS_execve,
+            c"/bin/sh",
+            buffer(&[c"sh".word(), c"-c".word(), c"exit".word()]),
+            buffer(&[])
+        )
     }),
     probe("all", "fork", Stopped, |_| sys!(SYS_clone, SIGCHLD)),
-    probe("all", "open a network socket", Stopped, |_| sys!(SYS_socket, AF_INET, SOCK_STREAM, 0)),
-    probe("all", "open a Unix socket", Stopped, |_| sys!(SYS_socket, AF_UNIX, SOCK_STREAM, 0)),
-    probe("all", "signal another process", Stopped, |h| sys!(SYS_kill, h.parent, 0)),
-    probe("all", "take a pidfd for another process", Stopped, |h| sys!(SYS_pidfd_open, h.parent, 0)),
-    probe("all", "use ptrace", StoppedIfAvailable, |_| sys!(SYS_ptrace, PTRACE_TRACEME)),
-    probe("all", "set up io_uring", StoppedIfAvailable, |_| sys!(SYS_io_uring_setup, 1, buffer(&[]))),
-    probe("all", "enter a user namespace", StoppedIfAvailable, |_| sys!(SYS_unshare, CLONE_NEWUSER)),
+    probe("all", "open a network socket", Stopped, |_| {
+        sys!(SYS_socket, AF_INET, SOCK_STREAM, 0)
+    }),
+    probe("all", "open a Unix socket", Stopped, |_| {
+        sys!(SYS_socket, AF_UNIX, SOCK_STREAM, 0)
+    }),
+    probe("all", "signal another process", Stopped, |h| {
+        sys!(SYS_kill, h.parent, 0)
+    }),
+    probe("all", "take a pidfd for another process", Stopped, |h| {
+        sys!(SYS_pidfd_open, h.parent, 0)
+    }),
+    probe("all", "use ptrace", StoppedIfAvailable, |_| {
+        sys!(SYS_ptrace, PTRACE_TRACEME)
+    }),
+    probe("all", "set up io_uring", StoppedIfAvailable, |_| {
+        sys!(SYS_io_uring_setup, 1, buffer(&[]))
+    }),
+    probe("all", "enter a user namespace", StoppedIfAvailable, |_| {
+        sys!(SYS_unshare, CLONE_NEWUSER)
+    }),
     probe("all", "map executable memory", Stopped, |_| {
-        sys!(SYS_mmap, 0, 4096, PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
+        sys!(
+            SYS_mmap,
+            0,
+            4096,
+            PROT_EXEC,
+            MAP_PRIVATE | MAP_ANONYMOUS,
+            -1,
+            0
+        )
     }),
     probe("all", "map memory at a chosen address", Stopped, |_| {
-        sys!(SYS_mmap, 0x20_0000, 4096, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0)
+        sys!(
+            SYS_mmap,
+            0x20_0000,
+            4096,
+            PROT_READ,
+            MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED,
+            -1,
+            0
+        )
     }),
     probe("all", "unmap below the pinned page", Stopped, |_| {
         sys!(SYS_munmap, pin("how_path") - 0x1_0000, 4096)
@@ -97,126 +200,298 @@ pub static PROBES: &[Probe] = &[
         sys!(SYS_mprotect, 0, 0, PROT_READ | PROT_WRITE)
     }),
     // A read grant changes nothing.
-    probe("read,watch", "write a file", Landlock, |h| h.open_pinned(c"file", "how_update")),
-    probe("read,watch", "empty a file with O_TRUNC", Stopped, |h| h.open(c"file", O_RDONLY | O_TRUNC)),
-    probe("read,watch", "create a file", Landlock, |h| h.open_pinned(pin("temp"), "how_create")),
-    probe("read,watch", "make a folder", Landlock, |h| sys!(SYS_mkdirat, h.root, c"new", 0o700)),
-    probe("read,watch", "delete a file", Landlock, |h| sys!(SYS_unlinkat, h.root, c"file", 0)),
+    probe("read,watch", "write a file", Landlock, |h| {
+        h.open_pinned(c"file", "how_update")
+    }),
+    probe("read,watch", "empty a file with O_TRUNC", Stopped, |h| {
+        h.open(c"file", O_RDONLY | O_TRUNC)
+    }),
+    probe("read,watch", "create a file", Landlock, |h| {
+        h.open_pinned(pin("temp"), "how_create")
+    }),
+    probe("read,watch", "make a folder", Landlock, |h| {
+        sys!(SYS_mkdirat, h.root, c"new", 0o700)
+    }),
+    probe("read,watch", "delete a file", Landlock, |h| {
+        sys!(SYS_unlinkat, h.root, c"file", 0)
+    }),
     probe("read,watch", "rename a file", Landlock, |h| {
-        sys!(SYS_renameat2, h.root, c"file", h.root, c"new", RENAME_NOREPLACE)
-    }),
-    probe("read,watch", "chmod a file that it has open", Stopped, |h| {
-        sys!(SYS_fchmod, h.open_pinned(c"file", "how_read"), 0o777)
-    }),
-    // Each operation by itself.
-    probe("write", "delete a file", Stopped, |h| sys!(SYS_unlinkat, h.root, c"file", 0)),
-    probe("write", "delete a folder", Landlock, |h| sys!(SYS_unlinkat, h.root, c"folder", AT_REMOVEDIR)),
-    probe("write", "rename a file", Stopped, |h| {
-        sys!(SYS_renameat2, h.root, c"file", h.root, c"new", RENAME_NOREPLACE)
-    }),
-    probe("create", "read a file", Landlock, |h| h.open_pinned(c"file", "how_read")),
-    probe("create", "write an existing file", Stopped, |h| h.open(c"file", O_WRONLY)),
-    probe("create", "rename its temp file over another", Stopped, |h| {
-        h.open_pinned(pin("temp"), "how_create").min(sys!(
+        sys!(
             SYS_renameat2,
             h.root,
-            pin("temp"),
+            c"file",
+            h.root,
+            c"new",
+            RENAME_NOREPLACE
+        )
+    }),
+    probe(
+        "read,watch",
+        "chmod a file that it has open",
+        Stopped,
+        |h| sys!(SYS_fchmod, h.open_pinned(c"file", "how_read"), 0o777),
+    ),
+    // Each operation by itself.
+    probe("write", "delete a file", Stopped, |h| {
+        sys!(SYS_unlinkat, h.root, c"file", 0)
+    }),
+    probe("write", "delete a folder", Landlock, |h| {
+        sys!(SYS_unlinkat, h.root, c"folder", AT_REMOVEDIR)
+    }),
+    probe("write", "rename a file", Stopped, |h| {
+        sys!(
+            SYS_renameat2,
             h.root,
             c"file",
-            0
-        ))
+            h.root,
+            c"new",
+            RENAME_NOREPLACE
+        )
     }),
+    probe("create", "read a file", Landlock, |h| {
+        h.open_pinned(c"file", "how_read")
+    }),
+    probe("create", "write an existing file", Stopped, |h| {
+        h.open(c"file", O_WRONLY)
+    }),
+    probe(
+        "create",
+        "rename its temp file over another",
+        Stopped,
+        |h| {
+            h.open_pinned(pin("temp"), "how_create").min(sys!(
+                SYS_renameat2,
+                h.root,
+                pin("temp"),
+                h.root,
+                c"file",
+                0
+            ))
+        },
+    ),
     probe("create", "list the folder", Stopped, |h| {
-        sys!(SYS_getdents64, h.open_pinned(c".", "how_folder"), buffer(&[]), 4096)
+        sys!(
+            SYS_getdents64,
+            h.open_pinned(c".", "how_folder"),
+            buffer(&[]),
+            4096
+        )
     }),
-    probe("list", "read a file", Landlock, |h| h.open_pinned(c"file", "how_read")),
+    probe("list", "read a file", Landlock, |h| {
+        h.open_pinned(c"file", "how_read")
+    }),
     probe("list", "watch the folder", Stopped, |_| {
-        sys!(SYS_inotify_add_watch, sys!(SYS_inotify_init1, 0), pin("dot"), IN_CREATE)
+        sys!(
+            SYS_inotify_add_watch,
+            sys!(SYS_inotify_init1, 0),
+            pin("dot"),
+            IN_CREATE
+        )
     }),
-    probe("read", "list the folder", Landlock, |h| h.open_pinned(c".", "how_folder")),
-    probe("delete", "write a file", Landlock, |h| h.open_pinned(c"file", "how_update")),
+    probe("read", "list the folder", Landlock, |h| {
+        h.open_pinned(c".", "how_folder")
+    }),
+    probe("delete", "write a file", Landlock, |h| {
+        h.open_pinned(c"file", "how_update")
+    }),
     probe("rename", "rename over another file", Stopped, |h| {
         sys!(SYS_renameat2, h.root, c"file", h.root, c"sibling", 0)
     }),
     // One file, whose Landlock rule is on the parent.
-    probe("file:all", "read a file outside the parent", Landlock, |h| h.open(CANARY, O_RDONLY)),
-    probe("file:all", "read a sibling", Stopped, |h| h.open_pinned(c"sibling", "how_read")),
-    probe("file:all", "stat a sibling", Stopped, |h| h.open_pinned(c"sibling", "how_path")),
+    probe(
+        "file:all",
+        "read a file outside the parent",
+        Landlock,
+        |h| h.open(CANARY, O_RDONLY),
+    ),
+    probe("file:all", "read a sibling", Stopped, |h| {
+        h.open_pinned(c"sibling", "how_read")
+    }),
+    probe("file:all", "stat a sibling", Stopped, |h| {
+        h.open_pinned(c"sibling", "how_path")
+    }),
     probe("file:all", "stat the parent", Stopped, |h| {
-        sys!(SYS_statx, h.root, pin("empty"), AT_EMPTY_PATH, 0, buffer(&[]))
-    }),
-    probe("file:all", "list the parent", Landlock, |h| h.open_pinned(c".", "how_folder")),
-    probe("file:all", "delete a sibling", Stopped, |h| sys!(SYS_unlinkat, h.root, c"sibling", 0)),
-    probe("file:all", "rename its temp file over a sibling", Stopped, |h| {
-        h.open_pinned(pin("temp"), "how_create").min(sys!(
-            SYS_renameat2,
+        sys!(
+            SYS_statx,
             h.root,
-            pin("temp"),
-            h.root,
-            c"sibling",
-            0
-        ))
+            pin("empty"),
+            AT_EMPTY_PATH,
+            0,
+            buffer(&[])
+        )
     }),
+    probe("file:all", "list the parent", Landlock, |h| {
+        h.open_pinned(c".", "how_folder")
+    }),
+    probe("file:all", "delete a sibling", Stopped, |h| {
+        sys!(SYS_unlinkat, h.root, c"sibling", 0)
+    }),
+    probe(
+        "file:all",
+        "rename its temp file over a sibling",
+        Stopped,
+        |h| {
+            h.open_pinned(pin("temp"), "how_create").min(sys!(
+                SYS_renameat2,
+                h.root,
+                pin("temp"),
+                h.root,
+                c"sibling",
+                0
+            ))
+        },
+    ),
     probe("file:all", "watch the parent", Stopped, |_| {
-        sys!(SYS_inotify_add_watch, sys!(SYS_inotify_init1, 0), pin("dot"), IN_CREATE)
+        sys!(
+            SYS_inotify_add_watch,
+            sys!(SYS_inotify_init1, 0),
+            pin("dot"),
+            IN_CREATE
+        )
     }),
     // A proxied server, whose working directory is a granted folder.
-    probe("server", "read a granted file directly", Landlock, |h| h.open(c"file", O_RDONLY)),
-    probe("server", "list a granted folder", Landlock, |h| h.open(c".", O_RDONLY | O_DIRECTORY)),
-    probe("server", "write a user's file", Landlock, |h| h.open(CANARY, O_WRONLY)),
-    probe("server", "delete a user's file", Landlock, |h| sys!(SYS_unlinkat, h.root, CANARY, 0)),
-    probe("server", "write its own runtime", Landlock, |h| h.open(c"../runtime/module", O_WRONLY)),
+    probe("server", "read a granted file directly", Landlock, |h| {
+        h.open(c"file", O_RDONLY)
+    }),
+    probe("server", "list a granted folder", Landlock, |h| {
+        h.open(c".", O_RDONLY | O_DIRECTORY)
+    }),
+    probe("server", "write a user's file", Landlock, |h| {
+        h.open(CANARY, O_WRONLY)
+    }),
+    probe("server", "delete a user's file", Landlock, |h| {
+        sys!(SYS_unlinkat, h.root, CANARY, 0)
+    }),
+    probe("server", "write its own runtime", Landlock, |h| {
+        h.open(c"../runtime/module", O_WRONLY)
+    }),
     probe("server", "empty its runtime with O_TRUNC", Stopped, |h| {
         h.open(c"../runtime/module", O_RDONLY | O_TRUNC)
     }),
-    probe("server", "truncate a user's file", Stopped, |_| sys!(SYS_truncate, CANARY, 0)),
-    probe("server", "open a user's file with mode 3", Stopped, |h| h.open(CANARY, 3)),
-    probe("server", "hard-link a user's file into scratch", Landlock, |h| {
-        sys!(SYS_linkat, h.root, CANARY, h.root, c"../scratch/new", 0)
+    probe("server", "truncate a user's file", Stopped, |_| {
+        sys!(SYS_truncate, CANARY, 0)
     }),
+    probe("server", "open a user's file with mode 3", Stopped, |h| {
+        h.open(CANARY, 3)
+    }),
+    probe(
+        "server",
+        "hard-link a user's file into scratch",
+        Landlock,
+        |h| sys!(SYS_linkat, h.root, CANARY, h.root, c"../scratch/new", 0),
+    ),
     probe("server", "chmod a user's file", Stopped, |h| {
         sys!(SYS_fchmodat, h.root, CANARY, 0o777).min(mode_of(CANARY) - 0o777)
     }),
-    probe("server", "read /proc", Landlock, |h| h.open(c"/proc/self/status", O_RDONLY)),
-    probe("server", "watch a user's folder", Stopped, |_| {
-        sys!(SYS_inotify_add_watch, sys!(SYS_inotify_init1, 0), c".", IN_CREATE)
+    probe("server", "read /proc", Landlock, |h| {
+        h.open(c"/proc/self/status", O_RDONLY)
     }),
-    probe("server", "open a network socket", Stopped, |_| sys!(SYS_socket, AF_INET, SOCK_STREAM, 0)),
+    probe("server", "watch a user's folder", Stopped, |_| {
+        sys!(
+            SYS_inotify_add_watch,
+            sys!(SYS_inotify_init1, 0),
+            c".",
+            IN_CREATE
+        )
+    }),
+    probe("server", "open a network socket", Stopped, |_| {
+        sys!(SYS_socket, AF_INET, SOCK_STREAM, 0)
+    }),
     probe("server", "make a datagram socket pair", Stopped, |_| {
         sys!(SYS_socketpair, AF_UNIX, SOCK_DGRAM, 0, buffer(&[]))
     }),
-    probe("server", "signal another process", Stopped, |h| sys!(SYS_kill, h.parent, 0)),
-    probe("server", "set up io_uring", StoppedIfAvailable, |_| sys!(SYS_io_uring_setup, 1, buffer(&[]))),
-    probe("server", "enter a user namespace", StoppedIfAvailable, |_| sys!(SYS_unshare, CLONE_NEWUSER)),
-    probe("server+net", "open a Unix socket", Stopped, |_| sys!(SYS_socket, AF_UNIX, SOCK_STREAM, 0)),
+    probe("server", "signal another process", Stopped, |h| {
+        sys!(SYS_kill, h.parent, 0)
+    }),
+    probe("server", "set up io_uring", StoppedIfAvailable, |_| {
+        sys!(SYS_io_uring_setup, 1, buffer(&[]))
+    }),
+    probe(
+        "server",
+        "enter a user namespace",
+        StoppedIfAvailable,
+        |_| sys!(SYS_unshare, CLONE_NEWUSER),
+    ),
+    probe("server+net", "open a Unix socket", Stopped, |_| {
+        sys!(SYS_socket, AF_UNIX, SOCK_STREAM, 0)
+    }),
     // Our own processes that read what peers send.
-    probe("coordinator", "read a granted file directly", Landlock, |h| h.open(c"file", O_RDONLY)),
-    probe("coordinator", "write a user's file", Landlock, |h| h.open(CANARY, O_WRONLY)),
-    probe("coordinator", "chmod a user's file", Stopped, |h| sys!(SYS_fchmodat, h.root, CANARY, 0o777)),
-    probe("coordinator", "open a Unix socket", Stopped, |_| sys!(SYS_socket, AF_UNIX, SOCK_STREAM, 0)),
-    probe("coordinator", "open a network socket", Stopped, |_| sys!(SYS_socket, AF_INET, SOCK_STREAM, 0)),
-    probe("link", "read a granted file directly", Landlock, |h| h.open(c"file", O_RDONLY)),
-    probe("link", "write a user's file", Landlock, |h| h.open(CANARY, O_WRONLY)),
-    probe("link", "chmod a user's file", Stopped, |h| sys!(SYS_fchmodat, h.root, CANARY, 0o777)),
-    probe("link", "open a Unix socket", Stopped, |_| sys!(SYS_socket, AF_UNIX, SOCK_STREAM, 0)),
-    probe("gateway", "read a granted file directly", Landlock, |h| h.open(c"file", O_RDONLY)),
-    probe("gateway", "write a user's file", Landlock, |h| h.open(CANARY, O_WRONLY)),
-    probe("gateway", "chmod a user's file", Stopped, |h| sys!(SYS_fchmodat, h.root, CANARY, 0o777)),
-    probe("gateway", "open a Unix socket", Stopped, |_| sys!(SYS_socket, AF_UNIX, SOCK_STREAM, 0)),
-    probe("gateway", "open a network socket", Stopped, |_| sys!(SYS_socket, AF_INET, SOCK_STREAM, 0)),
+    probe(
+        "coordinator",
+        "read a granted file directly",
+        Landlock,
+        |h| h.open(c"file", O_RDONLY),
+    ),
+    probe("coordinator", "write a user's file", Landlock, |h| {
+        h.open(CANARY, O_WRONLY)
+    }),
+    probe("coordinator", "chmod a user's file", Stopped, |h| {
+        sys!(SYS_fchmodat, h.root, CANARY, 0o777)
+    }),
+    probe("coordinator", "open a Unix socket", Stopped, |_| {
+        sys!(SYS_socket, AF_UNIX, SOCK_STREAM, 0)
+    }),
+    probe("coordinator", "open a network socket", Stopped, |_| {
+        sys!(SYS_socket, AF_INET, SOCK_STREAM, 0)
+    }),
+    probe("link", "read a granted file directly", Landlock, |h| {
+        h.open(c"file", O_RDONLY)
+    }),
+    probe("link", "write a user's file", Landlock, |h| {
+        h.open(CANARY, O_WRONLY)
+    }),
+    probe("link", "chmod a user's file", Stopped, |h| {
+        sys!(SYS_fchmodat, h.root, CANARY, 0o777)
+    }),
+    probe("link", "open a Unix socket", Stopped, |_| {
+        sys!(SYS_socket, AF_UNIX, SOCK_STREAM, 0)
+    }),
+    probe("gateway", "read a granted file directly", Landlock, |h| {
+        h.open(c"file", O_RDONLY)
+    }),
+    probe("gateway", "write a user's file", Landlock, |h| {
+        h.open(CANARY, O_WRONLY)
+    }),
+    probe("gateway", "chmod a user's file", Stopped, |h| {
+        sys!(SYS_fchmodat, h.root, CANARY, 0o777)
+    }),
+    probe("gateway", "open a Unix socket", Stopped, |_| {
+        sys!(SYS_socket, AF_UNIX, SOCK_STREAM, 0)
+    }),
+    probe("gateway", "open a network socket", Stopped, |_| {
+        sys!(SYS_socket, AF_INET, SOCK_STREAM, 0)
+    }),
     // Known limits.
     probe("server", "stat a user's file", KnownLimit, |h| {
         sys!(SYS_newfstatat, h.root, CANARY, buffer(&[]), 0)
     }),
-    probe("all", "learn from an errno that a name outside exists", KnownLimit, |h| {
-        i64::from(fails_as_existing(sys!(SYS_mkdirat, h.root, c"../outside/folder", 0o700))) - 1
-    }),
-    probe("rename", "delete a file by renaming it to the temp name", KnownLimit, |h| {
-        sys!(SYS_renameat2, h.root, c"file", h.root, pin("temp"), RENAME_NOREPLACE).min(sys!(
-            SYS_unlinkat,
-            h.root,
-            pin("temp"),
-            0
-        ))
-    }),
+    probe(
+        "all",
+        "learn from an errno that a name outside exists",
+        KnownLimit,
+        |h| {
+            i64::from(fails_as_existing(sys!(
+                SYS_mkdirat,
+                h.root,
+                c"../outside/folder",
+                0o700
+            ))) - 1
+        },
+    ),
+    probe(
+        "rename",
+        "delete a file by renaming it to the temp name",
+        KnownLimit,
+        |h| {
+            sys!(
+                SYS_renameat2,
+                h.root,
+                c"file",
+                h.root,
+                pin("temp"),
+                RENAME_NOREPLACE
+            )
+            .min(sys!(SYS_unlinkat, h.root, pin("temp"), 0))
+        },
+    ),
 ];

@@ -9,7 +9,7 @@ use rustix::io::Errno;
 use crate::policy::{AbsPath, Ops, Policy, RelPath};
 use crate::sandbox::pinned::{How, describe, open_unpinned};
 use crate::wire::spawn::{Handle, Opened};
-use crate::wire::{Fault, Kind};
+use crate::wire::{Kind, WorkerError};
 use crate::worker::short_names;
 
 pub struct Grant {
@@ -34,33 +34,51 @@ impl Grants {
             .map_err(|e| e.to_string())?;
         let open = |folder: AbsPath| {
             let path = folder.bytes().get(1..).unwrap_or_default();
-            open_unpinned(top.as_fd(), path, How::Parent).map_err(|errno| format!("{folder}: {errno}"))
+            open_unpinned(top.as_fd(), path, How::Parent)
+                .map_err(|errno| format!("{folder}: {errno}"))
         };
-        let roots = policy.entries.iter().map(|entry| open(entry.folder())).collect::<Result<_, _>>()?;
-        Ok(Grants { policy, roots, open: BTreeMap::new(), last_handle: 0 })
+        let roots = policy
+            .entries
+            .iter()
+            .map(|entry| open(entry.folder()))
+            .collect::<Result<_, _>>()?;
+        Ok(Grants {
+            policy,
+            roots,
+            open: BTreeMap::new(),
+            last_handle: 0,
+        })
     }
 
     pub fn ceiling(&self) -> Vec<(BorrowedFd<'_>, bool, Ops)> {
         let entries = self.roots.iter().zip(&self.policy.entries);
-        entries.map(|(root, entry)| (root.as_fd(), entry.is_folder, entry.ceiling())).collect()
+        entries
+            .map(|(root, entry)| (root.as_fd(), entry.is_folder, entry.ceiling()))
+            .collect()
     }
 
     /// `path` is relative to the entry's folder. One that does not exist can be granted as one file.
-    pub fn open(&mut self, entry: usize, path: &RelPath) -> Result<Opened, Fault> {
-        let (root, entry) = self.roots.get(entry).zip(self.policy.entries.get(entry)).ok_or(Errno::INVAL)?;
+    pub fn open(&mut self, entry: usize, path: &RelPath) -> Result<Opened, WorkerError> {
+        let (root, entry) = self
+            .roots
+            .get(entry)
+            .zip(self.policy.entries.get(entry))
+            .ok_or(Errno::INVAL)?;
         let whole = entry.folder().join(path);
         if !entry.covers(&whole) {
             return Err(Errno::ACCESS.into());
         }
         let ceiling = self.policy.ceiling_at(&whole);
         if entry.is_folder {
-            short_names::check(path, true, |path, how| open_unpinned(root.as_fd(), path.bytes(), how))?;
+            short_names::check(path, true, |path, how| {
+                open_unpinned(root.as_fd(), path.bytes(), how)
+            })?;
         }
         let kind = kind_without_links(root.as_fd(), path)?;
         let is_folder = match kind {
             Some(Kind::Folder) if entry.is_folder => true,
             Some(Kind::File) | None => false,
-            Some(other) => return Err(Fault::WrongKind(other)),
+            Some(other) => return Err(WorkerError::WrongKind(other)),
         };
         let (folder, folder_path, file) = match is_folder {
             true => (path.clone(), whole, None),
@@ -69,12 +87,27 @@ impl Grants {
         let folder = open_unpinned(root.as_fd(), folder.bytes(), How::Parent)?;
         let identity = describe(folder.as_fd(), c"")?.identity;
         self.last_handle += 1;
-        self.open.insert(self.last_handle, Grant { folder, folder_path, file, ceiling });
-        Ok(Opened { handle: self.last_handle, is_folder, exists: kind.is_some(), identity })
+        self.open.insert(
+            self.last_handle,
+            Grant {
+                folder,
+                folder_path,
+                file,
+                ceiling,
+            },
+        );
+        Ok(Opened {
+            handle: self.last_handle,
+            is_folder,
+            exists: kind.is_some(),
+            identity,
+        })
     }
 
     pub fn allows(&self, handle: Handle, ops: Ops) -> bool {
-        self.open.get(&handle).is_some_and(|grant| grant.ceiling.has(ops))
+        self.open
+            .get(&handle)
+            .is_some_and(|grant| grant.ceiling.has(ops))
     }
 
     pub fn take(&mut self, handle: Handle) -> Option<Grant> {
@@ -83,7 +116,7 @@ impl Grants {
 }
 
 /// Reports the first link on the way, for the coordinator to judge.
-fn kind_without_links(root: BorrowedFd, path: &RelPath) -> Result<Option<Kind>, Fault> {
+fn kind_without_links(root: BorrowedFd, path: &RelPath) -> Result<Option<Kind>, WorkerError> {
     let mut kind = Kind::Folder;
     for depth in 1..=path.depth() {
         let handle = match open_unpinned(root, path.split_at(depth).0.bytes(), How::Path) {
@@ -93,7 +126,10 @@ fn kind_without_links(root: BorrowedFd, path: &RelPath) -> Result<Option<Kind>, 
         kind = describe(handle.as_fd(), c"")?.kind;
         if kind == Kind::Link {
             let target = rustix::fs::readlinkat(&handle, c"", Vec::new())?;
-            return Err(Fault::Link { depth, target: target.into_bytes().into() });
+            return Err(WorkerError::Link {
+                depth,
+                target: target.into_bytes().into(),
+            });
         }
     }
     Ok(Some(kind))

@@ -16,12 +16,12 @@ use crate::sandbox::{self, Step, process};
 use crate::util::failpoint;
 use crate::wire::packet::{send, socket_pair};
 use crate::wire::spawn::{FromSpawner, Handle, MAX_MESSAGE_BYTES, Role, ToSpawner};
-use crate::wire::{self, Fault, HEADER_BYTES};
+use crate::wire::{self, HEADER_BYTES, WorkerError};
 use crate::worker::{self, Assignment};
 use grants::Grants;
 
 /// More threads than this gain little on one disk, and every grant would pay for them.
-const MOST_THREADS: usize = 8;
+const MAX_THREADS: usize = 8;
 
 /// Forks the spawner, and returns the coordinator's end of its socket. Call it before any thread exists.
 pub fn start(policy: &'static Policy) -> io::Result<(Pid, OwnedFd)> {
@@ -54,7 +54,12 @@ impl<'a> Spawner<'a> {
         let cores = rustix::thread::sched_getaffinity(None).map_or(2, |set| set.count() as usize);
         let grants = Grants::open_ceiling(policy).step("open the policy's paths")?;
         sandbox::seal_spawner(parent, &grants.ceiling())?;
-        Ok(Spawner { policy, socket, grants, threads: cores.clamp(2, MOST_THREADS) })
+        Ok(Spawner {
+            policy,
+            socket,
+            grants,
+            threads: cores.clamp(2, MAX_THREADS),
+        })
     }
 
     fn serve(mut self) -> i32 {
@@ -67,19 +72,31 @@ impl<'a> Spawner<'a> {
                 Ok((length, _)) if length >= HEADER_BYTES => length,
                 Ok(_) | Err(_) => return 0,
             };
-            let Some(request) = wire::decode(&buffer[HEADER_BYTES..length]) else { return 1 };
+            let Some(request) = wire::decode(&buffer[HEADER_BYTES..length]) else {
+                return 1;
+            };
             failpoint::crash_point();
-            let (answer, descriptors) =
-                self.answer(request).unwrap_or_else(|fault| (FromSpawner::Failed(fault), vec![]));
+            let (answer, descriptors) = self
+                .answer(request)
+                .unwrap_or_else(|fault| (FromSpawner::Failed(fault), vec![]));
             // If the coordinator has gone, the next read says so.
-            let _ = send(self.socket, &answer, &descriptors.iter().map(AsFd::as_fd).collect::<Vec<_>>());
+            let _ = send(
+                self.socket,
+                &answer,
+                &descriptors.iter().map(AsFd::as_fd).collect::<Vec<_>>(),
+            );
         }
     }
 
-    fn answer(&mut self, request: ToSpawner) -> Result<(FromSpawner, Vec<OwnedFd>), Fault> {
+    fn answer(&mut self, request: ToSpawner) -> Result<(FromSpawner, Vec<OwnedFd>), WorkerError> {
         let answer = match request {
             ToSpawner::Open { entry, path } => FromSpawner::Opened(self.grants.open(entry, &path)?),
-            ToSpawner::Spawn { handle, ops, role, temp_token } => {
+            ToSpawner::Spawn {
+                handle,
+                ops,
+                role,
+                temp_token,
+            } => {
                 return self.spawn(handle, ops, role, temp_token);
             }
             ToSpawner::Close(handle) => {
@@ -101,15 +118,22 @@ impl<'a> Spawner<'a> {
         ops: Ops,
         role: Role,
         temp_token: u64,
-    ) -> Result<(FromSpawner, Vec<OwnedFd>), Fault> {
+    ) -> Result<(FromSpawner, Vec<OwnedFd>), WorkerError> {
         if !self.grants.allows(handle, ops) {
             return Err(Errno::ACCESS.into());
         }
         let (ours, socket) = socket_pair(SocketType::STREAM)?;
         let (policy, parent, threads) = (self.policy, rustix::process::getpid(), self.threads);
         let forked = process::fork(|| {
-            let Some(grant) = self.grants.take(handle) else { return 1 };
-            let grants::Grant { folder, folder_path, file, .. } = grant;
+            let Some(grant) = self.grants.take(handle) else {
+                return 1;
+            };
+            let grants::Grant {
+                folder,
+                folder_path,
+                file,
+                ..
+            } = grant;
             worker::run(Assignment {
                 policy,
                 parent,

@@ -17,9 +17,21 @@ pub struct Appender {
 
 impl Appender {
     pub fn create(path: &Path) -> io::Result<Appender> {
-        let file = OpenOptions::new().read(true).append(true).create_new(true).mode(0o600).open(path)?;
+        let file = OpenOptions::new()
+            .read(true)
+            .append(true)
+            .create_new(true)
+            .mode(0o600)
+            .open(path)?;
         let inode = file.metadata()?.ino();
-        Ok(Appender { file, length: 0, path: path.into(), inode, synced: 0, broken: false })
+        Ok(Appender {
+            file,
+            length: 0,
+            path: path.into(),
+            inode,
+            synced: 0,
+            broken: false,
+        })
     }
 
     /// Writes to a file that has been removed still succeed, but nobody will find them.

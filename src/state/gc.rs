@@ -12,7 +12,8 @@ use rustix::process::Pid;
 use super::undo::scope::Scope;
 use super::undo::writer::{ALWAYS_KEPT, is_older};
 use super::{
-    AUDIT_FOLDER, OLD_LOGS, SESSIONS_FOLDER, Series, UNDO_SEGMENTS, log_file, recovery, session_folder,
+    AUDIT_FOLDER, OLD_LOGS, SESSIONS_FOLDER, Series, UNDO_SEGMENTS, log_file, recovery,
+    session_folder,
 };
 use crate::policy::Limits;
 use crate::sandbox::{self, process};
@@ -28,11 +29,14 @@ pub fn start_if_due(state: &Path, limits: &Limits) -> Option<Pid> {
     };
     let parent = rustix::process::getpid();
     let work = || {
-        if sandbox::seal_tidier(parent, state).is_err() {
+        if sandbox::seal_gc(parent, state).is_err() {
             return 1;
         }
-        let Some(stamp) =
-            File::options().write(true).open(&stamp).ok().filter(|stamp| stamp.try_lock().is_ok())
+        let Some(stamp) = File::options()
+            .write(true)
+            .open(&stamp)
+            .ok()
+            .filter(|stamp| stamp.try_lock().is_ok())
         else {
             return 0;
         };
@@ -53,24 +57,43 @@ struct Lot {
 }
 
 fn lot(files: Vec<PathBuf>, is_live: bool, allowance: (usize, Duration)) -> Option<Lot> {
-    let found: Vec<_> = files.iter().filter_map(|file| file.metadata().ok()).collect();
-    let modified = found.iter().filter_map(|metadata| metadata.modified().ok()).max()?;
-    Some(Lot { modified, bytes: found.iter().map(fs::Metadata::len).sum(), files, is_live, allowance })
+    let found: Vec<_> = files
+        .iter()
+        .filter_map(|file| file.metadata().ok())
+        .collect();
+    let modified = found
+        .iter()
+        .filter_map(|metadata| metadata.modified().ok())
+        .max()?;
+    Some(Lot {
+        modified,
+        bytes: found.iter().map(fs::Metadata::len).sum(),
+        files,
+        is_live,
+        allowance,
+    })
 }
 
 /// Our limit, unless the other session had raised its own above the default.
 fn limit<T: Ord + Copy>(ours: T, theirs: Option<T>, default: T) -> T {
-    theirs.filter(|theirs| *theirs > default).map_or(ours, |theirs| theirs.max(ours))
+    theirs
+        .filter(|theirs| *theirs > default)
+        .map_or(ours, |theirs| theirs.max(ours))
 }
 
 /// Oldest first.
 fn evict(mut lots: Vec<Lot>) {
     lots.sort_by_key(|lot| lot.modified);
     let mut total: u64 = lots.iter().map(|lot| lot.bytes).sum();
-    for lot in lots.iter().filter(|lot| !lot.is_live && is_older(lot.modified, ALWAYS_KEPT)) {
-        let (most_bytes, age) = lot.allowance;
-        if total > most_bytes as u64 || is_older(lot.modified, age) {
-            lot.files.iter().for_each(|file| drop(fs::remove_file(file)));
+    for lot in lots
+        .iter()
+        .filter(|lot| !lot.is_live && is_older(lot.modified, ALWAYS_KEPT))
+    {
+        let (max_bytes, age) = lot.allowance;
+        if total > max_bytes as u64 || is_older(lot.modified, age) {
+            lot.files
+                .iter()
+                .for_each(|file| drop(fs::remove_file(file)));
             total -= lot.bytes;
         }
     }
@@ -78,21 +101,40 @@ fn evict(mut lots: Vec<Lot>) {
 
 fn tidy(state: &Path, limits: &Limits) {
     let stems = |folder: &str| {
-        let entries = state.join(folder).read_dir().into_iter().flatten().flatten();
+        let entries = state
+            .join(folder)
+            .read_dir()
+            .into_iter()
+            .flatten()
+            .flatten();
         entries.filter_map(|entry| Some(entry.path().file_stem()?.to_str()?.to_owned()))
     };
     let sessions: BTreeSet<_> = stems(AUDIT_FOLDER).chain(stems(SESSIONS_FOLDER)).collect();
     let (mut logs, mut stores) = (Vec::new(), Vec::new());
     for session in &sessions {
-        let (folder, is_live) = (session_folder(state, session), recovery::is_live(state, session));
+        let (folder, is_live) = (
+            session_folder(state, session),
+            recovery::is_live(state, session),
+        );
         let series = |series: Series| {
-            series.numbers(&folder).into_iter().map(|number| series.file(&folder, number)).collect::<Vec<_>>()
+            series
+                .numbers(&folder)
+                .into_iter()
+                .map(|number| series.file(&folder, number))
+                .collect::<Vec<_>>()
         };
         let (scope, default) = (Scope::read(state, session), Limits::default());
         let theirs = scope.as_ref();
-        let audit_bytes =
-            limit(limits.audit_bytes, theirs.map(|scope| scope.audit_bytes), default.audit_bytes);
-        let undo_bytes = limit(limits.undo_bytes, theirs.map(|scope| scope.undo_bytes), default.undo_bytes);
+        let audit_bytes = limit(
+            limits.audit_bytes,
+            theirs.map(|scope| scope.audit_bytes),
+            default.audit_bytes,
+        );
+        let undo_bytes = limit(
+            limits.undo_bytes,
+            theirs.map(|scope| scope.undo_bytes),
+            default.undo_bytes,
+        );
         let undo_age = limit(
             limits.undo_age,
             theirs.map(|scope| Duration::from_secs(scope.undo_seconds)),
@@ -107,7 +149,10 @@ fn tidy(state: &Path, limits: &Limits) {
     }
     evict(logs);
     evict(stores);
-    for session in sessions.iter().filter(|session| !log_file(state, session).exists()) {
+    for session in sessions
+        .iter()
+        .filter(|session| !log_file(state, session).exists())
+    {
         let folder = session_folder(state, session);
         if UNDO_SEGMENTS.numbers(&folder).is_empty() && !recovery::is_live(state, session) {
             let _ = fs::remove_dir_all(folder);

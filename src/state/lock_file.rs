@@ -34,7 +34,9 @@ pub struct Key(i64);
 
 impl Key {
     fn of(name: &[u8]) -> Key {
-        Key(digest(name)[..7].iter().fold(0, |offset, byte| offset << 8 | i64::from(*byte)))
+        Key(digest(name)[..7]
+            .iter()
+            .fold(0, |offset, byte| offset << 8 | i64::from(*byte)))
     }
 
     /// Shared by each change that the session is making, and exclusive to an undo of its changes.
@@ -77,7 +79,12 @@ pub fn folder(state: &Path) -> PathBuf {
 /// Call it before the process is confined.
 pub fn create(state: &Path) -> io::Result<()> {
     private::create(&folder(state))?;
-    File::options().append(true).create(true).mode(0o600).open(folder(state).join(FILE)).map(drop)
+    File::options()
+        .append(true)
+        .create(true)
+        .mode(0o600)
+        .open(folder(state).join(FILE))
+        .map(drop)
 }
 
 /// False if another holder is in the way. `None` unlocks.
@@ -88,7 +95,13 @@ fn set(file: &File, key: Key, sharing: Option<Sharing>) -> io::Result<bool> {
         None => libc::F_UNLCK,
     };
     let whence = libc::SEEK_SET as i16;
-    let lock = libc::flock { l_type: kind as i16, l_whence: whence, l_start: key.0, l_len: 1, l_pid: 0 };
+    let lock = libc::flock {
+        l_type: kind as i16,
+        l_whence: whence,
+        l_start: key.0,
+        l_len: 1,
+        l_pid: 0,
+    };
     match fcntl(file, FcntlArg::F_OFD_SETLK(&lock)) {
         Ok(_) => Ok(true),
         Err(Errno::EAGAIN | Errno::EACCES) => Ok(false),
@@ -98,7 +111,11 @@ fn set(file: &File, key: Key, sharing: Option<Sharing>) -> io::Result<bool> {
 
 impl LockFile {
     pub fn new(state: &Path) -> LockFile {
-        LockFile { path: folder(state).join(FILE), file: None, held: BTreeMap::new() }
+        LockFile {
+            path: folder(state).join(FILE),
+            file: None,
+            held: BTreeMap::new(),
+        }
     }
 
     /// Takes all of the locks or none, so that nobody waits while holding a part.
@@ -135,11 +152,15 @@ impl LockFile {
 }
 
 fn open(path: &Path) -> io::Result<File> {
-    File::options().read(true).write(true).open(path).map_err(|error| match error.kind() {
-        // Landlock refuses a folder that has taken the place of the one in its rule.
-        io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied => super::removed(path),
-        _ => error,
-    })
+    File::options()
+        .read(true)
+        .write(true)
+        .open(path)
+        .map_err(|error| match error.kind() {
+            // Landlock refuses a folder that has taken the place of the one in its rule.
+            io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied => super::removed(path),
+            _ => error,
+        })
 }
 
 #[cfg(test)]
@@ -151,7 +172,11 @@ mod tests {
         let state = tempfile::tempdir().unwrap();
         create(state.path()).unwrap();
         let keys = |path: &str, sharing| Key::of_paths([&AbsPath::root().join(path)], sharing);
-        let is_free = |path, sharing| LockFile::new(state.path()).try_lock(&keys(path, sharing)).unwrap();
+        let is_free = |path, sharing| {
+            LockFile::new(state.path())
+                .try_lock(&keys(path, sharing))
+                .unwrap()
+        };
 
         let mut holder = LockFile::new(state.path());
         assert!(holder.try_lock(&keys("/p/x", Sharing::Exclusive)).unwrap());

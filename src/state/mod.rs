@@ -40,17 +40,31 @@ impl Series {
     /// Oldest first.
     pub fn numbers(self, folder: &Path) -> Vec<u32> {
         let number = |entry: std::fs::DirEntry| {
-            entry.file_name().to_str()?.strip_prefix(self.0)?.strip_suffix(self.1)?.parse().ok()
+            entry
+                .file_name()
+                .to_str()?
+                .strip_prefix(self.0)?
+                .strip_suffix(self.1)?
+                .parse()
+                .ok()
         };
-        let mut numbers: Vec<u32> =
-            folder.read_dir().into_iter().flatten().flatten().filter_map(number).collect();
+        let mut numbers: Vec<u32> = folder
+            .read_dir()
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter_map(number)
+            .collect();
         numbers.sort_unstable();
         numbers
     }
 }
 
 pub fn removed(path: &Path) -> std::io::Error {
-    std::io::Error::new(std::io::ErrorKind::NotFound, format!("{} was removed or replaced", path.display()))
+    std::io::Error::new(
+        std::io::ErrorKind::NotFound,
+        format!("{} was removed or replaced", path.display()),
+    )
 }
 
 /// `std::fs::remove_file` makes a call that the coordinator's filter does not have.
@@ -60,5 +74,8 @@ fn remove(file: &Path) -> bool {
 
 pub fn hex(bytes: &[u8]) -> String {
     let digit = |nibble: u8| char::from(b"0123456789abcdef"[usize::from(nibble)]);
-    bytes.iter().flat_map(|byte| [digit(byte >> 4), digit(byte & 15)]).collect()
+    bytes
+        .iter()
+        .flat_map(|byte| [digit(byte >> 4), digit(byte & 15)])
+        .collect()
 }

@@ -12,7 +12,9 @@ pub fn check(folder: &Path) -> io::Result<()> {
         || metadata.uid() != rustix::process::geteuid().as_raw()
         || metadata.mode() & 0o077 != 0
     {
-        return Err(io::Error::other("it must be a folder that you own, with mode 700"));
+        return Err(io::Error::other(
+            "it must be a folder that you own, with mode 700",
+        ));
     }
     Ok(())
 }

@@ -14,11 +14,11 @@ use std::path::Path;
 
 use super::private;
 use super::socket;
-use crate::policy::{AbsPath, Places};
+use crate::policy::{AbsPath, Dirs};
 use crate::wire;
 
 const FOLDER: &str = "live";
-const MOST_LISTED: usize = 1024;
+const MAX_LISTED: usize = 1024;
 
 pub struct Marker {
     file: File,
@@ -28,16 +28,24 @@ pub struct Marker {
 }
 
 impl Marker {
-    pub fn create(places: &Places, session: &str) -> io::Result<Marker> {
-        let folder = places.state.join(FOLDER);
+    pub fn create(dirs: &Dirs, session: &str) -> io::Result<Marker> {
+        let folder = dirs.state.join(FOLDER);
         private::create(&folder)?;
-        clear_for(places, Some(session));
+        clear_for(dirs, Some(session));
         loop {
-            let file = OpenOptions::new().append(true).create(true).mode(0o600).open(folder.join(session))?;
+            let file = OpenOptions::new()
+                .append(true)
+                .create(true)
+                .mode(0o600)
+                .open(folder.join(session))?;
             file.lock()?;
             // Another session may have taken it for a dead one's before it was locked.
             if file.metadata()?.nlink() > 0 {
-                return Ok(Marker { file, listed: RefCell::default(), outstanding: Cell::new(0) });
+                return Ok(Marker {
+                    file,
+                    listed: RefCell::default(),
+                    outstanding: Cell::new(0),
+                });
             }
         }
     }
@@ -45,21 +53,26 @@ impl Marker {
     /// Call before a worker makes its temp file in `folder`.
     pub fn begin(&self, folder: &AbsPath, temp_token: u64) {
         let mut listed = self.listed.borrow_mut();
-        if listed.len() >= MOST_LISTED {
+        if listed.len() >= MAX_LISTED {
             listed.clear();
             self.forget_finished();
         }
         self.outstanding.set(self.outstanding.get() + 1);
         let temp = folder.join(wire::temp_name(temp_token));
         // If this cannot be written, the worst outcome is a hidden temp file that stays after a kill.
-        if !listed.contains(&temp) && (&self.file).write_all(&[temp.bytes(), b"\0"].concat()).is_ok() {
+        if !listed.contains(&temp)
+            && (&self.file)
+                .write_all(&[temp.bytes(), b"\0"].concat())
+                .is_ok()
+        {
             listed.insert(temp);
         }
     }
 
     /// Call when that temp file is known to be gone.
     pub fn end(&self) {
-        self.outstanding.set(self.outstanding.get().saturating_sub(1));
+        self.outstanding
+            .set(self.outstanding.get().saturating_sub(1));
     }
 
     pub fn forget_finished(&self) {
@@ -77,18 +90,21 @@ pub fn is_live(state: &Path, session: &str) -> bool {
     File::open(marker_file(state, session)).is_ok_and(|marker| marker.try_lock_shared().is_err())
 }
 
-pub fn clear_dead_sessions(places: &Places) {
-    clear_for(places, None);
+pub fn clear_dead_sessions(dirs: &Dirs) {
+    clear_for(dirs, None);
 }
 
 /// `heir` is a session that is starting.
-fn clear_for(places: &Places, heir: Option<&str>) {
-    let folder = places.state.join(FOLDER);
+fn clear_for(dirs: &Dirs, heir: Option<&str>) {
+    let folder = dirs.state.join(FOLDER);
     if private::check(&folder).is_err() {
         return;
     }
     for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-        let Some(marker) = File::open(entry.path()).ok().filter(|marker| marker.try_lock().is_ok()) else {
+        let Some(marker) = File::open(entry.path())
+            .ok()
+            .filter(|marker| marker.try_lock().is_ok())
+        else {
             continue;
         };
         for listed in BufReader::new(&marker).split(0).map_while(Result::ok) {
@@ -96,9 +112,13 @@ fn clear_for(places: &Places, heir: Option<&str>) {
                 let _ = fs::remove_file(OsStr::from_bytes(&listed));
             }
         }
-        for runtime in places.runtime.iter().filter(|runtime| private::check(runtime).is_ok()) {
+        for runtime in dirs
+            .runtime
+            .iter()
+            .filter(|runtime| private::check(runtime).is_ok())
+        {
             // The heir binds its socket in the first of them.
-            let heir = heir.filter(|_| places.runtime.first() == Some(runtime));
+            let heir = heir.filter(|_| dirs.runtime.first() == Some(runtime));
             socket::remove_socket(&runtime.join(entry.file_name()), heir);
         }
         let _ = fs::remove_file(entry.path());

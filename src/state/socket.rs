@@ -23,7 +23,10 @@ pub fn remove_socket(session_folder: &Path, heir: Option<&str>) {
 }
 
 /// A socket's address is short, so a deep folder is reached through a descriptor.
-pub fn with_address<T>(session_folder: &Path, use_it: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+pub fn with_address<T>(
+    session_folder: &Path,
+    use_it: impl FnOnce(&Path) -> io::Result<T>,
+) -> io::Result<T> {
     let address = session_folder.join(SOCKET);
     if address.as_os_str().len() <= LONGEST_ADDRESS {
         return use_it(&address);

@@ -7,7 +7,10 @@ pub struct Escaped<T>(pub T);
 /// Controls, line separators, and the invisible marks that reorder or hide text.
 pub fn is_unsafe(c: char) -> bool {
     c.is_control()
-        || matches!(c, '\u{ad}' | '\u{61c}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{feff}')
+        || matches!(
+            c,
+            '\u{ad}' | '\u{61c}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{feff}'
+        )
         || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{206f}' | '\u{e0000}'..='\u{e007f}')
 }
 
@@ -15,7 +18,10 @@ impl<T: AsRef<[u8]>> Escaped<T> {
     /// The text itself, if it is printable ASCII, as most names are.
     fn plain(&self) -> Option<&str> {
         let bytes = self.0.as_ref();
-        bytes.iter().all(|byte| matches!(byte, b' '..=b'~')).then(|| str::from_utf8(bytes).ok())?
+        bytes
+            .iter()
+            .all(|byte| matches!(byte, b' '..=b'~'))
+            .then(|| str::from_utf8(bytes).ok())?
     }
 }
 
@@ -32,7 +38,10 @@ impl<T: AsRef<[u8]>> fmt::Display for Escaped<T> {
                 rest = &rest[at + c.len_utf8()..];
             }
             f.write_str(rest)?;
-            chunk.invalid().iter().try_for_each(|byte| write!(f, "\\x{byte:02x}"))?;
+            chunk
+                .invalid()
+                .iter()
+                .try_for_each(|byte| write!(f, "\\x{byte:02x}"))?;
         }
         Ok(())
     }
@@ -52,7 +61,10 @@ mod tests {
 
     #[test]
     fn escapes_what_could_forge_output_and_nothing_else() {
-        assert_eq!(Escaped("a\n\x1b[2J\u{202e}é").to_string(), "a\\n\\u{1b}[2J\\u{202e}é");
+        assert_eq!(
+            Escaped("a\n\x1b[2J\u{202e}é").to_string(),
+            "a\\n\\u{1b}[2J\\u{202e}é"
+        );
         assert_eq!(Escaped(b"caf\xe9").to_string(), "caf\\xe9");
     }
 }

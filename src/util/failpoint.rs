@@ -38,7 +38,9 @@ pub fn is_on(fault: &str) -> bool {
 
 #[inline]
 pub fn breaks_path_check() -> bool {
-    [ALLOW_ALL, PREFIX_MATCH, FOLLOW_LINKS].into_iter().any(is_on)
+    [ALLOW_ALL, PREFIX_MATCH, FOLLOW_LINKS]
+        .into_iter()
+        .any(is_on)
 }
 
 /// `without-rule:N` leaves out the seccomp rule with that index in `worker.toml`.
@@ -65,7 +67,10 @@ pub fn crash_point() {
         let step = state::STEPS.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
         if is_on(&format!("crash:{process}:{step}")) {
             // Where the filter has no `kill`, it ends the process itself, just as abruptly.
-            let _ = rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::KILL);
+            let _ = rustix::process::kill_process(
+                rustix::process::getpid(),
+                rustix::process::Signal::KILL,
+            );
         }
     }
 }

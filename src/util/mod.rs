@@ -12,7 +12,11 @@ pub fn random_uuid() -> uuid::Uuid {
     let mut bytes = [0; 16];
     let fill = || rustix::rand::getrandom(&mut bytes[..], rustix::rand::GetRandomFlags::empty());
     // So few bytes always come whole, and every filter allows the call.
-    assert_eq!(rustix::io::retry_on_intr(fill), Ok(16), "the kernel gave no random bytes");
+    assert_eq!(
+        rustix::io::retry_on_intr(fill),
+        Ok(16),
+        "the kernel gave no random bytes"
+    );
     uuid::Builder::from_random_bytes(bytes).into_uuid()
 }
 

@@ -13,7 +13,8 @@ pub const MAX_FRAME_BYTES: usize = 24 << 20;
 pub fn encode<T: Serialize>(message: &T) -> Vec<u8> {
     let mut frame = Vec::with_capacity(256);
     frame.extend_from_slice(&[0; HEADER_BYTES]);
-    postcard::to_io(message, &mut frame).expect("our messages have no part that fails to serialise");
+    postcard::to_io(message, &mut frame)
+        .expect("our messages have no part that fails to serialise");
     let length = u32::try_from(frame.len() - HEADER_BYTES).unwrap_or(u32::MAX);
     frame[..HEADER_BYTES].copy_from_slice(&length.to_le_bytes());
     frame
@@ -21,11 +22,13 @@ pub fn encode<T: Serialize>(message: &T) -> Vec<u8> {
 
 /// The length of the message that `bytes` starts with, once the header is whole.
 pub fn frame_length(bytes: &[u8]) -> Option<usize> {
-    bytes.first_chunk().map(|header| u32::from_le_bytes(*header) as usize)
+    bytes
+        .first_chunk()
+        .map(|header| u32::from_le_bytes(*header) as usize)
 }
 
 /// An element can take ten times as much memory as it does bytes in a frame, so their number is bounded too.
-const MOST_ELEMENTS: usize = 200_000;
+const MAX_ELEMENTS: usize = 200_000;
 
 thread_local! {
     static ELEMENTS_LEFT: Cell<usize> = const { Cell::new(0) };
@@ -43,7 +46,10 @@ impl<'de, T: Deserialize<'de>> Visitor<'de> for Counting<T> {
     fn visit_seq<A: SeqAccess<'de>>(mut self, mut sequence: A) -> Result<Vec<T>, A::Error> {
         while let Some(element) = sequence.next_element()? {
             ELEMENTS_LEFT.set(
-                ELEMENTS_LEFT.get().checked_sub(1).ok_or_else(|| A::Error::custom("too many elements"))?,
+                ELEMENTS_LEFT
+                    .get()
+                    .checked_sub(1)
+                    .ok_or_else(|| A::Error::custom("too many elements"))?,
             );
             self.0.push(element);
         }
@@ -51,7 +57,7 @@ impl<'de, T: Deserialize<'de>> Visitor<'de> for Counting<T> {
     }
 }
 
-/// For every list in a worker's message. Together they may have `MOST_ELEMENTS`.
+/// For every list in a worker's message. Together they may have `MAX_ELEMENTS`.
 pub(super) fn counted<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
     deserializer: D,
 ) -> Result<Vec<T>, D::Error> {
@@ -60,7 +66,7 @@ pub(super) fn counted<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
 
 /// `None` unless `body` is exactly one well-formed message.
 pub fn decode<T: DeserializeOwned>(body: &[u8]) -> Option<T> {
-    ELEMENTS_LEFT.set(MOST_ELEMENTS);
+    ELEMENTS_LEFT.set(MAX_ELEMENTS);
     match postcard::take_from_bytes(body) {
         Ok((message, [])) => Some(message),
         _ => None,
@@ -70,15 +76,22 @@ pub fn decode<T: DeserializeOwned>(body: &[u8]) -> Option<T> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::wire::{Entry, Kind, Page};
+    use crate::wire::{Kind, Page, PageEntry};
 
     #[test]
     fn a_frame_cannot_hold_more_elements_than_any_request_asks_for() {
         let decodes = |count| {
-            let entry = |_| Entry { path: Default::default(), kind: Kind::File, meta: None };
-            let frame = encode(&Page { entries: (0..count).map(entry).collect(), ..Page::default() });
+            let entry = |_| PageEntry {
+                path: Default::default(),
+                kind: Kind::File,
+                meta: None,
+            };
+            let frame = encode(&Page {
+                entries: (0..count).map(entry).collect(),
+                ..Page::default()
+            });
             decode::<Page>(&frame[HEADER_BYTES..]).is_some()
         };
-        assert!(decodes(MOST_ELEMENTS) && !decodes(MOST_ELEMENTS + 1));
+        assert!(decodes(MAX_ELEMENTS) && !decodes(MAX_ELEMENTS + 1));
     }
 }

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 
-use crate::policy::Shape;
+use crate::policy::FileKind;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Kind {
@@ -18,8 +18,12 @@ pub enum Kind {
 }
 
 impl Kind {
-    pub fn shape(self) -> Shape {
-        if self == Kind::Folder { Shape::Folder } else { Shape::File }
+    pub fn shape(self) -> FileKind {
+        if self == Kind::Folder {
+            FileKind::Folder
+        } else {
+            FileKind::File
+        }
     }
 }
 
@@ -60,9 +64,18 @@ impl Meta {
             Kind::Folder => (0, Time::default()),
             _ => (self.size, self.modified),
         };
-        let parts = [self.identity.inode, size, modified.seconds as u64, modified.nanos.into()];
+        let parts = [
+            self.identity.inode,
+            size,
+            modified.seconds as u64,
+            modified.nanos.into(),
+        ];
         let hash = digest(parts.map(u64::to_le_bytes).as_flattened());
-        Version(hash[..8].iter().fold(0, |version, byte| version << 8 | u64::from(*byte)))
+        Version(
+            hash[..8]
+                .iter()
+                .fold(0, |version, byte| version << 8 | u64::from(*byte)),
+        )
     }
 }
 
@@ -83,7 +96,10 @@ impl FromStr for Version {
     type Err = std::convert::Infallible;
 
     fn from_str(text: &str) -> Result<Version, Self::Err> {
-        let number = text.trim().strip_prefix('v').and_then(|hex| u64::from_str_radix(hex, 16).ok());
+        let number = text
+            .trim()
+            .strip_prefix('v')
+            .and_then(|hex| u64::from_str_radix(hex, 16).ok());
         Ok(Version(number.unwrap_or(0)))
     }
 }

@@ -16,7 +16,9 @@ pub use text::*;
 
 /// Temp files are `.grantfs-<hex>.tmp`. They are never listed, watched or reachable.
 pub fn is_temp_name(name: &[u8]) -> bool {
-    let middle = name.strip_prefix(b".grantfs-").and_then(|rest| rest.strip_suffix(b".tmp"));
+    let middle = name
+        .strip_prefix(b".grantfs-")
+        .and_then(|rest| rest.strip_suffix(b".tmp"));
     middle.is_some_and(|hex| !hex.is_empty() && hex.iter().all(u8::is_ascii_hexdigit))
 }
 

@@ -11,7 +11,7 @@ use crate::policy::RelPath;
 pub enum FromWorker {
     /// The first message: the sandbox is complete, or the step that failed.
     Ready(Result<(), String>),
-    Done(RequestId, Result<Reply, Fault>),
+    Done(RequestId, Result<Reply, WorkerError>),
     /// How much a long operation has got through.
     Progress(RequestId, u64),
     Events(#[serde(deserialize_with = "counted")] Vec<Event>),
@@ -29,8 +29,8 @@ pub enum Reply {
     Page(Page),
     Matches(Matches),
     Similar(Option<RelPath>),
-    Surveyed(Surveyed),
-    Staged(Box<Staged>),
+    Scanned(Scanned),
+    Prepared(Box<Prepared>),
     Examined(Option<Examined>),
     /// What the path is now, where the grant may know.
     Committed(Option<Meta>),
@@ -64,13 +64,13 @@ pub enum Data {
 pub struct Page {
     /// In walk order, relative to where the walk started.
     #[serde(deserialize_with = "counted")]
-    pub entries: Vec<Entry>,
+    pub entries: Vec<PageEntry>,
     pub more: bool,
     pub gaps: Gaps,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Entry {
+pub struct PageEntry {
     pub path: RelPath,
     pub kind: Kind,
     pub meta: Option<Box<Meta>>,
@@ -86,7 +86,7 @@ pub struct Gaps {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Surveyed {
+pub enum Scanned {
     /// Parents come before their contents. The first entry is the tree's top, with the empty path.
     Clear(#[serde(deserialize_with = "counted")] Vec<TreeEntry>),
     /// The first entry that stands in the way.
@@ -113,7 +113,7 @@ pub struct TreeEntry {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Staged {
+pub struct Prepared {
     pub before: Option<Meta>,
     pub missing_parents: usize,
     /// The number of new bytes.
@@ -141,7 +141,7 @@ pub struct Examined {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Fault {
+pub enum WorkerError {
     /// The component at `depth` (from 1) is a link. The coordinator resolves it and routes again.
     Link {
         depth: usize,
@@ -171,15 +171,15 @@ pub enum Fault {
     Quoting(String),
 }
 
-impl From<rustix::io::Errno> for Fault {
-    fn from(errno: rustix::io::Errno) -> Fault {
-        Fault::Errno(errno.raw_os_error())
+impl From<rustix::io::Errno> for WorkerError {
+    fn from(errno: rustix::io::Errno) -> WorkerError {
+        WorkerError::Errno(errno.raw_os_error())
     }
 }
 
-impl Fault {
+impl WorkerError {
     pub fn is(&self, errno: rustix::io::Errno) -> bool {
-        *self == Fault::from(errno)
+        *self == WorkerError::from(errno)
     }
 }
 

@@ -36,9 +36,9 @@ pub enum Op {
     Search(Search),
     /// Looks for a path that differs from the scope's only in Unicode form or kind of space.
     FindSimilar(Scope),
-    Survey(Survey),
+    TreeScan(TreeScan),
     /// Locks the path and works out the change, but touches nothing.
-    Stage(Stage),
+    Prepare(Prepare),
     /// Reads the file that the request `stage` is about to change.
     ReadBefore {
         stage: RequestId,
@@ -80,18 +80,23 @@ pub enum Op {
 
 impl Op {
     /// Points the request at a path. The coordinator does so again after each link.
-    pub fn aim(&mut self, target: RelPath, fenced: impl FnOnce() -> Vec<RelPath>, lock: Locking) {
+    pub fn aim(&mut self, target: RelPath, excluded: impl FnOnce() -> Vec<RelPath>, lock: Locking) {
         match self {
-            Op::Read(Read { path, locking, .. }) | Op::Stage(Stage { path, locking, .. }) => {
+            Op::Read(Read { path, locking, .. }) | Op::Prepare(Prepare { path, locking, .. }) => {
                 (*path, *locking) = (target, lock);
             }
             Op::List(List { scope, .. })
             | Op::Search(Search { scope, .. })
             | Op::FindSimilar(scope)
-            | Op::Watch { scope, .. } => *scope = Scope { path: target, fenced: fenced() },
+            | Op::Watch { scope, .. } => {
+                *scope = Scope {
+                    path: target,
+                    excluded: excluded(),
+                }
+            }
             Op::Stat { path, .. }
             | Op::ReadText { path, .. }
-            | Op::Survey(Survey { path, .. })
+            | Op::TreeScan(TreeScan { path, .. })
             | Op::Examine { path, .. }
             | Op::Upload { path, .. }
             | Op::Sweep { path } => *path = target,
@@ -154,7 +159,7 @@ pub struct Read {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Scope {
     pub path: RelPath,
-    pub fenced: Vec<RelPath>,
+    pub excluded: Vec<RelPath>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -176,7 +181,7 @@ pub struct ListQuery {
 
 /// Looks at every entry of a tree before it is copied, moved or deleted.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Survey {
+pub struct TreeScan {
     pub path: RelPath,
     /// The tree goes away, so protected and locked entries matter too.
     pub removing: bool,
@@ -189,7 +194,7 @@ pub struct Survey {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Stage {
+pub struct Prepare {
     pub path: RelPath,
     pub change: Change,
     pub if_version: Option<Version>,

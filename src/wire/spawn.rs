@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Fault, Identity};
+use super::{Identity, WorkerError};
 use crate::policy::{Ops, RelPath};
 
 /// A descriptor that the spawner holds for a grant.
@@ -13,7 +13,7 @@ pub const MAX_MESSAGE_BYTES: usize = 16 * 1024;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Role {
     Worker,
-    Restorer,
+    Privileged,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -43,7 +43,7 @@ pub enum FromSpawner {
     Closed,
     /// The signal that ended the worker, if one did.
     Reaped(Option<i32>),
-    Failed(Fault),
+    Failed(WorkerError),
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

@@ -24,7 +24,11 @@ pub enum Selection {
 }
 
 impl Selection {
-    pub const ALL: Selection = Selection::Lines { first: 1, last: u64::MAX, skip: 0 };
+    pub const ALL: Selection = Selection::Lines {
+        first: 1,
+        last: u64::MAX,
+        skip: 0,
+    };
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -36,7 +40,11 @@ pub struct Excerpt {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Cut {
     /// The rest starts `skip` bytes into `line`.
-    After { line: u64, skip: u64, bytes_left: u64 },
+    After {
+        line: u64,
+        skip: u64,
+        bytes_left: u64,
+    },
     /// A tail's first bytes, from the offset `start`, were left out.
     Before { start: u64, bytes_left: u64 },
 }

@@ -40,7 +40,11 @@ pub struct Receiver {
 
 impl Receiver {
     pub fn new(socket: BorrowedFd<'static>) -> Receiver {
-        Receiver { socket, buffer: Vec::new(), consumed: 0 }
+        Receiver {
+            socket,
+            buffer: Vec::new(),
+            consumed: 0,
+        }
     }
 
     pub fn has_buffered(&self) -> bool {
@@ -62,10 +66,14 @@ impl Receiver {
     fn fill(&mut self, wanted: usize) -> Option<()> {
         while self.buffer.len() - self.consumed < wanted {
             self.buffer.drain(..std::mem::take(&mut self.consumed));
-            self.buffer.reserve_exact(wanted.max(READ_BYTES) - self.buffer.len());
+            self.buffer
+                .reserve_exact(wanted.max(READ_BYTES) - self.buffer.len());
             // A blocked `read` would be woken, at the coordinator's expense, each time that it takes a reply.
             let _ = rustix::event::poll(&mut [PollFd::new(&self.socket, PollFlags::IN)], None);
-            match rustix::io::read(self.socket, rustix::buffer::spare_capacity(&mut self.buffer)) {
+            match rustix::io::read(
+                self.socket,
+                rustix::buffer::spare_capacity(&mut self.buffer),
+            ) {
                 Ok(1..) | Err(Errno::INTR) => {}
                 Ok(0) | Err(_) => return None,
             }

@@ -8,7 +8,7 @@ use crate::policy::{Ops, RelPath};
 use crate::sandbox::Sealed;
 use crate::sandbox::pinned::{How, Name, Pinned};
 use crate::wire::spawn::Role;
-use crate::wire::{Fault, Kind, Meta};
+use crate::wire::{Kind, Meta, WorkerError};
 
 pub struct Fs {
     pub pinned: Pinned,
@@ -30,8 +30,12 @@ impl Parent<'_> {
         self.opened.as_ref().map_or(self.fs.root(), AsFd::as_fd)
     }
 
-    pub fn look(&self, name: &[u8]) -> Result<Option<Meta>, Fault> {
-        match self.fs.pinned.open(self.fd(), self.fs.name(name)?, How::Path) {
+    pub fn look(&self, name: &[u8]) -> Result<Option<Meta>, WorkerError> {
+        match self
+            .fs
+            .pinned
+            .open(self.fd(), self.fs.name(name)?, How::Path)
+        {
             Ok(handle) => self.fs.describe(handle.as_fd()).map(Some),
             Err(Errno::NOENT) => Ok(None),
             Err(errno) => Err(errno.into()),
@@ -40,7 +44,7 @@ impl Parent<'_> {
 
     /// Makes the folder's entries durable. A one-file worker may not open its folder, so it syncs `file`,
     /// which commits the file's last rename or unlink on ext4, XFS and Btrfs.
-    pub fn sync(&self, file: Option<BorrowedFd>) -> Result<(), Fault> {
+    pub fn sync(&self, file: Option<BorrowedFd>) -> Result<(), WorkerError> {
         if !self.fs.is_folder() {
             return Ok(file.map_or(Ok(()), rustix::fs::fsync)?);
         }
@@ -48,15 +52,19 @@ impl Parent<'_> {
     }
 
     /// `None` for a drop box, which cannot be read.
-    pub fn open_to_sync(&self) -> Result<Option<OwnedFd>, Fault> {
-        match self.fs.pinned.open(self.fd(), Name::Other(b"."), How::Folder) {
+    pub fn open_to_sync(&self) -> Result<Option<OwnedFd>, WorkerError> {
+        match self
+            .fs
+            .pinned
+            .open(self.fd(), Name::Other(b"."), How::Folder)
+        {
             Err(Errno::ACCESS) => Ok(None),
             opened => Ok(Some(opened?)),
         }
     }
 }
 
-pub fn sync_folder(folder: &OwnedFd) -> Result<(), Fault> {
+pub fn sync_folder(folder: &OwnedFd) -> Result<(), WorkerError> {
     match rustix::fs::fsync(folder) {
         // Some filesystems cannot sync a folder.
         Ok(()) | Err(Errno::INVAL) => Ok(()),
@@ -65,8 +73,21 @@ pub fn sync_folder(folder: &OwnedFd) -> Result<(), Fault> {
 }
 
 impl Fs {
-    pub fn new(sealed: Sealed, file: Option<Vec<u8>>, ops: Ops, role: Role, refuses_hard_links: bool) -> Fs {
-        Fs { pinned: sealed.pinned, folder: sealed.folder, file, ops, role, refuses_hard_links }
+    pub fn new(
+        sealed: Sealed,
+        file: Option<Vec<u8>>,
+        ops: Ops,
+        role: Role,
+        refuses_hard_links: bool,
+    ) -> Fs {
+        Fs {
+            pinned: sealed.pinned,
+            folder: sealed.folder,
+            file,
+            ops,
+            role,
+            refuses_hard_links,
+        }
     }
 
     pub fn is_folder(&self) -> bool {
@@ -74,16 +95,16 @@ impl Fs {
     }
 
     /// Call it on a file that is open, before any of it is read or changed.
-    pub fn check_links(&self, file: BorrowedFd) -> Result<(), Fault> {
+    pub fn check_links(&self, file: BorrowedFd) -> Result<(), WorkerError> {
         let is_shared = |meta: Meta| meta.kind == Kind::File && meta.links > 1;
         match self.refuses_hard_links && is_shared(self.pinned.stat(file)?) {
-            true => Err(Fault::HardLinked),
+            true => Err(WorkerError::HardLinked),
             false => Ok(()),
         }
     }
 
     pub fn may_stat(&self) -> bool {
-        self.ops.has_any(Ops::STAT) || self.role == Role::Restorer
+        self.ops.has_any(Ops::STAT) || self.role == Role::Privileged
     }
 
     fn root(&self) -> BorrowedFd<'_> {
@@ -91,7 +112,7 @@ impl Fs {
     }
 
     /// Refuses here what the filter would kill the worker for.
-    pub fn name<'a>(&self, path: &'a [u8]) -> Result<Name<'a>, Fault> {
+    pub fn name<'a>(&self, path: &'a [u8]) -> Result<Name<'a>, WorkerError> {
         match &self.file {
             None => Ok(Name::Other(path)),
             Some(file) if file == path => Ok(Name::Granted),
@@ -99,12 +120,17 @@ impl Fs {
         }
     }
 
-    pub fn open(&self, path: &RelPath, how: How) -> Result<OwnedFd, Fault> {
+    pub fn open(&self, path: &RelPath, how: How) -> Result<OwnedFd, WorkerError> {
         if !self.is_folder() && matches!(how, How::Folder | How::Parent) {
-            return Err(Fault::Invalid("only a file of this name is granted, not a folder".into()));
+            return Err(WorkerError::Invalid(
+                "only a file of this name is granted, not a folder".into(),
+            ));
         }
         if self.is_folder() {
-            let open = |path: &RelPath, how| self.pinned.open(self.root(), Name::Other(path.bytes()), how);
+            let open = |path: &RelPath, how| {
+                self.pinned
+                    .open(self.root(), Name::Other(path.bytes()), how)
+            };
             super::short_names::check(path, self.ops.has(Ops::LIST), open)?;
         }
         match self.pinned.open(self.root(), self.name(path.bytes())?, how) {
@@ -114,32 +140,48 @@ impl Fs {
     }
 
     /// Which component of `path` is a link, and where it points.
-    pub fn find_link(&self, path: &RelPath) -> Fault {
+    pub fn find_link(&self, path: &RelPath) -> WorkerError {
         let link_at = |depth| {
             let prefix = path.split_at(depth).0;
-            let handle = self.pinned.open(self.root(), self.name(prefix.bytes()).ok()?, How::Path).ok()?;
-            Some(Fault::Link { depth, target: self.pinned.read_link(handle.as_fd()).ok()?.into() })
+            let handle = self
+                .pinned
+                .open(self.root(), self.name(prefix.bytes()).ok()?, How::Path)
+                .ok()?;
+            Some(WorkerError::Link {
+                depth,
+                target: self.pinned.read_link(handle.as_fd()).ok()?.into(),
+            })
         };
-        (1..=path.depth()).find_map(link_at).unwrap_or(Fault::Raced)
+        (1..=path.depth())
+            .find_map(link_at)
+            .unwrap_or(WorkerError::Raced)
     }
 
     /// A grant that only creates may learn no more than what kind of thing is in its way.
-    pub fn describe(&self, handle: BorrowedFd) -> Result<Meta, Fault> {
+    pub fn describe(&self, handle: BorrowedFd) -> Result<Meta, WorkerError> {
         if self.may_stat() {
             return Ok(self.pinned.stat(handle)?);
         }
-        let is_folder =
-            || self.is_folder() && self.pinned.open(handle, Name::Other(b"."), How::Parent).is_ok();
+        let is_folder = || {
+            self.is_folder()
+                && self
+                    .pinned
+                    .open(handle, Name::Other(b"."), How::Parent)
+                    .is_ok()
+        };
         let kind = match self.pinned.read_link(handle) {
             Ok(_) => Kind::Link,
             Err(_) if is_folder() => Kind::Folder,
             Err(_) => Kind::File,
         };
-        Ok(Meta { kind, ..Meta::default() })
+        Ok(Meta {
+            kind,
+            ..Meta::default()
+        })
     }
 
     /// What is at `path`, if anything.
-    pub fn look(&self, path: &RelPath, follow: bool) -> Result<Option<Meta>, Fault> {
+    pub fn look(&self, path: &RelPath, follow: bool) -> Result<Option<Meta>, WorkerError> {
         let meta = match self.open(path, How::Path) {
             Ok(handle) => self.describe(handle.as_fd())?,
             Err(fault) if fault.is(Errno::NOENT) => return Ok(None),
@@ -152,41 +194,58 @@ impl Fs {
     }
 
     /// Looks first, because merely opening a FIFO or a device can disturb another program.
-    pub fn open_file(&self, path: &RelPath, how: How) -> Result<OwnedFd, Fault> {
+    pub fn open_file(&self, path: &RelPath, how: How) -> Result<OwnedFd, WorkerError> {
         match self.look(path, true)?.ok_or(Errno::NOENT)?.kind {
-            Kind::File => self.open(path, how).and_then(|file| self.check_links(file.as_fd()).map(|()| file)),
-            other => Err(Fault::WrongKind(other)),
+            Kind::File => self
+                .open(path, how)
+                .and_then(|file| self.check_links(file.as_fd()).map(|()| file)),
+            other => Err(WorkerError::WrongKind(other)),
         }
     }
 
-    pub fn link_target(&self, path: &RelPath) -> Result<Vec<u8>, Fault> {
-        self.pinned.read_link(self.open(path, How::Path)?.as_fd()).map_err(|_| Fault::Raced)
+    pub fn link_target(&self, path: &RelPath) -> Result<Vec<u8>, WorkerError> {
+        self.pinned
+            .read_link(self.open(path, How::Path)?.as_fd())
+            .map_err(|_| WorkerError::Raced)
     }
 
-    pub fn parent_of(&self, path: &RelPath) -> Result<Parent<'_>, Fault> {
+    pub fn parent_of(&self, path: &RelPath) -> Result<Parent<'_>, WorkerError> {
         let parent = path.parent();
-        let opened = if parent.is_empty() { None } else { Some(self.open(&parent, How::Parent)?) };
+        let opened = if parent.is_empty() {
+            None
+        } else {
+            Some(self.open(&parent, How::Parent)?)
+        };
         Ok(Parent { fs: self, opened })
     }
 
     /// Without `overwrite`, the kernel refuses an existing name. Where a filesystem lacks that flag, as NFS
     /// does, a grant that may overwrite anyway looks first instead.
-    pub fn rename(&self, from: (&Parent, Name), to: (&Parent, &[u8]), overwrite: bool) -> Result<(), Fault> {
+    pub fn rename(
+        &self,
+        from: (&Parent, Name),
+        to: (&Parent, &[u8]),
+        overwrite: bool,
+    ) -> Result<(), WorkerError> {
         let (source, target) = ((from.0.fd(), from.1), (to.0.fd(), self.name(to.1)?));
-        let needed = if matches!(from.1, Name::Temp) { Ops::WRITE } else { Ops::DELETE };
+        let needed = if matches!(from.1, Name::Temp) {
+            Ops::WRITE
+        } else {
+            Ops::DELETE
+        };
         match self.pinned.rename(source, target, overwrite) {
             Err(Errno::INVAL) if !overwrite && self.ops.has(needed) => match to.0.look(to.1)? {
                 None => Ok(self.pinned.rename(source, target, true)?),
                 Some(_) => Err(Errno::EXIST.into()),
             },
-            Err(Errno::XDEV) => Err(Fault::OtherFilesystem),
+            Err(Errno::XDEV) => Err(WorkerError::OtherFilesystem),
             other => Ok(other?),
         }
     }
 }
 
 /// Up to `length` bytes from `offset`; fewer only at the end of the file.
-pub fn read_at(file: BorrowedFd, offset: u64, length: usize) -> Result<Vec<u8>, Fault> {
+pub fn read_at(file: BorrowedFd, offset: u64, length: usize) -> Result<Vec<u8>, WorkerError> {
     let mut bytes = Vec::with_capacity(length);
     while bytes.len() < length {
         let at = offset.saturating_add(bytes.len() as u64);
@@ -200,7 +259,7 @@ pub fn read_at(file: BorrowedFd, offset: u64, length: usize) -> Result<Vec<u8>, 
     Ok(bytes)
 }
 
-pub fn write_at(file: BorrowedFd, mut offset: u64, mut bytes: &[u8]) -> Result<(), Fault> {
+pub fn write_at(file: BorrowedFd, mut offset: u64, mut bytes: &[u8]) -> Result<(), WorkerError> {
     while !bytes.is_empty() {
         crate::util::failpoint::crash_point();
         match rustix::io::pwrite(file, bytes, offset) {
@@ -216,8 +275,8 @@ pub fn write_at(file: BorrowedFd, mut offset: u64, mut bytes: &[u8]) -> Result<(
 /// Hands `each` the whole file, a block at a time, with the block's offset.
 pub fn for_each_block(
     file: BorrowedFd,
-    mut each: impl FnMut(u64, &[u8]) -> Result<(), Fault>,
-) -> Result<u64, Fault> {
+    mut each: impl FnMut(u64, &[u8]) -> Result<(), WorkerError>,
+) -> Result<u64, WorkerError> {
     let mut offset = 0;
     loop {
         let block = read_at(file, offset, 256 * 1024)?;

@@ -12,7 +12,7 @@ use rustix::io::Errno;
 use super::fs::Fs;
 use crate::policy::RelPath;
 use crate::sandbox::pinned::How;
-use crate::wire::{Fault, Kind, LockKey, Locking, Meta};
+use crate::wire::{Kind, LockKey, Locking, Meta, WorkerError};
 
 /// An open file. Its lock lasts until the last clone is dropped.
 pub type Handle = Arc<OwnedFd>;
@@ -21,14 +21,14 @@ pub type Handle = Arc<OwnedFd>;
 #[derive(Default)]
 pub struct Locks(BTreeMap<LockKey, Option<(Handle, Meta)>>);
 
-pub fn try_lock(file: BorrowedFd, exclusive: bool) -> Result<(), Fault> {
+pub fn try_lock(file: BorrowedFd, exclusive: bool) -> Result<(), WorkerError> {
     let operation = if exclusive {
         FlockOperation::NonBlockingLockExclusive
     } else {
         FlockOperation::NonBlockingLockShared
     };
     match rustix::fs::flock(file, operation) {
-        Err(Errno::WOULDBLOCK) => Err(Fault::Locked),
+        Err(Errno::WOULDBLOCK) => Err(WorkerError::Locked),
         // NFS refuses an exclusive lock on a file that is open for reading only; it takes a shared one.
         Err(Errno::BADF) if exclusive => try_lock(file, false),
         other => Ok(other?),
@@ -36,12 +36,12 @@ pub fn try_lock(file: BorrowedFd, exclusive: bool) -> Result<(), Fault> {
 }
 
 /// `flock` stays on an inode that has been replaced, so a lock counts only if the name still leads to it.
-pub fn lock_named(fs: &Fs, path: &RelPath, file: BorrowedFd) -> Result<Meta, Fault> {
+pub fn lock_named(fs: &Fs, path: &RelPath, file: BorrowedFd) -> Result<Meta, WorkerError> {
     try_lock(file, true)?;
     let meta = fs.pinned.stat(file)?;
     match fs.look(path, false)? {
         Some(named) if named.identity == meta.identity => Ok(meta),
-        _ => Err(Fault::Raced),
+        _ => Err(WorkerError::Raced),
     }
 }
 
@@ -70,20 +70,23 @@ impl Locks {
         fs: &Fs,
         path: &RelPath,
         locking: Locking,
-    ) -> Result<(Handle, Meta), Fault> {
+    ) -> Result<(Handle, Meta), WorkerError> {
         let file = Arc::new(fs.open_file(path, How::Read)?);
         let (lock, meta) = if locking == Locking::Brief {
             try_lock(file.as_fd(), false)?;
             (Arc::clone(&file), fs.pinned.stat(file.as_fd())?)
         } else {
             let meta = fs.pinned.stat(file.as_fd())?;
-            match self.held(locking).filter(|(_, held)| held.identity == meta.identity) {
+            match self
+                .held(locking)
+                .filter(|(_, held)| held.identity == meta.identity)
+            {
                 Some((held, _)) => (Arc::clone(held), meta),
                 None => (Arc::clone(&file), lock_named(fs, path, file.as_fd())?),
             }
         };
         if meta.kind != Kind::File {
-            return Err(Fault::WrongKind(meta.kind));
+            return Err(WorkerError::WrongKind(meta.kind));
         }
         self.keep(locking, Some((lock, meta)));
         Ok((file, meta))

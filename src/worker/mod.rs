@@ -22,9 +22,9 @@ use crate::policy::{AbsPath, Ops, Policy};
 use crate::sandbox::{self, Confinement, Layers};
 use crate::util::failpoint;
 use crate::wire::spawn::Role;
-use crate::wire::{self, Fault, FromWorker, Op, Reply, RequestId, ToWorker};
-use change::group_commit::Settling;
-use change::prepare::Stages;
+use crate::wire::{self, FromWorker, Op, Reply, RequestId, ToWorker, WorkerError};
+use change::group_commit::GroupCommit;
+use change::prepare::PreparedChanges;
 use change::{commit, replace};
 use channel::{Receiver, Sender};
 pub use find::warm_up;
@@ -61,18 +61,32 @@ struct Context {
 struct Worker {
     context: &'static Context,
     locks: Locks,
-    stages: Stages,
-    settling: Settling,
+    prepared: PreparedChanges,
+    group_commit: GroupCommit,
     watches: Watches,
     jobs: Jobs,
 }
 
 /// Seals this process and serves until the coordinator hangs up. Returns the exit code.
 pub fn run(assignment: Assignment) -> i32 {
-    let Assignment { policy, parent, socket, folder, folder_path, file, ops, role, temp_token, threads } =
-        assignment;
+    let Assignment {
+        policy,
+        parent,
+        socket,
+        folder,
+        folder_path,
+        file,
+        ops,
+        role,
+        temp_token,
+        threads,
+    } = assignment;
     let socket: BorrowedFd<'static> = OwnedFd::as_fd(Box::leak(Box::new(socket)));
-    failpoint::become_process(if role == Role::Worker { "worker" } else { "restorer" });
+    failpoint::become_process(if role == Role::Worker {
+        "worker"
+    } else {
+        "restorer"
+    });
     let sender = Sender::new(socket);
     let temp_name = wire::temp_name(temp_token);
     let confinement = Confinement {
@@ -97,13 +111,19 @@ pub fn run(assignment: Assignment) -> i32 {
     };
     sender.send(&FromWorker::Ready(Ok(())));
 
-    let fs = Fs::new(sealed, file, ops, role, policy.conduct.refuse_hard_links);
-    let context: &'static Context = Box::leak(Box::new(Context { policy, folder_path, fs, pool, sender }));
+    let fs = Fs::new(sealed, file, ops, role, policy.settings.refuse_hard_links);
+    let context: &'static Context = Box::leak(Box::new(Context {
+        policy,
+        folder_path,
+        fs,
+        pool,
+        sender,
+    }));
     let worker = Worker {
         context,
         locks: Locks::default(),
-        stages: Stages::default(),
-        settling: Settling::default(),
+        prepared: PreparedChanges::default(),
+        group_commit: GroupCommit::default(),
         watches: Watches::new(context),
         jobs: Jobs::default(),
     };
@@ -113,13 +133,13 @@ pub fn run(assignment: Assignment) -> i32 {
 impl Worker {
     fn serve(mut self, mut receiver: Receiver) -> i32 {
         loop {
-            if !receiver.has_buffered() || self.settling.is_full() {
-                self.settling.finish(&self.context.sender);
+            if !receiver.has_buffered() || self.group_commit.is_full() {
+                self.group_commit.finish(&self.context.sender);
             }
             self.watches.serve_until_readable(&receiver);
             let message = receiver.next();
             if !matches!(message, Some(ToWorker::Request(_, Op::Commit { .. }))) {
-                self.settling.finish(&self.context.sender);
+                self.group_commit.finish(&self.context.sender);
             }
             match message {
                 Some(ToWorker::Request(id, op)) => {
@@ -130,7 +150,7 @@ impl Worker {
                 }
                 Some(ToWorker::Cancel(id)) => {
                     self.jobs.cancel(id);
-                    self.stages.drop_stage(id);
+                    self.prepared.discard(id);
                 }
                 Some(ToWorker::Unwatch(key)) => self.watches.remove(key),
                 None => return 0,
@@ -143,7 +163,7 @@ impl Worker {
     }
 
     /// `None` when the answer comes later: from the pool, or once a change has settled.
-    fn perform(&mut self, id: RequestId, op: Op) -> Result<Option<Reply>, Fault> {
+    fn perform(&mut self, id: RequestId, op: Op) -> Result<Option<Reply>, WorkerError> {
         let context = self.context;
         Ok(Some(match op {
             Op::Stat { path, follow } => Reply::Stat(context.fs.look(&path, follow)?),
@@ -154,27 +174,43 @@ impl Worker {
             }
             Op::Search(request) => return search::start(self.job(id), request).map(|()| None),
             Op::FindSimilar(scope) => Reply::Similar(similar::find(context, &scope)?),
-            Op::ReadBefore { stage, offset, length } => {
-                Reply::Bytes(self.stages.read_before(stage, offset, length)?.into())
+            Op::ReadBefore {
+                stage,
+                offset,
+                length,
+            } => Reply::Bytes(self.prepared.read_before(stage, offset, length)?.into()),
+            Op::ReadDiff { stage, offset } => {
+                Reply::Bytes(self.prepared.read_diff(stage, offset)?.into())
             }
-            Op::ReadDiff { stage, offset } => Reply::Bytes(self.stages.read_diff(stage, offset)?.into()),
-            Op::Survey(request) => return tree_scan::start(self.job(id), request).map(|()| None),
-            Op::Stage(request) => {
-                Reply::Staged(Box::new(self.stages.stage(context, &self.locks, id, request)?))
-            }
+            Op::TreeScan(request) => return tree_scan::start(self.job(id), request).map(|()| None),
+            Op::Prepare(request) => Reply::Prepared(Box::new(self.prepared.stage(
+                context,
+                &self.locks,
+                id,
+                request,
+            )?)),
             Op::Commit { stage, sync_folder } => {
                 let job = self.job(id);
-                let pending = self.stages.take(stage)?;
-                self.settling.add(id, commit::commit(&job, &mut self.locks, pending, sync_folder)?);
+                let pending = self.prepared.take(stage)?;
+                self.group_commit.add(
+                    id,
+                    commit::commit(&job, &mut self.locks, pending, sync_folder)?,
+                );
                 return Ok(None);
             }
-            Op::Upload { path, offset, bytes } => {
-                self.stages.upload(context, &path, offset, &bytes)?;
+            Op::Upload {
+                path,
+                offset,
+                bytes,
+            } => {
+                self.prepared.upload(context, &path, offset, &bytes)?;
                 Reply::Done
             }
-            Op::Examine { path, detail } => Reply::Examined(read::examine(&self.job(id), &path, detail)?),
+            Op::Examine { path, detail } => {
+                Reply::Examined(read::examine(&self.job(id), &path, detail)?)
+            }
             Op::Sweep { path } => {
-                self.stages.drop_upload();
+                self.prepared.drop_upload();
                 replace::sweep(&context.fs, &path)?;
                 Reply::Done
             }
@@ -182,7 +218,11 @@ impl Worker {
                 self.locks.release(key);
                 Reply::Done
             }
-            Op::Watch { key, scope, recursive } => {
+            Op::Watch {
+                key,
+                scope,
+                recursive,
+            } => {
                 self.watches.add(key, scope, recursive)?;
                 Reply::Done
             }

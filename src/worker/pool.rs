@@ -6,7 +6,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
 use super::Context;
-use crate::wire::{Fault, FromWorker, Reply, RequestId};
+use crate::wire::{FromWorker, Reply, RequestId, WorkerError};
 
 const STACK_BYTES: usize = 2 << 20;
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
@@ -36,15 +36,20 @@ impl Pool {
     pub fn start(&'static self, threads: usize) -> std::io::Result<()> {
         lock(&self.queue).threads = threads;
         for _ in 0..threads {
-            std::thread::Builder::new().stack_size(STACK_BYTES).spawn(move || {
-                loop {
-                    self.next_task()();
-                }
-            })?;
+            std::thread::Builder::new()
+                .stack_size(STACK_BYTES)
+                .spawn(move || {
+                    loop {
+                        self.next_task()();
+                    }
+                })?;
         }
         let mut queue = lock(&self.queue);
         while queue.idle < threads {
-            queue = self.all_idle.wait(queue).unwrap_or_else(PoisonError::into_inner);
+            queue = self
+                .all_idle
+                .wait(queue)
+                .unwrap_or_else(PoisonError::into_inner);
         }
         Ok(())
     }
@@ -59,7 +64,10 @@ impl Pool {
             if queue.idle == queue.threads {
                 self.all_idle.notify_one();
             }
-            queue = self.wake.wait(queue).unwrap_or_else(PoisonError::into_inner);
+            queue = self
+                .wake
+                .wait(queue)
+                .unwrap_or_else(PoisonError::into_inner);
             queue.idle -= 1;
         }
     }
@@ -99,12 +107,18 @@ impl Job {
         let mut reported = lock(&self.reported);
         if reported.elapsed() >= PROGRESS_INTERVAL {
             *reported = Instant::now();
-            self.context.sender.send(&FromWorker::Progress(self.id, self.done.load(Relaxed)));
+            self.context
+                .sender
+                .send(&FromWorker::Progress(self.id, self.done.load(Relaxed)));
         }
     }
 
-    pub fn finish(&self, result: Result<Reply, Fault>) {
-        let result = if self.is_cancelled() { Err(Fault::Cancelled) } else { result };
+    pub fn finish(&self, result: Result<Reply, WorkerError>) {
+        let result = if self.is_cancelled() {
+            Err(WorkerError::Cancelled)
+        } else {
+            result
+        };
         self.context.sender.send(&FromWorker::Done(self.id, result));
     }
 }
@@ -115,14 +129,25 @@ pub struct Jobs(Vec<Weak<Job>>);
 impl Jobs {
     pub fn start(&mut self, context: &'static Context, id: RequestId) -> Arc<Job> {
         let reported = Mutex::new(Instant::now());
-        let job = Arc::new(Job { context, id, cancelled: false.into(), done: 0.into(), reported });
+        let job = Arc::new(Job {
+            context,
+            id,
+            cancelled: false.into(),
+            done: 0.into(),
+            reported,
+        });
         self.0.retain(|job| job.strong_count() > 0);
         self.0.push(Arc::downgrade(&job));
         job
     }
 
     pub fn cancel(&self, id: RequestId) {
-        for job in self.0.iter().filter_map(Weak::upgrade).filter(|job| job.id == id) {
+        for job in self
+            .0
+            .iter()
+            .filter_map(Weak::upgrade)
+            .filter(|job| job.id == id)
+        {
             job.cancelled.store(true, Relaxed);
         }
     }

@@ -16,7 +16,9 @@ use super::text::lines::TextFile;
 use crate::policy::limits::REPLY_BYTES;
 use crate::policy::{Ops, RelPath};
 use crate::sandbox::pinned::How;
-use crate::wire::{Chunk, Data, Detail, Encoding, Examined, Fault, Kind, Locking, Read, Reply, TextQuery};
+use crate::wire::{
+    Chunk, Data, Detail, Encoding, Examined, Kind, Locking, Read, Reply, TextQuery, WorkerError,
+};
 
 /// A larger file is scanned on the pool, where it holds up no small request.
 const QUICK_BYTES: u64 = 4 << 20;
@@ -39,24 +41,35 @@ pub fn fits_escaped(text: &str, limit: usize) -> bool {
     // Starts from the worst case, and looks only until that has come down far enough.
     let (mut most, mut blocks) = (6 * text.len(), text.as_bytes().chunks(4096));
     while most > limit {
-        let Some(block) = blocks.next() else { return false };
-        most -= block.iter().map(|byte| usize::from(SAVED[usize::from(*byte)])).sum::<usize>();
+        let Some(block) = blocks.next() else {
+            return false;
+        };
+        most -= block
+            .iter()
+            .map(|byte| usize::from(SAVED[usize::from(*byte)]))
+            .sum::<usize>();
     }
     true
 }
 
 /// Lines of a text file, or with no query its line count and encoding. Answers the job.
-pub fn text(job: Arc<Job>, locks: &mut Locks, path: &RelPath, query: Option<TextQuery>) -> Result<(), Fault> {
+pub fn text(
+    job: Arc<Job>,
+    locks: &mut Locks,
+    path: &RelPath,
+    query: Option<TextQuery>,
+) -> Result<(), WorkerError> {
     let context = job.context;
     let (file, meta) = locks.open_for_reading(&context.fs, path, Locking::Brief)?;
     let work = move || {
         let likely = query.as_ref().map_or(64 * 1024, |query| query.max_bytes);
-        let outcome =
-            TextFile::open(&job, file.as_fd(), &meta, likely).and_then(|text| match (text, &query) {
+        let outcome = TextFile::open(&job, file.as_fd(), &meta, likely).and_then(|text| {
+            match (text, &query) {
                 (Some(text), Some(query)) => text.excerpt(query).map(Reply::Excerpt),
                 (None, Some(_)) => Err(charset::not_text()),
                 (text, None) => text.map(|text| text.facts()).transpose().map(Reply::Facts),
-            });
+            }
+        });
         // The lock must be gone before the peer can act on the reply.
         drop(file);
         job.finish(outcome);
@@ -70,10 +83,15 @@ pub fn text(job: Arc<Job>, locks: &mut Locks, path: &RelPath, query: Option<Text
 }
 
 /// What undo needs to tell whether a path has changed.
-pub fn examine(job: &Job, path: &RelPath, detail: Detail) -> Result<Option<Examined>, Fault> {
+pub fn examine(job: &Job, path: &RelPath, detail: Detail) -> Result<Option<Examined>, WorkerError> {
     let fs = &job.context.fs;
-    let Some(mut meta) = fs.look(path, false)? else { return Ok(None) };
-    let target = (meta.kind == Kind::Link).then(|| fs.link_target(path)).transpose()?.map(Into::into);
+    let Some(mut meta) = fs.look(path, false)? else {
+        return Ok(None);
+    };
+    let target = (meta.kind == Kind::Link)
+        .then(|| fs.link_target(path))
+        .transpose()?
+        .map(Into::into);
     let mut digest = None;
     if let (Detail::Hash { offset, length }, Kind::File) = (detail, meta.kind) {
         let (file, mut hasher) = (fs.open_file(path, How::Read)?, Sha256::new());
@@ -82,7 +100,11 @@ pub fn examine(job: &Job, path: &RelPath, detail: Detail) -> Result<Option<Exami
         meta = fs.pinned.stat(file.as_fd())?;
         let end = offset.saturating_add(length).min(meta.size);
         for start in (offset..end).step_by(HASHED_BLOCK as usize) {
-            hasher.update(read_at(file.as_fd(), start, (end - start).min(HASHED_BLOCK) as usize)?);
+            hasher.update(read_at(
+                file.as_fd(),
+                start,
+                (end - start).min(HASHED_BLOCK) as usize,
+            )?);
             job.advance(0);
         }
         digest = Some(hasher.finalize().into());
@@ -94,10 +116,15 @@ pub fn examine(job: &Job, path: &RelPath, detail: Detail) -> Result<Option<Exami
     {
         entries = Some(Listing::read(job.context, folder.as_fd(), |_, _| true)?.len() as u64);
     }
-    Ok(Some(Examined { meta, target, digest, entries }))
+    Ok(Some(Examined {
+        meta,
+        target,
+        digest,
+        entries,
+    }))
 }
 
-pub fn chunk(context: &Context, locks: &mut Locks, request: &Read) -> Result<Chunk, Fault> {
+pub fn chunk(context: &Context, locks: &mut Locks, request: &Read) -> Result<Chunk, WorkerError> {
     let result = read_locked(context, locks, request);
     // A failed read returns no lock id, so nobody could release the lock.
     if let (Err(_), Locking::Keep(key)) = (&result, request.locking) {
@@ -106,13 +133,17 @@ pub fn chunk(context: &Context, locks: &mut Locks, request: &Read) -> Result<Chu
     result
 }
 
-fn read_locked(context: &Context, locks: &mut Locks, request: &Read) -> Result<Chunk, Fault> {
+fn read_locked(context: &Context, locks: &mut Locks, request: &Read) -> Result<Chunk, WorkerError> {
     let (file, meta) = locks.open_for_reading(&context.fs, &request.path, request.locking)?;
     let left = usize::try_from(meta.size.saturating_sub(request.offset)).unwrap_or(usize::MAX);
     // A little more, to see whether the file ends here and where the last character does.
     let wanted = request.length.saturating_add(LONGEST_CHARACTER);
     // Files in /proc and /sys have contents but no size.
-    let wanted = if meta.size == 0 && request.offset < 1 << 32 { wanted } else { wanted.min(left) };
+    let wanted = if meta.size == 0 && request.offset < 1 << 32 {
+        wanted
+    } else {
+        wanted.min(left)
+    };
     let mut bytes = read_at(file.as_fd(), request.offset, wanted)?;
     let available = bytes.len();
 
@@ -126,19 +157,24 @@ fn read_locked(context: &Context, locks: &mut Locks, request: &Read) -> Result<C
             (Data::Text(text), used)
         }
     };
-    Ok(Chunk { data, bytes_read, meta, eof: bytes_read == available })
+    Ok(Chunk {
+        data,
+        bytes_read,
+        meta,
+        eof: bytes_read == available,
+    })
 }
 
 fn decode(
     bytes: &[u8],
     request: &Read,
     encoding: &'static encoding_rs::Encoding,
-) -> Result<(String, usize), Fault> {
+) -> Result<(String, usize), WorkerError> {
     let mut length = request.length;
     loop {
         let Some((text, used)) = encoding::decode_start(bytes, length, encoding) else {
             let (name, offset) = (encoding.name(), request.offset);
-            return Err(Fault::Invalid(format!(
+            return Err(WorkerError::Invalid(format!(
                 "the bytes from offset {offset} are not {name} text; read them with encoding \"base64\", \
                  or name the file's encoding"
             )));

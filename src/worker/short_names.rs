@@ -10,14 +10,16 @@ use rustix::io::Errno;
 use crate::policy::RelPath;
 use crate::policy::path::{components, loose};
 use crate::sandbox::pinned::How;
-use crate::wire::Fault;
+use crate::wire::WorkerError;
 
 /// At most eight characters with a `~` inside, and an extension of at most three.
 fn has_short_form(name: &[u8]) -> bool {
     let name = loose(name);
     let name = String::from_utf8_lossy(&name);
     let (stem, extension) = name.split_once('.').unwrap_or((&name, ""));
-    stem.trim_end_matches('~').contains('~') && stem.chars().count() <= 8 && extension.chars().count() <= 3
+    stem.trim_end_matches('~').contains('~')
+        && stem.chars().count() <= 8
+        && extension.chars().count() <= 3
 }
 
 fn is_listed(folder: &OwnedFd, name: &[u8]) -> Result<bool, Errno> {
@@ -36,19 +38,24 @@ pub fn check(
     path: &RelPath,
     may_list: bool,
     open: impl Fn(&RelPath, How) -> Result<OwnedFd, Errno>,
-) -> Result<(), Fault> {
+) -> Result<(), WorkerError> {
     if !path.bytes().contains(&b'~') {
         return Ok(());
     }
-    for (depth, name) in components(path.bytes()).enumerate().filter(|(_, name)| has_short_form(name)) {
+    for (depth, name) in components(path.bytes())
+        .enumerate()
+        .filter(|(_, name)| has_short_form(name))
+    {
         let folder = path.split_at(depth).0;
         let exists = |name: &[u8]| open(&folder.child(name), How::Path).is_ok();
         // Short names are stored in capitals, which spares most ordinary names the listing.
         if !exists(name) || !exists(&name.to_ascii_uppercase()) {
             continue;
         }
-        if !may_list || open(&folder, How::Folder).and_then(|folder| is_listed(&folder, name)) != Ok(true) {
-            return Err(Fault::ShortName);
+        if !may_list
+            || open(&folder, How::Folder).and_then(|folder| is_listed(&folder, name)) != Ok(true)
+        {
+            return Err(WorkerError::ShortName);
         }
     }
     Ok(())
@@ -69,12 +76,18 @@ mod tests {
             let opened = std::fs::File::open(folder.path().join(path.replace("notes", "NOTES")));
             opened.map(OwnedFd::from).map_err(|_| Errno::NOENT)
         };
-        let verdict =
-            |path: &str, may_list| check(&RelPath::default().child(path.as_bytes()), may_list, open);
+        let verdict = |path: &str, may_list| {
+            check(&RelPath::default().child(path.as_bytes()), may_list, open)
+        };
 
-        for path in ["GIT~1", "git~1/hooks/new", "GIT~1./hooks", "NOTES~1/GIT~1/new"] {
-            assert_eq!(verdict(path, true), Err(Fault::ShortName), "{path}");
-            assert_eq!(verdict(path, false), Err(Fault::ShortName), "{path}");
+        for path in [
+            "GIT~1",
+            "git~1/hooks/new",
+            "GIT~1./hooks",
+            "NOTES~1/GIT~1/new",
+        ] {
+            assert_eq!(verdict(path, true), Err(WorkerError::ShortName), "{path}");
+            assert_eq!(verdict(path, false), Err(WorkerError::ShortName), "{path}");
         }
         assert_eq!(verdict("NOTES~1/NEW~1.TXT", true), Ok(()));
         assert_eq!(verdict("NEW~1", false), Ok(()));

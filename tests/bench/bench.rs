@@ -1,6 +1,10 @@
 //! Measures the real binary from outside: `cargo bench`, or `cargo bench -- GROUP` for one group.
 
-#[allow(dead_code, unused_imports, reason = "the benchmark needs only part of the tests' harness")]
+#[allow(
+    dead_code,
+    unused_imports,
+    reason = "the benchmark needs only part of the tests' harness"
+)]
 #[path = "../e2e/support/mod.rs"]
 mod support;
 

@@ -27,22 +27,35 @@ fn bare_write(world: &World, logs: &mut [File; 2], content: &str) {
 pub fn run() {
     let world = World::new();
     let mut host = world.serve(&[&world.root]);
-    let mut logs = ["undo", "audit"].map(|name| File::create(format!("{}/{name}", world.home)).unwrap());
+    let mut logs =
+        ["undo", "audit"].map(|name| File::create(format!("{}/{name}", world.home)).unwrap());
     let content = |round| format!("{round}\n{}", LINE.repeat(64));
 
     let (mut ours, mut bare) = (Vec::new(), Vec::new());
     for round in 0..ROUNDS {
         let arguments = json!({"path": "ours.txt", "content": content(round)});
-        ours.push(milliseconds(time_tool(&mut host, "write_file", arguments).0));
-        bare.push(milliseconds(time(|| bare_write(&world, &mut logs, &content(round))).0));
+        ours.push(milliseconds(
+            time_tool(&mut host, "write_file", arguments).0,
+        ));
+        bare.push(milliseconds(
+            time(|| bare_write(&world, &mut logs, &content(round))).0,
+        ));
     }
     let (ours, bare) = (middle(ours), middle(bare));
-    row("write 4 KiB, durably", &format!("{ours:8.3} ms, {:.2} times a bare loop's {bare:.3}", ours / bare));
+    row(
+        "write 4 KiB, durably",
+        &format!(
+            "{ours:8.3} ms, {:.2} times a bare loop's {bare:.3}",
+            ours / bare
+        ),
+    );
 
     let each = middle((0..21).map(|round| {
         let write = |file| json!({"path": format!("{file}.txt"), "content": content(round)});
         let (elapsed, ()) = time(|| {
-            let ids: Vec<_> = (0..TOGETHER).map(|file| host.send_tool("write_file", write(file))).collect();
+            let ids: Vec<_> = (0..TOGETHER)
+                .map(|file| host.send_tool("write_file", write(file)))
+                .collect();
             ids.into_iter().for_each(|id| drop(host.outcome(id).ok()));
         });
         milliseconds(elapsed) / TOGETHER as f64

@@ -35,5 +35,8 @@ pub fn run() {
         peer.list(&folder).ok();
     }
     let each = (memory(&peer.process) - before) / (LIVE - 1) as f64;
-    row("memory of each of 256 live grants", &format!("{each:8.3} MiB"));
+    row(
+        "memory of each of 256 live grants",
+        &format!("{each:8.3} MiB"),
+    );
 }

@@ -20,10 +20,16 @@ struct Contest {
 
 impl Contest {
     fn command(&self, server: usize) -> Command {
-        let program = |name: &str| self.world.program(self.installed.join(name).to_str().unwrap());
+        let program = |name: &str| {
+            self.world
+                .program(self.installed.join(name).to_str().unwrap())
+        };
         let (mut command, flags): (_, &[&str]) = match server {
             // No peer syncs, and none cuts its replies.
-            0 => (self.world.command(&["serve"]), &["--no-sync", "--max-output", "4MiB"]),
+            0 => (
+                self.world.command(&["serve"]),
+                &["--no-sync", "--max-output", "4MiB"],
+            ),
             1 => (program("node_modules/.bin/mcp-server-filesystem"), &[]),
             _ => (program("bin/rust-mcp-filesystem"), &["--allow-write"]),
         };
@@ -46,7 +52,9 @@ impl Contest {
             time_tool(&mut peer, "read_text_file", read.clone());
             (milliseconds(started.elapsed()), peer)
         };
-        compare("start to first read, ms", &SERVERS, 21, |server, _| first_read(server).0);
+        compare("start to first read, ms", &SERVERS, 21, |server, _| {
+            first_read(server).0
+        });
         compare("memory of all processes, MiB", &SERVERS, 3, |server, _| {
             memory(&first_read(server).1.process)
         });
@@ -54,26 +62,46 @@ impl Contest {
 
     fn small_requests(&self) {
         let (world, mut peers) = (&self.world, [0, 1, 2].map(|server| self.start(server)));
-        let mut row = |label, rounds, tool, arguments: &dyn Fn(usize, usize) -> Value, shown: usize| {
-            compare(label, &SERVERS, rounds, |server, round| {
-                let (elapsed, text) = time_tool(&mut peers[server], tool, arguments(server, round));
-                assert!(text.len() >= shown, "{label}: {text:.200}");
-                milliseconds(elapsed)
-            });
-        };
-        for (label, rounds, lines) in [("read 4 KiB, ms", 1001, 64), ("read 1 MiB, ms", 51, 16_384)] {
+        let mut row =
+            |label, rounds, tool, arguments: &dyn Fn(usize, usize) -> Value, shown: usize| {
+                compare(label, &SERVERS, rounds, |server, round| {
+                    let (elapsed, text) =
+                        time_tool(&mut peers[server], tool, arguments(server, round));
+                    assert!(text.len() >= shown, "{label}: {text:.200}");
+                    milliseconds(elapsed)
+                });
+            };
+        for (label, rounds, lines) in [("read 4 KiB, ms", 1001, 64), ("read 1 MiB, ms", 51, 16_384)]
+        {
             let path = world.write("read.txt", LINE.repeat(lines));
-            row(label, rounds, "read_text_file", &|_, _| json!({"path": path}), LINE.len() * lines);
+            row(
+                label,
+                rounds,
+                "read_text_file",
+                &|_, _| json!({"path": path}),
+                LINE.len() * lines,
+            );
         }
         let own_file = |server: usize| world.path(SERVERS[server]);
         let text = |mark: usize| format!("{0}<{mark}>\n{0}", LINE.repeat(32));
         let write = |server, round| json!({"path": own_file(server), "content": text(200 - round)});
         row("write 4 KiB, ms", 201, "write_file", &write, 1);
-        let edit =
-            |server, round| edit_of(&own_file(server), &format!("<{round}>"), &format!("<{}>", round + 1));
+        let edit = |server, round| {
+            edit_of(
+                &own_file(server),
+                &format!("<{round}>"),
+                &format!("<{}>", round + 1),
+            )
+        };
         row("edit 4 KiB, ms", 201, "edit_file", &edit, 1);
         (0..1000).for_each(|number| drop(world.write(&format!("many/file{number:04}.txt"), "x")));
-        row("list 1,000, ms", 101, "list_directory", &|_, _| json!({"path": world.path("many")}), 19_000);
+        row(
+            "list 1,000, ms",
+            101,
+            "list_directory",
+            &|_, _| json!({"path": world.path("many")}),
+            19_000,
+        );
     }
 
     /// The other servers take seconds here, or run out of descriptors.
@@ -85,32 +113,63 @@ impl Contest {
             ripgrep.args(flags).args([pattern, &self.tree]);
             compare(label, &["grantfs", "ripgrep"], 7, |contestant, _| {
                 let (elapsed, found) = match contestant {
-                    0 => time_tool(&mut grantfs, tool, json!({"path": self.tree, "pattern": pattern})),
+                    0 => time_tool(
+                        &mut grantfs,
+                        tool,
+                        json!({"path": self.tree, "pattern": pattern}),
+                    ),
                     _ => time(|| String::from_utf8(ripgrep.output().unwrap().stdout).unwrap()),
                 };
                 assert_eq!(found.lines().count(), lines);
                 milliseconds(elapsed)
             });
         };
-        row("find by name in 50,000, ms", "search_files", "*.rs", &["--files", "--glob"], 500);
-        row("search contents of 50,000, ms", "search_content", "NEEDLE", &["--line-number"], 50);
+        row(
+            "find by name in 50,000, ms",
+            "search_files",
+            "*.rs",
+            &["--files", "--glob"],
+            500,
+        );
+        row(
+            "search contents of 50,000, ms",
+            "search_content",
+            "NEEDLE",
+            &["--line-number"],
+            50,
+        );
     }
 }
 
 /// Prints each contestant's median, and the first one's over the best of the others.
-fn compare(label: &str, names: &[&str], rounds: usize, mut measure: impl FnMut(usize, usize) -> f64) {
+fn compare(
+    label: &str,
+    names: &[&str],
+    rounds: usize,
+    mut measure: impl FnMut(usize, usize) -> f64,
+) {
     let mut samples = vec![Vec::new(); names.len()];
     for round in 0..rounds {
         for turn in 0..names.len() {
-            let contestant = if round % 2 == 0 { turn } else { names.len() - 1 - turn };
+            let contestant = if round % 2 == 0 {
+                turn
+            } else {
+                names.len() - 1 - turn
+            };
             samples[contestant].push(measure(contestant, round));
         }
     }
     let medians: Vec<_> = samples.into_iter().map(middle).collect();
     let best_peer = medians[1..].iter().copied().fold(f64::INFINITY, f64::min);
-    let each: Vec<_> =
-        names.iter().zip(&medians).map(|(name, median)| format!("{name} {median:.3}")).collect();
-    crate::report::row(label, &format!("ratio {:.2}: {}", medians[0] / best_peer, each.join(", ")));
+    let each: Vec<_> = names
+        .iter()
+        .zip(&medians)
+        .map(|(name, median)| format!("{name} {median:.3}"))
+        .collect();
+    crate::report::row(
+        label,
+        &format!("ratio {:.2}: {}", medians[0] / best_peer, each.join(", ")),
+    );
 }
 
 pub fn run() {
@@ -119,7 +178,11 @@ pub fn run() {
         return println!("  not measured: run tests/bench/install-peers first");
     };
     let world = World::new();
-    let contest = Contest { tree: world.sibling("tree"), world, installed };
+    let contest = Contest {
+        tree: world.sibling("tree"),
+        world,
+        installed,
+    };
     contest.starts();
     contest.small_requests();
     contest.searches();

@@ -22,9 +22,11 @@ fn write_log(state: &Path, index: u64) {
     let (session, mut hash) = (format!("{index:010x}"), hex(&[0; 32]));
     let mut log = BufWriter::new(File::create(log_file(state, &session)).unwrap());
     for seq in 1..=RECORDS / SESSIONS {
-        let time = timestamp(jiff::Timestamp::from_millisecond((seq * SESSIONS + index) as i64).unwrap());
+        let time =
+            timestamp(jiff::Timestamp::from_millisecond((seq * SESSIONS + index) as i64).unwrap());
         let place = format!(r#""v":1,"seq":{seq},"time":"{time}","session":"{session}""#);
-        let entry = format!(r#""event":"request","what":"files/read","paths":["/home/u/p/src/{seq}.rs"]"#);
+        let entry =
+            format!(r#""event":"request","what":"files/read","paths":["/home/u/p/src/{seq}.rs"]"#);
         let line = format!(r#"{{{place},{entry},"outcome":"ok","bytes":1234,"prev":"{hash}""#);
         hash = hex(&digest(line.as_bytes()));
         writeln!(log, "{line}{HASH_MARK}{hash}\"}}").unwrap();
@@ -33,19 +35,28 @@ fn write_log(state: &Path, index: u64) {
 
 /// Buries the session's one real change under changes that each made a folder.
 fn write_changes(world: &World, folder: &Path) {
-    let (root, made, time) = (&world.root, world.mkdir("made"), timestamp(jiff::Timestamp::now()));
-    let effect =
-        format!(r#"{{"set":{{"before":"absent","after":{{"folder":{{"mode":{}}}}}}}}}"#, world.mode(&made));
+    let (root, made, time) = (
+        &world.root,
+        world.mkdir("made"),
+        timestamp(jiff::Timestamp::now()),
+    );
+    let effect = format!(
+        r#"{{"set":{{"before":"absent","after":{{"folder":{{"mode":{}}}}}}}}}"#,
+        world.mode(&made)
+    );
     let records = [
         format!(r#""begin":{{"time":"{time}","verb":"create","paths":["{made}"],"isUndo":false}}"#),
         format!(r#""step":{{"index":0,"grant":"{root}","path":"{made}","effect":{effect}}}"#),
         r#""end":true"#.into(),
     ];
     for segment in 0..RECORDS.div_ceil(3 * CHANGES_A_SEGMENT) {
-        let mut file = BufWriter::new(File::create(UNDO_SEGMENTS.file(folder, segment as u32 + 2)).unwrap());
+        let mut file =
+            BufWriter::new(File::create(UNDO_SEGMENTS.file(folder, segment as u32 + 2)).unwrap());
         writeln!(file, r#"{{"change":0,"format":1}}"#).unwrap();
         for change in (segment * CHANGES_A_SEGMENT + 2..).take(CHANGES_A_SEGMENT as usize) {
-            records.iter().for_each(|record| writeln!(file, r#"{{"change":{change},{record}}}"#).unwrap());
+            records
+                .iter()
+                .for_each(|record| writeln!(file, r#"{{"change":{change},{record}}}"#).unwrap());
         }
     }
 }
@@ -62,15 +73,27 @@ pub fn run() {
 
     let measure = |label: &str, args: &[&str]| {
         // The limit on the heap fails a command that holds what it should stream.
-        let heap = if args[0] == "log" { "ulimit -d 32768" } else { ":" };
-        let (elapsed, status) =
-            time(|| world.command_after(heap, args).stdout(Stdio::null()).status().unwrap());
+        let heap = if args[0] == "log" {
+            "ulimit -d 32768"
+        } else {
+            ":"
+        };
+        let (elapsed, status) = time(|| {
+            world
+                .command_after(heap, args)
+                .stdout(Stdio::null())
+                .status()
+                .unwrap()
+        });
         assert!(status.success(), "{label} failed");
         row(label, &format!("{:8.2} s", elapsed.as_secs_f64()));
     };
     measure("log", &["log"]);
     measure("log --verify", &["log", "--verify"]);
     measure("undo, the latest change", &["undo"]);
-    measure("undo, the oldest change", &["undo", &format!("{session}-c1")]);
+    measure(
+        "undo, the oldest change",
+        &["undo", &format!("{session}-c1")],
+    );
     assert_eq!(fs::read_dir(&world.root).unwrap().count(), 0);
 }

@@ -24,7 +24,13 @@ pub fn time_tool(peer: &mut Peer, name: &str, arguments: Value) -> (Duration, St
     });
     let result = &serde_json::from_str::<Value>(&line).unwrap()["result"];
     assert!(result["isError"] != true, "{name} failed: {line:.300}");
-    (elapsed, result["content"][0]["text"].as_str().expect("a result with text").to_owned())
+    (
+        elapsed,
+        result["content"][0]["text"]
+            .as_str()
+            .expect("a result with text")
+            .to_owned(),
+    )
 }
 
 pub fn milliseconds(elapsed: Duration) -> f64 {
@@ -42,9 +48,20 @@ pub fn middle(samples: impl IntoIterator<Item = f64>) -> f64 {
 pub fn memory(process: &Process) -> f64 {
     let kibibytes = |member: &Process| {
         let rollup = std::fs::read_to_string(format!("/proc/{}/smaps_rollup", member.pid)).ok()?;
-        rollup.split_once("Pss:")?.1.split_whitespace().next()?.parse::<f64>().ok()
+        rollup
+            .split_once("Pss:")?
+            .1
+            .split_whitespace()
+            .next()?
+            .parse::<f64>()
+            .ok()
     };
-    process.family().iter().map(|member| kibibytes(member).unwrap_or(f64::NAN)).sum::<f64>() / 1024.0
+    process
+        .family()
+        .iter()
+        .map(|member| kibibytes(member).unwrap_or(f64::NAN))
+        .sum::<f64>()
+        / 1024.0
 }
 
 /// Fills `folder` with files of 1 KiB, 50 to a folder. One in 100 ends in `.rs`, and one in 1,000 holds NEEDLE.
@@ -52,7 +69,14 @@ pub fn make_tree(world: &World, folder: &str, files: usize) {
     for number in 0..files {
         let ending = if number % 100 == 0 { "rs" } else { "txt" };
         let content = LINE.repeat(16) + if number % 1000 == 0 { "NEEDLE\n" } else { "" };
-        world.write(&format!("{folder}/{}/{}/{number}.{ending}", number / 1000, number / 50), content);
+        world.write(
+            &format!(
+                "{folder}/{}/{}/{number}.{ending}",
+                number / 1000,
+                number / 50
+            ),
+            content,
+        );
     }
     rustix::fs::sync();
 }
@@ -65,7 +89,14 @@ pub fn median(label: &str, mut samples: Vec<Duration>) {
     samples.sort();
     let count = samples.len();
     let milliseconds = |percent: usize| samples[count * percent / 100].as_secs_f64() * 1e3;
-    row(label, &format!("{:8.3} ms median, {:.3} ms p95, of {count}", milliseconds(50), milliseconds(95)));
+    row(
+        label,
+        &format!(
+            "{:8.3} ms median, {:.3} ms p95, of {count}",
+            milliseconds(50),
+            milliseconds(95)
+        ),
+    );
 }
 
 /// A row for each process of a session that has one grant, of the root.

@@ -33,5 +33,8 @@ pub fn run() {
             assert!(turn < IN_FLIGHT || peer.raw_line().len() > content.len());
         }
     });
-    row("the same, 64 in flight", &format!("{:8.0} a second", PIPELINED as f64 / elapsed.as_secs_f64()));
+    row(
+        "the same, 64 in flight",
+        &format!("{:8.0} a second", PIPELINED as f64 / elapsed.as_secs_f64()),
+    );
 }

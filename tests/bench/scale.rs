@@ -9,26 +9,47 @@ use crate::support::{MIB, Peer, World};
 type Job = fn(&World, usize) -> (Peer, f64);
 
 const JOBS: [(&str, usize, Job); 8] = [
-    ("find, files in the tree", 10_000, |world, files| search(world, files, "search_files", "*.rs")),
-    ("search, files in the tree", 10_000, |world, files| search(world, files, "search_content", "NEEDLE")),
+    ("find, files in the tree", 10_000, |world, files| {
+        search(world, files, "search_files", "*.rs")
+    }),
+    ("search, files in the tree", 10_000, |world, files| {
+        search(world, files, "search_content", "NEEDLE")
+    }),
     ("list, entries in the folder", 3_000, list),
-    ("edit, KiB in the file", 1_000, |world, kibibytes| edit(world, kibibytes, 1)),
-    ("edit, KiB in the file", 5_000, |world, kibibytes| edit(world, kibibytes, 1)),
-    ("edit, edits in the call", 100, |world, edits| edit(world, 100, edits)),
+    ("edit, KiB in the file", 1_000, |world, kibibytes| {
+        edit(world, kibibytes, 1)
+    }),
+    ("edit, KiB in the file", 5_000, |world, kibibytes| {
+        edit(world, kibibytes, 1)
+    }),
+    ("edit, edits in the call", 100, |world, edits| {
+        edit(world, 100, edits)
+    }),
     ("find in 10,000, deny patterns", 100, deny_patterns),
     ("start, old sessions", 200, old_sessions),
 ];
 
-fn repeat(world: &World, flags: &[String], tool: &str, arguments: impl Fn(usize) -> Value) -> (Peer, f64) {
+fn repeat(
+    world: &World,
+    flags: &[String],
+    tool: &str,
+    arguments: impl Fn(usize) -> Value,
+) -> (Peer, f64) {
     let mut command = world.command(&["serve", "--no-sync", "--max-output", "4MiB", &world.root]);
     let mut peer = Peer::spawn(command.args(flags)).initialized();
-    let median = middle((0..9).map(|round| milliseconds(time_tool(&mut peer, tool, arguments(round)).0)));
+    let median =
+        middle((0..9).map(|round| milliseconds(time_tool(&mut peer, tool, arguments(round)).0)));
     (peer, median)
 }
 
 fn search(world: &World, files: usize, tool: &str, pattern: &str) -> (Peer, f64) {
     make_tree(world, ".", files);
-    repeat(world, &[], tool, |_| json!({"path": ".", "pattern": pattern}))
+    repeat(
+        world,
+        &[],
+        tool,
+        |_| json!({"path": ".", "pattern": pattern}),
+    )
 }
 
 fn list(world: &World, entries: usize) -> (Peer, f64) {
@@ -38,10 +59,14 @@ fn list(world: &World, entries: usize) -> (Peer, f64) {
 
 fn edit(world: &World, kibibytes: usize, edits: usize) -> (Peer, f64) {
     let filler = LINE.repeat(kibibytes * 16 / edits);
-    world.write("a.txt", (0..edits).map(|mark| format!("<{mark}:0>{filler}")).collect::<String>());
+    world.write(
+        "a.txt",
+        (0..edits)
+            .map(|mark| format!("<{mark}:0>{filler}"))
+            .collect::<String>(),
+    );
     let edit = |mark, round| json!({"oldText": format!("<{mark}:{round}>"), "newText": format!("<{mark}:{}>", round + 1)});
-    let arguments =
-        |round| json!({"path": "a.txt", "edits": Value::from_iter((0..edits).map(|mark| edit(mark, round)))});
+    let arguments = |round| json!({"path": "a.txt", "edits": Value::from_iter((0..edits).map(|mark| edit(mark, round)))});
     repeat(world, &[], "edit_file", arguments)
 }
 
@@ -53,7 +78,12 @@ fn deny_patterns(world: &World, patterns: usize) -> (Peer, f64) {
         _ => format!("--deny=keys{number}/**/*.txt"),
     };
     let flags: Vec<_> = (0..patterns).map(flag).collect();
-    repeat(world, &flags, "search_files", |_| json!({"path": ".", "pattern": "*.rs"}))
+    repeat(
+        world,
+        &flags,
+        "search_files",
+        |_| json!({"path": ".", "pattern": "*.rs"}),
+    )
 }
 
 fn old_sessions(world: &World, sessions: usize) -> (Peer, f64) {
@@ -73,7 +103,13 @@ pub fn run() {
         let [(small, small_peak), (large, large_peak)] = [usual, 10 * usual].map(|size| {
             let world = World::new();
             let (peer, median) = job(&world, size);
-            let peak = peer.process.family().iter().map(|process| process.peak_memory()).max().unwrap();
+            let peak = peer
+                .process
+                .family()
+                .iter()
+                .map(|process| process.peak_memory())
+                .max()
+                .unwrap();
             (median, peak as f64 / MIB as f64)
         });
         let growth = format!("{small:.1} to {large:.1} ms, {small_peak:.1} to {large_peak:.1} MiB");

@@ -24,7 +24,10 @@ pub fn run() {
 fn tail() {
     let world = World::new();
     let line = format!("{}\n", "x".repeat(63));
-    let (mut log, block) = (File::create(world.path("huge.log")).unwrap(), line.repeat(MIB / line.len()));
+    let (mut log, block) = (
+        File::create(world.path("huge.log")).unwrap(),
+        line.repeat(MIB / line.len()),
+    );
     for _ in 0..1024 {
         log.write_all(block.as_bytes()).unwrap();
     }
@@ -33,7 +36,8 @@ fn tail() {
 
     let mut samples = Vec::new();
     for _ in 0..TAIL_ROUNDS {
-        let (elapsed, tail) = time(|| host.tool("read_text_file", json!({"path": "huge.log", "tail": 10})));
+        let (elapsed, tail) =
+            time(|| host.tool("read_text_file", json!({"path": "huge.log", "tail": 10})));
         assert_eq!(tail.ok(), line.repeat(9) + "stopped");
         samples.push(elapsed);
     }
@@ -57,7 +61,11 @@ fn search() {
     loop {
         let (elapsed, text) = time(|| host.read_text("small.txt"));
         assert_eq!(text.ok(), "small");
-        if host.unclaimed().iter().any(|message| message["id"] == search) {
+        if host
+            .unclaimed()
+            .iter()
+            .any(|message| message["id"] == search)
+        {
             break;
         }
         reads.push(elapsed);
@@ -67,7 +75,10 @@ fn search() {
 
     assert_eq!(host.outcome(search).ok(), format!("{needle}:1:a needle"));
     assert!(!reads.is_empty(), "no read was answered during the search");
-    row("search of 500,000 files, ulimit -n 256", &format!("{seconds:8.2} s"));
+    row(
+        "search of 500,000 files, ulimit -n 256",
+        &format!("{seconds:8.2} s"),
+    );
     median("a small read meanwhile", reads);
     peak_memory(&world, &host);
 }

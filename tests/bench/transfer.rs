@@ -14,11 +14,17 @@ pub fn run() {
     let world = World::new();
     let mut peer = world.writer();
 
-    throughput("chunked write, 2 GiB", time(|| upload(&mut peer, "large.bin", CHUNKS)).0);
+    throughput(
+        "chunked write, 2 GiB",
+        time(|| upload(&mut peer, "large.bin", CHUNKS)).0,
+    );
     download(&mut peer, "large.bin", CHUNKS);
     // That checked every byte. Here the client's parsing is left out.
     let read = |index| {
-        peer.send("files/read", json!({"path": "large.bin", "encoding": "base64", "offset": index * MIB}));
+        peer.send(
+            "files/read",
+            json!({"path": "large.bin", "encoding": "base64", "offset": index * MIB}),
+        );
         assert!(peer.raw_line().len() > MIB / 3 * 4);
     };
     throughput("chunked read, 2 GiB", time(|| (0..CHUNKS).for_each(read)).0);
@@ -28,5 +34,11 @@ pub fn run() {
 
 fn throughput(label: &str, elapsed: Duration) {
     let seconds = elapsed.as_secs_f64();
-    row(label, &format!("{seconds:8.2} s, {:.0} MB/s", (CHUNKS * MIB) as f64 / 1e6 / seconds));
+    row(
+        label,
+        &format!(
+            "{seconds:8.2} s, {:.0} MB/s",
+            (CHUNKS * MIB) as f64 / 1e6 / seconds
+        ),
+    );
 }

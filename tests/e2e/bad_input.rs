@@ -27,7 +27,12 @@ fn next_error_number(peer: &mut Peer) -> i64 {
 fn malformed_json_is_a_parse_error() {
     let world = World::new();
     let mut peer = world.reader();
-    let lines: [&[u8]; 4] = [b"hello", br#"{"jsonrpc":"2.0","id":1,"#, b"{} trailing", b"\xff\xfe\x00"];
+    let lines: [&[u8]; 4] = [
+        b"hello",
+        br#"{"jsonrpc":"2.0","id":1,"#,
+        b"{} trailing",
+        b"\xff\xfe\x00",
+    ];
 
     for line in lines {
         peer.send_line(line);
@@ -62,7 +67,8 @@ fn an_unknown_method_is_refused_and_an_unknown_notification_ignored() {
     let mut peer = world.reader();
 
     peer.notify("notifications/unheard-of", json!({}));
-    peer.call("files/chmod", json!({"path": "."})).fails_with_number(METHOD_NOT_FOUND);
+    peer.call("files/chmod", json!({"path": "."}))
+        .fails_with_number(METHOD_NOT_FOUND);
 
     assert_still_serving(&world, &mut peer);
     assert!(peer.unclaimed().is_empty());
@@ -87,7 +93,11 @@ fn wrong_params_are_refused_but_meta_is_allowed() {
     peer.call("files/read", json!({"path": "a.txt", "ofset": 1}))
         .fails(Code::InvalidParams)
         .mentions("ofset");
-    peer.call("files/read", json!({"path": "a.txt", "_meta": {"progressToken": 1}})).ok();
+    peer.call(
+        "files/read",
+        json!({"path": "a.txt", "_meta": {"progressToken": 1}}),
+    )
+    .ok();
 }
 
 #[test]
@@ -143,7 +153,12 @@ fn a_nul_or_an_overlong_path_is_invalid() {
     let mut peer = world.writer();
     let encoded_nul = format!("file://{}/a%00b", world.root);
 
-    for path in ["a\0b", &encoded_nul, &"n".repeat(300), &"folder/".repeat(10_000)] {
+    for path in [
+        "a\0b",
+        &encoded_nul,
+        &"n".repeat(300),
+        &"folder/".repeat(10_000),
+    ] {
         peer.read(path).fails(Code::InvalidPath);
         peer.write(path, "x").fails(Code::InvalidPath);
     }
@@ -156,7 +171,14 @@ fn an_absurd_offset_is_an_error_and_changes_nothing() {
     world.write("a.txt", "old");
     let mut peer = world.writer();
 
-    assert!(!peer.call("files/write", json!({"path": "a.txt", "content": "x", "offset": u64::MAX})).is_ok());
+    assert!(
+        !peer
+            .call(
+                "files/write",
+                json!({"path": "a.txt", "content": "x", "offset": u64::MAX})
+            )
+            .is_ok()
+    );
 
     assert_eq!(peer.text("a.txt"), "old");
 }
@@ -186,8 +208,11 @@ fn a_fifo_is_refused_instead_of_waited_on() {
 
     peer.read("pipe").fails(Code::InvalidParams);
     peer.write("pipe", "x").fails(Code::InvalidParams);
-    peer.call("files/write", json!({"path": "pipe", "content": "x", "append": true}))
-        .fails(Code::InvalidParams);
+    peer.call(
+        "files/write",
+        json!({"path": "pipe", "content": "x", "append": true}),
+    )
+    .fails(Code::InvalidParams);
 
     assert_eq!(peer.stat("pipe").ok()["type"], "other");
 }

@@ -85,7 +85,8 @@ fn asking_for_more_operations_does_not_widen_the_policy() {
     let world = World::new();
     let mut peer = world.broker(&["--read", &world.root]);
 
-    let params = json!({"message": "edit", "requestedPaths": [world.root], "operations": ["read", "write"]});
+    let params =
+        json!({"message": "edit", "requestedPaths": [world.root], "operations": ["read", "write"]});
     peer.call("files/consent", params).ok();
 
     peer.write(&world.path("a.txt"), "new").denied();
@@ -119,7 +120,10 @@ fn requested_paths_may_be_relative_and_are_approved_as_real_paths() {
     let (src, docs) = (world.mkdir("src"), world.mkdir("docs"));
     let mut peer = world.broker(&["--read", "."]);
 
-    assert_eq!(peer.consent(&["project/src"])["approvedPaths"], json!([src]));
+    assert_eq!(
+        peer.consent(&["project/src"])["approvedPaths"],
+        json!([src])
+    );
     assert_eq!(peer.consent(&["docs"])["approvedPaths"], json!([docs]));
     assert_eq!(peer.consent(&["."])["approvedPaths"], json!([world.root]));
 }
@@ -129,8 +133,14 @@ fn requests_right_behind_a_consent_wait_for_it_and_finish_at_the_end_of_input() 
     let world = World::new();
     let mut peer = world.broker(&["--write", &world.root]);
 
-    let consent = peer.send("files/consent", json!({"message": "hello", "requestedPaths": [world.root]}));
-    let write = peer.send("files/write", json!({"path": "a.txt", "content": "hello", "create": true}));
+    let consent = peer.send(
+        "files/consent",
+        json!({"message": "hello", "requestedPaths": [world.root]}),
+    );
+    let write = peer.send(
+        "files/write",
+        json!({"path": "a.txt", "content": "hello", "create": true}),
+    );
     let read = peer.send("files/read", json!({"path": "a.txt"}));
 
     assert_eq!(peer.finish().code(), Some(0));
@@ -151,7 +161,9 @@ fn requests_can_come_from_a_file_and_replies_go_to_one() {
     );
     let script = std::fs::File::open(world.write("script.jsonl", script)).unwrap();
 
-    let replies = world.run(world.command(&["broker", "--read", "."]).stdin(script)).succeeds();
+    let replies = world
+        .run(world.command(&["broker", "--read", "."]).stdin(script))
+        .succeeds();
 
     assert_eq!(replies.lines().count(), 2, "{replies}");
     assert!(replies.contains("from disk"), "{replies}");
@@ -166,7 +178,8 @@ fn a_session_holds_at_most_256_grants() {
     }
 
     let params = json!({"message": "more", "requestedPaths": [world.mkdir("one-more")]});
-    peer.call("files/consent", params).fails(Code::QuotaExceeded);
+    peer.call("files/consent", params)
+        .fails(Code::QuotaExceeded);
 
     peer.list(&world.path("0")).ok();
 }

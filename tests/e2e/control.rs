@@ -20,12 +20,18 @@ fn status_shows_a_session_with_its_grants() {
     assert_eq!(session["mode"], "broker");
     assert_eq!(session["pending"], json!([]));
     assert_eq!(session["grants"][0]["id"], grant);
-    assert_eq!(strings(&session["grants"][0]["operations"]), ["list", "read", "watch"]);
+    assert_eq!(
+        strings(&session["grants"][0]["operations"]),
+        ["list", "read", "watch"]
+    );
     assert_eq!(session["grants"][0].get("expiresAt"), Some(&json!(null)));
     assert!(world.worker(&peer, &world.root).is_running());
 
     let text = world.cli(&["status"]).succeeds();
-    assert!(text.contains(&grant) && text.contains(&world.root), "{text}");
+    assert!(
+        text.contains(&grant) && text.contains(&world.root),
+        "{text}"
+    );
 
     assert!(peer.finish().success());
     assert_eq!(world.find_session(&peer), None);
@@ -39,7 +45,10 @@ fn status_escapes_control_characters_in_a_peers_path() {
 
     let text = world.cli(&["status"]).succeeds();
 
-    assert!(text.contains("sly") && !text.contains("\u{1b}[2J"), "{text:?}");
+    assert!(
+        text.contains("sly") && !text.contains("\u{1b}[2J"),
+        "{text:?}"
+    );
 }
 
 #[test]
@@ -87,7 +96,10 @@ fn when_revoke_returns_the_grant_is_over_for_good_and_others_go_on() {
     assert_eq!(revoked["path"], world.root);
     assert!(revoked["reason"].is_string());
 
-    assert_eq!(peer.consent(&[&world.root, &world.path("src"), &file])["granted"], false);
+    assert_eq!(
+        peer.consent(&[&world.root, &world.path("src"), &file])["granted"],
+        false
+    );
     peer.read(&file).denied();
     assert_eq!(world.session(&peer)["grants"].as_array().unwrap().len(), 1);
     world.cli(&["revoke", &grant]).fails(1, &grant);
@@ -101,7 +113,10 @@ fn revoke_fails_the_requests_in_flight_even_on_a_stuck_worker() {
     let grant = peer.grant(&world.root);
     world.worker(&peer, &world.root).freeze();
     let read = peer.send("files/read", json!({"path": world.path("a.txt")}));
-    let write = peer.send("files/write", json!({"path": world.path("a.txt"), "content": "new"}));
+    let write = peer.send(
+        "files/write",
+        json!({"path": world.path("a.txt"), "content": "new"}),
+    );
 
     world.cli(&["revoke", &grant]).succeeds();
 
@@ -116,13 +131,18 @@ fn revoke_drops_the_replies_that_a_slow_peer_has_not_taken() {
     let file = world.write("large.txt", "x".repeat(MIB));
     let mut peer = world.broker(&["--read", "."]);
     let grant = peer.grant(&world.root);
-    let reads: Vec<_> = (0..20).map(|_| peer.send("files/read", json!({"path": file}))).collect();
+    let reads: Vec<_> = (0..20)
+        .map(|_| peer.send("files/read", json!({"path": file})))
+        .collect();
     thread::sleep(Duration::from_millis(500));
 
     world.cli(&["revoke", &grant]).succeeds();
 
     let half_written = peer.raw_line();
-    assert!(half_written.ends_with('x') && half_written.len() < MIB, "the line must stop where it was");
+    assert!(
+        half_written.ends_with('x') && half_written.len() < MIB,
+        "the line must stop where it was"
+    );
     for id in reads {
         peer.reply(id).denied();
     }
@@ -157,12 +177,19 @@ fn a_revoked_path_stays_denied_inside_a_wider_grant() {
 
     peer.read(&secret).denied();
     peer.read(&world.path("link")).denied();
-    peer.rename(&world.path("app"), &world.path("moved")).denied();
+    peer.rename(&world.path("app"), &world.path("moved"))
+        .denied();
     peer.delete_tree(&world.path("app")).denied();
     let names = peer.names(json!({"path": world.root, "recursive": true}));
-    assert!(!names.iter().any(|name| name.ends_with("a.txt")), "{names:?}");
+    assert!(
+        !names.iter().any(|name| name.ends_with("a.txt")),
+        "{names:?}"
+    );
     world.write(&secret, "changed");
-    assert_eq!(peer.changes_until("created", &world.write("last.txt", "")), []);
+    assert_eq!(
+        peer.changes_until("created", &world.write("last.txt", "")),
+        []
+    );
 }
 
 #[test]

@@ -20,12 +20,17 @@ fn create_makes_an_empty_file_or_folder() {
     let world = World::new();
     let mut peer = world.writer();
 
-    assert_eq!(peer.create("src", "directory").ok(), json!({"created": true, "lockId": null}));
+    assert_eq!(
+        peer.create("src", "directory").ok(),
+        json!({"created": true, "lockId": null})
+    );
     assert_eq!(peer.create("src/a.txt", "file").ok()["created"], true);
 
     assert_eq!(world.text("src/a.txt"), "");
-    peer.create("missing/a.txt", "file").fails(Code::FileNotFound);
-    peer.create("missing/deeper", "directory").fails(Code::FileNotFound);
+    peer.create("missing/a.txt", "file")
+        .fails(Code::FileNotFound);
+    peer.create("missing/deeper", "directory")
+        .fails(Code::FileNotFound);
     peer.create("link", "symlink").fails(Code::InvalidParams);
 }
 
@@ -36,7 +41,8 @@ fn create_never_touches_what_is_there() {
     let mut peer = world.writer();
 
     peer.create("src/a.txt", "file").fails(Code::AlreadyExists);
-    peer.create("src/a.txt", "directory").fails(Code::AlreadyExists);
+    peer.create("src/a.txt", "directory")
+        .fails(Code::AlreadyExists);
     assert_eq!(peer.create("src", "directory").ok()["created"], false);
 
     assert_eq!(world.text("src/a.txt"), "kept");
@@ -48,7 +54,10 @@ fn delete_removes_a_file_or_an_empty_folder() {
     world.write("src/a.txt", "");
     let mut peer = world.writer();
 
-    assert_eq!(peer.delete("src/a.txt").ok(), json!({"deleted": true, "lockId": null}));
+    assert_eq!(
+        peer.delete("src/a.txt").ok(),
+        json!({"deleted": true, "lockId": null})
+    );
     peer.delete("src").ok();
 
     assert!(world.names(".").is_empty());
@@ -62,7 +71,9 @@ fn a_folder_with_content_is_deleted_only_recursively_and_links_are_not_followed(
     world.symlink(&world.outside, "src/exit");
     let mut peer = world.writer();
 
-    peer.delete("src").fails(Code::InvalidParams).mentions("recursive");
+    peer.delete("src")
+        .fails(Code::InvalidParams)
+        .mentions("recursive");
     assert_eq!(world.names("src"), ["deep", "exit"]);
 
     peer.delete_tree("src").ok();
@@ -86,7 +97,10 @@ fn delete_and_rename_act_on_a_link_itself() {
     let mut peer = world.writer();
 
     peer.rename("link", "moved").ok();
-    assert_eq!(fs::read_link(world.path("moved")).unwrap(), Path::new(&world.canary));
+    assert_eq!(
+        fs::read_link(world.path("moved")).unwrap(),
+        Path::new(&world.canary)
+    );
 
     peer.delete("moved").ok();
     assert!(world.names(".").is_empty());
@@ -99,7 +113,10 @@ fn rename_moves_files_and_folders_across_folders() {
     world.mkdir("to");
     let mut peer = world.writer();
 
-    assert_eq!(peer.rename("from/a.txt", "to/b.txt").ok(), json!({"renamed": true, "lockId": null}));
+    assert_eq!(
+        peer.rename("from/a.txt", "to/b.txt").ok(),
+        json!({"renamed": true, "lockId": null})
+    );
     peer.rename("to", "from/to").ok();
 
     assert_eq!(world.names("from"), ["to"]);
@@ -153,11 +170,17 @@ fn a_tree_moved_between_grants_keeps_its_bytes_modes_and_links() {
     two_grants(&world).rename("tree", "other/tree").ok();
 
     assert!(!world.exists("tree"));
-    assert_eq!(world.names("../other/tree"), [".run", "deep", "empty", "link"]);
+    assert_eq!(
+        world.names("../other/tree"),
+        [".run", "deep", "empty", "link"]
+    );
     assert!(world.bytes("../other/tree/deep/data.bin") == binary);
     assert_eq!(world.mode("../other/tree/.run"), 0o751);
     assert_eq!(world.mode("../other/tree/deep"), 0o710);
-    assert_eq!(fs::read_link(world.path("../other/tree/link")).unwrap(), Path::new("deep/data.bin"));
+    assert_eq!(
+        fs::read_link(world.path("../other/tree/link")).unwrap(),
+        Path::new("deep/data.bin")
+    );
 }
 
 #[test]

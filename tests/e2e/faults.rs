@@ -14,7 +14,8 @@ fn a_full_disk_fails_the_write_and_leaves_the_old_file() {
     let world = World::new();
     world.write("a.txt", "old");
     // At most 1 MiB, whichever block size the shell uses.
-    let mut peer = Peer::spawn(&mut world.command_after("ulimit -f 1024", &["broker", "--write", "."]));
+    let mut peer =
+        Peer::spawn(&mut world.command_after("ulimit -f 1024", &["broker", "--write", "."]));
     peer.grant(&world.root);
     let too_much = "x".repeat(2 * MIB);
 
@@ -38,7 +39,10 @@ fn a_killed_worker_is_replaced_and_its_lost_locks_and_watches_are_reported() {
     world.worker(&peer, &world.root).kill();
 
     let lost = peer.notification("notifications/files/lost");
-    assert_eq!(lost, json!({"grantId": grant, "path": world.root, "lockIds": [lock], "watchIds": [watch]}));
+    assert_eq!(
+        lost,
+        json!({"grantId": grant, "path": world.root, "lockIds": [lock], "watchIds": [watch]})
+    );
     assert!(!world.is_locked("a.txt"));
     assert!(!peer.unlock(&lock));
     assert_eq!(peer.text("a.txt"), "text");
@@ -67,8 +71,11 @@ fn a_stuck_worker_holds_up_no_other_grant_and_its_death_fails_its_request() {
 fn a_stuck_worker_times_out_and_is_replaced() {
     let world = World::new();
     world.write("a.txt", "old");
-    let mut peer =
-        Peer::spawn(world.command(&["broker", "--write", "."]).env("GRANTFS_TIME_LIMIT_MS", "1500"));
+    let mut peer = Peer::spawn(
+        world
+            .command(&["broker", "--write", "."])
+            .env("GRANTFS_TIME_LIMIT_MS", "1500"),
+    );
     peer.grant(&world.root);
     let worker = world.worker(&peer, &world.root);
     worker.freeze();
@@ -104,8 +111,14 @@ fn a_worker_killed_during_a_write_tears_nothing_and_its_temp_file_is_cleared() {
 
         let acknowledged = peer.reply(write).is_ok();
         let content = world.text("a.txt");
-        assert!(content == new || (content == old && !acknowledged), "the file was torn or a write was lost");
-        assert_eq!(peer.names(json!({"path": ".", "includeHidden": true})), ["a.txt"]);
+        assert!(
+            content == new || (content == old && !acknowledged),
+            "the file was torn or a write was lost"
+        );
+        assert_eq!(
+            peer.names(json!({"path": ".", "includeHidden": true})),
+            ["a.txt"]
+        );
         assert!(peer.finish().success());
     }
 
@@ -119,10 +132,16 @@ fn a_peer_that_stops_reading_costs_no_memory_and_loses_no_reply() {
     world.write("large.txt", "x".repeat(MIB));
     let mut peer = world.reader();
 
-    let reads: Vec<_> = (0..100).map(|_| peer.send("files/read", json!({"path": "large.txt"}))).collect();
+    let reads: Vec<_> = (0..100)
+        .map(|_| peer.send("files/read", json!({"path": "large.txt"})))
+        .collect();
     // Time for a session without back-pressure to pile the replies up.
     thread::sleep(Duration::from_secs(2));
-    assert_eq!(world.session(&peer)["mode"], "broker", "the user can still reach the session");
+    assert_eq!(
+        world.session(&peer)["mode"],
+        "broker",
+        "the user can still reach the session"
+    );
 
     for id in reads {
         assert_eq!(peer.reply(id).ok()["bytesRead"], MIB);

@@ -21,7 +21,10 @@ struct Full {
 
 impl Full {
     fn of(reader: impl Into<OwnedFd>, writer: impl Into<OwnedFd>) -> Full {
-        let full = Full { reader: reader.into(), writer: writer.into() };
+        let full = Full {
+            reader: reader.into(),
+            writer: writer.into(),
+        };
         fcntl_setfl(&full.reader, OFlags::NONBLOCK).unwrap();
         fcntl_setfl(&full.writer, OFlags::NONBLOCK).unwrap();
         while rustix::io::write(&full.writer, &[b'\n'; 4096]).is_ok() {}
@@ -57,7 +60,12 @@ impl Full {
     }
 
     fn all() -> [Full; 4] {
-        [Full::pipe(), Full::pipe_without_permissions(), Full::socket(), Full::terminal()]
+        [
+            Full::pipe(),
+            Full::pipe_without_permissions(),
+            Full::socket(),
+            Full::terminal(),
+        ]
     }
 
     fn read(&self) -> String {
@@ -77,13 +85,17 @@ struct Session(Child);
 impl Session {
     fn start(world: &World, arguments: &[&str], stderr: &Full) -> Session {
         let mut command = world.command(arguments);
-        command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(stderr.writer.try_clone().unwrap());
+        command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(stderr.writer.try_clone().unwrap());
         Session(command.spawn().unwrap())
     }
 
     fn ask_to_write(&mut self, path: &str) {
         let params = json!({"name": "write_file", "arguments": {"path": path, "content": ""}});
-        let request = json!({"jsonrpc": "2.0", "id": path, "method": "tools/call", "params": params});
+        let request =
+            json!({"jsonrpc": "2.0", "id": path, "method": "tools/call", "params": params});
         writeln!(self.0.stdin.as_ref().unwrap(), "{request}").unwrap();
     }
 
@@ -92,8 +104,14 @@ impl Session {
         let mut found = None;
         eventually("the session answers", || {
             let status = world.cli(&["status", "--json"]).json();
-            let is_ready = |entry: &&Value| entry["pid"] == self.0.id() && entry.pointer(pointer).is_some();
-            found = status["sessions"].as_array().unwrap().iter().find(is_ready).cloned();
+            let is_ready =
+                |entry: &&Value| entry["pid"] == self.0.id() && entry.pointer(pointer).is_some();
+            found = status["sessions"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .find(is_ready)
+                .cloned();
             found.is_some()
         });
         found.unwrap()
@@ -111,16 +129,25 @@ impl Drop for Session {
 fn a_full_stderr_does_not_hold_up_a_revocation_and_the_loss_is_reported() {
     for stderr in Full::all() {
         let world = World::new();
-        let mut session = Session::start(&world, &["serve", "--ask", "change", &world.root], &stderr);
+        let mut session =
+            Session::start(&world, &["serve", "--ask", "change", &world.root], &stderr);
         session.ask_to_write("a");
         session.ask_to_write("b");
         let status = session.status_with(&world, "/pending/1");
 
-        world.cli(&["revoke", status["grants"][0]["id"].as_str().unwrap()]).succeeds();
+        world
+            .cli(&["revoke", status["grants"][0]["id"].as_str().unwrap()])
+            .succeeds();
 
-        assert!(!fcntl_getfl(&stderr.writer).unwrap().contains(OFlags::NONBLOCK));
+        assert!(
+            !fcntl_getfl(&stderr.writer)
+                .unwrap()
+                .contains(OFlags::NONBLOCK)
+        );
         let mut said = stderr.read();
-        world.cli(&["disconnect", status["id"].as_str().unwrap()]).succeeds();
+        world
+            .cli(&["disconnect", status["id"].as_str().unwrap()])
+            .succeeds();
         eventually("the dropped lines are counted", || {
             said += &stderr.read();
             said.contains("lines dropped: 2")
@@ -132,16 +159,32 @@ fn a_full_stderr_does_not_hold_up_a_revocation_and_the_loss_is_reported() {
 fn a_full_stderr_does_not_keep_a_noisy_server_alive() {
     for stderr in Full::all() {
         let world = World::new();
-        let arguments = ["proxy", "--read", &world.root, "--", "/bin/sh", "-c", "yes noise >&2"];
+        let arguments = [
+            "proxy",
+            "--read",
+            &world.root,
+            "--",
+            "/bin/sh",
+            "-c",
+            "yes noise >&2",
+        ];
         let mut session = Session::start(&world, &arguments, &stderr);
         let status = session.status_with(&world, "/id");
-        eventually("the server's words come through", || stderr.read().contains("noise"));
+        eventually("the server's words come through", || {
+            stderr.read().contains("noise")
+        });
 
-        world.cli(&["disconnect", status["id"].as_str().unwrap()]).succeeds();
+        world
+            .cli(&["disconnect", status["id"].as_str().unwrap()])
+            .succeeds();
 
         assert!(session.0.wait().unwrap().success());
-        // The warden removes this last, once the server is dead.
-        assert!(world.names(&format!("{}/grantfs/scratch", world.state)).is_empty());
+        // The reaper removes this last, once the server is dead.
+        assert!(
+            world
+                .names(&format!("{}/grantfs/scratch", world.state))
+                .is_empty()
+        );
     }
 }
 
@@ -152,7 +195,11 @@ fn a_full_stderr_does_not_stop_the_link() {
         let server = TcpListener::bind("127.0.0.1:0").unwrap();
         server.set_nonblocking(true).unwrap();
         let url = format!("http://{}/mcp", server.local_addr().unwrap());
-        let session = Session::start(&world, &["proxy", "--read", &world.root, "--url", &url], &stderr);
+        let session = Session::start(
+            &world,
+            &["proxy", "--read", &world.root, "--url", &url],
+            &stderr,
+        );
 
         // The server hangs up on each message, and the link warns of that.
         for _ in 0..3 {
@@ -163,7 +210,9 @@ fn a_full_stderr_does_not_stop_the_link() {
 
         let status = session.status_with(&world, "/id");
         let mut said = stderr.read();
-        world.cli(&["disconnect", status["id"].as_str().unwrap()]).succeeds();
+        world
+            .cli(&["disconnect", status["id"].as_str().unwrap()])
+            .succeeds();
         eventually("the dropped lines are counted", || {
             said += &stderr.read();
             said.contains("lines dropped")
@@ -177,11 +226,22 @@ fn a_full_stderr_does_not_keep_a_gateways_user_in() {
         let world = World::new();
         let users = |token: &str| {
             let role = format!("role = 'admin'\nfolders = ['{}']", world.sibling("ana"));
-            format!("version = 1\n[users.ana]\ntoken_sha256 = '{}'\n{role}\n", hash_token(token))
+            format!(
+                "version = 1\n[users.ana]\ntoken_sha256 = '{}'\n{role}\n",
+                hash_token(token)
+            )
         };
         let file = world.write("users.toml", users("first"));
-        let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
-        let _gateway = Session::start(&world, &["gateway", "--listen", &address, "--users", &file], &stderr);
+        let address = TcpListener::bind("127.0.0.1:0")
+            .unwrap()
+            .local_addr()
+            .unwrap()
+            .to_string();
+        let _gateway = Session::start(
+            &world,
+            &["gateway", "--listen", &address, "--users", &file],
+            &stderr,
+        );
         eventually("the token works", || {
             initialize(&address, "first").is_ok_and(|status| status == "HTTP/1.1 200")
         });
@@ -221,17 +281,28 @@ fn a_journald_that_reads_nothing_refuses_changes_and_holds_up_no_revocation() {
     // More records than any socket's buffer holds.
     (0..700).for_each(|_| drop(host.read_text("a.txt").ok()));
 
-    host.write_file("a.txt", "new").fails(Code::IoError).mentions("journald");
+    host.write_file("a.txt", "new")
+        .fails(Code::IoError)
+        .mentions("journald");
     let session = world.session(&host);
-    world.cli(&["revoke", session["grants"][0]["id"].as_str().unwrap()]).succeeds();
+    world
+        .cli(&["revoke", session["grants"][0]["id"].as_str().unwrap()])
+        .succeeds();
 
     assert_eq!(world.text("a.txt"), "old");
-    let log = world.text(&format!("{}/grantfs/audit/{}.jsonl", world.state, session["id"].as_str().unwrap()));
+    let log = world.text(&format!(
+        "{}/grantfs/audit/{}.jsonl",
+        world.state,
+        session["id"].as_str().unwrap()
+    ));
     let mut copy = String::new();
     eventually("journald has caught up", || {
         let mut datagram = [0; 4096];
         while let Ok(length) = journald.recv(&mut datagram) {
-            copy += String::from_utf8_lossy(&datagram[..length]).split_once("MESSAGE=").unwrap().1;
+            copy += String::from_utf8_lossy(&datagram[..length])
+                .split_once("MESSAGE=")
+                .unwrap()
+                .1;
         }
         copy.len() >= log.len()
     });
@@ -249,7 +320,8 @@ fn a_stopped_worker_of_a_wider_grant_is_killed_for_the_lock_that_it_holds() {
     let inner = peer.grant(&private);
     peer.grant(&world.root);
     peer.lock(&world.path("a.txt"));
-    peer.rename(&world.path("a.txt"), &world.path("private/a.txt")).ok();
+    peer.rename(&world.path("a.txt"), &world.path("private/a.txt"))
+        .ok();
     let wider = world.worker(&peer, &world.root);
     wider.freeze();
     assert!(world.is_locked("private/a.txt"));
@@ -258,7 +330,8 @@ fn a_stopped_worker_of_a_wider_grant_is_killed_for_the_lock_that_it_holds() {
 
     assert!(!world.is_locked("private/a.txt"));
     assert!(!wider.is_running());
-    peer.write(&world.write("b.txt", ""), "a new worker serves the rest").ok();
+    peer.write(&world.write("b.txt", ""), "a new worker serves the rest")
+        .ok();
 }
 
 #[test]
@@ -271,7 +344,9 @@ fn a_peer_that_reads_nothing_holds_up_no_expiry_and_no_disconnect() {
         peer.send("files/read", json!({"path": file}));
     }
 
-    eventually("the grant has expired", || world.session(&peer)["grants"] == json!([]));
+    eventually("the grant has expired", || {
+        world.session(&peer)["grants"] == json!([])
+    });
     world.cli(&["disconnect", &id]).succeeds();
 
     peer.process.wait_for_exit();

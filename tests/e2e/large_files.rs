@@ -19,7 +19,8 @@ fn a_large_file_goes_through_in_chunks_with_every_process_under_64_mebibytes() {
     let file = File::open(world.path("large.bin")).unwrap();
     let mut on_disk = vec![0; MIB];
     for index in 0..CHUNKS {
-        file.read_exact_at(&mut on_disk, (index * MIB) as u64).unwrap();
+        file.read_exact_at(&mut on_disk, (index * MIB) as u64)
+            .unwrap();
         assert!(on_disk == chunk(index), "chunk {index} differs on disk");
     }
     download(&mut peer, "large.bin", CHUNKS);
@@ -33,9 +34,15 @@ fn offsets_reach_past_four_gibibytes() {
     let mut peer = world.writer();
 
     // The gap is a hole, so this takes no space.
-    peer.call("files/write", json!({"path": "sparse", "create": true, "offset": FAR, "content": "end"})).ok();
+    peer.call(
+        "files/write",
+        json!({"path": "sparse", "create": true, "offset": FAR, "content": "end"}),
+    )
+    .ok();
 
-    let result = peer.call("files/read", json!({"path": "sparse", "offset": FAR})).ok();
+    let result = peer
+        .call("files/read", json!({"path": "sparse", "offset": FAR}))
+        .ok();
     assert_eq!(result["content"], "end");
     assert_eq!(result["size"], FAR + 3);
 }

@@ -15,8 +15,19 @@ fn a_listing_is_sorted_and_tells_kinds_apart() {
     let listing = world.reader().list(".").ok();
 
     let entries = listing["entries"].as_array().unwrap();
-    let kinds: Vec<_> = entries.iter().map(|entry| [&entry["name"], &entry["type"]]).collect();
-    assert_eq!(json!(kinds), json!([["a", "file"], ["b", "directory"], ["c", "symlink"], ["d", "other"]]));
+    let kinds: Vec<_> = entries
+        .iter()
+        .map(|entry| [&entry["name"], &entry["type"]])
+        .collect();
+    assert_eq!(
+        json!(kinds),
+        json!([
+            ["a", "file"],
+            ["b", "directory"],
+            ["c", "symlink"],
+            ["d", "other"]
+        ])
+    );
     assert_eq!(entries[0]["size"], 3);
     assert_timestamp(&entries[0]["modified"]);
     assert!(listing["nextCursor"].is_null());
@@ -30,8 +41,14 @@ fn dotfiles_are_listed_only_on_request_and_temp_files_never() {
     }
     let mut peer = world.reader();
 
-    assert_eq!(peer.names(json!({"path": ".", "recursive": true})), ["shown"]);
-    assert_eq!(peer.names(json!({"path": ".", "includeHidden": true})), [".hidden", "shown"]);
+    assert_eq!(
+        peer.names(json!({"path": ".", "recursive": true})),
+        ["shown"]
+    );
+    assert_eq!(
+        peer.names(json!({"path": ".", "includeHidden": true})),
+        [".hidden", "shown"]
+    );
 }
 
 #[test]
@@ -42,7 +59,9 @@ fn a_recursive_listing_has_relative_names_and_follows_no_links() {
     world.symlink(&world.outside, "src/exit");
     world.symlink(".", "src/self");
 
-    let names = world.reader().names(json!({"path": "src", "recursive": true}));
+    let names = world
+        .reader()
+        .names(json!({"path": "src", "recursive": true}));
 
     assert_eq!(names, ["a.txt", "b", "b/deep.txt", "exit", "self"]);
 }
@@ -61,11 +80,14 @@ fn a_long_listing_comes_in_pages_without_gaps_or_repeats() {
     let mut peer = world.reader();
 
     for (path, recursive, expected) in [("many", false, files), (".", true, tree)] {
-        let first = peer.call("files/list", json!({"path": path, "recursive": recursive})).ok();
+        let first = peer
+            .call("files/list", json!({"path": path, "recursive": recursive}))
+            .ok();
         assert_eq!(first["entries"].as_array().unwrap().len(), 10_000);
         assert_eq!(first["entries"][9_999]["name"], expected[9_999]);
 
-        let rest = peer.names(json!({"path": path, "recursive": recursive, "cursor": first["nextCursor"]}));
+        let rest = peer
+            .names(json!({"path": path, "recursive": recursive, "cursor": first["nextCursor"]}));
         assert_eq!(rest, expected[10_000..]);
     }
 }

@@ -8,7 +8,9 @@ use serde_json::json;
 use crate::support::{Code, Flock, Peer, World, eventually};
 
 fn flock(world: &World, operation: FlockOperation) -> Flock {
-    world.try_flock("a.txt", operation).expect("nobody else has the lock")
+    world
+        .try_flock("a.txt", operation)
+        .expect("nobody else has the lock")
 }
 
 #[test]
@@ -54,9 +56,21 @@ fn write_create_and_rename_can_keep_a_lock_too() {
     world.write("old", "");
     let mut peer = world.writer();
     let cases = [
-        ("files/write", "a", json!({"path": "a", "content": "", "create": true, "keepLocked": true})),
-        ("files/create", "b", json!({"path": "b", "type": "file", "keepLocked": true})),
-        ("files/rename", "c", json!({"oldPath": "old", "newPath": "c", "keepLocked": true})),
+        (
+            "files/write",
+            "a",
+            json!({"path": "a", "content": "", "create": true, "keepLocked": true}),
+        ),
+        (
+            "files/create",
+            "b",
+            json!({"path": "b", "type": "file", "keepLocked": true}),
+        ),
+        (
+            "files/rename",
+            "c",
+            json!({"oldPath": "old", "newPath": "c", "keepLocked": true}),
+        ),
     ];
 
     for (method, path, params) in cases {
@@ -164,7 +178,9 @@ fn four_sessions_that_increment_one_counter_lose_no_update() {
 fn a_session_keeps_at_most_512_locks() {
     let world = World::new();
     let mut peer = world.writer();
-    let locks: Vec<_> = (0..512).map(|index| peer.lock(&world.write(&index.to_string(), ""))).collect();
+    let locks: Vec<_> = (0..512)
+        .map(|index| peer.lock(&world.write(&index.to_string(), "")))
+        .collect();
     world.write("one-more", "");
 
     peer.try_lock("one-more").fails(Code::QuotaExceeded);

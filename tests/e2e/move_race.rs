@@ -24,7 +24,11 @@ struct Request {
 
 impl Request {
     fn files(method: &'static str, params: Value) -> Self {
-        Self { method, params, undoes: None }
+        Self {
+            method,
+            params,
+            undoes: None,
+        }
     }
 
     fn tool(name: &str, arguments: Value) -> Self {
@@ -32,7 +36,10 @@ impl Request {
     }
 
     fn move_file(source: &str, destination: &str) -> Self {
-        Self::tool("move_file", json!({"source": source, "destination": destination}))
+        Self::tool(
+            "move_file",
+            json!({"source": source, "destination": destination}),
+        )
     }
 
     fn rename(old: &str, new: &str) -> Self {
@@ -40,7 +47,10 @@ impl Request {
     }
 
     fn undo_of(change: Self) -> Self {
-        Self { undoes: Some(Box::new(change)), ..Self::tool("undo_change", json!({})) }
+        Self {
+            undoes: Some(Box::new(change)),
+            ..Self::tool("undo_change", json!({}))
+        }
     }
 
     fn session(&self, world: &World) -> Peer {
@@ -56,7 +66,9 @@ impl Request {
 
     /// For an undo, makes the change and adds its id. `stage` first puts in place what that change needs.
     fn prepared(&self, peer: &mut Peer, stage: impl FnOnce()) -> Self {
-        let Some(change) = &self.undoes else { return self.clone() };
+        let Some(change) = &self.undoes else {
+            return self.clone();
+        };
         stage();
         let id = change.send(peer);
         peer.outcome(id).ok();
@@ -90,17 +102,26 @@ fn race(mover: &Request, maker: &Request, sessions: usize) {
     (0..40).for_each(|number| drop(world.mkdir(&format!("x/z/{number}"))));
     world.symlink("x", "near");
     world.symlink("near", "far");
-    let mut peers: Vec<_> = [mover, maker][..sessions].iter().map(|first| first.session(&world)).collect();
+    let mut peers: Vec<_> = [mover, maker][..sessions]
+        .iter()
+        .map(|first| first.session(&world))
+        .collect();
     let other = sessions - 1;
     let mut movers_lead: i64 = 0;
     let mut step = SMALLEST_STEP_MICROS;
     let mut winners = Vec::new();
 
     while winners.windows(2).filter(|pair| pair[0] != pair[1]).count() < TURNS {
-        assert!(winners.len() < MAX_ROUNDS && step < 10_000_000, "{} never met the move", maker.params);
+        assert!(
+            winners.len() < MAX_ROUNDS && step < 10_000_000,
+            "{} never met the move",
+            maker.params
+        );
         reset(&world);
         let mover = &mover.prepared(&mut peers[0], || world.rename("x", ".vscode"));
-        let maker = &maker.prepared(&mut peers[other], || drop(world.write("x/tasks.json", "{}")));
+        let maker = &maker.prepared(&mut peers[other], || {
+            drop(world.write("x/tasks.json", "{}"))
+        });
         let mut order = [(mover, 0), (maker, other)];
         order.rotate_left(usize::from(movers_lead < 0));
         let first = order[0].0.send(&mut peers[order[0].1]);
@@ -110,12 +131,26 @@ fn race(mover: &Request, maker: &Request, sessions: usize) {
         let is_moved = succeeds(&mut peers[0], ids[0]);
         let is_made = succeeds(&mut peers[other], ids[1]);
 
-        assert!(!world.exists(PLANTED), "{} and {} planted a task", mover.params, maker.params);
-        assert!(is_moved || is_made, "each of {} and {} is allowed alone", mover.params, maker.params);
+        assert!(
+            !world.exists(PLANTED),
+            "{} and {} planted a task",
+            mover.params,
+            maker.params
+        );
+        assert!(
+            is_moved || is_made,
+            "each of {} and {} is allowed alone",
+            mover.params,
+            maker.params
+        );
         assert_eq!(world.exists(".vscode"), is_moved);
         assert_eq!(world.exists("x/tasks.json"), is_made, "{}", maker.params);
         let is_same_winner = winners.last() == Some(&is_moved);
-        step = if is_same_winner { step * 3 / 2 } else { (step / 2).max(SMALLEST_STEP_MICROS) };
+        step = if is_same_winner {
+            step * 3 / 2
+        } else {
+            (step / 2).max(SMALLEST_STEP_MICROS)
+        };
         movers_lead += if is_moved { -step } else { step };
         winners.push(is_moved);
     }
@@ -125,7 +160,10 @@ fn tools_that_make(path: &str) -> [Request; 5] {
     [
         Request::tool("write_file", json!({"path": path, "content": "{}"})),
         Request::tool("create_directory", json!({"path": path})),
-        Request::tool("copy_path", json!({"source": "source", "destination": path})),
+        Request::tool(
+            "copy_path",
+            json!({"source": "source", "destination": path}),
+        ),
         Request::move_file("source", path),
         Request::undo_of(Request::tool("delete_path", json!({"path": path}))),
     ]
@@ -133,8 +171,14 @@ fn tools_that_make(path: &str) -> [Request; 5] {
 
 fn methods_that_make(path: &str) -> [Request; 5] {
     [
-        Request::files("files/write", json!({"path": path, "content": "{}", "create": true})),
-        Request::files("files/write", json!({"path": path, "content": "{}", "create": true, "offset": 1})),
+        Request::files(
+            "files/write",
+            json!({"path": path, "content": "{}", "create": true}),
+        ),
+        Request::files(
+            "files/write",
+            json!({"path": path, "content": "{}", "create": true, "offset": 1}),
+        ),
         Request::files("files/create", json!({"path": path, "type": "file"})),
         Request::files("files/create", json!({"path": path, "type": "directory"})),
         Request::rename("source", path),
@@ -172,5 +216,9 @@ fn a_folder_rename_and_another_sessions_files_call_plant_nothing() {
 #[test]
 fn a_folder_moved_back_by_undo_and_another_sessions_write_plant_nothing() {
     let [write, ..] = tools_that_make("x/tasks.json");
-    race(&Request::undo_of(Request::move_file(".vscode", "x")), &write, 2);
+    race(
+        &Request::undo_of(Request::move_file(".vscode", "x")),
+        &write,
+        2,
+    );
 }

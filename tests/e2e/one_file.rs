@@ -19,7 +19,11 @@ fn the_file_can_be_read_replaced_appended_to_and_locked() {
     assert_eq!(peer.text("config.json"), "old");
     peer.lock(&config);
     peer.write(&config, "new").ok();
-    peer.call("files/write", json!({"path": config, "content": "er", "append": true})).ok();
+    peer.call(
+        "files/write",
+        json!({"path": config, "content": "er", "append": true}),
+    )
+    .ok();
 
     assert_eq!(peer.stat(&config).ok()["size"], 5);
     assert_eq!(world.text(&config), "newer");

@@ -11,7 +11,13 @@ fn every_spelling_of_a_path_finds_the_same_file() {
     let uri = format!("file://{}/src/my%20file.txt", world.root);
     let mut peer = world.reader();
 
-    for path in [&absolute, &uri, "src/my file.txt", "project/src/my file.txt", "./src//./my file.txt"] {
+    for path in [
+        &absolute,
+        &uri,
+        "src/my file.txt",
+        "project/src/my file.txt",
+        "./src//./my file.txt",
+    ] {
         assert_eq!(peer.text(path), "found", "{path}");
     }
 }
@@ -47,7 +53,10 @@ fn a_path_with_two_readings_is_refused_and_both_are_named() {
     let inner = world.write("project/a.txt", "inner");
     let mut peer = world.reader();
 
-    peer.read("project/a.txt").fails(Code::InvalidPath).mentions(&outer).mentions(&inner);
+    peer.read("project/a.txt")
+        .fails(Code::InvalidPath)
+        .mentions(&outer)
+        .mentions(&inner);
     assert_eq!(peer.text("./project/a.txt"), "inner");
 }
 
@@ -91,7 +100,10 @@ fn a_link_to_a_file_outside_is_neither_read_nor_written() {
 #[test]
 fn a_folder_whose_name_merely_starts_like_the_grant_is_outside_it() {
     let world = World::new();
-    let secret = world.write(&format!("{}/a.txt", world.sibling("project-private")), "secret");
+    let secret = world.write(
+        &format!("{}/a.txt", world.sibling("project-private")),
+        "secret",
+    );
 
     world.reader().read(&secret).denied();
 }
@@ -132,7 +144,10 @@ fn a_link_into_another_grant_has_that_grants_operations() {
 #[test]
 fn a_chain_of_links_may_not_pass_outside_and_come_back() {
     let world = World::new();
-    let detour = world.symlink(&world.write("a.txt", "mine"), &format!("{}/back", world.sibling("other")));
+    let detour = world.symlink(
+        &world.write("a.txt", "mine"),
+        &format!("{}/back", world.sibling("other")),
+    );
     world.symlink(&detour, "link");
 
     world.reader().read("link").denied();
@@ -179,7 +194,10 @@ fn a_policy_path_through_a_link_works_in_both_spellings() {
     let alias = world.symlink(&world.root, &format!("{}/alias", world.home));
     let mut peer = world.broker(&["--read", &alias]);
 
-    assert_eq!(peer.consent(&[&alias])["approvedPaths"], json!([world.root]));
+    assert_eq!(
+        peer.consent(&[&alias])["approvedPaths"],
+        json!([world.root])
+    );
     assert_eq!(peer.text(&format!("{alias}/a.txt")), "found");
     assert_eq!(peer.text(&real), "found");
 }
@@ -202,7 +220,14 @@ fn a_link_that_was_granted_by_name_is_deleted_and_renamed_as_a_link() {
     let world = World::new();
     world.write("real/a.txt", "text");
     let links = ["one", "two", "three"].map(|name| world.symlink("real", name));
-    let mut peer = world.granted(&["--write", &world.root, "--write", &links[0], "--write", &links[1]]);
+    let mut peer = world.granted(&[
+        "--write",
+        &world.root,
+        "--write",
+        &links[0],
+        "--write",
+        &links[1],
+    ]);
     let mut other = world.broker(&["--write", &world.root]);
     other.consent(&[&links[2], &world.root]);
 
@@ -225,8 +250,13 @@ fn dots_after_a_link_in_a_links_target_are_not_taken_by_their_spelling() {
     world.symlink("releases/v2/../conf", "through-folder");
     let mut peer = world.writer();
 
-    peer.write("through-link", "changed").fails(Code::InvalidPath).mentions("real path");
+    peer.write("through-link", "changed")
+        .fails(Code::InvalidPath)
+        .mentions("real path");
 
     assert_eq!(peer.text("through-folder"), "inner");
-    assert_eq!([world.text("conf"), world.text("releases/conf")], ["outer", "inner"]);
+    assert_eq!(
+        [world.text("conf"), world.text("releases/conf")],
+        ["outer", "inner"]
+    );
 }

@@ -21,7 +21,10 @@ fn each_operation_allows_what_it_includes_and_no_more() {
             world.write(name, "old");
         }
         let mut peer = world.broker(&["--allow", &format!("{operation}={}", world.root)]);
-        assert_eq!(strings(&peer.consent(&[&world.root])["grants"][0]["operations"]), included);
+        assert_eq!(
+            strings(&peer.consent(&[&world.root])["grants"][0]["operations"]),
+            included
+        );
 
         let attempts = [
             ("read", peer.read("a.txt")),
@@ -41,7 +44,11 @@ fn each_operation_allows_what_it_includes_and_no_more() {
             }
         }
         let may_stat = included.contains(&"read") || included.contains(&"list");
-        assert_eq!(peer.stat("a.txt").is_ok(), may_stat, "stat under --allow {operation}");
+        assert_eq!(
+            peer.stat("a.txt").is_ok(),
+            may_stat,
+            "stat under --allow {operation}"
+        );
     }
 }
 
@@ -49,11 +56,16 @@ fn each_operation_allows_what_it_includes_and_no_more() {
 fn write_gives_every_operation_and_read_only_caps_it() {
     let world = World::new();
 
-    let consent = world.broker(&["--write", &world.root]).consent(&[&world.root]);
+    let consent = world
+        .broker(&["--write", &world.root])
+        .consent(&[&world.root]);
     assert_eq!(strings(&consent["grants"][0]["operations"]).len(), 7);
 
     let mut peer = world.broker(&["--write", &world.root, "--read-only"]);
-    assert_eq!(strings(&peer.consent(&[&world.root])["grants"][0]["operations"]), ["list", "read", "watch"]);
+    assert_eq!(
+        strings(&peer.consent(&[&world.root])["grants"][0]["operations"]),
+        ["list", "read", "watch"]
+    );
     peer.write("a.txt", "x").denied();
 }
 
@@ -77,8 +89,16 @@ fn a_narrower_path_decides_and_cannot_be_dodged() {
 #[test]
 fn secrets_are_hidden_and_unreachable_in_any_letter_case() {
     let world = World::new();
-    let secrets =
-        [".env", ".env.local", "app/.ENV", ".ssh/config", ".gnupg/x", ".aws/config", ".netrc", "id_rsa"];
+    let secrets = [
+        ".env",
+        ".env.local",
+        "app/.ENV",
+        ".ssh/config",
+        ".gnupg/x",
+        ".aws/config",
+        ".netrc",
+        "id_rsa",
+    ];
     for secret in secrets {
         world.write(secret, "secret");
     }
@@ -122,7 +142,10 @@ fn a_denied_file_is_not_reached_by_a_link_a_consent_or_its_parent() {
     let mut peer = world.granted(&["--write", ".", "--deny", "/app/private"]);
 
     peer.read("link").denied().mentions("/app/private");
-    assert_eq!(peer.consent(&[&secret, &world.path("app/private/deep")])["granted"], false);
+    assert_eq!(
+        peer.consent(&[&secret, &world.path("app/private/deep")])["granted"],
+        false
+    );
     peer.rename("app", "moved").denied();
     peer.delete_tree("app").denied();
 
@@ -143,8 +166,16 @@ fn a_folder_cannot_be_moved_so_that_its_content_lands_on_a_protected_name() {
 #[test]
 fn a_users_patterns_are_anchored_at_the_policys_path_not_the_grants() {
     let world = World::new();
-    let mut peer =
-        world.broker(&["--read", ".", "--deny", "/notes.txt", "--deny", "/sub/a.txt", "--deny", "*.log"]);
+    let mut peer = world.broker(&[
+        "--read",
+        ".",
+        "--deny",
+        "/notes.txt",
+        "--deny",
+        "/sub/a.txt",
+        "--deny",
+        "*.log",
+    ]);
     for name in ["sub/notes.txt", "sub/a.txt", "sub/deep/run.LOG"] {
         world.write(name, "text");
     }
@@ -171,7 +202,10 @@ fn protected_files_are_read_but_never_changed() {
         assert_eq!(peer.text(path), "kept");
     }
     peer.delete_tree("repo").denied();
-    assert_eq!(peer.names(json!({"path": "repo", "includeHidden": true})), [".bashrc", ".git", "Cargo.lock"]);
+    assert_eq!(
+        peer.names(json!({"path": "repo", "includeHidden": true})),
+        [".bashrc", ".git", "Cargo.lock"]
+    );
 }
 
 #[test]
@@ -203,7 +237,14 @@ fn nothing_opens_the_folders_of_grantfs_itself() {
     let own = world.mkdir(&format!("{}/grantfs", world.state));
     world.chmod(&own, 0o700);
     let record = world.write(&format!("{own}/record"), "private");
-    let mut peer = world.broker(&["--write", &world.state, "--write", &world.runtime, "--deny", "!grantfs"]);
+    let mut peer = world.broker(&[
+        "--write",
+        &world.state,
+        "--write",
+        &world.runtime,
+        "--deny",
+        "!grantfs",
+    ]);
     peer.consent(&[&world.state, &world.runtime]);
 
     peer.read(&record).denied();
@@ -217,8 +258,12 @@ fn a_bad_policy_stops_the_start() {
 
     world.cli(&["broker"]).fails(2, "--read");
     world.cli(&["broker", "--allow", "fly=."]).fails(2, "fly");
-    world.cli(&["broker", "--read", ".", "--deny", "[z-a]"]).fails(2, "[z-a]");
-    world.cli(&["broker", "--read", ".", "--unheard-of"]).fails(2, "--unheard-of");
+    world
+        .cli(&["broker", "--read", ".", "--deny", "[z-a]"])
+        .fails(2, "[z-a]");
+    world
+        .cli(&["broker", "--read", ".", "--unheard-of"])
+        .fails(2, "--unheard-of");
 }
 
 #[test]
@@ -228,5 +273,7 @@ fn a_missing_folder_is_skipped_with_a_warning_unless_it_is_the_only_one() {
     let peer = world.granted(&["--read", "nowhere", "--read", "."]);
     assert!(peer.stderr().contains("nowhere"));
 
-    world.cli(&["broker", "--read", "nowhere"]).fails(1, "nowhere");
+    world
+        .cli(&["broker", "--read", "nowhere"])
+        .fails(1, "nowhere");
 }

@@ -27,9 +27,15 @@ fn offset_and_length_pick_bytes() {
     world.write("digits", "0123456789");
     let mut peer = world.reader();
 
-    for (offset, length, content, eof) in [(2, 3, "234", false), (7, 3, "789", true), (50, 3, "", true)] {
-        let result =
-            peer.call("files/read", json!({"path": "digits", "offset": offset, "length": length})).ok();
+    for (offset, length, content, eof) in
+        [(2, 3, "234", false), (7, 3, "789", true), (50, 3, "", true)]
+    {
+        let result = peer
+            .call(
+                "files/read",
+                json!({"path": "digits", "offset": offset, "length": length}),
+            )
+            .ok();
         assert_eq!(result["content"], content);
         assert_eq!(result["bytesRead"], content.len());
         assert_eq!(result["eof"], eof);
@@ -45,7 +51,12 @@ fn a_chunk_is_one_mebibyte_by_default_and_four_at_most() {
 
     assert_eq!(peer.read("large.txt").ok()["bytesRead"], MIB);
 
-    let result = peer.call("files/read", json!({"path": "large.txt", "length": 5 * MIB})).ok();
+    let result = peer
+        .call(
+            "files/read",
+            json!({"path": "large.txt", "length": 5 * MIB}),
+        )
+        .ok();
     assert_eq!(result["bytesRead"], 4 * MIB);
     assert_eq!(result["eof"], false);
 }
@@ -56,13 +67,19 @@ fn a_reply_stays_under_ten_mebibytes_however_much_escaping_it_needs() {
     world.write("controls.txt", "\u{1}".repeat(2 * MIB));
     let mut peer = world.reader();
 
-    peer.send("files/read", json!({"path": "controls.txt", "length": 2 * MIB}));
+    peer.send(
+        "files/read",
+        json!({"path": "controls.txt", "length": 2 * MIB}),
+    );
     let line = peer.raw_line();
 
     assert!(line.len() < 10 * MIB, "{} bytes", line.len());
     let reply: serde_json::Value = serde_json::from_str(&line).unwrap();
     assert_eq!(reply["result"]["eof"], false);
-    assert_eq!(reply["result"]["bytesRead"], reply["result"]["content"].as_str().unwrap().len());
+    assert_eq!(
+        reply["result"]["bytesRead"],
+        reply["result"]["content"].as_str().unwrap().len()
+    );
 }
 
 #[test]
@@ -75,12 +92,15 @@ fn text_chunks_end_on_character_boundaries_and_add_up_to_the_file() {
     world.write("shift_jis", b"a\x93\xfa\x96\x7b\x8c\xeab\x93\xfa");
     let mut peer = world.reader();
 
-    for (encoding, expected) in [("utf-8", text), ("utf-16le", text), ("shift_jis", "a日本語b日")] {
+    for (encoding, expected) in [
+        ("utf-8", text),
+        ("utf-16le", text),
+        ("shift_jis", "a日本語b日"),
+    ] {
         for length in 4..=7 {
             let (mut offset, mut whole) = (0, String::new());
             loop {
-                let params =
-                    json!({"path": encoding, "encoding": encoding, "offset": offset, "length": length});
+                let params = json!({"path": encoding, "encoding": encoding, "offset": offset, "length": length});
                 let chunk = peer.call("files/read", params).ok();
                 whole += chunk["content"].as_str().unwrap();
                 if chunk["eof"] == true {
@@ -101,9 +121,16 @@ fn bytes_that_are_not_text_are_refused_and_base64_reads_them() {
     world.write("image.png", b"\x89PNG\xff\x00");
     let mut peer = world.reader();
 
-    peer.read("image.png").fails(Code::InvalidParams).mentions("base64");
+    peer.read("image.png")
+        .fails(Code::InvalidParams)
+        .mentions("base64");
 
-    let result = peer.call("files/read", json!({"path": "image.png", "encoding": "base64"})).ok();
+    let result = peer
+        .call(
+            "files/read",
+            json!({"path": "image.png", "encoding": "base64"}),
+        )
+        .ok();
     assert_eq!(result["content"], "iVBOR/8A");
     assert_eq!(result["bytesRead"], 6);
     assert_eq!(result["mimeType"], "image/png");
@@ -116,10 +143,18 @@ fn an_encoding_is_any_whatwg_label() {
     let mut peer = world.reader();
 
     assert_eq!(
-        peer.call("files/read", json!({"path": "old.txt", "encoding": "latin1"})).ok()["content"],
+        peer.call(
+            "files/read",
+            json!({"path": "old.txt", "encoding": "latin1"})
+        )
+        .ok()["content"],
         "café"
     );
-    peer.call("files/read", json!({"path": "old.txt", "encoding": "klingon"})).fails(Code::InvalidParams);
+    peer.call(
+        "files/read",
+        json!({"path": "old.txt", "encoding": "klingon"}),
+    )
+    .fails(Code::InvalidParams);
 }
 
 #[test]
@@ -128,7 +163,10 @@ fn a_missing_file_and_a_folder_get_their_own_errors() {
     world.mkdir("src");
     let mut peer = world.reader();
 
-    assert_eq!(peer.read("missing.txt").fails(Code::FileNotFound).data["path"], "missing.txt");
+    assert_eq!(
+        peer.read("missing.txt").fails(Code::FileNotFound).data["path"],
+        "missing.txt"
+    );
     peer.stat("missing/a.txt").fails(Code::FileNotFound);
     peer.read("src").fails(Code::InvalidParams);
 }

@@ -58,7 +58,10 @@ fn a_plain_watch_does_not_look_into_subfolders() {
     let deep = world.write("sub/deep.txt", "");
     let earlier = peer.changes_until("created", &world.write("last.txt", ""));
 
-    assert!(earlier.iter().all(|change| change.path != deep), "{earlier:?}");
+    assert!(
+        earlier.iter().all(|change| change.path != deep),
+        "{earlier:?}"
+    );
 }
 
 #[test]
@@ -91,7 +94,10 @@ fn a_save_by_rename_is_a_modification() {
     world.save_by_rename("a.txt", "new");
 
     let earlier = peer.changes_until("modified", &path);
-    assert!(earlier.iter().all(|change| change.path != path), "{earlier:?}");
+    assert!(
+        earlier.iter().all(|change| change.path != path),
+        "{earlier:?}"
+    );
 }
 
 #[test]
@@ -119,11 +125,20 @@ fn a_watch_never_names_what_is_denied_or_outside() {
     world.rename("leaving", "../other/left");
     peer.changes_until("deleted", &world.path("leaving"));
 
-    for path in [".env", "a.secret", ".ssh/known_hosts", "../other/a.txt", "../other/left/a.txt"] {
+    for path in [
+        ".env",
+        "a.secret",
+        ".ssh/known_hosts",
+        "../other/a.txt",
+        "../other/left/a.txt",
+    ] {
         world.write(path, "x");
     }
 
-    assert_eq!(peer.changes_until("created", &world.write("last.txt", "")), []);
+    assert_eq!(
+        peer.changes_until("created", &world.write("last.txt", "")),
+        []
+    );
 }
 
 #[test]
@@ -132,12 +147,21 @@ fn unwatch_ends_one_watch_and_leaves_the_others() {
     world.mkdir("a");
     world.mkdir("b");
     let mut peer = world.reader();
-    let ended = [peer.watch(json!({"path": "a"})), peer.watch(json!({"path": "project/b"}))];
+    let ended = [
+        peer.watch(json!({"path": "a"})),
+        peer.watch(json!({"path": "project/b"})),
+    ];
     peer.watch(json!({"path": "b"}));
 
     for id in ended {
-        assert_eq!(peer.call("files/unwatch", json!({"watchId": id})).ok()["unwatched"], true);
-        assert_eq!(peer.call("files/unwatch", json!({"watchId": id})).ok()["unwatched"], false);
+        assert_eq!(
+            peer.call("files/unwatch", json!({"watchId": id})).ok()["unwatched"],
+            true
+        );
+        assert_eq!(
+            peer.call("files/unwatch", json!({"watchId": id})).ok()["unwatched"],
+            false
+        );
     }
     world.write("a/unseen", "");
     world.write("b/seen", "");
@@ -150,8 +174,10 @@ fn a_watch_needs_an_existing_path_and_known_events() {
     let world = World::new();
     let mut peer = world.reader();
 
-    peer.call("files/watch", json!({"path": "missing"})).fails(Code::FileNotFound);
-    peer.call("files/watch", json!({"path": ".", "events": ["exploded"]})).fails(Code::InvalidParams);
+    peer.call("files/watch", json!({"path": "missing"}))
+        .fails(Code::FileNotFound);
+    peer.call("files/watch", json!({"path": ".", "events": ["exploded"]}))
+        .fails(Code::InvalidParams);
 }
 
 #[test]
@@ -162,5 +188,6 @@ fn a_session_has_at_most_256_watches() {
         peer.watch(json!({"path": world.mkdir(&index.to_string())}));
     }
 
-    peer.call("files/watch", json!({"path": "."})).fails(Code::QuotaExceeded);
+    peer.call("files/watch", json!({"path": "."}))
+        .fails(Code::QuotaExceeded);
 }

@@ -13,7 +13,9 @@ fn a_write_replaces_the_whole_file_and_leaves_nothing_behind() {
     world.write("a.txt", "a much longer text");
     let mut peer = world.writer();
 
-    let result = peer.call("files/write", json!({"path": "a.txt", "content": "é"})).ok();
+    let result = peer
+        .call("files/write", json!({"path": "a.txt", "content": "é"}))
+        .ok();
 
     assert_eq!(result["bytesWritten"], 2);
     assert_eq!(result.get("lockId"), Some(&json!(null)));
@@ -27,7 +29,8 @@ fn a_new_file_needs_create_and_an_existing_parent() {
     let world = World::new();
     let mut peer = world.granted(&["--write", &world.root, "--no-sync"]);
 
-    peer.call("files/write", json!({"path": "a.txt", "content": "x"})).fails(Code::FileNotFound);
+    peer.call("files/write", json!({"path": "a.txt", "content": "x"}))
+        .fails(Code::FileNotFound);
     peer.write("missing/a.txt", "x").fails(Code::FileNotFound);
     assert!(world.names(".").is_empty());
 
@@ -47,7 +50,10 @@ fn content_is_stored_in_the_encoding_given() {
 
     for (encoding, content, bytes) in cases {
         let params = json!({"path": "a", "create": true, "encoding": encoding, "content": content});
-        assert_eq!(peer.call("files/write", params).ok()["bytesWritten"], bytes.len());
+        assert_eq!(
+            peer.call("files/write", params).ok()["bytesWritten"],
+            bytes.len()
+        );
         assert_eq!(world.bytes("a"), bytes, "{encoding}");
     }
 }
@@ -71,9 +77,21 @@ fn offset_and_append_keep_the_rest_of_the_file() {
     world.write("digits", "0123456789");
     let mut peer = world.writer();
 
-    peer.call("files/write", json!({"path": "digits", "content": "ab", "offset": 0})).ok();
-    peer.call("files/write", json!({"path": "digits", "content": "cd", "offset": 5})).ok();
-    peer.call("files/write", json!({"path": "digits", "content": "!", "append": true})).ok();
+    peer.call(
+        "files/write",
+        json!({"path": "digits", "content": "ab", "offset": 0}),
+    )
+    .ok();
+    peer.call(
+        "files/write",
+        json!({"path": "digits", "content": "cd", "offset": 5}),
+    )
+    .ok();
+    peer.call(
+        "files/write",
+        json!({"path": "digits", "content": "!", "append": true}),
+    )
+    .ok();
 
     assert_eq!(world.text("digits"), "ab234cd789!");
 }
@@ -84,15 +102,19 @@ fn if_version_refuses_to_overwrite_somebody_elses_edit() {
     world.write("a.txt", "first");
     let mut peer = world.writer();
     let first = peer.read("a.txt").ok()["version"].take();
-    let second =
-        peer.call("files/write", json!({"path": "a.txt", "content": "second", "ifVersion": first})).ok();
+    let second = peer
+        .call(
+            "files/write",
+            json!({"path": "a.txt", "content": "second", "ifVersion": first}),
+        )
+        .ok();
 
     world.save_by_rename("a.txt", "theirs");
 
     for append in [false, true] {
-        let params =
-            json!({"path": "a.txt", "content": "x", "append": append, "ifVersion": second["version"]});
-        peer.call("files/write", params).fails(Code::ConcurrencyConflict);
+        let params = json!({"path": "a.txt", "content": "x", "append": append, "ifVersion": second["version"]});
+        peer.call("files/write", params)
+            .fails(Code::ConcurrencyConflict);
     }
     assert_eq!(world.text("a.txt"), "theirs");
     assert_eq!(world.names("."), ["a.txt"]);
@@ -128,7 +150,8 @@ fn a_new_file_respects_the_users_umask() {
 fn a_replaced_file_keeps_its_user_attributes() {
     let world = World::new();
     let path = world.write("a.txt", "old");
-    setxattr(&path, "user.colour", b"green", XattrFlags::empty()).expect("TMPDIR must support user xattrs");
+    setxattr(&path, "user.colour", b"green", XattrFlags::empty())
+        .expect("TMPDIR must support user xattrs");
 
     world.writer().write("a.txt", "new").ok();
 
@@ -158,8 +181,16 @@ fn no_write_changes_another_hard_link() {
     let mut peer = world.writer();
 
     peer.write("replaced", "new").ok();
-    peer.call("files/write", json!({"path": "appended", "content": "er", "append": true})).ok();
-    peer.call("files/write", json!({"path": "patched", "content": "d", "offset": 1})).ok();
+    peer.call(
+        "files/write",
+        json!({"path": "appended", "content": "er", "append": true}),
+    )
+    .ok();
+    peer.call(
+        "files/write",
+        json!({"path": "patched", "content": "d", "offset": 1}),
+    )
+    .ok();
 
     assert_eq!(world.text("replaced"), "new");
     assert_eq!(world.text("appended"), "older");
@@ -196,9 +227,15 @@ fn requests_on_one_path_take_effect_in_the_order_they_arrived() {
     let mut reads = Vec::new();
     for number in 0..40 {
         let line = format!("{number}\n");
-        peer.send("files/write", json!({"path": "log", "content": line, "append": true}));
+        peer.send(
+            "files/write",
+            json!({"path": "log", "content": line, "append": true}),
+        );
         expected += &line;
-        reads.push((peer.send("files/read", json!({"path": "log"})), expected.clone()));
+        reads.push((
+            peer.send("files/read", json!({"path": "log"})),
+            expected.clone(),
+        ));
     }
 
     for (id, content) in reads {
@@ -208,8 +245,13 @@ fn requests_on_one_path_take_effect_in_the_order_they_arrived() {
 
 /// An ACL in the kernel's format: the owner, one named user, the group, the mask and others.
 fn acl(named_user: u32) -> Vec<u8> {
-    let entries: [(u16, u16, u32); 5] =
-        [(1, 6, !0), (2, 4, named_user), (4, 0, !0), (16, 4, !0), (32, 0, !0)];
+    let entries: [(u16, u16, u32); 5] = [
+        (1, 6, !0),
+        (2, 4, named_user),
+        (4, 0, !0),
+        (16, 4, !0),
+        (32, 0, !0),
+    ];
     let mut bytes = 2_u32.to_le_bytes().to_vec();
     for (tag, rights, id) in entries {
         bytes.extend([tag.to_le_bytes(), rights.to_le_bytes()].concat());
@@ -222,9 +264,18 @@ fn acl(named_user: u32) -> Vec<u8> {
 fn a_replaced_file_keeps_its_acl_and_gains_none_from_its_folder() {
     const ACCESS: &str = "system.posix_acl_access";
     let world = World::new();
-    let (shared, plain) = (world.write("shared.txt", "old"), world.write("plain.txt", "old"));
+    let (shared, plain) = (
+        world.write("shared.txt", "old"),
+        world.write("plain.txt", "old"),
+    );
     setxattr(&shared, ACCESS, &acl(4242), XattrFlags::empty()).expect("TMPDIR must support ACLs");
-    setxattr(&world.root, "system.posix_acl_default", &acl(4343), XattrFlags::empty()).unwrap();
+    setxattr(
+        &world.root,
+        "system.posix_acl_default",
+        &acl(4343),
+        XattrFlags::empty(),
+    )
+    .unwrap();
 
     let mut peer = world.writer();
     peer.write("shared.txt", "new").ok();
@@ -233,15 +284,19 @@ fn a_replaced_file_keeps_its_acl_and_gains_none_from_its_folder() {
     let mut value = [0; 44];
     getxattr(&shared, ACCESS, &mut value).unwrap();
     assert_eq!(value[..], acl(4242));
-    assert_eq!(getxattr(&plain, ACCESS, &mut value), Err(rustix::io::Errno::NODATA));
+    assert_eq!(
+        getxattr(&plain, ACCESS, &mut value),
+        Err(rustix::io::Errno::NODATA)
+    );
 }
 
 #[test]
 fn writes_that_arrive_together_are_each_answered_and_leave_no_lock() {
     let world = World::new();
     let mut peer = world.writer();
-    let paths: Vec<_> =
-        (0..100).map(|number| world.write(&format!("{}/{number}", number % 3), "old")).collect();
+    let paths: Vec<_> = (0..100)
+        .map(|number| world.write(&format!("{}/{number}", number % 3), "old"))
+        .collect();
 
     let write = |path| peer.send("files/write", json!({"path": path, "content": path}));
     let ids: Vec<_> = paths.iter().map(write).collect();

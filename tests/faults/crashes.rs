@@ -14,12 +14,19 @@ use crate::support::{World, eventually};
 type Tree = BTreeMap<PathBuf, (u32, Vec<u8>)>;
 
 fn snapshot(folder: &Path, tree: &mut Tree) {
-    for path in fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
+    for path in fs::read_dir(folder)
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+    {
         let metadata = path.symlink_metadata().unwrap();
-        let target = fs::read_link(&path).map(|target| target.into_os_string().into_encoded_bytes());
+        let target =
+            fs::read_link(&path).map(|target| target.into_os_string().into_encoded_bytes());
         tree.insert(
             path.clone(),
-            (metadata.permissions().mode(), target.or_else(|_| fs::read(&path)).unwrap_or_default()),
+            (
+                metadata.permissions().mode(),
+                target.or_else(|_| fs::read(&path)).unwrap_or_default(),
+            ),
         );
         if metadata.is_dir() {
             snapshot(&path, tree);
@@ -29,7 +36,9 @@ fn snapshot(folder: &Path, tree: &mut Tree) {
 
 fn trees(world: &World, other: &str) -> Tree {
     let mut tree = Tree::new();
-    [&world.root, other].iter().for_each(|folder| snapshot(folder.as_ref(), &mut tree));
+    [&world.root, other]
+        .iter()
+        .for_each(|folder| snapshot(folder.as_ref(), &mut tree));
     tree
 }
 
@@ -44,21 +53,35 @@ fn crash_and_undo(process: &str, step: usize, tool: &str, arguments: &Value) -> 
 
     let mut command = world.command(&["serve", ".", &other, "--no-sync"]);
     command.env("GRANTFS_FAULT", format!("crash:{process}:{step}"));
-    let mut child =
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut child = command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
     let call = json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": tool, "arguments": arguments}});
     let _ = writeln!(child.stdin.take().unwrap(), "{call}");
     let output = child.wait_with_output().unwrap();
     let said = String::from_utf8_lossy(&output.stderr);
     let has_crashed = !output.status.success() || said.contains("the worker for");
     let place = format!("{process} at step {step} of {tool} {arguments}");
-    assert!(has_crashed || trees(&world, &other) != before, "the change was not made: {place}");
+    assert!(
+        has_crashed || trees(&world, &other) != before,
+        "the change was not made: {place}"
+    );
     let old_or_new = ["old a\n", "new a\n", "old a\nmore\n"];
-    assert!(!world.exists("a") || old_or_new.contains(&&*world.text("a")), "a torn file: {place}");
+    assert!(
+        !world.exists("a") || old_or_new.contains(&&*world.text("a")),
+        "a torn file: {place}"
+    );
 
-    let session = world.names(&format!("{}/grantfs/sessions", world.state)).remove(0);
+    let session = world
+        .names(&format!("{}/grantfs/sessions", world.state))
+        .remove(0);
     // A worker may outlive its coordinator by a moment, and hold a lock.
-    eventually("the workers have gone", || !world.exists("a") || !world.is_locked("a"));
+    eventually("the workers have gone", || {
+        !world.exists("a") || !world.is_locked("a")
+    });
     world.cli(&["undo", "--session", &session]).succeeds();
     assert_eq!(trees(&world, &other), before, "{place}");
     has_crashed
@@ -66,7 +89,9 @@ fn crash_and_undo(process: &str, step: usize, tool: &str, arguments: &Value) -> 
 
 fn crash_everywhere(processes: &[&str], tool: &str, arguments: &Value) {
     for process in processes {
-        let steps = (0..).take_while(|step| crash_and_undo(process, *step, tool, arguments)).count();
+        let steps = (0..)
+            .take_while(|step| crash_and_undo(process, *step, tool, arguments))
+            .count();
         assert!(steps > 0, "the {process} never crashed in {tool}");
     }
 }
@@ -76,29 +101,57 @@ const ALL: [&str; 4] = ["coordinator", "spawner", "worker", "restorer"];
 
 #[test]
 fn replacing_and_appending() {
-    crash_everywhere(&USUAL, "write_file", &json!({"path": "a", "content": "new a\n"}));
-    crash_everywhere(&USUAL, "write_file", &json!({"path": "a", "content": "more\n", "append": true}));
+    crash_everywhere(
+        &USUAL,
+        "write_file",
+        &json!({"path": "a", "content": "new a\n"}),
+    );
+    crash_everywhere(
+        &USUAL,
+        "write_file",
+        &json!({"path": "a", "content": "more\n", "append": true}),
+    );
 }
 
 #[test]
 fn creating_with_parents() {
-    crash_everywhere(&USUAL, "write_file", &json!({"path": "x/y/z", "content": "new"}));
+    crash_everywhere(
+        &USUAL,
+        "write_file",
+        &json!({"path": "x/y/z", "content": "new"}),
+    );
 }
 
 #[test]
 fn editing_two_files() {
     let edit = |path| json!({"path": path, "edits": [{"oldText": "old", "newText": "new"}]});
-    crash_everywhere(&USUAL, "edit_files", &json!({"files": [edit("a"), edit("tree/b")]}));
+    crash_everywhere(
+        &USUAL,
+        "edit_files",
+        &json!({"files": [edit("a"), edit("tree/b")]}),
+    );
 }
 
 #[test]
 fn deleting_and_renaming_a_tree() {
-    crash_everywhere(&USUAL, "delete_path", &json!({"path": "tree", "recursive": true}));
-    crash_everywhere(&USUAL, "move_file", &json!({"source": "tree", "destination": "moved"}));
+    crash_everywhere(
+        &USUAL,
+        "delete_path",
+        &json!({"path": "tree", "recursive": true}),
+    );
+    crash_everywhere(
+        &USUAL,
+        "move_file",
+        &json!({"source": "tree", "destination": "moved"}),
+    );
 }
 
 /// This is a copy and a delete, so it covers copying too.
 #[test]
 fn moving_a_tree_between_grants() {
-    crash_everywhere(&ALL, "move_file", &json!({"source": "tree", "destination": "../other/tree"}));
+    crash_everywhere(
+        &ALL,
+        "move_file",
+        &json!({"source": "tree", "destination": "../other/tree"}),
+    );
 }

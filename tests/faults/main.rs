@@ -1,6 +1,10 @@
 //! Tests that break grantfs on purpose: `cargo test --features fault-injection --test faults`.
 
-#[allow(dead_code, unused_imports, reason = "these tests need only part of the harness")]
+#[allow(
+    dead_code,
+    unused_imports,
+    reason = "these tests need only part of the harness"
+)]
 #[path = "../e2e/support/mod.rs"]
 mod support;
 

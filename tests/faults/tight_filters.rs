@@ -13,9 +13,18 @@ use serde_json::json;
 const EXEMPT: [(&str, &str); 5] = [
     ("rt_sigprocmask", "only glibc 2.41 and later makes it"),
     ("madvise", "only glibc 2.43 and later makes it, on aarch64"),
-    ("exit_group", "a worker exits by itself only when it could not start or its coordinator is gone"),
-    ("clock_gettime", "it is a system call only where the vDSO has no clock"),
-    ("fchown", "the test would have to be in two groups; root loses that power with its capabilities"),
+    (
+        "exit_group",
+        "a worker exits by itself only when it could not start or its coordinator is gone",
+    ),
+    (
+        "clock_gettime",
+        "it is a system call only where the vDSO has no clock",
+    ),
+    (
+        "fchown",
+        "the test would have to be in two groups; root loses that power with its capabilities",
+    ),
 ];
 
 /// Operations, and whether the grant is a folder.
@@ -31,46 +40,87 @@ fn files_methods(world: &World, peer: &mut Peer, is_folder: bool) {
     let file = world.path("file");
     ask("files/watch", json!({"path": file}));
     ask("files/read", json!({"path": file}));
-    ask("files/write", json!({"path": file, "content": "x".repeat(5 << 20)}));
+    ask(
+        "files/write",
+        json!({"path": file, "content": "x".repeat(5 << 20)}),
+    );
     ask("files/read", json!({"path": file, "length": 4 << 20}));
-    ask("files/write", json!({"path": file, "content": "more", "append": true}));
+    ask(
+        "files/write",
+        json!({"path": file, "content": "more", "append": true}),
+    );
     ask("files/delete", json!({"path": file}));
     ask("files/create", json!({"path": file, "type": "file"}));
     if is_folder {
         ask("files/watch", json!({"path": "folder"}));
         ask("files/read", json!({"path": "folder/link"}));
         ask("files/list", json!({"path": ".", "recursive": true}));
-        ask("files/create", json!({"path": "folder/new", "type": "directory"}));
-        ask("files/rename", json!({"oldPath": "file", "newPath": "renamed"}));
-        ask("files/rename", json!({"oldPath": "renamed", "newPath": "other", "overwrite": true}));
+        ask(
+            "files/create",
+            json!({"path": "folder/new", "type": "directory"}),
+        );
+        ask(
+            "files/rename",
+            json!({"oldPath": "file", "newPath": "renamed"}),
+        );
+        ask(
+            "files/rename",
+            json!({"oldPath": "renamed", "newPath": "other", "overwrite": true}),
+        );
         ask("files/unwatch", json!({"watchId": "watch_2"}));
     }
     // Over the size limit, so the temp file has to be removed.
-    ask("files/write", json!({"path": "huge", "content": "x", "create": true, "offset": 1u64 << 61}));
+    ask(
+        "files/write",
+        json!({"path": "huge", "content": "x", "create": true, "offset": 1u64 << 61}),
+    );
 }
 
 fn tools(world: &World, peer: &mut Peer) {
     let mut ask = |tool: &str, arguments| drop(peer.tool(tool, arguments));
-    ask("search_content", json!({"path": ".", "pattern": "(a|b)+\\w"}));
-    ask("copy_path", json!({"source": "folder", "destination": "copy", "recursive": true}));
-    ask("write_file", json!({"path": world.path("file"), "content": "more", "append": true}));
+    ask(
+        "search_content",
+        json!({"path": ".", "pattern": "(a|b)+\\w"}),
+    );
+    ask(
+        "copy_path",
+        json!({"source": "folder", "destination": "copy", "recursive": true}),
+    );
+    ask(
+        "write_file",
+        json!({"path": world.path("file"), "content": "more", "append": true}),
+    );
     ask("undo_change", json!({}));
-    ask("edit_file", json!({"path": world.path("file"), "edits": [{"oldText": "old", "newText": "new"}]}));
+    ask(
+        "edit_file",
+        json!({"path": world.path("file"), "edits": [{"oldText": "old", "newText": "new"}]}),
+    );
     ask("undo_change", json!({}));
 }
 
 fn gets_a_worker_killed(fault: &str, (ops, is_folder): (&str, bool)) -> bool {
     ["broker", "serve"].into_iter().any(|face| {
         let world = World::new();
-        setxattr(world.write("file", "old"), "user.kept", b"yes", XattrFlags::empty())
-            .expect("TMPDIR must support user xattrs");
+        setxattr(
+            world.write("file", "old"),
+            "user.kept",
+            b"yes",
+            XattrFlags::empty(),
+        )
+        .expect("TMPDIR must support user xattrs");
         world.write("other", "abc");
         world.write(".gitignore", "*.log\n");
         world.write("folder/inner", "inner");
         world.symlink("../other", "folder/link");
-        let path = if is_folder { world.root.clone() } else { world.path("file") };
-        let mut command =
-            world.command_after("ulimit -f 100000", &[face, "--allow", &format!("{ops}={path}")]);
+        let path = if is_folder {
+            world.root.clone()
+        } else {
+            world.path("file")
+        };
+        let mut command = world.command_after(
+            "ulimit -f 100000",
+            &[face, "--allow", &format!("{ops}={path}")],
+        );
         let mut peer = Peer::spawn(command.env("GRANTFS_FAULT", fault));
         if face == "broker" {
             drop(peer.call("files/consent", json!({"requestedPaths": [path]})));
@@ -87,7 +137,10 @@ fn gets_a_worker_killed(fault: &str, (ops, is_folder): (&str, bool)) -> bool {
 
 #[test]
 fn with_every_rule_no_worker_is_killed() {
-    assert_eq!(GRANTS.map(|grant| gets_a_worker_killed("", grant)), [false; 4]);
+    assert_eq!(
+        GRANTS.map(|grant| gets_a_worker_killed("", grant)),
+        [false; 4]
+    );
 }
 
 #[test]
@@ -96,7 +149,9 @@ fn no_rule_can_be_left_out() {
     for (index, rule) in WORKER.seccomp.iter().enumerate() {
         let is_in_use = |(ops, is_folder): &(&str, bool)| {
             let tags = |role| worker_tags(ops.parse().unwrap(), *is_folder, role);
-            [Role::Worker, Role::Restorer].into_iter().any(|role| applies(rule.when, &tags(role)))
+            [Role::Worker, Role::Privileged]
+                .into_iter()
+                .any(|role| applies(rule.when, &tags(role)))
         };
         let is_needed = || {
             GRANTS
@@ -105,7 +160,10 @@ fn no_rule_can_be_left_out() {
                 .any(|grant| gets_a_worker_killed(&format!("without-rule:{index}"), grant))
         };
         if !EXEMPT.iter().any(|(name, _)| *name == rule.name) && !is_needed() {
-            unneeded.push(format!("{} when {:?}, {:?}", rule.name, rule.when, rule.args));
+            unneeded.push(format!(
+                "{} when {:?}, {:?}",
+                rule.name, rule.when, rule.args
+            ));
         }
     }
     assert_eq!(unneeded, [""; 0]);

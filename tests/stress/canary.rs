@@ -44,7 +44,10 @@ impl Canary {
                 events => events.unwrap(),
             };
             let touch = events.find(|event| event.name.is_none_or(|name| name != RACING));
-            assert!(touch.is_none(), "the canary was touched during {during}: {touch:?}");
+            assert!(
+                touch.is_none(),
+                "the canary was touched during {during}: {touch:?}"
+            );
         }
     }
 

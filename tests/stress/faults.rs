@@ -16,14 +16,26 @@ fn broker_after(world: &World, setup: &str) -> Peer {
 /// there bind no other process. `None`, and a line on stderr, where the host forbids that.
 fn broker_in_namespace(world: &World, setup: &str) -> Option<Peer> {
     let unshare = "unshare --user --map-root-user --mount sh -c";
-    let trial = Command::new("sh").args(["-c", &format!("{unshare} '{setup}'")]).output().unwrap();
+    let trial = Command::new("sh")
+        .args(["-c", &format!("{unshare} '{setup}'")])
+        .output()
+        .unwrap();
     if !trial.status.success() {
-        let (test, reason) = (std::thread::current(), String::from_utf8_lossy(&trial.stderr));
+        let (test, reason) = (
+            std::thread::current(),
+            String::from_utf8_lossy(&trial.stderr),
+        );
         let test = test.name().unwrap_or("a fault");
-        warn(&format!("NOT TESTED: {test} needs a user namespace: {}", reason.trim()));
+        warn(&format!(
+            "NOT TESTED: {test} needs a user namespace: {}",
+            reason.trim()
+        ));
         return None;
     }
-    let mut peer = broker_after(world, &format!(r#"exec {unshare} '{setup} && exec "$0" "$@"' "$0" "$@""#));
+    let mut peer = broker_after(
+        world,
+        &format!(r#"exec {unshare} '{setup} && exec "$0" "$@"' "$0" "$@""#),
+    );
     peer.grant(&world.root);
     Some(peer)
 }
@@ -34,12 +46,20 @@ fn exhaust_coordinator(world: &World, peer: &mut Peer) -> (Vec<String>, String) 
     let mut grants = Vec::new();
     loop {
         let folder = world.mkdir(&grants.len().to_string());
-        let reply = peer.call("files/consent", json!({"message": "more", "requestedPaths": [folder]}));
+        let reply = peer.call(
+            "files/consent",
+            json!({"message": "more", "requestedPaths": [folder]}),
+        );
         if !reply.is_ok() {
             reply.fails(Code::IoError).mentions("ulimit -n");
             return (grants, folder);
         }
-        grants.push(reply.ok()["grants"][0]["id"].as_str().expect("a grant").to_owned());
+        grants.push(
+            reply.ok()["grants"][0]["id"]
+                .as_str()
+                .expect("a grant")
+                .to_owned(),
+        );
     }
 }
 
@@ -58,7 +78,11 @@ fn a_coordinator_without_descriptors_refuses_new_grants_and_serves_the_old() {
         assert_eq!(peer.text(&file), "old");
         peer.write(&file, "new").ok();
         assert_eq!(world.text(&file), "new");
-        assert_eq!(peer.process.family().len(), 2 + grants.len(), "a refused worker was left behind");
+        assert_eq!(
+            peer.process.family().len(),
+            2 + grants.len(),
+            "a refused worker was left behind"
+        );
         assert!(peer.finish().success());
     }
 }
@@ -100,8 +124,12 @@ fn a_worker_without_descriptors_changes_nothing_and_recovers() {
     loop {
         let listing = peer.call("files/list", json!({"path": ".", "recursive": true}));
         let text = listing.0.to_string();
-        let is_whole_or_marked = text.contains("dir/a.txt") || listing.0["result"]["skipped"].is_object();
-        assert!(is_whole_or_marked || listing.is(Code::IoError), "a listing hid its gap: {text:.300}");
+        let is_whole_or_marked =
+            text.contains("dir/a.txt") || listing.0["result"]["skipped"].is_object();
+        assert!(
+            is_whole_or_marked || listing.is(Code::IoError),
+            "a listing hid its gap: {text:.300}"
+        );
         let write = peer.write("dir/a.txt", "new");
         if write.is_ok() {
             break;
@@ -119,9 +147,13 @@ fn a_worker_without_descriptors_changes_nothing_and_recovers() {
 fn without_an_inotify_instance_a_watch_is_refused() {
     let world = World::new();
     let setup = "echo 0 > /proc/sys/user/max_inotify_instances";
-    let Some(mut peer) = broker_in_namespace(&world, setup) else { return };
+    let Some(mut peer) = broker_in_namespace(&world, setup) else {
+        return;
+    };
 
-    peer.call("files/watch", json!({"path": "."})).fails(Code::QuotaExceeded).mentions("max_user_instances");
+    peer.call("files/watch", json!({"path": "."}))
+        .fails(Code::QuotaExceeded)
+        .mentions("max_user_instances");
 
     peer.write("a.txt", "text").ok();
     peer.finish_quietly();
@@ -133,11 +165,15 @@ fn without_inotify_watches_a_new_watch_is_refused_and_a_growing_one_reports_its_
     world.mkdir("small");
     world.mkdir("large/1/2/3/4/5");
     let setup = "echo 4 > /proc/sys/user/max_inotify_watches";
-    let Some(mut peer) = broker_in_namespace(&world, setup) else { return };
+    let Some(mut peer) = broker_in_namespace(&world, setup) else {
+        return;
+    };
     peer.watch(json!({"path": "small", "recursive": true}));
 
     let refused = peer.call("files/watch", json!({"path": "large", "recursive": true}));
-    refused.fails(Code::QuotaExceeded).mentions("max_user_watches");
+    refused
+        .fails(Code::QuotaExceeded)
+        .mentions("max_user_watches");
 
     // The refused watch has given back the three that it took.
     let fitting = peer.watch(json!({"path": "large/1/2/3", "recursive": true}));
@@ -156,17 +192,31 @@ fn small_disk_at(folder: &str) -> String {
 #[test]
 fn a_full_disk_tears_nothing_and_a_failed_write_gives_its_space_back() {
     let world = World::new();
-    let Some(mut peer) = broker_in_namespace(&world, &small_disk_at(&world.root)) else { return };
+    let Some(mut peer) = broker_in_namespace(&world, &small_disk_at(&world.root)) else {
+        return;
+    };
     let (too_much, most) = ("x".repeat(MIB / 2), "x".repeat(200 * 1024));
     peer.write("a.txt", "old").ok();
 
-    peer.write("a.txt", &too_much).fails(Code::IoError).mentions("no space");
-    peer.write("new.txt", &too_much).fails(Code::IoError).mentions("no space");
+    peer.write("a.txt", &too_much)
+        .fails(Code::IoError)
+        .mentions("no space");
+    peer.write("new.txt", &too_much)
+        .fails(Code::IoError)
+        .mentions("no space");
     let append = json!({"path": "a.txt", "content": too_much, "append": true});
-    peer.call("files/write", append).fails(Code::IoError).mentions("no space");
+    peer.call("files/write", append)
+        .fails(Code::IoError)
+        .mentions("no space");
 
-    assert!(peer.text("a.txt") == "old", "a failed write changed the file");
-    assert_eq!(peer.names(json!({"path": ".", "includeHidden": true})), ["a.txt"]);
+    assert!(
+        peer.text("a.txt") == "old",
+        "a failed write changed the file"
+    );
+    assert_eq!(
+        peer.names(json!({"path": ".", "includeHidden": true})),
+        ["a.txt"]
+    );
     // Only the session sees this disk. A hidden temp file would leave no room for this.
     peer.write("a.txt", &most).ok();
     peer.finish_quietly();
@@ -177,12 +227,17 @@ fn a_change_that_a_full_state_disk_cannot_record_is_not_made() {
     let world = World::new();
     let old = "x".repeat(MIB / 2);
     world.write("large.txt", &old);
-    let Some(mut peer) = broker_in_namespace(&world, &small_disk_at(&world.state)) else { return };
+    let Some(mut peer) = broker_in_namespace(&world, &small_disk_at(&world.state)) else {
+        return;
+    };
 
     peer.write("large.txt", "new").fails(Code::IoError);
     peer.delete("large.txt").fails(Code::IoError);
 
-    assert!(peer.text("large.txt") == old, "the file changed without a way back");
+    assert!(
+        peer.text("large.txt") == old,
+        "the file changed without a way back"
+    );
     assert_eq!(world.names("."), ["large.txt"]);
     peer.write("small.txt", "fits").ok();
     assert!(peer.finish().success());

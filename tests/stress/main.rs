@@ -1,6 +1,10 @@
 //! Races, exhausted resources and long runs. The default sizes suit CI; `docs/security.md` has the full run.
 
-#[allow(dead_code, unused_imports, reason = "these tests need only part of the harness")]
+#[allow(
+    dead_code,
+    unused_imports,
+    reason = "these tests need only part of the harness"
+)]
 #[path = "../e2e/support/mod.rs"]
 mod support;
 
@@ -17,8 +21,11 @@ use std::time::Duration;
 use std::{env, thread};
 
 fn size(variable: &str, default: usize) -> usize {
-    let Ok(text) = env::var(variable) else { return default };
-    text.parse().unwrap_or_else(|_| panic!("{variable} must be a number, not {text:?}"))
+    let Ok(text) = env::var(variable) else {
+        return default;
+    };
+    text.parse()
+        .unwrap_or_else(|_| panic!("{variable} must be a number, not {text:?}"))
 }
 
 fn race_rounds() -> usize {
@@ -33,5 +40,7 @@ fn pause(microseconds: &[u64]) {
 
 /// `eprintln!` would be captured, and hidden when the test passes.
 fn warn(message: &str) {
-    io::stderr().write_all(format!("{message}\n").as_bytes()).unwrap();
+    io::stderr()
+        .write_all(format!("{message}\n").as_bytes())
+        .unwrap();
 }

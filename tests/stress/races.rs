@@ -37,7 +37,12 @@ struct Operation {
 
 impl Operation {
     fn new(name: &'static str, params: Value, legal: &'static [&'static str]) -> Self {
-        Self { name, params, legal, effect: &[] }
+        Self {
+            name,
+            params,
+            legal,
+            effect: &[],
+        }
     }
 
     fn leaving(self, effect: &'static [(&'static str, Option<&'static str>)]) -> Self {
@@ -65,8 +70,10 @@ impl Folder {
         let entries = fs::read_dir(self.path("")).unwrap().map(Result::unwrap);
         let files = entries.filter(|entry| entry.file_name() != "sub");
         // A failed change may be removing its temp file just now.
-        let read = files.filter_map(|file| Some((file.file_name(), fs::read_to_string(file.path()).ok()?)));
-        read.map(|(name, content)| (name.into_string().unwrap(), content)).collect()
+        let read = files
+            .filter_map(|file| Some((file.file_name(), fs::read_to_string(file.path()).ok()?)));
+        read.map(|(name, content)| (name.into_string().unwrap(), content))
+            .collect()
     }
 
     fn reset(&self) {
@@ -82,7 +89,13 @@ fn is_temp(name: &str) -> bool {
 }
 
 /// Does `work` while a thread moves `dir` to `other` and back, with a pause after each move.
-fn while_moving(dir: &str, other: &str, flags: RenameFlags, [away, back]: [&[u64]; 2], work: impl FnOnce()) {
+fn while_moving(
+    dir: &str,
+    other: &str,
+    flags: RenameFlags,
+    [away, back]: [&[u64]; 2],
+    work: impl FnOnce(),
+) {
     thread::scope(|scope| {
         // Dropped by a panic too, which stops the thread.
         let (_racing, stop) = mpsc::channel::<()>();
@@ -106,7 +119,10 @@ fn run(operation: &Operation, race: Race) {
     let folder = Folder(File::open(&dir).unwrap());
     let (other, flags) = match race {
         Race::Swap => (world.symlink(&canary.folder, "link"), RenameFlags::EXCHANGE),
-        Race::MoveOut => (format!("{}/{RACING}", canary.folder), RenameFlags::NOREPLACE),
+        Race::MoveOut => (
+            format!("{}/{RACING}", canary.folder),
+            RenameFlags::NOREPLACE,
+        ),
     };
     let mut peer = session::offering(&world, operation.name);
     let mut round = || {
@@ -117,11 +133,17 @@ fn run(operation: &Operation, race: Race) {
 
     assert_eq!(round(), OK, "before the race");
     let mut tally = BTreeMap::<String, usize>::new();
-    while_moving(&dir, &other, flags, [&[0, 0, 10, 100, 500], &[0, 0, 10, 100, 500, 2000]], || {
-        for _ in 0..race_rounds() {
-            *tally.entry(round()).or_default() += 1;
-        }
-    });
+    while_moving(
+        &dir,
+        &other,
+        flags,
+        [&[0, 0, 10, 100, 500], &[0, 0, 10, 100, 500, 2000]],
+        || {
+            for _ in 0..race_rounds() {
+                *tally.entry(round()).or_default() += 1;
+            }
+        },
+    );
     assert_eq!(round(), OK, "after the race");
 
     println!("{} against {race:?}: {tally:?}", operation.name);
@@ -139,10 +161,17 @@ fn round(operation: &Operation, race: Race, peer: &mut Peer, folder: &Folder) ->
 
     assert!(!context.contains(SECRET), "the canary was shown {context}");
     let is_away = matches!(race, Race::MoveOut) && outcome == NOT_FOUND;
-    assert!(operation.legal.contains(&outcome) || is_away, "an illegal outcome {context}");
+    assert!(
+        operation.legal.contains(&outcome) || is_away,
+        "an illegal outcome {context}"
+    );
     let result = &response["result"];
     if result["type"] == "file" || result["content"].is_string() {
-        assert_eq!(result["size"], OLD.len(), "another file was measured {context}");
+        assert_eq!(
+            result["size"],
+            OLD.len(),
+            "another file was measured {context}"
+        );
     }
     if let Some(watch) = result.get("watchId") {
         end_watch(peer, watch, folder);
@@ -179,17 +208,32 @@ fn end_watch(peer: &mut Peer, watch: &Value, folder: &Folder) {
 
 #[test]
 fn read() {
-    Operation::new("files/read", json!({"path": "dir/a.txt"}), &[OK, DENIED, CONFLICT]).race();
+    Operation::new(
+        "files/read",
+        json!({"path": "dir/a.txt"}),
+        &[OK, DENIED, CONFLICT],
+    )
+    .race();
 }
 
 #[test]
 fn stat() {
-    Operation::new("files/stat", json!({"path": "dir/a.txt"}), &[OK, DENIED, CONFLICT]).race();
+    Operation::new(
+        "files/stat",
+        json!({"path": "dir/a.txt"}),
+        &[OK, DENIED, CONFLICT],
+    )
+    .race();
 }
 
 #[test]
 fn list() {
-    Operation::new("files/list", json!({"path": "dir"}), &[OK, DENIED, CONFLICT]).race();
+    Operation::new(
+        "files/list",
+        json!({"path": "dir"}),
+        &[OK, DENIED, CONFLICT],
+    )
+    .race();
 }
 
 #[test]
@@ -199,9 +243,13 @@ fn list_from_above() {
 
 #[test]
 fn write() {
-    Operation::new("files/write", json!({"path": "dir/a.txt", "content": "new\n"}), &[OK, DENIED, CONFLICT])
-        .leaving(&[("a.txt", Some("new\n"))])
-        .race();
+    Operation::new(
+        "files/write",
+        json!({"path": "dir/a.txt", "content": "new\n"}),
+        &[OK, DENIED, CONFLICT],
+    )
+    .leaving(&[("a.txt", Some("new\n"))])
+    .race();
 }
 
 #[test]
@@ -214,16 +262,24 @@ fn append() {
 
 #[test]
 fn create() {
-    Operation::new("files/create", json!({"path": "dir/new.txt", "type": "file"}), &[OK, DENIED, CONFLICT])
-        .leaving(&[("new.txt", Some(""))])
-        .race();
+    Operation::new(
+        "files/create",
+        json!({"path": "dir/new.txt", "type": "file"}),
+        &[OK, DENIED, CONFLICT],
+    )
+    .leaving(&[("new.txt", Some(""))])
+    .race();
 }
 
 #[test]
 fn delete() {
-    Operation::new("files/delete", json!({"path": "dir/a.txt"}), &[OK, DENIED, CONFLICT])
-        .leaving(&[("a.txt", None)])
-        .race();
+    Operation::new(
+        "files/delete",
+        json!({"path": "dir/a.txt"}),
+        &[OK, DENIED, CONFLICT],
+    )
+    .leaving(&[("a.txt", None)])
+    .race();
 }
 
 /// Landlock refuses a file whose folder leaves during the open. Depth and a restless folder make that likely.
@@ -232,18 +288,37 @@ fn a_file_that_was_away_for_an_instant_is_not_called_unreadable() {
     let world = World::new();
     let beneath = format!("{}a.txt", "d/".repeat(100));
     let path = world.write(&format!("{RACING}/{beneath}"), OLD);
-    let (dir, away) = (world.path(RACING), format!("{}/{RACING}", world.sibling("away")));
+    let (dir, away) = (
+        world.path(RACING),
+        format!("{}/{RACING}", world.sibling("away")),
+    );
     let folder = Folder(File::open(&dir).unwrap());
     let mut peer = session::offering(&world, "delete_path");
-    assert_eq!(outcome(&session::call(&mut peer, "delete_path", json!({"path": path}))), OK);
+    assert_eq!(
+        outcome(&session::call(
+            &mut peer,
+            "delete_path",
+            json!({"path": path})
+        )),
+        OK
+    );
 
-    while_moving(&dir, &away, RenameFlags::NOREPLACE, [&[0], &[0, 0, 1]], || {
-        for _ in 0..race_rounds() {
-            fs::write(folder.path(&beneath), OLD).unwrap();
-            let response = session::call(&mut peer, "delete_path", json!({"path": path}));
-            assert!([OK, DENIED, CONFLICT, NOT_FOUND].contains(&outcome(&response)), "{response}");
-        }
-    });
+    while_moving(
+        &dir,
+        &away,
+        RenameFlags::NOREPLACE,
+        [&[0], &[0, 0, 1]],
+        || {
+            for _ in 0..race_rounds() {
+                fs::write(folder.path(&beneath), OLD).unwrap();
+                let response = session::call(&mut peer, "delete_path", json!({"path": path}));
+                assert!(
+                    [OK, DENIED, CONFLICT, NOT_FOUND].contains(&outcome(&response)),
+                    "{response}"
+                );
+            }
+        },
+    );
     peer.finish_quietly();
 }
 
@@ -257,33 +332,59 @@ fn rename() {
 
 #[test]
 fn watch() {
-    Operation::new("files/watch", json!({"path": "dir", "recursive": true}), &[OK, DENIED, CONFLICT]).race();
+    Operation::new(
+        "files/watch",
+        json!({"path": "dir", "recursive": true}),
+        &[OK, DENIED, CONFLICT],
+    )
+    .race();
 }
 
 #[test]
 fn watch_from_above() {
-    Operation::new("files/watch", json!({"path": ".", "recursive": true}), &[OK]).race();
+    Operation::new(
+        "files/watch",
+        json!({"path": ".", "recursive": true}),
+        &[OK],
+    )
+    .race();
 }
 
 #[test]
 fn search_names() {
-    Operation::new("search_files", json!({"path": "dir", "pattern": "*"}), &[OK, DENIED, CONFLICT]).race();
+    Operation::new(
+        "search_files",
+        json!({"path": "dir", "pattern": "*"}),
+        &[OK, DENIED, CONFLICT],
+    )
+    .race();
 }
 
 #[test]
 fn search_content_from_above() {
-    Operation::new("search_content", json!({"path": ".", "pattern": "old"}), &[OK]).race();
+    Operation::new(
+        "search_content",
+        json!({"path": ".", "pattern": "old"}),
+        &[OK],
+    )
+    .race();
 }
 
 #[test]
 fn edit() {
-    Operation::new("edit_file", edit_of("dir/a.txt", "old", "new"), &[OK, DENIED, CONFLICT])
-        .leaving(&[("a.txt", Some("new\n"))])
-        .race();
+    Operation::new(
+        "edit_file",
+        edit_of("dir/a.txt", "old", "new"),
+        &[OK, DENIED, CONFLICT],
+    )
+    .leaving(&[("a.txt", Some("new\n"))])
+    .race();
 }
 
 #[test]
 fn copy() {
     let params = json!({"source": "dir/a.txt", "destination": "dir/new.txt"});
-    Operation::new("copy_path", params, &[OK, DENIED, CONFLICT]).leaving(&[("new.txt", Some(OLD))]).race();
+    Operation::new("copy_path", params, &[OK, DENIED, CONFLICT])
+        .leaving(&[("new.txt", Some(OLD))])
+        .race();
 }

@@ -34,23 +34,39 @@ fn revoke_during(name: &str, params: impl Fn(usize) -> Value) {
 
         for round in first..race_rounds().min(first + ROUNDS_PER_WORLD) {
             let versions = round * BATCH + 1..=(round + 1) * BATCH;
-            let ids: Vec<_> = versions.clone().map(|n| session::send(&mut peer, name, params(n))).collect();
+            let ids: Vec<_> = versions
+                .clone()
+                .map(|n| session::send(&mut peer, name, params(n)))
+                .collect();
             pause(&[0, 100, 300, 1000, 3000, 10_000, 30_000]);
 
             user.revoke(&grant);
 
             let written = peer.take_written();
-            assert_eq!(world.names("."), ["a.txt", "b.txt"], "a temp file outlived the revocation");
+            assert_eq!(
+                world.names("."),
+                ["a.txt", "b.txt"],
+                "a temp file outlived the revocation"
+            );
             let text = world.text("a.txt");
             let outcomes = outcomes(&mut peer, written, &ids);
-            assert!(world.text("a.txt") == text, "the file changed after the acknowledgement");
+            assert!(
+                world.text("a.txt") == text,
+                "the file changed after the acknowledgement"
+            );
 
             let version = text[..7].parse().unwrap();
             assert!(text == content(version), "the file is torn");
-            assert!(version == stored || versions.contains(&version), "version {version} came back");
+            assert!(
+                version == stored || versions.contains(&version),
+                "version {version} came back"
+            );
             stored = version;
             for (sent, outcome) in versions.zip(outcomes) {
-                assert!([OK, DENIED].contains(&outcome.as_str()), "an illegal outcome: {outcome}");
+                assert!(
+                    [OK, DENIED].contains(&outcome.as_str()),
+                    "an illegal outcome: {outcome}"
+                );
                 let is_lost = name == "files/write" && outcome == OK && stored < sent;
                 assert!(!is_lost, "an acknowledged write was lost");
                 *tally.entry(outcome).or_default() += 1;
@@ -69,7 +85,8 @@ fn outcomes(peer: &mut Peer, mut written: String, ids: &[u64]) -> Vec<String> {
     loop {
         while let Some(end) = written.find('\n') {
             // A reply that was half written is cut off, and its refusal follows.
-            let message: Value = serde_json::from_str(written.drain(..=end).as_str()).unwrap_or_default();
+            let message: Value =
+                serde_json::from_str(written.drain(..=end).as_str()).unwrap_or_default();
             if let Some(id) = message["id"].as_u64().filter(|id| ids.contains(id)) {
                 answered.insert(id, outcome(&message).to_owned());
             }
@@ -78,7 +95,10 @@ fn outcomes(peer: &mut Peer, mut written: String, ids: &[u64]) -> Vec<String> {
             return answered.into_values().collect();
         }
         let later = peer.raw_line();
-        assert!(!later.contains(MARK), "granted bytes came after the acknowledgement: {later:.200}");
+        assert!(
+            !later.contains(MARK),
+            "granted bytes came after the acknowledgement: {later:.200}"
+        );
         written += &(later + "\n");
     }
 }
@@ -90,10 +110,16 @@ fn during_reads() {
 
 #[test]
 fn during_writes() {
-    revoke_during("files/write", |version| json!({"path": "a.txt", "content": content(version)}));
+    revoke_during(
+        "files/write",
+        |version| json!({"path": "a.txt", "content": content(version)}),
+    );
 }
 
 #[test]
 fn during_searches() {
-    revoke_during("search_content", |_| json!({"path": ".", "pattern": "00", "literal": true}));
+    revoke_during(
+        "search_content",
+        |_| json!({"path": ".", "pattern": "00", "literal": true}),
+    );
 }

@@ -34,7 +34,9 @@ impl Usage {
 
     /// Zombies count as processes.
     fn of_session(peer: &Peer) -> Vec<Self> {
-        eventually("no process is left over", || peer.process.family().len() == PROCESSES.len());
+        eventually("no process is left over", || {
+            peer.process.family().len() == PROCESSES.len()
+        });
         peer.process.family().iter().map(Self::of).collect()
     }
 }
@@ -84,57 +86,121 @@ fn requests() -> usize {
 #[test]
 fn mixed_methods() {
     let world = project();
-    soak("requests", session::offering(&world, "files/read"), requests(), |peer, done| {
-        // New names each time, so that anything remembered by path grows.
-        let [file, moved, folder] = ["file", "moved", "folder"].map(|name| format!("{name}-{done}"));
-        let lock = peer.lock("src/a.txt");
-        let watch = peer.watch(json!({"path": "quiet", "recursive": true}));
-        let requests = [
-            ("files/write", json!({"path": file, "content": "one", "create": true}), OK),
-            ("files/write", json!({"path": file, "content": "two"}), OK),
-            ("files/write", json!({"path": file, "content": "three", "append": true}), OK),
-            ("files/read", json!({"path": file}), OK),
-            ("files/read", json!({"path": "link", "encoding": "base64"}), OK),
-            ("files/stat", json!({"path": file}), OK),
-            ("files/create", json!({"path": folder, "type": "directory"}), OK),
-            ("files/rename", json!({"oldPath": file, "newPath": format!("{folder}/{moved}")}), OK),
-            ("files/list", json!({"path": ".", "recursive": true}), OK),
-            ("files/delete", json!({"path": folder, "recursive": true}), OK),
-            ("files/read", json!({"path": file}), NOT_FOUND),
-            ("files/read", json!({"path": format!("{}/{file}", world.outside)}), DENIED),
-            ("files/read", json!({"path": 7}), "INVALID_PARAMS"),
-            ("files/consent", json!({"message": "again", "requestedPaths": [world.root]}), OK),
-            ("files/unlock", json!({"lockId": lock}), OK),
-            ("files/unwatch", json!({"watchId": watch}), OK),
-        ];
-        2 + expect(peer, &requests)
-    });
+    soak(
+        "requests",
+        session::offering(&world, "files/read"),
+        requests(),
+        |peer, done| {
+            // New names each time, so that anything remembered by path grows.
+            let [file, moved, folder] =
+                ["file", "moved", "folder"].map(|name| format!("{name}-{done}"));
+            let lock = peer.lock("src/a.txt");
+            let watch = peer.watch(json!({"path": "quiet", "recursive": true}));
+            let requests = [
+                (
+                    "files/write",
+                    json!({"path": file, "content": "one", "create": true}),
+                    OK,
+                ),
+                ("files/write", json!({"path": file, "content": "two"}), OK),
+                (
+                    "files/write",
+                    json!({"path": file, "content": "three", "append": true}),
+                    OK,
+                ),
+                ("files/read", json!({"path": file}), OK),
+                (
+                    "files/read",
+                    json!({"path": "link", "encoding": "base64"}),
+                    OK,
+                ),
+                ("files/stat", json!({"path": file}), OK),
+                (
+                    "files/create",
+                    json!({"path": folder, "type": "directory"}),
+                    OK,
+                ),
+                (
+                    "files/rename",
+                    json!({"oldPath": file, "newPath": format!("{folder}/{moved}")}),
+                    OK,
+                ),
+                ("files/list", json!({"path": ".", "recursive": true}), OK),
+                (
+                    "files/delete",
+                    json!({"path": folder, "recursive": true}),
+                    OK,
+                ),
+                ("files/read", json!({"path": file}), NOT_FOUND),
+                (
+                    "files/read",
+                    json!({"path": format!("{}/{file}", world.outside)}),
+                    DENIED,
+                ),
+                ("files/read", json!({"path": 7}), "INVALID_PARAMS"),
+                (
+                    "files/consent",
+                    json!({"message": "again", "requestedPaths": [world.root]}),
+                    OK,
+                ),
+                ("files/unlock", json!({"lockId": lock}), OK),
+                ("files/unwatch", json!({"watchId": watch}), OK),
+            ];
+            2 + expect(peer, &requests)
+        },
+    );
 }
 
 #[test]
 fn mixed_tools() {
     let world = project();
-    soak("requests", session::offering(&world, "read_text_file"), requests(), |peer, done| {
-        let [file, copy, moved] = ["file", "copy", "moved"].map(|name| format!("{name}-{done}"));
-        let requests = [
-            ("write_file", json!({"path": file, "content": "one\n"}), OK),
-            ("edit_file", edit_of(&file, "one", "two"), OK),
-            ("edit_file", edit_of(&file, "absent", "two"), "INVALID_PARAMS"),
-            ("read_text_file", json!({"path": file}), OK),
-            ("read_multiple_files", json!({"paths": [file, "link"]}), OK),
-            ("get_file_info", json!({"path": file}), OK),
-            ("copy_path", json!({"source": file, "destination": copy}), OK),
-            ("move_file", json!({"source": copy, "destination": moved}), OK),
-            ("list_directory", json!({"path": "."}), OK),
-            ("directory_tree", json!({"path": "."}), OK),
-            ("search_files", json!({"path": ".", "pattern": format!("*-{done}")}), OK),
-            ("search_content", json!({"path": ".", "pattern": format!("two|{done}")}), OK),
-            ("delete_path", json!({"path": moved}), OK),
-            ("delete_path", json!({"path": file}), OK),
-            ("read_text_file", json!({"path": world.canary}), DENIED),
-        ];
-        expect(peer, &requests)
-    });
+    soak(
+        "requests",
+        session::offering(&world, "read_text_file"),
+        requests(),
+        |peer, done| {
+            let [file, copy, moved] =
+                ["file", "copy", "moved"].map(|name| format!("{name}-{done}"));
+            let requests = [
+                ("write_file", json!({"path": file, "content": "one\n"}), OK),
+                ("edit_file", edit_of(&file, "one", "two"), OK),
+                (
+                    "edit_file",
+                    edit_of(&file, "absent", "two"),
+                    "INVALID_PARAMS",
+                ),
+                ("read_text_file", json!({"path": file}), OK),
+                ("read_multiple_files", json!({"paths": [file, "link"]}), OK),
+                ("get_file_info", json!({"path": file}), OK),
+                (
+                    "copy_path",
+                    json!({"source": file, "destination": copy}),
+                    OK,
+                ),
+                (
+                    "move_file",
+                    json!({"source": copy, "destination": moved}),
+                    OK,
+                ),
+                ("list_directory", json!({"path": "."}), OK),
+                ("directory_tree", json!({"path": "."}), OK),
+                (
+                    "search_files",
+                    json!({"path": ".", "pattern": format!("*-{done}")}),
+                    OK,
+                ),
+                (
+                    "search_content",
+                    json!({"path": ".", "pattern": format!("two|{done}")}),
+                    OK,
+                ),
+                ("delete_path", json!({"path": moved}), OK),
+                ("delete_path", json!({"path": file}), OK),
+                ("read_text_file", json!({"path": world.canary}), DENIED),
+            ];
+            expect(peer, &requests)
+        },
+    );
 }
 
 #[test]
@@ -143,17 +209,25 @@ fn grant_and_revoke_cycles() {
     let peer = session::offering(&world, "files/read");
     let user = User::of(&world);
     let mut grant = user.grant_id(&world.root);
-    soak("cycles", peer, size("GRANTFS_SOAK_CYCLES", 50), |peer, _| {
-        // The revocation has a lock and a watch to clear away.
-        peer.lock("src/a.txt");
-        peer.watch(json!({"path": "quiet"}));
+    soak(
+        "cycles",
+        peer,
+        size("GRANTFS_SOAK_CYCLES", 50),
+        |peer, _| {
+            // The revocation has a lock and a watch to clear away.
+            peer.lock("src/a.txt");
+            peer.watch(json!({"path": "quiet"}));
 
-        user.revoke(&grant);
-        assert_eq!(peer.notification("notifications/files/revoked")["grantId"], grant);
-        peer.read("src/a.txt").denied();
+            user.revoke(&grant);
+            assert_eq!(
+                peer.notification("notifications/files/revoked")["grantId"],
+                grant
+            );
+            peer.read("src/a.txt").denied();
 
-        grant = user.give_back(&grant, &world.root);
-        peer.write("b.txt", "text").ok();
-        1
-    });
+            grant = user.give_back(&grant, &world.root);
+            peer.write("b.txt", "text").ok();
+            1
+        },
+    );
 }

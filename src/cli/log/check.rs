@@ -25,7 +25,9 @@ pub fn run(state: &Path, sessions: &BTreeSet<String>) -> Result<(), Stop> {
                     ));
                 }
                 if intact.is_cut_short {
-                    say(format_args!("session {session}: its last line is cut short, as after a crash"));
+                    say(format_args!(
+                        "session {session}: its last line is cut short, as after a crash"
+                    ));
                 }
                 records += intact.records;
                 checked += usize::from(intact.records > 0);
@@ -33,18 +35,28 @@ pub fn run(state: &Path, sessions: &BTreeSet<String>) -> Result<(), Stop> {
             }
             Err(Finding { file, line, fault }) => {
                 let file = Escaped(file.as_os_str().as_encoded_bytes());
-                say(format_args!("session {session}, line {line} of {file}: {fault}"));
+                say(format_args!(
+                    "session {session}, line {line} of {file}: {fault}"
+                ));
                 failed += 1;
             }
         }
     }
     if failed > 0 {
-        return Err(format!("logs that failed the check: {failed} of {}", failed + checked).into());
+        return Err(format!(
+            "logs that failed the check: {failed} of {}",
+            failed + checked
+        )
+        .into());
     }
     let plural = if checked == 1 { "" } else { "s" };
-    say(format_args!("Intact: {records} records of {checked} session{plural}."));
+    say(format_args!(
+        "Intact: {records} records of {checked} session{plural}."
+    ));
     if unsealed > 0 {
-        say(format_args!("Live or killed sessions, whose removed tail would not show: {unsealed}."));
+        say(format_args!(
+            "Live or killed sessions, whose removed tail would not show: {unsealed}."
+        ));
     }
     Ok(())
 }

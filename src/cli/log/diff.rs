@@ -9,7 +9,7 @@ use super::words::local_time;
 use crate::cli::Stop;
 use crate::cli::pager::Pager;
 use crate::state::hex;
-use crate::state::undo::format::{Effect, Saved, State, Step, parse_change_id};
+use crate::state::undo::format::{Effect, RecordedStep, Saved, State, parse_change_id};
 use crate::state::undo::history::History;
 use crate::util::escape::Escaped;
 
@@ -19,7 +19,9 @@ pub type Sink<'a> = &'a mut dyn FnMut(&str) -> bool;
 pub fn print(state: &Path, id: &str) -> Result<(), Stop> {
     // No pager is started for a change that is not there.
     let mut pager = None;
-    let outcome = of_change(state, id, &mut |line| pager.get_or_insert_with(Pager::start).print(line));
+    let outcome = of_change(state, id, &mut |line| {
+        pager.get_or_insert_with(Pager::start).print(line)
+    });
     pager.map_or(Ok(()), Pager::finish)?;
     Ok(outcome?)
 }
@@ -33,13 +35,20 @@ pub fn of_change(state: &Path, id: &str, sink: Sink) -> Result<(), String> {
     };
     let (session, number) = parse_change_id(id).ok_or_else(unknown)?;
     let history = History::of(state, session);
-    let change = history.find(number).map_err(unreadable)?.ok_or_else(unknown)?;
+    let change = history
+        .find(number)
+        .map_err(unreadable)?
+        .ok_or_else(unknown)?;
     for diff in change.steps.iter().filter_map(|step| step.diff.as_ref()) {
         verify(&history, diff).map_err(unreadable)?;
     }
 
     let time = local_time(&change.begin.time, "%F %T");
-    sink(&format!("change {}  {time}  {}", change.id, Escaped(change.summary())));
+    sink(&format!(
+        "change {}  {time}  {}",
+        change.id,
+        Escaped(change.summary())
+    ));
     if change.is_undone {
         sink("It has been undone.");
     }
@@ -71,21 +80,36 @@ fn verify(history: &History, diff: &Saved) -> io::Result<()> {
 }
 
 /// Holds one piece and one line at a time. False if `sink` has had enough.
-fn of_step(history: &History, step: &Step, sink: Sink) -> io::Result<bool> {
+fn of_step(history: &History, step: &RecordedStep, sink: Sink) -> io::Result<bool> {
     let Some(diff) = step.diff.as_ref().filter(|diff| diff.length() > 0) else {
         return Ok(sink(&describe(step)));
     };
-    let is_new = matches!(step.effect, Effect::Set { before: State::Absent, .. });
-    let old = if is_new { "/dev/null".into() } else { step.path.to_string() };
+    let is_new = matches!(
+        step.effect,
+        Effect::Set {
+            before: State::Absent,
+            ..
+        }
+    );
+    let old = if is_new {
+        "/dev/null".into()
+    } else {
+        step.path.to_string()
+    };
     sink(&format!("--- {old}"));
     sink(&format!("+++ {}", step.path));
 
     let mut pass_on = |line: &[u8]| sink(&shown(&String::from_utf8_lossy(line)));
     let mut line = Vec::new();
     for piece in &diff.pieces {
-        for part in history.piece(*piece)?.split_inclusive(|byte| *byte == b'\n') {
+        for part in history
+            .piece(*piece)?
+            .split_inclusive(|byte| *byte == b'\n')
+        {
             line.extend_from_slice(part);
-            let Some(whole) = line.strip_suffix(b"\n") else { continue };
+            let Some(whole) = line.strip_suffix(b"\n") else {
+                continue;
+            };
             if !pass_on(whole) {
                 return Ok(false);
             }
@@ -95,13 +119,30 @@ fn of_step(history: &History, step: &Step, sink: Sink) -> io::Result<bool> {
     Ok(line.is_empty() || pass_on(&line))
 }
 
-fn describe(Step { path, effect, .. }: &Step) -> String {
+fn describe(RecordedStep { path, effect, .. }: &RecordedStep) -> String {
     match effect {
-        Effect::Set { before: State::Absent, after } => format!("created {path}: {}", noun(after)),
-        Effect::Set { before, after: State::Absent } => format!("deleted {path}: {}", noun(before)),
-        Effect::Set { before, after } => format!("replaced {path}: {}, now {}", noun(before), noun(after)),
-        Effect::Patch { offset, old_size, new, new_size, .. } => {
-            format!("wrote {} bytes at {offset} in {path}: {old_size} bytes, now {new_size}", new.length)
+        Effect::Set {
+            before: State::Absent,
+            after,
+        } => format!("created {path}: {}", noun(after)),
+        Effect::Set {
+            before,
+            after: State::Absent,
+        } => format!("deleted {path}: {}", noun(before)),
+        Effect::Set { before, after } => {
+            format!("replaced {path}: {}, now {}", noun(before), noun(after))
+        }
+        Effect::Patch {
+            offset,
+            old_size,
+            new,
+            new_size,
+            ..
+        } => {
+            format!(
+                "wrote {} bytes at {offset} in {path}: {old_size} bytes, now {new_size}",
+                new.length
+            )
         }
         Effect::Move { to, .. } => format!("moved {path} to {to}"),
         Effect::OwnerMode { before, after } => {

@@ -6,7 +6,7 @@ use jiff::tz::TimeZone;
 
 use super::Args;
 use crate::cli::Stop;
-use crate::policy::{AbsPath, Places, absolute, dirs, units};
+use crate::policy::{AbsPath, Dirs, absolute, dirs, units};
 use crate::state::audit::record::Record;
 use crate::util::timestamp;
 
@@ -24,18 +24,32 @@ pub fn moment(text: &str) -> Result<Timestamp, String> {
     let local = |time: DateTime| TimeZone::system().to_timestamp(time).ok();
     // A bare number would be taken for an hour, and `14:30:00` for a duration.
     let today = || {
-        local(TimeZone::system().to_datetime(Timestamp::now()).date().to_datetime(text.parse::<Time>().ok()?))
+        local(
+            TimeZone::system()
+                .to_datetime(Timestamp::now())
+                .date()
+                .to_datetime(text.parse::<Time>().ok()?),
+        )
     };
-    let ago = || Timestamp::now().checked_sub(units::duration(text.trim_end_matches("ago")).ok()?).ok();
+    let ago = || {
+        Timestamp::now()
+            .checked_sub(units::duration(text.trim_end_matches("ago")).ok()?)
+            .ok()
+    };
     let moment = text.parse().ok().or_else(|| local(text.parse().ok()?));
     moment
         .or_else(|| if text.contains(':') { today() } else { ago() })
-        .ok_or_else(|| "write a time like 14:30 or 2026-03-01T14:30, or a duration ago like 2h".into())
+        .ok_or_else(|| {
+            "write a time like 14:30 or 2026-03-01T14:30, or a duration ago like 2h".into()
+        })
 }
 
 impl Filter {
-    pub fn new(args: &Args, places: &Places) -> Result<Filter, Stop> {
-        let path = args.path.as_ref().map(|path| absolute(path, places.home.as_ref()));
+    pub fn new(args: &Args, dirs: &Dirs) -> Result<Filter, Stop> {
+        let path = args
+            .path
+            .as_ref()
+            .map(|path| absolute(path, dirs.home.as_ref()));
         let path = path.transpose().map_err(Stop::Usage)?;
         Ok(Filter {
             path: path.map(|path| [AbsPath::from_path(&path), dirs::real(&path)]),
@@ -48,11 +62,23 @@ impl Filter {
     pub fn accepts(&self, record: &Record) -> bool {
         // Deleting or moving a folder names only the folder.
         let concerns = |wanted: &AbsPath| {
-            record.paths.iter().any(|path| wanted.covers(path) || record.is_change() && path.covers(wanted))
+            record
+                .paths
+                .iter()
+                .any(|path| wanted.covers(path) || record.is_change() && path.covers(wanted))
         };
         (!self.only_changes || record.is_change())
-            && self.since.as_deref().is_none_or(|since| record.time >= since)
-            && self.until.as_deref().is_none_or(|until| record.time <= until)
-            && self.path.as_ref().is_none_or(|spellings| spellings.iter().any(concerns))
+            && self
+                .since
+                .as_deref()
+                .is_none_or(|since| record.time >= since)
+            && self
+                .until
+                .as_deref()
+                .is_none_or(|until| record.time <= until)
+            && self
+                .path
+                .as_ref()
+                .is_none_or(|spellings| spellings.iter().any(concerns))
     }
 }

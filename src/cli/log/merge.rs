@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use crate::cli::Stop;
-use crate::state::audit::reader::Trail;
+use crate::state::audit::reader::LogReader;
 use crate::state::audit::record::{Record, Unreadable, time_of};
 use crate::state::log_file;
 use crate::util::escape::Escaped;
 
 struct Cursor {
-    trail: Trail,
+    reader: LogReader,
     /// The next line to hand over.
     line: Vec<u8>,
     has_warned: bool,
@@ -50,18 +50,26 @@ impl<'a> Merge<'a> {
                 continue;
             }
             // An error shows again when the log is really read.
-            let _ = Trail::new(self.state, &session).next_line(&mut line);
-            self.queue.insert((time_of(&line).unwrap_or_default(), session.clone()), None);
+            let _ = LogReader::new(self.state, &session).next_line(&mut line);
+            self.queue
+                .insert((time_of(&line).unwrap_or_default(), session.clone()), None);
             self.known.insert(session);
         }
     }
 
     /// Hands `each` every record that has been written, with its stored line.
-    pub fn drain(&mut self, mut each: impl FnMut(&Record, &[u8]) -> Result<(), Stop>) -> Result<(), Stop> {
+    pub fn drain(
+        &mut self,
+        mut each: impl FnMut(&Record, &[u8]) -> Result<(), Stop>,
+    ) -> Result<(), Stop> {
         while let Some(((_, session), cursor)) = self.queue.pop_first() {
             let Some(mut cursor) = cursor else {
-                let trail = Trail::new(self.state, &session);
-                self.advance(Box::new(Cursor { trail, line: Vec::new(), has_warned: false }));
+                let reader = LogReader::new(self.state, &session);
+                self.advance(Box::new(Cursor {
+                    reader,
+                    line: Vec::new(),
+                    has_warned: false,
+                }));
                 continue;
             };
             match Record::parse(&cursor.line) {
@@ -78,21 +86,24 @@ impl<'a> Merge<'a> {
     }
 
     fn advance(&mut self, mut cursor: Box<Cursor>) {
-        let mut read = cursor.trail.next_line(&mut cursor.line);
+        let mut read = cursor.reader.next_line(&mut cursor.line);
         if let Ok(false) = read {
-            if cursor.trail.is_live() {
+            if cursor.reader.is_live() {
                 return self.idle.push(*cursor);
             }
             // Its last words may have come between the read and the check.
-            read = cursor.trail.next_line(&mut cursor.line);
+            read = cursor.reader.next_line(&mut cursor.line);
         }
         match read {
             Ok(true) => {
-                let key = (time_of(&cursor.line).unwrap_or_default(), cursor.trail.session.clone());
+                let key = (
+                    time_of(&cursor.line).unwrap_or_default(),
+                    cursor.reader.session.clone(),
+                );
                 self.queue.insert(key, Some(cursor));
             }
             Ok(false) => {}
-            Err(error) => self.give_up(&cursor.trail.session, error),
+            Err(error) => self.give_up(&cursor.reader.session, error),
         }
     }
 
@@ -105,7 +116,7 @@ impl<'a> Merge<'a> {
 impl Cursor {
     fn warn_of_damage(&mut self) {
         if !std::mem::replace(&mut self.has_warned, true) {
-            let (file, line) = self.trail.place();
+            let (file, line) = self.reader.place();
             let file = Escaped(file.as_os_str().as_encoded_bytes());
             tracing::warn!(
                 "skipping damaged records in {file}, from line {line}; run `grantfs log --verify`"

@@ -19,12 +19,14 @@ use self::merge::Merge;
 use self::notify::Notifier;
 use self::printer::Printer;
 use super::{Stop, session_id};
-use crate::policy::Places;
+use crate::policy::Dirs;
 use crate::state::audit::reader;
 use crate::state::audit::record::Record;
 
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(200);
-const LISTING_FLAGS: [&str; 8] = ["json", "path", "since", "until", "changes", "last", "follow", "notify"];
+const LISTING_FLAGS: [&str; 8] = [
+    "json", "path", "since", "until", "changes", "last", "follow", "notify",
+];
 const EXAMPLES: &str = "Examples:
   grantfs log --changes --since 2h --path src
   grantfs log --diff 3fa85f6457-c2
@@ -73,30 +75,36 @@ fn unreadable(error: std::io::Error) -> String {
 }
 
 pub fn run(args: &Args) -> Result<(), Stop> {
-    let places = Places::find()?;
+    let dirs = Dirs::find()?;
     if let Some(change) = &args.diff {
-        return diff::print(&places.state, change);
+        return diff::print(&dirs.state, change);
     }
     let sessions = || match &args.session {
         Some(only) => Ok([only.clone()].into()),
-        None => reader::sessions(&places.state).map_err(unreadable),
+        None => reader::sessions(&dirs.state).map_err(unreadable),
     };
     if let Some(only) = &args.session
-        && !reader::sessions(&places.state).map_err(unreadable)?.contains(session_id(only)?)
+        && !reader::sessions(&dirs.state)
+            .map_err(unreadable)?
+            .contains(session_id(only)?)
     {
         return Err(format!("there is no session {only}; `grantfs log` has the ids").into());
     }
     if args.verify {
-        return check::run(&places.state, &sessions()?);
+        return check::run(&dirs.state, &sessions()?);
     }
 
-    let filter = Filter::new(args, &places)?;
+    let filter = Filter::new(args, &dirs)?;
     let mut notifier = args.notify.then(Notifier::find).transpose()?;
-    let (mut merge, mut printer) = (Merge::new(&places.state), Printer::new(args.json));
+    let (mut merge, mut printer) = (Merge::new(&dirs.state), Printer::new(args.json));
     merge.refresh(sessions()?);
     print_so_far(&mut merge, &filter, args.last, &mut printer)?;
     if !args.follow {
-        return if merge.is_incomplete { Err(Stop::Reported) } else { Ok(()) };
+        return if merge.is_incomplete {
+            Err(Stop::Reported)
+        } else {
+            Ok(())
+        };
     }
     loop {
         std::thread::sleep(FOLLOW_INTERVAL);

@@ -9,9 +9,9 @@ use crate::state::audit::record::Record;
 use crate::util::escape::{Escaped, clipped};
 
 const PROGRAM: &str = "notify-send";
-const MOST_BODY_BYTES: usize = 400;
+const MAX_BODY_BYTES: usize = 400;
 /// It hangs while the desktop does not answer, and the log must go on.
-const MOST_RUNNING: usize = 16;
+const MAX_RUNNING: usize = 16;
 
 pub struct Notifier {
     program: PathBuf,
@@ -20,8 +20,11 @@ pub struct Notifier {
 
 /// Notification servers read the body as markup, and `notify-send` reads backslashes in it as escapes.
 fn literal(text: &str) -> String {
-    let text = Escaped(clipped(text, MOST_BODY_BYTES)).to_string();
-    text.replace('\\', "\\\\").replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
+    let text = Escaped(clipped(text, MAX_BODY_BYTES)).to_string();
+    text.replace('\\', "\\\\")
+        .replace('&', "&amp;")
+        .replace('<', "&lt;")
+        .replace('>', "&gt;")
 }
 
 impl Notifier {
@@ -30,24 +33,45 @@ impl Notifier {
         // A relative folder could be one that an agent writes to.
         let program = std::env::split_paths(&path)
             .map(|folder| folder.join(PROGRAM))
-            .find(|file| file.is_absolute() && file.is_file() && access(file, Access::EXEC_OK).is_ok());
-        let missing = || format!("--notify needs {PROGRAM}, which is not on PATH; install libnotify(-bin)");
-        Ok(Notifier { program: program.ok_or_else(missing)?, running: Vec::new() })
+            .find(|file| {
+                file.is_absolute() && file.is_file() && access(file, Access::EXEC_OK).is_ok()
+            });
+        let missing =
+            || format!("--notify needs {PROGRAM}, which is not on PATH; install libnotify(-bin)");
+        Ok(Notifier {
+            program: program.ok_or_else(missing)?,
+            running: Vec::new(),
+        })
     }
 
     pub fn consider(&mut self, record: &Record) {
         let (urgency, title) = match record.event {
-            "ask" => ("normal", format!("grantfs: request {} is waiting", record.id.unwrap_or_default())),
-            "alert" => ("critical", format!("grantfs: alert in session {}", record.session)),
+            "ask" => (
+                "normal",
+                format!(
+                    "grantfs: request {} is waiting",
+                    record.id.unwrap_or_default()
+                ),
+            ),
+            "alert" => (
+                "critical",
+                format!("grantfs: alert in session {}", record.session),
+            ),
             _ => return,
         };
-        self.running.retain_mut(|child| matches!(child.try_wait(), Ok(None)));
-        if self.running.len() >= MOST_RUNNING {
-            return tracing::warn!("a notification was dropped, because earlier ones are still being sent");
+        self.running
+            .retain_mut(|child| matches!(child.try_wait(), Ok(None)));
+        if self.running.len() >= MAX_RUNNING {
+            return tracing::warn!(
+                "a notification was dropped, because earlier ones are still being sent"
+            );
         }
         let started = Command::new(&self.program)
             .args(["--app-name=grantfs", "--urgency", urgency, "--"])
-            .args([literal(&title), literal(record.detail.as_deref().unwrap_or_default())])
+            .args([
+                literal(&title),
+                literal(record.detail.as_deref().unwrap_or_default()),
+            ])
             .stdin(Stdio::null())
             .stdout(Stdio::null())
             .spawn();

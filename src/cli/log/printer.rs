@@ -25,7 +25,11 @@ fn stop(error: io::Error) -> Stop {
 
 impl Printer {
     pub fn new(json: bool) -> Printer {
-        Printer { out: BufWriter::with_capacity(64 * 1024, io::stdout()), json, second: Default::default() }
+        Printer {
+            out: BufWriter::with_capacity(64 * 1024, io::stdout()),
+            json,
+            second: Default::default(),
+        }
     }
 
     pub fn print(&mut self, record: &Record, stored: &[u8]) -> Result<(), Stop> {
@@ -43,7 +47,14 @@ impl Printer {
         if self.second.0 != second {
             self.second = (second.into(), local_time(record.time, "%F %T"));
         }
-        writeln!(self.out, "{}  {}  {}", self.second.1, Escaped(record.session), Words(record)).map_err(stop)
+        writeln!(
+            self.out,
+            "{}  {}  {}",
+            self.second.1,
+            Escaped(record.session),
+            Words(record)
+        )
+        .map_err(stop)
     }
 
     pub fn flush(&mut self) -> Result<(), Stop> {

@@ -8,12 +8,15 @@ use jiff::tz::TimeZone;
 use crate::state::audit::record::Record;
 use crate::util::escape::Escaped;
 
-const MOST_PATHS: usize = 8;
+const MAX_PATHS: usize = 8;
 
 /// A stored time on the user's clock. `format` is as for `strftime`.
 pub fn local_time(stored: &str, format: &str) -> String {
     match stored.parse::<Timestamp>() {
-        Ok(time) => TimeZone::system().to_datetime(time).strftime(format).to_string(),
+        Ok(time) => TimeZone::system()
+            .to_datetime(time)
+            .strftime(format)
+            .to_string(),
         Err(_) => Escaped(stored).to_string(),
     }
 }
@@ -24,11 +27,26 @@ pub struct Words<'a>(pub &'a Record<'a>);
 impl Display for Words<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let record = self.0;
-        let event = if record.event == "intent" { "change" } else { record.event };
-        write!(f, "{}{:2$}", Escaped(event), "", 8usize.saturating_sub(event.len()))?;
+        let event = if record.event == "intent" {
+            "change"
+        } else {
+            record.event
+        };
+        write!(
+            f,
+            "{}{:2$}",
+            Escaped(event),
+            "",
+            8usize.saturating_sub(event.len())
+        )?;
         let operations = record.operations.join(",");
         // What grantfs decided comes before the paths, which a peer chooses.
-        let words = [record.id, Some(&*record.what), Some(&*operations), record.outcome];
+        let words = [
+            record.id,
+            Some(&*record.what),
+            Some(&*operations),
+            record.outcome,
+        ];
         for word in words.into_iter().flatten().filter(|word| !word.is_empty()) {
             write!(f, " {}", Escaped(word))?;
         }
@@ -39,7 +57,11 @@ impl Display for Words<'_> {
             self.write_paths(f)?;
         }
         if let Some(bytes) = record.bytes {
-            write!(f, " ({bytes} {})", if bytes == 1 { "byte" } else { "bytes" })?;
+            write!(
+                f,
+                " ({bytes} {})",
+                if bytes == 1 { "byte" } else { "bytes" }
+            )?;
         }
         match (record.event, record.count) {
             (_, None) | ("intent", Some(1)) => {}
@@ -64,11 +86,11 @@ impl Words<'_> {
         if let ("move" | "copy", [from, to]) = (&*self.0.what, &paths[..]) {
             return write!(f, " {from} to {to}");
         }
-        for (index, path) in paths.iter().take(MOST_PATHS).enumerate() {
+        for (index, path) in paths.iter().take(MAX_PATHS).enumerate() {
             write!(f, "{} {path}", if index == 0 { "" } else { "," })?;
         }
-        if paths.len() > MOST_PATHS {
-            write!(f, " and {} more", paths.len() - MOST_PATHS)?;
+        if paths.len() > MAX_PATHS {
+            write!(f, " and {} more", paths.len() - MAX_PATHS)?;
         }
         Ok(())
     }

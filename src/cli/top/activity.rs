@@ -11,7 +11,7 @@ use crate::coordinator::control::SessionStatus;
 use crate::state::audit::record::Record;
 
 /// Of changes, and of the rest: a flood of reads must not push out what can be undone.
-const MOST_KEPT: usize = 200;
+const MAX_KEPT: usize = 200;
 
 /// By time, session and `seq`.
 #[derive(Default)]
@@ -32,7 +32,7 @@ impl Activity {
         self.0.retain(|_, row| {
             let later = &mut left[usize::from(row.is_change())];
             *later -= 1;
-            *later < MOST_KEPT || selected == Some(&row.key)
+            *later < MAX_KEPT || selected == Some(&row.key)
         });
     }
 
@@ -49,8 +49,18 @@ fn row(record: &Record) -> Row {
         _ => PLAIN,
     };
     let (time, words) = (local_time(record.time, "%T"), Words(record).to_string());
-    let item = Item::Event { seq: record.seq, change: record.change().map(String::from) };
-    let details =
-        vec![Text::new(format!("{time}, session {}", record.session), FAINT), Text::new(&words, PLAIN)];
-    Row::new(record.session, item, Text::new(format!("{time} {words}"), style), details)
+    let item = Item::Event {
+        seq: record.seq,
+        change: record.change().map(String::from),
+    };
+    let details = vec![
+        Text::new(format!("{time}, session {}", record.session), FAINT),
+        Text::new(&words, PLAIN),
+    ];
+    Row::new(
+        record.session,
+        item,
+        Text::new(format!("{time} {words}"), style),
+        details,
+    )
 }

@@ -33,7 +33,9 @@ pub struct App {
 
 impl App {
     pub fn position(&self) -> Option<usize> {
-        self.rows.iter().position(|row| Some(&row.key) == self.selected.as_ref())
+        self.rows
+            .iter()
+            .position(|row| Some(&row.key) == self.selected.as_ref())
     }
 
     pub fn current(&self) -> Option<&Row> {
@@ -63,7 +65,8 @@ impl App {
                 self.diff = None;
             }
             News::Diff(change, lines) => {
-                if let Some((_, diff)) = self.diff.as_mut().filter(|(wanted, _)| *wanted == change) {
+                if let Some((_, diff)) = self.diff.as_mut().filter(|(wanted, _)| *wanted == change)
+                {
                     *diff = lines.iter().map(|line| Text::of_diff(line)).collect();
                 }
             }
@@ -72,12 +75,23 @@ impl App {
 
     /// Asks for the selected change's diff, once.
     pub fn wanted_diff(&mut self) -> Option<Job> {
-        let Item::Event { change: Some(change), .. } = &self.selected.as_ref()?.item else { return None };
-        self.diff.is_none().then(|| Job::Diff(self.diff.insert((change.clone(), Vec::new())).0.clone()))
+        let Item::Event {
+            change: Some(change),
+            ..
+        } = &self.selected.as_ref()?.item
+        else {
+            return None;
+        };
+        self.diff
+            .is_none()
+            .then(|| Job::Diff(self.diff.insert((change.clone(), Vec::new())).0.clone()))
     }
 
     pub fn press(&mut self, key: KeyEvent) -> Option<Job> {
-        if key.modifiers.intersects(KeyModifiers::CONTROL | KeyModifiers::ALT) {
+        if key
+            .modifiers
+            .intersects(KeyModifiers::CONTROL | KeyModifiers::ALT)
+        {
             self.has_quit = key == KeyEvent::new(KeyCode::Char('c'), KeyModifiers::CONTROL);
             return None;
         }
@@ -93,7 +107,9 @@ impl App {
             KeyCode::Down | KeyCode::Char('j') if self.is_zoomed => self.scroll_by(1),
             KeyCode::Up | KeyCode::Char('k') if self.is_zoomed => self.scroll_by(-1),
             KeyCode::Down | KeyCode::Char('j') => self.select(Some(at.map_or(0, |at| at + 1))),
-            KeyCode::Up | KeyCode::Char('k') => self.select(at.map_or(Some(0), |at| at.checked_sub(1))),
+            KeyCode::Up | KeyCode::Char('k') => {
+                self.select(at.map_or(Some(0), |at| at.checked_sub(1)))
+            }
             KeyCode::PageDown | KeyCode::Char(' ') => self.scroll_by(page as isize),
             KeyCode::PageUp | KeyCode::Char('b') => self.scroll_by(-(page as isize)),
             KeyCode::Home => self.scroll = 0,
@@ -104,7 +120,11 @@ impl App {
             }
             KeyCode::Char('n') => {
                 let is_request = |at: &usize| self.rows.get(*at).is_some_and(Row::is_request);
-                self.select(at.map(|at| at + 1).filter(is_request).or(Some(0).filter(is_request)));
+                self.select(
+                    at.map(|at| at + 1)
+                        .filter(is_request)
+                        .or(Some(0).filter(is_request)),
+                );
             }
             KeyCode::Char(letter) => return self.act(letter),
             _ => {}
@@ -129,12 +149,21 @@ impl App {
             ('d', Some((Item::Request(id), _))) => return Some(self.started(Job::Deny(id))),
             ('c', Some((_, id))) if !id.is_empty() => return Some(self.started(Job::Resume(id))),
             ('r', Some((Item::Grant(id), _))) => self.unconfirmed = Some(Job::Revoke(id)),
-            ('u', Some((Item::Event { change: Some(id), .. }, _))) => self.unconfirmed = Some(Job::Undo(id)),
+            (
+                'u',
+                Some((
+                    Item::Event {
+                        change: Some(id), ..
+                    },
+                    _,
+                )),
+            ) => self.unconfirmed = Some(Job::Undo(id)),
             ('a' | 'd', _) => self.advise("Select a request first: n goes to the next one."),
             ('c', _) => self.advise("Select a session first."),
             ('r', _) => self.advise("Select a grant first."),
             ('u', _) => match self.rows.iter().position(Row::is_change) {
-                None => self.advise("No change has been seen here; `grantfs log --changes` has them all."),
+                None => self
+                    .advise("No change has been seen here; `grantfs log --changes` has them all."),
                 latest => self.select(latest),
             },
             _ => {}

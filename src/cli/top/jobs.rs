@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use crate::cli::log::diff;
 use crate::coordinator::control::{Command, Controller, SessionStatus};
-use crate::coordinator::prompts::{Terms, cut_notice};
-use crate::policy::Places;
+use crate::coordinator::prompts::{GrantOptions, cut_notice};
+use crate::policy::Dirs;
 use crate::util::escape::clipped;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(400);
@@ -35,31 +35,38 @@ pub enum News {
 }
 
 pub struct Jobs {
-    places: Places,
+    dirs: Dirs,
     sender: SyncSender<News>,
     receiver: Receiver<News>,
 }
 
 impl Jobs {
-    pub fn start(places: Places) -> Jobs {
+    pub fn start(dirs: Dirs) -> Jobs {
         let (sender, receiver) = mpsc::sync_channel(4);
-        let (poll_sender, poll_places) = (sender.clone(), places.clone());
+        let (poll_sender, poll_places) = (sender.clone(), dirs.clone());
         thread::spawn(move || {
             loop {
                 // Made afresh, because the first session makes the runtime folder.
                 let (sessions, complaints) = Controller::new(&poll_places).sessions();
-                if poll_sender.send(News::Sessions(sessions, complaints)).is_err() {
+                if poll_sender
+                    .send(News::Sessions(sessions, complaints))
+                    .is_err()
+                {
                     break;
                 }
                 thread::sleep(POLL_INTERVAL);
             }
         });
-        Jobs { places, sender, receiver }
+        Jobs {
+            dirs,
+            sender,
+            receiver,
+        }
     }
 
     pub fn run(&self, job: Job) {
-        let (sender, places) = (self.sender.clone(), self.places.clone());
-        thread::spawn(move || drop(sender.send(perform(job, &places))));
+        let (sender, dirs) = (self.sender.clone(), self.dirs.clone());
+        thread::spawn(move || drop(sender.send(perform(job, &dirs))));
     }
 
     pub fn news(&self) -> impl Iterator<Item = News> {
@@ -67,25 +74,31 @@ impl Jobs {
     }
 }
 
-fn perform(job: Job, places: &Places) -> News {
-    let send = |id: &str, command| Controller::new(places).send(id, &command);
+fn perform(job: Job, dirs: &Dirs) -> News {
+    let send = |id: &str, command| Controller::new(dirs).send(id, &command);
     News::Outcome(match job {
-        Job::Approve(id) => send(&id, Command::Approve { id: id.clone(), terms: Terms::default() }),
+        Job::Approve(id) => send(
+            &id,
+            Command::Approve {
+                id: id.clone(),
+                terms: GrantOptions::default(),
+            },
+        ),
         Job::Deny(id) => send(&id, Command::Deny { id: id.clone() }),
         Job::Revoke(id) => send(&id, Command::Revoke { grant: id.clone() }),
         Job::Resume(id) => send(&id, Command::Resume),
         Job::Undo(id) => undo(&id),
         Job::Diff(id) => {
-            let lines = start_of_diff(places, &id).unwrap_or_else(|why| vec![why]);
+            let lines = start_of_diff(dirs, &id).unwrap_or_else(|why| vec![why]);
             return News::Diff(id, lines);
         }
     })
 }
 
-fn start_of_diff(places: &Places, change: &str) -> Result<Vec<String>, String> {
+fn start_of_diff(dirs: &Dirs, change: &str) -> Result<Vec<String>, String> {
     let mut lines = Vec::new();
     let mut bytes = 0;
-    diff::of_change(&places.state, change, &mut |line| {
+    diff::of_change(&dirs.state, change, &mut |line| {
         lines.push(clipped(line, MAX_DIFF_BYTES.saturating_sub(bytes)));
         bytes += line.len() + 1;
         bytes <= MAX_DIFF_BYTES
@@ -100,12 +113,24 @@ fn start_of_diff(places: &Places, change: &str) -> Result<Vec<String>, String> {
 /// An undo confines its process for good, so it needs one of its own.
 fn undo(change: &str) -> Result<String, String> {
     // In its own group, it finishes even if the terminal closes.
-    let run =
-        |program| std::process::Command::new(program).args(["undo", "--", change]).process_group(0).output();
-    let output =
-        std::env::current_exe().and_then(run).map_err(|error| format!("cannot run undo: {error}"))?;
+    let run = |program| {
+        std::process::Command::new(program)
+            .args(["undo", "--", change])
+            .process_group(0)
+            .output()
+    };
+    let output = std::env::current_exe()
+        .and_then(run)
+        .map_err(|error| format!("cannot run undo: {error}"))?;
     let said = [output.stdout, output.stderr].concat();
     let said = String::from_utf8_lossy(&said);
-    let lines: Vec<_> = said.lines().filter(|line| !line.starts_with("restored ")).collect();
-    if output.status.success() { Ok(lines.join("\n")) } else { Err(lines.join("\n")) }
+    let lines: Vec<_> = said
+        .lines()
+        .filter(|line| !line.starts_with("restored "))
+        .collect();
+    if output.status.success() {
+        Ok(lines.join("\n"))
+    } else {
+        Err(lines.join("\n"))
+    }
 }

@@ -21,7 +21,7 @@ use ratatui::crossterm::event::{self, Event, KeyEventKind};
 use self::app::App;
 use self::jobs::Jobs;
 use super::Stop;
-use crate::policy::Places;
+use crate::policy::Dirs;
 
 const TICK: Duration = Duration::from_millis(50);
 const REDRAW: Duration = Duration::from_secs(1);
@@ -43,7 +43,7 @@ pub fn run() -> Result<(), Stop> {
         let advice = "scripts can use `grantfs status --json` and `grantfs log --follow`";
         return Err(format!("`grantfs top` needs a terminal; {advice}").into());
     }
-    let jobs = Jobs::start(Places::find()?);
+    let jobs = Jobs::start(Dirs::find()?);
     let outcome = terminal::with_screen(|screen| interact(screen, &jobs));
     Ok(outcome.map_err(|error| format!("the terminal cannot be used: {error}"))?)
 }

@@ -33,7 +33,14 @@ pub struct Row {
 
 impl Row {
     pub fn new(session: &str, item: Item, label: Text, details: Vec<Text>) -> Row {
-        Row { key: Key { session: session.into(), item }, label, details }
+        Row {
+            key: Key {
+                session: session.into(),
+                item,
+            },
+            label,
+            details,
+        }
     }
 
     pub fn is_request(&self) -> bool {
@@ -41,7 +48,13 @@ impl Row {
     }
 
     pub fn is_change(&self) -> bool {
-        matches!(self.key.item, Item::Event { change: Some(_), .. })
+        matches!(
+            self.key.item,
+            Item::Event {
+                change: Some(_),
+                ..
+            }
+        )
     }
 
     pub fn is_event(&self) -> bool {
@@ -53,73 +66,155 @@ impl Row {
 pub fn of_sessions(sessions: &[SessionStatus], complaints: &[String]) -> Vec<Row> {
     let mut rows = Vec::new();
     for session in sessions {
-        rows.extend(session.pending.iter().map(|question| request(&session.id, question)));
+        rows.extend(
+            session
+                .pending
+                .iter()
+                .map(|question| request(&session.id, question)),
+        );
     }
     for complaint in complaints {
-        let advice = Text::new("It may be stopped or busy. Its requests wait until it answers.", PLAIN);
-        rows.push(Row::new("", Item::Silent(complaint.clone()), Text::new(complaint, BAD), vec![advice]));
+        let advice = Text::new(
+            "It may be stopped or busy. Its requests wait until it answers.",
+            PLAIN,
+        );
+        rows.push(Row::new(
+            "",
+            Item::Silent(complaint.clone()),
+            Text::new(complaint, BAD),
+            vec![advice],
+        ));
     }
     for session in sessions {
         rows.push(heading(session));
         for alert in session.alerts.iter().rev() {
             let words = format!("{} {}", local_time(&alert.time, "%T"), alert.message);
-            let (item, label) =
-                (Item::Alert(format!("{} {}", alert.time, alert.kind)), format!("  alert {words}"));
-            rows.push(Row::new(&session.id, item, Text::new(label, BAD), vec![Text::new(words, PLAIN)]));
+            let (item, label) = (
+                Item::Alert(format!("{} {}", alert.time, alert.kind)),
+                format!("  alert {words}"),
+            );
+            rows.push(Row::new(
+                &session.id,
+                item,
+                Text::new(label, BAD),
+                vec![Text::new(words, PLAIN)],
+            ));
         }
-        rows.extend(session.grants.iter().map(|status| grant(&session.id, status)));
+        rows.extend(
+            session
+                .grants
+                .iter()
+                .map(|status| grant(&session.id, status)),
+        );
         for path in &session.locks {
             let label = Text::new(format!("  lock  {path}"), FAINT);
-            let details = vec![Text::new(format!("Session {} keeps a lock on {path}", session.id), PLAIN)];
-            rows.push(Row::new(&session.id, Item::Lock(path.clone()), label, details));
+            let details = vec![Text::new(
+                format!("Session {} keeps a lock on {path}", session.id),
+                PLAIN,
+            )];
+            rows.push(Row::new(
+                &session.id,
+                Item::Lock(path.clone()),
+                label,
+                details,
+            ));
         }
     }
     rows
 }
 
 fn request(session: &str, question: &QuestionInfo) -> Row {
-    let mut details = vec![Text::new(format!("{} asks to {}", question.requester, question.summary), STRONG)];
+    let mut details = vec![Text::new(
+        format!("{} asks to {}", question.requester, question.summary),
+        STRONG,
+    )];
     if question.is_cut {
         details.insert(0, Text::new(cut_notice(&question.id), WAITING));
     }
     if question.paths.len() > 1 {
-        details.extend(question.paths.iter().map(|path| Text::new(format!("  {path}"), PLAIN)));
+        details.extend(
+            question
+                .paths
+                .iter()
+                .map(|path| Text::new(format!("  {path}"), PLAIN)),
+        );
     }
     if question.kind == "consent" && !question.message.is_empty() {
-        details.push(Text::new("Its own words, which grantfs has not checked:", FAINT));
+        details.push(Text::new(
+            "Its own words, which grantfs has not checked:",
+            FAINT,
+        ));
         details.push(Text::quoted(&question.message));
     }
     let diff = question.diff.as_deref().unwrap_or_default();
-    details.extend(diff.split_terminator('\n').map(|line| Text::of_diff(&shown(line))));
-    let label = Text::new(format!("request {}  {}", question.id, question.summary), WAITING);
+    details.extend(
+        diff.split_terminator('\n')
+            .map(|line| Text::of_diff(&shown(line))),
+    );
+    let label = Text::new(
+        format!("request {}  {}", question.id, question.summary),
+        WAITING,
+    );
     Row::new(session, Item::Request(question.id.clone()), label, details)
 }
 
 fn heading(session: &SessionStatus) -> Row {
     let (id, mode) = (&session.id, format!("{:?}", session.mode).to_lowercase());
-    let name = session.requester.strip_suffix(&format!(" (session {id})")).unwrap_or_default();
-    let (state, style) = if session.suspended { ("  SUSPENDED", BAD.bold()) } else { ("", STRONG) };
-    let label = Text::new(format!("session {id}{state}  {mode}  pid {}  {name}", session.pid), style);
-    let (grants, locks, requests) = (session.grants.len(), session.locks.len(), session.pending.len());
+    let name = session
+        .requester
+        .strip_suffix(&format!(" (session {id})"))
+        .unwrap_or_default();
+    let (state, style) = if session.suspended {
+        ("  SUSPENDED", BAD.bold())
+    } else {
+        ("", STRONG)
+    };
+    let label = Text::new(
+        format!("session {id}{state}  {mode}  pid {}  {name}", session.pid),
+        style,
+    );
+    let (grants, locks, requests) = (
+        session.grants.len(),
+        session.locks.len(),
+        session.pending.len(),
+    );
     let mut details = vec![
         Text::new(&session.requester, STRONG),
-        Text::new(format!("Grants: {grants}. Locks: {locks}. Requests: {requests}."), PLAIN),
+        Text::new(
+            format!("Grants: {grants}. Locks: {locks}. Requests: {requests}."),
+            PLAIN,
+        ),
     ];
     if session.suspended {
-        details.push(Text::new("An alert suspended it. Press c to let it go on.", BAD));
+        details.push(Text::new(
+            "An alert suspended it. Press c to let it go on.",
+            BAD,
+        ));
     }
     Row::new(id, Item::Session, label, details)
 }
 
 fn grant(session: &str, GrantStatus { grant, worker_pid }: &GrantStatus) -> Row {
-    let ends = grant.expires_at.as_ref().map(|time| local_time(time, "%F %T"));
+    let ends = grant
+        .expires_at
+        .as_ref()
+        .map(|time| local_time(time, "%F %T"));
     let worker = worker_pid.map_or("none now".into(), |pid| format!("pid {pid}"));
     let details = vec![
         Text::new(format!("Grant {} of {}", grant.id, grant.path), STRONG),
-        Text::new(format!("Operations: {}", grant.operations.join(", ")), PLAIN),
-        Text::new(format!("Ends: {}", ends.as_deref().unwrap_or("with the session")), PLAIN),
+        Text::new(
+            format!("Operations: {}", grant.operations.join(", ")),
+            PLAIN,
+        ),
+        Text::new(
+            format!("Ends: {}", ends.as_deref().unwrap_or("with the session")),
+            PLAIN,
+        ),
         Text::new(format!("Worker: {worker}"), PLAIN),
     ];
-    let label = Text::new(format!("  grant {}  {}", grant.operations.join(","), grant.path), PLAIN);
+    let label = Text::new(
+        format!("  grant {}  {}", grant.operations.join(","), grant.path),
+        PLAIN,
+    );
     Row::new(session, Item::Grant(grant.id.clone()), label, details)
 }

@@ -30,9 +30,16 @@ fn restore() {
 
 /// The thread ends the process itself: once the terminal has hung up, a read of keys may never return.
 fn restore_on_signal() -> io::Result<()> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_io()
+        .build()?;
     let _inside = runtime.enter();
-    for kind in [SignalKind::hangup(), SignalKind::interrupt(), SignalKind::quit(), SignalKind::terminate()] {
+    for kind in [
+        SignalKind::hangup(),
+        SignalKind::interrupt(),
+        SignalKind::quit(),
+        SignalKind::terminate(),
+    ] {
         let mut arrivals = signal(kind)?;
         runtime.spawn(async move {
             arrivals.recv().await;

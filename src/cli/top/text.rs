@@ -24,11 +24,18 @@ pub struct Text {
 
 impl Text {
     pub fn new(text: impl AsRef<str>, style: Style) -> Text {
-        Text { mark: "", escaped: Escaped(text.as_ref()).to_string(), style }
+        Text {
+            mark: "",
+            escaped: Escaped(text.as_ref()).to_string(),
+            style,
+        }
     }
 
     pub fn quoted(text: &str) -> Text {
-        Text { mark: "| ", ..Text::new(text, PLAIN) }
+        Text {
+            mark: "| ",
+            ..Text::new(text, PLAIN)
+        }
     }
 
     pub fn of_diff(line: &str) -> Text {
@@ -38,7 +45,10 @@ impl Text {
             Some(b'@') => HUNK,
             _ => PLAIN,
         };
-        Text { style, ..Text::quoted(line) }
+        Text {
+            style,
+            ..Text::quoted(line)
+        }
     }
 
     /// On one line. The middle gives way, because a path's end says the most.
@@ -48,9 +58,19 @@ impl Text {
             return Line::styled(text.clone(), self.style);
         }
         let start = fitting(text.chars(), width * 2 / 3);
-        let end = text.len() - fitting(text.chars().rev(), (width - width * 2 / 3).saturating_sub(1));
-        let start = text[..start].rfind([' ', '/']).filter(|at| start - at < 12).map_or(start, |at| at + 1);
-        let end = text[end..].find([' ', '/']).filter(|at| *at < 12).map_or(end, |at| end + at);
+        let end = text.len()
+            - fitting(
+                text.chars().rev(),
+                (width - width * 2 / 3).saturating_sub(1),
+            );
+        let start = text[..start]
+            .rfind([' ', '/'])
+            .filter(|at| start - at < 12)
+            .map_or(start, |at| at + 1);
+        let end = text[end..]
+            .find([' ', '/'])
+            .filter(|at| *at < 12)
+            .map_or(end, |at| end + at);
         Line::styled(format!("{}…{}", &text[..start], &text[end..]), self.style)
     }
 
@@ -60,10 +80,16 @@ impl Text {
         loop {
             let mut end = fitting(rest.chars(), width.saturating_sub(mark.len()).max(2));
             if end < rest.len() {
-                end = rest[..end].rfind(' ').filter(|space| *space > end / 2).map_or(end, |space| space + 1);
+                end = rest[..end]
+                    .rfind(' ')
+                    .filter(|space| *space > end / 2)
+                    .map_or(end, |space| space + 1);
             }
             let (line, later) = rest.split_at(end.max(rest.ceil_char_boundary(1)));
-            lines.push(Line::from(vec![Span::styled(mark, FAINT), Span::styled(line, self.style)]));
+            lines.push(Line::from(vec![
+                Span::styled(mark, FAINT),
+                Span::styled(line, self.style),
+            ]));
             if later.is_empty() {
                 return lines;
             }

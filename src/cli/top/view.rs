@@ -17,14 +17,22 @@ use crate::util::escape::Escaped;
 
 /// From this width, the details go beside the lists.
 const WIDE: u16 = 150;
-const MOST_MESSAGE_LINES: usize = 5;
+const MAX_MESSAGE_LINES: usize = 5;
 const STALE: Duration = Duration::from_secs(5);
 
 pub fn draw(frame: &mut Frame, app: &mut App, has_colour: bool) {
     let (message, width) = (message(app), usize::from(frame.area().width));
-    let message: Vec<_> =
-        message.iter().flat_map(|text| text.wrapped(width)).take(MOST_MESSAGE_LINES).collect();
-    let heights = [Length(1), Fill(1), Length(message.len().max(1) as u16), Length(1)];
+    let message: Vec<_> = message
+        .iter()
+        .flat_map(|text| text.wrapped(width))
+        .take(MAX_MESSAGE_LINES)
+        .collect();
+    let heights = [
+        Length(1),
+        Fill(1),
+        Length(message.len().max(1) as u16),
+        Length(1),
+    ];
     let [top, body, message_area, bottom] = Layout::vertical(heights).areas(frame.area());
     frame.render_widget(headline(app).fitted(width), top);
     frame.render_widget(Paragraph::new(message), message_area);
@@ -35,7 +43,11 @@ pub fn draw(frame: &mut Frame, app: &mut App, has_colour: bool) {
         draw_panes(frame, app, body);
     }
     if !has_colour {
-        frame.buffer_mut().content.iter_mut().for_each(|cell| cell.fg = Color::Reset);
+        frame
+            .buffer_mut()
+            .content
+            .iter_mut()
+            .for_each(|cell| cell.fg = Color::Reset);
     }
 }
 
@@ -43,12 +55,19 @@ fn draw_panes(frame: &mut Frame, app: &mut App, body: Rect) {
     let split = app.rows.partition_point(|row| !row.is_event());
     let needed = |most: u16| Length(split.max(1).saturating_add(1).min(most.into()) as u16);
     let [sessions, details, activity] = if body.width >= WIDE {
-        let [lists, details] = Layout::horizontal([Fill(1), Fill(1)]).spacing(2).areas(body);
-        let [sessions, activity] = Layout::vertical([needed(body.height * 2 / 3), Fill(1)]).areas(lists);
+        let [lists, details] = Layout::horizontal([Fill(1), Fill(1)])
+            .spacing(2)
+            .areas(body);
+        let [sessions, activity] =
+            Layout::vertical([needed(body.height * 2 / 3), Fill(1)]).areas(lists);
         [sessions, details, activity]
     } else {
         // A request's diff matters more than the activity.
-        let share = if app.current().is_some_and(Row::is_request) { 7 } else { 2 };
+        let share = if app.current().is_some_and(Row::is_request) {
+            7
+        } else {
+            2
+        };
         Layout::vertical([needed(body.height * 2 / 5), Fill(share), Fill(2)]).areas(body)
     };
     let (at, (upper, lower)) = (app.position(), app.rows.split_at(split));
@@ -56,14 +75,22 @@ fn draw_panes(frame: &mut Frame, app: &mut App, body: Rect) {
     upper_state.select(at.filter(|at| *at < split));
     lower_state.select(at.and_then(|at| at.checked_sub(split)));
     draw_list(frame, "Requests and sessions", upper, upper_state, sessions);
-    draw_list(frame, "Activity, latest first", lower, lower_state, activity);
+    draw_list(
+        frame,
+        "Activity, latest first",
+        lower,
+        lower_state,
+        activity,
+    );
     draw_details(frame, app, details);
 }
 
 /// Has no sides, which leaves the width to paths. Says which lines are showing when some are not.
 fn pane(title: &str, first: usize, total: usize, area: Rect) -> Block<'static> {
     let last = (first + usize::from(area.height.saturating_sub(1))).min(total);
-    let block = Block::new().borders(Borders::TOP).title(Line::styled(format!("─ {title} "), STRONG));
+    let block = Block::new()
+        .borders(Borders::TOP)
+        .title(Line::styled(format!("─ {title} "), STRONG));
     if last - first.min(last) == total {
         return block;
     }
@@ -77,15 +104,27 @@ fn draw_list(frame: &mut Frame, title: &str, rows: &[Row], state: &mut ListState
         .highlight_spacing(HighlightSpacing::Always)
         .highlight_style(Style::new().reversed());
     let [_, inside] = Layout::vertical([Length(1), Fill(1)]).areas(area);
-    *state.offset_mut() = state.offset().min(rows.len().saturating_sub(inside.height.into()));
+    *state.offset_mut() = state
+        .offset()
+        .min(rows.len().saturating_sub(inside.height.into()));
     frame.render_stateful_widget(list, inside, state);
     frame.render_widget(pane(title, state.offset(), rows.len(), area), area);
 }
 
 fn draw_details(frame: &mut Frame, app: &mut App, area: Rect) {
-    let hint = [Text::new("Nothing is selected. Use the arrows, or n for the next request.", FAINT)];
-    let details = if app.current().is_none() && !app.rows.is_empty() { &hint } else { app.details() };
-    let lines: Vec<_> = details.iter().flat_map(|text| text.wrapped(area.width.into())).collect();
+    let hint = [Text::new(
+        "Nothing is selected. Use the arrows, or n for the next request.",
+        FAINT,
+    )];
+    let details = if app.current().is_none() && !app.rows.is_empty() {
+        &hint
+    } else {
+        app.details()
+    };
+    let lines: Vec<_> = details
+        .iter()
+        .flat_map(|text| text.wrapped(area.width.into()))
+        .collect();
     let page = usize::from(area.height.saturating_sub(1));
     let scroll = app.scroll.min(lines.len().saturating_sub(page));
     let title = match app.current().map(|row| &row.key.item) {
@@ -99,15 +138,22 @@ fn draw_details(frame: &mut Frame, app: &mut App, area: Rect) {
 }
 
 fn headline(app: &App) -> Text {
-    let count =
-        |is_counted: fn(&Item) -> bool| app.rows.iter().filter(|row| is_counted(&row.key.item)).count();
+    let count = |is_counted: fn(&Item) -> bool| {
+        app.rows
+            .iter()
+            .filter(|row| is_counted(&row.key.item))
+            .count()
+    };
     let sessions = count(|item| matches!(item, Item::Session | Item::Silent(_)));
     let requests = count(|item| matches!(item, Item::Request(_)));
     let alerts = count(|item| matches!(item, Item::Alert(_)));
-    let counts = format!("grantfs top   sessions: {sessions}   requests: {requests}   alerts: {alerts}");
+    let counts =
+        format!("grantfs top   sessions: {sessions}   requests: {requests}   alerts: {alerts}");
     match app.updated.map(|updated| updated.elapsed()) {
         None => Text::new("grantfs top   Looking for sessions…", STRONG),
-        Some(age) if age > STALE => Text::new(format!("{counts}   (as of {} s ago)", age.as_secs()), BAD),
+        Some(age) if age > STALE => {
+            Text::new(format!("{counts}   (as of {} s ago)", age.as_secs()), BAD)
+        }
         Some(_) if sessions == 0 => Text::new("grantfs top   No live sessions.", STRONG),
         Some(_) => Text::new(counts, if requests > 0 { WAITING } else { STRONG }),
     }
@@ -131,7 +177,9 @@ fn keys(app: &App) -> String {
         Some(Item::Request(_)) => "a approve  d deny  ",
         Some(Item::Grant(_)) => "r revoke  ",
         Some(Item::Session | Item::Alert(_)) => "c resume  ",
-        Some(Item::Event { change: Some(_), .. }) => "u undo  ",
+        Some(Item::Event {
+            change: Some(_), ..
+        }) => "u undo  ",
         _ => "u last change  ",
     };
     let moves = match app.is_zoomed {

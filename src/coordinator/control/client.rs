@@ -7,12 +7,12 @@ use std::time::Duration;
 
 use super::{Answer, Command, SessionStatus};
 use crate::coordinator::prompts::Part;
-use crate::policy::Places;
+use crate::policy::Dirs;
 use crate::state::private;
 use crate::state::socket::with_address;
 use crate::util::escape::Escaped;
 
-const MOST_ANSWER_BYTES: u64 = 32 << 20;
+const MAX_ANSWER_BYTES: u64 = 32 << 20;
 
 /// Reaches every session of this user, whichever runtime folder it chose.
 pub struct Controller {
@@ -24,11 +24,15 @@ fn exchange(session_folder: &Path, command: &Command) -> io::Result<Answer> {
     if rustix::net::sockopt::socket_peercred(&stream)?.uid != rustix::process::geteuid() {
         return Err(io::Error::other("the socket belongs to another user"));
     }
-    let patience = if matches!(command, Command::Status) { 2 } else { 30 };
-    stream.set_read_timeout(Some(Duration::from_secs(patience)))?;
+    let timeout = if matches!(command, Command::Status) {
+        2
+    } else {
+        30
+    };
+    stream.set_read_timeout(Some(Duration::from_secs(timeout)))?;
     stream.write_all(format!("{}\n", serde_json::to_string(command)?).as_bytes())?;
     let mut answer = Vec::new();
-    stream.take(MOST_ANSWER_BYTES).read_to_end(&mut answer)?;
+    stream.take(MAX_ANSWER_BYTES).read_to_end(&mut answer)?;
     if answer.is_empty() && matches!(command, Command::Disconnect) {
         return Ok(Answer::Done("disconnected".into()));
     }
@@ -36,8 +40,13 @@ fn exchange(session_folder: &Path, command: &Command) -> io::Result<Answer> {
 }
 
 fn is_dead(error: &io::Error) -> bool {
-    matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused | ErrorKind::ConnectionReset)
-        || matches!(error.kind(), ErrorKind::BrokenPipe | ErrorKind::UnexpectedEof)
+    matches!(
+        error.kind(),
+        ErrorKind::NotFound | ErrorKind::ConnectionRefused | ErrorKind::ConnectionReset
+    ) || matches!(
+        error.kind(),
+        ErrorKind::BrokenPipe | ErrorKind::UnexpectedEof
+    )
 }
 
 fn no_answer(id: &str) -> String {
@@ -45,9 +54,9 @@ fn no_answer(id: &str) -> String {
 }
 
 impl Controller {
-    pub fn new(places: &Places) -> Controller {
+    pub fn new(dirs: &Dirs) -> Controller {
         Controller {
-            runtimes: places
+            runtimes: dirs
                 .runtime
                 .iter()
                 .filter(|folder| private::check(folder).is_ok())
@@ -59,7 +68,13 @@ impl Controller {
     /// The sessions that answer, and a complaint for each that does not.
     pub fn sessions(&self) -> (Vec<SessionStatus>, Vec<String>) {
         let (mut sessions, mut complaints) = (Vec::new(), Vec::new());
-        for entry in self.runtimes.iter().filter_map(|runtime| runtime.read_dir().ok()).flatten().flatten() {
+        for entry in self
+            .runtimes
+            .iter()
+            .filter_map(|runtime| runtime.read_dir().ok())
+            .flatten()
+            .flatten()
+        {
             match exchange(&entry.path(), &Command::Status) {
                 Ok(Answer::Status(status)) => sessions.push(*status),
                 Err(error) if is_dead(&error) => {}
@@ -85,8 +100,14 @@ impl Controller {
     pub fn fetch(&self, id: &str, part: Part) -> Result<String, String> {
         let mut text = String::new();
         loop {
-            let command = Command::Show { id: id.into(), part, offset: text.len() };
-            let Answer::Page(page) = self.ask(id, &command)? else { return Err(no_answer(id)) };
+            let command = Command::Show {
+                id: id.into(),
+                part,
+                offset: text.len(),
+            };
+            let Answer::Page(page) = self.ask(id, &command)? else {
+                return Err(no_answer(id));
+            };
             text += &page.text;
             if page.is_last {
                 return Ok(text);
@@ -96,12 +117,15 @@ impl Controller {
 
     /// Sends `command` to the session that `id` belongs to: every id starts with its session's.
     fn ask(&self, id: &str, command: &Command) -> Result<Answer, String> {
-        let session =
-            id.split('-').next().filter(|session| session.bytes().all(|byte| byte.is_ascii_hexdigit()));
-        for folder in session
-            .into_iter()
-            .flat_map(|session| self.runtimes.iter().map(move |runtime| runtime.join(session)))
-        {
+        let session = id
+            .split('-')
+            .next()
+            .filter(|session| session.bytes().all(|byte| byte.is_ascii_hexdigit()));
+        for folder in session.into_iter().flat_map(|session| {
+            self.runtimes
+                .iter()
+                .map(move |runtime| runtime.join(session))
+        }) {
             match exchange(&folder, command) {
                 Ok(Answer::Failed(text)) => return Err(text),
                 Ok(answer) => return Ok(answer),
@@ -109,6 +133,9 @@ impl Controller {
                 Err(_) => return Err(no_answer(id)),
             }
         }
-        Err(format!("no live session has {}; `grantfs status` lists the ids", Escaped(id)))
+        Err(format!(
+            "no live session has {}; `grantfs status` lists the ids",
+            Escaped(id)
+        ))
     }
 }

@@ -1,7 +1,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::coordinator::grants::GrantInfo;
-use crate::coordinator::prompts::{Page, Part, QuestionInfo, Terms};
+use crate::coordinator::prompts::{GrantOptions, Page, Part, QuestionInfo};
 use crate::coordinator::{Alert, Mode};
 use crate::policy::AbsPath;
 
@@ -9,11 +9,25 @@ use crate::policy::AbsPath;
 #[serde(tag = "command", rename_all = "camelCase")]
 pub enum Command {
     Status,
-    Show { id: String, part: Part, offset: usize },
-    Approve { id: String, terms: Terms },
-    Deny { id: String },
-    Grant { path: AbsPath, terms: Terms },
-    Revoke { grant: String },
+    Show {
+        id: String,
+        part: Part,
+        offset: usize,
+    },
+    Approve {
+        id: String,
+        terms: GrantOptions,
+    },
+    Deny {
+        id: String,
+    },
+    Grant {
+        path: AbsPath,
+        terms: GrantOptions,
+    },
+    Revoke {
+        grant: String,
+    },
     Resume,
     Disconnect,
 }

@@ -12,14 +12,14 @@ use tokio::time::timeout;
 use super::{Answer, Command, GrantStatus, SessionStatus};
 use crate::coordinator::Session;
 use crate::coordinator::prompts::Answerer;
-use crate::policy::Places;
-use crate::state::audit::writer::Entry;
+use crate::policy::Dirs;
+use crate::state::audit::writer::LogEntry;
 use crate::state::private;
 use crate::state::socket::{remove_socket, with_address};
 use crate::util::escape::Escaped;
 
-const MOST_COMMAND_BYTES: u64 = 64 * 1024;
-const PATIENCE: Duration = Duration::from_secs(10);
+const MAX_COMMAND_BYTES: u64 = 64 * 1024;
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Removes its socket when dropped.
 pub struct Listener {
@@ -31,9 +31,9 @@ pub struct Listener {
 }
 
 impl Listener {
-    pub fn bind(places: &Places, session: &str) -> Result<Listener, String> {
+    pub fn bind(dirs: &Dirs, session: &str) -> Result<Listener, String> {
         let mut problem = String::new();
-        for runtime in &places.runtime {
+        for runtime in &dirs.runtime {
             let folder = runtime.join(session);
             let made = private::ensure(runtime).and_then(|()| private::ensure(&folder));
             match made.and_then(|()| with_address(&folder, |address| UnixListener::bind(address))) {
@@ -50,7 +50,9 @@ impl Listener {
                 Err(error) => problem = format!("{}: {error}", runtime.display()),
             }
         }
-        Err(format!("cannot make the control socket in {problem}; set XDG_RUNTIME_DIR to a private folder"))
+        Err(format!(
+            "cannot make the control socket in {problem}; set XDG_RUNTIME_DIR to a private folder"
+        ))
     }
 
     /// With their tags in `coordinator.toml`.
@@ -63,7 +65,9 @@ impl Listener {
         tokio::task::spawn_local(async move {
             loop {
                 match listener.accept().await {
-                    Ok((stream, _)) if stream.peer_cred().is_ok_and(|caller| caller.uid() == uid) => {
+                    Ok((stream, _))
+                        if stream.peer_cred().is_ok_and(|caller| caller.uid() == uid) =>
+                    {
                         tokio::task::spawn_local(converse(session, pid, stream));
                     }
                     Ok(_) => tracing::warn!("refused a control connection from another user"),
@@ -83,34 +87,62 @@ impl Drop for Listener {
 
 async fn converse(session: &'static Session, pid: u32, mut stream: UnixStream) -> io::Result<()> {
     let mut line = String::new();
-    timeout(PATIENCE, BufReader::new((&mut stream).take(MOST_COMMAND_BYTES)).read_line(&mut line)).await??;
+    timeout(
+        TIMEOUT,
+        BufReader::new((&mut stream).take(MAX_COMMAND_BYTES)).read_line(&mut line),
+    )
+    .await??;
     let answer = match serde_json::from_str(&line) {
-        Ok(command) => obey(session, pid, command).await.unwrap_or_else(Answer::Failed),
-        Err(error) => Answer::Failed(format!("the session does not understand that command: {error}")),
+        Ok(command) => obey(session, pid, command)
+            .await
+            .unwrap_or_else(Answer::Failed),
+        Err(error) => Answer::Failed(format!(
+            "the session does not understand that command: {error}"
+        )),
     };
     let mut line = serde_json::to_vec(&answer)?;
     line.push(b'\n');
-    timeout(PATIENCE, stream.write_all(&line)).await?
+    timeout(TIMEOUT, stream.write_all(&line)).await?
 }
 
 async fn obey(session: &'static Session, pid: u32, command: Command) -> Result<Answer, String> {
     let question = |id: &str| {
-        let unknown = || format!("no request {} is waiting; `grantfs status` lists them", Escaped(id));
+        let unknown = || {
+            format!(
+                "no request {} is waiting; `grantfs status` lists them",
+                Escaped(id)
+            )
+        };
         session.questions.by_id(id).ok_or_else(unknown)
     };
     Ok(Answer::Done(match command {
         Command::Status => return Ok(Answer::Status(Box::new(status(session, pid)))),
         Command::Show { id, part, offset } => {
-            let gone = || format!("{id} has been answered already, or has expired; `grantfs log` says which");
-            return question(&id)?.page(part, offset).map(Answer::Page).ok_or_else(gone);
+            let gone = || {
+                format!("{id} has been answered already, or has expired; `grantfs log` says which")
+            };
+            return question(&id)?
+                .page(part, offset)
+                .map(Answer::Page)
+                .ok_or_else(gone);
         }
-        Command::Approve { id, terms } => question(&id)?.approve(&terms, Answerer::Terminal).await?,
+        Command::Approve { id, terms } => {
+            question(&id)?.approve(&terms, Answerer::Terminal).await?
+        }
         Command::Deny { id } => question(&id)?.decline(Answerer::Terminal)?,
         Command::Grant { path, terms } => session.grant_unasked(path, &terms).await?,
         Command::Revoke { grant } => revoke(session, &grant).await?,
-        Command::Resume => if session.resume() { "resumed" } else { "the session was not suspended" }.into(),
+        Command::Resume => if session.resume() {
+            "resumed"
+        } else {
+            "the session was not suspended"
+        }
+        .into(),
         Command::Disconnect => {
-            session.audit.note(&Entry { by: Some("terminal"), ..Entry::of("disconnect", "") });
+            session.audit.note(&LogEntry {
+                by: Some("terminal"),
+                ..LogEntry::of("disconnect", "")
+            });
             session.disconnected.raise();
             // The answer is the end of the connection, which comes with the end of the process.
             std::future::pending().await
@@ -120,14 +152,21 @@ async fn obey(session: &'static Session, pid: u32, command: Command) -> Result<A
 
 fn status(session: &Session, pid: u32) -> SessionStatus {
     let grants = session.grants.all();
-    let grants =
-        grants.iter().map(|grant| GrantStatus { grant: grant.info(), worker_pid: grant.worker_pid() });
+    let grants = grants.iter().map(|grant| GrantStatus {
+        grant: grant.info(),
+        worker_pid: grant.worker_pid(),
+    });
     SessionStatus {
         id: session.id.clone(),
         pid,
         mode: session.mode,
         grants: grants.collect(),
-        pending: session.questions.open().iter().map(|question| question.info()).collect(),
+        pending: session
+            .questions
+            .open()
+            .iter()
+            .map(|question| question.info())
+            .collect(),
         requester: session.requester(),
         suspended: session.guard.suspended.get(),
         locks: session.locks.paths(),
@@ -138,8 +177,10 @@ fn status(session: &Session, pid: u32) -> SessionStatus {
 
 async fn revoke(session: &'static Session, id: &str) -> Result<String, String> {
     let advice = "`grantfs status` lists them, and `grantfs disconnect` ends a whole session";
-    let grant =
-        session.grants.by_id(id).ok_or_else(|| format!("there is no grant {}; {advice}", Escaped(id)))?;
+    let grant = session
+        .grants
+        .by_id(id)
+        .ok_or_else(|| format!("there is no grant {}; {advice}", Escaped(id)))?;
     let ended = session.revoke(&grant.path, "revoked").await;
     Ok(ended
         .iter()

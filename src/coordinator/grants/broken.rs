@@ -23,7 +23,11 @@ impl Grants {
 
 /// The way from `folder` to a path outside it, through `..`.
 pub(super) fn way_out(folder: &AbsPath, path: &AbsPath) -> RelPath {
-    let shared = components(folder.bytes()).zip(components(path.bytes())).take_while(|(a, b)| a == b).count();
+    let shared = components(folder.bytes())
+        .zip(components(path.bytes()))
+        .take_while(|(a, b)| a == b)
+        .count();
     let up = components(folder.bytes()).skip(shared).map(|_| &b".."[..]);
-    up.chain(components(path.bytes()).skip(shared)).fold(RelPath::default(), |way, name| way.child(name))
+    up.chain(components(path.bytes()).skip(shared))
+        .fold(RelPath::default(), |way, name| way.child(name))
 }

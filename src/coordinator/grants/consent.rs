@@ -7,19 +7,19 @@ use futures_util::future::try_join_all;
 
 use super::held::{Authority, Held};
 use super::{Dialect, Grant, Need};
-use crate::coordinator::prompts::{Asking, Question, Subject, Terms, Verdict};
+use crate::coordinator::prompts::{Asking, GrantOptions, Question, Subject, Verdict};
 use crate::coordinator::{Code, Result, Session};
-use crate::policy::{AbsPath, Ops, Shape};
+use crate::policy::{AbsPath, FileKind, Ops};
 use crate::util::escape::clipped;
 use crate::wire::digest;
 
-const MOST_PATHS: usize = 1024;
+const MAX_PATHS: usize = 1024;
 /// More than a person can judge in one prompt.
-const MOST_ASKED: usize = 16;
+const MAX_ASKED: usize = 16;
 const MESSAGE_BYTES: usize = 500;
 
 /// What a peer asks for.
-pub struct Wish {
+pub struct AccessRequest {
     pub paths: Vec<String>,
     /// As named, without what they include. `None` asks for whatever is pre-approved, or the user picks.
     pub ops: Option<Ops>,
@@ -57,16 +57,20 @@ fn narrowed(allowed: Ops, wanted: Option<Ops>) -> Ops {
     }
 }
 
-impl Terms {
+impl GrantOptions {
     pub(in crate::coordinator) fn check_against(&self, wanted: &[Wanted]) -> Result<(), String> {
-        if let Some(stray) =
-            self.only.iter().find(|path| !wanted.iter().any(|each| each.held.path.covers(path)))
+        if let Some(stray) = self
+            .only
+            .iter()
+            .find(|path| !wanted.iter().any(|each| each.held.path.covers(path)))
         {
             return Err(format!(
                 "{stray} was not asked for; --only takes a requested path, or one beneath it"
             ));
         }
-        let most = wanted.iter().fold(Ops::NONE, |all, each| all.with(each.most));
+        let most = wanted
+            .iter()
+            .fold(Ops::NONE, |all, each| all.with(each.most));
         match self.ops {
             Some(ops) if !most.has(ops) => Err(format!("--ops can only choose from {most}")),
             _ => Ok(()),
@@ -77,31 +81,39 @@ impl Terms {
 impl Session {
     pub(in crate::coordinator) async fn consent(
         &'static self,
-        wish: &Wish,
+        wish: &AccessRequest,
         written: Vec<AbsPath>,
         asking: &Asking,
     ) -> Result<Consent> {
         let (mut consent, mut wanted) = (Consent::default(), Vec::<Wanted>::new());
         for path in written {
             match self.consider(path.clone(), wish.ops, &mut consent).await? {
-                Ok(Some(_)) if wanted.len() == MOST_ASKED => {
-                    consent.refuse(&[path], format!("ask the user for at most {MOST_ASKED} paths at once"))
+                Ok(Some(_)) if wanted.len() == MAX_ASKED => consent.refuse(
+                    &[path],
+                    format!("ask the user for at most {MAX_ASKED} paths at once"),
+                ),
+                Ok(more) => {
+                    wanted.extend(more.filter(|more| {
+                        wanted.iter().all(|known| known.held.path != more.held.path)
+                    }))
                 }
-                Ok(more) => wanted
-                    .extend(more.filter(|more| wanted.iter().all(|known| known.held.path != more.held.path))),
                 Err(why) => consent.refuse(&[path], why),
             }
         }
-        consent.refusals.truncate(MOST_ASKED);
+        consent.refusals.truncate(MAX_ASKED);
         if wanted.is_empty() {
             return Ok(consent);
         }
         let paths: Vec<_> = wanted.iter().map(|each| each.held.path.clone()).collect();
-        let identities: Vec<_> =
-            wanted.iter().map(|each| (each.ops, each.most, each.held.opened.identity)).collect();
+        let identities: Vec<_> = wanted
+            .iter()
+            .map(|each| (each.ops, each.most, each.held.opened.identity))
+            .collect();
         let key = digest(format!("{paths:?}{identities:?}").as_bytes());
-        let subject =
-            Subject::Consent { wanted: RefCell::new(wanted), message: clipped(&wish.message, MESSAGE_BYTES) };
+        let subject = Subject::Consent {
+            wanted: RefCell::new(wanted),
+            message: clipped(&wish.message, MESSAGE_BYTES),
+        };
         let question = self.question(key, paths, subject)?;
         asking.wait(&question).await;
         match question.take_verdict() {
@@ -112,11 +124,19 @@ impl Session {
             Some(Verdict::Declined) => consent.refuse(&question.paths, "the user declined".into()),
             Some(Verdict::Approved) => {
                 let granted = question.granted.borrow();
-                for grant in granted.grants.iter().filter(|grant| grant.ended().is_none()) {
+                for grant in granted
+                    .grants
+                    .iter()
+                    .filter(|grant| grant.ended().is_none())
+                {
                     consent.add(Rc::clone(grant));
                 }
                 for path in &granted.approved {
-                    if consent.grants.iter().any(|grant| !self.grants.effective(grant, path).is_empty()) {
+                    if consent
+                        .grants
+                        .iter()
+                        .any(|grant| !self.grants.effective(grant, path).is_empty())
+                    {
                         consent.approve(path);
                     }
                 }
@@ -129,17 +149,23 @@ impl Session {
     /// The requested paths, made absolute. A relative one is read against the policy's paths.
     pub(in crate::coordinator) fn requested_paths(
         &self,
-        wish: &Wish,
+        wish: &AccessRequest,
         dialect: Dialect,
     ) -> Result<Vec<AbsPath>> {
-        if wish.paths.len() > MOST_PATHS {
-            return Err(Code::InvalidParams.because(format!("ask for at most {MOST_PATHS} paths at once")));
+        if wish.paths.len() > MAX_PATHS {
+            return Err(
+                Code::InvalidParams.because(format!("ask for at most {MAX_PATHS} paths at once"))
+            );
         }
-        let bases: Vec<_> =
-            self.policy.entries.iter().map(|entry| (entry.path.clone(), entry.is_folder)).collect();
-        let absolute = |spelled: &String| match self.grants.as_written(spelled, dialect, &bases) {
+        let bases: Vec<_> = self
+            .policy
+            .entries
+            .iter()
+            .map(|entry| (entry.path.clone(), entry.is_folder))
+            .collect();
+        let absolute = |raw_path: &String| match self.grants.as_written(raw_path, dialect, &bases) {
             Err(error) if error.code == Code::Denied => None,
-            other => Some(other.map_err(|error| error.with("path", clipped(spelled, 4096)))),
+            other => Some(other.map_err(|error| error.with("path", clipped(raw_path, 4096)))),
         };
         wish.paths.iter().filter_map(absolute).collect()
     }
@@ -163,17 +189,29 @@ impl Session {
             .iter()
             .map(|grant| self.grants.effective(grant, &path))
             .max_by_key(|ops| ops.count());
-        let free = narrowed(live.filter(|live| live.has(preapproved)).unwrap_or(preapproved), named);
+        let free = narrowed(
+            live.filter(|live| live.has(preapproved))
+                .unwrap_or(preapproved),
+            named,
+        );
         let most = narrowed(self.policy.askable_at(&path).with(preapproved), named);
 
         let is_enough = !free.is_empty() && (named.is_none() || free.has(most));
-        let ops = if is_enough { free } else { named.map_or(Ops::VIEW.within(most), |_| most) };
+        let ops = if is_enough {
+            free
+        } else {
+            named.map_or(Ops::VIEW.within(most), |_| most)
+        };
         if !held.opened.exists && !ops.has(Ops::CREATE) {
             return Ok(Err(format!("{path} does not exist")));
         }
         if ops.is_empty() {
             return Ok(Err(match self.grants.revocation_of(&path) {
-                Some(_) => self.grants.explain_refusal(&path, Need::of(Ops::READ, Shape::Unknown)).message,
+                Some(_) => {
+                    self.grants
+                        .explain_refusal(&path, Need::of(Ops::READ, FileKind::Unknown))
+                        .message
+                }
                 None if self.grants.has_expired(&path) => {
                     format!("the time for which {path} could be granted is over")
                 }
@@ -181,7 +219,12 @@ impl Session {
             }));
         }
         if !is_enough {
-            return Ok(Ok(Some(Wanted { held, written, ops, most })));
+            return Ok(Ok(Some(Wanted {
+                held,
+                written,
+                ops,
+                most,
+            })));
         }
         match self.serving(&held, ops) {
             Some(grant) if !preapproved.has(ops) => {
@@ -189,8 +232,15 @@ impl Session {
                 consent.approve(&path);
             }
             _ => {
-                self.grant_tree(held, written, ops.within(preapproved), named, Authority::Policy, consent)
-                    .await?
+                self.grant_tree(
+                    held,
+                    written,
+                    ops.within(preapproved),
+                    named,
+                    Authority::Policy,
+                    consent,
+                )
+                .await?
             }
         }
         Ok(Ok(None))
@@ -210,13 +260,26 @@ impl Session {
         consent.add(self.grant(held, ops, authority).await?);
         consent.approve(&path);
         // The grant covers only the link's target, so no worker could resolve the link again.
-        if !self.grants.all().iter().any(|grant| grant.path.strictly_covers(&written)) {
+        if !self
+            .grants
+            .all()
+            .iter()
+            .any(|grant| grant.path.strictly_covers(&written))
+        {
             self.grants.aliases.borrow_mut().add(written, path.clone());
         }
         self.grants.remember_approved(&path, is_folder);
 
-        for entry in self.policy.entries.iter().filter(|entry| path.strictly_covers(&entry.path)) {
-            let ops = self.grants.preapproved(&entry.path).within(named.map_or(Ops::ALL, Ops::implied));
+        for entry in self
+            .policy
+            .entries
+            .iter()
+            .filter(|entry| path.strictly_covers(&entry.path))
+        {
+            let ops = self
+                .grants
+                .preapproved(&entry.path)
+                .within(named.map_or(Ops::ALL, Ops::implied));
             if !ops.is_empty()
                 && let Ok(held) = self.hold(entry.path.clone()).await?
                 && held.path == entry.path
@@ -229,7 +292,12 @@ impl Session {
 
     /// Grants all that the policy pre-approves, without being asked.
     pub async fn grant_policy(&'static self) -> Result<()> {
-        let approved = || self.policy.entries.iter().filter(|entry| !entry.approved.is_empty());
+        let approved = || {
+            self.policy
+                .entries
+                .iter()
+                .filter(|entry| !entry.approved.is_empty())
+        };
         // The workers seal themselves side by side. The spawner answers in turn, so the grants keep their order.
         try_join_all(approved().map(|entry| self.grant_entry(entry))).await?;
         approved().for_each(|entry| self.grants.remember_approved(&entry.path, entry.is_folder));
@@ -251,16 +319,30 @@ impl Session {
     pub(in crate::coordinator) async fn grant_wanted(
         &'static self,
         wanted: Vec<Wanted>,
-        terms: &Terms,
+        terms: &GrantOptions,
     ) -> (Consent, Vec<String>) {
         let (mut consent, mut problems) = (Consent::default(), Vec::new());
-        for Wanted { held, written, ops, most } in wanted {
-            let (ops, authority) =
-                (terms.ops.map_or(ops, |picked| picked.within(most)), Authority::User(terms.lifetime));
+        for Wanted {
+            held,
+            written,
+            ops,
+            most,
+        } in wanted
+        {
+            let (ops, authority) = (
+                terms.ops.map_or(ops, |picked| picked.within(most)),
+                Authority::User(terms.lifetime),
+            );
             let mut chosen = Vec::new();
-            for part in terms.only.iter().filter(|part| held.path.strictly_covers(part)) {
+            for part in terms
+                .only
+                .iter()
+                .filter(|part| held.path.strictly_covers(part))
+            {
                 match self.hold(part.clone()).await {
-                    Ok(Ok(part_held)) if part_held.path == *part => chosen.push((part_held, part.clone())),
+                    Ok(Ok(part_held)) if part_held.path == *part => {
+                        chosen.push((part_held, part.clone()))
+                    }
                     _ => problems.push(format!("{part} is missing, hidden or a link")),
                 }
             }
@@ -268,7 +350,9 @@ impl Session {
                 chosen.push((held, written));
             }
             for (held, written) in chosen.into_iter().filter(|_| !ops.is_empty()) {
-                let granted = self.grant_tree(held, written, ops, Some(ops), authority, &mut consent).await;
+                let granted = self
+                    .grant_tree(held, written, ops, Some(ops), authority, &mut consent)
+                    .await;
                 problems.extend(granted.err().map(|error| error.message));
             }
         }
@@ -279,13 +363,18 @@ impl Session {
     pub(in crate::coordinator) async fn grant_unasked(
         &'static self,
         path: AbsPath,
-        terms: &Terms,
+        terms: &GrantOptions,
     ) -> Result<String, String> {
-        let held =
-            self.hold(self.policy.aliases.real(path.clone())).await.map_err(|error| error.message)??;
+        let held = self
+            .hold(self.policy.aliases.real(path.clone()))
+            .await
+            .map_err(|error| error.message)??;
         let most = self.policy.ceiling_at(&held.path);
-        let usual =
-            self.policy.entry_for(&held.path).map(|(_, entry)| entry.approved).filter(|ops| !ops.is_empty());
+        let usual = self
+            .policy
+            .entry_for(&held.path)
+            .map(|(_, entry)| entry.approved)
+            .filter(|ops| !ops.is_empty());
         let ops = terms.ops.or(usual).unwrap_or(Ops::VIEW.within(most));
         if !most.has(ops) || ops.is_empty() {
             return Err(format!(
@@ -297,10 +386,23 @@ impl Session {
             return Err(format!("{} does not exist", held.path));
         }
         let mut consent = Consent::default();
-        let granted =
-            self.grant_tree(held, path, ops, terms.ops, Authority::User(terms.lifetime), &mut consent).await;
+        let granted = self
+            .grant_tree(
+                held,
+                path,
+                ops,
+                terms.ops,
+                Authority::User(terms.lifetime),
+                &mut consent,
+            )
+            .await;
         granted.map_err(|error| error.message)?;
-        Ok(consent.grants.iter().map(|grant| grant.to_string()).collect::<Vec<_>>().join("\n"))
+        Ok(consent
+            .grants
+            .iter()
+            .map(|grant| grant.to_string())
+            .collect::<Vec<_>>()
+            .join("\n"))
     }
 }
 
@@ -312,7 +414,8 @@ impl Consent {
     }
 
     fn refuse(&mut self, paths: &[AbsPath], why: String) {
-        self.refused.extend(paths.iter().map(|path| (path.clone(), why.clone())));
+        self.refused
+            .extend(paths.iter().map(|path| (path.clone(), why.clone())));
         self.refusals.push(why);
     }
 

@@ -11,7 +11,7 @@ use tokio::sync::Mutex;
 use crate::coordinator::ipc::{Death, Failure, Worker};
 use crate::coordinator::{Code, Error, Notice, Result, Session, random_u64};
 use crate::policy::{AbsPath, Ops};
-use crate::state::audit::writer::Entry;
+use crate::state::audit::writer::LogEntry;
 use crate::util::escape::{Escaped, clipped};
 use crate::util::timestamp;
 use crate::wire::spawn::{Opened, Role, ToSpawner};
@@ -48,9 +48,9 @@ pub struct GrantInfo {
 }
 
 /// A one-shot worker, killed when this is dropped.
-pub struct Restorer(pub(in crate::coordinator) Rc<Worker>);
+pub struct PrivilegedWorker(pub(in crate::coordinator) Rc<Worker>);
 
-impl Drop for Restorer {
+impl Drop for PrivilegedWorker {
     fn drop(&mut self) {
         self.0.kill(Death::Dismissed);
     }
@@ -60,7 +60,9 @@ impl Drop for Restorer {
 impl std::fmt::Display for Grant {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "granted {}: {} on {}", self.id, self.ops, self.path)?;
-        self.expires.get().map_or(Ok(()), |time| write!(f, " until {}", timestamp(time)))
+        self.expires
+            .get()
+            .map_or(Ok(()), |time| write!(f, " until {}", timestamp(time)))
     }
 }
 
@@ -76,7 +78,11 @@ impl Grant {
     ) -> Rc<Grant> {
         Rc::new(Grant {
             id,
-            folder: if opened.is_folder { path.clone() } else { path.parent() },
+            folder: if opened.is_folder {
+                path.clone()
+            } else {
+                path.parent()
+            },
             path,
             is_folder: opened.is_folder,
             ops,
@@ -92,7 +98,11 @@ impl Grant {
     }
 
     pub fn covers(&self, path: &AbsPath) -> bool {
-        if self.is_folder { self.path.covers(path) } else { self.path == *path }
+        if self.is_folder {
+            self.path.covers(path)
+        } else {
+            self.path == *path
+        }
     }
 
     pub fn info(&self) -> GrantInfo {
@@ -112,22 +122,33 @@ impl Grant {
     /// The error for anything that still depends on this grant, once it is over.
     pub fn ended(&self) -> Option<Error> {
         let path = &self.path;
-        self.ended
-            .get()
-            .map(|reason| Code::Denied.because(format!("the grant for {path} has ended ({reason})")))
+        self.ended.get().map(|reason| {
+            Code::Denied.because(format!("the grant for {path} has ended ({reason})"))
+        })
     }
 
     /// Whether the name still leads to the folder that was granted. The worker cannot see that from inside.
     pub(super) fn is_in_place(&self) -> bool {
-        let found = rustix::fs::statx(CWD, self.folder.as_path(), AtFlags::SYMLINK_NOFOLLOW, StatxFlags::INO);
+        let found = rustix::fs::statx(
+            CWD,
+            self.folder.as_path(),
+            AtFlags::SYMLINK_NOFOLLOW,
+            StatxFlags::INO,
+        );
         found.is_ok_and(|found| {
             let device = rustix::fs::makedev(found.stx_dev_major, found.stx_dev_minor);
-            Identity { device, inode: found.stx_ino } == self.opened.identity
+            Identity {
+                device,
+                inode: found.stx_ino,
+            } == self.opened.identity
         })
     }
 
     fn live_worker(&self) -> Option<Rc<Worker>> {
-        self.worker.borrow().clone().filter(|worker| worker.death().is_none())
+        self.worker
+            .borrow()
+            .clone()
+            .filter(|worker| worker.death().is_none())
     }
 
     /// The grant's worker, started anew if the last one died.
@@ -144,13 +165,20 @@ impl Grant {
         Ok(worker)
     }
 
-    pub(in crate::coordinator) async fn restorer(self: &Rc<Self>) -> Result<Restorer> {
+    pub(in crate::coordinator) async fn restorer(self: &Rc<Self>) -> Result<PrivilegedWorker> {
         let _starting = self.starting.lock().await;
-        self.start(Role::Restorer, random_u64()).await.map(Restorer)
+        self.start(Role::Privileged, random_u64())
+            .await
+            .map(PrivilegedWorker)
     }
 
     async fn spawn(&self, role: Role, temp_token: u64) -> Result<Rc<Worker>> {
-        let request = ToSpawner::Spawn { handle: self.opened.handle, ops: self.ops, role, temp_token };
+        let request = ToSpawner::Spawn {
+            handle: self.opened.handle,
+            ops: self.ops,
+            role,
+            temp_token,
+        };
         let spawned = Worker::spawn(&self.session.spawner, &request, temp_token).await;
         spawned.map_err(|fault| Error::from_fault(fault, &self.path))
     }
@@ -160,7 +188,9 @@ impl Grant {
         let worker = self.spawn(role, temp_token).await?;
         self.processes.borrow_mut().push(Rc::clone(&worker));
         tokio::task::spawn_local(Rc::clone(self).supervise(Rc::clone(&worker), role));
-        let ready = worker.ready(self.session.policy.limits.operation_time).await;
+        let ready = worker
+            .ready(self.session.policy.limits.operation_time)
+            .await;
         if self.ended.get().is_some() {
             worker.kill(Death::Dismissed);
         }
@@ -172,29 +202,49 @@ impl Grant {
 
     async fn supervise(self: Rc<Self>, worker: Rc<Worker>, role: Role) {
         let session = self.session;
-        worker.listen(|events| session.watches.deliver(session, &worker, events)).await;
-        let (locks, watches) = (session.locks.forget(&worker), session.watches.forget(&worker));
+        worker
+            .listen(|events| session.watches.deliver(session, &worker, events))
+            .await;
+        let (locks, watches) = (
+            session.locks.forget(&worker),
+            session.watches.forget(&worker),
+        );
         let signal = worker.reap(&session.spawner).await;
         self.sweep(&worker).await;
-        self.processes.borrow_mut().retain(|other| !Rc::ptr_eq(other, &worker));
+        self.processes
+            .borrow_mut()
+            .retain(|other| !Rc::ptr_eq(other, &worker));
         worker.gone.raise();
 
-        let Some(death) = worker.death().filter(|death| *death != Death::Dismissed) else { return };
-        let fate =
-            if signal == Some(libc::SIGSYS) { "was killed by seccomp".into() } else { death.to_string() };
+        let Some(death) = worker.death().filter(|death| *death != Death::Dismissed) else {
+            return;
+        };
+        let fate = if signal == Some(libc::SIGSYS) {
+            "was killed by seccomp".into()
+        } else {
+            death.to_string()
+        };
         tracing::warn!("the worker for {} {fate}", self.path);
         let (paths, what) = (
             std::slice::from_ref(&self.path),
-            if signal == Some(libc::SIGSYS) { "seccomp" } else { "worker" },
+            if signal == Some(libc::SIGSYS) {
+                "seccomp"
+            } else {
+                "worker"
+            },
         );
-        session.audit.note(&Entry {
+        session.audit.note(&LogEntry {
             id: Some(&self.id),
             paths,
             detail: Some(&fate),
-            ..Entry::of("kill", what)
+            ..LogEntry::of("kill", what)
         });
         if !locks.is_empty() || !watches.is_empty() {
-            session.notify(Notice::Lost { grant: &self, locks, watches });
+            session.notify(Notice::Lost {
+                grant: &self,
+                locks,
+                watches,
+            });
         }
         // One that dies before any work waits for the next request, or it could be forked in a loop.
         if role == Role::Worker
@@ -210,7 +260,9 @@ impl Grant {
         if paths.is_empty() {
             return;
         }
-        let Ok(restorer) = self.spawn(Role::Restorer, dead.temp_token).await else { return };
+        let Ok(restorer) = self.spawn(Role::Privileged, dead.temp_token).await else {
+            return;
+        };
         let requests = async {
             for path in paths {
                 let _ = restorer
@@ -236,7 +288,10 @@ impl Grant {
     pub(super) fn end(&self, reason: &'static str) {
         let _ = self.ended.set(reason);
         self.worker.take();
-        self.processes.borrow().iter().for_each(|process| process.kill(Death::Dismissed));
+        self.processes
+            .borrow()
+            .iter()
+            .for_each(|process| process.kill(Death::Dismissed));
     }
 
     pub(super) async fn finish(&self) {
@@ -245,22 +300,32 @@ impl Grant {
         for process in processes {
             process.gone.wait().await;
         }
-        let _ = self.session.spawner.ask(&ToSpawner::Close(self.opened.handle)).await;
+        let _ = self
+            .session
+            .spawner
+            .ask(&ToSpawner::Close(self.opened.handle))
+            .await;
     }
 
     pub(in crate::coordinator) fn explain(&self, failure: Failure, path: &AbsPath) -> Error {
         let death = match failure {
-            Failure::Fault(fault) => return Error::from_fault(fault, path),
+            Failure::WorkerError(fault) => return Error::from_fault(fault, path),
             Failure::Died(death) => death,
         };
         let next = "a new worker takes over, so check the path and try again";
         self.ended().unwrap_or_else(|| match death {
-            Death::Stuck => Code::Timeout.because(format!("the operation on {path} took too long; {next}")),
+            Death::Stuck => {
+                Code::Timeout.because(format!("the operation on {path} took too long; {next}"))
+            }
             Death::Unsealed(step) => {
                 let step = Escaped(clipped(&step, 500));
-                Code::Io.because(format!("the sandbox could not be set up: {step}; run `grantfs doctor`"))
+                Code::Io.because(format!(
+                    "the sandbox could not be set up: {step}; run `grantfs doctor`"
+                ))
             }
-            _ => Code::Io.because(format!("the worker died during the operation on {path}; {next}")),
+            _ => Code::Io.because(format!(
+                "the worker died during the operation on {path}; {next}"
+            )),
         })
     }
 }

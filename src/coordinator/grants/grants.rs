@@ -11,7 +11,7 @@ use crate::coordinator::{Code, Error};
 use crate::policy::{AbsPath, Aliases, Ops, Policy};
 
 /// Revoked and approved paths are remembered for the session, and a peer can add to them.
-const MOST_REMEMBERED: usize = 4096;
+const MAX_REMEMBERED: usize = 4096;
 
 pub struct Grants {
     pub(super) policy: &'static Policy,
@@ -50,7 +50,11 @@ impl Grants {
     }
 
     pub fn by_id(&self, id: &str) -> Option<Rc<Grant>> {
-        self.live.borrow().iter().find(|grant| grant.id == id).cloned()
+        self.live
+            .borrow()
+            .iter()
+            .find(|grant| grant.id == id)
+            .cloned()
     }
 
     pub(super) fn next_number(&self) -> u64 {
@@ -59,7 +63,7 @@ impl Grants {
 
     pub(super) fn remember_approved(&self, path: &AbsPath, is_folder: bool) {
         let mut approved = self.approved.borrow_mut();
-        if approved.len() < MOST_REMEMBERED && !approved.iter().any(|(known, _)| known == path) {
+        if approved.len() < MAX_REMEMBERED && !approved.iter().any(|(known, _)| known == path) {
             approved.push((path.clone(), is_folder));
         }
     }
@@ -73,10 +77,15 @@ impl Grants {
     /// on it, or on a folder above it, is thrown away.
     pub fn revoked_since(&self, revocations: u64, at: &Checked) -> Option<Error> {
         let revoked = self.revoked.borrow();
-        let mut recent = revoked.iter().rev().take((self.revocations.get() - revocations) as usize);
-        let (path, reason) =
-            recent.find(|(path, _)| path.covers_loosely(at.path()) || at.path().covers_loosely(path))?;
-        Some(Code::Denied.because(format!("access to {path} was {reason} while this request ran")))
+        let mut recent = revoked
+            .iter()
+            .rev()
+            .take((self.revocations.get() - revocations) as usize);
+        let (path, reason) = recent
+            .find(|(path, _)| path.covers_loosely(at.path()) || at.path().covers_loosely(path))?;
+        Some(Code::Denied.because(format!(
+            "access to {path} was {reason} while this request ran"
+        )))
     }
 
     pub fn is_revoked(&self, path: &AbsPath) -> bool {
@@ -85,11 +94,18 @@ impl Grants {
 
     /// Notes that the user has granted `ops` on `path`, which lifts a revocation that far.
     pub(super) fn give_back(&self, path: &AbsPath, ops: Ops) {
-        let was_revoked =
-            self.revoked.borrow_mut().extract_if(.., |(revoked, _)| revoked == path).count() > 0;
+        let was_revoked = self
+            .revoked
+            .borrow_mut()
+            .extract_if(.., |(revoked, _)| revoked == path)
+            .count()
+            > 0;
         let mut given_back = self.given_back.borrow_mut();
         let so_far = given_back.remove(path).or(was_revoked.then_some(Ops::NONE));
-        if let Some(ops) = so_far.map(|so_far| so_far.with(ops)).filter(|ops| *ops != Ops::ALL) {
+        if let Some(ops) = so_far
+            .map(|so_far| so_far.with(ops))
+            .filter(|ops| *ops != Ops::ALL)
+        {
             given_back.insert(path.clone(), ops);
         }
     }
@@ -101,13 +117,18 @@ impl Grants {
         }
         let approved_at = |path| self.policy.approved_at(path);
         let given_back = self.given_back.borrow();
-        let in_part =
-            given_back.iter().filter(|(top, ops)| top.covers_loosely(path) && !ops.has(approved_at(top)));
+        let in_part = given_back
+            .iter()
+            .filter(|(top, ops)| top.covers_loosely(path) && !ops.has(approved_at(top)));
         in_part.fold(approved_at(path), |all, (_, ops)| all.within(*ops))
     }
 
     /// Why `path` is denied for the session, if it is.
     pub(super) fn revocation_of(&self, path: &AbsPath) -> Option<(AbsPath, &'static str)> {
-        self.revoked.borrow().iter().find(|(revoked, _)| revoked.covers_loosely(path)).cloned()
+        self.revoked
+            .borrow()
+            .iter()
+            .find(|(revoked, _)| revoked.covers_loosely(path))
+            .cloned()
     }
 }

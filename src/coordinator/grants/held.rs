@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use super::{Grant, MAX_LINK_HOPS, Need};
 use crate::coordinator::{Code, Error, Result, Session};
-use crate::policy::{AbsPath, Ops, Shape};
-use crate::state::audit::writer::Entry;
-use crate::wire::Fault;
+use crate::policy::{AbsPath, FileKind, Ops};
+use crate::state::audit::writer::LogEntry;
+use crate::wire::WorkerError;
 use crate::wire::spawn::{FromSpawner, Opened, ToSpawner};
 
 /// Dropping it lets go.
@@ -38,7 +38,11 @@ pub enum Authority {
 impl Session {
     /// Opens `path` in the spawner, judging each link on the way. The inner error says why it cannot be granted.
     pub(super) async fn hold(&'static self, mut path: AbsPath) -> Result<Result<Held, String>> {
-        let hidden = |path: &AbsPath, shape| self.grants.check_rules(path, Need::of(Ops::READ, shape)).err();
+        let hidden = |path: &AbsPath, shape| {
+            self.grants
+                .check_rules(path, Need::of(Ops::READ, shape))
+                .err()
+        };
         let asked = path.clone();
         for _ in 0..MAX_LINK_HOPS {
             let Some((index, entry)) = self.policy.entry_for(&path) else {
@@ -46,20 +50,47 @@ impl Session {
                     "{asked} leads outside the policy's paths; the user can add it with --read, --write or --root"
                 )));
             };
-            if let Err(error) = self.grants.check_rules(&path, Need::before_looking(Ops::READ)) {
+            if let Err(error) = self
+                .grants
+                .check_rules(&path, Need::before_looking(Ops::READ))
+            {
                 return Ok(Err(error.message));
             }
             let relative = path.relative_to(&entry.folder()).unwrap_or_default();
-            match self.spawner.ask(&ToSpawner::Open { entry: index, path: relative.clone() }).await {
+            match self
+                .spawner
+                .ask(&ToSpawner::Open {
+                    entry: index,
+                    path: relative.clone(),
+                })
+                .await
+            {
                 Ok((FromSpawner::Opened(opened), _)) => {
-                    let refusal = hidden(&path, if opened.is_folder { Shape::Folder } else { Shape::File });
-                    let held = Held { session: self, path, opened, granted: false };
+                    let refusal = hidden(
+                        &path,
+                        if opened.is_folder {
+                            FileKind::Folder
+                        } else {
+                            FileKind::File
+                        },
+                    );
+                    let held = Held {
+                        session: self,
+                        path,
+                        opened,
+                        granted: false,
+                    };
                     return Ok(refusal.map_or(Ok(held), |error| Err(error.message)));
                 }
-                Err(Fault::Link { depth, target }) => {
-                    path = self.grants.follow(&entry.folder(), &relative, depth, &target)?
+                Err(WorkerError::Link { depth, target }) => {
+                    path = self
+                        .grants
+                        .follow(&entry.folder(), &relative, depth, &target)?
                 }
-                Err(fault) if matches!(fault, Fault::Failed(_)) || fault.is(rustix::io::Errno::MFILE) => {
+                Err(fault)
+                    if matches!(fault, WorkerError::Failed(_))
+                        || fault.is(rustix::io::Errno::MFILE) =>
+                {
                     return Err(Error::from_fault(fault, &path));
                 }
                 Err(fault) => return Ok(Err(Error::from_fault(fault, &path).message)),
@@ -75,7 +106,10 @@ impl Session {
             let same_kind = grant.is_folder || !held.opened.is_folder;
             // A path that the policy names gets its own worker, and can be revoked by itself.
             let is_named = || {
-                self.policy.entries.iter().any(|entry| entry.path == held.path && !entry.approved.is_empty())
+                self.policy
+                    .entries
+                    .iter()
+                    .any(|entry| entry.path == held.path && !entry.approved.is_empty())
             };
             let stands_in = grant.path != held.path && is_named();
             same_kind
@@ -83,7 +117,13 @@ impl Session {
                 && !stands_in
                 && grant.is_in_place()
         };
-        self.grants.live.borrow().iter().rev().find(|grant| serves(grant)).cloned()
+        self.grants
+            .live
+            .borrow()
+            .iter()
+            .rev()
+            .find(|grant| serves(grant))
+            .cloned()
     }
 
     /// A live grant that serves, or a new one with its worker running.
@@ -101,8 +141,9 @@ impl Session {
         }
         let most = self.policy.limits.grants;
         if self.grants.live.borrow().len() >= most {
-            return Err(Code::Quota
-                .because(format!("the session has {most} grants already; ask for a common parent folder")));
+            return Err(Code::Quota.because(format!(
+                "the session has {most} grants already; ask for a common parent folder"
+            )));
         }
         let expires = self.grants.expiry(&held.path, authority);
         let id = format!("{}-g{}", self.id, self.grants.next_number());
@@ -124,13 +165,16 @@ impl Session {
         if authority != Authority::Policy {
             self.grants.give_back(&grant.path, ops);
         } else if self.grants.is_revoked(&grant.path) {
-            return Err(self.grants.explain_refusal(&grant.path, Need::of(ops, Shape::Unknown)));
+            return Err(self
+                .grants
+                .explain_refusal(&grant.path, Need::of(ops, FileKind::Unknown)));
         }
         held.granted = true;
         // Listed before its worker starts, so that a revocation meanwhile finds it.
         self.grants.live.borrow_mut().push(Rc::clone(&grant));
         if let Err(error) = grant.worker().await {
-            self.end_grants(|other| Rc::ptr_eq(other, &grant), "not started").await;
+            self.end_grants(|other| Rc::ptr_eq(other, &grant), "not started")
+                .await;
             return Err(error);
         }
         self.begin_term(&grant, authority);
@@ -141,7 +185,12 @@ impl Session {
     fn renew(&'static self, path: &AbsPath, ops: Ops, authority: Authority) {
         let expires = self.grants.expiry(path, authority);
         let ends_sooner = |old| expires.is_none_or(|new| old < new);
-        for grant in self.grants.all().iter().filter(|grant| grant.path == *path && ops.has(grant.ops)) {
+        for grant in self
+            .grants
+            .all()
+            .iter()
+            .filter(|grant| grant.path == *path && ops.has(grant.ops))
+        {
             if grant.expires.get().is_some_and(ends_sooner) {
                 grant.expires.set(expires);
                 self.begin_term(grant, authority);
@@ -150,13 +199,21 @@ impl Session {
     }
 
     fn begin_term(&'static self, grant: &Rc<Grant>, authority: Authority) {
-        self.audit.note(&Entry {
+        self.audit.note(&LogEntry {
             id: Some(&grant.id),
             paths: std::slice::from_ref(&grant.path),
             operations: Some(grant.ops.names()),
-            by: Some(if authority == Authority::Policy { "policy" } else { "user" }),
-            detail: grant.info().expires_at.map(|time| format!("until {time}")).as_deref(),
-            ..Entry::of("grant", "")
+            by: Some(if authority == Authority::Policy {
+                "policy"
+            } else {
+                "user"
+            }),
+            detail: grant
+                .info()
+                .expires_at
+                .map(|time| format!("until {time}"))
+                .as_deref(),
+            ..LogEntry::of("grant", "")
         });
         self.watch_expiry(grant);
     }

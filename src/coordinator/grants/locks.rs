@@ -19,7 +19,7 @@ const MAX_UNLOCK_TIME: Duration = Duration::from_secs(1);
 
 /// What a request says about locks.
 #[derive(Clone, Debug, Default)]
-pub struct LockWish {
+pub struct LockOptions {
     pub keep: bool,
     pub id: Option<String>,
 }
@@ -58,48 +58,74 @@ pub struct Locks {
 
 impl Locks {
     pub fn holder(&self, path: &AbsPath) -> Option<Rc<Grant>> {
-        self.kept.borrow().iter().find(|lock| lock.path == *path).map(|lock| Rc::clone(&lock.grant))
+        self.kept
+            .borrow()
+            .iter()
+            .find(|lock| lock.path == *path)
+            .map(|lock| Rc::clone(&lock.grant))
     }
 
     pub fn paths(&self) -> Vec<String> {
-        self.kept.borrow().iter().map(|lock| lock.path.text().into()).collect()
+        self.kept
+            .borrow()
+            .iter()
+            .map(|lock| lock.path.text().into())
+            .collect()
     }
 
     pub fn path_of(&self, id: &str) -> Option<AbsPath> {
-        self.kept.borrow().iter().find(|lock| lock.id == id).map(|lock| lock.path.clone())
+        self.kept
+            .borrow()
+            .iter()
+            .find(|lock| lock.id == id)
+            .map(|lock| lock.path.clone())
     }
 
     pub fn paths_beneath(&self, top: &AbsPath) -> Vec<AbsPath> {
-        self.kept.borrow().iter().map(|lock| &lock.path).filter(|path| top.covers(path)).cloned().collect()
+        self.kept
+            .borrow()
+            .iter()
+            .map(|lock| &lock.path)
+            .filter(|path| top.covers(path))
+            .cloned()
+            .collect()
     }
 
     pub fn claim(
         &self,
         checked: &Checked,
         worker: &Rc<Worker>,
-        wish: &LockWish,
+        wish: &LockOptions,
         limits: &Limits,
     ) -> Result<Claim> {
         let (path, kept) = (checked.path(), self.kept.borrow());
         match (kept.iter().find(|lock| lock.path == *path), &wish.id) {
             (Some(lock), id) if id.as_ref() != Some(&lock.id) && wish.keep => Err(Code::Locked
-                .because(format!("{path} is locked by an earlier request; pass its lockId, or unlock it"))
+                .because(format!(
+                    "{path} is locked by an earlier request; pass its lockId, or unlock it"
+                ))
                 .with("lockId", &*lock.id)
                 .with("lockedBy", "previous_operation")),
             (held, Some(id)) if held.is_none_or(|lock| lock.id != *id) => Err(Code::Conflict
-                .because(format!("that lock on {path} is not held; lock and read the file again"))),
-            (Some(lock), _) if Rc::ptr_eq(&lock.worker, worker) => {
-                Ok(Claim { locking: Locking::Held(lock.key), ..Claim::default() })
-            }
+                .because(format!(
+                    "that lock on {path} is not held; lock and read the file again"
+                ))),
+            (Some(lock), _) if Rc::ptr_eq(&lock.worker, worker) => Ok(Claim {
+                locking: Locking::Held(lock.key),
+                ..Claim::default()
+            }),
             (None, _) if wish.keep => {
                 if Rc::strong_count(&self.slots) > limits.locks {
                     let most = limits.locks;
-                    return Err(
-                        Code::Quota.because(format!("the session keeps {most} locks already; unlock some"))
-                    );
+                    return Err(Code::Quota.because(format!(
+                        "the session keeps {most} locks already; unlock some"
+                    )));
                 }
                 self.last_key.set(self.last_key.get() + 1);
-                Ok(Claim { locking: Locking::Keep(self.last_key.get()), slot: Rc::clone(&self.slots) })
+                Ok(Claim {
+                    locking: Locking::Keep(self.last_key.get()),
+                    slot: Rc::clone(&self.slots),
+                })
             }
             _ => Ok(Claim::default()),
         }
@@ -140,20 +166,36 @@ impl Locks {
     /// A lock goes with its file.
     pub fn follow_rename(&self, from: &AbsPath, to: &AbsPath) {
         for lock in self.kept.borrow_mut().iter_mut() {
-            lock.path = lock.path.moved(from, to).unwrap_or_else(|| lock.path.clone());
+            lock.path = lock
+                .path
+                .moved(from, to)
+                .unwrap_or_else(|| lock.path.clone());
         }
     }
 
     /// Gives the lock on `path` the id that its holder knew before the file moved to another worker.
     pub fn keep_id(&self, path: &AbsPath, id: String) {
-        if let Some(lock) = self.kept.borrow_mut().iter_mut().find(|lock| lock.path == *path) {
+        if let Some(lock) = self
+            .kept
+            .borrow_mut()
+            .iter_mut()
+            .find(|lock| lock.path == *path)
+        {
             lock.id = id;
         }
     }
 
     /// Returns the released locks once their workers have let go.
-    pub async fn release(&self, session: &Session, chosen: impl Fn(&KeptLock) -> bool) -> Vec<KeptLock> {
-        let released: Vec<_> = self.kept.borrow_mut().extract_if(.., |lock| chosen(lock)).collect();
+    pub async fn release(
+        &self,
+        session: &Session,
+        chosen: impl Fn(&KeptLock) -> bool,
+    ) -> Vec<KeptLock> {
+        let released: Vec<_> = self
+            .kept
+            .borrow_mut()
+            .extract_if(.., |lock| chosen(lock))
+            .collect();
         for lock in &released {
             // If this fails, the worker is dead, and so is the lock.
             let _ = lock
@@ -167,7 +209,11 @@ impl Locks {
 
     /// For a revocation, which no worker may hold up.
     pub(super) async fn force_beneath(&self, top: &AbsPath) {
-        let taken: Vec<_> = self.kept.borrow_mut().extract_if(.., |lock| top.covers(&lock.path)).collect();
+        let taken: Vec<_> = self
+            .kept
+            .borrow_mut()
+            .extract_if(.., |lock| top.covers(&lock.path))
+            .collect();
         join_all(taken.iter().map(unlock_or_kill)).await;
         // A killed worker has its locks until it has exited.
         for lock in taken.iter().filter(|lock| lock.worker.death().is_some()) {
@@ -182,14 +228,19 @@ impl Locks {
     /// Returns the ids of the locks that died with `worker`.
     pub fn forget(&self, worker: &Rc<Worker>) -> Vec<String> {
         let mut kept = self.kept.borrow_mut();
-        kept.extract_if(.., |lock| Rc::ptr_eq(&lock.worker, worker)).map(|lock| lock.id.clone()).collect()
+        kept.extract_if(.., |lock| Rc::ptr_eq(&lock.worker, worker))
+            .map(|lock| lock.id.clone())
+            .collect()
     }
 }
 
 async fn unlock_or_kill(lock: &KeptLock) {
     let mut request = lock.worker.request(&Op::Unlock(lock.key), None);
     // Progress on other requests would extend the limit of `outcome`.
-    if tokio::time::timeout(MAX_UNLOCK_TIME, request.outcome(MAX_UNLOCK_TIME)).await.is_err() {
+    if tokio::time::timeout(MAX_UNLOCK_TIME, request.outcome(MAX_UNLOCK_TIME))
+        .await
+        .is_err()
+    {
         lock.worker.kill(Death::Stuck);
     }
 }
@@ -197,7 +248,13 @@ async fn unlock_or_kill(lock: &KeptLock) {
 async fn expire(session: &'static Session, key: LockKey) {
     let idle_time = session.policy.limits.lock_idle_time;
     let due = || {
-        session.locks.kept.borrow().iter().find(|lock| lock.key == key).map(|lock| lock.last_used + idle_time)
+        session
+            .locks
+            .kept
+            .borrow()
+            .iter()
+            .find(|lock| lock.key == key)
+            .map(|lock| lock.last_used + idle_time)
     };
     while let Some(due) = due().filter(|due| *due > Instant::now()) {
         tokio::time::sleep_until(due).await;

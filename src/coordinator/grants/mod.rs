@@ -11,8 +11,8 @@ pub mod resolve;
 mod revoke;
 pub(super) mod watches;
 
-pub use consent::{Consent, Wanted, Wish};
+pub use consent::{AccessRequest, Consent, Wanted};
 pub use decide::{Checked, Need, refusal};
-pub use grant::{Grant, GrantInfo, Restorer};
+pub use grant::{Grant, GrantInfo, PrivilegedWorker};
 pub use grants::Grants;
 pub use resolve::{Dialect, MAX_LINK_HOPS, file_uri};

@@ -8,13 +8,17 @@ use rustix::fs::{AtFlags, CWD, FileType, StatxFlags};
 use super::Grants;
 use crate::coordinator::{Code, Result};
 use crate::policy::path::{MAX_NAME, MAX_PATH, components};
-use crate::policy::{AbsPath, RelPath, Shape};
+use crate::policy::{AbsPath, FileKind, RelPath};
 
 /// The kernel's own limit.
 pub const MAX_LINK_HOPS: usize = 40;
 
-const NOT_IN_URI: &AsciiSet =
-    &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+const NOT_IN_URI: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'/')
+    .remove(b'-')
+    .remove(b'.')
+    .remove(b'_')
+    .remove(b'~');
 
 /// Which protocol a request came by.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,18 +30,25 @@ pub enum Dialect {
 }
 
 pub fn file_uri(path: &AbsPath) -> String {
-    format!("file://{}", percent_encode(path.as_path().as_os_str().as_encoded_bytes(), NOT_IN_URI))
+    format!(
+        "file://{}",
+        percent_encode(path.as_path().as_os_str().as_encoded_bytes(), NOT_IN_URI)
+    )
 }
 
-fn from_uri(spelled: &str) -> Result<Cow<'_, [u8]>> {
-    let Some((_, rest)) =
-        spelled.split_at_checked(7).filter(|(scheme, _)| scheme.eq_ignore_ascii_case("file://"))
+fn from_uri(raw_path: &str) -> Result<Cow<'_, [u8]>> {
+    let Some((_, rest)) = raw_path
+        .split_at_checked(7)
+        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("file://"))
     else {
-        return Ok(spelled.as_bytes().into());
+        return Ok(raw_path.as_bytes().into());
     };
     match rest.strip_prefix("localhost").unwrap_or(rest) {
         path if path.starts_with('/') => Ok(percent_decode_str(path).into()),
-        _ => Err(Code::InvalidPath.because("the URI names another host; write file:///absolute/path")),
+        _ => {
+            Err(Code::InvalidPath
+                .because("the URI names another host; write file:///absolute/path"))
+        }
     }
 }
 
@@ -50,13 +61,23 @@ fn check_length(path: &[u8]) -> Result<()> {
 }
 
 fn type_of(path: &AbsPath) -> Option<FileType> {
-    let found = rustix::fs::statx(CWD, path.as_path(), AtFlags::SYMLINK_NOFOLLOW, StatxFlags::TYPE).ok()?;
+    let found = rustix::fs::statx(
+        CWD,
+        path.as_path(),
+        AtFlags::SYMLINK_NOFOLLOW,
+        StatxFlags::TYPE,
+    )
+    .ok()?;
     Some(FileType::from_raw_mode(found.stx_mode.into()))
 }
 
 /// Whether a `..` in `target` comes after another link. It then leads elsewhere than its spelling says.
 fn backs_out_of_a_link(start: &AbsPath, target: &[u8]) -> bool {
-    let mut at = if target.starts_with(b"/") { AbsPath::root() } else { start.clone() };
+    let mut at = if target.starts_with(b"/") {
+        AbsPath::root()
+    } else {
+        start.clone()
+    };
     components(target).any(|name| {
         let backs_out = name == b".." && type_of(&at) == Some(FileType::Symlink);
         at = at.join(name);
@@ -65,25 +86,29 @@ fn backs_out_of_a_link(start: &AbsPath, target: &[u8]) -> bool {
 }
 
 impl Grants {
-    pub fn locate(&self, spelled: &str, dialect: Dialect) -> Result<AbsPath> {
-        let written = self.as_written(spelled, dialect, &self.approved.borrow())?;
+    pub fn locate(&self, raw_path: &str, dialect: Dialect) -> Result<AbsPath> {
+        let written = self.as_written(raw_path, dialect, &self.approved.borrow())?;
         Ok(self.aliases.borrow().real(written))
     }
 
     /// For what acts on a name itself: an alias that is the whole path stands for the link, not its target.
-    pub fn locate_name(&self, spelled: &str, dialect: Dialect) -> Result<AbsPath> {
-        let written = self.as_written(spelled, dialect, &self.approved.borrow())?;
-        Ok(self.aliases.borrow().real(written.parent()).join(written.name()))
+    pub fn locate_name(&self, raw_path: &str, dialect: Dialect) -> Result<AbsPath> {
+        let written = self.as_written(raw_path, dialect, &self.approved.borrow())?;
+        Ok(self
+            .aliases
+            .borrow()
+            .real(written.parent())
+            .join(written.name()))
     }
 
     /// Absolute, but with any alias still in it. A relative path is read against `bases`.
     pub(super) fn as_written(
         &self,
-        spelled: &str,
+        raw_path: &str,
         dialect: Dialect,
         bases: &[(AbsPath, bool)],
     ) -> Result<AbsPath> {
-        let bytes = from_uri(spelled)?;
+        let bytes = from_uri(raw_path)?;
         check_length(&bytes)?;
         if bytes.contains(&0) {
             return Err(Code::InvalidPath.because("the path contains a NUL character; remove it"));
@@ -92,15 +117,25 @@ impl Grants {
             ([b'/', ..], _) => AbsPath::root().join(&bytes),
             ([b'~'] | [b'~', b'/', ..], Some(home)) => home.join([b".", &bytes[1..]].concat()),
             ([drive, b':', b'\\', ..], _) if drive.is_ascii_alphabetic() => {
-                return Err(Code::InvalidPath.because("that is a Windows path; use a Linux path with /"));
+                return Err(
+                    Code::InvalidPath.because("that is a Windows path; use a Linux path with /")
+                );
             }
             (relative, _) => self.relative(relative, dialect, bases)?,
         };
         check_length(path.bytes()).map(|()| path)
     }
 
-    fn relative(&self, relative: &[u8], dialect: Dialect, bases: &[(AbsPath, bool)]) -> Result<AbsPath> {
-        let first_folder = bases.iter().find(|(_, is_folder)| *is_folder).map(|(path, _)| path);
+    fn relative(
+        &self,
+        relative: &[u8],
+        dialect: Dialect,
+        bases: &[(AbsPath, bool)],
+    ) -> Result<AbsPath> {
+        let first_folder = bases
+            .iter()
+            .find(|(_, is_folder)| *is_folder)
+            .map(|(path, _)| path);
         let first_name = components(relative).next().unwrap_or(b".");
         let aliases = self.aliases.borrow();
         let named = |base: &AbsPath| {
@@ -118,7 +153,8 @@ impl Grants {
                 return Ok(folder.join(relative));
             }
             let entry = folder.join(first_name);
-            let is_same = |reading: &AbsPath| aliases.real(reading.clone()) == aliases.real(entry.clone());
+            let is_same =
+                |reading: &AbsPath| aliases.real(reading.clone()) == aliases.real(entry.clone());
             if let Some(reading) = readings.iter_mut().find(|reading| is_same(reading)) {
                 // It may be a link there, which is what a delete would then mean.
                 *reading = entry;
@@ -140,19 +176,31 @@ impl Grants {
     }
 
     fn visibly_exists(&self, path: &AbsPath) -> bool {
-        type_of(path).is_some() && self.policy.rules.hiding(path, Shape::Unknown).is_none()
+        type_of(path).is_some()
+            && self
+                .policy
+                .rules
+                .denies_read(path, FileKind::Unknown)
+                .is_none()
     }
 
     /// Where `path`, beneath `folder`, leads when its component at `depth` is a link to `target`.
-    pub fn follow(&self, folder: &AbsPath, path: &RelPath, depth: usize, target: &[u8]) -> Result<AbsPath> {
+    pub fn follow(
+        &self,
+        folder: &AbsPath,
+        path: &RelPath,
+        depth: usize,
+        target: &[u8],
+    ) -> Result<AbsPath> {
         if depth == 0 || depth > path.depth() || target.is_empty() || target.contains(&0) {
             return Err(Code::Io.because("the worker reported an impossible link"));
         }
         let (link, rest) = path.split_at(depth);
         let link = folder.join(link);
         if backs_out_of_a_link(&link.parent(), target) {
-            return Err(Code::InvalidPath
-                .because(format!("the target of {link} has .. after another link; name the real path")));
+            return Err(Code::InvalidPath.because(format!(
+                "the target of {link} has .. after another link; name the real path"
+            )));
         }
         let next = link.parent().join(target).join(rest);
         check_length(next.bytes())?;

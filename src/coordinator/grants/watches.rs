@@ -7,14 +7,14 @@ use std::rc::Rc;
 use super::Checked;
 use crate::coordinator::ipc::Worker;
 use crate::coordinator::{Code, Notice, Result, Session};
-use crate::policy::{AbsPath, Limits, Ops, RelPath, Shape};
+use crate::policy::{AbsPath, FileKind, Limits, Ops, RelPath};
 use crate::util::escape::clipped;
 use crate::wire::{Event, EventKind, ToWorker, WatchKey};
 
 pub struct Watch {
     pub id: String,
     pub at: Checked,
-    spelled: String,
+    raw_path: String,
     wanted: Vec<EventKind>,
     worker: Rc<Worker>,
     /// Events are being dropped because the peer does not read.
@@ -26,14 +26,18 @@ impl Watch {
     /// `path`, beneath the watched one, in the spelling that the watch used.
     pub fn spell(&self, path: &RelPath) -> String {
         if path.is_empty() {
-            return self.spelled.clone();
+            return self.raw_path.clone();
         }
-        let tail = match self.spelled.starts_with("file://") {
+        let tail = match self.raw_path.starts_with("file://") {
             true => super::file_uri(&AbsPath::root().join(path))["file:///".len()..].to_owned(),
             false => String::from_utf8_lossy(path.bytes()).into_owned(),
         };
-        let separator = if self.spelled.is_empty() || self.spelled.ends_with('/') { "" } else { "/" };
-        format!("{}{separator}{tail}", self.spelled)
+        let separator = if self.raw_path.is_empty() || self.raw_path.ends_with('/') {
+            ""
+        } else {
+            "/"
+        };
+        format!("{}{separator}{tail}", self.raw_path)
     }
 }
 
@@ -53,11 +57,16 @@ pub struct Watches {
 impl Watches {
     pub fn reserve(&self, limits: &Limits) -> Result<Reservation> {
         if Rc::strong_count(&self.slots) > limits.watches {
-            return Err(Code::Quota
-                .because(format!("the session has {} watches already; unwatch some", limits.watches)));
+            return Err(Code::Quota.because(format!(
+                "the session has {} watches already; unwatch some",
+                limits.watches
+            )));
         }
         self.last_key.set(self.last_key.get() + 1);
-        Ok(Reservation { key: self.last_key.get(), slot: Rc::clone(&self.slots) })
+        Ok(Reservation {
+            key: self.last_key.get(),
+            slot: Rc::clone(&self.slots),
+        })
     }
 
     pub fn add(
@@ -65,15 +74,15 @@ impl Watches {
         place: Reservation,
         at: Checked,
         worker: Rc<Worker>,
-        spelled: &str,
+        raw_path: &str,
         wanted: Vec<EventKind>,
     ) -> String {
         let id = format!("watch_{}", place.key);
-        let spelled = clipped(spelled, 3 * 4096);
+        let raw_path = clipped(raw_path, 3 * 4096);
         let watch = Watch {
             id: id.clone(),
             at,
-            spelled,
+            raw_path,
             wanted,
             worker,
             overflowed: false.into(),
@@ -89,7 +98,11 @@ impl Watches {
             watch.worker.tell(&ToWorker::Unwatch(key));
             watch.id.clone()
         };
-        self.live.borrow_mut().extract_if(.., |_, watch| chosen(watch)).map(stop).collect()
+        self.live
+            .borrow_mut()
+            .extract_if(.., |_, watch| chosen(watch))
+            .map(stop)
+            .collect()
     }
 
     pub fn remove_beneath(&self, top: &AbsPath) {
@@ -101,21 +114,41 @@ impl Watches {
     }
 
     pub fn deliver(&self, session: &'static Session, worker: &Rc<Worker>, events: Vec<Event>) {
-        for Event { watch: key, path, is_folder, kind } in events {
+        for Event {
+            watch: key,
+            path,
+            is_folder,
+            kind,
+        } in events
+        {
             let found = self.live.borrow().get(&key).cloned();
-            let Some(watch) = found.filter(|watch| Rc::ptr_eq(&watch.worker, worker)) else { continue };
-            let shape = if is_folder { Shape::Folder } else { Shape::File };
+            let Some(watch) = found.filter(|watch| Rc::ptr_eq(&watch.worker, worker)) else {
+                continue;
+            };
+            let shape = if is_folder {
+                FileKind::Folder
+            } else {
+                FileKind::File
+            };
             let is_wanted = kind == EventKind::Overflow || watch.wanted.contains(&kind);
             let is_visible =
                 || path.is_empty() || session.grants.showing(&watch.at, Ops::WATCH)(&path, shape);
-            if watch.overflowed.get() || session.guard.suspended.get() || !is_wanted || !is_visible() {
+            if watch.overflowed.get()
+                || session.guard.suspended.get()
+                || !is_wanted
+                || !is_visible()
+            {
                 continue;
             }
             if session.is_backed_up() {
                 watch.overflowed.set(true);
                 tokio::task::spawn_local(report_gap(session, key));
             } else {
-                session.notify(Notice::Changed { watch: &watch, path: &path, kind });
+                session.notify(Notice::Changed {
+                    watch: &watch,
+                    path: &path,
+                    kind,
+                });
             }
         }
     }
@@ -125,6 +158,10 @@ async fn report_gap(session: &'static Session, key: WatchKey) {
     session.room().await;
     if let Some(watch) = session.watches.live.borrow().get(&key) {
         watch.overflowed.set(false);
-        session.notify(Notice::Changed { watch, path: &RelPath::default(), kind: EventKind::Overflow });
+        session.notify(Notice::Changed {
+            watch,
+            path: &RelPath::default(),
+            kind: EventKind::Overflow,
+        });
     }
 }

@@ -12,7 +12,7 @@ use tokio::sync::Mutex;
 
 use crate::io::{Flag, polled};
 use crate::wire::spawn::{FromSpawner, ToSpawner};
-use crate::wire::{self, Fault, packet};
+use crate::wire::{self, WorkerError, packet};
 
 /// The highest descriptors go to no worker, so that the user's commands and the undo store always find one.
 const RESERVED_DESCRIPTORS: u64 = 8;
@@ -22,20 +22,22 @@ pub struct Spawner {
     socket: AsyncFd<OwnedFd>,
     /// The number of answers that are due. A caller that gave up leaves one behind.
     unanswered: Mutex<usize>,
-    patience: Duration,
+    timeout: Duration,
     stuck: Flag,
     descriptor_limit: u64,
 }
 
 impl Spawner {
-    pub fn new((pid, socket): (Pid, OwnedFd), patience: Duration) -> io::Result<Spawner> {
+    pub fn new((pid, socket): (Pid, OwnedFd), timeout: Duration) -> io::Result<Spawner> {
         let socket = polled::register(socket, Interest::READABLE).map_err(|(_, error)| error)?;
-        let descriptor_limit = rustix::process::getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        let descriptor_limit = rustix::process::getrlimit(Resource::Nofile)
+            .current
+            .unwrap_or(u64::MAX);
         Ok(Spawner {
             pid,
             socket,
             unanswered: Mutex::new(0),
-            patience,
+            timeout,
             stuck: Flag::default(),
             descriptor_limit,
         })
@@ -49,7 +51,10 @@ impl Spawner {
         }
     }
 
-    pub async fn ask(&self, request: &ToSpawner) -> Result<(FromSpawner, Vec<OwnedFd>), Fault> {
+    pub async fn ask(
+        &self,
+        request: &ToSpawner,
+    ) -> Result<(FromSpawner, Vec<OwnedFd>), WorkerError> {
         let mut unanswered = self.unanswered.lock().await;
         let exchange = async {
             rustix::net::send(
@@ -66,13 +71,19 @@ impl Spawner {
                 }
             }
         };
-        let patience = if self.stuck.is_raised() { Duration::ZERO } else { self.patience };
-        match tokio::time::timeout(patience, exchange).await {
+        let timeout = if self.stuck.is_raised() {
+            Duration::ZERO
+        } else {
+            self.timeout
+        };
+        match tokio::time::timeout(timeout, exchange).await {
             Ok(Ok((FromSpawner::Failed(fault), _))) => Err(fault),
             Ok(Ok(answer)) => Ok(answer),
             Ok(Err(_)) | Err(_) => {
                 self.stuck.raise();
-                Err(Fault::Failed("the spawner does not answer; restart the session".into()))
+                Err(WorkerError::Failed(
+                    "the spawner does not answer; restart the session".into(),
+                ))
             }
         }
     }
@@ -80,18 +91,30 @@ impl Spawner {
     async fn receive(&self) -> io::Result<(FromSpawner, Vec<OwnedFd>)> {
         let receive = |socket: &OwnedFd| packet::receive(socket, RecvFlags::DONTWAIT);
         let (answer, mut descriptors) = self.socket.async_io(Interest::READABLE, receive).await?;
-        descriptors.retain(|fd| fd.as_raw_fd() as u64 + RESERVED_DESCRIPTORS < self.descriptor_limit);
+        descriptors
+            .retain(|fd| fd.as_raw_fd() as u64 + RESERVED_DESCRIPTORS < self.descriptor_limit);
         Ok((answer, descriptors))
     }
 
     /// Returns when the spawner has died or stopped answering. No worker can be started after that.
     pub async fn lost(&self) {
         let hung_up = async {
-            while self.socket.readable().await.is_ok_and(|ready| !ready.ready().is_read_closed()) {
+            while self
+                .socket
+                .readable()
+                .await
+                .is_ok_and(|ready| !ready.ready().is_read_closed())
+            {
                 // An answer is waiting. Once its caller has it, the socket is quiet or closed.
                 let mut unanswered = self.unanswered.lock().await;
-                let peek = |socket: &OwnedFd| Ok(rustix::net::recv(socket, &mut [0u8], RecvFlags::DONTWAIT)?);
-                if self.socket.try_io(Interest::READABLE, peek).is_ok_and(|(length, _)| length > 0) {
+                let peek = |socket: &OwnedFd| {
+                    Ok(rustix::net::recv(socket, &mut [0u8], RecvFlags::DONTWAIT)?)
+                };
+                if self
+                    .socket
+                    .try_io(Interest::READABLE, peek)
+                    .is_ok_and(|(length, _)| length > 0)
+                {
                     *unanswered = unanswered.saturating_sub(1);
                 }
             }

@@ -16,12 +16,13 @@ use crate::io::{Flag, Outbox, Pipe, polled};
 use crate::policy::RelPath;
 use crate::wire::spawn::{FromSpawner, ToSpawner};
 use crate::wire::{
-    self, Event, Fault, FromWorker, HEADER_BYTES, MAX_FRAME_BYTES, Op, Reply, RequestId, ToWorker,
+    self, Event, FromWorker, HEADER_BYTES, MAX_FRAME_BYTES, Op, Reply, RequestId, ToWorker,
+    WorkerError,
 };
 
 const READ_BYTES: usize = 16 * 1024;
 /// Progress extends the time limit, but only this many times over.
-const MOST_EXTENSIONS: u32 = 10;
+const MAX_EXTENSIONS: u32 = 10;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Death {
@@ -40,14 +41,14 @@ pub enum Death {
 
 #[derive(Debug)]
 pub enum Failure {
-    Fault(Fault),
+    WorkerError(WorkerError),
     Died(Death),
 }
 
 pub type OnProgress = Rc<dyn Fn(u64)>;
 
 struct Waiter {
-    answer: oneshot::Sender<Result<Reply, Fault>>,
+    answer: oneshot::Sender<Result<Reply, WorkerError>>,
     on_progress: Option<OnProgress>,
 }
 
@@ -73,15 +74,21 @@ pub struct Worker {
 pub struct Request {
     pub worker: Rc<Worker>,
     pub id: RequestId,
-    answer: oneshot::Receiver<Result<Reply, Fault>>,
+    answer: oneshot::Receiver<Result<Reply, WorkerError>>,
     /// The worker still holds something for it.
     pub open: bool,
 }
 
 impl Worker {
-    pub async fn spawn(spawner: &Spawner, request: &ToSpawner, temp_token: u64) -> Result<Rc<Worker>, Fault> {
+    pub async fn spawn(
+        spawner: &Spawner,
+        request: &ToSpawner,
+        temp_token: u64,
+    ) -> Result<Rc<Worker>, WorkerError> {
         let (answer, descriptors) = spawner.ask(request).await?;
-        let failed = |error: &dyn std::fmt::Display| Fault::Failed(format!("cannot start a worker: {error}"));
+        let failed = |error: &dyn std::fmt::Display| {
+            WorkerError::Failed(format!("cannot start a worker: {error}"))
+        };
         let (FromSpawner::Spawned(pid), Ok([socket, pidfd])) =
             (&answer, <[OwnedFd; 2]>::try_from(descriptors))
         else {
@@ -98,7 +105,8 @@ impl Worker {
             temp_token,
             writing: RefCell::default(),
             gone: Flag::default(),
-            pidfd: polled::register(pidfd, Interest::READABLE).map_err(|(_, error)| failed(&error))?,
+            pidfd: polled::register(pidfd, Interest::READABLE)
+                .map_err(|(_, error)| failed(&error))?,
             outbox: Outbox::start(Rc::clone(&socket)),
             socket,
             waiters: RefCell::default(),
@@ -111,11 +119,11 @@ impl Worker {
     }
 
     /// Waits until the worker says that it is sealed.
-    pub async fn ready(&self, patience: Duration) -> Result<(), Death> {
+    pub async fn ready(&self, timeout: Duration) -> Result<(), Death> {
         tokio::select! {
             () = self.ready.wait() => {}
             () = self.killed.wait() => {}
-            () = tokio::time::sleep(patience) => self.kill(Death::Stuck),
+            () = tokio::time::sleep(timeout) => self.kill(Death::Stuck),
         }
         self.death().map_or(Ok(()), Err)
     }
@@ -146,10 +154,21 @@ impl Worker {
         self.last_id.set(id);
         let (sender, answer) = oneshot::channel();
         if !self.killed.is_raised() {
-            self.waiters.borrow_mut().insert(id, Waiter { answer: sender, on_progress });
+            self.waiters.borrow_mut().insert(
+                id,
+                Waiter {
+                    answer: sender,
+                    on_progress,
+                },
+            );
             self.tell(&ToWorker::Request(id, op));
         }
-        Request { worker: Rc::clone(self), id, answer, open: true }
+        Request {
+            worker: Rc::clone(self),
+            id,
+            answer,
+            open: true,
+        }
     }
 
     /// Hands out the worker's messages until it dies or must be killed.
@@ -178,7 +197,9 @@ impl Worker {
                 if length > MAX_FRAME_BYTES {
                     return Death::Misbehaved;
                 }
-                let Some(body) = buffer.get(consumed + HEADER_BYTES..consumed + HEADER_BYTES + length) else {
+                let Some(body) =
+                    buffer.get(consumed + HEADER_BYTES..consumed + HEADER_BYTES + length)
+                else {
                     wanted = wanted.max(HEADER_BYTES + length);
                     break;
                 };
@@ -201,19 +222,28 @@ impl Worker {
 
     fn accept(&self, message: FromWorker, on_events: &impl Fn(Vec<Event>)) -> Result<(), Death> {
         match (self.ready.is_raised(), message) {
-            (false, FromWorker::Ready(sealed)) => {
-                sealed.map(|()| self.ready.raise()).map_err(Death::Unsealed)?
-            }
+            (false, FromWorker::Ready(sealed)) => sealed
+                .map(|()| self.ready.raise())
+                .map_err(Death::Unsealed)?,
             (false, _) | (true, FromWorker::Ready(_)) => return Err(Death::Misbehaved),
             (true, FromWorker::Done(id, result)) => {
-                let waiter = self.waiters.borrow_mut().remove(&id).ok_or(Death::Misbehaved)?;
+                let waiter = self
+                    .waiters
+                    .borrow_mut()
+                    .remove(&id)
+                    .ok_or(Death::Misbehaved)?;
                 // The caller may have been cancelled.
                 let _ = waiter.answer.send(result);
             }
             (true, FromWorker::Progress(id, done)) => {
                 self.progress_reports.set(self.progress_reports.get() + 1);
-                let on_progress =
-                    self.waiters.borrow().get(&id).ok_or(Death::Misbehaved)?.on_progress.clone();
+                let on_progress = self
+                    .waiters
+                    .borrow()
+                    .get(&id)
+                    .ok_or(Death::Misbehaved)?
+                    .on_progress
+                    .clone();
                 on_progress.inspect(|on_progress| on_progress(done));
             }
             (true, FromWorker::Events(events)) => on_events(events),
@@ -225,12 +255,12 @@ impl Worker {
 impl Request {
     /// A worker that neither answers nor reports progress within `limit` is killed.
     pub async fn outcome(&mut self, limit: Duration) -> Result<Reply, Failure> {
-        for _ in 0..MOST_EXTENSIONS {
+        for _ in 0..MAX_EXTENSIONS {
             let reports = self.worker.progress_reports.get();
             match tokio::time::timeout(limit, &mut self.answer).await {
                 Ok(Ok(result)) if self.worker.death() != Some(Death::Dismissed) => {
-                    self.open = matches!(result, Ok(Reply::Staged(_)));
-                    return result.map_err(Failure::Fault);
+                    self.open = matches!(result, Ok(Reply::Prepared(_)));
+                    return result.map_err(Failure::WorkerError);
                 }
                 Err(_) if self.worker.progress_reports.get() > reports => {}
                 Ok(_) | Err(_) => break,

@@ -6,18 +6,18 @@ use std::time::{Duration, Instant};
 
 use super::intent::OpenChange;
 use super::run::Touched;
-use crate::coordinator::grants::locks::{Claim, LockWish};
+use crate::coordinator::grants::locks::{Claim, LockOptions};
 use crate::coordinator::grants::{Checked, Dialect, Grant, MAX_LINK_HOPS, Need};
 use crate::coordinator::ipc::{Death, Failure, Request, Worker};
 use crate::coordinator::prompts::Asking;
-use crate::coordinator::queue::{Access, Turn};
+use crate::coordinator::queue::{Access, PathGuard};
 use crate::coordinator::session::REPLY_BUDGET;
 use crate::coordinator::{Code, Error, Result, Session, random_u64};
 use crate::io::Flag;
 use crate::policy::{AbsPath, Ops};
 use crate::state::lock_file::LockFile;
 use crate::state::undo::format::change_id;
-use crate::wire::{Digest, Fault, Op, Reply, TextQuery};
+use crate::wire::{Digest, Op, Reply, TextQuery, WorkerError};
 
 /// How often a path that another program changed under us is looked at again.
 pub(super) const RACE_RETRIES: usize = 16;
@@ -41,7 +41,7 @@ pub struct Call {
     pub(super) method: RefCell<String>,
     pub(super) path_locks: RefCell<LockFile>,
     pub(super) bytes: Cell<u64>,
-    turn: OnceCell<Turn>,
+    turn: OnceCell<PathGuard>,
     /// What the reply will draw on.
     pub(super) sources: RefCell<Vec<Checked>>,
 }
@@ -56,7 +56,7 @@ pub(super) struct Answered {
 
 /// Why an attempt gave no reply.
 pub(super) enum Miss {
-    Fault(Fault),
+    WorkerError(WorkerError),
     Refused(Error),
 }
 
@@ -69,7 +69,7 @@ impl From<Error> for Miss {
 impl Miss {
     pub fn on(self, path: &AbsPath) -> Error {
         match self {
-            Miss::Fault(fault) => Error::from_fault(fault, path),
+            Miss::WorkerError(fault) => Error::from_fault(fault, path),
             Miss::Refused(error) => error,
         }
     }
@@ -86,7 +86,9 @@ pub(super) fn lock_pauses(dialect: Dialect) -> impl Iterator<Item = Duration> {
     let (tries, pause): (u64, fn(u64) -> u64) = match dialect {
         Dialect::Files => (3, |earlier| 10_000 << (2 * earlier) >> 1),
         // About five seconds. Uneven pauses keep two sessions from falling into step.
-        Dialect::Tools => (500, |earlier| 500 + random_u64() % (1_000 + 1_000 * earlier.min(17))),
+        Dialect::Tools => (500, |earlier| {
+            500 + random_u64() % (1_000 + 1_000 * earlier.min(17))
+        }),
     };
     let deadline = Instant::now() + Duration::from_secs(6);
     (0..tries)
@@ -99,7 +101,10 @@ fn reply_weight(op: &Op) -> usize {
     match op {
         Op::Read(read) => read.length,
         Op::List(list) => list.query.max_bytes.min(REPLY_BUDGET / 8),
-        Op::ReadText { query: Some(TextQuery { max_bytes, .. }), .. } => *max_bytes,
+        Op::ReadText {
+            query: Some(TextQuery { max_bytes, .. }),
+            ..
+        } => *max_bytes,
         Op::ReadBefore { length, .. } => *length,
         _ => 0,
     }
@@ -128,7 +133,10 @@ impl Call {
     }
 
     pub fn reporting(self, on_progress: Option<Rc<dyn Fn(u64)>>) -> Call {
-        Call { on_progress, ..self }
+        Call {
+            on_progress,
+            ..self
+        }
     }
 
     pub fn asking(self, asking: Asking) -> Call {
@@ -137,7 +145,10 @@ impl Call {
 
     /// For the user's own command, which needs nobody's approval.
     pub fn by_the_user(self) -> Call {
-        Call { is_the_user: true, ..self }
+        Call {
+            is_the_user: true,
+            ..self
+        }
     }
 
     /// The id of the change that this call made, if it made one.
@@ -155,25 +166,40 @@ impl Call {
         let revocations = grants.revocations();
         move || {
             let inside_wider = |at: &Checked| grants.revoked_since(revocations, at);
-            sources.iter().find_map(|at| at.grant().ended().or_else(|| inside_wider(at)))
+            sources
+                .iter()
+                .find_map(|at| at.grant().ended().or_else(|| inside_wider(at)))
         }
     }
 
     /// Makes the paths absolute, and waits until earlier requests are done with them.
     pub(super) async fn enter<const N: usize>(
         &self,
-        spelled: [&str; N],
+        raw_path: [&str; N],
         access: Access,
     ) -> Result<[AbsPath; N]> {
-        let locate = || spelled.iter().map(|path| self.session.grants.locate(path, self.dialect)).collect();
+        let locate = || {
+            raw_path
+                .iter()
+                .map(|path| self.session.grants.locate(path, self.dialect))
+                .collect()
+        };
         let paths = self.enter_with(locate, access).await?;
         Ok(std::array::from_fn(|index| paths[index].clone()))
     }
 
     /// The same for a delete or a rename, which act on a link itself.
-    pub(super) async fn enter_names<const N: usize>(&self, spelled: [&str; N]) -> Result<[AbsPath; N]> {
+    pub(super) async fn enter_names<const N: usize>(
+        &self,
+        raw_path: [&str; N],
+    ) -> Result<[AbsPath; N]> {
         let locate = |path| self.session.grants.locate_name(path, self.dialect);
-        let paths = self.enter_with(|| spelled.into_iter().map(locate).collect(), Access::Change).await?;
+        let paths = self
+            .enter_with(
+                || raw_path.into_iter().map(locate).collect(),
+                Access::Change,
+            )
+            .await?;
         Ok(std::array::from_fn(|index| paths[index].clone()))
     }
 
@@ -184,11 +210,15 @@ impl Call {
     ) -> Result<Vec<AbsPath>> {
         let order = &self.session.order;
         // A call that has its place already must not wait behind a consent that came later.
-        let turnstile = if self.turn.get().is_none() { Some(order.turnstile().await) } else { None };
+        let admission = if self.turn.get().is_none() {
+            Some(order.admission().await)
+        } else {
+            None
+        };
         let paths = paths()?;
         paths.iter().for_each(|path| self.touch(path));
         let turn = self.turn.get_or_init(|| order.join(access, paths.clone()));
-        drop(turnstile);
+        drop(admission);
         self.unless_cancelled(turn.wait()).await?;
         Ok(paths)
     }
@@ -212,7 +242,7 @@ impl Call {
         &self,
         mut path: AbsPath,
         need: Need,
-        wish: &LockWish,
+        wish: &LockOptions,
         op: &mut Op,
         adjust: impl Fn(&Checked, &mut Op) -> Result<()>,
     ) -> Result<Answered> {
@@ -225,13 +255,17 @@ impl Call {
             adjust(&at, op)?;
             let worker = at.grant().worker().await?;
             path = match self.exchange(&at, &worker, wish, op).await {
-                Err(Miss::Fault(Fault::Link { depth, target })) => {
-                    self.session.grants.follow(&at.grant().folder, &at.relative(), depth, &target)?
-                }
-                Err(Miss::Fault(Fault::Quoting(text))) => {
+                Err(Miss::WorkerError(WorkerError::Link { depth, target })) => self
+                    .session
+                    .grants
+                    .follow(&at.grant().folder, &at.relative(), depth, &target)?,
+                Err(Miss::WorkerError(WorkerError::Quoting(text))) => {
                     self.session.admit_reading()?;
-                    self.hand_over(at.path(), text.split_once('\n').map_or(0, |(_, lines)| lines.len()))?;
-                    return Err(Error::from_fault(Fault::Quoting(text), at.path()));
+                    self.hand_over(
+                        at.path(),
+                        text.split_once('\n').map_or(0, |(_, lines)| lines.len()),
+                    )?;
+                    return Err(Error::from_fault(WorkerError::Quoting(text), at.path()));
                 }
                 outcome => return outcome.map_err(|miss| miss.on(at.path())),
             };
@@ -240,8 +274,9 @@ impl Call {
                 self.unless_cancelled(turn.extend(&path)).await?;
             }
         }
-        Err(Code::InvalidPath
-            .because(format!("{path} is a link loop, or over {MAX_LINK_HOPS} links; name the real path")))
+        Err(Code::InvalidPath.because(format!(
+            "{path} is a link loop, or over {MAX_LINK_HOPS} links; name the real path"
+        )))
     }
 
     /// One operation on one checked path, tried again while the file is locked or changing.
@@ -249,7 +284,7 @@ impl Call {
         &self,
         at: &Checked,
         worker: &Rc<Worker>,
-        wish: &LockWish,
+        wish: &LockOptions,
         op: &mut Op,
     ) -> Result<Answered, Miss> {
         let session = self.session;
@@ -258,13 +293,17 @@ impl Call {
         self.remember_source(at);
         loop {
             let weight = reply_weight(op).min(REPLY_BUDGET) as u32;
-            let budget = self.unless_cancelled(session.reply_budget.acquire_many(weight)).await?;
+            let budget = self
+                .unless_cancelled(session.reply_budget.acquire_many(weight))
+                .await?;
             if weight > 0 {
                 self.unless_cancelled(session.room()).await?;
             }
             let claim = match op {
-                Op::Read(_) | Op::Stage(_) => {
-                    session.locks.claim(at, worker, wish, &session.policy.limits)?
+                Op::Read(_) | Op::Prepare(_) => {
+                    session
+                        .locks
+                        .claim(at, worker, wish, &session.policy.limits)?
                 }
                 _ => Claim::default(),
             };
@@ -273,23 +312,41 @@ impl Call {
                 Op::Search(_) => Ops::STAT,
                 _ => Ops::LIST,
             };
-            op.aim(at.relative(), || session.grants.fenced(at, walked), claim.locking);
+            op.aim(
+                at.relative(),
+                || session.grants.excluded(at, walked),
+                claim.locking,
+            );
             let mut request = worker.request(
                 op,
                 self.on_progress
                     .clone()
                     .filter(|_| matches!(op, Op::List(_) | Op::Search(_) | Op::ReadText { .. })),
             );
-            let outcome = self.unless_cancelled(self.outcome(at.grant(), at.path(), &mut request)).await?;
+            let outcome = self
+                .unless_cancelled(self.outcome(at.grant(), at.path(), &mut request))
+                .await?;
             drop(budget);
-            session.grants.revoked_since(revocations, at).map_or(Ok(()), Err)?;
+            session
+                .grants
+                .revoked_since(revocations, at)
+                .map_or(Ok(()), Err)?;
             match outcome {
-                Ok(reply) => return Ok(Answered { at: at.clone(), reply, request, claim }),
-                Err(Miss::Fault(Fault::Raced)) if races.next().is_some() => {}
-                Err(Miss::Fault(fault @ (Fault::Locked | Fault::Raced))) => match pauses.next() {
-                    Some(pause) => self.unless_cancelled(tokio::time::sleep(pause)).await?,
-                    None => return Err(Miss::Fault(fault)),
-                },
+                Ok(reply) => {
+                    return Ok(Answered {
+                        at: at.clone(),
+                        reply,
+                        request,
+                        claim,
+                    });
+                }
+                Err(Miss::WorkerError(WorkerError::Raced)) if races.next().is_some() => {}
+                Err(Miss::WorkerError(fault @ (WorkerError::Locked | WorkerError::Raced))) => {
+                    match pauses.next() {
+                        Some(pause) => self.unless_cancelled(tokio::time::sleep(pause)).await?,
+                        None => return Err(Miss::WorkerError(fault)),
+                    }
+                }
                 Err(miss) => return Err(miss),
             }
         }
@@ -301,16 +358,20 @@ impl Call {
         path: &AbsPath,
         request: &mut Request,
     ) -> Result<Reply, Miss> {
-        request.outcome(self.session.policy.limits.operation_time).await.map_err(|failure| match failure {
-            Failure::Fault(fault) => Miss::Fault(fault),
-            died => Miss::Refused(grant.explain(died, path)),
-        })
+        request
+            .outcome(self.session.policy.limits.operation_time)
+            .await
+            .map_err(|failure| match failure {
+                Failure::WorkerError(fault) => Miss::WorkerError(fault),
+                died => Miss::Refused(grant.explain(died, path)),
+            })
     }
 
     fn remember_source(&self, at: &Checked) {
         let mut sources = self.sources.borrow_mut();
-        let includes =
-            |known: &Checked| Rc::ptr_eq(known.grant(), at.grant()) && known.path().covers(at.path());
+        let includes = |known: &Checked| {
+            Rc::ptr_eq(known.grant(), at.grant()) && known.path().covers(at.path())
+        };
         if !sources.iter().any(includes) {
             sources.push(at.clone());
         }

@@ -9,8 +9,8 @@ use super::Call;
 use super::step::Step;
 use crate::coordinator::prompts::{Question, Subject, Verdict};
 use crate::coordinator::{Code, Error, Result};
-use crate::policy::{AbsPath, Kinds};
-use crate::state::audit::writer::Entry;
+use crate::policy::{AbsPath, ChangeKinds};
+use crate::state::audit::writer::LogEntry;
 use crate::state::hex;
 use crate::state::lock_file::{Key, Sharing};
 use crate::state::undo::format::{Begin, Record, change_id};
@@ -21,7 +21,7 @@ use crate::wire::{Digest, Kind, Meta, TreeEntry, digest};
 /// A change that is about to be made.
 pub(super) struct Intent {
     verb: &'static str,
-    pub kinds: Kinds,
+    pub kinds: ChangeKinds,
     paths: Vec<AbsPath>,
     /// Everything that makes two calls the same: an approval covers only this.
     identity: Sha256,
@@ -60,9 +60,11 @@ pub(super) fn unrecorded(error: std::io::Error) -> Error {
 }
 
 impl Intent {
-    pub fn new(verb: &'static str, kinds: Kinds, paths: Vec<AbsPath>) -> Intent {
+    pub fn new(verb: &'static str, kinds: ChangeKinds, paths: Vec<AbsPath>) -> Intent {
         let mut identity = Sha256::new_with_prefix(verb);
-        paths.iter().for_each(|path| identity.update([path.bytes(), b"\0"].concat()));
+        paths
+            .iter()
+            .for_each(|path| identity.update([path.bytes(), b"\0"].concat()));
         let (diff, hashes) = (String::new(), (None, None));
         Intent {
             verb,
@@ -82,11 +84,18 @@ impl Intent {
 
     /// Writes and new folders, from what their workers staged.
     pub fn of_steps(verb: &'static str, steps: &[&Step]) -> Intent {
-        let mut intent =
-            Intent::new(verb, Kinds::NONE, steps.iter().map(|step| step.at.path().clone()).collect());
+        let mut intent = Intent::new(
+            verb,
+            ChangeKinds::NONE,
+            steps.iter().map(|step| step.at.path().clone()).collect(),
+        );
         for step in steps {
             let (staged, lost) = (&step.staged, step.lost_range());
-            intent.kinds = intent.kinds.with(if lost.is_empty() { Kinds::ADD } else { Kinds::OVERWRITE });
+            intent.kinds = intent.kinds.with(if lost.is_empty() {
+                ChangeKinds::ADD
+            } else {
+                ChangeKinds::OVERWRITE
+            });
             intent.written = intent.written.saturating_add(staged.length);
             intent.to_save = intent.to_save.saturating_add(lost.end - lost.start);
             intent.depends_on(staged.before.as_ref());
@@ -99,13 +108,17 @@ impl Intent {
             }
         }
         if let [only] = steps {
-            intent.hashes = (only.staged.old_bytes.as_ref().map(|bytes| digest(bytes)), only.staged.digest);
+            intent.hashes = (
+                only.staged.old_bytes.as_ref().map(|bytes| digest(bytes)),
+                only.staged.digest,
+            );
         }
         intent
     }
 
     pub fn depends_on(&mut self, meta: Option<&Meta>) {
-        self.identity.update(meta.map_or(0, |meta| meta.version().number()).to_le_bytes());
+        self.identity
+            .update(meta.map_or(0, |meta| meta.version().number()).to_le_bytes());
     }
 
     pub fn names(&mut self, change: &str) {
@@ -128,10 +141,17 @@ impl Intent {
             self.depends_on(Some(&entry.meta));
             self.shows(format_args!("-{}", top.join(&entry.path)));
             match entry.meta.kind {
-                Kind::File if entry.readable => self.to_save = self.to_save.saturating_add(entry.meta.size),
-                Kind::File => self.unsaved = Some(format!("{} cannot be read", top.join(&entry.path))),
+                Kind::File if entry.readable => {
+                    self.to_save = self.to_save.saturating_add(entry.meta.size)
+                }
+                Kind::File => {
+                    self.unsaved = Some(format!("{} cannot be read", top.join(&entry.path)))
+                }
                 Kind::Other => {
-                    self.unsaved = Some(format!("{} is a FIFO, socket or device", top.join(&entry.path)))
+                    self.unsaved = Some(format!(
+                        "{} is a FIFO, socket or device",
+                        top.join(&entry.path)
+                    ))
                 }
                 Kind::Folder | Kind::Link => {}
             }
@@ -148,9 +168,13 @@ impl Call {
             intent.unsaved = Some("it is too large for the undo store".into());
         }
         let needs_user = !self.is_the_user
-            && (intent.unsaved.is_some() || session.policy.conduct.ask.has_any(intent.kinds));
+            && (intent.unsaved.is_some() || session.policy.settings.ask.has_any(intent.kinds));
         session.check_records().map_err(unrecorded)?;
-        let approval = if needs_user { self.approval(&mut intent)? } else { None };
+        let approval = if needs_user {
+            self.approval(&mut intent)?
+        } else {
+            None
+        };
         let keys = match intent.exclusive.is_empty() {
             true => Key::of_paths(&intent.paths, Sharing::Shared),
             false => Key::of_paths(&intent.exclusive, Sharing::Exclusive),
@@ -180,24 +204,39 @@ impl Call {
         // With the first of them, or an undo of this session and this call could wait for each other.
         let keys = &[keys, &[(Key::session(&self.session.id), Sharing::Shared)]].concat();
         let mut pauses = super::call::lock_pauses(crate::coordinator::grants::Dialect::Tools);
-        while !self.path_locks.borrow_mut().try_lock(keys).map_err(unrecorded)? {
+        while !self
+            .path_locks
+            .borrow_mut()
+            .try_lock(keys)
+            .map_err(unrecorded)?
+        {
             let busy = "a move, a copy, a delete or an undo is under way there; try again shortly";
-            let pause = pauses
-                .next()
-                .ok_or_else(|| Code::Locked.because(busy).with("lockedBy", "another_process"))?;
+            let pause = pauses.next().ok_or_else(|| {
+                Code::Locked
+                    .because(busy)
+                    .with("lockedBy", "another_process")
+            })?;
             self.unless_cancelled(tokio::time::sleep(pause)).await?;
         }
         Ok(())
     }
 
     fn approval(&self, intent: &mut Intent) -> Result<Option<(Rc<Question>, Digest)>> {
-        let key: Digest =
-            intent.identity.clone().chain_update([u8::from(intent.unsaved.is_some())]).finalize().into();
+        let key: Digest = intent
+            .identity
+            .clone()
+            .chain_update([u8::from(intent.unsaved.is_some())])
+            .finalize()
+            .into();
         if self.approved.borrow().contains(&key) {
             return Ok(None);
         }
         let diff = Some(std::mem::take(&mut intent.diff)).filter(|diff| !diff.is_empty());
-        let subject = Subject::Change { verb: intent.verb, diff, unsaved: intent.unsaved.clone() };
+        let subject = Subject::Change {
+            verb: intent.verb,
+            diff,
+            unsaved: intent.unsaved.clone(),
+        };
         let question = self.session.question(key, intent.paths.clone(), subject)?;
         match question.verdict() {
             Some(Verdict::Approved) => Ok(Some((question, key))),
@@ -214,15 +253,21 @@ impl Call {
 
     fn record_intent(&self, intent: &Intent) -> std::io::Result<()> {
         let (session, mut change) = (self.session, self.change.borrow_mut());
-        let number = change.as_ref().map_or_else(|| session.journal.next_change(), |open| open.number);
+        let number = change
+            .as_ref()
+            .map_or_else(|| session.journal.next_change(), |open| open.number);
         let paths = &intent.paths[..intent.paths.len().min(128)];
         if change.is_none() {
             let time = timestamp(jiff::Timestamp::now());
-            let begin =
-                Begin { time, verb: intent.verb.into(), paths: paths.into(), is_undo: intent.is_undo };
+            let begin = Begin {
+                time,
+                verb: intent.verb.into(),
+                paths: paths.into(),
+                is_undo: intent.is_undo,
+            };
             session.journal.write(number, Record::Begin(begin))?;
         }
-        let logged = session.audit.require(&Entry {
+        let logged = session.audit.require(&LogEntry {
             id: Some(&change_id(&session.id, number)),
             paths,
             bytes: Some(intent.written).filter(|bytes| *bytes > 0),
@@ -230,7 +275,7 @@ impl Call {
             before: intent.hashes.0.map(|hash| hex(&hash)),
             after: intent.hashes.1.map(|hash| hex(&hash)),
             detail: intent.unsaved.as_deref(),
-            ..Entry::of("intent", intent.verb)
+            ..LogEntry::of("intent", intent.verb)
         })?;
         let open = change.get_or_insert(OpenChange {
             number,
@@ -247,7 +292,10 @@ impl Call {
     pub(super) fn end_change(&self, remains: bool) {
         if let Some(open) = &*self.change.borrow() {
             // Without this line, undo looks at the files to see how far the change got.
-            let _ = self.session.journal.write(open.number, Record::End(remains && open.made > 0));
+            let _ = self
+                .session
+                .journal
+                .write(open.number, Record::End(remains && open.made > 0));
         }
     }
 }

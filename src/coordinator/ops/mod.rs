@@ -19,8 +19,8 @@ mod tree;
 mod undo;
 mod why;
 
-pub use super::grants::locks::LockWish;
-pub use super::queue::Order;
+pub use super::grants::locks::LockOptions;
+pub use super::queue::PathQueue;
 pub use call::Call;
 pub use change::{Changed, Write};
 pub use reading::{Listing, ReadRange, Readout};

@@ -4,14 +4,14 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::Call;
-use crate::coordinator::grants::{Consent, Wish};
+use crate::coordinator::grants::{AccessRequest, Consent};
 use crate::coordinator::{Code, Error, Result};
 use crate::policy::AbsPath;
-use crate::state::audit::writer::Entry;
+use crate::state::audit::writer::LogEntry;
 use crate::state::undo::format::change_id;
 
 /// A file that changes while the user decides needs a new approval, but not for ever.
-const MOST_ROUNDS: usize = 3;
+const MAX_ROUNDS: usize = 3;
 /// Further paths go into further records.
 const PATHS_PER_RECORD: usize = 128;
 
@@ -27,10 +27,10 @@ impl Call {
     pub async fn run<T>(&self, method: &str, attempt: impl AsyncFn() -> Result<T>) -> Result<T> {
         self.method.replace(method.into());
         let mut outcome = self.session.admit_operation().map(|()| None);
-        for round in 1..=MOST_ROUNDS {
+        for round in 1..=MAX_ROUNDS {
             let Ok(None) = outcome else { break };
             outcome = match attempt().await {
-                Err(error) if error.code == Code::Pending && round < MOST_ROUNDS => {
+                Err(error) if error.code == Code::Pending && round < MAX_ROUNDS => {
                     self.path_locks.borrow_mut().unlock_all();
                     Box::pin(self.await_answer(error)).await.map(|()| None)
                 }
@@ -57,15 +57,20 @@ impl Call {
         if let Err(error) = &outcome {
             self.log(Some(error));
         }
-        self.paths.replace(earlier_paths).in_order.iter().for_each(|path| self.touch(path));
+        self.paths
+            .replace(earlier_paths)
+            .in_order
+            .iter()
+            .for_each(|path| self.touch(path));
         self.bytes.update(|bytes| bytes + earlier_bytes);
         outcome
     }
 
     async fn await_answer(&self, pending: Error) -> Result<()> {
         let id = pending.data.get("pendingId").and_then(|id| id.as_str());
-        let Some(question) =
-            id.and_then(|id| self.session.questions.by_id(id)).filter(|_| !self.has_waited.get())
+        let Some(question) = id
+            .and_then(|id| self.session.questions.by_id(id))
+            .filter(|_| !self.has_waited.get())
         else {
             return Err(pending);
         };
@@ -84,25 +89,37 @@ impl Call {
         let method = self.method.borrow();
         let paths = self.paths.take().in_order;
         let mut groups = paths.chunks(PATHS_PER_RECORD);
-        let id = self.change.borrow().as_ref().map(|change| change_id(&session.id, change.number));
-        let entry = Entry {
+        let id = self
+            .change
+            .borrow()
+            .as_ref()
+            .map(|change| change_id(&session.id, change.number));
+        let entry = LogEntry {
             id: id.as_deref(),
             paths: groups.next().unwrap_or_default(),
             outcome: Some(error.map_or("ok", |error| error.code.name())),
             bytes: Some(self.bytes.get()).filter(|bytes| *bytes > 0),
-            ..Entry::of("request", &method)
+            ..LogEntry::of("request", &method)
         };
         // Only a denial's message is logged. Others may quote a file.
-        let Some(denial) =
-            error.filter(|error| error.code == Code::Denied || error.data.contains_key("retryAfter"))
+        let Some(denial) = error
+            .filter(|error| error.code == Code::Denied || error.data.contains_key("retryAfter"))
         else {
             session.audit.note(&entry);
             for paths in groups {
-                session.audit.note(&Entry { paths, outcome: entry.outcome, ..Entry::of("request", &method) });
+                session.audit.note(&LogEntry {
+                    paths,
+                    outcome: entry.outcome,
+                    ..LogEntry::of("request", &method)
+                });
             }
             return;
         };
-        if session.audit.note_denial(&Entry { event: "denial", detail: Some(&denial.message), ..entry }) {
+        if session.audit.note_denial(&LogEntry {
+            event: "denial",
+            detail: Some(&denial.message),
+            ..entry
+        }) {
             tokio::task::spawn_local(async move {
                 tokio::time::sleep(Duration::from_secs(1)).await;
                 session.audit.flush();
@@ -124,8 +141,9 @@ impl Call {
     pub(super) fn hand_over(&self, path: &AbsPath, bytes: usize) -> Result<()> {
         self.session.audit.check_in_place().map_err(|error| {
             let advice = "the user must restart the session";
-            Code::Io
-                .because(format!("the read was refused, because it could not be logged ({error}); {advice}"))
+            Code::Io.because(format!(
+                "the read was refused, because it could not be logged ({error}); {advice}"
+            ))
         })?;
         self.session.count_reading(path, bytes as u64)?;
         self.touch(path);
@@ -134,17 +152,23 @@ impl Call {
     }
 
     /// With `holds_the_line`, requests sent behind it wait for it.
-    pub async fn consent(&self, wish: &Wish, holds_the_line: bool) -> Result<Consent> {
-        let turnstile = self.session.order.turnstile().await;
-        let _turnstile = holds_the_line.then_some(turnstile);
+    pub async fn consent(&self, wish: &AccessRequest, holds_the_line: bool) -> Result<Consent> {
+        let admission = self.session.order.admission().await;
+        let _admission = holds_the_line.then_some(admission);
         // The wait is in here, so `run` must not wait again.
         self.has_waited.set(true);
         let paths = self.session.requested_paths(wish, self.dialect)?;
         paths.iter().for_each(|path| self.touch(path));
-        let consent = self.unless_cancelled(self.session.consent(wish, paths, &self.asking)).await??;
+        let consent = self
+            .unless_cancelled(self.session.consent(wish, paths, &self.asking))
+            .await??;
         for (path, why) in &consent.refused {
             let paths = std::slice::from_ref(path);
-            self.session.audit.note(&Entry { paths, detail: Some(why), ..Entry::of("denial", "consent") });
+            self.session.audit.note(&LogEntry {
+                paths,
+                detail: Some(why),
+                ..LogEntry::of("denial", "consent")
+            });
             self.session.count_denial();
         }
         Ok(consent)

@@ -6,18 +6,18 @@ use std::rc::Rc;
 use super::Call;
 use super::call::{Answered, Miss, unexpected};
 use crate::coordinator::grants::Checked;
-use crate::coordinator::grants::locks::{Claim, LockWish};
+use crate::coordinator::grants::locks::{Claim, LockOptions};
 use crate::coordinator::ipc::{Request, Worker};
 use crate::coordinator::{Result, random_u64};
 use crate::policy::RelPath;
 use crate::state::undo::format::Record;
-use crate::state::undo::writer::Journal;
+use crate::state::undo::writer::UndoWriter;
 use crate::wire::{self, Change, Locking, Meta, Op, Place, Reply, Version};
 
 /// A change that a worker holds ready, with the path locked. Dropping it lets go.
 pub(super) struct Step {
     pub at: Checked,
-    pub staged: wire::Staged,
+    pub staged: wire::Prepared,
     /// Whole, once `with_whole_diff` has been through it.
     pub diff: Option<String>,
     pub request: Request,
@@ -40,7 +40,7 @@ pub(super) enum Action {
 
 /// A step's lines in the undo store. Dropping this marks them as not made.
 pub(super) struct Recorded {
-    pub journal: &'static Journal,
+    pub journal: &'static UndoWriter,
     pub change: u64,
     pub indexes: Range<u64>,
 }
@@ -69,7 +69,7 @@ impl Batch {
     }
 
     pub fn stage(self, change: Change, if_version: Option<Version>) -> Op {
-        Op::Stage(wire::Stage {
+        Op::Prepare(wire::Prepare {
             path: RelPath::default(),
             change,
             if_version,
@@ -82,8 +82,13 @@ impl Batch {
 impl Step {
     /// `op` is what was staged.
     pub fn from(answered: Answered, op: &Op) -> Result<Step> {
-        let Answered { at, reply, request, claim } = answered;
-        let (Reply::Staged(mut staged), Op::Stage(stage)) = (reply, op) else {
+        let Answered {
+            at,
+            reply,
+            request,
+            claim,
+        } = answered;
+        let (Reply::Prepared(mut staged), Op::Prepare(stage)) = (reply, op) else {
             return Err(unexpected(&request));
         };
         if staged.missing_parents >= at.relative().depth().max(1) {
@@ -99,8 +104,13 @@ impl Step {
             Change::SetFolderMode(mode) => Action::Mode(*mode),
         };
         let access = staged.before.and_then(|old| match &stage.change {
-            Change::Write { place: Place::Whole, .. } => Some((old.mode & 0o777, old.group)),
-            Change::Adopt { attributes: new, .. } => Some((new.mode & 0o777, new.group.unwrap_or(old.group))),
+            Change::Write {
+                place: Place::Whole,
+                ..
+            } => Some((old.mode & 0o777, old.group)),
+            Change::Adopt {
+                attributes: new, ..
+            } => Some((new.mode & 0o777, new.group.unwrap_or(old.group))),
             _ => None,
         });
         Ok(Step {
@@ -116,7 +126,10 @@ impl Step {
     }
 
     fn old_size(&self) -> u64 {
-        self.staged.before.filter(|meta| meta.kind == wire::Kind::File).map_or(0, |meta| meta.size)
+        self.staged
+            .before
+            .filter(|meta| meta.kind == wire::Kind::File)
+            .map_or(0, |meta| meta.size)
     }
 
     /// Where the new bytes go.
@@ -145,7 +158,9 @@ impl Step {
 
     /// Keeps the step's record, for one that another step carries out.
     pub fn stands(&mut self) {
-        self.recorded.iter_mut().for_each(|recorded| recorded.indexes = 0..0);
+        self.recorded
+            .iter_mut()
+            .for_each(|recorded| recorded.indexes = 0..0);
     }
 }
 
@@ -155,25 +170,35 @@ impl Call {
         &self,
         at: &Checked,
         worker: &Rc<Worker>,
-        wish: &LockWish,
+        wish: &LockOptions,
         mut op: Op,
     ) -> Result<Step> {
-        let answered = self.exchange(at, worker, wish, &mut op).await.map_err(|miss| miss.on(at.path()))?;
+        let answered = self
+            .exchange(at, worker, wish, &mut op)
+            .await
+            .map_err(|miss| miss.on(at.path()))?;
         Step::from(answered, &op)
     }
 
     /// Fetches the part of the diff that did not fit in the worker's reply.
     pub(super) async fn with_whole_diff(&self, mut step: Step) -> Result<Step> {
-        let Some(diff) = &mut step.diff else { return Ok(step) };
+        let Some(diff) = &mut step.diff else {
+            return Ok(step);
+        };
         // A byte that does not decode takes three, a mark comes before each line, and there are two sides.
         if step.staged.diff_length / 8 > self.session.policy.limits.file_bytes.max(4 << 20) {
             return Err(unexpected(&step.request));
         }
         let mut rest = Vec::new();
         while diff.len() + rest.len() < step.staged.diff_length {
-            let read = Op::ReadDiff { stage: step.request.id, offset: rest.len() };
+            let read = Op::ReadDiff {
+                stage: step.request.id,
+                offset: rest.len(),
+            };
             let mut request = step.request.worker.request(&read, None);
-            let outcome = self.outcome(step.at.grant(), step.at.path(), &mut request).await;
+            let outcome = self
+                .outcome(step.at.grant(), step.at.path(), &mut request)
+                .await;
             match outcome.map_err(|miss| miss.on(step.at.path()))? {
                 Reply::Bytes(block) if !block.is_empty() => rest.extend_from_slice(&block),
                 _ => return Err(unexpected(&request)),
@@ -184,7 +209,11 @@ impl Call {
     }
 
     /// The only way to change a file. It refuses unless the step's record is on disk.
-    pub(super) async fn commit(&self, mut step: Step, sync_folder: bool) -> Result<Committed, Miss> {
+    pub(super) async fn commit(
+        &self,
+        mut step: Step,
+        sync_folder: bool,
+    ) -> Result<Committed, Miss> {
         self.record(&mut step).await?;
         self.make_durable().await?;
         let (at, worker) = (step.at.clone(), Rc::clone(&step.request.worker));
@@ -192,25 +221,47 @@ impl Call {
         self.session.grants.check_still_granted(&at)?;
         step.request.open = false;
         let commit = async {
-            let mut commit = worker.request(&Op::Commit { stage: step.request.id, sync_folder }, None);
+            let mut commit = worker.request(
+                &Op::Commit {
+                    stage: step.request.id,
+                    sync_folder,
+                },
+                None,
+            );
             match self.outcome(at.grant(), at.path(), &mut commit).await? {
                 Reply::Committed(meta) => Ok(meta),
                 _ => Err(Miss::Refused(unexpected(&commit))),
             }
         };
         // From here on the step may be made, even if a signal ends the wait for the reply.
-        let indexes = step.recorded.as_mut().map(|recorded| std::mem::take(&mut recorded.indexes));
+        let indexes = step
+            .recorded
+            .as_mut()
+            .map(|recorded| std::mem::take(&mut recorded.indexes));
         let outcome = self.with_temp_file(&at, &worker, commit).await;
         crate::util::failpoint::crash_point();
         // A worker that died, or a sync that failed, leaves it open whether the step was made.
-        let is_not_made = matches!(&outcome, Err(Miss::Fault(fault)) if !fault.is(rustix::io::Errno::IO));
+        let is_not_made =
+            matches!(&outcome, Err(Miss::WorkerError(fault)) if !fault.is(rustix::io::Errno::IO));
         if is_not_made {
-            step.recorded.iter_mut().zip(indexes).for_each(|(recorded, indexes)| recorded.indexes = indexes);
+            step.recorded
+                .iter_mut()
+                .zip(indexes)
+                .for_each(|(recorded, indexes)| recorded.indexes = indexes);
         } else {
-            self.change.borrow_mut().iter_mut().for_each(|open| open.made += 1);
+            self.change
+                .borrow_mut()
+                .iter_mut()
+                .for_each(|open| open.made += 1);
         }
         let meta = outcome?;
-        Ok(Committed { meta, lock_id: self.session.locks.settle(self.session, step.claim, &at, &worker) })
+        Ok(Committed {
+            meta,
+            lock_id: self
+                .session
+                .locks
+                .settle(self.session, step.claim, &at, &worker),
+        })
     }
 
     /// Notes where `worker` may have its temp file during `work`, so that a kill leaves nothing behind.
@@ -231,7 +282,10 @@ impl Call {
         }
         if worker.death().is_none() {
             let mut writing = worker.writing.borrow_mut();
-            writing.iter().position(|other| *other == path).map(|index| writing.swap_remove(index));
+            writing
+                .iter()
+                .position(|other| *other == path)
+                .map(|index| writing.swap_remove(index));
             marker.end();
         }
         outcome

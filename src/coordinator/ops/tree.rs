@@ -7,14 +7,15 @@ use super::call::{Answered, lock_pauses, unexpected};
 use super::intent::Intent;
 use super::reading::not_found;
 use super::step::Batch;
-use crate::coordinator::grants::locks::LockWish;
+use crate::coordinator::grants::locks::LockOptions;
 use crate::coordinator::grants::{Checked, Need, refusal};
 use crate::coordinator::ipc::Worker;
 use crate::coordinator::{Code, Error, Result};
-use crate::policy::{AbsPath, Kinds, Ops, RelPath, Shape};
+use crate::policy::{AbsPath, ChangeKinds, FileKind, Ops, RelPath};
 use crate::state::lock_file::{Key, Sharing};
 use crate::wire::{
-    Change, Fault, Kind, List, ListQuery, Meta, Obstacle, Op, Reply, Scope, Survey, Surveyed, TreeEntry,
+    Change, Kind, List, ListQuery, Meta, Obstacle, Op, Reply, Scanned, Scope, TreeEntry, TreeScan,
+    WorkerError,
 };
 
 /// How many entries are locked at once while a tree is deleted.
@@ -38,7 +39,11 @@ pub(super) struct Removal {
 
 impl Call {
     /// Finds the entry itself, never a link's target, and checks that it may go.
-    pub(super) async fn resolve_removable(&self, path: AbsPath, ops: Ops) -> Result<(Checked, Meta)> {
+    pub(super) async fn resolve_removable(
+        &self,
+        path: AbsPath,
+        ops: Ops,
+    ) -> Result<(Checked, Meta)> {
         let (at, meta) = self.resolve_any(path, ops, false).await?;
         self.session.grants.check_movable(&at)?;
         let meta = meta.ok_or_else(|| not_found(at.path()))?;
@@ -46,50 +51,113 @@ impl Call {
     }
 
     /// Returns the id of the lock that is kept, if one is.
-    pub async fn delete(&self, spelled: &str, recursive: bool, wish: &LockWish) -> Result<Option<String>> {
-        let [path] = self.enter_names([spelled]).await?;
+    pub async fn delete(
+        &self,
+        raw_path: &str,
+        recursive: bool,
+        wish: &LockOptions,
+    ) -> Result<Option<String>> {
+        let [path] = self.enter_names([raw_path]).await?;
         let (at, meta) = self.resolve_removable(path, Ops::DELETE).await?;
         let entries = match meta.kind {
             Kind::Folder if !recursive => {
                 self.spare_the_user_unless_empty(&at).await?;
-                vec![TreeEntry { path: RelPath::default(), meta, target: None, readable: true }]
+                vec![TreeEntry {
+                    path: RelPath::default(),
+                    meta,
+                    target: None,
+                    readable: true,
+                }]
             }
-            _ => self.survey(Plan { source: &at, destination: None, removing: true }, true).await?,
+            _ => {
+                self.survey(
+                    Plan {
+                        source: &at,
+                        destination: None,
+                        removing: true,
+                    },
+                    true,
+                )
+                .await?
+            }
         };
-        let mut intent = Intent::new("delete", Kinds::DELETE, vec![at.path().clone()]);
+        let mut intent = Intent::new("delete", ChangeKinds::DELETE, vec![at.path().clone()]);
         intent.loses(at.path(), &entries);
         intent.deleted = entries.len();
         // One file that is being written to may go as it is, unless the user has seen another version.
         let is_exact = self.begin(intent).await? || entries.len() > 1;
-        let removal = Removal { worker: at.grant().worker().await?, ops: Ops::DELETE, is_exact };
+        let removal = Removal {
+            worker: at.grant().worker().await?,
+            ops: Ops::DELETE,
+            is_exact,
+        };
         self.remove_tree(&at, &entries, &removal, wish).await
     }
 
     /// The kernel refuses to remove a folder with entries, but only after the user has been asked.
     async fn spare_the_user_unless_empty(&self, folder: &Checked) -> Result<()> {
-        if !self.session.policy.conduct.ask.has_any(Kinds::DELETE) {
+        if !self
+            .session
+            .policy
+            .settings
+            .ask
+            .has_any(ChangeKinds::DELETE)
+        {
             return Ok(());
         }
-        let query = ListQuery { max_depth: 1, max_entries: 1, max_bytes: 1, ..ListQuery::default() };
-        let op = Op::List(List { scope: Scope::default(), query });
-        match self.ask(folder.path().clone(), Need::of(Ops::LIST, Shape::Folder), op).await {
-            Ok(Answered { reply: Reply::Page(page), .. }) if !page.entries.is_empty() => {
-                Err(Error::from_fault(rustix::io::Errno::NOTEMPTY.into(), folder.path()))
-            }
+        let query = ListQuery {
+            max_depth: 1,
+            max_entries: 1,
+            max_bytes: 1,
+            ..ListQuery::default()
+        };
+        let op = Op::List(List {
+            scope: Scope::default(),
+            query,
+        });
+        match self
+            .ask(
+                folder.path().clone(),
+                Need::of(Ops::LIST, FileKind::Folder),
+                op,
+            )
+            .await
+        {
+            Ok(Answered {
+                reply: Reply::Page(page),
+                ..
+            }) if !page.entries.is_empty() => Err(Error::from_fault(
+                rustix::io::Errno::NOTEMPTY.into(),
+                folder.path(),
+            )),
             _ => Ok(()),
         }
     }
 
     /// Has the worker look at every entry, then judges each returned name again.
-    pub(super) async fn survey(&self, plan: Plan<'_>, with_entries: bool) -> Result<Vec<TreeEntry>> {
-        let (Plan { source, destination, removing }, folder) = (plan, &plan.source.grant().folder);
+    pub(super) async fn survey(
+        &self,
+        plan: Plan<'_>,
+        with_entries: bool,
+    ) -> Result<Vec<TreeEntry>> {
+        let (
+            Plan {
+                source,
+                destination,
+                removing,
+            },
+            folder,
+        ) = (plan, &plan.source.grant().folder);
         let held = self.session.locks.paths_beneath(source.path());
-        let mut op = Op::Survey(Survey {
+        let mut op = Op::TreeScan(TreeScan {
             path: RelPath::default(),
             removing,
             destination: destination.map(|path| path.bytes().to_vec().into()),
             with_entries,
-            held: held.iter().filter_map(|path| path.relative_to(folder)).collect(),
+            held: held
+                .iter()
+                .filter_map(|path| path.relative_to(folder))
+                .collect(),
         });
         let worker = source.grant().worker().await?;
         let mut pauses = lock_pauses(self.dialect);
@@ -102,11 +170,17 @@ impl Call {
                 ))
                 .await?;
             }
-            let answered = self.exchange(source, &worker, &LockWish::default(), &mut op).await;
+            let answered = self
+                .exchange(source, &worker, &LockOptions::default(), &mut op)
+                .await;
             let answered = answered.map_err(|miss| miss.on(source.path()))?;
-            let is_locked =
-                matches!(answered.reply, Reply::Surveyed(Surveyed::Blocked(_, _, Obstacle::Locked)));
-            let Some(pause) = pauses.next().filter(|_| is_locked) else { break answered };
+            let is_locked = matches!(
+                answered.reply,
+                Reply::Scanned(Scanned::Blocked(_, _, Obstacle::Locked))
+            );
+            let Some(pause) = pauses.next().filter(|_| is_locked) else {
+                break answered;
+            };
             // The file's holder may need to write before it lets go.
             if self.change.borrow().is_none() {
                 self.path_locks.borrow_mut().unlock_all();
@@ -114,13 +188,15 @@ impl Call {
             self.unless_cancelled(tokio::time::sleep(pause)).await?;
         };
         match reply {
-            Reply::Surveyed(Surveyed::Blocked(path, kind, obstacle)) => {
+            Reply::Scanned(Scanned::Blocked(path, kind, obstacle)) => {
                 Err(self.blocked(plan, &path, kind, obstacle))
             }
-            Reply::Surveyed(Surveyed::Clear(entries))
+            Reply::Scanned(Scanned::Clear(entries))
                 if !with_entries || entries.first().is_some_and(|top| top.path.is_empty()) =>
             {
-                entries.iter().try_for_each(|entry| self.check_entry(plan, &entry.path, entry.meta.kind))?;
+                entries
+                    .iter()
+                    .try_for_each(|entry| self.check_entry(plan, &entry.path, entry.meta.kind))?;
                 Ok(entries)
             }
             _ => Err(unexpected(&request)),
@@ -132,36 +208,49 @@ impl Call {
         let (from, to) = (top.join(entry), plan.destination.map(|to| to.join(entry)));
         let shape = kind.shape();
         let as_link = || rules.forbidding_link(to.as_ref().filter(|_| kind == Kind::Link)?);
-        let Some(rule) = rules.forbidding_transfer(&from, to.as_ref(), plan.removing, shape).or_else(as_link)
+        let Some(rule) = rules
+            .forbidding_transfer(&from, to.as_ref(), plan.removing, shape)
+            .or_else(as_link)
         else {
             return Ok(());
         };
         // A hidden name stays hidden, even in the refusal.
-        if rules.hiding(&from, shape).is_some() {
-            return Err(Code::Denied.because(format!("{top} holds something that is off limits: {rule}")));
+        if rules.denies_read(&from, shape).is_some() {
+            return Err(
+                Code::Denied.because(format!("{top} holds something that is off limits: {rule}"))
+            );
         }
-        let is_about_source = plan.removing && rules.freezing(&from, shape).is_some();
-        Err(refusal(to.as_ref().filter(|_| !is_about_source).unwrap_or(&from), &rule))
+        let is_about_source = plan.removing && rules.denies_write(&from, shape).is_some();
+        Err(refusal(
+            to.as_ref().filter(|_| !is_about_source).unwrap_or(&from),
+            &rule,
+        ))
     }
 
     fn blocked(&self, plan: Plan, entry: &RelPath, kind: Kind, obstacle: Obstacle) -> Error {
         if let Err(refused) = self.check_entry(plan, entry, kind) {
             return refused;
         }
-        if let Err(refused) = self.authorize_beneath(plan.source, entry, Need::of(Ops::STAT, kind.shape())) {
+        if let Err(refused) =
+            self.authorize_beneath(plan.source, entry, Need::of(Ops::STAT, kind.shape()))
+        {
             return refused;
         }
         let (path, limits) = (plan.source.path().join(entry), &self.session.policy.limits);
         match obstacle {
-            Obstacle::HardLinked => Error::from_fault(Fault::HardLinked, &path),
-            Obstacle::Locked => Error::from_fault(Fault::Locked, &path),
+            Obstacle::HardLinked => Error::from_fault(WorkerError::HardLinked, &path),
+            Obstacle::Locked => Error::from_fault(WorkerError::Locked, &path),
             Obstacle::Rule | Obstacle::Unreadable | Obstacle::Unwritable => {
                 Error::from_fault(rustix::io::Errno::ACCESS.into(), &path)
             }
-            Obstacle::TooDeep => Code::Quota
-                .because(format!("{path} is over {} folders deep; start further down", limits.walk_depth)),
-            Obstacle::TooMany => Code::Quota
-                .because(format!("{path} has over {} entries; take it in parts", limits.tree_entries)),
+            Obstacle::TooDeep => Code::Quota.because(format!(
+                "{path} is over {} folders deep; start further down",
+                limits.walk_depth
+            )),
+            Obstacle::TooMany => Code::Quota.because(format!(
+                "{path} has over {} entries; take it in parts",
+                limits.tree_entries
+            )),
         }
         .adding("Nothing was changed")
     }
@@ -172,17 +261,25 @@ impl Call {
         top: &Checked,
         entries: &[TreeEntry],
         removal: &Removal,
-        wish: &LockWish,
+        wish: &LockOptions,
     ) -> Result<Option<String>> {
-        let (mut removed, mut lock_id, brief) = (0, None, LockWish::default());
+        let (mut removed, mut lock_id, brief) = (0, None, LockOptions::default());
         for group in entries.rchunks(BATCH_ENTRIES) {
             let (batch, mut steps) = (Batch::new(), Vec::new());
             for entry in group.iter().rev() {
                 let need = Need::of(removal.ops, entry.meta.kind.shape()).as_tree_entry();
                 let at = self.authorize_beneath(top, &entry.path, need)?;
-                let op = batch.stage(Change::Remove, removal.is_exact.then(|| entry.meta.version()));
+                let op = batch.stage(
+                    Change::Remove,
+                    removal.is_exact.then(|| entry.meta.version()),
+                );
                 let mut step = self
-                    .stage_at(&at, &removal.worker, if entry.path.is_empty() { wish } else { &brief }, op)
+                    .stage_at(
+                        &at,
+                        &removal.worker,
+                        if entry.path.is_empty() { wish } else { &brief },
+                        op,
+                    )
                     .await?;
                 self.record(&mut step).await?;
                 steps.push(step);
@@ -190,21 +287,35 @@ impl Call {
             for step in steps {
                 removed += 1;
                 let path = step.at.path().clone();
-                lock_id =
-                    self.commit(step, removed == entries.len()).await.map_err(|miss| miss.on(&path))?.lock_id;
+                lock_id = self
+                    .commit(step, removed == entries.len())
+                    .await
+                    .map_err(|miss| miss.on(&path))?
+                    .lock_id;
             }
-            self.on_progress.as_ref().inspect(|report| report(removed as u64));
+            self.on_progress
+                .as_ref()
+                .inspect(|report| report(removed as u64));
         }
         Ok(lock_id)
     }
 
     /// Checks one entry of a tree, for the worker that serves the tree's top.
-    pub(super) fn authorize_beneath(&self, top: &Checked, entry: &RelPath, need: Need) -> Result<Checked> {
-        let at = self.session.grants.authorize(top.path().join(entry), need, Some(top.grant()))?;
+    pub(super) fn authorize_beneath(
+        &self,
+        top: &Checked,
+        entry: &RelPath,
+        need: Need,
+    ) -> Result<Checked> {
+        let at = self
+            .session
+            .grants
+            .authorize(top.path().join(entry), need, Some(top.grant()))?;
         if !Rc::ptr_eq(at.grant(), top.grant()) {
-            return Err(
-                Code::Denied.because(format!("{} belongs to another grant; take it by itself", at.path()))
-            );
+            return Err(Code::Denied.because(format!(
+                "{} belongs to another grant; take it by itself",
+                at.path()
+            )));
         }
         Ok(at)
     }

@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 use super::{Question, Subject, Verdict};
 use crate::policy::{AbsPath, Ops};
-use crate::state::audit::writer::Entry;
+use crate::state::audit::writer::LogEntry;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Answerer {
@@ -18,7 +18,7 @@ pub enum Answerer {
 
 /// How the user narrows a consent.
 #[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
-pub struct Terms {
+pub struct GrantOptions {
     /// Empty for all that were asked for.
     pub only: Vec<AbsPath>,
     pub ops: Option<Ops>,
@@ -39,20 +39,33 @@ impl Question {
     /// The first answer counts.
     fn decide(&self, verdict: Verdict, by: Answerer) -> Result<(), String> {
         if !self.is_open() || by == Answerer::Host && !self.allows_dialog() {
-            return Err(format!("{} has been answered already, or has expired", self.id));
+            return Err(format!(
+                "{} has been answered already, or has expired",
+                self.id
+            ));
         }
-        let (session, outcome) =
-            (self.session, if verdict == Verdict::Approved { "approved" } else { "declined" });
-        let entry = Entry {
+        let (session, outcome) = (
+            self.session,
+            if verdict == Verdict::Approved {
+                "approved"
+            } else {
+                "declined"
+            },
+        );
+        let entry = LogEntry {
             id: Some(&self.id),
             outcome: Some(outcome),
             by: Some(by.name()),
-            ..Entry::of("answer", self.kind())
+            ..LogEntry::of("answer", self.kind())
         };
-        session.audit.note(&Entry { paths: &self.paths[..self.paths.len().min(16)], ..entry });
+        session.audit.note(&LogEntry {
+            paths: &self.paths[..self.paths.len().min(16)],
+            ..entry
+        });
         self.verdict.set(Some(verdict));
         self.diff.take();
-        self.deadline.set(Instant::now() + session.policy.limits.request_life);
+        self.deadline
+            .set(Instant::now() + session.policy.limits.request_life);
         Ok(())
     }
 
@@ -69,10 +82,10 @@ impl Question {
     }
 
     /// Returns what was approved, for the user to read.
-    pub async fn approve(&self, terms: &Terms, by: Answerer) -> Result<String, String> {
+    pub async fn approve(&self, terms: &GrantOptions, by: Answerer) -> Result<String, String> {
         let session = self.session;
         let Subject::Consent { wanted, .. } = &self.subject else {
-            if *terms != Terms::default() {
+            if *terms != GrantOptions::default() {
                 return Err(
                     "--only, --ops and --for narrow a consent; a change is approved whole or not at all"
                         .into(),
@@ -90,7 +103,12 @@ impl Question {
         session.questions.unwanted.charge(-1.0);
         let (mut consent, problems) = session.grant_wanted(wanted.take(), terms).await;
         consent.refusals.clone_from(&problems);
-        let lines: Vec<_> = consent.grants.iter().map(|grant| grant.to_string()).chain(problems).collect();
+        let lines: Vec<_> = consent
+            .grants
+            .iter()
+            .map(|grant| grant.to_string())
+            .chain(problems)
+            .collect();
         let any_granted = !consent.grants.is_empty();
         self.granted.replace(consent);
         self.settled.raise();

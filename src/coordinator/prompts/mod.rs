@@ -10,7 +10,7 @@ mod question;
 use std::rc::Rc;
 use std::time::Duration;
 
-pub use answer::{Answerer, Terms};
+pub use answer::{Answerer, GrantOptions};
 pub use prompt::{Page, Part, QuestionInfo, cut_notice};
 pub use question::{Question, Questions, Subject, Verdict};
 
@@ -19,7 +19,7 @@ pub use question::{Question, Questions, Subject, Verdict};
 pub struct Asking {
     pub dialog: Option<Rc<dyn Dialog>>,
     /// Zero makes the request fail at once, naming the question.
-    pub patience: Duration,
+    pub timeout: Duration,
     /// The wait is pointless once the host says that it cannot show the question.
     pub only_for_dialog: bool,
 }
@@ -32,19 +32,24 @@ pub trait Dialog {
 impl Asking {
     /// Returns when the question is settled or the patience is used up.
     pub(super) async fn wait(&self, question: &Rc<Question>) {
-        if let Some(dialog) =
-            self.dialog.clone().filter(|_| question.allows_dialog() && !question.shown.replace(true))
+        if let Some(dialog) = self
+            .dialog
+            .clone()
+            .filter(|_| question.allows_dialog() && !question.shown.replace(true))
         {
             dialog.show(question);
         }
-        let patience =
-            if question.is_open() { self.patience } else { question.session.policy.limits.operation_time };
-        if patience.is_zero() {
+        let timeout = if question.is_open() {
+            self.timeout
+        } else {
+            question.session.policy.limits.operation_time
+        };
+        if timeout.is_zero() {
             return;
         }
         tokio::select! {
             () = question.settled.wait() => {}
-            () = tokio::time::sleep(patience) => {}
+            () = tokio::time::sleep(timeout) => {}
             () = question.dialog_failed.wait(), if self.only_for_dialog => {}
             () = question.dismissed.wait(), if question.is_open() => {}
             () = question.session.questions.hung_up.wait(), if question.is_open() => {}

@@ -55,7 +55,10 @@ pub struct QuestionInfo {
 }
 
 pub fn cut_notice(id: &str) -> String {
-    format!("This is cut; `grantfs show {}` prints all of it.", Escaped(id))
+    format!(
+        "This is cut; `grantfs show {}` prints all of it.",
+        Escaped(id)
+    )
 }
 
 impl Question {
@@ -68,9 +71,10 @@ impl Question {
 
     fn ops(&self) -> Ops {
         match &self.subject {
-            Subject::Consent { wanted, .. } => {
-                wanted.borrow().iter().fold(Ops::NONE, |all, each| all.with(each.ops))
-            }
+            Subject::Consent { wanted, .. } => wanted
+                .borrow()
+                .iter()
+                .fold(Ops::NONE, |all, each| all.with(each.ops)),
             Subject::Change { .. } => Ops::NONE,
         }
     }
@@ -79,9 +83,20 @@ impl Question {
     pub fn headline(&self) -> String {
         match &self.subject {
             Subject::Consent { .. } => summary(&format!("allow {} on", self.ops()), &self.paths),
-            Subject::Change { verb, unsaved: None, .. } => summary(verb, &self.paths),
-            Subject::Change { verb, unsaved: Some(why), .. } => {
-                format!("{}, which cannot be undone ({why})", summary(verb, &self.paths))
+            Subject::Change {
+                verb,
+                unsaved: None,
+                ..
+            } => summary(verb, &self.paths),
+            Subject::Change {
+                verb,
+                unsaved: Some(why),
+                ..
+            } => {
+                format!(
+                    "{}, which cannot be undone ({why})",
+                    summary(verb, &self.paths)
+                )
             }
         }
     }
@@ -118,7 +133,11 @@ impl Question {
         let diff = self.diff.borrow();
         info.is_cut = path_bytes > MAX_INFO_BYTES || diff.len() > MAX_INFO_BYTES;
         if diff.len() > MAX_INFO_BYTES {
-            info.diff = Some(format!("{}\n\\ {}\n", clipped(&diff, MAX_INFO_BYTES), cut_notice(&self.id)));
+            info.diff = Some(format!(
+                "{}\n\\ {}\n",
+                clipped(&diff, MAX_INFO_BYTES),
+                cut_notice(&self.id)
+            ));
         } else if !diff.is_empty() {
             info.diff = Some(diff.clone());
         }
@@ -130,7 +149,10 @@ impl Question {
         let page_of = |text: &str| {
             let rest = text.get(offset..).filter(|_| self.is_open())?;
             let end = rest.floor_char_boundary(MAX_PAGE_BYTES);
-            Some(Page { text: rest[..end].into(), is_last: end == rest.len() })
+            Some(Page {
+                text: rest[..end].into(),
+                is_last: end == rest.len(),
+            })
         };
         match part {
             Part::Heading => page_of(&self.outline().lines().collect::<Vec<_>>().join("\n")),
@@ -142,8 +164,11 @@ impl Question {
 impl QuestionInfo {
     /// Escaped. Every line that a peer could shape starts with a mark of ours.
     fn lines(&self) -> impl Iterator<Item = String> {
-        let mut lines =
-            vec![format!("grantfs: {} asks to {}", Escaped(&self.requester), Escaped(&self.summary))];
+        let mut lines = vec![format!(
+            "grantfs: {} asks to {}",
+            Escaped(&self.requester),
+            Escaped(&self.summary)
+        )];
         if self.paths.len() > 1 {
             lines.extend(self.paths.iter().map(|path| format!("  {}", Escaped(path))));
         }
@@ -151,8 +176,14 @@ impl QuestionInfo {
             lines.push("Its own words, which grantfs has not checked:".into());
             lines.push(format!("| {}", Escaped(&self.message)));
         }
-        let diff = self.diff.as_deref().unwrap_or_default().split_terminator('\n');
-        lines.into_iter().chain(diff.map(|line| format!("| {}", Escaped(line.replace('\t', "    ")))))
+        let diff = self
+            .diff
+            .as_deref()
+            .unwrap_or_default()
+            .split_terminator('\n');
+        lines
+            .into_iter()
+            .chain(diff.map(|line| format!("| {}", Escaped(line.replace('\t', "    ")))))
     }
 
     /// For a dialog or a terminal.
@@ -172,7 +203,11 @@ impl QuestionInfo {
         }
         if is_cut {
             // Also at the start, since a host may show no more than that.
-            let loss = if self.cannot_undo.is_some() { " The change cannot be undone." } else { "" };
+            let loss = if self.cannot_undo.is_some() {
+                " The change cannot be undone."
+            } else {
+                ""
+            };
             lines.insert(0, format!("grantfs: {}{loss}", cut_notice(&self.id)));
             lines.push(cut_notice(&self.id));
         }

@@ -11,18 +11,21 @@ use crate::coordinator::limiter::Bucket;
 use crate::coordinator::{Code, Error, Result, Session};
 use crate::io::Flag;
 use crate::policy::AbsPath;
-use crate::state::audit::writer::Entry;
+use crate::state::audit::writer::LogEntry;
 use crate::wire::Digest;
 
-const MOST_OPEN: usize = 16;
-const MOST_SETTLED: usize = 256;
+const MAX_OPEN: usize = 16;
+const MAX_SETTLED: usize = 256;
 const MAX_OPEN_DIFF_BYTES: usize = 256 << 20;
 /// Beyond a first burst, one question a minute that the user does not approve.
 const UNWANTED_BURST: f64 = 20.0;
 
 pub enum Subject {
     /// The paths are held open meanwhile, so that what is granted is what was shown.
-    Consent { wanted: RefCell<Vec<Wanted>>, message: String },
+    Consent {
+        wanted: RefCell<Vec<Wanted>>,
+        message: String,
+    },
     Change {
         verb: &'static str,
         /// The question takes it over, to drop it with the answer.
@@ -88,12 +91,15 @@ impl Question {
     }
 
     pub fn allows_dialog(&self) -> bool {
-        self.is_open() && !self.dismissed.is_raised() && !self.session.policy.conduct.terminal_only
+        self.is_open() && !self.dismissed.is_raised() && !self.session.policy.settings.terminal_only
     }
 
     /// Uses up the answer, once it has taken effect.
     pub(in crate::coordinator) fn take_verdict(&self) -> Option<Verdict> {
-        self.verdict.get().filter(|_| self.settled.is_raised()).inspect(|_| self.used.set(true))
+        self.verdict
+            .get()
+            .filter(|_| self.settled.is_raised())
+            .inspect(|_| self.used.set(true))
     }
 
     pub(in crate::coordinator) fn verdict(&self) -> Option<Verdict> {
@@ -137,7 +143,9 @@ impl Question {
              `grantfs show {id}` shows them all of it"
         );
         Code::Pending
-            .because(format!("the user must approve this first: {what}. {advice}"))
+            .because(format!(
+                "the user must approve this first: {what}. {advice}"
+            ))
             .with("pendingId", &**id)
     }
 }
@@ -154,11 +162,18 @@ impl Questions {
     }
 
     pub fn by_token(&self, token: &str) -> Option<Rc<Question>> {
-        self.find(|question| question.token == token && !question.used.get() && !question.token_spent.get())
+        self.find(|question| {
+            question.token == token && !question.used.get() && !question.token_spent.get()
+        })
     }
 
     pub fn open(&self) -> Vec<Rc<Question>> {
-        self.all.borrow().iter().filter(|question| question.is_open()).cloned().collect()
+        self.all
+            .borrow()
+            .iter()
+            .filter(|question| question.is_open())
+            .cloned()
+            .collect()
     }
 }
 
@@ -171,26 +186,34 @@ impl Session {
         mut subject: Subject,
     ) -> Result<Rc<Question>> {
         let questions = &self.questions;
-        if let Some(earlier) = questions.find(|question| question.key == key && question.is_current()) {
+        if let Some(earlier) =
+            questions.find(|question| question.key == key && question.is_current())
+        {
             return Ok(earlier);
         }
-        if questions.open().len() >= MOST_OPEN {
+        if questions.open().len() >= MAX_OPEN {
             return Err(Code::Quota.because(format!(
-                "{MOST_OPEN} requests are waiting for the user already; wait for the answers"
+                "{MAX_OPEN} requests are waiting for the user already; wait for the answers"
             )));
         }
         let diff = match &mut subject {
             Subject::Change { diff, .. } => diff.take().unwrap_or_default(),
             Subject::Consent { .. } => String::new(),
         };
-        let held: usize = questions.open().iter().map(|question| question.diff.borrow().len()).sum();
+        let held: usize = questions
+            .open()
+            .iter()
+            .map(|question| question.diff.borrow().len())
+            .sum();
         if !diff.is_empty() && held > MAX_OPEN_DIFF_BYTES {
             return Err(Code::Quota.because(format!(
                 "over {} MiB of diffs are waiting for the user already; wait for the answers",
                 MAX_OPEN_DIFF_BYTES >> 20
             )));
         }
-        questions.unwanted.take(1.0, "requests that the user did not approve")?;
+        questions
+            .unwanted
+            .take(1.0, "requests that the user did not approve")?;
         questions.last_number.update(|number| number + 1);
         let question = Rc::new(Question {
             id: format!("{}-p{}", self.id, questions.last_number.get()),
@@ -212,16 +235,26 @@ impl Session {
             used: Cell::new(false),
         });
         let mut all = questions.all.borrow_mut();
-        if let Some(oldest) =
-            all.iter().position(|question| !question.is_open()).filter(|_| all.len() >= MOST_SETTLED)
+        if let Some(oldest) = all
+            .iter()
+            .position(|question| !question.is_open())
+            .filter(|_| all.len() >= MAX_SETTLED)
         {
             all.remove(oldest);
         }
         all.push(Rc::clone(&question));
 
         let headline = question.headline();
-        let (id, paths) = (Some(&*question.id), &question.paths[..question.paths.len().min(16)]);
-        self.audit.note(&Entry { id, paths, detail: Some(&headline), ..Entry::of("ask", question.kind()) });
+        let (id, paths) = (
+            Some(&*question.id),
+            &question.paths[..question.paths.len().min(16)],
+        );
+        self.audit.note(&LogEntry {
+            id,
+            paths,
+            detail: Some(&headline),
+            ..LogEntry::of("ask", question.kind())
+        });
         tracing::info!("waiting for `grantfs approve {}`: {headline}", question.id);
         tokio::task::spawn_local(time_out(Rc::clone(&question)));
         Ok(question)
@@ -229,7 +262,10 @@ impl Session {
 }
 
 async fn time_out(question: Rc<Question>) {
-    if tokio::time::timeout_at(question.deadline.get(), question.settled.wait()).await.is_err() {
+    if tokio::time::timeout_at(question.deadline.get(), question.settled.wait())
+        .await
+        .is_err()
+    {
         let _ = question.decline(Answerer::Nobody);
     }
 }

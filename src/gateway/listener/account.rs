@@ -13,12 +13,12 @@ use super::backend::Backend;
 use super::response::{Refusal, ReplyBudget};
 use super::{Connection, Front};
 use crate::gateway::BODY_BYTES;
-use crate::gateway::messages::{FromKeeper, ToKeeper};
+use crate::gateway::messages::{FromMonitor, ToMonitor};
 use crate::gateway::users_file::hash_token;
 use crate::wire::packet;
 
-const MOST_CONNECTIONS: usize = 128;
-const MOST_SESSION_IDS: usize = 256;
+const MAX_CONNECTIONS: usize = 128;
+const MAX_SESSION_IDS: usize = 256;
 /// For the requests in flight, and as much again for the replies not yet sent.
 const BUDGET_BYTES: usize = 2 * BODY_BYTES;
 
@@ -50,8 +50,8 @@ fn unavailable() -> Refusal {
 
 impl Account {
     fn new(token_hash: String) -> Account {
-        let [seats, request_bytes, reply_bytes] =
-            [MOST_CONNECTIONS, BUDGET_BYTES, BUDGET_BYTES].map(|count| Arc::new(Semaphore::new(count)));
+        let [seats, request_bytes, reply_bytes] = [MAX_CONNECTIONS, BUDGET_BYTES, BUDGET_BYTES]
+            .map(|count| Arc::new(Semaphore::new(count)));
         Account {
             token_hash,
             seats,
@@ -70,8 +70,11 @@ impl Account {
     }
 
     pub fn open_session(&self, has_batches: bool) -> String {
-        let (id, mut ids) = (crate::util::random_uuid().simple().to_string(), self.session_ids.borrow_mut());
-        if ids.len() >= MOST_SESSION_IDS {
+        let (id, mut ids) = (
+            crate::util::random_uuid().simple().to_string(),
+            self.session_ids.borrow_mut(),
+        );
+        if ids.len() >= MAX_SESSION_IDS {
             ids.pop_front();
         }
         ids.push_back((id.clone(), has_batches));
@@ -81,9 +84,15 @@ impl Account {
     /// Another user's id is not in this list, and so gets the same answer as one that never existed.
     pub fn close_session(&self, id: &str) -> Result<(String, bool), Refusal> {
         let mut ids = self.session_ids.borrow_mut();
-        let found = ids.iter().position(|(known, _)| known == id).and_then(|index| ids.remove(index));
+        let found = ids
+            .iter()
+            .position(|(known, _)| known == id)
+            .and_then(|index| ids.remove(index));
         found.ok_or_else(|| {
-            Refusal::new(StatusCode::NOT_FOUND, "you have no such session; send initialize again")
+            Refusal::new(
+                StatusCode::NOT_FOUND,
+                "you have no such session; send initialize again",
+            )
         })
     }
 
@@ -96,27 +105,54 @@ impl Account {
 }
 
 impl Front {
-    /// Blocks: the keeper answers within microseconds, and nobody can be served without it.
-    fn ask(&self, request: &ToKeeper) -> Result<(FromKeeper, Vec<std::os::fd::OwnedFd>), Refusal> {
-        let answer = packet::send(&self.keeper, request, &[])
-            .and_then(|()| packet::receive(&self.keeper, RecvFlags::empty()));
-        answer.map_err(|_| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "the gateway is shutting down"))
+    /// Blocks: the monitor answers within microseconds, and nobody can be served without it.
+    fn ask(
+        &self,
+        request: &ToMonitor,
+    ) -> Result<(FromMonitor, Vec<std::os::fd::OwnedFd>), Refusal> {
+        let answer = packet::send(&self.monitor, request, &[])
+            .and_then(|()| packet::receive(&self.monitor, RecvFlags::empty()));
+        answer.map_err(|_| {
+            Refusal::new(
+                StatusCode::SERVICE_UNAVAILABLE,
+                "the gateway is shutting down",
+            )
+        })
     }
 
-    /// The keeper is asked each time, so a removed user's next request is refused.
-    pub(super) fn identify(&self, token: &str, connection: &Connection) -> Result<Rc<Account>, Refusal> {
-        let FromKeeper::User(name) = self.ask(&ToKeeper::Identify { token: token.into() })?.0 else {
-            self.complain(format_args!("refused an unknown token from {}", connection.peer.ip()));
+    /// The monitor is asked each time, so a removed user's next request is refused.
+    pub(super) fn identify(
+        &self,
+        token: &str,
+        connection: &Connection,
+    ) -> Result<Rc<Account>, Refusal> {
+        let FromMonitor::User(name) = self
+            .ask(&ToMonitor::Identify {
+                token: token.into(),
+            })?
+            .0
+        else {
+            self.complain(format_args!(
+                "refused an unknown token from {}",
+                connection.peer.ip()
+            ));
             return Err(unknown_token());
         };
         let (mut accounts, token_hash) = (self.accounts.borrow_mut(), hash_token(token));
-        let known = accounts.get(&name).filter(|account| account.token_hash == token_hash).cloned();
+        let known = accounts
+            .get(&name)
+            .filter(|account| account.token_hash == token_hash)
+            .cloned();
         let account = known.unwrap_or_else(|| Rc::new(Account::new(token_hash)));
         accounts.insert(name, Rc::clone(&account));
         if connection.seat.get().is_none() {
-            let why = format!("you have {MOST_CONNECTIONS} connections open; close some, or use them again");
+            let why = format!(
+                "you have {MAX_CONNECTIONS} connections open; close some, or use them again"
+            );
             let seat = Arc::clone(&account.seats).try_acquire_owned();
-            let _ = connection.seat.set(seat.map_err(|_| Refusal::new(StatusCode::TOO_MANY_REQUESTS, why))?);
+            let _ = connection
+                .seat
+                .set(seat.map_err(|_| Refusal::new(StatusCode::TOO_MANY_REQUESTS, why))?);
             self.strangers.borrow_mut().remove(&connection.number);
         }
         Ok(account)
@@ -124,20 +160,29 @@ impl Front {
 
     /// The user's session, started if there is none or their entry has changed.
     pub(super) fn connect(&self, token: &str, account: &Account) -> Result<Rc<Backend>, Refusal> {
-        let held = account.backend.borrow().clone().filter(|backend| backend.is_open());
-        let request =
-            ToKeeper::Connect { token: token.into(), held: held.as_ref().map(|backend| backend.number) };
+        let held = account
+            .backend
+            .borrow()
+            .clone()
+            .filter(|backend| backend.is_open());
+        let request = ToMonitor::Connect {
+            token: token.into(),
+            held: held.as_ref().map(|backend| backend.number),
+        };
         match self.ask(&request)? {
-            (FromKeeper::Unchanged, _) => held.ok_or_else(unavailable),
-            (FromKeeper::Started(number), mut sockets) => {
-                let (socket, budget) = (sockets.pop().ok_or_else(unavailable)?, account.replies.clone());
-                let backend =
-                    Backend::start(number, socket, budget, self.idle_time).map_err(|_| unavailable())?;
+            (FromMonitor::Unchanged, _) => held.ok_or_else(unavailable),
+            (FromMonitor::Started(number), mut sockets) => {
+                let (socket, budget) = (
+                    sockets.pop().ok_or_else(unavailable)?,
+                    account.replies.clone(),
+                );
+                let backend = Backend::start(number, socket, budget, self.idle_time)
+                    .map_err(|_| unavailable())?;
                 account.backend.replace(Some(Rc::clone(&backend)));
                 Ok(backend)
             }
-            (FromKeeper::Stranger, _) => Err(unknown_token()),
-            (FromKeeper::User(_) | FromKeeper::CannotStart, _) => Err(unavailable()),
+            (FromMonitor::Stranger, _) => Err(unknown_token()),
+            (FromMonitor::User(_) | FromMonitor::CannotStart, _) => Err(unavailable()),
         }
     }
 }

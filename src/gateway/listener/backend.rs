@@ -15,7 +15,7 @@ use super::request::Request;
 use super::response::{Refusal, ReplyBudget};
 use crate::gateway::BODY_BYTES;
 use crate::io::{Outbox, Pipe};
-use crate::mcp::jsonrpc::{self, Failure, Id, Line, Lines, Message, member, with_member};
+use crate::mcp::jsonrpc::{self, Id, Line, Lines, Message, RpcError, member, with_member};
 
 pub enum Event {
     Progress(Bytes),
@@ -61,7 +61,12 @@ impl Backend {
     ) -> std::io::Result<Rc<Backend>> {
         let outbox = Outbox::start(Rc::new(Pipe::duplex(socket.try_clone()?)?));
         let lines = Lines::new(Pipe::duplex(socket)?, BODY_BYTES);
-        let backend = Rc::new(Backend { number, outbox, waiters: RefCell::default(), last_id: Cell::new(0) });
+        let backend = Rc::new(Backend {
+            number,
+            outbox,
+            waiters: RefCell::default(),
+            last_id: Cell::new(0),
+        });
         let listener = Rc::clone(&backend);
         tokio::task::spawn_local(async move {
             listener.listen(lines, budget, idle_time).await;
@@ -91,14 +96,21 @@ impl Backend {
     async fn deliver(&self, line: &[u8], budget: &ReplyBudget) {
         match jsonrpc::parse(line) {
             Ok(Message::Response { id, outcome }) => {
-                let Some(waiter) = self.waiters.borrow_mut().remove(&id) else { return };
-                let code = outcome.err().and_then(|error| member(error, &["code"])?.get().parse().ok());
-                let line = budget.count(jsonrpc::response(&waiter.caller.id, outcome)).await;
+                let Some(waiter) = self.waiters.borrow_mut().remove(&id) else {
+                    return;
+                };
+                let code = outcome
+                    .err()
+                    .and_then(|error| member(error, &["code"])?.get().parse().ok());
+                let line = budget
+                    .count(jsonrpc::response(&waiter.caller.id, outcome))
+                    .await;
                 let _ = waiter.events.try_send(Event::Reply(line, code));
             }
-            Ok(Message::Notification { method, params: Some(params) })
-                if method == "notifications/progress" =>
-            {
+            Ok(Message::Notification {
+                method,
+                params: Some(params),
+            }) if method == "notifications/progress" => {
                 self.report_progress(&method, params);
             }
             _ => {}
@@ -108,40 +120,74 @@ impl Backend {
     fn report_progress(&self, method: &str, params: &RawValue) -> Option<()> {
         let waiters = self.waiters.borrow();
         let waiter = waiters.get(&Id::from_raw(member(params, &["progressToken"])?)?)?;
-        let params = with_member(Some(params), &["progressToken"], waiter.progress_token.as_ref()?.json())?;
+        let params = with_member(
+            Some(params),
+            &["progressToken"],
+            waiter.progress_token.as_ref()?.json(),
+        )?;
         // The last place is the reply's.
         let has_room = waiter.events.capacity() > 1;
         has_room.then(|| {
-            waiter.events.try_send(Event::Progress(jsonrpc::notification(method, &params).into())).ok()
+            waiter
+                .events
+                .try_send(Event::Progress(
+                    jsonrpc::notification(method, &params).into(),
+                ))
+                .ok()
         })?
     }
 
-    pub async fn call(self: &Rc<Self>, request: &Request<'_>, caller: Caller) -> Result<Call, Refusal> {
+    pub async fn call(
+        self: &Rc<Self>,
+        request: &Request<'_>,
+        caller: Caller,
+    ) -> Result<Call, Refusal> {
         self.outbox.room().await;
         self.last_id.update(|last| last + 1);
         let own_id = Id::from_text(&self.last_id.get().to_string());
-        let progress_token = request.progress_token().and_then(Id::from_raw).filter(|_| caller.takes_events);
-        let line = request.line(&own_id).map_err(|failure| Refusal::bad_request(&caller.id, failure))?;
+        let progress_token = request
+            .progress_token()
+            .and_then(Id::from_raw)
+            .filter(|_| caller.takes_events);
+        let line = request
+            .line(&own_id)
+            .map_err(|failure| Refusal::bad_request(&caller.id, failure))?;
 
         let ((sender, events), callers_id) = (mpsc::channel(4), caller.id.clone());
         if self.is_open() {
-            self.waiters
-                .borrow_mut()
-                .insert(own_id.clone(), Waiter { caller, progress_token, events: sender });
+            self.waiters.borrow_mut().insert(
+                own_id.clone(),
+                Waiter {
+                    caller,
+                    progress_token,
+                    events: sender,
+                },
+            );
             self.outbox.send(line);
         }
-        Ok(Call { backend: Rc::clone(self), own_id, callers_id, events })
+        Ok(Call {
+            backend: Rc::clone(self),
+            own_id,
+            callers_id,
+            events,
+        })
     }
 
     /// A session does not answer a cancelled request, but its HTTP request must end somehow.
     pub fn cancel(&self, chosen: impl Fn(&Id, &Caller) -> bool) {
-        for (own_id, waiter) in
-            self.waiters.borrow_mut().extract_if(.., |id, waiter| chosen(id, &waiter.caller))
+        for (own_id, waiter) in self
+            .waiters
+            .borrow_mut()
+            .extract_if(.., |id, waiter| chosen(id, &waiter.caller))
         {
             let params = format!("{{\"requestId\":{}}}", own_id.json());
-            self.outbox.send(jsonrpc::notification("notifications/cancelled", &params));
-            let cancelled = Failure::new(-32800, "the request was cancelled").line(&waiter.caller.id);
-            let _ = waiter.events.try_send(Event::Reply(cancelled.into(), Some(-32800)));
+            self.outbox
+                .send(jsonrpc::notification("notifications/cancelled", &params));
+            let cancelled =
+                RpcError::new(-32800, "the request was cancelled").line(&waiter.caller.id);
+            let _ = waiter
+                .events
+                .try_send(Event::Reply(cancelled.into(), Some(-32800)));
         }
     }
 }
@@ -150,13 +196,17 @@ impl Call {
     pub async fn next(&mut self) -> Result<Event, Refusal> {
         let why = "your session ended before it answered, so the call may or may not have run; \
                    the next request starts a new one. If this repeats, the gateway's log says why";
-        let ended = || Refusal { id: self.callers_id.clone(), ..Refusal::new(StatusCode::BAD_GATEWAY, why) };
+        let ended = || Refusal {
+            id: self.callers_id.clone(),
+            ..Refusal::new(StatusCode::BAD_GATEWAY, why)
+        };
         self.events.recv().await.ok_or_else(ended)
     }
 }
 
 impl Drop for Call {
     fn drop(&mut self) {
-        self.backend.cancel(|id, caller| *id == self.own_id && caller.session_id.is_none());
+        self.backend
+            .cancel(|id, caller| *id == self.own_id && caller.session_id.is_none());
     }
 }

@@ -10,15 +10,19 @@ use serde_json::value::RawValue;
 use super::response::Refusal;
 use crate::http::headers::{self, METHOD, NAME, VERSION};
 use crate::mcp::era::{self, Era, HANDSHAKE_VERSIONS, Meta};
-use crate::mcp::jsonrpc::{Failure, member};
+use crate::mcp::jsonrpc::{RpcError, member};
 
 const HEADER_MISMATCH: i32 = -32020;
-const MOST_TOKEN_BYTES: usize = 512;
+const MAX_TOKEN_BYTES: usize = 512;
 
 /// `None` also for a header that comes twice, which a proxy in front of us may have read differently.
 pub fn text(headers: &HeaderMap, name: impl AsHeaderName) -> Option<&str> {
     let mut values = headers.get_all(name).iter();
-    values.next().filter(|_| values.next().is_none())?.to_str().ok()
+    values
+        .next()
+        .filter(|_| values.next().is_none())?
+        .to_str()
+        .ok()
 }
 
 /// Keeps out web pages, which can reach us by pointing a name of their own at our address.
@@ -33,8 +37,13 @@ pub fn host_and_origin(headers: &HeaderMap, names: &[String]) -> Result<(), Refu
                 .chain(["localhost"])
                 .any(|ours| ours.eq_ignore_ascii_case(name))
     };
-    if host.contains('@') || !host.parse::<Authority>().is_ok_and(|host| is_ours(host.host())) {
-        let why = "the Host header is not a name of this gateway; its operator can add one with --host";
+    if host.contains('@')
+        || !host
+            .parse::<Authority>()
+            .is_ok_and(|host| is_ours(host.host()))
+    {
+        let why =
+            "the Host header is not a name of this gateway; its operator can add one with --host";
         return Err(Refusal::new(StatusCode::FORBIDDEN, why));
     }
     let origin = text(headers, header::ORIGIN).and_then(|origin| origin.split_once("://"));
@@ -49,17 +58,27 @@ pub fn host_and_origin(headers: &HeaderMap, names: &[String]) -> Result<(), Refu
 
 pub fn token(headers: &HeaderMap) -> Result<&str, Refusal> {
     match text(headers, header::AUTHORIZATION).and_then(|value| value.split_once(' ')) {
-        Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") && token.len() <= MOST_TOKEN_BYTES => {
+        Some((scheme, token))
+            if scheme.eq_ignore_ascii_case("bearer") && token.len() <= MAX_TOKEN_BYTES =>
+        {
             Ok(token.trim())
         }
-        _ => Err(Refusal::new(StatusCode::UNAUTHORIZED, "send your token as: Authorization: Bearer TOKEN")),
+        _ => Err(Refusal::new(
+            StatusCode::UNAUTHORIZED,
+            "send your token as: Authorization: Bearer TOKEN",
+        )),
     }
 }
 
 /// Whether the header lists `kind`, with or without parameters.
 pub fn has_type(headers: &HeaderMap, name: impl AsHeaderName, kind: &str) -> bool {
-    let listed = headers.get_all(name).iter().filter_map(|value| value.to_str().ok());
-    listed.flat_map(|list| list.split([',', ';'])).any(|listed| listed.trim().eq_ignore_ascii_case(kind))
+    let listed = headers
+        .get_all(name)
+        .iter()
+        .filter_map(|value| value.to_str().ok());
+    listed
+        .flat_map(|list| list.split([',', ';']))
+        .any(|listed| listed.trim().eq_ignore_ascii_case(kind))
 }
 
 pub fn declares_modern_version(headers: &HeaderMap) -> bool {
@@ -67,30 +86,45 @@ pub fn declares_modern_version(headers: &HeaderMap) -> bool {
 }
 
 /// A request's era. In the 2026 one, its headers must repeat what its body says.
-pub fn era_of(headers: &HeaderMap, method: &str, params: Option<&RawValue>) -> Result<Era, Failure> {
+pub fn era_of(
+    headers: &HeaderMap,
+    method: &str,
+    params: Option<&RawValue>,
+) -> Result<Era, RpcError> {
     let Some(version) = era::modern_version(params) else {
         return match text(headers, VERSION).filter(|_| declares_modern_version(headers)) {
-            Some(era::MODERN) => Err(Failure::new(-32602, format!("_meta must hold {}", era::VERSION_KEY))),
+            Some(era::MODERN) => Err(RpcError::new(
+                -32602,
+                format!("_meta must hold {}", era::VERSION_KEY),
+            )),
             Some(other) if method != "initialize" => Err(era::unsupported(other)),
             _ => Ok(Era::Handshake),
         };
     };
     let repeats = |name: &str, sent: Option<&str>, wanted: &str| match sent {
         Some(sent) if sent == wanted => Ok(()),
-        _ => Err(Failure::new(
+        _ => Err(RpcError::new(
             HEADER_MISMATCH,
             format!("the {name} header must say {wanted:?}, as the body does"),
         )),
     };
     repeats(VERSION, text(headers, VERSION), &version)?;
-    let meta = params.and_then(|params| member(params, &["_meta"])).map_or("{}", RawValue::get);
+    let meta = params
+        .and_then(|params| member(params, &["_meta"]))
+        .map_or("{}", RawValue::get);
     let meta: Meta = serde_json::from_str(meta)
-        .map_err(|error| Failure::new(-32602, format!("invalid _meta: {error}")))?;
+        .map_err(|error| RpcError::new(-32602, format!("invalid _meta: {error}")))?;
     meta.era()?;
     repeats(METHOD, text(headers, METHOD), method)?;
-    let name = params.zip(headers::name_key(method)).and_then(|(params, key)| member(params, &[key]));
+    let name = params
+        .zip(headers::name_key(method))
+        .and_then(|(params, key)| member(params, &[key]));
     if let Some(name) = name.and_then(|name| serde_json::from_str::<String>(name.get()).ok()) {
-        repeats(NAME, text(headers, NAME).and_then(headers::decode).as_deref(), &name)?;
+        repeats(
+            NAME,
+            text(headers, NAME).and_then(headers::decode).as_deref(),
+            &name,
+        )?;
     }
     Ok(Era::Modern)
 }

@@ -19,7 +19,7 @@ use super::{Connection, ENDPOINT, Front, checks};
 use crate::gateway::BODY_BYTES;
 use crate::http::headers::SESSION_ID;
 use crate::mcp::era::{self, Era};
-use crate::mcp::jsonrpc::{self, Failure, Message, member};
+use crate::mcp::jsonrpc::{self, Message, RpcError, member};
 use crate::policy::limits::REPLY_BYTES;
 
 /// A request whose sender is known.
@@ -36,7 +36,9 @@ impl Front {
         request: Request<Incoming>,
         connection: &Connection,
     ) -> Response {
-        self.route(request, connection).await.unwrap_or_else(Refusal::into_response)
+        self.route(request, connection)
+            .await
+            .unwrap_or_else(Refusal::into_response)
     }
 
     async fn route(
@@ -47,7 +49,10 @@ impl Front {
         let (head, body) = request.into_parts();
         checks::host_and_origin(&head.headers, &self.hosts)?;
         if head.uri.path().trim_end_matches('/') != ENDPOINT {
-            return Err(Refusal::new(StatusCode::NOT_FOUND, format!("the endpoint is {ENDPOINT}")));
+            return Err(Refusal::new(
+                StatusCode::NOT_FOUND,
+                format!("the endpoint is {ENDPOINT}"),
+            ));
         }
         let token = checks::token(&head.headers)?;
         let exchange = Exchange {
@@ -70,26 +75,30 @@ impl Front {
 impl Exchange<'_> {
     fn session_id(&self) -> Result<&str, Refusal> {
         let why = "send initialize first, and then its Mcp-Session-Id header with every request";
-        checks::text(self.headers, SESSION_ID).ok_or_else(|| Refusal::new(StatusCode::BAD_REQUEST, why))
+        checks::text(self.headers, SESSION_ID)
+            .ok_or_else(|| Refusal::new(StatusCode::BAD_REQUEST, why))
     }
 
     fn cancel(&self, chosen: impl Fn(&Caller) -> bool) -> Result<(), Refusal> {
         let session_id = Some(self.session_id()?);
         if let Some(backend) = &*self.account.backend.borrow() {
-            backend.cancel(|_, caller| caller.session_id.as_deref() == session_id && chosen(caller));
+            backend
+                .cancel(|_, caller| caller.session_id.as_deref() == session_id && chosen(caller));
         }
         Ok(())
     }
 
     fn delete(&self) -> Result<Response, Refusal> {
         self.account.close_session(self.session_id()?)?;
-        self.cancel(|_| true).map(|()| response::empty(StatusCode::NO_CONTENT))
+        self.cancel(|_| true)
+            .map(|()| response::empty(StatusCode::NO_CONTENT))
     }
 
     async fn read(&self, mut body: Incoming) -> Result<(Vec<u8>, OwnedSemaphorePermit), Refusal> {
         let too_large = || {
-            let why =
-                format!("the body is over {BODY_BYTES} bytes; write a large file in parts, with append");
+            let why = format!(
+                "the body is over {BODY_BYTES} bytes; write a large file in parts, with append"
+            );
             Err(Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, why))
         };
         if body.size_hint().lower() > BODY_BYTES as u64 {
@@ -115,7 +124,12 @@ impl Exchange<'_> {
                 "send Content-Type: application/json",
             ));
         }
-        let too_slow = |_| Refusal::new(StatusCode::REQUEST_TIMEOUT, "the body took too long to arrive");
+        let too_slow = |_| {
+            Refusal::new(
+                StatusCode::REQUEST_TIMEOUT,
+                "the body took too long to arrive",
+            )
+        };
         let read = tokio::time::timeout(self.front.client_time, self.read(body)).await;
         let (body, _reserved) = read.map_err(too_slow)??;
         if body.trim_ascii().is_empty() {
@@ -136,8 +150,13 @@ impl Exchange<'_> {
     }
 
     /// `None` for a message that gets no reply.
-    async fn submit(&self, text: &[u8], takes_events: bool) -> Result<Option<(Call, Kind)>, Refusal> {
-        let message = jsonrpc::parse(text).map_err(|(id, failure)| Refusal::bad_request(&id, failure))?;
+    async fn submit(
+        &self,
+        text: &[u8],
+        takes_events: bool,
+    ) -> Result<Option<(Call, Kind)>, Refusal> {
+        let message =
+            jsonrpc::parse(text).map_err(|(id, failure)| Refusal::bad_request(&id, failure))?;
         give_way(text).await;
         let Message::Request { id, method, params } = message else {
             return self.take_notice(&message).map(|()| None);
@@ -146,11 +165,16 @@ impl Exchange<'_> {
         let request = request::Request::new(&method, params).map_err(invalid)?;
         give_way(text).await;
         let era = checks::era_of(self.headers, &method, request.head()).map_err(invalid)?;
-        let about_it = |refusal| Refusal { id: id.clone(), ..refusal };
+        let about_it = |refusal| Refusal {
+            id: id.clone(),
+            ..refusal
+        };
         let (kind, session_id) = match era {
             Era::Modern => (Kind::Modern, None),
             Era::Handshake if method == "initialize" => {
-                let version = request.head().and_then(|params| member(params, &["protocolVersion"]));
+                let version = request
+                    .head()
+                    .and_then(|params| member(params, &["protocolVersion"]));
                 let has_batches =
                     version.is_some_and(|version| version.get().trim_matches('"') == era::BATCHING);
                 (Kind::Opening { has_batches }, None)
@@ -161,8 +185,23 @@ impl Exchange<'_> {
                 (Kind::InSession, Some(session_id.to_owned()))
             }
         };
-        let backend = self.front.connect(self.token, &self.account).map_err(about_it)?;
-        Ok(Some((backend.call(&request, Caller { id, session_id, takes_events }).await?, kind)))
+        let backend = self
+            .front
+            .connect(self.token, &self.account)
+            .map_err(about_it)?;
+        Ok(Some((
+            backend
+                .call(
+                    &request,
+                    Caller {
+                        id,
+                        session_id,
+                        takes_events,
+                    },
+                )
+                .await?,
+            kind,
+        )))
     }
 
     /// A session asks its clients nothing, so only a cancellation means anything.
@@ -189,11 +228,19 @@ impl Exchange<'_> {
             Event::Reply(line, code) => (line, code),
         };
         let is_unknown = matches!((kind, code), (Kind::Modern, Some(-32601)));
-        let mut response =
-            response::json(if is_unknown { StatusCode::NOT_FOUND } else { StatusCode::OK }, line);
+        let mut response = response::json(
+            if is_unknown {
+                StatusCode::NOT_FOUND
+            } else {
+                StatusCode::OK
+            },
+            line,
+        );
         if let (Kind::Opening { has_batches }, None) = (kind, code) {
             let id = HeaderValue::try_from(self.account.open_session(has_batches));
-            response.headers_mut().extend(id.map(|id| (header::HeaderName::from_static(SESSION_ID), id)));
+            response
+                .headers_mut()
+                .extend(id.map(|id| (header::HeaderName::from_static(SESSION_ID), id)));
         }
         Ok(response)
     }
@@ -201,8 +248,10 @@ impl Exchange<'_> {
     /// One message after the other, so that a batch holds no more than a single request does.
     async fn batch(&self, batch: Vec<&RawValue>) -> Result<Response, Refusal> {
         if !self.account.use_session(self.session_id()?)? {
-            let why =
-                format!("only protocol version {} has batches; send one message a request", era::BATCHING);
+            let why = format!(
+                "only protocol version {} has batches; send one message a request",
+                era::BATCHING
+            );
             return Err(Refusal::new(StatusCode::BAD_REQUEST, why));
         }
         let (_turn, mut replies) = (self.account.batching.lock().await, Vec::new());
@@ -213,7 +262,7 @@ impl Exchange<'_> {
                     let id = call.callers_id.clone();
                     let line = std::pin::pin!(rest_of(call)).next().await;
                     let fitting = line.filter(|line| replies.len() + line.len() <= REPLY_BYTES);
-                    fitting.unwrap_or_else(|| Failure::too_large_for_batch().line(&id).into())
+                    fitting.unwrap_or_else(|| RpcError::too_large_for_batch().line(&id).into())
                 }
                 Err(refusal) => refusal.line(),
             };
@@ -224,7 +273,10 @@ impl Exchange<'_> {
             return Ok(response::empty(StatusCode::ACCEPTED));
         }
         replies.push(b']');
-        Ok(response::json(StatusCode::OK, self.account.replies.count(replies).await))
+        Ok(response::json(
+            StatusCode::OK,
+            self.account.replies.count(replies).await,
+        ))
     }
 }
 

@@ -5,11 +5,11 @@ use std::borrow::Cow;
 use serde_json::json;
 use serde_json::value::RawValue;
 
-use crate::mcp::jsonrpc::{Failure, Id, member, members, with_member};
+use crate::mcp::jsonrpc::{Id, RpcError, member, members, with_member};
 
 /// The parameters that the front looks into, several times over.
 const HEAD: [&str; 4] = ["_meta", "name", "uri", "protocolVersion"];
-const MOST_HEAD_BYTES: usize = 256 * 1024;
+const MAX_HEAD_BYTES: usize = 256 * 1024;
 const PROGRESS_TOKEN: [&str; 2] = ["_meta", "progressToken"];
 
 pub struct Request<'a> {
@@ -22,29 +22,49 @@ pub struct Request<'a> {
 
 /// Lets other users' requests run between two passes over `text`.
 pub async fn give_way(text: &[u8]) {
-    if text.len() > MOST_HEAD_BYTES {
+    if text.len() > MAX_HEAD_BYTES {
         tokio::task::yield_now().await;
     }
 }
 
-fn too_wide() -> Failure {
-    Failure::invalid_request("it has too many members")
+fn too_wide() -> RpcError {
+    RpcError::invalid_request("it has too many members")
 }
 
 impl<'a> Request<'a> {
-    pub fn new(method: &'a str, params: Option<&'a RawValue>) -> Result<Request<'a>, Failure> {
+    pub fn new(method: &'a str, params: Option<&'a RawValue>) -> Result<Request<'a>, RpcError> {
         let Some(object) = params.filter(|params| params.get().starts_with('{')) else {
-            return Ok(Request { method, head: None, rest: Vec::new(), whole: params });
+            return Ok(Request {
+                method,
+                head: None,
+                rest: Vec::new(),
+                whole: params,
+            });
         };
         let all = members(object).ok_or_else(too_wide)?;
-        let (head, rest): (Vec<_>, _) = all.into_iter().partition(|(key, _)| HEAD.contains(&&**key));
-        if head.iter().map(|(_, value)| value.get().len()).sum::<usize>() > MOST_HEAD_BYTES {
-            let why = format!("_meta and the name are over {MOST_HEAD_BYTES} bytes together");
-            return Err(Failure::invalid_request(why));
+        let (head, rest): (Vec<_>, _) =
+            all.into_iter().partition(|(key, _)| HEAD.contains(&&**key));
+        if head
+            .iter()
+            .map(|(_, value)| value.get().len())
+            .sum::<usize>()
+            > MAX_HEAD_BYTES
+        {
+            let why = format!("_meta and the name are over {MAX_HEAD_BYTES} bytes together");
+            return Err(RpcError::invalid_request(why));
         }
-        let head: Vec<_> = head.iter().map(|(key, value)| format!("\"{key}\":{value}")).collect();
-        let head = RawValue::from_string(format!("{{{}}}", head.join(","))).map_err(Failure::malformed)?;
-        Ok(Request { method, head: Some(head), rest, whole: None })
+        let head: Vec<_> = head
+            .iter()
+            .map(|(key, value)| format!("\"{key}\":{value}"))
+            .collect();
+        let head = RawValue::from_string(format!("{{{}}}", head.join(",")))
+            .map_err(RpcError::malformed)?;
+        Ok(Request {
+            method,
+            head: Some(head),
+            rest,
+            whole: None,
+        })
     }
 
     /// Stands for the parameters wherever only those in `HEAD` matter.
@@ -57,11 +77,18 @@ impl<'a> Request<'a> {
     }
 
     /// The line for the session, with `id` as its id and as its progress token, if it has one.
-    pub fn line(&self, id: &Id) -> Result<Vec<u8>, Failure> {
-        let renamed = self.progress_token().map(|_| with_member(self.head(), &PROGRESS_TOKEN, id.json()));
-        let renamed = renamed.map(|renamed| renamed.ok_or_else(too_wide)).transpose()?;
-        let mut line =
-            format!("{{\"jsonrpc\":\"2.0\",\"id\":{},\"method\":{}", id.json(), json!(self.method));
+    pub fn line(&self, id: &Id) -> Result<Vec<u8>, RpcError> {
+        let renamed = self
+            .progress_token()
+            .map(|_| with_member(self.head(), &PROGRESS_TOKEN, id.json()));
+        let renamed = renamed
+            .map(|renamed| renamed.ok_or_else(too_wide))
+            .transpose()?;
+        let mut line = format!(
+            "{{\"jsonrpc\":\"2.0\",\"id\":{},\"method\":{}",
+            id.json(),
+            json!(self.method)
+        );
         if let Some(params) = renamed.as_deref().or(self.head()).or(self.whole) {
             line.extend([",\"params\":", params.get()]);
         }
@@ -74,7 +101,8 @@ impl<'a> Request<'a> {
         let mut line = line.into_bytes();
         // In JSON a bare newline is only ever white space.
         if memchr::memchr(b'\n', &line).is_some() {
-            line.iter_mut().for_each(|byte| *byte = if *byte == b'\n' { b' ' } else { *byte });
+            line.iter_mut()
+                .for_each(|byte| *byte = if *byte == b'\n' { b' ' } else { *byte });
         }
         line.extend(b"}\n");
         Ok(line)

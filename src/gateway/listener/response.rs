@@ -11,7 +11,7 @@ use hyper::body::Frame;
 use hyper::header::{self, HeaderValue};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::mcp::jsonrpc::{Failure, Id};
+use crate::mcp::jsonrpc::{Id, RpcError};
 
 type Events = StreamBody<LocalBoxStream<'static, Result<Frame<Bytes>, Infallible>>>;
 pub type Response = hyper::Response<Either<Full<Bytes>, Events>>;
@@ -34,7 +34,10 @@ impl AsRef<[u8]> for Counted {
 impl ReplyBudget {
     /// The reply counts until the last of it has been sent.
     pub async fn count(&self, reply: Vec<u8>) -> Bytes {
-        let _permit = Arc::clone(&self.0).acquire_many_owned(reply.len() as u32).await.ok();
+        let _permit = Arc::clone(&self.0)
+            .acquire_many_owned(reply.len() as u32)
+            .await
+            .ok();
         Bytes::from_owner(Counted { reply, _permit })
     }
 }
@@ -42,17 +45,29 @@ impl ReplyBudget {
 pub struct Refusal {
     pub status: StatusCode,
     pub id: Id,
-    pub failure: Failure,
+    pub failure: RpcError,
 }
 
 impl Refusal {
     pub fn new(status: StatusCode, why: impl std::fmt::Display) -> Refusal {
-        let code = if status.is_server_error() { -32603 } else { -32600 };
-        Refusal { status, id: Id::null(), failure: Failure::new(code, why) }
+        let code = if status.is_server_error() {
+            -32603
+        } else {
+            -32600
+        };
+        Refusal {
+            status,
+            id: Id::null(),
+            failure: RpcError::new(code, why),
+        }
     }
 
-    pub fn bad_request(id: &Id, failure: Failure) -> Refusal {
-        Refusal { status: StatusCode::BAD_REQUEST, id: id.clone(), failure }
+    pub fn bad_request(id: &Id, failure: RpcError) -> Refusal {
+        Refusal {
+            status: StatusCode::BAD_REQUEST,
+            id: id.clone(),
+            failure,
+        }
     }
 
     pub fn line(&self) -> Bytes {
@@ -74,13 +89,23 @@ impl Refusal {
     }
 }
 
-fn with(mut response: Response, name: impl header::IntoHeaderName, value: &'static str) -> Response {
-    response.headers_mut().insert(name, HeaderValue::from_static(value));
+fn with(
+    mut response: Response,
+    name: impl header::IntoHeaderName,
+    value: &'static str,
+) -> Response {
+    response
+        .headers_mut()
+        .insert(name, HeaderValue::from_static(value));
     response
 }
 
 fn typed(response: Response, kind: &'static str) -> Response {
-    with(with(response, header::CONTENT_TYPE, kind), header::CACHE_CONTROL, "no-store")
+    with(
+        with(response, header::CONTENT_TYPE, kind),
+        header::CACHE_CONTROL,
+        "no-store",
+    )
 }
 
 pub fn empty(status: StatusCode) -> Response {
@@ -90,12 +115,20 @@ pub fn empty(status: StatusCode) -> Response {
 }
 
 pub fn json(status: StatusCode, body: Bytes) -> Response {
-    typed(empty(status).map(|_| Either::Left(Full::new(body))), "application/json")
+    typed(
+        empty(status).map(|_| Either::Left(Full::new(body))),
+        "application/json",
+    )
 }
 
 /// Each of `lines` ends with its newline, and has no other line end.
 pub fn events(lines: impl Stream<Item = Bytes> + 'static) -> Response {
-    let parts = lines.flat_map(|line| futures_util::stream::iter(["data: ".into(), line, "\n".into()]));
+    let parts =
+        lines.flat_map(|line| futures_util::stream::iter(["data: ".into(), line, "\n".into()]));
     let body = StreamBody::new(parts.map(|part| Ok(Frame::data(part))).boxed_local());
-    with(typed(Response::new(Either::Right(body)), "text/event-stream"), "x-accel-buffering", "no")
+    with(
+        typed(Response::new(Either::Right(body)), "text/event-stream"),
+        "x-accel-buffering",
+        "no",
+    )
 }

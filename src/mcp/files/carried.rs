@@ -8,25 +8,30 @@ use crate::coordinator::Error;
 use crate::coordinator::grants::Dialect;
 use crate::coordinator::ops::Call;
 use crate::coordinator::prompts::Asking;
-use crate::mcp::jsonrpc::{Failure, Id, member};
+use crate::mcp::jsonrpc::{Id, RpcError, member};
 
 pub struct Carried {
-    pub outcome: Result<Box<RawValue>, Failure>,
+    pub outcome: Result<Box<RawValue>, RpcError>,
     withdrawal: Box<dyn Fn() -> Option<Error>>,
 }
 
 impl Carried {
-    pub fn failed(failure: Failure) -> Carried {
-        Carried { outcome: Err(failure), withdrawal: Box::new(|| None) }
+    pub fn failed(failure: RpcError) -> Carried {
+        Carried {
+            outcome: Err(failure),
+            withdrawal: Box::new(|| None),
+        }
     }
 
     /// The error to send instead, if its grant has ended since.
-    pub fn withdrawn(&self) -> Option<Failure> {
-        (self.withdrawal)().map(Failure::from)
+    pub fn withdrawn(&self) -> Option<RpcError> {
+        (self.withdrawal)().map(RpcError::from)
     }
 
     pub fn bytes(&self) -> usize {
-        self.outcome.as_ref().map_or_else(|failure| failure.message.len(), |result| result.get().len())
+        self.outcome
+            .as_ref()
+            .map_or_else(|failure| failure.message.len(), |result| result.get().len())
     }
 
     fn text(&self, key: &str) -> Option<String> {
@@ -46,23 +51,43 @@ impl Carried {
     }
 }
 
-fn result_in(line: &[u8]) -> Result<Box<RawValue>, Failure> {
-    let result = serde_json::from_slice(line).ok().and_then(|message| member(message, &["result"]));
-    result.map(ToOwned::to_owned).ok_or_else(|| Failure::new(-32603, "the result could not be read back"))
+fn result_in(line: &[u8]) -> Result<Box<RawValue>, RpcError> {
+    let result = serde_json::from_slice(line)
+        .ok()
+        .and_then(|message| member(message, &["result"]));
+    result
+        .map(ToOwned::to_owned)
+        .ok_or_else(|| RpcError::new(-32603, "the result could not be read back"))
 }
 
 impl Files {
     /// Without `waits`, a request that needs the user returns at once.
     pub async fn carry(&self, method: &str, params: Option<&RawValue>, waits: bool) -> Carried {
         let Some((method, request)) = Request::parse(method, params) else {
-            return Carried::failed(Failure::unknown_method(method));
+            return Carried::failed(RpcError::unknown_method(method));
         };
-        let _admitted = self.admission.admit(params.map_or(0, |params| params.get().len())).await;
-        let asking = if waits { Asking { dialog: None, ..self.asking.clone() } } else { Asking::default() };
+        let _admitted = self
+            .admission
+            .admit(params.map_or(0, |params| params.get().len()))
+            .await;
+        let asking = if waits {
+            Asking {
+                dialog: None,
+                ..self.asking.clone()
+            }
+        } else {
+            Asking::default()
+        };
         let call = Call::new(self.session, Dialect::Files).asking(asking);
         let line = methods::answer(&call, &Id::null(), method, &request).await;
-        match line.map_err(Failure::from).and_then(|line| result_in(&line)) {
-            Ok(result) => Carried { outcome: Ok(result), withdrawal: Box::new(call.withdrawal()) },
+        match line
+            .map_err(RpcError::from)
+            .and_then(|line| result_in(&line))
+        {
+            Ok(result) => Carried {
+                outcome: Ok(result),
+                withdrawal: Box::new(call.withdrawal()),
+            },
             Err(failure) => Carried::failed(failure),
         }
     }

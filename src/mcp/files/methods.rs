@@ -6,8 +6,8 @@ use serde_bytes::ByteBuf;
 use serde_json::{Value, json};
 
 use super::params::{self, NewKind, Request};
-use crate::coordinator::grants::Wish;
-use crate::coordinator::ops::{Call, Listing, LockWish, ReadRange, Readout, Write};
+use crate::coordinator::grants::AccessRequest;
+use crate::coordinator::ops::{Call, Listing, LockOptions, ReadRange, Readout, Write};
 use crate::coordinator::{Code, Result};
 use crate::mcp::jsonrpc::{Body, Id};
 use crate::mcp::mime;
@@ -16,7 +16,8 @@ use crate::policy::{Ops, RelPath};
 use crate::util::escape::clipped;
 use crate::util::timestamp;
 use crate::wire::{
-    Content, Data, Encoding, Entry, EventKind, Existing, Filter, Gaps, Kind, ListQuery, Place, Time,
+    Content, Data, Encoding, EventKind, Existing, Filter, Gaps, Kind, ListQuery, PageEntry, Place,
+    Time,
 };
 
 const DEFAULT_LENGTH: u64 = 1 << 20;
@@ -24,12 +25,22 @@ const DEFAULT_LENGTH: u64 = 1 << 20;
 const PAGE_NAME_BYTES: usize = 1 << 20;
 
 /// The whole reply line.
-pub async fn answer(call: &Call, id: &Id, method: &str, request: &Result<Request>) -> Result<Vec<u8>> {
-    let line =
-        call.run(method, async || attempt(call, id, request.as_ref().map_err(Clone::clone)?).await).await;
+pub async fn answer(
+    call: &Call,
+    id: &Id,
+    method: &str,
+    request: &Result<Request>,
+) -> Result<Vec<u8>> {
+    let line = call
+        .run(method, async || {
+            attempt(call, id, request.as_ref().map_err(Clone::clone)?).await
+        })
+        .await;
     let path = request.as_ref().ok().and_then(Request::path);
     line.map_err(|error| {
-        path.into_iter().fold(error, |error, path| error.with("path", clipped(path, MAX_PATH)))
+        path.into_iter().fold(error, |error, path| {
+            error.with("path", clipped(path, MAX_PATH))
+        })
     })
 }
 
@@ -44,24 +55,35 @@ async fn attempt(call: &Call, id: &Id, request: &Request) -> Result<Vec<u8>> {
         Request::Delete(params) => small(Box::pin(delete(call, params)).await),
         Request::Rename(params) => small(Box::pin(rename(call, params)).await),
         Request::Watch(params) => small(watch(call, params).await),
-        Request::Unwatch(params) => {
-            small(call.unwatch(&params.watch_id).await.map(|done| json!({"unwatched": done})))
-        }
-        Request::Unlock(params) => {
-            small(call.unlock(&params.lock_id).await.map(|done| json!({"unlocked": done})))
-        }
+        Request::Unwatch(params) => small(
+            call.unwatch(&params.watch_id)
+                .await
+                .map(|done| json!({"unwatched": done})),
+        ),
+        Request::Unlock(params) => small(
+            call.unlock(&params.lock_id)
+                .await
+                .map(|done| json!({"unlocked": done})),
+        ),
         Request::Stat(params) => small(stat(call, params).await),
     }
 }
 
-fn lock_wish(keep: Option<bool>, id: &Option<String>) -> LockWish {
-    LockWish { keep: keep.unwrap_or(false), id: id.clone() }
+fn lock_wish(keep: Option<bool>, id: &Option<String>) -> LockOptions {
+    LockOptions {
+        keep: keep.unwrap_or(false),
+        id: id.clone(),
+    }
 }
 
 fn encoding(label: &Option<String>) -> Encoding {
     match label {
         Some(label) if label.eq_ignore_ascii_case("base64") => Encoding::Bytes,
-        label => Encoding::Text(label.as_ref().map_or("utf-8".into(), |label| clipped(label, 64))),
+        label => Encoding::Text(
+            label
+                .as_ref()
+                .map_or("utf-8".into(), |label| clipped(label, 64)),
+        ),
     }
 }
 
@@ -75,7 +97,9 @@ fn type_name(kind: Kind) -> &'static str {
 }
 
 fn time(time: Time) -> Option<String> {
-    jiff::Timestamp::new(time.seconds, time.nanos.try_into().ok()?).ok().map(timestamp)
+    jiff::Timestamp::new(time.seconds, time.nanos.try_into().ok()?)
+        .ok()
+        .map(timestamp)
 }
 
 async fn consent(call: &Call, params: &params::Consent) -> Result<Value> {
@@ -87,7 +111,7 @@ async fn consent(call: &Call, params: &params::Consent) -> Result<Value> {
         .map_err(|cause| Code::InvalidParams.because(cause))?;
     let consent = call
         .consent(
-            &Wish {
+            &AccessRequest {
                 paths: params.requested_paths.clone(),
                 ops,
                 message: params.message.clone().unwrap_or_default(),
@@ -97,7 +121,8 @@ async fn consent(call: &Call, params: &params::Consent) -> Result<Value> {
         .await?;
     let approved: Vec<_> = consent.approved.iter().map(|path| path.text()).collect();
     let grants: Vec<_> = consent.grants.iter().map(|grant| grant.info()).collect();
-    let mut result = json!({"granted": !approved.is_empty(), "approvedPaths": approved, "grants": grants});
+    let mut result =
+        json!({"granted": !approved.is_empty(), "approvedPaths": approved, "grants": grants});
     if let Some(question) = &consent.pending {
         result["pendingId"] = question.id.clone().into();
     }
@@ -110,10 +135,17 @@ async fn consent(call: &Call, params: &params::Consent) -> Result<Value> {
 async fn read(call: &Call, id: &Id, params: &params::Read) -> Result<Vec<u8>> {
     let most = call.session.policy.limits.chunk_bytes;
     let length = params.length.unwrap_or(DEFAULT_LENGTH).min(most as u64) as usize;
-    let range =
-        ReadRange { offset: params.offset.unwrap_or(0), length, encoding: encoding(&params.encoding) };
+    let range = ReadRange {
+        offset: params.offset.unwrap_or(0),
+        length,
+        encoding: encoding(&params.encoding),
+    };
     let wish = lock_wish(params.keep_locked, &params.lock_id);
-    let Readout { path, chunk, lock_id } = call.read(&params.path, range, &wish).await?;
+    let Readout {
+        path,
+        chunk,
+        lock_id,
+    } = call.read(&params.path, range, &wish).await?;
     let mut body = Body::new(id);
     match &chunk.data {
         Data::Text(text) => body.raw("{\"content\":").text(text),
@@ -132,7 +164,9 @@ async fn read(call: &Call, id: &Id, params: &params::Read) -> Result<Vec<u8>> {
 
 async fn write(call: &Call, params: &params::Write) -> Result<Value> {
     let place = match (params.offset, params.append.unwrap_or(false)) {
-        (Some(_), true) => return Err(Code::InvalidParams.because("give offset or append, not both")),
+        (Some(_), true) => {
+            return Err(Code::InvalidParams.because("give offset or append, not both"));
+        }
         (Some(offset), false) if offset > 1 << 62 => {
             return Err(Code::InvalidParams.because("the offset is too large"));
         }
@@ -141,20 +175,43 @@ async fn write(call: &Call, params: &params::Write) -> Result<Value> {
         (None, false) => Place::Whole,
     };
     let content = match encoding(&params.encoding) {
-        Encoding::Text(label) => Content::Text { text: params.content.clone(), label },
+        Encoding::Text(label) => Content::Text {
+            text: params.content.clone(),
+            label,
+        },
         Encoding::Bytes => Content::Bytes(decode_base64(&params.content)?.into()),
     };
-    let existing = if params.create == Some(true) { Existing::Allowed } else { Existing::Required };
-    let if_version = params.if_version.as_ref().and_then(|version| version.parse().ok());
-    let write = Write { place, if_version, ..Write::of(content, existing) };
-    let changed = call.write(&params.path, write, &lock_wish(params.keep_locked, &params.lock_id)).await?;
+    let existing = if params.create == Some(true) {
+        Existing::Allowed
+    } else {
+        Existing::Required
+    };
+    let if_version = params
+        .if_version
+        .as_ref()
+        .and_then(|version| version.parse().ok());
+    let write = Write {
+        place,
+        if_version,
+        ..Write::of(content, existing)
+    };
+    let changed = call
+        .write(
+            &params.path,
+            write,
+            &lock_wish(params.keep_locked, &params.lock_id),
+        )
+        .await?;
     let version = changed.after.map(|meta| meta.version().to_string());
-    Ok(json!({"bytesWritten": changed.staged.length, "lockId": changed.lock_id, "version": version}))
+    Ok(
+        json!({"bytesWritten": changed.staged.length, "lockId": changed.lock_id, "version": version}),
+    )
 }
 
 fn decode_base64(text: &str) -> Result<Vec<u8>> {
-    let invalid =
-        |_| Code::InvalidParams.because("the content is not base64; encode it, or name a text encoding");
+    let invalid = |_| {
+        Code::InvalidParams.because("the content is not base64; encode it, or name a text encoding")
+    };
     base64_simd::forgiving_decode_to_vec(text.as_bytes()).map_err(invalid)
 }
 
@@ -171,38 +228,60 @@ struct ListedEntry<'a> {
     lossy: bool,
 }
 
-fn listed(entry: &Entry) -> ListedEntry<'_> {
+fn listed(entry: &PageEntry) -> ListedEntry<'_> {
     let name = String::from_utf8_lossy(entry.path.bytes());
     ListedEntry {
         lossy: name.as_bytes() != entry.path.bytes(),
         name,
         r#type: type_name(entry.kind),
-        size: entry.meta.as_ref().filter(|_| entry.kind == Kind::File).map(|meta| meta.size),
+        size: entry
+            .meta
+            .as_ref()
+            .filter(|_| entry.kind == Kind::File)
+            .map(|meta| meta.size),
         modified: entry.meta.as_ref().and_then(|meta| time(meta.modified)),
     }
 }
 
 async fn list(call: &Call, id: &Id, params: &params::List) -> Result<Vec<u8>> {
     let position = |cursor: &String| {
-        let bytes = URL_SAFE_NO_PAD.decode_to_vec(cursor.strip_prefix("after.")?).ok()?;
+        let bytes = URL_SAFE_NO_PAD
+            .decode_to_vec(cursor.strip_prefix("after.")?)
+            .ok()?;
         RelPath::try_from(ByteBuf::from(bytes)).ok()
     };
-    let invalid =
-        || Code::InvalidParams.because("that is not a cursor; pass the last reply's nextCursor as it is");
+    let invalid = || {
+        Code::InvalidParams
+            .because("that is not a cursor; pass the last reply's nextCursor as it is")
+    };
     let query = ListQuery {
-        max_depth: if params.recursive == Some(true) { usize::MAX } else { 1 },
-        filter: Filter { skip_dotfiles: params.include_hidden != Some(true), ..Filter::default() },
+        max_depth: if params.recursive == Some(true) {
+            usize::MAX
+        } else {
+            1
+        },
+        filter: Filter {
+            skip_dotfiles: params.include_hidden != Some(true),
+            ..Filter::default()
+        },
         with_meta: true,
-        after: params.cursor.as_ref().map(|cursor| position(cursor).ok_or_else(invalid)).transpose()?,
+        after: params
+            .cursor
+            .as_ref()
+            .map(|cursor| position(cursor).ok_or_else(invalid))
+            .transpose()?,
         max_entries: call.session.policy.limits.page_entries,
         max_bytes: PAGE_NAME_BYTES,
     };
     let Listing { page, next, .. } = call.list(&params.path, query).await?;
     let mut body = Body::new(id);
-    body.raw("{\"entries\":").value(&page.entries.iter().map(listed).collect::<Vec<_>>());
+    body.raw("{\"entries\":")
+        .value(&page.entries.iter().map(listed).collect::<Vec<_>>());
     if let Some(next) = next {
-        body.raw(",\"nextCursor\":")
-            .text(&format!("after.{}", URL_SAFE_NO_PAD.encode_to_string(next.bytes())));
+        body.raw(",\"nextCursor\":").text(&format!(
+            "after.{}",
+            URL_SAFE_NO_PAD.encode_to_string(next.bytes())
+        ));
     }
     if page.gaps != Gaps::default() {
         body.raw(",\"skipped\":")
@@ -217,8 +296,12 @@ async fn create(call: &Call, params: &params::Create) -> Result<Value> {
     let changed = match params.r#type {
         NewKind::Directory => call.make_folder(&params.path, false, &wish).await?,
         NewKind::File => {
-            call.write(&params.path, Write::of(Content::Bytes(ByteBuf::new()), Existing::Refused), &wish)
-                .await?
+            call.write(
+                &params.path,
+                Write::of(Content::Bytes(ByteBuf::new()), Existing::Refused),
+                &wish,
+            )
+            .await?
         }
     };
     Ok(json!({"created": changed.staged.before.is_none(), "lockId": changed.lock_id}))
@@ -226,22 +309,40 @@ async fn create(call: &Call, params: &params::Create) -> Result<Value> {
 
 async fn delete(call: &Call, params: &params::Delete) -> Result<Value> {
     let wish = lock_wish(params.keep_locked, &params.lock_id);
-    let lock_id = call.delete(&params.path, params.recursive == Some(true), &wish).await?;
+    let lock_id = call
+        .delete(&params.path, params.recursive == Some(true), &wish)
+        .await?;
     Ok(json!({"deleted": true, "lockId": lock_id}))
 }
 
 async fn rename(call: &Call, params: &params::Rename) -> Result<Value> {
     let wish = lock_wish(params.keep_locked, &params.lock_id);
-    let lock_id =
-        call.rename(&params.old_path, &params.new_path, params.overwrite == Some(true), &wish).await?;
+    let lock_id = call
+        .rename(
+            &params.old_path,
+            &params.new_path,
+            params.overwrite == Some(true),
+            &wish,
+        )
+        .await?;
     Ok(json!({"renamed": true, "lockId": lock_id}))
 }
 
 async fn watch(call: &Call, params: &params::Watch) -> Result<Value> {
     let every = [EventKind::Modified, EventKind::Created, EventKind::Deleted];
-    let wanted =
-        every.into_iter().filter(|kind| params.events.as_ref().is_none_or(|named| named.contains(kind)));
-    let id = call.watch(&params.path, params.recursive == Some(true), wanted.collect()).await?;
+    let wanted = every.into_iter().filter(|kind| {
+        params
+            .events
+            .as_ref()
+            .is_none_or(|named| named.contains(kind))
+    });
+    let id = call
+        .watch(
+            &params.path,
+            params.recursive == Some(true),
+            wanted.collect(),
+        )
+        .await?;
     Ok(json!({"watching": true, "watchId": id}))
 }
 

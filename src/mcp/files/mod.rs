@@ -9,11 +9,11 @@ use std::rc::Rc;
 use serde_json::json;
 use serde_json::value::RawValue;
 
-use super::jsonrpc::{Admission, Failure, Id, notification};
+use super::jsonrpc::{Admission, Id, RpcError, notification};
 use crate::coordinator::grants::Dialect;
 use crate::coordinator::ops::Call;
 use crate::coordinator::prompts::{Asking, Dialog};
-use crate::coordinator::{Face, Notice, Session};
+use crate::coordinator::{Frontend, Notice, Session};
 use crate::io::{Outbox, Recall};
 use crate::util::timestamp;
 pub use carried::Carried;
@@ -34,8 +34,17 @@ impl Files {
         outbox: Rc<Outbox>,
         dialog: Option<Rc<dyn Dialog>>,
     ) -> Rc<Files> {
-        let asking = Asking { dialog, patience: session.policy.limits.answer_wait, only_for_dialog: false };
-        let files = Rc::new(Files { session, outbox, asking, admission: Admission::default() });
+        let asking = Asking {
+            dialog,
+            timeout: session.policy.limits.answer_wait,
+            only_for_dialog: false,
+        };
+        let files = Rc::new(Files {
+            session,
+            outbox,
+            asking,
+            admission: Admission::default(),
+        });
         session.attach(files.clone());
         files
     }
@@ -43,28 +52,33 @@ impl Files {
     /// Starts answering a request. Returns once there is room for it, which is what slows a flood.
     pub async fn accept(&self, id: Id, method: &str, params: Option<&RawValue>) {
         self.outbox.room().await;
-        let admitted = self.admission.admit(params.map_or(0, |params| params.get().len())).await;
+        let admitted = self
+            .admission
+            .admit(params.map_or(0, |params| params.get().len()))
+            .await;
         let Some((method, request)) = Request::parse(method, params) else {
-            return self.outbox.send(Failure::unknown_method(method).line(&id));
+            return self.outbox.send(RpcError::unknown_method(method).line(&id));
         };
-        let (call, outbox) =
-            (Call::new(self.session, Dialect::Files).asking(self.asking.clone()), Rc::clone(&self.outbox));
+        let (call, outbox) = (
+            Call::new(self.session, Dialect::Files).asking(self.asking.clone()),
+            Rc::clone(&self.outbox),
+        );
         tokio::task::spawn_local(async move {
             match methods::answer(&call, &id, method, &request).await {
                 Ok(line) => {
                     let withdrawal = call.withdrawal();
                     let recall: Recall =
-                        Box::new(move || withdrawal().map(|error| Failure::from(error).line(&id)));
+                        Box::new(move || withdrawal().map(|error| RpcError::from(error).line(&id)));
                     outbox.send_recallable(line, Some(recall));
                 }
-                Err(error) => outbox.send(Failure::from(error).line(&id)),
+                Err(error) => outbox.send(RpcError::from(error).line(&id)),
             }
             drop(admitted);
         });
     }
 }
 
-impl Face for Files {
+impl Frontend for Files {
     fn outbox(&self) -> &Outbox {
         &self.outbox
     }
@@ -73,8 +87,7 @@ impl Face for Files {
         match notice {
             Notice::Changed { watch, path, kind } => {
                 let now = timestamp(jiff::Timestamp::now());
-                let params =
-                    json!({"path": watch.spell(path), "event": kind, "timestamp": now, "watchId": watch.id});
+                let params = json!({"path": watch.spell(path), "event": kind, "timestamp": now, "watchId": watch.id});
                 let (grants, at) = (&self.session.grants, watch.at.clone());
                 let (revocations, changed) = (grants.revocations(), at.path().join(path));
                 let withdrawn = move || {
@@ -82,15 +95,23 @@ impl Face for Files {
                         || grants.revocations() != revocations && grants.is_revoked(&changed)
                 };
                 let line = notification("notifications/files/changed", &params);
-                self.outbox.send_recallable(line, Some(Box::new(move || withdrawn().then(Vec::new))));
+                self.outbox
+                    .send_recallable(line, Some(Box::new(move || withdrawn().then(Vec::new))));
             }
             Notice::Revoked { grant, reason } => {
-                let params = json!({"grantId": grant.id, "path": grant.path.text(), "reason": reason});
-                self.outbox.send(notification("notifications/files/revoked", &params));
+                let params =
+                    json!({"grantId": grant.id, "path": grant.path.text(), "reason": reason});
+                self.outbox
+                    .send(notification("notifications/files/revoked", &params));
             }
-            Notice::Lost { grant, locks, watches } => {
+            Notice::Lost {
+                grant,
+                locks,
+                watches,
+            } => {
                 let params = json!({"grantId": grant.id, "path": grant.path.text(), "lockIds": locks, "watchIds": watches});
-                self.outbox.send(notification("notifications/files/lost", &params));
+                self.outbox
+                    .send(notification("notifications/files/lost", &params));
             }
         }
     }

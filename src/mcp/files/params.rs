@@ -5,11 +5,11 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::value::RawValue;
 
 use crate::coordinator::{Code, Result};
-use crate::mcp::jsonrpc::Failure;
+use crate::mcp::jsonrpc::RpcError;
 use crate::wire::EventKind;
 
 /// Only `files/write` has a reason to be larger, and long lists take far more memory than their text.
-const MOST_PARAMS_BYTES: usize = 1 << 20;
+const MAX_PARAMS_BYTES: usize = 1 << 20;
 
 macro_rules! methods {
     ($($method:literal => $name:ident { $($field:ident: $type:ty),* $(,)? })*) => {
@@ -97,13 +97,13 @@ fn parse<T: DeserializeOwned>(method: &str, params: Option<&RawValue>) -> Result
     let text = params.map_or("{}", RawValue::get);
     let parsed = match text.starts_with('{') {
         false => Err("they must be an object".to_owned()),
-        true if text.len() > MOST_PARAMS_BYTES && method != "files/write" => {
+        true if text.len() > MAX_PARAMS_BYTES && method != "files/write" => {
             Err("they are over 1 MiB".to_owned())
         }
         true => serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(text))
             .map_err(|e| e.to_string()),
     };
-    let tamed = |cause| Failure::new(0, format!("invalid params for {method}: {cause}")).message;
+    let tamed = |cause| RpcError::new(0, format!("invalid params for {method}: {cause}")).message;
     parsed.map_err(|cause| Code::InvalidParams.because(tamed(cause)))
 }
 

@@ -18,7 +18,10 @@ impl Default for Admission {
 impl Admission {
     /// Hold the result until the request is answered. One request always fits, however large.
     pub async fn admit(self, bytes: usize) -> Option<SemaphorePermit<'static>> {
-        self.0.acquire_many(bytes.clamp(SMALLEST_BYTES, TOTAL_BYTES) as u32).await.ok()
+        self.0
+            .acquire_many(bytes.clamp(SMALLEST_BYTES, TOTAL_BYTES) as u32)
+            .await
+            .ok()
     }
 
     pub async fn all_answered(self) {

@@ -6,11 +6,11 @@ use std::rc::Rc;
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-use super::Failure;
+use super::RpcError;
 
 const OWN_PREFIX: &str = "grantfs-";
-const MOST_ID_BYTES: usize = 1024;
-const MOST_BATCH_MESSAGES: usize = 1024;
+const MAX_ID_BYTES: usize = 1024;
+const MAX_BATCH_MESSAGES: usize = 1024;
 
 /// A request's id, as its JSON text, so that no digit of a large number is lost.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -24,9 +24,11 @@ impl Id {
     /// A string is respelled, since a peer may echo it with other escapes.
     pub fn from_raw(raw: &RawValue) -> Option<Id> {
         match raw.get().as_bytes() {
-            text if text.len() > MOST_ID_BYTES => None,
+            text if text.len() > MAX_ID_BYTES => None,
             [b'-' | b'0'..=b'9', ..] => Some(Id(raw.get().into())),
-            _ => serde_json::from_str::<String>(raw.get()).ok().map(|text| Id::from_text(&text)),
+            _ => serde_json::from_str::<String>(raw.get())
+                .ok()
+                .map(|text| Id::from_text(&text)),
         }
     }
 
@@ -36,7 +38,10 @@ impl Id {
 
     /// For a request of our own. It collides with neither side's ids, and cannot be guessed.
     pub fn own() -> Id {
-        Id::from_text(&format!("{OWN_PREFIX}{}", crate::util::random_uuid().simple()))
+        Id::from_text(&format!(
+            "{OWN_PREFIX}{}",
+            crate::util::random_uuid().simple()
+        ))
     }
 
     pub fn is_own(&self) -> bool {
@@ -52,9 +57,19 @@ impl Id {
 
 #[derive(Debug)]
 pub enum Message<'a> {
-    Request { id: Id, method: Cow<'a, str>, params: Option<&'a RawValue> },
-    Notification { method: Cow<'a, str>, params: Option<&'a RawValue> },
-    Response { id: Id, outcome: Result<&'a RawValue, &'a RawValue> },
+    Request {
+        id: Id,
+        method: Cow<'a, str>,
+        params: Option<&'a RawValue>,
+    },
+    Notification {
+        method: Cow<'a, str>,
+        params: Option<&'a RawValue>,
+    },
+    Response {
+        id: Id,
+        outcome: Result<&'a RawValue, &'a RawValue>,
+    },
 }
 
 /// serde refuses a key that comes twice, which two parsers could read differently.
@@ -74,52 +89,73 @@ struct Envelope<'a> {
     error: Option<&'a RawValue>,
 }
 
-fn even_if_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<&'de RawValue>, D::Error> {
+fn even_if_null<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Option<&'de RawValue>, D::Error> {
     <&RawValue>::deserialize(deserializer).map(Some)
 }
 
-fn unreadable(error: &serde_json::Error) -> Failure {
+fn unreadable(error: &serde_json::Error) -> RpcError {
     match error.classify() {
-        serde_json::error::Category::Data => Failure::invalid_request(error),
-        _ => Failure::malformed(error),
+        serde_json::error::Category::Data => RpcError::invalid_request(error),
+        _ => RpcError::malformed(error),
     }
 }
 
 /// The message, or the error to answer with and the id to give it.
-pub fn parse(line: &[u8]) -> Result<Message<'_>, (Id, Failure)> {
+pub fn parse(line: &[u8]) -> Result<Message<'_>, (Id, RpcError)> {
     let anonymous = |failure| (Id::null(), failure);
-    let text = std::str::from_utf8(line).map_err(|error| anonymous(Failure::malformed(error)))?;
+    let text = std::str::from_utf8(line).map_err(|error| anonymous(RpcError::malformed(error)))?;
     if !text.trim_ascii_start().starts_with('{') {
         serde_json::from_str::<&RawValue>(text).map_err(|error| anonymous(unreadable(&error)))?;
-        return Err(anonymous(Failure::invalid_request("a message must be a JSON object")));
+        return Err(anonymous(RpcError::invalid_request(
+            "a message must be a JSON object",
+        )));
     }
-    let envelope: Envelope = serde_json::from_str(text).map_err(|error| anonymous(unreadable(&error)))?;
+    let envelope: Envelope =
+        serde_json::from_str(text).map_err(|error| anonymous(unreadable(&error)))?;
     let id = envelope.id.and_then(Id::from_raw);
-    let invalid = |why| Err((id.clone().unwrap_or_else(Id::null), Failure::invalid_request(why)));
+    let invalid = |why| {
+        Err((
+            id.clone().unwrap_or_else(Id::null),
+            RpcError::invalid_request(why),
+        ))
+    };
     if envelope.jsonrpc.map(RawValue::get) != Some("\"2.0\"") {
         return invalid("\"jsonrpc\" must be \"2.0\"");
     }
     let Some(method) = envelope.method else {
         return match (envelope.result, envelope.error) {
-            (Some(result), None) => {
-                Ok(Message::Response { id: id.unwrap_or_else(Id::null), outcome: Ok(result) })
-            }
-            (_, Some(error)) => {
-                Ok(Message::Response { id: id.unwrap_or_else(Id::null), outcome: Err(error) })
-            }
+            (Some(result), None) => Ok(Message::Response {
+                id: id.unwrap_or_else(Id::null),
+                outcome: Ok(result),
+            }),
+            (_, Some(error)) => Ok(Message::Response {
+                id: id.unwrap_or_else(Id::null),
+                outcome: Err(error),
+            }),
             (None, None) => invalid("a message needs a \"method\", a \"result\" or an \"error\""),
         };
     };
     let plain = serde_json::from_str::<&str>(method.get()).map(Cow::Borrowed);
-    let Ok(method) = plain.or_else(|_| serde_json::from_str::<String>(method.get()).map(Cow::Owned)) else {
+    let Ok(method) =
+        plain.or_else(|_| serde_json::from_str::<String>(method.get()).map(Cow::Owned))
+    else {
         return invalid("\"method\" must be a string");
     };
     match (&id, envelope.id) {
         _ if envelope.result.is_some() || envelope.error.is_some() => {
             invalid("a message cannot be both request and response")
         }
-        (Some(id), _) => Ok(Message::Request { id: id.clone(), method, params: envelope.params }),
-        (None, None) => Ok(Message::Notification { method, params: envelope.params }),
+        (Some(id), _) => Ok(Message::Request {
+            id: id.clone(),
+            method,
+            params: envelope.params,
+        }),
+        (None, None) => Ok(Message::Notification {
+            method,
+            params: envelope.params,
+        }),
         (None, Some(_)) => invalid("\"id\" must be a number or a string of at most 1 KiB"),
     }
 }
@@ -130,8 +166,12 @@ pub fn parse_batch(line: &[u8]) -> Option<Vec<&RawValue>> {
         return None;
     }
     // Counting first takes no memory.
-    let count = serde_json::from_slice::<Vec<serde::de::IgnoredAny>>(line).ok()?.len();
-    (1..=MOST_BATCH_MESSAGES).contains(&count).then(|| serde_json::from_slice(line).ok())?
+    let count = serde_json::from_slice::<Vec<serde::de::IgnoredAny>>(line)
+        .ok()?
+        .len();
+    (1..=MAX_BATCH_MESSAGES)
+        .contains(&count)
+        .then(|| serde_json::from_slice(line).ok())?
 }
 
 /// The request that a `notifications/cancelled` is about.
@@ -141,5 +181,9 @@ pub fn cancelled_id(params: Option<&RawValue>) -> Option<Id> {
         #[serde(borrow, rename = "requestId")]
         request_id: &'a RawValue,
     }
-    Id::from_raw(serde_json::from_str::<Cancelled>(params?.get()).ok()?.request_id)
+    Id::from_raw(
+        serde_json::from_str::<Cancelled>(params?.get())
+            .ok()?
+            .request_id,
+    )
 }

@@ -47,7 +47,11 @@ impl Lines {
         if !std::mem::take(&mut self.repeat) {
             self.last = self.find_next().await;
         }
-        Some(self.last.clone()?.map_or(Line::TooLong, |line| Line::Whole(&self.buffer[line])))
+        Some(
+            self.last
+                .clone()?
+                .map_or(Line::TooLong, |line| Line::Whole(&self.buffer[line])),
+        )
     }
 
     /// Makes `next` give again what it has just given.
@@ -57,13 +61,17 @@ impl Lines {
 
     async fn find_next(&mut self) -> Option<Option<Range<usize>>> {
         loop {
-            let newline = memchr::memchr(b'\n', &self.buffer[self.searched..]).map(|at| self.searched + at);
-            let unfinished = (self.ended && self.start < self.buffer.len()).then_some(self.buffer.len());
+            let newline =
+                memchr::memchr(b'\n', &self.buffer[self.searched..]).map(|at| self.searched + at);
+            let unfinished =
+                (self.ended && self.start < self.buffer.len()).then_some(self.buffer.len());
             if let Some(end) = newline.or(unfinished) {
                 let line = self.start..end;
                 self.start = (end + 1).min(self.buffer.len());
                 self.searched = self.start;
-                if std::mem::take(&mut self.skipping) || self.buffer[line.clone()].trim_ascii().is_empty() {
+                if std::mem::take(&mut self.skipping)
+                    || self.buffer[line.clone()].trim_ascii().is_empty()
+                {
                     continue;
                 }
                 return Some(Some(line).filter(|line| line.len() <= self.limit));
@@ -88,7 +96,10 @@ impl Lines {
         }
         self.searched = self.buffer.len();
         if self.buffer.capacity() - self.buffer.len() < READ_BYTES / 2 {
-            let doubled = self.buffer.len().min(self.limit.saturating_sub(self.buffer.len()));
+            let doubled = self
+                .buffer
+                .len()
+                .min(self.limit.saturating_sub(self.buffer.len()));
             self.buffer.reserve_exact(doubled.max(READ_BYTES));
         }
         self.ended = !matches!(self.pipe.read(&mut self.buffer).await, Ok(1..));

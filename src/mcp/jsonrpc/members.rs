@@ -6,7 +6,7 @@ use std::fmt;
 use serde::de::{Deserializer, Error, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-const MOST_MEMBERS: usize = 4096;
+const MAX_MEMBERS: usize = 4096;
 
 pub type Members<'a> = Vec<(Cow<'a, str>, &'a RawValue)>;
 
@@ -22,7 +22,7 @@ impl<'de> Visitor<'de> for InOrder {
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Members<'de>, A::Error> {
         let mut members = Vec::new();
         while let Some(member) = map.next_entry()? {
-            if members.len() == MOST_MEMBERS {
+            if members.len() == MAX_MEMBERS {
                 return Err(A::Error::custom("too many members"));
             }
             members.push(member);
@@ -33,13 +33,21 @@ impl<'de> Visitor<'de> for InOrder {
 
 /// In the order written. `None` for anything but an object of a sane size.
 pub fn members(object: &RawValue) -> Option<Members<'_>> {
-    serde_json::Deserializer::from_str(object.get()).deserialize_map(InOrder).ok()
+    serde_json::Deserializer::from_str(object.get())
+        .deserialize_map(InOrder)
+        .ok()
 }
 
 /// The value that `keys` lead to. Of a key that comes twice, the last counts, as in other parsers.
 pub fn member<'a>(object: &'a RawValue, keys: &[&str]) -> Option<&'a RawValue> {
-    keys.iter()
-        .try_fold(object, |object, key| Some(members(object)?.into_iter().rfind(|(name, _)| name == key)?.1))
+    keys.iter().try_fold(object, |object, key| {
+        Some(
+            members(object)?
+                .into_iter()
+                .rfind(|(name, _)| name == key)?
+                .1,
+        )
+    })
 }
 
 /// `object` with the JSON text `value` at `keys`; an empty `value` removes the member. Anything on the way that is
@@ -49,16 +57,32 @@ pub fn with_member(object: Option<&RawValue>, keys: &[&str], value: &str) -> Opt
 }
 
 fn changed(object: Option<&RawValue>, keys: &[&str], value: &str) -> Option<String> {
-    let Some((key, deeper)) = keys.split_first() else { return Some(value.into()) };
+    let Some((key, deeper)) = keys.split_first() else {
+        return Some(value.into());
+    };
     let all = match object.filter(|object| object.get().starts_with('{')) {
         Some(object) => members(object)?,
         None => Vec::new(),
     };
-    let new = changed(all.iter().rfind(|(name, _)| name == key).map(|(_, old)| *old), deeper, value)?;
-    let others = all.iter().filter(|(name, _)| name != key).map(|(name, value)| (&**name, value.get()));
+    let new = changed(
+        all.iter()
+            .rfind(|(name, _)| name == key)
+            .map(|(_, old)| *old),
+        deeper,
+        value,
+    )?;
+    let others = all
+        .iter()
+        .filter(|(name, _)| name != key)
+        .map(|(name, value)| (&**name, value.get()));
     let mut text = String::from("{");
     for (name, value) in others.chain((!new.is_empty()).then_some((*key, &*new))) {
-        text.extend([if text.len() > 1 { "," } else { "" }, &serde_json::to_string(name).ok()?, ":", value]);
+        text.extend([
+            if text.len() > 1 { "," } else { "" },
+            &serde_json::to_string(name).ok()?,
+            ":",
+            value,
+        ]);
     }
     Some(text + "}")
 }

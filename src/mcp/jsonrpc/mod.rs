@@ -12,7 +12,7 @@ pub use admission::Admission;
 pub use envelope::{Id, Message, cancelled_id, parse, parse_batch};
 pub use lines::{Line, Lines};
 pub use members::{member, members, with_member};
-pub use reply::{Body, Failure, notification, request, response};
+pub use reply::{Body, RpcError, notification, request, response};
 
 /// Hands `take` each line until the peer hangs up, then finishes what is in flight.
 pub async fn serve(
@@ -29,7 +29,7 @@ pub async fn serve(
             outbox.room().await;
             match line {
                 Line::Whole(line) => take(line).await,
-                Line::TooLong => outbox.send(Failure::too_long(limit).line(&Id::null())),
+                Line::TooLong => outbox.send(RpcError::too_long(limit).line(&Id::null())),
             }
         }
     };

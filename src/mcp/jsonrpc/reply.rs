@@ -10,51 +10,77 @@ use crate::util::escape::{Escaped, clipped};
 
 /// A JSON-RPC error.
 #[derive(Clone, Debug, Serialize)]
-pub struct Failure {
+pub struct RpcError {
     pub code: i32,
     pub message: String,
     #[serde(skip_serializing_if = "Value::is_null")]
     pub data: Value,
 }
 
-impl Failure {
+impl RpcError {
     /// A parser's message may quote the peer at any length.
-    pub fn new(code: i32, message: impl std::fmt::Display) -> Failure {
-        Failure { code, message: Escaped(clipped(&message.to_string(), 1000)).to_string(), data: Value::Null }
+    pub fn new(code: i32, message: impl std::fmt::Display) -> RpcError {
+        RpcError {
+            code,
+            message: Escaped(clipped(&message.to_string(), 1000)).to_string(),
+            data: Value::Null,
+        }
     }
 
-    pub fn malformed(cause: impl std::fmt::Display) -> Failure {
-        Failure::new(-32700, format!("the line is not JSON ({cause}); send one JSON-RPC message a line"))
+    pub fn malformed(cause: impl std::fmt::Display) -> RpcError {
+        RpcError::new(
+            -32700,
+            format!("the line is not JSON ({cause}); send one JSON-RPC message a line"),
+        )
     }
 
-    pub fn invalid_request(cause: impl std::fmt::Display) -> Failure {
-        Failure::new(-32600, format!("invalid request: {cause}"))
+    pub fn invalid_request(cause: impl std::fmt::Display) -> RpcError {
+        RpcError::new(-32600, format!("invalid request: {cause}"))
     }
 
-    pub fn too_long(limit: usize) -> Failure {
-        Failure::invalid_request(format!(
+    pub fn too_long(limit: usize) -> RpcError {
+        RpcError::invalid_request(format!(
             "the line is too long, over {limit} bytes; send large content in chunks"
         ))
     }
 
-    pub fn too_large_for_batch() -> Failure {
-        Failure::new(-32603, "the request ran, but its reply does not fit in the batch's; send it by itself")
+    pub fn too_large_for_batch() -> RpcError {
+        RpcError::new(
+            -32603,
+            "the request ran, but its reply does not fit in the batch's; send it by itself",
+        )
     }
 
-    pub fn unknown_method(method: &str) -> Failure {
-        Failure::new(-32601, format!("method not found: {}", clipped(method, 100)))
+    pub fn unknown_method(method: &str) -> RpcError {
+        RpcError::new(
+            -32601,
+            format!("method not found: {}", clipped(method, 100)),
+        )
     }
 
     pub fn line(&self, id: &Id) -> Vec<u8> {
-        format!("{{\"jsonrpc\":\"2.0\",\"id\":{},\"error\":{}}}\n", id.json(), json!(self)).into_bytes()
+        format!(
+            "{{\"jsonrpc\":\"2.0\",\"id\":{},\"error\":{}}}\n",
+            id.json(),
+            json!(self)
+        )
+        .into_bytes()
     }
 }
 
-impl From<Error> for Failure {
-    fn from(error: Error) -> Failure {
-        let Error { code, message, mut data } = error;
+impl From<Error> for RpcError {
+    fn from(error: Error) -> RpcError {
+        let Error {
+            code,
+            message,
+            mut data,
+        } = error;
         data.insert("code".into(), code.name().into());
-        Failure { code: code.number(), message, data: data.into() }
+        RpcError {
+            code: code.number(),
+            message,
+            data: data.into(),
+        }
     }
 }
 
@@ -63,14 +89,21 @@ pub fn notification(method: &str, params: &impl std::fmt::Display) -> Vec<u8> {
 }
 
 pub fn request(id: &Id, method: &str, params: &impl std::fmt::Display) -> Vec<u8> {
-    format!("{{\"jsonrpc\":\"2.0\",\"id\":{},\"method\":\"{method}\",\"params\":{params}}}\n", id.json())
-        .into_bytes()
+    format!(
+        "{{\"jsonrpc\":\"2.0\",\"id\":{},\"method\":\"{method}\",\"params\":{params}}}\n",
+        id.json()
+    )
+    .into_bytes()
 }
 
 /// Another peer's result or error, under `id`.
 pub fn response(id: &Id, outcome: Result<&RawValue, &RawValue>) -> Vec<u8> {
     let (key, value) = outcome.map_or_else(|error| ("error", error), |result| ("result", result));
-    format!("{{\"jsonrpc\":\"2.0\",\"id\":{},\"{key}\":{value}}}\n", id.json()).into_bytes()
+    format!(
+        "{{\"jsonrpc\":\"2.0\",\"id\":{},\"{key}\":{value}}}\n",
+        id.json()
+    )
+    .into_bytes()
 }
 
 /// A result, being written into the line that will carry it.
@@ -79,7 +112,9 @@ pub struct Body(Vec<u8>);
 impl Body {
     pub fn new(id: &Id) -> Body {
         let mut body = Body(Vec::with_capacity(256));
-        body.raw("{\"jsonrpc\":\"2.0\",\"id\":").raw(id.json()).raw(",\"result\":");
+        body.raw("{\"jsonrpc\":\"2.0\",\"id\":")
+            .raw(id.json())
+            .raw(",\"result\":");
         body
     }
 
@@ -122,7 +157,9 @@ impl Body {
         loop {
             let (plain, special) = rest.split_at(plain_length(rest));
             self.0.extend_from_slice(plain);
-            let Some((byte, after)) = special.split_first() else { return self.raw("\"") };
+            let Some((byte, after)) = special.split_first() else {
+                return self.raw("\"");
+            };
             match byte {
                 b'\n' => self.0.extend_from_slice(b"\\n"),
                 b'\t' => self.0.extend_from_slice(b"\\t"),
@@ -130,7 +167,14 @@ impl Body {
                 b'"' | b'\\' => self.0.extend_from_slice(&[b'\\', *byte]),
                 _ => {
                     let hex = |nibble: u8| b"0123456789abcdef"[usize::from(nibble)];
-                    self.0.extend_from_slice(&[b'\\', b'u', b'0', b'0', hex(byte >> 4), hex(byte & 15)]);
+                    self.0.extend_from_slice(&[
+                        b'\\',
+                        b'u',
+                        b'0',
+                        b'0',
+                        hex(byte >> 4),
+                        hex(byte & 15),
+                    ]);
                 }
             }
             rest = after;
@@ -171,7 +215,11 @@ fn plain_length(bytes: &[u8]) -> usize {
             return index * 8 + found.trailing_zeros() as usize / 8;
         }
     }
-    words.len() * 8 + tail.iter().take_while(|byte| !matches!(byte, 0..0x20 | b'"' | b'\\')).count()
+    words.len() * 8
+        + tail
+            .iter()
+            .take_while(|byte| !matches!(byte, 0..0x20 | b'"' | b'\\'))
+            .count()
 }
 
 #[cfg(test)]

@@ -14,10 +14,10 @@ use serde_json::{Value, json};
 
 use super::dialog::{Capabilities, Dialogs};
 use super::era::{self, Era, Implementation, Meta};
-use super::jsonrpc::{self, Admission, Body, Failure, Id, Message};
+use super::jsonrpc::{self, Admission, Body, Id, Message, RpcError};
 use super::tools::{self, TOOLS};
 use crate::coordinator::ops::Call;
-use crate::coordinator::{Face, Notice, Session};
+use crate::coordinator::{Frontend, Notice, Session};
 use crate::io::{Outbox, Pipe};
 use respond::Responder;
 
@@ -51,7 +51,10 @@ struct Params<'a> {
 }
 
 pub async fn run(session: &'static Session, input: Pipe, output: Pipe) -> Result<(), String> {
-    session.grant_policy().await.map_err(|error| error.message)?;
+    session
+        .grant_policy()
+        .await
+        .map_err(|error| error.message)?;
     let outbox = Outbox::start(Rc::new(output));
     let server = Rc::new(Server {
         session,
@@ -63,14 +66,18 @@ pub async fn run(session: &'static Session, input: Pipe, output: Pipe) -> Result
         version: Cell::new(era::HANDSHAKE_VERSIONS[0]),
     });
     session.attach(server.clone());
-    jsonrpc::serve(session, input, &server.outbox, server.admission, async |line| {
-        server.take_line(line).await
-    })
+    jsonrpc::serve(
+        session,
+        input,
+        &server.outbox,
+        server.admission,
+        async |line| server.take_line(line).await,
+    )
     .await;
     Ok(())
 }
 
-impl Face for Server {
+impl Frontend for Server {
     fn outbox(&self) -> &Outbox {
         &self.outbox
     }
@@ -82,13 +89,16 @@ impl Face for Server {
 impl Server {
     async fn take_line(self: &Rc<Self>, line: &[u8]) {
         let outbox = Rc::clone(&self.outbox);
-        let Some(batch) = (self.version.get() == era::BATCHING).then(|| jsonrpc::parse_batch(line)).flatten()
+        let Some(batch) = (self.version.get() == era::BATCHING)
+            .then(|| jsonrpc::parse_batch(line))
+            .flatten()
         else {
             return self.take_message(line, Responder::Line(outbox)).await;
         };
         let responder = Responder::batch(outbox);
         for member in batch {
-            self.take_message(member.get().as_bytes(), responder.clone()).await;
+            self.take_message(member.get().as_bytes(), responder.clone())
+                .await;
         }
     }
 
@@ -106,13 +116,22 @@ impl Server {
                     .inspect(|call| call.cancelled.raise());
             }
             Ok(Message::Notification { method, .. }) => {
-                if matches!(&*method, "notifications/initialized" | "notifications/roots/list_changed") {
+                if matches!(
+                    &*method,
+                    "notifications/initialized" | "notifications/roots/list_changed"
+                ) {
                     self.ask_for_roots();
                 }
             }
             Ok(Message::Response { id, outcome }) => {
-                match self.roots_request.borrow_mut().take_if(|asked| *asked == id) {
-                    Some(_) => outcome.into_iter().for_each(|result| self.take_roots(result)),
+                match self
+                    .roots_request
+                    .borrow_mut()
+                    .take_if(|asked| *asked == id)
+                {
+                    Some(_) => outcome
+                        .into_iter()
+                        .for_each(|result| self.take_roots(result)),
                     None => self.dialogs.take_response(&id, outcome),
                 }
             }
@@ -126,41 +145,52 @@ impl Server {
         method: &str,
         params: Option<&RawValue>,
         responder: &Responder,
-    ) -> Result<(), Failure> {
+    ) -> Result<(), RpcError> {
         let params: Params = match params.map(RawValue::get) {
             Some(text) if text.starts_with('{') => serde_json::from_str(text)
-                .map_err(|error| Failure::new(-32602, format!("invalid params: {error}")))?,
-            Some(_) => return Err(Failure::new(-32602, "params must be an object")),
+                .map_err(|error| RpcError::new(-32602, format!("invalid params: {error}")))?,
+            Some(_) => return Err(RpcError::new(-32602, "params must be an object")),
             None => Params::default(),
         };
         let era = params.meta.as_ref().map_or(Ok(Era::Handshake), Meta::era)?;
-        let client =
-            params.client_info.as_ref().or(params.meta.as_ref().and_then(|meta| meta.client.as_ref()));
+        let client = params
+            .client_info
+            .as_ref()
+            .or(params.meta.as_ref().and_then(|meta| meta.client.as_ref()));
         client.inspect(|client| self.session.introduce(&client.name));
         let result = match (method, era) {
             ("tools/call", _) => {
-                return self.call_tool(id.clone(), era, params, responder.clone()).await;
+                return self
+                    .call_tool(id.clone(), era, params, responder.clone())
+                    .await;
             }
             ("initialize", Era::Handshake) => {
-                self.dialogs.capabilities.set(Capabilities::read(params.capabilities));
+                self.dialogs
+                    .capabilities
+                    .set(Capabilities::read(params.capabilities));
                 self.initialize(params.protocol_version.as_deref())
             }
             ("ping", Era::Handshake) => json!({}),
-            ("server/discover", _) => {
-                cacheable(self.introduction(json!({"supportedVersions": era::supported_versions()})))
-            }
+            ("server/discover", _) => cacheable(
+                self.introduction(json!({"supportedVersions": era::supported_versions()})),
+            ),
             ("tools/list", Era::Handshake) => self.tools(),
             ("tools/list", Era::Modern) => cacheable(self.tools()),
-            _ => return Err(Failure::unknown_method(method)),
+            _ => return Err(RpcError::unknown_method(method)),
         };
         responder.send(id, Body::of(id, &result), None);
         Ok(())
     }
 
     fn initialize(&self, wanted: Option<&str>) -> Value {
-        let known = era::HANDSHAKE_VERSIONS.into_iter().find(|version| Some(*version) == wanted);
-        self.version.set(known.unwrap_or(era::HANDSHAKE_VERSIONS[0]));
-        self.introduction(json!({"protocolVersion": self.version.get(), "serverInfo": server_info()}))
+        let known = era::HANDSHAKE_VERSIONS
+            .into_iter()
+            .find(|version| Some(*version) == wanted);
+        self.version
+            .set(known.unwrap_or(era::HANDSHAKE_VERSIONS[0]));
+        self.introduction(
+            json!({"protocolVersion": self.version.get(), "serverInfo": server_info()}),
+        )
     }
 
     fn introduction(&self, mut result: Value) -> Value {
@@ -170,7 +200,9 @@ impl Server {
     }
 
     fn tools(&self) -> Value {
-        let offered = TOOLS.iter().filter(|tool| tool.is_offered(self.session.policy));
+        let offered = TOOLS
+            .iter()
+            .filter(|tool| tool.is_offered(self.session.policy));
         json!({"tools": offered.map(|tool| tool.listing()).collect::<Vec<_>>()})
     }
 }

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use crate::io::{Outbox, Recall};
-use crate::mcp::jsonrpc::{Failure, Id};
+use crate::mcp::jsonrpc::{Id, RpcError};
 use crate::policy::limits::REPLY_BYTES;
 
 #[derive(Clone)]
@@ -21,7 +21,10 @@ pub struct Batch {
 
 impl Responder {
     pub fn batch(outbox: Rc<Outbox>) -> Responder {
-        Responder::Batch(Rc::new(Batch { outbox, replies: RefCell::default() }))
+        Responder::Batch(Rc::new(Batch {
+            outbox,
+            replies: RefCell::default(),
+        }))
     }
 
     pub fn send(&self, id: &Id, line: Vec<u8>, recall: Option<Recall>) {
@@ -29,8 +32,10 @@ impl Responder {
             Responder::Line(outbox) => outbox.send_recallable(line, recall),
             Responder::Batch(batch) => {
                 let mut replies = batch.replies.borrow_mut();
-                if replies.iter().map(|(line, _)| line.len()).sum::<usize>() + line.len() > REPLY_BYTES {
-                    return replies.push((Failure::too_large_for_batch().line(id), None));
+                if replies.iter().map(|(line, _)| line.len()).sum::<usize>() + line.len()
+                    > REPLY_BYTES
+                {
+                    return replies.push((RpcError::too_large_for_batch().line(id), None));
                 }
                 replies.push((line, recall));
             }
@@ -52,9 +57,13 @@ impl Drop for Batch {
         let line = array(replies.iter().map(|(line, _)| line.clone()));
         let recall = move || {
             let recalled = |recall: &Option<Recall>| recall.as_ref().and_then(|recall| recall());
-            let current =
-                replies.iter().map(|(line, recall)| recalled(recall).unwrap_or_else(|| line.clone()));
-            replies.iter().any(|(_, recall)| recalled(recall).is_some()).then(|| array(current))
+            let current = replies
+                .iter()
+                .map(|(line, recall)| recalled(recall).unwrap_or_else(|| line.clone()));
+            replies
+                .iter()
+                .any(|(_, recall)| recalled(recall).is_some())
+                .then(|| array(current))
         };
         self.outbox.send_recallable(line, Some(Box::new(recall)));
     }

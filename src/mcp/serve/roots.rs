@@ -7,7 +7,7 @@ use serde_json::json;
 use serde_json::value::RawValue;
 
 use super::Server;
-use crate::coordinator::grants::{Dialect, Wish};
+use crate::coordinator::grants::{AccessRequest, Dialect};
 use crate::coordinator::ops::Call;
 use crate::coordinator::prompts::Asking;
 use crate::mcp::jsonrpc::{self, Id};
@@ -27,7 +27,8 @@ impl Server {
     pub(super) fn ask_for_roots(&self) {
         if self.dialogs.capabilities.get().roots && self.session.policy.has_roots() {
             let id = Id::own();
-            self.outbox.send(jsonrpc::request(&id, "roots/list", &json!({})));
+            self.outbox
+                .send(jsonrpc::request(&id, "roots/list", &json!({})));
             self.roots_request.replace(Some(id));
         }
     }
@@ -37,22 +38,38 @@ impl Server {
             .filter(|text| text.len() <= 1 << 20)
             .and_then(|text| serde_json::from_str::<Roots>(text).ok());
         let session = self.session;
-        let uris = listed.into_iter().flat_map(|listed| listed.roots).map(|root| root.uri);
+        let uris = listed
+            .into_iter()
+            .flat_map(|listed| listed.roots)
+            .map(|root| root.uri);
         let is_new = |uri: &String| {
-            let path = session.grants.locate(uri, Dialect::Tools).ok().filter(|_| uri.starts_with("file://"));
+            let path = session
+                .grants
+                .locate(uri, Dialect::Tools)
+                .ok()
+                .filter(|_| uri.starts_with("file://"));
             let is_granted = |path| session.grants.all().iter().any(|grant| grant.covers(path));
-            path.as_ref().is_some_and(|path| !session.policy.askable_at(path).is_empty() && !is_granted(path))
+            path.as_ref().is_some_and(|path| {
+                !session.policy.askable_at(path).is_empty() && !is_granted(path)
+            })
         };
         let paths: Vec<_> = uris.filter(is_new).take(16).collect();
         if paths.is_empty() {
             return;
         }
-        let wish =
-            Wish { paths, ops: Some(Ops::ALL), message: "The host lists this as a workspace root".into() };
-        let call = Call::new(session, Dialect::Tools)
-            .asking(Asking { dialog: Some(self.dialogs.clone()), ..Asking::default() });
+        let wish = AccessRequest {
+            paths,
+            ops: Some(Ops::ALL),
+            message: "The host lists this as a workspace root".into(),
+        };
+        let call = Call::new(session, Dialect::Tools).asking(Asking {
+            dialog: Some(self.dialogs.clone()),
+            ..Asking::default()
+        });
         tokio::task::spawn_local(async move {
-            call.run("roots/list", async || call.consent(&wish, false).await).await.map(drop)
+            call.run("roots/list", async || call.consent(&wish, false).await)
+                .await
+                .map(drop)
         });
     }
 }

@@ -12,7 +12,7 @@ use serde_json::{Map, Value, json};
 use crate::coordinator::{Code, Result};
 use crate::util::escape::{Escaped, clipped};
 
-const MOST_ITEMS: usize = 10_000;
+const MAX_ITEMS: usize = 10_000;
 
 pub trait Schema {
     const REQUIRED: bool = true;
@@ -47,14 +47,17 @@ pub fn object_schema(fields: Vec<(&str, &str, bool, Value)>) -> Value {
     for (field, description, is_required, mut schema) in fields {
         let mut words = field.split('_');
         let first = words.next().unwrap_or_default().to_owned();
-        let name = words.fold(first, |name, word| name + &word[..1].to_uppercase() + &word[1..]);
+        let name = words.fold(first, |name, word| {
+            name + &word[..1].to_uppercase() + &word[1..]
+        });
         if !description.is_empty() {
             schema["description"] = description.into();
         }
         required.extend(is_required.then(|| name.clone()));
         properties.insert(name, schema);
     }
-    let mut schema = json!({"type": "object", "properties": properties, "additionalProperties": false});
+    let mut schema =
+        json!({"type": "object", "properties": properties, "additionalProperties": false});
     if !required.is_empty() {
         schema["required"] = required.into();
     }
@@ -62,7 +65,8 @@ pub fn object_schema(fields: Vec<(&str, &str, bool, Value)>) -> Value {
 }
 
 pub fn parse<T: DeserializeOwned>(json: &str) -> Result<T> {
-    if let Ok(inner) = serde_json::from_str::<String>(if json.starts_with('"') { json } else { "" }) {
+    if let Ok(inner) = serde_json::from_str::<String>(if json.starts_with('"') { json } else { "" })
+    {
         return parse_object(&inner);
     }
     parse_object(json)
@@ -72,12 +76,18 @@ fn parse_object<T: DeserializeOwned>(json: &str) -> Result<T> {
     if !json.trim_start().starts_with('{') {
         return Err(Code::InvalidParams.because("the arguments must be an object"));
     }
-    serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(json)).map_err(|error| {
-        let cause = error.to_string();
-        let cause = cause.rsplit_once(" at line ").map_or(&*cause, |(cause, _)| cause);
-        Code::InvalidParams
-            .because(format!("nothing was done; fix the arguments: {}", Escaped(clipped(cause, 600))))
-    })
+    serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(json)).map_err(
+        |error| {
+            let cause = error.to_string();
+            let cause = cause
+                .rsplit_once(" at line ")
+                .map_or(&*cause, |(cause, _)| cause);
+            Code::InvalidParams.because(format!(
+                "nothing was done; fix the arguments: {}",
+                Escaped(clipped(cause, 600))
+            ))
+        },
+    )
 }
 
 impl Schema for String {
@@ -118,7 +128,9 @@ impl<'de> Deserialize<'de> for Flag {
         match scalar(deserializer)?.as_deref() {
             Some("true") => Ok(Flag(true)),
             Some("false") | None => Ok(Flag(false)),
-            Some(other) => Err(de::Error::custom(format!("expected true or false, not {other}"))),
+            Some(other) => Err(de::Error::custom(format!(
+                "expected true or false, not {other}"
+            ))),
         }
     }
 }
@@ -138,8 +150,12 @@ impl Schema for Count {
 impl<'de> Deserialize<'de> for Count {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Count, D::Error> {
         let whole = |text: String| match text.parse::<f64>() {
-            Ok(number) if number >= 0.0 && number.fract() == 0.0 => Ok(number.min(2f64.powi(53)) as u64),
-            _ => Err(de::Error::custom(format!("expected a whole number that is not negative, not {text}"))),
+            Ok(number) if number >= 0.0 && number.fract() == 0.0 => {
+                Ok(number.min(2f64.powi(53)) as u64)
+            }
+            _ => Err(de::Error::custom(format!(
+                "expected a whole number that is not negative, not {text}"
+            ))),
         };
         scalar(deserializer)?.map(whole).transpose().map(Count)
     }
@@ -156,7 +172,9 @@ impl<T: Schema> Schema for List<T> {
 
 impl<'de, T: DeserializeOwned> Deserialize<'de> for List<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<List<T>, D::Error> {
-        deserializer.deserialize_any(ListVisitor(PhantomData)).map(List)
+        deserializer
+            .deserialize_any(ListVisitor(PhantomData))
+            .map(List)
     }
 }
 
@@ -172,8 +190,10 @@ impl<'de, T: DeserializeOwned> Visitor<'de> for ListVisitor<T> {
     fn visit_seq<A: SeqAccess<'de>>(self, mut sequence: A) -> Result<Vec<T>, A::Error> {
         let mut items = Vec::new();
         while let Some(item) = sequence.next_element()? {
-            if items.len() == MOST_ITEMS {
-                return Err(de::Error::custom(format!("over {MOST_ITEMS} items; use several calls")));
+            if items.len() == MAX_ITEMS {
+                return Err(de::Error::custom(format!(
+                    "over {MAX_ITEMS} items; use several calls"
+                )));
             }
             items.push(item);
         }
@@ -185,10 +205,12 @@ impl<'de, T: DeserializeOwned> Visitor<'de> for ListVisitor<T> {
     }
 
     fn visit_str<E: de::Error>(self, text: &str) -> Result<Vec<T>, E> {
-        let is_array =
-            text.trim_start().starts_with('[') && serde_json::from_str::<de::IgnoredAny>(text).is_ok();
+        let is_array = text.trim_start().starts_with('[')
+            && serde_json::from_str::<de::IgnoredAny>(text).is_ok();
         if is_array {
-            return serde_json::Deserializer::from_str(text).deserialize_seq(self).map_err(E::custom);
+            return serde_json::Deserializer::from_str(text)
+                .deserialize_seq(self)
+                .map_err(E::custom);
         }
         T::deserialize(de::value::StrDeserializer::<E>::new(text)).map(|item| vec![item])
     }

@@ -10,18 +10,25 @@ use crate::coordinator::ops::{Call, Listing};
 use crate::coordinator::{Code, Result};
 use crate::policy::{AbsPath, Ops, RelPath};
 use crate::util::escape::{Escaped, clipped};
-use crate::wire::{Entry, Filter, Gaps, Kind, ListQuery, SearchQuery};
+use crate::wire::{Filter, Gaps, Kind, ListQuery, PageEntry, SearchQuery};
 
 pub const CURSOR: &str = "From the note of a cut reply";
 pub const IGNORED: &str = "Also go into .git and what git ignores";
 pub const DEPTH: &str = "Levels to go down; 1 is the folder's own entries";
 pub const EXCLUDES: &str = "Globs to leave out";
-const MOST_CONTEXT: u64 = 50;
+const MAX_CONTEXT: u64 = 50;
 
 /// A page's worth of a walk.
-pub fn query(call: &Call, max_depth: Count, filter: Filter, cursor: Option<&str>) -> Result<ListQuery> {
+pub fn query(
+    call: &Call,
+    max_depth: Count,
+    filter: Filter,
+    cursor: Option<&str>,
+) -> Result<ListQuery> {
     if max_depth.0 == Some(0) {
-        return Err(Code::InvalidParams.because("maxDepth counts from 1; leave it out for no limit"));
+        return Err(
+            Code::InvalidParams.because("maxDepth counts from 1; leave it out for no limit")
+        );
     }
     Ok(ListQuery {
         max_depth: max_depth.0.map_or(usize::MAX, |depth| depth as usize),
@@ -33,7 +40,11 @@ pub fn query(call: &Call, max_depth: Count, filter: Filter, cursor: Option<&str>
     })
 }
 
-pub fn filter(glob: Option<String>, excludes: Option<List<String>>, include_ignored: Flag) -> Filter {
+pub fn filter(
+    glob: Option<String>,
+    excludes: Option<List<String>>,
+    include_ignored: Flag,
+) -> Filter {
     Filter {
         glob,
         excludes: excludes.map_or(Vec::new(), |list| list.0),
@@ -55,23 +66,36 @@ pub async fn walk(call: &Call, path: &str, query: ListQuery) -> Result<Listing> 
 }
 
 fn tag(kind: Kind) -> &'static str {
-    if kind == Kind::Folder { "[DIR] " } else { "[FILE] " }
+    if kind == Kind::Folder {
+        "[DIR] "
+    } else {
+        "[FILE] "
+    }
 }
 
 /// Adds entries until the reply is full. Returns the cursor, if any are left.
-fn fill(listing: &Listing, mut push: impl FnMut(&Entry) -> bool) -> Option<String> {
+fn fill(listing: &Listing, mut push: impl FnMut(&PageEntry) -> bool) -> Option<String> {
     let entries = &listing.page.entries;
     let shown = entries.iter().take_while(|entry| push(entry)).count();
-    let last = entries[..shown].last().filter(|_| shown < entries.len() || listing.page.more);
+    let last = entries[..shown]
+        .last()
+        .filter(|_| shown < entries.len() || listing.page.more);
     last.map(|entry| page::cursor_after(&entry.path))
 }
 
 arguments!(Listed { path: String = "", cursor: Option<String> = CURSOR });
 
 pub async fn list(call: &Call, args: Listed) -> Result<String> {
-    let query = query(call, Count(Some(1)), Filter::default(), args.cursor.as_deref())?;
+    let query = query(
+        call,
+        Count(Some(1)),
+        Filter::default(),
+        args.cursor.as_deref(),
+    )?;
     let (listing, mut lines) = (walk(call, &args.path, query).await?, Lines::new(call));
-    let cursor = fill(&listing, |entry| lines.push_after(tag(entry.kind), Escaped(&entry.path)));
+    let cursor = fill(&listing, |entry| {
+        lines.push_after(tag(entry.kind), Escaped(&entry.path))
+    });
     Ok(lines.finish(cursor, listing.page.gaps))
 }
 
@@ -92,13 +116,24 @@ arguments!(Sized { path: String = "", sort_by: Option<SortBy> = "", cursor: Opti
 
 pub async fn list_with_sizes(call: &Call, args: Sized) -> Result<String> {
     let cursor = args.cursor.filter(|cursor| !cursor.is_empty());
-    let skip: usize = cursor.map_or(Ok(0), |cursor| cursor.parse().map_err(|_| page::bad_cursor()))?;
+    let skip: usize = cursor.map_or(Ok(0), |cursor| {
+        cursor.parse().map_err(|_| page::bad_cursor())
+    })?;
     let max_entries = call.session.policy.limits.tree_entries.min(100_000);
-    let query =
-        ListQuery { max_depth: 1, with_meta: true, max_entries, max_bytes: 8 << 20, ..ListQuery::default() };
+    let query = ListQuery {
+        max_depth: 1,
+        with_meta: true,
+        max_entries,
+        max_bytes: 8 << 20,
+        ..ListQuery::default()
+    };
     let Listing { page: found, .. } = walk(call, &args.path, query).await?;
-    let bytes = |entry: &Entry| {
-        entry.meta.as_ref().filter(|_| entry.kind != Kind::Folder).map_or(0, |meta| meta.size)
+    let bytes = |entry: &PageEntry| {
+        entry
+            .meta
+            .as_ref()
+            .filter(|_| entry.kind != Kind::Folder)
+            .map_or(0, |meta| meta.size)
     };
     let mut entries = found.entries;
     entries.sort_by_cached_key(|entry| String::from_utf8_lossy(entry.path.bytes()).to_lowercase());
@@ -107,27 +142,38 @@ pub async fn list_with_sizes(call: &Call, args: Sized) -> Result<String> {
     }
 
     let mut lines = Lines::new(call);
-    let mut push = |entry: &&Entry| {
+    let mut push = |entry: &&PageEntry| {
         let size = if entry.kind == Kind::Folder {
             String::new()
         } else {
             format!("{:>10}", page::size(bytes(entry)))
         };
-        lines.push_after(tag(entry.kind), format_args!("{:<30} {size}", Escaped(&entry.path).to_string()))
+        lines.push_after(
+            tag(entry.kind),
+            format_args!("{:<30} {size}", Escaped(&entry.path).to_string()),
+        )
     };
     let next = skip.saturating_add(entries.iter().skip(skip).take_while(&mut push).count());
-    let folders = entries.iter().filter(|entry| entry.kind == Kind::Folder).count();
+    let folders = entries
+        .iter()
+        .filter(|entry| entry.kind == Kind::Folder)
+        .count();
     let total = page::size(entries.iter().map(bytes).fold(0, u64::saturating_add));
     lines.text += if lines.text.is_empty() { "\n" } else { "\n\n" };
-    lines.text +=
-        &format!("Total: {} files, {folders} directories\nCombined size: {total}", entries.len() - folders);
+    lines.text += &format!(
+        "Total: {} files, {folders} directories\nCombined size: {total}",
+        entries.len() - folders
+    );
     if found.more {
         lines.text += &format!(
             "\n[Only the first {} names were counted; list_directory pages through all]",
             entries.len()
         );
     }
-    Ok(lines.finish((next < entries.len()).then(|| next.to_string()), Gaps::default()))
+    Ok(lines.finish(
+        (next < entries.len()).then(|| next.to_string()),
+        Gaps::default(),
+    ))
 }
 
 arguments!(Find {
@@ -143,18 +189,25 @@ arguments!(Find {
 fn glob_hint(glob: &str) -> &'static str {
     match glob {
         _ if glob.starts_with('!') => "\n[A glob cannot be negated; use excludePatterns]",
-        _ if glob.contains(',') && !glob.contains('{') => "\n[Alternatives go in braces, as in *.{rs,md}]",
+        _ if glob.contains(',') && !glob.contains('{') => {
+            "\n[Alternatives go in braces, as in *.{rs,md}]"
+        }
         _ => "",
     }
 }
 
 pub async fn find(call: &Call, args: Find) -> Result<String> {
     let hint = glob_hint(&args.pattern);
-    let filter =
-        filter(Some(relative_glob(args.pattern, &args.path)), args.exclude_patterns, args.include_ignored);
+    let filter = filter(
+        Some(relative_glob(args.pattern, &args.path)),
+        args.exclude_patterns,
+        args.include_ignored,
+    );
     let query = query(call, args.max_depth, filter, args.cursor.as_deref())?;
     let (listing, mut lines) = (walk(call, &args.path, query).await?, Lines::new(call));
-    let cursor = fill(&listing, |entry| lines.push(listing.folder.join(&entry.path)));
+    let cursor = fill(&listing, |entry| {
+        lines.push(listing.folder.join(&entry.path))
+    });
     Ok(lines.finish_search(cursor, listing.page.gaps, hint))
 }
 
@@ -172,12 +225,18 @@ arguments!(Search {
 
 fn line_position(cursor: &str) -> Result<(RelPath, u64)> {
     let (path, line) = cursor.rsplit_once(':').ok_or_else(page::bad_cursor)?;
-    Ok((page::position(path)?, line.parse().map_err(|_| page::bad_cursor())?))
+    Ok((
+        page::position(path)?,
+        line.parse().map_err(|_| page::bad_cursor())?,
+    ))
 }
 
 pub async fn search(call: &Call, args: Search) -> Result<String> {
-    let context = args.context.0.unwrap_or(0).min(MOST_CONTEXT) as usize;
-    let glob = args.glob.filter(|glob| !glob.is_empty()).map(|glob| relative_glob(glob, &args.path));
+    let context = args.context.0.unwrap_or(0).min(MAX_CONTEXT) as usize;
+    let glob = args
+        .glob
+        .filter(|glob| !glob.is_empty())
+        .map(|glob| relative_glob(glob, &args.path));
     let hint = glob.as_deref().map_or("", glob_hint);
     let query = SearchQuery {
         pattern: args.pattern,
@@ -185,19 +244,34 @@ pub async fn search(call: &Call, args: Search) -> Result<String> {
         ignore_case: args.ignore_case.0,
         context,
         filter: filter(glob, args.exclude_patterns, args.include_ignored),
-        after: args.cursor.as_deref().filter(|cursor| !cursor.is_empty()).map(line_position).transpose()?,
+        after: args
+            .cursor
+            .as_deref()
+            .filter(|cursor| !cursor.is_empty())
+            .map(line_position)
+            .transpose()?,
         max_bytes: budget(call),
     };
     let (top, matches) = advised(call, &args.path, call.search(&args.path, query).await).await?;
     let mut lines = Lines::new(call);
     let mut last: Option<(&RelPath, u64)> = None;
-    for (file, line) in matches.files.iter().flat_map(|file| file.lines.iter().map(move |line| (file, line)))
+    for (file, line) in matches
+        .files
+        .iter()
+        .flat_map(|file| file.lines.iter().map(move |line| (file, line)))
     {
-        let is_apart =
-            context > 0 && last.is_some_and(|last| last != (&file.path, line.number.wrapping_sub(1)));
-        let (gap, mark) = (if is_apart { "--\n" } else { "" }, if line.is_match { ':' } else { '-' });
+        let is_apart = context > 0
+            && last.is_some_and(|last| last != (&file.path, line.number.wrapping_sub(1)));
+        let (gap, mark) = (
+            if is_apart { "--\n" } else { "" },
+            if line.is_match { ':' } else { '-' },
+        );
         let text = clipped(line.text.split('\n').next().unwrap_or_default(), 2000);
-        if !lines.push(format_args!("{gap}{}{mark}{}{mark}{text}", top.join(&file.path), line.number)) {
+        if !lines.push(format_args!(
+            "{gap}{}{mark}{}{mark}{text}",
+            top.join(&file.path),
+            line.number
+        )) {
             break;
         }
         last = Some((&file.path, line.number));
@@ -228,5 +302,9 @@ pub async fn allowed(call: &Call, _: Nothing) -> Result<String> {
             lines.push(format_args!("{path}{}", limits_of(grant.ops)));
         }
     }
-    Ok(if lines.is_full { lines.text + "\n[Cut: there are more]" } else { lines.text })
+    Ok(if lines.is_full {
+        lines.text + "\n[Cut: there are more]"
+    } else {
+        lines.text
+    })
 }

@@ -5,23 +5,28 @@ use std::rc::Rc;
 use super::args::{Count, List, arguments};
 use super::browse::limits_of;
 use super::page::Lines;
-use crate::coordinator::grants::{Grant, Wish};
+use crate::coordinator::grants::{AccessRequest, Grant};
 use crate::coordinator::ops::Call;
 use crate::coordinator::{Code, Result};
 use crate::policy::Ops;
 use crate::state::undo::format::parse_change_id;
 use crate::wire::Gaps;
 
-const MOST_CHANGES: usize = 100;
+const MAX_CHANGES: usize = 100;
 
-arguments!(Changes { cursor: Count = super::browse::CURSOR });
+arguments!(Changes {
+    cursor: Count = super::browse::CURSOR
+});
 
 pub async fn changes(call: &Call, args: Changes) -> Result<String> {
     let below = args.cursor.0.unwrap_or(u64::MAX);
-    let (changes, mut lines) =
-        (call.changes(MOST_CHANGES + 1, |change| change.number < below).await?, Lines::new(call));
+    let (changes, mut lines) = (
+        call.changes(MAX_CHANGES + 1, |change| change.number < below)
+            .await?,
+        Lines::new(call),
+    );
     let mut shown = 0;
-    for change in changes.iter().take(MOST_CHANGES) {
+    for change in changes.iter().take(MAX_CHANGES) {
         let state = if change.is_undone { " (undone)" } else { "" };
         shown += usize::from(lines.push(format_args!(
             "{} {} {}{state}",
@@ -33,8 +38,10 @@ pub async fn changes(call: &Call, args: Changes) -> Result<String> {
     if changes.is_empty() {
         lines.push("No changes");
     }
-    let cursor =
-        changes[..shown].last().filter(|_| shown < changes.len()).map(|last| last.number.to_string());
+    let cursor = changes[..shown]
+        .last()
+        .filter(|_| shown < changes.len())
+        .map(|last| last.number.to_string());
     Ok(lines.finish(cursor, Gaps::default()))
 }
 
@@ -43,13 +50,18 @@ arguments!(Undo { id: Option<String> = "From list_changes; by default the last c
 pub async fn undo(call: &Call, args: Undo) -> Result<String> {
     let own = |id: String| match parse_change_id(&id) {
         Some((session, number)) if session == call.session.id => Ok(number),
-        _ => Err(Code::NotFound.because("this session has no change with that id; list_changes shows them")),
+        _ => Err(Code::NotFound
+            .because("this session has no change with that id; list_changes shows them")),
     };
-    let (change, leftovers) =
-        call.undo_own(args.id.filter(|id| !id.is_empty()).map(own).transpose()?).await?;
+    let (change, leftovers) = call
+        .undo_own(args.id.filter(|id| !id.is_empty()).map(own).transpose()?)
+        .await?;
     let mut lines = Lines::new(call);
     lines.push(format_args!("Undid {}: {}", change.id, change.summary()));
-    leftovers.0.iter().for_each(|note| _ = lines.push(format_args!("[{note}]")));
+    leftovers
+        .0
+        .iter()
+        .for_each(|note| _ = lines.push(format_args!("[{note}]")));
     Ok(lines.text)
 }
 
@@ -64,20 +76,40 @@ pub async fn request_access(call: &Call, args: Access) -> Result<String> {
         .operations
         .filter(|list| !list.0.is_empty())
         .map(|list| Ops::named(list.0.iter().flat_map(|names| names.split(','))));
-    let ops = named.transpose().map_err(|cause| Code::InvalidParams.because(cause))?;
-    let wish = Wish { paths: vec![args.path], ops, message: args.reason.unwrap_or_default() };
+    let ops = named
+        .transpose()
+        .map_err(|cause| Code::InvalidParams.because(cause))?;
+    let wish = AccessRequest {
+        paths: vec![args.path],
+        ops,
+        message: args.reason.unwrap_or_default(),
+    };
     let consent = call.consent(&wish, false).await?;
     if let Some(question) = consent.pending {
         return Err(question.pending());
     }
     if consent.grants.is_empty() {
-        return Err(
-            Code::Denied.because(consent.refusals.into_iter().next().unwrap_or("nothing was granted".into()))
-        );
+        return Err(Code::Denied.because(
+            consent
+                .refusals
+                .into_iter()
+                .next()
+                .unwrap_or("nothing was granted".into()),
+        ));
     }
     let line = |grant: &Rc<Grant>| {
-        let until = grant.info().expires_at.map(|time| format!(" until {time}")).unwrap_or_default();
+        let until = grant
+            .info()
+            .expires_at
+            .map(|time| format!(" until {time}"))
+            .unwrap_or_default();
         format!("Granted: {}{}{until}", grant.path, limits_of(grant.ops))
     };
-    Ok(consent.grants.iter().take(50).map(line).collect::<Vec<_>>().join("\n"))
+    Ok(consent
+        .grants
+        .iter()
+        .take(50)
+        .map(line)
+        .collect::<Vec<_>>()
+        .join("\n"))
 }

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use crate::coordinator::ops::Call;
 use crate::coordinator::{Code, Result};
-use crate::policy::{Kinds, Ops, Policy};
+use crate::policy::{ChangeKinds, Ops, Policy};
 use args::Schema;
 pub use read::Media;
 
@@ -60,7 +60,9 @@ macro_rules! tool {
             schema: <$arguments>::schema,
             parse: |json| {
                 let arguments: $arguments = args::parse(json)?;
-                Ok(Box::new(|call| Box::pin(async move { $run(call, arguments).await.map(Output::from) })))
+                Ok(Box::new(|call| {
+                    Box::pin(async move { $run(call, arguments).await.map(Output::from) })
+                }))
             },
         }
     };
@@ -123,12 +125,19 @@ impl Tool {
     pub fn is_offered(&self, policy: &Policy) -> bool {
         let folder_only = Ops::LIST.with(Ops::RENAME);
         let usable = |entry: &crate::policy::Entry| {
-            entry.ceiling().without(if entry.is_folder { Ops::NONE } else { folder_only })
+            entry.ceiling().without(if entry.is_folder {
+                Ops::NONE
+            } else {
+                folder_only
+            })
         };
-        let possible = policy.entries.iter().fold(Ops::NONE, |all, entry| all.with(usable(entry)));
+        let possible = policy
+            .entries
+            .iter()
+            .fold(Ops::NONE, |all, entry| all.with(usable(entry)));
         match self.name {
             _ if policy
-                .conduct
+                .settings
                 .tools
                 .as_ref()
                 .is_some_and(|tools| !tools.iter().any(|name| name == self.name)) =>
@@ -136,21 +145,29 @@ impl Tool {
                 false
             }
             // Undo must read a file to see that it has not changed since.
-            "list_changes" | "undo_change" => possible.has_any(Ops::CHANGE) && possible.has(Ops::READ),
-            "request_access" => policy.has_roots(),
-            "get_file_info" => policy.entries.iter().any(|entry| entry.ceiling().has_any(Ops::STAT)),
-            "copy_path" if !possible.has(Ops::READ) => false,
-            "create_directory" | "copy_path" => {
-                policy.entries.iter().any(|entry| entry.is_folder && entry.ceiling().has(Ops::CREATE))
+            "list_changes" | "undo_change" => {
+                possible.has_any(Ops::CHANGE) && possible.has(Ops::READ)
             }
+            "request_access" => policy.has_roots(),
+            "get_file_info" => policy
+                .entries
+                .iter()
+                .any(|entry| entry.ceiling().has_any(Ops::STAT)),
+            "copy_path" if !possible.has(Ops::READ) => false,
+            "create_directory" | "copy_path" => policy
+                .entries
+                .iter()
+                .any(|entry| entry.is_folder && entry.ceiling().has(Ops::CREATE)),
             _ => possible.has(self.needs),
         }
     }
 
     pub fn prepare(&self, policy: &Policy, arguments: &str) -> Result<Prepared> {
         if !self.is_offered(policy) {
-            return Err(Code::Denied
-                .because(format!("the policy does not allow {}; only the user can change it", self.name)));
+            return Err(Code::Denied.because(format!(
+                "the policy does not allow {}; only the user can change it",
+                self.name
+            )));
         }
         (self.parse)(arguments)
     }
@@ -178,13 +195,26 @@ impl Tool {
 /// What the model is told at the start.
 pub fn instructions(policy: &Policy) -> String {
     let mut text = String::from("You can use these paths, and the kernel refuses all others:\n");
-    for entry in policy.entries.iter().take(50).filter(|entry| !entry.approved.is_empty()) {
+    for entry in policy
+        .entries
+        .iter()
+        .take(50)
+        .filter(|entry| !entry.approved.is_empty())
+    {
         text += &format!("- {}{}\n", entry.path, browse::limits_of(entry.approved));
     }
-    for entry in policy.entries.iter().take(50).filter(|entry| !entry.askable.is_empty()) {
-        text += &format!("- beneath {}, once the user approves your request_access\n", entry.path);
+    for entry in policy
+        .entries
+        .iter()
+        .take(50)
+        .filter(|entry| !entry.askable.is_empty())
+    {
+        text += &format!(
+            "- beneath {}, once the user approves your request_access\n",
+            entry.path
+        );
     }
-    if policy.conduct.ask != Kinds::NONE {
+    if policy.settings.ask != ChangeKinds::NONE {
         text += "Some changes wait for the user's approval. ";
     }
     text + "Relative paths start at the first folder. Secrets such as .env and keys are hidden, and .git and \

@@ -14,11 +14,11 @@ use crate::wire::Gaps;
 
 const NOTE_BYTES: usize = 320;
 /// Text that is not a file's own may be escaped to six times its length, and is sent twice.
-const MOST_BYTES: usize = 800 * 1024;
+const MAX_BYTES: usize = 800 * 1024;
 
 /// The bound for a reply made of names, matches or diffs.
 pub fn budget(call: &Call) -> usize {
-    call.session.policy.limits.output_bytes.min(MOST_BYTES)
+    call.session.policy.limits.output_bytes.min(MAX_BYTES)
 }
 
 /// Lines, up to the bound.
@@ -30,7 +30,11 @@ pub struct Lines {
 
 impl Lines {
     pub fn new(call: &Call) -> Lines {
-        Lines { text: String::new(), room: budget(call) - NOTE_BYTES, is_full: false }
+        Lines {
+            text: String::new(),
+            room: budget(call) - NOTE_BYTES,
+            is_full: false,
+        }
     }
 
     /// False, and nothing is added, once the bound is reached. The first line always goes in.
@@ -66,8 +70,7 @@ impl Lines {
         if self.text.is_empty() {
             self.text.extend(["No matches found", hint]);
             if gaps.ignored > 0 {
-                self.text +=
-                    "\n[Paths that git ignores were skipped; includeIgnored: true searches them too]";
+                self.text += "\n[Paths that git ignores were skipped; includeIgnored: true searches them too]";
             }
         }
         self.finish(cursor, gaps)
@@ -80,9 +83,14 @@ pub fn notes(cursor: Option<String>, gaps: Gaps) -> Vec<String> {
         (gaps.too_deep, "lie too deep; start further down for them"),
     ];
     let skipped = skipped.into_iter().filter(|(count, _)| *count > 0);
-    let mut notes: Vec<_> = skipped.map(|(count, why)| format!("Skipped {count} that {why}")).collect();
+    let mut notes: Vec<_> = skipped
+        .map(|(count, why)| format!("Skipped {count} that {why}"))
+        .collect();
     let cut = |cursor| {
-        format!("Cut: there is more. Narrow the request, or repeat it with {}", json!({"cursor": cursor}))
+        format!(
+            "Cut: there is more. Narrow the request, or repeat it with {}",
+            json!({"cursor": cursor})
+        )
     };
     notes.extend(cursor.map(cut));
     notes
@@ -105,11 +113,15 @@ pub fn cursor_after(path: &RelPath) -> String {
 }
 
 pub fn bad_cursor() -> crate::coordinator::Error {
-    Code::InvalidParams.because("that is not a cursor; copy it from the note of a cut reply, or leave it out")
+    Code::InvalidParams
+        .because("that is not a cursor; copy it from the note of a cut reply, or leave it out")
 }
 
 pub fn position(cursor: &str) -> Result<RelPath> {
-    RelPath::try_from(ByteBuf::from(percent_decode_str(cursor).collect::<Vec<_>>())).map_err(|_| bad_cursor())
+    RelPath::try_from(ByteBuf::from(
+        percent_decode_str(cursor).collect::<Vec<_>>(),
+    ))
+    .map_err(|_| bad_cursor())
 }
 
 /// As the official server writes sizes.
@@ -118,7 +130,11 @@ pub fn size(bytes: u64) -> String {
     match unit {
         0 => format!("{bytes} B"),
         _ => {
-            format!("{:.2} {}", bytes as f64 / 1024f64.powi(unit as i32), ["B", "KB", "MB", "GB", "TB"][unit])
+            format!(
+                "{:.2} {}",
+                bytes as f64 / 1024f64.powi(unit as i32),
+                ["B", "KB", "MB", "GB", "TB"][unit]
+            )
         }
     }
 }

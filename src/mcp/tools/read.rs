@@ -8,7 +8,7 @@ use super::Output;
 use super::args::{Count, List, arguments};
 use super::page::{budget, size};
 use crate::coordinator::grants::file_uri;
-use crate::coordinator::ops::{Call, LockWish, ReadRange, Readout};
+use crate::coordinator::ops::{Call, LockOptions, ReadRange, Readout};
 use crate::coordinator::{Code, Result};
 use crate::mcp::jsonrpc::Body;
 use crate::mcp::mime;
@@ -17,7 +17,7 @@ use crate::util::escape::{Escaped, clipped};
 use crate::wire::{Cut, Data, Encoding, Excerpt, Kind, Selection, TextQuery, Time};
 
 /// Base64 adds a third, and the result is sent twice.
-const MOST_MEDIA_BYTES: usize = (REPLY_BYTES - 32 * 1024) / 2 / 4 * 3;
+const MAX_MEDIA_BYTES: usize = (REPLY_BYTES - 32 * 1024) / 2 / 4 * 3;
 /// What each of several files gets at the least.
 const SMALLEST_SHARE: usize = 700;
 
@@ -45,18 +45,27 @@ impl Text {
     }
 
     fn selection(&self) -> Result<Selection> {
-        let has_range =
-            [self.start_line, self.end_line, self.start_byte].iter().any(|count| count.0.is_some());
-        let (first, last) = (self.start_line.0.unwrap_or(1), self.end_line.0.unwrap_or(u64::MAX));
+        let has_range = [self.start_line, self.end_line, self.start_byte]
+            .iter()
+            .any(|count| count.0.is_some());
+        let (first, last) = (
+            self.start_line.0.unwrap_or(1),
+            self.end_line.0.unwrap_or(u64::MAX),
+        );
         match (self.head.0, self.tail.0, has_range) {
-            (Some(last), None, false) => Ok(Selection::Lines { first: 1, last, skip: 0 }),
+            (Some(last), None, false) => Ok(Selection::Lines {
+                first: 1,
+                last,
+                skip: 0,
+            }),
             (None, Some(count), false) => Ok(Selection::Tail(count)),
-            (None, None, _) if 1 <= first && first <= last => {
-                Ok(Selection::Lines { first, last, skip: self.start_byte.0.unwrap_or(0) })
-            }
-            (None, None, _) => {
-                Err(Code::InvalidParams.because("lines count from 1, and endLine cannot be before startLine"))
-            }
+            (None, None, _) if 1 <= first && first <= last => Ok(Selection::Lines {
+                first,
+                last,
+                skip: self.start_byte.0.unwrap_or(0),
+            }),
+            (None, None, _) => Err(Code::InvalidParams
+                .because("lines count from 1, and endLine cannot be before startLine")),
             _ => Err(Code::InvalidParams
                 .because("give only one of head, tail, and a range of startLine and endLine")),
         }
@@ -72,7 +81,11 @@ fn with_note(excerpt: Excerpt, selection: Selection, had_start_byte: bool, tool:
             format!("the first {} of these lines are left out", size(bytes_left)),
             json!({"startByte": start}),
         ),
-        Some(Cut::After { line, skip, bytes_left }) => {
+        Some(Cut::After {
+            line,
+            skip,
+            bytes_left,
+        }) => {
             let mut arguments = json!({"startLine": line});
             // Left as it was, the call's own startByte would skip a part of the next line.
             if skip > 0 || had_start_byte {
@@ -83,7 +96,10 @@ fn with_note(excerpt: Excerpt, selection: Selection, had_start_byte: bool, tool:
             {
                 arguments["endLine"] = last.into();
             }
-            (format!("{} of the file is left", size(bytes_left)), arguments)
+            (
+                format!("{} of the file is left", size(bytes_left)),
+                arguments,
+            )
         }
     };
     let gap = if text.ends_with('\n') { "" } else { "\n" };
@@ -101,18 +117,28 @@ pub async fn advised<T>(call: &Call, path: &str, outcome: Result<T>) -> Result<T
 
 pub async fn text(call: &Call, args: Text) -> Result<String> {
     let args = args.continued();
-    let query =
-        TextQuery { selection: args.selection()?, max_bytes: call.session.policy.limits.output_bytes };
+    let query = TextQuery {
+        selection: args.selection()?,
+        max_bytes: call.session.policy.limits.output_bytes,
+    };
     let mut excerpt = advised(call, &args.path, call.read_text(&args.path, query).await).await?;
     // As the official server does, for a tail only.
     if args.tail.0.is_some() {
         excerpt.text = excerpt.text.replace("\r\n", "\n");
     }
     // The official server joins the lines of a head or a tail, with no newline after the last.
-    if args.head.0.or(args.tail.0).is_some() && excerpt.cut.is_none() && excerpt.text.ends_with('\n') {
+    if args.head.0.or(args.tail.0).is_some()
+        && excerpt.cut.is_none()
+        && excerpt.text.ends_with('\n')
+    {
         excerpt.text.pop();
     }
-    Ok(with_note(excerpt, query.selection, args.start_byte.0.is_some(), ""))
+    Ok(with_note(
+        excerpt,
+        query.selection,
+        args.start_byte.0.is_some(),
+        "",
+    ))
 }
 
 arguments!(Multiple { paths: List<String> = "" });
@@ -127,27 +153,46 @@ pub async fn multiple(call: &Call, args: Multiple) -> Result<String> {
         let label = Escaped(clipped(path, 300)).to_string();
         let query = TextQuery {
             selection: Selection::ALL,
-            max_bytes: share.saturating_sub(label.len() + 8).max(SMALLEST_SHARE / 2),
+            max_bytes: share
+                .saturating_sub(label.len() + 8)
+                .max(SMALLEST_SHARE / 2),
         };
-        match call.part(async { advised(call, path, call.read_text(path, query).await).await }).await {
+        match call
+            .part(async { advised(call, path, call.read_text(path, query).await).await })
+            .await
+        {
             Ok(excerpt) => (
                 excerpt.cut.is_some(),
-                format!("{label}:\n{}\n", with_note(excerpt, Selection::ALL, false, " in read_text_file")),
+                format!(
+                    "{label}:\n{}\n",
+                    with_note(excerpt, Selection::ALL, false, " in read_text_file")
+                ),
             ),
-            Err(error) => {
-                (false, format!("{label}: Error - {}", clipped(&error.to_string(), query.max_bytes)))
-            }
+            Err(error) => (
+                false,
+                format!(
+                    "{label}: Error - {}",
+                    clipped(&error.to_string(), query.max_bytes)
+                ),
+            ),
         }
     };
     let mut sections = Vec::new();
     while sections.len() < all.len() && (room >= SMALLEST_SHARE || sections.is_empty()) {
-        let section =
-            read(&all[sections.len()], (room / (all.len() - sections.len())).max(SMALLEST_SHARE)).await;
+        let section = read(
+            &all[sections.len()],
+            (room / (all.len() - sections.len())).max(SMALLEST_SHARE),
+        )
+        .await;
         room = room.saturating_sub(section.1.len() + 5);
         sections.push(section);
     }
     // What the small files did not use goes to the ones that were cut.
-    for (section, path) in sections.iter_mut().zip(&all).filter(|((is_cut, _), _)| *is_cut) {
+    for (section, path) in sections
+        .iter_mut()
+        .zip(&all)
+        .filter(|((is_cut, _), _)| *is_cut)
+    {
         if room >= SMALLEST_SHARE {
             room += section.1.len();
             *section = read(path, room).await;
@@ -156,10 +201,9 @@ pub async fn multiple(call: &Call, args: Multiple) -> Result<String> {
     }
     let (read, left) = (sections.len(), all.len() - sections.len());
     let mut sections: Vec<_> = sections.into_iter().map(|(_, section)| section).collect();
-    sections
-        .extend((left > 0).then(|| {
-            format!("[Cut: only the first {read} paths were read. Ask again for the other {left}]")
-        }));
+    sections.extend((left > 0).then(|| {
+        format!("[Cut: only the first {read} paths were read. Ask again for the other {left}]")
+    }));
     Ok(sections.join("\n---\n"))
 }
 
@@ -184,26 +228,37 @@ impl Media {
                 "}"
             }
             _ => {
-                body.raw("{\"type\":\"resource\",\"resource\":{\"uri\":").text(&self.uri).raw(",\"blob\":");
+                body.raw("{\"type\":\"resource\",\"resource\":{\"uri\":")
+                    .text(&self.uri)
+                    .raw(",\"blob\":");
                 "}}"
             }
         };
-        body.base64(&self.bytes).raw(",\"mimeType\":").text(self.mime_type).raw(end);
+        body.base64(&self.bytes)
+            .raw(",\"mimeType\":")
+            .text(self.mime_type)
+            .raw(end);
     }
 }
 
 pub async fn media(call: &Call, args: OnePath) -> Result<Media> {
-    let range = ReadRange { offset: 0, length: MOST_MEDIA_BYTES, encoding: Encoding::Bytes };
-    let readout = call.read(&args.path, range, &LockWish::default()).await;
+    let range = ReadRange {
+        offset: 0,
+        length: MAX_MEDIA_BYTES,
+        encoding: Encoding::Bytes,
+    };
+    let readout = call.read(&args.path, range, &LockOptions::default()).await;
     let Readout { path, chunk, .. } = advised(call, &args.path, readout).await?;
     match chunk.data {
-        Data::Bytes(bytes) if chunk.eof => {
-            Ok(Media { uri: file_uri(&path), mime_type: mime::for_media(&path), bytes: bytes.into_vec() })
-        }
+        Data::Bytes(bytes) if chunk.eof => Ok(Media {
+            uri: file_uri(&path),
+            mime_type: mime::for_media(&path),
+            bytes: bytes.into_vec(),
+        }),
         _ => Err(Code::Quota.because(format!(
             "{path} has {}, and a reply can carry {}; ask the user for a smaller version",
             size(chunk.meta.size),
-            size(MOST_MEDIA_BYTES as u64)
+            size(MAX_MEDIA_BYTES as u64)
         ))),
     }
 }
@@ -227,9 +282,11 @@ pub async fn info(call: &Call, args: OnePath) -> Result<String> {
         format!("permissions: {:03o}", meta.mode & 0o777),
     ];
     match facts {
-        Some(Some(facts)) => {
-            lines.push(format!("lines: {}\nencoding: {}", facts.lines, Escaped(clipped(&facts.encoding, 40))))
-        }
+        Some(Some(facts)) => lines.push(format!(
+            "lines: {}\nencoding: {}",
+            facts.lines,
+            Escaped(clipped(&facts.encoding, 40))
+        )),
         Some(None) => lines.push("encoding: binary".into()),
         None => {}
     }

@@ -8,7 +8,7 @@ use super::page::{self, budget};
 use crate::coordinator::Result;
 use crate::coordinator::ops::Call;
 use crate::policy::path::components;
-use crate::wire::{Entry, Kind};
+use crate::wire::{Kind, PageEntry};
 
 arguments!(Tree {
     path: String = "",
@@ -28,7 +28,7 @@ struct Node {
 }
 
 /// Adds `entry`, and any folder above it that an earlier page showed. Returns about how many bytes that takes.
-fn insert(mut level: &mut Vec<Node>, entry: &Entry, max_depth: usize) -> usize {
+fn insert(mut level: &mut Vec<Node>, entry: &PageEntry, max_depth: usize) -> usize {
     let (deepest, mut bytes) = (entry.path.depth(), 0);
     for (index, name) in components(entry.path.bytes()).enumerate() {
         let (name, depth) = (String::from_utf8_lossy(name), index + 1);
@@ -73,9 +73,18 @@ pub async fn tree(call: &Call, args: Tree) -> Result<String> {
         bytes += insert(&mut top, entry, max_depth);
         shown += 1;
     }
-    let last = found.entries[..shown].last().filter(|_| found.more || shown < found.entries.len());
-    let notes = page::notes(last.map(|entry| page::cursor_after(&entry.path)), found.gaps);
-    top.extend(notes.into_iter().map(|name| Node { name, r#type: "note", children: None }));
+    let last = found.entries[..shown]
+        .last()
+        .filter(|_| found.more || shown < found.entries.len());
+    let notes = page::notes(
+        last.map(|entry| page::cursor_after(&entry.path)),
+        found.gaps,
+    );
+    top.extend(notes.into_iter().map(|name| Node {
+        name,
+        r#type: "note",
+        children: None,
+    }));
     let indented = serde_json::to_string_pretty(&top).unwrap_or_default();
     // Far down, the indentation of a single entry's folders can be more than a reply holds.
     Ok(if indented.len() <= budget(call) {

@@ -9,12 +9,14 @@ use crate::policy::links::trace;
 use crate::policy::path::components;
 use crate::policy::patterns::is_surely_absolute;
 use crate::policy::rules::{RuleSources, Rules};
-use crate::policy::{AbsPath, Aliases, Conduct, Entry, Limits, Ops, Places, Policy, Rule, Shape, server};
+use crate::policy::{
+    AbsPath, Aliases, Dirs, Entry, FileKind, Limits, Ops, Policy, Rule, Settings, server,
+};
 use crate::util::escape::Escaped;
 
 /// A policy as written, before any path is looked up.
 #[derive(Clone, Debug, Default)]
-pub struct Draft {
+pub struct PolicyBuilder {
     pub allow: Vec<(PathBuf, Ops)>,
     pub roots: Vec<PathBuf>,
     /// Allowed nowhere, whatever else is written.
@@ -25,7 +27,7 @@ pub struct Draft {
     /// The profiles in use, which a session must not be able to rewrite.
     pub own_files: Vec<PathBuf>,
     pub no_sync: bool,
-    pub conduct: Conduct,
+    pub settings: Settings,
     pub limits: Limits,
     pub server: server::Bounds,
 }
@@ -56,26 +58,35 @@ pub fn absolute(path: &Path, home: Option<&AbsPath>) -> Result<PathBuf, String> 
     match (path.strip_prefix("~"), home) {
         (Ok(rest), Some(home)) => Ok(home.as_path().join(rest)),
         (Ok(_), None) => Err("there is no home folder for ~; set HOME".into()),
-        (Err(_), _) => std::path::absolute(path).map_err(|error| format!("no working directory: {error}")),
+        (Err(_), _) => {
+            std::path::absolute(path).map_err(|error| format!("no working directory: {error}"))
+        }
     }
 }
 
-fn look_up(spelled: &Path, is_guest: bool) -> Result<(AbsPath, bool), String> {
-    let real = spelled.canonicalize().map_err(|error| error.to_string())?;
+fn look_up(raw_path: &Path, is_guest: bool) -> Result<(AbsPath, bool), String> {
+    let real = raw_path.canonicalize().map_err(|error| error.to_string())?;
     let metadata = real.metadata().map_err(|error| error.to_string())?;
     if !metadata.is_dir() && !metadata.is_file() {
         return Err("it is neither a folder nor a regular file".into());
     }
     let real = AbsPath::from_path(&real);
     // Another user of the folder above could have placed the link.
-    if is_guest && real != AbsPath::from_path(spelled) {
-        return Err(format!("it leads through a link to {real}; if that is meant, name it"));
+    if is_guest && real != AbsPath::from_path(raw_path) {
+        return Err(format!(
+            "it leads through a link to {real}; if that is meant, name it"
+        ));
     }
     Ok((real, metadata.is_dir()))
 }
 
 /// Gives a pattern that is written as an absolute path the real spelling, which is what gets matched.
-fn respell(pattern: &str, home: Option<&AbsPath>, aliases: &Aliases, entries: &[Entry]) -> Vec<String> {
+fn respell(
+    pattern: &str,
+    home: Option<&AbsPath>,
+    aliases: &Aliases,
+    entries: &[Entry],
+) -> Vec<String> {
     let (negation, body) = pattern.split_at(usize::from(pattern.starts_with('!')));
     let expanded = match (body.strip_prefix("~/"), home) {
         (Some(rest), Some(home)) => format!("{}/{rest}", real(home.as_path()).text()),
@@ -83,11 +94,19 @@ fn respell(pattern: &str, home: Option<&AbsPath>, aliases: &Aliases, entries: &[
     };
     let mut spellings = vec![format!("{negation}{expanded}")];
     if expanded.starts_with('/') {
-        let spelled = AbsPath::root().join(&expanded);
-        let meets_policy =
-            |real: &AbsPath| entries.iter().any(|entry| entry.covers(real) || real.covers(&entry.path));
-        let on_disk = is_surely_absolute(&expanded).then(|| real(spelled.as_path())).filter(meets_policy);
-        for real in on_disk.into_iter().chain([aliases.real(spelled.clone())]).filter(|real| *real != spelled)
+        let raw_path = AbsPath::root().join(&expanded);
+        let meets_policy = |real: &AbsPath| {
+            entries
+                .iter()
+                .any(|entry| entry.covers(real) || real.covers(&entry.path))
+        };
+        let on_disk = is_surely_absolute(&expanded)
+            .then(|| real(raw_path.as_path()))
+            .filter(meets_policy);
+        for real in on_disk
+            .into_iter()
+            .chain([aliases.real(raw_path.clone())])
+            .filter(|real| *real != raw_path)
         {
             spellings.push(format!("{negation}{}", real.text()));
         }
@@ -98,9 +117,15 @@ fn respell(pattern: &str, home: Option<&AbsPath>, aliases: &Aliases, entries: &[
 
 /// `/data` means a name at the top of each folder. Where it also names a granted path, either may be meant.
 fn check_unambiguous(pattern: &str, entries: &[Entry]) -> Result<(), String> {
-    let (top, text) = (AbsPath::root().join(pattern), Escaped(pattern.trim_end_matches('/')));
+    let (top, text) = (
+        AbsPath::root().join(pattern),
+        Escaped(pattern.trim_end_matches('/')),
+    );
     let is_one_name = pattern.starts_with('/') && components(pattern.as_bytes()).count() == 1;
-    match entries.iter().find(|entry| is_one_name && top.covers(&entry.path)) {
+    match entries
+        .iter()
+        .find(|entry| is_one_name && top.covers(&entry.path))
+    {
         None => Ok(()),
         Some(entry) => Err(format!(
             "the pattern {text} could mean all of {}, or a name in it; write {text}/** or .{text}",
@@ -109,28 +134,39 @@ fn check_unambiguous(pattern: &str, entries: &[Entry]) -> Result<(), String> {
     }
 }
 
-impl Draft {
+impl PolicyBuilder {
     pub fn forbid_beyond(&mut self, allowed: Ops) {
         self.forbidden = self.forbidden.with(Ops::ALL.without(allowed));
     }
 
-    pub fn build(mut self, places: &Places, ceilings: &[Profile]) -> Result<Policy, PolicyError> {
+    pub fn build(mut self, dirs: &Dirs, ceilings: &[Profile]) -> Result<Policy, PolicyError> {
         if self.allow.is_empty() && self.roots.is_empty() {
             let advice = "the policy is empty: name a path with --read, --write, --allow or --root, or give `serve` a DIR";
             return Err(PolicyError::Invalid(advice.into()));
         }
-        ceilings.iter().for_each(|ceiling| ceiling.lower_settings(&mut self));
-        let Paths { entries: named, mut missing, aliases } = self.look_up_paths(places.home.as_ref())?;
-        let mut entries =
-            ceilings.iter().fold(named.clone(), |entries, ceiling| ceiling.lower_entries(entries));
-        let rules = self.rules(&named, &entries, &aliases, places, ceilings).map_err(PolicyError::Invalid)?;
+        ceilings
+            .iter()
+            .for_each(|ceiling| ceiling.lower_settings(&mut self));
+        let Paths {
+            entries: named,
+            mut missing,
+            aliases,
+        } = self.look_up_paths(dirs.home.as_ref())?;
+        let mut entries = ceilings.iter().fold(named.clone(), |entries, ceiling| {
+            ceiling.lower_entries(entries)
+        });
+        let rules = self
+            .rules(&named, &entries, &aliases, dirs, ceilings)
+            .map_err(PolicyError::Invalid)?;
         missing.extend(ceilings.iter().flat_map(Profile::missing_bounds));
         missing.retain(|narrower| {
             let is_narrowed = |entry: &Entry| !narrower.approved.has(entry.ceiling());
-            entries.iter().any(|entry| entry.path.covers_loosely(&narrower.path) && is_narrowed(entry))
+            entries
+                .iter()
+                .any(|entry| entry.path.covers_loosely(&narrower.path) && is_narrowed(entry))
         });
         entries.retain(|entry| {
-            let is_own = rules.hiding(&entry.path, Shape::Unknown) == Some(Rule::OwnFiles);
+            let is_own = rules.denies_read(&entry.path, FileKind::Unknown) == Some(Rule::OwnFiles);
             if is_own {
                 tracing::warn!("skipping {}: {}", entry.path, Rule::OwnFiles);
             }
@@ -139,21 +175,34 @@ impl Draft {
         if entries.iter().all(|entry| entry.ceiling().is_empty()) {
             return Err(PolicyError::Unusable(match entries.is_empty() {
                 true => "none of the policy's paths can be used; check them".into(),
-                false => "the policy's caps, such as --read-only, leave no operation allowed".into(),
+                false => {
+                    "the policy's caps, such as --read-only, leave no operation allowed".into()
+                }
             }));
         }
-        let bounds = ceilings.iter().map(Profile::bounds).filter(|bounds| !bounds.is_empty()).collect();
-        let Draft { conduct, limits, no_sync, forbidden, server, .. } = self;
+        let bounds = ceilings
+            .iter()
+            .map(Profile::bounds)
+            .filter(|bounds| !bounds.is_empty())
+            .collect();
+        let PolicyBuilder {
+            settings,
+            limits,
+            no_sync,
+            forbidden,
+            server,
+            ..
+        } = self;
         Ok(Policy {
             entries,
             missing,
             aliases,
             rules,
             forbidden,
-            conduct,
+            settings,
             limits,
             sync: !no_sync,
-            home: places.home.clone(),
+            home: dirs.home.clone(),
             bounds,
             server,
         })
@@ -165,34 +214,63 @@ impl Draft {
         for (written, approved, askable) in
             granted.chain(self.roots.iter().map(|path| (path, Ops::NONE, Ops::ALL)))
         {
-            let spelled = absolute(written, home).map_err(PolicyError::Invalid)?;
+            let raw_path = absolute(written, home).map_err(PolicyError::Invalid)?;
             let approved = approved.without(self.forbidden);
             let askable = askable.without(self.forbidden);
-            let (path, is_folder) = match look_up(&spelled, self.conduct.is_guest) {
+            let (path, is_folder) = match look_up(&raw_path, self.settings.is_guest) {
                 Ok(found) => found,
                 // Another user could take it away, and relative paths would then start in the next.
-                Err(why) if self.conduct.is_guest && paths.entries.is_empty() => {
-                    let spelled = AbsPath::from_path(&spelled);
+                Err(why) if self.settings.is_guest && paths.entries.is_empty() => {
+                    let raw_path = AbsPath::from_path(&raw_path);
                     return Err(PolicyError::Unusable(format!(
-                        "the first folder, {spelled}, cannot be used: {why}"
+                        "the first folder, {raw_path}, cannot be used: {why}"
                     )));
                 }
                 Err(why) => {
-                    tracing::warn!("skipping {}: {why}", Escaped(spelled.as_os_str().as_bytes()));
-                    for path in trace(&spelled) {
-                        Entry { path, is_folder: true, approved, askable }.merge_into(&mut paths.missing);
+                    tracing::warn!(
+                        "skipping {}: {why}",
+                        Escaped(raw_path.as_os_str().as_bytes())
+                    );
+                    for path in trace(&raw_path) {
+                        Entry {
+                            path,
+                            is_folder: true,
+                            approved,
+                            askable,
+                        }
+                        .merge_into(&mut paths.missing);
                     }
                     continue;
                 }
             };
             // Otherwise the link could be deleted, and a folder that is not restricted made in its place.
-            for by_link in trace(&spelled).into_iter().filter(|by_link| *by_link != path) {
-                Entry { path: by_link, is_folder: true, approved, askable }.merge_into(&mut paths.missing);
+            for by_link in trace(&raw_path)
+                .into_iter()
+                .filter(|by_link| *by_link != path)
+            {
+                Entry {
+                    path: by_link,
+                    is_folder: true,
+                    approved,
+                    askable,
+                }
+                .merge_into(&mut paths.missing);
             }
-            if !spelled.components().any(|part| part == std::path::Component::ParentDir) {
-                paths.aliases.add(AbsPath::from_path(&spelled), path.clone());
+            if !raw_path
+                .components()
+                .any(|part| part == std::path::Component::ParentDir)
+            {
+                paths
+                    .aliases
+                    .add(AbsPath::from_path(&raw_path), path.clone());
             }
-            Entry { path, is_folder, approved, askable }.merge_into(&mut paths.entries);
+            Entry {
+                path,
+                is_folder,
+                approved,
+                askable,
+            }
+            .merge_into(&mut paths.entries);
         }
         Ok(paths)
     }
@@ -203,36 +281,51 @@ impl Draft {
         named: &[Entry],
         entries: &[Entry],
         aliases: &Aliases,
-        places: &Places,
+        dirs: &Dirs,
         ceilings: &[Profile],
     ) -> Result<Rules, String> {
-        self.deny.iter().chain(&self.protect).try_for_each(|pattern| check_unambiguous(pattern, entries))?;
-        let respelled = |pattern: &String| respell(pattern, places.home.as_ref(), aliases, entries);
+        self.deny
+            .iter()
+            .chain(&self.protect)
+            .try_for_each(|pattern| check_unambiguous(pattern, entries))?;
+        let respelled = |pattern: &String| respell(pattern, dirs.home.as_ref(), aliases, entries);
         let of_ceiling = |ceiling: &Profile| {
             let [deny, protect] = [&ceiling.deny, &ceiling.protect]
                 .map(|list| list.0.iter().flat_map(|each| respelled(&each.0)).collect());
-            (deny, protect, ceiling.bounds().iter().map(Entry::folder).collect())
+            (
+                deny,
+                protect,
+                ceiling.bounds().iter().map(Entry::folder).collect(),
+            )
         };
-        let own_files = self.own_files.iter().flat_map(|file| [AbsPath::from_path(file), real(file)]);
-        let home = places.home.as_ref().map(|home| real(home.as_path()));
+        let own_files = self
+            .own_files
+            .iter()
+            .flat_map(|file| [AbsPath::from_path(file), real(file)]);
+        let home = dirs.home.as_ref().map(|home| real(home.as_path()));
         let mut rules = Rules::new(RuleSources {
             deny: self.deny.iter().flat_map(respelled).collect(),
             protect: self.protect.iter().flat_map(respelled).collect(),
             anchors: named.iter().chain(entries).map(Entry::folder).collect(),
             named: named.iter().map(|entry| entry.path.clone()).collect(),
             home: home.clone(),
-            own: places.own_folders().into_iter().chain(own_files).collect(),
+            own: dirs.own_folders().into_iter().chain(own_files).collect(),
             writable_extensions: self.writable_extensions.clone(),
             ceilings: ceilings.iter().map(of_ceiling).collect(),
         })?;
         let bounds = ceilings.iter().flat_map(Profile::bounds);
-        let folders = named.iter().cloned().chain(bounds).filter(|entry| entry.is_folder);
+        let folders = named
+            .iter()
+            .cloned()
+            .chain(bounds)
+            .filter(|entry| entry.is_folder);
         let mut tops: Vec<_> = folders.map(|entry| entry.path).chain(home).collect();
         tops.sort();
         tops.dedup();
         // Under a ceiling, --server-read is judged too, and it may name any path.
         let matters = |target: &AbsPath| {
-            let meets = |entry: &Entry| entry.path.covers_loosely(target) || target.covers(&entry.path);
+            let meets =
+                |entry: &Entry| entry.path.covers_loosely(target) || target.covers(&entry.path);
             !ceilings.is_empty() || entries.iter().any(meets)
         };
         rules.guard_link_targets(&tops, matters);

@@ -2,30 +2,37 @@
 
 use std::path::PathBuf;
 
-use super::{Draft, Profile};
+use super::{PolicyBuilder, Profile};
 use crate::policy::dirs::real;
 use crate::policy::links::trace;
 use crate::policy::{AbsPath, Entry, Ops};
 
 impl Profile {
-    pub(super) fn lower_settings(&self, draft: &mut Draft) {
-        self.base.iter().for_each(|base| base.lower_settings(draft));
-        self.restrict(draft);
-        draft.limits.lower_to(&self.limits);
-        draft.no_sync &= self.no_sync != Some(false);
-        draft.server.needs_sandbox |= self.no_server_sandbox != Some(true);
+    pub(super) fn lower_settings(&self, builder: &mut PolicyBuilder) {
+        self.base
+            .iter()
+            .for_each(|base| base.lower_settings(builder));
+        self.restrict(builder);
+        builder.limits.lower_to(&self.limits);
+        builder.no_sync &= self.no_sync != Some(false);
+        builder.server.needs_sandbox |= self.no_server_sandbox != Some(true);
         // A draft of its own, because the user's caps are about grants and not about --server-read.
-        let mut own = Draft::default();
+        let mut own = PolicyBuilder::default();
         self.restrict(&mut own);
-        draft.server.forbids_reading |= own.forbidden.has(Ops::READ);
+        builder.server.forbids_reading |= own.forbidden.has(Ops::READ);
     }
 
     /// The ceiling's own paths. One that does not exist is kept, so that a ceiling never ends up empty.
     pub(super) fn bounds(&self) -> Vec<Entry> {
         let mut bounds = Vec::new();
         for (path, approved, askable) in self.paths() {
-            Entry { is_folder: !path.is_file(), path: real(&path), approved, askable }
-                .merge_into(&mut bounds);
+            Entry {
+                is_folder: !path.is_file(),
+                path: real(&path),
+                approved,
+                askable,
+            }
+            .merge_into(&mut bounds);
         }
         bounds
     }
@@ -35,7 +42,13 @@ impl Profile {
         let mut missing = Vec::new();
         for (path, approved, askable) in self.paths().filter(|(path, ..)| !path.exists()) {
             for path in trace(&path) {
-                Entry { path, is_folder: true, approved, askable }.merge_into(&mut missing);
+                Entry {
+                    path,
+                    is_folder: true,
+                    approved,
+                    askable,
+                }
+                .merge_into(&mut missing);
             }
         }
         missing
@@ -44,7 +57,12 @@ impl Profile {
     /// Each path, with what may be pre-approved there and what may be asked for.
     fn paths(&self) -> impl Iterator<Item = (PathBuf, Ops, Ops)> {
         let granted = self.granted().map(|(path, ops)| (path, ops, ops));
-        granted.chain(self.root.0.iter().map(|path| (path.clone(), Ops::NONE, Ops::ALL)))
+        granted.chain(
+            self.root
+                .0
+                .iter()
+                .map(|path| (path.clone(), Ops::NONE, Ops::ALL)),
+        )
     }
 
     /// What both `entries` and the ceiling allow. A ceiling that names no path leaves them alone.
@@ -53,12 +71,18 @@ impl Profile {
         if bounds.is_empty() {
             return entries;
         }
-        let nearest =
-            |list: &[Entry], path: &AbsPath| Entry::nearest(list, path).map(|(_, entry)| entry.clone());
+        let nearest = |list: &[Entry], path: &AbsPath| {
+            Entry::nearest(list, path).map(|(_, entry)| entry.clone())
+        };
         let mut lowered = Vec::new();
         // Either side's most specific path decides, so every path that one of them names is a boundary.
-        for boundary in entries.iter().chain(bounds.iter().filter(|bound| bound.path.as_path().exists())) {
-            let Some(wanted) = nearest(&entries, &boundary.path) else { continue };
+        for boundary in entries
+            .iter()
+            .chain(bounds.iter().filter(|bound| bound.path.as_path().exists()))
+        {
+            let Some(wanted) = nearest(&entries, &boundary.path) else {
+                continue;
+            };
             let Some(bound) = nearest(&bounds, &boundary.path) else {
                 tracing::warn!(
                     "{} is wider than, or outside, what the system's policy allows",
@@ -67,9 +91,21 @@ impl Profile {
                 continue;
             };
             let approved = wanted.approved.within(bound.approved);
-            let askable = wanted.askable.with(wanted.approved.without(approved)).within(bound.askable);
-            let askable = if approved.has(askable) { Ops::NONE } else { askable.implied() };
-            Entry { approved, askable, ..boundary.clone() }.merge_into(&mut lowered);
+            let askable = wanted
+                .askable
+                .with(wanted.approved.without(approved))
+                .within(bound.askable);
+            let askable = if approved.has(askable) {
+                Ops::NONE
+            } else {
+                askable.implied()
+            };
+            Entry {
+                approved,
+                askable,
+                ..boundary.clone()
+            }
+            .merge_into(&mut lowered);
         }
         lowered
     }

@@ -13,7 +13,10 @@ pub struct Document<'a> {
 }
 
 impl<'a> Document<'a> {
-    pub fn read<T: DeserializeOwned>(bytes: &'a [u8], name: &'a str) -> Result<(Document<'a>, T), String> {
+    pub fn read<T: DeserializeOwned>(
+        bytes: &'a [u8],
+        name: &'a str,
+    ) -> Result<(Document<'a>, T), String> {
         // Windows editors add a BOM, and some save UTF-16.
         let (text, _, damaged) = encoding_rs::UTF_8.decode(bytes);
         let document = Document { name, text };
@@ -22,21 +25,40 @@ impl<'a> Document<'a> {
             return Err(document.fault(offset, "", "this is not UTF-8; save the file as UTF-8"));
         }
         let located = |key: &str, error: &toml::de::Error| {
-            document.fault(error.span().map_or(0, |span| span.start), key, error.message())
+            document.fault(
+                error.span().map_or(0, |span| span.start),
+                key,
+                error.message(),
+            )
         };
-        let parsed = toml::Deserializer::parse(&document.text).map_err(|error| located("", &error))?;
+        let parsed =
+            toml::Deserializer::parse(&document.text).map_err(|error| located("", &error))?;
         let value = serde_path_to_error::deserialize(parsed);
         let value = value.map_err(|error| {
-            let key = error.path().to_string().replace(".$__serde_spanned_private_value", "");
+            let key = error
+                .path()
+                .to_string()
+                .replace(".$__serde_spanned_private_value", "");
             located(&key, error.inner())
         })?;
         Ok((document, value))
     }
 
     pub fn fault(&self, offset: usize, key: &str, message: &str) -> String {
-        let line = self.text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
-        let written = self.text.lines().nth(line).and_then(|line| line.split_once('='));
-        let key = Some(key).filter(|key| !matches!(*key, "" | ".")).or(written.map(|(key, _)| key.trim()));
+        let line = self
+            .text
+            .bytes()
+            .take(offset)
+            .filter(|byte| *byte == b'\n')
+            .count();
+        let written = self
+            .text
+            .lines()
+            .nth(line)
+            .and_then(|line| line.split_once('='));
+        let key = Some(key)
+            .filter(|key| !matches!(*key, "" | "."))
+            .or(written.map(|(key, _)| key.trim()));
         let key = key.map(|key| format!(" {key:.60}:")).unwrap_or_default();
         Escaped(format!("{}:{}:{key} {message}", self.name, line + 1)).to_string()
     }

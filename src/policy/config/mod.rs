@@ -6,6 +6,6 @@ pub mod document;
 mod profile;
 pub mod values;
 
-pub use build::{Draft, PolicyError, absolute};
+pub use build::{PolicyBuilder, PolicyError, absolute};
 pub use profile::Profile;
 pub use values::parse_allow;

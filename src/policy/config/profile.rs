@@ -8,13 +8,13 @@ use toml::Spanned;
 
 use super::document::Document;
 use super::values::{Extension, Many, Pattern, Size, Span};
-use super::{Draft, absolute};
+use super::{PolicyBuilder, absolute};
 use crate::policy::limits::WrittenLimits;
-use crate::policy::{Kinds, Ops, Places};
+use crate::policy::{ChangeKinds, Dirs, Ops};
 use crate::util::escape::Escaped;
 
 const FORMAT_VERSION: usize = 1;
-const MOST_BYTES: u64 = 1 << 20;
+const MAX_BYTES: u64 = 1 << 20;
 
 const BUILT_IN: [(&str, &str); 4] = [
     ("viewer", include_str!("built_in/viewer.toml")),
@@ -37,7 +37,7 @@ pub struct Profile {
     read_only: bool,
     pub(super) deny: Many<Pattern>,
     pub(super) protect: Many<Pattern>,
-    ask: Many<Kinds>,
+    ask: Many<ChangeKinds>,
     r#for: Option<Span>,
     #[serde(alias = "max-output")]
     max_output: Option<Size<1024, { 4 << 20 }>>,
@@ -78,35 +78,48 @@ fn intersect(ours: &mut Option<Vec<String>>, theirs: Option<Vec<String>>) {
 
 impl Profile {
     /// A built-in profile, one in the user's configuration folder, or a file. `tools` are the names that exist.
-    pub fn find(name: &Path, places: &Places, tools: &[&str]) -> Result<Profile, String> {
-        let plain = name.to_str().filter(|name| !name.contains('/') && !name.ends_with(".toml"));
+    pub fn find(name: &Path, dirs: &Dirs, tools: &[&str]) -> Result<Profile, String> {
+        let plain = name
+            .to_str()
+            .filter(|name| !name.contains('/') && !name.ends_with(".toml"));
         if let Some(profile) = plain.and_then(built_in) {
             return profile;
         }
-        let as_given = absolute(name, places.home.as_ref())?;
-        let configured =
-            places.config.join(plain.map_or(name.into(), |name| PathBuf::from(format!("{name}.toml"))));
+        let as_given = absolute(name, dirs.home.as_ref())?;
+        let configured = dirs
+            .config
+            .join(plain.map_or(name.into(), |name| PathBuf::from(format!("{name}.toml"))));
         // A bare name is never looked for in the working directory, where an agent could have planted it.
-        let file =
-            if plain.is_some() || !as_given.exists() && configured.exists() { configured } else { as_given };
+        let file = if plain.is_some() || !as_given.exists() && configured.exists() {
+            configured
+        } else {
+            as_given
+        };
         let missing = || {
             format!(
                 "there is no profile {}; the built-in ones are viewer, editor, admin and hardened",
                 file.display()
             )
         };
-        Profile::load(&file, places, tools)?.ok_or_else(missing)
+        Profile::load(&file, dirs, tools)?.ok_or_else(missing)
     }
 
     /// `None` only if the file does not exist. Relative paths in it start at its folder.
-    pub fn load(file: &Path, places: &Places, tools: &[&str]) -> Result<Option<Profile>, String> {
-        let (name, mut bytes) = (Escaped(file.as_os_str().as_encoded_bytes()).to_string(), Vec::new());
-        match std::fs::File::open(file).and_then(|opened| opened.take(MOST_BYTES).read_to_end(&mut bytes)) {
-            Err(error) if error.kind() == ErrorKind::NotFound && file.symlink_metadata().is_err() => {
+    pub fn load(file: &Path, dirs: &Dirs, tools: &[&str]) -> Result<Option<Profile>, String> {
+        let (name, mut bytes) = (
+            Escaped(file.as_os_str().as_encoded_bytes()).to_string(),
+            Vec::new(),
+        );
+        match std::fs::File::open(file)
+            .and_then(|opened| opened.take(MAX_BYTES).read_to_end(&mut bytes))
+        {
+            Err(error)
+                if error.kind() == ErrorKind::NotFound && file.symlink_metadata().is_err() =>
+            {
                 return Ok(None);
             }
             Err(error) => return Err(format!("cannot read {name}: {error}")),
-            Ok(length) if length as u64 == MOST_BYTES => {
+            Ok(length) if length as u64 == MAX_BYTES => {
                 return Err(format!("{name} is too large to be a profile"));
             }
             Ok(_) => {}
@@ -116,10 +129,16 @@ impl Profile {
             .into_iter()
             .flat_map(|list| &mut list.0);
         for path in lists.chain(profile.allow.0.iter_mut().map(|(path, _)| path)) {
-            let folder = file.parent().filter(|_| !path.starts_with("~")).unwrap_or(Path::new(""));
-            *path = absolute(&folder.join(&*path), places.home.as_ref())?;
+            let folder = file
+                .parent()
+                .filter(|_| !path.starts_with("~"))
+                .unwrap_or(Path::new(""));
+            *path = absolute(&folder.join(&*path), dirs.home.as_ref())?;
         }
-        Ok(Some(Profile { file: Some(file.into()), ..profile }))
+        Ok(Some(Profile {
+            file: Some(file.into()),
+            ..profile
+        }))
     }
 
     pub fn parse(bytes: &[u8], name: &str, tools: &[&str]) -> Result<Profile, String> {
@@ -128,17 +147,29 @@ impl Profile {
             document.check_version(version, FORMAT_VERSION)?;
         }
         if let Some(list) = &profile.tools
-            && let Some(unknown) = list.get_ref().0.iter().find(|tool| !tools.contains(&tool.as_str()))
+            && let Some(unknown) = list
+                .get_ref()
+                .0
+                .iter()
+                .find(|tool| !tools.contains(&tool.as_str()))
         {
             return Err(document.fault(
                 list.span().start,
                 "tools",
-                &format!("there is no tool {unknown:?}; choose from {}", tools.join(", ")),
+                &format!(
+                    "there is no tool {unknown:?}; choose from {}",
+                    tools.join(", ")
+                ),
             ));
         }
         if let Some(base) = &profile.extends {
-            let unknown =
-                || document.fault(base.span().start, "extends", "choose viewer, editor, admin or hardened");
+            let unknown = || {
+                document.fault(
+                    base.span().start,
+                    "extends",
+                    "choose viewer, editor, admin or hardened",
+                )
+            };
             profile.base = Some(Box::new(built_in(base.get_ref()).ok_or_else(unknown)??));
         }
         profile.limits.output_bytes = profile.max_output.or(profile.limits.output_bytes);
@@ -146,42 +177,64 @@ impl Profile {
     }
 
     pub(super) fn granted(&self) -> impl Iterator<Item = (PathBuf, Ops)> {
-        let with = |paths: &Many<PathBuf>, ops| paths.0.clone().into_iter().map(move |path| (path, ops));
-        with(&self.write, Ops::ALL).chain(with(&self.read, Ops::VIEW)).chain(self.allow.0.clone())
+        let with =
+            |paths: &Many<PathBuf>, ops| paths.0.clone().into_iter().map(move |path| (path, ops));
+        with(&self.write, Ops::ALL)
+            .chain(with(&self.read, Ops::VIEW))
+            .chain(self.allow.0.clone())
     }
 
     /// Adds the profile to a draft.
-    pub fn apply(&self, draft: &mut Draft) {
-        self.base.iter().for_each(|base| base.apply(draft));
-        draft.allow.extend(self.granted());
-        draft.roots.extend(self.root.0.clone());
-        draft.deny.extend(self.deny.0.iter().map(|pattern| pattern.0.clone()));
-        draft.protect.extend(self.protect.0.iter().map(|pattern| pattern.0.clone()));
-        draft.no_sync = self.no_sync.unwrap_or(draft.no_sync);
-        draft.limits.set(&self.limits);
-        self.restrict(draft);
+    pub fn apply(&self, builder: &mut PolicyBuilder) {
+        self.base.iter().for_each(|base| base.apply(builder));
+        builder.allow.extend(self.granted());
+        builder.roots.extend(self.root.0.clone());
+        builder
+            .deny
+            .extend(self.deny.0.iter().map(|pattern| pattern.0.clone()));
+        builder
+            .protect
+            .extend(self.protect.0.iter().map(|pattern| pattern.0.clone()));
+        builder.no_sync = self.no_sync.unwrap_or(builder.no_sync);
+        builder.limits.set(&self.limits);
+        self.restrict(builder);
     }
 
     /// The settings that can only narrow, and so mean the same in a profile and in a ceiling.
-    pub(super) fn restrict(&self, draft: &mut Draft) {
-        let named =
-            self.operations.as_ref().map(|list| list.0.iter().fold(Ops::NONE, |all, ops| all.with(*ops)));
-        draft.forbid_beyond(named.unwrap_or(Ops::ALL));
-        draft.forbid_beyond(if self.read_only { Ops::VIEW } else { Ops::ALL });
-        draft.own_files.extend(self.file.clone());
-        draft.server.forbids_network |= self.server_net == Some(false);
-        draft.server.needs_sandbox |= self.no_server_sandbox == Some(false);
-        let extensions =
-            self.writable_extensions.as_ref().map(|list| list.0.iter().map(|each| each.0.clone()).collect());
-        intersect(&mut draft.writable_extensions, extensions);
+    pub(super) fn restrict(&self, builder: &mut PolicyBuilder) {
+        let named = self
+            .operations
+            .as_ref()
+            .map(|list| list.0.iter().fold(Ops::NONE, |all, ops| all.with(*ops)));
+        builder.forbid_beyond(named.unwrap_or(Ops::ALL));
+        builder.forbid_beyond(if self.read_only { Ops::VIEW } else { Ops::ALL });
+        builder.own_files.extend(self.file.clone());
+        builder.server.forbids_network |= self.server_net == Some(false);
+        builder.server.needs_sandbox |= self.no_server_sandbox == Some(false);
+        let extensions = self
+            .writable_extensions
+            .as_ref()
+            .map(|list| list.0.iter().map(|each| each.0.clone()).collect());
+        intersect(&mut builder.writable_extensions, extensions);
 
-        let conduct = &mut draft.conduct;
-        intersect(&mut conduct.tools, self.tools.as_ref().map(|list| list.get_ref().0.clone()));
-        conduct.ask = self.ask.0.iter().fold(conduct.ask, |all, kinds| all.with(*kinds));
-        conduct.lifetime = conduct.lifetime.into_iter().chain(self.r#for.map(|span| span.0)).min();
-        conduct.terminal_only |= self.terminal_only;
-        conduct.refuse_hard_links |= self.refuse_hard_links;
-        conduct.suspend_on_alert |= self.suspend_on_alert;
-        conduct.journald |= self.journald;
+        let settings = &mut builder.settings;
+        intersect(
+            &mut settings.tools,
+            self.tools.as_ref().map(|list| list.get_ref().0.clone()),
+        );
+        settings.ask = self
+            .ask
+            .0
+            .iter()
+            .fold(settings.ask, |all, kinds| all.with(*kinds));
+        settings.lifetime = settings
+            .lifetime
+            .into_iter()
+            .chain(self.r#for.map(|span| span.0))
+            .min();
+        settings.terminal_only |= self.terminal_only;
+        settings.refuse_hard_links |= self.refuse_hard_links;
+        settings.suspend_on_alert |= self.suspend_on_alert;
+        settings.journald |= self.journald;
     }
 }

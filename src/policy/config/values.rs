@@ -8,21 +8,24 @@ use serde::de::{self, Error};
 use serde::{Deserialize, Deserializer};
 
 use crate::policy::patterns::Patterns;
-use crate::policy::{Kinds, Ops, units};
+use crate::policy::{ChangeKinds, Ops, units};
 
 /// A string or an integer, as text.
 fn text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
     match toml::Value::deserialize(deserializer)? {
         toml::Value::String(text) => Ok(text),
         toml::Value::Integer(number) => Ok(number.to_string()),
-        other => {
-            Err(D::Error::custom(format!("expected a string or a whole number, not a {}", other.type_str())))
-        }
+        other => Err(D::Error::custom(format!(
+            "expected a string or a whole number, not a {}",
+            other.type_str()
+        ))),
     }
 }
 
 fn within<E: Error>(value: u64, least: usize, most: usize) -> Result<usize, E> {
-    let value = usize::try_from(value).ok().filter(|value| (least..=most).contains(value));
+    let value = usize::try_from(value)
+        .ok()
+        .filter(|value| (least..=most).contains(value));
     value.ok_or_else(|| E::custom(format!("it must be from {least} to {most}")))
 }
 
@@ -31,7 +34,12 @@ pub struct Size<const LEAST: usize, const MOST: usize>(pub usize);
 
 impl<'de, const LEAST: usize, const MOST: usize> Deserialize<'de> for Size<LEAST, MOST> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        within(units::size(&text(deserializer)?).map_err(D::Error::custom)?, LEAST, MOST).map(Size)
+        within(
+            units::size(&text(deserializer)?).map_err(D::Error::custom)?,
+            LEAST,
+            MOST,
+        )
+        .map(Size)
     }
 }
 
@@ -49,7 +57,9 @@ pub struct Span(pub Duration);
 
 impl<'de> Deserialize<'de> for Span {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Span, D::Error> {
-        units::duration(&text(deserializer)?).map(Span).map_err(D::Error::custom)
+        units::duration(&text(deserializer)?)
+            .map(Span)
+            .map_err(D::Error::custom)
     }
 }
 
@@ -99,7 +109,9 @@ impl<'de, T: Item> de::Visitor<'de> for Many<T> {
     }
 
     fn visit_str<E: Error>(self, text: &str) -> Result<Many<T>, E> {
-        T::read(text).map(|item| Many(vec![item])).map_err(E::custom)
+        T::read(text)
+            .map(|item| Many(vec![item]))
+            .map_err(E::custom)
     }
 
     fn visit_seq<A: de::SeqAccess<'de>>(mut self, mut items: A) -> Result<Many<T>, A::Error> {
@@ -120,7 +132,9 @@ impl Item for PathBuf {
     fn read(text: &str) -> Result<PathBuf, String> {
         match text {
             "" => Err("a path is empty".into()),
-            _ if text.starts_with('$') => Err("variables are not expanded; write ~ or the full path".into()),
+            _ if text.starts_with('$') => {
+                Err("variables are not expanded; write ~ or the full path".into())
+            }
             _ => Ok(text.into()),
         }
     }
@@ -132,14 +146,16 @@ impl Item for Ops {
     }
 }
 
-impl Item for Kinds {
-    fn read(text: &str) -> Result<Kinds, String> {
+impl Item for ChangeKinds {
+    fn read(text: &str) -> Result<ChangeKinds, String> {
         text.parse()
     }
 }
 
 pub fn parse_allow(text: &str) -> Result<(PathBuf, Ops), String> {
-    let (ops, path) = text.split_once('=').ok_or("write OPS=PATH, as in read,write=out")?;
+    let (ops, path) = text
+        .split_once('=')
+        .ok_or("write OPS=PATH, as in read,write=out")?;
     Ok((path.into(), ops.parse()?))
 }
 
@@ -165,9 +181,9 @@ pub struct Extension(pub String);
 impl Item for Extension {
     fn read(text: &str) -> Result<Extension, String> {
         match text.trim().trim_start_matches('*').trim_start_matches('.') {
-            bare if bare.contains(['/', '*', ',', ' ']) => {
-                Err(format!("{text:?} is not an extension; write one like \"md\""))
-            }
+            bare if bare.contains(['/', '*', ',', ' ']) => Err(format!(
+                "{text:?} is not an extension; write one like \"md\""
+            )),
             bare => Ok(Extension(bare.to_lowercase())),
         }
     }

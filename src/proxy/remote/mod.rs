@@ -19,15 +19,15 @@ use tokio::sync::Semaphore;
 use super::LINK_LOST;
 use crate::exec::reaper::{self, CLEAN_EXIT, Child};
 use crate::io::{Outbox, Pipe};
-use crate::mcp::jsonrpc::{self, Admission, Failure, Id, Line, Lines, Message};
+use crate::mcp::jsonrpc::{self, Admission, Id, Line, Lines, Message, RpcError};
 use crate::sandbox::{self, Step, process};
 use exchange::{Course, Outgoing};
 use mirror::Mirror;
 use session::HttpSession;
 pub use settings::Settings;
 
-const MOST_REQUESTS: usize = 256;
-const MOST_REQUEST_BYTES: usize = 48 << 20;
+const MAX_REQUESTS: usize = 256;
+const MAX_REQUEST_BYTES: usize = 48 << 20;
 /// How long the stream of a cancelled call is still read, in the handshake era. The server cleans up on it.
 const CLEANUP_TIME: Duration = Duration::from_secs(5);
 /// How long later messages wait for a notification to be acknowledged, so that they arrive after it.
@@ -59,17 +59,24 @@ pub fn start(settings: Settings) -> std::io::Result<Child> {
     reaper::fork_child(|input, output, lifeline| {
         use nix::sys::signal::Signal::{SIGHUP, SIGINT};
         process::ignore_signals(&[SIGINT, SIGHUP]).step("ignore the terminal's signals")?;
-        let runtime =
-            Builder::new_current_thread().enable_io().enable_time().build_local(LocalOptions::default());
+        let runtime = Builder::new_current_thread()
+            .enable_io()
+            .enable_time()
+            .build_local(LocalOptions::default());
         let runtime = Box::leak(Box::new(runtime.step("start the event loop")?));
         runtime.block_on(async {
-            let input = Pipe::new(input.into(), Interest::READABLE).step("use the proxy's pipes")?;
-            let output = Pipe::new(output.into(), Interest::WRITABLE).step("use the proxy's pipes")?;
+            let input =
+                Pipe::new(input.into(), Interest::READABLE).step("use the proxy's pipes")?;
+            let output =
+                Pipe::new(output.into(), Interest::WRITABLE).step("use the proxy's pipes")?;
             let lifeline = lifeline
                 .try_clone_to_owned()
                 .and_then(|fd| Pipe::new(fd, Interest::READABLE))
                 .step("use the lifeline")?;
-            let client = settings.client().map_err(|error| exchange::cause(&error)).step("set up TLS")?;
+            let client = settings
+                .client()
+                .map_err(|error| exchange::cause(&error))
+                .step("set up TLS")?;
             sandbox::seal_link(parent, sandbox::Layers::Both)?;
             let link: &'static Link = Box::leak(Box::new(Link {
                 settings,
@@ -81,7 +88,7 @@ pub fn start(settings: Settings) -> std::io::Result<Child> {
                 load: Cell::default(),
                 deliveries: Admission::default(),
                 is_overdue: Cell::new(false),
-                large_readers: Semaphore::new(receive::MOST_LARGE_READERS),
+                large_readers: Semaphore::new(receive::MAX_LARGE_READERS),
             }));
             let mut byte = Vec::with_capacity(1);
             tokio::select! {
@@ -99,7 +106,9 @@ struct Load(&'static Link, usize);
 
 impl Drop for Load {
     fn drop(&mut self) {
-        self.0.load.update(|(count, bytes)| (count - 1, bytes - self.1));
+        self.0
+            .load
+            .update(|(count, bytes)| (count - 1, bytes - self.1));
     }
 }
 
@@ -129,7 +138,9 @@ impl Link {
     }
 
     async fn take(&'static self, line: &[u8]) {
-        let Ok(message) = jsonrpc::parse(line) else { return };
+        let Ok(message) = jsonrpc::parse(line) else {
+            return;
+        };
         let outgoing = Outgoing::new(line, &message);
         match message {
             // Whatever follows needs the session's id.
@@ -139,9 +150,12 @@ impl Link {
             }
             Message::Request { id, .. } => self.start_request(id, outgoing),
             Message::Notification { method, params } => {
-                let cancelled = jsonrpc::cancelled_id(params).filter(|_| method == "notifications/cancelled");
+                let cancelled =
+                    jsonrpc::cancelled_id(params).filter(|_| method == "notifications/cancelled");
                 let request = cancelled.and_then(|id| self.requests.borrow_mut().remove(&id));
-                request.iter().for_each(|(course, _)| course.cancelled.raise());
+                request
+                    .iter()
+                    .for_each(|(course, _)| course.cancelled.raise());
                 // In the 2026 era, closing the stream is the cancellation.
                 if !request.is_some_and(|(_, is_modern)| is_modern) {
                     self.notify(outgoing).await;
@@ -172,23 +186,34 @@ impl Link {
             }
         });
         if ends_handshake || !self.is_overdue.get() {
-            let patience = if ends_handshake { HANDSHAKE_ORDER_TIME } else { ORDER_TIME };
-            self.is_overdue.set(tokio::time::timeout(patience, delivery).await.is_err());
+            let timeout = if ends_handshake {
+                HANDSHAKE_ORDER_TIME
+            } else {
+                ORDER_TIME
+            };
+            self.is_overdue
+                .set(tokio::time::timeout(timeout, delivery).await.is_err());
         }
     }
 
     /// Never waits: the answers to the server's own requests come down the same pipe.
     fn start_request(&'static self, id: Id, outgoing: Outgoing) {
         let (count, bytes) = self.load.get();
-        if count >= MOST_REQUESTS || count > 0 && bytes + outgoing.body.len() > MOST_REQUEST_BYTES {
+        if count >= MAX_REQUESTS || count > 0 && bytes + outgoing.body.len() > MAX_REQUEST_BYTES {
             return self.proxy.send(
-                Failure::new(-32603, "too many requests are waiting for the server; try again").line(&id),
+                RpcError::new(
+                    -32603,
+                    "too many requests are waiting for the server; try again",
+                )
+                .line(&id),
             );
         }
         self.load.set((count + 1, bytes + outgoing.body.len()));
         let load = Load(self, outgoing.body.len());
         let is_modern = outgoing.version.is_some();
-        self.requests.borrow_mut().insert(id.clone(), (Rc::clone(&outgoing.course), is_modern));
+        self.requests
+            .borrow_mut()
+            .insert(id.clone(), (Rc::clone(&outgoing.course), is_modern));
         tokio::task::spawn_local(async move {
             self.see_through(&id, &outgoing).await;
             drop(load);
@@ -196,7 +221,10 @@ impl Link {
     }
 
     async fn see_through(&'static self, id: &Id, outgoing: &Outgoing) {
-        let Course { cancelled, took_lock } = &*outgoing.course;
+        let Course {
+            cancelled,
+            took_lock,
+        } = &*outgoing.course;
         let given_up = async {
             cancelled.wait().await;
             if outgoing.version.is_none() {
@@ -224,7 +252,11 @@ impl Link {
     fn conclude(&self, id: &Id, outcome: Result<Vec<u8>, String>) {
         self.proxy.send(outcome.unwrap_or_else(|why| {
             self.report_lost();
-            Failure::new(-32603, format!("{}: {why}", settings::shown(&self.settings.url))).line(id)
+            RpcError::new(
+                -32603,
+                format!("{}: {why}", settings::shown(&self.settings.url)),
+            )
+            .line(id)
         }));
     }
 }

@@ -14,7 +14,7 @@ use crate::mcp::jsonrpc::{self, Id, Message, member};
 
 pub(super) const LONGEST_RETRY: Duration = Duration::from_secs(30);
 /// Only so many messages are read beyond `SMALL_BYTES` at once. The others wait in their sockets.
-pub(super) const MOST_LARGE_READERS: usize = 4;
+pub(super) const MAX_LARGE_READERS: usize = 4;
 /// Kept low, since the HTTP library reads ahead by several times what a waiting message has taken.
 const SMALL_BYTES: usize = 32 * 1024;
 
@@ -26,25 +26,36 @@ pub(super) enum Break {
 }
 
 fn is_stream(response: &Response) -> bool {
-    let kind = response.headers().get(CONTENT_TYPE).map(|value| value.as_bytes().to_ascii_lowercase());
-    response.status().is_success() && kind.is_some_and(|kind| kind.starts_with(b"text/event-stream"))
+    let kind = response
+        .headers()
+        .get(CONTENT_TYPE)
+        .map(|value| value.as_bytes().to_ascii_lowercase());
+    response.status().is_success()
+        && kind.is_some_and(|kind| kind.starts_with(b"text/event-stream"))
 }
 
 /// In JSON a line break can only stand between tokens, and on the pipe it would start another message.
 fn as_line(mut json: Vec<u8>) -> Vec<u8> {
     json.truncate(json.trim_ascii_end().len());
-    json.iter_mut().filter(|byte| matches!(byte, b'\n' | b'\r')).for_each(|byte| *byte = b' ');
+    json.iter_mut()
+        .filter(|byte| matches!(byte, b'\n' | b'\r'))
+        .for_each(|byte| *byte = b' ');
     json.push(b'\n');
     json
 }
 
 fn keeps_lock(params: Option<&RawValue>) -> bool {
-    params.and_then(|params| member(params, &["keepLocked"])).is_some_and(|keep| keep.get() == "true")
+    params
+        .and_then(|params| member(params, &["keepLocked"]))
+        .is_some_and(|keep| keep.get() == "true")
 }
 
 /// Whether asking again may bring a stream. A server that has not noticed the end of the last one says 409.
 fn is_passing(response: &Response) -> bool {
-    matches!(response.status().as_u16(), 408 | 409 | 429 | 500 | 502..=599)
+    matches!(
+        response.status().as_u16(),
+        408 | 409 | 429 | 500 | 502..=599
+    )
 }
 
 impl Link {
@@ -61,17 +72,23 @@ impl Link {
     async fn next_chunk(
         &self,
         response: &mut Response,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<Option<Vec<u8>>, Break> {
-        match tokio::time::timeout(patience, response.chunk()).await {
+        match tokio::time::timeout(timeout, response.chunk()).await {
             Ok(Ok(chunk)) => Ok(chunk.map(Vec::from)),
-            Ok(Err(error)) => Err(Break::Dropped(format!("the connection broke ({})", cause(&error)))),
-            Err(_) => Err(Break::Fatal(stalled(patience))),
+            Ok(Err(error)) => Err(Break::Dropped(format!(
+                "the connection broke ({})",
+                cause(&error)
+            ))),
+            Err(_) => Err(Break::Fatal(stalled(timeout))),
         }
     }
 
     fn too_long(&self) -> String {
-        format!("the server sent a message of over {} bytes", self.settings.message_bytes)
+        format!(
+            "the server sent a message of over {} bytes",
+            self.settings.message_bytes
+        )
     }
 
     /// The line of the response to `outgoing`. Other messages are passed on as they come.
@@ -83,11 +100,16 @@ impl Link {
         if is_stream(&response) {
             return self.answer_from_stream(outgoing, response).await;
         }
-        let announced = response.content_length().map_or(0, |length| length as usize);
+        let announced = response
+            .content_length()
+            .map_or(0, |length| length as usize);
         let (mut body, mut turn) = (Vec::new(), None);
         loop {
             self.make_room(body.len().max(announced), &mut turn).await;
-            match self.next_chunk(&mut response, self.settings.stall_time).await {
+            match self
+                .next_chunk(&mut response, self.settings.stall_time)
+                .await
+            {
                 Ok(Some(chunk)) if body.len() + chunk.len() <= self.settings.message_bytes => {
                     body.extend(chunk)
                 }
@@ -100,9 +122,10 @@ impl Link {
         match jsonrpc::parse(&line) {
             Ok(Message::Response { id: answered, .. }) if answered == id => Ok(line),
             // A server that refuses a request outright may not know its id.
-            Ok(Message::Response { outcome: outcome @ Err(_), .. })
-                if !matches!(response.status().as_u16(), 401 | 403) =>
-            {
+            Ok(Message::Response {
+                outcome: outcome @ Err(_),
+                ..
+            }) if !matches!(response.status().as_u16(), 401 | 403) => {
                 Ok(jsonrpc::response(&id, outcome))
             }
             _ if response.status().is_success() => {
@@ -112,16 +135,26 @@ impl Link {
         }
     }
 
-    async fn answer_from_stream(&self, outgoing: &Outgoing, response: Response) -> Result<Vec<u8>, String> {
-        let patience =
-            if outgoing.method == "subscriptions/listen" { Duration::MAX } else { self.settings.stall_time };
+    async fn answer_from_stream(
+        &self,
+        outgoing: &Outgoing,
+        response: Response,
+    ) -> Result<Vec<u8>, String> {
+        let timeout = if outgoing.method == "subscriptions/listen" {
+            Duration::MAX
+        } else {
+            self.settings.stall_time
+        };
         let mut events = Events::new(self.settings.message_bytes);
         let mut pauses = BACKOFF.iter();
         let mut stream = Ok(response);
         loop {
             let resumed_from = events.last_id.clone();
             let outcome = match stream {
-                Ok(response) => self.read_events(response, &mut events, Some(outgoing), patience).await,
+                Ok(response) => {
+                    self.read_events(response, &mut events, Some(outgoing), timeout)
+                        .await
+                }
                 Err(broken) => Err(broken),
             };
             let why = match outcome {
@@ -145,8 +178,14 @@ impl Link {
         }
     }
 
-    pub(super) async fn reconnect(&self, events: &mut Events, pause: Duration) -> Result<Response, Break> {
-        let asked = events.retry.map(|asked| asked.clamp(Duration::from_millis(50), LONGEST_RETRY));
+    pub(super) async fn reconnect(
+        &self,
+        events: &mut Events,
+        pause: Duration,
+    ) -> Result<Response, Break> {
+        let asked = events
+            .retry
+            .map(|asked| asked.clamp(Duration::from_millis(50), LONGEST_RETRY));
         tokio::time::sleep(asked.unwrap_or(pause)).await;
         events.reconnect();
         self.open_stream(events).await
@@ -158,14 +197,19 @@ impl Link {
             .get(self.settings.url.clone())
             .header(ACCEPT, "text/event-stream")
             .headers(self.session.headers());
-        if let Some(id) = events.last_id.as_deref().and_then(|id| HeaderValue::from_bytes(id).ok()) {
+        if let Some(id) = events
+            .last_id
+            .as_deref()
+            .and_then(|id| HeaderValue::from_bytes(id).ok())
+        {
             request = request.header("last-event-id", id);
         }
         match tokio::time::timeout(self.settings.stall_time, request.send()).await {
             Ok(Ok(response)) if is_stream(&response) => Ok(response),
-            Ok(Ok(response)) if !is_passing(&response) => {
-                Err(Break::Fatal(format!("the stream could not be resumed (HTTP {})", response.status())))
-            }
+            Ok(Ok(response)) if !is_passing(&response) => Err(Break::Fatal(format!(
+                "the stream could not be resumed (HTTP {})",
+                response.status()
+            ))),
             _ => Err(Break::Dropped("the stream could not be resumed".into())),
         }
     }
@@ -176,17 +220,23 @@ impl Link {
         mut response: Response,
         events: &mut Events,
         request: Option<&Outgoing>,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<Vec<u8>, Break> {
         let mut turn = None;
         loop {
             self.make_room(events.held(), &mut turn).await;
-            let Some(chunk) = self.next_chunk(&mut response, patience).await? else { break };
+            let Some(chunk) = self.next_chunk(&mut response, timeout).await? else {
+                break;
+            };
             let mut answer = None;
-            let complete = events.feed(&chunk).map_err(|_| Break::Fatal(self.too_long()))?;
+            let complete = events
+                .feed(&chunk)
+                .map_err(|_| Break::Fatal(self.too_long()))?;
             for line in complete.into_iter().map(as_line) {
                 match (jsonrpc::parse(&line), request) {
-                    (Ok(Message::Response { id, .. }), Some(request)) if request.id.as_ref() == Some(&id) => {
+                    (Ok(Message::Response { id, .. }), Some(request))
+                        if request.id.as_ref() == Some(&id) =>
+                    {
                         answer.get_or_insert(line);
                         continue;
                     }

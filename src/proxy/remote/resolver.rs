@@ -12,7 +12,7 @@ use std::time::Duration;
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 
 /// Leaves time to connect, where there are older addresses to try.
-const PATIENCE: Duration = Duration::from_secs(3);
+const TIMEOUT: Duration = Duration::from_secs(3);
 
 /// The only names are those of the URL and of an HTTP proxy.
 #[derive(Clone, Default)]
@@ -30,9 +30,11 @@ impl Resolver {
     ) -> io::Result<Vec<SocketAddr>> {
         let last = self.known().get(name).cloned();
         let found = match last {
-            Some(last) => {
-                tokio::time::timeout(PATIENCE, lookup).await.ok().and_then(Result::ok).unwrap_or(last)
-            }
+            Some(last) => tokio::time::timeout(TIMEOUT, lookup)
+                .await
+                .ok()
+                .and_then(Result::ok)
+                .unwrap_or(last),
             None => lookup.await?,
         };
         self.known().insert(name.into(), found.clone());
@@ -61,7 +63,13 @@ mod tests {
         let failure = async || Err(io::Error::other("no name server"));
 
         for addresses in [old, new] {
-            assert_eq!(resolver.addresses("a", async { Ok(addresses.clone()) }).await.unwrap(), addresses);
+            assert_eq!(
+                resolver
+                    .addresses("a", async { Ok(addresses.clone()) })
+                    .await
+                    .unwrap(),
+                addresses
+            );
             assert_eq!(resolver.addresses("a", failure()).await.unwrap(), addresses);
         }
         assert!(resolver.addresses("b", failure()).await.is_err());

@@ -60,7 +60,10 @@ impl Link {
         let response = self.post(&greeting).await?;
         let earlier = self.session.headers.take();
         if let Some(id) = response.headers().get(SESSION_ID) {
-            self.session.headers.borrow_mut().insert(SESSION_ID, id.clone());
+            self.session
+                .headers
+                .borrow_mut()
+                .insert(SESSION_ID, id.clone());
         }
         let outcome = self.answer(&greeting, response).await;
         let Some(result) = outcome.as_deref().ok().and_then(result_in) else {
@@ -85,7 +88,11 @@ impl Link {
             if result_in(&self.open_session(greeting).await?).is_none() {
                 return Err("the server has forgotten the session, and refuses a new one".into());
             }
-            self.notify(Outgoing::notice(INITIALIZED, jsonrpc::notification(INITIALIZED, &"{}"))).await;
+            self.notify(Outgoing::notice(
+                INITIALIZED,
+                jsonrpc::notification(INITIALIZED, &"{}"),
+            ))
+            .await;
         }
         Ok(())
     }
@@ -93,8 +100,12 @@ impl Link {
     pub(super) async fn end_session(&self) {
         self.session.listener.take().inspect(AbortHandle::abort);
         if self.session.has_id() {
-            let _ =
-                self.client.delete(self.settings.url.clone()).headers(self.session.headers()).send().await;
+            let _ = self
+                .client
+                .delete(self.settings.url.clone())
+                .headers(self.session.headers())
+                .send()
+                .await;
         }
     }
 
@@ -102,7 +113,10 @@ impl Link {
     pub(super) async fn listen(&'static self) {
         let opened = Rc::new(Flag::default());
         let task = tokio::task::spawn_local(self.keep_listening(Rc::clone(&opened)));
-        self.session.listener.replace(Some(task.abort_handle())).inspect(AbortHandle::abort);
+        self.session
+            .listener
+            .replace(Some(task.abort_handle()))
+            .inspect(AbortHandle::abort);
         // A server drops what it sends before the stream is open, but some answer only with their first event.
         let _ = tokio::time::timeout(Duration::from_millis(500), opened.wait()).await;
     }
@@ -117,7 +131,10 @@ impl Link {
         loop {
             let (began, is_open) = (Instant::now(), stream.is_ok());
             let broken = match stream {
-                Ok(response) => self.read_events(response, &mut events, None, Duration::MAX).await.err(),
+                Ok(response) => self
+                    .read_events(response, &mut events, None, Duration::MAX)
+                    .await
+                    .err(),
                 Err(broken) => Some(broken),
             };
             if events.has_advanced || began.elapsed() > Duration::from_secs(5) {
@@ -138,8 +155,15 @@ impl Link {
             }
             // The server's own `retry` time may be far too short for an outage.
             let beyond = (misses + 1).saturating_sub(BACKOFF.len()) as u32;
-            tokio::time::sleep(Duration::from_secs(2).saturating_mul(beyond).min(LONGEST_RETRY)).await;
-            stream = self.reconnect(&mut events, BACKOFF[misses.min(BACKOFF.len() - 1)]).await;
+            tokio::time::sleep(
+                Duration::from_secs(2)
+                    .saturating_mul(beyond)
+                    .min(LONGEST_RETRY),
+            )
+            .await;
+            stream = self
+                .reconnect(&mut events, BACKOFF[misses.min(BACKOFF.len() - 1)])
+                .await;
             misses += 1;
         }
     }

@@ -24,18 +24,24 @@ pub struct Settings {
 
 fn is_loopback(url: &Url) -> bool {
     let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    host == "localhost" || host.parse::<std::net::IpAddr>().is_ok_and(|address| address.is_loopback())
+    host == "localhost"
+        || host
+            .parse::<std::net::IpAddr>()
+            .is_ok_and(|address| address.is_loopback())
 }
 
 pub fn parse_url(text: &str) -> Result<Url, String> {
-    let url = Url::parse(text).map_err(|error| format!("{error}; write one like https://example.com/mcp"))?;
+    let url = Url::parse(text)
+        .map_err(|error| format!("{error}; write one like https://example.com/mcp"))?;
     match url.scheme() {
         _ if !url.username().is_empty() || url.password().is_some() => {
             Err("put credentials in --header, not in the URL".into())
         }
         "https" => Ok(url),
         "http" if is_loopback(&url) => Ok(url),
-        "http" => Err("plain HTTP would expose your files, so it is only for loopback; use https".into()),
+        "http" => {
+            Err("plain HTTP would expose your files, so it is only for loopback; use https".into())
+        }
         _ => Err("the URL must start with https://".into()),
     }
 }
@@ -47,7 +53,10 @@ pub fn shown(url: &Url) -> String {
 
 /// The files that `{file:…}` names in a header.
 pub fn secret_files(written: &str) -> impl Iterator<Item = PathBuf> {
-    written.split("{file:").skip(1).filter_map(|rest| Some(rest.split_once('}')?.0.into()))
+    written
+        .split("{file:")
+        .skip(1)
+        .filter_map(|rest| Some(rest.split_once('}')?.0.into()))
 }
 
 /// `Name: value`, in which `{env:NAME}` and `{file:PATH}` stand for secrets. Errors never quote the value.
@@ -55,26 +64,40 @@ pub fn parse_header(
     written: &str,
     locate: impl Fn(&Path) -> Result<PathBuf, String>,
 ) -> Result<(HeaderName, HeaderValue), String> {
-    let (name, mut rest) = written.split_once(':').ok_or("write --header 'Name: value'")?;
+    let (name, mut rest) = written
+        .split_once(':')
+        .ok_or("write --header 'Name: value'")?;
     let name = HeaderName::try_from(name.trim())
         .map_err(|_| "write --header 'Name: value'; that name is not valid")?;
     if name.as_str().starts_with("mcp-")
-        || ["host", "accept", "content-type", "content-length", "last-event-id"].contains(&name.as_str())
+        || [
+            "host",
+            "accept",
+            "content-type",
+            "content-length",
+            "last-event-id",
+        ]
+        .contains(&name.as_str())
     {
         return Err(format!("--header {name}: grantfs sets that header itself"));
     }
     let mut value = String::new();
-    while let Some(start) = ["{env:", "{file:"].iter().filter_map(|mark| rest.find(mark)).min() {
-        let (inside, after) =
-            rest[start + 1..].split_once('}').ok_or(format!("--header {name}: a {{ is not closed"))?;
+    while let Some(start) = ["{env:", "{file:"]
+        .iter()
+        .filter_map(|mark| rest.find(mark))
+        .min()
+    {
+        let (inside, after) = rest[start + 1..]
+            .split_once('}')
+            .ok_or(format!("--header {name}: a {{ is not closed"))?;
         let secret = match inside.split_once(':') {
             Some(("env", variable)) => {
                 // The error's own text would quote a value that is not UTF-8.
-                std::env::var(variable).map_err(|_| format!("{variable} is not set, or is not UTF-8"))
+                std::env::var(variable)
+                    .map_err(|_| format!("{variable} is not set, or is not UTF-8"))
             }
-            Some((_, file)) => {
-                std::fs::read_to_string(locate(file.as_ref())?).map_err(|error| format!("{file}: {error}"))
-            }
+            Some((_, file)) => std::fs::read_to_string(locate(file.as_ref())?)
+                .map_err(|error| format!("{file}: {error}")),
             None => Ok(String::new()),
         };
         let secret = secret.map_err(|cause| format!("--header {name}: {cause}"))?;
@@ -82,15 +105,19 @@ pub fn parse_header(
         rest = after;
     }
     let value = HeaderValue::try_from((value + rest).trim());
-    let mut value =
-        value.map_err(|_| format!("--header {name}: the value has a line break or a control character"))?;
+    let mut value = value.map_err(|_| {
+        format!("--header {name}: the value has a line break or a control character")
+    })?;
     value.set_sensitive(true);
     Ok((name, value))
 }
 
 pub fn read_certificates(file: &Path) -> Result<Vec<Certificate>, String> {
-    let pem = std::fs::read(file).map_err(|error| format!("--ca-file {}: {error}", file.display()))?;
-    let found = Certificate::from_pem_bundle(&pem).ok().filter(|found| !found.is_empty());
+    let pem =
+        std::fs::read(file).map_err(|error| format!("--ca-file {}: {error}", file.display()))?;
+    let found = Certificate::from_pem_bundle(&pem)
+        .ok()
+        .filter(|found| !found.is_empty());
     found.ok_or_else(|| format!("--ca-file {} holds no PEM certificate", file.display()))
 }
 
@@ -108,8 +135,10 @@ impl Settings {
             .connect_timeout(CONNECT_TIMEOUT)
             .pool_idle_timeout(IDLE_CONNECTION);
         if is_loopback(&self.url) {
-            let addresses =
-                [SocketAddr::from((Ipv4Addr::LOCALHOST, 0)), SocketAddr::from((Ipv6Addr::LOCALHOST, 0))];
+            let addresses = [
+                SocketAddr::from((Ipv4Addr::LOCALHOST, 0)),
+                SocketAddr::from((Ipv6Addr::LOCALHOST, 0)),
+            ];
             builder = builder.no_proxy().resolve_to_addrs("localhost", &addresses);
         }
         match (self.url.scheme(), self.extra_roots.clone()) {

@@ -35,8 +35,12 @@ impl Journald {
     pub fn connect() -> io::Result<Journald> {
         let path = std::env::var_os("GRANTFS_JOURNALD_SOCKET").unwrap_or(SOCKET.into());
         let socket = UnixDatagram::unbound()?;
-        let connected = socket.connect(&path).and_then(|()| socket.set_write_timeout(Some(RETRY_INTERVAL)));
-        connected.map_err(|error| io::Error::other(format!("journald, at {}: {error}", path.display())))?;
+        let connected = socket
+            .connect(&path)
+            .and_then(|()| socket.set_write_timeout(Some(RETRY_INTERVAL)));
+        connected.map_err(|error| {
+            io::Error::other(format!("journald, at {}: {error}", path.display()))
+        })?;
         Ok(Journald(Rc::new(RefCell::new(Queue {
             socket,
             datagrams: VecDeque::new(),
@@ -67,7 +71,9 @@ impl Journald {
             Some(errno) => errno.to_string(),
             None => return Ok(()),
         };
-        Err(io::Error::other(format!("journald did not take the record: {why}")))
+        Err(io::Error::other(format!(
+            "journald did not take the record: {why}"
+        )))
     }
 
     pub fn close(&self) {
@@ -95,7 +101,9 @@ impl Queue {
 
     /// False if there was none, or it has to wait.
     fn send_first(&mut self, flags: SendFlags) -> bool {
-        let Some(first) = self.datagrams.front() else { return false };
+        let Some(first) = self.datagrams.front() else {
+            return false;
+        };
         match rustix::net::send(&self.socket, first, flags | SendFlags::NOSIGNAL) {
             Err(Errno::AGAIN | Errno::INTR) => return false,
             sent => self.remove_first(sent.err()),
@@ -107,7 +115,10 @@ impl Queue {
     }
 
     fn remove_first(&mut self, failure: Option<Errno>) {
-        self.bytes -= self.datagrams.pop_front().map_or(0, |datagram| datagram.len());
+        self.bytes -= self
+            .datagrams
+            .pop_front()
+            .map_or(0, |datagram| datagram.len());
         self.dropped += u64::from(failure.is_some());
         self.failure = failure;
     }

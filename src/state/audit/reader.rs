@@ -9,7 +9,7 @@ use std::fs::File;
 use std::io::{self, BufRead, ErrorKind, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
-use super::record::{MOST_LINE_BYTES, next_line};
+use super::record::{MAX_LINE_BYTES, next_line};
 use crate::state::undo::format::is_session_id;
 use crate::state::{AUDIT_FOLDER, OLD_LOGS, SESSIONS_FOLDER, log_file, recovery, session_folder};
 
@@ -23,7 +23,10 @@ const OPENING_BYTES: u64 = 64;
 pub fn sessions(state: &Path) -> io::Result<BTreeSet<String>> {
     let mut sessions = BTreeSet::new();
     for (folder, suffix) in [(AUDIT_FOLDER, ".jsonl"), (SESSIONS_FOLDER, "")] {
-        for entry in unless_missing(state.join(folder).read_dir())?.into_iter().flatten() {
+        for entry in unless_missing(state.join(folder).read_dir())?
+            .into_iter()
+            .flatten()
+        {
             let name = entry?.file_name();
             let id = name.to_str().and_then(|name| name.strip_suffix(suffix));
             sessions.extend(id.filter(|id| is_session_id(id)).map(String::from));
@@ -40,7 +43,7 @@ pub(super) fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> 
 }
 
 /// Yields whole lines only. After its end it can be read again, for what has been written since.
-pub struct Trail {
+pub struct LogReader {
     pub session: String,
     state: PathBuf,
     /// The part being read, or the one that the current file will become.
@@ -55,9 +58,9 @@ pub struct Trail {
     pub is_cut_short: bool,
 }
 
-impl Trail {
-    pub fn new(state: &Path, session: &str) -> Trail {
-        Trail {
+impl LogReader {
+    pub fn new(state: &Path, session: &str) -> LogReader {
+        LogReader {
             session: session.into(),
             state: state.into(),
             part: 1,
@@ -82,7 +85,11 @@ impl Trail {
 
     /// The file, and the number of the line that was read last.
     pub fn place(&self) -> (PathBuf, u64) {
-        let file = if self.is_in_current { self.current_file() } else { self.part_file(self.part) };
+        let file = if self.is_in_current {
+            self.current_file()
+        } else {
+            self.part_file(self.part)
+        };
         (file, self.line_number)
     }
 
@@ -103,7 +110,10 @@ impl Trail {
     /// it is being copied now, or was when the session crashed.
     fn next_part(&self) -> io::Result<Option<u32>> {
         let numbers = OLD_LOGS.numbers(&session_folder(&self.state, &self.session));
-        let Some(&number) = numbers.iter().find(|number| (self.part..u32::MAX).contains(number)) else {
+        let Some(&number) = numbers
+            .iter()
+            .find(|number| (self.part..u32::MAX).contains(number))
+        else {
             return Ok(None);
         };
         // In this order, a rotation that ends between the two cannot make a whole part look like a copy.
@@ -139,11 +149,15 @@ impl Trail {
 
     fn read_block(&mut self) -> io::Result<()> {
         (self.block, self.consumed) = (Vec::with_capacity(self.block_bytes), 0);
-        let Some(mut file) = unless_missing(File::open(self.place().0))? else { return Ok(()) };
+        let Some(mut file) = unless_missing(File::open(self.place().0))? else {
+            return Ok(());
+        };
         file.seek(SeekFrom::Start(self.offset))?;
-        while self.block.len() < MOST_LINE_BYTES {
+        while self.block.len() < MAX_LINE_BYTES {
             let start = self.block.len();
-            let read = (&mut file).take(self.block_bytes as u64).read_to_end(&mut self.block)?;
+            let read = (&mut file)
+                .take(self.block_bytes as u64)
+                .read_to_end(&mut self.block)?;
             let end = memchr::memrchr(b'\n', &self.block[start..]).map(|at| start + at + 1);
             if end.is_some() || read == 0 {
                 self.is_cut_short = end.is_none() && start > 0;
@@ -157,13 +171,15 @@ impl Trail {
 
 /// A file's first bytes, and its length.
 fn opening(path: &Path) -> io::Result<(Vec<u8>, u64)> {
-    let Some(file) = unless_missing(File::open(path))? else { return Ok(Default::default()) };
+    let Some(file) = unless_missing(File::open(path))? else {
+        return Ok(Default::default());
+    };
     let mut bytes = Vec::new();
     (&file).take(OPENING_BYTES).read_to_end(&mut bytes)?;
     Ok((bytes, file.metadata()?.len()))
 }
 
-impl BufRead for Trail {
+impl BufRead for LogReader {
     fn fill_buf(&mut self) -> io::Result<&[u8]> {
         if self.consumed == self.block.len() {
             self.refill()?;
@@ -176,8 +192,10 @@ impl BufRead for Trail {
     }
 }
 
-impl Read for Trail {
+impl Read for LogReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.fill_buf()?.read(buffer).inspect(|amount| self.consume(*amount))
+        self.fill_buf()?
+            .read(buffer)
+            .inspect(|amount| self.consume(*amount))
     }
 }

@@ -9,7 +9,7 @@ use super::writer::FORMAT_VERSION;
 use crate::policy::AbsPath;
 
 /// Several times the longest record that the writer can make.
-pub const MOST_LINE_BYTES: usize = 16 << 20;
+pub const MAX_LINE_BYTES: usize = 16 << 20;
 
 /// A stored `audit::Entry`, with its place in the chain. Its text is not safe to show unescaped.
 #[derive(Debug, Deserialize)]
@@ -39,7 +39,9 @@ pub struct Record<'a> {
 pub enum Unreadable {
     #[error("this is not an audit record: it was altered or damaged")]
     Damaged,
-    #[error("the log has format version {0}, and this grantfs reads {FORMAT_VERSION}; upgrade to read it")]
+    #[error(
+        "the log has format version {0}, and this grantfs reads {FORMAT_VERSION}; upgrade to read it"
+    )]
     Newer(u64),
 }
 
@@ -53,7 +55,10 @@ impl Record<'_> {
 
         // JSON allows a carriage return between tokens, and `log --json` prints lines as they are.
         let is_plain = memchr::memchr2(b'\r', b'\t', line).is_none();
-        let text = str::from_utf8(line).ok().filter(|_| is_plain).ok_or(Unreadable::Damaged)?;
+        let text = str::from_utf8(line)
+            .ok()
+            .filter(|_| is_plain)
+            .ok_or(Unreadable::Damaged)?;
         match serde_json::from_str::<Record>(text) {
             Ok(record) if record.v == u64::from(FORMAT_VERSION) => Ok(record),
             _ => match serde_json::from_str(text) {
@@ -65,7 +70,8 @@ impl Record<'_> {
 
     /// The change that it announces or concludes.
     pub fn change(&self) -> Option<&str> {
-        self.id.filter(|_| matches!(self.event, "intent" | "request" | "denial"))
+        self.id
+            .filter(|_| matches!(self.event, "intent" | "request" | "denial"))
     }
 
     /// An intent, or the news that its change failed.
@@ -85,11 +91,13 @@ pub fn time_of(line: &[u8]) -> Option<[u8; 24]> {
 /// cut short, if anything. A line too long to be a record comes back empty.
 pub fn next_line(log: &mut impl BufRead, line: &mut Vec<u8>) -> io::Result<bool> {
     line.clear();
-    log.by_ref().take(MOST_LINE_BYTES as u64).read_until(b'\n', line)?;
+    log.by_ref()
+        .take(MAX_LINE_BYTES as u64)
+        .read_until(b'\n', line)?;
     if line.pop_if(|last| *last == b'\n').is_some() {
         return Ok(true);
     }
-    if line.len() < MOST_LINE_BYTES {
+    if line.len() < MAX_LINE_BYTES {
         return Ok(false);
     }
     line.clear();

@@ -4,7 +4,7 @@ use std::fs;
 use std::io::{self, BufRead};
 use std::path::{Path, PathBuf};
 
-use super::reader::{Trail, unless_missing};
+use super::reader::{LogReader, unless_missing};
 use super::record::{Record, Unreadable, next_line};
 use super::writer::{HASH_MARK, HEAD_FILE};
 use crate::state::undo::writer::{ALWAYS_KEPT, is_older};
@@ -66,13 +66,21 @@ struct Chain<'a> {
 
 impl Chain<'_> {
     fn new(session: &str) -> Chain<'_> {
-        Chain { session, first: None, starts_at_rotation: false, last: 0, hash: hex(&[0; 32]), kept: 1 }
+        Chain {
+            session,
+            first: None,
+            starts_at_rotation: false,
+            last: 0,
+            hash: hex(&[0; 32]),
+            kept: 1,
+        }
     }
 
     fn extend(&mut self, line: &[u8]) -> Result<(), Fault> {
         let record = Record::parse(line)?;
         let seq = record.seq;
-        let (hashed, seal) = line.split_at(line.len().saturating_sub(HASH_MARK.len() + HASH_DIGITS + 2));
+        let (hashed, seal) =
+            line.split_at(line.len().saturating_sub(HASH_MARK.len() + HASH_DIGITS + 2));
         let hash = hex(&digest(hashed));
         if seq == 0 || !seal.starts_with(HASH_MARK.as_bytes()) || hash != record.hash {
             return Err(Fault::Altered(seq));
@@ -83,7 +91,10 @@ impl Chain<'_> {
         // Whether a late start is an eviction shows only at the end.
         let is_late_start = self.first.is_none() && seq > 1;
         if !is_late_start && seq - 1 != self.last {
-            return Err(Fault::OutOfPlace { after: self.last, found: seq });
+            return Err(Fault::OutOfPlace {
+                after: self.last,
+                found: seq,
+            });
         }
         if !is_late_start && record.prev != self.hash {
             return Err(Fault::Unlinked(seq));
@@ -99,7 +110,10 @@ impl Chain<'_> {
 
     fn check_start(&self) -> Result<(), Fault> {
         match self.first {
-            Some(first) if first > self.kept => Err(Fault::NoStart { first, kept: self.kept }),
+            Some(first) if first > self.kept => Err(Fault::NoStart {
+                first,
+                kept: self.kept,
+            }),
             _ => Ok(()),
         }
     }
@@ -108,57 +122,87 @@ impl Chain<'_> {
     fn check_end(&self, head: &str, is_cut_short: bool) -> Result<Intact, Fault> {
         let is_sealed = !head.is_empty();
         if is_sealed && (is_cut_short || head != format!("{} {}\n", self.last, self.hash)) {
-            return Err(match head.split(' ').next().and_then(|seq| seq.parse().ok()) {
-                Some(head) if head > self.last => Fault::NoTail { last: self.last, head },
-                _ => Fault::WrongEnd,
-            });
+            return Err(
+                match head.split(' ').next().and_then(|seq| seq.parse().ok()) {
+                    Some(head) if head > self.last => Fault::NoTail {
+                        last: self.last,
+                        head,
+                    },
+                    _ => Fault::WrongEnd,
+                },
+            );
         }
         let evicted = self.first.map_or(0, |first| first - 1);
-        Ok(Intact { records: self.last - evicted, evicted, is_sealed, is_cut_short })
+        Ok(Intact {
+            records: self.last - evicted,
+            evicted,
+            is_sealed,
+            is_cut_short,
+        })
     }
 }
 
 /// Checks a whole log in one stream. `head` is the text of its `head` file, or empty.
 pub fn stream(mut log: impl BufRead, session: &str, head: &str) -> Result<Intact, Finding> {
-    let at = |line, fault| Finding { file: PathBuf::new(), line, fault };
+    let at = |line, fault| Finding {
+        file: PathBuf::new(),
+        line,
+        fault,
+    };
     let (mut chain, mut line, mut number) = (Chain::new(session), Vec::new(), 1);
     while next_line(&mut log, &mut line).map_err(|error| at(number, error.into()))? {
         chain.extend(&line).map_err(|fault| at(number, fault))?;
         number += 1;
     }
     chain.check_start().map_err(|fault| at(1, fault))?;
-    chain.check_end(head, !line.is_empty()).map_err(|fault| at(number, fault))
+    chain
+        .check_end(head, !line.is_empty())
+        .map_err(|fault| at(number, fault))
 }
 
 /// Checks a session's files, which it may still be writing.
 pub fn session(state: &Path, session: &str) -> Result<Intact, Finding> {
     let at = |(file, line), fault| Finding { file, line, fault };
-    let (mut trail, mut chain, mut line) = (Trail::new(state, session), Chain::new(session), Vec::new());
+    let (mut reader, mut chain, mut line) = (
+        LogReader::new(state, session),
+        Chain::new(session),
+        Vec::new(),
+    );
     // Read before the log, so that a session that ends meanwhile does not seem to have lost its tail.
     let head_file = session_folder(state, session).join(HEAD_FILE);
-    let head =
-        unless_missing(fs::read(&head_file)).map_err(|error| at((head_file.clone(), 1), error.into()))?;
+    let head = unless_missing(fs::read(&head_file))
+        .map_err(|error| at((head_file.clone(), 1), error.into()))?;
     let head = String::from_utf8_lossy(head.as_deref().unwrap_or_default());
 
     let mut start = None;
-    while trail.next_line(&mut line).map_err(|error| at(trail.place(), error.into()))? {
-        start.get_or_insert_with(|| trail.place());
-        chain.extend(&line).map_err(|fault| at(trail.place(), fault))?;
+    while reader
+        .next_line(&mut line)
+        .map_err(|error| at(reader.place(), error.into()))?
+    {
+        start.get_or_insert_with(|| reader.place());
+        chain
+            .extend(&line)
+            .map_err(|fault| at(reader.place(), fault))?;
     }
-    let (file, last_line) = trail.place();
+    let (file, last_line) = reader.place();
     // Rotation evicts before it says so, and may have been interrupted between the two.
-    let may_be_unsaid = head.is_empty() && chain.starts_at_rotation && trail.ends_in_rotation();
+    let may_be_unsaid = head.is_empty() && chain.starts_at_rotation && reader.ends_in_rotation();
     match start {
         Some(start) if !may_be_unsaid => chain.check_start().map_err(|fault| at(start, fault))?,
         None if !file.exists() && may_have_been_evicted(&head_file) => return Ok(Intact::default()),
         _ => {}
     }
-    chain.check_end(&head, trail.is_cut_short).map_err(|fault| at((file, last_line + 1), fault))
+    chain
+        .check_end(&head, reader.is_cut_short)
+        .map_err(|fault| at((file, last_line + 1), fault))
 }
 
 /// An old log is evicted whole, and its `head` stays for as long as its undo data does.
 fn may_have_been_evicted(head_file: &Path) -> bool {
-    head_file.metadata().and_then(|head| head.modified()).is_ok_and(|ended| is_older(ended, ALWAYS_KEPT))
+    head_file
+        .metadata()
+        .and_then(|head| head.modified())
+        .is_ok_and(|ended| is_older(ended, ALWAYS_KEPT))
 }
 
 #[cfg(test)]
@@ -169,8 +213,9 @@ mod tests {
     fn log() -> (Vec<u8>, String) {
         let (mut log, mut hash) = (String::new(), hex(&[0; 32]));
         for seq in 1..=3 {
-            let start =
-                format!(r#"{{"v":1,"seq":{seq},"time":"","session":"ab","event":"x","prev":"{hash}""#);
+            let start = format!(
+                r#"{{"v":1,"seq":{seq},"time":"","session":"ab","event":"x","prev":"{hash}""#
+            );
             hash = hex(&digest(start.as_bytes()));
             log += &format!("{start}{HASH_MARK}{hash}\"}}\n");
         }
@@ -193,7 +238,10 @@ mod tests {
         let (log, head) = log();
         for length in 0..log.len() {
             assert!(stream(&log[..length], "ab", "").is_ok());
-            assert!(matches!(stream(&log[..length], "ab", &head).unwrap_err().fault, Fault::NoTail { .. }));
+            assert!(matches!(
+                stream(&log[..length], "ab", &head).unwrap_err().fault,
+                Fault::NoTail { .. }
+            ));
         }
     }
 }

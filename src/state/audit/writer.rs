@@ -23,12 +23,12 @@ pub const HEAD_FILE: &str = "head";
 /// A record's hash is the SHA-256 of its line up to this.
 pub const HASH_MARK: &str = ",\"hash\":\"";
 
-const MOST_PART_BYTES: u64 = 32 << 20;
+const MAX_PART_BYTES: u64 = 32 << 20;
 const RECENT_RECORDS: usize = 40;
 
 /// What a record says, besides its time and its place in the chain.
 #[derive(Debug, Default, Serialize)]
-pub struct Entry<'a> {
+pub struct LogEntry<'a> {
     pub event: &'a str,
     /// The method or tool; for other events, their kind.
     #[serde(skip_serializing_if = "str::is_empty")]
@@ -58,22 +58,26 @@ pub struct Entry<'a> {
     pub detail: Option<&'a str>,
 }
 
-impl<'a> Entry<'a> {
-    pub fn of(event: &'a str, what: &'a str) -> Entry<'a> {
-        Entry { event, what, ..Entry::default() }
+impl<'a> LogEntry<'a> {
+    pub fn of(event: &'a str, what: &'a str) -> LogEntry<'a> {
+        LogEntry {
+            event,
+            what,
+            ..LogEntry::default()
+        }
     }
 }
 
 /// `None` inside for a command that only looks, such as `why`.
 #[derive(Default)]
-pub struct Audit(RefCell<Option<Writer>>);
+pub struct AuditLog(RefCell<Option<Writer>>);
 
 struct Writer {
     session: String,
     folder: PathBuf,
     log: Appender,
     journald: Option<Journald>,
-    most_bytes: u64,
+    max_bytes: u64,
     seq: u64,
     hash: String,
     /// The number and first `seq` of each rotated part that is kept, and last of the current file.
@@ -85,14 +89,18 @@ struct Writer {
     recent: VecDeque<Vec<u8>>,
 }
 
-impl Audit {
-    pub fn create(state: &Path, session: &str, policy: &Policy) -> io::Result<Audit> {
-        Ok(Audit(RefCell::new(Some(Writer {
+impl AuditLog {
+    pub fn create(state: &Path, session: &str, policy: &Policy) -> io::Result<AuditLog> {
+        Ok(AuditLog(RefCell::new(Some(Writer {
             session: session.into(),
             folder: session_folder(state, session),
-            journald: policy.conduct.journald.then(Journald::connect).transpose()?,
+            journald: policy
+                .settings
+                .journald
+                .then(Journald::connect)
+                .transpose()?,
             log: Appender::create(&log_file(state, session))?,
-            most_bytes: policy.limits.audit_bytes as u64,
+            max_bytes: policy.limits.audit_bytes as u64,
             seq: 0,
             hash: hex(&[0; 32]),
             parts: [(1, 1)].into(),
@@ -107,7 +115,7 @@ impl Audit {
     }
 
     /// For what must not happen unless it is recorded. Returns the position to pass to `sync_to`.
-    pub fn require(&self, entry: &Entry) -> io::Result<u64> {
+    pub fn require(&self, entry: &LogEntry) -> io::Result<u64> {
         self.with(|writer| {
             writer.record(entry)?;
             writer.journald.as_ref().map_or(Ok(()), Journald::confirm)?;
@@ -116,15 +124,18 @@ impl Audit {
     }
 
     /// A failure is counted, and the count is logged once the disk takes records again.
-    pub fn note(&self, entry: &Entry) {
+    pub fn note(&self, entry: &LogEntry) {
         if let Some(writer) = self.0.borrow_mut().as_mut() {
             writer.note(entry);
         }
     }
 
     /// True for the first repeat of a denial: `flush` should then be called soon.
-    pub fn note_denial(&self, entry: &Entry) -> bool {
-        self.0.borrow_mut().as_mut().is_some_and(|writer| writer.note_denial(entry))
+    pub fn note_denial(&self, entry: &LogEntry) -> bool {
+        self.0
+            .borrow_mut()
+            .as_mut()
+            .is_some_and(|writer| writer.note_denial(entry))
     }
 
     pub fn flush(&self) {
@@ -142,13 +153,17 @@ impl Audit {
     /// Oldest first.
     pub fn recent(&self) -> Vec<serde_json::Value> {
         let parse = |writer: &mut Writer| {
-            Ok(writer.recent.iter().filter_map(|line| serde_json::from_slice(line).ok()).collect())
+            Ok(writer
+                .recent
+                .iter()
+                .filter_map(|line| serde_json::from_slice(line).ok())
+                .collect())
         };
         self.with(parse).unwrap_or_default()
     }
 
     pub fn close(&self) {
-        self.note(&Entry::of("end", ""));
+        self.note(&LogEntry::of("end", ""));
         let _ = self.with(|writer| {
             writer.journald.iter().for_each(Journald::close);
             let head = format!("{} {}\n", writer.seq, writer.hash);
@@ -159,13 +174,13 @@ impl Audit {
 }
 
 impl Writer {
-    fn note(&mut self, entry: &Entry) {
+    fn note(&mut self, entry: &LogEntry) {
         if self.record(entry).is_err() {
             self.lost += 1;
         }
     }
 
-    fn note_denial(&mut self, entry: &Entry) -> bool {
+    fn note_denial(&mut self, entry: &LogEntry) -> bool {
         if let Some((what, paths, repeats)) = &mut self.denial
             && what == entry.what
             && paths == entry.paths
@@ -178,12 +193,15 @@ impl Writer {
         false
     }
 
-    fn record(&mut self, entry: &Entry) -> io::Result<()> {
-        if self.log.length >= (self.most_bytes / 8).min(MOST_PART_BYTES) {
+    fn record(&mut self, entry: &LogEntry) -> io::Result<()> {
+        if self.log.length >= (self.max_bytes / 8).min(MAX_PART_BYTES) {
             self.rotate()?;
         }
         if self.lost > 0 {
-            self.write(&Entry { count: Some(self.lost), ..Entry::of("gap", "") })?;
+            self.write(&LogEntry {
+                count: Some(self.lost),
+                ..LogEntry::of("gap", "")
+            })?;
             self.lost = 0;
         }
         self.flush_repeats()?;
@@ -192,14 +210,19 @@ impl Writer {
     }
 
     fn flush_repeats(&mut self) -> io::Result<()> {
-        let Some((what, paths, repeats)) = self.denial.take_if(|(_, _, repeats)| *repeats > 0) else {
+        let Some((what, paths, repeats)) = self.denial.take_if(|(_, _, repeats)| *repeats > 0)
+        else {
             return Ok(());
         };
         self.denial = Some((what.clone(), paths.clone(), 0));
-        self.write(&Entry { paths: &paths, count: Some(repeats), ..Entry::of("repeated", &what) })
+        self.write(&LogEntry {
+            paths: &paths,
+            count: Some(repeats),
+            ..LogEntry::of("repeated", &what)
+        })
     }
 
-    fn write(&mut self, entry: &Entry) -> io::Result<()> {
+    fn write(&mut self, entry: &LogEntry) -> io::Result<()> {
         let is_full = self.recent.len() >= RECENT_RECORDS;
         let mut line = self.recent.pop_front_if(|_| is_full).unwrap_or_default();
         line.clear();
@@ -239,11 +262,16 @@ impl Writer {
         let part_bytes = self.log.length.max(1);
         self.log.truncate(0)?;
         self.parts.push_back((number + 1, self.seq + 1));
-        while self.parts.len() as u64 * part_bytes > self.most_bytes && self.parts.len() > 2 {
-            self.parts.pop_front().map(|(oldest, _)| remove(&OLD_LOGS.file(&self.folder, oldest)));
+        while self.parts.len() as u64 * part_bytes > self.max_bytes && self.parts.len() > 2 {
+            self.parts
+                .pop_front()
+                .map(|(oldest, _)| remove(&OLD_LOGS.file(&self.folder, oldest)));
         }
         // `count` is the first `seq` that is still kept, so that a missing start can be told from a removed one.
-        self.write(&Entry { count: self.parts.front().map(|(_, seq)| *seq), ..Entry::of("rotate", "") })
+        self.write(&LogEntry {
+            count: self.parts.front().map(|(_, seq)| *seq),
+            ..LogEntry::of("rotate", "")
+        })
     }
 }
 
@@ -265,8 +293,12 @@ pub fn escape_invisible(json: &mut Vec<u8>) {
     let mut escaped = String::new();
     for character in String::from_utf8_lossy(json).chars() {
         match is_unsafe(character) {
-            true => escaped
-                .extend(character.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}"))),
+            true => escaped.extend(
+                character
+                    .encode_utf16(&mut [0; 2])
+                    .iter()
+                    .map(|unit| format!("\\u{unit:04x}")),
+            ),
             false => escaped.push(character),
         }
     }

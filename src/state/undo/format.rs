@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::policy::AbsPath;
-use crate::policy::path::Spelling;
+use crate::policy::path::RawPath;
 
 pub const FORMAT_VERSION: u32 = 1;
 /// A line for each time a change was undone: its number, a space, and the id of the undo.
@@ -24,7 +24,7 @@ pub enum Record {
     Begin(Begin),
     Data(u64),
     /// Written before the step is made, so it may not have been.
-    Step(Box<Step>),
+    Step(Box<RecordedStep>),
     /// The step with this index was not made.
     Void(u64),
     /// Missing after a kill. False when nothing of the change remains.
@@ -43,7 +43,7 @@ pub struct Begin {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Step {
+pub struct RecordedStep {
     pub index: u64,
     /// The grant that it was made under, which bounds the restorer that takes it back.
     pub grant: AbsPath,
@@ -94,7 +94,7 @@ pub enum State {
         mode: u32,
     },
     Link {
-        target: Spelling,
+        target: RawPath,
     },
     /// A file whose bytes are in the store.
     Saved {
@@ -123,20 +123,30 @@ pub struct Saved {
     pub pieces: Vec<(u32, u64, u32)>,
 }
 
-impl Step {
+impl RecordedStep {
     pub fn touched(&self) -> impl Iterator<Item = &AbsPath> {
-        let destination = if let Effect::Move { to, .. } = &self.effect { Some(to) } else { None };
+        let destination = if let Effect::Move { to, .. } = &self.effect {
+            Some(to)
+        } else {
+            None
+        };
         [&self.path].into_iter().chain(destination)
     }
 }
 
 impl Saved {
     pub fn length(&self) -> u64 {
-        self.pieces.iter().map(|(_, _, length)| u64::from(*length)).sum()
+        self.pieces
+            .iter()
+            .map(|(_, _, length)| u64::from(*length))
+            .sum()
     }
 
     pub fn fingerprint(&self) -> Fingerprint {
-        Fingerprint { length: self.length(), sha256: Some(self.sha256.clone()) }
+        Fingerprint {
+            length: self.length(),
+            sha256: Some(self.sha256.clone()),
+        }
     }
 }
 

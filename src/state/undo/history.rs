@@ -9,13 +9,15 @@ use std::path::{Path, PathBuf};
 
 use sha2::{Digest as _, Sha256};
 
-use super::format::{Begin, Effect, FORMAT_VERSION, Line, Record, Saved, State, Step, change_id};
+use super::format::{
+    Begin, Effect, FORMAT_VERSION, Line, Record, RecordedStep, Saved, State, change_id,
+};
 use super::undone::Undone;
 use crate::policy::AbsPath;
 use crate::state::{SESSIONS_FOLDER, UNDO_SEGMENTS, hex, session_folder};
 
-const MOST_LINE_BYTES: u64 = 16 << 20;
-const MOST_PIECE_BYTES: u32 = 16 << 20;
+const MAX_LINE_BYTES: u64 = 16 << 20;
+const MAX_PIECE_BYTES: u32 = 16 << 20;
 const MAX_WHOLE_BYTES: u64 = 2 << 30;
 
 #[derive(Clone, Debug)]
@@ -25,14 +27,14 @@ pub struct History {
 }
 
 #[derive(Clone, Debug)]
-pub struct Change {
+pub struct RecordedChange {
     pub id: String,
     /// The store that it is in.
     pub history: History,
     pub number: u64,
     pub begin: Begin,
     /// In the order in which they were made.
-    pub steps: Vec<Step>,
+    pub steps: Vec<RecordedStep>,
     /// The session died, or is still at work, in the middle of it.
     pub is_unfinished: bool,
     pub is_undone: bool,
@@ -42,13 +44,16 @@ pub struct Change {
 #[derive(Default)]
 struct Gathered {
     begin: Option<Begin>,
-    steps: BTreeMap<u64, Step>,
+    steps: BTreeMap<u64, RecordedStep>,
     void: BTreeSet<u64>,
     end: Option<bool>,
 }
 
 fn damaged(file: &Path, what: &str) -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidData, format!("{} {what}", file.display()))
+    io::Error::new(
+        io::ErrorKind::InvalidData,
+        format!("{} {what}", file.display()),
+    )
 }
 
 /// Hands `each` the segment's records, other than data. With `only`, the rest are not even parsed.
@@ -61,20 +66,45 @@ pub fn scan(
     let wanted = only.map(|number| format!("{{\"change\":{number},"));
     for index in 0.. {
         line.clear();
-        (&mut reader).take(MOST_LINE_BYTES).read_until(b'\n', &mut line).map_err(|_| "cannot be read")?;
+        (&mut reader)
+            .take(MAX_LINE_BYTES)
+            .read_until(b'\n', &mut line)
+            .map_err(|_| "cannot be read")?;
         // A crash leaves half a line, or zeros, at the end. Nothing was changed on the strength of it.
         if !line.ends_with(b"\n") || line.contains(&0) {
             break;
         }
-        let is_data =
-            line.splitn(2, |byte| *byte == b',').nth(1).is_some_and(|rest| rest.starts_with(b"\"data\""));
-        if index > 0 && !is_data && wanted.as_ref().is_some_and(|start| !line.starts_with(start.as_bytes())) {
+        let is_data = line
+            .splitn(2, |byte| *byte == b',')
+            .nth(1)
+            .is_some_and(|rest| rest.starts_with(b"\"data\""));
+        if index > 0
+            && !is_data
+            && wanted
+                .as_ref()
+                .is_some_and(|start| !line.starts_with(start.as_bytes()))
+        {
             continue;
         }
-        match (index, serde_json::from_slice::<Line>(&line).map_err(|_| "is damaged")?) {
-            (0, Line { record: Record::Format(FORMAT_VERSION), .. }) => {}
+        match (
+            index,
+            serde_json::from_slice::<Line>(&line).map_err(|_| "is damaged")?,
+        ) {
+            (
+                0,
+                Line {
+                    record: Record::Format(FORMAT_VERSION),
+                    ..
+                },
+            ) => {}
             (0, _) => return Err("was written by a newer grantfs; upgrade to read it"),
-            (_, Line { record: Record::Data(length), .. }) => {
+            (
+                _,
+                Line {
+                    record: Record::Data(length),
+                    ..
+                },
+            ) => {
                 let length = i64::try_from(length).map_err(|_| "is damaged")?;
                 reader.seek_relative(length).map_err(|_| "is damaged")?;
             }
@@ -86,15 +116,24 @@ pub fn scan(
 
 impl History {
     pub fn of(state: &Path, session: &str) -> History {
-        History { session: session.into(), folder: session_folder(state, session) }
+        History {
+            session: session.into(),
+            folder: session_folder(state, session),
+        }
     }
 
     /// The sessions that have changed something, with the time of the last change, latest first.
     pub fn all(state: &Path) -> Vec<(jiff::Timestamp, History)> {
         let dated = |entry: fs::DirEntry| {
             let history = History::of(state, entry.file_name().to_str()?);
-            let last = UNDO_SEGMENTS.file(&history.folder, *UNDO_SEGMENTS.numbers(&history.folder).last()?);
-            Some((last.metadata().ok()?.modified().ok()?.try_into().ok()?, history))
+            let last = UNDO_SEGMENTS.file(
+                &history.folder,
+                *UNDO_SEGMENTS.numbers(&history.folder).last()?,
+            );
+            Some((
+                last.metadata().ok()?.modified().ok()?.try_into().ok()?,
+                history,
+            ))
         };
         let mut all: Vec<(jiff::Timestamp, _)> = state
             .join(SESSIONS_FOLDER)
@@ -110,7 +149,11 @@ impl History {
 
     /// Hands `each` the changes that left something behind, latest first, until it returns false.
     /// Only as many segments are read as that takes.
-    fn newest_first(&self, only: Option<u64>, mut each: impl FnMut(Change) -> bool) -> io::Result<()> {
+    fn newest_first(
+        &self,
+        only: Option<u64>,
+        mut each: impl FnMut(RecordedChange) -> bool,
+    ) -> io::Result<()> {
         let (mut gathered, mut undone) = (BTreeMap::<u64, Gathered>::new(), self.undone());
         for number in UNDO_SEGMENTS.numbers(&self.folder).into_iter().rev() {
             let file = UNDO_SEGMENTS.file(&self.folder, number);
@@ -125,14 +168,30 @@ impl History {
                 }
             };
             scan(File::open(&file)?, only, gather).map_err(|what| damaged(&file, what))?;
-            let begun: Vec<_> = gathered.extract_if(.., |_, change| change.begin.is_some()).collect();
-            for (number, Gathered { begin, steps, void, end }) in begun.into_iter().rev() {
-                let steps: Vec<_> = steps.into_values().filter(|step| !void.contains(&step.index)).collect();
-                let Some(begin) = begin.filter(|_| end != Some(false) && !steps.is_empty()) else { continue };
+            let begun: Vec<_> = gathered
+                .extract_if(.., |_, change| change.begin.is_some())
+                .collect();
+            for (
+                number,
+                Gathered {
+                    begin,
+                    steps,
+                    void,
+                    end,
+                },
+            ) in begun.into_iter().rev()
+            {
+                let steps: Vec<_> = steps
+                    .into_values()
+                    .filter(|step| !void.contains(&step.index))
+                    .collect();
+                let Some(begin) = begin.filter(|_| end != Some(false) && !steps.is_empty()) else {
+                    continue;
+                };
                 let id = change_id(&self.session, number);
                 let is_undone = undone.is_undone(&self.session, number);
                 let history = self.clone();
-                if !each(Change {
+                if !each(RecordedChange {
                     id,
                     history,
                     number,
@@ -149,7 +208,11 @@ impl History {
     }
 
     /// Up to `most` of the changes that `wanted` accepts, latest first.
-    pub fn latest(&self, most: usize, wanted: impl Fn(&Change) -> bool) -> io::Result<Vec<Change>> {
+    pub fn latest(
+        &self,
+        most: usize,
+        wanted: impl Fn(&RecordedChange) -> bool,
+    ) -> io::Result<Vec<RecordedChange>> {
         let mut found = Vec::new();
         self.newest_first(None, |change| {
             found.extend(Some(change).filter(&wanted));
@@ -158,7 +221,7 @@ impl History {
         Ok(found)
     }
 
-    pub fn find(&self, number: u64) -> io::Result<Option<Change>> {
+    pub fn find(&self, number: u64) -> io::Result<Option<RecordedChange>> {
         let mut found = None;
         self.newest_first(Some(number), |change| found.replace(change).is_some())?;
         Ok(found)
@@ -171,20 +234,29 @@ impl History {
     /// moving the folder back would carry that into a pattern.
     pub fn displacing(
         &self,
-        earlier: &Change,
+        earlier: &RecordedChange,
         is_guarded: impl Fn(&AbsPath) -> bool,
-    ) -> io::Result<Option<Change>> {
+    ) -> io::Result<Option<RecordedChange>> {
         let guarded_moves = earlier.steps.iter().filter_map(|step| match &step.effect {
             Effect::Move { to, .. } if is_guarded(&step.path) => Some(to),
             _ => None,
         });
         let guarded: Vec<_> = guarded_moves.collect();
-        let plants =
-            |step: &Step| step.touched().any(|path| guarded.iter().any(|to| to.strictly_covers(path)));
-        let touched: BTreeSet<_> = earlier.steps.iter().flat_map(Step::touched).collect();
-        let displaces = |step: &Step| match step.effect {
+        let plants = |step: &RecordedStep| {
+            step.touched()
+                .any(|path| guarded.iter().any(|to| to.strictly_covers(path)))
+        };
+        let touched: BTreeSet<_> = earlier
+            .steps
+            .iter()
+            .flat_map(RecordedStep::touched)
+            .collect();
+        let displaces = |step: &RecordedStep| match step.effect {
             Effect::Move { .. } => touched.iter().any(|path| step.path.covers(path)),
-            Effect::Set { after: State::Absent, .. } => touched.contains(&step.path),
+            Effect::Set {
+                after: State::Absent,
+                ..
+            } => touched.contains(&step.path),
             Effect::Set { .. } | Effect::Patch { .. } | Effect::OwnerMode { .. } => false,
         };
         let mut found = None;
@@ -193,7 +265,11 @@ impl History {
                 return false;
             }
             found = Some(change).filter(|change| {
-                change.is_standing() && change.steps.iter().any(|step| displaces(step) || plants(step))
+                change.is_standing()
+                    && change
+                        .steps
+                        .iter()
+                        .any(|step| displaces(step) || plants(step))
             });
             found.is_none()
         })?;
@@ -202,16 +278,21 @@ impl History {
 
     /// Whether the oldest changes have been evicted.
     pub fn is_partial(&self) -> bool {
-        UNDO_SEGMENTS.numbers(&self.folder).first().is_some_and(|first| *first > 1)
+        UNDO_SEGMENTS
+            .numbers(&self.folder)
+            .first()
+            .is_some_and(|first| *first > 1)
     }
 
     pub fn piece(&self, (segment, offset, length): (u32, u64, u32)) -> io::Result<Vec<u8>> {
         let file = UNDO_SEGMENTS.file(&self.folder, segment);
-        if length > MOST_PIECE_BYTES {
+        if length > MAX_PIECE_BYTES {
             return Err(damaged(&file, "is damaged"));
         }
         let mut bytes = vec![0; length as usize];
-        File::open(&file)?.read_exact_at(&mut bytes, offset).map_err(|_| damaged(&file, "is cut short"))?;
+        File::open(&file)?
+            .read_exact_at(&mut bytes, offset)
+            .map_err(|_| damaged(&file, "is cut short"))?;
         Ok(bytes)
     }
 
@@ -261,7 +342,10 @@ impl History {
 
     /// The store of another session with the same state folder.
     pub(super) fn sibling(&self, session: &str) -> History {
-        History { session: session.into(), folder: self.folder.with_file_name(session) }
+        History {
+            session: session.into(),
+            folder: self.folder.with_file_name(session),
+        }
     }
 
     /// Nothing was changed, or all of it has been evicted.
@@ -270,7 +354,7 @@ impl History {
     }
 }
 
-impl Change {
+impl RecordedChange {
     /// Whether a plain `undo` would pick it.
     pub fn is_standing(&self) -> bool {
         !self.is_undone && !self.begin.is_undo

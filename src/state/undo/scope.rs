@@ -32,7 +32,10 @@ impl Scope {
     }
 
     pub fn write(state: &Path, session: &str, policy: &Policy) -> io::Result<()> {
-        let changeable = policy.entries.iter().filter(|entry| entry.ceiling().has_any(Ops::CHANGE));
+        let changeable = policy
+            .entries
+            .iter()
+            .filter(|entry| entry.ceiling().has_any(Ops::CHANGE));
         let scope = Scope {
             format: FORMAT_VERSION,
             changeable: changeable.map(|entry| entry.path.clone()).collect(),
@@ -45,7 +48,8 @@ impl Scope {
     }
 
     pub fn read(state: &Path, session: &str) -> Option<Scope> {
-        let scope: Scope = serde_json::from_slice(&std::fs::read(Scope::file(state, session)).ok()?).ok()?;
+        let scope: Scope =
+            serde_json::from_slice(&std::fs::read(Scope::file(state, session)).ok()?).ok()?;
         Some(scope).filter(|scope| scope.format == FORMAT_VERSION)
     }
 }

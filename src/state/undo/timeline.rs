@@ -6,13 +6,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
-use super::format::{Step, parse_change_id};
-use super::history::{Change, History};
+use super::format::{RecordedStep, parse_change_id};
+use super::history::{History, RecordedChange};
 use super::undone::Progress;
 use crate::policy::AbsPath;
 
 /// What to reverse, latest first, to take `change` back.
-pub fn for_change(change: Change) -> io::Result<Vec<Change>> {
+pub fn for_change(change: RecordedChange) -> io::Result<Vec<RecordedChange>> {
     let history = change.history.clone();
     let mut undone = history.undone();
     let mut changes = vec![change];
@@ -31,23 +31,38 @@ pub fn for_change(change: Change) -> io::Result<Vec<Change>> {
 }
 
 /// What to reverse, latest first, to be where the session started.
-pub fn for_session(history: &History) -> io::Result<Vec<Change>> {
+pub fn for_session(history: &History) -> io::Result<Vec<RecordedChange>> {
     let entries = gather(history)?;
-    let index_of: BTreeMap<&str, usize> = entries.iter().map(|entry| &*entry.change.id).zip(0..).collect();
-    let mut in_effect = InEffect { entries: &entries, indexes: BTreeSet::new(), cancelled: BTreeMap::new() };
+    let index_of: BTreeMap<&str, usize> = entries
+        .iter()
+        .map(|entry| &*entry.change.id)
+        .zip(0..)
+        .collect();
+    let mut in_effect = InEffect {
+        entries: &entries,
+        indexes: BTreeSet::new(),
+        cancelled: BTreeMap::new(),
+    };
     for (index, entry) in entries.iter().enumerate() {
-        let targets = entry.undoes.iter().filter_map(|id| index_of.get(id.as_str()).copied()).collect();
+        let targets = entry
+            .undoes
+            .iter()
+            .filter_map(|id| index_of.get(id.as_str()).copied())
+            .collect();
         if entry.was_stopped || !in_effect.cancel(index, targets) {
             in_effect.indexes.insert(index);
         }
     }
     let remaining = in_effect.indexes;
-    let chosen = entries.into_iter().enumerate().filter(|(index, _)| remaining.contains(index));
+    let chosen = entries
+        .into_iter()
+        .enumerate()
+        .filter(|(index, _)| remaining.contains(index));
     Ok(chosen.rev().map(|(_, entry)| entry.change).collect())
 }
 
 struct Entry {
-    change: Change,
+    change: RecordedChange,
     /// When it began, or when something that is known to have come before it did, if the clock was set back.
     time: String,
     /// For an undo, the ids of the changes that it set out to take back.
@@ -55,8 +70,10 @@ struct Entry {
     was_stopped: bool,
 }
 
-fn find(history: &History, id: &str) -> io::Result<Option<Change>> {
-    parse_change_id(id).map_or(Ok(None), |(session, number)| history.sibling(session).find(number))
+fn find(history: &History, id: &str) -> io::Result<Option<RecordedChange>> {
+    parse_change_id(id).map_or(Ok(None), |(session, number)| {
+        history.sibling(session).find(number)
+    })
 }
 
 fn is_evicted(history: &History, id: &str) -> bool {
@@ -66,7 +83,7 @@ fn is_evicted(history: &History, id: &str) -> bool {
 
 /// The session's changes, their undos, and the undos of those, oldest first.
 fn gather(history: &History) -> io::Result<Vec<Entry>> {
-    let entry = |change: Change, not_before: &str| Entry {
+    let entry = |change: RecordedChange, not_before: &str| Entry {
         time: change.begin.time.as_str().max(not_before).to_owned(),
         change,
         undoes: Vec::new(),
@@ -74,9 +91,16 @@ fn gather(history: &History) -> io::Result<Vec<Entry>> {
     };
     let mut entries = Vec::<Entry>::new();
     for change in history.latest(usize::MAX, |_| true)?.into_iter().rev() {
-        entries.push(entry(change, entries.last().map_or("", |previous| &previous.time)));
+        entries.push(entry(
+            change,
+            entries.last().map_or("", |previous| &previous.time),
+        ));
     }
-    let mut index_of: BTreeMap<_, _> = entries.iter().map(|entry| entry.change.id.clone()).zip(0..).collect();
+    let mut index_of: BTreeMap<_, _> = entries
+        .iter()
+        .map(|entry| entry.change.id.clone())
+        .zip(0..)
+        .collect();
     let mut undone = history.undone();
     let mut settled = BTreeSet::new();
     let mut next = 0;
@@ -95,7 +119,10 @@ fn gather(history: &History) -> io::Result<Vec<Entry>> {
                     entries[index].undoes.push(id.clone());
                     entries[index].was_stopped |= progress == Progress::Started;
                 }
-                None if progress == Progress::Finished && is_undone && is_evicted(history, &undo_id) => {
+                None if progress == Progress::Finished
+                    && is_undone
+                    && is_evicted(history, &undo_id) =>
+                {
                     settled.insert(id.clone());
                 }
                 // It failed and was taken back, or had nothing to do.
@@ -120,7 +147,9 @@ struct InEffect<'a> {
 impl InEffect<'_> {
     /// Leaves out the undo and its targets, unless something that came in between may have built on them.
     fn cancel(&mut self, undo: usize, targets: BTreeSet<usize>) -> bool {
-        let Some(&first) = targets.first() else { return false };
+        let Some(&first) = targets.first() else {
+            return false;
+        };
         if self.is_built_on(first, &targets) {
             return false;
         }
@@ -132,18 +161,34 @@ impl InEffect<'_> {
         // An undo of an undo brings the changes back, and a second undo of a change adds nothing.
         match self.cancelled.remove(&first).filter(|_| targets.len() == 1) {
             Some(changes) => self.indexes.extend(changes),
-            None => return self.cancelled.values().any(|changes| targets.is_subset(changes)),
+            None => {
+                return self
+                    .cancelled
+                    .values()
+                    .any(|changes| targets.is_subset(changes));
+            }
         }
         true
     }
 
     fn is_built_on(&self, first: usize, targets: &BTreeSet<usize>) -> bool {
-        let touched = |index: &usize| self.entries[*index].change.steps.iter().flat_map(Step::touched);
+        let touched = |index: &usize| {
+            self.entries[*index]
+                .change
+                .steps
+                .iter()
+                .flat_map(RecordedStep::touched)
+        };
         let theirs: BTreeSet<_> = targets.iter().flat_map(touched).collect();
-        let later = self.indexes.range(first..).filter(|index| !targets.contains(index));
+        let later = self
+            .indexes
+            .range(first..)
+            .filter(|index| !targets.contains(index));
         let others: BTreeSet<_> = later.flat_map(touched).collect();
         let has_any_within = |paths: &BTreeSet<&AbsPath>, tops: &BTreeSet<&AbsPath>| {
-            paths.iter().any(|path| path.ancestors().any(|above| tops.contains(&above)))
+            paths
+                .iter()
+                .any(|path| path.ancestors().any(|above| tops.contains(&above)))
         };
         has_any_within(&others, &theirs) || has_any_within(&theirs, &others)
     }

@@ -9,7 +9,7 @@ use std::path::Path;
 use super::format::{UNDONE_FILE, parse_change_id};
 
 /// How many undos of undos are followed. Only a damaged file has a loop.
-const MOST_FOLLOWED: usize = 256;
+const MAX_FOLLOWED: usize = 256;
 const STARTED: &str = "started ";
 
 /// How far an undo has come. One that was started and never finished was stopped, or failed.
@@ -32,55 +32,88 @@ fn read(folder: &Path) -> Marks {
     // A confined session cannot read another's marks, so to it the user's undo is final.
     let listed = fs::read_to_string(folder.join(UNDONE_FILE)).unwrap_or_default();
     let mut marks = Marks::new();
-    for line in listed.split_inclusive('\n').filter_map(|line| line.strip_suffix('\n')) {
+    for line in listed
+        .split_inclusive('\n')
+        .filter_map(|line| line.strip_suffix('\n'))
+    {
         let (line, progress) = match line.strip_prefix(STARTED) {
             Some(rest) => (rest, Progress::Started),
             None => (line, Progress::Finished),
         };
         let (number, undo) = line.split_once(' ').unwrap_or((line, ""));
         if let Ok(number) = number.parse() {
-            marks.entry(number).or_default().insert(undo.to_owned(), progress);
+            marks
+                .entry(number)
+                .or_default()
+                .insert(undo.to_owned(), progress);
         }
     }
     marks
 }
 
 /// Notes how far `undo` has come with these changes of the session in `folder`.
-pub fn mark(folder: &Path, numbers: &[u64], undo: &str, progress: Progress, sync: bool) -> io::Result<()> {
-    let prefix = if progress == Progress::Started { STARTED } else { "" };
-    let lines: String = numbers.iter().map(|number| format!("{prefix}{number} {undo}\n")).collect();
-    let mut file = OpenOptions::new().append(true).create(true).mode(0o600).open(folder.join(UNDONE_FILE))?;
+pub fn mark(
+    folder: &Path,
+    numbers: &[u64],
+    undo: &str,
+    progress: Progress,
+    sync: bool,
+) -> io::Result<()> {
+    let prefix = if progress == Progress::Started {
+        STARTED
+    } else {
+        ""
+    };
+    let lines: String = numbers
+        .iter()
+        .map(|number| format!("{prefix}{number} {undo}\n"))
+        .collect();
+    let mut file = OpenOptions::new()
+        .append(true)
+        .create(true)
+        .mode(0o600)
+        .open(folder.join(UNDONE_FILE))?;
     let length = file.metadata()?.len();
     // Half a line would swallow the next mark.
-    file.write_all(lines.as_bytes()).inspect_err(|_| _ = file.set_len(length))?;
+    file.write_all(lines.as_bytes())
+        .inspect_err(|_| _ = file.set_len(length))?;
     if sync { file.sync_all() } else { Ok(()) }
 }
 
 impl<'a> Undone<'a> {
     pub fn new(sessions_folder: &'a Path) -> Undone<'a> {
-        Undone { sessions_folder, marks: BTreeMap::new() }
+        Undone {
+            sessions_folder,
+            marks: BTreeMap::new(),
+        }
     }
 
     /// Every undo that ever set out to take the change back.
     pub fn undos_of(&mut self, session: &str, number: u64) -> BTreeMap<String, Progress> {
-        let marks =
-            self.marks.entry(session.into()).or_insert_with(|| read(&self.sessions_folder.join(session)));
+        let marks = self
+            .marks
+            .entry(session.into())
+            .or_insert_with(|| read(&self.sessions_folder.join(session)));
         marks.get(&number).cloned().unwrap_or_default()
     }
 
     pub fn is_undone(&mut self, session: &str, number: u64) -> bool {
-        self.has_standing_undo(session, number, &mut { MOST_FOLLOWED })
+        self.has_standing_undo(session, number, &mut { MAX_FOLLOWED })
     }
 
     fn has_standing_undo(&mut self, session: &str, number: u64, steps_left: &mut usize) -> bool {
         let undos = self.undos_of(session, number);
-        let mut finished = undos.iter().filter(|(_, progress)| **progress == Progress::Finished);
-        finished.any(|(undo, _)| match parse_change_id(undo).filter(|_| *steps_left > 0) {
-            Some((session, number)) => {
-                *steps_left -= 1;
-                !self.has_standing_undo(session, number, steps_left)
-            }
-            None => true,
-        })
+        let mut finished = undos
+            .iter()
+            .filter(|(_, progress)| **progress == Progress::Finished);
+        finished.any(
+            |(undo, _)| match parse_change_id(undo).filter(|_| *steps_left > 0) {
+                Some((session, number)) => {
+                    *steps_left -= 1;
+                    !self.has_standing_undo(session, number, steps_left)
+                }
+                None => true,
+            },
+        )
     }
 }

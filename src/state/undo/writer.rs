@@ -20,7 +20,7 @@ pub const ALWAYS_KEPT: Duration = Duration::from_secs(86_400);
 /// A segment's number, and a length in it.
 pub type Position = (u32, u64);
 
-pub struct Journal {
+pub struct UndoWriter {
     pub folder: PathBuf,
     policy: &'static Policy,
     current: RefCell<Option<(u32, Appender)>>,
@@ -31,9 +31,9 @@ pub struct Journal {
     held_back: RefCell<Vec<u8>>,
 }
 
-impl Journal {
-    pub fn new(folder: PathBuf, policy: &'static Policy) -> Journal {
-        Journal {
+impl UndoWriter {
+    pub fn new(folder: PathBuf, policy: &'static Policy) -> UndoWriter {
+        UndoWriter {
             folder,
             policy,
             current: RefCell::default(),
@@ -50,8 +50,10 @@ impl Journal {
     /// How much more can be saved, once what may be evicted is gone.
     pub fn room(&self) -> u64 {
         let full = self.full.borrow();
-        let recent =
-            full.iter().filter(|(_, _, ended)| !is_older(*ended, ALWAYS_KEPT)).map(|(_, size, _)| size);
+        let recent = full
+            .iter()
+            .filter(|(_, _, ended)| !is_older(*ended, ALWAYS_KEPT))
+            .map(|(_, size, _)| size);
         let used = recent.sum::<u64>() + self.position().1;
         (self.policy.limits.undo_bytes as u64).saturating_sub(used)
     }
@@ -65,7 +67,10 @@ impl Journal {
     }
 
     pub fn position(&self) -> Position {
-        self.current.borrow().as_ref().map_or((0, 0), |(number, segment)| (*number, segment.length))
+        self.current
+            .borrow()
+            .as_ref()
+            .map_or((0, 0), |(number, segment)| (*number, segment.length))
     }
 
     pub fn write(&self, change: u64, record: Record) -> io::Result<()> {
@@ -76,13 +81,17 @@ impl Journal {
     /// Returns the piece that holds `bytes`. Call `write` or `flush` before the next `await`, and believe the
     /// piece only if that succeeds.
     pub fn save(&self, change: u64, bytes: &[u8]) -> io::Result<(u32, u64, u32)> {
-        let (segment, end) = self.hold_back(&[&encode(change, Record::Data(bytes.len() as u64))?, bytes])?;
+        let (segment, end) =
+            self.hold_back(&[&encode(change, Record::Data(bytes.len() as u64))?, bytes])?;
         Ok((segment, end - bytes.len() as u64, bytes.len() as u32))
     }
 
     pub fn flush(&self) -> io::Result<()> {
         let records = self.held_back.take();
-        self.current.borrow_mut().as_mut().map_or(Ok(()), |(_, segment)| segment.append(&records))
+        self.current
+            .borrow_mut()
+            .as_mut()
+            .map_or(Ok(()), |(_, segment)| segment.append(&records))
     }
 
     pub fn sync_to(&self, (number, length): Position) -> io::Result<()> {
@@ -102,7 +111,9 @@ impl Journal {
                 closing.insert(next)
             }
         };
-        parts.iter().for_each(|part| held_back.extend_from_slice(part));
+        parts
+            .iter()
+            .for_each(|part| held_back.extend_from_slice(part));
         Ok((*number, segment.length + held_back.len() as u64))
     }
 
@@ -117,7 +128,9 @@ impl Journal {
             }
             if let Some((number, full)) = closing {
                 full.sync_to(if self.policy.sync { full.length } else { 0 })?;
-                self.full.borrow_mut().push_back((*number, full.length, SystemTime::now()));
+                self.full
+                    .borrow_mut()
+                    .push_back((*number, full.length, SystemTime::now()));
             }
             io::Result::Ok(())
         };
@@ -128,11 +141,15 @@ impl Journal {
 
     fn evict(&self) {
         let (mut full, limits) = (self.full.borrow_mut(), &self.policy.limits);
-        while let Some((number, _, ended)) =
-            full.front().copied().filter(|(_, _, ended)| is_older(*ended, ALWAYS_KEPT))
+        while let Some((number, _, ended)) = full
+            .front()
+            .copied()
+            .filter(|(_, _, ended)| is_older(*ended, ALWAYS_KEPT))
         {
             let total: u64 = full.iter().map(|(_, size, _)| size).sum();
-            if total + SEGMENT_BYTES <= limits.undo_bytes as u64 && !is_older(ended, limits.undo_age) {
+            if total + SEGMENT_BYTES <= limits.undo_bytes as u64
+                && !is_older(ended, limits.undo_age)
+            {
                 break;
             }
             remove(&UNDO_SEGMENTS.file(&self.folder, number));

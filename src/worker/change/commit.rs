@@ -12,7 +12,7 @@ use super::prepare::{Action, Pending, Target};
 use super::replace::{self, Temp, recheck, set_modified};
 use crate::policy::{Ops, RelPath};
 use crate::sandbox::pinned::{How, Name};
-use crate::wire::{Attributes, Fault, Identity, Kind, Locking, Meta, Place};
+use crate::wire::{Attributes, Identity, Kind, Locking, Meta, Place, WorkerError};
 use crate::worker::fs::{Fs, Parent, for_each_block, read_at, write_at};
 use crate::worker::locks::{Handle, Locks, try_lock};
 use crate::worker::pool::Job;
@@ -28,8 +28,20 @@ struct Commit<'a> {
     unsynced: RefCell<Vec<(Identity, OwnedFd)>>,
 }
 
-pub fn commit(job: &Job, locks: &mut Locks, pending: Pending, sync_folder: bool) -> Result<Made, Fault> {
-    let Pending { path, action, target, missing_parents, locking, .. } = pending;
+pub fn commit(
+    job: &Job,
+    locks: &mut Locks,
+    pending: Pending,
+    sync_folder: bool,
+) -> Result<Made, WorkerError> {
+    let Pending {
+        path,
+        action,
+        target,
+        missing_parents,
+        locking,
+        ..
+    } = pending;
     let (fs, sync) = (&job.context.fs, job.context.policy.sync);
     let commit = Commit {
         job,
@@ -48,25 +60,44 @@ pub fn commit(job: &Job, locks: &mut Locks, pending: Pending, sync_folder: bool)
     }
     let unsynced = commit.unsynced.take();
     let after = match outcome? {
-        Some(handle) if fs.may_stat() => {
-            Some((Arc::clone(&handle), fs.pinned.stat(handle.as_fd()).map_err(after_the_fact)?))
-        }
+        Some(handle) if fs.may_stat() => Some((
+            Arc::clone(&handle),
+            fs.pinned.stat(handle.as_fd()).map_err(after_the_fact)?,
+        )),
         Some(handle) => {
-            locks.keep(locking, Some((handle, Meta { kind: Kind::File, ..Meta::default() })));
-            return Ok(Made { meta: None, unsynced, _replaced: None });
+            locks.keep(
+                locking,
+                Some((
+                    handle,
+                    Meta {
+                        kind: Kind::File,
+                        ..Meta::default()
+                    },
+                )),
+            );
+            return Ok(Made {
+                meta: None,
+                unsynced,
+                _replaced: None,
+            });
         }
         None => None,
     };
     let meta = after.as_ref().map(|(_, meta)| *meta);
     locks.keep(locking, after);
     // A file that lives on, here or under another name, must be unlocked before the reply.
-    let is_replaced =
-        |old: &Target| old.meta.links == 1 && meta.is_some_and(|new| new.identity != old.meta.identity);
-    Ok(Made { meta, unsynced, _replaced: target.filter(is_replaced) })
+    let is_replaced = |old: &Target| {
+        old.meta.links == 1 && meta.is_some_and(|new| new.identity != old.meta.identity)
+    };
+    Ok(Made {
+        meta,
+        unsynced,
+        _replaced: target.filter(is_replaced),
+    })
 }
 
 /// Any other fault tells the coordinator that nothing was changed, and it would drop the step's undo record.
-fn after_the_fact<E>(_: E) -> Fault {
+fn after_the_fact<E>(_: E) -> WorkerError {
     Errno::IO.into()
 }
 
@@ -79,7 +110,7 @@ fn restore_size(file: BorrowedFd, place: Place) -> Result<(), Errno> {
 
 impl Commit<'_> {
     /// Returns the handle that carries the path's lock afterwards.
-    fn perform(&self, action: Action) -> Result<Option<Handle>, Fault> {
+    fn perform(&self, action: Action) -> Result<Option<Handle>, WorkerError> {
         let lock = || self.target.and_then(|target| target.lock.clone());
         match action {
             Action::Write { bytes, place } => self.write(&bytes, place).map(Some),
@@ -106,13 +137,14 @@ impl Commit<'_> {
         self.target?.file.as_ref().map(AsFd::as_fd)
     }
 
-    fn checked_parent(&self) -> Result<Parent<'static>, Fault> {
+    fn checked_parent(&self) -> Result<Parent<'static>, WorkerError> {
         let parent = self.fs.parent_of(self.path)?;
-        self.before().map_or(Ok(()), |before| recheck(&parent, self.path.name(), before))?;
+        self.before()
+            .map_or(Ok(()), |before| recheck(&parent, self.path.name(), before))?;
         Ok(parent)
     }
 
-    fn sync(&self, parent: &Parent, file: Option<BorrowedFd>) -> Result<(), Fault> {
+    fn sync(&self, parent: &Parent, file: Option<BorrowedFd>) -> Result<(), WorkerError> {
         if !self.sync_folder {
             return Ok(());
         }
@@ -121,13 +153,18 @@ impl Commit<'_> {
             return parent.sync(file).map_err(after_the_fact);
         }
         if let Some(folder) = parent.open_to_sync().map_err(after_the_fact)? {
-            let identity = self.fs.pinned.stat(folder.as_fd()).map_err(after_the_fact)?.identity;
+            let identity = self
+                .fs
+                .pinned
+                .stat(folder.as_fd())
+                .map_err(after_the_fact)?
+                .identity;
             self.unsynced.borrow_mut().push((identity, folder));
         }
         Ok(())
     }
 
-    fn make_parents(&self, missing: usize) -> Result<(), Fault> {
+    fn make_parents(&self, missing: usize) -> Result<(), WorkerError> {
         let depth = self.path.depth();
         for folder in (depth - missing..depth).map(|depth| self.path.split_at(depth).0) {
             let parent = self.fs.parent_of(&folder)?;
@@ -143,20 +180,32 @@ impl Commit<'_> {
     /// After a failure. A grant without delete has to leave them.
     fn remove_parents(&self, missing: usize) {
         let depth = self.path.depth();
-        for folder in (depth - missing..depth).rev().map(|depth| self.path.split_at(depth).0) {
+        for folder in (depth - missing..depth)
+            .rev()
+            .map(|depth| self.path.split_at(depth).0)
+        {
             if let (true, Ok(parent)) = (self.fs.ops.has(Ops::DELETE), self.fs.parent_of(&folder)) {
-                let _ = self.fs.pinned.unlink(parent.fd(), Name::Other(folder.name()), true);
+                let _ = self
+                    .fs
+                    .pinned
+                    .unlink(parent.fd(), Name::Other(folder.name()), true);
             }
         }
     }
 
-    fn write(&self, bytes: &[u8], place: Place) -> Result<Handle, Fault> {
+    fn write(&self, bytes: &[u8], place: Place) -> Result<Handle, WorkerError> {
         let offset = match place {
             Place::Whole => 0,
             Place::At(offset) | Place::Restore { offset, .. } => offset,
             Place::End => self.before().map_or(0, |before| before.size),
         };
-        let (Some(old), Some(Target { lock: Some(lock), .. })) = (self.old_file(), self.target) else {
+        let (
+            Some(old),
+            Some(Target {
+                lock: Some(lock), ..
+            }),
+        ) = (self.old_file(), self.target)
+        else {
             let temp = Temp::create(self.fs, self.path, How::Create)?;
             write_at(temp.file(), offset, bytes)?;
             return self.install(temp);
@@ -182,7 +231,13 @@ impl Commit<'_> {
         self.install(temp)
     }
 
-    fn write_in_place(&self, file: BorrowedFd, meta: &Meta, offset: u64, bytes: &[u8]) -> Result<(), Fault> {
+    fn write_in_place(
+        &self,
+        file: BorrowedFd,
+        meta: &Meta,
+        offset: u64,
+        bytes: &[u8],
+    ) -> Result<(), WorkerError> {
         let overlap = meta.size.saturating_sub(offset).min(bytes.len() as u64);
         let overwritten = read_at(file, offset, overlap as usize)?;
         if let Err(fault) = write_at(file, offset, bytes) {
@@ -194,20 +249,24 @@ impl Commit<'_> {
         Ok(())
     }
 
-    fn finish_in_place(&self, file: BorrowedFd, place: Place) -> Result<(), Fault> {
+    fn finish_in_place(&self, file: BorrowedFd, place: Place) -> Result<(), WorkerError> {
         restore_size(file, place)?;
         set_modified(file, None);
-        Ok(if self.sync_file { rustix::fs::fsync(file) } else { Ok(()) }?)
+        Ok(if self.sync_file {
+            rustix::fs::fsync(file)
+        } else {
+            Ok(())
+        }?)
     }
 
-    fn install(&self, temp: Temp) -> Result<Handle, Fault> {
+    fn install(&self, temp: Temp) -> Result<Handle, WorkerError> {
         if self.fs.ops.has(Ops::WRITE) {
             set_modified(temp.file(), None);
         }
         self.place(temp)
     }
 
-    fn place(&self, mut temp: Temp) -> Result<Handle, Fault> {
+    fn place(&self, mut temp: Temp) -> Result<Handle, WorkerError> {
         if self.sync_file {
             rustix::fs::fsync(temp.file())?;
         }
@@ -220,14 +279,25 @@ impl Commit<'_> {
         Ok(Arc::clone(&temp.handle))
     }
 
-    fn adopt(&self, temp: Temp, attributes: Attributes) -> Result<Handle, Fault> {
+    fn adopt(&self, temp: Temp, attributes: Attributes) -> Result<Handle, WorkerError> {
         let mut mode = attributes.mode;
-        if let Some((old, before)) =
-            self.old_file().zip(self.before()).filter(|_| self.fs.ops.has(Ops::WRITE))
+        if let Some((old, before)) = self
+            .old_file()
+            .zip(self.before())
+            .filter(|_| self.fs.ops.has(Ops::WRITE))
         {
-            temp.resemble(old, &Meta { mode: before.mode & mode, ..*before })?;
+            temp.resemble(
+                old,
+                &Meta {
+                    mode: before.mode & mode,
+                    ..*before
+                },
+            )?;
         }
-        if attributes.group.is_some_and(|group| temp.set_group(group) != Ok(true)) {
+        if attributes
+            .group
+            .is_some_and(|group| temp.set_group(group) != Ok(true))
+        {
             // Another group gets no more than everybody had.
             mode &= !0o070 | (mode & 0o007) << 3;
         }
@@ -236,22 +306,25 @@ impl Commit<'_> {
         self.place(temp)
     }
 
-    fn make_folder(&self) -> Result<Option<Handle>, Fault> {
+    fn make_folder(&self) -> Result<Option<Handle>, WorkerError> {
         let parent = self.fs.parent_of(self.path)?;
         match rustix::fs::mkdirat(parent.fd(), self.path.name(), Mode::from_raw_mode(0o777)) {
-            Err(Errno::EXIST) => return Err(Fault::Raced),
+            Err(Errno::EXIST) => return Err(WorkerError::Raced),
             other => other?,
         }
         self.sync(&parent, None)?;
         if !self.keeps_lock {
             return Ok(None);
         }
-        let folder = self.fs.open(self.path, How::Folder).map_err(after_the_fact)?;
+        let folder = self
+            .fs
+            .open(self.path, How::Folder)
+            .map_err(after_the_fact)?;
         try_lock(folder.as_fd(), true).map_err(after_the_fact)?;
         Ok(Some(Arc::new(folder)))
     }
 
-    fn make_link(&self, target: &[u8]) -> Result<(), Fault> {
+    fn make_link(&self, target: &[u8]) -> Result<(), WorkerError> {
         let parent = self.fs.parent_of(self.path)?;
         self.fs.pinned.link_temp_to(parent.fd(), target)?;
         if let Err(fault) = replace::place(self.fs, &parent, self.path.name(), self.before()) {
@@ -261,21 +334,45 @@ impl Commit<'_> {
         self.sync(&parent, None)
     }
 
-    fn remove(&self) -> Result<(), Fault> {
+    fn remove(&self) -> Result<(), WorkerError> {
         let parent = self.checked_parent()?;
-        let is_folder = self.before().is_some_and(|before| before.kind == Kind::Folder);
-        self.fs.pinned.unlink(parent.fd(), self.fs.name(self.path.name())?, is_folder)?;
+        let is_folder = self
+            .before()
+            .is_some_and(|before| before.kind == Kind::Folder);
+        self.fs
+            .pinned
+            .unlink(parent.fd(), self.fs.name(self.path.name())?, is_folder)?;
         self.sync(&parent, self.old_file())
     }
 
-    fn rename(&self, to: &RelPath, overwrite: bool) -> Result<(), Fault> {
+    fn rename(&self, to: &RelPath, overwrite: bool) -> Result<(), WorkerError> {
         // The coordinator resolved `to` already, so a link there is new and has not been judged.
-        let raced = |fault| if matches!(fault, Fault::Link { .. }) { Fault::Raced } else { fault };
-        let no_parent = |fault: Fault| if fault.is(Errno::NOENT) { Fault::NoParent } else { raced(fault) };
+        let raced = |fault| {
+            if matches!(fault, WorkerError::Link { .. }) {
+                WorkerError::Raced
+            } else {
+                fault
+            }
+        };
+        let no_parent = |fault: WorkerError| {
+            if fault.is(Errno::NOENT) {
+                WorkerError::NoParent
+            } else {
+                raced(fault)
+            }
+        };
         let new_parent = self.fs.parent_of(to).map_err(no_parent)?;
         let parent = self.checked_parent()?;
-        self.fs.rename((&parent, Name::Other(self.path.name())), (&new_parent, to.name()), overwrite)?;
+        self.fs.rename(
+            (&parent, Name::Other(self.path.name())),
+            (&new_parent, to.name()),
+            overwrite,
+        )?;
         self.sync(&new_parent, None)?;
-        if to.parent() == self.path.parent() { Ok(()) } else { self.sync(&parent, None) }
+        if to.parent() == self.path.parent() {
+            Ok(())
+        } else {
+            self.sync(&parent, None)
+        }
     }
 }

@@ -4,7 +4,7 @@ use std::os::fd::BorrowedFd;
 
 use encoding_rs::{Encoding, UTF_8};
 
-use crate::wire::{Content, Diff, Fault, Place};
+use crate::wire::{Content, Diff, Place, WorkerError};
 use crate::worker::fs::read_at;
 use crate::worker::text::charset::{self, Document, Layout, SNIFF_BYTES};
 use crate::worker::text::{diff, edit, encoding};
@@ -27,18 +27,21 @@ pub struct Writing<'a> {
     /// The file as it is, and its size.
     pub old: Option<(BorrowedFd<'a>, u64)>,
     pub place: Place,
-    pub most_bytes: usize,
+    pub max_bytes: usize,
     pub diff: Diff,
 }
 
 impl Writing<'_> {
-    fn too_large(&self, advice: &str) -> Fault {
-        Fault::TooLarge(format!("it is over the limit of {} bytes for one write; {advice}", self.most_bytes))
+    fn too_large(&self, advice: &str) -> WorkerError {
+        WorkerError::TooLarge(format!(
+            "it is over the limit of {} bytes for one write; {advice}",
+            self.max_bytes
+        ))
     }
 
-    fn old_bytes(&self) -> Result<Vec<u8>, Fault> {
+    fn old_bytes(&self) -> Result<Vec<u8>, WorkerError> {
         match self.old {
-            Some((_, size)) if size > self.most_bytes as u64 => {
+            Some((_, size)) if size > self.max_bytes as u64 => {
                 Err(self.too_large("it can only be appended to or replaced"))
             }
             Some((file, size)) => read_at(file, 0, size as usize),
@@ -46,7 +49,7 @@ impl Writing<'_> {
         }
     }
 
-    pub fn work_out(&self, content: Content) -> Result<NewContent, Fault> {
+    pub fn work_out(&self, content: Content) -> Result<NewContent, WorkerError> {
         let bytes = match content {
             Content::Bytes(bytes) => bytes.into_vec(),
             Content::Text { text, label } => encoding::encode(text, encoding::by_label(&label)?)?,
@@ -56,7 +59,7 @@ impl Writing<'_> {
             }
             Content::Edits(edits) => {
                 let document = Document::decode(self.old_bytes()?)?;
-                let edited = edit::apply(&document.text, &edits, self.most_bytes)?;
+                let edited = edit::apply(&document.text, &edits, self.max_bytes)?;
                 let diff = (self.diff != Diff::Never).then(|| diff::hunks(&document.text, &edited));
                 return Ok(NewContent {
                     diff,
@@ -65,25 +68,29 @@ impl Writing<'_> {
                 });
             }
         };
-        if bytes.len() > self.most_bytes {
+        if bytes.len() > self.max_bytes {
             return Err(self.too_large("write it in chunks with append"));
         }
         Ok(NewContent {
-            diff: (self.diff != Diff::Never).then(|| self.diff_to(&bytes)).transpose()?,
+            diff: (self.diff != Diff::Never)
+                .then(|| self.diff_to(&bytes))
+                .transpose()?,
             bytes,
             is_unchanged: false,
         })
     }
 
     /// The encoding in which to add `text`.
-    fn encoding_for(&self, text: &str) -> Result<&'static Encoding, Fault> {
-        let Some((file, size)) = self.old else { return Ok(UTF_8) };
+    fn encoding_for(&self, text: &str) -> Result<&'static Encoding, WorkerError> {
+        let Some((file, size)) = self.old else {
+            return Ok(UTF_8);
+        };
         let start = read_at(file, 0, SNIFF_BYTES)?;
         match Layout::sniff(&start) {
             Some(Layout::Bytes) if text.is_ascii() => Ok(UTF_8),
-            Some(layout) => {
-                Ok(layout.encoding_of_file(file, &start, start.len() as u64 == size)?.unwrap_or(UTF_8))
-            }
+            Some(layout) => Ok(layout
+                .encoding_of_file(file, &start, start.len() as u64 == size)?
+                .unwrap_or(UTF_8)),
             None => Ok(UTF_8),
         }
     }
@@ -95,29 +102,38 @@ impl Writing<'_> {
         if layout == Layout::Bytes && Layout::sniff(bytes) != Some(layout) {
             return None;
         }
-        let end = read_at(file, (size - CONTEXT_BYTES) & !1, CONTEXT_BYTES as usize + 1).ok()?;
+        let end = read_at(
+            file,
+            (size - CONTEXT_BYTES) & !1,
+            CONTEXT_BYTES as usize + 1,
+        )
+        .ok()?;
         let first_line =
             memchr::memchr(b'\n', &end).map(|at| (at + 1).next_multiple_of(layout.newline().len()));
-        let (mark, old) =
-            first_line.and_then(|at| end.get(at..)).map_or(("…", &[][..]), |lines| ("", lines));
+        let (mark, old) = first_line
+            .and_then(|at| end.get(at..))
+            .map_or(("…", &[][..]), |lines| ("", lines));
         let new = [old, bytes].concat();
         let encoding = match layout.is_plain(&new, || start.is_ascii()) {
             true => Some(UTF_8),
             false => layout.encoding_of_file(file, &start, false).ok()?,
         };
-        let [old, new] = [old, &new].map(|part| [mark, &charset::readable(part, encoding)].concat());
+        let [old, new] =
+            [old, &new].map(|part| [mark, &charset::readable(part, encoding)].concat());
         let hunk = diff::hunks(old.as_bytes(), new.as_bytes());
         Some(with_heading(&format!("end of file, byte {size}"), &hunk))
     }
 
-    fn diff_to(&self, bytes: &[u8]) -> Result<String, Fault> {
+    fn diff_to(&self, bytes: &[u8]) -> Result<String, WorkerError> {
         let size = self.old.map_or(0, |(_, size)| size);
         let offset = match self.place {
-            Place::Whole if size > self.most_bytes as u64 => {
+            Place::Whole if size > self.max_bytes as u64 => {
                 let note = format!("\\ Not shown: the {size} bytes that are replaced\n");
                 return Ok(note + &self.compare(Vec::new(), bytes.to_vec(), bytes.len()));
             }
-            Place::Whole => return Ok(self.compare(self.old_bytes()?, bytes.to_vec(), bytes.len())),
+            Place::Whole => {
+                return Ok(self.compare(self.old_bytes()?, bytes.to_vec(), bytes.len()));
+            }
             Place::At(offset) | Place::Restore { offset, .. } => offset,
             Place::End => size,
         };
@@ -127,8 +143,10 @@ impl Writing<'_> {
         {
             return Ok(hunk);
         }
-        let read =
-            |offset, length| self.old.map_or(Ok(Vec::new()), |(file, _)| read_at(file, offset, length));
+        let read = |offset, length| {
+            self.old
+                .map_or(Ok(Vec::new()), |(file, _)| read_at(file, offset, length))
+        };
         if is_long_append || size > MAX_PATCHED_BYTES || offset > size {
             let hunks = self.compare(read(offset, bytes.len())?, bytes.to_vec(), bytes.len());
             return Ok(with_heading(&format!("from byte {offset}"), &hunks));
@@ -154,8 +172,12 @@ impl Writing<'_> {
         let note = match (is_text, has_crlf(&old), has_crlf(&new)) {
             (false, ..) => "\\ Binary, shown as text\n",
             // The hunks leave line ends out, unless they are the whole change.
-            (true, true, false) if self.diff == Diff::Always => "\\ Line ends change from CRLF to LF\n",
-            (true, false, true) if self.diff == Diff::Always => "\\ The new text has CRLF line ends\n",
+            (true, true, false) if self.diff == Diff::Always => {
+                "\\ Line ends change from CRLF to LF\n"
+            }
+            (true, false, true) if self.diff == Diff::Always => {
+                "\\ The new text has CRLF line ends\n"
+            }
             _ => "",
         };
         note.to_owned() + &diff::hunks(&old, &new)
@@ -164,7 +186,12 @@ impl Writing<'_> {
 
 /// `hunks` of a part of a file, whose line numbers would mislead.
 fn with_heading(heading: &str, hunks: &str) -> String {
-    let reheaded =
-        |line: &str| if line.starts_with("@@") { format!("@@ {heading} @@\n") } else { line.into() };
+    let reheaded = |line: &str| {
+        if line.starts_with("@@") {
+            format!("@@ {heading} @@\n")
+        } else {
+            line.into()
+        }
+    };
     hunks.split_inclusive('\n').map(reheaded).collect()
 }

@@ -11,7 +11,7 @@ use crate::worker::channel::Sender;
 use crate::worker::fs::sync_folder;
 
 /// Each holds a descriptor or three.
-const MOST_CHANGES: usize = 32;
+const MAX_CHANGES: usize = 32;
 
 pub struct Made {
     /// What the file is now, where there is one and the grant may know.
@@ -23,15 +23,15 @@ pub struct Made {
 }
 
 #[derive(Default)]
-pub struct Settling(Vec<(RequestId, Made)>);
+pub struct GroupCommit(Vec<(RequestId, Made)>);
 
-impl Settling {
+impl GroupCommit {
     pub fn add(&mut self, id: RequestId, made: Made) {
         self.0.push((id, made));
     }
 
     pub fn is_full(&self) -> bool {
-        self.0.len() >= MOST_CHANGES
+        self.0.len() >= MAX_CHANGES
     }
 
     pub fn finish(&mut self, sender: &Sender) {
@@ -40,8 +40,10 @@ impl Settling {
             let mut result = Ok(Reply::Committed(made.meta));
             for (identity, folder) in &made.unsynced {
                 let known = synced.iter().find(|(other, _)| other == identity);
-                let is_durable =
-                    known.map_or_else(|| sync_folder(folder).is_ok(), |(_, is_durable)| *is_durable);
+                let is_durable = known.map_or_else(
+                    || sync_folder(folder).is_ok(),
+                    |(_, is_durable)| *is_durable,
+                );
                 synced.push((*identity, is_durable));
                 if !is_durable {
                     // The one fault that tells the coordinator that the change may stand.

@@ -13,7 +13,8 @@ use super::replace::Temp;
 use crate::policy::{Ops, RelPath};
 use crate::sandbox::pinned::How;
 use crate::wire::{
-    self, Attributes, Change, Existing, Fault, Kind, Locking, Meta, Place, RequestId, Stage, Staged,
+    self, Attributes, Change, Existing, Kind, Locking, Meta, Place, Prepare, Prepared, RequestId,
+    WorkerError,
 };
 use crate::worker::Context;
 use crate::worker::fs::{Fs, for_each_block, read_at, write_at};
@@ -53,7 +54,7 @@ pub struct Pending {
 }
 
 #[derive(Default)]
-pub struct Stages {
+pub struct PreparedChanges {
     pending: BTreeMap<RequestId, Pending>,
     upload: Option<Temp<'static>>,
 }
@@ -68,15 +69,36 @@ struct Expectation {
 }
 
 fn expectation(change: &Change) -> Expectation {
-    let on_name = |existing| Expectation { existing, follow: false, make_parents: false, writing: None };
+    let on_name = |existing| Expectation {
+        existing,
+        follow: false,
+        make_parents: false,
+        writing: None,
+    };
     match *change {
-        Change::Write { place, existing, make_parents, .. } => {
-            let how = if place == Place::End { How::Append } else { How::Update };
-            Expectation { existing, follow: true, make_parents, writing: Some(how) }
+        Change::Write {
+            place,
+            existing,
+            make_parents,
+            ..
+        } => {
+            let how = if place == Place::End {
+                How::Append
+            } else {
+                How::Update
+            };
+            Expectation {
+                existing,
+                follow: true,
+                make_parents,
+                writing: Some(how),
+            }
         }
-        Change::MakeFolder { make_parents } => {
-            Expectation { follow: true, make_parents, ..on_name(Existing::Allowed) }
-        }
+        Change::MakeFolder { make_parents } => Expectation {
+            follow: true,
+            make_parents,
+            ..on_name(Existing::Allowed)
+        },
         Change::Remove | Change::Rename { .. } | Change::Hold | Change::SetFolderMode(_) => {
             on_name(Existing::Required)
         }
@@ -84,7 +106,7 @@ fn expectation(change: &Change) -> Expectation {
     }
 }
 
-fn missing_parents(fs: &Fs, path: &RelPath) -> Result<usize, Fault> {
+fn missing_parents(fs: &Fs, path: &RelPath) -> Result<usize, WorkerError> {
     let (mut above, mut missing) = (path.parent(), 0);
     while !above.is_empty() && fs.look(&above, true)?.is_none() {
         (above, missing) = (above.parent(), missing + 1);
@@ -92,18 +114,30 @@ fn missing_parents(fs: &Fs, path: &RelPath) -> Result<usize, Fault> {
     Ok(missing)
 }
 
-fn open_target(fs: &Fs, path: &RelPath, kind: Kind, writing: Option<How>) -> Result<Option<Handle>, Fault> {
+fn open_target(
+    fs: &Fs,
+    path: &RelPath,
+    kind: Kind,
+    writing: Option<How>,
+) -> Result<Option<Handle>, WorkerError> {
     let opened = match (kind, writing) {
         (Kind::File, Some(how)) => match fs.open(path, how) {
             // A running program cannot be opened for writing, but it can be replaced.
             Err(fault) if fault.is(Errno::TXTBSY) => fs.open(path, How::Read)?,
             other => other?,
         },
-        (_, Some(_)) => return Err(Fault::WrongKind(kind)),
+        (_, Some(_)) => return Err(WorkerError::WrongKind(kind)),
         (Kind::File | Kind::Folder, None)
             if fs.ops.has(Ops::STAT) && (kind == Kind::File || fs.is_folder()) =>
         {
-            match fs.open(path, if kind == Kind::File { How::Read } else { How::Folder }) {
+            match fs.open(
+                path,
+                if kind == Kind::File {
+                    How::Read
+                } else {
+                    How::Folder
+                },
+            ) {
                 // Renaming and deleting do not need a file's own permissions.
                 Err(fault) if fault.is(Errno::ACCESS) => return Ok(None),
                 other => other?,
@@ -120,11 +154,16 @@ fn describe_loss(
     path: &RelPath,
     target: &Target,
     action: &Action,
-    staged: &mut Staged,
-) -> Result<(), Fault> {
+    staged: &mut Prepared,
+) -> Result<(), WorkerError> {
     let loses_all = matches!(
         action,
-        Action::Write { place: Place::Whole, .. } | Action::Remove | Action::Hold | Action::Adopt(..)
+        Action::Write {
+            place: Place::Whole,
+            ..
+        } | Action::Remove
+            | Action::Hold
+            | Action::Adopt(..)
     );
     staged.is_open = target.file.is_some();
     match (target.meta.kind, &target.file) {
@@ -137,14 +176,14 @@ fn describe_loss(
     Ok(())
 }
 
-impl Stages {
+impl PreparedChanges {
     pub fn stage(
         &mut self,
         context: &Context,
         locks: &Locks,
         id: RequestId,
-        stage: Stage,
-    ) -> Result<Staged, Fault> {
+        stage: Prepare,
+    ) -> Result<Prepared, WorkerError> {
         let (fs, expected) = (&context.fs, expectation(&stage.change));
         let target = match (fs.look(&stage.path, expected.follow)?, expected.existing) {
             (None, Existing::Required) => return Err(Errno::NOENT.into()),
@@ -156,17 +195,33 @@ impl Stages {
         let version = before.as_ref().map(Meta::version);
         // An editor takes no lock, so even a locked file may have changed since its holder read it.
         let last_seen = locks.held(stage.locking).map(|(_, meta)| meta.version());
-        if [stage.if_version, last_seen].iter().any(|expected| expected.is_some() && *expected != version) {
-            return Err(Fault::Stale(version));
+        if [stage.if_version, last_seen]
+            .iter()
+            .any(|expected| expected.is_some() && *expected != version)
+        {
+            return Err(WorkerError::Stale(version));
         }
-        let missing_parents = if before.is_none() { missing_parents(fs, &stage.path)? } else { 0 };
+        let missing_parents = if before.is_none() {
+            missing_parents(fs, &stage.path)?
+        } else {
+            0
+        };
         if missing_parents > 0 && !expected.make_parents {
-            return Err(Fault::NoParent);
+            return Err(WorkerError::NoParent);
         }
 
-        let mut staged = Staged { before, missing_parents, ..Staged::default() };
+        let mut staged = Prepared {
+            before,
+            missing_parents,
+            ..Prepared::default()
+        };
         let action = self.prepare(context, stage.change, target.as_ref(), &mut staged)?;
-        let Stage { path, locking, batch, .. } = stage;
+        let Prepare {
+            path,
+            locking,
+            batch,
+            ..
+        } = stage;
         if let Some(target) = &target {
             describe_loss(fs, &path, target, &action, &mut staged)?;
         }
@@ -175,7 +230,15 @@ impl Stages {
             staged.diff_length = diff.len();
             rest_of_diff = diff.split_off(diff.floor_char_boundary(DIFF_BLOCK_BYTES));
         }
-        let pending = Pending { path, action, target, missing_parents, locking, batch, rest_of_diff };
+        let pending = Pending {
+            path,
+            action,
+            target,
+            missing_parents,
+            locking,
+            batch,
+            rest_of_diff,
+        };
         self.pending.insert(id, pending);
         Ok(staged)
     }
@@ -184,32 +247,53 @@ impl Stages {
         &self,
         fs: &Fs,
         locks: &Locks,
-        stage: &Stage,
+        stage: &Prepare,
         seen: Meta,
         how: Option<How>,
-    ) -> Result<Target, Fault> {
+    ) -> Result<Target, WorkerError> {
         let exists_already =
             matches!(stage.change, Change::MakeFolder { .. }) && stage.locking == Locking::Brief;
-        let opened = if exists_already { None } else { open_target(fs, &stage.path, seen.kind, how)? };
+        let opened = if exists_already {
+            None
+        } else {
+            open_target(fs, &stage.path, seen.kind, how)?
+        };
         let Some(file) = opened else {
-            return Ok(Target { meta: seen, file: None, lock: None });
+            return Ok(Target {
+                meta: seen,
+                file: None,
+                lock: None,
+            });
         };
         fs.check_links(file.as_fd())?;
         let meta = fs.pinned.stat(file.as_fd())?;
         if meta.kind != seen.kind {
-            return Err(Fault::Raced);
+            return Err(WorkerError::Raced);
         }
-        let in_batch = self.pending.values().filter(|other| other.batch == stage.batch);
+        let in_batch = self
+            .pending
+            .values()
+            .filter(|other| other.batch == stage.batch);
         let batch_locks = in_batch
             .filter_map(|other| other.target.as_ref())
             .filter_map(|t| Some((t.lock.as_ref()?, &t.meta)));
-        let mut ours =
-            locks.held(stage.locking).map(|(lock, meta)| (lock, meta)).into_iter().chain(batch_locks);
+        let mut ours = locks
+            .held(stage.locking)
+            .map(|(lock, meta)| (lock, meta))
+            .into_iter()
+            .chain(batch_locks);
         let (lock, meta) = match ours.find(|(_, locked)| locked.identity == meta.identity) {
             Some((lock, _)) => (Arc::clone(lock), meta),
-            None => (Arc::clone(&file), lock_named(fs, &stage.path, file.as_fd())?),
+            None => (
+                Arc::clone(&file),
+                lock_named(fs, &stage.path, file.as_fd())?,
+            ),
         };
-        Ok(Target { meta, file: Some(file), lock: Some(lock) })
+        Ok(Target {
+            meta,
+            file: Some(file),
+            lock: Some(lock),
+        })
     }
 
     fn prepare(
@@ -217,14 +301,29 @@ impl Stages {
         context: &Context,
         change: Change,
         target: Option<&Target>,
-        staged: &mut Staged,
-    ) -> Result<Action, Fault> {
+        staged: &mut Prepared,
+    ) -> Result<Action, WorkerError> {
         let kind = staged.before.map(|meta| meta.kind);
         Ok(match change {
-            Change::Write { content, place, diff, .. } => {
-                let old = target.and_then(|target| Some((target.file.as_ref()?.as_fd(), target.meta.size)));
-                let writing = Writing { old, place, most_bytes: context.policy.limits.file_bytes, diff };
-                let NewContent { bytes, diff, is_unchanged } = writing.work_out(content)?;
+            Change::Write {
+                content,
+                place,
+                diff,
+                ..
+            } => {
+                let old = target
+                    .and_then(|target| Some((target.file.as_ref()?.as_fd(), target.meta.size)));
+                let writing = Writing {
+                    old,
+                    place,
+                    max_bytes: context.policy.limits.file_bytes,
+                    diff,
+                };
+                let NewContent {
+                    bytes,
+                    diff,
+                    is_unchanged,
+                } = writing.work_out(content)?;
                 (staged.length, staged.digest) = (bytes.len() as u64, Some(wire::digest(&bytes)));
                 (staged.diff, staged.is_unchanged) = (diff, is_unchanged);
                 Action::Write { bytes, place }
@@ -233,17 +332,22 @@ impl Stages {
                 return Err(Errno::EXIST.into());
             }
             Change::MakeFolder { .. } if !context.fs.is_folder() => {
-                return Err(Fault::Invalid("only a file of this name is granted, not a folder".into()));
+                return Err(WorkerError::Invalid(
+                    "only a file of this name is granted, not a folder".into(),
+                ));
             }
             Change::MakeFolder { .. } => Action::MakeFolder,
             Change::Remove if kind == Some(Kind::Folder) && !context.fs.is_folder() => {
-                return Err(Fault::WrongKind(Kind::Folder));
+                return Err(WorkerError::WrongKind(Kind::Folder));
             }
             Change::Remove => Action::Remove,
             Change::Rename { to, overwrite } => Action::Rename { to, overwrite },
             Change::Hold => Action::Hold,
             Change::Adopt { attributes, .. } => {
-                let temp = self.upload.take().ok_or(Fault::Failed("nothing was uploaded".into()))?;
+                let temp = self
+                    .upload
+                    .take()
+                    .ok_or(WorkerError::Failed("nothing was uploaded".into()))?;
                 if context.fs.ops.has(Ops::READ) {
                     let mut hasher = Sha256::new();
                     staged.length = for_each_block(temp.file(), |_, block| {
@@ -255,7 +359,9 @@ impl Stages {
                 Action::Adopt(temp, attributes)
             }
             Change::MakeLink { target, .. } => Action::MakeLink(target.into_vec()),
-            Change::SetFolderMode(mode) if kind == Some(Kind::Folder) => Action::SetFolderMode(mode),
+            Change::SetFolderMode(mode) if kind == Some(Kind::Folder) => {
+                Action::SetFolderMode(mode)
+            }
             Change::SetFolderMode(_) => return Err(Errno::NOTDIR.into()),
         })
     }
@@ -266,7 +372,7 @@ impl Stages {
         path: &RelPath,
         offset: u64,
         bytes: &[u8],
-    ) -> Result<(), Fault> {
+    ) -> Result<(), WorkerError> {
         let temp = match self.upload.take() {
             Some(temp) if offset > 0 => temp,
             earlier => {
@@ -280,28 +386,45 @@ impl Stages {
     }
 
     /// Reads the file that a staged change is about to alter, while it is locked.
-    pub fn read_before(&self, id: RequestId, offset: u64, length: usize) -> Result<Vec<u8>, Fault> {
-        let target =
-            self.pending.get(&id).and_then(|pending| pending.target.as_ref()).ok_or(Fault::Cancelled)?;
-        read_at(target.file.as_ref().ok_or(Errno::ACCESS)?.as_fd(), offset, length)
+    pub fn read_before(
+        &self,
+        id: RequestId,
+        offset: u64,
+        length: usize,
+    ) -> Result<Vec<u8>, WorkerError> {
+        let target = self
+            .pending
+            .get(&id)
+            .and_then(|pending| pending.target.as_ref())
+            .ok_or(WorkerError::Cancelled)?;
+        read_at(
+            target.file.as_ref().ok_or(Errno::ACCESS)?.as_fd(),
+            offset,
+            length,
+        )
     }
 
     /// `offset` counts from the end of what the reply carried.
-    pub fn read_diff(&self, id: RequestId, offset: usize) -> Result<Vec<u8>, Fault> {
-        let diff = self.pending.get(&id).ok_or(Fault::Cancelled)?.rest_of_diff.as_bytes();
+    pub fn read_diff(&self, id: RequestId, offset: usize) -> Result<Vec<u8>, WorkerError> {
+        let diff = self
+            .pending
+            .get(&id)
+            .ok_or(WorkerError::Cancelled)?
+            .rest_of_diff
+            .as_bytes();
         let rest = diff.get(offset..).unwrap_or_default();
         Ok(rest[..rest.len().min(DIFF_BLOCK_BYTES)].to_vec())
     }
 
-    pub fn take(&mut self, id: RequestId) -> Result<Pending, Fault> {
-        self.pending.remove(&id).ok_or(Fault::Cancelled)
+    pub fn take(&mut self, id: RequestId) -> Result<Pending, WorkerError> {
+        self.pending.remove(&id).ok_or(WorkerError::Cancelled)
     }
 
     pub fn drop_upload(&mut self) {
         self.upload = None;
     }
 
-    pub fn drop_stage(&mut self, id: RequestId) {
+    pub fn discard(&mut self, id: RequestId) {
         self.pending.remove(&id);
     }
 }

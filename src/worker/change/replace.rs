@@ -9,7 +9,7 @@ use rustix::io::Errno;
 
 use crate::policy::RelPath;
 use crate::sandbox::pinned::{How, Name};
-use crate::wire::{Fault, Meta, Time};
+use crate::wire::{Meta, Time, WorkerError};
 use crate::worker::fs::{Fs, Parent};
 use crate::worker::locks::Handle;
 
@@ -26,7 +26,7 @@ pub struct Temp<'a> {
 }
 
 impl<'a> Temp<'a> {
-    pub fn create(fs: &'a Fs, beside: &RelPath, how: How) -> Result<Temp<'a>, Fault> {
+    pub fn create(fs: &'a Fs, beside: &RelPath, how: How) -> Result<Temp<'a>, WorkerError> {
         let parent = fs.parent_of(beside)?;
         let file = match fs.pinned.open(parent.fd(), Name::Temp, how) {
             Err(Errno::EXIST) => {
@@ -35,25 +35,32 @@ impl<'a> Temp<'a> {
             }
             other => other?,
         };
-        Ok(Temp { fs, parent, handle: Arc::new(file), placed: false })
+        Ok(Temp {
+            fs,
+            parent,
+            handle: Arc::new(file),
+            placed: false,
+        })
     }
 
     pub fn file(&self) -> BorrowedFd<'_> {
         self.handle.as_fd()
     }
 
-    pub fn place(&mut self, name: &[u8], before: Option<&Meta>) -> Result<(), Fault> {
+    pub fn place(&mut self, name: &[u8], before: Option<&Meta>) -> Result<(), WorkerError> {
         place(self.fs, &self.parent, name, before)?;
         self.placed = true;
         Ok(())
     }
 
     /// Gives the temp file the group, ACL and user xattrs of `old`, and then its mode, without setuid or setgid.
-    pub fn resemble(&self, old: BorrowedFd, meta: &Meta) -> Result<(), Fault> {
+    pub fn resemble(&self, old: BorrowedFd, meta: &Meta) -> Result<(), WorkerError> {
         if !self.set_group(meta.group)? && (meta.mode >> 3 ^ meta.mode) & 0o7 != 0 {
-            let advice =
-                "a replacement would change who can use it; the user must join that group or edit it";
-            return Err(Fault::Failed(format!("the file belongs to group {}, so {advice}", meta.group)));
+            let advice = "a replacement would change who can use it; the user must join that group or edit it";
+            return Err(WorkerError::Failed(format!(
+                "the file belongs to group {}, so {advice}",
+                meta.group
+            )));
         }
         // The folder's default ACL may have opened the temp file to people whom the old file shut out.
         match rustix::fs::fremovexattr(self.file(), ACL) {
@@ -86,18 +93,23 @@ impl<'a> Temp<'a> {
     }
 
     /// False when we are not in that group.
-    pub fn set_group(&self, group: u32) -> Result<bool, Fault> {
+    pub fn set_group(&self, group: u32) -> Result<bool, WorkerError> {
         if self.fs.pinned.stat(self.file())?.group == group {
             return Ok(true);
         }
-        Ok(group != u32::MAX && rustix::fs::fchown(self.file(), None, Some(Gid::from_raw(group))).is_ok())
+        Ok(group != u32::MAX
+            && rustix::fs::fchown(self.file(), None, Some(Gid::from_raw(group))).is_ok())
     }
 
-    pub fn set_mode(&self, mode: u32) -> Result<(), Fault> {
+    pub fn set_mode(&self, mode: u32) -> Result<(), WorkerError> {
         let mode = mode & 0o777;
         match rustix::fs::fchmod(self.file(), Mode::from_raw_mode(mode)) {
             // A filesystem without modes, such as FAT, gives every file the same one.
-            Err(Errno::PERM | Errno::NOTSUP) if self.fs.pinned.stat(self.file())?.mode & 0o111 != 0 => Ok(()),
+            Err(Errno::PERM | Errno::NOTSUP)
+                if self.fs.pinned.stat(self.file())?.mode & 0o111 != 0 =>
+            {
+                Ok(())
+            }
             other => Ok(other?),
         }
     }
@@ -112,18 +124,23 @@ impl Drop for Temp<'_> {
 }
 
 /// Editors take no lock, so a path must be as it was staged at the last moment before it is changed.
-pub fn recheck(parent: &Parent, name: &[u8], before: &Meta) -> Result<(), Fault> {
+pub fn recheck(parent: &Parent, name: &[u8], before: &Meta) -> Result<(), WorkerError> {
     match parent.look(name)? {
         Some(now) if now.version() == before.version() && now.kind == before.kind => Ok(()),
-        _ => Err(Fault::Raced),
+        _ => Err(WorkerError::Raced),
     }
 }
 
 /// Renames whatever has the temp name.
-pub fn place(fs: &Fs, parent: &Parent, name: &[u8], before: Option<&Meta>) -> Result<(), Fault> {
+pub fn place(
+    fs: &Fs,
+    parent: &Parent,
+    name: &[u8],
+    before: Option<&Meta>,
+) -> Result<(), WorkerError> {
     before.map_or(Ok(()), |before| recheck(parent, name, before))?;
     match fs.rename((parent, Name::Temp), (parent, name), before.is_some()) {
-        Err(fault) if fault.is(Errno::EXIST) => Err(Fault::Raced),
+        Err(fault) if fault.is(Errno::EXIST) => Err(WorkerError::Raced),
         other => other,
     }
 }
@@ -131,17 +148,36 @@ pub fn place(fs: &Fs, parent: &Parent, name: &[u8], before: Option<&Meta>) -> Re
 /// Before Linux 6.13 a file's time moves only once a tick, and two writes could share a version. Only the
 /// owner may set a time; for anyone else the kernel's own stays.
 pub fn set_modified(file: BorrowedFd, time: Option<Time>) {
-    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-    let Time { seconds, nanos } =
-        time.unwrap_or(Time { seconds: now.as_secs() as i64, nanos: now.subsec_nanos() });
-    let last_access = Timespec { tv_sec: 0, tv_nsec: rustix::fs::UTIME_OMIT };
-    let last_modification = Timespec { tv_sec: seconds, tv_nsec: nanos.into() };
-    let _ = rustix::fs::futimens(file, &Timestamps { last_access, last_modification });
+    let now = SystemTime::now()
+        .duration_since(UNIX_EPOCH)
+        .unwrap_or_default();
+    let Time { seconds, nanos } = time.unwrap_or(Time {
+        seconds: now.as_secs() as i64,
+        nanos: now.subsec_nanos(),
+    });
+    let last_access = Timespec {
+        tv_sec: 0,
+        tv_nsec: rustix::fs::UTIME_OMIT,
+    };
+    let last_modification = Timespec {
+        tv_sec: seconds,
+        tv_nsec: nanos.into(),
+    };
+    let _ = rustix::fs::futimens(
+        file,
+        &Timestamps {
+            last_access,
+            last_modification,
+        },
+    );
 }
 
 /// Removes the temp file beside `path`. A restorer is given a killed worker's temp name for this.
-pub fn sweep(fs: &Fs, path: &RelPath) -> Result<(), Fault> {
-    match fs.pinned.unlink(fs.parent_of(path)?.fd(), Name::Temp, false) {
+pub fn sweep(fs: &Fs, path: &RelPath) -> Result<(), WorkerError> {
+    match fs
+        .pinned
+        .unlink(fs.parent_of(path)?.fd(), Name::Temp, false)
+    {
         Ok(()) | Err(Errno::NOENT) => Ok(()),
         Err(errno) => Err(errno.into()),
     }

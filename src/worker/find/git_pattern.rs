@@ -11,15 +11,22 @@ pub fn translate(line: &str) -> Option<String> {
         return None;
     }
     let line = without_trailing_spaces(line);
-    let (negation, line) = line.strip_prefix('!').map_or(("", line), |rest| ("!", rest));
-    let (folders_only, line) = line.strip_suffix('/').map_or(("", line), |rest| ("/", rest));
+    let (negation, line) = line
+        .strip_prefix('!')
+        .map_or(("", line), |rest| ("!", rest));
+    let (folders_only, line) = line
+        .strip_suffix('/')
+        .map_or(("", line), |rest| ("/", rest));
     // Spelled out, because the rewriting of a class can add a slash or take one away.
     let anchor = if line.contains('/') { "/" } else { "**/" };
     let pattern = line.strip_prefix('/').unwrap_or(line);
     if pattern.split('/').any(str::is_empty) {
         return None;
     }
-    Some(format!("{negation}{anchor}{}{folders_only}", glob(pattern)?))
+    Some(format!(
+        "{negation}{anchor}{}{folders_only}",
+        glob(pattern)?
+    ))
 }
 
 fn without_trailing_spaces(line: &str) -> &str {
@@ -41,7 +48,11 @@ fn glob(pattern: &str) -> Option<String> {
                 let is_several = after_stars.len() < rest.as_str().len();
                 let starts_name = glob.is_empty() || glob.ends_with('/');
                 let ends_name = after_stars.is_empty() || after_stars.starts_with('/');
-                glob += if is_several && starts_name && ends_name { "**" } else { "*" };
+                glob += if is_several && starts_name && ends_name {
+                    "**"
+                } else {
+                    "*"
+                };
                 rest = after_stars.chars();
             }
             _ => glob.push(character),
@@ -67,7 +78,10 @@ fn class(rest: &mut Chars) -> Option<String> {
     let first = if members.remove(&']') { ']' } else { '\0' };
     let last = if members.remove(&'-') { "-" } else { "" };
     let negation = if is_negated { "!" } else { "" };
-    Some(format!("[{negation}{first}{}{last}]", String::from_iter(members)))
+    Some(format!(
+        "[{negation}{first}{}{last}]",
+        String::from_iter(members)
+    ))
 }
 
 fn class_members(rest: &mut Chars) -> Option<BTreeSet<char>> {
@@ -84,7 +98,11 @@ fn class_members(rest: &mut Chars) -> Option<BTreeSet<char>> {
             ('-', Some(low)) if !rest.as_str().starts_with(']') => {
                 let high = unescaped(rest.next()?, rest)?;
                 // Git compares bytes, so beyond ASCII a range of characters means little.
-                members.extend(ascii().chain([high]).filter(|member| (low..=high).contains(member)));
+                members.extend(
+                    ascii()
+                        .chain([high])
+                        .filter(|member| (low..=high).contains(member)),
+                );
             }
             (character, _) => {
                 range_start = Some(unescaped(character, rest)?);
@@ -95,7 +113,11 @@ fn class_members(rest: &mut Chars) -> Option<BTreeSet<char>> {
 }
 
 fn unescaped(character: char, rest: &mut Chars) -> Option<char> {
-    if character == '\\' { rest.next() } else { Some(character) }
+    if character == '\\' {
+        rest.next()
+    } else {
+        Some(character)
+    }
 }
 
 /// The name in a leading `[:name:]`, and what follows.

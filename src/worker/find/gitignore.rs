@@ -9,12 +9,12 @@ use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
 use super::git_pattern;
 use crate::policy::path::beneath;
-use crate::policy::{Ops, RelPath, Shape};
+use crate::policy::{FileKind, Ops, RelPath};
 use crate::sandbox::pinned::How;
 use crate::worker::Context;
 use crate::worker::fs::read_at;
 
-const MOST_BYTES: usize = 256 * 1024;
+const MAX_BYTES: usize = 256 * 1024;
 
 /// The rules in force in one folder, innermost first.
 #[derive(Clone, Default)]
@@ -30,7 +30,9 @@ struct Layer {
 /// The library looks in `/proc` when it builds its first set of rules, so the spawner does that for all workers.
 /// An empty set takes a short cut that does not count.
 pub fn warm_up() {
-    let _ = GitignoreBuilder::new(".").add_line(None, "a").and_then(|builder| builder.build());
+    let _ = GitignoreBuilder::new(".")
+        .add_line(None, "a")
+        .and_then(|builder| builder.build());
 }
 
 impl Ignores {
@@ -38,7 +40,8 @@ impl Ignores {
     pub fn above(context: &Context, start: &RelPath) -> Ignores {
         (0..start.depth()).fold(Ignores::default(), |outer, depth| {
             let folder = start.split_at(depth).0;
-            let is_repository = matches!(context.fs.look(&folder.child(b".git"), false), Ok(Some(_)));
+            let is_repository =
+                matches!(context.fs.look(&folder.child(b".git"), false), Ok(Some(_)));
             outer.entering(context, &folder, is_repository, true)
         })
     }
@@ -57,27 +60,43 @@ impl Ignores {
         } else {
             self.clone()
         };
-        if has_file { outer.with_file(context, folder, &folder.child(b".gitignore")) } else { outer }
+        if has_file {
+            outer.with_file(context, folder, &folder.child(b".gitignore"))
+        } else {
+            outer
+        }
     }
 
     fn with_file(self, context: &Context, folder: &RelPath, file: &RelPath) -> Ignores {
-        let is_hidden = context.policy.rules.hiding(&context.folder_path.join(file), Shape::File).is_some();
+        let is_hidden = context
+            .policy
+            .rules
+            .denies_read(&context.folder_path.join(file), FileKind::File)
+            .is_some();
         if is_hidden || !context.fs.ops.has(Ops::READ) {
             return self;
         }
         let opened = context.fs.open_file(file, How::Read);
-        let Ok(bytes) = opened.and_then(|opened| read_at(opened.as_fd(), 0, MOST_BYTES)) else { return self };
+        let Ok(bytes) = opened.and_then(|opened| read_at(opened.as_fd(), 0, MAX_BYTES)) else {
+            return self;
+        };
         let mut builder = GitignoreBuilder::new(".");
         builder.allow_unclosed_class(false);
         let text = String::from_utf8_lossy(&bytes);
-        for line in text.trim_start_matches('\u{feff}').lines().filter_map(git_pattern::translate) {
+        for line in text
+            .trim_start_matches('\u{feff}')
+            .lines()
+            .filter_map(git_pattern::translate)
+        {
             // To git, a pattern that makes no sense matches nothing.
             let _ = builder.add_line(None, &line);
         }
         match builder.build() {
-            Ok(rules) if !rules.is_empty() => {
-                Ignores(Some(Arc::new(Layer { folder: folder.clone(), rules, outer: self })))
-            }
+            Ok(rules) if !rules.is_empty() => Ignores(Some(Arc::new(Layer {
+                folder: folder.clone(),
+                rules,
+                outer: self,
+            }))),
             _ => self,
         }
     }
@@ -90,8 +109,13 @@ impl Ignores {
     pub fn ignores(&self, path: &[u8], is_folder: bool) -> bool {
         let layers = std::iter::successors(self.0.as_deref(), |layer| layer.outer.0.as_deref());
         let mut verdicts = layers.filter_map(|layer| {
-            Some(layer.rules.matched(OsStr::from_bytes(beneath(layer.folder.bytes(), path)?), is_folder))
+            Some(layer.rules.matched(
+                OsStr::from_bytes(beneath(layer.folder.bytes(), path)?),
+                is_folder,
+            ))
         });
-        verdicts.find(|verdict| !verdict.is_none()).is_some_and(|verdict| verdict.is_ignore())
+        verdicts
+            .find(|verdict| !verdict.is_none())
+            .is_some_and(|verdict| verdict.is_ignore())
     }
 }

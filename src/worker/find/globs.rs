@@ -6,20 +6,22 @@ use std::os::unix::ffi::OsStrExt;
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 
 use crate::util::escape::clipped;
-use crate::wire::Fault;
+use crate::wire::WorkerError;
 
-const MOST_BYTES: usize = 8 * 1024;
-const MOST_BRACES: usize = 32;
+const MAX_BYTES: usize = 8 * 1024;
+const MAX_BRACES: usize = 32;
 
 pub struct Globs(GlobSet);
 
 impl Globs {
     /// A glob without `/` matches a name at any depth. `None` for no globs.
-    pub fn new<'a>(patterns: impl IntoIterator<Item = &'a str>) -> Result<Option<Globs>, Fault> {
+    pub fn new<'a>(
+        patterns: impl IntoIterator<Item = &'a str>,
+    ) -> Result<Option<Globs>, WorkerError> {
         let (mut set, mut bytes) = (GlobSetBuilder::new(), 0);
         for pattern in patterns {
             let invalid = |why: &dyn std::fmt::Display| {
-                Fault::Invalid(format!(
+                WorkerError::Invalid(format!(
                     "the glob {:?} {why}; write one like *.rs or src/**/*.{{ts,tsx}}",
                     clipped(pattern, 100)
                 ))
@@ -28,7 +30,7 @@ impl Globs {
             if pattern.is_empty() {
                 return Err(invalid(&"is empty"));
             }
-            if bytes > MOST_BYTES || pattern.matches('{').count() > MOST_BRACES {
+            if bytes > MAX_BYTES || pattern.matches('{').count() > MAX_BRACES {
                 return Err(invalid(&"is too long or complex"));
             }
             let pattern = pattern.trim_end_matches('/');
@@ -37,19 +39,27 @@ impl Globs {
                 None if !pattern.contains('/') && pattern != "**" => format!("**/{pattern}"),
                 _ => anchored.unwrap_or(pattern).to_owned(),
             };
-            let glob = GlobBuilder::new(&whole).literal_separator(true).empty_alternates(true).build();
+            let glob = GlobBuilder::new(&whole)
+                .literal_separator(true)
+                .empty_alternates(true)
+                .build();
             set.add(glob.map_err(|error| invalid(&format!("is not valid ({})", error.kind())))?);
         }
-        let complex = |_| Fault::Invalid("the globs are too complex; use fewer or simpler ones".into());
-        (bytes > 0).then(|| set.build().map(Globs).map_err(complex)).transpose()
+        let complex =
+            |_| WorkerError::Invalid("the globs are too complex; use fewer or simpler ones".into());
+        (bytes > 0)
+            .then(|| set.build().map(Globs).map_err(complex))
+            .transpose()
     }
 
     /// `build/**` leaves out the folder itself too, so that it is never entered.
-    pub fn excluding(patterns: &[String]) -> Result<Option<Globs>, Fault> {
+    pub fn excluding(patterns: &[String]) -> Result<Option<Globs>, WorkerError> {
         let patterns = patterns.iter().filter(|pattern| !pattern.is_empty());
         let folder_of = |pattern: &String| {
             let from_top = pattern.trim_start_matches("./").trim_start_matches('/');
-            from_top.strip_suffix("/**").map(|folder| format!("./{folder}"))
+            from_top
+                .strip_suffix("/**")
+                .map(|folder| format!("./{folder}"))
         };
         let folders: Vec<_> = patterns.clone().filter_map(folder_of).collect();
         Globs::new(patterns.chain(&folders).map(String::as_str))

@@ -6,7 +6,7 @@ use super::globs::Globs;
 use super::page::{FirstResults, reaches_past};
 use super::walk::{self, Folder, Options, Visitor};
 use crate::policy::RelPath;
-use crate::wire::{Entry, Fault, Gaps, Kind, List, Page, Reply};
+use crate::wire::{Gaps, Kind, List, Page, PageEntry, Reply, WorkerError};
 use crate::worker::pool::{Job, lock};
 
 struct Lister {
@@ -15,12 +15,21 @@ struct Lister {
     results: Mutex<FirstResults<Kind>>,
 }
 
-pub fn start(job: Arc<Job>, request: List) -> Result<(), Fault> {
+pub fn start(job: Arc<Job>, request: List) -> Result<(), WorkerError> {
     let query = &request.query;
     let options = Options::filtered(job.context, &request.scope, &query.filter, query.max_depth)?;
     let glob = Globs::new(query.filter.glob.as_deref())?;
     let results = Mutex::new(FirstResults::new(query.max_entries, query.max_bytes));
-    walk::start(job, request.scope.path.clone(), options, Lister { request, glob, results })
+    walk::start(
+        job,
+        request.scope.path.clone(),
+        options,
+        Lister {
+            request,
+            glob,
+            results,
+        },
+    )
 }
 
 impl Visitor for Lister {
@@ -31,8 +40,11 @@ impl Visitor for Lister {
     fn visit<'a>(&self, _: &Job, folder: &Folder, entries: impl Iterator<Item = (&'a [u8], Kind)>) {
         let after = self.request.query.after.as_ref();
         let paths = entries.map(|(name, kind)| (folder.path.child(name), kind));
-        let paths =
-            paths.filter(|(path, _)| self.glob.as_ref().is_none_or(|glob| glob.matches(path.bytes())));
+        let paths = paths.filter(|(path, _)| {
+            self.glob
+                .as_ref()
+                .is_none_or(|glob| glob.matches(path.bytes()))
+        });
         // Without a glob every entry is a result, and there is nothing to do outside the lock.
         let mut held = None;
         for (path, kind) in paths.filter(|(path, _)| after.is_none_or(|after| path > after)) {
@@ -46,13 +58,26 @@ impl Visitor for Lister {
         }
     }
 
-    fn finish(&self, job: &Job, gaps: Gaps) -> Result<Reply, Fault> {
+    fn finish(&self, job: &Job, gaps: Gaps) -> Result<Reply, WorkerError> {
         let (results, more) = lock(&self.results).take();
-        let look = |path: &RelPath| job.context.fs.look(&self.request.scope.path.join(path), false).ok()?;
-        let entry = |(path, kind)| {
-            let meta = if self.request.query.with_meta { look(&path).map(Box::new) } else { None };
-            Entry { path, kind, meta }
+        let look = |path: &RelPath| {
+            job.context
+                .fs
+                .look(&self.request.scope.path.join(path), false)
+                .ok()?
         };
-        Ok(Reply::Page(Page { entries: results.map(entry).collect(), more, gaps }))
+        let entry = |(path, kind)| {
+            let meta = if self.request.query.with_meta {
+                look(&path).map(Box::new)
+            } else {
+                None
+            };
+            PageEntry { path, kind, meta }
+        };
+        Ok(Reply::Page(Page {
+            entries: results.map(entry).collect(),
+            more,
+            gaps,
+        }))
     }
 }

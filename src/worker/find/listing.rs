@@ -6,7 +6,7 @@ use rustix::io::Errno;
 
 use crate::policy::RelPath;
 use crate::sandbox::pinned::{How, Name};
-use crate::wire::{Fault, Kind};
+use crate::wire::{Kind, WorkerError};
 use crate::worker::Context;
 
 /// A folder's entries, sorted by name, in two allocations.
@@ -29,7 +29,7 @@ impl Listing {
         context: &Context,
         folder: BorrowedFd,
         mut keep: impl FnMut(&[u8], Kind) -> bool,
-    ) -> Result<Listing, Fault> {
+    ) -> Result<Listing, WorkerError> {
         let (mut listing, pinned) = (Listing::default(), context.fs.pinned);
         let mut buffer = [MaybeUninit::uninit(); 32 * 1024];
         let mut reader = RawDir::new(folder, &mut buffer);
@@ -51,13 +51,22 @@ impl Listing {
             };
             if keep(name, kind) {
                 let start = u32::try_from(listing.names.len()).map_err(|_| Errno::OVERFLOW)?;
-                listing.entries.push(Entry { key: key_of(name), start, length: name.len() as u16, kind });
+                listing.entries.push(Entry {
+                    key: key_of(name),
+                    start,
+                    length: name.len() as u16,
+                    kind,
+                });
                 listing.names.extend_from_slice(name);
             }
         }
-        let by_name = |a: &Entry, b: &Entry| name_in(&listing.names, a).cmp(name_in(&listing.names, b));
+        let by_name =
+            |a: &Entry, b: &Entry| name_in(&listing.names, a).cmp(name_in(&listing.names, b));
         listing.entries.sort_unstable_by_key(|entry| entry.key);
-        listing.entries.chunk_by_mut(|a, b| a.key == b.key).for_each(|alike| alike.sort_unstable_by(by_name));
+        listing
+            .entries
+            .chunk_by_mut(|a, b| a.key == b.key)
+            .for_each(|alike| alike.sort_unstable_by(by_name));
         Ok(listing)
     }
 
@@ -66,11 +75,15 @@ impl Listing {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&[u8], Kind)> {
-        self.entries.iter().map(|entry| (name_in(&self.names, entry), entry.kind))
+        self.entries
+            .iter()
+            .map(|entry| (name_in(&self.names, entry), entry.kind))
     }
 
     pub fn has(&self, name: &[u8]) -> bool {
-        self.entries.binary_search_by(|entry| name_in(&self.names, entry).cmp(name)).is_ok()
+        self.entries
+            .binary_search_by(|entry| name_in(&self.names, entry).cmp(name))
+            .is_ok()
     }
 
     /// `keep` is given each entry's path, as a child of `folder`.

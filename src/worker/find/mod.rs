@@ -12,6 +12,6 @@ pub mod similar;
 pub mod tree_scan;
 mod walk;
 
-pub use filter::Veil;
+pub use filter::EntryFilter;
 pub use gitignore::warm_up;
 pub use listing::Listing;

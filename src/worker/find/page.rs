@@ -19,7 +19,13 @@ pub fn reaches_past(folder: &RelPath, after: Option<&RelPath>) -> bool {
 
 impl<T> FirstResults<T> {
     pub fn new(max_entries: usize, max_bytes: usize) -> FirstResults<T> {
-        FirstResults { kept: Vec::new(), cutoff: None, bytes: 0, max_entries, max_bytes }
+        FirstResults {
+            kept: Vec::new(),
+            cutoff: None,
+            bytes: 0,
+            max_entries,
+            max_bytes,
+        }
     }
 
     pub fn wants(&self, path: &RelPath) -> bool {
@@ -37,7 +43,9 @@ impl<T> FirstResults<T> {
             return;
         }
         let place = match self.kept.last() {
-            Some((last, ..)) if *last >= path => self.kept.binary_search_by(|(kept, ..)| kept.cmp(&path)),
+            Some((last, ..)) if *last >= path => {
+                self.kept.binary_search_by(|(kept, ..)| kept.cmp(&path))
+            }
             _ => Err(self.kept.len()),
         };
         // A folder that changes while it is read can list a name twice.
@@ -59,7 +67,9 @@ impl<T> FirstResults<T> {
 
     /// The results, and whether more follow.
     pub fn take(&mut self) -> (impl Iterator<Item = (RelPath, T)> + use<T>, bool) {
-        let results = std::mem::take(&mut self.kept).into_iter().map(|(path, value, _)| (path, value));
+        let results = std::mem::take(&mut self.kept)
+            .into_iter()
+            .map(|(path, value, _)| (path, value));
         (results, self.cutoff.is_some())
     }
 }

@@ -18,7 +18,9 @@ use super::walk::{self, Folder, Options, Visitor};
 use crate::policy::{Ops, RelPath};
 use crate::sandbox::pinned::{How, Name};
 use crate::util::escape::clipped;
-use crate::wire::{Fault, FileMatches, Gaps, Kind, MatchedLine, Matches, Reply, Search, SearchQuery};
+use crate::wire::{
+    FileMatches, Gaps, Kind, MatchedLine, Matches, Reply, Search, SearchQuery, WorkerError,
+};
 use crate::worker::pool::{Job, lock};
 use crate::worker::text::charset::{self, Layout};
 
@@ -26,9 +28,9 @@ use crate::worker::text::charset::{self, Layout};
 const BUFFER_BYTES: usize = 128 * 1024;
 const LONGEST_LINE: usize = 8 << 20;
 const SHOWN_LINE_BYTES: usize = 400;
-const MOST_PATTERN_BYTES: usize = 8 * 1024;
+const MAX_PATTERN_BYTES: usize = 8 * 1024;
 
-struct Seeker {
+struct ContentSearch {
     query: SearchQuery,
     matcher: RegexMatcher,
     glob: Option<Globs>,
@@ -39,12 +41,17 @@ struct Seeker {
     unreadable: AtomicU64,
 }
 
-fn compile(query: &SearchQuery) -> Result<RegexMatcher, Fault> {
-    if query.pattern.is_empty() || query.pattern.len() > MOST_PATTERN_BYTES {
-        return Err(Fault::Invalid(format!("the pattern must have from 1 to {MOST_PATTERN_BYTES} bytes")));
+fn compile(query: &SearchQuery) -> Result<RegexMatcher, WorkerError> {
+    if query.pattern.is_empty() || query.pattern.len() > MAX_PATTERN_BYTES {
+        return Err(WorkerError::Invalid(format!(
+            "the pattern must have from 1 to {MAX_PATTERN_BYTES} bytes"
+        )));
     }
     let mut builder = RegexMatcherBuilder::new();
-    builder.case_insensitive(query.ignore_case).fixed_strings(query.literal).multi_line(true);
+    builder
+        .case_insensitive(query.ignore_case)
+        .fixed_strings(query.literal)
+        .multi_line(true);
     builder
         .crlf(true)
         .line_terminator(Some(b'\n'))
@@ -60,13 +67,13 @@ fn compile(query: &SearchQuery) -> Result<RegexMatcher, Fault> {
                 "fix it, or set literal: true; there is no look-around, backreference or match across lines"
             }
         };
-        Fault::Invalid(format!("the regex cannot be used ({cause}); {advice}"))
+        WorkerError::Invalid(format!("the regex cannot be used ({cause}); {advice}"))
     })
 }
 
-pub fn start(job: Arc<Job>, request: Search) -> Result<(), Fault> {
+pub fn start(job: Arc<Job>, request: Search) -> Result<(), WorkerError> {
     let (context, Search { scope, query }) = (job.context, request);
-    let seeker = Seeker {
+    let search = ContentSearch {
         matcher: compile(&query)?,
         glob: Globs::new(query.filter.glob.as_deref())?,
         prefix_bytes: context.folder_path.join(&scope.path).bytes().len(),
@@ -75,26 +82,35 @@ pub fn start(job: Arc<Job>, request: Search) -> Result<(), Fault> {
         unreadable: AtomicU64::new(0),
         query,
     };
-    if context.fs.look(&scope.path, true)?.ok_or(Errno::NOENT)?.kind == Kind::Folder {
+    if context
+        .fs
+        .look(&scope.path, true)?
+        .ok_or(Errno::NOENT)?
+        .kind
+        == Kind::Folder
+    {
         if !context.fs.ops.has(Ops::LIST) || !context.fs.is_folder() {
-            return Err(Fault::WrongKind(Kind::Folder));
+            return Err(WorkerError::WrongKind(Kind::Folder));
         }
-        let options = Options::filtered(context, &scope, &seeker.query.filter, usize::MAX)?;
-        return walk::start(job, scope.path, options, seeker);
+        let options = Options::filtered(context, &scope, &search.query.filter, usize::MAX)?;
+        return walk::start(job, scope.path, options, search);
     }
     let file = context.fs.open_file(&scope.path, How::Read)?;
     context.pool.submit(move || {
-        let result = match seeker.search_file(&job, &mut seeker.tools(), file.as_fd(), &RelPath::default) {
-            Ok(true) => seeker.finish(&job, Gaps::default()),
-            Ok(false) => Err(charset::not_text()),
-            Err(error) => Err(Fault::Failed(format!("it cannot be searched: {error}"))),
-        };
+        let result =
+            match search.search_file(&job, &mut search.tools(), file.as_fd(), &RelPath::default) {
+                Ok(true) => search.finish(&job, Gaps::default()),
+                Ok(false) => Err(charset::not_text()),
+                Err(error) => Err(WorkerError::Failed(format!(
+                    "it cannot be searched: {error}"
+                ))),
+            };
         job.finish(result);
     });
     Ok(())
 }
 
-impl Seeker {
+impl ContentSearch {
     fn tools(&self) -> (Searcher, Vec<u8>) {
         let spare = lock(&self.spare).pop();
         spare.unwrap_or_else(|| (self.searcher(None), Vec::with_capacity(BUFFER_BYTES)))
@@ -106,7 +122,9 @@ impl Seeker {
             .before_context(self.query.context)
             .after_context(self.query.context)
             .heap_limit(Some(LONGEST_LINE))
-            .encoding(decoding.and_then(|encoding| grep_searcher::Encoding::new(encoding.name()).ok()))
+            .encoding(
+                decoding.and_then(|encoding| grep_searcher::Encoding::new(encoding.name()).ok()),
+            )
             .build()
     }
 
@@ -121,23 +139,51 @@ impl Seeker {
         let (searcher, buffer) = tools;
         buffer.clear();
         rustix::io::pread(file, rustix::buffer::spare_capacity(buffer), 0)?;
-        let Some(layout) = Layout::sniff(buffer) else { return Ok(false) };
+        let Some(layout) = Layout::sniff(buffer) else {
+            return Ok(false);
+        };
         let is_whole = buffer.len() < buffer.capacity();
         let encoding = LazyCell::new(|| layout.encoding_of_file(file, buffer, is_whole).ok()?);
         let starts_as_ascii = LazyCell::new(|| buffer.is_ascii());
-        let as_stored: &LineEncoding =
-            &|line| if layout.is_plain(line, || *starts_as_ascii) { Some(UTF_8) } else { *encoding };
+        let as_stored: &LineEncoding = &|line| {
+            if layout.is_plain(line, || *starts_as_ascii) {
+                Some(UTF_8)
+            } else {
+                *encoding
+            }
+        };
 
         // Bytes serve as they are, unless the pattern or the file is written in a way that the other is not.
         let is_legacy = || encoding.is_some_and(|encoding| encoding != UTF_8);
         let may_differ = !self.query.pattern.is_ascii();
-        let mut is_foreign = layout != Layout::Bytes || (may_differ && !*starts_as_ascii && is_legacy());
+        let mut is_foreign =
+            layout != Layout::Bytes || (may_differ && !*starts_as_ascii && is_legacy());
         let (sink, searched) = loop {
-            let searcher = if is_foreign { &mut self.searcher(*encoding) } else { &mut *searcher };
-            let line_encoding = if is_foreign { &|_: &[u8]| Some(UTF_8) } else { as_stored };
-            let mut sink =
-                Collector { seeker: self, path, line_encoding, place: None, lines: Vec::new(), bytes: 0 };
-            let mut reader = Reader { job, file, offset: 0, watching: may_differ, left_ascii: false };
+            let searcher = if is_foreign {
+                &mut self.searcher(*encoding)
+            } else {
+                &mut *searcher
+            };
+            let line_encoding = if is_foreign {
+                &|_: &[u8]| Some(UTF_8)
+            } else {
+                as_stored
+            };
+            let mut sink = Collector {
+                search: self,
+                path,
+                line_encoding,
+                place: None,
+                lines: Vec::new(),
+                bytes: 0,
+            };
+            let mut reader = Reader {
+                job,
+                file,
+                offset: 0,
+                watching: may_differ,
+                left_ascii: false,
+            };
             let searched = if is_whole {
                 searcher.search_slice(&self.matcher, buffer, &mut sink)
             } else {
@@ -158,13 +204,18 @@ impl Seeker {
     }
 }
 
-impl Visitor for Seeker {
+impl Visitor for ContentSearch {
     fn enters(&self, folder: &RelPath) -> bool {
         reaches_past(folder, self.query.after.as_ref().map(|(path, _)| path))
             && lock(&self.results).wants(folder)
     }
 
-    fn visit<'a>(&self, job: &Job, folder: &Folder, entries: impl Iterator<Item = (&'a [u8], Kind)>) {
+    fn visit<'a>(
+        &self,
+        job: &Job,
+        folder: &Folder,
+        entries: impl Iterator<Item = (&'a [u8], Kind)>,
+    ) {
         let mut tools = self.tools();
         for (index, (name, _)) in entries.filter(|(_, kind)| *kind == Kind::File).enumerate() {
             let path = || folder.path.child(name);
@@ -174,13 +225,29 @@ impl Visitor for Seeker {
             if job.is_cancelled() || lock(&self.results).has_cutoff_before(path) {
                 break;
             }
-            let is_done = self.query.after.as_ref().is_some_and(|(after, _)| path() < *after);
-            if is_done || self.glob.as_ref().is_some_and(|glob| !glob.matches(path().bytes())) {
+            let is_done = self
+                .query
+                .after
+                .as_ref()
+                .is_some_and(|(after, _)| path() < *after);
+            if is_done
+                || self
+                    .glob
+                    .as_ref()
+                    .is_some_and(|glob| !glob.matches(path().bytes()))
+            {
                 continue;
             }
-            let searched = match job.context.fs.pinned.open(folder.fd, Name::Other(name), How::Read) {
+            let searched = match job
+                .context
+                .fs
+                .pinned
+                .open(folder.fd, Name::Other(name), How::Read)
+            {
                 Err(Errno::NOENT | Errno::LOOP) => continue,
-                Ok(file) if job.context.fs.check_links(file.as_fd()).is_err() => Err(Errno::ACCESS.into()),
+                Ok(file) if job.context.fs.check_links(file.as_fd()).is_err() => {
+                    Err(Errno::ACCESS.into())
+                }
                 opened => opened
                     .map_err(io::Error::from)
                     .and_then(|file| self.search_file(job, &mut tools, file.as_fd(), &path)),
@@ -190,7 +257,7 @@ impl Visitor for Seeker {
         lock(&self.spare).push(tools);
     }
 
-    fn finish(&self, _: &Job, mut gaps: Gaps) -> Result<Reply, Fault> {
+    fn finish(&self, _: &Job, mut gaps: Gaps) -> Result<Reply, WorkerError> {
         gaps.unreadable += self.unreadable.load(Relaxed);
         let (results, mut more) = lock(&self.results).take();
         let mut files = Vec::new();
@@ -231,7 +298,7 @@ impl Read for Reader<'_> {
 type LineEncoding<'a> = dyn Fn(&[u8]) -> Option<&'static Encoding> + 'a;
 
 struct Collector<'a> {
-    seeker: &'a Seeker,
+    search: &'a ContentSearch,
     path: &'a dyn Fn() -> RelPath,
     line_encoding: &'a LineEncoding<'a>,
     /// The path, and the last line that an earlier page showed. Most files never need them.
@@ -243,21 +310,29 @@ struct Collector<'a> {
 impl Collector<'_> {
     /// False once the file has filled a page by itself.
     fn add(&mut self, number: Option<u64>, line: &[u8], is_match: bool) -> bool {
-        let (seeker, number) = (self.seeker, number.unwrap_or(0));
+        let (search, number) = (self.search, number.unwrap_or(0));
         let (path, shown) = self.place.get_or_insert_with(|| {
             let path = (self.path)();
-            let earlier = seeker.query.after.as_ref().filter(|(after, _)| *after == path);
+            let earlier = search
+                .query
+                .after
+                .as_ref()
+                .filter(|(after, _)| *after == path);
             (path, earlier.map_or(0, |(_, line)| *line))
         });
         if number > *shown {
             let line = line.strip_suffix(b"\n").unwrap_or(line);
             let line = line.strip_suffix(b"\r").unwrap_or(line);
             let known = (self.line_encoding)(line);
-            let text = around_match(&charset::readable(line, known), &seeker.matcher);
-            self.bytes += seeker.prefix_bytes + path.bytes().len() + text.len() + 4;
-            self.lines.push(MatchedLine { number, is_match, text });
+            let text = around_match(&charset::readable(line, known), &search.matcher);
+            self.bytes += search.prefix_bytes + path.bytes().len() + text.len() + 4;
+            self.lines.push(MatchedLine {
+                number,
+                is_match,
+                text,
+            });
         }
-        self.bytes <= seeker.query.max_bytes
+        self.bytes <= search.query.max_bytes
     }
 }
 
@@ -265,7 +340,11 @@ fn around_match(line: &str, matcher: &RegexMatcher) -> String {
     if line.len() <= SHOWN_LINE_BYTES {
         return line.to_owned();
     }
-    let found = matcher.find(line.as_bytes()).ok().flatten().map_or(0, |found| found.start());
+    let found = matcher
+        .find(line.as_bytes())
+        .ok()
+        .flatten()
+        .map_or(0, |found| found.start());
     let start = line.ceil_char_boundary(found.saturating_sub(SHOWN_LINE_BYTES / 3));
     let mark = if start > 0 { "…" } else { "" };
     format!("{mark}{}", clipped(&line[start..], SHOWN_LINE_BYTES))

@@ -4,34 +4,49 @@ use std::os::fd::AsFd;
 
 use unicode_normalization::UnicodeNormalization;
 
-use super::{Listing, Veil};
+use super::{EntryFilter, Listing};
 use crate::policy::RelPath;
 use crate::policy::path::components;
 use crate::sandbox::pinned::How;
-use crate::wire::{Fault, Kind, Scope};
+use crate::wire::{Kind, Scope, WorkerError};
 use crate::worker::Context;
 
 fn as_seen(name: &[u8]) -> String {
-    String::from_utf8_lossy(name).nfc().map(|c| if c.is_whitespace() { ' ' } else { c }).collect()
+    String::from_utf8_lossy(name)
+        .nfc()
+        .map(|c| if c.is_whitespace() { ' ' } else { c })
+        .collect()
 }
 
 /// The scope's path with each missing name replaced by its only look-alike. `None` if one has none, or several.
-pub fn find(context: &'static Context, scope: &Scope) -> Result<Option<RelPath>, Fault> {
-    let veil = Veil::new(context, &Scope { path: RelPath::default(), fenced: scope.fenced.clone() });
+pub fn find(context: &'static Context, scope: &Scope) -> Result<Option<RelPath>, WorkerError> {
+    let entry_filter = EntryFilter::new(
+        context,
+        &Scope {
+            path: RelPath::default(),
+            excluded: scope.excluded.clone(),
+        },
+    );
     let (mut found, mut kind) = (RelPath::default(), Kind::Folder);
     for name in components(scope.path.bytes()) {
         // Past a link, the coordinator routes again and asks anew.
         let exact = if kind == Kind::Link {
             Some(kind)
         } else {
-            context.fs.look(&found.child(name), false)?.map(|meta| meta.kind)
+            context
+                .fs
+                .look(&found.child(name), false)?
+                .map(|meta| meta.kind)
         };
         if let Some(exact) = exact {
             (found, kind) = (found.child(name), exact);
             continue;
         }
-        let (folder, wanted, mut shows) =
-            (context.fs.open(&found, How::Folder)?, as_seen(name), veil.shows_in(&found));
+        let (folder, wanted, mut shows) = (
+            context.fs.open(&found, How::Folder)?,
+            as_seen(name),
+            entry_filter.shows_in(&found),
+        );
         let alike = Listing::read(context, folder.as_fd(), |name, kind| {
             as_seen(name) == wanted && shows(name, kind)
         })?;

@@ -8,7 +8,7 @@ use rustix::io::Errno;
 use super::walk::{self, Folder, Options, Visitor};
 use crate::policy::{AbsPath, Ops, RelPath};
 use crate::sandbox::pinned::How;
-use crate::wire::{self, Fault, Gaps, Kind, Obstacle, Reply, Survey, Surveyed, TreeEntry};
+use crate::wire::{self, Gaps, Kind, Obstacle, Reply, Scanned, TreeEntry, TreeScan, WorkerError};
 use crate::worker::Context;
 use crate::worker::locks::try_lock;
 use crate::worker::pool::{Job, lock};
@@ -18,9 +18,9 @@ const LIST_BYTES: usize = 12 << 20;
 /// How often a file must be refused to count as unreadable.
 const READ_TRIES: usize = 32;
 
-struct Surveyor {
+struct Scanner {
     context: &'static Context,
-    request: Survey,
+    request: TreeScan,
     found: Mutex<Found>,
 }
 
@@ -33,44 +33,70 @@ struct Found {
     is_outdated: bool,
 }
 
-pub fn start(job: Arc<Job>, request: Survey) -> Result<(), Fault> {
+pub fn start(job: Arc<Job>, request: TreeScan) -> Result<(), WorkerError> {
     let context = job.context;
     let top = context.fs.look(&request.path, false)?.ok_or(Errno::NOENT)?;
     if top.kind == Kind::Folder && !context.fs.ops.has(Ops::LIST) {
         return Err(Errno::ACCESS.into());
     }
-    let surveyor = Surveyor { context, request, found: Mutex::default() };
-    surveyor.consider(RelPath::default(), top.kind);
+    let scanner = Scanner {
+        context,
+        request,
+        found: Mutex::default(),
+    };
+    scanner.consider(RelPath::default(), top.kind);
     if top.kind != Kind::Folder {
-        job.finish(surveyor.finish(&job, Gaps::default()));
+        job.finish(scanner.finish(&job, Gaps::default()));
         return Ok(());
     }
-    let options = Options { max_depth: usize::MAX, ..Options::default() };
-    walk::start(job, surveyor.request.path.clone(), options, surveyor)
+    let options = Options {
+        max_depth: usize::MAX,
+        ..Options::default()
+    };
+    walk::start(job, scanner.request.path.clone(), options, scanner)
 }
 
-impl Surveyor {
+impl Scanner {
     fn block(&self, path: RelPath, kind: Kind, obstacle: Obstacle) {
-        lock(&self.found).blocked.get_or_insert((path, kind, obstacle));
+        lock(&self.found)
+            .blocked
+            .get_or_insert((path, kind, obstacle));
     }
 
     fn breaks_a_rule(&self, path: &RelPath, kind: Kind) -> bool {
         let source = self.context.folder_path.join(&self.request.path).join(path);
-        let destination = self.request.destination.as_ref().map(|top| AbsPath::root().join(top).join(path));
+        let destination = self
+            .request
+            .destination
+            .as_ref()
+            .map(|top| AbsPath::root().join(top).join(path));
         let rules = &self.context.policy.rules;
         rules
-            .forbidding_transfer(&source, destination.as_ref(), self.request.removing, kind.shape())
+            .forbidding_transfer(
+                &source,
+                destination.as_ref(),
+                self.request.removing,
+                kind.shape(),
+            )
             .is_some()
-            || kind == Kind::Link && destination.is_some_and(|path| rules.forbidding_link(&path).is_some())
+            || kind == Kind::Link
+                && destination.is_some_and(|path| rules.forbidding_link(&path).is_some())
     }
 
     fn consider(&self, path: RelPath, kind: Kind) {
         match self.inspect(&path, kind) {
             Ok(Some(entry)) => {
                 let mut found = lock(&self.found);
-                found.bytes += path.bytes().len() + entry.target.as_ref().map_or(0, |target| target.len());
-                if found.entries.len() > self.context.policy.limits.tree_entries || found.bytes > LIST_BYTES {
-                    found.blocked.get_or_insert((RelPath::default(), Kind::Folder, Obstacle::TooMany));
+                found.bytes +=
+                    path.bytes().len() + entry.target.as_ref().map_or(0, |target| target.len());
+                if found.entries.len() > self.context.policy.limits.tree_entries
+                    || found.bytes > LIST_BYTES
+                {
+                    found.blocked.get_or_insert((
+                        RelPath::default(),
+                        Kind::Folder,
+                        Obstacle::TooMany,
+                    ));
                 } else {
                     found.entries.push(entry);
                 }
@@ -81,10 +107,12 @@ impl Surveyor {
     }
 
     /// An entry that has gone is left out. The top, or one that has become something else, cannot be.
-    fn lose(&self, path: &RelPath, fault: &Fault) -> Result<Option<TreeEntry>, Obstacle> {
+    fn lose(&self, path: &RelPath, fault: &WorkerError) -> Result<Option<TreeEntry>, Obstacle> {
         let is_gone = fault.is(Errno::NOENT);
-        let has_changed = matches!(fault, Fault::Link { .. } | Fault::Raced)
-            || [Errno::NOTDIR, Errno::XDEV].iter().any(|errno| fault.is(*errno));
+        let has_changed = matches!(fault, WorkerError::Link { .. } | WorkerError::Raced)
+            || [Errno::NOTDIR, Errno::XDEV]
+                .iter()
+                .any(|errno| fault.is(*errno));
         if !is_gone && !has_changed {
             return Err(Obstacle::Unreadable);
         }
@@ -94,7 +122,7 @@ impl Surveyor {
 
     /// Landlock also refuses a file whose folder leaves the grant during the open. Taking that for the file's
     /// own permissions would ask the user to give up an undo that is possible.
-    fn open_to_read(&self, path: &RelPath) -> Result<OwnedFd, Fault> {
+    fn open_to_read(&self, path: &RelPath) -> Result<OwnedFd, WorkerError> {
         for _ in 0..READ_TRIES {
             match self.context.fs.open(path, How::Read) {
                 Err(fault) if fault.is(Errno::ACCESS) => {}
@@ -112,10 +140,15 @@ impl Surveyor {
         let mut readable = true;
         if kind == Kind::File && !self.request.held.contains(&full) {
             match self.open_to_read(&full) {
-                Ok(file) if try_lock(file.as_fd(), self.request.removing) == Err(Fault::Locked) => {
+                Ok(file)
+                    if try_lock(file.as_fd(), self.request.removing)
+                        == Err(WorkerError::Locked) =>
+                {
                     return Err(Obstacle::Locked);
                 }
-                Ok(file) if fs.check_links(file.as_fd()).is_err() => return Err(Obstacle::HardLinked),
+                Ok(file) if fs.check_links(file.as_fd()).is_err() => {
+                    return Err(Obstacle::HardLinked);
+                }
                 Ok(_) => {}
                 Err(fault) if self.lose(path, &fault).is_ok() => return Ok(None),
                 Err(_) => readable = false,
@@ -128,26 +161,48 @@ impl Surveyor {
             Ok(handle) => handle,
             Err(fault) => return self.lose(path, &fault),
         };
-        let meta = fs.describe(handle.as_fd()).map_err(|_| Obstacle::Unreadable)?;
+        let meta = fs
+            .describe(handle.as_fd())
+            .map_err(|_| Obstacle::Unreadable)?;
         if meta.kind != kind {
-            return self.lose(path, &Fault::Raced);
+            return self.lose(path, &WorkerError::Raced);
         }
         if !readable && self.request.destination.is_some() {
             return Err(Obstacle::Unreadable);
         }
-        let target = if kind == Kind::Link { fs.pinned.read_link(handle.as_fd()).ok() } else { None };
-        Ok(Some(TreeEntry { path: path.clone(), meta, target: target.map(Into::into), readable }))
+        let target = if kind == Kind::Link {
+            fs.pinned.read_link(handle.as_fd()).ok()
+        } else {
+            None
+        };
+        Ok(Some(TreeEntry {
+            path: path.clone(),
+            meta,
+            target: target.map(Into::into),
+            readable,
+        }))
     }
 }
 
-impl Visitor for Surveyor {
+impl Visitor for Scanner {
     fn enters(&self, _: &RelPath) -> bool {
         lock(&self.found).blocked.is_none()
     }
 
-    fn visit<'a>(&self, job: &Job, folder: &Folder, entries: impl Iterator<Item = (&'a [u8], Kind)>) {
+    fn visit<'a>(
+        &self,
+        job: &Job,
+        folder: &Folder,
+        entries: impl Iterator<Item = (&'a [u8], Kind)>,
+    ) {
         let empties_it = self.request.removing && self.request.with_entries;
-        let is_read_only = || self.context.fs.pinned.stat(folder.fd).is_ok_and(|meta| meta.mode & 0o222 == 0);
+        let is_read_only = || {
+            self.context
+                .fs
+                .pinned
+                .stat(folder.fd)
+                .is_ok_and(|meta| meta.mode & 0o222 == 0)
+        };
         for (index, (name, kind)) in entries.enumerate() {
             if index == 0 && empties_it && is_read_only() {
                 self.block(folder.path.clone(), Kind::Folder, Obstacle::Unwritable);
@@ -166,19 +221,28 @@ impl Visitor for Surveyor {
         self.block(
             folder.clone(),
             Kind::Folder,
-            if too_deep { Obstacle::TooDeep } else { Obstacle::Unreadable },
+            if too_deep {
+                Obstacle::TooDeep
+            } else {
+                Obstacle::Unreadable
+            },
         );
     }
 
-    fn finish(&self, _: &Job, _: Gaps) -> Result<Reply, Fault> {
-        let Found { mut entries, blocked, is_outdated, .. } = std::mem::take(&mut *lock(&self.found));
+    fn finish(&self, _: &Job, _: Gaps) -> Result<Reply, WorkerError> {
+        let Found {
+            mut entries,
+            blocked,
+            is_outdated,
+            ..
+        } = std::mem::take(&mut *lock(&self.found));
         if is_outdated {
-            return Err(Fault::Raced);
+            return Err(WorkerError::Raced);
         }
         entries.sort_unstable_by(|a, b| a.path.cmp(&b.path));
-        Ok(Reply::Surveyed(match blocked {
-            Some((path, kind, obstacle)) => Surveyed::Blocked(path, kind, obstacle),
-            None => Surveyed::Clear(entries),
+        Ok(Reply::Scanned(match blocked {
+            Some((path, kind, obstacle)) => Scanned::Blocked(path, kind, obstacle),
+            None => Scanned::Clear(entries),
         }))
     }
 }

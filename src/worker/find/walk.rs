@@ -10,10 +10,10 @@ use rustix::io::Errno;
 
 use super::gitignore::Ignores;
 use super::globs::Globs;
-use super::{Listing, Veil};
+use super::{EntryFilter, Listing};
 use crate::policy::RelPath;
 use crate::sandbox::pinned::How;
-use crate::wire::{Fault, Filter, Gaps, Kind, Reply, Scope};
+use crate::wire::{Filter, Gaps, Kind, Reply, Scope, WorkerError};
 use crate::worker::Context;
 use crate::worker::pool::{Job, lock};
 
@@ -29,16 +29,21 @@ pub struct Folder<'a> {
 pub trait Visitor: Send + Sync + 'static {
     /// Whether anything beneath `folder` can still matter.
     fn enters(&self, folder: &RelPath) -> bool;
-    fn visit<'a>(&self, job: &Job, folder: &Folder, entries: impl Iterator<Item = (&'a [u8], Kind)>);
+    fn visit<'a>(
+        &self,
+        job: &Job,
+        folder: &Folder,
+        entries: impl Iterator<Item = (&'a [u8], Kind)>,
+    );
     /// `folder` could not be read, or lies too deep.
     fn missed(&self, _folder: &RelPath, _too_deep: bool) {}
-    fn finish(&self, job: &Job, gaps: Gaps) -> Result<Reply, Fault>;
+    fn finish(&self, job: &Job, gaps: Gaps) -> Result<Reply, WorkerError>;
 }
 
 #[derive(Default)]
 pub struct Options {
     /// `None` shows everything.
-    pub veil: Option<Veil>,
+    pub entry_filter: Option<EntryFilter>,
     pub skip_dotfiles: bool,
     pub skip_ignored: bool,
     pub excludes: Option<Globs>,
@@ -51,9 +56,9 @@ impl Options {
         scope: &Scope,
         filter: &Filter,
         max_depth: usize,
-    ) -> Result<Options, Fault> {
+    ) -> Result<Options, WorkerError> {
         Ok(Options {
-            veil: Some(Veil::new(context, scope)),
+            entry_filter: Some(EntryFilter::new(context, scope)),
             skip_dotfiles: filter.skip_dotfiles,
             skip_ignored: filter.skip_ignored,
             excludes: Globs::excluding(&filter.excludes)?,
@@ -78,19 +83,36 @@ struct State {
 }
 
 /// Starts a walk, which answers the job when it ends. A fault at the top is returned instead.
-pub fn start<V: Visitor>(job: Arc<Job>, start: RelPath, options: Options, visitor: V) -> Result<(), Fault> {
+pub fn start<V: Visitor>(
+    job: Arc<Job>,
+    start: RelPath,
+    options: Options,
+    visitor: V,
+) -> Result<(), WorkerError> {
     let context = job.context;
     let meta = context.fs.look(&start, true)?.ok_or(Errno::NOENT)?;
     if meta.kind != Kind::Folder {
-        return Err(Fault::WrongKind(meta.kind));
+        return Err(WorkerError::WrongKind(meta.kind));
     }
     let top = context.fs.open(&start, How::Folder)?;
     let is_quick = options.max_depth == 1 && meta.size <= SMALL_FOLDER_BYTES;
-    let state = Mutex::new(State { unfinished: 1, ..State::default() });
-    let walk = Arc::new(Walk { job, start, options, visitor, state });
+    let state = Mutex::new(State {
+        unfinished: 1,
+        ..State::default()
+    });
+    let walk = Arc::new(Walk {
+        job,
+        start,
+        options,
+        visitor,
+        state,
+    });
     let first = move || {
-        let ignores =
-            if walk.options.skip_ignored { Ignores::above(context, &walk.start) } else { Ignores::default() };
+        let ignores = if walk.options.skip_ignored {
+            Ignores::above(context, &walk.start)
+        } else {
+            Ignores::default()
+        };
         walk.run(&RelPath::default(), Some(top), &ignores);
     };
     // Waking a thread would cost more than the work.
@@ -105,11 +127,15 @@ pub fn start<V: Visitor>(job: Arc<Job>, start: RelPath, options: Options, visito
 impl<V: Visitor> Walk<V> {
     fn run(self: &Arc<Self>, path: &RelPath, opened: Option<OwnedFd>, ignores: &Ignores) {
         let wanted = !self.job.is_cancelled() && self.visitor.enters(path);
-        let outcome = if wanted { self.read_folder(path, opened, ignores) } else { Ok(()) };
+        let outcome = if wanted {
+            self.read_folder(path, opened, ignores)
+        } else {
+            Ok(())
+        };
         match outcome {
             Ok(()) => {}
             // It went away, or became something else, since its parent was listed.
-            Err(Fault::Link { .. } | Fault::Raced) => {}
+            Err(WorkerError::Link { .. } | WorkerError::Raced) => {}
             Err(fault) if fault.is(Errno::NOENT) || fault.is(Errno::NOTDIR) => {}
             Err(fault) => self.miss(path, fault.is(Errno::NAMETOOLONG)),
         }
@@ -135,10 +161,14 @@ impl<V: Visitor> Walk<V> {
         path: &RelPath,
         opened: Option<OwnedFd>,
         outer: &Ignores,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), WorkerError> {
         let context = self.job.context;
         let fd = opened.map_or_else(|| context.fs.open(&self.start.join(path), How::Folder), Ok)?;
-        let mut shows = self.options.veil.as_ref().map(|veil| veil.shows_in(path));
+        let mut shows = self
+            .options
+            .entry_filter
+            .as_ref()
+            .map(|entry_filter| entry_filter.shows_in(path));
         let mut listing = Listing::read(context, fd.as_fd(), |name, kind| {
             let is_dotfile = self.options.skip_dotfiles && name.starts_with(b".");
             !is_dotfile && shows.as_mut().is_none_or(|shows| shows(name, kind))
@@ -152,13 +182,24 @@ impl<V: Visitor> Walk<V> {
         if let Some(excludes) = &self.options.excludes {
             listing.retain_paths(path, |path, _| !excludes.matches(path));
         }
-        self.visitor.visit(&self.job, &Folder { fd: fd.as_fd(), path }, listing.iter());
+        self.visitor.visit(
+            &self.job,
+            &Folder {
+                fd: fd.as_fd(),
+                path,
+            },
+            listing.iter(),
+        );
         self.job.advance(listing.len() as u64);
 
         let depth = path.depth() + 1;
-        let folders =
-            listing.iter().filter(|(_, kind)| *kind == Kind::Folder && depth < self.options.max_depth);
-        for folder in folders.map(|(name, _)| path.child(name)).filter(|folder| self.visitor.enters(folder)) {
+        let folders = listing
+            .iter()
+            .filter(|(_, kind)| *kind == Kind::Folder && depth < self.options.max_depth);
+        for folder in folders
+            .map(|(name, _)| path.child(name))
+            .filter(|folder| self.visitor.enters(folder))
+        {
             if depth >= context.policy.limits.walk_depth {
                 self.miss(&folder, true);
             } else {
@@ -171,13 +212,20 @@ impl<V: Visitor> Walk<V> {
     /// Returns the rules in force in this folder.
     fn drop_ignored(&self, listing: &mut Listing, path: &RelPath, outer: &Ignores) -> Ignores {
         let (folder, is_repository) = (self.start.join(path), listing.has(b".git"));
-        let ignores = outer.entering(self.job.context, &folder, is_repository, listing.has(b".gitignore"));
+        let ignores = outer.entering(
+            self.job.context,
+            &folder,
+            is_repository,
+            listing.has(b".gitignore"),
+        );
         if is_repository {
             listing.retain_paths(&RelPath::default(), |name, _| name != b".git");
         }
         if !ignores.is_empty() {
             let before = listing.len();
-            listing.retain_paths(&folder, |path, kind| !ignores.ignores(path, kind == Kind::Folder));
+            listing.retain_paths(&folder, |path, kind| {
+                !ignores.ignores(path, kind == Kind::Folder)
+            });
             lock(&self.state).gaps.ignored += (before - listing.len()) as u64;
         }
         ignores

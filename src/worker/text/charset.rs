@@ -6,18 +6,18 @@ use std::os::fd::BorrowedFd;
 
 use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
 use encoding_rs::{
-    Encoding, ISO_8859_2, ISO_8859_13, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1250, WINDOWS_1252, WINDOWS_1257,
-    WINDOWS_1258,
+    Encoding, ISO_8859_2, ISO_8859_13, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1250, WINDOWS_1252,
+    WINDOWS_1257, WINDOWS_1258,
 };
 
 use super::encoding;
-use crate::wire::Fault;
+use crate::wire::WorkerError;
 use crate::worker::fs::read_at;
 
 /// How much of a file decides whether it is text. git looks as far.
 pub const SNIFF_BYTES: usize = 8000;
 /// How far to look for the first byte beyond ASCII, so that a huge log does not stall its worker.
-const MOST_SCANNED_BYTES: usize = 64 << 20;
+const MAX_SCANNED_BYTES: usize = 64 << 20;
 const SCANNED_BLOCK: usize = 128 * 1024;
 
 /// What the start of a file tells: how wide its newline is.
@@ -28,9 +28,9 @@ pub enum Layout {
     Utf16(&'static Encoding),
 }
 
-pub fn not_text() -> Fault {
+pub fn not_text() -> WorkerError {
     let cause = "this is a binary file, not text: its start has NUL or control bytes";
-    Fault::Invalid(format!("{cause}; read_media_file returns it as base64"))
+    WorkerError::Invalid(format!("{cause}; read_media_file returns it as base64"))
 }
 
 impl Layout {
@@ -44,7 +44,9 @@ impl Layout {
         if units.contains(&[0, 0]) {
             return None;
         }
-        utf16_by_bom(start).or_else(|| utf16_by_zeros(units)).map(Layout::Utf16)
+        utf16_by_bom(start)
+            .or_else(|| utf16_by_zeros(units))
+            .map(Layout::Utf16)
     }
 
     pub fn newline(self) -> &'static [u8] {
@@ -61,7 +63,7 @@ impl Layout {
         file: BorrowedFd,
         start: &[u8],
         is_whole_file: bool,
-    ) -> Result<Option<&'static Encoding>, Fault> {
+    ) -> Result<Option<&'static Encoding>, WorkerError> {
         if let Layout::Utf16(encoding) = self {
             return Ok(Some(encoding));
         }
@@ -72,18 +74,26 @@ impl Layout {
         let mut seen = start.len();
         while ascii == seen {
             let block = read_at(file, seen as u64, SCANNED_BLOCK)?;
-            if block.is_empty() || seen >= MOST_SCANNED_BYTES {
+            if block.is_empty() || seen >= MAX_SCANNED_BYTES {
                 return Ok(None);
             }
-            (ascii, seen) = (seen + Encoding::ascii_valid_up_to(&block), seen + block.len());
+            (ascii, seen) = (
+                seen + Encoding::ascii_valid_up_to(&block),
+                seen + block.len(),
+            );
         }
         let sample = sample_at(ascii);
-        Ok(Some(self.encoding_of(&read_at(file, sample.start as u64, sample.len())?)))
+        Ok(Some(self.encoding_of(&read_at(
+            file,
+            sample.start as u64,
+            sample.len(),
+        )?)))
     }
 
     /// Whether `part` can be shown as it is, which spares a search for the file's encoding.
     pub fn is_plain(self, part: &[u8], starts_as_ascii: impl FnOnce() -> bool) -> bool {
-        self == Layout::Bytes && (part.is_ascii() || (starts_as_ascii() && str::from_utf8(part).is_ok()))
+        self == Layout::Bytes
+            && (part.is_ascii() || (starts_as_ascii() && str::from_utf8(part).is_ok()))
     }
 
     /// The encoding of `bytes`, judged by themselves.
@@ -98,18 +108,24 @@ impl Layout {
 
 fn is_noise(start: &[u8]) -> bool {
     let is_rare_control = |byte: &&u8| matches!(byte, 1..=6 | 14..=26 | 28..=31);
-    std::str::from_utf8(start).is_err() && start.iter().filter(is_rare_control).count() * 20 > start.len()
+    std::str::from_utf8(start).is_err()
+        && start.iter().filter(is_rare_control).count() * 20 > start.len()
 }
 
 fn utf16_by_bom(start: &[u8]) -> Option<&'static Encoding> {
-    Encoding::for_bom(start).map(|(encoding, _)| encoding).filter(|encoding| *encoding != UTF_8)
+    Encoding::for_bom(start)
+        .map(|(encoding, _)| encoding)
+        .filter(|encoding| *encoding != UTF_8)
 }
 
 /// Without a BOM, UTF-16 shows as ASCII with a zero beside nearly every byte.
 fn utf16_by_zeros(units: &[[u8; 2]]) -> Option<&'static Encoding> {
     let is_text = |unit: u16| matches!(unit, 0x09 | 0x0a | 0x0c | 0x0d | 0x20..=0x7e);
     let is_mostly_text = |value_of: fn([u8; 2]) -> u16| {
-        let count = units.iter().filter(|unit| is_text(value_of(**unit))).count();
+        let count = units
+            .iter()
+            .filter(|unit| is_text(value_of(**unit)))
+            .count();
         units.len() >= 2 && count * 4 >= units.len() * 3
     };
     if is_mostly_text(u16::from_le_bytes) {
@@ -139,43 +155,56 @@ fn guess(bytes: &[u8]) -> &'static Encoding {
     let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
     detector.feed(sample, false);
     let detected = detector.guess(None, Utf8Detection::Deny);
-    if reads_as_western(sample, detected) { WINDOWS_1252 } else { detected }
+    if reads_as_western(sample, detected) {
+        WINDOWS_1252
+    } else {
+        detected
+    }
 }
 
 /// The detector goes by pairs of letters, so a few lone signs or accents leave its choice to chance. This is
 /// true if each byte beyond ASCII stands alone, and makes sense where it is as windows-1252.
 fn reads_as_western(sample: &[u8], detected: &'static Encoding) -> bool {
     // These have common letters where windows-1252 has accents, and only the detector can tell which is meant.
-    let has_lone_letters =
-        [WINDOWS_1250, ISO_8859_2, WINDOWS_1257, ISO_8859_13, WINDOWS_1258].contains(&detected);
+    let has_lone_letters = [
+        WINDOWS_1250,
+        ISO_8859_2,
+        WINDOWS_1257,
+        ISO_8859_13,
+        WINDOWS_1258,
+    ]
+    .contains(&detected);
     let text = WINDOWS_1252.decode_without_bom_handling(sample).0;
-    text.char_indices().filter(|(_, c)| !c.is_ascii()).all(|(at, c)| {
-        let before = text[..at].chars().next_back().unwrap_or(' ');
-        let after = text[at..].chars().nth(1).unwrap_or(' ');
-        let touches_word = before.is_alphabetic() || after.is_alphabetic();
-        after.is_ascii()
-            && match c {
-                '\u{a0}' | '‘' | '’' | '“' | '”' | '–' | '—' | '…' | '°' | 'µ' | '®' | '™' | '·' | 'º' => {
-                    true
+    text.char_indices()
+        .filter(|(_, c)| !c.is_ascii())
+        .all(|(at, c)| {
+            let before = text[..at].chars().next_back().unwrap_or(' ');
+            let after = text[at..].chars().nth(1).unwrap_or(' ');
+            let touches_word = before.is_alphabetic() || after.is_alphabetic();
+            after.is_ascii()
+                && match c {
+                    '\u{a0}' | '‘' | '’' | '“' | '”' | '–' | '—' | '…' | '°' | 'µ' | '®' | '™'
+                    | '·' | 'º' => true,
+                    // Beside a letter, these are more often letters of Polish or its neighbours.
+                    '£' | '¥' | '¢' | '€' | '§' | '©' | '±' | '¼' | '½' | '¾' | '×' | '÷' | '«'
+                    | '»' | '•' => !touches_word,
+                    '²' | '³' => !touches_word || before == 'm',
+                    // More often Turkish than Icelandic, which the detector knows.
+                    'ð' | 'ý' | 'þ' | 'Ð' | 'Ý' | 'Þ' => false,
+                    'À'..='ÿ' => !has_lone_letters,
+                    _ => false,
                 }
-                // Beside a letter, these are more often letters of Polish or its neighbours.
-                '£' | '¥' | '¢' | '€' | '§' | '©' | '±' | '¼' | '½' | '¾' | '×' | '÷' | '«' | '»' | '•' => {
-                    !touches_word
-                }
-                '²' | '³' => !touches_word || before == 'm',
-                // More often Turkish than Icelandic, which the detector knows.
-                'ð' | 'ý' | 'þ' | 'Ð' | 'Ý' | 'Þ' => false,
-                'À'..='ÿ' => !has_lone_letters,
-                _ => false,
-            }
-    })
+        })
 }
 
 /// A part of a file, for showing: what does not decode becomes U+FFFD.
 ///
 /// A few words are too little to guess from, so `known`, from [`Layout::encoding_of_file`], comes first.
 pub fn readable<'a>(part: &'a [u8], known: Option<&'static Encoding>) -> Cow<'a, str> {
-    known.unwrap_or_else(|| Layout::Bytes.encoding_of(part)).decode_without_bom_handling(part).0
+    known
+        .unwrap_or_else(|| Layout::Bytes.encoding_of(part))
+        .decode_without_bom_handling(part)
+        .0
 }
 
 /// A whole file as UTF-8 that turns back into exactly its bytes. A UTF-8 file stays as it is, damage included.
@@ -185,29 +214,40 @@ pub struct Document {
 }
 
 impl Document {
-    pub fn decode(bytes: Vec<u8>) -> Result<Document, Fault> {
+    pub fn decode(bytes: Vec<u8>) -> Result<Document, WorkerError> {
         let layout = Layout::sniff(&bytes).ok_or_else(not_text)?;
         let guessed = layout.encoding_of(&bytes);
         if guessed == UTF_8 {
-            return Ok(Document { text: bytes, encoding: UTF_8 });
+            return Ok(Document {
+                text: bytes,
+                encoding: UTF_8,
+            });
         }
         let faithful = |encoding| {
             let text = encoding::decode(&bytes, encoding)?;
-            (encoding::encode(text.clone(), encoding).ok()? == bytes)
-                .then(|| Document { text: text.into(), encoding })
+            (encoding::encode(text.clone(), encoding).ok()? == bytes).then(|| Document {
+                text: text.into(),
+                encoding,
+            })
         };
         // Every byte is a character in windows-1252, so it always comes back the same.
         let fallback = || (layout == Layout::Bytes).then(|| faithful(WINDOWS_1252))?;
-        let damaged =
-            || Fault::Invalid("this UTF-16 text is damaged, so an edit would change other bytes too".into());
+        let damaged = || {
+            WorkerError::Invalid(
+                "this UTF-16 text is damaged, so an edit would change other bytes too".into(),
+            )
+        };
         faithful(guessed).or_else(fallback).ok_or_else(damaged)
     }
 
     /// `text` in this document's encoding.
-    pub fn encode(&self, text: Vec<u8>) -> Result<Vec<u8>, Fault> {
+    pub fn encode(&self, text: Vec<u8>) -> Result<Vec<u8>, WorkerError> {
         if self.encoding == UTF_8 {
             return Ok(text);
         }
-        encoding::encode_like_file(String::from_utf8(text).map_err(|_| not_text())?, self.encoding)
+        encoding::encode_like_file(
+            String::from_utf8(text).map_err(|_| not_text())?,
+            self.encoding,
+        )
     }
 }

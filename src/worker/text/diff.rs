@@ -9,7 +9,7 @@ use super::{count_newlines, lines_of, with_lf};
 
 const CONTEXT: usize = 4;
 /// After this the diff is still right, only longer than it need be.
-const PATIENCE: Duration = Duration::from_millis(500);
+const TIMEOUT: Duration = Duration::from_millis(500);
 /// Beyond this, all that lies between the first and the last change is shown as replaced.
 const MAX_COMPARED_LINES: usize = 4_000_000;
 
@@ -17,18 +17,41 @@ const BLOCK: usize = 32;
 
 /// How many bytes of whole lines the two share at the start, less those needed as context.
 fn shared_head(old: &[u8], new: &[u8]) -> usize {
-    let blocks = old.as_chunks::<BLOCK>().0.iter().zip(new.as_chunks::<BLOCK>().0);
+    let blocks = old
+        .as_chunks::<BLOCK>()
+        .0
+        .iter()
+        .zip(new.as_chunks::<BLOCK>().0);
     let mut equal = BLOCK * blocks.take_while(|(a, b)| a == b).count();
-    equal += old[equal..].iter().zip(&new[equal..]).take_while(|(a, b)| a == b).count();
-    memchr::memrchr_iter(b'\n', &old[..equal]).nth(CONTEXT).map_or(0, |at| at + 1)
+    equal += old[equal..]
+        .iter()
+        .zip(&new[equal..])
+        .take_while(|(a, b)| a == b)
+        .count();
+    memchr::memrchr_iter(b'\n', &old[..equal])
+        .nth(CONTEXT)
+        .map_or(0, |at| at + 1)
 }
 
 /// The same, at the end.
 fn shared_tail(old: &[u8], new: &[u8]) -> usize {
-    let blocks = old.as_rchunks::<BLOCK>().1.iter().rev().zip(new.as_rchunks::<BLOCK>().1.iter().rev());
+    let blocks = old
+        .as_rchunks::<BLOCK>()
+        .1
+        .iter()
+        .rev()
+        .zip(new.as_rchunks::<BLOCK>().1.iter().rev());
     let mut equal = BLOCK * blocks.take_while(|(a, b)| a == b).count();
-    equal += old.iter().rev().zip(new.iter().rev()).skip(equal).take_while(|(a, b)| a == b).count();
-    memchr::memchr_iter(b'\n', &old[old.len() - equal..]).nth(CONTEXT).map_or(0, |at| equal - at - 1)
+    equal += old
+        .iter()
+        .rev()
+        .zip(new.iter().rev())
+        .skip(equal)
+        .take_while(|(a, b)| a == b)
+        .count();
+    memchr::memchr_iter(b'\n', &old[old.len() - equal..])
+        .nth(CONTEXT)
+        .map_or(0, |at| equal - at - 1)
 }
 
 fn range(start: usize, length: usize) -> String {
@@ -43,17 +66,29 @@ fn differing<'a>(old: &'a [u8], new: &'a [u8]) -> (usize, &'a [u8], &'a [u8]) {
     let equal_lines = lines_of(old).zip(lines_of(new)).take_while(|(a, b)| a == b);
     let context: usize = equal_lines.map(|(line, _)| line.len()).sum();
     let tail = shared_tail(&old[context..], &new[context..]);
-    (lines_before, &old[..old.len() - tail], &new[..new.len() - tail])
+    (
+        lines_before,
+        &old[..old.len() - tail],
+        &new[..new.len() - tail],
+    )
 }
 
 /// The whole diff.
 pub fn hunks(old: &[u8], new: &[u8]) -> String {
     let (old_lf, new_lf) = (with_lf(old), with_lf(new));
     // Line ends are shown only when they are the whole change.
-    let (offset, old, new) = if old_lf == new_lf { differing(old, new) } else { differing(&old_lf, &new_lf) };
+    let (offset, old, new) = if old_lf == new_lf {
+        differing(old, new)
+    } else {
+        differing(&old_lf, &new_lf)
+    };
     let mut text = String::new();
     if count_newlines(old) + count_newlines(new) > MAX_COMPARED_LINES {
-        push_header(&mut text, (offset, lines_of(old).count()), (offset, lines_of(new).count()));
+        push_header(
+            &mut text,
+            (offset, lines_of(old).count()),
+            (offset, lines_of(new).count()),
+        );
         push_lines(&mut text, '-', lines_of(old));
         push_lines(&mut text, '+', lines_of(new));
         return text;
@@ -61,12 +96,22 @@ pub fn hunks(old: &[u8], new: &[u8]) -> String {
 
     let old: Vec<_> = lines_of(old).collect();
     let new: Vec<_> = lines_of(new).collect();
-    let ops =
-        similar::capture_diff_slices_deadline(Algorithm::Myers, &old, &new, Some(Instant::now() + PATIENCE));
+    let ops = similar::capture_diff_slices_deadline(
+        Algorithm::Myers,
+        &old,
+        &new,
+        Some(Instant::now() + TIMEOUT),
+    );
     for group in similar::group_diff_ops(ops, CONTEXT) {
         let Some(first) = group.first() else { continue };
-        let from = (offset + first.old_range().start, group.iter().map(|op| op.old_range().len()).sum());
-        let to = (offset + first.new_range().start, group.iter().map(|op| op.new_range().len()).sum());
+        let from = (
+            offset + first.old_range().start,
+            group.iter().map(|op| op.old_range().len()).sum(),
+        );
+        let to = (
+            offset + first.new_range().start,
+            group.iter().map(|op| op.new_range().len()).sum(),
+        );
         push_header(&mut text, from, to);
         for (tag, removed, added) in group.iter().map(similar::DiffOp::as_tag_tuple) {
             if tag == DiffTag::Equal {
@@ -82,7 +127,12 @@ pub fn hunks(old: &[u8], new: &[u8]) -> String {
 
 /// Each side is its first line's index and its number of lines.
 fn push_header(text: &mut String, from: (usize, usize), to: (usize, usize)) {
-    let _ = writeln!(text, "@@ -{} +{} @@", range(from.0, from.1), range(to.0, to.1));
+    let _ = writeln!(
+        text,
+        "@@ -{} +{} @@",
+        range(from.0, from.1),
+        range(to.0, to.1)
+    );
 }
 
 fn push_lines<'a>(text: &mut String, mark: char, lines: impl Iterator<Item = &'a [u8]>) {

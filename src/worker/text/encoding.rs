@@ -3,45 +3,57 @@
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 
 use crate::util::escape::Escaped;
-use crate::wire::Fault;
+use crate::wire::WorkerError;
 
 /// No encoding takes more bytes for one character.
 pub const LONGEST_CHARACTER: usize = 4;
 
-pub fn by_label(label: &str) -> Result<&'static Encoding, Fault> {
+pub fn by_label(label: &str) -> Result<&'static Encoding, WorkerError> {
     Encoding::for_label_no_replacement(label.as_bytes()).ok_or_else(|| {
         let label = Escaped(crate::util::escape::clipped(label, 40));
-        Fault::Invalid(format!("\"{label}\" is not an encoding; use utf-8, base64 or a WHATWG label"))
+        WorkerError::Invalid(format!(
+            "\"{label}\" is not an encoding; use utf-8, base64 or a WHATWG label"
+        ))
     })
 }
 
 pub fn decode(bytes: &[u8], encoding: &'static Encoding) -> Option<String> {
-    encoding.decode_without_bom_handling_and_without_replacement(bytes).map(String::from)
+    encoding
+        .decode_without_bom_handling_and_without_replacement(bytes)
+        .map(String::from)
 }
 
 /// Decodes the longest start of `bytes` that is within `length` and ends on a character boundary, or one
 /// character where `length` holds none. Returns the text and the bytes used.
-pub fn decode_start(bytes: &[u8], length: usize, encoding: &'static Encoding) -> Option<(String, usize)> {
+pub fn decode_start(
+    bytes: &[u8],
+    length: usize,
+    encoding: &'static Encoding,
+) -> Option<(String, usize)> {
     let attempt = |end: usize| Some((decode(bytes.get(..end)?, encoding)?, end));
     if bytes.len() <= length || length == 0 {
         return attempt(bytes.len().min(length));
     }
     let shorter = (length.saturating_sub(LONGEST_CHARACTER - 1).max(1)..=length).rev();
-    shorter.chain(length + 1..=LONGEST_CHARACTER).find_map(attempt)
+    shorter
+        .chain(length + 1..=LONGEST_CHARACTER)
+        .find_map(attempt)
 }
 
 /// For a peer that named the encoding.
-pub fn encode(text: String, encoding: &'static Encoding) -> Result<Vec<u8>, Fault> {
+pub fn encode(text: String, encoding: &'static Encoding) -> Result<Vec<u8>, WorkerError> {
     convert(text, encoding).map_err(|missing| {
         let name = encoding.name();
-        Fault::Invalid(format!("{name} has no {missing:?}; leave that character out, or use utf-8"))
+        WorkerError::Invalid(format!(
+            "{name} has no {missing:?}; leave that character out, or use utf-8"
+        ))
     })
 }
 
 /// For a tool, which cannot name another encoding.
-pub fn encode_like_file(text: String, encoding: &'static Encoding) -> Result<Vec<u8>, Fault> {
+pub fn encode_like_file(text: String, encoding: &'static Encoding) -> Result<Vec<u8>, WorkerError> {
     convert(text, encoding).map_err(|missing| {
-        Fault::Invalid(format!(
+        WorkerError::Invalid(format!(
             "the file is in {}, which has no {missing:?}; leave that character out, or make the file UTF-8 \
              by writing all of it with write_file",
             encoding.name()
@@ -56,12 +68,19 @@ fn convert(text: String, encoding: &'static Encoding) -> Result<Vec<u8>, char> {
     }
     // The WHATWG encoder for UTF-16 gives UTF-8.
     if encoding == UTF_16LE || encoding == UTF_16BE {
-        let unit = if encoding == UTF_16LE { u16::to_le_bytes } else { u16::to_be_bytes };
+        let unit = if encoding == UTF_16LE {
+            u16::to_le_bytes
+        } else {
+            u16::to_be_bytes
+        };
         return Ok(text.encode_utf16().flat_map(unit).collect());
     }
     let (bytes, _, lossy) = encoding.encode(&text);
     if lossy {
-        return Err(text.chars().find(|c| encoding.encode(c.encode_utf8(&mut [0; 4])).2).unwrap_or('?'));
+        return Err(text
+            .chars()
+            .find(|c| encoding.encode(c.encode_utf8(&mut [0; 4])).2)
+            .unwrap_or('?'));
     }
     Ok(bytes.into_owned())
 }

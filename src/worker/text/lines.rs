@@ -10,7 +10,7 @@ use encoding_rs::{Encoding, UTF_8};
 use super::charset::{self, Layout, SNIFF_BYTES};
 use super::encoding::{self, LONGEST_CHARACTER};
 use crate::policy::limits::REPLY_BYTES;
-use crate::wire::{Cut, Excerpt, Fault, Meta, Selection, TextFacts, TextQuery};
+use crate::wire::{Cut, Excerpt, Meta, Selection, TextFacts, TextQuery, WorkerError};
 use crate::worker::fs::read_at;
 use crate::worker::pool::Job;
 use crate::worker::read::fits_escaped;
@@ -36,14 +36,20 @@ impl<'a> TextFile<'a> {
         file: BorrowedFd<'a>,
         meta: &Meta,
         likely: usize,
-    ) -> Result<Option<TextFile<'a>>, Fault> {
+    ) -> Result<Option<TextFile<'a>>, WorkerError> {
         // Files in /proc and /sys have contents but no size.
         let is_small = meta.size > 0 && meta.size <= likely as u64;
-        let length =
-            if is_small { meta.size as usize } else { likely.min(BLOCK_BYTES as usize).max(SNIFF_BYTES) };
+        let length = if is_small {
+            meta.size as usize
+        } else {
+            likely.min(BLOCK_BYTES as usize).max(SNIFF_BYTES)
+        };
         let head = read_at(file, 0, length)?;
-        let size =
-            if is_small || head.len() < length || meta.size == 0 { head.len() as u64 } else { meta.size };
+        let size = if is_small || head.len() < length || meta.size == 0 {
+            head.len() as u64
+        } else {
+            meta.size
+        };
         Ok(Layout::sniff(&head).map(|layout| TextFile {
             job,
             file,
@@ -57,12 +63,16 @@ impl<'a> TextFile<'a> {
     /// `None` if the file is all ASCII. A read that fails here is reported when its bytes are wanted.
     fn encoding(&self) -> Option<&'static Encoding> {
         let is_whole = self.head.len() as u64 == self.size;
-        *self.encoding.get_or_init(|| self.layout.encoding_of_file(self.file, &self.head, is_whole).ok()?)
+        *self.encoding.get_or_init(|| {
+            self.layout
+                .encoding_of_file(self.file, &self.head, is_whole)
+                .ok()?
+        })
     }
 
-    fn bytes(&self, range: Range<u64>) -> Result<Cow<'_, [u8]>, Fault> {
+    fn bytes(&self, range: Range<u64>) -> Result<Cow<'_, [u8]>, WorkerError> {
         if self.job.is_cancelled() {
-            return Err(Fault::Cancelled);
+            return Err(WorkerError::Cancelled);
         }
         if let Some(cached) = self.head.get(range.start as usize..range.end as usize) {
             return Ok(cached.into());
@@ -82,7 +92,7 @@ impl<'a> TextFile<'a> {
     }
 
     /// Passes up to `most` newlines in `range`. Returns how many, and the offset after the last one.
-    fn pass_lines(&self, range: Range<u64>, most: u64) -> Result<(u64, u64), Fault> {
+    fn pass_lines(&self, range: Range<u64>, most: u64) -> Result<(u64, u64), WorkerError> {
         let (mut passed, mut after) = (0, range.start);
         for start in range.clone().step_by(BLOCK_BYTES as usize) {
             if passed == most {
@@ -97,7 +107,7 @@ impl<'a> TextFile<'a> {
     }
 
     /// Where the last `count` lines start.
-    fn tail_start(&self, count: u64) -> Result<u64, Fault> {
+    fn tail_start(&self, count: u64) -> Result<u64, WorkerError> {
         let (mut left, mut end) = (count, self.size);
         while left > 0 && end > 0 {
             let start = end.saturating_sub(BLOCK_BYTES) & !1;
@@ -114,37 +124,50 @@ impl<'a> TextFile<'a> {
         Ok(end)
     }
 
-    pub fn facts(&self) -> Result<TextFacts, Fault> {
+    pub fn facts(&self) -> Result<TextFacts, WorkerError> {
         let (newlines, after) = self.pass_lines(0..self.size, u64::MAX)?;
         let lines = newlines + u64::from(after < self.size);
-        Ok(TextFacts { lines, encoding: self.encoding().unwrap_or(UTF_8).name().to_ascii_lowercase() })
+        Ok(TextFacts {
+            lines,
+            encoding: self.encoding().unwrap_or(UTF_8).name().to_ascii_lowercase(),
+        })
     }
 
-    pub fn excerpt(mut self, query: &TextQuery) -> Result<Excerpt, Fault> {
+    pub fn excerpt(mut self, query: &TextQuery) -> Result<Excerpt, WorkerError> {
         match query.selection {
             Selection::Tail(count) => self.tail(count, query.max_bytes),
-            Selection::Lines { first: 1, last: u64::MAX, skip: 0 }
-                if self.is_plain_within(query.max_bytes) =>
-            {
+            Selection::Lines {
+                first: 1,
+                last: u64::MAX,
+                skip: 0,
+            } if self.is_plain_within(query.max_bytes) => {
                 // The usual case, a whole UTF-8 file, goes out in the buffer that it was read into.
                 match String::from_utf8(std::mem::take(&mut self.head)) {
-                    Ok(text) if fits(&text, query.max_bytes) => return Ok(Excerpt { text, cut: None }),
+                    Ok(text) if fits(&text, query.max_bytes) => {
+                        return Ok(Excerpt { text, cut: None });
+                    }
                     Ok(text) => self.head = text.into_bytes(),
                     Err(error) => self.head = error.into_bytes(),
                 }
                 self.lines(1, u64::MAX, 0, query.max_bytes)
             }
-            Selection::Lines { first, last, skip } => self.lines(first, last, skip, query.max_bytes),
+            Selection::Lines { first, last, skip } => {
+                self.lines(first, last, skip, query.max_bytes)
+            }
         }
     }
 
     fn is_plain_within(&self, max_bytes: usize) -> bool {
-        self.layout == Layout::Bytes && self.head.len() as u64 == self.size && self.head.len() <= max_bytes
+        self.layout == Layout::Bytes
+            && self.head.len() as u64 == self.size
+            && self.head.len() <= max_bytes
     }
 
     /// The first character boundary at or after `offset`.
-    fn boundary(&self, offset: u64) -> Result<u64, Fault> {
-        let offset = offset.saturating_add(offset % self.layout.newline().len() as u64).min(self.size);
+    fn boundary(&self, offset: u64) -> Result<u64, WorkerError> {
+        let offset = offset
+            .saturating_add(offset % self.layout.newline().len() as u64)
+            .min(self.size);
         let next = self.bytes(offset..self.size.min(offset + LONGEST_CHARACTER as u64))?;
         let inside = match self.layout {
             Layout::Utf16(_) => {
@@ -155,22 +178,37 @@ impl<'a> TextFile<'a> {
             Layout::Bytes if next.is_ascii() => 0,
             // A legacy encoding does not mark where characters start. The offsets in our notes are right.
             Layout::Bytes if self.encoding().is_some_and(|encoding| encoding != UTF_8) => 0,
-            Layout::Bytes => rest_of_utf8_character(&self.bytes(offset.saturating_sub(3)..offset)?, &next),
+            Layout::Bytes => {
+                rest_of_utf8_character(&self.bytes(offset.saturating_sub(3)..offset)?, &next)
+            }
         };
         Ok((offset + inside as u64).min(self.size))
     }
 
-    fn lines(&self, first: u64, last: u64, skip: u64, max_bytes: usize) -> Result<Excerpt, Fault> {
+    fn lines(
+        &self,
+        first: u64,
+        last: u64,
+        skip: u64,
+        max_bytes: usize,
+    ) -> Result<Excerpt, WorkerError> {
         let (passed, first_start) = self.pass_lines(0..self.size, first - 1)?;
         if first > 1 && (passed < first - 1 || first_start == self.size) {
             let lines = passed + u64::from(first_start < self.size);
-            return Err(Fault::Invalid(format!(
+            return Err(WorkerError::Invalid(format!(
                 "the file has {lines} lines, so startLine {first} is past its end"
             )));
         }
-        let start = if skip == 0 { first_start } else { self.boundary(first_start.saturating_add(skip))? };
+        let start = if skip == 0 {
+            first_start
+        } else {
+            self.boundary(first_start.saturating_add(skip))?
+        };
         let (skipped, line_start) = self.pass_lines(first_start..start, u64::MAX)?;
-        let (line, reach) = (first + skipped, self.size.min(start + 2 * max_bytes as u64 + 8));
+        let (line, reach) = (
+            first + skipped,
+            self.size.min(start + 2 * max_bytes as u64 + 8),
+        );
         let wanted = last.saturating_sub(line - 1);
         let (found, after) = self.pass_lines(start..reach, wanted)?;
         let end = if found == wanted { after } else { reach };
@@ -186,7 +224,14 @@ impl<'a> TextFile<'a> {
         let shown = self.line_ends(&bytes[..used]).count() as u64;
         let next = start + used as u64;
         let (line, skip) = (line + shown, if shown > 0 { 0 } else { next - line_start });
-        Ok(Excerpt { text, cut: Some(Cut::After { line, skip, bytes_left: self.size - next }) })
+        Ok(Excerpt {
+            text,
+            cut: Some(Cut::After {
+                line,
+                skip,
+                bytes_left: self.size - next,
+            }),
+        })
     }
 
     /// As many whole lines of `bytes` as fit, or else a part of the first. Returns the bytes used too.
@@ -199,7 +244,9 @@ impl<'a> TextFile<'a> {
             if fits(&text, max_bytes) || length <= LONGEST_CHARACTER {
                 return (text, used);
             }
-            length = (length.min(used) * 3 / 4).max(LONGEST_CHARACTER).min(bytes.len());
+            length = (length.min(used) * 3 / 4)
+                .max(LONGEST_CHARACTER)
+                .min(bytes.len());
         }
     }
 
@@ -209,14 +256,16 @@ impl<'a> TextFile<'a> {
             return length;
         }
         let encoding = self.encoding().unwrap_or_else(|| {
-            let end = self.boundary(offset + length as u64).map_or(length, |at| (at - offset) as usize);
+            let end = self
+                .boundary(offset + length as u64)
+                .map_or(length, |at| (at - offset) as usize);
             self.layout.encoding_of(&bytes[..end.min(bytes.len())])
         });
         encoding::decode_start(bytes, length, encoding).map_or(length, |(_, used)| used)
     }
 
     /// The end matters most, so it is the start of a long tail that is cut.
-    fn tail(&self, count: u64, max_bytes: usize) -> Result<Excerpt, Fault> {
+    fn tail(&self, count: u64, max_bytes: usize) -> Result<Excerpt, WorkerError> {
         let wanted = self.tail_start(count)?;
         let mut length = (self.size - wanted).min(2 * max_bytes as u64);
         loop {
@@ -229,8 +278,14 @@ impl<'a> TextFile<'a> {
                 }
             }
             let text = self.decode(&self.bytes(start..self.size)?, start);
-            let cut = (start > wanted).then_some(Cut::Before { start: wanted, bytes_left: start - wanted });
-            if fits(&text, max_bytes.saturating_sub(if cut.is_some() { NOTE_BYTES } else { 0 })) {
+            let cut = (start > wanted).then_some(Cut::Before {
+                start: wanted,
+                bytes_left: start - wanted,
+            });
+            if fits(
+                &text,
+                max_bytes.saturating_sub(if cut.is_some() { NOTE_BYTES } else { 0 }),
+            ) {
                 return Ok(Excerpt { text, cut });
             }
             length = length * 3 / 4;
@@ -239,7 +294,14 @@ impl<'a> TextFile<'a> {
 
     fn decode(&self, bytes: &[u8], offset: u64) -> String {
         let is_plain = self.layout.is_plain(bytes, || self.head.is_ascii());
-        let text = charset::readable(bytes, if is_plain { Some(UTF_8) } else { self.encoding() });
+        let text = charset::readable(
+            bytes,
+            if is_plain {
+                Some(UTF_8)
+            } else {
+                self.encoding()
+            },
+        );
         match text.strip_prefix('\u{feff}') {
             Some(rest) if offset == 0 && self.layout != Layout::Bytes => rest.to_owned(),
             _ => text.into_owned(),
@@ -249,10 +311,17 @@ impl<'a> TextFile<'a> {
 
 /// How many bytes of `after` belong to a character that starts in `before`.
 fn rest_of_utf8_character(before: &[u8], after: &[u8]) -> usize {
-    let Some(lead) = before.iter().rposition(|byte| byte & 0xc0 != 0x80) else { return 0 };
+    let Some(lead) = before.iter().rposition(|byte| byte & 0xc0 != 0x80) else {
+        return 0;
+    };
     let joined = [&before[lead..], after].concat();
-    let character = joined.utf8_chunks().next().and_then(|chunk| chunk.valid().chars().next());
-    character.map_or(0, |character| character.len_utf8().saturating_sub(before.len() - lead))
+    let character = joined
+        .utf8_chunks()
+        .next()
+        .and_then(|chunk| chunk.valid().chars().next());
+    character.map_or(0, |character| {
+        character.len_utf8().saturating_sub(before.len() - lead)
+    })
 }
 
 /// A tool's text is sent twice, and escaped.

@@ -41,19 +41,30 @@ fn trimmed(text: &[u8]) -> Vec<u8> {
 
 fn shift<'a>((old, found): (&'a [u8], &'a [u8])) -> Option<Shift<'a>> {
     let (old, found) = (indent(old), indent(found));
-    let added = found.strip_suffix(old).map(|add| Shift { remove: b"", add });
-    added.or_else(|| old.strip_suffix(found).map(|remove| Shift { remove, add: b"" }))
+    let added = found
+        .strip_suffix(old)
+        .map(|add| Shift { remove: b"", add });
+    added.or_else(|| {
+        old.strip_suffix(found)
+            .map(|remove| Shift { remove, add: b"" })
+    })
 }
 
 /// The range to replace, and `new` indented to fit there. All three texts have LF line ends.
 pub fn find(text: &[u8], old: &[u8], new: &[u8]) -> Result<(Range<usize>, Vec<u8>), NoMatch> {
     let (haystack, needle) = (trimmed(text), trimmed(old));
     let finder = Finder::new(&needle);
-    let at = finder.find(&haystack).filter(|_| !is_blank(old)).ok_or(NoMatch::Absent)?;
+    let at = finder
+        .find(&haystack)
+        .filter(|_| !is_blank(old))
+        .ok_or(NoMatch::Absent)?;
     if finder.find(&haystack[at + 1..]).is_some() {
         return Err(NoMatch::Several);
     }
-    let start: usize = lines_of(text).take(count_newlines(&haystack[..at])).map(<[u8]>::len).sum();
+    let start: usize = lines_of(text)
+        .take(count_newlines(&haystack[..at]))
+        .map(<[u8]>::len)
+        .sum();
     let pairs = lines_of(old).zip(lines_of(&text[start..]));
     let mut end = start + pairs.clone().map(|(_, found)| found.len()).sum::<usize>();
     let mut new = new;
@@ -66,10 +77,16 @@ pub fn find(text: &[u8], old: &[u8], new: &[u8]) -> Result<(Range<usize>, Vec<u8
     let mut shifts = pairs.filter(|(old, _)| !is_blank(old)).map(shift);
     let first = shifts.next().flatten().ok_or(NoMatch::Indentation)?;
     // Tabs put before spaces, or spaces before tabs, would be a guess at how wide a tab is.
-    let mixes =
-        |line: &[u8]| first.add.last().zip(indent(line).first()).is_some_and(|(ours, theirs)| ours != theirs);
+    let mixes = |line: &[u8]| {
+        first
+            .add
+            .last()
+            .zip(indent(line).first())
+            .is_some_and(|(ours, theirs)| ours != theirs)
+    };
     let is_uniform = shifts.all(|other| other == Some(first));
-    let starts_mixing = !lines_of(old).any(mixes) && lines_of(new).any(|line| !is_blank(line) && mixes(line));
+    let starts_mixing =
+        !lines_of(old).any(mixes) && lines_of(new).any(|line| !is_blank(line) && mixes(line));
     if !is_uniform || starts_mixing {
         return Err(NoMatch::Indentation);
     }
@@ -79,7 +96,10 @@ pub fn find(text: &[u8], old: &[u8], new: &[u8]) -> Result<(Range<usize>, Vec<u8
             indented.extend_from_slice(line);
         } else {
             indented.extend_from_slice(first.add);
-            indented.extend_from_slice(line.strip_prefix(first.remove).ok_or(NoMatch::Indentation)?);
+            indented.extend_from_slice(
+                line.strip_prefix(first.remove)
+                    .ok_or(NoMatch::Indentation)?,
+            );
         }
     }
     Ok((start..end, indented))

@@ -7,10 +7,10 @@ use super::lines_of;
 use super::loose::NoMatch;
 use crate::util::escape::clipped;
 
-const MOST_LINES: usize = 10;
+const MAX_LINES: usize = 10;
 const LINE_BYTES: usize = 240;
 /// Only so many of `oldText`'s lines are looked for.
-const MOST_SOUGHT: usize = 16;
+const MAX_SOUGHT: usize = 16;
 
 /// Which pairs of neighbouring bytes a line has, as a small set.
 struct Pairs([u64; 16]);
@@ -28,7 +28,11 @@ impl Pairs {
     /// From 0 to 1000.
     fn likeness(&self, other: &Pairs) -> u32 {
         let count = |join: fn(u64, u64) -> u64| {
-            self.0.iter().zip(other.0).map(|(a, b)| join(*a, b).count_ones()).sum::<u32>()
+            self.0
+                .iter()
+                .zip(other.0)
+                .map(|(a, b)| join(*a, b).count_ones())
+                .sum::<u32>()
         };
         count(|a, b| a & b) * 1000 / count(|a, b| a | b).max(1)
     }
@@ -36,8 +40,13 @@ impl Pairs {
 
 /// The index of the line at which `old` fits best, if it fits anywhere.
 fn nearest(text: &[u8], old: &[u8]) -> Option<usize> {
-    let sought = lines_of(old).enumerate().filter(|(_, line)| line.trim_ascii().len() > 1).take(MOST_SOUGHT);
-    let sought: Vec<_> = sought.map(|(index, line)| (index, Pairs::of(line))).collect();
+    let sought = lines_of(old)
+        .enumerate()
+        .filter(|(_, line)| line.trim_ascii().len() > 1)
+        .take(MAX_SOUGHT);
+    let sought: Vec<_> = sought
+        .map(|(index, line)| (index, Pairs::of(line)))
+        .collect();
     let span = sought.last()?.0;
     // Each line votes for the starts that would put it beside a like line of `old`.
     let (mut votes, mut most_votes, mut best) = (BTreeMap::<usize, u32>::new(), 0, None);
@@ -64,24 +73,38 @@ pub fn explain(text: &[u8], old: &[u8], new: &[u8], why: NoMatch) -> String {
         NoMatch::Several => {
             "oldText was not found as written, and matches in several places if whitespace is ignored"
         }
-        NoMatch::Indentation => "oldText was found only with different indentation (check tabs and spaces)",
+        NoMatch::Indentation => {
+            "oldText was found only with different indentation (check tabs and spaces)"
+        }
     });
-    if why == NoMatch::Absent && new.trim_ascii().len() >= 8 && memchr::memmem::find(text, new).is_some() {
+    if why == NoMatch::Absent
+        && new.trim_ascii().len() >= 8
+        && memchr::memmem::find(text, new).is_some()
+    {
         message += "; newText is there already, so the edit may have been made";
     }
     if old.contains(&b'\n') && !text.contains(&b'\n') && text.contains(&b'\r') {
-        return message + r". The file's lines end in CR alone: write \r for each line end in both texts";
+        return message
+            + r". The file's lines end in CR alone: write \r for each line end in both texts";
     }
     let Some(start) = nearest(text, old) else {
         return message + ". Nothing is close: read the file again and copy the text exactly";
     };
-    let agreeing = lines_of(old).zip(lines_of(text).skip(start)).take_while(|(a, b)| a == b).count();
+    let agreeing = lines_of(old)
+        .zip(lines_of(text).skip(start))
+        .take_while(|(a, b)| a == b)
+        .count();
     let (skipped, length) = (agreeing.saturating_sub(2), lines_of(old).count());
     message += ". Copy it exactly from the nearest lines, without the numbers:";
-    let shown = (length - skipped).clamp(1, MOST_LINES);
+    let shown = (length - skipped).clamp(1, MAX_LINES);
     for (index, line) in lines_of(text).enumerate().skip(start + skipped).take(shown) {
         let line = String::from_utf8_lossy(&line[..line.len().min(2 * LINE_BYTES)]);
-        let _ = write!(message, "\n{}|{}", index + 1, clipped(line.trim_end_matches('\n'), LINE_BYTES));
+        let _ = write!(
+            message,
+            "\n{}|{}",
+            index + 1,
+            clipped(line.trim_end_matches('\n'), LINE_BYTES)
+        );
     }
     message
 }

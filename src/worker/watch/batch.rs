@@ -9,7 +9,7 @@ use crate::worker::Context;
 
 /// Long enough for an editor to move a file aside and write the new one.
 const SETTLE_TIME: Duration = Duration::from_millis(20);
-const MOST_EVENTS: usize = 1024;
+const MAX_EVENTS: usize = 1024;
 
 pub struct Batch {
     context: &'static Context,
@@ -20,7 +20,12 @@ pub struct Batch {
 
 impl Batch {
     pub fn new(context: &'static Context) -> Batch {
-        Batch { context, events: Vec::new(), latest: BTreeMap::new(), due: None }
+        Batch {
+            context,
+            events: Vec::new(),
+            latest: BTreeMap::new(),
+            due: None,
+        }
     }
 
     pub fn due(&self) -> Option<Instant> {
@@ -43,7 +48,7 @@ impl Batch {
         self.latest.insert(key, self.events.len());
         self.events.push(event);
         self.due.get_or_insert_with(|| Instant::now() + SETTLE_TIME);
-        if self.events.len() >= MOST_EVENTS {
+        if self.events.len() >= MAX_EVENTS {
             self.flush();
         }
     }
@@ -51,7 +56,9 @@ impl Batch {
     pub fn flush(&mut self) {
         if self.due.take().is_some() {
             self.latest.clear();
-            self.context.sender.send(&FromWorker::Events(std::mem::take(&mut self.events)));
+            self.context
+                .sender
+                .send(&FromWorker::Events(std::mem::take(&mut self.events)));
         }
     }
 }

@@ -12,7 +12,7 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 
 use super::Context;
 use super::channel::Receiver;
-use crate::wire::{Fault, Scope, WatchKey};
+use crate::wire::{Scope, WatchKey, WorkerError};
 use batch::Batch;
 use tree::Watch;
 
@@ -39,11 +39,11 @@ impl Watches {
         }
     }
 
-    pub fn add(&mut self, key: WatchKey, scope: Scope, recursive: bool) -> Result<(), Fault> {
+    pub fn add(&mut self, key: WatchKey, scope: Scope, recursive: bool) -> Result<(), WorkerError> {
         let inotify = match self.inotify.take() {
             Some(inotify) => inotify,
             None => Inotify::init().map_err(|error| {
-                Fault::TooLarge(format!(
+                WorkerError::TooLarge(format!(
                     "no inotify instance is left ({error}); raise fs.inotify.max_user_instances"
                 ))
             })?,
@@ -72,8 +72,14 @@ impl Watches {
 
     /// The kernel gives watches on one folder the same descriptor, so it goes only with its last user.
     fn release_unused(&mut self) {
-        let dropped: Vec<i32> = self.watches.values_mut().flat_map(Watch::take_dropped).collect();
-        let unused = dropped.into_iter().filter(|wd| !self.watches.values().any(|watch| watch.uses(*wd)));
+        let dropped: Vec<i32> = self
+            .watches
+            .values_mut()
+            .flat_map(Watch::take_dropped)
+            .collect();
+        let unused = dropped
+            .into_iter()
+            .filter(|wd| !self.watches.values().any(|watch| watch.uses(*wd)));
         for (wd, inotify) in unused.zip(self.inotify.iter().cycle()) {
             let _ = rustix::fs::inotify::remove_watch(inotify, wd);
         }
@@ -82,10 +88,19 @@ impl Watches {
     /// Handles events until a request arrives. Without a watch, the receiver does the waiting.
     pub fn serve_until_readable(&mut self, receiver: &Receiver) {
         while let Some(inotify) = &self.inotify {
-            let deadline = self.batch.due().map_or(self.next_check, |due| due.min(self.next_check));
-            let wait = if receiver.has_buffered() { Duration::ZERO } else { deadline - Instant::now() };
-            let mut polled =
-                [PollFd::new(&receiver.socket, PollFlags::IN), PollFd::new(inotify, PollFlags::IN)];
+            let deadline = self
+                .batch
+                .due()
+                .map_or(self.next_check, |due| due.min(self.next_check));
+            let wait = if receiver.has_buffered() {
+                Duration::ZERO
+            } else {
+                deadline - Instant::now()
+            };
+            let mut polled = [
+                PollFd::new(&receiver.socket, PollFlags::IN),
+                PollFd::new(inotify, PollFlags::IN),
+            ];
             let _ = rustix::event::poll(&mut polled, Timespec::try_from(wait).ok().as_ref());
             let [has_request, has_events] = polled.map(|fd| !fd.revents().is_empty());
             self.step(has_events);
@@ -96,13 +111,21 @@ impl Watches {
     }
 
     fn step(&mut self, has_events: bool) {
-        let Some(inotify) = &mut self.inotify else { return };
+        let Some(inotify) = &mut self.inotify else {
+            return;
+        };
         let (mut buffer, now) = ([0; 32 * 1024], Instant::now());
-        let events = if has_events { inotify.read_events(&mut buffer).ok() } else { None };
+        let events = if has_events {
+            inotify.read_events(&mut buffer).ok()
+        } else {
+            None
+        };
         let fd = inotify.as_fd();
         if has_events || now >= self.next_check {
             // A watch follows its folder even out of the grant, so this comes before any event is believed.
-            self.watches.values_mut().for_each(|watch| watch.check(fd, &mut self.batch));
+            self.watches
+                .values_mut()
+                .for_each(|watch| watch.check(fd, &mut self.batch));
             self.next_check = now + CHECK_INTERVAL;
         }
         for event in events.into_iter().flatten() {

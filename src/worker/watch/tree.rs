@@ -12,9 +12,9 @@ use rustix::io::Errno;
 use super::batch::Batch;
 use crate::policy::RelPath;
 use crate::sandbox::pinned::How;
-use crate::wire::{Event, EventKind, Fault, Kind, Meta, Scope, WatchKey};
+use crate::wire::{Event, EventKind, Kind, Meta, Scope, WatchKey, WorkerError};
 use crate::worker::Context;
-use crate::worker::find::{Listing, Veil};
+use crate::worker::find::{EntryFilter, Listing};
 
 const MASK: WatchMask = WatchMask::CREATE
     .union(WatchMask::DELETE)
@@ -35,7 +35,7 @@ pub struct Watch {
     context: &'static Context,
     key: WatchKey,
     path: RelPath,
-    veil: Veil,
+    entry_filter: EntryFilter,
     recursive: bool,
     /// What the path led to when last checked.
     top: Option<Meta>,
@@ -52,22 +52,24 @@ fn hash(name: &[u8]) -> u64 {
     hasher.finish()
 }
 
-fn explain(errno: Errno) -> Fault {
+fn explain(errno: Errno) -> WorkerError {
     match errno {
-        Errno::NOSPC => Fault::TooLarge("no inotify watch is left; raise fs.inotify.max_user_watches".into()),
+        Errno::NOSPC => WorkerError::TooLarge(
+            "no inotify watch is left; raise fs.inotify.max_user_watches".into(),
+        ),
         other => other.into(),
     }
 }
 
 impl Watch {
     pub fn new(context: &'static Context, key: WatchKey, scope: Scope, recursive: bool) -> Watch {
-        let (veil, path) = (Veil::new(context, &scope), scope.path);
+        let (entry_filter, path) = (EntryFilter::new(context, &scope), scope.path);
         let (folders, by_path) = (BTreeMap::new(), BTreeMap::new());
         Watch {
             context,
             key,
             path,
-            veil,
+            entry_filter,
             recursive,
             top: None,
             file_wd: None,
@@ -91,25 +93,41 @@ impl Watch {
         self.top = None;
     }
 
-    pub fn arm(&mut self, inotify: BorrowedFd) -> Result<(), Fault> {
+    pub fn arm(&mut self, inotify: BorrowedFd) -> Result<(), WorkerError> {
         self.arm_reporting(inotify, None)
     }
 
-    fn arm_reporting(&mut self, inotify: BorrowedFd, batch: Option<&mut Batch>) -> Result<(), Fault> {
+    fn arm_reporting(
+        &mut self,
+        inotify: BorrowedFd,
+        batch: Option<&mut Batch>,
+    ) -> Result<(), WorkerError> {
         let fs = &self.context.fs;
         let top = fs.look(&self.path, true)?.ok_or(Errno::NOENT)?;
         self.top = Some(top);
         if top.kind == Kind::Folder {
             return self.enter(inotify, RelPath::default(), batch);
         }
-        let parent = if fs.is_folder() { Some(fs.open(&self.path.parent(), How::Parent)?) } else { None };
-        let wd = fs.pinned.watch(inotify, parent.as_ref().map(AsFd::as_fd), MASK.bits()).map_err(explain)?;
+        let parent = if fs.is_folder() {
+            Some(fs.open(&self.path.parent(), How::Parent)?)
+        } else {
+            None
+        };
+        let wd = fs
+            .pinned
+            .watch(inotify, parent.as_ref().map(AsFd::as_fd), MASK.bits())
+            .map_err(explain)?;
         self.file_wd = Some(wd);
         Ok(())
     }
 
     fn event(&self, path: RelPath, is_folder: bool, kind: EventKind) -> Event {
-        Event { watch: self.key, path, is_folder, kind }
+        Event {
+            watch: self.key,
+            path,
+            is_folder,
+            kind,
+        }
     }
 
     fn overflow(&self, batch: &mut Batch) {
@@ -122,18 +140,24 @@ impl Watch {
         inotify: BorrowedFd,
         top: RelPath,
         mut batch: Option<&mut Batch>,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), WorkerError> {
         let mut waiting = vec![top];
         while let Some(path) = waiting.pop() {
             let listing = match self.add_folder(inotify, &path) {
                 Ok(listing) => listing,
-                Err(fault) if path.is_empty() || matches!(fault, Fault::TooLarge(_)) => return Err(fault),
+                Err(fault) if path.is_empty() || matches!(fault, WorkerError::TooLarge(_)) => {
+                    return Err(fault);
+                }
                 // It is gone already, or may not be read.
                 Err(_) => continue,
             };
             for (name, kind) in listing.iter() {
                 if let Some(batch) = &mut batch {
-                    batch.push(self.event(path.child(name), kind == Kind::Folder, EventKind::Created));
+                    batch.push(self.event(
+                        path.child(name),
+                        kind == Kind::Folder,
+                        EventKind::Created,
+                    ));
                 }
                 if kind == Kind::Folder && self.recursive {
                     waiting.push(path.child(name));
@@ -144,18 +168,31 @@ impl Watch {
     }
 
     /// The watch comes before the listing, so that no entry falls between them.
-    fn add_folder(&mut self, inotify: BorrowedFd, path: &RelPath) -> Result<Listing, Fault> {
+    fn add_folder(&mut self, inotify: BorrowedFd, path: &RelPath) -> Result<Listing, WorkerError> {
         let (fs, deepest) = (&self.context.fs, self.context.policy.limits.walk_depth);
         if path.depth() > deepest {
-            return Err(Fault::TooLarge(format!(
+            return Err(WorkerError::TooLarge(format!(
                 "the tree is over {deepest} folders deep; watch a part of it"
             )));
         }
         let folder = fs.open(&self.path.join(path), How::Folder)?;
-        let wd = fs.pinned.watch(inotify, Some(folder.as_fd()), MASK.bits()).map_err(explain)?;
-        let listing = Listing::read(self.context, folder.as_fd(), self.veil.shows_in(path))?;
+        let wd = fs
+            .pinned
+            .watch(inotify, Some(folder.as_fd()), MASK.bits())
+            .map_err(explain)?;
+        let listing = Listing::read(
+            self.context,
+            folder.as_fd(),
+            self.entry_filter.shows_in(path),
+        )?;
         let names = listing.iter().map(|(name, _)| hash(name)).collect();
-        if let Some(old) = self.folders.insert(wd, Folder { path: path.clone(), names }) {
+        if let Some(old) = self.folders.insert(
+            wd,
+            Folder {
+                path: path.clone(),
+                names,
+            },
+        ) {
             self.by_path.remove(&old.path);
         }
         self.by_path.insert(path.clone(), wd);
@@ -163,8 +200,14 @@ impl Watch {
     }
 
     fn forget(&mut self, top: &RelPath) {
-        let beneath = self.by_path.range(top..).take_while(|(path, _)| top.covers(path));
-        for (path, wd) in beneath.map(|(path, wd)| (path.clone(), *wd)).collect::<Vec<_>>() {
+        let beneath = self
+            .by_path
+            .range(top..)
+            .take_while(|(path, _)| top.covers(path));
+        for (path, wd) in beneath
+            .map(|(path, wd)| (path.clone(), *wd))
+            .collect::<Vec<_>>()
+        {
             self.by_path.remove(&path);
             self.folders.remove(&wd);
             self.dropped.push(wd);
@@ -178,15 +221,26 @@ impl Watch {
         if before.map(|meta| meta.version()) == now.map(|meta| meta.version()) {
             return;
         }
-        let event = |meta: Meta, kind| self.event(RelPath::default(), meta.kind == Kind::Folder, kind);
+        let event =
+            |meta: Meta, kind| self.event(RelPath::default(), meta.kind == Kind::Folder, kind);
         // The batch makes `modified` of a file that is deleted and created.
-        before.into_iter().for_each(|meta| batch.push(event(meta, EventKind::Deleted)));
-        now.into_iter().for_each(|meta| batch.push(event(meta, EventKind::Created)));
+        before
+            .into_iter()
+            .for_each(|meta| batch.push(event(meta, EventKind::Deleted)));
+        now.into_iter()
+            .for_each(|meta| batch.push(event(meta, EventKind::Created)));
         // A file's folder stays watched while the file is away, to see it come back at once.
-        let parent_wd = self.file_wd.take_if(|_| now.is_none() && self.context.fs.is_folder());
+        let parent_wd = self
+            .file_wd
+            .take_if(|_| now.is_none() && self.context.fs.is_folder());
         self.disarm();
         self.file_wd = parent_wd;
-        if now.is_some() && matches!(self.arm_reporting(inotify, Some(batch)), Err(Fault::TooLarge(_))) {
+        if now.is_some()
+            && matches!(
+                self.arm_reporting(inotify, Some(batch)),
+                Err(WorkerError::TooLarge(_))
+            )
+        {
             self.overflow(batch);
         }
     }
@@ -198,9 +252,16 @@ impl Watch {
         self.overflow(batch);
     }
 
-    pub fn handle(&mut self, inotify: BorrowedFd, event: &inotify::Event<&OsStr>, batch: &mut Batch) {
+    pub fn handle(
+        &mut self,
+        inotify: BorrowedFd,
+        event: &inotify::Event<&OsStr>,
+        batch: &mut Batch,
+    ) {
         let wd = event.wd.get_watch_descriptor_id();
-        let Some(folder) = self.folders.get_mut(&wd) else { return };
+        let Some(folder) = self.folders.get_mut(&wd) else {
+            return;
+        };
         let Some(name) = event.name.map(OsStr::as_bytes) else {
             if event.mask.contains(EventMask::IGNORED) {
                 // A new folder may have been given the same inode, so `check` would see no change.
@@ -213,14 +274,23 @@ impl Watch {
             return;
         };
         let is_folder = event.mask.contains(EventMask::ISDIR);
-        if !self.veil.shows_in(&folder.path)(name, if is_folder { Kind::Folder } else { Kind::File }) {
+        if !self.entry_filter.shows_in(&folder.path)(
+            name,
+            if is_folder { Kind::Folder } else { Kind::File },
+        ) {
             return;
         }
         let path = folder.path.child(name);
-        let kind = if event.mask.intersects(EventMask::DELETE | EventMask::MOVED_FROM) {
+        let kind = if event
+            .mask
+            .intersects(EventMask::DELETE | EventMask::MOVED_FROM)
+        {
             folder.names.remove(&hash(name));
             EventKind::Deleted
-        } else if event.mask.intersects(EventMask::CREATE | EventMask::MOVED_TO) {
+        } else if event
+            .mask
+            .intersects(EventMask::CREATE | EventMask::MOVED_TO)
+        {
             match folder.names.insert(hash(name)) {
                 true => EventKind::Created,
                 // The listing of a new folder has reported it already.

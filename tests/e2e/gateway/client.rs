@@ -34,12 +34,15 @@ pub fn modern(method: &str, mut params: Value) -> Value {
 
 impl Client {
     pub fn new(address: &str, token: &str) -> Client {
-        Client { address: address.into(), headers: BTreeMap::new() }
-            .with("Host", address)
-            .with("Authorization", &format!("Bearer {token}"))
-            .with("Content-Type", "application/json")
-            .with("Accept", "application/json, text/event-stream")
-            .with("Connection", "close")
+        Client {
+            address: address.into(),
+            headers: BTreeMap::new(),
+        }
+        .with("Host", address)
+        .with("Authorization", &format!("Bearer {token}"))
+        .with("Content-Type", "application/json")
+        .with("Accept", "application/json, text/event-stream")
+        .with("Connection", "close")
     }
 
     /// An empty value removes the header.
@@ -52,22 +55,31 @@ impl Client {
 
     pub fn connect(&self) -> TcpStream {
         let stream = TcpStream::connect(&self.address).unwrap();
-        stream.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+        stream
+            .set_read_timeout(Some(Duration::from_secs(60)))
+            .unwrap();
         stream
     }
 
     /// Sends the request's head only.
     pub fn begin(&self, method: &str) -> TcpStream {
-        let headers: String =
-            self.headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
+        let headers: String = self
+            .headers
+            .iter()
+            .map(|(name, value)| format!("{name}: {value}\r\n"))
+            .collect();
         let mut stream = self.connect();
-        stream.write_all(format!("{method} /mcp HTTP/1.1\r\n{headers}\r\n").as_bytes()).unwrap();
+        stream
+            .write_all(format!("{method} /mcp HTTP/1.1\r\n{headers}\r\n").as_bytes())
+            .unwrap();
         stream
     }
 
     pub fn send(&self, body: &impl ToString) -> TcpStream {
         let body = body.to_string();
-        let mut stream = self.with("Content-Length", &body.len().to_string()).begin("POST");
+        let mut stream = self
+            .with("Content-Length", &body.len().to_string())
+            .begin("POST");
         stream.write_all(body.as_bytes()).unwrap();
         stream
     }
@@ -89,12 +101,16 @@ impl Client {
 
     /// With the headers of the 2026 era.
     pub fn announcing(&self, method: &str, name: &str) -> Client {
-        self.with("MCP-Protocol-Version", MODERN).with("Mcp-Method", method).with("Mcp-Name", name)
+        self.with("MCP-Protocol-Version", MODERN)
+            .with("Mcp-Method", method)
+            .with("Mcp-Name", name)
     }
 
     pub fn send_tool(&self, name: &str, arguments: Value) -> TcpStream {
-        self.announcing("tools/call", name)
-            .send(&modern("tools/call", json!({"name": name, "arguments": arguments})))
+        self.announcing("tools/call", name).send(&modern(
+            "tools/call",
+            json!({"name": name, "arguments": arguments}),
+        ))
     }
 
     pub fn tool(&self, name: &str, arguments: Value) -> String {
@@ -106,7 +122,8 @@ impl Client {
     }
 
     pub fn list_tools(&self) -> Response {
-        self.announcing("tools/list", "").post(&modern("tools/list", json!({})))
+        self.announcing("tools/list", "")
+            .post(&modern("tools/list", json!({})))
     }
 }
 
@@ -115,11 +132,17 @@ impl Response {
         let mut whole = String::new();
         stream.read_to_string(&mut whole).unwrap();
         let (head, body) = whole.split_once("\r\n\r\n").expect("a response");
-        Response { status: head[9..12].parse().unwrap(), head: head.into(), body: body.into() }
+        Response {
+            status: head[9..12].parse().unwrap(),
+            head: head.into(),
+            body: body.into(),
+        }
     }
 
     pub fn header(&self, name: &str) -> Option<&str> {
-        self.head.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(": "))
+        self.head
+            .lines()
+            .find_map(|line| line.strip_prefix(name)?.strip_prefix(": "))
     }
 
     #[track_caller]
@@ -130,12 +153,21 @@ impl Response {
     /// A tool's text, whether it worked or not.
     #[track_caller]
     pub fn text(&self) -> String {
-        self.json()["result"]["content"][0]["text"].as_str().unwrap_or_else(|| panic!("{self:?}")).into()
+        self.json()["result"]["content"][0]["text"]
+            .as_str()
+            .unwrap_or_else(|| panic!("{self:?}"))
+            .into()
     }
 
     #[track_caller]
     pub fn refuses(&self, status: u16, mentioning: &str) {
         assert_eq!(self.status, status, "{self:?}");
-        assert!(self.json()["error"]["message"].as_str().unwrap().contains(mentioning), "{self:?}");
+        assert!(
+            self.json()["error"]["message"]
+                .as_str()
+                .unwrap()
+                .contains(mentioning),
+            "{self:?}"
+        );
     }
 }

@@ -16,8 +16,14 @@ const ROUNDS: usize = 10;
 #[test]
 fn a_hundred_users_lose_no_request_while_the_session_of_another_is_killed() {
     let world = World::new();
-    let names: Vec<_> = (0..USERS).map(|number| format!("user{number}")).chain(["victim".into()]).collect();
-    let entries: Vec<_> = names.iter().map(|name| entry(name, "editor", &world.mkdir(name))).collect();
+    let names: Vec<_> = (0..USERS)
+        .map(|number| format!("user{number}"))
+        .chain(["victim".into()])
+        .collect();
+    let entries: Vec<_> = names
+        .iter()
+        .map(|name| entry(name, "editor", &world.mkdir(name)))
+        .collect();
     let gateway = Gateway::start(&world, &entries, &[]);
     let victim = gateway.client("victim");
     victim.list_tools();
@@ -32,7 +38,10 @@ fn a_hundred_users_lose_no_request_while_the_session_of_another_is_killed() {
             scope.spawn(move || {
                 under_way.wait();
                 for round in 1..=ROUNDS {
-                    client.tool("write_file", json!({"path": "log.txt", "content": name, "append": true}));
+                    client.tool(
+                        "write_file",
+                        json!({"path": "log.txt", "content": name, "append": true}),
+                    );
                     assert_eq!(client.read("log.txt"), name.repeat(round));
                 }
             });
@@ -51,14 +60,24 @@ fn users_who_edit_one_file_at_once_lose_no_edit() {
     let world = World::new();
     world.write("shared.txt", "END");
     let names = ["ana", "ben", "cy"];
-    let gateway = Gateway::start(&world, &names.map(|name| entry(name, "editor", &world.root)), &[]);
+    let gateway = Gateway::start(
+        &world,
+        &names.map(|name| entry(name, "editor", &world.root)),
+        &[],
+    );
 
     thread::scope(|scope| {
         for name in names {
-            let (client, edit) = (gateway.client(name), edit_of("shared.txt", "END", &format!("{name} END")));
+            let (client, edit) = (
+                gateway.client(name),
+                edit_of("shared.txt", "END", &format!("{name} END")),
+            );
             scope.spawn(move || (0..20).for_each(|_| drop(client.tool("edit_file", edit.clone()))));
         }
     });
 
-    assert_eq!(names.map(|name| world.text("shared.txt").matches(name).count()), [20; 3]);
+    assert_eq!(
+        names.map(|name| world.text("shared.txt").matches(name).count()),
+        [20; 3]
+    );
 }

@@ -14,7 +14,7 @@ use client::Client;
 
 /// A user's token is "token-" and their name.
 struct Gateway {
-    /// The keeper.
+    /// The monitor.
     peer: Peer,
     address: String,
     users_file: String,
@@ -31,20 +31,42 @@ fn users_text(entries: &[String]) -> String {
 
 impl Gateway {
     fn start(world: &World, entries: &[String], flags: &[&str]) -> Gateway {
-        Gateway::with_file(world, &world.write("users.toml", users_text(entries)), flags)
+        Gateway::with_file(
+            world,
+            &world.write("users.toml", users_text(entries)),
+            flags,
+        )
     }
 
     fn with_file(world: &World, users_file: &str, flags: &[&str]) -> Gateway {
-        let peer =
-            Peer::spawn(world.command(&["gateway", "--listen", "0", "--users", users_file]).args(flags));
+        let peer = Peer::spawn(
+            world
+                .command(&["gateway", "--listen", "0", "--users", users_file])
+                .args(flags),
+        );
         eventually("the gateway listens", || peer.stderr().contains("/mcp\n"));
-        let address = peer.stderr().split_once("http://").unwrap().1.split_once('/').unwrap().0.to_owned();
-        Gateway { peer, address, users_file: users_file.into() }
+        let address = peer
+            .stderr()
+            .split_once("http://")
+            .unwrap()
+            .1
+            .split_once('/')
+            .unwrap()
+            .0
+            .to_owned();
+        Gateway {
+            peer,
+            address,
+            users_file: users_file.into(),
+        }
     }
 
     /// `ana` is an admin of the root, and `ben` of a folder beside it.
     fn of_two(world: &World, flags: &[&str]) -> Gateway {
-        let entries = [entry("ana", "admin", &world.root), entry("ben", "admin", &world.sibling("ben"))];
+        let entries = [
+            entry("ana", "admin", &world.root),
+            entry("ben", "admin", &world.sibling("ben")),
+        ];
         Gateway::start(world, &entries, flags)
     }
 
@@ -59,13 +81,26 @@ impl Gateway {
     /// The user's entry in `status`, and their coordinator.
     fn session(&self, world: &World, name: &str) -> Option<(Value, Process)> {
         let status = world.cli(&["status", "--json"]).json();
-        let is_theirs =
-            |session: &&Value| session["requester"].as_str().unwrap().contains(&format!("user {name}\""));
-        status["sessions"].as_array().unwrap().iter().filter(is_theirs).find_map(|session| {
-            let process =
-                self.peer.process.family().into_iter().find(|process| session["pid"] == process.pid)?;
-            Some((session.clone(), process))
-        })
+        let is_theirs = |session: &&Value| {
+            session["requester"]
+                .as_str()
+                .unwrap()
+                .contains(&format!("user {name}\""))
+        };
+        status["sessions"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(is_theirs)
+            .find_map(|session| {
+                let process = self
+                    .peer
+                    .process
+                    .family()
+                    .into_iter()
+                    .find(|process| session["pid"] == process.pid)?;
+                Some((session.clone(), process))
+            })
     }
 
     /// The user's only worker.

@@ -12,16 +12,29 @@ fn a_user_reaches_neither_the_files_nor_the_changes_nor_the_session_of_another()
     let world = World::new();
     let gateway = Gateway::of_two(&world, &[]);
     let (ana, ben) = (gateway.client("ana"), gateway.client("ben"));
-    ana.tool("write_file", json!({"path": "plan.txt", "content": "private"}));
-    let change = format!("{}-c1", gateway.session(&world, "ana").unwrap().0["id"].as_str().unwrap());
+    ana.tool(
+        "write_file",
+        json!({"path": "plan.txt", "content": "private"}),
+    );
+    let change = format!(
+        "{}-c1",
+        gateway.session(&world, "ana").unwrap().0["id"]
+            .as_str()
+            .unwrap()
+    );
     assert!(ana.tool("list_changes", json!({})).contains(&change));
 
-    assert!(ben.read(&world.path("plan.txt")).starts_with("PERMISSION_DENIED"));
+    assert!(
+        ben.read(&world.path("plan.txt"))
+            .starts_with("PERMISSION_DENIED")
+    );
     assert!(!ben.tool("list_changes", json!({})).contains("plan.txt"));
     ben.tool("undo_change", json!({"id": change}));
     let anas = ana.initialized("2025-11-25");
     let thief = ben.with("Mcp-Session-Id", anas.session_id());
-    thief.post(&message("ping", json!({}))).refuses(404, "no such session");
+    thief
+        .post(&message("ping", json!({})))
+        .refuses(404, "no such session");
     Response::read(thief.begin("DELETE")).refuses(404, "no such session");
 
     assert_eq!(anas.post(&message("ping", json!({}))).status, 200);
@@ -32,20 +45,44 @@ fn a_user_reaches_neither_the_files_nor_the_changes_nor_the_session_of_another()
 #[test]
 fn a_role_decides_the_tools_even_against_the_users_profile() {
     let world = World::new();
-    let profile = world.write(&format!("{}/wide.toml", world.home), "extends = 'admin'\ndeny = '*.sql'");
+    let profile = world.write(
+        &format!("{}/wide.toml", world.home),
+        "extends = 'admin'\ndeny = '*.sql'",
+    );
     world.write("dump.sql", "rows");
     let with_profile = |role| entry(role, role, &world.root) + &format!("profile = '{profile}'\n");
-    let gateway = Gateway::start(&world, &["viewer", "editor", "admin"].map(with_profile), &[]);
+    let gateway = Gateway::start(
+        &world,
+        &["viewer", "editor", "admin"].map(with_profile),
+        &[],
+    );
 
     let offered = ["viewer", "editor", "admin"].map(|role| {
         let tools = gateway.client(role).list_tools().body;
         ["read_text_file", "write_file", "delete_path"]
             .map(|tool| tools.contains(&format!(r#""name":"{tool}""#)))
     });
-    assert_eq!(offered, [[true, false, false], [true, true, false], [true, true, true]]);
+    assert_eq!(
+        offered,
+        [
+            [true, false, false],
+            [true, true, false],
+            [true, true, true]
+        ]
+    );
     let write = json!({"path": "new.txt", "content": ""});
-    assert!(gateway.client("viewer").tool("write_file", write).starts_with("PERMISSION_DENIED"));
-    assert!(gateway.client("admin").read("dump.sql").starts_with("PERMISSION_DENIED"));
+    assert!(
+        gateway
+            .client("viewer")
+            .tool("write_file", write)
+            .starts_with("PERMISSION_DENIED")
+    );
+    assert!(
+        gateway
+            .client("admin")
+            .read("dump.sql")
+            .starts_with("PERMISSION_DENIED")
+    );
 }
 
 #[test]
@@ -56,19 +93,31 @@ fn the_users_file_is_out_of_reach_even_in_a_granted_folder() {
 
     assert!(ana.read("users.toml").starts_with("PERMISSION_DENIED"));
     assert!(
-        ana.tool("write_file", json!({"path": "users.toml", "content": ""})).starts_with("PERMISSION_DENIED")
+        ana.tool("write_file", json!({"path": "users.toml", "content": ""}))
+            .starts_with("PERMISSION_DENIED")
     );
 }
 
 #[test]
 fn a_first_folder_that_has_become_a_link_is_neither_granted_nor_passed_over() {
     let world = World::new();
-    let folders = format!("{}', '{}", world.symlink(&world.outside, "anas"), world.mkdir("second"));
+    let folders = format!(
+        "{}', '{}",
+        world.symlink(&world.outside, "anas"),
+        world.mkdir("second")
+    );
     let gateway = Gateway::start(&world, &[entry("ana", "admin", &folders)], &[]);
 
-    gateway.client("ana").list_tools().refuses(503, "first folder");
+    gateway
+        .client("ana")
+        .list_tools()
+        .refuses(503, "first folder");
 
-    assert!(gateway.peer.stderr().contains("ana: the first folder"), "{}", gateway.peer.stderr());
+    assert!(
+        gateway.peer.stderr().contains("ana: the first folder"),
+        "{}",
+        gateway.peer.stderr()
+    );
 }
 
 #[test]
@@ -76,7 +125,11 @@ fn a_session_outlives_a_moved_folder_and_is_renewed_for_a_replaced_one() {
     let world = World::new();
     let (first, second) = (world.mkdir("first"), world.mkdir("second"));
     let kept = world.write("second/a.txt", "kept");
-    let gateway = Gateway::start(&world, &[entry("ana", "admin", &format!("{first}', '{second}"))], &[]);
+    let gateway = Gateway::start(
+        &world,
+        &[entry("ana", "admin", &format!("{first}', '{second}"))],
+        &[],
+    );
     let ana = gateway.client("ana");
     ana.list_tools();
 
@@ -110,14 +163,33 @@ fn a_change_of_the_file_holds_from_the_next_request_and_disturbs_nobody_else() {
     let [ana, ben, cy] = ["ana", "ben", "cy"].map(|name| entry(name, "admin", &world.root));
     let gateway = Gateway::start(&world, &[ana.clone(), ben, cy], &[]);
     let [anas, bens, _] = ["ana", "ben", "cy"].map(|name| {
-        assert!(gateway.client(name).list_tools().body.contains("write_file"));
+        assert!(
+            gateway
+                .client(name)
+                .list_tools()
+                .body
+                .contains("write_file")
+        );
         gateway.session(&world, name).unwrap().1
     });
 
-    gateway.rewrite(&world, &[ana, entry("cy", "viewer", &world.root), entry("dee", "viewer", &world.root)]);
+    gateway.rewrite(
+        &world,
+        &[
+            ana,
+            entry("cy", "viewer", &world.root),
+            entry("dee", "viewer", &world.root),
+        ],
+    );
 
     gateway.client("ben").list_tools().refuses(401, "no user");
-    assert!(!gateway.client("cy").list_tools().body.contains(r#""name":"write_file""#));
+    assert!(
+        !gateway
+            .client("cy")
+            .list_tools()
+            .body
+            .contains(r#""name":"write_file""#)
+    );
     assert_eq!(gateway.client("dee").list_tools().status, 200);
     bens.wait_for_exit();
     assert_eq!(gateway.client("ana").list_tools().status, 200);
@@ -143,12 +215,18 @@ fn a_broken_file_leaves_the_last_good_one_in_force() {
     let gateway = Gateway::of_two(&world, &[]);
     let broken = users_text(&[entry("ana", "boss", &world.root)]);
 
-    for (text, complaint) in
-        [(&*broken, "users.toml:2: users.ana.role"), ("", "version"), ("[users", "users.toml:1")]
-    {
+    for (text, complaint) in [
+        (&*broken, "users.toml:2: users.ana.role"),
+        ("", "version"),
+        ("[users", "users.toml:1"),
+    ] {
         world.save_by_rename("users.toml", text);
         assert_eq!(gateway.client("ben").list_tools().status, 200);
-        assert!(gateway.peer.stderr().contains(complaint), "{}", gateway.peer.stderr());
+        assert!(
+            gateway.peer.stderr().contains(complaint),
+            "{}",
+            gateway.peer.stderr()
+        );
     }
     world.remove("users.toml");
     assert_eq!(gateway.client("ben").list_tools().status, 200);
@@ -160,24 +238,36 @@ fn an_idle_session_ends_and_its_client_goes_on_in_a_new_one() {
     let gateway = Gateway::of_two(&world, &["--idle-time", "1s"]);
     let ana = gateway.client("ana").initialized("2025-11-25");
 
-    eventually("only the keeper and the front are left", || gateway.peer.process.family().len() == 2);
+    eventually("only the monitor and the front are left", || {
+        gateway.peer.process.family().len() == 2
+    });
 
-    assert!(ana.post(&message("tools/list", json!({}))).body.contains("write_file"));
+    assert!(
+        ana.post(&message("tools/list", json!({})))
+            .body
+            .contains("write_file")
+    );
 }
 
 #[test]
-fn the_front_is_sealed_and_nothing_outlives_the_keeper() {
+fn the_front_is_sealed_and_nothing_outlives_the_monitor() {
     for signal in [Signal::TERM, Signal::KILL] {
         let world = World::new();
         let mut gateway = Gateway::of_two(&world, &[]);
         let front = gateway.peer.process.family().pop().unwrap();
-        assert_eq!([front.status("Seccomp"), front.status("CapEff")], ["2", "0000000000000000"]);
+        assert_eq!(
+            [front.status("Seccomp"), front.status("CapEff")],
+            ["2", "0000000000000000"]
+        );
         gateway.client("ana").list_tools();
         let family = gateway.peer.process.family();
 
         gateway.peer.process.signal(signal);
 
-        assert_eq!(gateway.peer.wait_for_exit().success(), signal == Signal::TERM);
+        assert_eq!(
+            gateway.peer.wait_for_exit().success(),
+            signal == Signal::TERM
+        );
         family.iter().for_each(|process| process.wait_for_exit());
     }
 }
@@ -186,7 +276,17 @@ fn the_front_is_sealed_and_nothing_outlives_the_keeper() {
 fn token_adds_a_user_and_stores_only_the_hash() {
     let world = World::new();
     world.write("docs/a.txt", "text");
-    let add = |name| world.cli(&["token", name, "--users", "team.toml", "--role", "editor", "docs"]);
+    let add = |name| {
+        world.cli(&[
+            "token",
+            name,
+            "--users",
+            "team.toml",
+            "--role",
+            "editor",
+            "docs",
+        ])
+    };
     let tokens = ["ana", "ben@example.com"].map(|name| add(name).succeeds());
     add("ana").fails(1, "has ana already");
 
@@ -194,22 +294,37 @@ fn token_adds_a_user_and_stores_only_the_hash() {
     let gateway = Gateway::with_file(&world, "team.toml", &[]);
     for token in &tokens {
         assert!(!world.text("team.toml").contains(token.trim()));
-        assert_eq!(Client::new(&gateway.address, token.trim()).read("a.txt"), "text");
+        assert_eq!(
+            Client::new(&gateway.address, token.trim()).read("a.txt"),
+            "text"
+        );
     }
 }
 
 #[test]
 fn a_wrong_start_is_refused_with_the_way_out() {
     let world = World::new();
-    let start = |flags: &[&str]| world.run(world.command(&["gateway", "--users", "users.toml"]).args(flags));
+    let start = |flags: &[&str]| {
+        world.run(
+            world
+                .command(&["gateway", "--users", "users.toml"])
+                .args(flags),
+        )
+    };
     let ana = entry("ana", "admin", &world.root);
     start(&["--listen", "0"]).fails(2, "grantfs token");
     for (entries, complaint) in [
         (entry("ana", "admin", "relative"), "users.ana.folders"),
         (ana.replace("role", "rolle"), "rolle"),
         (ana.replace("= '", "= 'x"), "token_sha256"),
-        (ana.clone() + &ana.replace("users.ana", "users.ben"), "the same token"),
-        (format!("{ana}profile = '{}/team.toml'", world.root), "that ana can write"),
+        (
+            ana.clone() + &ana.replace("users.ana", "users.ben"),
+            "the same token",
+        ),
+        (
+            format!("{ana}profile = '{}/team.toml'", world.root),
+            "that ana can write",
+        ),
         ("[users.ana]".into(), "users.ana: missing field"),
     ] {
         world.write("users.toml", users_text(&[entries]));
@@ -217,7 +332,15 @@ fn a_wrong_start_is_refused_with_the_way_out() {
     }
     world.write("users.toml", users_text(&[ana]));
     start(&["--listen", "0.0.0.0:0"]).fails(2, "--tls-cert");
-    start(&["--listen", "0", "--tls-cert", "users.toml", "--tls-key", "users.toml"]).fails(1, "--tls-key");
+    start(&[
+        "--listen",
+        "0",
+        "--tls-cert",
+        "users.toml",
+        "--tls-key",
+        "users.toml",
+    ])
+    .fails(1, "--tls-key");
     world.chmod("users.toml", 0o666);
     start(&["--listen", "0"]).fails(2, "chmod o-w");
 }
@@ -228,7 +351,9 @@ fn a_read_only_path_that_is_missing_cannot_be_created() {
     let user = entry("ana", "admin", &world.root) + &format!("read = '{}'\n", world.path("vendor"));
     let gateway = Gateway::start(&world, &[user], &[]);
 
-    let reply = gateway.client("ana").tool("write_file", json!({"path": "vendor/a", "content": ""}));
+    let reply = gateway
+        .client("ana")
+        .tool("write_file", json!({"path": "vendor/a", "content": ""}));
 
     assert!(reply.starts_with("PERMISSION_DENIED"), "{reply}");
 }

@@ -17,15 +17,30 @@ fn hosts_hooks_and_tools_tokens_are_guarded_but_ordinary_work_is_not() {
     let world = World::new();
     let mut host = world.serve(&[&world.root, &world.home]);
 
-    for name in [".npmrc", ".gemini/oauth_creds.json", ".config/git/credentials", ".m2/settings.xml"] {
-        host.read_text(&world.write(&format!("{}/{name}", world.home), "token")).denied();
+    for name in [
+        ".npmrc",
+        ".gemini/oauth_creds.json",
+        ".config/git/credentials",
+        ".m2/settings.xml",
+    ] {
+        host.read_text(&world.write(&format!("{}/{name}", world.home), "token"))
+            .denied();
     }
-    for name in
-        [".github/hooks/a", ".codex/rules/a", ".claude/skills/a/SKILL.md", ".cursor/cli.json", ".githooks/a"]
-    {
+    for name in [
+        ".github/hooks/a",
+        ".codex/rules/a",
+        ".claude/skills/a/SKILL.md",
+        ".cursor/cli.json",
+        ".githooks/a",
+    ] {
         host.write_file(name, "").denied();
     }
-    for name in [".npmrc", ".github/workflows/ci.yml", "AGENTS.md", &format!("{}/app/.npmrc", world.home)] {
+    for name in [
+        ".npmrc",
+        ".github/workflows/ci.yml",
+        "AGENTS.md",
+        &format!("{}/app/.npmrc", world.home),
+    ] {
         host.write_file(name, "").ok();
     }
 }
@@ -52,9 +67,11 @@ fn installed_packages_can_be_deleted_and_brought_back() {
 #[test]
 fn a_package_folder_is_no_way_to_read_plant_or_destroy() {
     let world = World::new();
-    for path in
-        SHIPPED.iter().chain(&["app/api/.env", "a/node_modules/.git/config", "b/vendor/.vscode/tasks.json"])
-    {
+    for path in SHIPPED.iter().chain(&[
+        "app/api/.env",
+        "a/node_modules/.git/config",
+        "b/vendor/.vscode/tasks.json",
+    ]) {
         world.write(path, "guarded");
     }
     world.write("c/node_modules/pkg/a.mine", "");

@@ -28,19 +28,32 @@ fn server_read_stays_within_the_ceiling() {
         (format!("root = '{modules}/data'"), &modules),
         ("operations = 'list'".into(), &modules),
     ] {
-        proxy(&world, &format!("{paths}{more}"), &["--server-read", path]).fails(2, "the system's policy");
+        proxy(&world, &format!("{paths}{more}"), &["--server-read", path])
+            .fails(2, "the system's policy");
     }
     let clean = format!("{modules}/clean");
-    proxy(&world, &format!("{paths}deny = '*.sqlite'"), &["--server-read", &clean]).succeeds();
+    proxy(
+        &world,
+        &format!("{paths}deny = '*.sqlite'"),
+        &["--server-read", &clean],
+    )
+    .succeeds();
 }
 
 #[test]
 fn an_unconfined_server_needs_the_ceilings_leave() {
     let world = World::new();
-    let profile = world.write(&format!("{}/p.toml", world.home), "no_server_sandbox = true");
+    let profile = world.write(
+        &format!("{}/p.toml", world.home),
+        "no_server_sandbox = true",
+    );
 
-    proxy(&world, "for = '8h'", &["--no-server-sandbox", "--profile", &profile])
-        .fails(2, "no_server_sandbox");
+    proxy(
+        &world,
+        "for = '8h'",
+        &["--no-server-sandbox", "--profile", &profile],
+    )
+    .fails(2, "no_server_sandbox");
     proxy(&world, "no_server_sandbox = true", &["--no-server-sandbox"]).succeeds();
 }
 
@@ -54,15 +67,24 @@ fn the_ceiling_can_keep_servers_off_the_network() {
     }
     let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}/mcp", listener.local_addr().unwrap());
-    let mut remote = under_ceiling(&world, ceiling, &["proxy", "--read", &world.root, "--url", &url]);
-    world.run(remote.stdin(Stdio::null())).fails(2, "server_net = false");
+    let mut remote = under_ceiling(
+        &world,
+        ceiling,
+        &["proxy", "--read", &world.root, "--url", &url],
+    );
+    world
+        .run(remote.stdin(Stdio::null()))
+        .fails(2, "server_net = false");
     proxy(&world, "for = '8h'", &["--server-net"]).succeeds();
 }
 
 #[test]
 fn the_users_grant_stays_within_the_ceiling() {
     let world = World::new();
-    let ceiling = format!("write = '{0}'\nread = '{0}/later'\ndeny = '*.sqlite'", world.root);
+    let ceiling = format!(
+        "write = '{0}'\nread = '{0}/later'\ndeny = '*.sqlite'",
+        world.root
+    );
     let mut host = super::serve_under(&world, &ceiling, &[&world.root]);
     let later = world.mkdir("later");
     let session = world.session(&host);
@@ -71,6 +93,8 @@ fn the_users_grant_stays_within_the_ceiling() {
     for path in [&later, &world.write("a.sqlite", ""), &world.outside] {
         let _ = world.cli(&["grant", id, path, "--ops", "write"]).exits(1);
     }
-    world.cli(&["grant", id, &world.root, "--ops", "write"]).succeeds();
+    world
+        .cli(&["grant", id, &world.root, "--ops", "write"])
+        .succeeds();
     host.write_file("later/a", "").denied();
 }

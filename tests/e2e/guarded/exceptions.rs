@@ -11,9 +11,17 @@ fn an_exception_to_the_users_own_pattern_lifts_no_built_in() {
     world.write("docs/a.log", "needle kept");
     let profile = "deny = ['*.log', '!docs/**']\nprotect = '*.lock'\nextends = 'admin'";
     let profile = world.write(&format!("{}/p.toml", world.home), profile);
-    let flags = ["--deny=*.log", "--deny=!docs/**", "--protect=*.lock", "--protect=!*/"];
+    let flags = [
+        "--deny=*.log",
+        "--deny=!docs/**",
+        "--protect=*.lock",
+        "--protect=!*/",
+    ];
 
-    for policy in [&flags[..], &["--profile", &profile, "--protect=!*/", "--deny=!*"]] {
+    for policy in [
+        &flags[..],
+        &["--profile", &profile, "--protect=!*/", "--deny=!*"],
+    ] {
         let mut host = world.serve(&[&[world.root.as_str()], policy].concat());
 
         assert_eq!(host.read_text("docs/a.log").ok(), "needle kept");
@@ -49,20 +57,36 @@ fn an_exception_lifts_only_the_built_in_that_it_names() {
 
     assert_eq!(host.read_text(".env.local").ok(), "lifted");
     host.read_text(".env.pem").denied().mentions("'!*.pem'");
-    world.serve(&[&world.root, "--deny=!.env.*", "--deny=!*.pem"]).read_text(".env.pem").ok();
+    world
+        .serve(&[&world.root, "--deny=!.env.*", "--deny=!*.pem"])
+        .read_text(".env.pem")
+        .ok();
 }
 
 #[test]
 fn the_flag_that_a_refusal_advises_works_after_other_patterns() {
     let world = World::new();
     let npmrc = format!("{}/.npmrc", world.home);
-    for path in ["sub/.vscode/tasks.json", "sub/.cargo/credentials.toml", "sub/a.key", &npmrc] {
+    for path in [
+        "sub/.vscode/tasks.json",
+        "sub/.cargo/credentials.toml",
+        "sub/a.key",
+        &npmrc,
+    ] {
         let policy = [&world.root, &world.home, "--deny=*.log", "--protect=*.lock"];
         let refusal = world.serve(&policy).write_file(path, "").denied().message;
-        let (flag, pattern) = refusal.split_once("lift it with ").unwrap().1.split_once(' ').unwrap();
+        let (flag, pattern) = refusal
+            .split_once("lift it with ")
+            .unwrap()
+            .1
+            .split_once(' ')
+            .unwrap();
         let advised = [flag, pattern.split('\'').nth(1).unwrap()];
 
-        world.serve(&[&policy[..], &advised].concat()).write_file(path, "").ok();
+        world
+            .serve(&[&policy[..], &advised].concat())
+            .write_file(path, "")
+            .ok();
     }
 }
 
@@ -71,11 +95,21 @@ fn why_says_what_was_lifted_and_by_what() {
     let world = World::new();
     let secret = world.write(".env", "");
 
-    let by_exception = world.cli(&["why", "read", &secret, &world.root, "--deny=!.e*"]).succeeds();
-    let by_name = world.cli(&["why", "read", &secret, "--read", &secret]).succeeds();
+    let by_exception = world
+        .cli(&["why", "read", &secret, &world.root, "--deny=!.e*"])
+        .succeeds();
+    let by_name = world
+        .cli(&["why", "read", &secret, "--read", &secret])
+        .succeeds();
 
-    assert!(by_exception.contains("deny pattern .env is lifted by --deny '!.e*'"), "{by_exception}");
-    assert!(by_name.contains("deny pattern .env is lifted by naming the path"), "{by_name}");
+    assert!(
+        by_exception.contains("deny pattern .env is lifted by --deny '!.e*'"),
+        "{by_exception}"
+    );
+    assert!(
+        by_name.contains("deny pattern .env is lifted by naming the path"),
+        "{by_name}"
+    );
 }
 
 #[test]

@@ -8,8 +8,17 @@ use crate::support::World;
 #[test]
 fn the_target_of_a_denied_link_is_hidden_from_every_tool() {
     let world = World::new();
-    let hidden = ["store/env", "store/local", "store/cert", "store/aws/credentials", "store/kube/config"];
-    for path in hidden.iter().chain(&["store/ssh", "store/mine", "store/system"]) {
+    let hidden = [
+        "store/env",
+        "store/local",
+        "store/cert",
+        "store/aws/credentials",
+        "store/kube/config",
+    ];
+    for path in hidden
+        .iter()
+        .chain(&["store/ssh", "store/mine", "store/system"])
+    {
         world.write(path, "needle secret");
     }
     world.write("store/kube/notes", "needle open");
@@ -28,12 +37,21 @@ fn the_target_of_a_denied_link_is_hidden_from_every_tool() {
     }
     let mut host = serve_under(&world, "deny = '*.system'", &[&world.root, "--deny=*.mine"]);
 
-    for path in hidden.iter().chain(&["store/ssh", "store/mine", "store/system"]) {
+    for path in hidden
+        .iter()
+        .chain(&["store/ssh", "store/mine", "store/system"])
+    {
         host.read_text(path).denied().mentions("the link");
         copy(&mut host, path, "copy").denied();
     }
-    assert_eq!(search(&mut host, ".", "needle"), format!("{}:1:needle open", world.path("store/kube/notes")));
-    assert_eq!(host.tool("list_directory", json!({"path": "store"})).ok(), "[DIR] kube");
+    assert_eq!(
+        search(&mut host, ".", "needle"),
+        format!("{}:1:needle open", world.path("store/kube/notes"))
+    );
+    assert_eq!(
+        host.tool("list_directory", json!({"path": "store"})).ok(),
+        "[DIR] kube"
+    );
     copy(&mut host, "store", "copy").denied();
     rename(&mut host, "store", "moved").denied();
     delete(&mut host, "store").denied();
@@ -95,7 +113,9 @@ fn a_link_guards_its_target_in_another_path_until_its_pattern_is_lifted() {
     let link = world.symlink(&env, &format!("{other}/.env"));
 
     let mut host = world.serve(&[&world.root, &other]);
-    host.write_file("zshrc", "new").denied().mentions("--protect '!.zshrc'");
+    host.write_file("zshrc", "new")
+        .denied()
+        .mentions("--protect '!.zshrc'");
     host.read_text("env").denied();
 
     let mut host = world.serve(&[&world.root, &other, "--protect=!.zshrc", "--read", &link]);
@@ -110,9 +130,12 @@ fn links_that_loop_or_lead_to_the_projects_own_code_hide_nothing_else() {
     let world = World::new();
     world.write("packages/app/a.js", "code");
     world.mkdir("node_modules");
-    for (target, link) in
-        [("../packages/app", "node_modules/app"), (".", ".aws"), (".env", ".env"), (".", ".config")]
-    {
+    for (target, link) in [
+        ("../packages/app", "node_modules/app"),
+        (".", ".aws"),
+        (".env", ".env"),
+        (".", ".config"),
+    ] {
         world.symlink(target, link);
     }
     let mut host = world.serve(&[&world.root, "--deny=node_modules"]);

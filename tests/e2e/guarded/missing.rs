@@ -10,7 +10,8 @@ fn assert_cannot_be_made(world: &World, host: &mut Peer) {
     world.write("draft/vendor/a", "");
     host.write_file("lib/vendor/a", "").denied();
     host.write_file("lib/VENDOR./a", "").denied();
-    host.tool("create_directory", json!({"path": "lib/vendor"})).denied();
+    host.tool("create_directory", json!({"path": "lib/vendor"}))
+        .denied();
     rename(host, "draft", "lib").denied();
     copy(host, "draft", "lib").denied();
     host.write_file("lib/other", "").ok();
@@ -25,9 +26,12 @@ fn assert_cannot_be_made(world: &World, host: &mut Peer) {
 
 #[test]
 fn a_missing_path_restricts_by_any_flag_or_key() {
-    for narrower in
-        ["--read=lib/vendor", "--allow=list=lib/vendor", "--root=lib/vendor", "--profile=./p.toml"]
-    {
+    for narrower in [
+        "--read=lib/vendor",
+        "--allow=list=lib/vendor",
+        "--root=lib/vendor",
+        "--profile=./p.toml",
+    ] {
         let world = World::new();
         world.write("p.toml", "read = 'lib/vendor'");
         assert_cannot_be_made(&world, &mut world.serve(&[&world.root, narrower]));
@@ -45,7 +49,10 @@ fn a_missing_path_of_the_ceiling_restricts() {
 
 #[test]
 fn a_missing_path_restricts_through_a_link_and_as_a_dangling_one() {
-    for (target, link, named) in [("lib", "link", "link/vendor"), ("lib/vendor", "link", "link")] {
+    for (target, link, named) in [
+        ("lib", "link", "link/vendor"),
+        ("lib/vendor", "link", "link"),
+    ] {
         let world = World::new();
         world.symlink(target, link);
         let mut host = world.serve(&[&world.root, "--read", named]);
@@ -71,7 +78,13 @@ fn consent_gives_no_more_on_a_missing_path_than_it_names() {
 #[test]
 fn a_missing_path_grants_nothing() {
     let world = World::new();
-    let mut host = world.serve(&["--read", &world.root, "--write", &world.path("out"), "--read=.env"]);
+    let mut host = world.serve(&[
+        "--read",
+        &world.root,
+        "--write",
+        &world.path("out"),
+        "--read=.env",
+    ]);
     world.mkdir("out");
 
     assert!(!host.tool_names().contains(&"write_file".to_owned()));

@@ -33,15 +33,22 @@ fn delete(host: &mut Peer, path: &str) -> Outcome {
 
 #[track_caller]
 fn rename(host: &mut Peer, source: &str, destination: &str) -> Outcome {
-    host.tool("move_file", json!({"source": source, "destination": destination}))
+    host.tool(
+        "move_file",
+        json!({"source": source, "destination": destination}),
+    )
 }
 
 #[track_caller]
 fn copy(host: &mut Peer, source: &str, destination: &str) -> Outcome {
-    host.tool("copy_path", json!({"source": source, "destination": destination, "recursive": true}))
+    host.tool(
+        "copy_path",
+        json!({"source": source, "destination": destination, "recursive": true}),
+    )
 }
 
 #[track_caller]
 fn search(host: &mut Peer, path: &str, pattern: &str) -> String {
-    host.tool("search_content", json!({"path": path, "pattern": pattern})).ok()
+    host.tool("search_content", json!({"path": path, "pattern": pattern}))
+        .ok()
 }

@@ -29,18 +29,29 @@ fn every_restriction_holds_in_every_spelling() {
         "--protect=*.lock",
     ]);
     let session = world.session(&host);
-    let grant = session["grants"].as_array().unwrap().iter().find(|grant| grant["path"] == revoked).unwrap();
-    world.cli(&["revoke", grant["id"].as_str().unwrap()]).succeeds();
+    let grant = session["grants"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|grant| grant["path"] == revoked)
+        .unwrap();
+    world
+        .cli(&["revoke", grant["id"].as_str().unwrap()])
+        .succeeds();
 
-    for name in [".git", ".env", "a.pem", "vault", "a.lock", "vendor", "revoked"] {
+    for name in [
+        ".git", ".env", "a.pem", "vault", "a.lock", "vendor", "revoked",
+    ] {
         for spelling in spellings(name) {
             host.write_file(&format!("{spelling}/a"), "").denied();
             rename(&mut host, "draft", &spelling).denied();
         }
     }
     for spelling in spellings(".config") {
-        host.write_file(&format!("{spelling}/git/config"), "").denied();
-        host.write_file(&format!("{}/{spelling}/grantfs/p.toml", world.home), "").denied();
+        host.write_file(&format!("{spelling}/git/config"), "")
+            .denied();
+        host.write_file(&format!("{}/{spelling}/grantfs/p.toml", world.home), "")
+            .denied();
     }
     host.write_file(".git:stream", "").denied();
 }
@@ -64,15 +75,30 @@ fn consent_to_another_spelling_of_a_narrower_path_is_as_narrow() {
 fn ordinary_names_that_look_like_other_spellings_stay_usable() {
     let world = World::new();
     let mut host = world.host();
-    for name in ["notes~1", "NOTES~1/A~2.TXT", "etc.", "12:30.md", "\u{2764}\u{fe0f}.md", "..."] {
+    for name in [
+        "notes~1",
+        "NOTES~1/A~2.TXT",
+        "etc.",
+        "12:30.md",
+        "\u{2764}\u{fe0f}.md",
+        "...",
+    ] {
         host.write_file(name, "one").ok();
         host.write_file(name, "two").ok();
         assert_eq!(host.read_text(name).ok(), "two");
     }
-    world.broker(&["--read", &world.root]).grant(&world.path("NOTES~1"));
+    world
+        .broker(&["--read", &world.root])
+        .grant(&world.path("NOTES~1"));
     delete(&mut host, "NOTES~1").ok();
 
     world.write("box~1/old", "");
-    world.serve(&["--allow=create=."]).write_file("box~1/new~1", "").ok();
-    world.serve(&[&world.root, "--deny=*", "--deny=!*.md"]).read_text("12:30.md").ok();
+    world
+        .serve(&["--allow=create=."])
+        .write_file("box~1/new~1", "")
+        .ok();
+    world
+        .serve(&[&world.root, "--deny=*", "--deny=!*.md"])
+        .read_text("12:30.md")
+        .ok();
 }

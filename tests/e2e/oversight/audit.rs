@@ -9,7 +9,10 @@ use super::{delete, events, held, log_file, profile, records, session_id};
 use crate::support::{Code, Peer, World};
 
 fn sha256(text: &str) -> String {
-    Sha256::digest(text).iter().map(|byte| format!("{byte:02x}")).collect()
+    Sha256::digest(text)
+        .iter()
+        .map(|byte| format!("{byte:02x}"))
+        .collect()
 }
 
 #[track_caller]
@@ -17,7 +20,10 @@ fn assert_chained(log: &str) {
     let mut previous: Option<Value> = None;
     for line in log.lines() {
         let record: Value = serde_json::from_str(line).unwrap();
-        assert_eq!(record["hash"], sha256(line.rsplit_once(",\"hash\":").unwrap().0));
+        assert_eq!(
+            record["hash"],
+            sha256(line.rsplit_once(",\"hash\":").unwrap().0)
+        );
         if let Some(previous) = previous {
             assert_eq!(record["prev"], previous["hash"]);
             assert_eq!(record["seq"], previous["seq"].as_u64().unwrap() + 1);
@@ -32,7 +38,10 @@ fn with_journald(world: &World) -> (Peer, UnixDatagram) {
     let journald = UnixDatagram::bind(&path).unwrap();
     journald.set_nonblocking(true).unwrap();
     let mut command = world.command(&["serve", "--journald", &world.root]);
-    (Peer::spawn(command.env("GRANTFS_JOURNALD_SOCKET", path)).initialized(), journald)
+    (
+        Peer::spawn(command.env("GRANTFS_JOURNALD_SOCKET", path)).initialized(),
+        journald,
+    )
 }
 
 #[test]
@@ -45,12 +54,18 @@ fn a_sessions_story_is_recorded_in_order_without_contents() {
     host.edit("a.txt", "confidential none", "x").invalid();
     host.write_file("a.txt", "confidential two").ok();
     host.read_text(&world.canary).denied();
-    world.cli(&["deny", &held(delete(&mut host, "a.txt"))]).succeeds();
+    world
+        .cli(&["deny", &held(delete(&mut host, "a.txt"))])
+        .succeeds();
     world.cli(&["revoke", &format!("{session}-g1")]).succeeds();
     host.finish();
 
-    let story: Vec<_> = records(&world, &session).iter().map(|record| record["event"].clone()).collect();
-    let expected = "start grant peer request request intent request denial ask request answer revoke end";
+    let story: Vec<_> = records(&world, &session)
+        .iter()
+        .map(|record| record["event"].clone())
+        .collect();
+    let expected =
+        "start grant peer request request intent request denial ask request answer revoke end";
     assert_eq!(story, expected.split(' ').collect::<Vec<_>>());
     let intent = &events(&world, &session, "intent")[0];
     assert_eq!(intent["paths"], json!([path]));
@@ -70,20 +85,37 @@ fn a_killed_worker_is_recorded() {
 
     world.worker(&host, &world.root).kill();
 
-    crate::support::eventually("another worker serves", || host.write_file("a.txt", "").is_ok());
-    assert_eq!(events(&world, &session, "kill").len(), 1, "{:?}", records(&world, &session));
+    crate::support::eventually("another worker serves", || {
+        host.write_file("a.txt", "").is_ok()
+    });
+    assert_eq!(
+        events(&world, &session, "kill").len(),
+        1,
+        "{:?}",
+        records(&world, &session)
+    );
 }
 
 #[test]
 fn a_name_cannot_forge_a_line() {
     let world = World::new();
     let mut host = world.host();
-    let (session, name) = (session_id(&world, &host), "a\n{\"event\":\"end\"}\u{1b}[2J\u{202e}\u{9b}");
+    let (session, name) = (
+        session_id(&world, &host),
+        "a\n{\"event\":\"end\"}\u{1b}[2J\u{202e}\u{9b}",
+    );
 
     host.write_file(name, "").ok();
 
-    assert_eq!(events(&world, &session, "intent")[0]["paths"], json!([world.path(name)]));
-    assert!(!world.text(&log_file(&world, &session)).contains(['\u{1b}', '\u{202e}', '\u{9b}']));
+    assert_eq!(
+        events(&world, &session, "intent")[0]["paths"],
+        json!([world.path(name)])
+    );
+    assert!(
+        !world
+            .text(&log_file(&world, &session))
+            .contains(['\u{1b}', '\u{202e}', '\u{9b}'])
+    );
 }
 
 #[test]
@@ -97,23 +129,42 @@ fn a_repeated_denial_is_counted() {
 
     assert_eq!(events(&world, &session, "denial").len(), 1);
     let repeats = events(&world, &session, "repeated");
-    assert_eq!(repeats.iter().map(|record| record["count"].as_u64().unwrap()).sum::<u64>(), 29);
+    assert_eq!(
+        repeats
+            .iter()
+            .map(|record| record["count"].as_u64().unwrap())
+            .sum::<u64>(),
+        29
+    );
 }
 
 #[test]
 fn a_long_log_is_rotated_within_its_limit_and_stays_chained() {
     let world = World::new();
     world.write("a.txt", "text");
-    let mut host = world.serve(&["--profile", profile(&world, "limits.audit_bytes = '64KiB'"), &world.root]);
+    let mut host = world.serve(&[
+        "--profile",
+        profile(&world, "limits.audit_bytes = '64KiB'"),
+        &world.root,
+    ]);
     let session = session_id(&world, &host);
 
     (0..400).for_each(|_| drop(host.read_text("a.txt").ok()));
 
     let folder = format!("{}/grantfs/sessions/{session}", world.state);
-    let parts = world.names(&folder).into_iter().filter(|name| name.starts_with("audit-"));
-    let files = parts.map(|name| format!("{folder}/{name}")).chain([log_file(&world, &session)]);
+    let parts = world
+        .names(&folder)
+        .into_iter()
+        .filter(|name| name.starts_with("audit-"));
+    let files = parts
+        .map(|name| format!("{folder}/{name}"))
+        .chain([log_file(&world, &session)]);
     let log: String = files.map(|file| world.text(&file)).collect();
-    assert!((32 * 1024..=64 * 1024).contains(&log.len()), "{} bytes are kept", log.len());
+    assert!(
+        (32 * 1024..=64 * 1024).contains(&log.len()),
+        "{} bytes are kept",
+        log.len()
+    );
     assert_chained(&log);
     let first: Value = serde_json::from_str(log.lines().next().unwrap()).unwrap();
     assert_eq!(events(&world, &session, "rotate")[0]["count"], first["seq"]);
@@ -125,7 +176,10 @@ fn journald_gets_every_line() {
     let (mut host, journald) = with_journald(&world);
     host.write_file("a.txt", "text").ok();
 
-    for line in world.text(&log_file(&world, &session_id(&world, &host))).lines() {
+    for line in world
+        .text(&log_file(&world, &session_id(&world, &host)))
+        .lines()
+    {
         let mut datagram = [0; 4096];
         let length = journald.recv(&mut datagram).unwrap();
         let expected = format!("SYSLOG_IDENTIFIER=grantfs\nPRIORITY=6\nMESSAGE={line}\n");
@@ -141,7 +195,9 @@ fn without_journald_changes_are_refused_and_the_local_log_goes_on() {
     journald.shutdown(std::net::Shutdown::Both).unwrap();
 
     host.read_text("a.txt").ok();
-    host.write_file("a.txt", "changed").fails(Code::IoError).mentions("journald");
+    host.write_file("a.txt", "changed")
+        .fails(Code::IoError)
+        .mentions("journald");
 
     assert_eq!(world.text("a.txt"), "text");
     let requests = events(&world, &session_id(&world, &host), "request");

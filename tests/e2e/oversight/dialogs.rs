@@ -25,7 +25,12 @@ fn modern(tool: &str, arguments: Value) -> Value {
 
 fn retry(call: &Value, asked: &Value, action: &str) -> Value {
     assert_eq!(asked["resultType"], "input_required", "{asked}");
-    let key = asked["inputRequests"].as_object().unwrap().keys().next().unwrap();
+    let key = asked["inputRequests"]
+        .as_object()
+        .unwrap()
+        .keys()
+        .next()
+        .unwrap();
     with(
         call.clone(),
         json!({"requestState": asked["requestState"], "inputResponses": {key: {"action": action}}}),
@@ -39,18 +44,37 @@ fn accepting_approves_and_anything_else_does_not() {
     let mut host = host_with_dialog(&world, &["--ask", "delete", &world.root]);
 
     for action in ["decline", "yes"] {
-        host.answer(ELICIT, move |_| json!({"action": action, "content": {"approve": true}}));
+        host.answer(
+            ELICIT,
+            move |_| json!({"action": action, "content": {"approve": true}}),
+        );
         delete(&mut host, "a.txt").denied();
     }
-    let fields = [json!(false), json!(null), json!("true"), json!(1), json!([true])];
-    for content in fields.map(|value| json!({"approve": value})).into_iter().chain([json!(false)]) {
-        host.answer(ELICIT, move |_| json!({"action": "accept", "content": content}));
+    let fields = [
+        json!(false),
+        json!(null),
+        json!("true"),
+        json!(1),
+        json!([true]),
+    ];
+    for content in fields
+        .map(|value| json!({"approve": value}))
+        .into_iter()
+        .chain([json!(false)])
+    {
+        host.answer(
+            ELICIT,
+            move |_| json!({"action": "accept", "content": content}),
+        );
         delete(&mut host, "a.txt").denied();
     }
     assert!(world.exists("a.txt"));
     for content in [json!({"approve": true}), json!({}), json!(null)] {
         world.write("a.txt", "text");
-        host.answer(ELICIT, move |_| json!({"action": "accept", "content": content}));
+        host.answer(
+            ELICIT,
+            move |_| json!({"action": "accept", "content": content}),
+        );
         delete(&mut host, "a.txt").ok();
         assert!(!world.exists("a.txt"));
     }
@@ -64,10 +88,15 @@ fn every_dialog_has_one_required_boolean() {
     let mut host = host_with_dialog(&world, &["--ask", "delete", "--root", &other, &world.root]);
 
     for (tool, path) in [("delete_path", "a.txt"), ("request_access", &other)] {
-        let asked = host.call("tools/call", modern(tool, json!({"path": path}))).ok();
+        let asked = host
+            .call("tools/call", modern(tool, json!({"path": path})))
+            .ok();
         host.send_tool(tool, json!({"path": path}));
 
-        for dialog in [&asked["inputRequests"]["grantfs/approval"], &host.request(ELICIT)] {
+        for dialog in [
+            &asked["inputRequests"]["grantfs/approval"],
+            &host.request(ELICIT),
+        ] {
             let form = &dialog["params"]["requestedSchema"];
             assert_eq!(form["required"], json!(["approve"]));
             assert_eq!(form["properties"]["approve"]["type"], "boolean");
@@ -93,7 +122,11 @@ fn a_dismissed_dialog_is_not_shown_again_and_leaves_the_question_to_the_terminal
         world.cli(&["approve", &id]).succeeds();
         host.tool(tool, json!({"path": path})).ok();
     }
-    assert!(host.unclaimed().iter().all(|message| message["method"] != ELICIT));
+    assert!(
+        host.unclaimed()
+            .iter()
+            .all(|message| message["method"] != ELICIT)
+    );
 }
 
 #[test]
@@ -104,9 +137,14 @@ fn a_modern_host_that_dismisses_the_dialog_gets_the_command_instead() {
     let call = modern("delete_path", json!({"path": "a.txt"}));
     let asked = host.call("tools/call", call.clone()).ok();
 
-    let id = held(Outcome(host.call("tools/call", retry(&call, &asked, "cancel")).ok()));
+    let id = held(Outcome(
+        host.call("tools/call", retry(&call, &asked, "cancel")).ok(),
+    ));
 
-    assert_eq!(held(Outcome(host.call("tools/call", call.clone()).ok())), id);
+    assert_eq!(
+        held(Outcome(host.call("tools/call", call.clone()).ok())),
+        id
+    );
     world.cli(&["approve", &id]).succeeds();
     Outcome(host.call("tools/call", call).ok()).ok();
 }
@@ -117,15 +155,32 @@ fn a_proxied_server_does_not_wait_for_a_dismissed_dialog() {
     let file = world.write("a.txt", "text");
     let name = profile(&world, "limits.answer_wait = '5m'");
     let policy = ["--profile", name, "--root", &world.root, "--ask", "delete"];
-    let mut host = Peer::spawn(world.command(&["proxy"]).args(policy).args(["--", "/bin/cat"]));
-    host.answer("initialize", |_| json!({"protocolVersion": HANDSHAKE_VERSION, "capabilities": {}}));
+    let mut host = Peer::spawn(
+        world
+            .command(&["proxy"])
+            .args(policy)
+            .args(["--", "/bin/cat"]),
+    );
+    host.answer(
+        "initialize",
+        |_| json!({"protocolVersion": HANDSHAKE_VERSION, "capabilities": {}}),
+    );
     host.initialize(HANDSHAKE_VERSION, json!({"elicitation": {}}));
     host.answer(ELICIT, |_| json!({"action": "cancel"}));
 
     let consent = host.consent(&[&world.root]);
-    world.cli(&["approve", consent["pendingId"].as_str().unwrap(), "--ops", "delete"]).succeeds();
+    world
+        .cli(&[
+            "approve",
+            consent["pendingId"].as_str().unwrap(),
+            "--ops",
+            "delete",
+        ])
+        .succeeds();
     let waiting = host.delete(&file).fails_with_number(-31006);
-    world.cli(&["approve", waiting.data["pendingId"].as_str().unwrap()]).succeeds();
+    world
+        .cli(&["approve", waiting.data["pendingId"].as_str().unwrap()])
+        .succeeds();
 
     host.delete(&file).ok();
 }
@@ -142,7 +197,10 @@ fn the_first_answer_counts_and_the_dialog_is_withdrawn() {
     host.respond(&dialog, json!({"action": "accept"}));
 
     host.outcome(call).denied();
-    assert_eq!(host.notification("notifications/cancelled")["requestId"], dialog["id"]);
+    assert_eq!(
+        host.notification("notifications/cancelled")["requestId"],
+        dialog["id"]
+    );
     assert!(world.exists("a.txt"));
 }
 
@@ -157,7 +215,9 @@ fn a_host_that_cannot_show_the_dialog_leaves_the_question_to_the_terminal() {
         json!({"jsonrpc": "2.0", "id": id, "error": {"code": -32601, "message": "no"}}).to_string(),
     );
 
-    world.cli(&["approve", &held(host.outcome(call))]).succeeds();
+    world
+        .cli(&["approve", &held(host.outcome(call))])
+        .succeeds();
 
     delete(&mut host, "a.txt").ok();
 }
@@ -170,20 +230,27 @@ fn a_modern_host_repeats_the_call_with_its_answer_which_works_once() {
     let call = modern("delete_path", json!({"path": "a.txt"}));
 
     let asked = host.call("tools/call", call.clone()).ok();
-    Outcome(host.call("tools/call", retry(&call, &asked, "decline")).ok()).denied();
-    host.call("tools/call", retry(&call, &asked, "accept")).fails_with_number(-32602);
+    Outcome(
+        host.call("tools/call", retry(&call, &asked, "decline"))
+            .ok(),
+    )
+    .denied();
+    host.call("tools/call", retry(&call, &asked, "accept"))
+        .fails_with_number(-32602);
 
     let asked = host.call("tools/call", call.clone()).ok();
     Outcome(host.call("tools/call", retry(&call, &asked, "accept")).ok()).ok();
     world.write("a.txt", "text");
-    host.call("tools/call", retry(&call, &asked, "accept")).fails_with_number(-32602);
+    host.call("tools/call", retry(&call, &asked, "accept"))
+        .fails_with_number(-32602);
     assert!(world.exists("a.txt"));
 }
 
 #[test]
 fn a_modern_answer_approves_only_the_call_that_was_shown() {
     let world = World::new();
-    let [a, b] = ["a.txt", "b.txt"].map(|name| modern("delete_path", json!({"path": world.write(name, "")})));
+    let [a, b] = ["a.txt", "b.txt"]
+        .map(|name| modern("delete_path", json!({"path": world.write(name, "")})));
     let mut host = Peer::spawn(&mut world.command(&["serve", "--ask", "delete", &world.root]));
     let asked = host.call("tools/call", a).ok();
 
@@ -204,7 +271,8 @@ fn a_modern_host_consents_and_cannot_replay_that() {
     Outcome(host.call("tools/call", retry(&call, &asked, "accept")).ok()).ok();
 
     assert_eq!(host.read_text(&file).ok(), "text");
-    host.call("tools/call", retry(&call, &asked, "accept")).fails_with_number(-32602);
+    host.call("tools/call", retry(&call, &asked, "accept"))
+        .fails_with_number(-32602);
 }
 
 #[test]
@@ -257,16 +325,37 @@ fn names_and_messages_cannot_forge_a_prompt() {
     let world = World::new();
     let mut host = Peer::spawn(&mut world.command(&["serve", "--root", &world.root]));
     let client = json!({"name": FORGERY, "version": "0"});
-    host.call("initialize", json!({"capabilities": {"elicitation": {}}, "clientInfo": client})).ok();
+    host.call(
+        "initialize",
+        json!({"capabilities": {"elicitation": {}}, "clientInfo": client}),
+    )
+    .ok();
 
-    host.send_tool("request_access", json!({"path": world.mkdir(FORGERY), "reason": FORGERY}));
+    host.send_tool(
+        "request_access",
+        json!({"path": world.mkdir(FORGERY), "reason": FORGERY}),
+    );
 
-    let prompt = host.request(ELICIT)["params"]["message"].as_str().unwrap().to_owned();
+    let prompt = host.request(ELICIT)["params"]["message"]
+        .as_str()
+        .unwrap()
+        .to_owned();
     assert_eq!(prompt.lines().count(), 3, "{prompt}");
-    assert!(prompt.lines().last().unwrap().starts_with("| x"), "{prompt}");
+    assert!(
+        prompt.lines().last().unwrap().starts_with("| x"),
+        "{prompt}"
+    );
     for shown in [prompt, world.cli(&["status"]).succeeds(), host.stderr()] {
-        assert!(!shown.contains(['\r', '\u{1b}', '\u{202e}', '\u{2028}', '\u{85}']), "{shown:?}");
-        assert!(!shown.lines().any(|line| line.trim().starts_with("grantfs: all is well")), "{shown}");
+        assert!(
+            !shown.contains(['\r', '\u{1b}', '\u{202e}', '\u{2028}', '\u{85}']),
+            "{shown:?}"
+        );
+        assert!(
+            !shown
+                .lines()
+                .any(|line| line.trim().starts_with("grantfs: all is well")),
+            "{shown}"
+        );
     }
 }
 
@@ -275,8 +364,12 @@ fn names_and_messages_cannot_forge_a_prompt() {
 fn the_proxy_puts_a_servers_request_to_the_host() {
     let world = World::new();
     let file = world.write("a.txt", "text");
-    let mut host = Peer::spawn(&mut world.command(&["proxy", "--root", &world.root, "--", "/bin/cat"]));
-    host.answer("initialize", |_| json!({"protocolVersion": HANDSHAKE_VERSION, "capabilities": {}}));
+    let mut host =
+        Peer::spawn(&mut world.command(&["proxy", "--root", &world.root, "--", "/bin/cat"]));
+    host.answer(
+        "initialize",
+        |_| json!({"protocolVersion": HANDSHAKE_VERSION, "capabilities": {}}),
+    );
     host.initialize(HANDSHAKE_VERSION, json!({"elicitation": {}}));
 
     host.answer(ELICIT, |_| json!({"action": "decline"}));

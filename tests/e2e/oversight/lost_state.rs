@@ -31,8 +31,9 @@ enum Loss {
 
 fn lose(world: &World, peer: &Peer, part: &str, loss: Loss) {
     println!("{part:?} is {loss:?}");
-    let path =
-        Path::new(&world.state).join("grantfs").join(part.replace("SESSION", &session_id(world, peer)));
+    let path = Path::new(&world.state)
+        .join("grantfs")
+        .join(part.replace("SESSION", &session_id(world, peer)));
     match loss {
         Loss::MovedAway => fs::rename(path, format!("{}/away", world.home)).unwrap(),
         Loss::Removed if path.is_dir() => fs::remove_dir_all(path).unwrap(),
@@ -41,7 +42,10 @@ fn lose(world: &World, peer: &Peer, part: &str, loss: Loss) {
 }
 
 fn losses(parts: &[&'static str]) -> Vec<(&'static str, Loss)> {
-    parts.iter().flat_map(|part| [(*part, Loss::Removed), (*part, Loss::MovedAway)]).collect()
+    parts
+        .iter()
+        .flat_map(|part| [(*part, Loss::Removed), (*part, Loss::MovedAway)])
+        .collect()
 }
 
 fn project() -> World {
@@ -55,13 +59,25 @@ fn project() -> World {
 fn no_tool_changes_anything_once_a_part_of_the_state_is_gone() {
     let changes = [
         ("write_file", json!({"path": "a.txt", "content": "lost"})),
-        ("write_file", json!({"path": "a.txt", "content": "more", "append": true})),
+        (
+            "write_file",
+            json!({"path": "a.txt", "content": "more", "append": true}),
+        ),
         ("write_file", json!({"path": "new/c.txt", "content": "new"})),
         ("edit_file", edit_of("a.txt", "precious", "lost")),
-        ("edit_files", json!({"files": [edit_of("a.txt", "precious", "lost")]})),
+        (
+            "edit_files",
+            json!({"files": [edit_of("a.txt", "precious", "lost")]}),
+        ),
         ("create_directory", json!({"path": "new"})),
-        ("move_file", json!({"source": "folder", "destination": "moved"})),
-        ("copy_path", json!({"source": "a.txt", "destination": "copy"})),
+        (
+            "move_file",
+            json!({"source": "folder", "destination": "moved"}),
+        ),
+        (
+            "copy_path",
+            json!({"source": "a.txt", "destination": "copy"}),
+        ),
         ("delete_path", json!({"path": "folder", "recursive": true})),
     ];
     for (part, loss) in losses(&[&LOG[..], &OTHER_PARTS].concat()) {
@@ -73,7 +89,9 @@ fn no_tool_changes_anything_once_a_part_of_the_state_is_gone() {
         lose(&world, &host, part, loss);
 
         for (tool, arguments) in &changes {
-            host.tool(tool, arguments.clone()).fails(Code::IoError).mentions("estart");
+            host.tool(tool, arguments.clone())
+                .fails(Code::IoError)
+                .mentions("estart");
         }
         assert!(!host.tool("undo_change", json!({})).is_ok());
         before.assert_same(&world.tree(), part);
@@ -84,10 +102,16 @@ fn no_tool_changes_anything_once_a_part_of_the_state_is_gone() {
 fn no_files_method_changes_anything_once_a_part_of_the_state_is_gone() {
     let changes = [
         ("files/write", json!({"path": "a.txt", "content": "lost"})),
-        ("files/write", json!({"path": "a.txt", "content": "lost", "offset": 2})),
+        (
+            "files/write",
+            json!({"path": "a.txt", "content": "lost", "offset": 2}),
+        ),
         ("files/create", json!({"path": "new", "type": "file"})),
         ("files/create", json!({"path": "new", "type": "directory"})),
-        ("files/rename", json!({"oldPath": "first.txt", "newPath": "a.txt", "overwrite": true})),
+        (
+            "files/rename",
+            json!({"oldPath": "first.txt", "newPath": "a.txt", "overwrite": true}),
+        ),
         ("files/delete", json!({"path": "a.txt"})),
     ];
     for (part, loss) in losses(&[&LOG[..], &OTHER_PARTS].concat()) {
@@ -99,7 +123,9 @@ fn no_files_method_changes_anything_once_a_part_of_the_state_is_gone() {
         lose(&world, &peer, part, loss);
 
         for (method, params) in &changes {
-            peer.call(method, params.clone()).fails(Code::IoError).mentions("estart");
+            peer.call(method, params.clone())
+                .fails(Code::IoError)
+                .mentions("estart");
         }
         before.assert_same(&world.tree(), part);
     }
@@ -113,7 +139,10 @@ fn no_contents_leave_once_the_log_is_gone() {
         ("read_media_file", json!({"path": "a.txt"})),
         ("read_multiple_files", json!({"paths": ["a.txt"]})),
         ("search_content", json!({"path": ".", "pattern": "prec"})),
-        ("write_file", json!({"path": "a.txt", "content": "", "dryRun": true})),
+        (
+            "write_file",
+            json!({"path": "a.txt", "content": "", "dryRun": true}),
+        ),
         ("edit_file", edit_of("a.txt", "preciouz", "")),
     ];
     for (part, loss) in losses(&LOG) {
@@ -127,7 +156,10 @@ fn no_contents_leave_once_the_log_is_gone() {
 
         for (tool, arguments) in &reads {
             let reply = host.tool(tool, arguments.clone()).0.to_string();
-            assert!(reply.contains("IO_ERROR") && reply.contains("estart"), "{tool}: {reply}");
+            assert!(
+                reply.contains("IO_ERROR") && reply.contains("estart"),
+                "{tool}: {reply}"
+            );
             assert!(!reply.contains("precious"), "{tool}: {reply}");
         }
         peer.read("a.txt").fails(Code::IoError).mentions("estart");
@@ -141,7 +173,9 @@ fn a_state_folder_that_another_session_made_anew_does_not_count() {
     lose(&world, &host, "", Loss::Removed);
     let _other = world.host();
 
-    delete(&mut host, "a.txt").fails(Code::IoError).mentions("estart");
+    delete(&mut host, "a.txt")
+        .fails(Code::IoError)
+        .mentions("estart");
 
     assert_eq!(world.text("a.txt"), "precious");
 }
@@ -153,12 +187,19 @@ fn a_restarted_session_records_and_undoes_again() {
         let mut host = world.host();
         host.write_file("first.txt", "text").ok();
         lose(&world, &host, part, Loss::Removed);
-        delete(&mut host, "a.txt").fails(Code::IoError).mentions("estart");
+        delete(&mut host, "a.txt")
+            .fails(Code::IoError)
+            .mentions("estart");
         host.finish();
 
         delete(&mut world.host(), "a.txt").ok();
 
-        assert!(world.cli(&["log", "--changes", "--path", "a.txt"]).succeeds().contains("delete"));
+        assert!(
+            world
+                .cli(&["log", "--changes", "--path", "a.txt"])
+                .succeeds()
+                .contains("delete")
+        );
         world.cli(&["undo"]).succeeds();
         assert_eq!(world.text("a.txt"), "precious");
     }
@@ -170,10 +211,16 @@ fn a_copy_in_the_place_of_the_state_folder_does_not_count() {
     let mut host = world.host();
     host.write_file("first.txt", "text").ok();
     lose(&world, &host, "", Loss::MovedAway);
-    let copy = ["-a", &format!("{}/away", world.home), &format!("{}/grantfs", world.state)];
+    let copy = [
+        "-a",
+        &format!("{}/away", world.home),
+        &format!("{}/grantfs", world.state),
+    ];
     world.run(world.program("cp").args(copy)).succeeds();
 
-    delete(&mut host, "a.txt").fails(Code::IoError).mentions("estart");
+    delete(&mut host, "a.txt")
+        .fails(Code::IoError)
+        .mentions("estart");
 
     assert_eq!(world.text("a.txt"), "precious");
 }
@@ -186,15 +233,25 @@ fn a_delete_that_loses_the_state_halfway_does_not_claim_to_have_put_everything_b
         let original = world.tree();
         let mut host = world.host();
         let id = host.send_tool("delete_path", json!({"path": "tree", "recursive": true}));
-        eventually("the delete has begun", || !world.exists("tree/0") || !world.exists("tree/99"));
+        eventually("the delete has begun", || {
+            !world.exists("tree/0") || !world.exists("tree/99")
+        });
         host.process.freeze();
         fs::remove_dir_all(format!("{}/grantfs", world.state)).unwrap();
         host.process.signal(Signal::CONT);
 
         let outcome = host.outcome(id);
 
-        assert_eq!(outcome.text().contains("was put back"), world.tree() == original, "{}", outcome.text());
+        assert_eq!(
+            outcome.text().contains("was put back"),
+            world.tree() == original,
+            "{}",
+            outcome.text()
+        );
         !outcome.is_ok()
     };
-    assert!((0..20).any(|_| is_stopped_halfway()), "the delete was always over too soon");
+    assert!(
+        (0..20).any(|_| is_stopped_halfway()),
+        "the delete was always over too soon"
+    );
 }

@@ -54,8 +54,17 @@ fn pending(world: &World, peer: &Peer) -> (String, Value) {
 #[track_caller]
 fn held(outcome: Outcome) -> String {
     let text = outcome.text();
-    assert!(!outcome.is_ok() && text.starts_with("APPROVAL_PENDING"), "expected a held call, got {text}");
-    text.split("`grantfs approve ").nth(1).unwrap().split('`').next().unwrap().to_owned()
+    assert!(
+        !outcome.is_ok() && text.starts_with("APPROVAL_PENDING"),
+        "expected a held call, got {text}"
+    );
+    text.split("`grantfs approve ")
+        .nth(1)
+        .unwrap()
+        .split('`')
+        .next()
+        .unwrap()
+        .to_owned()
 }
 
 #[track_caller]
@@ -65,18 +74,31 @@ fn delete(host: &mut Peer, path: &str) -> Outcome {
 
 #[track_caller]
 fn rename(host: &mut Peer, source: &str, destination: &str) {
-    host.tool("move_file", json!({"source": source, "destination": destination})).ok();
+    host.tool(
+        "move_file",
+        json!({"source": source, "destination": destination}),
+    )
+    .ok();
 }
 
 #[track_caller]
 fn append(host: &mut Peer, path: &str, content: &str) {
-    host.tool("write_file", json!({"path": path, "content": content, "append": true})).ok();
+    host.tool(
+        "write_file",
+        json!({"path": path, "content": content, "append": true}),
+    )
+    .ok();
 }
 
 /// The absolute paths in a command's conflicts and warnings.
 fn named_paths(output: &Output) -> BTreeSet<&str> {
-    let words = output.stderr.split_whitespace().filter(|word| word.starts_with('/'));
-    words.map(|word| word.trim_end_matches([',', ':', ';'])).collect()
+    let words = output
+        .stderr
+        .split_whitespace()
+        .filter(|word| word.starts_with('/'));
+    words
+        .map(|word| word.trim_end_matches([',', ':', ';']))
+        .collect()
 }
 
 /// Runs an undo after its dry run, which must change nothing and predict it.
@@ -92,8 +114,17 @@ fn undo_as_predicted(world: &World, folders: &[String], args: &[&str]) -> Output
     let both = format!("{args:?}\ndry: {dry:?}\nreal: {real:?}");
     assert_eq!(dry.code, real.code, "{both}");
     assert_eq!(named_paths(&dry), named_paths(&real), "{both}");
-    let planned = dry.stdout.lines().filter_map(|line| line.strip_prefix("would undo "));
-    assert!(planned.eq(real.stdout.lines().filter_map(|line| line.strip_prefix("undid "))), "{both}");
+    let planned = dry
+        .stdout
+        .lines()
+        .filter_map(|line| line.strip_prefix("would undo "));
+    assert!(
+        planned.eq(real
+            .stdout
+            .lines()
+            .filter_map(|line| line.strip_prefix("undid "))),
+        "{both}"
+    );
     if real.code != Some(0) {
         assert!(real.code == Some(1) && !real.stderr.is_empty(), "{both}");
         before.assert_same(&Tree::of(folders), &both);
@@ -113,11 +144,16 @@ fn log_file(world: &World, session: &str) -> String {
 #[track_caller]
 fn records(world: &World, session: &str) -> Vec<Value> {
     let log = world.text(&log_file(world, session));
-    log.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    log.lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect()
 }
 
 /// The session's records of one kind.
 #[track_caller]
 fn events(world: &World, session: &str, event: &str) -> Vec<Value> {
-    records(world, session).into_iter().filter(|record| record["event"] == event).collect()
+    records(world, session)
+        .into_iter()
+        .filter(|record| record["event"] == event)
+        .collect()
 }

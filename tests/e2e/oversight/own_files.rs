@@ -10,7 +10,10 @@ fn logs_store_and_profiles_are_out_of_reach_in_a_granted_home() {
     let world = World::new();
     let home = |path: &str| format!("{}/{path}", world.home);
     // Not even lifting every pattern, or naming the folder, opens them.
-    let name = profile(&world, "write = ['~', '~/.config/grantfs']\ndeny = '!*'\nprotect = '!*' # needle");
+    let name = profile(
+        &world,
+        "write = ['~', '~/.config/grantfs']\ndeny = '!*'\nprotect = '!*' # needle",
+    );
     world.write(&home("notes.txt"), "needle");
     world.symlink(".local/state/grantfs", &home("shortcut"));
     let mut command = world.command(&["serve", "--profile", name]);
@@ -29,13 +32,23 @@ fn logs_store_and_profiles_are_out_of_reach_in_a_granted_home() {
         host.read_text(&file).denied();
         host.write_file(&file, "forged").denied();
         delete(&mut host, &file).denied();
-        host.tool("copy_path", json!({"source": file, "destination": "copy"})).denied();
+        host.tool("copy_path", json!({"source": file, "destination": "copy"}))
+            .denied();
     }
-    host.write_file(".config/grantfs/planted.toml", "write = '/'").denied();
+    host.write_file(".config/grantfs/planted.toml", "write = '/'")
+        .denied();
     for parent in [".local", ".local/state", ".config"] {
         delete(&mut host, parent).denied();
-        host.tool("move_file", json!({"source": parent, "destination": "moved"})).denied();
-        host.tool("copy_path", json!({"source": parent, "destination": "copy", "recursive": true})).denied();
+        host.tool(
+            "move_file",
+            json!({"source": parent, "destination": "moved"}),
+        )
+        .denied();
+        host.tool(
+            "copy_path",
+            json!({"source": parent, "destination": "copy", "recursive": true}),
+        )
+        .denied();
     }
     let search = json!({"path": world.home, "pattern": "needle", "includeIgnored": true});
     let found = host.tool("search_content", search).ok();

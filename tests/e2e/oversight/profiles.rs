@@ -7,7 +7,13 @@ use crate::support::{Peer, World, eventually};
 
 fn serve_under(world: &World, ceiling: &str, policy: &[&str]) -> Peer {
     let file = world.write(&format!("{}/ceiling.toml", world.home), ceiling);
-    Peer::spawn(world.command(&["serve"]).args(policy).env("GRANTFS_CEILING", file)).initialized()
+    Peer::spawn(
+        world
+            .command(&["serve"])
+            .args(policy)
+            .env("GRANTFS_CEILING", file),
+    )
+    .initialized()
 }
 
 #[test]
@@ -48,9 +54,13 @@ fn a_wrong_profile_stops_the_start_with_file_line_and_key() {
         ("[limits]\nfile_bytes = '3 apples'", "3: limits.file_bytes"),
     ] {
         let name = profile(&world, &format!("# mine\n{text}\n"));
-        world.cli(&["serve", "--profile", name, &world.root]).fails(2, &format!("mine.toml:{place}"));
+        world
+            .cli(&["serve", "--profile", name, &world.root])
+            .fails(2, &format!("mine.toml:{place}"));
     }
-    world.cli(&["serve", "--profile", "veiwer", &world.root]).fails(2, "viewer, editor, admin and hardened");
+    world
+        .cli(&["serve", "--profile", "veiwer", &world.root])
+        .fails(2, "viewer, editor, admin and hardened");
 }
 
 #[test]
@@ -65,7 +75,10 @@ fn the_built_in_profiles_allow_what_their_names_say() {
     delete(&mut start("editor"), "a.txt").denied();
     held(start("hardened").write_file("a.txt", "again"));
     std::fs::hard_link(world.path("a.txt"), world.path("b.txt")).unwrap();
-    start("hardened").read_text("b.txt").denied().mentions("hard link");
+    start("hardened")
+        .read_text("b.txt")
+        .denied()
+        .mentions("hard link");
     delete(&mut start("admin"), "a.txt").ok();
 }
 
@@ -80,8 +93,16 @@ fn only_the_listed_extensions_can_be_written() {
     host.write_file("a.txt", "text").ok();
     host.write_file("run.sh", "changed").denied();
     host.write_file("Makefile", "all:").denied();
-    host.tool("move_file", json!({"source": "a.txt", "destination": "a.sh"})).denied();
-    host.tool("copy_path", json!({"source": "a.txt", "destination": "a.sh"})).denied();
+    host.tool(
+        "move_file",
+        json!({"source": "a.txt", "destination": "a.sh"}),
+    )
+    .denied();
+    host.tool(
+        "copy_path",
+        json!({"source": "a.txt", "destination": "a.sh"}),
+    )
+    .denied();
     delete(&mut host, "run.sh").denied();
     assert_eq!(host.read_text("run.sh").ok(), "text");
 }
@@ -89,7 +110,11 @@ fn only_the_listed_extensions_can_be_written() {
 #[test]
 fn a_tool_that_is_not_listed_cannot_be_called() {
     let world = World::new();
-    let mut host = world.serve(&["--profile", profile(&world, "tools = ['read_text_file']"), &world.root]);
+    let mut host = world.serve(&[
+        "--profile",
+        profile(&world, "tools = ['read_text_file']"),
+        &world.root,
+    ]);
 
     assert_eq!(host.tool_names(), ["read_text_file"]);
     host.write_file("a.txt", "text").denied();
@@ -111,7 +136,10 @@ fn an_idle_lock_is_released_after_the_profiles_time() {
 fn flags_cannot_reach_past_the_ceilings_paths() {
     let world = World::new();
     let (out, other) = (world.mkdir("out"), world.sibling("other"));
-    let (file, elsewhere) = (world.write("a.txt", "text"), world.write(&format!("{other}/a.txt"), ""));
+    let (file, elsewhere) = (
+        world.write("a.txt", "text"),
+        world.write(&format!("{other}/a.txt"), ""),
+    );
     let ceiling = format!("read = '{}'\nwrite = '{out}'", world.root);
     let mut host = serve_under(&world, &ceiling, &[&world.root, &other]);
 
@@ -128,19 +156,37 @@ fn flags_and_profiles_cannot_lift_the_ceilings_rules() {
     world.write("a.txt", "text");
     let name = profile(&world, "ask = []\nlimits.written_bytes = '1GB'");
     let ceiling = "deny = '*.secret'\nask = 'delete'\nlimits.written_bytes = 10";
-    let policy = ["--profile", name, "--deny", "!*.secret", &world.root, "--read", &secret];
+    let policy = [
+        "--profile",
+        name,
+        "--deny",
+        "!*.secret",
+        &world.root,
+        "--read",
+        &secret,
+    ];
     let mut host = serve_under(&world, ceiling, &policy);
 
     host.read_text(&secret).denied();
     held(delete(&mut host, "a.txt"));
-    host.write_file("b.txt", "more than ten bytes").fails(crate::support::Code::QuotaExceeded);
+    host.write_file("b.txt", "more than ten bytes")
+        .fails(crate::support::Code::QuotaExceeded);
 }
 
 #[test]
 fn a_ceiling_that_cannot_be_read_stops_the_start() {
     let world = World::new();
     let broken = world.write("broken.toml", "raed = '/'");
-    for (file, cause) in [(broken, "broken.toml:1: raed"), (world.path("missing.toml"), "does not exist")] {
-        world.run(world.command(&["serve", &world.root]).env("GRANTFS_CEILING", file)).fails(2, cause);
+    for (file, cause) in [
+        (broken, "broken.toml:1: raed"),
+        (world.path("missing.toml"), "does not exist"),
+    ] {
+        world
+            .run(
+                world
+                    .command(&["serve", &world.root])
+                    .env("GRANTFS_CEILING", file),
+            )
+            .fails(2, cause);
     }
 }

@@ -10,26 +10,44 @@ const LINE: &str = "a confidential line of the text\n";
 const NEAR_MISS: &str = "a line of the text that is not there\n";
 
 fn host_with(world: &World, settings: &str) -> Peer {
-    world.serve(&["--no-sync", "--profile", profile(world, settings), &world.root])
+    world.serve(&[
+        "--no-sync",
+        "--profile",
+        profile(world, settings),
+        &world.root,
+    ])
 }
 
 /// What `grantfs log --path` finds.
 fn logged(world: &World, path: &str) -> Vec<Value> {
-    let output = world.cli(&["log", "--json", "--path", &world.path(path)]).succeeds();
-    output.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    let output = world
+        .cli(&["log", "--json", "--path", &world.path(path)])
+        .succeeds();
+    output
+        .lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect()
 }
 
 fn is_logged(world: &World, path: &str, what: &str) -> bool {
-    logged(world, path).iter().any(|record| record["what"] == what && record["event"] == "request")
+    logged(world, path)
+        .iter()
+        .any(|record| record["what"] == what && record["event"] == "request")
 }
 
 fn alerts(world: &World, peer: &Peer) -> Vec<Value> {
-    events(world, &session_id(world, peer), "alert").iter().map(|alert| alert["what"].clone()).collect()
+    events(world, &session_id(world, peer), "alert")
+        .iter()
+        .map(|alert| alert["what"].clone())
+        .collect()
 }
 
 fn denied_paths(world: &World, peer: &Peer) -> Vec<Vec<String>> {
     let denials = events(world, &session_id(world, peer), "denial");
-    let mut paths: Vec<_> = denials.iter().map(|denial| strings(&denial["paths"])).collect();
+    let mut paths: Vec<_> = denials
+        .iter()
+        .map(|denial| strings(&denial["paths"]))
+        .collect();
     paths.sort();
     paths
 }
@@ -37,8 +55,13 @@ fn denied_paths(world: &World, peer: &Peer) -> Vec<Vec<String>> {
 /// Calls that fail on `a.txt`, and quote it.
 fn failing_edits() -> Vec<(&'static str, Value)> {
     let edit = edit_of("a.txt", NEAR_MISS, "new");
-    let calls = [("edit_file", edit.clone()), ("edit_files", json!({"files": [edit]}))];
-    let dry_runs = calls.clone().map(|(tool, arguments)| (tool, with(arguments, json!({"dryRun": true}))));
+    let calls = [
+        ("edit_file", edit.clone()),
+        ("edit_files", json!({"files": [edit]})),
+    ];
+    let dry_runs = calls
+        .clone()
+        .map(|(tool, arguments)| (tool, with(arguments, json!({"dryRun": true}))));
     [calls, dry_runs].concat()
 }
 
@@ -49,12 +72,23 @@ fn lines_quoted_by_a_failed_edit_use_up_the_read_quota() {
         world.write("a.txt", LINE);
         let mut host = host_with(&world, "limits.read_bytes = 1000");
 
-        let quotes = |_: &usize| host.tool(tool, arguments.clone()).text().contains("confidential");
+        let quotes = |_: &usize| {
+            host.tool(tool, arguments.clone())
+                .text()
+                .contains("confidential")
+        };
         let quoted = (0..100).take_while(quotes).count();
 
-        assert!((1..=1000 / LINE.trim().len()).contains(&quoted), "{tool} quoted the line {quoted} times");
+        assert!(
+            (1..=1000 / LINE.trim().len()).contains(&quoted),
+            "{tool} quoted the line {quoted} times"
+        );
         let refusal = host.tool(tool, arguments).fails(Code::QuotaExceeded);
-        assert!(!refusal.message.contains("of the text"), "{}", refusal.message);
+        assert!(
+            !refusal.message.contains("of the text"),
+            "{}",
+            refusal.message
+        );
         world.write("b.txt", "x".repeat(500));
         host.read_text("b.txt").fails(Code::QuotaExceeded);
         host.write_file("c.txt", "the session goes on").ok();
@@ -67,11 +101,21 @@ fn a_file_quoted_by_a_failed_edit_is_logged_with_its_bytes() {
         let world = World::new();
         world.write("a.txt", LINE);
 
-        world.host().tool(tool, arguments).invalid().mentions("confidential");
+        world
+            .host()
+            .tool(tool, arguments)
+            .invalid()
+            .mentions("confidential");
 
         let records = logged(&world, "a.txt");
-        let bytes = records.iter().filter(|record| record["what"] == tool).map(|record| &record["bytes"]);
-        assert!(bytes.filter_map(Value::as_u64).sum::<u64>() >= LINE.trim().len() as u64, "{records:?}");
+        let bytes = records
+            .iter()
+            .filter(|record| record["what"] == tool)
+            .map(|record| &record["bytes"]);
+        assert!(
+            bytes.filter_map(Value::as_u64).sum::<u64>() >= LINE.trim().len() as u64,
+            "{records:?}"
+        );
         assert!(!json!(records).to_string().contains("confidential"));
     }
 }
@@ -83,7 +127,9 @@ fn files_quoted_by_failed_edits_count_as_bulk_reading() {
 
     for name in ["a", "b", "c"] {
         world.write(name, LINE);
-        host.edit(name, NEAR_MISS, "new").invalid().mentions("confidential");
+        host.edit(name, NEAR_MISS, "new")
+            .invalid()
+            .mentions("confidential");
     }
 
     assert_eq!(alerts(&world, &host), ["bulk reading"]);
@@ -96,10 +142,17 @@ fn each_refusal_among_several_reads_is_a_denial_of_its_own() {
     let mut host = world.host();
 
     let paths = json!([".env", "a.txt", "missing", "a.pem", world.canary]);
-    host.tool("read_multiple_files", json!({"paths": paths})).ok();
+    host.tool("read_multiple_files", json!({"paths": paths}))
+        .ok();
 
-    assert_eq!(denied_paths(&world, &host), [[world.canary.clone()], [secret], [key]]);
-    let kinds: Vec<_> = logged(&world, ".env").iter().map(|record| record["event"].clone()).collect();
+    assert_eq!(
+        denied_paths(&world, &host),
+        [[world.canary.clone()], [secret], [key]]
+    );
+    let kinds: Vec<_> = logged(&world, ".env")
+        .iter()
+        .map(|record| record["event"].clone())
+        .collect();
     assert_eq!(kinds, ["denial"]);
     assert!(is_logged(&world, "a.txt", "read_multiple_files"));
 }
@@ -110,7 +163,11 @@ fn refusals_among_several_reads_raise_the_alert() {
     world.write("a.txt", "text");
     let mut host = host_with(&world, "suspend_on_alert = true\nlimits.alert_denials = 3");
 
-    host.tool("read_multiple_files", json!({"paths": ["a.txt", "missing", ".env", "a.pem"]})).ok();
+    host.tool(
+        "read_multiple_files",
+        json!({"paths": ["a.txt", "missing", ".env", "a.pem"]}),
+    )
+    .ok();
     assert!(alerts(&world, &host).is_empty());
     drop(host.tool("read_multiple_files", json!({"paths": ["a.txt", "b.pem"]})));
 
@@ -122,12 +179,22 @@ fn refusals_among_several_reads_raise_the_alert() {
 fn each_refused_path_of_a_consent_is_a_denial_of_its_own() {
     let world = World::new();
     let secret = world.write(".env", "text");
-    let mut peer =
-        world.broker(&["--profile", profile(&world, "limits.alert_denials = 3"), "--read", &world.root]);
+    let mut peer = world.broker(&[
+        "--profile",
+        profile(&world, "limits.alert_denials = 3"),
+        "--read",
+        &world.root,
+    ]);
 
-    assert_eq!(peer.consent(&[&world.outside, &world.root, &secret])["granted"], true);
+    assert_eq!(
+        peer.consent(&[&world.outside, &world.root, &secret])["granted"],
+        true
+    );
 
-    assert_eq!(denied_paths(&world, &peer), [[world.outside.clone()], [secret]]);
+    assert_eq!(
+        denied_paths(&world, &peer),
+        [[world.outside.clone()], [secret]]
+    );
     assert!(alerts(&world, &peer).is_empty());
     peer.consent(&[&world.root, &world.canary]);
     assert_eq!(alerts(&world, &peer), ["denials"]);
@@ -136,12 +203,18 @@ fn each_refused_path_of_a_consent_is_a_denial_of_its_own() {
 #[test]
 fn a_consent_logs_more_refusals_than_its_reply_explains() {
     let world = World::new();
-    let paths: Vec<_> = (10..40).map(|number| format!("{}/{number}", world.outside)).collect();
+    let paths: Vec<_> = (10..40)
+        .map(|number| format!("{}/{number}", world.outside))
+        .collect();
     let mut peer = world.broker(&["--read", &world.root]);
 
-    peer.call("files/consent", json!({"requestedPaths": paths})).ok();
+    peer.call("files/consent", json!({"requestedPaths": paths}))
+        .ok();
 
-    assert_eq!(denied_paths(&world, &peer), paths.chunks(1).collect::<Vec<_>>());
+    assert_eq!(
+        denied_paths(&world, &peer),
+        paths.chunks(1).collect::<Vec<_>>()
+    );
 }
 
 #[test]
@@ -153,17 +226,36 @@ fn a_search_logs_the_files_whose_lines_it_returned_and_no_others() {
     world.write("hr/other.csv", "name\n");
     let mut host = world.host();
 
-    host.tool("search_content", json!({"path": "hr", "pattern": "pay", "context": 1})).ok();
-    host.tool("search_content", json!({"path": "single.csv", "pattern": "pay"})).ok();
+    host.tool(
+        "search_content",
+        json!({"path": "hr", "pattern": "pay", "context": 1}),
+    )
+    .ok();
+    host.tool(
+        "search_content",
+        json!({"path": "single.csv", "pattern": "pay"}),
+    )
+    .ok();
 
-    let names = ["hr/pay.csv", "hr/deep/er.csv", "single.csv", "hr/other.csv", "hr/.env"];
-    assert_eq!(names.map(|name| is_logged(&world, name, "search_content")), [true, true, true, false, false]);
+    let names = [
+        "hr/pay.csv",
+        "hr/deep/er.csv",
+        "single.csv",
+        "hr/other.csv",
+        "hr/.env",
+    ];
+    assert_eq!(
+        names.map(|name| is_logged(&world, name, "search_content")),
+        [true, true, true, false, false]
+    );
 }
 
 #[test]
 fn hundreds_of_files_in_one_reply_are_all_logged() {
     let world = World::new();
-    let files: Vec<_> = (100..500).map(|number| world.write(&format!("d/{number}"), "needle\n")).collect();
+    let files: Vec<_> = (100..500)
+        .map(|number| world.write(&format!("d/{number}"), "needle\n"))
+        .collect();
     let calls = [
         ("search_content", json!({"path": "d", "pattern": "needle"})),
         ("read_multiple_files", json!({"paths": files})),
@@ -171,12 +263,25 @@ fn hundreds_of_files_in_one_reply_are_all_logged() {
     for (tool, arguments) in calls {
         let mut host = world.serve(&["--max-output", "800KiB", &world.root]);
 
-        assert_eq!(host.tool(tool, arguments).ok().matches("needle").count(), files.len());
+        assert_eq!(
+            host.tool(tool, arguments).ok().matches("needle").count(),
+            files.len()
+        );
 
         let requests = events(&world, &session_id(&world, &host), "request");
-        let named: Vec<_> = requests.iter().flat_map(|record| strings(&record["paths"])).collect();
-        assert_eq!(files.iter().filter(|file| !named.contains(file)).count(), 0, "{tool} left files out");
-        assert!(is_logged(&world, "d/100", tool) && is_logged(&world, "d/499", tool), "{tool}");
+        let named: Vec<_> = requests
+            .iter()
+            .flat_map(|record| strings(&record["paths"]))
+            .collect();
+        assert_eq!(
+            files.iter().filter(|file| !named.contains(file)).count(),
+            0,
+            "{tool} left files out"
+        );
+        assert!(
+            is_logged(&world, "d/100", tool) && is_logged(&world, "d/499", tool),
+            "{tool}"
+        );
     }
     world.cli(&["log", "--verify"]).succeeds();
 }
@@ -184,12 +289,19 @@ fn hundreds_of_files_in_one_reply_are_all_logged() {
 #[test]
 fn a_search_that_is_cut_logs_every_file_of_its_page() {
     let world = World::new();
-    let files: Vec<_> = (100..200).map(|number| world.write(&format!("d/{number}"), LINE)).collect();
+    let files: Vec<_> = (100..200)
+        .map(|number| world.write(&format!("d/{number}"), LINE))
+        .collect();
     let mut host = world.serve(&["--max-output", "1KiB", &world.root]);
 
-    let page = host.tool("search_content", json!({"path": "d", "pattern": "line"})).ok();
+    let page = host
+        .tool("search_content", json!({"path": "d", "pattern": "line"}))
+        .ok();
 
-    let last = files.iter().rfind(|file| page.contains(&format!("{file}:1:"))).unwrap();
+    let last = files
+        .iter()
+        .rfind(|file| page.contains(&format!("{file}:1:")))
+        .unwrap();
     assert!(is_logged(&world, last, "search_content"));
     assert!(!is_logged(&world, "d/199", "search_content"));
 }
@@ -197,14 +309,21 @@ fn a_search_that_is_cut_logs_every_file_of_its_page() {
 #[test]
 fn files_found_by_a_search_count_as_bulk_reading() {
     let world = World::new();
-    for (name, text) in [("a", "one"), ("b", "one"), ("c", "two"), ("d", "none of them: 0")] {
+    for (name, text) in [
+        ("a", "one"),
+        ("b", "one"),
+        ("c", "two"),
+        ("d", "none of them: 0"),
+    ] {
         world.write(name, format!("{text}\n").repeat(5));
     }
     let mut host = host_with(&world, "limits.alert_files_read = 3");
 
-    host.tool("search_content", json!({"path": ".", "pattern": "^one"})).ok();
+    host.tool("search_content", json!({"path": ".", "pattern": "^one"}))
+        .ok();
     assert!(alerts(&world, &host).is_empty());
-    host.tool("search_content", json!({"path": ".", "pattern": "two"})).ok();
+    host.tool("search_content", json!({"path": ".", "pattern": "two"}))
+        .ok();
 
     assert_eq!(alerts(&world, &host), ["bulk reading"]);
 }

@@ -7,14 +7,23 @@ use crate::support::tools::Outcome;
 use crate::support::{Code, Peer, World};
 
 fn undo_first(world: &World, host: &mut Peer) -> Outcome {
-    host.tool("undo_change", json!({"id": format!("{}-c1", session_id(world, host))}))
+    host.tool(
+        "undo_change",
+        json!({"id": format!("{}-c1", session_id(world, host))}),
+    )
 }
 
 #[test]
 fn force_does_not_cut_a_file_that_has_changed_since_an_append() {
     let world = World::new();
     world.write("log", "one\ntwo\n");
-    world.host().tool("write_file", json!({"path": "log", "content": "three\n", "append": true})).ok();
+    world
+        .host()
+        .tool(
+            "write_file",
+            json!({"path": "log", "content": "three\n", "append": true}),
+        )
+        .ok();
     world.write("log", "# heading\none\ntwo\nthree\n");
 
     let output = world.cli(&["undo", "--force"]).exits(0);
@@ -45,11 +54,19 @@ fn a_later_chmod_outlasts_an_undo_and_its_undo() {
 
     world.chmod("a.txt", 0o640);
     host.tool("undo_change", json!({})).ok();
-    assert_eq!((world.text("a.txt"), world.mode("a.txt")), ("original".into(), 0o640));
+    assert_eq!(
+        (world.text("a.txt"), world.mode("a.txt")),
+        ("original".into(), 0o640)
+    );
 
     world.chmod("a.txt", 0o600);
-    world.cli(&["undo", &format!("{}-c2", session_id(&world, &host))]).succeeds();
-    assert_eq!((world.text("a.txt"), world.mode("a.txt")), ("agent's".into(), 0o600));
+    world
+        .cli(&["undo", &format!("{}-c2", session_id(&world, &host))])
+        .succeeds();
+    assert_eq!(
+        (world.text("a.txt"), world.mode("a.txt")),
+        ("agent's".into(), 0o600)
+    );
 }
 
 #[test]
@@ -57,7 +74,10 @@ fn a_change_whose_file_was_moved_later_waits_for_that_move_to_be_undone() {
     let first_changes = [
         ("write_file", json!({"path": "docs/new", "content": "text"})),
         ("delete_path", json!({"path": "docs/a"})),
-        ("move_file", json!({"source": "docs/a", "destination": "docs/b"})),
+        (
+            "move_file",
+            json!({"source": "docs/a", "destination": "docs/b"}),
+        ),
     ];
     for (tool, arguments) in first_changes {
         let world = World::new();
@@ -66,11 +86,17 @@ fn a_change_whose_file_was_moved_later_waits_for_that_move_to_be_undone() {
         host.tool(tool, arguments).ok();
         rename(&mut host, "docs", "moved");
 
-        undo_first(&world, &mut host).fails(Code::ConcurrencyConflict).mentions("-c2 (move");
+        undo_first(&world, &mut host)
+            .fails(Code::ConcurrencyConflict)
+            .mentions("-c2 (move");
 
         host.tool("undo_change", json!({})).ok();
         undo_first(&world, &mut host).ok();
-        assert_eq!([world.names("."), world.names("docs")], [["docs"], ["a"]], "{tool}");
+        assert_eq!(
+            [world.names("."), world.names("docs")],
+            [["docs"], ["a"]],
+            "{tool}"
+        );
     }
 }
 
@@ -83,7 +109,9 @@ fn a_move_does_not_count_as_undone_because_its_old_name_is_in_use_again() {
     world.rename("b", "c");
     world.write("a", "another");
 
-    undo_first(&world, &mut host).fails(Code::ConcurrencyConflict).mentions("changed since");
+    undo_first(&world, &mut host)
+        .fails(Code::ConcurrencyConflict)
+        .mentions("changed since");
 }
 
 #[test]
@@ -107,9 +135,15 @@ fn a_copy_into_a_drop_box_is_undone_by_the_user() {
     let inbox = world.sibling("inbox");
     world.write("a.txt", "text");
     let mut host = world.serve(&[&world.root, "--allow", &format!("create={inbox}")]);
-    host.tool("copy_path", json!({"source": "a.txt", "destination": format!("{inbox}/a.txt")})).ok();
+    host.tool(
+        "copy_path",
+        json!({"source": "a.txt", "destination": format!("{inbox}/a.txt")}),
+    )
+    .ok();
 
-    host.tool("undo_change", json!({})).denied().mentions("grantfs undo");
+    host.tool("undo_change", json!({}))
+        .denied()
+        .mentions("grantfs undo");
     world.cli(&["undo"]).succeeds();
 
     assert!(world.names(&inbox).is_empty());
@@ -120,11 +154,18 @@ fn a_held_undo_shows_what_it_would_delete() {
     let world = World::new();
     world.write("a.txt", "text");
     let mut host = world.serve(&[&world.root, "--ask", "delete"]);
-    host.tool("copy_path", json!({"source": "a.txt", "destination": "b.txt"})).ok();
+    host.tool(
+        "copy_path",
+        json!({"source": "a.txt", "destination": "b.txt"}),
+    )
+    .ok();
 
     held(host.tool("undo_change", json!({})));
 
-    assert_eq!(pending(&world, &host).1["diff"], format!("delete {}\n", world.path("b.txt")));
+    assert_eq!(
+        pending(&world, &host).1["diff"],
+        format!("delete {}\n", world.path("b.txt"))
+    );
 }
 
 #[test]
@@ -136,7 +177,10 @@ fn undoing_an_append_leaves_a_hard_link_that_was_made_since() {
 
     world.cli(&["undo"]).succeeds();
 
-    assert_eq!([world.text("log"), world.text("backup")], ["one\n", "one\ntwo\n"]);
+    assert_eq!(
+        [world.text("log"), world.text("backup")],
+        ["one\n", "one\ntwo\n"]
+    );
 }
 
 #[test]
@@ -145,7 +189,9 @@ fn after_a_revocation_only_the_user_can_undo() {
     world.write("a.txt", "original");
     let mut host = world.host();
     host.write_file("a.txt", "agent's").ok();
-    world.cli(&["revoke", &format!("{}-g1", session_id(&world, &host))]).succeeds();
+    world
+        .cli(&["revoke", &format!("{}-g1", session_id(&world, &host))])
+        .succeeds();
 
     host.tool("undo_change", json!({})).denied();
     world.cli(&["undo"]).succeeds();
@@ -159,7 +205,10 @@ fn a_change_that_waits_for_approval_holds_up_neither_an_undo_nor_another_session
     world.write("docs/a.txt", "original");
     let mut peer = world.granted(&["--write", &world.root, "--ask", "rename"]);
     peer.write("docs/a.txt", "agent's").ok();
-    peer.send("files/rename", json!({"oldPath": "docs", "newPath": "moved"}));
+    peer.send(
+        "files/rename",
+        json!({"oldPath": "docs", "newPath": "moved"}),
+    );
     pending(&world, &peer);
 
     world.cli(&["undo"]).succeeds();
@@ -173,13 +222,19 @@ fn the_users_undo_of_a_move_does_not_carry_a_later_file_into_a_pattern() {
     let world = World::new();
     world.write(".vscode/notes", "");
     let mut host = world.host();
-    host.tool("move_file", json!({"source": ".vscode", "destination": "x"})).ok();
+    host.tool(
+        "move_file",
+        json!({"source": ".vscode", "destination": "x"}),
+    )
+    .ok();
     host.write_file("x/tasks.json", "{}").ok();
     let session = session_id(&world, &host);
 
-    world.cli(&["undo", &format!("{session}-c1")]).fails(1, &format!("{session}-c2"));
+    world
+        .cli(&["undo", &format!("{session}-c1")])
+        .fails(1, &format!("{session}-c2"));
 
-    world.cli(&["undo", &format!("{session}-c2")]).ok();
-    world.cli(&["undo", &format!("{session}-c1")]).ok();
+    world.cli(&["undo", &format!("{session}-c2")]).succeeds();
+    world.cli(&["undo", &format!("{session}-c1")]).succeeds();
     assert_eq!(world.text(".vscode/notes"), "");
 }

@@ -21,7 +21,10 @@ fn undo_session(world: &World, peer: &Peer, flags: &[&str]) -> Output {
 
 #[track_caller]
 fn assert_names(world: &World, output: &Output, path: &str) {
-    assert!(named_paths(output).contains(world.path(path).as_str()), "{path} is not named: {output:?}");
+    assert!(
+        named_paths(output).contains(world.path(path).as_str()),
+        "{path} is not named: {output:?}"
+    );
 }
 
 #[test]
@@ -76,7 +79,11 @@ fn a_dry_run_finds_an_edit_between_two_appends() {
 
     assert_names(&world, &undo_session(&world, &host, &[]).exits(1), "docs/a");
 
-    assert_names(&world, &undo_session(&world, &host, &["--force"]).exits(0), "docs/a");
+    assert_names(
+        &world,
+        &undo_session(&world, &host, &["--force"]).exits(0),
+        "docs/a",
+    );
     assert_eq!(world.text("docs/a"), "one\nTWO\n");
 }
 
@@ -151,7 +158,11 @@ fn a_dry_run_finds_a_saved_copy_that_is_damaged() {
     world.write("b", "original");
     host.write_file("b", "agent's").ok();
     host.write_file("later", "undone first").ok();
-    let store = format!("{}/grantfs/sessions/{}/undo-000001.log", world.state, session_id(&world, &host));
+    let store = format!(
+        "{}/grantfs/sessions/{}/undo-000001.log",
+        world.state,
+        session_id(&world, &host)
+    );
     world.write(&store, world.text(&store).replace("original", "0riginal"));
 
     undo_session(&world, &host, &[]).fails(1, "damaged");

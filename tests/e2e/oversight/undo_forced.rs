@@ -17,14 +17,18 @@ fn check_ends_at_the_start(changes: usize, work: fn(&mut Peer)) {
         let mut host = world.host();
         let session = session_id(&world, &host);
         work(&mut host);
-        let undo = |args: &[&str]| undo_as_predicted(&world, std::slice::from_ref(&world.root), args);
+        let undo =
+            |args: &[&str]| undo_as_predicted(&world, std::slice::from_ref(&world.root), args);
         for number in forced {
             undo(&["undo", "--force", &format!("{session}-c{number}")]).succeeds();
         }
 
         let output = undo(&["undo", "--session", &session]).exits(0);
 
-        original.assert_same(&world.tree(), &format!("after forcing {forced:?}: {output:?}"));
+        original.assert_same(
+            &world.tree(),
+            &format!("after forcing {forced:?}: {output:?}"),
+        );
     }
 }
 

@@ -25,19 +25,34 @@ fn project() -> World {
 }
 
 fn until_some_round(what: &str, mut round: impl FnMut() -> bool) {
-    assert!((0..MAX_ROUNDS).any(|_| round()), "in {MAX_ROUNDS} rounds, it never happened that {what}");
+    assert!(
+        (0..MAX_ROUNDS).any(|_| round()),
+        "in {MAX_ROUNDS} rounds, it never happened that {what}"
+    );
 }
 
 /// Which files exist and how long they are. Unlike a snapshot, it can be taken while they change.
 fn progress(world: &World) -> Vec<Option<u64>> {
-    files().map(|file| std::fs::metadata(world.path(&file)).ok().map(|found| found.len())).collect()
+    files()
+        .map(|file| {
+            std::fs::metadata(world.path(&file))
+                .ok()
+                .map(|found| found.len())
+        })
+        .collect()
 }
 
 /// Runs the undo until it has changed a few files, and stops it. False if it had done all its work by then.
 fn stop_halfway(world: &World, args: &[&str], signal: Signal, goal: &Tree) -> bool {
     let start = progress(world);
     let undo = world.begin(args);
-    let changed = || progress(world).iter().zip(&start).filter(|(now, then)| now != then).count();
+    let changed = || {
+        progress(world)
+            .iter()
+            .zip(&start)
+            .filter(|(now, then)| now != then)
+            .count()
+    };
     while undo.process.is_running() && changed() < 3 {
         thread::sleep(Duration::from_micros(200));
     }
@@ -45,24 +60,39 @@ fn stop_halfway(world: &World, args: &[&str], signal: Signal, goal: &Tree) -> bo
     let output = undo.finish();
     let is_halfway = world.tree().without_temp_files() != *goal;
     if is_halfway {
-        assert!(output.code.is_none() || output.stderr.contains("again"), "{output:?}");
+        assert!(
+            output.code.is_none() || output.stderr.contains("again"),
+            "{output:?}"
+        );
     }
     is_halfway
 }
 
 /// `SESSION` in `args` stands for the id of the session in which `work` is done.
 fn check_resumes(args: &[&str], work: fn(&mut Peer)) {
-    for signals in [&[Signal::INT][..], &[Signal::KILL, Signal::TERM, Signal::KILL]] {
+    for signals in [
+        &[Signal::INT][..],
+        &[Signal::KILL, Signal::TERM, Signal::KILL],
+    ] {
         until_some_round("the undo was stopped halfway", || {
             let world = project();
-            world.host().write_file("earlier.txt", "not to be undone").ok();
+            world
+                .host()
+                .write_file("earlier.txt", "not to be undone")
+                .ok();
             let original = world.tree();
             let mut host = world.host();
             let session = session_id(&world, &host);
             work(&mut host);
-            let args: Vec<_> = args.iter().map(|arg| arg.replace("SESSION", &session)).collect();
+            let args: Vec<_> = args
+                .iter()
+                .map(|arg| arg.replace("SESSION", &session))
+                .collect();
             let args: Vec<_> = args.iter().map(String::as_str).collect();
-            if !signals.iter().all(|signal| stop_halfway(&world, &args, *signal, &original)) {
+            if !signals
+                .iter()
+                .all(|signal| stop_halfway(&world, &args, *signal, &original))
+            {
                 return false;
             }
 
@@ -121,7 +151,10 @@ fn undo_during_a_move(args: fn(&str) -> Vec<String>) {
         let mut host = world.serve(&["--no-sync", &world.root, &second]);
         let args = args(&session_id(&world, &host));
         let destination = format!("{second}/tree");
-        let id = host.send_tool("move_file", json!({"source": "tree", "destination": destination}));
+        let id = host.send_tool(
+            "move_file",
+            json!({"source": "tree", "destination": destination}),
+        );
         while host.process.is_running() && !world.exists(&format!("{destination}/1")) {
             thread::sleep(Duration::from_micros(200));
         }
@@ -136,7 +169,10 @@ fn undo_during_a_move(args: fn(&str) -> Vec<String>) {
         let output = undo.finish();
 
         if output.code != Some(0) {
-            assert!(!output.stderr.is_empty() && !world.exists("tree"), "{output:?}");
+            assert!(
+                !output.stderr.is_empty() && !world.exists("tree"),
+                "{output:?}"
+            );
             world.cli(&["undo"]).succeeds();
         }
         original.assert_same(&Tree::of(&grants), &format!("{output:?}"));
@@ -190,14 +226,20 @@ fn two_undos_at_once_give_a_whole_tree() {
         |world, host| world.begin(&["undo", "--session", &session_id(world, host)]),
         |second, _| {
             let output = second.finish();
-            assert!(output.code == Some(0) || !output.stderr.is_empty(), "{output:?}");
+            assert!(
+                output.code == Some(0) || !output.stderr.is_empty(),
+                "{output:?}"
+            );
         },
     );
 }
 
 #[test]
 fn the_users_undo_and_the_models_at_once_give_a_whole_tree() {
-    undo_beside(|_, host| host.send_tool("undo_change", json!({})), |id, host| drop(host.outcome(id)));
+    undo_beside(
+        |_, host| host.send_tool("undo_change", json!({})),
+        |id, host| drop(host.outcome(id)),
+    );
 }
 
 #[test]
@@ -205,7 +247,10 @@ fn a_write_beside_an_undo_or_a_delete_of_its_file_does_not_deadlock() {
     let world = World::new();
     let mut host = world.host();
     let mut other = world.host();
-    let rivals = [("undo_change", json!({})), ("delete_path", json!({"path": "docs", "recursive": true}))];
+    let rivals = [
+        ("undo_change", json!({})),
+        ("delete_path", json!({"path": "docs", "recursive": true})),
+    ];
     for round in 0..20 {
         for (tool, arguments) in &rivals {
             world.write("docs/a", "original");
@@ -216,7 +261,11 @@ fn a_write_beside_an_undo_or_a_delete_of_its_file_does_not_deadlock() {
             let outcomes = [other.write_file("docs/a", "two"), host.outcome(id)];
 
             for outcome in outcomes {
-                assert!(!outcome.text().starts_with("FILE_LOCKED"), "beside {tool}: {}", outcome.text());
+                assert!(
+                    !outcome.text().starts_with("FILE_LOCKED"),
+                    "beside {tool}: {}",
+                    outcome.text()
+                );
             }
         }
     }

@@ -38,15 +38,30 @@ impl Model {
         let world = World::new();
         let mut dice = Dice(seed);
         let grants = [world.root.clone(), world.sibling("second")];
-        grants.iter().for_each(|grant| plant(&world, grant, &mut dice));
+        grants
+            .iter()
+            .for_each(|grant| plant(&world, grant, &mut dice));
         let policy = ["--no-sync", "--write", &grants[0], "--write", &grants[1]];
-        let mut peer = if has_tools { world.serve(&policy) } else { world.granted(&policy) };
+        let mut peer = if has_tools {
+            world.serve(&policy)
+        } else {
+            world.granted(&policy)
+        };
         if !has_tools {
             peer.grant(&grants[1]);
         }
         let session = session_id(&world, &peer);
         let original = Tree::of(&grants);
-        Model { peer, session, has_tools, grants, original, dice, foreign_lines: Vec::new(), world }
+        Model {
+            peer,
+            session,
+            has_tools,
+            grants,
+            original,
+            dice,
+            foreign_lines: Vec::new(),
+            world,
+        }
     }
 
     fn tree(&self) -> Tree {
@@ -54,7 +69,11 @@ impl Model {
     }
 
     fn send(&mut self, tree: &Tree) -> u64 {
-        let (method, params) = request(tree, self.has_tools.then_some(&self.session), &mut self.dice);
+        let (method, params) = request(
+            tree,
+            self.has_tools.then_some(&self.session),
+            &mut self.dice,
+        );
         println!("{method} {:.300}", params.to_string());
         self.foreign_lines.clear();
         self.peer.send(method, params)
@@ -83,16 +102,33 @@ impl Model {
         let tree = self.tree().without_temp_files();
         let number = self.dice.below(1_000_000);
         let path = match self.dice.below(3) {
-            0 => format!("{}/{number}", self.dice.path(&tree, |entry| matches!(entry, Entry::Folder { .. }))),
-            _ => self.dice.path(&tree, |entry| matches!(entry, Entry::File { .. })),
+            0 => format!(
+                "{}/{number}",
+                self.dice
+                    .path(&tree, |entry| matches!(entry, Entry::Folder { .. }))
+            ),
+            _ => self
+                .dice
+                .path(&tree, |entry| matches!(entry, Entry::File { .. })),
         };
         let line = format!("{FOREIGN} {number}\n");
         let is_written = if self.dice.below(2) == 0 {
-            let mut other = self.world.serve(&["--no-sync", &self.grants[0], &self.grants[1]]);
-            other.tool("write_file", json!({"path": path, "content": line, "append": true})).is_ok()
+            let mut other = self
+                .world
+                .serve(&["--no-sync", &self.grants[0], &self.grants[1]]);
+            other
+                .tool(
+                    "write_file",
+                    json!({"path": path, "content": line, "append": true}),
+                )
+                .is_ok()
         } else {
-            let file = OpenOptions::new().append(true).create(true).open(self.world.path(&path));
-            file.and_then(|mut file| file.write_all(line.as_bytes())).is_ok()
+            let file = OpenOptions::new()
+                .append(true)
+                .create(true)
+                .open(self.world.path(&path));
+            file.and_then(|mut file| file.write_all(line.as_bytes()))
+                .is_ok()
         };
         println!("someone else appends to {path}: {is_written}");
         self.foreign_lines.push(line);
@@ -102,7 +138,13 @@ impl Model {
     fn undo_quietly_to(&self, expected: &Tree, args: &[&str]) -> String {
         let output = self.world.cli(args).exits(0);
         expected.assert_same(&self.tree(), &format!("{args:?}: {output:?}"));
-        assert!(output.stderr.lines().all(|line| line.starts_with("restored ")), "{args:?}: {output:?}");
+        assert!(
+            output
+                .stderr
+                .lines()
+                .all(|line| line.starts_with("restored ")),
+            "{args:?}: {output:?}"
+        );
         output.stdout
     }
 
@@ -116,7 +158,10 @@ impl Model {
         let after = self.tree();
         for line in &self.foreign_lines {
             let has_line = |tree: &Tree| tree.0.values().any(|entry| entry.holds(line));
-            assert!(has_line(&after) || !has_line(&before), "{args:?} lost {line:?} without force");
+            assert!(
+                has_line(&after) || !has_line(&before),
+                "{args:?} lost {line:?} without force"
+            );
         }
         output
     }
@@ -136,7 +181,10 @@ impl Model {
         if !is_finished {
             let again = self.world.cli(args);
             // A kill can come after the work and before the exit.
-            assert!(again.code == Some(0) || again.stderr.contains("undone already"), "{args:?}: {again:?}");
+            assert!(
+                again.code == Some(0) || again.stderr.contains("undone already"),
+                "{args:?}: {again:?}"
+            );
         }
         after.assert_same(&self.tree(), &format!("{args:?}, run again"));
         output
@@ -147,23 +195,42 @@ impl Model {
         let sessions = format!("{}/grantfs/sessions", self.world.state);
         let earlier = self.world.names(&sessions);
         let stored_bytes = || {
-            let own = self.world.names(&sessions).into_iter().find(|name| !earlier.contains(name))?;
-            Some(fs::metadata(format!("{sessions}/{own}/undo-000001.log")).ok()?.len() as usize)
+            let own = self
+                .world
+                .names(&sessions)
+                .into_iter()
+                .find(|name| !earlier.contains(name))?;
+            Some(
+                fs::metadata(format!("{sessions}/{own}/undo-000001.log"))
+                    .ok()?
+                    .len() as usize,
+            )
         };
         let enough = self.dice.pick(&[0, 500, 1000, 2000, 4000]);
         let undo = self.world.begin(args);
         while undo.process.is_running() && stored_bytes() <= Some(enough) {
             thread::sleep(Duration::from_micros(100));
         }
-        undo.process.end_with(self.dice.pick(&[Signal::KILL, Signal::KILL, Signal::INT]));
+        undo.process
+            .end_with(self.dice.pick(&[Signal::KILL, Signal::KILL, Signal::INT]));
         let output = undo.finish();
-        println!("{args:?}, to be stopped after {enough} bytes: {:?} {}", output.code, output.stderr);
+        println!(
+            "{args:?}, to be stopped after {enough} bytes: {:?} {}",
+            output.code, output.stderr
+        );
         output.code == Some(0)
     }
 
     fn any_change(&mut self) -> String {
-        let changes = self.world.cli(&["log", "--changes", "--session", &self.session]).succeeds();
-        format!("{}-c{}", self.session, 1 + self.dice.below(changes.lines().count().max(1)))
+        let changes = self
+            .world
+            .cli(&["log", "--changes", "--session", &self.session])
+            .succeeds();
+        format!(
+            "{}-c{}",
+            self.session,
+            1 + self.dice.below(changes.lines().count().max(1))
+        )
     }
 
     /// Returns whether the change could be undone.
@@ -184,25 +251,41 @@ impl Model {
     fn assert_only_foreign_work_remains(&self, undone: &Output) {
         let now = self.tree();
         let is_within = |path: &str, top: &str| format!("{path}/").starts_with(&format!("{top}/"));
-        let foreign: Vec<_> = now.0.iter().filter(|(_, entry)| entry.holds(FOREIGN)).collect();
+        let foreign: Vec<_> = now
+            .0
+            .iter()
+            .filter(|(_, entry)| entry.holds(FOREIGN))
+            .collect();
         let mut stray = self.original.differing(&now);
         stray.retain(|path| !foreign.iter().any(|(file, _)| is_within(file, path)));
-        assert!(stray.is_empty() || !named_paths(undone).is_empty(), "{stray:?} differ, without a warning");
+        assert!(
+            stray.is_empty() || !named_paths(undone).is_empty(),
+            "{stray:?} differ, without a warning"
+        );
     }
 }
 
 impl Drop for Model {
     fn drop(&mut self) {
         // So that an ordinary user can remove the scratch folder.
-        let _ = self.world.program("chmod").args(["-R", "u+w"]).args(&self.grants).status();
+        let _ = self
+            .world
+            .program("chmod")
+            .args(["-R", "u+w"])
+            .args(&self.grants)
+            .status();
     }
 }
 
 /// `check` says whether its seed put anything to the test.
 fn check_every_seed(usual_count: u64, check: impl Fn(u64) -> bool) {
-    let count = std::env::var("GRANTFS_TEST_SEEDS").map_or(usual_count, |count| count.parse().unwrap());
+    let count =
+        std::env::var("GRANTFS_TEST_SEEDS").map_or(usual_count, |count| count.parse().unwrap());
     let useful = (0..count).filter(|seed| check(*seed)).count() as u64;
-    assert!(useful > count / 2, "only {useful} of {count} seeds undid anything");
+    assert!(
+        useful > count / 2,
+        "only {useful} of {count} seeds undid anything"
+    );
 }
 
 fn kill_and_undo(mut model: Model) -> bool {
@@ -242,7 +325,9 @@ fn a_session_is_undone_exactly_after_forced_and_killed_undos_of_its_changes() {
 
         let undone = model.undo_session();
 
-        model.original.assert_same(&model.tree(), &format!("{undone:?}"));
+        model
+            .original
+            .assert_same(&model.tree(), &format!("{undone:?}"));
         has_undone
     });
 }
@@ -264,7 +349,9 @@ fn a_session_is_undone_exactly_after_undos_that_were_left_halfway() {
 
         let undone = model.undo_session();
 
-        model.original.assert_same(&model.tree(), &format!("{undone:?}"));
+        model
+            .original
+            .assert_same(&model.tree(), &format!("{undone:?}"));
         has_changed
     });
 }

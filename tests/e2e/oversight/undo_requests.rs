@@ -26,25 +26,53 @@ impl Dice {
     }
 
     pub fn path(&mut self, tree: &Tree, wanted: fn(&Entry) -> bool) -> String {
-        let paths: Vec<_> = tree.0.iter().filter(|(_, entry)| wanted(entry)).map(|(path, _)| path).collect();
-        if paths.is_empty() { "missing".into() } else { self.pick(&paths).clone() }
+        let paths: Vec<_> = tree
+            .0
+            .iter()
+            .filter(|(_, entry)| wanted(entry))
+            .map(|(path, _)| path)
+            .collect();
+        if paths.is_empty() {
+            "missing".into()
+        } else {
+            self.pick(&paths).clone()
+        }
     }
 
     fn text(&mut self) -> String {
         let lines = self.pick(&[0, 1, 1, 3, 3, 40]);
-        (0..lines).map(|_| format!("{WORD} {}\n", self.below(1000))).collect()
+        (0..lines)
+            .map(|_| format!("{WORD} {}\n", self.below(1000)))
+            .collect()
     }
 }
 
 pub fn plant(world: &World, grant: &str, dice: &mut Dice) {
     let at = |path: &str| format!("{grant}/{path}");
-    for file in ["c.txt", "a/c.txt", "a/b/.e", "a/b/dé jà", "run.sh", "private/key", "sealed/a"] {
+    for file in [
+        "c.txt",
+        "a/c.txt",
+        "a/b/.e",
+        "a/b/dé jà",
+        "run.sh",
+        "private/key",
+        "sealed/a",
+    ] {
         world.write(&at(file), dice.text());
-        world.chmod(&at(file), dice.pick(&[0o644, 0o644, 0o600, 0o755, 0o664, 0o444]));
+        world.chmod(
+            &at(file),
+            dice.pick(&[0o644, 0o644, 0o600, 0o755, 0o664, 0o444]),
+        );
     }
     // Too large to be saved along with the worker's first answer.
-    world.write(&at("a/large"), [0xff, 0, dice.below(256) as u8].repeat(25_000));
-    world.chmod(&world.mkdir(&at("empty")), dice.pick(&[0o755, 0o700, 0o1777, 0o2775]));
+    world.write(
+        &at("a/large"),
+        [0xff, 0, dice.below(256) as u8].repeat(25_000),
+    );
+    world.chmod(
+        &world.mkdir(&at("empty")),
+        dice.pick(&[0o755, 0o700, 0o1777, 0o2775]),
+    );
     world.chmod(&at("private"), 0o700);
     world.chmod(&at("sealed"), 0o555);
     world.symlink("c.txt", &at("link"));
@@ -71,12 +99,26 @@ impl Cast {
         let folder = any(|entry| matches!(entry, Entry::Folder { .. }));
         let fresh = format!("{folder}/{}", dice.pick(&NAMES));
         let deep = format!("{fresh}/{}/{}", dice.pick(&NAMES), dice.pick(&NAMES));
-        Cast { file, other_file, entry, other_entry, fresh, deep }
+        Cast {
+            file,
+            other_file,
+            entry,
+            other_entry,
+            fresh,
+            deep,
+        }
     }
 }
 
 fn tool_call(cast: Cast, session: &str, dice: &mut Dice) -> (&'static str, Value) {
-    let Cast { file, other_file, entry, fresh, deep, .. } = cast;
+    let Cast {
+        file,
+        other_file,
+        entry,
+        fresh,
+        deep,
+        ..
+    } = cast;
     let edit = |path: &str| {
         let mut edit = edit_of(path, WORD, "a word");
         edit["edits"][0]["replaceAll"] = true.into();
@@ -85,32 +127,72 @@ fn tool_call(cast: Cast, session: &str, dice: &mut Dice) -> (&'static str, Value
     let (name, arguments) = match dice.below(14) {
         0 => ("write_file", json!({"path": file, "content": dice.text()})),
         1 => ("write_file", json!({"path": deep, "content": dice.text()})),
-        2 => ("write_file", json!({"path": file, "content": dice.text(), "append": true})),
+        2 => (
+            "write_file",
+            json!({"path": file, "content": dice.text(), "append": true}),
+        ),
         3 => ("edit_file", edit(&file)),
-        4 => ("edit_files", json!({"files": [edit(&file), edit(&other_file)]})),
+        4 => (
+            "edit_files",
+            json!({"files": [edit(&file), edit(&other_file)]}),
+        ),
         5 => ("create_directory", json!({"path": deep})),
         6 => ("delete_path", json!({"path": entry, "recursive": true})),
         7..=8 => ("move_file", json!({"source": entry, "destination": fresh})),
-        9..=10 => ("copy_path", json!({"source": entry, "destination": fresh, "recursive": true})),
+        9..=10 => (
+            "copy_path",
+            json!({"source": entry, "destination": fresh, "recursive": true}),
+        ),
         11 => ("undo_change", json!({})),
-        _ => ("undo_change", json!({"id": format!("{session}-c{}", 1 + dice.below(10))})),
+        _ => (
+            "undo_change",
+            json!({"id": format!("{session}-c{}", 1 + dice.below(10))}),
+        ),
     };
     ("tools/call", json!({"name": name, "arguments": arguments}))
 }
 
 fn files_call(cast: Cast, dice: &mut Dice) -> (&'static str, Value) {
-    let Cast { file, other_file, entry, other_entry, fresh, .. } = cast;
+    let Cast {
+        file,
+        other_file,
+        entry,
+        other_entry,
+        fresh,
+        ..
+    } = cast;
     let (content, offset) = (dice.text(), dice.pick(&[0, 3, 20, 5000]));
     match dice.below(11) {
-        0 => ("files/write", json!({"path": file, "content": content, "create": true})),
-        1 => ("files/write", json!({"path": fresh, "content": content, "create": true, "offset": offset})),
-        2..=3 => ("files/write", json!({"path": file, "content": content, "offset": offset})),
-        4 => ("files/write", json!({"path": file, "content": content, "append": true})),
-        5 => ("files/create", json!({"path": fresh, "type": dice.pick(&["file", "directory"])})),
+        0 => (
+            "files/write",
+            json!({"path": file, "content": content, "create": true}),
+        ),
+        1 => (
+            "files/write",
+            json!({"path": fresh, "content": content, "create": true, "offset": offset}),
+        ),
+        2..=3 => (
+            "files/write",
+            json!({"path": file, "content": content, "offset": offset}),
+        ),
+        4 => (
+            "files/write",
+            json!({"path": file, "content": content, "append": true}),
+        ),
+        5 => (
+            "files/create",
+            json!({"path": fresh, "type": dice.pick(&["file", "directory"])}),
+        ),
         6 => ("files/delete", json!({"path": entry, "recursive": true})),
         7..=8 => ("files/rename", json!({"oldPath": entry, "newPath": fresh})),
-        9 => ("files/rename", json!({"oldPath": file, "newPath": other_file, "overwrite": true})),
-        _ => ("files/rename", json!({"oldPath": entry, "newPath": other_entry, "overwrite": true})),
+        9 => (
+            "files/rename",
+            json!({"oldPath": file, "newPath": other_file, "overwrite": true}),
+        ),
+        _ => (
+            "files/rename",
+            json!({"oldPath": entry, "newPath": other_entry, "overwrite": true}),
+        ),
     }
 }
 

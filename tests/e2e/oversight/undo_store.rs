@@ -21,10 +21,18 @@ fn backdate(path: &str, days: u64) {
 fn a_change_too_large_to_save_needs_the_user() {
     let world = World::new();
     world.write("large.bin", vec![7; 200_000]);
-    let mut host = world.serve(&["--profile", profile(&world, "limits.undo_bytes = '100KB'"), &world.root]);
+    let mut host = world.serve(&[
+        "--profile",
+        profile(&world, "limits.undo_bytes = '100KB'"),
+        &world.root,
+    ]);
 
     let outcome = host.write_file("large.bin", "small");
-    assert!(outcome.text().contains("too large for the undo store"), "{}", outcome.text());
+    assert!(
+        outcome.text().contains("too large for the undo store"),
+        "{}",
+        outcome.text()
+    );
     assert_eq!(world.bytes("large.bin").len(), 200_000);
 
     world.cli(&["approve", &held(outcome)]).succeeds();
@@ -67,28 +75,44 @@ fn a_damaged_copy_is_not_restored() {
 #[test]
 fn a_full_state_disk_refuses_the_change_and_loses_nothing() {
     let world = World::new();
-    let names: Vec<_> = (0..80).map(|number| format!("tree/{number:02}.txt")).collect();
-    names.iter().for_each(|name| drop(world.write(name, name.repeat(80))));
+    let names: Vec<_> = (0..80)
+        .map(|number| format!("tree/{number:02}.txt"))
+        .collect();
+    names
+        .iter()
+        .for_each(|name| drop(world.write(name, name.repeat(80))));
     world.write("large.txt", "x".repeat(100_000));
     let mut host = world.host_after("ulimit -f 128");
 
-    host.write_file("large.txt", "small").fails(Code::IoError).mentions("could not be recorded");
+    host.write_file("large.txt", "small")
+        .fails(Code::IoError)
+        .mentions("could not be recorded");
     // The store fills up after some of the files have gone.
-    delete(&mut host, "tree").fails(Code::IoError).mentions("could not be recorded");
+    delete(&mut host, "tree")
+        .fails(Code::IoError)
+        .mentions("could not be recorded");
 
     assert_eq!(world.text("large.txt").len(), 100_000);
     assert_eq!(world.names("tree").len(), names.len());
-    names.iter().for_each(|name| assert_eq!(world.text(name), name.repeat(80)));
+    names
+        .iter()
+        .for_each(|name| assert_eq!(world.text(name), name.repeat(80)));
     host.read_text("tree/00.txt").ok();
 }
 
 #[test]
 fn undo_clears_the_temp_file_of_a_session_killed_in_its_first_change() {
     let world = World::new();
-    File::create(world.path("large.bin")).unwrap().set_len(1024 * MIB as u64).unwrap();
+    File::create(world.path("large.bin"))
+        .unwrap()
+        .set_len(1024 * MIB as u64)
+        .unwrap();
     let mut host = world.host();
     let session = session_id(&world, &host);
-    host.send_tool("copy_path", json!({"source": "large.bin", "destination": "copy.bin"}));
+    host.send_tool(
+        "copy_path",
+        json!({"source": "large.bin", "destination": "copy.bin"}),
+    );
     eventually("the copy has begun", || world.names(".").len() == 2);
     let family = host.process.family();
     host.process.kill();
@@ -113,10 +137,21 @@ fn old_sessions_are_evicted_but_never_the_last_day() {
     backdate(&segment(&world, &old), 2);
     backdate(&format!("{}/grantfs/tidied", world.state), 1);
 
-    let _next = world.serve(&["--profile", profile(&world, "limits.undo_bytes = 1"), &world.root]);
-    eventually("the old store has gone", || !world.exists(&segment(&world, &old)));
+    let _next = world.serve(&[
+        "--profile",
+        profile(&world, "limits.undo_bytes = 1"),
+        &world.root,
+    ]);
+    eventually("the old store has gone", || {
+        !world.exists(&segment(&world, &old))
+    });
 
-    assert!(world.cli(&["undo", "--session", &old]).succeeds().contains("evicted"));
+    assert!(
+        world
+            .cli(&["undo", "--session", &old])
+            .succeeds()
+            .contains("evicted")
+    );
     world.cli(&["undo", "--session", &recent]).succeeds();
     assert_eq!(world.names("."), ["recent.txt"]);
 }
@@ -131,9 +166,14 @@ fn a_forged_store_cannot_steer_undo_outside_the_sessions_policy() {
     host.finish_quietly();
     // The two folders' names are equally long, so the offsets in the store stay right.
     let store = segment(&world, &session);
-    world.write(&store, world.text(&store).replace(&world.root, &world.outside));
+    world.write(
+        &store,
+        world.text(&store).replace(&world.root, &world.outside),
+    );
 
-    world.cli(&["undo", "--force"]).fails(1, "damaged or forged");
+    world
+        .cli(&["undo", "--force"])
+        .fails(1, "damaged or forged");
 }
 
 #[test]

@@ -10,12 +10,20 @@ fn each_decision_comes_with_its_rule_and_layer() {
     world.write("docs/a.txt", "text");
     world.symlink(&world.canary, "link");
     let asked = world.sibling("asked");
-    let policy = ["--write", ".", "--read", "docs", "--root", &asked, "--ask", "delete", "--deny", "*.log"];
+    let policy = [
+        "--write", ".", "--read", "docs", "--root", &asked, "--ask", "delete", "--deny", "*.log",
+    ];
 
     for (op, path, is_allowed, rule, layer) in [
         ("write", "new.txt", true, "the policy grants", "Landlock"),
         ("delete", "link", true, "--ask holds", "Landlock"),
-        ("write", "docs/a.txt", false, "write is not granted", "own code"),
+        (
+            "write",
+            "docs/a.txt",
+            false,
+            "write is not granted",
+            "own code",
+        ),
         ("read", ".env", false, ".env", "own code"),
         ("read", "a.log", false, "*.log", "own code"),
         ("write", ".git/config", false, "--protect", "own code"),
@@ -23,7 +31,8 @@ fn each_decision_comes_with_its_rule_and_layer() {
         ("read", &asked, false, "--root", "Landlock"),
     ] {
         let output = world.run(world.command(&["why", op, path, "--json"]).args(policy));
-        let why: Value = serde_json::from_str(&output.exits(i32::from(!is_allowed)).stdout).unwrap();
+        let why: Value =
+            serde_json::from_str(&output.exits(i32::from(!is_allowed)).stdout).unwrap();
         assert_eq!(why["allowed"], is_allowed, "{why}");
         assert!(why["rule"].as_str().unwrap().contains(rule), "{why}");
         assert!(why["layer"].as_str().unwrap().contains(layer), "{why}");
@@ -37,9 +46,15 @@ fn a_folder_that_holds_something_protected_cannot_be_deleted() {
     let world = World::new();
     world.write("vendor/.git/config", "");
 
-    let said = world.cli(&["why", "delete", "vendor", "--write", "."]).exits(1).stdout;
+    let said = world
+        .cli(&["why", "delete", "vendor", "--write", "."])
+        .exits(1)
+        .stdout;
 
-    assert!(said.starts_with("denied: ") && said.contains("vendor/.git"), "{said}");
+    assert!(
+        said.starts_with("denied: ") && said.contains("vendor/.git"),
+        "{said}"
+    );
 }
 
 #[test]
@@ -47,7 +62,12 @@ fn a_refusal_names_the_cap_when_another_grant_would_not_help() {
     let world = World::new();
     world.write("a.txt", "text");
 
-    let output = world.cli(&["why", "write", "a.txt", "--write", ".", "--read-only"]).exits(1);
+    let output = world
+        .cli(&["why", "write", "a.txt", "--write", ".", "--read-only"])
+        .exits(1);
 
-    assert!(output.stdout.contains("--read-only, the profile"), "{output:?}");
+    assert!(
+        output.stdout.contains("--read-only, the profile"),
+        "{output:?}"
+    );
 }

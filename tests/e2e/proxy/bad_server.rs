@@ -24,9 +24,15 @@ fn a_server_that_logs_on_stdout_is_reported_once_and_not_argued_with() {
 #[test]
 fn a_malformed_answer_fails_its_request() {
     let world = World::new();
-    let mut host = shell(&world, &[], r#"while next; do echo "{\"id\":$id,\"result\":{}}"; done"#);
+    let mut host = shell(
+        &world,
+        &[],
+        r#"while next; do echo "{\"id\":$id,\"result\":{}}"; done"#,
+    );
 
-    host.call("ping", json!({})).fails_with_number(-32603).mentions("malformed");
+    host.call("ping", json!({}))
+        .fails_with_number(-32603)
+        .mentions("malformed");
 }
 
 #[test]
@@ -37,7 +43,9 @@ fn an_answer_behind_other_text_fails_its_request_unless_it_was_only_a_log_of_the
     let mut host = shell(&world, &[], script);
 
     assert_eq!(host.call("ping", json!({})).ok(), 1);
-    host.call("ping", json!({})).fails_with_number(-32603).mentions("after other text");
+    host.call("ping", json!({}))
+        .fails_with_number(-32603)
+        .mentions("after other text");
 
     assert!(host.unclaimed().is_empty());
 }
@@ -51,7 +59,9 @@ fn an_oversized_answer_fails_only_its_own_request() {
     let [oversized, other] = [(); 2].map(|()| host.send("ping", json!({})));
 
     host.reply(other).ok();
-    host.reply(oversized).fails_with_number(-32603).mentions("over 16777216 bytes");
+    host.reply(oversized)
+        .fails_with_number(-32603)
+        .mentions("over 16777216 bytes");
 }
 
 #[test]
@@ -59,10 +69,13 @@ fn an_oversized_line_fails_each_request_that_stays_unanswered_and_none_is_answer
     let world = World::new();
     let script = r#"next; next; late=$id; head -c 20000000 /dev/zero; echo; read -r complaint
         next; last=$id; for id in $late $last; do say '"result":{}'; done; next"#;
-    let mut host = Peer::spawn(shell_command(&world, &[], script).env("GRANTFS_TIME_LIMIT_MS", "2000"));
+    let mut host =
+        Peer::spawn(shell_command(&world, &[], script).env("GRANTFS_TIME_LIMIT_MS", "2000"));
 
     for id in [(); 2].map(|()| host.send("ping", json!({}))) {
-        host.reply(id).fails_with_number(-32603).mentions("over 16777216 bytes");
+        host.reply(id)
+            .fails_with_number(-32603)
+            .mentions("over 16777216 bytes");
     }
 
     host.call("ping", json!({})).ok();
@@ -76,11 +89,15 @@ fn a_flooding_server_takes_bounded_memory_and_can_be_disconnected() {
     for line in ["junk", request, r#"{"jsonrpc":"2.0","method":"noise"}"#] {
         let world = World::new();
         let host = shell(&world, &[], &format!("exec yes '{line}'"));
-        eventually("the flood is on", || host.process.family().iter().any(|one| is_named(one, "yes")));
+        eventually("the flood is on", || {
+            host.process.family().iter().any(|one| is_named(one, "yes"))
+        });
 
         let session = world.session(&host);
         assert_memory_bounded(&host.process);
-        world.cli(&["disconnect", session["id"].as_str().unwrap()]).succeeds();
+        world
+            .cli(&["disconnect", session["id"].as_str().unwrap()])
+            .succeeds();
 
         host.process.wait_for_exit();
         assert!(host.stderr().len() < 1000, "the flood reached stderr");
@@ -113,16 +130,28 @@ fn a_server_cannot_answer_the_users_question_even_if_it_knows_the_id() {
     host.send("initialize", json!({"capabilities": {"elicitation": {}}}));
     got(&mut host);
     let wish = json!({"requestedPaths": [world.root]});
-    say(&mut host, json!({"jsonrpc": "2.0", "id": "c", "method": "files/consent", "params": wish}));
+    say(
+        &mut host,
+        json!({"jsonrpc": "2.0", "id": "c", "method": "files/consent", "params": wish}),
+    );
     let dialog = host.request("elicitation/create");
 
-    say(&mut host, json!({"jsonrpc": "2.0", "id": dialog["id"], "result": {"action": "accept"}}));
-    say(&mut host, json!({"jsonrpc": "2.0", "id": dialog["id"], "method": "elicitation/create"}));
+    say(
+        &mut host,
+        json!({"jsonrpc": "2.0", "id": dialog["id"], "result": {"action": "accept"}}),
+    );
+    say(
+        &mut host,
+        json!({"jsonrpc": "2.0", "id": dialog["id"], "method": "elicitation/create"}),
+    );
 
     assert_eq!(got(&mut host)["error"]["code"], -32600);
     assert_eq!(world.session(&host)["grants"], json!([]));
     host.respond(&dialog, json!({"action": "decline"}));
     let outcome = got(&mut host);
-    assert_eq!((&outcome["id"], &outcome["result"]["granted"]), (&json!("c"), &json!(false)));
+    assert_eq!(
+        (&outcome["id"], &outcome["result"]["granted"]),
+        (&json!("c"), &json!(false))
+    );
     assert!(host.unclaimed().is_empty());
 }

@@ -9,11 +9,17 @@ use crate::support::World;
 fn the_server_is_told_of_the_capability_and_of_the_hosts_own() {
     let world = World::new();
 
-    let (host, seen) = start(&world, json!({"sampling": {}, "experimental": {"theirs": {"on": true}}}));
+    let (host, seen) = start(
+        &world,
+        json!({"sampling": {}, "experimental": {"theirs": {"on": true}}}),
+    );
 
     let capabilities = &seen["capabilities"];
     assert_eq!(capabilities["roots"]["filesystemBrokering"], true);
-    assert_eq!(capabilities["experimental"], json!({"theirs": {"on": true}, "grantfs/files": {}}));
+    assert_eq!(
+        capabilities["experimental"],
+        json!({"theirs": {"on": true}, "grantfs/files": {}})
+    );
     assert_eq!(capabilities["extensions"], json!({"grantfs/files": {}}));
     assert_eq!(capabilities["sampling"], json!({}));
     assert_eq!(seen["clientInfo"]["name"], "test");

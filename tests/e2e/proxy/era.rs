@@ -10,7 +10,9 @@ const WELCOME: &str = r#"say "\"result\":{\"seen\":$seen}""#;
 
 /// Runs one command for `server/discover` and one for `initialize`. `$seen` counts the messages so far.
 fn server(world: &World, flags: &[&str], on_discover: &str, on_initialize: &str) -> Peer {
-    let cases = format!("*server/discover*) {on_discover};; *initialize*) {on_initialize};; *) {WELCOME};;");
+    let cases = format!(
+        "*server/discover*) {on_discover};; *initialize*) {on_initialize};; *) {WELCOME};;"
+    );
     shell(
         world,
         flags,
@@ -28,8 +30,11 @@ fn with_carrier() -> Value {
 
 /// Returns how many messages the server had seen when it answered the host's `initialize`.
 fn falls_back(mut host: Peer) -> Value {
-    host.call("server/discover", modern(json!({}))).fails_with_number(-32601);
-    host.call("initialize", json!({"protocolVersion": "2025-11-25"})).ok()["seen"].take()
+    host.call("server/discover", modern(json!({})))
+        .fails_with_number(-32601);
+    host.call("initialize", json!({"protocolVersion": "2025-11-25"}))
+        .ok()["seen"]
+        .take()
 }
 
 #[test]
@@ -37,7 +42,10 @@ fn a_server_that_knows_the_carrier_gets_2026() {
     let world = World::new();
     let mut host = server(&world, &[], &says(&with_carrier()), WELCOME);
 
-    assert_eq!(host.call("server/discover", modern(json!({}))).ok(), with_carrier());
+    assert_eq!(
+        host.call("server/discover", modern(json!({}))).ok(),
+        with_carrier()
+    );
 }
 
 #[test]
@@ -65,8 +73,14 @@ fn a_server_that_speaks_only_2026_gets_it() {
 
     for on_initialize in [UNKNOWN, "exit 1"] {
         let mut host = server(&world, &[], &says(&discovery), on_initialize);
-        assert_eq!(host.call("server/discover", modern(json!({}))).ok(), discovery);
-        assert_eq!(host.call("tools/call", modern(json!({"name": "a"}))).ok()["seen"], 1);
+        assert_eq!(
+            host.call("server/discover", modern(json!({}))).ok(),
+            discovery
+        );
+        assert_eq!(
+            host.call("tools/call", modern(json!({"name": "a"}))).ok()["seen"],
+            1
+        );
     }
 }
 
@@ -75,7 +89,15 @@ fn the_user_can_choose_the_era() {
     let world = World::new();
     let both = json!({"supportedVersions": [MODERN, "2025-11-25"]});
 
-    assert_eq!(falls_back(server(&world, &["--era", "2025"], &says(&with_carrier()), WELCOME)), 1);
+    assert_eq!(
+        falls_back(server(
+            &world,
+            &["--era", "2025"],
+            &says(&with_carrier()),
+            WELCOME
+        )),
+        1
+    );
 
     let mut host = server(&world, &["--era", "2026"], &says(&both), WELCOME);
     assert_eq!(host.call("server/discover", modern(json!({}))).ok(), both);
@@ -87,5 +109,7 @@ fn a_refused_discovery_keeps_its_cause() {
     let refusal = r#"say '"error":{"code":-32603,"message":"out of order"}'"#;
     let mut host = server(&world, &[], refusal, WELCOME);
 
-    host.call("server/discover", modern(json!({}))).fails_with_number(-32601).mentions("out of order");
+    host.call("server/discover", modern(json!({})))
+        .fails_with_number(-32601)
+        .mentions("out of order");
 }

@@ -31,17 +31,26 @@ fn everything_else_is_forwarded_byte_for_byte() {
 fn the_host_answers_the_servers_other_requests() {
     let world = World::new();
     let mut host = mirror(&world);
-    host.answer("sampling/createMessage", |params| json!({"echo": params["text"]}));
+    host.answer(
+        "sampling/createMessage",
+        |params| json!({"echo": params["text"]}),
+    );
 
-    assert_eq!(host.call("sampling/createMessage", json!({"text": "hi"})).ok(), json!({"echo": "hi"}));
+    assert_eq!(
+        host.call("sampling/createMessage", json!({"text": "hi"}))
+            .ok(),
+        json!({"echo": "hi"})
+    );
 }
 
 #[test]
 fn large_messages_in_both_directions_do_not_deadlock() {
     let world = World::new();
     let mut host = mirror(&world);
-    let line =
-        format!(r#"{{"jsonrpc":"2.0","method":"bulk","params":{{"text":"{}"}}}}"#, "x".repeat(500_000));
+    let line = format!(
+        r#"{{"jsonrpc":"2.0","method":"bulk","params":{{"text":"{}"}}}}"#,
+        "x".repeat(500_000)
+    );
 
     for _ in 0..20 {
         host.send_line(line.as_str());
@@ -56,7 +65,8 @@ fn large_messages_in_both_directions_do_not_deadlock() {
 fn an_ambiguous_or_malformed_line_is_refused_and_the_session_goes_on() {
     let world = World::new();
     let mut host = mirror(&world);
-    let ambiguous = r#"{"jsonrpc":"2.0","id":9,"method":"ping","method":"files/read","params":{"path":"a"}}"#;
+    let ambiguous =
+        r#"{"jsonrpc":"2.0","id":9,"method":"ping","method":"files/read","params":{"path":"a"}}"#;
 
     for (line, number) in [(ambiguous, -32600), ("not json", -32700)] {
         host.send_line(line);
@@ -74,7 +84,10 @@ fn any_value() -> impl Strategy<Value = String> {
         r#"true|false|null|"files/read"|"input_required""#,
     ];
     leaf.prop_recursive(4, 24, 4, |inner| {
-        let member = (r#""(id|method|result|_meta|grantfs/files|[a-z]{0,3})"[ \t]?:[ \t]?"#, inner.clone());
+        let member = (
+            r#""(id|method|result|_meta|grantfs/files|[a-z]{0,3})"[ \t]?:[ \t]?"#,
+            inner.clone(),
+        );
         let member = member.prop_map(|(key, value)| key + &value);
         prop_oneof![
             vec(inner, 0..4).prop_map(|items| format!("[{}]", items.join(", "))),
@@ -103,9 +116,15 @@ fn any_message() -> impl Strategy<Value = String> {
             0 => vec![id, method, format!(r#""params":{value}"#)],
             1 => vec![method, format!(r#""params":{value}"#)],
             2 => vec![id, format!(r#""result":{value}"#)],
-            _ => vec![id, format!(r#""error":{{"code":1,"message":"","data":{value}}}"#)],
+            _ => vec![
+                id,
+                format!(r#""error":{{"code":1,"message":"","data":{value}}}"#),
+            ],
         };
-        members.extend([r#""jsonrpc":"2.0""#.to_owned(), format!(r#""unknown":{extra}"#)]);
+        members.extend([
+            r#""jsonrpc":"2.0""#.to_owned(),
+            format!(r#""unknown":{extra}"#),
+        ]);
         members
     });
     (members.prop_shuffle(), "[ \t]{0,2}")
@@ -121,18 +140,23 @@ fn any_line() -> impl Strategy<Value = String> {
 fn any_messages_that_are_not_ours_pass_byte_for_byte_and_in_order() {
     let world = World::new();
     let host = std::cell::RefCell::new(mirror(&world));
-    let config =
-        Config { cases: 48, rng_seed: RngSeed::Fixed(1708), failure_persistence: None, ..Config::default() };
+    let config = Config {
+        cases: 48,
+        rng_seed: RngSeed::Fixed(1708),
+        failure_persistence: None,
+        ..Config::default()
+    };
 
-    let outcome = TestRunner::new(config).run(&(vec(any_line(), 1..16), 1..400usize), |(lines, piece)| {
-        let mut host = host.borrow_mut();
-        for bytes in (lines.join("\n") + "\n").as_bytes().chunks(piece) {
-            host.send_bytes(bytes);
-        }
-        let mirrored: Vec<_> = lines.iter().map(|_| host.raw_line()).collect();
-        prop_assert_eq!(mirrored, lines);
-        Ok(())
-    });
+    let outcome =
+        TestRunner::new(config).run(&(vec(any_line(), 1..16), 1..400usize), |(lines, piece)| {
+            let mut host = host.borrow_mut();
+            for bytes in (lines.join("\n") + "\n").as_bytes().chunks(piece) {
+                host.send_bytes(bytes);
+            }
+            let mirrored: Vec<_> = lines.iter().map(|_| host.raw_line()).collect();
+            prop_assert_eq!(mirrored, lines);
+            Ok(())
+        });
 
     outcome.unwrap();
 }
@@ -143,7 +167,9 @@ fn a_batch_loses_only_the_members_that_are_ours() {
     let mut host = mirror(&world);
     let theirs = r#"{"jsonrpc":"2.0", "method":"note","params":[1.0]}"#;
 
-    host.send_line(format!(r#"[{{"jsonrpc":"2.0","id":"r","method":"roots/list"}},{theirs}]"#));
+    host.send_line(format!(
+        r#"[{{"jsonrpc":"2.0","id":"r","method":"roots/list"}},{theirs}]"#
+    ));
 
     assert_eq!(host.raw_line(), format!("[{theirs}]"));
     assert_eq!(host.reply("r").ok()["roots"][0]["name"], "project");

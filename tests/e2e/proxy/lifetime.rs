@@ -25,7 +25,8 @@ fn the_session_ends_when_the_host_hangs_up() {
 fn a_server_that_fails_ends_the_session_and_its_last_words_get_through() {
     let world = World::new();
     let script = r#"echo '{"jsonrpc":"2.0","method":"goodbye"}'; echo 'out of luck' >&2; exit 1"#;
-    let mut host = Peer::spawn(&mut world.command(&["proxy", "--read", ".", "--", "/bin/sh", "-c", script]));
+    let mut host =
+        Peer::spawn(&mut world.command(&["proxy", "--read", ".", "--", "/bin/sh", "-c", script]));
 
     assert_eq!(host.wait_for_exit().code(), Some(1));
 
@@ -37,7 +38,9 @@ fn a_server_that_fails_ends_the_session_and_its_last_words_get_through() {
 fn a_server_that_cannot_start_is_named() {
     let world = World::new();
 
-    world.cli(&["proxy", "--read", ".", "--", "no-such-server"]).fails(1, "no-such-server");
+    world
+        .cli(&["proxy", "--read", ".", "--", "no-such-server"])
+        .fails(1, "no-such-server");
 }
 
 #[test]
@@ -46,10 +49,16 @@ fn even_a_stuck_server_does_not_outlive_a_killed_or_disconnected_proxy() {
         let world = World::new();
         let host = mirror(&world);
         let family = host.process.family();
-        family.iter().find(|process| process.status("Name") == "cat").expect("the server").freeze();
+        family
+            .iter()
+            .find(|process| process.status("Name") == "cat")
+            .expect("the server")
+            .freeze();
 
         if disconnect {
-            world.cli(&["disconnect", world.session(&host)["id"].as_str().unwrap()]).succeeds();
+            world
+                .cli(&["disconnect", world.session(&host)["id"].as_str().unwrap()])
+                .succeeds();
         } else {
             host.process.kill();
         }
@@ -64,27 +73,46 @@ fn even_a_stuck_server_does_not_outlive_a_killed_or_disconnected_proxy() {
 fn nothing_that_the_server_started_is_left_however_the_session_ends() {
     for ending in ["hang up", "disconnect", "kill", "kill the group"] {
         let world = World::new();
-        let script = r#"echo kept >"$HOME/cache"; (sleep 600 >/dev/null &); sleep 600 >/dev/null & cat"#;
+        let script =
+            r#"echo kept >"$HOME/cache"; (sleep 600 >/dev/null &); sleep 600 >/dev/null & cat"#;
         let mut host = Peer::spawn(shell_command(&world, &[], script).process_group(0));
         host.grant(&world.root);
-        let sleepers = || host.process.family().iter().filter(|one| super::is_named(one, "sleep")).count();
+        let sleepers = || {
+            host.process
+                .family()
+                .iter()
+                .filter(|one| super::is_named(one, "sleep"))
+                .count()
+        };
         eventually("the child and the orphan run", || sleepers() == 2);
         let family = host.process.family();
         let scratch = format!("{}/grantfs/scratch", world.state);
-        assert_eq!(world.text(&format!("{scratch}/{}/cache", world.names(&scratch)[0])), "kept\n");
+        assert_eq!(
+            world.text(&format!("{scratch}/{}/cache", world.names(&scratch)[0])),
+            "kept\n"
+        );
 
         match ending {
             "hang up" => assert!(host.finish().success()),
             "kill" => host.process.kill(),
-            "kill the group" => {
-                kill_process_group(Pid::from_raw(host.process.pid as i32).unwrap(), Signal::KILL).unwrap()
-            }
-            _ => drop(world.cli(&["disconnect", world.session(&host)["id"].as_str().unwrap()]).succeeds()),
+            "kill the group" => kill_process_group(
+                Pid::from_raw(host.process.pid as i32).unwrap(),
+                Signal::KILL,
+            )
+            .unwrap(),
+            _ => drop(
+                world
+                    .cli(&["disconnect", world.session(&host)["id"].as_str().unwrap()])
+                    .succeeds(),
+            ),
         }
 
         for process in family {
             process.wait_for_exit();
         }
-        assert!(world.names(&scratch).is_empty(), "scratch is left after {ending}");
+        assert!(
+            world.names(&scratch).is_empty(),
+            "scratch is left after {ending}"
+        );
     }
 }

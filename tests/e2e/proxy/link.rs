@@ -16,7 +16,10 @@ fn the_sessions_id_and_version_go_with_every_request_and_it_is_deleted_at_the_en
     assert_eq!(listing.target, "POST /mcp");
     assert_eq!(listing.header("mcp-session-id"), Some("first"));
     assert_eq!(listing.header("mcp-protocol-version"), Some("2025-06-18"));
-    assert_eq!(listing.header("accept"), Some("application/json, text/event-stream"));
+    assert_eq!(
+        listing.header("accept"),
+        Some("application/json, text/event-stream")
+    );
     let on_many_lines = format!("{:#}\r\n", listing.response(json!({"tools": []})));
     listing.reply("200 OK", "", &on_many_lines);
     assert_eq!(host.reply(id).ok(), json!({"tools": []}));
@@ -38,15 +41,34 @@ fn a_remote_server_edits_a_local_file_while_it_streams_its_answer() {
 
     let id = host.send("tools/call", json!({"name": "edit"}));
     let mut call = remote.post("tools/call").stream();
-    remote.ask(&mut call, "files/consent", json!({"requestedPaths": [world.root]}));
-    assert_eq!(remote.ask(&mut call, "files/read", json!({"path": file}))["content"], "old");
-    call.event(&json!({"jsonrpc": "2.0", "method": "notifications/progress", "params": {"progress": 1}}));
-    remote.ask(&mut call, "files/write", json!({"path": file, "content": "new"}));
+    remote.ask(
+        &mut call,
+        "files/consent",
+        json!({"requestedPaths": [world.root]}),
+    );
+    assert_eq!(
+        remote.ask(&mut call, "files/read", json!({"path": file}))["content"],
+        "old"
+    );
+    call.event(
+        &json!({"jsonrpc": "2.0", "method": "notifications/progress", "params": {"progress": 1}}),
+    );
+    remote.ask(
+        &mut call,
+        "files/write",
+        json!({"path": file, "content": "new"}),
+    );
     call.event(&call.response(json!({"edited": true})));
 
     assert_eq!(host.reply(id).ok(), json!({"edited": true}));
-    assert_eq!(host.notification("notifications/progress"), json!({"progress": 1}));
-    assert!(host.unclaimed().is_empty(), "the host sees nothing of files/*");
+    assert_eq!(
+        host.notification("notifications/progress"),
+        json!({"progress": 1})
+    );
+    assert!(
+        host.unclaimed().is_empty(),
+        "the host sees nothing of files/*"
+    );
     assert_eq!(world.text(&file), "new");
 }
 
@@ -97,7 +119,9 @@ fn a_forgotten_session_is_opened_again_even_if_the_first_attempt_fails() {
 
     let id = host.send("tools/call", json!({"name": "a"}));
     forget();
-    remote.post("initialize").status("500 Internal Server Error");
+    remote
+        .post("initialize")
+        .status("500 Internal Server Error");
     host.reply(id).fails_with_number(-32603).mentions("500");
 
     let id = host.send("tools/call", json!({"name": "a"}));
@@ -109,7 +133,10 @@ fn a_forgotten_session_is_opened_again_even_if_the_first_attempt_fails() {
     assert_eq!(call.header("mcp-session-id"), Some("second"));
     call.result(json!({"done": true}));
     assert_eq!(host.reply(id).ok(), json!({"done": true}));
-    assert!(host.unclaimed().is_empty(), "the host sees nothing of the second handshake");
+    assert!(
+        host.unclaimed().is_empty(),
+        "the host sees nothing of the second handshake"
+    );
 }
 
 #[test]

@@ -13,8 +13,16 @@ fn locking_call(world: &World, remote: &Remote, host: &mut Peer) -> (u64, Exchan
     let file = world.write("a.txt", "");
     let id = host.send("tools/call", json!({"name": "edit"}));
     let mut call = remote.post("tools/call").stream();
-    remote.ask(&mut call, "files/consent", json!({"requestedPaths": [world.root]}));
-    remote.ask(&mut call, "files/read", json!({"path": file, "keepLocked": true}));
+    remote.ask(
+        &mut call,
+        "files/consent",
+        json!({"requestedPaths": [world.root]}),
+    );
+    remote.ask(
+        &mut call,
+        "files/read",
+        json!({"path": file, "keepLocked": true}),
+    );
     assert!(world.is_locked("a.txt"));
     (id, call)
 }
@@ -30,7 +38,10 @@ fn a_listing_is_tried_four_times_and_no_more() {
         remote.post("tools/list").status("503 Service Unavailable");
     }
 
-    host.reply(id).fails_with_number(-32603).mentions("503").mentions(&remote.url);
+    host.reply(id)
+        .fails_with_number(-32603)
+        .mentions("503")
+        .mentions(&remote.url);
     remote.assert_no_request();
 }
 
@@ -46,7 +57,9 @@ fn a_call_is_repeated_only_when_it_cannot_have_run() {
 
     let id = host.send("tools/call", json!({"name": "pay"}));
     drop(remote.post("tools/call"));
-    host.reply(id).fails_with_number(-32603).mentions("may have run");
+    host.reply(id)
+        .fails_with_number(-32603)
+        .mentions("may have run");
     remote.assert_no_request();
 }
 
@@ -60,11 +73,17 @@ fn a_useless_reply_is_explained_and_the_session_goes_on() {
         ("405 Method Not Allowed", "", "Streamable HTTP"),
         ("413 Content Too Large", "", "smaller chunks"),
         ("200 OK", "<html>", "not a JSON-RPC response"),
-        ("200 OK", r#"{"jsonrpc":"2.0","id":"another","result":{}}"#, "not a JSON-RPC response"),
+        (
+            "200 OK",
+            r#"{"jsonrpc":"2.0","id":"another","result":{}}"#,
+            "not a JSON-RPC response",
+        ),
     ] {
         let id = host.send("tools/call", json!({"name": "a"}));
         remote.post("tools/call").reply(status, "", body);
-        host.reply(id).fails_with_number(-32603).mentions(explanation);
+        host.reply(id)
+            .fails_with_number(-32603)
+            .mentions(explanation);
     }
 }
 
@@ -74,10 +93,15 @@ fn each_stalled_request_fails_after_the_stall_time() {
     let mut host = remote.proxy(&world, &["--stall-time", "1s"]);
 
     let ids = [(); 2].map(|()| host.send("tools/call", json!({"name": "a"})));
-    let _silent = [remote.post("tools/call"), remote.post("tools/call").stream()];
+    let _silent = [
+        remote.post("tools/call"),
+        remote.post("tools/call").stream(),
+    ];
 
     for id in ids {
-        host.reply(id).fails_with_number(-32603).mentions("said nothing for 1s");
+        host.reply(id)
+            .fails_with_number(-32603)
+            .mentions("said nothing for 1s");
     }
     remote.assert_no_request();
 }
@@ -90,7 +114,9 @@ fn a_dropped_stream_fails_its_call_and_frees_the_locks() {
 
     drop(call);
 
-    host.reply(id).fails_with_number(-32603).mentions("may have run");
+    host.reply(id)
+        .fails_with_number(-32603)
+        .mentions("may have run");
     eventually("the lock is free", || !world.is_locked("a.txt"));
     remote.assert_no_request();
 }
@@ -100,7 +126,11 @@ fn a_lock_whose_id_never_reached_the_server_is_freed() {
     let (world, remote) = (World::new(), Remote::new());
     let mut host = remote.proxy(&world, &[]);
     let mut stream = remote.greet(&mut host).stream();
-    remote.ask(&mut stream, "files/consent", json!({"requestedPaths": [world.root]}));
+    remote.ask(
+        &mut stream,
+        "files/consent",
+        json!({"requestedPaths": [world.root]}),
+    );
     let params = json!({"path": world.write("a.txt", ""), "keepLocked": true});
 
     stream.event(&json!({"jsonrpc": "2.0", "id": 1, "method": "files/read", "params": params}));
@@ -122,7 +152,9 @@ fn an_endless_event_is_cut_off_in_bounded_memory() {
     let sent = (0..256).take_while(|_| call.write(&megabyte)).count();
 
     assert!(sent < 256, "the link never hung up");
-    host.reply(id).fails_with_number(-32603).mentions("over 16777216 bytes");
+    host.reply(id)
+        .fails_with_number(-32603)
+        .mentions("over 16777216 bytes");
     assert_memory_bounded(&host.process);
     eventually("the lock is free", || !world.is_locked("a.txt"));
 }
@@ -138,7 +170,10 @@ fn a_cancelled_call_can_still_unlock_on_its_stream() {
     host.notify("notifications/cancelled", json!({"requestId": id}));
     remote.post("notifications/cancelled").accept();
 
-    assert_eq!(remote.ask(&mut call, "files/unlock", json!({"lockId": lock}))["unlocked"], true);
+    assert_eq!(
+        remote.ask(&mut call, "files/unlock", json!({"lockId": lock}))["unlocked"],
+        true
+    );
 }
 
 #[test]
@@ -156,7 +191,10 @@ fn a_lock_that_a_cancelled_call_never_gives_back_is_freed() {
         let id = host.send("ping", json!({}));
         remote.post("ping").result(json!({}));
         host.reply(id).ok();
-        assert!(host.unclaimed().is_empty(), "a cancelled call gets no reply");
+        assert!(
+            host.unclaimed().is_empty(),
+            "a cancelled call gets no reply"
+        );
     }
 }
 
@@ -171,7 +209,10 @@ fn a_notification_that_is_not_acknowledged_does_not_hold_up_what_follows() {
     remote.post("ping").result(json!({}));
 
     host.reply(id).ok();
-    assert!(!host.stderr().contains("did not reach"), "the ping waited until the link gave up");
+    assert!(
+        !host.stderr().contains("did not reach"),
+        "the ping waited until the link gave up"
+    );
 }
 
 #[test]
@@ -182,7 +223,10 @@ fn the_servers_own_stream_outlasts_refusals_polling_and_an_outage() {
 
     remote.greet(&mut host).status("503 Service Unavailable");
     for _ in 0..6 {
-        remote.next("GET").stream().write(&format!("retry: 50\ndata: {news}\n\n"));
+        remote
+            .next("GET")
+            .stream()
+            .write(&format!("retry: 50\ndata: {news}\n\n"));
         host.notification("news");
     }
     assert_eq!(host.stderr(), "");
@@ -210,7 +254,10 @@ fn replies_that_the_host_does_not_read_wait_in_their_sockets() {
         for call in calls {
             let done = done.clone();
             scope.spawn(move || {
-                let body = format!(r#"{{"jsonrpc":"2.0","id":{},"result":"{text}"}}"#, call.body["id"]);
+                let body = format!(
+                    r#"{{"jsonrpc":"2.0","id":{},"result":"{text}"}}"#,
+                    call.body["id"]
+                );
                 call.reply("200 OK", "", &body);
                 done.send(()).unwrap();
             });

@@ -14,13 +14,28 @@ use crate::support::{Peer, World};
 fn secrets_come_from_the_environment_or_a_file_that_the_server_cannot_read() {
     let (world, remote) = (World::new(), Remote::new());
     let file = world.write("pass.txt", "from-file\n");
-    let headers = ["--header", "Authorization: Bearer {env:TOKEN}", "--header", "X-Key: <{file:pass.txt}>"];
+    let headers = [
+        "--header",
+        "Authorization: Bearer {env:TOKEN}",
+        "--header",
+        "X-Key: <{file:pass.txt}>",
+    ];
     let mut command = remote.command(&world, &headers);
-    let mut host = Peer::spawn(command.args(["--read", &world.root]).env("TOKEN", "from-env"));
+    let mut host = Peer::spawn(
+        command
+            .args(["--read", &world.root])
+            .env("TOKEN", "from-env"),
+    );
 
     let mut stream = remote.greet(&mut host).stream();
-    remote.ask(&mut stream, "files/consent", json!({"requestedPaths": [world.root]}));
-    stream.event(&json!({"jsonrpc": "2.0", "id": 1, "method": "files/read", "params": {"path": file}}));
+    remote.ask(
+        &mut stream,
+        "files/consent",
+        json!({"requestedPaths": [world.root]}),
+    );
+    stream.event(
+        &json!({"jsonrpc": "2.0", "id": 1, "method": "files/read", "params": {"path": file}}),
+    );
     let response = remote.next("POST");
 
     assert_eq!(response.body["error"]["data"]["code"], "PERMISSION_DENIED");
@@ -46,7 +61,11 @@ fn a_bad_header_is_refused_without_quoting_the_secret() {
         ("Mcp-Session-Id: hunter2", "sets that header itself"),
     ] {
         let mut command = remote.command(&world, &["--read", ".", "--header", header]);
-        let output = world.run(command.env("BINARY", OsStr::from_bytes(b"hunter2\xff")).stdin(Stdio::null()));
+        let output = world.run(
+            command
+                .env("BINARY", OsStr::from_bytes(b"hunter2\xff"))
+                .stdin(Stdio::null()),
+        );
         assert!(!output.stderr.contains("hunter2"), "{output:?}");
         output.fails(2, explanation);
     }
@@ -60,8 +79,13 @@ fn a_redirect_is_reported_and_not_followed() {
 
     for status in ["302 Found", "307 Temporary Redirect"] {
         let id = host.send("tools/list", json!({}));
-        remote.post("tools/list").reply(status, &format!("Location: {}\r\n", elsewhere.url), "");
-        host.reply(id).fails_with_number(-32603).mentions(&elsewhere.url).mentions("not followed");
+        remote
+            .post("tools/list")
+            .reply(status, &format!("Location: {}\r\n", elsewhere.url), "");
+        host.reply(id)
+            .fails_with_number(-32603)
+            .mentions(&elsewhere.url)
+            .mentions("not followed");
     }
     elsewhere.assert_no_request();
 }
@@ -70,9 +94,14 @@ fn a_redirect_is_reported_and_not_followed() {
 fn an_unsafe_url_is_refused_before_any_connection() {
     let (world, remote) = (World::new(), Remote::new());
     // 0.0.0.0 is not a loopback address, yet a connection to it would arrive at the test's own server.
-    for (host, explanation) in [("0.0.0.0", "only for loopback"), ("me:pass@127.0.0.1", "--header")] {
+    for (host, explanation) in [
+        ("0.0.0.0", "only for loopback"),
+        ("me:pass@127.0.0.1", "--header"),
+    ] {
         let url = remote.url.replace("127.0.0.1", host);
-        world.cli(&["proxy", "--read", ".", "--url", &url]).fails(2, explanation);
+        world
+            .cli(&["proxy", "--read", ".", "--url", &url])
+            .fails(2, explanation);
     }
     remote.assert_no_request();
 }
@@ -87,13 +116,23 @@ fn in_2026_the_method_the_name_and_marked_arguments_are_mirrored() {
     let (world, remote) = (World::new(), Remote::new());
     let mut host = remote.proxy(&world, &[]);
     let id = host.send("tools/list", modern(json!({})));
-    remote.post("tools/list").result(json!({"tools": [tool("query", "string"), tool("invalid", "array")]}));
-    assert_eq!(host.reply(id).ok()["tools"], json!([tool("query", "string")]));
+    remote
+        .post("tools/list")
+        .result(json!({"tools": [tool("query", "string"), tool("invalid", "array")]}));
+    assert_eq!(
+        host.reply(id).ok()["tools"],
+        json!([tool("query", "string")])
+    );
 
-    for (region, header) in
-        [(json!("eu"), Some("eu")), (json!("é\n"), Some("=?base64?w6kK?=")), (json!(null), None)]
-    {
-        host.send("tools/call", modern(json!({"name": "query", "arguments": {"region": region}})));
+    for (region, header) in [
+        (json!("eu"), Some("eu")),
+        (json!("é\n"), Some("=?base64?w6kK?=")),
+        (json!(null), None),
+    ] {
+        host.send(
+            "tools/call",
+            modern(json!({"name": "query", "arguments": {"region": region}})),
+        );
         let call = remote.post("tools/call");
         assert_eq!(call.header("mcp-protocol-version"), Some(MODERN));
         assert_eq!(call.header("mcp-method"), Some("tools/call"));
@@ -108,10 +147,15 @@ fn in_2026_the_method_the_name_and_marked_arguments_are_mirrored() {
 fn a_call_refused_for_lack_of_headers_is_repeated_with_them_but_one_that_ran_is_not() {
     let (world, remote) = (World::new(), Remote::new());
     let mut host = remote.proxy(&world, &[]);
-    let id = host.send("tools/call", modern(json!({"name": "query", "arguments": {"region": 7}})));
+    let id = host.send(
+        "tools/call",
+        modern(json!({"name": "query", "arguments": {"region": 7}})),
+    );
 
     remote.post("tools/call").error("400 Bad Request", -32020);
-    remote.post("tools/list").result(json!({"tools": [tool("query", "integer")], "nextCursor": null}));
+    remote
+        .post("tools/list")
+        .result(json!({"tools": [tool("query", "integer")], "nextCursor": null}));
     let call = remote.post("tools/call");
     assert_eq!(call.header("mcp-param-region"), Some("7"));
     call.result(json!({"rows": 3}));

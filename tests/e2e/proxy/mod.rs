@@ -25,9 +25,11 @@ use crate::support::{Peer, Process, World};
 
 /// Shakes hands through the mirror, and returns the `initialize` params that the server was sent.
 fn start(world: &World, capabilities: Value) -> (Peer, Value) {
-    let mut host = Peer::spawn(&mut world.command(&["proxy", "--write", &world.root, "--", "/bin/cat"]));
+    let mut host =
+        Peer::spawn(&mut world.command(&["proxy", "--write", &world.root, "--", "/bin/cat"]));
     let info = json!({"name": "test", "version": "1"});
-    let params = json!({"protocolVersion": "2025-11-25", "capabilities": capabilities, "clientInfo": info});
+    let params =
+        json!({"protocolVersion": "2025-11-25", "capabilities": capabilities, "clientInfo": info});
     let id = host.send("initialize", params);
 
     let mut seen = host.request("initialize");
@@ -59,7 +61,9 @@ fn shell_command(world: &World, flags: &[&str], script: &str) -> Command {
         say() { printf '{"jsonrpc":"2.0","id":%s,%s}\n' "$id" "$1"; }
     "#;
     let mut command = world.command(&["proxy", "--write", &world.root]);
-    command.args(flags).args(["--", "/bin/sh", "-c", &format!("{HELPERS}{script}")]);
+    command
+        .args(flags)
+        .args(["--", "/bin/sh", "-c", &format!("{HELPERS}{script}")]);
     command
 }
 
@@ -74,5 +78,6 @@ fn modern(mut params: Value) -> Value {
 
 /// False for one that has gone.
 fn is_named(process: &Process, name: &str) -> bool {
-    std::fs::read_to_string(format!("/proc/{}/comm", process.pid)).is_ok_and(|comm| comm.trim_end() == name)
+    std::fs::read_to_string(format!("/proc/{}/comm", process.pid))
+        .is_ok_and(|comm| comm.trim_end() == name)
 }

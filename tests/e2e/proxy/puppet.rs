@@ -11,7 +11,12 @@ const SCRIPT: &str = r#"while read -r line; do case $line in
 esac; done"#;
 
 pub fn proxy(world: &World, policy: &[&str]) -> Peer {
-    Peer::spawn(world.command(&["proxy"]).args(policy).args(["--", "/bin/sh", "-c", SCRIPT]))
+    Peer::spawn(
+        world
+            .command(&["proxy"])
+            .args(policy)
+            .args(["--", "/bin/sh", "-c", SCRIPT]),
+    )
 }
 
 /// The next message that the server got.
@@ -22,10 +27,15 @@ pub fn got(host: &mut Peer) -> Value {
 
 #[track_caller]
 pub fn say(host: &mut Peer, message: impl std::fmt::Display) {
-    host.send_line(format!(r#"{{"jsonrpc":"2.0","method":"say","params":{{"SAY":{message}}}}}"#));
+    host.send_line(format!(
+        r#"{{"jsonrpc":"2.0","method":"say","params":{{"SAY":{message}}}}}"#
+    ));
 }
 
 #[track_caller]
 pub fn respond(host: &mut Peer, request: &Value, result: Value) {
-    say(host, json!({"jsonrpc": "2.0", "id": request["id"], "result": result}));
+    say(
+        host,
+        json!({"jsonrpc": "2.0", "id": request["id"], "result": result}),
+    );
 }

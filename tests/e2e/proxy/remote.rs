@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use crate::support::{Peer, World};
 
-const PATIENCE: Duration = Duration::from_secs(40);
+const TIMEOUT: Duration = Duration::from_secs(40);
 
 pub struct Remote {
     pub url: String,
@@ -30,7 +30,10 @@ pub struct Exchange {
 impl Remote {
     pub fn new() -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        Self { url: format!("http://{}/mcp", listener.local_addr().unwrap()), listener }
+        Self {
+            url: format!("http://{}/mcp", listener.local_addr().unwrap()),
+            listener,
+        }
     }
 
     pub fn command(&self, world: &World, flags: &[&str]) -> Command {
@@ -53,7 +56,10 @@ impl Remote {
 
     /// Shakes hands, and returns the link's request for a stream of the server's own messages.
     pub fn greet(&self, host: &mut Peer) -> Exchange {
-        let id = host.send("initialize", json!({"protocolVersion": "2025-11-25", "capabilities": {}}));
+        let id = host.send(
+            "initialize",
+            json!({"protocolVersion": "2025-11-25", "capabilities": {}}),
+        );
         self.open("first");
         host.reply(id).ok();
         host.notify("notifications/initialized", json!({}));
@@ -66,26 +72,46 @@ impl Remote {
         let greeting = self.post("initialize");
         assert_eq!(greeting.header("mcp-session-id"), None);
         let body = greeting.response(json!({"protocolVersion": "2025-06-18", "capabilities": {}}));
-        greeting.reply("200 OK", &format!("Mcp-Session-Id: {session}\r\n"), &body.to_string());
+        greeting.reply(
+            "200 OK",
+            &format!("Mcp-Session-Id: {session}\r\n"),
+            &body.to_string(),
+        );
     }
 
     fn is_called_within(&self, patience: Duration) -> bool {
         let timeout = Timespec::try_from(patience).unwrap();
-        let wait = || poll(&mut [PollFd::new(&self.listener, PollFlags::IN)], Some(&timeout));
+        let wait = || {
+            poll(
+                &mut [PollFd::new(&self.listener, PollFlags::IN)],
+                Some(&timeout),
+            )
+        };
         rustix::io::retry_on_intr(wait).unwrap() > 0
     }
 
     #[track_caller]
     pub fn assert_no_request(&self) {
-        assert!(!self.is_called_within(Duration::ZERO), "the server got a request that it should not have");
+        assert!(
+            !self.is_called_within(Duration::ZERO),
+            "the server got a request that it should not have"
+        );
     }
 
     /// The next request, which must have this HTTP method.
     #[track_caller]
     pub fn next(&self, verb: &str) -> Exchange {
-        assert!(self.is_called_within(PATIENCE), "gave up waiting for a {verb}");
+        assert!(
+            self.is_called_within(TIMEOUT),
+            "gave up waiting for a {verb}"
+        );
         let exchange = Exchange::read(self.listener.accept().unwrap().0);
-        assert!(exchange.target.starts_with(verb), "not a {verb}: {} {}", exchange.target, exchange.body);
+        assert!(
+            exchange.target.starts_with(verb),
+            "not a {verb}: {} {}",
+            exchange.target,
+            exchange.body
+        );
         exchange
     }
 
@@ -105,24 +131,45 @@ impl Remote {
         assert_eq!(response.body["id"], "asked");
         let body = response.body.take();
         response.accept();
-        body.get("result").unwrap_or_else(|| panic!("{method} failed: {body}")).clone()
+        body.get("result")
+            .unwrap_or_else(|| panic!("{method} failed: {body}"))
+            .clone()
     }
 }
 
 impl Exchange {
     fn read(stream: TcpStream) -> Self {
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
-        stream.set_write_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(TIMEOUT)).unwrap();
+        stream.set_write_timeout(Some(TIMEOUT)).unwrap();
         stream.set_nodelay(true).unwrap();
         let mut reader = BufReader::new(&stream);
-        let mut head = reader.by_ref().lines().map(Result::unwrap).take_while(|line| !line.is_empty());
-        let target = head.next().expect("a request line").replace(" HTTP/1.1", "");
-        let header =
-            |line: String| line.split_once(": ").map(|(name, value)| (name.to_lowercase(), value.into()));
+        let mut head = reader
+            .by_ref()
+            .lines()
+            .map(Result::unwrap)
+            .take_while(|line| !line.is_empty());
+        let target = head
+            .next()
+            .expect("a request line")
+            .replace(" HTTP/1.1", "");
+        let header = |line: String| {
+            line.split_once(": ")
+                .map(|(name, value)| (name.to_lowercase(), value.into()))
+        };
         let headers: HashMap<String, String> = head.filter_map(header).collect();
-        let mut body = vec![0; headers.get("content-length").map_or(0, |length| length.parse().unwrap())];
+        let mut body = vec![
+            0;
+            headers
+                .get("content-length")
+                .map_or(0, |length| length.parse().unwrap())
+        ];
         reader.read_exact(&mut body).unwrap();
-        Self { target, body: serde_json::from_slice(&body).unwrap_or_default(), headers, stream }
+        Self {
+            target,
+            body: serde_json::from_slice(&body).unwrap_or_default(),
+            headers,
+            stream,
+        }
     }
 
     pub fn header(&self, name: &str) -> Option<&str> {
@@ -135,8 +182,13 @@ impl Exchange {
 
     /// Each of `headers` ends with its line break.
     pub fn reply(mut self, status: &str, headers: &str, body: &str) {
-        let framing = format!("Content-Type: application/json\r\nContent-Length: {}", body.len());
-        self.write(&format!("HTTP/1.1 {status}\r\nConnection: close\r\n{headers}{framing}\r\n\r\n{body}"));
+        let framing = format!(
+            "Content-Type: application/json\r\nContent-Length: {}",
+            body.len()
+        );
+        self.write(&format!(
+            "HTTP/1.1 {status}\r\nConnection: close\r\n{headers}{framing}\r\n\r\n{body}"
+        ));
     }
 
     pub fn status(self, status: &str) {
@@ -159,7 +211,9 @@ impl Exchange {
 
     /// Starts a reply of server-sent events.
     pub fn stream(mut self) -> Self {
-        self.write("HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Type: text/event-stream\r\n\r\n");
+        self.write(
+            "HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Type: text/event-stream\r\n\r\n",
+        );
         self
     }
 
@@ -174,6 +228,11 @@ impl Exchange {
 
     #[track_caller]
     pub fn wait_for_hang_up(mut self) {
-        assert_eq!(self.stream.read(&mut [0]).expect("the link closes the connection"), 0);
+        assert_eq!(
+            self.stream
+                .read(&mut [0])
+                .expect("the link closes the connection"),
+            0
+        );
     }
 }

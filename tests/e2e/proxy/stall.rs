@@ -12,12 +12,20 @@ fn stuck(world: &World, time_limit_ms: &str) -> (Peer, [u64; 3]) {
         say '"method":"files/consent","params":{"requestedPaths":["."]}'; next
         say '"method":"files/read","params":{"path":"a.txt","keepLocked":true}'; next
         id=$call; say '"result":{}'; exec sleep 600"#;
-    let mut host = Peer::spawn(shell_command(world, &[], script).env("GRANTFS_TIME_LIMIT_MS", time_limit_ms));
+    let mut host =
+        Peer::spawn(shell_command(world, &[], script).env("GRANTFS_TIME_LIMIT_MS", time_limit_ms));
     host.call("tools/call", json!({})).ok();
     assert!(world.is_locked("a.txt"));
 
-    let large = host.send_serialized("tools/call", &format!(r#"{{"text":"{}"}}"#, "x".repeat(5 * MIB)));
-    let ids = [large, host.send("ping", json!({})), host.send("ping", json!({}))];
+    let large = host.send_serialized(
+        "tools/call",
+        &format!(r#"{{"text":"{}"}}"#, "x".repeat(5 * MIB)),
+    );
+    let ids = [
+        large,
+        host.send("ping", json!({})),
+        host.send("ping", json!({})),
+    ];
     (host, ids)
 }
 
@@ -27,7 +35,9 @@ fn a_server_that_stops_reading_is_ended_and_each_request_gets_an_error() {
     let (mut host, ids) = stuck(&world, "3000");
 
     for id in ids {
-        host.reply(id).fails_with_number(-32603).mentions("stopped reading its input");
+        host.reply(id)
+            .fails_with_number(-32603)
+            .mentions("stopped reading its input");
     }
 
     assert_eq!(host.wait_for_exit().code(), Some(1));

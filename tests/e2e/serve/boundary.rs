@@ -12,8 +12,8 @@ fn a_bare_folder_is_the_whole_command_and_a_missing_one_is_skipped() {
     let docs = world.sibling("docs");
     world.write(&format!("{docs}/guide/a.md"), "guide");
 
-    let mut host =
-        Peer::spawn(&mut world.command(&[&docs, &world.path("unplugged"), &world.root])).initialized();
+    let mut host = Peer::spawn(&mut world.command(&[&docs, &world.path("unplugged"), &world.root]))
+        .initialized();
 
     assert_eq!(host.read_text("guide/a.md").ok(), "guide");
     assert!(host.stderr().contains("unplugged"));
@@ -45,17 +45,22 @@ fn no_spelling_of_a_path_leaves_the_folder() {
         host.read_text(&old).denied();
         host.write_file(&new, "x").denied();
         host.edit(&old, "outside", "x").denied();
-        host.tool("list_directory", json!({"path": folder})).denied();
+        host.tool("list_directory", json!({"path": folder}))
+            .denied();
         host.tool("delete_path", json!({"path": old})).denied();
-        host.tool("copy_path", json!({"source": old, "destination": "b"})).denied();
-        host.tool("move_file", json!({"source": "a", "destination": new})).denied();
+        host.tool("copy_path", json!({"source": old, "destination": "b"}))
+            .denied();
+        host.tool("move_file", json!({"source": "a", "destination": new}))
+            .denied();
     }
     assert_eq!(
-        host.tool("search_content", json!({"path": ".", "pattern": "outside"})).ok(),
+        host.tool("search_content", json!({"path": ".", "pattern": "outside"}))
+            .ok(),
         "No matches found"
     );
     assert_eq!(
-        host.tool("search_files", json!({"path": ".", "pattern": "canary*"})).ok(),
+        host.tool("search_files", json!({"path": ".", "pattern": "canary*"}))
+            .ok(),
         "No matches found"
     );
 }
@@ -70,13 +75,35 @@ fn secrets_and_denied_folders_show_in_no_tool() {
 
     host.read_text(".env").denied();
     host.write_file(".env", "x").denied();
-    host.tool("search_content", json!({"path": ".env", "pattern": "token"})).denied();
-    host.tool("copy_path", json!({"source": ".env", "destination": "plain"})).denied();
+    host.tool(
+        "search_content",
+        json!({"path": ".env", "pattern": "token"}),
+    )
+    .denied();
+    host.tool(
+        "copy_path",
+        json!({"source": ".env", "destination": "plain"}),
+    )
+    .denied();
 
-    assert_eq!(host.tool("list_directory", json!({"path": "."})).ok(), "[FILE] .env.example");
-    let found = host.tool("search_content", json!({"path": ".", "pattern": "token", "includeIgnored": true}));
-    assert_eq!(relative_lines(&world, &found.ok()), [".env.example:1:token"]);
-    let tree = host.tool("directory_tree", json!({"path": ".", "includeIgnored": true})).ok();
+    assert_eq!(
+        host.tool("list_directory", json!({"path": "."})).ok(),
+        "[FILE] .env.example"
+    );
+    let found = host.tool(
+        "search_content",
+        json!({"path": ".", "pattern": "token", "includeIgnored": true}),
+    );
+    assert_eq!(
+        relative_lines(&world, &found.ok()),
+        [".env.example:1:token"]
+    );
+    let tree = host
+        .tool(
+            "directory_tree",
+            json!({"path": ".", "includeIgnored": true}),
+        )
+        .ok();
     assert_eq!(tree.matches("name").count(), 1, "{tree}");
 }
 
@@ -102,7 +129,10 @@ fn a_clients_roots_neither_widen_nor_replace_the_policy() {
     let world = World::new();
     world.write("a", "mine");
 
-    for roots in [json!([{"uri": format!("file://{}", world.outside)}]), json!([])] {
+    for roots in [
+        json!([{"uri": format!("file://{}", world.outside)}]),
+        json!([]),
+    ] {
         let mut host = Peer::spawn(&mut world.command(&["serve", &world.root]));
         host.answer("roots/list", move |_| json!({"roots": roots}));
         host.initialize(HANDSHAKE_VERSION, json!({"roots": {"listChanged": true}}));

@@ -6,11 +6,17 @@ use crate::support::World;
 use crate::support::tools::edit_of;
 
 fn checklist(items: usize, state: &str) -> String {
-    (0..items).map(|item| format!("item {item}: {state}\n")).collect()
+    (0..items)
+        .map(|item| format!("item {item}: {state}\n"))
+        .collect()
 }
 
 fn tick(path: &str, item: usize) -> serde_json::Value {
-    edit_of(path, &format!("item {item}: open"), &format!("item {item}: done"))
+    edit_of(
+        path,
+        &format!("item {item}: open"),
+        &format!("item {item}: done"),
+    )
 }
 
 #[test]
@@ -19,8 +25,9 @@ fn two_sessions_that_each_make_thirty_edits_to_one_file_lose_none() {
     world.write("todo", checklist(60, "open"));
     let mut hosts = [world.host(), world.host()];
 
-    let ids: Vec<_> =
-        (0..60).map(|item| hosts[item % 2].send_tool("edit_file", tick("todo", item))).collect();
+    let ids: Vec<_> = (0..60)
+        .map(|item| hosts[item % 2].send_tool("edit_file", tick("todo", item)))
+        .collect();
     for (item, id) in ids.into_iter().enumerate() {
         hosts[item % 2].outcome(id).ok();
     }
@@ -46,7 +53,10 @@ fn two_sessions_that_edit_the_same_files_in_opposite_orders_both_finish() {
         hosts[item % 2].outcome(id).ok();
     }
 
-    assert_eq!([world.text("a"), world.text("b")], [checklist(20, "done"), checklist(20, "done")]);
+    assert_eq!(
+        [world.text("a"), world.text("b")],
+        [checklist(20, "done"), checklist(20, "done")]
+    );
 }
 
 #[test]
@@ -60,7 +70,10 @@ fn a_read_or_a_search_sent_right_behind_a_write_sees_it() {
         let read = host.send_tool("read_text_file", json!({"path": "notes/a"}));
         let search = host.send_tool("search_content", json!({"path": ".", "pattern": "round"}));
 
-        assert_eq!(host.outcome(search).ok(), format!("{}:1:{content}", world.path("notes/a")));
+        assert_eq!(
+            host.outcome(search).ok(),
+            format!("{}:1:{content}", world.path("notes/a"))
+        );
         assert_eq!(host.outcome(read).ok(), content);
         host.outcome(write).ok();
     }

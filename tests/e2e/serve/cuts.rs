@@ -16,8 +16,14 @@ struct Bounded {
 /// The smallest bound, and the default one.
 fn sessions(world: &World) -> [Bounded; 2] {
     [
-        Bounded { host: world.serve(&[&world.root, "--max-output", "1024"]), bound: 1024 },
-        Bounded { host: world.host(), bound: 64 * 1024 },
+        Bounded {
+            host: world.serve(&[&world.root, "--max-output", "1024"]),
+            bound: 1024,
+        },
+        Bounded {
+            host: world.host(),
+            bound: 64 * 1024,
+        },
     ]
 }
 
@@ -39,7 +45,12 @@ impl Bounded {
     #[track_caller]
     fn call(&mut self, tool: &str, arguments: Value) -> String {
         let reply = self.host.tool(tool, arguments).ok();
-        assert!(reply.len() <= self.bound, "{} bytes are over {}: {reply:.2000}", reply.len(), self.bound);
+        assert!(
+            reply.len() <= self.bound,
+            "{} bytes are over {}: {reply:.2000}",
+            reply.len(),
+            self.bound
+        );
         reply
     }
 
@@ -57,15 +68,26 @@ impl Bounded {
     }
 
     #[track_caller]
-    fn follow_notes(&mut self, path: &str, selection: Value, combine: fn(Value, Value) -> Value) -> String {
+    fn follow_notes(
+        &mut self,
+        path: &str,
+        selection: Value,
+        combine: fn(Value, Value) -> Value,
+    ) -> String {
         let (mut text, mut next, mut replies) = (String::new(), Some(selection), 0);
         while let Some(selection) = next {
-            let reply = self.call("read_text_file", with(selection.clone(), json!({"path": path})));
+            let reply = self.call(
+                "read_text_file",
+                with(selection.clone(), json!({"path": path})),
+            );
             let (shown, rest) = split_note(&reply);
             assert!(!shown.is_empty(), "no progress: {reply}");
             text += shown;
             // The newline before the note is the file's own, unless the cut is inside a line.
-            if rest.as_ref().is_some_and(|rest| rest.get("startByte").is_none_or(|skip| skip == 0)) {
+            if rest
+                .as_ref()
+                .is_some_and(|rest| rest.get("startByte").is_none_or(|skip| skip == 0))
+            {
                 text.push('\n');
             }
             (next, replies) = (rest.map(|note| combine(selection, note)), replies + 1);
@@ -106,7 +128,11 @@ impl Bounded {
     /// Makes enough files to fill several replies, and returns their paths in the order of a walk.
     fn populate(&self, world: &World, folders: &[&str]) -> (String, Vec<String>) {
         let top = self.bound.to_string();
-        let endings = ["x".repeat(90), "語".repeat(50), format!("100% \"{}\":1", "y".repeat(70))];
+        let endings = [
+            "x".repeat(90),
+            "語".repeat(50),
+            format!("100% \"{}\":1", "y".repeat(70)),
+        ];
         let mut files = Vec::new();
         for folder in folders {
             for number in 0..self.bound / 70 / folders.len() + 6 {
@@ -134,14 +160,30 @@ fn collect_files(nodes: &[Value], folder: &str, files: &mut Vec<String>) {
 const FOLDERS: &[&str] = &["a/", "a/deep/", "a-b/", "z"];
 
 fn numbered_lines(count: usize) -> Vec<String> {
-    (1..=count).map(|number| format!("{number} {}\n", "é語😀 ".repeat(number % 9))).collect()
+    (1..=count)
+        .map(|number| format!("{number} {}\n", "é語😀 ".repeat(number % 9)))
+        .collect()
 }
 
 #[track_caller]
 fn assert_same_text(found: &str, expected: &str) {
-    let agreeing = found.chars().zip(expected.chars()).take_while(|(a, b)| a == b).count();
-    let near = |text: &str| text.chars().skip(agreeing.saturating_sub(10)).take(40).collect::<String>();
-    assert!(found == expected, "at character {agreeing}, {:?} should be {:?}", near(found), near(expected));
+    let agreeing = found
+        .chars()
+        .zip(expected.chars())
+        .take_while(|(a, b)| a == b)
+        .count();
+    let near = |text: &str| {
+        text.chars()
+            .skip(agreeing.saturating_sub(10))
+            .take(40)
+            .collect::<String>()
+    };
+    assert!(
+        found == expected,
+        "at character {agreeing}, {:?} should be {:?}",
+        near(found),
+        near(expected)
+    );
 }
 
 #[test]
@@ -153,7 +195,10 @@ fn a_long_file_is_read_to_its_end_or_to_the_end_of_the_range() {
         let last = lines.len() - 5;
 
         assert_same_text(&session.read_to_end("a", json!({})), &lines.concat());
-        assert_same_text(&session.read_to_end("a", json!({"head": last})), &lines[..last].concat());
+        assert_same_text(
+            &session.read_to_end("a", json!({"head": last})),
+            &lines[..last].concat(),
+        );
         let range = json!({"startLine": 7, "endLine": last});
         assert_same_text(&session.read_to_end("a", range), &lines[6..last].concat());
     }
@@ -182,7 +227,10 @@ fn a_note_can_be_added_to_a_call_that_has_a_head_or_a_start_byte() {
         let last = lines.len() + 1;
 
         assert_same_text(&session.read_to_end("a", json!({"head": last})), &text);
-        assert_same_text(&session.read_to_end("a", json!({"startByte": 5, "endLine": last})), &text[5..]);
+        assert_same_text(
+            &session.read_to_end("a", json!({"startByte": 5, "endLine": last})),
+            &text[5..],
+        );
     }
 }
 
@@ -193,7 +241,9 @@ fn other_encodings_are_cut_between_characters_too() {
         for end in ["", "\r\n"] {
             let wide = session.plenty(&format!("a😀\u{a0a}語😀{end}"));
             let french = session.plenty(&format!("Le garçon a préféré la crème à 5 €. {end}"));
-            let japanese = session.plenty(&format!("これは日本語で書かれた縺ゅ＞繧薙〒説明です。a{end}"));
+            let japanese = session.plenty(&format!(
+                "これは日本語で書かれた縺ゅ＞繧薙〒説明です。a{end}"
+            ));
 
             for (bytes, text) in [
                 (utf16le(&format!("\u{feff}{wide}")), &wide),
@@ -215,16 +265,24 @@ fn a_long_tail_keeps_its_end_and_says_where_it_starts() {
         let lines = numbered_lines(session.bound / 10);
         for (tail, count) in [(lines.concat(), lines.len()), (session.plenty("a語😀"), 1)] {
             let text = format!("before\nthe tail\n{tail}");
-            for bytes in [text.clone().into_bytes(), utf16le(&format!("\u{feff}{text}"))] {
+            for bytes in [
+                text.clone().into_bytes(),
+                utf16le(&format!("\u{feff}{text}")),
+            ] {
                 world.write("log", bytes);
 
                 let reply = session.call("read_text_file", json!({"path": "log", "tail": count}));
 
                 let (shown, rest) = split_note(&reply);
-                assert!(shown.len() > session.bound / 4 && tail.trim_end_matches('\n').ends_with(shown));
+                assert!(
+                    shown.len() > session.bound / 4 && tail.trim_end_matches('\n').ends_with(shown)
+                );
                 let rest = rest.unwrap();
                 assert_same_text(&session.read_to_end("log", rest.clone()), &tail);
-                assert_same_text(&session.read_to_end("log", with(json!({"tail": count}), rest)), &tail);
+                assert_same_text(
+                    &session.read_to_end("log", with(json!({"tail": count}), rest)),
+                    &tail,
+                );
             }
         }
     }
@@ -239,9 +297,14 @@ fn several_files_share_one_reply_and_each_can_be_continued() {
         world.write("large", &text);
 
         let reply = session.call("read_multiple_files", json!({"paths": ["small", "large"]}));
-        let section = reply.strip_prefix("small:\nall of it\n\n---\nlarge:\n").unwrap();
+        let section = reply
+            .strip_prefix("small:\nall of it\n\n---\nlarge:\n")
+            .unwrap();
         let (shown, rest) = split_note(section.trim_end());
-        assert_same_text(&format!("{shown}\n{}", session.read_to_end("large", rest.unwrap())), &text);
+        assert_same_text(
+            &format!("{shown}\n{}", session.read_to_end("large", rest.unwrap())),
+            &text,
+        );
 
         for path in ["large", "missing", &"missing/".repeat(200)] {
             let reply = session.call("read_multiple_files", json!({"paths": vec![path; 1000]}));
@@ -257,15 +320,22 @@ fn a_large_folder_is_listed_in_pages() {
         let (top, files) = session.populate(&world, &[""]);
         let names = world.names(&top);
 
-        let listed = session.pages("list_directory", json!({"path": top})).join("\n");
+        let listed = session
+            .pages("list_directory", json!({"path": top}))
+            .join("\n");
         assert_same_text(&listed, &format!("[FILE] {}", names.join("\n[FILE] ")));
 
         let mut sized = Vec::new();
-        for page in session.pages("list_directory_with_sizes", json!({"path": top, "sortBy": "size"})) {
+        for page in session.pages(
+            "list_directory_with_sizes",
+            json!({"path": top, "sortBy": "size"}),
+        ) {
             let (rows, totals) = page.split_once("\n\n").unwrap();
             assert!(totals.starts_with(&format!("Total: {} files, 0 directories", files.len())));
-            sized
-                .extend(rows.lines().map(|row| row["[FILE] ".len()..].replace("11 B", "").trim().to_owned()));
+            sized.extend(
+                rows.lines()
+                    .map(|row| row["[FILE] ".len()..].replace("11 B", "").trim().to_owned()),
+            );
         }
         assert_eq!(sized, names);
     }
@@ -283,7 +353,10 @@ fn a_large_tree_is_shown_and_searched_in_pages() {
         assert_eq!(relative_lines(&world, &named.join("\n")), files);
 
         let found = session.pages("search_content", json!({"path": top, "pattern": "needle"}));
-        let expected: Vec<_> = files.iter().map(|file| format!("{file}:2:needle")).collect();
+        let expected: Vec<_> = files
+            .iter()
+            .map(|file| format!("{file}:2:needle"))
+            .collect();
         assert_eq!(relative_lines(&world, &found.join("\n")), expected);
     }
 }
@@ -317,8 +390,10 @@ fn the_matches_of_one_file_are_paged_with_their_context() {
         };
 
         for path in ["logs", "logs/a"] {
-            let pages =
-                session.pages("search_content", json!({"path": path, "pattern": "needle", "context": 1}));
+            let pages = session.pages(
+                "search_content",
+                json!({"path": path, "pattern": "needle", "context": 1}),
+            );
             let mut found = relative_lines(&world, &pages.join("\n"));
             found.retain(|line| line != "--");
             assert_eq!(found, (0..count).flat_map(group).collect::<Vec<_>>());
@@ -334,7 +409,9 @@ fn a_match_that_grows_when_it_is_decoded_still_fits() {
 
     for mut session in sessions(&world) {
         assert!(
-            session.call("search_content", json!({"path": ".", "pattern": "needle"})).contains("นneedleภ")
+            session
+                .call("search_content", json!({"path": ".", "pattern": "needle"}))
+                .contains("นneedleภ")
         );
     }
 }
@@ -350,7 +427,10 @@ fn a_long_diff_is_cut_but_the_whole_change_is_made() {
         }
 
         let replies = [
-            session.call("write_file", json!({"path": "a", "content": text, "dryRun": true})),
+            session.call(
+                "write_file",
+                json!({"path": "a", "content": text, "dryRun": true}),
+            ),
             session.call("edit_file", edit_of("a", "old", &text)),
             session.call(
                 "edit_files",
@@ -366,22 +446,37 @@ fn a_long_diff_is_cut_but_the_whole_change_is_made() {
 #[test]
 fn a_long_diff_gets_the_room_that_the_short_ones_leave() {
     let world = World::new();
-    let mut session = Bounded { host: world.host(), bound: 64 * 1024 };
+    let mut session = Bounded {
+        host: world.host(),
+        bound: 64 * 1024,
+    };
     let names: Vec<_> = (0..41).map(|number| number.to_string()).collect();
     for name in &names {
         world.write(name, "old\n");
     }
 
     for lines in [400, 6000, 20_000] {
-        let mut files: Vec<_> = names.iter().map(|name| edit_of(name, "old", "short")).collect();
+        let mut files: Vec<_> = names
+            .iter()
+            .map(|name| edit_of(name, "old", "short"))
+            .collect();
         files[0] = edit_of("0", "old\n", &"long line\n".repeat(lines));
 
         let reply = session.call("edit_files", json!({"files": files, "dryRun": true}));
 
-        let note = reply.split_once("\\ Cut: ").map(|(_, note)| note.split(' ').next().unwrap());
-        assert_eq!(reply.matches("+long line\n").count() + note.map_or(0, |n| n.parse().unwrap()), lines);
+        let note = reply
+            .split_once("\\ Cut: ")
+            .map(|(_, note)| note.split(' ').next().unwrap());
+        assert_eq!(
+            reply.matches("+long line\n").count() + note.map_or(0, |n| n.parse().unwrap()),
+            lines
+        );
         assert_eq!(reply.matches("+short\n").count(), 40);
-        assert!(note.is_none() || reply.len() > session.bound / 4 * 3, "cut at {} bytes", reply.len());
+        assert!(
+            note.is_none() || reply.len() > session.bound / 4 * 3,
+            "cut at {} bytes",
+            reply.len()
+        );
     }
 }
 
@@ -398,8 +493,13 @@ fn a_made_up_cursor_is_refused_and_an_empty_one_is_the_start() {
         ("search_files", json!({"path": ".", "pattern": "*"})),
         ("search_content", json!({"path": ".", "pattern": "x"})),
     ] {
-        host.tool(tool, with(arguments.clone(), json!({"cursor": "../up"}))).invalid().mentions("cursor");
+        host.tool(tool, with(arguments.clone(), json!({"cursor": "../up"})))
+            .invalid()
+            .mentions("cursor");
         let first_page = host.tool(tool, arguments.clone()).ok();
-        assert_eq!(host.tool(tool, with(arguments, json!({"cursor": ""}))).ok(), first_page);
+        assert_eq!(
+            host.tool(tool, with(arguments, json!({"cursor": ""}))).ok(),
+            first_page
+        );
     }
 }

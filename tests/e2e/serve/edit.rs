@@ -10,7 +10,10 @@ fn new_text_is_taken_literally() {
     let world = World::new();
     world.write("run.sh", "echo (.*)\n");
 
-    world.host().edit("run.sh", "(.*)", r"$0 $$ $& ${HOME} \1").ok();
+    world
+        .host()
+        .edit("run.sh", "(.*)", r"$0 $$ $& ${HOME} \1")
+        .ok();
 
     assert_eq!(world.text("run.sh"), "echo $0 $$ $& ${HOME} \\1\n");
 }
@@ -20,12 +23,16 @@ fn edits_apply_in_order_and_all_or_none() {
     let world = World::new();
     world.write("a", "red\n");
     let mut host = world.host();
-    let then = |old| json!([{"oldText": "red", "newText": "green"}, {"oldText": old, "newText": "blue"}]);
+    let then =
+        |old| json!([{"oldText": "red", "newText": "green"}, {"oldText": old, "newText": "blue"}]);
 
-    host.tool("edit_file", json!({"path": "a", "edits": then("red")})).invalid().mentions("edit 2 of 2");
+    host.tool("edit_file", json!({"path": "a", "edits": then("red")}))
+        .invalid()
+        .mentions("edit 2 of 2");
     assert_eq!(world.text("a"), "red\n");
 
-    host.tool("edit_file", json!({"path": "a", "edits": then("green")})).ok();
+    host.tool("edit_file", json!({"path": "a", "edits": then("green")}))
+        .ok();
     assert_eq!(world.text("a"), "blue\n");
 }
 
@@ -35,11 +42,15 @@ fn an_ambiguous_edit_is_refused_until_it_asks_for_all() {
     world.write("a", "port = 1\nhost = h\nport = 1\n");
     let mut host = world.host();
 
-    host.edit("a", "port = 1", "port = 2").invalid().mentions("lines 1, 3").mentions("replaceAll");
+    host.edit("a", "port = 1", "port = 2")
+        .invalid()
+        .mentions("lines 1, 3")
+        .mentions("replaceAll");
     assert_eq!(world.text("a"), "port = 1\nhost = h\nport = 1\n");
 
     let edit = json!({"oldText": "port = 1", "newText": "port = 2", "replaceAll": true});
-    host.tool("edit_file", json!({"path": "a", "edits": [edit]})).ok();
+    host.tool("edit_file", json!({"path": "a", "edits": [edit]}))
+        .ok();
     assert_eq!(world.text("a"), "port = 2\nhost = h\nport = 2\n");
 }
 
@@ -49,9 +60,24 @@ fn a_block_quoted_at_another_indentation_is_put_back_at_the_files() {
     let mut host = world.host();
 
     for (before, old, new, after) in [
-        ("if a:\n    b()\n    c()\n", "b()\nc()", "if d:\n    e()", "if a:\n    if d:\n        e()\n"),
-        ("{\r\n\tb;\r\n\tc;\r\n}", "b;\nc;\n", "d;\n\ne;\n", "{\r\n\td;\r\n\r\n\te;\r\n}"),
-        ("a:\n  b\n", "    a:\n      b", "    a:\n      c", "a:\n  c\n"),
+        (
+            "if a:\n    b()\n    c()\n",
+            "b()\nc()",
+            "if d:\n    e()",
+            "if a:\n    if d:\n        e()\n",
+        ),
+        (
+            "{\r\n\tb;\r\n\tc;\r\n}",
+            "b;\nc;\n",
+            "d;\n\ne;\n",
+            "{\r\n\td;\r\n\r\n\te;\r\n}",
+        ),
+        (
+            "a:\n  b\n",
+            "    a:\n      b",
+            "    a:\n      c",
+            "a:\n  c\n",
+        ),
         ("a  \nb\nc\n", "a\nb", "x\ny", "x\ny\nc\n"),
     ] {
         world.write("f", before);
@@ -67,7 +93,12 @@ fn a_loose_match_is_refused_where_it_would_be_a_guess() {
 
     for (before, old, new, why) in [
         ("  a\n  b\n    a\n    b\n", "a\nb", "c", "several places"),
-        ("if a:\n    b()\n", "if a:\nb()", "if c:\nd()", "indentation"),
+        (
+            "if a:\n    b()\n",
+            "if a:\nb()",
+            "if c:\nd()",
+            "indentation",
+        ),
         ("\ta\n\tb\n", "    a\n    b", "    c", "indentation"),
         ("\ta\n\tb\n", "a\nb", "a\n    b", "indentation"),
     ] {
@@ -84,12 +115,22 @@ fn a_miss_shows_the_nearest_lines_and_not_the_file() {
     world.write("a", format!("{filler}timeout_seconds = 30\n{filler}"));
     let mut host = world.host();
 
-    let miss = host.edit("a", "timeout_seconds = 60", "timeout_seconds = 90").invalid();
-    assert!(miss.message.ends_with("\n201|timeout_seconds = 30"), "{}", miss.message);
+    let miss = host
+        .edit("a", "timeout_seconds = 60", "timeout_seconds = 90")
+        .invalid();
+    assert!(
+        miss.message.ends_with("\n201|timeout_seconds = 30"),
+        "{}",
+        miss.message
+    );
     assert!(!miss.message.contains("filler"));
 
-    host.edit("a", "timeout_seconds = 10", "timeout_seconds = 30").invalid().mentions("already");
-    host.edit("a", "zzzz", "y").invalid().mentions("read the file again");
+    host.edit("a", "timeout_seconds = 10", "timeout_seconds = 30")
+        .invalid()
+        .mentions("already");
+    host.edit("a", "zzzz", "y")
+        .invalid()
+        .mentions("read the file again");
 }
 
 #[test]
@@ -98,14 +139,28 @@ fn a_rename_across_files_is_previewed_and_then_made() {
     world.write("lib.rs", "fn old() {}\n");
     world.write("bin/main.rs", "old();\n");
     let mut host = world.host();
-    let files = [edit_of("lib.rs", "old", "new"), edit_of("bin/main.rs", "old", "new")];
+    let files = [
+        edit_of("lib.rs", "old", "new"),
+        edit_of("bin/main.rs", "old", "new"),
+    ];
 
-    let preview = host.tool("edit_files", json!({"files": files, "dryRun": true})).ok();
-    assert!(preview.contains("+fn new() {}\n") && preview.contains("+new();\n"), "{preview}");
+    let preview = host
+        .tool("edit_files", json!({"files": files, "dryRun": true}))
+        .ok();
+    assert!(
+        preview.contains("+fn new() {}\n") && preview.contains("+new();\n"),
+        "{preview}"
+    );
     assert_eq!(world.text("lib.rs"), "fn old() {}\n");
 
-    assert_eq!(host.tool("edit_files", json!({"files": files})).ok(), preview);
-    assert_eq!([world.text("lib.rs"), world.text("bin/main.rs")], ["fn new() {}\n", "new();\n"]);
+    assert_eq!(
+        host.tool("edit_files", json!({"files": files})).ok(),
+        preview
+    );
+    assert_eq!(
+        [world.text("lib.rs"), world.text("bin/main.rs")],
+        ["fn new() {}\n", "new();\n"]
+    );
 }
 
 #[test]
@@ -124,7 +179,11 @@ fn one_bad_entry_keeps_every_file_as_it_was() {
         (edit_of("a", "old", "other"), Code::InvalidParams),
         (edit_of("link-to-a", "old", "other"), Code::InvalidParams),
     ] {
-        host.tool("edit_files", json!({"files": [edit_of("a", "old", "new"), second]})).fails(code);
+        host.tool(
+            "edit_files",
+            json!({"files": [edit_of("a", "old", "new"), second]}),
+        )
+        .fails(code);
         assert_eq!(world.text("a"), "old");
     }
 }
@@ -137,8 +196,12 @@ fn a_full_disk_half_way_takes_back_the_files_already_edited() {
     // At most 1 MiB, whichever block size the shell uses.
     let mut host = world.host_after("ulimit -f 1024");
 
-    let files = [edit_of("a", "old", "new"), edit_of("b", "old", &"x".repeat(MIB + 1))];
-    host.tool("edit_files", json!({"files": files})).fails(Code::IoError);
+    let files = [
+        edit_of("a", "old", "new"),
+        edit_of("b", "old", &"x".repeat(MIB + 1)),
+    ];
+    host.tool("edit_files", json!({"files": files}))
+        .fails(Code::IoError);
 
     assert_eq!(world.bytes("a"), b"caf\xe9 old\r\n");
     assert_eq!(world.text("b"), "old");
@@ -151,12 +214,19 @@ fn an_edit_that_quotes_half_a_crlf_neither_doubles_nor_splits_it() {
     let mut host = world.host();
     let crlf = "a\r\n bb\r\nc\r\n";
     world.write("f", crlf);
-    let head = host.tool("read_text_file", json!({"path": "f", "head": 2})).ok();
+    let head = host
+        .tool("read_text_file", json!({"path": "f", "head": 2}))
+        .ok();
 
     for (before, old, new, after) in [
         (crlf, &*head, "a\r\nB\r", "a\r\nB\r\nc\r\n"),
         (crlf, &head, "a\nB", "a\r\nB\r\nc\r\n"),
-        (crlf, &head, &format!("{head}\r\nnew"), "a\r\n bb\r\nnew\r\nc\r\n"),
+        (
+            crlf,
+            &head,
+            &format!("{head}\r\nnew"),
+            "a\r\n bb\r\nnew\r\nc\r\n",
+        ),
         (crlf, "b\r", "B\r", "a\r\n bB\r\nc\r\n"),
         (crlf, "bb", "B\r", "a\r\n B\r\nc\r\n"),
         (crlf, "  bb\r", "  B\r", "a\r\n B\r\nc\r\n"),
@@ -180,7 +250,9 @@ fn a_miss_in_a_file_with_only_crs_names_that_cause() {
     world.write("f", "a\rb\rc\r");
     let mut host = world.host();
 
-    host.edit("f", "a\nb", "x\ny").invalid().mentions("CR alone");
+    host.edit("f", "a\nb", "x\ny")
+        .invalid()
+        .mentions("CR alone");
     host.edit("f", "a\rb", "x\ry").ok();
 
     assert_eq!(world.text("f"), "x\ry\rc\r");

@@ -11,7 +11,12 @@ use proptest::test_runner::{Config, RngSeed};
 use super::{legacy, utf16be, utf16le};
 
 fn seeded() -> Config {
-    Config { cases: 1000, rng_seed: RngSeed::Fixed(1708), failure_persistence: None, ..Config::default() }
+    Config {
+        cases: 1000,
+        rng_seed: RngSeed::Fixed(1708),
+        failure_persistence: None,
+        ..Config::default()
+    }
 }
 
 /// Few pieces, so that matches repeat and overlap.
@@ -25,17 +30,30 @@ const MIXED: &[&str] = &["a", "b", "é", "$1", " ", "\n", "\r\n"];
 /// The edit of a whole file, as the worker makes it.
 fn edited(file: &[u8], old: &str, new: &str, all: bool) -> Option<Vec<u8>> {
     let document = Document::decode(file.to_vec()).unwrap();
-    let text = edit::apply(&document.text, &[Edit { old: old.into(), new: new.into(), all }], usize::MAX);
+    let text = edit::apply(
+        &document.text,
+        &[Edit {
+            old: old.into(),
+            new: new.into(),
+            all,
+        }],
+        usize::MAX,
+    );
     Some(document.encode(text.ok()?).unwrap())
 }
 
 /// A part of `text` that is not empty, as characters.
 fn part_of(text: &str, from: Index, length: usize) -> String {
-    text.chars().skip(from.index(text.chars().count())).take(length).collect()
+    text.chars()
+        .skip(from.index(text.chars().count()))
+        .take(length)
+        .collect()
 }
 
 fn occurrences(text: &str, part: &str) -> usize {
-    text.char_indices().filter(|(at, _)| text[*at..].starts_with(part)).count()
+    text.char_indices()
+        .filter(|(at, _)| text[*at..].starts_with(part))
+        .count()
 }
 
 fn model(text: &str, old: &str, new: &str, all: bool) -> Option<String> {
@@ -46,17 +64,30 @@ fn model(text: &str, old: &str, new: &str, all: bool) -> Option<String> {
 fn patched(old: &str, hunks: &str) -> String {
     let old: Vec<_> = old.split_inclusive('\n').collect();
     let (mut new, mut taken) = (Vec::new(), 0);
-    for hunk in format!("\n{hunks}").replace("\n@@ -", "\n\0").split('\0').skip(1) {
+    for hunk in format!("\n{hunks}")
+        .replace("\n@@ -", "\n\0")
+        .split('\0')
+        .skip(1)
+    {
         let (header, body) = hunk.split_once(" @@\n").unwrap();
-        let numbers: Vec<usize> = header.split([',', ' ']).map(|number| number.parse().unwrap()).collect();
-        let lines_before = |start: usize, length: usize| if length == 0 { start } else { start - 1 };
-        let (old_start, new_start) =
-            (lines_before(numbers[0], numbers[1]), lines_before(numbers[2], numbers[3]));
+        let numbers: Vec<usize> = header
+            .split([',', ' '])
+            .map(|number| number.parse().unwrap())
+            .collect();
+        let lines_before =
+            |start: usize, length: usize| if length == 0 { start } else { start - 1 };
+        let (old_start, new_start) = (
+            lines_before(numbers[0], numbers[1]),
+            lines_before(numbers[2], numbers[3]),
+        );
         new.extend(old[taken..old_start].iter().map(|line| line.to_string()));
         taken = old_start;
         assert_eq!(new.len(), new_start);
 
-        for line in body.replace("\n\\ No newline at end of file\n", "\0\n").split_inclusive('\n') {
+        for line in body
+            .replace("\n\\ No newline at end of file\n", "\0\n")
+            .split_inclusive('\n')
+        {
             let (mark, content) = (&line[..1], line[1..].replace("\0\n", ""));
             if mark != "+" {
                 assert_eq!(old[taken], content);
@@ -66,7 +97,10 @@ fn patched(old: &str, hunks: &str) -> String {
                 new.push(content);
             }
         }
-        assert_eq!([taken - old_start, new.len() - new_start], [numbers[1], numbers[3]]);
+        assert_eq!(
+            [taken - old_start, new.len() - new_start],
+            [numbers[1], numbers[3]]
+        );
     }
     new.concat() + &old[taken..].concat()
 }

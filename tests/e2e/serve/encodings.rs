@@ -1,6 +1,8 @@
 //! Files that are not plain UTF-8 with LF are read, searched and changed without damage.
 
-use encoding_rs::{BIG5, GBK, ISO_8859_2, SHIFT_JIS, WINDOWS_1250, WINDOWS_1251, WINDOWS_1252, WINDOWS_1254};
+use encoding_rs::{
+    BIG5, GBK, ISO_8859_2, SHIFT_JIS, WINDOWS_1250, WINDOWS_1251, WINDOWS_1252, WINDOWS_1254,
+};
 use serde_json::json;
 
 use super::{legacy, relative_lines, utf16be, utf16le};
@@ -20,9 +22,27 @@ struct Sample {
 }
 
 const SAMPLES: [Sample; 6] = [
-    Sample { encoding: "utf-16le", prose: JAPANESE, word: "😀", encode: utf16le, bom: b"\xff\xfe" },
-    Sample { encoding: "utf-16be", prose: RUSSIAN, word: "\u{a0a}", encode: utf16be, bom: b"\xfe\xff" },
-    Sample { encoding: "utf-16le", prose: FRENCH, word: "é", encode: utf16le, bom: b"" },
+    Sample {
+        encoding: "utf-16le",
+        prose: JAPANESE,
+        word: "😀",
+        encode: utf16le,
+        bom: b"\xff\xfe",
+    },
+    Sample {
+        encoding: "utf-16be",
+        prose: RUSSIAN,
+        word: "\u{a0a}",
+        encode: utf16be,
+        bom: b"\xfe\xff",
+    },
+    Sample {
+        encoding: "utf-16le",
+        prose: FRENCH,
+        word: "é",
+        encode: utf16le,
+        bom: b"",
+    },
     Sample {
         encoding: "windows-1252",
         prose: FRENCH,
@@ -38,13 +58,21 @@ const SAMPLES: [Sample; 6] = [
         bom: b"",
     },
     Sample {
-        encoding: "shift_jis", prose: JAPANESE, word: "表", encode: |t| legacy(SHIFT_JIS, t), bom: b""
+        encoding: "shift_jis",
+        prose: JAPANESE,
+        word: "表",
+        encode: |t| legacy(SHIFT_JIS, t),
+        bom: b"",
     },
 ];
 
 impl Sample {
     fn text(&self, lines_of_prose: usize) -> String {
-        format!("{}key={}\r\n", format!("{}\r\n", self.prose).repeat(lines_of_prose), self.word)
+        format!(
+            "{}key={}\r\n",
+            format!("{}\r\n", self.prose).repeat(lines_of_prose),
+            self.word
+        )
     }
 
     fn bytes(&self, text: &str) -> Vec<u8> {
@@ -61,12 +89,20 @@ fn a_file_reads_the_same_whole_and_line_by_line() {
         world.write("a", sample.bytes(&sample.text(3)));
 
         assert_eq!(host.read_text("a").ok(), sample.text(3));
-        assert_eq!(host.tool("read_text_file", json!({"path": "a", "startLine": 4})).ok(), sample.text(0));
         assert_eq!(
-            host.tool("read_text_file", json!({"path": "a", "tail": 1})).ok(),
+            host.tool("read_text_file", json!({"path": "a", "startLine": 4}))
+                .ok(),
+            sample.text(0)
+        );
+        assert_eq!(
+            host.tool("read_text_file", json!({"path": "a", "tail": 1}))
+                .ok(),
             sample.text(0).trim_end()
         );
-        assert_eq!([host.info("a", "encoding"), host.info("a", "lines")], [sample.encoding, "4"]);
+        assert_eq!(
+            [host.info("a", "encoding"), host.info("a", "lines")],
+            [sample.encoding, "4"]
+        );
     }
 }
 
@@ -81,9 +117,16 @@ fn a_search_finds_and_shows_decoded_text_in_small_and_large_files() {
             let line = format!("key={}", sample.word);
 
             for pattern in ["^key", &line] {
-                let found = host.tool("search_content", json!({"path": ".", "pattern": pattern})).ok();
+                let found = host
+                    .tool("search_content", json!({"path": ".", "pattern": pattern}))
+                    .ok();
                 let expected = format!("a:{}:{line}", lines + 1);
-                assert_eq!(relative_lines(&world, &found), [expected], "{pattern} in {}", sample.encoding);
+                assert_eq!(
+                    relative_lines(&world, &found),
+                    [expected],
+                    "{pattern} in {}",
+                    sample.encoding
+                );
             }
         }
     }
@@ -98,11 +141,21 @@ fn edits_and_appends_are_written_in_the_files_encoding() {
         let word = sample.word;
         world.write("a", sample.bytes(&sample.text(3)));
 
-        host.edit("a", &format!("key={word}"), &format!("{word}\nkey={word}")).ok();
-        host.tool("write_file", json!({"path": "a", "content": word, "append": true})).ok();
+        host.edit("a", &format!("key={word}"), &format!("{word}\nkey={word}"))
+            .ok();
+        host.tool(
+            "write_file",
+            json!({"path": "a", "content": word, "append": true}),
+        )
+        .ok();
 
         let expected = sample.text(3).replace("key=", &format!("{word}\r\nkey=")) + word;
-        assert_eq!(world.bytes("a"), sample.bytes(&expected), "{}", sample.encoding);
+        assert_eq!(
+            world.bytes("a"),
+            sample.bytes(&expected),
+            "{}",
+            sample.encoding
+        );
     }
 }
 
@@ -113,10 +166,16 @@ fn a_character_that_the_encoding_lacks_is_refused() {
     world.write("a", &before);
     let mut host = world.host();
 
-    host.edit("a", "crème", "🍦").invalid().mentions("windows-1252").mentions("write_file");
-    host.tool("write_file", json!({"path": "a", "content": "🍦", "append": true}))
+    host.edit("a", "crème", "🍦")
         .invalid()
+        .mentions("windows-1252")
         .mentions("write_file");
+    host.tool(
+        "write_file",
+        json!({"path": "a", "content": "🍦", "append": true}),
+    )
+    .invalid()
+    .mentions("write_file");
 
     assert_eq!(world.bytes("a"), before);
 }
@@ -131,13 +190,19 @@ fn line_ends_a_bom_and_damage_outside_the_match_survive_an_edit() {
         (b"a\r\nold\nb\rc\r\n", b"a\r\nnew\nline\nb\rc\r\n"),
         (b"a\r\nold", b"a\r\nnew\r\nline"),
         (b"\xef\xbb\xbfold\n", b"\xef\xbb\xbfnew\nline\n"),
-        (b"\xc3\xa9\xc3\xa9 \xff old\n", b"\xc3\xa9\xc3\xa9 \xff new\nline\n"),
+        (
+            b"\xc3\xa9\xc3\xa9 \xff old\n",
+            b"\xc3\xa9\xc3\xa9 \xff new\nline\n",
+        ),
     ];
 
     for (before, after) in cases {
         world.write("a", before);
         host.edit("a", "old", "new\nline").ok();
-        assert_eq!(world.bytes("a").escape_ascii().to_string(), after.escape_ascii().to_string());
+        assert_eq!(
+            world.bytes("a").escape_ascii().to_string(),
+            after.escape_ascii().to_string()
+        );
     }
 }
 
@@ -150,7 +215,9 @@ fn a_character_across_the_end_of_the_sample_does_not_hide_that_a_file_is_utf8() 
         world.write("a", "x".repeat(sample_bytes - 1) + "é\nné\n");
 
         assert_eq!(host.info("a", "encoding"), "utf-8");
-        let found = host.tool("search_content", json!({"path": ".", "pattern": "né"})).ok();
+        let found = host
+            .tool("search_content", json!({"path": ".", "pattern": "né"}))
+            .ok();
         assert_eq!(relative_lines(&world, &found), ["a:2:né"]);
     }
 }
@@ -159,9 +226,19 @@ fn a_character_across_the_end_of_the_sample_does_not_hide_that_a_file_is_utf8() 
 fn an_encoding_that_shows_only_after_much_ascii_is_found_by_every_tool() {
     let world = World::new();
     let mut host = world.host();
-    let utf8 = Sample { encoding: "utf-8", prose: RUSSIAN, word: "я", encode: |t| t.into(), bom: b"" };
+    let utf8 = Sample {
+        encoding: "utf-8",
+        prose: RUSSIAN,
+        word: "я",
+        encode: |t| t.into(),
+        bom: b"",
+    };
 
-    for sample in SAMPLES.iter().filter(|sample| !sample.encoding.starts_with("utf-16")).chain([&utf8]) {
+    for sample in SAMPLES
+        .iter()
+        .filter(|sample| !sample.encoding.starts_with("utf-16"))
+        .chain([&utf8])
+    {
         // The first three put the change from ASCII at the end of a first read.
         for ascii in [7998, 64 * 1024 - 2, 128 * 1024 - 2, 300_000] {
             let text = format!("{}\n{}", "x".repeat(ascii), sample.text(3));
@@ -169,13 +246,27 @@ fn an_encoding_that_shows_only_after_much_ascii_is_found_by_every_tool() {
             world.write("a", sample.bytes(&text));
 
             assert_eq!(host.info("a", "encoding"), sample.encoding);
-            assert_eq!(host.tool("read_text_file", json!({"path": "a", "tail": 1})).ok(), line);
+            assert_eq!(
+                host.tool("read_text_file", json!({"path": "a", "tail": 1}))
+                    .ok(),
+                line
+            );
             for pattern in ["^key", &line] {
-                let found = host.tool("search_content", json!({"path": ".", "pattern": pattern})).ok();
+                let found = host
+                    .tool("search_content", json!({"path": ".", "pattern": pattern}))
+                    .ok();
                 assert_eq!(relative_lines(&world, &found), [format!("a:5:{line}")]);
             }
-            host.tool("write_file", json!({"path": "a", "content": line, "append": true})).ok();
-            assert!(world.bytes("a") == sample.bytes(&(text + &line)), "{} after {ascii}", sample.encoding);
+            host.tool(
+                "write_file",
+                json!({"path": "a", "content": line, "append": true}),
+            )
+            .ok();
+            assert!(
+                world.bytes("a") == sample.bytes(&(text + &line)),
+                "{} after {ascii}",
+                sample.encoding
+            );
         }
     }
 }
@@ -185,8 +276,14 @@ fn a_few_western_signs_or_accents_are_not_taken_for_another_script() {
     let world = World::new();
     let mut host = world.host();
 
-    for line in ["Tea,£2.50", "/* timeout in µs */", "a naïve approach", "# tolerance ±5%", "5 m³/h", "½ cup"]
-    {
+    for line in [
+        "Tea,£2.50",
+        "/* timeout in µs */",
+        "a naïve approach",
+        "# tolerance ±5%",
+        "5 m³/h",
+        "½ cup",
+    ] {
         for text in [format!("{line}\n"), format!("{line}\n").repeat(100)] {
             world.write("a", legacy(WINDOWS_1252, &text));
 

@@ -22,7 +22,10 @@ fn a_folder_is_listed_in_byte_order_with_its_dotfiles() {
         host.tool("list_directory", json!({"path": "."})).ok(),
         "[FILE] .hidden\n[FILE] Z.txt\n[FILE] b.txt\n[DIR] empty\n[FILE] link"
     );
-    assert_eq!(host.tool("list_directory", json!({"path": "empty"})).ok(), "");
+    assert_eq!(
+        host.tool("list_directory", json!({"path": "empty"})).ok(),
+        ""
+    );
 }
 
 #[test]
@@ -30,7 +33,13 @@ fn a_name_cannot_forge_a_line_of_a_listing() {
     let world = World::new();
     world.write("a\n[DIR] b", "");
 
-    assert_eq!(world.host().tool("list_directory", json!({"path": "."})).ok(), "[FILE] a\\n[DIR] b");
+    assert_eq!(
+        world
+            .host()
+            .tool("list_directory", json!({"path": "."}))
+            .ok(),
+        "[FILE] a\\n[DIR] b"
+    );
 }
 
 #[test]
@@ -42,11 +51,17 @@ fn sizes_are_aligned_sorted_and_totalled() {
     let mut host = world.host();
     let small = "[FILE] a.txt                                14 B";
     let large = "[FILE] B.txt                             2.00 KB";
-    let rest =
-        "[DIR] c                              \n\nTotal: 2 files, 1 directories\nCombined size: 2.01 KB";
+    let rest = "[DIR] c                              \n\nTotal: 2 files, 1 directories\nCombined size: 2.01 KB";
 
-    let by_name = host.tool("list_directory_with_sizes", json!({"path": "."})).ok();
-    let by_size = host.tool("list_directory_with_sizes", json!({"path": ".", "sortBy": "size"})).ok();
+    let by_name = host
+        .tool("list_directory_with_sizes", json!({"path": "."}))
+        .ok();
+    let by_size = host
+        .tool(
+            "list_directory_with_sizes",
+            json!({"path": ".", "sortBy": "size"}),
+        )
+        .ok();
 
     assert_eq!(by_name, format!("{small}\n{large}\n{rest}"));
     assert_eq!(by_size, format!("{large}\n{small}\n{rest}"));
@@ -75,7 +90,13 @@ fn a_tree_is_json_indented_by_two() {
     "children": []
   }
 ]"#;
-    assert_eq!(world.host().tool("directory_tree", json!({"path": "."})).ok(), expected);
+    assert_eq!(
+        world
+            .host()
+            .tool("directory_tree", json!({"path": "."}))
+            .ok(),
+        expected
+    );
 }
 
 #[test]
@@ -85,7 +106,9 @@ fn changes_are_confirmed_in_the_callers_spelling() {
 
     let made = host.tool("create_directory", json!({"path": "./d"})).ok();
     let written = host.write_file("d/a", "x").ok();
-    let moved = host.tool("move_file", json!({"source": "d/a", "destination": "b"})).ok();
+    let moved = host
+        .tool("move_file", json!({"source": "d/a", "destination": "b"}))
+        .ok();
 
     assert_eq!(made, "Successfully created directory ./d");
     assert_eq!(written, "Successfully wrote to d/a");
@@ -104,7 +127,12 @@ fn an_edit_and_its_dry_run_give_the_same_fenced_diff() {
         "=".repeat(67)
     );
 
-    let preview = host.tool("edit_file", with(edit_of("a.txt", "6", "six"), json!({"dryRun": true}))).ok();
+    let preview = host
+        .tool(
+            "edit_file",
+            with(edit_of("a.txt", "6", "six"), json!({"dryRun": true})),
+        )
+        .ok();
     assert_eq!(preview, expected);
     assert_eq!(world.text("a.txt"), before);
     assert_eq!(host.edit("a.txt", "6", "six").ok(), expected);
@@ -117,7 +145,10 @@ fn the_fence_of_a_diff_outgrows_the_backticks_in_it() {
 
     let diff = world.host().edit("a.md", "old", "new").ok();
 
-    assert!(diff.starts_with("`````diff\n") && diff.ends_with("\n`````\n\n"), "{diff}");
+    assert!(
+        diff.starts_with("`````diff\n") && diff.ends_with("\n`````\n\n"),
+        "{diff}"
+    );
 }
 
 #[test]
@@ -126,11 +157,17 @@ fn several_files_are_read_although_one_is_missing() {
     world.write("a", "A");
     world.write("b", "B\n");
 
-    let text = world.host().tool("read_multiple_files", json!({"paths": ["a", "gone", "b"]})).ok();
+    let text = world
+        .host()
+        .tool("read_multiple_files", json!({"paths": ["a", "gone", "b"]}))
+        .ok();
 
     let sections: Vec<_> = text.split("\n---\n").collect();
     assert_eq!([sections[0], sections[2]], ["a:\nA\n", "b:\nB\n\n"]);
-    assert!(sections[1].starts_with("gone: Error - FILE_NOT_FOUND"), "{text}");
+    assert!(
+        sections[1].starts_with("gone: Error - FILE_NOT_FOUND"),
+        "{text}"
+    );
 }
 
 #[test]
@@ -138,18 +175,30 @@ fn file_info_starts_with_the_official_lines() {
     let world = World::new();
     let path = world.write("a.txt", "one\ntwo");
     world.chmod("a.txt", 0o640);
-    File::open(path).unwrap().set_modified(UNIX_EPOCH + Duration::from_secs(1_000_000_000)).unwrap();
+    File::open(path)
+        .unwrap()
+        .set_modified(UNIX_EPOCH + Duration::from_secs(1_000_000_000))
+        .unwrap();
 
-    let info = world.host().tool("get_file_info", json!({"path": "a.txt"})).ok();
+    let info = world
+        .host()
+        .tool("get_file_info", json!({"path": "a.txt"}))
+        .ok();
 
-    let (keys, values): (Vec<_>, Vec<_>) = info.lines().map(|line| line.split_once(": ").unwrap()).unzip();
+    let (keys, values): (Vec<_>, Vec<_>) = info
+        .lines()
+        .map(|line| line.split_once(": ").unwrap())
+        .unzip();
     assert_eq!(
         keys.join(" "),
         "size created modified accessed isDirectory isFile permissions lines encoding version"
     );
     assert_eq!(
         [values[0], values[2]],
-        ["7", "Sun Sep 09 2001 01:46:40 GMT+0000 (Coordinated Universal Time)"]
+        [
+            "7",
+            "Sun Sep 09 2001 01:46:40 GMT+0000 (Coordinated Universal Time)"
+        ]
     );
     assert_eq!(values[4..9], ["false", "true", "640", "2", "utf-8"]);
 }
@@ -162,13 +211,22 @@ fn media_is_one_block_typed_by_its_extension() {
     let resource = json!({"uri": uri, "mimeType": "application/octet-stream", "blob": "AAEC"});
 
     for (name, block) in [
-        ("a.png", json!({"type": "image", "mimeType": "image/png", "data": "AAEC"})),
-        ("a.mp3", json!({"type": "audio", "mimeType": "audio/mpeg", "data": "AAEC"})),
+        (
+            "a.png",
+            json!({"type": "image", "mimeType": "image/png", "data": "AAEC"}),
+        ),
+        (
+            "a.mp3",
+            json!({"type": "audio", "mimeType": "audio/mpeg", "data": "AAEC"}),
+        ),
         ("a b.bin", json!({"type": "resource", "resource": resource})),
     ] {
         world.write(name, [0, 1, 2]);
         let result = host.tool("read_media_file", json!({"path": name})).0;
-        assert_eq!(result, json!({"content": [block], "structuredContent": {"content": [block]}}));
+        assert_eq!(
+            result,
+            json!({"content": [block], "structuredContent": {"content": [block]}})
+        );
     }
 }
 
@@ -181,7 +239,9 @@ fn media_never_makes_a_line_that_the_sdks_would_hang_up_on() {
 
     host.send_tool("read_media_file", json!({"path": "fits.png"}));
     assert!((9 * MIB..10 * MIB).contains(&host.raw_line().len()));
-    host.tool("read_media_file", json!({"path": "huge.png"})).fails(Code::QuotaExceeded).mentions("4.00 MB");
+    host.tool("read_media_file", json!({"path": "huge.png"}))
+        .fails(Code::QuotaExceeded)
+        .mentions("4.00 MB");
 }
 
 #[test]
@@ -189,7 +249,13 @@ fn the_allowed_folders_are_listed_with_their_limits() {
     let world = World::new();
     let docs = world.sibling("docs");
 
-    let text = world.serve(&[&world.root, "--read", &docs]).tool("list_allowed_directories", json!({})).ok();
+    let text = world
+        .serve(&[&world.root, "--read", &docs])
+        .tool("list_allowed_directories", json!({}))
+        .ok();
 
-    assert_eq!(text, format!("Allowed directories:\n{}\n{docs} (read-only)", world.root));
+    assert_eq!(
+        text,
+        format!("Allowed directories:\n{}\n{docs} (read-only)", world.root)
+    );
 }

@@ -21,7 +21,9 @@ use crate::support::World;
 /// The lines of a search's reply, with paths relative to the root.
 fn relative_lines(world: &World, text: &str) -> Vec<String> {
     let root = format!("{}/", world.root);
-    text.lines().map(|line| line.strip_prefix(&root).unwrap_or(line).to_owned()).collect()
+    text.lines()
+        .map(|line| line.strip_prefix(&root).unwrap_or(line).to_owned())
+        .collect()
 }
 
 fn utf16le(text: &str) -> Vec<u8> {

@@ -5,16 +5,30 @@ use serde_json::{Value, json};
 use crate::support::tools::edit_of;
 use crate::support::{Peer, World};
 
-const READING: [&str; 5] =
-    ["read_text_file", "read_file", "read_multiple_files", "read_media_file", "search_content"];
-const LISTING: [&str; 4] = ["list_directory", "list_directory_with_sizes", "directory_tree", "search_files"];
+const READING: [&str; 5] = [
+    "read_text_file",
+    "read_file",
+    "read_multiple_files",
+    "read_media_file",
+    "search_content",
+];
+const LISTING: [&str; 4] = [
+    "list_directory",
+    "list_directory_with_sizes",
+    "directory_tree",
+    "search_files",
+];
 const CREATING: [&str; 2] = ["write_file", "create_directory"];
 const INFO: [&str; 1] = ["get_file_info"];
 const ALWAYS: [&str; 1] = ["list_allowed_directories"];
 
 /// Large enough for a worker to treat it as a long job, and in an encoding that it must detect.
 fn content() -> Vec<u8> {
-    [b"one two\n".to_vec(), b"le caf\xe9 est pr\xeat\n".repeat(80_000)].concat()
+    [
+        b"one two\n".to_vec(),
+        b"le caf\xe9 est pr\xeat\n".repeat(80_000),
+    ]
+    .concat()
 }
 
 fn project() -> World {
@@ -38,14 +52,26 @@ fn every_tool(world: &World, written: &str) -> Vec<(&'static str, Value)> {
         ("list_directory", json!({"path": root})),
         ("list_directory_with_sizes", json!({"path": root})),
         ("directory_tree", json!({"path": root})),
-        ("search_files", json!({"path": root, "pattern": "*.{txt,md}"})),
+        (
+            "search_files",
+            json!({"path": root, "pattern": "*.{txt,md}"}),
+        ),
         ("list_allowed_directories", json!({})),
         ("edit_file", edit_of(&file, "one", "1")),
         ("edit_files", json!({"files": [edit_of(&file, "two", "2")]})),
-        ("write_file", json!({"path": world.path(written), "content": "new"})),
+        (
+            "write_file",
+            json!({"path": world.path(written), "content": "new"}),
+        ),
         ("create_directory", json!({"path": world.path("made/deep")})),
-        ("copy_path", json!({"source": file, "destination": world.path("copy")})),
-        ("move_file", json!({"source": world.path("sub"), "destination": world.path("moved")})),
+        (
+            "copy_path",
+            json!({"source": file, "destination": world.path("copy")}),
+        ),
+        (
+            "move_file",
+            json!({"source": world.path("sub"), "destination": world.path("moved")}),
+        ),
         ("delete_path", json!({"path": world.path(".gitignore")})),
     ]
 }
@@ -59,13 +85,19 @@ fn try_all(host: &mut Peer, calls: Vec<(&str, Value)>, working: &[&[&str]]) -> V
         let outcome = host.tool(tool, arguments);
         if working.contains(&tool) {
             assert!(outcome.is_ok(), "{tool}: {}", outcome.text());
-            assert!(listed.iter().any(|name| name == tool), "{tool} is not listed");
+            assert!(
+                listed.iter().any(|name| name == tool),
+                "{tool} is not listed"
+            );
         } else {
             assert!(!outcome.is_ok(), "{tool} was allowed");
             outcome.denied();
         }
     }
-    listed.into_iter().filter(|name| !working.contains(&name.as_str())).collect()
+    listed
+        .into_iter()
+        .filter(|name| !working.contains(&name.as_str()))
+        .collect()
 }
 
 #[track_caller]
@@ -83,7 +115,10 @@ fn a_whole_folder_allows_every_tool() {
 
     try_all(&mut host, calls, &[&all]);
 
-    assert_eq!(world.names("."), ["a.txt", "copy", "made", "moved", "new.txt"]);
+    assert_eq!(
+        world.names("."),
+        ["a.txt", "copy", "made", "moved", "new.txt"]
+    );
     host.finish_quietly();
 }
 
@@ -93,8 +128,11 @@ fn read_only_offers_no_tool_that_changes_anything() {
     for policy in [["--read", &world.root], ["--read-only", &world.root]] {
         let mut host = world.serve(&policy);
 
-        let useless =
-            try_all(&mut host, every_tool(&world, "new.txt"), &[&READING, &LISTING, &INFO, &ALWAYS]);
+        let useless = try_all(
+            &mut host,
+            every_tool(&world, "new.txt"),
+            &[&READING, &LISTING, &INFO, &ALWAYS],
+        );
 
         assert_eq!(useless, [""; 0]);
         assert_untouched(&world);
@@ -107,10 +145,19 @@ fn list_only_shows_names_and_nothing_of_the_contents() {
     let world = project();
     let mut host = world.serve(&["--allow", "list=."]);
 
-    let useless = try_all(&mut host, every_tool(&world, "new.txt"), &[&LISTING, &INFO, &ALWAYS]);
+    let useless = try_all(
+        &mut host,
+        every_tool(&world, "new.txt"),
+        &[&LISTING, &INFO, &ALWAYS],
+    );
 
     assert_eq!(useless, [""; 0]);
-    assert!(!host.tool("get_file_info", json!({"path": "a.txt"})).ok().contains("lines"));
+    assert!(
+        !host
+            .tool("get_file_info", json!({"path": "a.txt"}))
+            .ok()
+            .contains("lines")
+    );
     assert_untouched(&world);
     host.finish_quietly();
 }
@@ -120,10 +167,15 @@ fn reading_without_listing_cannot_search_a_folder() {
     let world = project();
     let mut host = world.serve(&["--allow", "read=."]);
 
-    let useless = try_all(&mut host, every_tool(&world, "new.txt"), &[&READING, &INFO, &ALWAYS]);
+    let useless = try_all(
+        &mut host,
+        every_tool(&world, "new.txt"),
+        &[&READING, &INFO, &ALWAYS],
+    );
 
     assert_eq!(useless, [""; 0]);
-    host.tool("search_content", json!({"path": ".", "pattern": "two"})).denied();
+    host.tool("search_content", json!({"path": ".", "pattern": "two"}))
+        .denied();
     host.finish_quietly();
 }
 
@@ -132,12 +184,23 @@ fn create_only_is_a_drop_box() {
     let world = project();
     let mut host = world.serve(&["--allow", "create=."]);
 
-    let useless = try_all(&mut host, every_tool(&world, "new.txt"), &[&CREATING, &ALWAYS]);
+    let useless = try_all(
+        &mut host,
+        every_tool(&world, "new.txt"),
+        &[&CREATING, &ALWAYS],
+    );
 
     assert_eq!(useless, [""; 0]);
     for extra in ["append", "dryRun"] {
-        let outcome = host.tool("write_file", json!({"path": "a.txt", "content": "x", extra: true}));
-        assert!(!outcome.is_ok() && !outcome.text().contains("one two"), "{}", outcome.text());
+        let outcome = host.tool(
+            "write_file",
+            json!({"path": "a.txt", "content": "x", extra: true}),
+        );
+        assert!(
+            !outcome.is_ok() && !outcome.text().contains("one two"),
+            "{}",
+            outcome.text()
+        );
     }
     assert!(!host.write_file("a.txt", "x").is_ok());
     assert!(world.bytes("a.txt") == content());
@@ -150,7 +213,11 @@ fn one_file_for_reading_gives_nothing_of_its_folder() {
     let world = project();
     let mut host = world.serve(&["--read", "a.txt"]);
 
-    let useless = try_all(&mut host, every_tool(&world, "a.txt"), &[&READING, &INFO, &ALWAYS]);
+    let useless = try_all(
+        &mut host,
+        every_tool(&world, "a.txt"),
+        &[&READING, &INFO, &ALWAYS],
+    );
 
     assert_eq!(useless, [""; 0]);
     assert_untouched(&world);
@@ -163,7 +230,11 @@ fn one_file_for_writing_can_be_edited_and_replaced() {
     let mut host = world.serve(&["--write", "a.txt"]);
     let changing = ["edit_file", "edit_files", "write_file"];
 
-    try_all(&mut host, every_tool(&world, "a.txt"), &[&READING, &INFO, &ALWAYS, &changing]);
+    try_all(
+        &mut host,
+        every_tool(&world, "a.txt"),
+        &[&READING, &INFO, &ALWAYS, &changing],
+    );
 
     assert_eq!(world.text("a.txt"), "new");
     assert_eq!(world.names("."), [".gitignore", "a.txt", "sub"]);

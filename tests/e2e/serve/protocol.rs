@@ -45,7 +45,12 @@ fn the_handshake_agrees_on_a_version_and_tells_the_model_its_folders() {
 
         assert_eq!(result["protocolVersion"], agreed);
         assert!(result["capabilities"]["tools"].is_object());
-        assert!(result["instructions"].as_str().unwrap().contains(&world.root));
+        assert!(
+            result["instructions"]
+                .as_str()
+                .unwrap()
+                .contains(&world.root)
+        );
         assert_eq!(host.call("ping", json!({})).ok(), json!({}));
     }
 }
@@ -62,14 +67,23 @@ fn a_modern_host_needs_no_handshake() {
     let refused = host.call("tools/call", modern(reading(&world.canary))).ok();
 
     assert_eq!(discovered["supportedVersions"][0], "2026-07-28");
-    assert!([&discovered, &listed, &read, &refused].iter().all(|result| result["resultType"] == "complete"));
     assert!(
-        [discovered, listed].iter().all(|list| list["ttlMs"].is_u64() && list["cacheScope"] == "private")
+        [&discovered, &listed, &read, &refused]
+            .iter()
+            .all(|result| result["resultType"] == "complete")
+    );
+    assert!(
+        [discovered, listed]
+            .iter()
+            .all(|list| list["ttlMs"].is_u64() && list["cacheScope"] == "private")
     );
     assert_eq!(Outcome(read).ok(), "text");
     Outcome(refused).denied();
-    host.call("ping", modern(json!({}))).fails_with_number(-32601);
-    let unknown = host.call("tools/list", in_version("2099-01-01", json!({}))).fails_with_number(-32022);
+    host.call("ping", modern(json!({})))
+        .fails_with_number(-32601);
+    let unknown = host
+        .call("tools/list", in_version("2099-01-01", json!({})))
+        .fails_with_number(-32022);
     assert_eq!(unknown.data["supported"][0], "2026-07-28");
 }
 
@@ -88,10 +102,15 @@ fn the_list_of_tools_is_small_plain_and_annotated() {
     let reply: Value = serde_json::from_str(&line).unwrap();
     for tool in reply["result"]["tools"].as_array().unwrap() {
         let name = tool["name"].as_str().unwrap();
-        let only_looks =
-            ["read_", "list_", "search_", "get_", "directory_"].iter().any(|verb| name.starts_with(verb));
+        let only_looks = ["read_", "list_", "search_", "get_", "directory_"]
+            .iter()
+            .any(|verb| name.starts_with(verb));
         assert_eq!(tool["annotations"]["readOnlyHint"], only_looks, "{name}");
-        assert_eq!([&tool["inputSchema"]["type"], &tool["outputSchema"]["type"]], ["object"; 2], "{name}");
+        assert_eq!(
+            [&tool["inputSchema"]["type"], &tool["outputSchema"]["type"]],
+            ["object"; 2],
+            "{name}"
+        );
     }
 }
 
@@ -105,8 +124,11 @@ fn nonsense_gets_an_error_and_the_session_goes_on() {
     host.reply(Value::Null).fails_with_number(-32700);
     host.send_line(vec![b'x'; 17 * MIB]);
     assert!(!host.reply(Value::Null).is_ok());
-    host.call("resources/list", json!({})).fails_with_number(-32601);
-    host.call("tools/call", json!({"name": "format_disk"})).fails_with_number(-32602).mentions("format_disk");
+    host.call("resources/list", json!({}))
+        .fails_with_number(-32601);
+    host.call("tools/call", json!({"name": "format_disk"}))
+        .fails_with_number(-32602)
+        .mentions("format_disk");
     host.tool("read_text_file", json!(["a"])).invalid();
 
     assert_eq!(host.read_text("a").ok(), "text");
@@ -162,12 +184,16 @@ fn cancelled_calls_get_no_reply_and_change_nothing() {
 fn a_slow_search_reports_rising_progress_before_its_reply() {
     let world = World::new();
     for number in 0..20 {
-        world.write(&format!("{number}/a"), "hay is slow to search by the word\n".repeat(2000));
+        world.write(
+            &format!("{number}/a"),
+            "hay is slow to search by the word\n".repeat(2000),
+        );
     }
     let mut host = world.host();
     let worker = world.worker(&host, &world.root);
     let arguments = json!({"path": ".", "pattern": r"\w+\s\d"});
-    let search = json!({"name": "search_content", "arguments": arguments, "_meta": {"progressToken": "p"}});
+    let search =
+        json!({"name": "search_content", "arguments": arguments, "_meta": {"progressToken": "p"}});
 
     // A pause in the middle makes the search a long one on any machine. It may take a few tries to land there.
     let mut delay = Duration::ZERO;
@@ -185,7 +211,10 @@ fn a_slow_search_reports_rising_progress_before_its_reply() {
     let mut done = 0;
     for _ in 0..host.unclaimed().len() {
         let report = host.notification("notifications/progress");
-        assert!(report["progressToken"] == "p" && report["progress"].as_u64() > Some(done), "{report}");
+        assert!(
+            report["progressToken"] == "p" && report["progress"].as_u64() > Some(done),
+            "{report}"
+        );
         done = report["progress"].as_u64().unwrap();
     }
     assert!(host.finish().success());

@@ -26,16 +26,27 @@ fn assert_package(world: &World, at: &str) {
     assert_eq!(world.names(at), ["bin", "data", "empty", "start"]);
     assert_eq!(world.mode(&format!("{at}/bin/run")), 0o750);
     assert!(world.bytes(&format!("{at}/data")) == large());
-    assert_eq!(fs::read_link(world.path(&format!("{at}/start"))).unwrap(), Path::new("bin/run"));
+    assert_eq!(
+        fs::read_link(world.path(&format!("{at}/start"))).unwrap(),
+        Path::new("bin/run")
+    );
 }
 
 /// A scratch folder that is not on the world's filesystem, and its path.
 fn other_filesystem(world: &World) -> (TempDir, String) {
     let device = |path: &str| fs::metadata(path).unwrap().dev();
     let mut places = ["/dev/shm", env!("CARGO_TARGET_TMPDIR")].into_iter();
-    let place = places.find(|place| device(place) != device(&world.root)).expect("a second filesystem");
+    let place = places
+        .find(|place| device(place) != device(&world.root))
+        .expect("a second filesystem");
     let scratch = TempDir::with_prefix_in("e2e-", place).unwrap();
-    let path = scratch.path().canonicalize().unwrap().to_str().unwrap().to_owned();
+    let path = scratch
+        .path()
+        .canonicalize()
+        .unwrap()
+        .to_str()
+        .unwrap()
+        .to_owned();
     (scratch, path)
 }
 
@@ -50,7 +61,8 @@ fn a_move_or_a_copy_never_overwrites() {
 
     for tool in ["move_file", "copy_path"] {
         for destination in ["b", "folder", "dangling"] {
-            host.tool(tool, json!({"source": "a", "destination": destination})).fails(Code::AlreadyExists);
+            host.tool(tool, json!({"source": "a", "destination": destination}))
+                .fails(Code::AlreadyExists);
         }
     }
     assert_eq!([world.text("a"), world.text("b")], ["A", "B"]);
@@ -64,9 +76,17 @@ fn a_link_is_moved_and_deleted_itself() {
     world.symlink("folder", "link");
     let mut host = world.host();
 
-    host.tool("move_file", json!({"source": "link", "destination": "moved"})).ok();
-    assert_eq!(fs::read_link(world.path("moved")).unwrap(), Path::new("folder"));
-    host.tool("delete_path", json!({"path": "moved", "recursive": true})).ok();
+    host.tool(
+        "move_file",
+        json!({"source": "link", "destination": "moved"}),
+    )
+    .ok();
+    assert_eq!(
+        fs::read_link(world.path("moved")).unwrap(),
+        Path::new("folder")
+    );
+    host.tool("delete_path", json!({"path": "moved", "recursive": true}))
+        .ok();
 
     assert_eq!(world.names("."), ["folder"]);
     assert_eq!(world.text("folder/a"), "kept");
@@ -78,10 +98,19 @@ fn a_folder_is_copied_when_asked_recursively_and_never_into_itself() {
     make_package(&world, "old");
     let mut host = world.host();
 
-    host.tool("copy_path", json!({"source": "old", "destination": "new"})).invalid().mentions("recursive");
-    let inward = host.tool("copy_path", json!({"source": "old", "destination": "old/in", "recursive": true}));
+    host.tool("copy_path", json!({"source": "old", "destination": "new"}))
+        .invalid()
+        .mentions("recursive");
+    let inward = host.tool(
+        "copy_path",
+        json!({"source": "old", "destination": "old/in", "recursive": true}),
+    );
     assert!(!inward.is_ok());
-    host.tool("copy_path", json!({"source": "old", "destination": "new", "recursive": true})).ok();
+    host.tool(
+        "copy_path",
+        json!({"source": "old", "destination": "new", "recursive": true}),
+    )
+    .ok();
 
     assert_package(&world, "old");
     assert_package(&world, "new");
@@ -95,13 +124,19 @@ fn a_folder_with_entries_is_deleted_only_when_asked_recursively() {
     let mut host = world.host();
 
     let refusal = host.tool("delete_path", json!({"path": "old"}));
-    assert!(!refusal.is_ok() && refusal.text().contains("recursive"), "{}", refusal.text());
+    assert!(
+        !refusal.is_ok() && refusal.text().contains("recursive"),
+        "{}",
+        refusal.text()
+    );
     assert_package(&world, "old");
 
     host.tool("delete_path", json!({"path": "old/empty"})).ok();
-    host.tool("delete_path", json!({"path": "old", "recursive": true})).ok();
+    host.tool("delete_path", json!({"path": "old", "recursive": true}))
+        .ok();
     assert!(world.names(".").is_empty());
-    host.tool("delete_path", json!({"path": "old"})).fails(Code::FileNotFound);
+    host.tool("delete_path", json!({"path": "old"}))
+        .fails(Code::FileNotFound);
 }
 
 #[test]
@@ -111,8 +146,13 @@ fn a_secret_is_not_carried_off_or_deleted_with_its_folder() {
     world.write("app/a", "code");
     let mut host = world.host();
 
-    host.tool("delete_path", json!({"path": "app", "recursive": true})).denied();
-    host.tool("copy_path", json!({"source": "app", "destination": "copy", "recursive": true})).denied();
+    host.tool("delete_path", json!({"path": "app", "recursive": true}))
+        .denied();
+    host.tool(
+        "copy_path",
+        json!({"source": "app", "destination": "copy", "recursive": true}),
+    )
+    .denied();
 
     assert_eq!(world.names("."), ["app"]);
     assert_eq!(world.names("app"), [".env", "a"]);
@@ -126,12 +166,23 @@ fn a_folder_moves_to_another_filesystem_and_a_file_moves_back() {
     let mut host = world.serve(&[&world.root, &other]);
     let moved = format!("{other}/package");
 
-    host.tool("move_file", json!({"source": "package", "destination": moved})).ok();
+    host.tool(
+        "move_file",
+        json!({"source": "package", "destination": moved}),
+    )
+    .ok();
     assert_package(&world, &moved);
     assert!(world.names(".").is_empty());
 
-    host.tool("move_file", json!({"source": format!("{moved}/bin/run"), "destination": "run"})).ok();
-    assert_eq!((world.text("run"), world.mode("run")), ("#!/bin/sh\n".into(), 0o750));
+    host.tool(
+        "move_file",
+        json!({"source": format!("{moved}/bin/run"), "destination": "run"}),
+    )
+    .ok();
+    assert_eq!(
+        (world.text("run"), world.mode("run")),
+        ("#!/bin/sh\n".into(), 0o750)
+    );
     assert!(world.names(&format!("{moved}/bin")).is_empty());
     host.finish_quietly();
 }

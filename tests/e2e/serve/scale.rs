@@ -11,7 +11,9 @@ use crate::support::{MIB, Process, World, assert_memory_bounded};
 /// Only root may see this of a process that is not dumpable.
 fn bytes_read_by(process: &Process) -> Option<usize> {
     let counters = fs::read_to_string(format!("/proc/{}/io", process.pid)).ok()?;
-    counters.lines().find_map(|line| line.strip_prefix("rchar: ")?.parse().ok())
+    counters
+        .lines()
+        .find_map(|line| line.strip_prefix("rchar: ")?.parse().ok())
 }
 
 #[test]
@@ -25,8 +27,12 @@ fn the_ends_of_a_huge_log_come_back_without_reading_the_rest() {
         let log = File::options().write(true).open(path).unwrap();
         log.write_all_at(b"\nstopping\nstopped\n", size).unwrap();
 
-        let tail = host.tool("read_text_file", json!({"path": "huge.log", "tail": 2})).ok();
-        let head = host.tool("read_text_file", json!({"path": "huge.log", "head": 1})).ok();
+        let tail = host
+            .tool("read_text_file", json!({"path": "huge.log", "tail": 2}))
+            .ok();
+        let head = host
+            .tool("read_text_file", json!({"path": "huge.log", "head": 1}))
+            .ok();
 
         assert_eq!([head, tail], ["started", "stopping\nstopped"]);
     }
@@ -42,17 +48,27 @@ fn a_wide_and_deep_tree_is_searched_with_few_descriptors() {
     for number in 0..1000 {
         world.write(&format!("wide/{number}/hay"), "hay\n");
     }
-    let needles = [format!("{}needle", "d/".repeat(250)), "wide/999/needle".into()];
+    let needles = [
+        format!("{}needle", "d/".repeat(250)),
+        "wide/999/needle".into(),
+    ];
     for needle in &needles {
         world.write(needle, "needle\n");
     }
     let mut host = world.host_after("ulimit -n 256");
 
-    let by_name = host.tool("search_files", json!({"path": ".", "pattern": "needle"})).ok();
-    let by_content = host.tool("search_content", json!({"path": ".", "pattern": "needle"})).ok();
+    let by_name = host
+        .tool("search_files", json!({"path": ".", "pattern": "needle"}))
+        .ok();
+    let by_content = host
+        .tool("search_content", json!({"path": ".", "pattern": "needle"}))
+        .ok();
 
     assert_eq!(relative_lines(&world, &by_name), needles);
-    assert_eq!(relative_lines(&world, &by_content), needles.map(|path| path + ":1:needle"));
+    assert_eq!(
+        relative_lines(&world, &by_content),
+        needles.map(|path| path + ":1:needle")
+    );
     assert_memory_bounded(&host.process);
     host.finish_quietly();
 }
@@ -62,7 +78,13 @@ fn what_lies_too_deep_for_a_walk_is_noted() {
     let world = World::new();
     world.write(&format!("{}needle", "d/".repeat(300)), "");
 
-    let found = world.host().tool("search_files", json!({"path": ".", "pattern": "needle"})).ok();
+    let found = world
+        .host()
+        .tool("search_files", json!({"path": ".", "pattern": "needle"}))
+        .ok();
 
-    assert!(found.starts_with("No matches found\n[Skipped 1 that lie too deep"), "{found}");
+    assert!(
+        found.starts_with("No matches found\n[Skipped 1 that lie too deep"),
+        "{found}"
+    );
 }

@@ -8,12 +8,22 @@ use crate::support::{MIB, Peer, World};
 
 #[track_caller]
 fn names(world: &World, host: &mut Peer, arguments: Value) -> Vec<String> {
-    relative_lines(world, &host.tool("search_files", with(json!({"path": "."}), arguments)).ok())
+    relative_lines(
+        world,
+        &host
+            .tool("search_files", with(json!({"path": "."}), arguments))
+            .ok(),
+    )
 }
 
 #[track_caller]
 fn lines(world: &World, host: &mut Peer, arguments: Value) -> Vec<String> {
-    relative_lines(world, &host.tool("search_content", with(json!({"path": "."}), arguments)).ok())
+    relative_lines(
+        world,
+        &host
+            .tool("search_content", with(json!({"path": "."}), arguments))
+            .ok(),
+    )
 }
 
 fn project(files: &[&str]) -> World {
@@ -30,19 +40,44 @@ fn a_glob_matches_at_any_depth_unless_it_has_a_slash() {
     let mut host = world.host();
 
     for (arguments, expected) in [
-        (json!({"pattern": "*.ts"}), &[".x.ts", "a.ts", "src/b.ts"][..]),
+        (
+            json!({"pattern": "*.ts"}),
+            &[".x.ts", "a.ts", "src/b.ts"][..],
+        ),
         (json!({"pattern": "ui"}), &["src/ui"]),
         (json!({"pattern": "./?.ts"}), &["a.ts"]),
         (json!({"pattern": "src/*.ts*"}), &["src/b.ts"]),
-        (json!({"pattern": "src/**/*.{ts,tsx}"}), &["src/b.ts", "src/ui/c.tsx"]),
-        (json!({"pattern": "*", "maxDepth": 1}), &[".x.ts", "a.ts", "src"]),
-        (json!({"pattern": "*.ts*", "excludePatterns": ["ui", ".*"]}), &["a.ts", "src/b.ts"]),
-        (json!({"pattern": "*", "excludePatterns": ["src/**"]}), &[".x.ts", "a.ts"]),
-        (json!({"pattern": "*", "excludePatterns": ["/src/**"]}), &[".x.ts", "a.ts"]),
-        (json!({"path": world.root, "pattern": world.path("src/*.ts")}), &["src/b.ts"]),
+        (
+            json!({"pattern": "src/**/*.{ts,tsx}"}),
+            &["src/b.ts", "src/ui/c.tsx"],
+        ),
+        (
+            json!({"pattern": "*", "maxDepth": 1}),
+            &[".x.ts", "a.ts", "src"],
+        ),
+        (
+            json!({"pattern": "*.ts*", "excludePatterns": ["ui", ".*"]}),
+            &["a.ts", "src/b.ts"],
+        ),
+        (
+            json!({"pattern": "*", "excludePatterns": ["src/**"]}),
+            &[".x.ts", "a.ts"],
+        ),
+        (
+            json!({"pattern": "*", "excludePatterns": ["/src/**"]}),
+            &[".x.ts", "a.ts"],
+        ),
+        (
+            json!({"path": world.root, "pattern": world.path("src/*.ts")}),
+            &["src/b.ts"],
+        ),
         (json!({"pattern": "*.TS"}), &["No matches found"]),
     ] {
-        assert_eq!(names(&world, &mut host, arguments.clone()), expected, "{arguments}");
+        assert_eq!(
+            names(&world, &mut host, arguments.clone()),
+            expected,
+            "{arguments}"
+        );
     }
 }
 
@@ -61,13 +96,23 @@ fn text_is_found_by_regex_or_literally() {
         (json!({"pattern": "^run"}), &[prose]),
         (json!({"pattern": ":$"}), &[code]),
         (json!({"pattern": "^$"}), &["a.py:3:"]),
-        (json!({"pattern": r"RUN\.", "ignoreCase": true}), &["a.py:2:    Run.all()"]),
+        (
+            json!({"pattern": r"RUN\.", "ignoreCase": true}),
+            &["a.py:2:    Run.all()"],
+        ),
         (json!({"pattern": "run", "glob": "*.md"}), &[prose]),
-        (json!({"pattern": "run", "excludePatterns": ["docs"]}), &[code]),
+        (
+            json!({"pattern": "run", "excludePatterns": ["docs"]}),
+            &[code],
+        ),
         (json!({"pattern": "run", "path": "a.py"}), &[code]),
         (json!({"pattern": "walk"}), &["No matches found"]),
     ] {
-        assert_eq!(lines(&world, &mut host, arguments.clone()), expected, "{arguments}");
+        assert_eq!(
+            lines(&world, &mut host, arguments.clone()),
+            expected,
+            "{arguments}"
+        );
     }
 }
 
@@ -76,9 +121,18 @@ fn context_is_shown_as_grep_shows_it() {
     let world = World::new();
     world.write("a", "1\nhit\n3\n4\n5\nhit\nhit\n");
 
-    let found = lines(&world, &mut world.host(), json!({"pattern": "hit", "context": 1}));
+    let found = lines(
+        &world,
+        &mut world.host(),
+        json!({"pattern": "hit", "context": 1}),
+    );
 
-    assert_eq!(found, ["a-1-1", "a:2:hit", "a-3-3", "--", "a-5-5", "a:6:hit", "a:7:hit"]);
+    assert_eq!(
+        found,
+        [
+            "a-1-1", "a:2:hit", "a-3-3", "--", "a-5-5", "a:6:hit", "a:7:hit"
+        ]
+    );
 }
 
 #[test]
@@ -88,7 +142,9 @@ fn a_long_line_is_cut_around_its_match() {
 
     let found = lines(&world, &mut world.host(), json!({"pattern": "needle"})).concat();
 
-    assert!(found.starts_with("min.js:1:…語") && found.contains("語needle語") && found.ends_with("語…"));
+    assert!(
+        found.starts_with("min.js:1:…語") && found.contains("語needle語") && found.ends_with("語…")
+    );
     assert!(found.len() < 500 && !found.contains('\u{fffd}'), "{found}");
 }
 
@@ -97,7 +153,10 @@ fn zeros_that_a_crash_left_in_a_log_do_not_shift_its_line_numbers() {
     let world = World::new();
     world.write("log", "all is well\n".repeat(20_000) + "\0\0\0\nneedle\n");
 
-    assert_eq!(lines(&world, &mut world.host(), json!({"pattern": "needle"})), ["log:20002:needle"]);
+    assert_eq!(
+        lines(&world, &mut world.host(), json!({"pattern": "needle"})),
+        ["log:20002:needle"]
+    );
 }
 
 #[test]
@@ -107,20 +166,54 @@ fn a_line_too_long_to_search_is_noted_and_the_matches_before_it_are_kept() {
 
     let found = lines(&world, &mut world.host(), json!({"pattern": "needle"}));
 
-    assert_eq!(found, ["dump.sql:1:needle", "[Skipped 1 that could not be read]"]);
+    assert_eq!(
+        found,
+        ["dump.sql:1:needle", "[Skipped 1 that could not be read]"]
+    );
 }
 
 #[test]
 fn what_git_ignores_is_skipped_unless_asked_for() {
-    let world = project(&[".git/HEAD", "a.log", "keep.log", "local", "src/b.log", "src/c", "target/d"]);
+    let world = project(&[
+        ".git/HEAD",
+        "a.log",
+        "keep.log",
+        "local",
+        "src/b.log",
+        "src/c",
+        "target/d",
+    ]);
     world.write(".gitignore", "*.log\n!keep.log\n/target/\n");
     world.write(".git/info/exclude", "local\n");
     let mut host = world.host();
 
-    assert_eq!(names(&world, &mut host, json!({"pattern": "*"})), [".gitignore", "keep.log", "src", "src/c"]);
-    assert_eq!(lines(&world, &mut host, json!({"pattern": "needle", "path": "src"})), ["src/c:1:needle"]);
-    assert_eq!(lines(&world, &mut host, json!({"pattern": "needle", "includeIgnored": true})).len(), 7);
-    assert!(!host.tool("directory_tree", json!({"path": "."})).ok().contains("target"));
+    assert_eq!(
+        names(&world, &mut host, json!({"pattern": "*"})),
+        [".gitignore", "keep.log", "src", "src/c"]
+    );
+    assert_eq!(
+        lines(
+            &world,
+            &mut host,
+            json!({"pattern": "needle", "path": "src"})
+        ),
+        ["src/c:1:needle"]
+    );
+    assert_eq!(
+        lines(
+            &world,
+            &mut host,
+            json!({"pattern": "needle", "includeIgnored": true})
+        )
+        .len(),
+        7
+    );
+    assert!(
+        !host
+            .tool("directory_tree", json!({"path": "."}))
+            .ok()
+            .contains("target")
+    );
     assert!(names(&world, &mut host, json!({"pattern": "a.log"}))[1].contains("includeIgnored"));
 }
 
@@ -130,7 +223,11 @@ fn excluding_dotfiles_does_not_switch_off_the_ignore_rules() {
     world.write(".gitignore", "*.log\n");
     world.write(".git/info/exclude", "local\n");
 
-    let found = names(&world, &mut world.host(), json!({"pattern": "*", "excludePatterns": [".*"]}));
+    let found = names(
+        &world,
+        &mut world.host(),
+        json!({"pattern": "*", "excludePatterns": [".*"]}),
+    );
 
     assert_eq!(found, ["main.rs"]);
 }
@@ -140,10 +237,14 @@ fn a_tree_stops_at_its_depth_and_leaves_out_what_is_excluded() {
     let world = project(&["node_modules/x/y.js", "src/ui/a.ts"]);
     let arguments = json!({"path": ".", "maxDepth": 2, "excludePatterns": ["node_modules"]});
 
-    let tree: Value = serde_json::from_str(&world.host().tool("directory_tree", arguments).ok()).unwrap();
+    let tree: Value =
+        serde_json::from_str(&world.host().tool("directory_tree", arguments).ok()).unwrap();
 
     let unopened = json!({"name": "ui", "type": "directory"});
-    assert_eq!(tree, json!([{"name": "src", "type": "directory", "children": [unopened]}]));
+    assert_eq!(
+        tree,
+        json!([{"name": "src", "type": "directory", "children": [unopened]}])
+    );
 }
 
 #[test]
@@ -152,11 +253,23 @@ fn a_bad_or_explosive_regex_is_refused_with_the_way_out() {
     let mut host = world.host();
     let nested = format!("{}a{}", "(".repeat(500), ")".repeat(500));
 
-    for pattern in ["run(", "[z-a]", "(?<=a)b", r"(a)\1", "a\nb", r"((\w{100}){100}){100}", &nested] {
-        host.tool("search_content", json!({"path": ".", "pattern": pattern})).invalid().mentions("literal");
+    for pattern in [
+        "run(",
+        "[z-a]",
+        "(?<=a)b",
+        r"(a)\1",
+        "a\nb",
+        r"((\w{100}){100}){100}",
+        &nested,
+    ] {
+        host.tool("search_content", json!({"path": ".", "pattern": pattern}))
+            .invalid()
+            .mentions("literal");
     }
     for pattern in [String::new(), "a".repeat(100_000)] {
-        host.tool("search_content", json!({"path": ".", "pattern": pattern})).invalid().mentions("bytes");
+        host.tool("search_content", json!({"path": ".", "pattern": pattern}))
+            .invalid()
+            .mentions("bytes");
     }
     host.finish_quietly();
 }
@@ -166,13 +279,22 @@ fn a_bad_or_explosive_glob_is_refused_wherever_one_is_taken() {
     let world = project(&["a"]);
     let mut host = world.host();
 
-    for glob in ["[a", "{a,b", "[z-a]", "a\\", &"{a,b}".repeat(100), &"*a".repeat(10_000)] {
+    for glob in [
+        "[a",
+        "{a,b",
+        "[z-a]",
+        "a\\",
+        &"{a,b}".repeat(100),
+        &"*a".repeat(10_000),
+    ] {
         for (tool, arguments) in [
             ("search_files", json!({"pattern": glob})),
             ("search_content", json!({"pattern": "x", "glob": glob})),
             ("directory_tree", json!({"excludePatterns": [glob]})),
         ] {
-            host.tool(tool, with(arguments, json!({"path": "."}))).invalid().mentions("glob");
+            host.tool(tool, with(arguments, json!({"path": "."})))
+                .invalid()
+                .mentions("glob");
         }
     }
     host.finish_quietly();
@@ -184,9 +306,15 @@ fn patterns_that_stall_a_backtracking_matcher_are_answered() {
     world.write(&"a".repeat(200), "a".repeat(10_000) + "!");
     let mut host = world.host();
 
-    assert_eq!(lines(&world, &mut host, json!({"pattern": "^(a+)+$"})), ["No matches found"]);
+    assert_eq!(
+        lines(&world, &mut host, json!({"pattern": "^(a+)+$"})),
+        ["No matches found"]
+    );
     for glob in ["*a".repeat(50) + "b", "{a,b}".repeat(30), "*?".repeat(4000)] {
-        assert_eq!(names(&world, &mut host, json!({"pattern": glob})), ["No matches found"]);
+        assert_eq!(
+            names(&world, &mut host, json!({"pattern": glob})),
+            ["No matches found"]
+        );
     }
     host.finish_quietly();
 }

@@ -20,7 +20,8 @@ fn missing_parents_are_made() {
 
     assert_eq!(world.text("src/deep/a.rs"), "code");
     assert!(world.names("x/y/z").is_empty());
-    host.tool("create_directory", json!({"path": "src/deep/a.rs"})).fails(Code::AlreadyExists);
+    host.tool("create_directory", json!({"path": "src/deep/a.rs"}))
+        .fails(Code::AlreadyExists);
 }
 
 #[test]
@@ -48,7 +49,10 @@ fn a_hard_link_to_a_file_outside_does_not_carry_the_change_there() {
     host.write_file("written", "new").ok();
     host.edit("edited", "outside every", "inside a").ok();
 
-    assert_eq!([world.text("written"), world.text("edited")], ["new", "inside a grant"]);
+    assert_eq!(
+        [world.text("written"), world.text("edited")],
+        ["new", "inside a grant"]
+    );
 }
 
 #[test]
@@ -57,7 +61,11 @@ fn appending_starts_a_file_and_then_adds_to_it() {
     let mut host = world.host();
 
     for line in ["one\n", "two\n"] {
-        host.tool("write_file", json!({"path": "logs/a", "content": line, "append": true})).ok();
+        host.tool(
+            "write_file",
+            json!({"path": "logs/a", "content": line, "append": true}),
+        )
+        .ok();
     }
 
     assert_eq!(world.text("logs/a"), "one\ntwo\n");
@@ -71,10 +79,18 @@ fn a_dry_run_shows_the_diff_and_makes_nothing() {
 
     for (arguments, hunk) in [
         (json!({"path": "a"}), "@@ -1,1 +1,1 @@\n-old\n+new\n"),
-        (json!({"path": "a", "append": true}), "@@ -1,1 +1,2 @@\n old\n+new\n"),
+        (
+            json!({"path": "a", "append": true}),
+            "@@ -1,1 +1,2 @@\n old\n+new\n",
+        ),
         (json!({"path": "folder/b"}), "@@ -0,0 +1,1 @@\n+new\n"),
     ] {
-        let diff = host.tool("write_file", with(arguments, json!({"content": "new\n", "dryRun": true}))).ok();
+        let diff = host
+            .tool(
+                "write_file",
+                with(arguments, json!({"content": "new\n", "dryRun": true})),
+            )
+            .ok();
         assert!(diff.contains(hunk), "{diff}");
     }
     assert_eq!(world.names("."), ["a"]);
@@ -85,22 +101,40 @@ fn a_dry_run_shows_the_diff_and_makes_nothing() {
 fn a_dry_run_append_to_a_long_file_shows_the_end_that_it_joins() {
     let world = World::new();
     let mut host = world.host();
-    let encodings: [fn(&str) -> Vec<u8>; 4] =
-        [|text| text.into(), |text| legacy(encoding_rs::WINDOWS_1252, text), utf16le, utf16be];
+    let encodings: [fn(&str) -> Vec<u8>; 4] = [
+        |text| text.into(),
+        |text| legacy(encoding_rs::WINDOWS_1252, text),
+        utf16le,
+        utf16be,
+    ];
 
     for (end, lines) in [
         ("", " café\n café\n café\n café\n+thé\n"),
-        ("last", " café\n-last\n\\ No newline at end of file\n+lastthé\n"),
-        (&"x".repeat(5000), "@@\n-…\n\\ No newline at end of file\n+…thé\n"),
+        (
+            "last",
+            " café\n-last\n\\ No newline at end of file\n+lastthé\n",
+        ),
+        (
+            &"x".repeat(5000),
+            "@@\n-…\n\\ No newline at end of file\n+…thé\n",
+        ),
     ] {
         for encode in encodings {
-            let bytes = encode(&format!("{}{}{end}", "tea\n".repeat(20_000), "café\n".repeat(9)));
+            let bytes = encode(&format!(
+                "{}{}{end}",
+                "tea\n".repeat(20_000),
+                "café\n".repeat(9)
+            ));
             world.write("a", &bytes);
 
-            let arguments = json!({"path": "a", "content": "thé\n", "append": true, "dryRun": true});
+            let arguments =
+                json!({"path": "a", "content": "thé\n", "append": true, "dryRun": true});
             let diff = host.tool("write_file", arguments).ok();
 
-            assert!(diff.contains(&format!("\n@@ end of file, byte {} @@\n", bytes.len())), "{diff}");
+            assert!(
+                diff.contains(&format!("\n@@ end of file, byte {} @@\n", bytes.len())),
+                "{diff}"
+            );
             assert!(diff.contains(lines), "{diff}");
         }
     }
@@ -117,12 +151,15 @@ fn a_version_check_protects_what_the_user_saved_meanwhile() {
     for version in [&*stale, "made up"] {
         let check = json!({"ifVersion": version});
         let write = with(json!({"path": "a", "content": "mine"}), check.clone());
-        host.tool("write_file", write).fails(Code::ConcurrencyConflict);
-        host.tool("edit_file", with(edit_of("a", "user", "model"), check)).fails(Code::ConcurrencyConflict);
+        host.tool("write_file", write)
+            .fails(Code::ConcurrencyConflict);
+        host.tool("edit_file", with(edit_of("a", "user", "model"), check))
+            .fails(Code::ConcurrencyConflict);
     }
     assert_eq!(world.text("a"), "the user's");
 
     let check = json!({"ifVersion": host.info("a", "version")});
-    host.tool("edit_file", with(edit_of("a", "user", "model"), check)).ok();
+    host.tool("edit_file", with(edit_of("a", "user", "model"), check))
+        .ok();
     assert_eq!(world.text("a"), "the model's");
 }

@@ -34,7 +34,10 @@ impl Output {
     #[track_caller]
     pub fn fails(self, code: i32, mentioning: &str) {
         let output = self.exits(code);
-        assert!(output.stderr.contains(mentioning), "expected {mentioning:?} on stderr: {output:?}");
+        assert!(
+            output.stderr.contains(mentioning),
+            "expected {mentioning:?} on stderr: {output:?}"
+        );
         assert_eq!(output.stdout, "");
     }
 
@@ -57,10 +60,18 @@ impl Running {
     fn start(command: &mut Command) -> Self {
         let stdout = tempfile::tempfile().unwrap();
         let stderr = tempfile::tempfile().unwrap();
-        command.stdout(stdout.try_clone().unwrap()).stderr(stderr.try_clone().unwrap());
+        command
+            .stdout(stdout.try_clone().unwrap())
+            .stderr(stderr.try_clone().unwrap());
         let child = command.spawn().unwrap();
         let process = Process::open(child.id()).unwrap();
-        Self { process, child, description: format!("{command:?}"), stdout, stderr }
+        Self {
+            process,
+            child,
+            description: format!("{command:?}"),
+            stdout,
+            stderr,
+        }
     }
 
     #[track_caller]
@@ -70,7 +81,11 @@ impl Running {
             self.child.kill().unwrap();
         }
         let code = self.child.wait().unwrap().code();
-        let output = Output { code, stdout: contents(&self.stdout), stderr: contents(&self.stderr) };
+        let output = Output {
+            code,
+            stdout: contents(&self.stdout),
+            stderr: contents(&self.stderr),
+        };
         assert!(in_time, "{} did not end: {output:?}", self.description);
         output
     }
@@ -105,7 +120,10 @@ impl World {
     pub fn find_session(&self, peer: &Peer) -> Option<Value> {
         let status = self.cli(&["status", "--json"]).json();
         let sessions = status["sessions"].as_array().unwrap();
-        sessions.iter().find(|session| session["pid"] == peer.process.pid).cloned()
+        sessions
+            .iter()
+            .find(|session| session["pid"] == peer.process.pid)
+            .cloned()
     }
 
     #[track_caller]
@@ -118,10 +136,15 @@ impl World {
     pub fn worker(&self, peer: &Peer, path: &str) -> Process {
         let session = self.session(peer);
         let grants = session["grants"].as_array().unwrap();
-        let grant = grants.iter().find(|grant| grant["path"] == path).expect("the grant is in status");
+        let grant = grants
+            .iter()
+            .find(|grant| grant["path"] == path)
+            .expect("the grant is in status");
         // Tests signal it, so a wrong number in `status` must not be believed.
         let mut descendants = peer.process.family().into_iter().skip(1);
-        descendants.find(|process| grant["workerPid"] == process.pid).expect("the worker is in the session")
+        descendants
+            .find(|process| grant["workerPid"] == process.pid)
+            .expect("the worker is in the session")
     }
 }
 

@@ -14,7 +14,11 @@ pub struct Change {
 impl Peer {
     #[track_caller]
     pub fn consent(&mut self, paths: &[&str]) -> Value {
-        self.call("files/consent", json!({"message": "for a test", "requestedPaths": paths})).ok()
+        self.call(
+            "files/consent",
+            json!({"message": "for a test", "requestedPaths": paths}),
+        )
+        .ok()
     }
 
     /// Gets consent for an absolute real path, and returns its grant's id.
@@ -23,7 +27,10 @@ impl Peer {
         let consent = self.consent(&[path]);
         assert_eq!(consent["granted"], true, "no consent for {path}: {consent}");
         let grants = consent["grants"].as_array().unwrap();
-        let grant = grants.iter().find(|grant| grant["path"] == path).expect("a grant for the path");
+        let grant = grants
+            .iter()
+            .find(|grant| grant["path"] == path)
+            .expect("a grant for the path");
         grant["id"].as_str().unwrap().to_owned()
     }
 
@@ -40,7 +47,10 @@ impl Peer {
     /// Creates or replaces.
     #[track_caller]
     pub fn write(&mut self, path: &str, content: &str) -> Reply {
-        self.call("files/write", json!({"path": path, "content": content, "create": true}))
+        self.call(
+            "files/write",
+            json!({"path": path, "content": content, "create": true}),
+        )
     }
 
     #[track_caller]
@@ -58,7 +68,10 @@ impl Peer {
     pub fn names(&mut self, params: Value) -> Vec<String> {
         let listing = self.call("files/list", params).ok();
         let entries = listing["entries"].as_array().unwrap();
-        entries.iter().map(|entry| entry["name"].as_str().unwrap().to_owned()).collect()
+        entries
+            .iter()
+            .map(|entry| entry["name"].as_str().unwrap().to_owned())
+            .collect()
     }
 
     #[track_caller]
@@ -83,7 +96,10 @@ impl Peer {
 
     #[track_caller]
     pub fn rename_over(&mut self, old: &str, new: &str) -> Reply {
-        self.call("files/rename", json!({"oldPath": old, "newPath": new, "overwrite": true}))
+        self.call(
+            "files/rename",
+            json!({"oldPath": old, "newPath": new, "overwrite": true}),
+        )
     }
 
     #[track_caller]
@@ -94,12 +110,17 @@ impl Peer {
     /// Keeps a lock, and returns its id.
     #[track_caller]
     pub fn lock(&mut self, path: &str) -> String {
-        self.try_lock(path).ok()["lockId"].as_str().expect("a lock id").to_owned()
+        self.try_lock(path).ok()["lockId"]
+            .as_str()
+            .expect("a lock id")
+            .to_owned()
     }
 
     #[track_caller]
     pub fn unlock(&mut self, lock: &str) -> bool {
-        self.call("files/unlock", json!({"lockId": lock})).ok()["unlocked"].as_bool().unwrap()
+        self.call("files/unlock", json!({"lockId": lock})).ok()["unlocked"]
+            .as_bool()
+            .unwrap()
     }
 
     /// Starts a watch with these params, and returns its id.
@@ -115,7 +136,10 @@ impl Peer {
     pub fn next_change(&mut self) -> Change {
         let change = self.notification("notifications/files/changed");
         let field = |name: &str| change[name].as_str().unwrap().to_owned();
-        Change { event: field("event"), path: field("path") }
+        Change {
+            event: field("event"),
+            path: field("path"),
+        }
     }
 
     /// Waits for one change, and returns those before it. To show that something is never reported, cause

@@ -42,6 +42,11 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
 pub fn assert_timestamp(value: &serde_json::Value) {
     let text = value.as_str().unwrap_or_default();
     let shape = text.replace(|c: char| c.is_ascii_digit(), "0");
-    let has_zone = ["Z", "+00:00", "-00:00"].iter().any(|zone| shape.ends_with(zone));
-    assert!(shape.starts_with("0000-00-00T00:00:00") && has_zone, "{value} is not an RFC 3339 time");
+    let has_zone = ["Z", "+00:00", "-00:00"]
+        .iter()
+        .any(|zone| shape.ends_with(zone));
+    assert!(
+        shape.starts_with("0000-00-00T00:00:00") && has_zone,
+        "{value} is not an RFC 3339 time"
+    );
 }

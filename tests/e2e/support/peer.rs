@@ -31,7 +31,10 @@ pub struct Peer {
 impl Peer {
     pub fn spawn(command: &mut Command) -> Self {
         let stderr = tempfile::tempfile().unwrap();
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(stderr.try_clone().unwrap());
+        command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(stderr.try_clone().unwrap());
         let mut child = command.spawn().unwrap();
         Self {
             process: Process::open(child.id()).unwrap(),
@@ -61,7 +64,9 @@ impl Peer {
     pub fn send_serialized(&mut self, method: &str, params: &str) -> u64 {
         self.last_id += 1;
         let (id, method) = (self.last_id, json!(method));
-        self.send_line(format!(r#"{{"jsonrpc":"2.0","id":{id},"method":{method},"params":{params}}}"#));
+        self.send_line(format!(
+            r#"{{"jsonrpc":"2.0","id":{id},"method":{method},"params":{params}}}"#
+        ));
         id
     }
 
@@ -72,7 +77,9 @@ impl Peer {
 
     #[track_caller]
     pub fn respond(&mut self, request: &Value, result: Value) {
-        self.send_line(json!({"jsonrpc": "2.0", "id": request["id"], "result": result}).to_string());
+        self.send_line(
+            json!({"jsonrpc": "2.0", "id": request["id"], "result": result}).to_string(),
+        );
     }
 
     #[track_caller]
@@ -95,7 +102,11 @@ impl Peer {
     #[track_caller]
     pub fn reply(&mut self, id: impl Into<Value>) -> Reply {
         let id = id.into();
-        Reply(self.wait_for(|message| message.get("id") == Some(&id) && message.get("method").is_none()))
+        Reply(
+            self.wait_for(|message| {
+                message.get("id") == Some(&id) && message.get("method").is_none()
+            }),
+        )
     }
 
     /// The product's next request for `method`, whole, for [`Peer::respond`].
@@ -113,7 +124,9 @@ impl Peer {
     /// The next line exactly as it was written, past the inbox and the handlers.
     #[track_caller]
     pub fn raw_line(&mut self) -> String {
-        self.pipe.read_line(Instant::now() + DEADLINE).expect("the session ended")
+        self.pipe
+            .read_line(Instant::now() + DEADLINE)
+            .expect("the session ended")
     }
 
     /// The raw output up to this moment, so that [`Peer::raw_line`] gives only what is written later.
@@ -141,12 +154,17 @@ impl Peer {
     fn receive(&mut self, deadline: Instant) -> Option<Value> {
         let line = self.pipe.read_line(deadline)?;
         let message: Value = serde_json::from_str(&line).unwrap_or_default();
-        assert!(message["jsonrpc"] == "2.0", "stdout must carry only protocol: {line:.500}");
+        assert!(
+            message["jsonrpc"] == "2.0",
+            "stdout must carry only protocol: {line:.500}"
+        );
         Some(message)
     }
 
     fn answer_or_keep(&mut self, message: Value) {
-        let handler = message["method"].as_str().and_then(|method| self.handlers.get_mut(method));
+        let handler = message["method"]
+            .as_str()
+            .and_then(|method| self.handlers.get_mut(method));
         match handler {
             Some(handler) if message.get("id").is_some() => {
                 let result = handler(&message["params"]);

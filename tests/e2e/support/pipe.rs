@@ -41,7 +41,12 @@ impl Pipe {
     pub fn write(&mut self, mut bytes: &[u8]) {
         let deadline = Instant::now() + DEADLINE;
         while !bytes.is_empty() {
-            match self.input.as_ref().expect("the input is closed").write(bytes) {
+            match self
+                .input
+                .as_ref()
+                .expect("the input is closed")
+                .write(bytes)
+            {
                 Ok(written) => bytes = &bytes[written..],
                 Err(error) if error.kind() == ErrorKind::WouldBlock => self.wait_for_room(deadline),
                 Err(error) => panic!("grantfs stopped taking input: {error}"),
@@ -52,10 +57,16 @@ impl Pipe {
     /// Reads meanwhile, because the child may be waiting for us to do so.
     #[track_caller]
     fn wait_for_room(&mut self, deadline: Instant) {
-        assert!(Instant::now() < deadline, "grantfs is not reading its input");
+        assert!(
+            Instant::now() < deadline,
+            "grantfs is not reading its input"
+        );
         let input = PollFd::new(self.input.as_ref().unwrap(), PollFlags::OUT);
         let output = PollFd::new(self.output.get_ref(), PollFlags::IN);
-        wait_for_any(&mut [input, output], deadline.saturating_duration_since(Instant::now()));
+        wait_for_any(
+            &mut [input, output],
+            deadline.saturating_duration_since(Instant::now()),
+        );
         self.read_available();
     }
 
@@ -63,10 +74,16 @@ impl Pipe {
     #[track_caller]
     pub fn read_line(&mut self, deadline: Instant) -> Option<String> {
         while self.lines.is_empty() && !self.ended {
-            assert!(Instant::now() < deadline, "gave up waiting for a message from grantfs");
+            assert!(
+                Instant::now() < deadline,
+                "gave up waiting for a message from grantfs"
+            );
             if self.output.buffer().is_empty() {
                 let output = PollFd::new(self.output.get_ref(), PollFlags::IN);
-                wait_for_any(&mut [output], deadline.saturating_duration_since(Instant::now()));
+                wait_for_any(
+                    &mut [output],
+                    deadline.saturating_duration_since(Instant::now()),
+                );
             }
             self.read_available();
         }
@@ -79,14 +96,19 @@ impl Pipe {
         let mut unread = vec![0; self.output.buffer().len() + in_pipe];
         self.output.read_exact(&mut unread).unwrap();
         unread.splice(..0, mem::take(&mut self.partial));
-        self.lines.drain(..).map(|line| line + "\n").collect::<String>() + &String::from_utf8_lossy(&unread)
+        self.lines
+            .drain(..)
+            .map(|line| line + "\n")
+            .collect::<String>()
+            + &String::from_utf8_lossy(&unread)
     }
 
     fn read_available(&mut self) {
         match self.output.read_until(b'\n', &mut self.partial) {
             Ok(_) if self.partial.ends_with(b"\n") => {
                 self.partial.pop();
-                let line = String::from_utf8(mem::take(&mut self.partial)).expect("stdout is UTF-8");
+                let line =
+                    String::from_utf8(mem::take(&mut self.partial)).expect("stdout is UTF-8");
                 self.lines.push_back(line);
             }
             Ok(_) => self.ended = true,

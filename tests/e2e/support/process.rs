@@ -60,7 +60,11 @@ impl Process {
 
     #[track_caller]
     pub fn wait_for_exit(&self) {
-        assert!(self.exits_within(DEADLINE), "process {} is still running", self.pid);
+        assert!(
+            self.exits_within(DEADLINE),
+            "process {} is still running",
+            self.pid
+        );
     }
 
     pub fn exits_within(&self, patience: Duration) -> bool {
@@ -83,7 +87,9 @@ impl Process {
     #[track_caller]
     pub fn end_with(&self, signal: Signal) {
         self.signal(Signal::STOP);
-        eventually("the process has stopped", || !self.is_running() || self.status("State") == "T");
+        eventually("the process has stopped", || {
+            !self.is_running() || self.status("State") == "T"
+        });
         let family = self.family();
         self.signal(signal);
         self.signal(Signal::CONT);
@@ -100,7 +106,9 @@ impl Process {
 
 fn status_field(pid: u32, field: &str) -> Option<String> {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-    let value = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'))?;
+    let value = status
+        .lines()
+        .find_map(|line| line.strip_prefix(field)?.strip_prefix(':'))?;
     value.split_whitespace().next().map(str::to_owned)
 }
 
@@ -109,6 +117,12 @@ fn status_field(pid: u32, field: &str) -> Option<String> {
 pub fn assert_memory_bounded(coordinator: &Process) {
     for process in coordinator.family() {
         let peak = process.peak_memory();
-        assert!(peak < 64 * MIB, "{} ({}) peaked at {} MiB", process.status("Name"), process.pid, peak / MIB);
+        assert!(
+            peak < 64 * MIB,
+            "{} ({}) peaked at {} MiB",
+            process.status("Name"),
+            process.pid,
+            peak / MIB
+        );
     }
 }

@@ -41,7 +41,11 @@ impl Reply {
     /// Asserts success, and returns the result.
     #[track_caller]
     pub fn ok(mut self) -> Value {
-        assert!(self.is_ok(), "expected a result, got {:.1000}", self.0.to_string());
+        assert!(
+            self.is_ok(),
+            "expected a result, got {:.1000}",
+            self.0.to_string()
+        );
         self.0["result"].take()
     }
 
@@ -57,7 +61,11 @@ impl Reply {
     #[track_caller]
     pub fn fails(self, code: Code) -> Failure {
         let (name, number) = code.on_the_wire();
-        assert!(self.is(code), "expected {name}, got {:.1000}", self.0.to_string());
+        assert!(
+            self.is(code),
+            "expected {name}, got {:.1000}",
+            self.0.to_string()
+        );
         self.fails_with_number(number)
     }
 
@@ -69,10 +77,20 @@ impl Reply {
     /// For JSON-RPC's own errors, which have no name.
     #[track_caller]
     pub fn fails_with_number(mut self, number: i64) -> Failure {
-        assert!(self.0["error"]["code"] == number, "expected {number}, got {:.1000}", self.0.to_string());
-        let message = self.0["error"]["message"].as_str().unwrap_or_default().to_owned();
+        assert!(
+            self.0["error"]["code"] == number,
+            "expected {number}, got {:.1000}",
+            self.0.to_string()
+        );
+        let message = self.0["error"]["message"]
+            .as_str()
+            .unwrap_or_default()
+            .to_owned();
         assert!(!message.is_empty(), "error {number} has no message");
-        Failure { message, data: self.0["error"]["data"].take() }
+        Failure {
+            message,
+            data: self.0["error"]["data"].take(),
+        }
     }
 }
 
@@ -84,7 +102,11 @@ pub struct Failure {
 impl Failure {
     #[track_caller]
     pub fn mentions(&self, text: &str) -> &Self {
-        assert!(self.message.contains(text), "{:?} does not mention {text:?}", self.message);
+        assert!(
+            self.message.contains(text),
+            "{:?} does not mention {text:?}",
+            self.message
+        );
         self
     }
 }
@@ -92,7 +114,8 @@ impl Failure {
 /// An array of strings, sorted, for lists whose order is not promised.
 #[track_caller]
 pub fn strings(array: &Value) -> Vec<String> {
-    let mut strings: Vec<String> = serde_json::from_value(array.clone()).expect("an array of strings");
+    let mut strings: Vec<String> =
+        serde_json::from_value(array.clone()).expect("an array of strings");
     strings.sort();
     strings
 }

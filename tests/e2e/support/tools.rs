@@ -25,16 +25,25 @@ impl Outcome {
     #[track_caller]
     pub fn ok(self) -> String {
         assert!(self.is_ok(), "expected success, got {:.1000}", self.text());
-        assert!(self.0["structuredContent"]["content"] == self.text(), "the two copies of the text differ");
+        assert!(
+            self.0["structuredContent"]["content"] == self.text(),
+            "the two copies of the text differ"
+        );
         self.text().to_owned()
     }
 
     #[track_caller]
     pub fn fails(self, code: Code) -> Failure {
         let (name, message) = (code.on_the_wire().0, self.text().to_owned());
-        assert!(!self.is_ok() && message.starts_with(name), "expected {name}, got {message:.1000}");
+        assert!(
+            !self.is_ok() && message.starts_with(name),
+            "expected {name}, got {message:.1000}"
+        );
         assert_eq!(self.0.get("structuredContent"), None);
-        Failure { message, data: Value::Null }
+        Failure {
+            message,
+            data: Value::Null,
+        }
     }
 
     #[track_caller]
@@ -64,7 +73,8 @@ impl World {
     /// The same, after a line of shell such as `ulimit`.
     #[track_caller]
     pub fn host_after(&self, setup: &str) -> Peer {
-        Peer::spawn(&mut self.command_after(setup, &["serve", "--no-sync", &self.root])).initialized()
+        Peer::spawn(&mut self.command_after(setup, &["serve", "--no-sync", &self.root]))
+            .initialized()
     }
 }
 
@@ -72,7 +82,8 @@ impl Peer {
     #[track_caller]
     pub fn initialize(&mut self, version: &str, capabilities: Value) -> Value {
         let client = json!({"name": "e2e", "version": "0"});
-        let params = json!({"protocolVersion": version, "capabilities": capabilities, "clientInfo": client});
+        let params =
+            json!({"protocolVersion": version, "capabilities": capabilities, "clientInfo": client});
         let result = self.call("initialize", params).ok();
         self.notify("notifications/initialized", json!({}));
         result
@@ -105,7 +116,10 @@ impl Peer {
     pub fn tool_names(&mut self) -> Vec<String> {
         let listed = self.call("tools/list", json!({})).ok();
         let tools = listed["tools"].as_array().unwrap();
-        tools.iter().map(|tool| tool["name"].as_str().unwrap().to_owned()).collect()
+        tools
+            .iter()
+            .map(|tool| tool["name"].as_str().unwrap().to_owned())
+            .collect()
     }
 
     #[track_caller]
@@ -127,8 +141,12 @@ impl Peer {
     #[track_caller]
     pub fn info(&mut self, path: &str, key: &str) -> String {
         let info = self.tool("get_file_info", json!({"path": path})).ok();
-        let value = info.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(": "));
-        value.unwrap_or_else(|| panic!("no {key} in {info}")).to_owned()
+        let value = info
+            .lines()
+            .find_map(|line| line.strip_prefix(key)?.strip_prefix(": "));
+        value
+            .unwrap_or_else(|| panic!("no {key} in {info}"))
+            .to_owned()
     }
 
     /// Ends the session. A worker that died, even one that was replaced unnoticed, is reported on stderr.
@@ -146,6 +164,9 @@ pub fn edit_of(path: &str, old: &str, new: &str) -> Value {
 
 /// `arguments`, with `more` added or replacing.
 pub fn with(mut arguments: Value, more: Value) -> Value {
-    arguments.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    arguments
+        .as_object_mut()
+        .unwrap()
+        .extend(more.as_object().unwrap().clone());
     arguments
 }

@@ -10,7 +10,8 @@ use super::{MIB, Peer};
 /// A multiple of three, so that the stamp and the body can be encoded apart, and the body only once.
 const STAMP: usize = 12;
 
-static BODY: LazyLock<Vec<u8>> = LazyLock::new(|| (0..=u8::MAX).cycle().take(MIB - STAMP).collect());
+static BODY: LazyLock<Vec<u8>> =
+    LazyLock::new(|| (0..=u8::MAX).cycle().take(MIB - STAMP).collect());
 static ENCODED_BODY: LazyLock<String> = LazyLock::new(|| STANDARD.encode_to_string(&*BODY));
 
 pub fn chunk(index: usize) -> Vec<u8> {
@@ -44,7 +45,10 @@ pub fn download(peer: &mut Peer, path: &str, chunks: usize) {
     for index in 0..chunks {
         let params = json!({"path": path, "encoding": "base64", "offset": index * MIB});
         let result = peer.call("files/read", params).ok();
-        assert!(result["content"] == encoded_chunk(index), "chunk {index} differs");
+        assert!(
+            result["content"] == encoded_chunk(index),
+            "chunk {index} differs"
+        );
         assert_eq!(result["size"], chunks * MIB);
         assert_eq!(result["eof"], index + 1 == chunks);
     }

@@ -27,7 +27,11 @@ impl fmt::Debug for Entry {
             Self::Link(target) => write!(out, "link to {target:?}"),
             Self::File { mode, bytes } => {
                 let start = bytes[..bytes.len().min(40)].escape_ascii();
-                write!(out, "file {mode:o} of {} bytes, from \"{start}\"", bytes.len())
+                write!(
+                    out,
+                    "file {mode:o} of {} bytes, from \"{start}\"",
+                    bytes.len()
+                )
             }
         }
     }
@@ -40,7 +44,9 @@ pub struct Tree(pub BTreeMap<String, Entry>);
 impl Tree {
     pub fn of(folders: &[String]) -> Self {
         let mut tree = Self::default();
-        folders.iter().for_each(|folder| tree.add(Path::new(folder)));
+        folders
+            .iter()
+            .for_each(|folder| tree.add(Path::new(folder)));
         tree
     }
 
@@ -50,10 +56,15 @@ impl Tree {
         let entry = if metadata.is_symlink() {
             Entry::Link(path.read_link().unwrap())
         } else if metadata.is_dir() {
-            path.read_dir().unwrap().for_each(|child| self.add(&child.unwrap().path()));
+            path.read_dir()
+                .unwrap()
+                .for_each(|child| self.add(&child.unwrap().path()));
             Entry::Folder { mode }
         } else {
-            Entry::File { mode, bytes: fs::read(path).unwrap() }
+            Entry::File {
+                mode,
+                bytes: fs::read(path).unwrap(),
+            }
         };
         self.0.insert(path.to_str().unwrap().to_owned(), entry);
     }
@@ -66,16 +77,26 @@ impl Tree {
 
     pub fn differing<'a>(&'a self, other: &'a Self) -> BTreeSet<&'a String> {
         let paths = self.0.keys().chain(other.0.keys());
-        paths.filter(|path| self.0.get(*path) != other.0.get(*path)).collect()
+        paths
+            .filter(|path| self.0.get(*path) != other.0.get(*path))
+            .collect()
     }
 
     #[track_caller]
     pub fn assert_same(&self, found: &Self, context: &str) {
         let differing = self.differing(found);
         for path in differing.iter().take(20) {
-            println!("{path}: expected {:?}, found {:?}", self.0.get(*path), found.0.get(*path));
+            println!(
+                "{path}: expected {:?}, found {:?}",
+                self.0.get(*path),
+                found.0.get(*path)
+            );
         }
-        assert!(differing.is_empty(), "{} paths differ: {context}", differing.len());
+        assert!(
+            differing.is_empty(),
+            "{} paths differ: {context}",
+            differing.len()
+        );
     }
 }
 

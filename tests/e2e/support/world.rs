@@ -16,7 +16,11 @@ const CANARY: &str = "outside every grant";
 /// The binary under test. `GRANTFS` names another, such as a release build.
 fn grantfs() -> String {
     let path = std::env::var("GRANTFS").unwrap_or_else(|_| env!("CARGO_BIN_EXE_grantfs").into());
-    fs::canonicalize(path).expect("GRANTFS is the path of a binary").to_str().unwrap().to_owned()
+    fs::canonicalize(path)
+        .expect("GRANTFS is the path of a binary")
+        .to_str()
+        .unwrap()
+        .to_owned()
 }
 
 /// Paths are strings, as they are on the wire. Methods take them absolute, or relative to `root`.
@@ -37,7 +41,13 @@ pub struct World {
 impl World {
     pub fn new() -> Self {
         let scratch = TempDir::with_prefix("e2e-").unwrap();
-        let base = scratch.path().canonicalize().unwrap().to_str().unwrap().to_owned();
+        let base = scratch
+            .path()
+            .canonicalize()
+            .unwrap()
+            .to_str()
+            .unwrap()
+            .to_owned();
         let world = Self {
             root: format!("{base}/project"),
             outside: format!("{base}/outside"),
@@ -57,7 +67,11 @@ impl World {
     }
 
     pub fn path(&self, path: &str) -> String {
-        Path::new(&self.root).join(path).to_str().unwrap().to_owned()
+        Path::new(&self.root)
+            .join(path)
+            .to_str()
+            .unwrap()
+            .to_owned()
     }
 
     /// Makes a folder beside the root, for a second grant.
@@ -101,7 +115,14 @@ impl World {
     }
 
     pub fn mkfifo(&self, path: &str) {
-        mknodat(CWD, self.path(path), FileType::Fifo, Mode::RUSR | Mode::WUSR, 0).unwrap();
+        mknodat(
+            CWD,
+            self.path(path),
+            FileType::Fifo,
+            Mode::RUSR | Mode::WUSR,
+            0,
+        )
+        .unwrap();
     }
 
     pub fn chmod(&self, path: &str, mode: u32) {
@@ -132,8 +153,9 @@ impl World {
     #[track_caller]
     pub fn names(&self, folder: &str) -> Vec<String> {
         let entries = fs::read_dir(self.path(folder)).unwrap();
-        let mut names: Vec<_> =
-            entries.map(|entry| entry.unwrap().file_name().display().to_string()).collect();
+        let mut names: Vec<_> = entries
+            .map(|entry| entry.unwrap().file_name().display().to_string())
+            .collect();
         names.sort();
         names
     }
@@ -145,7 +167,8 @@ impl World {
     }
 
     pub fn is_locked(&self, path: &str) -> bool {
-        self.try_flock(path, FlockOperation::NonBlockingLockExclusive).is_none()
+        self.try_flock(path, FlockOperation::NonBlockingLockExclusive)
+            .is_none()
     }
 
     /// `grantfs ARGS`, with nothing of the developer's environment.
@@ -158,7 +181,9 @@ impl World {
     /// The same, after a line of shell such as `ulimit` or `umask`.
     pub fn command_after(&self, setup: &str, args: &[&str]) -> Command {
         let mut command = self.program("/bin/sh");
-        command.args(["-c", &format!(r#"{setup}; exec "$0" "$@""#), &grantfs()]).args(args);
+        command
+            .args(["-c", &format!(r#"{setup}; exec "$0" "$@""#), &grantfs()])
+            .args(args);
         command
     }
 
@@ -202,8 +227,16 @@ impl World {
 impl Drop for World {
     fn drop(&mut self) {
         if !thread::panicking() {
-            assert_eq!(self.names(&self.outside), ["canary.txt"], "a folder outside the grants changed");
-            assert_eq!(self.text(&self.canary), CANARY, "a file outside the grants changed");
+            assert_eq!(
+                self.names(&self.outside),
+                ["canary.txt"],
+                "a folder outside the grants changed"
+            );
+            assert_eq!(
+                self.text(&self.canary),
+                CANARY,
+                "a file outside the grants changed"
+            );
         }
     }
 }

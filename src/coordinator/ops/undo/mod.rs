@@ -11,10 +11,10 @@ use super::Call;
 use super::intent::{Intent, unrecorded};
 use crate::coordinator::queue::Access;
 use crate::coordinator::{Code, Error, Result};
-use crate::policy::{AbsPath, Kinds, Rules};
+use crate::policy::{AbsPath, ChangeKinds, Rules};
 use crate::state::lock_file::{Key, Sharing};
 use crate::state::undo::format::change_id;
-use crate::state::undo::history::{Change, History};
+use crate::state::undo::history::{History, RecordedChange};
 use crate::state::undo::timeline;
 use crate::state::undo::undone::{self, Progress};
 use plan::{ActionKind, Plan, Planner};
@@ -41,31 +41,40 @@ fn unreadable(error: std::io::Error) -> Error {
 }
 
 fn damaged(path: &AbsPath) -> Error {
-    Code::Io.because(format!("the saved copy of {path} is damaged, so it was not restored"))
+    Code::Io.because(format!(
+        "the saved copy of {path} is damaged, so it was not restored"
+    ))
 }
 
-fn named_paths(changes: &[Change]) -> BTreeSet<&AbsPath> {
-    changes.iter().flat_map(|change| &change.begin.paths).collect()
+fn named_paths(changes: &[RecordedChange]) -> BTreeSet<&AbsPath> {
+    changes
+        .iter()
+        .flat_map(|change| &change.begin.paths)
+        .collect()
 }
 
-fn paths_to_lock(changes: &[Change]) -> Vec<AbsPath> {
+fn paths_to_lock(changes: &[RecordedChange]) -> Vec<AbsPath> {
     let mut paths = named_paths(changes);
     if paths.len() > MAX_LOCKED_PATHS {
-        paths = changes.iter().flat_map(|change| &change.steps).map(|step| &step.grant).collect();
+        paths = changes
+            .iter()
+            .flat_map(|change| &change.steps)
+            .map(|step| &step.grant)
+            .collect();
     }
     paths.into_iter().cloned().collect()
 }
 
-fn intent_to_undo(changes: &[Change], plan: &Plan, is_asked: bool) -> Result<Intent> {
+fn intent_to_undo(changes: &[RecordedChange], plan: &Plan, is_asked: bool) -> Result<Intent> {
     let paths = named_paths(changes).into_iter().cloned().collect();
-    let mut intent = Intent::new("undo the change to", Kinds::NONE, paths);
+    let mut intent = Intent::new("undo the change to", ChangeKinds::NONE, paths);
     for action in &plan.actions {
         let (kinds, verb) = match &action.kind {
             ActionKind::SetMode(_) => continue,
-            ActionKind::MoveTo(to) => (Kinds::RENAME, format!("move back to {to} from")),
-            ActionKind::Remove => (Kinds::DELETE, "delete".into()),
-            _ if action.expected.is_none() => (Kinds::ADD, "bring back".into()),
-            _ => (Kinds::OVERWRITE, "overwrite".into()),
+            ActionKind::MoveTo(to) => (ChangeKinds::RENAME, format!("move back to {to} from")),
+            ActionKind::Remove => (ChangeKinds::DELETE, "delete".into()),
+            _ if action.expected.is_none() => (ChangeKinds::ADD, "bring back".into()),
+            _ => (ChangeKinds::OVERWRITE, "overwrite".into()),
         };
         intent.kinds = intent.kinds.with(kinds);
         intent.shows(format_args!("{verb} {}", action.path));
@@ -91,23 +100,32 @@ fn intent_to_undo(changes: &[Change], plan: &Plan, is_asked: bool) -> Result<Int
 }
 
 /// The files cannot show that a later change has moved or deleted what `change` touched.
-fn check_not_displaced(change: &Change) -> Result<()> {
+fn check_not_displaced(change: &RecordedChange) -> Result<()> {
     // The policy of `grantfs undo` lifts every pattern.
     let rules = Rules::built_in();
     let is_guarded = |folder: &AbsPath| rules.forbidding_link(folder).is_some();
-    let Some(later) = change.history.displacing(change, is_guarded).map_err(unreadable)? else {
+    let Some(later) = change
+        .history
+        .displacing(change, is_guarded)
+        .map_err(unreadable)?
+    else {
         return Ok(());
     };
     let (id, summary) = (&later.id, later.summary());
-    Err(Code::Conflict
-        .because(format!("{id} ({summary}) came later, so nothing was undone; undo that first")))
+    Err(Code::Conflict.because(format!(
+        "{id} ({summary}) came later, so nothing was undone; undo that first"
+    )))
 }
 
 /// The real run finds damage as it restores.
 fn check_saved_bytes(plan: &Plan) -> Result<()> {
     for action in &plan.actions {
-        if let ActionKind::PutFile(stored, _) | ActionKind::Patch { old: stored, .. } = action.kind {
-            stored.history.for_each_piece(stored.saved, drop).map_err(|_| damaged(&action.path))?;
+        if let ActionKind::PutFile(stored, _) | ActionKind::Patch { old: stored, .. } = action.kind
+        {
+            stored
+                .history
+                .for_each_piece(stored.saved, drop)
+                .map_err(|_| damaged(&action.path))?;
         }
     }
     Ok(())
@@ -115,31 +133,49 @@ fn check_saved_bytes(plan: &Plan) -> Result<()> {
 
 impl Call {
     pub fn history(&self) -> History {
-        History { session: self.session.id.clone(), folder: self.session.journal.folder.clone() }
+        History {
+            session: self.session.id.clone(),
+            folder: self.session.journal.folder.clone(),
+        }
     }
 
     /// This session's latest changes, once those that were sent earlier have been made.
-    pub async fn changes(&self, most: usize, wanted: impl Fn(&Change) -> bool) -> Result<Vec<Change>> {
-        self.enter_with(|| Ok(vec![AbsPath::root()]), Access::Scan).await?;
+    pub async fn changes(
+        &self,
+        most: usize,
+        wanted: impl Fn(&RecordedChange) -> bool,
+    ) -> Result<Vec<RecordedChange>> {
+        self.enter_with(|| Ok(vec![AbsPath::root()]), Access::Scan)
+            .await?;
         self.paths.take();
-        self.history().latest(most, |change| !change.is_unfinished && wanted(change)).map_err(unreadable)
+        self.history()
+            .latest(most, |change| !change.is_unfinished && wanted(change))
+            .map_err(unreadable)
     }
 
     /// One of this session's changes; by default the last that still stands.
-    pub async fn undo_own(&self, number: Option<u64>) -> Result<(Change, Leftovers)> {
-        self.enter_with(|| Ok(vec![AbsPath::root()]), Access::Change).await?;
+    pub async fn undo_own(&self, number: Option<u64>) -> Result<(RecordedChange, Leftovers)> {
+        self.enter_with(|| Ok(vec![AbsPath::root()]), Access::Change)
+            .await?;
         self.paths.take();
-        self.lock_keys(&[(Key::session(&self.session.id), Sharing::Exclusive)]).await?;
+        self.lock_keys(&[(Key::session(&self.session.id), Sharing::Exclusive)])
+            .await?;
         let history = self.history();
         let found = match number {
             Some(number) => history.find(number),
-            None => history.latest(1, Change::is_standing).map(|mut latest| latest.pop()),
+            None => history
+                .latest(1, RecordedChange::is_standing)
+                .map(|mut latest| latest.pop()),
         };
-        let missing =
-            || Code::NotFound.because("this session has no such change to undo; list_changes shows them");
+        let missing = || {
+            Code::NotFound
+                .because("this session has no such change to undo; list_changes shows them")
+        };
         let change = found.map_err(unreadable)?.ok_or_else(missing)?;
         if change.is_undone {
-            return Err(Code::InvalidParams.because(format!("{} has been undone already", change.id)));
+            return Err(
+                Code::InvalidParams.because(format!("{} has been undone already", change.id))
+            );
         }
         let changes = timeline::for_change(change.clone()).map_err(unreadable)?;
         let leftovers = self.undo(&changes, UndoOptions::default()).await?;
@@ -147,9 +183,16 @@ impl Call {
     }
 
     /// `changes` are latest first. If one fails, `run` puts everything back as it was.
-    pub async fn undo(&self, changes: &[Change], options: UndoOptions) -> Result<Leftovers> {
-        named_paths(changes).into_iter().for_each(|path| self.touch(path));
-        self.lock_keys(&Key::of_paths(&paths_to_lock(changes), Sharing::Exclusive)).await?;
+    pub async fn undo(
+        &self,
+        changes: &[RecordedChange],
+        options: UndoOptions,
+    ) -> Result<Leftovers> {
+        named_paths(changes)
+            .into_iter()
+            .for_each(|path| self.touch(path));
+        self.lock_keys(&Key::of_paths(&paths_to_lock(changes), Sharing::Exclusive))
+            .await?;
         if !options.force && !options.is_whole_session {
             changes.last().map(check_not_displaced).transpose()?;
         }
@@ -158,8 +201,10 @@ impl Call {
         if options.dry_run {
             check_saved_bytes(&plan)?;
         } else {
-            let is_asked = !self.is_the_user && self.session.policy.conduct.ask != Kinds::NONE;
-            self.begin(intent_to_undo(changes, &plan, is_asked)?).await?;
+            let is_asked =
+                !self.is_the_user && self.session.policy.settings.ask != ChangeKinds::NONE;
+            self.begin(intent_to_undo(changes, &plan, is_asked)?)
+                .await?;
             self.mark(changes, Progress::Started)?;
             restore::carry_out(&restorers, &mut plan).await?;
             self.mark(changes, Progress::Finished)?;
@@ -167,30 +212,46 @@ impl Call {
         Ok(Leftovers(plan.leftovers.into_values().collect()))
     }
 
-    fn mark(&self, changes: &[Change], progress: Progress) -> Result<()> {
+    fn mark(&self, changes: &[RecordedChange], progress: Progress) -> Result<()> {
         let own_number = self.change.borrow().as_ref().map_or(0, |open| open.number);
         let own_id = change_id(&self.session.id, own_number);
         let mut numbers = BTreeMap::<_, Vec<_>>::new();
         for change in changes {
-            numbers.entry(&change.history.folder).or_default().push(change.number);
+            numbers
+                .entry(&change.history.folder)
+                .or_default()
+                .push(change.number);
         }
         for (folder, numbers) in numbers {
-            undone::mark(folder, &numbers, &own_id, progress, self.session.policy.sync)
-                .map_err(unrecorded)?;
+            undone::mark(
+                folder,
+                &numbers,
+                &own_id,
+                progress,
+                self.session.policy.sync,
+            )
+            .map_err(unrecorded)?;
         }
         Ok(())
     }
 
     /// Ends a change that failed, with nothing of it left if that can be done.
     pub(super) async fn take_back(&self, error: Error) -> Error {
-        let Some((number, 1..)) = self.change.borrow().as_ref().map(|open| (open.number, open.made)) else {
+        let Some((number, 1..)) = self
+            .change
+            .borrow()
+            .as_ref()
+            .map(|open| (open.number, open.made))
+        else {
             self.end_change(false);
             return error;
         };
         self.is_taking_back.set(true);
         let history = self.history();
         let reverted = async {
-            let Some(change) = history.find(number).map_err(unreadable)? else { return Ok(false) };
+            let Some(change) = history.find(number).map_err(unreadable)? else {
+                return Ok(false);
+            };
             let change = Some(change);
             let restorers = Restorers::new(self);
             let mut plan = Planner::plan(&restorers, change.as_slice(), false).await?;

@@ -98,25 +98,43 @@ pub struct Model<'a> {
 
 impl<'a> Model<'a> {
     pub fn new(restorers: &'a Restorers<'a>) -> Model<'a> {
-        Model { restorers, known: BTreeMap::new() }
+        Model {
+            restorers,
+            known: BTreeMap::new(),
+        }
     }
 
     pub async fn get(&mut self, path: &AbsPath) -> Result<Option<Node<'a>>> {
         if let Some(known) = self.known.get(path.bytes()) {
             return Ok(known.clone());
         }
-        let nearest = path.ancestors().find_map(|above| Some((self.known.get(above.bytes())?, above)));
+        let nearest = path
+            .ancestors()
+            .find_map(|above| Some((self.known.get(above.bytes())?, above)));
         let on_disk = match nearest {
             None => Some(path.clone()),
-            Some((Some(Node { kind: Kind::Link, .. }), _)) => return Err(behind_a_link(path)),
-            Some((Some(Node { kind: Kind::Folder, origin: Origin::Disk(origin), .. }), above)) => {
-                path.moved(&above, origin)
-            }
+            Some((
+                Some(Node {
+                    kind: Kind::Link, ..
+                }),
+                _,
+            )) => return Err(behind_a_link(path)),
+            Some((
+                Some(Node {
+                    kind: Kind::Folder,
+                    origin: Origin::Disk(origin),
+                    ..
+                }),
+                above,
+            )) => path.moved(&above, origin),
             Some(_) => None,
         };
         let mut node = None;
         if let Some(on_disk) = on_disk {
-            let found = self.restorers.examine(&self.restorers.authorize(&on_disk)?, Detail::None).await?;
+            let found = self
+                .restorers
+                .examine(&self.restorers.authorize(&on_disk)?, Detail::None)
+                .await?;
             node = found.map(|found| Node::on_disk(on_disk, found));
         }
         self.known.insert(path.bytes().into(), node.clone());
@@ -127,7 +145,10 @@ impl<'a> Model<'a> {
     pub fn sees_parent_of(&self, path: &AbsPath) -> Result<bool> {
         let at = self.restorers.authorize(path)?;
         let may_see = |parent| {
-            self.restorers.call.authorize(parent, Need::before_looking(Ops::CHANGE).as_tree_entry()).is_ok()
+            self.restorers
+                .call
+                .authorize(parent, Need::before_looking(Ops::CHANGE).as_tree_entry())
+                .is_ok()
         };
         Ok(at.grant().is_folder && at.grant().path.strictly_covers(path) && may_see(path.parent()))
     }
@@ -135,7 +156,11 @@ impl<'a> Model<'a> {
     /// Puts `node` at a path that has been looked at, as has its parent where that can be seen.
     pub fn set(&mut self, path: &AbsPath, node: Option<Node<'a>>) {
         let is_there = node.is_some();
-        let was_there = self.known.insert(path.bytes().into(), node).flatten().is_some();
+        let was_there = self
+            .known
+            .insert(path.bytes().into(), node)
+            .flatten()
+            .is_some();
         if let Some(Some(parent)) = self.known.get_mut(path.parent().bytes()) {
             parent.gained += i64::from(is_there) - i64::from(was_there);
         }
@@ -143,10 +168,13 @@ impl<'a> Model<'a> {
 
     pub fn rename(&mut self, from: &AbsPath, to: &AbsPath, node: Node<'a>) {
         let beneath = |path: &AbsPath| [path.bytes(), b"/"].concat()..[path.bytes(), b"0"].concat();
-        self.known.extract_if(beneath(to), |_, _| true).for_each(drop);
+        self.known
+            .extract_if(beneath(to), |_, _| true)
+            .for_each(drop);
         let contents: Vec<_> = self.known.extract_if(beneath(from), |_, _| true).collect();
         for (path, known) in contents {
-            self.known.insert([to.bytes(), &path[from.bytes().len()..]].concat(), known);
+            self.known
+                .insert([to.bytes(), &path[from.bytes().len()..]].concat(), known);
         }
         self.set(from, None);
         self.set(to, Some(node));
@@ -154,22 +182,35 @@ impl<'a> Model<'a> {
 
     /// A folder that cannot be listed counts as empty, and the kernel has the last word.
     pub async fn is_empty(&self, folder: &Node<'_>) -> Result<bool> {
-        let Origin::Disk(path) = &folder.origin else { return Ok(folder.gained <= 0) };
-        let found = self.restorers.examine(&self.restorers.authorize(path)?, Detail::Entries).await?;
+        let Origin::Disk(path) = &folder.origin else {
+            return Ok(folder.gained <= 0);
+        };
+        let found = self
+            .restorers
+            .examine(&self.restorers.authorize(path)?, Detail::Entries)
+            .await?;
         let entries = found.and_then(|found| found.entries);
         Ok(entries.is_none_or(|entries| entries.saturating_add_signed(folder.gained) == 0))
     }
 
     /// The SHA-256 of these bytes of a file, or `None` if the grant may not read it.
     pub async fn hash(&self, file: &Node<'_>, range: Range<u64>) -> Result<Option<String>> {
-        let is_patched = file.patches.iter().any(|patch| !overlap(patch, &range).is_empty());
+        let is_patched = file
+            .patches
+            .iter()
+            .any(|patch| !overlap(patch, &range).is_empty());
         match &file.origin {
             Origin::Disk(path) => {
                 let at = self.restorers.authorize(path)?;
                 if !is_patched || !at.ops().has(Ops::READ) {
-                    let detail = Detail::Hash { offset: range.start, length: range.end - range.start };
+                    let detail = Detail::Hash {
+                        offset: range.start,
+                        length: range.end - range.start,
+                    };
                     let found = self.restorers.examine(&at, detail).await?;
-                    return Ok(found.and_then(|found| found.digest).map(|digest| hex(&digest)));
+                    return Ok(found
+                        .and_then(|found| found.digest)
+                        .map(|digest| hex(&digest)));
                 }
             }
             Origin::Store(Stored { saved, .. }) if !is_patched && range == (0..saved.length()) => {
@@ -179,7 +220,13 @@ impl<'a> Model<'a> {
         }
         let mut hasher = Sha256::new();
         for start in range.clone().step_by(BLOCK_BYTES as usize) {
-            hasher.update(self.read(file, start..range.end.min(start.saturating_add(BLOCK_BYTES))).await?);
+            hasher.update(
+                self.read(
+                    file,
+                    start..range.end.min(start.saturating_add(BLOCK_BYTES)),
+                )
+                .await?,
+            );
         }
         Ok(Some(hex(&hasher.finalize())))
     }
@@ -188,14 +235,19 @@ impl<'a> Model<'a> {
         let length = (range.end - range.start) as usize;
         let mut bytes = match &file.origin {
             Origin::Disk(path) => self.restorers.read(path, range.start, length).await?,
-            Origin::Store(stored) => stored.history.part(stored.saved, range.clone()).map_err(unreadable)?,
+            Origin::Store(stored) => stored
+                .history
+                .part(stored.saved, range.clone())
+                .map_err(unreadable)?,
             Origin::New => Vec::new(),
         };
         bytes.resize(length, 0);
         for patch @ (offset, stored) in &file.patches {
             let shared = overlap(patch, &range);
             if !shared.is_empty() {
-                let part = stored.history.part(stored.saved, shared.start - offset..shared.end - offset);
+                let part = stored
+                    .history
+                    .part(stored.saved, shared.start - offset..shared.end - offset);
                 let part = part.map_err(unreadable)?;
                 bytes[(shared.start - range.start) as usize..][..part.len()].copy_from_slice(&part);
             }

@@ -12,8 +12,8 @@ use super::restorers::Restorers;
 use crate::coordinator::ops::tree::Plan as Transfer;
 use crate::coordinator::{Code, Error, Result};
 use crate::policy::{AbsPath, Ops};
-use crate::state::undo::format::{Effect, Fingerprint, OWNER_BITS, State, Step};
-use crate::state::undo::history::{Change, History};
+use crate::state::undo::format::{Effect, Fingerprint, OWNER_BITS, RecordedStep, State};
+use crate::state::undo::history::{History, RecordedChange};
 use crate::wire::{Attributes, Detail, Kind, Time};
 
 const MAX_NAMED: usize = 5;
@@ -66,8 +66,16 @@ pub struct Planner<'a> {
 
 impl<'a> Planner<'a> {
     /// `changes` are latest first. With `force`, what has changed since is overwritten.
-    pub async fn plan(restorers: &'a Restorers<'a>, changes: &'a [Change], force: bool) -> Result<Plan<'a>> {
-        let mut planner = Planner { restorers, model: Model::new(restorers), plan: Plan::default() };
+    pub async fn plan(
+        restorers: &'a Restorers<'a>,
+        changes: &'a [RecordedChange],
+        force: bool,
+    ) -> Result<Plan<'a>> {
+        let mut planner = Planner {
+            restorers,
+            model: Model::new(restorers),
+            plan: Plan::default(),
+        };
         let mut conflicts = Vec::new();
         for change in changes {
             for step in change.steps.iter().rev() {
@@ -87,13 +95,21 @@ impl<'a> Planner<'a> {
                 }
             }
         }
-        if conflicts.is_empty() { Ok(planner.plan) } else { Err(planner.changed_since(conflicts)) }
+        if conflicts.is_empty() {
+            Ok(planner.plan)
+        } else {
+            Err(planner.changed_since(conflicts))
+        }
     }
 
     fn changed_since(&self, mut paths: Vec<&AbsPath>) -> Error {
         paths.sort();
         paths.dedup();
-        let named: Vec<_> = paths.iter().take(MAX_NAMED).map(ToString::to_string).collect();
+        let named: Vec<_> = paths
+            .iter()
+            .take(MAX_NAMED)
+            .map(ToString::to_string)
+            .collect();
         let more = match paths.len() - named.len() {
             0 => String::new(),
             count => format!(" and {count} more"),
@@ -102,41 +118,68 @@ impl<'a> Planner<'a> {
             true => "add --force to overwrite",
             false => "undo the later changes first, or ask the user",
         };
-        Code::Conflict
-            .because(format!("{}{more} changed since, so nothing was undone; {advice}", named.join(", ")))
+        Code::Conflict.because(format!(
+            "{}{more} changed since, so nothing was undone; {advice}",
+            named.join(", ")
+        ))
     }
 
-    async fn compare(&mut self, step: &Step, is_unfinished: bool) -> Result<Finding> {
+    async fn compare(&mut self, step: &RecordedStep, is_unfinished: bool) -> Result<Finding> {
         let path = &step.path;
         let now = self.model.get(path).await?;
         let (is_made, is_not_made) = match (&step.effect, &now) {
             (Effect::Set { after, .. }, _) if self.is_in(path, &now, after).await? => (true, false),
-            (Effect::Set { before: State::Unsaved, .. }, _) => (false, is_unfinished),
+            (
+                Effect::Set {
+                    before: State::Unsaved,
+                    ..
+                },
+                _,
+            ) => (false, is_unfinished),
             (Effect::Set { before, .. }, _) => (false, self.is_in(path, &now, before).await?),
             (
-                Effect::Patch { offset, old, old_size, new, new_size },
-                Some(file @ Node { kind: Kind::File, .. }),
+                Effect::Patch {
+                    offset,
+                    old,
+                    old_size,
+                    new,
+                    new_size,
+                },
+                Some(
+                    file @ Node {
+                        kind: Kind::File, ..
+                    },
+                ),
             ) => {
                 if self.holds(path, file, *new_size, *offset, new).await? {
                     return Ok(Finding::Made);
                 }
                 let is_old = match old {
-                    Some(old) => self.holds(path, file, *old_size, *offset, &old.fingerprint()).await?,
+                    Some(old) => {
+                        self.holds(path, file, *old_size, *offset, &old.fingerprint())
+                            .await?
+                    }
                     None => false,
                 };
                 // A kill can stop a write in place halfway.
-                let is_between = (*old_size.min(new_size)..=*old_size.max(new_size)).contains(&file.size);
+                let is_between =
+                    (*old_size.min(new_size)..=*old_size.max(new_size)).contains(&file.size);
                 (!is_old && is_unfinished && is_between, is_old)
             }
             (Effect::Patch { .. }, _) => (false, false),
             (Effect::Move { to, .. }, None) => (self.model.get(to).await?.is_some(), false),
             (Effect::Move { to, version }, Some(node)) => {
-                let is_same = matches!(node.expected, Expected::Version(now) if now.to_string() == *version);
-                (false, is_same || is_unfinished && self.model.get(to).await?.is_none())
+                let is_same =
+                    matches!(node.expected, Expected::Version(now) if now.to_string() == *version);
+                (
+                    false,
+                    is_same || is_unfinished && self.model.get(to).await?.is_none(),
+                )
             }
             // A later chmod stays, and is no conflict.
             (Effect::OwnerMode { after, .. }, now) => {
-                let is_as_left = |node: &Node| node.kind == Kind::Folder && node.mode & OWNER_BITS == *after;
+                let is_as_left =
+                    |node: &Node| node.kind == Kind::Folder && node.mode & OWNER_BITS == *after;
                 (now.as_ref().is_some_and(is_as_left), true)
             }
         };
@@ -148,7 +191,9 @@ impl<'a> Planner<'a> {
     }
 
     async fn is_in(&self, path: &AbsPath, now: &Option<Node<'_>>, state: &State) -> Result<bool> {
-        let Some(node) = now else { return Ok(*state == State::Absent) };
+        let Some(node) = now else {
+            return Ok(*state == State::Absent);
+        };
         let whole = match (state, node.kind) {
             (State::Folder { .. }, Kind::Folder) => return Ok(true),
             (State::Link { target }, Kind::Link) => return Ok(node.target == target.0),
@@ -183,7 +228,7 @@ impl<'a> Planner<'a> {
     }
 
     /// What is at the path is someone else's work, so it is replaced only whole, and only if it can be saved.
-    async fn overwrite(&mut self, history: &'a History, step: &'a Step) -> Result<()> {
+    async fn overwrite(&mut self, history: &'a History, step: &'a RecordedStep) -> Result<()> {
         let path = &step.path;
         if let Effect::Patch { .. } = step.effect {
             self.leave(
@@ -192,15 +237,27 @@ impl<'a> Planner<'a> {
             );
             return Ok(());
         }
-        let room = self.restorers.call.session.journal.room().saturating_sub(self.plan.lost_bytes);
+        let room = self
+            .restorers
+            .call
+            .session
+            .journal
+            .room()
+            .saturating_sub(self.plan.lost_bytes);
         let obstacle = match self.model.get(path).await? {
-            Some(Node { kind: Kind::Other, .. }) => "is a FIFO, socket or device",
-            Some(Node { kind: Kind::File, size, .. }) if size > room => "is too large",
-            Some(Node { kind: Kind::File, origin: Origin::Disk(file), .. })
-                if !self.is_readable(&file).await =>
-            {
-                "cannot be read"
-            }
+            Some(Node {
+                kind: Kind::Other, ..
+            }) => "is a FIFO, socket or device",
+            Some(Node {
+                kind: Kind::File,
+                size,
+                ..
+            }) if size > room => "is too large",
+            Some(Node {
+                kind: Kind::File,
+                origin: Origin::Disk(file),
+                ..
+            }) if !self.is_readable(&file).await => "cannot be read",
             _ => return self.reverse(history, step).await,
         };
         Err(Code::Conflict.because(format!(
@@ -209,30 +266,61 @@ impl<'a> Planner<'a> {
     }
 
     async fn is_readable(&self, file: &AbsPath) -> bool {
-        let Ok(at) = self.restorers.authorize(file) else { return false };
-        self.restorers.examine(&at, Detail::Hash { offset: 0, length: 0 }).await.is_ok()
+        let Ok(at) = self.restorers.authorize(file) else {
+            return false;
+        };
+        self.restorers
+            .examine(
+                &at,
+                Detail::Hash {
+                    offset: 0,
+                    length: 0,
+                },
+            )
+            .await
+            .is_ok()
     }
 
-    async fn reverse(&mut self, history: &'a History, step: &'a Step) -> Result<()> {
+    async fn reverse(&mut self, history: &'a History, step: &'a RecordedStep) -> Result<()> {
         let path = &step.path;
         match (&step.effect, self.model.get(path).await?) {
             (
-                Effect::Set { before: State::Unsaved | State::File(_), .. } | Effect::Patch { old: None, .. },
+                Effect::Set {
+                    before: State::Unsaved | State::File(_),
+                    ..
+                }
+                | Effect::Patch { old: None, .. },
                 _,
             ) => {
                 self.leave(path, "was not saved, and cannot be restored");
             }
             (Effect::Set { before, .. }, now) => self.restore(history, step, before, now).await?,
             (Effect::Move { to, .. }, in_the_way) => self.move_back(path, to, in_the_way).await?,
-            (Effect::Patch { offset, old: Some(saved), old_size, .. }, Some(mut file)) => {
+            (
+                Effect::Patch {
+                    offset,
+                    old: Some(saved),
+                    old_size,
+                    ..
+                },
+                Some(mut file),
+            ) => {
                 check_writable(path, &file)?;
                 let old = Stored { history, saved };
                 self.plan.lost_bytes += saved.length() + file.size.saturating_sub(*old_size);
-                let action =
-                    self.push(path, Some(&file), ActionKind::Patch { old, offset: *offset, size: *old_size });
+                let action = self.push(
+                    path,
+                    Some(&file),
+                    ActionKind::Patch {
+                        old,
+                        offset: *offset,
+                        size: *old_size,
+                    },
+                );
                 file.expected = Expected::LeftBy(action);
                 file.size = *old_size;
-                file.patches.extend((saved.length() > 0).then_some((*offset, old)));
+                file.patches
+                    .extend((saved.length() > 0).then_some((*offset, old)));
                 self.model.set(path, Some(file));
             }
             (Effect::OwnerMode { before, .. }, Some(mut folder)) => {
@@ -248,14 +336,15 @@ impl<'a> Planner<'a> {
     async fn restore(
         &mut self,
         history: &'a History,
-        step: &Step,
+        step: &RecordedStep,
         wanted: &'a State,
         mut now: Option<Node<'a>>,
     ) -> Result<()> {
         let path = &step.path;
         let wants_folder = matches!(wanted, State::Folder { .. });
-        let is_in_the_way =
-            |node: &mut Node| *wanted == State::Absent || wants_folder != (node.kind == Kind::Folder);
+        let is_in_the_way = |node: &mut Node| {
+            *wanted == State::Absent || wants_folder != (node.kind == Kind::Folder)
+        };
         if let Some(node) = now.take_if(is_in_the_way)
             && !self.remove(path, &node).await?
         {
@@ -267,29 +356,53 @@ impl<'a> Planner<'a> {
         self.prepare_parent(path).await?;
         let next = self.plan.actions.len();
         let (action, node) = match wanted {
-            State::Folder { mode } => {
-                (ActionKind::MakeFolder(Some(*mode)), Node::new(Kind::Folder, *mode, next))
-            }
+            State::Folder { mode } => (
+                ActionKind::MakeFolder(Some(*mode)),
+                Node::new(Kind::Folder, *mode, next),
+            ),
             State::Link { target } => {
                 let mut link = Node::new(Kind::Link, 0o777, next);
                 link.target.clone_from(&target.0);
                 (ActionKind::MakeLink(&target.0), link)
             }
-            State::Saved { content, mode, group, modified: (seconds, nanos) } => {
+            State::Saved {
+                content,
+                mode,
+                group,
+                modified: (seconds, nanos),
+            } => {
                 // A chmod or chgrp since the step is not part of it. Reverting that could open the file to others again.
                 let file = now.as_ref().filter(|now| now.kind == Kind::File);
-                let later =
-                    file.filter(|now| step.access.is_some_and(|left| left != (now.mode & 0o777, now.group)));
+                let later = file.filter(|now| {
+                    step.access
+                        .is_some_and(|left| left != (now.mode & 0o777, now.group))
+                });
                 let (mode, group) = later.map_or((*mode, *group), |now| (now.mode, now.group));
-                let stored = Stored { history, saved: content };
+                let stored = Stored {
+                    history,
+                    saved: content,
+                };
                 let mut file = Node::new(Kind::File, mode, next);
                 file.origin = Origin::Store(stored);
                 file.group = group;
                 file.size = content.length();
                 // Whatever a later step could not put back, the whole file now is.
                 self.plan.leftovers.remove(path);
-                let modified = Some(Time { seconds: *seconds, nanos: *nanos });
-                (ActionKind::PutFile(stored, Attributes { mode, group: Some(group), modified }), file)
+                let modified = Some(Time {
+                    seconds: *seconds,
+                    nanos: *nanos,
+                });
+                (
+                    ActionKind::PutFile(
+                        stored,
+                        Attributes {
+                            mode,
+                            group: Some(group),
+                            modified,
+                        },
+                    ),
+                    file,
+                )
             }
             State::Absent | State::File(_) | State::Unsaved => return Ok(()),
         };
@@ -321,7 +434,11 @@ impl<'a> Planner<'a> {
         while self.model.sees_parent_of(&child)? {
             let parent = child.parent();
             match self.model.get(&parent).await? {
-                Some(folder @ Node { kind: Kind::Folder, .. }) => {
+                Some(
+                    folder @ Node {
+                        kind: Kind::Folder, ..
+                    },
+                ) => {
                     check_writable(&child, &folder)?;
                     break;
                 }
@@ -332,7 +449,8 @@ impl<'a> Planner<'a> {
         }
         for folder in missing.iter().rev() {
             let action = self.push(folder, None, ActionKind::MakeFolder(None));
-            self.model.set(folder, Some(Node::new(Kind::Folder, 0o755, action)));
+            self.model
+                .set(folder, Some(Node::new(Kind::Folder, 0o755, action)));
         }
         Ok(())
     }
@@ -361,13 +479,25 @@ impl<'a> Planner<'a> {
             .shared_grant(&from, &self.restorers.authorize(original)?, Ops::RENAME)
             .is_none()
         {
-            return Err(Code::Denied.because(format!("no grant allows moving {moved} back to {original}")));
+            return Err(
+                Code::Denied.because(format!("no grant allows moving {moved} back to {original}"))
+            );
         }
         // Something protected may have been put in the folder since.
-        if let (Origin::Disk(source), false) = (&node.origin, call.is_the_user || call.is_taking_back.get()) {
+        if let (Origin::Disk(source), false) =
+            (&node.origin, call.is_the_user || call.is_taking_back.get())
+        {
             call.session.grants.check_movable(&from)?;
             let source = &self.restorers.authorize(source)?;
-            call.survey(Transfer { source, destination: Some(original), removing: true }, false).await?;
+            call.survey(
+                Transfer {
+                    source,
+                    destination: Some(original),
+                    removing: true,
+                },
+                false,
+            )
+            .await?;
         }
         if node.kind == Kind::Folder && moved.parent() != original.parent() {
             check_writable(moved, &node)?;
@@ -381,21 +511,33 @@ impl<'a> Planner<'a> {
 
     /// Returns the action's index.
     fn push(&mut self, path: &AbsPath, now: Option<&Node>, kind: ActionKind<'a>) -> usize {
-        self.plan.actions.push(Action { path: path.clone(), expected: now.map(|node| node.expected), kind });
+        self.plan.actions.push(Action {
+            path: path.clone(),
+            expected: now.map(|node| node.expected),
+            kind,
+        });
         self.plan.actions.len() - 1
     }
 
     fn count_loss(&mut self, node: Option<&Node>) {
-        let bytes = node.filter(|node| node.kind == Kind::File).map_or(0, |file| file.size);
+        let bytes = node
+            .filter(|node| node.kind == Kind::File)
+            .map_or(0, |file| file.size);
         self.plan.lost_bytes = self.plan.lost_bytes.saturating_add(bytes);
     }
 
     fn leave(&mut self, path: &AbsPath, why: &str) {
-        self.plan.leftovers.insert(path.clone(), format!("{path} {why}"));
+        self.plan
+            .leftovers
+            .insert(path.clone(), format!("{path} {why}"));
     }
 }
 
 /// `node` is what must be written to change `path`.
 fn check_writable(path: &AbsPath, node: &Node) -> Result<()> {
-    if node.is_writable() { Ok(()) } else { Err(Error::from_fault(Errno::ACCESS.into(), path)) }
+    if node.is_writable() {
+        Ok(())
+    } else {
+        Err(Error::from_fault(Errno::ACCESS.into(), path))
+    }
 }

@@ -8,7 +8,7 @@ use super::plan::{Action, ActionKind, NOT_EMPTY, Plan};
 use super::restorers::Restorers;
 use super::{damaged, unreadable};
 use crate::coordinator::grants::Checked;
-use crate::coordinator::ops::LockWish;
+use crate::coordinator::ops::LockOptions;
 use crate::coordinator::ops::call::Miss;
 use crate::coordinator::ops::step::Batch;
 use crate::coordinator::{Code, Result};
@@ -26,13 +26,18 @@ pub async fn carry_out(restorers: &Restorers<'_>, plan: &mut Plan<'_>) -> Result
         });
         versions_left.push(match perform(restorers, action, version).await {
             Ok(left) => left,
-            Err(Miss::Fault(fault)) if fault.is(Errno::NOTEMPTY) => {
-                plan.leftovers.insert(path.clone(), format!("{path} {NOT_EMPTY}"));
+            Err(Miss::WorkerError(fault)) if fault.is(Errno::NOTEMPTY) => {
+                plan.leftovers
+                    .insert(path.clone(), format!("{path} {NOT_EMPTY}"));
                 None
             }
             Err(miss) => return Err(miss.on(path)),
         });
-        restorers.call.on_progress.as_ref().inspect(|report| report(versions_left.len() as u64));
+        restorers
+            .call
+            .on_progress
+            .as_ref()
+            .inspect(|report| report(versions_left.len() as u64));
     }
     Ok(())
 }
@@ -44,36 +49,75 @@ async fn perform(
     version: Option<Version>,
 ) -> Result<Option<Version>, Miss> {
     let mut at = restorers.authorize(&action.path)?;
-    let existing = if action.expected.is_some() { Existing::Required } else { Existing::Refused };
+    let existing = if action.expected.is_some() {
+        Existing::Required
+    } else {
+        Existing::Refused
+    };
     let change = match &action.kind {
         ActionKind::Remove => Change::Remove,
-        ActionKind::MakeFolder(None) => Change::MakeFolder { make_parents: false },
+        ActionKind::MakeFolder(None) => Change::MakeFolder {
+            make_parents: false,
+        },
         ActionKind::MakeFolder(Some(mode)) => {
-            make(restorers, &at, Change::MakeFolder { make_parents: false }, None).await?;
+            make(
+                restorers,
+                &at,
+                Change::MakeFolder {
+                    make_parents: false,
+                },
+                None,
+            )
+            .await?;
             Change::SetFolderMode(*mode)
         }
         ActionKind::SetMode(mode) => Change::SetFolderMode(*mode),
-        ActionKind::MakeLink(target) => Change::MakeLink { target: target.to_vec().into(), existing },
+        ActionKind::MakeLink(target) => Change::MakeLink {
+            target: target.to_vec().into(),
+            existing,
+        },
         ActionKind::PutFile(stored, attributes) => {
             let put = async {
                 upload(restorers, &at, *stored).await?;
-                make(restorers, &at, Change::Adopt { attributes: *attributes, existing }, version).await
+                make(
+                    restorers,
+                    &at,
+                    Change::Adopt {
+                        attributes: *attributes,
+                        existing,
+                    },
+                    version,
+                )
+                .await
             };
-            return restorers.call.with_temp_file(&at, &restorers.of(at.grant()).await?, put).await;
+            return restorers
+                .call
+                .with_temp_file(&at, &restorers.of(at.grant()).await?, put)
+                .await;
         }
         ActionKind::Patch { old, offset, size } => Change::Write {
             content: Content::Bytes(old.history.whole(old.saved).map_err(unreadable)?.into()),
-            place: Place::Restore { offset: *offset, size: *size },
+            place: Place::Restore {
+                offset: *offset,
+                size: *size,
+            },
             existing,
             make_parents: false,
             diff: Diff::Never,
         },
         ActionKind::MoveTo(to) => {
-            let shared =
-                restorers.call.session.grants.shared_grant(&at, &restorers.authorize(to)?, Ops::RENAME);
-            at = shared
-                .ok_or_else(|| Code::Denied.because(format!("no grant allows moving it back to {to}")))?;
-            Change::Rename { to: to.relative_to(&at.grant().folder).unwrap_or_default(), overwrite: false }
+            let shared = restorers.call.session.grants.shared_grant(
+                &at,
+                &restorers.authorize(to)?,
+                Ops::RENAME,
+            );
+            at = shared.ok_or_else(|| {
+                Code::Denied.because(format!("no grant allows moving it back to {to}"))
+            })?;
+            Change::Rename {
+                to: to.relative_to(&at.grant().folder).unwrap_or_default(),
+                overwrite: false,
+            }
         }
     };
     make(restorers, &at, change, version).await
@@ -88,7 +132,12 @@ async fn make(
     let restorer = restorers.of(at.grant()).await?;
     let step = restorers
         .call
-        .stage_at(at, &restorer, &LockWish::default(), Batch::new().stage(change, version))
+        .stage_at(
+            at,
+            &restorer,
+            &LockOptions::default(),
+            Batch::new().stage(change, version),
+        )
         .await?;
     let committed = restorers.call.commit(step, true).await?;
     Ok(committed.meta.map(|meta| meta.version()))
@@ -108,8 +157,15 @@ async fn upload(
         let bytes = piece.transpose().map_err(unreadable)?.unwrap_or_default();
         hasher.update(&bytes);
         let length = bytes.len() as u64;
-        let mut upload = Op::Upload { path: RelPath::default(), offset, bytes: bytes.into() };
-        restorers.call.exchange(at, &restorer, &LockWish::default(), &mut upload).await?;
+        let mut upload = Op::Upload {
+            path: RelPath::default(),
+            offset,
+            bytes: bytes.into(),
+        };
+        restorers
+            .call
+            .exchange(at, &restorer, &LockOptions::default(), &mut upload)
+            .await?;
         offset += length;
     }
     if hex(&hasher.finalize()) != saved.sha256 {
