@@ -3,27 +3,12 @@
 
 mod support;
 
-mod bad_input;
-mod commands;
-mod consent;
-mod control;
-mod create_delete_rename;
-mod faults;
+mod audit;
+mod cli;
+mod files;
 mod gateway;
-mod guarded;
-mod held_up;
-mod large_files;
-mod list;
-mod locks;
-mod log;
-mod move_race;
-mod one_file;
-mod oversight;
-mod paths;
-mod patterns;
 mod policy;
+mod prompts;
 mod proxy;
-mod read;
-mod serve;
-mod watches;
-mod write;
+mod tools;
+mod undo;

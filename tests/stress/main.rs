@@ -9,7 +9,7 @@
 mod support;
 
 mod canary;
-mod faults;
+mod exhaustion;
 mod races;
 mod revoke;
 mod session;

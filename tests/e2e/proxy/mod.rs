@@ -1,19 +1,19 @@
-//! `grantfs proxy`. The server is `cat`, a line of shell, or the test itself: see `puppet` and `remote`.
+//! `grantfs proxy`. The server is `cat`, a line of shell, or the test itself: see `puppet` and `http_server`.
 //!
 //! `cat` is a mirror: what the host sends comes back as if the server had sent it. So a `files/*` request
 //! from the test reaches the proxy as the server's, and the proxy's answer is mirrored on to the test.
 
+mod bad_remote;
 mod bad_server;
 mod brokering;
 mod carrier;
 mod era;
 mod forwarding;
+mod http_server;
 mod lifetime;
-mod link;
-mod link_faults;
-mod link_headers;
 mod puppet;
 mod remote;
+mod remote_headers;
 mod sandbox;
 mod stall;
 

@@ -8,6 +8,7 @@ mod peer;
 mod pipe;
 mod process;
 mod reply;
+pub mod session;
 pub mod tools;
 pub mod transfer;
 pub mod tree;

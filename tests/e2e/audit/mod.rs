@@ -1,0 +1,6 @@
+//! The audit log: what it holds, and how it is read.
+
+mod log;
+mod lost_state;
+mod reads_and_refusals;
+mod records;

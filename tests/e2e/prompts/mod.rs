@@ -1,0 +1,6 @@
+//! What the user is asked, and what each answer allows.
+
+mod access_requests;
+mod approvals;
+mod dialogs;
+mod show;

@@ -1,0 +1,82 @@
+//! Undoing changes, from the terminal and by the model's own tools.
+
+mod basics;
+mod conflicts;
+mod dry_run;
+mod forced;
+mod interrupted;
+mod model;
+mod requests;
+mod store;
+
+use std::collections::BTreeSet;
+
+use serde_json::json;
+
+use crate::support::tree::Tree;
+use crate::support::{Output, Peer, World};
+
+#[track_caller]
+fn rename(host: &mut Peer, source: &str, destination: &str) {
+    host.tool(
+        "move_file",
+        json!({"source": source, "destination": destination}),
+    )
+    .ok();
+}
+
+#[track_caller]
+fn append(host: &mut Peer, path: &str, content: &str) {
+    host.tool(
+        "write_file",
+        json!({"path": path, "content": content, "append": true}),
+    )
+    .ok();
+}
+
+/// The absolute paths in a command's conflicts and warnings.
+fn named_paths(output: &Output) -> BTreeSet<&str> {
+    let words = output
+        .stderr
+        .split_whitespace()
+        .filter(|word| word.starts_with('/'));
+    words
+        .map(|word| word.trim_end_matches([',', ':', ';']))
+        .collect()
+}
+
+/// Runs an undo after its dry run, which must change nothing and predict it.
+/// An undo that fails must say why, and change nothing in `folders`.
+#[track_caller]
+fn undo_as_predicted(world: &World, folders: &[String], args: &[&str]) -> Output {
+    let before = Tree::of(folders).without_temp_files();
+    let dry = world.cli(&[args, &["--dry-run"]].concat());
+    before.assert_same(&Tree::of(folders).without_temp_files(), "after a dry run");
+
+    let real = world.cli(args);
+
+    let both = format!("{args:?}\ndry: {dry:?}\nreal: {real:?}");
+    assert_eq!(dry.code, real.code, "{both}");
+    assert_eq!(named_paths(&dry), named_paths(&real), "{both}");
+    let planned = dry
+        .stdout
+        .lines()
+        .filter_map(|line| line.strip_prefix("would undo "));
+    assert!(
+        planned.eq(real
+            .stdout
+            .lines()
+            .filter_map(|line| line.strip_prefix("undid "))),
+        "{both}"
+    );
+    if real.code != Some(0) {
+        assert!(real.code == Some(1) && !real.stderr.is_empty(), "{both}");
+        before.assert_same(&Tree::of(folders), &both);
+    }
+    real
+}
+
+/// The id in an undo's last line, which takes the undo itself back.
+fn own_id(output: &str) -> &str {
+    output.split_whitespace().last().unwrap()
+}
