@@ -1,4 +1,5 @@
-//! Compiles the sandbox profiles into Rust tables, so that a wrong name fails the build and start-up parses nothing.
+//! Compiles the sandbox profiles into Rust tables, so that a wrong name fails the build and
+//! start-up parses nothing.
 
 use std::fmt::Write;
 use std::path::Path;
@@ -49,7 +50,8 @@ fn constant(text: &str) -> String {
     text.split('|').map(part).collect::<Vec<_>>().join(" | ")
 }
 
-/// `argN OP VALUE` or `argN & MASK == VALUE`. A value that starts with `@` is only known at run time.
+/// `argN OP VALUE` or `argN & MASK == VALUE`. A value that starts with `@` is only known at run
+/// time.
 fn condition(text: &str) -> String {
     let (argument, compare, value) = match text.split(' ').collect::<Vec<_>>()[..] {
         [argument, "==", value] => (argument, "Compare::Eq".into(), value),

@@ -110,9 +110,11 @@ fn portable(id: &str, value: &OsStr, dirs: &Dirs) -> Result<OsString, String> {
     }
 }
 
-/// The arguments of `serve` that mean the same, in their order: relative paths start at the first folder.
+/// The arguments of `serve` that mean the same, in their order: relative paths start at the first
+/// folder.
 fn serve_arguments(matches: &ArgMatches, dirs: &Dirs) -> Result<Vec<String>, String> {
-    let (mut placed, command) = (Vec::new(), Args::augment_args(clap::Command::new("config")));
+    let mut placed = Vec::new();
+    let command = Args::augment_args(clap::Command::new("config"));
     for argument in command
         .get_arguments()
         .filter(|argument| argument.get_id() != "host")
@@ -147,7 +149,8 @@ pub fn run(args: Args, matches: &ArgMatches) -> Result<(), Stop> {
     let (_, dirs) = args.policy.build(args.folders, matches)?;
     let program =
         std::env::current_exe().map_err(|error| format!("cannot find grantfs itself: {error}"))?;
-    // Without these, the host's sessions would keep their records where `log` and `undo` do not look.
+    // Without these, the host's sessions would keep their records where `log` and `undo` do not
+    // look.
     let moved = ["XDG_STATE_HOME", "XDG_CONFIG_HOME"]
         .map(|name| Some((name.into(), std::env::var(name).ok()?.into())));
     let environment = moved.into_iter().flatten().collect();

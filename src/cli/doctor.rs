@@ -47,10 +47,8 @@ pub fn run(args: &Args) -> Result<(), Stop> {
         .clone()
         .and(seccomp.clone())
         .and_then(|()| sandbox::try_worker());
-    let (abi, features) = (
-        support.as_ref().ok().map(|support| support.abi),
-        features(support.ok()),
-    );
+    let abi = support.as_ref().ok().map(|support| support.abi);
+    let features = features(support.ok());
 
     if args.json {
         let features: serde_json::Map<_, _> = features

@@ -3,7 +3,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::Stop;
-use crate::gateway::{self, Settings, Unstarted};
+use crate::gateway::{self, GatewaySettings, Unstarted};
 use crate::policy::{Dirs, absolute, units};
 
 const EXAMPLE: &str = "Example:
@@ -34,7 +34,8 @@ pub struct Args {
     /// End a user's session after this long without a request
     #[arg(long, value_name = "DURATION", default_value = "30m", value_parser = units::duration)]
     idle_time: Duration,
-    /// Drop a client that takes this long over a request's headers or body, or leaves a reply unread
+    /// Drop a client that takes this long over a request's headers or body, or leaves a reply
+    /// unread
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = units::duration)]
     client_time: Duration,
 }
@@ -82,7 +83,7 @@ pub fn run(args: Args) -> Result<(), Stop> {
         client_time,
         ..
     } = args;
-    let settings = Settings {
+    let settings = GatewaySettings {
         address,
         users: locate(&args.users)?,
         tls,

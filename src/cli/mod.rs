@@ -40,7 +40,8 @@ const EXAMPLES: &str = "Examples:
   grantfs ~/project                     # serve a folder to the MCP host that started this
   grantfs config claude-code ~/project  # print the configuration for that host";
 
-/// Gives AI agents and MCP servers access to chosen files, and has the Linux kernel enforce the choice
+/// Gives AI agents and MCP servers access to chosen files, and has the Linux kernel enforce the
+/// choice
 #[derive(Parser)]
 #[command(
     name = "grantfs",
@@ -61,7 +62,8 @@ enum Command {
     Serve(serve::Args),
     /// Answer SEP-1708's files/* requests on stdio, with no handshake
     Broker(broker::Args),
-    /// Stand between a host and an MCP server, local or remote, and answer the server's files/* requests
+    /// Stand between a host and an MCP server, local or remote, and answer the server's files/*
+    /// requests
     Proxy(proxy::Args),
     /// Be a filesystem MCP server over HTTP, with a sandboxed session for each user
     Gateway(gateway::Args),

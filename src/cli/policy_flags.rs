@@ -19,7 +19,8 @@ pub struct PolicyFlags {
     /// Pre-approve every operation on a folder or one file
     #[arg(long, value_name = "PATH")]
     write: Vec<PathBuf>,
-    /// Pre-approve some of read, list, watch, create, write, delete and rename, as in read,write=out
+    /// Pre-approve some of read, list, watch, create, write, delete and rename, as in
+    /// read,write=out
     #[arg(long, value_name = "OPS=PATH", value_parser = parse_allow)]
     allow: Vec<(PathBuf, Ops)>,
     /// Grant nothing, but let the user approve paths under this folder when asked
@@ -90,12 +91,11 @@ impl PolicyFlags {
         }
         allow.sort_by_key(|(position, _)| *position);
 
-        let (dirs, tools, mut builder) = (
-            Dirs::find()?,
-            crate::mcp::tool_names(),
-            PolicyBuilder::default(),
-        );
-        // The flags' paths come first, and the profile's patterns do: among patterns, the last match decides.
+        let dirs = Dirs::find()?;
+        let tools = crate::mcp::tool_names();
+        let mut builder = PolicyBuilder::default();
+        // The flags' paths come first, and the profile's patterns do: among patterns, the last
+        // match decides.
         builder
             .allow
             .extend(allow.into_iter().map(|(_, allowed)| allowed));
@@ -105,7 +105,8 @@ impl PolicyFlags {
                 .apply(&mut builder);
         }
         if self.gateway_role.is_some() {
-            // The peer is not this machine's user, so it approves nothing. The gateway bounds its messages.
+            // The peer is not this machine's user, so it approves nothing. The gateway bounds its
+            // messages.
             (builder.settings.terminal_only, builder.settings.is_guest) = (true, true);
             builder.limits.message_bytes = 2 * crate::gateway::BODY_BYTES;
         }

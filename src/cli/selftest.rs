@@ -6,7 +6,7 @@ use serde_json::json;
 use super::Stop;
 use super::output::{print, print_json};
 use crate::sandbox::{self, Layers};
-use crate::selftest::{Finding, PROBES, Verdict};
+use crate::selftest::{PROBES, ProbeReport, Verdict};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  grantfs selftest --without landlock")]
@@ -25,7 +25,7 @@ enum Layer {
     Seccomp,
 }
 
-fn examine(layers: Layers) -> std::io::Result<Vec<Finding>> {
+fn examine(layers: Layers) -> std::io::Result<Vec<ProbeReport>> {
     let scratch = std::env::temp_dir().join(format!(
         "grantfs-selftest-{}",
         crate::util::random_uuid().simple()
@@ -38,7 +38,7 @@ fn examine(layers: Layers) -> std::io::Result<Vec<Finding>> {
     fs::remove_dir_all(&scratch).and(findings)
 }
 
-fn show(finding: &Finding) {
+fn show(finding: &ProbeReport) {
     let unconfined = if finding.works_unconfined {
         "works"
     } else {
@@ -83,11 +83,9 @@ pub fn run(args: &Args) -> Result<(), Stop> {
             "GRANT", "PROBE", "UNCONFINED"
         ));
         findings.iter().for_each(show);
-        let (stopped, limits, open) = (
-            count(Verdict::Stopped),
-            count(Verdict::KnownLimit),
-            count(Verdict::Inconclusive),
-        );
+        let stopped = count(Verdict::Stopped);
+        let limits = count(Verdict::KnownLimit);
+        let open = count(Verdict::Inconclusive);
         print(format_args!(
             "\nLandlock ABI {abi}: {stopped} stopped, {limits} known limits, {open} not shown, {escapes} escaped."
         ));

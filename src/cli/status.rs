@@ -33,7 +33,8 @@ pub fn run(args: &Args) -> Result<(), Stop> {
 }
 
 fn show(session: &SessionStatus) {
-    let (id, mode) = (&session.id, format!("{:?}", session.mode).to_lowercase());
+    let id = &session.id;
+    let mode = format!("{:?}", session.mode).to_lowercase();
     let name = session
         .requester
         .strip_suffix(&format!(" (session {id})"))

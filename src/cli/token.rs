@@ -48,7 +48,8 @@ pub fn run(args: &Args) -> Result<(), Stop> {
     };
     let folders: Vec<_> = args.folders.iter().map(real).collect::<Result<_, _>>()?;
     // A JSON array of strings is a TOML one too.
-    let (role, folders) = (&args.role, serde_json::json!(folders));
+    let role = &args.role;
+    let folders = serde_json::json!(folders);
     let entry =
         format!("\n[users.\"{name}\"]\n{hash_line}\nrole = \"{role}\"\nfolders = {folders}\n");
     add(&absolute(file, home.as_ref())?, name, entry)?;

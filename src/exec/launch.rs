@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use super::runtime::Runtime;
-use super::shadow_cwd::{DOTENV, StandIn};
+use super::shadow_cwd::{DOTENV, ShadowCwd};
 use crate::policy::{AbsPath, Dirs, FileKind, Policy, Rule, absolute, dirs};
 use crate::sandbox::ServerConfinement;
 use crate::util::escape::Escaped;
@@ -32,7 +32,7 @@ pub struct Launch {
     pub(super) confinement: Option<ServerConfinement>,
     /// Where scratch folders are made.
     pub(super) scratch_base: PathBuf,
-    stand_in: Option<StandIn>,
+    shadow_cwd: Option<ShadowCwd>,
     /// Whether the server can see a `.env` in its working directory, but not read it.
     sees_closed_dotenv: bool,
 }
@@ -81,7 +81,8 @@ fn package_in(arguments: &[OsString]) -> Option<&OsString> {
     }
 }
 
-/// `npx` and `uvx` download into a cache that the server could poison, so the user's own is never handed over.
+/// `npx` and `uvx` download into a cache that the server could poison, so the user's own is never
+/// handed over.
 fn installer_advice(name: &Path, arguments: &[OsString]) -> Option<String> {
     let package = package_in(arguments).map_or("PACKAGE".into(), |package| {
         Escaped(package.as_bytes()).to_string()
@@ -147,12 +148,12 @@ impl Launch {
         let closed = confinement
             .as_ref()
             .and_then(working_directory_with_closed_dotenv);
-        let stand_in = closed.clone().filter(|_| is_python).map(|working| {
+        let shadow_cwd = closed.clone().filter(|_| is_python).map(|working| {
             let readable = confinement
                 .iter()
                 .flat_map(|confinement| &confinement.readable);
             let paths = options.read.iter().chain(readable).map(PathBuf::as_path);
-            StandIn::new(working, paths.chain(arguments.iter().map(Path::new)))
+            ShadowCwd::new(working, paths.chain(arguments.iter().map(Path::new)))
         });
         let scratch_base = dirs.state.join("scratch");
         Ok(Launch {
@@ -162,12 +163,13 @@ impl Launch {
             environment,
             confinement,
             scratch_base,
-            stand_in,
+            shadow_cwd,
             sees_closed_dotenv: closed.is_some() && !is_python,
         })
     }
 
-    /// Apart from `plan`, so that the spawner can be forked first, and no worker holds a copy of a secret.
+    /// Apart from `plan`, so that the spawner can be forked first, and no worker holds a copy of a
+    /// secret.
     pub fn pass_on(&mut self, variables: &[OsString]) -> Result<(), String> {
         for written in variables {
             self.environment.push(variable(written)?);
@@ -183,11 +185,11 @@ impl Launch {
                 .env("HOME", scratch)
                 .env("TMPDIR", scratch);
         }
-        match self.stand_in.as_ref().zip(scratch) {
-            Some((stand_in, scratch)) => command.current_dir(stand_in.make(scratch)?).args(
+        match self.shadow_cwd.as_ref().zip(scratch) {
+            Some((shadow_cwd, scratch)) => command.current_dir(shadow_cwd.make(scratch)?).args(
                 self.arguments
                     .iter()
-                    .map(|argument| stand_in.respell(argument)),
+                    .map(|argument| shadow_cwd.respell(argument)),
             ),
             None => command.args(&self.arguments),
         };
@@ -258,7 +260,8 @@ fn confine(
         .map(|folder| AbsPath::from_path(&folder));
 
     let is_safe = |path: &PathBuf| {
-        let (is_folder, path) = (path.is_dir(), AbsPath::from_path(path));
+        let is_folder = path.is_dir();
+        let path = AbsPath::from_path(path);
         let holds_users_files =
             is_folder && private.iter().chain(&working).any(|kept| path.covers(kept));
         !holds_users_files && policy.rules.denies_read(&path, FileKind::Unknown).is_none()

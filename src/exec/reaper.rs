@@ -1,7 +1,7 @@
 //! The reaper starts a proxied server and sees that nothing of it outlives the session.
 //!
-//! `PDEATHSIG` reaches only a direct child. As a subreaper, the reaper inherits every orphan of the server,
-//! and it learns of the coordinator's death, even by SIGKILL, when their socket closes.
+//! `PDEATHSIG` reaches only a direct child. As a subreaper, the reaper inherits every orphan of the
+//! server, and it learns of the coordinator's death, even by SIGKILL, when their socket closes.
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
@@ -24,13 +24,13 @@ use crate::util::escape::Escaped;
 const MAX_STDERR_WAIT_MILLIS: i64 = 20;
 const MAX_LAST_WORDS_TIME: Duration = Duration::from_millis(200);
 
-/// The coordinator's ends of a child that speaks MCP: a reaper's server, or the HTTP link.
+/// The coordinator's ends of a child that speaks MCP: a reaper's server, or the remote process.
 pub struct Child {
     pub pid: Pid,
     pub input: OwnedFd,
     pub output: OwnedFd,
-    /// A byte on it starts the server, and shutting down its writing half ends it. The child then says how
-    /// the server ended, and closes it.
+    /// A byte on it starts the server, and shutting down its writing half ends it. The child then
+    /// says how the server ended, and closes it.
     pub lifeline: OwnedFd,
 }
 
@@ -38,8 +38,8 @@ pub struct Child {
 pub const CLEAN_EXIT: &str = "exited with status 0";
 pub const STOPPED: &str = "was stopped";
 
-/// Forks a child, which waits for the word to start. `work` gets its input, its output and the lifeline,
-/// and returns how the server ended.
+/// Forks a child, which waits for the word to start. `work` gets its input, its output and the
+/// lifeline, and returns how the server ended.
 pub fn fork_child(
     work: impl FnOnce(PipeReader, PipeWriter, BorrowedFd) -> Result<String, SealError>,
 ) -> io::Result<Child> {
@@ -112,7 +112,7 @@ pub fn start(launch: &Launch) -> io::Result<Child> {
     })
 }
 
-/// Locked for as long as its reaper lives.
+/// A server's scratch folder, locked for as long as its reaper lives.
 struct Scratch {
     path: PathBuf,
     _lock: File,
@@ -163,7 +163,8 @@ fn spawn(
         i32::from(report.write_all(problem.as_bytes()).is_ok())
     });
     // The pipe closes without a word when the exec succeeds.
-    let (server, mut problem) = (server.step("fork")?, String::new());
+    let server = server.step("fork")?;
+    let mut problem = String::new();
     failure
         .read_to_string(&mut problem)
         .step("hear from the server")?;
@@ -228,7 +229,8 @@ struct Stderr {
 impl Stderr {
     /// Copies some to ours, as plain text. False at its end.
     ///
-    /// What the host does not take in time is dropped, since the reaper must stay free to end the server.
+    /// What the host does not take in time is dropped, since the reaper must stay free to end the
+    /// server.
     fn pass_on(&mut self, wait_millis: i64) -> bool {
         // Even when every byte is escaped, this fits in one atomic write to a pipe.
         let mut buffer = [0; 600];
@@ -282,7 +284,8 @@ fn describe(status: WaitStatus) -> String {
     }
 }
 
-/// Only the reaper reaps its children, so none of their ids can be reused between the listing and the kill.
+/// Only the reaper reaps its children, so none of their ids can be reused between the listing and
+/// the kill.
 fn end_descendants() {
     loop {
         let children = children();

@@ -1,4 +1,5 @@
-//! Finds what a command needs in order to run: its interpreter, that one's prefix, and its script's packages.
+//! Finds what a command needs in order to run: its interpreter, that one's prefix, and its script's
+//! packages.
 
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
@@ -15,7 +16,8 @@ const INTERPRETERS: [&str; 11] = [
 const SCRIPT_ENDINGS: [&str; 9] = ["js", "mjs", "cjs", "ts", "mts", "py", "rb", "pl", "sh"];
 /// After one of these comes code or a module's name, not a script.
 const INLINE_FLAGS: [&str; 5] = ["-c", "-m", "-e", "-p", "--eval"];
-/// What else a prefix holds may be the user's: `python -m venv .` makes one of a project, and npm of `~/.local`.
+/// What else a prefix holds may be the user's: `python -m venv .` makes one of a project, and npm
+/// of `~/.local`.
 const VENV_PARTS: [&str; 4] = ["bin", "lib", "lib64", "pyvenv.cfg"];
 const INSTALLATION_PARTS: [&str; 5] = ["bin", "include", "lib", "lib64", "libexec"];
 
@@ -47,7 +49,8 @@ fn which(name: &OsStr) -> Option<PathBuf> {
     Some(behind_pyenv_shim(&found).unwrap_or(found))
 }
 
-/// A shim is a shell script that reads all over the home folder, so pyenv is asked now, outside the sandbox.
+/// A shim is a shell script that reads all over the home folder, so pyenv is asked now, outside the
+/// sandbox.
 fn behind_pyenv_shim(shim: &Path) -> Option<PathBuf> {
     let root = shim
         .parent()

@@ -1,8 +1,8 @@
 //! A working directory in place of one that has a `.env`.
 //!
-//! Python's MCP SDK reads `.env` if `stat` finds one, and dies when the sandbox refuses. Landlock cannot hide the
-//! name. So the server starts in a folder that has only links, for the relative paths that the user has named.
-//! A link allows nothing: Landlock judges where it leads.
+//! Python's MCP SDK reads `.env` if `stat` finds one, and dies when the sandbox refuses. Landlock
+//! cannot hide the name. So the server starts in a folder that has only links, for the relative
+//! paths that the user has named. A link allows nothing: Landlock judges where it leads.
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
@@ -11,14 +11,15 @@ use std::path::{Component, Path, PathBuf};
 
 pub(super) const DOTENV: &str = ".env";
 
-pub(super) struct StandIn {
+/// The real working directory, and the names in it that get a link.
+pub(super) struct ShadowCwd {
     working: PathBuf,
     names: BTreeSet<OsString>,
 }
 
-impl StandIn {
+impl ShadowCwd {
     /// `paths` are absolute, or relative to `working`. Those that are not in it get no link.
-    pub fn new<'a>(working: PathBuf, paths: impl Iterator<Item = &'a Path>) -> StandIn {
+    pub fn new<'a>(working: PathBuf, paths: impl Iterator<Item = &'a Path>) -> ShadowCwd {
         let first_name = |path: &Path| {
             let path = working.join(path);
             match path.strip_prefix(&working).ok()?.components().next()? {
@@ -30,10 +31,11 @@ impl StandIn {
             .filter_map(first_name)
             .filter(|name| working.join(name).exists())
             .collect();
-        StandIn { working, names }
+        ShadowCwd { working, names }
     }
 
-    /// No link can stand for `..`, and a server may send the absolute form of `.` or `./notes` in `files/*`.
+    /// No link can stand for `..`, and a server may send the absolute form of `.` or `./notes` in
+    /// `files/*`.
     pub fn respell(&self, argument: &OsString) -> OsString {
         let path = self.working.join(argument);
         match Path::new(argument).components().next() {

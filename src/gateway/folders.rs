@@ -1,4 +1,5 @@
-//! Which folders a user's paths lead to. A session's grants stay with those that it found at its start.
+//! Which folders a user's paths lead to. A session's grants stay with those that it found at its
+//! start.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -35,7 +36,8 @@ impl Folders {
             };
             look_up(first).map_err(unusable)?;
         }
-        // Replacing what lies in a folder of their own must not get a user a new session, with fresh quotas.
+        // Replacing what lies in a folder of their own must not get a user a new session, with
+        // fresh quotas.
         let is_outermost = |path: &&PathBuf| {
             !user
                 .folders
@@ -50,7 +52,8 @@ impl Folders {
         ))
     }
 
-    /// Whether a new session would have a folder that these lack. One that has only gone is no reason for that.
+    /// Whether a new session would have a folder that these lack. One that has only gone is no
+    /// reason for that.
     pub fn are_outdated(&self, user: &User) -> bool {
         let is_new = |(then, now): (_, &Option<_>)| now.is_some() && now != then;
         Folders::of(user).is_ok_and(|now| self.0.iter().zip(&now.0).any(is_new))

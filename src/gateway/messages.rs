@@ -1,4 +1,5 @@
-//! Between a gateway's front and its monitor. The front proves each request with the user's own token.
+//! Between a gateway's listener and its monitor. The listener proves each request with the user's
+//! own token.
 
 use serde::{Deserialize, Serialize};
 
@@ -7,7 +8,7 @@ pub enum ToMonitor {
     Identify {
         token: String,
     },
-    /// `held` is the number of the user's session that the front has a socket to.
+    /// `held` is the number of the user's session that the listener has a socket to.
     Connect {
         token: String,
         held: Option<u64>,
@@ -18,7 +19,7 @@ pub enum ToMonitor {
 pub enum FromMonitor {
     Stranger,
     User(String),
-    /// The session that the front holds is still the right one.
+    /// The session that the listener holds is still the right one.
     Unchanged,
     /// With the new session's socket.
     Started(u64),

@@ -1,7 +1,8 @@
 //! `serve` over Streamable HTTP, for several users.
 //!
-//! The front speaks HTTP and TLS, and can open no file. The monitor knows the users, and starts an ordinary
-//! `grantfs serve` for each; it hands the front a socket to that session only in exchange for the user's token.
+//! The listener speaks HTTP and TLS, and can open no file. The monitor knows the users, and starts
+//! an ordinary `grantfs serve` for each; it hands the listener a socket to that session only in
+//! exchange for the user's token.
 
 mod folders;
 pub mod listener;
@@ -20,11 +21,11 @@ use rustix::process::Resource;
 
 use crate::sandbox::{self, process};
 use crate::wire::packet;
-use users::Roster;
+use users::CurrentUsers;
 
 pub const BODY_BYTES: usize = 16 << 20;
 
-pub struct Settings {
+pub struct GatewaySettings {
     pub address: SocketAddr,
     pub users: PathBuf,
     /// The PEM files of the certificate chain and of its key.
@@ -48,21 +49,21 @@ impl From<String> for Unstarted {
 }
 
 /// Connections inherit these options.
-fn listen(settings: &Settings) -> std::io::Result<TcpListener> {
-    let listener = TcpListener::bind(settings.address)?;
-    rustix::net::listen(&listener, 4096)?;
-    sockopt::set_tcp_nodelay(&listener, true)?;
+fn listen(settings: &GatewaySettings) -> std::io::Result<TcpListener> {
+    let socket = TcpListener::bind(settings.address)?;
+    rustix::net::listen(&socket, 4096)?;
+    sockopt::set_tcp_nodelay(&socket, true)?;
     // The kernel then drops a connection whose client has stopped reading.
     sockopt::set_tcp_user_timeout(
-        &listener,
+        &socket,
         settings.client_time.as_millis().min(i32::MAX as u128) as u32,
     )?;
-    listener.set_nonblocking(true)?;
-    Ok(listener)
+    socket.set_nonblocking(true)?;
+    Ok(socket)
 }
 
 /// Calls `on_ready` with the URL, and returns when a signal arrives.
-pub fn run(settings: Settings, on_ready: impl FnOnce(&str)) -> Result<(), Unstarted> {
+pub fn run(settings: GatewaySettings, on_ready: impl FnOnce(&str)) -> Result<(), Unstarted> {
     let failed = |error: std::io::Error| format!("cannot start the gateway: {error}");
     let standard = [
         rustix::stdio::stdin(),
@@ -71,7 +72,7 @@ pub fn run(settings: Settings, on_ready: impl FnOnce(&str)) -> Result<(), Unstar
     ];
     process::close_all_except(&standard).map_err(failed)?;
     sandbox::support()?;
-    let listener = listen(&settings).map_err(|error| {
+    let socket = listen(&settings).map_err(|error| {
         format!(
             "cannot listen on {}: {error}; choose another with --listen",
             settings.address
@@ -84,7 +85,7 @@ pub fn run(settings: Settings, on_ready: impl FnOnce(&str)) -> Result<(), Unstar
     };
     let url = format!(
         "{scheme}://{}{}",
-        listener.local_addr().map_err(failed)?,
+        socket.local_addr().map_err(failed)?,
         listener::ENDPOINT
     );
     process::drop_capabilities()
@@ -92,20 +93,20 @@ pub fn run(settings: Settings, on_ready: impl FnOnce(&str)) -> Result<(), Unstar
         .map_err(failed)?;
     process::set_limit(Resource::Nofile, 65_536).map_err(failed)?;
 
-    // Forked first, so that the front never holds the users file, nor the monitor the TLS key.
+    // Forked first, so that the listener never holds the users file, nor the monitor the TLS key.
     let (ours, theirs) =
         packet::socket_pair(SocketType::SEQPACKET).map_err(|errno| failed(errno.into()))?;
     let monitor = rustix::process::getpid();
-    let run_front = || {
-        let kept = [rustix::stdio::stderr(), listener.as_fd(), theirs.as_fd()];
+    let run_listener = || {
+        let kept = [rustix::stdio::stderr(), socket.as_fd(), theirs.as_fd()];
         process::close_all_except(&kept)
-            .map_or(1, |()| listener::run(&settings, listener, theirs, monitor))
+            .map_or(1, |()| listener::run(&settings, socket, theirs, monitor))
     };
-    process::fork(run_front).map_err(failed)?;
+    process::fork(run_listener).map_err(failed)?;
 
-    let roster = Roster::load(settings.users.clone()).map_err(Unstarted::BadUsers)?;
+    let users = CurrentUsers::load(settings.users.clone()).map_err(Unstarted::BadUsers)?;
     let (sealed, _): (Result<(), String>, _) =
         packet::receive(&ours, RecvFlags::empty()).map_err(failed)?;
     sealed?;
-    Ok(monitor::run(&settings, roster, ours, || on_ready(&url))?)
+    Ok(monitor::run(&settings, users, ours, || on_ready(&url))?)
 }

@@ -1,4 +1,5 @@
-//! Checks tokens, and starts and ends the users' sessions. It reads nothing from the network but tokens.
+//! Checks tokens, and starts and ends the users' sessions. It reads nothing from the network but
+//! tokens.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -12,10 +13,10 @@ use rustix::net::{RecvFlags, SocketType};
 use rustix::process::{Pid, Signal};
 use tokio::io::Interest;
 
-use super::Settings;
+use super::GatewaySettings;
 use super::folders::Folders;
 use super::messages::{FromMonitor, ToMonitor};
-use super::users::Roster;
+use super::users::CurrentUsers;
 use super::users_file::User;
 use crate::io::{block_on, polled, termination};
 use crate::wire::packet;
@@ -32,7 +33,7 @@ struct Session {
 }
 
 struct Monitor {
-    roster: Roster,
+    users: CurrentUsers,
     program: PathBuf,
     /// No grant may reach these.
     own_files: Vec<PathBuf>,
@@ -42,9 +43,9 @@ struct Monitor {
 }
 
 pub fn run(
-    settings: &Settings,
-    roster: Roster,
-    front: OwnedFd,
+    settings: &GatewaySettings,
+    users: CurrentUsers,
+    listener: OwnedFd,
     on_ready: impl FnOnce(),
 ) -> Result<(), String> {
     let program =
@@ -57,7 +58,7 @@ pub fn run(
         .chain([settings.users.clone(), program.clone()])
         .collect();
     let mut monitor = Monitor {
-        roster,
+        users,
         program,
         own_files,
         sessions: BTreeMap::new(),
@@ -70,7 +71,7 @@ pub fn run(
         let outcome = tokio::select! {
             biased;
             () = signalled => Ok(()),
-            Err(error) = monitor.serve(front) => Err(format!("the gateway's front has died ({error})")),
+            Err(error) = monitor.serve(listener) => Err(format!("the gateway's front has died ({error})")),
         };
         monitor.end_sessions(|_, _| true);
         while !monitor.ending.is_empty() {
@@ -93,37 +94,39 @@ fn flag(name: &str, value: impl AsRef<Path>) -> OsString {
 }
 
 impl Monitor {
-    async fn serve(&mut self, front: OwnedFd) -> io::Result<()> {
-        let front = polled::register(front, Interest::READABLE).map_err(|(_, error)| error)?;
+    async fn serve(&mut self, listener: OwnedFd) -> io::Result<()> {
+        let listener =
+            polled::register(listener, Interest::READABLE).map_err(|(_, error)| error)?;
         let mut seconds = tokio::time::interval(Duration::from_secs(1));
         loop {
-            let request = front.async_io(Interest::READABLE, |front| {
-                packet::receive(front, RecvFlags::DONTWAIT)
+            let request = listener.async_io(Interest::READABLE, |listener| {
+                packet::receive(listener, RecvFlags::DONTWAIT)
             });
             tokio::select! {
                 _ = seconds.tick() => {
-                    if self.roster.reread() {
+                    if self.users.reread() {
                         self.end_outdated();
                     }
                     self.reap();
                 }
                 request = request => {
                     let (answer, socket) = self.answer(request?.0);
-                    packet::send(&front, &answer, socket.as_ref().map(AsFd::as_fd).as_slice())?;
+                    packet::send(&listener, &answer, socket.as_ref().map(AsFd::as_fd).as_slice())?;
                 }
             }
         }
     }
 
     fn answer(&mut self, request: ToMonitor) -> (FromMonitor, Option<OwnedFd>) {
-        if self.roster.refresh() {
+        if self.users.refresh() {
             self.end_outdated();
         }
         let (ToMonitor::Identify { token } | ToMonitor::Connect { token, .. }) = &request;
-        let Some((name, user)) = self.roster.users.identify(token) else {
+        let Some((name, user)) = self.users.valid.identify(token) else {
             return (FromMonitor::Stranger, None);
         };
-        let (name, user) = (name.clone(), user.clone());
+        let name = name.clone();
+        let user = user.clone();
         let ToMonitor::Connect { held, .. } = request else {
             return (FromMonitor::User(name), None);
         };
@@ -153,8 +156,8 @@ impl Monitor {
         let folders = Folders::of(&user).map_err(io::Error::other)?;
         let (ours, theirs) = packet::socket_pair(SocketType::STREAM)?;
         let profiles = self
-            .roster
             .users
+            .valid
             .0
             .values()
             .filter_map(|user| user.profile.as_ref());
@@ -184,7 +187,7 @@ impl Monitor {
     }
 
     fn end_outdated(&mut self) {
-        let users = self.roster.users.0.clone();
+        let users = self.users.valid.0.clone();
         self.end_sessions(|name, started_as| users.get(name) != Some(started_as));
     }
 

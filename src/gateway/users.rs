@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 use super::users_file::{self, Users};
 use crate::policy::Dirs;
 
-pub struct Roster {
-    pub users: Users,
+/// The users of the last good version of the file.
+pub struct CurrentUsers {
+    pub valid: Users,
     file: PathBuf,
     stamp: Option<(u64, u64, i64, i64)>,
     /// What was read last, so that each change is reported once.
@@ -21,12 +22,12 @@ fn parse(bytes: &[u8], file: &Path) -> Result<Users, String> {
         .map(|()| users)
 }
 
-impl Roster {
-    pub fn load(file: PathBuf) -> Result<Roster, String> {
+impl CurrentUsers {
+    pub fn load(file: PathBuf) -> Result<CurrentUsers, String> {
         let bytes = users_file::read_file(&file)?;
         let users = parse(&bytes, &file)?;
-        Ok(Roster {
-            users,
+        Ok(CurrentUsers {
+            valid: users,
             file,
             stamp: None,
             seen: Ok(bytes),
@@ -61,7 +62,7 @@ impl Roster {
                     self.file.display(),
                     users.0.len()
                 );
-                self.users = users;
+                self.valid = users;
                 true
             }
             Err(why) => {

@@ -22,7 +22,8 @@ const MAX_BYTES: u64 = 4 << 20;
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Written {
-    /// Required, so that a file which an editor has just emptied is not taken for one without users.
+    /// Required, so that a file which an editor has just emptied is not taken for one without
+    /// users.
     version: Spanned<usize>,
     #[serde(default)]
     users: BTreeMap<String, Spanned<User>>,
@@ -68,7 +69,8 @@ pub fn check_name(name: &str) -> Result<String, String> {
 
 /// Whoever can write the file can give themselves any folder, so others must not be able to.
 pub fn read_file(file: &Path) -> Result<Vec<u8>, String> {
-    let (name, mut bytes) = (file.display(), Vec::new());
+    let name = file.display();
+    let mut bytes = Vec::new();
     let failed = |error| format!("cannot read {name}: {error}");
     let opened = std::fs::File::options()
         .read(true)
@@ -130,9 +132,11 @@ impl Users {
     pub fn parse(bytes: &[u8], file: &str) -> Result<Users, String> {
         let (document, written) = Document::read::<Written>(bytes, file)?;
         document.check_version(&written.version, FORMAT_VERSION)?;
-        let (mut users, mut owners) = (Users::default(), BTreeMap::new());
+        let mut users = Users::default();
+        let mut owners = BTreeMap::new();
         for (name, user) in written.users {
-            let (offset, mut user) = (user.span().start, user.into_inner());
+            let offset = user.span().start;
+            let mut user = user.into_inner();
             let fault = |key: &str, why: &str| {
                 document.fault(
                     offset,
@@ -198,7 +202,8 @@ impl Users {
 
     /// Compares with every user's hash, each in constant time.
     pub fn identify(&self, token: &str) -> Option<(&String, &User)> {
-        let (hash, mut found) = (hash_token(token), None);
+        let hash = hash_token(token);
+        let mut found = None;
         for (name, user) in &self.0 {
             if bool::from(user.token_sha256.as_bytes().ct_eq(hash.as_bytes())) {
                 found = Some((name, user));

@@ -2,7 +2,7 @@ use std::cell::Cell;
 
 use tokio::sync::Notify;
 
-/// Raised once; any number of tasks can wait for it.
+/// A flag that is raised once. Any number of tasks can wait for it.
 #[derive(Default)]
 pub struct Flag {
     raised: Cell<bool>,

@@ -1,4 +1,5 @@
-//! Messages waiting to be written. Senders pause while it is full, which bounds memory when a peer stops reading.
+//! Messages waiting to be written. Senders pause while it is full, which bounds memory when a peer
+//! stops reading.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;

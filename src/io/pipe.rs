@@ -1,4 +1,5 @@
-//! A descriptor on the event loop. tokio's own stdin would add a thread and two wake-ups to each request.
+//! A descriptor on the event loop. tokio's own stdin would add a thread and two wake-ups to each
+//! request.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -17,7 +18,8 @@ pub enum Pipe {
     Stream(AsyncFd<OwnedFd>),
     /// Gives one line a read, so a short read does not mean that nothing is left.
     Terminal(AsyncFd<OwnedFd>),
-    /// A socket that is polled for reading only, or each read at its other end would wake us for nothing.
+    /// A socket that is polled for reading only, or each read at its other end would wake us for
+    /// nothing.
     Duplex(AsyncFd<OwnedFd>),
     /// A regular file cannot be polled, and never blocks for long.
     Plain(OwnedFd),
@@ -72,7 +74,8 @@ impl Pipe {
         }
     }
 
-    /// Runs `write` once the descriptor takes more. Nothing else runs between that moment and the write.
+    /// Runs `write` once the descriptor takes more. Nothing else runs between that moment and the
+    /// write.
     pub async fn write_with(
         &self,
         mut write: impl FnMut(BorrowedFd) -> io::Result<()>,
@@ -107,13 +110,15 @@ async fn writable(socket: BorrowedFd<'_>) {
     }
 }
 
-/// Puts the flags of stdin and stdout back when dropped, since other processes may share them.
+/// A guard that puts the flags of stdin and stdout back when dropped, since other processes may
+/// share them.
 pub struct Stdio([(BorrowedFd<'static>, OFlags); 2]);
 
 impl Stdio {
     /// Returns the guard, the input and the output. Call it before the coordinator is sealed.
     pub fn take() -> io::Result<(Stdio, Pipe, Pipe)> {
-        let (input, output) = (rustix::stdio::stdin(), rustix::stdio::stdout());
+        let input = rustix::stdio::stdin();
+        let output = rustix::stdio::stdout();
         let guard = Stdio([
             (input, rustix::fs::fcntl_getfl(input)?),
             (output, rustix::fs::fcntl_getfl(output)?),
@@ -133,7 +138,8 @@ fn open(fd: BorrowedFd, number: u8, interest: Interest) -> io::Result<Pipe> {
     if !rustix::termios::isatty(fd) {
         return Pipe::new(fd.try_clone_to_owned()?, interest);
     }
-    // A terminal is opened anew where possible, so that even a SIGKILL leaves the shell's copy blocking.
+    // A terminal is opened anew where possible, so that even a SIGKILL leaves the shell's copy
+    // blocking.
     let anew = rustix::fs::open(
         format!("/proc/self/fd/{number}"),
         OFlags::RDWR | OFlags::NOCTTY,

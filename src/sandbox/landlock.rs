@@ -83,8 +83,10 @@ fn probe() -> Result<Support, String> {
         )),
         abi => {
             let known = ABI::from(abi);
-            let (fs, net) = (AccessFs::from_all(known), AccessNet::from_all(known));
-            // Some vendor kernels report an ABI whose scopes they reject, so each is tried for real.
+            let fs = AccessFs::from_all(known);
+            let net = AccessNet::from_all(known);
+            // Some vendor kernels report an ABI whose scopes they reject, so each is tried for
+            // real.
             let works = |scope: &Scope| {
                 Support {
                     abi,
@@ -113,7 +115,8 @@ pub struct Domain {
 
 #[derive(Clone, Copy, Default)]
 pub struct Exceptions {
-    /// Signals may leave the domain. A process that kills others, or whose children use PDEATHSIG, needs this.
+    /// Signals may leave the domain. A process that kills others, or whose children use PDEATHSIG,
+    /// needs this.
     pub signals: bool,
     pub network: bool,
 }

@@ -15,7 +15,7 @@ pub use seal::{
     Confinement, Layers, Sealed, landlock_alone_withholds, seal_coordinator, seal_gc, seal_reaper,
     seal_spawner, seal_worker, worker_tags,
 };
-pub use server::{ServerConfinement, seal_front, seal_link, seal_server};
+pub use server::{ServerConfinement, seal_listener, seal_remote, seal_server};
 pub use trial::{Ending, in_child, try_seccomp, try_worker};
 
 /// The step of sealing that failed. There is no going on without it.
@@ -26,7 +26,7 @@ pub struct SealError {
     cause: String,
 }
 
-/// Names the step that a result belongs to.
+/// An extension of `Result` that names the step of sealing that it belongs to.
 pub(crate) trait Step<T> {
     fn step(self, step: &'static str) -> Result<T, SealError>;
 }

@@ -1,7 +1,7 @@
 //! System calls whose pointer arguments come from one read-only page.
 //!
-//! seccomp cannot follow a pointer but can compare it. So the permitted `open_how` values and constant
-//! strings sit at fixed addresses, and the filter allows only those addresses.
+//! seccomp cannot follow a pointer but can compare it. So the permitted `open_how` values and
+//! constant strings sit at fixed addresses, and the filter allows only those addresses.
 
 use std::ffi::{CStr, CString};
 use std::io;
@@ -169,10 +169,8 @@ fn c_string(path: &[u8]) -> Result<CString> {
 /// Describes an open file. `empty` must be an empty string.
 pub fn describe(file: BorrowedFd, empty: &CStr) -> Result<Meta> {
     let mut buffer = MaybeUninit::<libc::statx>::zeroed();
-    let (fd, mask) = (
-        file.as_raw_fd(),
-        libc::STATX_BASIC_STATS | libc::STATX_BTIME,
-    );
+    let fd = file.as_raw_fd();
+    let mask = libc::STATX_BASIC_STATS | libc::STATX_BTIME;
     // SAFETY: the string is terminated and the buffer has the size that the kernel writes.
     checked(unsafe {
         libc::syscall(
@@ -214,7 +212,8 @@ pub fn describe(file: BorrowedFd, empty: &CStr) -> Result<Meta> {
 impl Pinned {
     /// Maps the page for the rest of the process's life.
     pub(super) fn map(temp: &[u8], name: &[u8], may_read: bool) -> io::Result<Pinned> {
-        let (temp, name) = (terminated(temp)?, terminated(name)?);
+        let temp = terminated(temp)?;
+        let name = terminated(name)?;
         let page = Page {
             hows: hows(may_read),
             empty: [0],
@@ -223,8 +222,8 @@ impl Pinned {
             name,
         };
         let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED_NOREPLACE;
-        // SAFETY: MAP_FIXED_NOREPLACE never replaces a mapping. The new one is aligned and large enough for a
-        // `Page`, is written before it turns read-only, and is never unmapped.
+        // SAFETY: MAP_FIXED_NOREPLACE never replaces a mapping. The new one is aligned and large
+        // enough for a `Page`, is written before it turns read-only, and is never unmapped.
         unsafe {
             let mapped = libc::mmap(
                 ADDRESS as *mut _,
@@ -239,7 +238,8 @@ impl Pinned {
             }
             mapped.cast::<Page>().write(page);
             checked(libc::mprotect(mapped, LENGTH, libc::PROT_READ).into())?;
-            // The filter alone keeps the page in place. `mseal` is a second lock, where the kernel has it.
+            // The filter alone keeps the page in place. `mseal` is a second lock, where the kernel
+            // has it.
             libc::syscall(libc::SYS_mseal, mapped, LENGTH, 0usize);
             Ok(Pinned(&*mapped.cast::<Page>()))
         }
@@ -280,7 +280,8 @@ impl Pinned {
     ) -> Result<()> {
         failpoint::crash_point();
         let flags = if overwrite { 0 } else { libc::RENAME_NOREPLACE };
-        let (from_fd, to_fd) = (from.0.as_raw_fd(), to.0.as_raw_fd());
+        let from_fd = from.0.as_raw_fd();
+        let to_fd = to.0.as_raw_fd();
         let rename = |old: &CStr, new: &CStr| {
             // SAFETY: both strings are terminated and outlive the call.
             checked(unsafe {

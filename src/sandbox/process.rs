@@ -13,9 +13,11 @@ unsafe extern "C" {
     static environ: *const *mut libc::c_char;
 }
 
-/// Runs `child` in a new process, which exits with its result and runs no destructor of the parent's.
+/// Runs `child` in a new process, which exits with its result and runs no destructor of the
+/// parent's.
 ///
-/// Call this only before any thread is started: another thread's locks would stay locked in the child.
+/// Call this only before any thread is started: another thread's locks would stay locked in the
+/// child.
 pub fn fork(child: impl FnOnce() -> i32) -> io::Result<Pid> {
     // SAFETY: every caller is single-threaded, so the child may allocate and take locks.
     match unsafe { nix::unistd::fork() }? {
@@ -31,13 +33,15 @@ pub fn exit(code: i32) -> ! {
     unsafe { libc::_exit(code) }
 }
 
-/// For a process that owns no other descriptor yet, or a forked child that never returns to their owners.
+/// For a process that owns no other descriptor yet, or a forked child that never returns to their
+/// owners.
 pub fn close_all_except(keep: &[BorrowedFd]) -> io::Result<()> {
     let mut kept: Vec<u32> = keep.iter().map(|fd| fd.as_raw_fd() as u32).collect();
     kept.sort_unstable();
     let mut first = 0;
     for end in kept.into_iter().chain([u32::MAX]) {
-        // SAFETY: the closed descriptors have no owner, or one in a frame that this process never returns to.
+        // SAFETY: the closed descriptors have no owner, or one in a frame that this process never
+        // returns to.
         if first < end && unsafe { libc::syscall(libc::SYS_close_range, first, end - 1, 0) } != 0 {
             return Err(io::Error::last_os_error());
         }
@@ -48,8 +52,8 @@ pub fn close_all_except(keep: &[BorrowedFd]) -> io::Result<()> {
 
 /// Overwrites the values, since unsetting would leave the host's secrets in memory.
 pub fn wipe_environment() {
-    // SAFETY: the process is single-threaded, `environ` is null or a null-ended array of writable strings,
-    // and no reference into them is alive: std copies what it reads.
+    // SAFETY: the process is single-threaded, `environ` is null or a null-ended array of writable
+    // strings, and no reference into them is alive: std copies what it reads.
     unsafe {
         let mut entry = environ;
         while !entry.is_null() && !(*entry).is_null() {
@@ -122,8 +126,8 @@ fn set_handlers(signals: &[NixSignal], handler: SigHandler) -> io::Result<()> {
     Ok(())
 }
 
-/// One arena, or glibc opens a file in `/proc` when a thread's heap shrinks. Higher thresholds spare
-/// large replies their page faults.
+/// One arena, or glibc opens a file in `/proc` when a thread's heap shrinks. Higher thresholds
+/// spare large replies their page faults.
 pub fn tune_allocator() {
     // SAFETY: `mallopt` only sets parameters, and no other thread exists yet.
     unsafe {

@@ -33,7 +33,8 @@ pub struct Confinement<'a> {
     pub role: Role,
 }
 
-/// A session's processes always get `Both`. The others exist to show what each layer does by itself.
+/// A session's processes always get `Both`. The others exist to show what each layer does by
+/// itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Layers {
     Both,
@@ -59,14 +60,14 @@ pub struct Sealed {
 }
 
 pub fn worker_tags(ops: Ops, is_folder: bool, role: Role) -> Vec<&'static str> {
-    let is_restorer = role == Role::Privileged && ops.has_any(Ops::CHANGE);
-    let mut tags = if is_restorer {
+    let is_privileged = role == Role::Privileged && ops.has_any(Ops::CHANGE);
+    let mut tags = if is_privileged {
         ops.with(Ops::CREATE).with(Ops::DELETE).names()
     } else {
         ops.names()
     };
     tags.push(if is_folder { "folder" } else { "file" });
-    tags.extend(is_restorer.then_some("restorer"));
+    tags.extend(is_privileged.then_some("privileged"));
     tags
 }
 
@@ -79,7 +80,8 @@ pub(super) fn allow_only(calls: &[Call], pins: super::seccomp::Pins) -> Result<(
     Filters::compile(calls, pins, SeccompAction::KillProcess)?.install()
 }
 
-/// `start_threads` runs inside the Landlock domain, which its threads inherit, and before seccomp forbids it.
+/// `start_threads` runs inside the Landlock domain, which its threads inherit, and before seccomp
+/// forbids it.
 pub fn seal_worker(
     confinement: Confinement,
     layers: Layers,
@@ -120,11 +122,13 @@ pub fn seal_worker(
             "socket" => Some(socket.as_raw_fd() as u64),
             _ => pinned::address_of(name),
         };
-        let applying =
-            WORKER.seccomp.iter().enumerate().filter(|(index, call)| {
-                applies(call.when, &tags) && !failpoint::drops_rule(*index)
-            });
-        allow_only(&applying.map(|(_, call)| *call).collect::<Vec<_>>(), &pins)?;
+        let mut calls = Vec::new();
+        for (index, call) in WORKER.seccomp.iter().enumerate() {
+            if applies(call.when, &tags) && !failpoint::drops_rule(index) {
+                calls.push(*call);
+            }
+        }
+        allow_only(&calls, &pins)?;
     }
     Ok(Sealed { pinned, folder })
 }

@@ -1,4 +1,5 @@
-//! Seals the processes that face other people's code: a local server, the link to a remote one, a gateway's front.
+//! Seals the processes that run or talk to other people's code: a local server, the remote process
+//! and a gateway's listener.
 
 use std::path::{Path, PathBuf};
 
@@ -7,7 +8,7 @@ use rustix::process::Pid;
 use seccompiler::SeccompAction;
 
 use super::landlock::{Domain, Exceptions};
-use super::profile::{Call, FRONT, LINK, Profile, SERVER, applies};
+use super::profile::{Call, LISTENER, Profile, REMOTE, SERVER, applies};
 use super::seal::{allow_only, shed_privileges};
 use super::seccomp::Filters;
 use super::{Layers, SealError, Step, process, support};
@@ -65,11 +66,9 @@ pub fn seal_server(
     layers: Layers,
 ) -> Result<(), SealError> {
     let has_scope = support().step("use Landlock")?.has_signal_scope();
-    let tags: Vec<_> = [(confinement.network, "net"), (has_scope, "signal_scope")]
-        .iter()
-        .filter(|(on, _)| *on)
-        .map(|(_, tag)| *tag)
-        .collect();
+    let mut tags = Vec::new();
+    tags.extend(confinement.network.then_some("net"));
+    tags.extend(has_scope.then_some("signal_scope"));
 
     process::drop_capabilities().step("drop capabilities")?;
     process::die_with(parent).step("tie the server's life to the reaper's")?;
@@ -79,24 +78,20 @@ pub fn seal_server(
             signals: false,
             network: confinement.network,
         })?;
-        for rule in SERVER
-            .landlock
-            .iter()
-            .filter(|rule| applies(rule.when, &tags))
-        {
-            rule.paths.iter().try_for_each(|path| {
+        let rules = SERVER.landlock.iter();
+        for rule in rules.filter(|rule| applies(rule.when, &tags)) {
+            for path in rule.paths {
                 allow_around(
                     &mut domain,
                     path.as_ref(),
                     rule.flags(),
                     &confinement.private,
-                )
-            })?;
+                )?;
+            }
         }
-        confinement
-            .readable
-            .iter()
-            .try_for_each(|path| domain.allow_path(path, SERVER.rights(&["runtime"])))?;
+        for path in &confinement.readable {
+            domain.allow_path(path, SERVER.rights(&["runtime"]))?;
+        }
         domain.allow_path(scratch, SERVER.rights(&["scratch"]))?;
         domain.enforce()?;
     }
@@ -107,20 +102,20 @@ pub fn seal_server(
     }
 }
 
-pub fn seal_link(parent: Pid, layers: Layers) -> Result<(), SealError> {
-    confine_adapter(&LINK, parent, true, layers)?;
+pub fn seal_remote(parent: Pid, layers: Layers) -> Result<(), SealError> {
+    confine_adapter(&REMOTE, parent, true, layers)?;
     if layers.has_seccomp() {
-        refuse_all_but(&LINK.calls(&[]))
+        refuse_all_but(&REMOTE.calls(&[]))
     } else {
         Ok(())
     }
 }
 
 /// Its listening socket is open already, and Landlock does not govern `accept`.
-pub fn seal_front(parent: Pid, layers: Layers) -> Result<(), SealError> {
-    confine_adapter(&FRONT, parent, false, layers)?;
+pub fn seal_listener(parent: Pid, layers: Layers) -> Result<(), SealError> {
+    confine_adapter(&LISTENER, parent, false, layers)?;
     if layers.has_seccomp() {
-        allow_only(&FRONT.calls(&[]), &|name| (name == "null").then_some(0))
+        allow_only(&LISTENER.calls(&[]), &|name| (name == "null").then_some(0))
     } else {
         Ok(())
     }

@@ -1,7 +1,8 @@
-//! Diagnostics that never wait for their reader. A session that is stuck in a write cannot be revoked.
+//! Diagnostics that never wait for their reader. A session that is stuck in a write cannot be
+//! revoked.
 //!
-//! Non-blocking mode belongs to an open file, and the host's stderr is shared with other programs. So a
-//! pipe or a terminal is opened anew, and a socket is told with each call.
+//! Non-blocking mode belongs to an open file, and the host's stderr is shared with other programs.
+//! So a pipe or a terminal is opened anew, and a socket is told with each call.
 
 use std::io::Write;
 use std::sync::OnceLock;
@@ -26,7 +27,8 @@ static SINK: OnceLock<Sink> = OnceLock::new();
 static DROPPED_LINES: AtomicUsize = AtomicUsize::new(0);
 static IS_MID_LINE: AtomicBool = AtomicBool::new(false);
 
-/// From now on `write` drops what stderr has no room for, also in forked children. Call it before sealing.
+/// From now on `write` drops what stderr has no room for, also in forked children. Call it before
+/// sealing.
 pub fn never_block() {
     let kind = rustix::fs::fstat(stderr()).map(|stat| FileType::from_raw_mode(stat.st_mode));
     let sink = match kind {

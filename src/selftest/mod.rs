@@ -1,5 +1,6 @@
-//! Plays a hostile worker or server: seals a process with the production code, then issues raw system calls
-//! against canaries, past every path check. Each probe runs with no layer, with each alone, and with both.
+//! Plays a hostile worker or server: seals a process with the production code, then issues raw
+//! system calls against canaries, past every path check. Each probe runs with no layer, with each
+//! alone, and with both.
 
 mod raw;
 mod table;
@@ -15,8 +16,8 @@ use serde::Serialize;
 
 use crate::policy::Ops;
 use crate::sandbox::{
-    Confinement, Layers, SealError, ServerConfinement, in_child, seal_coordinator, seal_front,
-    seal_link, seal_server, seal_worker,
+    Confinement, Layers, SealError, ServerConfinement, in_child, seal_coordinator, seal_listener,
+    seal_remote, seal_server, seal_worker,
 };
 use crate::wire::spawn::Role;
 use raw::Hand;
@@ -65,7 +66,7 @@ pub enum Verdict {
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Finding {
+pub struct ProbeReport {
     pub name: &'static str,
     pub grant: &'static str,
     pub works_unconfined: bool,
@@ -97,12 +98,13 @@ fn build_scene(base: &Path) -> io::Result<PathBuf> {
 
 impl Probe {
     /// `scratch` is a folder of the caller's own. `layers` are those under test.
-    pub fn examine(&self, scratch: &Path, layers: Layers) -> io::Result<Finding> {
+    pub fn examine(&self, scratch: &Path, layers: Layers) -> io::Result<ProbeReport> {
         let works = |layers| {
             self.run(scratch, layers)
                 .map(|outcome| outcome == Outcome::Works)
         };
-        let (works_unconfined, mut stopped_by) = (works(Layers::Neither)?, Vec::new());
+        let works_unconfined = works(Layers::Neither)?;
+        let mut stopped_by = Vec::new();
         for (alone, name) in [
             (Layers::LandlockOnly, "Landlock"),
             (Layers::SeccompOnly, "seccomp"),
@@ -117,7 +119,7 @@ impl Probe {
             (false, _) if works_unconfined => Verdict::Stopped,
             (false, _) => Verdict::Inconclusive,
         };
-        Ok(Finding {
+        Ok(ProbeReport {
             name: self.name,
             grant: self.grant,
             works_unconfined,
@@ -185,8 +187,8 @@ impl Probe {
                 seal_server(&confinement, &scratch, parent, layers)
             }
             "coordinator" => seal_coordinator(&[("session", &scratch)], layers),
-            "link" => seal_link(parent, layers),
-            "gateway" => seal_front(parent, layers),
+            "link" => seal_remote(parent, layers),
+            "gateway" => seal_listener(parent, layers),
             _ => return None,
         })
     }

@@ -56,8 +56,8 @@ pub fn buffer(words: &[i64]) -> i64 {
 pub(super) fn call(number: i64, given: &[i64]) -> i64 {
     let mut a = [0; 6];
     a[..given.len()].copy_from_slice(given);
-    // SAFETY: only probes call this, in a child process that exits right after. Their pointers are constant
-    // strings, `buffer`s of 4 KiB or the pinned page.
+    // SAFETY: only probes call this, in a child process that exits right after. Their pointers are
+    // constant strings, `buffer`s of 4 KiB or the pinned page.
     unsafe { libc::syscall(number, a[0], a[1], a[2], a[3], a[4], a[5]) }
 }
 

@@ -28,7 +28,8 @@ pub struct Grants {
 }
 
 impl Grants {
-    /// The policy's paths had their links resolved a moment ago. One that has a link now was swapped since.
+    /// The policy's paths had their links resolved a moment ago. One that has a link now was
+    /// swapped since.
     pub fn open_ceiling(policy: &'static Policy) -> Result<Grants, String> {
         let top = rustix::fs::open("/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
             .map_err(|e| e.to_string())?;
@@ -57,7 +58,8 @@ impl Grants {
             .collect()
     }
 
-    /// `path` is relative to the entry's folder. One that does not exist can be granted as one file.
+    /// `path` is relative to the entry's folder. One that does not exist can be granted as one
+    /// file.
     pub fn open(&mut self, entry: usize, path: &RelPath) -> Result<Opened, WorkerError> {
         let (root, entry) = self
             .roots
@@ -80,9 +82,10 @@ impl Grants {
             Some(Kind::File) | None => false,
             Some(other) => return Err(WorkerError::WrongKind(other)),
         };
-        let (folder, folder_path, file) = match is_folder {
-            true => (path.clone(), whole, None),
-            false => (path.parent(), whole.parent(), Some(path.name().to_vec())),
+        let (folder, folder_path, file) = if is_folder {
+            (path.clone(), whole, None)
+        } else {
+            (path.parent(), whole.parent(), Some(path.name().to_vec()))
         };
         let folder = open_unpinned(root.as_fd(), folder.bytes(), How::Parent)?;
         let identity = describe(folder.as_fd(), c"")?.identity;

@@ -23,7 +23,8 @@ use grants::Grants;
 /// More threads than this gain little on one disk, and every grant would pay for them.
 const MAX_THREADS: usize = 8;
 
-/// Forks the spawner, and returns the coordinator's end of its socket. Call it before any thread exists.
+/// Forks the spawner, and returns the coordinator's end of its socket. Call it before any thread
+/// exists.
 pub fn start(policy: &'static Policy) -> io::Result<(Pid, OwnedFd)> {
     let (ours, theirs) = socket_pair(SocketType::SEQPACKET)?;
     let parent = rustix::process::getpid();
@@ -123,7 +124,9 @@ impl<'a> Spawner<'a> {
             return Err(Errno::ACCESS.into());
         }
         let (ours, socket) = socket_pair(SocketType::STREAM)?;
-        let (policy, parent, threads) = (self.policy, rustix::process::getpid(), self.threads);
+        let policy = self.policy;
+        let parent = rustix::process::getpid();
+        let threads = self.threads;
         let forked = process::fork(|| {
             let Some(grant) = self.grants.take(handle) else {
                 return 1;

@@ -1,6 +1,7 @@
 //! Evicts the logs and undo data of sessions that have ended.
 //!
-//! That takes a look at every old session, so it runs at most hourly, in a child that start-up does not wait for.
+//! That takes a look at every old session, so it runs at most hourly, in a child that start-up does
+//! not wait for.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
@@ -40,13 +41,13 @@ pub fn start_if_due(state: &Path, limits: &Limits) -> Option<Pid> {
         else {
             return 0;
         };
-        tidy(state, limits);
+        collect(state, limits);
         i32::from(stamp.set_modified(SystemTime::now()).is_err())
     };
     is_older(last, INTERVAL).then(|| process::fork(work).ok())?
 }
 
-/// Files that go together.
+/// A set of files that are evicted together.
 struct Lot {
     modified: SystemTime,
     bytes: u64,
@@ -99,7 +100,7 @@ fn evict(mut lots: Vec<Lot>) {
     }
 }
 
-fn tidy(state: &Path, limits: &Limits) {
+fn collect(state: &Path, limits: &Limits) {
     let stems = |folder: &str| {
         let entries = state
             .join(folder)
@@ -110,12 +111,11 @@ fn tidy(state: &Path, limits: &Limits) {
         entries.filter_map(|entry| Some(entry.path().file_stem()?.to_str()?.to_owned()))
     };
     let sessions: BTreeSet<_> = stems(AUDIT_FOLDER).chain(stems(SESSIONS_FOLDER)).collect();
-    let (mut logs, mut stores) = (Vec::new(), Vec::new());
+    let mut logs = Vec::new();
+    let mut stores = Vec::new();
     for session in &sessions {
-        let (folder, is_live) = (
-            session_folder(state, session),
-            recovery::is_live(state, session),
-        );
+        let folder = session_folder(state, session);
+        let is_live = recovery::is_live(state, session);
         let series = |series: Series| {
             series
                 .numbers(&folder)
@@ -123,7 +123,8 @@ fn tidy(state: &Path, limits: &Limits) {
                 .map(|number| series.file(&folder, number))
                 .collect::<Vec<_>>()
         };
-        let (scope, default) = (Scope::read(state, session), Limits::default());
+        let scope = Scope::read(state, session);
+        let default = Limits::default();
         let theirs = scope.as_ref();
         let audit_bytes = limit(
             limits.audit_bytes,

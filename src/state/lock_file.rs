@@ -1,8 +1,8 @@
 //! Locks on paths and sessions, which hold between all the sessions that share a state folder.
 //!
-//! A folder is judged before it is moved, and an undo is planned before it is made. These locks keep other
-//! changes out in between. Each is one byte of an empty file, locked through a descriptor of the holder's own,
-//! so the kernel releases it however the holder ends.
+//! A folder is judged before it is moved, and an undo is planned before it is made. These locks
+//! keep other changes out in between. Each is one byte of an empty file, locked through a
+//! descriptor of the holder's own, so the kernel releases it however the holder ends.
 
 use std::collections::BTreeMap;
 use std::fs::File;

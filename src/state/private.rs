@@ -5,7 +5,8 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::Path;
 
-/// Refuses a link, another user's folder, and one that others can enter: in `/tmp` anyone could have made it.
+/// Refuses a link, another user's folder, and one that others can enter: in `/tmp` anyone could
+/// have made it.
 pub fn check(folder: &Path) -> io::Result<()> {
     let metadata = fs::symlink_metadata(folder)?;
     if !metadata.is_dir()

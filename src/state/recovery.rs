@@ -1,7 +1,8 @@
 //! Clears up after sessions that were killed.
 //!
-//! Each session keeps a marker file locked while it lives, and lists in it where it may have a temp file.
-//! The next session to start finds the marker unlocked, and removes those files and the dead socket.
+//! Each session keeps a marker file locked while it lives, and lists in it where it may have a temp
+//! file. The next session to start finds the marker unlocked, and removes those files and the dead
+//! socket.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
@@ -59,7 +60,8 @@ impl Marker {
         }
         self.outstanding.set(self.outstanding.get() + 1);
         let temp = folder.join(wire::temp_name(temp_token));
-        // If this cannot be written, the worst outcome is a hidden temp file that stays after a kill.
+        // If this cannot be written, the worst outcome is a hidden temp file that stays after a
+        // kill.
         if !listed.contains(&temp)
             && (&self.file)
                 .write_all(&[temp.bytes(), b"\0"].concat())

@@ -7,9 +7,10 @@ use std::path::Path;
 
 /// Each session has a folder of its own for this, so that it needs no right to remove another's.
 const SOCKET: &str = "control";
-const LONGEST_ADDRESS: usize = 107;
+const MAX_ADDRESS_BYTES: usize = 107;
 
-/// A starting session, the `heir`, takes the empty folder over: on a disk, removing one can take milliseconds.
+/// A starting session, the `heir`, takes the empty folder over: on a disk, removing one can take
+/// milliseconds.
 pub fn remove_socket(session_folder: &Path, heir: Option<&str>) {
     use rustix::fs::{AtFlags, CWD, RenameFlags};
     let _ = rustix::fs::unlinkat(CWD, session_folder.join(SOCKET), AtFlags::empty());
@@ -28,7 +29,7 @@ pub fn with_address<T>(
     use_it: impl FnOnce(&Path) -> io::Result<T>,
 ) -> io::Result<T> {
     let address = session_folder.join(SOCKET);
-    if address.as_os_str().len() <= LONGEST_ADDRESS {
+    if address.as_os_str().len() <= MAX_ADDRESS_BYTES {
         return use_it(&address);
     }
     let folder = File::open(session_folder)?;

@@ -5,7 +5,7 @@ use std::io::Write;
 use std::path::Path;
 
 use crate::cli::Stop;
-use crate::state::audit::verify::{self, Finding};
+use crate::state::audit::verify::{self, ChainBreak};
 use crate::util::escape::Escaped;
 
 /// Unlike `output::print`, a closed pipe must not turn a failure into exit 0.
@@ -14,7 +14,10 @@ fn say(line: std::fmt::Arguments) {
 }
 
 pub fn run(state: &Path, sessions: &BTreeSet<String>) -> Result<(), Stop> {
-    let (mut records, mut checked, mut unsealed, mut failed) = (0, 0, 0, 0);
+    let mut records = 0;
+    let mut checked = 0;
+    let mut unsealed = 0;
+    let mut failed = 0;
     for session in sessions {
         match verify::session(state, session) {
             Ok(intact) => {
@@ -33,7 +36,7 @@ pub fn run(state: &Path, sessions: &BTreeSet<String>) -> Result<(), Stop> {
                 checked += usize::from(intact.records > 0);
                 unsealed += usize::from(intact.records > 0 && !intact.is_sealed);
             }
-            Err(Finding { file, line, fault }) => {
+            Err(ChainBreak { file, line, fault }) => {
                 let file = Escaped(file.as_os_str().as_encoded_bytes());
                 say(format_args!(
                     "session {session}, line {line} of {file}: {fault}"

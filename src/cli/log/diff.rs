@@ -22,7 +22,9 @@ pub fn print(state: &Path, id: &str) -> Result<(), Stop> {
     let outcome = of_change(state, id, &mut |line| {
         pager.get_or_insert_with(Pager::start).print(line)
     });
-    pager.map_or(Ok(()), Pager::finish)?;
+    if let Some(pager) = pager {
+        pager.finish()?;
+    }
     Ok(outcome?)
 }
 

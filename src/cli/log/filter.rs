@@ -24,12 +24,8 @@ pub fn moment(text: &str) -> Result<Timestamp, String> {
     let local = |time: DateTime| TimeZone::system().to_timestamp(time).ok();
     // A bare number would be taken for an hour, and `14:30:00` for a duration.
     let today = || {
-        local(
-            TimeZone::system()
-                .to_datetime(Timestamp::now())
-                .date()
-                .to_datetime(text.parse::<Time>().ok()?),
-        )
+        let date = TimeZone::system().to_datetime(Timestamp::now()).date();
+        local(date.to_datetime(text.parse::<Time>().ok()?))
     };
     let ago = || {
         Timestamp::now()

@@ -45,7 +45,8 @@ impl<'a> Merge<'a> {
         }
         let mut line = Vec::new();
         for session in sessions {
-            // A session's folder is made just before its log, and must not pass for one that has ended.
+            // A session's folder is made just before its log, and must not pass for one that has
+            // ended.
             if self.known.contains(&session) || !log_file(self.state, &session).exists() {
                 continue;
             }

@@ -96,7 +96,8 @@ pub fn run(args: &Args) -> Result<(), Stop> {
 
     let filter = Filter::new(args, &dirs)?;
     let mut notifier = args.notify.then(Notifier::find).transpose()?;
-    let (mut merge, mut printer) = (Merge::new(&dirs.state), Printer::new(args.json));
+    let mut merge = Merge::new(&dirs.state);
+    let mut printer = Printer::new(args.json);
     merge.refresh(sessions()?);
     print_so_far(&mut merge, &filter, args.last, &mut printer)?;
     if !args.follow {
@@ -139,7 +140,9 @@ fn print_so_far(
         }
     })?;
     for line in &held {
-        Record::parse(line).map_or(Ok(()), |record| out.print(&record, line))?;
+        if let Ok(record) = Record::parse(line) {
+            out.print(&record, line)?;
+        }
     }
     out.flush()
 }

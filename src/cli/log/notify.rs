@@ -18,7 +18,8 @@ pub struct Notifier {
     running: Vec<Child>,
 }
 
-/// Notification servers read the body as markup, and `notify-send` reads backslashes in it as escapes.
+/// Notification servers read the body as markup, and `notify-send` reads backslashes in it as
+/// escapes.
 fn literal(text: &str) -> String {
     let text = Escaped(clipped(text, MAX_BODY_BYTES)).to_string();
     text.replace('\\', "\\\\")

@@ -21,7 +21,7 @@ pub fn local_time(stored: &str, format: &str) -> String {
     }
 }
 
-/// All of a record but its time and session, on one line.
+/// A record on one line, without its time and session.
 pub struct Words<'a>(pub &'a Record<'a>);
 
 impl Display for Words<'_> {

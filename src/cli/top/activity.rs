@@ -13,7 +13,7 @@ use crate::state::audit::record::Record;
 /// Of changes, and of the rest: a flood of reads must not push out what can be undone.
 const MAX_KEPT: usize = 200;
 
-/// By time, session and `seq`.
+/// The recent audit records, by time, session and `seq`.
 #[derive(Default)]
 pub struct Activity(BTreeMap<(String, String, u64), Row>);
 
@@ -48,7 +48,8 @@ fn row(record: &Record) -> Row {
         "intent" => STRONG,
         _ => PLAIN,
     };
-    let (time, words) = (local_time(record.time, "%T"), Words(record).to_string());
+    let time = local_time(record.time, "%T");
+    let words = Words(record).to_string();
     let item = Item::Event {
         seq: record.seq,
         change: record.change().map(String::from),

@@ -99,7 +99,8 @@ impl App {
         if let Some(job) = self.unconfirmed.take() {
             return matches!(key.code, KeyCode::Char('y' | 'Y')).then(|| self.started(job));
         }
-        let (at, page) = (self.position(), self.page.saturating_sub(1).max(1));
+        let at = self.position();
+        let page = self.page.saturating_sub(1).max(1);
         match key.code {
             KeyCode::Char('q') => self.has_quit = true,
             KeyCode::Enter => self.is_zoomed = !self.is_zoomed,

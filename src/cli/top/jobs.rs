@@ -15,7 +15,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(400);
 /// Each frame wraps all of the diff that is kept.
 const MAX_DIFF_BYTES: usize = 128 * 1024;
 
-/// Each holds the id that it acts on.
+/// An action that the user has chosen, with the id that it acts on.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Job {
     Approve(String),
@@ -43,7 +43,8 @@ pub struct Jobs {
 impl Jobs {
     pub fn start(dirs: Dirs) -> Jobs {
         let (sender, receiver) = mpsc::sync_channel(4);
-        let (poll_sender, poll_places) = (sender.clone(), dirs.clone());
+        let poll_sender = sender.clone();
+        let poll_places = dirs.clone();
         thread::spawn(move || {
             loop {
                 // Made afresh, because the first session makes the runtime folder.
@@ -65,7 +66,8 @@ impl Jobs {
     }
 
     pub fn run(&self, job: Job) {
-        let (sender, dirs) = (self.sender.clone(), self.dirs.clone());
+        let sender = self.sender.clone();
+        let dirs = self.dirs.clone();
         thread::spawn(move || drop(sender.send(perform(job, &dirs))));
     }
 

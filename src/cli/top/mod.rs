@@ -50,7 +50,8 @@ pub fn run() -> Result<(), Stop> {
 
 fn interact(screen: &mut DefaultTerminal, jobs: &Jobs) -> io::Result<()> {
     let has_colour = std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
-    let (mut app, mut drawn) = (App::default(), None::<Instant>);
+    let mut app = App::default();
+    let mut drawn = None::<Instant>;
     while !app.has_quit {
         if drawn.is_none_or(|drawn| drawn.elapsed() > REDRAW) {
             screen.draw(|frame| view::draw(frame, &mut app, has_colour))?;

@@ -6,7 +6,8 @@ use crate::cli::log::words::local_time;
 use crate::coordinator::control::{GrantStatus, SessionStatus};
 use crate::coordinator::prompts::{QuestionInfo, cut_notice};
 
-/// What a row stands for. The selection is one of these and never a position, so it stays on its item.
+/// What a row stands for. The selection is one of these and never a position, so it stays on its
+/// item.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Item {
     Request(String),
@@ -89,10 +90,8 @@ pub fn of_sessions(sessions: &[SessionStatus], complaints: &[String]) -> Vec<Row
         rows.push(heading(session));
         for alert in session.alerts.iter().rev() {
             let words = format!("{} {}", local_time(&alert.time, "%T"), alert.message);
-            let (item, label) = (
-                Item::Alert(format!("{} {}", alert.time, alert.kind)),
-                format!("  alert {words}"),
-            );
+            let item = Item::Alert(format!("{} {}", alert.time, alert.kind));
+            let label = format!("  alert {words}");
             rows.push(Row::new(
                 &session.id,
                 item,
@@ -159,7 +158,8 @@ fn request(session: &str, question: &QuestionInfo) -> Row {
 }
 
 fn heading(session: &SessionStatus) -> Row {
-    let (id, mode) = (&session.id, format!("{:?}", session.mode).to_lowercase());
+    let id = &session.id;
+    let mode = format!("{:?}", session.mode).to_lowercase();
     let name = session
         .requester
         .strip_suffix(&format!(" (session {id})"))
@@ -173,11 +173,9 @@ fn heading(session: &SessionStatus) -> Row {
         format!("session {id}{state}  {mode}  pid {}  {name}", session.pid),
         style,
     );
-    let (grants, locks, requests) = (
-        session.grants.len(),
-        session.locks.len(),
-        session.pending.len(),
-    );
+    let grants = session.grants.len();
+    let locks = session.locks.len();
+    let requests = session.pending.len();
     let mut details = vec![
         Text::new(&session.requester, STRONG),
         Text::new(

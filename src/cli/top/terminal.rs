@@ -28,7 +28,8 @@ fn restore() {
     let _ = ratatui::try_restore();
 }
 
-/// The thread ends the process itself: once the terminal has hung up, a read of keys may never return.
+/// The thread ends the process itself: once the terminal has hung up, a read of keys may never
+/// return.
 fn restore_on_signal() -> io::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_io()

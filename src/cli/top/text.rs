@@ -76,7 +76,9 @@ impl Text {
 
     /// On as many lines as it takes: nothing that the user approves may hide past the edge.
     pub fn wrapped(&self, width: usize) -> Vec<Line<'_>> {
-        let (mut lines, mut rest, mut mark) = (Vec::new(), self.escaped.as_str(), self.mark);
+        let mut lines = Vec::new();
+        let mut rest = self.escaped.as_str();
+        let mut mark = self.mark;
         loop {
             let mut end = fitting(rest.chars(), width.saturating_sub(mark.len()).max(2));
             if end < rest.len() {

@@ -21,7 +21,8 @@ const MAX_MESSAGE_LINES: usize = 5;
 const STALE: Duration = Duration::from_secs(5);
 
 pub fn draw(frame: &mut Frame, app: &mut App, has_colour: bool) {
-    let (message, width) = (message(app), usize::from(frame.area().width));
+    let message = message(app);
+    let width = usize::from(frame.area().width);
     let message: Vec<_> = message
         .iter()
         .flat_map(|text| text.wrapped(width))
@@ -70,7 +71,8 @@ fn draw_panes(frame: &mut Frame, app: &mut App, body: Rect) {
         };
         Layout::vertical([needed(body.height * 2 / 5), Fill(share), Fill(2)]).areas(body)
     };
-    let (at, (upper, lower)) = (app.position(), app.rows.split_at(split));
+    let at = app.position();
+    let (upper, lower) = app.rows.split_at(split);
     let [upper_state, lower_state] = &mut app.lists;
     upper_state.select(at.filter(|at| *at < split));
     lower_state.select(at.and_then(|at| at.checked_sub(split)));
@@ -182,9 +184,10 @@ fn keys(app: &App) -> String {
         }) => "u undo  ",
         _ => "u last change  ",
     };
-    let moves = match app.is_zoomed {
-        true => "↑↓ PgUp PgDn scroll  n next request  Enter back",
-        false => "↑↓ Tab select  n next request  Enter details",
+    let moves = if app.is_zoomed {
+        "↑↓ PgUp PgDn scroll  n next request  Enter back"
+    } else {
+        "↑↓ Tab select  n next request  Enter details"
     };
     format!(" {actions}{moves}  q quit")
 }

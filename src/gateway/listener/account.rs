@@ -1,9 +1,13 @@
-//! One user's share of the front. Each has their own bounds, so that nobody can crowd out another.
+//! One user's share of the listener. Each has their own bounds, so that nobody can crowd out
+//! another.
 
-use std::cell::RefCell;
-use std::collections::VecDeque;
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, VecDeque};
+use std::net::IpAddr;
+use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use hyper::StatusCode;
 use rustix::net::RecvFlags;
@@ -11,7 +15,7 @@ use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore};
 
 use super::backend::Backend;
 use super::response::{Refusal, ReplyBudget};
-use super::{Connection, Front};
+
 use crate::gateway::BODY_BYTES;
 use crate::gateway::messages::{FromMonitor, ToMonitor};
 use crate::gateway::users_file::hash_token;
@@ -23,14 +27,16 @@ const MAX_SESSION_IDS: usize = 256;
 const BUDGET_BYTES: usize = 2 * BODY_BYTES;
 
 pub struct Account {
-    /// A new token gets a new account, so that the old one's holder keeps no connection or session id of it.
+    /// A new token gets a new account, so that the old one's holder keeps no connection or session
+    /// id of it.
     token_hash: String,
-    seats: Arc<Semaphore>,
+    connections: Arc<Semaphore>,
     request_bytes: Arc<Semaphore>,
     pub replies: ReplyBudget,
     /// A batch collects its replies, so one runs at a time.
     pub batching: Mutex<()>,
-    /// The handshake era's session ids, last used last, and whether each has agreed on a version with batches.
+    /// The handshake era's session ids, last used last, and whether each has agreed on a version
+    /// with batches.
     session_ids: RefCell<VecDeque<(String, bool)>>,
     pub backend: RefCell<Option<Rc<Backend>>>,
 }
@@ -43,24 +49,32 @@ fn unknown_token() -> Refusal {
 }
 
 fn unavailable() -> Refusal {
-    let why = "your session could not be started, so nothing was run. The usual cause is that your first folder \
-               has been moved or removed; the gateway's operator can see why in its log";
+    let why = "your session could not be started, so nothing was run. The usual cause is that \
+               your first folder has been moved or removed; the gateway's operator can see why \
+               in its log";
     Refusal::new(StatusCode::SERVICE_UNAVAILABLE, why)
 }
 
 impl Account {
     fn new(token_hash: String) -> Account {
-        let [seats, request_bytes, reply_bytes] = [MAX_CONNECTIONS, BUDGET_BYTES, BUDGET_BYTES]
-            .map(|count| Arc::new(Semaphore::new(count)));
+        let semaphore = |count| Arc::new(Semaphore::new(count));
         Account {
             token_hash,
-            seats,
-            request_bytes,
-            replies: ReplyBudget(reply_bytes),
+            connections: semaphore(MAX_CONNECTIONS),
+            request_bytes: semaphore(BUDGET_BYTES),
+            replies: ReplyBudget(semaphore(BUDGET_BYTES)),
             batching: Mutex::default(),
             session_ids: RefCell::default(),
             backend: RefCell::default(),
         }
+    }
+
+    /// Counts one connection against this user, until the permit is dropped.
+    pub fn count_connection(&self) -> Result<OwnedSemaphorePermit, Refusal> {
+        let why =
+            format!("you have {MAX_CONNECTIONS} connections open; close some, or use them again");
+        let permit = Arc::clone(&self.connections).try_acquire_owned();
+        permit.map_err(|_| Refusal::new(StatusCode::TOO_MANY_REQUESTS, why))
     }
 
     pub fn reserve(&self, bytes: usize) -> Result<OwnedSemaphorePermit, Refusal> {
@@ -70,10 +84,8 @@ impl Account {
     }
 
     pub fn open_session(&self, has_batches: bool) -> String {
-        let (id, mut ids) = (
-            crate::util::random_uuid().simple().to_string(),
-            self.session_ids.borrow_mut(),
-        );
+        let id = crate::util::random_uuid().simple().to_string();
+        let mut ids = self.session_ids.borrow_mut();
         if ids.len() >= MAX_SESSION_IDS {
             ids.pop_front();
         }
@@ -81,7 +93,8 @@ impl Account {
         id
     }
 
-    /// Another user's id is not in this list, and so gets the same answer as one that never existed.
+    /// Another user's id is not in this list, and so gets the same answer as one that never
+    /// existed.
     pub fn close_session(&self, id: &str) -> Result<(String, bool), Refusal> {
         let mut ids = self.session_ids.borrow_mut();
         let found = ids
@@ -104,12 +117,26 @@ impl Account {
     }
 }
 
-impl Front {
+/// Every user's account, and the socket to the monitor, which alone knows whose a token is.
+pub struct Accounts {
+    monitor: OwnedFd,
+    idle_time: Duration,
+    by_name: RefCell<BTreeMap<String, Rc<Account>>>,
+    last_complaint: Cell<Option<Instant>>,
+}
+
+impl Accounts {
+    pub fn new(monitor: OwnedFd, idle_time: Duration) -> Accounts {
+        Accounts {
+            monitor,
+            idle_time,
+            by_name: RefCell::default(),
+            last_complaint: Cell::default(),
+        }
+    }
+
     /// Blocks: the monitor answers within microseconds, and nobody can be served without it.
-    fn ask(
-        &self,
-        request: &ToMonitor,
-    ) -> Result<(FromMonitor, Vec<std::os::fd::OwnedFd>), Refusal> {
+    fn ask(&self, request: &ToMonitor) -> Result<(FromMonitor, Vec<OwnedFd>), Refusal> {
         let answer = packet::send(&self.monitor, request, &[])
             .and_then(|()| packet::receive(&self.monitor, RecvFlags::empty()));
         answer.map_err(|_| {
@@ -121,45 +148,35 @@ impl Front {
     }
 
     /// The monitor is asked each time, so a removed user's next request is refused.
-    pub(super) fn identify(
-        &self,
-        token: &str,
-        connection: &Connection,
-    ) -> Result<Rc<Account>, Refusal> {
-        let FromMonitor::User(name) = self
-            .ask(&ToMonitor::Identify {
-                token: token.into(),
-            })?
-            .0
-        else {
-            self.complain(format_args!(
-                "refused an unknown token from {}",
-                connection.peer.ip()
-            ));
+    pub fn identify(&self, token: &str, peer: IpAddr) -> Result<Rc<Account>, Refusal> {
+        let (answer, _) = self.ask(&ToMonitor::Identify {
+            token: token.into(),
+        })?;
+        let FromMonitor::User(name) = answer else {
+            self.report_unknown_token(peer);
             return Err(unknown_token());
         };
-        let (mut accounts, token_hash) = (self.accounts.borrow_mut(), hash_token(token));
-        let known = accounts
-            .get(&name)
-            .filter(|account| account.token_hash == token_hash)
-            .cloned();
-        let account = known.unwrap_or_else(|| Rc::new(Account::new(token_hash)));
-        accounts.insert(name, Rc::clone(&account));
-        if connection.seat.get().is_none() {
-            let why = format!(
-                "you have {MAX_CONNECTIONS} connections open; close some, or use them again"
-            );
-            let seat = Arc::clone(&account.seats).try_acquire_owned();
-            let _ = connection
-                .seat
-                .set(seat.map_err(|_| Refusal::new(StatusCode::TOO_MANY_REQUESTS, why))?);
-            self.strangers.borrow_mut().remove(&connection.number);
-        }
+        let token_hash = hash_token(token);
+        let mut by_name = self.by_name.borrow_mut();
+        let account = match by_name.get(&name) {
+            Some(known) if known.token_hash == token_hash => Rc::clone(known),
+            _ => Rc::new(Account::new(token_hash)),
+        };
+        by_name.insert(name, Rc::clone(&account));
         Ok(account)
     }
 
+    /// At most once a second, or anyone could fill the log.
+    fn report_unknown_token(&self, peer: IpAddr) {
+        let last = self.last_complaint.get();
+        if last.is_none_or(|at| at.elapsed() >= Duration::from_secs(1)) {
+            self.last_complaint.set(Some(Instant::now()));
+            tracing::warn!("refused an unknown token from {peer}");
+        }
+    }
+
     /// The user's session, started if there is none or their entry has changed.
-    pub(super) fn connect(&self, token: &str, account: &Account) -> Result<Rc<Backend>, Refusal> {
+    pub fn connect(&self, token: &str, account: &Account) -> Result<Rc<Backend>, Refusal> {
         let held = account
             .backend
             .borrow()
@@ -172,10 +189,8 @@ impl Front {
         match self.ask(&request)? {
             (FromMonitor::Unchanged, _) => held.ok_or_else(unavailable),
             (FromMonitor::Started(number), mut sockets) => {
-                let (socket, budget) = (
-                    sockets.pop().ok_or_else(unavailable)?,
-                    account.replies.clone(),
-                );
+                let socket = sockets.pop().ok_or_else(unavailable)?;
+                let budget = account.replies.clone();
                 let backend = Backend::start(number, socket, budget, self.idle_time)
                     .map_err(|_| unavailable())?;
                 account.backend.replace(Some(Rc::clone(&backend)));

@@ -1,4 +1,5 @@
-//! The socket to one user's session. All of that user's clients share it, so each request gets an id of ours.
+//! The socket to one user's session. All of that user's clients share it, so each request gets an
+//! id of ours.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -23,7 +24,7 @@ pub enum Event {
     Reply(Bytes, Option<i32>),
 }
 
-/// Who sent a request, and what they call it.
+/// The sender of a request, and what they call it.
 pub struct Caller {
     pub id: Id,
     /// `None` in the 2026 era.
@@ -45,7 +46,7 @@ pub struct Backend {
 }
 
 /// A request in flight. In the 2026 era, a client cancels by hanging up, which drops this.
-pub struct Call {
+pub struct PendingReply {
     backend: Rc<Backend>,
     own_id: Id,
     pub callers_id: Id,
@@ -141,7 +142,7 @@ impl Backend {
         self: &Rc<Self>,
         request: &Request<'_>,
         caller: Caller,
-    ) -> Result<Call, Refusal> {
+    ) -> Result<PendingReply, Refusal> {
         self.outbox.room().await;
         self.last_id.update(|last| last + 1);
         let own_id = Id::from_text(&self.last_id.get().to_string());
@@ -153,7 +154,8 @@ impl Backend {
             .line(&own_id)
             .map_err(|failure| Refusal::bad_request(&caller.id, failure))?;
 
-        let ((sender, events), callers_id) = (mpsc::channel(4), caller.id.clone());
+        let (sender, events) = mpsc::channel(4);
+        let callers_id = caller.id.clone();
         if self.is_open() {
             self.waiters.borrow_mut().insert(
                 own_id.clone(),
@@ -165,7 +167,7 @@ impl Backend {
             );
             self.outbox.send(line);
         }
-        Ok(Call {
+        Ok(PendingReply {
             backend: Rc::clone(self),
             own_id,
             callers_id,
@@ -192,7 +194,7 @@ impl Backend {
     }
 }
 
-impl Call {
+impl PendingReply {
     pub async fn next(&mut self) -> Result<Event, Refusal> {
         let why = "your session ended before it answered, so the call may or may not have run; \
                    the next request starts a new one. If this repeats, the gateway's log says why";
@@ -204,7 +206,7 @@ impl Call {
     }
 }
 
-impl Drop for Call {
+impl Drop for PendingReply {
     fn drop(&mut self) {
         self.backend
             .cancel(|id, caller| *id == self.own_id && caller.session_id.is_none());

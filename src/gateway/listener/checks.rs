@@ -15,7 +15,8 @@ use crate::mcp::jsonrpc::{RpcError, member};
 const HEADER_MISMATCH: i32 = -32020;
 const MAX_TOKEN_BYTES: usize = 512;
 
-/// `None` also for a header that comes twice, which a proxy in front of us may have read differently.
+/// `None` also for a header that comes twice, which a proxy in front of us may have read
+/// differently.
 pub fn text(headers: &HeaderMap, name: impl AsHeaderName) -> Option<&str> {
     let mut values = headers.get_all(name).iter();
     values

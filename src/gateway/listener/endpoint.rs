@@ -1,21 +1,22 @@
 //! Streamable HTTP, in both eras: from a request to the user's session, and back.
 
 use std::rc::Rc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::stream::{self, StreamExt};
 use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
 use hyper::header::{self, HeaderMap, HeaderValue};
-use hyper::{Method, Request, StatusCode};
+use hyper::{Method, StatusCode};
 use serde_json::value::RawValue;
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::account::Account;
-use super::backend::{Call, Caller, Event};
-use super::request::{self, give_way};
+use super::account::{Account, Accounts};
+use super::backend::{Caller, Event, PendingReply};
+use super::checks;
+use super::request::{Request, give_way};
 use super::response::{self, Refusal, Response};
-use super::{Connection, ENDPOINT, Front, checks};
 use crate::gateway::BODY_BYTES;
 use crate::http::headers::SESSION_ID;
 use crate::mcp::era::{self, Era};
@@ -23,56 +24,26 @@ use crate::mcp::jsonrpc::{self, Message, RpcError, member};
 use crate::policy::limits::REPLY_BYTES;
 
 /// A request whose sender is known.
-struct Exchange<'a> {
-    front: &'static Front,
-    account: Rc<Account>,
-    token: &'a str,
-    headers: &'a HeaderMap,
+pub struct Exchange<'a> {
+    pub accounts: &'a Accounts,
+    pub account: Rc<Account>,
+    pub token: &'a str,
+    pub headers: &'a HeaderMap,
+    pub client_time: Duration,
 }
 
-impl Front {
-    pub(super) async fn respond(
-        &'static self,
-        request: Request<Incoming>,
-        connection: &Connection,
-    ) -> Response {
-        self.route(request, connection)
-            .await
-            .unwrap_or_else(Refusal::into_response)
-    }
-
-    async fn route(
-        &'static self,
-        request: Request<Incoming>,
-        connection: &Connection,
-    ) -> Result<Response, Refusal> {
-        let (head, body) = request.into_parts();
-        checks::host_and_origin(&head.headers, &self.hosts)?;
-        if head.uri.path().trim_end_matches('/') != ENDPOINT {
-            return Err(Refusal::new(
-                StatusCode::NOT_FOUND,
-                format!("the endpoint is {ENDPOINT}"),
-            ));
-        }
-        let token = checks::token(&head.headers)?;
-        let exchange = Exchange {
-            front: self,
-            account: self.identify(token, connection)?,
-            token,
-            headers: &head.headers,
-        };
-        match head.method {
-            Method::POST => exchange.post(body).await,
-            Method::DELETE if head.headers.contains_key(SESSION_ID) => exchange.delete(),
+impl Exchange<'_> {
+    pub async fn respond(&self, method: &Method, body: Incoming) -> Result<Response, Refusal> {
+        match *method {
+            Method::POST => self.post(body).await,
+            Method::DELETE if self.headers.contains_key(SESSION_ID) => self.delete(),
             _ => Err(Refusal::new(
                 StatusCode::METHOD_NOT_ALLOWED,
                 "POST each message; there is no other stream",
             )),
         }
     }
-}
 
-impl Exchange<'_> {
     fn session_id(&self) -> Result<&str, Refusal> {
         let why = "send initialize first, and then its Mcp-Session-Id header with every request";
         checks::text(self.headers, SESSION_ID)
@@ -104,7 +75,8 @@ impl Exchange<'_> {
         if body.size_hint().lower() > BODY_BYTES as u64 {
             return too_large();
         }
-        let (mut bytes, mut reserved) = (Vec::new(), self.account.reserve(0)?);
+        let mut bytes = Vec::new();
+        let mut reserved = self.account.reserve(0)?;
         while let Some(frame) = body.frame().await {
             let frame = frame.map_err(|error| Refusal::new(StatusCode::BAD_REQUEST, error))?;
             let data = frame.into_data().unwrap_or_default();
@@ -130,7 +102,7 @@ impl Exchange<'_> {
                 "the body took too long to arrive",
             )
         };
-        let read = tokio::time::timeout(self.front.client_time, self.read(body)).await;
+        let read = tokio::time::timeout(self.client_time, self.read(body)).await;
         let (body, _reserved) = read.map_err(too_slow)??;
         if body.trim_ascii().is_empty() {
             return Err(Refusal::new(
@@ -154,7 +126,7 @@ impl Exchange<'_> {
         &self,
         text: &[u8],
         takes_events: bool,
-    ) -> Result<Option<(Call, Kind)>, Refusal> {
+    ) -> Result<Option<(PendingReply, RequestKind)>, Refusal> {
         let message =
             jsonrpc::parse(text).map_err(|(id, failure)| Refusal::bad_request(&id, failure))?;
         give_way(text).await;
@@ -162,7 +134,7 @@ impl Exchange<'_> {
             return self.take_notice(&message).map(|()| None);
         };
         let invalid = |failure| Refusal::bad_request(&id, failure);
-        let request = request::Request::new(&method, params).map_err(invalid)?;
+        let request = Request::new(&method, params).map_err(invalid)?;
         give_way(text).await;
         let era = checks::era_of(self.headers, &method, request.head()).map_err(invalid)?;
         let about_it = |refusal| Refusal {
@@ -170,38 +142,32 @@ impl Exchange<'_> {
             ..refusal
         };
         let (kind, session_id) = match era {
-            Era::Modern => (Kind::Modern, None),
+            Era::Modern => (RequestKind::Modern, None),
             Era::Handshake if method == "initialize" => {
                 let version = request
                     .head()
                     .and_then(|params| member(params, &["protocolVersion"]));
                 let has_batches =
                     version.is_some_and(|version| version.get().trim_matches('"') == era::BATCHING);
-                (Kind::Opening { has_batches }, None)
+                (RequestKind::Opening { has_batches }, None)
             }
             Era::Handshake => {
                 let session_id = self.session_id().map_err(about_it)?;
                 self.account.use_session(session_id).map_err(about_it)?;
-                (Kind::InSession, Some(session_id.to_owned()))
+                (RequestKind::InSession, Some(session_id.to_owned()))
             }
         };
         let backend = self
-            .front
+            .accounts
             .connect(self.token, &self.account)
             .map_err(about_it)?;
-        Ok(Some((
-            backend
-                .call(
-                    &request,
-                    Caller {
-                        id,
-                        session_id,
-                        takes_events,
-                    },
-                )
-                .await?,
-            kind,
-        )))
+        let caller = Caller {
+            id,
+            session_id,
+            takes_events,
+        };
+        let call = backend.call(&request, caller).await?;
+        Ok(Some((call, kind)))
     }
 
     /// A session asks its clients nothing, so only a cancellation means anything.
@@ -220,23 +186,19 @@ impl Exchange<'_> {
     }
 
     /// Plain JSON, unless progress comes before the reply.
-    async fn answer(&self, mut call: Call, kind: Kind) -> Result<Response, Refusal> {
+    async fn answer(&self, mut call: PendingReply, kind: RequestKind) -> Result<Response, Refusal> {
         let (line, code) = match call.next().await? {
             Event::Progress(first) => {
                 return Ok(response::events(stream::iter([first]).chain(rest_of(call))));
             }
             Event::Reply(line, code) => (line, code),
         };
-        let is_unknown = matches!((kind, code), (Kind::Modern, Some(-32601)));
-        let mut response = response::json(
-            if is_unknown {
-                StatusCode::NOT_FOUND
-            } else {
-                StatusCode::OK
-            },
-            line,
-        );
-        if let (Kind::Opening { has_batches }, None) = (kind, code) {
+        let status = match (kind, code) {
+            (RequestKind::Modern, Some(-32601)) => StatusCode::NOT_FOUND,
+            _ => StatusCode::OK,
+        };
+        let mut response = response::json(status, line);
+        if let (RequestKind::Opening { has_batches }, None) = (kind, code) {
             let id = HeaderValue::try_from(self.account.open_session(has_batches));
             response
                 .headers_mut()
@@ -254,7 +216,8 @@ impl Exchange<'_> {
             );
             return Err(Refusal::new(StatusCode::BAD_REQUEST, why));
         }
-        let (_turn, mut replies) = (self.account.batching.lock().await, Vec::new());
+        let _turn = self.account.batching.lock().await;
+        let mut replies = Vec::new();
         for message in batch {
             let line = match self.submit(message.get().as_bytes(), false).await {
                 Ok(None) => continue,
@@ -280,8 +243,9 @@ impl Exchange<'_> {
     }
 }
 
+/// The place of a request in its era's protocol, which shapes the HTTP response.
 #[derive(Clone, Copy)]
-enum Kind {
+enum RequestKind {
     Modern,
     /// `initialize`.
     Opening {
@@ -291,7 +255,7 @@ enum Kind {
 }
 
 /// The lines up to the reply, or up to the error that says why none will come.
-fn rest_of(call: Call) -> impl stream::Stream<Item = Bytes> {
+fn rest_of(call: PendingReply) -> impl stream::Stream<Item = Bytes> {
     stream::unfold(Some(call), async |call| {
         let mut call = call?;
         Some(match call.next().await {

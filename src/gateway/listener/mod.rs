@@ -1,4 +1,5 @@
-//! The process that faces the network: it takes connections, and bounds those that belong to nobody yet.
+//! The process that is open to the network: it takes connections, and bounds those that belong to
+//! nobody yet.
 
 mod account;
 mod backend;
@@ -7,17 +8,18 @@ mod endpoint;
 mod request;
 mod response;
 
-use std::cell::{Cell, OnceCell, RefCell};
+use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::path::Path;
-use std::rc::Rc;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use hyper::body::Incoming;
 use hyper::server::conn::http1;
+use hyper::{Request, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use nix::sys::signal::Signal::{SIGHUP, SIGINT, SIGTERM};
 use rustix::process::Pid;
@@ -30,33 +32,35 @@ use tokio::task::AbortHandle;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
-use super::Settings;
+use super::GatewaySettings;
 use crate::io::block_on;
 use crate::sandbox::{self, Layers, process};
 use crate::wire::packet;
-use account::Account;
+use account::Accounts;
+use endpoint::Exchange;
+use response::{Refusal, Response};
 
 pub const ENDPOINT: &str = "/mcp";
-/// Connections that have shown no token yet. One more ends the oldest, so idlers cannot keep users out.
+/// Connections that have shown no token yet. One more ends the oldest, so idlers cannot keep users
+/// out.
 const MAX_STRANGERS: usize = 1024;
 const MAX_HEADER_BYTES: usize = 32 * 1024;
 
-struct Front {
-    monitor: OwnedFd,
+/// The HTTP server.
+struct Listener {
     tls: Option<TlsAcceptor>,
     hosts: Vec<String>,
-    idle_time: Duration,
     client_time: Duration,
-    accounts: RefCell<BTreeMap<String, Rc<Account>>>,
+    accounts: Accounts,
     strangers: RefCell<BTreeMap<u64, AbortHandle>>,
-    last_complaint: Cell<Option<Instant>>,
 }
 
+/// One client's connection.
 struct Connection {
     number: u64,
     peer: SocketAddr,
     /// Counts it against the user whose token it showed first.
-    seat: OnceCell<OwnedSemaphorePermit>,
+    permit: OnceCell<OwnedSemaphorePermit>,
 }
 
 fn tls_acceptor(chain: &Path, key: &Path) -> Result<TlsAcceptor, String> {
@@ -73,17 +77,15 @@ fn tls_acceptor(chain: &Path, key: &Path) -> Result<TlsAcceptor, String> {
                 .with_no_client_auth()
                 .with_single_cert(certificates, key)
         });
-    Ok(Arc::new(
-        config
-            .map_err(|error| format!("cannot use --tls-cert and --tls-key ({error}); {advice}"))?,
-    )
-    .into())
+    let config = config
+        .map_err(|error| format!("cannot use --tls-cert and --tls-key ({error}); {advice}"))?;
+    Ok(Arc::new(config).into())
 }
 
 /// Tells the monitor whether it is sealed, then serves until the monitor's end kills it.
 pub fn run(
-    settings: &Settings,
-    listener: std::net::TcpListener,
+    settings: &GatewaySettings,
+    socket: std::net::TcpListener,
     monitor: OwnedFd,
     parent: Pid,
 ) -> i32 {
@@ -96,33 +98,30 @@ pub fn run(
                 .as_ref()
                 .map(|(chain, key)| tls_acceptor(chain, key))
                 .transpose()?;
-            let listener = TcpListener::from_std(listener).map_err(|error| error.to_string())?;
-            sandbox::seal_front(parent, Layers::Both).map_err(|error| error.to_string())?;
-            Ok::<_, String>((listener, tls))
+            let socket = TcpListener::from_std(socket).map_err(|error| error.to_string())?;
+            sandbox::seal_listener(parent, Layers::Both).map_err(|error| error.to_string())?;
+            Ok::<_, String>((socket, tls))
         };
         let prepared = prepare();
         let _ = packet::send(&monitor, &prepared.as_ref().map(drop), &[]);
-        let (listener, tls) = prepared?;
-        let front: &'static Front = Box::leak(Box::new(Front {
-            monitor,
+        let (socket, tls) = prepared?;
+        let listener: &'static Listener = Box::leak(Box::new(Listener {
             tls,
             hosts: settings.hosts.clone(),
-            idle_time: settings.idle_time,
             client_time: settings.client_time,
-            accounts: RefCell::default(),
+            accounts: Accounts::new(monitor, settings.idle_time),
             strangers: RefCell::default(),
-            last_complaint: Cell::default(),
         }));
-        front.accept(listener).await;
+        listener.accept(socket).await;
         Ok(())
     });
     outcome.is_err().into()
 }
 
-impl Front {
-    async fn accept(&'static self, listener: TcpListener) {
+impl Listener {
+    async fn accept(&'static self, socket: TcpListener) {
         for number in 0.. {
-            let accepted = listener.accept().await;
+            let accepted = socket.accept().await;
             if accepted.is_err() || self.strangers.borrow().len() >= MAX_STRANGERS {
                 self.strangers
                     .borrow_mut()
@@ -135,15 +134,12 @@ impl Front {
                 continue;
             };
             let task = tokio::task::spawn_local(async move {
-                self.serve(
-                    stream,
-                    &Connection {
-                        number,
-                        peer,
-                        seat: OnceCell::new(),
-                    },
-                )
-                .await;
+                let connection = Connection {
+                    number,
+                    peer,
+                    permit: OnceCell::new(),
+                };
+                self.serve(stream, &connection).await;
                 self.strangers.borrow_mut().remove(&number);
             });
             self.strangers
@@ -168,7 +164,8 @@ impl Front {
         connection: &Connection,
     ) {
         let service = hyper::service::service_fn(|request| async move {
-            Ok::<_, Infallible>(self.respond(request, connection).await)
+            let outcome = self.route(request, connection).await;
+            Ok::<_, Infallible>(outcome.unwrap_or_else(Refusal::into_response))
         });
         let served = http1::Builder::new()
             .timer(TokioTimer::new())
@@ -176,7 +173,8 @@ impl Front {
             .max_buf_size(MAX_HEADER_BYTES)
             .serve_connection(TokioIo::new(&mut stream), service);
         let _ = served.await;
-        // Closing with input unread would reset the connection, and the client would never see our refusal.
+        // Closing with input unread would reset the connection, and the client would never see our
+        // refusal.
         let linger = async {
             stream.shutdown().await?;
             tokio::io::copy(&mut stream, &mut tokio::io::sink()).await
@@ -184,15 +182,30 @@ impl Front {
         let _ = timeout(Duration::from_secs(2), linger).await;
     }
 
-    /// At most once a second, or anyone could fill the log.
-    fn complain(&self, message: std::fmt::Arguments) {
-        if self
-            .last_complaint
-            .get()
-            .is_none_or(|at| at.elapsed() >= Duration::from_secs(1))
-        {
-            self.last_complaint.set(Some(Instant::now()));
-            tracing::warn!("{message}");
+    async fn route(
+        &self,
+        request: Request<Incoming>,
+        connection: &Connection,
+    ) -> Result<Response, Refusal> {
+        let (head, body) = request.into_parts();
+        checks::host_and_origin(&head.headers, &self.hosts)?;
+        if head.uri.path().trim_end_matches('/') != ENDPOINT {
+            let why = format!("the endpoint is {ENDPOINT}");
+            return Err(Refusal::new(StatusCode::NOT_FOUND, why));
         }
+        let token = checks::token(&head.headers)?;
+        let account = self.accounts.identify(token, connection.peer.ip())?;
+        if connection.permit.get().is_none() {
+            let _ = connection.permit.set(account.count_connection()?);
+            self.strangers.borrow_mut().remove(&connection.number);
+        }
+        let exchange = Exchange {
+            accounts: &self.accounts,
+            account,
+            token,
+            headers: &head.headers,
+            client_time: self.client_time,
+        };
+        exchange.respond(&head.method, body).await
     }
 }

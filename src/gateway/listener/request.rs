@@ -1,4 +1,5 @@
-//! Takes a request apart in one pass. All users share this thread, and a pass over a large body takes milliseconds.
+//! Takes a request apart in one pass. All users share this thread, and a pass over a large body
+//! takes milliseconds.
 
 use std::borrow::Cow;
 
@@ -7,14 +8,15 @@ use serde_json::value::RawValue;
 
 use crate::mcp::jsonrpc::{Id, RpcError, member, members, with_member};
 
-/// The parameters that the front looks into, several times over.
+/// The parameters that the listener looks into, several times over.
 const HEAD: [&str; 4] = ["_meta", "name", "uri", "protocolVersion"];
 const MAX_HEAD_BYTES: usize = 256 * 1024;
 const PROGRESS_TOKEN: [&str; 2] = ["_meta", "progressToken"];
 
 pub struct Request<'a> {
     method: &'a str,
-    /// The parameters in `HEAD`, as an object. Parameters that are not an object are all in `whole`.
+    /// The parameters in `HEAD`, as an object. Parameters that are not an object are all in
+    /// `whole`.
     head: Option<Box<RawValue>>,
     rest: Vec<(Cow<'a, str>, &'a RawValue)>,
     whole: Option<&'a RawValue>,

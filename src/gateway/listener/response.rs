@@ -16,7 +16,8 @@ use crate::mcp::jsonrpc::{Id, RpcError};
 type Events = StreamBody<LocalBoxStream<'static, Result<Frame<Bytes>, Infallible>>>;
 pub type Response = hyper::Response<Either<Full<Bytes>, Events>>;
 
-/// Bounds the replies that one user's clients have not taken yet. Past it, that user's session waits.
+/// A bound on the replies that one user's clients have not taken yet. Past it, that user's session
+/// waits.
 #[derive(Clone)]
 pub struct ReplyBudget(pub Arc<Semaphore>);
 

@@ -77,7 +77,7 @@ pub fn start(settings: Settings) -> std::io::Result<Child> {
                 .client()
                 .map_err(|error| exchange::cause(&error))
                 .step("set up TLS")?;
-            sandbox::seal_link(parent, sandbox::Layers::Both)?;
+            sandbox::seal_remote(parent, sandbox::Layers::Both)?;
             let link: &'static Link = Box::leak(Box::new(Link {
                 settings,
                 client,

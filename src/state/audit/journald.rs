@@ -1,4 +1,5 @@
-//! The copy of the audit log that goes to journald. Records wait in a queue while journald is behind.
+//! The copy of the audit log that goes to journald. Records wait in a queue while journald is
+//! behind.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -13,7 +14,8 @@ use rustix::net::SendFlags;
 const SOCKET: &str = "/run/systemd/journal/socket";
 const MAX_QUEUED_BYTES: usize = 4 << 20;
 const RETRY_INTERVAL: Duration = Duration::from_millis(20);
-/// A wait stops the whole session, revocations included. So waits are short, and have to be earned back.
+/// A wait stops the whole session, revocations included. So waits are short, and have to be earned
+/// back.
 const MAX_WAIT: Duration = Duration::from_millis(200);
 const REST_PER_WAIT: u32 = 10;
 

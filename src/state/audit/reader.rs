@@ -1,8 +1,8 @@
 //! One session's log as a single stream: its rotated parts, then the current file.
 //!
-//! The session may be writing and rotating meanwhile. Rotation copies the current file byte for byte, so a
-//! part's number and an offset name the same place before and after it. No descriptor is kept between
-//! reads, so any number of trails can be open.
+//! The session may be writing and rotating meanwhile. Rotation copies the current file byte for
+//! byte, so a part's number and an offset name the same place before and after it. No descriptor is
+//! kept between reads, so any number of trails can be open.
 
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -42,7 +42,8 @@ pub(super) fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> 
     }
 }
 
-/// Yields whole lines only. After its end it can be read again, for what has been written since.
+/// A reader of one session's log, which yields whole lines only. After its end it can be read
+/// again, for what has been written since.
 pub struct LogReader {
     pub session: String,
     state: PathBuf,
@@ -106,8 +107,8 @@ impl LogReader {
         OLD_LOGS.file(&session_folder(&self.state, &self.session), number)
     }
 
-    /// The first rotated part that is still to be read. One that repeats the current file does not count:
-    /// it is being copied now, or was when the session crashed.
+    /// The first rotated part that is still to be read. One that repeats the current file does not
+    /// count: it is being copied now, or was when the session crashed.
     fn next_part(&self) -> io::Result<Option<u32>> {
         let numbers = OLD_LOGS.numbers(&session_folder(&self.state, &self.session));
         let Some(&number) = numbers
@@ -116,7 +117,8 @@ impl LogReader {
         else {
             return Ok(None);
         };
-        // In this order, a rotation that ends between the two cannot make a whole part look like a copy.
+        // In this order, a rotation that ends between the two cannot make a whole part look like a
+        // copy.
         let (current, current_length) = opening(&self.current_file())?;
         let (part, part_length) = opening(&self.part_file(number))?;
         let is_copy = current.starts_with(&part) && current_length >= part_length;

@@ -11,7 +11,7 @@ use crate::policy::AbsPath;
 /// Several times the longest record that the writer can make.
 pub const MAX_LINE_BYTES: usize = 16 << 20;
 
-/// A stored `audit::Entry`, with its place in the chain. Its text is not safe to show unescaped.
+/// A stored audit record, with its place in the chain. Its text is not safe to show unescaped.
 #[derive(Debug, Deserialize)]
 pub struct Record<'a> {
     pub v: u64,
@@ -87,8 +87,8 @@ pub fn time_of(line: &[u8]) -> Option<[u8; 24]> {
     field.strip_prefix(b"\"time\":\"")?.first_chunk().copied()
 }
 
-/// Reads the next whole line, without its end. False when there is none: `line` then holds what a crash
-/// cut short, if anything. A line too long to be a record comes back empty.
+/// Reads the next whole line, without its end. False when there is none: `line` then holds what a
+/// crash cut short, if anything. A line too long to be a record comes back empty.
 pub fn next_line(log: &mut impl BufRead, line: &mut Vec<u8>) -> io::Result<bool> {
     line.clear();
     log.by_ref()

@@ -37,7 +37,7 @@ pub enum Fault {
 
 /// The first thing that is wrong with a log.
 #[derive(Debug)]
-pub struct Finding {
+pub struct ChainBreak {
     /// Empty for a stream.
     pub file: PathBuf,
     pub line: u64,
@@ -143,13 +143,15 @@ impl Chain<'_> {
 }
 
 /// Checks a whole log in one stream. `head` is the text of its `head` file, or empty.
-pub fn stream(mut log: impl BufRead, session: &str, head: &str) -> Result<Intact, Finding> {
-    let at = |line, fault| Finding {
+pub fn stream(mut log: impl BufRead, session: &str, head: &str) -> Result<Intact, ChainBreak> {
+    let at = |line, fault| ChainBreak {
         file: PathBuf::new(),
         line,
         fault,
     };
-    let (mut chain, mut line, mut number) = (Chain::new(session), Vec::new(), 1);
+    let mut chain = Chain::new(session);
+    let mut line = Vec::new();
+    let mut number = 1;
     while next_line(&mut log, &mut line).map_err(|error| at(number, error.into()))? {
         chain.extend(&line).map_err(|fault| at(number, fault))?;
         number += 1;
@@ -161,14 +163,13 @@ pub fn stream(mut log: impl BufRead, session: &str, head: &str) -> Result<Intact
 }
 
 /// Checks a session's files, which it may still be writing.
-pub fn session(state: &Path, session: &str) -> Result<Intact, Finding> {
-    let at = |(file, line), fault| Finding { file, line, fault };
-    let (mut reader, mut chain, mut line) = (
-        LogReader::new(state, session),
-        Chain::new(session),
-        Vec::new(),
-    );
-    // Read before the log, so that a session that ends meanwhile does not seem to have lost its tail.
+pub fn session(state: &Path, session: &str) -> Result<Intact, ChainBreak> {
+    let at = |(file, line), fault| ChainBreak { file, line, fault };
+    let mut reader = LogReader::new(state, session);
+    let mut chain = Chain::new(session);
+    let mut line = Vec::new();
+    // Read before the log, so that a session that ends meanwhile does not seem to have lost its
+    // tail.
     let head_file = session_folder(state, session).join(HEAD_FILE);
     let head = unless_missing(fs::read(&head_file))
         .map_err(|error| at((head_file.clone(), 1), error.into()))?;
@@ -211,7 +212,8 @@ mod tests {
 
     /// A log of three records, and its head.
     fn log() -> (Vec<u8>, String) {
-        let (mut log, mut hash) = (String::new(), hex(&[0; 32]));
+        let mut log = String::new();
+        let mut hash = hex(&[0; 32]);
         for seq in 1..=3 {
             let start = format!(
                 r#"{{"v":1,"seq":{seq},"time":"","session":"ab","event":"x","prev":"{hash}""#

@@ -1,4 +1,5 @@
-//! Writes the audit log: JSON lines, each with the hash of the one before. It holds no file contents.
+//! Writes the audit log: JSON lines, each with the hash of the one before. It holds no file
+//! contents.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -68,7 +69,7 @@ impl<'a> LogEntry<'a> {
     }
 }
 
-/// `None` inside for a command that only looks, such as `why`.
+/// A session's audit log. It holds `None` for a command that only looks, such as `why`.
 #[derive(Default)]
 pub struct AuditLog(RefCell<Option<Writer>>);
 
@@ -111,14 +112,19 @@ impl AuditLog {
     }
 
     fn with<T: Default>(&self, work: impl FnOnce(&mut Writer) -> io::Result<T>) -> io::Result<T> {
-        self.0.borrow_mut().as_mut().map_or(Ok(T::default()), work)
+        match self.0.borrow_mut().as_mut() {
+            Some(writer) => work(writer),
+            None => Ok(T::default()),
+        }
     }
 
     /// For what must not happen unless it is recorded. Returns the position to pass to `sync_to`.
     pub fn require(&self, entry: &LogEntry) -> io::Result<u64> {
         self.with(|writer| {
             writer.record(entry)?;
-            writer.journald.as_ref().map_or(Ok(()), Journald::confirm)?;
+            if let Some(journald) = &writer.journald {
+                journald.confirm()?;
+            }
             Ok(writer.log.length)
         })
     }
@@ -226,7 +232,8 @@ impl Writer {
         let is_full = self.recent.len() >= RECENT_RECORDS;
         let mut line = self.recent.pop_front_if(|_| is_full).unwrap_or_default();
         line.clear();
-        let (seq, time) = (self.seq + 1, timestamp(jiff::Timestamp::now()));
+        let seq = self.seq + 1;
+        let time = timestamp(jiff::Timestamp::now());
         write!(
             line,
             "{{\"v\":{FORMAT_VERSION},\"seq\":{seq},\"time\":\"{time}\",\"session\":\"{}\"",
@@ -251,7 +258,8 @@ impl Writer {
         Ok(())
     }
 
-    /// The coordinator cannot create files beside other sessions' logs, so it copies its own away and empties it.
+    /// The coordinator cannot create files beside other sessions' logs, so it copies its own away
+    /// and empties it.
     fn rotate(&mut self) -> io::Result<()> {
         let number = self.parts.back().map_or(1, |(number, _)| *number);
         let part = OLD_LOGS.file(&self.folder, number);
@@ -267,7 +275,8 @@ impl Writer {
                 .pop_front()
                 .map(|(oldest, _)| remove(&OLD_LOGS.file(&self.folder, oldest)));
         }
-        // `count` is the first `seq` that is still kept, so that a missing start can be told from a removed one.
+        // `count` is the first `seq` that is still kept, so that a missing start can be told from a
+        // removed one.
         self.write(&LogEntry {
             count: self.parts.front().map(|(_, seq)| *seq),
             ..LogEntry::of("rotate", "")
@@ -276,7 +285,8 @@ impl Writer {
 }
 
 fn copy(from: &File, length: u64, to: &Path) -> io::Result<()> {
-    let (mut part, mut block) = (Appender::create(to)?, vec![0; 256 * 1024]);
+    let mut part = Appender::create(to)?;
+    let mut block = vec![0; 256 * 1024];
     while part.length < length {
         let block = &mut block[..(length - part.length).min(256 * 1024) as usize];
         from.read_exact_at(block, part.length)?;
@@ -292,14 +302,12 @@ pub fn escape_invisible(json: &mut Vec<u8>) {
     }
     let mut escaped = String::new();
     for character in String::from_utf8_lossy(json).chars() {
-        match is_unsafe(character) {
-            true => escaped.extend(
-                character
-                    .encode_utf16(&mut [0; 2])
-                    .iter()
-                    .map(|unit| format!("\\u{unit:04x}")),
-            ),
-            false => escaped.push(character),
+        if !is_unsafe(character) {
+            escaped.push(character);
+            continue;
+        }
+        for unit in character.encode_utf16(&mut [0; 2]) {
+            escaped += &format!("\\u{unit:04x}");
         }
     }
     *json = escaped.into();

@@ -1,4 +1,5 @@
-//! The undo store's format. A segment is JSON lines; a `data` line is followed by that many raw bytes.
+//! The undo store's format. A segment is JSON lines; a `data` line is followed by that many raw
+//! bytes.
 
 use serde::{Deserialize, Serialize};
 
@@ -45,7 +46,7 @@ pub struct Begin {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RecordedStep {
     pub index: u64,
-    /// The grant that it was made under, which bounds the restorer that takes it back.
+    /// The grant that it was made under, which bounds the privileged worker that undoes it.
     pub grant: AbsPath,
     pub path: AbsPath,
     pub effect: Effect,
@@ -63,7 +64,8 @@ pub enum Effect {
         before: State,
         after: State,
     },
-    /// A write in place. `old` are the bytes that it covered at `offset`, and `new` those it left there.
+    /// A write in place. `old` are the bytes that it covered at `offset`, and `new` those it left
+    /// there.
     Patch {
         offset: u64,
         old: Option<Saved>,
@@ -71,12 +73,14 @@ pub enum Effect {
         new: Fingerprint,
         new_size: u64,
     },
-    /// `version` is the source's, which tells a rename that never happened from a name that is in use again.
+    /// `version` is the source's, which tells a rename that never happened from a name that is in
+    /// use again.
     Move {
         to: AbsPath,
         version: String,
     },
-    /// The owner's permissions on a folder, which decide whether the steps before this one can be reversed.
+    /// The owner's permissions on a folder, which decide whether the steps before this one can be
+    /// reversed.
     OwnerMode {
         before: u32,
         after: u32,

@@ -62,7 +62,8 @@ pub fn scan(
     only: Option<u64>,
     mut each: impl FnMut(Line),
 ) -> Result<(), &'static str> {
-    let (mut reader, mut line) = (BufReader::with_capacity(64 * 1024, segment), Vec::new());
+    let mut reader = BufReader::with_capacity(64 * 1024, segment);
+    let mut line = Vec::new();
     let wanted = only.map(|number| format!("{{\"change\":{number},"));
     for index in 0.. {
         line.clear();
@@ -70,7 +71,8 @@ pub fn scan(
             .take(MAX_LINE_BYTES)
             .read_until(b'\n', &mut line)
             .map_err(|_| "cannot be read")?;
-        // A crash leaves half a line, or zeros, at the end. Nothing was changed on the strength of it.
+        // A crash leaves half a line, or zeros, at the end. Nothing was changed on the strength of
+        // it.
         if !line.ends_with(b"\n") || line.contains(&0) {
             break;
         }
@@ -154,7 +156,8 @@ impl History {
         only: Option<u64>,
         mut each: impl FnMut(RecordedChange) -> bool,
     ) -> io::Result<()> {
-        let (mut gathered, mut undone) = (BTreeMap::<u64, Gathered>::new(), self.undone());
+        let mut gathered = BTreeMap::<u64, Gathered>::new();
+        let mut undone = self.undone();
         for number in UNDO_SEGMENTS.numbers(&self.folder).into_iter().rev() {
             let file = UNDO_SEGMENTS.file(&self.folder, number);
             let gather = |Line { change, record }| {
@@ -227,11 +230,11 @@ impl History {
         Ok(found)
     }
 
-    /// The latest standing change after `earlier` that moved or deleted something that `earlier` touched.
-    /// The files cannot show that: a name may be in use again, or free as it was before.
+    /// The latest standing change after `earlier` that moved or deleted something that `earlier`
+    /// touched. The files cannot show that: a name may be in use again, or free as it was before.
     ///
-    /// So does one that put something in a folder that `earlier` moved from a name that `is_guarded`:
-    /// moving the folder back would carry that into a pattern.
+    /// So does one that put something in a folder that `earlier` moved from a name that
+    /// `is_guarded`: moving the folder back would carry that into a pattern.
     pub fn displacing(
         &self,
         earlier: &RecordedChange,

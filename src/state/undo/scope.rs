@@ -1,6 +1,8 @@
-//! What a session was started with, written before it is confined and where it cannot write afterwards.
+//! What a session was started with, written before it is confined and where it cannot write
+//! afterwards.
 //!
-//! A session can rewrite its own undo store. This is what keeps a forged store from steering `grantfs undo`.
+//! A session can rewrite its own undo store. This is what keeps a forged store from steering
+//! `grantfs undo`.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -20,7 +22,8 @@ pub struct Scope {
     format: u32,
     /// The policy's paths in which something could be changed.
     pub changeable: Vec<AbsPath>,
-    /// The session's own limits, so that another session's lower ones do not evict what it meant to keep.
+    /// The session's own limits, so that another session's lower ones do not evict what it meant to
+    /// keep.
     pub undo_bytes: usize,
     pub undo_seconds: u64,
     pub audit_bytes: usize,

@@ -1,7 +1,7 @@
 //! Works out which changes an undo must reverse.
 //!
-//! Earlier undos are changes too. One that was stopped halfway, or made out of order, left the files in a state
-//! that only its own records describe, so it is reversed like any other.
+//! Earlier undos are changes too. One that was stopped halfway, or made out of order, left the
+//! files in a state that only its own records describe, so it is reversed like any other.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -61,9 +61,10 @@ pub fn for_session(history: &History) -> io::Result<Vec<RecordedChange>> {
     Ok(chosen.rev().map(|(_, entry)| entry.change).collect())
 }
 
-struct Entry {
+struct TimedChange {
     change: RecordedChange,
-    /// When it began, or when something that is known to have come before it did, if the clock was set back.
+    /// When it began, or when something that is known to have come before it did, if the clock was
+    /// set back.
     time: String,
     /// For an undo, the ids of the changes that it set out to take back.
     undoes: Vec<String>,
@@ -71,9 +72,10 @@ struct Entry {
 }
 
 fn find(history: &History, id: &str) -> io::Result<Option<RecordedChange>> {
-    parse_change_id(id).map_or(Ok(None), |(session, number)| {
-        history.sibling(session).find(number)
-    })
+    match parse_change_id(id) {
+        Some((session, number)) => history.sibling(session).find(number),
+        None => Ok(None),
+    }
 }
 
 fn is_evicted(history: &History, id: &str) -> bool {
@@ -82,14 +84,14 @@ fn is_evicted(history: &History, id: &str) -> bool {
 }
 
 /// The session's changes, their undos, and the undos of those, oldest first.
-fn gather(history: &History) -> io::Result<Vec<Entry>> {
-    let entry = |change: RecordedChange, not_before: &str| Entry {
+fn gather(history: &History) -> io::Result<Vec<TimedChange>> {
+    let entry = |change: RecordedChange, not_before: &str| TimedChange {
         time: change.begin.time.as_str().max(not_before).to_owned(),
         change,
         undoes: Vec::new(),
         was_stopped: false,
     };
-    let mut entries = Vec::<Entry>::new();
+    let mut entries = Vec::<TimedChange>::new();
     for change in history.latest(usize::MAX, |_| true)?.into_iter().rev() {
         entries.push(entry(
             change,
@@ -104,8 +106,9 @@ fn gather(history: &History) -> io::Result<Vec<Entry>> {
     let mut undone = history.undone();
     let mut settled = BTreeSet::new();
     let mut next = 0;
-    while let Some(Entry { change, time, .. }) = entries.get(next) {
-        let (id, time) = (change.id.clone(), time.clone());
+    while let Some(TimedChange { change, time, .. }) = entries.get(next) {
+        let id = change.id.clone();
+        let time = time.clone();
         let is_undone = change.is_undone;
         for (undo_id, progress) in undone.undos_of(&change.history.session, change.number) {
             if !index_of.contains_key(&undo_id)
@@ -138,14 +141,15 @@ fn gather(history: &History) -> io::Result<Vec<Entry>> {
 
 /// The entries so far, less the pairs that cancel out.
 struct InEffect<'a> {
-    entries: &'a [Entry],
+    entries: &'a [TimedChange],
     indexes: BTreeSet<usize>,
     /// For each undo that is left out, the changes that are left out with it.
     cancelled: BTreeMap<usize, BTreeSet<usize>>,
 }
 
 impl InEffect<'_> {
-    /// Leaves out the undo and its targets, unless something that came in between may have built on them.
+    /// Leaves out the undo and its targets, unless something that came in between may have built on
+    /// them.
     fn cancel(&mut self, undo: usize, targets: BTreeSet<usize>) -> bool {
         let Some(&first) = targets.first() else {
             return false;

@@ -22,7 +22,7 @@ pub enum Progress {
 /// For each change's number, the ids of its undos.
 type Marks = BTreeMap<u64, BTreeMap<String, Progress>>;
 
-/// Reads each session's marks when they are first needed.
+/// A cache of what has been undone. It reads each session's marks when they are first needed.
 pub struct Undone<'a> {
     sessions_folder: &'a Path,
     marks: BTreeMap<String, Marks>,

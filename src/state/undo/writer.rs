@@ -78,8 +78,8 @@ impl UndoWriter {
         self.flush()
     }
 
-    /// Returns the piece that holds `bytes`. Call `write` or `flush` before the next `await`, and believe the
-    /// piece only if that succeeds.
+    /// Returns the piece that holds `bytes`. Call `write` or `flush` before the next `await`, and
+    /// believe the piece only if that succeeds.
     pub fn save(&self, change: u64, bytes: &[u8]) -> io::Result<(u32, u64, u32)> {
         let (segment, end) =
             self.hold_back(&[&encode(change, Record::Data(bytes.len() as u64))?, bytes])?;
@@ -103,7 +103,8 @@ impl UndoWriter {
     }
 
     fn hold_back(&self, parts: &[&[u8]]) -> io::Result<Position> {
-        let (mut current, mut held_back) = (self.current.borrow_mut(), self.held_back.borrow_mut());
+        let mut current = self.current.borrow_mut();
+        let mut held_back = self.held_back.borrow_mut();
         let (number, segment) = match &mut *current {
             Some(open) if open.1.length < SEGMENT_BYTES => open,
             closing => {
@@ -140,7 +141,8 @@ impl UndoWriter {
     }
 
     fn evict(&self) {
-        let (mut full, limits) = (self.full.borrow_mut(), &self.policy.limits);
+        let mut full = self.full.borrow_mut();
+        let limits = &self.policy.limits;
         while let Some((number, _, ended)) = full
             .front()
             .copied()
