@@ -8,7 +8,7 @@ use crate::coordinator::{Mode, Session, Startup};
 use crate::exec::{Launch, ServerOptions, reaper};
 use crate::policy::dirs::real;
 use crate::policy::{Dirs, absolute, server, units};
-use crate::proxy::remote::{self, Settings, settings};
+use crate::proxy::remote::{self, RemoteSettings, settings};
 use crate::proxy::{self, EraChoice, Server};
 
 const USAGE: &str =
@@ -71,13 +71,18 @@ struct RemoteFlags {
 }
 
 impl RemoteFlags {
-    fn settings(&self, url: &str, dirs: &Dirs, message_bytes: usize) -> Result<Settings, String> {
+    fn settings(
+        &self,
+        url: &str,
+        dirs: &Dirs,
+        message_bytes: usize,
+    ) -> Result<RemoteSettings, String> {
         let locate = |path: &Path| absolute(path, dirs.home.as_ref());
         let certificates = self
             .ca_file
             .as_deref()
             .map(|file| settings::read_certificates(&locate(file)?));
-        Ok(Settings {
+        Ok(RemoteSettings {
             url: settings::parse_url(url).map_err(|why| format!("--url: {why}"))?,
             headers: self
                 .header

@@ -87,7 +87,8 @@ pub fn run(args: &Args) -> Result<(), Stop> {
         let limits = count(Verdict::KnownLimit);
         let open = count(Verdict::Inconclusive);
         print(format_args!(
-            "\nLandlock ABI {abi}: {stopped} stopped, {limits} known limits, {open} not shown, {escapes} escaped."
+            "\nLandlock ABI {abi}: {stopped} stopped, {limits} known limits, {open} not shown, \
+             {escapes} escaped."
         ));
     }
     if escapes == 0 {

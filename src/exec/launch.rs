@@ -96,7 +96,8 @@ fn installer_advice(name: &Path, arguments: &[OsString]) -> Option<String> {
         _ => return None,
     };
     Some(format!(
-        "{} needs the network and your package cache. Install the server once, and run that:\n  {install}\n  grantfs proxy [POLICY] -- {run}",
+        "{} needs the network and your package cache. Install the server once, and run that:\n  \
+         {install}\n  grantfs proxy [POLICY] -- {run}",
         shown(name)
     ))
 }
@@ -203,7 +204,8 @@ impl Launch {
             return String::new();
         };
         let mut lines = vec![
-            "In its sandbox it had a scratch HOME, and could read the system's programs and libraries, and:"
+            "In its sandbox it had a scratch HOME, and could read the system's programs and \
+             libraries, and:"
                 .to_owned(),
         ];
         lines.extend(
@@ -214,13 +216,15 @@ impl Launch {
         );
         if self.sees_closed_dotenv {
             lines.push(
-                "If it failed to read .env, which is closed to it, start grantfs in a folder without one."
+                "If it failed to read .env, which is closed to it, start grantfs in a folder \
+                 without one."
                     .into(),
             );
         }
         lines.push(
-            "If it needs more files, such as modules beside its script, add --server-read PATH (for Python, their \
-             folder). It can then read all that is there, so name no folder that holds secrets."
+            "If it needs more files, such as modules beside its script, add --server-read PATH \
+             (for Python, their folder). It can then read all that is there, \
+             so name no folder that holds secrets."
                 .into(),
         );
         lines.push("If it needs environment variables, add --server-env NAME.".into());
@@ -279,8 +283,8 @@ fn confine(
         .collect();
     if !granted.is_empty() {
         tracing::warn!(
-            "the server's runtime lies in a grant, so it can read {} directly: no deny pattern, log or \
-             revocation applies there",
+            "the server's runtime lies in a grant, so it can read {} directly: no deny pattern, \
+             log or revocation applies there",
             granted.join(", ")
         );
     }
@@ -292,7 +296,8 @@ fn confine(
             || dirs.own_folders().iter().any(|own| path.covers(own))
         {
             return Err(format!(
-                "--server-read {path} would show the server grantfs's own files; name a narrower path"
+                "--server-read {path} would show the server grantfs's own files; name a narrower \
+                 path"
             ));
         }
         if policy
@@ -301,7 +306,8 @@ fn confine(
             .any(|entry| path.covers(&entry.path) || entry.path.covers(&path))
         {
             tracing::warn!(
-                "--server-read {path} lets the server read granted files directly: no deny pattern, log or revocation applies"
+                "--server-read {path} lets the server read granted files directly: no deny \
+                 pattern, log or revocation applies"
             );
         }
         if real.join(DOTENV).is_file() {

@@ -71,7 +71,9 @@ pub fn run(
         let outcome = tokio::select! {
             biased;
             () = signalled => Ok(()),
-            Err(error) = monitor.serve(listener) => Err(format!("the gateway's front has died ({error})")),
+            Err(error) = monitor.serve(listener) => {
+                Err(format!("the gateway's front has died ({error})"))
+            }
         };
         monitor.end_sessions(|_, _| true);
         while !monitor.ending.is_empty() {

@@ -31,7 +31,7 @@ use stall::HangUp;
 
 /// From the HTTP link: the server may be gone, so its locks should not wait for it. A server that forges
 /// this only loses its own locks.
-pub const LINK_LOST: &str = "notifications/grantfs/link_lost";
+pub const CONNECTION_LOST: &str = "notifications/grantfs/link_lost";
 
 /// How long a silent server is given to finish, and then to exit, once the host has hung up.
 const GRACE: Duration = Duration::from_secs(2);

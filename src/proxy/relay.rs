@@ -4,7 +4,7 @@ use serde_json::json;
 use serde_json::value::RawValue;
 use tokio::task::coop::consume_budget;
 
-use super::{LINK_LOST, Proxy, capability};
+use super::{CONNECTION_LOST, Proxy, capability};
 use crate::coordinator::grants::file_uri;
 use crate::io::Outbox;
 use crate::mcp::dialog::Capabilities;
@@ -209,7 +209,7 @@ impl Proxy {
                 }
                 fate
             }
-            Message::Notification { method, .. } if method == LINK_LOST => {
+            Message::Notification { method, .. } if method == CONNECTION_LOST => {
                 self.is_link_lost.set(true);
                 Fate::Handled
             }

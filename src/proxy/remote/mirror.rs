@@ -1,4 +1,5 @@
-//! The 2026 era repeats parts of a request in its headers: the method, the name, and marked tool arguments.
+//! The 2026 era repeats parts of a request in its headers: the method, the name, and marked tool
+//! arguments.
 
 use std::collections::BTreeMap;
 
@@ -129,7 +130,8 @@ impl Mirror {
                 return false;
             }
         };
-        // Forgetting is safe: a call that lacks its headers is refused, and the tools are then listed again.
+        // Forgetting is safe: a call that lacks its headers is refused, and the tools are then
+        // listed again.
         self.bytes += schema.get().len();
         if self.bytes > 16 * MAX_SCHEMA_BYTES {
             *self = Mirror::default();

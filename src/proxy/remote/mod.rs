@@ -1,60 +1,56 @@
-//! The link: a process that looks like a stdio server to the proxy, and speaks Streamable HTTP to a remote one.
+//! The remote process: it looks like a stdio server to the proxy, and speaks Streamable HTTP to a
+//! remote one.
 
-mod exchange;
 mod mirror;
+mod outgoing;
 mod receive;
 mod resolver;
 mod session;
 pub mod settings;
+mod transport;
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
+use reqwest::StatusCode;
+use serde_json::value::RawValue;
 use tokio::io::Interest;
 use tokio::runtime::{Builder, LocalOptions};
-use tokio::sync::Semaphore;
 
-use super::LINK_LOST;
 use crate::exec::reaper::{self, CLEAN_EXIT, Child};
 use crate::io::{Outbox, Pipe};
-use crate::mcp::jsonrpc::{self, Admission, Id, Line, Lines, Message, RpcError};
+use crate::mcp::jsonrpc::{self, Id, Line, Lines, Message, RpcError, member, with_member};
 use crate::sandbox::{self, Step, process};
-use exchange::{Course, Outgoing};
-use mirror::Mirror;
+use outgoing::{Course, Outgoing};
+use receive::Receiver;
 use session::HttpSession;
-pub use settings::Settings;
+pub use settings::RemoteSettings;
+use transport::Transport;
 
 const MAX_REQUESTS: usize = 256;
 const MAX_REQUEST_BYTES: usize = 48 << 20;
-/// How long the stream of a cancelled call is still read, in the handshake era. The server cleans up on it.
+/// How long the stream of a cancelled call is still read, in the handshake era. The server cleans
+/// up on it.
 const CLEANUP_TIME: Duration = Duration::from_secs(5);
-/// How long later messages wait for a notification to be acknowledged, so that they arrive after it.
-const ORDER_TIME: Duration = Duration::from_millis(500);
-/// The same for the one that ends the handshake, before which a server may refuse requests.
-const HANDSHAKE_ORDER_TIME: Duration = Duration::from_secs(5);
-const INITIALIZED: &str = "notifications/initialized";
+const HEADER_MISMATCH: &str = "-32020";
+const MAX_TOOL_PAGES: usize = 20;
 
-struct Link {
-    settings: Settings,
-    client: reqwest::Client,
-    proxy: Rc<Outbox>,
+/// The remote process's main loop, and the requests that it has in flight.
+struct Remote {
+    transport: &'static Transport,
+    receiver: &'static Receiver,
     session: HttpSession,
-    mirror: RefCell<Mirror>,
+    proxy: Rc<Outbox>,
     /// The requests in flight, and whether each is of the 2026 era.
     requests: RefCell<BTreeMap<Id, (Rc<Course>, bool)>>,
     /// Their number and size, counted by the tasks themselves.
     load: Cell<(usize, usize)>,
-    /// The notifications and responses that are not acknowledged yet.
-    deliveries: Admission,
-    /// A notification is taking longer than its time, so there is no use in waiting for others.
-    is_overdue: Cell<bool>,
-    large_readers: Semaphore,
 }
 
-/// Forks the link. Call it before any thread exists.
-pub fn start(settings: Settings) -> std::io::Result<Child> {
+/// Forks the remote process. Call it before any thread exists.
+pub fn start(settings: RemoteSettings) -> std::io::Result<Child> {
     let parent = rustix::process::getpid();
     reaper::fork_child(|input, output, lifeline| {
         use nix::sys::signal::Signal::{SIGHUP, SIGINT};
@@ -73,36 +69,22 @@ pub fn start(settings: Settings) -> std::io::Result<Child> {
                 .try_clone_to_owned()
                 .and_then(|fd| Pipe::new(fd, Interest::READABLE))
                 .step("use the lifeline")?;
-            let client = settings
-                .client()
-                .map_err(|error| exchange::cause(&error))
-                .step("set up TLS")?;
+            let transport = Transport::new(settings).step("set up TLS")?;
             sandbox::seal_remote(parent, sandbox::Layers::Both)?;
-            let link: &'static Link = Box::leak(Box::new(Link {
-                settings,
-                client,
-                proxy: Outbox::start(Rc::new(output)),
-                session: HttpSession::default(),
-                mirror: RefCell::default(),
-                requests: RefCell::default(),
-                load: Cell::default(),
-                deliveries: Admission::default(),
-                is_overdue: Cell::new(false),
-                large_readers: Semaphore::new(receive::MAX_LARGE_READERS),
-            }));
+            let remote: &'static Remote = Box::leak(Box::new(Remote::new(transport, output)));
             let mut byte = Vec::with_capacity(1);
             tokio::select! {
-                () = link.serve(input) => {}
+                () = remote.serve(input) => {}
                 _ = lifeline.read(&mut byte) => {}
             }
-            let _ = tokio::time::timeout(Duration::from_secs(1), link.end_session()).await;
+            let _ = tokio::time::timeout(Duration::from_secs(1), remote.session.end()).await;
             Ok(CLEAN_EXIT.into())
         })
     })
 }
 
-/// Counts a request for as long as its task lives.
-struct Load(&'static Link, usize);
+/// A guard that counts a request for as long as its task lives.
+struct Load(&'static Remote, usize);
 
 impl Drop for Load {
     fn drop(&mut self) {
@@ -112,13 +94,39 @@ impl Drop for Load {
     }
 }
 
-impl Link {
+fn lacks_headers(line: &[u8]) -> bool {
+    let Ok(Message::Response {
+        outcome: Err(error),
+        ..
+    }) = jsonrpc::parse(line)
+    else {
+        return false;
+    };
+    member(error, &["code"]).is_some_and(|code| code.get() == HEADER_MISMATCH)
+}
+
+impl Remote {
+    fn new(transport: Transport, output: Pipe) -> Remote {
+        let transport = Box::leak(Box::new(transport));
+        let proxy = Outbox::start(Rc::new(output));
+        let receiver = Box::leak(Box::new(Receiver::new(transport, Rc::clone(&proxy))));
+        Remote {
+            transport,
+            receiver,
+            session: HttpSession::new(transport, receiver),
+            proxy,
+            requests: RefCell::default(),
+            load: Cell::default(),
+        }
+    }
+
     async fn serve(&'static self, input: Pipe) {
         // The proxy adds to what the host sent.
-        let mut lines = Lines::new(input, 2 * self.settings.message_bytes);
+        let mut lines = Lines::new(input, 2 * self.transport.settings.message_bytes);
         while let Some(line) = lines.next().await {
             let Line::Whole(line) = line else { continue };
-            // HTTP has had no batches since 2025-06-18, and every version takes their members one by one.
+            // HTTP has had no batches since 2025-06-18, and every version takes their members one
+            // by one.
             match jsonrpc::parse_batch(line) {
                 None => self.take(line).await,
                 Some(batch) => {
@@ -132,7 +140,7 @@ impl Link {
         while self.load.get().0 > 0 {
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
-        self.deliveries.all_answered().await;
+        self.session.deliveries.all_answered().await;
         self.proxy.close();
         self.proxy.closed.wait().await;
     }
@@ -145,7 +153,7 @@ impl Link {
         match message {
             // Whatever follows needs the session's id.
             Message::Request { id, method, .. } if method == "initialize" => {
-                let outcome = self.open_session(outgoing).await;
+                let outcome = self.session.open(outgoing).await;
                 self.conclude(&id, outcome);
             }
             Message::Request { id, .. } => self.start_request(id, outgoing),
@@ -153,46 +161,18 @@ impl Link {
                 let cancelled =
                     jsonrpc::cancelled_id(params).filter(|_| method == "notifications/cancelled");
                 let request = cancelled.and_then(|id| self.requests.borrow_mut().remove(&id));
-                request
-                    .iter()
-                    .for_each(|(course, _)| course.cancelled.raise());
+                if let Some((course, _)) = &request {
+                    course.cancelled.raise();
+                }
                 // In the 2026 era, closing the stream is the cancellation.
                 if !request.is_some_and(|(_, is_modern)| is_modern) {
-                    self.notify(outgoing).await;
+                    self.session.notify(outgoing).await;
                 }
             }
-            // The proxy's complaint about a line that it could not read is of no use to an HTTP server.
+            // The proxy's complaint about a line that it could not read is of no use to an HTTP
+            // server.
             Message::Response { id, .. } if id == Id::null() => {}
-            Message::Response { .. } => {
-                let admitted = self.deliveries.admit(line.len()).await;
-                tokio::task::spawn_local(async move {
-                    self.deliver(&outgoing).await;
-                    drop(admitted);
-                });
-            }
-        }
-    }
-
-    /// Returns when the server has acknowledged it, or is being slow to.
-    async fn notify(&'static self, outgoing: Outgoing) {
-        let ends_handshake = outgoing.method == INITIALIZED;
-        let admitted = self.deliveries.admit(outgoing.body.len()).await;
-        let delivery = tokio::task::spawn_local(async move {
-            self.deliver(&outgoing).await;
-            self.is_overdue.set(false);
-            drop(admitted);
-            if ends_handshake {
-                self.listen().await;
-            }
-        });
-        if ends_handshake || !self.is_overdue.get() {
-            let timeout = if ends_handshake {
-                HANDSHAKE_ORDER_TIME
-            } else {
-                ORDER_TIME
-            };
-            self.is_overdue
-                .set(tokio::time::timeout(timeout, delivery).await.is_err());
+            Message::Response { .. } => self.session.respond(outgoing).await,
         }
     }
 
@@ -200,13 +180,8 @@ impl Link {
     fn start_request(&'static self, id: Id, outgoing: Outgoing) {
         let (count, bytes) = self.load.get();
         if count >= MAX_REQUESTS || count > 0 && bytes + outgoing.body.len() > MAX_REQUEST_BYTES {
-            return self.proxy.send(
-                RpcError::new(
-                    -32603,
-                    "too many requests are waiting for the server; try again",
-                )
-                .line(&id),
-            );
+            let why = "too many requests are waiting for the server; try again";
+            return self.proxy.send(RpcError::new(-32603, why).line(&id));
         }
         self.load.set((count + 1, bytes + outgoing.body.len()));
         let load = Load(self, outgoing.body.len());
@@ -240,23 +215,85 @@ impl Link {
         }
         // Its `files/unlock` may not have come, and now cannot.
         if took_lock.get() {
-            self.report_lost();
+            self.receiver.report_lost();
         }
     }
 
-    fn report_lost(&self) {
-        self.proxy.send(jsonrpc::notification(LINK_LOST, &"{}"));
+    /// Returns the response's line.
+    async fn request(&'static self, outgoing: &Outgoing) -> Result<Vec<u8>, String> {
+        let generation = self.session.generation();
+        let mut response = self.transport.post(outgoing).await?;
+        // The server has forgotten the session, so it did not run the request.
+        if response.status() == StatusCode::NOT_FOUND
+            && outgoing.version.is_none()
+            && self.transport.has_session()
+        {
+            self.session.reopen(generation).await?;
+            response = self.transport.post(outgoing).await?;
+        }
+        // The same error in a success may come from a tool that has run.
+        let was_refused = response.status() == StatusCode::BAD_REQUEST;
+        let mut line = self.receiver.answer(outgoing, response).await?;
+        if was_refused
+            && outgoing.version.is_some()
+            && outgoing.method == "tools/call"
+            && lacks_headers(&line)
+        {
+            self.list_tools(outgoing).await;
+            let response = self.transport.post(outgoing).await?;
+            line = self.receiver.answer(outgoing, response).await?;
+        }
+        if outgoing.version.is_some() && outgoing.method == "tools/list" {
+            line = self.learn_tools(&line).unwrap_or(line);
+        }
+        Ok(line)
+    }
+
+    fn learn_tools(&self, line: &[u8]) -> Option<Vec<u8>> {
+        let message: &RawValue = serde_json::from_slice(line).ok()?;
+        let valid = self
+            .transport
+            .mirror
+            .borrow_mut()
+            .learn(member(message, &["result"])?)?;
+        let message = with_member(Some(message), &["result"], valid.get())?;
+        Some(format!("{message}\n").into_bytes())
+    }
+
+    /// The host called a tool that it had not listed through us.
+    async fn list_tools(&self, call: &Outgoing) -> Option<()> {
+        let meta = member(call.params()?, &["_meta"])?;
+        let mut cursor = String::new();
+        for _ in 0..MAX_TOOL_PAGES {
+            let id = Id::own();
+            let body =
+                jsonrpc::request(&id, "tools/list", &format!("{{{cursor}\"_meta\":{meta}}}"));
+            let listing = Outgoing {
+                id: Some(id),
+                version: call.version.clone(),
+                ..Outgoing::notice("tools/list", body)
+            };
+            let response = self.transport.post(&listing).await.ok()?;
+            let line = self.receiver.answer(&listing, response).await.ok()?;
+            self.learn_tools(&line);
+            let next = member(
+                serde_json::from_slice(&line).ok()?,
+                &["result", "nextCursor"],
+            )?;
+            if next.get() == "null" {
+                break;
+            }
+            cursor = format!("\"cursor\":{next},");
+        }
+        None
     }
 
     /// Passes on the server's response, or says why there is none.
     fn conclude(&self, id: &Id, outcome: Result<Vec<u8>, String>) {
         self.proxy.send(outcome.unwrap_or_else(|why| {
-            self.report_lost();
-            RpcError::new(
-                -32603,
-                format!("{}: {why}", settings::shown(&self.settings.url)),
-            )
-            .line(id)
+            self.receiver.report_lost();
+            let url = settings::shown(&self.transport.settings.url);
+            RpcError::new(-32603, format!("{url}: {why}")).line(id)
         }));
     }
 }

@@ -1,20 +1,24 @@
-//! Reads what the server sends back: one JSON body, or a stream of events that may have to be resumed.
+//! Reads what the server sends back: one JSON body, or a stream of events that may have to be
+//! resumed.
 
+use std::rc::Rc;
 use std::time::Duration;
 
 use reqwest::Response;
-use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderValue};
+use reqwest::header::CONTENT_TYPE;
 use serde_json::value::RawValue;
-use tokio::sync::SemaphorePermit;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
-use super::Link;
-use super::exchange::{BACKOFF, Outgoing, cause, refusal, stalled};
+use super::outgoing::Outgoing;
+use super::transport::{BACKOFF, Transport, cause, refusal, stalled};
 use crate::http::sse::Events;
+use crate::io::Outbox;
 use crate::mcp::jsonrpc::{self, Id, Message, member};
+use crate::proxy::CONNECTION_LOST;
 
-pub(super) const LONGEST_RETRY: Duration = Duration::from_secs(30);
+pub(super) const MAX_RETRY_TIME: Duration = Duration::from_secs(30);
 /// Only so many messages are read beyond `SMALL_BYTES` at once. The others wait in their sockets.
-pub(super) const MAX_LARGE_READERS: usize = 4;
+const MAX_LARGE_READERS: usize = 4;
 /// Kept low, since the HTTP library reads ahead by several times what a waiting message has taken.
 const SMALL_BYTES: usize = 32 * 1024;
 
@@ -34,7 +38,8 @@ fn is_stream(response: &Response) -> bool {
         && kind.is_some_and(|kind| kind.starts_with(b"text/event-stream"))
 }
 
-/// In JSON a line break can only stand between tokens, and on the pipe it would start another message.
+/// In JSON a line break can only stand between tokens, and on the pipe it would start another
+/// message.
 fn as_line(mut json: Vec<u8>) -> Vec<u8> {
     json.truncate(json.trim_ascii_end().len());
     json.iter_mut()
@@ -50,21 +55,44 @@ fn keeps_lock(params: Option<&RawValue>) -> bool {
         .is_some_and(|keep| keep.get() == "true")
 }
 
-/// Whether asking again may bring a stream. A server that has not noticed the end of the last one says 409.
-fn is_passing(response: &Response) -> bool {
+/// Whether asking again may bring a stream. A server that has not noticed the end of the last one
+/// says 409.
+fn is_temporary(response: &Response) -> bool {
     matches!(
         response.status().as_u16(),
         408 | 409 | 429 | 500 | 502..=599
     )
 }
 
-impl Link {
-    /// Waits until more may be read of a message that has `held` bytes so far. This is what bounds memory.
-    async fn make_room<'a>(&'a self, held: usize, turn: &mut Option<SemaphorePermit<'a>>) {
+/// The reader of the server's responses and streams, which passes their messages on to the proxy.
+pub(super) struct Receiver {
+    transport: &'static Transport,
+    proxy: Rc<Outbox>,
+    large_readers: Semaphore,
+}
+
+impl Receiver {
+    pub fn new(transport: &'static Transport, proxy: Rc<Outbox>) -> Receiver {
+        Receiver {
+            transport,
+            proxy,
+            large_readers: Semaphore::new(MAX_LARGE_READERS),
+        }
+    }
+
+    /// Tells the proxy that the server may be gone.
+    pub fn report_lost(&self) {
+        self.proxy
+            .send(jsonrpc::notification(CONNECTION_LOST, &"{}"));
+    }
+
+    /// Waits until more may be read of a message that has `held` bytes so far. This is what bounds
+    /// memory.
+    async fn make_room<'a>(&'a self, held: usize, permit: &mut Option<SemaphorePermit<'a>>) {
         if held <= SMALL_BYTES {
-            *turn = None;
-        } else if turn.is_none() {
-            *turn = self.large_readers.acquire().await.ok();
+            *permit = None;
+        } else if permit.is_none() {
+            *permit = self.large_readers.acquire().await.ok();
         }
         self.proxy.room().await;
     }
@@ -87,12 +115,12 @@ impl Link {
     fn too_long(&self) -> String {
         format!(
             "the server sent a message of over {} bytes",
-            self.settings.message_bytes
+            self.transport.settings.message_bytes
         )
     }
 
     /// The line of the response to `outgoing`. Other messages are passed on as they come.
-    pub(super) async fn answer(
+    pub async fn answer(
         &self,
         outgoing: &Outgoing,
         mut response: Response,
@@ -103,14 +131,17 @@ impl Link {
         let announced = response
             .content_length()
             .map_or(0, |length| length as usize);
-        let (mut body, mut turn) = (Vec::new(), None);
+        let mut body = Vec::new();
+        let mut permit = None;
         loop {
-            self.make_room(body.len().max(announced), &mut turn).await;
+            self.make_room(body.len().max(announced), &mut permit).await;
             match self
-                .next_chunk(&mut response, self.settings.stall_time)
+                .next_chunk(&mut response, self.transport.settings.stall_time)
                 .await
             {
-                Ok(Some(chunk)) if body.len() + chunk.len() <= self.settings.message_bytes => {
+                Ok(Some(chunk))
+                    if body.len() + chunk.len() <= self.transport.settings.message_bytes =>
+                {
                     body.extend(chunk)
                 }
                 Ok(Some(_)) => return Err(self.too_long()),
@@ -118,7 +149,8 @@ impl Link {
                 Err(Break::Dropped(why) | Break::Fatal(why)) => return Err(why),
             }
         }
-        let (line, id) = (as_line(body), outgoing.id.clone().unwrap_or_else(Id::null));
+        let line = as_line(body);
+        let id = outgoing.id.clone().unwrap_or_else(Id::null);
         match jsonrpc::parse(&line) {
             Ok(Message::Response { id: answered, .. }) if answered == id => Ok(line),
             // A server that refuses a request outright may not know its id.
@@ -143,9 +175,9 @@ impl Link {
         let timeout = if outgoing.method == "subscriptions/listen" {
             Duration::MAX
         } else {
-            self.settings.stall_time
+            self.transport.settings.stall_time
         };
-        let mut events = Events::new(self.settings.message_bytes);
+        let mut events = Events::new(self.transport.settings.message_bytes);
         let mut pauses = BACKOFF.iter();
         let mut stream = Ok(response);
         loop {
@@ -178,35 +210,19 @@ impl Link {
         }
     }
 
-    pub(super) async fn reconnect(
-        &self,
-        events: &mut Events,
-        pause: Duration,
-    ) -> Result<Response, Break> {
+    pub async fn reconnect(&self, events: &mut Events, pause: Duration) -> Result<Response, Break> {
         let asked = events
             .retry
-            .map(|asked| asked.clamp(Duration::from_millis(50), LONGEST_RETRY));
+            .map(|asked| asked.clamp(Duration::from_millis(50), MAX_RETRY_TIME));
         tokio::time::sleep(asked.unwrap_or(pause)).await;
         events.reconnect();
         self.open_stream(events).await
     }
 
-    pub(super) async fn open_stream(&self, events: &Events) -> Result<Response, Break> {
-        let mut request = self
-            .client
-            .get(self.settings.url.clone())
-            .header(ACCEPT, "text/event-stream")
-            .headers(self.session.headers());
-        if let Some(id) = events
-            .last_id
-            .as_deref()
-            .and_then(|id| HeaderValue::from_bytes(id).ok())
-        {
-            request = request.header("last-event-id", id);
-        }
-        match tokio::time::timeout(self.settings.stall_time, request.send()).await {
-            Ok(Ok(response)) if is_stream(&response) => Ok(response),
-            Ok(Ok(response)) if !is_passing(&response) => Err(Break::Fatal(format!(
+    pub async fn open_stream(&self, events: &Events) -> Result<Response, Break> {
+        match self.transport.get(events.last_id.as_deref()).await {
+            Some(response) if is_stream(&response) => Ok(response),
+            Some(response) if !is_temporary(&response) => Err(Break::Fatal(format!(
                 "the stream could not be resumed (HTTP {})",
                 response.status()
             ))),
@@ -215,16 +231,16 @@ impl Link {
     }
 
     /// Passes on each event, until the response to `request`, which it returns.
-    pub(super) async fn read_events(
+    pub async fn read_events(
         &self,
         mut response: Response,
         events: &mut Events,
         request: Option<&Outgoing>,
         timeout: Duration,
     ) -> Result<Vec<u8>, Break> {
-        let mut turn = None;
+        let mut permit = None;
         loop {
-            self.make_room(events.held(), &mut turn).await;
+            self.make_room(events.held(), &mut permit).await;
             let Some(chunk) = self.next_chunk(&mut response, timeout).await? else {
                 break;
             };

@@ -1,7 +1,8 @@
 //! Looks up names, and falls back on the addresses that a name had last.
 //!
-//! Landlock's rule for `/etc/resolv.conf` stays with the old file when a network manager renames a new one over it.
-//! The system's resolver then has no name server, for as long as the link lives.
+//! Landlock's rule for `/etc/resolv.conf` stays with the old file when a network manager renames a
+//! new one over it. The system's resolver then has no name server, for as long as this process
+//! lives.
 
 use std::collections::BTreeMap;
 use std::io;

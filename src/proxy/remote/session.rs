@@ -4,42 +4,43 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use reqwest::header::{HeaderMap, HeaderValue};
+use reqwest::StatusCode;
+use reqwest::header::HeaderValue;
 use serde_json::value::RawValue;
 use tokio::sync::Mutex;
 use tokio::task::AbortHandle;
 
-use super::exchange::{BACKOFF, Outgoing};
-use super::receive::{Break, LONGEST_RETRY};
-use super::{INITIALIZED, Link};
+use super::outgoing::Outgoing;
+use super::receive::{Break, MAX_RETRY_TIME, Receiver};
+use super::transport::{BACKOFF, Transport};
 use crate::http::headers::{SESSION_ID, VERSION};
 use crate::http::sse::Events;
 use crate::io::Flag;
-use crate::mcp::jsonrpc::{self, Message, member};
+use crate::mcp::jsonrpc::{self, Admission, Message, RpcError, member};
+use crate::util::escape::Escaped;
 
-#[derive(Default)]
+/// A notification or a response is only acknowledged, which takes no time.
+const DELIVERY_TIME: Duration = Duration::from_secs(30);
+/// How long later messages wait for a notification to be acknowledged, so that they arrive after
+/// it.
+const ORDER_TIME: Duration = Duration::from_millis(500);
+/// The same for the one that ends the handshake, before which a server may refuse requests.
+const HANDSHAKE_ORDER_TIME: Duration = Duration::from_secs(5);
+const INITIALIZED: &str = "notifications/initialized";
+
+/// The handshake with the server, and the delivery of the messages that get no response.
 pub(super) struct HttpSession {
-    /// The session's id and the agreed version.
-    headers: RefCell<HeaderMap>,
+    transport: &'static Transport,
+    receiver: &'static Receiver,
     /// The host's `initialize`, to send again if the server forgets the session.
     greeting: RefCell<Option<Outgoing>>,
     generation: Cell<u64>,
     reopening: Mutex<()>,
     listener: RefCell<Option<AbortHandle>>,
-}
-
-impl HttpSession {
-    pub fn headers(&self) -> HeaderMap {
-        self.headers.borrow().clone()
-    }
-
-    pub fn has_id(&self) -> bool {
-        self.headers.borrow().contains_key(SESSION_ID)
-    }
-
-    pub fn generation(&self) -> u64 {
-        self.generation.get()
-    }
+    /// The notifications and responses that are not acknowledged yet.
+    pub deliveries: Admission,
+    /// A notification is taking longer than its time, so there is no use in waiting for others.
+    is_overdue: Cell<bool>,
 }
 
 fn result_in(line: &[u8]) -> Option<&RawValue> {
@@ -54,84 +55,161 @@ fn agreed_version(result: &RawValue) -> Option<HeaderValue> {
     HeaderValue::from_str(version).ok()
 }
 
-impl Link {
-    pub(super) async fn open_session(&self, greeting: Outgoing) -> Result<Vec<u8>, String> {
-        let _ = tokio::time::timeout(Duration::from_secs(2), self.end_session()).await;
-        let response = self.post(&greeting).await?;
-        let earlier = self.session.headers.take();
+impl HttpSession {
+    pub fn new(transport: &'static Transport, receiver: &'static Receiver) -> HttpSession {
+        HttpSession {
+            transport,
+            receiver,
+            greeting: RefCell::default(),
+            generation: Cell::new(0),
+            reopening: Mutex::default(),
+            listener: RefCell::default(),
+            deliveries: Admission::default(),
+            is_overdue: Cell::new(false),
+        }
+    }
+
+    pub fn generation(&self) -> u64 {
+        self.generation.get()
+    }
+
+    pub async fn open(&self, greeting: Outgoing) -> Result<Vec<u8>, String> {
+        let _ = tokio::time::timeout(Duration::from_secs(2), self.end()).await;
+        let response = self.transport.post(&greeting).await?;
+        let earlier = self.transport.session_headers.take();
         if let Some(id) = response.headers().get(SESSION_ID) {
-            self.session
-                .headers
+            self.transport
+                .session_headers
                 .borrow_mut()
                 .insert(SESSION_ID, id.clone());
         }
-        let outcome = self.answer(&greeting, response).await;
+        let outcome = self.receiver.answer(&greeting, response).await;
         let Some(result) = outcome.as_deref().ok().and_then(result_in) else {
             // With the old id, the next request is refused too, and tries again for a new session.
-            self.session.headers.replace(earlier);
+            self.transport.session_headers.replace(earlier);
             return outcome;
         };
         if let Some(version) = agreed_version(result) {
-            self.session.headers.borrow_mut().insert(VERSION, version);
+            self.transport
+                .session_headers
+                .borrow_mut()
+                .insert(VERSION, version);
         }
-        self.session.greeting.replace(Some(greeting));
-        self.session.generation.update(|generation| generation + 1);
+        self.greeting.replace(Some(greeting));
+        self.generation.update(|generation| generation + 1);
         outcome
     }
 
-    /// `generation` is that of the session that was refused. Another request may have replaced it already.
-    pub(super) async fn reopen_session(&'static self, generation: u64) -> Result<(), String> {
-        let _reopening = self.session.reopening.lock().await;
-        let greeting = self.session.greeting.borrow().clone();
-        if let Some(greeting) = greeting.filter(|_| self.session.generation() == generation) {
-            self.report_lost();
-            if result_in(&self.open_session(greeting).await?).is_none() {
+    /// `generation` is that of the session that was refused. Another request may have replaced it
+    /// already.
+    pub async fn reopen(&'static self, generation: u64) -> Result<(), String> {
+        let _reopening = self.reopening.lock().await;
+        let greeting = self.greeting.borrow().clone();
+        if let Some(greeting) = greeting.filter(|_| self.generation() == generation) {
+            self.receiver.report_lost();
+            if result_in(&self.open(greeting).await?).is_none() {
                 return Err("the server has forgotten the session, and refuses a new one".into());
             }
-            self.notify(Outgoing::notice(
-                INITIALIZED,
-                jsonrpc::notification(INITIALIZED, &"{}"),
-            ))
-            .await;
+            let body = jsonrpc::notification(INITIALIZED, &"{}");
+            self.notify(Outgoing::notice(INITIALIZED, body)).await;
         }
         Ok(())
     }
 
-    pub(super) async fn end_session(&self) {
-        self.session.listener.take().inspect(AbortHandle::abort);
-        if self.session.has_id() {
-            let _ = self
-                .client
-                .delete(self.settings.url.clone())
-                .headers(self.session.headers())
-                .send()
-                .await;
+    pub async fn end(&self) {
+        self.listener.take().inspect(AbortHandle::abort);
+        self.transport.delete_session().await;
+    }
+
+    /// Returns when the server has acknowledged it, or is being slow to.
+    pub async fn notify(&'static self, outgoing: Outgoing) {
+        let ends_handshake = outgoing.method == INITIALIZED;
+        let admitted = self.deliveries.admit(outgoing.body.len()).await;
+        let delivery = tokio::task::spawn_local(async move {
+            self.deliver(&outgoing).await;
+            self.is_overdue.set(false);
+            drop(admitted);
+            if ends_handshake {
+                self.listen().await;
+            }
+        });
+        if ends_handshake || !self.is_overdue.get() {
+            let timeout = if ends_handshake {
+                HANDSHAKE_ORDER_TIME
+            } else {
+                ORDER_TIME
+            };
+            self.is_overdue
+                .set(tokio::time::timeout(timeout, delivery).await.is_err());
         }
     }
 
-    /// Opens the stream on which the server sends what belongs to no request. A server need not offer one.
-    pub(super) async fn listen(&'static self) {
+    /// Sends a response to one of the server's requests, in the background.
+    pub async fn respond(&'static self, outgoing: Outgoing) {
+        let admitted = self.deliveries.admit(outgoing.body.len()).await;
+        tokio::task::spawn_local(async move {
+            self.deliver(&outgoing).await;
+            drop(admitted);
+        });
+    }
+
+    /// Sends a notification or a response.
+    async fn deliver(&self, outgoing: &Outgoing) {
+        let post = async |outgoing| {
+            let outcome = tokio::time::timeout(DELIVERY_TIME, self.transport.post(outgoing)).await;
+            outcome
+                .unwrap_or_else(|_| Err("the server did not acknowledge it".into()))
+                .map(|response| response.status())
+        };
+        let problem = match (post(outgoing).await, &outgoing.id) {
+            (Ok(status), _) if status.is_success() => return,
+            // Otherwise the server would wait for ever.
+            (Ok(StatusCode::PAYLOAD_TOO_LARGE), Some(id)) => {
+                let failure = RpcError::new(
+                    -32603,
+                    "the reply is over this server's limit for an HTTP body; \
+                     read in smaller chunks",
+                );
+                let _ = post(&Outgoing::notice("", failure.line(id))).await;
+                return;
+            }
+            (Ok(status), _) => status.to_string(),
+            (Err(why), _) => why,
+        };
+        tracing::warn!("a message did not reach the server: {}", Escaped(problem));
+        // The response may have held a lock's id, which nobody can now give back.
+        if outgoing.id.is_some() {
+            self.receiver.report_lost();
+        }
+    }
+
+    /// Opens the stream on which the server sends what belongs to no request. A server need not
+    /// offer one.
+    async fn listen(&'static self) {
         let opened = Rc::new(Flag::default());
         let task = tokio::task::spawn_local(self.keep_listening(Rc::clone(&opened)));
-        self.session
-            .listener
+        self.listener
             .replace(Some(task.abort_handle()))
             .inspect(AbortHandle::abort);
-        // A server drops what it sends before the stream is open, but some answer only with their first event.
+        // A server drops what it sends before the stream is open, but some answer only with their
+        // first event.
         let _ = tokio::time::timeout(Duration::from_millis(500), opened.wait()).await;
     }
 
     /// Ends only when the server refuses a new stream outright.
     async fn keep_listening(&'static self, opened: Rc<Flag>) {
-        let mut events = Events::new(self.settings.message_bytes);
-        let mut stream = self.open_stream(&events).await;
+        let mut events = Events::new(self.transport.settings.message_bytes);
+        let mut stream = self.receiver.open_stream(&events).await;
         opened.raise();
         // The attempts since the last that brought something, and whether an outage would be news.
-        let (mut misses, mut was_open) = (0, false);
+        let mut misses = 0;
+        let mut was_open = false;
         loop {
-            let (began, is_open) = (Instant::now(), stream.is_ok());
+            let began = Instant::now();
+            let is_open = stream.is_ok();
             let broken = match stream {
                 Ok(response) => self
+                    .receiver
                     .read_events(response, &mut events, None, Duration::MAX)
                     .await
                     .err(),
@@ -147,7 +225,7 @@ impl Link {
                 && std::mem::take(&mut was_open)
             {
                 tracing::warn!("the stream of the server's own messages is lost: {why}");
-                self.report_lost();
+                self.receiver.report_lost();
             }
             // Resuming would meet the same fault again, but a new stream may work.
             if is_fatal && events.last_id.take().is_none() && !is_open {
@@ -155,13 +233,10 @@ impl Link {
             }
             // The server's own `retry` time may be far too short for an outage.
             let beyond = (misses + 1).saturating_sub(BACKOFF.len()) as u32;
-            tokio::time::sleep(
-                Duration::from_secs(2)
-                    .saturating_mul(beyond)
-                    .min(LONGEST_RETRY),
-            )
-            .await;
+            let pause = Duration::from_secs(2).saturating_mul(beyond);
+            tokio::time::sleep(pause.min(MAX_RETRY_TIME)).await;
             stream = self
+                .receiver
                 .reconnect(&mut events, BACKOFF[misses.min(BACKOFF.len() - 1)])
                 .await;
             misses += 1;

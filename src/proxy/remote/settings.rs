@@ -10,10 +10,11 @@ use reqwest::{Certificate, Client, Url};
 use super::resolver::Resolver;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// Shorter than servers' own, so that a call is not sent down a connection that is just being closed.
+/// Shorter than servers' own, so that a call is not sent down a connection that is just being
+/// closed.
 const IDLE_CONNECTION: Duration = Duration::from_secs(2);
 
-pub struct Settings {
+pub struct RemoteSettings {
     pub url: Url,
     pub headers: HeaderMap,
     pub extra_roots: Vec<Certificate>,
@@ -59,7 +60,8 @@ pub fn secret_files(written: &str) -> impl Iterator<Item = PathBuf> {
         .filter_map(|rest| Some(rest.split_once('}')?.0.into()))
 }
 
-/// `Name: value`, in which `{env:NAME}` and `{file:PATH}` stand for secrets. Errors never quote the value.
+/// `Name: value`, in which `{env:NAME}` and `{file:PATH}` stand for secrets. Errors never quote the
+/// value.
 pub fn parse_header(
     written: &str,
     locate: impl Fn(&Path) -> Result<PathBuf, String>,
@@ -121,7 +123,7 @@ pub fn read_certificates(file: &Path) -> Result<Vec<Certificate>, String> {
     found.ok_or_else(|| format!("--ca-file {} holds no PEM certificate", file.display()))
 }
 
-impl Settings {
+impl RemoteSettings {
     /// Reads the system's certificates, so it must come before the sandbox.
     pub(super) fn client(&self) -> reqwest::Result<Client> {
         let _ = crate::http::cryptography().install_default();

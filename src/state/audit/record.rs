@@ -40,7 +40,8 @@ pub enum Unreadable {
     #[error("this is not an audit record: it was altered or damaged")]
     Damaged,
     #[error(
-        "the log has format version {0}, and this grantfs reads {FORMAT_VERSION}; upgrade to read it"
+        "the log has format version {0}, and this grantfs reads {FORMAT_VERSION}; \
+         upgrade to read it"
     )]
     Newer(u64),
 }

@@ -88,10 +88,10 @@ impl UndoWriter {
 
     pub fn flush(&self) -> io::Result<()> {
         let records = self.held_back.take();
-        self.current
-            .borrow_mut()
-            .as_mut()
-            .map_or(Ok(()), |(_, segment)| segment.append(&records))
+        match self.current.borrow_mut().as_mut() {
+            Some((_, segment)) => segment.append(&records),
+            None => Ok(()),
+        }
     }
 
     pub fn sync_to(&self, (number, length): Position) -> io::Result<()> {
