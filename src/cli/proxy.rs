@@ -163,7 +163,7 @@ pub fn run(args: Args, matches: &clap::ArgMatches) -> Result<(), Stop> {
     let server = children.and_then(|children| Server::new(children, advice));
     let server = server.map_err(|error| format!("cannot start the server: {error}"))?;
     let face = async |session: &'static Session, input, output| {
-        session.introduce(&name);
+        session.prompts.introduce(&name);
         proxy::run(session, input, output, &server, era).await
     };
     Ok(startup.run(face, async || _ = server.stop().await)?)

@@ -23,7 +23,7 @@ pub fn run(args: Args, matches: &clap::ArgMatches) -> Result<(), Stop> {
     name.iter().for_each(|name| super::output::speak_for(name));
     let (policy, dirs) = args.policy.build(args.folders, matches)?;
     let face = async |session: &'static Session, input, output| {
-        name.iter().for_each(|name| session.introduce(name));
+        name.iter().for_each(|name| session.prompts.introduce(name));
         serve::run(session, input, output).await
     };
     Ok(Startup::begin(Mode::Serve, policy, dirs)?.run(face, async || {})?)

@@ -6,9 +6,8 @@ use std::time::{Duration, Instant};
 
 use super::output::print;
 use super::{Stop, session_id};
-use crate::coordinator::grants::Dialect;
-use crate::coordinator::ops::{Call, UndoOptions};
-use crate::coordinator::{Mode, Startup};
+use crate::coordinator::ops::{self, UndoOptions};
+use crate::coordinator::{Actor, Mode, Request, RequestOptions, Startup};
 use crate::policy::{AbsPath, Dirs, Ops, Policy, PolicyBuilder};
 use crate::state::lock_file::{self, Key, LockFile, Sharing};
 use crate::state::undo::format::parse_change_id;
@@ -244,17 +243,21 @@ pub fn run(args: &Args) -> Result<(), Stop> {
         .collect();
     let on_progress = progress(changes.iter().map(|change| change.steps.len()).sum());
     let mode = if args.dry_run { Mode::Why } else { Mode::Undo };
-    let (leftovers, own_id) = Startup::begin_keeping(mode, policy, dirs, locks.descriptor())?
-        .run_command(&Vec::from_iter(stores), async |session| {
-            session.grant_policy().await?;
-            let call = Call::new(session, Dialect::Tools)
-                .by_the_user()
-                .reporting(Some(on_progress));
-            let leftovers = call
-                .run("undo", async || call.undo(&changes, options).await)
-                .await?;
-            Ok((leftovers, call.change_id()))
-        })?;
+    let undone = Startup::begin_keeping(mode, policy, dirs, locks.descriptor())?.run_command(
+        &Vec::from_iter(stores),
+        async |session| {
+            session.manager.grant_policy().await?;
+            let as_user = RequestOptions {
+                actor: Actor::User,
+                on_progress: Some(on_progress),
+                ..RequestOptions::default()
+            };
+            let request = Request::new(session, "undo", as_user);
+            request
+                .run(async || ops::undo(&request, &changes, options).await)
+                .await
+        },
+    )?;
     for change in &changes {
         print(format_args!(
             "{} {}: {}",
@@ -263,8 +266,11 @@ pub fn run(args: &Args) -> Result<(), Stop> {
             Escaped(change.summary())
         ));
     }
-    leftovers.0.iter().for_each(|note| tracing::warn!("{note}"));
-    if let Some(id) = own_id {
+    undone
+        .leftovers
+        .iter()
+        .for_each(|note| tracing::warn!("{note}"));
+    if let Some(id) = undone.change_id {
         print(format_args!("To take this back: grantfs undo {id}"));
     }
     Ok(())

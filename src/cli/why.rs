@@ -5,9 +5,8 @@ use serde_json::json;
 use super::Stop;
 use super::output::{print, print_json};
 use super::policy_flags::PolicyFlags;
-use crate::coordinator::grants::Dialect;
-use crate::coordinator::ops::Call;
-use crate::coordinator::{Mode, Startup};
+use crate::coordinator::grants::file_uri;
+use crate::coordinator::{Mode, Request, RequestOptions, Startup, ops};
 use crate::policy::{AbsPath, Ops, absolute};
 
 #[derive(clap::Args)]
@@ -31,10 +30,9 @@ pub fn run(args: Args, matches: &clap::ArgMatches) -> Result<(), Stop> {
     let (policy, dirs) = args.policy.build(args.folders, matches)?;
     let path = AbsPath::from_path(&absolute(&args.path, dirs.home.as_ref()).map_err(Stop::Usage)?);
     let why = Startup::begin(Mode::Why, policy, dirs)?.run_command(&[], async |session| {
-        session.grant_policy().await?;
-        Call::new(session, Dialect::Tools)
-            .explain(args.op, &crate::coordinator::grants::file_uri(&path))
-            .await
+        session.manager.grant_policy().await?;
+        let request = Request::new(session, "why", RequestOptions::default());
+        ops::explain(&request, args.op, &file_uri(&path)).await
     })?;
     if args.json {
         print_json(

@@ -1,9 +1,14 @@
 //! What a peer is told when a request fails: a code, the cause, and the way out.
 
+use std::fmt;
+use std::rc::Rc;
+
 use rustix::io::Errno;
 use serde_json::{Map, Value};
 
-use crate::policy::AbsPath;
+use super::prompts::Question;
+use crate::policy::{AbsPath, Reason};
+use crate::util::bucket::TooMany;
 use crate::util::escape::{Escaped, clipped};
 use crate::wire::{Kind, WorkerError};
 
@@ -24,12 +29,48 @@ pub enum Code {
     Pending,
 }
 
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("{}: {message}", code.name())]
+#[derive(Clone)]
 pub struct Error {
     pub code: Code,
     pub message: String,
+    /// For the peer's program.
     pub data: Map<String, Value>,
+    pub cause: Cause,
+}
+
+/// What our own code can act on in an error. The peer never sees it.
+#[derive(Clone)]
+pub enum Cause {
+    Other,
+    /// The user has not answered this yet.
+    Pending(Rc<Question>),
+    /// What a worker said, and of which path.
+    Worker(Box<(WorkerError, AbsPath)>),
+    /// Another program changed the file after the change was prepared. Nothing was done.
+    Overtaken,
+    /// The destination exists, and could have been overwritten.
+    Replaceable,
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.code.name(), self.message)
+    }
+}
+
+impl From<TooMany> for Error {
+    fn from(
+        TooMany {
+            message,
+            retry_after,
+        }: TooMany,
+    ) -> Error {
+        let error = Code::Quota.because(message);
+        match retry_after {
+            Some(seconds) => error.with("retryAfter", seconds),
+            None => error,
+        }
+    }
 }
 
 impl Code {
@@ -62,6 +103,7 @@ impl Code {
             code: self,
             message: message.into(),
             data: Map::new(),
+            cause: Cause::Other,
         }
     }
 }
@@ -81,25 +123,93 @@ impl Error {
         Code::Io.because("the request was cancelled")
     }
 
-    pub(super) fn from_fault(fault: WorkerError, path: &AbsPath) -> Error {
-        // A worker's own words are bounded, and keep only their line ends and tabs.
-        let said = |text: String| {
-            let tame = |line: &str| {
-                line.split('\t')
-                    .map(|part| Escaped(part).to_string())
-                    .collect::<Vec<_>>()
-                    .join("\t")
-            };
-            format!(
-                "{path}: {}",
-                clipped(&text, 4096)
-                    .lines()
-                    .map(tame)
-                    .collect::<Vec<_>>()
-                    .join("\n")
-            )
+    pub fn caused_by(self, cause: Cause) -> Error {
+        Error { cause, ..self }
+    }
+
+    pub fn denied(path: &AbsPath, reason: &Reason) -> Error {
+        Code::Denied.because(reason.explain(path))
+    }
+
+    /// What the peer is told while `question` is open.
+    pub fn pending(question: Rc<Question>) -> Error {
+        let id = &question.id;
+        let message = format!(
+            "the user must approve this first: {}. Ask the user to run `grantfs approve {id}` in a \
+             terminal, then repeat this exact call. `grantfs show {id}` shows them all of it",
+            question.headline()
+        );
+        Code::Pending
+            .because(message)
+            .with("pendingId", &**id)
+            .caused_by(Cause::Pending(question))
+    }
+
+    pub fn unrecorded(error: std::io::Error) -> Error {
+        let advice = match error.kind() {
+            std::io::ErrorKind::NotFound => "the user must restart the session",
+            _ => "the user must make room in grantfs's state folder",
         };
-        match fault {
+        Code::Io.because(format!(
+            "the change was refused, because it could not be recorded for audit and undo \
+             ({error}); {advice}"
+        ))
+    }
+
+    pub fn unreadable_store(error: std::io::Error) -> Error {
+        Code::Io.because(format!("the undo store cannot be read: {error}"))
+    }
+
+    pub fn damaged_copy(path: &AbsPath) -> Error {
+        Code::Io.because(format!(
+            "the saved copy of {path} is damaged, so it was not restored"
+        ))
+    }
+
+    pub fn from_worker(error: impl Into<WorkerError>, path: &AbsPath) -> Error {
+        let error = error.into();
+        describe(error.clone(), path).caused_by(Cause::Worker(Box::new((error, path.clone()))))
+    }
+
+    pub fn worker_error(&self) -> Option<&WorkerError> {
+        match &self.cause {
+            Cause::Worker(said) => Some(&said.0),
+            _ => None,
+        }
+    }
+
+    pub fn is(&self, errno: Errno) -> bool {
+        self.worker_error().is_some_and(|error| error.is(errno))
+    }
+
+    /// The path, if the error is that it does not exist.
+    pub fn missing_path(&self) -> Option<&AbsPath> {
+        match &self.cause {
+            Cause::Worker(said) if said.0.is(Errno::NOENT) => Some(&said.1),
+            _ => None,
+        }
+    }
+}
+
+fn describe(error: WorkerError, path: &AbsPath) -> Error {
+    // A worker's own words are bounded, and keep only their line ends and tabs.
+    let said = |text: String| {
+        let tame = |line: &str| {
+            line.split('\t')
+                .map(|part| Escaped(part).to_string())
+                .collect::<Vec<_>>()
+                .join("\t")
+        };
+        format!(
+            "{path}: {}",
+            clipped(&text, 4096)
+                .lines()
+                .map(tame)
+                .collect::<Vec<_>>()
+                .join("\n")
+        )
+    };
+    match error {
             WorkerError::Errno(number) => from_errno(number, path),
             WorkerError::NoParent => Code::NotFound
                 .because(format!("the folder {} does not exist; create it first", path.parent())),
@@ -134,7 +244,6 @@ impl Error {
             WorkerError::Cancelled => Error::cancelled(),
             WorkerError::OtherFilesystem => Code::Io.because(format!("{path} is on another filesystem now")),
         }
-    }
 }
 
 fn from_errno(number: i32, path: &AbsPath) -> Error {

@@ -5,8 +5,8 @@ use std::os::fd::OwnedFd;
 use tokio::io::Interest;
 
 use super::ipc::Spawner;
+use super::session::{Mode, Session};
 use super::startup::open_records;
-use super::{Mode, Session};
 use crate::io::{Pipe, block_on};
 use crate::policy::{Dirs, Policy};
 
@@ -14,31 +14,22 @@ pub fn run(
     policy: Policy,
     dirs: &Dirs,
     (spawner, peer): (OwnedFd, OwnedFd),
-    face: impl AsyncFnOnce(&'static Session, Pipe, Pipe) -> Result<(), String>,
+    frontend: impl AsyncFnOnce(&'static Session, Pipe, Pipe) -> Result<(), String>,
 ) -> Result<(), String> {
     let policy: &'static Policy = Box::leak(Box::new(policy));
     let start = || {
-        let (id, pid) = (
-            format!("{:010x}", super::random_u64() >> 24),
-            rustix::process::getpid(),
-        );
+        let id = format!("{:010x}", crate::util::random_u64() >> 24);
         let records = open_records(dirs, &id, Mode::Serve, policy)?;
-        let spawner = Spawner::new((pid, spawner), policy.limits.operation_time)?;
-        let session: &'static Session = Box::leak(Box::new(Session::new(
-            id,
-            Mode::Serve,
-            policy,
-            spawner,
-            records,
-        )));
-        std::io::Result::Ok((
-            session,
-            Pipe::new(peer.try_clone()?, Interest::READABLE)?,
-            Pipe::new(peer, Interest::WRITABLE)?,
-        ))
+        let spawner = Spawner::new(
+            (rustix::process::getpid(), spawner),
+            policy.limits.operation_time,
+        )?;
+        let session = Session::start(id, Mode::Serve, policy, spawner, records);
+        let input = Pipe::new(peer.try_clone()?, Interest::READABLE)?;
+        std::io::Result::Ok((session, input, Pipe::new(peer, Interest::WRITABLE)?))
     };
     block_on(async {
         let (session, input, output) = start().map_err(|error| error.to_string())?;
-        face(session, input, output).await
+        frontend(session, input, output).await
     })
 }

@@ -7,63 +7,20 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Code, Result, Session};
-use crate::policy::{AbsPath, Limits};
-use crate::state::audit::writer::LogEntry;
+use super::error::{Code, Error, Result};
+use crate::policy::{AbsPath, Policy};
+use crate::state::audit::writer::{AuditLog, LogEntry};
+use crate::util::bucket::Bucket;
 use crate::util::timestamp;
 
 const ALERT_WINDOW: Duration = Duration::from_secs(60);
 const MAX_ALERTS: usize = 16;
 
-/// A token bucket that can go into debt, since the size of a read is known only afterwards.
-pub(super) struct Bucket {
-    per_second: f64,
-    burst: f64,
-    level: Cell<(f64, Instant)>,
-}
-
-impl Bucket {
-    pub fn new(per_second: f64, burst: f64) -> Bucket {
-        Bucket {
-            per_second,
-            burst,
-            level: Cell::new((burst, Instant::now())),
-        }
-    }
-
-    fn of(per_second: usize) -> Bucket {
-        Bucket::new(per_second as f64, 2.0 * per_second as f64)
-    }
-
-    fn level(&self) -> f64 {
-        let ((level, then), now) = (self.level.get(), Instant::now());
-        self.level.set((
-            (level + (now - then).as_secs_f64() * self.per_second).min(self.burst),
-            now,
-        ));
-        self.level.get().0
-    }
-
-    pub fn charge(&self, amount: f64) {
-        self.level.set((self.level() - amount, self.level.get().1));
-    }
-
-    /// How long until there is a token.
-    pub fn wait(&self) -> Duration {
-        Duration::try_from_secs_f64((1.0 - self.level()).max(0.0) / self.per_second)
-            .unwrap_or(Duration::MAX)
-    }
-
-    pub fn take(&self, amount: f64, what: &str) -> Result<()> {
-        let seconds = (self.wait().as_secs_f64() * 1000.0).ceil() / 1000.0;
-        if seconds > 0.0 {
-            return Err(Code::Quota
-                .because(format!("too many {what}; try again in {seconds} s"))
-                .with("retryAfter", seconds));
-        }
-        self.charge(amount);
-        Ok(())
-    }
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Alert {
+    pub time: String,
+    pub kind: String,
+    pub message: String,
 }
 
 /// A count that starts afresh each minute.
@@ -101,36 +58,49 @@ impl Window {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Alert {
-    pub time: String,
-    pub kind: String,
-    pub message: String,
-}
-
+/// Counts what a session does, and refuses or suspends it past the policy's limits.
 pub struct Limiter {
+    session_id: &'static str,
+    policy: &'static Policy,
+    audit: &'static AuditLog,
     operations: Bucket,
     searches: Bucket,
     reading: Bucket,
     writing: Bucket,
-    read: Cell<u64>,
+    read: Cell<usize>,
     written: Cell<u64>,
     denials: Window,
     files_read: Window,
     deletions: Window,
     /// Hashes of the paths read in this window.
     distinct: RefCell<BTreeSet<u64>>,
-    pub(super) alerts: RefCell<VecDeque<Alert>>,
-    pub(super) suspended: Cell<bool>,
+    alerts: RefCell<VecDeque<Alert>>,
+    suspended: Cell<bool>,
+}
+
+fn used_up(what: &str, quota: usize) -> Error {
+    Code::Quota.because(format!(
+        "the session's quota of {quota} bytes {what} does not allow this; \
+         only the user can raise it"
+    ))
 }
 
 impl Limiter {
-    pub fn new(limits: &Limits) -> Limiter {
+    pub fn new(
+        session_id: &'static str,
+        policy: &'static Policy,
+        audit: &'static AuditLog,
+    ) -> Limiter {
+        let bucket = |per_second: usize| Bucket::new(per_second as f64, 2.0 * per_second as f64);
+        let limits = &policy.limits;
         Limiter {
-            operations: Bucket::of(limits.operations_per_second),
-            searches: Bucket::of(limits.searches_per_second),
-            reading: Bucket::of(limits.read_bytes_per_second),
-            writing: Bucket::of(limits.written_bytes_per_second),
+            session_id,
+            policy,
+            audit,
+            operations: bucket(limits.operations_per_second),
+            searches: bucket(limits.searches_per_second),
+            reading: bucket(limits.read_bytes_per_second),
+            writing: bucket(limits.written_bytes_per_second),
             read: Cell::new(0),
             written: Cell::new(0),
             denials: Window::new(),
@@ -141,107 +111,100 @@ impl Limiter {
             suspended: Cell::new(false),
         }
     }
-}
 
-fn used_up(what: &str, most: usize) -> super::Error {
-    Code::Quota.because(format!(
-        "the session's quota of {most} bytes {what} does not allow this; only the user can raise it"
-    ))
-}
+    pub fn is_suspended(&self) -> bool {
+        self.suspended.get()
+    }
 
-impl Session {
-    pub(super) fn check_not_suspended(&self) -> Result<()> {
-        if self.guard.suspended.get() {
-            let command = format!("grantfs resume {}", self.id);
-            return Err(Code::Denied.because(format!(
-                "the session is suspended after an alert; the user can run `{command}`"
-            )));
+    pub fn alerts(&self) -> Vec<Alert> {
+        self.alerts.borrow().iter().cloned().collect()
+    }
+
+    pub fn check_not_suspended(&self) -> Result<()> {
+        if self.suspended.get() {
+            let command = format!("grantfs resume {}", self.session_id);
+            let message =
+                format!("the session is suspended after an alert; the user can run `{command}`");
+            return Err(Code::Denied.because(message));
         }
         Ok(())
     }
 
-    pub(super) fn admit_operation(&self) -> Result<()> {
+    pub fn admit_operation(&self) -> Result<()> {
         self.check_not_suspended()?;
-        self.guard.operations.take(1.0, "operations")
+        Ok(self.operations.take(1.0, "operations")?)
     }
 
     /// A further page waits for its turn: refusing it would only break off a result halfway.
-    pub(super) async fn admit_search(&self, is_continued: bool) -> Result<()> {
-        let (searches, wait) = (&self.guard.searches, self.guard.searches.wait());
+    pub async fn admit_search(&self, is_continued: bool) -> Result<()> {
+        let wait = self.searches.wait();
         if !is_continued || wait > Duration::from_secs(1) {
-            return searches.take(1.0, "searches");
+            return Ok(self.searches.take(1.0, "searches")?);
         }
-        searches.charge(1.0);
+        self.searches.charge(1.0);
         if !wait.is_zero() {
             tokio::time::sleep(wait).await;
         }
         Ok(())
     }
 
-    pub(super) fn admit_reading(&self) -> Result<()> {
+    pub fn admit_reading(&self) -> Result<()> {
         self.check_not_suspended()?;
-        self.guard.reading.take(0.0, "bytes read")
+        Ok(self.reading.take(0.0, "bytes read")?)
     }
 
-    /// Refuses to hand over what would pass the quota.
-    pub(super) fn count_reading(&self, path: &AbsPath, bytes: u64) -> Result<()> {
-        let (guard, limits) = (&self.guard, &self.policy.limits);
-        if guard.read.get() + bytes > limits.read_bytes as u64 {
+    /// Counts `bytes` of these files' contents, or refuses them if they would pass the quota.
+    pub fn count_reading(&self, files: &[AbsPath], bytes: usize) -> Result<()> {
+        let limits = &self.policy.limits;
+        if self.read.get() + bytes > limits.read_bytes {
             return Err(used_up("read", limits.read_bytes));
         }
-        guard.read.update(|total| total + bytes);
-        guard.reading.charge(bytes as f64);
-        if guard.files_read.roll() {
-            guard.distinct.borrow_mut().clear();
+        self.read.update(|total| total + bytes);
+        self.reading.charge(bytes as f64);
+        if self.files_read.roll() {
+            self.distinct.borrow_mut().clear();
         }
-        let mut hasher = DefaultHasher::new();
-        path.hash(&mut hasher);
-        let is_new =
-            !guard.files_read.raised.get() && guard.distinct.borrow_mut().insert(hasher.finish());
-        if is_new && guard.files_read.crosses(1, limits.alert_files_read) {
-            self.alert(
-                "bulk reading",
-                format!(
-                    "{} different files were read within a minute",
-                    limits.alert_files_read
-                ),
-            );
+        for path in files.iter().take_while(|_| !self.files_read.raised.get()) {
+            let mut hasher = DefaultHasher::new();
+            path.hash(&mut hasher);
+            let is_new = self.distinct.borrow_mut().insert(hasher.finish());
+            let threshold = limits.alert_files_read;
+            if is_new && self.files_read.crosses(1, threshold) {
+                self.alert(
+                    "bulk reading",
+                    format!("{threshold} different files were read within a minute"),
+                );
+            }
         }
         Ok(())
     }
 
-    pub(super) fn admit_writing(&self, bytes: u64) -> Result<()> {
-        let (guard, most) = (&self.guard, self.policy.limits.written_bytes);
-        if guard.written.get().saturating_add(bytes) > most as u64 {
-            return Err(used_up("written", most));
-        }
-        guard.writing.take(bytes as f64, "bytes written")?;
-        guard.written.update(|total| total + bytes);
-        Ok(())
-    }
-
-    /// Counted before the deletion, so that a suspension stops it.
-    pub(super) fn admit_deleting(&self, entries: usize) -> Result<()> {
-        if entries > 0
+    /// Counted before the change, so that a suspension stops it.
+    pub fn admit_change(&self, deleted_entries: usize, written_bytes: u64) -> Result<()> {
+        let limits = &self.policy.limits;
+        if deleted_entries > 0
             && self
-                .guard
                 .deletions
-                .crosses(entries, self.policy.limits.alert_deletions)
+                .crosses(deleted_entries, limits.alert_deletions)
         {
+            let count = self.deletions.count.get();
             self.alert(
                 "mass deletion",
-                format!(
-                    "{} entries were to be deleted within a minute",
-                    self.guard.deletions.count.get()
-                ),
+                format!("{count} entries were to be deleted within a minute"),
             );
         }
-        self.check_not_suspended()
+        self.check_not_suspended()?;
+        if self.written.get().saturating_add(written_bytes) > limits.written_bytes as u64 {
+            return Err(used_up("written", limits.written_bytes));
+        }
+        self.writing.take(written_bytes as f64, "bytes written")?;
+        self.written.update(|total| total + written_bytes);
+        Ok(())
     }
 
-    pub(super) fn count_denial(&self) {
+    pub fn count_denial(&self) {
         let threshold = self.policy.limits.alert_denials;
-        if !self.guard.suspended.get() && self.guard.denials.crosses(1, threshold) {
+        if !self.suspended.get() && self.denials.crosses(1, threshold) {
             self.alert(
                 "denials",
                 format!("{threshold} requests were denied within a minute"),
@@ -255,32 +218,31 @@ impl Session {
             ..LogEntry::of("alert", kind)
         });
         tracing::warn!("alert: {message}");
-        if self.policy.settings.suspend_on_alert && !self.guard.suspended.replace(true) {
+        if self.policy.settings.suspend_on_alert && !self.suspended.replace(true) {
             self.audit.note(&LogEntry::of("suspend", kind));
         }
-        let mut alerts = self.guard.alerts.borrow_mut();
+        let mut alerts = self.alerts.borrow_mut();
         if alerts.len() == MAX_ALERTS {
             alerts.pop_front();
         }
+        let time = timestamp(jiff::Timestamp::now());
         alerts.push_back(Alert {
-            time: timestamp(jiff::Timestamp::now()),
+            time,
             kind: kind.into(),
             message,
         });
     }
 
     /// False if it was not suspended.
-    pub(super) fn resume(&self) -> bool {
-        let guard = &self.guard;
-        if !guard.suspended.replace(false) {
+    pub fn resume(&self) -> bool {
+        if !self.suspended.replace(false) {
             return false;
         }
         // What raised the alert gets a minute to finish. Further denials count afresh.
-        [&guard.files_read, &guard.deletions]
-            .iter()
-            .for_each(|window| window.since.set(Instant::now()));
-        guard.denials.count.set(0);
-        guard.denials.raised.set(false);
+        self.files_read.since.set(Instant::now());
+        self.deletions.since.set(Instant::now());
+        self.denials.count.set(0);
+        self.denials.raised.set(false);
         self.audit.note(&LogEntry {
             by: Some("terminal"),
             ..LogEntry::of("resume", "")

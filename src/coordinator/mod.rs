@@ -1,26 +1,38 @@
-//! The coordinator decides and routes, and touches no granted file itself.
+//! The coordinator decides and routes, and touches no granted file itself. It runs on one thread.
 //!
-//! `road` is the one way from a face to a worker. `access` knows who may do what, `asking` puts questions
-//! to the user, `record` keeps the log and the undo store, and `children` talks to the spawner and the workers.
-//! It all runs on one thread.
+//! A frontend makes a `Request` and calls a function in `ops`. One that changes files only builds
+//! a plan, which `change::apply` carries out. Each module uses only those listed below it.
 
-pub mod control;
-mod error;
 #[cfg(feature = "fault-injection")]
 pub mod fuzzing;
-pub mod grants;
-pub mod ipc;
-pub mod limiter;
-pub mod ops;
-pub mod prompts;
-pub mod queue;
-mod session;
+
 mod startup;
 
-pub use crate::state::recovery::clear_dead_sessions;
-pub use error::{Code, Error, Result};
-pub use limiter::Alert;
-pub use session::{Frontend, Mode, Notice, Session};
-pub use startup::Startup;
+pub mod control;
 
-use crate::util::random_u64;
+pub mod ops;
+
+mod change;
+
+mod request;
+
+mod request_log;
+
+mod session;
+
+pub mod grants;
+
+mod limiter;
+
+mod queue;
+
+mod error;
+
+pub mod prompts;
+
+mod ipc;
+
+pub use error::{Cause, Code, Error, Result};
+pub use request::{Actor, LockWait, Request, RequestOptions};
+pub use session::{Mode, Session};
+pub use startup::Startup;

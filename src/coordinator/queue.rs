@@ -17,7 +17,7 @@ pub enum Access {
     Change,
 }
 
-struct Ticket {
+struct Waiter {
     access: Access,
     paths: RefCell<Vec<AbsPath>>,
     done: Flag,
@@ -26,14 +26,14 @@ struct Ticket {
 #[derive(Default)]
 pub struct PathQueue {
     admission: Mutex<()>,
-    /// Oldest first. A ticket waits only for older ones, so there is no deadlock.
-    tickets: RefCell<Vec<Rc<Ticket>>>,
+    /// Oldest first. A waiter waits only for older ones, so there is no deadlock.
+    waiters: RefCell<Vec<Rc<Waiter>>>,
 }
 
 /// A place in the queue, given up when dropped.
 pub struct PathGuard {
-    order: &'static PathQueue,
-    ticket: Rc<Ticket>,
+    queue: &'static PathQueue,
+    waiter: Rc<Waiter>,
 }
 
 impl PathQueue {
@@ -43,21 +43,21 @@ impl PathQueue {
     }
 
     pub fn join(&'static self, access: Access, paths: Vec<AbsPath>) -> PathGuard {
-        let ticket = Rc::new(Ticket {
+        let waiter = Rc::new(Waiter {
             access,
             paths: RefCell::new(paths),
             done: Flag::default(),
         });
-        self.tickets.borrow_mut().push(Rc::clone(&ticket));
+        self.waiters.borrow_mut().push(Rc::clone(&waiter));
         PathGuard {
-            order: self,
-            ticket,
+            queue: self,
+            waiter,
         }
     }
 }
 
-impl Ticket {
-    fn waits_for(&self, older: &Ticket) -> bool {
+impl Waiter {
+    fn waits_for(&self, older: &Waiter) -> bool {
         let overlap = |a: &AbsPath| {
             older
                 .paths
@@ -82,30 +82,30 @@ impl PathGuard {
 
     /// A link has shown that the request touches `path` too.
     pub async fn extend(&self, path: &AbsPath) {
-        self.ticket.paths.borrow_mut().push(path.clone());
+        self.waiter.paths.borrow_mut().push(path.clone());
         self.wait().await;
     }
 
-    fn latest_obstacle(&self) -> Option<Rc<Ticket>> {
-        let tickets = self.order.tickets.borrow();
-        let older = tickets
+    fn latest_obstacle(&self) -> Option<Rc<Waiter>> {
+        let waiters = self.queue.waiters.borrow();
+        let older = waiters
             .iter()
             .rev()
-            .skip_while(|ticket| !Rc::ptr_eq(ticket, &self.ticket))
+            .skip_while(|waiter| !Rc::ptr_eq(waiter, &self.waiter))
             .skip(1);
         older
             .into_iter()
-            .find(|older| self.ticket.waits_for(older))
+            .find(|older| self.waiter.waits_for(older))
             .cloned()
     }
 }
 
 impl Drop for PathGuard {
     fn drop(&mut self) {
-        self.order
-            .tickets
+        self.queue
+            .waiters
             .borrow_mut()
-            .retain(|ticket| !Rc::ptr_eq(ticket, &self.ticket));
-        self.ticket.done.raise();
+            .retain(|waiter| !Rc::ptr_eq(waiter, &self.waiter));
+        self.waiter.done.raise();
     }
 }

@@ -1,28 +1,23 @@
-//! One coordinator with its children, serving one connection.
+//! The parts of one coordinator, which serves one connection.
 
-use std::cell::{OnceCell, RefCell};
+use std::io;
 use std::path::PathBuf;
-use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 
-use super::grants::locks::Locks;
-use super::grants::watches::{Watch, Watches};
-use super::grants::{Grant, Grants};
+use super::grants::{Consents, GrantManager, Grants, Locks, Peer, Resolver, Supervisor, Watches};
 use super::ipc::Spawner;
 use super::limiter::Limiter;
-use super::prompts::Questions;
+use super::prompts::Prompts;
 use super::queue::PathQueue;
-use crate::io::{Flag, Outbox};
-use crate::policy::{Policy, RelPath};
-use crate::state::audit::writer::{AuditLog, LogEntry};
-use crate::state::recovery::Marker;
-use crate::state::removed;
-use crate::state::undo::scope::Scope;
+use crate::io::Flag;
+use crate::policy::Policy;
+use crate::state::audit::writer::AuditLog;
+use crate::state::recovery::{self, Marker};
+use crate::state::undo::history::History;
 use crate::state::undo::writer::UndoWriter;
-use crate::util::escape::clipped;
-use crate::wire::EventKind;
+use crate::state::{self};
 
 /// The most that workers are asked to return at once.
 pub(super) const REPLY_BUDGET: usize = 8 << 20;
@@ -38,169 +33,121 @@ pub enum Mode {
     Why,
 }
 
-/// Something that the peer did not ask about.
-pub enum Notice<'a> {
-    Changed {
-        watch: &'a Watch,
-        path: &'a RelPath,
-        kind: EventKind,
-    },
-    Revoked {
-        grant: &'a Grant,
-        reason: &'static str,
-    },
-    /// Locks and watches ended without the peer's doing.
-    Lost {
-        grant: &'a Grant,
-        locks: Vec<String>,
-        watches: Vec<String>,
-    },
-}
-
-/// What the coordinator needs from a protocol.
-pub trait Frontend {
-    /// Where replies wait for the peer.
-    fn outbox(&self) -> &Outbox;
-    fn notify(&self, notice: Notice);
-}
-
-pub struct Session {
-    pub id: String,
-    pub mode: Mode,
-    pub policy: &'static Policy,
-    pub grants: Grants,
-    pub questions: Questions,
-    pub(super) state: PathBuf,
-    pub(super) audit: AuditLog,
-    pub(super) journal: UndoWriter,
-    pub(super) guard: Limiter,
-    pub(super) spawner: Spawner,
-    pub(super) locks: Locks,
-    pub(super) watches: Watches,
-    pub(super) order: PathQueue,
-    pub(super) reply_budget: Semaphore,
-    pub(super) marker: Marker,
-    /// The user has ended the session.
-    pub(super) disconnected: Flag,
-    face: OnceCell<Rc<dyn Frontend>>,
-    requester: RefCell<Option<String>>,
-}
-
 /// What a session keeps on disk.
 pub(super) struct Records {
     pub state: PathBuf,
     pub marker: Marker,
     pub audit: AuditLog,
-    pub journal: UndoWriter,
+    pub undo: UndoWriter,
+}
+
+/// Each part is given the parts that it needs, and none is given the session.
+pub struct Session {
+    pub id: &'static str,
+    pub mode: Mode,
+    pub policy: &'static Policy,
+    pub peer: &'static Peer,
+    pub prompts: &'static Prompts,
+    pub grants: &'static Grants,
+    pub resolver: &'static Resolver,
+    pub manager: &'static GrantManager,
+    pub locks: &'static Locks,
+    pub(super) watches: &'static Watches,
+    pub(super) consents: Consents,
+    pub(super) supervisor: &'static Supervisor,
+    pub(super) limiter: &'static Limiter,
+    pub(super) records: &'static Records,
+    pub(super) queue: PathQueue,
+    pub(super) reply_budget: Semaphore,
+    /// The user has ended the session.
+    pub(super) disconnected: Flag,
+}
+
+/// A session lasts as long as its process, so its tasks can share its parts by plain reference.
+fn leak<T>(part: T) -> &'static T {
+    Box::leak(Box::new(part))
 }
 
 impl Session {
-    pub(super) fn new(
+    pub(super) fn start(
         id: String,
         mode: Mode,
         policy: &'static Policy,
         spawner: Spawner,
         records: Records,
-    ) -> Session {
-        let Records {
-            state,
-            marker,
+    ) -> &'static Session {
+        let id: &str = id.leak();
+        let limits = &policy.limits;
+        let records = leak(records);
+        let audit = &records.audit;
+        let peer = leak(Peer::default());
+        let prompts = leak(Prompts::new(id, policy, audit));
+        let limiter = leak(Limiter::new(id, policy, audit));
+        let grants = leak(Grants::new(policy, peer));
+        let resolver = leak(Resolver::new(policy));
+        let locks = leak(Locks::new(limits, peer));
+        let watches = leak(Watches::new(grants, limiter));
+        let supervisor = leak(Supervisor {
+            limits,
+            spawner,
             audit,
-            journal,
-        } = records;
-        Session {
+            peer,
+            locks,
+            watches,
+        });
+        let manager = leak(GrantManager::new(id, grants, resolver, supervisor));
+        leak(Session {
             id,
             mode,
             policy,
-            grants: Grants::new(policy),
-            questions: Questions::default(),
-            state,
-            audit,
-            journal,
-            guard: Limiter::new(&policy.limits),
-            spawner,
-            locks: Locks::default(),
-            watches: Watches::default(),
-            order: PathQueue::default(),
+            peer,
+            prompts,
+            grants,
+            resolver,
+            manager,
+            locks,
+            watches,
+            consents: Consents {
+                policy,
+                grants,
+                resolver,
+                manager,
+                prompts,
+            },
+            supervisor,
+            limiter,
+            records,
+            queue: PathQueue::default(),
             reply_budget: Semaphore::new(REPLY_BUDGET),
-            marker,
             disconnected: Flag::default(),
-            face: OnceCell::new(),
-            requester: RefCell::default(),
-        }
-    }
-
-    pub fn attach(&self, face: Rc<dyn Frontend>) {
-        let _ = self.face.set(face);
-    }
-
-    /// Says who is at the other end: a command, a URL, or the name that a client gives itself. The first counts.
-    pub fn introduce(&self, name: &str) {
-        if self.requester.borrow().is_none() {
-            let name = clipped(name, 120);
-            self.audit.note(&LogEntry {
-                detail: Some(&name),
-                ..LogEntry::of("peer", "")
-            });
-            self.requester.replace(Some(name));
-        }
-    }
-
-    /// For prompts. The name is quoted, since a client chooses its own.
-    pub fn requester(&self) -> String {
-        match &*self.requester.borrow() {
-            Some(name) => format!("{name:?} (session {})", self.id),
-            None => format!("session {}", self.id),
-        }
-    }
-
-    /// Releases the kept locks whose ids are chosen, for a peer that can no longer do so.
-    pub async fn release_locks(&self, chosen: impl Fn(&str) -> bool) {
-        self.locks.release(self, |lock| chosen(&lock.id)).await;
-    }
-
-    /// The peer has hung up, so no request should go on waiting for the user.
-    pub fn stop_waiting(&self) {
-        self.questions.hung_up.raise();
-    }
-
-    /// Fails if something that the log or an undo will need has been removed under the session.
-    pub(super) fn check_records(&self) -> std::io::Result<()> {
-        self.audit.check_in_place()?;
-        self.journal.check_in_place()?;
-        let needed = [
-            Scope::file(&self.state, &self.id),
-            crate::state::recovery::marker_file(&self.state, &self.id),
-        ];
-        needed.iter().try_for_each(|file| {
-            if file.exists() {
-                Ok(())
-            } else {
-                Err(removed(file))
-            }
         })
     }
 
-    pub(super) fn notify(&self, notice: Notice) {
-        if let Some(face) = self.face.get() {
-            face.notify(notice);
-        }
+    pub(super) fn history(&self) -> History {
+        History::of(&self.records.state, self.id)
     }
 
-    pub(super) fn is_backed_up(&self) -> bool {
-        self.face.get().is_some_and(|face| face.outbox().is_full())
-    }
-
-    pub(super) async fn room(&self) {
-        if let Some(face) = self.face.get() {
-            face.outbox().room().await;
+    /// Fails if something that the log or an undo will need has been removed under the session.
+    pub(super) fn check_records(&self) -> io::Result<()> {
+        let Records {
+            state, audit, undo, ..
+        } = self.records;
+        audit.check_in_place()?;
+        undo.check_in_place()?;
+        let needed = [
+            state::undo::scope::Scope::file(state, self.id),
+            recovery::marker_file(state, self.id),
+        ];
+        match needed.iter().find(|file| !file.exists()) {
+            Some(file) => Err(state::removed(file)),
+            None => Ok(()),
         }
     }
 
     /// Ends every grant, and returns when no child is left.
     pub(super) async fn close(&self) {
-        self.end_grants(|_| true, "disconnected").await;
-        self.spawner.stop().await;
-        self.audit.close();
+        self.manager.end(|_| true, "disconnected").await;
+        self.supervisor.spawner.stop().await;
+        self.records.audit.close();
     }
 }

@@ -1,4 +1,4 @@
-//! Starts a session: children first, then the coordinator confines itself, then the face runs.
+//! Starts a session: children first, then the coordinator confines itself, then the frontend runs.
 
 use std::io::IsTerminal;
 use std::os::fd::{BorrowedFd, OwnedFd};
@@ -6,9 +6,10 @@ use std::path::PathBuf;
 
 use rustix::process::{Pid, Resource};
 
+use super::control;
 use super::ipc::Spawner;
 use super::session::Records;
-use super::{Mode, Session, control, random_u64};
+use super::session::{Mode, Session};
 use crate::io::{Pipe, Stdio, block_on, termination};
 use crate::policy::{Dirs, Limits, Ops, Policy};
 use crate::sandbox::{self, process};
@@ -95,11 +96,11 @@ impl Startup {
         })
     }
 
-    /// Runs `face` on stdin and stdout until it returns, the user disconnects, or a signal arrives.
+    /// Runs `frontend` on stdin and stdout until it returns, the user disconnects, or a signal arrives.
     /// `stop` then ends whatever else the session started.
     pub fn run(
         self,
-        face: impl AsyncFnOnce(&'static Session, Pipe, Pipe) -> Result<(), String>,
+        frontend: impl AsyncFnOnce(&'static Session, Pipe, Pipe) -> Result<(), String>,
         stop: impl AsyncFnOnce(),
     ) -> Result<(), String> {
         if std::io::stdin().is_terminal() {
@@ -123,7 +124,7 @@ impl Startup {
         block_on(async {
             gc.map(|pid| tokio::task::spawn_local(reap_when_done(pid)));
             let (_stdio, input, output) = Stdio::take().map_err(cannot("use stdin and stdout"))?;
-            let work = async |session| face(session, input, output).await;
+            let work = async |session| frontend(session, input, output).await;
             self.supervise(&[], work, stop).await.map(drop)
         })
     }
@@ -152,7 +153,7 @@ impl Startup {
             dirs,
             spawner,
         } = self;
-        let id = format!("{:010x}", random_u64() >> 24);
+        let id = format!("{:010x}", crate::util::random_u64() >> 24);
         let records = open_records(&dirs, &id, mode, policy);
         let records = records.map_err(cannot(format!(
             "keep records in {} (XDG_STATE_HOME)",
@@ -163,29 +164,28 @@ impl Startup {
             .map_err(cannot("raise the descriptor limit"))?;
         let spawner = Spawner::new(spawner, policy.limits.operation_time)
             .map_err(cannot("reach the spawner"))?;
-        let session: &'static Session =
-            Box::leak(Box::new(Session::new(id, mode, policy, spawner, records)));
+        let session = Session::start(id, mode, policy, spawner, records);
         let signalled = termination().map_err(cannot("handle signals"))?;
 
         let mut folders = control.folders();
-        folders.push(("session", &session.journal.folder));
+        folders.push(("session", &session.records.undo.folder));
         let locks = lock_file::folder(&dirs.state);
         folders.push(("locks", &locks));
         folders.extend(undone.iter().map(|folder| ("undone", folder.as_path())));
         sandbox::seal_coordinator(&folders, sandbox::Layers::Both)
             .map_err(|error| error.to_string())?;
-        session.spawner.ready().await?;
+        session.supervisor.spawner.ready().await?;
 
         control.serve(session);
         let outcome = tokio::select! {
             biased;
             () = session.disconnected.wait() => Ok(None),
             () = signalled => Ok(None),
-            () = session.spawner.lost() => Err("the spawner has died, and every worker with it".to_owned()),
+            () = session.supervisor.spawner.lost() => Err("the spawner has died, and every worker with it".to_owned()),
             outcome = work(session) => outcome.map(Some),
         };
         tokio::join!(session.close(), stop());
-        session.marker.forget_finished();
+        session.records.marker.forget_finished();
         outcome
     }
 }
@@ -207,7 +207,7 @@ pub(super) fn open_records(
             state,
             marker,
             audit: AuditLog::default(),
-            journal: UndoWriter::new(folder, policy),
+            undo: UndoWriter::new(folder, policy),
         });
     }
     private::create(&folder)?;
@@ -233,7 +233,7 @@ pub(super) fn open_records(
         state,
         marker,
         audit,
-        journal: UndoWriter::new(folder, policy),
+        undo: UndoWriter::new(folder, policy),
     })
 }
 

@@ -7,7 +7,7 @@ use std::process::Command;
 
 use super::runtime::Runtime;
 use super::shadow_cwd::{DOTENV, ShadowCwd};
-use crate::policy::{AbsPath, Dirs, FileKind, Policy, Rule, absolute, dirs};
+use crate::policy::{AbsPath, Dirs, FileKind, Policy, Reason, Rule, absolute, decide_read, dirs};
 use crate::sandbox::ServerConfinement;
 use crate::util::escape::Escaped;
 
@@ -268,7 +268,7 @@ fn confine(
         let path = AbsPath::from_path(path);
         let holds_users_files =
             is_folder && private.iter().chain(&working).any(|kept| path.covers(kept));
-        !holds_users_files && policy.rules.denies_read(&path, FileKind::Unknown).is_none()
+        !holds_users_files && decide_read(&policy.rules, &path, FileKind::Unknown).is_ok()
     };
     let mut readable: Vec<_> = needs.into_iter().filter(is_safe).collect();
     // A single file has just been held against the deny patterns. What a folder holds cannot be.
@@ -292,7 +292,7 @@ fn confine(
         let real = absolute(written, dirs.home.as_ref())?.canonicalize();
         let real = real.map_err(|error| format!("--server-read {}: {error}", shown(written)))?;
         let path = AbsPath::from_path(&real);
-        if policy.rules.denies_read(&path, FileKind::Unknown) == Some(Rule::OwnFiles)
+        if decide_read(&policy.rules, &path, FileKind::Unknown) == Err(Reason::Rule(Rule::OwnFiles))
             || dirs.own_folders().iter().any(|own| path.covers(own))
         {
             return Err(format!(

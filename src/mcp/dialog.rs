@@ -8,8 +8,8 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::jsonrpc::{self, Body, Id, RpcError};
-use crate::coordinator::prompts::{Answerer, Dialog, GrantOptions, Question};
-use crate::coordinator::{Error, Session};
+use crate::coordinator::prompts::{Answerer, Dialog, GrantOptions, Question, QuestionInfo};
+use crate::coordinator::{Cause, Error, Session};
 use crate::io::Outbox;
 
 /// Names our question among a 2026-era result's `inputRequests`.
@@ -48,7 +48,7 @@ impl Capabilities {
 pub fn elicitation(question: &Question) -> Value {
     let field = json!({"type": "boolean", "title": "Allow this"});
     let form = json!({"type": "object", "properties": {FIELD: field}, "required": [FIELD]});
-    json!({"message": question.info().prompt(), "requestedSchema": form})
+    json!({"message": QuestionInfo::of(question).prompt(), "requestedSchema": form})
 }
 
 /// An accepted form without the field is a yes, for clients that were written when it had none.
@@ -73,18 +73,18 @@ pub async fn settle(question: &Question, result: &str) {
             .approve(&GrantOptions::default(), Answerer::Host)
             .await;
     } else if answer["action"] == "cancel" {
-        question.dismiss_dialog();
+        question.dismissed.raise();
     } else {
         let _ = question.decline(Answerer::Host);
     }
 }
 
 /// The open question that `error` says a call is waiting for, if a host may answer it.
-pub fn question_of(session: &Session, error: &Error) -> Option<Rc<Question>> {
-    session
-        .questions
-        .by_id(error.data.get("pendingId")?.as_str()?)
-        .filter(|question| question.allows_dialog())
+pub fn question_of(error: &Error) -> Option<Rc<Question>> {
+    match &error.cause {
+        Cause::Pending(question) if question.allows_dialog() => Some(Rc::clone(question)),
+        _ => None,
+    }
 }
 
 /// The 2026 era's way to ask: the client shows the dialog, and repeats the call with the answer.
@@ -108,7 +108,7 @@ pub async fn take_retry(
             "that requestState is unknown, used or expired; repeat the call without it",
         )
     };
-    let question = session.questions.by_token(state).ok_or_else(stale)?;
+    let question = session.prompts.by_token(state).ok_or_else(stale)?;
     let small = responses
         .map(RawValue::get)
         .filter(|text| text.len() <= 64 * 1024);
@@ -147,7 +147,7 @@ impl Dialogs {
                 settle(&question, &result).await
             })),
             // The host could not show it. That is not the user's answer, so the terminal's may still come.
-            Err(_) => question.stop_waiting(),
+            Err(_) => question.dialog_failed.raise(),
         }
     }
 }

@@ -12,3 +12,6 @@ mod tools;
 pub fn tool_names() -> Vec<&'static str> {
     tools::TOOLS.iter().map(|tool| tool.name).collect()
 }
+
+/// What a peer is told of a path that it could be granted.
+const HOW_TO_ASK: &str = "ask the user for it with request_access or files/consent";

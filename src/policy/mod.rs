@@ -2,12 +2,14 @@
 
 mod builtin;
 pub mod config;
+mod decide;
 pub mod dirs;
 pub mod limits;
 mod links;
 mod operations;
 pub mod path;
 mod patterns;
+mod reason;
 mod rules;
 pub mod server;
 pub mod settings;
@@ -15,11 +17,15 @@ pub mod units;
 
 pub use crate::gateway::users_file;
 pub use config::{PolicyBuilder, PolicyError, Profile, absolute, parse_allow};
+pub use decide::{
+    Coverage, Operation, Restriction, Source, Transfer, View, decide, decide_read, decide_transfer,
+};
 pub use dirs::Dirs;
 pub use limits::Limits;
 pub use operations::Ops;
 pub use path::{AbsPath, RelPath};
 pub use patterns::FileKind;
+pub use reason::Reason;
 pub use rules::{Rule, Rules};
 pub use settings::{ChangeKinds, Settings};
 
@@ -113,6 +119,25 @@ impl Policy {
             nearest.path.strictly_covers_loosely(&entry.path) && entry.path.covers_loosely(path)
         });
         narrower.fold(nearest.approved, |ops, entry| ops.within(entry.approved))
+    }
+
+    /// What the policy's own paths take away from a grant around them.
+    pub fn restrictions(&self) -> Vec<Restriction> {
+        let restriction = |entry: &Entry, is_file| Restriction {
+            path: entry.path.clone(),
+            ops: entry.approved,
+            source: Source::Policy {
+                is_file,
+                askable: entry.askable,
+            },
+        };
+        let present = self
+            .entries
+            .iter()
+            .map(|entry| restriction(entry, !entry.is_folder));
+        present
+            .chain(self.missing.iter().map(|entry| restriction(entry, false)))
+            .collect()
     }
 
     pub fn has_roots(&self) -> bool {

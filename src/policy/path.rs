@@ -135,6 +135,18 @@ pub fn walk_order(a: &[u8], b: &[u8]) -> Ordering {
     }
 }
 
+/// Temp files are `.grantfs-<hex>.tmp`. They are never listed, watched or reachable.
+pub fn is_temp_name(name: &[u8]) -> bool {
+    let middle = name
+        .strip_prefix(b".grantfs-")
+        .and_then(|rest| rest.strip_suffix(b".tmp"));
+    middle.is_some_and(|hex| !hex.is_empty() && hex.iter().all(u8::is_ascii_hexdigit))
+}
+
+pub fn temp_name(token: u64) -> String {
+    format!(".grantfs-{token:016x}.tmp")
+}
+
 fn split_last(path: &[u8]) -> (&[u8], &[u8]) {
     match memchr::memrchr(b'/', path) {
         Some(slash) => (&path[..slash], &path[slash + 1..]),
@@ -167,13 +179,14 @@ impl AbsPath {
         AbsPath(joined)
     }
 
-    /// Becomes `path` beneath `folder`, in the memory that it has.
-    pub fn set(&mut self, folder: &AbsPath, path: &RelPath) {
-        self.0.clone_from(&folder.0);
-        if !path.is_empty() {
-            self.0.push(b'/');
-            self.0.extend_from_slice(&path.0);
-        }
+    /// Goes down to `name`, which is one component, as a folder listing gives it.
+    pub fn push(&mut self, name: &[u8]) {
+        self.0.push(b'/');
+        self.0.extend_from_slice(name);
+    }
+
+    pub fn pop(&mut self) {
+        self.0.truncate(split_last(&self.0).0.len());
     }
 
     pub fn from_path(path: &Path) -> AbsPath {
@@ -287,6 +300,10 @@ impl Serialize for AbsPath {
 
 impl<'de> Deserialize<'de> for AbsPath {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<AbsPath, D::Error> {
+        // Between our own processes, text and a list of bytes look the same.
+        if !deserializer.is_human_readable() {
+            return ByteBuf::deserialize(deserializer).map(|bytes| AbsPath::root().join(bytes));
+        }
         RawPath::deserialize(deserializer).map(|spelling| AbsPath::root().join(spelling.0))
     }
 }

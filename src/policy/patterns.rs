@@ -9,12 +9,17 @@ use ignore::gitignore::{Gitignore, GitignoreBuilder, Glob};
 use super::builtin::Builtins;
 use super::path::{beneath, components, fold};
 
-/// What is known of the last component. `build/` matches only a folder, so not knowing means both.
+/// What is known of the thing at a path. A pattern such as `build/` matches only a folder.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FileKind {
     File,
     Folder,
+    /// Patterns treat it as a file.
+    Link,
+    /// It must pass both as a file and as a folder.
     Unknown,
+    /// It has not been looked at yet, and passes if either would. Ask again once it has.
+    Unseen,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -179,8 +184,8 @@ impl Patterns {
     }
 
     /// Judges the last component of `folded`.
-    pub fn judge(&self, folded: &[u8], shape: FileKind, with_builtins: bool) -> Option<Matched> {
-        for is_folder in shape
+    pub fn judge(&self, folded: &[u8], kind: FileKind, with_builtins: bool) -> Option<Matched> {
+        for is_folder in kind
             .readings()
             .iter()
             .filter(|_| !self.user_texts.is_empty())
@@ -194,7 +199,7 @@ impl Patterns {
             }
         }
         let stands =
-            |builtin: &&str| with_builtins && self.exception_to(builtin, folded, shape).is_none();
+            |builtin: &&str| with_builtins && self.exception_to(builtin, folded, kind).is_none();
         self.builtins
             .matching(folded)
             .find(stands)
@@ -202,14 +207,14 @@ impl Patterns {
     }
 
     /// The built-in patterns that match the last component of `folded`, each with the exception that lifts it.
-    pub fn builtins_on(&self, folded: &[u8], shape: FileKind) -> Vec<(&'static str, Option<&str>)> {
+    pub fn builtins_on(&self, folded: &[u8], kind: FileKind) -> Vec<(&'static str, Option<&str>)> {
         let matching = self.builtins.matching(folded);
         matching
-            .map(|builtin| (builtin, self.exception_to(builtin, folded, shape)))
+            .map(|builtin| (builtin, self.exception_to(builtin, folded, kind)))
             .collect()
     }
 
-    fn exception_to(&self, builtin: &str, folded: &[u8], shape: FileKind) -> Option<&str> {
+    fn exception_to(&self, builtin: &str, folded: &[u8], kind: FileKind) -> Option<&str> {
         // A link in the home folder guards its target even where the policy does not include the link.
         let is_in_policy = self
             .anchors
@@ -228,7 +233,7 @@ impl Patterns {
                     .any(|verdict| verdict.is_whitelist())
             };
             let is_meant = exception.named.is_empty() || exception.named.contains(&builtin);
-            is_meant && shape.readings().iter().all(matches)
+            is_meant && kind.readings().iter().all(matches)
         };
         self.exceptions
             .iter()
@@ -278,9 +283,9 @@ impl Patterns {
 impl FileKind {
     fn readings(self) -> &'static [bool] {
         match self {
-            FileKind::File => &[false],
+            FileKind::File | FileKind::Link => &[false],
             FileKind::Folder => &[true],
-            FileKind::Unknown => &[false, true],
+            FileKind::Unknown | FileKind::Unseen => &[false, true],
         }
     }
 }

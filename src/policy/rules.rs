@@ -66,7 +66,7 @@ pub struct RuleSources {
 }
 
 impl Name<'_> {
-    /// The path of each folder on the way, and the whole, with its depth and shape.
+    /// The path of each folder on the way, and the whole, with its depth and kind.
     fn steps(&self, last: FileKind) -> impl Iterator<Item = (usize, &[u8], FileKind)> {
         let ends = memchr::memchr_iter(b'/', self.folded)
             .skip(1)
@@ -85,9 +85,9 @@ impl Name<'_> {
     }
 
     fn first_match(&self, patterns: &Patterns, last: FileKind) -> Option<Matched> {
-        self.steps(last).find_map(|(depth, path, shape)| {
+        self.steps(last).find_map(|(depth, path, kind)| {
             let is_in_package = self.package.is_some_and(|package| depth > package);
-            patterns.judge(path, shape, depth > self.named && !is_in_package)
+            patterns.judge(path, kind, depth > self.named && !is_in_package)
         })
     }
 }
@@ -143,16 +143,15 @@ impl Rules {
         tops: &[AbsPath],
         matter: impl Fn(&AbsPath) -> bool,
     ) {
-        let interest_in = |path: &AbsPath, shape| {
-            let rule =
-                self.under_any_name(path.bytes(), |name| self.denies_write_name(name, shape));
+        let interest_in = |path: &AbsPath, kind| {
+            let rule = self.under_any_name(path.bytes(), |name| self.denies_write_name(name, kind));
             match rule {
                 Some(
                     Rule::OwnFiles
                     | Rule::Deny(Matched::Builtin(_))
                     | Rule::Protect(Matched::Builtin(_)),
                 ) => Interest::WithContents,
-                _ if self.forbidding_link(path).is_some() => Interest::OnTheWay,
+                _ if self.denies_link(path).is_some() => Interest::OnTheWay,
                 Some(_) => Interest::Itself,
                 None => Interest::None,
             }
@@ -217,7 +216,7 @@ impl Rules {
         })
     }
 
-    fn denies_read_name(&self, name: Name, shape: FileKind) -> Option<Rule> {
+    fn denies_read_name(&self, name: Name, kind: FileKind) -> Option<Rule> {
         if self
             .own
             .iter()
@@ -228,42 +227,42 @@ impl Rules {
         let by_system = self
             .system_deny
             .iter()
-            .find_map(|patterns| name.first_match(patterns, shape));
+            .find_map(|patterns| name.first_match(patterns, kind));
         by_system
             .map(of_system)
-            .or_else(|| name.first_match(&self.deny, shape))
+            .or_else(|| name.first_match(&self.deny, kind))
             .map(Rule::Deny)
     }
 
-    fn denies_write_name(&self, name: Name, shape: FileKind) -> Option<Rule> {
-        self.denies_read_name(name, shape).or_else(|| {
+    fn denies_write_name(&self, name: Name, kind: FileKind) -> Option<Rule> {
+        self.denies_read_name(name, kind).or_else(|| {
             let by_system = self
                 .system_protect
                 .iter()
-                .find_map(|patterns| name.first_match(patterns, shape));
+                .find_map(|patterns| name.first_match(patterns, kind));
             by_system
                 .map(of_system)
-                .or_else(|| name.first_match(&self.protect, shape))
+                .or_else(|| name.first_match(&self.protect, kind))
                 .map(Rule::Protect)
         })
     }
 
     /// The rule that hides `path` or a folder above it.
-    pub fn denies_read(&self, path: &AbsPath, shape: FileKind) -> Option<Rule> {
-        self.under_any_name(path.bytes(), |name| self.denies_read_name(name, shape))
+    pub(super) fn denies_read(&self, path: &AbsPath, kind: FileKind) -> Option<Rule> {
+        self.under_any_name(path.bytes(), |name| self.denies_read_name(name, kind))
     }
 
     /// The rule that keeps `path` from being changed or created.
-    pub fn denies_write(&self, path: &AbsPath, shape: FileKind) -> Option<Rule> {
-        let rule = self.under_any_name(path.bytes(), |name| self.denies_write_name(name, shape));
-        rule.or_else(|| self.forbidding_extension(path, shape))
+    pub(super) fn denies_write(&self, path: &AbsPath, kind: FileKind) -> Option<Rule> {
+        let rule = self.under_any_name(path.bytes(), |name| self.denies_write_name(name, kind));
+        rule.or_else(|| self.denies_extension(path, kind))
     }
 
-    fn forbidding_extension(&self, path: &AbsPath, shape: FileKind) -> Option<Rule> {
+    fn denies_extension(&self, path: &AbsPath, kind: FileKind) -> Option<Rule> {
         let writable = self
             .writable_extensions
             .as_ref()
-            .filter(|_| shape == FileKind::File)?;
+            .filter(|_| matches!(kind, FileKind::File | FileKind::Link))?;
         let name = fold(path.name());
         let has = |extension: &String| match extension.as_str() {
             "" => !name.iter().skip(1).any(|byte| *byte == b'.'),
@@ -274,36 +273,18 @@ impl Rules {
         (!writable.iter().any(has)).then(|| Rule::Extension(writable.join(", ")))
     }
 
-    /// The rule against copying, moving or deleting one entry of a tree. What an installed package ships
-    /// may be deleted with it, which neither shows a file nor puts one anywhere.
-    pub fn forbidding_transfer(
-        &self,
-        from: &AbsPath,
-        to: Option<&AbsPath>,
-        removing: bool,
-        shape: FileKind,
-    ) -> Option<Rule> {
-        let deleting = |name: Name| {
-            self.denies_write_name(
-                Name {
-                    package: package_depth(name.folded, name.named),
-                    ..name
-                },
-                shape,
-            )
-        };
-        let at_source = match (removing, to) {
-            (false, _) => self.denies_read(from, shape),
-            (true, Some(_)) => self.denies_write(from, shape),
-            (true, None) => self
-                .under_any_name(from.bytes(), deleting)
-                .or_else(|| self.forbidding_extension(from, shape)),
-        };
-        at_source.or_else(|| self.denies_write(to?, shape))
+    /// The rule against deleting one entry of a tree. What an installed package ships may be
+    /// deleted with it, which neither shows a file nor puts one anywhere.
+    pub(super) fn denies_removal(&self, path: &AbsPath, kind: FileKind) -> Option<Rule> {
+        let rule = self.under_any_name(path.bytes(), |name| {
+            let package = package_depth(name.folded, name.named);
+            self.denies_write_name(Name { package, ..name }, kind)
+        });
+        rule.or_else(|| self.denies_extension(path, kind))
     }
 
     /// The rule that a link placed at `path` would get around.
-    pub fn forbidding_link(&self, path: &AbsPath) -> Option<Rule> {
+    pub(super) fn denies_link(&self, path: &AbsPath) -> Option<Rule> {
         self.under_any_name(path.bytes(), |name| {
             let passing = |user: &Patterns, system: &[Patterns]| {
                 let by_system = system
@@ -320,7 +301,7 @@ impl Rules {
 
     /// The rule that needs `path` to stay where it is: it lies on the way to grantfs's own files, or to
     /// what a guarded link leads to.
-    pub fn pinning(&self, path: &AbsPath) -> Option<Rule> {
+    pub(super) fn pins(&self, path: &AbsPath) -> Option<Rule> {
         let spelling = loose(path.bytes());
         if self.own.iter().any(|own| beneath(&spelling, own).is_some()) {
             return Some(Rule::OwnFiles);
@@ -331,45 +312,34 @@ impl Rules {
         self.links.iter().filter(depends_on_it).find_map(|link| {
             let rule = self
                 .denies_write(&link.name, FileKind::Unknown)
-                .or_else(|| self.forbidding_link(&link.name));
+                .or_else(|| self.denies_link(&link.name));
             rule.map(|rule| rule.by_way_of(&link.name))
         })
     }
 
-    /// For walks, which have judged the folders above already: whether the entry at `path` is hidden.
-    pub fn hides_entry(&self, path: &[u8], shape: FileKind) -> bool {
-        let folded = fold(path);
-        let has_other_names = trimmed(&folded).is_some()
+    /// For walks, which have judged the folders above already: the rule that hides this entry.
+    pub(super) fn denies_entry(&self, path: &AbsPath, kind: FileKind) -> Option<Rule> {
+        let folded = fold(path.bytes());
+        let leads_here = |link: &Link| beneath(&link.target, &folded).is_some();
+        // Only a name that something may hide is worth the whole question.
+        let may_be_hidden = trimmed(&folded).is_some()
+            || self.links.iter().any(leads_here)
+            || self.deny.judge(&folded, kind, true).is_some()
+            || self.own.iter().any(|own| **own == *folded)
             || self
-                .links
+                .system_deny
                 .iter()
-                .any(|link| beneath(&link.target, &folded).is_some());
-        if has_other_names {
-            return self
-                .under_any_name(path, |name| self.denies_read_name(name, shape))
-                .is_some();
-        }
-        let named = || self.named.iter().any(|named| named.bytes() == path);
-        match self.deny.judge(&folded, shape, true) {
-            Some(Matched::Builtin(_)) if !named() => true,
-            Some(Matched::User(_)) => true,
-            _ => {
-                self.own.iter().any(|own| **own == *folded)
-                    || self
-                        .system_deny
-                        .iter()
-                        .any(|patterns| patterns.judge(&folded, shape, false).is_some())
-            }
-        }
+                .any(|patterns| patterns.judge(&folded, kind, false).is_some());
+        may_be_hidden.then(|| self.denies_read(path, kind))?
     }
 
     /// The ceilings' part of `denies_read`.
-    pub(super) fn denies_read_by_system(&self, path: &AbsPath, shape: FileKind) -> Option<Rule> {
+    pub(super) fn denies_read_by_system(&self, path: &AbsPath, kind: FileKind) -> Option<Rule> {
         self.under_any_name(path.bytes(), |name| {
             let matched = self
                 .system_deny
                 .iter()
-                .find_map(|patterns| name.first_match(patterns, shape));
+                .find_map(|patterns| name.first_match(patterns, kind));
             matched.map(of_system).map(Rule::Deny)
         })
     }
@@ -379,13 +349,13 @@ impl Rules {
     }
 
     /// For `why`: a clause for each built-in pattern that matches on the way to `path` but is lifted.
-    pub fn describe_lifts(&self, path: &AbsPath, shape: FileKind, is_change: bool) -> Vec<String> {
+    pub fn describe_lifts(&self, path: &AbsPath, kind: FileKind, is_change: bool) -> Vec<String> {
         let lists = [("deny", &self.deny), ("protect", &self.protect)];
         let mut clauses = Vec::new();
         self.under_any_name(path.bytes(), |name| {
             for (flag, patterns) in &lists[..=usize::from(is_change)] {
-                for (depth, step, shape) in name.steps(shape) {
-                    for (builtin, exception) in patterns.builtins_on(step, shape) {
+                for (depth, step, kind) in name.steps(kind) {
+                    for (builtin, exception) in patterns.builtins_on(step, kind) {
                         let cause = match exception {
                             Some(text) => format!("--{flag} '{}'", Escaped(text)),
                             None if depth <= name.named => "naming the path in the policy".into(),

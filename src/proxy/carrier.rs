@@ -284,7 +284,7 @@ impl Proxy {
             carry.locks.borrow_mut().extend(carried.lock_id());
             let question = carried
                 .pending_id()
-                .and_then(|id| self.session.questions.by_id(&id));
+                .and_then(|id| self.session.prompts.by_id(&id));
             if let Some(question) =
                 question.filter(|question| has_dialog && question.allows_dialog() && !is_over())
             {
@@ -391,7 +391,8 @@ impl Proxy {
             .retain(|other| !Rc::ptr_eq(other, carry));
         let locks = carry.locks.take();
         self.session
-            .release_locks(|id| locks.iter().any(|own| own == id))
+            .locks
+            .release(|lock| locks.contains(&lock.id))
             .await;
     }
 

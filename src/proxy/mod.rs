@@ -136,7 +136,7 @@ impl Proxy {
                 () = self.host.closed.wait() => {}
             }
             host_left.set(true);
-            self.session.stop_waiting();
+            self.session.prompts.hung_up.raise();
             self.wind_down().await;
         };
         tokio::pin!(host_side);
@@ -195,10 +195,10 @@ impl Proxy {
                 .line(&id),
             );
         }
-        self.session.stop_waiting();
+        self.session.prompts.hung_up.raise();
         let _ = tokio::time::timeout(GRACE, self.files.admission.all_answered()).await;
         // The host may be slow to take the last lines, and other sessions should not wait for that.
-        let _ = tokio::time::timeout(GRACE, self.session.release_locks(|_| true)).await;
+        let _ = tokio::time::timeout(GRACE, self.session.locks.release(|_| true)).await;
         self.host.close();
         self.host.closed.wait().await;
         if ending == CLEAN_EXIT || host_left && ending == STOPPED {

@@ -116,7 +116,7 @@ impl Proxy {
         // A call that is still running may need its locks.
         if self.is_link_lost.get() && self.unanswered.borrow().is_empty() {
             self.is_link_lost.set(false);
-            self.session.release_locks(|_| true).await;
+            self.session.locks.release(|_| true).await;
         }
         fate
     }
@@ -223,7 +223,7 @@ impl Proxy {
             .policy
             .entries
             .iter()
-            .filter(|entry| !self.session.grants.is_revoked(&entry.path));
+            .filter(|entry| self.session.grants.revocation_of(&entry.path).is_none());
         let root =
             |path| json!({"uri": file_uri(path), "name": String::from_utf8_lossy(path.name())});
         Body::of(

@@ -16,7 +16,6 @@ use std::path::Path;
 use super::private;
 use super::socket;
 use crate::policy::{AbsPath, Dirs};
-use crate::wire;
 
 const FOLDER: &str = "live";
 const MAX_LISTED: usize = 1024;
@@ -59,9 +58,8 @@ impl Marker {
             self.forget_finished();
         }
         self.outstanding.set(self.outstanding.get() + 1);
-        let temp = folder.join(wire::temp_name(temp_token));
-        // If this cannot be written, the worst outcome is a hidden temp file that stays after a
-        // kill.
+        let temp = folder.join(crate::policy::path::temp_name(temp_token));
+        // If this cannot be written, at worst a hidden temp file stays after a kill.
         if !listed.contains(&temp)
             && (&self.file)
                 .write_all(&[temp.bytes(), b"\0"].concat())
@@ -110,7 +108,7 @@ fn clear_for(dirs: &Dirs, heir: Option<&str>) {
             continue;
         };
         for listed in BufReader::new(&marker).split(0).map_while(Result::ok) {
-            if wire::is_temp_name(AbsPath::root().join(&listed).name()) {
+            if crate::policy::path::is_temp_name(AbsPath::root().join(&listed).name()) {
                 let _ = fs::remove_file(OsStr::from_bytes(&listed));
             }
         }

@@ -1,5 +1,6 @@
 //! Small things that every process may use.
 
+pub mod bucket;
 pub mod escape;
 pub mod failpoint;
 

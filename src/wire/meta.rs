@@ -17,12 +17,12 @@ pub enum Kind {
     Other,
 }
 
-impl Kind {
-    pub fn shape(self) -> FileKind {
-        if self == Kind::Folder {
-            FileKind::Folder
-        } else {
-            FileKind::File
+impl From<Kind> for FileKind {
+    fn from(kind: Kind) -> FileKind {
+        match kind {
+            Kind::Folder => FileKind::Folder,
+            Kind::Link => FileKind::Link,
+            Kind::File | Kind::Other => FileKind::File,
         }
     }
 }

@@ -4,7 +4,9 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use super::frame::counted;
-use super::{Digest, Excerpt, Kind, Matches, Meta, RequestId, TextFacts, Version, WatchKey};
+use super::{
+    Digest, Encoding, Excerpt, Kind, Matches, Meta, RequestId, TextFacts, Version, WatchKey,
+};
 use crate::policy::RelPath;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -19,7 +21,7 @@ pub enum FromWorker {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Reply {
-    Done,
+    Done(()),
     Stat(Option<Meta>),
     Chunk(Chunk),
     Bytes(ByteBuf),
@@ -46,10 +48,13 @@ pub struct Chunk {
 
 impl Chunk {
     /// Whether it holds no more than it says that it read. A byte decodes to at most three.
-    pub fn is_plausible(&self) -> bool {
-        match &self.data {
-            Data::Bytes(bytes) => bytes.len() == self.bytes_read,
-            Data::Text(text) => text.len() <= self.bytes_read.saturating_mul(3),
+    pub(super) fn is_plausible(&self, asked: &Encoding) -> bool {
+        match (&self.data, asked) {
+            (Data::Bytes(bytes), Encoding::Bytes) => bytes.len() == self.bytes_read,
+            (Data::Text(text), Encoding::Text(_)) => {
+                text.len() <= self.bytes_read.saturating_mul(3)
+            }
+            _ => false,
         }
     }
 }
@@ -58,6 +63,15 @@ impl Chunk {
 pub enum Data {
     Bytes(ByteBuf),
     Text(String),
+}
+
+impl Data {
+    pub fn into_bytes(self) -> Vec<u8> {
+        match self {
+            Data::Bytes(bytes) => bytes.into_vec(),
+            Data::Text(text) => text.into(),
+        }
+    }
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]

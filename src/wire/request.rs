@@ -1,108 +1,217 @@
 //! From the coordinator to a worker. Paths are relative to the grant's folder.
 
+use std::borrow::Cow;
+
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-use super::{Edit, Filter, Search, TextQuery, Time, Version};
-use crate::policy::RelPath;
+use super::{
+    Chunk, Edit, Examined, Excerpt, Filter, Matches, Meta, Page, Prepared, Reply, Scanned,
+    SearchQuery, TextFacts, TextQuery, Time, Version,
+};
+use crate::policy::{Ops, RelPath, Transfer};
 
 pub type RequestId = u64;
 pub type LockKey = u64;
 pub type WatchKey = u64;
 
+/// The coordinator sends it borrowed, and the worker receives it owned.
 #[derive(Debug, Serialize, Deserialize)]
-pub enum ToWorker<O = Op> {
+pub enum ToWorker<'a> {
     /// Gets exactly one `FromWorker::Done`.
-    Request(RequestId, O),
-    /// Stops a walk, or drops a staged change.
+    Request(RequestId, Cow<'a, Target>, Op<'a>),
+    /// Stops a walk, or drops a prepared change.
     Cancel(RequestId),
     Unwatch(WatchKey),
 }
 
+/// Where an operation acts.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Op {
-    /// With `follow`, a link in the last place is reported like any other.
-    Stat {
-        path: RelPath,
-        follow: bool,
-    },
-    Read(Read),
-    /// Without a query, only counts the lines and names the encoding.
-    ReadText {
-        path: RelPath,
-        query: Option<TextQuery>,
-    },
-    List(List),
-    Search(Search),
-    /// Looks for a path that differs from the scope's only in Unicode form or kind of space.
-    FindSimilar(Scope),
-    TreeScan(TreeScan),
-    /// Locks the path and works out the change, but touches nothing.
-    Prepare(Prepare),
-    /// Reads the file that the request `stage` is about to change.
-    ReadBefore {
-        stage: RequestId,
-        offset: u64,
-        length: usize,
-    },
-    /// Reads on in the diff of the request `stage`.
-    ReadDiff {
-        stage: RequestId,
-        offset: usize,
-    },
-    /// Makes the change that the request `stage` prepared.
-    Commit {
-        stage: RequestId,
-        sync_folder: bool,
-    },
-    /// Restorer only: writes part of the temp file beside `path`. Offset 0 starts it afresh.
-    Upload {
-        path: RelPath,
-        offset: u64,
-        bytes: ByteBuf,
-    },
-    /// Says what is at the path itself.
-    Examine {
-        path: RelPath,
-        detail: Detail,
-    },
-    /// Restorer only: removes the temp file beside `path`.
-    Sweep {
-        path: RelPath,
-    },
-    Unlock(LockKey),
-    Watch {
-        key: WatchKey,
-        scope: Scope,
-        recursive: bool,
-    },
+pub struct Target {
+    pub scope: Scope,
+    /// What is allowed on this path, which may be less than the grant has.
+    pub ops: Ops,
+    pub locking: Locking,
 }
 
-impl Op {
-    /// Points the request at a path. The coordinator does so again after each link.
-    pub fn aim(&mut self, target: RelPath, excluded: impl FnOnce() -> Vec<RelPath>, lock: Locking) {
-        match self {
-            Op::Read(Read { path, locking, .. }) | Op::Prepare(Prepare { path, locking, .. }) => {
-                (*path, *locking) = (target, lock);
-            }
-            Op::List(List { scope, .. })
-            | Op::Search(Search { scope, .. })
-            | Op::FindSimilar(scope)
-            | Op::Watch { scope, .. } => {
-                *scope = Scope {
-                    path: target,
-                    excluded: excluded(),
-                }
-            }
-            Op::Stat { path, .. }
-            | Op::ReadText { path, .. }
-            | Op::TreeScan(TreeScan { path, .. })
-            | Op::Examine { path, .. }
-            | Op::Upload { path, .. }
-            | Op::Sweep { path } => *path = target,
-            Op::ReadBefore { .. } | Op::ReadDiff { .. } | Op::Commit { .. } | Op::Unlock(_) => {}
+impl Target {
+    pub fn new(path: RelPath, ops: Ops) -> Target {
+        Target {
+            scope: Scope {
+                path,
+                excluded: Vec::new(),
+            },
+            ops,
+            locking: Locking::Brief,
         }
     }
+}
+
+/// An operation, with the type of its reply.
+pub trait WorkerOp {
+    type Reply;
+
+    fn as_op(&self) -> Op<'_>;
+    /// `None` for the reply to another kind of operation.
+    fn typed(reply: Reply) -> Option<Self::Reply>;
+}
+
+/// Declares `Op`, and for each of its variants the `WorkerOp` that the `Reply` variant answers.
+macro_rules! operations {
+    ($($op:ident => $answer:ident($reply:ty),)*) => {
+        #[derive(Debug, Serialize, Deserialize)]
+        pub enum Op<'a> {
+            $($op(Cow<'a, $op>),)*
+        }
+
+        $(impl WorkerOp for $op {
+            type Reply = $reply;
+
+            fn as_op(&self) -> Op<'_> {
+                Op::$op(Cow::Borrowed(self))
+            }
+
+            fn typed(reply: Reply) -> Option<$reply> {
+                if let Reply::$answer(reply) = reply { Some(reply) } else { None }
+            }
+        })*
+    };
+}
+
+operations! {
+    Stat => Stat(Option<Meta>),
+    Read => Chunk(Chunk),
+    TextQuery => Excerpt(Excerpt),
+    CountLines => Facts(Option<TextFacts>),
+    ListQuery => Page(Page),
+    SearchQuery => Matches(Matches),
+    FindSimilar => Similar(Option<RelPath>),
+    TreeScan => Scanned(Scanned),
+    Prepare => Prepared(Box<Prepared>),
+    ReadBefore => Bytes(ByteBuf),
+    ReadDiff => Bytes(ByteBuf),
+    Commit => Committed(Option<Meta>),
+    Upload => Done(()),
+    Examine => Examined(Option<Examined>),
+    Sweep => Done(()),
+    Unlock => Done(()),
+    StartWatch => Done(()),
+}
+
+impl Op<'_> {
+    /// What a walk or a watch needs on each path that it reports. Nothing for other operations.
+    pub fn walks_with(&self) -> Ops {
+        match self {
+            Op::ListQuery(_) | Op::FindSimilar(_) => Ops::LIST,
+            Op::SearchQuery(_) => Ops::STAT,
+            Op::StartWatch(_) => Ops::WATCH,
+            _ => Ops::NONE,
+        }
+    }
+
+    /// Whether it can take or use a lock that outlasts it.
+    pub fn can_keep_lock(&self) -> bool {
+        matches!(self, Op::Read(_) | Op::Prepare(_))
+    }
+
+    /// Whether its progress is what the peer would call progress.
+    pub fn shows_progress(&self) -> bool {
+        matches!(
+            self,
+            Op::ListQuery(_) | Op::SearchQuery(_) | Op::TextQuery(_) | Op::CountLines(_)
+        )
+    }
+
+    /// How much memory the reply may take, where that is much.
+    pub fn reply_bytes(&self) -> usize {
+        match self {
+            Op::Read(read) => read.length,
+            Op::TextQuery(query) => query.max_bytes,
+            Op::ListQuery(query) => query.max_bytes.min(1 << 20),
+            _ => 0,
+        }
+    }
+
+    /// False for a reply that no sound worker gives.
+    pub fn is_plausible(&self, target: &Target, reply: &Reply) -> bool {
+        match (self, reply) {
+            (Op::Read(read), Reply::Chunk(chunk)) => {
+                chunk.bytes_read <= read.length.max(4) && chunk.is_plausible(&read.encoding)
+            }
+            (Op::TextQuery(query), Reply::Excerpt(excerpt)) => {
+                excerpt.text.len() <= query.max_bytes
+            }
+            (Op::TreeScan(scan), Reply::Scanned(Scanned::Clear(entries))) => {
+                !scan.with_entries || entries.first().is_some_and(|top| top.path.is_empty())
+            }
+            (Op::Prepare(_), Reply::Prepared(prepared)) => {
+                prepared.missing_parents < target.scope.path.depth().max(1)
+            }
+            (Op::ReadDiff(_), Reply::Bytes(block)) => !block.is_empty(),
+            _ => true,
+        }
+    }
+}
+
+/// Says what is at the path.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Stat {
+    /// A link in the last place is reported like any other.
+    pub follow: bool,
+}
+
+/// Counts a file's lines, and names its encoding.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CountLines;
+
+/// Looks for a path that differs from this one only in Unicode form or kind of space.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FindSimilar;
+
+/// Reads the file that the request `prepared` is about to change.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ReadBefore {
+    pub prepared: RequestId,
+    pub offset: u64,
+    pub length: usize,
+}
+
+/// Reads on in the diff of the request `prepared`, from the end of what its reply carried.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ReadDiff {
+    pub prepared: RequestId,
+    pub offset: usize,
+}
+
+/// Makes the change that the request `prepared` worked out.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Commit {
+    pub prepared: RequestId,
+    pub sync_folder: bool,
+}
+
+/// Privileged: writes part of the temp file beside the path. Offset 0 starts it afresh.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Upload {
+    pub offset: u64,
+    pub bytes: ByteBuf,
+}
+
+/// Says what is at the path itself, for undo.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Examine(pub Detail);
+
+/// Privileged: removes the temp file beside the path.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Sweep;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Unlock(pub LockKey);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StartWatch {
+    pub key: WatchKey,
+    pub recursive: bool,
 }
 
 /// What `Examine` finds out beyond the metadata.
@@ -148,24 +257,16 @@ pub enum Encoding {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Read {
-    pub path: RelPath,
     pub offset: u64,
     pub length: usize,
     pub encoding: Encoding,
-    pub locking: Locking,
 }
 
-/// Where a walk starts, and the narrower or revoked paths that it must leave out.
+/// A path, and the narrower or revoked ones that a walk from it must leave out.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Scope {
     pub path: RelPath,
     pub excluded: Vec<RelPath>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct List {
-    pub scope: Scope,
-    pub query: ListQuery,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -182,24 +283,19 @@ pub struct ListQuery {
 /// Looks at every entry of a tree before it is copied, moved or deleted.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TreeScan {
-    pub path: RelPath,
-    /// The tree goes away, so protected and locked entries matter too.
-    pub removing: bool,
-    /// The absolute path that the tree will have.
-    pub destination: Option<ByteBuf>,
+    pub transfer: Transfer,
     /// A plain rename needs no list, and so has no limit.
     pub with_entries: bool,
     /// Locked by this connection.
     pub held: Vec<RelPath>,
 }
 
+/// Locks the path and works out the change, but touches nothing.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Prepare {
-    pub path: RelPath,
     pub change: Change,
     pub if_version: Option<Version>,
-    pub locking: Locking,
-    /// Stages of one batch share their locks, since two hard links are one file.
+    /// Changes of one batch share their locks, since two hard links are one file.
     pub batch: u64,
 }
 
@@ -214,6 +310,7 @@ pub enum Change {
     },
     MakeFolder {
         make_parents: bool,
+        existing: Existing,
     },
     Remove,
     Rename {
@@ -222,17 +319,17 @@ pub enum Change {
     },
     /// Changes nothing: locks what a rename is about to overwrite.
     Hold,
-    /// Restorer only: the uploaded temp file takes the name.
+    /// Privileged: the uploaded temp file takes the name.
     Adopt {
         attributes: Attributes,
         existing: Existing,
     },
-    /// Restorer only.
+    /// Privileged.
     MakeLink {
         target: ByteBuf,
         existing: Existing,
     },
-    /// Restorer only.
+    /// Privileged.
     SetFolderMode(u32),
 }
 

@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Gaps;
 use super::frame::counted;
-use super::{Gaps, Scope};
 use crate::policy::RelPath;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -70,12 +70,6 @@ pub struct Filter {
     pub skip_ignored: bool,
     pub excludes: Vec<String>,
     pub glob: Option<String>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Search {
-    pub scope: Scope,
-    pub query: SearchQuery,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -51,7 +51,7 @@ impl Receiver {
         self.consumed < self.buffer.len()
     }
 
-    pub fn next(&mut self) -> Option<ToWorker> {
+    pub fn next(&mut self) -> Option<ToWorker<'_>> {
         self.fill(HEADER_BYTES)?;
         let length = HEADER_BYTES + wire::frame_length(&self.buffer[self.consumed..])?;
         self.fill(length)?;

@@ -22,7 +22,7 @@ use crate::policy::{AbsPath, Ops, Policy};
 use crate::sandbox::{self, Confinement, Layers};
 use crate::util::failpoint;
 use crate::wire::spawn::Role;
-use crate::wire::{self, FromWorker, Op, Reply, RequestId, ToWorker, WorkerError};
+use crate::wire::{FromWorker, Op, Reply, RequestId, Target, ToWorker, WorkerError};
 use change::group_commit::GroupCommit;
 use change::prepare::PreparedChanges;
 use change::{commit, replace};
@@ -88,7 +88,7 @@ pub fn run(assignment: Assignment) -> i32 {
         "restorer"
     });
     let sender = Sender::new(socket);
-    let temp_name = wire::temp_name(temp_token);
+    let temp_name = crate::policy::path::temp_name(temp_token);
     let confinement = Confinement {
         parent,
         socket,
@@ -138,12 +138,12 @@ impl Worker {
             }
             self.watches.serve_until_readable(&receiver);
             let message = receiver.next();
-            if !matches!(message, Some(ToWorker::Request(_, Op::Commit { .. }))) {
+            if !matches!(message, Some(ToWorker::Request(_, _, Op::Commit(_)))) {
                 self.group_commit.finish(&self.context.sender);
             }
             match message {
-                Some(ToWorker::Request(id, op)) => {
-                    if let Some(result) = self.perform(id, op).transpose() {
+                Some(ToWorker::Request(id, target, op)) => {
+                    if let Some(result) = self.perform(id, target.into_owned(), op).transpose() {
                         failpoint::crash_point();
                         self.context.sender.send(&FromWorker::Done(id, result));
                     }
@@ -162,69 +162,88 @@ impl Worker {
         self.jobs.start(self.context, id)
     }
 
-    /// `None` when the answer comes later: from the pool, or once a change has settled.
-    fn perform(&mut self, id: RequestId, op: Op) -> Result<Option<Reply>, WorkerError> {
+    /// `None` when the answer comes later: from the pool, or once a change has been synced.
+    fn perform(
+        &mut self,
+        id: RequestId,
+        target: Target,
+        op: Op,
+    ) -> Result<Option<Reply>, WorkerError> {
         let context = self.context;
+        let path = &target.scope.path;
+        let later = |started: Result<(), WorkerError>| started.map(|()| None);
         Ok(Some(match op {
-            Op::Stat { path, follow } => Reply::Stat(context.fs.look(&path, follow)?),
-            Op::Read(request) => Reply::Chunk(read::chunk(context, &mut self.locks, &request)?),
-            Op::List(request) => return list::start(self.job(id), request).map(|()| None),
-            Op::ReadText { path, query } => {
-                return read::text(self.job(id), &mut self.locks, &path, query).map(|()| None);
+            Op::Stat(stat) => Reply::Stat(context.fs.look(path, stat.follow)?),
+            Op::Read(range) => {
+                Reply::Chunk(read::chunk(context, &mut self.locks, &target, &range)?)
             }
-            Op::Search(request) => return search::start(self.job(id), request).map(|()| None),
-            Op::FindSimilar(scope) => Reply::Similar(similar::find(context, &scope)?),
-            Op::ReadBefore {
-                stage,
-                offset,
-                length,
-            } => Reply::Bytes(self.prepared.read_before(stage, offset, length)?.into()),
-            Op::ReadDiff { stage, offset } => {
-                Reply::Bytes(self.prepared.read_diff(stage, offset)?.into())
+            Op::TextQuery(query) => {
+                return later(read::text(
+                    self.job(id),
+                    &mut self.locks,
+                    path,
+                    Some(*query),
+                ));
             }
-            Op::TreeScan(request) => return tree_scan::start(self.job(id), request).map(|()| None),
-            Op::Prepare(request) => Reply::Prepared(Box::new(self.prepared.stage(
-                context,
-                &self.locks,
-                id,
-                request,
-            )?)),
-            Op::Commit { stage, sync_folder } => {
+            Op::CountLines(_) => {
+                return later(read::text(self.job(id), &mut self.locks, path, None));
+            }
+            Op::ListQuery(query) => {
+                return later(list::start(self.job(id), target.scope, query.into_owned()));
+            }
+            Op::SearchQuery(query) => {
+                return later(search::start(
+                    self.job(id),
+                    target.scope,
+                    query.into_owned(),
+                ));
+            }
+            Op::FindSimilar(_) => Reply::Similar(similar::find(context, &target.scope)?),
+            Op::TreeScan(scan) => {
+                return later(tree_scan::start(
+                    self.job(id),
+                    target.scope.path,
+                    scan.into_owned(),
+                ));
+            }
+            Op::Prepare(prepare) => {
+                let prepared =
+                    self.prepared
+                        .add(context, &self.locks, id, target, prepare.into_owned())?;
+                Reply::Prepared(Box::new(prepared))
+            }
+            Op::ReadBefore(read) => Reply::Bytes(
+                self.prepared
+                    .read_before(read.prepared, read.offset, read.length)?
+                    .into(),
+            ),
+            Op::ReadDiff(read) => {
+                Reply::Bytes(self.prepared.read_diff(read.prepared, read.offset)?.into())
+            }
+            Op::Commit(commit) => {
                 let job = self.job(id);
-                let pending = self.prepared.take(stage)?;
-                self.group_commit.add(
-                    id,
-                    commit::commit(&job, &mut self.locks, pending, sync_folder)?,
-                );
+                let pending = self.prepared.take(commit.prepared)?;
+                let made = commit::commit(&job, &mut self.locks, pending, commit.sync_folder)?;
+                self.group_commit.add(id, made);
                 return Ok(None);
             }
-            Op::Upload {
-                path,
-                offset,
-                bytes,
-            } => {
-                self.prepared.upload(context, &path, offset, &bytes)?;
-                Reply::Done
+            Op::Upload(upload) => {
+                Reply::Done(
+                    self.prepared
+                        .upload(context, path, upload.offset, &upload.bytes)?,
+                )
             }
-            Op::Examine { path, detail } => {
-                Reply::Examined(read::examine(&self.job(id), &path, detail)?)
-            }
-            Op::Sweep { path } => {
+            Op::Examine(examine) => Reply::Examined(read::examine(&self.job(id), path, examine.0)?),
+            Op::Sweep(_) => {
                 self.prepared.drop_upload();
-                replace::sweep(&context.fs, &path)?;
-                Reply::Done
+                Reply::Done(replace::sweep(&context.fs, path)?)
             }
-            Op::Unlock(key) => {
-                self.locks.release(key);
-                Reply::Done
+            Op::Unlock(unlock) => {
+                self.locks.release(unlock.0);
+                Reply::Done(())
             }
-            Op::Watch {
-                key,
-                scope,
-                recursive,
-            } => {
-                self.watches.add(key, scope, recursive)?;
-                Reply::Done
+            Op::StartWatch(watch) => {
+                Reply::Done(self.watches.add(watch.key, target.scope, watch.recursive)?)
             }
         }))
     }

@@ -17,7 +17,8 @@ use crate::policy::limits::REPLY_BYTES;
 use crate::policy::{Ops, RelPath};
 use crate::sandbox::pinned::How;
 use crate::wire::{
-    Chunk, Data, Detail, Encoding, Examined, Kind, Locking, Read, Reply, TextQuery, WorkerError,
+    Chunk, Data, Detail, Encoding, Examined, Kind, Locking, Read, Reply, Target, TextQuery,
+    WorkerError,
 };
 
 /// A larger file is scanned on the pool, where it holds up no small request.
@@ -124,17 +125,27 @@ pub fn examine(job: &Job, path: &RelPath, detail: Detail) -> Result<Option<Exami
     }))
 }
 
-pub fn chunk(context: &Context, locks: &mut Locks, request: &Read) -> Result<Chunk, WorkerError> {
-    let result = read_locked(context, locks, request);
+pub fn chunk(
+    context: &Context,
+    locks: &mut Locks,
+    target: &Target,
+    request: &Read,
+) -> Result<Chunk, WorkerError> {
+    let result = read_locked(context, locks, target, request);
     // A failed read returns no lock id, so nobody could release the lock.
-    if let (Err(_), Locking::Keep(key)) = (&result, request.locking) {
+    if let (Err(_), Locking::Keep(key)) = (&result, target.locking) {
         locks.release(key);
     }
     result
 }
 
-fn read_locked(context: &Context, locks: &mut Locks, request: &Read) -> Result<Chunk, WorkerError> {
-    let (file, meta) = locks.open_for_reading(&context.fs, &request.path, request.locking)?;
+fn read_locked(
+    context: &Context,
+    locks: &mut Locks,
+    target: &Target,
+    request: &Read,
+) -> Result<Chunk, WorkerError> {
+    let (file, meta) = locks.open_for_reading(&context.fs, &target.scope.path, target.locking)?;
     let left = usize::try_from(meta.size.saturating_sub(request.offset)).unwrap_or(usize::MAX);
     // A little more, to see whether the file ends here and where the last character does.
     let wanted = request.length.saturating_add(LONGEST_CHARACTER);

@@ -1,8 +1,9 @@
 use serde::{Deserialize, Serialize};
 
 use crate::coordinator::grants::GrantInfo;
+use crate::coordinator::limiter::Alert;
 use crate::coordinator::prompts::{GrantOptions, Page, Part, QuestionInfo};
-use crate::coordinator::{Alert, Mode};
+use crate::coordinator::session::Mode;
 use crate::policy::AbsPath;
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -10,9 +10,9 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::time::timeout;
 
 use super::{Answer, Command, GrantStatus, SessionStatus};
-use crate::coordinator::Session;
-use crate::coordinator::prompts::Answerer;
-use crate::policy::Dirs;
+use crate::coordinator::prompts::{Answerer, Page, QuestionInfo};
+use crate::coordinator::session::Session;
+use crate::policy::{AbsPath, Dirs};
 use crate::state::audit::writer::LogEntry;
 use crate::state::private;
 use crate::state::socket::{remove_socket, with_address};
@@ -113,7 +113,7 @@ async fn obey(session: &'static Session, pid: u32, command: Command) -> Result<A
                 Escaped(id)
             )
         };
-        session.questions.by_id(id).ok_or_else(unknown)
+        session.prompts.by_id(id).ok_or_else(unknown)
     };
     Ok(Answer::Done(match command {
         Command::Status => return Ok(Answer::Status(Box::new(status(session, pid)))),
@@ -121,8 +121,7 @@ async fn obey(session: &'static Session, pid: u32, command: Command) -> Result<A
             let gone = || {
                 format!("{id} has been answered already, or has expired; `grantfs log` says which")
             };
-            return question(&id)?
-                .page(part, offset)
+            return Page::of(&*question(&id)?, part, offset)
                 .map(Answer::Page)
                 .ok_or_else(gone);
         }
@@ -130,16 +129,16 @@ async fn obey(session: &'static Session, pid: u32, command: Command) -> Result<A
             question(&id)?.approve(&terms, Answerer::Terminal).await?
         }
         Command::Deny { id } => question(&id)?.decline(Answerer::Terminal)?,
-        Command::Grant { path, terms } => session.grant_unasked(path, &terms).await?,
+        Command::Grant { path, terms } => session.consents.grant_unasked(path, &terms).await?,
         Command::Revoke { grant } => revoke(session, &grant).await?,
-        Command::Resume => if session.resume() {
+        Command::Resume => if session.limiter.resume() {
             "resumed"
         } else {
             "the session was not suspended"
         }
         .into(),
         Command::Disconnect => {
-            session.audit.note(&LogEntry {
+            session.records.audit.note(&LogEntry {
                 by: Some("terminal"),
                 ..LogEntry::of("disconnect", "")
             });
@@ -154,24 +153,25 @@ fn status(session: &Session, pid: u32) -> SessionStatus {
     let grants = session.grants.all();
     let grants = grants.iter().map(|grant| GrantStatus {
         grant: grant.info(),
-        worker_pid: grant.worker_pid(),
+        worker_pid: grant.live_worker().map(|worker| worker.pid),
     });
+    let locks = session.locks.beneath(&AbsPath::root());
     SessionStatus {
-        id: session.id.clone(),
+        id: session.id.into(),
         pid,
         mode: session.mode,
         grants: grants.collect(),
         pending: session
-            .questions
+            .prompts
             .open()
             .iter()
-            .map(|question| question.info())
+            .map(|question| QuestionInfo::of(question))
             .collect(),
-        requester: session.requester(),
-        suspended: session.guard.suspended.get(),
-        locks: session.locks.paths(),
-        alerts: session.guard.alerts.borrow().iter().cloned().collect(),
-        recent: session.audit.recent(),
+        requester: session.prompts.requester(),
+        suspended: session.limiter.is_suspended(),
+        locks: locks.iter().map(|(path, _)| path.text().into()).collect(),
+        alerts: session.limiter.alerts(),
+        recent: session.records.audit.recent(),
     }
 }
 
@@ -181,10 +181,10 @@ async fn revoke(session: &'static Session, id: &str) -> Result<String, String> {
         .grants
         .by_id(id)
         .ok_or_else(|| format!("there is no grant {}; {advice}", Escaped(id)))?;
-    let ended = session.revoke(&grant.path, "revoked").await;
+    let ended = session.manager.revoke(grant.path(), "revoked").await;
     Ok(ended
         .iter()
-        .map(|grant| format!("revoked {} {}", grant.id, grant.path))
+        .map(|grant| format!("revoked {} {}", grant.id, grant.path()))
         .collect::<Vec<_>>()
         .join("\n"))
 }

@@ -1,33 +1,36 @@
-//! The path check as `fault-injection` breaks it.
+//! The path check as `fault-injection` breaks it. No other build has this file.
 
 use std::rc::Rc;
 
-use super::{Grant, Grants};
+use super::grant::Grant;
+use super::table::{Checked, Grants};
 use crate::policy::path::components;
-use crate::policy::{AbsPath, RelPath};
-use crate::util::failpoint::{self, ALLOW_ALL, PREFIX_MATCH};
+use crate::policy::{AbsPath, Ops, RelPath};
+use crate::util::failpoint::{self, ALLOW_ALL, FOLLOW_LINKS, PREFIX_MATCH};
 
-impl Grants {
-    /// The grant that a broken check would pick for a path that it should refuse.
-    pub(super) fn mistaken_grant(&self, path: &AbsPath, came_by_link: bool) -> Option<Rc<Grant>> {
-        let is_fooled = |grant: &&Rc<Grant>| {
-            let shares_prefix =
-                failpoint::is_on(PREFIX_MATCH) && path.bytes().starts_with(grant.path.bytes());
-            failpoint::is_on(ALLOW_ALL)
-                || shares_prefix
-                || came_by_link && failpoint::is_on(failpoint::FOLLOW_LINKS)
-        };
-        self.live.borrow().iter().find(is_fooled).cloned()
-    }
+/// What a broken check would let through.
+pub fn authorize(grants: &Grants, path: &AbsPath, came_by_link: bool) -> Option<Checked> {
+    let is_fooled = |grant: &Rc<Grant>| {
+        failpoint::is_on(ALLOW_ALL)
+            || failpoint::is_on(PREFIX_MATCH) && path.bytes().starts_with(grant.path().bytes())
+            || failpoint::is_on(FOLLOW_LINKS) && came_by_link
+    };
+    let grant = grants.all().into_iter().find(is_fooled)?;
+    let relative = way_from(&grant.folder, path);
+    Some(Checked {
+        path: path.clone(),
+        relative,
+        grant,
+        ops: Ops::ALL,
+    })
 }
 
-/// The way from `folder` to a path outside it, through `..`.
-pub(super) fn way_out(folder: &AbsPath, path: &AbsPath) -> RelPath {
-    let shared = components(folder.bytes())
-        .zip(components(path.bytes()))
-        .take_while(|(a, b)| a == b)
-        .count();
+/// The way from `folder` to any path, through `..` if need be.
+fn way_from(folder: &AbsPath, path: &AbsPath) -> RelPath {
+    let pairs = components(folder.bytes()).zip(components(path.bytes()));
+    let shared = pairs.take_while(|(a, b)| a == b).count();
     let up = components(folder.bytes()).skip(shared).map(|_| &b".."[..]);
-    up.chain(components(path.bytes()).skip(shared))
+    let down = components(path.bytes()).skip(shared);
+    up.chain(down)
         .fold(RelPath::default(), |way, name| way.child(name))
 }

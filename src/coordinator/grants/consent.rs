@@ -1,32 +1,37 @@
-//! Who gets which path. Nothing that a peer sends can take a grant beyond the policy or the user's word.
+//! Who gets which path. Nothing that a peer sends can take a grant beyond the policy or the
+//! user's word.
 
-use std::cell::RefCell;
+use std::cell::Cell;
 use std::rc::Rc;
 
-use futures_util::future::try_join_all;
-
-use super::held::{Authority, Held};
-use super::{Dialect, Grant, Need};
-use crate::coordinator::prompts::{Asking, GrantOptions, Question, Subject, Verdict};
-use crate::coordinator::{Code, Result, Session};
-use crate::policy::{AbsPath, FileKind, Ops};
+use super::grant::Grant;
+use super::manager::{Authority, GrantManager, OpenedPath, Opening};
+use super::refusal;
+use super::resolve::Resolver;
+use super::table::Grants;
+use crate::coordinator::error::{Error, Result};
+use crate::coordinator::prompts::{
+    GrantOptions, Granted, PromptOptions, Prompts, Question, Subject, Verdict,
+};
+use crate::policy::{AbsPath, Ops, Policy};
 use crate::util::escape::clipped;
 use crate::wire::digest;
 
-const MAX_PATHS: usize = 1024;
 /// More than a person can judge in one prompt.
 const MAX_ASKED: usize = 16;
-const MESSAGE_BYTES: usize = 500;
+const MAX_MESSAGE_BYTES: usize = 500;
 
 /// What a peer asks for.
 pub struct AccessRequest {
     pub paths: Vec<String>,
-    /// As named, without what they include. `None` asks for whatever is pre-approved, or the user picks.
+    /// As named, without what they include. `None` asks for whatever is pre-approved, or the
+    /// user picks.
     pub ops: Option<Ops>,
     pub message: String,
 }
 
-#[derive(Clone, Default)]
+/// What came of an `AccessRequest`.
+#[derive(Default)]
 pub struct Consent {
     pub approved: Vec<AbsPath>,
     pub grants: Vec<Rc<Grant>>,
@@ -38,378 +43,16 @@ pub struct Consent {
     pub refused: Vec<(AbsPath, String)>,
 }
 
-/// A path that waits for the user.
-pub struct Wanted {
-    held: Held,
-    written: AbsPath,
-    /// What a plain yes grants.
-    pub ops: Ops,
-    /// What the user may pick.
-    most: Ops,
-}
-
-/// What of `allowed` was asked for; nothing unless one of the named operations is among it.
-fn narrowed(allowed: Ops, wanted: Option<Ops>) -> Ops {
-    match wanted {
-        None => allowed,
-        Some(named) if allowed.has_any(named) => allowed.within(named.implied()),
-        Some(_) => Ops::NONE,
-    }
-}
-
-impl GrantOptions {
-    pub(in crate::coordinator) fn check_against(&self, wanted: &[Wanted]) -> Result<(), String> {
-        if let Some(stray) = self
-            .only
-            .iter()
-            .find(|path| !wanted.iter().any(|each| each.held.path.covers(path)))
-        {
-            return Err(format!(
-                "{stray} was not asked for; --only takes a requested path, or one beneath it"
-            ));
-        }
-        let most = wanted
-            .iter()
-            .fold(Ops::NONE, |all, each| all.with(each.most));
-        match self.ops {
-            Some(ops) if !most.has(ops) => Err(format!("--ops can only choose from {most}")),
-            _ => Ok(()),
-        }
-    }
-}
-
-impl Session {
-    pub(in crate::coordinator) async fn consent(
-        &'static self,
-        wish: &AccessRequest,
-        written: Vec<AbsPath>,
-        asking: &Asking,
-    ) -> Result<Consent> {
-        let (mut consent, mut wanted) = (Consent::default(), Vec::<Wanted>::new());
-        for path in written {
-            match self.consider(path.clone(), wish.ops, &mut consent).await? {
-                Ok(Some(_)) if wanted.len() == MAX_ASKED => consent.refuse(
-                    &[path],
-                    format!("ask the user for at most {MAX_ASKED} paths at once"),
-                ),
-                Ok(more) => {
-                    wanted.extend(more.filter(|more| {
-                        wanted.iter().all(|known| known.held.path != more.held.path)
-                    }))
-                }
-                Err(why) => consent.refuse(&[path], why),
-            }
-        }
-        consent.refusals.truncate(MAX_ASKED);
-        if wanted.is_empty() {
-            return Ok(consent);
-        }
-        let paths: Vec<_> = wanted.iter().map(|each| each.held.path.clone()).collect();
-        let identities: Vec<_> = wanted
-            .iter()
-            .map(|each| (each.ops, each.most, each.held.opened.identity))
-            .collect();
-        let key = digest(format!("{paths:?}{identities:?}").as_bytes());
-        let subject = Subject::Consent {
-            wanted: RefCell::new(wanted),
-            message: clipped(&wish.message, MESSAGE_BYTES),
-        };
-        let question = self.question(key, paths, subject)?;
-        asking.wait(&question).await;
-        match question.take_verdict() {
-            None => consent.pending = Some(question),
-            Some(Verdict::Declined) if question.has_lapsed() => {
-                consent.refuse(&question.paths, "the user did not answer in time".into())
-            }
-            Some(Verdict::Declined) => consent.refuse(&question.paths, "the user declined".into()),
-            Some(Verdict::Approved) => {
-                let granted = question.granted.borrow();
-                for grant in granted
-                    .grants
-                    .iter()
-                    .filter(|grant| grant.ended().is_none())
-                {
-                    consent.add(Rc::clone(grant));
-                }
-                for path in &granted.approved {
-                    if consent
-                        .grants
-                        .iter()
-                        .any(|grant| !self.grants.effective(grant, path).is_empty())
-                    {
-                        consent.approve(path);
-                    }
-                }
-                consent.refusals.extend_from_slice(&granted.refusals);
-            }
-        }
-        Ok(consent)
-    }
-
-    /// The requested paths, made absolute. A relative one is read against the policy's paths.
-    pub(in crate::coordinator) fn requested_paths(
-        &self,
-        wish: &AccessRequest,
-        dialect: Dialect,
-    ) -> Result<Vec<AbsPath>> {
-        if wish.paths.len() > MAX_PATHS {
-            return Err(
-                Code::InvalidParams.because(format!("ask for at most {MAX_PATHS} paths at once"))
-            );
-        }
-        let bases: Vec<_> = self
-            .policy
-            .entries
-            .iter()
-            .map(|entry| (entry.path.clone(), entry.is_folder))
-            .collect();
-        let absolute = |raw_path: &String| match self.grants.as_written(raw_path, dialect, &bases) {
-            Err(error) if error.code == Code::Denied => None,
-            other => Some(other.map_err(|error| error.with("path", clipped(raw_path, 4096)))),
-        };
-        wish.paths.iter().filter_map(absolute).collect()
-    }
-
-    /// Grants what needs no asking. Returns what does, or why the path is left out.
-    async fn consider(
-        &'static self,
-        written: AbsPath,
-        named: Option<Ops>,
-        consent: &mut Consent,
-    ) -> Result<Result<Option<Wanted>, String>> {
-        let held = match self.hold(self.policy.aliases.real(written.clone())).await? {
-            Ok(held) => held,
-            Err(why) => return Ok(Err(why)),
-        };
-        let path = held.path.clone();
-        let preapproved = self.grants.preapproved(&path);
-        let live = self
-            .grants
-            .all()
-            .iter()
-            .map(|grant| self.grants.effective(grant, &path))
-            .max_by_key(|ops| ops.count());
-        let free = narrowed(
-            live.filter(|live| live.has(preapproved))
-                .unwrap_or(preapproved),
-            named,
-        );
-        let most = narrowed(self.policy.askable_at(&path).with(preapproved), named);
-
-        let is_enough = !free.is_empty() && (named.is_none() || free.has(most));
-        let ops = if is_enough {
-            free
-        } else {
-            named.map_or(Ops::VIEW.within(most), |_| most)
-        };
-        if !held.opened.exists && !ops.has(Ops::CREATE) {
-            return Ok(Err(format!("{path} does not exist")));
-        }
-        if ops.is_empty() {
-            return Ok(Err(match self.grants.revocation_of(&path) {
-                Some(_) => {
-                    self.grants
-                        .explain_refusal(&path, Need::of(Ops::READ, FileKind::Unknown))
-                        .message
-                }
-                None if self.grants.has_expired(&path) => {
-                    format!("the time for which {path} could be granted is over")
-                }
-                None => format!("the policy allows only {preapproved} on {path}"),
-            }));
-        }
-        if !is_enough {
-            return Ok(Ok(Some(Wanted {
-                held,
-                written,
-                ops,
-                most,
-            })));
-        }
-        match self.serving(&held, ops) {
-            Some(grant) if !preapproved.has(ops) => {
-                consent.add(grant);
-                consent.approve(&path);
-            }
-            _ => {
-                self.grant_tree(
-                    held,
-                    written,
-                    ops.within(preapproved),
-                    named,
-                    Authority::Policy,
-                    consent,
-                )
-                .await?
-            }
-        }
-        Ok(Ok(None))
-    }
-
-    /// Grants a path, and the pre-approved ones beneath it.
-    async fn grant_tree(
-        &'static self,
-        held: Held,
-        written: AbsPath,
-        ops: Ops,
-        named: Option<Ops>,
-        authority: Authority,
-        consent: &mut Consent,
-    ) -> Result<()> {
-        let (path, is_folder) = (held.path.clone(), held.opened.is_folder);
-        consent.add(self.grant(held, ops, authority).await?);
-        consent.approve(&path);
-        // The grant covers only the link's target, so no worker could resolve the link again.
-        if !self
-            .grants
-            .all()
-            .iter()
-            .any(|grant| grant.path.strictly_covers(&written))
-        {
-            self.grants.aliases.borrow_mut().add(written, path.clone());
-        }
-        self.grants.remember_approved(&path, is_folder);
-
-        for entry in self
-            .policy
-            .entries
-            .iter()
-            .filter(|entry| path.strictly_covers(&entry.path))
-        {
-            let ops = self
-                .grants
-                .preapproved(&entry.path)
-                .within(named.map_or(Ops::ALL, Ops::implied));
-            if !ops.is_empty()
-                && let Ok(held) = self.hold(entry.path.clone()).await?
-                && held.path == entry.path
-            {
-                consent.add(self.grant(held, ops, Authority::Policy).await?);
-            }
-        }
-        Ok(())
-    }
-
-    /// Grants all that the policy pre-approves, without being asked.
-    pub async fn grant_policy(&'static self) -> Result<()> {
-        let approved = || {
-            self.policy
-                .entries
-                .iter()
-                .filter(|entry| !entry.approved.is_empty())
-        };
-        // The workers seal themselves side by side. The spawner answers in turn, so the grants keep their order.
-        try_join_all(approved().map(|entry| self.grant_entry(entry))).await?;
-        approved().for_each(|entry| self.grants.remember_approved(&entry.path, entry.is_folder));
-        Ok(())
-    }
-
-    async fn grant_entry(&'static self, entry: &crate::policy::Entry) -> Result<()> {
-        match self.hold(entry.path.clone()).await? {
-            Ok(held) if held.path == entry.path => {
-                drop(self.grant(held, entry.approved, Authority::Policy).await?)
-            }
-            Ok(_) => tracing::warn!("skipping {}: it has become a link", entry.path),
-            Err(why) => tracing::warn!("skipping {why}"),
-        }
-        Ok(())
-    }
-
-    /// The user said yes. Returns the grants, and why any path could not be granted after all.
-    pub(in crate::coordinator) async fn grant_wanted(
-        &'static self,
-        wanted: Vec<Wanted>,
-        terms: &GrantOptions,
-    ) -> (Consent, Vec<String>) {
-        let (mut consent, mut problems) = (Consent::default(), Vec::new());
-        for Wanted {
-            held,
-            written,
-            ops,
-            most,
-        } in wanted
-        {
-            let (ops, authority) = (
-                terms.ops.map_or(ops, |picked| picked.within(most)),
-                Authority::User(terms.lifetime),
-            );
-            let mut chosen = Vec::new();
-            for part in terms
-                .only
-                .iter()
-                .filter(|part| held.path.strictly_covers(part))
-            {
-                match self.hold(part.clone()).await {
-                    Ok(Ok(part_held)) if part_held.path == *part => {
-                        chosen.push((part_held, part.clone()))
-                    }
-                    _ => problems.push(format!("{part} is missing, hidden or a link")),
-                }
-            }
-            if terms.only.is_empty() || terms.only.contains(&held.path) {
-                chosen.push((held, written));
-            }
-            for (held, written) in chosen.into_iter().filter(|_| !ops.is_empty()) {
-                let granted = self
-                    .grant_tree(held, written, ops, Some(ops), authority, &mut consent)
-                    .await;
-                problems.extend(granted.err().map(|error| error.message));
-            }
-        }
-        (consent, problems)
-    }
-
-    /// `grantfs grant`: the user's own word, within what the session was started with.
-    pub(in crate::coordinator) async fn grant_unasked(
-        &'static self,
-        path: AbsPath,
-        terms: &GrantOptions,
-    ) -> Result<String, String> {
-        let held = self
-            .hold(self.policy.aliases.real(path.clone()))
-            .await
-            .map_err(|error| error.message)??;
-        let most = self.policy.ceiling_at(&held.path);
-        let usual = self
-            .policy
-            .entry_for(&held.path)
-            .map(|(_, entry)| entry.approved)
-            .filter(|ops| !ops.is_empty());
-        let ops = terms.ops.or(usual).unwrap_or(Ops::VIEW.within(most));
-        if !most.has(ops) || ops.is_empty() {
-            return Err(format!(
-                "the session was started with at most {most} on {}; restart it to allow more",
-                held.path
-            ));
-        }
-        if !held.opened.exists && !ops.has(Ops::CREATE) {
-            return Err(format!("{} does not exist", held.path));
-        }
-        let mut consent = Consent::default();
-        let granted = self
-            .grant_tree(
-                held,
-                path,
-                ops,
-                terms.ops,
-                Authority::User(terms.lifetime),
-                &mut consent,
-            )
-            .await;
-        granted.map_err(|error| error.message)?;
-        Ok(consent
-            .grants
-            .iter()
-            .map(|grant| grant.to_string())
-            .collect::<Vec<_>>()
-            .join("\n"))
-    }
-}
-
 impl Consent {
     fn add(&mut self, grant: Rc<Grant>) {
         if !self.grants.iter().any(|known| Rc::ptr_eq(known, &grant)) {
             self.grants.push(grant);
+        }
+    }
+
+    fn approve(&mut self, path: &AbsPath) {
+        if !self.approved.contains(path) {
+            self.approved.push(path.clone());
         }
     }
 
@@ -418,10 +61,365 @@ impl Consent {
             .extend(paths.iter().map(|path| (path.clone(), why.clone())));
         self.refusals.push(why);
     }
+}
 
-    fn approve(&mut self, path: &AbsPath) {
-        if !self.approved.contains(path) {
-            self.approved.push(path.clone());
+/// A path that can be granted.
+struct Candidate {
+    opened: OpenedPath,
+    /// As the peer wrote it, which may be through a link.
+    written: AbsPath,
+    /// What it gets, unless the user picks.
+    ops: Ops,
+    /// What the user may pick from.
+    offered: Ops,
+}
+
+enum Eligibility {
+    /// The policy pre-approves it.
+    Free(Candidate),
+    /// The user has given it already.
+    Served(AbsPath, Rc<Grant>),
+    NeedsUser(Candidate),
+    Refused(String),
+}
+
+/// What of `allowed` was asked for; nothing unless one of the named operations is among it.
+fn narrowed(allowed: Ops, named: Option<Ops>) -> Ops {
+    match named {
+        None => allowed,
+        Some(named) if allowed.has_any(named) => allowed.within(named.implied()),
+        Some(_) => Ops::NONE,
+    }
+}
+
+pub struct Consents {
+    pub policy: &'static Policy,
+    pub grants: &'static Grants,
+    pub resolver: &'static Resolver,
+    pub manager: &'static GrantManager,
+    pub prompts: &'static Prompts,
+}
+
+impl Consents {
+    /// Grants what needs no asking, and puts the rest to the user as one question.
+    pub async fn request(
+        &'static self,
+        request: &AccessRequest,
+        paths: Vec<AbsPath>,
+        prompt: &PromptOptions,
+    ) -> Result<Consent> {
+        let mut consent = Consent::default();
+        let mut wanted = Vec::<Candidate>::new();
+        for path in paths {
+            match self.consider(path.clone(), request.ops).await? {
+                Eligibility::Free(candidate) => {
+                    self.grant_tree(candidate, request.ops, Authority::Policy, &mut consent)
+                        .await?;
+                }
+                Eligibility::Served(path, grant) => {
+                    consent.add(grant);
+                    consent.approve(&path);
+                }
+                Eligibility::NeedsUser(_) if wanted.len() == MAX_ASKED => {
+                    consent.refuse(
+                        &[path],
+                        format!("ask the user for at most {MAX_ASKED} paths at once"),
+                    );
+                }
+                Eligibility::NeedsUser(new) => {
+                    if wanted
+                        .iter()
+                        .all(|known| known.opened.path != new.opened.path)
+                    {
+                        wanted.push(new);
+                    }
+                }
+                Eligibility::Refused(why) => consent.refuse(&[path], why),
+            }
         }
+        consent.refusals.truncate(MAX_ASKED);
+        if !wanted.is_empty() {
+            let question = self.question_for(wanted, &request.message)?;
+            question.wait(prompt).await;
+            self.collect(question, &mut consent);
+        }
+        Ok(consent)
+    }
+
+    async fn consider(&self, written: AbsPath, named: Option<Ops>) -> Result<Eligibility> {
+        let opened = match self
+            .manager
+            .open_path(self.policy.aliases.real(written.clone()))
+            .await?
+        {
+            Opening::Opened(opened) => opened,
+            Opening::Refused(why) => return Ok(Eligibility::Refused(why)),
+        };
+        let path = opened.path.clone();
+        let preapproved = self.manager.preapproved(&path);
+        let live = self
+            .grants
+            .all()
+            .into_iter()
+            .map(|grant| self.grants.allowed(&grant, &path));
+        let live = live
+            .max_by_key(|ops| ops.count())
+            .filter(|ops| ops.has(preapproved));
+        let free = narrowed(live.unwrap_or(preapproved), named);
+        let offered = narrowed(self.policy.askable_at(&path).with(preapproved), named);
+
+        let is_enough = !free.is_empty() && (named.is_none() || free.has(offered));
+        let ops = match named {
+            _ if is_enough => free,
+            Some(_) => offered,
+            None => offered.within(Ops::VIEW),
+        };
+        Ok(if !opened.opened.exists && !ops.has(Ops::CREATE) {
+            Eligibility::Refused(format!("{path} does not exist"))
+        } else if ops.is_empty() {
+            Eligibility::Refused(self.explain_nothing_left(&path, preapproved))
+        } else if !is_enough {
+            Eligibility::NeedsUser(Candidate {
+                opened,
+                written,
+                ops,
+                offered,
+            })
+        } else if let Some(grant) = self
+            .manager
+            .serving(&opened, ops)
+            .filter(|_| !preapproved.has(ops))
+        {
+            Eligibility::Served(path, grant)
+        } else {
+            Eligibility::Free(Candidate {
+                opened,
+                written,
+                ops: ops.within(preapproved),
+                offered,
+            })
+        })
+    }
+
+    fn explain_nothing_left(&self, path: &AbsPath, preapproved: Ops) -> String {
+        if self.grants.revocation_of(path).is_some() {
+            refusal::not_granted(self.grants, path, Ops::READ).message
+        } else if self.manager.has_expired(path) {
+            format!("the time for which {path} could be granted is over")
+        } else {
+            format!("the policy allows only {preapproved} on {path}")
+        }
+    }
+
+    /// The same question as before, if that is open or its answer is still to be collected.
+    fn question_for(&'static self, wanted: Vec<Candidate>, message: &str) -> Result<Rc<Question>> {
+        let paths: Vec<_> = wanted.iter().map(|each| each.opened.path.clone()).collect();
+        let terms: Vec<_> = wanted
+            .iter()
+            .map(|each| (each.ops, each.offered, each.opened.opened.identity))
+            .collect();
+        let key = digest(format!("{paths:?}{terms:?}").as_bytes());
+        if let Some(earlier) = self.prompts.by_key(key) {
+            let granted = earlier.granted().grants;
+            if granted.is_empty()
+                || granted
+                    .iter()
+                    .any(|(id, _)| self.grants.by_id(id).is_some())
+            {
+                return Ok(earlier);
+            }
+            earlier.use_up();
+        }
+        let subject = Subject::Consent {
+            ops: wanted
+                .iter()
+                .fold(Ops::NONE, |all, each| all.with(each.ops)),
+            offered: wanted
+                .iter()
+                .fold(Ops::NONE, |all, each| all.with(each.offered)),
+            message: clipped(message, MAX_MESSAGE_BYTES),
+            grant: Cell::new(Some(Box::new(|options| {
+                Box::pin(self.grant_wanted(wanted, options))
+            }))),
+        };
+        Ok(self.prompts.ask(key, paths, subject, String::new())?)
+    }
+
+    fn collect(&self, question: Rc<Question>, consent: &mut Consent) {
+        let Some(verdict) = question.verdict() else {
+            consent.pending = Some(question);
+            return;
+        };
+        question.use_up();
+        match verdict {
+            Verdict::Unanswered => {
+                consent.refuse(&question.paths, "the user did not answer in time".into())
+            }
+            Verdict::Declined => consent.refuse(&question.paths, "the user declined".into()),
+            Verdict::Approved => {
+                let Granted {
+                    grants,
+                    paths,
+                    problems,
+                } = question.granted();
+                for grant in grants.iter().filter_map(|(id, _)| self.grants.by_id(id)) {
+                    consent.add(grant);
+                }
+                for path in &paths {
+                    if consent
+                        .grants
+                        .iter()
+                        .any(|grant| !self.grants.allowed(grant, path).is_empty())
+                    {
+                        consent.approve(path);
+                    }
+                }
+                consent.refusals.extend(problems);
+            }
+        }
+    }
+
+    /// Grants a path, and the pre-approved ones beneath it with as much of `named` as they allow.
+    async fn grant_tree(
+        &self,
+        candidate: Candidate,
+        named: Option<Ops>,
+        authority: Authority,
+        consent: &mut Consent,
+    ) -> Result<()> {
+        let Candidate {
+            opened,
+            written,
+            ops,
+            ..
+        } = candidate;
+        let path = opened.path.clone();
+        let is_folder = opened.opened.is_folder;
+        consent.add(self.manager.grant(opened, ops, authority).await?);
+        consent.approve(&path);
+        // The grant covers only the link's target, so no worker could resolve the link again.
+        if !self
+            .grants
+            .all()
+            .iter()
+            .any(|grant| grant.path().strictly_covers(&written))
+        {
+            self.resolver.add_alias(written, path.clone());
+        }
+        self.resolver.add_base(&path, is_folder);
+
+        for entry in self
+            .policy
+            .entries
+            .iter()
+            .filter(|entry| path.strictly_covers(&entry.path))
+        {
+            let ops = self
+                .manager
+                .preapproved(&entry.path)
+                .within(named.map_or(Ops::ALL, Ops::implied));
+            if !ops.is_empty()
+                && let Opening::Opened(opened) = self.manager.open_exactly(&entry.path).await?
+            {
+                consent.add(self.manager.grant(opened, ops, Authority::Policy).await?);
+            }
+        }
+        Ok(())
+    }
+
+    /// The user said yes.
+    async fn grant_wanted(&self, wanted: Vec<Candidate>, options: GrantOptions) -> Granted {
+        let mut consent = Consent::default();
+        let mut problems = Vec::new();
+        for mut candidate in wanted {
+            let offered = candidate.offered;
+            let ops = options
+                .ops
+                .map_or(candidate.ops, |picked| picked.within(offered));
+            candidate.ops = ops;
+            let mut chosen = Vec::new();
+            for part in options
+                .only
+                .iter()
+                .filter(|part| candidate.opened.path.strictly_covers(part))
+            {
+                match self.manager.open_exactly(part).await {
+                    Ok(Opening::Opened(opened)) => chosen.push(Candidate {
+                        opened,
+                        written: part.clone(),
+                        ops,
+                        offered,
+                    }),
+                    _ => problems.push(format!("{part} is missing, hidden or a link")),
+                }
+            }
+            if options.only.is_empty() || options.only.contains(&candidate.opened.path) {
+                chosen.push(candidate);
+            }
+            for candidate in chosen.into_iter().filter(|_| !ops.is_empty()) {
+                let authority = Authority::User(options.lifetime);
+                if let Err(error) = self
+                    .grant_tree(candidate, Some(ops), authority, &mut consent)
+                    .await
+                {
+                    problems.push(error.message);
+                }
+            }
+        }
+        let grants = consent
+            .grants
+            .iter()
+            .map(|grant| (grant.id.clone(), grant.to_string()));
+        Granted {
+            grants: grants.collect(),
+            paths: consent.approved,
+            problems,
+        }
+    }
+
+    /// `grantfs grant`: the user's own word, within what the session was started with.
+    pub async fn grant_unasked(
+        &self,
+        written: AbsPath,
+        options: &GrantOptions,
+    ) -> Result<String, String> {
+        let opened = match self
+            .manager
+            .open_path(self.policy.aliases.real(written.clone()))
+            .await
+        {
+            Ok(Opening::Opened(opened)) => opened,
+            Ok(Opening::Refused(message)) | Err(Error { message, .. }) => return Err(message),
+        };
+        let path = &opened.path;
+        let offered = self.policy.ceiling_at(path);
+        let usual = self.policy.entry_for(path).map(|(_, entry)| entry.approved);
+        let ops = options
+            .ops
+            .or(usual.filter(|ops| !ops.is_empty()))
+            .unwrap_or(offered.within(Ops::VIEW));
+        if !offered.has(ops) || ops.is_empty() {
+            let way = "restart it to allow more";
+            return Err(format!(
+                "the session was started with at most {offered} on {path}; {way}"
+            ));
+        }
+        if !opened.opened.exists && !ops.has(Ops::CREATE) {
+            return Err(format!("{path} does not exist"));
+        }
+        let mut consent = Consent::default();
+        let candidate = Candidate {
+            opened,
+            written,
+            ops,
+            offered,
+        };
+        let authority = Authority::User(options.lifetime);
+        let granted = self
+            .grant_tree(candidate, options.ops, authority, &mut consent)
+            .await;
+        granted.map_err(|error| error.message)?;
+        let lines: Vec<_> = consent.grants.iter().map(ToString::to_string).collect();
+        Ok(lines.join("\n"))
     }
 }

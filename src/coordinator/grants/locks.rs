@@ -8,13 +8,16 @@ use futures_util::future::join_all;
 use tokio::task::AbortHandle;
 use tokio::time::Instant;
 
-use super::{Checked, Grant};
+use super::grant::Grant;
+use super::peer::{Notice, Peer};
+use super::table::Checked;
+use crate::coordinator::error::{Code, Result};
 use crate::coordinator::ipc::{Death, Worker};
-use crate::coordinator::{Code, Notice, Result, Session};
 use crate::policy::{AbsPath, Limits};
-use crate::wire::{LockKey, Locking, Op};
+use crate::util::random_uuid;
+use crate::wire::{LockKey, Locking, Target, Unlock};
 
-/// How long a revocation waits for a wider grant's worker to let go of a lock, before it kills that worker.
+/// How long a revocation waits for a wider grant's worker to unlock, before it kills that worker.
 const MAX_UNLOCK_TIME: Duration = Duration::from_secs(1);
 
 /// What a request says about locks.
@@ -24,15 +27,32 @@ pub struct LockOptions {
     pub id: Option<String>,
 }
 
+impl LockOptions {
+    /// Lock for this operation only.
+    pub const BRIEF: &LockOptions = &LockOptions {
+        keep: false,
+        id: None,
+    };
+}
+
 pub struct KeptLock {
     pub id: String,
+    /// It follows the file through renames.
     pub path: AbsPath,
     key: LockKey,
-    grant: Rc<Grant>,
+    taken_at: Checked,
     worker: Rc<Worker>,
     last_used: Instant,
     expiry: AbortHandle,
     _slot: Rc<()>,
+}
+
+impl KeptLock {
+    /// If this fails, the worker is dead, and so is the lock.
+    async fn unlock(&self) {
+        let target = Target::new(self.taken_at.relative.clone(), self.taken_at.ops);
+        let _ = self.worker.call(&target, &Unlock(self.key), None).await;
+    }
 }
 
 impl Drop for KeptLock {
@@ -48,8 +68,9 @@ pub struct Claim {
     slot: Rc<()>,
 }
 
-#[derive(Default)]
 pub struct Locks {
+    limits: &'static Limits,
+    peer: &'static Peer,
     kept: RefCell<Vec<KeptLock>>,
     /// Its count is the number of locks kept or being taken.
     slots: Rc<()>,
@@ -57,19 +78,29 @@ pub struct Locks {
 }
 
 impl Locks {
-    pub fn holder(&self, path: &AbsPath) -> Option<Rc<Grant>> {
-        self.kept
-            .borrow()
-            .iter()
-            .find(|lock| lock.path == *path)
-            .map(|lock| Rc::clone(&lock.grant))
+    pub fn new(limits: &'static Limits, peer: &'static Peer) -> Locks {
+        Locks {
+            limits,
+            peer,
+            kept: RefCell::default(),
+            slots: Rc::default(),
+            last_key: Cell::new(0),
+        }
     }
 
-    pub fn paths(&self) -> Vec<String> {
-        self.kept
-            .borrow()
-            .iter()
-            .map(|lock| lock.path.text().into())
+    pub fn holder(&self, path: &AbsPath) -> Option<Rc<Grant>> {
+        let kept = self.kept.borrow();
+        kept.iter()
+            .find(|lock| lock.path == *path)
+            .map(|lock| Rc::clone(lock.taken_at.grant()))
+    }
+
+    /// The path and id of each lock at or beneath `top`.
+    pub fn beneath(&self, top: &AbsPath) -> Vec<(AbsPath, String)> {
+        let kept = self.kept.borrow();
+        let inside = kept.iter().filter(|lock| top.covers(&lock.path));
+        inside
+            .map(|lock| (lock.path.clone(), lock.id.clone()))
             .collect()
     }
 
@@ -81,47 +112,39 @@ impl Locks {
             .map(|lock| lock.path.clone())
     }
 
-    pub fn paths_beneath(&self, top: &AbsPath) -> Vec<AbsPath> {
-        self.kept
-            .borrow()
-            .iter()
-            .map(|lock| &lock.path)
-            .filter(|path| top.covers(path))
-            .cloned()
-            .collect()
-    }
-
     pub fn claim(
         &self,
-        checked: &Checked,
+        path: &AbsPath,
         worker: &Rc<Worker>,
-        wish: &LockOptions,
-        limits: &Limits,
+        options: &LockOptions,
     ) -> Result<Claim> {
-        let (path, kept) = (checked.path(), self.kept.borrow());
-        match (kept.iter().find(|lock| lock.path == *path), &wish.id) {
-            (Some(lock), id) if id.as_ref() != Some(&lock.id) && wish.keep => Err(Code::Locked
-                .because(format!(
+        let kept = self.kept.borrow();
+        match (kept.iter().find(|lock| lock.path == *path), &options.id) {
+            (Some(lock), id) if id.as_ref() != Some(&lock.id) && options.keep => {
+                let message = format!(
                     "{path} is locked by an earlier request; pass its lockId, or unlock it"
-                ))
-                .with("lockId", &*lock.id)
-                .with("lockedBy", "previous_operation")),
-            (held, Some(id)) if held.is_none_or(|lock| lock.id != *id) => Err(Code::Conflict
-                .because(format!(
-                    "that lock on {path} is not held; lock and read the file again"
-                ))),
+                );
+                let error = Code::Locked.because(message);
+                Err(error
+                    .with("lockId", &*lock.id)
+                    .with("lockedBy", "previous_operation"))
+            }
+            (held, Some(id)) if held.is_none_or(|lock| lock.id != *id) => {
+                let message =
+                    format!("that lock on {path} is not held; lock and read the file again");
+                Err(Code::Conflict.because(message))
+            }
             (Some(lock), _) if Rc::ptr_eq(&lock.worker, worker) => Ok(Claim {
                 locking: Locking::Held(lock.key),
                 ..Claim::default()
             }),
-            (None, _) if wish.keep => {
-                if Rc::strong_count(&self.slots) > limits.locks {
-                    let most = limits.locks;
-                    return Err(Code::Quota.because(format!(
-                        "the session keeps {most} locks already; unlock some"
-                    )));
+            (None, _) if options.keep => {
+                let limit = self.limits.locks;
+                if Rc::strong_count(&self.slots) > limit {
+                    let message = format!("the session keeps {limit} locks already; unlock some");
+                    return Err(Code::Quota.because(message));
                 }
-                self.last_key.set(self.last_key.get() + 1);
+                self.last_key.update(|key| key + 1);
                 Ok(Claim {
                     locking: Locking::Keep(self.last_key.get()),
                     slot: Rc::clone(&self.slots),
@@ -133,8 +156,7 @@ impl Locks {
 
     /// Records what a request that succeeded has locked. Returns the lock's id.
     pub fn settle(
-        &self,
-        session: &'static Session,
+        &'static self,
         claim: Claim,
         at: &Checked,
         worker: &Rc<Worker>,
@@ -142,23 +164,24 @@ impl Locks {
         let mut kept = self.kept.borrow_mut();
         match claim.locking {
             Locking::Keep(key) if worker.death().is_none() => {
-                let id = format!("lock_{}", crate::util::random_uuid().simple());
+                let id = format!("lock_{}", random_uuid().simple());
                 kept.push(KeptLock {
                     id: id.clone(),
                     path: at.path().clone(),
                     key,
-                    grant: Rc::clone(at.grant()),
+                    taken_at: at.clone(),
                     worker: Rc::clone(worker),
                     last_used: Instant::now(),
-                    expiry: tokio::task::spawn_local(expire(session, key)).abort_handle(),
+                    expiry: tokio::task::spawn_local(self.expire(key)).abort_handle(),
                     _slot: claim.slot,
                 });
                 Some(id)
             }
-            Locking::Held(key) => kept.iter_mut().find(|lock| lock.key == key).map(|lock| {
+            Locking::Held(key) => {
+                let lock = kept.iter_mut().find(|lock| lock.key == key)?;
                 lock.last_used = Instant::now();
-                lock.id.clone()
-            }),
+                Some(lock.id.clone())
+            }
             Locking::Keep(_) | Locking::Brief => None,
         }
     }
@@ -166,10 +189,9 @@ impl Locks {
     /// A lock goes with its file.
     pub fn follow_rename(&self, from: &AbsPath, to: &AbsPath) {
         for lock in self.kept.borrow_mut().iter_mut() {
-            lock.path = lock
-                .path
-                .moved(from, to)
-                .unwrap_or_else(|| lock.path.clone());
+            if let Some(moved) = lock.path.moved(from, to) {
+                lock.path = moved;
+            }
         }
     }
 
@@ -185,85 +207,61 @@ impl Locks {
         }
     }
 
-    /// Returns the released locks once their workers have let go.
-    pub async fn release(
-        &self,
-        session: &Session,
-        chosen: impl Fn(&KeptLock) -> bool,
-    ) -> Vec<KeptLock> {
-        let released: Vec<_> = self
-            .kept
+    fn take(&self, chosen: impl Fn(&KeptLock) -> bool) -> Vec<KeptLock> {
+        self.kept
             .borrow_mut()
             .extract_if(.., |lock| chosen(lock))
-            .collect();
+            .collect()
+    }
+
+    /// Returns the released locks once their workers have let go.
+    pub async fn release(&self, chosen: impl Fn(&KeptLock) -> bool) -> Vec<KeptLock> {
+        let released = self.take(chosen);
         for lock in &released {
-            // If this fails, the worker is dead, and so is the lock.
-            let _ = lock
-                .worker
-                .request(&Op::Unlock(lock.key), None)
-                .outcome(session.policy.limits.operation_time)
-                .await;
+            lock.unlock().await;
         }
         released
     }
 
     /// For a revocation, which no worker may hold up.
     pub(super) async fn force_beneath(&self, top: &AbsPath) {
-        let taken: Vec<_> = self
-            .kept
-            .borrow_mut()
-            .extract_if(.., |lock| top.covers(&lock.path))
-            .collect();
-        join_all(taken.iter().map(unlock_or_kill)).await;
-        // A killed worker has its locks until it has exited.
-        for lock in taken.iter().filter(|lock| lock.worker.death().is_some()) {
-            lock.worker.gone.wait().await;
-        }
-    }
-
-    pub async fn release_beneath(&self, session: &Session, top: &AbsPath) -> Vec<KeptLock> {
-        self.release(session, |lock| top.covers(&lock.path)).await
+        let unlock_or_kill = async |lock: &KeptLock| {
+            if tokio::time::timeout(MAX_UNLOCK_TIME, lock.unlock())
+                .await
+                .is_err()
+            {
+                lock.worker.kill(Death::Stuck);
+            }
+            // A killed worker has its locks until it has exited.
+            if lock.worker.death().is_some() {
+                lock.worker.gone.wait().await;
+            }
+        };
+        let taken = self.take(|lock| top.covers(&lock.path));
+        join_all(taken.iter().map(|lock| unlock_or_kill(lock))).await;
     }
 
     /// Returns the ids of the locks that died with `worker`.
-    pub fn forget(&self, worker: &Rc<Worker>) -> Vec<String> {
-        let mut kept = self.kept.borrow_mut();
-        kept.extract_if(.., |lock| Rc::ptr_eq(&lock.worker, worker))
-            .map(|lock| lock.id.clone())
-            .collect()
+    pub(super) fn forget(&self, worker: &Rc<Worker>) -> Vec<String> {
+        let lost = self.take(|lock| Rc::ptr_eq(&lock.worker, worker));
+        lost.iter().map(|lock| lock.id.clone()).collect()
     }
-}
 
-async fn unlock_or_kill(lock: &KeptLock) {
-    let mut request = lock.worker.request(&Op::Unlock(lock.key), None);
-    // Progress on other requests would extend the limit of `outcome`.
-    if tokio::time::timeout(MAX_UNLOCK_TIME, request.outcome(MAX_UNLOCK_TIME))
-        .await
-        .is_err()
-    {
-        lock.worker.kill(Death::Stuck);
-    }
-}
-
-async fn expire(session: &'static Session, key: LockKey) {
-    let idle_time = session.policy.limits.lock_idle_time;
-    let due = || {
-        session
-            .locks
-            .kept
-            .borrow()
-            .iter()
-            .find(|lock| lock.key == key)
-            .map(|lock| lock.last_used + idle_time)
-    };
-    while let Some(due) = due().filter(|due| *due > Instant::now()) {
-        tokio::time::sleep_until(due).await;
-    }
-    for lock in session.locks.release(session, |lock| lock.key == key).await {
-        session.notify(Notice::Lost {
-            grant: &lock.grant,
-            locks: vec![lock.id.clone()],
-            watches: Vec::new(),
-        });
+    async fn expire(&self, key: LockKey) {
+        let due = || {
+            let kept = self.kept.borrow();
+            Some(kept.iter().find(|lock| lock.key == key)?.last_used + self.limits.lock_idle_time)
+        };
+        while let Some(due) = due().filter(|due| *due > Instant::now()) {
+            tokio::time::sleep_until(due).await;
+        }
+        for lock in self.release(|lock| lock.key == key).await {
+            let grant = lock.taken_at.grant();
+            self.peer.notify(Notice::Lost {
+                grant,
+                locks: vec![lock.id.clone()],
+                watches: Vec::new(),
+            });
+        }
     }
 }

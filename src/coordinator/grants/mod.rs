@@ -1,18 +1,24 @@
-//! Who may do what: the live grants, how they come and go, and the locks and watches that hang on them.
+//! The live grants, how they come and go, and the locks and watches that hang on them.
 
-mod broken;
+#[cfg(feature = "fault-injection")]
+pub(super) mod broken;
 mod consent;
-mod decide;
 mod grant;
-mod grants;
-mod held;
-pub(super) mod locks;
-pub mod resolve;
-mod revoke;
-pub(super) mod watches;
+mod locks;
+mod manager;
+mod peer;
+mod refusal;
+mod resolve;
+mod supervisor;
+mod table;
+mod watches;
 
-pub use consent::{AccessRequest, Consent, Wanted};
-pub use decide::{Checked, Need, refusal};
-pub use grant::{Grant, GrantInfo, PrivilegedWorker};
-pub use grants::Grants;
-pub use resolve::{Dialect, MAX_LINK_HOPS, file_uri};
+pub use consent::{AccessRequest, Consent, Consents};
+pub use grant::{Grant, GrantInfo};
+pub use locks::{Claim, LockOptions, Locks};
+pub use manager::GrantManager;
+pub use peer::{Frontend, Notice, Peer};
+pub use resolve::{MAX_LINK_HOPS, RelativePaths, Resolver, file_uri};
+pub use supervisor::{PrivilegedWorker, Supervisor};
+pub use table::{Checked, Grants, Need};
+pub use watches::Watches;

@@ -1,14 +1,15 @@
 //! From a path as a peer wrote it to an absolute one.
 
 use std::borrow::Cow;
+use std::cell::RefCell;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
 use rustix::fs::{AtFlags, CWD, FileType, StatxFlags};
 
-use super::Grants;
-use crate::coordinator::{Code, Result};
+use crate::coordinator::error::{Code, Result};
 use crate::policy::path::{MAX_NAME, MAX_PATH, components};
-use crate::policy::{AbsPath, FileKind, RelPath};
+use crate::policy::{AbsPath, Aliases, FileKind, Policy, RelPath, decide_read};
+use crate::util::escape::clipped;
 
 /// The kernel's own limit.
 pub const MAX_LINK_HOPS: usize = 40;
@@ -20,13 +21,16 @@ const NOT_IN_URI: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'_')
     .remove(b'~');
 
-/// Which protocol a request came by.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Dialect {
-    /// A relative path may start with an approved path's name, and a locked file fails quickly.
-    Files,
-    /// A relative path starts at the first folder, and a locked file is waited for.
-    Tools,
+/// Approved paths are remembered for the session, and a peer can add to them.
+const MAX_BASES: usize = 4096;
+
+/// Where a relative path starts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum RelativePaths {
+    #[default]
+    InFirstFolder,
+    /// Or with the name of any approved path.
+    ByName,
 }
 
 pub fn file_uri(path: &AbsPath) -> String {
@@ -85,15 +89,44 @@ fn backs_out_of_a_link(start: &AbsPath, target: &[u8]) -> bool {
     })
 }
 
-impl Grants {
-    pub fn locate(&self, raw_path: &str, dialect: Dialect) -> Result<AbsPath> {
-        let written = self.as_written(raw_path, dialect, &self.approved.borrow())?;
+/// Knows what relative paths start from, and which spellings lead through links to granted paths.
+pub struct Resolver {
+    policy: &'static Policy,
+    /// Every path approved so far, and whether it is a folder. Revoked ones stay, so that a
+    /// relative path never comes to mean something else.
+    bases: RefCell<Vec<(AbsPath, bool)>>,
+    aliases: RefCell<Aliases>,
+}
+
+impl Resolver {
+    pub fn new(policy: &'static Policy) -> Resolver {
+        Resolver {
+            policy,
+            bases: RefCell::default(),
+            aliases: RefCell::new(policy.aliases.clone()),
+        }
+    }
+
+    pub(super) fn add_base(&self, path: &AbsPath, is_folder: bool) {
+        let mut bases = self.bases.borrow_mut();
+        if bases.len() < MAX_BASES && !bases.iter().any(|(known, _)| known == path) {
+            bases.push((path.clone(), is_folder));
+        }
+    }
+
+    pub(super) fn add_alias(&self, written: AbsPath, real: AbsPath) {
+        self.aliases.borrow_mut().add(written, real);
+    }
+
+    pub fn locate(&self, raw_path: &str, start: RelativePaths) -> Result<AbsPath> {
+        let written = self.as_written(raw_path, start, &self.bases.borrow())?;
         Ok(self.aliases.borrow().real(written))
     }
 
-    /// For what acts on a name itself: an alias that is the whole path stands for the link, not its target.
-    pub fn locate_name(&self, raw_path: &str, dialect: Dialect) -> Result<AbsPath> {
-        let written = self.as_written(raw_path, dialect, &self.approved.borrow())?;
+    /// For what acts on a name itself: an alias that is the whole path stands for the link, not
+    /// its target.
+    pub fn locate_name(&self, raw_path: &str, start: RelativePaths) -> Result<AbsPath> {
+        let written = self.as_written(raw_path, start, &self.bases.borrow())?;
         Ok(self
             .aliases
             .borrow()
@@ -101,11 +134,32 @@ impl Grants {
             .join(written.name()))
     }
 
+    /// For paths that are not granted yet: a relative one is read against the policy's paths.
+    pub fn locate_requested(
+        &self,
+        raw_paths: &[String],
+        start: RelativePaths,
+    ) -> Result<Vec<AbsPath>> {
+        let entries = self.policy.entries.iter();
+        let bases: Vec<_> = entries
+            .map(|entry| (entry.path.clone(), entry.is_folder))
+            .collect();
+        let mut paths = Vec::new();
+        for raw_path in raw_paths {
+            match self.as_written(raw_path, start, &bases) {
+                Ok(path) => paths.push(path),
+                Err(error) if error.code == Code::Denied => {}
+                Err(error) => return Err(error.with("path", clipped(raw_path, 4096))),
+            }
+        }
+        Ok(paths)
+    }
+
     /// Absolute, but with any alias still in it. A relative path is read against `bases`.
-    pub(super) fn as_written(
+    fn as_written(
         &self,
         raw_path: &str,
-        dialect: Dialect,
+        start: RelativePaths,
         bases: &[(AbsPath, bool)],
     ) -> Result<AbsPath> {
         let bytes = from_uri(raw_path)?;
@@ -121,7 +175,7 @@ impl Grants {
                     Code::InvalidPath.because("that is a Windows path; use a Linux path with /")
                 );
             }
-            (relative, _) => self.relative(relative, dialect, bases)?,
+            (relative, _) => self.relative(relative, start, bases)?,
         };
         check_length(path.bytes()).map(|()| path)
     }
@@ -129,7 +183,7 @@ impl Grants {
     fn relative(
         &self,
         relative: &[u8],
-        dialect: Dialect,
+        start: RelativePaths,
         bases: &[(AbsPath, bool)],
     ) -> Result<AbsPath> {
         let first_folder = bases
@@ -144,8 +198,8 @@ impl Grants {
                 .find(|path| path.name() == first_name)
                 .cloned()
         };
-        let mut readings: Vec<AbsPath> = match (dialect, first_folder) {
-            (Dialect::Tools, Some(_)) => Vec::new(),
+        let mut readings: Vec<AbsPath> = match (start, first_folder) {
+            (RelativePaths::InFirstFolder, Some(_)) => Vec::new(),
             _ => bases.iter().filter_map(|(path, _)| named(path)).collect(),
         };
         if let Some(folder) = first_folder {
@@ -162,7 +216,7 @@ impl Grants {
                 readings.push(entry);
             }
         }
-        let whole = |start: &AbsPath| start.join([b".", &relative[first_name.len()..]].concat());
+        let whole = |first: &AbsPath| first.join([b".", &relative[first_name.len()..]].concat());
         match &readings[..] {
             [] => Err(Code::Denied
                 .because("no folder is granted for a relative path to start from; ask for access first")),
@@ -176,12 +230,7 @@ impl Grants {
     }
 
     fn visibly_exists(&self, path: &AbsPath) -> bool {
-        type_of(path).is_some()
-            && self
-                .policy
-                .rules
-                .denies_read(path, FileKind::Unknown)
-                .is_none()
+        type_of(path).is_some() && decide_read(&self.policy.rules, path, FileKind::Unknown).is_ok()
     }
 
     /// Where `path`, beneath `folder`, leads when its component at `depth` is a link to `target`.

@@ -4,10 +4,12 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use super::Checked;
+use super::peer::Notice;
+use super::table::{Checked, Grants};
+use crate::coordinator::error::{Code, Result};
 use crate::coordinator::ipc::Worker;
-use crate::coordinator::{Code, Notice, Result, Session};
-use crate::policy::{AbsPath, FileKind, Limits, Ops, RelPath};
+use crate::coordinator::limiter::Limiter;
+use crate::policy::{AbsPath, FileKind, Ops, RelPath};
 use crate::util::escape::clipped;
 use crate::wire::{Event, EventKind, ToWorker, WatchKey};
 
@@ -47,22 +49,33 @@ pub struct Reservation {
     slot: Rc<()>,
 }
 
-#[derive(Default)]
 pub struct Watches {
+    grants: &'static Grants,
+    limiter: &'static Limiter,
     live: RefCell<BTreeMap<WatchKey, Rc<Watch>>>,
+    /// Its count is the number of watches that are live or being made.
     slots: Rc<()>,
     last_key: Cell<WatchKey>,
 }
 
 impl Watches {
-    pub fn reserve(&self, limits: &Limits) -> Result<Reservation> {
-        if Rc::strong_count(&self.slots) > limits.watches {
-            return Err(Code::Quota.because(format!(
-                "the session has {} watches already; unwatch some",
-                limits.watches
-            )));
+    pub fn new(grants: &'static Grants, limiter: &'static Limiter) -> Watches {
+        Watches {
+            grants,
+            limiter,
+            live: RefCell::default(),
+            slots: Rc::default(),
+            last_key: Cell::new(0),
         }
-        self.last_key.set(self.last_key.get() + 1);
+    }
+
+    pub fn reserve(&self) -> Result<Reservation> {
+        let limit = self.grants.policy.limits.watches;
+        if Rc::strong_count(&self.slots) > limit {
+            let message = format!("the session has {limit} watches already; unwatch some");
+            return Err(Code::Quota.because(message));
+        }
+        self.last_key.update(|key| key + 1);
         Ok(Reservation {
             key: self.last_key.get(),
             slot: Rc::clone(&self.slots),
@@ -105,15 +118,12 @@ impl Watches {
             .collect()
     }
 
-    pub fn remove_beneath(&self, top: &AbsPath) {
-        self.remove(|watch| top.covers(watch.at.path()));
-    }
-
-    pub fn forget(&self, worker: &Rc<Worker>) -> Vec<String> {
+    pub(super) fn forget(&self, worker: &Rc<Worker>) -> Vec<String> {
         self.remove(|watch| Rc::ptr_eq(&watch.worker, worker))
     }
 
-    pub fn deliver(&self, session: &'static Session, worker: &Rc<Worker>, events: Vec<Event>) {
+    pub(super) fn deliver(&'static self, worker: &Rc<Worker>, events: Vec<Event>) {
+        let peer = self.grants.peer;
         for Event {
             watch: key,
             path,
@@ -125,26 +135,27 @@ impl Watches {
             let Some(watch) = found.filter(|watch| Rc::ptr_eq(&watch.worker, worker)) else {
                 continue;
             };
-            let shape = if is_folder {
+            let file_kind = if is_folder {
                 FileKind::Folder
             } else {
                 FileKind::File
             };
             let is_wanted = kind == EventKind::Overflow || watch.wanted.contains(&kind);
-            let is_visible =
-                || path.is_empty() || session.grants.showing(&watch.at, Ops::WATCH)(&path, shape);
-            if watch.overflowed.get()
-                || session.guard.suspended.get()
-                || !is_wanted
-                || !is_visible()
+            let is_visible = || {
+                path.is_empty()
+                    || self
+                        .grants
+                        .may_show(&watch.at, &path, file_kind, Ops::WATCH)
+            };
+            if watch.overflowed.get() || self.limiter.is_suspended() || !is_wanted || !is_visible()
             {
                 continue;
             }
-            if session.is_backed_up() {
+            if peer.is_backed_up() {
                 watch.overflowed.set(true);
-                tokio::task::spawn_local(report_gap(session, key));
+                tokio::task::spawn_local(self.report_gap(key));
             } else {
-                session.notify(Notice::Changed {
+                peer.notify(Notice::Changed {
                     watch: &watch,
                     path: &path,
                     kind,
@@ -152,16 +163,17 @@ impl Watches {
             }
         }
     }
-}
 
-async fn report_gap(session: &'static Session, key: WatchKey) {
-    session.room().await;
-    if let Some(watch) = session.watches.live.borrow().get(&key) {
-        watch.overflowed.set(false);
-        session.notify(Notice::Changed {
-            watch,
-            path: &RelPath::default(),
-            kind: EventKind::Overflow,
-        });
+    async fn report_gap(&self, key: WatchKey) {
+        let peer = self.grants.peer;
+        peer.room().await;
+        if let Some(watch) = self.live.borrow().get(&key) {
+            watch.overflowed.set(false);
+            peer.notify(Notice::Changed {
+                watch,
+                path: &RelPath::default(),
+                kind: EventKind::Overflow,
+            });
+        }
     }
 }

@@ -4,4 +4,4 @@ mod spawner;
 mod worker;
 
 pub use spawner::Spawner;
-pub use worker::{Death, Failure, Request, Worker};
+pub use worker::{Death, Failure, OnProgress, Ticket, Worker};

@@ -1,5 +1,6 @@
 //! One worker process. It is untrusted: anything unexpected from it gets it killed.
 
+use std::borrow::Cow;
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
@@ -11,13 +12,13 @@ use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::oneshot;
 
-use super::Spawner;
+use super::spawner::Spawner;
 use crate::io::{Flag, Outbox, Pipe, polled};
 use crate::policy::RelPath;
 use crate::wire::spawn::{FromSpawner, ToSpawner};
 use crate::wire::{
-    self, Event, FromWorker, HEADER_BYTES, MAX_FRAME_BYTES, Op, Reply, RequestId, ToWorker,
-    WorkerError,
+    self, Event, FromWorker, HEADER_BYTES, MAX_FRAME_BYTES, Reply, RequestId, Target, ToWorker,
+    WorkerError, WorkerOp,
 };
 
 const READ_BYTES: usize = 16 * 1024;
@@ -39,9 +40,12 @@ pub enum Death {
     Crashed,
 }
 
+/// Why a worker gave no usable reply.
 #[derive(Debug)]
 pub enum Failure {
-    WorkerError(WorkerError),
+    Refused(WorkerError),
+    /// The reply does not fit the request. The worker has been killed for it.
+    Impossible,
     Died(Death),
 }
 
@@ -59,6 +63,8 @@ pub struct Worker {
     pub writing: RefCell<Vec<RelPath>>,
     /// It is dead and reaped.
     pub gone: Flag,
+    /// How long it may take over anything without reporting progress.
+    timeout: Duration,
     pidfd: AsyncFd<OwnedFd>,
     socket: Rc<Pipe>,
     outbox: Rc<Outbox>,
@@ -70,13 +76,12 @@ pub struct Worker {
     killed: Flag,
 }
 
-/// A request in flight, or a staged change. Dropping it cancels it.
-pub struct Request {
+/// A request in flight, or a change that the worker holds prepared. Dropping this cancels it.
+pub struct Ticket {
     pub worker: Rc<Worker>,
     pub id: RequestId,
-    answer: oneshot::Receiver<Result<Reply, WorkerError>>,
     /// The worker still holds something for it.
-    pub open: bool,
+    pub is_open: bool,
 }
 
 impl Worker {
@@ -84,6 +89,7 @@ impl Worker {
         spawner: &Spawner,
         request: &ToSpawner,
         temp_token: u64,
+        timeout: Duration,
     ) -> Result<Rc<Worker>, WorkerError> {
         let (answer, descriptors) = spawner.ask(request).await?;
         let failed = |error: &dyn std::fmt::Display| {
@@ -105,6 +111,7 @@ impl Worker {
             temp_token,
             writing: RefCell::default(),
             gone: Flag::default(),
+            timeout,
             pidfd: polled::register(pidfd, Interest::READABLE)
                 .map_err(|(_, error)| failed(&error))?,
             outbox: Outbox::start(Rc::clone(&socket)),
@@ -118,14 +125,13 @@ impl Worker {
         }))
     }
 
-    /// Waits until the worker says that it is sealed.
-    pub async fn ready(&self, timeout: Duration) -> Result<(), Death> {
+    /// Waits until the worker says that it is sealed, or has died.
+    pub async fn ready(&self) {
         tokio::select! {
             () = self.ready.wait() => {}
             () = self.killed.wait() => {}
-            () = tokio::time::sleep(timeout) => self.kill(Death::Stuck),
+            () = tokio::time::sleep(self.timeout) => self.kill(Death::Stuck),
         }
-        self.death().map_or(Ok(()), Err)
     }
 
     pub fn death(&self) -> Option<Death> {
@@ -145,30 +151,64 @@ impl Worker {
         self.waiters.borrow_mut().clear();
     }
 
-    pub fn tell(&self, message: &ToWorker<&Op>) {
+    pub fn tell(&self, message: &ToWorker) {
         self.outbox.send(wire::encode(message));
     }
 
-    pub fn request(self: &Rc<Self>, op: &Op, on_progress: Option<OnProgress>) -> Request {
-        let id = self.last_id.get() + 1;
-        self.last_id.set(id);
-        let (sender, answer) = oneshot::channel();
-        if !self.killed.is_raised() {
-            self.waiters.borrow_mut().insert(
-                id,
-                Waiter {
-                    answer: sender,
-                    on_progress,
-                },
-            );
-            self.tell(&ToWorker::Request(id, op));
+    /// Has the worker do `op`. Every request to a worker is sent here.
+    pub async fn call<O: WorkerOp>(
+        self: &Rc<Self>,
+        target: &Target,
+        op: &O,
+        on_progress: Option<OnProgress>,
+    ) -> Result<(O::Reply, Ticket), Failure> {
+        self.last_id.update(|id| id + 1);
+        let id = self.last_id.get();
+        let (answer, receiver) = oneshot::channel();
+        if let Some(death) = self.death() {
+            return Err(Failure::Died(death));
         }
-        Request {
+        self.waiters.borrow_mut().insert(
+            id,
+            Waiter {
+                answer,
+                on_progress,
+            },
+        );
+        self.tell(&ToWorker::Request(id, Cow::Borrowed(target), op.as_op()));
+        let mut ticket = Ticket {
             worker: Rc::clone(self),
             id,
-            answer,
-            open: true,
+            is_open: true,
+        };
+
+        let result = self.wait_for(receiver).await.map_err(Failure::Died)?;
+        ticket.is_open = matches!(result, Ok(Reply::Prepared(_)));
+        let reply = result.map_err(Failure::Refused)?;
+        let is_plausible = op.as_op().is_plausible(target, &reply);
+        match O::typed(reply).filter(|_| is_plausible) {
+            Some(reply) => Ok((reply, ticket)),
+            None => Err(self.disbelieve()),
         }
+    }
+
+    pub fn disbelieve(&self) -> Failure {
+        self.kill(Death::Misbehaved);
+        Failure::Impossible
+    }
+
+    /// A worker that neither answers nor reports progress in time is killed.
+    async fn wait_for<T>(&self, mut answer: oneshot::Receiver<T>) -> Result<T, Death> {
+        for _ in 0..MAX_EXTENSIONS {
+            let reports = self.progress_reports.get();
+            match tokio::time::timeout(self.timeout, &mut answer).await {
+                Ok(Ok(result)) if self.death() != Some(Death::Dismissed) => return Ok(result),
+                Err(_) if self.progress_reports.get() > reports => {}
+                Ok(_) | Err(_) => break,
+            }
+        }
+        self.kill(Death::Stuck);
+        Err(self.death().unwrap_or(Death::Stuck))
     }
 
     /// Hands out the worker's messages until it dies or must be killed.
@@ -192,7 +232,8 @@ impl Worker {
     async fn read_messages(&self, on_events: impl Fn(Vec<Event>)) -> Death {
         let mut buffer = Vec::new();
         loop {
-            let (mut consumed, mut wanted) = (0, READ_BYTES);
+            let mut consumed = 0;
+            let mut wanted = READ_BYTES;
             while let Some(length) = wire::frame_length(&buffer[consumed..]) {
                 if length > MAX_FRAME_BYTES {
                     return Death::Misbehaved;
@@ -252,28 +293,9 @@ impl Worker {
     }
 }
 
-impl Request {
-    /// A worker that neither answers nor reports progress within `limit` is killed.
-    pub async fn outcome(&mut self, limit: Duration) -> Result<Reply, Failure> {
-        for _ in 0..MAX_EXTENSIONS {
-            let reports = self.worker.progress_reports.get();
-            match tokio::time::timeout(limit, &mut self.answer).await {
-                Ok(Ok(result)) if self.worker.death() != Some(Death::Dismissed) => {
-                    self.open = matches!(result, Ok(Reply::Prepared(_)));
-                    return result.map_err(Failure::WorkerError);
-                }
-                Err(_) if self.worker.progress_reports.get() > reports => {}
-                Ok(_) | Err(_) => break,
-            }
-        }
-        self.worker.kill(Death::Stuck);
-        Err(Failure::Died(self.worker.death().unwrap_or(Death::Stuck)))
-    }
-}
-
-impl Drop for Request {
+impl Drop for Ticket {
     fn drop(&mut self) {
-        if self.open {
+        if self.is_open {
             self.worker.tell(&ToWorker::Cancel(self.id));
         }
     }

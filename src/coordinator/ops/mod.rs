@@ -1,28 +1,27 @@
-//! The one road that every request takes, whichever face it came by:
+//! The operations that frontends offer, each a function of a `Request`.
 //!
-//! resolve the path, check the policy, get the user's approval, record the intent, ask the worker, record the
-//! outcome. A change is staged first and committed after, so that it is judged and saved while the file is locked.
+//! One that reads sends a worker an operation, and counts what comes back. One that changes
+//! builds a plan for `change::apply`.
 
-mod call;
-mod change;
-mod copy;
-mod diff;
-mod edit;
-mod intent;
-mod moving;
-mod reading;
-mod run;
-mod save;
-mod step;
-mod text;
-mod tree;
+mod consent;
+mod delete;
+mod lookup;
+mod read;
+mod transfer;
 mod undo;
 mod why;
+mod write;
 
-pub use super::grants::locks::LockOptions;
-pub use super::queue::PathQueue;
-pub use call::Call;
-pub use change::{Changed, Write};
-pub use reading::{Listing, ReadRange, Readout};
-pub use undo::{Leftovers, UndoOptions};
-pub use why::Explanation;
+pub use consent::consent;
+pub use delete::delete;
+pub use lookup::{find_lookalike, find_lookalike_parent};
+pub use read::{
+    Listing, Readout, describe, list, queue_reads, read, read_text, search, stat, unlock, unwatch,
+    watch,
+};
+pub use transfer::{copy, rename};
+pub use undo::{UndoOptions, Undone, own_changes, undo, undo_own};
+pub use why::explain;
+pub use write::{WriteOptions, edit_files, make_folder, write};
+
+pub use super::change::{Applied, Preview, Written};

@@ -1,12 +1,15 @@
-//! `grantfs why`: takes the road as far as the decision, and says which layer stands behind it.
+//! `grantfs why`: goes as far as the decision, and says which layer stands behind it.
 
-use super::Call;
-use crate::coordinator::grants::Need;
-use crate::coordinator::queue::Access;
-use crate::coordinator::{Code, Result};
-use crate::policy::{AbsPath, ChangeKinds, FileKind, Ops};
+use super::lookup::{locate_name, resolve};
+use crate::coordinator::change::scan_tree;
+use crate::coordinator::error::{Code, Error, Result};
+use crate::coordinator::grants::{Grants, Need};
+use crate::coordinator::request::Request;
+use crate::policy::{AbsPath, ChangeKinds, FileKind, Ops, Transfer};
 use crate::sandbox::landlock_alone_withholds;
-use crate::wire::Kind;
+use crate::wire::{Kind, WorkerError};
+
+const REMOVING: Ops = Ops::DELETE.with(Ops::RENAME);
 
 pub struct Explanation {
     pub allowed: bool,
@@ -16,122 +19,103 @@ pub struct Explanation {
     pub layer: &'static str,
 }
 
-const REMOVING: Ops = Ops::DELETE.with(Ops::RENAME);
-const BOTH_LAYERS: &str = "Landlock and seccomp hold the worker to that grant";
-const OWN_CODE: &str = "grantfs's own code, not the kernel";
+pub async fn explain(request: &Request, op: Ops, raw_path: &str) -> Result<Explanation> {
+    let session = request.session;
+    let path = if op.has_any(REMOVING) {
+        locate_name(request, raw_path)?
+    } else {
+        request.locate(raw_path)?
+    };
+    request.log.borrow_mut().name(&path);
+    let decided = try_out(request, op, path.clone()).await;
+    let path = request.log.borrow().last_path().cloned().unwrap_or(path);
+    let refusal = match decided {
+        Ok(rule) => {
+            let layer = "Landlock and seccomp hold the worker to that grant";
+            return Ok(Explanation {
+                allowed: true,
+                path,
+                rule,
+                layer,
+            });
+        }
+        Err(error) if error.code == Code::Denied => error.message,
+        Err(error) => return Err(error),
+    };
+    let is_askable = session.policy.askable_at(&path).has(op)
+        && session
+            .grants
+            .check_rules(&path, Need::of(op, FileKind::Unknown))
+            .is_ok();
+    let rule = if is_askable {
+        let consequence = "so nothing is granted there until the user approves a request";
+        format!("{path} lies under a --root, {consequence}")
+    } else {
+        refusal
+    };
+    Ok(Explanation {
+        allowed: false,
+        layer: layer_refusing(session.grants, op, &path),
+        path,
+        rule,
+    })
+}
 
-impl Call {
-    pub async fn explain(&self, op: Ops, raw_path: &str) -> Result<Explanation> {
-        let [path] = match op.has_any(REMOVING) {
-            true => self.enter_names([raw_path]).await?,
-            false => self.enter([raw_path], Access::Read).await?,
-        };
-        let decided = self.decide(op, path.clone()).await;
-        let path = self.paths.borrow().in_order.last().cloned().unwrap_or(path);
-        let refusal = match decided {
-            Ok(rule) => {
-                return Ok(Explanation {
-                    allowed: true,
-                    path,
-                    rule,
-                    layer: BOTH_LAYERS,
-                });
-            }
-            Err(error) if error.code == Code::Denied => error.message,
-            Err(error) => return Err(error),
-        };
-        let is_askable = self.session.policy.askable_at(&path).has(op)
-            && self
-                .session
-                .grants
-                .check_rules(&path, Need::of(op, FileKind::Unknown))
-                .is_ok();
-        let rule = if is_askable {
-            format!(
-                "{path} lies under a --root, so nothing is granted there until the user approves a request"
-            )
-        } else {
-            refusal
-        };
-        Ok(Explanation {
-            allowed: false,
-            layer: self.layer_refusing(op, &path),
-            path,
-            rule,
-        })
+/// Asks what the operation would ask, and says what allows it.
+async fn try_out(request: &Request, op: Ops, path: AbsPath) -> Result<String> {
+    let policy = request.session.policy;
+    let removes = op.has_any(REMOVING);
+    let (at, meta) = resolve(request, path, Need::of(op, FileKind::Unseen), !removes).await?;
+    let kind = meta.map_or(Kind::File, |meta| meta.kind);
+    request.authorize(at.path().clone(), Need::of(op, kind.into()))?;
+    if removes {
+        request.session.grants.check_displace(&at)?;
     }
+    if removes && kind == Kind::Folder {
+        scan_tree(request, &at, Transfer::Delete, false).await?;
+    }
+    let is_hard_linked = kind == Kind::File && meta.is_some_and(|meta| meta.links > 1);
+    if policy.settings.refuse_hard_links && is_hard_linked && op != Ops::LIST {
+        return Err(Error::from_worker(WorkerError::HardLinked, at.path()));
+    }
+    let change = match op {
+        Ops::DELETE => ChangeKinds::DELETE,
+        Ops::RENAME => ChangeKinds::RENAME,
+        Ops::WRITE => ChangeKinds::OVERWRITE,
+        Ops::CREATE => ChangeKinds::ADD,
+        _ => ChangeKinds::NONE,
+    };
+    let mut rule = format!(
+        "the policy grants {} on {}",
+        at.grant().ops(),
+        at.grant().path()
+    );
+    if policy.settings.ask.has_any(change) {
+        rule += ", and --ask holds each such change for the user";
+    }
+    for lift in policy
+        .rules
+        .describe_lifts(at.path(), kind.into(), op.has_any(Ops::CHANGE))
+    {
+        rule += &format!("; {lift}");
+    }
+    Ok(rule)
+}
 
-    async fn decide(&self, op: Ops, path: AbsPath) -> Result<String> {
-        let removes = op.has_any(REMOVING);
-        let (at, meta) = self
-            .resolve(path, Need::before_looking(op), !removes)
-            .await?;
-        let kind = meta.map_or(Kind::File, |meta| meta.kind);
-        self.authorize(at.path().clone(), Need::of(op, kind.shape()))?;
-        if removes {
-            self.session.grants.check_movable(&at)?;
-        }
-        if removes && kind == Kind::Folder {
-            self.survey(
-                super::tree::Plan {
-                    source: &at,
-                    destination: None,
-                    removing: true,
-                },
-                false,
-            )
-            .await?;
-        }
-        let settings = &self.session.policy.settings;
-        if settings.refuse_hard_links
-            && kind == Kind::File
-            && op != Ops::LIST
-            && meta.is_some_and(|meta| meta.links > 1)
-        {
-            return Err(crate::coordinator::Error::from_fault(
-                crate::wire::WorkerError::HardLinked,
-                at.path(),
-            ));
-        }
-        let kinds = [
-            (Ops::DELETE, ChangeKinds::DELETE),
-            (Ops::RENAME, ChangeKinds::RENAME),
-            (Ops::WRITE, ChangeKinds::OVERWRITE),
-            (Ops::CREATE, ChangeKinds::ADD),
-        ];
-        let is_held = kinds
-            .iter()
-            .any(|(kind_of, kinds)| *kind_of == op && settings.ask.has_any(*kinds));
-        let held = if is_held {
-            ", and --ask holds each such change for the user"
-        } else {
-            ""
-        };
-        let mut clauses = vec![format!(
-            "the policy grants {} on {}{held}",
-            at.grant().ops,
-            at.grant().path
-        )];
-        let rules = &self.session.policy.rules;
-        clauses.extend(rules.describe_lifts(at.path(), kind.shape(), op.has_any(Ops::CHANGE)));
-        Ok(clauses.join("; "))
+/// What would still stand in the way if the decision let it through.
+fn layer_refusing(grants: &Grants, op: Ops, path: &AbsPath) -> &'static str {
+    let grants = grants.all();
+    if grants
+        .iter()
+        .any(|grant| grant.covers(path) && grant.ops().has(op))
+    {
+        return "grantfs's own code, not the kernel";
     }
-
-    /// What would still stand in the way if the path check let it through.
-    fn layer_refusing(&self, op: Ops, path: &AbsPath) -> &'static str {
-        let grants = self.session.grants.all();
-        if grants
-            .iter()
-            .any(|grant| grant.covers(path) && grant.ops.has(op))
-        {
-            return OWN_CODE;
-        }
-        let mut in_reach = grants.iter().filter(|grant| grant.folder.covers(path));
-        match op == Ops::WATCH
-            || !in_reach.all(|grant| landlock_alone_withholds(op, grant.ops, grant.is_folder))
-        {
-            true => "the kernel, by seccomp",
-            false => "the kernel, by Landlock and seccomp",
-        }
+    let mut in_reach = grants.iter().filter(|grant| grant.folder.covers(path));
+    if op != Ops::WATCH
+        && in_reach.all(|grant| landlock_alone_withholds(op, grant.ops(), grant.is_folder()))
+    {
+        return "the kernel, by Landlock and seccomp";
     }
+    "the kernel, by seccomp"
 }

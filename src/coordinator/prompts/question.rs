@@ -1,43 +1,90 @@
-//! The open questions, and the answers that have not been used yet.
+//! One question, from being asked to its answer being used.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
+use std::time::Duration;
 
+use futures_util::future::LocalBoxFuture;
+use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-use super::Answerer;
-use crate::coordinator::grants::{Consent, Wanted};
-use crate::coordinator::limiter::Bucket;
-use crate::coordinator::{Code, Error, Result, Session};
+use super::table::Prompts;
 use crate::io::Flag;
-use crate::policy::AbsPath;
+use crate::policy::{AbsPath, Ops};
 use crate::state::audit::writer::LogEntry;
+use crate::state::undo::format::summary;
+use crate::util::random_uuid;
 use crate::wire::Digest;
 
-const MAX_OPEN: usize = 16;
-const MAX_SETTLED: usize = 256;
-const MAX_OPEN_DIFF_BYTES: usize = 256 << 20;
-/// Beyond a first burst, one question a minute that the user does not approve.
-const UNWANTED_BURST: f64 = 20.0;
+const MAX_LOGGED_PATHS: usize = 16;
 
 pub enum Subject {
-    /// The paths are held open meanwhile, so that what is granted is what was shown.
     Consent {
-        wanted: RefCell<Vec<Wanted>>,
+        /// What a plain yes grants.
+        ops: Ops,
+        /// What the user may pick from.
+        offered: Ops,
+        /// The peer's own words.
         message: String,
+        /// Makes the grants. It holds the paths open, so that what is granted is what was shown.
+        grant: Cell<Option<MakeGrants>>,
     },
     Change {
         verb: &'static str,
-        /// The question takes it over, to drop it with the answer.
-        diff: Option<String>,
+        /// Why it could not be undone.
         unsaved: Option<String>,
     },
+}
+
+type MakeGrants = Box<dyn FnOnce(GrantOptions) -> LocalBoxFuture<'static, Granted>>;
+
+/// How the user narrows a consent.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct GrantOptions {
+    /// Empty for all that were asked for.
+    pub only: Vec<AbsPath>,
+    pub ops: Option<Ops>,
+    pub lifetime: Option<Duration>,
+}
+
+/// What came of an approved consent.
+#[derive(Clone, Default)]
+pub struct Granted {
+    /// Each grant's id, and a line about it for the user.
+    pub grants: Vec<(String, String)>,
+    pub paths: Vec<AbsPath>,
+    /// Why any path could not be granted after all.
+    pub problems: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
     Approved,
     Declined,
+    /// The question was left open for too long.
+    Unanswered,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Answerer {
+    Terminal,
+    Host,
+    Timeout,
+}
+
+/// A host that can show a question.
+pub trait Dialog {
+    fn show(self: Rc<Self>, question: &Rc<Question>);
+}
+
+/// How a frontend lets one request wait for the user.
+#[derive(Clone, Default)]
+pub struct PromptOptions {
+    pub dialog: Option<Rc<dyn Dialog>>,
+    /// Zero makes the request fail at once, naming the question.
+    pub timeout: Duration,
+    /// The wait is pointless once the host says that it cannot show the question.
+    pub only_for_dialog: bool,
 }
 
 pub struct Question {
@@ -48,224 +95,266 @@ pub struct Question {
     pub token: String,
     /// The verdict has taken effect.
     pub settled: Flag,
-    pub(super) session: &'static Session,
-    pub(super) verdict: Cell<Option<Verdict>>,
-    pub(super) deadline: Cell<Instant>,
-    pub(super) shown: Cell<bool>,
-    /// The host could not show it, so a tool call should not wait for that.
-    pub(super) dialog_failed: Flag,
+    /// The host could not show the question.
+    pub dialog_failed: Flag,
     /// The host closed its dialog without a choice, so only the terminal is left.
-    pub(super) dismissed: Flag,
+    pub dismissed: Flag,
+    /// The same for the same call on the same version of the files.
+    pub(super) key: Digest,
     /// Whole while the question is open, and empty afterwards.
     pub(super) diff: RefCell<String>,
-    token_spent: Cell<bool>,
-    lapsed: Cell<bool>,
-    pub(in crate::coordinator) granted: RefCell<Consent>,
-    /// The same for the same call on the same version of the files.
-    key: Digest,
+    prompts: &'static Prompts,
+    verdict: Cell<Option<Verdict>>,
+    granted: RefCell<Granted>,
+    deadline: Cell<Instant>,
+    is_shown: Cell<bool>,
+    is_token_spent: Cell<bool>,
     /// An answer covers one call.
-    used: Cell<bool>,
-}
-
-pub struct Questions {
-    all: RefCell<Vec<Rc<Question>>>,
-    last_number: Cell<u64>,
-    pub(super) unwanted: Bucket,
-    pub(in crate::coordinator) hung_up: Flag,
-}
-
-impl Default for Questions {
-    fn default() -> Questions {
-        Questions {
-            all: RefCell::default(),
-            last_number: Cell::new(0),
-            unwanted: Bucket::new(1.0 / 60.0, UNWANTED_BURST),
-            hung_up: Flag::default(),
-        }
-    }
+    is_used: Cell<bool>,
 }
 
 impl Question {
+    pub(super) fn open(
+        prompts: &'static Prompts,
+        id: String,
+        key: Digest,
+        paths: Vec<AbsPath>,
+        subject: Subject,
+        diff: String,
+    ) -> Rc<Question> {
+        let question = Rc::new(Question {
+            id,
+            paths,
+            subject,
+            token: random_uuid().simple().to_string(),
+            settled: Flag::default(),
+            dialog_failed: Flag::default(),
+            dismissed: Flag::default(),
+            key,
+            diff: RefCell::new(diff),
+            prompts,
+            verdict: Cell::new(None),
+            granted: RefCell::default(),
+            deadline: Cell::new(Instant::now() + prompts.policy.limits.request_life),
+            is_shown: Cell::new(false),
+            is_token_spent: Cell::new(false),
+            is_used: Cell::new(false),
+        });
+        let headline = question.headline();
+        prompts.audit.note(&LogEntry {
+            detail: Some(&headline),
+            ..question.log_entry("ask")
+        });
+        tracing::info!("waiting for `grantfs approve {}`: {headline}", question.id);
+        tokio::task::spawn_local(Rc::clone(&question).time_out());
+        question
+    }
+
+    async fn time_out(self: Rc<Self>) {
+        if tokio::time::timeout_at(self.deadline.get(), self.settled.wait())
+            .await
+            .is_err()
+        {
+            let _ = self.decline(Answerer::Timeout);
+        }
+    }
+
+    pub fn is_about_change(&self) -> bool {
+        matches!(self.subject, Subject::Change { .. })
+    }
+
+    pub fn kind(&self) -> &'static str {
+        match self.subject {
+            Subject::Consent { .. } => "consent",
+            Subject::Change { .. } => "approval",
+        }
+    }
+
+    /// One line, with none of the peer's words.
+    pub fn headline(&self) -> String {
+        match &self.subject {
+            Subject::Consent { ops, .. } => summary(&format!("allow {ops} on"), &self.paths),
+            Subject::Change {
+                verb,
+                unsaved: None,
+            } => summary(verb, &self.paths),
+            Subject::Change {
+                verb,
+                unsaved: Some(why),
+            } => {
+                format!(
+                    "{}, which cannot be undone ({why})",
+                    summary(verb, &self.paths)
+                )
+            }
+        }
+    }
+
+    pub(super) fn requester(&self) -> String {
+        self.prompts.requester()
+    }
+
+    fn log_entry(&self, event: &'static str) -> LogEntry<'_> {
+        let paths = &self.paths[..self.paths.len().min(MAX_LOGGED_PATHS)];
+        LogEntry {
+            id: Some(&self.id),
+            paths,
+            ..LogEntry::of(event, self.kind())
+        }
+    }
+
     pub fn is_open(&self) -> bool {
         self.verdict.get().is_none()
     }
 
+    pub(super) fn is_used(&self) -> bool {
+        self.is_used.get()
+    }
+
+    /// Its answer has been kept for long enough.
+    pub(super) fn is_stale(&self) -> bool {
+        !self.is_open() && self.deadline.get() <= Instant::now()
+    }
+
     pub fn allows_dialog(&self) -> bool {
-        self.is_open() && !self.dismissed.is_raised() && !self.session.policy.settings.terminal_only
+        self.is_open() && !self.dismissed.is_raised() && !self.prompts.policy.settings.terminal_only
     }
 
-    /// Uses up the answer, once it has taken effect.
-    pub(in crate::coordinator) fn take_verdict(&self) -> Option<Verdict> {
-        self.verdict
-            .get()
-            .filter(|_| self.settled.is_raised())
-            .inspect(|_| self.used.set(true))
-    }
-
-    pub(in crate::coordinator) fn verdict(&self) -> Option<Verdict> {
-        self.verdict.get()
+    pub(super) fn takes_token(&self, token: &str) -> bool {
+        self.token == token && !self.is_used.get() && !self.is_token_spent.get()
     }
 
     pub fn spend_token(&self) {
-        self.token_spent.set(true);
+        self.is_token_spent.set(true);
     }
 
-    /// Whether its answer is still to come, or to be collected. A consent whose grants have all ended is not.
-    fn is_current(&self) -> bool {
-        let grants = &self.granted.borrow().grants;
-        let has_ended = !grants.is_empty() && grants.iter().all(|grant| grant.ended().is_some());
-        !self.used.get() && !has_ended
+    /// The answer, once it has taken effect.
+    pub fn verdict(&self) -> Option<Verdict> {
+        self.verdict.get().filter(|_| self.settled.is_raised())
     }
 
-    pub fn dismiss_dialog(&self) {
-        self.dismissed.raise();
+    /// The same call must then ask again.
+    pub fn use_up(&self) {
+        self.is_used.set(true);
     }
 
-    pub fn stop_waiting(&self) {
-        self.dialog_failed.raise();
+    pub fn granted(&self) -> Granted {
+        self.granted.borrow().clone()
     }
 
-    pub(in crate::coordinator) fn has_lapsed(&self) -> bool {
-        self.lapsed.get()
-    }
-
-    /// Nobody answered. The same call may ask again.
-    pub(super) fn lapse(&self) {
-        self.lapsed.set(true);
-        self.used.set(true);
-    }
-
-    /// What the peer is told while the question is open.
-    pub fn pending(&self) -> Error {
-        let (id, what) = (&self.id, self.headline());
-        let advice = format!(
-            "Ask the user to run `grantfs approve {id}` in a terminal, then repeat this exact call. \
-             `grantfs show {id}` shows them all of it"
-        );
-        Code::Pending
-            .because(format!(
-                "the user must approve this first: {what}. {advice}"
-            ))
-            .with("pendingId", &**id)
-    }
-}
-
-impl Questions {
-    fn find(&self, wanted: impl Fn(&Question) -> bool) -> Option<Rc<Question>> {
-        let mut all = self.all.borrow_mut();
-        all.retain(|question| question.is_open() || question.deadline.get() > Instant::now());
-        all.iter().rev().find(|question| wanted(question)).cloned()
-    }
-
-    pub fn by_id(&self, id: &str) -> Option<Rc<Question>> {
-        self.find(|question| question.id == id)
-    }
-
-    pub fn by_token(&self, token: &str) -> Option<Rc<Question>> {
-        self.find(|question| {
-            question.token == token && !question.used.get() && !question.token_spent.get()
-        })
-    }
-
-    pub fn open(&self) -> Vec<Rc<Question>> {
-        self.all
-            .borrow()
-            .iter()
-            .filter(|question| question.is_open())
-            .cloned()
-            .collect()
-    }
-}
-
-impl Session {
-    /// The question with this key that is open or has an unused answer, or else a new one.
-    pub(in crate::coordinator) fn question(
-        &'static self,
-        key: Digest,
-        paths: Vec<AbsPath>,
-        mut subject: Subject,
-    ) -> Result<Rc<Question>> {
-        let questions = &self.questions;
-        if let Some(earlier) =
-            questions.find(|question| question.key == key && question.is_current())
+    /// Shows the dialog, and returns when the question is settled or `options` allow no more.
+    pub async fn wait(self: &Rc<Self>, options: &PromptOptions) {
+        if let Some(dialog) = &options.dialog
+            && self.allows_dialog()
+            && !self.is_shown.replace(true)
         {
-            return Ok(earlier);
+            Rc::clone(dialog).show(self);
         }
-        if questions.open().len() >= MAX_OPEN {
-            return Err(Code::Quota.because(format!(
-                "{MAX_OPEN} requests are waiting for the user already; wait for the answers"
-            )));
-        }
-        let diff = match &mut subject {
-            Subject::Change { diff, .. } => diff.take().unwrap_or_default(),
-            Subject::Consent { .. } => String::new(),
+        // A consent that has been approved is still starting its workers.
+        let timeout = if self.is_open() {
+            options.timeout
+        } else {
+            self.prompts.policy.limits.operation_time
         };
-        let held: usize = questions
-            .open()
-            .iter()
-            .map(|question| question.diff.borrow().len())
-            .sum();
-        if !diff.is_empty() && held > MAX_OPEN_DIFF_BYTES {
-            return Err(Code::Quota.because(format!(
-                "over {} MiB of diffs are waiting for the user already; wait for the answers",
-                MAX_OPEN_DIFF_BYTES >> 20
-            )));
+        if timeout.is_zero() {
+            return;
         }
-        questions
-            .unwanted
-            .take(1.0, "requests that the user did not approve")?;
-        questions.last_number.update(|number| number + 1);
-        let question = Rc::new(Question {
-            id: format!("{}-p{}", self.id, questions.last_number.get()),
-            paths,
-            subject,
-            token: crate::util::random_uuid().simple().to_string(),
-            settled: Flag::default(),
-            session: self,
-            verdict: Cell::new(None),
-            deadline: Cell::new(Instant::now() + self.policy.limits.request_life),
-            shown: Cell::new(false),
-            dialog_failed: Flag::default(),
-            dismissed: Flag::default(),
-            diff: RefCell::new(diff),
-            token_spent: Cell::new(false),
-            lapsed: Cell::new(false),
-            granted: RefCell::default(),
-            key,
-            used: Cell::new(false),
-        });
-        let mut all = questions.all.borrow_mut();
-        if let Some(oldest) = all
-            .iter()
-            .position(|question| !question.is_open())
-            .filter(|_| all.len() >= MAX_SETTLED)
-        {
-            all.remove(oldest);
+        tokio::select! {
+            () = self.settled.wait() => {}
+            () = tokio::time::sleep(timeout) => {}
+            () = self.dialog_failed.wait(), if options.only_for_dialog => {}
+            () = self.dismissed.wait(), if self.is_open() => {}
+            () = self.prompts.hung_up.wait(), if self.is_open() => {}
         }
-        all.push(Rc::clone(&question));
-
-        let headline = question.headline();
-        let (id, paths) = (
-            Some(&*question.id),
-            &question.paths[..question.paths.len().min(16)],
-        );
-        self.audit.note(&LogEntry {
-            id,
-            paths,
-            detail: Some(&headline),
-            ..LogEntry::of("ask", question.kind())
-        });
-        tracing::info!("waiting for `grantfs approve {}`: {headline}", question.id);
-        tokio::task::spawn_local(time_out(Rc::clone(&question)));
-        Ok(question)
     }
-}
 
-async fn time_out(question: Rc<Question>) {
-    if tokio::time::timeout_at(question.deadline.get(), question.settled.wait())
-        .await
-        .is_err()
-    {
-        let _ = question.decline(Answerer::Nobody);
+    /// The first answer counts.
+    fn answer(&self, verdict: Verdict, by: Answerer) -> Result<(), String> {
+        if !self.is_open() || by == Answerer::Host && !self.allows_dialog() {
+            return Err(format!(
+                "{} has been answered already, or has expired",
+                self.id
+            ));
+        }
+        let outcome = if verdict == Verdict::Approved {
+            "approved"
+        } else {
+            "declined"
+        };
+        let by = match by {
+            Answerer::Terminal => "terminal",
+            Answerer::Host => "host",
+            Answerer::Timeout => "timeout",
+        };
+        self.prompts.audit.note(&LogEntry {
+            outcome: Some(outcome),
+            by: Some(by),
+            ..self.log_entry("answer")
+        });
+        self.verdict.set(Some(verdict));
+        self.diff.take();
+        self.deadline
+            .set(Instant::now() + self.prompts.policy.limits.request_life);
+        Ok(())
+    }
+
+    pub fn decline(&self, by: Answerer) -> Result<String, String> {
+        if by == Answerer::Timeout {
+            self.answer(Verdict::Unanswered, by)?;
+            self.use_up();
+        } else {
+            self.answer(Verdict::Declined, by)?;
+        }
+        if let Subject::Consent { grant, .. } = &self.subject {
+            grant.take();
+        }
+        self.settled.raise();
+        Ok(format!("denied {}", self.id))
+    }
+
+    /// Returns what was approved, for the user to read.
+    pub async fn approve(&self, options: &GrantOptions, by: Answerer) -> Result<String, String> {
+        self.check_options(options)?;
+        self.answer(Verdict::Approved, by)?;
+        self.prompts.unwanted.charge(-1.0);
+        let Subject::Consent { grant, .. } = &self.subject else {
+            self.settled.raise();
+            return Ok(format!("approved {}: {}", self.id, self.headline()));
+        };
+        if let Some(grant) = grant.take() {
+            self.granted.replace(grant(options.clone()).await);
+        }
+        self.settled.raise();
+        let Granted {
+            grants, problems, ..
+        } = self.granted();
+        if grants.is_empty() {
+            return Err(format!("nothing was granted: {}", problems.join("; ")));
+        }
+        let lines: Vec<_> = grants
+            .into_iter()
+            .map(|(_, line)| line)
+            .chain(problems)
+            .collect();
+        Ok(lines.join("\n"))
+    }
+
+    fn check_options(&self, options: &GrantOptions) -> Result<(), String> {
+        let Subject::Consent { offered, .. } = self.subject else {
+            if *options == GrantOptions::default() {
+                return Ok(());
+            }
+            let rule = "a change is approved whole or not at all";
+            return Err(format!("--only, --ops and --for narrow a consent; {rule}"));
+        };
+        let was_asked = |path: &&AbsPath| self.paths.iter().any(|asked| asked.covers(path));
+        if let Some(stray) = options.only.iter().find(|path| !was_asked(path)) {
+            let rule = "--only takes a requested path, or one beneath it";
+            return Err(format!("{stray} was not asked for; {rule}"));
+        }
+        match options.ops {
+            Some(ops) if !offered.has(ops) => Err(format!("--ops can only choose from {offered}")),
+            _ => Ok(()),
+        }
     }
 }

@@ -2,12 +2,10 @@
 
 use serde_json::value::RawValue;
 
-use super::params::Request;
+use super::params::Method;
 use super::{Files, methods};
 use crate::coordinator::Error;
-use crate::coordinator::grants::Dialect;
-use crate::coordinator::ops::Call;
-use crate::coordinator::prompts::Asking;
+use crate::coordinator::prompts::PromptOptions;
 use crate::mcp::jsonrpc::{Id, RpcError, member};
 
 pub struct Carried {
@@ -63,7 +61,7 @@ fn result_in(line: &[u8]) -> Result<Box<RawValue>, RpcError> {
 impl Files {
     /// Without `waits`, a request that needs the user returns at once.
     pub async fn carry(&self, method: &str, params: Option<&RawValue>, waits: bool) -> Carried {
-        let Some((method, request)) = Request::parse(method, params) else {
+        let Some((method, parsed)) = Method::parse(method, params) else {
             return Carried::failed(RpcError::unknown_method(method));
         };
         let _admitted = self
@@ -71,22 +69,22 @@ impl Files {
             .admit(params.map_or(0, |params| params.get().len()))
             .await;
         let asking = if waits {
-            Asking {
+            PromptOptions {
                 dialog: None,
                 ..self.asking.clone()
             }
         } else {
-            Asking::default()
+            PromptOptions::default()
         };
-        let call = Call::new(self.session, Dialect::Files).asking(asking);
-        let line = methods::answer(&call, &Id::null(), method, &request).await;
+        let request = self.request(method, asking);
+        let line = methods::answer(&request, &Id::null(), &parsed).await;
         match line
             .map_err(RpcError::from)
             .and_then(|line| result_in(&line))
         {
             Ok(result) => Carried {
                 outcome: Ok(result),
-                withdrawal: Box::new(call.withdrawal()),
+                withdrawal: Box::new(request.withdrawal()),
             },
             Err(failure) => Carried::failed(failure),
         }

@@ -1,20 +1,23 @@
-//! Each method: from its parameters to the road, and from the outcome to its result.
+//! Each method: from its parameters to its operation, and from the outcome to its result.
 
 use base64_simd::URL_SAFE_NO_PAD;
 use serde::Serialize;
 use serde_bytes::ByteBuf;
 use serde_json::{Value, json};
 
-use super::params::{self, NewKind, Request};
-use crate::coordinator::grants::AccessRequest;
-use crate::coordinator::ops::{Call, Listing, LockOptions, ReadRange, Readout, Write};
+use super::params::{self, Method, NewKind};
+use crate::coordinator::Cause;
+use crate::coordinator::grants::{AccessRequest, LockOptions};
+use crate::coordinator::ops::{Listing, Readout, WriteOptions};
 use crate::coordinator::{Code, Result};
+use crate::coordinator::{Request, ops};
 use crate::mcp::jsonrpc::{Body, Id};
 use crate::mcp::mime;
 use crate::policy::path::MAX_PATH;
 use crate::policy::{Ops, RelPath};
 use crate::util::escape::clipped;
 use crate::util::timestamp;
+use crate::wire::Read;
 use crate::wire::{
     Content, Data, Encoding, EventKind, Existing, Filter, Gaps, Kind, ListQuery, PageEntry, Place,
     Time,
@@ -25,18 +28,11 @@ const DEFAULT_LENGTH: u64 = 1 << 20;
 const PAGE_NAME_BYTES: usize = 1 << 20;
 
 /// The whole reply line.
-pub async fn answer(
-    call: &Call,
-    id: &Id,
-    method: &str,
-    request: &Result<Request>,
-) -> Result<Vec<u8>> {
-    let line = call
-        .run(method, async || {
-            attempt(call, id, request.as_ref().map_err(Clone::clone)?).await
-        })
+pub async fn answer(request: &Request, id: &Id, parsed: &Result<Method>) -> Result<Vec<u8>> {
+    let line = request
+        .run(async || attempt(request, id, parsed.as_ref().map_err(Clone::clone)?).await)
         .await;
-    let path = request.as_ref().ok().and_then(Request::path);
+    let path = parsed.as_ref().ok().and_then(Method::path);
     line.map_err(|error| {
         path.into_iter().fold(error, |error, path| {
             error.with("path", clipped(path, MAX_PATH))
@@ -44,32 +40,32 @@ pub async fn answer(
     })
 }
 
-async fn attempt(call: &Call, id: &Id, request: &Request) -> Result<Vec<u8>> {
+async fn attempt(request: &Request, id: &Id, parsed: &Method) -> Result<Vec<u8>> {
     let small = |result: Result<Value>| result.map(|result| Body::of(id, &result));
-    match request {
-        Request::Read(params) => read(call, id, params).await,
-        Request::List(params) => list(call, id, params).await,
-        Request::Consent(params) => small(Box::pin(consent(call, params)).await),
-        Request::Write(params) => small(Box::pin(write(call, params)).await),
-        Request::Create(params) => small(Box::pin(create(call, params)).await),
-        Request::Delete(params) => small(Box::pin(delete(call, params)).await),
-        Request::Rename(params) => small(Box::pin(rename(call, params)).await),
-        Request::Watch(params) => small(watch(call, params).await),
-        Request::Unwatch(params) => small(
-            call.unwatch(&params.watch_id)
+    match parsed {
+        Method::Read(params) => read(request, id, params).await,
+        Method::List(params) => list(request, id, params).await,
+        Method::Consent(params) => small(Box::pin(consent(request, params)).await),
+        Method::Write(params) => small(Box::pin(write(request, params)).await),
+        Method::Create(params) => small(Box::pin(create(request, params)).await),
+        Method::Delete(params) => small(Box::pin(delete(request, params)).await),
+        Method::Rename(params) => small(Box::pin(rename(request, params)).await),
+        Method::Watch(params) => small(watch(request, params).await),
+        Method::Unwatch(params) => small(
+            ops::unwatch(request, &params.watch_id)
                 .await
                 .map(|done| json!({"unwatched": done})),
         ),
-        Request::Unlock(params) => small(
-            call.unlock(&params.lock_id)
+        Method::Unlock(params) => small(
+            ops::unlock(request, &params.lock_id)
                 .await
                 .map(|done| json!({"unlocked": done})),
         ),
-        Request::Stat(params) => small(stat(call, params).await),
+        Method::Stat(params) => small(stat(request, params).await),
     }
 }
 
-fn lock_wish(keep: Option<bool>, id: &Option<String>) -> LockOptions {
+fn lock_options(keep: Option<bool>, id: &Option<String>) -> LockOptions {
     LockOptions {
         keep: keep.unwrap_or(false),
         id: id.clone(),
@@ -102,23 +98,23 @@ fn time(time: Time) -> Option<String> {
         .map(timestamp)
 }
 
-async fn consent(call: &Call, params: &params::Consent) -> Result<Value> {
+async fn consent(request: &Request, params: &params::Consent) -> Result<Value> {
     let ops = params
         .operations
         .as_ref()
         .map(Ops::named)
         .transpose()
         .map_err(|cause| Code::InvalidParams.because(cause))?;
-    let consent = call
-        .consent(
-            &AccessRequest {
-                paths: params.requested_paths.clone(),
-                ops,
-                message: params.message.clone().unwrap_or_default(),
-            },
-            true,
-        )
-        .await?;
+    let consent = ops::consent(
+        request,
+        &AccessRequest {
+            paths: params.requested_paths.clone(),
+            ops,
+            message: params.message.clone().unwrap_or_default(),
+        },
+        true,
+    )
+    .await?;
     let approved: Vec<_> = consent.approved.iter().map(|path| path.text()).collect();
     let grants: Vec<_> = consent.grants.iter().map(|grant| grant.info()).collect();
     let mut result =
@@ -132,20 +128,20 @@ async fn consent(call: &Call, params: &params::Consent) -> Result<Value> {
     Ok(result)
 }
 
-async fn read(call: &Call, id: &Id, params: &params::Read) -> Result<Vec<u8>> {
-    let most = call.session.policy.limits.chunk_bytes;
+async fn read(request: &Request, id: &Id, params: &params::Read) -> Result<Vec<u8>> {
+    let most = request.session.policy.limits.chunk_bytes;
     let length = params.length.unwrap_or(DEFAULT_LENGTH).min(most as u64) as usize;
-    let range = ReadRange {
+    let range = Read {
         offset: params.offset.unwrap_or(0),
         length,
         encoding: encoding(&params.encoding),
     };
-    let wish = lock_wish(params.keep_locked, &params.lock_id);
+    let lock = lock_options(params.keep_locked, &params.lock_id);
     let Readout {
         path,
         chunk,
         lock_id,
-    } = call.read(&params.path, range, &wish).await?;
+    } = ops::read(request, &params.path, &range, &lock).await?;
     let mut body = Body::new(id);
     match &chunk.data {
         Data::Text(text) => body.raw("{\"content\":").text(text),
@@ -162,7 +158,7 @@ async fn read(call: &Call, id: &Id, params: &params::Read) -> Result<Vec<u8>> {
     Ok(body.finish())
 }
 
-async fn write(call: &Call, params: &params::Write) -> Result<Value> {
+async fn write(request: &Request, params: &params::Write) -> Result<Value> {
     let place = match (params.offset, params.append.unwrap_or(false)) {
         (Some(_), true) => {
             return Err(Code::InvalidParams.because("give offset or append, not both"));
@@ -190,21 +186,21 @@ async fn write(call: &Call, params: &params::Write) -> Result<Value> {
         .if_version
         .as_ref()
         .and_then(|version| version.parse().ok());
-    let write = Write {
+    let options = WriteOptions {
         place,
         if_version,
-        ..Write::of(content, existing)
+        lock: lock_options(params.keep_locked, &params.lock_id),
+        ..WriteOptions::new(existing)
     };
-    let changed = call
-        .write(
-            &params.path,
-            write,
-            &lock_wish(params.keep_locked, &params.lock_id),
-        )
-        .await?;
+    let changed = match ops::write(request, &params.path, content, options).await {
+        Err(error) if error.code == Code::NotFound && existing == Existing::Required => {
+            return Err(error.adding("To make a new file, pass create: true"));
+        }
+        outcome => outcome?,
+    };
     let version = changed.after.map(|meta| meta.version().to_string());
     Ok(
-        json!({"bytesWritten": changed.staged.length, "lockId": changed.lock_id, "version": version}),
+        json!({"bytesWritten": changed.written[0].length, "lockId": changed.lock_id, "version": version}),
     )
 }
 
@@ -243,7 +239,7 @@ fn listed(entry: &PageEntry) -> ListedEntry<'_> {
     }
 }
 
-async fn list(call: &Call, id: &Id, params: &params::List) -> Result<Vec<u8>> {
+async fn list(request: &Request, id: &Id, params: &params::List) -> Result<Vec<u8>> {
     let position = |cursor: &String| {
         let bytes = URL_SAFE_NO_PAD
             .decode_to_vec(cursor.strip_prefix("after.")?)
@@ -270,10 +266,10 @@ async fn list(call: &Call, id: &Id, params: &params::List) -> Result<Vec<u8>> {
             .as_ref()
             .map(|cursor| position(cursor).ok_or_else(invalid))
             .transpose()?,
-        max_entries: call.session.policy.limits.page_entries,
+        max_entries: request.session.policy.limits.page_entries,
         max_bytes: PAGE_NAME_BYTES,
     };
-    let Listing { page, next, .. } = call.list(&params.path, query).await?;
+    let Listing { page, next, .. } = ops::list(request, &params.path, &query).await?;
     let mut body = Body::new(id);
     body.raw("{\"entries\":")
         .value(&page.entries.iter().map(listed).collect::<Vec<_>>());
@@ -291,44 +287,49 @@ async fn list(call: &Call, id: &Id, params: &params::List) -> Result<Vec<u8>> {
     Ok(body.finish())
 }
 
-async fn create(call: &Call, params: &params::Create) -> Result<Value> {
-    let wish = lock_wish(params.keep_locked, &params.lock_id);
+async fn create(request: &Request, params: &params::Create) -> Result<Value> {
+    let lock = lock_options(params.keep_locked, &params.lock_id);
     let changed = match params.r#type {
-        NewKind::Directory => call.make_folder(&params.path, false, &wish).await?,
+        NewKind::Directory => ops::make_folder(request, &params.path, false, lock).await?,
         NewKind::File => {
-            call.write(
+            let options = WriteOptions {
+                lock: lock,
+                ..WriteOptions::new(Existing::Refused)
+            };
+            ops::write(
+                request,
                 &params.path,
-                Write::of(Content::Bytes(ByteBuf::new()), Existing::Refused),
-                &wish,
+                Content::Bytes(ByteBuf::new()),
+                options,
             )
             .await?
         }
     };
-    Ok(json!({"created": changed.staged.before.is_none(), "lockId": changed.lock_id}))
+    Ok(json!({"created": changed.written[0].is_new, "lockId": changed.lock_id}))
 }
 
-async fn delete(call: &Call, params: &params::Delete) -> Result<Value> {
-    let wish = lock_wish(params.keep_locked, &params.lock_id);
-    let lock_id = call
-        .delete(&params.path, params.recursive == Some(true), &wish)
-        .await?;
+async fn delete(request: &Request, params: &params::Delete) -> Result<Value> {
+    let lock = lock_options(params.keep_locked, &params.lock_id);
+    let lock_id = ops::delete(request, &params.path, params.recursive == Some(true), lock)
+        .await?
+        .lock_id;
     Ok(json!({"deleted": true, "lockId": lock_id}))
 }
 
-async fn rename(call: &Call, params: &params::Rename) -> Result<Value> {
-    let wish = lock_wish(params.keep_locked, &params.lock_id);
-    let lock_id = call
-        .rename(
-            &params.old_path,
-            &params.new_path,
-            params.overwrite == Some(true),
-            &wish,
-        )
-        .await?;
+async fn rename(request: &Request, params: &params::Rename) -> Result<Value> {
+    let lock = lock_options(params.keep_locked, &params.lock_id);
+    let overwrite = params.overwrite == Some(true);
+    let lock_id =
+        match ops::rename(request, &params.old_path, &params.new_path, overwrite, lock).await {
+            Err(error) if matches!(error.cause, Cause::Replaceable) => {
+                return Err(error.adding("To replace it, pass overwrite: true"));
+            }
+            outcome => outcome?,
+        };
     Ok(json!({"renamed": true, "lockId": lock_id}))
 }
 
-async fn watch(call: &Call, params: &params::Watch) -> Result<Value> {
+async fn watch(request: &Request, params: &params::Watch) -> Result<Value> {
     let every = [EventKind::Modified, EventKind::Created, EventKind::Deleted];
     let wanted = every.into_iter().filter(|kind| {
         params
@@ -336,18 +337,18 @@ async fn watch(call: &Call, params: &params::Watch) -> Result<Value> {
             .as_ref()
             .is_none_or(|named| named.contains(kind))
     });
-    let id = call
-        .watch(
-            &params.path,
-            params.recursive == Some(true),
-            wanted.collect(),
-        )
-        .await?;
+    let id = ops::watch(
+        request,
+        &params.path,
+        params.recursive == Some(true),
+        wanted.collect(),
+    )
+    .await?;
     Ok(json!({"watching": true, "watchId": id}))
 }
 
-async fn stat(call: &Call, params: &params::Stat) -> Result<Value> {
-    let meta = call.stat(&params.path).await?;
+async fn stat(request: &Request, params: &params::Stat) -> Result<Value> {
+    let meta = ops::stat(request, &params.path).await?;
     let version = meta.version().to_string();
     Ok(
         json!({"type": type_name(meta.kind), "size": meta.size, "modified": time(meta.modified), "version": version}),

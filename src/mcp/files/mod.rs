@@ -10,20 +10,20 @@ use serde_json::json;
 use serde_json::value::RawValue;
 
 use super::jsonrpc::{Admission, Id, RpcError, notification};
-use crate::coordinator::grants::Dialect;
-use crate::coordinator::ops::Call;
-use crate::coordinator::prompts::{Asking, Dialog};
-use crate::coordinator::{Frontend, Notice, Session};
+use crate::coordinator::Session;
+use crate::coordinator::grants::{Frontend, Notice, RelativePaths};
+use crate::coordinator::prompts::{Dialog, PromptOptions};
+use crate::coordinator::{LockWait, Request, RequestOptions};
 use crate::io::{Outbox, Recall};
 use crate::util::timestamp;
 pub use carried::Carried;
-use params::Request;
+use params::Method;
 pub use params::is_method;
 
 pub struct Files {
     session: &'static Session,
     outbox: Rc<Outbox>,
-    asking: Asking,
+    asking: PromptOptions,
     pub admission: Admission,
 }
 
@@ -34,7 +34,7 @@ impl Files {
         outbox: Rc<Outbox>,
         dialog: Option<Rc<dyn Dialog>>,
     ) -> Rc<Files> {
-        let asking = Asking {
+        let asking = PromptOptions {
             dialog,
             timeout: session.policy.limits.answer_wait,
             only_for_dialog: false,
@@ -45,8 +45,18 @@ impl Files {
             asking,
             admission: Admission::default(),
         });
-        session.attach(files.clone());
+        session.peer.attach(files.clone());
         files
+    }
+
+    fn request(&self, method: &'static str, prompt: PromptOptions) -> Request {
+        let options = RequestOptions {
+            relative_paths: RelativePaths::ByName,
+            lock_wait: LockWait::Brief,
+            prompt,
+            ..RequestOptions::default()
+        };
+        Request::new(self.session, method, options)
     }
 
     /// Starts answering a request. Returns once there is room for it, which is what slows a flood.
@@ -56,17 +66,15 @@ impl Files {
             .admission
             .admit(params.map_or(0, |params| params.get().len()))
             .await;
-        let Some((method, request)) = Request::parse(method, params) else {
+        let Some((method, parsed)) = Method::parse(method, params) else {
             return self.outbox.send(RpcError::unknown_method(method).line(&id));
         };
-        let (call, outbox) = (
-            Call::new(self.session, Dialect::Files).asking(self.asking.clone()),
-            Rc::clone(&self.outbox),
-        );
+        let request = self.request(method, self.asking.clone());
+        let outbox = Rc::clone(&self.outbox);
         tokio::task::spawn_local(async move {
-            match methods::answer(&call, &id, method, &request).await {
+            match methods::answer(&request, &id, &parsed).await {
                 Ok(line) => {
-                    let withdrawal = call.withdrawal();
+                    let withdrawal = request.withdrawal();
                     let recall: Recall =
                         Box::new(move || withdrawal().map(|error| RpcError::from(error).line(&id)));
                     outbox.send_recallable(line, Some(recall));
@@ -83,6 +91,10 @@ impl Frontend for Files {
         &self.outbox
     }
 
+    fn how_to_ask(&self) -> &'static str {
+        super::HOW_TO_ASK
+    }
+
     fn notify(&self, notice: Notice) {
         match notice {
             Notice::Changed { watch, path, kind } => {
@@ -91,8 +103,9 @@ impl Frontend for Files {
                 let (grants, at) = (&self.session.grants, watch.at.clone());
                 let (revocations, changed) = (grants.revocations(), at.path().join(path));
                 let withdrawn = move || {
-                    at.grant().ended().is_some()
-                        || grants.revocations() != revocations && grants.is_revoked(&changed)
+                    at.grant().check_live().is_err()
+                        || grants.revocations() != revocations
+                            && grants.revocation_of(&changed).is_some()
                 };
                 let line = notification("notifications/files/changed", &params);
                 self.outbox
@@ -100,7 +113,7 @@ impl Frontend for Files {
             }
             Notice::Revoked { grant, reason } => {
                 let params =
-                    json!({"grantId": grant.id, "path": grant.path.text(), "reason": reason});
+                    json!({"grantId": grant.id, "path": grant.path().text(), "reason": reason});
                 self.outbox
                     .send(notification("notifications/files/revoked", &params));
             }
@@ -109,7 +122,7 @@ impl Frontend for Files {
                 locks,
                 watches,
             } => {
-                let params = json!({"grantId": grant.id, "path": grant.path.text(), "lockIds": locks, "watchIds": watches});
+                let params = json!({"grantId": grant.id, "path": grant.path().text(), "lockIds": locks, "watchIds": watches});
                 self.outbox
                     .send(notification("notifications/files/lost", &params));
             }

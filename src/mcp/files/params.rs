@@ -24,7 +24,7 @@ macro_rules! methods {
         )*
 
         #[derive(Debug)]
-        pub enum Request {
+        pub enum Method {
             $($name($name),)*
         }
 
@@ -33,11 +33,11 @@ macro_rules! methods {
             matches!(method, $($method)|*)
         }
 
-        impl Request {
+        impl Method {
             /// `None` for a method that is not ours.
-            pub fn parse(method: &str, params: Option<&RawValue>) -> Option<(&'static str, Result<Request>)> {
+            pub fn parse(method: &str, params: Option<&RawValue>) -> Option<(&'static str, Result<Method>)> {
                 match method {
-                    $($method => Some(($method, parse(method, params).map(Request::$name))),)*
+                    $($method => Some(($method, parse(method, params).map(Method::$name))),)*
                     _ => None,
                 }
             }
@@ -107,19 +107,19 @@ fn parse<T: DeserializeOwned>(method: &str, params: Option<&RawValue>) -> Result
     parsed.map_err(|cause| Code::InvalidParams.because(tamed(cause)))
 }
 
-impl Request {
+impl Method {
     /// As the peer spelled it.
     pub fn path(&self) -> Option<&str> {
         match self {
-            Request::Read(Read { path, .. })
-            | Request::Write(Write { path, .. })
-            | Request::List(List { path, .. })
-            | Request::Create(Create { path, .. })
-            | Request::Delete(Delete { path, .. })
-            | Request::Rename(Rename { old_path: path, .. })
-            | Request::Watch(Watch { path, .. })
-            | Request::Stat(Stat { path, .. }) => Some(path),
-            Request::Consent(_) | Request::Unwatch(_) | Request::Unlock(_) => None,
+            Method::Read(Read { path, .. })
+            | Method::Write(Write { path, .. })
+            | Method::List(List { path, .. })
+            | Method::Create(Create { path, .. })
+            | Method::Delete(Delete { path, .. })
+            | Method::Rename(Rename { old_path: path, .. })
+            | Method::Watch(Watch { path, .. })
+            | Method::Stat(Stat { path, .. }) => Some(path),
+            Method::Consent(_) | Method::Unwatch(_) | Method::Unlock(_) => None,
         }
     }
 }

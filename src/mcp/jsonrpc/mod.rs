@@ -40,7 +40,7 @@ pub async fn serve(
     }
     if session.mode == Mode::Serve || outbox.closed.is_raised() {
         // A dialog's answer would have come on this input. The broker's come from the terminal.
-        session.stop_waiting();
+        session.prompts.hung_up.raise();
     }
     admission.all_answered().await;
     outbox.close();

@@ -74,6 +74,7 @@ impl From<Error> for RpcError {
             code,
             message,
             mut data,
+            ..
         } = error;
         data.insert("code".into(), code.name().into());
         RpcError {

@@ -6,9 +6,8 @@ use std::rc::Rc;
 use super::respond::Responder;
 use super::{Params, Server};
 use crate::coordinator::Result;
-use crate::coordinator::grants::Dialect;
-use crate::coordinator::ops::Call;
-use crate::coordinator::prompts::Asking;
+use crate::coordinator::prompts::PromptOptions;
+use crate::coordinator::{Request, RequestOptions};
 use crate::io::Recall;
 use crate::mcp::dialog::{self, Capabilities};
 use crate::mcp::era::Era;
@@ -81,11 +80,12 @@ impl Server {
             .capabilities
             .filter(|_| era == Era::Modern)
             .map(ToOwned::to_owned);
-        let call = Rc::new(
-            Call::new(session, Dialect::Tools)
-                .reporting(on_progress)
-                .asking(self.asking(era)),
-        );
+        let options = RequestOptions {
+            prompt: self.asking(era),
+            on_progress,
+            ..RequestOptions::default()
+        };
+        let call = Rc::new(Request::new(session, tool.name, options));
         self.running
             .borrow_mut()
             .insert(id.clone(), Rc::clone(&call));
@@ -93,15 +93,10 @@ impl Server {
         let (server, max_bytes) = (Rc::clone(self), session.policy.limits.output_bytes);
         tokio::task::spawn_local(async move {
             let outcome = call
-                .run(tool.name, async || {
-                    tool.prepare(session.policy, &arguments)?(&call).await
-                })
+                .run(async || tool.prepare(session.policy, &arguments)?(&call).await)
                 .await;
             server.running.borrow_mut().remove(&id);
-            let question = outcome
-                .as_ref()
-                .err()
-                .and_then(|error| dialog::question_of(session, error));
+            let question = outcome.as_ref().err().and_then(dialog::question_of);
             match question.filter(|_| Capabilities::read(capabilities.as_deref()).dialog) {
                 _ if call.cancelled.is_raised() => {}
                 Some(question) => responder.send(&id, dialog::input_required(&id, &question), None),
@@ -121,16 +116,16 @@ impl Server {
     }
 
     /// A call waits only while a dialog is open. Otherwise it fails at once, with the command to pass on.
-    fn asking(&self, era: Era) -> Asking {
+    fn asking(&self, era: Era) -> PromptOptions {
         let policy = self.session.policy;
         if era == Era::Modern
             || !self.dialogs.capabilities.get().dialog
             || policy.settings.terminal_only
         {
-            return Asking::default();
+            return PromptOptions::default();
         }
         let timeout = policy.limits.request_life + std::time::Duration::from_secs(1);
-        Asking {
+        PromptOptions {
             dialog: Some(self.dialogs.clone()),
             timeout,
             only_for_dialog: true,

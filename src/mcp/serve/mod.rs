@@ -16,8 +16,8 @@ use super::dialog::{Capabilities, Dialogs};
 use super::era::{self, Era, Implementation, Meta};
 use super::jsonrpc::{self, Admission, Body, Id, Message, RpcError};
 use super::tools::{self, TOOLS};
-use crate::coordinator::ops::Call;
-use crate::coordinator::{Frontend, Notice, Session};
+use crate::coordinator::grants::{Frontend, Notice};
+use crate::coordinator::{Request, Session};
 use crate::io::{Outbox, Pipe};
 use respond::Responder;
 
@@ -25,7 +25,7 @@ struct Server {
     session: &'static Session,
     outbox: Rc<Outbox>,
     admission: Admission,
-    running: RefCell<BTreeMap<Id, Rc<Call>>>,
+    running: RefCell<BTreeMap<Id, Rc<Request>>>,
     dialogs: Rc<Dialogs>,
     roots_request: RefCell<Option<Id>>,
     /// What `initialize` agreed on.
@@ -52,6 +52,7 @@ struct Params<'a> {
 
 pub async fn run(session: &'static Session, input: Pipe, output: Pipe) -> Result<(), String> {
     session
+        .manager
         .grant_policy()
         .await
         .map_err(|error| error.message)?;
@@ -65,7 +66,7 @@ pub async fn run(session: &'static Session, input: Pipe, output: Pipe) -> Result
         running: RefCell::default(),
         version: Cell::new(era::HANDSHAKE_VERSIONS[0]),
     });
-    session.attach(server.clone());
+    session.peer.attach(server.clone());
     jsonrpc::serve(
         session,
         input,
@@ -80,6 +81,10 @@ pub async fn run(session: &'static Session, input: Pipe, output: Pipe) -> Result
 impl Frontend for Server {
     fn outbox(&self) -> &Outbox {
         &self.outbox
+    }
+
+    fn how_to_ask(&self) -> &'static str {
+        super::HOW_TO_ASK
     }
 
     /// Tools keep no locks or watches, and a revoked path explains itself when it is next used.
@@ -157,7 +162,7 @@ impl Server {
             .client_info
             .as_ref()
             .or(params.meta.as_ref().and_then(|meta| meta.client.as_ref()));
-        client.inspect(|client| self.session.introduce(&client.name));
+        client.inspect(|client| self.session.prompts.introduce(&client.name));
         let result = match (method, era) {
             ("tools/call", _) => {
                 return self

@@ -7,9 +7,9 @@ use serde_json::json;
 use serde_json::value::RawValue;
 
 use super::Server;
-use crate::coordinator::grants::{AccessRequest, Dialect};
-use crate::coordinator::ops::Call;
-use crate::coordinator::prompts::Asking;
+use crate::coordinator::grants::{AccessRequest, RelativePaths};
+use crate::coordinator::prompts::PromptOptions;
+use crate::coordinator::{Request, RequestOptions, ops};
 use crate::mcp::jsonrpc::{self, Id};
 use crate::policy::Ops;
 
@@ -44,8 +44,8 @@ impl Server {
             .map(|root| root.uri);
         let is_new = |uri: &String| {
             let path = session
-                .grants
-                .locate(uri, Dialect::Tools)
+                .resolver
+                .locate(uri, RelativePaths::InFirstFolder)
                 .ok()
                 .filter(|_| uri.starts_with("file://"));
             let is_granted = |path| session.grants.all().iter().any(|grant| grant.covers(path));
@@ -57,19 +57,27 @@ impl Server {
         if paths.is_empty() {
             return;
         }
-        let wish = AccessRequest {
+        let wanted = AccessRequest {
             paths,
             ops: Some(Ops::ALL),
             message: "The host lists this as a workspace root".into(),
         };
-        let call = Call::new(session, Dialect::Tools).asking(Asking {
+        let prompt = PromptOptions {
             dialog: Some(self.dialogs.clone()),
-            ..Asking::default()
-        });
+            ..PromptOptions::default()
+        };
+        let request = Request::new(
+            session,
+            "roots/list",
+            RequestOptions {
+                prompt,
+                ..RequestOptions::default()
+            },
+        );
         tokio::task::spawn_local(async move {
-            call.run("roots/list", async || call.consent(&wish, false).await)
-                .await
-                .map(drop)
+            let _ = request
+                .run(async || ops::consent(&request, &wanted, false).await)
+                .await;
         });
     }
 }

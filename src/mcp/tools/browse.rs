@@ -4,10 +4,11 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::args::{Count, Flag, List, Schema, arguments};
+use super::hints::with_lookalike;
 use super::page::{self, Lines, budget};
-use super::read::advised;
-use crate::coordinator::ops::{Call, Listing};
+use crate::coordinator::ops::Listing;
 use crate::coordinator::{Code, Result};
+use crate::coordinator::{Request, ops};
 use crate::policy::{AbsPath, Ops, RelPath};
 use crate::util::escape::{Escaped, clipped};
 use crate::wire::{Filter, Gaps, Kind, ListQuery, PageEntry, SearchQuery};
@@ -20,7 +21,7 @@ const MAX_CONTEXT: u64 = 50;
 
 /// A page's worth of a walk.
 pub fn query(
-    call: &Call,
+    request: &Request,
     max_depth: Count,
     filter: Filter,
     cursor: Option<&str>,
@@ -35,8 +36,8 @@ pub fn query(
         filter,
         with_meta: false,
         after: cursor.map(page::position).transpose()?,
-        max_entries: budget(call) / 8,
-        max_bytes: budget(call),
+        max_entries: budget(request) / 8,
+        max_bytes: budget(request),
     })
 }
 
@@ -61,8 +62,11 @@ fn relative_glob(glob: String, folder: &str) -> String {
     rest.map_or(glob.clone(), String::from)
 }
 
-pub async fn walk(call: &Call, path: &str, query: ListQuery) -> Result<Listing> {
-    advised(call, path, call.list(path, query).await).await
+pub async fn walk(request: &Request, path: &str, query: ListQuery) -> Result<Listing> {
+    with_lookalike(request, path, async |path| {
+        ops::list(request, path, &query).await
+    })
+    .await
 }
 
 fn tag(kind: Kind) -> &'static str {
@@ -85,14 +89,14 @@ fn fill(listing: &Listing, mut push: impl FnMut(&PageEntry) -> bool) -> Option<S
 
 arguments!(Listed { path: String = "", cursor: Option<String> = CURSOR });
 
-pub async fn list(call: &Call, args: Listed) -> Result<String> {
+pub async fn list(request: &Request, args: Listed) -> Result<String> {
     let query = query(
-        call,
+        request,
         Count(Some(1)),
         Filter::default(),
         args.cursor.as_deref(),
     )?;
-    let (listing, mut lines) = (walk(call, &args.path, query).await?, Lines::new(call));
+    let (listing, mut lines) = (walk(request, &args.path, query).await?, Lines::new(request));
     let cursor = fill(&listing, |entry| {
         lines.push_after(tag(entry.kind), Escaped(&entry.path))
     });
@@ -114,12 +118,12 @@ impl Schema for SortBy {
 
 arguments!(Sized { path: String = "", sort_by: Option<SortBy> = "", cursor: Option<String> = CURSOR });
 
-pub async fn list_with_sizes(call: &Call, args: Sized) -> Result<String> {
+pub async fn list_with_sizes(request: &Request, args: Sized) -> Result<String> {
     let cursor = args.cursor.filter(|cursor| !cursor.is_empty());
     let skip: usize = cursor.map_or(Ok(0), |cursor| {
         cursor.parse().map_err(|_| page::bad_cursor())
     })?;
-    let max_entries = call.session.policy.limits.tree_entries.min(100_000);
+    let max_entries = request.session.policy.limits.tree_entries.min(100_000);
     let query = ListQuery {
         max_depth: 1,
         with_meta: true,
@@ -127,7 +131,7 @@ pub async fn list_with_sizes(call: &Call, args: Sized) -> Result<String> {
         max_bytes: 8 << 20,
         ..ListQuery::default()
     };
-    let Listing { page: found, .. } = walk(call, &args.path, query).await?;
+    let Listing { page: found, .. } = walk(request, &args.path, query).await?;
     let bytes = |entry: &PageEntry| {
         entry
             .meta
@@ -141,7 +145,7 @@ pub async fn list_with_sizes(call: &Call, args: Sized) -> Result<String> {
         entries.sort_by_key(|entry| std::cmp::Reverse(bytes(entry)));
     }
 
-    let mut lines = Lines::new(call);
+    let mut lines = Lines::new(request);
     let mut push = |entry: &&PageEntry| {
         let size = if entry.kind == Kind::Folder {
             String::new()
@@ -196,15 +200,15 @@ fn glob_hint(glob: &str) -> &'static str {
     }
 }
 
-pub async fn find(call: &Call, args: Find) -> Result<String> {
+pub async fn find(request: &Request, args: Find) -> Result<String> {
     let hint = glob_hint(&args.pattern);
     let filter = filter(
         Some(relative_glob(args.pattern, &args.path)),
         args.exclude_patterns,
         args.include_ignored,
     );
-    let query = query(call, args.max_depth, filter, args.cursor.as_deref())?;
-    let (listing, mut lines) = (walk(call, &args.path, query).await?, Lines::new(call));
+    let query = query(request, args.max_depth, filter, args.cursor.as_deref())?;
+    let (listing, mut lines) = (walk(request, &args.path, query).await?, Lines::new(request));
     let cursor = fill(&listing, |entry| {
         lines.push(listing.folder.join(&entry.path))
     });
@@ -231,7 +235,7 @@ fn line_position(cursor: &str) -> Result<(RelPath, u64)> {
     ))
 }
 
-pub async fn search(call: &Call, args: Search) -> Result<String> {
+pub async fn search(request: &Request, args: Search) -> Result<String> {
     let context = args.context.0.unwrap_or(0).min(MAX_CONTEXT) as usize;
     let glob = args
         .glob
@@ -250,10 +254,13 @@ pub async fn search(call: &Call, args: Search) -> Result<String> {
             .filter(|cursor| !cursor.is_empty())
             .map(line_position)
             .transpose()?,
-        max_bytes: budget(call),
+        max_bytes: budget(request),
     };
-    let (top, matches) = advised(call, &args.path, call.search(&args.path, query).await).await?;
-    let mut lines = Lines::new(call);
+    let (top, matches) = with_lookalike(request, &args.path, async |path| {
+        ops::search(request, path, &query).await
+    })
+    .await?;
+    let mut lines = Lines::new(request);
     let mut last: Option<(&RelPath, u64)> = None;
     for (file, line) in matches
         .files
@@ -293,13 +300,18 @@ pub fn limits_of(ops: Ops) -> String {
     }
 }
 
-pub async fn allowed(call: &Call, _: Nothing) -> Result<String> {
-    let mut lines = Lines::new(call);
+pub async fn allowed(request: &Request, _: Nothing) -> Result<String> {
+    let mut lines = Lines::new(request);
     lines.push("Allowed directories:");
-    for grant in call.session.grants.all() {
-        let spellings: Vec<&AbsPath> = call.session.policy.aliases.spellings(&grant.path).collect();
-        for path in spellings.into_iter().chain([&grant.path]) {
-            lines.push(format_args!("{path}{}", limits_of(grant.ops)));
+    for grant in request.session.grants.all() {
+        let spellings: Vec<&AbsPath> = request
+            .session
+            .policy
+            .aliases
+            .spellings(grant.path())
+            .collect();
+        for path in spellings.into_iter().chain([grant.path()]) {
+            lines.push(format_args!("{path}{}", limits_of(grant.ops())));
         }
     }
     Ok(if lines.is_full {

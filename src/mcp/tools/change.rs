@@ -1,10 +1,12 @@
 //! Tools that change files.
 
 use super::args::{Flag, List, arguments};
+use super::hints::{advise, refuse_twin_parent, with_lookalike};
 use super::page::budget;
-use super::read::advised;
-use crate::coordinator::ops::{Call, Changed, LockOptions, Write};
+use crate::coordinator::grants::LockOptions;
+use crate::coordinator::ops::{Applied, Preview, WriteOptions, Written};
 use crate::coordinator::{Code, Result};
+use crate::coordinator::{Request, ops};
 use crate::util::escape::{Escaped, clipped};
 use crate::wire::{Content, Edit, Existing, Place, Version};
 
@@ -19,8 +21,8 @@ fn version(text: Option<String>) -> Option<Version> {
 }
 
 /// Room for the hunks, once each file's header has its share.
-fn diff_bytes(call: &Call, paths: &[&str]) -> usize {
-    let base = call
+fn diff_bytes(request: &Request, paths: &[&str]) -> usize {
+    let base = request
         .session
         .policy
         .entries
@@ -29,49 +31,41 @@ fn diff_bytes(call: &Call, paths: &[&str]) -> usize {
         .max()
         .unwrap_or(0);
     let headers: usize = paths.iter().map(|path| 3 * (path.len() + base) + 140).sum();
-    budget(call).saturating_sub(headers).max(256)
+    budget(request).saturating_sub(headers).max(256)
 }
 
-/// Says where the whole of a diff that was cut can be seen.
-fn name_show_command(call: &Call, changed: &mut Changed) {
-    let is_cut = |diff: &&mut String| {
-        diff.lines()
+/// The writes, each diff that was cut saying where the whole of it can be seen.
+fn with_show_command(applied: Applied) -> Vec<Written> {
+    let Applied {
+        change_id,
+        mut written,
+        ..
+    } = applied;
+    for Written { diff, .. } in &mut written {
+        let is_cut = diff
+            .lines()
             .next_back()
-            .is_some_and(|line| line.starts_with("\\ Cut: "))
-    };
-    if let Some((diff, id)) = changed
-        .staged
-        .diff
-        .as_mut()
-        .filter(is_cut)
-        .zip(call.change_id())
-    {
-        diff.insert_str(diff.len() - 1, &format!("; `grantfs show {id}` has them"));
+            .is_some_and(|line| line.starts_with("\\ Cut: "));
+        if let Some(id) = change_id.as_ref().filter(|_| is_cut) {
+            diff.insert_str(diff.len() - 1, &format!("; `grantfs show {id}` has them"));
+        }
     }
+    written
 }
 
 /// In the official server's form.
-fn fenced_diff(changed: &Changed, max_bytes: usize) -> String {
+fn fenced_diff(changed: &Written, max_bytes: usize) -> String {
     let fenced = fence(changed, max_bytes);
     if fenced.len() <= max_bytes {
         return fenced;
     }
     // A very long path, or a very long run of backticks, leaves no room for the usual form.
-    let hunks = clipped(
-        changed.staged.diff.as_deref().unwrap_or_default(),
-        max_bytes - 100,
-    );
+    let hunks = clipped(&changed.diff, max_bytes - 100);
     format!("{hunks}\n[Cut: the diff's header is left out]")
 }
 
-fn fence(changed: &Changed, max_bytes: usize) -> String {
-    let (path, hunks) = (
-        &changed.path,
-        clipped(
-            changed.staged.diff.as_deref().unwrap_or_default(),
-            max_bytes,
-        ),
-    );
+fn fence(changed: &Written, max_bytes: usize) -> String {
+    let (path, hunks) = (&changed.path, clipped(&changed.diff, max_bytes));
     let diff = format!(
         "Index: {path}\n{}\n--- {path}\toriginal\n+++ {path}\tmodified\n{hunks}",
         "=".repeat(67)
@@ -89,7 +83,7 @@ arguments!(WriteFile {
     if_version: Option<String> = IF_VERSION,
 });
 
-pub async fn write(call: &Call, args: WriteFile) -> Result<String> {
+pub async fn write(request: &Request, args: WriteFile) -> Result<String> {
     let (content, place) = match args.append.0 {
         true => (Content::LikeFile(args.content), Place::End),
         false => (
@@ -97,28 +91,28 @@ pub async fn write(call: &Call, args: WriteFile) -> Result<String> {
             Place::Whole,
         ),
     };
-    let (dry_run, if_version) = (args.dry_run.0, version(args.if_version));
+    let dry_run = args.dry_run.0;
     let diff_bytes = if dry_run {
-        diff_bytes(call, &[&args.path])
+        diff_bytes(request, &[&args.path])
     } else {
         0
     };
-    let write = Write {
+    let options = WriteOptions {
         place,
         make_parents: true,
-        if_version,
-        diff_bytes,
-        dry_run,
-        ..Write::of(content, Existing::Allowed)
+        if_version: version(args.if_version),
+        preview: Preview {
+            diff_bytes,
+            dry_run,
+        },
+        ..WriteOptions::new(Existing::Allowed)
     };
-    let changed = call
-        .write(&args.path, write, &LockOptions::default())
-        .await?;
-    Ok(if dry_run {
-        fenced_diff(&changed, budget(call))
-    } else {
-        format!("Successfully wrote to {}", Escaped(args.path))
-    })
+    refuse_twin_parent(request, &args.path).await?;
+    let applied = ops::write(request, &args.path, content, options).await?;
+    if dry_run {
+        return Ok(fenced_diff(&applied.written[0], budget(request)));
+    }
+    Ok(format!("Successfully wrote to {}", Escaped(args.path)))
 }
 
 arguments!(OneEdit {
@@ -149,28 +143,33 @@ arguments!(EditFile {
     if_version: Option<String> = IF_VERSION,
 });
 
-pub async fn edit(call: &Call, args: EditFile) -> Result<String> {
-    let (diff_bytes, if_version) = (diff_bytes(call, &[&args.path]), version(args.if_version));
-    let write = Write::of(Content::Edits(edits(args.edits)?), Existing::Required);
-    let write = Write {
-        if_version,
-        diff_bytes,
-        dry_run: args.dry_run.0,
-        ..write
+pub async fn edit(request: &Request, args: EditFile) -> Result<String> {
+    let diff_bytes = diff_bytes(request, &[&args.path]);
+    let options = WriteOptions {
+        if_version: version(args.if_version),
+        preview: Preview {
+            diff_bytes,
+            dry_run: args.dry_run.0,
+        },
+        ..WriteOptions::new(Existing::Required)
     };
-    let mut changed = call
-        .write(&args.path, write, &LockOptions::default())
-        .await?;
-    name_show_command(call, &mut changed);
-    Ok(fenced_diff(&changed, budget(call)))
+    let outcome = ops::write(
+        request,
+        &args.path,
+        Content::Edits(edits(args.edits)?),
+        options,
+    )
+    .await;
+    let applied = advise(request, outcome, Some("To make a new file, use write_file")).await?;
+    Ok(fenced_diff(&with_show_command(applied)[0], budget(request)))
 }
 
 arguments!(FileEdits { path: String = "", edits: List<OneEdit> = "" });
 arguments!(EditFiles { files: List<FileEdits> = "", dry_run: Flag = DRY_RUN });
 
-pub async fn edit_many(call: &Call, args: EditFiles) -> Result<String> {
+pub async fn edit_many(request: &Request, args: EditFiles) -> Result<String> {
     let diff_bytes = diff_bytes(
-        call,
+        request,
         &args
             .files
             .0
@@ -184,14 +183,20 @@ pub async fn edit_many(call: &Call, args: EditFiles) -> Result<String> {
         .into_iter()
         .map(|file| Ok((file.path, edits(file.edits)?)))
         .collect::<Result<_>>()?;
-    let mut changes = call.edit_files(files, args.dry_run.0, diff_bytes).await?;
-    changes
-        .iter_mut()
-        .for_each(|changed| name_show_command(call, changed));
+    let outcome = ops::edit_files(
+        request,
+        files,
+        Preview {
+            diff_bytes,
+            dry_run: args.dry_run.0,
+        },
+    )
+    .await;
+    let changes = with_show_command(advise(request, outcome, None).await?);
     let mut text = String::new();
     for (index, changed) in changes.iter().enumerate() {
-        let diff = fenced_diff(changed, budget(call) - 100);
-        if index > 0 && text.len() + diff.len() + 100 > budget(call) {
+        let diff = fenced_diff(changed, budget(request) - 100);
+        if index > 0 && text.len() + diff.len() + 100 > budget(request) {
             return Ok(text
                 + &format!(
                     "[Cut: the diffs of {} more files are not shown]",
@@ -205,9 +210,9 @@ pub async fn edit_many(call: &Call, args: EditFiles) -> Result<String> {
 
 arguments!(Folder { path: String = "" });
 
-pub async fn make_folder(call: &Call, args: Folder) -> Result<String> {
-    call.make_folder(&args.path, true, &LockOptions::default())
-        .await?;
+pub async fn make_folder(request: &Request, args: Folder) -> Result<String> {
+    refuse_twin_parent(request, &args.path).await?;
+    ops::make_folder(request, &args.path, true, LockOptions::default()).await?;
     Ok(format!(
         "Successfully created directory {}",
         Escaped(args.path)
@@ -219,16 +224,18 @@ arguments!(Move {
     destination: String = NEW_PATH
 });
 
-pub async fn rename(call: &Call, args: Move) -> Result<String> {
-    let moved = call
-        .rename(
-            &args.source,
+pub async fn rename(request: &Request, args: Move) -> Result<String> {
+    let rename = async |source: &str| {
+        ops::rename(
+            request,
+            source,
             &args.destination,
             false,
-            &LockOptions::default(),
+            LockOptions::default(),
         )
-        .await;
-    advised(call, &args.source, moved).await?;
+        .await
+    };
+    with_lookalike(request, &args.source, rename).await?;
     Ok(format!(
         "Successfully moved {} to {}",
         Escaped(args.source),
@@ -242,14 +249,10 @@ arguments!(Copy {
     recursive: Flag = "Needed for a folder"
 });
 
-pub async fn copy(call: &Call, args: Copy) -> Result<String> {
-    advised(
-        call,
-        &args.source,
-        call.copy(&args.source, &args.destination, args.recursive.0)
-            .await,
-    )
-    .await?;
+pub async fn copy(request: &Request, args: Copy) -> Result<String> {
+    let copy =
+        async |source: &str| ops::copy(request, source, &args.destination, args.recursive.0).await;
+    with_lookalike(request, &args.source, copy).await?;
     Ok(format!(
         "Successfully copied {} to {}",
         Escaped(args.source),
@@ -262,13 +265,14 @@ arguments!(Delete {
     recursive: Flag = RECURSIVE
 });
 
-pub async fn delete(call: &Call, args: Delete) -> Result<String> {
-    advised(
-        call,
+pub async fn delete(request: &Request, args: Delete) -> Result<String> {
+    let outcome = ops::delete(
+        request,
         &args.path,
-        call.delete(&args.path, args.recursive.0, &LockOptions::default())
-            .await,
+        args.recursive.0,
+        LockOptions::default(),
     )
-    .await?;
+    .await;
+    advise(request, outcome, None).await?;
     Ok(format!("Successfully deleted {}", Escaped(args.path)))
 }

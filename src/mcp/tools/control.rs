@@ -6,8 +6,8 @@ use super::args::{Count, List, arguments};
 use super::browse::limits_of;
 use super::page::Lines;
 use crate::coordinator::grants::{AccessRequest, Grant};
-use crate::coordinator::ops::Call;
-use crate::coordinator::{Code, Result};
+use crate::coordinator::{Code, Error, Result};
+use crate::coordinator::{Request, ops};
 use crate::policy::Ops;
 use crate::state::undo::format::parse_change_id;
 use crate::wire::Gaps;
@@ -18,13 +18,10 @@ arguments!(Changes {
     cursor: Count = super::browse::CURSOR
 });
 
-pub async fn changes(call: &Call, args: Changes) -> Result<String> {
+pub async fn changes(request: &Request, args: Changes) -> Result<String> {
     let below = args.cursor.0.unwrap_or(u64::MAX);
-    let (changes, mut lines) = (
-        call.changes(MAX_CHANGES + 1, |change| change.number < below)
-            .await?,
-        Lines::new(call),
-    );
+    let changes = ops::own_changes(request, MAX_CHANGES + 1, below).await?;
+    let mut lines = Lines::new(request);
     let mut shown = 0;
     for change in changes.iter().take(MAX_CHANGES) {
         let state = if change.is_undone { " (undone)" } else { "" };
@@ -47,19 +44,21 @@ pub async fn changes(call: &Call, args: Changes) -> Result<String> {
 
 arguments!(Undo { id: Option<String> = "From list_changes; by default the last change" });
 
-pub async fn undo(call: &Call, args: Undo) -> Result<String> {
+pub async fn undo(request: &Request, args: Undo) -> Result<String> {
     let own = |id: String| match parse_change_id(&id) {
-        Some((session, number)) if session == call.session.id => Ok(number),
+        Some((session, number)) if session == request.session.id => Ok(number),
         _ => Err(Code::NotFound
             .because("this session has no change with that id; list_changes shows them")),
     };
-    let (change, leftovers) = call
-        .undo_own(args.id.filter(|id| !id.is_empty()).map(own).transpose()?)
-        .await?;
-    let mut lines = Lines::new(call);
+    let number = args.id.filter(|id| !id.is_empty()).map(own).transpose()?;
+    let Some((change, undone)) = ops::undo_own(request, number).await? else {
+        return Err(Code::NotFound
+            .because("this session has no such change to undo; list_changes shows them"));
+    };
+    let mut lines = Lines::new(request);
     lines.push(format_args!("Undid {}: {}", change.id, change.summary()));
-    leftovers
-        .0
+    undone
+        .leftovers
         .iter()
         .for_each(|note| _ = lines.push(format_args!("[{note}]")));
     Ok(lines.text)
@@ -71,7 +70,7 @@ arguments!(Access {
     reason: Option<String> = "Shown to the user",
 });
 
-pub async fn request_access(call: &Call, args: Access) -> Result<String> {
+pub async fn request_access(request: &Request, args: Access) -> Result<String> {
     let named = args
         .operations
         .filter(|list| !list.0.is_empty())
@@ -79,14 +78,14 @@ pub async fn request_access(call: &Call, args: Access) -> Result<String> {
     let ops = named
         .transpose()
         .map_err(|cause| Code::InvalidParams.because(cause))?;
-    let wish = AccessRequest {
+    let wanted = AccessRequest {
         paths: vec![args.path],
         ops,
         message: args.reason.unwrap_or_default(),
     };
-    let consent = call.consent(&wish, false).await?;
+    let consent = ops::consent(request, &wanted, false).await?;
     if let Some(question) = consent.pending {
-        return Err(question.pending());
+        return Err(Error::pending(question));
     }
     if consent.grants.is_empty() {
         return Err(Code::Denied.because(
@@ -103,7 +102,7 @@ pub async fn request_access(call: &Call, args: Access) -> Result<String> {
             .expires_at
             .map(|time| format!(" until {time}"))
             .unwrap_or_default();
-        format!("Granted: {}{}{until}", grant.path, limits_of(grant.ops))
+        format!("Granted: {}{}{until}", grant.path(), limits_of(grant.ops()))
     };
     Ok(consent
         .grants

@@ -4,6 +4,7 @@ mod args;
 mod browse;
 mod change;
 mod control;
+mod hints;
 mod page;
 mod read;
 mod tree;
@@ -12,7 +13,7 @@ use std::pin::Pin;
 
 use serde_json::{Value, json};
 
-use crate::coordinator::ops::Call;
+use crate::coordinator::Request;
 use crate::coordinator::{Code, Result};
 use crate::policy::{ChangeKinds, Ops, Policy};
 use args::Schema;
@@ -32,7 +33,7 @@ impl From<String> for Output {
 type Running<'a> = Pin<Box<dyn Future<Output = Result<Output>> + 'a>>;
 
 /// A call whose arguments have been read.
-pub type Prepared = Box<dyn for<'a> FnOnce(&'a Call) -> Running<'a>>;
+pub type Prepared = Box<dyn for<'a> FnOnce(&'a Request) -> Running<'a>>;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Effect {
@@ -60,8 +61,8 @@ macro_rules! tool {
             schema: <$arguments>::schema,
             parse: |json| {
                 let arguments: $arguments = args::parse(json)?;
-                Ok(Box::new(|call| {
-                    Box::pin(async move { $run(call, arguments).await.map(Output::from) })
+                Ok(Box::new(|request| {
+                    Box::pin(async move { $run(request, arguments).await.map(Output::from) })
                 }))
             },
         }

@@ -6,7 +6,7 @@ use percent_encoding::{percent_decode_str, percent_encode_byte};
 use serde_bytes::ByteBuf;
 use serde_json::json;
 
-use crate::coordinator::ops::Call;
+use crate::coordinator::Request;
 use crate::coordinator::{Code, Result};
 use crate::policy::RelPath;
 use crate::util::escape::is_unsafe;
@@ -17,8 +17,8 @@ const NOTE_BYTES: usize = 320;
 const MAX_BYTES: usize = 800 * 1024;
 
 /// The bound for a reply made of names, matches or diffs.
-pub fn budget(call: &Call) -> usize {
-    call.session.policy.limits.output_bytes.min(MAX_BYTES)
+pub fn budget(request: &Request) -> usize {
+    request.session.policy.limits.output_bytes.min(MAX_BYTES)
 }
 
 /// Lines, up to the bound.
@@ -29,10 +29,10 @@ pub struct Lines {
 }
 
 impl Lines {
-    pub fn new(call: &Call) -> Lines {
+    pub fn new(request: &Request) -> Lines {
         Lines {
             text: String::new(),
-            room: budget(call) - NOTE_BYTES,
+            room: budget(request) - NOTE_BYTES,
             is_full: false,
         }
     }

@@ -6,14 +6,18 @@ use serde_json::json;
 
 use super::Output;
 use super::args::{Count, List, arguments};
+use super::hints::with_lookalike;
 use super::page::{budget, size};
+use crate::coordinator::grants::LockOptions;
 use crate::coordinator::grants::file_uri;
-use crate::coordinator::ops::{Call, LockOptions, ReadRange, Readout};
+use crate::coordinator::ops::Readout;
 use crate::coordinator::{Code, Result};
+use crate::coordinator::{Request, ops};
 use crate::mcp::jsonrpc::Body;
 use crate::mcp::mime;
 use crate::policy::limits::REPLY_BYTES;
 use crate::util::escape::{Escaped, clipped};
+use crate::wire::Read;
 use crate::wire::{Cut, Data, Encoding, Excerpt, Kind, Selection, TextQuery, Time};
 
 /// Base64 adds a third, and the result is sent twice.
@@ -107,21 +111,20 @@ fn with_note(excerpt: Excerpt, selection: Selection, had_start_byte: bool, tool:
     text
 }
 
-/// Adds to a "not found" how else `path` may be spelled.
-pub async fn advised<T>(call: &Call, path: &str, outcome: Result<T>) -> Result<T> {
-    match outcome {
-        Err(error) => Err(Box::pin(call.advise_on_spelling(error, path)).await),
-        done => done,
-    }
+async fn excerpt(request: &Request, path: &str, query: TextQuery) -> Result<Excerpt> {
+    with_lookalike(request, path, async |path| {
+        ops::read_text(request, path, query).await
+    })
+    .await
 }
 
-pub async fn text(call: &Call, args: Text) -> Result<String> {
+pub async fn text(request: &Request, args: Text) -> Result<String> {
     let args = args.continued();
     let query = TextQuery {
         selection: args.selection()?,
-        max_bytes: call.session.policy.limits.output_bytes,
+        max_bytes: request.session.policy.limits.output_bytes,
     };
-    let mut excerpt = advised(call, &args.path, call.read_text(&args.path, query).await).await?;
+    let mut excerpt = excerpt(request, &args.path, query).await?;
     // As the official server does, for a tail only.
     if args.tail.0.is_some() {
         excerpt.text = excerpt.text.replace("\r\n", "\n");
@@ -143,12 +146,12 @@ pub async fn text(call: &Call, args: Text) -> Result<String> {
 
 arguments!(Multiple { paths: List<String> = "" });
 
-pub async fn multiple(call: &Call, args: Multiple) -> Result<String> {
-    let (all, mut room) = (args.paths.0, budget(call) - 200);
+pub async fn multiple(request: &Request, args: Multiple) -> Result<String> {
+    let (all, mut room) = (args.paths.0, budget(request) - 200);
     if all.is_empty() {
         return Err(Code::InvalidParams.because("paths must list at least one file"));
     }
-    call.queue_for(&all).await?;
+    ops::queue_reads(request, &all).await?;
     let read = async |path: &str, share: usize| {
         let label = Escaped(clipped(path, 300)).to_string();
         let query = TextQuery {
@@ -157,10 +160,7 @@ pub async fn multiple(call: &Call, args: Multiple) -> Result<String> {
                 .saturating_sub(label.len() + 8)
                 .max(SMALLEST_SHARE / 2),
         };
-        match call
-            .part(async { advised(call, path, call.read_text(path, query).await).await })
-            .await
-        {
+        match request.part(excerpt(request, path, query)).await {
             Ok(excerpt) => (
                 excerpt.cut.is_some(),
                 format!(
@@ -241,14 +241,14 @@ impl Media {
     }
 }
 
-pub async fn media(call: &Call, args: OnePath) -> Result<Media> {
-    let range = ReadRange {
+pub async fn media(request: &Request, args: OnePath) -> Result<Media> {
+    let range = Read {
         offset: 0,
         length: MAX_MEDIA_BYTES,
         encoding: Encoding::Bytes,
     };
-    let readout = call.read(&args.path, range, &LockOptions::default()).await;
-    let Readout { path, chunk, .. } = advised(call, &args.path, readout).await?;
+    let read = async |path: &str| ops::read(request, path, &range, LockOptions::BRIEF).await;
+    let Readout { path, chunk, .. } = with_lookalike(request, &args.path, read).await?;
     match chunk.data {
         Data::Bytes(bytes) if chunk.eof => Ok(Media {
             uri: file_uri(&path),
@@ -270,8 +270,11 @@ fn date(time: Time) -> String {
         .map_or("unknown".into(), |time| time.strftime(format).to_string())
 }
 
-pub async fn info(call: &Call, args: OnePath) -> Result<String> {
-    let (meta, facts) = advised(call, &args.path, call.describe(&args.path).await).await?;
+pub async fn info(request: &Request, args: OnePath) -> Result<String> {
+    let (meta, facts) = with_lookalike(request, &args.path, async |path| {
+        ops::describe(request, path).await
+    })
+    .await?;
     let mut lines = vec![
         format!("size: {}", meta.size),
         format!("created: {}", date(meta.created.unwrap_or(meta.modified))),

@@ -5,8 +5,8 @@ use serde::Serialize;
 use super::args::{Count, Flag, List, arguments};
 use super::browse::{self, CURSOR, DEPTH, EXCLUDES, IGNORED};
 use super::page::{self, budget};
+use crate::coordinator::Request;
 use crate::coordinator::Result;
-use crate::coordinator::ops::Call;
 use crate::policy::path::components;
 use crate::wire::{Kind, PageEntry};
 
@@ -55,19 +55,19 @@ fn cost(name: &str, depth: usize, is_folder: bool) -> usize {
     serde_json::Value::from(name).to_string().len() + lines * 4 * depth + punctuation
 }
 
-pub async fn tree(call: &Call, args: Tree) -> Result<String> {
+pub async fn tree(request: &Request, args: Tree) -> Result<String> {
     let filter = browse::filter(None, args.exclude_patterns, args.include_ignored);
-    let mut query = browse::query(call, args.max_depth, filter, args.cursor.as_deref())?;
-    query.max_entries = budget(call) / 40;
+    let mut query = browse::query(request, args.max_depth, filter, args.cursor.as_deref())?;
+    query.max_entries = budget(request) / 40;
     let max_depth = query.max_depth;
-    let found = browse::walk(call, &args.path, query).await?.page;
+    let found = browse::walk(request, &args.path, query).await?.page;
 
     let (mut top, mut bytes, mut shown) = (Vec::new(), 400, 0);
     for entry in &found.entries {
         let name = String::from_utf8_lossy(entry.path.name());
         let needed = cost(&name, entry.path.depth(), true) + entry.path.bytes().len();
-        let is_too_deep = entry.path.depth() > call.session.policy.limits.walk_depth;
-        if is_too_deep || shown > 0 && bytes + needed > budget(call) {
+        let is_too_deep = entry.path.depth() > request.session.policy.limits.walk_depth;
+        if is_too_deep || shown > 0 && bytes + needed > budget(request) {
             break;
         }
         bytes += insert(&mut top, entry, max_depth);
@@ -87,7 +87,7 @@ pub async fn tree(call: &Call, args: Tree) -> Result<String> {
     }));
     let indented = serde_json::to_string_pretty(&top).unwrap_or_default();
     // Far down, the indentation of a single entry's folders can be more than a reply holds.
-    Ok(if indented.len() <= budget(call) {
+    Ok(if indented.len() <= budget(request) {
         indented
     } else {
         serde_json::to_string(&top).unwrap_or_default()

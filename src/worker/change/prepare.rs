@@ -94,10 +94,13 @@ fn expectation(change: &Change) -> Expectation {
                 writing: Some(how),
             }
         }
-        Change::MakeFolder { make_parents } => Expectation {
+        Change::MakeFolder {
+            make_parents,
+            existing,
+        } => Expectation {
             follow: true,
             make_parents,
-            ..on_name(Existing::Allowed)
+            ..on_name(existing)
         },
         Change::Remove | Change::Rename { .. } | Change::Hold | Change::SetFolderMode(_) => {
             on_name(Existing::Required)
@@ -154,7 +157,7 @@ fn describe_loss(
     path: &RelPath,
     target: &Target,
     action: &Action,
-    staged: &mut Prepared,
+    prepared: &mut Prepared,
 ) -> Result<(), WorkerError> {
     let loses_all = matches!(
         action,
@@ -165,11 +168,11 @@ fn describe_loss(
             | Action::Hold
             | Action::Adopt(..)
     );
-    staged.is_open = target.file.is_some();
+    prepared.is_open = target.file.is_some();
     match (target.meta.kind, &target.file) {
-        (Kind::Link, _) => staged.link_target = Some(fs.link_target(path)?.into()),
+        (Kind::Link, _) => prepared.link_target = Some(fs.link_target(path)?.into()),
         (Kind::File, Some(file)) if loses_all && target.meta.size <= INLINE_BYTES => {
-            staged.old_bytes = Some(read_at(file.as_fd(), 0, target.meta.size as usize)?.into());
+            prepared.old_bytes = Some(read_at(file.as_fd(), 0, target.meta.size as usize)?.into());
         }
         _ => {}
     }
@@ -177,32 +180,48 @@ fn describe_loss(
 }
 
 impl PreparedChanges {
-    pub fn stage(
+    pub fn add(
         &mut self,
         context: &Context,
         locks: &Locks,
         id: RequestId,
-        stage: Prepare,
+        place: wire::Target,
+        mut request: Prepare,
     ) -> Result<Prepared, WorkerError> {
-        let (fs, expected) = (&context.fs, expectation(&stage.change));
-        let target = match (fs.look(&stage.path, expected.follow)?, expected.existing) {
+        // Where only `create` is granted, a file that exists is in the way.
+        if let Change::Write {
+            existing,
+            place: Place::Whole | Place::At(_) | Place::End,
+            ..
+        } = &mut request.change
+            && !place.ops.has(Ops::WRITE)
+        {
+            *existing = Existing::Refused;
+        }
+        let (fs, expected) = (&context.fs, expectation(&request.change));
+        let target = match (
+            fs.look(&place.scope.path, expected.follow)?,
+            expected.existing,
+        ) {
             (None, Existing::Required) => return Err(Errno::NOENT.into()),
             (None, _) => None,
             (Some(_), Existing::Refused) => return Err(Errno::EXIST.into()),
-            (Some(meta), _) => Some(self.lock_target(fs, locks, &stage, meta, expected.writing)?),
+            (Some(meta), _) => {
+                Some(self.lock_target(fs, locks, &place, &request, meta, expected.writing)?)
+            }
         };
         let before = target.as_ref().map(|target| target.meta);
         let version = before.as_ref().map(Meta::version);
         // An editor takes no lock, so even a locked file may have changed since its holder read it.
-        let last_seen = locks.held(stage.locking).map(|(_, meta)| meta.version());
-        if [stage.if_version, last_seen]
+        let last_seen = locks.held(place.locking).map(|(_, meta)| meta.version());
+        if [request.if_version, last_seen]
             .iter()
             .any(|expected| expected.is_some() && *expected != version)
         {
             return Err(WorkerError::Stale(version));
         }
         let missing_parents = if before.is_none() {
-            missing_parents(fs, &stage.path)?
+            missing_parents(fs, &place.scope.path)?
         } else {
             0
         };
@@ -210,24 +229,21 @@ impl PreparedChanges {
             return Err(WorkerError::NoParent);
         }
 
-        let mut staged = Prepared {
+        let mut prepared = Prepared {
             before,
             missing_parents,
             ..Prepared::default()
         };
-        let action = self.prepare(context, stage.change, target.as_ref(), &mut staged)?;
-        let Prepare {
-            path,
-            locking,
-            batch,
-            ..
-        } = stage;
+        let action = self.prepare(context, request.change, target.as_ref(), &mut prepared)?;
+        let path = place.scope.path;
+        let locking = place.locking;
+        let batch = request.batch;
         if let Some(target) = &target {
-            describe_loss(fs, &path, target, &action, &mut staged)?;
+            describe_loss(fs, &path, target, &action, &mut prepared)?;
         }
         let mut rest_of_diff = String::new();
-        if let Some(diff) = &mut staged.diff {
-            staged.diff_length = diff.len();
+        if let Some(diff) = &mut prepared.diff {
+            prepared.diff_length = diff.len();
             rest_of_diff = diff.split_off(diff.floor_char_boundary(DIFF_BLOCK_BYTES));
         }
         let pending = Pending {
@@ -240,23 +256,24 @@ impl PreparedChanges {
             rest_of_diff,
         };
         self.pending.insert(id, pending);
-        Ok(staged)
+        Ok(prepared)
     }
 
     fn lock_target(
         &self,
         fs: &Fs,
         locks: &Locks,
-        stage: &Prepare,
+        place: &wire::Target,
+        request: &Prepare,
         seen: Meta,
         how: Option<How>,
     ) -> Result<Target, WorkerError> {
         let exists_already =
-            matches!(stage.change, Change::MakeFolder { .. }) && stage.locking == Locking::Brief;
+            matches!(request.change, Change::MakeFolder { .. }) && place.locking == Locking::Brief;
         let opened = if exists_already {
             None
         } else {
-            open_target(fs, &stage.path, seen.kind, how)?
+            open_target(fs, &place.scope.path, seen.kind, how)?
         };
         let Some(file) = opened else {
             return Ok(Target {
@@ -273,12 +290,12 @@ impl PreparedChanges {
         let in_batch = self
             .pending
             .values()
-            .filter(|other| other.batch == stage.batch);
+            .filter(|other| other.batch == request.batch);
         let batch_locks = in_batch
             .filter_map(|other| other.target.as_ref())
             .filter_map(|t| Some((t.lock.as_ref()?, &t.meta)));
         let mut ours = locks
-            .held(stage.locking)
+            .held(place.locking)
             .map(|(lock, meta)| (lock, meta))
             .into_iter()
             .chain(batch_locks);
@@ -286,7 +303,7 @@ impl PreparedChanges {
             Some((lock, _)) => (Arc::clone(lock), meta),
             None => (
                 Arc::clone(&file),
-                lock_named(fs, &stage.path, file.as_fd())?,
+                lock_named(fs, &place.scope.path, file.as_fd())?,
             ),
         };
         Ok(Target {
@@ -301,9 +318,9 @@ impl PreparedChanges {
         context: &Context,
         change: Change,
         target: Option<&Target>,
-        staged: &mut Prepared,
+        prepared: &mut Prepared,
     ) -> Result<Action, WorkerError> {
-        let kind = staged.before.map(|meta| meta.kind);
+        let kind = prepared.before.map(|meta| meta.kind);
         Ok(match change {
             Change::Write {
                 content,
@@ -324,8 +341,9 @@ impl PreparedChanges {
                     diff,
                     is_unchanged,
                 } = writing.work_out(content)?;
-                (staged.length, staged.digest) = (bytes.len() as u64, Some(wire::digest(&bytes)));
-                (staged.diff, staged.is_unchanged) = (diff, is_unchanged);
+                (prepared.length, prepared.digest) =
+                    (bytes.len() as u64, Some(wire::digest(&bytes)));
+                (prepared.diff, prepared.is_unchanged) = (diff, is_unchanged);
                 Action::Write { bytes, place }
             }
             Change::MakeFolder { .. } if kind.is_some_and(|kind| kind != Kind::Folder) => {
@@ -350,11 +368,11 @@ impl PreparedChanges {
                     .ok_or(WorkerError::Failed("nothing was uploaded".into()))?;
                 if context.fs.ops.has(Ops::READ) {
                     let mut hasher = Sha256::new();
-                    staged.length = for_each_block(temp.file(), |_, block| {
+                    prepared.length = for_each_block(temp.file(), |_, block| {
                         hasher.update(block);
                         Ok(())
                     })?;
-                    staged.digest = Some(hasher.finalize().into());
+                    prepared.digest = Some(hasher.finalize().into());
                 }
                 Action::Adopt(temp, attributes)
             }
@@ -385,7 +403,7 @@ impl PreparedChanges {
         Ok(())
     }
 
-    /// Reads the file that a staged change is about to alter, while it is locked.
+    /// Reads the file that a prepared change is about to alter, while it is locked.
     pub fn read_before(
         &self,
         id: RequestId,

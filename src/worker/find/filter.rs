@@ -1,46 +1,53 @@
-use crate::policy::RelPath;
-use crate::policy::path::loose;
-use crate::wire::{self, Kind, Scope};
+//! Leaves out of a walk what the peer may not know of.
+
+use crate::policy::{
+    AbsPath, Coverage, Operation, Ops, RelPath, Restriction, Source, View, decide,
+};
+use crate::wire::{Kind, Scope};
 use crate::worker::Context;
 
-/// Leaves out what the peer may not know of: temp files, denied paths, and narrower or revoked ones.
+/// Asks `decide` about each name: temp files, denied paths, and narrower or revoked ones fail.
 pub struct EntryFilter {
     context: &'static Context,
-    start: RelPath,
-    excluded: Vec<Vec<u8>>,
+    start: AbsPath,
+    grant: Coverage,
+    restrictions: Vec<Restriction>,
 }
 
 impl EntryFilter {
     pub fn new(context: &'static Context, scope: &Scope) -> EntryFilter {
-        let absolute = |path: &RelPath| loose(context.folder_path.join(path).bytes()).into_owned();
+        let folder = &context.folder_path;
+        let excluded = |path| Restriction {
+            path: folder.join(path),
+            ops: Ops::NONE,
+            source: Source::Revoked("excluded"),
+        };
         EntryFilter {
             context,
-            start: scope.path.clone(),
-            excluded: scope.excluded.iter().map(absolute).collect(),
+            start: folder.join(&scope.path),
+            grant: Coverage {
+                path: folder.clone(),
+                is_folder: true,
+                ops: Ops::LIST,
+                by_user: false,
+            },
+            restrictions: scope.excluded.iter().map(excluded).collect(),
         }
     }
 
     /// The test for the entries of `folder`, which is relative to the scope's path.
     pub fn shows_in(&self, folder: &RelPath) -> impl FnMut(&[u8], Kind) -> bool {
-        let mut path = self
-            .context
-            .folder_path
-            .join(&self.start)
-            .join(folder)
-            .bytes()
-            .to_vec();
-        path.push(b'/');
-        let base = path.len();
+        let view = View {
+            rules: &self.context.policy.rules,
+            grant: Some(&self.grant),
+            restrictions: &self.restrictions,
+        };
+        let mut path = self.start.join(folder);
         move |name, kind| {
-            path.truncate(base);
-            path.extend_from_slice(name);
-            let is_excluded = || {
-                !self.excluded.is_empty()
-                    && self.excluded.iter().any(|each| **each == *loose(&path))
-            };
-            !(wire::is_temp_name(name)
-                || self.context.policy.rules.hides_entry(&path, kind.shape())
-                || is_excluded())
+            path.push(name);
+            let decision = decide(view, &path, kind.into(), Operation::Visit(Ops::LIST));
+            path.pop();
+            decision.is_ok()
         }
     }
 }

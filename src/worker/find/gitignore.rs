@@ -9,7 +9,7 @@ use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
 use super::git_pattern;
 use crate::policy::path::beneath;
-use crate::policy::{FileKind, Ops, RelPath};
+use crate::policy::{FileKind, Ops, RelPath, decide_read};
 use crate::sandbox::pinned::How;
 use crate::worker::Context;
 use crate::worker::fs::read_at;
@@ -68,11 +68,12 @@ impl Ignores {
     }
 
     fn with_file(self, context: &Context, folder: &RelPath, file: &RelPath) -> Ignores {
-        let is_hidden = context
-            .policy
-            .rules
-            .denies_read(&context.folder_path.join(file), FileKind::File)
-            .is_some();
+        let is_hidden = decide_read(
+            &context.policy.rules,
+            &context.folder_path.join(file),
+            FileKind::File,
+        )
+        .is_err();
         if is_hidden || !context.fs.ops.has(Ops::READ) {
             return self;
         }

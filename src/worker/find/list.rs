@@ -6,39 +6,36 @@ use super::globs::Globs;
 use super::page::{FirstResults, reaches_past};
 use super::walk::{self, Folder, Options, Visitor};
 use crate::policy::RelPath;
-use crate::wire::{Gaps, Kind, List, Page, PageEntry, Reply, WorkerError};
+use crate::wire::{Gaps, Kind, ListQuery, Page, PageEntry, Reply, Scope, WorkerError};
 use crate::worker::pool::{Job, lock};
 
 struct Lister {
-    request: List,
+    start: RelPath,
+    query: ListQuery,
     glob: Option<Globs>,
     results: Mutex<FirstResults<Kind>>,
 }
 
-pub fn start(job: Arc<Job>, request: List) -> Result<(), WorkerError> {
-    let query = &request.query;
-    let options = Options::filtered(job.context, &request.scope, &query.filter, query.max_depth)?;
+pub fn start(job: Arc<Job>, scope: Scope, query: ListQuery) -> Result<(), WorkerError> {
+    let options = Options::filtered(job.context, &scope, &query.filter, query.max_depth)?;
     let glob = Globs::new(query.filter.glob.as_deref())?;
     let results = Mutex::new(FirstResults::new(query.max_entries, query.max_bytes));
-    walk::start(
-        job,
-        request.scope.path.clone(),
-        options,
-        Lister {
-            request,
-            glob,
-            results,
-        },
-    )
+    let lister = Lister {
+        start: scope.path.clone(),
+        query,
+        glob,
+        results,
+    };
+    walk::start(job, scope.path, options, lister)
 }
 
 impl Visitor for Lister {
     fn enters(&self, folder: &RelPath) -> bool {
-        reaches_past(folder, self.request.query.after.as_ref()) && lock(&self.results).wants(folder)
+        reaches_past(folder, self.query.after.as_ref()) && lock(&self.results).wants(folder)
     }
 
     fn visit<'a>(&self, _: &Job, folder: &Folder, entries: impl Iterator<Item = (&'a [u8], Kind)>) {
-        let after = self.request.query.after.as_ref();
+        let after = self.query.after.as_ref();
         let paths = entries.map(|(name, kind)| (folder.path.child(name), kind));
         let paths = paths.filter(|(path, _)| {
             self.glob
@@ -60,14 +57,9 @@ impl Visitor for Lister {
 
     fn finish(&self, job: &Job, gaps: Gaps) -> Result<Reply, WorkerError> {
         let (results, more) = lock(&self.results).take();
-        let look = |path: &RelPath| {
-            job.context
-                .fs
-                .look(&self.request.scope.path.join(path), false)
-                .ok()?
-        };
+        let look = |path: &RelPath| job.context.fs.look(&self.start.join(path), false).ok()?;
         let entry = |(path, kind)| {
-            let meta = if self.request.query.with_meta {
+            let meta = if self.query.with_meta {
                 look(&path).map(Box::new)
             } else {
                 None

@@ -19,7 +19,7 @@ use crate::policy::{Ops, RelPath};
 use crate::sandbox::pinned::{How, Name};
 use crate::util::escape::clipped;
 use crate::wire::{
-    FileMatches, Gaps, Kind, MatchedLine, Matches, Reply, Search, SearchQuery, WorkerError,
+    FileMatches, Gaps, Kind, MatchedLine, Matches, Reply, Scope, SearchQuery, WorkerError,
 };
 use crate::worker::pool::{Job, lock};
 use crate::worker::text::charset::{self, Layout};
@@ -71,8 +71,8 @@ fn compile(query: &SearchQuery) -> Result<RegexMatcher, WorkerError> {
     })
 }
 
-pub fn start(job: Arc<Job>, request: Search) -> Result<(), WorkerError> {
-    let (context, Search { scope, query }) = (job.context, request);
+pub fn start(job: Arc<Job>, scope: Scope, query: SearchQuery) -> Result<(), WorkerError> {
+    let context = job.context;
     let search = ContentSearch {
         matcher: compile(&query)?,
         glob: Globs::new(query.filter.glob.as_deref())?,

@@ -6,9 +6,9 @@ use std::sync::{Arc, Mutex};
 use rustix::io::Errno;
 
 use super::walk::{self, Folder, Options, Visitor};
-use crate::policy::{AbsPath, Ops, RelPath};
+use crate::policy::{Ops, RelPath, Transfer, decide_transfer};
 use crate::sandbox::pinned::How;
-use crate::wire::{self, Gaps, Kind, Obstacle, Reply, Scanned, TreeEntry, TreeScan, WorkerError};
+use crate::wire::{Gaps, Kind, Obstacle, Reply, Scanned, TreeEntry, TreeScan, WorkerError};
 use crate::worker::Context;
 use crate::worker::locks::try_lock;
 use crate::worker::pool::{Job, lock};
@@ -20,6 +20,7 @@ const READ_TRIES: usize = 32;
 
 struct Scanner {
     context: &'static Context,
+    top: RelPath,
     request: TreeScan,
     found: Mutex<Found>,
 }
@@ -33,14 +34,15 @@ struct Found {
     is_outdated: bool,
 }
 
-pub fn start(job: Arc<Job>, request: TreeScan) -> Result<(), WorkerError> {
+pub fn start(job: Arc<Job>, path: RelPath, request: TreeScan) -> Result<(), WorkerError> {
     let context = job.context;
-    let top = context.fs.look(&request.path, false)?.ok_or(Errno::NOENT)?;
+    let top = context.fs.look(&path, false)?.ok_or(Errno::NOENT)?;
     if top.kind == Kind::Folder && !context.fs.ops.has(Ops::LIST) {
         return Err(Errno::ACCESS.into());
     }
     let scanner = Scanner {
         context,
+        top: path,
         request,
         found: Mutex::default(),
     };
@@ -53,7 +55,7 @@ pub fn start(job: Arc<Job>, request: TreeScan) -> Result<(), WorkerError> {
         max_depth: usize::MAX,
         ..Options::default()
     };
-    walk::start(job, scanner.request.path.clone(), options, scanner)
+    walk::start(job, scanner.top.clone(), options, scanner)
 }
 
 impl Scanner {
@@ -64,23 +66,18 @@ impl Scanner {
     }
 
     fn breaks_a_rule(&self, path: &RelPath, kind: Kind) -> bool {
-        let source = self.context.folder_path.join(&self.request.path).join(path);
-        let destination = self
-            .request
-            .destination
-            .as_ref()
-            .map(|top| AbsPath::root().join(top).join(path));
-        let rules = &self.context.policy.rules;
-        rules
-            .forbidding_transfer(
-                &source,
-                destination.as_ref(),
-                self.request.removing,
-                kind.shape(),
-            )
-            .is_some()
-            || kind == Kind::Link
-                && destination.is_some_and(|path| rules.forbidding_link(&path).is_some())
+        let top = self.context.folder_path.join(&self.top);
+        decide_transfer(
+            &self.context.policy.rules,
+            (&top, &self.request.transfer),
+            path,
+            kind.into(),
+        )
+        .is_err()
+    }
+
+    fn removes(&self) -> bool {
+        !matches!(self.request.transfer, Transfer::CopyTo(_))
     }
 
     fn consider(&self, path: RelPath, kind: Kind) {
@@ -133,17 +130,14 @@ impl Scanner {
     }
 
     fn inspect(&self, path: &RelPath, kind: Kind) -> Result<Option<TreeEntry>, Obstacle> {
-        let (fs, full) = (&self.context.fs, self.request.path.join(path));
+        let (fs, full) = (&self.context.fs, self.top.join(path));
         if self.breaks_a_rule(path, kind) {
             return Err(Obstacle::Rule);
         }
         let mut readable = true;
         if kind == Kind::File && !self.request.held.contains(&full) {
             match self.open_to_read(&full) {
-                Ok(file)
-                    if try_lock(file.as_fd(), self.request.removing)
-                        == Err(WorkerError::Locked) =>
-                {
+                Ok(file) if try_lock(file.as_fd(), self.removes()) == Err(WorkerError::Locked) => {
                     return Err(Obstacle::Locked);
                 }
                 Ok(file) if fs.check_links(file.as_fd()).is_err() => {
@@ -167,7 +161,7 @@ impl Scanner {
         if meta.kind != kind {
             return self.lose(path, &WorkerError::Raced);
         }
-        if !readable && self.request.destination.is_some() {
+        if !readable && !matches!(self.request.transfer, Transfer::Delete) {
             return Err(Obstacle::Unreadable);
         }
         let target = if kind == Kind::Link {
@@ -195,7 +189,7 @@ impl Visitor for Scanner {
         folder: &Folder,
         entries: impl Iterator<Item = (&'a [u8], Kind)>,
     ) {
-        let empties_it = self.request.removing && self.request.with_entries;
+        let empties_it = self.removes() && self.request.with_entries;
         let is_read_only = || {
             self.context
                 .fs
@@ -210,7 +204,7 @@ impl Visitor for Scanner {
             if !self.enters(folder.path) || job.is_cancelled() {
                 return;
             }
-            if !wire::is_temp_name(name) {
+            if !crate::policy::path::is_temp_name(name) {
                 self.consider(folder.path.child(name), kind);
             }
             job.advance(1);

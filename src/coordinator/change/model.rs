@@ -1,69 +1,54 @@
-//! The files as they will be partway through an undo: the disk, with the actions planned so far laid over it.
+//! The files as they will be partway through an undo: the disk, with the steps planned so far laid over it.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use rustix::io::Errno;
 use sha2::{Digest as _, Sha256};
 
-use super::restorers::{Restorers, behind_a_link};
-use super::unreadable;
-use crate::coordinator::Result;
-use crate::coordinator::grants::Need;
-use crate::policy::{AbsPath, Ops};
+use super::plan::{Expected, Stored};
+use crate::coordinator::error::{Code, Error, Result};
+use crate::coordinator::grants::{Checked, LockOptions, Need};
+use crate::coordinator::request::Request;
+use crate::policy::{AbsPath, FileKind, Ops};
 use crate::state::hex;
-use crate::state::undo::format::Saved;
-use crate::state::undo::history::History;
-use crate::wire::{Detail, Examined, Kind, Version};
+use crate::wire::spawn::Role;
+use crate::wire::{Detail, Encoding, Examine, Examined, Kind, Read, WorkerError};
 
 const BLOCK_BYTES: u64 = 1 << 20;
 
-/// Bytes in an undo store.
-#[derive(Clone, Copy)]
-pub struct Stored<'a> {
-    pub history: &'a History,
-    pub saved: &'a Saved,
-}
-
-/// What an action must find at its path, or else another program has changed it since the plan was made.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Expected {
-    Version(Version),
-    /// Whatever the action with this index left there.
-    LeftBy(usize),
-}
-
 /// Where a file's bytes, or a folder's entries, are while the plan is being made.
 #[derive(Clone)]
-pub enum Origin<'a> {
+pub enum Origin {
     Disk(AbsPath),
-    Store(Stored<'a>),
+    Store(Stored),
     /// A folder or a link that the plan makes.
     New,
 }
 
 /// A file, a folder or a link.
 #[derive(Clone)]
-pub struct Node<'a> {
+pub struct Node {
     pub kind: Kind,
-    pub origin: Origin<'a>,
+    pub origin: Origin,
     pub expected: Expected,
     pub mode: u32,
     pub group: u32,
     pub size: u64,
     pub target: Vec<u8>,
     /// Bytes that lie over the origin's, each with its offset, the topmost last.
-    pub patches: Vec<(u64, Stored<'a>)>,
+    pub patches: Vec<(u64, Stored)>,
     /// How many entries a folder has gained, or lost.
     gained: i64,
 }
 
-impl<'a> Node<'a> {
-    /// One that the action with this index makes.
-    pub fn new(kind: Kind, mode: u32, action: usize) -> Node<'a> {
+impl Node {
+    /// One that the step with this index makes.
+    pub fn new(kind: Kind, mode: u32, step: usize) -> Node {
         Node {
             kind,
             origin: Origin::New,
-            expected: Expected::LeftBy(action),
+            expected: Expected::LeftBy(step),
             mode,
             group: 0,
             size: 0,
@@ -73,7 +58,7 @@ impl<'a> Node<'a> {
         }
     }
 
-    fn on_disk(path: AbsPath, Examined { meta, target, .. }: Examined) -> Node<'a> {
+    fn on_disk(path: AbsPath, Examined { meta, target, .. }: Examined) -> Node {
         Node {
             origin: Origin::Disk(path),
             expected: Expected::Version(meta.version()),
@@ -85,26 +70,65 @@ impl<'a> Node<'a> {
     }
 
     /// Whoever owns it. Where only some may write, the kernel has the last word.
-    pub fn is_writable(&self) -> bool {
-        self.mode & 0o222 != 0
+    pub fn file_size(&self) -> u64 {
+        if self.kind == Kind::File {
+            self.size
+        } else {
+            0
+        }
     }
 }
 
 pub struct Model<'a> {
-    restorers: &'a Restorers<'a>,
+    request: &'a Request,
     /// By the path's bytes, so that a folder's contents lie together. `None` where nothing is.
-    known: BTreeMap<Vec<u8>, Option<Node<'a>>>,
+    known: BTreeMap<Vec<u8>, Option<Node>>,
+}
+
+fn behind_a_link(path: &AbsPath) -> Error {
+    Code::Conflict.because(format!(
+        "a folder above {path} has become a link, and undo follows none"
+    ))
 }
 
 impl<'a> Model<'a> {
-    pub fn new(restorers: &'a Restorers<'a>) -> Model<'a> {
+    pub fn new(request: &'a Request) -> Model<'a> {
         Model {
-            restorers,
+            request,
             known: BTreeMap::new(),
         }
     }
 
-    pub async fn get(&mut self, path: &AbsPath) -> Result<Option<Node<'a>>> {
+    /// Checks the path against today's grants.
+    pub fn authorize(&self, path: &AbsPath) -> Result<Checked> {
+        // The rules let the step be made, and it is only what that step made that gets changed.
+        self.request
+            .authorize(path.clone(), Need::in_tree(Ops::CHANGE, FileKind::Unseen))
+    }
+
+    /// Looks at the disk. A grant that may not read gives no detail.
+    pub async fn examine(&self, path: &AbsPath, detail: Detail) -> Result<Option<Examined>> {
+        let at = self.authorize(path)?;
+        let examine = Examine(if at.ops().has(Ops::READ) {
+            detail
+        } else {
+            Detail::None
+        });
+        match self
+            .request
+            .send_to(&at, Role::Privileged, LockOptions::BRIEF, &examine)
+            .await
+        {
+            Ok(answered) => Ok(answered.reply),
+            Err(error) if error.is(Errno::NOTDIR) => Ok(None),
+            Err(error) if matches!(error.worker_error(), Some(WorkerError::Link { .. })) => {
+                Err(behind_a_link(path))
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    pub async fn get(&mut self, path: &AbsPath) -> Result<Option<Node>> {
         if let Some(known) = self.known.get(path.bytes()) {
             return Ok(known.clone());
         }
@@ -131,10 +155,7 @@ impl<'a> Model<'a> {
         };
         let mut node = None;
         if let Some(on_disk) = on_disk {
-            let found = self
-                .restorers
-                .examine(&self.restorers.authorize(&on_disk)?, Detail::None)
-                .await?;
+            let found = self.examine(&on_disk, Detail::None).await?;
             node = found.map(|found| Node::on_disk(on_disk, found));
         }
         self.known.insert(path.bytes().into(), node.clone());
@@ -143,18 +164,13 @@ impl<'a> Model<'a> {
 
     /// Whether the folder above `path` lies in its grant, and so can be looked at.
     pub fn sees_parent_of(&self, path: &AbsPath) -> Result<bool> {
-        let at = self.restorers.authorize(path)?;
-        let may_see = |parent| {
-            self.restorers
-                .call
-                .authorize(parent, Need::before_looking(Ops::CHANGE).as_tree_entry())
-                .is_ok()
-        };
-        Ok(at.grant().is_folder && at.grant().path.strictly_covers(path) && may_see(path.parent()))
+        let at = self.authorize(path)?;
+        let is_inside = at.grant().is_folder() && at.grant().path().strictly_covers(path);
+        Ok(is_inside && self.authorize(&path.parent()).is_ok())
     }
 
     /// Puts `node` at a path that has been looked at, as has its parent where that can be seen.
-    pub fn set(&mut self, path: &AbsPath, node: Option<Node<'a>>) {
+    pub fn set(&mut self, path: &AbsPath, node: Option<Node>) {
         let is_there = node.is_some();
         let was_there = self
             .known
@@ -166,7 +182,7 @@ impl<'a> Model<'a> {
         }
     }
 
-    pub fn rename(&mut self, from: &AbsPath, to: &AbsPath, node: Node<'a>) {
+    pub fn rename(&mut self, from: &AbsPath, to: &AbsPath, node: Node) {
         let beneath = |path: &AbsPath| [path.bytes(), b"/"].concat()..[path.bytes(), b"0"].concat();
         self.known
             .extract_if(beneath(to), |_, _| true)
@@ -181,33 +197,30 @@ impl<'a> Model<'a> {
     }
 
     /// A folder that cannot be listed counts as empty, and the kernel has the last word.
-    pub async fn is_empty(&self, folder: &Node<'_>) -> Result<bool> {
+    pub async fn is_empty(&self, folder: &Node) -> Result<bool> {
         let Origin::Disk(path) = &folder.origin else {
             return Ok(folder.gained <= 0);
         };
-        let found = self
-            .restorers
-            .examine(&self.restorers.authorize(path)?, Detail::Entries)
-            .await?;
+        let found = self.examine(path, Detail::Entries).await?;
         let entries = found.and_then(|found| found.entries);
         Ok(entries.is_none_or(|entries| entries.saturating_add_signed(folder.gained) == 0))
     }
 
     /// The SHA-256 of these bytes of a file, or `None` if the grant may not read it.
-    pub async fn hash(&self, file: &Node<'_>, range: Range<u64>) -> Result<Option<String>> {
+    pub async fn hash(&self, file: &Node, range: Range<u64>) -> Result<Option<String>> {
         let is_patched = file
             .patches
             .iter()
             .any(|patch| !overlap(patch, &range).is_empty());
         match &file.origin {
             Origin::Disk(path) => {
-                let at = self.restorers.authorize(path)?;
+                let at = self.authorize(path)?;
                 if !is_patched || !at.ops().has(Ops::READ) {
                     let detail = Detail::Hash {
                         offset: range.start,
                         length: range.end - range.start,
                     };
-                    let found = self.restorers.examine(&at, detail).await?;
+                    let found = self.examine(path, detail).await?;
                     return Ok(found
                         .and_then(|found| found.digest)
                         .map(|digest| hex(&digest)));
@@ -231,14 +244,25 @@ impl<'a> Model<'a> {
         Ok(Some(hex(&hasher.finalize())))
     }
 
-    async fn read(&self, file: &Node<'_>, range: Range<u64>) -> Result<Vec<u8>> {
+    async fn read(&self, file: &Node, range: Range<u64>) -> Result<Vec<u8>> {
         let length = (range.end - range.start) as usize;
         let mut bytes = match &file.origin {
-            Origin::Disk(path) => self.restorers.read(path, range.start, length).await?,
+            Origin::Disk(path) => {
+                let at = self.authorize(path)?;
+                let read = Read {
+                    offset: range.start,
+                    length,
+                    encoding: Encoding::Bytes,
+                };
+                let answered =
+                    self.request
+                        .send_to(&at, Role::Privileged, LockOptions::BRIEF, &read);
+                answered.await?.reply.data.into_bytes()
+            }
             Origin::Store(stored) => stored
                 .history
-                .part(stored.saved, range.clone())
-                .map_err(unreadable)?,
+                .part(&stored.saved, range.clone())
+                .map_err(Error::unreadable_store)?,
             Origin::New => Vec::new(),
         };
         bytes.resize(length, 0);
@@ -247,8 +271,8 @@ impl<'a> Model<'a> {
             if !shared.is_empty() {
                 let part = stored
                     .history
-                    .part(stored.saved, shared.start - offset..shared.end - offset);
-                let part = part.map_err(unreadable)?;
+                    .part(&stored.saved, shared.start - offset..shared.end - offset);
+                let part = part.map_err(Error::unreadable_store)?;
                 bytes[(shared.start - range.start) as usize..][..part.len()].copy_from_slice(&part);
             }
         }

@@ -3,52 +3,35 @@
 //! A step is recorded before it is made, so each is compared with the model first: it may have been made,
 //! not made, or changed since by someone else.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rustix::io::Errno;
 
-use super::model::{Expected, Model, Node, Origin, Stored};
-use super::restorers::Restorers;
-use crate::coordinator::ops::tree::Plan as Transfer;
-use crate::coordinator::{Code, Error, Result};
-use crate::policy::{AbsPath, Ops};
+use super::model::{Model, Node, Origin};
+use super::plan::{Action, Contents, Expected, Step, Stored};
+use super::scan::scan_tree;
+use crate::coordinator::error::{Code, Error, Result};
+use crate::coordinator::request::{Actor, Request};
+use crate::policy::{AbsPath, Ops, Transfer};
 use crate::state::undo::format::{Effect, Fingerprint, OWNER_BITS, RecordedStep, State};
 use crate::state::undo::history::{History, RecordedChange};
-use crate::wire::{Attributes, Detail, Kind, Time};
+use crate::wire::spawn::Role;
+use crate::wire::{Attributes, Detail, Existing, Kind, Time};
 
 const MAX_NAMED: usize = 5;
-pub const NOT_EMPTY: &str = "was kept, because other files are in it now";
 
-pub struct Action<'a> {
-    pub path: AbsPath,
-    /// `None` where nothing must be.
-    pub expected: Option<Expected>,
-    pub kind: ActionKind<'a>,
-}
-
-pub enum ActionKind<'a> {
-    Remove,
-    /// Without a mode, it gets that of any new folder.
-    MakeFolder(Option<u32>),
-    SetMode(u32),
-    MakeLink(&'a [u8]),
-    PutFile(Stored<'a>, Attributes),
-    /// Writes the old bytes in place, and gives the file its old size.
-    Patch {
-        old: Stored<'a>,
-        offset: u64,
-        size: u64,
-    },
-    MoveTo(AbsPath),
-}
-
+/// The steps that take changes back.
 #[derive(Default)]
-pub struct Plan<'a> {
-    pub actions: Vec<Action<'a>>,
+pub struct Reversal {
+    pub steps: Vec<Step>,
     /// Why each of these paths will not be put back.
-    pub leftovers: BTreeMap<AbsPath, String>,
-    /// The bytes that the actions replace or remove.
+    pub leftovers: BTreeMap<AbsPath, &'static str>,
+    /// The bytes that the steps replace or remove.
     pub lost_bytes: u64,
+}
+
+impl Reversal {
+    pub const NOT_EMPTY: &str = "was kept, because other files are in it now";
 }
 
 enum Finding {
@@ -58,72 +41,69 @@ enum Finding {
     Changed,
 }
 
-pub struct Planner<'a> {
-    restorers: &'a Restorers<'a>,
-    model: Model<'a>,
-    plan: Plan<'a>,
-}
-
-impl<'a> Planner<'a> {
-    /// `changes` are latest first. With `force`, what has changed since is overwritten.
-    pub async fn plan(
-        restorers: &'a Restorers<'a>,
-        changes: &'a [RecordedChange],
-        force: bool,
-    ) -> Result<Plan<'a>> {
-        let mut planner = Planner {
-            restorers,
-            model: Model::new(restorers),
-            plan: Plan::default(),
-        };
-        let mut conflicts = Vec::new();
-        for change in changes {
-            for step in change.steps.iter().rev() {
-                let reversed = match planner.compare(step, change.is_unfinished).await {
-                    Ok(Finding::NotMade) => Ok(()),
-                    Ok(Finding::Made) => planner.reverse(&change.history, step).await,
-                    Ok(Finding::Changed) if force => planner.overwrite(&change.history, step).await,
-                    Ok(Finding::Changed) => {
-                        conflicts.push(&step.path);
-                        // As if forced, so that only real conflicts are named after this one.
-                        planner.reverse(&change.history, step).await
-                    }
-                    Err(error) => Err(error),
-                };
-                if conflicts.is_empty() {
-                    reversed?;
+/// `changes` are latest first. With `force`, what has changed since is overwritten.
+pub async fn plan_reversal(
+    request: &Request,
+    changes: &[RecordedChange],
+    force: bool,
+) -> Result<Reversal> {
+    let mut planner = Planner {
+        request,
+        model: Model::new(request),
+        reversal: Reversal::default(),
+    };
+    let mut conflicts = BTreeSet::new();
+    for change in changes {
+        for step in change.steps.iter().rev() {
+            let reversed = match planner.compare(step, change.is_unfinished).await {
+                Ok(Finding::NotMade) => Ok(()),
+                Ok(Finding::Made) => planner.reverse(&change.history, step).await,
+                Ok(Finding::Changed) if force => planner.overwrite(&change.history, step).await,
+                Ok(Finding::Changed) => {
+                    conflicts.insert(&step.path);
+                    // As if forced, so that only real conflicts are named after this one.
+                    planner.reverse(&change.history, step).await
                 }
+                Err(error) => Err(error),
+            };
+            if conflicts.is_empty() {
+                reversed?;
             }
         }
-        if conflicts.is_empty() {
-            Ok(planner.plan)
-        } else {
-            Err(planner.changed_since(conflicts))
-        }
     }
-
-    fn changed_since(&self, mut paths: Vec<&AbsPath>) -> Error {
-        paths.sort();
-        paths.dedup();
-        let named: Vec<_> = paths
-            .iter()
-            .take(MAX_NAMED)
-            .map(ToString::to_string)
-            .collect();
-        let more = match paths.len() - named.len() {
-            0 => String::new(),
-            count => format!(" and {count} more"),
-        };
-        let advice = match self.restorers.call.is_the_user {
-            true => "add --force to overwrite",
-            false => "undo the later changes first, or ask the user",
-        };
-        Code::Conflict.because(format!(
-            "{}{more} changed since, so nothing was undone; {advice}",
-            named.join(", ")
-        ))
+    if !conflicts.is_empty() {
+        return Err(changed_since(&conflicts, request.options.actor));
     }
+    Ok(planner.reversal)
+}
 
+fn changed_since(paths: &BTreeSet<&AbsPath>, actor: Actor) -> Error {
+    let named: Vec<_> = paths
+        .iter()
+        .take(MAX_NAMED)
+        .map(ToString::to_string)
+        .collect();
+    let more = match paths.len() - named.len() {
+        0 => String::new(),
+        count => format!(" and {count} more"),
+    };
+    let advice = match actor {
+        Actor::User => "add --force to overwrite",
+        Actor::Peer | Actor::Rollback => "undo the later changes first, or ask the user",
+    };
+    let named = named.join(", ");
+    Code::Conflict.because(format!(
+        "{named}{more} changed since, so nothing was undone; {advice}"
+    ))
+}
+
+struct Planner<'a> {
+    request: &'a Request,
+    model: Model<'a>,
+    reversal: Reversal,
+}
+
+impl Planner<'_> {
     async fn compare(&mut self, step: &RecordedStep, is_unfinished: bool) -> Result<Finding> {
         let path = &step.path;
         let now = self.model.get(path).await?;
@@ -190,7 +170,7 @@ impl<'a> Planner<'a> {
         })
     }
 
-    async fn is_in(&self, path: &AbsPath, now: &Option<Node<'_>>, state: &State) -> Result<bool> {
+    async fn is_in(&self, path: &AbsPath, now: &Option<Node>, state: &State) -> Result<bool> {
         let Some(node) = now else {
             return Ok(*state == State::Absent);
         };
@@ -208,7 +188,7 @@ impl<'a> Planner<'a> {
     async fn holds(
         &self,
         path: &AbsPath,
-        file: &Node<'_>,
+        file: &Node,
         size: u64,
         offset: u64,
         part: &Fingerprint,
@@ -220,15 +200,16 @@ impl<'a> Planner<'a> {
         match self.model.hash(file, range).await? {
             Some(found) => Ok(found == *expected),
             // Without a hash, only a change that is still under way can vouch for the file.
-            None if self.restorers.call.is_taking_back.get() => Ok(true),
+            None if self.request.options.actor == Actor::Rollback => Ok(true),
             None => Err(Code::Denied.because(format!(
                 "this session may not read {path} to see that it is unchanged; the user can run `grantfs undo`"
             ))),
         }
     }
 
-    /// What is at the path is someone else's work, so it is replaced only whole, and only if it can be saved.
-    async fn overwrite(&mut self, history: &'a History, step: &'a RecordedStep) -> Result<()> {
+    /// What is at the path is someone else's work, so it is replaced only whole, and only if it
+    /// can be saved.
+    async fn overwrite(&mut self, history: &History, step: &RecordedStep) -> Result<()> {
         let path = &step.path;
         if let Effect::Patch { .. } = step.effect {
             self.leave(
@@ -238,12 +219,16 @@ impl<'a> Planner<'a> {
             return Ok(());
         }
         let room = self
-            .restorers
-            .call
+            .request
             .session
-            .journal
+            .records
+            .undo
             .room()
-            .saturating_sub(self.plan.lost_bytes);
+            .saturating_sub(self.reversal.lost_bytes);
+        let nothing = Detail::Hash {
+            offset: 0,
+            length: 0,
+        };
         let obstacle = match self.model.get(path).await? {
             Some(Node {
                 kind: Kind::Other, ..
@@ -257,7 +242,7 @@ impl<'a> Planner<'a> {
                 kind: Kind::File,
                 origin: Origin::Disk(file),
                 ..
-            }) if !self.is_readable(&file).await => "cannot be read",
+            }) if self.model.examine(&file, nothing).await.is_err() => "cannot be read",
             _ => return self.reverse(history, step).await,
         };
         Err(Code::Conflict.because(format!(
@@ -265,23 +250,7 @@ impl<'a> Planner<'a> {
         )))
     }
 
-    async fn is_readable(&self, file: &AbsPath) -> bool {
-        let Ok(at) = self.restorers.authorize(file) else {
-            return false;
-        };
-        self.restorers
-            .examine(
-                &at,
-                Detail::Hash {
-                    offset: 0,
-                    length: 0,
-                },
-            )
-            .await
-            .is_ok()
-    }
-
-    async fn reverse(&mut self, history: &'a History, step: &'a RecordedStep) -> Result<()> {
+    async fn reverse(&mut self, history: &History, step: &RecordedStep) -> Result<()> {
         let path = &step.path;
         match (&step.effect, self.model.get(path).await?) {
             (
@@ -306,26 +275,30 @@ impl<'a> Planner<'a> {
                 Some(mut file),
             ) => {
                 check_writable(path, &file)?;
-                let old = Stored { history, saved };
-                self.plan.lost_bytes += saved.length() + file.size.saturating_sub(*old_size);
-                let action = self.push(
-                    path,
-                    Some(&file),
-                    ActionKind::Patch {
-                        old,
-                        offset: *offset,
-                        size: *old_size,
-                    },
+                let old = Stored {
+                    history: history.clone(),
+                    saved: saved.clone(),
+                };
+                if saved.length() > 0 {
+                    file.patches.push((*offset, old.clone()));
+                }
+                self.count_loss(
+                    saved
+                        .length()
+                        .saturating_add(file.size.saturating_sub(*old_size)),
                 );
-                file.expected = Expected::LeftBy(action);
+                let patch = Action::Patch {
+                    old,
+                    offset: *offset,
+                    size: *old_size,
+                };
+                file.expected = Expected::LeftBy(self.push(path, Some(&file), patch)?);
                 file.size = *old_size;
-                file.patches
-                    .extend((saved.length() > 0).then_some((*offset, old)));
                 self.model.set(path, Some(file));
             }
             (Effect::OwnerMode { before, .. }, Some(mut folder)) => {
                 folder.mode = folder.mode & !OWNER_BITS | before & OWNER_BITS;
-                self.push(path, Some(&folder), ActionKind::SetMode(folder.mode));
+                self.push(path, Some(&folder), Action::SetFolderMode(folder.mode))?;
                 self.model.set(path, Some(folder));
             }
             (Effect::Patch { .. } | Effect::OwnerMode { .. }, None) => {}
@@ -335,10 +308,10 @@ impl<'a> Planner<'a> {
 
     async fn restore(
         &mut self,
-        history: &'a History,
+        history: &History,
         step: &RecordedStep,
-        wanted: &'a State,
-        mut now: Option<Node<'a>>,
+        wanted: &State,
+        mut now: Option<Node>,
     ) -> Result<()> {
         let path = &step.path;
         let wants_folder = matches!(wanted, State::Folder { .. });
@@ -354,16 +327,30 @@ impl<'a> Planner<'a> {
             return Ok(());
         }
         self.prepare_parent(path).await?;
-        let next = self.plan.actions.len();
+        let index = self.reversal.steps.len();
+        let existing = if now.is_some() {
+            Existing::Required
+        } else {
+            Existing::Refused
+        };
         let (action, node) = match wanted {
-            State::Folder { mode } => (
-                ActionKind::MakeFolder(Some(*mode)),
-                Node::new(Kind::Folder, *mode, next),
-            ),
+            State::Folder { mode } => {
+                let action = Action::MakeFolder {
+                    mode: Some(*mode),
+                    existing: Existing::Allowed,
+                };
+                (action, Node::new(Kind::Folder, *mode, index))
+            }
             State::Link { target } => {
-                let mut link = Node::new(Kind::Link, 0o777, next);
+                let mut link = Node::new(Kind::Link, 0o777, index);
                 link.target.clone_from(&target.0);
-                (ActionKind::MakeLink(&target.0), link)
+                (
+                    Action::MakeLink {
+                        target: target.0.clone(),
+                        existing,
+                    },
+                    link,
+                )
             }
             State::Saved {
                 content,
@@ -371,63 +358,61 @@ impl<'a> Planner<'a> {
                 group,
                 modified: (seconds, nanos),
             } => {
-                // A chmod or chgrp since the step is not part of it. Reverting that could open the file to others again.
-                let file = now.as_ref().filter(|now| now.kind == Kind::File);
-                let later = file.filter(|now| {
-                    step.access
-                        .is_some_and(|left| left != (now.mode & 0o777, now.group))
-                });
-                let (mode, group) = later.map_or((*mode, *group), |now| (now.mode, now.group));
+                let (mode, group) = later_access(step, now.as_ref()).unwrap_or((*mode, *group));
                 let stored = Stored {
-                    history,
-                    saved: content,
+                    history: history.clone(),
+                    saved: content.clone(),
                 };
-                let mut file = Node::new(Kind::File, mode, next);
-                file.origin = Origin::Store(stored);
+                let mut file = Node::new(Kind::File, mode, index);
+                file.origin = Origin::Store(stored.clone());
                 file.group = group;
                 file.size = content.length();
                 // Whatever a later step could not put back, the whole file now is.
-                self.plan.leftovers.remove(path);
+                self.reversal.leftovers.remove(path);
                 let modified = Some(Time {
                     seconds: *seconds,
                     nanos: *nanos,
                 });
+                let attributes = Attributes {
+                    mode,
+                    group: Some(group),
+                    modified,
+                };
                 (
-                    ActionKind::PutFile(
-                        stored,
-                        Attributes {
-                            mode,
-                            group: Some(group),
-                            modified,
-                        },
-                    ),
+                    Action::PutFile {
+                        contents: Contents::Store(stored),
+                        attributes,
+                        existing,
+                    },
                     file,
                 )
             }
             State::Absent | State::File(_) | State::Unsaved => return Ok(()),
         };
-        self.count_loss(now.as_ref());
-        self.push(path, now.as_ref(), action);
+        self.count_loss(now.as_ref().map_or(0, Node::file_size));
+        self.push(path, now.as_ref(), action)?;
         self.model.set(path, Some(node));
         Ok(())
     }
 
     /// False for a folder that holds someone else's files, which not even `--force` deletes.
-    async fn remove(&mut self, path: &AbsPath, node: &Node<'a>) -> Result<bool> {
+    async fn remove(&mut self, path: &AbsPath, node: &Node) -> Result<bool> {
         if node.kind == Kind::Folder && !self.model.is_empty(node).await? {
-            self.leave(path, NOT_EMPTY);
+            self.leave(path, Reversal::NOT_EMPTY);
             return Ok(false);
         }
         self.prepare_parent(path).await?;
-        self.count_loss(Some(node));
-        self.push(path, Some(node), ActionKind::Remove);
+        self.count_loss(node.file_size());
+        self.push(path, Some(node), Action::RemoveIfEmpty)?;
         self.model.set(path, None);
-        // Changes made side by side each record a parent that they share, and only the last finds it empty.
-        self.plan.leftovers.remove(path);
+        // Changes made side by side each record a parent that they share, and only the last
+        // finds it empty.
+        self.reversal.leftovers.remove(path);
         Ok(true)
     }
 
-    /// Checks that a name can be changed in the folder above `path`, and makes that folder if it has gone.
+    /// Checks that a name can be changed in the folder above `path`, and makes that folder if it
+    /// has gone.
     async fn prepare_parent(&mut self, path: &AbsPath) -> Result<()> {
         let mut missing = Vec::new();
         let mut child = path.clone();
@@ -442,15 +427,22 @@ impl<'a> Planner<'a> {
                     check_writable(&child, &folder)?;
                     break;
                 }
-                Some(_) => return Err(Error::from_fault(Errno::NOTDIR.into(), path)),
+                Some(_) => return Err(Error::from_worker(Errno::NOTDIR, path)),
                 None => missing.push(parent.clone()),
             }
             child = parent;
         }
         for folder in missing.iter().rev() {
-            let action = self.push(folder, None, ActionKind::MakeFolder(None));
+            let index = self.push(
+                folder,
+                None,
+                Action::MakeFolder {
+                    mode: None,
+                    existing: Existing::Allowed,
+                },
+            )?;
             self.model
-                .set(folder, Some(Node::new(Kind::Folder, 0o755, action)));
+                .set(folder, Some(Node::new(Kind::Folder, 0o755, index)));
         }
         Ok(())
     }
@@ -459,7 +451,7 @@ impl<'a> Planner<'a> {
         &mut self,
         original: &AbsPath,
         moved: &AbsPath,
-        in_the_way: Option<Node<'a>>,
+        in_the_way: Option<Node>,
     ) -> Result<()> {
         let Some(node) = self.model.get(moved).await? else {
             self.leave(moved, "is gone, so it cannot be moved back");
@@ -471,30 +463,23 @@ impl<'a> Planner<'a> {
             self.leave(moved, "was not moved back, because its old name is in use");
             return Ok(());
         }
-        let call = self.restorers.call;
-        let from = self.restorers.authorize(moved)?;
-        if call
-            .session
-            .grants
-            .shared_grant(&from, &self.restorers.authorize(original)?, Ops::RENAME)
-            .is_none()
-        {
+        let grants = self.request.session.grants;
+        let from = self.model.authorize(moved)?;
+        let Some(shared) =
+            grants.shared_grant(&from, &self.model.authorize(original)?, Ops::RENAME)
+        else {
             return Err(
                 Code::Denied.because(format!("no grant allows moving {moved} back to {original}"))
             );
-        }
+        };
         // Something protected may have been put in the folder since.
-        if let (Origin::Disk(source), false) =
-            (&node.origin, call.is_the_user || call.is_taking_back.get())
-        {
-            call.session.grants.check_movable(&from)?;
-            let source = &self.restorers.authorize(source)?;
-            call.survey(
-                Transfer {
-                    source,
-                    destination: Some(original),
-                    removing: true,
-                },
+        if let (Origin::Disk(source), Actor::Peer) = (&node.origin, self.request.options.actor) {
+            grants.check_displace(&from)?;
+            let source = self.model.authorize(source)?;
+            scan_tree(
+                self.request,
+                &source,
+                Transfer::MoveTo(original.clone()),
                 false,
             )
             .await?;
@@ -504,40 +489,50 @@ impl<'a> Planner<'a> {
         }
         self.prepare_parent(moved).await?;
         self.prepare_parent(original).await?;
-        self.push(moved, Some(&node), ActionKind::MoveTo(original.clone()));
+        let rename = Action::Rename {
+            to: original.clone(),
+            kind: node.kind,
+            replaced: None,
+        };
+        self.reversal
+            .steps
+            .push(Step::new(shared, Role::Privileged, rename, node.expected));
         self.model.rename(moved, original, node);
         Ok(())
     }
 
-    /// Returns the action's index.
-    fn push(&mut self, path: &AbsPath, now: Option<&Node>, kind: ActionKind<'a>) -> usize {
-        self.plan.actions.push(Action {
-            path: path.clone(),
-            expected: now.map(|node| node.expected),
-            kind,
-        });
-        self.plan.actions.len() - 1
+    /// Returns the step's index.
+    fn push(&mut self, path: &AbsPath, now: Option<&Node>, action: Action) -> Result<usize> {
+        let expected = now.map_or(Expected::Anything, |node| node.expected);
+        self.reversal.steps.push(Step::new(
+            self.model.authorize(path)?,
+            Role::Privileged,
+            action,
+            expected,
+        ));
+        Ok(self.reversal.steps.len() - 1)
     }
 
-    fn count_loss(&mut self, node: Option<&Node>) {
-        let bytes = node
-            .filter(|node| node.kind == Kind::File)
-            .map_or(0, |file| file.size);
-        self.plan.lost_bytes = self.plan.lost_bytes.saturating_add(bytes);
+    fn count_loss(&mut self, bytes: u64) {
+        self.reversal.lost_bytes = self.reversal.lost_bytes.saturating_add(bytes);
     }
 
-    fn leave(&mut self, path: &AbsPath, why: &str) {
-        self.plan
-            .leftovers
-            .insert(path.clone(), format!("{path} {why}"));
+    fn leave(&mut self, path: &AbsPath, why: &'static str) {
+        self.reversal.leftovers.insert(path.clone(), why);
     }
 }
 
-/// `node` is what must be written to change `path`.
+/// A chmod or chgrp since the step is not part of it. Reverting that could open the file to
+/// others again.
+fn later_access(step: &RecordedStep, now: Option<&Node>) -> Option<(u32, u32)> {
+    let file = now.filter(|node| node.kind == Kind::File)?;
+    (step.access? != (file.mode & 0o777, file.group)).then_some((file.mode, file.group))
+}
+
+/// `node` is what must be written to change `path`. Where only some may, the kernel has the last word.
 fn check_writable(path: &AbsPath, node: &Node) -> Result<()> {
-    if node.is_writable() {
-        Ok(())
-    } else {
-        Err(Error::from_fault(Errno::ACCESS.into(), path))
+    if node.mode & 0o222 == 0 {
+        return Err(Error::from_worker(Errno::ACCESS, path));
     }
+    Ok(())
 }

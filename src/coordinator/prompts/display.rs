@@ -4,7 +4,6 @@ use serde::{Deserialize, Serialize};
 
 use super::{Question, Subject};
 use crate::policy::Ops;
-use crate::state::undo::format::summary;
 use crate::util::escape::{Escaped, clipped};
 
 /// For the diff in `status`, and again for the paths.
@@ -61,93 +60,12 @@ pub fn cut_notice(id: &str) -> String {
     )
 }
 
-impl Question {
-    pub(super) fn kind(&self) -> &'static str {
-        match self.subject {
-            Subject::Consent { .. } => "consent",
-            Subject::Change { .. } => "approval",
-        }
-    }
-
-    fn ops(&self) -> Ops {
-        match &self.subject {
-            Subject::Consent { wanted, .. } => wanted
-                .borrow()
-                .iter()
-                .fold(Ops::NONE, |all, each| all.with(each.ops)),
-            Subject::Change { .. } => Ops::NONE,
-        }
-    }
-
-    /// One line, with none of the peer's words.
-    pub fn headline(&self) -> String {
-        match &self.subject {
-            Subject::Consent { .. } => summary(&format!("allow {} on", self.ops()), &self.paths),
-            Subject::Change {
-                verb,
-                unsaved: None,
-                ..
-            } => summary(verb, &self.paths),
-            Subject::Change {
-                verb,
-                unsaved: Some(why),
-                ..
-            } => {
-                format!(
-                    "{}, which cannot be undone ({why})",
-                    summary(verb, &self.paths)
-                )
-            }
-        }
-    }
-
-    /// With every path, and no diff.
-    fn outline(&self) -> QuestionInfo {
-        let (message, cannot_undo) = match &self.subject {
-            Subject::Consent { message, .. } => (message.clone(), None),
-            Subject::Change { unsaved, .. } => (self.headline(), unsaved.clone()),
-        };
-        QuestionInfo {
-            id: self.id.clone(),
-            kind: self.kind().into(),
-            paths: self.paths.iter().map(|path| path.text().into()).collect(),
-            message,
-            summary: self.headline(),
-            requester: self.session.requester(),
-            operations: self.ops().names().into_iter().map(String::from).collect(),
-            diff: None,
-            cannot_undo,
-            is_cut: false,
-            show_command: format!("grantfs show {}", self.id),
-        }
-    }
-
-    /// Of bounded size.
-    pub fn info(&self) -> QuestionInfo {
-        let mut info = self.outline();
-        let mut path_bytes = 0;
-        info.paths.retain(|path| {
-            path_bytes += path.len();
-            path_bytes <= MAX_INFO_BYTES
-        });
-        let diff = self.diff.borrow();
-        info.is_cut = path_bytes > MAX_INFO_BYTES || diff.len() > MAX_INFO_BYTES;
-        if diff.len() > MAX_INFO_BYTES {
-            info.diff = Some(format!(
-                "{}\n\\ {}\n",
-                clipped(&diff, MAX_INFO_BYTES),
-                cut_notice(&self.id)
-            ));
-        } else if !diff.is_empty() {
-            info.diff = Some(diff.clone());
-        }
-        info
-    }
-
-    /// What follows the byte at `offset`. `None` once the question is answered, or if no page starts there.
-    pub fn page(&self, part: Part, offset: usize) -> Option<Page> {
+impl Page {
+    /// What follows the byte at `offset`. `None` once the question is answered, or if no page
+    /// starts there.
+    pub fn of(question: &Question, part: Part, offset: usize) -> Option<Page> {
         let page_of = |text: &str| {
-            let rest = text.get(offset..).filter(|_| self.is_open())?;
+            let rest = text.get(offset..).filter(|_| question.is_open())?;
             let end = rest.floor_char_boundary(MAX_PAGE_BYTES);
             Some(Page {
                 text: rest[..end].into(),
@@ -155,13 +73,59 @@ impl Question {
             })
         };
         match part {
-            Part::Heading => page_of(&self.outline().lines().collect::<Vec<_>>().join("\n")),
-            Part::Diff => page_of(&self.diff.borrow()),
+            Part::Heading => {
+                page_of(&Vec::from_iter(QuestionInfo::outline(question).lines()).join("\n"))
+            }
+            Part::Diff => page_of(&question.diff.borrow()),
         }
     }
 }
 
 impl QuestionInfo {
+    /// Of bounded size.
+    pub fn of(question: &Question) -> QuestionInfo {
+        let mut info = QuestionInfo::outline(question);
+        let mut path_bytes = 0;
+        info.paths.retain(|path| {
+            path_bytes += path.len();
+            path_bytes <= MAX_INFO_BYTES
+        });
+        let diff = question.diff.borrow();
+        info.is_cut = path_bytes > MAX_INFO_BYTES || diff.len() > MAX_INFO_BYTES;
+        if diff.len() > MAX_INFO_BYTES {
+            let start = clipped(&diff, MAX_INFO_BYTES);
+            info.diff = Some(format!("{start}\n\\ {}\n", cut_notice(&question.id)));
+        } else if !diff.is_empty() {
+            info.diff = Some(diff.clone());
+        }
+        info
+    }
+
+    /// With every path, and no diff.
+    fn outline(question: &Question) -> QuestionInfo {
+        let (message, ops, cannot_undo) = match &question.subject {
+            Subject::Consent { message, ops, .. } => (message.clone(), *ops, None),
+            Subject::Change { unsaved, .. } => (question.headline(), Ops::NONE, unsaved.clone()),
+        };
+        QuestionInfo {
+            id: question.id.clone(),
+            kind: question.kind().into(),
+            paths: question
+                .paths
+                .iter()
+                .map(|path| path.text().into())
+                .collect(),
+            message,
+            summary: question.headline(),
+            requester: question.requester(),
+            operations: ops.names().into_iter().map(String::from).collect(),
+            diff: None,
+            cannot_undo,
+            is_cut: false,
+            show_command: format!("grantfs show {}", question.id),
+        }
+    }
+
     /// Escaped. Every line that a peer could shape starts with a mark of ours.
     fn lines(&self) -> impl Iterator<Item = String> {
         let mut lines = vec![format!(

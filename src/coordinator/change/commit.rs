@@ -1,0 +1,444 @@
+//! Has workers make the steps of a change. `Committer::commit` is the only place that does.
+
+use std::rc::Rc;
+
+use rustix::io::Errno;
+use sha2::{Digest as _, Sha256};
+
+use super::plan::{Action, Applied, Contents, Expected, Step, Stored};
+use super::record::{Recorded, Recorder};
+use super::step::PreparedStep;
+use crate::coordinator::error::{Cause, Code, Error, Result};
+use crate::coordinator::grants::{Checked, LockOptions};
+use crate::coordinator::ipc::Worker;
+use crate::coordinator::request::Request;
+use crate::policy::AbsPath;
+use crate::state::hex;
+use crate::state::recovery::Marker;
+use crate::util::{failpoint, random_u64};
+use crate::wire::spawn::Role;
+use crate::wire::{
+    Change, Commit, Content, Diff, Digest, Encoding, Existing, Kind, Place, Prepare, Read, Sweep,
+    Target, Upload, Version, WorkerError,
+};
+
+/// How many entries are locked at once while a tree is removed. They share one sync of the records.
+const BATCH_ENTRIES: usize = 32;
+const BLOCK_BYTES: usize = 1 << 20;
+
+/// A prepared step with its record, which a rollback's steps do not have.
+struct Ready {
+    step: PreparedStep,
+    recorded: Option<Recorded>,
+}
+
+pub struct Committer<'a> {
+    request: &'a Request,
+    recorder: Option<&'a mut Recorder>,
+    /// The user has seen the change, so the files must be as they were then.
+    was_shown: bool,
+    /// The version that each step so far has left at its path, where that is known.
+    versions_left: Vec<Option<Version>>,
+    /// Steps that are prepared together share their locks.
+    batch: u64,
+    pub applied: Applied,
+}
+
+impl<'a> Committer<'a> {
+    pub fn new(
+        request: &'a Request,
+        recorder: Option<&'a mut Recorder>,
+        was_shown: bool,
+    ) -> Committer<'a> {
+        Committer {
+            request,
+            recorder,
+            was_shown,
+            versions_left: Vec::new(),
+            batch: random_u64(),
+            applied: Applied::default(),
+        }
+    }
+
+    pub async fn commit_writes(&mut self, writes: Vec<PreparedStep>) -> Result<()> {
+        let mut all = Vec::new();
+        for write in writes {
+            all.push(self.record(write).await?);
+        }
+        for ready in all {
+            self.commit(ready, true)
+                .await
+                .map_err(|error| match error.worker_error() {
+                    Some(WorkerError::Raced | WorkerError::Link { .. }) => {
+                        error.caused_by(Cause::Overtaken)
+                    }
+                    _ => error,
+                })?;
+        }
+        Ok(())
+    }
+
+    pub async fn commit_steps(&mut self, steps: &[Step]) -> Result<()> {
+        let is_removal =
+            |step: &Step| matches!(step.action, Action::Remove | Action::RemoveIfEmpty);
+        let runs = steps.chunk_by(|a, b| is_removal(a) && is_removal(b));
+        for batch in runs.flat_map(|run| run.chunks(BATCH_ENTRIES)) {
+            match batch {
+                [step] if !is_removal(step) => Box::pin(self.perform(step)).await?,
+                _ => self.remove(batch).await?,
+            }
+            self.versions_left.extend(
+                batch
+                    .iter()
+                    .map(|_| self.applied.after.map(|meta| meta.version())),
+            );
+            if let Some(report) = self
+                .request
+                .options
+                .on_progress
+                .as_ref()
+                .filter(|_| steps.len() > 1)
+            {
+                report(self.versions_left.len() as u64);
+            }
+        }
+        Ok(())
+    }
+
+    async fn remove(&mut self, steps: &[Step]) -> Result<()> {
+        let mut all = Vec::new();
+        for step in steps {
+            let prepared = self.prepare(step, Change::Remove).await?;
+            all.push(self.record(prepared).await?);
+        }
+        for (step, ready) in steps.iter().zip(all) {
+            match self.commit(ready, step.sync_folder).await {
+                Err(error)
+                    if error.is(Errno::NOTEMPTY)
+                        && matches!(step.action, Action::RemoveIfEmpty) =>
+                {
+                    self.applied.kept.push(step.at.path().clone());
+                }
+                outcome => outcome?,
+            }
+        }
+        Ok(())
+    }
+
+    async fn perform(&mut self, step: &Step) -> Result<()> {
+        let change = match &step.action {
+            Action::Remove | Action::RemoveIfEmpty => Change::Remove,
+            Action::MakeFolder { mode, existing } => {
+                self.make(
+                    step,
+                    Change::MakeFolder {
+                        make_parents: false,
+                        existing: *existing,
+                    },
+                )
+                .await?;
+                let Some(mode) = mode else { return Ok(()) };
+                Change::SetFolderMode(*mode)
+            }
+            Action::SetFolderMode(mode) => Change::SetFolderMode(*mode),
+            Action::MakeLink { target, existing } => Change::MakeLink {
+                target: target.clone().into(),
+                existing: *existing,
+            },
+            Action::Patch { old, offset, size } => Change::Write {
+                content: Content::Bytes(
+                    old.history
+                        .whole(&old.saved)
+                        .map_err(Error::unreadable_store)?
+                        .into(),
+                ),
+                place: Place::Restore {
+                    offset: *offset,
+                    size: *size,
+                },
+                existing: Existing::Required,
+                make_parents: false,
+                diff: Diff::Never,
+            },
+            Action::PutFile {
+                contents,
+                attributes,
+                existing,
+            } => {
+                let adopt = Change::Adopt {
+                    attributes: *attributes,
+                    existing: *existing,
+                };
+                let worker = self.request.worker(step.at.grant(), step.role).await?;
+                let marker = &self.request.session.records.marker;
+                return with_temp_file(
+                    marker,
+                    &step.at,
+                    &worker,
+                    self.put_file(step, contents, adopt),
+                )
+                .await;
+            }
+            Action::Rename { to, kind, replaced } => {
+                return self.rename(step, to, *kind, replaced).await;
+            }
+            Action::ReleaseLocks => {
+                self.request
+                    .session
+                    .locks
+                    .release(|lock| step.at.path().covers(&lock.path))
+                    .await;
+                return Ok(());
+            }
+        };
+        self.make(step, change).await
+    }
+
+    async fn make(&mut self, step: &Step, change: Change) -> Result<()> {
+        let prepared = self.prepare(step, change).await?;
+        let ready = self.record(prepared).await?;
+        self.commit(ready, step.sync_folder).await
+    }
+
+    async fn rename(
+        &mut self,
+        step: &Step,
+        to: &AbsPath,
+        kind: Kind,
+        replaced: &Option<(Checked, Version)>,
+    ) -> Result<()> {
+        let relative = to.relative_to(&step.at.grant().folder).unwrap_or_default();
+        let moved = self
+            .prepare(
+                step,
+                Change::Rename {
+                    to: relative,
+                    overwrite: replaced.is_some(),
+                },
+            )
+            .await?;
+        if moved.facts.before.is_none_or(|now| now.kind != kind) {
+            return Err(Error::from_worker(WorkerError::Raced, step.at.path()));
+        }
+        // What is overwritten is locked and saved as if it were removed. The rename removes it.
+        let mut overwritten = None;
+        if let Some((at, version)) = replaced {
+            let hold = Step::new(
+                at.clone(),
+                step.role,
+                Action::Remove,
+                Expected::Version(*version),
+            );
+            let held = self.prepare(&hold, Change::Hold).await?;
+            overwritten = Some(self.record(held).await?);
+        }
+        let ready = self.record(moved).await?;
+        let outcome = self.commit(ready, step.sync_folder).await;
+        if let Some(Ready {
+            recorded: Some(recorded),
+            ..
+        }) = &mut overwritten
+            && may_have_been_made(&outcome)
+        {
+            recorded.indexes = 0..0;
+        }
+        // Apart from the source being gone or changed, what fails is the destination.
+        outcome.map_err(|error| match error.worker_error() {
+            Some(said) if !said.is(Errno::NOENT) && *said != WorkerError::Raced => {
+                Error::from_worker(said.clone(), to)
+            }
+            _ => error,
+        })
+    }
+
+    /// The bytes pass through here, from the source to the temp file of a privileged worker.
+    async fn put_file(&mut self, step: &Step, contents: &Contents, adopt: Change) -> Result<()> {
+        let mut hasher = Sha256::new();
+        let mut offset = 0;
+        for index in 0.. {
+            let (bytes, is_last) = read_block(self.request, contents, index, offset).await?;
+            hasher.update(&bytes);
+            let upload = Upload {
+                offset,
+                bytes: bytes.into(),
+            };
+            self.request
+                .send_to(&step.at, step.role, LockOptions::BRIEF, &upload)
+                .await?;
+            offset += upload.bytes.len() as u64;
+            if is_last {
+                break;
+            }
+        }
+        let sent: Digest = hasher.finalize().into();
+        if matches!(contents, Contents::Store(stored) if stored.saved.sha256 != hex(&sent)) {
+            return Err(Error::damaged_copy(step.at.path()));
+        }
+        let mut prepared = self.prepare(step, adopt).await?;
+        // A drop box cannot be read back, and undo must still recognise the file.
+        prepared.facts.length = offset;
+        if *prepared.facts.digest.get_or_insert(sent) != sent {
+            let source = if let Contents::File(source, _) = contents {
+                source
+            } else {
+                &step.at
+            };
+            return Err(Code::Io.because(format!(
+                "the copy of {} did not read back the same",
+                source.path()
+            )));
+        }
+        let ready = self.record(prepared).await?;
+        self.commit(ready, step.sync_folder).await
+    }
+
+    async fn prepare(&self, step: &Step, change: Change) -> Result<PreparedStep> {
+        let if_version = match step.expected {
+            Expected::Anything => None,
+            Expected::Version(version) => Some(version),
+            Expected::VersionIfShown(version) => Some(version).filter(|_| self.was_shown),
+            Expected::LeftBy(earlier) => self.versions_left[earlier],
+        };
+        let op = Prepare {
+            change,
+            if_version,
+            batch: self.batch,
+        };
+        let answered = self
+            .request
+            .send_to(&step.at, step.role, &step.lock, &op)
+            .await?;
+        Ok(PreparedStep::new(answered, &op.change))
+    }
+
+    async fn record(&mut self, step: PreparedStep) -> Result<Ready> {
+        let recorded = match &mut self.recorder {
+            Some(recorder) => Some(recorder.record(&step).await?),
+            None => None,
+        };
+        Ok(Ready { step, recorded })
+    }
+
+    /// Makes one step, once its record is on disk.
+    async fn commit(
+        &mut self,
+        Ready {
+            mut step,
+            mut recorded,
+        }: Ready,
+        sync_folder: bool,
+    ) -> Result<()> {
+        let session = self.request.session;
+        if let Some(recorder) = &mut self.recorder {
+            recorder.make_durable().await?;
+        }
+        // The path may have been revoked inside a wider grant while the old bytes were being saved.
+        session.grants.check_still_granted(&step.at)?;
+
+        // From here on the step may be made, even if a signal ends the wait for the reply.
+        let indexes = recorded
+            .as_mut()
+            .map(|recorded| std::mem::take(&mut recorded.indexes));
+        step.ticket.is_open = false;
+        let commit = Commit {
+            prepared: step.ticket.id,
+            sync_folder,
+        };
+        let worker = &step.ticket.worker;
+        let outcome = with_temp_file(
+            &session.records.marker,
+            &step.at,
+            worker,
+            step.follow_up(&commit),
+        )
+        .await;
+        failpoint::crash_point();
+        match (&mut self.recorder, recorded.as_mut().zip(indexes)) {
+            (Some(recorder), _) if may_have_been_made(&outcome) => recorder.made += 1,
+            (_, Some((recorded, indexes))) => recorded.indexes = indexes,
+            _ => {}
+        }
+        self.applied.after = outcome?;
+        self.applied.lock_id = session
+            .locks
+            .settle(step.claim, &step.at, &step.ticket.worker);
+        Ok(())
+    }
+}
+
+/// A worker that died, or a sync that failed, leaves it open.
+fn may_have_been_made<T>(outcome: &Result<T>) -> bool {
+    let refusal = outcome.as_ref().err().and_then(Error::worker_error);
+    refusal.is_none_or(|error| error.is(Errno::IO))
+}
+
+/// The block with this index, which starts at `offset`, and whether it is the last.
+async fn read_block(
+    request: &Request,
+    contents: &Contents,
+    index: usize,
+    offset: u64,
+) -> Result<(Vec<u8>, bool)> {
+    let (source, found) = match contents {
+        Contents::File(source, found) => (source, found),
+        Contents::Store(Stored { history, saved }) => {
+            // An empty file has no piece.
+            let piece = saved
+                .pieces
+                .get(index)
+                .map(|piece| history.piece(*piece))
+                .transpose();
+            let bytes = piece.map_err(Error::unreadable_store)?.unwrap_or_default();
+            return Ok((bytes, index + 1 >= saved.pieces.len()));
+        }
+    };
+    let read = Read {
+        offset,
+        length: BLOCK_BYTES,
+        encoding: Encoding::Bytes,
+    };
+    let chunk = request
+        .send_to(source, Role::Worker, LockOptions::BRIEF, &read)
+        .await?
+        .reply;
+    let end = offset + chunk.bytes_read as u64;
+    let is_consistent = if chunk.eof {
+        end == found.size
+    } else {
+        offset < end && end < found.size
+    };
+    if chunk.meta.version() != found.version() || !is_consistent {
+        return Err(Error::from_worker(WorkerError::Raced, source.path()));
+    }
+    Ok((chunk.data.into_bytes(), chunk.eof))
+}
+
+/// Notes where `worker` may have its temp file during `work`, so that a kill leaves nothing behind.
+async fn with_temp_file<T>(
+    marker: &Marker,
+    at: &Checked,
+    worker: &Rc<Worker>,
+    work: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    marker.begin(&at.path().parent(), worker.temp_token);
+    worker.writing.borrow_mut().push(at.relative().clone());
+    let outcome = work.await;
+    let is_privileged = at
+        .grant()
+        .live_worker()
+        .is_none_or(|own| own.pid != worker.pid);
+    if outcome.is_err() && is_privileged {
+        // After a failed upload it still has its temp file, and finds it even in a moved folder.
+        let _ = worker
+            .call(&Target::new(at.relative().clone(), at.ops()), &Sweep, None)
+            .await;
+    }
+    if worker.death().is_none() {
+        let mut writing = worker.writing.borrow_mut();
+        if let Some(index) = writing.iter().position(|path| path == at.relative()) {
+            writing.swap_remove(index);
+        }
+        marker.end();
+    }
+    outcome
+}

@@ -1,0 +1,48 @@
+//! The one way in which a file is changed. Every operation, undo included, builds a `Plan` and
+//! hands it to `apply`.
+
+mod approve;
+mod commit;
+mod diff;
+mod model;
+mod plan;
+mod prepare;
+mod record;
+mod reverse;
+mod scan;
+mod step;
+mod transaction;
+
+pub use plan::{Action, Applied, Contents, Expected, Intent, Plan, Preview, Step, Write, Written};
+pub use reverse::{Reversal, plan_reversal};
+pub use scan::{check_transfer, scan_tree};
+
+use approve::approve;
+use prepare::prepare;
+use transaction::Transaction;
+
+use crate::coordinator::error::Result;
+use crate::coordinator::request::Request;
+
+/// Makes the whole change, or else takes back what it made of it.
+///
+/// If the user must be asked, it fails with `Cause::Pending`, and `Request::run` has the plan
+/// made afresh after the answer.
+pub async fn apply(request: &Request, plan: &Plan) -> Result<Applied> {
+    // Locks the files to be written and works out their diffs. Touches nothing.
+    let prepared = prepare(request, plan).await?;
+    if prepared.writes.is_empty() && plan.steps.is_empty() && plan.undoes.is_empty() {
+        return Ok(Applied {
+            written: prepared.shown,
+            ..Applied::default()
+        });
+    }
+    let approval = approve(request, &prepared)?;
+    // Takes the path locks, counts the quotas, and records the intent in the log.
+    let mut transaction = Transaction::begin(request, plan, &prepared.intent, approval).await?;
+    // For each step: saves what it loses, syncs the records, and only then has it made.
+    match transaction.commit(prepared).await {
+        Ok(applied) => Ok(applied),
+        Err(error) => Err(Box::pin(transaction.roll_back(error)).await),
+    }
+}

@@ -1,0 +1,135 @@
+//! A step that a worker holds ready, with its path locked.
+
+use std::ops::Range;
+
+use crate::coordinator::error::Result;
+use crate::coordinator::grants::{Checked, Claim};
+use crate::coordinator::ipc::Ticket;
+use crate::coordinator::request::Answered;
+use crate::policy::RelPath;
+use crate::wire::{Change, Kind, Place, Prepared, ReadDiff, Target, WorkerOp};
+
+/// What a step does, as far as undo cares.
+pub enum Outcome {
+    Write(Place),
+    Folder,
+    Removal,
+    Rename(RelPath),
+    Link(Vec<u8>),
+    Mode(u32),
+}
+
+/// Dropping it lets go, and changes nothing.
+pub struct PreparedStep {
+    pub at: Checked,
+    pub facts: Prepared,
+    pub outcome: Outcome,
+    /// The mode and group that a replaced file will have.
+    pub access: Option<(u32, u32)>,
+    pub ticket: Ticket,
+    pub claim: Claim,
+}
+
+impl PreparedStep {
+    pub fn new(answered: Answered<Box<Prepared>>, change: &Change) -> PreparedStep {
+        let Answered {
+            at,
+            reply: facts,
+            ticket,
+            claim,
+        } = answered;
+        let outcome = match change {
+            Change::Write { place, .. } => Outcome::Write(*place),
+            Change::Adopt { .. } => Outcome::Write(Place::Whole),
+            Change::MakeFolder { .. } => Outcome::Folder,
+            Change::Remove | Change::Hold => Outcome::Removal,
+            Change::Rename { to, .. } => Outcome::Rename(to.clone()),
+            Change::MakeLink { target, .. } => Outcome::Link(target.to_vec()),
+            Change::SetFolderMode(mode) => Outcome::Mode(*mode),
+        };
+        let access = facts.before.and_then(|old| match change {
+            Change::Write {
+                place: Place::Whole,
+                ..
+            } => Some((old.mode & 0o777, old.group)),
+            Change::Adopt {
+                attributes: new, ..
+            } => Some((new.mode & 0o777, new.group.unwrap_or(old.group))),
+            _ => None,
+        });
+        PreparedStep {
+            at,
+            facts: *facts,
+            outcome,
+            access,
+            ticket,
+            claim,
+        }
+    }
+
+    /// Sends `op`, which is about this step, to the worker that holds it. It is not cancelled.
+    pub async fn follow_up<O: WorkerOp>(&self, op: &O) -> Result<O::Reply> {
+        let target = Target::new(self.at.relative().clone(), self.at.ops());
+        match self.ticket.worker.call(&target, op, None).await {
+            Ok((reply, _)) => Ok(reply),
+            Err(failure) => Err(self.at.grant().explain(failure, self.at.path())),
+        }
+    }
+
+    /// Fetches the part of the diff that did not fit in the worker's reply.
+    pub async fn complete_diff(&mut self, max_bytes: usize) -> Result<()> {
+        let missing = self
+            .facts
+            .diff_length
+            .saturating_sub(self.facts.diff.as_ref().map_or(0, String::len));
+        if missing > max_bytes {
+            return Err(self
+                .at
+                .grant()
+                .explain(self.ticket.worker.disbelieve(), self.at.path()));
+        }
+        let mut rest = Vec::new();
+        while rest.len() < missing {
+            let read = ReadDiff {
+                prepared: self.ticket.id,
+                offset: rest.len(),
+            };
+            rest.extend_from_slice(&self.follow_up(&read).await?);
+        }
+        if let Some(diff) = &mut self.facts.diff {
+            diff.push_str(&String::from_utf8_lossy(&rest));
+        }
+        Ok(())
+    }
+
+    pub fn old_size(&self) -> u64 {
+        self.facts
+            .before
+            .filter(|meta| meta.kind == Kind::File)
+            .map_or(0, |meta| meta.size)
+    }
+
+    /// Where the new bytes go.
+    pub fn offset(&self) -> u64 {
+        match self.outcome {
+            Outcome::Write(Place::At(offset)) => offset,
+            Outcome::Write(Place::Restore { offset, size }) => offset.min(size),
+            Outcome::Write(Place::End) => self.old_size(),
+            _ => 0,
+        }
+    }
+
+    /// The bytes of the old file that the step destroys.
+    pub fn lost_range(&self) -> Range<u64> {
+        let size = self.old_size();
+        let end = match self.outcome {
+            Outcome::Write(Place::Restore { size: restored, .. }) if restored < size => size,
+            Outcome::Write(Place::At(_) | Place::End | Place::Restore { .. }) => {
+                self.offset().saturating_add(self.facts.length)
+            }
+            Outcome::Write(Place::Whole) | Outcome::Removal | Outcome::Link(_) => size,
+            Outcome::Folder | Outcome::Rename(_) | Outcome::Mode(_) => 0,
+        };
+        self.offset().min(size)..end.min(size)
+    }
+}

@@ -1,0 +1,378 @@
+//! Makes grants, and ends them by killing their workers: at the user's word, or when time is up.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures_util::future::try_join_all;
+use jiff::Timestamp;
+use rustix::io::Errno;
+use tokio::time::Instant;
+
+use super::grant::Grant;
+use super::peer::Notice;
+use super::refusal;
+use super::resolve::MAX_LINK_HOPS;
+use super::resolve::Resolver;
+use super::supervisor::Supervisor;
+use super::table::{Grants, Need};
+use crate::coordinator::error::{Code, Error, Result};
+use crate::coordinator::ipc::Spawner;
+use crate::policy::{AbsPath, Coverage, FileKind, Ops, Policy};
+use crate::state::audit::writer::LogEntry;
+use crate::wire::WorkerError;
+use crate::wire::spawn::{FromSpawner, Opened, ToSpawner};
+
+/// A path that the spawner holds open, so that it cannot be swapped for another before it is
+/// granted. Dropping this closes it, unless a grant has taken it over.
+pub struct OpenedPath {
+    pub path: AbsPath,
+    pub opened: Opened,
+    spawner: Option<&'static Spawner>,
+}
+
+impl Drop for OpenedPath {
+    fn drop(&mut self) {
+        if let Some(spawner) = self.spawner {
+            let close = ToSpawner::Close(self.opened.handle);
+            tokio::task::spawn_local(async move { spawner.ask(&close).await.map(drop) });
+        }
+    }
+}
+
+pub enum Opening {
+    Opened(OpenedPath),
+    /// Holds why the path cannot be granted.
+    Refused(String),
+}
+
+/// On whose word a grant is made.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Authority {
+    Policy,
+    /// With the lifetime that the user chose.
+    User(Option<Duration>),
+}
+
+pub struct GrantManager {
+    session_id: &'static str,
+    policy: &'static Policy,
+    grants: &'static Grants,
+    resolver: &'static Resolver,
+    supervisor: &'static Supervisor,
+    /// When the time of each of the policy's paths ends, once something in it has been granted.
+    deadlines: RefCell<BTreeMap<usize, Timestamp>>,
+    last_number: Cell<u64>,
+}
+
+impl GrantManager {
+    pub fn new(
+        session_id: &'static str,
+        grants: &'static Grants,
+        resolver: &'static Resolver,
+        supervisor: &'static Supervisor,
+    ) -> GrantManager {
+        GrantManager {
+            session_id,
+            policy: grants.policy,
+            grants,
+            resolver,
+            supervisor,
+            deadlines: RefCell::default(),
+            last_number: Cell::new(0),
+        }
+    }
+
+    /// Opens `path` in the spawner, judging each link on the way.
+    pub(super) async fn open_path(&self, mut path: AbsPath) -> Result<Opening> {
+        let spawner = &self.supervisor.spawner;
+        let check = |path: &AbsPath, kind| self.grants.check_rules(path, Need::of(Ops::READ, kind));
+        let asked = path.clone();
+        for _ in 0..MAX_LINK_HOPS {
+            let Some((index, entry)) = self.policy.entry_for(&path) else {
+                let way = "the user can add it with --read, --write or --root";
+                return Ok(Opening::Refused(format!(
+                    "{asked} leads outside the policy's paths; {way}"
+                )));
+            };
+            if let Err(error) = check(&path, FileKind::Unseen) {
+                return Ok(Opening::Refused(error.message));
+            }
+            let relative = path.relative_to(&entry.folder()).unwrap_or_default();
+            match spawner
+                .ask(&ToSpawner::Open {
+                    entry: index,
+                    path: relative.clone(),
+                })
+                .await
+            {
+                Ok((FromSpawner::Opened(opened), _)) => {
+                    let kind = if opened.is_folder {
+                        FileKind::Folder
+                    } else {
+                        FileKind::File
+                    };
+                    let opened = OpenedPath {
+                        path,
+                        opened,
+                        spawner: Some(spawner),
+                    };
+                    return Ok(match check(&opened.path, kind) {
+                        Ok(()) => Opening::Opened(opened),
+                        Err(error) => Opening::Refused(error.message),
+                    });
+                }
+                Ok(_) => break,
+                Err(WorkerError::Link { depth, target }) => {
+                    path = self
+                        .resolver
+                        .follow(&entry.folder(), &relative, depth, &target)?;
+                }
+                Err(error) if matches!(error, WorkerError::Failed(_)) || error.is(Errno::MFILE) => {
+                    return Err(Error::from_worker(error, &path));
+                }
+                Err(error) => {
+                    return Ok(Opening::Refused(Error::from_worker(error, &path).message));
+                }
+            }
+        }
+        Ok(Opening::Refused(format!("{path} is a link loop")))
+    }
+
+    /// The same, for a path that must have no link in it.
+    pub(super) async fn open_exactly(&self, path: &AbsPath) -> Result<Opening> {
+        Ok(match self.open_path(path.clone()).await? {
+            Opening::Opened(opened) if opened.path != *path => {
+                Opening::Refused(format!("{path}: it has become a link"))
+            }
+            opening => opening,
+        })
+    }
+
+    /// A live grant that allows `ops` on the path.
+    pub(super) fn serving(&self, opened: &OpenedPath, ops: Ops) -> Option<Rc<Grant>> {
+        let path = &opened.path;
+        // A path that the policy names gets its own worker, and can be revoked by itself.
+        let is_named = self
+            .policy
+            .entries
+            .iter()
+            .any(|entry| entry.path == *path && !entry.approved.is_empty());
+        self.grants.all().into_iter().rev().find(|grant| {
+            (grant.is_folder() || !opened.opened.is_folder)
+                && (grant.path() == path || !is_named)
+                && self.grants.allowed(grant, path).has(ops)
+                && grant.is_in_place()
+        })
+    }
+
+    /// A live grant that serves, or a new one with its worker running.
+    pub(super) async fn grant(
+        &'static self,
+        mut opened: OpenedPath,
+        ops: Ops,
+        authority: Authority,
+    ) -> Result<Rc<Grant>> {
+        let by_user = authority != Authority::Policy;
+        if by_user {
+            self.renew(&opened.path, ops, authority);
+        }
+        if let Some(grant) = self.serving(&opened, ops) {
+            return Ok(grant);
+        }
+        let limit = self.policy.limits.grants;
+        if self.grants.live.borrow().len() >= limit {
+            let message =
+                format!("the session has {limit} grants already; ask for a common parent folder");
+            return Err(Code::Quota.because(message));
+        }
+        self.last_number.update(|number| number + 1);
+        let id = format!("{}-g{}", self.session_id, self.last_number.get());
+        let path = opened.path.clone();
+        let expires = self.expiry(&path, authority);
+        let coverage = Coverage {
+            path,
+            is_folder: opened.opened.is_folder,
+            ops,
+            by_user,
+        };
+        let grant = Rc::new(Grant::new(id, coverage, opened.opened, expires));
+        if !grant.is_in_place() {
+            return Err(Code::Denied.because(format!(
+                "{} was moved or replaced on disk, and is not the folder that was approved",
+                grant.folder
+            )));
+        }
+        if by_user {
+            self.grants.give_back(grant.path(), ops);
+        } else if self.grants.revocation_of(grant.path()).is_some() {
+            return Err(refusal::not_granted(self.grants, grant.path(), ops));
+        }
+        opened.spawner = None;
+        // Listed before its worker starts, so that a revocation meanwhile finds it.
+        self.grants.live.borrow_mut().push(Rc::clone(&grant));
+        if let Err(error) = self.supervisor.worker(&grant).await {
+            self.end(|other| other.id == grant.id, "not started").await;
+            return Err(error);
+        }
+        self.begin_term(&grant, authority);
+        Ok(grant)
+    }
+
+    /// Grants all that the policy pre-approves, without being asked.
+    pub async fn grant_policy(&'static self) -> Result<()> {
+        let approved = || {
+            self.policy
+                .entries
+                .iter()
+                .filter(|entry| !entry.approved.is_empty())
+        };
+        // The workers seal themselves side by side. The spawner answers in turn, so the grants
+        // keep their order.
+        try_join_all(approved().map(async |entry| {
+            match self.open_exactly(&entry.path).await? {
+                Opening::Opened(opened) => drop(
+                    self.grant(opened, entry.approved, Authority::Policy)
+                        .await?,
+                ),
+                Opening::Refused(why) => tracing::warn!("skipping {why}"),
+            }
+            Result::<()>::Ok(())
+        }))
+        .await?;
+        for entry in approved() {
+            self.resolver.add_base(&entry.path, entry.is_folder);
+        }
+        Ok(())
+    }
+
+    /// What a peer may have on `path` without asking.
+    pub(super) fn preapproved(&self, path: &AbsPath) -> Ops {
+        if self.has_expired(path) {
+            Ops::NONE
+        } else {
+            self.grants.preapproved(path)
+        }
+    }
+
+    /// The policy's time runs from the first grant in one of its paths, so asking again gains nothing.
+    fn expiry(&self, path: &AbsPath, authority: Authority) -> Option<Timestamp> {
+        let after = |lifetime: Duration| {
+            Timestamp::now()
+                .saturating_add(lifetime)
+                .unwrap_or(Timestamp::MAX)
+        };
+        let longest = self.policy.settings.lifetime;
+        if let Authority::User(chosen) = authority {
+            return chosen.into_iter().chain(longest).min().map(after);
+        }
+        let deadline = after(longest?);
+        let (entry, _) = self.policy.entry_for(path)?;
+        Some(*self.deadlines.borrow_mut().entry(entry).or_insert(deadline))
+    }
+
+    pub(super) fn has_expired(&self, path: &AbsPath) -> bool {
+        let Some((entry, _)) = self.policy.entry_for(path) else {
+            return false;
+        };
+        self.deadlines
+            .borrow()
+            .get(&entry)
+            .is_some_and(|deadline| *deadline <= Timestamp::now())
+    }
+
+    /// Prolongs the grants on `path` that the user has just given again.
+    fn renew(&'static self, path: &AbsPath, ops: Ops, authority: Authority) {
+        let expires = self.expiry(path, authority);
+        let ends_sooner = |old| expires.is_none_or(|new| old < new);
+        for grant in self.grants.all() {
+            if grant.path() == path
+                && ops.has(grant.ops())
+                && grant.expires.get().is_some_and(ends_sooner)
+            {
+                grant.expires.set(expires);
+                self.begin_term(&grant, authority);
+            }
+        }
+    }
+
+    fn begin_term(&'static self, grant: &Rc<Grant>, authority: Authority) {
+        self.supervisor.audit.note(&LogEntry {
+            id: Some(&grant.id),
+            paths: std::slice::from_ref(grant.path()),
+            operations: Some(grant.ops().names()),
+            by: Some(if authority == Authority::Policy {
+                "policy"
+            } else {
+                "user"
+            }),
+            detail: grant
+                .info()
+                .expires_at
+                .map(|time| format!("until {time}"))
+                .as_deref(),
+            ..LogEntry::of("grant", "")
+        });
+        if let Some(expires) = grant.expires.get() {
+            tokio::task::spawn_local(self.expire(Rc::clone(grant), expires));
+        }
+    }
+
+    /// Goes by both clocks: one stops while the machine sleeps, and the other can be set back.
+    async fn expire(&self, grant: Rc<Grant>, expires: Timestamp) {
+        let left =
+            || Duration::try_from(expires.duration_since(Timestamp::now())).unwrap_or_default();
+        let deadline = Instant::now() + left();
+        while grant.check_live().is_ok() && grant.expires.get() == Some(expires) {
+            match left().min(deadline - Instant::now()) {
+                Duration::ZERO => drop(self.revoke(grant.path(), "expired").await),
+                left => tokio::time::sleep(left.min(Duration::from_secs(1))).await,
+            }
+        }
+    }
+
+    /// Ends every grant at or beneath `path`, which stays denied. Returns them once their workers
+    /// are gone.
+    pub async fn revoke(&self, path: &AbsPath, reason: &'static str) -> Vec<Rc<Grant>> {
+        let supervisor = self.supervisor;
+        self.grants.restrict(path, reason);
+        let ended = self.kill(|grant| path.covers(grant.path()), reason);
+        for grant in &ended {
+            supervisor.audit.note(&LogEntry {
+                id: Some(&grant.id),
+                paths: std::slice::from_ref(grant.path()),
+                ..LogEntry::of("revoke", reason)
+            });
+            supervisor.peer.notify(Notice::Revoked { grant, reason });
+        }
+        // A wider grant's worker may hold locks and watches in there too.
+        supervisor
+            .watches
+            .remove(|watch| path.covers(watch.at.path()));
+        supervisor.locks.force_beneath(path).await;
+        for grant in &ended {
+            supervisor.finish(grant).await;
+        }
+        ended
+    }
+
+    pub async fn end(&self, chosen: impl Fn(&Grant) -> bool, reason: &'static str) {
+        for grant in self.kill(chosen, reason) {
+            self.supervisor.finish(&grant).await;
+        }
+    }
+
+    fn kill(&self, chosen: impl Fn(&Grant) -> bool, reason: &'static str) -> Vec<Rc<Grant>> {
+        let taken: Vec<_> = self
+            .grants
+            .live
+            .borrow_mut()
+            .extract_if(.., |grant| chosen(grant))
+            .collect();
+        for grant in &taken {
+            grant.end(reason);
+        }
+        taken
+    }
+}

@@ -1,0 +1,52 @@
+//! Tells a peer why no grant serves a path, and what would help.
+
+use super::table::Grants;
+use crate::coordinator::error::{Code, Error};
+use crate::policy::{AbsPath, Ops};
+
+const MAX_NAMED_GRANTS: usize = 8;
+
+pub fn replaced(folder: &AbsPath) -> Error {
+    Code::Denied.because(format!(
+        "{folder} was moved or replaced on disk after it was granted, and the grant does not pass \
+         to what has its name now; the user can restart grantfs to grant that"
+    ))
+}
+
+/// Any one of `wanted` would have done.
+pub fn not_granted(grants: &Grants, path: &AbsPath, wanted: Ops) -> Error {
+    let live = grants.all();
+    let allowed = live.iter().fold(Ops::NONE, |all, grant| {
+        all.with(grants.allowed(grant, path))
+    });
+    let is_askable = grants.policy.askable_at(path).has_any(wanted);
+    let ask = grants.peer.how_to_ask();
+    let message = if !allowed.is_empty() {
+        let way = if is_askable {
+            ask
+        } else if grants.policy.forbidden.has(wanted) {
+            "--read-only, the profile or the system's policy rules it out, \
+             and only the user can change that"
+        } else {
+            "the user can allow it with --write or --allow"
+        };
+        let wanted = wanted.names().join(" or ");
+        format!("{wanted} is not granted on {path}, only {allowed}; {way}")
+    } else if let Some((revoked, reason)) = grants.revocation_of(path) {
+        let way = "only the user can restore it, with `grantfs grant`";
+        format!("access to {revoked} has ended ({reason}); {way}")
+    } else if is_askable {
+        format!("{path} is not granted yet; {ask}")
+    } else if live.is_empty() {
+        format!("{path} is not granted, nor is anything else; ask for consent first")
+    } else {
+        let named = live.iter().take(MAX_NAMED_GRANTS);
+        let granted: Vec<_> = named.map(|grant| grant.path().to_string()).collect();
+        let way = "use a path in one of those (a relative path has no leading /), or ask the user";
+        format!(
+            "{path} is outside the granted paths ({}); {way}",
+            granted.join(", ")
+        )
+    };
+    Code::Denied.because(message)
+}

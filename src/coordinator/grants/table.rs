@@ -1,0 +1,345 @@
+//! The session's grants and restrictions, and the questions that `decide` is asked about them.
+
+use std::cell::{Cell, RefCell};
+use std::cmp::Reverse;
+use std::rc::Rc;
+
+use super::grant::Grant;
+use super::peer::Peer;
+use super::refusal;
+use crate::coordinator::error::{Code, Error, Result};
+use crate::policy::{
+    AbsPath, FileKind, Operation, Ops, Policy, Reason, RelPath, Restriction, Source, View, decide,
+};
+
+/// What a request wants to do at a path.
+#[derive(Clone, Copy, Debug)]
+pub struct Need {
+    pub operation: Operation,
+    pub kind: FileKind,
+}
+
+impl Need {
+    /// Any one of `ops` will do.
+    pub const fn of(ops: Ops, kind: FileKind) -> Need {
+        Need {
+            operation: Operation::Use(ops),
+            kind,
+        }
+    }
+
+    pub const fn in_tree(ops: Ops, kind: FileKind) -> Need {
+        Need {
+            operation: Operation::UseInTree(ops),
+            kind,
+        }
+    }
+}
+
+/// A path that the policy allows for some need. Only `Grants` can make one, and nothing reaches
+/// a worker without one.
+#[derive(Clone)]
+pub struct Checked {
+    pub(super) path: AbsPath,
+    pub(super) relative: RelPath,
+    pub(super) grant: Rc<Grant>,
+    pub(super) ops: Ops,
+}
+
+impl Checked {
+    fn new(path: AbsPath, grant: &Rc<Grant>, ops: Ops) -> Checked {
+        let relative = path.relative_to(&grant.folder).unwrap_or_default();
+        Checked {
+            path,
+            relative,
+            grant: Rc::clone(grant),
+            ops,
+        }
+    }
+
+    pub fn path(&self) -> &AbsPath {
+        &self.path
+    }
+
+    /// The path as the grant's worker knows it.
+    pub fn relative(&self) -> &RelPath {
+        &self.relative
+    }
+
+    pub fn grant(&self) -> &Rc<Grant> {
+        &self.grant
+    }
+
+    /// Everything that is allowed on this path.
+    pub fn ops(&self) -> Ops {
+        self.ops
+    }
+}
+
+pub struct Grants {
+    pub(super) policy: &'static Policy,
+    pub(super) peer: &'static Peer,
+    pub(super) live: RefCell<Vec<Rc<Grant>>>,
+    /// The policy's first, then the user's in the order in which they were made.
+    restrictions: RefCell<Vec<Restriction>>,
+    revocations: Cell<usize>,
+}
+
+impl Grants {
+    pub fn new(policy: &'static Policy, peer: &'static Peer) -> Grants {
+        let restrictions = RefCell::new(policy.restrictions());
+        Grants {
+            policy,
+            peer,
+            live: RefCell::default(),
+            restrictions,
+            revocations: Cell::new(0),
+        }
+    }
+
+    pub fn all(&self) -> Vec<Rc<Grant>> {
+        self.live.borrow().clone()
+    }
+
+    pub fn by_id(&self, id: &str) -> Option<Rc<Grant>> {
+        self.live
+            .borrow()
+            .iter()
+            .find(|grant| grant.id == id)
+            .cloned()
+    }
+
+    fn with_view<T>(&self, grant: &Grant, ask: impl FnOnce(View) -> T) -> T {
+        let restrictions = &self.restrictions.borrow();
+        ask(View {
+            rules: &self.policy.rules,
+            grant: Some(&grant.coverage),
+            restrictions,
+        })
+    }
+
+    /// What `grant` allows on `path`, before the rules.
+    pub(super) fn allowed(&self, grant: &Grant, path: &AbsPath) -> Ops {
+        self.with_view(grant, |view| view.allowed(path))
+    }
+
+    /// Picks the grant to serve `path`. `preferred` is one whose worker must be used if it can.
+    pub fn authorize(
+        &self,
+        path: AbsPath,
+        need: Need,
+        preferred: Option<&Rc<Grant>>,
+    ) -> Result<Checked> {
+        #[cfg(feature = "fault-injection")]
+        if let Some(checked) = super::broken::authorize(self, &path, false) {
+            return Ok(checked);
+        }
+        let live = self.live.borrow();
+        let mut allowing = Vec::new();
+        for grant in live.iter() {
+            match self.with_view(grant, |view| decide(view, &path, need.kind, need.operation)) {
+                Ok(ops) => allowing.push((grant, ops)),
+                Err(Reason::NotGranted) => {}
+                Err(reason) => return Err(Error::denied(&path, &reason)),
+            }
+        }
+        // One worker should serve a file whatever the operation, so that it can keep its lock:
+        // the grant that allows most here, with the least power beyond that, and then the widest.
+        allowing.sort_by_key(|(grant, ops)| {
+            let is_preferred = preferred.is_some_and(|preferred| Rc::ptr_eq(preferred, grant));
+            (
+                !is_preferred,
+                Reverse(ops.count()),
+                grant.ops().count(),
+                grant.path().bytes().len(),
+            )
+        });
+        match (
+            allowing.iter().find(|(grant, _)| grant.is_in_place()),
+            allowing.first(),
+        ) {
+            (Some((grant, ops)), _) => Ok(Checked::new(path, grant, *ops)),
+            (None, Some((grant, _))) => Err(refusal::replaced(&grant.folder)),
+            (None, None) => Err(refusal::not_granted(self, &path, need.operation.ops())),
+        }
+    }
+
+    /// Checks one entry of a tree, for the worker that serves the tree's top.
+    pub fn authorize_beneath(&self, top: &Checked, entry: &RelPath, need: Need) -> Result<Checked> {
+        let at = self.authorize(top.path.join(entry), need, Some(&top.grant))?;
+        if !Rc::ptr_eq(&at.grant, &top.grant) {
+            let message = format!("{} belongs to another grant; take it by itself", at.path);
+            return Err(Code::Denied.because(message));
+        }
+        Ok(at)
+    }
+
+    /// Asks only the rules: before there is a grant, or again once the path's kind is known.
+    pub fn check_rules(&self, path: &AbsPath, need: Need) -> Result<()> {
+        let decision = decide(
+            View::of(&self.policy.rules),
+            path,
+            need.kind,
+            need.operation,
+        );
+        decision
+            .map(drop)
+            .map_err(|reason| Error::denied(path, &reason))
+    }
+
+    pub fn check_displace(&self, at: &Checked) -> Result<()> {
+        let ask = |view: View| decide(view, &at.path, FileKind::Unknown, Operation::Displace);
+        self.with_view(&at.grant, ask)
+            .map(drop)
+            .map_err(|reason| Error::denied(&at.path, &reason))
+    }
+
+    /// The same path, served by a grant whose worker can rename it to `to`.
+    pub fn shared_grant(&self, from: &Checked, to: &Checked, ops: Ops) -> Option<Checked> {
+        let covers_both = |grant: &&Rc<Grant>| {
+            let is_inside = |end: &Checked| grant.path().strictly_covers(&end.path);
+            grant.is_folder()
+                && grant.ops().has(ops)
+                && is_inside(from)
+                && is_inside(to)
+                && grant.is_in_place()
+        };
+        let live = self.live.borrow();
+        let grant = [&from.grant]
+            .into_iter()
+            .chain(live.iter())
+            .find(covers_both)?;
+        Some(Checked::new(from.path.clone(), grant, from.ops))
+    }
+
+    /// What a walk or a watch that needs `ops` must leave out, relative to the grant's folder.
+    pub fn excluded(&self, grant: &Grant, ops: Ops) -> Vec<RelPath> {
+        self.with_view(grant, |view| {
+            let lacking = view.narrower().filter(|(_, allowed)| !allowed.has(ops));
+            lacking
+                .filter_map(|(path, _)| path.relative_to(&grant.folder))
+                .collect()
+        })
+    }
+
+    /// The second look at a name that a worker returned from beneath `start`.
+    pub fn may_show(&self, start: &Checked, found: &RelPath, kind: FileKind, ops: Ops) -> bool {
+        // One component down, the folders above were judged with `start`.
+        let operation = if found.depth() <= 1 {
+            Operation::Visit(ops)
+        } else {
+            Operation::Use(Ops::STAT)
+        };
+        let path = start.path.join(found);
+        let decision = self.with_view(&start.grant, |view| decide(view, &path, kind, operation));
+        decision.is_ok_and(|allowed| allowed.has(ops))
+    }
+
+    /// A count that moves with every revocation.
+    pub fn revocations(&self) -> usize {
+        self.revocations.get()
+    }
+
+    /// The latest of the last `count` revocations whose path is `wanted`, with its reason.
+    fn find_revoked(
+        &self,
+        count: usize,
+        wanted: impl Fn(&AbsPath) -> bool,
+    ) -> Option<(AbsPath, &'static str)> {
+        let restrictions = self.restrictions.borrow();
+        let revoked =
+            restrictions
+                .iter()
+                .rev()
+                .filter_map(|restriction| match restriction.source {
+                    Source::Revoked(reason) => Some((&restriction.path, reason)),
+                    Source::Policy { .. } | Source::GivenBack => None,
+                });
+        let (path, reason) = revoked.take(count).find(|(path, _)| wanted(path))?;
+        Some((path.clone(), reason))
+    }
+
+    /// Why `path` is denied for the session, if it is.
+    pub fn revocation_of(&self, path: &AbsPath) -> Option<(AbsPath, &'static str)> {
+        self.find_revoked(usize::MAX, |revoked| revoked.covers_loosely(path))
+    }
+
+    /// A path revoked inside a wider grant has no worker of its own to kill. So work that was
+    /// under way on it, or on a folder above it, is thrown away.
+    pub fn check_not_revoked_since(&self, revocations: usize, at: &Checked) -> Result<()> {
+        let overlaps =
+            |path: &AbsPath| path.covers_loosely(&at.path) || at.path.covers_loosely(path);
+        match self.find_revoked(self.revocations.get() - revocations, overlaps) {
+            None => Ok(()),
+            Some((path, reason)) => Err(Code::Denied.because(format!(
+                "access to {path} was {reason} while this request ran"
+            ))),
+        }
+    }
+
+    pub fn check_still_granted(&self, at: &Checked) -> Result<()> {
+        at.grant.check_live()?;
+        let applies = |path: &AbsPath| {
+            at.grant.path().strictly_covers_loosely(path) && path.covers_loosely(&at.path)
+        };
+        match self.find_revoked(usize::MAX, applies) {
+            Some(_) => Err(refusal::not_granted(self, &at.path, at.ops)),
+            None => Ok(()),
+        }
+    }
+
+    /// Removes what the user last said about `path`, and returns what that allowed.
+    fn lift(&self, path: &AbsPath) -> Option<Ops> {
+        let mut restrictions = self.restrictions.borrow_mut();
+        let is_users =
+            |restriction: &Restriction| !matches!(restriction.source, Source::Policy { .. });
+        let index = restrictions
+            .iter()
+            .position(|each| each.path == *path && is_users(each))?;
+        Some(restrictions.remove(index).ops)
+    }
+
+    /// Denies `path` for the session, even inside a wider grant.
+    pub(super) fn restrict(&self, path: &AbsPath, reason: &'static str) {
+        self.lift(path);
+        let source = Source::Revoked(reason);
+        self.restrictions.borrow_mut().push(Restriction {
+            path: path.clone(),
+            ops: Ops::NONE,
+            source,
+        });
+        self.revocations.update(|count| count + 1);
+    }
+
+    /// The user has granted `ops` on `path`, which lifts a revocation that far and no further.
+    pub(super) fn give_back(&self, path: &AbsPath, ops: Ops) {
+        if let Some(ops) = self.lift(path).map(|so_far| so_far.with(ops))
+            && ops != Ops::ALL
+        {
+            let source = Source::GivenBack;
+            self.restrictions.borrow_mut().push(Restriction {
+                path: path.clone(),
+                ops,
+                source,
+            });
+        }
+    }
+
+    /// What the policy grants on `path` without asking, after all that the user has taken away.
+    pub(super) fn preapproved(&self, path: &AbsPath) -> Ops {
+        let mut ops = self.policy.approved_at(path);
+        for restriction in self.restrictions.borrow().iter() {
+            let takes_away = match restriction.source {
+                Source::Policy { .. } => false,
+                Source::GivenBack => !restriction
+                    .ops
+                    .has(self.policy.approved_at(&restriction.path)),
+                Source::Revoked(_) => true,
+            };
+            if takes_away && restriction.path.covers_loosely(path) {
+                ops = ops.within(restriction.ops);
+            }
+        }
+        ops
+    }
+}

@@ -1,0 +1,46 @@
+//! Asking for access.
+
+use std::slice;
+
+use crate::coordinator::error::{Code, Result};
+use crate::coordinator::grants::{AccessRequest, Consent};
+use crate::coordinator::request::Request;
+use crate::state::audit::writer::LogEntry;
+
+const MAX_PATHS: usize = 1024;
+
+/// With `holds_the_line`, requests sent behind it wait for it.
+pub async fn consent(
+    request: &Request,
+    wanted: &AccessRequest,
+    holds_the_line: bool,
+) -> Result<Consent> {
+    let session = request.session;
+    let admission = session.queue.admission().await;
+    let _admission = holds_the_line.then_some(admission);
+    if wanted.paths.len() > MAX_PATHS {
+        return Err(
+            Code::InvalidParams.because(format!("ask for at most {MAX_PATHS} paths at once"))
+        );
+    }
+    let paths = session
+        .resolver
+        .locate_requested(&wanted.paths, request.options.relative_paths)?;
+    for path in &paths {
+        request.log.borrow_mut().name(path);
+    }
+    let asking = session
+        .consents
+        .request(wanted, paths, &request.options.prompt);
+    let consent = request.unless_cancelled(asking).await??;
+    for (path, why) in &consent.refused {
+        let paths = slice::from_ref(path);
+        session.records.audit.note(&LogEntry {
+            paths,
+            detail: Some(why),
+            ..LogEntry::of("denial", "consent")
+        });
+        session.limiter.count_denial();
+    }
+    Ok(consent)
+}

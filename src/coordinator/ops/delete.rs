@@ -1,0 +1,113 @@
+//! Deleting a file, a link or a tree.
+
+use rustix::io::Errno;
+
+use super::lookup::{find_removable, locate_name};
+use crate::coordinator::change::{self, Action, Applied, Expected, Intent, Plan, Step, scan_tree};
+use crate::coordinator::error::{Error, Result};
+use crate::coordinator::grants::{Checked, LockOptions, Need};
+use crate::coordinator::queue::Access;
+use crate::coordinator::request::Request;
+use crate::policy::{ChangeKinds, FileKind, Ops, RelPath, Transfer};
+use crate::wire::spawn::Role;
+use crate::wire::{Kind, ListQuery, TreeEntry};
+
+pub async fn delete(
+    request: &Request,
+    raw_path: &str,
+    recursive: bool,
+    lock: LockOptions,
+) -> Result<Applied> {
+    let [path] = request
+        .enter_with(|| Ok([locate_name(request, raw_path)?]), Access::Change)
+        .await?;
+    let (top, meta) = find_removable(request, path, Ops::DELETE).await?;
+    let entries = if meta.kind == Kind::Folder && !recursive {
+        spare_the_user_unless_empty(request, &top).await?;
+        vec![TreeEntry {
+            path: RelPath::default(),
+            meta,
+            target: None,
+            readable: true,
+        }]
+    } else {
+        scan_tree(request, &top, Transfer::Delete, true).await?
+    };
+    let mut intent = Intent::new("delete", ChangeKinds::DELETE, vec![top.path().clone()]);
+    intent.loses(top.path(), &entries);
+    intent.deleted_entries = entries.len();
+
+    let mut steps = removals(request, &top, &entries, Ops::DELETE, Role::Worker)?;
+    if let Some(last) = steps.last_mut() {
+        last.lock = lock;
+    }
+    // One file that is being written to may go as it is, unless the user has seen another version.
+    if let ([step], [entry]) = (&mut steps[..], &entries[..]) {
+        step.expected = Expected::VersionIfShown(entry.meta.version());
+    }
+    change::apply(
+        request,
+        &Plan {
+            intent,
+            steps,
+            ..Plan::default()
+        },
+    )
+    .await
+}
+
+/// The steps that remove a scanned tree, contents before folders. `ops` is what allows it.
+pub(super) fn removals(
+    request: &Request,
+    top: &Checked,
+    entries: &[TreeEntry],
+    ops: Ops,
+    role: Role,
+) -> Result<Vec<Step>> {
+    let mut steps = Vec::new();
+    for entry in entries.iter().rev() {
+        let need = Need::in_tree(ops, entry.meta.kind.into());
+        let at = request
+            .session
+            .grants
+            .authorize_beneath(top, &entry.path, need)?;
+        let step = Step::new(
+            at,
+            role,
+            Action::Remove,
+            Expected::Version(entry.meta.version()),
+        );
+        steps.push(Step {
+            sync_folder: entry.path.is_empty(),
+            ..step
+        });
+    }
+    Ok(steps)
+}
+
+/// The kernel refuses to remove a folder with entries, but only after the user has been asked.
+async fn spare_the_user_unless_empty(request: &Request, folder: &Checked) -> Result<()> {
+    if !request
+        .session
+        .policy
+        .settings
+        .ask
+        .has_any(ChangeKinds::DELETE)
+    {
+        return Ok(());
+    }
+    let first = ListQuery {
+        max_depth: 1,
+        max_entries: 1,
+        max_bytes: 1,
+        ..ListQuery::default()
+    };
+    let need = Need::of(Ops::LIST, FileKind::Folder);
+    let listed = request
+        .send(folder.path().clone(), need, LockOptions::BRIEF, &first)
+        .await;
+    if listed.is_ok_and(|listed| !listed.reply.entries.is_empty()) {
+        return Err(Error::from_worker(Errno::NOTEMPTY, folder.path()));
+    }
+    Ok(())
+}

@@ -1,0 +1,127 @@
+//! Finds out what a path leads to.
+
+use rustix::io::Errno;
+
+use crate::coordinator::error::{Code, Error, Result};
+use crate::coordinator::grants::{Checked, LockOptions, Need};
+use crate::coordinator::queue::Access;
+use crate::coordinator::request::Request;
+use crate::policy::{AbsPath, FileKind, Ops};
+use crate::wire::{FindSimilar, Meta, Stat};
+
+/// The path without links, and what is there. Without `follow`, a link in the last place stays.
+pub(super) async fn resolve(
+    request: &Request,
+    path: AbsPath,
+    need: Need,
+    follow: bool,
+) -> Result<(Checked, Option<Meta>)> {
+    let answered = request
+        .send(path, need, LockOptions::BRIEF, &Stat { follow })
+        .await?;
+    Ok((answered.at, answered.reply))
+}
+
+/// The same, where it may be a file or a folder. Patterns can tell the two apart.
+pub(super) async fn resolve_any(
+    request: &Request,
+    path: AbsPath,
+    ops: Ops,
+    follow: bool,
+) -> Result<(Checked, Option<Meta>)> {
+    let (at, meta) = resolve(request, path, Need::of(ops, FileKind::Unseen), follow).await?;
+    request
+        .session
+        .grants
+        .check_rules(at.path(), Need::of(ops, kind_of(meta)))?;
+    Ok((at, meta))
+}
+
+pub(super) fn kind_of(meta: Option<Meta>) -> FileKind {
+    meta.map_or(FileKind::Unknown, |meta| meta.kind.into())
+}
+
+/// What `path` leads to, which must exist.
+pub(super) async fn find(request: &Request, path: AbsPath, ops: Ops) -> Result<(Checked, Meta)> {
+    let (at, meta) = resolve_any(request, path, ops, true).await?;
+    let meta = meta.ok_or_else(|| Error::from_worker(Errno::NOENT, at.path()))?;
+    Ok((at, meta))
+}
+
+/// Finds the entry itself, never a link's target, and checks that it may go.
+pub(super) async fn find_removable(
+    request: &Request,
+    path: AbsPath,
+    ops: Ops,
+) -> Result<(Checked, Meta)> {
+    let (at, meta) = resolve_any(request, path, ops, false).await?;
+    request.session.grants.check_displace(&at)?;
+    let meta = meta.ok_or_else(|| Error::from_worker(Errno::NOENT, at.path()))?;
+    Ok((at, meta))
+}
+
+/// For a delete or a rename, which act on a link itself.
+pub(super) fn locate_name(request: &Request, raw_path: &str) -> Result<AbsPath> {
+    request
+        .session
+        .resolver
+        .locate_name(raw_path, request.options.relative_paths)
+}
+
+/// A final slash means "inside this folder" to whoever wrote it, so it must not come to name a file.
+pub(super) fn refuse_final_slash(raw_path: &str, path: &AbsPath) -> Result<()> {
+    if raw_path.ends_with('/') {
+        let message = format!("{path}/ names a folder; add the file's own name to the path");
+        return Err(Code::InvalidParams.because(message));
+    }
+    Ok(())
+}
+
+fn is_plain(path: &AbsPath) -> bool {
+    path.bytes().iter().all(u8::is_ascii_graphic)
+}
+
+/// The only existing path that differs from the missing `path` in Unicode form or kind of space.
+pub async fn find_lookalike(request: &Request, path: &AbsPath) -> Option<AbsPath> {
+    let need = Need::of(Ops::LIST, FileKind::Unknown);
+    if is_plain(path)
+        || !request
+            .authorize(path.clone(), need)
+            .ok()?
+            .grant()
+            .is_folder()
+    {
+        return None;
+    }
+    let answered = request
+        .send(path.clone(), need, LockOptions::BRIEF, &FindSimilar)
+        .await
+        .ok()?;
+    Some(answered.at.grant().folder.join(answered.reply?)).filter(|other| other != path)
+}
+
+/// The topmost missing folder above a path that is to be created, and its look-alike, if it has one.
+pub async fn find_lookalike_parent(
+    request: &Request,
+    raw_path: &str,
+) -> Result<Option<(AbsPath, AbsPath)>> {
+    let path = request.enter(raw_path, Access::Change).await?;
+    let need = Need::of(Ops::LIST, FileKind::Folder);
+    let mut missing = None;
+    for folder in path
+        .ancestors()
+        .skip(1)
+        .take_while(|folder| !is_plain(folder))
+    {
+        let Ok((at, None)) = resolve(request, folder, need, true).await else {
+            break;
+        };
+        missing = Some(at.path().clone());
+    }
+    let Some(missing) = missing else {
+        return Ok(None);
+    };
+    Ok(find_lookalike(request, &missing)
+        .await
+        .map(|other| (missing, other)))
+}

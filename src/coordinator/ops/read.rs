@@ -1,0 +1,265 @@
+//! Operations that change nothing.
+
+use std::rc::Rc;
+use std::slice;
+
+use super::lookup::{find, kind_of, resolve_any};
+use crate::coordinator::error::Result;
+use crate::coordinator::grants::{LockOptions, Need};
+use crate::coordinator::queue::Access;
+use crate::coordinator::request::{Answered, Request};
+use crate::policy::{AbsPath, FileKind, Ops, RelPath};
+use crate::wire::{
+    Chunk, CountLines, Encoding, EventKind, Excerpt, Kind, ListQuery, Matches, Meta, Page, Read,
+    SearchQuery, StartWatch, TextFacts, TextQuery,
+};
+
+/// Lines are not counted in a larger file.
+const MAX_COUNTED_BYTES: u64 = 1 << 30;
+const READ_FILE: Need = Need::of(Ops::READ, FileKind::File);
+
+pub struct Readout {
+    pub path: AbsPath,
+    pub chunk: Chunk,
+    pub lock_id: Option<String>,
+}
+
+pub struct Listing {
+    /// The real path of the folder.
+    pub folder: AbsPath,
+    pub page: Page,
+    /// Where the next page starts, if there is one.
+    pub next: Option<RelPath>,
+}
+
+pub async fn read_text(request: &Request, raw_path: &str, query: TextQuery) -> Result<Excerpt> {
+    let path = request.enter(raw_path, Access::Read).await?;
+    request.session.limiter.admit_reading()?;
+    let Answered { at, reply, .. } = request
+        .send(path, READ_FILE, LockOptions::BRIEF, &query)
+        .await?;
+    request.count_read(slice::from_ref(at.path()), reply.text.len())?;
+    Ok(reply)
+}
+
+pub async fn read(
+    request: &Request,
+    raw_path: &str,
+    range: &Read,
+    lock: &LockOptions,
+) -> Result<Readout> {
+    let path = request
+        .enter(
+            raw_path,
+            if lock.keep {
+                Access::Change
+            } else {
+                Access::Read
+            },
+        )
+        .await?;
+    request.session.limiter.admit_reading()?;
+    let readout = read_uncounted(request, path, range, lock).await?;
+    if let Err(error) = request.count_read(slice::from_ref(&readout.path), readout.chunk.bytes_read)
+    {
+        // The peer will not learn the id of a lock that this read took.
+        let taken = readout.lock_id.filter(|_| lock.keep && lock.id.is_none());
+        request
+            .session
+            .locks
+            .release(|kept| Some(&kept.id) == taken.as_ref())
+            .await;
+        return Err(error);
+    }
+    Ok(readout)
+}
+
+async fn read_uncounted(
+    request: &Request,
+    path: AbsPath,
+    range: &Read,
+    lock: &LockOptions,
+) -> Result<Readout> {
+    let Answered {
+        at,
+        reply,
+        ticket,
+        claim,
+    } = request.send(path, READ_FILE, lock, range).await?;
+    let lock_id = request.session.locks.settle(claim, &at, &ticket.worker);
+    Ok(Readout {
+        path: at.path().clone(),
+        chunk: reply,
+        lock_id,
+    })
+}
+
+/// Takes a lock to keep, if it can be had, and returns its id.
+pub(super) async fn lock(request: &Request, path: AbsPath) -> Option<String> {
+    let nothing = Read {
+        offset: 0,
+        length: 0,
+        encoding: Encoding::Bytes,
+    };
+    let keep = LockOptions {
+        keep: true,
+        id: None,
+    };
+    read_uncounted(request, path, &nothing, &keep)
+        .await
+        .ok()?
+        .lock_id
+}
+
+/// Waits for the earlier requests on the locked file, so that it can be sent right behind a write.
+pub async fn unlock(request: &Request, id: &str) -> Result<bool> {
+    let locks = request.session.locks;
+    request
+        .enter_with(|| Ok(Vec::from_iter(locks.path_of(id))), Access::Change)
+        .await?;
+    Ok(!locks.release(|lock| lock.id == id).await.is_empty())
+}
+
+/// Takes one place in the queue for a request that will read all of these in turn.
+pub async fn queue_reads(request: &Request, raw_paths: &[String]) -> Result<()> {
+    let locate = || {
+        Ok(Vec::from_iter(
+            raw_paths.iter().filter_map(|raw| request.locate(raw).ok()),
+        ))
+    };
+    request.enter_with(locate, Access::Read).await?;
+    // Each is logged when it is read.
+    request.log.take();
+    Ok(())
+}
+
+pub async fn stat(request: &Request, raw_path: &str) -> Result<Meta> {
+    let path = request.enter(raw_path, Access::Read).await?;
+    Ok(find(request, path, Ops::STAT).await?.1)
+}
+
+/// The facts are missing where the file may not or cannot be read; `Some(None)` is a binary file.
+pub async fn describe(
+    request: &Request,
+    raw_path: &str,
+) -> Result<(Meta, Option<Option<TextFacts>>)> {
+    let path = request.enter(raw_path, Access::Read).await?;
+    let (at, meta) = find(request, path, Ops::STAT).await?;
+    if meta.kind != Kind::File || meta.size > MAX_COUNTED_BYTES || !at.ops().has(Ops::READ) {
+        return Ok((meta, None));
+    }
+    let counted = request
+        .send(
+            at.path().clone(),
+            READ_FILE,
+            LockOptions::BRIEF,
+            &CountLines,
+        )
+        .await;
+    Ok((meta, counted.ok().map(|answered| answered.reply)))
+}
+
+pub async fn list(request: &Request, raw_path: &str, query: &ListQuery) -> Result<Listing> {
+    let session = request.session;
+    let path = request
+        .enter(
+            raw_path,
+            if query.max_depth > 1 {
+                Access::Scan
+            } else {
+                Access::Read
+            },
+        )
+        .await?;
+    if query.filter.glob.is_some() {
+        session.limiter.admit_search(query.after.is_some()).await?;
+    }
+    let need = Need::of(Ops::LIST, FileKind::Folder);
+    let Answered {
+        at,
+        reply: mut page,
+        ..
+    } = request.send(path, need, LockOptions::BRIEF, query).await?;
+    page.entries.retain(|entry| {
+        session
+            .grants
+            .may_show(&at, &entry.path, entry.kind.into(), Ops::LIST)
+    });
+    let next = page
+        .entries
+        .last()
+        .filter(|_| page.more)
+        .map(|entry| entry.path.clone());
+    Ok(Listing {
+        folder: at.path().clone(),
+        page,
+        next,
+    })
+}
+
+/// Returns the real path that was searched, too.
+pub async fn search(
+    request: &Request,
+    raw_path: &str,
+    query: &SearchQuery,
+) -> Result<(AbsPath, Matches)> {
+    let session = request.session;
+    let path = request.enter(raw_path, Access::Scan).await?;
+    session.limiter.admit_reading()?;
+    session.limiter.admit_search(query.after.is_some()).await?;
+    let (top, meta) = find(request, path, Ops::READ).await?;
+    if meta.kind == Kind::Folder {
+        request.authorize(top.path().clone(), Need::of(Ops::LIST, FileKind::Folder))?;
+    }
+    let need = Need::of(Ops::READ, meta.kind.into());
+    let answered = request
+        .send(top.path().clone(), need, LockOptions::BRIEF, query)
+        .await?;
+    let Answered {
+        at,
+        reply: mut matches,
+        ..
+    } = answered;
+    matches.files.retain(|file| {
+        session
+            .grants
+            .may_show(&at, &file.path, FileKind::File, Ops::READ)
+    });
+    let files: Vec<_> = matches
+        .files
+        .iter()
+        .map(|file| at.path().join(&file.path))
+        .collect();
+    let lines = matches.files.iter().flat_map(|file| &file.lines);
+    request.count_read(&files, lines.map(|line| line.text.len()).sum())?;
+    Ok((at.path().clone(), matches))
+}
+
+/// Returns the watch's id.
+pub async fn watch(
+    request: &Request,
+    raw_path: &str,
+    recursive: bool,
+    wanted: Vec<EventKind>,
+) -> Result<String> {
+    let watches = request.session.watches;
+    let path = request.enter(raw_path, Access::Read).await?;
+    let place = watches.reserve()?;
+    let (_, meta) = resolve_any(request, path.clone(), Ops::WATCH, true).await?;
+    let start = StartWatch {
+        key: place.key,
+        recursive,
+    };
+    let need = Need::of(Ops::WATCH, kind_of(meta));
+    let Answered { at, ticket, .. } = request.send(path, need, LockOptions::BRIEF, &start).await?;
+    Ok(watches.add(place, at, Rc::clone(&ticket.worker), raw_path, wanted))
+}
+
+pub async fn unwatch(request: &Request, id: &str) -> Result<bool> {
+    request.enter_with(|| Ok([]), Access::Read).await?;
+    Ok(!request
+        .session
+        .watches
+        .remove(|watch| watch.id == id)
+        .is_empty())
+}

@@ -1,0 +1,408 @@
+//! Copying and renaming. A rename is made by one worker where a grant covers both ends, and
+//! otherwise by copy, verify and delete.
+
+use rustix::io::Errno;
+
+use super::delete::removals;
+use super::lookup::{find, find_removable, locate_name, refuse_final_slash, resolve};
+use super::read::lock;
+use crate::coordinator::change::{
+    self, Action, Applied, Contents, Expected, Intent, Plan, Step, check_transfer, scan_tree,
+};
+use crate::coordinator::error::{Cause, Code, Error, Result};
+use crate::coordinator::grants::{Checked, LockOptions, Need};
+use crate::coordinator::queue::Access;
+use crate::coordinator::request::Request;
+use crate::policy::{AbsPath, ChangeKinds, FileKind, Ops, RelPath, Transfer};
+use crate::wire::spawn::Role;
+use crate::wire::{Attributes, Existing, Kind, Meta, TreeEntry, WorkerError};
+
+/// Never overwrites.
+pub async fn copy(
+    request: &Request,
+    raw_from: &str,
+    raw_to: &str,
+    recursive: bool,
+) -> Result<Applied> {
+    let locate = || Ok([request.locate(raw_from)?, request.locate(raw_to)?]);
+    let [from, to] = request.enter_with(locate, Access::Change).await?;
+    let (from, meta) = find(request, from, Ops::READ).await?;
+    if meta.kind == Kind::Folder {
+        request.authorize(from.path().clone(), Need::of(Ops::LIST, FileKind::Folder))?;
+        if !recursive || !from.grant().is_folder() {
+            let message = format!("{} is a folder; copy it with recursive: true", from.path());
+            return Err(Code::InvalidParams.because(message));
+        }
+    }
+    let (to, None) = resolve_destination(request, &from, meta.kind, raw_to, to).await? else {
+        let message =
+            "the destination already exists; give the copy's own new path, not its folder";
+        return Err(Code::Exists.because(message));
+    };
+    let entries = scan_tree(request, &from, Transfer::CopyTo(to.path().clone()), true).await?;
+    let mut intent = Intent::new(
+        "copy",
+        ChangeKinds::ADD,
+        vec![from.path().clone(), to.path().clone()],
+    );
+    intent.exclusive = vec![to.path().clone()];
+    add_copies(&mut intent, &entries);
+    let steps = copies(request, &from, &to, &entries, Existing::Refused)?;
+    change::apply(
+        request,
+        &Plan {
+            intent,
+            steps,
+            ..Plan::default()
+        },
+    )
+    .await
+}
+
+/// The two ends of a move, and what is at each.
+struct Move {
+    from: Checked,
+    meta: Meta,
+    to: Checked,
+    /// What is overwritten.
+    replaced: Option<(Checked, TreeEntry)>,
+}
+
+/// Returns the id of the lock that is kept, if one is.
+pub async fn rename(
+    request: &Request,
+    raw_from: &str,
+    raw_to: &str,
+    overwrite: bool,
+    lock: LockOptions,
+) -> Result<Option<String>> {
+    let locate = || {
+        Ok([
+            locate_name(request, raw_from)?,
+            locate_name(request, raw_to)?,
+        ])
+    };
+    let [from, to] = request.enter_with(locate, Access::Change).await?;
+    let (from, meta) = find_removable(request, from, Ops::RENAME).await?;
+    let (to, existing) = resolve_destination(request, &from, meta.kind, raw_to, to).await?;
+    let mut the_move = Move {
+        from,
+        meta,
+        to,
+        replaced: None,
+    };
+    if let Some(existing) = existing {
+        the_move.replaced = Some(
+            the_move
+                .check_replaceable(request, existing, overwrite)
+                .await?,
+        );
+    }
+    check_transfer(
+        request,
+        &the_move.from,
+        &the_move.transfer(),
+        &RelPath::default(),
+        meta.kind,
+    )?;
+
+    let ops = if existing.is_some() {
+        Ops::RENAME.with(Ops::DELETE)
+    } else {
+        Ops::RENAME
+    };
+    if let Some(shared) = request
+        .session
+        .grants
+        .shared_grant(&the_move.from, &the_move.to, ops)
+    {
+        match the_move.by_rename(request, shared, lock.clone()).await {
+            Err(error) if error.worker_error() == Some(&WorkerError::OtherFilesystem) => {}
+            outcome => return outcome,
+        }
+    }
+    Box::pin(the_move.by_copy(request, &lock)).await
+}
+
+impl Move {
+    fn transfer(&self) -> Transfer {
+        Transfer::MoveTo(self.to.path().clone())
+    }
+
+    async fn check_replaceable(
+        &self,
+        request: &Request,
+        existing: Meta,
+        overwrite: bool,
+    ) -> Result<(Checked, TreeEntry)> {
+        let to = self.to.path();
+        if !overwrite && existing.kind == Kind::Folder {
+            let inside = to.join(self.from.path().name());
+            let message =
+                format!("{to} already exists; to move into it, give the new path itself: {inside}");
+            return Err(Code::Exists.because(message));
+        }
+        if !overwrite {
+            return Err(Error::from_worker(Errno::EXIST, to).caused_by(Cause::Replaceable));
+        }
+        if existing.identity == self.meta.identity {
+            return Err(Error::from_worker(Errno::EXIST, to));
+        }
+        let doomed = request.authorize(to.clone(), Need::of(Ops::DELETE, existing.kind.into()))?;
+        request.session.grants.check_displace(&doomed)?;
+        match (
+            self.meta.kind == Kind::Folder,
+            existing.kind == Kind::Folder,
+        ) {
+            (true, false) => return Err(Error::from_worker(Errno::NOTDIR, to)),
+            (false, true) => return Err(Error::from_worker(Errno::ISDIR, to)),
+            _ => {}
+        }
+        let mut readable = true;
+        if existing.kind == Kind::File {
+            let scanned = scan_tree(request, &doomed, Transfer::Delete, true).await?;
+            readable = scanned.iter().all(|entry| entry.readable);
+        }
+        Ok((
+            doomed,
+            TreeEntry {
+                path: RelPath::default(),
+                meta: existing,
+                target: None,
+                readable,
+            },
+        ))
+    }
+
+    fn intent(&self) -> Intent {
+        let paths = vec![self.from.path().clone(), self.to.path().clone()];
+        let mut intent = Intent::new("move", ChangeKinds::RENAME, paths);
+        intent.depends_on(Some(&self.meta));
+        // A file is kept in its place by its `flock`.
+        if self.meta.kind != Kind::File {
+            intent.exclusive.clone_from(&intent.paths);
+        }
+        if let Some((_, entry)) = &self.replaced {
+            intent.kinds = intent
+                .kinds
+                .with(ChangeKinds::OVERWRITE)
+                .with(ChangeKinds::DELETE);
+            intent.loses(self.to.path(), std::slice::from_ref(entry));
+        }
+        intent
+    }
+
+    /// `shared` is the source, under a grant that covers both ends.
+    async fn by_rename(
+        &self,
+        request: &Request,
+        shared: Checked,
+        lock: LockOptions,
+    ) -> Result<Option<String>> {
+        let to = self.to.path();
+        let mut expected = Expected::VersionIfShown(self.meta.version());
+        if self.meta.kind == Kind::Folder {
+            scan_tree(request, &self.from, self.transfer(), false).await?;
+            expected = Expected::Version(self.meta.version());
+        }
+        let replaced = self
+            .replaced
+            .as_ref()
+            .map(|(at, entry)| (at.clone(), entry.meta.version()));
+        let rename = Action::Rename {
+            to: to.clone(),
+            kind: self.meta.kind,
+            replaced,
+        };
+        let steps = vec![Step {
+            lock,
+            ..Step::new(shared, Role::Worker, rename, expected)
+        }];
+        let applied = change::apply(
+            request,
+            &Plan {
+                intent: self.intent(),
+                steps,
+                ..Plan::default()
+            },
+        )
+        .await?;
+
+        // The holder of the overwritten file goes on holding its name: that is how it saves by rename.
+        let locks = request.session.locks;
+        let overwritten = locks.beneath(to);
+        locks.release(|lock| to.covers(&lock.path)).await;
+        locks.follow_rename(self.from.path(), to);
+        relock(request, overwritten).await;
+        Ok(applied.lock_id)
+    }
+
+    async fn by_copy(&self, request: &Request, options: &LockOptions) -> Result<Option<String>> {
+        let Move { from, to, .. } = self;
+        let locks = request.session.locks;
+        locks.claim(
+            from.path(),
+            &request.worker(from.grant(), Role::Worker).await?,
+            options,
+        )?;
+        let entries = scan_tree(request, from, self.transfer(), true).await?;
+        let mut intent = self.intent();
+        add_copies(&mut intent, &entries);
+        intent.saves(intent.written_bytes);
+
+        let existing = if self.replaced.is_some() {
+            Existing::Allowed
+        } else {
+            Existing::Refused
+        };
+        let mut steps = copies(request, from, to, &entries, existing)?;
+        // A grant that may rename but not delete has the source removed by a privileged worker.
+        let role = if from.ops().has(Ops::DELETE) {
+            Role::Worker
+        } else {
+            Role::Privileged
+        };
+        steps.push(Step::new(
+            from.clone(),
+            role,
+            Action::ReleaseLocks,
+            Expected::Anything,
+        ));
+        steps.extend(removals(request, from, &entries, Ops::RENAME, role)?);
+        let held = locks.beneath(from.path());
+        change::apply(
+            request,
+            &Plan {
+                intent,
+                steps,
+                ..Plan::default()
+            },
+        )
+        .await?;
+
+        let own_lock = held
+            .iter()
+            .find(|(path, _)| path == from.path())
+            .map(|(_, id)| id.clone());
+        let moved = held
+            .into_iter()
+            .filter_map(|(path, id)| Some((path.moved(from.path(), to.path())?, id)));
+        relock(request, moved.collect()).await;
+        if own_lock.is_none() && options.keep {
+            return Ok(lock(request, to.path().clone()).await);
+        }
+        Ok(own_lock)
+    }
+}
+
+/// Takes locks again under the ids that the peer knows. One that cannot be had is reported when
+/// it is next used.
+async fn relock(request: &Request, locks: Vec<(AbsPath, String)>) {
+    for (path, id) in locks {
+        if lock(request, path.clone()).await.is_some() {
+            request.session.locks.keep_id(&path, id);
+        }
+    }
+}
+
+/// Checks where a copy or a move will land, and says what is there now.
+async fn resolve_destination(
+    request: &Request,
+    from: &Checked,
+    kind: Kind,
+    raw_path: &str,
+    path: AbsPath,
+) -> Result<(Checked, Option<Meta>)> {
+    let (to, existing) = resolve(request, path, Need::of(Ops::CREATE, kind.into()), false).await?;
+    if kind != Kind::Folder {
+        refuse_final_slash(raw_path, to.path())?;
+    }
+    if from.path().strictly_covers(to.path()) {
+        let message = format!(
+            "{} cannot go into itself; choose a place outside it",
+            from.path()
+        );
+        return Err(Code::InvalidParams.because(message));
+    }
+    if existing.is_none() {
+        request.session.grants.check_displace(&to)?;
+        let parent = to.path().parent();
+        if to.grant().path().strictly_covers(&parent)
+            && let (_, None) =
+                resolve(request, parent, Need::of(to.ops(), kind.into()), false).await?
+        {
+            return Err(Error::from_worker(WorkerError::NoParent, to.path()));
+        }
+    }
+    Ok((to, existing))
+}
+
+fn add_copies(intent: &mut Intent, entries: &[TreeEntry]) {
+    for entry in entries {
+        intent.depends_on(Some(&entry.meta));
+        if entry.meta.kind == Kind::File {
+            intent.written_bytes = intent.written_bytes.saturating_add(entry.meta.size);
+        }
+    }
+}
+
+/// The steps that copy a scanned tree. `existing` says whether a file at the top may be replaced.
+fn copies(
+    request: &Request,
+    from: &Checked,
+    to: &Checked,
+    entries: &[TreeEntry],
+    existing: Existing,
+) -> Result<Vec<Step>> {
+    let grants = request.session.grants;
+    let step = |at, action| Step::new(at, Role::Privileged, action, Expected::Anything);
+    let mut steps = Vec::new();
+    let mut last_steps = Vec::new();
+    for TreeEntry {
+        path, meta, target, ..
+    } in entries
+    {
+        let source = grants.authorize_beneath(from, path, Need::of(Ops::READ, meta.kind.into()))?;
+        if meta.kind == Kind::Other {
+            let error = Error::from_worker(WorkerError::WrongKind(Kind::Other), source.path());
+            return Err(error.adding("Nothing was changed"));
+        }
+        let at = grants.authorize_beneath(to, path, Need::of(Ops::CREATE, meta.kind.into()))?;
+        let existing = if path.is_empty() {
+            existing
+        } else {
+            Existing::Refused
+        };
+        let action = match meta.kind {
+            Kind::File => {
+                let attributes = Attributes {
+                    mode: meta.mode,
+                    group: Some(meta.group),
+                    modified: Some(meta.modified),
+                };
+                Action::PutFile {
+                    contents: Contents::File(source, *meta),
+                    attributes,
+                    existing,
+                }
+            }
+            Kind::Link => Action::MakeLink {
+                target: target.clone().unwrap_or_default().into_vec(),
+                existing,
+            },
+            Kind::Folder | Kind::Other => {
+                // As closed to others as the source from the start, but open to us until it is filled.
+                if meta.mode & 0o700 != 0o700 {
+                    last_steps.push(step(at.clone(), Action::SetFolderMode(meta.mode)));
+                }
+                Action::MakeFolder {
+                    mode: Some(meta.mode | 0o700),
+                    existing: Existing::Refused,
+                }
+            }
+        };
+        steps.push(step(at, action));
+    }
+    steps.extend(last_steps.into_iter().rev());
+    Ok(steps)
+}

@@ -1,0 +1,217 @@
+//! Writing and editing files, and making a folder.
+
+use super::lookup::refuse_final_slash;
+use crate::coordinator::change::{self, Applied, Intent, Plan, Preview, Write};
+use crate::coordinator::error::{Cause, Code, Error, Result};
+use crate::coordinator::grants::{LockOptions, Need};
+use crate::coordinator::queue::Access;
+use crate::coordinator::request::{RACE_RETRIES, Request};
+use crate::coordinator::session::Session;
+use crate::policy::{ChangeKinds, FileKind, Ops};
+use crate::util::random_u64;
+use crate::wire::{Change, Content, Diff, Edit, Existing, Place, Prepare, Version};
+
+const MAX_EDITED_FILES: usize = 100;
+const BULK_BYTES: usize = 256 * 1024;
+
+#[derive(Clone)]
+pub struct WriteOptions {
+    pub place: Place,
+    pub existing: Existing,
+    pub make_parents: bool,
+    pub if_version: Option<Version>,
+    pub lock: LockOptions,
+    pub preview: Preview,
+}
+
+impl WriteOptions {
+    /// For a whole file.
+    pub fn new(existing: Existing) -> WriteOptions {
+        WriteOptions {
+            place: Place::Whole,
+            existing,
+            make_parents: false,
+            if_version: None,
+            lock: LockOptions::default(),
+            preview: Preview::default(),
+        }
+    }
+}
+
+pub async fn write(
+    request: &Request,
+    raw_path: &str,
+    content: Content,
+    options: WriteOptions,
+) -> Result<Applied> {
+    let WriteOptions {
+        place,
+        existing,
+        make_parents,
+        if_version,
+        lock,
+        preview,
+    } = options;
+    let path = request.enter(raw_path, Access::Change).await?;
+    refuse_final_slash(raw_path, &path)?;
+    let verb = match (&content, place) {
+        (_, Place::End) => "append to",
+        (Content::Edits(_), _) => "edit",
+        _ => "overwrite",
+    };
+    let diff = if preview.diff_bytes > 0 {
+        Diff::OfText
+    } else {
+        diff_to_keep(request.session, &content, place)
+    };
+    let change = Change::Write {
+        content,
+        place,
+        existing,
+        make_parents,
+        diff,
+    };
+    let ops = if existing == Existing::Required {
+        Ops::WRITE
+    } else {
+        Ops::CREATE
+    };
+    let op = Prepare {
+        change,
+        if_version,
+        batch: random_u64(),
+    };
+    let writes = vec![Write {
+        path,
+        need: Need::of(ops, FileKind::File),
+        op,
+        lock,
+    }];
+    match apply_writes(request, verb, writes, preview).await {
+        // The worker treats the file as one to be created wherever `write` is missing.
+        Err(error) if error.code == Code::Exists && existing == Existing::Allowed => {
+            Err(Code::Denied.because(
+                "the file exists, and only create is granted there, not write; \
+             choose a new name, or ask the user",
+            ))
+        }
+        outcome => outcome,
+    }
+}
+
+/// The log and the user's prompt show a diff. Bulk data must not fill the undo store with its own.
+fn diff_to_keep(session: &Session, content: &Content, place: Place) -> Diff {
+    let policy = session.policy;
+    if policy
+        .settings
+        .ask
+        .has_any(ChangeKinds::ADD.with(ChangeKinds::OVERWRITE))
+    {
+        return Diff::Always;
+    }
+    let is_upload = matches!(content, Content::Bytes(_)) && place != Place::Whole;
+    let is_store_half_full = session.records.undo.room() < policy.limits.undo_bytes as u64 / 2;
+    if content.length() > BULK_BYTES && (is_upload || is_store_half_full) {
+        return Diff::Never;
+    }
+    Diff::OfText
+}
+
+/// Edits several files as one change.
+pub async fn edit_files(
+    request: &Request,
+    files: Vec<(String, Vec<Edit>)>,
+    preview: Preview,
+) -> Result<Applied> {
+    if files.is_empty() || files.len() > MAX_EDITED_FILES {
+        return Err(Code::InvalidParams.because(format!(
+            "files must list from 1 to {MAX_EDITED_FILES} files"
+        )));
+    }
+    let locate = || {
+        files
+            .iter()
+            .map(|(raw_path, _)| request.locate(raw_path))
+            .collect()
+    };
+    let paths: Vec<_> = request.enter_with(locate, Access::Change).await?;
+    let batch = random_u64();
+    let edit = |(path, (_, edits))| {
+        let change = Change::Write {
+            content: Content::Edits(edits),
+            place: Place::Whole,
+            existing: Existing::Required,
+            make_parents: false,
+            diff: Diff::OfText,
+        };
+        let op = Prepare {
+            change,
+            if_version: None,
+            batch,
+        };
+        Write {
+            path,
+            need: Need::of(Ops::WRITE, FileKind::File),
+            op,
+            lock: LockOptions::default(),
+        }
+    };
+    apply_writes(
+        request,
+        "edit",
+        paths.into_iter().zip(files).map(edit).collect(),
+        preview,
+    )
+    .await
+}
+
+pub async fn make_folder(
+    request: &Request,
+    raw_path: &str,
+    make_parents: bool,
+    lock: LockOptions,
+) -> Result<Applied> {
+    let path = request.enter(raw_path, Access::Change).await?;
+    let change = Change::MakeFolder {
+        make_parents,
+        existing: Existing::Allowed,
+    };
+    let op = Prepare {
+        change,
+        if_version: None,
+        batch: random_u64(),
+    };
+    let writes = vec![Write {
+        path,
+        need: Need::of(Ops::CREATE, FileKind::Folder),
+        op,
+        lock,
+    }];
+    apply_writes(request, "create", writes, Preview::default()).await
+}
+
+/// Starts over if another program gets to the file first.
+async fn apply_writes(
+    request: &Request,
+    verb: &'static str,
+    writes: Vec<Write>,
+    preview: Preview,
+) -> Result<Applied> {
+    let intent = Intent::new(verb, ChangeKinds::NONE, Vec::new());
+    let plan = Plan {
+        intent,
+        writes,
+        preview,
+        ..Plan::default()
+    };
+    let mut retries = 0..RACE_RETRIES;
+    loop {
+        match change::apply(request, &plan).await {
+            Err(Error {
+                cause: Cause::Overtaken,
+                ..
+            }) if retries.next().is_some() => {}
+            outcome => return outcome,
+        }
+    }
+}

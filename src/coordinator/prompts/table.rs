@@ -1,0 +1,146 @@
+//! The open questions, and the answers that have not been used yet.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+
+use super::question::{Question, Subject};
+use crate::io::Flag;
+use crate::policy::{AbsPath, Policy};
+use crate::state::audit::writer::{AuditLog, LogEntry};
+use crate::util::bucket::{Bucket, TooMany};
+use crate::util::escape::clipped;
+use crate::wire::Digest;
+
+const MAX_OPEN: usize = 16;
+const MAX_SETTLED: usize = 256;
+const MAX_OPEN_DIFF_BYTES: usize = 256 << 20;
+/// Beyond a first burst, one question a minute that the user does not approve.
+const UNWANTED_BURST: f64 = 20.0;
+
+pub struct Prompts {
+    session_id: &'static str,
+    pub(super) policy: &'static Policy,
+    pub(super) audit: &'static AuditLog,
+    pub(super) unwanted: Bucket,
+    /// The peer has hung up, so no request should go on waiting for the user.
+    pub hung_up: Flag,
+    requester: RefCell<Option<String>>,
+    questions: RefCell<Vec<Rc<Question>>>,
+    last_number: Cell<u64>,
+}
+
+impl Prompts {
+    pub fn new(
+        session_id: &'static str,
+        policy: &'static Policy,
+        audit: &'static AuditLog,
+    ) -> Prompts {
+        Prompts {
+            session_id,
+            policy,
+            audit,
+            unwanted: Bucket::new(1.0 / 60.0, UNWANTED_BURST),
+            hung_up: Flag::default(),
+            requester: RefCell::default(),
+            questions: RefCell::default(),
+            last_number: Cell::new(0),
+        }
+    }
+
+    /// Says who asks: a command, a URL, or the name that a client gives itself. The first counts.
+    pub fn introduce(&self, name: &str) {
+        if self.requester.borrow().is_none() {
+            let name = clipped(name, 120);
+            self.audit.note(&LogEntry {
+                detail: Some(&name),
+                ..LogEntry::of("peer", "")
+            });
+            self.requester.replace(Some(name));
+        }
+    }
+
+    /// The name is quoted, since a client chooses its own.
+    pub fn requester(&self) -> String {
+        match &*self.requester.borrow() {
+            Some(name) => format!("{name:?} (session {})", self.session_id),
+            None => format!("session {}", self.session_id),
+        }
+    }
+
+    fn find(&self, wanted: impl Fn(&Question) -> bool) -> Option<Rc<Question>> {
+        let mut questions = self.questions.borrow_mut();
+        questions.retain(|question| !question.is_stale());
+        questions
+            .iter()
+            .rev()
+            .find(|question| wanted(question))
+            .cloned()
+    }
+
+    pub fn by_id(&self, id: &str) -> Option<Rc<Question>> {
+        self.find(|question| question.id == id)
+    }
+
+    pub fn by_token(&self, token: &str) -> Option<Rc<Question>> {
+        self.find(|question| question.takes_token(token))
+    }
+
+    /// The question about the same thing that is open, or has an unused answer.
+    pub fn by_key(&self, key: Digest) -> Option<Rc<Question>> {
+        self.find(|question| question.key == key && !question.is_used())
+    }
+
+    pub fn open(&self) -> Vec<Rc<Question>> {
+        self.questions
+            .borrow()
+            .iter()
+            .filter(|question| question.is_open())
+            .cloned()
+            .collect()
+    }
+
+    /// Puts a new question to the user. `diff` may be empty.
+    pub fn ask(
+        &'static self,
+        key: Digest,
+        paths: Vec<AbsPath>,
+        subject: Subject,
+        diff: String,
+    ) -> Result<Rc<Question>, TooMany> {
+        self.check_room(&diff)?;
+        self.unwanted
+            .take(1.0, "requests that the user did not approve")?;
+        self.last_number.update(|number| number + 1);
+        let id = format!("{}-p{}", self.session_id, self.last_number.get());
+        let question = Question::open(self, id, key, paths, subject, diff);
+
+        let mut questions = self.questions.borrow_mut();
+        if questions.len() >= MAX_SETTLED
+            && let Some(oldest) = questions.iter().position(|question| !question.is_open())
+        {
+            questions.remove(oldest);
+        }
+        questions.push(Rc::clone(&question));
+        Ok(question)
+    }
+
+    fn check_room(&self, diff: &str) -> Result<(), TooMany> {
+        let open = self.open();
+        let diff_bytes: usize = open
+            .iter()
+            .map(|question| question.diff.borrow().len())
+            .sum();
+        let waiting = if open.len() >= MAX_OPEN {
+            format!("{MAX_OPEN} requests")
+        } else if !diff.is_empty() && diff_bytes > MAX_OPEN_DIFF_BYTES {
+            format!("over {} MiB of diffs", MAX_OPEN_DIFF_BYTES >> 20)
+        } else {
+            return Ok(());
+        };
+        let message = format!("{waiting} are waiting for the user already; wait for the answers");
+        Err(TooMany {
+            message,
+            retry_after: None,
+        })
+    }
+}

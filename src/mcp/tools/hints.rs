@@ -1,0 +1,84 @@
+//! Helps a model that has named a path almost right.
+
+use crate::coordinator::grants::file_uri;
+use crate::coordinator::{Code, Error, Request, Result, ops};
+
+const LOOKS_ALIKE: &str = "which differs only in Unicode form or kind of space";
+
+/// Runs `attempt` on the path, and again on its look-alike if it is missing. Never use it for
+/// what is to be changed or deleted.
+pub async fn with_lookalike<T>(
+    request: &Request,
+    raw_path: &str,
+    attempt: impl AsyncFn(&str) -> Result<T>,
+) -> Result<T> {
+    let mut path = raw_path.to_owned();
+    let mut may_retry = true;
+    loop {
+        let error = match attempt(&path).await {
+            Err(error) if may_retry => error,
+            outcome => return outcome,
+        };
+        let Some(missing) = error.missing_path() else {
+            return Err(error);
+        };
+        match Box::pin(ops::find_lookalike(request, missing)).await {
+            Some(other) => path = file_uri(&other),
+            None => return Err(with_escape_advice(error)),
+        }
+        may_retry = false;
+    }
+}
+
+/// A look-alike is never changed in place of a missing path, so the model is told how to name
+/// it. Failing that, it is told `otherwise`.
+pub async fn advise<T>(
+    request: &Request,
+    outcome: Result<T>,
+    otherwise: Option<&str>,
+) -> Result<T> {
+    let Err(error) = outcome else { return outcome };
+    let Some(missing) = error.missing_path() else {
+        return Err(error);
+    };
+    Err(
+        match (
+            Box::pin(ops::find_lookalike(request, missing)).await,
+            otherwise,
+        ) {
+            (Some(other), _) => error.adding(format!(
+                "{other} exists, {LOOKS_ALIKE}; name it as {}",
+                file_uri(&other)
+            )),
+            (None, Some(advice)) if !has_escape(&error) => error.adding(advice),
+            (None, _) => with_escape_advice(error),
+        },
+    )
+}
+
+/// Listings show some bytes of a name as escapes, which a path does not understand.
+fn has_escape(error: &Error) -> bool {
+    let is_escape = |pair: &[u8]| matches!(pair, [b'\\', b'x' | b'u' | b'n' | b'r' | b't']);
+    error
+        .missing_path()
+        .is_some_and(|path| path.bytes().windows(2).any(is_escape))
+}
+
+fn with_escape_advice(error: Error) -> Error {
+    if !has_escape(&error) {
+        return error;
+    }
+    error.adding(r"For a name listed with escapes, give a percent-encoded file:// URI: %E9 for \xe9, %0A for \n")
+}
+
+/// A parent made beside its look-alike would hide that folder's files from reads by this spelling.
+pub async fn refuse_twin_parent(request: &Request, raw_path: &str) -> Result<()> {
+    match Box::pin(ops::find_lookalike_parent(request, raw_path)).await? {
+        None => Ok(()),
+        Some((missing, other)) => Err(Code::NotFound.because(format!(
+            "the folder {missing} does not exist, but {other} does, {LOOKS_ALIKE}; \
+             start the path with {}",
+            file_uri(&other)
+        ))),
+    }
+}
