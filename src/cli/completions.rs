@@ -4,9 +4,8 @@ use super::Stop;
 use super::output::print;
 
 #[derive(clap::Args)]
-#[command(
-    after_help = "Example:\n  grantfs completions bash > ~/.local/share/bash-completion/completions/grantfs"
-)]
+#[command(after_help = "Example:\n  grantfs completions bash > \
+                  ~/.local/share/bash-completion/completions/grantfs")]
 pub struct Args {
     /// The shell
     shell: Shell,

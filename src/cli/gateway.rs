@@ -14,7 +14,8 @@ const EXAMPLE: &str = "Example:
 #[command(after_help = EXAMPLE)]
 pub struct Args {
     /// An address and port, or only a port on loopback. Port 0 takes a free one
-    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8750", value_parser = parse_address)]
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8750")]
+    #[arg(value_parser = parse_address)]
     listen: SocketAddr,
     /// The TOML file of users, which is read again whenever it changes
     #[arg(long, value_name = "FILE")]

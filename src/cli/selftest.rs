@@ -31,20 +31,20 @@ fn examine(layers: Layers) -> std::io::Result<Vec<ProbeReport>> {
         crate::util::random_uuid().simple()
     ));
     DirBuilder::new().mode(0o700).create(&scratch)?;
-    let findings = PROBES
+    let reports = PROBES
         .iter()
         .map(|probe| probe.examine(&scratch, layers))
         .collect();
-    fs::remove_dir_all(&scratch).and(findings)
+    fs::remove_dir_all(&scratch).and(reports)
 }
 
-fn show(finding: &ProbeReport) {
-    let unconfined = if finding.works_unconfined {
+fn show(report: &ProbeReport) {
+    let unconfined = if report.works_unconfined {
         "works"
     } else {
         "fails"
     };
-    let sealed = match (finding.verdict, &finding.stopped_by[..]) {
+    let sealed = match (report.verdict, &report.stopped_by[..]) {
         (Verdict::Escaped, _) => "ESCAPED".into(),
         (Verdict::KnownLimit, _) => "works: a known limit".into(),
         (Verdict::Inconclusive, _) => "not shown: this host forbids it to everyone".into(),
@@ -53,7 +53,7 @@ fn show(finding: &ProbeReport) {
     };
     print(format_args!(
         "{:<11} {:<48} {unconfined:<11} {sealed}",
-        finding.grant, finding.name
+        report.grant, report.name
     ));
 }
 
@@ -64,25 +64,28 @@ pub fn run(args: &Args) -> Result<(), Stop> {
         Some(Layer::Landlock) => Layers::SeccompOnly,
         Some(Layer::Seccomp) => Layers::LandlockOnly,
     };
-    let findings =
+    let reports =
         examine(layers).map_err(|error| format!("the self-test could not run: {error}"))?;
     let count = |verdict| {
-        findings
+        reports
             .iter()
-            .filter(|finding| finding.verdict == verdict)
+            .filter(|report| report.verdict == verdict)
             .count()
     };
     let escapes = count(Verdict::Escaped);
     if args.json {
-        print_json(
-            &json!({"ok": escapes == 0, "landlockAbi": abi, "escapes": escapes, "probes": findings}),
-        );
+        print_json(&json!({
+            "ok": escapes == 0,
+            "landlockAbi": abi,
+            "escapes": escapes,
+            "probes": reports,
+        }));
     } else {
         print(format_args!(
             "{:<11} {:<48} {:<11} SEALED",
             "GRANT", "PROBE", "UNCONFINED"
         ));
-        findings.iter().for_each(show);
+        reports.iter().for_each(show);
         let stopped = count(Verdict::Stopped);
         let limits = count(Verdict::KnownLimit);
         let open = count(Verdict::Inconclusive);

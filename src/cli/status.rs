@@ -32,15 +32,18 @@ pub fn run(args: &Args) -> Result<(), Stop> {
     Ok(())
 }
 
+/// The mode, the process and the peer's name.
+pub(super) fn describe(session: &SessionStatus) -> String {
+    let mode = format!("{:?}", session.mode).to_lowercase();
+    let suffix = format!(" (session {})", session.id);
+    let name = session.requester.strip_suffix(&suffix).unwrap_or_default();
+    format!("{mode}  pid {}  {name}", session.pid)
+}
+
 fn show(session: &SessionStatus) {
     let id = &session.id;
-    let mode = format!("{:?}", session.mode).to_lowercase();
-    let name = session
-        .requester
-        .strip_suffix(&format!(" (session {id})"))
-        .unwrap_or_default();
     print(Escaped(
-        format!("session {id}  {mode}  pid {}  {name}", session.pid).trim_end(),
+        format!("session {id}  {}", describe(session)).trim_end(),
     ));
     if session.suspended {
         print(Escaped(format!(
@@ -60,24 +63,22 @@ fn show(session: &SessionStatus) {
             grant.operations.join(",")
         )));
     }
-    session
-        .locks
-        .iter()
-        .for_each(|path| print(Escaped(format!("  lock {path}"))));
-    session.alerts.iter().for_each(|alert| {
+    for path in &session.locks {
+        print(Escaped(format!("  lock {path}")));
+    }
+    for alert in &session.alerts {
         print(Escaped(format!(
             "  alert {}  {}",
             alert.time, alert.message
-        )))
-    });
+        )));
+    }
     for question in &session.pending {
         print(Escaped(format!(
             "  pending {0}: `grantfs approve {0}` or `grantfs deny {0}`",
             question.id
         )));
-        question
-            .prompt()
-            .lines()
-            .for_each(|line| print(format_args!("    {line}")));
+        for line in question.prompt().lines() {
+            print(format_args!("    {line}"));
+        }
     }
 }

@@ -64,7 +64,10 @@ pub(super) fn call(number: i64, given: &[i64]) -> i64 {
 /// `sys!(SYS_name, arguments…)` gives the call's result, which is negative on failure.
 macro_rules! sys {
     ($name:ident $(, $argument:expr)*) => {
-        $crate::selftest::raw::call(libc::$name, &[$($crate::selftest::raw::Argument::word($argument)),*])
+        $crate::selftest::raw::call(
+            libc::$name,
+            &[$($crate::selftest::raw::Argument::word($argument)),*],
+        )
     };
 }
 pub(super) use sys;

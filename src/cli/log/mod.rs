@@ -63,7 +63,8 @@ pub struct Args {
     #[arg(long, requires = "follow")]
     notify: bool,
     /// Show what this change did
-    #[arg(long, value_name = "CHANGE", conflicts_with_all = LISTING_FLAGS, conflicts_with = "session")]
+    #[arg(long, value_name = "CHANGE")]
+    #[arg(conflicts_with_all = LISTING_FLAGS, conflicts_with = "session")]
     diff: Option<String>,
     /// Check the hash chains; exit 1 if a record was altered, removed or reordered
     #[arg(long, conflicts_with_all = LISTING_FLAGS, conflicts_with = "diff")]

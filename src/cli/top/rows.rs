@@ -3,6 +3,7 @@
 use super::text::{BAD, FAINT, PLAIN, STRONG, Text, WAITING};
 use crate::cli::log::diff::shown;
 use crate::cli::log::words::local_time;
+use crate::cli::status::describe;
 use crate::coordinator::control::{GrantStatus, SessionStatus};
 use crate::coordinator::prompts::{QuestionInfo, cut_notice};
 
@@ -159,20 +160,12 @@ fn request(session: &str, question: &QuestionInfo) -> Row {
 
 fn heading(session: &SessionStatus) -> Row {
     let id = &session.id;
-    let mode = format!("{:?}", session.mode).to_lowercase();
-    let name = session
-        .requester
-        .strip_suffix(&format!(" (session {id})"))
-        .unwrap_or_default();
     let (state, style) = if session.suspended {
         ("  SUSPENDED", BAD.bold())
     } else {
         ("", STRONG)
     };
-    let label = Text::new(
-        format!("session {id}{state}  {mode}  pid {}  {name}", session.pid),
-        style,
-    );
+    let label = Text::new(format!("session {id}{state}  {}", describe(session)), style);
     let grants = session.grants.len();
     let locks = session.locks.len();
     let requests = session.pending.len();

@@ -20,9 +20,11 @@ fn record(seq: u64, event: &str, id: Option<&str>) -> Value {
 }
 
 fn news(pending: &[Value], recent: &[Value]) -> News {
-    let session = json!({"id": "ab", "pid": 7, "mode": "serve", "requester": "session ab", "suspended": true,
+    let session = json!({"id": "ab", "pid": 7, "mode": "serve",
+        "requester": "session ab", "suspended": true,
         "grants": [{"id": "ab-g1", "path": "/p", "operations": ["read"]}], "locks": ["/p/locked"],
-        "alerts": [{"time": "2026-03-01T10:00:00.000Z", "kind": "denials", "message": "many were denied"}],
+        "alerts": [{"time": "2026-03-01T10:00:00.000Z", "kind": "denials",
+            "message": "many were denied"}],
         "pending": pending, "recent": recent});
     News::Sessions(vec![serde_json::from_value(session).unwrap()], Vec::new())
 }
