@@ -145,7 +145,7 @@ pub fn run(args: Args, matches: &clap::ArgMatches) -> Result<(), Stop> {
             launch.pass_on(&local.server_env)?;
             (
                 command_name(&command),
-                (0..era.most_starts())
+                (0..era.max_starts())
                     .map(|_| reaper::start(launch))
                     .collect(),
             )

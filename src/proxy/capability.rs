@@ -5,7 +5,8 @@ use serde_json::value::RawValue;
 use crate::mcp::era::CAPABILITIES_KEY;
 use crate::mcp::jsonrpc::with_member;
 
-/// The official SDKs strip the SEP's own key, but keep this one under `experimental` and `extensions`.
+/// The official SDKs strip the SEP's own key, but keep this one under `experimental` and
+/// `extensions`.
 pub const EXTENSION: &str = "grantfs/files";
 
 /// The params of an `initialize`, changed.

@@ -1,42 +1,45 @@
 //! `files/*` in the 2026 era, where a server may send no request.
 //!
-//! The server ends a call with `input_required` and its requests in `_meta`. The proxy answers them and repeats
-//! the call under a new id, as often as it takes. The host sees only the final result, and any dialog.
+//! The server ends a call with `input_required` and its requests in `_meta`. The proxy answers them
+//! and repeats the call under a new id, as often as it takes. The host sees only the final result,
+//! and any dialog.
 
 use std::cell::{Cell, RefCell};
-use std::collections::VecDeque;
 use std::rc::Rc;
 
-use serde_json::json;
 use serde_json::value::RawValue;
 
-use super::Proxy;
-use super::capability::{self, EXTENSION};
-use super::relay::{Fate, Side};
+use super::capability;
+use super::peers::{Fate, Peers, Side};
+use super::round::Round;
 use crate::coordinator::prompts::Question;
-use crate::coordinator::{Code, Error};
+use crate::coordinator::{Code, Error, Session};
 use crate::mcp::dialog::{self, Capabilities};
 use crate::mcp::era::CAPABILITIES_KEY;
-use crate::mcp::files::Carried;
-use crate::mcp::jsonrpc::{self, Id, RpcError, member, members, with_member};
+use crate::mcp::files::{Carried, Files};
+use crate::mcp::jsonrpc::{self, Id, RpcError, member, with_member};
 use crate::policy::limits::REPLY_BYTES;
 
 /// Enough to move a gigabyte in chunks.
 const MAX_ROUNDS: usize = 1000;
-const MAX_REQUESTS: usize = 256;
 const MAX_CARRIES: usize = 256;
 /// For the calls that are kept in order to be repeated, and the requests that wait in them.
 const MAX_BYTES: usize = 64 << 20;
 
-#[derive(Default)]
-pub(super) struct Carrier(RefCell<Vec<Rc<Carry>>>);
+/// The host's calls that may have to be repeated.
+pub(super) struct Carrier {
+    session: &'static Session,
+    files: Rc<Files>,
+    peers: &'static Peers,
+    carries: RefCell<Vec<Rc<Carry>>>,
+}
 
 /// One of the host's calls.
 struct Carry {
     method: String,
     params: RefCell<Box<RawValue>>,
-    /// While the user is asked, this is a fresh id of ours, which the host gets as the `requestState`. It then
-    /// becomes the id under which the host repeats the call.
+    /// While the user is asked, this is a fresh id of ours, which the host gets as the
+    /// `requestState`. It then becomes the id under which the host repeats the call.
     host_id: RefCell<Id>,
     stage: RefCell<Stage>,
     rounds: Cell<usize>,
@@ -50,11 +53,16 @@ impl Carry {
         self.params.borrow().get().len()
     }
 
+    fn repeat(&self, id: &Id, round: &Round) -> Option<Vec<u8>> {
+        round.retry(id, &self.method, &self.params.borrow())
+    }
+
     fn host_id(&self) -> Id {
         self.host_id.borrow().clone()
     }
 }
 
+/// Where a carried call is.
 enum Stage {
     /// The server has the call, under this id.
     Sent(Id),
@@ -64,68 +72,31 @@ enum Stage {
     Over,
 }
 
-/// The requests of one `input_required`, answered in the order written.
-struct Round {
-    state: Option<Box<RawValue>>,
-    waiting: VecDeque<(String, Box<RawValue>)>,
-    answered: Vec<(String, Carried)>,
-}
-
-impl Round {
-    /// `Ok(None)` for a result that is not for us.
-    fn read(result: &RawValue) -> Result<Option<Round>, &'static str> {
-        if member(result, &["resultType"]).map(RawValue::get) != Some("\"input_required\"") {
-            return Ok(None);
-        }
-        let Some(requests) = member(result, &["_meta", EXTENSION, "requests"]) else {
-            return Ok(None);
-        };
-        if member(result, &["inputRequests"])
-            .and_then(members)
-            .is_some_and(|others| !others.is_empty())
-        {
-            return Err(
-                "the server put grantfs/files requests and inputRequests in one result; it must send them in turn",
-            );
-        }
-        let requests =
-            members(requests).filter(|requests| (1..=MAX_REQUESTS).contains(&requests.len()));
-        let requests = requests.ok_or(
-            "the server's grantfs/files requests must be an object with from 1 to 256 members",
-        )?;
-        Ok(Some(Round {
-            state: member(result, &["requestState"]).map(ToOwned::to_owned),
-            waiting: requests
-                .into_iter()
-                .map(|(key, request)| (key.into(), request.to_owned()))
-                .collect(),
-            answered: Vec::new(),
-        }))
-    }
-
-    /// The call again, with the responses. Those whose grant has ended since are errors.
-    fn retry(&self, id: &Id, carry: &Carry) -> Option<Vec<u8>> {
-        let response = |(key, carried): &(String, Carried)| match (
-            carried.withdrawn().as_ref(),
-            &carried.outcome,
-        ) {
-            (Some(failure), _) | (None, Err(failure)) => {
-                format!("{}:{}", json!(key), json!({"error": failure}))
-            }
-            (None, Ok(result)) => format!("{}:{{\"result\":{result}}}", json!(key)),
-        };
-        let responses: Vec<_> = self.answered.iter().map(response).collect();
-        let responses = format!("{{\"responses\":{{{}}}}}", responses.join(","));
-        let state = self.state.as_deref().map_or("", RawValue::get);
-        let params = with_member(Some(&carry.params.borrow()), &["requestState"], state)?;
-        let params = with_member(Some(&params), &["_meta", EXTENSION], &responses)?;
-        Some(jsonrpc::request(id, &carry.method, &params))
-    }
-}
-
 impl Carrier {
+    pub fn new(session: &'static Session, files: Rc<Files>, peers: &'static Peers) -> Carrier {
+        Carrier {
+            session,
+            files,
+            peers,
+            carries: RefCell::default(),
+        }
+    }
+
+    /// Ends one of the host's requests with an error of ours, whether it is carried or not.
+    pub async fn fail(&self, id: &Id, why: impl std::fmt::Display) -> Fate {
+        self.peers.note_failed(id);
+        self.abandon(id).await;
+        self.peers.close_request(id);
+        let line = RpcError::new(-32603, why).line(id);
+        self.peers.send(Side::Host, line).await
+    }
+
     fn find(&self, wanted: impl Fn(&Carry) -> bool) -> Option<Rc<Carry>> {
-        self.0.borrow().iter().find(|carry| wanted(carry)).cloned()
+        self.carries
+            .borrow()
+            .iter()
+            .find(|carry| wanted(carry))
+            .cloned()
     }
 
     fn by_host_id(&self, id: &Id) -> Option<Rc<Carry>> {
@@ -136,8 +107,9 @@ impl Carrier {
         self.find(|carry| matches!(&*carry.stage.borrow(), Stage::Sent(sent) if sent == id))
     }
 
-    /// The host's id for the call that the server has under `server_id`. `None` if that call has moved on.
-    pub(super) fn host_id_of(&self, server_id: &Id) -> Option<Id> {
+    /// The host's id for the call that the server has under `server_id`. `None` if that call has
+    /// moved on.
+    pub fn host_id_of(&self, server_id: &Id) -> Option<Id> {
         let carried = self.by_server_id(server_id).map(|carry| carry.host_id());
         carried.or_else(|| {
             self.by_host_id(server_id)
@@ -148,40 +120,31 @@ impl Carrier {
 
     fn has_room_for(&self, bytes: usize) -> bool {
         let held: usize = self
-            .0
+            .carries
             .borrow()
             .iter()
             .map(|carry| carry.params_bytes() + carry.round_bytes.get())
             .sum();
         held + bytes <= MAX_BYTES
     }
-}
 
-impl Proxy {
-    pub(super) async fn start_carry(
-        &'static self,
-        id: Id,
-        method: &str,
-        params: Option<&RawValue>,
-    ) -> Fate {
+    pub async fn start(&'static self, id: Id, method: &str, params: Option<&RawValue>) -> Fate {
         if let Some(params) = params
             && let Some(state) = member(params, &["requestState"]).and_then(Id::from_raw)
             && state.is_own()
         {
-            return self.resume_carry(id, &state, params).await;
+            return self.resume(id, &state, params).await;
         }
         let Some(params) = capability::in_meta(params) else {
             return self.fail(&id, "the request has too many members").await;
         };
-        if self.carrier.0.borrow().len() >= MAX_CARRIES
-            || !self.carrier.has_room_for(params.get().len())
-        {
+        if self.carries.borrow().len() >= MAX_CARRIES || !self.has_room_for(params.get().len()) {
             return self
                 .fail(&id, "too many calls are waiting for the server; try again")
                 .await;
         }
         let line = jsonrpc::request(&id, method, &params);
-        self.carrier.0.borrow_mut().push(Rc::new(Carry {
+        self.carries.borrow_mut().push(Rc::new(Carry {
             method: method.into(),
             params: RefCell::new(params),
             host_id: RefCell::new(id.clone()),
@@ -190,15 +153,16 @@ impl Proxy {
             round_bytes: Cell::new(0),
             locks: RefCell::default(),
         }));
-        self.send(Side::Server, line).await
+        self.peers.send(Side::Server, line).await
     }
 
     /// The host has shown its dialog, and repeats the call with the user's answer.
-    async fn resume_carry(&'static self, id: Id, state: &Id, params: &RawValue) -> Fate {
-        let Some(carry) = self.carrier.by_host_id(state) else {
-            self.unanswered.borrow_mut().remove(&id);
+    async fn resume(&'static self, id: Id, state: &Id, params: &RawValue) -> Fate {
+        let Some(carry) = self.by_host_id(state) else {
+            self.peers.close_request(&id);
             let stale = "that requestState is unknown, used or expired; repeat the call without it";
             return self
+                .peers
                 .send(Side::Host, RpcError::new(-32602, stale).line(&id))
                 .await;
         };
@@ -224,14 +188,14 @@ impl Proxy {
     }
 
     /// Takes one of the server's responses.
-    pub(super) async fn take_carried(
+    pub async fn take_response(
         &'static self,
         id: &Id,
         outcome: Result<&RawValue, &RawValue>,
     ) -> Fate {
-        let Some(carry) = self.carrier.by_server_id(id) else {
+        let Some(carry) = self.by_server_id(id) else {
             // A second response to a call that has moved on is not the host's business.
-            let is_stale = id.is_own() || self.carrier.by_host_id(id).is_some();
+            let is_stale = id.is_own() || self.by_host_id(id).is_some();
             return if is_stale {
                 Fate::Handled
             } else {
@@ -241,7 +205,11 @@ impl Proxy {
         let host_id = carry.host_id();
         let bytes = outcome.map_or(0, |result| result.get().len());
         carry.round_bytes.set(0);
-        match outcome.map_or(Ok(None), Round::read) {
+        let round = match outcome {
+            Ok(result) => Round::read(result),
+            Err(_) => Ok(None),
+        };
+        match round {
             Err(why) => self.fail(&host_id, why).await,
             Ok(Some(_)) if carry.rounds.get() == MAX_ROUNDS => {
                 let why = format!(
@@ -249,7 +217,7 @@ impl Proxy {
                 );
                 self.fail(&host_id, why).await
             }
-            Ok(Some(_)) if !self.carrier.has_room_for(bytes) => {
+            Ok(Some(_)) if !self.has_room_for(bytes) => {
                 self.fail(&host_id, "the server has too many file requests waiting")
                     .await
             }
@@ -261,12 +229,13 @@ impl Proxy {
                 Fate::Handled
             }
             Ok(None) => {
-                self.end_carry(&carry).await;
+                self.end(&carry).await;
                 if *id == host_id {
                     return Fate::Forward;
                 }
-                self.unanswered.borrow_mut().remove(&host_id);
-                self.send(Side::Host, jsonrpc::response(&host_id, outcome))
+                self.peers.close_request(&host_id);
+                self.peers
+                    .send(Side::Host, jsonrpc::response(&host_id, outcome))
                     .await
             }
         }
@@ -278,9 +247,7 @@ impl Proxy {
         let has_dialog = capabilities.dialog && !self.session.policy.settings.terminal_only;
         let is_over = || matches!(*carry.stage.borrow(), Stage::Over);
         while let Some((key, request)) = round.waiting.pop_front().filter(|_| !is_over()) {
-            let carried = self
-                .answer_carried(&carry, &round, &request, has_dialog)
-                .await;
+            let carried = self.answer(&carry, &round, &request, has_dialog).await;
             carry.locks.borrow_mut().extend(carried.lock_id());
             let question = carried
                 .pending_id()
@@ -295,11 +262,11 @@ impl Proxy {
             round.answered.push((key, carried));
         }
         let id = Id::own();
-        self.server.room().await;
+        self.peers.server.room().await;
         if is_over() {
-            return self.end_carry(&carry).await;
+            return self.end(&carry).await;
         }
-        let Some(line) = round.retry(&id, &carry) else {
+        let Some(line) = carry.repeat(&id, &round) else {
             self.fail(&carry.host_id(), "the call could not be repeated")
                 .await;
             return;
@@ -311,15 +278,17 @@ impl Proxy {
                 .iter()
                 .any(|(_, carried)| carried.withdrawn().is_some());
             if any_withdrawn {
-                round.retry(&id, &carry)
+                carry.repeat(&id, &round)
             } else {
                 None
             }
         };
-        self.server.send_recallable(line, Some(Box::new(recall)));
+        self.peers
+            .server
+            .send_recallable(line, Some(Box::new(recall)));
     }
 
-    async fn answer_carried(
+    async fn answer(
         &self,
         carry: &Carry,
         round: &Round,
@@ -332,7 +301,8 @@ impl Proxy {
             .unwrap_or_default();
         if method == "files/watch" {
             return refused(Code::InvalidParams.because(
-                "watch events have no carrier in the 2026 protocol; poll files/stat, or use the earlier era",
+                "watch events have no carrier in the 2026 protocol; poll files/stat, or use the \
+                 earlier era",
             ));
         }
         let so_far: usize = round
@@ -340,13 +310,11 @@ impl Proxy {
             .iter()
             .map(|(_, carried)| carried.bytes())
             .sum();
-        let too_much =
-            || {
-                refused(Code::Quota.because(
-                    "the responses of one round must fit in 10 MiB; ask for less at a time",
-                ))
-            };
-        if !self.carrier.has_room_for(carry.params_bytes()) {
+        let too_much = || {
+            let why = "the responses of one round must fit in 10 MiB; ask for less at a time";
+            refused(Code::Quota.because(why))
+        };
+        if !self.has_room_for(carry.params_bytes()) {
             return too_much();
         }
         let carried = self
@@ -363,7 +331,8 @@ impl Proxy {
 
     /// Sets the call aside while the host shows its dialog. The host may never come back.
     async fn ask_host(&'static self, carry: Rc<Carry>, question: Rc<Question>, round: Round) {
-        // Several calls may wait for one question, so the state names the call and not the question.
+        // Several calls may wait for one question, so the state names the call and not the
+        // question.
         let state = Id::own();
         let host_id = carry.host_id.replace(state.clone());
         let line = dialog::input_required(&host_id, &question);
@@ -372,21 +341,21 @@ impl Proxy {
             &["result", "requestState"],
             state.json(),
         );
-        self.unanswered.borrow_mut().remove(&host_id);
+        self.peers.close_request(&host_id);
         carry.stage.replace(Stage::Asking(question, round));
         drop(carry);
         if let Some(line) = line {
-            self.send(Side::Host, format!("{line}\n").into_bytes())
+            self.peers
+                .send(Side::Host, format!("{line}\n").into_bytes())
                 .await;
         }
         tokio::time::sleep(self.session.policy.limits.request_life).await;
-        self.abandon_carry(&state).await;
+        self.abandon(&state).await;
     }
 
-    async fn end_carry(&self, carry: &Rc<Carry>) {
+    async fn end(&self, carry: &Rc<Carry>) {
         carry.stage.replace(Stage::Over);
-        self.carrier
-            .0
+        self.carries
             .borrow_mut()
             .retain(|other| !Rc::ptr_eq(other, carry));
         let locks = carry.locks.take();
@@ -396,28 +365,25 @@ impl Proxy {
             .await;
     }
 
-    pub(super) async fn abandon_carry(&self, host_id: &Id) {
-        if let Some(carry) = self.carrier.by_host_id(host_id) {
-            self.end_carry(&carry).await;
+    async fn abandon(&self, host_id: &Id) {
+        if let Some(carry) = self.by_host_id(host_id) {
+            self.end(&carry).await;
         }
     }
 
     /// The server knows a repeated call by an id that the host does not.
-    pub(super) async fn cancel_carry(&self, host_id: &Id) -> Fate {
-        let Some(carry) = self.carrier.by_host_id(host_id) else {
+    pub async fn cancel(&self, host_id: &Id) -> Fate {
+        let Some(carry) = self.by_host_id(host_id) else {
             return Fate::Forward;
         };
         let stage = carry.stage.replace(Stage::Over);
-        self.end_carry(&carry).await;
+        self.end(&carry).await;
         match stage {
             Stage::Sent(id) if id == *host_id => Fate::Forward,
             Stage::Sent(id) => {
                 let params = format!("{{\"requestId\":{}}}", id.json());
-                self.send(
-                    Side::Server,
-                    jsonrpc::notification("notifications/cancelled", &params),
-                )
-                .await
+                let line = jsonrpc::notification("notifications/cancelled", &params);
+                self.peers.send(Side::Server, line).await
             }
             Stage::Working | Stage::Asking(..) | Stage::Over => Fate::Handled,
         }

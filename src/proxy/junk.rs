@@ -1,4 +1,5 @@
-//! A server's lines that cannot be forwarded. A request whose answer was in one must still end, and only once.
+//! A server's lines that cannot be forwarded. A request whose answer was in one must still end, and
+//! only once.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
@@ -7,48 +8,31 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use super::relay::{Fate, MAX_UNANSWERED, Side};
-use super::{GRACE, Proxy};
+use super::GRACE;
+use super::carrier::Carrier;
+use super::peers::{Fate, Peers, Side};
 use crate::mcp::jsonrpc::{self, Id, Message, RpcError, member};
+use crate::policy::limits::Limits;
 use crate::util::escape::Escaped;
 
 /// Each place where a message might start in a line costs a pass over it.
 const MAX_STARTS: usize = 16;
 
-#[derive(Default)]
-pub(super) struct Losses {
-    /// The requests that we have ended with an error, whose real answer would be a second one.
-    failed: RefCell<BTreeSet<Id>>,
+/// The requests whose answers may have been in such lines.
+pub(super) struct Junk {
+    peers: &'static Peers,
+    carrier: &'static Carrier,
+    limits: &'static Limits,
     /// The server's ids of answers that came with other text before them.
     garbled: RefCell<BTreeSet<Id>>,
-    /// The lines over the limit that are not accounted for, and the requests that they may have answered.
+    /// The lines over the limit that are not accounted for, and the requests that they may have
+    /// answered.
     long_lines: Cell<usize>,
     suspects: RefCell<BTreeSet<Id>>,
 }
 
-impl Losses {
-    pub fn note_failed(&self, id: &Id) {
-        let mut failed = self.failed.borrow_mut();
-        if failed.len() >= MAX_UNANSWERED {
-            failed.pop_first();
-        }
-        failed.insert(id.clone());
-    }
-
-    pub fn has_failed(&self, id: &Id) -> bool {
-        self.failed.borrow().contains(id)
-    }
-
-    /// For a new request, which may have the id of an old one.
-    pub fn forget(&self, id: &Id) {
-        for ids in [&self.failed, &self.garbled, &self.suspects] {
-            ids.borrow_mut().remove(id);
-        }
-    }
-}
-
 /// Only the first such line is reported: there may be no end to them.
-pub(super) fn report(line: &[u8]) {
+pub fn report(line: &[u8]) {
     static REPORTED: Once = Once::new();
     let start = Escaped(&line[..line.len().min(200)]);
     REPORTED.call_once(|| {
@@ -66,21 +50,38 @@ fn answer_at_end(line: &[u8]) -> Option<Id> {
         })
 }
 
-impl Proxy {
+impl Junk {
+    pub fn new(peers: &'static Peers, carrier: &'static Carrier, limits: &'static Limits) -> Junk {
+        Junk {
+            peers,
+            carrier,
+            limits,
+            garbled: RefCell::default(),
+            long_lines: Cell::new(0),
+            suspects: RefCell::default(),
+        }
+    }
+
+    /// For a new request, which may have the id of an old one.
+    pub fn forget(&self, id: &Id) {
+        self.garbled.borrow_mut().remove(id);
+        self.suspects.borrow_mut().remove(id);
+    }
+
     /// The host's request that waits for the server to answer under this id.
     fn waiting_for(&self, server_id: &Id) -> Option<Id> {
         self.carrier
             .host_id_of(server_id)
-            .filter(|id| self.unanswered.borrow().contains(id))
+            .filter(|id| self.peers.is_unanswered(id))
     }
 
-    /// Only what was meant as a request is answered. A server that logs its input on stdout would otherwise
-    /// log our complaint, and so on for ever.
-    pub(super) async fn take_junk(&'static self, line: &[u8], id: &Id, failure: &RpcError) -> Fate {
+    /// Only what was meant as a request is answered. A server that logs its input on stdout would
+    /// otherwise log our complaint, and so on for ever.
+    pub async fn take_line(&'static self, line: &[u8], id: &Id, failure: &RpcError) -> Fate {
         report(line);
         if *id == Id::null() {
             if let Some(id) = answer_at_end(line).filter(|id| self.waiting_for(id).is_some())
-                && self.losses.garbled.borrow_mut().insert(id.clone())
+                && self.garbled.borrow_mut().insert(id.clone())
             {
                 tokio::task::spawn_local(self.fail_garbled(id));
             }
@@ -89,15 +90,12 @@ impl Proxy {
         let has =
             |key| serde_json::from_slice(line).is_ok_and(|object| member(object, &[key]).is_some());
         if has("method") {
-            return self.complain(Side::Server, failure.line(id)).await;
+            return self.peers.complain(Side::Server, failure.line(id)).await;
         }
         let was_an_answer = has("jsonrpc") || has("result") || has("error");
         if let Some(host_id) = self.waiting_for(id).filter(|_| was_an_answer) {
-            self.fail(
-                &host_id,
-                format!("the server's answer is malformed ({})", failure.message),
-            )
-            .await;
+            let why = format!("the server's answer is malformed ({})", failure.message);
+            self.carrier.fail(&host_id, why).await;
         }
         Fate::Handled
     }
@@ -105,40 +103,31 @@ impl Proxy {
     /// The line may only have been a log of the answer, so the answer itself gets time to follow.
     async fn fail_garbled(&'static self, server_id: Id) {
         sleep(GRACE).await;
-        let is_garbled = self.losses.garbled.borrow_mut().remove(&server_id);
+        let is_garbled = self.garbled.borrow_mut().remove(&server_id);
         if let Some(id) = self.waiting_for(&server_id).filter(|_| is_garbled) {
-            let why = "the server's answer came after other text on the same line, and was dropped; \
-                       the call may have run. A server must write only JSON-RPC to stdout";
-            self.fail(&id, why).await;
+            let why = "the server's answer came after other text on the same line, and was \
+                       dropped; the call may have run. A server must write only JSON-RPC to stdout";
+            self.carrier.fail(&id, why).await;
         }
     }
 
     /// There is no telling whose answer it was, except by waiting for the others.
-    pub(super) fn take_long_line(&'static self) {
-        self.losses
-            .suspects
-            .borrow_mut()
-            .extend(self.unanswered.borrow().iter().cloned());
-        if self
-            .losses
-            .long_lines
-            .replace(self.losses.long_lines.get() + 1)
-            == 0
-        {
+    pub fn take_long_line(&'static self) {
+        self.suspects.borrow_mut().extend(self.peers.unanswered());
+        self.long_lines.update(|count| count + 1);
+        if self.long_lines.get() == 1 {
             tokio::task::spawn_local(self.fail_last_suspects());
         }
     }
 
     async fn fail_last_suspects(&'static self) {
-        let (
+        let Junk {
             limits,
-            Losses {
-                suspects,
-                long_lines,
-                ..
-            },
-        ) = (&self.session.policy.limits, &self.losses);
-        let is_unanswered = |id: &Id| self.unanswered.borrow().contains(id);
+            suspects,
+            long_lines,
+            ..
+        } = self;
+        let is_unanswered = |id: &Id| self.peers.is_unanswered(id);
         let began = Instant::now();
         while suspects.borrow().len() > long_lines.get() && began.elapsed() < limits.operation_time
         {
@@ -150,7 +139,7 @@ impl Proxy {
         for id in suspects.take().into_iter().filter(is_unanswered) {
             let why =
                 format!("the server sent a message of over {limit} bytes; the call may have run");
-            self.fail(&id, why).await;
+            self.carrier.fail(&id, why).await;
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Chooses the era when a host opens with `server/discover`.
 //!
-//! A server written to the SEP needs the handshake era. So the host is sent back to `initialize`, unless the
-//! server knows the 2026 carrier or speaks nothing else.
+//! A server written to the SEP needs the handshake era. So the host is sent back to `initialize`,
+//! unless the server knows the 2026 carrier or speaks nothing else.
 
 use std::io;
 use std::time::Duration;
@@ -33,8 +33,9 @@ pub enum EraChoice {
 }
 
 impl EraChoice {
-    /// How often a local server may have to be started: once for each of two probes, and once for the host.
-    pub fn most_starts(self) -> usize {
+    /// How often a local server may have to be started: once for each of two probes, and once for
+    /// the host.
+    pub fn max_starts(self) -> usize {
         if self == EraChoice::Auto { 3 } else { 1 }
     }
 }
@@ -62,7 +63,9 @@ pub(super) async fn opening(
                 return None;
             }
             line = server.next() => match line {
-                Some(Line::Whole(junk)) if jsonrpc::parse(junk).is_err() => super::junk::report(junk),
+                Some(Line::Whole(junk)) if jsonrpc::parse(junk).is_err() => {
+                    super::junk::report(junk)
+                }
                 _ => {
                     server.unread();
                     return None;
@@ -138,7 +141,8 @@ pub(super) async fn choose(
         return Ok(Choice::Handshake(None));
     }
     let accepts_handshake = accepts_handshake(channel).await;
-    // The host's `initialize` must be the server's first, and one that knows none may have died of ours.
+    // The host's `initialize` must be the server's first, and one that knows none may have died of
+    // ours.
     server.restart(channel, limit).await?;
     Ok(if accepts_handshake {
         Choice::Handshake(None)
@@ -150,13 +154,15 @@ pub(super) async fn choose(
     })
 }
 
-/// What an error says, unless that is only that the method is unknown. It may be a failure to connect.
+/// What an error says, unless that is only that the method is unknown. It may be a failure to
+/// connect.
 fn objection(error: &RawValue) -> Option<String> {
     let message: String = serde_json::from_str(member(error, &["message"])?.get()).ok()?;
     (member(error, &["code"])?.get() != "-32601").then(|| clipped(&message, 500))
 }
 
-/// The SDKs list only 2026 versions even when they speak both eras, so the only way to know is to try.
+/// The SDKs list only 2026 versions even when they speak both eras, so the only way to know is to
+/// try.
 async fn accepts_handshake(channel: &mut Channel) -> bool {
     let client = json!({"name": "grantfs", "version": env!("CARGO_PKG_VERSION")});
     let greeting = json!({"protocolVersion": HANDSHAKE_VERSIONS[0], "clientInfo": client});

@@ -1,46 +1,70 @@
 //! Sorts each line: ours to answer, ours to change, or to be forwarded as it is.
 
+use std::cell::Cell;
+use std::rc::Rc;
+
 use serde_json::json;
 use serde_json::value::RawValue;
 use tokio::task::coop::consume_budget;
 
-use super::{CONNECTION_LOST, Proxy, capability};
+use super::capability;
+use super::carrier::Carrier;
+use super::junk::Junk;
+use super::peers::{Fate, MAX_UNANSWERED, Peers, Side};
+use crate::coordinator::Session;
 use crate::coordinator::grants::file_uri;
-use crate::io::Outbox;
-use crate::mcp::dialog::Capabilities;
+use crate::mcp::dialog::{Capabilities, Dialogs};
+use crate::mcp::era;
+use crate::mcp::files::{self, Files};
 use crate::mcp::jsonrpc::{self, Body, Id, Line, Lines, Message, RpcError, member};
-use crate::mcp::{era, files};
 
-pub(super) const MAX_UNANSWERED: usize = 10_000;
+/// From the remote process: the server may be gone, so its locks should not wait for it. A server
+/// that forges this only loses its own locks.
+pub const CONNECTION_LOST: &str = "notifications/grantfs/link_lost";
 
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Side {
-    Host,
-    Server,
+/// What the choice of era has settled.
+pub(super) struct Agreed {
+    /// Whether a `server/discover` is passed on.
+    pub is_modern: bool,
+    /// False once the server is known not to use the carrier, so that its requests pass untouched.
+    pub may_carry: bool,
 }
 
-#[derive(PartialEq)]
-pub(super) enum Fate {
-    Forward,
-    Handled,
+/// The reader of both peers' lines.
+pub(super) struct Relay {
+    session: &'static Session,
+    peers: &'static Peers,
+    pub files: Rc<Files>,
+    dialogs: Rc<Dialogs>,
+    carrier: &'static Carrier,
+    junk: Junk,
+    agreed: Agreed,
+    /// How many lines the server has sent.
+    pub server_lines: Cell<u64>,
+    pub has_answered: Cell<bool>,
+    is_connection_lost: Cell<bool>,
 }
 
-impl Proxy {
-    fn outbox_of(&self, side: Side) -> &Outbox {
-        if side == Side::Host {
-            &self.host
-        } else {
-            &self.server
+impl Relay {
+    pub fn new(session: &'static Session, peers: &'static Peers, agreed: Agreed) -> Relay {
+        let dialogs = Dialogs::new(Rc::clone(&peers.host));
+        let files = Files::attach(session, Rc::clone(&peers.server), Some(dialogs.clone()));
+        let carrier = Box::leak(Box::new(Carrier::new(session, Rc::clone(&files), peers)));
+        Relay {
+            session,
+            peers,
+            files,
+            dialogs,
+            carrier,
+            junk: Junk::new(peers, carrier, &session.policy.limits),
+            agreed,
+            server_lines: Cell::new(0),
+            has_answered: Cell::new(false),
+            is_connection_lost: Cell::new(false),
         }
     }
 
-    pub(super) async fn send(&self, to: Side, line: Vec<u8>) -> Fate {
-        self.outbox_of(to).room().await;
-        self.outbox_of(to).send(line);
-        Fate::Handled
-    }
-
-    pub(super) async fn relay(&'static self, mut lines: Lines, from: Side) {
+    pub async fn run(&'static self, mut lines: Lines, from: Side) {
         while let Some(line) = lines.next().await {
             if from == Side::Server {
                 self.server_lines.update(|count| count + 1);
@@ -57,38 +81,21 @@ impl Proxy {
     async fn refuse_long_line(&'static self, from: Side) {
         let limit = self.session.policy.limits.message_bytes;
         if from == Side::Server {
-            self.take_long_line();
+            self.junk.take_long_line();
         }
-        self.complain(from, RpcError::too_long(limit).line(&Id::null()))
+        self.peers
+            .complain(from, RpcError::too_long(limit).line(&Id::null()))
             .await;
     }
 
-    /// A server that misbehaves may never read its input, and must not stall on our complaints.
-    pub(super) async fn complain(&self, to: Side, line: Vec<u8>) -> Fate {
-        if to == Side::Server && self.server.is_full() {
-            return Fate::Handled;
-        }
-        self.send(to, line).await
-    }
-
-    /// Ends one of the host's requests with an error of ours.
-    pub(super) async fn fail(&'static self, id: &Id, why: impl std::fmt::Display) -> Fate {
-        self.losses.note_failed(id);
-        self.abandon_carry(id).await;
-        self.unanswered.borrow_mut().remove(id);
-        self.send(Side::Host, RpcError::new(-32603, why).line(id))
-            .await
-    }
-
     async fn relay_line(&'static self, line: &[u8], from: Side) {
-        let to = if from == Side::Host {
-            Side::Server
-        } else {
-            Side::Host
+        let to = match from {
+            Side::Host => Side::Server,
+            Side::Server => Side::Host,
         };
         let Some(batch) = jsonrpc::parse_batch(line) else {
             if self.inspect(line, from).await == Fate::Forward {
-                self.send(to, [line, b"\n"].concat()).await;
+                self.peers.send(to, [line, b"\n"].concat()).await;
             }
             return;
         };
@@ -99,9 +106,10 @@ impl Proxy {
             }
         }
         if others.len() == batch.len() {
-            self.send(to, [line, b"\n"].concat()).await;
+            self.peers.send(to, [line, b"\n"].concat()).await;
         } else if !others.is_empty() {
-            self.send(to, format!("[{}]\n", others.join(",")).into_bytes())
+            self.peers
+                .send(to, format!("[{}]\n", others.join(",")).into_bytes())
                 .await;
         }
     }
@@ -110,12 +118,12 @@ impl Proxy {
         let fate = match (jsonrpc::parse(line), from) {
             (Ok(message), Side::Host) => self.inspect_from_host(message).await,
             (Ok(message), Side::Server) => self.inspect_from_server(message).await,
-            (Err((id, failure)), Side::Host) => self.complain(from, failure.line(&id)).await,
-            (Err((id, failure)), Side::Server) => self.take_junk(line, &id, &failure).await,
+            (Err((id, failure)), Side::Host) => self.peers.complain(from, failure.line(&id)).await,
+            (Err((id, failure)), Side::Server) => self.junk.take_line(line, &id, &failure).await,
         };
         // A call that is still running may need its locks.
-        if self.is_link_lost.get() && self.unanswered.borrow().is_empty() {
-            self.is_link_lost.set(false);
+        if self.is_connection_lost.get() && self.peers.unanswered_count() == 0 {
+            self.is_connection_lost.set(false);
             self.session.locks.release(|_| true).await;
         }
         fate
@@ -135,8 +143,8 @@ impl Proxy {
                 let Some(id) = jsonrpc::cancelled_id(params) else {
                     return Fate::Forward;
                 };
-                self.unanswered.borrow_mut().remove(&id);
-                self.cancel_carry(&id).await
+                self.peers.close_request(&id);
+                self.carrier.cancel(&id).await
             }
             Message::Response { .. } | Message::Notification { .. } => Fate::Forward,
         }
@@ -148,21 +156,16 @@ impl Proxy {
         method: &str,
         params: Option<&RawValue>,
     ) -> Fate {
-        if method == "server/discover" && !self.is_modern {
-            return self
-                .send(Side::Host, RpcError::unknown_method(method).line(&id))
-                .await;
+        if method == "server/discover" && !self.agreed.is_modern {
+            let line = RpcError::unknown_method(method).line(&id);
+            return self.peers.send(Side::Host, line).await;
         }
-        if self.unanswered.borrow().len() >= MAX_UNANSWERED {
-            return self
-                .fail(
-                    &id,
-                    format!("the server has left {MAX_UNANSWERED} requests unanswered"),
-                )
-                .await;
+        if self.peers.unanswered_count() >= MAX_UNANSWERED {
+            let why = format!("the server has left {MAX_UNANSWERED} requests unanswered");
+            return self.carrier.fail(&id, why).await;
         }
-        self.losses.forget(&id);
-        self.unanswered.borrow_mut().insert(id.clone());
+        self.junk.forget(&id);
+        self.peers.open_request(&id);
         let changed = match method {
             "initialize" => {
                 let declared = params.and_then(|params| member(params, &["capabilities"]));
@@ -172,18 +175,23 @@ impl Proxy {
             "server/discover" => capability::in_meta(params),
             // Only these may be answered with `input_required`.
             "tools/call" | "prompts/get" | "resources/read"
-                if self.may_carry && era::modern_version(params).is_some() =>
+                if self.agreed.may_carry && era::modern_version(params).is_some() =>
             {
-                return self.start_carry(id, method, params).await;
+                return self.carrier.start(id, method, params).await;
             }
             _ => return Fate::Forward,
         };
         match changed {
             Some(params) => {
-                self.send(Side::Server, jsonrpc::request(&id, method, &params))
+                self.peers
+                    .send(Side::Server, jsonrpc::request(&id, method, &params))
                     .await
             }
-            None => self.fail(&id, "the request has too many members").await,
+            None => {
+                self.carrier
+                    .fail(&id, "the request has too many members")
+                    .await
+            }
         }
     }
 
@@ -194,23 +202,23 @@ impl Proxy {
                 Fate::Handled
             }
             Message::Request { id, method, .. } if method == "roots/list" => {
-                self.send(Side::Server, self.roots(&id)).await
+                self.peers.send(Side::Server, self.roots(&id)).await
             }
             Message::Request { id, .. } if id.is_own() => {
                 let refusal = RpcError::invalid_request("ids of that form are grantfs's own");
-                self.complain(Side::Server, refusal.line(&id)).await
+                self.peers.complain(Side::Server, refusal.line(&id)).await
             }
-            Message::Response { id, .. } if self.losses.has_failed(&id) => Fate::Handled,
+            Message::Response { id, .. } if self.peers.has_failed(&id) => Fate::Handled,
             Message::Response { id, outcome } => {
                 self.has_answered.set(true);
-                let fate = self.take_carried(&id, outcome).await;
+                let fate = self.carrier.take_response(&id, outcome).await;
                 if fate == Fate::Forward {
-                    self.unanswered.borrow_mut().remove(&id);
+                    self.peers.close_request(&id);
                 }
                 fate
             }
             Message::Notification { method, .. } if method == CONNECTION_LOST => {
-                self.is_link_lost.set(true);
+                self.is_connection_lost.set(true);
                 Fate::Handled
             }
             Message::Request { .. } | Message::Notification { .. } => Fate::Forward,

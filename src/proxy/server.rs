@@ -1,4 +1,4 @@
-//! The coordinator's hold on a proxied server: through its reaper, or through the HTTP link.
+//! The coordinator's hold on a proxied server: through its reaper, or through the remote process.
 
 use std::cell::{Cell, RefCell};
 use std::io;
@@ -23,7 +23,8 @@ struct Instance {
     ending: OnceCell<String>,
 }
 
-/// A sealed coordinator cannot fork. So a local server has spare reapers, in case it must be started afresh.
+/// A sealed coordinator cannot fork. So a local server has spare reapers, in case it must be
+/// started afresh.
 pub struct Server {
     instances: Vec<Instance>,
     current: Cell<usize>,
@@ -119,7 +120,8 @@ impl Instance {
             while pipe.read(&mut report).await.is_ok_and(|length| length > 0) && report.len() < 4096
             {
             }
-            // Its lifeline closes as it exits. One that closed it early, to hang us, is left to die with us.
+            // Its lifeline closes as it exits. One that closed it early, to hang us, is left to die
+            // with us.
             while let Ok(None) = rustix::process::waitpid(Some(self.pid), WaitOptions::NOHANG) {
                 tokio::time::sleep(Duration::from_millis(1)).await;
             }

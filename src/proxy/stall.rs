@@ -1,4 +1,5 @@
-//! Notices a server that has stopped reading. Both relays wait for room in its queue, and would wait for ever.
+//! Notices a server that has stopped reading. Both relays wait for room in its queue, and would
+//! wait for ever.
 
 use std::os::fd::OwnedFd;
 use std::rc::Weak;
@@ -7,12 +8,13 @@ use std::time::Duration;
 use tokio::io::Interest;
 use tokio::time::sleep;
 
-use super::{GRACE, Proxy};
+use super::GRACE;
+use super::peers::Peers;
 use crate::io::{Pipe, polled};
 
 const TICK: Duration = Duration::from_secs(1);
 
-/// Sees the host hang up while what it sent is still unread.
+/// A copy of the host's input, which shows a hang-up while what the host sent is still unread.
 pub(super) struct HangUp(Option<OwnedFd>);
 
 impl HangUp {
@@ -47,29 +49,32 @@ async fn progress(server_input: &Weak<Pipe>) {
     }
 }
 
-impl Proxy {
-    /// Returns when the server's queue is full, and it has read nothing for too long.
-    pub(super) async fn server_stalls(&self, server_input: &Weak<Pipe>, hang_up: &HangUp) {
-        // A server cannot be blamed while the host leaves its output unread.
-        let is_holding_us_up = || self.server.is_full() && !self.host.is_full();
-        loop {
-            sleep(TICK).await;
-            if !is_holding_us_up() {
-                continue;
-            }
-            let host_is_long_gone = async {
-                hang_up.wait().await;
-                sleep(GRACE).await;
-            };
-            tokio::select! {
-                biased;
-                () = progress(server_input) => continue,
-                () = host_is_long_gone => {}
-                () = sleep(self.session.policy.limits.operation_time) => {}
-            }
-            if is_holding_us_up() {
-                return;
-            }
+/// Returns when the server's queue is full, and it has read nothing for too long.
+pub(super) async fn server_stalls(
+    peers: &Peers,
+    server_input: &Weak<Pipe>,
+    hang_up: &HangUp,
+    timeout: Duration,
+) {
+    // A server cannot be blamed while the host leaves its output unread.
+    let is_holding_us_up = || peers.server.is_full() && !peers.host.is_full();
+    loop {
+        sleep(TICK).await;
+        if !is_holding_us_up() {
+            continue;
+        }
+        let host_is_long_gone = async {
+            hang_up.wait().await;
+            sleep(GRACE).await;
+        };
+        tokio::select! {
+            biased;
+            () = progress(server_input) => continue,
+            () = host_is_long_gone => {}
+            () = sleep(timeout) => {}
+        }
+        if is_holding_us_up() {
+            return;
         }
     }
 }

@@ -14,7 +14,7 @@ use super::transport::{BACKOFF, Transport, cause, refusal, stalled};
 use crate::http::sse::Events;
 use crate::io::Outbox;
 use crate::mcp::jsonrpc::{self, Id, Message, member};
-use crate::proxy::CONNECTION_LOST;
+use crate::proxy::relay::CONNECTION_LOST;
 
 pub(super) const MAX_RETRY_TIME: Duration = Duration::from_secs(30);
 /// Only so many messages are read beyond `SMALL_BYTES` at once. The others wait in their sockets.
