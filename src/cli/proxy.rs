@@ -15,7 +15,8 @@ const USAGE: &str =
     "grantfs proxy [OPTIONS] -- <CMD>...\n       grantfs proxy [OPTIONS] --url <URL>";
 const EXAMPLES: &str = "Examples:
   grantfs proxy --write ~/notes -- node server.mjs
-  grantfs proxy --read ~/notes --url https://example.com/mcp --header 'Authorization: Bearer {env:TOKEN}'";
+  grantfs proxy --read ~/notes --url https://example.com/mcp \
+  --header 'Authorization: Bearer {env:TOKEN}'";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES, override_usage = USAGE)]
@@ -59,7 +60,8 @@ struct RemoteFlags {
     /// Its Streamable HTTP endpoint: https, or http on loopback
     #[arg(long, value_name = "URL")]
     url: Option<String>,
-    /// A header for every request. {env:NAME} and {file:PATH} in it keep secrets off the command line
+    /// A header for every request. {env:NAME} and {file:PATH} in it keep secrets off the command
+    /// line
     #[arg(long, value_name = "NAME: VALUE")]
     header: Vec<String>,
     /// Trust the certificates in this PEM file too
@@ -129,7 +131,8 @@ pub fn run(args: Args, matches: &clap::ArgMatches) -> Result<(), Stop> {
     };
     if options.unconfined {
         tracing::warn!(
-            "--no-server-sandbox: THE SERVER IS NOT CONFINED. It can open any of your files and approve its own requests"
+            "--no-server-sandbox: THE SERVER IS NOT CONFINED. It can open any of your files and \
+             approve its own requests"
         );
     }
     let mut launch = remote
@@ -155,18 +158,18 @@ pub fn run(args: Args, matches: &clap::ArgMatches) -> Result<(), Stop> {
             let settings = remote.settings(url, &dirs, limit).map_err(Stop::Usage)?;
             (
                 settings::shown(&settings.url),
-                remote::start(settings).map(|link| vec![link]),
+                remote::start(settings).map(|child| vec![child]),
             )
         }
     };
     let advice = launch.as_ref().map(Launch::advice).unwrap_or_default();
     let server = children.and_then(|children| Server::new(children, advice));
     let server = server.map_err(|error| format!("cannot start the server: {error}"))?;
-    let face = async |session: &'static Session, input, output| {
+    let frontend = async |session: &'static Session, input, output| {
         session.prompts.introduce(&name);
         proxy::run(session, input, output, &server, era).await
     };
-    Ok(startup.run(face, async || _ = server.stop().await)?)
+    Ok(startup.run(frontend, async || _ = server.stop().await)?)
 }
 
 /// The program and its script. Later arguments may hold secrets, and the name goes into the log.

@@ -20,11 +20,15 @@ pub struct Args {
 
 pub fn run(args: Args, matches: &clap::ArgMatches) -> Result<(), Stop> {
     let name = args.gateway_user.map(|user| format!("gateway user {user}"));
-    name.iter().for_each(|name| super::output::speak_for(name));
+    if let Some(name) = &name {
+        super::output::speak_for(name);
+    }
     let (policy, dirs) = args.policy.build(args.folders, matches)?;
-    let face = async |session: &'static Session, input, output| {
-        name.iter().for_each(|name| session.prompts.introduce(name));
+    let frontend = async |session: &'static Session, input, output| {
+        if let Some(name) = &name {
+            session.prompts.introduce(name);
+        }
         serve::run(session, input, output).await
     };
-    Ok(Startup::begin(Mode::Serve, policy, dirs)?.run(face, async || {})?)
+    Ok(Startup::begin(Mode::Serve, policy, dirs)?.run(frontend, async || {})?)
 }

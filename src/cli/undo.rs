@@ -59,7 +59,8 @@ fn wait_for(locks: &mut LockFile, key: Key, what: &str) -> Result<(), String> {
     Ok(())
 }
 
-/// The session and the changes to reverse, latest first. That session changes nothing while `locks` lives.
+/// The session and the changes to reverse, latest first. That session changes nothing while `locks`
+/// lives.
 fn choose(
     args: &Args,
     dirs: &Dirs,
@@ -103,7 +104,8 @@ fn choose(
         }
         if history.is_partial() {
             tracing::warn!(
-                "the session's oldest changes have been evicted from the undo store, and stay as they are"
+                "the session's oldest changes have been evicted from the undo store, and stay as \
+                 they are"
             );
         }
         pause(&history.session)?;
@@ -142,7 +144,8 @@ fn latest_change(dirs: &Dirs) -> Result<Option<RecordedChange>, String> {
     Ok(latest)
 }
 
-/// Refuses a step that its own session could not have made, or that lies outside the session in `history`.
+/// Refuses a step that its own session could not have made, or that lies outside the session in
+/// `history`.
 fn check_scope(history: &History, changes: &[RecordedChange], dirs: &Dirs) -> Result<(), String> {
     let changeable = |session: &str| {
         Scope::read(&dirs.state, session).map_or(Vec::new(), |scope| scope.changeable)
@@ -187,7 +190,8 @@ fn policy_for(changes: &[RecordedChange], dirs: &Dirs) -> Result<Policy, Stop> {
         .map(|path| (existing(path).as_path().to_owned(), Ops::ALL))
         .collect();
     // The session may have had built-in patterns lifted, and now it is the user who acts.
-    let (deny, protect) = (vec!["!*".into()], vec!["!*".into()]);
+    let deny = vec!["!*".into()];
+    let protect = vec!["!*".into()];
     let mut policy = PolicyBuilder {
         allow,
         deny,
@@ -195,13 +199,14 @@ fn policy_for(changes: &[RecordedChange], dirs: &Dirs) -> Result<Policy, Stop> {
         ..PolicyBuilder::default()
     }
     .build(dirs, &[])?;
-    // A grant whose name has become a link would lead the restorer elsewhere.
+    // A grant whose name has become a link would lead the privileged worker elsewhere.
     policy.aliases = Default::default();
     Ok(policy)
 }
 
 fn progress(total: usize) -> Rc<dyn Fn(u64)> {
-    let (shown, on_terminal) = (Cell::new(Instant::now()), std::io::stderr().is_terminal());
+    let shown = Cell::new(Instant::now());
+    let on_terminal = std::io::stderr().is_terminal();
     Rc::new(move |done| {
         if shown.get().elapsed() > Duration::from_secs(1) && done <= total as u64 {
             shown.set(Instant::now());
@@ -224,7 +229,8 @@ pub fn run(args: &Args) -> Result<(), Stop> {
     let (history, changes) = choose(args, &dirs, &mut locks)?;
     if changes.is_empty() {
         print(if history.is_empty() {
-            "Nothing to undo: the session changed nothing, or its changes have been evicted from the store."
+            "Nothing to undo: the session changed nothing, or its changes have been evicted from \
+             the store."
         } else {
             "The session has no change left to undo."
         });

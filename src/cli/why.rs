@@ -35,9 +35,12 @@ pub fn run(args: Args, matches: &clap::ArgMatches) -> Result<(), Stop> {
         ops::explain(&request, args.op, &file_uri(&path)).await
     })?;
     if args.json {
-        print_json(
-            &json!({"allowed": why.allowed, "path": why.path.text(), "rule": why.rule, "layer": why.layer}),
-        );
+        print_json(&json!({
+            "allowed": why.allowed,
+            "path": why.path.text(),
+            "rule": why.rule,
+            "layer": why.layer,
+        }));
     } else {
         print(format_args!(
             "{}: {} {}",

@@ -1,17 +1,19 @@
 //! `tools/call`: runs a tool and shapes its result.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::time::{Duration, Instant};
 
+use super::params::Params;
 use super::respond::Responder;
-use super::{Params, Server};
 use crate::coordinator::Result;
 use crate::coordinator::prompts::PromptOptions;
-use crate::coordinator::{Request, RequestOptions};
-use crate::io::Recall;
-use crate::mcp::dialog::{self, Capabilities};
+use crate::coordinator::{Request, RequestOptions, Session};
+use crate::io::{Outbox, Recall};
+use crate::mcp::dialog::{self, Capabilities, Dialogs};
 use crate::mcp::era::Era;
-use crate::mcp::jsonrpc::{Body, Id, RpcError};
+use crate::mcp::jsonrpc::{self, Admission, Body, Id, RpcError};
 use crate::mcp::tools::{Output, Tool};
 use crate::util::escape::clipped;
 
@@ -44,25 +46,46 @@ fn result_line(id: &Id, era: Era, max_bytes: usize, outcome: &Result<Output>) ->
     body.finish()
 }
 
-impl Server {
-    pub(super) async fn call_tool(
+/// The tool calls that are running.
+pub(super) struct ToolCalls {
+    session: &'static Session,
+    outbox: Rc<Outbox>,
+    dialogs: Rc<Dialogs>,
+    pub admission: Admission,
+    running: RefCell<BTreeMap<Id, Rc<Request>>>,
+}
+
+impl ToolCalls {
+    pub fn new(session: &'static Session, outbox: Rc<Outbox>, dialogs: Rc<Dialogs>) -> ToolCalls {
+        ToolCalls {
+            session,
+            outbox,
+            dialogs,
+            admission: Admission::default(),
+            running: RefCell::default(),
+        }
+    }
+
+    pub fn cancel(&self, id: &Id) {
+        if let Some(request) = self.running.borrow().get(id) {
+            request.cancelled.raise();
+        }
+    }
+
+    pub async fn start(
         self: &Rc<Self>,
         id: Id,
         era: Era,
         params: Params<'_>,
         responder: Responder,
     ) -> Result<(), RpcError> {
-        let (session, name) = (self.session, params.name.unwrap_or_default());
-        let unknown = || {
-            RpcError::new(
-                -32602,
-                format!(
-                    "Unknown tool: {}; tools/list has the names",
-                    clipped(&name, 100)
-                ),
-            )
+        let session = self.session;
+        let name = params.name.unwrap_or_default();
+        let Some(tool) = Tool::named(&name) else {
+            let name = clipped(&name, 100);
+            let why = format!("Unknown tool: {name}; tools/list has the names");
+            return Err(RpcError::new(-32602, why));
         };
-        let tool = Tool::named(&name).ok_or_else(unknown)?;
         if let Some(state) = &params.request_state {
             dialog::take_retry(session, state, params.input_responses).await?;
         }
@@ -75,13 +98,13 @@ impl Server {
         let on_progress = meta
             .progress_token
             .and_then(Id::from_raw)
-            .map(|token| self.progress_to(token));
+            .map(|token| progress_to(Rc::clone(&self.outbox), token));
         let capabilities = meta
             .capabilities
             .filter(|_| era == Era::Modern)
             .map(ToOwned::to_owned);
         let options = RequestOptions {
-            prompt: self.asking(era),
+            prompt: self.prompt_options(era),
             on_progress,
             ..RequestOptions::default()
         };
@@ -90,19 +113,21 @@ impl Server {
             .borrow_mut()
             .insert(id.clone(), Rc::clone(&call));
 
-        let (server, max_bytes) = (Rc::clone(self), session.policy.limits.output_bytes);
+        let calls = Rc::clone(self);
+        let max_bytes = session.policy.limits.output_bytes;
         tokio::task::spawn_local(async move {
             let outcome = call
                 .run(async || tool.prepare(session.policy, &arguments)?(&call).await)
                 .await;
-            server.running.borrow_mut().remove(&id);
+            calls.running.borrow_mut().remove(&id);
             let question = outcome.as_ref().err().and_then(dialog::question_of);
             match question.filter(|_| Capabilities::read(capabilities.as_deref()).dialog) {
                 _ if call.cancelled.is_raised() => {}
                 Some(question) => responder.send(&id, dialog::input_required(&id, &question), None),
                 None => {
                     let line = result_line(&id, era, max_bytes, &outcome);
-                    let (withdrawal, recalled) = (call.withdrawal(), id.clone());
+                    let withdrawal = call.withdrawal();
+                    let recalled = id.clone();
                     let recall: Recall = Box::new(move || {
                         withdrawal()
                             .map(|error| result_line(&recalled, era, max_bytes, &Err(error)))
@@ -115,8 +140,9 @@ impl Server {
         Ok(())
     }
 
-    /// A call waits only while a dialog is open. Otherwise it fails at once, with the command to pass on.
-    fn asking(&self, era: Era) -> PromptOptions {
+    /// A call waits only while a dialog is open. Otherwise it fails at once, with the command to
+    /// pass on.
+    fn prompt_options(&self, era: Era) -> PromptOptions {
         let policy = self.session.policy;
         if era == Era::Modern
             || !self.dialogs.capabilities.get().dialog
@@ -124,33 +150,25 @@ impl Server {
         {
             return PromptOptions::default();
         }
-        let timeout = policy.limits.request_life + std::time::Duration::from_secs(1);
+        let timeout = policy.limits.request_life + Duration::from_secs(1);
         PromptOptions {
             dialog: Some(self.dialogs.clone()),
             timeout,
             only_for_dialog: true,
         }
     }
+}
 
-    fn progress_to(&self, token: Id) -> Rc<dyn Fn(u64)> {
-        let (outbox, last) = (
-            Rc::clone(&self.outbox),
-            Cell::new((0, None::<std::time::Instant>)),
-        );
-        Rc::new(move |done| {
-            let (earlier, at) = last.get();
-            // Progress must rise, and a host has no use for more than a few reports a second.
-            if done > earlier
-                && at.is_none_or(|at| at.elapsed().as_millis() >= 150)
-                && !outbox.is_full()
-            {
-                last.set((done, Some(std::time::Instant::now())));
-                let params = format!("{{\"progressToken\":{},\"progress\":{done}}}", token.json());
-                outbox.send(crate::mcp::jsonrpc::notification(
-                    "notifications/progress",
-                    &params,
-                ));
-            }
-        })
-    }
+fn progress_to(outbox: Rc<Outbox>, token: Id) -> Rc<dyn Fn(u64)> {
+    let last = Cell::new((0, None::<Instant>));
+    Rc::new(move |done| {
+        let (earlier, at) = last.get();
+        // Progress must rise, and a host has no use for more than a few reports a second.
+        let is_due = at.is_none_or(|at| at.elapsed().as_millis() >= 150);
+        if done > earlier && is_due && !outbox.is_full() {
+            last.set((done, Some(Instant::now())));
+            let params = format!("{{\"progressToken\":{},\"progress\":{done}}}", token.json());
+            outbox.send(jsonrpc::notification("notifications/progress", &params));
+        }
+    })
 }

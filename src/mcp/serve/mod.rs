@@ -1,53 +1,37 @@
 //! A filesystem MCP server, in both eras.
 
 mod call;
+mod params;
 mod respond;
 mod roots;
 
-use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
+use std::cell::Cell;
 use std::rc::Rc;
 
-use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::dialog::{Capabilities, Dialogs};
-use super::era::{self, Era, Implementation, Meta};
-use super::jsonrpc::{self, Admission, Body, Id, Message, RpcError};
+use super::era::{self, Era};
+use super::jsonrpc::{self, Body, Id, Message, RpcError};
 use super::tools::{self, TOOLS};
+use crate::coordinator::Session;
 use crate::coordinator::grants::{Frontend, Notice};
-use crate::coordinator::{Request, Session};
 use crate::io::{Outbox, Pipe};
+use call::ToolCalls;
+use params::Params;
 use respond::Responder;
+use roots::Roots;
 
+/// The MCP server, which sorts the host's messages and answers those that need no file.
 struct Server {
     session: &'static Session,
     outbox: Rc<Outbox>,
-    admission: Admission,
-    running: RefCell<BTreeMap<Id, Rc<Request>>>,
+    calls: Rc<ToolCalls>,
     dialogs: Rc<Dialogs>,
-    roots_request: RefCell<Option<Id>>,
+    roots: Roots,
     /// What `initialize` agreed on.
     version: Cell<&'static str>,
-}
-
-/// What any of our methods takes.
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Params<'a> {
-    #[serde(borrow, rename = "_meta")]
-    meta: Option<Meta<'a>>,
-    name: Option<String>,
-    #[serde(borrow)]
-    arguments: Option<&'a RawValue>,
-    protocol_version: Option<String>,
-    #[serde(borrow)]
-    capabilities: Option<&'a RawValue>,
-    client_info: Option<Implementation>,
-    request_state: Option<String>,
-    #[serde(borrow)]
-    input_responses: Option<&'a RawValue>,
 }
 
 pub async fn run(session: &'static Session, input: Pipe, output: Pipe) -> Result<(), String> {
@@ -57,13 +41,17 @@ pub async fn run(session: &'static Session, input: Pipe, output: Pipe) -> Result
         .await
         .map_err(|error| error.message)?;
     let outbox = Outbox::start(Rc::new(output));
+    let dialogs = Dialogs::new(Rc::clone(&outbox));
     let server = Rc::new(Server {
         session,
-        dialogs: Dialogs::new(Rc::clone(&outbox)),
-        roots_request: RefCell::default(),
+        calls: Rc::new(ToolCalls::new(
+            session,
+            Rc::clone(&outbox),
+            Rc::clone(&dialogs),
+        )),
+        roots: Roots::new(session, Rc::clone(&dialogs)),
+        dialogs,
         outbox,
-        admission: Admission::default(),
-        running: RefCell::default(),
         version: Cell::new(era::HANDSHAKE_VERSIONS[0]),
     });
     session.peer.attach(server.clone());
@@ -71,7 +59,7 @@ pub async fn run(session: &'static Session, input: Pipe, output: Pipe) -> Result
         session,
         input,
         &server.outbox,
-        server.admission,
+        server.calls.admission,
         async |line| server.take_line(line).await,
     )
     .await;
@@ -92,7 +80,7 @@ impl Frontend for Server {
 }
 
 impl Server {
-    async fn take_line(self: &Rc<Self>, line: &[u8]) {
+    async fn take_line(&self, line: &[u8]) {
         let outbox = Rc::clone(&self.outbox);
         let Some(batch) = (self.version.get() == era::BATCHING)
             .then(|| jsonrpc::parse_batch(line))
@@ -107,7 +95,7 @@ impl Server {
         }
     }
 
-    async fn take_message(self: &Rc<Self>, text: &[u8], responder: Responder) {
+    async fn take_message(&self, text: &[u8], responder: Responder) {
         match jsonrpc::parse(text) {
             Ok(Message::Request { id, method, params }) => {
                 if let Err(failure) = self.take_request(&id, &method, params, &responder).await {
@@ -115,29 +103,21 @@ impl Server {
                 }
             }
             Ok(Message::Notification { method, params }) if method == "notifications/cancelled" => {
-                let running = self.running.borrow();
-                jsonrpc::cancelled_id(params)
-                    .and_then(|id| running.get(&id))
-                    .inspect(|call| call.cancelled.raise());
+                if let Some(id) = jsonrpc::cancelled_id(params) {
+                    self.calls.cancel(&id);
+                }
             }
             Ok(Message::Notification { method, .. }) => {
                 if matches!(
                     &*method,
                     "notifications/initialized" | "notifications/roots/list_changed"
                 ) {
-                    self.ask_for_roots();
+                    self.roots.ask(&self.outbox);
                 }
             }
             Ok(Message::Response { id, outcome }) => {
-                match self
-                    .roots_request
-                    .borrow_mut()
-                    .take_if(|asked| *asked == id)
-                {
-                    Some(_) => outcome
-                        .into_iter()
-                        .for_each(|result| self.take_roots(result)),
-                    None => self.dialogs.take_response(&id, outcome),
+                if !self.roots.take_response(&id, outcome) {
+                    self.dialogs.take_response(&id, outcome);
                 }
             }
             Err((id, failure)) => responder.send(&id, failure.line(&id), None),
@@ -145,28 +125,25 @@ impl Server {
     }
 
     async fn take_request(
-        self: &Rc<Self>,
+        &self,
         id: &Id,
         method: &str,
         params: Option<&RawValue>,
         responder: &Responder,
     ) -> Result<(), RpcError> {
-        let params: Params = match params.map(RawValue::get) {
-            Some(text) if text.starts_with('{') => serde_json::from_str(text)
-                .map_err(|error| RpcError::new(-32602, format!("invalid params: {error}")))?,
-            Some(_) => return Err(RpcError::new(-32602, "params must be an object")),
-            None => Params::default(),
+        let params = Params::parse(params)?;
+        let era = match &params.meta {
+            Some(meta) => meta.era()?,
+            None => Era::Handshake,
         };
-        let era = params.meta.as_ref().map_or(Ok(Era::Handshake), Meta::era)?;
-        let client = params
-            .client_info
-            .as_ref()
-            .or(params.meta.as_ref().and_then(|meta| meta.client.as_ref()));
-        client.inspect(|client| self.session.prompts.introduce(&client.name));
+        if let Some(client) = params.client() {
+            self.session.prompts.introduce(&client.name);
+        }
         let result = match (method, era) {
             ("tools/call", _) => {
                 return self
-                    .call_tool(id.clone(), era, params, responder.clone())
+                    .calls
+                    .start(id.clone(), era, params, responder.clone())
                     .await;
             }
             ("initialize", Era::Handshake) => {

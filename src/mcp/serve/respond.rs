@@ -10,18 +10,18 @@ use crate::policy::limits::REPLY_BYTES;
 #[derive(Clone)]
 pub enum Responder {
     Line(Rc<Outbox>),
-    Batch(Rc<Batch>),
+    Batch(Rc<BatchReply>),
 }
 
-/// Sent as one array when the last of its requests lets go of it.
-pub struct Batch {
+/// The replies to a batch, sent as one array when the last of its requests lets go of it.
+pub struct BatchReply {
     outbox: Rc<Outbox>,
     replies: RefCell<Vec<(Vec<u8>, Option<Recall>)>>,
 }
 
 impl Responder {
     pub fn batch(outbox: Rc<Outbox>) -> Responder {
-        Responder::Batch(Rc::new(Batch {
+        Responder::Batch(Rc::new(BatchReply {
             outbox,
             replies: RefCell::default(),
         }))
@@ -48,7 +48,7 @@ fn array(replies: impl Iterator<Item = Vec<u8>>) -> Vec<u8> {
     [&b"["[..], &members.join(&b','), b"]\n"].concat()
 }
 
-impl Drop for Batch {
+impl Drop for BatchReply {
     fn drop(&mut self) {
         let replies = self.replies.take();
         if replies.is_empty() {

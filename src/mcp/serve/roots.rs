@@ -1,20 +1,26 @@
 //! A client's roots are only ever requests: those under a `--root` are put to the user.
 
+use std::cell::RefCell;
 use std::rc::Rc;
 
 use serde::Deserialize;
 use serde_json::json;
 use serde_json::value::RawValue;
 
-use super::Server;
 use crate::coordinator::grants::{AccessRequest, RelativePaths};
 use crate::coordinator::prompts::PromptOptions;
-use crate::coordinator::{Request, RequestOptions, ops};
+use crate::coordinator::{Request, RequestOptions, Session, ops};
+use crate::io::Outbox;
+use crate::mcp::dialog::Dialogs;
 use crate::mcp::jsonrpc::{self, Id};
 use crate::policy::Ops;
 
+const MAX_LIST_BYTES: usize = 1 << 20;
+const MAX_ROOTS: usize = 16;
+
+/// The result of `roots/list`.
 #[derive(Deserialize)]
-struct Roots {
+struct RootList {
     roots: Vec<Root>,
 }
 
@@ -23,37 +29,67 @@ struct Root {
     uri: String,
 }
 
-impl Server {
-    pub(super) fn ask_for_roots(&self) {
-        if self.dialogs.capabilities.get().roots && self.session.policy.has_roots() {
-            let id = Id::own();
-            self.outbox
-                .send(jsonrpc::request(&id, "roots/list", &json!({})));
-            self.roots_request.replace(Some(id));
+/// Our `roots/list` request, and what becomes of its answer.
+pub(super) struct Roots {
+    session: &'static Session,
+    dialogs: Rc<Dialogs>,
+    /// The id of the request that is not answered yet.
+    asked: RefCell<Option<Id>>,
+}
+
+impl Roots {
+    pub fn new(session: &'static Session, dialogs: Rc<Dialogs>) -> Roots {
+        Roots {
+            session,
+            dialogs,
+            asked: RefCell::default(),
         }
     }
 
-    pub(super) fn take_roots(self: &Rc<Self>, result: &RawValue) {
-        let listed = Some(result.get())
-            .filter(|text| text.len() <= 1 << 20)
-            .and_then(|text| serde_json::from_str::<Roots>(text).ok());
+    pub fn ask(&self, outbox: &Outbox) {
+        if self.dialogs.capabilities.get().roots && self.session.policy.has_roots() {
+            let id = Id::own();
+            outbox.send(jsonrpc::request(&id, "roots/list", &json!({})));
+            self.asked.replace(Some(id));
+        }
+    }
+
+    /// Returns whether the response was to our request.
+    pub fn take_response(&self, id: &Id, outcome: Result<&RawValue, &RawValue>) -> bool {
+        if self
+            .asked
+            .borrow_mut()
+            .take_if(|asked| asked == id)
+            .is_none()
+        {
+            return false;
+        }
+        if let Ok(result) = outcome
+            && result.get().len() <= MAX_LIST_BYTES
+            && let Ok(list) = serde_json::from_str(result.get())
+        {
+            self.request_access(list);
+        }
+        true
+    }
+
+    /// Whether the user may be asked for it, and it is not granted yet.
+    fn is_new(&self, uri: &str) -> bool {
         let session = self.session;
-        let uris = listed
-            .into_iter()
-            .flat_map(|listed| listed.roots)
-            .map(|root| root.uri);
-        let is_new = |uri: &String| {
-            let path = session
-                .resolver
-                .locate(uri, RelativePaths::InFirstFolder)
-                .ok()
-                .filter(|_| uri.starts_with("file://"));
-            let is_granted = |path| session.grants.all().iter().any(|grant| grant.covers(path));
-            path.as_ref().is_some_and(|path| {
-                !session.policy.askable_at(path).is_empty() && !is_granted(path)
-            })
+        let Ok(path) = session.resolver.locate(uri, RelativePaths::InFirstFolder) else {
+            return false;
         };
-        let paths: Vec<_> = uris.filter(is_new).take(16).collect();
+        uri.starts_with("file://")
+            && !session.policy.askable_at(&path).is_empty()
+            && !session.grants.all().iter().any(|grant| grant.covers(&path))
+    }
+
+    fn request_access(&self, list: RootList) {
+        let uris = list.roots.into_iter().map(|root| root.uri);
+        let paths: Vec<_> = uris
+            .filter(|uri| self.is_new(uri))
+            .take(MAX_ROOTS)
+            .collect();
         if paths.is_empty() {
             return;
         }
@@ -66,14 +102,11 @@ impl Server {
             dialog: Some(self.dialogs.clone()),
             ..PromptOptions::default()
         };
-        let request = Request::new(
-            session,
-            "roots/list",
-            RequestOptions {
-                prompt,
-                ..RequestOptions::default()
-            },
-        );
+        let options = RequestOptions {
+            prompt,
+            ..RequestOptions::default()
+        };
+        let request = Request::new(self.session, "roots/list", options);
         tokio::task::spawn_local(async move {
             let _ = request
                 .run(async || ops::consent(&request, &wanted, false).await)

@@ -1,0 +1,42 @@
+//! The parameters of a request.
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use crate::mcp::era::{Implementation, Meta};
+use crate::mcp::jsonrpc::RpcError;
+
+/// What any of our methods takes.
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Params<'a> {
+    #[serde(borrow, rename = "_meta")]
+    pub meta: Option<Meta<'a>>,
+    pub name: Option<String>,
+    #[serde(borrow)]
+    pub arguments: Option<&'a RawValue>,
+    pub protocol_version: Option<String>,
+    #[serde(borrow)]
+    pub capabilities: Option<&'a RawValue>,
+    pub client_info: Option<Implementation>,
+    pub request_state: Option<String>,
+    #[serde(borrow)]
+    pub input_responses: Option<&'a RawValue>,
+}
+
+impl<'a> Params<'a> {
+    pub fn parse(params: Option<&'a RawValue>) -> Result<Params<'a>, RpcError> {
+        match params.map(RawValue::get) {
+            Some(text) if text.starts_with('{') => serde_json::from_str(text)
+                .map_err(|error| RpcError::new(-32602, format!("invalid params: {error}"))),
+            Some(_) => Err(RpcError::new(-32602, "params must be an object")),
+            None => Ok(Params::default()),
+        }
+    }
+
+    /// The client's name for itself, in either era.
+    pub fn client(&self) -> Option<&Implementation> {
+        let in_meta = self.meta.as_ref().and_then(|meta| meta.client.as_ref());
+        self.client_info.as_ref().or(in_meta)
+    }
+}
