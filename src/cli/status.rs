@@ -16,12 +16,12 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<(), Stop> {
     let (mut sessions, complaints) = Controller::new(&Dirs::find()?).sessions();
-    complaints
-        .iter()
-        .for_each(|complaint| tracing::warn!("{complaint}"));
-    sessions
-        .iter_mut()
-        .for_each(|session| session.recent.clear());
+    for complaint in &complaints {
+        tracing::warn!("{complaint}");
+    }
+    for session in &mut sessions {
+        session.recent.clear();
+    }
     if args.json {
         print_json(&json!({"sessions": sessions}));
     } else if sessions.is_empty() {

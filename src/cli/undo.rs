@@ -272,10 +272,9 @@ pub fn run(args: &Args) -> Result<(), Stop> {
             Escaped(change.summary())
         ));
     }
-    undone
-        .leftovers
-        .iter()
-        .for_each(|note| tracing::warn!("{note}"));
+    for note in &undone.leftovers {
+        tracing::warn!("{note}");
+    }
     if let Some(id) = undone.change_id {
         print(format_args!("To take this back: grantfs undo {id}"));
     }

@@ -219,7 +219,9 @@ impl Runtime {
         } else {
             &INSTALLATION_PARTS
         };
-        parts.iter().for_each(|part| self.add(&prefix.join(part)));
+        for part in parts {
+            self.add(&prefix.join(part));
+        }
     }
 
     /// A venv's `python` is a link to another installation, and both are needed.

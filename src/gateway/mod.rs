@@ -25,6 +25,7 @@ use users::CurrentUsers;
 
 pub const BODY_BYTES: usize = 16 << 20;
 
+/// The gateway's command line.
 pub struct GatewaySettings {
     pub address: SocketAddr,
     pub users: PathBuf,
@@ -37,6 +38,7 @@ pub struct GatewaySettings {
     pub client_time: Duration,
 }
 
+/// Why the gateway did not start.
 pub enum Unstarted {
     BadUsers(String),
     Failed(String),

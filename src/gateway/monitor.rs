@@ -24,7 +24,8 @@ use crate::wire::packet;
 /// How long a session has to end in good order.
 const GRACE: Duration = Duration::from_secs(2);
 
-struct Session {
+/// One user's `grantfs serve`.
+struct UserSession {
     number: u64,
     /// What it was started with.
     user: User,
@@ -32,12 +33,13 @@ struct Session {
     child: Child,
 }
 
+/// The process that knows the users, and starts and ends their sessions.
 struct Monitor {
     users: CurrentUsers,
     program: PathBuf,
     /// No grant may reach these.
     own_files: Vec<PathBuf>,
-    sessions: BTreeMap<String, Session>,
+    sessions: BTreeMap<String, UserSession>,
     ending: Vec<(Child, Instant)>,
     last_number: u64,
 }
@@ -178,7 +180,7 @@ impl Monitor {
         self.last_number += 1;
         self.sessions.insert(
             name.into(),
-            Session {
+            UserSession {
                 number: self.last_number,
                 user,
                 folders,

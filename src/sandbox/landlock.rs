@@ -176,9 +176,9 @@ impl Domain {
             .iter()
             .filter(|rule| applies(rule.when, tags))
         {
-            rule.paths
-                .iter()
-                .try_for_each(|path| self.allow_path(path.as_ref(), rule.flags()))?;
+            for path in rule.paths {
+                self.allow_path(path.as_ref(), rule.flags())?;
+            }
         }
         Ok(())
     }

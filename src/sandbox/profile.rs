@@ -2,17 +2,20 @@
 
 use landlock::{AccessFs, BitFlags};
 
+/// The Landlock and seccomp rules of one kind of process.
 pub struct Profile {
     pub landlock: &'static [Rights],
     pub seccomp: &'static [Call],
 }
 
+/// A Landlock rule.
 pub struct Rights {
     pub rights: &'static [AccessFs],
     pub paths: &'static [&'static str],
     pub when: &'static str,
 }
 
+/// A seccomp rule for one system call.
 #[derive(Clone, Copy, Debug)]
 pub struct Call {
     pub name: &'static str,
@@ -22,6 +25,7 @@ pub struct Call {
     pub errno: Option<u64>,
 }
 
+/// A condition on one argument of a system call.
 #[derive(Debug)]
 pub struct Condition {
     pub index: u8,

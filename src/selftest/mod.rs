@@ -64,6 +64,7 @@ pub enum Verdict {
     Inconclusive,
 }
 
+/// What one probe did, unconfined and under each layer.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ProbeReport {

@@ -92,9 +92,9 @@ fn evict(mut lots: Vec<Lot>) {
     {
         let (max_bytes, age) = lot.allowance;
         if total > max_bytes as u64 || is_older(lot.modified, age) {
-            lot.files
-                .iter()
-                .for_each(|file| drop(fs::remove_file(file)));
+            for file in &lot.files {
+                let _ = fs::remove_file(file);
+            }
             total -= lot.bytes;
         }
     }

@@ -26,6 +26,7 @@ const MAX_SESSION_IDS: usize = 256;
 /// For the requests in flight, and as much again for the replies not yet sent.
 const BUDGET_BYTES: usize = 2 * BODY_BYTES;
 
+/// One user's limits, session ids and connection to their session.
 pub struct Account {
     /// A new token gets a new account, so that the old one's holder keeps no connection or session
     /// id of it.

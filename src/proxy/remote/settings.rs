@@ -14,6 +14,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// closed.
 const IDLE_CONNECTION: Duration = Duration::from_secs(2);
 
+/// Where the remote server is, and how to talk to it.
 pub struct RemoteSettings {
     pub url: Url,
     pub headers: HeaderMap,

@@ -171,7 +171,9 @@ impl AuditLog {
     pub fn close(&self) {
         self.note(&LogEntry::of("end", ""));
         let _ = self.with(|writer| {
-            writer.journald.iter().for_each(Journald::close);
+            if let Some(journald) = &writer.journald {
+                journald.close();
+            }
             let head = format!("{} {}\n", writer.seq, writer.hash);
             Appender::create(&writer.folder.join(HEAD_FILE))?.append(head.as_bytes())
         });

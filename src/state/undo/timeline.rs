@@ -61,6 +61,7 @@ pub fn for_session(history: &History) -> io::Result<Vec<RecordedChange>> {
     Ok(chosen.rev().map(|(_, entry)| entry.change).collect())
 }
 
+/// A change, with its place in time.
 struct TimedChange {
     change: RecordedChange,
     /// When it began, or when something that is known to have come before it did, if the clock was

@@ -112,9 +112,9 @@ impl UndoWriter {
                 closing.insert(next)
             }
         };
-        parts
-            .iter()
-            .for_each(|part| held_back.extend_from_slice(part));
+        for part in parts {
+            held_back.extend_from_slice(part);
+        }
         Ok((*number, segment.length + held_back.len() as u64))
     }
 
