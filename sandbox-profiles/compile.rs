@@ -1,5 +1,5 @@
-//! Compiles the sandbox profiles into Rust tables, so that a wrong name fails the build and
-//! start-up parses nothing.
+//! The build script. It compiles the sandbox profiles into Rust tables, so that a wrong name fails
+//! the build and start-up parses nothing.
 
 use std::fmt::Write;
 use std::path::Path;
@@ -131,7 +131,7 @@ fn table(name: &str, profile: &Profile, arch: &str) -> Result<String, std::fmt::
     Ok(code + "] };\n")
 }
 
-pub fn compile() -> Result<(), Box<dyn std::error::Error>> {
+fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=sandbox-profiles");
     let arch = env::var("CARGO_CFG_TARGET_ARCH")?;
     let mut files: Vec<_> = fs::read_dir("sandbox-profiles")?
