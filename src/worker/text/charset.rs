@@ -5,10 +5,7 @@ use std::ops::Range;
 use std::os::fd::BorrowedFd;
 
 use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
-use encoding_rs::{
-    Encoding, ISO_8859_2, ISO_8859_13, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1250, WINDOWS_1252,
-    WINDOWS_1257, WINDOWS_1258,
-};
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
 
 use super::encoding;
 use crate::wire::WorkerError;
@@ -77,17 +74,12 @@ impl Layout {
             if block.is_empty() || seen >= MAX_SCANNED_BYTES {
                 return Ok(None);
             }
-            (ascii, seen) = (
-                seen + Encoding::ascii_valid_up_to(&block),
-                seen + block.len(),
-            );
+            ascii += Encoding::ascii_valid_up_to(&block);
+            seen += block.len();
         }
-        let sample = sample_at(ascii);
-        Ok(Some(self.encoding_of(&read_at(
-            file,
-            sample.start as u64,
-            sample.len(),
-        )?)))
+        let range = sample_at(ascii);
+        let sample = read_at(file, range.start as u64, range.len())?;
+        Ok(Some(self.encoding_of(&sample)))
     }
 
     /// Whether `part` can be shown as it is, which spares a search for the file's encoding.
@@ -154,47 +146,7 @@ fn guess(bytes: &[u8]) -> &'static Encoding {
     }
     let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
     detector.feed(sample, false);
-    let detected = detector.guess(None, Utf8Detection::Deny);
-    if reads_as_western(sample, detected) {
-        WINDOWS_1252
-    } else {
-        detected
-    }
-}
-
-/// The detector goes by pairs of letters, so a few lone signs or accents leave its choice to chance. This is
-/// true if each byte beyond ASCII stands alone, and makes sense where it is as windows-1252.
-fn reads_as_western(sample: &[u8], detected: &'static Encoding) -> bool {
-    // These have common letters where windows-1252 has accents, and only the detector can tell which is meant.
-    let has_lone_letters = [
-        WINDOWS_1250,
-        ISO_8859_2,
-        WINDOWS_1257,
-        ISO_8859_13,
-        WINDOWS_1258,
-    ]
-    .contains(&detected);
-    let text = WINDOWS_1252.decode_without_bom_handling(sample).0;
-    text.char_indices()
-        .filter(|(_, c)| !c.is_ascii())
-        .all(|(at, c)| {
-            let before = text[..at].chars().next_back().unwrap_or(' ');
-            let after = text[at..].chars().nth(1).unwrap_or(' ');
-            let touches_word = before.is_alphabetic() || after.is_alphabetic();
-            after.is_ascii()
-                && match c {
-                    '\u{a0}' | '‘' | '’' | '“' | '”' | '–' | '—' | '…' | '°' | 'µ' | '®' | '™'
-                    | '·' | 'º' => true,
-                    // Beside a letter, these are more often letters of Polish or its neighbours.
-                    '£' | '¥' | '¢' | '€' | '§' | '©' | '±' | '¼' | '½' | '¾' | '×' | '÷' | '«'
-                    | '»' | '•' => !touches_word,
-                    '²' | '³' => !touches_word || before == 'm',
-                    // More often Turkish than Icelandic, which the detector knows.
-                    'ð' | 'ý' | 'þ' | 'Ð' | 'Ý' | 'Þ' => false,
-                    'À'..='ÿ' => !has_lone_letters,
-                    _ => false,
-                }
-        })
+    detector.guess(None, Utf8Detection::Deny)
 }
 
 /// A part of a file, for showing: what does not decode becomes U+FFFD.
@@ -231,13 +183,12 @@ impl Document {
             })
         };
         // Every byte is a character in windows-1252, so it always comes back the same.
-        let fallback = || (layout == Layout::Bytes).then(|| faithful(WINDOWS_1252))?;
-        let damaged = || {
-            WorkerError::Invalid(
-                "this UTF-16 text is damaged, so an edit would change other bytes too".into(),
-            )
+        let document = match layout {
+            Layout::Bytes => faithful(guessed).or_else(|| faithful(WINDOWS_1252)),
+            Layout::Utf16(_) => faithful(guessed),
         };
-        faithful(guessed).or_else(fallback).ok_or_else(damaged)
+        let damaged = "this UTF-16 text is damaged, so an edit would change other bytes too";
+        document.ok_or_else(|| WorkerError::Invalid(damaged.into()))
     }
 
     /// `text` in this document's encoding.
@@ -245,9 +196,7 @@ impl Document {
         if self.encoding == UTF_8 {
             return Ok(text);
         }
-        encoding::encode_like_file(
-            String::from_utf8(text).map_err(|_| not_text())?,
-            self.encoding,
-        )
+        let text = String::from_utf8(text).map_err(|_| not_text())?;
+        encoding::encode_like_file(text, self.encoding)
     }
 }

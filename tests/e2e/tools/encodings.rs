@@ -272,28 +272,6 @@ fn an_encoding_that_shows_only_after_much_ascii_is_found_by_every_tool() {
 }
 
 #[test]
-fn a_few_western_signs_or_accents_are_not_taken_for_another_script() {
-    let world = World::new();
-    let mut host = world.host();
-
-    for line in [
-        "Tea,£2.50",
-        "/* timeout in µs */",
-        "a naïve approach",
-        "# tolerance ±5%",
-        "5 m³/h",
-        "½ cup",
-    ] {
-        for text in [format!("{line}\n"), format!("{line}\n").repeat(100)] {
-            world.write("a", legacy(WINDOWS_1252, &text));
-
-            assert_eq!(host.read_text("a").ok(), text);
-            assert_eq!(host.info("a", "encoding"), "windows-1252");
-        }
-    }
-}
-
-#[test]
 fn a_short_line_of_another_language_keeps_its_encoding() {
     let world = World::new();
     let mut host = world.host();
