@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use seccompiler::{
     BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
-    SeccompRule, sock_filter,
+    SeccompRule,
 };
 
 use super::profile::{Call, Compare, Condition, Value};
@@ -12,12 +12,6 @@ use super::{SealError, Step};
 
 /// Gives the value of an `@name` in a profile.
 pub type Pins<'a> = &'a dyn Fn(&str) -> Option<u64>;
-
-/// The kernel runs a new filter once for every call that exists, so a long flat list slows each start.
-const MAX_CALLS_IN_A_ROW: usize = 8;
-
-type Rules = BTreeMap<i64, Vec<SeccompRule>>;
-type Compiled = Result<BpfProgram, Box<dyn std::error::Error>>;
 
 /// Compiled filters, in the order in which they must be installed.
 pub struct Filters(Vec<BpfProgram>);
@@ -45,8 +39,8 @@ fn program<'a>(
     pins: Pins,
     matched: SeccompAction,
     otherwise: SeccompAction,
-) -> Compiled {
-    let mut rules = Rules::new();
+) -> Result<BpfProgram, Box<dyn std::error::Error>> {
+    let mut rules: BTreeMap<i64, Vec<SeccompRule>> = BTreeMap::new();
     let mut unconditional = Vec::new();
     for call in calls {
         if call.args.is_empty() {
@@ -65,38 +59,8 @@ fn program<'a>(
     }
     // To seccompiler, a call without rules always matches.
     rules.extend(unconditional);
-    let load_number = instruction(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0);
-    Ok([vec![load_number], halves(rules, &matched, &otherwise)?].concat())
-}
-
-fn instruction(code: u32, k: u32, skip_if_false: u8) -> sock_filter {
-    sock_filter {
-        code: code as u16,
-        jt: 0,
-        jf: skip_if_false,
-        k,
-    }
-}
-
-/// A binary search by number. Each leaf is a whole filter of seccompiler's, so a call that took a wrong
-/// turn would find no rule, and get `otherwise`.
-fn halves(mut rules: Rules, matched: &SeccompAction, otherwise: &SeccompAction) -> Compiled {
-    let middle = rules.keys().nth(rules.len() / 2).copied();
-    let Some(middle) = middle.filter(|_| rules.len() > MAX_CALLS_IN_A_ROW) else {
-        let arch = std::env::consts::ARCH.try_into()?;
-        return Ok(
-            SeccompFilter::new(rules, otherwise.clone(), matched.clone(), arch)?.try_into()?,
-        );
-    };
-    let upper = halves(rules.split_off(&middle), matched, otherwise)?;
-    let lower = halves(rules, matched, otherwise)?;
-    let is_upper = instruction(
-        libc::BPF_JMP | libc::BPF_JGE | libc::BPF_K,
-        middle.try_into()?,
-        1,
-    );
-    let skip_lower = instruction(libc::BPF_JMP | libc::BPF_JA, lower.len().try_into()?, 0);
-    Ok([vec![is_upper, skip_lower], lower, upper].concat())
+    let arch = std::env::consts::ARCH.try_into()?;
+    Ok(SeccompFilter::new(rules, otherwise, matched, arch)?.try_into()?)
 }
 
 impl Filters {
