@@ -1,6 +1,8 @@
 //! The built-in patterns. They match the last components of a path, without the start-up cost of a regex.
 
-use super::path::components;
+use std::collections::BTreeMap;
+
+use super::path::{components, split_last};
 
 /// Secrets. A pattern is in lower case, and has at most one `*`, at the start or the end of its last
 /// component. One that starts with `~/` holds only in the home folder.
@@ -93,6 +95,7 @@ pub fn package_depth(folded: &[u8], start: usize) -> Option<usize> {
     Some(start + position + 2)
 }
 
+/// One built-in pattern, split at its last slash.
 #[derive(Clone, Copy, Debug)]
 pub struct Builtin {
     pub text: &'static str,
@@ -101,81 +104,70 @@ pub struct Builtin {
     last: &'static [u8],
 }
 
-/// Patterns, filed so that most names are compared with none.
+/// A list of built-in patterns. Every name in a walk meets it, so they are grouped by how their
+/// last component starts.
 #[derive(Debug)]
 pub struct Builtins {
-    by_first_byte: Vec<Vec<Builtin>>,
-    by_last_byte: Vec<Vec<Builtin>>,
+    by_initial: BTreeMap<u8, Vec<Builtin>>,
+    /// Those such as `*.pem`.
+    suffixes: Vec<Builtin>,
     /// The home folder, folded.
     home: Option<Vec<u8>>,
 }
 
 impl Builtins {
     pub fn new(patterns: &[&'static str], home: Option<Vec<u8>>) -> Builtins {
-        let table = || (0..128).map(|_| Vec::new()).collect();
-        let mut all = Builtins {
-            by_first_byte: table(),
-            by_last_byte: table(),
-            home,
-        };
+        let mut by_initial: BTreeMap<u8, Vec<Builtin>> = BTreeMap::new();
+        let mut suffixes = Vec::new();
         for builtin in patterns.iter().copied().map(Builtin::new) {
-            match *builtin.last {
-                [b'*', .., last] => all.by_last_byte[usize::from(last)].push(builtin),
-                _ => all.by_first_byte[usize::from(builtin.last[0])].push(builtin),
+            match builtin.last[0] {
+                b'*' => suffixes.push(builtin),
+                initial => by_initial.entry(initial).or_default().push(builtin),
             }
         }
-        all
+        Builtins {
+            by_initial,
+            suffixes,
+            home,
+        }
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Builtin> {
-        self.by_first_byte
-            .iter()
-            .chain(&self.by_last_byte)
-            .flatten()
+        self.by_initial.values().flatten().chain(&self.suffixes)
     }
 
     /// The patterns that match the end of `folded`, an absolute path.
     pub fn matching(&self, folded: &[u8]) -> impl Iterator<Item = &'static str> {
-        let (parents, name) = split_name(folded);
-        let same_start = name
-            .first()
-            .and_then(|byte| self.by_first_byte.get(usize::from(*byte)));
-        let same_end = name
-            .last()
-            .and_then(|byte| self.by_last_byte.get(usize::from(*byte)));
-        let is_template = move || {
-            name.starts_with(b".env.")
-                && TEMPLATES
-                    .iter()
-                    .any(|ending| name.ends_with(ending.as_bytes()))
-        };
-        let is_in_place = move |builtin: &Builtin| {
-            let expected = |home| components(home).chain(components(builtin.parents));
-            !builtin.is_in_home
-                || self
-                    .home
-                    .as_deref()
-                    .is_some_and(|home| expected(home).eq(components(parents)))
-        };
-        let candidates = same_start.into_iter().chain(same_end).flatten();
+        let (parents, name) = split_last(folded);
+        let group = name.first().and_then(|byte| self.by_initial.get(byte));
+        let candidates = group.into_iter().flatten().chain(&self.suffixes);
         candidates
-            .filter(move |builtin| {
-                builtin.matches(parents, name) && is_in_place(builtin) && !is_template()
-            })
+            .filter(move |builtin| builtin.matches(parents, name))
+            .filter(move |builtin| self.holds_in(builtin, parents) && !is_template(name))
             .map(|builtin| builtin.text)
+    }
+
+    /// A pattern that starts with `~/` holds only at its place in the home folder.
+    fn holds_in(&self, builtin: &Builtin, folder: &[u8]) -> bool {
+        if !builtin.is_in_home {
+            return true;
+        }
+        let Some(home) = &self.home else {
+            return false;
+        };
+        let expected = components(home).chain(components(builtin.parents));
+        expected.eq(components(folder))
     }
 }
 
-fn split_name(path: &[u8]) -> (&[u8], &[u8]) {
-    match memchr::memrchr(b'/', path) {
-        Some(slash) => (&path[..slash], &path[slash + 1..]),
-        None => (&[], path),
-    }
+fn is_template(name: &[u8]) -> bool {
+    let ends_with = |ending: &&str| name.ends_with(ending.as_bytes());
+    name.starts_with(b".env.") && TEMPLATES.iter().any(ends_with)
 }
 
 impl Builtin {
     fn new(text: &'static str) -> Builtin {
-        let (parents, last) = split_name(text.trim_start_matches("~/").as_bytes());
+        let (parents, last) = split_last(text.trim_start_matches("~/").as_bytes());
         Builtin {
             text,
             is_in_home: text.starts_with("~/"),
@@ -186,7 +178,7 @@ impl Builtin {
 
     /// Whether a folded pattern spells this one out, as `certs/*.pem` and `ca.pem` do `*.pem`.
     pub fn is_named_by(&self, pattern: &[u8]) -> bool {
-        let (parents, name) = split_name(pattern.strip_suffix(b"/").unwrap_or(pattern));
+        let (parents, name) = split_last(pattern.strip_suffix(b"/").unwrap_or(pattern));
         self.matches(parents, name)
     }
 

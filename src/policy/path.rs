@@ -30,23 +30,6 @@ pub fn components(path: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> {
         .filter(|name| !name.is_empty())
 }
 
-/// No capital and nothing beyond ASCII. Every name in a walk comes here, so it takes a word at a time.
-fn is_folded_ascii(bytes: &[u8]) -> bool {
-    const ONES: u64 = u64::MAX / 0xff;
-    // Sets the top bit of each ASCII byte that is at least `limit`.
-    let from = |word: u64, limit: u8| word.wrapping_add(ONES * u64::from(0x80 - limit));
-    let (words, tail) = bytes.as_chunks::<8>();
-    let mut marks = 0;
-    for word in words {
-        let word = u64::from_ne_bytes(*word);
-        marks |= word | from(word, b'A') & !from(word, b'Z' + 1);
-    }
-    marks & (ONES << 7) == 0
-        && !tail
-            .iter()
-            .any(|byte| byte.is_ascii_uppercase() || !byte.is_ascii())
-}
-
 /// Unicode's default ignorable code points, which ext4's casefold and HFS+ drop from a name.
 fn is_ignorable(c: char) -> bool {
     matches!(u32::from(c),
@@ -57,11 +40,11 @@ fn is_ignorable(c: char) -> bool {
 
 /// One spelling for all names that a case-insensitive filesystem could treat as the same.
 pub fn fold(bytes: &[u8]) -> Cow<'_, [u8]> {
-    if is_folded_ascii(bytes) {
-        return Cow::Borrowed(bytes);
-    }
     if bytes.is_ascii() {
-        return Cow::Owned(bytes.to_ascii_lowercase());
+        if bytes.iter().any(u8::is_ascii_uppercase) {
+            return Cow::Owned(bytes.to_ascii_lowercase());
+        }
+        return Cow::Borrowed(bytes);
     }
     let mut folded = Vec::with_capacity(bytes.len());
     for chunk in bytes.utf8_chunks() {
@@ -127,9 +110,7 @@ pub fn beneath<'a>(folder: &[u8], path: &'a [u8]) -> Option<&'a [u8]> {
 /// The order of a depth-first walk with sorted names: a folder's contents come right after it.
 pub fn walk_order(a: &[u8], b: &[u8]) -> Ordering {
     let rank = |byte: u8| if byte == b'/' { 0 } else { byte };
-    let words = a.as_chunks::<8>().0.iter().zip(b.as_chunks::<8>().0);
-    let shared = 8 * words.take_while(|(x, y)| x == y).count();
-    match a[shared..].iter().zip(&b[shared..]).find(|(x, y)| x != y) {
+    match a.iter().zip(b).find(|(x, y)| x != y) {
         Some((x, y)) => rank(*x).cmp(&rank(*y)),
         None => a.len().cmp(&b.len()),
     }
@@ -147,7 +128,8 @@ pub fn temp_name(token: u64) -> String {
     format!(".grantfs-{token:016x}.tmp")
 }
 
-fn split_last(path: &[u8]) -> (&[u8], &[u8]) {
+/// A path's folder and its last name.
+pub(super) fn split_last(path: &[u8]) -> (&[u8], &[u8]) {
     match memchr::memrchr(b'/', path) {
         Some(slash) => (&path[..slash], &path[slash + 1..]),
         None => (&[], path),

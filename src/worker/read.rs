@@ -27,30 +27,12 @@ const HASHED_BLOCK: u64 = 256 * 1024;
 
 /// Whether `text` is at most `limit` bytes as a JSON string, in which a control character takes up to six.
 pub fn fits_escaped(text: &str, limit: usize) -> bool {
-    const SAVED: [u8; 256] = {
-        let (mut table, mut byte) = ([5; 256], 0);
-        while byte < 256 {
-            table[byte] = match byte as u8 {
-                b'\n' | b'\r' | b'\t' | b'"' | b'\\' => 4,
-                0..0x20 => 0,
-                _ => 5,
-            };
-            byte += 1;
-        }
-        table
+    let escaped_length = |byte: u8| match byte {
+        b'\n' | b'\r' | b'\t' | b'"' | b'\\' => 2,
+        0..0x20 => 6,
+        _ => 1,
     };
-    // Starts from the worst case, and looks only until that has come down far enough.
-    let (mut most, mut blocks) = (6 * text.len(), text.as_bytes().chunks(4096));
-    while most > limit {
-        let Some(block) = blocks.next() else {
-            return false;
-        };
-        most -= block
-            .iter()
-            .map(|byte| usize::from(SAVED[usize::from(*byte)]))
-            .sum::<usize>();
-    }
-    true
+    6 * text.len() <= limit || text.bytes().map(escaped_length).sum::<usize>() <= limit
 }
 
 /// Lines of a text file, or with no query its line count and encoding. Answers the job.

@@ -16,9 +16,8 @@ pub struct Listing {
     entries: Vec<Entry>,
 }
 
+/// One entry, whose name is a range of `Listing::names`.
 struct Entry {
-    /// The name's first bytes, which decide most comparisons.
-    key: u64,
     start: u32,
     length: u16,
     kind: Kind,
@@ -52,7 +51,6 @@ impl Listing {
             if keep(name, kind) {
                 let start = u32::try_from(listing.names.len()).map_err(|_| Errno::OVERFLOW)?;
                 listing.entries.push(Entry {
-                    key: key_of(name),
                     start,
                     length: name.len() as u16,
                     kind,
@@ -60,13 +58,10 @@ impl Listing {
                 listing.names.extend_from_slice(name);
             }
         }
-        let by_name =
-            |a: &Entry, b: &Entry| name_in(&listing.names, a).cmp(name_in(&listing.names, b));
-        listing.entries.sort_unstable_by_key(|entry| entry.key);
+        let names = &listing.names;
         listing
             .entries
-            .chunk_by_mut(|a, b| a.key == b.key)
-            .for_each(|alike| alike.sort_unstable_by(by_name));
+            .sort_unstable_by_key(|entry| name_in(names, entry));
         Ok(listing)
     }
 
@@ -97,12 +92,6 @@ impl Listing {
             keep(&path, entry.kind)
         });
     }
-}
-
-fn key_of(name: &[u8]) -> u64 {
-    let (mut key, length) = ([0; 8], name.len().min(8));
-    key[..length].copy_from_slice(&name[..length]);
-    u64::from_be_bytes(key)
 }
 
 fn name_in<'a>(names: &'a [u8], entry: &Entry) -> &'a [u8] {

@@ -13,21 +13,9 @@ const TIMEOUT: Duration = Duration::from_millis(500);
 /// Beyond this, all that lies between the first and the last change is shown as replaced.
 const MAX_COMPARED_LINES: usize = 4_000_000;
 
-const BLOCK: usize = 32;
-
 /// How many bytes of whole lines the two share at the start, less those needed as context.
 fn shared_head(old: &[u8], new: &[u8]) -> usize {
-    let blocks = old
-        .as_chunks::<BLOCK>()
-        .0
-        .iter()
-        .zip(new.as_chunks::<BLOCK>().0);
-    let mut equal = BLOCK * blocks.take_while(|(a, b)| a == b).count();
-    equal += old[equal..]
-        .iter()
-        .zip(&new[equal..])
-        .take_while(|(a, b)| a == b)
-        .count();
+    let equal = old.iter().zip(new).take_while(|(a, b)| a == b).count();
     memchr::memrchr_iter(b'\n', &old[..equal])
         .nth(CONTEXT)
         .map_or(0, |at| at + 1)
@@ -35,20 +23,8 @@ fn shared_head(old: &[u8], new: &[u8]) -> usize {
 
 /// The same, at the end.
 fn shared_tail(old: &[u8], new: &[u8]) -> usize {
-    let blocks = old
-        .as_rchunks::<BLOCK>()
-        .1
-        .iter()
-        .rev()
-        .zip(new.as_rchunks::<BLOCK>().1.iter().rev());
-    let mut equal = BLOCK * blocks.take_while(|(a, b)| a == b).count();
-    equal += old
-        .iter()
-        .rev()
-        .zip(new.iter().rev())
-        .skip(equal)
-        .take_while(|(a, b)| a == b)
-        .count();
+    let from_end = old.iter().rev().zip(new.iter().rev());
+    let equal = from_end.take_while(|(a, b)| a == b).count();
     memchr::memchr_iter(b'\n', &old[old.len() - equal..])
         .nth(CONTEXT)
         .map_or(0, |at| equal - at - 1)
@@ -61,7 +37,9 @@ fn range(start: usize, length: usize) -> String {
 /// Drops the lines that the two share at either end, but for the context. Returns how many came before, too.
 fn differing<'a>(old: &'a [u8], new: &'a [u8]) -> (usize, &'a [u8], &'a [u8]) {
     let head = shared_head(old, new);
-    let (lines_before, old, new) = (count_newlines(&old[..head]), &old[head..], &new[head..]);
+    let lines_before = count_newlines(&old[..head]);
+    let old = &old[head..];
+    let new = &new[head..];
     // The shared end must not eat the context that was left at the start.
     let equal_lines = lines_of(old).zip(lines_of(new)).take_while(|(a, b)| a == b);
     let context: usize = equal_lines.map(|(line, _)| line.len()).sum();
