@@ -51,10 +51,7 @@ pub struct Users(pub BTreeMap<String, User>);
 
 /// A token is random, so there is nothing for a slow hash to protect.
 pub fn hash_token(token: &str) -> String {
-    Sha256::digest(token)
-        .iter()
-        .map(|byte| format!("{byte:02x}"))
-        .collect()
+    hex::encode(Sha256::digest(token))
 }
 
 pub fn check_name(name: &str) -> Result<String, String> {

@@ -22,44 +22,43 @@ fn text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> 
     }
 }
 
-fn within<E: Error>(value: u64, least: usize, most: usize) -> Result<usize, E> {
-    let value = usize::try_from(value)
-        .ok()
-        .filter(|value| (least..=most).contains(value));
-    value.ok_or_else(|| E::custom(format!("it must be from {least} to {most}")))
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Size<const LEAST: usize, const MOST: usize>(pub usize);
-
-impl<'de, const LEAST: usize, const MOST: usize> Deserialize<'de> for Size<LEAST, MOST> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        within(
-            units::size(&text(deserializer)?).map_err(D::Error::custom)?,
-            LEAST,
-            MOST,
-        )
-        .map(Size)
+fn within<E: Error>(value: u64, min: usize, max: usize) -> Result<usize, E> {
+    match usize::try_from(value) {
+        Ok(value) if (min..=max).contains(&value) => Ok(value),
+        _ => Err(E::custom(format!("it must be from {min} to {max}"))),
     }
 }
 
+/// A number of bytes, such as `64KiB`.
 #[derive(Clone, Copy, Debug)]
-pub struct Number<const MOST: usize>(pub usize);
+pub struct Size<const MIN: usize, const MAX: usize>(pub usize);
 
-impl<'de, const MOST: usize> Deserialize<'de> for Number<MOST> {
+impl<'de, const MIN: usize, const MAX: usize> Deserialize<'de> for Size<MIN, MAX> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        within(text(deserializer)?.trim().parse().unwrap_or(0), 1, MOST).map(Number)
+        let bytes = units::size(&text(deserializer)?).map_err(D::Error::custom)?;
+        within(bytes, MIN, MAX).map(Size)
     }
 }
 
+/// A whole number from 1.
+#[derive(Clone, Copy, Debug)]
+pub struct Number<const MAX: usize>(pub usize);
+
+impl<'de, const MAX: usize> Deserialize<'de> for Number<MAX> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let number = text(deserializer)?.trim().parse().unwrap_or(0);
+        within(number, 1, MAX).map(Number)
+    }
+}
+
+/// A duration, such as `10m`.
 #[derive(Clone, Copy, Debug)]
 pub struct Span(pub Duration);
 
 impl<'de> Deserialize<'de> for Span {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Span, D::Error> {
-        units::duration(&text(deserializer)?)
-            .map(Span)
-            .map_err(D::Error::custom)
+        let duration = units::duration(&text(deserializer)?);
+        duration.map(Span).map_err(D::Error::custom)
     }
 }
 
@@ -78,7 +77,7 @@ impl<T> Default for Many<T> {
     }
 }
 
-/// Reads one entry. A visitor's error has the entry's line, where any other would have the list's.
+/// The reader of one entry. A visitor's error has the entry's line, where any other would have the list's.
 struct One<T>(PhantomData<T>);
 
 impl<T: Item> de::Visitor<'_> for One<T> {
@@ -165,6 +164,7 @@ impl Item for (PathBuf, Ops) {
     }
 }
 
+/// A deny or protect pattern that is known to compile.
 #[derive(Clone, Debug)]
 pub struct Pattern(pub String);
 
@@ -174,7 +174,7 @@ impl Item for Pattern {
     }
 }
 
-/// Without its dot, in lower case. The empty one stands for a name that has none.
+/// A file name's extension, without its dot, in lower case. The empty one stands for a name that has none.
 #[derive(Clone, Debug)]
 pub struct Extension(pub String);
 
