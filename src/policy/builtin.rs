@@ -1,11 +1,12 @@
-//! The built-in patterns. They match the last components of a path, without the start-up cost of a regex.
+//! The built-in patterns. They match the last components of a path, without the start-up cost of a
+//! regex.
 
 use std::collections::BTreeMap;
 
 use super::path::{components, split_last};
 
-/// Secrets. A pattern is in lower case, and has at most one `*`, at the start or the end of its last
-/// component. One that starts with `~/` holds only in the home folder.
+/// Secrets. A pattern is in lower case, and has at most one `*`, at the start or the end of its
+/// last component. One that starts with `~/` holds only in the home folder.
 #[rustfmt::skip]
 pub const DENIED: &[&str] = &[
     ".env", ".env.*", ".netrc", ".git-credentials", ".pgpass", ".pypirc",
@@ -78,7 +79,8 @@ const PACKAGE_FOLDERS: &[&str] = &[
     "third_party",
 ];
 
-/// The depth of the first installed package on the way to `folded`, looking below the depth `start`.
+/// The depth of the first installed package on the way to `folded`, looking below the depth
+/// `start`.
 pub fn package_depth(folded: &[u8], start: usize) -> Option<usize> {
     let names = || folded.split(|byte| *byte == b'/');
     let is_package = |(folder, name): (&[u8], &[u8])| {

@@ -5,12 +5,14 @@ use std::path::{Path, PathBuf};
 
 use super::path::AbsPath;
 
+/// The user's home folder, and grantfs's own folders.
 #[derive(Clone, Debug)]
 pub struct Dirs {
     pub home: Option<AbsPath>,
     pub state: PathBuf,
     pub config: PathBuf,
-    /// Where a session may have put its socket, best first. Hosts often start us without `XDG_RUNTIME_DIR`.
+    /// Where a session may have put its socket, best first. Hosts often start us without
+    /// `XDG_RUNTIME_DIR`.
     pub runtime: Vec<PathBuf>,
 }
 
@@ -36,13 +38,8 @@ impl Dirs {
         let uid = rustix::process::geteuid().as_raw();
         let mut runtime =
             Vec::from_iter(from_environment("XDG_RUNTIME_DIR").map(|base| base.join("grantfs")));
-        runtime.extend(
-            [
-                format!("/run/user/{uid}/grantfs"),
-                format!("/tmp/grantfs-{uid}"),
-            ]
-            .map(PathBuf::from),
-        );
+        runtime.push(format!("/run/user/{uid}/grantfs").into());
+        runtime.push(format!("/tmp/grantfs-{uid}").into());
         runtime.dedup();
         Ok(Dirs {
             state: base("XDG_STATE_HOME", DEFAULT_STATE)?,
@@ -52,7 +49,8 @@ impl Dirs {
         })
     }
 
-    /// Every folder that this or another session of the user may use, as spelled and as it really is.
+    /// Every folder that this or another session of the user may use, as spelled and as it really
+    /// is.
     pub fn own_folders(&self) -> Vec<AbsPath> {
         let mut folders = vec![
             self.state.clone(),
@@ -61,10 +59,9 @@ impl Dirs {
         ];
         folders.extend(self.runtime.iter().cloned());
         if let Some(home) = &self.home {
-            folders.extend(
-                [DEFAULT_STATE, DEFAULT_CONFIG]
-                    .map(|base| home.as_path().join(base).join("grantfs")),
-            );
+            for base in [DEFAULT_STATE, DEFAULT_CONFIG] {
+                folders.push(home.as_path().join(base).join("grantfs"));
+            }
         }
         folders.sort();
         folders.dedup();

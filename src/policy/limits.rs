@@ -11,7 +11,8 @@ const MIB: usize = 1 << 20;
 const DAY: u64 = 86_400;
 pub const UNLIMITED: usize = usize::MAX / 4;
 
-/// The TypeScript SDK closes the connection on a line over 10 MiB. This leaves room for the envelope.
+/// The TypeScript SDK closes the connection on a line over 10 MiB. This leaves room for the
+/// envelope.
 pub const REPLY_BYTES: usize = 10 * MIB - 64 * 1024;
 
 /// The range of `output_bytes`. A tool's text is sent twice, and a cut needs room for its note.

@@ -18,7 +18,8 @@ const MAX_LEVELS_INSIDE: usize = 2;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Interest {
     None,
-    /// A pattern matches it, but links in it are ordinary: `node_modules` has them to the project's own code.
+    /// A pattern matches it, but links in it are ordinary: `node_modules` has them to the project's
+    /// own code.
     Itself,
     /// A built-in pattern matches it.
     WithContents,
@@ -32,7 +33,8 @@ pub struct Found {
     pub target: AbsPath,
 }
 
-/// What `path` becomes as each link on it is followed; the last is the real path. Nothing need exist.
+/// What `path` becomes as each link on it is followed; the last is the real path. Nothing need
+/// exist.
 pub fn trace(path: &Path) -> Vec<AbsPath> {
     let reversed = |path: &Path| -> Vec<Vec<u8>> {
         components(path.as_os_str().as_bytes())
@@ -78,12 +80,14 @@ pub fn find(top: &AbsPath, interest_in: impl Fn(&AbsPath, FileKind) -> Interest)
                 continue;
             };
             let name = folder.join(entry.file_name().as_bytes());
-            let shape = match kind.is_dir() || name.as_path().is_dir() {
-                true => FileKind::Folder,
-                false if name.as_path().exists() => FileKind::File,
-                false => FileKind::Unknown,
+            let file_kind = if kind.is_dir() || name.as_path().is_dir() {
+                FileKind::Folder
+            } else if name.as_path().exists() {
+                FileKind::File
+            } else {
+                FileKind::Unknown
             };
-            let interest = interest_in(&name, shape);
+            let interest = interest_in(&name, file_kind);
             if kind.is_symlink() && interest != Interest::None {
                 let mut targets = trace(name.as_path());
                 // A link to a folder above itself would hide everything around it.
@@ -99,7 +103,7 @@ pub fn find(top: &AbsPath, interest_in: impl Fn(&AbsPath, FileKind) -> Interest)
                 }));
             }
             match interest {
-                _ if shape != FileKind::Folder => {}
+                _ if file_kind != FileKind::Folder => {}
                 Interest::OnTheWay => folders.push_back((name, level)),
                 Interest::WithContents if level < MAX_LEVELS_INSIDE => {
                     folders.push_back((name, level + 1))

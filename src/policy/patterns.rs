@@ -22,6 +22,7 @@ pub enum FileKind {
     Unseen,
 }
 
+/// A pattern that matched, and whose it is.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Matched {
     Builtin(&'static str),
@@ -29,6 +30,7 @@ pub enum Matched {
     System(String),
 }
 
+/// A deny list or a protect list, compiled.
 #[derive(Debug)]
 pub struct Patterns {
     builtins: Builtins,
@@ -47,7 +49,8 @@ struct Globs {
     relative: Gitignore,
     /// Patterns that start with `/` are tried as absolute paths too, since users write them so.
     absolute: Gitignore,
-    /// Those that surely mean such a path. They hold for the policy's own paths and the folders above, too.
+    /// Those that surely mean such a path. They hold for the policy's own paths and the folders
+    /// above, too.
     surely_absolute: Gitignore,
 }
 
@@ -89,10 +92,8 @@ fn compile<'a>(patterns: impl Iterator<Item = &'a String>) -> Result<Gitignore, 
             body
         };
         let guard = if body.starts_with('#') { "\\" } else { "" };
-        let line = format!(
-            "{negation}{guard}{}",
-            String::from_utf8_lossy(&fold(body.as_bytes()))
-        );
+        let body = fold(body.as_bytes());
+        let line = format!("{negation}{guard}{}", String::from_utf8_lossy(&body));
         builder
             .add_line(None, &line)
             .map_err(|error| format!("bad pattern {pattern:?}: {error}"))?;
@@ -105,14 +106,11 @@ fn compile<'a>(patterns: impl Iterator<Item = &'a String>) -> Result<Gitignore, 
 impl Globs {
     fn new(patterns: &[String]) -> Result<Globs, String> {
         let is_absolute = |pattern: &&String| pattern.trim_start_matches('!').starts_with('/');
+        let is_sure = |pattern: &&String| is_surely_absolute(pattern);
         Ok(Globs {
             relative: compile(patterns.iter())?,
             absolute: compile(patterns.iter().filter(is_absolute))?,
-            surely_absolute: compile(
-                patterns
-                    .iter()
-                    .filter(|pattern| is_surely_absolute(pattern)),
-            )?,
+            surely_absolute: compile(patterns.iter().filter(is_sure))?,
         })
     }
 
@@ -140,7 +138,8 @@ impl Globs {
     }
 }
 
-/// An exception that names no built-in pattern, and follows one of the user's own, is about that one alone.
+/// An exception that names no built-in pattern, and follows one of the user's own, is about that
+/// one alone.
 fn exceptions_among(user: &[String], builtins: &Builtins) -> Result<Vec<Exception>, String> {
     let mut exceptions = Vec::new();
     let mut follows_own = false;
@@ -185,17 +184,12 @@ impl Patterns {
 
     /// Judges the last component of `folded`.
     pub fn judge(&self, folded: &[u8], kind: FileKind, with_builtins: bool) -> Option<Matched> {
-        for is_folder in kind
-            .readings()
-            .iter()
-            .filter(|_| !self.user_texts.is_empty())
-        {
-            if let Some(Match::Ignore(glob)) = self
-                .user
-                .verdicts(folded, *is_folder, &self.anchors)
-                .find(Match::is_ignore)
-            {
-                return Some(Matched::User(self.as_written(glob.original())));
+        if self.has_users_own() {
+            for is_folder in kind.readings() {
+                let mut verdicts = self.user.verdicts(folded, *is_folder, &self.anchors);
+                if let Some(Match::Ignore(glob)) = verdicts.find(Match::is_ignore) {
+                    return Some(Matched::User(self.as_written(glob.original())));
+                }
             }
         }
         let stands =
@@ -206,7 +200,8 @@ impl Patterns {
             .map(Matched::Builtin)
     }
 
-    /// The built-in patterns that match the last component of `folded`, each with the exception that lifts it.
+    /// The built-in patterns that match the last component of `folded`, each with the exception
+    /// that lifts it.
     pub fn builtins_on(&self, folded: &[u8], kind: FileKind) -> Vec<(&'static str, Option<&str>)> {
         let matching = self.builtins.matching(folded);
         matching
@@ -215,7 +210,8 @@ impl Patterns {
     }
 
     fn exception_to(&self, builtin: &str, folded: &[u8], kind: FileKind) -> Option<&str> {
-        // A link in the home folder guards its target even where the policy does not include the link.
+        // A link in the home folder guards its target even where the policy does not include the
+        // link.
         let is_in_policy = self
             .anchors
             .iter()
@@ -241,7 +237,8 @@ impl Patterns {
             .map(|exception| exception.text.as_str())
     }
 
-    /// A pattern that goes through the folder `folded`. A link there would carry files into the pattern.
+    /// A pattern that goes through the folder `folded`. A link there would carry files into the
+    /// pattern.
     pub fn passing_through(&self, folded: &[u8]) -> Option<Matched> {
         let name = components(folded).next_back()?;
         let by_builtin = self.builtins.all().find_map(|builtin| {
@@ -252,19 +249,12 @@ impl Patterns {
             stands.then_some(Matched::Builtin(builtin.text))
         });
         let passes = |text: &&String| {
-            !text.starts_with('!')
-                && components(&fold(text.as_bytes()))
-                    .rev()
-                    .skip(1)
-                    .any(|part| part == name)
+            let folded = fold(text.as_bytes());
+            let mut folders = components(&folded).rev().skip(1);
+            !text.starts_with('!') && folders.any(|folder| folder == name)
         };
-        by_builtin.or_else(|| {
-            self.user_texts
-                .iter()
-                .find(passes)
-                .cloned()
-                .map(Matched::User)
-        })
+        let by_user = || self.user_texts.iter().find(passes).cloned();
+        by_builtin.or_else(|| by_user().map(Matched::User))
     }
 
     pub fn has_users_own(&self) -> bool {

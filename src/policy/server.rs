@@ -1,4 +1,5 @@
-//! What the ceiling lets a proxied server have by itself. No pattern or grant stands in its way later.
+//! What the ceiling lets a proxied server have by itself. No pattern or grant stands in its way
+//! later.
 
 use std::os::unix::ffi::OsStrExt;
 
@@ -7,6 +8,7 @@ use super::{AbsPath, Entry, FileKind, Ops, Policy};
 /// How many entries of a `--server-read` folder are held against the ceiling's patterns.
 const MAX_ENTRIES: usize = 200_000;
 
+/// What the ceiling and the profile forbid a proxied server.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Bounds {
     pub needs_sandbox: bool,
@@ -18,15 +20,15 @@ impl Bounds {
     pub fn check(self, is_unconfined: bool, uses_network: bool) -> Result<(), String> {
         if is_unconfined && self.needs_sandbox {
             return Err(
-                "--no-server-sandbox would get round the system's policy or the profile; leave it out, \
-                        or have no_server_sandbox = true set there"
+                "--no-server-sandbox would get round the system's policy or the profile; leave it \
+                 out, or have no_server_sandbox = true set there"
                     .into(),
             );
         }
         if uses_network && self.forbids_network {
             return Err(
                 "the system's policy or the profile sets server_net = false; run a local server, \
-                        without --server-net or --no-server-sandbox"
+                 without --server-net or --no-server-sandbox"
                     .into(),
             );
         }
@@ -34,7 +36,8 @@ impl Bounds {
     }
 }
 
-/// Refuses a `--server-read` path, given without links, unless each ceiling lets all of it be read unasked.
+/// Refuses a `--server-read` path, given without links, unless each ceiling lets all of it be read
+/// unasked.
 pub fn check_readable(policy: &Policy, path: &AbsPath) -> Result<(), String> {
     let needed = if path.as_path().is_dir() {
         Ops::READ.with(Ops::LIST)
@@ -48,10 +51,12 @@ pub fn check_readable(policy: &Policy, path: &AbsPath) -> Result<(), String> {
         Entry::nearest(bounds, path).is_some_and(|(_, bound)| bound.approved.has(needed))
             && inside.all(|bound| bound.approved.has(Ops::READ))
     };
-    let outcome = match policy.server.forbids_reading || !policy.bounds.iter().all(allows) {
-        true => Err("the system's policy does not let all of it be read".into()),
-        false if policy.rules.system_denies_any() => check_patterns(policy, path),
-        false => Ok(()),
+    let outcome = if policy.server.forbids_reading || !policy.bounds.iter().all(allows) {
+        Err("the system's policy does not let all of it be read".into())
+    } else if policy.rules.system_denies_any() {
+        check_patterns(policy, path)
+    } else {
+        Ok(())
     };
     outcome.map_err(|why| {
         format!("--server-read {path}: {why}; name a narrower path, or ask the administrator")
@@ -65,12 +70,12 @@ fn check_patterns(policy: &Policy, top: &AbsPath) -> Result<(), String> {
         let Some((path, is_folder)) = pending.pop() else {
             return Ok(());
         };
-        let shape = if is_folder {
+        let kind = if is_folder {
             FileKind::Folder
         } else {
             FileKind::File
         };
-        if let Some(rule) = policy.rules.denies_read_by_system(&path, shape) {
+        if let Some(rule) = policy.rules.denies_read_by_system(&path, kind) {
             return Err(format!("{path} is off limits: {rule}"));
         }
         if !is_folder {

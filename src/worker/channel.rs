@@ -10,6 +10,7 @@ use crate::wire::{self, FromWorker, HEADER_BYTES, ToWorker};
 
 const READ_BYTES: usize = 16 * 1024;
 
+/// The sending half, which the threads share.
 pub struct Sender(Mutex<BorrowedFd<'static>>);
 
 impl Sender {
@@ -32,6 +33,7 @@ impl Sender {
     }
 }
 
+/// The receiving half, with the bytes that it has read ahead.
 pub struct Receiver {
     pub socket: BorrowedFd<'static>,
     buffer: Vec<u8>,
@@ -58,7 +60,8 @@ impl Receiver {
         let message = wire::decode(&self.buffer[self.consumed..][HEADER_BYTES..length]);
         self.consumed += length;
         if !self.has_buffered() && self.buffer.capacity() > 2 << 20 {
-            (self.buffer, self.consumed) = (Vec::new(), 0);
+            self.buffer = Vec::new();
+            self.consumed = 0;
         }
         message
     }
@@ -68,12 +71,11 @@ impl Receiver {
             self.buffer.drain(..std::mem::take(&mut self.consumed));
             self.buffer
                 .reserve_exact(wanted.max(READ_BYTES) - self.buffer.len());
-            // A blocked `read` would be woken, at the coordinator's expense, each time that it takes a reply.
+            // A blocked `read` would be woken, at the coordinator's expense, each time that it
+            // takes a reply.
             let _ = rustix::event::poll(&mut [PollFd::new(&self.socket, PollFlags::IN)], None);
-            match rustix::io::read(
-                self.socket,
-                rustix::buffer::spare_capacity(&mut self.buffer),
-            ) {
+            let spare = rustix::buffer::spare_capacity(&mut self.buffer);
+            match rustix::io::read(self.socket, spare) {
                 Ok(1..) | Err(Errno::INTR) => {}
                 Ok(0) | Err(_) => return None,
             }

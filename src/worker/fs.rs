@@ -1,4 +1,5 @@
-//! The grant as the worker sees it. Every path is opened here, beneath the grant and through no link.
+//! The grant as the worker sees it. Every path is opened here, beneath the grant and through no
+//! link.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
@@ -10,6 +11,7 @@ use crate::sandbox::pinned::{How, Name, Pinned};
 use crate::wire::spawn::Role;
 use crate::wire::{Kind, Meta, WorkerError};
 
+/// The granted folder or file, and what may be done there.
 pub struct Fs {
     pub pinned: Pinned,
     pub ops: Ops,
@@ -31,33 +33,31 @@ impl Parent<'_> {
     }
 
     pub fn look(&self, name: &[u8]) -> Result<Option<Meta>, WorkerError> {
-        match self
-            .fs
-            .pinned
-            .open(self.fd(), self.fs.name(name)?, How::Path)
-        {
+        let name = self.fs.name(name)?;
+        match self.fs.pinned.open(self.fd(), name, How::Path) {
             Ok(handle) => self.fs.describe(handle.as_fd()).map(Some),
             Err(Errno::NOENT) => Ok(None),
             Err(errno) => Err(errno.into()),
         }
     }
 
-    /// Makes the folder's entries durable. A one-file worker may not open its folder, so it syncs `file`,
-    /// which commits the file's last rename or unlink on ext4, XFS and Btrfs.
+    /// Makes the folder's entries durable. A one-file worker may not open its folder, so it syncs
+    /// `file`, which commits the file's last rename or unlink on ext4, XFS and Btrfs.
     pub fn sync(&self, file: Option<BorrowedFd>) -> Result<(), WorkerError> {
-        if !self.fs.is_folder() {
-            return Ok(file.map_or(Ok(()), rustix::fs::fsync)?);
+        if self.fs.is_folder() {
+            if let Some(folder) = self.open_to_sync()? {
+                sync_folder(&folder)?;
+            }
+        } else if let Some(file) = file {
+            rustix::fs::fsync(file)?;
         }
-        self.open_to_sync()?.as_ref().map_or(Ok(()), sync_folder)
+        Ok(())
     }
 
     /// `None` for a drop box, which cannot be read.
     pub fn open_to_sync(&self) -> Result<Option<OwnedFd>, WorkerError> {
-        match self
-            .fs
-            .pinned
-            .open(self.fd(), Name::Other(b"."), How::Folder)
-        {
+        let itself = Name::Other(b".");
+        match self.fs.pinned.open(self.fd(), itself, How::Folder) {
             Err(Errno::ACCESS) => Ok(None),
             opened => Ok(Some(opened?)),
         }
@@ -97,10 +97,10 @@ impl Fs {
     /// Call it on a file that is open, before any of it is read or changed.
     pub fn check_links(&self, file: BorrowedFd) -> Result<(), WorkerError> {
         let is_shared = |meta: Meta| meta.kind == Kind::File && meta.links > 1;
-        match self.refuses_hard_links && is_shared(self.pinned.stat(file)?) {
-            true => Err(WorkerError::HardLinked),
-            false => Ok(()),
+        if self.refuses_hard_links && is_shared(self.pinned.stat(file)?) {
+            return Err(WorkerError::HardLinked);
         }
+        Ok(())
     }
 
     pub fn may_stat(&self) -> bool {
@@ -143,14 +143,10 @@ impl Fs {
     pub fn find_link(&self, path: &RelPath) -> WorkerError {
         let link_at = |depth| {
             let prefix = path.split_at(depth).0;
-            let handle = self
-                .pinned
-                .open(self.root(), self.name(prefix.bytes()).ok()?, How::Path)
-                .ok()?;
-            Some(WorkerError::Link {
-                depth,
-                target: self.pinned.read_link(handle.as_fd()).ok()?.into(),
-            })
+            let name = self.name(prefix.bytes()).ok()?;
+            let handle = self.pinned.open(self.root(), name, How::Path).ok()?;
+            let target = self.pinned.read_link(handle.as_fd()).ok()?.into();
+            Some(WorkerError::Link { depth, target })
         };
         (1..=path.depth())
             .find_map(link_at)
@@ -162,16 +158,10 @@ impl Fs {
         if self.may_stat() {
             return Ok(self.pinned.stat(handle)?);
         }
-        let is_folder = || {
-            self.is_folder()
-                && self
-                    .pinned
-                    .open(handle, Name::Other(b"."), How::Parent)
-                    .is_ok()
-        };
+        let open_itself = || self.pinned.open(handle, Name::Other(b"."), How::Parent);
         let kind = match self.pinned.read_link(handle) {
             Ok(_) => Kind::Link,
-            Err(_) if is_folder() => Kind::Folder,
+            Err(_) if self.is_folder() && open_itself().is_ok() => Kind::Folder,
             Err(_) => Kind::File,
         };
         Ok(Meta {
@@ -184,8 +174,8 @@ impl Fs {
     pub fn look(&self, path: &RelPath, follow: bool) -> Result<Option<Meta>, WorkerError> {
         let meta = match self.open(path, How::Path) {
             Ok(handle) => self.describe(handle.as_fd())?,
-            Err(fault) if fault.is(Errno::NOENT) => return Ok(None),
-            Err(fault) => return Err(fault),
+            Err(error) if error.is(Errno::NOENT) => return Ok(None),
+            Err(error) => return Err(error),
         };
         if follow && meta.kind == Kind::Link {
             return Err(self.find_link(path));
@@ -195,12 +185,13 @@ impl Fs {
 
     /// Looks first, because merely opening a FIFO or a device can disturb another program.
     pub fn open_file(&self, path: &RelPath, how: How) -> Result<OwnedFd, WorkerError> {
-        match self.look(path, true)?.ok_or(Errno::NOENT)?.kind {
-            Kind::File => self
-                .open(path, how)
-                .and_then(|file| self.check_links(file.as_fd()).map(|()| file)),
-            other => Err(WorkerError::WrongKind(other)),
+        let kind = self.look(path, true)?.ok_or(Errno::NOENT)?.kind;
+        if kind != Kind::File {
+            return Err(WorkerError::WrongKind(kind));
         }
+        let file = self.open(path, how)?;
+        self.check_links(file.as_fd())?;
+        Ok(file)
     }
 
     pub fn link_target(&self, path: &RelPath) -> Result<Vec<u8>, WorkerError> {
@@ -219,15 +210,16 @@ impl Fs {
         Ok(Parent { fs: self, opened })
     }
 
-    /// Without `overwrite`, the kernel refuses an existing name. Where a filesystem lacks that flag, as NFS
-    /// does, a grant that may overwrite anyway looks first instead.
+    /// Without `overwrite`, the kernel refuses an existing name. Where a filesystem lacks that
+    /// flag, as NFS does, a grant that may overwrite anyway looks first instead.
     pub fn rename(
         &self,
         from: (&Parent, Name),
         to: (&Parent, &[u8]),
         overwrite: bool,
     ) -> Result<(), WorkerError> {
-        let (source, target) = ((from.0.fd(), from.1), (to.0.fd(), self.name(to.1)?));
+        let source = (from.0.fd(), from.1);
+        let target = (to.0.fd(), self.name(to.1)?);
         let needed = if matches!(from.1, Name::Temp) {
             Ops::WRITE
         } else {
@@ -264,7 +256,10 @@ pub fn write_at(file: BorrowedFd, mut offset: u64, mut bytes: &[u8]) -> Result<(
         crate::util::failpoint::crash_point();
         match rustix::io::pwrite(file, bytes, offset) {
             Ok(0) => return Err(Errno::IO.into()),
-            Ok(written) => (offset, bytes) = (offset + written as u64, &bytes[written..]),
+            Ok(written) => {
+                offset += written as u64;
+                bytes = &bytes[written..];
+            }
             Err(Errno::INTR) => {}
             Err(errno) => return Err(errno.into()),
         }

@@ -29,13 +29,15 @@ pub fn try_lock(file: BorrowedFd, exclusive: bool) -> Result<(), WorkerError> {
     };
     match rustix::fs::flock(file, operation) {
         Err(Errno::WOULDBLOCK) => Err(WorkerError::Locked),
-        // NFS refuses an exclusive lock on a file that is open for reading only; it takes a shared one.
+        // NFS refuses an exclusive lock on a file that is open for reading only; it takes a shared
+        // one.
         Err(Errno::BADF) if exclusive => try_lock(file, false),
         other => Ok(other?),
     }
 }
 
-/// `flock` stays on an inode that has been replaced, so a lock counts only if the name still leads to it.
+/// `flock` stays on an inode that has been replaced, so a lock counts only if the name still leads
+/// to it.
 pub fn lock_named(fs: &Fs, path: &RelPath, file: BorrowedFd) -> Result<Meta, WorkerError> {
     try_lock(file, true)?;
     let meta = fs.pinned.stat(file)?;
@@ -77,12 +79,9 @@ impl Locks {
             (Arc::clone(&file), fs.pinned.stat(file.as_fd())?)
         } else {
             let meta = fs.pinned.stat(file.as_fd())?;
-            match self
-                .held(locking)
-                .filter(|(_, held)| held.identity == meta.identity)
-            {
-                Some((held, _)) => (Arc::clone(held), meta),
-                None => (Arc::clone(&file), lock_named(fs, path, file.as_fd())?),
+            match self.held(locking) {
+                Some((held, seen)) if seen.identity == meta.identity => (Arc::clone(held), meta),
+                _ => (Arc::clone(&file), lock_named(fs, path, file.as_fd())?),
             }
         };
         if meta.kind != Kind::File {

@@ -17,6 +17,7 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// A fixed number of threads, and their tasks.
 #[derive(Default)]
 pub struct Pool {
     queue: Mutex<Queue>,
@@ -24,6 +25,7 @@ pub struct Pool {
     all_idle: Condvar,
 }
 
+/// The tasks that no thread has taken yet.
 #[derive(Default)]
 struct Queue {
     tasks: VecDeque<Task>,
@@ -107,9 +109,8 @@ impl Job {
         let mut reported = lock(&self.reported);
         if reported.elapsed() >= PROGRESS_INTERVAL {
             *reported = Instant::now();
-            self.context
-                .sender
-                .send(&FromWorker::Progress(self.id, self.done.load(Relaxed)));
+            let progress = FromWorker::Progress(self.id, self.done.load(Relaxed));
+            self.context.sender.send(&progress);
         }
     }
 
@@ -123,6 +124,7 @@ impl Job {
     }
 }
 
+/// The running jobs, so that one can be cancelled.
 #[derive(Default)]
 pub struct Jobs(Vec<Weak<Job>>);
 
@@ -142,12 +144,8 @@ impl Jobs {
     }
 
     pub fn cancel(&self, id: RequestId) {
-        for job in self
-            .0
-            .iter()
-            .filter_map(Weak::upgrade)
-            .filter(|job| job.id == id)
-        {
+        let running = self.0.iter().filter_map(Weak::upgrade);
+        for job in running.filter(|job| job.id == id) {
             job.cancelled.store(true, Relaxed);
         }
     }

@@ -11,7 +11,7 @@ use super::fs::read_at;
 use super::locks::{Locks, try_lock};
 use super::pool::Job;
 use super::text::charset;
-use super::text::encoding::{self, LONGEST_CHARACTER};
+use super::text::encoding::{self, MAX_CHARACTER_BYTES};
 use super::text::lines::TextFile;
 use crate::policy::limits::REPLY_BYTES;
 use crate::policy::{Ops, RelPath};
@@ -130,7 +130,7 @@ fn read_locked(
     let (file, meta) = locks.open_for_reading(&context.fs, &target.scope.path, target.locking)?;
     let left = usize::try_from(meta.size.saturating_sub(request.offset)).unwrap_or(usize::MAX);
     // A little more, to see whether the file ends here and where the last character does.
-    let wanted = request.length.saturating_add(LONGEST_CHARACTER);
+    let wanted = request.length.saturating_add(MAX_CHARACTER_BYTES);
     // Files in /proc and /sys have contents but no size.
     let wanted = if meta.size == 0 && request.offset < 1 << 32 {
         wanted

@@ -1,5 +1,5 @@
-//! NTFS and vfat answer to a second name, such as `ENV~1` for `.env`, which no pattern would recognise.
-//! A folder's listing has only the real names, so a name of that form must be in it.
+//! NTFS and vfat answer to a second name, such as `ENV~1` for `.env`, which no pattern would
+//! recognise. A folder's listing has only the real names, so a name of that form must be in it.
 
 use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
@@ -33,7 +33,8 @@ fn is_listed(folder: &OwnedFd, name: &[u8]) -> Result<bool, Errno> {
     Ok(false)
 }
 
-/// Refuses a path that goes by a short name. Without the right to list, whatever could be one is refused.
+/// Refuses a path that goes by a short name. Without the right to list, whatever could be one is
+/// refused.
 pub fn check(
     path: &RelPath,
     may_list: bool,
@@ -42,19 +43,18 @@ pub fn check(
     if !path.bytes().contains(&b'~') {
         return Ok(());
     }
-    for (depth, name) in components(path.bytes())
-        .enumerate()
-        .filter(|(_, name)| has_short_form(name))
-    {
+    for (depth, name) in components(path.bytes()).enumerate() {
+        if !has_short_form(name) {
+            continue;
+        }
         let folder = path.split_at(depth).0;
         let exists = |name: &[u8]| open(&folder.child(name), How::Path).is_ok();
         // Short names are stored in capitals, which spares most ordinary names the listing.
         if !exists(name) || !exists(&name.to_ascii_uppercase()) {
             continue;
         }
-        if !may_list
-            || open(&folder, How::Folder).and_then(|folder| is_listed(&folder, name)) != Ok(true)
-        {
+        let look_in_listing = || is_listed(&open(&folder, How::Folder)?, name);
+        if !may_list || look_in_listing() != Ok(true) {
             return Err(WorkerError::ShortName);
         }
     }

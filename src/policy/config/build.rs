@@ -1,7 +1,7 @@
 //! Turns what the user wrote into a policy. Paths are looked up here, once.
 
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use super::Profile;
 use crate::policy::dirs::real;
@@ -40,6 +40,7 @@ struct Paths {
     aliases: Aliases,
 }
 
+/// Why no policy could be built.
 #[derive(Debug, thiserror::Error)]
 pub enum PolicyError {
     /// The user wrote something wrong.
@@ -50,7 +51,8 @@ pub enum PolicyError {
     Unusable(String),
 }
 
-/// `path` made absolute by its spelling alone. Hosts start us without a shell, so `~` is ours to expand.
+/// `path` made absolute by its spelling alone. Hosts start us without a shell, so `~` is ours to
+/// expand.
 pub fn absolute(path: &Path, home: Option<&AbsPath>) -> Result<PathBuf, String> {
     if path.as_os_str().is_empty() {
         return Err("a path is empty".into());
@@ -80,7 +82,8 @@ fn look_up(raw_path: &Path, is_guest: bool) -> Result<(AbsPath, bool), String> {
     Ok((real, metadata.is_dir()))
 }
 
-/// Gives a pattern that is written as an absolute path the real spelling, which is what gets matched.
+/// Gives a pattern that is written as an absolute path the real spelling, which is what gets
+/// matched.
 fn respell(
     pattern: &str,
     home: Option<&AbsPath>,
@@ -103,29 +106,24 @@ fn respell(
         let on_disk = is_surely_absolute(&expanded)
             .then(|| real(raw_path.as_path()))
             .filter(meets_policy);
-        for real in on_disk
-            .into_iter()
-            .chain([aliases.real(raw_path.clone())])
-            .filter(|real| *real != raw_path)
-        {
-            spellings.push(format!("{negation}{}", real.text()));
+        for real in on_disk.into_iter().chain([aliases.real(raw_path.clone())]) {
+            if real != raw_path {
+                spellings.push(format!("{negation}{}", real.text()));
+            }
         }
     }
     spellings.dedup();
     spellings
 }
 
-/// `/data` means a name at the top of each folder. Where it also names a granted path, either may be meant.
+/// `/data` means a name at the top of each folder. Where it also names a granted path, either may
+/// be meant.
 fn check_unambiguous(pattern: &str, entries: &[Entry]) -> Result<(), String> {
-    let (top, text) = (
-        AbsPath::root().join(pattern),
-        Escaped(pattern.trim_end_matches('/')),
-    );
+    let top = AbsPath::root().join(pattern);
+    let text = Escaped(pattern.trim_end_matches('/'));
     let is_one_name = pattern.starts_with('/') && components(pattern.as_bytes()).count() == 1;
-    match entries
-        .iter()
-        .find(|entry| is_one_name && top.covers(&entry.path))
-    {
+    let is_meant = |entry: &&Entry| is_one_name && top.covers(&entry.path);
+    match entries.iter().find(is_meant) {
         None => Ok(()),
         Some(entry) => Err(format!(
             "the pattern {text} could mean all of {}, or a name in it; write {text}/** or .{text}",
@@ -141,20 +139,22 @@ impl PolicyBuilder {
 
     pub fn build(mut self, dirs: &Dirs, ceilings: &[Profile]) -> Result<Policy, PolicyError> {
         if self.allow.is_empty() && self.roots.is_empty() {
-            let advice = "the policy is empty: name a path with --read, --write, --allow or --root, or give `serve` a DIR";
+            let advice = "the policy is empty: name a path with --read, --write, --allow or \
+                          --root, or give `serve` a DIR";
             return Err(PolicyError::Invalid(advice.into()));
         }
-        ceilings
-            .iter()
-            .for_each(|ceiling| ceiling.lower_settings(&mut self));
+        for ceiling in ceilings {
+            ceiling.lower_settings(&mut self);
+        }
         let Paths {
             entries: named,
             mut missing,
             aliases,
         } = self.look_up_paths(dirs.home.as_ref())?;
-        let mut entries = ceilings.iter().fold(named.clone(), |entries, ceiling| {
-            ceiling.lower_entries(entries)
-        });
+        let mut entries = named.clone();
+        for ceiling in ceilings {
+            entries = ceiling.lower_entries(entries);
+        }
         let rules = self
             .rules(&named, &entries, &aliases, dirs, ceilings)
             .map_err(PolicyError::Invalid)?;
@@ -173,12 +173,12 @@ impl PolicyBuilder {
             !is_own
         });
         if entries.iter().all(|entry| entry.ceiling().is_empty()) {
-            return Err(PolicyError::Unusable(match entries.is_empty() {
-                true => "none of the policy's paths can be used; check them".into(),
-                false => {
-                    "the policy's caps, such as --read-only, leave no operation allowed".into()
-                }
-            }));
+            let why = if entries.is_empty() {
+                "none of the policy's paths can be used; check them"
+            } else {
+                "the policy's caps, such as --read-only, leave no operation allowed"
+            };
+            return Err(PolicyError::Unusable(why.into()));
         }
         let bounds = ceilings
             .iter()
@@ -211,12 +211,17 @@ impl PolicyBuilder {
     fn look_up_paths(&self, home: Option<&AbsPath>) -> Result<Paths, PolicyError> {
         let mut paths = Paths::default();
         let granted = self.allow.iter().map(|(path, ops)| (path, *ops, Ops::NONE));
-        for (written, approved, askable) in
-            granted.chain(self.roots.iter().map(|path| (path, Ops::NONE, Ops::ALL)))
-        {
+        let roots = self.roots.iter().map(|path| (path, Ops::NONE, Ops::ALL));
+        for (written, approved, askable) in granted.chain(roots) {
             let raw_path = absolute(written, home).map_err(PolicyError::Invalid)?;
             let approved = approved.without(self.forbidden);
             let askable = askable.without(self.forbidden);
+            let entry = |path, is_folder| Entry {
+                path,
+                is_folder,
+                approved,
+                askable,
+            };
             let (path, is_folder) = match look_up(&raw_path, self.settings.is_guest) {
                 Ok(found) => found,
                 // Another user could take it away, and relative paths would then start in the next.
@@ -227,50 +232,29 @@ impl PolicyBuilder {
                     )));
                 }
                 Err(why) => {
-                    tracing::warn!(
-                        "skipping {}: {why}",
-                        Escaped(raw_path.as_os_str().as_bytes())
-                    );
+                    let shown = Escaped(raw_path.as_os_str().as_bytes());
+                    tracing::warn!("skipping {shown}: {why}");
                     for path in trace(&raw_path) {
-                        Entry {
-                            path,
-                            is_folder: true,
-                            approved,
-                            askable,
-                        }
-                        .merge_into(&mut paths.missing);
+                        entry(path, true).merge_into(&mut paths.missing);
                     }
                     continue;
                 }
             };
-            // Otherwise the link could be deleted, and a folder that is not restricted made in its place.
-            for by_link in trace(&raw_path)
-                .into_iter()
-                .filter(|by_link| *by_link != path)
-            {
-                Entry {
-                    path: by_link,
-                    is_folder: true,
-                    approved,
-                    askable,
+            // Otherwise the link could be deleted, and a folder that is not restricted made in its
+            // place.
+            for by_link in trace(&raw_path) {
+                if by_link != path {
+                    entry(by_link, true).merge_into(&mut paths.missing);
                 }
-                .merge_into(&mut paths.missing);
             }
-            if !raw_path
+            let goes_up = raw_path
                 .components()
-                .any(|part| part == std::path::Component::ParentDir)
-            {
-                paths
-                    .aliases
-                    .add(AbsPath::from_path(&raw_path), path.clone());
+                .any(|part| part == Component::ParentDir);
+            if !goes_up {
+                let alias = AbsPath::from_path(&raw_path);
+                paths.aliases.add(alias, path.clone());
             }
-            Entry {
-                path,
-                is_folder,
-                approved,
-                askable,
-            }
-            .merge_into(&mut paths.entries);
+            entry(path, is_folder).merge_into(&mut paths.entries);
         }
         Ok(paths)
     }
@@ -284,19 +268,15 @@ impl PolicyBuilder {
         dirs: &Dirs,
         ceilings: &[Profile],
     ) -> Result<Rules, String> {
-        self.deny
-            .iter()
-            .chain(&self.protect)
-            .try_for_each(|pattern| check_unambiguous(pattern, entries))?;
+        for pattern in self.deny.iter().chain(&self.protect) {
+            check_unambiguous(pattern, entries)?;
+        }
         let respelled = |pattern: &String| respell(pattern, dirs.home.as_ref(), aliases, entries);
         let of_ceiling = |ceiling: &Profile| {
             let [deny, protect] = [&ceiling.deny, &ceiling.protect]
                 .map(|list| list.0.iter().flat_map(|each| respelled(&each.0)).collect());
-            (
-                deny,
-                protect,
-                ceiling.bounds().iter().map(Entry::folder).collect(),
-            )
+            let anchors = ceiling.bounds().iter().map(Entry::folder).collect();
+            (deny, protect, anchors)
         };
         let own_files = self
             .own_files

@@ -9,20 +9,22 @@ use crate::policy::{AbsPath, Entry, Ops};
 
 impl Profile {
     pub(super) fn lower_settings(&self, builder: &mut PolicyBuilder) {
-        self.base
-            .iter()
-            .for_each(|base| base.lower_settings(builder));
+        if let Some(base) = &self.base {
+            base.lower_settings(builder);
+        }
         self.restrict(builder);
         builder.limits.lower_to(&self.limits);
         builder.no_sync &= self.no_sync != Some(false);
         builder.server.needs_sandbox |= self.no_server_sandbox != Some(true);
-        // A draft of its own, because the user's caps are about grants and not about --server-read.
+        // A builder of its own, because the user's caps are about grants and not about
+        // --server-read.
         let mut own = PolicyBuilder::default();
         self.restrict(&mut own);
         builder.server.forbids_reading |= own.forbidden.has(Ops::READ);
     }
 
-    /// The ceiling's own paths. One that does not exist is kept, so that a ceiling never ends up empty.
+    /// The ceiling's own paths. One that does not exist is kept, so that a ceiling never ends up
+    /// empty.
     pub(super) fn bounds(&self) -> Vec<Entry> {
         let mut bounds = Vec::new();
         for (path, approved, askable) in self.paths() {
@@ -57,12 +59,8 @@ impl Profile {
     /// Each path, with what may be pre-approved there and what may be asked for.
     fn paths(&self) -> impl Iterator<Item = (PathBuf, Ops, Ops)> {
         let granted = self.granted().map(|(path, ops)| (path, ops, ops));
-        granted.chain(
-            self.root
-                .0
-                .iter()
-                .map(|path| (path.clone(), Ops::NONE, Ops::ALL)),
-        )
+        let roots = self.root.0.iter().cloned();
+        granted.chain(roots.map(|path| (path, Ops::NONE, Ops::ALL)))
     }
 
     /// What both `entries` and the ceiling allow. A ceiling that names no path leaves them alone.
@@ -74,12 +72,11 @@ impl Profile {
         let nearest = |list: &[Entry], path: &AbsPath| {
             Entry::nearest(list, path).map(|(_, entry)| entry.clone())
         };
+        let existing = bounds.iter().filter(|bound| bound.path.as_path().exists());
         let mut lowered = Vec::new();
-        // Either side's most specific path decides, so every path that one of them names is a boundary.
-        for boundary in entries
-            .iter()
-            .chain(bounds.iter().filter(|bound| bound.path.as_path().exists()))
-        {
+        // Either side's most specific path decides, so every path that one of them names is a
+        // boundary.
+        for boundary in entries.iter().chain(existing) {
             let Some(wanted) = nearest(&entries, &boundary.path) else {
                 continue;
             };

@@ -7,6 +7,7 @@ use toml::Spanned;
 
 use crate::util::escape::Escaped;
 
+/// A file's name and text, kept to place errors.
 pub struct Document<'a> {
     name: &'a str,
     text: Cow<'a, str>,
@@ -25,11 +26,8 @@ impl<'a> Document<'a> {
             return Err(document.fault(offset, "", "this is not UTF-8; save the file as UTF-8"));
         }
         let located = |key: &str, error: &toml::de::Error| {
-            document.fault(
-                error.span().map_or(0, |span| span.start),
-                key,
-                error.message(),
-            )
+            let offset = error.span().map_or(0, |span| span.start);
+            document.fault(offset, key, error.message())
         };
         let parsed =
             toml::Deserializer::parse(&document.text).map_err(|error| located("", &error))?;
@@ -45,20 +43,13 @@ impl<'a> Document<'a> {
     }
 
     pub fn fault(&self, offset: usize, key: &str, message: &str) -> String {
-        let line = self
-            .text
-            .bytes()
-            .take(offset)
-            .filter(|byte| *byte == b'\n')
-            .count();
-        let written = self
-            .text
-            .lines()
-            .nth(line)
-            .and_then(|line| line.split_once('='));
-        let key = Some(key)
-            .filter(|key| !matches!(*key, "" | "."))
-            .or(written.map(|(key, _)| key.trim()));
+        let before = self.text.bytes().take(offset);
+        let line = before.filter(|byte| *byte == b'\n').count();
+        let text = self.text.lines().nth(line).unwrap_or_default();
+        let key = match key {
+            "" | "." => text.split_once('=').map(|(key, _)| key.trim()),
+            _ => Some(key),
+        };
         let key = key.map(|key| format!(" {key:.60}:")).unwrap_or_default();
         Escaped(format!("{}:{}:{key} {message}", self.name, line + 1)).to_string()
     }

@@ -23,6 +23,7 @@ const BUILT_IN: [(&str, &str); 4] = [
     ("hardened", include_str!("built_in/hardened.toml")),
 ];
 
+/// A profile as its file has it: a user's policy, or the system's ceiling.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Profile {
@@ -77,7 +78,8 @@ fn intersect(ours: &mut Option<Vec<String>>, theirs: Option<Vec<String>>) {
 }
 
 impl Profile {
-    /// A built-in profile, one in the user's configuration folder, or a file. `tools` are the names that exist.
+    /// A built-in profile, one in the user's configuration folder, or a file. `tools` are the names
+    /// that exist.
     pub fn find(name: &Path, dirs: &Dirs, tools: &[&str]) -> Result<Profile, String> {
         let plain = name
             .to_str()
@@ -86,10 +88,12 @@ impl Profile {
             return profile;
         }
         let as_given = absolute(name, dirs.home.as_ref())?;
-        let configured = dirs
-            .config
-            .join(plain.map_or(name.into(), |name| PathBuf::from(format!("{name}.toml"))));
-        // A bare name is never looked for in the working directory, where an agent could have planted it.
+        let configured = match plain {
+            Some(name) => dirs.config.join(format!("{name}.toml")),
+            None => dirs.config.join(name),
+        };
+        // A bare name is never looked for in the working directory, where an agent could have
+        // planted it.
         let file = if plain.is_some() || !as_given.exists() && configured.exists() {
             configured
         } else {
@@ -106,13 +110,10 @@ impl Profile {
 
     /// `None` only if the file does not exist. Relative paths in it start at its folder.
     pub fn load(file: &Path, dirs: &Dirs, tools: &[&str]) -> Result<Option<Profile>, String> {
-        let (name, mut bytes) = (
-            Escaped(file.as_os_str().as_encoded_bytes()).to_string(),
-            Vec::new(),
-        );
-        match std::fs::File::open(file)
-            .and_then(|opened| opened.take(MAX_BYTES).read_to_end(&mut bytes))
-        {
+        let name = Escaped(file.as_os_str().as_encoded_bytes()).to_string();
+        let mut bytes = Vec::new();
+        let opened = std::fs::File::open(file);
+        match opened.and_then(|opened| opened.take(MAX_BYTES).read_to_end(&mut bytes)) {
             Err(error)
                 if error.kind() == ErrorKind::NotFound && file.symlink_metadata().is_err() =>
             {
@@ -146,31 +147,20 @@ impl Profile {
         if let Some(version) = &profile.version {
             document.check_version(version, FORMAT_VERSION)?;
         }
-        if let Some(list) = &profile.tools
-            && let Some(unknown) = list
-                .get_ref()
-                .0
-                .iter()
-                .find(|tool| !tools.contains(&tool.as_str()))
-        {
-            return Err(document.fault(
-                list.span().start,
-                "tools",
-                &format!(
-                    "there is no tool {unknown:?}; choose from {}",
-                    tools.join(", ")
-                ),
-            ));
+        if let Some(list) = &profile.tools {
+            let mut named = list.get_ref().0.iter();
+            if let Some(unknown) = named.find(|tool| !tools.contains(&tool.as_str())) {
+                let known = tools.join(", ");
+                let message = format!("there is no tool {unknown:?}; choose from {known}");
+                return Err(document.fault(list.span().start, "tools", &message));
+            }
         }
         if let Some(base) = &profile.extends {
-            let unknown = || {
-                document.fault(
-                    base.span().start,
-                    "extends",
-                    "choose viewer, editor, admin or hardened",
-                )
+            let Some(found) = built_in(base.get_ref()) else {
+                let advice = "choose viewer, editor, admin or hardened";
+                return Err(document.fault(base.span().start, "extends", advice));
             };
-            profile.base = Some(Box::new(built_in(base.get_ref()).ok_or_else(unknown)??));
+            profile.base = Some(Box::new(found?));
         }
         profile.limits.output_bytes = profile.max_output.or(profile.limits.output_bytes);
         Ok(profile)
@@ -184,17 +174,16 @@ impl Profile {
             .chain(self.allow.0.clone())
     }
 
-    /// Adds the profile to a draft.
+    /// Adds the profile to `builder`.
     pub fn apply(&self, builder: &mut PolicyBuilder) {
-        self.base.iter().for_each(|base| base.apply(builder));
+        if let Some(base) = &self.base {
+            base.apply(builder);
+        }
         builder.allow.extend(self.granted());
         builder.roots.extend(self.root.0.clone());
-        builder
-            .deny
-            .extend(self.deny.0.iter().map(|pattern| pattern.0.clone()));
-        builder
-            .protect
-            .extend(self.protect.0.iter().map(|pattern| pattern.0.clone()));
+        let text = |pattern: &Pattern| pattern.0.clone();
+        builder.deny.extend(self.deny.0.iter().map(text));
+        builder.protect.extend(self.protect.0.iter().map(text));
         builder.no_sync = self.no_sync.unwrap_or(builder.no_sync);
         builder.limits.set(&self.limits);
         self.restrict(builder);
@@ -218,20 +207,14 @@ impl Profile {
         intersect(&mut builder.writable_extensions, extensions);
 
         let settings = &mut builder.settings;
-        intersect(
-            &mut settings.tools,
-            self.tools.as_ref().map(|list| list.get_ref().0.clone()),
-        );
-        settings.ask = self
-            .ask
-            .0
-            .iter()
-            .fold(settings.ask, |all, kinds| all.with(*kinds));
-        settings.lifetime = settings
-            .lifetime
-            .into_iter()
-            .chain(self.r#for.map(|span| span.0))
-            .min();
+        let tools = self.tools.as_ref().map(|list| list.get_ref().0.clone());
+        intersect(&mut settings.tools, tools);
+        for kinds in &self.ask.0 {
+            settings.ask = settings.ask.with(*kinds);
+        }
+        if let Some(Span(lifetime)) = self.r#for {
+            settings.lifetime = Some(settings.lifetime.unwrap_or(lifetime).min(lifetime));
+        }
         settings.terminal_only |= self.terminal_only;
         settings.refuse_hard_links |= self.refuse_hard_links;
         settings.suspend_on_alert |= self.suspend_on_alert;

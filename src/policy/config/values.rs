@@ -77,7 +77,8 @@ impl<T> Default for Many<T> {
     }
 }
 
-/// The reader of one entry. A visitor's error has the entry's line, where any other would have the list's.
+/// The reader of one entry. A visitor's error has the entry's line, where any other would have the
+/// list's.
 struct One<T>(PhantomData<T>);
 
 impl<T: Item> de::Visitor<'_> for One<T> {
@@ -174,7 +175,8 @@ impl Item for Pattern {
     }
 }
 
-/// A file name's extension, without its dot, in lower case. The empty one stands for a name that has none.
+/// A file name's extension, without its dot, in lower case. The empty one stands for a name that
+/// has none.
 #[derive(Clone, Debug)]
 pub struct Extension(pub String);
 

@@ -17,6 +17,7 @@ use crate::worker::fs::{Fs, Parent, for_each_block, read_at, write_at};
 use crate::worker::locks::{Handle, Locks, try_lock};
 use crate::worker::pool::Job;
 
+/// One change, while it is being made.
 struct Commit<'a> {
     job: &'a Job,
     fs: &'static Fs,
@@ -42,7 +43,8 @@ pub fn commit(
         locking,
         ..
     } = pending;
-    let (fs, sync) = (&job.context.fs, job.context.policy.sync);
+    let fs = &job.context.fs;
+    let sync = job.context.policy.sync;
     let commit = Commit {
         job,
         fs,
@@ -59,32 +61,18 @@ pub fn commit(
         commit.remove_parents(missing_parents);
     }
     let unsynced = commit.unsynced.take();
-    let after = match outcome? {
-        Some(handle) if fs.may_stat() => Some((
-            Arc::clone(&handle),
-            fs.pinned.stat(handle.as_fd()).map_err(after_the_fact)?,
-        )),
-        Some(handle) => {
-            locks.keep(
-                locking,
-                Some((
-                    handle,
-                    Meta {
-                        kind: Kind::File,
-                        ..Meta::default()
-                    },
-                )),
-            );
-            return Ok(Made {
-                meta: None,
-                unsynced,
-                _replaced: None,
-            });
-        }
-        None => None,
-    };
-    let meta = after.as_ref().map(|(_, meta)| *meta);
-    locks.keep(locking, after);
+    let handle = outcome?;
+    let mut meta = None;
+    if let Some(handle) = &handle
+        && fs.may_stat()
+    {
+        meta = Some(fs.pinned.stat(handle.as_fd()).map_err(after_the_fact)?);
+    }
+    let last_seen = meta.unwrap_or(Meta {
+        kind: Kind::File,
+        ..Meta::default()
+    });
+    locks.keep(locking, handle.map(|handle| (handle, last_seen)));
     // A file that lives on, here or under another name, must be unlocked before the reply.
     let is_replaced = |old: &Target| {
         old.meta.links == 1 && meta.is_some_and(|new| new.identity != old.meta.identity)
@@ -96,7 +84,8 @@ pub fn commit(
     })
 }
 
-/// Any other fault tells the coordinator that nothing was changed, and it would drop the step's undo record.
+/// Any other error tells the coordinator that nothing was changed, and it would drop the step's
+/// undo record.
 fn after_the_fact<E>(_: E) -> WorkerError {
     Errno::IO.into()
 }
@@ -139,8 +128,9 @@ impl Commit<'_> {
 
     fn checked_parent(&self) -> Result<Parent<'static>, WorkerError> {
         let parent = self.fs.parent_of(self.path)?;
-        self.before()
-            .map_or(Ok(()), |before| recheck(&parent, self.path.name(), before))?;
+        if let Some(before) = self.before() {
+            recheck(&parent, self.path.name(), before)?;
+        }
         Ok(parent)
     }
 
@@ -153,12 +143,8 @@ impl Commit<'_> {
             return parent.sync(file).map_err(after_the_fact);
         }
         if let Some(folder) = parent.open_to_sync().map_err(after_the_fact)? {
-            let identity = self
-                .fs
-                .pinned
-                .stat(folder.as_fd())
-                .map_err(after_the_fact)?
-                .identity;
+            let meta = self.fs.pinned.stat(folder.as_fd());
+            let identity = meta.map_err(after_the_fact)?.identity;
             self.unsynced.borrow_mut().push((identity, folder));
         }
         Ok(())
@@ -179,16 +165,15 @@ impl Commit<'_> {
 
     /// After a failure. A grant without delete has to leave them.
     fn remove_parents(&self, missing: usize) {
+        if !self.fs.ops.has(Ops::DELETE) {
+            return;
+        }
         let depth = self.path.depth();
-        for folder in (depth - missing..depth)
-            .rev()
-            .map(|depth| self.path.split_at(depth).0)
-        {
-            if let (true, Ok(parent)) = (self.fs.ops.has(Ops::DELETE), self.fs.parent_of(&folder)) {
-                let _ = self
-                    .fs
-                    .pinned
-                    .unlink(parent.fd(), Name::Other(folder.name()), true);
+        for depth in (depth - missing..depth).rev() {
+            let folder = self.path.split_at(depth).0;
+            if let Ok(parent) = self.fs.parent_of(&folder) {
+                let name = Name::Other(folder.name());
+                let _ = self.fs.pinned.unlink(parent.fd(), name, true);
             }
         }
     }
@@ -199,19 +184,15 @@ impl Commit<'_> {
             Place::At(offset) | Place::Restore { offset, .. } => offset,
             Place::End => self.before().map_or(0, |before| before.size),
         };
-        let (
-            Some(old),
-            Some(Target {
-                lock: Some(lock), ..
-            }),
-        ) = (self.old_file(), self.target)
-        else {
+        let lock = self.target.and_then(|target| target.lock.as_ref());
+        let Some((old, lock)) = self.old_file().zip(lock) else {
             let temp = Temp::create(self.fs, self.path, How::Create)?;
             write_at(temp.file(), offset, bytes)?;
             return self.install(temp);
         };
         let meta = self.fs.pinned.stat(old)?;
-        // Writing in place would also change the file under its other names, which may lie outside the grant.
+        // Writing in place would also change the file under its other names, which may lie outside
+        // the grant.
         if place != Place::Whole && meta.links == 1 && meta.mode & 0o6000 == 0 {
             self.checked_parent()?;
             self.write_in_place(old, &meta, offset, bytes)?;
@@ -240,11 +221,11 @@ impl Commit<'_> {
     ) -> Result<(), WorkerError> {
         let overlap = meta.size.saturating_sub(offset).min(bytes.len() as u64);
         let overwritten = read_at(file, offset, overlap as usize)?;
-        if let Err(fault) = write_at(file, offset, bytes) {
+        if let Err(error) = write_at(file, offset, bytes) {
             // Half a chunk would be a torn file.
             let _ = rustix::fs::ftruncate(file, meta.size);
             let _ = write_at(file, offset, &overwritten);
-            return Err(fault);
+            return Err(error);
         }
         Ok(())
     }
@@ -252,11 +233,10 @@ impl Commit<'_> {
     fn finish_in_place(&self, file: BorrowedFd, place: Place) -> Result<(), WorkerError> {
         restore_size(file, place)?;
         set_modified(file, None);
-        Ok(if self.sync_file {
-            rustix::fs::fsync(file)
-        } else {
-            Ok(())
-        }?)
+        if self.sync_file {
+            rustix::fs::fsync(file)?;
+        }
+        Ok(())
     }
 
     fn install(&self, temp: Temp) -> Result<Handle, WorkerError> {
@@ -281,22 +261,14 @@ impl Commit<'_> {
 
     fn adopt(&self, temp: Temp, attributes: Attributes) -> Result<Handle, WorkerError> {
         let mut mode = attributes.mode;
-        if let Some((old, before)) = self
-            .old_file()
-            .zip(self.before())
-            .filter(|_| self.fs.ops.has(Ops::WRITE))
+        if let Some((old, before)) = self.old_file().zip(self.before())
+            && self.fs.ops.has(Ops::WRITE)
         {
-            temp.resemble(
-                old,
-                &Meta {
-                    mode: before.mode & mode,
-                    ..*before
-                },
-            )?;
+            let mode = before.mode & mode;
+            temp.resemble(old, &Meta { mode, ..*before })?;
         }
-        if attributes
-            .group
-            .is_some_and(|group| temp.set_group(group) != Ok(true))
+        if let Some(group) = attributes.group
+            && temp.set_group(group) != Ok(true)
         {
             // Another group gets no more than everybody had.
             mode &= !0o070 | (mode & 0o007) << 3;
@@ -327,9 +299,9 @@ impl Commit<'_> {
     fn make_link(&self, target: &[u8]) -> Result<(), WorkerError> {
         let parent = self.fs.parent_of(self.path)?;
         self.fs.pinned.link_temp_to(parent.fd(), target)?;
-        if let Err(fault) = replace::place(self.fs, &parent, self.path.name(), self.before()) {
+        if let Err(error) = replace::place(self.fs, &parent, self.path.name(), self.before()) {
             let _ = self.fs.pinned.unlink(parent.fd(), Name::Temp, false);
-            return Err(fault);
+            return Err(error);
         }
         self.sync(&parent, None)
     }
@@ -339,40 +311,25 @@ impl Commit<'_> {
         let is_folder = self
             .before()
             .is_some_and(|before| before.kind == Kind::Folder);
-        self.fs
-            .pinned
-            .unlink(parent.fd(), self.fs.name(self.path.name())?, is_folder)?;
+        let name = self.fs.name(self.path.name())?;
+        self.fs.pinned.unlink(parent.fd(), name, is_folder)?;
         self.sync(&parent, self.old_file())
     }
 
     fn rename(&self, to: &RelPath, overwrite: bool) -> Result<(), WorkerError> {
         // The coordinator resolved `to` already, so a link there is new and has not been judged.
-        let raced = |fault| {
-            if matches!(fault, WorkerError::Link { .. }) {
-                WorkerError::Raced
-            } else {
-                fault
-            }
-        };
-        let no_parent = |fault: WorkerError| {
-            if fault.is(Errno::NOENT) {
-                WorkerError::NoParent
-            } else {
-                raced(fault)
-            }
-        };
-        let new_parent = self.fs.parent_of(to).map_err(no_parent)?;
+        let new_parent = self.fs.parent_of(to).map_err(|error| match error {
+            WorkerError::Link { .. } => WorkerError::Raced,
+            _ if error.is(Errno::NOENT) => WorkerError::NoParent,
+            _ => error,
+        })?;
         let parent = self.checked_parent()?;
-        self.fs.rename(
-            (&parent, Name::Other(self.path.name())),
-            (&new_parent, to.name()),
-            overwrite,
-        )?;
+        let from = (&parent, Name::Other(self.path.name()));
+        self.fs.rename(from, (&new_parent, to.name()), overwrite)?;
         self.sync(&new_parent, None)?;
-        if to.parent() == self.path.parent() {
-            Ok(())
-        } else {
-            self.sync(&parent, None)
+        if to.parent() != self.path.parent() {
+            self.sync(&parent, None)?;
         }
+        Ok(())
     }
 }

@@ -17,12 +17,14 @@ const CONTEXT_BYTES: u64 = 2048;
 /// A write at an offset in a longer file is compared only with the bytes that it covers.
 const MAX_PATCHED_BYTES: u64 = 4 << 20;
 
+/// What a write will put in the file.
 pub struct NewContent {
     pub bytes: Vec<u8>,
     pub diff: Option<String>,
     pub is_unchanged: bool,
 }
 
+/// A write whose bytes are still to be worked out.
 pub struct Writing<'a> {
     /// The file as it is, and its size.
     pub old: Option<(BorrowedFd<'a>, u64)>,
@@ -71,10 +73,12 @@ impl Writing<'_> {
         if bytes.len() > self.max_bytes {
             return Err(self.too_large("write it in chunks with append"));
         }
+        let diff = match self.diff {
+            Diff::Never => None,
+            _ => Some(self.diff_to(&bytes)?),
+        };
         Ok(NewContent {
-            diff: (self.diff != Diff::Never)
-                .then(|| self.diff_to(&bytes))
-                .transpose()?,
+            diff,
             bytes,
             is_unchanged: false,
         })
@@ -88,38 +92,39 @@ impl Writing<'_> {
         let start = read_at(file, 0, SNIFF_BYTES)?;
         match Layout::sniff(&start) {
             Some(Layout::Bytes) if text.is_ascii() => Ok(UTF_8),
-            Some(layout) => Ok(layout
-                .encoding_of_file(file, &start, start.len() as u64 == size)?
-                .unwrap_or(UTF_8)),
+            Some(layout) => {
+                let is_whole = start.len() as u64 == size;
+                let encoding = layout.encoding_of_file(file, &start, is_whole)?;
+                Ok(encoding.unwrap_or(UTF_8))
+            }
             None => Ok(UTF_8),
         }
     }
 
-    /// Reading a long file to number its lines would slow every append, so this hunk is placed by its offset.
+    /// Reading a long file to number its lines would slow every append, so this hunk is placed by
+    /// its offset.
     fn diff_at_end(&self, file: BorrowedFd, size: u64, bytes: &[u8]) -> Option<String> {
         let start = read_at(file, 0, SNIFF_BYTES).ok()?;
         let layout = Layout::sniff(&start)?;
         if layout == Layout::Bytes && Layout::sniff(bytes) != Some(layout) {
             return None;
         }
-        let end = read_at(
-            file,
-            (size - CONTEXT_BYTES) & !1,
-            CONTEXT_BYTES as usize + 1,
-        )
-        .ok()?;
+        let offset = (size - CONTEXT_BYTES) & !1;
+        let end = read_at(file, offset, CONTEXT_BYTES as usize + 1).ok()?;
         let first_line =
             memchr::memchr(b'\n', &end).map(|at| (at + 1).next_multiple_of(layout.newline().len()));
-        let (mark, old) = first_line
-            .and_then(|at| end.get(at..))
-            .map_or(("…", &[][..]), |lines| ("", lines));
-        let new = [old, bytes].concat();
-        let encoding = match layout.is_plain(&new, || start.is_ascii()) {
-            true => Some(UTF_8),
-            false => layout.encoding_of_file(file, &start, false).ok()?,
+        let (mark, old) = match first_line.and_then(|at| end.get(at..)) {
+            Some(lines) => ("", lines),
+            None => ("…", &[][..]),
         };
-        let [old, new] =
-            [old, &new].map(|part| [mark, &charset::readable(part, encoding)].concat());
+        let new = [old, bytes].concat();
+        let encoding = if layout.is_plain(&new, || start.is_ascii()) {
+            Some(UTF_8)
+        } else {
+            layout.encoding_of_file(file, &start, false).ok()?
+        };
+        let old = [mark, &charset::readable(old, encoding)].concat();
+        let new = [mark, &charset::readable(&new, encoding)].concat();
         let hunk = diff::hunks(old.as_bytes(), new.as_bytes());
         Some(with_heading(&format!("end of file, byte {size}"), &hunk))
     }
@@ -143,9 +148,9 @@ impl Writing<'_> {
         {
             return Ok(hunk);
         }
-        let read = |offset, length| {
-            self.old
-                .map_or(Ok(Vec::new()), |(file, _)| read_at(file, offset, length))
+        let read = |offset, length| match self.old {
+            Some((file, _)) => read_at(file, offset, length),
+            None => Ok(Vec::new()),
         };
         if is_long_append || size > MAX_PATCHED_BYTES || offset > size {
             let hunks = self.compare(read(offset, bytes.len())?, bytes.to_vec(), bytes.len());
@@ -163,11 +168,14 @@ impl Writing<'_> {
         if !is_text && self.diff != Diff::Always {
             return format!("\\ Not shown: {written} bytes go into a file that is binary\n");
         }
-        let as_text = |bytes: Vec<u8>| match is_text {
-            true => Document::decode(bytes.clone()).map_or(bytes, |document| document.text),
-            false => bytes,
+        let as_text = |bytes: Vec<u8>| {
+            if !is_text {
+                return bytes;
+            }
+            Document::decode(bytes.clone()).map_or(bytes, |document| document.text)
         };
-        let (old, new) = (as_text(old), as_text(new));
+        let old = as_text(old);
+        let new = as_text(new);
         let has_crlf = |text: &[u8]| memchr::memmem::find(text, b"\r\n").is_some();
         let note = match (is_text, has_crlf(&old), has_crlf(&new)) {
             (false, ..) => "\\ Binary, shown as text\n",

@@ -17,7 +17,7 @@ const ACL: &[u8] = b"system.posix_acl_access";
 /// The kernel's limit for one value, and for the list of names.
 const XATTR_BYTES: usize = 64 * 1024;
 
-/// Removed when dropped, unless it has taken its name.
+/// A temp file. It is removed when dropped, unless it has taken its name.
 pub struct Temp<'a> {
     fs: &'a Fs,
     pub parent: Parent<'a>,
@@ -53,16 +53,18 @@ impl<'a> Temp<'a> {
         Ok(())
     }
 
-    /// Gives the temp file the group, ACL and user xattrs of `old`, and then its mode, without setuid or setgid.
+    /// Gives the temp file the group, ACL and user xattrs of `old`, and then its mode, without
+    /// setuid or setgid.
     pub fn resemble(&self, old: BorrowedFd, meta: &Meta) -> Result<(), WorkerError> {
         if !self.set_group(meta.group)? && (meta.mode >> 3 ^ meta.mode) & 0o7 != 0 {
-            let advice = "a replacement would change who can use it; the user must join that group or edit it";
             return Err(WorkerError::Failed(format!(
-                "the file belongs to group {}, so {advice}",
+                "the file belongs to group {}, so a replacement would change who can use it; the \
+                 user must join that group or edit it",
                 meta.group
             )));
         }
-        // The folder's default ACL may have opened the temp file to people whom the old file shut out.
+        // The folder's default ACL may have opened the temp file to people whom the old file shut
+        // out.
         match rustix::fs::fremovexattr(self.file(), ACL) {
             Ok(()) | Err(Errno::NODATA | Errno::NOTSUP) => {}
             Err(errno) => return Err(errno.into()),
@@ -123,7 +125,8 @@ impl Drop for Temp<'_> {
     }
 }
 
-/// Editors take no lock, so a path must be as it was staged at the last moment before it is changed.
+/// Editors take no lock, so a path must be as it was prepared at the last moment before it is
+/// changed.
 pub fn recheck(parent: &Parent, name: &[u8], before: &Meta) -> Result<(), WorkerError> {
     match parent.look(name)? {
         Some(now) if now.version() == before.version() && now.kind == before.kind => Ok(()),
@@ -138,15 +141,17 @@ pub fn place(
     name: &[u8],
     before: Option<&Meta>,
 ) -> Result<(), WorkerError> {
-    before.map_or(Ok(()), |before| recheck(parent, name, before))?;
+    if let Some(before) = before {
+        recheck(parent, name, before)?;
+    }
     match fs.rename((parent, Name::Temp), (parent, name), before.is_some()) {
-        Err(fault) if fault.is(Errno::EXIST) => Err(WorkerError::Raced),
+        Err(error) if error.is(Errno::EXIST) => Err(WorkerError::Raced),
         other => other,
     }
 }
 
-/// Before Linux 6.13 a file's time moves only once a tick, and two writes could share a version. Only the
-/// owner may set a time; for anyone else the kernel's own stays.
+/// Before Linux 6.13 a file's time moves only once a tick, and two writes could share a version.
+/// Only the owner may set a time; for anyone else the kernel's own stays.
 pub fn set_modified(file: BorrowedFd, time: Option<Time>) {
     let now = SystemTime::now()
         .duration_since(UNIX_EPOCH)
@@ -163,21 +168,18 @@ pub fn set_modified(file: BorrowedFd, time: Option<Time>) {
         tv_sec: seconds,
         tv_nsec: nanos.into(),
     };
-    let _ = rustix::fs::futimens(
-        file,
-        &Timestamps {
-            last_access,
-            last_modification,
-        },
-    );
+    let times = Timestamps {
+        last_access,
+        last_modification,
+    };
+    let _ = rustix::fs::futimens(file, &times);
 }
 
-/// Removes the temp file beside `path`. A restorer is given a killed worker's temp name for this.
+/// Removes the temp file beside `path`. A privileged worker is given a killed worker's temp name
+/// for this.
 pub fn sweep(fs: &Fs, path: &RelPath) -> Result<(), WorkerError> {
-    match fs
-        .pinned
-        .unlink(fs.parent_of(path)?.fd(), Name::Temp, false)
-    {
+    let parent = fs.parent_of(path)?;
+    match fs.pinned.unlink(parent.fd(), Name::Temp, false) {
         Ok(()) | Err(Errno::NOENT) => Ok(()),
         Err(errno) => Err(errno.into()),
     }

@@ -1,6 +1,7 @@
 //! Rewrites a line of a `.gitignore` so that the glob library reads it as git does.
 //!
-//! To git, braces are plain characters, and a class has escapes and POSIX names and never matches `/`.
+//! To git, braces are plain characters, and a class has escapes and POSIX names and never matches
+//! `/`.
 
 use std::collections::BTreeSet;
 use std::str::Chars;
@@ -23,10 +24,8 @@ pub fn translate(line: &str) -> Option<String> {
     if pattern.split('/').any(str::is_empty) {
         return None;
     }
-    Some(format!(
-        "{negation}{anchor}{}{folders_only}",
-        glob(pattern)?
-    ))
+    let glob = glob(pattern)?;
+    Some(format!("{negation}{anchor}{glob}{folders_only}"))
 }
 
 fn without_trailing_spaces(line: &str) -> &str {
@@ -37,7 +36,8 @@ fn without_trailing_spaces(line: &str) -> &str {
 }
 
 fn glob(pattern: &str) -> Option<String> {
-    let (mut glob, mut rest) = (String::new(), pattern.chars());
+    let mut glob = String::new();
+    let mut rest = pattern.chars();
     while let Some(character) = rest.next() {
         match character {
             '\\' => glob.extend(['\\', rest.next()?]),
@@ -73,24 +73,24 @@ fn class(rest: &mut Chars) -> Option<String> {
     } else {
         members.remove(&'/');
     }
-    // The library has no escapes here: `]` must be first, `-` last, and `!` and `^` anywhere but first.
-    // No name has a NUL, so one can hold the first place.
+    // The library has no escapes here: `]` must be first, `-` last, and `!` and `^` anywhere but
+    // first. No name has a NUL, so one can hold the first place.
     let first = if members.remove(&']') { ']' } else { '\0' };
     let last = if members.remove(&'-') { "-" } else { "" };
     let negation = if is_negated { "!" } else { "" };
-    Some(format!(
-        "[{negation}{first}{}{last}]",
-        String::from_iter(members)
-    ))
+    let members = String::from_iter(members);
+    Some(format!("[{negation}{first}{members}{last}]"))
 }
 
 fn class_members(rest: &mut Chars) -> Option<BTreeSet<char>> {
     let ascii = || '\0'..='\x7f';
-    let (mut members, mut range_start) = (BTreeSet::new(), None);
+    let mut members = BTreeSet::new();
+    let mut range_start = None;
     loop {
         if let Some((name, after)) = posix_name(rest.as_str()) {
             members.extend(ascii().filter(posix_class(name)?));
-            (*rest, range_start) = (after.chars(), None);
+            *rest = after.chars();
+            range_start = None;
             continue;
         }
         match (rest.next()?, range_start.take()) {
@@ -98,11 +98,8 @@ fn class_members(rest: &mut Chars) -> Option<BTreeSet<char>> {
             ('-', Some(low)) if !rest.as_str().starts_with(']') => {
                 let high = unescaped(rest.next()?, rest)?;
                 // Git compares bytes, so beyond ASCII a range of characters means little.
-                members.extend(
-                    ascii()
-                        .chain([high])
-                        .filter(|member| (low..=high).contains(member)),
-                );
+                let candidates = ascii().chain([high]);
+                members.extend(candidates.filter(|member| (low..=high).contains(member)));
             }
             (character, _) => {
                 range_start = Some(unescaped(character, rest)?);

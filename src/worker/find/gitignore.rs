@@ -1,4 +1,5 @@
-//! What git would ignore, from the `.gitignore` files inside the grant and each repository's `info/exclude`.
+//! What git would ignore, from the `.gitignore` files inside the grant and each repository's
+//! `info/exclude`.
 
 use std::ffi::OsStr;
 use std::os::fd::AsFd;
@@ -20,6 +21,7 @@ const MAX_BYTES: usize = 256 * 1024;
 #[derive(Clone, Default)]
 pub struct Ignores(Option<Arc<Layer>>);
 
+/// The rules of one file.
 struct Layer {
     /// Relative to the grant.
     folder: RelPath,
@@ -27,8 +29,8 @@ struct Layer {
     outer: Ignores,
 }
 
-/// The library looks in `/proc` when it builds its first set of rules, so the spawner does that for all workers.
-/// An empty set takes a short cut that does not count.
+/// The library looks in `/proc` when it builds its first set of rules, so the spawner does that for
+/// all workers. An empty set takes a short cut that does not count.
 pub fn warm_up() {
     let _ = GitignoreBuilder::new(".")
         .add_line(None, "a")
@@ -84,11 +86,8 @@ impl Ignores {
         let mut builder = GitignoreBuilder::new(".");
         builder.allow_unclosed_class(false);
         let text = String::from_utf8_lossy(&bytes);
-        for line in text
-            .trim_start_matches('\u{feff}')
-            .lines()
-            .filter_map(git_pattern::translate)
-        {
+        let lines = text.trim_start_matches('\u{feff}').lines();
+        for line in lines.filter_map(git_pattern::translate) {
             // To git, a pattern that makes no sense matches nothing.
             let _ = builder.add_line(None, &line);
         }
@@ -110,10 +109,8 @@ impl Ignores {
     pub fn ignores(&self, path: &[u8], is_folder: bool) -> bool {
         let layers = std::iter::successors(self.0.as_deref(), |layer| layer.outer.0.as_deref());
         let mut verdicts = layers.filter_map(|layer| {
-            Some(layer.rules.matched(
-                OsStr::from_bytes(beneath(layer.folder.bytes(), path)?),
-                is_folder,
-            ))
+            let inside = beneath(layer.folder.bytes(), path)?;
+            Some(layer.rules.matched(OsStr::from_bytes(inside), is_folder))
         });
         verdicts
             .find(|verdict| !verdict.is_none())

@@ -11,6 +11,7 @@ use crate::wire::WorkerError;
 const MAX_BYTES: usize = 8 * 1024;
 const MAX_BRACES: usize = 32;
 
+/// A compiled set of globs.
 pub struct Globs(GlobSet);
 
 impl Globs {
@@ -18,7 +19,8 @@ impl Globs {
     pub fn new<'a>(
         patterns: impl IntoIterator<Item = &'a str>,
     ) -> Result<Option<Globs>, WorkerError> {
-        let (mut set, mut bytes) = (GlobSetBuilder::new(), 0);
+        let mut set = GlobSetBuilder::new();
+        let mut bytes = 0;
         for pattern in patterns {
             let invalid = |why: &dyn std::fmt::Display| {
                 WorkerError::Invalid(format!(
@@ -45,11 +47,14 @@ impl Globs {
                 .build();
             set.add(glob.map_err(|error| invalid(&format!("is not valid ({})", error.kind())))?);
         }
-        let complex =
-            |_| WorkerError::Invalid("the globs are too complex; use fewer or simpler ones".into());
-        (bytes > 0)
-            .then(|| set.build().map(Globs).map_err(complex))
-            .transpose()
+        if bytes == 0 {
+            return Ok(None);
+        }
+        let too_complex = "the globs are too complex; use fewer or simpler ones";
+        let set = set
+            .build()
+            .map_err(|_| WorkerError::Invalid(too_complex.into()))?;
+        Ok(Some(Globs(set)))
     }
 
     /// `build/**` leaves out the folder itself too, so that it is never entered.

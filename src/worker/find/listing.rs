@@ -29,7 +29,8 @@ impl Listing {
         folder: BorrowedFd,
         mut keep: impl FnMut(&[u8], Kind) -> bool,
     ) -> Result<Listing, WorkerError> {
-        let (mut listing, pinned) = (Listing::default(), context.fs.pinned);
+        let mut listing = Listing::default();
+        let pinned = context.fs.pinned;
         let mut buffer = [MaybeUninit::uninit(); 32 * 1024];
         let mut reader = RawDir::new(folder, &mut buffer);
         while let Some(entry) = reader.next() {

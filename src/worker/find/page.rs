@@ -2,6 +2,7 @@
 
 use crate::policy::RelPath;
 
+/// A page of results, while it is being filled.
 pub struct FirstResults<T> {
     /// Sorted, each with its size. Folders are walked in this order, so most results go at the end.
     kept: Vec<(RelPath, T, usize)>,

@@ -26,7 +26,7 @@ use crate::worker::text::charset::{self, Layout};
 
 /// A file smaller than this is read in one call.
 const BUFFER_BYTES: usize = 128 * 1024;
-const LONGEST_LINE: usize = 8 << 20;
+const MAX_LINE_BYTES: usize = 8 << 20;
 const SHOWN_LINE_BYTES: usize = 400;
 const MAX_PATTERN_BYTES: usize = 8 * 1024;
 
@@ -121,7 +121,7 @@ impl ContentSearch {
         SearcherBuilder::new()
             .before_context(self.query.context)
             .after_context(self.query.context)
-            .heap_limit(Some(LONGEST_LINE))
+            .heap_limit(Some(MAX_LINE_BYTES))
             .encoding(
                 decoding.and_then(|encoding| grep_searcher::Encoding::new(encoding.name()).ok()),
             )

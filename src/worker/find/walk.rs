@@ -1,6 +1,7 @@
 //! A parallel walk that holds one descriptor a thread.
 //!
-//! Waiting work is kept as paths, in walk order, so a visitor whose page is full can stop the walk early.
+//! Waiting work is kept as paths, in walk order, so a visitor whose page is full can stop the walk
+//! early.
 
 use std::collections::BTreeMap;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -26,6 +27,7 @@ pub struct Folder<'a> {
     pub path: &'a RelPath,
 }
 
+/// What a walk does in each folder, on any of its threads.
 pub trait Visitor: Send + Sync + 'static {
     /// Whether anything beneath `folder` can still matter.
     fn enters(&self, folder: &RelPath) -> bool;
@@ -40,6 +42,7 @@ pub trait Visitor: Send + Sync + 'static {
     fn finish(&self, job: &Job, gaps: Gaps) -> Result<Reply, WorkerError>;
 }
 
+/// What a walk leaves out.
 #[derive(Default)]
 pub struct Options {
     /// `None` shows everything.
@@ -67,6 +70,7 @@ impl Options {
     }
 }
 
+/// One walk, which its threads share.
 struct Walk<V> {
     job: Arc<Job>,
     start: RelPath,
@@ -75,6 +79,7 @@ struct Walk<V> {
     state: Mutex<State>,
 }
 
+/// The work that a walk has left, and what it has missed.
 #[derive(Default)]
 struct State {
     waiting: BTreeMap<RelPath, Ignores>,
@@ -82,7 +87,7 @@ struct State {
     gaps: Gaps,
 }
 
-/// Starts a walk, which answers the job when it ends. A fault at the top is returned instead.
+/// Starts a walk, which answers the job when it ends. An error at the top is returned instead.
 pub fn start<V: Visitor>(
     job: Arc<Job>,
     start: RelPath,
@@ -136,8 +141,8 @@ impl<V: Visitor> Walk<V> {
             Ok(()) => {}
             // It went away, or became something else, since its parent was listed.
             Err(WorkerError::Link { .. } | WorkerError::Raced) => {}
-            Err(fault) if fault.is(Errno::NOENT) || fault.is(Errno::NOTDIR) => {}
-            Err(fault) => self.miss(path, fault.is(Errno::NAMETOOLONG)),
+            Err(error) if error.is(Errno::NOENT) || error.is(Errno::NOTDIR) => {}
+            Err(error) => self.miss(path, error.is(Errno::NAMETOOLONG)),
         }
         let mut state = lock(&self.state);
         state.unfinished -= 1;
@@ -163,12 +168,12 @@ impl<V: Visitor> Walk<V> {
         outer: &Ignores,
     ) -> Result<(), WorkerError> {
         let context = self.job.context;
-        let fd = opened.map_or_else(|| context.fs.open(&self.start.join(path), How::Folder), Ok)?;
-        let mut shows = self
-            .options
-            .entry_filter
-            .as_ref()
-            .map(|entry_filter| entry_filter.shows_in(path));
+        let fd = match opened {
+            Some(fd) => fd,
+            None => context.fs.open(&self.start.join(path), How::Folder)?,
+        };
+        let entry_filter = self.options.entry_filter.as_ref();
+        let mut shows = entry_filter.map(|filter| filter.shows_in(path));
         let mut listing = Listing::read(context, fd.as_fd(), |name, kind| {
             let is_dotfile = self.options.skip_dotfiles && name.starts_with(b".");
             !is_dotfile && shows.as_mut().is_none_or(|shows| shows(name, kind))
@@ -182,24 +187,22 @@ impl<V: Visitor> Walk<V> {
         if let Some(excludes) = &self.options.excludes {
             listing.retain_paths(path, |path, _| !excludes.matches(path));
         }
-        self.visitor.visit(
-            &self.job,
-            &Folder {
-                fd: fd.as_fd(),
-                path,
-            },
-            listing.iter(),
-        );
+        let folder = Folder {
+            fd: fd.as_fd(),
+            path,
+        };
+        self.visitor.visit(&self.job, &folder, listing.iter());
         self.job.advance(listing.len() as u64);
 
         let depth = path.depth() + 1;
-        let folders = listing
-            .iter()
-            .filter(|(_, kind)| *kind == Kind::Folder && depth < self.options.max_depth);
-        for folder in folders
-            .map(|(name, _)| path.child(name))
-            .filter(|folder| self.visitor.enters(folder))
-        {
+        if depth >= self.options.max_depth {
+            return Ok(());
+        }
+        for (name, _) in listing.iter().filter(|(_, kind)| *kind == Kind::Folder) {
+            let folder = path.child(name);
+            if !self.visitor.enters(&folder) {
+                continue;
+            }
             if depth >= context.policy.limits.walk_depth {
                 self.miss(&folder, true);
             } else {
@@ -211,13 +214,10 @@ impl<V: Visitor> Walk<V> {
 
     /// Returns the rules in force in this folder.
     fn drop_ignored(&self, listing: &mut Listing, path: &RelPath, outer: &Ignores) -> Ignores {
-        let (folder, is_repository) = (self.start.join(path), listing.has(b".git"));
-        let ignores = outer.entering(
-            self.job.context,
-            &folder,
-            is_repository,
-            listing.has(b".gitignore"),
-        );
+        let folder = self.start.join(path);
+        let is_repository = listing.has(b".git");
+        let has_file = listing.has(b".gitignore");
+        let ignores = outer.entering(self.job.context, &folder, is_repository, has_file);
         if is_repository {
             listing.retain_paths(&RelPath::default(), |name, _| name != b".git");
         }

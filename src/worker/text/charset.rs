@@ -54,7 +54,8 @@ impl Layout {
         }
     }
 
-    /// The encoding of a file that begins with `start`: `None` if all is ASCII. It reads on if it must.
+    /// The encoding of a file that begins with `start`: `None` if all is ASCII. It reads on if it
+    /// must.
     pub fn encoding_of_file(
         self,
         file: BorrowedFd,
@@ -135,7 +136,8 @@ fn sample_at(ascii: usize) -> Range<usize> {
 fn guess(bytes: &[u8]) -> &'static Encoding {
     let Range { start, end } = sample_at(Encoding::ascii_valid_up_to(bytes));
     let sample = &bytes[start..end.min(bytes.len())];
-    let (mut valid, mut invalid) = (0, 0);
+    let mut valid = 0;
+    let mut invalid = 0;
     for chunk in sample.utf8_chunks() {
         valid += chunk.valid().chars().filter(|c| !c.is_ascii()).count();
         invalid += usize::from(!chunk.invalid().is_empty());
@@ -151,7 +153,8 @@ fn guess(bytes: &[u8]) -> &'static Encoding {
 
 /// A part of a file, for showing: what does not decode becomes U+FFFD.
 ///
-/// A few words are too little to guess from, so `known`, from [`Layout::encoding_of_file`], comes first.
+/// A few words are too little to guess from, so `known`, from [`Layout::encoding_of_file`], comes
+/// first.
 pub fn readable<'a>(part: &'a [u8], known: Option<&'static Encoding>) -> Cow<'a, str> {
     known
         .unwrap_or_else(|| Layout::Bytes.encoding_of(part))
@@ -159,7 +162,8 @@ pub fn readable<'a>(part: &'a [u8], known: Option<&'static Encoding>) -> Cow<'a,
         .0
 }
 
-/// A whole file as UTF-8 that turns back into exactly its bytes. A UTF-8 file stays as it is, damage included.
+/// A whole file as UTF-8 that turns back into exactly its bytes. A UTF-8 file stays as it is,
+/// damage included.
 pub struct Document {
     pub text: Vec<u8>,
     encoding: &'static Encoding,

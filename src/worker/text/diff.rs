@@ -30,11 +30,12 @@ fn shared_tail(old: &[u8], new: &[u8]) -> usize {
         .map_or(0, |at| equal - at - 1)
 }
 
-fn range(start: usize, length: usize) -> String {
+fn range((start, length): (usize, usize)) -> String {
     format!("{},{length}", if length == 0 { start } else { start + 1 })
 }
 
-/// Drops the lines that the two share at either end, but for the context. Returns how many came before, too.
+/// Drops the lines that the two share at either end, but for the context. Returns how many came
+/// before, too.
 fn differing<'a>(old: &'a [u8], new: &'a [u8]) -> (usize, &'a [u8], &'a [u8]) {
     let head = shared_head(old, new);
     let lines_before = count_newlines(&old[..head]);
@@ -44,16 +45,15 @@ fn differing<'a>(old: &'a [u8], new: &'a [u8]) -> (usize, &'a [u8], &'a [u8]) {
     let equal_lines = lines_of(old).zip(lines_of(new)).take_while(|(a, b)| a == b);
     let context: usize = equal_lines.map(|(line, _)| line.len()).sum();
     let tail = shared_tail(&old[context..], &new[context..]);
-    (
-        lines_before,
-        &old[..old.len() - tail],
-        &new[..new.len() - tail],
-    )
+    let old = &old[..old.len() - tail];
+    let new = &new[..new.len() - tail];
+    (lines_before, old, new)
 }
 
 /// The whole diff.
 pub fn hunks(old: &[u8], new: &[u8]) -> String {
-    let (old_lf, new_lf) = (with_lf(old), with_lf(new));
+    let old_lf = with_lf(old);
+    let new_lf = with_lf(new);
     // Line ends are shown only when they are the whole change.
     let (offset, old, new) = if old_lf == new_lf {
         differing(old, new)
@@ -62,11 +62,9 @@ pub fn hunks(old: &[u8], new: &[u8]) -> String {
     };
     let mut text = String::new();
     if count_newlines(old) + count_newlines(new) > MAX_COMPARED_LINES {
-        push_header(
-            &mut text,
-            (offset, lines_of(old).count()),
-            (offset, lines_of(new).count()),
-        );
+        let from = (offset, lines_of(old).count());
+        let to = (offset, lines_of(new).count());
+        push_header(&mut text, from, to);
         push_lines(&mut text, '-', lines_of(old));
         push_lines(&mut text, '+', lines_of(new));
         return text;
@@ -74,22 +72,14 @@ pub fn hunks(old: &[u8], new: &[u8]) -> String {
 
     let old: Vec<_> = lines_of(old).collect();
     let new: Vec<_> = lines_of(new).collect();
-    let ops = similar::capture_diff_slices_deadline(
-        Algorithm::Myers,
-        &old,
-        &new,
-        Some(Instant::now() + TIMEOUT),
-    );
+    let deadline = Some(Instant::now() + TIMEOUT);
+    let ops = similar::capture_diff_slices_deadline(Algorithm::Myers, &old, &new, deadline);
     for group in similar::group_diff_ops(ops, CONTEXT) {
         let Some(first) = group.first() else { continue };
-        let from = (
-            offset + first.old_range().start,
-            group.iter().map(|op| op.old_range().len()).sum(),
-        );
-        let to = (
-            offset + first.new_range().start,
-            group.iter().map(|op| op.new_range().len()).sum(),
-        );
+        let old_length = group.iter().map(|op| op.old_range().len()).sum();
+        let new_length = group.iter().map(|op| op.new_range().len()).sum();
+        let from = (offset + first.old_range().start, old_length);
+        let to = (offset + first.new_range().start, new_length);
         push_header(&mut text, from, to);
         for (tag, removed, added) in group.iter().map(similar::DiffOp::as_tag_tuple) {
             if tag == DiffTag::Equal {
@@ -105,12 +95,7 @@ pub fn hunks(old: &[u8], new: &[u8]) -> String {
 
 /// Each side is its first line's index and its number of lines.
 fn push_header(text: &mut String, from: (usize, usize), to: (usize, usize)) {
-    let _ = writeln!(
-        text,
-        "@@ -{} +{} @@",
-        range(from.0, from.1),
-        range(to.0, to.1)
-    );
+    let _ = writeln!(text, "@@ -{} +{} @@", range(from), range(to));
 }
 
 fn push_lines<'a>(text: &mut String, mark: char, lines: impl Iterator<Item = &'a [u8]>) {

@@ -20,15 +20,11 @@ pub fn apply(text: &[u8], edits: &[Edit], max_bytes: usize) -> Result<Vec<u8>, W
         } else {
             String::new()
         };
-        body = apply_one(
-            &body,
-            &plain(&edit.old, bom),
-            &plain(&edit.new, bom),
-            edit.all,
-            max_bytes,
-        )
-        .map_err(|problem| failure(format!("nothing was changed; {which}{problem}")))?
-        .into();
+        let old = plain(&edit.old, bom);
+        let new = plain(&edit.new, bom);
+        let edited = apply_one(&body, &old, &new, edit.all, max_bytes)
+            .map_err(|problem| failure(format!("nothing was changed; {which}{problem}")))?;
+        body = edited.into();
     }
     Ok([bom, &body].concat())
 }
@@ -107,13 +103,16 @@ fn ambiguous(text: &[u8], finder: &Finder) -> String {
         .take(8)
         .map(|at| (count_newlines(&text[..at]) + 1).to_string())
         .collect();
-    let (count, lines) = (finder.find_iter(text).count().max(2), lines.join(", "));
+    let count = finder.find_iter(text).count().max(2);
+    let lines = lines.join(", ");
     format!(
-        "oldText matches {count} times (lines {lines}); add neighbouring lines to make it unique, or set replaceAll"
+        "oldText matches {count} times (lines {lines}); add neighbouring lines to make it unique, \
+         or set replaceAll"
     )
 }
 
-/// Builds the outcome from the file's own bytes, given ranges in its LF-only form, in rising order.
+/// The outcome of an edit, built from the file's own bytes. It is given ranges in the file's
+/// LF-only form, in rising order.
 struct Splicer<'a> {
     raw: &'a [u8],
     /// How far `raw` has been consumed, and the same place in the LF-only form.
@@ -126,14 +125,16 @@ struct Splicer<'a> {
 impl<'a> Splicer<'a> {
     /// Consumes the bytes up to `position` in the LF-only form.
     fn advance(&mut self, position: usize) -> &'a [u8] {
-        let (start, mut end) = (self.copied, self.copied + position - self.position);
+        let start = self.copied;
+        let mut end = self.copied + position - self.position;
         let mut searched = start;
         while let Some(at) = memchr::memchr(b'\r', &self.raw[searched..end]).map(|at| searched + at)
         {
             end += usize::from(self.raw.get(at + 1) == Some(&b'\n'));
             searched = at + 1;
         }
-        (self.copied, self.position) = (end, position);
+        self.copied = end;
+        self.position = position;
         &self.raw[start..end]
     }
 
@@ -149,7 +150,8 @@ impl<'a> Splicer<'a> {
             .filter(|_| meets_line_end && !matched.ends_with(b"\r"))
             .unwrap_or(new);
 
-        // New lines end as the matched ones did, in turn; failing that, as the line that they stand in.
+        // New lines end as the matched ones did, in turn; failing that, as the line that they stand
+        // in.
         let mut matched_ends = memchr::memchr_iter(b'\n', matched).map(|at| start + at);
         let mut model = None;
         for line in super::lines_of(new) {
@@ -174,10 +176,8 @@ impl<'a> Splicer<'a> {
     fn nearest_newline(&self) -> Option<usize> {
         // Bounded, or replacing all over one endless line would take quadratic time.
         const REACH: usize = 16 * 1024;
-        let (from, to) = (
-            self.copied.saturating_sub(REACH),
-            self.raw.len().min(self.copied + REACH),
-        );
+        let from = self.copied.saturating_sub(REACH);
+        let to = self.raw.len().min(self.copied + REACH);
         let after = memchr::memchr(b'\n', &self.raw[self.copied..to]).map(|at| self.copied + at);
         after.or_else(|| memchr::memrchr(b'\n', &self.raw[from..self.copied]).map(|at| from + at))
     }

@@ -6,7 +6,7 @@ use crate::util::escape::Escaped;
 use crate::wire::WorkerError;
 
 /// No encoding takes more bytes for one character.
-pub const LONGEST_CHARACTER: usize = 4;
+pub const MAX_CHARACTER_BYTES: usize = 4;
 
 pub fn by_label(label: &str) -> Result<&'static Encoding, WorkerError> {
     Encoding::for_label_no_replacement(label.as_bytes()).ok_or_else(|| {
@@ -23,8 +23,8 @@ pub fn decode(bytes: &[u8], encoding: &'static Encoding) -> Option<String> {
         .map(String::from)
 }
 
-/// Decodes the longest start of `bytes` that is within `length` and ends on a character boundary, or one
-/// character where `length` holds none. Returns the text and the bytes used.
+/// Decodes the longest start of `bytes` that is within `length` and ends on a character boundary,
+/// or one character where `length` holds none. Returns the text and the bytes used.
 pub fn decode_start(
     bytes: &[u8],
     length: usize,
@@ -34,9 +34,9 @@ pub fn decode_start(
     if bytes.len() <= length || length == 0 {
         return attempt(bytes.len().min(length));
     }
-    let shorter = (length.saturating_sub(LONGEST_CHARACTER - 1).max(1)..=length).rev();
+    let shorter = (length.saturating_sub(MAX_CHARACTER_BYTES - 1).max(1)..=length).rev();
     shorter
-        .chain(length + 1..=LONGEST_CHARACTER)
+        .chain(length + 1..=MAX_CHARACTER_BYTES)
         .find_map(attempt)
 }
 
@@ -54,8 +54,8 @@ pub fn encode(text: String, encoding: &'static Encoding) -> Result<Vec<u8>, Work
 pub fn encode_like_file(text: String, encoding: &'static Encoding) -> Result<Vec<u8>, WorkerError> {
     convert(text, encoding).map_err(|missing| {
         WorkerError::Invalid(format!(
-            "the file is in {}, which has no {missing:?}; leave that character out, or make the file UTF-8 \
-             by writing all of it with write_file",
+            "the file is in {}, which has no {missing:?}; leave that character out, or make the \
+             file UTF-8 by writing all of it with write_file",
             encoding.name()
         ))
     })

@@ -8,7 +8,7 @@ use std::os::fd::BorrowedFd;
 use encoding_rs::{Encoding, UTF_8};
 
 use super::charset::{self, Layout, SNIFF_BYTES};
-use super::encoding::{self, LONGEST_CHARACTER};
+use super::encoding::{self, MAX_CHARACTER_BYTES};
 use crate::policy::limits::REPLY_BYTES;
 use crate::wire::{Cut, Excerpt, Meta, Selection, TextFacts, TextQuery, WorkerError};
 use crate::worker::fs::read_at;
@@ -19,6 +19,7 @@ const BLOCK_BYTES: u64 = 128 * 1024;
 /// Left free in a cut reply, for the note that says so.
 const NOTE_BYTES: usize = 320;
 
+/// An open file that is known to be text.
 pub(in crate::worker) struct TextFile<'a> {
     job: &'a Job,
     file: BorrowedFd<'a>,
@@ -60,7 +61,8 @@ impl<'a> TextFile<'a> {
         }))
     }
 
-    /// `None` if the file is all ASCII. A read that fails here is reported when its bytes are wanted.
+    /// `None` if the file is all ASCII. A read that fails here is reported when its bytes are
+    /// wanted.
     fn encoding(&self) -> Option<&'static Encoding> {
         let is_whole = self.head.len() as u64 == self.size;
         *self.encoding.get_or_init(|| {
@@ -91,16 +93,18 @@ impl<'a> TextFile<'a> {
             .map(move |start| start + newline.len())
     }
 
-    /// Passes up to `most` newlines in `range`. Returns how many, and the offset after the last one.
-    fn pass_lines(&self, range: Range<u64>, most: u64) -> Result<(u64, u64), WorkerError> {
-        let (mut passed, mut after) = (0, range.start);
+    /// Passes up to `max` newlines in `range`. Returns how many, and the offset after the last one.
+    fn pass_lines(&self, range: Range<u64>, max: u64) -> Result<(u64, u64), WorkerError> {
+        let mut passed = 0;
+        let mut after = range.start;
         for start in range.clone().step_by(BLOCK_BYTES as usize) {
-            if passed == most {
+            if passed == max {
                 break;
             }
             let block = self.bytes(start..range.end.min(start + BLOCK_BYTES))?;
-            for end in self.line_ends(&block).take((most - passed) as usize) {
-                (passed, after) = (passed + 1, start + end as u64);
+            for end in self.line_ends(&block).take((max - passed) as usize) {
+                passed += 1;
+                after = start + end as u64;
             }
         }
         Ok((passed, after))
@@ -108,7 +112,8 @@ impl<'a> TextFile<'a> {
 
     /// Where the last `count` lines start.
     fn tail_start(&self, count: u64) -> Result<u64, WorkerError> {
-        let (mut left, mut end) = (count, self.size);
+        let mut left = count;
+        let mut end = self.size;
         while left > 0 && end > 0 {
             let start = end.saturating_sub(BLOCK_BYTES) & !1;
             let block = self.bytes(start..end)?;
@@ -168,7 +173,7 @@ impl<'a> TextFile<'a> {
         let offset = offset
             .saturating_add(offset % self.layout.newline().len() as u64)
             .min(self.size);
-        let next = self.bytes(offset..self.size.min(offset + LONGEST_CHARACTER as u64))?;
+        let next = self.bytes(offset..self.size.min(offset + MAX_CHARACTER_BYTES as u64))?;
         let inside = match self.layout {
             Layout::Utf16(_) => {
                 let high_byte = usize::from(self.layout.newline()[0] == b'\n');
@@ -176,7 +181,8 @@ impl<'a> TextFile<'a> {
                 if is_low_surrogate { 2 } else { 0 }
             }
             Layout::Bytes if next.is_ascii() => 0,
-            // A legacy encoding does not mark where characters start. The offsets in our notes are right.
+            // A legacy encoding does not mark where characters start. The offsets in our notes are
+            // right.
             Layout::Bytes if self.encoding().is_some_and(|encoding| encoding != UTF_8) => 0,
             Layout::Bytes => {
                 rest_of_utf8_character(&self.bytes(offset.saturating_sub(3)..offset)?, &next)
@@ -205,10 +211,8 @@ impl<'a> TextFile<'a> {
             self.boundary(first_start.saturating_add(skip))?
         };
         let (skipped, line_start) = self.pass_lines(first_start..start, u64::MAX)?;
-        let (line, reach) = (
-            first + skipped,
-            self.size.min(start + 2 * max_bytes as u64 + 8),
-        );
+        let line = first + skipped;
+        let reach = self.size.min(start + 2 * max_bytes as u64 + 8);
         let wanted = last.saturating_sub(line - 1);
         let (found, after) = self.pass_lines(start..reach, wanted)?;
         let end = if found == wanted { after } else { reach };
@@ -223,29 +227,29 @@ impl<'a> TextFile<'a> {
         let (text, used) = self.longest_start(&bytes, start, max_bytes.saturating_sub(NOTE_BYTES));
         let shown = self.line_ends(&bytes[..used]).count() as u64;
         let next = start + used as u64;
-        let (line, skip) = (line + shown, if shown > 0 { 0 } else { next - line_start });
-        Ok(Excerpt {
-            text,
-            cut: Some(Cut::After {
-                line,
-                skip,
-                bytes_left: self.size - next,
-            }),
-        })
+        let line = line + shown;
+        let skip = if shown > 0 { 0 } else { next - line_start };
+        let cut = Some(Cut::After {
+            line,
+            skip,
+            bytes_left: self.size - next,
+        });
+        Ok(Excerpt { text, cut })
     }
 
-    /// As many whole lines of `bytes` as fit, or else a part of the first. Returns the bytes used too.
+    /// As many whole lines of `bytes` as fit, or else a part of the first. Returns the bytes used
+    /// too.
     fn longest_start(&self, bytes: &[u8], offset: u64, max_bytes: usize) -> (String, usize) {
         let mut length = bytes.len().min(max_bytes * self.layout.newline().len());
         loop {
             let whole_lines = self.line_ends(&bytes[..length]).next_back();
             let used = whole_lines.unwrap_or_else(|| self.whole_characters(bytes, offset, length));
             let text = self.decode(&bytes[..used], offset);
-            if fits(&text, max_bytes) || length <= LONGEST_CHARACTER {
+            if fits(&text, max_bytes) || length <= MAX_CHARACTER_BYTES {
                 return (text, used);
             }
             length = (length.min(used) * 3 / 4)
-                .max(LONGEST_CHARACTER)
+                .max(MAX_CHARACTER_BYTES)
                 .min(bytes.len());
         }
     }
@@ -264,7 +268,7 @@ impl<'a> TextFile<'a> {
         encoding::decode_start(bytes, length, encoding).map_or(length, |(_, used)| used)
     }
 
-    /// The end matters most, so it is the start of a long tail that is cut.
+    /// The end matters max, so it is the start of a long tail that is cut.
     fn tail(&self, count: u64, max_bytes: usize) -> Result<Excerpt, WorkerError> {
         let wanted = self.tail_start(count)?;
         let mut length = (self.size - wanted).min(2 * max_bytes as u64);
@@ -282,10 +286,8 @@ impl<'a> TextFile<'a> {
                 start: wanted,
                 bytes_left: start - wanted,
             });
-            if fits(
-                &text,
-                max_bytes.saturating_sub(if cut.is_some() { NOTE_BYTES } else { 0 }),
-            ) {
+            let note_bytes = if cut.is_some() { NOTE_BYTES } else { 0 };
+            if fits(&text, max_bytes.saturating_sub(note_bytes)) {
                 return Ok(Excerpt { text, cut });
             }
             length = length * 3 / 4;
@@ -294,14 +296,12 @@ impl<'a> TextFile<'a> {
 
     fn decode(&self, bytes: &[u8], offset: u64) -> String {
         let is_plain = self.layout.is_plain(bytes, || self.head.is_ascii());
-        let text = charset::readable(
-            bytes,
-            if is_plain {
-                Some(UTF_8)
-            } else {
-                self.encoding()
-            },
-        );
+        let encoding = if is_plain {
+            Some(UTF_8)
+        } else {
+            self.encoding()
+        };
+        let text = charset::readable(bytes, encoding);
         match text.strip_prefix('\u{feff}') {
             Some(rest) if offset == 0 && self.layout != Layout::Bytes => rest.to_owned(),
             _ => text.into_owned(),

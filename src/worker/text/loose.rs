@@ -6,6 +6,7 @@ use memchr::memmem::Finder;
 
 use super::{count_newlines, lines_of};
 
+/// Why no lines were matched.
 #[derive(Debug, PartialEq)]
 pub enum NoMatch {
     Absent,
@@ -40,19 +41,19 @@ fn trimmed(text: &[u8]) -> Vec<u8> {
 }
 
 fn shift<'a>((old, found): (&'a [u8], &'a [u8])) -> Option<Shift<'a>> {
-    let (old, found) = (indent(old), indent(found));
-    let added = found
-        .strip_suffix(old)
-        .map(|add| Shift { remove: b"", add });
-    added.or_else(|| {
-        old.strip_suffix(found)
-            .map(|remove| Shift { remove, add: b"" })
-    })
+    let old = indent(old);
+    let found = indent(found);
+    if let Some(add) = found.strip_suffix(old) {
+        return Some(Shift { remove: b"", add });
+    }
+    let remove = old.strip_suffix(found)?;
+    Some(Shift { remove, add: b"" })
 }
 
 /// The range to replace, and `new` indented to fit there. All three texts have LF line ends.
 pub fn find(text: &[u8], old: &[u8], new: &[u8]) -> Result<(Range<usize>, Vec<u8>), NoMatch> {
-    let (haystack, needle) = (trimmed(text), trimmed(old));
+    let haystack = trimmed(text);
+    let needle = trimmed(old);
     let finder = Finder::new(&needle);
     let at = finder
         .find(&haystack)
@@ -77,12 +78,9 @@ pub fn find(text: &[u8], old: &[u8], new: &[u8]) -> Result<(Range<usize>, Vec<u8
     let mut shifts = pairs.filter(|(old, _)| !is_blank(old)).map(shift);
     let first = shifts.next().flatten().ok_or(NoMatch::Indentation)?;
     // Tabs put before spaces, or spaces before tabs, would be a guess at how wide a tab is.
-    let mixes = |line: &[u8]| {
-        first
-            .add
-            .last()
-            .zip(indent(line).first())
-            .is_some_and(|(ours, theirs)| ours != theirs)
+    let mixes = |line: &[u8]| match (first.add.last(), indent(line).first()) {
+        (Some(ours), Some(theirs)) => ours != theirs,
+        _ => false,
     };
     let is_uniform = shifts.all(|other| other == Some(first));
     let starts_mixing =
@@ -95,11 +93,9 @@ pub fn find(text: &[u8], old: &[u8], new: &[u8]) -> Result<(Range<usize>, Vec<u8
         if is_blank(line) {
             indented.extend_from_slice(line);
         } else {
+            let rest = line.strip_prefix(first.remove);
             indented.extend_from_slice(first.add);
-            indented.extend_from_slice(
-                line.strip_prefix(first.remove)
-                    .ok_or(NoMatch::Indentation)?,
-            );
+            indented.extend_from_slice(rest.ok_or(NoMatch::Indentation)?);
         }
     }
     Ok((start..end, indented))

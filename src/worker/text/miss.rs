@@ -49,7 +49,9 @@ fn nearest(text: &[u8], old: &[u8]) -> Option<usize> {
         .collect();
     let span = sought.last()?.0;
     // Each line votes for the starts that would put it beside a like line of `old`.
-    let (mut votes, mut most_votes, mut best) = (BTreeMap::<usize, u32>::new(), 0, None);
+    let mut votes = BTreeMap::<usize, u32>::new();
+    let mut most_votes = 0;
+    let mut best = None;
     for (number, line) in lines_of(text).enumerate() {
         let pairs = Pairs::of(line);
         for (index, wanted) in sought.iter().filter(|(index, _)| *index <= number) {
@@ -58,7 +60,8 @@ fn nearest(text: &[u8], old: &[u8]) -> Option<usize> {
                 let total = votes.entry(number - index).or_default();
                 *total += likeness;
                 if *total > most_votes {
-                    (most_votes, best) = (*total, Some(number - index));
+                    most_votes = *total;
+                    best = Some(number - index);
                 }
             }
         }
@@ -71,7 +74,8 @@ pub fn explain(text: &[u8], old: &[u8], new: &[u8], why: NoMatch) -> String {
     let mut message = String::from(match why {
         NoMatch::Absent => "oldText was not found",
         NoMatch::Several => {
-            "oldText was not found as written, and matches in several places if whitespace is ignored"
+            "oldText was not found as written, and matches in several places if whitespace is \
+             ignored"
         }
         NoMatch::Indentation => {
             "oldText was found only with different indentation (check tabs and spaces)"
@@ -94,17 +98,14 @@ pub fn explain(text: &[u8], old: &[u8], new: &[u8], why: NoMatch) -> String {
         .zip(lines_of(text).skip(start))
         .take_while(|(a, b)| a == b)
         .count();
-    let (skipped, length) = (agreeing.saturating_sub(2), lines_of(old).count());
+    let skipped = agreeing.saturating_sub(2);
+    let length = lines_of(old).count();
     message += ". Copy it exactly from the nearest lines, without the numbers:";
     let shown = (length - skipped).clamp(1, MAX_LINES);
     for (index, line) in lines_of(text).enumerate().skip(start + skipped).take(shown) {
         let line = String::from_utf8_lossy(&line[..line.len().min(2 * LINE_BYTES)]);
-        let _ = write!(
-            message,
-            "\n{}|{}",
-            index + 1,
-            clipped(line.trim_end_matches('\n'), LINE_BYTES)
-        );
+        let line = clipped(line.trim_end_matches('\n'), LINE_BYTES);
+        let _ = write!(message, "\n{}|{line}", index + 1);
     }
     message
 }

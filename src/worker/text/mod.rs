@@ -19,7 +19,8 @@ fn count_newlines(text: &[u8]) -> usize {
 
 /// `text` with each CRLF as LF.
 fn with_lf(text: &[u8]) -> std::borrow::Cow<'_, [u8]> {
-    let (mut plain, mut copied) = (Vec::new(), 0);
+    let mut plain = Vec::new();
+    let mut copied = 0;
     for at in memchr::memchr_iter(b'\r', text).filter(|at| text.get(at + 1) == Some(&b'\n')) {
         plain.extend_from_slice(&text[copied..at]);
         copied = at + 1;

@@ -8,9 +8,10 @@ use crate::wire::{Event, EventKind, FromWorker, WatchKey};
 use crate::worker::Context;
 
 /// Long enough for an editor to move a file aside and write the new one.
-const SETTLE_TIME: Duration = Duration::from_millis(20);
+const DEBOUNCE: Duration = Duration::from_millis(20);
 const MAX_EVENTS: usize = 1024;
 
+/// The events that have not been sent yet.
 pub struct Batch {
     context: &'static Context,
     events: Vec<Event>,
@@ -47,7 +48,7 @@ impl Batch {
         }
         self.latest.insert(key, self.events.len());
         self.events.push(event);
-        self.due.get_or_insert_with(|| Instant::now() + SETTLE_TIME);
+        self.due.get_or_insert_with(|| Instant::now() + DEBOUNCE);
         if self.events.len() >= MAX_EVENTS {
             self.flush();
         }
@@ -56,9 +57,8 @@ impl Batch {
     pub fn flush(&mut self) {
         if self.due.take().is_some() {
             self.latest.clear();
-            self.context
-                .sender
-                .send(&FromWorker::Events(std::mem::take(&mut self.events)));
+            let events = std::mem::take(&mut self.events);
+            self.context.sender.send(&FromWorker::Events(events));
         }
     }
 }

@@ -19,6 +19,7 @@ use tree::Watch;
 /// How often a watch checks that its path still leads to what it watches, or has come back.
 const CHECK_INTERVAL: Duration = Duration::from_millis(200);
 
+/// A worker's watches, and their pending events.
 pub struct Watches {
     context: &'static Context,
     /// Made on first use and dropped with the last watch: a user has only 128 by default.
@@ -70,28 +71,29 @@ impl Watches {
         }
     }
 
-    /// The kernel gives watches on one folder the same descriptor, so it goes only with its last user.
+    /// The kernel gives watches on one folder the same descriptor, so it goes only with its last
+    /// user.
     fn release_unused(&mut self) {
         let dropped: Vec<i32> = self
             .watches
             .values_mut()
             .flat_map(Watch::take_dropped)
             .collect();
-        let unused = dropped
-            .into_iter()
-            .filter(|wd| !self.watches.values().any(|watch| watch.uses(*wd)));
-        for (wd, inotify) in unused.zip(self.inotify.iter().cycle()) {
-            let _ = rustix::fs::inotify::remove_watch(inotify, wd);
+        let Some(inotify) = &self.inotify else {
+            return;
+        };
+        for wd in dropped {
+            if !self.watches.values().any(|watch| watch.uses(wd)) {
+                let _ = rustix::fs::inotify::remove_watch(inotify, wd);
+            }
         }
     }
 
     /// Handles events until a request arrives. Without a watch, the receiver does the waiting.
     pub fn serve_until_readable(&mut self, receiver: &Receiver) {
         while let Some(inotify) = &self.inotify {
-            let deadline = self
-                .batch
-                .due()
-                .map_or(self.next_check, |due| due.min(self.next_check));
+            let due = self.batch.due().unwrap_or(self.next_check);
+            let deadline = due.min(self.next_check);
             let wait = if receiver.has_buffered() {
                 Duration::ZERO
             } else {
@@ -114,7 +116,8 @@ impl Watches {
         let Some(inotify) = &mut self.inotify else {
             return;
         };
-        let (mut buffer, now) = ([0; 32 * 1024], Instant::now());
+        let mut buffer = [0; 32 * 1024];
+        let now = Instant::now();
         let events = if has_events {
             inotify.read_events(&mut buffer).ok()
         } else {
@@ -122,10 +125,11 @@ impl Watches {
         };
         let fd = inotify.as_fd();
         if has_events || now >= self.next_check {
-            // A watch follows its folder even out of the grant, so this comes before any event is believed.
-            self.watches
-                .values_mut()
-                .for_each(|watch| watch.check(fd, &mut self.batch));
+            // A watch follows its folder even out of the grant, so this comes before any event is
+            // believed.
+            for watch in self.watches.values_mut() {
+                watch.check(fd, &mut self.batch);
+            }
             self.next_check = now + CHECK_INTERVAL;
         }
         for event in events.into_iter().flatten() {

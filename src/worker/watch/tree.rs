@@ -25,12 +25,14 @@ const MASK: WatchMask = WatchMask::CREATE
     .union(WatchMask::ATTRIB)
     .union(WatchMask::MOVE_SELF);
 
+/// A watched folder.
 struct Folder {
     path: RelPath,
     /// Hashes of the names in it, which tell a save-by-rename from a new file.
     names: BTreeSet<u64>,
 }
 
+/// One watch, with the inotify descriptors that serve it.
 pub struct Watch {
     context: &'static Context,
     key: WatchKey,
@@ -63,18 +65,16 @@ fn explain(errno: Errno) -> WorkerError {
 
 impl Watch {
     pub fn new(context: &'static Context, key: WatchKey, scope: Scope, recursive: bool) -> Watch {
-        let (entry_filter, path) = (EntryFilter::new(context, &scope), scope.path);
-        let (folders, by_path) = (BTreeMap::new(), BTreeMap::new());
         Watch {
             context,
             key,
-            path,
-            entry_filter,
+            entry_filter: EntryFilter::new(context, &scope),
+            path: scope.path,
             recursive,
             top: None,
             file_wd: None,
-            folders,
-            by_path,
+            folders: BTreeMap::new(),
+            by_path: BTreeMap::new(),
             dropped: Vec::new(),
         }
     }
@@ -113,11 +113,9 @@ impl Watch {
         } else {
             None
         };
-        let wd = fs
-            .pinned
-            .watch(inotify, parent.as_ref().map(AsFd::as_fd), MASK.bits())
-            .map_err(explain)?;
-        self.file_wd = Some(wd);
+        let parent = parent.as_ref().map(AsFd::as_fd);
+        let wd = fs.pinned.watch(inotify, parent, MASK.bits());
+        self.file_wd = Some(wd.map_err(explain)?);
         Ok(())
     }
 
@@ -134,7 +132,8 @@ impl Watch {
         batch.push(self.event(RelPath::default(), true, EventKind::Overflow));
     }
 
-    /// Watches `top` and, if recursive, all beneath it. With a batch, reports what is there as created.
+    /// Watches `top` and, if recursive, all beneath it. With a batch, reports what is there as
+    /// created.
     fn enter(
         &mut self,
         inotify: BorrowedFd,
@@ -145,21 +144,18 @@ impl Watch {
         while let Some(path) = waiting.pop() {
             let listing = match self.add_folder(inotify, &path) {
                 Ok(listing) => listing,
-                Err(fault) if path.is_empty() || matches!(fault, WorkerError::TooLarge(_)) => {
-                    return Err(fault);
+                Err(error) if path.is_empty() || matches!(error, WorkerError::TooLarge(_)) => {
+                    return Err(error);
                 }
                 // It is gone already, or may not be read.
                 Err(_) => continue,
             };
             for (name, kind) in listing.iter() {
+                let is_folder = kind == Kind::Folder;
                 if let Some(batch) = &mut batch {
-                    batch.push(self.event(
-                        path.child(name),
-                        kind == Kind::Folder,
-                        EventKind::Created,
-                    ));
+                    batch.push(self.event(path.child(name), is_folder, EventKind::Created));
                 }
-                if kind == Kind::Folder && self.recursive {
+                if is_folder && self.recursive {
                     waiting.push(path.child(name));
                 }
             }
@@ -169,7 +165,8 @@ impl Watch {
 
     /// The watch comes before the listing, so that no entry falls between them.
     fn add_folder(&mut self, inotify: BorrowedFd, path: &RelPath) -> Result<Listing, WorkerError> {
-        let (fs, deepest) = (&self.context.fs, self.context.policy.limits.walk_depth);
+        let fs = &self.context.fs;
+        let deepest = self.context.policy.limits.walk_depth;
         if path.depth() > deepest {
             return Err(WorkerError::TooLarge(format!(
                 "the tree is over {deepest} folders deep; watch a part of it"
@@ -180,19 +177,14 @@ impl Watch {
             .pinned
             .watch(inotify, Some(folder.as_fd()), MASK.bits())
             .map_err(explain)?;
-        let listing = Listing::read(
-            self.context,
-            folder.as_fd(),
-            self.entry_filter.shows_in(path),
-        )?;
+        let shows = self.entry_filter.shows_in(path);
+        let listing = Listing::read(self.context, folder.as_fd(), shows)?;
         let names = listing.iter().map(|(name, _)| hash(name)).collect();
-        if let Some(old) = self.folders.insert(
-            wd,
-            Folder {
-                path: path.clone(),
-                names,
-            },
-        ) {
+        let watched = Folder {
+            path: path.clone(),
+            names,
+        };
+        if let Some(old) = self.folders.insert(wd, watched) {
             self.by_path.remove(&old.path);
         }
         self.by_path.insert(path.clone(), wd);
@@ -200,21 +192,21 @@ impl Watch {
     }
 
     fn forget(&mut self, top: &RelPath) {
-        let beneath = self
+        let beneath: Vec<_> = self
             .by_path
             .range(top..)
-            .take_while(|(path, _)| top.covers(path));
-        for (path, wd) in beneath
+            .take_while(|(path, _)| top.covers(path))
             .map(|(path, wd)| (path.clone(), *wd))
-            .collect::<Vec<_>>()
-        {
+            .collect();
+        for (path, wd) in beneath {
             self.by_path.remove(&path);
             self.folders.remove(&wd);
             self.dropped.push(wd);
         }
     }
 
-    /// Reports what became of the watched path itself, and follows it when it is replaced or comes back.
+    /// Reports what became of the watched path itself, and follows it when it is replaced or comes
+    /// back.
     pub fn check(&mut self, inotify: BorrowedFd, batch: &mut Batch) {
         let now = self.context.fs.look(&self.path, true).ok().flatten();
         let before = self.top;
@@ -224,11 +216,12 @@ impl Watch {
         let event =
             |meta: Meta, kind| self.event(RelPath::default(), meta.kind == Kind::Folder, kind);
         // The batch makes `modified` of a file that is deleted and created.
-        before
-            .into_iter()
-            .for_each(|meta| batch.push(event(meta, EventKind::Deleted)));
-        now.into_iter()
-            .for_each(|meta| batch.push(event(meta, EventKind::Created)));
+        if let Some(meta) = before {
+            batch.push(event(meta, EventKind::Deleted));
+        }
+        if let Some(meta) = now {
+            batch.push(event(meta, EventKind::Created));
+        }
         // A file's folder stays watched while the file is away, to see it come back at once.
         let parent_wd = self
             .file_wd
@@ -236,10 +229,7 @@ impl Watch {
         self.disarm();
         self.file_wd = parent_wd;
         if now.is_some()
-            && matches!(
-                self.arm_reporting(inotify, Some(batch)),
-                Err(WorkerError::TooLarge(_))
-            )
+            && let Err(WorkerError::TooLarge(_)) = self.arm_reporting(inotify, Some(batch))
         {
             self.overflow(batch);
         }
@@ -273,31 +263,26 @@ impl Watch {
             }
             return;
         };
-        let is_folder = event.mask.contains(EventMask::ISDIR);
-        if !self.entry_filter.shows_in(&folder.path)(
-            name,
-            if is_folder { Kind::Folder } else { Kind::File },
-        ) {
+        let mask = event.mask;
+        let is_folder = mask.contains(EventMask::ISDIR);
+        let entry_kind = if is_folder { Kind::Folder } else { Kind::File };
+        if !self.entry_filter.shows_in(&folder.path)(name, entry_kind) {
             return;
         }
         let path = folder.path.child(name);
-        let kind = if event
-            .mask
-            .intersects(EventMask::DELETE | EventMask::MOVED_FROM)
-        {
+        let kind = if mask.intersects(EventMask::DELETE | EventMask::MOVED_FROM) {
             folder.names.remove(&hash(name));
             EventKind::Deleted
-        } else if event
-            .mask
-            .intersects(EventMask::CREATE | EventMask::MOVED_TO)
-        {
-            match folder.names.insert(hash(name)) {
-                true => EventKind::Created,
+        } else if mask.intersects(EventMask::CREATE | EventMask::MOVED_TO) {
+            if folder.names.insert(hash(name)) {
+                EventKind::Created
+            } else if mask.contains(EventMask::CREATE) {
                 // The listing of a new folder has reported it already.
-                false if event.mask.contains(EventMask::CREATE) => return,
-                false => EventKind::Modified,
+                return;
+            } else {
+                EventKind::Modified
             }
-        } else if event.mask.contains(EventMask::MODIFY) {
+        } else if mask.contains(EventMask::MODIFY) {
             EventKind::Modified
         } else {
             return;
