@@ -7,7 +7,7 @@ use std::rc::Rc;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::jsonrpc::{self, Body, Id, RpcError};
+use super::jsonrpc::{self, Id, RpcError};
 use crate::coordinator::prompts::{Answerer, Dialog, GrantOptions, Question, QuestionInfo};
 use crate::coordinator::{Cause, Error, Session};
 use crate::io::Outbox;
@@ -90,7 +90,7 @@ pub fn question_of(error: &Error) -> Option<Rc<Question>> {
 /// The 2026 era's way to ask: the client shows the dialog, and repeats the call with the answer.
 pub fn input_required(id: &Id, question: &Question) -> Vec<u8> {
     let request = json!({"method": "elicitation/create", "params": elicitation(question)});
-    Body::of(
+    jsonrpc::result(
         id,
         &json!({"resultType": "input_required", "requestState": question.token, "inputRequests": {INPUT_KEY: request}}),
     )

@@ -16,7 +16,7 @@ use crate::coordinator::grants::file_uri;
 use crate::mcp::dialog::{Capabilities, Dialogs};
 use crate::mcp::era;
 use crate::mcp::files::{self, Files};
-use crate::mcp::jsonrpc::{self, Body, Id, Line, Lines, Message, RpcError, member};
+use crate::mcp::jsonrpc::{self, Id, Line, Lines, Message, RpcError, member};
 
 /// From the remote process: the server may be gone, so its locks should not wait for it. A server
 /// that forges this only loses its own locks.
@@ -234,7 +234,7 @@ impl Relay {
             .filter(|entry| self.session.grants.revocation_of(&entry.path).is_none());
         let root =
             |path| json!({"uri": file_uri(path), "name": String::from_utf8_lossy(path.name())});
-        Body::of(
+        jsonrpc::result(
             id,
             &json!({"roots": entries.map(|entry| root(&entry.path)).collect::<Vec<_>>()}),
         )

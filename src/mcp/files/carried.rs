@@ -4,12 +4,15 @@ use serde_json::value::RawValue;
 
 use super::params::Method;
 use super::{Files, methods};
-use crate::coordinator::Error;
 use crate::coordinator::prompts::PromptOptions;
-use crate::mcp::jsonrpc::{Id, RpcError, member};
+use crate::coordinator::{Cause, Error};
+use crate::mcp::jsonrpc::RpcError;
 
+/// The outcome of such a request.
 pub struct Carried {
     pub outcome: Result<Box<RawValue>, RpcError>,
+    lock_id: Option<String>,
+    pending_id: Option<String>,
     withdrawal: Box<dyn Fn() -> Option<Error>>,
 }
 
@@ -17,6 +20,8 @@ impl Carried {
     pub fn failed(failure: RpcError) -> Carried {
         Carried {
             outcome: Err(failure),
+            lock_id: None,
+            pending_id: None,
             withdrawal: Box::new(|| None),
         }
     }
@@ -27,35 +32,20 @@ impl Carried {
     }
 
     pub fn bytes(&self) -> usize {
-        self.outcome
-            .as_ref()
-            .map_or_else(|failure| failure.message.len(), |result| result.get().len())
-    }
-
-    fn text(&self, key: &str) -> Option<String> {
-        serde_json::from_str(member(self.outcome.as_ref().ok()?, &[key])?.get()).ok()
+        match &self.outcome {
+            Ok(result) => result.get().len(),
+            Err(failure) => failure.message.len(),
+        }
     }
 
     pub fn lock_id(&self) -> Option<String> {
-        self.text("lockId")
+        self.lock_id.clone()
     }
 
     /// The question that it waits for.
     pub fn pending_id(&self) -> Option<String> {
-        match &self.outcome {
-            Ok(_) => self.text("pendingId"),
-            Err(failure) => failure.data["pendingId"].as_str().map(String::from),
-        }
+        self.pending_id.clone()
     }
-}
-
-fn result_in(line: &[u8]) -> Result<Box<RawValue>, RpcError> {
-    let result = serde_json::from_slice(line)
-        .ok()
-        .and_then(|message| member(message, &["result"]));
-    result
-        .map(ToOwned::to_owned)
-        .ok_or_else(|| RpcError::new(-32603, "the result could not be read back"))
 }
 
 impl Files {
@@ -77,16 +67,23 @@ impl Files {
             PromptOptions::default()
         };
         let request = self.request(method, asking);
-        let line = methods::answer(&request, &Id::null(), &parsed).await;
-        match line
-            .map_err(RpcError::from)
-            .and_then(|line| result_in(&line))
-        {
-            Ok(result) => Carried {
-                outcome: Ok(result),
+        match methods::answer(&request, &parsed).await {
+            Ok(answer) => Carried {
+                outcome: Ok(answer.result),
+                lock_id: answer.lock_id,
+                pending_id: answer.pending_id,
                 withdrawal: Box::new(request.withdrawal()),
             },
-            Err(failure) => Carried::failed(failure),
+            Err(error) => {
+                let pending_id = match &error.cause {
+                    Cause::Pending(question) => Some(question.id.clone()),
+                    _ => None,
+                };
+                Carried {
+                    pending_id,
+                    ..Carried::failed(error.into())
+                }
+            }
         }
     }
 }

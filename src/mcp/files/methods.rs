@@ -1,67 +1,79 @@
 //! Each method: from its parameters to its operation, and from the outcome to its result.
 
-use base64_simd::URL_SAFE_NO_PAD;
+use base64_simd::{STANDARD, URL_SAFE_NO_PAD};
 use serde::Serialize;
 use serde_bytes::ByteBuf;
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::params::{self, Method, NewKind};
-use crate::coordinator::Cause;
 use crate::coordinator::grants::{AccessRequest, LockOptions};
 use crate::coordinator::ops::{Listing, Readout, WriteOptions};
-use crate::coordinator::{Code, Result};
-use crate::coordinator::{Request, ops};
-use crate::mcp::jsonrpc::{Body, Id};
-use crate::mcp::mime;
+use crate::coordinator::{Cause, Code, Request, Result, ops};
+use crate::mcp::{jsonrpc, mime};
 use crate::policy::path::MAX_PATH;
 use crate::policy::{Ops, RelPath};
 use crate::util::escape::clipped;
 use crate::util::timestamp;
-use crate::wire::Read;
 use crate::wire::{
     Content, Data, Encoding, EventKind, Existing, Filter, Gaps, Kind, ListQuery, PageEntry, Place,
-    Time,
+    Read, Time,
 };
 
 const DEFAULT_LENGTH: u64 = 1 << 20;
 /// Escaping can make a name six times as long, and the reply must stay under 10 MiB.
 const PAGE_NAME_BYTES: usize = 1 << 20;
 
-/// The whole reply line.
-pub async fn answer(request: &Request, id: &Id, parsed: &Result<Method>) -> Result<Vec<u8>> {
-    let line = request
-        .run(async || attempt(request, id, parsed.as_ref().map_err(Clone::clone)?).await)
-        .await;
-    let path = parsed.as_ref().ok().and_then(Method::path);
-    line.map_err(|error| {
-        path.into_iter().fold(error, |error, path| {
-            error.with("path", clipped(path, MAX_PATH))
-        })
-    })
+/// A method's result, with the parts of it that the proxy acts on.
+pub struct Answer {
+    pub result: Box<RawValue>,
+    /// The lock that the peer now holds.
+    pub lock_id: Option<String>,
+    /// The question that the request waits for.
+    pub pending_id: Option<String>,
 }
 
-async fn attempt(request: &Request, id: &Id, parsed: &Method) -> Result<Vec<u8>> {
-    let small = |result: Result<Value>| result.map(|result| Body::of(id, &result));
-    match parsed {
-        Method::Read(params) => read(request, id, params).await,
-        Method::List(params) => list(request, id, params).await,
-        Method::Consent(params) => small(Box::pin(consent(request, params)).await),
-        Method::Write(params) => small(Box::pin(write(request, params)).await),
-        Method::Create(params) => small(Box::pin(create(request, params)).await),
-        Method::Delete(params) => small(Box::pin(delete(request, params)).await),
-        Method::Rename(params) => small(Box::pin(rename(request, params)).await),
-        Method::Watch(params) => small(watch(request, params).await),
-        Method::Unwatch(params) => small(
-            ops::unwatch(request, &params.watch_id)
-                .await
-                .map(|done| json!({"unwatched": done})),
-        ),
-        Method::Unlock(params) => small(
-            ops::unlock(request, &params.lock_id)
-                .await
-                .map(|done| json!({"unlocked": done})),
-        ),
-        Method::Stat(params) => small(stat(request, params).await),
+impl Answer {
+    fn new(result: &impl Serialize) -> Answer {
+        Answer::with_lock(result, None)
+    }
+
+    fn with_lock(result: &impl Serialize, lock_id: Option<String>) -> Answer {
+        Answer {
+            result: jsonrpc::raw(result),
+            lock_id,
+            pending_id: None,
+        }
+    }
+}
+
+pub async fn answer(request: &Request, parsed: &Result<Method>) -> Result<Answer> {
+    let outcome = request.run(async || attempt(request, parsed).await).await;
+    match parsed.as_ref().ok().and_then(Method::path) {
+        Some(path) => outcome.map_err(|error| error.with("path", clipped(path, MAX_PATH))),
+        None => outcome,
+    }
+}
+
+async fn attempt(request: &Request, parsed: &Result<Method>) -> Result<Answer> {
+    match parsed.as_ref().map_err(Clone::clone)? {
+        Method::Read(params) => read(request, params).await,
+        Method::List(params) => list(request, params).await,
+        Method::Consent(params) => Box::pin(consent(request, params)).await,
+        Method::Write(params) => Box::pin(write(request, params)).await,
+        Method::Create(params) => Box::pin(create(request, params)).await,
+        Method::Delete(params) => Box::pin(delete(request, params)).await,
+        Method::Rename(params) => Box::pin(rename(request, params)).await,
+        Method::Watch(params) => watch(request, params).await,
+        Method::Unwatch(params) => {
+            let done = ops::unwatch(request, &params.watch_id).await?;
+            Ok(Answer::new(&json!({"unwatched": done})))
+        }
+        Method::Unlock(params) => {
+            let done = ops::unlock(request, &params.lock_id).await?;
+            Ok(Answer::new(&json!({"unlocked": done})))
+        }
+        Method::Stat(params) => stat(request, params).await,
     }
 }
 
@@ -75,11 +87,8 @@ fn lock_options(keep: Option<bool>, id: &Option<String>) -> LockOptions {
 fn encoding(label: &Option<String>) -> Encoding {
     match label {
         Some(label) if label.eq_ignore_ascii_case("base64") => Encoding::Bytes,
-        label => Encoding::Text(
-            label
-                .as_ref()
-                .map_or("utf-8".into(), |label| clipped(label, 64)),
-        ),
+        Some(label) => Encoding::Text(clipped(label, 64)),
+        None => Encoding::Text("utf-8".into()),
     }
 }
 
@@ -98,39 +107,52 @@ fn time(time: Time) -> Option<String> {
         .map(timestamp)
 }
 
-async fn consent(request: &Request, params: &params::Consent) -> Result<Value> {
+async fn consent(request: &Request, params: &params::Consent) -> Result<Answer> {
     let ops = params
         .operations
         .as_ref()
         .map(Ops::named)
         .transpose()
         .map_err(|cause| Code::InvalidParams.because(cause))?;
-    let consent = ops::consent(
-        request,
-        &AccessRequest {
-            paths: params.requested_paths.clone(),
-            ops,
-            message: params.message.clone().unwrap_or_default(),
-        },
-        true,
-    )
-    .await?;
+    let wanted = AccessRequest {
+        paths: params.requested_paths.clone(),
+        ops,
+        message: params.message.clone().unwrap_or_default(),
+    };
+    let consent = ops::consent(request, &wanted, true).await?;
     let approved: Vec<_> = consent.approved.iter().map(|path| path.text()).collect();
     let grants: Vec<_> = consent.grants.iter().map(|grant| grant.info()).collect();
     let mut result =
         json!({"granted": !approved.is_empty(), "approvedPaths": approved, "grants": grants});
-    if let Some(question) = &consent.pending {
-        result["pendingId"] = question.id.clone().into();
+    let pending_id = consent.pending.map(|question| question.id.clone());
+    if let Some(id) = &pending_id {
+        result["pendingId"] = id.clone().into();
     }
     if !consent.refusals.is_empty() {
         result["refusals"] = consent.refusals.clone().into();
     }
-    Ok(result)
+    Ok(Answer {
+        pending_id,
+        ..Answer::new(&result)
+    })
 }
 
-async fn read(request: &Request, id: &Id, params: &params::Read) -> Result<Vec<u8>> {
-    let most = request.session.policy.limits.chunk_bytes;
-    let length = params.length.unwrap_or(DEFAULT_LENGTH).min(most as u64) as usize;
+/// The result of `files/read`.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct ReadResult<'a> {
+    content: String,
+    bytes_read: usize,
+    eof: bool,
+    lock_id: Option<&'a str>,
+    mime_type: &'a str,
+    size: u64,
+    version: String,
+}
+
+async fn read(request: &Request, params: &params::Read) -> Result<Answer> {
+    let max_bytes = request.session.policy.limits.chunk_bytes as u64;
+    let length = params.length.unwrap_or(DEFAULT_LENGTH).min(max_bytes) as usize;
     let range = Read {
         offset: params.offset.unwrap_or(0),
         length,
@@ -142,23 +164,23 @@ async fn read(request: &Request, id: &Id, params: &params::Read) -> Result<Vec<u
         chunk,
         lock_id,
     } = ops::read(request, &params.path, &range, &lock).await?;
-    let mut body = Body::new(id);
-    match &chunk.data {
-        Data::Text(text) => body.raw("{\"content\":").text(text),
-        Data::Bytes(bytes) => body.raw("{\"content\":").base64(bytes),
+    let content = match chunk.data {
+        Data::Text(text) => text,
+        Data::Bytes(bytes) => STANDARD.encode_to_string(bytes),
     };
-    body.rest(&json!({
-        "size": chunk.meta.size,
-        "mimeType": mime::by_extension(&path),
-        "lockId": lock_id,
-        "bytesRead": chunk.bytes_read,
-        "eof": chunk.eof,
-        "version": chunk.meta.version().to_string(),
-    }));
-    Ok(body.finish())
+    let result = ReadResult {
+        content,
+        bytes_read: chunk.bytes_read,
+        eof: chunk.eof,
+        lock_id: lock_id.as_deref(),
+        mime_type: mime::by_extension(&path),
+        size: chunk.meta.size,
+        version: chunk.meta.version().to_string(),
+    };
+    Ok(Answer::with_lock(&result, lock_id.clone()))
 }
 
-async fn write(request: &Request, params: &params::Write) -> Result<Value> {
+async fn write(request: &Request, params: &params::Write) -> Result<Answer> {
     let place = match (params.offset, params.append.unwrap_or(false)) {
         (Some(_), true) => {
             return Err(Code::InvalidParams.because("give offset or append, not both"));
@@ -199,9 +221,12 @@ async fn write(request: &Request, params: &params::Write) -> Result<Value> {
         outcome => outcome?,
     };
     let version = changed.after.map(|meta| meta.version().to_string());
-    Ok(
-        json!({"bytesWritten": changed.written[0].length, "lockId": changed.lock_id, "version": version}),
-    )
+    let result = json!({
+        "bytesWritten": changed.written[0].length,
+        "lockId": changed.lock_id,
+        "version": version,
+    });
+    Ok(Answer::with_lock(&result, changed.lock_id))
 }
 
 fn decode_base64(text: &str) -> Result<Vec<u8>> {
@@ -211,6 +236,18 @@ fn decode_base64(text: &str) -> Result<Vec<u8>> {
     base64_simd::forgiving_decode_to_vec(text.as_bytes()).map_err(invalid)
 }
 
+/// The result of `files/list`.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct ListResult<'a> {
+    entries: Vec<ListedEntry<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    next_cursor: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    skipped: Option<Value>,
+}
+
+/// One entry of a listing.
 #[derive(Serialize)]
 struct ListedEntry<'a> {
     name: std::borrow::Cow<'a, str>,
@@ -239,17 +276,21 @@ fn listed(entry: &PageEntry) -> ListedEntry<'_> {
     }
 }
 
-async fn list(request: &Request, id: &Id, params: &params::List) -> Result<Vec<u8>> {
-    let position = |cursor: &String| {
-        let bytes = URL_SAFE_NO_PAD
-            .decode_to_vec(cursor.strip_prefix("after.")?)
-            .ok()?;
+fn cursor_after(path: RelPath) -> String {
+    format!("after.{}", URL_SAFE_NO_PAD.encode_to_string(path.bytes()))
+}
+
+fn position(cursor: &str) -> Result<RelPath> {
+    let decode = || {
+        let encoded = cursor.strip_prefix("after.")?;
+        let bytes = URL_SAFE_NO_PAD.decode_to_vec(encoded).ok()?;
         RelPath::try_from(ByteBuf::from(bytes)).ok()
     };
-    let invalid = || {
-        Code::InvalidParams
-            .because("that is not a cursor; pass the last reply's nextCursor as it is")
-    };
+    let invalid = "that is not a cursor; pass the last reply's nextCursor as it is";
+    decode().ok_or_else(|| Code::InvalidParams.because(invalid))
+}
+
+async fn list(request: &Request, params: &params::List) -> Result<Answer> {
     let query = ListQuery {
         max_depth: if params.recursive == Some(true) {
             usize::MAX
@@ -261,62 +302,46 @@ async fn list(request: &Request, id: &Id, params: &params::List) -> Result<Vec<u
             ..Filter::default()
         },
         with_meta: true,
-        after: params
-            .cursor
-            .as_ref()
-            .map(|cursor| position(cursor).ok_or_else(invalid))
-            .transpose()?,
+        after: params.cursor.as_deref().map(position).transpose()?,
         max_entries: request.session.policy.limits.page_entries,
         max_bytes: PAGE_NAME_BYTES,
     };
     let Listing { page, next, .. } = ops::list(request, &params.path, &query).await?;
-    let mut body = Body::new(id);
-    body.raw("{\"entries\":")
-        .value(&page.entries.iter().map(listed).collect::<Vec<_>>());
-    if let Some(next) = next {
-        body.raw(",\"nextCursor\":").text(&format!(
-            "after.{}",
-            URL_SAFE_NO_PAD.encode_to_string(next.bytes())
-        ));
-    }
-    if page.gaps != Gaps::default() {
-        body.raw(",\"skipped\":")
-            .value(&json!({"unreadable": page.gaps.unreadable, "tooDeep": page.gaps.too_deep}));
-    }
-    body.raw("}");
-    Ok(body.finish())
+    let gaps = page.gaps;
+    let skipped = json!({"unreadable": gaps.unreadable, "tooDeep": gaps.too_deep});
+    Ok(Answer::new(&ListResult {
+        entries: page.entries.iter().map(listed).collect(),
+        next_cursor: next.map(cursor_after),
+        skipped: (gaps != Gaps::default()).then_some(skipped),
+    }))
 }
 
-async fn create(request: &Request, params: &params::Create) -> Result<Value> {
+async fn create(request: &Request, params: &params::Create) -> Result<Answer> {
     let lock = lock_options(params.keep_locked, &params.lock_id);
     let changed = match params.r#type {
         NewKind::Directory => ops::make_folder(request, &params.path, false, lock).await?,
         NewKind::File => {
             let options = WriteOptions {
-                lock: lock,
+                lock,
                 ..WriteOptions::new(Existing::Refused)
             };
-            ops::write(
-                request,
-                &params.path,
-                Content::Bytes(ByteBuf::new()),
-                options,
-            )
-            .await?
+            let empty = Content::Bytes(ByteBuf::new());
+            ops::write(request, &params.path, empty, options).await?
         }
     };
-    Ok(json!({"created": changed.written[0].is_new, "lockId": changed.lock_id}))
+    let result = json!({"created": changed.written[0].is_new, "lockId": changed.lock_id});
+    Ok(Answer::with_lock(&result, changed.lock_id))
 }
 
-async fn delete(request: &Request, params: &params::Delete) -> Result<Value> {
+async fn delete(request: &Request, params: &params::Delete) -> Result<Answer> {
     let lock = lock_options(params.keep_locked, &params.lock_id);
-    let lock_id = ops::delete(request, &params.path, params.recursive == Some(true), lock)
-        .await?
-        .lock_id;
-    Ok(json!({"deleted": true, "lockId": lock_id}))
+    let recursive = params.recursive == Some(true);
+    let changed = ops::delete(request, &params.path, recursive, lock).await?;
+    let result = json!({"deleted": true, "lockId": changed.lock_id});
+    Ok(Answer::with_lock(&result, changed.lock_id))
 }
 
-async fn rename(request: &Request, params: &params::Rename) -> Result<Value> {
+async fn rename(request: &Request, params: &params::Rename) -> Result<Answer> {
     let lock = lock_options(params.keep_locked, &params.lock_id);
     let overwrite = params.overwrite == Some(true);
     let lock_id =
@@ -326,31 +351,26 @@ async fn rename(request: &Request, params: &params::Rename) -> Result<Value> {
             }
             outcome => outcome?,
         };
-    Ok(json!({"renamed": true, "lockId": lock_id}))
+    let result = json!({"renamed": true, "lockId": lock_id});
+    Ok(Answer::with_lock(&result, lock_id))
 }
 
-async fn watch(request: &Request, params: &params::Watch) -> Result<Value> {
-    let every = [EventKind::Modified, EventKind::Created, EventKind::Deleted];
-    let wanted = every.into_iter().filter(|kind| {
-        params
-            .events
-            .as_ref()
-            .is_none_or(|named| named.contains(kind))
-    });
-    let id = ops::watch(
-        request,
-        &params.path,
-        params.recursive == Some(true),
-        wanted.collect(),
-    )
-    .await?;
-    Ok(json!({"watching": true, "watchId": id}))
+async fn watch(request: &Request, params: &params::Watch) -> Result<Answer> {
+    let mut events = vec![EventKind::Modified, EventKind::Created, EventKind::Deleted];
+    if let Some(named) = &params.events {
+        events.retain(|kind| named.contains(kind));
+    }
+    let recursive = params.recursive == Some(true);
+    let id = ops::watch(request, &params.path, recursive, events).await?;
+    Ok(Answer::new(&json!({"watching": true, "watchId": id})))
 }
 
-async fn stat(request: &Request, params: &params::Stat) -> Result<Value> {
+async fn stat(request: &Request, params: &params::Stat) -> Result<Answer> {
     let meta = ops::stat(request, &params.path).await?;
-    let version = meta.version().to_string();
-    Ok(
-        json!({"type": type_name(meta.kind), "size": meta.size, "modified": time(meta.modified), "version": version}),
-    )
+    Ok(Answer::new(&json!({
+        "type": type_name(meta.kind),
+        "size": meta.size,
+        "modified": time(meta.modified),
+        "version": meta.version().to_string(),
+    })))
 }

@@ -9,7 +9,7 @@ use std::rc::Rc;
 use serde_json::json;
 use serde_json::value::RawValue;
 
-use super::jsonrpc::{Admission, Id, RpcError, notification};
+use super::jsonrpc::{self, Admission, Id, RpcError, notification};
 use crate::coordinator::Session;
 use crate::coordinator::grants::{Frontend, Notice, RelativePaths};
 use crate::coordinator::prompts::{Dialog, PromptOptions};
@@ -20,6 +20,7 @@ pub use carried::Carried;
 use params::Method;
 pub use params::is_method;
 
+/// A peer's connection, as far as the `files/*` methods go.
 pub struct Files {
     session: &'static Session,
     outbox: Rc<Outbox>,
@@ -72,8 +73,9 @@ impl Files {
         let request = self.request(method, self.asking.clone());
         let outbox = Rc::clone(&self.outbox);
         tokio::task::spawn_local(async move {
-            match methods::answer(&request, &id, &parsed).await {
-                Ok(line) => {
+            match methods::answer(&request, &parsed).await {
+                Ok(answer) => {
+                    let line = jsonrpc::result(&id, &answer.result);
                     let withdrawal = request.withdrawal();
                     let recall: Recall =
                         Box::new(move || withdrawal().map(|error| RpcError::from(error).line(&id)));

@@ -13,37 +13,15 @@ use crate::coordinator::{Request, RequestOptions, Session};
 use crate::io::{Outbox, Recall};
 use crate::mcp::dialog::{self, Capabilities, Dialogs};
 use crate::mcp::era::Era;
-use crate::mcp::jsonrpc::{self, Admission, Body, Id, RpcError};
+use crate::mcp::jsonrpc::{self, Admission, Id, RpcError};
 use crate::mcp::tools::{Output, Tool};
 use crate::util::escape::clipped;
 
 fn result_line(id: &Id, era: Era, max_bytes: usize, outcome: &Result<Output>) -> Vec<u8> {
-    let mut body = Body::new(id);
-    body.raw(if era == Era::Modern {
-        "{\"resultType\":\"complete\",\"content\":["
-    } else {
-        "{\"content\":["
-    });
     match outcome {
-        Ok(Output::Text(text)) => {
-            body.reserve(2 * (text.len() + text.len() / 16) + 512);
-            body.raw("{\"type\":\"text\",\"text\":");
-            body.twice("}],\"structuredContent\":{\"content\":", |body| {
-                _ = body.text(text)
-            })
-            .raw("}}")
-        }
-        Ok(Output::Media(media)) => body
-            .twice("],\"structuredContent\":{\"content\":[", |body| {
-                media.write(body)
-            })
-            .raw("]}}"),
-        Err(error) => body
-            .raw("{\"type\":\"text\",\"text\":")
-            .text(&clipped(&error.to_string(), max_bytes - 4))
-            .raw("}],\"isError\":true}"),
-    };
-    body.finish()
+        Ok(output) => output.line(id, era, false),
+        Err(error) => Output::from(clipped(&error.to_string(), max_bytes - 4)).line(id, era, true),
+    }
 }
 
 /// The tool calls that are running.

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use super::dialog::{Capabilities, Dialogs};
 use super::era::{self, Era};
-use super::jsonrpc::{self, Body, Id, Message, RpcError};
+use super::jsonrpc::{self, Id, Message, RpcError};
 use super::tools::{self, TOOLS};
 use crate::coordinator::Session;
 use crate::coordinator::grants::{Frontend, Notice};
@@ -160,7 +160,7 @@ impl Server {
             ("tools/list", Era::Modern) => cacheable(self.tools()),
             _ => return Err(RpcError::unknown_method(method)),
         };
-        responder.send(id, Body::of(id, &result), None);
+        responder.send(id, jsonrpc::result(id, &result), None);
         Ok(())
     }
 

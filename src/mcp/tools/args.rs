@@ -14,6 +14,7 @@ use crate::util::escape::{Escaped, clipped};
 
 const MAX_ITEMS: usize = 10_000;
 
+/// A type that can describe itself in JSON Schema.
 pub trait Schema {
     const REQUIRED: bool = true;
     fn schema() -> Value;
@@ -45,15 +46,13 @@ pub(super) use arguments;
 pub fn object_schema(fields: Vec<(&str, &str, bool, Value)>) -> Value {
     let (mut properties, mut required) = (Map::new(), Vec::new());
     for (field, description, is_required, mut schema) in fields {
-        let mut words = field.split('_');
-        let first = words.next().unwrap_or_default().to_owned();
-        let name = words.fold(first, |name, word| {
-            name + &word[..1].to_uppercase() + &word[1..]
-        });
+        let name = camel_case(field);
         if !description.is_empty() {
             schema["description"] = description.into();
         }
-        required.extend(is_required.then(|| name.clone()));
+        if is_required {
+            required.push(name.clone());
+        }
         properties.insert(name, schema);
     }
     let mut schema =
@@ -64,30 +63,30 @@ pub fn object_schema(fields: Vec<(&str, &str, bool, Value)>) -> Value {
     schema
 }
 
-pub fn parse<T: DeserializeOwned>(json: &str) -> Result<T> {
-    if let Ok(inner) = serde_json::from_str::<String>(if json.starts_with('"') { json } else { "" })
-    {
-        return parse_object(&inner);
+fn camel_case(field: &str) -> String {
+    let mut words = field.split('_');
+    let mut name = words.next().unwrap_or_default().to_owned();
+    for word in words {
+        name += &word[..1].to_uppercase();
+        name += &word[1..];
     }
-    parse_object(json)
+    name
 }
 
-fn parse_object<T: DeserializeOwned>(json: &str) -> Result<T> {
+/// Reads an object, or a string that holds one.
+pub fn parse<T: DeserializeOwned>(json: &str) -> Result<T> {
+    let inner = serde_json::from_str::<String>(json);
+    let json = inner.as_deref().unwrap_or(json);
     if !json.trim_start().starts_with('{') {
         return Err(Code::InvalidParams.because("the arguments must be an object"));
     }
-    serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(json)).map_err(
-        |error| {
-            let cause = error.to_string();
-            let cause = cause
-                .rsplit_once(" at line ")
-                .map_or(&*cause, |(cause, _)| cause);
-            Code::InvalidParams.because(format!(
-                "nothing was done; fix the arguments: {}",
-                Escaped(clipped(cause, 600))
-            ))
-        },
-    )
+    let mut deserializer = serde_json::Deserializer::from_str(json);
+    serde_path_to_error::deserialize(&mut deserializer).map_err(|error| {
+        let text = error.to_string();
+        let (cause, _) = text.rsplit_once(" at line ").unwrap_or((&text, ""));
+        let cause = Escaped(clipped(cause, 600));
+        Code::InvalidParams.because(format!("nothing was done; fix the arguments: {cause}"))
+    })
 }
 
 impl Schema for String {
@@ -111,7 +110,7 @@ fn scalar<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, 
     Ok(text.filter(|text| !text.is_empty() && text != "null"))
 }
 
-/// False when it is left out.
+/// A boolean, which is false when it is left out.
 #[derive(Clone, Copy)]
 pub struct Flag(pub bool);
 
@@ -178,6 +177,7 @@ impl<'de, T: DeserializeOwned> Deserialize<'de> for List<T> {
     }
 }
 
+/// The reader of a `List`.
 struct ListVisitor<T>(PhantomData<T>);
 
 impl<'de, T: DeserializeOwned> Visitor<'de> for ListVisitor<T> {

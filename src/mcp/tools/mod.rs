@@ -5,6 +5,7 @@ mod browse;
 mod change;
 mod control;
 mod hints;
+mod output;
 mod page;
 mod read;
 mod tree;
@@ -17,18 +18,7 @@ use crate::coordinator::Request;
 use crate::coordinator::{Code, Result};
 use crate::policy::{ChangeKinds, Ops, Policy};
 use args::Schema;
-pub use read::Media;
-
-pub enum Output {
-    Text(String),
-    Media(Media),
-}
-
-impl From<String> for Output {
-    fn from(text: String) -> Output {
-        Output::Text(text)
-    }
-}
+pub use output::Output;
 
 type Running<'a> = Pin<Box<dyn Future<Output = Result<Output>> + 'a>>;
 

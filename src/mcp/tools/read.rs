@@ -13,7 +13,6 @@ use crate::coordinator::grants::file_uri;
 use crate::coordinator::ops::Readout;
 use crate::coordinator::{Code, Result};
 use crate::coordinator::{Request, ops};
-use crate::mcp::jsonrpc::Body;
 use crate::mcp::mime;
 use crate::policy::limits::REPLY_BYTES;
 use crate::util::escape::{Escaped, clipped};
@@ -207,41 +206,7 @@ pub async fn multiple(request: &Request, args: Multiple) -> Result<String> {
     Ok(sections.join("\n---\n"))
 }
 
-pub struct Media {
-    uri: String,
-    mime_type: &'static str,
-    bytes: Vec<u8>,
-}
-
-impl From<Media> for Output {
-    fn from(media: Media) -> Output {
-        Output::Media(media)
-    }
-}
-
-impl Media {
-    /// One content block.
-    pub fn write(&self, body: &mut Body) {
-        let end = match self.mime_type.split_once('/') {
-            Some((kind @ ("image" | "audio"), _)) => {
-                body.raw("{\"type\":").text(kind).raw(",\"data\":");
-                "}"
-            }
-            _ => {
-                body.raw("{\"type\":\"resource\",\"resource\":{\"uri\":")
-                    .text(&self.uri)
-                    .raw(",\"blob\":");
-                "}}"
-            }
-        };
-        body.base64(&self.bytes)
-            .raw(",\"mimeType\":")
-            .text(self.mime_type)
-            .raw(end);
-    }
-}
-
-pub async fn media(request: &Request, args: OnePath) -> Result<Media> {
+pub async fn media(request: &Request, args: OnePath) -> Result<Output> {
     let range = Read {
         offset: 0,
         length: MAX_MEDIA_BYTES,
@@ -250,11 +215,10 @@ pub async fn media(request: &Request, args: OnePath) -> Result<Media> {
     let read = async |path: &str| ops::read(request, path, &range, LockOptions::BRIEF).await;
     let Readout { path, chunk, .. } = with_lookalike(request, &args.path, read).await?;
     match chunk.data {
-        Data::Bytes(bytes) if chunk.eof => Ok(Media {
-            uri: file_uri(&path),
-            mime_type: mime::for_media(&path),
-            bytes: bytes.into_vec(),
-        }),
+        Data::Bytes(bytes) if chunk.eof => {
+            let mime_type = mime::for_media(&path);
+            Ok(Output::binary(file_uri(&path), mime_type, &bytes))
+        }
         _ => Err(Code::Quota.because(format!(
             "{path} has {}, and a reply can carry {}; ask the user for a smaller version",
             size(chunk.meta.size),
