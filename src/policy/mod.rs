@@ -29,11 +29,12 @@ pub use reason::Reason;
 pub use rules::{Rule, Rules};
 pub use settings::{ChangeKinds, Settings};
 
+/// All that a session may do, fixed at its start.
 #[derive(Debug)]
 pub struct Policy {
     pub entries: Vec<Entry>,
-    /// Paths that could not be used at the start, or that lead through a link. They grant nothing, but
-    /// restrict a wider grant.
+    /// Paths that could not be used at the start, or that lead through a link. They grant nothing,
+    /// but restrict a wider grant.
     pub missing: Vec<Entry>,
     pub aliases: Aliases,
     pub rules: Rules,

@@ -20,7 +20,8 @@ pub const MAX_NAME: usize = 255;
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct AbsPath(Vec<u8>);
 
-/// A path beneath some folder, which is the empty path. Decoding refuses anything that could lead elsewhere.
+/// A path beneath some folder, which is the empty path. Decoding refuses anything that could lead
+/// elsewhere.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(try_from = "ByteBuf")]
 pub struct RelPath(#[serde(with = "serde_bytes")] Vec<u8>);
@@ -34,8 +35,8 @@ pub fn components(path: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> {
 fn is_ignorable(c: char) -> bool {
     matches!(u32::from(c),
         0xad | 0x34f | 0x61c | 0x115f..=0x1160 | 0x17b4..=0x17b5 | 0x180b..=0x180f | 0x200b..=0x200f
-        | 0x202a..=0x202e | 0x2060..=0x206f | 0x3164 | 0xfe00..=0xfe0f | 0xfeff | 0xffa0 | 0xfff0..=0xfff8
-        | 0x1bca0..=0x1bca3 | 0x1d173..=0x1d17a | 0xe0000..=0xe0fff)
+        | 0x202a..=0x202e | 0x2060..=0x206f | 0x3164 | 0xfe00..=0xfe0f | 0xfeff | 0xffa0
+        | 0xfff0..=0xfff8 | 0x1bca0..=0x1bca3 | 0x1d173..=0x1d17a | 0xe0000..=0xe0fff)
 }
 
 /// One spelling for all names that a case-insensitive filesystem could treat as the same.
@@ -63,7 +64,8 @@ pub fn fold(bytes: &[u8]) -> Cow<'_, [u8]> {
     Cow::Owned(folded)
 }
 
-/// A name without what vfat and NTFS pass over: dots and spaces at its end, and the name of a stream.
+/// A name without what vfat and NTFS pass over: dots and spaces at its end, and the name of a
+/// stream.
 fn trim_name(name: &[u8]) -> &[u8] {
     // Other names with a colon, such as `12:30.md`, reach no other file's contents.
     let has_stream = name.starts_with(b".") || name.windows(2).any(|pair| pair == b":$");
@@ -242,7 +244,8 @@ impl fmt::Display for AbsPath {
     }
 }
 
-/// Bytes that are usually text. In JSON they are a string if they are UTF-8, and otherwise an array of bytes.
+/// Bytes that are usually text. In JSON they are a string if they are UTF-8, and otherwise an array
+/// of bytes.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RawPath(pub Vec<u8>);
 
@@ -418,7 +421,10 @@ mod tests {
         }
 
         #[test]
-        fn paths_are_ordered_name_by_name(a in "(a{1,9}[/.]){0,3}[ab]", b in "(a{1,9}[/.]){0,3}[ab]") {
+        fn paths_are_ordered_name_by_name(
+            a in "(a{1,9}[/.]){0,3}[ab]",
+            b in "(a{1,9}[/.]){0,3}[ab]",
+        ) {
             assert_eq!(walk_order(a.as_bytes(), b.as_bytes()), a.split('/').cmp(b.split('/')));
         }
     }

@@ -2,6 +2,7 @@
 
 use super::{AbsPath, Restriction, Rule, Source};
 
+/// Why `decide` refused.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Reason {
     /// The grant does not cover the path or lacks the operation, or a restriction takes it away.

@@ -8,6 +8,7 @@ use super::path::{AbsPath, beneath, depth, fold, loose, trimmed};
 use super::patterns::{FileKind, Matched, Patterns};
 use crate::util::escape::Escaped;
 
+/// A rule that keeps a path from being read or changed.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Rule {
     OwnFiles,
@@ -19,6 +20,7 @@ pub enum Rule {
     Linked(AbsPath, Box<Rule>),
 }
 
+/// The rules that hold inside every grant: patterns, own files and extensions.
 #[derive(Debug)]
 pub struct Rules {
     deny: Patterns,
@@ -34,7 +36,8 @@ pub struct Rules {
     links: Vec<Link>,
 }
 
-/// A link that the patterns name. What it leads to is judged under the link's name as well as its own.
+/// A link that the patterns name. What it leads to is judged under the link's name as well as its
+/// own.
 #[derive(Debug)]
 struct Link {
     name: AbsPath,
@@ -52,6 +55,7 @@ struct Name<'a> {
     package: Option<usize>,
 }
 
+/// What `Rules` are made from.
 #[derive(Default)]
 pub struct RuleSources {
     pub deny: Vec<String>,
@@ -72,15 +76,9 @@ impl Name<'_> {
             .skip(1)
             .chain([self.folded.len()]);
         ends.zip(1..).map(move |(end, depth)| {
-            (
-                depth,
-                &self.folded[..end],
-                if end == self.folded.len() {
-                    last
-                } else {
-                    FileKind::Folder
-                },
-            )
+            let is_last = end == self.folded.len();
+            let kind = if is_last { last } else { FileKind::Folder };
+            (depth, &self.folded[..end], kind)
         })
     }
 
@@ -137,7 +135,8 @@ impl Rules {
         Rules::new(RuleSources::default()).expect("only a user's pattern can be wrong")
     }
 
-    /// Looks on disk for the links that patterns name from `tops`, and guards the targets that `matter`.
+    /// Looks on disk for the links that patterns name from `tops`, and guards the targets that
+    /// `matter`.
     pub(super) fn guard_link_targets(
         &mut self,
         tops: &[AbsPath],
@@ -177,7 +176,8 @@ impl Rules {
             .unwrap_or(0)
     }
 
-    /// Asks `judge` about `path` as it is spelled, as vfat or NTFS would read it, and by way of each link.
+    /// Asks `judge` about `path` as it is spelled, as vfat or NTFS would read it, and by way of
+    /// each link.
     fn under_any_name(
         &self,
         path: &[u8],
@@ -299,8 +299,8 @@ impl Rules {
         })
     }
 
-    /// The rule that needs `path` to stay where it is: it lies on the way to grantfs's own files, or to
-    /// what a guarded link leads to.
+    /// The rule that needs `path` to stay where it is: it lies on the way to grantfs's own files,
+    /// or to what a guarded link leads to.
     pub(super) fn pins(&self, path: &AbsPath) -> Option<Rule> {
         let spelling = loose(path.bytes());
         if self.own.iter().any(|own| beneath(&spelling, own).is_some()) {
@@ -348,7 +348,8 @@ impl Rules {
         self.system_deny.iter().any(Patterns::has_users_own)
     }
 
-    /// For `why`: a clause for each built-in pattern that matches on the way to `path` but is lifted.
+    /// For `why`: a clause for each built-in pattern that matches on the way to `path` but is
+    /// lifted.
     pub fn describe_lifts(&self, path: &AbsPath, kind: FileKind, is_change: bool) -> Vec<String> {
         let lists = [("deny", &self.deny), ("protect", &self.protect)];
         let mut clauses = Vec::new();
@@ -420,7 +421,8 @@ impl fmt::Display for Rule {
         };
         match matched {
             Matched::Builtin(text) => {
-                // The user's pattern of several parts holds only at the top, unless it says otherwise.
+                // The user's pattern of several parts holds only at the top, unless it says
+                // otherwise.
                 let anywhere = if text.contains('/') && !text.starts_with('~') {
                     "**/"
                 } else {

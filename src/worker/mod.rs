@@ -1,6 +1,7 @@
 //! A worker does all file work for one grant, inside the sandbox. No tokio, no JSON.
 //!
-//! The main thread answers requests in arrival order. Walks run on the pool, so they hold nothing up.
+//! The main thread answers requests in arrival order. Walks run on the pool, so they hold nothing
+//! up.
 
 mod change;
 mod channel;
@@ -58,6 +59,7 @@ struct Context {
     sender: Sender,
 }
 
+/// The main thread's own state.
 struct Worker {
     context: &'static Context,
     locks: Locks,
@@ -178,12 +180,8 @@ impl Worker {
                 Reply::Chunk(read::chunk(context, &mut self.locks, &target, &range)?)
             }
             Op::TextQuery(query) => {
-                return later(read::text(
-                    self.job(id),
-                    &mut self.locks,
-                    path,
-                    Some(*query),
-                ));
+                let job = self.job(id);
+                return later(read::text(job, &mut self.locks, path, Some(*query)));
             }
             Op::CountLines(_) => {
                 return later(read::text(self.job(id), &mut self.locks, path, None));
@@ -192,31 +190,27 @@ impl Worker {
                 return later(list::start(self.job(id), target.scope, query.into_owned()));
             }
             Op::SearchQuery(query) => {
-                return later(search::start(
-                    self.job(id),
-                    target.scope,
-                    query.into_owned(),
-                ));
+                let query = query.into_owned();
+                return later(search::start(self.job(id), target.scope, query));
             }
             Op::FindSimilar(_) => Reply::Similar(similar::find(context, &target.scope)?),
             Op::TreeScan(scan) => {
-                return later(tree_scan::start(
-                    self.job(id),
-                    target.scope.path,
-                    scan.into_owned(),
-                ));
+                let scan = scan.into_owned();
+                return later(tree_scan::start(self.job(id), target.scope.path, scan));
             }
             Op::Prepare(prepare) => {
-                let prepared =
-                    self.prepared
-                        .add(context, &self.locks, id, target, prepare.into_owned())?;
+                let prepare = prepare.into_owned();
+                let prepared = self
+                    .prepared
+                    .add(context, &self.locks, id, target, prepare)?;
                 Reply::Prepared(Box::new(prepared))
             }
-            Op::ReadBefore(read) => Reply::Bytes(
-                self.prepared
-                    .read_before(read.prepared, read.offset, read.length)?
-                    .into(),
-            ),
+            Op::ReadBefore(read) => {
+                let bytes = self
+                    .prepared
+                    .read_before(read.prepared, read.offset, read.length)?;
+                Reply::Bytes(bytes.into())
+            }
             Op::ReadDiff(read) => {
                 Reply::Bytes(self.prepared.read_diff(read.prepared, read.offset)?.into())
             }
@@ -228,10 +222,9 @@ impl Worker {
                 return Ok(None);
             }
             Op::Upload(upload) => {
-                Reply::Done(
-                    self.prepared
-                        .upload(context, path, upload.offset, &upload.bytes)?,
-                )
+                self.prepared
+                    .upload(context, path, upload.offset, &upload.bytes)?;
+                Reply::Done(())
             }
             Op::Examine(examine) => Reply::Examined(read::examine(&self.job(id), path, examine.0)?),
             Op::Sweep(_) => {

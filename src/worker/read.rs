@@ -25,7 +25,8 @@ use crate::wire::{
 const QUICK_BYTES: u64 = 4 << 20;
 const HASHED_BLOCK: u64 = 256 * 1024;
 
-/// Whether `text` is at most `limit` bytes as a JSON string, in which a control character takes up to six.
+/// Whether `text` is at most `limit` bytes as a JSON string, in which a control character takes up
+/// to six.
 pub fn fits_escaped(text: &str, limit: usize) -> bool {
     let escaped_length = |byte: u8| match byte {
         b'\n' | b'\r' | b'\t' | b'"' | b'\\' => 2,
@@ -71,23 +72,21 @@ pub fn examine(job: &Job, path: &RelPath, detail: Detail) -> Result<Option<Exami
     let Some(mut meta) = fs.look(path, false)? else {
         return Ok(None);
     };
-    let target = (meta.kind == Kind::Link)
-        .then(|| fs.link_target(path))
-        .transpose()?
-        .map(Into::into);
+    let target = match meta.kind {
+        Kind::Link => Some(fs.link_target(path)?.into()),
+        _ => None,
+    };
     let mut digest = None;
     if let (Detail::Hash { offset, length }, Kind::File) = (detail, meta.kind) {
-        let (file, mut hasher) = (fs.open_file(path, How::Read)?, Sha256::new());
+        let file = fs.open_file(path, How::Read)?;
+        let mut hasher = Sha256::new();
         // A file that someone keeps locked would stop the undo, which is better known beforehand.
         try_lock(file.as_fd(), false)?;
         meta = fs.pinned.stat(file.as_fd())?;
         let end = offset.saturating_add(length).min(meta.size);
         for start in (offset..end).step_by(HASHED_BLOCK as usize) {
-            hasher.update(read_at(
-                file.as_fd(),
-                start,
-                (end - start).min(HASHED_BLOCK) as usize,
-            )?);
+            let length = (end - start).min(HASHED_BLOCK) as usize;
+            hasher.update(read_at(file.as_fd(), start, length)?);
             job.advance(0);
         }
         digest = Some(hasher.finalize().into());
@@ -166,10 +165,11 @@ fn decode(
     let mut length = request.length;
     loop {
         let Some((text, used)) = encoding::decode_start(bytes, length, encoding) else {
-            let (name, offset) = (encoding.name(), request.offset);
+            let name = encoding.name();
+            let offset = request.offset;
             return Err(WorkerError::Invalid(format!(
-                "the bytes from offset {offset} are not {name} text; read them with encoding \"base64\", \
-                 or name the file's encoding"
+                "the bytes from offset {offset} are not {name} text; read them with encoding \
+                 \"base64\", or name the file's encoding"
             )));
         };
         if fits_escaped(&text, REPLY_BYTES) {

@@ -101,9 +101,16 @@ impl Frontend for Files {
         match notice {
             Notice::Changed { watch, path, kind } => {
                 let now = timestamp(jiff::Timestamp::now());
-                let params = json!({"path": watch.spell(path), "event": kind, "timestamp": now, "watchId": watch.id});
-                let (grants, at) = (&self.session.grants, watch.at.clone());
-                let (revocations, changed) = (grants.revocations(), at.path().join(path));
+                let params = json!({
+                    "path": watch.spell(path),
+                    "event": kind,
+                    "timestamp": now,
+                    "watchId": watch.id,
+                });
+                let grants = &self.session.grants;
+                let at = watch.at.clone();
+                let revocations = grants.revocations();
+                let changed = at.path().join(path);
                 let withdrawn = move || {
                     at.grant().check_live().is_err()
                         || grants.revocations() != revocations
@@ -124,7 +131,12 @@ impl Frontend for Files {
                 locks,
                 watches,
             } => {
-                let params = json!({"grantId": grant.id, "path": grant.path().text(), "lockIds": locks, "watchIds": watches});
+                let params = json!({
+                    "grantId": grant.id,
+                    "path": grant.path().text(),
+                    "lockIds": locks,
+                    "watchIds": watches,
+                });
                 self.outbox
                     .send(notification("notifications/files/lost", &params));
             }

@@ -1,4 +1,5 @@
-//! The parameters of each method. An unknown one is an error: a misspelt `ifVersion` must not be ignored.
+//! The parameters of each method. An unknown one is an error: a misspelt `ifVersion` must not be
+//! ignored.
 
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
@@ -8,7 +9,8 @@ use crate::coordinator::{Code, Result};
 use crate::mcp::jsonrpc::RpcError;
 use crate::wire::EventKind;
 
-/// Only `files/write` has a reason to be larger, and long lists take far more memory than their text.
+/// Only `files/write` has a reason to be larger, and long lists take far more memory than their
+/// text.
 const MAX_PARAMS_BYTES: usize = 1 << 20;
 
 macro_rules! methods {
@@ -35,7 +37,10 @@ macro_rules! methods {
 
         impl Method {
             /// `None` for a method that is not ours.
-            pub fn parse(method: &str, params: Option<&RawValue>) -> Option<(&'static str, Result<Method>)> {
+            pub fn parse(
+                method: &str,
+                params: Option<&RawValue>,
+            ) -> Option<(&'static str, Result<Method>)> {
                 match method {
                     $($method => Some(($method, parse(method, params).map(Method::$name))),)*
                     _ => None,
@@ -70,9 +75,24 @@ methods! {
         keep_locked: Option<bool>,
         lock_id: Option<String>,
     }
-    "files/list" => List { path: String, recursive: Option<bool>, include_hidden: Option<bool>, cursor: Option<String> }
-    "files/create" => Create { path: String, r#type: NewKind, keep_locked: Option<bool>, lock_id: Option<String> }
-    "files/delete" => Delete { path: String, recursive: Option<bool>, keep_locked: Option<bool>, lock_id: Option<String> }
+    "files/list" => List {
+        path: String,
+        recursive: Option<bool>,
+        include_hidden: Option<bool>,
+        cursor: Option<String>,
+    }
+    "files/create" => Create {
+        path: String,
+        r#type: NewKind,
+        keep_locked: Option<bool>,
+        lock_id: Option<String>,
+    }
+    "files/delete" => Delete {
+        path: String,
+        recursive: Option<bool>,
+        keep_locked: Option<bool>,
+        lock_id: Option<String>,
+    }
     "files/rename" => Rename {
         old_path: String,
         new_path: String,
@@ -86,6 +106,7 @@ methods! {
     "files/stat" => Stat { path: String }
 }
 
+/// What `files/create` makes.
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum NewKind {
@@ -95,13 +116,13 @@ pub enum NewKind {
 
 fn parse<T: DeserializeOwned>(method: &str, params: Option<&RawValue>) -> Result<T> {
     let text = params.map_or("{}", RawValue::get);
-    let parsed = match text.starts_with('{') {
-        false => Err("they must be an object".to_owned()),
-        true if text.len() > MAX_PARAMS_BYTES && method != "files/write" => {
-            Err("they are over 1 MiB".to_owned())
-        }
-        true => serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(text))
-            .map_err(|e| e.to_string()),
+    let parsed = if !text.starts_with('{') {
+        Err("they must be an object".to_owned())
+    } else if text.len() > MAX_PARAMS_BYTES && method != "files/write" {
+        Err("they are over 1 MiB".to_owned())
+    } else {
+        let mut deserializer = serde_json::Deserializer::from_str(text);
+        serde_path_to_error::deserialize(&mut deserializer).map_err(|error| error.to_string())
     };
     let tamed = |cause| RpcError::new(0, format!("invalid params for {method}: {cause}")).message;
     parsed.map_err(|cause| Code::InvalidParams.because(tamed(cause)))

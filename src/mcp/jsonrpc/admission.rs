@@ -6,6 +6,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 const SMALLEST_BYTES: usize = 8 * 1024;
 const TOTAL_BYTES: usize = 8 << 20;
 
+/// A budget of bytes for the requests in flight.
 #[derive(Clone, Copy)]
 pub struct Admission(&'static Semaphore);
 

@@ -26,9 +26,10 @@ impl Id {
         match raw.get().as_bytes() {
             text if text.len() > MAX_ID_BYTES => None,
             [b'-' | b'0'..=b'9', ..] => Some(Id(raw.get().into())),
-            _ => serde_json::from_str::<String>(raw.get())
-                .ok()
-                .map(|text| Id::from_text(&text)),
+            _ => {
+                let text: String = serde_json::from_str(raw.get()).ok()?;
+                Some(Id::from_text(&text))
+            }
         }
     }
 
@@ -38,10 +39,8 @@ impl Id {
 
     /// For a request of our own. It collides with neither side's ids, and cannot be guessed.
     pub fn own() -> Id {
-        Id::from_text(&format!(
-            "{OWN_PREFIX}{}",
-            crate::util::random_uuid().simple()
-        ))
+        let random = crate::util::random_uuid().simple();
+        Id::from_text(&format!("{OWN_PREFIX}{random}"))
     }
 
     pub fn is_own(&self) -> bool {
@@ -55,6 +54,7 @@ impl Id {
     }
 }
 
+/// One valid message.
 #[derive(Debug)]
 pub enum Message<'a> {
     Request {
@@ -72,7 +72,8 @@ pub enum Message<'a> {
     },
 }
 
-/// serde refuses a key that comes twice, which two parsers could read differently.
+/// The members of a message. serde refuses a key that comes twice, which two parsers could read
+/// differently.
 #[derive(Deserialize)]
 struct Envelope<'a> {
     #[serde(borrow)]
@@ -116,26 +117,22 @@ pub fn parse(line: &[u8]) -> Result<Message<'_>, (Id, RpcError)> {
         serde_json::from_str(text).map_err(|error| anonymous(unreadable(&error)))?;
     let id = envelope.id.and_then(Id::from_raw);
     let invalid = |why| {
-        Err((
-            id.clone().unwrap_or_else(Id::null),
-            RpcError::invalid_request(why),
-        ))
+        let id = id.clone().unwrap_or_else(Id::null);
+        Err((id, RpcError::invalid_request(why)))
     };
     if envelope.jsonrpc.map(RawValue::get) != Some("\"2.0\"") {
         return invalid("\"jsonrpc\" must be \"2.0\"");
     }
     let Some(method) = envelope.method else {
-        return match (envelope.result, envelope.error) {
-            (Some(result), None) => Ok(Message::Response {
-                id: id.unwrap_or_else(Id::null),
-                outcome: Ok(result),
-            }),
-            (_, Some(error)) => Ok(Message::Response {
-                id: id.unwrap_or_else(Id::null),
-                outcome: Err(error),
-            }),
-            (None, None) => invalid("a message needs a \"method\", a \"result\" or an \"error\""),
+        let outcome = match (envelope.result, envelope.error) {
+            (Some(result), None) => Ok(result),
+            (_, Some(error)) => Err(error),
+            (None, None) => {
+                return invalid("a message needs a \"method\", a \"result\" or an \"error\"");
+            }
         };
+        let id = id.unwrap_or_else(Id::null);
+        return Ok(Message::Response { id, outcome });
     };
     let plain = serde_json::from_str::<&str>(method.get()).map(Cow::Borrowed);
     let Ok(method) =
@@ -166,12 +163,11 @@ pub fn parse_batch(line: &[u8]) -> Option<Vec<&RawValue>> {
         return None;
     }
     // Counting first takes no memory.
-    let count = serde_json::from_slice::<Vec<serde::de::IgnoredAny>>(line)
-        .ok()?
-        .len();
-    (1..=MAX_BATCH_MESSAGES)
-        .contains(&count)
-        .then(|| serde_json::from_slice(line).ok())?
+    let counted: Vec<serde::de::IgnoredAny> = serde_json::from_slice(line).ok()?;
+    if !(1..=MAX_BATCH_MESSAGES).contains(&counted.len()) {
+        return None;
+    }
+    serde_json::from_slice(line).ok()
 }
 
 /// The request that a `notifications/cancelled` is about.
@@ -181,9 +177,6 @@ pub fn cancelled_id(params: Option<&RawValue>) -> Option<Id> {
         #[serde(borrow, rename = "requestId")]
         request_id: &'a RawValue,
     }
-    Id::from_raw(
-        serde_json::from_str::<Cancelled>(params?.get())
-            .ok()?
-            .request_id,
-    )
+    let cancelled: Cancelled = serde_json::from_str(params?.get()).ok()?;
+    Id::from_raw(cancelled.request_id)
 }

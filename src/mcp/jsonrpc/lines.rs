@@ -6,12 +6,14 @@ use crate::io::Pipe;
 
 const READ_BYTES: usize = 64 * 1024;
 
+/// One line of input.
 pub enum Line<'a> {
     /// Without its `\n`.
     Whole(&'a [u8]),
     TooLong,
 }
 
+/// A reader of lines.
 pub struct Lines {
     pipe: Pipe,
     limit: usize,
@@ -47,11 +49,10 @@ impl Lines {
         if !std::mem::take(&mut self.repeat) {
             self.last = self.find_next().await;
         }
-        Some(
-            self.last
-                .clone()?
-                .map_or(Line::TooLong, |line| Line::Whole(&self.buffer[line])),
-        )
+        match self.last.clone()? {
+            Some(line) => Some(Line::Whole(&self.buffer[line])),
+            None => Some(Line::TooLong),
+        }
     }
 
     /// Makes `next` give again what it has just given.
@@ -80,7 +81,8 @@ impl Lines {
                 return None;
             }
             if self.skipping || self.buffer.len() - self.start > self.limit {
-                (self.start, self.searched) = (self.buffer.len(), self.buffer.len());
+                self.start = self.buffer.len();
+                self.searched = self.buffer.len();
                 if !std::mem::replace(&mut self.skipping, true) {
                     return Some(None);
                 }
@@ -96,10 +98,8 @@ impl Lines {
         }
         self.searched = self.buffer.len();
         if self.buffer.capacity() - self.buffer.len() < READ_BYTES / 2 {
-            let doubled = self
-                .buffer
-                .len()
-                .min(self.limit.saturating_sub(self.buffer.len()));
+            let length = self.buffer.len();
+            let doubled = length.min(self.limit.saturating_sub(length));
             self.buffer.reserve_exact(doubled.max(READ_BYTES));
         }
         self.ended = !matches!(self.pipe.read(&mut self.buffer).await, Ok(1..));

@@ -1,4 +1,5 @@
-//! Looks into and changes JSON objects one level at a time, so that every other value keeps its exact text.
+//! Looks into and changes JSON objects one level at a time, so that every other value keeps its
+//! exact text.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -10,6 +11,7 @@ const MAX_MEMBERS: usize = 4096;
 
 pub type Members<'a> = Vec<(Cow<'a, str>, &'a RawValue)>;
 
+/// A reader of an object's members that keeps their order.
 struct InOrder;
 
 impl<'de> Visitor<'de> for InOrder {
@@ -41,17 +43,13 @@ pub fn members(object: &RawValue) -> Option<Members<'_>> {
 /// The value that `keys` lead to. Of a key that comes twice, the last counts, as in other parsers.
 pub fn member<'a>(object: &'a RawValue, keys: &[&str]) -> Option<&'a RawValue> {
     keys.iter().try_fold(object, |object, key| {
-        Some(
-            members(object)?
-                .into_iter()
-                .rfind(|(name, _)| name == key)?
-                .1,
-        )
+        let mut all = members(object)?.into_iter();
+        all.rfind(|(name, _)| name == key).map(|(_, value)| value)
     })
 }
 
-/// `object` with the JSON text `value` at `keys`; an empty `value` removes the member. Anything on the way that is
-/// not an object becomes one.
+/// `object` with the JSON text `value` at `keys`; an empty `value` removes the member. Anything on
+/// the way that is not an object becomes one.
 pub fn with_member(object: Option<&RawValue>, keys: &[&str], value: &str) -> Option<Box<RawValue>> {
     RawValue::from_string(changed(object, keys, value)?).ok()
 }
@@ -64,25 +62,18 @@ fn changed(object: Option<&RawValue>, keys: &[&str], value: &str) -> Option<Stri
         Some(object) => members(object)?,
         None => Vec::new(),
     };
-    let new = changed(
-        all.iter()
-            .rfind(|(name, _)| name == key)
-            .map(|(_, old)| *old),
-        deeper,
-        value,
-    )?;
+    let old = all.iter().rfind(|(name, _)| name == key);
+    let new = changed(old.map(|(_, old)| *old), deeper, value)?;
     let others = all
         .iter()
         .filter(|(name, _)| name != key)
         .map(|(name, value)| (&**name, value.get()));
     let mut text = String::from("{");
     for (name, value) in others.chain((!new.is_empty()).then_some((*key, &*new))) {
-        text.extend([
-            if text.len() > 1 { "," } else { "" },
-            &serde_json::to_string(name).ok()?,
-            ":",
-            value,
-        ]);
+        if text.len() > 1 {
+            text.push(',');
+        }
+        text.extend([&serde_json::to_string(name).ok()?, ":", value]);
     }
     Some(text + "}")
 }

@@ -44,7 +44,8 @@ macro_rules! arguments {
 pub(super) use arguments;
 
 pub fn object_schema(fields: Vec<(&str, &str, bool, Value)>) -> Value {
-    let (mut properties, mut required) = (Map::new(), Vec::new());
+    let mut properties = Map::new();
+    let mut required = Vec::new();
     for (field, description, is_required, mut schema) in fields {
         let name = camel_case(field);
         if !description.is_empty() {
@@ -103,7 +104,8 @@ impl<T: Schema> Schema for Option<T> {
     }
 }
 
-/// Reads any scalar as text, so that `2`, `2.0` and `"2"` are one case. Nothing, or `"null"`, is `None`.
+/// Reads any scalar as text, so that `2`, `2.0` and `"2"` are one case. Nothing, or `"null"`, is
+/// `None`.
 fn scalar<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
     let raw = Option::<Box<serde_json::value::RawValue>>::deserialize(deserializer)?;
     let text = raw.map(|raw| clipped(raw.get().trim_matches('"').trim(), 40).to_ascii_lowercase());

@@ -7,9 +7,8 @@ use super::args::{Count, Flag, List, Schema, arguments};
 use super::hints::with_lookalike;
 use super::page::{self, Lines, budget};
 use crate::coordinator::ops::Listing;
-use crate::coordinator::{Code, Result};
-use crate::coordinator::{Request, ops};
-use crate::policy::{AbsPath, Ops, RelPath};
+use crate::coordinator::{Code, Request, Result, ops};
+use crate::policy::{Ops, RelPath};
 use crate::util::escape::{Escaped, clipped};
 use crate::wire::{Filter, Gaps, Kind, ListQuery, PageEntry, SearchQuery};
 
@@ -90,19 +89,17 @@ fn fill(listing: &Listing, mut push: impl FnMut(&PageEntry) -> bool) -> Option<S
 arguments!(Listed { path: String = "", cursor: Option<String> = CURSOR });
 
 pub async fn list(request: &Request, args: Listed) -> Result<String> {
-    let query = query(
-        request,
-        Count(Some(1)),
-        Filter::default(),
-        args.cursor.as_deref(),
-    )?;
-    let (listing, mut lines) = (walk(request, &args.path, query).await?, Lines::new(request));
+    let cursor = args.cursor.as_deref();
+    let query = query(request, Count(Some(1)), Filter::default(), cursor)?;
+    let listing = walk(request, &args.path, query).await?;
+    let mut lines = Lines::new(request);
     let cursor = fill(&listing, |entry| {
         lines.push_after(tag(entry.kind), Escaped(&entry.path))
     });
     Ok(lines.finish(cursor, listing.page.gaps))
 }
 
+/// The order of a listing with sizes.
 #[derive(Clone, Copy, Deserialize, PartialEq)]
 #[serde(rename_all = "lowercase")]
 enum SortBy {
@@ -116,13 +113,17 @@ impl Schema for SortBy {
     }
 }
 
-arguments!(Sized { path: String = "", sort_by: Option<SortBy> = "", cursor: Option<String> = CURSOR });
+arguments!(Sized {
+    path: String = "",
+    sort_by: Option<SortBy> = "",
+    cursor: Option<String> = CURSOR,
+});
 
 pub async fn list_with_sizes(request: &Request, args: Sized) -> Result<String> {
-    let cursor = args.cursor.filter(|cursor| !cursor.is_empty());
-    let skip: usize = cursor.map_or(Ok(0), |cursor| {
-        cursor.parse().map_err(|_| page::bad_cursor())
-    })?;
+    let skip: usize = match args.cursor.as_deref() {
+        None | Some("") => 0,
+        Some(cursor) => cursor.parse().map_err(|_| page::bad_cursor())?,
+    };
     let max_entries = request.session.policy.limits.tree_entries.min(100_000);
     let query = ListQuery {
         max_depth: 1,
@@ -132,12 +133,9 @@ pub async fn list_with_sizes(request: &Request, args: Sized) -> Result<String> {
         ..ListQuery::default()
     };
     let Listing { page: found, .. } = walk(request, &args.path, query).await?;
-    let bytes = |entry: &PageEntry| {
-        entry
-            .meta
-            .as_ref()
-            .filter(|_| entry.kind != Kind::Folder)
-            .map_or(0, |meta| meta.size)
+    let bytes = |entry: &PageEntry| match &entry.meta {
+        Some(meta) if entry.kind != Kind::Folder => meta.size,
+        _ => 0,
     };
     let mut entries = found.entries;
     entries.sort_by_cached_key(|entry| String::from_utf8_lossy(entry.path.bytes()).to_lowercase());
@@ -152,10 +150,8 @@ pub async fn list_with_sizes(request: &Request, args: Sized) -> Result<String> {
         } else {
             format!("{:>10}", page::size(bytes(entry)))
         };
-        lines.push_after(
-            tag(entry.kind),
-            format_args!("{:<30} {size}", Escaped(&entry.path).to_string()),
-        )
+        let name = Escaped(&entry.path).to_string();
+        lines.push_after(tag(entry.kind), format_args!("{name:<30} {size}"))
     };
     let next = skip.saturating_add(entries.iter().skip(skip).take_while(&mut push).count());
     let folders = entries
@@ -174,15 +170,14 @@ pub async fn list_with_sizes(request: &Request, args: Sized) -> Result<String> {
             entries.len()
         );
     }
-    Ok(lines.finish(
-        (next < entries.len()).then(|| next.to_string()),
-        Gaps::default(),
-    ))
+    let cursor = (next < entries.len()).then(|| next.to_string());
+    Ok(lines.finish(cursor, Gaps::default()))
 }
 
 arguments!(Find {
     path: String = "",
-    pattern: String = "A glob for the whole name, at any depth: *.rs, *config*. With a / it starts at path: src/**/*.{ts,tsx}",
+    pattern: String = "A glob for the whole name, at any depth: *.rs, *config*. With a / it \
+                       starts at path: src/**/*.{ts,tsx}",
     exclude_patterns: Option<List<String>> = EXCLUDES,
     max_depth: Count = DEPTH,
     include_ignored: Flag = IGNORED,
@@ -202,13 +197,11 @@ fn glob_hint(glob: &str) -> &'static str {
 
 pub async fn find(request: &Request, args: Find) -> Result<String> {
     let hint = glob_hint(&args.pattern);
-    let filter = filter(
-        Some(relative_glob(args.pattern, &args.path)),
-        args.exclude_patterns,
-        args.include_ignored,
-    );
+    let glob = relative_glob(args.pattern, &args.path);
+    let filter = filter(Some(glob), args.exclude_patterns, args.include_ignored);
     let query = query(request, args.max_depth, filter, args.cursor.as_deref())?;
-    let (listing, mut lines) = (walk(request, &args.path, query).await?, Lines::new(request));
+    let listing = walk(request, &args.path, query).await?;
+    let mut lines = Lines::new(request);
     let cursor = fill(&listing, |entry| {
         lines.push(listing.folder.join(&entry.path))
     });
@@ -229,10 +222,8 @@ arguments!(Search {
 
 fn line_position(cursor: &str) -> Result<(RelPath, u64)> {
     let (path, line) = cursor.rsplit_once(':').ok_or_else(page::bad_cursor)?;
-    Ok((
-        page::position(path)?,
-        line.parse().map_err(|_| page::bad_cursor())?,
-    ))
+    let line = line.parse().map_err(|_| page::bad_cursor())?;
+    Ok((page::position(path)?, line))
 }
 
 pub async fn search(request: &Request, args: Search) -> Result<String> {
@@ -242,18 +233,14 @@ pub async fn search(request: &Request, args: Search) -> Result<String> {
         .filter(|glob| !glob.is_empty())
         .map(|glob| relative_glob(glob, &args.path));
     let hint = glob.as_deref().map_or("", glob_hint);
+    let cursor = args.cursor.as_deref().filter(|cursor| !cursor.is_empty());
     let query = SearchQuery {
         pattern: args.pattern,
         literal: args.literal.0,
         ignore_case: args.ignore_case.0,
         context,
         filter: filter(glob, args.exclude_patterns, args.include_ignored),
-        after: args
-            .cursor
-            .as_deref()
-            .filter(|cursor| !cursor.is_empty())
-            .map(line_position)
-            .transpose()?,
+        after: cursor.map(line_position).transpose()?,
         max_bytes: budget(request),
     };
     let (top, matches) = with_lookalike(request, &args.path, async |path| {
@@ -262,23 +249,16 @@ pub async fn search(request: &Request, args: Search) -> Result<String> {
     .await?;
     let mut lines = Lines::new(request);
     let mut last: Option<(&RelPath, u64)> = None;
-    for (file, line) in matches
-        .files
-        .iter()
-        .flat_map(|file| file.lines.iter().map(move |line| (file, line)))
-    {
+    let files = matches.files.iter();
+    for (file, line) in files.flat_map(|file| std::iter::repeat(file).zip(&file.lines)) {
         let is_apart = context > 0
             && last.is_some_and(|last| last != (&file.path, line.number.wrapping_sub(1)));
-        let (gap, mark) = (
-            if is_apart { "--\n" } else { "" },
-            if line.is_match { ':' } else { '-' },
-        );
+        let gap = if is_apart { "--\n" } else { "" };
+        let mark = if line.is_match { ':' } else { '-' };
         let text = clipped(line.text.split('\n').next().unwrap_or_default(), 2000);
-        if !lines.push(format_args!(
-            "{gap}{}{mark}{}{mark}{text}",
-            top.join(&file.path),
-            line.number
-        )) {
+        let path = top.join(&file.path);
+        let number = line.number;
+        if !lines.push(format_args!("{gap}{path}{mark}{number}{mark}{text}")) {
             break;
         }
         last = Some((&file.path, line.number));
@@ -303,20 +283,14 @@ pub fn limits_of(ops: Ops) -> String {
 pub async fn allowed(request: &Request, _: Nothing) -> Result<String> {
     let mut lines = Lines::new(request);
     lines.push("Allowed directories:");
+    let aliases = &request.session.policy.aliases;
     for grant in request.session.grants.all() {
-        let spellings: Vec<&AbsPath> = request
-            .session
-            .policy
-            .aliases
-            .spellings(grant.path())
-            .collect();
-        for path in spellings.into_iter().chain([grant.path()]) {
+        for path in aliases.spellings(grant.path()).chain([grant.path()]) {
             lines.push(format_args!("{path}{}", limits_of(grant.ops())));
         }
     }
-    Ok(if lines.is_full {
-        lines.text + "\n[Cut: there are more]"
-    } else {
-        lines.text
-    })
+    if lines.is_full {
+        lines.text += "\n[Cut: there are more]";
+    }
+    Ok(lines.text)
 }

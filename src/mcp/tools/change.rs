@@ -5,8 +5,7 @@ use super::hints::{advise, refuse_twin_parent, with_lookalike};
 use super::page::budget;
 use crate::coordinator::grants::LockOptions;
 use crate::coordinator::ops::{Applied, Preview, WriteOptions, Written};
-use crate::coordinator::{Code, Result};
-use crate::coordinator::{Request, ops};
+use crate::coordinator::{Code, Request, Result, ops};
 use crate::util::escape::{Escaped, clipped};
 use crate::wire::{Content, Edit, Existing, Place, Version};
 
@@ -22,14 +21,9 @@ fn version(text: Option<String>) -> Option<Version> {
 
 /// Room for the hunks, once each file's header has its share.
 fn diff_bytes(request: &Request, paths: &[&str]) -> usize {
-    let base = request
-        .session
-        .policy
-        .entries
-        .iter()
-        .map(|entry| entry.path.bytes().len())
-        .max()
-        .unwrap_or(0);
+    let entries = request.session.policy.entries.iter();
+    let lengths = entries.map(|entry| entry.path.bytes().len());
+    let base = lengths.max().unwrap_or(0);
     let headers: usize = paths.iter().map(|path| 3 * (path.len() + base) + 140).sum();
     budget(request).saturating_sub(headers).max(256)
 }
@@ -54,25 +48,26 @@ fn with_show_command(applied: Applied) -> Vec<Written> {
 }
 
 /// In the official server's form.
-fn fenced_diff(changed: &Written, max_bytes: usize) -> String {
-    let fenced = fence(changed, max_bytes);
-    if fenced.len() <= max_bytes {
-        return fenced;
+fn markdown_diff(changed: &Written, max_bytes: usize) -> String {
+    let block = code_block(changed, max_bytes);
+    if block.len() <= max_bytes {
+        return block;
     }
     // A very long path, or a very long run of backticks, leaves no room for the usual form.
     let hunks = clipped(&changed.diff, max_bytes - 100);
     format!("{hunks}\n[Cut: the diff's header is left out]")
 }
 
-fn fence(changed: &Written, max_bytes: usize) -> String {
-    let (path, hunks) = (&changed.path, clipped(&changed.diff, max_bytes));
+fn code_block(changed: &Written, max_bytes: usize) -> String {
+    let path = &changed.path;
+    let hunks = clipped(&changed.diff, max_bytes);
     let diff = format!(
         "Index: {path}\n{}\n--- {path}\toriginal\n+++ {path}\tmodified\n{hunks}",
         "=".repeat(67)
     );
     let longest_run = diff.split(|c| c != '`').map(str::len).max().unwrap_or(0);
-    let fence = "`".repeat(longest_run.max(2) + 1);
-    format!("{fence}diff\n{diff}{fence}\n\n")
+    let ticks = "`".repeat(longest_run.max(2) + 1);
+    format!("{ticks}diff\n{diff}{ticks}\n\n")
 }
 
 arguments!(WriteFile {
@@ -84,12 +79,11 @@ arguments!(WriteFile {
 });
 
 pub async fn write(request: &Request, args: WriteFile) -> Result<String> {
-    let (content, place) = match args.append.0 {
-        true => (Content::LikeFile(args.content), Place::End),
-        false => (
-            Content::Bytes(args.content.into_bytes().into()),
-            Place::Whole,
-        ),
+    let (content, place) = if args.append.0 {
+        (Content::LikeFile(args.content), Place::End)
+    } else {
+        let bytes = args.content.into_bytes();
+        (Content::Bytes(bytes.into()), Place::Whole)
     };
     let dry_run = args.dry_run.0;
     let diff_bytes = if dry_run {
@@ -110,7 +104,7 @@ pub async fn write(request: &Request, args: WriteFile) -> Result<String> {
     refuse_twin_parent(request, &args.path).await?;
     let applied = ops::write(request, &args.path, content, options).await?;
     if dry_run {
-        return Ok(fenced_diff(&applied.written[0], budget(request)));
+        return Ok(markdown_diff(&applied.written[0], budget(request)));
     }
     Ok(format!("Successfully wrote to {}", Escaped(args.path)))
 }
@@ -125,15 +119,12 @@ fn edits(list: List<OneEdit>) -> Result<Vec<Edit>> {
     if list.0.is_empty() {
         return Err(Code::InvalidParams.because("edits must list at least one {oldText, newText}"));
     }
-    Ok(list
-        .0
-        .into_iter()
-        .map(|edit| Edit {
-            old: edit.old_text,
-            new: edit.new_text,
-            all: edit.replace_all.0,
-        })
-        .collect())
+    let edit = |edit: OneEdit| Edit {
+        old: edit.old_text,
+        new: edit.new_text,
+        all: edit.replace_all.0,
+    };
+    Ok(list.0.into_iter().map(edit).collect())
 }
 
 arguments!(EditFile {
@@ -153,55 +144,37 @@ pub async fn edit(request: &Request, args: EditFile) -> Result<String> {
         },
         ..WriteOptions::new(Existing::Required)
     };
-    let outcome = ops::write(
-        request,
-        &args.path,
-        Content::Edits(edits(args.edits)?),
-        options,
-    )
-    .await;
+    let content = Content::Edits(edits(args.edits)?);
+    let outcome = ops::write(request, &args.path, content, options).await;
     let applied = advise(request, outcome, Some("To make a new file, use write_file")).await?;
-    Ok(fenced_diff(&with_show_command(applied)[0], budget(request)))
+    Ok(markdown_diff(
+        &with_show_command(applied)[0],
+        budget(request),
+    ))
 }
 
 arguments!(FileEdits { path: String = "", edits: List<OneEdit> = "" });
 arguments!(EditFiles { files: List<FileEdits> = "", dry_run: Flag = DRY_RUN });
 
 pub async fn edit_many(request: &Request, args: EditFiles) -> Result<String> {
-    let diff_bytes = diff_bytes(
-        request,
-        &args
-            .files
-            .0
-            .iter()
-            .map(|file| &*file.path)
-            .collect::<Vec<_>>(),
-    );
-    let files = args
-        .files
-        .0
-        .into_iter()
-        .map(|file| Ok((file.path, edits(file.edits)?)))
-        .collect::<Result<_>>()?;
-    let outcome = ops::edit_files(
-        request,
-        files,
-        Preview {
-            diff_bytes,
-            dry_run: args.dry_run.0,
-        },
-    )
-    .await;
+    let paths: Vec<_> = args.files.0.iter().map(|file| &*file.path).collect();
+    let preview = Preview {
+        diff_bytes: diff_bytes(request, &paths),
+        dry_run: args.dry_run.0,
+    };
+    let mut files = Vec::new();
+    for file in args.files.0 {
+        files.push((file.path, edits(file.edits)?));
+    }
+    let outcome = ops::edit_files(request, files, preview).await;
     let changes = with_show_command(advise(request, outcome, None).await?);
     let mut text = String::new();
     for (index, changed) in changes.iter().enumerate() {
-        let diff = fenced_diff(changed, budget(request) - 100);
+        let diff = markdown_diff(changed, budget(request) - 100);
         if index > 0 && text.len() + diff.len() + 100 > budget(request) {
-            return Ok(text
-                + &format!(
-                    "[Cut: the diffs of {} more files are not shown]",
-                    changes.len() - index
-                ));
+            let left = changes.len() - index;
+            text += &format!("[Cut: the diffs of {left} more files are not shown]");
+            break;
         }
         text += &diff;
     }
@@ -226,14 +199,8 @@ arguments!(Move {
 
 pub async fn rename(request: &Request, args: Move) -> Result<String> {
     let rename = async |source: &str| {
-        ops::rename(
-            request,
-            source,
-            &args.destination,
-            false,
-            LockOptions::default(),
-        )
-        .await
+        let lock = LockOptions::default();
+        ops::rename(request, source, &args.destination, false, lock).await
     };
     with_lookalike(request, &args.source, rename).await?;
     Ok(format!(
@@ -266,13 +233,8 @@ arguments!(Delete {
 });
 
 pub async fn delete(request: &Request, args: Delete) -> Result<String> {
-    let outcome = ops::delete(
-        request,
-        &args.path,
-        args.recursive.0,
-        LockOptions::default(),
-    )
-    .await;
+    let lock = LockOptions::default();
+    let outcome = ops::delete(request, &args.path, args.recursive.0, lock).await;
     advise(request, outcome, None).await?;
     Ok(format!("Successfully deleted {}", Escaped(args.path)))
 }

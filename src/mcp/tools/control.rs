@@ -6,8 +6,7 @@ use super::args::{Count, List, arguments};
 use super::browse::limits_of;
 use super::page::Lines;
 use crate::coordinator::grants::{AccessRequest, Grant};
-use crate::coordinator::{Code, Error, Result};
-use crate::coordinator::{Request, ops};
+use crate::coordinator::{Code, Error, Request, Result, ops};
 use crate::policy::Ops;
 use crate::state::undo::format::parse_change_id;
 use crate::wire::Gaps;
@@ -25,12 +24,15 @@ pub async fn changes(request: &Request, args: Changes) -> Result<String> {
     let mut shown = 0;
     for change in changes.iter().take(MAX_CHANGES) {
         let state = if change.is_undone { " (undone)" } else { "" };
-        shown += usize::from(lines.push(format_args!(
+        let line = format!(
             "{} {} {}{state}",
             change.id,
             change.begin.time,
             change.summary()
-        )));
+        );
+        if lines.push(line) {
+            shown += 1;
+        }
     }
     if changes.is_empty() {
         lines.push("No changes");
@@ -57,16 +59,16 @@ pub async fn undo(request: &Request, args: Undo) -> Result<String> {
     };
     let mut lines = Lines::new(request);
     lines.push(format_args!("Undid {}: {}", change.id, change.summary()));
-    undone
-        .leftovers
-        .iter()
-        .for_each(|note| _ = lines.push(format_args!("[{note}]")));
+    for note in &undone.leftovers {
+        lines.push(format_args!("[{note}]"));
+    }
     Ok(lines.text)
 }
 
 arguments!(Access {
     path: String = "",
-    operations: Option<List<String>> = "Of read, list, create, write, delete, rename. By default read and list",
+    operations: Option<List<String>> = "Of read, list, create, write, delete, rename. By \
+                                        default read and list",
     reason: Option<String> = "Shown to the user",
 });
 
@@ -88,27 +90,16 @@ pub async fn request_access(request: &Request, args: Access) -> Result<String> {
         return Err(Error::pending(question));
     }
     if consent.grants.is_empty() {
-        return Err(Code::Denied.because(
-            consent
-                .refusals
-                .into_iter()
-                .next()
-                .unwrap_or("nothing was granted".into()),
-        ));
+        let refusal = consent.refusals.into_iter().next();
+        return Err(Code::Denied.because(refusal.unwrap_or("nothing was granted".into())));
     }
     let line = |grant: &Rc<Grant>| {
-        let until = grant
-            .info()
-            .expires_at
-            .map(|time| format!(" until {time}"))
-            .unwrap_or_default();
+        let until = match grant.info().expires_at {
+            Some(time) => format!(" until {time}"),
+            None => String::new(),
+        };
         format!("Granted: {}{}{until}", grant.path(), limits_of(grant.ops()))
     };
-    Ok(consent
-        .grants
-        .iter()
-        .take(50)
-        .map(line)
-        .collect::<Vec<_>>()
-        .join("\n"))
+    let lines: Vec<_> = consent.grants.iter().take(50).map(line).collect();
+    Ok(lines.join("\n"))
 }

@@ -41,19 +41,15 @@ pub async fn advise<T>(
     let Some(missing) = error.missing_path() else {
         return Err(error);
     };
-    Err(
-        match (
-            Box::pin(ops::find_lookalike(request, missing)).await,
-            otherwise,
-        ) {
-            (Some(other), _) => error.adding(format!(
-                "{other} exists, {LOOKS_ALIKE}; name it as {}",
-                file_uri(&other)
-            )),
-            (None, Some(advice)) if !has_escape(&error) => error.adding(advice),
-            (None, _) => with_escape_advice(error),
-        },
-    )
+    let lookalike = Box::pin(ops::find_lookalike(request, missing)).await;
+    Err(match (lookalike, otherwise) {
+        (Some(other), _) => {
+            let uri = file_uri(&other);
+            error.adding(format!("{other} exists, {LOOKS_ALIKE}; name it as {uri}"))
+        }
+        (None, Some(advice)) if !has_escape(&error) => error.adding(advice),
+        (None, _) => with_escape_advice(error),
+    })
 }
 
 /// Listings show some bytes of a name as escapes, which a path does not understand.
@@ -68,7 +64,10 @@ fn with_escape_advice(error: Error) -> Error {
     if !has_escape(&error) {
         return error;
     }
-    error.adding(r"For a name listed with escapes, give a percent-encoded file:// URI: %E9 for \xe9, %0A for \n")
+    error.adding(
+        "For a name listed with escapes, give a percent-encoded file:// URI: %E9 for \\xe9, %0A \
+         for \\n",
+    )
 }
 
 /// A parent made beside its look-alike would hide that folder's files from reads by this spelling.

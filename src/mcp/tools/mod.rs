@@ -14,8 +14,7 @@ use std::pin::Pin;
 
 use serde_json::{Value, json};
 
-use crate::coordinator::Request;
-use crate::coordinator::{Code, Result};
+use crate::coordinator::{Code, Request, Result};
 use crate::policy::{ChangeKinds, Ops, Policy};
 use args::Schema;
 pub use output::Output;
@@ -25,6 +24,7 @@ type Running<'a> = Pin<Box<dyn Future<Output = Result<Output>> + 'a>>;
 /// A call whose arguments have been read.
 pub type Prepared = Box<dyn for<'a> FnOnce(&'a Request) -> Running<'a>>;
 
+/// What a tool does to files, for its annotations.
 #[derive(Clone, Copy, PartialEq)]
 enum Effect {
     Reads,
@@ -32,6 +32,7 @@ enum Effect {
     Destroys { idempotent: bool },
 }
 
+/// One row of the table.
 pub struct Tool {
     pub name: &'static str,
     description: &'static str,
@@ -64,7 +65,8 @@ use Effect::{Adds, Destroys, Reads};
 #[rustfmt::skip]
 pub static TOOLS: &[Tool] = &[
     tool!("read_text_file", Ops::READ, Reads, read::text, read::Text,
-        "Read a text file, whole or by lines. A long reply is cut and ends with the arguments that continue it."),
+        "Read a text file, whole or by lines. A long reply is cut and ends with the arguments \
+         that continue it."),
     tool!("read_file", Ops::READ, Reads, read::text, read::Text,
         "Deprecated: use read_text_file."),
     tool!("read_multiple_files", Ops::READ, Reads, read::multiple, read::Multiple,
@@ -72,30 +74,41 @@ pub static TOOLS: &[Tool] = &[
     tool!("read_media_file", Ops::READ, Reads, read::media, read::OnePath,
         "Read an image, a sound or any other binary file of up to 3.7 MB, as base64."),
     tool!("get_file_info", Ops::NONE, Reads, read::info, read::OnePath,
-        "Size, times and permissions; for a file also its line count, encoding, and version for ifVersion."),
+        "Size, times and permissions; for a file also its line count, encoding, and version for \
+         ifVersion."),
     tool!("list_directory", Ops::LIST, Reads, browse::list, browse::Listed,
         "List one folder, as [DIR] and [FILE] lines."),
     tool!("list_directory_with_sizes", Ops::LIST, Reads, browse::list_with_sizes, browse::Sized,
         "List one folder with file sizes and totals."),
     tool!("directory_tree", Ops::LIST, Reads, tree::tree, tree::Tree,
-        "A folder's tree as JSON, without .git and what git ignores. Give maxDepth for an overview of a large one."),
+        "A folder's tree as JSON, without .git and what git ignores. Give maxDepth for an \
+         overview of a large one."),
     tool!("search_files", Ops::LIST, Reads, browse::find, browse::Find,
-        "Find files and folders by name, skipping .git and what git ignores. For what is in files, use search_content."),
+        "Find files and folders by name, skipping .git and what git ignores. For what is in \
+         files, use search_content."),
     tool!("search_content", Ops::READ, Reads, browse::search, browse::Search,
-        "Search the text of a folder's files, or of one file, like ripgrep. Gives path:line:text. Skips binary files, .git and what git ignores."),
+        "Search the text of a folder's files, or of one file, like ripgrep. Gives \
+         path:line:text. Skips binary files, .git and what git ignores."),
     tool!("list_allowed_directories", Ops::NONE, Reads, browse::allowed, browse::Nothing,
         "The paths that you may use now."),
-    tool!("write_file", Ops::CREATE, Destroys { idempotent: false }, change::write, change::WriteFile,
-        "Create a file with its parent folders, replace one whole, or append to it. To change a part, use edit_file."),
+    tool!("write_file", Ops::CREATE, Destroys { idempotent: false },
+        change::write, change::WriteFile,
+        "Create a file with its parent folders, replace one whole, or append to it. To change a \
+         part, use edit_file."),
     tool!("edit_file", Ops::WRITE, Destroys { idempotent: false }, change::edit, change::EditFile,
-        "Replace text in a file and get the diff. Edits apply in order, all or none. Line ends and encoding are kept."),
-    tool!("edit_files", Ops::WRITE, Destroys { idempotent: false }, change::edit_many, change::EditFiles,
-        "Edit up to 100 files as one change, as for a rename across a project: if any edit fails, no file changes."),
-    tool!("create_directory", Ops::CREATE, Adds { idempotent: true }, change::make_folder, change::Folder,
+        "Replace text in a file and get the diff. Edits apply in order, all or none. Line ends \
+         and encoding are kept."),
+    tool!("edit_files", Ops::WRITE, Destroys { idempotent: false },
+        change::edit_many, change::EditFiles,
+        "Edit up to 100 files as one change, as for a rename across a project: if any edit \
+         fails, no file changes."),
+    tool!("create_directory", Ops::CREATE, Adds { idempotent: true },
+        change::make_folder, change::Folder,
         "Create a folder and its parents. It is fine if it exists."),
     tool!("move_file", Ops::RENAME, Destroys { idempotent: false }, change::rename, change::Move,
         "Move or rename a file, folder or link. Never overwrites."),
-    tool!("copy_path", Ops::READ.with(Ops::CREATE), Adds { idempotent: false }, change::copy, change::Copy,
+    tool!("copy_path", Ops::READ.with(Ops::CREATE), Adds { idempotent: false },
+        change::copy, change::Copy,
         "Copy a file or a folder, keeping modes and links. Never overwrites."),
     tool!("delete_path", Ops::DELETE, Destroys { idempotent: true }, change::delete, change::Delete,
         "Delete a file, a link or a folder."),
@@ -103,8 +116,10 @@ pub static TOOLS: &[Tool] = &[
         "The changes that this session has made, latest first."),
     tool!("undo_change", Ops::NONE, Destroys { idempotent: false }, control::undo, control::Undo,
         "Take back one of this session's changes. Refuses if a file has changed since."),
-    tool!("request_access", Ops::NONE, Adds { idempotent: true }, control::request_access, control::Access,
-        "Ask the user for a file or folder that is not granted yet, or for more operations on one."),
+    tool!("request_access", Ops::NONE, Adds { idempotent: true },
+        control::request_access, control::Access,
+        "Ask the user for a file or folder that is not granted yet, or for more operations on \
+         one."),
 ];
 
 impl Tool {
@@ -114,27 +129,22 @@ impl Tool {
 
     /// Whether the policy could ever allow it.
     pub fn is_offered(&self, policy: &Policy) -> bool {
+        if let Some(tools) = &policy.settings.tools
+            && !tools.iter().any(|name| name == self.name)
+        {
+            return false;
+        }
         let folder_only = Ops::LIST.with(Ops::RENAME);
-        let usable = |entry: &crate::policy::Entry| {
-            entry.ceiling().without(if entry.is_folder {
+        let mut possible = Ops::NONE;
+        for entry in &policy.entries {
+            let unusable = if entry.is_folder {
                 Ops::NONE
             } else {
                 folder_only
-            })
-        };
-        let possible = policy
-            .entries
-            .iter()
-            .fold(Ops::NONE, |all, entry| all.with(usable(entry)));
+            };
+            possible = possible.with(entry.ceiling().without(unusable));
+        }
         match self.name {
-            _ if policy
-                .settings
-                .tools
-                .as_ref()
-                .is_some_and(|tools| !tools.iter().any(|name| name == self.name)) =>
-            {
-                false
-            }
             // Undo must read a file to see that it has not changed since.
             "list_changes" | "undo_change" => {
                 possible.has_any(Ops::CHANGE) && possible.has(Ops::READ)
@@ -177,7 +187,11 @@ impl Tool {
             "name": self.name,
             "description": self.description,
             "inputSchema": (self.schema)(),
-            "outputSchema": {"type": "object", "properties": {"content": content}, "required": ["content"]},
+            "outputSchema": {
+                "type": "object",
+                "properties": {"content": content},
+                "required": ["content"],
+            },
             "annotations": annotations,
         })
     }
@@ -186,20 +200,11 @@ impl Tool {
 /// What the model is told at the start.
 pub fn instructions(policy: &Policy) -> String {
     let mut text = String::from("You can use these paths, and the kernel refuses all others:\n");
-    for entry in policy
-        .entries
-        .iter()
-        .take(50)
-        .filter(|entry| !entry.approved.is_empty())
-    {
+    let shown = policy.entries.iter().take(50);
+    for entry in shown.clone().filter(|entry| !entry.approved.is_empty()) {
         text += &format!("- {}{}\n", entry.path, browse::limits_of(entry.approved));
     }
-    for entry in policy
-        .entries
-        .iter()
-        .take(50)
-        .filter(|entry| !entry.askable.is_empty())
-    {
+    for entry in shown.filter(|entry| !entry.askable.is_empty()) {
         text += &format!(
             "- beneath {}, once the user approves your request_access\n",
             entry.path
@@ -208,7 +213,8 @@ pub fn instructions(policy: &Policy) -> String {
     if policy.settings.ask != ChangeKinds::NONE {
         text += "Some changes wait for the user's approval. ";
     }
-    text + "Relative paths start at the first folder. Secrets such as .env and keys are hidden, and .git and \
-            host settings cannot be changed. Do not try to get around a PERMISSION_DENIED: tell the user what it says. \
-            Prefer search_content to reading many files, and edit_file to rewriting one."
+    text + "Relative paths start at the first folder. Secrets such as .env and keys are hidden, \
+            and .git and host settings cannot be changed. Do not try to get around a \
+            PERMISSION_DENIED: tell the user what it says. Prefer search_content to reading many \
+            files, and edit_file to rewriting one."
 }

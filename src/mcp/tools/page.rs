@@ -6,8 +6,7 @@ use percent_encoding::{percent_decode_str, percent_encode_byte};
 use serde_bytes::ByteBuf;
 use serde_json::json;
 
-use crate::coordinator::Request;
-use crate::coordinator::{Code, Result};
+use crate::coordinator::{Code, Request, Result};
 use crate::policy::RelPath;
 use crate::util::escape::is_unsafe;
 use crate::wire::Gaps;
@@ -70,7 +69,8 @@ impl Lines {
         if self.text.is_empty() {
             self.text.extend(["No matches found", hint]);
             if gaps.ignored > 0 {
-                self.text += "\n[Paths that git ignores were skipped; includeIgnored: true searches them too]";
+                self.text += "\n[Paths that git ignores were skipped; includeIgnored: true \
+                              searches them too]";
             }
         }
         self.finish(cursor, gaps)
@@ -82,17 +82,18 @@ pub fn notes(cursor: Option<String>, gaps: Gaps) -> Vec<String> {
         (gaps.unreadable, "could not be read"),
         (gaps.too_deep, "lie too deep; start further down for them"),
     ];
-    let skipped = skipped.into_iter().filter(|(count, _)| *count > 0);
-    let mut notes: Vec<_> = skipped
-        .map(|(count, why)| format!("Skipped {count} that {why}"))
-        .collect();
-    let cut = |cursor| {
-        format!(
-            "Cut: there is more. Narrow the request, or repeat it with {}",
-            json!({"cursor": cursor})
-        )
-    };
-    notes.extend(cursor.map(cut));
+    let mut notes = Vec::new();
+    for (count, why) in skipped {
+        if count > 0 {
+            notes.push(format!("Skipped {count} that {why}"));
+        }
+    }
+    if let Some(cursor) = cursor {
+        let arguments = json!({"cursor": cursor});
+        notes.push(format!(
+            "Cut: there is more. Narrow the request, or repeat it with {arguments}"
+        ));
+    }
     notes
 }
 
@@ -118,23 +119,16 @@ pub fn bad_cursor() -> crate::coordinator::Error {
 }
 
 pub fn position(cursor: &str) -> Result<RelPath> {
-    RelPath::try_from(ByteBuf::from(
-        percent_decode_str(cursor).collect::<Vec<_>>(),
-    ))
-    .map_err(|_| bad_cursor())
+    let bytes: Vec<u8> = percent_decode_str(cursor).collect();
+    RelPath::try_from(ByteBuf::from(bytes)).map_err(|_| bad_cursor())
 }
 
 /// As the official server writes sizes.
 pub fn size(bytes: u64) -> String {
     let unit = (bytes.max(1).ilog(1024) as usize).min(4);
-    match unit {
-        0 => format!("{bytes} B"),
-        _ => {
-            format!(
-                "{:.2} {}",
-                bytes as f64 / 1024f64.powi(unit as i32),
-                ["B", "KB", "MB", "GB", "TB"][unit]
-            )
-        }
+    if unit == 0 {
+        return format!("{bytes} B");
     }
+    let number = bytes as f64 / 1024f64.powi(unit as i32);
+    format!("{number:.2} {}", ["B", "KB", "MB", "GB", "TB"][unit])
 }

@@ -8,16 +8,13 @@ use super::Output;
 use super::args::{Count, List, arguments};
 use super::hints::with_lookalike;
 use super::page::{budget, size};
-use crate::coordinator::grants::LockOptions;
-use crate::coordinator::grants::file_uri;
+use crate::coordinator::grants::{LockOptions, file_uri};
 use crate::coordinator::ops::Readout;
-use crate::coordinator::{Code, Result};
-use crate::coordinator::{Request, ops};
+use crate::coordinator::{Code, Request, Result, ops};
 use crate::mcp::mime;
 use crate::policy::limits::REPLY_BYTES;
 use crate::util::escape::{Escaped, clipped};
-use crate::wire::Read;
-use crate::wire::{Cut, Data, Encoding, Excerpt, Kind, Selection, TextQuery, Time};
+use crate::wire::{Cut, Data, Encoding, Excerpt, Kind, Read, Selection, TextQuery, Time};
 
 /// Base64 adds a third, and the result is sent twice.
 const MAX_MEDIA_BYTES: usize = (REPLY_BYTES - 32 * 1024) / 2 / 4 * 3;
@@ -36,7 +33,8 @@ arguments!(Text {
 });
 
 impl Text {
-    /// The arguments of a note may be added to the call that was cut, and then replace its `head` or `tail`.
+    /// The arguments of a note may be added to the call that was cut, and then replace its `head`
+    /// or `tail`.
     fn continued(mut self) -> Text {
         if self.start_line.0.is_some() && self.end_line.0 == self.head.0 {
             self.head.0 = None;
@@ -51,10 +49,8 @@ impl Text {
         let has_range = [self.start_line, self.end_line, self.start_byte]
             .iter()
             .any(|count| count.0.is_some());
-        let (first, last) = (
-            self.start_line.0.unwrap_or(1),
-            self.end_line.0.unwrap_or(u64::MAX),
-        );
+        let first = self.start_line.0.unwrap_or(1);
+        let last = self.end_line.0.unwrap_or(u64::MAX);
         match (self.head.0, self.tail.0, has_range) {
             (Some(last), None, false) => Ok(Selection::Lines {
                 first: 1,
@@ -135,18 +131,15 @@ pub async fn text(request: &Request, args: Text) -> Result<String> {
     {
         excerpt.text.pop();
     }
-    Ok(with_note(
-        excerpt,
-        query.selection,
-        args.start_byte.0.is_some(),
-        "",
-    ))
+    let had_start_byte = args.start_byte.0.is_some();
+    Ok(with_note(excerpt, query.selection, had_start_byte, ""))
 }
 
 arguments!(Multiple { paths: List<String> = "" });
 
 pub async fn multiple(request: &Request, args: Multiple) -> Result<String> {
-    let (all, mut room) = (args.paths.0, budget(request) - 200);
+    let all = args.paths.0;
+    let mut room = budget(request) - 200;
     if all.is_empty() {
         return Err(Code::InvalidParams.because("paths must list at least one file"));
     }
@@ -160,49 +153,41 @@ pub async fn multiple(request: &Request, args: Multiple) -> Result<String> {
                 .max(SMALLEST_SHARE / 2),
         };
         match request.part(excerpt(request, path, query)).await {
-            Ok(excerpt) => (
-                excerpt.cut.is_some(),
-                format!(
-                    "{label}:\n{}\n",
-                    with_note(excerpt, Selection::ALL, false, " in read_text_file")
-                ),
-            ),
-            Err(error) => (
-                false,
-                format!(
-                    "{label}: Error - {}",
-                    clipped(&error.to_string(), query.max_bytes)
-                ),
-            ),
+            Ok(excerpt) => {
+                let is_cut = excerpt.cut.is_some();
+                let text = with_note(excerpt, Selection::ALL, false, " in read_text_file");
+                (is_cut, format!("{label}:\n{text}\n"))
+            }
+            Err(error) => {
+                let error = clipped(&error.to_string(), query.max_bytes);
+                (false, format!("{label}: Error - {error}"))
+            }
         }
     };
     let mut sections = Vec::new();
     while sections.len() < all.len() && (room >= SMALLEST_SHARE || sections.is_empty()) {
-        let section = read(
-            &all[sections.len()],
-            (room / (all.len() - sections.len())).max(SMALLEST_SHARE),
-        )
-        .await;
+        let share = room / (all.len() - sections.len());
+        let section = read(&all[sections.len()], share.max(SMALLEST_SHARE)).await;
         room = room.saturating_sub(section.1.len() + 5);
         sections.push(section);
     }
     // What the small files did not use goes to the ones that were cut.
-    for (section, path) in sections
-        .iter_mut()
-        .zip(&all)
-        .filter(|((is_cut, _), _)| *is_cut)
-    {
-        if room >= SMALLEST_SHARE {
+    for (section, path) in sections.iter_mut().zip(&all) {
+        let (is_cut, _) = section;
+        if *is_cut && room >= SMALLEST_SHARE {
             room += section.1.len();
             *section = read(path, room).await;
             room = room.saturating_sub(section.1.len());
         }
     }
-    let (read, left) = (sections.len(), all.len() - sections.len());
+    let read = sections.len();
+    let left = all.len() - sections.len();
     let mut sections: Vec<_> = sections.into_iter().map(|(_, section)| section).collect();
-    sections.extend((left > 0).then(|| {
-        format!("[Cut: only the first {read} paths were read. Ask again for the other {left}]")
-    }));
+    if left > 0 {
+        sections.push(format!(
+            "[Cut: only the first {read} paths were read. Ask again for the other {left}]"
+        ));
+    }
     Ok(sections.join("\n---\n"))
 }
 

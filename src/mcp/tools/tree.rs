@@ -5,8 +5,7 @@ use serde::Serialize;
 use super::args::{Count, Flag, List, arguments};
 use super::browse::{self, CURSOR, DEPTH, EXCLUDES, IGNORED};
 use super::page::{self, budget};
-use crate::coordinator::Request;
-use crate::coordinator::Result;
+use crate::coordinator::{Request, Result};
 use crate::policy::path::components;
 use crate::wire::{Kind, PageEntry};
 
@@ -18,6 +17,7 @@ arguments!(Tree {
     cursor: Option<String> = CURSOR,
 });
 
+/// One entry of the tree, or a note.
 #[derive(Serialize)]
 struct Node {
     name: String,
@@ -27,11 +27,14 @@ struct Node {
     children: Option<Vec<Node>>,
 }
 
-/// Adds `entry`, and any folder above it that an earlier page showed. Returns about how many bytes that takes.
+/// Adds `entry`, and any folder above it that an earlier page showed. Returns about how many bytes
+/// that takes.
 fn insert(mut level: &mut Vec<Node>, entry: &PageEntry, max_depth: usize) -> usize {
-    let (deepest, mut bytes) = (entry.path.depth(), 0);
+    let deepest = entry.path.depth();
+    let mut bytes = 0;
     for (index, name) in components(entry.path.bytes()).enumerate() {
-        let (name, depth) = (String::from_utf8_lossy(name), index + 1);
+        let name = String::from_utf8_lossy(name);
+        let depth = index + 1;
         if depth == deepest || level.last().is_none_or(|last| last.name != name) {
             let is_folder = depth < deepest || entry.kind == Kind::Folder;
             bytes += cost(&name, depth, is_folder);
@@ -62,7 +65,9 @@ pub async fn tree(request: &Request, args: Tree) -> Result<String> {
     let max_depth = query.max_depth;
     let found = browse::walk(request, &args.path, query).await?.page;
 
-    let (mut top, mut bytes, mut shown) = (Vec::new(), 400, 0);
+    let mut top = Vec::new();
+    let mut bytes = 400;
+    let mut shown = 0;
     for entry in &found.entries {
         let name = String::from_utf8_lossy(entry.path.name());
         let needed = cost(&name, entry.path.depth(), true) + entry.path.bytes().len();
@@ -76,10 +81,8 @@ pub async fn tree(request: &Request, args: Tree) -> Result<String> {
     let last = found.entries[..shown]
         .last()
         .filter(|_| found.more || shown < found.entries.len());
-    let notes = page::notes(
-        last.map(|entry| page::cursor_after(&entry.path)),
-        found.gaps,
-    );
+    let cursor = last.map(|entry| page::cursor_after(&entry.path));
+    let notes = page::notes(cursor, found.gaps);
     top.extend(notes.into_iter().map(|name| Node {
         name,
         r#type: "note",

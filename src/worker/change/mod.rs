@@ -1,4 +1,4 @@
-//! Changing files, in two halves: `stage`, then `commit`.
+//! Changing files, in two halves: `prepare`, then `commit`.
 
 pub mod commit;
 mod content;

@@ -1,5 +1,5 @@
-//! The first half of a change: lock the path, look at it, and work out the new bytes. Nothing is touched,
-//! so the coordinator can judge and record the change before `commit` makes it.
+//! The first half of a change: lock the path, look at it, and work out the new bytes. Nothing is
+//! touched, so the coordinator can judge and record the change before `commit` makes it.
 
 use std::collections::BTreeMap;
 use std::os::fd::AsFd;
@@ -23,6 +23,7 @@ use crate::worker::locks::{Handle, Locks, lock_named};
 const INLINE_BYTES: u64 = 64 * 1024;
 const DIFF_BLOCK_BYTES: usize = 1 << 20;
 
+/// What `commit` will do.
 pub enum Action {
     Write { bytes: Vec<u8>, place: Place },
     MakeFolder,
@@ -42,6 +43,7 @@ pub struct Target {
     pub lock: Option<Handle>,
 }
 
+/// A prepared change, with the locks that it holds.
 pub struct Pending {
     pub path: RelPath,
     pub action: Action,
@@ -53,6 +55,7 @@ pub struct Pending {
     rest_of_diff: String,
 }
 
+/// The changes that wait for their commit, and the file that is being uploaded.
 #[derive(Default)]
 pub struct PreparedChanges {
     pending: BTreeMap<RequestId, Pending>,
@@ -110,9 +113,11 @@ fn expectation(change: &Change) -> Expectation {
 }
 
 fn missing_parents(fs: &Fs, path: &RelPath) -> Result<usize, WorkerError> {
-    let (mut above, mut missing) = (path.parent(), 0);
+    let mut above = path.parent();
+    let mut missing = 0;
     while !above.is_empty() && fs.look(&above, true)?.is_none() {
-        (above, missing) = (above.parent(), missing + 1);
+        above = above.parent();
+        missing += 1;
     }
     Ok(missing)
 }
@@ -126,23 +131,20 @@ fn open_target(
     let opened = match (kind, writing) {
         (Kind::File, Some(how)) => match fs.open(path, how) {
             // A running program cannot be opened for writing, but it can be replaced.
-            Err(fault) if fault.is(Errno::TXTBSY) => fs.open(path, How::Read)?,
+            Err(error) if error.is(Errno::TXTBSY) => fs.open(path, How::Read)?,
             other => other?,
         },
         (_, Some(_)) => return Err(WorkerError::WrongKind(kind)),
         (Kind::File | Kind::Folder, None)
             if fs.ops.has(Ops::STAT) && (kind == Kind::File || fs.is_folder()) =>
         {
-            match fs.open(
-                path,
-                if kind == Kind::File {
-                    How::Read
-                } else {
-                    How::Folder
-                },
-            ) {
+            let how = match kind {
+                Kind::File => How::Read,
+                _ => How::Folder,
+            };
+            match fs.open(path, how) {
                 // Renaming and deleting do not need a file's own permissions.
-                Err(fault) if fault.is(Errno::ACCESS) => return Ok(None),
+                Err(error) if error.is(Errno::ACCESS) => return Ok(None),
                 other => other?,
             }
         }
@@ -198,11 +200,10 @@ impl PreparedChanges {
         {
             *existing = Existing::Refused;
         }
-        let (fs, expected) = (&context.fs, expectation(&request.change));
-        let target = match (
-            fs.look(&place.scope.path, expected.follow)?,
-            expected.existing,
-        ) {
+        let fs = &context.fs;
+        let expected = expectation(&request.change);
+        let seen = fs.look(&place.scope.path, expected.follow)?;
+        let target = match (seen, expected.existing) {
             (None, Existing::Required) => return Err(Errno::NOENT.into()),
             (None, _) => None,
             (Some(_), Existing::Refused) => return Err(Errno::EXIST.into()),
@@ -214,10 +215,8 @@ impl PreparedChanges {
         let version = before.as_ref().map(Meta::version);
         // An editor takes no lock, so even a locked file may have changed since its holder read it.
         let last_seen = locks.held(place.locking).map(|(_, meta)| meta.version());
-        if [request.if_version, last_seen]
-            .iter()
-            .any(|expected| expected.is_some() && *expected != version)
-        {
+        let is_stale = |expected: Option<_>| expected.is_some() && expected != version;
+        if is_stale(request.if_version) || is_stale(last_seen) {
             return Err(WorkerError::Stale(version));
         }
         let missing_parents = if before.is_none() {
@@ -293,7 +292,7 @@ impl PreparedChanges {
             .filter(|other| other.batch == request.batch);
         let batch_locks = in_batch
             .filter_map(|other| other.target.as_ref())
-            .filter_map(|t| Some((t.lock.as_ref()?, &t.meta)));
+            .filter_map(|target| Some((target.lock.as_ref()?, &target.meta)));
         let mut ours = locks
             .held(place.locking)
             .map(|(lock, meta)| (lock, meta))
@@ -301,10 +300,10 @@ impl PreparedChanges {
             .chain(batch_locks);
         let (lock, meta) = match ours.find(|(_, locked)| locked.identity == meta.identity) {
             Some((lock, _)) => (Arc::clone(lock), meta),
-            None => (
-                Arc::clone(&file),
-                lock_named(fs, &place.scope.path, file.as_fd())?,
-            ),
+            None => {
+                let meta = lock_named(fs, &place.scope.path, file.as_fd())?;
+                (Arc::clone(&file), meta)
+            }
         };
         Ok(Target {
             meta,
@@ -341,9 +340,10 @@ impl PreparedChanges {
                     diff,
                     is_unchanged,
                 } = writing.work_out(content)?;
-                (prepared.length, prepared.digest) =
-                    (bytes.len() as u64, Some(wire::digest(&bytes)));
-                (prepared.diff, prepared.is_unchanged) = (diff, is_unchanged);
+                prepared.length = bytes.len() as u64;
+                prepared.digest = Some(wire::digest(&bytes));
+                prepared.diff = diff;
+                prepared.is_unchanged = is_unchanged;
                 Action::Write { bytes, place }
             }
             Change::MakeFolder { .. } if kind.is_some_and(|kind| kind != Kind::Folder) => {
@@ -410,26 +410,16 @@ impl PreparedChanges {
         offset: u64,
         length: usize,
     ) -> Result<Vec<u8>, WorkerError> {
-        let target = self
-            .pending
-            .get(&id)
-            .and_then(|pending| pending.target.as_ref())
-            .ok_or(WorkerError::Cancelled)?;
-        read_at(
-            target.file.as_ref().ok_or(Errno::ACCESS)?.as_fd(),
-            offset,
-            length,
-        )
+        let pending = self.pending.get(&id).ok_or(WorkerError::Cancelled)?;
+        let target = pending.target.as_ref().ok_or(WorkerError::Cancelled)?;
+        let file = target.file.as_ref().ok_or(Errno::ACCESS)?;
+        read_at(file.as_fd(), offset, length)
     }
 
     /// `offset` counts from the end of what the reply carried.
     pub fn read_diff(&self, id: RequestId, offset: usize) -> Result<Vec<u8>, WorkerError> {
-        let diff = self
-            .pending
-            .get(&id)
-            .ok_or(WorkerError::Cancelled)?
-            .rest_of_diff
-            .as_bytes();
+        let pending = self.pending.get(&id).ok_or(WorkerError::Cancelled)?;
+        let diff = pending.rest_of_diff.as_bytes();
         let rest = diff.get(offset..).unwrap_or_default();
         Ok(rest[..rest.len().min(DIFF_BLOCK_BYTES)].to_vec())
     }

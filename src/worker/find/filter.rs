@@ -6,7 +6,8 @@ use crate::policy::{
 use crate::wire::{Kind, Scope};
 use crate::worker::Context;
 
-/// Asks `decide` about each name: temp files, denied paths, and narrower or revoked ones fail.
+/// A walk's filter. It asks `decide` about each name: temp files, denied paths, and narrower or
+/// revoked ones fail.
 pub struct EntryFilter {
     context: &'static Context,
     start: AbsPath,

@@ -70,12 +70,8 @@ impl Ignores {
     }
 
     fn with_file(self, context: &Context, folder: &RelPath, file: &RelPath) -> Ignores {
-        let is_hidden = decide_read(
-            &context.policy.rules,
-            &context.folder_path.join(file),
-            FileKind::File,
-        )
-        .is_err();
+        let path = context.folder_path.join(file);
+        let is_hidden = decide_read(&context.policy.rules, &path, FileKind::File).is_err();
         if is_hidden || !context.fs.ops.has(Ops::READ) {
             return self;
         }

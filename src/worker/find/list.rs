@@ -9,6 +9,7 @@ use crate::policy::RelPath;
 use crate::wire::{Gaps, Kind, ListQuery, Page, PageEntry, Reply, Scope, WorkerError};
 use crate::worker::pool::{Job, lock};
 
+/// The visitor that fills a page.
 struct Lister {
     start: RelPath,
     query: ListQuery,
@@ -66,8 +67,9 @@ impl Visitor for Lister {
             };
             PageEntry { path, kind, meta }
         };
+        let entries = results.map(entry).collect();
         Ok(Reply::Page(Page {
-            entries: results.map(entry).collect(),
+            entries,
             more,
             gaps,
         }))

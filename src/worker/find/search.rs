@@ -30,6 +30,7 @@ const MAX_LINE_BYTES: usize = 8 << 20;
 const SHOWN_LINE_BYTES: usize = 400;
 const MAX_PATTERN_BYTES: usize = 8 * 1024;
 
+/// One search, which the threads of its walk share.
 struct ContentSearch {
     query: SearchQuery,
     matcher: RegexMatcher,
@@ -60,12 +61,13 @@ fn compile(query: &SearchQuery) -> Result<RegexMatcher, WorkerError> {
         .nest_limit(64);
     builder.build(&query.pattern).map_err(|error| {
         let cause = error.to_string();
-        let cause = clipped(cause.lines().last().unwrap_or_default().trim_start_matches("error: "), 200);
-        let advice = match query.pattern.contains('\n') || query.literal {
-            true => "a match lies within one line, so search for a single, shorter line",
-            false => {
-                "fix it, or set literal: true; there is no look-around, backreference or match across lines"
-            }
+        let last_line = cause.lines().last().unwrap_or_default();
+        let cause = clipped(last_line.trim_start_matches("error: "), 200);
+        let advice = if query.pattern.contains('\n') || query.literal {
+            "a match lies within one line, so search for a single, shorter line"
+        } else {
+            "fix it, or set literal: true; there is no look-around, backreference or match across \
+             lines"
         };
         WorkerError::Invalid(format!("the regex cannot be used ({cause}); {advice}"))
     })
@@ -82,13 +84,8 @@ pub fn start(job: Arc<Job>, scope: Scope, query: SearchQuery) -> Result<(), Work
         unreadable: AtomicU64::new(0),
         query,
     };
-    if context
-        .fs
-        .look(&scope.path, true)?
-        .ok_or(Errno::NOENT)?
-        .kind
-        == Kind::Folder
-    {
+    let top = context.fs.look(&scope.path, true)?.ok_or(Errno::NOENT)?;
+    if top.kind == Kind::Folder {
         if !context.fs.ops.has(Ops::LIST) || !context.fs.is_folder() {
             return Err(WorkerError::WrongKind(Kind::Folder));
         }
@@ -97,14 +94,14 @@ pub fn start(job: Arc<Job>, scope: Scope, query: SearchQuery) -> Result<(), Work
     }
     let file = context.fs.open_file(&scope.path, How::Read)?;
     context.pool.submit(move || {
-        let result =
-            match search.search_file(&job, &mut search.tools(), file.as_fd(), &RelPath::default) {
-                Ok(true) => search.finish(&job, Gaps::default()),
-                Ok(false) => Err(charset::not_text()),
-                Err(error) => Err(WorkerError::Failed(format!(
-                    "it cannot be searched: {error}"
-                ))),
-            };
+        let mut tools = search.tools();
+        let result = match search.search_file(&job, &mut tools, file.as_fd(), &RelPath::default) {
+            Ok(true) => search.finish(&job, Gaps::default()),
+            Ok(false) => Err(charset::not_text()),
+            Err(error) => Err(WorkerError::Failed(format!(
+                "it cannot be searched: {error}"
+            ))),
+        };
         job.finish(result);
     });
     Ok(())
@@ -116,15 +113,16 @@ impl ContentSearch {
         spare.unwrap_or_else(|| (self.searcher(None), Vec::with_capacity(BUFFER_BYTES)))
     }
 
-    /// It leaves NULs alone: the library would count each as a line, and the file's start has shown it to be text.
+    /// It leaves NULs alone: the library would count each as a line, and the file's start has shown
+    /// it to be text.
     fn searcher(&self, decoding: Option<&'static Encoding>) -> Searcher {
+        let name = decoding.map(Encoding::name);
+        let decoding = name.and_then(|name| grep_searcher::Encoding::new(name).ok());
         SearcherBuilder::new()
             .before_context(self.query.context)
             .after_context(self.query.context)
             .heap_limit(Some(MAX_LINE_BYTES))
-            .encoding(
-                decoding.and_then(|encoding| grep_searcher::Encoding::new(encoding.name()).ok()),
-            )
+            .encoding(decoding)
             .build()
     }
 
@@ -153,7 +151,8 @@ impl ContentSearch {
             }
         };
 
-        // Bytes serve as they are, unless the pattern or the file is written in a way that the other is not.
+        // Bytes serve as they are, unless the pattern or the file is written in a way that the
+        // other is not.
         let is_legacy = || encoding.is_some_and(|encoding| encoding != UTF_8);
         let may_differ = !self.query.pattern.is_ascii();
         let mut is_foreign =
@@ -216,6 +215,9 @@ impl Visitor for ContentSearch {
         folder: &Folder,
         entries: impl Iterator<Item = (&'a [u8], Kind)>,
     ) {
+        let fs = &job.context.fs;
+        let after = self.query.after.as_ref();
+        let glob = self.glob.as_ref();
         let mut tools = self.tools();
         for (index, (name, _)) in entries.filter(|(_, kind)| *kind == Kind::File).enumerate() {
             let path = || folder.path.child(name);
@@ -225,34 +227,21 @@ impl Visitor for ContentSearch {
             if job.is_cancelled() || lock(&self.results).has_cutoff_before(path) {
                 break;
             }
-            let is_done = self
-                .query
-                .after
-                .as_ref()
-                .is_some_and(|(after, _)| path() < *after);
-            if is_done
-                || self
-                    .glob
-                    .as_ref()
-                    .is_some_and(|glob| !glob.matches(path().bytes()))
-            {
+            let is_done = after.is_some_and(|(after, _)| path() < *after);
+            if is_done || glob.is_some_and(|glob| !glob.matches(path().bytes())) {
                 continue;
             }
-            let searched = match job
-                .context
-                .fs
-                .pinned
-                .open(folder.fd, Name::Other(name), How::Read)
-            {
+            let is_searched = match fs.pinned.open(folder.fd, Name::Other(name), How::Read) {
                 Err(Errno::NOENT | Errno::LOOP) => continue,
-                Ok(file) if job.context.fs.check_links(file.as_fd()).is_err() => {
-                    Err(Errno::ACCESS.into())
-                }
-                opened => opened
-                    .map_err(io::Error::from)
-                    .and_then(|file| self.search_file(job, &mut tools, file.as_fd(), &path)),
+                Err(_) => false,
+                Ok(file) if fs.check_links(file.as_fd()).is_err() => false,
+                Ok(file) => self
+                    .search_file(job, &mut tools, file.as_fd(), &path)
+                    .is_ok(),
             };
-            self.unreadable.fetch_add(searched.is_err().into(), Relaxed);
+            if !is_searched {
+                self.unreadable.fetch_add(1, Relaxed);
+            }
         }
         lock(&self.spare).push(tools);
     }
@@ -272,6 +261,7 @@ impl Visitor for ContentSearch {
     }
 }
 
+/// A file that is too long for one buffer. It ends early when the job is cancelled.
 struct Reader<'a> {
     job: &'a Job,
     file: BorrowedFd<'a>,
@@ -297,6 +287,7 @@ impl Read for Reader<'_> {
 
 type LineEncoding<'a> = dyn Fn(&[u8]) -> Option<&'static Encoding> + 'a;
 
+/// The matching lines of one file, and their context.
 struct Collector<'a> {
     search: &'a ContentSearch,
     path: &'a dyn Fn() -> RelPath,
@@ -310,15 +301,14 @@ struct Collector<'a> {
 impl Collector<'_> {
     /// False once the file has filled a page by itself.
     fn add(&mut self, number: Option<u64>, line: &[u8], is_match: bool) -> bool {
-        let (search, number) = (self.search, number.unwrap_or(0));
+        let search = self.search;
+        let number = number.unwrap_or(0);
         let (path, shown) = self.place.get_or_insert_with(|| {
             let path = (self.path)();
-            let earlier = search
-                .query
-                .after
-                .as_ref()
-                .filter(|(after, _)| *after == path);
-            (path, earlier.map_or(0, |(_, line)| *line))
+            match &search.query.after {
+                Some((after, line)) if *after == path => (path, *line),
+                _ => (path, 0),
+            }
         });
         if number > *shown {
             let line = line.strip_suffix(b"\n").unwrap_or(line);
@@ -340,11 +330,10 @@ fn around_match(line: &str, matcher: &RegexMatcher) -> String {
     if line.len() <= SHOWN_LINE_BYTES {
         return line.to_owned();
     }
-    let found = matcher
-        .find(line.as_bytes())
-        .ok()
-        .flatten()
-        .map_or(0, |found| found.start());
+    let found = match matcher.find(line.as_bytes()) {
+        Ok(Some(found)) => found.start(),
+        _ => 0,
+    };
     let start = line.ceil_char_boundary(found.saturating_sub(SHOWN_LINE_BYTES / 3));
     let mark = if start > 0 { "…" } else { "" };
     format!("{mark}{}", clipped(&line[start..], SHOWN_LINE_BYTES))

@@ -1,4 +1,5 @@
-//! Finds the name that a model meant when it typed another Unicode form, or a plain space for a special one.
+//! Finds the name that a model meant when it typed another Unicode form, or a plain space for a
+//! special one.
 
 use std::os::fd::AsFd;
 
@@ -18,35 +19,32 @@ fn as_seen(name: &[u8]) -> String {
         .collect()
 }
 
-/// The scope's path with each missing name replaced by its only look-alike. `None` if one has none, or several.
+/// The scope's path with each missing name replaced by its only look-alike. `None` if one has none,
+/// or several.
 pub fn find(context: &'static Context, scope: &Scope) -> Result<Option<RelPath>, WorkerError> {
-    let entry_filter = EntryFilter::new(
-        context,
-        &Scope {
-            path: RelPath::default(),
-            excluded: scope.excluded.clone(),
-        },
-    );
-    let (mut found, mut kind) = (RelPath::default(), Kind::Folder);
+    let whole_grant = Scope {
+        path: RelPath::default(),
+        excluded: scope.excluded.clone(),
+    };
+    let entry_filter = EntryFilter::new(context, &whole_grant);
+    let mut found = RelPath::default();
+    let mut kind = Kind::Folder;
     for name in components(scope.path.bytes()) {
         // Past a link, the coordinator routes again and asks anew.
         let exact = if kind == Kind::Link {
             Some(kind)
         } else {
-            context
-                .fs
-                .look(&found.child(name), false)?
-                .map(|meta| meta.kind)
+            let meta = context.fs.look(&found.child(name), false)?;
+            meta.map(|meta| meta.kind)
         };
         if let Some(exact) = exact {
-            (found, kind) = (found.child(name), exact);
+            found = found.child(name);
+            kind = exact;
             continue;
         }
-        let (folder, wanted, mut shows) = (
-            context.fs.open(&found, How::Folder)?,
-            as_seen(name),
-            entry_filter.shows_in(&found),
-        );
+        let folder = context.fs.open(&found, How::Folder)?;
+        let wanted = as_seen(name);
+        let mut shows = entry_filter.shows_in(&found);
         let alike = Listing::read(context, folder.as_fd(), |name, kind| {
             as_seen(name) == wanted && shows(name, kind)
         })?;
@@ -54,7 +52,8 @@ pub fn find(context: &'static Context, scope: &Scope) -> Result<Option<RelPath>,
             return Ok(None);
         };
         drop(shows);
-        (found, kind) = (found.child(name), its_kind);
+        found = found.child(name);
+        kind = its_kind;
     }
     Ok(Some(found))
 }

@@ -1,4 +1,5 @@
-//! Looks at every entry of a tree before it is copied, moved or deleted, so that a refusal comes first.
+//! Looks at every entry of a tree before it is copied, moved or deleted, so that a refusal comes
+//! first.
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Arc, Mutex};
@@ -18,6 +19,7 @@ const LIST_BYTES: usize = 12 << 20;
 /// How often a file must be refused to count as unreadable.
 const READ_TRIES: usize = 32;
 
+/// The visitor that judges each entry.
 struct Scanner {
     context: &'static Context,
     top: RelPath,
@@ -25,12 +27,13 @@ struct Scanner {
     found: Mutex<Found>,
 }
 
+/// What a scan has found so far.
 #[derive(Default)]
 struct Found {
     entries: Vec<TreeEntry>,
     bytes: usize,
     blocked: Option<(RelPath, Kind, Obstacle)>,
-    /// Another program changed the tree under the survey, which must then start over.
+    /// Another program changed the tree under the scan, which must then start over.
     is_outdated: bool,
 }
 
@@ -67,13 +70,9 @@ impl Scanner {
 
     fn breaks_a_rule(&self, path: &RelPath, kind: Kind) -> bool {
         let top = self.context.folder_path.join(&self.top);
-        decide_transfer(
-            &self.context.policy.rules,
-            (&top, &self.request.transfer),
-            path,
-            kind.into(),
-        )
-        .is_err()
+        let rules = &self.context.policy.rules;
+        let transfer = (&top, &self.request.transfer);
+        decide_transfer(rules, transfer, path, kind.into()).is_err()
     }
 
     fn removes(&self) -> bool {
@@ -86,14 +85,10 @@ impl Scanner {
                 let mut found = lock(&self.found);
                 found.bytes +=
                     path.bytes().len() + entry.target.as_ref().map_or(0, |target| target.len());
-                if found.entries.len() > self.context.policy.limits.tree_entries
-                    || found.bytes > LIST_BYTES
-                {
-                    found.blocked.get_or_insert((
-                        RelPath::default(),
-                        Kind::Folder,
-                        Obstacle::TooMany,
-                    ));
+                let max_entries = self.context.policy.limits.tree_entries;
+                if found.entries.len() > max_entries || found.bytes > LIST_BYTES {
+                    let too_many = (RelPath::default(), Kind::Folder, Obstacle::TooMany);
+                    found.blocked.get_or_insert(too_many);
                 } else {
                     found.entries.push(entry);
                 }
@@ -103,13 +98,13 @@ impl Scanner {
         }
     }
 
-    /// An entry that has gone is left out. The top, or one that has become something else, cannot be.
-    fn lose(&self, path: &RelPath, fault: &WorkerError) -> Result<Option<TreeEntry>, Obstacle> {
-        let is_gone = fault.is(Errno::NOENT);
-        let has_changed = matches!(fault, WorkerError::Link { .. } | WorkerError::Raced)
-            || [Errno::NOTDIR, Errno::XDEV]
-                .iter()
-                .any(|errno| fault.is(*errno));
+    /// An entry that has gone is left out. The top, or one that has become something else, cannot
+    /// be.
+    fn lose(&self, path: &RelPath, error: &WorkerError) -> Result<Option<TreeEntry>, Obstacle> {
+        let is_gone = error.is(Errno::NOENT);
+        let has_changed = matches!(error, WorkerError::Link { .. } | WorkerError::Raced)
+            || error.is(Errno::NOTDIR)
+            || error.is(Errno::XDEV);
         if !is_gone && !has_changed {
             return Err(Obstacle::Unreadable);
         }
@@ -117,12 +112,12 @@ impl Scanner {
         Ok(None)
     }
 
-    /// Landlock also refuses a file whose folder leaves the grant during the open. Taking that for the file's
-    /// own permissions would ask the user to give up an undo that is possible.
+    /// Landlock also refuses a file whose folder leaves the grant during the open. Taking that for
+    /// the file's own permissions would ask the user to give up an undo that is possible.
     fn open_to_read(&self, path: &RelPath) -> Result<OwnedFd, WorkerError> {
         for _ in 0..READ_TRIES {
             match self.context.fs.open(path, How::Read) {
-                Err(fault) if fault.is(Errno::ACCESS) => {}
+                Err(error) if error.is(Errno::ACCESS) => {}
                 other => return other,
             }
         }
@@ -130,7 +125,8 @@ impl Scanner {
     }
 
     fn inspect(&self, path: &RelPath, kind: Kind) -> Result<Option<TreeEntry>, Obstacle> {
-        let (fs, full) = (&self.context.fs, self.top.join(path));
+        let fs = &self.context.fs;
+        let full = self.top.join(path);
         if self.breaks_a_rule(path, kind) {
             return Err(Obstacle::Rule);
         }
@@ -144,7 +140,7 @@ impl Scanner {
                     return Err(Obstacle::HardLinked);
                 }
                 Ok(_) => {}
-                Err(fault) if self.lose(path, &fault).is_ok() => return Ok(None),
+                Err(error) if self.lose(path, &error).is_ok() => return Ok(None),
                 Err(_) => readable = false,
             }
         }
@@ -153,7 +149,7 @@ impl Scanner {
         }
         let handle = match fs.open(&full, How::Path) {
             Ok(handle) => handle,
-            Err(fault) => return self.lose(path, &fault),
+            Err(error) => return self.lose(path, &error),
         };
         let meta = fs
             .describe(handle.as_fd())
@@ -191,11 +187,8 @@ impl Visitor for Scanner {
     ) {
         let empties_it = self.removes() && self.request.with_entries;
         let is_read_only = || {
-            self.context
-                .fs
-                .pinned
-                .stat(folder.fd)
-                .is_ok_and(|meta| meta.mode & 0o222 == 0)
+            let meta = self.context.fs.pinned.stat(folder.fd);
+            meta.is_ok_and(|meta| meta.mode & 0o222 == 0)
         };
         for (index, (name, kind)) in entries.enumerate() {
             if index == 0 && empties_it && is_read_only() {
@@ -212,15 +205,12 @@ impl Visitor for Scanner {
     }
 
     fn missed(&self, folder: &RelPath, too_deep: bool) {
-        self.block(
-            folder.clone(),
-            Kind::Folder,
-            if too_deep {
-                Obstacle::TooDeep
-            } else {
-                Obstacle::Unreadable
-            },
-        );
+        let obstacle = if too_deep {
+            Obstacle::TooDeep
+        } else {
+            Obstacle::Unreadable
+        };
+        self.block(folder.clone(), Kind::Folder, obstacle);
     }
 
     fn finish(&self, _: &Job, _: Gaps) -> Result<Reply, WorkerError> {
