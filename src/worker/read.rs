@@ -28,12 +28,15 @@ const HASHED_BLOCK: u64 = 256 * 1024;
 /// Whether `text` is at most `limit` bytes as a JSON string, in which a control character takes up
 /// to six.
 pub fn fits_escaped(text: &str, limit: usize) -> bool {
-    let escaped_length = |byte: u8| match byte {
-        b'\n' | b'\r' | b'\t' | b'"' | b'\\' => 2,
-        0..0x20 => 6,
-        _ => 1,
+    // A sum of 32 of these fits in a byte, which lets the compiler use vector instructions.
+    let added_by = |byte: &u8| {
+        let is_short = matches!(byte, b'\n' | b'\r' | b'\t' | b'"' | b'\\');
+        let is_long = *byte < 0x20 && !is_short;
+        u8::from(is_short) + 5 * u8::from(is_long)
     };
-    6 * text.len() <= limit || text.bytes().map(escaped_length).sum::<usize>() <= limit
+    let added_in = |block: &[u8]| usize::from(block.iter().map(added_by).sum::<u8>());
+    let added = text.as_bytes().chunks(32).map(added_in);
+    6 * text.len() <= limit || text.len() + added.sum::<usize>() <= limit
 }
 
 /// Lines of a text file, or with no query its line count and encoding. Answers the job.
