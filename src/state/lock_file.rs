@@ -141,6 +141,10 @@ impl LockFile {
         Ok(true)
     }
 
+    pub fn holds_any(&self) -> bool {
+        !self.held.is_empty()
+    }
+
     pub fn unlock_all(&mut self) {
         self.file = None;
         self.held.clear();

@@ -60,7 +60,7 @@ struct Context {
 }
 
 /// The main thread's own state.
-struct Worker {
+struct Dispatcher {
     context: &'static Context,
     locks: Locks,
     prepared: PreparedChanges,
@@ -121,7 +121,7 @@ pub fn run(assignment: Assignment) -> i32 {
         pool,
         sender,
     }));
-    let worker = Worker {
+    let worker = Dispatcher {
         context,
         locks: Locks::default(),
         prepared: PreparedChanges::default(),
@@ -132,7 +132,7 @@ pub fn run(assignment: Assignment) -> i32 {
     worker.serve(Receiver::new(socket))
 }
 
-impl Worker {
+impl Dispatcher {
     fn serve(mut self, mut receiver: Receiver) -> i32 {
         loop {
             if !receiver.has_buffered() || self.group_commit.is_full() {

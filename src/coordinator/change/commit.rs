@@ -32,6 +32,14 @@ struct Ready {
     recorded: Option<Recorded>,
 }
 
+impl Ready {
+    fn set_standing(&mut self, stands: bool) {
+        if let Some(recorded) = &mut self.recorded {
+            recorded.stands = stands;
+        }
+    }
+}
+
 pub struct Committer<'a> {
     request: &'a Request,
     recorder: Option<&'a mut Recorder>,
@@ -87,11 +95,10 @@ impl<'a> Committer<'a> {
                 [step] if !is_removal(step) => Box::pin(self.perform(step)).await?,
                 _ => self.remove(batch).await?,
             }
-            self.versions_left.extend(
-                batch
-                    .iter()
-                    .map(|_| self.applied.after.map(|meta| meta.version())),
-            );
+            // A removal leaves nothing, and any other step is a batch by itself.
+            let left = self.applied.after.map(|meta| meta.version());
+            self.versions_left
+                .extend(std::iter::repeat_n(left, batch.len()));
             if let Some(report) = self
                 .request
                 .options
@@ -233,14 +240,10 @@ impl<'a> Committer<'a> {
             overwritten = Some(self.record(held).await?);
         }
         let ready = self.record(moved).await?;
+        let made_before = self.steps_made();
         let outcome = self.commit(ready, step.sync_folder).await;
-        if let Some(Ready {
-            recorded: Some(recorded),
-            ..
-        }) = &mut overwritten
-            && may_have_been_made(&outcome)
-        {
-            recorded.indexes = 0..0;
+        if let Some(overwritten) = &mut overwritten {
+            overwritten.set_standing(self.steps_made() > made_before);
         }
         // Apart from the source being gone or changed, what fails is the destination.
         outcome.map_err(|error| match error.worker_error() {
@@ -319,57 +322,51 @@ impl<'a> Committer<'a> {
         Ok(Ready { step, recorded })
     }
 
+    fn steps_made(&self) -> usize {
+        self.recorder.as_ref().map_or(0, |recorder| recorder.made)
+    }
+
     /// Makes one step, once its record is on disk.
-    async fn commit(
-        &mut self,
-        Ready {
-            mut step,
-            mut recorded,
-        }: Ready,
-        sync_folder: bool,
-    ) -> Result<()> {
+    async fn commit(&mut self, mut ready: Ready, sync_folder: bool) -> Result<()> {
         let session = self.request.session;
         if let Some(recorder) = &mut self.recorder {
             recorder.make_durable().await?;
         }
         // The path may have been revoked inside a wider grant while the old bytes were being saved.
-        session.grants.check_still_granted(&step.at)?;
+        session.grants.check_still_granted(&ready.step.at)?;
 
         // From here on the step may be made, even if a signal ends the wait for the reply.
-        let indexes = recorded
-            .as_mut()
-            .map(|recorded| std::mem::take(&mut recorded.indexes));
-        step.ticket.is_open = false;
+        ready.set_standing(true);
+        ready.step.ticket.is_open = false;
+        let step = &ready.step;
         let commit = Commit {
             prepared: step.ticket.id,
             sync_folder,
         };
-        let worker = &step.ticket.worker;
+        let marker = &session.records.marker;
         let outcome = with_temp_file(
-            &session.records.marker,
+            marker,
             &step.at,
-            worker,
+            &step.ticket.worker,
             step.follow_up(&commit),
         )
         .await;
         failpoint::crash_point();
-        match (&mut self.recorder, recorded.as_mut().zip(indexes)) {
-            (Some(recorder), _) if may_have_been_made(&outcome) => recorder.made += 1,
-            (_, Some((recorded, indexes))) => recorded.indexes = indexes,
-            _ => {}
+
+        // A worker that died, or a sync that failed, leaves it open whether the step was made.
+        let refusal = outcome.as_ref().err().and_then(Error::worker_error);
+        if refusal.is_some_and(|error| !error.is(Errno::IO)) {
+            ready.set_standing(false);
+        } else if let Some(recorder) = &mut self.recorder {
+            recorder.made += 1;
         }
         self.applied.after = outcome?;
-        self.applied.lock_id = session
-            .locks
-            .settle(step.claim, &step.at, &step.ticket.worker);
+        let PreparedStep {
+            at, ticket, claim, ..
+        } = ready.step;
+        self.applied.lock_id = session.locks.settle(claim, &at, &ticket.worker);
         Ok(())
     }
-}
-
-/// A worker that died, or a sync that failed, leaves it open.
-fn may_have_been_made<T>(outcome: &Result<T>) -> bool {
-    let refusal = outcome.as_ref().err().and_then(Error::worker_error);
-    refusal.is_none_or(|error| error.is(Errno::IO))
 }
 
 /// The block with this index, which starts at `offset`, and whether it is the last.

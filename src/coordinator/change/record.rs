@@ -39,17 +39,19 @@ pub struct Recorder {
     undo_due: Position,
 }
 
-/// A step's lines in the undo store. Dropping this marks them as not made.
+/// A step's lines in the undo store. Dropping this marks them as not made, unless they stand.
 pub struct Recorded {
     undo: &'static UndoWriter,
     change: u64,
-    pub indexes: Range<u64>,
+    indexes: Range<u64>,
+    /// The step may have been made.
+    pub stands: bool,
 }
 
 impl Drop for Recorded {
     fn drop(&mut self) {
         // Without the mark, undo finds the file as it was and passes over the step all the same.
-        for index in self.indexes.clone() {
+        for index in self.indexes.clone().filter(|_| !self.stands) {
             let _ = self.undo.write(self.change, Record::Void(index));
         }
     }
@@ -108,6 +110,7 @@ impl Recorder {
             undo: self.undo,
             change: self.number,
             indexes: self.next_step..self.next_step,
+            stands: false,
         };
         let mut lines = Vec::new();
         let parents: Vec<_> = path

@@ -59,7 +59,7 @@ async fn scan_when_unlocked(request: &Request, top: &Checked, scan: &TreeScan) -
         Transfer::MoveTo(to) => vec![top.path(), to],
         Transfer::Delete => vec![top.path()],
     };
-    let had_locks = request.path_locks.borrow().descriptor().is_some();
+    let had_locks = request.path_locks.borrow().holds_any();
     let mut pauses = request.options.lock_wait.pauses();
     loop {
         // What is added to a tree after its scan would go with it unchecked.

@@ -87,6 +87,7 @@ impl<'a> Transaction<'a> {
     /// Ends a change that failed, with nothing of it left if that can be done.
     pub async fn roll_back(self, error: Error) -> Error {
         if self.recorder.made == 0 {
+            // All its steps are marked as not made, so it needs no end, and a retry takes its id.
             self.request
                 .unused_change
                 .set(Some((self.recorder.number, self.recorder.next_step)));

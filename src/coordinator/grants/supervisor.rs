@@ -1,6 +1,7 @@
 //! Starts the processes of grants, and clears up after each one.
 
 use std::rc::Rc;
+use std::time::Duration;
 
 use super::grant::Grant;
 use super::locks::Locks;
@@ -13,6 +14,9 @@ use crate::state::audit::writer::{AuditLog, LogEntry};
 use crate::util::random_u64;
 use crate::wire::spawn::{Role, ToSpawner};
 use crate::wire::{Sweep, Target};
+
+/// A process on a hung filesystem may never exit.
+const MAX_SWEEP_WAIT: Duration = Duration::from_secs(5);
 
 pub struct Supervisor {
     pub limits: &'static Limits,
@@ -51,7 +55,7 @@ impl Supervisor {
         // The temp files of dead processes go first, or their folders would not seem empty.
         let processes = grant.processes.borrow().clone();
         for dead in processes.iter().filter(|process| process.death().is_some()) {
-            dead.gone.wait().await;
+            let _ = tokio::time::timeout(MAX_SWEEP_WAIT, dead.gone.wait()).await;
         }
         let _starting = grant.starting.lock().await;
         self.start(grant, Role::Privileged)

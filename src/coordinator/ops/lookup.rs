@@ -3,11 +3,12 @@
 use rustix::io::Errno;
 
 use crate::coordinator::error::{Code, Error, Result};
-use crate::coordinator::grants::{Checked, LockOptions, Need};
-use crate::coordinator::queue::Access;
+use crate::coordinator::grants::{Checked, LockOptions, Need, file_uri};
 use crate::coordinator::request::Request;
 use crate::policy::{AbsPath, FileKind, Ops};
 use crate::wire::{FindSimilar, Meta, Stat};
+
+pub const LOOKS_ALIKE: &str = "which differs only in Unicode form or kind of space";
 
 /// The path without links, and what is there. Without `follow`, a link in the last place stays.
 pub(super) async fn resolve(
@@ -100,12 +101,14 @@ pub async fn find_lookalike(request: &Request, path: &AbsPath) -> Option<AbsPath
     Some(answered.at.grant().folder.join(answered.reply?)).filter(|other| other != path)
 }
 
-/// The topmost missing folder above a path that is to be created, and its look-alike, if it has one.
-pub async fn find_lookalike_parent(
-    request: &Request,
-    raw_path: &str,
-) -> Result<Option<(AbsPath, AbsPath)>> {
-    let path = request.enter(raw_path, Access::Change).await?;
+/// The same, for a path as the peer wrote it.
+pub async fn find_lookalike_of(request: &Request, raw_path: &str) -> Option<AbsPath> {
+    find_lookalike(request, &request.locate(raw_path).ok()?).await
+}
+
+/// A parent of `path` made beside its look-alike would hide that folder's files from reads by this
+/// spelling.
+pub(super) async fn refuse_twin_parent(request: &Request, path: &AbsPath) -> Result<()> {
     let need = Need::of(Ops::LIST, FileKind::Folder);
     let mut missing = None;
     for folder in path
@@ -113,15 +116,20 @@ pub async fn find_lookalike_parent(
         .skip(1)
         .take_while(|folder| !is_plain(folder))
     {
-        let Ok((at, None)) = resolve(request, folder, need, true).await else {
+        let Ok((_, None)) = resolve(request, folder.clone(), need, true).await else {
             break;
         };
-        missing = Some(at.path().clone());
+        missing = Some(folder);
     }
     let Some(missing) = missing else {
-        return Ok(None);
+        return Ok(());
     };
-    Ok(find_lookalike(request, &missing)
-        .await
-        .map(|other| (missing, other)))
+    match find_lookalike(request, &missing).await {
+        None => Ok(()),
+        Some(other) => Err(Code::NotFound.because(format!(
+            "the folder {missing} does not exist, but {other} does, {LOOKS_ALIKE}; \
+             start the path with {}",
+            file_uri(&other)
+        ))),
+    }
 }

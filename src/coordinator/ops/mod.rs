@@ -14,7 +14,7 @@ mod write;
 
 pub use consent::consent;
 pub use delete::delete;
-pub use lookup::{find_lookalike, find_lookalike_parent};
+pub use lookup::{LOOKS_ALIKE, find_lookalike, find_lookalike_of};
 pub use read::{
     Listing, Readout, describe, list, queue_reads, read, read_text, search, stat, unlock, unwatch,
     watch,

@@ -185,11 +185,16 @@ fn intent_for(changes: &[RecordedChange]) -> Intent {
 fn describe_steps(intent: &mut Intent, steps: &[Step]) {
     for step in steps {
         let (kind, verb) = match &step.action {
-            Action::SetFolderMode(_) => continue,
+            Action::SetFolderMode(_) | Action::ReleaseLocks => continue,
             Action::Rename { to, .. } => (ChangeKinds::RENAME, format!("move back to {to} from")),
-            Action::RemoveIfEmpty => (ChangeKinds::DELETE, "delete".into()),
-            _ if step.expected == Expected::Anything => (ChangeKinds::ADD, "bring back".into()),
-            _ => (ChangeKinds::OVERWRITE, "overwrite".into()),
+            Action::Remove | Action::RemoveIfEmpty => (ChangeKinds::DELETE, "delete".into()),
+            Action::MakeFolder { .. }
+            | Action::MakeLink { .. }
+            | Action::PutFile { .. }
+            | Action::Patch { .. } => match step.expected {
+                Expected::Anything => (ChangeKinds::ADD, "bring back".into()),
+                _ => (ChangeKinds::OVERWRITE, "overwrite".into()),
+            },
         };
         intent.kinds = intent.kinds.with(kind);
         let _ = writeln!(intent.listing, "{verb} {}", step.at.path());

@@ -1,6 +1,6 @@
 //! Writing and editing files, and making a folder.
 
-use super::lookup::refuse_final_slash;
+use super::lookup::{refuse_final_slash, refuse_twin_parent};
 use crate::coordinator::change::{self, Applied, Intent, Plan, Preview, Write};
 use crate::coordinator::error::{Cause, Code, Error, Result};
 use crate::coordinator::grants::{LockOptions, Need};
@@ -9,7 +9,7 @@ use crate::coordinator::request::{RACE_RETRIES, Request};
 use crate::coordinator::session::Session;
 use crate::policy::{ChangeKinds, FileKind, Ops};
 use crate::util::random_u64;
-use crate::wire::{Change, Content, Diff, Edit, Existing, Place, Prepare, Version};
+use crate::wire::{Change, Content, Diff, Edit, Existing, Place, Prepare, Version, WorkerError};
 
 const MAX_EDITED_FILES: usize = 100;
 const BULK_BYTES: usize = 256 * 1024;
@@ -68,7 +68,7 @@ pub async fn write(
         content,
         place,
         existing,
-        make_parents,
+        make_parents: false,
         diff,
     };
     let ops = if existing == Existing::Required {
@@ -87,7 +87,7 @@ pub async fn write(
         op,
         lock,
     }];
-    match apply_writes(request, verb, writes, preview).await {
+    match apply_writes(request, verb, writes, preview, make_parents).await {
         // The worker treats the file as one to be created wherever `write` is missing.
         Err(error) if error.code == Code::Exists && existing == Existing::Allowed => {
             Err(Code::Denied.because(
@@ -161,6 +161,7 @@ pub async fn edit_files(
         "edit",
         paths.into_iter().zip(files).map(edit).collect(),
         preview,
+        false,
     )
     .await
 }
@@ -173,7 +174,7 @@ pub async fn make_folder(
 ) -> Result<Applied> {
     let path = request.enter(raw_path, Access::Change).await?;
     let change = Change::MakeFolder {
-        make_parents,
+        make_parents: false,
         existing: Existing::Allowed,
     };
     let op = Prepare {
@@ -187,18 +188,19 @@ pub async fn make_folder(
         op,
         lock,
     }];
-    apply_writes(request, "create", writes, Preview::default()).await
+    apply_writes(request, "create", writes, Preview::default(), make_parents).await
 }
 
-/// Starts over if another program gets to the file first.
+/// Starts over if another program gets to the file first, and to make missing parents.
 async fn apply_writes(
     request: &Request,
     verb: &'static str,
     writes: Vec<Write>,
     preview: Preview,
+    mut may_make_parents: bool,
 ) -> Result<Applied> {
     let intent = Intent::new(verb, ChangeKinds::NONE, Vec::new());
-    let plan = Plan {
+    let mut plan = Plan {
         intent,
         writes,
         preview,
@@ -211,6 +213,18 @@ async fn apply_writes(
                 cause: Cause::Overtaken,
                 ..
             }) if retries.next().is_some() => {}
+            Err(Error {
+                cause: Cause::Worker(said),
+                ..
+            }) if may_make_parents && said.0 == WorkerError::NoParent => {
+                Box::pin(refuse_twin_parent(request, &said.1)).await?;
+                may_make_parents = false;
+                if let Change::Write { make_parents, .. }
+                | Change::MakeFolder { make_parents, .. } = &mut plan.writes[0].op.change
+                {
+                    *make_parents = true;
+                }
+            }
             outcome => return outcome,
         }
     }

@@ -1,7 +1,7 @@
 //! Tools that change files.
 
 use super::args::{Flag, List, arguments};
-use super::hints::{advise, refuse_twin_parent, with_lookalike};
+use super::hints::{advise, with_lookalike};
 use super::page::budget;
 use crate::coordinator::grants::LockOptions;
 use crate::coordinator::ops::{Applied, Preview, WriteOptions, Written};
@@ -101,7 +101,6 @@ pub async fn write(request: &Request, args: WriteFile) -> Result<String> {
         },
         ..WriteOptions::new(Existing::Allowed)
     };
-    refuse_twin_parent(request, &args.path).await?;
     let applied = ops::write(request, &args.path, content, options).await?;
     if dry_run {
         return Ok(markdown_diff(&applied.written[0], budget(request)));
@@ -184,7 +183,6 @@ pub async fn edit_many(request: &Request, args: EditFiles) -> Result<String> {
 arguments!(Folder { path: String = "" });
 
 pub async fn make_folder(request: &Request, args: Folder) -> Result<String> {
-    refuse_twin_parent(request, &args.path).await?;
     ops::make_folder(request, &args.path, true, LockOptions::default()).await?;
     Ok(format!(
         "Successfully created directory {}",

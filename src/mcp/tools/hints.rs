@@ -1,9 +1,8 @@
 //! Helps a model that has named a path almost right.
 
 use crate::coordinator::grants::file_uri;
+use crate::coordinator::ops::LOOKS_ALIKE;
 use crate::coordinator::{Code, Error, Request, Result, ops};
-
-const LOOKS_ALIKE: &str = "which differs only in Unicode form or kind of space";
 
 /// Runs `attempt` on the path, and again on its look-alike if it is missing. Never use it for
 /// what is to be changed or deleted.
@@ -16,13 +15,10 @@ pub async fn with_lookalike<T>(
     let mut may_retry = true;
     loop {
         let error = match attempt(&path).await {
-            Err(error) if may_retry => error,
+            Err(error) if may_retry && error.code == Code::NotFound => error,
             outcome => return outcome,
         };
-        let Some(missing) = error.missing_path() else {
-            return Err(error);
-        };
-        match Box::pin(ops::find_lookalike(request, missing)).await {
+        match Box::pin(ops::find_lookalike_of(request, raw_path)).await {
             Some(other) => path = file_uri(&other),
             None => return Err(with_escape_advice(error)),
         }
@@ -68,16 +64,4 @@ fn with_escape_advice(error: Error) -> Error {
         "For a name listed with escapes, give a percent-encoded file:// URI: %E9 for \\xe9, %0A \
          for \\n",
     )
-}
-
-/// A parent made beside its look-alike would hide that folder's files from reads by this spelling.
-pub async fn refuse_twin_parent(request: &Request, raw_path: &str) -> Result<()> {
-    match Box::pin(ops::find_lookalike_parent(request, raw_path)).await? {
-        None => Ok(()),
-        Some((missing, other)) => Err(Code::NotFound.because(format!(
-            "the folder {missing} does not exist, but {other} does, {LOOKS_ALIKE}; \
-             start the path with {}",
-            file_uri(&other)
-        ))),
-    }
 }
