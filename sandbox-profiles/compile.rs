@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Profile {
+struct ProfileFile {
     #[serde(default)]
     landlock: Vec<Rights>,
     #[serde(default)]
@@ -75,9 +75,9 @@ fn condition(text: &str) -> String {
     format!("Condition {{ index: {index}, compare: {compare}, value: {value} }}")
 }
 
-fn table(name: &str, profile: &Profile, arch: &str) -> Result<String, std::fmt::Error> {
+fn table(name: &str, profile: &ProfileFile, arch: &str) -> Result<String, std::fmt::Error> {
     let mut code = format!(
-        "pub static {}: Profile = Profile {{ landlock: &[\n",
+        "pub static {}: SandboxProfile = SandboxProfile {{ landlock: &[\n",
         name.to_uppercase()
     );
     for Rights {
@@ -122,7 +122,7 @@ fn table(name: &str, profile: &Profile, arch: &str) -> Result<String, std::fmt::
         for call in &rule.calls {
             write!(
                 code,
-                "Call {{ name: {call:?}, number: libc::SYS_{call}, when: {:?}, ",
+                "SyscallRule {{ name: {call:?}, number: libc::SYS_{call}, when: {:?}, ",
                 rule.when
             )?;
             writeln!(code, "args: &[{args}], errno: {errno} }},")?;

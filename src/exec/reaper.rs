@@ -18,7 +18,7 @@ use rustix::net::SocketType;
 use rustix::process::{Pid, PidfdFlags, Signal, WaitOptions, WaitStatus};
 
 use super::Launch;
-use crate::sandbox::{self, SealError, Step, process, stderr};
+use crate::sandbox::{self, SealError, SealStep, process, stderr};
 use crate::util::escape::Escaped;
 
 const MAX_STDERR_WAIT_MILLIS: i64 = 20;

@@ -9,8 +9,8 @@ use landlock::{
 };
 use rustix::fs::{FileType, Mode, OFlags};
 
-use super::profile::{Profile, applies};
-use super::{SealError, Step};
+use super::profile::{SandboxProfile, applies};
+use super::{SealError, SealStep};
 
 /// Below this, a rename between folders is impossible inside any domain.
 pub const FLOOR_ABI: i32 = 2;
@@ -170,7 +170,11 @@ impl Domain {
     }
 
     /// Allows the paths that the profile itself names.
-    pub fn allow_listed(&mut self, profile: &Profile, tags: &[&str]) -> Result<(), SealError> {
+    pub fn allow_listed(
+        &mut self,
+        profile: &SandboxProfile,
+        tags: &[&str],
+    ) -> Result<(), SealError> {
         for rule in profile
             .landlock
             .iter()

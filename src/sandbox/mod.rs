@@ -27,11 +27,11 @@ pub struct SealError {
 }
 
 /// An extension of `Result` that names the step of sealing that it belongs to.
-pub(crate) trait Step<T> {
+pub(crate) trait SealStep<T> {
     fn step(self, step: &'static str) -> Result<T, SealError>;
 }
 
-impl<T, E: std::fmt::Display> Step<T> for Result<T, E> {
+impl<T, E: std::fmt::Display> SealStep<T> for Result<T, E> {
     fn step(self, step: &'static str) -> Result<T, SealError> {
         self.map_err(|cause| SealError {
             step,

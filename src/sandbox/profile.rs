@@ -3,9 +3,9 @@
 use landlock::{AccessFs, BitFlags};
 
 /// The Landlock and seccomp rules of one kind of process.
-pub struct Profile {
+pub struct SandboxProfile {
     pub landlock: &'static [Rights],
-    pub seccomp: &'static [Call],
+    pub seccomp: &'static [SyscallRule],
 }
 
 /// A Landlock rule.
@@ -17,7 +17,7 @@ pub struct Rights {
 
 /// A seccomp rule for one system call.
 #[derive(Clone, Copy, Debug)]
-pub struct Call {
+pub struct SyscallRule {
     pub name: &'static str,
     pub number: i64,
     pub when: &'static str,
@@ -73,7 +73,7 @@ impl Rights {
     }
 }
 
-impl Profile {
+impl SandboxProfile {
     /// The rights on a folder that has these tags.
     pub fn rights(&self, tags: &[&str]) -> BitFlags<AccessFs> {
         let applying = self
@@ -83,7 +83,7 @@ impl Profile {
         applying.fold(BitFlags::empty(), |all, rule| all | rule.flags())
     }
 
-    pub fn calls(&self, tags: &[&str]) -> Vec<Call> {
+    pub fn calls(&self, tags: &[&str]) -> Vec<SyscallRule> {
         self.seccomp
             .iter()
             .filter(|call| applies(call.when, tags))

@@ -9,9 +9,11 @@ use seccompiler::SeccompAction;
 
 use super::landlock::{Domain, Exceptions};
 use super::pinned::{self, Pinned};
-use super::profile::{COORDINATOR, Call, GC, Profile, REAPER, SPAWNER, WORKER, applies};
+use super::profile::{
+    COORDINATOR, GC, REAPER, SPAWNER, SandboxProfile, SyscallRule, WORKER, applies,
+};
 use super::seccomp::Filters;
-use super::{SealError, Step, process};
+use super::{SealError, SealStep, process};
 use crate::policy::Ops;
 use crate::util::failpoint;
 use crate::wire::spawn::Role;
@@ -76,7 +78,10 @@ pub(super) fn shed_privileges() -> Result<(), SealError> {
     process::forbid_dumps().step("become non-dumpable")
 }
 
-pub(super) fn allow_only(calls: &[Call], pins: super::seccomp::Pins) -> Result<(), SealError> {
+pub(super) fn allow_only(
+    calls: &[SyscallRule],
+    pins: super::seccomp::Pins,
+) -> Result<(), SealError> {
     Filters::compile(calls, pins, SeccompAction::KillProcess)?.install()
 }
 
@@ -157,7 +162,7 @@ pub fn seal_spawner(parent: Pid, ceiling: &[(BorrowedFd, bool, Ops)]) -> Result<
         WORKER
             .seccomp
             .iter()
-            .map(|call| Call { args: &[], ..*call }),
+            .map(|call| SyscallRule { args: &[], ..*call }),
     );
     allow_only(&calls, &|_| None)
 }
@@ -201,7 +206,7 @@ pub fn seal_reaper(scratch: &Path) -> Result<(), SealError> {
 
 /// For a process that must be able to kill others, which a signal scope would prevent.
 fn seal_supervisor(
-    profile: &Profile,
+    profile: &SandboxProfile,
     folders: &[(&str, &Path)],
     layers: Layers,
 ) -> Result<(), SealError> {

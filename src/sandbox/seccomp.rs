@@ -7,8 +7,8 @@ use seccompiler::{
     SeccompRule,
 };
 
-use super::profile::{Call, Compare, Condition, Value};
-use super::{SealError, Step};
+use super::profile::{Compare, Condition, SyscallRule, Value};
+use super::{SealError, SealStep};
 
 /// Gives the value of an `@name` in a profile.
 pub type Pins<'a> = &'a dyn Fn(&str) -> Option<u64>;
@@ -35,7 +35,7 @@ fn condition(condition: &Condition, pins: Pins) -> Result<SeccompCondition, Stri
 }
 
 fn program<'a>(
-    calls: impl Iterator<Item = &'a Call>,
+    calls: impl Iterator<Item = &'a SyscallRule>,
     pins: Pins,
     matched: SeccompAction,
     otherwise: SeccompAction,
@@ -66,7 +66,7 @@ fn program<'a>(
 impl Filters {
     /// An allowlist: any other call gets `otherwise`.
     pub fn compile(
-        calls: &[Call],
+        calls: &[SyscallRule],
         pins: Pins,
         otherwise: SeccompAction,
     ) -> Result<Filters, SealError> {

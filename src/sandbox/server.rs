@@ -8,10 +8,10 @@ use rustix::process::Pid;
 use seccompiler::SeccompAction;
 
 use super::landlock::{Domain, Exceptions};
-use super::profile::{Call, LISTENER, Profile, REMOTE, SERVER, applies};
+use super::profile::{LISTENER, REMOTE, SERVER, SandboxProfile, SyscallRule, applies};
 use super::seal::{allow_only, shed_privileges};
 use super::seccomp::Filters;
-use super::{Layers, SealError, Step, process, support};
+use super::{Layers, SealError, SealStep, process, support};
 use crate::policy::AbsPath;
 
 pub struct ServerConfinement {
@@ -48,7 +48,7 @@ fn allow_around(
     Ok(())
 }
 
-fn refuse_all_but(calls: &[Call]) -> Result<(), SealError> {
+fn refuse_all_but(calls: &[SyscallRule]) -> Result<(), SealError> {
     let pid = u64::from(std::process::id());
     Filters::compile(
         calls,
@@ -122,7 +122,7 @@ pub fn seal_listener(parent: Pid, layers: Layers) -> Result<(), SealError> {
 }
 
 fn confine_adapter(
-    profile: &Profile,
+    profile: &SandboxProfile,
     parent: Pid,
     network: bool,
     layers: Layers,

@@ -7,7 +7,7 @@ use rustix::fs::{Mode, OFlags};
 use rustix::process::WaitOptions;
 use seccompiler::SeccompAction;
 
-use super::profile::Call;
+use super::profile::SyscallRule;
 use super::seccomp::Filters;
 use super::{Confinement, Layers, process, seal_worker};
 use crate::policy::Ops;
@@ -20,7 +20,7 @@ pub struct Ending {
     pub signal: Option<i32>,
 }
 
-/// Runs `work` in a child, with a pipe to report on. Call it only while there is one thread.
+/// Runs `work` in a child, with a pipe to report on. SyscallRule it only while there is one thread.
 pub fn in_child(work: impl FnOnce(BorrowedFd) -> i32) -> io::Result<Ending> {
     let (mut reader, writer) = io::pipe()?;
     let pid = process::fork(|| work(writer.as_fd()))?;
@@ -51,7 +51,7 @@ pub fn try_seccomp() -> Result<(), String> {
     attempt(
         "a trial seccomp filter (the kernel needs CONFIG_SECCOMP_FILTER)",
         |_| {
-            let exit = Call {
+            let exit = SyscallRule {
                 name: "exit_group",
                 number: libc::SYS_exit_group,
                 when: "",

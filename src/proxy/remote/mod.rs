@@ -22,7 +22,7 @@ use tokio::runtime::{Builder, LocalOptions};
 use crate::exec::reaper::{self, CLEAN_EXIT, Child};
 use crate::io::{Outbox, Pipe};
 use crate::mcp::jsonrpc::{self, Id, Line, Lines, Message, RpcError, member, with_member};
-use crate::sandbox::{self, Step, process};
+use crate::sandbox::{self, SealStep, process};
 use outgoing::{Course, Outgoing};
 use receive::Receiver;
 use session::HttpSession;
@@ -49,7 +49,7 @@ struct Remote {
     load: Cell<(usize, usize)>,
 }
 
-/// Forks the remote process. Call it before any thread exists.
+/// Forks the remote process. SyscallRule it before any thread exists.
 pub fn start(settings: RemoteSettings) -> std::io::Result<Child> {
     let parent = rustix::process::getpid();
     reaper::fork_child(|input, output, lifeline| {
