@@ -123,7 +123,7 @@ impl PolicyFlags {
         builder.settings.ask = self
             .ask
             .into_iter()
-            .fold(builder.settings.ask, ChangeKinds::with);
+            .fold(builder.settings.ask, ChangeKinds::union);
         builder.settings.lifetime = self
             .lifetime
             .into_iter()

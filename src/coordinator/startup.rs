@@ -38,7 +38,7 @@ fn check_root_can_work(policy: &Policy) -> Result<(), String> {
         .iter()
         .filter(|_| rustix::process::geteuid().is_root())
     {
-        let access = if entry.approved.has_any(Ops::CHANGE) {
+        let access = if entry.approved.intersects(Ops::CHANGE) {
             Access::WRITE_OK
         } else {
             Access::READ_OK

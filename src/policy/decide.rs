@@ -71,8 +71,8 @@ pub fn decide(
 ) -> Result<Ops, Reason> {
     let allowed = view.allowed(path);
     let is_granted = match operation {
-        Operation::Use(ops) | Operation::UseInTree(ops) => allowed.has_any(ops),
-        Operation::Visit(ops) => allowed.has(ops),
+        Operation::Use(ops) | Operation::UseInTree(ops) => allowed.intersects(ops),
+        Operation::Visit(ops) => allowed.contains(ops),
         Operation::PlaceLink => true,
         Operation::Displace => return check_displace(view, path).map(|()| allowed),
     };
@@ -100,7 +100,7 @@ fn rule_against(
         Operation::Visit(_) if is_temp_name(path.name()) => Some(Rule::OwnFiles),
         Operation::Visit(_) => rules.denies_entry(path, kind),
         _ if components(path.bytes()).any(is_temp_name) => Some(Rule::OwnFiles),
-        Operation::Use(ops) if ops.has_any(Ops::CHANGE) => rules.denies_write(path, kind),
+        Operation::Use(ops) if ops.intersects(Ops::CHANGE) => rules.denies_write(path, kind),
         Operation::Use(_) => rules.denies_read(path, kind),
         Operation::UseInTree(_) => rules.denies_removal(path, kind),
         Operation::PlaceLink => rules.denies_link(path),
@@ -214,7 +214,7 @@ impl<'a> View<'a> {
             Some(_) => return Ops::NONE,
         };
         let applying = self.narrower().filter(|(top, _)| top.covers_loosely(path));
-        applying.fold(granted, |allowed, (_, ops)| allowed.within(ops))
+        applying.fold(granted, |allowed, (_, ops)| allowed.intersection(ops))
     }
 
     /// The paths inside the grant that allow less than it does, with what each still allows.
@@ -229,7 +229,7 @@ impl<'a> View<'a> {
                 _ => restriction.ops,
             };
             let is_narrower =
-                !ops.has(grant.ops) && grant.path.strictly_covers_loosely(&restriction.path);
+                !ops.contains(grant.ops) && grant.path.strictly_covers_loosely(&restriction.path);
             is_narrower.then_some((&restriction.path, ops))
         })
     }

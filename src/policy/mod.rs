@@ -63,7 +63,7 @@ pub struct Entry {
 impl Entry {
     /// The most that a grant here can ever have.
     pub fn ceiling(&self) -> Ops {
-        self.approved.with(self.askable)
+        self.approved.union(self.askable)
     }
 
     /// The folder itself, or the one that holds the file.
@@ -88,8 +88,8 @@ impl Entry {
         match entries.iter_mut().find(|entry| entry.path == self.path) {
             Some(entry) => {
                 (entry.approved, entry.askable) = (
-                    entry.approved.with(self.approved),
-                    entry.askable.with(self.askable),
+                    entry.approved.union(self.approved),
+                    entry.askable.union(self.askable),
                 )
             }
             None => entries.push(self),
@@ -119,7 +119,9 @@ impl Policy {
         let narrower = self.entries.iter().chain(&self.missing).filter(|entry| {
             nearest.path.strictly_covers_loosely(&entry.path) && entry.path.covers_loosely(path)
         });
-        narrower.fold(nearest.approved, |ops, entry| ops.within(entry.approved))
+        narrower.fold(nearest.approved, |ops, entry| {
+            ops.intersection(entry.approved)
+        })
     }
 
     /// What the policy's own paths take away from a grant around them.
@@ -157,11 +159,11 @@ impl Policy {
 
     fn union_at(&self, path: &AbsPath, ops_of: fn(&Entry) -> Ops) -> Ops {
         let covering = self.entries.iter().filter(|entry| entry.covers(path));
-        let ops = covering.fold(Ops::NONE, |all, entry| all.with(ops_of(entry)));
+        let ops = covering.fold(Ops::NONE, |all, entry| all.union(ops_of(entry)));
         let bound = |bounds: &Vec<Entry>| {
             Entry::nearest(bounds, path).map_or(Ops::NONE, |(_, entry)| entry.ceiling())
         };
-        self.bounds.iter().map(bound).fold(ops, Ops::within)
+        self.bounds.iter().map(bound).fold(ops, Ops::intersection)
     }
 }
 

@@ -15,53 +15,30 @@ const TABLE: [(&str, Ops, Ops); 7] = [
     ("list", Ops::LIST, Ops::NONE),
     ("watch", Ops::WATCH, Ops::LIST),
     ("create", Ops::CREATE, Ops::NONE),
-    ("write", Ops::WRITE, Ops::STAT.with(Ops::CREATE)),
+    ("write", Ops::WRITE, Ops::STAT.union(Ops::CREATE)),
     ("delete", Ops::DELETE, Ops::STAT),
-    ("rename", Ops::RENAME, Ops::STAT.with(Ops::CREATE)),
+    ("rename", Ops::RENAME, Ops::STAT.union(Ops::CREATE)),
 ];
 
+bitflags::bitflags! {
+    impl Ops: u8 {
+        const READ = 1;
+        const LIST = 1 << 1;
+        const WATCH = 1 << 2;
+        const CREATE = 1 << 3;
+        const WRITE = 1 << 4;
+        const DELETE = 1 << 5;
+        const RENAME = 1 << 6;
+    }
+}
+
 impl Ops {
-    pub const NONE: Ops = Ops(0);
-    pub const READ: Ops = Ops(1);
-    pub const LIST: Ops = Ops(1 << 1);
-    pub const WATCH: Ops = Ops(1 << 2);
-    pub const CREATE: Ops = Ops(1 << 3);
-    pub const WRITE: Ops = Ops(1 << 4);
-    pub const DELETE: Ops = Ops(1 << 5);
-    pub const RENAME: Ops = Ops(1 << 6);
-
+    pub const NONE: Ops = Ops::empty();
     /// Either of these allows `stat`.
-    pub const STAT: Ops = Ops::READ.with(Ops::LIST);
-    pub const VIEW: Ops = Ops::STAT.with(Ops::WATCH);
-    pub const CHANGE: Ops = Ops::CREATE
-        .with(Ops::WRITE)
-        .with(Ops::DELETE)
-        .with(Ops::RENAME);
-    pub const ALL: Ops = Ops::VIEW.with(Ops::CHANGE);
-
-    pub const fn with(self, other: Ops) -> Ops {
-        Ops(self.0 | other.0)
-    }
-
-    pub const fn within(self, other: Ops) -> Ops {
-        Ops(self.0 & other.0)
-    }
-
-    pub const fn without(self, other: Ops) -> Ops {
-        Ops(self.0 & !other.0)
-    }
-
-    pub const fn has(self, all: Ops) -> bool {
-        self.0 & all.0 == all.0
-    }
-
-    pub const fn has_any(self, any: Ops) -> bool {
-        self.0 & any.0 != 0
-    }
-
-    pub const fn is_empty(self) -> bool {
-        self.0 == 0
-    }
+    pub const STAT: Ops = Ops::READ.union(Ops::LIST);
+    pub const VIEW: Ops = Ops::STAT.union(Ops::WATCH);
+    pub const CHANGE: Ops = Ops::ALL.difference(Ops::VIEW);
+    pub const ALL: Ops = Ops::all();
 
     pub const fn count(self) -> u32 {
         self.0.count_ones()
@@ -69,14 +46,14 @@ impl Ops {
 
     /// These operations and what they include.
     pub fn implied(self) -> Ops {
-        let present = TABLE.iter().filter(|(_, op, _)| self.has(*op));
-        present.fold(self, |all, (_, _, included)| all.with(*included))
+        let present = TABLE.iter().filter(|(_, op, _)| self.contains(*op));
+        present.fold(self, |all, (_, _, included)| all.union(*included))
     }
 
     pub fn names(self) -> Vec<&'static str> {
         TABLE
             .iter()
-            .filter(|(_, op, _)| self.has(*op))
+            .filter(|(_, op, _)| self.contains(*op))
             .map(|(name, ..)| *name)
             .collect()
     }
@@ -90,7 +67,7 @@ impl Ops {
                 .iter()
                 .find(|(known, ..)| known.eq_ignore_ascii_case(name))
             {
-                Some((_, op, _)) => ops = ops.with(*op),
+                Some((_, op, _)) => ops = ops.union(*op),
                 None => {
                     return Err(format!(
                         "{name:.40?} is not an operation; choose from {}",

@@ -40,7 +40,7 @@ impl Bounds {
 /// unasked.
 pub fn check_readable(policy: &Policy, path: &AbsPath) -> Result<(), String> {
     let needed = if path.as_path().is_dir() {
-        Ops::READ.with(Ops::LIST)
+        Ops::READ.union(Ops::LIST)
     } else {
         Ops::READ
     };
@@ -48,8 +48,8 @@ pub fn check_readable(policy: &Policy, path: &AbsPath) -> Result<(), String> {
         let mut inside = bounds
             .iter()
             .filter(|bound| path.covers_loosely(&bound.path));
-        Entry::nearest(bounds, path).is_some_and(|(_, bound)| bound.approved.has(needed))
-            && inside.all(|bound| bound.approved.has(Ops::READ))
+        Entry::nearest(bounds, path).is_some_and(|(_, bound)| bound.approved.contains(needed))
+            && inside.all(|bound| bound.approved.contains(Ops::READ))
     };
     let outcome = if policy.server.forbids_reading || !policy.bounds.iter().all(allows) {
         Err("the system's policy does not let all of it be read".into())

@@ -3,24 +3,14 @@
 use std::str::FromStr;
 use std::time::Duration;
 
-/// Kinds of change. A change is of one or more, and `--ask` names those to hold.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct ChangeKinds(u8);
-
-impl ChangeKinds {
-    pub const NONE: ChangeKinds = ChangeKinds(0);
-    pub const ADD: ChangeKinds = ChangeKinds(1);
-    pub const DELETE: ChangeKinds = ChangeKinds(1 << 1);
-    pub const RENAME: ChangeKinds = ChangeKinds(1 << 2);
-    pub const OVERWRITE: ChangeKinds = ChangeKinds(1 << 3);
-    pub const ANY: ChangeKinds = ChangeKinds(0b1111);
-
-    pub const fn with(self, other: ChangeKinds) -> ChangeKinds {
-        ChangeKinds(self.0 | other.0)
-    }
-
-    pub const fn has_any(self, other: ChangeKinds) -> bool {
-        self.0 & other.0 != 0
+bitflags::bitflags! {
+    /// Kinds of change. A change is of one or more, and `--ask` names those to hold.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct ChangeKinds: u8 {
+        const ADD = 1;
+        const DELETE = 1 << 1;
+        const RENAME = 1 << 2;
+        const OVERWRITE = 1 << 3;
     }
 }
 
@@ -28,15 +18,20 @@ impl FromStr for ChangeKinds {
     type Err = String;
 
     fn from_str(list: &str) -> Result<ChangeKinds, String> {
-        list.split(',').try_fold(ChangeKinds::NONE, |all, name| match &*name.trim().to_ascii_lowercase() {
-            "delete" => Ok(all.with(ChangeKinds::DELETE)),
-            "rename" => Ok(all.with(ChangeKinds::RENAME)),
-            "overwrite" => Ok(all.with(ChangeKinds::OVERWRITE)),
-            "change" => Ok(ChangeKinds::ANY),
-            _ => Err(format!(
-                "{name:.40?} is not a kind of change; choose from delete,rename,overwrite,change"
-            )),
-        })
+        let mut kinds = ChangeKinds::empty();
+        for name in list.split(',') {
+            kinds |= match &*name.trim().to_ascii_lowercase() {
+                "delete" => ChangeKinds::DELETE,
+                "rename" => ChangeKinds::RENAME,
+                "overwrite" => ChangeKinds::OVERWRITE,
+                "change" => ChangeKinds::all(),
+                _ => {
+                    let choices = "choose from delete,rename,overwrite,change";
+                    return Err(format!("{name:.40?} is not a kind of change; {choices}"));
+                }
+            };
+        }
+        Ok(kinds)
     }
 }
 

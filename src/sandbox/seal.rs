@@ -62,9 +62,9 @@ pub struct Sealed {
 }
 
 pub fn worker_tags(ops: Ops, is_folder: bool, role: Role) -> Vec<&'static str> {
-    let is_privileged = role == Role::Privileged && ops.has_any(Ops::CHANGE);
+    let is_privileged = role == Role::Privileged && ops.intersects(Ops::CHANGE);
     let mut tags = if is_privileged {
-        ops.with(Ops::CREATE).with(Ops::DELETE).names()
+        ops.union(Ops::CREATE).union(Ops::DELETE).names()
     } else {
         ops.names()
     };
@@ -111,7 +111,7 @@ pub fn seal_worker(
     shed_privileges()?;
     process::die_with(parent).step("tie the worker's life to the spawner's")?;
     rustix::process::fchdir(&folder).step("enter the granted folder")?;
-    let pinned = Pinned::map(temp_name, file.unwrap_or_default(), ops.has(Ops::READ))
+    let pinned = Pinned::map(temp_name, file.unwrap_or_default(), ops.contains(Ops::READ))
         .step("map the pinned page")?;
 
     if layers.has_landlock() {

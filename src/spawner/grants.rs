@@ -110,7 +110,7 @@ impl Grants {
     pub fn allows(&self, handle: Handle, ops: Ops) -> bool {
         self.open
             .get(&handle)
-            .is_some_and(|grant| grant.ceiling.has(ops))
+            .is_some_and(|grant| grant.ceiling.contains(ops))
     }
 
     pub fn take(&mut self, handle: Handle) -> Option<Grant> {

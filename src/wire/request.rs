@@ -17,6 +17,10 @@ pub type WatchKey = u64;
 
 /// The coordinator sends it borrowed, and the worker receives it owned.
 #[derive(Debug, Serialize, Deserialize)]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "nearly every message is a request"
+)]
 pub enum ToWorker<'a> {
     /// Gets exactly one `FromWorker::Done`.
     Request(RequestId, Cow<'a, Target>, Op<'a>),

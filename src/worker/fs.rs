@@ -104,7 +104,7 @@ impl Fs {
     }
 
     pub fn may_stat(&self) -> bool {
-        self.ops.has_any(Ops::STAT) || self.role == Role::Privileged
+        self.ops.intersects(Ops::STAT) || self.role == Role::Privileged
     }
 
     fn root(&self) -> BorrowedFd<'_> {
@@ -131,7 +131,7 @@ impl Fs {
                 self.pinned
                     .open(self.root(), Name::Other(path.bytes()), how)
             };
-            super::short_names::check(path, self.ops.has(Ops::LIST), open)?;
+            super::short_names::check(path, self.ops.contains(Ops::LIST), open)?;
         }
         match self.pinned.open(self.root(), self.name(path.bytes())?, how) {
             Err(Errno::LOOP) => Err(self.find_link(path)),
@@ -226,10 +226,12 @@ impl Fs {
             Ops::DELETE
         };
         match self.pinned.rename(source, target, overwrite) {
-            Err(Errno::INVAL) if !overwrite && self.ops.has(needed) => match to.0.look(to.1)? {
-                None => Ok(self.pinned.rename(source, target, true)?),
-                Some(_) => Err(Errno::EXIST.into()),
-            },
+            Err(Errno::INVAL) if !overwrite && self.ops.contains(needed) => {
+                match to.0.look(to.1)? {
+                    None => Ok(self.pinned.rename(source, target, true)?),
+                    Some(_) => Err(Errno::EXIST.into()),
+                }
+            }
             Err(Errno::XDEV) => Err(WorkerError::OtherFilesystem),
             other => Ok(other?),
         }

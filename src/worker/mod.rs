@@ -102,7 +102,7 @@ pub fn run(assignment: Assignment) -> i32 {
     };
 
     let pool: &'static Pool = Box::leak(Box::default());
-    let walks = role == Role::Worker && file.is_none() && ops.has(Ops::LIST);
+    let walks = role == Role::Worker && file.is_none() && ops.contains(Ops::LIST);
     let start_threads = || pool.start(if walks { threads } else { 0 });
     let sealed = match sandbox::seal_worker(confinement, Layers::Both, start_threads) {
         Ok(sealed) => sealed,

@@ -96,7 +96,7 @@ pub fn examine(job: &Job, path: &RelPath, detail: Detail) -> Result<Option<Exami
     }
     let mut entries = None;
     if let (Detail::Entries, Kind::Folder) = (detail, meta.kind)
-        && fs.ops.has(Ops::LIST)
+        && fs.ops.contains(Ops::LIST)
         && let Ok(folder) = fs.open(path, How::Folder)
     {
         entries = Some(Listing::read(job.context, folder.as_fd(), |_, _| true)?.len() as u64);

@@ -39,7 +39,7 @@ pub fn approve(request: &Request, change: &PreparedChange) -> Result<Approval> {
     let intent = &change.intent;
     // Nobody should be asked about a change that could not be recorded.
     session.check_records().map_err(Error::unrecorded)?;
-    let is_held = intent.unsaved.is_some() || session.policy.settings.ask.has_any(intent.kinds);
+    let is_held = intent.unsaved.is_some() || session.policy.settings.ask.intersects(intent.kinds);
     if !is_held || request.options.actor != Actor::Peer {
         return Ok(Approval {
             was_shown: false,

@@ -109,7 +109,7 @@ impl<'a> Model<'a> {
     /// Looks at the disk. A grant that may not read gives no detail.
     pub async fn examine(&self, path: &AbsPath, detail: Detail) -> Result<Option<Examined>> {
         let at = self.authorize(path)?;
-        let examine = Examine(if at.ops().has(Ops::READ) {
+        let examine = Examine(if at.ops().contains(Ops::READ) {
             detail
         } else {
             Detail::None
@@ -215,7 +215,7 @@ impl<'a> Model<'a> {
         match &file.origin {
             Origin::Disk(path) => {
                 let at = self.authorize(path)?;
-                if !is_patched || !at.ops().has(Ops::READ) {
+                if !is_patched || !at.ops().contains(Ops::READ) {
                     let detail = Detail::Hash {
                         offset: range.start,
                         length: range.end - range.start,

@@ -143,7 +143,7 @@ fn add_to_intent(intent: &mut Intent, write: &PreparedStep) {
     } else {
         ChangeKinds::OVERWRITE
     };
-    intent.kinds = intent.kinds.with(kind);
+    intent.kinds = intent.kinds.union(kind);
     intent.paths.push(write.at.path().clone());
     intent.written_bytes = intent.written_bytes.saturating_add(write.facts.length);
     intent.saves(lost.end - lost.start);

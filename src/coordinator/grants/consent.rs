@@ -87,7 +87,7 @@ enum Eligibility {
 fn narrowed(allowed: Ops, named: Option<Ops>) -> Ops {
     match named {
         None => allowed,
-        Some(named) if allowed.has_any(named) => allowed.within(named.implied()),
+        Some(named) if allowed.intersects(named) => allowed.intersection(named.implied()),
         Some(_) => Ops::NONE,
     }
 }
@@ -164,17 +164,17 @@ impl Consents {
             .map(|grant| self.grants.allowed(&grant, &path));
         let live = live
             .max_by_key(|ops| ops.count())
-            .filter(|ops| ops.has(preapproved));
+            .filter(|ops| ops.contains(preapproved));
         let free = narrowed(live.unwrap_or(preapproved), named);
-        let offered = narrowed(self.policy.askable_at(&path).with(preapproved), named);
+        let offered = narrowed(self.policy.askable_at(&path).union(preapproved), named);
 
-        let is_enough = !free.is_empty() && (named.is_none() || free.has(offered));
+        let is_enough = !free.is_empty() && (named.is_none() || free.contains(offered));
         let ops = match named {
             _ if is_enough => free,
             Some(_) => offered,
-            None => offered.within(Ops::VIEW),
+            None => offered.intersection(Ops::VIEW),
         };
-        Ok(if !opened.opened.exists && !ops.has(Ops::CREATE) {
+        Ok(if !opened.opened.exists && !ops.contains(Ops::CREATE) {
             Eligibility::Refused(format!("{path} does not exist"))
         } else if ops.is_empty() {
             Eligibility::Refused(self.explain_nothing_left(&path, preapproved))
@@ -188,14 +188,14 @@ impl Consents {
         } else if let Some(grant) = self
             .manager
             .serving(&opened, ops)
-            .filter(|_| !preapproved.has(ops))
+            .filter(|_| !preapproved.contains(ops))
         {
             Eligibility::Served(path, grant)
         } else {
             Eligibility::Free(Candidate {
                 opened,
                 written,
-                ops: ops.within(preapproved),
+                ops: ops.intersection(preapproved),
                 offered,
             })
         })
@@ -233,10 +233,10 @@ impl Consents {
         let subject = Subject::Consent {
             ops: wanted
                 .iter()
-                .fold(Ops::NONE, |all, each| all.with(each.ops)),
+                .fold(Ops::NONE, |all, each| all.union(each.ops)),
             offered: wanted
                 .iter()
-                .fold(Ops::NONE, |all, each| all.with(each.offered)),
+                .fold(Ops::NONE, |all, each| all.union(each.offered)),
             message: clipped(message, MAX_MESSAGE_BYTES),
             grant: Cell::new(Some(Box::new(|options| {
                 Box::pin(self.grant_wanted(wanted, options))
@@ -317,7 +317,7 @@ impl Consents {
             let ops = self
                 .manager
                 .preapproved(&entry.path)
-                .within(named.map_or(Ops::ALL, Ops::implied));
+                .intersection(named.map_or(Ops::ALL, Ops::implied));
             if !ops.is_empty()
                 && let Opening::Opened(opened) = self.manager.open_exactly(&entry.path).await?
             {
@@ -335,7 +335,7 @@ impl Consents {
             let offered = candidate.offered;
             let ops = options
                 .ops
-                .map_or(candidate.ops, |picked| picked.within(offered));
+                .map_or(candidate.ops, |picked| picked.intersection(offered));
             candidate.ops = ops;
             let mut chosen = Vec::new();
             for part in options
@@ -397,14 +397,14 @@ impl Consents {
         let ops = options
             .ops
             .or(usual.filter(|ops| !ops.is_empty()))
-            .unwrap_or(offered.within(Ops::VIEW));
-        if !offered.has(ops) || ops.is_empty() {
+            .unwrap_or(offered.intersection(Ops::VIEW));
+        if !offered.contains(ops) || ops.is_empty() {
             let way = "restart it to allow more";
             return Err(format!(
                 "the session was started with at most {offered} on {path}; {way}"
             ));
         }
-        if !opened.opened.exists && !ops.has(Ops::CREATE) {
+        if !opened.opened.exists && !ops.contains(Ops::CREATE) {
             return Err(format!("{path} does not exist"));
         }
         let mut consent = Consent::default();

@@ -238,7 +238,7 @@ impl Locks {
             }
         };
         let taken = self.take(|lock| top.covers(&lock.path));
-        join_all(taken.iter().map(|lock| unlock_or_kill(lock))).await;
+        join_all(taken.iter().map(&unlock_or_kill)).await;
     }
 
     /// Returns the ids of the locks that died with `worker`.

@@ -162,7 +162,7 @@ impl GrantManager {
         self.grants.all().into_iter().rev().find(|grant| {
             (grant.is_folder() || !opened.opened.is_folder)
                 && (grant.path() == path || !is_named)
-                && self.grants.allowed(grant, path).has(ops)
+                && self.grants.allowed(grant, path).contains(ops)
                 && grant.is_in_place()
         })
     }
@@ -288,7 +288,7 @@ impl GrantManager {
         let ends_sooner = |old| expires.is_none_or(|new| old < new);
         for grant in self.grants.all() {
             if grant.path() == path
-                && ops.has(grant.ops())
+                && ops.contains(grant.ops())
                 && grant.expires.get().is_some_and(ends_sooner)
             {
                 grant.expires.set(expires);

@@ -17,14 +17,14 @@ pub fn replaced(folder: &AbsPath) -> Error {
 pub fn not_granted(grants: &Grants, path: &AbsPath, wanted: Ops) -> Error {
     let live = grants.all();
     let allowed = live.iter().fold(Ops::NONE, |all, grant| {
-        all.with(grants.allowed(grant, path))
+        all.union(grants.allowed(grant, path))
     });
-    let is_askable = grants.policy.askable_at(path).has_any(wanted);
+    let is_askable = grants.policy.askable_at(path).intersects(wanted);
     let ask = grants.peer.how_to_ask();
     let message = if !allowed.is_empty() {
         let way = if is_askable {
             ask
-        } else if grants.policy.forbidden.has(wanted) {
+        } else if grants.policy.forbidden.contains(wanted) {
             "--read-only, the profile or the system's policy rules it out, \
              and only the user can change that"
         } else {

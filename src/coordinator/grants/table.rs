@@ -199,7 +199,7 @@ impl Grants {
         let covers_both = |grant: &&Rc<Grant>| {
             let is_inside = |end: &Checked| grant.path().strictly_covers(&end.path);
             grant.is_folder()
-                && grant.ops().has(ops)
+                && grant.ops().contains(ops)
                 && is_inside(from)
                 && is_inside(to)
                 && grant.is_in_place()
@@ -215,7 +215,9 @@ impl Grants {
     /// What a walk or a watch that needs `ops` must leave out, relative to the grant's folder.
     pub fn excluded(&self, grant: &Grant, ops: Ops) -> Vec<RelPath> {
         self.with_view(grant, |view| {
-            let lacking = view.narrower().filter(|(_, allowed)| !allowed.has(ops));
+            let lacking = view
+                .narrower()
+                .filter(|(_, allowed)| !allowed.contains(ops));
             lacking
                 .filter_map(|(path, _)| path.relative_to(&grant.folder))
                 .collect()
@@ -232,7 +234,7 @@ impl Grants {
         };
         let path = start.path.join(found);
         let decision = self.with_view(&start.grant, |view| decide(view, &path, kind, operation));
-        decision.is_ok_and(|allowed| allowed.has(ops))
+        decision.is_ok_and(|allowed| allowed.contains(ops))
     }
 
     /// A count that moves with every revocation.
@@ -313,7 +315,7 @@ impl Grants {
 
     /// The user has granted `ops` on `path`, which lifts a revocation that far and no further.
     pub(super) fn give_back(&self, path: &AbsPath, ops: Ops) {
-        if let Some(ops) = self.lift(path).map(|so_far| so_far.with(ops))
+        if let Some(ops) = self.lift(path).map(|so_far| so_far.union(ops))
             && ops != Ops::ALL
         {
             let source = Source::GivenBack;
@@ -333,11 +335,11 @@ impl Grants {
                 Source::Policy { .. } => false,
                 Source::GivenBack => !restriction
                     .ops
-                    .has(self.policy.approved_at(&restriction.path)),
+                    .contains(self.policy.approved_at(&restriction.path)),
                 Source::Revoked(_) => true,
             };
             if takes_away && restriction.path.covers_loosely(path) {
-                ops = ops.within(restriction.ops);
+                ops = ops.intersection(restriction.ops);
             }
         }
         ops

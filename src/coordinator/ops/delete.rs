@@ -92,7 +92,7 @@ async fn spare_the_user_unless_empty(request: &Request, folder: &Checked) -> Res
         .policy
         .settings
         .ask
-        .has_any(ChangeKinds::DELETE)
+        .intersects(ChangeKinds::DELETE)
     {
         return Ok(());
     }

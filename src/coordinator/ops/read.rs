@@ -145,7 +145,7 @@ pub async fn describe(
 ) -> Result<(Meta, Option<Option<TextFacts>>)> {
     let path = request.enter(raw_path, Access::Read).await?;
     let (at, meta) = find(request, path, Ops::STAT).await?;
-    if meta.kind != Kind::File || meta.size > MAX_COUNTED_BYTES || !at.ops().has(Ops::READ) {
+    if meta.kind != Kind::File || meta.size > MAX_COUNTED_BYTES || !at.ops().contains(Ops::READ) {
         return Ok((meta, None));
     }
     let counted = request

@@ -107,7 +107,7 @@ pub async fn rename(
     )?;
 
     let ops = if existing.is_some() {
-        Ops::RENAME.with(Ops::DELETE)
+        Ops::RENAME.union(Ops::DELETE)
     } else {
         Ops::RENAME
     };
@@ -185,8 +185,8 @@ impl Move {
         if let Some((_, entry)) = &self.replaced {
             intent.kinds = intent
                 .kinds
-                .with(ChangeKinds::OVERWRITE)
-                .with(ChangeKinds::DELETE);
+                .union(ChangeKinds::OVERWRITE)
+                .union(ChangeKinds::DELETE);
             intent.loses(self.to.path(), std::slice::from_ref(entry));
         }
         intent
@@ -257,7 +257,7 @@ impl Move {
         };
         let mut steps = copies(request, from, to, &entries, existing)?;
         // A grant that may rename but not delete has the source removed by a privileged worker.
-        let role = if from.ops().has(Ops::DELETE) {
+        let role = if from.ops().contains(Ops::DELETE) {
             Role::Worker
         } else {
             Role::Privileged

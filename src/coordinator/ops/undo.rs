@@ -118,7 +118,7 @@ pub async fn undo(
         intent.saves(lost_bytes);
         describe_steps(&mut intent, &steps);
         if request.options.actor == Actor::Peer
-            && request.session.policy.settings.ask != ChangeKinds::NONE
+            && request.session.policy.settings.ask != ChangeKinds::empty()
         {
             add_diffs(&mut intent, changes)?;
         }
@@ -161,7 +161,7 @@ fn intent_for(changes: &[RecordedChange]) -> Intent {
         .collect();
     let mut intent = Intent::new(
         "undo the change to",
-        ChangeKinds::NONE,
+        ChangeKinds::empty(),
         paths.into_iter().collect(),
     );
     intent.exclusive = if intent.paths.len() <= MAX_LOCKED_PATHS {
@@ -196,7 +196,7 @@ fn describe_steps(intent: &mut Intent, steps: &[Step]) {
                 _ => (ChangeKinds::OVERWRITE, "overwrite".into()),
             },
         };
-        intent.kinds = intent.kinds.with(kind);
+        intent.kinds = intent.kinds.union(kind);
         let _ = writeln!(intent.listing, "{verb} {}", step.at.path());
     }
 }

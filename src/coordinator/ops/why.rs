@@ -9,7 +9,7 @@ use crate::policy::{AbsPath, ChangeKinds, FileKind, Ops, Transfer};
 use crate::sandbox::landlock_alone_withholds;
 use crate::wire::{Kind, WorkerError};
 
-const REMOVING: Ops = Ops::DELETE.with(Ops::RENAME);
+const REMOVING: Ops = Ops::DELETE.union(Ops::RENAME);
 
 pub struct Explanation {
     pub allowed: bool,
@@ -21,7 +21,7 @@ pub struct Explanation {
 
 pub async fn explain(request: &Request, op: Ops, raw_path: &str) -> Result<Explanation> {
     let session = request.session;
-    let path = if op.has_any(REMOVING) {
+    let path = if op.intersects(REMOVING) {
         locate_name(request, raw_path)?
     } else {
         request.locate(raw_path)?
@@ -42,7 +42,7 @@ pub async fn explain(request: &Request, op: Ops, raw_path: &str) -> Result<Expla
         Err(error) if error.code == Code::Denied => error.message,
         Err(error) => return Err(error),
     };
-    let is_askable = session.policy.askable_at(&path).has(op)
+    let is_askable = session.policy.askable_at(&path).contains(op)
         && session
             .grants
             .check_rules(&path, Need::of(op, FileKind::Unknown))
@@ -64,7 +64,7 @@ pub async fn explain(request: &Request, op: Ops, raw_path: &str) -> Result<Expla
 /// Asks what the operation would ask, and says what allows it.
 async fn try_out(request: &Request, op: Ops, path: AbsPath) -> Result<String> {
     let policy = request.session.policy;
-    let removes = op.has_any(REMOVING);
+    let removes = op.intersects(REMOVING);
     let (at, meta) = resolve(request, path, Need::of(op, FileKind::Unseen), !removes).await?;
     let kind = meta.map_or(Kind::File, |meta| meta.kind);
     request.authorize(at.path().clone(), Need::of(op, kind.into()))?;
@@ -83,19 +83,19 @@ async fn try_out(request: &Request, op: Ops, path: AbsPath) -> Result<String> {
         Ops::RENAME => ChangeKinds::RENAME,
         Ops::WRITE => ChangeKinds::OVERWRITE,
         Ops::CREATE => ChangeKinds::ADD,
-        _ => ChangeKinds::NONE,
+        _ => ChangeKinds::empty(),
     };
     let mut rule = format!(
         "the policy grants {} on {}",
         at.grant().ops(),
         at.grant().path()
     );
-    if policy.settings.ask.has_any(change) {
+    if policy.settings.ask.intersects(change) {
         rule += ", and --ask holds each such change for the user";
     }
     for lift in policy
         .rules
-        .describe_lifts(at.path(), kind.into(), op.has_any(Ops::CHANGE))
+        .describe_lifts(at.path(), kind.into(), op.intersects(Ops::CHANGE))
     {
         rule += &format!("; {lift}");
     }
@@ -107,7 +107,7 @@ fn layer_refusing(grants: &Grants, op: Ops, path: &AbsPath) -> &'static str {
     let grants = grants.all();
     if grants
         .iter()
-        .any(|grant| grant.covers(path) && grant.ops().has(op))
+        .any(|grant| grant.covers(path) && grant.ops().contains(op))
     {
         return "grantfs's own code, not the kernel";
     }

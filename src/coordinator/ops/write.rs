@@ -105,7 +105,7 @@ fn diff_to_keep(session: &Session, content: &Content, place: Place) -> Diff {
     if policy
         .settings
         .ask
-        .has_any(ChangeKinds::ADD.with(ChangeKinds::OVERWRITE))
+        .intersects(ChangeKinds::ADD.union(ChangeKinds::OVERWRITE))
     {
         return Diff::Always;
     }
@@ -199,7 +199,7 @@ async fn apply_writes(
     preview: Preview,
     mut may_make_parents: bool,
 ) -> Result<Applied> {
-    let intent = Intent::new(verb, ChangeKinds::NONE, Vec::new());
+    let intent = Intent::new(verb, ChangeKinds::empty(), Vec::new());
     let mut plan = Plan {
         intent,
         writes,

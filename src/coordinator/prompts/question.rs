@@ -353,7 +353,9 @@ impl Question {
             return Err(format!("{stray} was not asked for; {rule}"));
         }
         match options.ops {
-            Some(ops) if !offered.has(ops) => Err(format!("--ops can only choose from {offered}")),
+            Some(ops) if !offered.contains(ops) => {
+                Err(format!("--ops can only choose from {offered}"))
+            }
             _ => Ok(()),
         }
     }

@@ -107,7 +107,7 @@ pub static TOOLS: &[Tool] = &[
         "Create a folder and its parents. It is fine if it exists."),
     tool!("move_file", Ops::RENAME, Destroys { idempotent: false }, change::rename, change::Move,
         "Move or rename a file, folder or link. Never overwrites."),
-    tool!("copy_path", Ops::READ.with(Ops::CREATE), Adds { idempotent: false },
+    tool!("copy_path", Ops::READ.union(Ops::CREATE), Adds { idempotent: false },
         change::copy, change::Copy,
         "Copy a file or a folder, keeping modes and links. Never overwrites."),
     tool!("delete_path", Ops::DELETE, Destroys { idempotent: true }, change::delete, change::Delete,
@@ -134,7 +134,7 @@ impl Tool {
         {
             return false;
         }
-        let folder_only = Ops::LIST.with(Ops::RENAME);
+        let folder_only = Ops::LIST.union(Ops::RENAME);
         let mut possible = Ops::NONE;
         for entry in &policy.entries {
             let unusable = if entry.is_folder {
@@ -142,24 +142,24 @@ impl Tool {
             } else {
                 folder_only
             };
-            possible = possible.with(entry.ceiling().without(unusable));
+            possible = possible.union(entry.ceiling().difference(unusable));
         }
         match self.name {
             // Undo must read a file to see that it has not changed since.
             "list_changes" | "undo_change" => {
-                possible.has_any(Ops::CHANGE) && possible.has(Ops::READ)
+                possible.intersects(Ops::CHANGE) && possible.contains(Ops::READ)
             }
             "request_access" => policy.has_roots(),
             "get_file_info" => policy
                 .entries
                 .iter()
-                .any(|entry| entry.ceiling().has_any(Ops::STAT)),
-            "copy_path" if !possible.has(Ops::READ) => false,
+                .any(|entry| entry.ceiling().intersects(Ops::STAT)),
+            "copy_path" if !possible.contains(Ops::READ) => false,
             "create_directory" | "copy_path" => policy
                 .entries
                 .iter()
-                .any(|entry| entry.is_folder && entry.ceiling().has(Ops::CREATE)),
-            _ => possible.has(self.needs),
+                .any(|entry| entry.is_folder && entry.ceiling().contains(Ops::CREATE)),
+            _ => possible.contains(self.needs),
         }
     }
 
@@ -210,7 +210,7 @@ pub fn instructions(policy: &Policy) -> String {
             entry.path
         );
     }
-    if policy.settings.ask != ChangeKinds::NONE {
+    if policy.settings.ask != ChangeKinds::empty() {
         text += "Some changes wait for the user's approval. ";
     }
     text + "Relative paths start at the first folder. Secrets such as .env and keys are hidden, \

@@ -134,7 +134,7 @@ fn check_unambiguous(pattern: &str, entries: &[Entry]) -> Result<(), String> {
 
 impl PolicyBuilder {
     pub fn forbid_beyond(&mut self, allowed: Ops) {
-        self.forbidden = self.forbidden.with(Ops::ALL.without(allowed));
+        self.forbidden = self.forbidden.union(Ops::ALL.difference(allowed));
     }
 
     pub fn build(mut self, dirs: &Dirs, ceilings: &[Profile]) -> Result<Policy, PolicyError> {
@@ -160,7 +160,7 @@ impl PolicyBuilder {
             .map_err(PolicyError::Invalid)?;
         missing.extend(ceilings.iter().flat_map(Profile::missing_bounds));
         missing.retain(|narrower| {
-            let is_narrowed = |entry: &Entry| !narrower.approved.has(entry.ceiling());
+            let is_narrowed = |entry: &Entry| !narrower.approved.contains(entry.ceiling());
             entries
                 .iter()
                 .any(|entry| entry.path.covers_loosely(&narrower.path) && is_narrowed(entry))
@@ -214,8 +214,8 @@ impl PolicyBuilder {
         let roots = self.roots.iter().map(|path| (path, Ops::NONE, Ops::ALL));
         for (written, approved, askable) in granted.chain(roots) {
             let raw_path = absolute(written, home).map_err(PolicyError::Invalid)?;
-            let approved = approved.without(self.forbidden);
-            let askable = askable.without(self.forbidden);
+            let approved = approved.difference(self.forbidden);
+            let askable = askable.difference(self.forbidden);
             let entry = |path, is_folder| Entry {
                 path,
                 is_folder,

@@ -20,7 +20,7 @@ impl Profile {
         // --server-read.
         let mut own = PolicyBuilder::default();
         self.restrict(&mut own);
-        builder.server.forbids_reading |= own.forbidden.has(Ops::READ);
+        builder.server.forbids_reading |= own.forbidden.contains(Ops::READ);
     }
 
     /// The ceiling's own paths. One that does not exist is kept, so that a ceiling never ends up
@@ -87,12 +87,12 @@ impl Profile {
                 );
                 continue;
             };
-            let approved = wanted.approved.within(bound.approved);
+            let approved = wanted.approved.intersection(bound.approved);
             let askable = wanted
                 .askable
-                .with(wanted.approved.without(approved))
-                .within(bound.askable);
-            let askable = if approved.has(askable) {
+                .union(wanted.approved.difference(approved))
+                .intersection(bound.askable);
+            let askable = if approved.contains(askable) {
                 Ops::NONE
             } else {
                 askable.implied()

@@ -194,7 +194,7 @@ impl Profile {
         let named = self
             .operations
             .as_ref()
-            .map(|list| list.0.iter().fold(Ops::NONE, |all, ops| all.with(*ops)));
+            .map(|list| list.0.iter().fold(Ops::NONE, |all, ops| all.union(*ops)));
         builder.forbid_beyond(named.unwrap_or(Ops::ALL));
         builder.forbid_beyond(if self.read_only { Ops::VIEW } else { Ops::ALL });
         builder.own_files.extend(self.file.clone());
@@ -210,7 +210,7 @@ impl Profile {
         let tools = self.tools.as_ref().map(|list| list.get_ref().0.clone());
         intersect(&mut settings.tools, tools);
         for kinds in &self.ask.0 {
-            settings.ask = settings.ask.with(*kinds);
+            settings.ask = settings.ask.union(*kinds);
         }
         if let Some(Span(lifetime)) = self.r#for {
             settings.lifetime = Some(settings.lifetime.unwrap_or(lifetime).min(lifetime));

@@ -38,7 +38,7 @@ impl Scope {
         let changeable = policy
             .entries
             .iter()
-            .filter(|entry| entry.ceiling().has_any(Ops::CHANGE));
+            .filter(|entry| entry.ceiling().intersects(Ops::CHANGE));
         let scope = Scope {
             format: FORMAT_VERSION,
             changeable: changeable.map(|entry| entry.path.clone()).collect(),

@@ -165,7 +165,7 @@ impl Commit<'_> {
 
     /// After a failure. A grant without delete has to leave them.
     fn remove_parents(&self, missing: usize) {
-        if !self.fs.ops.has(Ops::DELETE) {
+        if !self.fs.ops.contains(Ops::DELETE) {
             return;
         }
         let depth = self.path.depth();
@@ -240,7 +240,7 @@ impl Commit<'_> {
     }
 
     fn install(&self, temp: Temp) -> Result<Handle, WorkerError> {
-        if self.fs.ops.has(Ops::WRITE) {
+        if self.fs.ops.contains(Ops::WRITE) {
             set_modified(temp.file(), None);
         }
         self.place(temp)
@@ -262,7 +262,7 @@ impl Commit<'_> {
     fn adopt(&self, temp: Temp, attributes: Attributes) -> Result<Handle, WorkerError> {
         let mut mode = attributes.mode;
         if let Some((old, before)) = self.old_file().zip(self.before())
-            && self.fs.ops.has(Ops::WRITE)
+            && self.fs.ops.contains(Ops::WRITE)
         {
             let mode = before.mode & mode;
             temp.resemble(old, &Meta { mode, ..*before })?;

@@ -136,7 +136,7 @@ fn open_target(
         },
         (_, Some(_)) => return Err(WorkerError::WrongKind(kind)),
         (Kind::File | Kind::Folder, None)
-            if fs.ops.has(Ops::STAT) && (kind == Kind::File || fs.is_folder()) =>
+            if fs.ops.contains(Ops::STAT) && (kind == Kind::File || fs.is_folder()) =>
         {
             let how = match kind {
                 Kind::File => How::Read,
@@ -196,7 +196,7 @@ impl PreparedChanges {
             place: Place::Whole | Place::At(_) | Place::End,
             ..
         } = &mut request.change
-            && !place.ops.has(Ops::WRITE)
+            && !place.ops.contains(Ops::WRITE)
         {
             *existing = Existing::Refused;
         }
@@ -366,7 +366,7 @@ impl PreparedChanges {
                     .upload
                     .take()
                     .ok_or(WorkerError::Failed("nothing was uploaded".into()))?;
-                if context.fs.ops.has(Ops::READ) {
+                if context.fs.ops.contains(Ops::READ) {
                     let mut hasher = Sha256::new();
                     prepared.length = for_each_block(temp.file(), |_, block| {
                         hasher.update(block);

@@ -72,7 +72,7 @@ impl Ignores {
     fn with_file(self, context: &Context, folder: &RelPath, file: &RelPath) -> Ignores {
         let path = context.folder_path.join(file);
         let is_hidden = decide_read(&context.policy.rules, &path, FileKind::File).is_err();
-        if is_hidden || !context.fs.ops.has(Ops::READ) {
+        if is_hidden || !context.fs.ops.contains(Ops::READ) {
             return self;
         }
         let opened = context.fs.open_file(file, How::Read);

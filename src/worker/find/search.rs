@@ -86,7 +86,7 @@ pub fn start(job: Arc<Job>, scope: Scope, query: SearchQuery) -> Result<(), Work
     };
     let top = context.fs.look(&scope.path, true)?.ok_or(Errno::NOENT)?;
     if top.kind == Kind::Folder {
-        if !context.fs.ops.has(Ops::LIST) || !context.fs.is_folder() {
+        if !context.fs.ops.contains(Ops::LIST) || !context.fs.is_folder() {
             return Err(WorkerError::WrongKind(Kind::Folder));
         }
         let options = Options::filtered(context, &scope, &search.query.filter, usize::MAX)?;

@@ -40,7 +40,7 @@ struct Found {
 pub fn start(job: Arc<Job>, path: RelPath, request: TreeScan) -> Result<(), WorkerError> {
     let context = job.context;
     let top = context.fs.look(&path, false)?.ok_or(Errno::NOENT)?;
-    if top.kind == Kind::Folder && !context.fs.ops.has(Ops::LIST) {
+    if top.kind == Kind::Folder && !context.fs.ops.contains(Ops::LIST) {
         return Err(Errno::ACCESS.into());
     }
     let scanner = Scanner {

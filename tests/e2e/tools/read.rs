@@ -199,7 +199,7 @@ fn a_change_to_a_look_alike_is_refused_with_a_spelling_that_works() {
 fn a_link_to_a_missing_path_does_not_lead_to_its_look_alike() {
     let world = World::new();
     world.write("cafe\u{301}/a", "old");
-    std::os::unix::fs::symlink("caf\u{e9}/a", format!("{}/link", world.root)).unwrap();
+    world.symlink("caf\u{e9}/a", "link");
     let mut host = world.host();
 
     host.read_text("link").fails(Code::FileNotFound);
