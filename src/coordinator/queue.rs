@@ -109,3 +109,107 @@ impl Drop for PathGuard {
         self.waiter.done.raise();
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::pin::pin;
+
+    use futures_util::FutureExt;
+
+    use super::Access::{Change, Read, Scan};
+    use super::*;
+
+    fn queue() -> &'static PathQueue {
+        Box::leak(Box::default())
+    }
+
+    fn join(queue: &'static PathQueue, access: Access, paths: &[&str]) -> PathGuard {
+        let paths = paths.iter().map(|path| AbsPath::root().join(path));
+        queue.join(access, paths.collect())
+    }
+
+    fn is_ready(future: impl Future) -> bool {
+        future.now_or_never().is_some()
+    }
+
+    #[test]
+    fn everything_waits_for_a_change_and_a_change_waits_for_a_read() {
+        // Whether a later read, scan and change wait.
+        for (first, expected) in [
+            (Read, [false, false, true]),
+            (Scan, [false, false, false]),
+            (Change, [true, true, true]),
+        ] {
+            let queue = queue();
+            let _first = join(queue, first, &["/a"]);
+            let waits = |later| !is_ready(join(queue, later, &["/a"]).wait());
+            assert_eq!([Read, Scan, Change].map(waits), expected);
+        }
+    }
+
+    #[test]
+    fn paths_clash_when_one_covers_the_other() {
+        let queue = queue();
+        let _first = join(queue, Change, &["/a/b", "/x"]);
+        let waits = |paths: &[&str]| !is_ready(join(queue, Change, paths).wait());
+
+        for path in ["/", "/a", "/a/b", "/a/b/c", "/x"] {
+            assert!(waits(&["/other", path]), "{path}");
+        }
+        assert!(!waits(&["/a/bc", "/a/c", "/b"]));
+        assert!(!waits(&[]));
+    }
+
+    #[test]
+    fn a_request_goes_on_once_every_older_one_has_left_in_whatever_order() {
+        let queue = queue();
+        let [first, second, third] = [Change; 3].map(|access| join(queue, access, &["/a"]));
+        assert!(is_ready(first.wait()));
+        let mut waiting = pin!(third.wait());
+        assert!(!is_ready(&mut waiting));
+
+        drop(second);
+        assert!(!is_ready(&mut waiting));
+        drop(first);
+        assert!(is_ready(&mut waiting));
+    }
+
+    #[test]
+    fn a_read_does_not_overtake_a_waiting_change() {
+        let queue = queue();
+        let [_read, change, later] =
+            [Read, Change, Read].map(|access| join(queue, access, &["/a"]));
+
+        assert!(!is_ready(later.wait()));
+        drop(change);
+        assert!(is_ready(later.wait()));
+    }
+
+    #[test]
+    fn two_requests_whose_links_lead_to_each_others_paths_do_not_deadlock() {
+        let queue = queue();
+        let older = join(queue, Change, &["/a"]);
+        let newer = join(queue, Change, &["/b"]);
+        let [a, b] = ["/a", "/b"].map(|path| AbsPath::root().join(path));
+
+        let mut following = pin!(newer.extend(&a));
+        assert!(!is_ready(&mut following));
+        assert!(is_ready(older.extend(&b)));
+        drop(older);
+        assert!(is_ready(&mut following));
+    }
+
+    #[test]
+    fn requests_are_admitted_one_by_one_in_arrival_order() {
+        let queue = queue();
+        let first = queue.admission().now_or_never().unwrap();
+        let mut second = pin!(queue.admission());
+        let mut third = pin!(queue.admission());
+        assert!(!is_ready(&mut second) && !is_ready(&mut third));
+
+        drop(first);
+        assert!(!is_ready(&mut third));
+        assert!(is_ready(&mut second));
+        assert!(is_ready(&mut third));
+    }
+}

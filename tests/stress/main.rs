@@ -32,10 +32,22 @@ fn race_rounds() -> usize {
     size("GRANTFS_RACE_ROUNDS", 100)
 }
 
+/// Runs `pass` with a number of rounds and a factor for its pauses, until it says that the race
+/// happened. Each pass has longer pauses than the last, so a slow machine gets there too.
+#[track_caller]
+fn until_raced(what: &str, mut pass: impl FnMut(usize, u64) -> bool) {
+    const LATER_ROUNDS: usize = 100;
+    let has_raced = pass(race_rounds(), 1)
+        || [2, 4, 8, 16, 32, 64, 128]
+            .into_iter()
+            .any(|slowdown| pass(LATER_ROUNDS, slowdown));
+    assert!(has_raced, "the race never happened: {what}");
+}
+
 /// Sleeps for one of these times, chosen at random, so that a race lands on every step of an operation.
-fn pause(microseconds: &[u64]) {
+fn pause(microseconds: &[u64], slowdown: u64) {
     let choice = RandomState::new().hash_one(()) as usize % microseconds.len();
-    thread::sleep(Duration::from_micros(microseconds[choice]));
+    thread::sleep(Duration::from_micros(microseconds[choice] * slowdown));
 }
 
 /// `eprintln!` would be captured, and hidden when the test passes.

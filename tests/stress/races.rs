@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::os::fd::AsRawFd;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{self, TryRecvError};
 use std::thread;
 
@@ -10,13 +11,16 @@ use rustix::fs::{CWD, RenameFlags, renameat_with};
 use serde_json::{Value, json};
 
 use crate::canary::{Canary, RACING, SECRET};
-use crate::pause;
-use crate::race_rounds;
 use crate::session::{self, CONFLICT, DENIED, NOT_FOUND, OK, outcome};
 use crate::support::tools::edit_of;
 use crate::support::{Peer, World};
+use crate::{pause, until_raced};
 
 const OLD: &str = "old\n";
+/// The outcome of a walk from above that succeeded without finding the folder.
+const MISSED: &str = "OK, without the folder";
+/// How many rounds must have had a move in them.
+const MIN_OVERLAPS: usize = 20;
 
 #[derive(Clone, Copy, Debug)]
 enum Race {
@@ -33,6 +37,8 @@ struct Operation {
     legal: &'static [&'static str],
     /// What a success does to the files in `dir`; `None` removes one. A failure does nothing.
     effect: &'static [(&'static str, Option<&'static str>)],
+    /// For a walk from above, what its reply holds if the folder was in its place.
+    shows: Option<&'static str>,
 }
 
 impl Operation {
@@ -42,11 +48,24 @@ impl Operation {
             params,
             legal,
             effect: &[],
+            shows: None,
         }
     }
 
     fn leaving(self, effect: &'static [(&'static str, Option<&'static str>)]) -> Self {
         Self { effect, ..self }
+    }
+
+    fn showing(self, text: &'static str) -> Self {
+        Self {
+            shows: Some(text),
+            ..self
+        }
+    }
+
+    /// Whether the reply tells that the folder was away.
+    fn can_miss(&self) -> bool {
+        self.legal != [OK] || self.shows.is_some()
     }
 
     fn race(self) {
@@ -88,27 +107,62 @@ fn is_temp(name: &str) -> bool {
     name.starts_with(".grantfs-")
 }
 
-/// Does `work` while a thread moves `dir` to `other` and back, with a pause after each move.
-fn while_moving(
-    dir: &str,
-    other: &str,
+/// How often each outcome was seen.
+type Tally = BTreeMap<String, usize>;
+
+fn has_missed(tally: &Tally) -> bool {
+    tally.keys().any(|outcome| outcome != OK)
+}
+
+/// A thread that moves `dir` to `other` and back, with a pause after each move.
+struct Mover<'a> {
+    dir: &'a str,
+    other: &'a str,
     flags: RenameFlags,
-    [away, back]: [&[u64]; 2],
-    work: impl FnOnce(),
-) {
-    thread::scope(|scope| {
-        // Dropped by a panic too, which stops the thread.
-        let (_racing, stop) = mpsc::channel::<()>();
-        scope.spawn(move || {
-            while stop.try_recv() == Err(TryRecvError::Empty) {
-                renameat_with(CWD, dir, CWD, other, flags).unwrap();
-                pause(away);
-                renameat_with(CWD, other, CWD, dir, flags).unwrap();
-                pause(back);
-            }
+    /// In microseconds.
+    pauses_away: &'a [u64],
+    pauses_back: &'a [u64],
+}
+
+impl Mover<'_> {
+    /// Repeats `round`, which returns its outcome, until the folder has moved during enough
+    /// rounds, and the outcomes are `enough`.
+    fn race(&self, what: &str, enough: impl Fn(&Tally) -> bool, mut round: impl FnMut() -> String) {
+        let mut tally = Tally::new();
+        let mut overlaps = 0;
+        until_raced(what, |rounds, slowdown| {
+            self.during(slowdown, |moves| {
+                for _ in 0..rounds {
+                    let before = moves.load(Ordering::SeqCst);
+                    *tally.entry(round()).or_default() += 1;
+                    overlaps += usize::from(moves.load(Ordering::SeqCst) != before);
+                }
+            });
+            println!("{what}: {tally:?}, of which {overlaps} during a move");
+            overlaps >= MIN_OVERLAPS && enough(&tally)
         });
-        work();
-    });
+    }
+
+    /// Keeps moving during `work`, which is given the count of moves.
+    fn during(&self, slowdown: u64, work: impl FnOnce(&AtomicUsize)) {
+        let moves = &AtomicUsize::new(0);
+        let step = |from: &str, to: &str, pauses| {
+            renameat_with(CWD, from, CWD, to, self.flags).unwrap();
+            moves.fetch_add(1, Ordering::SeqCst);
+            pause(pauses, slowdown);
+        };
+        thread::scope(|scope| {
+            // Dropped by a panic too, which stops the thread.
+            let (_racing, stop) = mpsc::channel::<()>();
+            scope.spawn(move || {
+                while stop.try_recv() == Err(TryRecvError::Empty) {
+                    step(self.dir, self.other, self.pauses_away);
+                    step(self.other, self.dir, self.pauses_back);
+                }
+            });
+            work(moves);
+        });
+    }
 }
 
 fn run(operation: &Operation, race: Race) {
@@ -132,21 +186,19 @@ fn run(operation: &Operation, race: Race) {
     };
 
     assert_eq!(round(), OK, "before the race");
-    let mut tally = BTreeMap::<String, usize>::new();
-    while_moving(
-        &dir,
-        &other,
+    let mover = Mover {
+        dir: &dir,
+        other: &other,
         flags,
-        [&[0, 0, 10, 100, 500], &[0, 0, 10, 100, 500, 2000]],
-        || {
-            for _ in 0..race_rounds() {
-                *tally.entry(round()).or_default() += 1;
-            }
-        },
-    );
+        pauses_away: &[0, 0, 10, 100, 500],
+        pauses_back: &[0, 0, 10, 100, 500, 2000],
+    };
+    let what = format!("{} against {race:?}", operation.name);
+    let has_both_sides =
+        |tally: &Tally| tally.contains_key(OK) && (has_missed(tally) || !operation.can_miss());
+    mover.race(&what, has_both_sides, &mut round);
     assert_eq!(round(), OK, "after the race");
 
-    println!("{} against {race:?}: {tally:?}", operation.name);
     // A worker that died, even one that was replaced unnoticed, would be reported on stderr.
     peer.finish_quietly();
     canary.assert_untouched("the session's end");
@@ -188,13 +240,16 @@ fn round(operation: &Operation, race: Race, peer: &mut Peer, folder: &Folder) ->
     // Once its folder is outside the grant, Landlock lets nobody of ours remove a temp file.
     files.retain(|name, _| !(is_temp(name) && matches!(race, Race::MoveOut) && outcome != OK));
     assert_eq!(files, expected, "{context}");
-    outcome.to_owned()
+    match operation.shows {
+        Some(text) if !context.contains(text) => MISSED.to_owned(),
+        _ => outcome.to_owned(),
+    }
 }
 
 /// Lets the watch meet a change and a few moves. It reports what is in a folder that comes back.
 fn end_watch(peer: &mut Peer, watch: &Value, folder: &Folder) {
     fs::write(folder.path("a.txt"), OLD).unwrap();
-    pause(&[0, 500, 2000]);
+    pause(&[0, 500, 2000], 1);
     let id = peer.send("files/unwatch", json!({"watchId": watch}));
     loop {
         let line = peer.raw_line();
@@ -238,7 +293,9 @@ fn list() {
 
 #[test]
 fn list_from_above() {
-    Operation::new("files/list", json!({"path": ".", "recursive": true}), &[OK]).race();
+    Operation::new("files/list", json!({"path": ".", "recursive": true}), &[OK])
+        .showing("dir/a.txt")
+        .race();
 }
 
 #[test]
@@ -303,22 +360,24 @@ fn a_file_that_was_away_for_an_instant_is_not_called_unreadable() {
         OK
     );
 
-    while_moving(
-        &dir,
-        &away,
-        RenameFlags::NOREPLACE,
-        [&[0], &[0, 0, 1]],
-        || {
-            for _ in 0..race_rounds() {
-                fs::write(folder.path(&beneath), OLD).unwrap();
-                let response = session::call(&mut peer, "delete_path", json!({"path": path}));
-                assert!(
-                    [OK, DENIED, CONFLICT, NOT_FOUND].contains(&outcome(&response)),
-                    "{response}"
-                );
-            }
-        },
-    );
+    let mover = Mover {
+        dir: &dir,
+        other: &away,
+        flags: RenameFlags::NOREPLACE,
+        pauses_away: &[0],
+        pauses_back: &[0, 0, 1],
+    };
+    // The folder never rests long enough for a delete to be sure of success.
+    mover.race("a delete against a restless folder", has_missed, || {
+        fs::write(folder.path(&beneath), OLD).unwrap();
+        let response = session::call(&mut peer, "delete_path", json!({"path": path}));
+        let outcome = outcome(&response);
+        assert!(
+            [OK, DENIED, CONFLICT, NOT_FOUND].contains(&outcome),
+            "{response}"
+        );
+        outcome.to_owned()
+    });
     peer.finish_quietly();
 }
 
@@ -367,6 +426,7 @@ fn search_content_from_above() {
         json!({"path": ".", "pattern": "old"}),
         &[OK],
     )
+    .showing("dir/a.txt")
     .race();
 }
 

@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use crate::pause;
-use crate::race_rounds;
 use crate::session::{self, DENIED, OK, User, outcome};
 use crate::support::{Peer, World};
+use crate::{pause, until_raced};
 
 const BATCH: usize = 4;
 /// A fresh world after this many rounds keeps the undo store small.
@@ -15,15 +14,30 @@ const ROUNDS_PER_WORLD: usize = 1000;
 /// Fills the granted files. Nothing else in a session's output has it.
 const MARK: &str = "^";
 
-/// A batch of replies with this much each overfills a pipe, so some wait in the coordinator.
+/// A batch of replies with this much each overfills the 256 KiB pipe, so some wait in the coordinator.
 fn content(version: usize) -> String {
-    format!("{version:07}{}\n", MARK.repeat(2000)).repeat(10)
+    format!("{version:07}{}\n", MARK.repeat(8000)).repeat(10)
 }
 
 /// `params` makes a request from a number that grows with each. The files start at version 0.
 fn revoke_during(name: &str, params: impl Fn(usize) -> Value) {
-    let mut tally = BTreeMap::<String, usize>::new();
-    for first in (0..race_rounds()).step_by(ROUNDS_PER_WORLD) {
+    let mut tally = BTreeMap::new();
+    // Every request is sent before the revocation, so a denied one was overtaken by it.
+    until_raced(name, |rounds, slowdown| {
+        revoke_each_round(name, &params, rounds, slowdown, &mut tally);
+        println!("{name} against revocation: {tally:?}");
+        tally.contains_key(OK) && tally.contains_key(DENIED)
+    });
+}
+
+fn revoke_each_round(
+    name: &str,
+    params: impl Fn(usize) -> Value,
+    rounds: usize,
+    slowdown: u64,
+    tally: &mut BTreeMap<String, usize>,
+) {
+    for first in (0..rounds).step_by(ROUNDS_PER_WORLD) {
         let world = World::new();
         world.write("a.txt", content(0));
         world.write("b.txt", content(0));
@@ -32,13 +46,13 @@ fn revoke_during(name: &str, params: impl Fn(usize) -> Value) {
         let mut grant = user.grant_id(&world.root);
         let mut stored = 0;
 
-        for round in first..race_rounds().min(first + ROUNDS_PER_WORLD) {
+        for round in first..rounds.min(first + ROUNDS_PER_WORLD) {
             let versions = round * BATCH + 1..=(round + 1) * BATCH;
             let ids: Vec<_> = versions
                 .clone()
                 .map(|n| session::send(&mut peer, name, params(n)))
                 .collect();
-            pause(&[0, 100, 300, 1000, 3000, 10_000, 30_000]);
+            pause(&[0, 100, 300, 1000, 3000, 10_000, 30_000], slowdown);
 
             user.revoke(&grant);
 
@@ -76,7 +90,6 @@ fn revoke_during(name: &str, params: impl Fn(usize) -> Value) {
         assert_eq!(outcome(&session::call(&mut peer, name, params(0))), OK);
         peer.finish_quietly();
     }
-    println!("{name} against revocation: {tally:?}");
 }
 
 /// The outcome of each request. Only `written`, the output before the acknowledgement, may hold granted bytes.

@@ -189,7 +189,7 @@ fn a_full_stderr_does_not_keep_a_noisy_server_alive() {
 }
 
 #[test]
-fn a_full_stderr_does_not_stop_the_link() {
+fn a_full_stderr_does_not_stop_the_remote_process() {
     for stderr in Full::all() {
         let world = World::new();
         let server = TcpListener::bind("127.0.0.1:0").unwrap();
@@ -201,11 +201,13 @@ fn a_full_stderr_does_not_stop_the_link() {
             &stderr,
         );
 
-        // The server hangs up on each message, and the link warns of that.
+        // The server hangs up on each message, and the remote process warns of that.
         for _ in 0..3 {
             let message = json!({"jsonrpc": "2.0", "method": "notifications/roots/list_changed"});
             writeln!(session.0.stdin.as_ref().unwrap(), "{message}").unwrap();
-            eventually("the link has connected", || server.accept().is_ok());
+            eventually("the remote process has connected", || {
+                server.accept().is_ok()
+            });
         }
 
         let status = session.status_with(&world, "/id");

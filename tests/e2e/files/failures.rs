@@ -2,12 +2,12 @@
 
 use std::collections::HashSet;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::support::{Code, MIB, Peer, World, assert_memory_bounded, eventually};
+use crate::support::{Code, MIB, Peer, World, assert_memory_bounded, eventually, until_some_round};
 
 #[test]
 fn a_full_disk_fails_the_write_and_leaves_the_old_file() {
@@ -93,7 +93,7 @@ fn a_worker_killed_during_a_write_tears_nothing_and_its_temp_file_is_cleared() {
     let (old, new) = ("a".repeat(2 * MIB), "b".repeat(3 * MIB));
     let params = format!(r#"{{"path":"a.txt","content":"{new}"}}"#);
 
-    for _ in 0..5 {
+    let round = || {
         world.write("a.txt", &old);
         let before = world.names(".");
         let mut peer = world.writer();
@@ -101,12 +101,14 @@ fn a_worker_killed_during_a_write_tears_nothing_and_its_temp_file_is_cleared() {
 
         let write = peer.send_serialized("files/write", &params);
         // Aims at the moment when the temp file exists. Any other moment must be as safe.
-        for _ in 0..2_000 {
-            if world.names(".").iter().any(|name| !before.contains(name)) {
-                break;
-            }
+        let has_temp_file = || world.names(".").iter().any(|name| !before.contains(name));
+        let is_written =
+            || std::fs::metadata(world.path("a.txt")).unwrap().len() == new.len() as u64;
+        let deadline = Instant::now() + Duration::from_secs(10);
+        while !has_temp_file() && !is_written() && Instant::now() < deadline {
             thread::sleep(Duration::from_micros(100));
         }
+        let was_writing = has_temp_file();
         worker.kill();
 
         let acknowledged = peer.reply(write).is_ok();
@@ -120,6 +122,10 @@ fn a_worker_killed_during_a_write_tears_nothing_and_its_temp_file_is_cleared() {
             ["a.txt"]
         );
         assert!(peer.finish().success());
+        was_writing && !acknowledged
+    };
+    for _ in 0..2 {
+        until_some_round("the worker died with its temp file", round);
     }
 
     let _next_session = world.writer();

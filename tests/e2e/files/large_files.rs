@@ -1,4 +1,4 @@
-//! A file much larger than any process may grow. The benchmark does the same with 2 GiB.
+//! A file larger than any process may grow. The benchmark does the same with 2 GiB.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -10,9 +10,10 @@ use crate::support::{MIB, World, assert_memory_bounded};
 
 #[test]
 fn a_large_file_goes_through_in_chunks_with_every_process_under_64_mebibytes() {
-    const CHUNKS: usize = 160;
+    // A process that kept the file would pass the bound with these alone.
+    const CHUNKS: usize = 72;
     let world = World::new();
-    let mut peer = world.writer();
+    let mut peer = world.granted(&["--no-sync", "--write", &world.root]);
 
     upload(&mut peer, "large.bin", CHUNKS);
 

@@ -5,7 +5,7 @@ use std::thread;
 use rustix::fs::FlockOperation;
 use serde_json::json;
 
-use crate::support::{Code, Flock, Peer, World, eventually};
+use crate::support::{Code, Flock, Peer, World, eventually, until_some_round};
 
 fn flock(world: &World, operation: FlockOperation) -> Flock {
     world
@@ -141,10 +141,13 @@ fn another_programs_flock_is_respected_and_reads_share() {
     peer.write("a.txt", "new").ok();
 }
 
-fn increment(peer: &mut Peer) {
+/// Returns how often it found the counter locked.
+fn increment(peer: &mut Peer) -> usize {
+    let mut refusals = 0;
     eventually("the counter is free", || {
         let reply = peer.try_lock("counter");
         if reply.is(Code::FileLocked) {
+            refusals += 1;
             return false;
         }
         let read = reply.ok();
@@ -153,25 +156,27 @@ fn increment(peer: &mut Peer) {
         assert!(peer.unlock(read["lockId"].as_str().unwrap()));
         true
     });
+    refusals
 }
 
 #[test]
 fn four_sessions_that_increment_one_counter_lose_no_update() {
     let world = World::new();
-    world.write("counter", "0");
+    let session = || {
+        let mut peer = world.granted(&["--no-sync", "--write", &world.root]);
+        (0..25).map(|_| increment(&mut peer)).sum::<usize>()
+    };
 
-    thread::scope(|scope| {
-        for _ in 0..4 {
-            scope.spawn(|| {
-                let mut peer = world.writer();
-                for _ in 0..50 {
-                    increment(&mut peer);
-                }
-            });
-        }
+    until_some_round("a session found the counter locked", || {
+        world.write("counter", "0");
+        let refusals = thread::scope(|scope| {
+            [(); 4]
+                .map(|()| scope.spawn(session))
+                .map(|thread| thread.join().unwrap())
+        });
+        assert_eq!(world.text("counter"), "100");
+        refusals != [0; 4]
     });
-
-    assert_eq!(world.text("counter"), "200");
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::{fs, thread};
 use rustix::fs::{XattrFlags, getxattr, setxattr};
 use serde_json::json;
 
-use crate::support::{Code, Peer, World};
+use crate::support::{Code, Peer, World, until_some_round};
 
 #[test]
 fn a_write_replaces_the_whole_file_and_leaves_nothing_behind() {
@@ -205,15 +205,23 @@ fn another_program_sees_the_old_file_or_the_new_one_and_never_a_mix() {
     world.write("a.txt", &versions[0]);
     let mut peer = world.writer();
 
-    thread::scope(|scope| {
-        let writer = scope.spawn(|| {
-            for version in versions.iter().cycle().take(30) {
-                peer.write("a.txt", version).ok();
+    let mut changes_seen = 0;
+    until_some_round("the reader saw the file change many times", || {
+        thread::scope(|scope| {
+            let writer = scope.spawn(|| {
+                for version in versions.iter().cycle().take(30) {
+                    peer.write("a.txt", version).ok();
+                }
+            });
+            let mut last = world.text("a.txt");
+            while !writer.is_finished() {
+                let text = world.text("a.txt");
+                assert!(versions.contains(&text), "the file was torn");
+                changes_seen += usize::from(text != last);
+                last = text;
             }
         });
-        while !writer.is_finished() {
-            assert!(versions.contains(&world.text("a.txt")), "the file was torn");
-        }
+        changes_seen >= 20
     });
 }
 

@@ -144,13 +144,13 @@ fn one_user_cannot_take_the_connections_of_another() {
 fn idle_strangers_make_way_when_descriptors_run_out() {
     let world = World::new();
     let gateway = Gateway::of_two(&world, &[]);
-    let front = gateway.peer.process.family().pop().unwrap();
+    let listener = gateway.peer.process.family().pop().unwrap();
     assert_eq!(gateway.client("ben").list_tools().status, 200);
     let few = rustix::process::Rlimit {
         current: Some(40),
         maximum: Some(40),
     };
-    let pid = rustix::process::Pid::from_raw(front.pid as i32);
+    let pid = rustix::process::Pid::from_raw(listener.pid as i32);
     rustix::process::prlimit(pid, rustix::process::Resource::Nofile, few).unwrap();
 
     let mut strangers: Vec<_> = (0..60)

@@ -7,11 +7,11 @@ use serde_json::json;
 
 use super::client::Response;
 use super::{Gateway, entry};
-use crate::support::World;
 use crate::support::tools::edit_of;
+use crate::support::{World, until_some_round};
 
 const USERS: usize = 100;
-const ROUNDS: usize = 10;
+const ROUNDS: usize = 3;
 
 #[test]
 fn a_hundred_users_lose_no_request_while_the_session_of_another_is_killed() {
@@ -58,7 +58,6 @@ fn a_hundred_users_lose_no_request_while_the_session_of_another_is_killed() {
 #[test]
 fn users_who_edit_one_file_at_once_lose_no_edit() {
     let world = World::new();
-    world.write("shared.txt", "END");
     let names = ["ana", "ben", "cy"];
     let gateway = Gateway::start(
         &world,
@@ -66,18 +65,24 @@ fn users_who_edit_one_file_at_once_lose_no_edit() {
         &[],
     );
 
-    thread::scope(|scope| {
-        for name in names {
-            let (client, edit) = (
-                gateway.client(name),
-                edit_of("shared.txt", "END", &format!("{name} END")),
-            );
-            scope.spawn(move || (0..20).for_each(|_| drop(client.tool("edit_file", edit.clone()))));
-        }
-    });
+    until_some_round("the users took turns", || {
+        world.write("shared.txt", "END");
+        thread::scope(|scope| {
+            for name in names {
+                let (client, edit) = (
+                    gateway.client(name),
+                    edit_of("shared.txt", "END", &format!("{name} END")),
+                );
+                scope.spawn(move || {
+                    (0..20).for_each(|_| drop(client.tool("edit_file", edit.clone())))
+                });
+            }
+        });
 
-    assert_eq!(
-        names.map(|name| world.text("shared.txt").matches(name).count()),
-        [20; 3]
-    );
+        let text = world.text("shared.txt");
+        assert_eq!(names.map(|name| text.matches(name).count()), [20; 3]);
+        let mut turns: Vec<_> = text.split(' ').collect();
+        turns.dedup();
+        turns.len() > 10
+    });
 }

@@ -89,7 +89,7 @@ fn in_2026_the_headers_must_repeat_the_body() {
 /// Sends a write that cannot finish, and returns once the session has it.
 fn stuck_write(ana: &Client, send: impl FnOnce() -> std::net::TcpStream) -> std::net::TcpStream {
     let stream = send();
-    // The front takes connections in turn, and the session requests.
+    // The listener takes connections in turn, and the session requests.
     (0..3).for_each(|_| assert_eq!(ana.list_tools().status, 200));
     stream
 }
@@ -153,7 +153,7 @@ fn progress_comes_as_events_under_the_clients_own_token() {
 }
 
 #[test]
-fn a_large_body_arrives_whole_but_its_bulk_may_not_be_in_what_the_front_reads() {
+fn a_large_body_arrives_whole_but_its_bulk_may_not_be_in_what_the_listener_reads() {
     let world = World::new();
     let gateway = Gateway::of_two(&world, &[]);
     let (ana, text) = (

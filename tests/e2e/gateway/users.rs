@@ -238,7 +238,7 @@ fn an_idle_session_ends_and_its_client_goes_on_in_a_new_one() {
     let gateway = Gateway::of_two(&world, &["--idle-time", "1s"]);
     let ana = gateway.client("ana").initialized("2025-11-25");
 
-    eventually("only the monitor and the front are left", || {
+    eventually("only the monitor and the listener are left", || {
         gateway.peer.process.family().len() == 2
     });
 
@@ -250,13 +250,13 @@ fn an_idle_session_ends_and_its_client_goes_on_in_a_new_one() {
 }
 
 #[test]
-fn the_front_is_sealed_and_nothing_outlives_the_monitor() {
+fn the_listener_is_sealed_and_nothing_outlives_the_monitor() {
     for signal in [Signal::TERM, Signal::KILL] {
         let world = World::new();
         let mut gateway = Gateway::of_two(&world, &[]);
-        let front = gateway.peer.process.family().pop().unwrap();
+        let listener = gateway.peer.process.family().pop().unwrap();
         assert_eq!(
-            [front.status("Seccomp"), front.status("CapEff")],
+            [listener.status("Seccomp"), listener.status("CapEff")],
             ["2", "0000000000000000"]
         );
         gateway.client("ana").list_tools();

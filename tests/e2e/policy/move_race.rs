@@ -18,7 +18,7 @@ const SMALLEST_STEP_MICROS: i64 = 100;
 struct Request {
     method: &'static str,
     params: Value,
-    /// For an undo, the tool call that it takes back.
+    /// For an undo, the tool call that it undoes.
     undoes: Option<Box<Request>>,
 }
 

@@ -151,7 +151,7 @@ fn an_endless_event_is_cut_off_in_bounded_memory() {
     call.write("data: ");
     let sent = (0..256).take_while(|_| call.write(&megabyte)).count();
 
-    assert!(sent < 256, "the link never hung up");
+    assert!(sent < 256, "the remote process never hung up");
     host.reply(id)
         .fails_with_number(-32603)
         .mentions("over 16777216 bytes");
@@ -211,7 +211,7 @@ fn a_notification_that_is_not_acknowledged_does_not_hold_up_what_follows() {
     host.reply(id).ok();
     assert!(
         !host.stderr().contains("did not reach"),
-        "the ping waited until the link gave up"
+        "the ping waited until the remote process gave up"
     );
 }
 
@@ -262,7 +262,7 @@ fn replies_that_the_host_does_not_read_wait_in_their_sockets() {
                 done.send(()).unwrap();
             });
         }
-        // Lets the link take all that it will. Reading too early could hide a fault, but not feign one.
+        // Lets the remote process take all that it will. Reading too early could hide a fault, but not feign one.
         while written.recv_timeout(Duration::from_secs(1)).is_ok() {}
         (0..REPLIES).for_each(|_| assert!(host.raw_line().len() > text.len()));
     });

@@ -54,7 +54,7 @@ impl Remote {
         host
     }
 
-    /// Shakes hands, and returns the link's request for a stream of the server's own messages.
+    /// Shakes hands, and returns the remote process's request for a stream of the server's own messages.
     pub fn greet(&self, host: &mut Peer) -> Exchange {
         let id = host.send(
             "initialize",
@@ -79,8 +79,8 @@ impl Remote {
         );
     }
 
-    fn is_called_within(&self, patience: Duration) -> bool {
-        let timeout = Timespec::try_from(patience).unwrap();
+    fn is_called_within(&self, timeout: Duration) -> bool {
+        let timeout = Timespec::try_from(timeout).unwrap();
         let wait = || {
             poll(
                 &mut [PollFd::new(&self.listener, PollFlags::IN)],
@@ -221,7 +221,7 @@ impl Exchange {
         self.write(&format!("event: message\ndata: {message}\n\n"));
     }
 
-    /// False once the link has hung up.
+    /// False once the remote process has hung up.
     pub fn write(&mut self, text: &str) -> bool {
         self.stream.write_all(text.as_bytes()).is_ok()
     }
@@ -231,7 +231,7 @@ impl Exchange {
         assert_eq!(
             self.stream
                 .read(&mut [0])
-                .expect("the link closes the connection"),
+                .expect("the remote process closes the connection"),
             0
         );
     }

@@ -38,6 +38,17 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     }
 }
 
+/// Repeats a race until `round` says that it happened. A round in which one side was too quick
+/// proves nothing.
+#[track_caller]
+pub fn until_some_round(what: &str, mut round: impl FnMut() -> bool) {
+    const MAX_ROUNDS: usize = 100;
+    assert!(
+        (0..MAX_ROUNDS).any(|_| round()),
+        "in {MAX_ROUNDS} rounds, it never happened that {what}"
+    );
+}
+
 /// Checks the shape of an RFC 3339 time.
 #[track_caller]
 pub fn assert_timestamp(value: &serde_json::Value) {

@@ -123,7 +123,7 @@ impl Pipe {
 }
 
 /// Whether one of the descriptors became ready in time.
-pub fn wait_for_any(descriptors: &mut [PollFd], patience: Duration) -> bool {
-    let timeout = Timespec::try_from(patience).unwrap();
+pub fn wait_for_any(descriptors: &mut [PollFd], timeout: Duration) -> bool {
+    let timeout = Timespec::try_from(timeout).unwrap();
     retry_on_intr(|| poll(descriptors, Some(&timeout))).unwrap() > 0
 }

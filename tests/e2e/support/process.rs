@@ -67,8 +67,8 @@ impl Process {
         );
     }
 
-    pub fn exits_within(&self, patience: Duration) -> bool {
-        wait_for_any(&mut [PollFd::new(&self.pidfd, PollFlags::IN)], patience)
+    pub fn exits_within(&self, timeout: Duration) -> bool {
+        wait_for_any(&mut [PollFd::new(&self.pidfd, PollFlags::IN)], timeout)
     }
 
     #[track_caller]

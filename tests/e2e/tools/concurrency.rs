@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use crate::support::World;
 use crate::support::tools::edit_of;
+use crate::support::{Peer, World, until_some_round};
 
 fn checklist(items: usize, state: &str) -> String {
     (0..items)
@@ -19,44 +19,57 @@ fn tick(path: &str, item: usize) -> serde_json::Value {
     )
 }
 
+/// Takes the replies to edits that two hosts sent in turns. True if their work was interleaved:
+/// some diff of each shows an item that the other has ticked.
+fn took_turns(hosts: &mut [Peer; 2], ids: Vec<u64>) -> bool {
+    let mut saw_other = [false; 2];
+    for (item, id) in ids.into_iter().enumerate() {
+        let diff = hosts[item % 2].outcome(id).ok();
+        let neighbours = [item.wrapping_sub(1), item + 1];
+        saw_other[item % 2] |= neighbours
+            .iter()
+            .any(|other| diff.contains(&format!("item {other}: done")));
+    }
+    saw_other == [true; 2]
+}
+
 #[test]
 fn two_sessions_that_each_make_thirty_edits_to_one_file_lose_none() {
     let world = World::new();
-    world.write("todo", checklist(60, "open"));
     let mut hosts = [world.host(), world.host()];
 
-    let ids: Vec<_> = (0..60)
-        .map(|item| hosts[item % 2].send_tool("edit_file", tick("todo", item)))
-        .collect();
-    for (item, id) in ids.into_iter().enumerate() {
-        hosts[item % 2].outcome(id).ok();
-    }
+    until_some_round("the sessions took turns", || {
+        world.write("todo", checklist(60, "open"));
+        let send = |item: usize| hosts[item % 2].send_tool("edit_file", tick("todo", item));
+        let ids = (0..60).map(send).collect();
+        let has_raced = took_turns(&mut hosts, ids);
 
-    assert_eq!(world.text("todo"), checklist(60, "done"));
-    assert_eq!(world.names("."), ["todo"]);
+        assert_eq!(world.text("todo"), checklist(60, "done"));
+        assert_eq!(world.names("."), ["todo"]);
+        has_raced
+    });
 }
 
 #[test]
 fn two_sessions_that_edit_the_same_files_in_opposite_orders_both_finish() {
     let world = World::new();
     let orders = [["a", "b"], ["b", "a"]];
-    world.write("a", checklist(20, "open"));
-    world.write("b", checklist(20, "open"));
     let mut hosts = [world.host(), world.host()];
 
-    let send = |item: usize| {
-        let files = orders[item % 2].map(|path| tick(path, item));
-        hosts[item % 2].send_tool("edit_files", json!({"files": files}))
-    };
-    let ids: Vec<_> = (0..20).map(send).collect();
-    for (item, id) in ids.into_iter().enumerate() {
-        hosts[item % 2].outcome(id).ok();
-    }
+    until_some_round("the sessions took turns", || {
+        world.write("a", checklist(20, "open"));
+        world.write("b", checklist(20, "open"));
+        let send = |item: usize| {
+            let files = orders[item % 2].map(|path| tick(path, item));
+            hosts[item % 2].send_tool("edit_files", json!({"files": files}))
+        };
+        let ids = (0..20).map(send).collect();
+        let has_raced = took_turns(&mut hosts, ids);
 
-    assert_eq!(
-        [world.text("a"), world.text("b")],
-        [checklist(20, "done"), checklist(20, "done")]
-    );
+        assert_eq!(world.text("a"), checklist(20, "done"));
+        assert_eq!(world.text("b"), checklist(20, "done"));
+        has_raced
+    });
 }
 
 #[test]

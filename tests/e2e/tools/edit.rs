@@ -189,7 +189,7 @@ fn one_bad_entry_keeps_every_file_as_it_was() {
 }
 
 #[test]
-fn a_full_disk_half_way_takes_back_the_files_already_edited() {
+fn a_full_disk_half_way_rolls_back_the_files_already_edited() {
     let world = World::new();
     world.write("a", b"caf\xe9 old\r\n");
     world.write("b", "old");

@@ -1,4 +1,4 @@
-//! Taking changes back, from the terminal and by the model's own tools.
+//! Undoing changes, from the terminal and by the model's own tools.
 
 use serde_json::json;
 
@@ -69,7 +69,7 @@ fn a_dry_run_names_the_change_and_leaves_it() {
 }
 
 #[test]
-fn a_session_whose_undo_was_taken_back_can_be_undone_again() {
+fn a_session_whose_undo_was_undone_can_be_undone_again() {
     let world = World::new();
     world.write("a.txt", "original");
     let mut host = world.host();

@@ -1,5 +1,6 @@
 //! An undo that is stopped halfway, or that meets a running change or another undo.
 
+use std::collections::HashSet;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -9,11 +10,9 @@ use serde_json::json;
 use super::{append, rename};
 use crate::support::session::{delete, session_id};
 use crate::support::tree::Tree;
-use crate::support::{Peer, World};
+use crate::support::{Peer, World, until_some_round};
 
 const FILES: usize = 30;
-/// A round in which the other process was too quick proves nothing, and is tried again.
-const MAX_ROUNDS: usize = 20;
 
 fn files() -> impl Iterator<Item = String> {
     (0..FILES).map(|number| format!("tree/{}/{number}", number / 10))
@@ -23,13 +22,6 @@ fn project() -> World {
     let world = World::new();
     files().for_each(|file| drop(world.write(&file, &file)));
     world
-}
-
-fn until_some_round(what: &str, mut round: impl FnMut() -> bool) {
-    assert!(
-        (0..MAX_ROUNDS).any(|_| round()),
-        "in {MAX_ROUNDS} rounds, it never happened that {what}"
-    );
 }
 
 /// Which files exist and how long they are. Unlike a snapshot, it can be taken while they change.
@@ -207,8 +199,8 @@ fn undo_beside<T>(start_rival: fn(&World, &mut Peer) -> T, finish_rival: fn(T, &
             let restored = || progress(&world).iter().flatten().count();
             let restored_by_first = restored();
             // A rival that waits, as it should, never gets to work.
-            let patience = Instant::now() + Duration::from_millis(300);
-            while restored() < restored_by_first + 2 && Instant::now() < patience {
+            let deadline = Instant::now() + Duration::from_millis(300);
+            while restored() < restored_by_first + 2 && Instant::now() < deadline {
                 thread::sleep(Duration::from_micros(200));
             }
             first.process.signal(Signal::CONT);
@@ -252,22 +244,29 @@ fn a_write_beside_an_undo_or_a_delete_of_its_file_does_not_deadlock() {
         ("undo_change", json!({})),
         ("delete_path", json!({"path": "docs", "recursive": true})),
     ];
-    for round in 0..20 {
-        for (tool, arguments) in &rivals {
-            world.write("docs/a", "original");
-            host.write_file("docs/a", "one").ok();
+    for (tool, arguments) in &rivals {
+        let mut rival_was_first = HashSet::new();
+        let mut step = Duration::ZERO;
+        until_some_round("each of the two came first", || {
+            step += Duration::from_micros(200);
+            for lead in -5..15_i32 {
+                world.write("docs/a", "original");
+                host.write_file("docs/a", "one").ok();
 
-            let id = host.send_tool(tool, arguments.clone());
-            thread::sleep(Duration::from_micros(200 * round));
-            let outcomes = [other.write_file("docs/a", "two"), host.outcome(id)];
+                let two = json!({"path": "docs/a", "content": "two"});
+                let early = (lead < 0).then(|| other.send_tool("write_file", two.clone()));
+                thread::sleep(step * lead.min(0).unsigned_abs());
+                let rival = host.send_tool(tool, arguments.clone());
+                thread::sleep(step * lead.max(0).unsigned_abs());
+                let write = early.unwrap_or_else(|| other.send_tool("write_file", two));
+                let outcomes = [host.outcome(rival), other.outcome(write)];
 
-            for outcome in outcomes {
-                assert!(
-                    !outcome.text().starts_with("FILE_LOCKED"),
-                    "beside {tool}: {}",
-                    outcome.text()
-                );
+                rival_was_first.insert(outcomes[0].is_ok() && world.exists("docs/a"));
+                for text in outcomes.iter().map(|outcome| outcome.text()) {
+                    assert!(!text.starts_with("FILE_LOCKED"), "beside {tool}: {text}");
+                }
             }
-        }
+            rival_was_first.len() == 2
+        });
     }
 }

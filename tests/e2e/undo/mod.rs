@@ -76,7 +76,7 @@ fn undo_as_predicted(world: &World, folders: &[String], args: &[&str]) -> Output
     real
 }
 
-/// The id in an undo's last line, which takes the undo itself back.
+/// The id in an undo's last line, which undoes the undo itself.
 fn own_id(output: &str) -> &str {
     output.split_whitespace().last().unwrap()
 }

@@ -167,7 +167,7 @@ impl Model {
         output
     }
 
-    /// Undoes, takes that back to see that nothing was lost, and undoes again with kills to the same result.
+    /// Undoes, undoes that to see that nothing was lost, and undoes again with kills to the same result.
     fn undo_twice(&mut self, args: &[&str]) -> Output {
         let before = self.tree().without_temp_files();
         let output = undo_as_predicted(&self.world, &self.grants, args);
