@@ -1,5 +1,6 @@
 //! Checks of the project's own files.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -77,81 +78,250 @@ fn every_test_that_the_security_page_names_exists() {
     assert_eq!(names, [""; 0]);
 }
 
-/// Each may use only those after it.
-const LAYERS: [&str; 9] = [
-    "cli",
-    "http",
-    "mcp",
-    "coordinator",
-    "spawner",
-    "worker",
-    "sandbox",
-    "wire",
-    "policy",
+/// Each folder of `src/`, the other folders that it may use, and the libraries that it may use.
+///
+/// Only the spawner names `worker`, so file contents are parsed only inside a worker's sandbox.
+/// Nothing that a worker runs has tokio or JSON, and only two folders speak HTTP.
+#[rustfmt::skip]
+const ALLOWED: [(&str, &str, &str); 16] = [
+    ("cli", "coordinator exec gateway mcp policy proxy sandbox selftest state util",
+        "clap clap_complete clap_mangen jiff nix ratatui rustix serde serde_json sha2 similar
+         tokio tracing tracing_subscriber"),
+    ("gateway", "http io mcp policy sandbox util wire",
+        "bytes futures_util http_body_util hyper hyper_util libc memchr nix rustix rustls serde
+         serde_json sha2 subtle tokio tokio_rustls toml tracing"),
+    ("proxy", "coordinator exec http io mcp policy sandbox util",
+        "clap memchr nix reqwest rustix serde serde_json tokio tracing"),
+    ("http", "", "base64_simd memchr rustls"),
+    ("mcp", "coordinator io policy state util wire",
+        "base64_simd jiff memchr mime_guess percent_encoding serde serde_bytes serde_json
+         serde_path_to_error tokio"),
+    ("coordinator", "io policy sandbox spawner state util wire",
+        "futures_util jiff libc percent_encoding rustix serde serde_json sha2 thiserror tokio
+         tracing"),
+    ("state", "policy sandbox util wire",
+        "jiff libc memchr nix rustix serde serde_json sha2 thiserror tokio tracing"),
+    ("io", "", "libc rustix tokio"),
+    ("exec", "policy sandbox util wire", "memchr nix rustix tracing"),
+    ("selftest", "policy sandbox wire", "libc rustix serde"),
+    ("spawner", "policy sandbox util wire worker", "rustix"),
+    ("worker", "policy sandbox util wire",
+        "chardetng encoding_rs globset grep_matcher grep_regex grep_searcher ignore inotify memchr
+         rustix sha2 similar unicode_normalization"),
+    ("sandbox", "policy util wire", "landlock libc memchr nix rustix seccompiler thiserror"),
+    ("wire", "policy", "postcard rustix serde serde_bytes sha2"),
+    ("policy", "util",
+        "encoding_rs ignore jiff memchr rustix serde serde_bytes serde_path_to_error thiserror toml
+         tracing unicode_normalization"),
+    ("util", "", "jiff rustix uuid"),
 ];
 
-/// The files of a folder in `src/` that mention any of `words`, comments aside.
-fn mentions(folder: &str, words: &[String]) -> Vec<String> {
-    let mut found = Vec::new();
-    for file in files_in(Path::new("src").join(folder), "rs") {
-        let text = text_of(&file);
-        let code: String = text
+const MAX_METHODS: usize = 30;
+
+/// A file in one of the folders of `src/`.
+struct Source {
+    file: String,
+    /// Such as `["coordinator", "grants", "locks"]`.
+    module: Vec<String>,
+    /// Without comments and unit tests.
+    code: String,
+}
+
+fn sources() -> Vec<Source> {
+    let files = files_in("src", "rs").into_iter();
+    let files = files.filter(|file| file.iter().count() > 2 && !file.ends_with("tests.rs"));
+    files.map(|file| Source::read(&file)).collect()
+}
+
+impl Source {
+    fn read(file: &Path) -> Source {
+        let text = text_of(file);
+        let product = text.split("#[cfg(test)]\nmod tests {").next().unwrap();
+        let lines = product
             .lines()
-            .filter(|line| !line.trim_start().starts_with("//"))
-            .collect();
-        found.extend(
-            words
-                .iter()
-                .filter(|word| code.contains(*word))
-                .map(|word| format!("{}: {word}", file.display())),
-        );
+            .filter(|line| !line.trim_start().starts_with("//"));
+        let file = file.display().to_string();
+        let names = file
+            .trim_end_matches(".rs")
+            .trim_end_matches("/mod")
+            .split('/');
+        Source {
+            module: names.skip(1).map(String::from).collect(),
+            code: lines.map(|line| format!("{line}\n")).collect(),
+            file,
+        }
     }
-    found
+
+    /// Each name, or row of names joined by `::`.
+    fn paths(&self) -> impl Iterator<Item = &str> {
+        let is_part = |c: char| c.is_alphanumeric() || c == '_' || c == ':';
+        self.code
+            .split(move |c| !is_part(c))
+            .filter(|path| !path.is_empty())
+    }
+
+    /// What it names in this crate, by paths from the crate's root.
+    fn imports(&self) -> Vec<Vec<&str>> {
+        let mut imports = Vec::new();
+        for path in self.paths() {
+            let names: Vec<_> = path.split("::").collect();
+            let steps_up = names.iter().take_while(|name| **name == "super").count();
+            if names[0] == "crate" && names.len() > 1 {
+                imports.push(names[1..].to_vec());
+            } else if steps_up > 0 && names.len() > 1 {
+                let base = self.module[..self.module.len() - steps_up].iter();
+                imports.push(
+                    base.map(String::as_str)
+                        .chain(names[steps_up..].to_vec())
+                        .collect(),
+                );
+            }
+        }
+        imports
+    }
 }
 
 #[test]
-fn imports_point_down_the_trust_boundaries() {
-    assert_eq!(
-        fs::read_dir("src")
-            .unwrap()
-            .flatten()
-            .filter(|entry| entry.path().is_dir())
-            .count(),
-        LAYERS.len()
-    );
-    for (index, folder) in LAYERS.iter().enumerate() {
-        let paths = LAYERS[..index]
-            .iter()
-            .flat_map(|above| [format!("crate::{above}"), format!("super::super::{above}")]);
-        // A group would hide what it names from this search.
-        let forbidden: Vec<_> = paths.chain(["crate::{".into()]).collect();
-        assert_eq!(mentions(folder, &forbidden), [""; 0]);
+fn each_folder_uses_only_the_folders_and_libraries_on_its_list() {
+    let manifest: toml::Table = text_of("Cargo.toml").parse().unwrap();
+    let libraries = manifest["dependencies"].as_table().unwrap().keys();
+    let libraries: BTreeSet<_> = libraries.map(|name| name.replace('-', "_")).collect();
+    let mut faults = BTreeSet::new();
+    for source in sources() {
+        let row = ALLOWED.iter().find(|row| row.0 == source.module[0]);
+        let (own, folders, own_libraries) = row.expect("each folder has a list");
+        let allowed = format!("{own} {folders} {own_libraries}");
+
+        // `crate::{..}` would hide what it names. It shows here as an empty name, and is refused.
+        let mut used: Vec<_> = source.imports().iter().map(|path| path[0]).collect();
+        let starts = source
+            .paths()
+            .filter_map(|path| Some(path.split_once("::")?.0));
+        used.extend(starts.filter(|start| libraries.contains(*start)));
+        for name in used {
+            if !allowed.split_whitespace().any(|each| each == name) {
+                faults.insert(format!("{} uses `{name}`", source.file));
+            }
+        }
     }
+    assert!(faults.is_empty(), "{faults:#?}");
 }
 
 #[test]
-fn libraries_stay_in_the_processes_that_need_them() {
-    let words = |words: &[&str]| {
-        words
-            .iter()
-            .map(|word| word.to_string())
-            .collect::<Vec<_>>()
+fn no_folders_import_each_other() {
+    // An import joins the two siblings at which its ends part. Only those of folders are kept.
+    let mut edges = BTreeSet::new();
+    for source in sources() {
+        for import in source.imports() {
+            let mut pairs = source.module.iter().zip(&import);
+            if let Some(depth) = pairs.position(|(ours, theirs)| ours != theirs) {
+                edges.insert((
+                    source.module[..=depth].join("/"),
+                    import[..=depth].join("/"),
+                ));
+            }
+        }
+    }
+    let is_folder = |module: &str| Path::new("src").join(module).is_dir();
+    edges.retain(|(from, to)| is_folder(from) && is_folder(to));
+    assert!(edges.contains(&("spawner".into(), "worker".into())));
+
+    // In a cycle, each folder imports and is imported. Drop the rest until only cycles are left.
+    loop {
+        let (importers, imported): (BTreeSet<_>, BTreeSet<_>) = edges.iter().cloned().unzip();
+        let before = edges.len();
+        edges.retain(|(from, to)| imported.contains(from) && importers.contains(to));
+        if edges.len() == before {
+            break;
+        }
+    }
+    assert!(edges.is_empty(), "{edges:?}");
+}
+
+/// The type that a line such as `impl<'a> Plan<'a> {` gives methods of its own.
+fn implemented_type(line: &str) -> Option<&str> {
+    let rest = line
+        .strip_prefix("impl")
+        .filter(|rest| !rest.contains(" for "))?;
+    let rest = if rest.starts_with('<') {
+        rest.split_once("> ")?.1
+    } else {
+        rest.trim_start()
     };
-    for folder in ["spawner", "worker", "wire", "policy"] {
-        assert_eq!(
-            mentions(folder, &words(&["tokio::", "serde_json"])),
-            [""; 0]
-        );
+    rest.split(['<', ' ']).next()?.rsplit("::").next()
+}
+
+#[test]
+fn a_type_has_few_methods_and_all_in_the_file_that_defines_it() {
+    let mut faults = Vec::new();
+    let mut largest = 0;
+    for source in sources() {
+        let mut methods = BTreeMap::<&str, usize>::new();
+        let mut lines = source.code.lines();
+        while let Some(name) = lines.find_map(implemented_type) {
+            let block = lines.by_ref().take_while(|line| *line != "}");
+            let starts = block.filter(|line| line.split_whitespace().any(|word| word == "fn"));
+            *methods.entry(name).or_default() += starts.count();
+        }
+        let words: Vec<_> = source.paths().collect();
+        for (name, count) in methods {
+            // `arguments!` defines a tool's struct.
+            let defines = |pair: &[&str]| {
+                matches!(pair[0], "struct" | "enum" | "arguments") && pair[1] == name
+            };
+            if !words.windows(2).any(defines) {
+                faults.push(format!("{} adds methods to {name}", source.file));
+            }
+            if count > MAX_METHODS {
+                faults.push(format!("{name} has {count} methods in {}", source.file));
+            }
+            largest = largest.max(count);
+        }
     }
-    for folder in LAYERS.iter().filter(|folder| **folder != "http") {
-        assert_eq!(
-            mentions(folder, &words(&["reqwest::", "hyper::", "rustls::"])),
-            [""; 0]
-        );
+    assert!(largest > 10);
+    assert!(faults.is_empty(), "{faults:#?}");
+}
+
+#[test]
+fn the_coordinator_names_no_tool() {
+    let table = text_of("src/mcp/tools/mod.rs");
+    let rows = table.split("tool!(").skip(1);
+    let tools: Vec<_> = rows.filter_map(|row| row.split('"').nth(1)).collect();
+    assert!(tools.contains(&"write_file"));
+
+    let mut faults = Vec::new();
+    for source in sources()
+        .iter()
+        .filter(|source| source.module[0] == "coordinator")
+    {
+        // Every second part is the inside of a string. A function may share a tool's name.
+        let code = source.code.replace("\\\"", "").replace("'\"'", "");
+        for text in code.split('"').skip(1).step_by(2) {
+            if tools.iter().any(|tool| text.contains(tool)) {
+                faults.push(format!("{}: {text}", source.file));
+            }
+        }
     }
-    // File contents are parsed only inside a worker's sandbox.
-    for folder in &LAYERS[..4] {
-        assert_eq!(mentions(folder, &words(&["crate::worker"])), [""; 0]);
-    }
-    assert!(!mentions("http", &words(&["hyper::"])).is_empty());
+    assert!(faults.is_empty(), "{faults:#?}");
+}
+
+#[test]
+fn unsafe_code_is_in_just_the_files_that_the_security_page_lists() {
+    let page = text_of("docs/security.md");
+    let paragraph = page
+        .split("\n\n")
+        .find(|text| text.starts_with("`unsafe` code is only in"));
+    let quoted = paragraph.expect("the page lists them").split('`');
+    let listed: BTreeSet<_> = quoted.filter(|text| text.starts_with("src/")).collect();
+
+    let sources = sources();
+    let found = sources
+        .iter()
+        .filter(|source| source.paths().any(|word| word == "unsafe"));
+    assert_eq!(
+        found
+            .map(|source| source.file.as_str())
+            .collect::<BTreeSet<_>>(),
+        listed
+    );
 }
