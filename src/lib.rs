@@ -1,6 +1,7 @@
 //! The library exists for tests and fuzzing and has no stable API.
 //!
-//! Folders follow the trust boundaries, and imports point down this list.
+//! Folders follow the trust boundaries, and imports point down this list. `tests/project.rs` says
+//! what each may use.
 #![doc(hidden)]
 
 #[cfg(not(all(
@@ -12,27 +13,77 @@ compile_error!(
     "grantfs needs Linux and glibc, on x86_64 or aarch64: its seccomp filters list the calls that glibc makes"
 );
 
-pub mod cli;
-pub mod exec;
-pub mod gateway;
-pub mod io;
-pub mod proxy;
+mod cli;
+
+mod gateway;
+mod proxy;
+
+mod http;
+mod mcp;
+
+mod coordinator;
+
+mod exec;
+mod io;
 #[allow(unsafe_code)]
-pub mod selftest;
-pub mod state;
-pub mod util;
+mod selftest;
+mod spawner;
+mod state;
 
-pub mod http;
-
-pub mod mcp;
-
-pub mod coordinator;
-
-pub mod spawner;
-pub mod worker;
+mod worker;
 
 #[allow(unsafe_code)]
-pub mod sandbox;
+mod sandbox;
 
-pub mod policy;
-pub mod wire;
+mod wire;
+
+mod policy;
+
+mod util;
+
+pub use cli::main;
+
+/// What the tests, the benchmark and the fuzz targets use. All else is private, so that the
+/// compiler reports dead code.
+pub mod testing {
+    pub use crate::coordinator::control::{Command, Controller, SessionStatus};
+    pub use crate::gateway::users_file::hash_token;
+    pub use crate::policy::{AbsPath, Dirs};
+    pub use crate::selftest::{Expect, PROBES};
+    pub use crate::state::audit::writer::HASH_MARK;
+    pub use crate::state::{UNDO_SEGMENTS, hex, log_file, session_folder};
+    pub use crate::util::timestamp;
+    pub use crate::wire::{Edit, digest};
+    pub use crate::worker::text::charset::Document;
+    pub use crate::worker::text::diff::hunks;
+    pub use crate::worker::text::edit::apply as apply_edits;
+
+    #[cfg(feature = "fault-injection")]
+    pub use with_faults::*;
+
+    /// For `tests/faults` and `fuzz/`. An exported type's methods never count as dead, so a plain
+    /// build leaves these out.
+    #[cfg(feature = "fault-injection")]
+    mod with_faults {
+        pub use crate::coordinator::fuzzing::run as run_coordinator;
+        pub use crate::http::sse::Events;
+        pub use crate::mcp::jsonrpc::{Message, member, parse, parse_batch, with_member};
+        pub use crate::mcp::serve::run as serve;
+        pub use crate::policy::{
+            Coverage, FileKind, Operation, Ops, Policy, PolicyBuilder, Profile, View, decide,
+        };
+        pub use crate::sandbox::profile::{WORKER, applies};
+        pub use crate::sandbox::worker_tags;
+        pub use crate::state::audit::record::Record;
+        pub use crate::state::audit::verify::stream as verify_log;
+        pub use crate::state::undo::format::Line;
+        pub use crate::state::undo::history::scan as scan_history;
+        pub use crate::util::escape::is_unsafe;
+        pub use crate::wire::packet::{receive, send, socket_pair};
+        pub use crate::wire::spawn::{FromSpawner, Opened, Role, ToSpawner};
+        pub use crate::wire::{
+            FromWorker, HEADER_BYTES, Identity, ToWorker, WorkerError, decode, encode, frame_length,
+        };
+        pub use crate::worker::text::encoding::{decode as decode_text, decode_start};
+    }
+}

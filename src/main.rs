@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    grantfs::cli::main()
+    grantfs::main()
 }

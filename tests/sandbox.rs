@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use grantfs::selftest::{Expect, PROBES};
+use grantfs::testing::{Expect, PROBES};
 use serde_json::Value;
 
 fn selftest(flags: &[&str]) -> (Option<i32>, Vec<Value>) {

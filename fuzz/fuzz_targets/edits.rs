@@ -1,9 +1,7 @@
 //! Edits and encodings. The input is `oldText`, `newText` and the file, separated by the byte 0x1f.
 #![no_main]
 
-use grantfs::wire::Edit;
-use grantfs::worker::text::charset::Document;
-use grantfs::worker::text::{diff, edit, encoding};
+use grantfs::testing::{Document, Edit, apply_edits, decode_start, decode_text, hunks};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let [old, new, file] = input.splitn(3, |byte| *byte == 0x1f).collect::<Vec<_>>()[..] else {
@@ -14,8 +12,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         encoding_rs::UTF_16LE,
         encoding_rs::SHIFT_JIS,
     ] {
-        if let Some((text, used)) = encoding::decode_start(file, old.len(), encoding) {
-            assert_eq!(encoding::decode(&file[..used], encoding), Some(text));
+        if let Some((text, used)) = decode_start(file, old.len(), encoding) {
+            assert_eq!(decode_text(&file[..used], encoding), Some(text));
         }
     }
     let Ok(document) = Document::decode(file.to_vec()) else {
@@ -33,11 +31,11 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         new: new.to_string(),
         all: input.len() % 2 == 0,
     };
-    let Ok(edited) = edit::apply(&document.text, std::slice::from_ref(&change), 1 << 20) else {
+    let Ok(edited) = apply_edits(&document.text, std::slice::from_ref(&change), 1 << 20) else {
         return;
     };
     assert_eq!(
-        diff::hunks(&document.text, &edited).is_empty(),
+        hunks(&document.text, &edited).is_empty(),
         document.text == edited
     );
 

@@ -1,15 +1,13 @@
 //! Our envelope parser against serde_json's full one: a server must not see another method than we did.
 #![no_main]
 
-use grantfs::http::sse::Events;
-use grantfs::mcp::jsonrpc::{self, Message, member, with_member};
+use grantfs::testing::{Events, Message, member, parse, parse_batch, with_member};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
 libfuzzer_sys::fuzz_target!(|line: &[u8]| {
-    let _ = (jsonrpc::parse_batch(line), Events::new(256).feed(line));
-    let (parsed, Ok(mut full)) = (jsonrpc::parse(line), serde_json::from_slice::<Value>(line))
-    else {
+    let _ = (parse_batch(line), Events::new(256).feed(line));
+    let (parsed, Ok(mut full)) = (parse(line), serde_json::from_slice::<Value>(line)) else {
         return;
     };
     match parsed {

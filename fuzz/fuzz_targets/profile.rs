@@ -1,8 +1,7 @@
 //! A profile is either understood or refused with its line, in text that is safe to print.
 #![no_main]
 
-use grantfs::policy::{PolicyBuilder, Profile};
-use grantfs::util::escape::is_unsafe;
+use grantfs::testing::{PolicyBuilder, Profile, is_unsafe};
 
 libfuzzer_sys::fuzz_target!(
     |bytes: &[u8]| match Profile::parse(bytes, "name", &["read_text_file"]) {

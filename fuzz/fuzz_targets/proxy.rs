@@ -4,7 +4,7 @@
 
 use std::sync::{LazyLock, Mutex};
 
-use grantfs::mcp::jsonrpc::{self, Message};
+use grantfs::testing::{Message, parse};
 use grantfs_fuzz::{Session, be_grantfs_if_asked, scratch, start};
 
 const END: &[u8] = br#"{"jsonrpc":"2.0","method":"end of this input"}"#;
@@ -27,10 +27,10 @@ libfuzzer_sys::fuzz_target!(init: be_grantfs_if_asked(), |input: &[u8]| {
         proxy.send(END);
         let echoed: Vec<_> = std::iter::repeat_with(|| proxy.receive()).take_while(|echo| echo != END).collect();
         for echo in &echoed {
-            let is_leak = matches!(jsonrpc::parse(echo), Ok(Message::Request { method, .. }) if method == "files/read");
+            let is_leak = matches!(parse(echo), Ok(Message::Request { method, .. }) if method == "files/read");
             assert!(!is_leak, "the host got a request that was ours to answer");
         }
-        match jsonrpc::parse(line) {
+        match parse(line) {
             Ok(message) if is_plainly_not_ours(&message) => assert!(echoed.iter().any(|echo| echo == line)),
             // Answered, so that the proxy's table of open requests does not fill up.
             Ok(Message::Request { id, .. }) => proxy.send(format!(r#"{{"jsonrpc":"2.0","id":{},"result":{{}}}}"#, id.json()).as_bytes()),

@@ -3,19 +3,18 @@
 
 use std::io::Cursor;
 
-use grantfs::state::audit::{record, verify};
-use grantfs::state::undo::history;
+use grantfs::testing::{Line, Record, scan_history, verify_log};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let _ = verify::stream(bytes, "0123456789", "");
+    let _ = verify_log(bytes, "0123456789", "");
     for line in bytes.split(|byte| *byte == b'\n') {
-        let _ = record::Record::parse(line);
+        let _ = Record::parse(line);
     }
     for only in [None, Some(1)] {
         // What can be read must survive being written again.
-        let _ = history::scan(Cursor::new(bytes), only, |line| {
+        let _ = scan_history(Cursor::new(bytes), only, |line| {
             let written = serde_json::to_vec(&line).unwrap();
-            assert!(serde_json::from_slice::<grantfs::state::undo::format::Line>(&written).is_ok());
+            assert!(serde_json::from_slice::<Line>(&written).is_ok());
         });
     }
 });

@@ -12,10 +12,10 @@ use std::os::unix::net::UnixStream;
 use std::sync::{LazyLock, Mutex};
 use std::thread;
 
-use grantfs::policy::{Dirs, Ops, PolicyBuilder, Profile};
-use grantfs::wire::packet::{receive, send, socket_pair};
-use grantfs::wire::spawn::{FromSpawner, Opened, ToSpawner};
-use grantfs::wire::{self, FromWorker, HEADER_BYTES, Identity, Op, ToWorker, WorkerError};
+use grantfs::testing::{
+    Dirs, FromSpawner, FromWorker, HEADER_BYTES, Identity, Opened, Ops, PolicyBuilder, Profile,
+    ToSpawner, ToWorker, WorkerError, decode, encode, frame_length, receive, send, socket_pair,
+};
 use grantfs_fuzz::{Peer, UNTHROTTLED, scratch, tool_call};
 use rustix::net::{RecvFlags, SocketType};
 
@@ -23,22 +23,22 @@ static ANSWERS: Mutex<VecDeque<Vec<u8>>> = Mutex::new(VecDeque::new());
 static HOST: LazyLock<Mutex<Peer<UnixStream, UnixStream>>> = LazyLock::new(start);
 
 fn hostile_worker(mut socket: UnixStream) -> std::io::Result<()> {
-    socket.write_all(&wire::encode(&FromWorker::Ready(Ok(()))))?;
+    socket.write_all(&encode(&FromWorker::Ready(Ok(()))))?;
     loop {
         let mut header = [0; HEADER_BYTES];
         socket.read_exact(&mut header)?;
-        let mut body = vec![0; wire::frame_length(&header).unwrap()];
+        let mut body = vec![0; frame_length(&header).unwrap()];
         socket.read_exact(&mut body)?;
-        let Some(ToWorker::<Op>::Request(id, _)) = wire::decode(&body) else {
+        let Some(ToWorker::Request(id, ..)) = decode(&body) else {
             continue;
         };
         let answer = ANSWERS.lock().unwrap().pop_front();
         // A body that is no reply is sent as a frame of its own, and the request is answered after it.
-        let result = answer.as_deref().and_then(wire::decode);
+        let result = answer.as_deref().and_then(decode);
         if let Some(raw) = answer.filter(|_| result.is_none()) {
             socket.write_all(&[&(raw.len() as u32).to_le_bytes()[..], &raw].concat())?;
         }
-        socket.write_all(&wire::encode(&FromWorker::Done(
+        socket.write_all(&encode(&FromWorker::Done(
             id,
             result.unwrap_or(Err(WorkerError::Cancelled)),
         )))?;
@@ -107,11 +107,11 @@ fn start() -> Mutex<Peer<UnixStream, UnixStream>> {
     });
     let (host, peer) = UnixStream::pair().unwrap();
     thread::spawn(move || {
-        grantfs::coordinator::fuzzing::run(
+        grantfs::testing::run_coordinator(
             policy,
             &dirs,
             (theirs, peer.into()),
-            grantfs::mcp::serve::run,
+            grantfs::testing::serve,
         )
         .unwrap()
     });

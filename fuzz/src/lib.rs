@@ -32,7 +32,7 @@ pub fn scratch() -> PathBuf {
 /// A fuzz target starts itself again to be grantfs, so that there is nothing else to build. Call this first.
 pub fn be_grantfs_if_asked() {
     if std::env::var_os(CHILD_MARK).is_some() {
-        std::process::exit(i32::from(grantfs::cli::main() != ExitCode::SUCCESS));
+        std::process::exit(i32::from(grantfs::main() != ExitCode::SUCCESS));
     }
 }
 

@@ -15,7 +15,6 @@ pub mod server;
 pub mod settings;
 pub mod units;
 
-pub use crate::gateway::users_file;
 pub use config::{PolicyBuilder, PolicyError, Profile, absolute, parse_allow};
 pub use decide::{
     Coverage, Operation, Restriction, Source, Transfer, View, decide, decide_read, decide_transfer,

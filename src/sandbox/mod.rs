@@ -16,7 +16,7 @@ pub use seal::{
     seal_spawner, seal_worker, worker_tags,
 };
 pub use server::{ServerConfinement, seal_listener, seal_remote, seal_server};
-pub use trial::{Ending, in_child, try_seccomp, try_worker};
+pub use trial::{in_child, try_seccomp, try_worker};
 
 /// The step of sealing that failed. There is no going on without it.
 #[derive(Debug, thiserror::Error)]

@@ -7,10 +7,9 @@ use std::process::Stdio;
 
 use crate::report::{row, time};
 use crate::support::World;
-use grantfs::state::audit::writer::HASH_MARK;
-use grantfs::state::{UNDO_SEGMENTS, hex, log_file, session_folder};
-use grantfs::util::timestamp;
-use grantfs::wire::digest;
+use grantfs::testing::{
+    HASH_MARK, UNDO_SEGMENTS, digest, hex, log_file, session_folder, timestamp,
+};
 
 const RECORDS: u64 = 1_000_000;
 const SESSIONS: u64 = 10;

@@ -3,9 +3,7 @@
 use std::fs;
 
 use crate::support::{Peer, World};
-use grantfs::sandbox::profile::{WORKER, applies};
-use grantfs::sandbox::worker_tags;
-use grantfs::wire::spawn::Role;
+use grantfs::testing::{Role, WORKER, applies, worker_tags};
 use rustix::fs::{XattrFlags, setxattr};
 use serde_json::json;
 

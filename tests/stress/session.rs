@@ -1,8 +1,7 @@
 //! Sessions without rates or alerts, and the user's end of their control socket.
 
 use crate::support::{Peer, World};
-use grantfs::coordinator::control::{Command, Controller, SessionStatus};
-use grantfs::policy::{AbsPath, Dirs};
+use grantfs::testing::{AbsPath, Command, Controller, Dirs, SessionStatus};
 use serde_json::{Value, json};
 
 /// Nobody answers questions here, so they end quickly.

@@ -20,7 +20,7 @@ pub use read::{
     watch,
 };
 pub use transfer::{copy, rename};
-pub use undo::{UndoOptions, Undone, own_changes, undo, undo_own};
+pub use undo::{UndoOptions, own_changes, undo, undo_own};
 pub use why::explain;
 pub use write::{WriteOptions, edit_files, make_folder, write};
 

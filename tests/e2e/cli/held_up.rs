@@ -7,7 +7,7 @@ use std::os::unix::net::{UnixDatagram, UnixStream};
 use std::process::{Child, Stdio};
 
 use crate::support::{Code, MIB, Peer, World, eventually};
-use grantfs::gateway::users_file::hash_token;
+use grantfs::testing::hash_token;
 use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl};
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 use rustix::termios::{Action, tcflow};

@@ -12,7 +12,7 @@ use crate::support::{MIB, World, assert_memory_bounded};
 fn without_the_right_token_no_session_starts() {
     let world = World::new();
     let gateway = Gateway::of_two(&world, &[]);
-    let hash = grantfs::gateway::users_file::hash_token("token-ana");
+    let hash = grantfs::testing::hash_token("token-ana");
 
     for wrong in [
         "",

@@ -7,7 +7,7 @@ mod protocol;
 mod users;
 
 use crate::support::{Peer, Process, World, eventually};
-use grantfs::gateway::users_file::hash_token;
+use grantfs::testing::hash_token;
 use serde_json::Value;
 
 use client::Client;

@@ -1,8 +1,6 @@
 //! Random edits and their diffs, compared with models that are too simple to be wrong.
 
-use grantfs::wire::Edit;
-use grantfs::worker::text::charset::Document;
-use grantfs::worker::text::{diff, edit};
+use grantfs::testing::{Document, Edit, apply_edits, hunks};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
@@ -30,7 +28,7 @@ const MIXED: &[&str] = &["a", "b", "é", "$1", " ", "\n", "\r\n"];
 /// The edit of a whole file, as the worker makes it.
 fn edited(file: &[u8], old: &str, new: &str, all: bool) -> Option<Vec<u8>> {
     let document = Document::decode(file.to_vec()).unwrap();
-    let text = edit::apply(
+    let text = apply_edits(
         &document.text,
         &[Edit {
             old: old.into(),
@@ -176,7 +174,7 @@ proptest! {
         let old = format!("{start}{old_1}{middle}{old_2}{end}");
         let new = format!("{start}{new_1}{middle}{new_2}{end}");
 
-        let hunks = diff::hunks(old.as_bytes(), new.as_bytes());
+        let hunks = hunks(old.as_bytes(), new.as_bytes());
 
         prop_assert_eq!(patched(&old, &hunks), new);
     }
