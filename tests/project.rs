@@ -88,7 +88,7 @@ const ALLOWED: [(&str, &str, &str); 16] = [
         "clap clap_complete clap_mangen jiff nix ratatui rustix serde serde_json sha2 similar
          tokio tracing tracing_subscriber"),
     ("gateway", "http io mcp policy sandbox util wire",
-        "bytes futures_util http_body_util hyper hyper_util libc memchr nix rustix rustls serde
+        "bytes futures_util hex http_body_util hyper hyper_util libc memchr nix rustix rustls serde
          serde_json sha2 subtle tokio tokio_rustls toml tracing"),
     ("proxy", "coordinator exec http io mcp policy sandbox util",
         "clap memchr nix reqwest rustix serde serde_json tokio tracing"),
@@ -100,7 +100,7 @@ const ALLOWED: [(&str, &str, &str); 16] = [
         "futures_util jiff libc percent_encoding rustix serde serde_json sha2 thiserror tokio
          tracing"),
     ("state", "policy sandbox util wire",
-        "jiff libc memchr nix rustix serde serde_json sha2 thiserror tokio tracing"),
+        "hex jiff libc memchr nix rustix serde serde_json sha2 thiserror tokio tracing"),
     ("io", "", "libc rustix tokio"),
     ("exec", "policy sandbox util wire", "memchr nix rustix tracing"),
     ("selftest", "policy sandbox wire", "libc rustix serde"),
@@ -111,7 +111,7 @@ const ALLOWED: [(&str, &str, &str); 16] = [
     ("sandbox", "policy util wire", "landlock libc memchr nix rustix seccompiler thiserror"),
     ("wire", "policy", "postcard rustix serde serde_bytes sha2"),
     ("policy", "util",
-        "encoding_rs ignore jiff memchr rustix serde serde_bytes serde_path_to_error thiserror toml
+        "bitflags encoding_rs ignore jiff memchr rustix serde serde_bytes serde_path_to_error thiserror toml
          tracing unicode_normalization"),
     ("util", "", "jiff rustix uuid"),
 ];
@@ -308,10 +308,9 @@ fn the_coordinator_names_no_tool() {
 #[test]
 fn unsafe_code_is_in_just_the_files_that_the_security_page_lists() {
     let page = text_of("docs/security.md");
-    let paragraph = page
-        .split("\n\n")
-        .find(|text| text.starts_with("`unsafe` code is only in"));
-    let quoted = paragraph.expect("the page lists them").split('`');
+    let (_, rest) = page.split_once("The compiler refuses `unsafe`").unwrap();
+    let table = rest.split("\n\n").nth(1).unwrap();
+    let quoted = table.split('`');
     let listed: BTreeSet<_> = quoted.filter(|text| text.starts_with("src/")).collect();
 
     let sources = sources();

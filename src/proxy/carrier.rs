@@ -317,10 +317,8 @@ impl Carrier {
         if !self.has_room_for(carry.params_bytes()) {
             return too_much();
         }
-        let carried = self
-            .files
-            .carry(&method, member(request, &["params"]), !has_dialog)
-            .await;
+        let params = member(request, &["params"]);
+        let carried = Carried::answer(&self.files, &method, params, !has_dialog).await;
         let is_read = matches!(&*method, "files/read" | "files/list");
         if is_read && so_far + carried.bytes() + carry.params_bytes() > REPLY_BYTES {
             carry.locks.borrow_mut().extend(carried.lock_id());

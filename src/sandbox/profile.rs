@@ -18,6 +18,7 @@ pub struct Rights {
 /// A seccomp rule for one system call.
 #[derive(Clone, Copy, Debug)]
 pub struct SyscallRule {
+    #[allow(dead_code, reason = "tests/faults names the rules that nothing needs")]
     pub name: &'static str,
     pub number: i64,
     pub when: &'static str,

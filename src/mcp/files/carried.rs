@@ -46,27 +46,30 @@ impl Carried {
     pub fn pending_id(&self) -> Option<String> {
         self.pending_id.clone()
     }
-}
 
-impl Files {
     /// Without `waits`, a request that needs the user returns at once.
-    pub async fn carry(&self, method: &str, params: Option<&RawValue>, waits: bool) -> Carried {
+    pub async fn answer(
+        files: &Files,
+        method: &str,
+        params: Option<&RawValue>,
+        waits: bool,
+    ) -> Carried {
         let Some((method, parsed)) = Method::parse(method, params) else {
             return Carried::failed(RpcError::unknown_method(method));
         };
-        let _admitted = self
+        let _admitted = files
             .admission
             .admit(params.map_or(0, |params| params.get().len()))
             .await;
         let asking = if waits {
             PromptOptions {
                 dialog: None,
-                ..self.asking.clone()
+                ..files.asking.clone()
             }
         } else {
             PromptOptions::default()
         };
-        let request = self.request(method, asking);
+        let request = files.request(method, asking);
         match methods::answer(&request, &parsed).await {
             Ok(answer) => Carried {
                 outcome: Ok(answer.result),

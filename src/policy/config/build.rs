@@ -4,6 +4,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
 use super::Profile;
+use super::ceiling;
 use crate::policy::dirs::real;
 use crate::policy::links::trace;
 use crate::policy::path::components;
@@ -144,7 +145,7 @@ impl PolicyBuilder {
             return Err(PolicyError::Invalid(advice.into()));
         }
         for ceiling in ceilings {
-            ceiling.lower_settings(&mut self);
+            ceiling::lower_settings(ceiling, &mut self);
         }
         let Paths {
             entries: named,
@@ -153,12 +154,12 @@ impl PolicyBuilder {
         } = self.look_up_paths(dirs.home.as_ref())?;
         let mut entries = named.clone();
         for ceiling in ceilings {
-            entries = ceiling.lower_entries(entries);
+            entries = ceiling::lower_entries(ceiling, entries);
         }
         let rules = self
             .rules(&named, &entries, &aliases, dirs, ceilings)
             .map_err(PolicyError::Invalid)?;
-        missing.extend(ceilings.iter().flat_map(Profile::missing_bounds));
+        missing.extend(ceilings.iter().flat_map(ceiling::missing_bounds));
         missing.retain(|narrower| {
             let is_narrowed = |entry: &Entry| !narrower.approved.contains(entry.ceiling());
             entries
@@ -182,7 +183,7 @@ impl PolicyBuilder {
         }
         let bounds = ceilings
             .iter()
-            .map(Profile::bounds)
+            .map(ceiling::bounds)
             .filter(|bounds| !bounds.is_empty())
             .collect();
         let PolicyBuilder {
@@ -275,7 +276,7 @@ impl PolicyBuilder {
         let of_ceiling = |ceiling: &Profile| {
             let [deny, protect] = [&ceiling.deny, &ceiling.protect]
                 .map(|list| list.0.iter().flat_map(|each| respelled(&each.0)).collect());
-            let anchors = ceiling.bounds().iter().map(Entry::folder).collect();
+            let anchors = ceiling::bounds(ceiling).iter().map(Entry::folder).collect();
             (deny, protect, anchors)
         };
         let own_files = self
@@ -293,7 +294,7 @@ impl PolicyBuilder {
             writable_extensions: self.writable_extensions.clone(),
             ceilings: ceilings.iter().map(of_ceiling).collect(),
         })?;
-        let bounds = ceilings.iter().flat_map(Profile::bounds);
+        let bounds = ceilings.iter().flat_map(ceiling::bounds);
         let folders = named
             .iter()
             .cloned()

@@ -7,103 +7,100 @@ use crate::policy::dirs::real;
 use crate::policy::links::trace;
 use crate::policy::{AbsPath, Entry, Ops};
 
-impl Profile {
-    pub(super) fn lower_settings(&self, builder: &mut PolicyBuilder) {
-        if let Some(base) = &self.base {
-            base.lower_settings(builder);
-        }
-        self.restrict(builder);
-        builder.limits.lower_to(&self.limits);
-        builder.no_sync &= self.no_sync != Some(false);
-        builder.server.needs_sandbox |= self.no_server_sandbox != Some(true);
-        // A builder of its own, because the user's caps are about grants and not about
-        // --server-read.
-        let mut own = PolicyBuilder::default();
-        self.restrict(&mut own);
-        builder.server.forbids_reading |= own.forbidden.contains(Ops::READ);
+pub(super) fn lower_settings(ceiling: &Profile, builder: &mut PolicyBuilder) {
+    if let Some(base) = &ceiling.base {
+        lower_settings(base, builder);
     }
+    ceiling.restrict(builder);
+    builder.limits.lower_to(&ceiling.limits);
+    builder.no_sync &= ceiling.no_sync != Some(false);
+    builder.server.needs_sandbox |= ceiling.no_server_sandbox != Some(true);
+    // A builder of its own, because the user's caps are about grants and not about
+    // --server-read.
+    let mut own = PolicyBuilder::default();
+    ceiling.restrict(&mut own);
+    builder.server.forbids_reading |= own.forbidden.contains(Ops::READ);
+}
 
-    /// The ceiling's own paths. One that does not exist is kept, so that a ceiling never ends up
-    /// empty.
-    pub(super) fn bounds(&self) -> Vec<Entry> {
-        let mut bounds = Vec::new();
-        for (path, approved, askable) in self.paths() {
+/// The ceiling's own paths. One that does not exist is kept, so that a ceiling never ends up
+/// empty.
+pub(super) fn bounds(ceiling: &Profile) -> Vec<Entry> {
+    let mut bounds = Vec::new();
+    for (path, approved, askable) in paths(ceiling) {
+        Entry {
+            is_folder: !path.is_file(),
+            path: real(&path),
+            approved,
+            askable,
+        }
+        .merge_into(&mut bounds);
+    }
+    bounds
+}
+
+/// Those of its paths that do not exist, and so are no boundary among the entries.
+pub(super) fn missing_bounds(ceiling: &Profile) -> Vec<Entry> {
+    let mut missing = Vec::new();
+    for (path, approved, askable) in paths(ceiling).filter(|(path, ..)| !path.exists()) {
+        for path in trace(&path) {
             Entry {
-                is_folder: !path.is_file(),
-                path: real(&path),
+                path,
+                is_folder: true,
                 approved,
                 askable,
             }
-            .merge_into(&mut bounds);
+            .merge_into(&mut missing);
         }
-        bounds
     }
+    missing
+}
 
-    /// Those of its paths that do not exist, and so are no boundary among the entries.
-    pub(super) fn missing_bounds(&self) -> Vec<Entry> {
-        let mut missing = Vec::new();
-        for (path, approved, askable) in self.paths().filter(|(path, ..)| !path.exists()) {
-            for path in trace(&path) {
-                Entry {
-                    path,
-                    is_folder: true,
-                    approved,
-                    askable,
-                }
-                .merge_into(&mut missing);
-            }
-        }
-        missing
+/// Each path, with what may be pre-approved there and what may be asked for.
+fn paths(ceiling: &Profile) -> impl Iterator<Item = (PathBuf, Ops, Ops)> {
+    let granted = ceiling.granted().map(|(path, ops)| (path, ops, ops));
+    let roots = ceiling.root.0.iter().cloned();
+    granted.chain(roots.map(|path| (path, Ops::NONE, Ops::ALL)))
+}
+
+/// What both `entries` and the ceiling allow. A ceiling that names no path leaves them alone.
+pub(super) fn lower_entries(ceiling: &Profile, entries: Vec<Entry>) -> Vec<Entry> {
+    let bounds = bounds(ceiling);
+    if bounds.is_empty() {
+        return entries;
     }
-
-    /// Each path, with what may be pre-approved there and what may be asked for.
-    fn paths(&self) -> impl Iterator<Item = (PathBuf, Ops, Ops)> {
-        let granted = self.granted().map(|(path, ops)| (path, ops, ops));
-        let roots = self.root.0.iter().cloned();
-        granted.chain(roots.map(|path| (path, Ops::NONE, Ops::ALL)))
-    }
-
-    /// What both `entries` and the ceiling allow. A ceiling that names no path leaves them alone.
-    pub(super) fn lower_entries(&self, entries: Vec<Entry>) -> Vec<Entry> {
-        let bounds = self.bounds();
-        if bounds.is_empty() {
-            return entries;
-        }
-        let nearest = |list: &[Entry], path: &AbsPath| {
-            Entry::nearest(list, path).map(|(_, entry)| entry.clone())
+    let nearest =
+        |list: &[Entry], path: &AbsPath| Entry::nearest(list, path).map(|(_, entry)| entry.clone());
+    let existing = bounds.iter().filter(|bound| bound.path.as_path().exists());
+    let mut lowered = Vec::new();
+    // Either side's most specific path decides, so every path that one of them names is a
+    // boundary.
+    for boundary in entries.iter().chain(existing) {
+        let Some(wanted) = nearest(&entries, &boundary.path) else {
+            continue;
         };
-        let existing = bounds.iter().filter(|bound| bound.path.as_path().exists());
-        let mut lowered = Vec::new();
-        // Either side's most specific path decides, so every path that one of them names is a
-        // boundary.
-        for boundary in entries.iter().chain(existing) {
-            let Some(wanted) = nearest(&entries, &boundary.path) else {
-                continue;
-            };
-            let Some(bound) = nearest(&bounds, &boundary.path) else {
-                tracing::warn!(
-                    "{} is wider than, or outside, what the system's policy allows",
-                    boundary.path
-                );
-                continue;
-            };
-            let approved = wanted.approved.intersection(bound.approved);
-            let askable = wanted
-                .askable
-                .union(wanted.approved.difference(approved))
-                .intersection(bound.askable);
-            let askable = if approved.contains(askable) {
-                Ops::NONE
-            } else {
-                askable.implied()
-            };
-            Entry {
-                approved,
-                askable,
-                ..boundary.clone()
-            }
-            .merge_into(&mut lowered);
+        let Some(bound) = nearest(&bounds, &boundary.path) else {
+            tracing::warn!(
+                "{} is wider than, or outside, what the system's policy allows",
+                boundary.path
+            );
+            continue;
+        };
+        let approved = wanted.approved.intersection(bound.approved);
+        let askable = wanted
+            .askable
+            .union(wanted.approved.difference(approved))
+            .intersection(bound.askable);
+        let askable = if approved.contains(askable) {
+            Ops::NONE
+        } else {
+            askable.implied()
+        };
+        Entry {
+            approved,
+            askable,
+            ..boundary.clone()
         }
-        lowered
+        .merge_into(&mut lowered);
     }
+    lowered
 }

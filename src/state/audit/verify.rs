@@ -143,6 +143,7 @@ impl Chain<'_> {
 }
 
 /// Checks a whole log in one stream. `head` is the text of its `head` file, or empty.
+#[allow(dead_code, reason = "for the unit tests and the fuzz target")]
 pub fn stream(mut log: impl BufRead, session: &str, head: &str) -> Result<Intact, ChainBreak> {
     let at = |line, fault| ChainBreak {
         file: PathBuf::new(),
