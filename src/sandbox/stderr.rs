@@ -27,7 +27,7 @@ static SINK: OnceLock<Sink> = OnceLock::new();
 static DROPPED_LINES: AtomicUsize = AtomicUsize::new(0);
 static IS_MID_LINE: AtomicBool = AtomicBool::new(false);
 
-/// From now on `write` drops what stderr has no room for, also in forked children. SyscallRule it before
+/// From now on `write` drops what stderr has no room for, also in forked children. Call it before
 /// sealing.
 pub fn never_block() {
     let kind = rustix::fs::fstat(stderr()).map(|stat| FileType::from_raw_mode(stat.st_mode));

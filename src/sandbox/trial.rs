@@ -20,7 +20,7 @@ pub struct Ending {
     pub signal: Option<i32>,
 }
 
-/// Runs `work` in a child, with a pipe to report on. SyscallRule it only while there is one thread.
+/// Runs `work` in a child, with a pipe to report on. Call it only while there is one thread.
 pub fn in_child(work: impl FnOnce(BorrowedFd) -> i32) -> io::Result<Ending> {
     let (mut reader, writer) = io::pipe()?;
     let pid = process::fork(|| work(writer.as_fd()))?;

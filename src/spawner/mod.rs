@@ -23,7 +23,7 @@ use grants::Grants;
 /// More threads than this gain little on one disk, and every grant would pay for them.
 const MAX_THREADS: usize = 8;
 
-/// Forks the spawner, and returns the coordinator's end of its socket. SyscallRule it before any thread
+/// Forks the spawner, and returns the coordinator's end of its socket. Call it before any thread
 /// exists.
 pub fn start(policy: &'static Policy) -> io::Result<(Pid, OwnedFd)> {
     let (ours, theirs) = socket_pair(SocketType::SEQPACKET)?;

@@ -49,7 +49,7 @@ struct Remote {
     load: Cell<(usize, usize)>,
 }
 
-/// Forks the remote process. SyscallRule it before any thread exists.
+/// Forks the remote process. Call it before any thread exists.
 pub fn start(settings: RemoteSettings) -> std::io::Result<Child> {
     let parent = rustix::process::getpid();
     reaper::fork_child(|input, output, lifeline| {
