@@ -54,8 +54,8 @@ pub mod testing {
     pub use crate::state::{UNDO_SEGMENTS, hex, log_file, session_folder};
     pub use crate::util::timestamp;
     pub use crate::wire::{Edit, digest};
-    pub use crate::worker::text::charset::Document;
     pub use crate::worker::text::diff::hunks;
+    pub use crate::worker::text::document::Document;
     pub use crate::worker::text::edit::apply as apply_edits;
 
     #[cfg(feature = "fault-injection")]

@@ -16,14 +16,22 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
             assert_eq!(decode_text(&file[..used], encoding), Some(text));
         }
     }
-    let Ok(document) = Document::decode(file.to_vec()) else {
+    let names = [
+        None,
+        Some(encoding_rs::SHIFT_JIS),
+        Some(encoding_rs::GB18030),
+        Some(encoding_rs::BIG5),
+        Some(encoding_rs::UTF_16BE),
+    ];
+    let Ok(mut document) = Document::decode(file.to_vec(), names[input.len() % names.len()]) else {
         return;
     };
     assert_eq!(
-        document.encode(document.text.clone()).as_deref(),
+        document.encode().as_deref(),
         Ok(file),
         "decoding must lose nothing"
     );
+    let before = document.text.clone();
 
     let (old, new) = (String::from_utf8_lossy(old), String::from_utf8_lossy(new));
     let change = Edit {
@@ -31,16 +39,16 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         new: new.to_string(),
         all: input.len() % 2 == 0,
     };
-    let Ok(edited) = apply_edits(&document.text, std::slice::from_ref(&change), 1 << 20) else {
+    if apply_edits(&mut document, &[change], 1 << 20).is_err() {
         return;
-    };
-    assert_eq!(
-        hunks(&document.text, &edited).is_empty(),
-        document.text == edited
-    );
+    }
+    // It may refuse the new text, but must not panic.
+    let _ = document.encode();
+    let edited = document.text;
+    assert_eq!(hunks(&before, &edited).is_empty(), before == edited);
 
     // Where line ends and a BOM play no part, an exact match must behave as plain replacement does.
-    let Ok(text) = std::str::from_utf8(&document.text) else {
+    let Ok(text) = std::str::from_utf8(&before) else {
         return;
     };
     if !old.is_empty()

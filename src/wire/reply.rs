@@ -139,6 +139,10 @@ pub struct Prepared {
     pub diff_length: usize,
     /// The edits change nothing.
     pub is_unchanged: bool,
+    /// The number of places that the edits replace.
+    pub replacements: u64,
+    /// The names of the old and the new encoding, if the write changes it.
+    pub conversion: Option<(String, String)>,
     /// The old file could be opened, so `ReadBefore` will work.
     pub is_open: bool,
     /// All of a small file that is about to be lost, which saves asking for it.

@@ -344,9 +344,17 @@ pub enum Content {
         text: String,
         label: String,
     },
-    /// Text in the encoding that the file has already.
-    LikeFile(String),
-    Edits(Vec<Edit>),
+    /// Text in the encoding that the file has already, unless a label names one. UTF-16 that
+    /// starts a file gets a BOM.
+    LikeFile {
+        text: String,
+        label: Option<String>,
+    },
+    Edits {
+        edits: Vec<Edit>,
+        /// Overrides the guess of the file's encoding.
+        label: Option<String>,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -380,8 +388,8 @@ impl Content {
     pub fn length(&self) -> usize {
         match self {
             Content::Bytes(bytes) => bytes.len(),
-            Content::Text { text, .. } | Content::LikeFile(text) => text.len(),
-            Content::Edits(edits) => edits.iter().map(|edit| edit.new.len()).sum(),
+            Content::Text { text, .. } | Content::LikeFile { text, .. } => text.len(),
+            Content::Edits { edits, .. } => edits.iter().map(|edit| edit.new.len()).sum(),
         }
     }
 }

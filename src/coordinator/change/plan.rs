@@ -206,4 +206,9 @@ pub struct Written {
     pub length: u64,
     /// Cut to its share of `Preview::diff_bytes`.
     pub diff: String,
+    pub is_unchanged: bool,
+    /// The number of places that edits replaced.
+    pub replacements: u64,
+    /// The names of the old and the new encoding, if it was changed. They are a worker's words.
+    pub conversion: Option<(String, String)>,
 }

@@ -1,5 +1,6 @@
 //! The first stop of a change: its writes are worked out, and nothing is touched.
 
+use std::collections::BTreeSet;
 use std::slice;
 
 use super::diff;
@@ -60,11 +61,12 @@ async fn prepare_writes(request: &Request, writes: &[Write]) -> Result<Vec<Prepa
     let mut by_path: Vec<_> = writes.iter().enumerate().collect();
     by_path.sort_by_key(|(_, write)| &write.path);
     let mut prepared = Vec::<(usize, PreparedStep)>::new();
+    let mut paths = BTreeSet::new();
     let mut bytes = 0u64;
     for (index, write) in by_path {
         let step = prepare_write(request, write).await?;
         let path = step.at.path();
-        if prepared.iter().any(|(_, other)| other.at.path() == path) {
+        if !paths.insert(path.clone()) {
             let message = format!("{path} is listed twice; put its edits in one entry");
             return Err(Code::InvalidParams.because(message));
         }
@@ -125,6 +127,9 @@ fn show(request: &Request, writes: &[PreparedStep], diff_bytes: usize) -> Result
             is_new: facts.before.is_none(),
             length: facts.length,
             diff,
+            is_unchanged: facts.is_unchanged,
+            replacements: facts.replacements,
+            conversion: facts.conversion.clone(),
         });
     }
     Ok(shown)

@@ -7,9 +7,9 @@ use crate::coordinator::grants::{LockOptions, Need};
 use crate::coordinator::queue::Access;
 use crate::coordinator::request::{RACE_RETRIES, Request};
 use crate::coordinator::session::Session;
-use crate::policy::{ChangeKinds, FileKind, Ops};
+use crate::policy::{AbsPath, ChangeKinds, FileKind, Ops};
 use crate::util::random_u64;
-use crate::wire::{Change, Content, Diff, Edit, Existing, Place, Prepare, Version, WorkerError};
+use crate::wire::{Change, Content, Diff, Existing, Place, Prepare, Version, WorkerError};
 
 const MAX_EDITED_FILES: usize = 100;
 const BULK_BYTES: usize = 256 * 1024;
@@ -56,10 +56,10 @@ pub async fn write(
     refuse_final_slash(raw_path, &path)?;
     let verb = match (&content, place) {
         (_, Place::End) => "append to",
-        (Content::Edits(_), _) => "edit",
+        (Content::Edits { .. }, _) => "edit",
         _ => "overwrite",
     };
-    let diff = if preview.diff_bytes > 0 {
+    let diff = if preview.diff_bytes > 0 || matches!(content, Content::Edits { .. }) {
         Diff::OfText
     } else {
         diff_to_keep(request.session, &content, place)
@@ -120,7 +120,7 @@ fn diff_to_keep(session: &Session, content: &Content, place: Place) -> Diff {
 /// Edits several files as one change.
 pub async fn edit_files(
     request: &Request,
-    files: Vec<(String, Vec<Edit>)>,
+    files: Vec<(String, Content)>,
     preview: Preview,
 ) -> Result<Applied> {
     if files.is_empty() || files.len() > MAX_EDITED_FILES {
@@ -135,10 +135,20 @@ pub async fn edit_files(
             .collect()
     };
     let paths: Vec<_> = request.enter_with(locate, Access::Change).await?;
+    let contents = files.into_iter().map(|(_, content)| content);
+    edit_together(request, paths.into_iter().zip(contents), preview).await
+}
+
+/// The request has its place in the queue for these paths already.
+pub(super) async fn edit_together(
+    request: &Request,
+    files: impl Iterator<Item = (AbsPath, Content)>,
+    preview: Preview,
+) -> Result<Applied> {
     let batch = random_u64();
-    let edit = |(path, (_, edits))| {
+    let edit = |(path, content)| {
         let change = Change::Write {
-            content: Content::Edits(edits),
+            content,
             place: Place::Whole,
             existing: Existing::Required,
             make_parents: false,
@@ -156,14 +166,7 @@ pub async fn edit_files(
             lock: LockOptions::default(),
         }
     };
-    apply_writes(
-        request,
-        "edit",
-        paths.into_iter().zip(files).map(edit).collect(),
-        preview,
-        false,
-    )
-    .await
+    apply_writes(request, "edit", files.map(edit).collect(), preview, false).await
 }
 
 pub async fn make_folder(

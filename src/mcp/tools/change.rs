@@ -2,7 +2,7 @@
 
 use super::args::{Flag, List, arguments};
 use super::hints::{advise, with_lookalike};
-use super::page::budget;
+use super::page::{Lines, budget};
 use crate::coordinator::grants::LockOptions;
 use crate::coordinator::ops::{Applied, Preview, WriteOptions, Written};
 use crate::coordinator::{Code, Request, Result, ops};
@@ -11,6 +11,8 @@ use crate::wire::{Content, Edit, Existing, Place, Version};
 
 const DRY_RUN: &str = "Only show the diff";
 const IF_VERSION: &str = "Fail unless the file still has this version, from get_file_info";
+const QUIET: &str = "Reply with counts, not the diff";
+pub const ENCODING: &str = "Overrides the guess, as in shift_jis";
 const NEW_PATH: &str = "The new path itself, in a folder that exists";
 const RECURSIVE: &str = "Needed for a folder with entries";
 
@@ -74,16 +76,20 @@ arguments!(WriteFile {
     path: String = "",
     content: String = "",
     append: Flag = "Add to the end instead of replacing",
+    encoding: Option<String> = "Such as utf-16le. By default UTF-8, and the file's own for append",
     dry_run: Flag = DRY_RUN,
     if_version: Option<String> = IF_VERSION,
 });
 
 pub async fn write(request: &Request, args: WriteFile) -> Result<String> {
-    let (content, place) = if args.append.0 {
-        (Content::LikeFile(args.content), Place::End)
+    let place = if args.append.0 {
+        Place::End
     } else {
-        let bytes = args.content.into_bytes();
-        (Content::Bytes(bytes.into()), Place::Whole)
+        Place::Whole
+    };
+    let content = Content::LikeFile {
+        text: args.content,
+        label: args.encoding,
     };
     let dry_run = args.dry_run.0;
     let diff_bytes = if dry_run {
@@ -105,7 +111,48 @@ pub async fn write(request: &Request, args: WriteFile) -> Result<String> {
     if dry_run {
         return Ok(markdown_diff(&applied.written[0], budget(request)));
     }
-    Ok(format!("Successfully wrote to {}", Escaped(args.path)))
+    let note = conversion_note(&applied.written[0]);
+    Ok(format!(
+        "Successfully wrote to {}{note}",
+        Escaped(args.path)
+    ))
+}
+
+fn conversion_note(written: &Written) -> String {
+    let Some((old, new)) = &written.conversion else {
+        return String::new();
+    };
+    let old = Escaped(clipped(old, 20));
+    let new = Escaped(clipped(new, 20));
+    format!(
+        "\n[The file is {new} now, and seemed to be {old}. To keep its encoding, write it again \
+         and name that with encoding]"
+    )
+}
+
+/// Such as `1 file` and `2 files`.
+pub fn counted(count: u64, noun: &str) -> String {
+    let ending = if count == 1 { "" } else { "s" };
+    format!("{count} {noun}{ending}")
+}
+
+/// What a quiet edit says in place of its diffs.
+fn counts(request: &Request, changes: &[Written], dry_run: bool) -> String {
+    let mut lines = Lines::new(request);
+    let verb = if dry_run { "Would edit" } else { "Edited" };
+    let mut push = |changed: &&Written| {
+        let path = &changed.path;
+        if changed.is_unchanged {
+            return lines.push(format_args!("Unchanged {path}"));
+        }
+        let count = counted(changed.replacements, "replacement");
+        lines.push(format_args!("{verb} {path}: {count}"))
+    };
+    let left = changes.len() - changes.iter().take_while(&mut push).count();
+    if left > 0 {
+        lines.text += &format!("\n[Cut: the counts of {left} more files are not shown]");
+    }
+    lines.text
 }
 
 arguments!(OneEdit {
@@ -114,7 +161,7 @@ arguments!(OneEdit {
     replace_all: Flag = "",
 });
 
-fn edits(list: List<OneEdit>) -> Result<Vec<Edit>> {
+fn edits(list: List<OneEdit>, label: Option<String>) -> Result<Content> {
     if list.0.is_empty() {
         return Err(Code::InvalidParams.because("edits must list at least one {oldText, newText}"));
     }
@@ -123,18 +170,25 @@ fn edits(list: List<OneEdit>) -> Result<Vec<Edit>> {
         new: edit.new_text,
         all: edit.replace_all.0,
     };
-    Ok(list.0.into_iter().map(edit).collect())
+    let edits = list.0.into_iter().map(edit).collect();
+    Ok(Content::Edits { edits, label })
 }
 
 arguments!(EditFile {
     path: String = "",
     edits: List<OneEdit> = "",
+    quiet: Flag = QUIET,
+    encoding: Option<String> = ENCODING,
     dry_run: Flag = DRY_RUN,
     if_version: Option<String> = IF_VERSION,
 });
 
 pub async fn edit(request: &Request, args: EditFile) -> Result<String> {
-    let diff_bytes = diff_bytes(request, &[&args.path]);
+    let diff_bytes = if args.quiet.0 {
+        0
+    } else {
+        diff_bytes(request, &[&args.path])
+    };
     let options = WriteOptions {
         if_version: version(args.if_version),
         preview: Preview {
@@ -143,30 +197,50 @@ pub async fn edit(request: &Request, args: EditFile) -> Result<String> {
         },
         ..WriteOptions::new(Existing::Required)
     };
-    let content = Content::Edits(edits(args.edits)?);
+    let content = edits(args.edits, args.encoding)?;
     let outcome = ops::write(request, &args.path, content, options).await;
     let applied = advise(request, outcome, Some("To make a new file, use write_file")).await?;
+    if args.quiet.0 {
+        return Ok(counts(request, &applied.written, args.dry_run.0));
+    }
     Ok(markdown_diff(
         &with_show_command(applied)[0],
         budget(request),
     ))
 }
 
-arguments!(FileEdits { path: String = "", edits: List<OneEdit> = "" });
-arguments!(EditFiles { files: List<FileEdits> = "", dry_run: Flag = DRY_RUN });
+arguments!(FileEdits {
+    path: String = "",
+    edits: List<OneEdit> = "",
+    encoding: Option<String> = "",
+});
+arguments!(EditFiles {
+    files: List<FileEdits> = "",
+    quiet: Flag = QUIET,
+    encoding: Option<String> = ENCODING,
+    dry_run: Flag = DRY_RUN,
+});
 
 pub async fn edit_many(request: &Request, args: EditFiles) -> Result<String> {
     let paths: Vec<_> = args.files.0.iter().map(|file| &*file.path).collect();
     let preview = Preview {
-        diff_bytes: diff_bytes(request, &paths),
+        diff_bytes: if args.quiet.0 {
+            0
+        } else {
+            diff_bytes(request, &paths)
+        },
         dry_run: args.dry_run.0,
     };
     let mut files = Vec::new();
     for file in args.files.0 {
-        files.push((file.path, edits(file.edits)?));
+        let label = file.encoding.or_else(|| args.encoding.clone());
+        files.push((file.path, edits(file.edits, label)?));
     }
     let outcome = ops::edit_files(request, files, preview).await;
     let changes = with_show_command(advise(request, outcome, None).await?);
+    if args.quiet.0 {
+        return Ok(counts(request, &changes, args.dry_run.0));
+    }
     let mut text = String::new();
     for (index, changed) in changes.iter().enumerate() {
         let diff = markdown_diff(changed, budget(request) - 100);

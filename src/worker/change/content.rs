@@ -2,11 +2,13 @@
 
 use std::os::fd::BorrowedFd;
 
-use encoding_rs::{Encoding, UTF_8};
+use encoding_rs::{Encoding, ISO_2022_JP, UTF_8, UTF_16BE, UTF_16LE};
 
 use crate::wire::{Content, Diff, Place, WorkerError};
 use crate::worker::fs::read_at;
-use crate::worker::text::charset::{self, Document, Layout, SNIFF_BYTES};
+use crate::worker::text::charset::{self, Layout, SNIFF_BYTES};
+use crate::worker::text::document::Document;
+use crate::worker::text::encoder::Encoder;
 use crate::worker::text::{diff, edit, encoding};
 
 /// An append to a longer file does not read it whole.
@@ -22,6 +24,9 @@ pub struct NewContent {
     pub bytes: Vec<u8>,
     pub diff: Option<String>,
     pub is_unchanged: bool,
+    pub replacements: u64,
+    /// The names of the old and the new encoding, if they differ.
+    pub conversion: Option<(String, String)>,
 }
 
 /// A write whose bytes are still to be worked out.
@@ -52,58 +57,142 @@ impl Writing<'_> {
     }
 
     pub fn work_out(&self, content: Content) -> Result<NewContent, WorkerError> {
-        let bytes = match content {
-            Content::Bytes(bytes) => bytes.into_vec(),
-            Content::Text { text, label } => encoding::encode(text, encoding::by_label(&label)?)?,
-            Content::LikeFile(text) => {
-                let encoding = self.encoding_for(&text)?;
-                encoding::encode_like_file(text, encoding)?
+        match content {
+            Content::Bytes(bytes) => self.put(bytes.into_vec(), None),
+            Content::Text { text, label } => {
+                let named = encoding::by_label(&label)?;
+                self.put(encoding::encode(text, named)?, Some(named))
             }
-            Content::Edits(edits) => {
-                let document = Document::decode(self.old_bytes()?)?;
-                let edited = edit::apply(&document.text, &edits, self.max_bytes)?;
-                let diff = (self.diff != Diff::Never).then(|| diff::hunks(&document.text, &edited));
-                return Ok(NewContent {
-                    diff,
-                    is_unchanged: edited == document.text,
-                    bytes: document.encode(edited)?,
-                });
+            Content::LikeFile { text, label } => {
+                let named = encoding::named(label.as_deref())?;
+                self.put(self.encode_like_file(text, named)?, named)
             }
-        };
-        if bytes.len() > self.max_bytes {
-            return Err(self.too_large("write it in chunks with append"));
+            Content::Edits { edits, label } => {
+                let named = encoding::named(label.as_deref())?;
+                self.edit(named, |document| {
+                    edit::apply(document, &edits, self.max_bytes)
+                })
+            }
         }
+    }
+
+    /// `change` returns the number of its replacements.
+    fn edit(
+        &self,
+        named: Option<&'static Encoding>,
+        change: impl FnOnce(&mut Document) -> Result<u64, WorkerError>,
+    ) -> Result<NewContent, WorkerError> {
+        let mut document = Document::decode(self.old_bytes()?, named)?;
+        let before = document.text.clone();
+        let replacements = change(&mut document)?;
+        let bytes = document.encode()?;
+        let is_unchanged = document.text == before;
         let diff = match self.diff {
             Diff::Never => None,
-            _ => Some(self.diff_to(&bytes)?),
+            _ if is_unchanged => Some(String::new()),
+            // Its characters are stored as ASCII, which is what any other program would see.
+            _ if named == Some(ISO_2022_JP) => Some(diff::hunks(&self.old_bytes()?, &bytes)),
+            _ => Some(naming_note(named) + &diff::hunks(&before, &document.text)),
         };
         Ok(NewContent {
-            diff,
             bytes,
-            is_unchanged: false,
+            diff,
+            is_unchanged,
+            replacements,
+            conversion: None,
         })
     }
 
-    /// The encoding in which to add `text`.
-    fn encoding_for(&self, text: &str) -> Result<&'static Encoding, WorkerError> {
-        let Some((file, size)) = self.old else {
-            return Ok(UTF_8);
-        };
-        let start = read_at(file, 0, SNIFF_BYTES)?;
-        match Layout::sniff(&start) {
-            Some(Layout::Bytes) if text.is_ascii() => Ok(UTF_8),
-            Some(layout) => {
-                let is_whole = start.len() as u64 == size;
-                let encoding = layout.encoding_of_file(file, &start, is_whole)?;
-                Ok(encoding.unwrap_or(UTF_8))
-            }
-            None => Ok(UTF_8),
+    /// `named` is the encoding of `bytes`, if the peer has named it.
+    fn put(
+        &self,
+        bytes: Vec<u8>,
+        named: Option<&'static Encoding>,
+    ) -> Result<NewContent, WorkerError> {
+        if bytes.len() > self.max_bytes {
+            return Err(self.too_large("write it in chunks with append"));
         }
+        let conversion = self.conversion(&bytes, named)?;
+        let note = match &conversion {
+            Some((old, new)) => format!("\\ The encoding changes from {old} to {new}\n"),
+            None => naming_note(named),
+        };
+        // Any other name could show a script as harmless characters to the user who approves it.
+        let shown_as = named.filter(|named| *named != UTF_8 && named.is_ascii_compatible());
+        let diff = match self.diff {
+            Diff::Never => None,
+            _ => Some(note + &self.diff_to(&bytes, shown_as)?),
+        };
+        Ok(NewContent {
+            bytes,
+            diff,
+            is_unchanged: false,
+            replacements: 0,
+            conversion,
+        })
+    }
+
+    /// The start of the file, which is empty for a new one.
+    fn start(&self) -> Result<Vec<u8>, WorkerError> {
+        self.old
+            .map_or(Ok(Vec::new()), |(file, _)| read_at(file, 0, SNIFF_BYTES))
+    }
+
+    /// The old and the new encoding's names, if replacing the file with `bytes` surely changes it.
+    fn conversion(
+        &self,
+        bytes: &[u8],
+        named: Option<&'static Encoding>,
+    ) -> Result<Option<(String, String)>, WorkerError> {
+        let is_replaced = self.place == Place::Whole && !bytes.is_empty();
+        let Some((file, size)) = self.old.filter(|_| is_replaced) else {
+            return Ok(None);
+        };
+        let start = self.start()?;
+        let Some(layout) = Layout::sniff(&start) else {
+            return Ok(None);
+        };
+        let Some(old) = layout.encoding_of_file(file, &start, start.len() as u64 == size)? else {
+            return Ok(None);
+        };
+        let new = named.or_else(|| Some(Layout::sniff(bytes)?.encoding_of(bytes)));
+        // Between two legacy encodings, it may be only the guess that differs.
+        let is_unicode = |encoding| [UTF_8, UTF_16LE, UTF_16BE].contains(&encoding);
+        let new = new.filter(|new| *new != old && (is_unicode(old) || is_unicode(new)));
+        Ok(new.map(|new| (old.name().into(), new.name().into())))
+    }
+
+    fn encode_like_file(
+        &self,
+        text: String,
+        named: Option<&'static Encoding>,
+    ) -> Result<Vec<u8>, WorkerError> {
+        let start = self.start()?;
+        let stays = self.place != Place::Whole && !start.is_empty();
+        let Some((file, size)) = self.old.filter(|_| stays) else {
+            let encoding = named.unwrap_or(UTF_8);
+            return encoding::encode(with_bom(text, encoding, &start), encoding);
+        };
+        let encoder = match (Layout::sniff_as(&start, named), named) {
+            (None, _) => Encoder::afresh(named.unwrap_or(UTF_8)),
+            (Some(Layout::Bytes), None) if text.is_ascii() => Encoder::afresh(UTF_8),
+            (Some(_), _) => {
+                let sample = charset::sample_of_file(file, &start, start.len() as u64 == size)?;
+                Encoder::for_file(&start, &sample, named)?
+            }
+        };
+        encoder.encode(text.as_bytes())
     }
 
     /// Reading a long file to number its lines would slow every append, so this hunk is placed by
     /// its offset.
-    fn diff_at_end(&self, file: BorrowedFd, size: u64, bytes: &[u8]) -> Option<String> {
+    fn diff_at_end(
+        &self,
+        file: BorrowedFd,
+        size: u64,
+        bytes: &[u8],
+        named: Option<&'static Encoding>,
+    ) -> Option<String> {
         let start = read_at(file, 0, SNIFF_BYTES).ok()?;
         let layout = Layout::sniff(&start)?;
         if layout == Layout::Bytes && Layout::sniff(bytes) != Some(layout) {
@@ -118,7 +207,9 @@ impl Writing<'_> {
             None => ("…", &[][..]),
         };
         let new = [old, bytes].concat();
-        let encoding = if layout.is_plain(&new, || start.is_ascii()) {
+        let encoding = if named.is_some() {
+            named
+        } else if layout.is_plain(&new, || start.is_ascii()) {
             Some(UTF_8)
         } else {
             layout.encoding_of_file(file, &start, false).ok()?
@@ -129,22 +220,27 @@ impl Writing<'_> {
         Some(with_heading(&format!("end of file, byte {size}"), &hunk))
     }
 
-    fn diff_to(&self, bytes: &[u8]) -> Result<String, WorkerError> {
+    fn diff_to(
+        &self,
+        bytes: &[u8],
+        named: Option<&'static Encoding>,
+    ) -> Result<String, WorkerError> {
+        let compare = |old, new| self.compare(old, new, bytes.len(), named);
         let size = self.old.map_or(0, |(_, size)| size);
         let offset = match self.place {
             Place::Whole if size > self.max_bytes as u64 => {
                 let note = format!("\\ Not shown: the {size} bytes that are replaced\n");
-                return Ok(note + &self.compare(Vec::new(), bytes.to_vec(), bytes.len()));
+                return Ok(note + &compare(Vec::new(), bytes.to_vec()));
             }
             Place::Whole => {
-                return Ok(self.compare(self.old_bytes()?, bytes.to_vec(), bytes.len()));
+                return Ok(compare(self.old_bytes()?, bytes.to_vec()));
             }
             Place::At(offset) | Place::Restore { offset, .. } => offset,
             Place::End => size,
         };
         let is_long_append = self.place == Place::End && size > SHORT_BYTES;
         if let Some((file, _)) = self.old.filter(|_| is_long_append)
-            && let Some(hunk) = self.diff_at_end(file, size, bytes)
+            && let Some(hunk) = self.diff_at_end(file, size, bytes, named)
         {
             return Ok(hunk);
         }
@@ -153,29 +249,36 @@ impl Writing<'_> {
             None => Ok(Vec::new()),
         };
         if is_long_append || size > MAX_PATCHED_BYTES || offset > size {
-            let hunks = self.compare(read(offset, bytes.len())?, bytes.to_vec(), bytes.len());
+            let hunks = compare(read(offset, bytes.len())?, bytes.to_vec());
             return Ok(with_heading(&format!("from byte {offset}"), &hunks));
         }
         let old = read(0, size as usize)?;
         let (head, rest) = old.split_at(old.len().min(offset as usize));
         let new = [head, bytes, rest.get(bytes.len()..).unwrap_or_default()].concat();
-        Ok(self.compare(old, new, bytes.len()))
+        Ok(compare(old, new))
     }
 
-    /// `written` is the number of bytes that the peer sent.
-    fn compare(&self, old: Vec<u8>, new: Vec<u8>, written: usize) -> String {
+    /// `written` is the number of bytes that the peer sent, and `named` their legacy encoding.
+    fn compare(
+        &self,
+        old: Vec<u8>,
+        new: Vec<u8>,
+        written: usize,
+        named: Option<&'static Encoding>,
+    ) -> String {
         let is_text = Layout::sniff(&old).is_some() && Layout::sniff(&new).is_some();
         if !is_text && self.diff != Diff::Always {
             return format!("\\ Not shown: {written} bytes go into a file that is binary\n");
         }
-        let as_text = |bytes: Vec<u8>| {
+        let as_text = |bytes: Vec<u8>, named| {
             if !is_text {
                 return bytes;
             }
-            Document::decode(bytes.clone()).map_or(bytes, |document| document.text)
+            Document::decode(bytes.clone(), named).map_or(bytes, |document| document.text)
         };
-        let old = as_text(old);
-        let new = as_text(new);
+        let is_old_utf8 = str::from_utf8(&old).is_ok();
+        let old = as_text(old, named.filter(|_| !is_old_utf8));
+        let new = as_text(new, named);
         let has_crlf = |text: &[u8]| memchr::memmem::find(text, b"\r\n").is_some();
         let note = match (is_text, has_crlf(&old), has_crlf(&new)) {
             (false, ..) => "\\ Binary, shown as text\n",
@@ -190,6 +293,25 @@ impl Writing<'_> {
         };
         note.to_owned() + &diff::hunks(&old, &new)
     }
+}
+
+/// Text that starts a file. UTF-16 gets a BOM, unless the old file, from `start`, did without.
+fn with_bom(text: String, encoding: &'static Encoding, start: &[u8]) -> String {
+    let is_utf16 = encoding == UTF_16LE || encoding == UTF_16BE;
+    let did_without =
+        Layout::sniff(start) == Some(Layout::Utf16(encoding)) && Encoding::for_bom(start).is_none();
+    if is_utf16 && !did_without && !text.starts_with('\u{feff}') {
+        return format!("\u{feff}{text}");
+    }
+    text
+}
+
+/// A line for the diff, since the peer's choice of an encoding decides what the bytes are.
+fn naming_note(named: Option<&'static Encoding>) -> String {
+    let named = named.filter(|named| *named != UTF_8);
+    named.map_or(String::new(), |named| {
+        format!("\\ Written in {}\n", named.name())
+    })
 }
 
 /// `hunks` of a part of a file, whose line numbers would mislead.

@@ -1,7 +1,7 @@
 //! The first half of a change: lock the path, look at it, and work out the new bytes. Nothing is
 //! touched, so the coordinator can judge and record the change before `commit` makes it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
@@ -13,8 +13,8 @@ use super::replace::Temp;
 use crate::policy::{Ops, RelPath};
 use crate::sandbox::pinned::How;
 use crate::wire::{
-    self, Attributes, Change, Existing, Kind, Locking, Meta, Place, Prepare, Prepared, RequestId,
-    WorkerError,
+    self, Attributes, Change, Existing, Identity, Kind, Locking, Meta, Place, Prepare, Prepared,
+    RequestId, WorkerError,
 };
 use crate::worker::Context;
 use crate::worker::fs::{Fs, for_each_block, read_at, write_at};
@@ -59,6 +59,8 @@ pub struct Pending {
 #[derive(Default)]
 pub struct PreparedChanges {
     pending: BTreeMap<RequestId, Pending>,
+    /// The pending changes by their batch and their file.
+    by_file: BTreeSet<(u64, Identity, RequestId)>,
     upload: Option<Temp<'static>>,
 }
 
@@ -245,6 +247,9 @@ impl PreparedChanges {
             prepared.diff_length = diff.len();
             rest_of_diff = diff.split_off(diff.floor_char_boundary(DIFF_BLOCK_BYTES));
         }
+        if let Some(target) = &target {
+            self.by_file.insert((batch, target.meta.identity, id));
+        }
         let pending = Pending {
             path,
             action,
@@ -286,10 +291,9 @@ impl PreparedChanges {
         if meta.kind != seen.kind {
             return Err(WorkerError::Raced);
         }
-        let in_batch = self
-            .pending
-            .values()
-            .filter(|other| other.batch == request.batch);
+        let key = |id| (request.batch, meta.identity, id);
+        let same_file = self.by_file.range(key(0)..=key(RequestId::MAX));
+        let in_batch = same_file.filter_map(|(.., id)| self.pending.get(id));
         let batch_locks = in_batch
             .filter_map(|other| other.target.as_ref())
             .filter_map(|target| Some((target.lock.as_ref()?, &target.meta)));
@@ -339,11 +343,15 @@ impl PreparedChanges {
                     bytes,
                     diff,
                     is_unchanged,
+                    replacements,
+                    conversion,
                 } = writing.work_out(content)?;
                 prepared.length = bytes.len() as u64;
                 prepared.digest = Some(wire::digest(&bytes));
                 prepared.diff = diff;
                 prepared.is_unchanged = is_unchanged;
+                prepared.replacements = replacements;
+                prepared.conversion = conversion;
                 Action::Write { bytes, place }
             }
             Change::MakeFolder { .. } if kind.is_some_and(|kind| kind != Kind::Folder) => {
@@ -425,7 +433,12 @@ impl PreparedChanges {
     }
 
     pub fn take(&mut self, id: RequestId) -> Result<Pending, WorkerError> {
-        self.pending.remove(&id).ok_or(WorkerError::Cancelled)
+        let pending = self.pending.remove(&id).ok_or(WorkerError::Cancelled)?;
+        if let Some(target) = &pending.target {
+            self.by_file
+                .remove(&(pending.batch, target.meta.identity, id));
+        }
+        Ok(pending)
     }
 
     pub fn drop_upload(&mut self) {
@@ -433,6 +446,6 @@ impl PreparedChanges {
     }
 
     pub fn discard(&mut self, id: RequestId) {
-        self.pending.remove(&id);
+        drop(self.take(id));
     }
 }

@@ -5,9 +5,8 @@ use std::ops::Range;
 use std::os::fd::BorrowedFd;
 
 use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
-use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 
-use super::encoding;
 use crate::wire::WorkerError;
 use crate::worker::fs::read_at;
 
@@ -46,6 +45,18 @@ impl Layout {
             .map(Layout::Utf16)
     }
 
+    /// The same for a file whose encoding the peer may have named.
+    pub fn sniff_as(bytes: &[u8], named: Option<&'static Encoding>) -> Option<Layout> {
+        match named {
+            None => Layout::sniff(bytes),
+            Some(named) if named == UTF_16LE || named == UTF_16BE => {
+                let units = bytes[..bytes.len().min(SNIFF_BYTES)].as_chunks::<2>().0;
+                (!units.contains(&[0, 0])).then_some(Layout::Utf16(named))
+            }
+            Some(_) => Layout::sniff(bytes).map(|_| Layout::Bytes),
+        }
+    }
+
     pub fn newline(self) -> &'static [u8] {
         match self {
             Layout::Bytes => b"\n",
@@ -65,22 +76,8 @@ impl Layout {
         if let Layout::Utf16(encoding) = self {
             return Ok(Some(encoding));
         }
-        let mut ascii = Encoding::ascii_valid_up_to(start);
-        if is_whole_file || sample_at(ascii).end <= start.len() {
-            return Ok((ascii < start.len()).then(|| self.encoding_of(start)));
-        }
-        let mut seen = start.len();
-        while ascii == seen {
-            let block = read_at(file, seen as u64, SCANNED_BLOCK)?;
-            if block.is_empty() || seen >= MAX_SCANNED_BYTES {
-                return Ok(None);
-            }
-            ascii += Encoding::ascii_valid_up_to(&block);
-            seen += block.len();
-        }
-        let range = sample_at(ascii);
-        let sample = read_at(file, range.start as u64, range.len())?;
-        Ok(Some(self.encoding_of(&sample)))
+        let sample = sample_of_file(file, start, is_whole_file)?;
+        Ok((!sample.is_empty()).then(|| self.encoding_of(&sample)))
     }
 
     /// Whether `part` can be shown as it is, which spares a search for the file's encoding.
@@ -133,17 +130,62 @@ fn sample_at(ascii: usize) -> Range<usize> {
     start..start + 2 * SNIFF_BYTES
 }
 
-fn guess(bytes: &[u8]) -> &'static Encoding {
+/// The part of `bytes` that their encoding is judged by.
+pub fn sample_of(bytes: &[u8]) -> &[u8] {
     let Range { start, end } = sample_at(Encoding::ascii_valid_up_to(bytes));
-    let sample = &bytes[start..end.min(bytes.len())];
-    let mut valid = 0;
-    let mut invalid = 0;
-    for chunk in sample.utf8_chunks() {
-        valid += chunk.valid().chars().filter(|c| !c.is_ascii()).count();
-        invalid += usize::from(!chunk.invalid().is_empty());
+    &bytes[start..end.min(bytes.len())]
+}
+
+/// Bytes that hold the sample of a file that begins with `start`, or none if all is ASCII.
+pub fn sample_of_file<'a>(
+    file: BorrowedFd,
+    start: &'a [u8],
+    is_whole_file: bool,
+) -> Result<Cow<'a, [u8]>, WorkerError> {
+    let mut ascii = Encoding::ascii_valid_up_to(start);
+    if is_whole_file || sample_at(ascii).end <= start.len() {
+        return Ok(if ascii < start.len() { start } else { &[] }.into());
     }
+    let mut seen = start.len();
+    while ascii == seen {
+        let block = read_at(file, seen as u64, SCANNED_BLOCK)?;
+        if block.is_empty() || seen >= MAX_SCANNED_BYTES {
+            return Ok(Cow::default());
+        }
+        ascii += Encoding::ascii_valid_up_to(&block);
+        seen += block.len();
+    }
+    let range = sample_at(ascii);
+    Ok(read_at(file, range.start as u64, range.len())?.into())
+}
+
+/// How well a sample decodes: its characters beyond ASCII, and its damaged places.
+pub struct Tally {
+    pub good: usize,
+    pub bad: usize,
+}
+
+impl Tally {
+    pub fn of(sample: &[u8], encoding: &'static Encoding) -> Tally {
+        let text = readable(sample, Some(encoding));
+        // A file may hold U+FFFD itself, and a full sample may end within a character.
+        let written = memchr::memmem::find_iter(sample, "\u{fffd}").count();
+        let is_cut = sample.len() == sample_at(0).len() && text.ends_with('\u{fffd}');
+        let excused = written + usize::from(is_cut);
+        let bad = text.matches('\u{fffd}').count().saturating_sub(excused);
+        let beyond_ascii = text.chars().filter(|c| !c.is_ascii()).count();
+        Tally {
+            good: beyond_ascii - bad,
+            bad,
+        }
+    }
+}
+
+fn guess(bytes: &[u8]) -> &'static Encoding {
+    let sample = sample_of(bytes);
+    let tally = Tally::of(sample, UTF_8);
     // A few bad bytes among good UTF-8 are damage, not another encoding.
-    if valid >= invalid || bytes.starts_with(b"\xef\xbb\xbf") {
+    if tally.good >= tally.bad || bytes.starts_with(b"\xef\xbb\xbf") {
         return UTF_8;
     }
     let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
@@ -160,47 +202,4 @@ pub fn readable<'a>(part: &'a [u8], known: Option<&'static Encoding>) -> Cow<'a,
         .unwrap_or_else(|| Layout::Bytes.encoding_of(part))
         .decode_without_bom_handling(part)
         .0
-}
-
-/// A whole file as UTF-8 that turns back into exactly its bytes. A UTF-8 file stays as it is,
-/// damage included.
-pub struct Document {
-    pub text: Vec<u8>,
-    encoding: &'static Encoding,
-}
-
-impl Document {
-    pub fn decode(bytes: Vec<u8>) -> Result<Document, WorkerError> {
-        let layout = Layout::sniff(&bytes).ok_or_else(not_text)?;
-        let guessed = layout.encoding_of(&bytes);
-        if guessed == UTF_8 {
-            return Ok(Document {
-                text: bytes,
-                encoding: UTF_8,
-            });
-        }
-        let faithful = |encoding| {
-            let text = encoding::decode(&bytes, encoding)?;
-            (encoding::encode(text.clone(), encoding).ok()? == bytes).then(|| Document {
-                text: text.into(),
-                encoding,
-            })
-        };
-        // Every byte is a character in windows-1252, so it always comes back the same.
-        let document = match layout {
-            Layout::Bytes => faithful(guessed).or_else(|| faithful(WINDOWS_1252)),
-            Layout::Utf16(_) => faithful(guessed),
-        };
-        let damaged = "this UTF-16 text is damaged, so an edit would change other bytes too";
-        document.ok_or_else(|| WorkerError::Invalid(damaged.into()))
-    }
-
-    /// `text` in this document's encoding.
-    pub fn encode(&self, text: Vec<u8>) -> Result<Vec<u8>, WorkerError> {
-        if self.encoding == UTF_8 {
-            return Ok(text);
-        }
-        let text = String::from_utf8(text).map_err(|_| not_text())?;
-        encoding::encode_like_file(text, self.encoding)
-    }
 }

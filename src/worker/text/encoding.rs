@@ -17,6 +17,23 @@ pub fn by_label(label: &str) -> Result<&'static Encoding, WorkerError> {
     })
 }
 
+/// For a tool's `encoding`, which may be left out.
+pub fn named(label: Option<&str>) -> Result<Option<&'static Encoding>, WorkerError> {
+    let find = |label| {
+        by_label(label).map_err(|_| {
+            let label = Escaped(crate::util::escape::clipped(label, 40));
+            WorkerError::Invalid(format!(
+                "\"{label}\" is not an encoding; use a WHATWG label, such as utf-8, utf-16le, \
+                 windows-1252, shift_jis, gbk or euc-kr"
+            ))
+        })
+    };
+    label
+        .filter(|label| !label.is_empty())
+        .map(find)
+        .transpose()
+}
+
 pub fn decode(bytes: &[u8], encoding: &'static Encoding) -> Option<String> {
     encoding
         .decode_without_bom_handling_and_without_replacement(bytes)
@@ -50,12 +67,12 @@ pub fn encode(text: String, encoding: &'static Encoding) -> Result<Vec<u8>, Work
     })
 }
 
-/// For a tool, which cannot name another encoding.
+/// For a tool, which adds to a file that has this encoding.
 pub fn encode_like_file(text: String, encoding: &'static Encoding) -> Result<Vec<u8>, WorkerError> {
     convert(text, encoding).map_err(|missing| {
         WorkerError::Invalid(format!(
-            "the file is in {}, which has no {missing:?}; leave that character out, or make the \
-             file UTF-8 by writing all of it with write_file",
+            "the file is in {}, which has no {missing:?}; leave that character out, name the \
+             file's real encoding, or make the file UTF-8 by writing all of it with write_file",
             encoding.name()
         ))
     })

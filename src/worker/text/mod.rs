@@ -2,11 +2,14 @@
 
 pub mod charset;
 pub mod diff;
+pub mod document;
 pub mod edit;
+pub mod encoder;
 pub mod encoding;
 pub mod lines;
 mod loose;
 mod miss;
+mod splice;
 
 /// Lines with their ends. A final newline does not start another line.
 fn lines_of(text: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> + Clone {

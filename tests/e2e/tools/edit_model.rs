@@ -27,17 +27,14 @@ const MIXED: &[&str] = &["a", "b", "é", "$1", " ", "\n", "\r\n"];
 
 /// The edit of a whole file, as the worker makes it.
 fn edited(file: &[u8], old: &str, new: &str, all: bool) -> Option<Vec<u8>> {
-    let document = Document::decode(file.to_vec()).unwrap();
-    let text = apply_edits(
-        &document.text,
-        &[Edit {
-            old: old.into(),
-            new: new.into(),
-            all,
-        }],
-        usize::MAX,
-    );
-    Some(document.encode(text.ok()?).unwrap())
+    let mut document = Document::decode(file.to_vec(), None).unwrap();
+    let edit = Edit {
+        old: old.into(),
+        new: new.into(),
+        all,
+    };
+    apply_edits(&mut document, &[edit], usize::MAX).ok()?;
+    Some(document.encode().unwrap())
 }
 
 /// A part of `text` that is not empty, as characters.

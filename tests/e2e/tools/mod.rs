@@ -8,6 +8,7 @@ mod edit;
 mod edit_model;
 mod encodings;
 mod formats;
+mod named_encodings;
 mod policies;
 mod protocol;
 mod read;
