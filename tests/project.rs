@@ -94,7 +94,7 @@ const ALLOWED: [(&str, &str, &str); 16] = [
         "clap memchr nix reqwest rustix serde serde_json tokio tracing"),
     ("http", "", "base64_simd memchr rustls"),
     ("mcp", "coordinator io policy state util wire",
-        "base64_simd jiff memchr mime_guess percent_encoding serde serde_bytes serde_json
+        "base64_simd infer jiff memchr mime_guess percent_encoding serde serde_bytes serde_json
          serde_path_to_error tokio"),
     ("coordinator", "io policy sandbox spawner state util wire",
         "futures_util jiff libc percent_encoding rustix serde serde_json sha2 thiserror tokio

@@ -1,6 +1,7 @@
 //! The postcard messages between the coordinator, the spawner and the workers. Each direction has its own type.
 
 mod frame;
+mod gaps;
 mod meta;
 pub mod packet;
 mod reply;
@@ -9,6 +10,7 @@ pub mod spawn;
 mod text;
 
 pub use frame::{HEADER_BYTES, MAX_FRAME_BYTES, decode, encode, frame_length};
+pub use gaps::*;
 pub use meta::{Digest, Identity, Kind, Meta, Time, Version, digest};
 pub use reply::*;
 pub use request::*;

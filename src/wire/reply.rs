@@ -5,7 +5,7 @@ use serde_bytes::ByteBuf;
 
 use super::frame::counted;
 use super::{
-    Digest, Encoding, Excerpt, Kind, Matches, Meta, RequestId, TextFacts, Version, WatchKey,
+    Digest, Encoding, Excerpt, Gaps, Kind, Matches, Meta, RequestId, TextFacts, Version, WatchKey,
 };
 use crate::policy::RelPath;
 
@@ -80,6 +80,8 @@ pub struct Page {
     #[serde(deserialize_with = "counted")]
     pub entries: Vec<PageEntry>,
     pub more: bool,
+    /// How many entries follow these, where that is known.
+    pub left: Option<u64>,
     pub gaps: Gaps,
 }
 
@@ -88,15 +90,6 @@ pub struct PageEntry {
     pub path: RelPath,
     pub kind: Kind,
     pub meta: Option<Box<Meta>>,
-}
-
-/// What a walk could not look into.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Gaps {
-    pub unreadable: u64,
-    pub too_deep: u64,
-    /// Left out because git ignores them.
-    pub ignored: u64,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -9,6 +9,8 @@ use crate::policy::RelPath;
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct TextQuery {
     pub selection: Selection,
+    /// Start each line with its number and `|`.
+    pub numbered: bool,
     pub max_bytes: usize,
 }
 
@@ -72,15 +74,39 @@ pub struct Filter {
     pub glob: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// What a search gives for each file that matches.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Report {
+    /// Lines, each of which will be shown with its whole path.
+    #[default]
+    Lines,
+    /// Lines, which will be shown under their path.
+    Grouped,
+    /// Only the path. A file is read no further than its first match.
+    Files,
+    Counts,
+}
+
+impl Report {
+    pub fn has_lines(self) -> bool {
+        matches!(self, Report::Lines | Report::Grouped)
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct SearchQuery {
     pub pattern: String,
     pub literal: bool,
     pub ignore_case: bool,
+    pub multiline: bool,
+    pub include_binary: bool,
     pub context: usize,
+    pub report: Report,
     pub filter: Filter,
-    /// Continue after this line of this file.
+    /// Continue after this line of this file. `u64::MAX` passes the whole file.
     pub after: Option<(RelPath, u64)>,
+    /// Matches, or files for a report without lines. The reply may have more.
+    pub max_results: Option<u64>,
     pub max_bytes: usize,
 }
 
@@ -96,6 +122,8 @@ pub struct Matches {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct FileMatches {
     pub path: RelPath,
+    /// The lines on which a match starts, as far as the file was read.
+    pub count: u64,
     #[serde(deserialize_with = "counted")]
     pub lines: Vec<MatchedLine>,
 }
@@ -103,7 +131,14 @@ pub struct FileMatches {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct MatchedLine {
     pub number: u64,
-    /// Otherwise it is context.
-    pub is_match: bool,
+    pub role: LineRole,
     pub text: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum LineRole {
+    Match,
+    /// A later line of a match that spans several.
+    Continuation,
+    Context,
 }

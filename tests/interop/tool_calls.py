@@ -31,6 +31,7 @@ def read_text_file(call, folder):
     assert call(path=folder / "src/lib.py") == LIB
     assert call(path=folder / "notes.txt", tail=1) == "three"
     assert call(path=folder / "notes.txt", startLine=2, endLine=2) == "two\n"
+    assert call(path=folder / "notes.txt", tail=1, lineNumbers=True) == "3|three"
 
 
 @tool
@@ -47,14 +48,14 @@ def read_multiple_files(call, folder):
 
 @tool
 def read_media_file(call, folder):
-    def read(name):
-        (folder / name).write_bytes(BYTES)
+    def read(name, start=b""):
+        (folder / name).write_bytes(start + BYTES)
         return call(path=folder / name)
 
-    for name, kind, mime_type in ("a.png", "image", "image/png"), ("a.mp3", "audio", "audio/mpeg"):
-        block = read(name)
+    for start, kind, mime_type in (b"GIF89a", "image", "image/gif"), (b"fLaC", "audio", "audio/flac"):
+        block = read("a", start)
         assert (block["type"], block["mimeType"]) == (kind, mime_type)
-        assert base64.b64decode(block["data"]) == BYTES
+        assert base64.b64decode(block["data"]) == start + BYTES
     resource = read("a b.bin")["resource"]
     assert resource["uri"] == (folder / "a b.bin").as_uri()
     assert base64.b64decode(resource["blob"]) == BYTES
@@ -63,7 +64,7 @@ def read_media_file(call, folder):
 @tool
 def get_file_info(call, folder):
     info = dict(line.split(": ") for line in call(path=folder / "notes.txt").splitlines())
-    assert info.items() >= {"size": "14", "isFile": "true", "lines": "3"}.items()
+    assert info.items() >= {"size": "14", "isFile": "true", "hardLinks": "1", "lines": "3"}.items()
 
 
 @tool
@@ -86,6 +87,7 @@ def directory_tree(call, folder):
         {"name": "notes.txt", "type": "file"},
         {"name": "src", "type": "directory", "children": [{"name": "main.py", "type": "file"}]},
     ]
+    assert call(path=folder, depth=1, format="text") == "notes.txt\nsrc/"
 
 
 @tool
@@ -99,6 +101,7 @@ def search_content(call, folder):
         f"{folder}/src/lib.py:1:def greet():",
         f"{folder}/src/main.py:3:greet()",
     ]
+    assert call(path=folder, pattern="greet", output="count") == "src/lib.py:1\nsrc/main.py:2"
 
 
 @tool
@@ -113,6 +116,13 @@ def write_file(call, folder):
     call(path=path, content="more\n", append=True)
     assert "-more\n" in call(path=path, content="é\n", dryRun=True)
     assert path.read_text() == "é\nmore\n"
+
+
+@tool
+def append_file(call, folder):
+    path = folder / "notes.txt"
+    assert call(path=path, content="four") == f"Successfully appended to {path}"
+    assert path.read_text() == NOTES + "four"
 
 
 @tool
@@ -143,6 +153,12 @@ def move_file(call, folder):
     call(source=folder / "notes.txt", destination=folder / "src/notes.md")
     assert (folder / "src/notes.md").read_text() == NOTES
     assert not (folder / "notes.txt").exists()
+
+
+@tool
+def copy_file(call, folder):
+    call(source=folder / "notes.txt", destination=folder / "copy.txt")
+    assert (folder / "copy.txt").read_text() == (folder / "notes.txt").read_text() == NOTES
 
 
 @tool

@@ -5,13 +5,13 @@ use std::slice;
 
 use super::lookup::{find, kind_of, resolve_any};
 use crate::coordinator::error::Result;
-use crate::coordinator::grants::{LockOptions, Need};
+use crate::coordinator::grants::{Checked, LockOptions, Need};
 use crate::coordinator::queue::Access;
 use crate::coordinator::request::{Answered, Request};
 use crate::policy::{AbsPath, FileKind, Ops, RelPath};
 use crate::wire::{
-    Chunk, CountLines, Encoding, EventKind, Excerpt, Kind, ListQuery, Matches, Meta, Page, Read,
-    SearchQuery, StartWatch, TextFacts, TextQuery,
+    Chunk, CountLines, Encoding, EventKind, Excerpt, FileMatches, Gaps, Kind, ListQuery, Matches,
+    Meta, Page, Read, SearchQuery, StartWatch, TextFacts, TextQuery,
 };
 
 /// Lines are not counted in a larger file.
@@ -185,6 +185,7 @@ pub async fn list(request: &Request, raw_path: &str, query: &ListQuery) -> Resul
             .grants
             .may_show(&at, &entry.path, entry.kind.into(), Ops::LIST)
     });
+    recheck_examples(request, &at, &mut page.gaps);
     let next = page
         .entries
         .last()
@@ -197,12 +198,29 @@ pub async fn list(request: &Request, raw_path: &str, query: &ListQuery) -> Resul
     })
 }
 
-/// Returns the real path that was searched, too.
-pub async fn search(
+/// The names of what was skipped get the same second look as results.
+fn recheck_examples(request: &Request, at: &Checked, gaps: &mut Gaps) {
+    let grants = &request.session.grants;
+    gaps.examples
+        .retain(|gap| grants.may_show(at, &gap.path, gap.kind.into(), Ops::LIST));
+}
+
+/// What the read quota counts: the lines, or else the name, which tells that the file matches.
+fn bytes_shown(path: &AbsPath, file: &FileMatches) -> usize {
+    if file.lines.is_empty() {
+        return file.path.bytes().len().max(path.name().len());
+    }
+    file.lines.iter().map(|line| line.text.len()).sum()
+}
+
+/// `show` gets the real path that was searched, and removes the matches that the peer will not be
+/// sent. The rest are logged and counted as read.
+pub async fn search<T>(
     request: &Request,
     raw_path: &str,
     query: &SearchQuery,
-) -> Result<(AbsPath, Matches)> {
+    show: impl FnOnce(&AbsPath, &mut Matches) -> T,
+) -> Result<T> {
     let session = request.session;
     let path = request.enter(raw_path, Access::Scan).await?;
     session.limiter.admit_reading()?;
@@ -225,14 +243,17 @@ pub async fn search(
             .grants
             .may_show(&at, &file.path, FileKind::File, Ops::READ)
     });
+    recheck_examples(request, &at, &mut matches.gaps);
+    let shown = show(at.path(), &mut matches);
     let files: Vec<_> = matches
         .files
         .iter()
         .map(|file| at.path().join(&file.path))
         .collect();
-    let lines = matches.files.iter().flat_map(|file| &file.lines);
-    request.count_read(&files, lines.map(|line| line.text.len()).sum())?;
-    Ok((at.path().clone(), matches))
+    let each = files.iter().zip(&matches.files);
+    let bytes = each.map(|(path, file)| bytes_shown(path, file)).sum();
+    request.count_read(&files, bytes)?;
+    Ok(shown)
 }
 
 /// Returns the watch's id.

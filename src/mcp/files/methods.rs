@@ -16,8 +16,8 @@ use crate::policy::{Ops, RelPath};
 use crate::util::escape::clipped;
 use crate::util::timestamp;
 use crate::wire::{
-    Content, Data, Encoding, EventKind, Existing, Filter, Gaps, Kind, ListQuery, PageEntry, Place,
-    Read, Time,
+    Content, Data, Encoding, EventKind, Existing, Filter, Kind, ListQuery, PageEntry, Place, Read,
+    Skip, Time,
 };
 
 const DEFAULT_LENGTH: u64 = 1 << 20;
@@ -307,12 +307,13 @@ async fn list(request: &Request, params: &params::List) -> Result<Answer> {
         max_bytes: PAGE_NAME_BYTES,
     };
     let Listing { page, next, .. } = ops::list(request, &params.path, &query).await?;
-    let gaps = page.gaps;
-    let skipped = json!({"unreadable": gaps.unreadable, "tooDeep": gaps.too_deep});
+    let unreadable = page.gaps.count(Skip::Unreadable);
+    let too_deep = page.gaps.count(Skip::TooDeep);
+    let skipped = json!({"unreadable": unreadable, "tooDeep": too_deep});
     Ok(Answer::new(&ListResult {
         entries: page.entries.iter().map(listed).collect(),
         next_cursor: next.map(cursor_after),
-        skipped: (gaps != Gaps::default()).then_some(skipped),
+        skipped: (unreadable > 0 || too_deep > 0).then_some(skipped),
     }))
 }
 

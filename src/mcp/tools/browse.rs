@@ -1,4 +1,4 @@
-//! Tools that list and search.
+//! Tools that list folders and find names.
 
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -8,15 +8,14 @@ use super::hints::with_lookalike;
 use super::page::{self, Lines, budget};
 use crate::coordinator::ops::Listing;
 use crate::coordinator::{Code, Request, Result, ops};
-use crate::policy::{Ops, RelPath};
-use crate::util::escape::{Escaped, clipped};
-use crate::wire::{Filter, Gaps, Kind, ListQuery, PageEntry, SearchQuery};
+use crate::policy::Ops;
+use crate::util::escape::Escaped;
+use crate::wire::{Filter, Kind, ListQuery, Page, PageEntry};
 
-pub const CURSOR: &str = "From the note of a cut reply";
-pub const IGNORED: &str = "Also go into .git and what git ignores";
-pub const DEPTH: &str = "Levels to go down; 1 is the folder's own entries";
-pub const EXCLUDES: &str = "Globs to leave out";
-const MAX_CONTEXT: u64 = 50;
+pub const CURSOR: &str = "From a cut reply";
+pub const IGNORED: &str = "Also .git and what git ignores";
+pub const DEPTH: &str = "1 is the folder's own entries";
+pub const EXCLUDES: &str = "Globs";
 
 /// A page's worth of a walk.
 pub fn query(
@@ -26,9 +25,8 @@ pub fn query(
     cursor: Option<&str>,
 ) -> Result<ListQuery> {
     if max_depth.0 == Some(0) {
-        return Err(
-            Code::InvalidParams.because("maxDepth counts from 1; leave it out for no limit")
-        );
+        return Err(Code::InvalidParams
+            .because("maxDepth, or depth, counts from 1; leave it out for no limit"));
     }
     Ok(ListQuery {
         max_depth: max_depth.0.map_or(usize::MAX, |depth| depth as usize),
@@ -54,7 +52,7 @@ pub fn filter(
 }
 
 /// Models often repeat the folder in the glob, which is meant to be relative to it.
-fn relative_glob(glob: String, folder: &str) -> String {
+pub fn relative_glob(glob: String, folder: &str) -> String {
     let rest = glob
         .strip_prefix(folder.trim_end_matches('/'))
         .filter(|rest| folder.starts_with('/') && rest.starts_with('/'));
@@ -77,13 +75,27 @@ fn tag(kind: Kind) -> &'static str {
 }
 
 /// Adds entries until the reply is full. Returns the cursor, if any are left.
-fn fill(listing: &Listing, mut push: impl FnMut(&PageEntry) -> bool) -> Option<String> {
-    let entries = &listing.page.entries;
-    let shown = entries.iter().take_while(|entry| push(entry)).count();
-    let last = entries[..shown]
-        .last()
-        .filter(|_| shown < entries.len() || listing.page.more);
+pub fn fill(
+    lines: &mut Lines,
+    page: &Page,
+    mut push: impl FnMut(&mut Lines, &PageEntry) -> bool,
+) -> Option<String> {
+    let entries = page.entries.iter();
+    let shown = entries.take_while(|entry| push(lines, entry)).count();
+    lines.left = left_after(page, shown);
+    next_cursor(page, shown)
+}
+
+/// For a reply with the first `shown` entries, if any are left.
+pub fn next_cursor(page: &Page, shown: usize) -> Option<String> {
+    let is_cut = shown < page.entries.len() || page.more;
+    let last = page.entries[..shown].last().filter(|_| is_cut);
     last.map(|entry| page::cursor_after(&entry.path))
+}
+
+pub fn left_after(page: &Page, shown: usize) -> Option<u64> {
+    let unshown = (page.entries.len() - shown) as u64;
+    page.left.map(|left| left.saturating_add(unshown))
 }
 
 arguments!(Listed { path: String = "", cursor: Option<String> = CURSOR });
@@ -92,11 +104,11 @@ pub async fn list(request: &Request, args: Listed) -> Result<String> {
     let cursor = args.cursor.as_deref();
     let query = query(request, Count(Some(1)), Filter::default(), cursor)?;
     let listing = walk(request, &args.path, query).await?;
-    let mut lines = Lines::new(request);
-    let cursor = fill(&listing, |entry| {
+    let mut lines = Lines::noting(request, &listing.page.gaps);
+    let cursor = fill(&mut lines, &listing.page, |lines, entry| {
         lines.push_after(tag(entry.kind), Escaped(&entry.path))
     });
-    Ok(lines.finish(cursor, listing.page.gaps))
+    Ok(lines.finish(cursor))
 }
 
 /// The order of a listing with sizes.
@@ -171,7 +183,8 @@ pub async fn list_with_sizes(request: &Request, args: Sized) -> Result<String> {
         );
     }
     let cursor = (next < entries.len()).then(|| next.to_string());
-    Ok(lines.finish(cursor, Gaps::default()))
+    lines.left = Some(entries.len().saturating_sub(next) as u64);
+    Ok(lines.finish(cursor))
 }
 
 arguments!(Find {
@@ -185,7 +198,7 @@ arguments!(Find {
 });
 
 /// Why a glob that found nothing may not say what its writer meant.
-fn glob_hint(glob: &str) -> &'static str {
+pub fn glob_hint(glob: &str) -> &'static str {
     match glob {
         _ if glob.starts_with('!') => "\n[A glob cannot be negated; use excludePatterns]",
         _ if glob.contains(',') && !glob.contains('{') => {
@@ -201,72 +214,11 @@ pub async fn find(request: &Request, args: Find) -> Result<String> {
     let filter = filter(Some(glob), args.exclude_patterns, args.include_ignored);
     let query = query(request, args.max_depth, filter, args.cursor.as_deref())?;
     let listing = walk(request, &args.path, query).await?;
-    let mut lines = Lines::new(request);
-    let cursor = fill(&listing, |entry| {
+    let mut lines = Lines::noting(request, &listing.page.gaps);
+    let cursor = fill(&mut lines, &listing.page, |lines, entry| {
         lines.push(listing.folder.join(&entry.path))
     });
-    Ok(lines.finish_search(cursor, listing.page.gaps, hint))
-}
-
-arguments!(Search {
-    path: String = "",
-    pattern: String = "A regular expression (Rust syntax), matched within a line",
-    literal: Flag = "Take the pattern as plain text",
-    ignore_case: Flag = "",
-    glob: Option<String> = "Only files that match, such as *.py",
-    exclude_patterns: Option<List<String>> = EXCLUDES,
-    context: Count = "Lines to show around each match",
-    include_ignored: Flag = IGNORED,
-    cursor: Option<String> = CURSOR,
-});
-
-fn line_position(cursor: &str) -> Result<(RelPath, u64)> {
-    let (path, line) = cursor.rsplit_once(':').ok_or_else(page::bad_cursor)?;
-    let line = line.parse().map_err(|_| page::bad_cursor())?;
-    Ok((page::position(path)?, line))
-}
-
-pub async fn search(request: &Request, args: Search) -> Result<String> {
-    let context = args.context.0.unwrap_or(0).min(MAX_CONTEXT) as usize;
-    let glob = args
-        .glob
-        .filter(|glob| !glob.is_empty())
-        .map(|glob| relative_glob(glob, &args.path));
-    let hint = glob.as_deref().map_or("", glob_hint);
-    let cursor = args.cursor.as_deref().filter(|cursor| !cursor.is_empty());
-    let query = SearchQuery {
-        pattern: args.pattern,
-        literal: args.literal.0,
-        ignore_case: args.ignore_case.0,
-        context,
-        filter: filter(glob, args.exclude_patterns, args.include_ignored),
-        after: cursor.map(line_position).transpose()?,
-        max_bytes: budget(request),
-    };
-    let (top, matches) = with_lookalike(request, &args.path, async |path| {
-        ops::search(request, path, &query).await
-    })
-    .await?;
-    let mut lines = Lines::new(request);
-    let mut last: Option<(&RelPath, u64)> = None;
-    let files = matches.files.iter();
-    for (file, line) in files.flat_map(|file| std::iter::repeat(file).zip(&file.lines)) {
-        let is_apart = context > 0
-            && last.is_some_and(|last| last != (&file.path, line.number.wrapping_sub(1)));
-        let gap = if is_apart { "--\n" } else { "" };
-        let mark = if line.is_match { ':' } else { '-' };
-        let text = clipped(line.text.split('\n').next().unwrap_or_default(), 2000);
-        let path = top.join(&file.path);
-        let number = line.number;
-        if !lines.push(format_args!("{gap}{path}{mark}{number}{mark}{text}")) {
-            break;
-        }
-        last = Some((&file.path, line.number));
-    }
-    let cursor = last
-        .filter(|_| matches.more || lines.is_full)
-        .map(|(path, line)| format!("{}:{line}", page::cursor_after(path)));
-    Ok(lines.finish_search(cursor, matches.gaps, hint))
+    Ok(lines.finish_search(cursor, hint))
 }
 
 arguments!(Nothing {});

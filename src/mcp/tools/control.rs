@@ -9,7 +9,6 @@ use crate::coordinator::grants::{AccessRequest, Grant};
 use crate::coordinator::{Code, Error, Request, Result, ops};
 use crate::policy::Ops;
 use crate::state::undo::format::parse_change_id;
-use crate::wire::Gaps;
 
 const MAX_CHANGES: usize = 100;
 
@@ -41,7 +40,7 @@ pub async fn changes(request: &Request, args: Changes) -> Result<String> {
         .last()
         .filter(|_| shown < changes.len())
         .map(|last| last.number.to_string());
-    Ok(lines.finish(cursor, Gaps::default()))
+    Ok(lines.finish(cursor))
 }
 
 arguments!(Undo { id: Option<String> = "From list_changes; by default the last change" });

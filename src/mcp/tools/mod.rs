@@ -5,9 +5,12 @@ mod browse;
 mod change;
 mod control;
 mod hints;
+mod one_file;
 mod output;
 mod page;
 mod read;
+mod search;
+mod skipped;
 mod tree;
 
 use std::pin::Pin;
@@ -65,36 +68,34 @@ use Effect::{Adds, Destroys, Reads};
 #[rustfmt::skip]
 pub static TOOLS: &[Tool] = &[
     tool!("read_text_file", Ops::READ, Reads, read::text, read::Text,
-        "Read a text file, whole or by lines. A long reply is cut and ends with the arguments \
-         that continue it."),
+        "Read a text file, whole or by lines. A cut reply says how to go on."),
     tool!("read_file", Ops::READ, Reads, read::text, read::Text,
         "Deprecated: use read_text_file."),
     tool!("read_multiple_files", Ops::READ, Reads, read::multiple, read::Multiple,
-        "Read several text files in one call. One that fails does not stop the others."),
+        "Read several text files in one call."),
     tool!("read_media_file", Ops::READ, Reads, read::media, read::OnePath,
-        "Read an image, a sound or any other binary file of up to 3.7 MB, as base64."),
+        "Read an image, a sound or another binary file, up to 3.7 MB."),
     tool!("get_file_info", Ops::NONE, Reads, read::info, read::OnePath,
-        "Size, times and permissions; for a file also its line count, encoding, and version for \
-         ifVersion."),
+        "Size, times, permissions, line count, encoding and version."),
     tool!("list_directory", Ops::LIST, Reads, browse::list, browse::Listed,
-        "List one folder, as [DIR] and [FILE] lines."),
+        "List one folder."),
     tool!("list_directory_with_sizes", Ops::LIST, Reads, browse::list_with_sizes, browse::Sized,
         "List one folder with file sizes and totals."),
     tool!("directory_tree", Ops::LIST, Reads, tree::tree, tree::Tree,
-        "A folder's tree as JSON, without .git and what git ignores. Give maxDepth for an \
-         overview of a large one."),
+        "A folder's tree. Give depth for an overview of a large one."),
     tool!("search_files", Ops::LIST, Reads, browse::find, browse::Find,
-        "Find files and folders by name, skipping .git and what git ignores. For what is in \
-         files, use search_content."),
-    tool!("search_content", Ops::READ, Reads, browse::search, browse::Search,
-        "Search the text of a folder's files, or of one file, like ripgrep. Gives \
-         path:line:text. Skips binary files, .git and what git ignores."),
+        "Find files and folders by name."),
+    tool!("search_content", Ops::READ, Reads, search::search, search::Search,
+        "Search the text of a folder's files, or of one file, like ripgrep."),
     tool!("list_allowed_directories", Ops::NONE, Reads, browse::allowed, browse::Nothing,
         "The paths that you may use now."),
     tool!("write_file", Ops::CREATE, Destroys { idempotent: false },
         change::write, change::WriteFile,
         "Create a file with its parent folders, replace one whole, or append to it. To change a \
          part, use edit_file."),
+    tool!("append_file", Ops::CREATE, Adds { idempotent: false },
+        one_file::append, one_file::AppendFile,
+        "Add text to the end of a file, or create it. No newline is added."),
     tool!("edit_file", Ops::WRITE, Destroys { idempotent: false }, change::edit, change::EditFile,
         "Replace text in a file and get the diff. Edits apply in order, all or none. Line ends \
          and encoding are kept."),
@@ -107,6 +108,9 @@ pub static TOOLS: &[Tool] = &[
         "Create a folder and its parents. It is fine if it exists."),
     tool!("move_file", Ops::RENAME, Destroys { idempotent: false }, change::rename, change::Move,
         "Move or rename a file, folder or link. Never overwrites."),
+    tool!("copy_file", Ops::READ.union(Ops::CREATE), Adds { idempotent: true },
+        one_file::copy, one_file::CopyFile,
+        "As copy_path, for one file."),
     tool!("copy_path", Ops::READ.union(Ops::CREATE), Adds { idempotent: false },
         change::copy, change::Copy,
         "Copy a file or a folder, keeping modes and links. Never overwrites."),
@@ -154,8 +158,8 @@ impl Tool {
                 .entries
                 .iter()
                 .any(|entry| entry.ceiling().intersects(Ops::STAT)),
-            "copy_path" if !possible.contains(Ops::READ) => false,
-            "create_directory" | "copy_path" => policy
+            "copy_path" | "copy_file" if !possible.contains(Ops::READ) => false,
+            "create_directory" | "copy_path" | "copy_file" => policy
                 .entries
                 .iter()
                 .any(|entry| entry.is_folder && entry.ceiling().contains(Ops::CREATE)),

@@ -6,6 +6,7 @@ use percent_encoding::{percent_decode_str, percent_encode_byte};
 use serde_bytes::ByteBuf;
 use serde_json::json;
 
+use super::skipped::Skipped;
 use crate::coordinator::{Code, Request, Result};
 use crate::policy::RelPath;
 use crate::util::escape::is_unsafe;
@@ -25,6 +26,9 @@ pub struct Lines {
     pub text: String,
     room: usize,
     pub is_full: bool,
+    /// How many entries a cut leaves for later pages, where that is known.
+    pub left: Option<u64>,
+    skipped: Skipped,
 }
 
 impl Lines {
@@ -33,7 +37,17 @@ impl Lines {
             text: String::new(),
             room: budget(request) - NOTE_BYTES,
             is_full: false,
+            left: None,
+            skipped: Skipped::default(),
         }
+    }
+
+    /// For the results of a walk, with room for the notes on what it left out.
+    pub fn noting(request: &Request, gaps: &Gaps) -> Lines {
+        let mut lines = Lines::new(request);
+        lines.skipped = Skipped::new(gaps, budget(request));
+        lines.room = lines.room.saturating_sub(lines.skipped.bytes());
+        lines
     }
 
     /// False, and nothing is added, once the bound is reached. The first line always goes in.
@@ -42,14 +56,23 @@ impl Lines {
     }
 
     pub fn push_after(&mut self, label: &str, line: impl Display) -> bool {
+        // The note repeats the last path, as the cursor.
+        self.add(format_args!("{label}{line}"), |line_bytes| line_bytes)
+    }
+
+    /// For a line that does not hold its own path, which as a cursor takes `cursor_bytes`.
+    pub fn push_leaving(&mut self, line: impl Display, cursor_bytes: usize) -> bool {
+        self.add(line, |_| cursor_bytes)
+    }
+
+    fn add(&mut self, line: impl Display, cursor_bytes: impl FnOnce(usize) -> usize) -> bool {
         let before = self.text.len();
         if before > 0 {
             self.text.push('\n');
         }
-        self.text.push_str(label);
         let _ = write!(self.text, "{line}");
-        // The note repeats the last path, as the cursor.
-        self.is_full |= before > 0 && 2 * self.text.len() - before > self.room;
+        let needed = self.text.len() + cursor_bytes(self.text.len() - before);
+        self.is_full |= before > 0 && needed > self.room;
         if self.is_full {
             self.text.truncate(before);
         }
@@ -57,44 +80,34 @@ impl Lines {
     }
 
     /// `cursor` is given if there is more.
-    pub fn finish(mut self, cursor: Option<String>, gaps: Gaps) -> String {
-        for note in notes(cursor, gaps) {
-            let _ = write!(self.text, "\n[{note}]");
-        }
-        self.text
+    pub fn finish(self, cursor: Option<String>) -> String {
+        self.finish_or(cursor, "")
     }
 
     /// For a search, which says so when it finds nothing.
-    pub fn finish_search(mut self, cursor: Option<String>, gaps: Gaps, hint: &str) -> String {
-        if self.text.is_empty() {
-            self.text.extend(["No matches found", hint]);
-            if gaps.ignored > 0 {
-                self.text += "\n[Paths that git ignores were skipped; includeIgnored: true \
-                              searches them too]";
-            }
+    pub fn finish_search(self, cursor: Option<String>, hint: &str) -> String {
+        self.finish_or(cursor, &format!("No matches found{hint}"))
+    }
+
+    fn finish_or(self, cursor: Option<String>, if_empty: &str) -> String {
+        let mut text = self.text;
+        let mut notes = self.skipped.into_notes(text.is_empty() || cursor.is_some());
+        notes.extend(cursor.map(|cursor| cut_note(&cursor, self.left)));
+        if text.is_empty() {
+            text += if_empty;
         }
-        self.finish(cursor, gaps)
+        for note in notes {
+            let gap = if text.is_empty() { "" } else { "\n" };
+            let _ = write!(text, "{gap}[{note}]");
+        }
+        text
     }
 }
 
-pub fn notes(cursor: Option<String>, gaps: Gaps) -> Vec<String> {
-    let skipped = [
-        (gaps.unreadable, "could not be read"),
-        (gaps.too_deep, "lie too deep; start further down for them"),
-    ];
-    let mut notes = Vec::new();
-    for (count, why) in skipped {
-        if count > 0 {
-            notes.push(format!("Skipped {count} that {why}"));
-        }
-    }
-    if let Some(cursor) = cursor {
-        let arguments = json!({"cursor": cursor});
-        notes.push(format!(
-            "Cut: there is more. Narrow the request, or repeat it with {arguments}"
-        ));
-    }
-    notes
+pub fn cut_note(cursor: &str, left: Option<u64>) -> String {
+    let left = left.map_or(String::new(), |left| format!(" ({left} left)"));
+    let arguments = json!({"cursor": cursor});
+    format!("Cut: there is more{left}. Narrow the request, or repeat it with {arguments}")
 }
 
 /// Names stay as they are wherever they can, because the room for the note assumes so.

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use serde_json::json;
 
 use super::Output;
-use super::args::{Count, List, arguments};
+use super::args::{Count, Flag, List, arguments};
 use super::hints::with_lookalike;
 use super::page::{budget, size};
 use crate::coordinator::grants::{LockOptions, file_uri};
@@ -30,6 +30,7 @@ arguments!(Text {
     start_line: Count = "First line, from 1",
     end_line: Count = "Last line, inclusive",
     start_byte: Count = "Bytes to skip from the start of startLine",
+    line_numbers: Flag = "Each line as 12|text",
 });
 
 impl Text {
@@ -117,6 +118,7 @@ pub async fn text(request: &Request, args: Text) -> Result<String> {
     let args = args.continued();
     let query = TextQuery {
         selection: args.selection()?,
+        numbered: args.line_numbers.0,
         max_bytes: request.session.policy.limits.output_bytes,
     };
     let mut excerpt = excerpt(request, &args.path, query).await?;
@@ -148,6 +150,7 @@ pub async fn multiple(request: &Request, args: Multiple) -> Result<String> {
         let label = Escaped(clipped(path, 300)).to_string();
         let query = TextQuery {
             selection: Selection::ALL,
+            numbered: false,
             max_bytes: share
                 .saturating_sub(label.len() + 8)
                 .max(SMALLEST_SHARE / 2),
@@ -201,7 +204,7 @@ pub async fn media(request: &Request, args: OnePath) -> Result<Output> {
     let Readout { path, chunk, .. } = with_lookalike(request, &args.path, read).await?;
     match chunk.data {
         Data::Bytes(bytes) if chunk.eof => {
-            let mime_type = mime::for_media(&path);
+            let mime_type = mime::for_media(&bytes);
             Ok(Output::binary(file_uri(&path), mime_type, &bytes))
         }
         _ => Err(Code::Quota.because(format!(
@@ -232,6 +235,7 @@ pub async fn info(request: &Request, args: OnePath) -> Result<String> {
         format!("isDirectory: {}", meta.kind == Kind::Folder),
         format!("isFile: {}", meta.kind == Kind::File),
         format!("permissions: {:03o}", meta.mode & 0o777),
+        format!("hardLinks: {}", meta.links),
     ];
     match facts {
         Some(Some(facts)) => lines.push(format!(

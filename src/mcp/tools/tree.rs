@@ -1,18 +1,37 @@
-//! `directory_tree`. Its reply is valid JSON even when cut: notes are entries of their own.
+//! `directory_tree`. Its JSON is valid even when cut: notes are entries of their own.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
-use super::args::{Count, Flag, List, arguments};
+use super::args::{Count, Flag, List, Schema, arguments};
 use super::browse::{self, CURSOR, DEPTH, EXCLUDES, IGNORED};
-use super::page::{self, budget};
-use crate::coordinator::{Request, Result};
+use super::page::{self, Lines, budget};
+use super::skipped::Skipped;
+use crate::coordinator::{Code, Request, Result};
 use crate::policy::path::components;
-use crate::wire::{Kind, PageEntry};
+use crate::util::escape::Escaped;
+use crate::wire::{Kind, Page, PageEntry};
+
+/// The `format` argument.
+#[derive(Deserialize, PartialEq)]
+#[serde(rename_all = "lowercase")]
+enum Format {
+    Json,
+    Text,
+}
+
+impl Schema for Format {
+    fn schema() -> Value {
+        json!({"type": "string", "enum": ["json", "text"]})
+    }
+}
 
 arguments!(Tree {
     path: String = "",
     exclude_patterns: Option<List<String>> = EXCLUDES,
-    max_depth: Count = DEPTH,
+    format: Option<Format> = "text is far shorter than the default, json",
+    depth: Count = DEPTH,
+    max_depth: Count = "Same as depth",
     include_ignored: Flag = IGNORED,
     cursor: Option<String> = CURSOR,
 });
@@ -55,18 +74,63 @@ fn insert(mut level: &mut Vec<Node>, entry: &PageEntry, max_depth: usize) -> usi
 
 fn cost(name: &str, depth: usize, is_folder: bool) -> usize {
     let (lines, punctuation) = if is_folder { (6, 52) } else { (4, 28) };
-    serde_json::Value::from(name).to_string().len() + lines * 4 * depth + punctuation
+    Value::from(name).to_string().len() + lines * 4 * depth + punctuation
 }
 
 pub async fn tree(request: &Request, args: Tree) -> Result<String> {
+    let depth = match (args.depth.0, args.max_depth.0) {
+        (Some(one), Some(other)) if one != other => {
+            return Err(Code::InvalidParams.because("give only one of depth and maxDepth"));
+        }
+        (one, other) => Count(one.or(other)),
+    };
+    let is_text = args.format == Some(Format::Text);
     let filter = browse::filter(None, args.exclude_patterns, args.include_ignored);
-    let mut query = browse::query(request, args.max_depth, filter, args.cursor.as_deref())?;
-    query.max_entries = budget(request) / 40;
+    let mut query = browse::query(request, depth, filter, args.cursor.as_deref())?;
+    if is_text {
+        // The worker counts whole paths, and this form shows only their last names.
+        query.max_bytes *= 4;
+    } else {
+        query.max_entries = budget(request) / 40;
+    }
     let max_depth = query.max_depth;
     let found = browse::walk(request, &args.path, query).await?.page;
+    Ok(if is_text {
+        as_text(request, &found)
+    } else {
+        as_json(request, &found, max_depth)
+    })
+}
 
+/// The line for the name at `depth` in the entry's path.
+fn text_line(entry: &PageEntry, depth: usize) -> String {
+    let (path, beneath) = entry.path.split_at(depth);
+    let (above, name) = path.split_at(depth.saturating_sub(1));
+    let is_folder = !beneath.is_empty() || entry.kind == Kind::Folder;
+    let slash = if is_folder { "/" } else { "" };
+    format!("{}{}{slash}", "  ".repeat(above.depth()), Escaped(&name))
+}
+
+fn as_text(request: &Request, found: &Page) -> String {
+    let mut lines = Lines::noting(request, &found.gaps);
+    let cursor = browse::fill(&mut lines, found, |lines, entry| {
+        let depth = entry.path.depth();
+        let cursor_bytes = page::cursor_after(&entry.path).len();
+        // A later page starts with the folders that it is in, unless they would crowd it.
+        let folder_bytes = depth * (depth + 1) + cursor_bytes;
+        let has_folders = lines.text.is_empty() && folder_bytes <= budget(request) / 4;
+        let first = if has_folders { 1 } else { depth };
+        let text: Vec<_> = (first..=depth).map(|at| text_line(entry, at)).collect();
+        lines.push_leaving(text.join("\n"), cursor_bytes)
+    });
+    lines.finish(cursor)
+}
+
+fn as_json(request: &Request, found: &Page, max_depth: usize) -> String {
+    let skipped = Skipped::new(&found.gaps, budget(request));
     let mut top = Vec::new();
-    let mut bytes = 400;
+    // As JSON, a note on what was skipped takes up to twice its length.
+    let mut bytes = 400 + 2 * skipped.bytes();
     let mut shown = 0;
     for entry in &found.entries {
         let name = String::from_utf8_lossy(entry.path.name());
@@ -78,11 +142,10 @@ pub async fn tree(request: &Request, args: Tree) -> Result<String> {
         bytes += insert(&mut top, entry, max_depth);
         shown += 1;
     }
-    let last = found.entries[..shown]
-        .last()
-        .filter(|_| found.more || shown < found.entries.len());
-    let cursor = last.map(|entry| page::cursor_after(&entry.path));
-    let notes = page::notes(cursor, found.gaps);
+    let cursor = browse::next_cursor(found, shown);
+    let left = browse::left_after(found, shown);
+    let mut notes = skipped.into_notes(top.is_empty() || cursor.is_some());
+    notes.extend(cursor.map(|cursor| page::cut_note(&cursor, left)));
     top.extend(notes.into_iter().map(|name| Node {
         name,
         r#type: "note",
@@ -90,9 +153,9 @@ pub async fn tree(request: &Request, args: Tree) -> Result<String> {
     }));
     let indented = serde_json::to_string_pretty(&top).unwrap_or_default();
     // Far down, the indentation of a single entry's folders can be more than a reply holds.
-    Ok(if indented.len() <= budget(request) {
+    if indented.len() <= budget(request) {
         indented
     } else {
         serde_json::to_string(&top).unwrap_or_default()
-    })
+    }
 }

@@ -12,10 +12,61 @@ use super::git_pattern;
 use crate::policy::path::beneath;
 use crate::policy::{FileKind, Ops, RelPath, decide_read};
 use crate::sandbox::pinned::How;
+use crate::wire::Scope;
 use crate::worker::Context;
 use crate::worker::fs::read_at;
 
 const MAX_BYTES: usize = 256 * 1024;
+
+/// The files that a walk may take rules from.
+pub struct RuleFiles {
+    context: &'static Context,
+    /// Narrower or revoked paths, relative to the grant.
+    excluded: Vec<RelPath>,
+}
+
+impl RuleFiles {
+    pub fn new(context: &'static Context, scope: &Scope) -> RuleFiles {
+        RuleFiles {
+            context,
+            excluded: scope.excluded.clone(),
+        }
+    }
+
+    fn read(&self, file: &RelPath) -> Option<Vec<u8>> {
+        let context = self.context;
+        let path = context.folder_path.join(file);
+        let is_excluded = |other| context.folder_path.join(other).covers_loosely(&path);
+        let is_hidden = decide_read(&context.policy.rules, &path, FileKind::File).is_err()
+            || self.excluded.iter().any(is_excluded);
+        if is_hidden || !context.fs.ops.contains(Ops::READ) {
+            return None;
+        }
+        let opened = context.fs.open_file(file, How::Read).ok()?;
+        read_at(opened.as_fd(), 0, MAX_BYTES).ok()
+    }
+
+    /// The path that `file` holds after `label`, if it is inside the grant.
+    fn follow(&self, file: &RelPath, label: &[u8]) -> Option<RelPath> {
+        let text = self.read(file)?;
+        let target = text.strip_prefix(label)?.trim_ascii_end();
+        if target.contains(&0) {
+            return None;
+        }
+        let grant = &self.context.folder_path;
+        grant.join(file.parent()).join(target).relative_to(grant)
+    }
+
+    /// In a submodule or a worktree, `.git` is a file that names the git folder. A worktree's
+    /// folder in turn names the main checkout's, whose excludes it shares.
+    fn excludes_of(&self, repository: &RelPath) -> RelPath {
+        let mut git = repository.child(b".git");
+        if let Some(own) = self.follow(&git, b"gitdir: ") {
+            git = self.follow(&own.child(b"commondir"), b"").unwrap_or(own);
+        }
+        git.child(b"info").child(b"exclude")
+    }
+}
 
 /// The rules in force in one folder, innermost first.
 #[derive(Clone, Default)]
@@ -39,44 +90,37 @@ pub fn warm_up() {
 
 impl Ignores {
     /// The rules that the folders above `start` bring.
-    pub fn above(context: &Context, start: &RelPath) -> Ignores {
+    pub fn above(files: &RuleFiles, start: &RelPath) -> Ignores {
         (0..start.depth()).fold(Ignores::default(), |outer, depth| {
             let folder = start.split_at(depth).0;
-            let is_repository =
-                matches!(context.fs.look(&folder.child(b".git"), false), Ok(Some(_)));
-            outer.entering(context, &folder, is_repository, true)
+            let git = files.context.fs.look(&folder.child(b".git"), false);
+            let is_repository = matches!(git, Ok(Some(_)));
+            outer.entering(files, &folder, is_repository, true)
         })
     }
 
     /// A repository inside another starts afresh.
     pub fn entering(
         &self,
-        context: &Context,
+        files: &RuleFiles,
         folder: &RelPath,
         is_repository: bool,
         has_file: bool,
     ) -> Ignores {
         let outer = if is_repository {
-            let exclude = folder.child(b".git").child(b"info").child(b"exclude");
-            Ignores::default().with_file(context, folder, &exclude)
+            Ignores::default().with_file(files, folder, &files.excludes_of(folder))
         } else {
             self.clone()
         };
         if has_file {
-            outer.with_file(context, folder, &folder.child(b".gitignore"))
+            outer.with_file(files, folder, &folder.child(b".gitignore"))
         } else {
             outer
         }
     }
 
-    fn with_file(self, context: &Context, folder: &RelPath, file: &RelPath) -> Ignores {
-        let path = context.folder_path.join(file);
-        let is_hidden = decide_read(&context.policy.rules, &path, FileKind::File).is_err();
-        if is_hidden || !context.fs.ops.contains(Ops::READ) {
-            return self;
-        }
-        let opened = context.fs.open_file(file, How::Read);
-        let Ok(bytes) = opened.and_then(|opened| read_at(opened.as_fd(), 0, MAX_BYTES)) else {
+    fn with_file(self, files: &RuleFiles, folder: &RelPath, file: &RelPath) -> Ignores {
+        let Some(bytes) = files.read(file) else {
             return self;
         };
         let mut builder = GitignoreBuilder::new(".");

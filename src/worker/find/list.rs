@@ -1,5 +1,6 @@
 //! One page of a folder's entries.
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use super::globs::Globs;
@@ -15,6 +16,8 @@ struct Lister {
     query: ListQuery,
     glob: Option<Globs>,
     results: Mutex<FirstResults<Kind>>,
+    /// The results on this page and after it. Only a walk of one folder sees them all.
+    seen: AtomicUsize,
 }
 
 pub fn start(job: Arc<Job>, scope: Scope, query: ListQuery) -> Result<(), WorkerError> {
@@ -26,6 +29,7 @@ pub fn start(job: Arc<Job>, scope: Scope, query: ListQuery) -> Result<(), Worker
         query,
         glob,
         results,
+        seen: AtomicUsize::new(0),
     };
     walk::start(job, scope.path, options, lister)
 }
@@ -43,9 +47,12 @@ impl Visitor for Lister {
                 .as_ref()
                 .is_none_or(|glob| glob.matches(path.bytes()))
         });
+        let mut paths = paths.filter(|(path, _)| after.is_none_or(|after| path > after));
+        let mut seen = 0;
         // Without a glob every entry is a result, and there is nothing to do outside the lock.
         let mut held = None;
-        for (path, kind) in paths.filter(|(path, _)| after.is_none_or(|after| path > after)) {
+        for (path, kind) in paths.by_ref() {
+            seen += 1;
             let results = held.get_or_insert_with(|| lock(&self.results));
             if !results.wants(&path) {
                 break;
@@ -53,6 +60,9 @@ impl Visitor for Lister {
             let bytes = path.bytes().len();
             results.offer(path, kind, bytes);
             held.take_if(|_| self.glob.is_some());
+        }
+        if self.query.max_depth == 1 {
+            self.seen.store(seen + paths.count(), Relaxed);
         }
     }
 
@@ -67,10 +77,13 @@ impl Visitor for Lister {
             };
             PageEntry { path, kind, meta }
         };
-        let entries = results.map(entry).collect();
+        let entries: Vec<_> = results.map(entry).collect();
+        let is_counted = !more || self.query.max_depth == 1;
+        let left = self.seen.load(Relaxed).saturating_sub(entries.len());
         Ok(Reply::Page(Page {
             entries,
             more,
+            left: is_counted.then_some(left as u64),
             gaps,
         }))
     }

@@ -1,5 +1,6 @@
 //! Everything that walks folders.
 
+mod collect;
 pub mod filter;
 mod git_pattern;
 mod gitignore;

@@ -3,31 +3,28 @@
 use std::cell::LazyCell;
 use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use encoding_rs::{Encoding, UTF_8};
-use grep_matcher::Matcher;
-use grep_regex::{RegexMatcher, RegexMatcherBuilder};
-use grep_searcher::{Searcher, SearcherBuilder, Sink, SinkContext, SinkMatch};
+use grep_regex::{ErrorKind, RegexMatcher, RegexMatcherBuilder};
+use grep_searcher::{Searcher, SearcherBuilder};
 use rustix::io::Errno;
 
+use super::collect::{Collector, LineEncoding};
 use super::globs::Globs;
 use super::page::{FirstResults, reaches_past};
 use super::walk::{self, Folder, Options, Visitor};
 use crate::policy::{Ops, RelPath};
 use crate::sandbox::pinned::{How, Name};
 use crate::util::escape::clipped;
-use crate::wire::{
-    FileMatches, Gaps, Kind, MatchedLine, Matches, Reply, Scope, SearchQuery, WorkerError,
-};
+use crate::wire::{FileMatches, Gaps, Kind, Matches, Reply, Scope, SearchQuery, Skip, WorkerError};
 use crate::worker::pool::{Job, lock};
-use crate::worker::text::charset::{self, Layout};
+use crate::worker::text::charset::Layout;
 
 /// A file smaller than this is read in one call.
 const BUFFER_BYTES: usize = 128 * 1024;
-const MAX_LINE_BYTES: usize = 8 << 20;
-const SHOWN_LINE_BYTES: usize = 400;
+/// What a thread holds of one file: a line, or all of it for a search across lines.
+const MAX_HELD_BYTES: usize = 8 << 20;
 const MAX_PATTERN_BYTES: usize = 8 * 1024;
 
 /// One search, which the threads of its walk share.
@@ -37,9 +34,10 @@ struct ContentSearch {
     glob: Option<Globs>,
     /// What the start of the walk adds to each line of output.
     prefix_bytes: usize,
-    results: Mutex<FirstResults<(Vec<MatchedLine>, bool)>>,
+    /// With each file, whether it has more than a page takes.
+    results: Mutex<FirstResults<(FileMatches, bool)>>,
     spare: Mutex<Vec<(Searcher, Vec<u8>)>>,
-    unreadable: AtomicU64,
+    gaps: Mutex<Gaps>,
 }
 
 fn compile(query: &SearchQuery) -> Result<RegexMatcher, WorkerError> {
@@ -55,7 +53,7 @@ fn compile(query: &SearchQuery) -> Result<RegexMatcher, WorkerError> {
         .multi_line(true);
     builder
         .crlf(true)
-        .line_terminator(Some(b'\n'))
+        .line_terminator((!query.multiline).then_some(b'\n'))
         .size_limit(4 << 20)
         .dfa_size_limit(2 << 20)
         .nest_limit(64);
@@ -63,11 +61,10 @@ fn compile(query: &SearchQuery) -> Result<RegexMatcher, WorkerError> {
         let cause = error.to_string();
         let last_line = cause.lines().last().unwrap_or_default();
         let cause = clipped(last_line.trim_start_matches("error: "), 200);
-        let advice = if query.pattern.contains('\n') || query.literal {
-            "a match lies within one line, so search for a single, shorter line"
-        } else {
-            "fix it, or set literal: true; there is no look-around, backreference or match across \
-             lines"
+        let advice = match error.kind() {
+            ErrorKind::NotAllowed(_) => "set multiline: true to match across lines",
+            _ if query.literal => "search for a shorter text",
+            _ => "fix it, or set literal: true; there is no look-around or backreference",
         };
         WorkerError::Invalid(format!("the regex cannot be used ({cause}); {advice}"))
     })
@@ -75,13 +72,17 @@ fn compile(query: &SearchQuery) -> Result<RegexMatcher, WorkerError> {
 
 pub fn start(job: Arc<Job>, scope: Scope, query: SearchQuery) -> Result<(), WorkerError> {
     let context = job.context;
+    // The file that a cursor is in may have only context left.
+    let max_files = query.max_results.map_or(usize::MAX, |max| {
+        (max as usize).saturating_add(usize::from(query.report.has_lines()))
+    });
     let search = ContentSearch {
         matcher: compile(&query)?,
         glob: Globs::new(query.filter.glob.as_deref())?,
         prefix_bytes: context.folder_path.join(&scope.path).bytes().len(),
-        results: Mutex::new(FirstResults::new(usize::MAX, query.max_bytes)),
+        results: Mutex::new(FirstResults::new(max_files, query.max_bytes)),
         spare: Mutex::default(),
-        unreadable: AtomicU64::new(0),
+        gaps: Mutex::default(),
         query,
     };
     let top = context.fs.look(&scope.path, true)?.ok_or(Errno::NOENT)?;
@@ -97,7 +98,14 @@ pub fn start(job: Arc<Job>, scope: Scope, query: SearchQuery) -> Result<(), Work
         let mut tools = search.tools();
         let result = match search.search_file(&job, &mut tools, file.as_fd(), &RelPath::default) {
             Ok(true) => search.finish(&job, Gaps::default()),
-            Ok(false) => Err(charset::not_text()),
+            Ok(false) => Err(WorkerError::Invalid(
+                "this is a binary file, not text; includeBinary: true searches it anyway".into(),
+            )),
+            Err(error) if is_too_large(&error) => Err(WorkerError::Failed(
+                "it cannot be searched: a line, or for multiline the file, is over 8 MiB; \
+                 read_text_file reads it in parts"
+                    .into(),
+            )),
             Err(error) => Err(WorkerError::Failed(format!(
                 "it cannot be searched: {error}"
             ))),
@@ -105,6 +113,11 @@ pub fn start(job: Arc<Job>, scope: Scope, query: SearchQuery) -> Result<(), Work
         job.finish(result);
     });
     Ok(())
+}
+
+/// Every other error of a search comes from a system call.
+fn is_too_large(error: &io::Error) -> bool {
+    error.raw_os_error().is_none()
 }
 
 impl ContentSearch {
@@ -118,10 +131,14 @@ impl ContentSearch {
     fn searcher(&self, decoding: Option<&'static Encoding>) -> Searcher {
         let name = decoding.map(Encoding::name);
         let decoding = name.and_then(|name| grep_searcher::Encoding::new(name).ok());
+        let has_lines = self.query.report.has_lines();
+        let context = if has_lines { self.query.context } else { 0 };
         SearcherBuilder::new()
-            .before_context(self.query.context)
-            .after_context(self.query.context)
-            .heap_limit(Some(MAX_LINE_BYTES))
+            .before_context(context)
+            .after_context(context)
+            .line_number(has_lines)
+            .multi_line(self.query.multiline)
+            .heap_limit(Some(MAX_HELD_BYTES))
             .encoding(decoding)
             .build()
     }
@@ -137,7 +154,8 @@ impl ContentSearch {
         let (searcher, buffer) = tools;
         buffer.clear();
         rustix::io::pread(file, rustix::buffer::spare_capacity(buffer), 0)?;
-        let Some(layout) = Layout::sniff(buffer) else {
+        let as_binary = self.query.include_binary.then_some(Layout::Bytes);
+        let Some(layout) = Layout::sniff(buffer).or(as_binary) else {
             return Ok(false);
         };
         let is_whole = buffer.len() < buffer.capacity();
@@ -168,14 +186,13 @@ impl ContentSearch {
             } else {
                 as_stored
             };
-            let mut sink = Collector {
-                search: self,
+            let mut sink = Collector::new(
+                &self.query,
+                &self.matcher,
+                self.prefix_bytes,
                 path,
                 line_encoding,
-                place: None,
-                lines: Vec::new(),
-                bytes: 0,
-            };
+            );
             let mut reader = Reader {
                 job,
                 file,
@@ -195,9 +212,9 @@ impl ContentSearch {
             is_foreign = true;
         };
         // What was found before an error, such as a line that is too long, still counts.
-        if let Some((path, _)) = sink.place.filter(|_| !sink.lines.is_empty()) {
-            let is_cut = sink.bytes > self.query.max_bytes;
-            lock(&self.results).offer(path, (sink.lines, is_cut), sink.bytes);
+        let is_cut = sink.is_full();
+        if let Some((found, bytes)) = sink.into_matches() {
+            lock(&self.results).offer(found.path.clone(), (found, is_cut), bytes);
         }
         searched.map(|()| true)
     }
@@ -227,31 +244,32 @@ impl Visitor for ContentSearch {
             if job.is_cancelled() || lock(&self.results).has_cutoff_before(path) {
                 break;
             }
-            let is_done = after.is_some_and(|(after, _)| path() < *after);
+            let is_done = after.is_some_and(|(after, line)| (&path(), u64::MAX) <= (after, *line));
             if is_done || glob.is_some_and(|glob| !glob.matches(path().bytes())) {
                 continue;
             }
-            let is_searched = match fs.pinned.open(folder.fd, Name::Other(name), How::Read) {
+            let why = match fs.pinned.open(folder.fd, Name::Other(name), How::Read) {
                 Err(Errno::NOENT | Errno::LOOP) => continue,
-                Err(_) => false,
-                Ok(file) if fs.check_links(file.as_fd()).is_err() => false,
-                Ok(file) => self
-                    .search_file(job, &mut tools, file.as_fd(), &path)
-                    .is_ok(),
+                Err(_) => Skip::Unreadable,
+                Ok(file) if fs.check_links(file.as_fd()).is_err() => Skip::Unreadable,
+                Ok(file) => match self.search_file(job, &mut tools, file.as_fd(), &path) {
+                    Ok(true) => continue,
+                    Ok(false) => Skip::Binary,
+                    Err(error) if is_too_large(&error) => Skip::TooLarge,
+                    Err(_) => Skip::Unreadable,
+                },
             };
-            if !is_searched {
-                self.unreadable.fetch_add(1, Relaxed);
-            }
+            lock(&self.gaps).add(why, path(), Kind::File);
         }
         lock(&self.spare).push(tools);
     }
 
     fn finish(&self, _: &Job, mut gaps: Gaps) -> Result<Reply, WorkerError> {
-        gaps.unreadable += self.unreadable.load(Relaxed);
+        gaps.merge(std::mem::take(&mut lock(&self.gaps)));
         let (results, mut more) = lock(&self.results).take();
         let mut files = Vec::new();
-        for (path, (lines, is_cut)) in results {
-            files.push(FileMatches { path, lines });
+        for (_, (found, is_cut)) in results {
+            files.push(found);
             if is_cut {
                 more = true;
                 break;
@@ -282,71 +300,5 @@ impl Read for Reader<'_> {
         self.offset += length as u64;
         self.job.advance(1);
         Ok(length)
-    }
-}
-
-type LineEncoding<'a> = dyn Fn(&[u8]) -> Option<&'static Encoding> + 'a;
-
-/// The matching lines of one file, and their context.
-struct Collector<'a> {
-    search: &'a ContentSearch,
-    path: &'a dyn Fn() -> RelPath,
-    line_encoding: &'a LineEncoding<'a>,
-    /// The path, and the last line that an earlier page showed. Most files never need them.
-    place: Option<(RelPath, u64)>,
-    lines: Vec<MatchedLine>,
-    bytes: usize,
-}
-
-impl Collector<'_> {
-    /// False once the file has filled a page by itself.
-    fn add(&mut self, number: Option<u64>, line: &[u8], is_match: bool) -> bool {
-        let search = self.search;
-        let number = number.unwrap_or(0);
-        let (path, shown) = self.place.get_or_insert_with(|| {
-            let path = (self.path)();
-            match &search.query.after {
-                Some((after, line)) if *after == path => (path, *line),
-                _ => (path, 0),
-            }
-        });
-        if number > *shown {
-            let line = line.strip_suffix(b"\n").unwrap_or(line);
-            let line = line.strip_suffix(b"\r").unwrap_or(line);
-            let known = (self.line_encoding)(line);
-            let text = around_match(&charset::readable(line, known), &search.matcher);
-            self.bytes += search.prefix_bytes + path.bytes().len() + text.len() + 4;
-            self.lines.push(MatchedLine {
-                number,
-                is_match,
-                text,
-            });
-        }
-        self.bytes <= search.query.max_bytes
-    }
-}
-
-fn around_match(line: &str, matcher: &RegexMatcher) -> String {
-    if line.len() <= SHOWN_LINE_BYTES {
-        return line.to_owned();
-    }
-    let found = match matcher.find(line.as_bytes()) {
-        Ok(Some(found)) => found.start(),
-        _ => 0,
-    };
-    let start = line.ceil_char_boundary(found.saturating_sub(SHOWN_LINE_BYTES / 3));
-    let mark = if start > 0 { "…" } else { "" };
-    format!("{mark}{}", clipped(&line[start..], SHOWN_LINE_BYTES))
-}
-
-impl Sink for Collector<'_> {
-    type Error = io::Error;
-
-    fn matched(&mut self, _: &Searcher, found: &SinkMatch) -> io::Result<bool> {
-        Ok(self.add(found.line_number(), found.bytes(), true))
-    }
-
-    fn context(&mut self, _: &Searcher, near: &SinkContext) -> io::Result<bool> {
-        Ok(self.add(near.line_number(), near.bytes(), false))
     }
 }

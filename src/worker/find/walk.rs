@@ -9,12 +9,13 @@ use std::sync::{Arc, Mutex};
 
 use rustix::io::Errno;
 
-use super::gitignore::Ignores;
+use super::gitignore::{Ignores, RuleFiles};
 use super::globs::Globs;
 use super::{EntryFilter, Listing};
 use crate::policy::RelPath;
+use crate::policy::path::components;
 use crate::sandbox::pinned::How;
-use crate::wire::{Filter, Gaps, Kind, Reply, Scope, WorkerError};
+use crate::wire::{Filter, Gaps, Kind, Reply, Scope, Skip, WorkerError};
 use crate::worker::Context;
 use crate::worker::pool::{Job, lock};
 
@@ -48,7 +49,8 @@ pub struct Options {
     /// `None` shows everything.
     pub entry_filter: Option<EntryFilter>,
     pub skip_dotfiles: bool,
-    pub skip_ignored: bool,
+    /// `None` shows `.git` and what git ignores.
+    pub rule_files: Option<RuleFiles>,
     pub excludes: Option<Globs>,
     pub max_depth: usize,
 }
@@ -63,7 +65,7 @@ impl Options {
         Ok(Options {
             entry_filter: Some(EntryFilter::new(context, scope)),
             skip_dotfiles: filter.skip_dotfiles,
-            skip_ignored: filter.skip_ignored,
+            rule_files: filter.skip_ignored.then(|| RuleFiles::new(context, scope)),
             excludes: Globs::excluding(&filter.excludes)?,
             max_depth,
         })
@@ -113,10 +115,9 @@ pub fn start<V: Visitor>(
         state,
     });
     let first = move || {
-        let ignores = if walk.options.skip_ignored {
-            Ignores::above(context, &walk.start)
-        } else {
-            Ignores::default()
+        let ignores = match &walk.options.rule_files {
+            Some(files) => Ignores::above(files, &walk.start),
+            None => Ignores::default(),
         };
         walk.run(&RelPath::default(), Some(top), &ignores);
     };
@@ -147,18 +148,23 @@ impl<V: Visitor> Walk<V> {
         let mut state = lock(&self.state);
         state.unfinished -= 1;
         if state.unfinished == 0 {
-            self.job.finish(self.visitor.finish(&self.job, state.gaps));
+            let gaps = std::mem::take(&mut state.gaps);
+            self.job.finish(self.visitor.finish(&self.job, gaps));
         }
     }
 
     fn miss(&self, path: &RelPath, too_deep: bool) {
         self.visitor.missed(path, too_deep);
-        let gaps = &mut lock(&self.state).gaps;
-        if too_deep {
-            gaps.too_deep += 1;
+        let why = if too_deep {
+            Skip::TooDeep
         } else {
-            gaps.unreadable += 1;
-        }
+            Skip::Unreadable
+        };
+        self.skip(why, path.clone(), Kind::Folder);
+    }
+
+    fn skip(&self, why: Skip, path: RelPath, kind: Kind) {
+        lock(&self.state).gaps.add(why, path, kind);
     }
 
     fn read_folder(
@@ -179,10 +185,9 @@ impl<V: Visitor> Walk<V> {
             !is_dotfile && shows.as_mut().is_none_or(|shows| shows(name, kind))
         })?;
         // Before the excludes, which may name the very files that hold the rules.
-        let ignores = if self.options.skip_ignored {
-            self.drop_ignored(&mut listing, path, outer)
-        } else {
-            Ignores::default()
+        let ignores = match &self.options.rule_files {
+            Some(files) => self.drop_ignored(files, &mut listing, path, outer),
+            None => Ignores::default(),
         };
         if let Some(excludes) = &self.options.excludes {
             listing.retain_paths(path, |path, _| !excludes.matches(path));
@@ -197,6 +202,9 @@ impl<V: Visitor> Walk<V> {
         let depth = path.depth() + 1;
         if depth >= self.options.max_depth {
             return Ok(());
+        }
+        for (name, kind) in listing.iter().filter(|(_, kind)| *kind == Kind::Link) {
+            self.skip(Skip::Link, path.child(name), kind);
         }
         for (name, _) in listing.iter().filter(|(_, kind)| *kind == Kind::Folder) {
             let folder = path.child(name);
@@ -213,20 +221,29 @@ impl<V: Visitor> Walk<V> {
     }
 
     /// Returns the rules in force in this folder.
-    fn drop_ignored(&self, listing: &mut Listing, path: &RelPath, outer: &Ignores) -> Ignores {
+    fn drop_ignored(
+        &self,
+        files: &RuleFiles,
+        listing: &mut Listing,
+        path: &RelPath,
+        outer: &Ignores,
+    ) -> Ignores {
         let folder = self.start.join(path);
         let is_repository = listing.has(b".git");
         let has_file = listing.has(b".gitignore");
-        let ignores = outer.entering(self.job.context, &folder, is_repository, has_file);
+        let ignores = outer.entering(files, &folder, is_repository, has_file);
         if is_repository {
             listing.retain_paths(&RelPath::default(), |name, _| name != b".git");
         }
         if !ignores.is_empty() {
-            let before = listing.len();
-            listing.retain_paths(&folder, |path, kind| {
-                !ignores.ignores(path, kind == Kind::Folder)
+            listing.retain_paths(&folder, |entry, kind| {
+                let is_ignored = ignores.ignores(entry, kind == Kind::Folder);
+                if is_ignored {
+                    let name = components(entry).next_back().unwrap_or_default();
+                    self.skip(Skip::Ignored, path.child(name), kind);
+                }
+                !is_ignored
             });
-            lock(&self.state).gaps.ignored += (before - listing.len()) as u64;
         }
         ignores
     }

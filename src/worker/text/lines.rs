@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::cell::OnceCell;
+use std::fmt::Write;
 use std::ops::Range;
 use std::os::fd::BorrowedFd;
 
@@ -28,6 +29,8 @@ pub(in crate::worker) struct TextFile<'a> {
     /// The start of the file; all of it, for a small one.
     head: Vec<u8>,
     encoding: OnceCell<Option<&'static Encoding>>,
+    /// Whether an excerpt's lines start with their numbers.
+    numbered: bool,
 }
 
 impl<'a> TextFile<'a> {
@@ -58,6 +61,7 @@ impl<'a> TextFile<'a> {
             layout,
             head,
             encoding: OnceCell::new(),
+            numbered: false,
         }))
     }
 
@@ -139,6 +143,7 @@ impl<'a> TextFile<'a> {
     }
 
     pub fn excerpt(mut self, query: &TextQuery) -> Result<Excerpt, WorkerError> {
+        self.numbered = query.numbered;
         match query.selection {
             Selection::Tail(count) => self.tail(count, query.max_bytes),
             Selection::Lines {
@@ -164,6 +169,7 @@ impl<'a> TextFile<'a> {
 
     fn is_plain_within(&self, max_bytes: usize) -> bool {
         self.layout == Layout::Bytes
+            && !self.numbered
             && self.head.len() as u64 == self.size
             && self.head.len() <= max_bytes
     }
@@ -219,12 +225,13 @@ impl<'a> TextFile<'a> {
 
         let bytes = self.bytes(start..end)?;
         if found == wanted || end == self.size {
-            let text = self.decode(&bytes, start);
+            let text = self.show(&bytes, start, line);
             if fits(&text, max_bytes) {
                 return Ok(Excerpt { text, cut: None });
             }
         }
-        let (text, used) = self.longest_start(&bytes, start, max_bytes.saturating_sub(NOTE_BYTES));
+        let (text, used) =
+            self.longest_start(&bytes, start, line, max_bytes.saturating_sub(NOTE_BYTES));
         let shown = self.line_ends(&bytes[..used]).count() as u64;
         let next = start + used as u64;
         let line = line + shown;
@@ -239,12 +246,18 @@ impl<'a> TextFile<'a> {
 
     /// As many whole lines of `bytes` as fit, or else a part of the first. Returns the bytes used
     /// too.
-    fn longest_start(&self, bytes: &[u8], offset: u64, max_bytes: usize) -> (String, usize) {
+    fn longest_start(
+        &self,
+        bytes: &[u8],
+        offset: u64,
+        line: u64,
+        max_bytes: usize,
+    ) -> (String, usize) {
         let mut length = bytes.len().min(max_bytes * self.layout.newline().len());
         loop {
             let whole_lines = self.line_ends(&bytes[..length]).next_back();
             let used = whole_lines.unwrap_or_else(|| self.whole_characters(bytes, offset, length));
-            let text = self.decode(&bytes[..used], offset);
+            let text = self.show(&bytes[..used], offset, line);
             if fits(&text, max_bytes) || length <= MAX_CHARACTER_BYTES {
                 return (text, used);
             }
@@ -268,9 +281,12 @@ impl<'a> TextFile<'a> {
         encoding::decode_start(bytes, length, encoding).map_or(length, |(_, used)| used)
     }
 
-    /// The end matters max, so it is the start of a long tail that is cut.
+    /// The end matters most, so it is the start of a long tail that is cut.
     fn tail(&self, count: u64, max_bytes: usize) -> Result<Excerpt, WorkerError> {
         let wanted = self.tail_start(count)?;
+        // Only numbers make a tail read the whole file.
+        let counted = if self.numbered { self.size } else { 0 };
+        let (newlines, _) = self.pass_lines(0..counted, u64::MAX)?;
         let mut length = (self.size - wanted).min(2 * max_bytes as u64);
         loop {
             let mut start = self.size - length;
@@ -281,7 +297,9 @@ impl<'a> TextFile<'a> {
                     start = next_line;
                 }
             }
-            let text = self.decode(&self.bytes(start..self.size)?, start);
+            let bytes = self.bytes(start..self.size)?;
+            let line = newlines.saturating_sub(self.line_ends(&bytes).count() as u64) + 1;
+            let text = self.show(&bytes, start, line);
             let cut = (start > wanted).then_some(Cut::Before {
                 start: wanted,
                 bytes_left: start - wanted,
@@ -292,6 +310,19 @@ impl<'a> TextFile<'a> {
             }
             length = length * 3 / 4;
         }
+    }
+
+    /// The text of `bytes`, which start at `offset`, in line number `line`.
+    fn show(&self, bytes: &[u8], offset: u64, line: u64) -> String {
+        let text = self.decode(bytes, offset);
+        if !self.numbered {
+            return text;
+        }
+        let mut numbered = String::new();
+        for (number, line) in (line..).zip(text.split_inclusive('\n')) {
+            let _ = write!(numbered, "{number}|{line}");
+        }
+        numbered
     }
 
     fn decode(&self, bytes: &[u8], offset: u64) -> String {

@@ -55,13 +55,17 @@ fn no_spelling_of_a_path_leaves_the_folder() {
     }
     assert_eq!(
         host.tool("search_content", json!({"path": ".", "pattern": "outside"}))
-            .ok(),
-        "No matches found"
+            .ok()
+            .lines()
+            .next(),
+        Some("No matches found")
     );
     assert_eq!(
         host.tool("search_files", json!({"path": ".", "pattern": "canary*"}))
-            .ok(),
-        "No matches found"
+            .ok()
+            .lines()
+            .next(),
+        Some("No matches found")
     );
 }
 

@@ -191,7 +191,7 @@ fn file_info_starts_with_the_official_lines() {
         .unzip();
     assert_eq!(
         keys.join(" "),
-        "size created modified accessed isDirectory isFile permissions lines encoding version"
+        "size created modified accessed isDirectory isFile permissions hardLinks lines encoding version"
     );
     assert_eq!(
         [values[0], values[2]],
@@ -200,29 +200,42 @@ fn file_info_starts_with_the_official_lines() {
             "Sun Sep 09 2001 01:46:40 GMT+0000 (Coordinated Universal Time)"
         ]
     );
-    assert_eq!(values[4..9], ["false", "true", "640", "2", "utf-8"]);
+    assert_eq!(values[4..10], ["false", "true", "640", "1", "2", "utf-8"]);
 }
 
 #[test]
-fn media_is_one_block_typed_by_its_extension() {
+fn media_is_one_block_typed_by_its_bytes() {
     let world = World::new();
     let mut host = world.host();
-    let uri = format!("file://{}/a%20b.bin", world.root);
-    let resource = json!({"uri": uri, "mimeType": "application/octet-stream", "blob": "AAEC"});
+    let uri = format!("file://{}/a%20b.png", world.root);
+    let plain = "application/octet-stream";
 
-    for (name, block) in [
-        (
-            "a.png",
-            json!({"type": "image", "mimeType": "image/png", "data": "AAEC"}),
-        ),
-        (
-            "a.mp3",
-            json!({"type": "audio", "mimeType": "audio/mpeg", "data": "AAEC"}),
-        ),
-        ("a b.bin", json!({"type": "resource", "resource": resource})),
+    for (bytes, kind, mime_type) in [
+        (&b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"[..], "image", "image/png"),
+        (b"\xff\xd8\xff\xe0\0\x10JFIF", "image", "image/jpeg"),
+        (b"GIF89a\x01\0\x01\0", "image", "image/gif"),
+        (b"RIFF\x10\0\0\0WEBPVP8 ", "image", "image/webp"),
+        (b"ID3\x04\0\0\0\0", "audio", "audio/mpeg"),
+        (b"RIFF\x10\0\0\0WAVEfmt ", "audio", "audio/wav"),
+        (b"OggS\0\x02\0\0", "audio", "audio/ogg"),
+        (b"fLaC\0\0\0\x22", "audio", "audio/flac"),
+        (b"%PDF-1.7\n", "resource", "application/pdf"),
+        (b"BM\x1e\0\0\0\0\0\0\0\x1a\0", "resource", plain),
+        (b"<svg/>", "resource", plain),
+        (b"<html>404</html>", "resource", plain),
+        (b"GIF is an old format", "resource", plain),
+        (b"Save as WEBP, please", "resource", plain),
+        (b"ID3 tags hold titles", "resource", plain),
+        (b"", "resource", plain),
     ] {
-        world.write(name, [0, 1, 2]);
-        let result = host.tool("read_media_file", json!({"path": name})).0;
+        world.write("a b.png", bytes);
+        let data = base64_simd::STANDARD.encode_to_string(bytes);
+        let block = if kind == "resource" {
+            json!({"type": kind, "resource": {"uri": uri, "mimeType": mime_type, "blob": data}})
+        } else {
+            json!({"type": kind, "mimeType": mime_type, "data": data})
+        };
+        let result = host.tool("read_media_file", json!({"path": "a b.png"})).0;
         assert_eq!(
             result,
             json!({"content": [block], "structuredContent": {"content": [block]}})

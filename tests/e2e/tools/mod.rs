@@ -9,12 +9,15 @@ mod edit_model;
 mod encodings;
 mod formats;
 mod named_encodings;
+mod one_file;
 mod policies;
 mod protocol;
 mod read;
 mod rearrange;
 mod scale;
 mod search;
+mod short_forms;
+mod skipped;
 mod write;
 
 use crate::support::World;

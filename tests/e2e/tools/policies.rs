@@ -18,7 +18,7 @@ const LISTING: [&str; 4] = [
     "directory_tree",
     "search_files",
 ];
-const CREATING: [&str; 2] = ["write_file", "create_directory"];
+const CREATING: [&str; 3] = ["append_file", "write_file", "create_directory"];
 const INFO: [&str; 1] = ["get_file_info"];
 const ALWAYS: [&str; 1] = ["list_allowed_directories"];
 
@@ -60,6 +60,10 @@ fn every_tool(world: &World, written: &str) -> Vec<(&'static str, Value)> {
         ("edit_file", edit_of(&file, "one", "1")),
         ("edit_files", json!({"files": [edit_of(&file, "two", "2")]})),
         (
+            "append_file",
+            json!({"path": world.path(&written.replace("new", "log")), "content": "+"}),
+        ),
+        (
             "write_file",
             json!({"path": world.path(written), "content": "new"}),
         ),
@@ -67,6 +71,10 @@ fn every_tool(world: &World, written: &str) -> Vec<(&'static str, Value)> {
         (
             "copy_path",
             json!({"source": file, "destination": world.path("copy")}),
+        ),
+        (
+            "copy_file",
+            json!({"source": file, "destination": world.path("made/copy")}),
         ),
         (
             "move_file",
@@ -117,7 +125,7 @@ fn a_whole_folder_allows_every_tool() {
 
     assert_eq!(
         world.names("."),
-        ["a.txt", "copy", "made", "moved", "new.txt"]
+        ["a.txt", "copy", "log.txt", "made", "moved", "new.txt"]
     );
     host.finish_quietly();
 }
@@ -228,7 +236,7 @@ fn one_file_for_reading_gives_nothing_of_its_folder() {
 fn one_file_for_writing_can_be_edited_and_replaced() {
     let world = project();
     let mut host = world.serve(&["--write", "a.txt"]);
-    let changing = ["edit_file", "edit_files", "write_file"];
+    let changing = ["append_file", "edit_file", "edit_files", "write_file"];
 
     try_all(
         &mut host,

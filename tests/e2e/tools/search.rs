@@ -106,7 +106,10 @@ fn text_is_found_by_regex_or_literally() {
             &[code],
         ),
         (json!({"pattern": "run", "path": "a.py"}), &[code]),
-        (json!({"pattern": "walk"}), &["No matches found"]),
+        (
+            json!({"pattern": "walk", "path": "docs"}),
+            &["No matches found"],
+        ),
     ] {
         assert_eq!(
             lines(&world, &mut host, arguments.clone()),
@@ -168,7 +171,10 @@ fn a_line_too_long_to_search_is_noted_and_the_matches_before_it_are_kept() {
 
     assert_eq!(
         found,
-        ["dump.sql:1:needle", "[Skipped 1 that could not be read]"]
+        [
+            "dump.sql:1:needle",
+            "[Skipped 1 with a line, or for multiline a size, over 8 MiB (dump.sql); use read_text_file]"
+        ]
     );
 }
 
@@ -258,13 +264,18 @@ fn a_bad_or_explosive_regex_is_refused_with_the_way_out() {
         "[z-a]",
         "(?<=a)b",
         r"(a)\1",
-        "a\nb",
         r"((\w{100}){100}){100}",
         &nested,
     ] {
         host.tool("search_content", json!({"path": ".", "pattern": pattern}))
             .invalid()
             .mentions("literal");
+    }
+    for literal in [false, true] {
+        let across = json!({"path": ".", "pattern": "a\nb", "literal": literal});
+        host.tool("search_content", across)
+            .invalid()
+            .mentions("multiline");
     }
     for pattern in [String::new(), "a".repeat(100_000)] {
         host.tool("search_content", json!({"path": ".", "pattern": pattern}))

@@ -1,0 +1,85 @@
+//! The notes that say what a walk left out, and how to include it.
+
+use crate::util::escape::{Escaped, clipped};
+use crate::wire::{Gaps, Kind, MAX_EXAMPLES, Skip};
+
+const MAX_NAME_BYTES: usize = 200;
+
+/// Each reason, the words for it with `#` for the count, and the way to what was left out.
+#[rustfmt::skip]
+const REASONS: [(Skip, &str, &str); 6] = [
+    (Skip::Unreadable, "# that could not be read", "reading one says why"),
+    (Skip::TooDeep, "# that lie too deep", "start further down for them"),
+    (Skip::TooLarge, "# with a line, or for multiline a size, over 8 MiB", "use read_text_file"),
+    (Skip::Ignored, "what git ignores", "includeIgnored: true includes it"),
+    (Skip::Binary, "binary files", "includeBinary: true includes them"),
+    (Skip::Link, "links", "give one as path to follow it"),
+];
+
+/// The notes about one walk.
+#[derive(Default)]
+pub struct Skipped {
+    notes: Vec<String>,
+    /// Something was missed that the caller had no reason to expect.
+    is_partial: bool,
+}
+
+impl Skipped {
+    /// Names are given as far as they fit in a quarter of `budget`.
+    pub fn new(gaps: &Gaps, budget: usize) -> Skipped {
+        let unexpected = [Skip::Unreadable, Skip::TooDeep, Skip::TooLarge];
+        let mut skipped = Skipped {
+            notes: Vec::new(),
+            is_partial: unexpected.iter().any(|why| gaps.count(*why) > 0),
+        };
+        for names in (0..=MAX_EXAMPLES).rev() {
+            skipped.notes = notes(gaps, names);
+            if skipped.bytes() <= budget / 4 {
+                break;
+            }
+        }
+        skipped
+    }
+
+    /// What the notes take, each on its own line and in brackets.
+    pub fn bytes(&self) -> usize {
+        self.notes.iter().map(|note| note.len() + 3).sum()
+    }
+
+    /// A whole result that found something has no notes: programs read it as a plain list.
+    pub fn into_notes(self, is_empty_or_cut: bool) -> Vec<String> {
+        if self.is_partial || is_empty_or_cut {
+            self.notes
+        } else {
+            Vec::new()
+        }
+    }
+}
+
+fn notes(gaps: &Gaps, max_names: usize) -> Vec<String> {
+    let mut notes = Vec::new();
+    for (why, words, advice) in REASONS {
+        let count = gaps.count(why);
+        if count == 0 {
+            continue;
+        }
+        let mut names = Vec::new();
+        let examples = gaps.examples.iter().filter(|gap| gap.why == why);
+        for gap in examples.take(max_names) {
+            let name = clipped(&Escaped(&gap.path).to_string(), MAX_NAME_BYTES);
+            let slash = if gap.kind == Kind::Folder { "/" } else { "" };
+            names.push(name + slash);
+        }
+        let mut note = format!("Skipped {}", words.replace('#', &count.to_string()));
+        if !names.is_empty() {
+            let more = if count > names.len() as u64 {
+                ", …"
+            } else {
+                ""
+            };
+            note += &format!(" ({}{more})", names.join(", "));
+        }
+        notes.push(format!("{note}; {advice}"));
+    }
+    notes
+}
