@@ -46,6 +46,25 @@ impl Host {
         }
     }
 
+    /// What the host's own approvals do to a first try.
+    fn advice(self) -> Option<&'static str> {
+        match self {
+            Host::ClaudeCode => Some(
+                "Claude Code asks before each tool; `claude -p` cannot ask, and needs \
+                 --allowedTools mcp__grantfs",
+            ),
+            Host::Codex => Some(
+                "Codex asks before a tool that changes files, and `codex exec` cancels the call; \
+                 add default_tools_approval_mode = \"approve\" to leave that to grantfs",
+            ),
+            Host::Gemini => Some(
+                "Gemini CLI starts servers only in a folder that you trust, and asks before each \
+                 tool; add \"trust\": true to leave that to grantfs",
+            ),
+            Host::ClaudeDesktop | Host::Cursor | Host::Vscode => None,
+        }
+    }
+
     fn configuration(
         self,
         command: &str,
@@ -53,9 +72,10 @@ impl Host {
         environment: Map<String, Value>,
     ) -> String {
         if self == Host::Codex {
+            // Codex does not wait for a server that is not required.
             // JSON's strings and arrays are TOML's too.
             let mut text = format!(
-                "[mcp_servers.grantfs]\ncommand = {}\nargs = {}",
+                "[mcp_servers.grantfs]\ncommand = {}\nargs = {}\nrequired = true",
                 json!(command),
                 json!(arguments)
             );
@@ -163,5 +183,8 @@ pub fn run(args: Args, matches: &ArgMatches) -> Result<(), Stop> {
         "this goes into {}, beside any servers that are there",
         args.host.file()
     );
+    if let Some(advice) = args.host.advice() {
+        tracing::info!("{advice}");
+    }
     Ok(())
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::Stop;
 use crate::policy::dirs::SYSTEM_FOLDER;
 use crate::policy::limits::OUTPUT_RANGE;
+use crate::policy::settings::ResultForm;
 use crate::policy::{
     ChangeKinds, Dirs, Ops, Policy, PolicyBuilder, Profile, absolute, parse_allow, units,
 };
@@ -14,7 +15,7 @@ use crate::policy::{
 #[command(next_help_heading = "Policy")]
 pub struct PolicyFlags {
     /// Pre-approve read, list and watch on a folder or one file
-    #[arg(long, value_name = "PATH")]
+    #[arg(long, visible_alias = "read-only-dir", value_name = "PATH")]
     read: Vec<PathBuf>,
     /// Pre-approve every operation on a folder or one file
     #[arg(long, value_name = "PATH")]
@@ -47,9 +48,13 @@ pub struct PolicyFlags {
     /// Copy the audit log to journald, where the session cannot rewrite it
     #[arg(long)]
     journald: bool,
-    /// Cut a tool's reply at this many bytes [default: 65536]
+    /// Cut a tool's reply at this many bytes [default: 65536, or 32000 for plain results]
     #[arg(long, value_name = "BYTES", value_parser = parse_output_bytes)]
     max_output: Option<usize>,
+    /// Tools' results: plain, structured (with structuredContent), or auto to go by the host's
+    /// name [default: auto]
+    #[arg(long, value_name = "FORM")]
+    results: Option<ResultForm>,
     /// Skip fsync: faster, but a power cut can lose acknowledged changes
     #[arg(long)]
     no_sync: bool,
@@ -131,6 +136,8 @@ impl PolicyFlags {
             .min();
         builder.settings.journald |= self.journald;
         builder.limits.output_bytes = self.max_output.unwrap_or(builder.limits.output_bytes);
+        builder.settings.names_max_output |= self.max_output.is_some();
+        builder.settings.results = self.results.unwrap_or(builder.settings.results);
         if let Ok(text) = std::env::var("GRANTFS_TIME_LIMIT_MS") {
             let millis = text
                 .parse()

@@ -68,6 +68,8 @@ pub struct RequestOptions {
     pub lock_wait: LockWait,
     pub prompt: PromptOptions,
     pub on_progress: Option<OnProgress>,
+    /// The size of a reply for this client, in place of the policy's.
+    pub output_bytes: Option<usize>,
 }
 
 /// A worker's reply, with how it was reached.
@@ -117,6 +119,11 @@ impl Request {
             place_in_queue: OnceCell::new(),
             privileged: RefCell::default(),
         }
+    }
+
+    pub fn output_bytes(&self) -> usize {
+        let limits = &self.session.policy.limits;
+        self.options.output_bytes.unwrap_or(limits.output_bytes)
     }
 
     /// Runs `attempt` under the rate limit, and logs the outcome. A change that needs the user

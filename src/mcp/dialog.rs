@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::jsonrpc::{self, Id, RpcError};
 use crate::coordinator::prompts::{Answerer, Dialog, GrantOptions, Question, QuestionInfo};
 use crate::coordinator::{Cause, Error, Session};
-use crate::io::Outbox;
+use crate::io::{Flag, Outbox};
 
 /// Names our question among a 2026-era result's `inputRequests`.
 const INPUT_KEY: &str = "grantfs/approval";
@@ -90,10 +90,13 @@ pub fn question_of(error: &Error) -> Option<Rc<Question>> {
 /// The 2026 era's way to ask: the client shows the dialog, and repeats the call with the answer.
 pub fn input_required(id: &Id, question: &Question) -> Vec<u8> {
     let request = json!({"method": "elicitation/create", "params": elicitation(question)});
-    jsonrpc::result(
-        id,
-        &json!({"resultType": "input_required", "requestState": question.token, "inputRequests": {INPUT_KEY: request}}),
-    )
+    let result = json!({
+        "resultType": "input_required",
+        "requestState": question.token,
+        "inputRequests": {INPUT_KEY: request},
+        "_meta": super::era::result_meta(),
+    });
+    jsonrpc::result(id, &result)
 }
 
 /// Takes the answer in a 2026-era retry. One without an answer is simply asked again.
@@ -153,7 +156,7 @@ impl Dialogs {
 }
 
 impl Dialog for Dialogs {
-    fn show(self: Rc<Self>, question: &Rc<Question>) {
+    fn show(self: Rc<Self>, question: &Rc<Question>, abandoned: Rc<Flag>) {
         if !self.capabilities.get().dialog {
             return;
         }
@@ -167,12 +170,12 @@ impl Dialog for Dialogs {
             .borrow_mut()
             .insert(id.clone(), Rc::clone(&question));
         tokio::task::spawn_local(async move {
-            question.settled.wait().await;
+            let reason = tokio::select! {
+                () = question.settled.wait() => "answered elsewhere",
+                () = abandoned.wait() => "the call was cancelled",
+            };
             if self.open.borrow_mut().remove(&id).is_some() {
-                let params = format!(
-                    "{{\"requestId\":{},\"reason\":\"answered elsewhere\"}}",
-                    id.json()
-                );
+                let params = format!("{{\"requestId\":{},\"reason\":\"{reason}\"}}", id.json());
                 self.host
                     .send(jsonrpc::notification("notifications/cancelled", &params));
             }

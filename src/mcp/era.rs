@@ -1,17 +1,19 @@
 //! MCP's two eras: a handshake up to 2025-11-25, and from 2026-07-28 a version in every request.
 
 use serde::Deserialize;
-use serde_json::json;
 use serde_json::value::RawValue;
+use serde_json::{Value, json};
 
 use super::jsonrpc::{RpcError, member};
 use crate::util::escape::clipped;
 
 pub const MODERN: &str = "2026-07-28";
 /// Newest first.
-pub const HANDSHAKE_VERSIONS: [&str; 4] = ["2025-11-25", "2025-06-18", BATCHING, "2024-11-05"];
+pub const HANDSHAKE_VERSIONS: [&str; 4] = ["2025-11-25", "2025-06-18", BATCHING, OLDEST];
 /// The only version that has batches.
 pub const BATCHING: &str = "2025-03-26";
+/// The only version without `audio` blocks.
+pub const OLDEST: &str = "2024-11-05";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Era {
@@ -23,7 +25,7 @@ pub enum Era {
 #[derive(Default, Deserialize)]
 pub struct Meta<'a> {
     #[serde(rename = "io.modelcontextprotocol/protocolVersion")]
-    version: Option<String>,
+    pub version: Option<String>,
     #[serde(borrow, rename = "io.modelcontextprotocol/clientCapabilities")]
     pub capabilities: Option<&'a RawValue>,
     #[serde(rename = "io.modelcontextprotocol/clientInfo")]
@@ -40,6 +42,23 @@ pub struct Implementation {
 
 pub fn supported_versions() -> Vec<&'static str> {
     [MODERN].into_iter().chain(HANDSHAKE_VERSIONS).collect()
+}
+
+/// The version that `initialize` agrees on.
+pub fn agree(wanted: Option<&str>) -> &'static str {
+    let mut known = HANDSHAKE_VERSIONS.into_iter();
+    known
+        .find(|version| Some(*version) == wanted)
+        .unwrap_or(HANDSHAKE_VERSIONS[0])
+}
+
+pub fn server_info() -> Value {
+    json!({"name": "grantfs", "version": env!("CARGO_PKG_VERSION")})
+}
+
+/// The `_meta` of a 2026-era result.
+pub fn result_meta() -> Value {
+    json!({"io.modelcontextprotocol/serverInfo": server_info()})
 }
 
 pub fn unsupported(version: &str) -> RpcError {
@@ -65,6 +84,7 @@ impl Meta<'_> {
 }
 
 pub const VERSION_KEY: &str = "io.modelcontextprotocol/protocolVersion";
+pub const CLIENT_KEY: &str = "io.modelcontextprotocol/clientInfo";
 pub const CAPABILITIES_KEY: &str = "io.modelcontextprotocol/clientCapabilities";
 
 /// The version in a request's `_meta`, unless it is of the handshake era.

@@ -4,6 +4,7 @@ pub mod broker;
 pub mod dialog;
 pub mod era;
 pub mod files;
+mod hosts;
 pub mod jsonrpc;
 mod mime;
 pub mod serve;

@@ -35,6 +35,30 @@ impl FromStr for ChangeKinds {
     }
 }
 
+/// The form of tools' results.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ResultForm {
+    /// Plain for the hosts that are known to need it.
+    #[default]
+    Auto,
+    Plain,
+    Structured,
+}
+
+impl FromStr for ResultForm {
+    type Err = &'static str;
+
+    fn from_str(name: &str) -> Result<ResultForm, &'static str> {
+        match name {
+            "auto" => Ok(ResultForm::Auto),
+            "plain" => Ok(ResultForm::Plain),
+            "structured" => Ok(ResultForm::Structured),
+            _ => Err("choose auto, plain or structured"),
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
     pub ask: ChangeKinds,
@@ -47,6 +71,9 @@ pub struct Settings {
     pub refuse_hard_links: bool,
     pub suspend_on_alert: bool,
     pub journald: bool,
+    pub results: ResultForm,
+    /// The user chose the size of a reply, so a host's own does not apply.
+    pub names_max_output: bool,
     /// The peer is one of a gateway's users, who share the Unix account and may share folders.
     pub is_guest: bool,
 }

@@ -74,7 +74,8 @@ pub enum Answerer {
 
 /// A host that can show a question.
 pub trait Dialog {
-    fn show(self: Rc<Self>, question: &Rc<Question>);
+    /// The dialog is to close when the question is settled, or `abandoned` is raised.
+    fn show(self: Rc<Self>, question: &Rc<Question>, abandoned: Rc<Flag>);
 }
 
 /// How a frontend lets one request wait for the user.
@@ -107,10 +108,32 @@ pub struct Question {
     verdict: Cell<Option<Verdict>>,
     granted: RefCell<Granted>,
     deadline: Cell<Instant>,
-    is_shown: Cell<bool>,
+    /// The flag that closes its dialog, once one has been shown.
+    shown: RefCell<Option<Rc<Flag>>>,
+    waiters: Cell<usize>,
     is_token_spent: Cell<bool>,
     /// An answer covers one call.
     is_used: Cell<bool>,
+}
+
+/// A request that waits for a question. If the last one is cancelled, the dialog closes, and the
+/// next request shows a new one.
+struct Waiter<'a> {
+    question: &'a Question,
+    is_cancelled: bool,
+}
+
+impl Drop for Waiter<'_> {
+    fn drop(&mut self) {
+        let Question { waiters, shown, .. } = self.question;
+        waiters.update(|count| count - 1);
+        if self.is_cancelled
+            && waiters.get() == 0
+            && let Some(abandoned) = shown.take()
+        {
+            abandoned.raise();
+        }
+    }
 }
 
 impl Question {
@@ -136,7 +159,8 @@ impl Question {
             verdict: Cell::new(None),
             granted: RefCell::default(),
             deadline: Cell::new(Instant::now() + prompts.policy.limits.request_life),
-            is_shown: Cell::new(false),
+            shown: RefCell::default(),
+            waiters: Cell::new(0),
             is_token_spent: Cell::new(false),
             is_used: Cell::new(false),
         });
@@ -246,9 +270,11 @@ impl Question {
     pub async fn wait(self: &Rc<Self>, options: &PromptOptions) {
         if let Some(dialog) = &options.dialog
             && self.allows_dialog()
-            && !self.is_shown.replace(true)
+            && self.shown.borrow().is_none()
         {
-            Rc::clone(dialog).show(self);
+            let abandoned = Rc::new(Flag::default());
+            self.shown.replace(Some(Rc::clone(&abandoned)));
+            Rc::clone(dialog).show(self, abandoned);
         }
         // A consent that has been approved is still starting its workers.
         let timeout = if self.is_open() {
@@ -259,6 +285,11 @@ impl Question {
         if timeout.is_zero() {
             return;
         }
+        self.waiters.update(|count| count + 1);
+        let mut waiter = Waiter {
+            question: self,
+            is_cancelled: true,
+        };
         tokio::select! {
             () = self.settled.wait() => {}
             () = tokio::time::sleep(timeout) => {}
@@ -266,6 +297,7 @@ impl Question {
             () = self.dismissed.wait(), if self.is_open() => {}
             () = self.prompts.hung_up.wait(), if self.is_open() => {}
         }
+        waiter.is_cancelled = false;
     }
 
     /// The first answer counts.

@@ -14,6 +14,7 @@ use rustix::net::RecvFlags;
 use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore};
 
 use super::backend::Backend;
+use super::request::Greeting;
 use super::response::{Refusal, ReplyBudget};
 
 use crate::gateway::BODY_BYTES;
@@ -36,9 +37,8 @@ pub struct Account {
     pub replies: ReplyBudget,
     /// A batch collects its replies, so one runs at a time.
     pub batching: Mutex<()>,
-    /// The handshake era's session ids, last used last, and whether each has agreed on a version
-    /// with batches.
-    session_ids: RefCell<VecDeque<(String, bool)>>,
+    /// The handshake era's session ids, last used last, and how each began.
+    session_ids: RefCell<VecDeque<(String, Greeting)>>,
     pub backend: RefCell<Option<Rc<Backend>>>,
 }
 
@@ -84,19 +84,19 @@ impl Account {
         permit.map_err(|_| Refusal::new(StatusCode::TOO_MANY_REQUESTS, why))
     }
 
-    pub fn open_session(&self, has_batches: bool) -> String {
+    pub fn open_session(&self, greeting: Greeting) -> String {
         let id = crate::util::random_uuid().simple().to_string();
         let mut ids = self.session_ids.borrow_mut();
         if ids.len() >= MAX_SESSION_IDS {
             ids.pop_front();
         }
-        ids.push_back((id.clone(), has_batches));
+        ids.push_back((id.clone(), greeting));
         id
     }
 
     /// Another user's id is not in this list, and so gets the same answer as one that never
     /// existed.
-    pub fn close_session(&self, id: &str) -> Result<(String, bool), Refusal> {
+    pub fn close_session(&self, id: &str) -> Result<(String, Greeting), Refusal> {
         let mut ids = self.session_ids.borrow_mut();
         let found = ids
             .iter()
@@ -110,11 +110,12 @@ impl Account {
         })
     }
 
-    /// Returns whether it has batches.
-    pub fn use_session(&self, id: &str) -> Result<bool, Refusal> {
-        let (id, has_batches) = self.close_session(id)?;
-        self.session_ids.borrow_mut().push_back((id, has_batches));
-        Ok(has_batches)
+    pub fn use_session(&self, id: &str) -> Result<Greeting, Refusal> {
+        let (id, greeting) = self.close_session(id)?;
+        self.session_ids
+            .borrow_mut()
+            .push_back((id, greeting.clone()));
+        Ok(greeting)
     }
 }
 

@@ -15,12 +15,12 @@ use tokio::sync::OwnedSemaphorePermit;
 use super::account::{Account, Accounts};
 use super::backend::{Caller, Event, PendingReply};
 use super::checks;
-use super::request::{Request, give_way};
+use super::request::{Greeting, Request, give_way};
 use super::response::{self, Refusal, Response};
 use crate::gateway::BODY_BYTES;
 use crate::http::headers::SESSION_ID;
 use crate::mcp::era::{self, Era};
-use crate::mcp::jsonrpc::{self, Message, RpcError, member};
+use crate::mcp::jsonrpc::{self, Message, RpcError};
 use crate::policy::limits::REPLY_BYTES;
 
 /// A request whose sender is known.
@@ -134,7 +134,7 @@ impl Exchange<'_> {
             return self.take_notice(&message).map(|()| None);
         };
         let invalid = |failure| Refusal::bad_request(&id, failure);
-        let request = Request::new(&method, params).map_err(invalid)?;
+        let mut request = Request::new(&method, params).map_err(invalid)?;
         give_way(text).await;
         let era = checks::era_of(self.headers, &method, request.head()).map_err(invalid)?;
         let about_it = |refusal| Refusal {
@@ -144,16 +144,12 @@ impl Exchange<'_> {
         let (kind, session_id) = match era {
             Era::Modern => (RequestKind::Modern, None),
             Era::Handshake if method == "initialize" => {
-                let version = request
-                    .head()
-                    .and_then(|params| member(params, &["protocolVersion"]));
-                let has_batches =
-                    version.is_some_and(|version| version.get().trim_matches('"') == era::BATCHING);
-                (RequestKind::Opening { has_batches }, None)
+                (RequestKind::Opening(request.greeting()), None)
             }
             Era::Handshake => {
                 let session_id = self.session_id().map_err(about_it)?;
-                self.account.use_session(session_id).map_err(about_it)?;
+                let greeting = self.account.use_session(session_id).map_err(about_it)?;
+                request.add_greeting(&greeting).map_err(invalid)?;
                 (RequestKind::InSession, Some(session_id.to_owned()))
             }
         };
@@ -193,13 +189,13 @@ impl Exchange<'_> {
             }
             Event::Reply(line, code) => (line, code),
         };
-        let status = match (kind, code) {
+        let status = match (&kind, code) {
             (RequestKind::Modern, Some(-32601)) => StatusCode::NOT_FOUND,
             _ => StatusCode::OK,
         };
         let mut response = response::json(status, line);
-        if let (RequestKind::Opening { has_batches }, None) = (kind, code) {
-            let id = HeaderValue::try_from(self.account.open_session(has_batches));
+        if let (RequestKind::Opening(greeting), None) = (kind, code) {
+            let id = HeaderValue::try_from(self.account.open_session(greeting));
             response
                 .headers_mut()
                 .extend(id.map(|id| (header::HeaderName::from_static(SESSION_ID), id)));
@@ -209,7 +205,7 @@ impl Exchange<'_> {
 
     /// One message after the other, so that a batch holds no more than a single request does.
     async fn batch(&self, batch: Vec<&RawValue>) -> Result<Response, Refusal> {
-        if !self.account.use_session(self.session_id()?)? {
+        if self.account.use_session(self.session_id()?)?.version != era::BATCHING {
             let why = format!(
                 "only protocol version {} has batches; send one message a request",
                 era::BATCHING
@@ -244,13 +240,10 @@ impl Exchange<'_> {
 }
 
 /// The place of a request in its era's protocol, which shapes the HTTP response.
-#[derive(Clone, Copy)]
 enum RequestKind {
     Modern,
     /// `initialize`.
-    Opening {
-        has_batches: bool,
-    },
+    Opening(Greeting),
     InSession,
 }
 

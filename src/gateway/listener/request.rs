@@ -6,10 +6,12 @@ use std::borrow::Cow;
 use serde_json::json;
 use serde_json::value::RawValue;
 
+use crate::mcp::era;
 use crate::mcp::jsonrpc::{Id, RpcError, member, members, with_member};
+use crate::util::escape::clipped;
 
 /// The parameters that the listener looks into, several times over.
-const HEAD: [&str; 4] = ["_meta", "name", "uri", "protocolVersion"];
+const HEAD: [&str; 5] = ["_meta", "name", "uri", "protocolVersion", "clientInfo"];
 const MAX_HEAD_BYTES: usize = 256 * 1024;
 const PROGRESS_TOKEN: [&str; 2] = ["_meta", "progressToken"];
 
@@ -20,6 +22,14 @@ pub struct Request<'a> {
     head: Option<Box<RawValue>>,
     rest: Vec<(Cow<'a, str>, &'a RawValue)>,
     whole: Option<&'a RawValue>,
+}
+
+/// What a client said in `initialize`. Its session has other clients too, and so is told again
+/// with each request.
+#[derive(Clone)]
+pub struct Greeting {
+    pub version: &'static str,
+    client_name: String,
 }
 
 /// Lets other users' requests run between two passes over `text`.
@@ -72,6 +82,32 @@ impl<'a> Request<'a> {
     /// Stands for the parameters wherever only those in `HEAD` matter.
     pub fn head(&self) -> Option<&RawValue> {
         self.head.as_deref()
+    }
+
+    pub fn greeting(&self) -> Greeting {
+        let text = |keys: &[&str]| -> Option<String> {
+            serde_json::from_str(member(self.head()?, keys)?.get()).ok()
+        };
+        Greeting {
+            version: era::agree(text(&["protocolVersion"]).as_deref()),
+            client_name: clipped(&text(&["clientInfo", "name"]).unwrap_or_default(), 120),
+        }
+    }
+
+    /// Puts `greeting` in `_meta`, where a 2026-era request has the same facts.
+    pub fn add_greeting(&mut self, greeting: &Greeting) -> Result<(), RpcError> {
+        // The session refuses parameters that are not an object.
+        if self.whole.is_some() {
+            return Ok(());
+        }
+        for (key, value) in [
+            (era::VERSION_KEY, json!(greeting.version)),
+            (era::CLIENT_KEY, json!({"name": greeting.client_name})),
+        ] {
+            let head = with_member(self.head(), &["_meta", key], &value.to_string());
+            self.head = Some(head.ok_or_else(too_wide)?);
+        }
+        Ok(())
     }
 
     pub fn progress_token(&self) -> Option<&RawValue> {

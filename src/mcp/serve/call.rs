@@ -13,14 +13,17 @@ use crate::coordinator::{Request, RequestOptions, Session};
 use crate::io::{Outbox, Recall};
 use crate::mcp::dialog::{self, Capabilities, Dialogs};
 use crate::mcp::era::Era;
+use crate::mcp::hosts::Form;
 use crate::mcp::jsonrpc::{self, Admission, Id, RpcError};
 use crate::mcp::tools::{Output, Tool};
 use crate::util::escape::clipped;
 
-fn result_line(id: &Id, era: Era, max_bytes: usize, outcome: &Result<Output>) -> Vec<u8> {
+fn result_line(id: &Id, form: Form, outcome: Result<Output>) -> Vec<u8> {
     match outcome {
-        Ok(output) => output.line(id, era, false),
-        Err(error) => Output::from(clipped(&error.to_string(), max_bytes - 4)).line(id, era, true),
+        Ok(output) => output.line(id, form, false),
+        Err(error) => {
+            Output::from(clipped(&error.to_string(), form.output_bytes - 4)).line(id, form, true)
+        }
     }
 }
 
@@ -53,7 +56,7 @@ impl ToolCalls {
     pub async fn start(
         self: &Rc<Self>,
         id: Id,
-        era: Era,
+        form: Form,
         params: Params<'_>,
         responder: Responder,
     ) -> Result<(), RpcError> {
@@ -79,10 +82,11 @@ impl ToolCalls {
             .map(|token| progress_to(Rc::clone(&self.outbox), token));
         let capabilities = meta
             .capabilities
-            .filter(|_| era == Era::Modern)
+            .filter(|_| form.era == Era::Modern)
             .map(ToOwned::to_owned);
         let options = RequestOptions {
-            prompt: self.prompt_options(era),
+            prompt: self.prompt_options(form.era),
+            output_bytes: Some(form.output_bytes),
             on_progress,
             ..RequestOptions::default()
         };
@@ -92,7 +96,6 @@ impl ToolCalls {
             .insert(id.clone(), Rc::clone(&call));
 
         let calls = Rc::clone(self);
-        let max_bytes = session.policy.limits.output_bytes;
         tokio::task::spawn_local(async move {
             let outcome = call
                 .run(async || tool.prepare(session.policy, &arguments)?(&call).await)
@@ -103,12 +106,11 @@ impl ToolCalls {
                 _ if call.cancelled.is_raised() => {}
                 Some(question) => responder.send(&id, dialog::input_required(&id, &question), None),
                 None => {
-                    let line = result_line(&id, era, max_bytes, &outcome);
+                    let line = result_line(&id, form, outcome);
                     let withdrawal = call.withdrawal();
                     let recalled = id.clone();
                     let recall: Recall = Box::new(move || {
-                        withdrawal()
-                            .map(|error| result_line(&recalled, era, max_bytes, &Err(error)))
+                        withdrawal().map(|error| result_line(&recalled, form, Err(error)))
                     });
                     responder.send(&id, line, Some(recall));
                 }

@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 
 use super::dialog::{Capabilities, Dialogs};
 use super::era::{self, Era};
+use super::hosts::{self, Form};
 use super::jsonrpc::{self, Id, Message, RpcError};
 use super::tools::{self, TOOLS};
 use crate::coordinator::Session;
@@ -32,6 +33,8 @@ struct Server {
     roots: Roots,
     /// What `initialize` agreed on.
     version: Cell<&'static str>,
+    /// Goes by the last name that the client gave.
+    is_plain_host: Cell<bool>,
 }
 
 pub async fn run(session: &'static Session, input: Pipe, output: Pipe) -> Result<(), String> {
@@ -53,6 +56,7 @@ pub async fn run(session: &'static Session, input: Pipe, output: Pipe) -> Result
         dialogs,
         outbox,
         version: Cell::new(era::HANDSHAKE_VERSIONS[0]),
+        is_plain_host: Cell::new(false),
     });
     session.peer.attach(server.clone());
     jsonrpc::serve(
@@ -139,11 +143,12 @@ impl Server {
         if let Some(client) = params.client() {
             self.session.prompts.introduce(&client.name);
         }
+        let form = self.form(era, &params);
         let result = match (method, era) {
             ("tools/call", _) => {
                 return self
                     .calls
-                    .start(id.clone(), era, params, responder.clone())
+                    .start(id.clone(), form, params, responder.clone())
                     .await;
             }
             ("initialize", Era::Handshake) => {
@@ -156,22 +161,36 @@ impl Server {
             ("server/discover", _) => cacheable(
                 self.introduction(json!({"supportedVersions": era::supported_versions()})),
             ),
-            ("tools/list", Era::Handshake) => self.tools(),
-            ("tools/list", Era::Modern) => cacheable(self.tools()),
+            ("tools/list", Era::Handshake) => self.tools(form),
+            ("tools/list", Era::Modern) => cacheable(self.tools(form)),
             _ => return Err(RpcError::unknown_method(method)),
         };
         responder.send(id, jsonrpc::result(id, &result), None);
         Ok(())
     }
 
+    /// A gateway user's clients share the session, so there only the request itself counts.
+    fn form(&self, era: Era, params: &Params) -> Form {
+        let policy = self.session.policy;
+        match params.client() {
+            Some(client) => self
+                .is_plain_host
+                .set(hosts::needs_plain_results(&client.name)),
+            None if policy.settings.is_guest => self.is_plain_host.set(false),
+            None => {}
+        }
+        let named = params
+            .meta
+            .as_ref()
+            .and_then(|meta| meta.version.as_deref());
+        let version = named.unwrap_or(self.version.get());
+        Form::new(policy, era, version, self.is_plain_host.get())
+    }
+
     fn initialize(&self, wanted: Option<&str>) -> Value {
-        let known = era::HANDSHAKE_VERSIONS
-            .into_iter()
-            .find(|version| Some(*version) == wanted);
-        self.version
-            .set(known.unwrap_or(era::HANDSHAKE_VERSIONS[0]));
+        self.version.set(era::agree(wanted));
         self.introduction(
-            json!({"protocolVersion": self.version.get(), "serverInfo": server_info()}),
+            json!({"protocolVersion": self.version.get(), "serverInfo": era::server_info()}),
         )
     }
 
@@ -181,16 +200,13 @@ impl Server {
         result
     }
 
-    fn tools(&self) -> Value {
+    fn tools(&self, form: Form) -> Value {
         let offered = TOOLS
             .iter()
             .filter(|tool| tool.is_offered(self.session.policy));
-        json!({"tools": offered.map(|tool| tool.listing()).collect::<Vec<_>>()})
+        let listings = offered.map(|tool| tool.listing(form.is_structured));
+        json!({"tools": listings.collect::<Vec<_>>()})
     }
-}
-
-fn server_info() -> Value {
-    json!({"name": "grantfs", "version": env!("CARGO_PKG_VERSION")})
 }
 
 /// The policy is fixed for a session, but the next session may have another.
@@ -198,6 +214,6 @@ fn cacheable(mut result: Value) -> Value {
     result["resultType"] = "complete".into();
     result["ttlMs"] = 60_000.into();
     result["cacheScope"] = "private".into();
-    result["_meta"] = json!({"io.modelcontextprotocol/serverInfo": server_info()});
+    result["_meta"] = era::result_meta();
     result
 }

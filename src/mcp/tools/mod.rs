@@ -177,27 +177,22 @@ impl Tool {
         (self.parse)(arguments)
     }
 
-    pub fn listing(&self) -> Value {
+    pub fn listing(&self, is_structured: bool) -> Value {
         let mut annotations = json!({"readOnlyHint": self.effect == Reads, "openWorldHint": false});
         if let Adds { idempotent } | Destroys { idempotent } = self.effect {
             annotations["idempotentHint"] = idempotent.into();
             annotations["destructiveHint"] = matches!(self.effect, Destroys { .. }).into();
         }
-        let content = match self.name {
-            "read_media_file" => json!({"type": "array", "items": {"type": "object"}}),
-            _ => json!({"type": "string"}),
-        };
-        json!({
+        let mut listing = json!({
             "name": self.name,
             "description": self.description,
             "inputSchema": (self.schema)(),
-            "outputSchema": {
-                "type": "object",
-                "properties": {"content": content},
-                "required": ["content"],
-            },
             "annotations": annotations,
-        })
+        });
+        if is_structured {
+            listing["outputSchema"] = output::schema(self.name == "read_media_file");
+        }
+        listing
     }
 }
 

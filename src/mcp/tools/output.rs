@@ -2,8 +2,10 @@
 
 use serde::Serialize;
 use serde_json::value::RawValue;
+use serde_json::{Value, json};
 
-use crate::mcp::era::Era;
+use crate::mcp::era::{self, Era};
+use crate::mcp::hosts::Form;
 use crate::mcp::jsonrpc::{self, Id};
 
 /// The one content block of a tool's result.
@@ -25,6 +27,8 @@ pub enum Output {
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Media {
+    #[serde(skip)]
+    uri: String,
     data: String,
     mime_type: &'static str,
 }
@@ -49,6 +53,8 @@ struct ToolResult<'a> {
     structured_content: Option<Structured<'a>>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     is_error: bool,
+    #[serde(rename = "_meta", skip_serializing_if = "Option::is_none")]
+    meta: Option<Value>,
 }
 
 /// The content again, as the official server repeats it.
@@ -57,6 +63,27 @@ struct ToolResult<'a> {
 enum Structured<'a> {
     Text { content: &'a RawValue },
     Blocks { content: [&'a Output; 1] },
+}
+
+/// The `outputSchema` that describes `Structured`. It has no `anyOf`, which some hosts reject.
+pub fn schema(has_blocks: bool) -> Value {
+    let string = json!({"type": "string"});
+    let block = json!({
+        "type": "object",
+        "properties": {
+            "type": {"type": "string", "enum": ["image", "audio", "resource"]},
+            "data": string,
+            "mimeType": string,
+            "resource": {"type": "object"},
+        },
+        "required": ["type"],
+    });
+    let content = if has_blocks {
+        json!({"type": "array", "items": block})
+    } else {
+        string
+    };
+    json!({"type": "object", "properties": {"content": content}, "required": ["content"]})
 }
 
 impl From<String> for Output {
@@ -70,8 +97,16 @@ impl Output {
     pub fn binary(uri: String, mime_type: &'static str, bytes: &[u8]) -> Output {
         let data = base64_simd::STANDARD.encode_to_string(bytes);
         match mime_type.split_once('/') {
-            Some(("image", _)) => Output::Image(Media { data, mime_type }),
-            Some(("audio", _)) => Output::Audio(Media { data, mime_type }),
+            Some(("image", _)) => Output::Image(Media {
+                uri,
+                data,
+                mime_type,
+            }),
+            Some(("audio", _)) => Output::Audio(Media {
+                uri,
+                data,
+                mime_type,
+            }),
             _ => Output::Resource {
                 resource: Resource {
                     uri,
@@ -82,17 +117,34 @@ impl Output {
         }
     }
 
+    /// The same, as a type of block that the client's version has.
+    fn suited_to(self, form: Form) -> Output {
+        match self {
+            Output::Audio(media) if !form.has_audio => Output::Resource {
+                resource: Resource {
+                    uri: media.uri,
+                    blob: media.data,
+                    mime_type: media.mime_type,
+                },
+            },
+            block => block,
+        }
+    }
+
     /// The reply that carries it.
-    pub fn line(&self, id: &Id, era: Era, is_error: bool) -> Vec<u8> {
-        let structured = match self {
+    pub fn line(self, id: &Id, form: Form, is_error: bool) -> Vec<u8> {
+        let block = &self.suited_to(form);
+        let is_modern = form.era == Era::Modern;
+        let structured = match block {
             Output::Text { text } => Structured::Text { content: text },
             block => Structured::Blocks { content: [block] },
         };
         let result = ToolResult {
-            result_type: (era == Era::Modern).then_some("complete"),
-            content: [self],
-            structured_content: (!is_error).then_some(structured),
+            result_type: is_modern.then_some("complete"),
+            content: [block],
+            structured_content: (form.is_structured && !is_error).then_some(structured),
             is_error,
+            meta: is_modern.then(era::result_meta),
         };
         jsonrpc::result(id, &result)
     }

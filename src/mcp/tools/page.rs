@@ -18,7 +18,7 @@ const MAX_BYTES: usize = 800 * 1024;
 
 /// The bound for a reply made of names, matches or diffs.
 pub fn budget(request: &Request) -> usize {
-    request.session.policy.limits.output_bytes.min(MAX_BYTES)
+    request.output_bytes().min(MAX_BYTES)
 }
 
 /// Lines, up to the bound.

@@ -119,7 +119,7 @@ pub async fn text(request: &Request, args: Text) -> Result<String> {
     let query = TextQuery {
         selection: args.selection()?,
         numbered: args.line_numbers.0,
-        max_bytes: request.session.policy.limits.output_bytes,
+        max_bytes: request.output_bytes(),
     };
     let mut excerpt = excerpt(request, &args.path, query).await?;
     // As the official server does, for a tail only.

@@ -10,6 +10,7 @@ use super::document::Document;
 use super::values::{Extension, Many, Pattern, Size, Span};
 use super::{PolicyBuilder, absolute};
 use crate::policy::limits::WrittenLimits;
+use crate::policy::settings::ResultForm;
 use crate::policy::{ChangeKinds, Dirs, Ops};
 use crate::util::escape::Escaped;
 
@@ -29,6 +30,7 @@ const BUILT_IN: [(&str, &str); 4] = [
 pub struct Profile {
     version: Option<Spanned<usize>>,
     extends: Option<Spanned<String>>,
+    #[serde(alias = "read_only_dir", alias = "read-only-dir")]
     pub(super) read: Many<PathBuf>,
     pub(super) write: Many<PathBuf>,
     pub(super) allow: Many<(PathBuf, Ops)>,
@@ -42,6 +44,7 @@ pub struct Profile {
     r#for: Option<Span>,
     #[serde(alias = "max-output")]
     max_output: Option<Size<1024, { 4 << 20 }>>,
+    results: Option<ResultForm>,
     #[serde(alias = "no-sync")]
     pub(super) no_sync: Option<bool>,
     writable_extensions: Option<Many<Extension>>,
@@ -186,6 +189,7 @@ impl Profile {
         builder.protect.extend(self.protect.0.iter().map(text));
         builder.no_sync = self.no_sync.unwrap_or(builder.no_sync);
         builder.limits.set(&self.limits);
+        builder.settings.names_max_output |= self.limits.output_bytes.is_some();
         self.restrict(builder);
     }
 
@@ -219,5 +223,6 @@ impl Profile {
         settings.refuse_hard_links |= self.refuse_hard_links;
         settings.suspend_on_alert |= self.suspend_on_alert;
         settings.journald |= self.journald;
+        settings.results = self.results.unwrap_or(settings.results);
     }
 }

@@ -180,3 +180,24 @@ fn a_large_body_arrives_whole_but_its_bulk_may_not_be_in_what_the_listener_reads
     );
     assert_eq!(ana.post(&message("a\"\nb", json!([]))).json()["id"], 1);
 }
+
+#[test]
+fn each_of_a_users_clients_gets_its_own_form_of_results() {
+    let world = World::new();
+    let gateway = Gateway::of_two(&world, &[]);
+    let ana = gateway.client("ana");
+    let open = |name: &str| {
+        let params = json!({"protocolVersion": "2025-11-25", "clientInfo": {"name": name}});
+        let opened = ana.post(&message("initialize", params));
+        ana.with("Mcp-Session-Id", opened.header("mcp-session-id").unwrap())
+    };
+    let clients = [(open("other"), true), (open("claude-code"), false)];
+
+    for (client, is_structured) in clients {
+        let call = message("tools/call", json!({"name": "list_allowed_directories"}));
+        let result = client.post(&call).json()["result"].take();
+        assert_eq!(result.get("structuredContent").is_some(), is_structured);
+    }
+    let listed = ana.list_tools().json();
+    assert!(listed["result"]["tools"][0]["outputSchema"].is_object());
+}

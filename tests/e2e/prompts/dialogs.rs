@@ -379,3 +379,32 @@ fn the_proxy_puts_a_servers_request_to_the_host() {
 
     assert_eq!(host.text(&file), "text");
 }
+
+#[test]
+fn a_dialog_closes_with_the_last_call_that_waits_for_it() {
+    let world = World::new();
+    world.write("a.txt", "text");
+    let other = world.sibling("other");
+    let mut host = host_with_dialog(&world, &["--ask", "delete", "--root", &other, &world.root]);
+    let cancel = |host: &mut Peer, id| {
+        host.notify("notifications/cancelled", json!({"requestId": id}));
+    };
+
+    let calls = [(); 2].map(|()| host.send_tool("request_access", json!({"path": other})));
+    let dialog = host.request(ELICIT);
+    host.read_text("a.txt").ok();
+    cancel(&mut host, calls[0]);
+    host.read_text("a.txt").ok();
+    host.respond(&dialog, json!({"action": "accept"}));
+    host.outcome(calls[1]).ok();
+
+    let call = host.send_tool("delete_path", json!({"path": "a.txt"}));
+    let dialog = host.request(ELICIT);
+    cancel(&mut host, call);
+    let closed = host.notification("notifications/cancelled");
+    assert_eq!(closed["requestId"], dialog["id"]);
+    // A late answer counts for nothing, and the next call asks again.
+    host.respond(&dialog, json!({"action": "accept"}));
+    host.answer(ELICIT, |_| json!({"action": "decline"}));
+    delete(&mut host, "a.txt").denied();
+}

@@ -8,6 +8,7 @@ mod edit;
 mod edit_model;
 mod encodings;
 mod formats;
+mod hosts;
 mod named_encodings;
 mod one_file;
 mod policies;
