@@ -27,6 +27,9 @@ pub struct PolicyFlags {
     /// Grant nothing, but let the user approve paths under this folder when asked
     #[arg(long, value_name = "DIR")]
     root: Vec<PathBuf>,
+    /// In serve, allow only what is also inside the roots that the client lists
+    #[arg(long)]
+    confine_roots: bool,
     /// Cap everything at read, list and watch
     #[arg(long)]
     read_only: bool,
@@ -134,6 +137,7 @@ impl PolicyFlags {
             .into_iter()
             .chain(builder.settings.lifetime)
             .min();
+        builder.settings.confine_roots |= self.confine_roots;
         builder.settings.journald |= self.journald;
         builder.limits.output_bytes = self.max_output.unwrap_or(builder.limits.output_bytes);
         builder.settings.names_max_output |= self.max_output.is_some();

@@ -114,6 +114,9 @@ pub fn run(args: Args, matches: &clap::ArgMatches) -> Result<(), Stop> {
             .flat_map(|header| settings::secret_files(header)),
     );
     let (policy, dirs) = policy.build(Vec::new(), matches)?;
+    if policy.settings.confine_roots {
+        tracing::warn!("--confine-roots applies only to `serve`; the whole policy holds here");
+    }
     let uses_network = local.server_net || local.no_server_sandbox || remote.url.is_some();
     policy
         .server

@@ -52,7 +52,7 @@ pub struct Session {
     pub resolver: &'static Resolver,
     pub manager: &'static GrantManager,
     pub locks: &'static Locks,
-    pub(super) watches: &'static Watches,
+    pub watches: &'static Watches,
     pub(super) consents: Consents,
     pub(super) supervisor: &'static Supervisor,
     pub(super) limiter: &'static Limiter,

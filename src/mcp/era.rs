@@ -84,6 +84,7 @@ impl Meta<'_> {
 }
 
 pub const VERSION_KEY: &str = "io.modelcontextprotocol/protocolVersion";
+pub const SUBSCRIPTION_KEY: &str = "io.modelcontextprotocol/subscriptionId";
 pub const CLIENT_KEY: &str = "io.modelcontextprotocol/clientInfo";
 pub const CAPABILITIES_KEY: &str = "io.modelcontextprotocol/clientCapabilities";
 

@@ -35,6 +35,10 @@ pub enum Source {
     GivenBack,
     /// Holds the reason, such as "expired".
     Revoked(&'static str),
+    /// On `/`: the client has listed its roots, and nothing outside them is allowed.
+    OutsideRoots,
+    /// One of the client's roots. It is spared by `OutsideRoots`, and allows nothing by itself.
+    ClientRoot,
 }
 
 /// All that a decision depends on.
@@ -187,6 +191,15 @@ pub fn decide_read(rules: &Rules, path: &AbsPath, kind: FileKind) -> Result<Ops,
     decide(View::of(rules), path, kind, Operation::Use(Ops::READ))
 }
 
+/// Only a root's own spelling is inside it.
+pub fn is_outside_roots(restrictions: &[Restriction], path: &AbsPath) -> bool {
+    let covers = |source| {
+        let mut all = restrictions.iter();
+        all.any(|each| each.source == source && each.path.covers(path))
+    };
+    covers(Source::OutsideRoots) && !covers(Source::ClientRoot)
+}
+
 impl Coverage {
     pub fn covers(&self, path: &AbsPath) -> bool {
         if self.is_folder {
@@ -210,7 +223,9 @@ impl<'a> View<'a> {
     pub fn allowed(self, path: &AbsPath) -> Ops {
         let granted = match self.grant {
             None => Ops::ALL,
-            Some(grant) if grant.covers(path) => grant.ops,
+            Some(grant) if grant.covers(path) && !is_outside_roots(self.restrictions, path) => {
+                grant.ops
+            }
             Some(_) => return Ops::NONE,
         };
         let applying = self.narrower().filter(|(top, _)| top.covers_loosely(path));

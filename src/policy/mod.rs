@@ -18,6 +18,7 @@ pub mod units;
 pub use config::{PolicyBuilder, PolicyError, Profile, absolute, parse_allow};
 pub use decide::{
     Coverage, Operation, Restriction, Source, Transfer, View, decide, decide_read, decide_transfer,
+    is_outside_roots,
 };
 pub use dirs::Dirs;
 pub use limits::Limits;

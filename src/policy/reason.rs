@@ -37,6 +37,9 @@ impl Reason {
                 Source::Policy { .. } => {
                     format!("the policy names {path}, which must stay where it is")
                 }
+                Source::OutsideRoots | Source::ClientRoot => {
+                    format!("{path} is one of the client's roots")
+                }
                 Source::GivenBack => format!("the user has given back only {ops} on {path}"),
                 Source::Revoked(reason) => format!("access to {path} was {reason}"),
             },

@@ -71,6 +71,8 @@ pub struct Settings {
     pub refuse_hard_links: bool,
     pub suspend_on_alert: bool,
     pub journald: bool,
+    /// A client's roots narrow the policy.
+    pub confine_roots: bool,
     pub results: ResultForm,
     /// The user chose the size of a reply, so a host's own does not apply.
     pub names_max_output: bool,

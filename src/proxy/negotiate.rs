@@ -18,6 +18,8 @@ use crate::util::escape::clipped;
 
 /// An older server may not answer a method that it does not know. This also covers a slow start.
 const TIMEOUT: Duration = Duration::from_secs(15);
+/// For a server that is known to be running.
+const PING_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum EraChoice {
@@ -130,7 +132,10 @@ pub(super) async fn choose(
             versions => versions,
         },
     };
-    // An SDK's server keeps to the era of the first request that it gets.
+    if server.has_spare() && answers_ping(channel, PING_TIMEOUT).await {
+        return Ok(Choice::Handshake(None));
+    }
+    // This server may keep to the era of the first request that it got.
     server.restart(channel, limit).await?;
     let has_handshake = |list: &RawValue| {
         HANDSHAKE_VERSIONS
@@ -138,6 +143,9 @@ pub(super) async fn choose(
             .any(|version| list.get().contains(version))
     };
     if versions.is_none_or(has_handshake) {
+        return Ok(Choice::Handshake(None));
+    }
+    if server.has_spare() && answers_ping(channel, TIMEOUT).await {
         return Ok(Choice::Handshake(None));
     }
     let accepts_handshake = accepts_handshake(channel).await;
@@ -159,6 +167,17 @@ pub(super) async fn choose(
 fn objection(error: &RawValue) -> Option<String> {
     let message: String = serde_json::from_str(member(error, &["message"])?.get()).ok()?;
     (member(error, &["code"])?.get() != "-32601").then(|| clipped(&message, 500))
+}
+
+/// Whether the server is ready for a handshake, without using up its `initialize`. Only that era
+/// has `ping` and empty results, and it allows a ping before `initialize`.
+async fn answers_ping(channel: &mut Channel, timeout: Duration) -> bool {
+    let params = jsonrpc::raw(&json!({}));
+    let answer = tokio::time::timeout(timeout, probe(channel, "ping", &params)).await;
+    let Ok(Some(Ok(result))) = answer else {
+        return false;
+    };
+    jsonrpc::members(&result).is_some_and(|members| members.is_empty())
 }
 
 /// The SDKs list only 2026 versions even when they speak both eras, so the only way to know is to

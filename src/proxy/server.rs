@@ -84,9 +84,13 @@ impl Server {
         })
     }
 
+    pub(super) fn has_spare(&self) -> bool {
+        self.current.get() + 1 < self.instances.len()
+    }
+
     /// Replaces the server with a fresh one, where there is a spare. A remote server needs none.
     pub(super) async fn restart(&self, channel: &mut Channel, limit: usize) -> io::Result<()> {
-        if self.current.get() + 1 < self.instances.len() {
+        if self.has_spare() {
             channel.outbox.abandon();
             self.instances[self.current.get()].stop().await;
             self.current.update(|current| current + 1);

@@ -156,6 +156,9 @@ impl Consents {
             Opening::Refused(why) => return Ok(Eligibility::Refused(why)),
         };
         let path = opened.path.clone();
+        if let Err(outside) = self.grants.check_in_roots(&path) {
+            return Ok(Eligibility::Refused(outside.message));
+        }
         let preapproved = self.manager.preapproved(&path);
         let live = self
             .grants

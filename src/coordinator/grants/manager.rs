@@ -357,6 +357,37 @@ impl GrantManager {
         ended
     }
 
+    /// Those of a client's roots that overlap the policy, and where any links among them lead.
+    pub async fn resolve_roots(&self, listed: Vec<AbsPath>) -> Vec<AbsPath> {
+        let mut roots = Vec::new();
+        for root in listed {
+            let mut entries = self.policy.entries.iter();
+            if !entries.any(|entry| entry.covers(&root) || root.covers(&entry.path)) {
+                tracing::warn!("ignoring the client's root {root}, which is outside the policy");
+                continue;
+            }
+            if let Ok(Opening::Opened(opened)) = self.open_path(root.clone()).await {
+                roots.push(opened.path.clone());
+            }
+            roots.push(root);
+        }
+        roots.sort();
+        roots.dedup();
+        roots
+    }
+
+    /// From now on, allows only what is also inside `roots`.
+    pub fn confine(&self, roots: &[AbsPath]) {
+        self.grants.confine(roots);
+        self.supervisor.audit.note(&LogEntry {
+            paths: roots,
+            ..LogEntry::of("roots", "")
+        });
+        self.supervisor
+            .watches
+            .remove(|watch| self.grants.check_in_roots(watch.at.path()).is_err());
+    }
+
     pub async fn end(&self, chosen: impl Fn(&Grant) -> bool, reason: &'static str) {
         for grant in self.kill(chosen, reason) {
             self.supervisor.finish(&grant).await;

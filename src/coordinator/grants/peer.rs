@@ -33,6 +33,8 @@ pub trait Frontend {
     /// Where replies wait for the peer.
     fn outbox(&self) -> &Outbox;
     fn notify(&self, notice: Notice);
+    /// A watch is gone, for whatever reason.
+    fn watch_ended(&self, _id: &str) {}
     /// Tells the peer how to ask the user for a path.
     fn how_to_ask(&self) -> &'static str;
 }
@@ -49,6 +51,12 @@ impl Peer {
     pub(super) fn notify(&self, notice: Notice) {
         if let Some(frontend) = self.0.get() {
             frontend.notify(notice);
+        }
+    }
+
+    pub(super) fn watch_ended(&self, id: &str) {
+        if let Some(frontend) = self.0.get() {
+            frontend.watch_ended(id);
         }
     }
 

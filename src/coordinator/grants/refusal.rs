@@ -13,8 +13,18 @@ pub fn replaced(folder: &AbsPath) -> Error {
     ))
 }
 
+pub fn outside_roots(path: &AbsPath) -> Error {
+    Code::Denied.because(format!(
+        "{path} is outside the client's roots (--confine-roots); use a full path in one that \
+         list_allowed_directories shows, or ask the user to add the folder in the host"
+    ))
+}
+
 /// Any one of `wanted` would have done.
 pub fn not_granted(grants: &Grants, path: &AbsPath, wanted: Ops) -> Error {
+    if let Err(outside) = grants.check_in_roots(path) {
+        return outside;
+    }
     let live = grants.all();
     let allowed = live.iter().fold(Ops::NONE, |all, grant| {
         all.union(grants.allowed(grant, path))

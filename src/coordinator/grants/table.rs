@@ -10,6 +10,7 @@ use super::refusal;
 use crate::coordinator::error::{Code, Error, Result};
 use crate::policy::{
     AbsPath, FileKind, Operation, Ops, Policy, Reason, RelPath, Restriction, Source, View, decide,
+    is_outside_roots,
 };
 
 /// What a request wants to do at a path.
@@ -255,7 +256,7 @@ impl Grants {
                 .rev()
                 .filter_map(|restriction| match restriction.source {
                     Source::Revoked(reason) => Some((&restriction.path, reason)),
-                    Source::Policy { .. } | Source::GivenBack => None,
+                    _ => None,
                 });
         let (path, reason) = revoked.take(count).find(|(path, _)| wanted(path))?;
         Some((path.clone(), reason))
@@ -269,6 +270,7 @@ impl Grants {
     /// A path revoked inside a wider grant has no worker of its own to kill. So work that was
     /// under way on it, or on a folder above it, is thrown away.
     pub fn check_not_revoked_since(&self, revocations: usize, at: &Checked) -> Result<()> {
+        self.check_in_roots(&at.path)?;
         let overlaps =
             |path: &AbsPath| path.covers_loosely(&at.path) || at.path.covers_loosely(path);
         match self.find_revoked(self.revocations.get() - revocations, overlaps) {
@@ -281,6 +283,7 @@ impl Grants {
 
     pub fn check_still_granted(&self, at: &Checked) -> Result<()> {
         at.grant.check_live()?;
+        self.check_in_roots(&at.path)?;
         let applies = |path: &AbsPath| {
             at.grant.path().strictly_covers_loosely(path) && path.covers_loosely(&at.path)
         };
@@ -290,11 +293,51 @@ impl Grants {
         }
     }
 
+    /// Replaces the client's roots.
+    pub(super) fn confine(&self, roots: &[AbsPath]) {
+        let mut restrictions = self.restrictions.borrow_mut();
+        restrictions
+            .retain(|each| !matches!(each.source, Source::OutsideRoots | Source::ClientRoot));
+        restrictions.push(Restriction {
+            path: AbsPath::root(),
+            ops: Ops::NONE,
+            source: Source::OutsideRoots,
+        });
+        restrictions.extend(roots.iter().map(|root| Restriction {
+            path: root.clone(),
+            ops: Ops::ALL,
+            source: Source::ClientRoot,
+        }));
+    }
+
+    /// The grant's own path, or under `--confine-roots` the client's roots inside it.
+    pub fn usable_paths(&self, grant: &Grant) -> Vec<AbsPath> {
+        let restrictions = self.restrictions.borrow();
+        if !is_outside_roots(&restrictions, grant.path()) {
+            return vec![grant.path().clone()];
+        }
+        let roots = restrictions
+            .iter()
+            .filter(|each| each.source == Source::ClientRoot);
+        roots
+            .map(|root| root.path.clone())
+            .filter(|root| !self.allowed(grant, root).is_empty())
+            .collect()
+    }
+
+    pub(super) fn check_in_roots(&self, path: &AbsPath) -> Result<()> {
+        if is_outside_roots(&self.restrictions.borrow(), path) {
+            return Err(refusal::outside_roots(path));
+        }
+        Ok(())
+    }
+
     /// Removes what the user last said about `path`, and returns what that allowed.
     fn lift(&self, path: &AbsPath) -> Option<Ops> {
         let mut restrictions = self.restrictions.borrow_mut();
-        let is_users =
-            |restriction: &Restriction| !matches!(restriction.source, Source::Policy { .. });
+        let is_users = |restriction: &Restriction| {
+            matches!(restriction.source, Source::GivenBack | Source::Revoked(_))
+        };
         let index = restrictions
             .iter()
             .position(|each| each.path == *path && is_users(each))?;
@@ -332,7 +375,7 @@ impl Grants {
         let mut ops = self.policy.approved_at(path);
         for restriction in self.restrictions.borrow().iter() {
             let takes_away = match restriction.source {
-                Source::Policy { .. } => false,
+                Source::Policy { .. } | Source::OutsideRoots | Source::ClientRoot => false,
                 Source::GivenBack => !restriction
                     .ops
                     .contains(self.policy.approved_at(&restriction.path)),

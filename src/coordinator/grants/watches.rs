@@ -111,11 +111,16 @@ impl Watches {
             watch.worker.tell(&ToWorker::Unwatch(key));
             watch.id.clone()
         };
-        self.live
+        let ids: Vec<_> = self
+            .live
             .borrow_mut()
             .extract_if(.., |_, watch| chosen(watch))
             .map(stop)
-            .collect()
+            .collect();
+        for id in &ids {
+            self.grants.peer.watch_ended(id);
+        }
+        ids
     }
 
     pub(super) fn forget(&self, worker: &Rc<Worker>) -> Vec<String> {

@@ -16,10 +16,16 @@ use super::request::Request;
 use super::response::{Refusal, ReplyBudget};
 use crate::gateway::BODY_BYTES;
 use crate::io::{Outbox, Pipe};
+use crate::mcp::era::SUBSCRIPTION_KEY;
 use crate::mcp::jsonrpc::{self, Id, Line, Lines, Message, RpcError, member, with_member};
 
+const STREAM_ID: [&str; 2] = ["_meta", SUBSCRIPTION_KEY];
+const MAX_WAITING_PROGRESS: usize = 4;
+const MAX_WAITING_UPDATES: usize = 1024;
+
 pub enum Event {
-    Progress(Bytes),
+    /// Progress, or a subscription's news.
+    Notification(Bytes),
     /// With its error's code, if it is one.
     Reply(Bytes, Option<i32>),
 }
@@ -35,6 +41,7 @@ pub struct Caller {
 struct Waiter {
     caller: Caller,
     progress_token: Option<Id>,
+    is_stream: bool,
     events: mpsc::Sender<Event>,
 }
 
@@ -103,6 +110,13 @@ impl Backend {
                 let code = outcome
                     .err()
                     .and_then(|error| member(error, &["code"])?.get().parse().ok());
+                let renamed = outcome
+                    .ok()
+                    .filter(|_| waiter.is_stream)
+                    .and_then(|result| {
+                        with_member(Some(result), &STREAM_ID, waiter.caller.id.json())
+                    });
+                let outcome = renamed.as_deref().map_or(outcome, Ok);
                 let line = budget
                     .count(jsonrpc::response(&waiter.caller.id, outcome))
                     .await;
@@ -114,8 +128,32 @@ impl Backend {
             }) if method == "notifications/progress" => {
                 self.report_progress(&method, params);
             }
+            Ok(Message::Notification {
+                method,
+                params: Some(params),
+            }) => {
+                self.report_update(&method, params);
+            }
             _ => {}
         }
+    }
+
+    /// A client that falls too far behind loses its stream, so that it misses nothing unawares.
+    fn report_update(&self, method: &str, params: &RawValue) -> Option<()> {
+        let own_id = Id::from_raw(member(params, &STREAM_ID)?)?;
+        let waiters = self.waiters.borrow();
+        let waiter = waiters.get(&own_id)?;
+        if waiter.events.capacity() <= 1 {
+            drop(waiters);
+            self.cancel(|id, _| *id == own_id);
+            return None;
+        }
+        let params = with_member(Some(params), &STREAM_ID, waiter.caller.id.json())?;
+        let line = jsonrpc::notification(method, &params);
+        waiter
+            .events
+            .try_send(Event::Notification(line.into()))
+            .ok()
     }
 
     fn report_progress(&self, method: &str, params: &RawValue) -> Option<()> {
@@ -131,7 +169,7 @@ impl Backend {
         has_room.then(|| {
             waiter
                 .events
-                .try_send(Event::Progress(
+                .try_send(Event::Notification(
                     jsonrpc::notification(method, &params).into(),
                 ))
                 .ok()
@@ -154,7 +192,17 @@ impl Backend {
             .line(&own_id)
             .map_err(|failure| Refusal::bad_request(&caller.id, failure))?;
 
-        let (sender, events) = mpsc::channel(4);
+        let is_stream = request.method == "subscriptions/listen";
+        if is_stream && !caller.takes_events {
+            let failure = RpcError::invalid_request("send Accept: text/event-stream to listen");
+            return Err(Refusal::bad_request(&caller.id, failure));
+        }
+        let room = if is_stream {
+            MAX_WAITING_UPDATES
+        } else {
+            MAX_WAITING_PROGRESS
+        };
+        let (sender, events) = mpsc::channel(room);
         let callers_id = caller.id.clone();
         if self.is_open() {
             self.waiters.borrow_mut().insert(
@@ -162,6 +210,7 @@ impl Backend {
                 Waiter {
                     caller,
                     progress_token,
+                    is_stream,
                     events: sender,
                 },
             );

@@ -181,10 +181,10 @@ impl Exchange<'_> {
         }
     }
 
-    /// Plain JSON, unless progress comes before the reply.
+    /// Plain JSON, unless a notification comes before the reply.
     async fn answer(&self, mut call: PendingReply, kind: RequestKind) -> Result<Response, Refusal> {
         let (line, code) = match call.next().await? {
-            Event::Progress(first) => {
+            Event::Notification(first) => {
                 return Ok(response::events(stream::iter([first]).chain(rest_of(call))));
             }
             Event::Reply(line, code) => (line, code),
@@ -252,7 +252,7 @@ fn rest_of(call: PendingReply) -> impl stream::Stream<Item = Bytes> {
     stream::unfold(Some(call), async |call| {
         let mut call = call?;
         Some(match call.next().await {
-            Ok(Event::Progress(line)) => (line, Some(call)),
+            Ok(Event::Notification(line)) => (line, Some(call)),
             Ok(Event::Reply(line, _)) => (line, None),
             Err(refusal) => (refusal.line(), None),
         })

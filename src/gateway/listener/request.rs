@@ -16,7 +16,7 @@ const MAX_HEAD_BYTES: usize = 256 * 1024;
 const PROGRESS_TOKEN: [&str; 2] = ["_meta", "progressToken"];
 
 pub struct Request<'a> {
-    method: &'a str,
+    pub method: &'a str,
     /// The parameters in `HEAD`, as an object. Parameters that are not an object are all in
     /// `whole`.
     head: Option<Box<RawValue>>,

@@ -1,12 +1,13 @@
 //! `tools/call`: runs a tool and shapes its result.
 
-use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
+use std::cell::Cell;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use super::in_flight::InFlight;
 use super::params::Params;
 use super::respond::Responder;
+use super::roots::Roots;
 use crate::coordinator::Result;
 use crate::coordinator::prompts::PromptOptions;
 use crate::coordinator::{Request, RequestOptions, Session};
@@ -14,7 +15,7 @@ use crate::io::{Outbox, Recall};
 use crate::mcp::dialog::{self, Capabilities, Dialogs};
 use crate::mcp::era::Era;
 use crate::mcp::hosts::Form;
-use crate::mcp::jsonrpc::{self, Admission, Id, RpcError};
+use crate::mcp::jsonrpc::{self, Id, RpcError};
 use crate::mcp::tools::{Output, Tool};
 use crate::util::escape::clipped;
 
@@ -27,34 +28,17 @@ fn result_line(id: &Id, form: Form, outcome: Result<Output>) -> Vec<u8> {
     }
 }
 
-/// The tool calls that are running.
 pub(super) struct ToolCalls {
-    session: &'static Session,
-    outbox: Rc<Outbox>,
-    dialogs: Rc<Dialogs>,
-    pub admission: Admission,
-    running: RefCell<BTreeMap<Id, Rc<Request>>>,
+    pub session: &'static Session,
+    pub outbox: Rc<Outbox>,
+    pub dialogs: Rc<Dialogs>,
+    pub in_flight: Rc<InFlight>,
+    pub roots: Rc<Roots>,
 }
 
 impl ToolCalls {
-    pub fn new(session: &'static Session, outbox: Rc<Outbox>, dialogs: Rc<Dialogs>) -> ToolCalls {
-        ToolCalls {
-            session,
-            outbox,
-            dialogs,
-            admission: Admission::default(),
-            running: RefCell::default(),
-        }
-    }
-
-    pub fn cancel(&self, id: &Id) {
-        if let Some(request) = self.running.borrow().get(id) {
-            request.cancelled.raise();
-        }
-    }
-
     pub async fn start(
-        self: &Rc<Self>,
+        &self,
         id: Id,
         form: Form,
         params: Params<'_>,
@@ -74,7 +58,6 @@ impl ToolCalls {
             .arguments
             .map_or("{}", |arguments| arguments.get())
             .to_owned();
-        let admitted = self.admission.admit(arguments.len()).await;
         let meta = params.meta.unwrap_or_default();
         let on_progress = meta
             .progress_token
@@ -90,33 +73,31 @@ impl ToolCalls {
             on_progress,
             ..RequestOptions::default()
         };
-        let call = Rc::new(Request::new(session, tool.name, options));
-        self.running
-            .borrow_mut()
-            .insert(id.clone(), Rc::clone(&call));
-
-        let calls = Rc::clone(self);
-        tokio::task::spawn_local(async move {
-            let outcome = call
-                .run(async || tool.prepare(session.policy, &arguments)?(&call).await)
-                .await;
-            calls.running.borrow_mut().remove(&id);
+        let call = Request::new(session, tool.name, options);
+        let roots = Rc::clone(&self.roots);
+        let bytes = arguments.len();
+        let serve = async move |id: &Id, call: &Request| {
+            let attempt = async || {
+                roots.wait(call).await?;
+                tool.prepare(session.policy, &arguments)?(call).await
+            };
+            let outcome = call.run(attempt).await;
             let question = outcome.as_ref().err().and_then(dialog::question_of);
             match question.filter(|_| Capabilities::read(capabilities.as_deref()).dialog) {
                 _ if call.cancelled.is_raised() => {}
-                Some(question) => responder.send(&id, dialog::input_required(&id, &question), None),
+                Some(question) => responder.send(id, dialog::input_required(id, &question), None),
                 None => {
-                    let line = result_line(&id, form, outcome);
+                    let line = result_line(id, form, outcome);
                     let withdrawal = call.withdrawal();
                     let recalled = id.clone();
                     let recall: Recall = Box::new(move || {
                         withdrawal().map(|error| result_line(&recalled, form, Err(error)))
                     });
-                    responder.send(&id, line, Some(recall));
+                    responder.send(id, line, Some(recall));
                 }
             }
-            drop((responder, admitted));
-        });
+        };
+        self.in_flight.start(id, bytes, call, serve).await;
         Ok(())
     }
 

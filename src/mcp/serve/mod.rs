@@ -1,9 +1,12 @@
 //! A filesystem MCP server, in both eras.
 
 mod call;
+mod in_flight;
 mod params;
+mod resources;
 mod respond;
 mod roots;
+mod subscriptions;
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -20,17 +23,23 @@ use crate::coordinator::Session;
 use crate::coordinator::grants::{Frontend, Notice};
 use crate::io::{Outbox, Pipe};
 use call::ToolCalls;
+use in_flight::InFlight;
 use params::Params;
+use resources::Resources;
 use respond::Responder;
 use roots::Roots;
+use subscriptions::Subscriptions;
 
 /// The MCP server, which sorts the host's messages and answers those that need no file.
 struct Server {
     session: &'static Session,
     outbox: Rc<Outbox>,
-    calls: Rc<ToolCalls>,
+    in_flight: Rc<InFlight>,
+    calls: ToolCalls,
+    resources: Resources,
+    subscriptions: Rc<Subscriptions>,
     dialogs: Rc<Dialogs>,
-    roots: Roots,
+    roots: Rc<Roots>,
     /// What `initialize` agreed on.
     version: Cell<&'static str>,
     /// Goes by the last name that the client gave.
@@ -45,14 +54,30 @@ pub async fn run(session: &'static Session, input: Pipe, output: Pipe) -> Result
         .map_err(|error| error.message)?;
     let outbox = Outbox::start(Rc::new(output));
     let dialogs = Dialogs::new(Rc::clone(&outbox));
+    let in_flight = Rc::new(InFlight::default());
+    let roots = Roots::new(session, Rc::clone(&outbox), Rc::clone(&dialogs));
     let server = Rc::new(Server {
         session,
-        calls: Rc::new(ToolCalls::new(
+        calls: ToolCalls {
+            session,
+            outbox: Rc::clone(&outbox),
+            dialogs: Rc::clone(&dialogs),
+            in_flight: Rc::clone(&in_flight),
+            roots: Rc::clone(&roots),
+        },
+        resources: Resources {
+            session,
+            in_flight: Rc::clone(&in_flight),
+            roots: Rc::clone(&roots),
+        },
+        subscriptions: Subscriptions::new(
             session,
             Rc::clone(&outbox),
-            Rc::clone(&dialogs),
-        )),
-        roots: Roots::new(session, Rc::clone(&dialogs)),
+            Rc::clone(&in_flight),
+            Rc::clone(&roots),
+        ),
+        in_flight,
+        roots,
         dialogs,
         outbox,
         version: Cell::new(era::HANDSHAKE_VERSIONS[0]),
@@ -63,7 +88,7 @@ pub async fn run(session: &'static Session, input: Pipe, output: Pipe) -> Result
         session,
         input,
         &server.outbox,
-        server.calls.admission,
+        server.in_flight.admission,
         async |line| server.take_line(line).await,
     )
     .await;
@@ -79,8 +104,16 @@ impl Frontend for Server {
         super::HOW_TO_ASK
     }
 
-    /// Tools keep no locks or watches, and a revoked path explains itself when it is next used.
-    fn notify(&self, _: Notice) {}
+    /// Tools keep no locks, and a revoked path explains itself when it is next used.
+    fn notify(&self, notice: Notice) {
+        if let Notice::Changed { watch, .. } = notice {
+            self.subscriptions.report_change(&watch.id);
+        }
+    }
+
+    fn watch_ended(&self, id: &str) {
+        self.subscriptions.report_end(id);
+    }
 }
 
 impl Server {
@@ -108,7 +141,8 @@ impl Server {
             }
             Ok(Message::Notification { method, params }) if method == "notifications/cancelled" => {
                 if let Some(id) = jsonrpc::cancelled_id(params) {
-                    self.calls.cancel(&id);
+                    self.in_flight.cancel(&id);
+                    self.subscriptions.cancel(&id);
                 }
             }
             Ok(Message::Notification { method, .. }) => {
@@ -116,7 +150,7 @@ impl Server {
                     &*method,
                     "notifications/initialized" | "notifications/roots/list_changed"
                 ) {
-                    self.roots.ask(&self.outbox);
+                    self.roots.ask();
                 }
             }
             Ok(Message::Response { id, outcome }) => {
@@ -151,22 +185,76 @@ impl Server {
                     .start(id.clone(), form, params, responder.clone())
                     .await;
             }
+            _ if method.starts_with("resources/") || method.starts_with("subscriptions/") => {
+                return self
+                    .take_resource_request(id.clone(), method, era, params, responder.clone())
+                    .await;
+            }
             ("initialize", Era::Handshake) => {
                 self.dialogs
                     .capabilities
                     .set(Capabilities::read(params.capabilities));
+                self.roots.expect();
                 self.initialize(params.protocol_version.as_deref())
             }
             ("ping", Era::Handshake) => json!({}),
-            ("server/discover", _) => cacheable(
-                self.introduction(json!({"supportedVersions": era::supported_versions()})),
-            ),
+            ("server/discover", _) => cacheable(self.introduction(
+                Era::Modern,
+                json!({"supportedVersions": era::supported_versions()}),
+            )),
             ("tools/list", Era::Handshake) => self.tools(form),
             ("tools/list", Era::Modern) => cacheable(self.tools(form)),
             _ => return Err(RpcError::unknown_method(method)),
         };
         responder.send(id, jsonrpc::result(id, &result), None);
         Ok(())
+    }
+
+    async fn take_resource_request(
+        &self,
+        id: Id,
+        method: &str,
+        era: Era,
+        params: Params<'_>,
+        responder: Responder,
+    ) -> Result<(), RpcError> {
+        if !resources::are_offered(self.session.policy) {
+            return Err(RpcError::unknown_method(method));
+        }
+        let uri = params.uri.unwrap_or_default();
+        let send_list = |list: Value| {
+            let list = if era == Era::Modern {
+                cacheable(list)
+            } else {
+                list
+            };
+            responder.send(&id, jsonrpc::result(&id, &list), None);
+        };
+        match (method, era) {
+            ("resources/list", _) => send_list(json!({"resources": []})),
+            ("resources/templates/list", _) => send_list(resources::templates()),
+            ("resources/read", _) => self.resources.read(id, era, uri, responder).await,
+            ("resources/subscribe" | "resources/unsubscribe", Era::Handshake)
+                if self.can_subscribe(era) =>
+            {
+                let is_wanted = method == "resources/subscribe";
+                self.subscriptions.set(id, uri, is_wanted, responder).await;
+            }
+            ("subscriptions/listen", Era::Modern) => {
+                let uris = params
+                    .notifications
+                    .unwrap_or_default()
+                    .resource_subscriptions;
+                self.subscriptions.listen(id, uris).await?;
+            }
+            _ => return Err(RpcError::unknown_method(method)),
+        }
+        Ok(())
+    }
+
+    /// In the handshake era, a gateway has no stream for updates.
+    fn can_subscribe(&self, era: Era) -> bool {
+        era == Era::Modern || !self.session.policy.settings.is_guest
     }
 
     /// A gateway user's clients share the session, so there only the request itself counts.
@@ -190,12 +278,16 @@ impl Server {
     fn initialize(&self, wanted: Option<&str>) -> Value {
         self.version.set(era::agree(wanted));
         self.introduction(
+            Era::Handshake,
             json!({"protocolVersion": self.version.get(), "serverInfo": era::server_info()}),
         )
     }
 
-    fn introduction(&self, mut result: Value) -> Value {
+    fn introduction(&self, era: Era, mut result: Value) -> Value {
         result["capabilities"] = json!({"tools": {}});
+        if resources::are_offered(self.session.policy) {
+            result["capabilities"]["resources"] = json!({"subscribe": self.can_subscribe(era)});
+        }
         result["instructions"] = tools::instructions(self.session.policy).into();
         result
     }

@@ -19,9 +19,18 @@ pub(super) struct Params<'a> {
     #[serde(borrow)]
     pub capabilities: Option<&'a RawValue>,
     pub client_info: Option<Implementation>,
+    pub uri: Option<String>,
+    pub notifications: Option<Filter>,
     pub request_state: Option<String>,
     #[serde(borrow)]
     pub input_responses: Option<&'a RawValue>,
+}
+
+/// What `subscriptions/listen` asks for. Our lists never change, so only resources count.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Filter {
+    pub resource_subscriptions: Vec<String>,
 }
 
 impl<'a> Params<'a> {

@@ -1,6 +1,7 @@
-//! A client's roots are only ever requests: those under a `--root` are put to the user.
+//! A client's roots, which never grant anything. Those under a `--root` are put to the user, and
+//! with `--confine-roots` they narrow the policy.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use serde::Deserialize;
@@ -9,14 +10,15 @@ use serde_json::value::RawValue;
 
 use crate::coordinator::grants::{AccessRequest, RelativePaths};
 use crate::coordinator::prompts::PromptOptions;
-use crate::coordinator::{Request, RequestOptions, Session, ops};
-use crate::io::Outbox;
+use crate::coordinator::{Code, Error, Request, RequestOptions, Result, Session, ops};
+use crate::io::{Flag, Outbox};
 use crate::mcp::dialog::Dialogs;
 use crate::mcp::jsonrpc::{self, Id};
-use crate::policy::Ops;
+use crate::policy::{AbsPath, Ops};
 
 const MAX_LIST_BYTES: usize = 1 << 20;
-const MAX_ROOTS: usize = 16;
+const MAX_ASKED_ROOTS: usize = 16;
+const MAX_CONFINING_ROOTS: usize = 256;
 
 /// The result of `roots/list`.
 #[derive(Deserialize)]
@@ -32,55 +34,141 @@ struct Root {
 /// Our `roots/list` request, and what becomes of its answer.
 pub(super) struct Roots {
     session: &'static Session,
+    outbox: Rc<Outbox>,
     dialogs: Rc<Dialogs>,
-    /// The id of the request that is not answered yet.
+    /// The id of our latest request, until its answer has taken effect.
     asked: RefCell<Option<Id>>,
+    /// Set while requests must wait for the list, and raised when it is in force.
+    awaited: RefCell<Option<Rc<Flag>>>,
+    is_confined: Cell<bool>,
 }
 
 impl Roots {
-    pub fn new(session: &'static Session, dialogs: Rc<Dialogs>) -> Roots {
-        Roots {
+    pub fn new(session: &'static Session, outbox: Rc<Outbox>, dialogs: Rc<Dialogs>) -> Rc<Roots> {
+        Rc::new(Roots {
             session,
+            outbox,
             dialogs,
             asked: RefCell::default(),
+            awaited: RefCell::default(),
+            is_confined: Cell::new(false),
+        })
+    }
+
+    /// A gateway has no way to ask its clients.
+    fn confines(&self) -> bool {
+        let settings = &self.session.policy.settings;
+        settings.confine_roots && !settings.is_guest
+    }
+
+    /// Holds requests back, if a list is to come that may narrow them.
+    pub fn expect(&self) {
+        if self.dialogs.capabilities.get().roots && self.confines() {
+            self.awaited.borrow_mut().get_or_insert_default();
         }
     }
 
-    pub fn ask(&self, outbox: &Outbox) {
-        if self.dialogs.capabilities.get().roots && self.session.policy.has_roots() {
+    pub fn ask(&self) {
+        self.expect();
+        let matters = self.confines() || self.session.policy.has_roots();
+        if self.dialogs.capabilities.get().roots && matters {
             let id = Id::own();
-            outbox.send(jsonrpc::request(&id, "roots/list", &json!({})));
+            self.outbox
+                .send(jsonrpc::request(&id, "roots/list", &json!({})));
             self.asked.replace(Some(id));
         }
     }
 
+    /// Returns once the latest list is in force.
+    pub async fn wait(&self, request: &Request) -> Result<()> {
+        let Some(awaited) = self.awaited.borrow().clone() else {
+            return Ok(());
+        };
+        // The client has not sent `notifications/initialized`.
+        if self.asked.borrow().is_none() {
+            self.ask();
+        }
+        let timeout = self.session.policy.limits.operation_time;
+        tokio::select! {
+            biased;
+            () = awaited.wait() => return Ok(()),
+            () = request.cancelled.wait() => return Err(Error::cancelled()),
+            () = self.session.prompts.hung_up.wait() => {}
+            () = tokio::time::sleep(timeout) => {}
+        }
+        Err(Code::Timeout.because(
+            "the client has not answered roots/list, so nothing was done; the user can start \
+             grantfs without --confine-roots",
+        ))
+    }
+
     /// Returns whether the response was to our request.
-    pub fn take_response(&self, id: &Id, outcome: Result<&RawValue, &RawValue>) -> bool {
+    pub fn take_response(self: &Rc<Self>, id: &Id, outcome: Result<&RawValue, &RawValue>) -> bool {
+        if self.asked.borrow().as_ref() != Some(id) {
+            return false;
+        }
+        let list: Option<RootList> = outcome
+            .ok()
+            .filter(|result| result.get().len() <= MAX_LIST_BYTES)
+            .and_then(|result| serde_json::from_str(result.get()).ok());
+        let roots = Rc::clone(self);
+        let id = id.clone();
+        tokio::task::spawn_local(async move { roots.apply(id, list).await });
+        true
+    }
+
+    async fn apply(&self, id: Id, list: Option<RootList>) {
+        let manager = self.session.manager;
+        let listed = list
+            .iter()
+            .filter(|_| self.confines())
+            .flat_map(|list| &list.roots);
+        let paths = listed
+            .take(MAX_CONFINING_ROOTS)
+            .filter_map(|root| self.locate(&root.uri));
+        let paths = manager.resolve_roots(paths.collect()).await;
+        // The list has changed again meanwhile.
         if self
             .asked
             .borrow_mut()
-            .take_if(|asked| asked == id)
+            .take_if(|asked| *asked == id)
             .is_none()
         {
-            return false;
+            return;
         }
-        if let Ok(result) = outcome
-            && result.get().len() <= MAX_LIST_BYTES
-            && let Ok(list) = serde_json::from_str(result.get())
-        {
-            self.request_access(list);
+        // As in the official server, a client that has never had a usable root keeps the policy.
+        let narrows = self.is_confined.get() || !paths.is_empty() || list.is_none();
+        if self.confines() && narrows {
+            self.is_confined.set(true);
+            manager.confine(&paths);
         }
-        true
+        if let Some(awaited) = self.awaited.take() {
+            awaited.raise();
+        }
+        match list {
+            Some(list) => self.request_access(list),
+            None if self.confines() => {
+                tracing::warn!("the client failed to list its roots, so no path is allowed");
+            }
+            None => {}
+        }
+    }
+
+    fn locate(&self, uri: &str) -> Option<AbsPath> {
+        let located = self
+            .session
+            .resolver
+            .locate(uri, RelativePaths::InFirstFolder);
+        located.ok().filter(|_| uri.starts_with("file://"))
     }
 
     /// Whether the user may be asked for it, and it is not granted yet.
     fn is_new(&self, uri: &str) -> bool {
         let session = self.session;
-        let Ok(path) = session.resolver.locate(uri, RelativePaths::InFirstFolder) else {
+        let Some(path) = self.locate(uri) else {
             return false;
         };
-        uri.starts_with("file://")
-            && !session.policy.askable_at(&path).is_empty()
+        !session.policy.askable_at(&path).is_empty()
             && !session.grants.all().iter().any(|grant| grant.covers(&path))
     }
 
@@ -88,7 +176,7 @@ impl Roots {
         let uris = list.roots.into_iter().map(|root| root.uri);
         let paths: Vec<_> = uris
             .filter(|uri| self.is_new(uri))
-            .take(MAX_ROOTS)
+            .take(MAX_ASKED_ROOTS)
             .collect();
         if paths.is_empty() {
             return;

@@ -237,7 +237,11 @@ pub async fn allowed(request: &Request, _: Nothing) -> Result<String> {
     lines.push("Allowed directories:");
     let aliases = &request.session.policy.aliases;
     for grant in request.session.grants.all() {
-        for path in aliases.spellings(grant.path()).chain([grant.path()]) {
+        let usable = request.session.grants.usable_paths(&grant);
+        for path in usable
+            .iter()
+            .flat_map(|real| aliases.spellings(real).chain([real]))
+        {
             lines.push(format_args!("{path}{}", limits_of(grant.ops())));
         }
     }

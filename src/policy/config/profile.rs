@@ -44,6 +44,8 @@ pub struct Profile {
     r#for: Option<Span>,
     #[serde(alias = "max-output")]
     max_output: Option<Size<1024, { 4 << 20 }>>,
+    #[serde(alias = "confine-roots")]
+    confine_roots: bool,
     results: Option<ResultForm>,
     #[serde(alias = "no-sync")]
     pub(super) no_sync: Option<bool>,
@@ -223,6 +225,7 @@ impl Profile {
         settings.refuse_hard_links |= self.refuse_hard_links;
         settings.suspend_on_alert |= self.suspend_on_alert;
         settings.journald |= self.journald;
+        settings.confine_roots |= self.confine_roots;
         settings.results = self.results.unwrap_or(settings.results);
     }
 }

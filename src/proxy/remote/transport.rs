@@ -4,10 +4,11 @@ use std::cell::RefCell;
 use std::time::Duration;
 
 use reqwest::Response;
-use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderValue, LOCATION};
+use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderValue, LOCATION, RETRY_AFTER};
 
 use super::mirror::Mirror;
 use super::outgoing::Outgoing;
+use super::receive::MAX_RETRY_TIME;
 use super::settings::RemoteSettings;
 use crate::http::headers::{SESSION_ID, VERSION};
 use crate::util::escape::clipped;
@@ -28,6 +29,22 @@ pub(super) fn cause(error: &reqwest::Error) -> String {
 
 pub(super) fn stalled(timeout: Duration) -> String {
     format!("the server said nothing for {timeout:?}; the call may still be running there")
+}
+
+/// The pause that a refusal asks for, in seconds or as a date.
+fn retry_after(response: &Response) -> Option<Duration> {
+    let header = response.headers().get(RETRY_AFTER);
+    let text = header
+        .filter(|_| !response.status().is_success())?
+        .to_str()
+        .ok()?;
+    if let Ok(seconds) = text.parse() {
+        return Some(Duration::from_secs(seconds));
+    }
+    let date = jiff::fmt::rfc2822::DateTimeParser::new()
+        .parse_timestamp(text)
+        .ok()?;
+    date.duration_since(jiff::Timestamp::now()).try_into().ok()
 }
 
 /// The HTTP client, and what goes into the headers of its requests.
@@ -89,8 +106,16 @@ impl Transport {
                     _ => false,
                 },
             };
-            match (pauses.next().filter(|_| may_repeat), outcome) {
-                (Some(pause), _) => tokio::time::sleep(pause).await,
+            let asked = outcome
+                .as_ref()
+                .ok()
+                .and_then(retry_after)
+                .unwrap_or_default();
+            let pause = pauses
+                .next()
+                .filter(|_| may_repeat && asked <= MAX_RETRY_TIME);
+            match (pause, outcome) {
+                (Some(pause), _) => tokio::time::sleep(pause.max(asked)).await,
                 (None, Ok(response)) => return Ok(response),
                 (None, Err(error)) if error.is_connect() => {
                     return Err(format!("cannot connect: {}", cause(&error)));
@@ -116,7 +141,12 @@ impl Transport {
             request = request.header("last-event-id", id);
         }
         let outcome = tokio::time::timeout(self.settings.stall_time, request.send()).await;
-        outcome.ok()?.ok()
+        let response = outcome.ok()?.ok()?;
+        // Every caller tries again after a refusal that may pass.
+        if let Some(asked) = retry_after(&response) {
+            tokio::time::sleep(asked.min(MAX_RETRY_TIME)).await;
+        }
+        Some(response)
     }
 
     pub fn has_session(&self) -> bool {
@@ -150,7 +180,10 @@ pub(super) fn refusal(response: &Response) -> String {
             "check that the URL is a Streamable HTTP endpoint, which often ends in /mcp"
         }
         (413, _) => "the server must take larger bodies, or ask for files in smaller chunks",
-        _ => return format!("HTTP {status}"),
+        _ => match retry_after(response) {
+            Some(pause) => &format!("try again in {} s", pause.as_secs()),
+            None => return format!("HTTP {status}"),
+        },
     };
     format!("HTTP {status}; {advice}")
 }

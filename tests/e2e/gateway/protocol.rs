@@ -201,3 +201,28 @@ fn each_of_a_users_clients_gets_its_own_form_of_results() {
     let listed = ana.list_tools().json();
     assert!(listed["result"]["tools"][0]["outputSchema"].is_object());
 }
+
+#[test]
+fn a_2026_client_can_follow_a_file() {
+    use std::io::{BufRead, BufReader};
+
+    let world = World::new();
+    let gateway = Gateway::of_two(&world, &[]);
+    let ana = gateway.client("ana");
+    let listed = ana.tool("list_allowed_directories", json!({}));
+    let file = world.write(&format!("{}/followed", listed.lines().nth(1).unwrap()), "1");
+    let filter = json!({"resourceSubscriptions": [format!("file://{file}")]});
+    let listen = modern("subscriptions/listen", json!({"notifications": filter}));
+    let stream = ana.announcing("subscriptions/listen", "").send(&listen);
+    let mut lines = BufReader::new(stream).lines().map(Result::unwrap);
+    let mut expect = |text: &str| {
+        let line = lines.find(|line| line.contains(text)).unwrap();
+        assert!(line.contains(r#"subscriptionId":1}"#), "{line}");
+    };
+
+    expect("acknowledged");
+    world.write(&file, "2");
+    expect("resources/updated");
+    world.cli(&["revoke", &file]).succeeds();
+    expect("complete");
+}

@@ -269,3 +269,31 @@ fn replies_that_the_host_does_not_read_wait_in_their_sockets() {
 
     assert_memory_bounded(&host.process);
 }
+
+#[test]
+fn retry_after_is_waited_for_or_passed_on() {
+    let (world, remote) = (World::new(), Remote::new());
+    let mut host = remote.session(&world, &[]);
+    let refuse = |pause: &str| {
+        let header = format!("Retry-After: {pause}\r\n");
+        let call = remote.post("tools/call");
+        let before = std::time::Instant::now();
+        call.reply("429 Too Many Requests", &header, "");
+        before
+    };
+
+    let id = host.send("tools/call", json!({"name": "pay"}));
+    let refused = refuse("1");
+    let second = remote.post("tools/call");
+    assert!(refused.elapsed() >= Duration::from_secs(1));
+    second.result(json!({}));
+    host.reply(id).ok();
+
+    for pause in ["3600", "Fri, 01 Jan 2100 00:00:00 GMT"] {
+        let id = host.send("tools/call", json!({"name": "pay"}));
+        refuse(pause);
+        let failure = host.reply(id).fails_with_number(-32603);
+        failure.mentions("try again in");
+    }
+    remote.assert_no_request();
+}

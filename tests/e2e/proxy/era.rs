@@ -113,3 +113,16 @@ fn a_refused_discovery_keeps_its_cause() {
         .fails_with_number(-32601)
         .mentions("out of order");
 }
+
+#[test]
+fn a_server_that_still_answers_a_ping_is_not_started_again() {
+    let world = World::new();
+    let discovery = says(&json!({"supportedVersions": [MODERN]}));
+    let pong = says(&json!({}));
+    let keeps_era = format!("if [ $seen = 1 ]; then {pong}; else {UNKNOWN}; fi");
+
+    for (on_ping, seen) in [(&pong, 3), (&keeps_era, 2)] {
+        let on_discover = format!("{discovery};; *ping*) {on_ping}");
+        assert_eq!(falls_back(server(&world, &[], &on_discover, WELCOME)), seen);
+    }
+}

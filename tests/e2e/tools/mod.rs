@@ -15,6 +15,8 @@ mod policies;
 mod protocol;
 mod read;
 mod rearrange;
+mod resources;
+mod roots;
 mod scale;
 mod search;
 mod short_forms;
