@@ -223,6 +223,11 @@ fn a_2026_client_can_follow_a_file() {
     expect("acknowledged");
     world.write(&file, "2");
     expect("resources/updated");
-    world.cli(&["revoke", &file]).succeeds();
+    let status = world.cli(&["status", "--json"]).json();
+    let sessions = status["sessions"].as_array().unwrap();
+    let mut grants = sessions.iter().map(|session| &session["grants"][0]);
+    let ours = grants.find(|grant| grant["path"] == world.root).unwrap();
+    let grant = ours["id"].as_str().unwrap();
+    world.cli(&["revoke", grant]).succeeds();
     expect("complete");
 }

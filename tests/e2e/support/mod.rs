@@ -20,7 +20,7 @@ use std::time::{Duration, Instant};
 pub use cli::Output;
 pub use peer::Peer;
 pub use process::{Process, assert_memory_bounded};
-pub use reply::{Code, strings};
+pub use reply::{Code, Reply, strings};
 pub use world::{Flock, World};
 
 pub const MIB: usize = 1 << 20;

@@ -124,7 +124,7 @@ fn nonsense_gets_an_error_and_the_session_goes_on() {
     host.reply(Value::Null).fails_with_number(-32700);
     host.send_line(vec![b'x'; 17 * MIB]);
     assert!(!host.reply(Value::Null).is_ok());
-    host.call("resources/list", json!({}))
+    host.call("prompts/list", json!({}))
         .fails_with_number(-32601);
     host.call("tools/call", json!({"name": "format_disk"}))
         .fails_with_number(-32602)

@@ -2,10 +2,9 @@
 
 use serde_json::{Value, json};
 
-use crate::support::reply::Reply;
 use crate::support::session::{profile, records, session_id};
 use crate::support::tools::{HANDSHAKE_VERSION, with};
-use crate::support::{Code, Peer, World};
+use crate::support::{Code, Peer, Reply, World};
 
 const UPDATED: &str = "notifications/resources/updated";
 const STREAM: &str = "io.modelcontextprotocol/subscriptionId";
@@ -151,7 +150,8 @@ fn a_2026_stream_has_what_is_allowed_until_it_is_cancelled_or_revoked() {
     world.write("sub/a", "2");
     let update = host.notification(UPDATED);
     assert_eq!(update, json!({"_meta": {STREAM: id}, "uri": a}));
-    world.cli(&["revoke", &world.path("sub")]).succeeds();
+    let grant = world.session(&host)["grants"][0]["id"].take();
+    world.cli(&["revoke", grant.as_str().unwrap()]).succeeds();
     assert_eq!(host.reply(id).ok()["_meta"][STREAM], id);
     ask(&mut host, "read", &a).denied();
 }

@@ -94,12 +94,13 @@ fn a_new_list_replaces_the_old_even_for_undo_and_subscriptions() {
 #[test]
 fn roots_lift_no_restriction() {
     let world = world_of_two();
-    let flags = ["--confine-roots", "--read-only-dir", "one"];
+    let flags = ["--confine-roots", "--read-only-dir", "one", "two"];
     let mut host = start(&world, &flags);
     answer(&world, &mut host, &["one", "two"]);
     host.write_file("one/a", "").denied();
 
-    world.cli(&["revoke", &world.path("two")]).succeeds();
+    let grant = world.session(&host)["grants"][2]["id"].take();
+    world.cli(&["revoke", grant.as_str().unwrap()]).succeeds();
     change(&world, &mut host, &["two"]);
     host.read_text("two/a").denied();
 }

@@ -1,0 +1,149 @@
+"""Codex, configured by `grantfs config`, with a scripted model: what does the model get?"""
+
+import base64
+import json
+import re
+import struct
+import subprocess
+import threading
+import zlib
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from harness import INSTALLED, NODE
+
+CODEX = [NODE, INSTALLED / "node_modules/@openai/codex/bin/codex.js"]
+SETTINGS = """\
+model = "gpt-5.5"
+model_provider = "scripted"
+check_for_update_on_startup = false
+
+[analytics]
+enabled = false
+
+[features]
+apps = false
+plugins = false
+
+[model_providers.scripted]
+name = "scripted"
+wire_api = "responses"
+base_url = "{url}/v1"
+
+"""
+
+
+class Model(ThreadingHTTPServer):
+    """Makes one tool call, and keeps its result. It is Codex's HTTP proxy too, so a request
+    for anything else ends here, in `strays`."""
+
+    def __init__(self, tool, arguments):
+        super().__init__(("127.0.0.1", 0), Turn)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.call = {"name": tool, "arguments": json.dumps(arguments, default=str)}
+        self.result = None
+        self.strays = []
+
+    def reply_to(self, conversation):
+        for item in conversation:
+            if item.get("type") == "function_call_output":
+                self.result = item["output"]
+                return {"type": "message", "role": "assistant", "content": []}
+        return {"type": "function_call", "namespace": "mcp__grantfs", "call_id": "1", **self.call}
+
+
+class Turn(BaseHTTPRequestHandler):
+    def refuse(self):
+        self.server.strays.append(self.requestline)
+        self.send_error(403)
+
+    do_CONNECT = do_GET = refuse
+
+    def do_POST(self):
+        if self.path != "/v1/responses":
+            self.refuse()
+            return
+        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.send_response(200)
+        self.send_header("Content-Type", "text/event-stream")
+        self.end_headers()
+        for event in (
+            {"type": "response.output_item.done", "item": self.server.reply_to(request["input"])},
+            {"type": "response.completed", "response": {"id": "turn"}},
+        ):
+            self.wfile.write(f"data: {json.dumps(event)}\n\n".encode())
+
+
+@pytest.fixture
+def codex(env, scratch, project, terminal):
+    """`codex(tool, *flags, **arguments)` returns the blocks that the model got for its call."""
+
+    def codex(tool, *flags, settings="", **arguments):
+        home = scratch / "home/.codex"
+        home.mkdir(exist_ok=True)
+        with Model(tool, arguments) as model:
+            ours = terminal("config", "codex", project, *flags)
+            (home / "config.toml").write_text(SETTINGS.format(url=model.url) + ours + settings)
+            proxies = dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"), model.url)
+            threading.Thread(target=model.serve_forever).start()
+            try:
+                subprocess.run(
+                    [*CODEX, "exec", "--skip-git-repo-check", "begin"],
+                    env=env | proxies | {"NO_PROXY": "127.0.0.1"},
+                    cwd=project,
+                    stdin=subprocess.DEVNULL,
+                    timeout=120,
+                    check=True,
+                )
+            finally:
+                model.shutdown()
+        assert model.strays == []
+        return model.result if isinstance(model.result, list) else [{"text": model.result}]
+
+    return codex
+
+
+def text_of(blocks):
+    return "".join(block.get("text", "") for block in blocks)
+
+
+def png():
+    """One grey pixel."""
+    image = b"\x89PNG\r\n\x1a\n"
+    header = struct.pack(">IIBBBBB", 1, 1, 8, 0, 0, 0, 0)
+    for part in (b"IHDR" + header, b"IDAT" + zlib.compress(b"\0\x80"), b"IEND"):
+        image += struct.pack(">I", len(part) - 4) + part + struct.pack(">I", zlib.crc32(part))
+    return image
+
+
+def test_a_full_page_is_neither_cut_nor_escaped(codex, project):
+    lines = [f'print("line {number}")\n' for number in range(9000)]
+    (project / "long.py").write_text("".join(lines))
+
+    text = text_of(codex("read_text_file", path="long.py"))
+
+    following = int(re.search(r'"startLine":(\d+)', text)[1])
+    assert following > 1000
+    assert "".join(lines[: following - 1]) in text
+
+
+def test_a_picture_is_an_image_and_not_text(codex, project):
+    (project / "dot.png").write_bytes(png())
+
+    blocks = codex("read_media_file", path="dot.png")
+
+    assert [block.get("type") for block in blocks].count("input_image") == 1
+    assert base64.b64encode(png()).decode()[:16] not in text_of(blocks)
+
+
+def test_the_advised_setting_leaves_approval_to_grantfs(codex, project):
+    advised = 'default_tools_approval_mode = "approve"\n'
+    codex("write_file", path="new.txt", content="text")
+    assert not (project / "new.txt").exists()
+
+    codex("write_file", settings=advised, path="new.txt", content="text")
+    held = codex("delete_path", "--ask", "delete", settings=advised, path="new.txt")
+
+    assert (project / "new.txt").read_text() == "text"
+    assert "grantfs approve" in text_of(held)
