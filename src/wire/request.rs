@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use super::{
-    Chunk, Edit, Examined, Excerpt, Filter, Matches, Meta, Page, Prepared, Reply, Scanned,
-    SearchQuery, TextFacts, TextQuery, Time, Version,
+    Chunk, Edit, Examined, Excerpt, Filter, Matches, Meta, Page, Prepared, Replacement, Reply,
+    Scanned, SearchQuery, TextFacts, TextQuery, Time, Version,
 };
 use crate::policy::{Ops, RelPath, Transfer};
 
@@ -355,6 +355,7 @@ pub enum Content {
         /// Overrides the guess of the file's encoding.
         label: Option<String>,
     },
+    Replace(Replacement),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -390,6 +391,7 @@ impl Content {
             Content::Bytes(bytes) => bytes.len(),
             Content::Text { text, .. } | Content::LikeFile { text, .. } => text.len(),
             Content::Edits { edits, .. } => edits.iter().map(|edit| edit.new.len()).sum(),
+            Content::Replace(replacement) => replacement.text.len(),
         }
     }
 }

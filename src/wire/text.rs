@@ -6,8 +6,10 @@ use super::Gaps;
 use super::frame::counted;
 use crate::policy::RelPath;
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TextQuery {
+    /// A WHATWG label, which overrides the guess.
+    pub encoding: Option<String>,
     pub selection: Selection,
     /// Start each line with its number and `|`.
     pub numbered: bool,
@@ -64,6 +66,32 @@ pub struct Edit {
     pub all: bool,
 }
 
+/// Text for each match of a pattern. The flags are those of a search.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Replacement {
+    pub pattern: String,
+    /// `$1` stands for a group, unless `literal`.
+    pub text: String,
+    pub literal: bool,
+    pub whole_word: bool,
+    pub ignore_case: bool,
+    pub multiline: bool,
+}
+
+impl Replacement {
+    /// A search for its pattern.
+    pub fn query(&self) -> SearchQuery {
+        SearchQuery {
+            pattern: self.pattern.clone(),
+            literal: self.literal,
+            whole_word: self.whole_word,
+            ignore_case: self.ignore_case,
+            multiline: self.multiline,
+            ..SearchQuery::default()
+        }
+    }
+}
+
 /// Which entries a walk reports. It enters no folder that is skipped or excluded.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Filter {
@@ -99,6 +127,7 @@ pub struct SearchQuery {
     pub literal: bool,
     pub ignore_case: bool,
     pub multiline: bool,
+    pub whole_word: bool,
     pub include_binary: bool,
     pub context: usize,
     pub report: Report,

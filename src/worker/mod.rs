@@ -181,7 +181,12 @@ impl Dispatcher {
             }
             Op::TextQuery(query) => {
                 let job = self.job(id);
-                return later(read::text(job, &mut self.locks, path, Some(*query)));
+                return later(read::text(
+                    job,
+                    &mut self.locks,
+                    path,
+                    Some(query.into_owned()),
+                ));
             }
             Op::CountLines(_) => {
                 return later(read::text(self.job(id), &mut self.locks, path, None));

@@ -47,10 +47,11 @@ pub fn text(
     query: Option<TextQuery>,
 ) -> Result<(), WorkerError> {
     let context = job.context;
+    let named = encoding::named(query.as_ref().and_then(|query| query.encoding.as_deref()))?;
     let (file, meta) = locks.open_for_reading(&context.fs, path, Locking::Brief)?;
     let work = move || {
         let likely = query.as_ref().map_or(64 * 1024, |query| query.max_bytes);
-        let outcome = TextFile::open(&job, file.as_fd(), &meta, likely).and_then(|text| {
+        let outcome = TextFile::open(&job, file.as_fd(), &meta, likely, named).and_then(|text| {
             match (text, &query) {
                 (Some(text), Some(query)) => text.excerpt(query).map(Reply::Excerpt),
                 (None, Some(_)) => Err(charset::not_text()),

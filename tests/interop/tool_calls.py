@@ -143,6 +143,13 @@ def edit_files(call, folder):
 
 
 @tool
+def replace_in_files(call, folder):
+    said = call(path=folder / "src", pattern="greet", replacement="wave")
+    assert " in 2 files" in said
+    assert (folder / "src/lib.py").read_text() == LIB.replace("greet", "wave")
+
+
+@tool
 def create_directory(call, folder):
     assert call(path=folder / "a/b") == f"Successfully created directory {folder}/a/b"
     assert (folder / "a/b").is_dir()

@@ -7,6 +7,7 @@ mod consent;
 mod delete;
 mod lookup;
 mod read;
+mod replace;
 mod transfer;
 mod undo;
 mod why;
@@ -19,6 +20,7 @@ pub use read::{
     Listing, Readout, describe, list, queue_reads, read, read_text, search, stat, unlock, unwatch,
     watch,
 };
+pub use replace::{Replaced, replace};
 pub use transfer::{copy, rename};
 pub use undo::{UndoOptions, own_changes, undo, undo_own};
 pub use why::explain;

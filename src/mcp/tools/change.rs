@@ -9,7 +9,7 @@ use crate::coordinator::{Code, Request, Result, ops};
 use crate::util::escape::{Escaped, clipped};
 use crate::wire::{Content, Edit, Existing, Place, Version};
 
-const DRY_RUN: &str = "Only show the diff";
+pub const DRY_RUN: &str = "Only show the diff";
 const IF_VERSION: &str = "Fail unless the file still has this version, from get_file_info";
 const QUIET: &str = "Reply with counts, not the diff";
 pub const ENCODING: &str = "Overrides the guess, as in shift_jis";

@@ -9,6 +9,7 @@ mod one_file;
 mod output;
 mod page;
 mod read;
+mod replace;
 mod search;
 mod skipped;
 mod tree;
@@ -103,6 +104,9 @@ pub static TOOLS: &[Tool] = &[
         change::edit_many, change::EditFiles,
         "Edit up to 100 files as one change, as for a rename across a project: if any edit \
          fails, no file changes."),
+    tool!("replace_in_files", Ops::READ.union(Ops::WRITE), Destroys { idempotent: false },
+        replace::replace, replace::Replace,
+        "Replace every match in a folder's files as one change, as for a rename."),
     tool!("create_directory", Ops::CREATE, Adds { idempotent: true },
         change::make_folder, change::Folder,
         "Create a folder and its parents. It is fine if it exists."),

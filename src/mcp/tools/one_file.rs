@@ -9,7 +9,8 @@ use crate::wire::{Content, Existing, Place};
 
 arguments!(AppendFile {
     path: String = "",
-    content: String = ""
+    content: String = "",
+    encoding: Option<String> = "",
 });
 
 pub async fn append(request: &Request, args: AppendFile) -> Result<String> {
@@ -23,7 +24,7 @@ pub async fn append(request: &Request, args: AppendFile) -> Result<String> {
         &args.path,
         Content::LikeFile {
             text: args.content,
-            label: None,
+            label: args.encoding,
         },
         options,
     )

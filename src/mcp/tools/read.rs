@@ -6,6 +6,7 @@ use serde_json::json;
 
 use super::Output;
 use super::args::{Count, Flag, List, arguments};
+use super::change::ENCODING;
 use super::hints::with_lookalike;
 use super::page::{budget, size};
 use crate::coordinator::grants::{LockOptions, file_uri};
@@ -30,6 +31,7 @@ arguments!(Text {
     start_line: Count = "First line, from 1",
     end_line: Count = "Last line, inclusive",
     start_byte: Count = "Bytes to skip from the start of startLine",
+    encoding: Option<String> = ENCODING,
     line_numbers: Flag = "Each line as 12|text",
 });
 
@@ -107,9 +109,9 @@ fn with_note(excerpt: Excerpt, selection: Selection, had_start_byte: bool, tool:
     text
 }
 
-async fn excerpt(request: &Request, path: &str, query: TextQuery) -> Result<Excerpt> {
+async fn excerpt(request: &Request, path: &str, query: &TextQuery) -> Result<Excerpt> {
     with_lookalike(request, path, async |path| {
-        ops::read_text(request, path, query).await
+        ops::read_text(request, path, query.clone()).await
     })
     .await
 }
@@ -118,10 +120,11 @@ pub async fn text(request: &Request, args: Text) -> Result<String> {
     let args = args.continued();
     let query = TextQuery {
         selection: args.selection()?,
+        encoding: args.encoding.clone(),
         numbered: args.line_numbers.0,
         max_bytes: request.output_bytes(),
     };
-    let mut excerpt = excerpt(request, &args.path, query).await?;
+    let mut excerpt = excerpt(request, &args.path, &query).await?;
     // As the official server does, for a tail only.
     if args.tail.0.is_some() {
         excerpt.text = excerpt.text.replace("\r\n", "\n");
@@ -150,12 +153,13 @@ pub async fn multiple(request: &Request, args: Multiple) -> Result<String> {
         let label = Escaped(clipped(path, 300)).to_string();
         let query = TextQuery {
             selection: Selection::ALL,
+            encoding: None,
             numbered: false,
             max_bytes: share
                 .saturating_sub(label.len() + 8)
                 .max(SMALLEST_SHARE / 2),
         };
-        match request.part(excerpt(request, path, query)).await {
+        match request.part(excerpt(request, path, &query)).await {
             Ok(excerpt) => {
                 let is_cut = excerpt.cut.is_some();
                 let text = with_note(excerpt, Selection::ALL, false, " in read_text_file");

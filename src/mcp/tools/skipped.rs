@@ -6,8 +6,10 @@ use crate::wire::{Gaps, Kind, MAX_EXAMPLES, Skip};
 const MAX_NAME_BYTES: usize = 200;
 
 /// Each reason, the words for it with `#` for the count, and the way to what was left out.
+type Reasons = [(Skip, &'static str, &'static str); 6];
+
 #[rustfmt::skip]
-const REASONS: [(Skip, &str, &str); 6] = [
+const REASONS: Reasons = [
     (Skip::Unreadable, "# that could not be read", "reading one says why"),
     (Skip::TooDeep, "# that lie too deep", "start further down for them"),
     (Skip::TooLarge, "# with a line, or for multiline a size, over 8 MiB", "use read_text_file"),
@@ -25,15 +27,29 @@ pub struct Skipped {
 }
 
 impl Skipped {
-    /// Names are given as far as they fit in a quarter of `budget`.
     pub fn new(gaps: &Gaps, budget: usize) -> Skipped {
+        Skipped::worded(gaps, budget, REASONS)
+    }
+
+    /// For a walk that picks files to change, which never takes a binary one.
+    pub fn by_change(gaps: &Gaps, budget: usize) -> Skipped {
+        let reword = |(why, words, advice)| match why {
+            Skip::Binary => (why, words, "they cannot be edited"),
+            Skip::TooLarge => (why, words, "use edit_file"),
+            _ => (why, words, advice),
+        };
+        Skipped::worded(gaps, budget, REASONS.map(reword))
+    }
+
+    /// Names are given as far as they fit in a quarter of `budget`.
+    fn worded(gaps: &Gaps, budget: usize, reasons: Reasons) -> Skipped {
         let unexpected = [Skip::Unreadable, Skip::TooDeep, Skip::TooLarge];
         let mut skipped = Skipped {
             notes: Vec::new(),
             is_partial: unexpected.iter().any(|why| gaps.count(*why) > 0),
         };
         for names in (0..=MAX_EXAMPLES).rev() {
-            skipped.notes = notes(gaps, names);
+            skipped.notes = notes(gaps, names, reasons);
             if skipped.bytes() <= budget / 4 {
                 break;
             }
@@ -56,9 +72,9 @@ impl Skipped {
     }
 }
 
-fn notes(gaps: &Gaps, max_names: usize) -> Vec<String> {
+fn notes(gaps: &Gaps, max_names: usize, reasons: Reasons) -> Vec<String> {
     let mut notes = Vec::new();
-    for (why, words, advice) in REASONS {
+    for (why, words, advice) in reasons {
         let count = gaps.count(why);
         if count == 0 {
             continue;

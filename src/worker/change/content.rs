@@ -1,14 +1,17 @@
 //! Works out the bytes that a write will put in the file, and its diff.
 
+use std::cell::RefCell;
 use std::os::fd::BorrowedFd;
 
 use encoding_rs::{Encoding, ISO_2022_JP, UTF_8, UTF_16BE, UTF_16LE};
 
-use crate::wire::{Content, Diff, Place, WorkerError};
+use crate::wire::{Content, Diff, Place, Replacement, WorkerError};
+use crate::worker::find::search;
 use crate::worker::fs::read_at;
 use crate::worker::text::charset::{self, Layout, SNIFF_BYTES};
 use crate::worker::text::document::Document;
 use crate::worker::text::encoder::Encoder;
+use crate::worker::text::replace::Replacer;
 use crate::worker::text::{diff, edit, encoding};
 
 /// An append to a longer file does not read it whole.
@@ -18,6 +21,11 @@ const CONTEXT_BYTES: u64 = 2048;
 
 /// A write at an offset in a longer file is compared only with the bytes that it covers.
 const MAX_PATCHED_BYTES: u64 = 4 << 20;
+
+thread_local! {
+    /// One replacement goes through many files, and compiling it takes longer than most of them.
+    static LAST_REPLACER: RefCell<Option<(Replacement, Replacer)>> = const { RefCell::new(None) };
+}
 
 /// What a write will put in the file.
 pub struct NewContent {
@@ -73,7 +81,21 @@ impl Writing<'_> {
                     edit::apply(document, &edits, self.max_bytes)
                 })
             }
+            Content::Replace(replacement) => self.replace(replacement),
         }
+    }
+
+    fn replace(&self, replacement: Replacement) -> Result<NewContent, WorkerError> {
+        let replacer = match LAST_REPLACER.take() {
+            Some((last, replacer)) if last == replacement => replacer,
+            _ => {
+                let matcher = search::compile(&replacement.query())?;
+                Replacer::new(matcher, &replacement.text, replacement.literal)?
+            }
+        };
+        let outcome = self.edit(None, |document| replacer.apply(document, self.max_bytes));
+        LAST_REPLACER.set(Some((replacement, replacer)));
+        outcome
     }
 
     /// `change` returns the number of its replacements.

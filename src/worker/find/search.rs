@@ -40,7 +40,7 @@ struct ContentSearch {
     gaps: Mutex<Gaps>,
 }
 
-fn compile(query: &SearchQuery) -> Result<RegexMatcher, WorkerError> {
+pub fn compile(query: &SearchQuery) -> Result<RegexMatcher, WorkerError> {
     if query.pattern.is_empty() || query.pattern.len() > MAX_PATTERN_BYTES {
         return Err(WorkerError::Invalid(format!(
             "the pattern must have from 1 to {MAX_PATTERN_BYTES} bytes"
@@ -49,6 +49,7 @@ fn compile(query: &SearchQuery) -> Result<RegexMatcher, WorkerError> {
     let mut builder = RegexMatcherBuilder::new();
     builder
         .case_insensitive(query.ignore_case)
+        .word(query.whole_word)
         .fixed_strings(query.literal)
         .multi_line(true);
     builder
@@ -172,7 +173,7 @@ impl ContentSearch {
         // Bytes serve as they are, unless the pattern or the file is written in a way that the
         // other is not.
         let is_legacy = || encoding.is_some_and(|encoding| encoding != UTF_8);
-        let may_differ = !self.query.pattern.is_ascii();
+        let may_differ = !self.query.pattern.is_ascii() || self.query.whole_word;
         let mut is_foreign =
             layout != Layout::Bytes || (may_differ && !*starts_as_ascii && is_legacy());
         let (sink, searched) = loop {

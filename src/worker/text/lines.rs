@@ -28,6 +28,8 @@ pub(in crate::worker) struct TextFile<'a> {
     layout: Layout,
     /// The start of the file; all of it, for a small one.
     head: Vec<u8>,
+    /// The peer's choice, which overrides the guess.
+    named: Option<&'static Encoding>,
     encoding: OnceCell<Option<&'static Encoding>>,
     /// Whether an excerpt's lines start with their numbers.
     numbered: bool,
@@ -40,6 +42,7 @@ impl<'a> TextFile<'a> {
         file: BorrowedFd<'a>,
         meta: &Meta,
         likely: usize,
+        named: Option<&'static Encoding>,
     ) -> Result<Option<TextFile<'a>>, WorkerError> {
         // Files in /proc and /sys have contents but no size.
         let is_small = meta.size > 0 && meta.size <= likely as u64;
@@ -54,12 +57,13 @@ impl<'a> TextFile<'a> {
         } else {
             meta.size
         };
-        Ok(Layout::sniff(&head).map(|layout| TextFile {
+        Ok(Layout::sniff_as(&head, named).map(|layout| TextFile {
             job,
             file,
             size,
             layout,
             head,
+            named,
             encoding: OnceCell::new(),
             numbered: false,
         }))
@@ -68,6 +72,9 @@ impl<'a> TextFile<'a> {
     /// `None` if the file is all ASCII. A read that fails here is reported when its bytes are
     /// wanted.
     fn encoding(&self) -> Option<&'static Encoding> {
+        if self.named.is_some() {
+            return self.named;
+        }
         let is_whole = self.head.len() as u64 == self.size;
         *self.encoding.get_or_init(|| {
             self.layout
@@ -170,6 +177,7 @@ impl<'a> TextFile<'a> {
     fn is_plain_within(&self, max_bytes: usize) -> bool {
         self.layout == Layout::Bytes
             && !self.numbered
+            && self.named.is_none()
             && self.head.len() as u64 == self.size
             && self.head.len() <= max_bytes
     }
@@ -327,7 +335,7 @@ impl<'a> TextFile<'a> {
 
     fn decode(&self, bytes: &[u8], offset: u64) -> String {
         let is_plain = self.layout.is_plain(bytes, || self.head.is_ascii());
-        let encoding = if is_plain {
+        let encoding = if is_plain && self.named.is_none() {
             Some(UTF_8)
         } else {
             self.encoding()

@@ -9,6 +9,7 @@ pub mod encoding;
 pub mod lines;
 mod loose;
 mod miss;
+pub mod replace;
 mod splice;
 
 /// Lines with their ends. A final newline does not start another line.

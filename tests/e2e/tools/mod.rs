@@ -15,6 +15,7 @@ mod policies;
 mod protocol;
 mod read;
 mod rearrange;
+mod replace;
 mod resources;
 mod roots;
 mod scale;

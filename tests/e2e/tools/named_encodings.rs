@@ -9,9 +9,10 @@ use crate::support::session::held;
 use crate::support::tools::{edit_of, with};
 
 /// The calls that turn a file `a` that ends in `end` into one with `text` after that.
-fn additions(text: &str) -> [(&'static str, Value); 3] {
+fn additions(text: &str) -> [(&'static str, Value); 4] {
     let edit = edit_of("a", "end", &format!("end{text}"));
     [
+        ("append_file", json!({"path": "a", "content": text})),
         ("edit_file", edit.clone()),
         ("edit_files", json!({"files": [edit]})),
         (
@@ -134,6 +135,34 @@ fn a_conversion_is_told_to_the_user_who_approves_it_and_to_the_model() {
         said.contains("is UTF-8 now, and seemed to be windows-1252"),
         "{said}"
     );
+}
+
+#[test]
+fn a_read_obeys_the_name_whole_and_in_parts() {
+    let world = World::new();
+    let mut host = world.host();
+
+    for (name, bytes, text) in [
+        ("windows-1250", legacy(WINDOWS_1250, "a\nčas"), "a\nčas"),
+        // These bytes are good UTF-8 too.
+        ("gbk", b"a\n\xc2\xa9".to_vec(), "a\n漏"),
+        ("utf-16le", utf16le("設定\n日本語"), "設定\n日本語"),
+    ] {
+        world.write("a", bytes);
+        let last_line = text.lines().last().unwrap();
+        for (part, expected) in [
+            (json!({}), text),
+            (json!({"tail": 1}), last_line),
+            (json!({"startLine": 2}), last_line),
+        ] {
+            let arguments = with(json!({"path": "a", "encoding": name}), part);
+            assert_eq!(host.tool("read_text_file", arguments).ok(), expected);
+        }
+    }
+    let unknown = json!({"path": "a", "encoding": "klingon"});
+    host.tool("read_text_file", unknown)
+        .invalid()
+        .mentions("WHATWG");
 }
 
 #[test]

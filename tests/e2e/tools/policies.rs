@@ -60,6 +60,10 @@ fn every_tool(world: &World, written: &str) -> Vec<(&'static str, Value)> {
         ("edit_file", edit_of(&file, "one", "1")),
         ("edit_files", json!({"files": [edit_of(&file, "two", "2")]})),
         (
+            "replace_in_files",
+            json!({"path": file, "pattern": "^1 (2)", "replacement": "$1"}),
+        ),
+        (
             "append_file",
             json!({"path": world.path(&written.replace("new", "log")), "content": "+"}),
         ),
@@ -236,7 +240,13 @@ fn one_file_for_reading_gives_nothing_of_its_folder() {
 fn one_file_for_writing_can_be_edited_and_replaced() {
     let world = project();
     let mut host = world.serve(&["--write", "a.txt"]);
-    let changing = ["append_file", "edit_file", "edit_files", "write_file"];
+    let changing = [
+        "append_file",
+        "edit_file",
+        "edit_files",
+        "replace_in_files",
+        "write_file",
+    ];
 
     try_all(
         &mut host,

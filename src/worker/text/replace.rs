@@ -1,0 +1,128 @@
+//! Replaces each match of a regex, and changes no byte outside the matches.
+
+use grep_matcher::{Captures, Matcher};
+use grep_regex::RegexMatcher;
+
+use super::document::Document;
+use super::splice::{self, Splicer};
+use super::with_lf;
+use crate::util::escape::clipped;
+use crate::wire::WorkerError;
+
+pub struct Replacer {
+    matcher: RegexMatcher,
+    parts: Vec<Part>,
+}
+
+/// A part of the replacement.
+enum Part {
+    Text(Vec<u8>),
+    Group(usize),
+}
+
+impl Replacer {
+    /// `$` means nothing in a literal replacement.
+    pub fn new(matcher: RegexMatcher, text: &str, literal: bool) -> Result<Replacer, WorkerError> {
+        let plain = |text: &str| Part::Text(with_lf(text.as_bytes()).into_owned());
+        let mut parts = Vec::new();
+        let mut rest = text;
+        while let Some((before, after)) = rest.split_once('$').filter(|_| !literal) {
+            parts.push(plain(before));
+            let (name, after) = split_reference(after);
+            parts.push(match name {
+                Some(name) => Part::Group(group_index(&matcher, name)?),
+                None => plain("$"),
+            });
+            rest = after;
+        }
+        parts.push(plain(rest));
+        Ok(Replacer { matcher, parts })
+    }
+
+    /// Returns the number of replacements. `max_bytes` bounds the outcome.
+    pub fn apply(&self, document: &mut Document, max_bytes: usize) -> Result<u64, WorkerError> {
+        let text = splice::plain_text(document);
+        let mut splicer = Splicer::new(document, max_bytes);
+        let mut captures = self.matcher.new_captures().map_err(unusable)?;
+        let mut new = Vec::new();
+        let replace = |captures: &<RegexMatcher as Matcher>::Captures| {
+            let Some(found) = captures.get(0) else {
+                return Ok(true);
+            };
+            if found.is_empty() && !can_insert_at(&text, found.start()) {
+                return Ok(true);
+            }
+            new.clear();
+            for part in &self.parts {
+                new.extend_from_slice(match part {
+                    Part::Text(words) => words,
+                    Part::Group(index) => captures.get(*index).map_or(&[], |group| &text[group]),
+                });
+                if new.len() > max_bytes {
+                    break;
+                }
+            }
+            let mut groups = (0..captures.len()).filter_map(|index| captures.get(index));
+            if groups.any(|group| splits(&text, group.start()) || splits(&text, group.end())) {
+                return Err("the regex matches a part of a character; leave out (?-u)".into());
+            }
+            splicer
+                .replace(found.start()..found.end(), &new)
+                .map(|()| true)
+        };
+        self.matcher
+            .try_captures_iter(&text, &mut captures, replace)
+            .map_err(unusable)?
+            .map_err(WorkerError::Invalid)?;
+        Ok(splicer.finish().store_in(document))
+    }
+}
+
+fn unusable(error: impl ToString) -> WorkerError {
+    WorkerError::Failed(error.to_string())
+}
+
+/// The group that is named after a `$`, if any, and the text after that.
+fn split_reference(text: &str) -> (Option<&str>, &str) {
+    if let Some(rest) = text.strip_prefix('$') {
+        return (None, rest);
+    }
+    if let Some(inner) = text.strip_prefix('{') {
+        let (name, rest) = inner.split_once('}').unwrap_or((inner, ""));
+        return (Some(name), rest);
+    }
+    // A number ends at its last digit, so that `$1_old` means what it seems to.
+    let is_number = text.starts_with(|c: char| c.is_ascii_digit());
+    let is_part = |c: char| c.is_ascii_digit() || !is_number && (c.is_alphabetic() || c == '_');
+    let (name, rest) = text.split_at(text.find(|c| !is_part(c)).unwrap_or(text.len()));
+    (Some(name).filter(|name| !name.is_empty()), rest)
+}
+
+/// Elsewhere an unknown group stands for nothing, which would delete a `${x}` that was meant as code.
+fn group_index(matcher: &RegexMatcher, name: &str) -> Result<usize, WorkerError> {
+    let index = name.parse().ok().or_else(|| matcher.capture_index(name));
+    index.filter(|index| *index < matcher.capture_count()).ok_or_else(|| {
+        WorkerError::Invalid(format!(
+            "the replacement names the group {:?}, which the pattern does not have; write $$ for \
+             a dollar sign, or set literal: true",
+            clipped(name, 40)
+        ))
+    })
+}
+
+/// Not within a character, and not after the last line's end, where no line starts.
+fn can_insert_at(text: &[u8], offset: usize) -> bool {
+    let is_past_lines = offset == text.len() && text.last().is_none_or(|byte| *byte == b'\n');
+    !is_past_lines && !splits(text, offset)
+}
+
+/// Whether `offset` is within a character.
+fn splits(text: &[u8], offset: usize) -> bool {
+    let reaches_past = |start: usize| {
+        let chunk = text[start..text.len().min(start + 4)].utf8_chunks().next();
+        let character = chunk.and_then(|chunk| chunk.valid().chars().next());
+        character.is_some_and(|character| start + character.len_utf8() > offset)
+    };
+    text.get(offset).is_some_and(|byte| byte & 0xc0 == 0x80)
+        && (offset.saturating_sub(3)..offset).any(reaches_past)
+}
