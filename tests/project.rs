@@ -91,7 +91,7 @@ const ALLOWED: [(&str, &str, &str); 16] = [
         "bytes futures_util hex http_body_util hyper hyper_util libc memchr nix rustix rustls serde
          serde_json sha2 subtle tokio tokio_rustls toml tracing"),
     ("proxy", "coordinator exec http io mcp policy sandbox util",
-        "clap memchr nix reqwest rustix serde serde_json tokio tracing"),
+        "clap jiff memchr nix reqwest rustix serde serde_json tokio tracing"),
     ("http", "", "base64_simd memchr rustls"),
     ("mcp", "coordinator io policy state util wire",
         "base64_simd infer jiff memchr mime_guess percent_encoding serde serde_bytes serde_json

@@ -378,6 +378,9 @@ impl GrantManager {
 
     /// From now on, allows only what is also inside `roots`.
     pub fn confine(&self, roots: &[AbsPath]) {
+        if roots.is_empty() {
+            tracing::warn!("the client has listed no usable root, so no path is allowed");
+        }
         self.grants.confine(roots);
         self.supervisor.audit.note(&LogEntry {
             paths: roots,

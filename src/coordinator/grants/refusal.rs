@@ -15,8 +15,8 @@ pub fn replaced(folder: &AbsPath) -> Error {
 
 pub fn outside_roots(path: &AbsPath) -> Error {
     Code::Denied.because(format!(
-        "{path} is outside the client's roots (--confine-roots); use a full path in one that \
-         list_allowed_directories shows, or ask the user to add the folder in the host"
+        "{path} is outside the client's roots (--confine-roots); use a full path in one of \
+         the allowed directories, or ask the user to add the folder in the host"
     ))
 }
 

@@ -145,12 +145,8 @@ impl Roots {
         if let Some(awaited) = self.awaited.take() {
             awaited.raise();
         }
-        match list {
-            Some(list) => self.request_access(list),
-            None if self.confines() => {
-                tracing::warn!("the client failed to list its roots, so no path is allowed");
-            }
-            None => {}
+        if let Some(list) = list {
+            self.request_access(list);
         }
     }
 
