@@ -14,6 +14,7 @@ mod man;
 mod output;
 mod pager;
 mod policy_flags;
+mod preload;
 mod proxy;
 mod resume;
 mod revoke;
@@ -183,6 +184,7 @@ pub fn main() -> ExitCode {
         .subcommand()
         .map_or(&matches, |(_, matches)| matches);
     output::log_to_stderr();
+    preload::avoid();
     if matches!(
         cli.command,
         Command::Serve(_) | Command::Broker(_) | Command::Proxy(_) | Command::Gateway(_)

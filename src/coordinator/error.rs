@@ -148,6 +148,9 @@ impl Error {
     pub fn unrecorded(error: std::io::Error) -> Error {
         let advice = match error.kind() {
             std::io::ErrorKind::NotFound => "the user must restart the session",
+            std::io::ErrorKind::PermissionDenied | std::io::ErrorKind::ReadOnlyFilesystem => {
+                "the user must point XDG_STATE_HOME at a writable folder on a local disk"
+            }
             _ => "the user must make room in grantfs's state folder",
         };
         Code::Io.because(format!(
@@ -241,6 +244,10 @@ fn describe(error: WorkerError, path: &AbsPath) -> Error {
             WorkerError::Invalid(text) | WorkerError::Quoting(text) => Code::InvalidParams.because(said(text)),
             WorkerError::TooLarge(text) => Code::Quota.because(said(text)),
             WorkerError::Failed(text) => Code::Io.because(said(text)),
+            WorkerError::NoSafeRename => Code::Denied.because(format!(
+                "{path} is on a filesystem with neither RENAME_NOREPLACE nor hard links, where \
+                 creating a file could overwrite one; the user can grant write there"
+            )),
             WorkerError::Cancelled => Error::cancelled(),
             WorkerError::OtherFilesystem => Code::Io.because(format!("{path} is on another filesystem now")),
         }
@@ -277,6 +284,10 @@ fn from_errno(number: i32, path: &AbsPath) -> Error {
         Errno::XDEV => (
             Code::Denied,
             "leads out of the grant, and the kernel refused it",
+        ),
+        Errno::BUSY => (
+            Code::Io,
+            "is a mount point or in use, so it cannot be moved or deleted; the user can unmount it",
         ),
         Errno::ROFS => (Code::Denied, "is on a read-only filesystem"),
         Errno::NAMETOOLONG => (

@@ -315,6 +315,15 @@ impl Pinned {
         })
     }
 
+    /// Gives the temp file a second name in the same folder.
+    pub fn link_temp_as(self, folder: BorrowedFd, name: Name) -> Result<()> {
+        let temp = Pinned::string(&self.0.temp);
+        let flags = rustix::fs::AtFlags::empty();
+        self.with(name, |name| {
+            rustix::fs::linkat(folder, temp, folder, name, flags)
+        })
+    }
+
     /// Watches `folder`, or the granted file. Returns the watch descriptor.
     pub fn watch(self, inotify: BorrowedFd, folder: Option<BorrowedFd>, mask: u32) -> Result<i32> {
         let flags = rustix::fs::inotify::WatchFlags::from_bits_retain(mask | libc::IN_DONT_FOLLOW);

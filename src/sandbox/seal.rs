@@ -218,6 +218,8 @@ fn seal_supervisor(
         })?;
         domain.allow_listed(profile, &[])?;
         for (tag, folder) in folders {
+            // A rule is on an inode, and 9p makes a new one for each lookup unless one is in use.
+            std::mem::forget(std::fs::File::open(folder));
             domain.allow_path(folder, profile.rights(&[tag]))?;
         }
         domain.enforce()?;

@@ -60,6 +60,16 @@ pub struct Meta {
 pub struct Version(u64);
 
 impl Meta {
+    /// The permission bits that a write leaves. Whoever may read an executable file may run it.
+    pub fn mode_after(&self, executable: Option<bool>) -> u32 {
+        let mode = self.mode & 0o777;
+        match executable {
+            Some(true) if mode & 0o100 == 0 => mode | 0o100 | (mode & 0o044) >> 2,
+            Some(false) => mode & !0o111,
+            Some(true) | None => mode,
+        }
+    }
+
     pub fn version(&self) -> Version {
         // A folder's size and time follow its entries, which have versions of their own.
         let (size, modified) = match self.kind {

@@ -130,6 +130,8 @@ pub struct Prepared {
     /// The start of the diff. `ReadDiff` has the rest, up to `diff_length`.
     pub diff: Option<String>,
     pub diff_length: usize,
+    /// The file gains or loses its execute bits.
+    pub becomes_executable: Option<bool>,
     /// The edits change nothing.
     pub is_unchanged: bool,
     /// The number of places that the edits replace.
@@ -178,6 +180,8 @@ pub enum WorkerError {
     Cancelled,
     /// The two ends of a rename are on different filesystems. An open that leaves the grant is `EXDEV` too.
     OtherFilesystem,
+    /// The filesystem lacks `RENAME_NOREPLACE`, and this worker may not overwrite.
+    NoSafeRename,
     /// As `Invalid`, with lines of the file after its first line.
     Quoting(String),
 }

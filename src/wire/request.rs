@@ -311,6 +311,8 @@ pub enum Change {
         existing: Existing,
         make_parents: bool,
         diff: Diff,
+        /// Without it, the file keeps its mode.
+        executable: Option<bool>,
     },
     MakeFolder {
         make_parents: bool,

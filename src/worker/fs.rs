@@ -1,6 +1,7 @@
 //! The grant as the worker sees it. Every path is opened here, beneath the grant and through no
 //! link.
 
+use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rustix::io::Errno;
@@ -10,6 +11,8 @@ use crate::sandbox::Sealed;
 use crate::sandbox::pinned::{How, Name, Pinned};
 use crate::wire::spawn::Role;
 use crate::wire::{Kind, Meta, WorkerError};
+
+const BLOCK_BYTES: usize = 256 * 1024;
 
 /// The granted folder or file, and what may be done there.
 pub struct Fs {
@@ -210,8 +213,7 @@ impl Fs {
         Ok(Parent { fs: self, opened })
     }
 
-    /// Without `overwrite`, the kernel refuses an existing name. Where a filesystem lacks that
-    /// flag, as NFS does, a grant that may overwrite anyway looks first instead.
+    /// Without `overwrite`, the kernel refuses an existing name.
     pub fn rename(
         &self,
         from: (&Parent, Name),
@@ -220,20 +222,43 @@ impl Fs {
     ) -> Result<(), WorkerError> {
         let source = (from.0.fd(), from.1);
         let target = (to.0.fd(), self.name(to.1)?);
-        let needed = if matches!(from.1, Name::Temp) {
-            Ops::WRITE
-        } else {
-            Ops::DELETE
-        };
         match self.pinned.rename(source, target, overwrite) {
-            Err(Errno::INVAL) if !overwrite && self.ops.contains(needed) => {
-                match to.0.look(to.1)? {
-                    None => Ok(self.pinned.rename(source, target, true)?),
-                    Some(_) => Err(Errno::EXIST.into()),
-                }
-            }
+            Err(Errno::INVAL) if !overwrite => self.rename_without_flags(from, to),
             Err(Errno::XDEV) => Err(WorkerError::OtherFilesystem),
             other => Ok(other?),
+        }
+    }
+
+    /// FUSE and NFS lack `RENAME_NOREPLACE`. A worker that may overwrite anyway looks first. One
+    /// that only creates makes a link, which never overwrites.
+    fn rename_without_flags(
+        &self,
+        from: (&Parent, Name),
+        to: (&Parent, &[u8]),
+    ) -> Result<(), WorkerError> {
+        let target = (to.0.fd(), self.name(to.1)?);
+        let is_temp = matches!(from.1, Name::Temp);
+        let may_overwrite = match is_temp {
+            true => self.ops.contains(Ops::WRITE),
+            false => self.ops.contains(Ops::DELETE) || self.role == Role::Privileged,
+        };
+        if may_overwrite {
+            return match to.0.look(to.1)? {
+                None => Ok(self.pinned.rename((from.0.fd(), from.1), target, true)?),
+                Some(_) => Err(Errno::EXIST.into()),
+            };
+        }
+        if !is_temp {
+            return Err(WorkerError::NoSafeRename);
+        }
+        match self.pinned.link_temp_as(to.0.fd(), target.1) {
+            Err(Errno::PERM | Errno::NOTSUP | Errno::NOSYS) => Err(WorkerError::NoSafeRename),
+            Err(errno) => Err(errno.into()),
+            Ok(()) => {
+                // The file is there now, whatever comes of this.
+                let _ = self.pinned.unlink(to.0.fd(), Name::Temp, false);
+                Ok(())
+            }
         }
     }
 }
@@ -269,6 +294,14 @@ pub fn write_at(file: BorrowedFd, mut offset: u64, mut bytes: &[u8]) -> Result<(
     Ok(())
 }
 
+pub fn copy_range(from: BorrowedFd, to: BorrowedFd, range: Range<u64>) -> Result<(), WorkerError> {
+    for offset in range.clone().step_by(BLOCK_BYTES) {
+        let length = (range.end - offset).min(BLOCK_BYTES as u64);
+        write_at(to, offset, &read_at(from, offset, length as usize)?)?;
+    }
+    Ok(())
+}
+
 /// Hands `each` the whole file, a block at a time, with the block's offset.
 pub fn for_each_block(
     file: BorrowedFd,
@@ -276,7 +309,7 @@ pub fn for_each_block(
 ) -> Result<u64, WorkerError> {
     let mut offset = 0;
     loop {
-        let block = read_at(file, offset, 256 * 1024)?;
+        let block = read_at(file, offset, BLOCK_BYTES)?;
         if block.is_empty() {
             return Ok(offset);
         }

@@ -10,7 +10,7 @@ use rustix::fs::FlockOperation;
 use rustix::io::Errno;
 
 use super::fs::Fs;
-use crate::policy::RelPath;
+use crate::policy::{Ops, RelPath};
 use crate::sandbox::pinned::How;
 use crate::wire::{Kind, LockKey, Locking, Meta, WorkerError};
 
@@ -29,20 +29,34 @@ pub fn try_lock(file: BorrowedFd, exclusive: bool) -> Result<(), WorkerError> {
     };
     match rustix::fs::flock(file, operation) {
         Err(Errno::WOULDBLOCK) => Err(WorkerError::Locked),
-        // NFS refuses an exclusive lock on a file that is open for reading only; it takes a shared
-        // one.
+        // NFS locks exclusively only what is open for writing. A shared lock keeps writers out.
         Err(Errno::BADF) if exclusive => try_lock(file, false),
         other => Ok(other?),
     }
 }
 
+/// Returns the handle that carries the lock. Two writers must not share one on NFS, so there the
+/// file is opened again, for writing.
+fn lock_exclusively(fs: &Fs, path: &RelPath, file: &Handle) -> Result<Handle, WorkerError> {
+    let mut lock = Arc::clone(file);
+    match rustix::fs::flock(file, FlockOperation::NonBlockingLockExclusive) {
+        Ok(()) => return Ok(lock),
+        Err(Errno::BADF) if fs.ops.contains(Ops::WRITE) => {
+            lock = fs.open_file(path, How::Update).map_or(lock, Arc::new);
+        }
+        Err(_) => {}
+    }
+    try_lock(lock.as_fd(), true)?;
+    Ok(lock)
+}
+
 /// `flock` stays on an inode that has been replaced, so a lock counts only if the name still leads
 /// to it.
-pub fn lock_named(fs: &Fs, path: &RelPath, file: BorrowedFd) -> Result<Meta, WorkerError> {
-    try_lock(file, true)?;
-    let meta = fs.pinned.stat(file)?;
+pub fn lock_named(fs: &Fs, path: &RelPath, file: &Handle) -> Result<(Handle, Meta), WorkerError> {
+    let lock = lock_exclusively(fs, path, file)?;
+    let meta = fs.pinned.stat(file.as_fd())?;
     match fs.look(path, false)? {
-        Some(named) if named.identity == meta.identity => Ok(meta),
+        Some(named) if named.identity == meta.identity => Ok((lock, meta)),
         _ => Err(WorkerError::Raced),
     }
 }
@@ -81,7 +95,7 @@ impl Locks {
             let meta = fs.pinned.stat(file.as_fd())?;
             match self.held(locking) {
                 Some((held, seen)) if seen.identity == meta.identity => (Arc::clone(held), meta),
-                _ => (Arc::clone(&file), lock_named(fs, path, file.as_fd())?),
+                _ => lock_named(fs, path, &file)?,
             }
         };
         if meta.kind != Kind::File {

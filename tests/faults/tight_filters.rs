@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use crate::support::filesystem::{Quirk, with_quirks};
 use crate::support::{Peer, World};
 use grantfs::testing::{Role, WORKER, applies, worker_tags};
 use rustix::fs::{XattrFlags, setxattr};
@@ -26,11 +27,12 @@ const EXEMPT: [(&str, &str); 5] = [
 ];
 
 /// Operations, and whether the grant is a folder.
-const GRANTS: [(&str, bool); 4] = [
+const GRANTS: [(&str, bool); 5] = [
     ("watch,write,delete,rename", true),
     ("watch,write,delete", false),
     ("write", true),
     ("read,list,create", true),
+    ("create,delete", false),
 ];
 
 fn files_methods(world: &World, peer: &mut Peer, is_folder: bool) {
@@ -119,7 +121,12 @@ fn gets_a_worker_killed(fault: &str, (ops, is_folder): (&str, bool)) -> bool {
             "ulimit -f 100000",
             &[face, "--allow", &format!("{ops}={path}")],
         );
-        let mut peer = Peer::spawn(command.env("GRANTFS_FAULT", fault));
+        // Only there does a grant that just creates need its links.
+        let quirks = match ops.contains("write") || face == "serve" {
+            true => &[][..],
+            false => &[Quirk::NoRenameFlags],
+        };
+        let mut peer = with_quirks(quirks, || Peer::spawn(command.env("GRANTFS_FAULT", fault)));
         if face == "broker" {
             drop(peer.call("files/consent", json!({"requestedPaths": [path]})));
             files_methods(&world, &mut peer, is_folder);
@@ -137,7 +144,7 @@ fn gets_a_worker_killed(fault: &str, (ops, is_folder): (&str, bool)) -> bool {
 fn with_every_rule_no_worker_is_killed() {
     assert_eq!(
         GRANTS.map(|grant| gets_a_worker_killed("", grant)),
-        [false; 4]
+        [false; 5]
     );
 }
 

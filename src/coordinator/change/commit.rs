@@ -166,6 +166,7 @@ impl<'a> Committer<'a> {
                 existing: Existing::Required,
                 make_parents: false,
                 diff: Diff::Never,
+                executable: None,
             },
             Action::PutFile {
                 contents,

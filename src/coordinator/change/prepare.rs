@@ -157,4 +157,10 @@ fn add_to_intent(intent: &mut Intent, write: &PreparedStep) {
         intent.basis.extend(position.to_le_bytes());
     }
     intent.basis.extend(write.facts.digest.unwrap_or_default());
+    if let Some(executable) = write.facts.becomes_executable {
+        let not = if executable { "" } else { "not " };
+        let line = format!("{} will {not}be executable\n", write.at.path());
+        intent.basis.extend(line.bytes());
+        intent.listing += &line;
+    }
 }

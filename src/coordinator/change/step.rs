@@ -50,8 +50,9 @@ impl PreparedStep {
         let access = facts.before.and_then(|old| match change {
             Change::Write {
                 place: Place::Whole,
+                executable,
                 ..
-            } => Some((old.mode & 0o777, old.group)),
+            } => Some((old.mode_after(*executable), old.group)),
             Change::Adopt {
                 attributes: new, ..
             } => Some((new.mode & 0o777, new.group.unwrap_or(old.group))),

@@ -6,6 +6,7 @@ mod consent;
 mod grant;
 mod locks;
 mod manager;
+mod mounts;
 mod peer;
 mod refusal;
 mod resolve;

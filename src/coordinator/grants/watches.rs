@@ -4,6 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
+use super::mounts::RemoteMounts;
 use super::peer::Notice;
 use super::table::{Checked, Grants};
 use crate::coordinator::error::{Code, Result};
@@ -16,6 +17,8 @@ use crate::wire::{Event, EventKind, ToWorker, WatchKey};
 pub struct Watch {
     pub id: String,
     pub at: Checked,
+    /// What it cannot see.
+    warning: Option<String>,
     raw_path: String,
     wanted: Vec<EventKind>,
     worker: Rc<Worker>,
@@ -46,6 +49,7 @@ impl Watch {
 /// A place under the limit, taken before the worker is asked.
 pub struct Reservation {
     pub key: WatchKey,
+    recursive: bool,
     slot: Rc<()>,
 }
 
@@ -56,6 +60,7 @@ pub struct Watches {
     /// Its count is the number of watches that are live or being made.
     slots: Rc<()>,
     last_key: Cell<WatchKey>,
+    mounts: RemoteMounts,
 }
 
 impl Watches {
@@ -66,10 +71,11 @@ impl Watches {
             live: RefCell::default(),
             slots: Rc::default(),
             last_key: Cell::new(0),
+            mounts: RemoteMounts::read(),
         }
     }
 
-    pub fn reserve(&self) -> Result<Reservation> {
+    pub fn reserve(&self, recursive: bool) -> Result<Reservation> {
         let limit = self.grants.policy.limits.watches;
         if Rc::strong_count(&self.slots) > limit {
             let message = format!("the session has {limit} watches already; unwatch some");
@@ -78,6 +84,7 @@ impl Watches {
         self.last_key.update(|key| key + 1);
         Ok(Reservation {
             key: self.last_key.get(),
+            recursive,
             slot: Rc::clone(&self.slots),
         })
     }
@@ -94,6 +101,7 @@ impl Watches {
         let raw_path = clipped(raw_path, 3 * 4096);
         let watch = Watch {
             id: id.clone(),
+            warning: self.mounts.warning(at.path(), place.recursive),
             at,
             raw_path,
             wanted,
@@ -103,6 +111,11 @@ impl Watches {
         };
         self.live.borrow_mut().insert(place.key, Rc::new(watch));
         id
+    }
+
+    pub fn warning(&self, id: &str) -> Option<String> {
+        let live = self.live.borrow();
+        live.values().find(|watch| watch.id == id)?.warning.clone()
     }
 
     /// Returns the ids of the removed watches.

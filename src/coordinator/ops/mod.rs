@@ -18,7 +18,7 @@ pub use delete::delete;
 pub use lookup::{LOOKS_ALIKE, find_lookalike, find_lookalike_of};
 pub use read::{
     Listing, Readout, describe, list, queue_reads, read, read_text, search, stat, unlock, unwatch,
-    watch,
+    watch, watch_warning,
 };
 pub use replace::{Replaced, replace};
 pub use transfer::{copy, rename};

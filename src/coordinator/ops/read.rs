@@ -265,7 +265,7 @@ pub async fn watch(
 ) -> Result<String> {
     let watches = request.session.watches;
     let path = request.enter(raw_path, Access::Read).await?;
-    let place = watches.reserve()?;
+    let place = watches.reserve(recursive)?;
     let (_, meta) = resolve_any(request, path.clone(), Ops::WATCH, true).await?;
     let start = StartWatch {
         key: place.key,
@@ -274,6 +274,11 @@ pub async fn watch(
     let need = Need::of(Ops::WATCH, kind_of(meta));
     let Answered { at, ticket, .. } = request.send(path, need, LockOptions::BRIEF, &start).await?;
     Ok(watches.add(place, at, Rc::clone(&ticket.worker), raw_path, wanted))
+}
+
+/// What the watch cannot see, if anything.
+pub fn watch_warning(request: &Request, id: &str) -> Option<String> {
+    request.session.watches.warning(id)
 }
 
 pub async fn unwatch(request: &Request, id: &str) -> Result<bool> {

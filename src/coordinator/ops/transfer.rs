@@ -13,6 +13,7 @@ use crate::coordinator::error::{Cause, Code, Error, Result};
 use crate::coordinator::grants::{Checked, LockOptions, Need};
 use crate::coordinator::queue::Access;
 use crate::coordinator::request::Request;
+use crate::policy::path::loose;
 use crate::policy::{AbsPath, ChangeKinds, FileKind, Ops, RelPath, Transfer};
 use crate::wire::spawn::Role;
 use crate::wire::{Attributes, Existing, Kind, Meta, TreeEntry, WorkerError};
@@ -116,12 +117,28 @@ pub async fn rename(
         .grants
         .shared_grant(&the_move.from, &the_move.to, ops)
     {
-        match the_move.by_rename(request, shared, lock.clone()).await {
-            Err(error) if error.worker_error() == Some(&WorkerError::OtherFilesystem) => {}
-            outcome => return outcome,
+        // Where the filesystem lacks RENAME_NOREPLACE, a privileged worker looks first. It holds
+        // no kept lock, and must not serve a grant that may not overwrite.
+        let has_locks = lock.keep || !request.session.locks.beneath(shared.path()).is_empty();
+        let roles = match shared.ops().contains(Ops::WRITE) && !has_locks {
+            true => &[Role::Worker, Role::Privileged][..],
+            false => &[Role::Worker],
+        };
+        for role in roles {
+            let renamed = the_move.by_rename(request, shared.clone(), *role, lock.clone());
+            let outcome = renamed.await;
+            match outcome.as_ref().err().and_then(Error::worker_error) {
+                Some(WorkerError::NoSafeRename) => {}
+                Some(WorkerError::OtherFilesystem) => break,
+                _ => return outcome,
+            }
         }
     }
     Box::pin(the_move.by_copy(request, &lock)).await
+}
+
+fn is_same(a: &Meta, b: &Meta) -> bool {
+    (a.kind, a.size, a.modified, a.created) == (b.kind, b.size, b.modified, b.created)
 }
 
 impl Move {
@@ -135,7 +152,16 @@ impl Move {
         existing: Meta,
         overwrite: bool,
     ) -> Result<(Checked, TreeEntry)> {
+        let from = self.from.path();
         let to = self.to.path();
+        // exFAT's inode numbers follow the spelling, so they cannot tell that the two are one.
+        if from != to && loose(from.bytes()) == loose(to.bytes()) && is_same(&self.meta, &existing)
+        {
+            return Err(Code::Exists.because(format!(
+                "{to} is {from} itself, since its filesystem ignores case; move it to a third \
+                 name, and a second later to this one"
+            )));
+        }
         if !overwrite && existing.kind == Kind::Folder {
             let inside = to.join(self.from.path().name());
             let message =
@@ -197,6 +223,7 @@ impl Move {
         &self,
         request: &Request,
         shared: Checked,
+        role: Role,
         lock: LockOptions,
     ) -> Result<Option<String>> {
         let to = self.to.path();
@@ -216,17 +243,19 @@ impl Move {
         };
         let steps = vec![Step {
             lock,
-            ..Step::new(shared, Role::Worker, rename, expected)
+            ..Step::new(shared, role, rename, expected)
         }];
-        let applied = change::apply(
-            request,
-            &Plan {
-                intent: self.intent(),
-                steps,
-                ..Plan::default()
-            },
-        )
-        .await?;
+        let mut intent = self.intent();
+        if role == Role::Privileged {
+            // No other session may take the name between the look and the rename.
+            intent.exclusive.clone_from(&intent.paths);
+        }
+        let plan = Plan {
+            intent,
+            steps,
+            ..Plan::default()
+        };
+        let applied = change::apply(request, &plan).await?;
 
         // The holder of the overwritten file goes on holding its name: that is how it saves by rename.
         let locks = request.session.locks;

@@ -19,6 +19,7 @@ pub struct WriteOptions {
     pub place: Place,
     pub existing: Existing,
     pub make_parents: bool,
+    pub executable: Option<bool>,
     pub if_version: Option<Version>,
     pub lock: LockOptions,
     pub preview: Preview,
@@ -31,6 +32,7 @@ impl WriteOptions {
             place: Place::Whole,
             existing,
             make_parents: false,
+            executable: None,
             if_version: None,
             lock: LockOptions::default(),
             preview: Preview::default(),
@@ -48,6 +50,7 @@ pub async fn write(
         place,
         existing,
         make_parents,
+        executable,
         if_version,
         lock,
         preview,
@@ -70,8 +73,10 @@ pub async fn write(
         existing,
         make_parents: false,
         diff,
+        executable,
     };
-    let ops = if existing == Existing::Required {
+    // seccomp lets only a worker with `write` set a mode.
+    let ops = if existing == Existing::Required || executable == Some(true) {
         Ops::WRITE
     } else {
         Ops::CREATE
@@ -153,6 +158,7 @@ pub(super) async fn edit_together(
             existing: Existing::Required,
             make_parents: false,
             diff: Diff::OfText,
+            executable: None,
         };
         let op = Prepare {
             change,

@@ -363,7 +363,11 @@ async fn watch(request: &Request, params: &params::Watch) -> Result<Answer> {
     }
     let recursive = params.recursive == Some(true);
     let id = ops::watch(request, &params.path, recursive, events).await?;
-    Ok(Answer::new(&json!({"watching": true, "watchId": id})))
+    let mut result = json!({"watching": true, "watchId": id});
+    if let Some(warning) = ops::watch_warning(request, &id) {
+        result["warning"] = warning.into();
+    }
+    Ok(Answer::new(&result))
 }
 
 async fn stat(request: &Request, params: &params::Stat) -> Result<Answer> {

@@ -126,13 +126,29 @@ impl Schema for Flag {
 
 impl<'de> Deserialize<'de> for Flag {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Flag, D::Error> {
-        match scalar(deserializer)?.as_deref() {
-            Some("true") => Ok(Flag(true)),
-            Some("false") | None => Ok(Flag(false)),
-            Some(other) => Err(de::Error::custom(format!(
-                "expected true or false, not {other}"
-            ))),
-        }
+        Ok(Flag(Switch::deserialize(deserializer)?.0 == Some(true)))
+    }
+}
+
+/// A boolean for which leaving it out is a third choice.
+#[derive(Clone, Copy)]
+pub struct Switch(pub Option<bool>);
+
+impl Schema for Switch {
+    const REQUIRED: bool = false;
+
+    fn schema() -> Value {
+        Flag::schema()
+    }
+}
+
+impl<'de> Deserialize<'de> for Switch {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Switch, D::Error> {
+        let parse = |text: String| {
+            text.parse()
+                .map_err(|_| de::Error::custom(format!("expected true or false, not {text}")))
+        };
+        scalar(deserializer)?.map(parse).transpose().map(Switch)
     }
 }
 

@@ -1,6 +1,6 @@
 //! Tools that change files.
 
-use super::args::{Flag, List, arguments};
+use super::args::{Flag, List, Switch, arguments};
 use super::hints::{advise, with_lookalike};
 use super::page::{Lines, budget};
 use crate::coordinator::grants::LockOptions;
@@ -77,6 +77,7 @@ arguments!(WriteFile {
     content: String = "",
     append: Flag = "Add to the end instead of replacing",
     encoding: Option<String> = "Such as utf-16le. By default UTF-8, and the file's own for append",
+    executable: Switch = "Set or clear the execute bits. Omit to keep them",
     dry_run: Flag = DRY_RUN,
     if_version: Option<String> = IF_VERSION,
 });
@@ -100,6 +101,7 @@ pub async fn write(request: &Request, args: WriteFile) -> Result<String> {
     let options = WriteOptions {
         place,
         make_parents: true,
+        executable: args.executable.0,
         if_version: version(args.if_version),
         preview: Preview {
             diff_bytes,

@@ -9,11 +9,11 @@ use rustix::io::Errno;
 
 use super::group_commit::Made;
 use super::prepare::{Action, Pending, Target};
-use super::replace::{self, Temp, recheck, set_modified};
+use super::replace::{self, ModeSet, Temp, recheck, set_mode, set_modified};
 use crate::policy::{Ops, RelPath};
 use crate::sandbox::pinned::{How, Name};
 use crate::wire::{Attributes, Identity, Kind, Locking, Meta, Place, WorkerError};
-use crate::worker::fs::{Fs, Parent, for_each_block, read_at, write_at};
+use crate::worker::fs::{Fs, Parent, copy_range, for_each_block, read_at, write_at};
 use crate::worker::locks::{Handle, Locks, try_lock};
 use crate::worker::pool::Job;
 
@@ -90,6 +90,18 @@ fn after_the_fact<E>(_: E) -> WorkerError {
     Errno::IO.into()
 }
 
+/// Writing in place would also change the file under its other names, which may lie outside the
+/// grant.
+fn may_write_in_place(meta: &Meta) -> bool {
+    meta.links == 1 && meta.mode & 0o6000 == 0
+}
+
+fn chmod_refused() -> WorkerError {
+    let message = "its filesystem refuses chmod; write it without executable, and run it through \
+                   its interpreter";
+    WorkerError::Failed(message.into())
+}
+
 fn restore_size(file: BorrowedFd, place: Place) -> Result<(), Errno> {
     match place {
         Place::Restore { size, .. } => rustix::fs::ftruncate(file, size),
@@ -102,7 +114,11 @@ impl Commit<'_> {
     fn perform(&self, action: Action) -> Result<Option<Handle>, WorkerError> {
         let lock = || self.target.and_then(|target| target.lock.clone());
         match action {
-            Action::Write { bytes, place } => self.write(&bytes, place).map(Some),
+            Action::Write {
+                bytes,
+                place,
+                executable,
+            } => self.write(&bytes, place, executable).map(Some),
             Action::MakeFolder if self.target.is_some() => Ok(lock()),
             Action::MakeFolder => self.make_folder(),
             Action::Remove => self.remove().map(|()| None),
@@ -112,7 +128,7 @@ impl Commit<'_> {
             Action::MakeLink(target) => self.make_link(&target).map(|()| None),
             Action::SetFolderMode(mode) => {
                 let folder = self.fs.open(self.path, How::Folder)?;
-                rustix::fs::fchmod(folder, Mode::from_raw_mode(mode & 0o3777))?;
+                set_mode(self.fs, folder.as_fd(), mode & 0o3777)?;
                 Ok(None)
             }
         }
@@ -178,7 +194,12 @@ impl Commit<'_> {
         }
     }
 
-    fn write(&self, bytes: &[u8], place: Place) -> Result<Handle, WorkerError> {
+    fn write(
+        &self,
+        bytes: &[u8],
+        place: Place,
+        executable: Option<bool>,
+    ) -> Result<Handle, WorkerError> {
         let offset = match place {
             Place::Whole => 0,
             Place::At(offset) | Place::Restore { offset, .. } => offset,
@@ -188,12 +209,17 @@ impl Commit<'_> {
         let Some((old, lock)) = self.old_file().zip(lock) else {
             let temp = Temp::create(self.fs, self.path, How::Create)?;
             write_at(temp.file(), offset, bytes)?;
-            return self.install(temp);
+            if executable.is_some() {
+                let mode = self.fs.pinned.stat(temp.file())?.mode_after(executable);
+                if set_mode(self.fs, temp.file(), mode)? == ModeSet::Refused {
+                    return Err(chmod_refused());
+                }
+            }
+            self.stamp(&temp);
+            return self.place(temp);
         };
         let meta = self.fs.pinned.stat(old)?;
-        // Writing in place would also change the file under its other names, which may lie outside
-        // the grant.
-        if place != Place::Whole && meta.links == 1 && meta.mode & 0o6000 == 0 {
+        if place != Place::Whole && may_write_in_place(&meta) {
             self.checked_parent()?;
             self.write_in_place(old, &meta, offset, bytes)?;
             self.finish_in_place(old, place).map_err(after_the_fact)?;
@@ -209,7 +235,13 @@ impl Commit<'_> {
         write_at(temp.file(), offset, bytes)?;
         restore_size(temp.file(), place)?;
         temp.resemble(old, &meta)?;
-        self.install(temp)
+        self.stamp(&temp);
+        let mode = meta.mode_after(executable);
+        match set_mode(self.fs, temp.file(), mode)? {
+            ModeSet::Yes => self.place(temp),
+            ModeSet::Refused if executable.is_some() => Err(chmod_refused()),
+            ModeSet::Refused => self.save_in_place(&temp, "its filesystem refuses chmod"),
+        }
     }
 
     fn write_in_place(
@@ -239,11 +271,10 @@ impl Commit<'_> {
         Ok(())
     }
 
-    fn install(&self, temp: Temp) -> Result<Handle, WorkerError> {
+    fn stamp(&self, temp: &Temp) {
         if self.fs.ops.contains(Ops::WRITE) {
             set_modified(temp.file(), None);
         }
-        self.place(temp)
     }
 
     fn place(&self, mut temp: Temp) -> Result<Handle, WorkerError> {
@@ -254,16 +285,59 @@ impl Commit<'_> {
         if self.keeps_lock {
             try_lock(temp.file(), true)?;
         }
-        temp.place(self.path.name(), self.before())?;
+        match temp.place(self.path.name(), self.before()) {
+            Err(error) if error.is(Errno::BUSY) && self.fs.ops.contains(Ops::WRITE) => {
+                let mode = self.fs.pinned.stat(temp.file())?.mode;
+                let lock = self.save_in_place(&temp, "it is a mount point")?;
+                set_mode(self.fs, lock.as_fd(), mode).map_err(after_the_fact)?;
+                return Ok(lock);
+            }
+            other => other?,
+        }
         self.sync(&temp.parent, Some(temp.file()))?;
         Ok(Arc::clone(&temp.handle))
     }
 
+    /// Copies the temp file over a file that cannot be replaced. That is not atomic, but undo has
+    /// the old bytes by now.
+    fn save_in_place(&self, temp: &Temp, why: &str) -> Result<Handle, WorkerError> {
+        let target = self.target.ok_or(WorkerError::Raced)?;
+        let lock = target.lock.clone().ok_or(Errno::ACCESS)?;
+        let file = self.fs.open_file(self.path, How::Update)?;
+        let old = self.fs.pinned.stat(file.as_fd())?;
+        if old.version() != target.meta.version() {
+            return Err(WorkerError::Raced);
+        }
+        if !may_write_in_place(&old) {
+            return Err(WorkerError::Failed(format!(
+                "the file cannot be replaced, because {why}, nor written in place, because it has \
+                 other hard links or is setuid or setgid; the user must edit it"
+            )));
+        }
+        let new = self.fs.pinned.stat(temp.file())?;
+        // The growth goes first, so that a full disk leaves the old bytes whole.
+        if let Err(error) = copy_range(temp.file(), file.as_fd(), old.size..new.size) {
+            rustix::fs::ftruncate(&file, old.size).map_err(after_the_fact)?;
+            return Err(error);
+        }
+        let overwrite = || -> Result<(), WorkerError> {
+            copy_range(temp.file(), file.as_fd(), 0..old.size.min(new.size))?;
+            rustix::fs::ftruncate(&file, new.size)?;
+            set_modified(file.as_fd(), Some(new.modified));
+            if self.sync_file {
+                rustix::fs::fsync(&file)?;
+            }
+            Ok(())
+        };
+        overwrite().map_err(after_the_fact)?;
+        Ok(lock)
+    }
+
     fn adopt(&self, temp: Temp, attributes: Attributes) -> Result<Handle, WorkerError> {
         let mut mode = attributes.mode;
-        if let Some((old, before)) = self.old_file().zip(self.before())
-            && self.fs.ops.contains(Ops::WRITE)
-        {
+        let old = self.old_file().zip(self.before());
+        let old = old.filter(|_| self.fs.ops.contains(Ops::WRITE));
+        if let Some((old, before)) = old {
             let mode = before.mode & mode;
             temp.resemble(old, &Meta { mode, ..*before })?;
         }
@@ -273,9 +347,14 @@ impl Commit<'_> {
             // Another group gets no more than everybody had.
             mode &= !0o070 | (mode & 0o007) << 3;
         }
-        temp.set_mode(mode)?;
         set_modified(temp.file(), attributes.modified);
-        self.place(temp)
+        match set_mode(self.fs, temp.file(), mode & 0o777)? {
+            ModeSet::Refused if old.is_some() => {
+                self.save_in_place(&temp, "its filesystem refuses chmod")
+            }
+            // A new file then stays as the filesystem made it, when asked for a private one.
+            ModeSet::Yes | ModeSet::Refused => self.place(temp),
+        }
     }
 
     fn make_folder(&self) -> Result<Option<Handle>, WorkerError> {

@@ -25,10 +25,17 @@ const DIFF_BLOCK_BYTES: usize = 1 << 20;
 
 /// What `commit` will do.
 pub enum Action {
-    Write { bytes: Vec<u8>, place: Place },
+    Write {
+        bytes: Vec<u8>,
+        place: Place,
+        executable: Option<bool>,
+    },
     MakeFolder,
     Remove,
-    Rename { to: RelPath, overwrite: bool },
+    Rename {
+        to: RelPath,
+        overwrite: bool,
+    },
     Hold,
     Adopt(Temp<'static>, Attributes),
     MakeLink(Vec<u8>),
@@ -153,6 +160,26 @@ fn open_target(
         (_, None) => return Ok(None),
     };
     Ok(Some(Arc::new(opened)))
+}
+
+/// `executable`, unless the file is that way already.
+fn mode_change(
+    target: Option<&Target>,
+    place: Place,
+    executable: Option<bool>,
+) -> Result<Option<bool>, WorkerError> {
+    let Some(Target { meta, .. }) = target else {
+        return Ok(executable.filter(|executable| *executable));
+    };
+    if meta.mode_after(executable) == meta.mode_after(None) {
+        return Ok(None);
+    }
+    // Undo saves a mode only with a whole file.
+    if place != Place::Whole {
+        let message = "append cannot change executable; omit it, or write the whole file";
+        return Err(WorkerError::Invalid(message.into()));
+    }
+    Ok(executable)
 }
 
 /// Tells the coordinator what undo has to save.
@@ -304,10 +331,7 @@ impl PreparedChanges {
             .chain(batch_locks);
         let (lock, meta) = match ours.find(|(_, locked)| locked.identity == meta.identity) {
             Some((lock, _)) => (Arc::clone(lock), meta),
-            None => {
-                let meta = lock_named(fs, &place.scope.path, file.as_fd())?;
-                (Arc::clone(&file), meta)
-            }
+            None => lock_named(fs, &place.scope.path, &file)?,
         };
         Ok(Target {
             meta,
@@ -329,8 +353,11 @@ impl PreparedChanges {
                 content,
                 place,
                 diff,
+                executable,
                 ..
             } => {
+                let executable = mode_change(target, place, executable)?;
+                prepared.becomes_executable = executable;
                 let old = target
                     .and_then(|target| Some((target.file.as_ref()?.as_fd(), target.meta.size)));
                 let writing = Writing {
@@ -352,7 +379,11 @@ impl PreparedChanges {
                 prepared.is_unchanged = is_unchanged;
                 prepared.replacements = replacements;
                 prepared.conversion = conversion;
-                Action::Write { bytes, place }
+                Action::Write {
+                    bytes,
+                    place,
+                    executable,
+                }
             }
             Change::MakeFolder { .. } if kind.is_some_and(|kind| kind != Kind::Folder) => {
                 return Err(Errno::EXIST.into());

@@ -14,6 +14,7 @@ use crate::worker::fs::{Fs, Parent};
 use crate::worker::locks::Handle;
 
 const ACL: &[u8] = b"system.posix_acl_access";
+const NFS_ACL: &[u8] = b"system.nfs4_acl";
 /// The kernel's limit for one value, and for the list of names.
 const XATTR_BYTES: usize = 64 * 1024;
 
@@ -53,8 +54,7 @@ impl<'a> Temp<'a> {
         Ok(())
     }
 
-    /// Gives the temp file the group, ACL and user xattrs of `old`, and then its mode, without
-    /// setuid or setgid.
+    /// Gives the temp file the group, ACL and user xattrs of `old`.
     pub fn resemble(&self, old: BorrowedFd, meta: &Meta) -> Result<(), WorkerError> {
         if !self.set_group(meta.group)? && (meta.mode >> 3 ^ meta.mode) & 0o7 != 0 {
             return Err(WorkerError::Failed(format!(
@@ -69,8 +69,7 @@ impl<'a> Temp<'a> {
             Ok(()) | Err(Errno::NODATA | Errno::NOTSUP) => {}
             Err(errno) => return Err(errno.into()),
         }
-        self.copy_xattrs(old)?;
-        self.set_mode(meta.mode)
+        Ok(self.copy_xattrs(old)?)
     }
 
     fn copy_xattrs(&self, old: BorrowedFd) -> Result<(), Errno> {
@@ -84,12 +83,18 @@ impl<'a> Temp<'a> {
         };
         let mut value = vec![0u8; XATTR_BYTES];
         let mut kept: Vec<_> = names[..length].split(|byte| *byte == 0).collect();
-        kept.retain(|name| *name == ACL || name.starts_with(b"user."));
+        kept.retain(|name| [ACL, NFS_ACL].contains(name) || name.starts_with(b"user."));
         // The ACL goes last: it sets the mode, after which the owner may be unable to set xattrs.
-        kept.sort_by_key(|name| *name == ACL);
+        kept.sort_by_key(|name| name.starts_with(b"system."));
         for name in kept {
-            let length = rustix::fs::fgetxattr(old, name, &mut value[..])?;
-            rustix::fs::fsetxattr(self.file(), name, &value[..length], XattrFlags::empty())?;
+            let copied = rustix::fs::fgetxattr(old, name, &mut value[..]).and_then(|length| {
+                rustix::fs::fsetxattr(self.file(), name, &value[..length], XattrFlags::empty())
+            });
+            match copied {
+                // An NFS mount may list an ACL that its server does not keep.
+                Err(Errno::NOTSUP) if name == NFS_ACL => {}
+                other => other?,
+            }
         }
         Ok(())
     }
@@ -101,19 +106,6 @@ impl<'a> Temp<'a> {
         }
         Ok(group != u32::MAX
             && rustix::fs::fchown(self.file(), None, Some(Gid::from_raw(group))).is_ok())
-    }
-
-    pub fn set_mode(&self, mode: u32) -> Result<(), WorkerError> {
-        let mode = mode & 0o777;
-        match rustix::fs::fchmod(self.file(), Mode::from_raw_mode(mode)) {
-            // A filesystem without modes, such as FAT, gives every file the same one.
-            Err(Errno::PERM | Errno::NOTSUP)
-                if self.fs.pinned.stat(self.file())?.mode & 0o111 != 0 =>
-            {
-                Ok(())
-            }
-            other => Ok(other?),
-        }
     }
 }
 
@@ -147,6 +139,25 @@ pub fn place(
     match fs.rename((parent, Name::Temp), (parent, name), before.is_some()) {
         Err(error) if error.is(Errno::EXIST) => Err(WorkerError::Raced),
         other => other,
+    }
+}
+
+#[derive(PartialEq)]
+pub enum ModeSet {
+    Yes,
+    /// The filesystem has no modes, as FAT, or lets nobody change them.
+    Refused,
+}
+
+/// Leaves a mode that is right already, since `chmod` rewrites an NFS ACL.
+pub fn set_mode(fs: &Fs, file: BorrowedFd, mode: u32) -> Result<ModeSet, WorkerError> {
+    if fs.pinned.stat(file)?.mode == mode {
+        return Ok(ModeSet::Yes);
+    }
+    match rustix::fs::fchmod(file, Mode::from_raw_mode(mode)) {
+        Ok(()) => Ok(ModeSet::Yes),
+        Err(Errno::PERM | Errno::ACCESS | Errno::NOTSUP | Errno::NOSYS) => Ok(ModeSet::Refused),
+        Err(errno) => Err(errno.into()),
     }
 }
 

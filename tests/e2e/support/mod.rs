@@ -4,6 +4,7 @@
 
 pub mod cli;
 mod files;
+pub mod filesystem;
 mod peer;
 mod pipe;
 mod process;

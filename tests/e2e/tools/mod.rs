@@ -7,6 +7,7 @@ mod cuts;
 mod edit;
 mod edit_model;
 mod encodings;
+mod filesystems;
 mod formats;
 mod hosts;
 mod named_encodings;

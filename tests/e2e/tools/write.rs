@@ -5,6 +5,7 @@ use std::fs;
 use serde_json::json;
 
 use super::{legacy, utf16be, utf16le};
+use crate::support::session::held;
 use crate::support::tools::{edit_of, with};
 use crate::support::{Code, World};
 
@@ -162,4 +163,57 @@ fn a_version_check_protects_what_the_user_saved_meanwhile() {
     host.tool("edit_file", with(edit_of("a", "user", "model"), check))
         .ok();
     assert_eq!(world.text("a"), "the model's");
+}
+
+#[test]
+fn executable_sets_or_clears_the_execute_bits_and_undo_puts_them_back() {
+    let world = World::new();
+    let mut host = world.host_after("umask 027");
+    let script = |executable| json!({"path": "run", "content": "ls\n", "executable": executable});
+
+    host.tool("write_file", script(true)).ok();
+    assert_eq!(world.mode("run"), 0o750);
+    host.write_file("run", "ls\n").ok();
+    assert_eq!(world.mode("run"), 0o750);
+    host.tool("write_file", script(false)).ok();
+    assert_eq!(world.mode("run"), 0o640);
+    host.tool("undo_change", json!({})).ok();
+    assert_eq!(world.mode("run"), 0o750);
+
+    host.tool("write_file", with(script(true), json!({"append": true})))
+        .ok();
+    host.tool("write_file", with(script(false), json!({"append": true})))
+        .invalid()
+        .mentions("write the whole file");
+    assert_eq!(world.text("run"), "ls\nls\n");
+}
+
+#[test]
+fn a_drop_box_cannot_make_a_program() {
+    let world = World::new();
+    let mut host = world.serve(&["--allow", &format!("create={}", world.root)]);
+
+    let script = json!({"path": "run", "content": "ls", "executable": true});
+    host.tool("write_file", script).denied().mentions("write");
+
+    assert!(!world.exists("run"));
+}
+
+#[test]
+fn the_user_is_shown_that_a_file_becomes_executable() {
+    let world = World::new();
+    world.write("run", "ls\n");
+    let mut host = world.serve(&[&world.root, "--ask", "overwrite"]);
+    let plain = json!({"path": "run", "content": "ls\n"});
+
+    let approved = held(host.tool("write_file", plain.clone()));
+    world.cli(&["approve", &approved]).succeeds();
+    let other = held(host.tool("write_file", with(plain, json!({"executable": true}))));
+
+    assert!(
+        world
+            .cli(&["show", &other])
+            .succeeds()
+            .contains("will be executable")
+    );
 }
