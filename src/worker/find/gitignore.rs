@@ -10,7 +10,7 @@ use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
 use super::git_pattern;
 use crate::policy::path::beneath;
-use crate::policy::{FileKind, Ops, RelPath, decide_read};
+use crate::policy::{AbsPath, FileKind, Ops, RelPath, decide_read};
 use crate::sandbox::pinned::How;
 use crate::wire::Scope;
 use crate::worker::Context;
@@ -21,24 +21,28 @@ const MAX_BYTES: usize = 256 * 1024;
 /// The files that a walk may take rules from.
 pub struct RuleFiles {
     context: &'static Context,
-    /// Narrower or revoked paths, relative to the grant.
-    excluded: Vec<RelPath>,
+    /// Narrower or revoked paths.
+    excluded: Vec<AbsPath>,
 }
 
 impl RuleFiles {
     pub fn new(context: &'static Context, scope: &Scope) -> RuleFiles {
-        RuleFiles {
-            context,
-            excluded: scope.excluded.clone(),
+        let grant = &context.folder_path;
+        let mut excluded: Vec<_> = scope.excluded.iter().map(|path| grant.join(path)).collect();
+        // A listing's scope includes the paths that may be listed but not read.
+        for entry in &context.policy.entries {
+            if grant.strictly_covers(&entry.path) && !entry.ceiling().contains(Ops::READ) {
+                excluded.push(entry.path.clone());
+            }
         }
+        RuleFiles { context, excluded }
     }
 
     fn read(&self, file: &RelPath) -> Option<Vec<u8>> {
         let context = self.context;
         let path = context.folder_path.join(file);
-        let is_excluded = |other| context.folder_path.join(other).covers_loosely(&path);
         let is_hidden = decide_read(&context.policy.rules, &path, FileKind::File).is_err()
-            || self.excluded.iter().any(is_excluded);
+            || self.excluded.iter().any(|top| top.covers_loosely(&path));
         if is_hidden || !context.fs.ops.contains(Ops::READ) {
             return None;
         }

@@ -126,7 +126,11 @@ fn a_worktree_has_the_main_checkouts_excludes_where_they_may_be_read() {
     for path in ["side", "side/src"] {
         assert_eq!(sources(&world, &[root], path), ["side/src/a.c"]);
     }
-    for policy in [&[root, "--deny", "main"][..], &[&world.path("side")]] {
+    for policy in [
+        &[root, "--deny", "main"][..],
+        &[root, "--allow", "list=main"],
+        &[&world.path("side")],
+    ] {
         assert_eq!(sources(&world, policy, "side").len(), 2, "{policy:?}");
     }
 }
