@@ -104,6 +104,23 @@ impl<T: Schema> Schema for Option<T> {
     }
 }
 
+/// Another tool's arguments, listed without repeating their descriptions.
+#[derive(Deserialize)]
+#[serde(transparent)]
+pub struct Bare<T>(pub T);
+
+impl<T: Schema> Schema for Bare<T> {
+    fn schema() -> Value {
+        let mut schema = T::schema();
+        if let Some(properties) = schema["properties"].as_object_mut() {
+            for property in properties.values_mut().filter_map(Value::as_object_mut) {
+                property.remove("description");
+            }
+        }
+        schema
+    }
+}
+
 /// Reads any scalar as text, so that `2`, `2.0` and `"2"` are one case. Nothing, or `"null"`, is
 /// `None`.
 fn scalar<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {

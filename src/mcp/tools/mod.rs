@@ -70,7 +70,7 @@ use Effect::{Adds, Destroys, Reads};
 pub static TOOLS: &[Tool] = &[
     tool!("read_text_file", Ops::READ, Reads, read::text, read::Text,
         "Read a text file, whole or by lines. A cut reply says how to go on."),
-    tool!("read_file", Ops::READ, Reads, read::text, read::Text,
+    tool!("read_file", Ops::READ, Reads, read::deprecated, args::Bare<read::Text>,
         "Deprecated: use read_text_file."),
     tool!("read_multiple_files", Ops::READ, Reads, read::multiple, read::Multiple,
         "Read several text files in one call."),

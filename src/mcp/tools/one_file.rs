@@ -43,7 +43,7 @@ pub async fn copy(request: &Request, args: CopyFile) -> Result<String> {
     outcome.map_err(|error| {
         // This tool has no such argument.
         if error.message.ends_with("recursive: true") {
-            error.adding("That takes copy_path")
+            error.adding("Use copy_path for that")
         } else {
             error
         }

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use serde_json::json;
 
 use super::Output;
-use super::args::{Count, Flag, List, arguments};
+use super::args::{Bare, Count, Flag, List, arguments};
 use super::change::ENCODING;
 use super::hints::with_lookalike;
 use super::page::{budget, size};
@@ -138,6 +138,10 @@ pub async fn text(request: &Request, args: Text) -> Result<String> {
     }
     let had_start_byte = args.start_byte.0.is_some();
     Ok(with_note(excerpt, query.selection, had_start_byte, ""))
+}
+
+pub async fn deprecated(request: &Request, args: Bare<Text>) -> Result<String> {
+    text(request, args.0).await
 }
 
 arguments!(Multiple { paths: List<String> = "" });
