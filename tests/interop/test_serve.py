@@ -45,7 +45,7 @@ def test_every_listed_tool_works(connect_in_each_era, project, subtests):
 
 def test_failures_and_large_replies_keep_the_connection(connect_in_each_era, scratch, project):
     (scratch / "outside.txt").write_text("private\n")
-    (project / "large.png").write_bytes(bytes(3_700_000))
+    (project / "large.png").write_bytes(b"\x89PNG\r\n\x1a\n" + bytes(3_700_000))
     (project / "huge.png").write_bytes(bytes(8_000_000))
     (project / "long.txt").write_text("A line with an é.\n" * 10_000)
     host = connect_in_each_era(GRANTFS, "serve", "--read", project)
