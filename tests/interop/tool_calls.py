@@ -52,9 +52,9 @@ def read_media_file(call, folder):
         (folder / name).write_bytes(start + BYTES)
         return call(path=folder / name)
 
-    for start, kind, mime_type in (b"GIF89a", "image", "image/gif"), (b"fLaC", "audio", "audio/flac"):
+    for start, mime_type in (b"GIF89a", "image/gif"), (b"fLaC", "audio/flac"):
         block = read("a", start)
-        assert (block["type"], block["mimeType"]) == (kind, mime_type)
+        assert (block["type"], block["mimeType"]) == (mime_type.split("/")[0], mime_type)
         assert base64.b64decode(block["data"]) == start + BYTES
     resource = read("a b.bin")["resource"]
     assert resource["uri"] == (folder / "a b.bin").as_uri()
