@@ -71,8 +71,9 @@ fn every_form_is_paged_without_a_gap_or_a_repeat() {
         world.write(&path, "hit\nend\nother\n".repeat(count));
         expected.push((path, count));
     }
-    let mut host = small_pages(&world);
-    let mut lines_of = |more: Value, limit: Value| {
+    let lines_of = |more: Value, limit: Value| {
+        // So many pages use up a session's search rate, which a new search does not wait for.
+        let mut host = small_pages(&world);
         let pattern = json!({"path": ".", "pattern": "hit\nend", "multiline": true});
         let arguments = with(with(pattern, more), json!({"maxResults": limit}));
         let all = pages(&mut host, "search_content", arguments).join("\n");
