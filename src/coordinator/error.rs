@@ -50,6 +50,8 @@ pub enum Cause {
     Overtaken,
     /// The destination exists, and could have been overwritten.
     Replaceable,
+    /// The source is a folder, which only a recursive copy takes.
+    NeedsRecursive,
 }
 
 impl fmt::Display for Error {

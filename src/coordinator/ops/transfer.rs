@@ -32,7 +32,8 @@ pub async fn copy(
         request.authorize(from.path().clone(), Need::of(Ops::LIST, FileKind::Folder))?;
         if !recursive || !from.grant().is_folder() {
             let message = format!("{} is a folder; copy it with recursive: true", from.path());
-            return Err(Code::InvalidParams.because(message));
+            let error = Code::InvalidParams.because(message);
+            return Err(error.caused_by(Cause::NeedsRecursive));
         }
     }
     let (to, None) = resolve_destination(request, &from, meta.kind, raw_to, to).await? else {

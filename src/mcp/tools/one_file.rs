@@ -3,7 +3,7 @@
 use super::args::arguments;
 use super::hints::with_lookalike;
 use crate::coordinator::ops::WriteOptions;
-use crate::coordinator::{Request, Result, ops};
+use crate::coordinator::{Cause, Request, Result, ops};
 use crate::util::escape::Escaped;
 use crate::wire::{Content, Existing, Place};
 
@@ -42,7 +42,7 @@ pub async fn copy(request: &Request, args: CopyFile) -> Result<String> {
     let outcome = with_lookalike(request, &args.source, copy).await;
     outcome.map_err(|error| {
         // This tool has no such argument.
-        if error.message.ends_with("recursive: true") {
+        if matches!(error.cause, Cause::NeedsRecursive) {
             error.adding("Use copy_path for that")
         } else {
             error
