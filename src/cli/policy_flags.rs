@@ -157,6 +157,13 @@ impl PolicyFlags {
     }
 }
 
+/// For the commands that never ask a client for its roots.
+pub fn warn_of_unused_roots(policy: &Policy) {
+    if policy.settings.confine_roots {
+        tracing::warn!("--confine-roots applies only to `serve`; the whole policy holds here");
+    }
+}
+
 /// The system's ceiling. `GRANTFS_CEILING` names one more, which can only narrow it further.
 fn ceilings(dirs: &Dirs, tools: &[&str]) -> Result<Vec<Profile>, String> {
     let mut ceilings = Vec::from_iter(Profile::load(

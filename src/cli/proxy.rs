@@ -3,7 +3,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::Stop;
-use super::policy_flags::PolicyFlags;
+use super::policy_flags::{PolicyFlags, warn_of_unused_roots};
 use crate::coordinator::{Mode, Session, Startup};
 use crate::exec::{Launch, ServerOptions, reaper};
 use crate::policy::dirs::real;
@@ -114,9 +114,7 @@ pub fn run(args: Args, matches: &clap::ArgMatches) -> Result<(), Stop> {
             .flat_map(|header| settings::secret_files(header)),
     );
     let (policy, dirs) = policy.build(Vec::new(), matches)?;
-    if policy.settings.confine_roots {
-        tracing::warn!("--confine-roots applies only to `serve`; the whole policy holds here");
-    }
+    warn_of_unused_roots(&policy);
     let uses_network = local.server_net || local.no_server_sandbox || remote.url.is_some();
     policy
         .server

@@ -1,5 +1,7 @@
 //! `--confine-roots`: a client's roots narrow the policy.
 
+use std::process::Stdio;
+
 use serde_json::{Value, json};
 
 use crate::support::session::{delete, profile};
@@ -118,4 +120,19 @@ fn no_roots_leave_the_policy_and_an_unreadable_list_leaves_nothing() {
     let asked = host.request("roots/list");
     host.respond(&asked, json!({"roots": 7}));
     host.read_text("one/a").denied();
+}
+
+#[test]
+fn broker_and_proxy_warn_that_they_do_not_confine() {
+    let world = World::new();
+    for (name, server) in [("broker", &[][..]), ("proxy", &["--", "cat"])] {
+        let warns = |flags: &[&str]| {
+            let mut command = world.command(&[name, "--read", &world.root]);
+            command.args(flags).args(server).stdin(Stdio::null());
+            let output = world.run(&mut command).exits(0);
+            output.stderr.contains("applies only to `serve`")
+        };
+        assert!(warns(&["--confine-roots"]), "{name}");
+        assert!(!warns(&[]), "{name}");
+    }
 }
