@@ -1,10 +1,14 @@
-//! The ceiling binds what a proxied server gets by itself.
+//! The ceiling binds a session's settings, later grants, and what a proxied server gets by itself.
 
 use std::process::Stdio;
 
-use super::under_ceiling;
-use crate::support::World;
+use serde_json::json;
+
+use super::{serve_under, under_ceiling};
 use crate::support::cli::Output;
+use crate::support::session::profile;
+use crate::support::tools::HANDSHAKE_VERSION;
+use crate::support::{Peer, World};
 
 fn proxy(world: &World, ceiling: &str, flags: &[&str]) -> Output {
     let mut command = under_ceiling(world, ceiling, &["proxy", "--read", &world.root]);
@@ -85,7 +89,7 @@ fn the_users_grant_stays_within_the_ceiling() {
         "write = '{0}'\nread = '{0}/later'\ndeny = '*.sqlite'",
         world.root
     );
-    let mut host = super::serve_under(&world, &ceiling, &[&world.root]);
+    let mut host = serve_under(&world, &ceiling, &[&world.root]);
     let later = world.mkdir("later");
     let session = world.session(&host);
     let id = session["id"].as_str().unwrap();
@@ -97,4 +101,52 @@ fn the_users_grant_stays_within_the_ceiling() {
         .cli(&["grant", id, &world.root, "--ops", "write"])
         .succeeds();
     host.write_file("later/a", "").denied();
+}
+
+#[test]
+fn the_ceilings_form_of_results_replaces_the_sessions() {
+    let world = World::new();
+    world.write("a", "text");
+
+    for (ceiling, asked, is_structured) in [
+        ("for = '8h'", "plain", false),
+        ("for = '8h'", "structured", true),
+        ("results = 'plain'", "structured", false),
+        ("results = 'structured'", "plain", true),
+        ("results = 'auto'", "plain", true),
+    ] {
+        let mut host = serve_under(&world, ceiling, &[&world.root, "--results", asked]);
+        let call = json!({"name": "read_text_file", "arguments": {"path": "a"}});
+        let result = host.call("tools/call", call).ok();
+        assert_eq!(result["content"][0]["text"], "text");
+        assert_eq!(
+            result.get("structuredContent").is_some(),
+            is_structured,
+            "{asked} under {ceiling}"
+        );
+    }
+}
+
+#[test]
+fn either_the_ceiling_or_the_session_can_confine_to_roots() {
+    let world = World::new();
+    world.write("one/a", "");
+    world.write("two/a", "");
+    let start = |in_ceiling: bool, in_profile: bool| {
+        let ceiling = format!("confine_roots = {in_ceiling}");
+        let mine = profile(&world, &format!("confine_roots = {in_profile}"));
+        let args = ["serve", &world.root, "--profile", mine];
+        let mut host = Peer::spawn(&mut under_ceiling(&world, &ceiling, &args));
+        host.initialize(HANDSHAKE_VERSION, json!({"roots": {}}));
+        host
+    };
+    start(false, false).read_text("two/a").ok();
+
+    for mut host in [start(true, false), start(false, true)] {
+        let asked = host.request("roots/list");
+        let uri = format!("file://{}", world.path("one"));
+        host.respond(&asked, json!({"roots": [{"uri": uri}]}));
+        host.read_text("one/a").ok();
+        host.read_text("two/a").denied().mentions("roots");
+    }
 }
