@@ -52,11 +52,20 @@ pub fn filter(
 }
 
 /// Models often repeat the folder in the glob, which is meant to be relative to it.
-pub fn relative_glob(glob: String, folder: &str) -> String {
+fn relative_glob(glob: String, folder: &str) -> String {
     let rest = glob
         .strip_prefix(folder.trim_end_matches('/'))
         .filter(|rest| folder.starts_with('/') && rest.starts_with('/'));
     rest.map_or(glob.clone(), String::from)
+}
+
+/// A `glob` argument as the walk takes it, and the hint to give if it finds nothing.
+pub fn optional_glob(glob: Option<String>, folder: &str) -> (Option<String>, &'static str) {
+    let glob = glob
+        .filter(|glob| !glob.is_empty())
+        .map(|glob| relative_glob(glob, folder));
+    let hint = glob.as_deref().map_or("", glob_hint);
+    (glob, hint)
 }
 
 pub async fn walk(request: &Request, path: &str, query: ListQuery) -> Result<Listing> {
@@ -198,7 +207,7 @@ arguments!(Find {
 });
 
 /// Why a glob that found nothing may not say what its writer meant.
-pub fn glob_hint(glob: &str) -> &'static str {
+fn glob_hint(glob: &str) -> &'static str {
     match glob {
         _ if glob.starts_with('!') => "\n[A glob cannot be negated; use excludePatterns]",
         _ if glob.contains(',') && !glob.contains('{') => {

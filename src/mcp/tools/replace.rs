@@ -1,7 +1,7 @@
 //! `replace_in_files`.
 
 use super::args::{Flag, List, arguments};
-use super::browse::{EXCLUDES, IGNORED, filter, glob_hint, relative_glob};
+use super::browse::{EXCLUDES, IGNORED, filter, optional_glob};
 use super::change::{DRY_RUN, counted};
 use super::hints::advise;
 use super::page::budget;
@@ -40,11 +40,7 @@ pub async fn replace(request: &Request, args: Replace) -> Result<String> {
         ignore_case: args.ignore_case.0,
         multiline: args.multiline.0,
     };
-    let glob = args
-        .glob
-        .filter(|glob| !glob.is_empty())
-        .map(|glob| relative_glob(glob, &args.path));
-    let hint = glob.as_deref().map_or("", glob_hint);
+    let (glob, hint) = optional_glob(args.glob, &args.path);
     let filter = filter(glob, args.exclude_patterns, args.include_ignored);
     let dry_run = args.dry_run.0;
     let preview = Preview {

@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::args::{Count, Flag, List, Schema, arguments};
-use super::browse::{CURSOR, EXCLUDES, IGNORED, filter, glob_hint, relative_glob};
+use super::browse::{CURSOR, EXCLUDES, IGNORED, filter, optional_glob};
 use super::hints::with_lookalike;
 use super::page::{self, Lines, budget};
 use crate::coordinator::{Code, Request, Result, ops};
@@ -71,11 +71,7 @@ pub async fn search(request: &Request, args: Search) -> Result<String> {
         Some(Form::Files) => Report::Files,
         Some(Form::Count) => Report::Counts,
     };
-    let glob = args
-        .glob
-        .filter(|glob| !glob.is_empty())
-        .map(|glob| relative_glob(glob, &args.path));
-    let hint = glob.as_deref().map_or("", glob_hint);
+    let (glob, hint) = optional_glob(args.glob, &args.path);
     let cursor = args.cursor.as_deref().filter(|cursor| !cursor.is_empty());
     let query = SearchQuery {
         pattern: args.pattern,
