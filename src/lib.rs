@@ -32,6 +32,8 @@ mod state;
 
 mod worker;
 
+mod gate;
+
 #[allow(unsafe_code)]
 mod sandbox;
 

@@ -64,7 +64,7 @@ fn spawner(socket: &OwnedFd, identity: Identity) -> std::io::Result<()> {
                 let pidfd = rustix::event::eventfd(1, rustix::event::EventfdFlags::empty())?;
                 send(
                     socket,
-                    &FromSpawner::Spawned(0),
+                    &FromSpawner::Spawned(0, None),
                     &[theirs.as_fd(), pidfd.as_fd()],
                 )?;
             }

@@ -250,6 +250,10 @@ fn describe(error: WorkerError, path: &AbsPath) -> Error {
                 "{path} is on a filesystem with neither RENAME_NOREPLACE nor hard links, where \
                  creating a file could overwrite one; the user can grant write there"
             )),
+            WorkerError::Refused => Code::Denied.because(format!(
+                "{path} was refused by the gate, the second check of the policy; `grantfs why` \
+                 tells the user which rule applies"
+            )),
             WorkerError::Cancelled => Error::cancelled(),
             WorkerError::OtherFilesystem => Code::Io.because(format!("{path} is on another filesystem now")),
         }

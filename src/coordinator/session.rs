@@ -88,6 +88,7 @@ impl Session {
         let locks = leak(Locks::new(limits, peer));
         let watches = leak(Watches::new(grants, limiter));
         let supervisor = leak(Supervisor {
+            grants,
             limits,
             spawner,
             audit,

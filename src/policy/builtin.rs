@@ -162,7 +162,7 @@ impl Builtins {
     }
 }
 
-fn is_template(name: &[u8]) -> bool {
+pub fn is_template(name: &[u8]) -> bool {
     let ends_with = |ending: &&str| name.ends_with(ending.as_bytes());
     name.starts_with(b".env.") && TEMPLATES.iter().any(ends_with)
 }

@@ -1,8 +1,8 @@
 //! The one decision: whether a grant allows an operation on a path.
 //!
 //! It is pure. The coordinator asks it before each request, the worker's walks ask it about each
-//! name, and `grantfs why` reports its answer. The kernel holds a worker to its grant even if it
-//! is wrong. Patterns and restrictions inside a grant are enforced by this code alone.
+//! name, the gate asks it again, and `grantfs why` reports its answer. The kernel holds a worker to
+//! its grant even if it is wrong.
 
 use super::path::{components, is_temp_name};
 use super::{AbsPath, FileKind, Ops, Reason, RelPath, Rule, Rules};

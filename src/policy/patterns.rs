@@ -39,7 +39,7 @@ pub struct Patterns {
     exceptions: Vec<Exception>,
     /// Folded folders at which the user's patterns are anchored.
     anchors: Vec<Vec<u8>>,
-    home: Option<Vec<u8>>,
+    pub home: Option<Vec<u8>>,
 }
 
 /// Some of the user's patterns, compiled.
@@ -209,7 +209,7 @@ impl Patterns {
             .collect()
     }
 
-    fn exception_to(&self, builtin: &str, folded: &[u8], kind: FileKind) -> Option<&str> {
+    pub fn exception_to(&self, builtin: &str, folded: &[u8], kind: FileKind) -> Option<&str> {
         // A link in the home folder guards its target even where the policy does not include the
         // link.
         let is_in_policy = self

@@ -1,4 +1,4 @@
-//! What is hidden or protected inside a grant. Only our own code enforces these.
+//! What is hidden or protected inside a grant.
 
 use std::fmt;
 
@@ -132,7 +132,16 @@ impl Rules {
 
     /// The built-in patterns alone.
     pub fn built_in() -> Rules {
-        Rules::new(RuleSources::default()).expect("only a user's pattern can be wrong")
+        Rules::built_in_beside(Vec::new())
+    }
+
+    /// The same, with these as grantfs's own paths.
+    pub fn built_in_beside(own: Vec<AbsPath>) -> Rules {
+        let sources = RuleSources {
+            own,
+            ..RuleSources::default()
+        };
+        Rules::new(sources).expect("only a user's pattern can be wrong")
     }
 
     /// Looks on disk for the links that patterns name from `tops`, and guards the targets that
@@ -165,7 +174,24 @@ impl Rules {
             .collect();
     }
 
-    fn named_depth(&self, path: &[u8]) -> usize {
+    /// In its loose spelling.
+    pub fn home(&self) -> Option<&[u8]> {
+        self.deny.home.as_deref()
+    }
+
+    /// grantfs's own files and folders, in their loose spelling.
+    pub fn own_paths(&self) -> &[Vec<u8>] {
+        &self.own
+    }
+
+    /// Whether one of the user's exceptions lifts this built-in pattern at `folded`.
+    pub fn lifts(&self, is_deny: bool, builtin: &str, folded: &[u8], kind: FileKind) -> bool {
+        let patterns = if is_deny { &self.deny } else { &self.protect };
+        patterns.exception_to(builtin, folded, kind).is_some()
+    }
+
+    /// How many components of `path` the policy names. The built-in patterns hold below them.
+    pub fn named_depth(&self, path: &[u8]) -> usize {
         let covering = self
             .named
             .iter()

@@ -1,6 +1,6 @@
 //! Builds Landlock domains from all that the kernel has, and insists that they are fully enforced.
 
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::sync::OnceLock;
 
 use landlock::{
@@ -105,6 +105,42 @@ fn probe() -> Result<Support, String> {
             })
         }
     }
+}
+
+/// Narrows this thread alone: beneath `root` it may read only `readable`, and what lies in those.
+///
+/// The `landlock` crate would need a `stat` that takes a path, which a gate must not have.
+pub fn restrict_reading(root: BorrowedFd, readable: &[BorrowedFd]) -> std::io::Result<()> {
+    #[repr(C, packed)]
+    struct Rule {
+        rights: u64,
+        beneath: i32,
+    }
+    const PATH_BENEATH: i32 = 1;
+    let checked = |result| match result {
+        -1 => Err(std::io::Error::last_os_error()),
+        result => Ok(result as i32),
+    };
+    // A domain that does not allow `Refer` refuses every move between folders.
+    let (read, refer) = (AccessFs::ReadFile as u64, AccessFs::Refer as u64);
+    let handled = read | refer;
+    let size = size_of_val(&handled);
+    // SAFETY: the kernel reads `size` bytes, and nothing else owns the descriptor that it returns.
+    let ruleset = unsafe {
+        let made = libc::syscall(libc::SYS_landlock_create_ruleset, &handled, size, 0);
+        OwnedFd::from_raw_fd(checked(made)?)
+    };
+    let id = ruleset.as_raw_fd();
+    for (fd, rights) in readable.iter().map(|fd| (fd, read)).chain([(&root, refer)]) {
+        let rule = Rule {
+            rights,
+            beneath: fd.as_raw_fd(),
+        };
+        // SAFETY: the kernel reads one `Rule`, which has its layout.
+        checked(unsafe { libc::syscall(libc::SYS_landlock_add_rule, id, PATH_BENEATH, &rule, 0) })?;
+    }
+    // SAFETY: the call takes no pointer.
+    checked(unsafe { libc::syscall(libc::SYS_landlock_restrict_self, id, 0) }).map(drop)
 }
 
 /// A domain under construction. Whatever is not allowed is denied.

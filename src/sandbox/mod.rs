@@ -10,12 +10,12 @@ mod server;
 pub mod stderr;
 mod trial;
 
-pub use self::landlock::{FLOOR_ABI, Support, support};
+pub use self::landlock::{FLOOR_ABI, Support, restrict_reading, support};
 #[cfg(feature = "fault-injection")]
 pub use seal::worker_tags;
 pub use seal::{
-    Confinement, Layers, Sealed, landlock_alone_withholds, seal_coordinator, seal_gc, seal_reaper,
-    seal_spawner, seal_worker,
+    Confinement, Layers, Sealed, landlock_alone_withholds, seal_coordinator, seal_gate, seal_gc,
+    seal_reaper, seal_spawner, seal_worker,
 };
 pub use server::{ServerConfinement, seal_listener, seal_remote, seal_server};
 pub use trial::{in_child, try_seccomp, try_worker};

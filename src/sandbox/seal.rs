@@ -3,6 +3,7 @@
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 
+use landlock::{AccessFs, BitFlags};
 use nix::sys::signal::Signal;
 use rustix::process::{Pid, Resource};
 use seccompiler::SeccompAction;
@@ -10,7 +11,7 @@ use seccompiler::SeccompAction;
 use super::landlock::{Domain, Exceptions};
 use super::pinned::{self, Pinned};
 use super::profile::{
-    COORDINATOR, GC, REAPER, SPAWNER, SandboxProfile, SyscallRule, WORKER, applies,
+    COORDINATOR, GATE, GC, REAPER, SPAWNER, SandboxProfile, SyscallRule, WORKER, applies,
 };
 use super::seccomp::Filters;
 use super::{SealError, SealStep, process};
@@ -23,10 +24,13 @@ const WORKER_DESCRIPTORS: u64 = 4096;
 /// Far above any operation's need: it turns a runaway allocation into a dead worker.
 const WORKER_MEMORY: u64 = 2 << 30;
 
-/// What one worker is confined to.
+/// What one worker or gate is confined to.
 pub struct Confinement<'a> {
     pub parent: Pid,
+    /// On which its requests arrive.
     pub socket: BorrowedFd<'a>,
+    /// A worker's socket to its gate, or a gate's to the coordinator.
+    pub peer: Option<BorrowedFd<'a>>,
     /// The granted folder, or the one that holds the granted file.
     pub folder: OwnedFd,
     pub file: Option<&'a [u8]>,
@@ -92,9 +96,29 @@ pub fn seal_worker(
     layers: Layers,
     start_threads: impl FnOnce() -> std::io::Result<()>,
 ) -> Result<Sealed, SealError> {
+    let is_folder = confinement.file.is_none();
+    let (pinned, folder) = seal_on_grant((&WORKER, "rule"), confinement, layers, start_threads)?;
+    Ok(Sealed {
+        pinned,
+        folder: is_folder.then_some(folder),
+    })
+}
+
+/// Returns the pinned page and the granted folder.
+pub fn seal_gate(confinement: Confinement, layers: Layers) -> Result<(Pinned, OwnedFd), SealError> {
+    seal_on_grant((&GATE, "gate-rule"), confinement, layers, || Ok(()))
+}
+
+fn seal_on_grant(
+    (profile, failpoint_name): (&SandboxProfile, &str),
+    confinement: Confinement,
+    layers: Layers,
+    start_threads: impl FnOnce() -> std::io::Result<()>,
+) -> Result<(Pinned, OwnedFd), SealError> {
     let Confinement {
         parent,
         socket,
+        peer,
         folder,
         file,
         temp_name,
@@ -103,39 +127,50 @@ pub fn seal_worker(
     } = confinement;
     let tags = worker_tags(ops, file.is_none(), role);
 
-    process::close_all_except(&[socket, folder.as_fd()]).step("close inherited descriptors")?;
+    let kept = [socket, peer.unwrap_or(socket), folder.as_fd()];
+    process::close_all_except(&kept).step("close inherited descriptors")?;
     process::wipe_environment();
     process::set_limit(Resource::Nofile, WORKER_DESCRIPTORS).step("limit descriptors")?;
+    // Growing the table of descriptors takes milliseconds once there are threads.
+    drop(rustix::io::fcntl_dupfd_cloexec(&folder, 500));
     process::set_limit(Resource::Data, WORKER_MEMORY).step("limit memory")?;
     process::ignore_signals(&[Signal::SIGXFSZ]).step("turn a file size limit into an error")?;
     shed_privileges()?;
-    process::die_with(parent).step("tie the worker's life to the spawner's")?;
+    process::die_with(parent).step("tie the process's life to the spawner's")?;
     rustix::process::fchdir(&folder).step("enter the granted folder")?;
-    let pinned = Pinned::map(temp_name, file.unwrap_or_default(), ops.contains(Ops::READ))
-        .step("map the pinned page")?;
+    // At a folder's top, the gate has no right to read a file that is new.
+    let reads_temp = file.is_some() && ops.contains(Ops::READ);
+    let pinned =
+        Pinned::map(temp_name, file.unwrap_or_default(), reads_temp).step("map the pinned page")?;
 
     if layers.has_landlock() {
         let mut domain = Domain::new(Exceptions::default())?;
-        domain.allow(folder.as_fd(), WORKER.rights(&tags))?;
+        domain.allow(folder.as_fd(), profile.rights(&tags))?;
         domain.enforce()?;
     }
-    let folder = file.is_none().then_some(folder);
 
     start_threads().step("start the thread pool")?;
     if layers.has_seccomp() {
         let pins = |name: &str| match name {
             "socket" => Some(socket.as_raw_fd() as u64),
+            "peer" => Some(peer.unwrap_or(socket).as_raw_fd() as u64),
             _ => pinned::address_of(name),
         };
         let mut calls = Vec::new();
-        for (index, call) in WORKER.seccomp.iter().enumerate() {
-            if applies(call.when, &tags) && !failpoint::drops_rule(index) {
+        for (index, call) in profile.seccomp.iter().enumerate() {
+            if applies(call.when, &tags) && !failpoint::drops_rule(failpoint_name, index) {
                 calls.push(*call);
             }
         }
         allow_only(&calls, &pins)?;
     }
-    Ok(Sealed { pinned, folder })
+    Ok((pinned, folder))
+}
+
+/// All that the processes of a grant may do together.
+fn grant_rights(ops: Ops, is_folder: bool, role: Role) -> BitFlags<AccessFs> {
+    let profile = if is_folder { &GATE } else { &WORKER };
+    profile.rights(&worker_tags(ops, is_folder, role))
 }
 
 /// `ceiling` holds each of the policy's folders, whether it is granted whole, and its operations.
@@ -150,20 +185,14 @@ pub fn seal_spawner(parent: Pid, ceiling: &[(BorrowedFd, bool, Ops)]) -> Result<
 
     let mut domain = Domain::new(Exceptions::default())?;
     for (folder, is_folder, ops) in ceiling {
-        domain.allow(
-            *folder,
-            WORKER.rights(&worker_tags(*ops, *is_folder, Role::Privileged)),
-        )?;
+        domain.allow(*folder, grant_rights(*ops, *is_folder, Role::Privileged))?;
     }
     domain.enforce()?;
 
     let mut calls = SPAWNER.calls(&[]);
-    calls.extend(
-        WORKER
-            .seccomp
-            .iter()
-            .map(|call| SyscallRule { args: &[], ..*call }),
-    );
+    let inherited = WORKER.seccomp.iter().chain(GATE.seccomp);
+    let allowed = inherited.filter(|call| call.errno.is_none());
+    calls.extend(allowed.map(|call| SyscallRule { args: &[], ..*call }));
     allow_only(&calls, &|_| None)
 }
 
@@ -192,7 +221,7 @@ pub fn landlock_alone_withholds(op: Ops, granted: Ops, is_folder: bool) -> bool 
         (Ops::WRITE, WriteFile),
         (Ops::DELETE, RemoveFile),
     ];
-    let rights = WORKER.rights(&worker_tags(granted, is_folder, Role::Worker));
+    let rights = grant_rights(granted, is_folder, Role::Worker);
     match needs.iter().find(|(known, _)| *known == op) {
         Some((_, right)) => !rights.contains(*right),
         None => op == Ops::RENAME && !rights.intersects(Refer | MakeReg),

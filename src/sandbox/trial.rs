@@ -76,6 +76,7 @@ pub fn try_worker() -> Result<(), String> {
         let confinement = Confinement {
             parent,
             socket,
+            peer: None,
             folder,
             file: None,
             temp_name: b"",

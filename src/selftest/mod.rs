@@ -211,6 +211,7 @@ impl Probe {
         let confinement = Confinement {
             parent,
             socket,
+            peer: None,
             folder,
             file,
             temp_name: b"temp",

@@ -6,17 +6,17 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
-use crate::policy::{AbsPath, Ops, Policy, RelPath};
+use crate::gate::short_names;
+use crate::policy::{AbsPath, FileKind, Operation, Ops, Policy, RelPath, View, decide};
 use crate::sandbox::pinned::{How, describe, open_unpinned};
 use crate::wire::spawn::{Handle, Opened};
 use crate::wire::{Kind, WorkerError};
-use crate::worker::short_names;
 
 pub struct Grant {
     pub folder: OwnedFd,
     pub folder_path: AbsPath,
     pub file: Option<Vec<u8>>,
-    ceiling: Ops,
+    path: AbsPath,
 }
 
 pub struct Grants {
@@ -70,7 +70,6 @@ impl Grants {
         if !entry.covers(&whole) {
             return Err(Errno::ACCESS.into());
         }
-        let ceiling = self.policy.ceiling_at(&whole);
         if entry.is_folder {
             short_names::check(path, true, |path, how| {
                 open_unpinned(root.as_fd(), path.bytes(), how)
@@ -83,7 +82,7 @@ impl Grants {
             Some(other) => return Err(WorkerError::WrongKind(other)),
         };
         let (folder, folder_path, file) = if is_folder {
-            (path.clone(), whole, None)
+            (path.clone(), whole.clone(), None)
         } else {
             (path.parent(), whole.parent(), Some(path.name().to_vec()))
         };
@@ -96,7 +95,7 @@ impl Grants {
                 folder,
                 folder_path,
                 file,
-                ceiling,
+                path: whole,
             },
         );
         Ok(Opened {
@@ -107,10 +106,33 @@ impl Grants {
         })
     }
 
-    pub fn allows(&self, handle: Handle, ops: Ops) -> bool {
-        self.open
-            .get(&handle)
-            .is_some_and(|grant| grant.ceiling.contains(ops))
+    /// The grant, and how much of `ops` its processes get. One file has no gate, so its name is
+    /// judged here.
+    pub fn admit(
+        &self,
+        handle: Handle,
+        ops: Ops,
+        by_user: bool,
+    ) -> Result<(&Grant, Ops), WorkerError> {
+        let grant = self.open.get(&handle).ok_or(Errno::ACCESS)?;
+        let most = match by_user {
+            true => self.policy.ceiling_at(&grant.path),
+            false => self.policy.approved_at(&grant.path),
+        };
+        let allows = |ops| {
+            let rules = View::of(&self.policy.rules);
+            grant.file.is_none()
+                || decide(rules, &grant.path, FileKind::File, Operation::Use(ops)).is_ok()
+        };
+        if !most.contains(ops) || !allows(Ops::READ) {
+            return Err(WorkerError::Refused);
+        }
+        let ops = if allows(Ops::CHANGE) {
+            ops
+        } else {
+            ops.difference(Ops::CHANGE)
+        };
+        Ok((grant, ops))
     }
 
     pub fn take(&mut self, handle: Handle) -> Option<Grant> {

@@ -1,4 +1,4 @@
-//! The spawner forks and reaps workers. It has one thread and is confined to the policy's ceiling.
+//! The spawner forks and reaps workers and gates. It has one thread and is confined to the policy's ceiling.
 //!
 //! Landlock domains only narrow, so it is started before the coordinator confines itself.
 
@@ -11,7 +11,9 @@ use rustix::io::Errno;
 use rustix::net::{RecvFlags, SocketType};
 use rustix::process::{Pid, PidfdFlags, Resource, WaitOptions};
 
-use crate::policy::{Ops, Policy};
+use crate::gate;
+use crate::policy::path::temp_name;
+use crate::policy::{Coverage, Policy};
 use crate::sandbox::{self, SealStep, process};
 use crate::util::failpoint;
 use crate::wire::packet::{send, socket_pair};
@@ -95,10 +97,19 @@ impl<'a> Spawner<'a> {
             ToSpawner::Spawn {
                 handle,
                 ops,
+                by_user,
                 role,
                 temp_token,
             } => {
-                return self.spawn(handle, ops, role, temp_token);
+                let (grant, ops) = self.grants.admit(handle, ops, by_user)?;
+                let path = grant.folder_path.clone();
+                let coverage = Coverage {
+                    path,
+                    is_folder: grant.file.is_none(),
+                    ops,
+                    by_user,
+                };
+                return self.spawn(handle, coverage, role, temp_token);
             }
             ToSpawner::Close(handle) => {
                 self.grants.take(handle);
@@ -113,52 +124,86 @@ impl<'a> Spawner<'a> {
         Ok((answer, Vec::new()))
     }
 
+    /// `grant` names the folder, even for one file.
     fn spawn(
         &mut self,
         handle: Handle,
-        ops: Ops,
+        grant: Coverage,
         role: Role,
         temp_token: u64,
     ) -> Result<(FromSpawner, Vec<OwnedFd>), WorkerError> {
-        if !self.grants.allows(handle, ops) {
-            return Err(Errno::ACCESS.into());
-        }
-        let (ours, socket) = socket_pair(SocketType::STREAM)?;
         let policy = self.policy;
         let parent = rustix::process::getpid();
-        let threads = self.threads;
-        let forked = process::fork(|| {
-            let Some(grant) = self.grants.take(handle) else {
-                return 1;
-            };
-            let grants::Grant {
-                folder,
-                folder_path,
-                file,
-                ..
-            } = grant;
-            worker::run(Assignment {
+        let mut gate = None;
+        let mut to_gate = None;
+        if grant.is_folder {
+            let (asking, worker) = socket_pair(SocketType::SEQPACKET)?;
+            to_gate = Some(asking);
+            gate = Some(Child::start(|coordinator| {
+                Some(gate::run(gate::Assignment {
+                    rules: &policy.rules,
+                    restrictions: policy.restrictions(),
+                    grant: grant.clone(),
+                    role,
+                    parent,
+                    worker,
+                    coordinator,
+                    folder: self.grants.take(handle)?.folder,
+                    temp_name: temp_name(temp_token).as_bytes(),
+                    judges: !failpoint::is_on(failpoint::GATE_ALLOWS_ALL),
+                }))
+            })?);
+        }
+        let worker = Child::start(|socket| {
+            let opened = self.grants.take(handle)?;
+            Some(worker::run(Assignment {
                 policy,
                 parent,
                 socket,
-                folder,
-                folder_path,
-                file,
-                ops,
+                gate: to_gate,
+                folder: opened.folder,
+                folder_path: opened.folder_path,
+                file: opened.file,
+                ops: grant.ops,
                 role,
                 temp_token,
-                threads,
-            })
+                threads: self.threads,
+            }))
         });
+        let worker = worker.inspect_err(|_| gate.iter().for_each(|gate| kill(gate.pid)))?;
+        let pid = |child: &Child| child.pid.as_raw_pid();
+        let answer = FromSpawner::Spawned(pid(&worker), gate.as_ref().map(pid));
+        let children = [worker].into_iter().chain(gate);
+        Ok((
+            answer,
+            children
+                .flat_map(|child| [child.socket, child.pidfd])
+                .collect(),
+        ))
+    }
+}
+
+/// A new process, with what the coordinator needs to talk to it and to kill it.
+struct Child {
+    pid: Pid,
+    socket: OwnedFd,
+    pidfd: OwnedFd,
+}
+
+impl Child {
+    fn start(run: impl FnOnce(OwnedFd) -> Option<i32>) -> Result<Child, Errno> {
+        let (socket, theirs) = socket_pair(SocketType::STREAM)?;
+        let forked = process::fork(|| run(theirs).unwrap_or(1));
         let pid = forked.map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::AGAIN))?;
-        match rustix::process::pidfd_open(pid, PidfdFlags::empty()) {
-            Ok(pidfd) => Ok((FromSpawner::Spawned(pid.as_raw_pid()), vec![ours, pidfd])),
-            Err(errno) => {
-                // A worker that the coordinator cannot kill must not live.
-                rustix::process::kill_process(pid, rustix::process::Signal::KILL)?;
-                rustix::process::waitpid(Some(pid), WaitOptions::empty())?;
-                Err(errno.into())
-            }
-        }
+        let pidfd = rustix::process::pidfd_open(pid, PidfdFlags::empty());
+        let pidfd = pidfd.inspect_err(|_| kill(pid))?;
+        Ok(Child { pid, socket, pidfd })
+    }
+}
+
+/// A process that the coordinator cannot kill must not live.
+fn kill(pid: Pid) {
+    if rustix::process::kill_process(pid, rustix::process::Signal::KILL).is_ok() {
+        let _ = rustix::process::waitpid(Some(pid), WaitOptions::empty());
     }
 }

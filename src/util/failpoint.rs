@@ -9,7 +9,9 @@ pub const ALLOW_ALL: &str = "allow-all";
 pub const PREFIX_MATCH: &str = "prefix-match";
 /// A link's target is not judged (CVE-2025-53109).
 pub const FOLLOW_LINKS: &str = "follow-links";
-/// Workers open without `RESOLVE_BENEATH` and `RESOLVE_NO_SYMLINKS`, which leaves Landlock on its own.
+/// The gate's check allows everything.
+pub const GATE_ALLOWS_ALL: &str = "gate-allow-all";
+/// Workers and gates open without `RESOLVE_BENEATH` and `RESOLVE_NO_SYMLINKS`, which leaves Landlock on its own.
 pub const PLAIN_OPEN: &str = "plain-open";
 
 #[cfg(feature = "fault-injection")]
@@ -43,10 +45,11 @@ pub fn breaks_path_check() -> bool {
         .any(is_on)
 }
 
-/// `without-rule:N` leaves out the seccomp rule with that index in `worker.toml`.
+/// `without-rule:N` leaves out the seccomp rule with that index in `worker.toml`, and
+/// `without-gate-rule:N` one in `gate.toml`.
 #[inline]
-pub fn drops_rule(index: usize) -> bool {
-    cfg!(feature = "fault-injection") && is_on(&format!("without-rule:{index}"))
+pub fn drops_rule(kind: &str, index: usize) -> bool {
+    cfg!(feature = "fault-injection") && is_on(&format!("without-{kind}:{index}"))
 }
 
 /// Names this process for `crash:PROCESS:N`.

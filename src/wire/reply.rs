@@ -182,6 +182,8 @@ pub enum WorkerError {
     OtherFilesystem,
     /// The filesystem lacks `RENAME_NOREPLACE`, and this worker may not overwrite.
     NoSafeRename,
+    /// By the gate.
+    Refused,
     /// As `Invalid`, with lines of the file after its first line.
     Quoting(String),
 }

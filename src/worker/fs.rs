@@ -1,13 +1,14 @@
-//! The grant as the worker sees it. Every path is opened here, beneath the grant and through no
-//! link.
+//! The grant as the worker sees it. It opens folders itself, and asks its gate for all else.
 
 use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Mutex;
 
 use rustix::io::Errno;
 
+use super::pool::lock;
+use crate::gate::{Client, Files, MAX_BYTES, Op, Outcome, Request, Root};
 use crate::policy::{Ops, RelPath};
-use crate::sandbox::Sealed;
 use crate::sandbox::pinned::{How, Name, Pinned};
 use crate::wire::spawn::Role;
 use crate::wire::{Kind, Meta, WorkerError};
@@ -20,32 +21,31 @@ pub struct Fs {
     pub ops: Ops,
     pub role: Role,
     refuses_hard_links: bool,
-    folder: Option<OwnedFd>,
-    file: Option<Vec<u8>>,
+    access: Access,
 }
 
-/// The folder in which a name is changed.
+/// How a worker reaches its files.
+pub enum Access {
+    /// The granted folder, and its gate.
+    Folder(OwnedFd, Mutex<Client>),
+    File(Mutex<Files>),
+}
+
+impl Access {
+    pub fn to_file(pinned: Pinned, name: Vec<u8>, ops: Ops, role: Role) -> Access {
+        Access::File(Mutex::new(Files::new(pinned, Root::File(name), ops, role)))
+    }
+}
+
+/// The folder in which a name is changed. A one-file worker cannot open it.
 pub struct Parent<'a> {
     fs: &'a Fs,
     opened: Option<OwnedFd>,
 }
 
 impl Parent<'_> {
-    pub fn fd(&self) -> BorrowedFd<'_> {
-        self.opened.as_ref().map_or(self.fs.root(), AsFd::as_fd)
-    }
-
-    pub fn look(&self, name: &[u8]) -> Result<Option<Meta>, WorkerError> {
-        let name = self.fs.name(name)?;
-        match self.fs.pinned.open(self.fd(), name, How::Path) {
-            Ok(handle) => self.fs.describe(handle.as_fd()).map(Some),
-            Err(Errno::NOENT) => Ok(None),
-            Err(errno) => Err(errno.into()),
-        }
-    }
-
-    /// Makes the folder's entries durable. A one-file worker may not open its folder, so it syncs
-    /// `file`, which commits the file's last rename or unlink on ext4, XFS and Btrfs.
+    /// Makes the folder's entries durable. A one-file worker syncs `file` instead, which commits
+    /// the file's last rename or unlink on ext4, XFS and Btrfs.
     pub fn sync(&self, file: Option<BorrowedFd>) -> Result<(), WorkerError> {
         if self.fs.is_folder() {
             if let Some(folder) = self.open_to_sync()? {
@@ -59,8 +59,14 @@ impl Parent<'_> {
 
     /// `None` for a drop box, which cannot be read.
     pub fn open_to_sync(&self) -> Result<Option<OwnedFd>, WorkerError> {
-        let itself = Name::Other(b".");
-        match self.fs.pinned.open(self.fd(), itself, How::Folder) {
+        let Some(folder) = &self.opened else {
+            return Ok(None);
+        };
+        match self
+            .fs
+            .pinned
+            .open(folder.as_fd(), Name::Other(b"."), How::Folder)
+        {
             Err(Errno::ACCESS) => Ok(None),
             opened => Ok(Some(opened?)),
         }
@@ -77,24 +83,23 @@ pub fn sync_folder(folder: &OwnedFd) -> Result<(), WorkerError> {
 
 impl Fs {
     pub fn new(
-        sealed: Sealed,
-        file: Option<Vec<u8>>,
+        pinned: Pinned,
+        access: Access,
         ops: Ops,
         role: Role,
         refuses_hard_links: bool,
     ) -> Fs {
         Fs {
-            pinned: sealed.pinned,
-            folder: sealed.folder,
-            file,
+            pinned,
             ops,
             role,
             refuses_hard_links,
+            access,
         }
     }
 
     pub fn is_folder(&self) -> bool {
-        self.folder.is_some()
+        matches!(self.access, Access::Folder(..))
     }
 
     /// Call it on a file that is open, before any of it is read or changed.
@@ -110,44 +115,82 @@ impl Fs {
         self.ops.intersects(Ops::STAT) || self.role == Role::Privileged
     }
 
-    fn root(&self) -> BorrowedFd<'_> {
-        self.folder.as_ref().map_or(rustix::fs::CWD, AsFd::as_fd)
+    fn ask_many(&self, request: &Request) -> Vec<Outcome> {
+        match &self.access {
+            Access::Folder(_, gate) => lock(gate).ask(request),
+            Access::File(files) => {
+                let perform = |paths| lock(files).perform(request, paths);
+                request.parts().map(perform).collect()
+            }
+        }
     }
 
-    /// Refuses here what the filter would kill the worker for.
-    pub fn name<'a>(&self, path: &'a [u8]) -> Result<Name<'a>, WorkerError> {
-        match &self.file {
-            None => Ok(Name::Other(path)),
-            Some(file) if file == path => Ok(Name::Granted),
-            Some(_) => Err(Errno::ACCESS.into()),
+    /// For a request with one result.
+    pub fn ask(&self, request: Request) -> Outcome {
+        match self.ask_many(&request).swap_remove(0) {
+            // Every path was resolved before, so this link is new.
+            Err(error) if error.is(Errno::LOOP) => Err(WorkerError::Raced),
+            other => other,
         }
+    }
+
+    /// Opens each of `paths` for `Op::Look` or `Op::Read`, several with each request.
+    pub fn open_each<T>(
+        &self,
+        op: Op,
+        items: impl Iterator<Item = (T, RelPath)>,
+    ) -> impl Iterator<Item = (T, Result<OwnedFd, WorkerError>)> {
+        let most = match &self.access {
+            Access::Folder(_, gate) => lock(gate).batch_size,
+            Access::File(_) => 1,
+        };
+        let mut items = items.fuse();
+        let next_batch = move || {
+            let (mut keys, mut paths, mut bytes) = (Vec::new(), Vec::new(), 0);
+            while paths.len() < most
+                && bytes < MAX_BYTES / 2
+                && let Some((key, path)) = items.next()
+            {
+                bytes += path.bytes().len() + 1;
+                keys.push(key);
+                paths.push(path);
+            }
+            let outcomes =
+                (!keys.is_empty()).then(|| self.ask_many(&Request::of_many(op, paths)))?;
+            Some(keys.into_iter().zip(outcomes.into_iter().map(descriptor)))
+        };
+        std::iter::from_fn(next_batch).flatten()
     }
 
     pub fn open(&self, path: &RelPath, how: How) -> Result<OwnedFd, WorkerError> {
-        if !self.is_folder() && matches!(how, How::Folder | How::Parent) {
-            return Err(WorkerError::Invalid(
-                "only a file of this name is granted, not a folder".into(),
-            ));
-        }
-        if self.is_folder() {
-            let open = |path: &RelPath, how| {
+        let ask = |op| descriptor(self.ask_many(&Request::new(op, path)).swap_remove(0));
+        let opened = match (how, &self.access) {
+            (How::Path, _) => ask(Op::Look),
+            (How::Read, _) => ask(Op::Read),
+            (How::Update, _) => ask(Op::Update),
+            (How::Append, _) => ask(Op::Append),
+            (_, Access::Folder(root, _)) => {
+                let name = Name::Other(path.bytes());
                 self.pinned
-                    .open(self.root(), Name::Other(path.bytes()), how)
-            };
-            super::short_names::check(path, self.ops.contains(Ops::LIST), open)?;
-        }
-        match self.pinned.open(self.root(), self.name(path.bytes())?, how) {
-            Err(Errno::LOOP) => Err(self.find_link(path)),
-            other => Ok(other?),
+                    .open(root.as_fd(), name, how)
+                    .map_err(WorkerError::from)
+            }
+            (_, Access::File(_)) => Err(WorkerError::Invalid(
+                "only a file of this name is granted, not a folder".into(),
+            )),
+        };
+        match opened {
+            Err(error) if error.is(Errno::LOOP) => Err(self.find_link(path)),
+            other => other,
         }
     }
 
     /// Which component of `path` is a link, and where it points.
     pub fn find_link(&self, path: &RelPath) -> WorkerError {
         let link_at = |depth| {
-            let prefix = path.split_at(depth).0;
-            let name = self.name(prefix.bytes()).ok()?;
-            let handle = self.pinned.open(self.root(), name, How::Path).ok()?;
+            let handle = self
+                .ask(Request::new(Op::Look, &path.split_at(depth).0))
+                .ok()??;
             let target = self.pinned.read_link(handle.as_fd()).ok()?.into();
             Some(WorkerError::Link { depth, target })
         };
@@ -204,63 +247,14 @@ impl Fs {
     }
 
     pub fn parent_of(&self, path: &RelPath) -> Result<Parent<'_>, WorkerError> {
-        let parent = path.parent();
-        let opened = if parent.is_empty() {
-            None
-        } else {
-            Some(self.open(&parent, How::Parent)?)
-        };
+        let open = || self.open(&path.parent(), How::Parent);
+        let opened = self.is_folder().then(open).transpose()?;
         Ok(Parent { fs: self, opened })
     }
+}
 
-    /// Without `overwrite`, the kernel refuses an existing name.
-    pub fn rename(
-        &self,
-        from: (&Parent, Name),
-        to: (&Parent, &[u8]),
-        overwrite: bool,
-    ) -> Result<(), WorkerError> {
-        let source = (from.0.fd(), from.1);
-        let target = (to.0.fd(), self.name(to.1)?);
-        match self.pinned.rename(source, target, overwrite) {
-            Err(Errno::INVAL) if !overwrite => self.rename_without_flags(from, to),
-            Err(Errno::XDEV) => Err(WorkerError::OtherFilesystem),
-            other => Ok(other?),
-        }
-    }
-
-    /// FUSE and NFS lack `RENAME_NOREPLACE`. A worker that may overwrite anyway looks first. One
-    /// that only creates makes a link, which never overwrites.
-    fn rename_without_flags(
-        &self,
-        from: (&Parent, Name),
-        to: (&Parent, &[u8]),
-    ) -> Result<(), WorkerError> {
-        let target = (to.0.fd(), self.name(to.1)?);
-        let is_temp = matches!(from.1, Name::Temp);
-        let may_overwrite = match is_temp {
-            true => self.ops.contains(Ops::WRITE),
-            false => self.ops.contains(Ops::DELETE) || self.role == Role::Privileged,
-        };
-        if may_overwrite {
-            return match to.0.look(to.1)? {
-                None => Ok(self.pinned.rename((from.0.fd(), from.1), target, true)?),
-                Some(_) => Err(Errno::EXIST.into()),
-            };
-        }
-        if !is_temp {
-            return Err(WorkerError::NoSafeRename);
-        }
-        match self.pinned.link_temp_as(to.0.fd(), target.1) {
-            Err(Errno::PERM | Errno::NOTSUP | Errno::NOSYS) => Err(WorkerError::NoSafeRename),
-            Err(errno) => Err(errno.into()),
-            Ok(()) => {
-                // The file is there now, whatever comes of this.
-                let _ = self.pinned.unlink(to.0.fd(), Name::Temp, false);
-                Ok(())
-            }
-        }
-    }
+fn descriptor(outcome: Outcome) -> Result<OwnedFd, WorkerError> {
+    Ok(outcome?.ok_or(Errno::BADF)?)
 }
 
 /// Up to `length` bytes from `offset`; fewer only at the end of the file.

@@ -15,7 +15,26 @@ use crate::sandbox::pinned::How;
 use crate::wire::{Kind, LockKey, Locking, Meta, WorkerError};
 
 /// An open file. Its lock lasts until the last clone is dropped.
-pub type Handle = Arc<OwnedFd>;
+pub type Handle = Arc<Lockable>;
+
+pub struct Lockable(OwnedFd);
+
+pub fn handle(file: OwnedFd) -> Handle {
+    Arc::new(Lockable(file))
+}
+
+impl AsFd for Lockable {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+/// Closing is not enough: the gate may not have closed its copy of the descriptor yet.
+impl Drop for Lockable {
+    fn drop(&mut self) {
+        let _ = rustix::fs::flock(&self.0, FlockOperation::Unlock);
+    }
+}
 
 /// The locks that outlast their request. One whose file the holder deleted keeps only its key.
 #[derive(Default)]
@@ -42,7 +61,7 @@ fn lock_exclusively(fs: &Fs, path: &RelPath, file: &Handle) -> Result<Handle, Wo
     match rustix::fs::flock(file, FlockOperation::NonBlockingLockExclusive) {
         Ok(()) => return Ok(lock),
         Err(Errno::BADF) if fs.ops.contains(Ops::WRITE) => {
-            lock = fs.open_file(path, How::Update).map_or(lock, Arc::new);
+            lock = fs.open_file(path, How::Update).map_or(lock, handle);
         }
         Err(_) => {}
     }
@@ -87,7 +106,7 @@ impl Locks {
         path: &RelPath,
         locking: Locking,
     ) -> Result<(Handle, Meta), WorkerError> {
-        let file = Arc::new(fs.open_file(path, How::Read)?);
+        let file = handle(fs.open_file(path, How::Read)?);
         let (lock, meta) = if locking == Locking::Brief {
             try_lock(file.as_fd(), false)?;
             (Arc::clone(&file), fs.pinned.stat(file.as_fd())?)

@@ -10,7 +10,6 @@ mod fs;
 mod locks;
 mod pool;
 mod read;
-pub mod short_names;
 pub mod text;
 mod watch;
 
@@ -19,8 +18,9 @@ use std::sync::Arc;
 
 use rustix::process::Pid;
 
+use crate::gate::Client;
 use crate::policy::{AbsPath, Ops, Policy};
-use crate::sandbox::{self, Confinement, Layers};
+use crate::sandbox::{self, Confinement, Layers, Sealed};
 use crate::util::failpoint;
 use crate::wire::spawn::Role;
 use crate::wire::{FromWorker, Op, Reply, RequestId, Target, ToWorker, WorkerError};
@@ -30,7 +30,7 @@ use change::{commit, replace};
 use channel::{Receiver, Sender};
 pub use find::warm_up;
 use find::{list, search, similar, tree_scan};
-use fs::Fs;
+use fs::{Access, Fs};
 use locks::Locks;
 use pool::{Job, Jobs, Pool};
 use watch::Watches;
@@ -40,6 +40,8 @@ pub struct Assignment {
     pub policy: &'static Policy,
     pub parent: Pid,
     pub socket: OwnedFd,
+    /// `None` for one file.
+    pub gate: Option<OwnedFd>,
     pub folder: OwnedFd,
     pub folder_path: AbsPath,
     pub file: Option<Vec<u8>>,
@@ -75,6 +77,7 @@ pub fn run(assignment: Assignment) -> i32 {
         policy,
         parent,
         socket,
+        gate,
         folder,
         folder_path,
         file,
@@ -91,9 +94,11 @@ pub fn run(assignment: Assignment) -> i32 {
     });
     let sender = Sender::new(socket);
     let temp_name = crate::policy::path::temp_name(temp_token);
+    let mut gate = gate.map(Client::new);
     let confinement = Confinement {
         parent,
         socket,
+        peer: gate.as_ref().map(AsFd::as_fd),
         folder,
         file: file.as_deref(),
         temp_name: temp_name.as_bytes(),
@@ -104,16 +109,23 @@ pub fn run(assignment: Assignment) -> i32 {
     let pool: &'static Pool = Box::leak(Box::default());
     let walks = role == Role::Worker && file.is_none() && ops.contains(Ops::LIST);
     let start_threads = || pool.start(if walks { threads } else { 0 });
-    let sealed = match sandbox::seal_worker(confinement, Layers::Both, start_threads) {
+    let sealed = sandbox::seal_worker(confinement, Layers::Both, start_threads);
+    let sealed = sealed.map_err(|error| error.to_string());
+    let is_gate_sealed = gate.as_mut().map_or(Ok(()), Client::wait_until_sealed);
+    let Sealed { pinned, folder } = match is_gate_sealed.and(sealed) {
         Ok(sealed) => sealed,
-        Err(error) => {
-            sender.send(&FromWorker::Ready(Err(error.to_string())));
+        Err(problem) => {
+            sender.send(&FromWorker::Ready(Err(problem)));
             return 1;
         }
     };
     sender.send(&FromWorker::Ready(Ok(())));
 
-    let fs = Fs::new(sealed, file, ops, role, policy.settings.refuse_hard_links);
+    let access = match folder.zip(gate) {
+        Some((folder, gate)) => Access::Folder(folder, gate.into()),
+        None => Access::to_file(pinned, file.unwrap_or_default(), ops, role),
+    };
+    let fs = Fs::new(pinned, access, ops, role, policy.settings.refuse_hard_links);
     let context: &'static Context = Box::leak(Box::new(Context {
         policy,
         folder_path,

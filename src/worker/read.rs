@@ -8,7 +8,7 @@ use sha2::{Digest as _, Sha256};
 use super::Context;
 use super::find::listing::Listing;
 use super::fs::read_at;
-use super::locks::{Locks, try_lock};
+use super::locks::{Locks, handle, try_lock};
 use super::pool::Job;
 use super::text::charset;
 use super::text::encoding::{self, MAX_CHARACTER_BYTES};
@@ -82,7 +82,7 @@ pub fn examine(job: &Job, path: &RelPath, detail: Detail) -> Result<Option<Exami
     };
     let mut digest = None;
     if let (Detail::Hash { offset, length }, Kind::File) = (detail, meta.kind) {
-        let file = fs.open_file(path, How::Read)?;
+        let file = handle(fs.open_file(path, How::Read)?);
         let mut hasher = Sha256::new();
         // A file that someone keeps locked would stop the undo, which is better known beforehand.
         try_lock(file.as_fd(), false)?;
@@ -100,7 +100,8 @@ pub fn examine(job: &Job, path: &RelPath, detail: Detail) -> Result<Option<Exami
         && fs.ops.contains(Ops::LIST)
         && let Ok(folder) = fs.open(path, How::Folder)
     {
-        entries = Some(Listing::read(job.context, folder.as_fd(), |_, _| true)?.len() as u64);
+        entries =
+            Some(Listing::read(job.context, (folder.as_fd(), path), |_, _| true)?.len() as u64);
     }
     Ok(Some(Examined {
         meta,

@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::grant::Grant;
 use super::locks::Locks;
 use super::peer::{Notice, Peer};
+use super::table::Grants;
 use super::watches::Watches;
 use crate::coordinator::error::{Error, Result};
 use crate::coordinator::ipc::{Death, Failure, Spawner, Worker};
@@ -19,6 +20,7 @@ use crate::wire::{Sweep, Target};
 const MAX_SWEEP_WAIT: Duration = Duration::from_secs(5);
 
 pub struct Supervisor {
+    pub grants: &'static Grants,
     pub limits: &'static Limits,
     pub spawner: Spawner,
     pub audit: &'static AuditLog,
@@ -67,6 +69,7 @@ impl Supervisor {
         let request = ToSpawner::Spawn {
             handle: grant.opened.handle,
             ops: grant.ops(),
+            by_user: grant.coverage.by_user,
             role,
             temp_token,
         };
@@ -84,6 +87,7 @@ impl Supervisor {
     async fn start(&'static self, grant: &Rc<Grant>, role: Role) -> Result<Rc<Worker>> {
         grant.check_live()?;
         let worker = self.spawn(grant, role, random_u64()).await?;
+        self.grants.tell_restrictions(grant, &worker);
         grant.processes.borrow_mut().push(Rc::clone(&worker));
         tokio::task::spawn_local(self.supervise(Rc::clone(grant), Rc::clone(&worker), role));
         worker.ready().await;

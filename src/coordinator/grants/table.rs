@@ -8,6 +8,7 @@ use super::grant::Grant;
 use super::peer::Peer;
 use super::refusal;
 use crate::coordinator::error::{Code, Error, Result};
+use crate::coordinator::ipc::Worker;
 use crate::policy::{
     AbsPath, FileKind, Operation, Ops, Policy, Reason, RelPath, Restriction, Source, View, decide,
     is_outside_roots,
@@ -198,7 +199,12 @@ impl Grants {
     /// The same path, served by a grant whose worker can rename it to `to`.
     pub fn shared_grant(&self, from: &Checked, to: &Checked, ops: Ops) -> Option<Checked> {
         let covers_both = |grant: &&Rc<Grant>| {
-            let is_inside = |end: &Checked| grant.path().strictly_covers(&end.path);
+            // Its gate knows nothing of what another grant allows.
+            let is_inside = |end: &Checked| {
+                let needed = end.ops.intersection(grant.ops());
+                grant.path().strictly_covers(&end.path)
+                    && self.allowed(grant, &end.path).contains(needed)
+            };
             grant.is_folder()
                 && grant.ops().contains(ops)
                 && is_inside(from)
@@ -344,6 +350,26 @@ impl Grants {
         Some(restrictions.remove(index).ops)
     }
 
+    /// Tells a new worker's gate what the user has taken away. It knows the policy's part itself.
+    pub(super) fn tell_restrictions(&self, grant: &Grant, worker: &Worker) {
+        let restrictions = self.restrictions.borrow();
+        let applying = restrictions.iter().filter(|restriction| {
+            !matches!(restriction.source, Source::Policy { .. })
+                && grant.path().strictly_covers_loosely(&restriction.path)
+        });
+        worker.restrict(applying.map(|restriction| (&restriction.path, restriction.ops)));
+    }
+
+    fn tell_gates(&self, path: &AbsPath, ops: Ops) {
+        for grant in self.live.borrow().iter() {
+            if grant.path().strictly_covers_loosely(path) {
+                for worker in grant.processes.borrow().iter() {
+                    worker.restrict([(path, ops)]);
+                }
+            }
+        }
+    }
+
     /// Denies `path` for the session, even inside a wider grant.
     pub(super) fn restrict(&self, path: &AbsPath, reason: &'static str) {
         self.lift(path);
@@ -353,14 +379,17 @@ impl Grants {
             ops: Ops::NONE,
             source,
         });
+        self.tell_gates(path, Ops::NONE);
         self.revocations.update(|count| count + 1);
     }
 
     /// The user has granted `ops` on `path`, which lifts a revocation that far and no further.
     pub(super) fn give_back(&self, path: &AbsPath, ops: Ops) {
-        if let Some(ops) = self.lift(path).map(|so_far| so_far.union(ops))
-            && ops != Ops::ALL
-        {
+        let Some(ops) = self.lift(path).map(|so_far| so_far.union(ops)) else {
+            return;
+        };
+        self.tell_gates(path, ops);
+        if ops != Ops::ALL {
             let source = Source::GivenBack;
             self.restrictions.borrow_mut().push(Restriction {
                 path: path.clone(),

@@ -1,5 +1,6 @@
 //! The coordinator's side of the spawner and the workers.
 
+mod gate;
 mod spawner;
 mod worker;
 

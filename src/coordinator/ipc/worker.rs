@@ -12,10 +12,11 @@ use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::oneshot;
 
+use super::gate::Gate;
 use super::spawner::Spawner;
 use crate::io::{Flag, Outbox, Pipe, polled};
-use crate::policy::RelPath;
-use crate::wire::spawn::{FromSpawner, ToSpawner};
+use crate::policy::{AbsPath, Ops, RelPath};
+use crate::wire::spawn::{FromSpawner, ToSpawner, encode_restriction};
 use crate::wire::{
     self, Event, FromWorker, HEADER_BYTES, MAX_FRAME_BYTES, Reply, RequestId, Target, ToWorker,
     WorkerError, WorkerOp,
@@ -66,6 +67,8 @@ pub struct Worker {
     /// How long it may take over anything without reporting progress.
     timeout: Duration,
     pidfd: AsyncFd<OwnedFd>,
+    /// It lives and dies with the worker. One file has none.
+    gate: Option<Gate>,
     socket: Rc<Pipe>,
     outbox: Rc<Outbox>,
     waiters: RefCell<BTreeMap<RequestId, Waiter>>,
@@ -95,25 +98,35 @@ impl Worker {
         let failed = |error: &dyn std::fmt::Display| {
             WorkerError::Failed(format!("cannot start a worker: {error}"))
         };
-        let (FromSpawner::Spawned(pid), Ok([socket, pidfd])) =
-            (&answer, <[OwnedFd; 2]>::try_from(descriptors))
-        else {
-            if let FromSpawner::Spawned(pid) = answer {
-                // Its socket is closed, so it ends by itself.
-                tokio::time::sleep(Duration::from_millis(20)).await;
+        let FromSpawner::Spawned(pid, gate_pid) = answer else {
+            return Err(failed(&"the spawner gave no process"));
+        };
+        let mut descriptors = descriptors.into_iter();
+        let mut take = || descriptors.next().zip(descriptors.next());
+        let (worker, gate) = (take(), gate_pid.and_then(|pid| Some((pid, take()?))));
+        let Some((socket, pidfd)) = worker.filter(|_| gate.is_some() == gate_pid.is_some()) else {
+            // Their sockets are closed, so they end by themselves.
+            drop(descriptors);
+            tokio::time::sleep(Duration::from_millis(20)).await;
+            for pid in [pid].into_iter().chain(gate_pid) {
                 let _ = spawner.ask(&ToSpawner::Reap(pid)).await;
             }
             return Err(failed(&"no descriptor is left; raise ulimit -n"));
         };
+        let watch = |pidfd| {
+            polled::register(pidfd, Interest::READABLE).map_err(|(_, error)| failed(&error))
+        };
+        let gate = gate
+            .map(|(pid, (socket, pidfd))| watch(pidfd).map(|pidfd| Gate { pid, socket, pidfd }));
         let socket = Rc::new(Pipe::duplex(socket).map_err(|e| failed(&e))?);
         Ok(Rc::new(Worker {
-            pid: *pid,
+            pid,
             temp_token,
             writing: RefCell::default(),
             gone: Flag::default(),
             timeout,
-            pidfd: polled::register(pidfd, Interest::READABLE)
-                .map_err(|(_, error)| failed(&error))?,
+            pidfd: watch(pidfd)?,
+            gate: gate.transpose()?,
             outbox: Outbox::start(Rc::clone(&socket)),
             socket,
             waiters: RefCell::default(),
@@ -146,9 +159,21 @@ impl Worker {
     pub fn kill(&self, death: Death) {
         self.death.borrow_mut().get_or_insert(death);
         let _ = rustix::process::pidfd_send_signal(&self.pidfd, Signal::KILL);
+        if let Some(gate) = &self.gate {
+            let _ = rustix::process::pidfd_send_signal(&gate.pidfd, Signal::KILL);
+        }
         self.killed.raise();
         self.outbox.abandon();
         self.waiters.borrow_mut().clear();
+    }
+
+    /// Passes on what the user has left on these paths. A gate that cannot be told must not go on.
+    pub fn restrict<'a>(&self, restrictions: impl IntoIterator<Item = (&'a AbsPath, Ops)>) {
+        let encode = |(path, ops)| encode_restriction(path, ops);
+        let bytes: Vec<u8> = restrictions.into_iter().flat_map(encode).collect();
+        if !bytes.is_empty() && self.gate.as_ref().is_some_and(|gate| !gate.tell(&bytes)) {
+            self.kill(Death::Stuck);
+        }
     }
 
     pub fn tell(&self, message: &ToWorker) {
@@ -217,15 +242,34 @@ impl Worker {
             biased;
             () = self.killed.wait() => {}
             death = self.read_messages(on_events) => self.kill(death),
+            // Before that, the worker must be heard: it says why its gate could not seal itself.
+            () = async { self.ready.wait().await; self.gate_exit().await } => self.kill(Death::Crashed),
         }
     }
 
-    /// Waits for a killed worker's exit. Returns the signal that ended it.
+    async fn gate_exit(&self) {
+        match &self.gate {
+            Some(gate) => drop(gate.pidfd.readable().await),
+            None => std::future::pending().await,
+        }
+    }
+
+    /// Waits until a killed worker and its gate have exited. Returns the signal that ended the
+    /// worker, unless seccomp ended the gate.
     pub async fn reap(&self, spawner: &Spawner) -> Option<i32> {
-        let _ = self.pidfd.readable().await;
-        match spawner.ask(&ToSpawner::Reap(self.pid)).await {
-            Ok((FromSpawner::Reaped(signal), _)) => signal,
-            _ => None,
+        let reap = async |pid, pidfd: &AsyncFd<OwnedFd>| {
+            let _ = pidfd.readable().await;
+            match spawner.ask(&ToSpawner::Reap(pid)).await {
+                Ok((FromSpawner::Reaped(signal), _)) => signal,
+                _ => None,
+            }
+        };
+        let signal = reap(self.pid, &self.pidfd).await;
+        match &self.gate {
+            Some(gate) if reap(gate.pid, &gate.pidfd).await == Some(libc::SIGSYS) => {
+                Some(libc::SIGSYS)
+            }
+            _ => signal,
         }
     }
 

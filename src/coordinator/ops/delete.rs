@@ -71,9 +71,18 @@ pub(super) fn removals(
             .session
             .grants
             .authorize_beneath(top, &entry.path, need)?;
+        // Only a privileged worker's gate lets a package's guarded files go.
+        let guarded = request
+            .session
+            .grants
+            .check_rules(at.path(), Need::of(ops, need.kind));
         let step = Step::new(
             at,
-            role,
+            if guarded.is_ok() {
+                role
+            } else {
+                Role::Privileged
+            },
             Action::Remove,
             Expected::Version(entry.meta.version()),
         );

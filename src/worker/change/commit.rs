@@ -4,17 +4,17 @@ use std::cell::RefCell;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
-use rustix::fs::Mode;
 use rustix::io::Errno;
 
 use super::group_commit::Made;
 use super::prepare::{Action, Pending, Target};
 use super::replace::{self, ModeSet, Temp, recheck, set_mode, set_modified};
+use crate::gate::{Op, Request};
 use crate::policy::{Ops, RelPath};
-use crate::sandbox::pinned::{How, Name};
+use crate::sandbox::pinned::How;
 use crate::wire::{Attributes, Identity, Kind, Locking, Meta, Place, WorkerError};
 use crate::worker::fs::{Fs, Parent, copy_range, for_each_block, read_at, write_at};
-use crate::worker::locks::{Handle, Locks, try_lock};
+use crate::worker::locks::{Handle, Locks, handle, try_lock};
 use crate::worker::pool::Job;
 
 /// One change, while it is being made.
@@ -128,10 +128,19 @@ impl Commit<'_> {
             Action::MakeLink(target) => self.make_link(&target).map(|()| None),
             Action::SetFolderMode(mode) => {
                 let folder = self.fs.open(self.path, How::Folder)?;
-                set_mode(self.fs, folder.as_fd(), mode & 0o3777)?;
+                set_mode(
+                    self.fs,
+                    folder.as_fd(),
+                    self.request(Op::SetMode),
+                    mode & 0o3777,
+                )?;
                 Ok(None)
             }
         }
+    }
+
+    fn request(&self, op: Op) -> Request {
+        Request::new(op, self.path)
     }
 
     fn before(&self) -> Option<&Meta> {
@@ -145,7 +154,7 @@ impl Commit<'_> {
     fn checked_parent(&self) -> Result<Parent<'static>, WorkerError> {
         let parent = self.fs.parent_of(self.path)?;
         if let Some(before) = self.before() {
-            recheck(&parent, self.path.name(), before)?;
+            recheck(self.fs, self.path, before)?;
         }
         Ok(parent)
     }
@@ -170,10 +179,10 @@ impl Commit<'_> {
         let depth = self.path.depth();
         for folder in (depth - missing..depth).map(|depth| self.path.split_at(depth).0) {
             let parent = self.fs.parent_of(&folder)?;
-            match rustix::fs::mkdirat(parent.fd(), folder.name(), Mode::from_raw_mode(0o777)) {
-                Ok(()) if self.sync_file => parent.sync(None)?,
-                Ok(()) | Err(Errno::EXIST) => {}
-                Err(errno) => return Err(errno.into()),
+            match self.fs.ask(Request::new(Op::MakeFolder, &folder)) {
+                Ok(_) if self.sync_file => parent.sync(None)?,
+                Err(error) if !error.is(Errno::EXIST) => return Err(error),
+                Ok(_) | Err(_) => {}
             }
         }
         Ok(())
@@ -187,10 +196,7 @@ impl Commit<'_> {
         let depth = self.path.depth();
         for depth in (depth - missing..depth).rev() {
             let folder = self.path.split_at(depth).0;
-            if let Ok(parent) = self.fs.parent_of(&folder) {
-                let name = Name::Other(folder.name());
-                let _ = self.fs.pinned.unlink(parent.fd(), name, true);
-            }
+            let _ = self.fs.ask(Request::new(Op::RemoveFolder, &folder));
         }
     }
 
@@ -207,11 +213,11 @@ impl Commit<'_> {
         };
         let lock = self.target.and_then(|target| target.lock.as_ref());
         let Some((old, lock)) = self.old_file().zip(lock) else {
-            let temp = Temp::create(self.fs, self.path, How::Create)?;
+            let temp = Temp::create(self.fs, self.path, Op::NewTemp)?;
             write_at(temp.file(), offset, bytes)?;
             if executable.is_some() {
                 let mode = self.fs.pinned.stat(temp.file())?.mode_after(executable);
-                if set_mode(self.fs, temp.file(), mode)? == ModeSet::Refused {
+                if temp.set_mode(mode)? == ModeSet::Refused {
                     return Err(chmod_refused());
                 }
             }
@@ -225,7 +231,7 @@ impl Commit<'_> {
             self.finish_in_place(old, place).map_err(after_the_fact)?;
             return Ok(Arc::clone(lock));
         }
-        let temp = Temp::create(self.fs, self.path, How::Private)?;
+        let temp = Temp::create(self.fs, self.path, Op::NewPrivateTemp)?;
         if place != Place::Whole {
             for_each_block(old, |at, block| {
                 self.job.advance(block.len() as u64);
@@ -234,10 +240,10 @@ impl Commit<'_> {
         }
         write_at(temp.file(), offset, bytes)?;
         restore_size(temp.file(), place)?;
-        temp.resemble(old, &meta)?;
+        temp.resemble(&meta)?;
         self.stamp(&temp);
         let mode = meta.mode_after(executable);
-        match set_mode(self.fs, temp.file(), mode)? {
+        match temp.set_mode(mode)? {
             ModeSet::Yes => self.place(temp),
             ModeSet::Refused if executable.is_some() => Err(chmod_refused()),
             ModeSet::Refused => self.save_in_place(&temp, "its filesystem refuses chmod"),
@@ -264,7 +270,7 @@ impl Commit<'_> {
 
     fn finish_in_place(&self, file: BorrowedFd, place: Place) -> Result<(), WorkerError> {
         restore_size(file, place)?;
-        set_modified(file, None);
+        set_modified(self.fs, self.request(Op::SetTime), None);
         if self.sync_file {
             rustix::fs::fsync(file)?;
         }
@@ -273,7 +279,7 @@ impl Commit<'_> {
 
     fn stamp(&self, temp: &Temp) {
         if self.fs.ops.contains(Ops::WRITE) {
-            set_modified(temp.file(), None);
+            temp.set_modified(None);
         }
     }
 
@@ -285,11 +291,12 @@ impl Commit<'_> {
         if self.keeps_lock {
             try_lock(temp.file(), true)?;
         }
-        match temp.place(self.path.name(), self.before()) {
+        match temp.place(self.before()) {
             Err(error) if error.is(Errno::BUSY) && self.fs.ops.contains(Ops::WRITE) => {
                 let mode = self.fs.pinned.stat(temp.file())?.mode;
                 let lock = self.save_in_place(&temp, "it is a mount point")?;
-                set_mode(self.fs, lock.as_fd(), mode).map_err(after_the_fact)?;
+                let request = self.request(Op::SetMode);
+                set_mode(self.fs, lock.as_fd(), request, mode).map_err(after_the_fact)?;
                 return Ok(lock);
             }
             other => other?,
@@ -314,16 +321,17 @@ impl Commit<'_> {
                  other hard links or is setuid or setgid; the user must edit it"
             )));
         }
+        let source = temp.reader()?;
         let new = self.fs.pinned.stat(temp.file())?;
         // The growth goes first, so that a full disk leaves the old bytes whole.
-        if let Err(error) = copy_range(temp.file(), file.as_fd(), old.size..new.size) {
+        if let Err(error) = copy_range(source.as_fd(), file.as_fd(), old.size..new.size) {
             rustix::fs::ftruncate(&file, old.size).map_err(after_the_fact)?;
             return Err(error);
         }
         let overwrite = || -> Result<(), WorkerError> {
-            copy_range(temp.file(), file.as_fd(), 0..old.size.min(new.size))?;
+            copy_range(source.as_fd(), file.as_fd(), 0..old.size.min(new.size))?;
             rustix::fs::ftruncate(&file, new.size)?;
-            set_modified(file.as_fd(), Some(new.modified));
+            set_modified(self.fs, self.request(Op::SetTime), Some(new.modified));
             if self.sync_file {
                 rustix::fs::fsync(&file)?;
             }
@@ -335,11 +343,11 @@ impl Commit<'_> {
 
     fn adopt(&self, temp: Temp, attributes: Attributes) -> Result<Handle, WorkerError> {
         let mut mode = attributes.mode;
-        let old = self.old_file().zip(self.before());
+        let old = self.old_file().and(self.before());
         let old = old.filter(|_| self.fs.ops.contains(Ops::WRITE));
-        if let Some((old, before)) = old {
+        if let Some(before) = old {
             let mode = before.mode & mode;
-            temp.resemble(old, &Meta { mode, ..*before })?;
+            temp.resemble(&Meta { mode, ..*before })?;
         }
         if let Some(group) = attributes.group
             && temp.set_group(group) != Ok(true)
@@ -347,8 +355,8 @@ impl Commit<'_> {
             // Another group gets no more than everybody had.
             mode &= !0o070 | (mode & 0o007) << 3;
         }
-        set_modified(temp.file(), attributes.modified);
-        match set_mode(self.fs, temp.file(), mode & 0o777)? {
+        temp.set_modified(attributes.modified);
+        match temp.set_mode(mode)? {
             ModeSet::Refused if old.is_some() => {
                 self.save_in_place(&temp, "its filesystem refuses chmod")
             }
@@ -359,10 +367,10 @@ impl Commit<'_> {
 
     fn make_folder(&self) -> Result<Option<Handle>, WorkerError> {
         let parent = self.fs.parent_of(self.path)?;
-        match rustix::fs::mkdirat(parent.fd(), self.path.name(), Mode::from_raw_mode(0o777)) {
-            Err(Errno::EXIST) => return Err(WorkerError::Raced),
+        match self.fs.ask(self.request(Op::MakeFolder)) {
+            Err(error) if error.is(Errno::EXIST) => return Err(WorkerError::Raced),
             other => other?,
-        }
+        };
         self.sync(&parent, None)?;
         if !self.keeps_lock {
             return Ok(None);
@@ -372,14 +380,18 @@ impl Commit<'_> {
             .open(self.path, How::Folder)
             .map_err(after_the_fact)?;
         try_lock(folder.as_fd(), true).map_err(after_the_fact)?;
-        Ok(Some(Arc::new(folder)))
+        Ok(Some(handle(folder)))
     }
 
     fn make_link(&self, target: &[u8]) -> Result<(), WorkerError> {
         let parent = self.fs.parent_of(self.path)?;
-        self.fs.pinned.link_temp_to(parent.fd(), target)?;
-        if let Err(error) = replace::place(self.fs, &parent, self.path.name(), self.before()) {
-            let _ = self.fs.pinned.unlink(parent.fd(), Name::Temp, false);
+        let link_target = target.to_vec();
+        self.fs.ask(Request {
+            link_target,
+            ..self.request(Op::NewTempLink)
+        })?;
+        if let Err(error) = replace::place(self.fs, self.path, self.before()) {
+            let _ = replace::sweep(self.fs, self.path);
             return Err(error);
         }
         self.sync(&parent, None)
@@ -390,8 +402,12 @@ impl Commit<'_> {
         let is_folder = self
             .before()
             .is_some_and(|before| before.kind == Kind::Folder);
-        let name = self.fs.name(self.path.name())?;
-        self.fs.pinned.unlink(parent.fd(), name, is_folder)?;
+        let op = if is_folder {
+            Op::RemoveFolder
+        } else {
+            Op::RemoveFile
+        };
+        self.fs.ask(self.request(op))?;
         self.sync(&parent, self.old_file())
     }
 
@@ -403,8 +419,9 @@ impl Commit<'_> {
             _ => error,
         })?;
         let parent = self.checked_parent()?;
-        let from = (&parent, Name::Other(self.path.name()));
-        self.fs.rename(from, (&new_parent, to.name()), overwrite)?;
+        let op = if overwrite { Op::MoveOver } else { Op::Move };
+        self.fs
+            .ask(Request::of_many(op, vec![self.path.clone(), to.clone()]))?;
         self.sync(&new_parent, None)?;
         if to.parent() != self.path.parent() {
             self.sync(&parent, None)?;

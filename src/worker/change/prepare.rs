@@ -10,6 +10,7 @@ use sha2::{Digest as _, Sha256};
 
 use super::content::{NewContent, Writing};
 use super::replace::Temp;
+use crate::gate::Op;
 use crate::policy::{Ops, RelPath};
 use crate::sandbox::pinned::How;
 use crate::wire::{
@@ -18,7 +19,7 @@ use crate::wire::{
 };
 use crate::worker::Context;
 use crate::worker::fs::{Fs, for_each_block, read_at, write_at};
-use crate::worker::locks::{Handle, Locks, lock_named};
+use crate::worker::locks::{Handle, Locks, handle, lock_named};
 
 const INLINE_BYTES: u64 = 64 * 1024;
 const DIFF_BLOCK_BYTES: usize = 1 << 20;
@@ -159,7 +160,7 @@ fn open_target(
         }
         (_, None) => return Ok(None),
     };
-    Ok(Some(Arc::new(opened)))
+    Ok(Some(handle(opened)))
 }
 
 /// `executable`, unless the file is that way already.
@@ -407,7 +408,7 @@ impl PreparedChanges {
                     .ok_or(WorkerError::Failed("nothing was uploaded".into()))?;
                 if context.fs.ops.contains(Ops::READ) {
                     let mut hasher = Sha256::new();
-                    prepared.length = for_each_block(temp.file(), |_, block| {
+                    prepared.length = for_each_block(temp.reader()?.as_fd(), |_, block| {
                         hasher.update(block);
                         Ok(())
                     })?;
@@ -434,7 +435,7 @@ impl PreparedChanges {
             Some(temp) if offset > 0 => temp,
             earlier => {
                 drop(earlier);
-                Temp::create(&context.fs, path, How::Private)?
+                Temp::create(&context.fs, path, Op::NewPrivateTemp)?
             }
         };
         write_at(temp.file(), offset, bytes)?;

@@ -1,145 +1,24 @@
 //! The temp file, which takes a name in one rename, so that a file is the old one or the new one.
 
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use rustix::fs::{Gid, Mode, Timespec, Timestamps, XattrFlags};
 use rustix::io::Errno;
 
+use crate::gate::{Op, Request};
 use crate::policy::RelPath;
-use crate::sandbox::pinned::{How, Name};
 use crate::wire::{Meta, Time, WorkerError};
 use crate::worker::fs::{Fs, Parent};
-use crate::worker::locks::Handle;
-
-const ACL: &[u8] = b"system.posix_acl_access";
-const NFS_ACL: &[u8] = b"system.nfs4_acl";
-/// The kernel's limit for one value, and for the list of names.
-const XATTR_BYTES: usize = 64 * 1024;
+use crate::worker::locks::{Handle, handle};
 
 /// A temp file. It is removed when dropped, unless it has taken its name.
 pub struct Temp<'a> {
     fs: &'a Fs,
+    /// The name that it is meant for.
+    path: RelPath,
     pub parent: Parent<'a>,
     pub handle: Handle,
     placed: bool,
-}
-
-impl<'a> Temp<'a> {
-    pub fn create(fs: &'a Fs, beside: &RelPath, how: How) -> Result<Temp<'a>, WorkerError> {
-        let parent = fs.parent_of(beside)?;
-        let file = match fs.pinned.open(parent.fd(), Name::Temp, how) {
-            Err(Errno::EXIST) => {
-                fs.pinned.unlink(parent.fd(), Name::Temp, false)?;
-                fs.pinned.open(parent.fd(), Name::Temp, how)?
-            }
-            other => other?,
-        };
-        Ok(Temp {
-            fs,
-            parent,
-            handle: Arc::new(file),
-            placed: false,
-        })
-    }
-
-    pub fn file(&self) -> BorrowedFd<'_> {
-        self.handle.as_fd()
-    }
-
-    pub fn place(&mut self, name: &[u8], before: Option<&Meta>) -> Result<(), WorkerError> {
-        place(self.fs, &self.parent, name, before)?;
-        self.placed = true;
-        Ok(())
-    }
-
-    /// Gives the temp file the group, ACL and user xattrs of `old`.
-    pub fn resemble(&self, old: BorrowedFd, meta: &Meta) -> Result<(), WorkerError> {
-        if !self.set_group(meta.group)? && (meta.mode >> 3 ^ meta.mode) & 0o7 != 0 {
-            return Err(WorkerError::Failed(format!(
-                "the file belongs to group {}, so a replacement would change who can use it; the \
-                 user must join that group or edit it",
-                meta.group
-            )));
-        }
-        // The folder's default ACL may have opened the temp file to people whom the old file shut
-        // out.
-        match rustix::fs::fremovexattr(self.file(), ACL) {
-            Ok(()) | Err(Errno::NODATA | Errno::NOTSUP) => {}
-            Err(errno) => return Err(errno.into()),
-        }
-        Ok(self.copy_xattrs(old)?)
-    }
-
-    fn copy_xattrs(&self, old: BorrowedFd) -> Result<(), Errno> {
-        let mut names = vec![0u8; 512];
-        let length = loop {
-            match rustix::fs::flistxattr(old, &mut names[..]) {
-                Ok(0) | Err(Errno::NOTSUP) => return Ok(()),
-                Err(Errno::RANGE) if names.len() < XATTR_BYTES => names.resize(XATTR_BYTES, 0),
-                other => break other?,
-            }
-        };
-        let mut value = vec![0u8; XATTR_BYTES];
-        let mut kept: Vec<_> = names[..length].split(|byte| *byte == 0).collect();
-        kept.retain(|name| [ACL, NFS_ACL].contains(name) || name.starts_with(b"user."));
-        // The ACL goes last: it sets the mode, after which the owner may be unable to set xattrs.
-        kept.sort_by_key(|name| name.starts_with(b"system."));
-        for name in kept {
-            let copied = rustix::fs::fgetxattr(old, name, &mut value[..]).and_then(|length| {
-                rustix::fs::fsetxattr(self.file(), name, &value[..length], XattrFlags::empty())
-            });
-            match copied {
-                // An NFS mount may list an ACL that its server does not keep.
-                Err(Errno::NOTSUP) if name == NFS_ACL => {}
-                other => other?,
-            }
-        }
-        Ok(())
-    }
-
-    /// False when we are not in that group.
-    pub fn set_group(&self, group: u32) -> Result<bool, WorkerError> {
-        if self.fs.pinned.stat(self.file())?.group == group {
-            return Ok(true);
-        }
-        Ok(group != u32::MAX
-            && rustix::fs::fchown(self.file(), None, Some(Gid::from_raw(group))).is_ok())
-    }
-}
-
-impl Drop for Temp<'_> {
-    fn drop(&mut self) {
-        if !self.placed {
-            let _ = self.fs.pinned.unlink(self.parent.fd(), Name::Temp, false);
-        }
-    }
-}
-
-/// Editors take no lock, so a path must be as it was prepared at the last moment before it is
-/// changed.
-pub fn recheck(parent: &Parent, name: &[u8], before: &Meta) -> Result<(), WorkerError> {
-    match parent.look(name)? {
-        Some(now) if now.version() == before.version() && now.kind == before.kind => Ok(()),
-        _ => Err(WorkerError::Raced),
-    }
-}
-
-/// Renames whatever has the temp name.
-pub fn place(
-    fs: &Fs,
-    parent: &Parent,
-    name: &[u8],
-    before: Option<&Meta>,
-) -> Result<(), WorkerError> {
-    if let Some(before) = before {
-        recheck(parent, name, before)?;
-    }
-    match fs.rename((parent, Name::Temp), (parent, name), before.is_some()) {
-        Err(error) if error.is(Errno::EXIST) => Err(WorkerError::Raced),
-        other => other,
-    }
 }
 
 #[derive(PartialEq)]
@@ -149,21 +28,131 @@ pub enum ModeSet {
     Refused,
 }
 
-/// Leaves a mode that is right already, since `chmod` rewrites an NFS ACL.
-pub fn set_mode(fs: &Fs, file: BorrowedFd, mode: u32) -> Result<ModeSet, WorkerError> {
+impl<'a> Temp<'a> {
+    /// `op` is `NewTemp` or `NewPrivateTemp`.
+    pub fn create(fs: &'a Fs, path: &RelPath, op: Op) -> Result<Temp<'a>, WorkerError> {
+        let parent = fs.parent_of(path)?;
+        let temp = |file| Temp {
+            fs,
+            path: path.clone(),
+            parent,
+            handle: handle(file),
+            placed: false,
+        };
+        match fs.ask(Request::new(op, path)) {
+            Ok(Some(file)) => Ok(temp(file)),
+            failed => {
+                // It may have been made, with no descriptor left to hand over.
+                let _ = sweep(fs, path);
+                Err(failed.err().unwrap_or(Errno::BADF.into()))
+            }
+        }
+    }
+
+    pub fn file(&self) -> BorrowedFd<'_> {
+        self.handle.as_fd()
+    }
+
+    /// A gate creates the file for writing only.
+    pub fn reader(&self) -> Result<Handle, WorkerError> {
+        if !self.fs.is_folder() {
+            return Ok(self.handle.clone());
+        }
+        let file = self.fs.ask(Request::new(Op::ReadTemp, &self.path))?;
+        Ok(handle(file.ok_or(Errno::BADF)?))
+    }
+
+    pub fn place(&mut self, before: Option<&Meta>) -> Result<(), WorkerError> {
+        place(self.fs, &self.path, before)?;
+        self.placed = true;
+        Ok(())
+    }
+
+    /// Gives the temp file the group, ACL and user xattrs of the file that it will replace.
+    pub fn resemble(&self, old: &Meta) -> Result<(), WorkerError> {
+        if !self.set_group(old.group)? && (old.mode >> 3 ^ old.mode) & 0o7 != 0 {
+            return Err(WorkerError::Failed(format!(
+                "the file belongs to group {}, so a replacement would change who can use it; the \
+                 user must join that group or edit it",
+                old.group
+            )));
+        }
+        match self.fs.ask(Request::new(Op::CopyXattrs, &self.path)) {
+            Err(error) if error.is(Errno::NOENT) => Err(WorkerError::Raced),
+            other => other.map(drop),
+        }
+    }
+
+    /// False when we are not in that group.
+    pub fn set_group(&self, group: u32) -> Result<bool, WorkerError> {
+        let request = || Request::new(Op::SetTempGroup, &self.path).with_number(group);
+        Ok(self.fs.pinned.stat(self.file())?.group == group || self.fs.ask(request()).is_ok())
+    }
+
+    pub fn set_mode(&self, mode: u32) -> Result<ModeSet, WorkerError> {
+        let request = Request::new(Op::SetTempMode, &self.path);
+        set_mode(self.fs, self.file(), request, mode & 0o777)
+    }
+
+    pub fn set_modified(&self, time: Option<Time>) {
+        set_modified(self.fs, Request::new(Op::SetTempTime, &self.path), time);
+    }
+}
+
+impl Drop for Temp<'_> {
+    fn drop(&mut self) {
+        if !self.placed {
+            let _ = sweep(self.fs, &self.path);
+        }
+    }
+}
+
+/// Editors take no lock, so a path must be as it was prepared at the last moment before it is
+/// changed.
+pub fn recheck(fs: &Fs, path: &RelPath, before: &Meta) -> Result<(), WorkerError> {
+    match fs.look(path, false)? {
+        Some(now) if now.version() == before.version() && now.kind == before.kind => Ok(()),
+        _ => Err(WorkerError::Raced),
+    }
+}
+
+/// Renames whatever has the temp name.
+pub fn place(fs: &Fs, path: &RelPath, before: Option<&Meta>) -> Result<(), WorkerError> {
+    if let Some(before) = before {
+        recheck(fs, path, before)?;
+    }
+    let op = if before.is_some() {
+        Op::PlaceOver
+    } else {
+        Op::Place
+    };
+    match fs.ask(Request::new(op, path)) {
+        Err(error) if error.is(Errno::EXIST) || error.is(Errno::NOENT) => Err(WorkerError::Raced),
+        other => other.map(drop),
+    }
+}
+
+/// `request` names `file`. A mode that is right already is left, since `chmod` rewrites an NFS ACL.
+pub fn set_mode(
+    fs: &Fs,
+    file: BorrowedFd,
+    request: Request,
+    mode: u32,
+) -> Result<ModeSet, WorkerError> {
     if fs.pinned.stat(file)?.mode == mode {
         return Ok(ModeSet::Yes);
     }
-    match rustix::fs::fchmod(file, Mode::from_raw_mode(mode)) {
-        Ok(()) => Ok(ModeSet::Yes),
-        Err(Errno::PERM | Errno::ACCESS | Errno::NOTSUP | Errno::NOSYS) => Ok(ModeSet::Refused),
-        Err(errno) => Err(errno.into()),
+    let refusals = [Errno::PERM, Errno::ACCESS, Errno::NOTSUP, Errno::NOSYS];
+    match fs.ask(request.with_number(mode)) {
+        Ok(_) => Ok(ModeSet::Yes),
+        Err(error) if refusals.iter().any(|errno| error.is(*errno)) => Ok(ModeSet::Refused),
+        Err(error) => Err(error),
     }
 }
 
 /// Before Linux 6.13 a file's time moves only once a tick, and two writes could share a version.
 /// Only the owner may set a time; for anyone else the kernel's own stays.
-pub fn set_modified(file: BorrowedFd, time: Option<Time>) {
+pub fn set_modified(fs: &Fs, request: Request, time: Option<Time>) {
     let now = SystemTime::now()
         .duration_since(UNIX_EPOCH)
         .unwrap_or_default();
@@ -171,27 +160,17 @@ pub fn set_modified(file: BorrowedFd, time: Option<Time>) {
         seconds: now.as_secs() as i64,
         nanos: now.subsec_nanos(),
     });
-    let last_access = Timespec {
-        tv_sec: 0,
-        tv_nsec: rustix::fs::UTIME_OMIT,
-    };
-    let last_modification = Timespec {
-        tv_sec: seconds,
-        tv_nsec: nanos.into(),
-    };
-    let times = Timestamps {
-        last_access,
-        last_modification,
-    };
-    let _ = rustix::fs::futimens(file, &times);
+    let _ = fs.ask(Request {
+        nanos,
+        ..request.with_number(seconds)
+    });
 }
 
 /// Removes the temp file beside `path`. A privileged worker is given a killed worker's temp name
 /// for this.
 pub fn sweep(fs: &Fs, path: &RelPath) -> Result<(), WorkerError> {
-    let parent = fs.parent_of(path)?;
-    match fs.pinned.unlink(parent.fd(), Name::Temp, false) {
-        Ok(()) | Err(Errno::NOENT) => Ok(()),
-        Err(errno) => Err(errno.into()),
+    match fs.ask(Request::new(Op::RemoveTemp, path)) {
+        Err(error) if error.is(Errno::NOENT) => Ok(()),
+        other => other.map(drop),
     }
 }

@@ -1,11 +1,13 @@
 //! One page of a folder's entries.
 
+use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use super::globs::Globs;
 use super::page::{FirstResults, reaches_past};
 use super::walk::{self, Folder, Options, Visitor};
+use crate::gate::Op;
 use crate::policy::RelPath;
 use crate::wire::{Gaps, Kind, ListQuery, Page, PageEntry, Reply, Scope, WorkerError};
 use crate::worker::pool::{Job, lock};
@@ -68,16 +70,23 @@ impl Visitor for Lister {
 
     fn finish(&self, job: &Job, gaps: Gaps) -> Result<Reply, WorkerError> {
         let (results, more) = lock(&self.results).take();
-        let look = |path: &RelPath| job.context.fs.look(&self.start.join(path), false).ok()?;
-        let entry = |(path, kind)| {
-            let meta = if self.query.with_meta {
-                look(&path).map(Box::new)
-            } else {
-                None
-            };
-            PageEntry { path, kind, meta }
+        let entry = |(path, kind)| PageEntry {
+            path,
+            kind,
+            meta: None,
         };
-        let entries: Vec<_> = results.map(entry).collect();
+        let mut entries: Vec<_> = results.map(entry).collect();
+        if self.query.with_meta {
+            let fs = &job.context.fs;
+            let paths = entries.iter_mut().map(|entry| {
+                let whole = self.start.join(&entry.path);
+                (entry, whole)
+            });
+            for (entry, opened) in fs.open_each(Op::Look, paths) {
+                let meta = opened.and_then(|handle| fs.describe(handle.as_fd()));
+                entry.meta = meta.ok().map(Box::new);
+            }
+        }
         let is_counted = !more || self.query.max_depth == 1;
         let left = self.seen.load(Relaxed).saturating_sub(entries.len());
         Ok(Reply::Page(Page {

@@ -1,11 +1,10 @@
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::BorrowedFd;
 
 use rustix::fs::{FileType, RawDir};
 use rustix::io::Errno;
 
 use crate::policy::RelPath;
-use crate::sandbox::pinned::{How, Name};
 use crate::wire::{Kind, WorkerError};
 use crate::worker::Context;
 
@@ -26,11 +25,10 @@ struct Entry {
 impl Listing {
     pub fn read(
         context: &Context,
-        folder: BorrowedFd,
+        (folder, path): (BorrowedFd, &RelPath),
         mut keep: impl FnMut(&[u8], Kind) -> bool,
     ) -> Result<Listing, WorkerError> {
         let mut listing = Listing::default();
-        let pinned = context.fs.pinned;
         let mut buffer = [MaybeUninit::uninit(); 32 * 1024];
         let mut reader = RawDir::new(folder, &mut buffer);
         while let Some(entry) = reader.next() {
@@ -42,10 +40,8 @@ impl Listing {
                 FileType::Directory => Kind::Folder,
                 FileType::Symlink => Kind::Link,
                 FileType::Unknown => {
-                    let handle = pinned.open(folder, Name::Other(name), How::Path);
-                    handle
-                        .and_then(|handle| pinned.stat(handle.as_fd()))
-                        .map_or(Kind::Other, |meta| meta.kind)
+                    let meta = context.fs.look(&path.child(name), false);
+                    meta.ok().flatten().map_or(Kind::Other, |meta| meta.kind)
                 }
                 _ => Kind::Other,
             };

@@ -14,8 +14,9 @@ use super::collect::{Collector, LineEncoding};
 use super::globs::Globs;
 use super::page::{FirstResults, reaches_past};
 use super::walk::{self, Folder, Options, Visitor};
+use crate::gate::Op;
 use crate::policy::{Ops, RelPath};
-use crate::sandbox::pinned::{How, Name};
+use crate::sandbox::pinned::How;
 use crate::util::escape::clipped;
 use crate::wire::{FileMatches, Gaps, Kind, Matches, Reply, Scope, SearchQuery, Skip, WorkerError};
 use crate::worker::pool::{Job, lock};
@@ -29,6 +30,7 @@ const MAX_PATTERN_BYTES: usize = 8 * 1024;
 
 /// One search, which the threads of its walk share.
 struct ContentSearch {
+    start: RelPath,
     query: SearchQuery,
     matcher: RegexMatcher,
     glob: Option<Globs>,
@@ -78,6 +80,7 @@ pub fn start(job: Arc<Job>, scope: Scope, query: SearchQuery) -> Result<(), Work
         (max as usize).saturating_add(usize::from(query.report.has_lines()))
     });
     let search = ContentSearch {
+        start: scope.path.clone(),
         matcher: compile(&query)?,
         glob: Globs::new(query.filter.glob.as_deref())?,
         prefix_bytes: context.folder_path.join(&scope.path).bytes().len(),
@@ -237,20 +240,26 @@ impl Visitor for ContentSearch {
         let after = self.query.after.as_ref();
         let glob = self.glob.as_ref();
         let mut tools = self.tools();
-        for (index, (name, _)) in entries.filter(|(_, kind)| *kind == Kind::File).enumerate() {
-            let path = || folder.path.child(name);
+        let paths = entries.filter(|(_, kind)| *kind == Kind::File);
+        let paths = paths.map(|(name, _)| folder.path.child(name));
+        let is_wanted = |path: &RelPath| {
+            let is_done = after.is_some_and(|(after, line)| (path, u64::MAX) <= (after, *line));
+            !is_done && glob.is_none_or(|glob| glob.matches(path.bytes()))
+        };
+        let paths = paths.filter(is_wanted).map(|path| {
+            let whole = self.start.join(&path);
+            (path, whole)
+        });
+        for (index, (path, opened)) in fs.open_each(Op::Read, paths).enumerate() {
+            let path = || path.clone();
             if index % 64 == 63 {
                 job.advance(64);
             }
             if job.is_cancelled() || lock(&self.results).has_cutoff_before(path) {
                 break;
             }
-            let is_done = after.is_some_and(|(after, line)| (&path(), u64::MAX) <= (after, *line));
-            if is_done || glob.is_some_and(|glob| !glob.matches(path().bytes())) {
-                continue;
-            }
-            let why = match fs.pinned.open(folder.fd, Name::Other(name), How::Read) {
-                Err(Errno::NOENT | Errno::LOOP) => continue,
+            let why = match opened {
+                Err(error) if error.is(Errno::NOENT) || error.is(Errno::LOOP) => continue,
                 Err(_) => Skip::Unreadable,
                 Ok(file) if fs.check_links(file.as_fd()).is_err() => Skip::Unreadable,
                 Ok(file) => match self.search_file(job, &mut tools, file.as_fd(), &path) {

@@ -45,7 +45,7 @@ pub fn find(context: &'static Context, scope: &Scope) -> Result<Option<RelPath>,
         let folder = context.fs.open(&found, How::Folder)?;
         let wanted = as_seen(name);
         let mut shows = entry_filter.shows_in(&found);
-        let alike = Listing::read(context, folder.as_fd(), |name, kind| {
+        let alike = Listing::read(context, (folder.as_fd(), &found), |name, kind| {
             as_seen(name) == wanted && shows(name, kind)
         })?;
         let Some((name, its_kind)) = alike.iter().next().filter(|_| alike.len() == 1) else {

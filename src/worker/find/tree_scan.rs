@@ -11,7 +11,7 @@ use crate::policy::{Ops, RelPath, Transfer, decide_transfer};
 use crate::sandbox::pinned::How;
 use crate::wire::{Gaps, Kind, Obstacle, Reply, Scanned, TreeEntry, TreeScan, WorkerError};
 use crate::worker::Context;
-use crate::worker::locks::try_lock;
+use crate::worker::locks::{handle, try_lock};
 use crate::worker::pool::{Job, lock};
 
 /// Keeps the list well within one frame.
@@ -132,7 +132,7 @@ impl Scanner {
         }
         let mut readable = true;
         if kind == Kind::File && !self.request.held.contains(&full) {
-            match self.open_to_read(&full) {
+            match self.open_to_read(&full).map(handle) {
                 Ok(file) if try_lock(file.as_fd(), self.removes()) == Err(WorkerError::Locked) => {
                     return Err(Obstacle::Locked);
                 }
@@ -140,6 +140,8 @@ impl Scanner {
                     return Err(Obstacle::HardLinked);
                 }
                 Ok(_) => {}
+                // Hidden, in a package that is being deleted. A privileged worker will save it.
+                Err(WorkerError::Refused) if matches!(self.request.transfer, Transfer::Delete) => {}
                 Err(error) if self.lose(path, &error).is_ok() => return Ok(None),
                 Err(_) => readable = false,
             }

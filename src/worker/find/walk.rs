@@ -180,10 +180,14 @@ impl<V: Visitor> Walk<V> {
         };
         let entry_filter = self.options.entry_filter.as_ref();
         let mut shows = entry_filter.map(|filter| filter.shows_in(path));
-        let mut listing = Listing::read(context, fd.as_fd(), |name, kind| {
-            let is_dotfile = self.options.skip_dotfiles && name.starts_with(b".");
-            !is_dotfile && shows.as_mut().is_none_or(|shows| shows(name, kind))
-        })?;
+        let mut listing = Listing::read(
+            context,
+            (fd.as_fd(), &self.start.join(path)),
+            |name, kind| {
+                let is_dotfile = self.options.skip_dotfiles && name.starts_with(b".");
+                !is_dotfile && shows.as_mut().is_none_or(|shows| shows(name, kind))
+            },
+        )?;
         // Before the excludes, which may name the very files that hold the rules.
         let ignores = match &self.options.rule_files {
             Some(files) => self.drop_ignored(files, &mut listing, path, outer),

@@ -178,7 +178,7 @@ impl Watch {
             .watch(inotify, Some(folder.as_fd()), MASK.bits())
             .map_err(explain)?;
         let shows = self.entry_filter.shows_in(path);
-        let listing = Listing::read(self.context, folder.as_fd(), shows)?;
+        let listing = Listing::read(self.context, (folder.as_fd(), &self.path.join(path)), shows)?;
         let names = listing.iter().map(|(name, _)| hash(name)).collect();
         let watched = Folder {
             path: path.clone(),

@@ -1,0 +1,304 @@
+//! Carries out a request, and judges nothing. A gate calls it after its check. A one-file worker
+//! calls it itself, since seccomp pins that worker to one name.
+
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use rustix::fs::{FileType, Gid, Mode, RawDir};
+use rustix::io::Errno;
+
+use super::attributes::{copy_xattrs, set_time};
+use super::request::{Op, Request};
+use crate::policy::{FileKind, Ops, RelPath};
+use crate::sandbox::pinned::{How, Name, Pinned};
+use crate::wire::spawn::Role;
+use crate::wire::{Kind, WorkerError};
+
+/// A descriptor, for an operation that gives one.
+pub type Outcome = Result<Option<OwnedFd>, WorkerError>;
+
+/// What the grant is.
+pub enum Root {
+    Folder(OwnedFd),
+    /// This name, in the working directory.
+    File(Vec<u8>),
+}
+
+pub struct Files {
+    pub pinned: Pinned,
+    root: Root,
+    ops: Ops,
+    role: Role,
+    temp: Option<Temp>,
+}
+
+/// The folder that holds a name. `None` is a one-file grant's working directory.
+struct Parent(Option<OwnedFd>);
+
+/// The one temp file. It is held, so that it can be removed even from a folder that has moved.
+struct Temp {
+    parent: Parent,
+    /// `None` for a link.
+    file: Option<OwnedFd>,
+}
+
+impl AsFd for Parent {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_ref().map_or(rustix::fs::CWD, AsFd::as_fd)
+    }
+}
+
+impl Files {
+    pub fn new(pinned: Pinned, root: Root, ops: Ops, role: Role) -> Files {
+        Files {
+            pinned,
+            root,
+            ops,
+            role,
+            temp: None,
+        }
+    }
+
+    pub fn root(&self) -> BorrowedFd<'_> {
+        match &self.root {
+            Root::Folder(folder) => folder.as_fd(),
+            Root::File(_) => rustix::fs::CWD,
+        }
+    }
+
+    /// Refuses here what a one-file worker's filter would kill it for.
+    fn name<'a>(&self, path: &'a [u8]) -> Result<Name<'a>, Errno> {
+        match &self.root {
+            Root::Folder(_) => Ok(Name::Other(path)),
+            Root::File(file) if file == path => Ok(Name::Granted),
+            Root::File(_) => Err(Errno::ACCESS),
+        }
+    }
+
+    pub fn open(&self, path: &RelPath, how: How) -> Result<OwnedFd, Errno> {
+        self.pinned.open(self.root(), self.name(path.bytes())?, how)
+    }
+
+    fn parent(&self, path: &RelPath) -> Result<Parent, Errno> {
+        match self.root {
+            Root::Folder(_) => Ok(Parent(Some(self.open(&path.parent(), How::Parent)?))),
+            Root::File(_) => Ok(Parent(None)),
+        }
+    }
+
+    pub fn kind_at(&self, path: &RelPath) -> Option<Kind> {
+        let handle = self.open(path, How::Path).ok()?;
+        Some(self.pinned.stat(handle.as_fd()).ok()?.kind)
+    }
+
+    pub fn temp_kind(&self) -> FileKind {
+        match self.temp {
+            Some(Temp { file: None, .. }) => FileKind::Link,
+            _ => FileKind::File,
+        }
+    }
+
+    pub fn list(&self, path: &RelPath) -> Result<Vec<(Vec<u8>, Kind)>, Errno> {
+        let mut buffer = [MaybeUninit::uninit(); 32 * 1024];
+        let mut reader = RawDir::new(self.open(path, How::Folder)?, &mut buffer);
+        let mut entries = Vec::new();
+        while let Some(entry) = reader.next() {
+            let entry = entry?;
+            let name = entry.file_name().to_bytes();
+            let kind = match entry.file_type() {
+                _ if matches!(name, b"." | b"..") => continue,
+                FileType::RegularFile => Kind::File,
+                FileType::Directory => Kind::Folder,
+                FileType::Symlink => Kind::Link,
+                _ => self.kind_at(&path.child(name)).unwrap_or(Kind::Folder),
+            };
+            entries.push((name.to_vec(), kind));
+        }
+        Ok(entries)
+    }
+
+    /// Does one part of `request`.
+    pub fn perform(&mut self, request: &Request, paths: &[RelPath]) -> Outcome {
+        let path = &paths[0];
+        let opened = match request.op {
+            Op::Look => self.open(path, How::Path)?,
+            Op::Read => self.open(path, How::Read)?,
+            Op::Update => self.open_to_write(path, How::Update)?,
+            Op::Append => self.open_to_write(path, How::Append)?,
+            Op::NewTemp => self.new_temp(path, How::Create)?,
+            Op::NewPrivateTemp => self.new_temp(path, How::Private)?,
+            Op::ReadTemp => self
+                .pinned
+                .open(self.temp()?.parent.as_fd(), Name::Temp, How::Read)?,
+            _ => return self.change(request, paths).map(|()| None),
+        };
+        Ok(Some(opened))
+    }
+
+    fn change(&mut self, request: &Request, paths: &[RelPath]) -> Result<(), WorkerError> {
+        let Request {
+            op, number, nanos, ..
+        } = *request;
+        let path = &paths[0];
+        let mode = |mask: u32| Mode::from_raw_mode(number as u32 & mask);
+        match op {
+            Op::SetMode => match self.open_unshared(path)? {
+                (file, Kind::Folder) if self.role == Role::Privileged => {
+                    rustix::fs::fchmod(file, mode(0o3777))?
+                }
+                (file, Kind::File) => rustix::fs::fchmod(file, mode(0o777))?,
+                _ => return Err(WorkerError::Refused),
+            },
+            Op::SetTime => set_time(self.open_unshared(path)?.0.as_fd(), number, nanos)?,
+            Op::MakeFolder => {
+                rustix::fs::mkdirat(self.parent(path)?, path.name(), Mode::from_raw_mode(0o777))?
+            }
+            Op::RemoveFile | Op::RemoveFolder => {
+                let parent = self.parent(path)?;
+                let name = self.name(path.name())?;
+                self.pinned
+                    .unlink(parent.as_fd(), name, op == Op::RemoveFolder)?
+            }
+            Op::Move | Op::MoveOver => self.rename(path, &paths[1], op == Op::MoveOver)?,
+            Op::NewTempLink => {
+                let parent = self.clear_way_for_temp(path)?;
+                self.pinned
+                    .link_temp_to(parent.as_fd(), &request.link_target)?;
+                self.temp = Some(Temp { parent, file: None });
+            }
+            Op::CopyXattrs => copy_xattrs(self.open(path, How::Read)?.as_fd(), self.temp_file()?)?,
+            Op::SetTempMode => rustix::fs::fchmod(self.temp_file()?, mode(0o777))?,
+            Op::SetTempGroup => {
+                let group = u32::try_from(number)
+                    .ok()
+                    .filter(|group| *group != u32::MAX);
+                let group = Gid::from_raw(group.ok_or(Errno::INVAL)?);
+                rustix::fs::fchown(self.temp_file()?, None, Some(group))?
+            }
+            Op::SetTempTime => set_time(self.temp_file()?, number, nanos)?,
+            Op::RemoveTemp => {
+                // Without one of its own, it is a dead worker's.
+                let parent = match self.temp.take() {
+                    Some(temp) => temp.parent,
+                    None => self.parent(path)?,
+                };
+                self.pinned.unlink(parent.as_fd(), Name::Temp, false)?
+            }
+            Op::Place | Op::PlaceOver => self.place(path, op == Op::PlaceOver)?,
+            _ => return Err(Errno::INVAL.into()),
+        }
+        Ok(())
+    }
+
+    /// Another name of the file may be protected, or lie outside the grant.
+    fn open_to_write(&self, path: &RelPath, how: How) -> Result<OwnedFd, Errno> {
+        let file = self.open(path, how)?;
+        match self.pinned.stat(file.as_fd())?.links {
+            ..=1 => Ok(file),
+            _ => self.open(path, How::Read),
+        }
+    }
+
+    fn open_unshared(&self, path: &RelPath) -> Result<(OwnedFd, Kind), WorkerError> {
+        let how = match self.kind_at(path) {
+            Some(Kind::Folder) => How::Folder,
+            _ => How::Read,
+        };
+        let file = self.open(path, how)?;
+        let meta = self.pinned.stat(file.as_fd())?;
+        if meta.kind != Kind::Folder && meta.links > 1 {
+            return Err(WorkerError::Refused);
+        }
+        Ok((file, meta.kind))
+    }
+
+    fn temp(&self) -> Result<&Temp, Errno> {
+        self.temp.as_ref().ok_or(Errno::BADF)
+    }
+
+    fn temp_file(&self) -> Result<BorrowedFd<'_>, Errno> {
+        Ok(self.temp()?.file.as_ref().ok_or(Errno::BADF)?.as_fd())
+    }
+
+    fn clear_way_for_temp(&mut self, path: &RelPath) -> Result<Parent, Errno> {
+        if let Some(earlier) = self.temp.take() {
+            let _ = self
+                .pinned
+                .unlink(earlier.parent.as_fd(), Name::Temp, false);
+        }
+        self.parent(path)
+    }
+
+    fn new_temp(&mut self, path: &RelPath, how: How) -> Result<OwnedFd, Errno> {
+        let parent = self.clear_way_for_temp(path)?;
+        let create = || self.pinned.open(parent.as_fd(), Name::Temp, how);
+        let file = match create() {
+            Err(Errno::EXIST) => {
+                self.pinned.unlink(parent.as_fd(), Name::Temp, false)?;
+                create()?
+            }
+            other => other?,
+        };
+        let copy = rustix::io::fcntl_dupfd_cloexec(&file, 0);
+        self.temp = Some(Temp {
+            parent,
+            file: Some(file),
+        });
+        copy
+    }
+
+    fn place(&mut self, path: &RelPath, overwrite: bool) -> Result<(), WorkerError> {
+        let parent = self.temp()?.parent.as_fd();
+        // The path was judged, so the temp file's folder must still be where the path leads.
+        if let Parent(Some(named)) = self.parent(path)?
+            && self.pinned.stat(named.as_fd())?.identity != self.pinned.stat(parent)?.identity
+        {
+            return Err(WorkerError::Raced);
+        }
+        let from = (parent, Name::Temp);
+        let to = (parent, self.name(path.name())?);
+        match self.pinned.rename(from, to, overwrite) {
+            // FUSE and NFS lack `RENAME_NOREPLACE`.
+            Err(Errno::INVAL) if !overwrite && self.ops.contains(Ops::WRITE) => {
+                self.rename_if_free(from, to)?
+            }
+            // A link never overwrites.
+            Err(Errno::INVAL) if !overwrite => match self.pinned.link_temp_as(parent, to.1) {
+                Err(Errno::PERM | Errno::NOTSUP | Errno::NOSYS) => {
+                    return Err(WorkerError::NoSafeRename);
+                }
+                Err(errno) => return Err(errno.into()),
+                // The file is there now, whatever comes of this.
+                Ok(()) => drop(self.pinned.unlink(parent, Name::Temp, false)),
+            },
+            other => other?,
+        }
+        self.temp = None;
+        Ok(())
+    }
+
+    fn rename(&self, from: &RelPath, to: &RelPath, overwrite: bool) -> Result<(), WorkerError> {
+        let parents = (self.parent(from)?, self.parent(to)?);
+        let from = (parents.0.as_fd(), self.name(from.name())?);
+        let to = (parents.1.as_fd(), self.name(to.name())?);
+        let may_overwrite = self.ops.contains(Ops::DELETE) || self.role == Role::Privileged;
+        match self.pinned.rename(from, to, overwrite) {
+            Err(Errno::INVAL) if !overwrite && may_overwrite => Ok(self.rename_if_free(from, to)?),
+            Err(Errno::INVAL) if !overwrite => Err(WorkerError::NoSafeRename),
+            Err(Errno::XDEV) => Err(WorkerError::OtherFilesystem),
+            other => Ok(other?),
+        }
+    }
+
+    fn rename_if_free(
+        &self,
+        from: (BorrowedFd, Name),
+        to: (BorrowedFd, Name),
+    ) -> Result<(), Errno> {
+        match self.pinned.open(to.0, to.1, How::Path) {
+            Ok(_) => Err(Errno::EXIST),
+            Err(Errno::NOENT) => self.pinned.rename(from, to, true),
+            Err(errno) => Err(errno),
+        }
+    }
+}

@@ -1,0 +1,188 @@
+//! The gate opens files and changes names for a folder's worker, which cannot. It judges each
+//! name a second time, and never reads a file's contents.
+//!
+//! A Landlock domain can only narrow, but it belongs to one thread. So requests are answered by a
+//! thread that may read only what `Readable` lists, and a new one takes over when that changes.
+
+mod attributes;
+mod client;
+mod files;
+mod judge;
+mod matcher;
+mod readable;
+mod request;
+pub mod short_names;
+mod sockets;
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::time::Duration;
+
+use rustix::io::Errno;
+use rustix::process::Pid;
+
+pub use client::Client;
+pub use files::{Files, Outcome, Root};
+use judge::Judge;
+#[cfg(feature = "fault-injection")]
+pub use matcher::{Matcher, Verdict};
+use readable::Readable;
+pub use request::{MAX_BYTES, Op, Request};
+use sockets::{Event, Sockets};
+
+use crate::policy::{Coverage, Ops, Restriction, Rules};
+use crate::sandbox::{self, Confinement, Layers};
+use crate::util::failpoint;
+use crate::wire::WorkerError;
+use crate::wire::spawn::Role;
+
+/// After this the rules are dropped, since each keeps a deleted file's space in use.
+const IDLE: Duration = Duration::from_secs(5);
+/// How often one request gets new rules, for a file that keeps being replaced.
+const MAX_RENEWALS: usize = 32;
+const STACK_BYTES: usize = 512 * 1024;
+
+/// What the spawner hands a newly forked gate.
+pub struct Assignment<'a> {
+    pub rules: &'a Rules,
+    pub restrictions: Vec<Restriction>,
+    pub grant: Coverage,
+    pub role: Role,
+    pub parent: Pid,
+    pub worker: OwnedFd,
+    /// It brings the user's revocations.
+    pub coordinator: OwnedFd,
+    pub folder: OwnedFd,
+    pub temp_name: &'a [u8],
+    /// Without this, Landlock is on its own. Only the self-test and fault injection ask for that.
+    pub judges: bool,
+}
+
+struct Gate<'a> {
+    sockets: Sockets,
+    judge: Judge<'a>,
+    files: Files,
+    readable: Readable,
+    judges: bool,
+    may_read: bool,
+    renewals: usize,
+}
+
+/// Seals this process and serves until the worker hangs up. Returns the exit code.
+pub fn run(assignment: Assignment) -> i32 {
+    let Assignment {
+        rules,
+        grant,
+        role,
+        temp_name,
+        ..
+    } = assignment;
+    failpoint::become_process("gate");
+    let ops = grant.ops;
+    let kept = client::batch_size();
+    let confinement = Confinement {
+        parent: assignment.parent,
+        socket: assignment.worker.as_fd(),
+        peer: Some(assignment.coordinator.as_fd()),
+        folder: assignment.folder,
+        file: None,
+        temp_name,
+        ops,
+        role,
+    };
+    let sealed = sandbox::seal_gate(confinement, Layers::Both);
+    let sockets = Sockets::new(assignment.worker, assignment.coordinator);
+    sockets.greet(sealed.as_ref().err());
+    let Ok((pinned, folder)) = sealed else {
+        return 1;
+    };
+    let gate = Gate {
+        sockets,
+        judge: Judge::new(rules, grant, assignment.restrictions, role),
+        files: Files::new(pinned, Root::Folder(folder), ops, role),
+        readable: Readable::new(kept, temp_name),
+        judges: assignment.judges,
+        may_read: ops.contains(Ops::READ),
+        renewals: 0,
+    };
+    gate.serve()
+}
+
+impl Gate<'_> {
+    fn serve(mut self) -> i32 {
+        let mut event = Event::Idle;
+        loop {
+            event = match event {
+                Event::Closed => return 0,
+                Event::Idle => {
+                    self.readable.clear();
+                    self.sockets.next(None)
+                }
+                Event::Renew => self.sockets.next(Some(IDLE)),
+                Event::Restrict(path, ops) => {
+                    self.judge.restrict(path, ops);
+                    Event::Idle
+                }
+                Event::Request(request) => {
+                    if self.may_read {
+                        self.readable.add(&self.files, &self.judge, &request);
+                    }
+                    self.in_new_domain(request).unwrap_or(Event::Closed)
+                }
+            };
+        }
+    }
+
+    fn in_new_domain(&mut self, request: Request) -> Option<Event> {
+        let confined = || {
+            sandbox::restrict_reading(self.files.root(), &self.readable.handles()).ok()?;
+            Some(self.answer_from(request))
+        };
+        std::thread::scope(|scope| {
+            let thread = std::thread::Builder::new().stack_size(STACK_BYTES);
+            thread.spawn_scoped(scope, confined).ok()?.join().ok()?
+        })
+    }
+
+    /// Answers requests while this thread's rules will do. Returns what comes next.
+    fn answer_from(&mut self, mut request: Request) -> Event {
+        loop {
+            let outcomes = self.answer(&request);
+            let is_landlocks = |outcome: &Outcome| match outcome {
+                Err(error) => error.is(Errno::ACCESS) || *error == WorkerError::OtherFilesystem,
+                Ok(_) => false,
+            };
+            if outcomes.iter().any(is_landlocks)
+                && self.may_read
+                && self.renewals < MAX_RENEWALS
+                && self.readable.is_stale(&self.files, &self.judge, &request)
+            {
+                self.renewals += 1;
+                return Event::Request(request);
+            }
+            self.renewals = 0;
+            failpoint::crash_point();
+            self.sockets.reply(outcomes);
+            if self.readable.drop_changed(&request) {
+                return Event::Renew;
+            }
+            request = match self.sockets.next(Some(IDLE)) {
+                Event::Request(next) if !(self.may_read && self.readable.lacks(&next)) => next,
+                other => return other,
+            };
+        }
+    }
+
+    fn answer(&mut self, request: &Request) -> Vec<Outcome> {
+        let mut allowed = None;
+        let mut outcomes = Vec::new();
+        for paths in request.parts() {
+            let mut checked = Ok(());
+            if self.judges {
+                checked = self.judge.check(&self.files, request.op, paths, allowed);
+            }
+            allowed = paths.first().filter(|_| checked.is_ok());
+            outcomes.push(checked.and_then(|()| self.files.perform(request, paths)));
+        }
+        outcomes
+    }
+}
