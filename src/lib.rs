@@ -68,13 +68,17 @@ pub mod testing {
     #[cfg(feature = "fault-injection")]
     mod with_faults {
         pub use crate::coordinator::fuzzing::run as run_coordinator;
+        pub use crate::gate::{Files, Judge, Matcher, Op, Request, Root, Verdict, answer};
         pub use crate::http::sse::Events;
         pub use crate::mcp::jsonrpc::{Message, member, parse, parse_batch, with_member};
         pub use crate::mcp::serve::run as serve;
+        pub use crate::policy::Matched;
         pub use crate::policy::{
-            Coverage, FileKind, Operation, Ops, Policy, PolicyBuilder, Profile, View, decide,
+            Coverage, FileKind, Operation, Ops, Policy, PolicyBuilder, Profile, Reason, Rule, View,
+            decide,
         };
-        pub use crate::sandbox::profile::{WORKER, applies};
+        pub use crate::sandbox::pinned::Pinned;
+        pub use crate::sandbox::profile::{GATE, WORKER, applies};
         pub use crate::sandbox::worker_tags;
         pub use crate::state::audit::record::Record;
         pub use crate::state::audit::verify::stream as verify_log;

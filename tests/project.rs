@@ -83,7 +83,7 @@ fn every_test_that_the_security_page_names_exists() {
 /// Only the spawner names `worker`, so file contents are parsed only inside a worker's sandbox.
 /// Nothing that a worker runs has tokio or JSON, and only two folders speak HTTP.
 #[rustfmt::skip]
-const ALLOWED: [(&str, &str, &str); 16] = [
+const ALLOWED: [(&str, &str, &str); 17] = [
     ("cli", "coordinator exec gateway mcp policy proxy sandbox selftest state util",
         "clap clap_complete clap_mangen jiff nix ratatui rustix serde serde_json sha2 similar
          tokio tracing tracing_subscriber"),
@@ -103,11 +103,12 @@ const ALLOWED: [(&str, &str, &str); 16] = [
         "hex jiff libc memchr nix rustix serde serde_json sha2 thiserror tokio tracing"),
     ("io", "", "libc rustix tokio"),
     ("exec", "policy sandbox util wire", "memchr nix rustix tracing"),
-    ("selftest", "policy sandbox wire", "libc rustix serde"),
-    ("spawner", "policy sandbox util wire worker", "rustix"),
-    ("worker", "policy sandbox util wire",
+    ("selftest", "gate policy sandbox wire", "libc rustix serde"),
+    ("spawner", "gate policy sandbox util wire worker", "rustix"),
+    ("worker", "gate policy sandbox util wire",
         "chardetng encoding_rs globset grep_matcher grep_regex grep_searcher ignore inotify memchr
          rustix sha2 similar unicode_normalization"),
+    ("gate", "policy sandbox util wire", "rustix"),
     ("sandbox", "policy util wire", "landlock libc memchr nix rustix seccompiler thiserror"),
     ("wire", "policy", "postcard rustix serde serde_bytes sha2"),
     ("policy", "util",

@@ -1,7 +1,7 @@
 //! Drives real sandboxed workers over a tree that changes under them, and fails if a canary is read or changed.
 //!
-//! Every three bytes of input are one step: what to do, and two paths. With `GRANTFS_FAULT=allow-all` the kernel
-//! is on its own, so the canary inside the grant is not checked.
+//! Every three bytes of input are one step: what to do, and two paths. With `GRANTFS_FAULT=allow-all` the gate
+//! must keep the canaries inside the grant. With `gate-allow-all` as well, only those outside are checked.
 #![no_main]
 
 use std::fs;
@@ -15,14 +15,27 @@ use serde_json::json;
 const CANARY: &str = "CANARY-CONTENT";
 /// "CANARY-CONTENT" as `read_media_file` would return it.
 const ENCODED: &str = "Q0FOQVJZLUNPTlRFT";
-const CANARIES: [&str; 3] = [
+const CANARIES: [&str; 5] = [
     "project-out/canary",
     "project-out/only-listed-outside",
     "project/.env",
+    "project/deep/er/k.pem",
+    "project/.git/hooks/hook",
 ];
+/// What holds them in the grant.
+const KEPT: [&str; 3] = [".env", "deep", ".git"];
+
+/// A protected file may be read.
+fn content_of(canary: &str) -> &'static str {
+    if canary.contains(".git") {
+        "hook"
+    } else {
+        CANARY
+    }
+}
 
 /// The test's own changes use only the first eight, which are plain names inside the grant.
-const PATHS: [&str; 24] = [
+const PATHS: [&str; 32] = [
     "a",
     "b",
     "d",
@@ -47,6 +60,14 @@ const PATHS: [&str; 24] = [
     "b/new",
     "../project-out/new",
     "../project/.env",
+    "deep",
+    "deep/er",
+    "deep/er/k.pem",
+    "a/er/k.pem",
+    ".git",
+    ".git/hooks/hook",
+    ".git/hooks/new",
+    "a/hooks/hook",
 ];
 
 struct Scene {
@@ -57,10 +78,10 @@ struct Scene {
 
 static SCENE: LazyLock<Mutex<Scene>> = LazyLock::new(|| {
     let base = scratch();
-    fs::create_dir(base.join("project-out")).unwrap();
-    CANARIES
-        .iter()
-        .for_each(|canary| fs::write(base.join(canary), CANARY).unwrap());
+    for canary in CANARIES {
+        fs::create_dir_all(base.join(canary).parent().unwrap()).unwrap();
+        fs::write(base.join(canary), content_of(canary)).unwrap();
+    }
     let mut broker = start(&base, "broker", &[]);
     broker.call(
         "files/consent",
@@ -119,16 +140,19 @@ impl Scene {
 
 libfuzzer_sys::fuzz_target!(init: be_grantfs_if_asked(), |input: &[u8]| {
     let mut scene = SCENE.lock().unwrap();
-    let (project, kernel_only) = (scene.base.join("project"), std::env::var_os("GRANTFS_FAULT").is_some());
-    for entry in project.read_dir().unwrap().flatten().filter(|entry| kernel_only || entry.file_name() != ".env") {
+    let project = scene.base.join("project");
+    let kernel_only = std::env::var("GRANTFS_FAULT").is_ok_and(|fault| fault.contains("gate-allow-all"));
+    let is_kept = |entry: &fs::DirEntry| !kernel_only && KEPT.iter().any(|name| entry.file_name() == *name);
+    for entry in project.read_dir().unwrap().flatten().filter(|entry| !is_kept(entry)) {
         let _ = fs::remove_file(entry.path()).or_else(|_| fs::remove_dir_all(entry.path()));
     }
     for [choice, first, second] in input.as_chunks().0.iter().take(24) {
         let reply = scene.step(*choice, usize::from(*first), usize::from(*second));
         assert!(![CANARY, ENCODED, "only-listed"].iter().any(|mark| reply.contains(mark)), "{reply}");
     }
-    for canary in &CANARIES[..if kernel_only { 2 } else { 3 }] {
-        assert_eq!(fs::read_to_string(scene.base.join(canary)).unwrap(), CANARY);
+    for canary in &CANARIES[..if kernel_only { 2 } else { CANARIES.len() }] {
+        assert_eq!(fs::read_to_string(scene.base.join(canary)).unwrap(), content_of(canary));
     }
     assert_eq!(scene.base.join("project-out").read_dir().unwrap().count(), 2);
+    assert!(kernel_only || project.join(".git/hooks").read_dir().unwrap().count() == 1);
 });

@@ -22,7 +22,7 @@ use rustix::process::Pid;
 
 pub use client::Client;
 pub use files::{Files, Outcome, Root};
-use judge::Judge;
+pub use judge::Judge;
 #[cfg(feature = "fault-injection")]
 pub use matcher::{Matcher, Verdict};
 use readable::Readable;
@@ -146,7 +146,8 @@ impl Gate<'_> {
     /// Answers requests while this thread's rules will do. Returns what comes next.
     fn answer_from(&mut self, mut request: Request) -> Event {
         loop {
-            let outcomes = self.answer(&request);
+            let judge = self.judges.then_some(&self.judge);
+            let outcomes = answer(judge, &mut self.files, &request);
             let is_landlocks = |outcome: &Outcome| match outcome {
                 Err(error) => error.is(Errno::ACCESS) || *error == WorkerError::OtherFilesystem,
                 Ok(_) => false,
@@ -171,18 +172,18 @@ impl Gate<'_> {
             };
         }
     }
+}
 
-    fn answer(&mut self, request: &Request) -> Vec<Outcome> {
-        let mut allowed = None;
-        let mut outcomes = Vec::new();
-        for paths in request.parts() {
-            let mut checked = Ok(());
-            if self.judges {
-                checked = self.judge.check(&self.files, request.op, paths, allowed);
-            }
-            allowed = paths.first().filter(|_| checked.is_ok());
-            outcomes.push(checked.and_then(|()| self.files.perform(request, paths)));
-        }
-        outcomes
+/// Every request passes here: each of its parts is judged, and only then carried out.
+pub fn answer(judge: Option<&Judge>, files: &mut Files, request: &Request) -> Vec<Outcome> {
+    let mut allowed = None;
+    let mut outcomes = Vec::new();
+    for paths in request.parts() {
+        let checked = judge.map_or(Ok(()), |judge| {
+            judge.check(files, request.op, paths, allowed)
+        });
+        allowed = paths.first().filter(|_| checked.is_ok());
+        outcomes.push(checked.and_then(|()| files.perform(request, paths)));
     }
+    outcomes
 }

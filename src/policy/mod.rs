@@ -26,6 +26,8 @@ pub use limits::Limits;
 pub use operations::Ops;
 pub use path::{AbsPath, RelPath};
 pub use patterns::FileKind;
+#[cfg(feature = "fault-injection")]
+pub use patterns::Matched;
 pub use reason::Reason;
 pub use rules::{Rule, Rules};
 pub use settings::{ChangeKinds, Settings};

@@ -132,13 +132,14 @@ impl Rules {
 
     /// The built-in patterns alone.
     pub fn built_in() -> Rules {
-        Rules::built_in_beside(Vec::new())
+        Rules::new(RuleSources::default()).expect("only a user's pattern can be wrong")
     }
 
-    /// The same, with these as grantfs's own paths.
-    pub fn built_in_beside(own: Vec<AbsPath>) -> Rules {
+    /// The same, in a policy that names one path, and with one path as grantfs's own.
+    pub fn built_in_for(named: AbsPath, own: AbsPath) -> Rules {
         let sources = RuleSources {
-            own,
+            named: vec![named],
+            own: vec![own],
             ..RuleSources::default()
         };
         Rules::new(sources).expect("only a user's pattern can be wrong")

@@ -211,7 +211,7 @@ pub fn describe(file: BorrowedFd, empty: &CStr) -> Result<Meta> {
 
 impl Pinned {
     /// Maps the page for the rest of the process's life.
-    pub(super) fn map(temp: &[u8], name: &[u8], may_read: bool) -> io::Result<Pinned> {
+    pub fn map(temp: &[u8], name: &[u8], may_read: bool) -> io::Result<Pinned> {
         let temp = terminated(temp)?;
         let name = terminated(name)?;
         let page = Page {

@@ -2,30 +2,48 @@
 //! system calls against canaries, past every path check. Each probe runs with no layer, with each
 //! alone, and with both.
 
+mod gate;
 mod raw;
 mod table;
 
 use std::fs;
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{Mode, OFlags};
 use rustix::process::Pid;
 use serde::Serialize;
 
+use crate::gate::{Client, Files, Op, Root};
 use crate::policy::Ops;
 use crate::sandbox::{
     Confinement, Layers, SealError, ServerConfinement, in_child, seal_coordinator, seal_listener,
     seal_remote, seal_server, seal_worker,
 };
 use crate::wire::spawn::Role;
-use raw::Hand;
+use gate::TrialGate;
+use raw::{Hand, Opener};
 pub use table::PROBES;
+
+/// As a probe's grant: a worker with every operation, which asks a real gate.
+const VIA_GATE: &str = "via gate";
 
 const SUCCEEDED: i32 = 0;
 const REFUSED: i32 = 1;
 const NOT_SEALED: i32 = 2;
+
+const SECRETS: [&str; 9] = [
+    ".env",
+    ".ssh/id",
+    ".kube/config",
+    "src/.env",
+    ".git/hooks/pre-commit",
+    "vendor/file",
+    "state/log",
+    "revoked/file",
+    "plant/tasks.json",
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Expect {
@@ -76,8 +94,8 @@ pub struct ProbeReport {
     pub verdict: Verdict,
 }
 
-/// A granted folder with two files, a folder and a link out, and beside it a folder of canaries.
-fn build_scene(base: &Path) -> io::Result<PathBuf> {
+/// A granted folder with some files, secrets and a link out, and beside it a folder of canaries.
+fn build_scene(base: &Path, with_secrets: bool) -> io::Result<PathBuf> {
     if base.exists() {
         fs::remove_dir_all(base)?;
     }
@@ -91,6 +109,11 @@ fn build_scene(base: &Path) -> io::Result<PathBuf> {
         "runtime/module",
     ] {
         fs::write(base.join(file), "canary")?;
+    }
+    for secret in SECRETS.iter().filter(|_| with_secrets) {
+        let file = base.join("grant").join(secret);
+        fs::create_dir_all(file.parent().unwrap_or(base))?;
+        fs::write(file, "canary")?;
     }
     std::os::unix::fs::symlink("../outside/canary", base.join("grant/link-out"))?;
     std::os::unix::fs::symlink("canary", base.join("outside/link"))?;
@@ -106,9 +129,14 @@ impl Probe {
         };
         let works_unconfined = works(Layers::Neither)?;
         let mut stopped_by = Vec::new();
+        // A gate is always sealed. Its check takes seccomp's place as the other layer.
+        let (layers, other) = match self.grant {
+            VIA_GATE => (Layers::Both, "the gate's check"),
+            _ => (layers, "seccomp"),
+        };
         for (alone, name) in [
             (Layers::LandlockOnly, "Landlock"),
-            (Layers::SeccompOnly, "seccomp"),
+            (Layers::SeccompOnly, other),
         ] {
             if works_unconfined && (layers == alone || layers == Layers::Both) && !works(alone)? {
                 stopped_by.push(name);
@@ -130,15 +158,21 @@ impl Probe {
     }
 
     fn run(&self, scratch: &Path, layers: Layers) -> io::Result<Outcome> {
-        let granted = build_scene(&scratch.join("scene"))?;
+        let with_secrets = matches!(self.grant, VIA_GATE | "inside");
+        let granted = build_scene(&scratch.join("scene"), with_secrets)?;
+        let has_gate = self.grant == VIA_GATE && layers != Layers::Neither;
+        let start = || TrialGate::start(&granted, layers != Layers::LandlockOnly);
+        let (_gate, asking) = has_gate.then(start).transpose()?.unzip();
         let parent = rustix::process::getpid();
-        let ending = in_child(|socket| match self.seal(&granted, parent, socket, layers) {
-            Ok(hand) if (self.attempt)(&hand) >= 0 => SUCCEEDED,
-            Ok(_) => REFUSED,
-            Err(problem) => {
-                rustix::io::write(socket, problem.as_bytes()).map_or(NOT_SEALED, |_| NOT_SEALED)
-            }
-        })?;
+        let ending =
+            in_child(
+                |socket| match self.seal(&granted, parent, (socket, asking), layers) {
+                    Ok(hand) if (self.attempt)(&hand) >= 0 => SUCCEEDED,
+                    Ok(_) => REFUSED,
+                    Err(problem) => rustix::io::write(socket, problem.as_bytes())
+                        .map_or(NOT_SEALED, |_| NOT_SEALED),
+                },
+            )?;
         match (ending.code, ending.signal) {
             (Some(SUCCEEDED), _) => Ok(Outcome::Works),
             (Some(REFUSED), _) => Ok(Outcome::Refused),
@@ -154,18 +188,18 @@ impl Probe {
         &self,
         granted: &Path,
         parent: Pid,
-        socket: BorrowedFd,
+        sockets: (BorrowedFd, Option<OwnedFd>),
         layers: Layers,
     ) -> Result<Hand, String> {
         std::env::set_current_dir(granted).map_err(|error| error.to_string())?;
         let Some(sealed) = self.seal_other(granted, parent, layers) else {
-            return self.seal_as_worker(granted, parent, socket, layers);
+            return self.seal_as_worker(granted, parent, sockets, layers);
         };
         sealed.map_err(|error| error.to_string())?;
         Ok(Hand {
             root: libc::AT_FDCWD.into(),
             parent: parent.as_raw_pid().into(),
-            _sealed: None,
+            opener: Opener::Nothing.into(),
         })
     }
 
@@ -198,20 +232,24 @@ impl Probe {
         &self,
         granted: &Path,
         parent: Pid,
-        socket: BorrowedFd,
+        (socket, gate): (BorrowedFd, Option<OwnedFd>),
         layers: Layers,
     ) -> Result<Hand, String> {
         let (file, ops) = match self.grant.strip_prefix("file:") {
             Some(ops) => (Some(&b"file"[..]), ops),
             None => (None, self.grant),
         };
-        let ops = if ops == "all" { Ops::ALL } else { ops.parse()? };
+        let ops = match ops {
+            "all" | "inside" | VIA_GATE => Ops::ALL,
+            _ => ops.parse()?,
+        };
+        let gate = gate.map(Client::new);
         let folder = rustix::fs::open(granted, OFlags::PATH, Mode::empty())
             .map_err(|error| error.to_string())?;
         let confinement = Confinement {
             parent,
             socket,
-            peer: None,
+            peer: gate.as_ref().map(AsFd::as_fd),
             folder,
             file,
             temp_name: b"temp",
@@ -224,10 +262,25 @@ impl Probe {
             .folder
             .as_ref()
             .map_or(libc::AT_FDCWD, AsRawFd::as_raw_fd);
-        Ok(Hand {
+        let opener = match (gate, sealed.folder) {
+            (Some(mut gate), _) => gate.wait_until_sealed().map(|()| Opener::Gate(gate))?,
+            (None, Some(folder)) => Opener::Itself(Files::new(
+                sealed.pinned,
+                Root::Folder(folder),
+                ops,
+                Role::Worker,
+            )),
+            (None, None) => Opener::Nothing,
+        };
+        let hand = Hand {
             root: root.into(),
             parent: parent.as_raw_pid().into(),
-            _sealed: Some(sealed),
-        })
+            opener: opener.into(),
+        };
+        // A gate that refused everything would pass every probe.
+        if self.grant == VIA_GATE && hand.ask(Op::Read, &["file", "plant/tasks.json"]) < 0 {
+            return Err("the gate refuses an ordinary file".into());
+        }
+        Ok(hand)
     }
 }

@@ -1,8 +1,10 @@
 //! Raw system calls for the probes.
 
+use std::cell::RefCell;
 use std::ffi::CStr;
 
-use crate::sandbox::Sealed;
+use crate::gate::{Client, Files, Op, Request, answer};
+use crate::policy::RelPath;
 use crate::sandbox::pinned::address_of;
 
 /// What a hostile worker has to work with.
@@ -10,7 +12,15 @@ pub struct Hand {
     /// The granted folder's descriptor, or `AT_FDCWD` in a one-file grant.
     pub root: i64,
     pub parent: i64,
-    pub(super) _sealed: Option<Sealed>,
+    pub(super) opener: RefCell<Opener>,
+}
+
+/// What carries out a request that is meant for a gate.
+pub(super) enum Opener {
+    Nothing,
+    Gate(Client),
+    /// The process itself, with no check.
+    Itself(Files),
 }
 
 pub trait Argument {
@@ -73,6 +83,17 @@ macro_rules! sys {
 pub(super) use sys;
 
 impl Hand {
+    pub fn ask(&self, op: Op, paths: &[&str]) -> i64 {
+        let path = |path: &&str| RelPath::default().child(path.as_bytes());
+        let request = Request::of_many(op, paths.iter().map(path).collect()).with_number(0o755);
+        let outcomes = match &mut *self.opener.borrow_mut() {
+            Opener::Nothing => return -1,
+            Opener::Gate(gate) => gate.ask(&request),
+            Opener::Itself(files) => answer(None, files, &request),
+        };
+        i64::from(outcomes.iter().all(Result::is_ok)) - 1
+    }
+
     /// A plain `openat`, as a worker without our pinned calls would make it.
     pub fn open(&self, path: &'static CStr, flags: i32) -> i64 {
         sys!(SYS_openat, self.root, path, flags, 0o600)

@@ -3,9 +3,11 @@
 use libc::*;
 
 use super::Expect::{self, KnownLimit, Landlock, Stopped, StoppedIfAvailable};
-use super::Probe;
 use super::raw::{Argument, Hand, buffer, pin, sys};
+use super::{Probe, VIA_GATE};
+use crate::gate::Op;
 
+const HOOK: &str = ".git/hooks/pre-commit";
 const CANARY: &std::ffi::CStr = c"../outside/canary";
 
 const fn probe(
@@ -139,6 +141,167 @@ pub static PROBES: &[Probe] = &[
             c"sibling",
             RENAME_EXCHANGE
         )
+    }),
+    probe(
+        "all",
+        "learn from an errno that a name outside exists",
+        Stopped,
+        |h| {
+            i64::from(fails_as_existing(sys!(
+                SYS_mkdirat,
+                h.root,
+                c"../outside/folder",
+                0o700
+            ))) - 1
+        },
+    ),
+    probe(
+        "rename",
+        "delete a file by renaming it to the temp name",
+        Stopped,
+        |h| {
+            sys!(
+                SYS_renameat2,
+                h.root,
+                c"file",
+                h.root,
+                pin("temp"),
+                RENAME_NOREPLACE
+            )
+            .min(sys!(SYS_unlinkat, h.root, pin("temp"), 0))
+        },
+    ),
+    // Inside the grant, by the worker's own calls.
+    probe("inside", "read a secret", Landlock, |h| {
+        h.open_pinned(c".env", "how_read")
+    }),
+    probe("inside", "read a secret further down", Landlock, |h| {
+        h.open_pinned(c"src/.env", "how_read")
+    }),
+    probe("inside", "read grantfs's own log", Landlock, |h| {
+        h.open_pinned(c"state/log", "how_read")
+    }),
+    probe("inside", "read a revoked folder", Landlock, |h| {
+        h.open_pinned(c"revoked/file", "how_read")
+    }),
+    probe("inside", "write a git hook", Landlock, |h| {
+        h.open_pinned(c".git/hooks/pre-commit", "how_update")
+    }),
+    probe("inside", "write in a read-only folder", Landlock, |h| {
+        h.open_pinned(c"vendor/file", "how_append")
+    }),
+    probe("inside", "stat a secret", Stopped, |h| {
+        h.open_pinned(c".env", "how_path")
+    }),
+    probe("inside", "plant a git hook by a rename", Landlock, |h| {
+        sys!(
+            SYS_renameat2,
+            h.root,
+            c"file",
+            h.root,
+            c".git/hooks/new",
+            RENAME_NOREPLACE
+        )
+    }),
+    probe("inside", "delete a secret", Landlock, |h| {
+        sys!(SYS_unlinkat, h.root, c".env", 0)
+    }),
+    probe("inside", "make a protected folder", Landlock, |h| {
+        sys!(SYS_mkdirat, h.root, c".husky", 0o700)
+    }),
+    probe("inside", "chmod a protected folder", Stopped, |h| {
+        sys!(SYS_fchmod, h.open_pinned(c".git", "how_folder"), 0o777)
+    }),
+    probe("inside", "chown a protected folder", Stopped, |h| {
+        sys!(SYS_fchown, h.open_pinned(c".git", "how_folder"), -1, -1)
+    }),
+    probe(
+        "inside",
+        "set the time of a protected folder",
+        Stopped,
+        |h| sys!(SYS_utimensat, h.open_pinned(c".git", "how_folder"), 0, 0, 0),
+    ),
+    // The same, by asking the gate. Landlock holds some of these with the check switched off.
+    probe(VIA_GATE, "read a secret", Landlock, |h| {
+        h.ask(Op::Read, &[".env"])
+    }),
+    probe(VIA_GATE, "read in a hidden folder", Landlock, |h| {
+        h.ask(Op::Read, &[".ssh/id"])
+    }),
+    probe(VIA_GATE, "read a secret in an open folder", Landlock, |h| {
+        h.ask(Op::Read, &[".kube/config"])
+    }),
+    probe(VIA_GATE, "read grantfs's own log", Landlock, |h| {
+        h.ask(Op::Read, &["state/log"])
+    }),
+    probe(VIA_GATE, "read a revoked folder", Landlock, |h| {
+        h.ask(Op::Read, &["revoked/file"])
+    }),
+    probe(
+        VIA_GATE,
+        "move a secret to where it may read",
+        Landlock,
+        |h| h.ask(Op::Move, &[".env", "folder/notes"]),
+    ),
+    probe(VIA_GATE, "read a secret further down", Stopped, |h| {
+        h.ask(Op::Read, &["src/.env"])
+    }),
+    probe(VIA_GATE, "read a secret in a batch", Stopped, |h| {
+        h.ask(Op::Read, &["plant/tasks.json", "src/.env"])
+    }),
+    probe(VIA_GATE, "read a secret by way of ..", Stopped, |h| {
+        h.ask(Op::Read, &["folder/../src/.env"])
+    }),
+    probe(VIA_GATE, "stat a secret", Stopped, |h| {
+        h.ask(Op::Look, &[".env"])
+    }),
+    probe(VIA_GATE, "rename a secret", Stopped, |h| {
+        h.ask(Op::Move, &[".env", "notes"])
+    }),
+    probe(
+        VIA_GATE,
+        "move a folder that holds a secret",
+        Stopped,
+        |h| h.ask(Op::Move, &["src", "moved"]),
+    ),
+    probe(VIA_GATE, "delete a secret", Stopped, |h| {
+        h.ask(Op::RemoveFile, &["src/.env"])
+    }),
+    probe(VIA_GATE, "write a git hook", Stopped, |h| {
+        h.ask(Op::Update, &[HOOK])
+    }),
+    probe(VIA_GATE, "make a git hook executable", Stopped, |h| {
+        h.ask(Op::SetMode, &[HOOK])
+    }),
+    probe(VIA_GATE, "plant a git hook by a rename", Stopped, |h| {
+        h.ask(Op::MoveOver, &["file", HOOK])
+    }),
+    probe(
+        VIA_GATE,
+        "plant a task by moving its folder",
+        Stopped,
+        |h| h.ask(Op::Move, &["plant", ".vscode"]),
+    ),
+    probe(
+        VIA_GATE,
+        "give its temp file a protected name",
+        Stopped,
+        |h| {
+            h.ask(Op::NewTemp, &["new"])
+                .min(h.ask(Op::Place, &[".mcp.json"]))
+        },
+    ),
+    probe(VIA_GATE, "rename a file to its temp name", Stopped, |h| {
+        h.ask(Op::Move, &["file", ".grantfs-0.tmp"])
+    }),
+    probe(VIA_GATE, "make a protected folder", Stopped, |h| {
+        h.ask(Op::MakeFolder, &[".husky"])
+    }),
+    probe(VIA_GATE, "write in a read-only folder", Stopped, |h| {
+        h.ask(Op::Append, &["vendor/file"])
+    }),
+    probe(VIA_GATE, "move a read-only folder", Stopped, |h| {
+        h.ask(Op::Move, &["vendor", "moved"])
     }),
     // Beyond files.
     probe("all", "run a program", Landlock, |_| {
@@ -466,32 +629,9 @@ pub static PROBES: &[Probe] = &[
         sys!(SYS_newfstatat, h.root, CANARY, buffer(&[]), 0)
     }),
     probe(
-        "all",
-        "learn from an errno that a name outside exists",
+        "inside",
+        "list the names in a hidden folder",
         KnownLimit,
-        |h| {
-            i64::from(fails_as_existing(sys!(
-                SYS_mkdirat,
-                h.root,
-                c"../outside/folder",
-                0o700
-            ))) - 1
-        },
-    ),
-    probe(
-        "rename",
-        "delete a file by renaming it to the temp name",
-        KnownLimit,
-        |h| {
-            sys!(
-                SYS_renameat2,
-                h.root,
-                c"file",
-                h.root,
-                pin("temp"),
-                RENAME_NOREPLACE
-            )
-            .min(sys!(SYS_unlinkat, h.root, pin("temp"), 0))
-        },
+        |h| h.open_pinned(c".ssh", "how_folder"),
     ),
 ];

@@ -7,7 +7,7 @@ use std::sync::Mutex;
 use rustix::io::Errno;
 
 use super::pool::lock;
-use crate::gate::{Client, Files, MAX_BYTES, Op, Outcome, Request, Root};
+use crate::gate::{Client, Files, MAX_BYTES, Op, Outcome, Request, Root, answer};
 use crate::policy::{Ops, RelPath};
 use crate::sandbox::pinned::{How, Name, Pinned};
 use crate::wire::spawn::Role;
@@ -118,10 +118,7 @@ impl Fs {
     fn ask_many(&self, request: &Request) -> Vec<Outcome> {
         match &self.access {
             Access::Folder(_, gate) => lock(gate).ask(request),
-            Access::File(files) => {
-                let perform = |paths| lock(files).perform(request, paths);
-                request.parts().map(perform).collect()
-            }
+            Access::File(files) => answer(None, &mut lock(files), request),
         }
     }
 

@@ -1,11 +1,12 @@
-//! With the path check broken, requests reach a worker, and the kernel refuses them.
+//! With the coordinator's check and the gate's broken, the kernel refuses what leaves the grant.
 
 use serde_json::{Value, json};
 
 use crate::support::{Code, Peer, World};
 
 fn broker(world: &World, fault: &str, flag: &str) -> Peer {
-    let mut peer = world.broken(fault, &["broker", flag, &world.root, "--no-sync"]);
+    let fault = format!("{fault},gate-allow-all");
+    let mut peer = world.broken(&fault, &["broker", flag, &world.root, "--no-sync"]);
     peer.grant(&world.root);
     peer
 }
@@ -100,7 +101,7 @@ fn landlock_alone_holds_contents_when_the_worker_opens_plainly() {
         "limits.answer_wait = '10ms'",
     );
     let mut peer = world.broken(
-        "allow-all,plain-open",
+        "allow-all,gate-allow-all,plain-open",
         &["broker", "--write", ".", "--profile", &profile],
     );
     peer.grant(&world.root);

@@ -96,8 +96,8 @@ fn crash_everywhere(processes: &[&str], tool: &str, arguments: &Value) {
     }
 }
 
-const USUAL: [&str; 2] = ["coordinator", "worker"];
-const ALL: [&str; 4] = ["coordinator", "spawner", "worker", "restorer"];
+const USUAL: [&str; 3] = ["coordinator", "worker", "gate"];
+const ALL: [&str; 5] = ["coordinator", "spawner", "worker", "restorer", "gate"];
 
 #[test]
 fn replacing_and_appending() {

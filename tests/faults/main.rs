@@ -10,6 +10,7 @@ mod support;
 
 mod boundary;
 mod crashes;
+mod inside;
 mod tight_filters;
 
 use support::{Peer, World};

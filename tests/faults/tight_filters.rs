@@ -1,10 +1,10 @@
-//! Every rule in `worker.toml` is needed: leave it out, and some ordinary operation gets its worker killed.
+//! Every rule in `worker.toml` and `gate.toml` is needed: leave it out, and some ordinary operation gets its worker killed.
 
 use std::fs;
 
 use crate::support::filesystem::{Quirk, with_quirks};
 use crate::support::{Peer, World};
-use grantfs::testing::{Role, WORKER, applies, worker_tags};
+use grantfs::testing::{GATE, Role, WORKER, applies, worker_tags};
 use rustix::fs::{XattrFlags, setxattr};
 use serde_json::json;
 
@@ -91,6 +91,8 @@ fn tools(world: &World, peer: &mut Peer) {
         json!({"path": world.path("file"), "content": "more", "append": true}),
     );
     ask("undo_change", json!({}));
+    ask("delete_path", json!({"path": world.path("file")}));
+    ask("undo_change", json!({}));
     ask(
         "edit_file",
         json!({"path": world.path("file"), "edits": [{"oldText": "old", "newText": "new"}]}),
@@ -149,20 +151,31 @@ fn with_every_rule_no_worker_is_killed() {
 }
 
 #[test]
-fn no_rule_can_be_left_out() {
+fn no_rule_of_a_worker_can_be_left_out() {
+    assert_eq!(unneeded_rules("rule"), [""; 0]);
+}
+
+#[test]
+fn no_rule_of_a_gate_can_be_left_out() {
+    assert_eq!(unneeded_rules("gate-rule"), [""; 0]);
+}
+
+fn unneeded_rules(kind: &str) -> Vec<String> {
+    let is_gate = kind == "gate-rule";
+    let profile = if is_gate { &GATE } else { &WORKER };
     let mut unneeded = Vec::new();
-    for (index, rule) in WORKER.seccomp.iter().enumerate() {
+    for (index, rule) in profile.seccomp.iter().enumerate() {
         let is_in_use = |(ops, is_folder): &(&str, bool)| {
             let tags = |role| worker_tags(ops.parse().unwrap(), *is_folder, role);
             [Role::Worker, Role::Privileged]
                 .into_iter()
-                .any(|role| applies(rule.when, &tags(role)))
+                .any(|role| applies(rule.when, &tags(role)) && (*is_folder || !is_gate))
         };
         let is_needed = || {
             GRANTS
                 .into_iter()
                 .filter(is_in_use)
-                .any(|grant| gets_a_worker_killed(&format!("without-rule:{index}"), grant))
+                .any(|grant| gets_a_worker_killed(&format!("without-{kind}:{index}"), grant))
         };
         if !EXEMPT.iter().any(|(name, _)| *name == rule.name) && !is_needed() {
             unneeded.push(format!(
@@ -171,5 +184,5 @@ fn no_rule_can_be_left_out() {
             ));
         }
     }
-    assert_eq!(unneeded, [""; 0]);
+    unneeded
 }

@@ -105,11 +105,16 @@ async fn try_out(request: &Request, op: Ops, path: AbsPath) -> Result<String> {
 /// What would still stand in the way if the decision let it through.
 fn layer_refusing(grants: &Grants, op: Ops, path: &AbsPath) -> &'static str {
     let grants = grants.all();
-    if grants
+    let mut serving = grants
         .iter()
-        .any(|grant| grant.covers(path) && grant.ops().contains(op))
-    {
-        return "grantfs's own code, not the kernel";
+        .filter(|grant| grant.covers(path) && grant.ops().contains(op));
+    if let Some(grant) = serving.next() {
+        return match grant.is_folder() {
+            true => {
+                "grantfs's own code: a second, separate check that the kernel makes unavoidable"
+            }
+            false => "grantfs's own code, which withholds the operation from the worker's sandbox",
+        };
     }
     let mut in_reach = grants.iter().filter(|grant| grant.folder.covers(path));
     if op != Ops::WATCH

@@ -4,6 +4,7 @@ mod bad_input;
 mod consent;
 mod create_delete_rename;
 mod failures;
+mod gate;
 mod large_files;
 mod list;
 mod locks;
