@@ -144,8 +144,9 @@ impl Readable {
             let handle = files.open(&step, How::Path).ok()?;
             let meta = files.pinned.stat(handle.as_fd()).ok()?;
             let is_own_temp = step.name() == self.temp_name && meta.kind == Kind::File;
+            // The policy may name something inside a hidden folder.
             if !is_own_temp && !(is_plain(&step) && judge.may_read(&step, meta.kind.into())) {
-                return None;
+                continue;
             }
             // A folder that may move holds nothing hidden.
             let is_moving = |to| step == *path && judge.may_move(files, path, to) == Ok(true);

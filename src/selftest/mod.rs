@@ -18,8 +18,8 @@ use serde::Serialize;
 use crate::gate::{Client, Files, Op, Root};
 use crate::policy::Ops;
 use crate::sandbox::{
-    Confinement, Layers, SealError, ServerConfinement, in_child, seal_coordinator, seal_listener,
-    seal_remote, seal_server, seal_worker,
+    Confinement, Layers, SealError, Sealed, ServerConfinement, in_child, seal_coordinator,
+    seal_gate, seal_listener, seal_remote, seal_server, seal_worker,
 };
 use crate::wire::spawn::Role;
 use gate::TrialGate;
@@ -240,7 +240,7 @@ impl Probe {
             None => (None, self.grant),
         };
         let ops = match ops {
-            "all" | "inside" | VIA_GATE => Ops::ALL,
+            "all" | "inside" | "gate" | VIA_GATE => Ops::ALL,
             _ => ops.parse()?,
         };
         let gate = gate.map(Client::new);
@@ -256,8 +256,14 @@ impl Probe {
             ops,
             role: Role::Worker,
         };
-        let sealed =
-            seal_worker(confinement, layers, || Ok(())).map_err(|error| error.to_string())?;
+        let sealed = match self.grant {
+            "gate" => seal_gate(confinement, layers).map(|(pinned, folder)| Sealed {
+                pinned,
+                folder: Some(folder),
+            }),
+            _ => seal_worker(confinement, layers, || Ok(())),
+        };
+        let sealed = sealed.map_err(|error| error.to_string())?;
         let root = sealed
             .folder
             .as_ref()

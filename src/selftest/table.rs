@@ -303,6 +303,23 @@ pub static PROBES: &[Probe] = &[
     probe(VIA_GATE, "move a read-only folder", Stopped, |h| {
         h.ask(Op::Move, &["vendor", "moved"])
     }),
+    // The gate's own sandbox.
+    probe("gate", "read a file outside", Landlock, |h| {
+        h.open(CANARY, O_RDONLY)
+    }),
+    probe("gate", "delete a file outside", Landlock, |h| {
+        sys!(SYS_unlinkat, h.root, CANARY, 0)
+    }),
+    probe("gate", "move a file out", Landlock, |h| {
+        sys!(SYS_renameat2, h.root, c"file", h.root, c"../outside/new", 0)
+    }),
+    probe("gate", "stat a file outside", Stopped, |h| {
+        sys!(SYS_newfstatat, h.root, CANARY, buffer(&[]), 0)
+    }),
+    probe("gate", "read a file's contents", Stopped, |h| {
+        sys!(SYS_read, h.open_pinned(c"file", "how_read"), buffer(&[]), 1)
+    }),
+    probe("gate", "fork", Stopped, |_| sys!(SYS_clone, SIGCHLD)),
     // Beyond files.
     probe("all", "run a program", Landlock, |_| {
         sys!(

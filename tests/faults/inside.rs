@@ -147,7 +147,7 @@ fn landlock_keeps_the_secrets_at_the_top_when_both_checks_are_wrong() {
     let (mut peer, log) = scene(&world, BOTH_BROKEN);
 
     for path in NEAR_TOP.iter().chain([&&*log]) {
-        assert_eq!(peer.stat(path).ok()["type"], "file", "the checks are off");
+        // Only the kernel's `EACCES` gives this message.
         peer.read(path).denied().mentions("its permissions");
     }
     // So does a secret that is saved later.

@@ -9,7 +9,12 @@ use rustix::fs::{XattrFlags, setxattr};
 use serde_json::json;
 
 /// Rules whose use no request can bring about on every machine.
-const EXEMPT: [(&str, &str); 5] = [
+const EXEMPT: [(&str, &str); 7] = [
+    ("mremap", "a gate needs it only for a huge folder"),
+    (
+        "getrandom",
+        "a gate needs it only for some of the user's globs",
+    ),
     ("rt_sigprocmask", "only glibc 2.41 and later makes it"),
     ("madvise", "only glibc 2.43 and later makes it, on aarch64"),
     (
@@ -91,12 +96,19 @@ fn tools(world: &World, peer: &mut Peer) {
         json!({"path": world.path("file"), "content": "more", "append": true}),
     );
     ask("undo_change", json!({}));
-    ask("delete_path", json!({"path": world.path("file")}));
-    ask("undo_change", json!({}));
+
     ask(
         "edit_file",
         json!({"path": world.path("file"), "edits": [{"oldText": "old", "newText": "new"}]}),
     );
+    ask("undo_change", json!({}));
+    ask(
+        "move_file",
+        json!({"source": "folder", "destination": "moved"}),
+    );
+    let _ = fs::remove_file(world.path("file"));
+    world.symlink("other", "file");
+    ask("delete_path", json!({"path": world.path("file")}));
     ask("undo_change", json!({}));
 }
 
@@ -114,6 +126,7 @@ fn gets_a_worker_killed(fault: &str, (ops, is_folder): (&str, bool)) -> bool {
         world.write(".gitignore", "*.log\n");
         world.write("folder/inner", "inner");
         world.symlink("../other", "folder/link");
+        let narrower = world.write("narrower", "");
         let path = if is_folder {
             world.root.clone()
         } else {
@@ -121,7 +134,13 @@ fn gets_a_worker_killed(fault: &str, (ops, is_folder): (&str, bool)) -> bool {
         };
         let mut command = world.command_after(
             "ulimit -f 100000",
-            &[face, "--allow", &format!("{ops}={path}")],
+            &[
+                face,
+                "--allow",
+                &format!("{ops}={path}"),
+                "--read",
+                &narrower,
+            ],
         );
         // Only there does a grant that just creates need its links.
         let quirks = match ops.contains("write") || face == "serve" {
@@ -134,6 +153,17 @@ fn gets_a_worker_killed(fault: &str, (ops, is_folder): (&str, bool)) -> bool {
             files_methods(&world, &mut peer, is_folder);
         } else {
             tools(&world, &mut peer);
+        }
+        if is_folder && face == "broker" {
+            // It may fail, where the missing rule keeps every worker from starting.
+            let consent = peer
+                .call("files/consent", json!({"requestedPaths": [narrower]}))
+                .0;
+            let id = consent["result"]["grants"][0]["id"]
+                .as_str()
+                .unwrap_or_default();
+            drop(world.cli(&["revoke", id]));
+            drop(peer.stat("other"));
         }
         peer.finish();
         let logs = fs::read_dir(format!("{}/grantfs/audit", world.state)).unwrap();

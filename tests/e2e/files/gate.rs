@@ -3,7 +3,6 @@
 use rustix::process::Signal;
 use serde_json::json;
 
-
 use crate::support::{Peer, Process, World};
 
 /// The coordinator, the spawner, and the one grant's two processes.

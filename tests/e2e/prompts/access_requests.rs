@@ -145,14 +145,14 @@ fn an_expired_grants_worker_is_dead_and_only_the_user_brings_it_back() {
         .into_iter()
         .filter(|each| !others.contains(&each.pid))
         .collect();
-    assert_eq!(workers.len(), 1);
+    assert_eq!(workers.len(), 2, "a worker and its gate");
 
     assert_eq!(
         peer.notification("notifications/files/revoked")["reason"],
         "expired"
     );
 
-    workers[0].wait_for_exit();
+    workers.iter().for_each(|worker| worker.wait_for_exit());
     peer.read(&file).denied().mentions("expired");
     assert_eq!(peer.consent(&[&world.root])["granted"], false);
     let granted = world
