@@ -57,6 +57,7 @@ fn files_methods(world: &World, peer: &mut Peer, is_folder: bool) {
     ask("files/delete", json!({"path": file}));
     ask("files/create", json!({"path": file, "type": "file"}));
     if is_folder {
+        ask("files/create", json!({"path": "new", "type": "file"}));
         ask("files/watch", json!({"path": "folder"}));
         ask("files/read", json!({"path": "folder/link"}));
         ask("files/list", json!({"path": ".", "recursive": true}));
