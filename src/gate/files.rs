@@ -86,9 +86,8 @@ impl Files {
         }
     }
 
-    pub fn kind_at(&self, path: &RelPath) -> Option<Kind> {
-        let handle = self.open(path, How::Path).ok()?;
-        Some(self.pinned.stat(handle.as_fd()).ok()?.kind)
+    pub fn kind_at(&self, path: &RelPath) -> Result<Kind, Errno> {
+        Ok(self.pinned.stat(self.open(path, How::Path)?.as_fd())?.kind)
     }
 
     pub fn temp_kind(&self) -> FileKind {
@@ -201,7 +200,7 @@ impl Files {
 
     fn open_unshared(&self, path: &RelPath) -> Result<(OwnedFd, Kind), WorkerError> {
         let how = match self.kind_at(path) {
-            Some(Kind::Folder) => How::Folder,
+            Ok(Kind::Folder) => How::Folder,
             _ => How::Read,
         };
         let file = self.open(path, how)?;

@@ -181,13 +181,11 @@ impl<'a> Judge<'a> {
                 && (kind != FileKind::Link || self.may_arrive(Ops::CREATE, &to.join(entry), kind))
         };
         let top = RelPath::default();
-        let Some(kind) = files.kind_at(from) else {
-            return if may_go(&top, FileKind::Unseen) {
-                Err(Errno::NOENT)
-            } else {
-                Ok(false)
-            };
-        };
+        // The refusal must be the same whether or not the name exists.
+        if !may_go(&top, FileKind::Unseen) {
+            return Ok(false);
+        }
+        let kind = files.kind_at(from)?;
         if !may_go(&top, kind.into()) {
             return Ok(false);
         }

@@ -63,8 +63,13 @@ fn exhaust_coordinator(world: &World, peer: &mut Peer) -> (Vec<String>, String) 
     }
 }
 
-/// A worker takes two descriptors, so one of these leaves none at all.
-const DESCRIPTOR_LIMITS: [&str; 2] = ["ulimit -n 40", "ulimit -n 41"];
+/// A worker and its gate take four descriptors, so one of these leaves none at all.
+const DESCRIPTOR_LIMITS: [&str; 4] = [
+    "ulimit -n 40",
+    "ulimit -n 41",
+    "ulimit -n 42",
+    "ulimit -n 43",
+];
 
 #[test]
 fn a_coordinator_without_descriptors_refuses_new_grants_and_serves_the_old() {
@@ -80,7 +85,7 @@ fn a_coordinator_without_descriptors_refuses_new_grants_and_serves_the_old() {
         assert_eq!(world.text(&file), "new");
         assert_eq!(
             peer.process.family().len(),
-            2 + grants.len(),
+            2 + 2 * grants.len(),
             "a refused worker was left behind"
         );
         assert!(peer.finish().success());

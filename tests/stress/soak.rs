@@ -11,7 +11,7 @@ use crate::support::{MIB, Peer, Process, World, eventually};
 
 /// For the allocator's moods. In the full run it is about three bytes a request, or 130 a cycle.
 const MEMORY_SLACK: usize = MIB;
-const PROCESSES: [&str; 3] = ["coordinator", "spawner", "worker"];
+const PROCESSES: [&str; 4] = ["coordinator", "spawner", "gate", "worker"];
 
 #[derive(Debug)]
 struct Usage {
@@ -55,8 +55,13 @@ fn soak(what: &str, mut peer: Peer, total: usize, mut step: impl FnMut(&mut Peer
         println!("{report}");
         assert!(end.memory <= warm.memory + MEMORY_SLACK, "{report}");
         // A request's last descriptors may be closed just after its reply.
-        assert!(end.descriptors <= warm.descriptors + 2, "{report}");
-        assert!(end.threads <= warm.threads, "{report}");
+        // A gate holds one for each of its latest rules, and a thread while they are in force.
+        let (descriptors, threads) = if *name == "gate" { (64, 2) } else { (2, 0) };
+        assert!(
+            end.descriptors <= warm.descriptors + descriptors,
+            "{report}"
+        );
+        assert!(end.threads <= warm.threads + threads, "{report}");
     }
     peer.finish_quietly();
 }
