@@ -1,4 +1,4 @@
-//! Landlock, seccomp and pinned calls. The only `unsafe` in the project is here.
+//! Landlock, seccomp and pinned calls.
 
 mod landlock;
 pub mod pinned;
