@@ -84,9 +84,9 @@ fn every_test_that_the_security_page_names_exists() {
 /// Nothing that a worker runs has tokio or JSON, and only two folders speak HTTP.
 #[rustfmt::skip]
 const ALLOWED: [(&str, &str, &str); 17] = [
-    ("cli", "coordinator exec gateway mcp policy proxy sandbox selftest state util",
-        "clap clap_complete clap_mangen jiff nix ratatui rustix serde serde_json sha2 similar
-         tokio tracing tracing_subscriber"),
+    ("cli", "coordinator exec gateway mcp policy proxy sandbox selftest state util wire",
+        "clap clap_complete clap_mangen flate2 jiff memchr nix ratatui rustix scm_record serde
+         serde_json sha1 sha2 similar strsim tokio tracing tracing_subscriber"),
     ("gateway", "http io mcp policy sandbox util wire",
         "bytes futures_util hex http_body_util hyper hyper_util libc memchr nix rustix rustls serde
          serde_json sha2 subtle tokio tokio_rustls toml tracing"),
@@ -268,7 +268,8 @@ fn a_type_has_few_methods_and_all_in_the_file_that_defines_it() {
         for (name, count) in methods {
             // `arguments!` defines a tool's struct.
             let defines = |pair: &[&str]| {
-                matches!(pair[0], "struct" | "enum" | "arguments") && pair[1] == name
+                matches!(pair[0], "struct" | "enum" | "arguments")
+                    && pair[1].trim_end_matches(':') == name
             };
             if !words.windows(2).any(defines) {
                 faults.push(format!("{} adds methods to {name}", source.file));

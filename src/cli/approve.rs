@@ -6,14 +6,21 @@ use crate::coordinator::control::Command;
 use crate::coordinator::prompts::GrantOptions;
 use crate::policy::{Dirs, Ops, absolute, dirs, units};
 
+const EXAMPLES: &str = "Examples:
+  grantfs approve 3fa85f6457-p1 --ops read,list --for 10m
+  grantfs approve 3fa85f6457-p2 --all-for 10m";
+
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  grantfs approve 3fa85f6457-p1 --ops read,list --for 10m")]
+#[command(after_help = EXAMPLES)]
 pub struct Args {
     /// The request's id, from `grantfs status`
     id: String,
     /// Approve only this of the requested paths, or one beneath them
     #[arg(long, value_name = "PATH")]
     only: Vec<PathBuf>,
+    /// Also approve this session's later changes of the same kind, for this long, such as 10m
+    #[arg(long, value_name = "DURATION", value_parser = units::duration)]
+    all_for: Option<Duration>,
     #[command(flatten)]
     terms: TermFlags,
 }
@@ -51,6 +58,7 @@ pub fn run(args: Args) -> Result<(), Stop> {
         &args.id,
         &Command::Approve {
             id: args.id.clone(),
+            all_for: args.all_for,
             terms: GrantOptions {
                 only,
                 ..args.terms.terms()

@@ -5,8 +5,10 @@ mod broker;
 mod completions;
 mod config;
 mod deny;
+mod diff;
 mod disconnect;
 mod doctor;
+mod effect;
 mod gateway;
 mod grant;
 mod log;
@@ -17,6 +19,7 @@ mod policy_flags;
 mod preload;
 mod proxy;
 mod resume;
+mod review;
 mod revoke;
 mod selftest;
 mod serve;
@@ -92,7 +95,11 @@ enum Command {
     Top(top::Args),
     /// Show what sessions have asked for and done, oldest first
     Log(log::Args),
-    /// Take back a change, by default the latest, or all of a session's
+    /// Show what is different because of a session, as a patch
+    Diff(diff::Args),
+    /// Go through what a session did, and keep or drop each file and hunk
+    Review(review::Args),
+    /// Take back changes, by default the latest, whole or in part
     Undo(undo::Args),
     /// Say whether a policy allows an operation, by which rule, and which layer enforces it
     Why(why::Args),
@@ -150,24 +157,35 @@ fn described() -> clap::Command {
     all
 }
 
-/// Such as `stauts`. clap then suggests the right word.
-fn is_misspelt_command(word: &str) -> bool {
-    let is_bare =
-        word.bytes().all(|byte| byte.is_ascii_lowercase()) && !std::path::Path::new(word).exists();
-    let is_close = |command: &clap::Command| {
-        similar::TextDiff::from_chars(word, command.get_name()).ratio() >= 0.8
-    };
-    is_bare && Cli::command().get_subcommands().any(is_close)
+/// The command that a word such as `stauts` was meant to be, unless it names a file.
+fn misspelt_command(word: &str) -> Option<String> {
+    let is_bare = word.bytes().all(|byte| byte.is_ascii_alphabetic());
+    if !is_bare || Command::has_subcommand(word) || std::path::Path::new(word).exists() {
+        return None;
+    }
+    let word = word.to_ascii_lowercase();
+    let all = Cli::command();
+    let names = all.get_subcommands().map(clap::Command::get_name);
+    let (slips, name) = names
+        .map(|name| (strsim::osa_distance(&word, name), name))
+        .min()?;
+    (slips <= word.len().max(name.len()) / 3).then(|| name.into())
 }
 
 /// `grantfs DIR...` means `grantfs serve DIR...`, so that it can stand in for the official server.
 fn arguments() -> Vec<OsString> {
     let mut arguments: Vec<_> = std::env::args_os().collect();
     let is_command = |word: &str| {
-        Command::has_subcommand(word)
-            || ["help", "-h", "--help", "-V", "--version"].contains(&word)
-            || is_misspelt_command(word)
+        Command::has_subcommand(word) || ["help", "-h", "--help", "-V", "--version"].contains(&word)
     };
+    if let Some(word) = arguments.get(1).and_then(|first| first.to_str())
+        && let Some(meant) = misspelt_command(word).filter(|_| !is_command(word))
+    {
+        let message = format!("there is no command or folder '{word}'; did you mean '{meant}'?");
+        Cli::command()
+            .error(clap::error::ErrorKind::InvalidSubcommand, message)
+            .exit();
+    }
     if arguments
         .get(1)
         .is_some_and(|first| !first.to_str().is_some_and(is_command))
@@ -215,6 +233,8 @@ pub fn main() -> ExitCode {
         Command::Resume(args) => resume::run(&args),
         Command::Top(_) => top::run(),
         Command::Log(args) => log::run(&args),
+        Command::Diff(args) => diff::run(&args),
+        Command::Review(args) => review::run(&args),
         Command::Undo(args) => undo::run(&args),
         Command::Why(args) => why::run(args, matches),
         Command::Disconnect(args) => disconnect::run(&args),

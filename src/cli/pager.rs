@@ -6,6 +6,7 @@ use std::process::{Child, Command, Stdio};
 use nix::sys::signal::Signal::{SIGINT, SIGQUIT};
 
 use super::Stop;
+use super::log::diff::shown;
 
 /// What a shell exits with when it cannot run a command.
 const NOT_RUN: [Option<i32>; 2] = [Some(126), Some(127)];
@@ -13,6 +14,7 @@ const NOT_RUN: [Option<i32>; 2] = [Some(126), Some(127)];
 pub struct Pager {
     out: BufWriter<Box<dyn Write>>,
     child: Option<Child>,
+    pub is_terminal: bool,
     has_colour: bool,
     failure: Option<io::Error>,
 }
@@ -52,6 +54,7 @@ impl Pager {
         Pager {
             out: BufWriter::with_capacity(64 * 1024, out),
             child,
+            is_terminal,
             has_colour,
             failure: None,
         }
@@ -63,6 +66,7 @@ impl Pager {
             Some(b'+') => Some(32),
             Some(b'-') => Some(31),
             Some(b'@') => Some(36),
+            Some(b'd') if line.starts_with("diff --git ") => Some(1),
             _ => None,
         };
         if self.failure.is_none() {
@@ -72,6 +76,20 @@ impl Pager {
             };
             self.failure = written.err();
         }
+        self.failure.is_none()
+    }
+
+    /// Prints a line of a patch: for a program as it is, and on a terminal escaped.
+    pub fn print_exact(&mut self, line: &[u8]) {
+        if self.is_terminal {
+            self.print(&shown(line));
+        } else if self.failure.is_none() {
+            let written = self.out.write_all(line);
+            self.failure = written.and_then(|()| self.out.write_all(b"\n")).err();
+        }
+    }
+
+    pub fn is_open(&self) -> bool {
         self.failure.is_none()
     }
 

@@ -107,10 +107,11 @@ impl PolicyFlags {
         builder
             .allow
             .extend(allow.into_iter().map(|(_, allowed)| allowed));
+        let mut profiles = Vec::new();
         for name in self.profile.iter().chain(&self.gateway_role) {
-            Profile::find(name, &dirs, &tools)
-                .map_err(Stop::Usage)?
-                .apply(&mut builder);
+            let profile = Profile::find(name, &dirs, &tools).map_err(Stop::Usage)?;
+            profile.apply(&mut builder);
+            profiles.push(profile.file.as_ref().unwrap_or(name).display().to_string());
         }
         if self.gateway_role.is_some() {
             // The peer is not this machine's user, so it approves nothing. The gateway bounds its
@@ -153,7 +154,9 @@ impl PolicyFlags {
             builder.limits.operation_time = Duration::from_millis(millis.ok_or_else(invalid)?);
         }
         let ceilings = ceilings(&dirs, &tools).map_err(Stop::Usage)?;
-        Ok((builder.build(&dirs, &ceilings)?, dirs))
+        let mut policy = builder.build(&dirs, &ceilings)?;
+        policy.written.profiles = profiles;
+        Ok((policy, dirs))
     }
 }
 

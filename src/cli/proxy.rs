@@ -72,6 +72,23 @@ struct RemoteFlags {
     stall_time: Option<Duration>,
 }
 
+impl LocalFlags {
+    fn for_log(&self) -> Vec<String> {
+        let mut flags = Vec::new();
+        for path in &self.server_read {
+            let path = std::path::absolute(path).unwrap_or_else(|_| path.clone());
+            flags.push(format!("--server-read={}", path.display()));
+        }
+        for variable in self.server_env.iter().map(|text| text.to_string_lossy()) {
+            let name = variable.split('=').next().unwrap_or_default();
+            flags.push(format!("--server-env={name}"));
+        }
+        flags.extend(self.server_net.then(|| "--server-net".into()));
+        flags.extend(self.no_server_sandbox.then(|| "--no-server-sandbox".into()));
+        flags
+    }
+}
+
 impl RemoteFlags {
     fn settings(
         &self,
@@ -113,7 +130,8 @@ pub fn run(args: Args, matches: &clap::ArgMatches) -> Result<(), Stop> {
             .iter()
             .flat_map(|header| settings::secret_files(header)),
     );
-    let (policy, dirs) = policy.build(Vec::new(), matches)?;
+    let (mut policy, dirs) = policy.build(Vec::new(), matches)?;
+    policy.written.server_flags = local.for_log();
     warn_of_unused_roots(&policy);
     let uses_network = local.server_net || local.no_server_sandbox || remote.url.is_some();
     policy

@@ -19,11 +19,15 @@ pub struct Args {
 }
 
 pub fn run(args: Args, matches: &clap::ArgMatches) -> Result<(), Stop> {
-    let name = args.gateway_user.map(|user| format!("gateway user {user}"));
+    let name = args
+        .gateway_user
+        .as_ref()
+        .map(|user| format!("gateway user {user}"));
     if let Some(name) = &name {
         super::output::speak_for(name);
     }
-    let (policy, dirs) = args.policy.build(args.folders, matches)?;
+    let (mut policy, dirs) = args.policy.build(args.folders, matches)?;
+    policy.written.gateway_user = args.gateway_user;
     let frontend = async |session: &'static Session, input, output| {
         if let Some(name) = &name {
             session.prompts.introduce(name);

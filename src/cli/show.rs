@@ -31,18 +31,19 @@ pub fn run(args: &Args) -> Result<(), Stop> {
         .into());
     }
     // All is fetched first: a question that lapsed while the user read would seem to end early.
-    let controller = Controller::new(&dirs);
+    let lines = question(&dirs, id)?;
+    let mut pager = Pager::start();
+    lines.iter().all(|line| pager.print(line));
+    pager.finish()
+}
+
+/// All of a waiting question, in escaped lines.
+pub fn question(dirs: &Dirs, id: &str) -> Result<Vec<String>, String> {
+    let controller = Controller::new(dirs);
     let heading = controller.fetch(id, Part::Heading)?;
     let diff = controller.fetch(id, Part::Diff)?;
-
-    let mut pager = Pager::start();
-    for line in heading
+    let lines = heading
         .split_terminator('\n')
-        .chain(diff.split_terminator('\n'))
-    {
-        if !pager.print(&shown(line)) {
-            break;
-        }
-    }
-    pager.finish()
+        .chain(diff.split_terminator('\n'));
+    Ok(lines.map(shown).collect())
 }

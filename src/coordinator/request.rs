@@ -4,6 +4,8 @@ use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use serde_json::value::RawValue;
+
 use super::error::{Cause, Code, Error, Result};
 use super::grants::{
     Checked, Claim, Grant, LockOptions, MAX_LINK_HOPS, Need, PrivilegedWorker, RelativePaths,
@@ -70,6 +72,8 @@ pub struct RequestOptions {
     pub on_progress: Option<OnProgress>,
     /// The size of a reply for this client, in place of the policy's.
     pub output_bytes: Option<usize>,
+    /// For the log: what was asked, besides paths and contents.
+    pub arguments: Option<Box<RawValue>>,
 }
 
 /// A worker's reply, with how it was reached.
@@ -188,9 +192,13 @@ impl Request {
 
     fn write_log(&self, error: Option<&Error>) {
         let session = self.session;
-        self.log
-            .take()
-            .write(&session.records.audit, session.limiter, self.method, error);
+        self.log.take().write(
+            &session.records.audit,
+            session.limiter,
+            self.method,
+            self.options.arguments.as_deref(),
+            error,
+        );
     }
 
     pub(super) fn locate(&self, raw_path: &str) -> Result<AbsPath> {

@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use serde_json::value::RawValue;
+
 use super::error::{Code, Error};
 use super::limiter::Limiter;
 use crate::policy::AbsPath;
@@ -45,6 +47,7 @@ impl RequestLog {
         audit: &'static AuditLog,
         limiter: &Limiter,
         method: &str,
+        arguments: Option<&RawValue>,
         error: Option<&Error>,
     ) {
         let mut groups = self.paths.chunks(PATHS_PER_RECORD);
@@ -53,6 +56,7 @@ impl RequestLog {
             id: self.change_id.as_deref(),
             paths: groups.next().unwrap_or_default(),
             outcome,
+            arguments,
             bytes: Some(self.bytes).filter(|bytes| *bytes > 0),
             ..LogEntry::of("request", method)
         };

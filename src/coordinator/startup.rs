@@ -227,6 +227,10 @@ pub(super) fn open_records(
     audit.note(&LogEntry {
         paths: &paths,
         detail: Some(&detail),
+        uid: Some(rustix::process::geteuid().as_raw()),
+        user: policy.written.gateway_user.as_deref(),
+        version: Some(env!("CARGO_PKG_VERSION")),
+        policy: Some(state::audit::policy::describe(policy)),
         ..LogEntry::of("start", &mode)
     });
     Ok(Records {

@@ -75,7 +75,7 @@ pub async fn settle(question: &Question, result: &str) {
     } else if answer["action"] == "cancel" {
         question.dismissed.raise();
     } else {
-        let _ = question.decline(Answerer::Host);
+        let _ = question.decline(Answerer::Host, None);
     }
 }
 

@@ -6,6 +6,7 @@ pub mod era;
 pub mod files;
 mod hosts;
 pub mod jsonrpc;
+mod logged;
 mod mime;
 pub mod serve;
 mod tools;

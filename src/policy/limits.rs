@@ -18,6 +18,22 @@ pub const REPLY_BYTES: usize = 10 * MIB - 64 * 1024;
 /// The range of `output_bytes`. A tool's text is sent twice, and a cut needs room for its note.
 pub const OUTPUT_RANGE: RangeInclusive<usize> = 1024..=4 * MIB;
 
+trait Amount {
+    fn amount(self) -> u64;
+}
+
+impl Amount for usize {
+    fn amount(self) -> u64 {
+        self as u64
+    }
+}
+
+impl Amount for Duration {
+    fn amount(self) -> u64 {
+        self.as_secs()
+    }
+}
+
 macro_rules! limits {
     ($($name:ident: $type:ty = $default:expr, as $written:ty;)*) => {
         #[derive(Clone, Debug)]
@@ -41,6 +57,13 @@ macro_rules! limits {
         impl Limits {
             pub fn set(&mut self, written: &WrittenLimits) {
                 $(self.$name = written.$name.map_or(self.$name, |value| value.0);)*
+            }
+
+            /// Those that differ from the defaults, with times in seconds.
+            pub fn unusual(&self) -> Vec<(&'static str, u64)> {
+                let all = [$((stringify!($name), self.$name.amount(), <$type>::amount($default)),)*];
+                let unusual = all.into_iter().filter(|(_, value, default)| value != default);
+                unusual.map(|(name, value, _)| (name, value)).collect()
             }
 
             pub fn lower_to(&mut self, written: &WrittenLimits) {

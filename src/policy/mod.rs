@@ -50,6 +50,7 @@ pub struct Policy {
     /// The paths of each system ceiling that names any.
     pub bounds: Vec<Vec<Entry>>,
     pub server: server::Bounds,
+    pub written: settings::Written,
 }
 
 /// One of the policy's paths, without links.

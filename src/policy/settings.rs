@@ -14,6 +14,12 @@ bitflags::bitflags! {
     }
 }
 
+impl ChangeKinds {
+    pub fn names(self) -> Vec<String> {
+        Vec::from_iter(self.iter_names().map(|(name, _)| name.to_lowercase()))
+    }
+}
+
 impl FromStr for ChangeKinds {
     type Err = String;
 
@@ -78,4 +84,24 @@ pub struct Settings {
     pub names_max_output: bool,
     /// The peer is one of a gateway's users, who share the Unix account and may share folders.
     pub is_guest: bool,
+}
+
+/// Where a policy came from, for the log. Nothing is decided by it.
+#[derive(Clone, Debug, Default)]
+pub struct Written {
+    pub deny: Vec<String>,
+    pub protect: Vec<String>,
+    pub writable_extensions: Option<Vec<String>>,
+    pub profiles: Vec<String>,
+    pub ceilings: Vec<WrittenCeiling>,
+    /// Without the values of variables and headers, which may be secrets.
+    pub server_flags: Vec<String>,
+    pub gateway_user: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct WrittenCeiling {
+    pub file: Option<super::AbsPath>,
+    pub deny: Vec<String>,
+    pub protect: Vec<String>,
 }

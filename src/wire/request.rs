@@ -380,7 +380,7 @@ pub enum Existing {
     Refused,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Attributes {
     pub mode: u32,
     pub group: Option<u32>,

@@ -66,8 +66,9 @@ pub fn of_change(state: &Path, id: &str, sink: Sink) -> Result<(), String> {
 }
 
 /// One line of a diff, safe to show.
-pub fn shown(line: &str) -> String {
-    Escaped(line.replace('\t', "    ")).to_string()
+pub fn shown(line: impl AsRef<[u8]>) -> String {
+    let parts = line.as_ref().split(|byte| *byte == b'\t');
+    Vec::from_iter(parts.map(|part| Escaped(part).to_string())).join("    ")
 }
 
 fn verify(history: &History, diff: &Saved) -> io::Result<()> {
@@ -101,7 +102,7 @@ fn of_step(history: &History, step: &RecordedStep, sink: Sink) -> io::Result<boo
     sink(&format!("--- {old}"));
     sink(&format!("+++ {}", step.path));
 
-    let mut pass_on = |line: &[u8]| sink(&shown(&String::from_utf8_lossy(line)));
+    let mut pass_on = |line: &[u8]| sink(&shown(line));
     let mut line = Vec::new();
     for piece in &diff.pieces {
         for part in history

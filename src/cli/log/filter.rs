@@ -16,6 +16,7 @@ pub struct Filter {
     since: Option<String>,
     until: Option<String>,
     only_changes: bool,
+    only_refusals: bool,
 }
 
 /// A duration ago, or a time, which is local unless it names its offset.
@@ -52,6 +53,7 @@ impl Filter {
             since: args.since.map(timestamp),
             until: args.until.map(timestamp),
             only_changes: args.changes,
+            only_refusals: args.denied,
         })
     }
 
@@ -64,6 +66,7 @@ impl Filter {
                 .any(|path| wanted.covers(path) || record.is_change() && path.covers(wanted))
         };
         (!self.only_changes || record.is_change())
+            && (!self.only_refusals || record.is_refusal())
             && self
                 .since
                 .as_deref()

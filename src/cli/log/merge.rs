@@ -18,6 +18,9 @@ struct Cursor {
 
 pub struct Merge<'a> {
     state: &'a Path,
+    /// Leaves out all but this gateway user's sessions.
+    user: Option<&'a str>,
+    pub has_found_user: bool,
     known: BTreeSet<String>,
     /// By the time of each session's next record. `None` until its first one is due.
     queue: BTreeMap<([u8; 24], String), Option<Box<Cursor>>>,
@@ -28,9 +31,11 @@ pub struct Merge<'a> {
 }
 
 impl<'a> Merge<'a> {
-    pub fn new(state: &'a Path) -> Merge<'a> {
+    pub fn new(state: &'a Path, user: Option<&'a str>) -> Merge<'a> {
         Merge {
             state,
+            user,
+            has_found_user: false,
             known: BTreeSet::new(),
             queue: BTreeMap::new(),
             idle: Vec::new(),
@@ -51,7 +56,13 @@ impl<'a> Merge<'a> {
                 continue;
             }
             // An error shows again when the log is really read.
-            let _ = LogReader::new(self.state, &session).next_line(&mut line);
+            let mut reader = LogReader::new(self.state, &session);
+            let has_begun = reader.next_line(&mut line).unwrap_or(true);
+            if self.user.is_some() && user_of(&line, &mut reader).as_deref() != self.user {
+                self.known.extend(has_begun.then_some(session));
+                continue;
+            }
+            self.has_found_user = true;
             self.queue
                 .insert((time_of(&line).unwrap_or_default(), session.clone()), None);
             self.known.insert(session);
@@ -112,6 +123,19 @@ impl<'a> Merge<'a> {
         tracing::error!("session {session} is left out: {why}");
         self.is_incomplete = true;
     }
+}
+
+/// `first` is a log's first line, and `rest` what follows.
+fn user_of(first: &[u8], rest: &mut LogReader) -> Option<String> {
+    let first = Record::parse(first).ok()?;
+    if first.event != "start" || first.version.is_some() {
+        return first.user;
+    }
+    // An older log has the user only as the peer's name, which any client can give itself.
+    let mut line = Vec::new();
+    rest.next_line(&mut line).ok()?;
+    let peer = Record::parse(&line).ok()?.detail?;
+    peer.strip_prefix("gateway user ").map(String::from)
 }
 
 impl Cursor {

@@ -22,10 +22,11 @@ use super::{Stop, session_id};
 use crate::policy::Dirs;
 use crate::state::audit::reader;
 use crate::state::audit::record::Record;
+use crate::util::escape::Escaped;
 
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(200);
-const LISTING_FLAGS: [&str; 8] = [
-    "json", "path", "since", "until", "changes", "last", "follow", "notify",
+const LISTING_FLAGS: [&str; 10] = [
+    "user", "denied", "json", "path", "since", "until", "changes", "last", "follow", "notify",
 ];
 const EXAMPLES: &str = "Examples:
   grantfs log --changes --since 2h --path src
@@ -53,6 +54,12 @@ pub struct Args {
     /// Only changes to files, with the ids that --diff and `grantfs undo` take
     #[arg(long)]
     changes: bool,
+    /// Only refusals: by the policy, a limit or you
+    #[arg(long, conflicts_with = "changes")]
+    denied: bool,
+    /// Only the sessions of this user of a gateway
+    #[arg(long, value_name = "NAME")]
+    user: Option<String>,
     /// Only the last N of the records that match
     #[arg(long, short = 'n', value_name = "N")]
     last: Option<usize>,
@@ -97,11 +104,14 @@ pub fn run(args: &Args) -> Result<(), Stop> {
 
     let filter = Filter::new(args, &dirs)?;
     let mut notifier = args.notify.then(Notifier::find).transpose()?;
-    let mut merge = Merge::new(&dirs.state);
-    let mut printer = Printer::new(args.json);
+    let mut merge = Merge::new(&dirs.state, args.user.as_deref());
+    let mut printer = Printer::new(args.json, &dirs.state);
     merge.refresh(sessions()?);
     print_so_far(&mut merge, &filter, args.last, &mut printer)?;
     if !args.follow {
+        if let Some(user) = args.user.as_ref().filter(|_| !merge.has_found_user) {
+            return Err(format!("no log is of a gateway user {}", Escaped(user)).into());
+        }
         return if merge.is_incomplete {
             Err(Stop::Reported)
         } else {

@@ -1,16 +1,21 @@
 //! Prints records in bulk.
 
 use std::io::{self, BufWriter, ErrorKind, Stdout, Write};
+use std::path::Path;
 
 use super::words::{Words, local_time};
 use crate::cli::Stop;
+use crate::state::SESSIONS_FOLDER;
 use crate::state::audit::record::Record;
 use crate::state::audit::writer::escape_invisible;
+use crate::state::undo::format::parse_change_id;
+use crate::state::undo::undone::{Progress, Undone};
 use crate::util::escape::Escaped;
 
 pub struct Printer {
     out: BufWriter<Stdout>,
     json: bool,
+    undone: Undone,
     /// The last second that was printed, as stored and as shown. Most records share theirs.
     second: (String, String),
 }
@@ -24,10 +29,11 @@ fn stop(error: io::Error) -> Stop {
 }
 
 impl Printer {
-    pub fn new(json: bool) -> Printer {
+    pub fn new(json: bool, state: &Path) -> Printer {
         Printer {
             out: BufWriter::with_capacity(64 * 1024, io::stdout()),
             json,
+            undone: Undone::new(&state.join(SESSIONS_FOLDER)),
             second: Default::default(),
         }
     }
@@ -47,14 +53,27 @@ impl Printer {
         if self.second.0 != second {
             self.second = (second.into(), local_time(record.time, "%F %T"));
         }
-        writeln!(
-            self.out,
-            "{}  {}  {}",
-            self.second.1,
-            Escaped(record.session),
-            Words(record)
+        let marks = self.undo_marks(record);
+        let (time, session) = (&self.second.1, Escaped(record.session));
+        writeln!(self.out, "{time}  {session}  {}{marks}", Words(record)).map_err(stop)
+    }
+
+    /// For a change, what has been taken back of it.
+    fn undo_marks(&mut self, record: &Record) -> String {
+        let change = record.id.filter(|_| record.event == "intent");
+        let Some((session, number)) = change.and_then(parse_change_id) else {
+            return String::new();
+        };
+        let mark = |(undo, progress)| match progress {
+            Progress::InPart => format!(" [undone in part by {}]", Escaped(undo)),
+            _ => format!(" [undone by {}]", Escaped(undo)),
+        };
+        String::from_iter(
+            self.undone
+                .standing_undos(session, number)
+                .into_iter()
+                .map(mark),
         )
-        .map_err(stop)
     }
 
     pub fn flush(&mut self) -> Result<(), Stop> {

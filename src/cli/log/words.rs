@@ -53,6 +53,9 @@ impl Display for Words<'_> {
         if let Some(by) = record.by {
             write!(f, " by {}", Escaped(by))?;
         }
+        if let Some(uid) = record.uid {
+            write!(f, " (uid {uid})")?;
+        }
         if record.event != "ask" || record.paths.len() > 1 {
             self.write_paths(f)?;
         }
@@ -71,11 +74,30 @@ impl Display for Words<'_> {
             ("rotate", Some(count)) => write!(f, " (kept from record {count})")?,
             (_, Some(count)) => write!(f, " ({count})")?,
         }
+        if let Some(arguments) = record.arguments {
+            write!(f, " {}", Escaped(arguments.get()))?;
+        }
+        if !record.undoes.is_empty() {
+            let more = if record.undoes.len() > MAX_PATHS {
+                ", ..."
+            } else {
+                ""
+            };
+            let ids = record.undoes[..record.undoes.len().min(MAX_PATHS)].join(", ");
+            write!(f, " (undoes {}{more})", Escaped(ids))?;
+        }
         match (record.event, &record.detail) {
             (_, None) => Ok(()),
             ("intent", Some(why)) => write!(f, " - cannot be undone: {}", Escaped(why)),
             ("peer", Some(name)) => write!(f, " \"{}\"", Escaped(name)),
             (_, Some(detail)) => write!(f, " - {}", Escaped(detail)),
+        }?;
+        if let Some(version) = record.version {
+            write!(f, ", grantfs {}", Escaped(version))?;
+        }
+        match &record.reason {
+            Some(reason) => write!(f, " - reason: \"{}\"", Escaped(reason)),
+            None => Ok(()),
         }
     }
 }

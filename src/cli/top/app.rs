@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
+use ratatui::text::Line;
 use ratatui::widgets::ListState;
 
 use super::activity::Activity;
@@ -18,8 +19,10 @@ pub struct App {
     selected: Option<Key>,
     activity: Activity,
     pub updated: Option<Instant>,
-    /// The selected change, and its diff once that has been read.
+    /// The selected change or cut request, and its whole diff once that has been read.
     diff: Option<(String, Vec<Text>)>,
+    /// For a width, the screen line on which each of the whole diff's lines ends.
+    ends: Option<(usize, Vec<usize>)>,
     /// Waits for a `y`.
     pub unconfirmed: Option<Job>,
     pub message: Vec<Text>,
@@ -42,7 +45,31 @@ impl App {
         self.rows.get(self.position()?)
     }
 
-    pub fn details(&self) -> &[Text] {
+    /// The details on a screen of this size, and how many lines they have in all. A whole diff is
+    /// measured once, so that only what shows is wrapped for each frame.
+    pub fn details_showing(&mut self, width: usize, height: usize) -> (Vec<Line<'_>>, usize) {
+        let is_whole_diff = self.current().is_some()
+            && self.diff.as_ref().is_some_and(|(_, diff)| !diff.is_empty());
+        if !is_whole_diff || self.ends.as_ref().is_none_or(|(known, _)| *known != width) {
+            let ends = self.details().iter().scan(0, |end, text| {
+                *end += text.wrapped(width).len();
+                Some(*end)
+            });
+            self.ends = Some((width, ends.collect()));
+        }
+        let ends = self.ends.as_ref().map_or(&[][..], |(_, ends)| ends);
+        let total = ends.last().copied().unwrap_or(0);
+        self.scroll = self.scroll.min(total.saturating_sub(height));
+        self.page = height;
+        let first = ends.partition_point(|end| *end <= self.scroll);
+        let above = self.scroll - first.checked_sub(1).map_or(0, |before| ends[before]);
+        let lines = self.details()[first..]
+            .iter()
+            .flat_map(|text| text.wrapped(width));
+        (lines.skip(above).take(height).collect(), total)
+    }
+
+    fn details(&self) -> &[Text] {
         match (self.current(), &self.diff) {
             (Some(_), Some((_, diff))) if !diff.is_empty() => diff,
             (row, _) => row.map_or(&[], |row| &row.details),
@@ -68,23 +95,22 @@ impl App {
                 if let Some((_, diff)) = self.diff.as_mut().filter(|(wanted, _)| *wanted == change)
                 {
                     *diff = lines.iter().map(|line| Text::of_diff(line)).collect();
+                    self.ends = None;
                 }
             }
         }
     }
 
-    /// Asks for the selected change's diff, once.
+    /// Asks for the whole diff of what is selected, once.
     pub fn wanted_diff(&mut self) -> Option<Job> {
-        let Item::Event {
-            change: Some(change),
-            ..
-        } = &self.selected.as_ref()?.item
-        else {
-            return None;
+        let id = match &self.selected.as_ref()?.item {
+            Item::Event { change, .. } => change.as_ref()?,
+            Item::Request(id) if self.current()?.is_cut => id,
+            _ => return None,
         };
-        self.diff
-            .is_none()
-            .then(|| Job::Diff(self.diff.insert((change.clone(), Vec::new())).0.clone()))
+        let id = self.diff.is_none().then(|| id.clone())?;
+        self.diff = Some((id.clone(), Vec::new()));
+        Some(Job::Diff(id))
     }
 
     pub fn press(&mut self, key: KeyEvent) -> Option<Job> {

@@ -6,15 +6,13 @@ use std::thread;
 use std::time::Duration;
 
 use crate::cli::log::diff;
+use crate::cli::show;
 use crate::coordinator::control::{Command, Controller, SessionStatus};
-use crate::coordinator::prompts::{GrantOptions, cut_notice};
+use crate::coordinator::prompts::GrantOptions;
 use crate::policy::Dirs;
-use crate::util::escape::clipped;
+use crate::state::undo::format::parse_change_id;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(400);
-/// Each frame wraps all of the diff that is kept.
-const MAX_DIFF_BYTES: usize = 128 * 1024;
-
 /// An action that the user has chosen, with the id that it acts on.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Job {
@@ -30,7 +28,7 @@ pub enum News {
     /// Those that answered, and a complaint for each that did not.
     Sessions(Vec<SessionStatus>, Vec<String>),
     Outcome(Result<String, String>),
-    /// A change's id, and its escaped lines.
+    /// A change's or a question's id, and its escaped lines.
     Diff(String, Vec<String>),
 }
 
@@ -84,31 +82,36 @@ fn perform(job: Job, dirs: &Dirs) -> News {
             Command::Approve {
                 id: id.clone(),
                 terms: GrantOptions::default(),
+                all_for: None,
             },
         ),
-        Job::Deny(id) => send(&id, Command::Deny { id: id.clone() }),
+        Job::Deny(id) => send(
+            &id,
+            Command::Deny {
+                id: id.clone(),
+                reason: None,
+            },
+        ),
         Job::Revoke(id) => send(&id, Command::Revoke { grant: id.clone() }),
         Job::Resume(id) => send(&id, Command::Resume),
         Job::Undo(id) => undo(&id),
         Job::Diff(id) => {
-            let lines = start_of_diff(dirs, &id).unwrap_or_else(|why| vec![why]);
+            let lines = whole_diff(dirs, &id).unwrap_or_else(|why| vec![why]);
             return News::Diff(id, lines);
         }
     })
 }
 
-fn start_of_diff(dirs: &Dirs, change: &str) -> Result<Vec<String>, String> {
-    let mut lines = Vec::new();
-    let mut bytes = 0;
-    diff::of_change(&dirs.state, change, &mut |line| {
-        lines.push(clipped(line, MAX_DIFF_BYTES.saturating_sub(bytes)));
-        bytes += line.len() + 1;
-        bytes <= MAX_DIFF_BYTES
-    })?;
-    if bytes > MAX_DIFF_BYTES {
-        lines.insert(0, cut_notice(change));
-        lines.push(cut_notice(change));
+/// Of a change, or of a question that is waiting.
+fn whole_diff(dirs: &Dirs, id: &str) -> Result<Vec<String>, String> {
+    if parse_change_id(id).is_none() {
+        return show::question(dirs, id);
     }
+    let mut lines = Vec::new();
+    diff::of_change(&dirs.state, id, &mut |line| {
+        lines.push(line.into());
+        true
+    })?;
     Ok(lines)
 }
 

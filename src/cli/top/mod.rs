@@ -6,7 +6,7 @@ mod activity;
 mod app;
 mod jobs;
 mod rows;
-mod terminal;
+pub(super) mod terminal;
 #[cfg(test)]
 mod tests;
 mod text;

@@ -31,6 +31,8 @@ pub struct Row {
     pub key: Key,
     pub label: Text,
     pub details: Vec<Text>,
+    /// The details are only the start of a request.
+    pub is_cut: bool,
 }
 
 impl Row {
@@ -42,6 +44,7 @@ impl Row {
             },
             label,
             details,
+            is_cut: false,
         }
     }
 
@@ -155,7 +158,10 @@ fn request(session: &str, question: &QuestionInfo) -> Row {
         format!("request {}  {}", question.id, question.summary),
         WAITING,
     );
-    Row::new(session, Item::Request(question.id.clone()), label, details)
+    Row {
+        is_cut: question.is_cut,
+        ..Row::new(session, Item::Request(question.id.clone()), label, details)
+    }
 }
 
 fn heading(session: &SessionStatus) -> Row {

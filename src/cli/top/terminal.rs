@@ -23,6 +23,14 @@ pub fn with_screen(work: impl FnOnce(&mut DefaultTerminal) -> io::Result<()>) ->
     outcome
 }
 
+/// For work that takes over the terminal by itself.
+pub fn without_pasting<T>(work: impl FnOnce() -> T) -> T {
+    let _ = execute!(io::stdout(), EnableBracketedPaste);
+    let outcome = work();
+    let _ = execute!(io::stdout(), DisableBracketedPaste, cursor::Show);
+    outcome
+}
+
 fn restore() {
     let _ = execute!(io::stdout(), DisableBracketedPaste, cursor::Show);
     let _ = ratatui::try_restore();

@@ -114,29 +114,22 @@ fn draw_list(frame: &mut Frame, title: &str, rows: &[Row], state: &mut ListState
 }
 
 fn draw_details(frame: &mut Frame, app: &mut App, area: Rect) {
-    let hint = [Text::new(
-        "Nothing is selected. Use the arrows, or n for the next request.",
-        FAINT,
-    )];
-    let details = if app.current().is_none() && !app.rows.is_empty() {
-        &hint
-    } else {
-        app.details()
-    };
-    let lines: Vec<_> = details
-        .iter()
-        .flat_map(|text| text.wrapped(area.width.into()))
-        .collect();
-    let page = usize::from(area.height.saturating_sub(1));
-    let scroll = app.scroll.min(lines.len().saturating_sub(page));
     let title = match app.current().map(|row| &row.key.item) {
         Some(Item::Request(id)) => format!("Request {}", Escaped(id)),
         _ => "Details".into(),
     };
-    let block = pane(&title, scroll, lines.len(), area);
-    let showing: Vec<_> = lines.into_iter().skip(scroll).take(page).collect();
-    frame.render_widget(Paragraph::new(showing).block(block), area);
-    (app.scroll, app.page) = (scroll, page);
+    let needs_hint = app.current().is_none() && !app.rows.is_empty();
+    let [_, inside] = Layout::vertical([Length(1), Fill(1)]).areas(area);
+    let (mut showing, total) = app.details_showing(inside.width.into(), inside.height.into());
+    let hint = Text::new(
+        "Nothing is selected. Use the arrows, or n for the next request.",
+        FAINT,
+    );
+    if needs_hint {
+        showing = hint.wrapped(inside.width.into());
+    }
+    frame.render_widget(Paragraph::new(showing), inside);
+    frame.render_widget(pane(&title, app.scroll, total, area), area);
 }
 
 fn headline(app: &App) -> Text {

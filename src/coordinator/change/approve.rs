@@ -15,11 +15,19 @@ use crate::wire::Digest;
 /// Leave to make a change. Only `approve` gives it, and a transaction cannot begin without it.
 pub struct Approval {
     was_shown: bool,
+    /// The question with which the user approved it in advance.
+    pub in_advance: Option<String>,
     /// The answer that gives it, and the key of its question, unless the request has used it before.
     unused: Option<(Rc<Question>, Digest)>,
 }
 
 impl Approval {
+    const UNSEEN: Approval = Approval {
+        was_shown: false,
+        in_advance: None,
+        unused: None,
+    };
+
     /// Whether the user saw the change. Only the versions that they saw may then be changed.
     pub fn was_shown(&self) -> bool {
         self.was_shown
@@ -39,23 +47,28 @@ pub fn approve(request: &Request, change: &PreparedChange) -> Result<Approval> {
     let intent = &change.intent;
     // Nobody should be asked about a change that could not be recorded.
     session.check_records().map_err(Error::unrecorded)?;
-    let is_held = intent.unsaved.is_some() || session.policy.settings.ask.intersects(intent.kinds);
-    if !is_held || request.options.actor != Actor::Peer {
-        return Ok(Approval {
-            was_shown: false,
-            unused: None,
-        });
+    let held = session.policy.settings.ask.intersection(intent.kinds);
+    if intent.unsaved.is_none() && held.is_empty() || request.options.actor != Actor::Peer {
+        return Ok(Approval::UNSEEN);
     }
     let key = key_of(intent);
     if request.approvals.borrow().contains(&key) {
         return Ok(Approval {
             was_shown: true,
-            unused: None,
+            ..Approval::UNSEEN
         });
     }
     let Some(question) = session.prompts.by_key(key) else {
+        let in_advance = session.prompts.standing.covering(held);
+        if in_advance.is_some() && intent.unsaved.is_none() {
+            return Ok(Approval {
+                in_advance,
+                ..Approval::UNSEEN
+            });
+        }
         let subject = Subject::Change {
             verb: intent.verb,
+            kinds: intent.kinds,
             unsaved: intent.unsaved.clone(),
         };
         let question =
@@ -69,12 +82,14 @@ pub fn approve(request: &Request, change: &PreparedChange) -> Result<Approval> {
         Some(Verdict::Approved) => Ok(Approval {
             was_shown: true,
             unused: Some((question, key)),
+            ..Approval::UNSEEN
         }),
         Some(Verdict::Declined | Verdict::Unanswered) => {
             question.use_up();
             let what = question.headline();
             Err(Code::Denied.because(format!(
-                "the user declined to {what}; do not try it another way"
+                "the user declined to {what}; do not try it another way{}",
+                question.reason_given()
             )))
         }
     }

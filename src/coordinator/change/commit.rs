@@ -379,6 +379,10 @@ async fn read_block(
 ) -> Result<(Vec<u8>, bool)> {
     let (source, found) = match contents {
         Contents::File(source, found) => (source, found),
+        Contents::Memory(bytes) => {
+            let block = bytes.chunks(BLOCK_BYTES).nth(index).unwrap_or_default();
+            return Ok((block.into(), (index + 1) * BLOCK_BYTES >= bytes.len()));
+        }
         Contents::Store(Stored { history, saved }) => {
             // An empty file has no piece.
             let piece = saved

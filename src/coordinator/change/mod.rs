@@ -8,13 +8,18 @@ mod model;
 mod plan;
 mod prepare;
 mod record;
+mod restore;
 mod reverse;
 mod scan;
 mod step;
 mod transaction;
 
-pub use plan::{Action, Applied, Contents, Expected, Intent, Plan, Preview, Step, Write, Written};
-pub use reverse::{Reversal, plan_reversal};
+pub use model::{Origin, overlay};
+pub use plan::{
+    Action, Applied, Contents, Expected, Intent, Plan, Preview, Step, Stored, Write, Written,
+};
+pub use restore::{Restoration, Reversal, Wanted, plan_restorations};
+pub use reverse::plan_reversal;
 pub use scan::{check_transfer, scan_tree};
 
 use approve::approve;

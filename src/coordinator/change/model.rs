@@ -1,7 +1,9 @@
 //! The files as they will be partway through an undo: the disk, with the steps planned so far laid over it.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::ops::Range;
+use std::rc::Rc;
 
 use rustix::io::Errno;
 use sha2::{Digest as _, Sha256};
@@ -22,8 +24,26 @@ const BLOCK_BYTES: u64 = 1 << 20;
 pub enum Origin {
     Disk(AbsPath),
     Store(Stored),
+    Memory(Rc<[u8]>),
     /// A folder or a link that the plan makes.
     New,
+}
+
+impl Origin {
+    /// Those of its bytes that lie in `range`, unchecked. For a file on disk, ask its worker.
+    pub fn part(&self, range: Range<u64>) -> io::Result<Vec<u8>> {
+        match self {
+            Origin::Store(stored) => stored.history.part(&stored.saved, range),
+            Origin::Memory(bytes) => {
+                let end = bytes.len().min(range.end as usize);
+                Ok(bytes
+                    .get(range.start as usize..end)
+                    .unwrap_or_default()
+                    .into())
+            }
+            Origin::Disk(_) | Origin::New => Ok(Vec::new()),
+        }
+    }
 }
 
 /// A file, a folder or a link.
@@ -69,7 +89,6 @@ impl Node {
         }
     }
 
-    /// Whoever owns it. Where only some may write, the kernel has the last word.
     pub fn file_size(&self) -> u64 {
         if self.kind == Kind::File {
             self.size
@@ -162,6 +181,15 @@ impl<'a> Model<'a> {
         Ok(node)
     }
 
+    /// The same, where a link above `path` is about to be replaced by the folder that held it.
+    pub async fn get_unless_behind_link(&mut self, path: &AbsPath) -> Result<Option<Node>> {
+        let is_link = |above: AbsPath| matches!(self.known.get(above.bytes()), Some(Some(node)) if node.kind == Kind::Link);
+        if path.ancestors().skip(1).any(is_link) {
+            return Ok(None);
+        }
+        self.get(path).await
+    }
+
     /// Whether the folder above `path` lies in its grant, and so can be looked at.
     pub fn sees_parent_of(&self, path: &AbsPath) -> Result<bool> {
         let at = self.authorize(path)?;
@@ -229,7 +257,7 @@ impl<'a> Model<'a> {
             Origin::Store(Stored { saved, .. }) if !is_patched && range == (0..saved.length()) => {
                 return Ok(Some(saved.sha256.clone()));
             }
-            Origin::Store(_) | Origin::New => {}
+            Origin::Store(_) | Origin::Memory(_) | Origin::New => {}
         }
         let mut hasher = Sha256::new();
         for start in range.clone().step_by(BLOCK_BYTES as usize) {
@@ -259,25 +287,25 @@ impl<'a> Model<'a> {
                         .send_to(&at, Role::Privileged, LockOptions::BRIEF, &read);
                 answered.await?.reply.data.into_bytes()
             }
-            Origin::Store(stored) => stored
-                .history
-                .part(&stored.saved, range.clone())
-                .map_err(Error::unreadable_store)?,
-            Origin::New => Vec::new(),
+            other => other.part(range.clone()).map_err(Error::unreadable_store)?,
         };
         bytes.resize(length, 0);
-        for patch @ (offset, stored) in &file.patches {
-            let shared = overlap(patch, &range);
-            if !shared.is_empty() {
-                let part = stored
-                    .history
-                    .part(&stored.saved, shared.start - offset..shared.end - offset);
-                let part = part.map_err(Error::unreadable_store)?;
-                bytes[(shared.start - range.start) as usize..][..part.len()].copy_from_slice(&part);
-            }
-        }
+        overlay(&mut bytes, range.start, &file.patches).map_err(Error::unreadable_store)?;
         Ok(bytes)
     }
+}
+
+/// Lays `patches` over `bytes`, which are those of a file from `start`.
+pub fn overlay(bytes: &mut [u8], start: u64, patches: &[(u64, Stored)]) -> io::Result<()> {
+    for patch @ (offset, stored) in patches {
+        let shared = overlap(patch, &(start..start + bytes.len() as u64));
+        if !shared.is_empty() {
+            let within = shared.start - offset..shared.end - offset;
+            let part = stored.history.part(&stored.saved, within)?;
+            bytes[(shared.start - start) as usize..][..part.len()].copy_from_slice(&part);
+        }
+    }
+    Ok(())
 }
 
 fn overlap((offset, patch): &(u64, Stored), range: &Range<u64>) -> Range<u64> {

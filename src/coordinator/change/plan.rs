@@ -1,12 +1,15 @@
 //! A change as a value: what is to be done, and what the user and the log are told about it.
 
+use std::collections::BTreeMap;
 use std::fmt::Write as _;
 use std::path::PathBuf;
+use std::rc::Rc;
 
 use crate::coordinator::grants::{Checked, LockOptions, Need};
 use crate::policy::{AbsPath, ChangeKinds};
 use crate::state::undo::format::Saved;
 use crate::state::undo::history::History;
+use crate::state::undo::undone::Progress;
 use crate::wire::spawn::Role;
 use crate::wire::{Attributes, Digest, Existing, Kind, Meta, Prepare, TreeEntry, Version};
 
@@ -18,8 +21,8 @@ pub struct Plan {
     /// Made in order, after the writes. Each is prepared when its turn comes.
     pub steps: Vec<Step>,
     pub preview: Preview,
-    /// For an undo: the store and the numbers of the changes that it takes back.
-    pub undoes: Vec<(PathBuf, Vec<u64>)>,
+    /// For an undo: each store, with the changes that it takes back and how far.
+    pub undoes: BTreeMap<PathBuf, Vec<(u64, Progress)>>,
 }
 
 /// A file's new contents, or a new folder. Links in the path are followed.
@@ -103,6 +106,7 @@ pub enum Contents {
     /// A file, which must still be as it was found.
     File(Checked, Meta),
     Store(Stored),
+    Memory(Rc<[u8]>),
 }
 
 /// Bytes in an undo store.
@@ -110,6 +114,15 @@ pub enum Contents {
 pub struct Stored {
     pub history: History,
     pub saved: Saved,
+}
+
+impl Stored {
+    pub fn new(history: &History, saved: &Saved) -> Stored {
+        Stored {
+            history: history.clone(),
+            saved: saved.clone(),
+        }
+    }
 }
 
 /// What a step must find at its path, or else another program has been there since the plan.
@@ -145,6 +158,8 @@ pub struct Intent {
     pub unsaved: Option<String>,
     /// A plain `undo` passes over it.
     pub is_undo: bool,
+    /// The ids of the changes that it takes back.
+    pub undoes: Vec<String>,
 }
 
 impl Intent {

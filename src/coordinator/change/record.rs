@@ -64,6 +64,7 @@ impl Recorder {
         intent: &Intent,
         unused: Option<(u64, u64)>,
         may_lose: bool,
+        approved_by: Option<&str>,
     ) -> io::Result<Recorder> {
         let Records { audit, undo, .. } = session.records;
         let (number, next_step) = unused.unwrap_or_else(|| (undo.next_change(), 0));
@@ -79,12 +80,14 @@ impl Recorder {
         undo.write(number, Record::Begin(begin))?;
         let log_due = audit.require(&LogEntry {
             id: Some(&id),
+            by: approved_by,
             paths,
             bytes: Some(intent.written_bytes).filter(|bytes| *bytes > 0),
             count: Some(intent.deleted_entries as u64).filter(|count| *count > 0),
             before: intent.hashes.0.map(|hash| hex(&hash)),
             after: intent.hashes.1.map(|hash| hex(&hash)),
             detail: intent.unsaved.as_deref(),
+            undoes: &intent.undoes[..intent.undoes.len().min(MAX_LOGGED_PATHS)],
             ..LogEntry::of("intent", intent.verb)
         })?;
         let policy = session.policy;

@@ -40,10 +40,17 @@ impl<'a> Transaction<'a> {
         }
         // Only now is the answer used up: a refusal above has not cost the user's approval.
         let was_shown = approval.was_shown();
+        let in_advance = approval.in_advance.clone();
         approval.use_up(request);
 
         let may_lose = is_users || intent.unsaved.is_some();
-        let recorder = Recorder::begin(session, intent, request.unused_change.take(), may_lose);
+        let recorder = Recorder::begin(
+            session,
+            intent,
+            request.unused_change.take(),
+            may_lose,
+            in_advance.as_deref(),
+        );
         let recorder = recorder.map_err(Error::unrecorded)?;
         let mut log = request.log.borrow_mut();
         log.change_id = Some(recorder.id.clone());
@@ -57,12 +64,12 @@ impl<'a> Transaction<'a> {
     }
 
     pub async fn commit(&mut self, change: PreparedChange) -> Result<Applied> {
-        self.mark_undone(Progress::Started)?;
+        self.mark_undone(|_| Progress::Started)?;
         let mut committer = Committer::new(self.request, Some(&mut self.recorder), self.was_shown);
         committer.commit_writes(change.writes).await?;
         committer.commit_steps(&self.plan.steps).await?;
         let applied = committer.applied;
-        self.mark_undone(Progress::Finished)?;
+        self.mark_undone(|planned| planned)?;
 
         let remains = self.recorder.made > 0;
         self.recorder.end(remains);
@@ -75,11 +82,13 @@ impl<'a> Transaction<'a> {
     }
 
     /// An undo that was started and never finished is reversed by the next one.
-    fn mark_undone(&self, progress: Progress) -> Result<()> {
+    fn mark_undone(&self, progress: fn(Progress) -> Progress) -> Result<()> {
         let sync = self.request.session.policy.sync;
-        for (store, numbers) in &self.plan.undoes {
-            undone::mark(store, numbers, &self.recorder.id, progress, sync)
-                .map_err(Error::unrecorded)?;
+        for (store, changes) in &self.plan.undoes {
+            let marks = changes
+                .iter()
+                .map(|(number, planned)| (*number, progress(*planned)));
+            undone::mark(store, marks, &self.recorder.id, sync).map_err(Error::unrecorded)?;
         }
         Ok(())
     }

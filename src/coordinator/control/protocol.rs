@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use crate::coordinator::grants::GrantInfo;
@@ -18,9 +20,11 @@ pub enum Command {
     Approve {
         id: String,
         terms: GrantOptions,
+        all_for: Option<Duration>,
     },
     Deny {
         id: String,
+        reason: Option<String>,
     },
     Grant {
         path: AbsPath,

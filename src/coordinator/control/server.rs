@@ -68,7 +68,7 @@ impl Listener {
                     Ok((stream, _))
                         if stream.peer_cred().is_ok_and(|caller| caller.uid() == uid) =>
                     {
-                        tokio::task::spawn_local(converse(session, pid, stream));
+                        tokio::task::spawn_local(converse(session, (pid, uid), stream));
                     }
                     Ok(_) => tracing::warn!("refused a control connection from another user"),
                     // Out of descriptors: wait instead of spinning.
@@ -85,7 +85,12 @@ impl Drop for Listener {
     }
 }
 
-async fn converse(session: &'static Session, pid: u32, mut stream: UnixStream) -> io::Result<()> {
+/// `ids` are our pid, and the uid that the caller shares with us.
+async fn converse(
+    session: &'static Session,
+    ids: (u32, u32),
+    mut stream: UnixStream,
+) -> io::Result<()> {
     let mut line = String::new();
     timeout(
         TIMEOUT,
@@ -93,7 +98,7 @@ async fn converse(session: &'static Session, pid: u32, mut stream: UnixStream) -
     )
     .await??;
     let answer = match serde_json::from_str(&line) {
-        Ok(command) => obey(session, pid, command)
+        Ok(command) => obey(session, ids, command)
             .await
             .unwrap_or_else(Answer::Failed),
         Err(error) => Answer::Failed(format!(
@@ -105,7 +110,12 @@ async fn converse(session: &'static Session, pid: u32, mut stream: UnixStream) -
     timeout(TIMEOUT, stream.write_all(&line)).await?
 }
 
-async fn obey(session: &'static Session, pid: u32, command: Command) -> Result<Answer, String> {
+async fn obey(
+    session: &'static Session,
+    (pid, uid): (u32, u32),
+    command: Command,
+) -> Result<Answer, String> {
+    let by = Answerer::Terminal(uid);
     let question = |id: &str| {
         let unknown = || {
             format!(
@@ -125,10 +135,20 @@ async fn obey(session: &'static Session, pid: u32, command: Command) -> Result<A
                 .map(Answer::Page)
                 .ok_or_else(gone);
         }
-        Command::Approve { id, terms } => {
-            question(&id)?.approve(&terms, Answerer::Terminal).await?
+        Command::Approve {
+            id,
+            terms,
+            all_for: None,
+        } => question(&id)?.approve(&terms, by).await?,
+        Command::Approve {
+            id,
+            terms,
+            all_for: Some(time),
+        } => question(&id)?.approve_all(&terms, by, time).await?,
+        Command::Deny { id, .. } if session.prompts.standing.end(&id) => {
+            format!("ended the approval in advance that was given with {id}")
         }
-        Command::Deny { id } => question(&id)?.decline(Answerer::Terminal)?,
+        Command::Deny { id, reason } => question(&id)?.decline(by, reason.as_deref())?,
         Command::Grant { path, terms } => session.consents.grant_unasked(path, &terms).await?,
         Command::Revoke { grant } => revoke(session, &grant).await?,
         Command::Resume => if session.limiter.resume() {

@@ -258,7 +258,10 @@ impl Consents {
             Verdict::Unanswered => {
                 consent.refuse(&question.paths, "the user did not answer in time".into())
             }
-            Verdict::Declined => consent.refuse(&question.paths, "the user declined".into()),
+            Verdict::Declined => consent.refuse(
+                &question.paths,
+                format!("the user declined{}", question.reason_given()),
+            ),
             Verdict::Approved => {
                 let Granted {
                     grants,

@@ -22,8 +22,8 @@ pub use read::{
 };
 pub use replace::{Replaced, replace};
 pub use transfer::{copy, rename};
-pub use undo::{UndoOptions, own_changes, undo, undo_own};
+pub use undo::{Part, UndoOptions, own_changes, undo, undo_own};
 pub use why::explain;
 pub use write::{WriteOptions, edit_files, make_folder, write};
 
-pub use super::change::{Applied, Preview, Written};
+pub use super::change::{Applied, Origin, Preview, Restoration, Stored, Wanted, Written, overlay};

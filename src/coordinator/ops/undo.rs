@@ -2,17 +2,21 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write as _;
+use std::path::PathBuf;
 
 use crate::coordinator::change::{
-    self, Action, Contents, Expected, Intent, Plan, Reversal, Step, plan_reversal,
+    self, Action, Contents, Expected, Intent, Origin, Plan, Restoration, Reversal, Step, Wanted,
+    plan_restorations, plan_reversal,
 };
 use crate::coordinator::error::{Code, Error, Result};
 use crate::coordinator::queue::Access;
 use crate::coordinator::request::{Actor, Request};
 use crate::policy::{AbsPath, ChangeKinds, FileKind, Operation, Rules, View, decide};
 use crate::state::lock_file::{Key, Sharing};
+use crate::state::undo::format::UNDO_VERB;
 use crate::state::undo::history::RecordedChange;
 use crate::state::undo::timeline;
+use crate::state::undo::undone::Progress;
 
 /// The kernel searches a file's locks one by one. An undo of more paths locks their grants instead.
 const MAX_LOCKED_PATHS: usize = 256;
@@ -24,6 +28,28 @@ pub struct UndoOptions {
     pub force: bool,
     /// All that came after the oldest change is being taken back too.
     pub is_whole_session: bool,
+}
+
+/// What to put back, where that is not simply all that the changes did.
+pub struct Part {
+    pub restorations: Vec<Restoration>,
+    /// The ids of the changes of which something stays.
+    pub in_part: BTreeSet<String>,
+}
+
+impl Part {
+    /// The folders of the undo stores that it draws on.
+    pub fn stores(&self) -> impl Iterator<Item = PathBuf> {
+        self.restorations
+            .iter()
+            .filter_map(|each| match &each.wanted {
+                Wanted::File {
+                    origin: Origin::Store(stored),
+                    ..
+                } => Some(stored.history.folder.clone()),
+                _ => None,
+            })
+    }
 }
 
 /// What came of an undo.
@@ -80,10 +106,10 @@ pub async fn undo_own(
     if change.is_undone {
         return Err(Code::InvalidParams.because(format!("{} has been undone already", change.id)));
     }
-    let changes = timeline::for_change(change.clone()).map_err(Error::unreadable_store)?;
+    let changes = timeline::for_changes(vec![change.clone()]).map_err(Error::unreadable_store)?;
     Ok(Some((
         change,
-        undo(request, &changes, UndoOptions::default()).await?,
+        undo(request, &changes, None, UndoOptions::default()).await?,
     )))
 }
 
@@ -91,26 +117,32 @@ pub async fn undo_own(
 pub async fn undo(
     request: &Request,
     changes: &[RecordedChange],
+    part: Option<&Part>,
     options: UndoOptions,
 ) -> Result<Undone> {
-    let mut intent = intent_for(changes);
+    let mut intent = intent_for(changes, part);
     for path in &intent.paths {
         request.log.borrow_mut().name(path);
     }
     request
         .lock_paths(&Key::of_paths(&intent.exclusive, Sharing::Exclusive))
         .await?;
-    if let Some(change) = changes
-        .last()
-        .filter(|_| !options.force && !options.is_whole_session)
-    {
-        check_not_displaced(change)?;
+    if !options.force && !options.is_whole_session {
+        for change in changes
+            .iter()
+            .filter(|change| !change.is_unfinished || !change.begin.takes_back())
+        {
+            check_not_displaced(change, changes)?;
+        }
     }
     let Reversal {
         steps,
         mut leftovers,
         lost_bytes,
-    } = plan_reversal(request, changes, options.force).await?;
+    } = match part {
+        Some(part) => plan_restorations(request, &part.restorations).await?,
+        None => plan_reversal(request, changes, options.force).await?,
+    };
     let mut change_id = None;
     if options.dry_run {
         check_saved_bytes(&steps)?;
@@ -124,15 +156,19 @@ pub async fn undo(
         }
         let mut undoes = BTreeMap::<_, Vec<_>>::new();
         for change in changes {
-            undoes
-                .entry(change.history.folder.clone())
-                .or_default()
-                .push(change.number);
+            let is_part = part.is_some_and(|part| part.in_part.contains(&change.id));
+            let progress = if is_part {
+                Progress::InPart
+            } else {
+                Progress::Finished
+            };
+            let marks = undoes.entry(change.history.folder.clone()).or_default();
+            marks.push((change.number, progress));
         }
         let plan = Plan {
             intent,
             steps,
-            undoes: undoes.into_iter().collect(),
+            undoes,
             ..Plan::default()
         };
         let applied = change::apply(request, &plan).await?;
@@ -154,16 +190,16 @@ pub async fn undo(
     })
 }
 
-fn intent_for(changes: &[RecordedChange]) -> Intent {
-    let paths: BTreeSet<_> = changes
-        .iter()
-        .flat_map(|change| change.begin.paths.clone())
-        .collect();
-    let mut intent = Intent::new(
-        "undo the change to",
-        ChangeKinds::empty(),
-        paths.into_iter().collect(),
-    );
+fn intent_for(changes: &[RecordedChange], part: Option<&Part>) -> Intent {
+    let paths: BTreeSet<_> = match part {
+        Some(part) => part.restorations.iter().map(|each| &each.path).collect(),
+        None => changes
+            .iter()
+            .flat_map(|change| &change.begin.paths)
+            .collect(),
+    };
+    let paths = paths.into_iter().cloned().collect();
+    let mut intent = Intent::new(UNDO_VERB, ChangeKinds::empty(), paths);
     intent.exclusive = if intent.paths.len() <= MAX_LOCKED_PATHS {
         intent.paths.clone()
     } else {
@@ -173,10 +209,8 @@ fn intent_for(changes: &[RecordedChange]) -> Intent {
             .cloned()
             .collect()
     };
-    intent.basis = changes
-        .iter()
-        .flat_map(|change| change.id.bytes())
-        .collect();
+    intent.undoes = changes.iter().map(|change| change.id.clone()).collect();
+    intent.basis = intent.undoes.concat().into();
     // Undoing an undo is a change like any other.
     intent.is_undo = changes.iter().any(|change| !change.begin.is_undo);
     intent
@@ -218,7 +252,7 @@ fn add_diffs(intent: &mut Intent, changes: &[RecordedChange]) -> Result<()> {
 }
 
 /// The files cannot show that a later change has moved or deleted what `change` touched.
-fn check_not_displaced(change: &RecordedChange) -> Result<()> {
+fn check_not_displaced(change: &RecordedChange, all: &[RecordedChange]) -> Result<()> {
     // The policy of `grantfs undo` lifts every pattern.
     let rules = Rules::built_in();
     let is_guarded = |folder: &AbsPath| {
@@ -232,7 +266,9 @@ fn check_not_displaced(change: &RecordedChange) -> Result<()> {
     };
     match change
         .history
-        .displacing(change, is_guarded)
+        .displacing(change, is_guarded, |later| {
+            all.iter().any(|each| each.id == later.id)
+        })
         .map_err(Error::unreadable_store)?
     {
         None => Ok(()),

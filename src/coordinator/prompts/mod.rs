@@ -5,6 +5,7 @@
 
 mod display;
 mod question;
+mod standing;
 mod table;
 
 pub use display::{Page, Part, QuestionInfo, cut_notice};

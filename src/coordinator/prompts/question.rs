@@ -10,13 +10,15 @@ use tokio::time::Instant;
 
 use super::table::Prompts;
 use crate::io::Flag;
-use crate::policy::{AbsPath, Ops};
+use crate::policy::{AbsPath, ChangeKinds, Ops};
 use crate::state::audit::writer::LogEntry;
 use crate::state::undo::format::summary;
+use crate::util::escape::clipped;
 use crate::util::random_uuid;
 use crate::wire::Digest;
 
 const MAX_LOGGED_PATHS: usize = 16;
+const MAX_REASON_BYTES: usize = 2000;
 
 pub enum Subject {
     Consent {
@@ -31,6 +33,7 @@ pub enum Subject {
     },
     Change {
         verb: &'static str,
+        kinds: ChangeKinds,
         /// Why it could not be undone.
         unsaved: Option<String>,
     },
@@ -67,7 +70,8 @@ pub enum Verdict {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Answerer {
-    Terminal,
+    /// With the caller's uid.
+    Terminal(u32),
     Host,
     Timeout,
 }
@@ -106,6 +110,8 @@ pub struct Question {
     pub(super) diff: RefCell<String>,
     prompts: &'static Prompts,
     verdict: Cell<Option<Verdict>>,
+    /// Why the user declined, if they said.
+    reason: RefCell<Option<String>>,
     granted: RefCell<Granted>,
     deadline: Cell<Instant>,
     /// The flag that closes its dialog, once one has been shown.
@@ -157,6 +163,7 @@ impl Question {
             diff: RefCell::new(diff),
             prompts,
             verdict: Cell::new(None),
+            reason: RefCell::default(),
             granted: RefCell::default(),
             deadline: Cell::new(Instant::now() + prompts.policy.limits.request_life),
             shown: RefCell::default(),
@@ -165,8 +172,13 @@ impl Question {
             is_used: Cell::new(false),
         });
         let headline = question.headline();
+        let reason = match &question.subject {
+            Subject::Consent { message, .. } if !message.is_empty() => Some(&**message),
+            _ => None,
+        };
         prompts.audit.note(&LogEntry {
             detail: Some(&headline),
+            reason,
             ..question.log_entry("ask")
         });
         tracing::info!("waiting for `grantfs approve {}`: {headline}", question.id);
@@ -179,7 +191,7 @@ impl Question {
             .await
             .is_err()
         {
-            let _ = self.decline(Answerer::Timeout);
+            let _ = self.decline(Answerer::Timeout, None);
         }
     }
 
@@ -201,10 +213,12 @@ impl Question {
             Subject::Change {
                 verb,
                 unsaved: None,
+                ..
             } => summary(verb, &self.paths),
             Subject::Change {
                 verb,
                 unsaved: Some(why),
+                ..
             } => {
                 format!(
                     "{}, which cannot be undone ({why})",
@@ -301,7 +315,7 @@ impl Question {
     }
 
     /// The first answer counts.
-    fn answer(&self, verdict: Verdict, by: Answerer) -> Result<(), String> {
+    fn answer(&self, verdict: Verdict, by: Answerer, reason: Option<&str>) -> Result<(), String> {
         if !self.is_open() || by == Answerer::Host && !self.allows_dialog() {
             return Err(format!(
                 "{} has been answered already, or has expired",
@@ -313,29 +327,41 @@ impl Question {
         } else {
             "declined"
         };
-        let by = match by {
-            Answerer::Terminal => "terminal",
-            Answerer::Host => "host",
-            Answerer::Timeout => "timeout",
+        let (by, uid) = match by {
+            Answerer::Terminal(uid) => ("terminal", Some(uid)),
+            Answerer::Host => ("host", None),
+            Answerer::Timeout => ("timeout", None),
         };
+        let reason = reason.map(|reason| clipped(reason, MAX_REASON_BYTES));
         self.prompts.audit.note(&LogEntry {
             outcome: Some(outcome),
             by: Some(by),
+            uid,
+            reason: reason.as_deref(),
             ..self.log_entry("answer")
         });
         self.verdict.set(Some(verdict));
+        self.reason.replace(reason);
         self.diff.take();
         self.deadline
             .set(Instant::now() + self.prompts.policy.limits.request_life);
         Ok(())
     }
 
-    pub fn decline(&self, by: Answerer) -> Result<String, String> {
+    /// The user's reason, to follow the news that they declined.
+    pub fn reason_given(&self) -> String {
+        let reason = self.reason.borrow();
+        reason
+            .as_ref()
+            .map_or(String::new(), |reason| format!(". Their reason: {reason}"))
+    }
+
+    pub fn decline(&self, by: Answerer, reason: Option<&str>) -> Result<String, String> {
         if by == Answerer::Timeout {
-            self.answer(Verdict::Unanswered, by)?;
+            self.answer(Verdict::Unanswered, by, None)?;
             self.use_up();
         } else {
-            self.answer(Verdict::Declined, by)?;
+            self.answer(Verdict::Declined, by, reason)?;
         }
         if let Subject::Consent { grant, .. } = &self.subject {
             grant.take();
@@ -347,7 +373,7 @@ impl Question {
     /// Returns what was approved, for the user to read.
     pub async fn approve(&self, options: &GrantOptions, by: Answerer) -> Result<String, String> {
         self.check_options(options)?;
-        self.answer(Verdict::Approved, by)?;
+        self.answer(Verdict::Approved, by, None)?;
         self.prompts.unwanted.charge(-1.0);
         let Subject::Consent { grant, .. } = &self.subject else {
             self.settled.raise();
@@ -369,6 +395,27 @@ impl Question {
             .chain(problems)
             .collect();
         Ok(lines.join("\n"))
+    }
+
+    /// Approves it, and for a while the session's later changes of its kind.
+    pub async fn approve_all(
+        &self,
+        options: &GrantOptions,
+        by: Answerer,
+        time: Duration,
+    ) -> Result<String, String> {
+        let Subject::Change { kinds, .. } = self.subject else {
+            return Err("--all-for is for a change; --for bounds a consent".into());
+        };
+        let said = self.approve(options, by).await?;
+        self.prompts.standing.add(&self.id, kinds, time);
+        let kinds = kinds.names().join(" or ");
+        Ok(format!(
+            "{said}\nFor {:#}, this session may also {kinds} without asking, where that can be \
+             undone. To end that early: grantfs deny {}",
+            jiff::SignedDuration::try_from(time).unwrap_or_default(),
+            self.id
+        ))
     }
 
     fn check_options(&self, options: &GrantOptions) -> Result<(), String> {

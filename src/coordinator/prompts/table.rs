@@ -4,6 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use super::question::{Question, Subject};
+use super::standing::StandingApprovals;
 use crate::io::Flag;
 use crate::policy::{AbsPath, Policy};
 use crate::state::audit::writer::{AuditLog, LogEntry};
@@ -24,6 +25,7 @@ pub struct Prompts {
     pub(super) unwanted: Bucket,
     /// The peer has hung up, so no request should go on waiting for the user.
     pub hung_up: Flag,
+    pub standing: StandingApprovals,
     requester: RefCell<Option<String>>,
     questions: RefCell<Vec<Rc<Question>>>,
     last_number: Cell<u64>,
@@ -41,6 +43,7 @@ impl Prompts {
             audit,
             unwanted: Bucket::new(1.0 / 60.0, UNWANTED_BURST),
             hung_up: Flag::default(),
+            standing: StandingApprovals::default(),
             requester: RefCell::default(),
             questions: RefCell::default(),
             last_number: Cell::new(0),

@@ -69,7 +69,7 @@ impl Carried {
         } else {
             PromptOptions::default()
         };
-        let request = files.request(method, asking);
+        let request = files.request(method, params, asking);
         match methods::answer(&request, &parsed).await {
             Ok(answer) => Carried {
                 outcome: Ok(answer.result),

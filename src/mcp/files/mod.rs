@@ -50,11 +50,17 @@ impl Files {
         files
     }
 
-    fn request(&self, method: &'static str, prompt: PromptOptions) -> Request {
+    fn request(
+        &self,
+        method: &'static str,
+        params: Option<&RawValue>,
+        prompt: PromptOptions,
+    ) -> Request {
         let options = RequestOptions {
             relative_paths: RelativePaths::ByName,
             lock_wait: LockWait::Brief,
             prompt,
+            arguments: super::logged::arguments(params),
             ..RequestOptions::default()
         };
         Request::new(self.session, method, options)
@@ -70,7 +76,7 @@ impl Files {
         let Some((method, parsed)) = Method::parse(method, params) else {
             return self.outbox.send(RpcError::unknown_method(method).line(&id));
         };
-        let request = self.request(method, self.asking.clone());
+        let request = self.request(method, params, self.asking.clone());
         let outbox = Rc::clone(&self.outbox);
         tokio::task::spawn_local(async move {
             match methods::answer(&request, &parsed).await {

@@ -71,6 +71,7 @@ impl ToolCalls {
             prompt: self.prompt_options(form.era),
             output_bytes: Some(form.output_bytes),
             on_progress,
+            arguments: crate::mcp::logged::arguments(params.arguments),
             ..RequestOptions::default()
         };
         let call = Request::new(session, tool.name, options);

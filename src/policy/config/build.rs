@@ -10,6 +10,7 @@ use crate::policy::links::trace;
 use crate::policy::path::components;
 use crate::policy::patterns::is_surely_absolute;
 use crate::policy::rules::{RuleSources, Rules};
+use crate::policy::settings::Written;
 use crate::policy::{
     AbsPath, Aliases, Dirs, Entry, FileKind, Limits, Ops, Policy, Rule, Settings, server,
 };
@@ -186,6 +187,13 @@ impl PolicyBuilder {
             .map(ceiling::bounds)
             .filter(|bounds| !bounds.is_empty())
             .collect();
+        let written = Written {
+            deny: self.deny,
+            protect: self.protect,
+            writable_extensions: self.writable_extensions,
+            ceilings: ceilings.iter().map(ceiling::written).collect(),
+            ..Written::default()
+        };
         let PolicyBuilder {
             settings,
             limits,
@@ -206,6 +214,7 @@ impl PolicyBuilder {
             home: dirs.home.clone(),
             bounds,
             server,
+            written,
         })
     }
 

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use super::{PolicyBuilder, Profile};
 use crate::policy::dirs::real;
 use crate::policy::links::trace;
+use crate::policy::settings::WrittenCeiling;
 use crate::policy::{AbsPath, Entry, Ops};
 
 pub(super) fn lower_settings(ceiling: &Profile, builder: &mut PolicyBuilder) {
@@ -20,6 +21,17 @@ pub(super) fn lower_settings(ceiling: &Profile, builder: &mut PolicyBuilder) {
     let mut own = PolicyBuilder::default();
     ceiling.restrict(&mut own);
     builder.server.forbids_reading |= own.forbidden.contains(Ops::READ);
+}
+
+pub(super) fn written(ceiling: &Profile) -> WrittenCeiling {
+    let [deny, protect] = [&ceiling.deny, &ceiling.protect]
+        .map(|list| list.0.iter().map(|pattern| pattern.0.clone()).collect());
+    let file = ceiling.file.as_deref().map(AbsPath::from_path);
+    WrittenCeiling {
+        file,
+        deny,
+        protect,
+    }
 }
 
 /// The ceiling's own paths. One that does not exist is kept, so that a ceiling never ends up

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::io::{self, BufRead, Read};
 
 use serde::Deserialize;
+use serde_json::value::RawValue;
 
 use super::writer::FORMAT_VERSION;
 use crate::policy::AbsPath;
@@ -31,6 +32,14 @@ pub struct Record<'a> {
     pub bytes: Option<u64>,
     pub count: Option<u64>,
     pub detail: Option<String>,
+    #[serde(borrow)]
+    pub arguments: Option<&'a RawValue>,
+    pub reason: Option<String>,
+    #[serde(default)]
+    pub undoes: Vec<&'a str>,
+    pub uid: Option<u32>,
+    pub user: Option<String>,
+    pub version: Option<&'a str>,
     pub prev: &'a str,
     pub hash: &'a str,
 }
@@ -73,6 +82,10 @@ impl Record<'_> {
     pub fn change(&self) -> Option<&str> {
         self.id
             .filter(|_| matches!(self.event, "intent" | "request" | "denial"))
+    }
+
+    pub fn is_refusal(&self) -> bool {
+        matches!(self.event, "denial" | "repeated") || self.outcome == Some("declined")
     }
 
     /// An intent, or the news that its change failed.

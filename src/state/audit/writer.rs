@@ -9,6 +9,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
+use serde_json::value::RawValue;
 
 use super::journald::Journald;
 use crate::policy::{AbsPath, Policy};
@@ -57,6 +58,23 @@ pub struct LogEntry<'a> {
     pub after: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub detail: Option<&'a str>,
+    /// What else a request asked, without any contents.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub arguments: Option<&'a RawValue>,
+    /// In the peer's words for a question, and in the user's for an answer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<&'a str>,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    pub undoes: &'a [String],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub uid: Option<u32>,
+    /// A gateway's user.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub user: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub version: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub policy: Option<serde_json::Value>,
 }
 
 impl<'a> LogEntry<'a> {
@@ -75,6 +93,7 @@ pub struct AuditLog(RefCell<Option<Writer>>);
 
 struct Writer {
     session: String,
+    user: Option<String>,
     folder: PathBuf,
     log: Appender,
     journald: Option<Journald>,
@@ -94,6 +113,7 @@ impl AuditLog {
     pub fn create(state: &Path, session: &str, policy: &Policy) -> io::Result<AuditLog> {
         Ok(AuditLog(RefCell::new(Some(Writer {
             session: session.into(),
+            user: policy.written.gateway_user.clone(),
             folder: session_folder(state, session),
             journald: policy
                 .settings
@@ -279,8 +299,11 @@ impl Writer {
         }
         // `count` is the first `seq` that is still kept, so that a missing start can be told from a
         // removed one.
+        // The `start` record may be evicted, and `log --user` reads only the first that is kept.
+        let user = self.user.clone();
         self.write(&LogEntry {
             count: self.parts.front().map(|(_, seq)| *seq),
+            user: user.as_deref(),
             ..LogEntry::of("rotate", "")
         })
     }

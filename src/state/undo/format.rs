@@ -127,6 +127,16 @@ pub struct Saved {
     pub pieces: Vec<(u32, u64, u32)>,
 }
 
+/// The verb of every undo.
+pub const UNDO_VERB: &str = "undo the change to";
+
+impl Begin {
+    /// Unlike `is_undo`, this holds for the undo of an undo too.
+    pub fn takes_back(&self) -> bool {
+        self.verb == UNDO_VERB
+    }
+}
+
 impl RecordedStep {
     pub fn touched(&self) -> impl Iterator<Item = &AbsPath> {
         let destination = if let Effect::Move { to, .. } = &self.effect {

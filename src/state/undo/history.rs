@@ -224,6 +224,35 @@ impl History {
         Ok(found)
     }
 
+    /// The changes after the one with this number, latest first.
+    pub fn since(&self, number: u64) -> io::Result<Vec<RecordedChange>> {
+        let mut found = Vec::new();
+        self.newest_first(None, |change| {
+            let is_later = change.number > number;
+            found.extend(is_later.then_some(change));
+            is_later
+        })?;
+        Ok(found)
+    }
+
+    /// Of the latest change that was begun, whatever came of it.
+    pub fn last_number(&self) -> io::Result<u64> {
+        let mut last = 0;
+        for number in UNDO_SEGMENTS.numbers(&self.folder).into_iter().rev() {
+            let file = UNDO_SEGMENTS.file(&self.folder, number);
+            let mut has_begin = false;
+            let note = |line: Line| {
+                last = last.max(line.change);
+                has_begin |= matches!(line.record, Record::Begin(_));
+            };
+            scan(File::open(&file)?, None, note).map_err(|what| damaged(&file, what))?;
+            if has_begin {
+                break;
+            }
+        }
+        Ok(last)
+    }
+
     pub fn find(&self, number: u64) -> io::Result<Option<RecordedChange>> {
         let mut found = None;
         self.newest_first(Some(number), |change| found.replace(change).is_some())?;
@@ -239,6 +268,7 @@ impl History {
         &self,
         earlier: &RecordedChange,
         is_guarded: impl Fn(&AbsPath) -> bool,
+        is_undone_too: impl Fn(&RecordedChange) -> bool,
     ) -> io::Result<Option<RecordedChange>> {
         let guarded_moves = earlier.steps.iter().filter_map(|step| match &step.effect {
             Effect::Move { to, .. } if is_guarded(&step.path) => Some(to),
@@ -269,6 +299,7 @@ impl History {
             }
             found = Some(change).filter(|change| {
                 change.is_standing()
+                    && !is_undone_too(change)
                     && change
                         .steps
                         .iter()
@@ -285,6 +316,12 @@ impl History {
             .numbers(&self.folder)
             .first()
             .is_some_and(|first| *first > 1)
+    }
+
+    /// Whether a segment is missing between two others.
+    pub fn has_gap(&self) -> bool {
+        let numbers = UNDO_SEGMENTS.numbers(&self.folder);
+        numbers.windows(2).any(|pair| pair[1] - pair[0] > 1)
     }
 
     pub fn piece(&self, (segment, offset, length): (u32, u64, u32)) -> io::Result<Vec<u8>> {
@@ -339,7 +376,7 @@ impl History {
         Ok(bytes)
     }
 
-    pub(super) fn undone(&self) -> Undone<'_> {
+    pub(super) fn undone(&self) -> Undone {
         Undone::new(self.folder.parent().unwrap_or(&self.folder))
     }
 

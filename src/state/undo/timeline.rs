@@ -11,28 +11,44 @@ use super::history::{History, RecordedChange};
 use super::undone::Progress;
 use crate::policy::AbsPath;
 
-/// What to reverse, latest first, to take `change` back.
-pub fn for_change(change: RecordedChange) -> io::Result<Vec<RecordedChange>> {
-    let history = change.history.clone();
-    let mut undone = history.undone();
-    let mut changes = vec![change];
+/// What to reverse, latest first, to take `changes` back.
+pub fn for_changes(mut changes: Vec<RecordedChange>) -> io::Result<Vec<RecordedChange>> {
+    // Within a session the numbers decide, since the clock may have been set back.
+    changes.sort_by(|a, b| (&a.history.session, a.number).cmp(&(&b.history.session, b.number)));
+    changes.dedup_by(|a, b| a.id == b.id);
+    let mut entries = Vec::<TimedChange>::new();
+    for change in changes {
+        let is_sibling =
+            |last: &&TimedChange| last.change.history.session == change.history.session;
+        let not_before = entries
+            .last()
+            .filter(is_sibling)
+            .map(|last| last.time.clone());
+        entries.push(TimedChange::new(change, &not_before.unwrap_or_default()));
+    }
     let mut next = 0;
-    while let Some(change) = changes.get(next) {
-        for (id, progress) in undone.undos_of(&change.history.session, change.number) {
-            if progress == Progress::Started && changes.iter().all(|known| known.id != id) {
-                changes.extend(find(&history, &id)?.filter(|undo| !undo.is_undone));
+    while let Some(TimedChange { change, time, .. }) = entries.get(next) {
+        let (history, time) = (change.history.clone(), time.clone());
+        for (id, progress) in history.undone().undos_of(&history.session, change.number) {
+            if progress == Progress::Started && entries.iter().all(|known| known.change.id != id) {
+                let stopped = find(&history, &id)?.filter(|undo| !undo.is_undone);
+                entries.extend(stopped.map(|undo| TimedChange::new(undo, &time)));
             }
         }
         next += 1;
     }
-    changes[1..].sort_by(|a, b| a.begin.time.cmp(&b.begin.time));
-    changes.reverse();
-    Ok(changes)
+    entries.sort_by(|a, b| a.time.cmp(&b.time));
+    Ok(entries
+        .into_iter()
+        .rev()
+        .map(|entry| entry.change)
+        .collect())
 }
 
-/// What to reverse, latest first, to be where the session started.
-pub fn for_session(history: &History) -> io::Result<Vec<RecordedChange>> {
-    let entries = gather(history)?;
+/// What to reverse, latest first, to be where the session was after the change with this number.
+/// For 0, that is where it started.
+pub fn for_session(history: &History, after: u64) -> io::Result<Vec<RecordedChange>> {
+    let entries = gather(history, after)?;
     let index_of: BTreeMap<&str, usize> = entries
         .iter()
         .map(|entry| &*entry.change.id)
@@ -49,7 +65,7 @@ pub fn for_session(history: &History) -> io::Result<Vec<RecordedChange>> {
             .iter()
             .filter_map(|id| index_of.get(id.as_str()).copied())
             .collect();
-        if entry.was_stopped || !in_effect.cancel(index, targets) {
+        if entry.is_partial || !in_effect.cancel(index, targets) {
             in_effect.indexes.insert(index);
         }
     }
@@ -69,7 +85,19 @@ struct TimedChange {
     time: String,
     /// For an undo, the ids of the changes that it set out to take back.
     undoes: Vec<String>,
-    was_stopped: bool,
+    /// An undo that was stopped, or was asked for only a part.
+    is_partial: bool,
+}
+
+impl TimedChange {
+    fn new(change: RecordedChange, not_before: &str) -> TimedChange {
+        TimedChange {
+            time: change.begin.time.as_str().max(not_before).to_owned(),
+            change,
+            undoes: Vec::new(),
+            is_partial: false,
+        }
+    }
 }
 
 fn find(history: &History, id: &str) -> io::Result<Option<RecordedChange>> {
@@ -85,16 +113,10 @@ fn is_evicted(history: &History, id: &str) -> bool {
 }
 
 /// The session's changes, their undos, and the undos of those, oldest first.
-fn gather(history: &History) -> io::Result<Vec<TimedChange>> {
-    let entry = |change: RecordedChange, not_before: &str| TimedChange {
-        time: change.begin.time.as_str().max(not_before).to_owned(),
-        change,
-        undoes: Vec::new(),
-        was_stopped: false,
-    };
+fn gather(history: &History, after: u64) -> io::Result<Vec<TimedChange>> {
     let mut entries = Vec::<TimedChange>::new();
-    for change in history.latest(usize::MAX, |_| true)?.into_iter().rev() {
-        entries.push(entry(
+    for change in history.since(after)?.into_iter().rev() {
+        entries.push(TimedChange::new(
             change,
             entries.last().map_or("", |previous| &previous.time),
         ));
@@ -116,12 +138,12 @@ fn gather(history: &History) -> io::Result<Vec<TimedChange>> {
                 && let Some(undo) = find(history, &undo_id)?
             {
                 index_of.insert(undo_id.clone(), entries.len());
-                entries.push(entry(undo, &time));
+                entries.push(TimedChange::new(undo, &time));
             }
             match index_of.get(&undo_id) {
                 Some(&index) => {
                     entries[index].undoes.push(id.clone());
-                    entries[index].was_stopped |= progress == Progress::Started;
+                    entries[index].is_partial |= progress != Progress::Finished;
                 }
                 None if progress == Progress::Finished
                     && is_undone

@@ -4,18 +4,21 @@ use std::collections::BTreeMap;
 use std::fs::{self, OpenOptions};
 use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::format::{UNDONE_FILE, parse_change_id};
 
 /// How many undos of undos are followed. Only a damaged file has a loop.
 const MAX_FOLLOWED: usize = 256;
 const STARTED: &str = "started ";
+const IN_PART: &str = "part ";
 
 /// How far an undo has come. One that was started and never finished was stopped, or failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Progress {
     Started,
+    /// It has finished, and took back only some of the change.
+    InPart,
     Finished,
 }
 
@@ -23,8 +26,8 @@ pub enum Progress {
 type Marks = BTreeMap<u64, BTreeMap<String, Progress>>;
 
 /// A cache of what has been undone. It reads each session's marks when they are first needed.
-pub struct Undone<'a> {
-    sessions_folder: &'a Path,
+pub struct Undone {
+    sessions_folder: PathBuf,
     marks: BTreeMap<String, Marks>,
 }
 
@@ -36,9 +39,10 @@ fn read(folder: &Path) -> Marks {
         .split_inclusive('\n')
         .filter_map(|line| line.strip_suffix('\n'))
     {
-        let (line, progress) = match line.strip_prefix(STARTED) {
-            Some(rest) => (rest, Progress::Started),
-            None => (line, Progress::Finished),
+        let (line, progress) = match (line.strip_prefix(STARTED), line.strip_prefix(IN_PART)) {
+            (Some(rest), _) => (rest, Progress::Started),
+            (_, Some(rest)) => (rest, Progress::InPart),
+            (None, None) => (line, Progress::Finished),
         };
         let (number, undo) = line.split_once(' ').unwrap_or((line, ""));
         if let Ok(number) = number.parse() {
@@ -51,23 +55,22 @@ fn read(folder: &Path) -> Marks {
     marks
 }
 
-/// Notes how far `undo` has come with these changes of the session in `folder`.
+/// Notes how far `undo` has come with each of these changes of the session in `folder`.
 pub fn mark(
     folder: &Path,
-    numbers: &[u64],
+    changes: impl Iterator<Item = (u64, Progress)>,
     undo: &str,
-    progress: Progress,
     sync: bool,
 ) -> io::Result<()> {
-    let prefix = if progress == Progress::Started {
-        STARTED
-    } else {
-        ""
+    let line = |(number, progress)| {
+        let prefix = match progress {
+            Progress::Started => STARTED,
+            Progress::InPart => IN_PART,
+            Progress::Finished => "",
+        };
+        format!("{prefix}{number} {undo}\n")
     };
-    let lines: String = numbers
-        .iter()
-        .map(|number| format!("{prefix}{number} {undo}\n"))
-        .collect();
+    let lines: String = changes.map(line).collect();
     let mut file = OpenOptions::new()
         .append(true)
         .create(true)
@@ -80,10 +83,10 @@ pub fn mark(
     if sync { file.sync_all() } else { Ok(()) }
 }
 
-impl<'a> Undone<'a> {
-    pub fn new(sessions_folder: &'a Path) -> Undone<'a> {
+impl Undone {
+    pub fn new(sessions_folder: &Path) -> Undone {
         Undone {
-            sessions_folder,
+            sessions_folder: sessions_folder.into(),
             marks: BTreeMap::new(),
         }
     }
@@ -95,6 +98,16 @@ impl<'a> Undone<'a> {
             .entry(session.into())
             .or_insert_with(|| read(&self.sessions_folder.join(session)));
         marks.get(&number).cloned().unwrap_or_default()
+    }
+
+    /// The finished undos of the change that have not been undone themselves.
+    pub fn standing_undos(&mut self, session: &str, number: u64) -> BTreeMap<String, Progress> {
+        let mut undos = self.undos_of(session, number);
+        undos.retain(|undo, progress| {
+            let is_undone = |(session, number)| self.is_undone(session, number);
+            *progress != Progress::Started && !parse_change_id(undo).is_some_and(is_undone)
+        });
+        undos
     }
 
     pub fn is_undone(&mut self, session: &str, number: u64) -> bool {

@@ -4,3 +4,4 @@ mod log;
 mod lost_state;
 mod reads_and_refusals;
 mod records;
+mod who_and_what;

@@ -59,6 +59,16 @@ fn a_misspelt_command_is_not_taken_for_a_folder() {
     let world = World::new();
 
     world.cli(&["stauts"]).fails(2, "'status'");
+    for (typed, meant) in [
+        ("lgo", "log"),
+        ("udno", "undo"),
+        ("dif", "diff"),
+        ("Review", "review"),
+    ] {
+        world
+            .cli(&[typed, "--stat"])
+            .fails(2, &format!("did you mean '{meant}'"));
+    }
     world.cli(&["missing"]).fails(1, "skipping");
     world.mkdir("stauts");
     world.cli(&["stauts"]).succeeds();

@@ -2,11 +2,14 @@
 
 mod basics;
 mod conflicts;
+mod diff;
 mod dry_run;
 mod forced;
 mod interrupted;
+mod merge;
 mod model;
-mod requests;
+mod parts;
+mod review;
 mod store;
 
 use std::collections::BTreeSet;

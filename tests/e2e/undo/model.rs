@@ -11,8 +11,8 @@ use std::time::Duration;
 use rustix::process::Signal;
 use serde_json::json;
 
-use super::requests::{Dice, plant, request};
 use super::{named_paths, own_id, undo_as_predicted};
+use crate::support::random::{Dice, check_every_seed, plant, request};
 use crate::support::session::session_id;
 use crate::support::tree::{Entry, Tree};
 use crate::support::{Output, Peer, World};
@@ -276,17 +276,6 @@ impl Drop for Model {
             .args(&self.grants)
             .status();
     }
-}
-
-/// `check` says whether its seed put anything to the test.
-fn check_every_seed(usual_count: u64, check: impl Fn(u64) -> bool) {
-    let count =
-        std::env::var("GRANTFS_TEST_SEEDS").map_or(usual_count, |count| count.parse().unwrap());
-    let useful = (0..count).filter(|seed| check(*seed)).count() as u64;
-    assert!(
-        useful > count / 2,
-        "only {useful} of {count} seeds undid anything"
-    );
 }
 
 fn kill_and_undo(mut model: Model) -> bool {

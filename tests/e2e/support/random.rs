@@ -1,10 +1,10 @@
-//! Random trees and requests, for the model of undo.
+//! Random trees and requests, for the models of undo and diff.
 
 use serde_json::{Value, json};
 
-use crate::support::World;
-use crate::support::tools::edit_of;
-use crate::support::tree::{Entry, Tree};
+use super::tools::edit_of;
+use super::tree::{Entry, Tree};
+use super::{Peer, World};
 
 const NAMES: [&str; 5] = ["a", "b", "c.txt", "dé jà", ".e"];
 /// Every text has it, so that any file can be edited.
@@ -203,4 +203,49 @@ pub fn request(tree: &Tree, session: Option<&str>, dice: &mut Dice) -> (&'static
         Some(session) => tool_call(cast, session, dice),
         None => files_call(cast, dice),
     }
+}
+
+/// `check` says whether its seed put anything to the test.
+pub fn check_every_seed(usual_count: u64, check: impl Fn(u64) -> bool) {
+    let count =
+        std::env::var("GRANTFS_TEST_SEEDS").map_or(usual_count, |count| count.parse().unwrap());
+    let useful = (0..count).filter(|seed| check(*seed)).count() as u64;
+    assert!(
+        useful > count / 2,
+        "only {useful} of {count} seeds undid anything"
+    );
+}
+
+/// Plants a tree in the root, and has a session make random changes to it. Even seeds use tools.
+/// Returns the session, its id, and the tree that it found.
+pub fn session(world: &World, seed: u64, dice: &mut Dice) -> (Peer, String, Tree) {
+    println!("seed {seed}");
+    plant(world, &world.root, dice);
+    let policy = ["--no-sync", "--write", &world.root];
+    let has_tools = seed.is_multiple_of(2);
+    let mut peer = if has_tools {
+        world.serve(&policy)
+    } else {
+        world.granted(&policy)
+    };
+    let id = super::session::session_id(world, &peer);
+    let original = world.tree();
+    for _ in 0..5 + dice.below(30) {
+        let (method, params) = request(&world.tree(), has_tools.then_some(&id), dice);
+        println!("{method} {:.300}", params.to_string());
+        drop(peer.call(method, params));
+    }
+    (peer, id, original)
+}
+
+/// So that an ordinary user can change all of the root, and remove it.
+pub fn make_writable(world: &World) {
+    assert!(
+        world
+            .program("chmod")
+            .args(["-R", "u+w", "."])
+            .status()
+            .unwrap()
+            .success()
+    );
 }

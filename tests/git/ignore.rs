@@ -1,13 +1,4 @@
-//! Walks skip exactly what `git check-ignore` names. This needs git, so it is not part of plain `cargo test`:
-//! run `cargo test --test gitignore`.
-
-#[allow(
-    dead_code,
-    unused_imports,
-    reason = "this needs only part of the black-box harness"
-)]
-#[path = "e2e/support/mod.rs"]
-mod support;
+//! Walks skip exactly what `git check-ignore` names.
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
@@ -19,7 +10,7 @@ use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 use serde_json::json;
 
-use support::{Peer, World};
+use crate::support::{Peer, World};
 
 const FOLDERS: &[&str] = &["", "a/", "a/a/", "a/b/", "a/b/a/", "b/", "b/ab/", "x.d/"];
 const FILES: &[&str] = &[

@@ -1,0 +1,199 @@
+//! `grantfs diff`: a session's net effect, as a patch or a summary.
+
+use std::io;
+use std::path::PathBuf;
+
+use similar::ChangeTag;
+
+use super::Stop;
+use super::effect::{self, Body, Comparison, Differences, OnChanged, Pair, patch, relative};
+use super::pager::Pager;
+use super::undo::select;
+use crate::policy::{AbsPath, Dirs};
+use crate::util::escape::Escaped;
+
+const EXAMPLES: &str = "Examples:
+  grantfs diff --stat
+  grantfs diff --since 3fa85f6457-c12 src
+  grantfs diff | git apply --reverse";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// Only these paths, and what is beneath them [default: the working directory]
+    #[arg(value_name = "PATH")]
+    paths: Vec<PathBuf>,
+    /// This session [default: the latest that changed something there]
+    #[arg(long, value_name = "ID")]
+    session: Option<String>,
+    /// Only what its session did after this change
+    #[arg(long, value_name = "CHANGE")]
+    since: Option<String>,
+    /// A line for each file, in place of the patch
+    #[arg(long)]
+    stat: bool,
+}
+
+pub fn working_folder() -> Result<AbsPath, String> {
+    let folder = std::env::current_dir();
+    let folder = folder.map_err(|error| format!("no working directory: {error}"))?;
+    Ok(AbsPath::from_path(&folder))
+}
+
+/// Takes out what cannot be compared, and returns a sentence about each.
+pub fn take_unknown(differences: &mut Differences) -> Vec<String> {
+    let mut notes = Vec::new();
+    differences.retain(|path, each| match (&each.before.body, &each.now.body) {
+        (Body::Unknown(why), _) | (_, Body::Unknown(why)) => {
+            notes.push(format!("{path} {why}, so it is left out"));
+            false
+        }
+        _ => true,
+    });
+    notes
+}
+
+pub fn run(args: &Args) -> Result<(), Stop> {
+    let dirs = Dirs::find()?;
+    let folder = working_folder()?;
+    let mut tops = select::real_paths(&args.paths, &dirs)?;
+    tops.extend(tops.is_empty().then(|| folder.clone()));
+    let (history, after) = match &args.since {
+        Some(id) => select::change(id, &dirs).map(|since| (since.history, since.number))?,
+        None => (
+            select::session_or_latest(args.session.as_deref(), &tops, &dirs)?,
+            0,
+        ),
+    };
+    if args
+        .session
+        .as_ref()
+        .is_some_and(|id| *id != history.session)
+    {
+        return Err(Stop::Usage(
+            "--since names a change of another session than --session".into(),
+        ));
+    }
+    let (changes, is_complete) = select::in_effect(&history, after, &dirs)?;
+    let mut differences = effect::rewind(&changes, OnChanged::Report);
+    drop(changes);
+
+    let mut notes = Vec::new();
+    let count = differences.len();
+    differences.retain(|path, _| tops.iter().any(|top| top.covers(path)));
+    if args.paths.is_empty() && differences.len() < count {
+        let outside = count - differences.len();
+        notes.push(format!(
+            "{outside} more paths differ outside {folder}; name them, or / for all"
+        ));
+    }
+    let mut missing = take_unknown(&mut differences);
+    let mut out = Pager::start();
+    let mut totals = Totals::default();
+    for pair in effect::pairs(&differences) {
+        let path = &pair.new.path;
+        if pair.has_changed_since() {
+            notes.push(format!(
+                "{path} has been changed by something else too, and is shown as it is now"
+            ));
+        }
+        let written = match args.stat {
+            true => totals.add(pair, &folder, &mut out),
+            false => patch::write(pair, &folder, &mut out),
+        };
+        missing.extend(
+            written
+                .err()
+                .map(|error| format!("{path} is left out: {error}")),
+        );
+        if !out.is_open() {
+            break;
+        }
+    }
+    for each in effect::empty_folders(&differences) {
+        let state = if each.now.is_folder() {
+            "new"
+        } else {
+            "deleted"
+        };
+        if args.stat {
+            let name = Escaped(relative(&each.path, &folder));
+            out.print(&format!(" {:15} {name}/ ({state})", ""));
+        } else {
+            notes.push(format!(
+                "a patch cannot hold the {state} empty folder {}",
+                each.path
+            ));
+        }
+    }
+    if args.stat && !differences.is_empty() {
+        out.print(&totals.to_string());
+    }
+    if out.is_terminal && differences.is_empty() {
+        out.print(&format!(
+            "Session {} has left no difference here.",
+            history.session
+        ));
+    }
+    out.finish()?;
+    for note in notes.iter().chain(&missing) {
+        tracing::warn!("{note}");
+    }
+    if !is_complete || !missing.is_empty() {
+        return Err(Stop::Failed("the diff is incomplete".into()));
+    }
+    Ok(())
+}
+
+#[derive(Default)]
+struct Totals {
+    files: usize,
+    added: usize,
+    removed: usize,
+}
+
+impl Totals {
+    /// Prints the file's line.
+    fn add(&mut self, pair: Pair, folder: &AbsPath, out: &mut Pager) -> io::Result<()> {
+        let mut counts = "binary".to_owned();
+        if let Some(texts) = Comparison::texts([pair.before(), pair.now()])? {
+            let comparison = Comparison::of(&texts);
+            let added = comparison.count(ChangeTag::Insert);
+            let removed = comparison.count(ChangeTag::Delete);
+            counts = format!("{:>7} {:>7}", format!("+{added}"), format!("-{removed}"));
+            self.added += added;
+            self.removed += removed;
+        }
+        self.files += 1;
+        let name = |path| Escaped(relative(path, folder));
+        let mut remarks = Vec::from_iter(
+            pair.is_move()
+                .then(|| format!("moved from {}", name(&pair.old.path))),
+        );
+        match [pair.before(), pair.now()].map(|side| side.map(patch::git_mode)) {
+            [None, _] => remarks.push("new".into()),
+            [_, None] => remarks.push("deleted".into()),
+            [Some(old), Some(new)] if old != new => {
+                remarks.push(format!("mode {old:o} to {new:o}"))
+            }
+            _ => {}
+        }
+        let mut line = format!(" {counts:>15} {}", name(&pair.new.path));
+        if !remarks.is_empty() {
+            line += &format!(" ({})", remarks.join(", "));
+        }
+        out.print(&line);
+        Ok(())
+    }
+}
+
+impl std::fmt::Display for Totals {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let counted =
+            |count: usize, noun| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
+        let files = counted(self.files, "file");
+        let added = counted(self.added, "insertion");
+        let removed = counted(self.removed, "deletion");
+        write!(f, " {files} changed, {added}(+), {removed}(-)")
+    }
+}

@@ -1,0 +1,177 @@
+//! `grantfs review`: the user unticks what is to go, and that is taken back as one change.
+
+mod item;
+
+use std::collections::BTreeSet;
+use std::io::{self, IsTerminal};
+
+use nix::sys::signal::Signal;
+use scm_record::helpers::CrosstermInput;
+use scm_record::{
+    Commit, Event, RecordError, RecordInput, RecordState, Recorder, TerminalKind, Tristate,
+};
+
+use self::item::Item;
+use super::Stop;
+use super::diff::{take_unknown, working_folder};
+use super::effect::{self, Choice, Differences, OnChanged};
+use super::output::print;
+use super::top::terminal;
+use super::undo::{Undo, select};
+use crate::coordinator::ops::UndoOptions;
+use crate::policy::{AbsPath, Dirs};
+use crate::sandbox::process::default_signals;
+
+const HINT: &str = "Ticked is kept. Space ticks, f unfolds, c confirms, q quits";
+const HELP: &str = "Keys:
+  Up, Down     move                 Space   keep or drop a file, a hunk or a line
+  Right, Left  in and out of it     a       the same for all
+  f, F         unfold it, or all    c       confirm: what is not ticked is taken back
+  q            quit, and change nothing
+
+Example:
+  grantfs review --session 3fa85f6457";
+
+#[derive(clap::Args)]
+#[command(after_help = HELP)]
+pub struct Args {
+    /// This session [default: the latest that changed something beneath the working directory]
+    #[arg(long, value_name = "ID")]
+    session: Option<String>,
+}
+
+pub fn run(args: &Args) -> Result<(), Stop> {
+    if !io::stdin().is_terminal() || !io::stdout().is_terminal() {
+        let advice = "scripts can use `grantfs diff` and `grantfs undo --path`";
+        return Err(format!("`grantfs review` needs a terminal; {advice}").into());
+    }
+    let dirs = Dirs::find()?;
+    let folder = [working_folder()?];
+    let history = select::session_or_latest(args.session.as_deref(), &folder, &dirs)?;
+    let (changes, _) = select::in_effect(&history, 0, &dirs)?;
+    let mut differences = effect::rewind(&changes, OnChanged::Report);
+    let mut left_out = take_unknown(&mut differences);
+    let mut items = Vec::new();
+    for pair in effect::pairs(&differences) {
+        match Item::of_file(pair) {
+            Ok(item) => items.push(item),
+            Err(error) => left_out.push(format!("{} is left out: {error}", pair.new.path)),
+        }
+    }
+    items.extend(
+        effect::empty_folders(&differences)
+            .into_iter()
+            .map(Item::of_folder),
+    );
+    for note in &left_out {
+        tracing::warn!("{note}");
+    }
+    if items.is_empty() {
+        print(format_args!(
+            "Session {} has left nothing to review.",
+            history.session
+        ));
+        return Ok(());
+    }
+
+    let Some(picked) = pick(&items, &folder[0])? else {
+        print("Nothing was changed.");
+        return Ok(());
+    };
+    let choice = choice_of(&differences, &items, &picked);
+    if choice.is_empty() {
+        print("All of it was kept.");
+        return Ok(());
+    }
+    // A file that changed while the user was reading stops the undo, by its version.
+    let mut undo = Undo::begin(&dirs)?;
+    undo.pause(&history.session)?;
+    let options = UndoOptions {
+        is_whole_session: true,
+        ..UndoOptions::default()
+    };
+    undo.take_back_part(changes, &choice, options)
+}
+
+/// The terminal's keys. Quitting changes nothing, so the picker's warning about it is answered.
+struct Keys;
+
+impl RecordInput for Keys {
+    fn terminal_kind(&self) -> TerminalKind {
+        TerminalKind::Crossterm
+    }
+
+    fn next_events(&mut self) -> Result<Vec<Event>, RecordError> {
+        let events = CrosstermInput.next_events()?.into_iter();
+        let answered = events.flat_map(|event| match event {
+            Event::QuitCancel | Event::QuitInterrupt => vec![event, Event::QuitInterrupt],
+            other => vec![other],
+        });
+        Ok(answered.collect())
+    }
+
+    fn edit_commit_message(&mut self, hint: &str) -> Result<String, RecordError> {
+        Ok(hint.into())
+    }
+}
+
+/// The files as the user left them, or `None` if they quit.
+fn pick(
+    items: &[Item],
+    folder: &AbsPath,
+) -> Result<Option<Vec<scm_record::File<'static>>>, String> {
+    let state = RecordState {
+        is_read_only: false,
+        commits: vec![Commit {
+            message: Some(HINT.into()),
+        }],
+        files: items.iter().map(|item| item.shown(folder)).collect(),
+    };
+    let picked = terminal::without_pasting(|| Recorder::new(state, &mut Keys).run());
+    // The picker's handler writes to a descriptor that the undo will close, and then reuse.
+    default_signals(&[Signal::SIGWINCH]).map_err(|error| error.to_string())?;
+    match picked {
+        Ok(state) => Ok(Some(state.files)),
+        Err(RecordError::Cancelled) => Ok(None),
+        Err(error) => Err(format!("the terminal cannot be used: {error}")),
+    }
+}
+
+fn choice_of<'a>(
+    differences: &'a Differences,
+    items: &[Item],
+    picked: &[scm_record::File],
+) -> Choice<'a> {
+    let mut choice = Choice::new(differences);
+    let mut holds_kept = BTreeSet::new();
+    let mut holds_dropped = BTreeSet::new();
+    for (item, file) in items.iter().zip(picked) {
+        let above = item.paths().into_iter().flat_map(AbsPath::ancestors);
+        match file.tristate() {
+            Tristate::False => holds_dropped.extend(above),
+            Tristate::True => holds_kept.extend(above),
+            Tristate::Partial => {
+                holds_kept.extend(above);
+                item.put_picked(file, &mut choice);
+            }
+        }
+    }
+    // A folder is not an item, and goes back when all that is in it does.
+    let dropped = holds_dropped.difference(&holds_kept);
+    choice.take_back(
+        dropped
+            .filter(|path| differences.contains_key(path))
+            .cloned(),
+    );
+    // A file and a folder of one name can both be wanted, which the undo then refuses.
+    for (item, file) in items.iter().zip(picked) {
+        let dropped = item
+            .paths()
+            .into_iter()
+            .filter(|_| file.tristate() == Tristate::False);
+        for path in dropped.filter(|path| holds_kept.contains(path)) {
+            choice.put(path, differences[path].before.clone());
+        }
+    }
+    choice
+}

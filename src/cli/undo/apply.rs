@@ -1,0 +1,195 @@
+//! Carries out an undo, in a session of its own.
+
+use std::cell::Cell;
+use std::collections::BTreeSet;
+use std::io::{IsTerminal, Write};
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use crate::cli::Stop;
+use crate::cli::effect::Choice;
+use crate::cli::output::print;
+use crate::coordinator::ops::{self, Part, UndoOptions};
+use crate::coordinator::{Actor, Mode, Request, RequestOptions, Startup};
+use crate::policy::{AbsPath, Dirs, Ops, Policy, PolicyBuilder};
+use crate::state::lock_file::{self, Key, LockFile, Sharing};
+use crate::state::undo::history::RecordedChange;
+use crate::util::escape::Escaped;
+
+/// How long to wait for a change or another undo that is under way.
+const MAX_WAIT: Duration = Duration::from_secs(30);
+
+/// The only undo that is running, for as long as it lives.
+pub struct Undo {
+    dirs: Dirs,
+    locks: LockFile,
+}
+
+impl Undo {
+    pub fn begin(dirs: &Dirs) -> Result<Undo, String> {
+        // A session killed in its first change leaves a temp file, and nothing to undo.
+        crate::state::recovery::clear_dead_sessions(dirs);
+        lock_file::create(&dirs.state)
+            .map_err(|error| format!("cannot use {}: {error}", dirs.state.display()))?;
+        let mut locks = LockFile::new(&dirs.state);
+        wait_for(&mut locks, Key::undo(), "another undo")?;
+        let dirs = dirs.clone();
+        Ok(Undo { dirs, locks })
+    }
+
+    /// That session changes nothing from now on.
+    pub fn pause(&mut self, session: &str) -> Result<(), String> {
+        let what = format!("a change by session {session}");
+        wait_for(&mut self.locks, Key::session(session), &what)
+    }
+
+    /// Takes back what `choice` names of `changes`.
+    pub fn take_back_part(
+        self,
+        changes: Vec<RecordedChange>,
+        choice: &Choice,
+        options: UndoOptions,
+    ) -> Result<(), Stop> {
+        let policy = policy_for(&changes, &self.dirs)?;
+        let mut part = Part {
+            restorations: choice.restorations()?,
+            in_part: BTreeSet::new(),
+        };
+        let mut narrowed = Vec::new();
+        for (change, is_whole) in choice.narrow(changes) {
+            part.in_part.extend((!is_whole).then(|| change.id.clone()));
+            narrowed.push(change);
+        }
+        self.run(policy, &narrowed, Some(&part), options)
+    }
+
+    /// `changes` are latest first.
+    pub fn take_back(self, changes: &[RecordedChange], options: UndoOptions) -> Result<(), Stop> {
+        let policy = policy_for(changes, &self.dirs)?;
+        self.run(policy, changes, None, options)
+    }
+
+    fn run(
+        self,
+        policy: Policy,
+        changes: &[RecordedChange],
+        part: Option<&Part>,
+        options: UndoOptions,
+    ) -> Result<(), Stop> {
+        let stores = changes.iter().map(|change| change.history.folder.clone());
+        let sources = part.into_iter().flat_map(Part::stores);
+        let stores = Vec::from_iter(BTreeSet::from_iter(stores.chain(sources)));
+        let steps = changes.iter().map(|change| change.steps.len()).sum();
+        let as_user = RequestOptions {
+            actor: Actor::User,
+            on_progress: Some(progress(part.map_or(steps, |part| part.restorations.len()))),
+            ..RequestOptions::default()
+        };
+        let mode = if options.dry_run {
+            Mode::Why
+        } else {
+            Mode::Undo
+        };
+        let startup = Startup::begin_keeping(mode, policy, self.dirs, self.locks.descriptor())?;
+        let undone = startup.run_command(&stores, async |session| {
+            session.manager.grant_policy().await?;
+            let request = Request::new(session, "undo", as_user);
+            let attempt = async || ops::undo(&request, changes, part, options).await;
+            request.run(attempt).await
+        })?;
+        let verb = if options.dry_run {
+            "would undo"
+        } else {
+            "undid"
+        };
+        for change in changes {
+            let is_part = part.is_some_and(|part| part.in_part.contains(&change.id));
+            let how = if is_part { " in part" } else { "" };
+            print(format_args!(
+                "{verb} {}{how}: {}",
+                change.id,
+                Escaped(change.summary())
+            ));
+        }
+        for note in &undone.leftovers {
+            tracing::warn!("{note}");
+        }
+        if let Some(id) = undone.change_id {
+            print(format_args!("To take this back: grantfs undo {id}"));
+        }
+        Ok(())
+    }
+}
+
+fn wait_for(locks: &mut LockFile, key: Key, what: &str) -> Result<(), String> {
+    let started = Instant::now();
+    let mut has_said = false;
+    while !locks
+        .try_lock(&[(key, Sharing::Exclusive)])
+        .map_err(|error| format!("cannot lock: {error}"))?
+    {
+        if started.elapsed() > MAX_WAIT {
+            return Err(format!(
+                "{what} is still under way, so nothing was undone; try again when it has ended"
+            ));
+        }
+        if started.elapsed() > Duration::from_secs(1) && !std::mem::replace(&mut has_said, true) {
+            tracing::info!("waiting for {what} to end");
+        }
+        std::thread::sleep(Duration::from_millis(2));
+    }
+    Ok(())
+}
+
+/// Confines the undo to the grants that the changes were made under.
+fn policy_for(changes: &[RecordedChange], dirs: &Dirs) -> Result<Policy, Stop> {
+    let grants: BTreeSet<&AbsPath> = changes
+        .iter()
+        .flat_map(|change| &change.steps)
+        .map(|step| &step.grant)
+        .collect();
+    // A granted file may have been deleted, and a path that is missing cannot be granted.
+    let existing = |path: &AbsPath| {
+        if path
+            .as_path()
+            .symlink_metadata()
+            .is_ok_and(|found| !found.is_symlink())
+        {
+            path.clone()
+        } else {
+            path.parent()
+        }
+    };
+    let allow = grants
+        .into_iter()
+        .map(|path| (existing(path).as_path().to_owned(), Ops::ALL))
+        .collect();
+    // The session may have had built-in patterns lifted, and now it is the user who acts.
+    let deny = vec!["!*".into()];
+    let protect = vec!["!*".into()];
+    let mut policy = PolicyBuilder {
+        allow,
+        deny,
+        protect,
+        ..PolicyBuilder::default()
+    }
+    .build(dirs, &[])?;
+    // A grant whose name has become a link would lead the privileged worker elsewhere.
+    policy.aliases = Default::default();
+    Ok(policy)
+}
+
+fn progress(total: usize) -> Rc<dyn Fn(u64)> {
+    let shown = Cell::new(Instant::now());
+    let on_terminal = std::io::stderr().is_terminal();
+    Rc::new(move |done| {
+        if shown.get().elapsed() > Duration::from_secs(1) && done <= total as u64 {
+            shown.set(Instant::now());
+            let line = format!(
+                "restored {done} of {total}{}",
+                if on_terminal { "\r" } else { "\n" }
+            );
+            let _ = std::io::stderr().write_all(line.as_bytes());
+        }
+    })
+}

@@ -1,0 +1,208 @@
+//! `grantfs undo`: whole changes are reversed step by step, and parts by their net effect.
+
+mod apply;
+pub(super) mod select;
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+pub(super) use self::apply::Undo;
+use self::select::unreadable;
+use super::Stop;
+use super::effect::{Body, Choice, Difference, Differences, OnChanged, rewind};
+use super::output::print;
+use crate::coordinator::ops::UndoOptions;
+use crate::policy::{AbsPath, Dirs};
+use crate::state::undo::history::{History, RecordedChange};
+use crate::state::undo::timeline;
+
+const MAX_NAMED: usize = 20;
+const EXAMPLES: &str = "Examples:
+  grantfs undo --session 3fa85f6457 --dry-run
+  grantfs undo --session 3fa85f6457 --path src/main.rs
+  grantfs undo 3fa85f6457-c2 3fa85f6457-c5 --merge";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// A change's id, from `grantfs log --changes`
+    #[arg(value_name = "CHANGE")]
+    changes: Vec<String>,
+    /// Take back every change of this session
+    #[arg(long, value_name = "ID", conflicts_with = "changes")]
+    session: Option<String>,
+    /// Take back every later change of this change's session
+    #[arg(long, value_name = "CHANGE", conflicts_with_all = ["changes", "session"])]
+    to: Option<String>,
+    /// Take back only what the changes did at or beneath this path; can be repeated
+    #[arg(long, value_name = "PATH")]
+    path: Vec<PathBuf>,
+    /// Keep later edits to a text file, unless they are to the same lines
+    #[arg(long, conflicts_with = "force")]
+    merge: bool,
+    /// Only say what would be taken back
+    #[arg(long)]
+    dry_run: bool,
+    /// Overwrite files that have changed since. They are saved first, so this can be undone too
+    #[arg(long)]
+    force: bool,
+}
+
+pub fn run(args: &Args) -> Result<(), Stop> {
+    let dirs = Dirs::find()?;
+    let tops = select::real_paths(&args.path, &dirs)?;
+    let mut undo = Undo::begin(&dirs)?;
+    let rest_of = match (&args.session, &args.to) {
+        (Some(id), _) => Some((select::session(id, &dirs)?, 0)),
+        (_, Some(id)) => Some(select::change(id, &dirs).map(|to| (to.history, to.number))?),
+        (None, None) => None,
+    };
+    let changes = match &rest_of {
+        Some((history, after)) => {
+            undo.pause(&history.session)?;
+            select::in_effect(history, *after, &dirs)?.0
+        }
+        None => named_or_latest(args, &tops, &dirs, &mut undo)?,
+    };
+    if changes.is_empty() {
+        print(
+            match rest_of.is_some_and(|(history, _)| History::is_empty(&history)) {
+                true => {
+                    "Nothing to undo: the session changed nothing, or its changes have been evicted from the store."
+                }
+                false => "The session has no change left to undo.",
+            },
+        );
+        return Ok(());
+    }
+    let options = UndoOptions {
+        dry_run: args.dry_run,
+        force: args.force,
+        is_whole_session: rest_of.is_some(),
+    };
+    if tops.is_empty() && !args.merge {
+        return undo.take_back(&changes, options);
+    }
+    let on_changed = if args.merge {
+        OnChanged::Merge
+    } else {
+        OnChanged::Report
+    };
+    let differences = rewind(&changes, on_changed);
+    let choice = choose_paths(&differences, &changes, tops, args)?;
+    if choice.is_empty() {
+        print("Nothing to undo: the files there are as they were before.");
+        return Ok(());
+    }
+    undo.take_back_part(changes, &choice, options)
+}
+
+/// What to reverse, latest first.
+fn named_or_latest(
+    args: &Args,
+    tops: &[AbsPath],
+    dirs: &Dirs,
+    undo: &mut Undo,
+) -> Result<Vec<RecordedChange>, String> {
+    let mut sessions = BTreeSet::new();
+    let mut named = Vec::new();
+    for id in &args.changes {
+        let session = select::store_of(id, dirs)?.0.session;
+        undo.pause(&session)?;
+        sessions.insert(session);
+        let change = select::change(id, dirs)?;
+        if change.is_undone && !args.force {
+            let advice = "--force restores the files again";
+            return Err(format!("{} has been undone already; {advice}", change.id));
+        }
+        named.push(change);
+    }
+    let is_wanted = |change: &RecordedChange| {
+        change.is_standing() && (tops.is_empty() || select::touches(change, tops))
+    };
+    while named.is_empty() {
+        let latest = select::latest_change(dirs, is_wanted)?.ok_or_else(|| match tops.first() {
+            Some(top) => format!("there is no change to undo at {top}"),
+            None => "there is no change to undo".into(),
+        })?;
+        // The change may be under way, so it is looked up again once its session is paused.
+        if sessions.insert(latest.history.session.clone()) {
+            undo.pause(&latest.history.session)?;
+        } else {
+            sessions.retain(|session| *session == latest.history.session);
+            named.push(latest);
+        }
+    }
+    let changes = timeline::for_changes(named).map_err(unreadable)?;
+    select::check_scope(&sessions, &changes, dirs)?;
+    Ok(changes)
+}
+
+/// Everything at or beneath `tops`, or without any, everything.
+fn choose_paths<'a>(
+    differences: &'a Differences,
+    changes: &[RecordedChange],
+    mut tops: Vec<AbsPath>,
+    args: &Args,
+) -> Result<Choice<'a>, String> {
+    for top in tops.chunks(1) {
+        if !changes.iter().any(|change| select::touches(change, top)) {
+            let advice = "`grantfs diff --stat` lists what a session has changed";
+            return Err(format!("nothing is left to undo at {}; {advice}", top[0]));
+        }
+    }
+    tops.extend(tops.is_empty().then(AbsPath::root));
+    let mut choice = Choice::new(differences);
+    choice.take_back(tops);
+    let (chosen, others): (Vec<_>, Vec<_>) =
+        (differences.values()).partition(|each| choice.is_taken_back(&each.path));
+    if !args.force {
+        check_unchanged(&chosen, args.merge)?;
+        check_nothing_is_lost(&others, &choice)?;
+    }
+    for each in chosen {
+        if let Body::Unknown(why) = &each.before.body {
+            tracing::warn!("{} {why}, so it cannot be restored", each.path);
+        }
+    }
+    Ok(choice)
+}
+
+fn check_unchanged(chosen: &[&Difference], has_merged: bool) -> Result<(), String> {
+    let changed = chosen
+        .iter()
+        .filter_map(|each| match each.changed_since.as_deref()? {
+            "" => Some(format!("\n  {}", each.path)),
+            why => Some(format!("\n  {} cannot be merged: {why}", each.path)),
+        });
+    let mut lines = Vec::from_iter(changed);
+    if lines.len() > MAX_NAMED {
+        let more = format!("\n  and {} more", lines.len() - MAX_NAMED);
+        lines.splice(MAX_NAMED.., [more]);
+    }
+    let advice = match has_merged {
+        true => "edit these by hand, leave them out with --path, or use --force to overwrite them",
+        false => "add --merge to keep the later edits, or add --force to overwrite them",
+    };
+    if lines.is_empty() {
+        return Ok(());
+    }
+    Err(format!(
+        "files have changed since, so nothing was undone; {advice}:{}",
+        lines.concat()
+    ))
+}
+
+/// Taking back only the arrival of a moved file would leave it nowhere.
+fn check_nothing_is_lost(others: &[&Difference], choice: &Choice) -> Result<(), String> {
+    for origin in others.iter().filter(|each| each.before.is_leaf()) {
+        let from = &origin.path;
+        if let Some(to) = (origin.before.now_at.as_ref()).filter(|to| choice.is_taken_back(to)) {
+            return Err(format!(
+                "{to} was moved there from {from}, so nothing was undone; add --path for that \
+                 too to move it back, or add --force to remove it"
+            ));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,196 @@
+//! Undoing several changes, the changes after one, and only some paths.
+
+use super::{own_id, rename, undo_as_predicted};
+use crate::support::random::{self, Dice, check_every_seed, make_writable};
+use crate::support::session::{delete, session_id};
+use crate::support::tree::{Entry, Tree};
+use crate::support::{Output, Peer, World};
+
+fn undo(world: &World, args: &[&str]) -> Output {
+    undo_as_predicted(
+        world,
+        std::slice::from_ref(&world.root),
+        &[&["undo"], args].concat(),
+    )
+}
+
+/// A session that has written `a`, `b`, `c` and `a` again.
+fn four_changes(world: &World) -> (Peer, String) {
+    let mut host = world.host();
+    for (path, text) in [("a", "1"), ("b", "1"), ("c", "1"), ("a", "2")] {
+        host.write_file(path, text).ok();
+    }
+    let session = session_id(world, &host);
+    (host, session)
+}
+
+#[test]
+fn several_changes_are_undone_as_one_in_any_order() {
+    let world = World::new();
+    let (mut host, session) = four_changes(&world);
+    rename(&mut host, "b", "moved");
+    let [c1, c2, c4, c5] = [1, 2, 4, 5].map(|number| format!("{session}-c{number}"));
+
+    undo(&world, &[&c1, &c2]).fails(1, "came later");
+    undo(&world, &[&c1, &c4, "abc-c1"]).fails(1, "no change abc-c1");
+    let said = undo(&world, &[&c4, &c2, &c1, &c5, &c1]).succeeds();
+
+    assert_eq!(world.names("."), ["c"]);
+    world.cli(&["undo", own_id(&said)]).succeeds();
+    assert_eq!(world.names("."), ["a", "c", "moved"]);
+}
+
+#[test]
+fn to_takes_back_what_came_later() {
+    let world = World::new();
+    let (_host, session) = four_changes(&world);
+
+    undo(&world, &["--to", &format!("{session}-c2")]).succeeds();
+
+    assert_eq!(world.names("."), ["a", "b"]);
+    assert_eq!(world.text("a"), "1");
+    let again = undo(&world, &["--to", &format!("{session}-c2")]).succeeds();
+    assert!(again.contains("no change left"));
+}
+
+#[test]
+fn a_path_is_taken_out_of_a_change_and_the_log_says_so() {
+    let world = World::new();
+    world.write("d/a", "a");
+    world.write("d/b", "b");
+    world.chmod("d", 0o750);
+    let original = world.tree();
+    let mut host = world.host();
+    delete(&mut host, "d").ok();
+    host.write_file("later", "x").ok();
+    let session = session_id(&world, &host);
+
+    let said = undo(&world, &["--path", "d/a"]).succeeds();
+
+    assert_eq!(
+        (world.names("d"), world.mode("d")),
+        (vec!["a".into()], 0o750)
+    );
+    let log = world.cli(&["log", "--changes"]).succeeds();
+    assert!(
+        log.contains(&format!("[undone in part by {}]", own_id(&said))),
+        "{log}"
+    );
+    let said = undo(&world, &["--session", &session, "--path", "later"]).succeeds();
+    let log = world.cli(&["log", "--changes"]).succeeds();
+    assert!(
+        log.contains(&format!("[undone by {}]", own_id(&said))),
+        "{log}"
+    );
+    undo(&world, &["--session", &session, "--path", "typo"]).fails(1, "typo");
+    // Plain undo passes over what is wholly undone, and finishes the rest.
+    undo(&world, &[]).succeeds();
+    original.assert_same(&world.tree(), "after the rest");
+}
+
+#[test]
+fn half_a_move_is_refused_and_both_pieces_of_advice_work() {
+    for (more, names) in [
+        (["--path", "old"], &["old"][..]),
+        (["--force", "--path=new"], &[]),
+    ] {
+        let world = World::new();
+        world.write("old", "text");
+        rename(&mut world.host(), "old", "new");
+
+        undo(&world, &["--path", "new"]).fails(1, "was moved there from");
+        undo(&world, &[&["--path", "new"], &more[..]].concat()).succeeds();
+
+        assert_eq!(world.names("."), names);
+    }
+}
+
+#[test]
+fn only_a_conflict_at_the_chosen_path_counts() {
+    let world = World::new();
+    let (_host, session) = four_changes(&world);
+    world.write("a", "mine");
+
+    undo(&world, &["--session", &session, "--path", "a"]).fails(1, "--force");
+    undo(&world, &["--session", &session, "--path", "b"]).succeeds();
+    let forced = undo(&world, &["--session", &session, "--path", "a", "--force"]).succeeds();
+
+    assert_eq!(world.names("."), ["c"]);
+    world.cli(&["undo", own_id(&forced)]).succeeds();
+    assert_eq!(world.text("a"), "mine");
+}
+
+/// At and beneath `tops` the tree is as it was, and elsewhere as it is, but for the folders needed.
+fn expected(original: &Tree, left: &Tree, tops: &[String]) -> Tree {
+    let is_chosen = |path: &str| {
+        tops.iter()
+            .any(|top| format!("{path}/").starts_with(&format!("{top}/")))
+    };
+    let mut tree = left.clone();
+    tree.0.retain(|path, _| !is_chosen(path));
+    for (path, entry) in original.0.iter().filter(|(path, _)| is_chosen(path)) {
+        tree.0.insert(path.clone(), entry.clone());
+        let above = path.match_indices('/').map(|(at, _)| &path[..at]);
+        for (folder, entry) in above.filter_map(|folder| original.0.get_key_value(folder)) {
+            tree.0.entry(folder.clone()).or_insert(entry.clone());
+        }
+    }
+    tree
+}
+
+/// Whether something would lie in what is no folder, or a chosen path in a read-only one.
+fn is_impossible(tree: &Tree, tops: &[String]) -> bool {
+    let parent = |path: &str| tree.0.get(path.rsplit_once('/').unwrap().0);
+    let is_blocked = |path: &String| !matches!(parent(path), None | Some(Entry::Folder { .. }));
+    let is_read_only =
+        |path: &str| matches!(parent(path), Some(Entry::Folder { mode }) if mode & 0o200 == 0);
+    let is_under_read_only = |top: &String| {
+        is_read_only(top)
+            || top
+                .match_indices('/')
+                .skip(1)
+                .any(|(at, _)| is_read_only(&top[..at]))
+    };
+    tree.0.keys().any(is_blocked) || tops.iter().any(is_under_read_only)
+}
+
+#[test]
+fn undoing_any_paths_matches_a_simple_model() {
+    check_every_seed(24, |seed| {
+        let world = World::new();
+        let mut dice = Dice(seed);
+        let (_peer, session, original) = random::session(&world, seed, &mut dice);
+        let mut has_undone = false;
+        for _ in 0..2 {
+            let left = world.tree();
+            let differing = Vec::from_iter(original.differing(&left));
+            if differing.is_empty() {
+                break;
+            }
+            let tops =
+                Vec::from_iter((0..1 + dice.below(4)).map(|_| dice.pick(&differing).clone()));
+            let mut args = vec!["--session", &session];
+            args.extend(tops.iter().flat_map(|top| ["--path", top]));
+            let mut output = undo(&world, &args);
+            if output.stderr.contains("was moved there from") {
+                output = undo(&world, &[&args[..], &["--force"]].concat());
+            }
+            let expected = expected(&original, &left, &tops);
+            let story = format!("{args:?}: {output:?}");
+            println!("{story}");
+            if output.code == Some(0) {
+                expected.assert_same(&world.tree(), &story);
+                has_undone = true;
+            } else {
+                assert!(is_impossible(&expected, &tops), "{story}");
+            }
+        }
+
+        let rest = undo(&world, &["--session", &session]).exits(0);
+
+        original.assert_same(&world.tree(), &format!("{rest:?}"));
+        assert_eq!(world.cli(&["diff", "--session", &session]).succeeds(), "");
+        make_writable(&world);
+        has_undone
+    });
+}

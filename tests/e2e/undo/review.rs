@@ -1,0 +1,103 @@
+//! `grantfs review`, on a real terminal.
+
+use serde_json::json;
+
+use super::{own_id, rename};
+use crate::support::session::{delete, session_id};
+use crate::support::{Peer, World};
+
+const TEXT: &str = "one\r\n2\r\n3\r\n4\r\nfive";
+const READY: &str = "Ticked is kept";
+
+/// The picker lists a, d/new, gone and old, which is now `moved`.
+fn session(world: &World) -> Peer {
+    world.write("a", TEXT);
+    world.write("gone", "bye\n");
+    world.write("old", "x\n");
+    let mut host = world.host();
+    host.edit("a", "one", "first").ok();
+    host.edit("a", "five", "last").ok();
+    host.write_file("d/new", "\x1b]0;title\x07\n").ok();
+    delete(&mut host, "gone").ok();
+    rename(&mut host, "old", "moved");
+    host.edit("moved", "x", "y").ok();
+    host
+}
+
+#[test]
+fn what_is_dropped_is_one_change_that_can_be_undone() {
+    let world = World::new();
+    let host = session(&world);
+    let left = world.tree();
+
+    let mut review = world.terminal(&["review"]);
+    review.wait_for(READY).press("jj k kfj ").wait_for("first");
+    left.assert_same(&world.tree(), "before confirming");
+    let said = review.press("c").exits(0);
+
+    assert_eq!(world.text("a"), TEXT.replace("five", "last"));
+    assert_eq!(world.names("."), ["a", "gone", "moved"]);
+    let diff = world
+        .cli(&["diff", "--session", &session_id(&world, &host)])
+        .succeeds();
+    assert!(diff.contains("+last") && !diff.contains("first") && !diff.contains("gone"));
+    world.cli(&["undo", own_id(&said)]).succeeds();
+    left.assert_same(&world.tree(), "after undoing the review");
+}
+
+#[test]
+fn dropping_everything_gives_back_the_start() {
+    let world = World::new();
+    let mut host = session(&world);
+    host.tool("create_directory", json!({"path": "empty/er"}))
+        .ok();
+
+    let mut review = world.terminal(&["review"]);
+    let shown = review
+        .wait_for(READY)
+        .press("Fjjjj")
+        .wait_for("title")
+        .press("ac")
+        .exits(0);
+
+    assert!(!shown.contains("\x1b]0;"));
+    assert_eq!(world.names("."), ["a", "gone", "old"]);
+    assert_eq!([world.text("a"), world.text("old")], [TEXT, "x\n"]);
+}
+
+#[test]
+fn a_move_and_its_edits_are_kept_apart() {
+    for (keys, name, text) in [("jjjfj c", "old", "y\n"), ("jjj fj c", "moved", "x\n")] {
+        let world = World::new();
+        let _host = session(&world);
+
+        world
+            .terminal(&["review"])
+            .wait_for(READY)
+            .press(keys)
+            .exits(0);
+
+        assert_eq!(world.names("."), ["a", "d", name]);
+        assert_eq!(world.text(name), text);
+    }
+}
+
+#[test]
+fn quitting_pasting_and_a_late_edit_change_nothing() {
+    let world = World::new();
+    let _host = session(&world);
+    let left = world.tree();
+
+    let mut review = world.terminal(&["review"]);
+    review.wait_for(READY).press("a\x1b[200~c\x1b[201~\x03");
+    assert!(review.exits(0).contains("Nothing was changed"));
+    left.assert_same(&world.tree(), "after quitting");
+
+    let mut review = world.terminal(&["review"]);
+    review.wait_for(READY).press("a");
+    world.write("a", "mine");
+    assert!(review.press("c").exits(1).contains("has just changed"));
+    assert_eq!(world.names("."), ["a", "d", "moved"]);
+    assert_eq!(world.text("a"), "mine");
+    world.cli(&["review"]).fails(1, "needs a terminal");
+}

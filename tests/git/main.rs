@@ -1,0 +1,12 @@
+//! Tests that hold grantfs against git, which plain `cargo test` must not need. Run them with
+//! `cargo test --test git`.
+
+mod ignore;
+mod patch;
+#[allow(
+    dead_code,
+    unused_imports,
+    reason = "this needs only part of the black-box harness"
+)]
+#[path = "../e2e/support/mod.rs"]
+mod support;

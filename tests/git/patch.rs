@@ -1,0 +1,119 @@
+//! `grantfs diff | git apply --reverse` gives back what a session found.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+
+use rustix::process::Signal;
+use serde_json::json;
+
+use crate::support::World;
+use crate::support::random::{self, Dice, check_every_seed, make_writable};
+use crate::support::tree::{Entry, Tree};
+
+/// What a patch can express: files and links, and the owner's execute bit.
+fn as_git_sees(mut tree: Tree) -> Tree {
+    tree.0
+        .retain(|_, entry| !matches!(entry, Entry::Folder { .. }));
+    for entry in tree.0.values_mut() {
+        if let Entry::File { mode, .. } = entry {
+            *mode &= 0o100;
+        }
+    }
+    tree
+}
+
+/// Returns whether there was a patch.
+#[track_caller]
+fn reverse_with_git(world: &World, args: &[&str]) -> bool {
+    let patch = format!("{}/patch", world.home);
+    let diff = world
+        .run(&mut world.command_after(&format!("exec >{patch}"), args))
+        .exits(0);
+    assert!(!diff.stderr.contains("something else"), "{diff:?}");
+    if world.bytes(&patch).is_empty() {
+        return false;
+    }
+    make_writable(world);
+    // Git cannot put a file where empty folders are.
+    let prune = [".", "-mindepth", "1", "-type", "d", "-empty", "-delete"];
+    world.run(world.program("find").args(prune)).succeeds();
+    let apply = ["apply", "--reverse", "--whitespace=nowarn", &patch];
+    let applied = world.run(world.program("git").args(apply));
+    let text = String::from_utf8_lossy(&world.bytes(&patch)).into_owned();
+    assert_eq!(applied.code, Some(0), "{applied:?}\n{text:.5000}");
+    true
+}
+
+#[test]
+fn git_takes_back_a_random_session_whether_live_ended_or_killed() {
+    check_every_seed(30, |seed| {
+        let world = World::new();
+        let (mut peer, session, original) = random::session(&world, seed, &mut Dice(seed));
+        match seed % 3 {
+            0 => {}
+            1 => assert!(peer.finish().success()),
+            _ => peer.process.end_with(Signal::KILL),
+        }
+
+        let has_patch = reverse_with_git(&world, &["diff", "--session", &session]);
+
+        as_git_sees(original).assert_same(&as_git_sees(world.tree()), "after git apply");
+        has_patch
+    });
+}
+
+#[test]
+fn git_takes_back_odd_names_and_contents() {
+    let world = World::new();
+    let names = [
+        "a b",
+        "é",
+        "q\"uote",
+        "back\\slash",
+        "tab\t",
+        "new\nline",
+        "end ",
+        "\u{202e}x",
+        "-",
+    ];
+    for name in names {
+        world.write(&format!("old/{name}"), "one\r\ntwo");
+        world.write(&format!("edit/{name}"), "one\r\ntwo");
+    }
+    let not_utf8 = [world.root.as_bytes(), b"/old/caf\xe9"].concat();
+    fs::write(OsStr::from_bytes(&not_utf8), b"caf\xe9\n").unwrap();
+    world.write("large", "line\n".repeat(4 << 20));
+    world.write("empty", "");
+    world.write("script", "true\n");
+    let copy = world.sibling("copy");
+    world
+        .run(world.program("cp").args(["-a", ".", &copy]))
+        .succeeds();
+    let mut host = world.host();
+    host.tool(
+        "move_file",
+        json!({"source": "old", "destination": "new one"}),
+    )
+    .ok();
+    for name in names {
+        host.edit(&format!("edit/{name}"), "one", "1").ok();
+        host.write_file(&format!("made/{name}"), "").ok();
+    }
+    host.edit("new one/a b", "two", "2").ok();
+    host.tool("append_file", json!({"path": "large", "content": "end"}))
+        .ok();
+    host.tool("delete_path", json!({"path": "empty"})).ok();
+    host.tool(
+        "write_file",
+        json!({"path": "script", "content": "true\n", "executable": true}),
+    )
+    .ok();
+
+    assert!(reverse_with_git(&world, &["diff"]));
+
+    world
+        .run(world.program("diff").args(["-rq", ".", &copy]))
+        .succeeds();
+    assert_eq!(world.mode("script") & 0o111, 0);
+}
