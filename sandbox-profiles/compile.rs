@@ -37,6 +37,9 @@ struct Calls {
     when: String,
     /// Answer with this error, or with success for "0", instead of running the call.
     errno: Option<String>,
+    /// The call waits for the supervisor's answer.
+    #[serde(default)]
+    notify: bool,
     arch: Option<String>,
     why: String,
 }
@@ -125,7 +128,11 @@ fn table(name: &str, profile: &ProfileFile, arch: &str) -> Result<String, std::f
                 "SyscallRule {{ name: {call:?}, number: libc::SYS_{call}, when: {:?}, ",
                 rule.when
             )?;
-            writeln!(code, "args: &[{args}], errno: {errno} }},")?;
+            writeln!(
+                code,
+                "args: &[{args}], errno: {errno}, notify: {} }},",
+                rule.notify
+            )?;
         }
     }
     Ok(code + "] };\n")

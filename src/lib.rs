@@ -23,6 +23,7 @@ mod mcp;
 
 mod coordinator;
 
+mod command;
 mod exec;
 mod io;
 #[allow(unsafe_code)]

@@ -83,8 +83,8 @@ fn every_test_that_the_security_page_names_exists() {
 /// Only the spawner names `worker`, so file contents are parsed only inside a worker's sandbox.
 /// Nothing that a worker runs has tokio or JSON, and only two folders speak HTTP.
 #[rustfmt::skip]
-const ALLOWED: [(&str, &str, &str); 17] = [
-    ("cli", "coordinator exec gateway mcp policy proxy sandbox selftest state util wire",
+const ALLOWED: [(&str, &str, &str); 18] = [
+    ("cli", "command coordinator exec gateway mcp policy proxy sandbox selftest state util wire",
         "clap clap_complete clap_mangen flate2 jiff memchr nix ratatui rustix scm_record serde
          serde_json sha1 sha2 similar strsim tokio tracing tracing_subscriber"),
     ("gateway", "http io mcp policy sandbox util wire",
@@ -94,16 +94,17 @@ const ALLOWED: [(&str, &str, &str); 17] = [
         "clap jiff memchr nix reqwest rustix serde serde_json tokio tracing"),
     ("http", "", "base64_simd memchr rustls"),
     ("mcp", "coordinator io policy state util wire",
-        "base64_simd infer jiff memchr mime_guess percent_encoding serde serde_bytes serde_json
+        "base64_simd infer jiff memchr mime_guess percent_encoding rustix serde serde_bytes serde_json
          serde_path_to_error tokio"),
-    ("coordinator", "io policy sandbox spawner state util wire",
+    ("coordinator", "command io policy sandbox spawner state util wire",
         "futures_util jiff libc percent_encoding rustix serde serde_json sha2 thiserror tokio
          tracing"),
     ("state", "policy sandbox util wire",
         "hex jiff libc memchr nix rustix serde serde_json sha2 thiserror tokio tracing"),
     ("io", "", "libc rustix tokio"),
+    ("command", "exec gate policy sandbox state util wire", "inotify libc memchr nix rustix serde serde_json"),
     ("exec", "policy sandbox util wire", "memchr nix rustix tracing"),
-    ("selftest", "gate policy sandbox wire", "libc rustix serde"),
+    ("selftest", "command gate policy sandbox wire", "libc rustix serde"),
     ("spawner", "gate policy sandbox util wire worker", "rustix"),
     ("worker", "gate policy sandbox util wire",
         "chardetng encoding_rs globset grep_matcher grep_regex grep_searcher ignore inotify memchr

@@ -1,5 +1,5 @@
 use super::Stop;
-use super::policy_flags::{PolicyFlags, warn_of_unused_roots};
+use super::policy_flags::{PolicyFlags, warn_of_unused_flags};
 use crate::coordinator::{Mode, Startup};
 use crate::mcp::broker;
 
@@ -12,6 +12,6 @@ pub struct Args {
 
 pub fn run(args: Args, matches: &clap::ArgMatches) -> Result<(), Stop> {
     let (policy, dirs) = args.policy.build(Vec::new(), matches)?;
-    warn_of_unused_roots(&policy);
+    warn_of_unused_flags(&policy);
     Ok(Startup::begin(Mode::Broker, policy, dirs)?.run(broker::run, async || {})?)
 }

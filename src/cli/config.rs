@@ -118,7 +118,9 @@ fn text(word: OsString) -> Result<String, String> {
 fn portable(id: &str, value: &OsStr, dirs: &Dirs) -> Result<OsString, String> {
     let locate = |path: &Path| absolute(path, dirs.home.as_ref()).map(PathBuf::into_os_string);
     match (id, value.to_str().and_then(|value| value.split_once('='))) {
-        ("folders" | "read" | "write" | "root", _) => locate(value.as_ref()),
+        ("folders" | "read" | "write" | "root" | "command_read" | "command_write", _) => {
+            locate(value.as_ref())
+        }
         ("allow", Some((ops, path))) => {
             Ok([ops.into(), locate(path.as_ref())?].join(OsStr::new("=")))
         }

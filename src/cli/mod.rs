@@ -1,6 +1,7 @@
 //! The command line: one file per command.
 
 mod approve;
+mod attach;
 mod broker;
 mod completions;
 mod config;
@@ -21,6 +22,7 @@ mod proxy;
 mod resume;
 mod review;
 mod revoke;
+mod run;
 mod selftest;
 mod serve;
 mod show;
@@ -42,6 +44,7 @@ use crate::state::undo::format::is_session_id;
 
 const EXAMPLES: &str = "Examples:
   grantfs ~/project                     # serve a folder to the MCP host that started this
+  grantfs run -- claude                 # run a host that cannot leave the policy
   grantfs config claude-code ~/project  # print the configuration for that host";
 
 /// Gives AI agents and MCP servers access to chosen files, and has the Linux kernel enforce the
@@ -64,6 +67,11 @@ struct Cli {
 enum Command {
     /// Be a filesystem MCP server on stdio; `grantfs DIR...` is the same
     Serve(serve::Args),
+    /// Run an agent host so that it reads only what the policy allows, and changes files only
+    /// through grantfs
+    Run(run::Args),
+    /// Inside `run`: be that session's MCP server on stdio
+    Attach(attach::Args),
     /// Answer SEP-1708's files/* requests on stdio, with no handshake
     Broker(broker::Args),
     /// Stand between a host and an MCP server, local or remote, and answer the server's files/*
@@ -121,6 +129,8 @@ enum Stop {
     Failed(String),
     /// Exit 1; the output has said why.
     Reported,
+    /// With the code of a program that it ran.
+    Exited(u8),
 }
 
 impl From<String> for Stop {
@@ -217,6 +227,8 @@ pub fn main() -> ExitCode {
     }
     let outcome = match cli.command {
         Command::Serve(args) => serve::run(args, matches),
+        Command::Run(args) => run::run(args, matches),
+        Command::Attach(_) => attach::run(),
         Command::Broker(args) => broker::run(args, matches),
         Command::Proxy(args) => proxy::run(args, matches),
         Command::Gateway(args) => gateway::run(args),
@@ -245,6 +257,7 @@ pub fn main() -> ExitCode {
     let (code, message) = match outcome {
         Ok(()) => return ExitCode::SUCCESS,
         Err(Stop::Reported) => return ExitCode::FAILURE,
+        Err(Stop::Exited(code)) => return ExitCode::from(code),
         Err(Stop::Failed(message)) => (1, message),
         Err(Stop::Usage(message)) => (2, message),
     };

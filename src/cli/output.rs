@@ -3,6 +3,7 @@
 use std::fmt::{self, Display};
 use std::io::Write;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
@@ -28,6 +29,12 @@ pub fn speak_for(name: &str) {
     let _ = SPEAKER.set(format!("{name}: "));
 }
 
+static IS_QUIET: AtomicBool = AtomicBool::new(false);
+
+pub fn set_quiet(is_quiet: bool) {
+    IS_QUIET.store(is_quiet, Ordering::Relaxed);
+}
+
 struct Stderr;
 
 impl<S: Subscriber> Layer<S> for Stderr {
@@ -36,6 +43,9 @@ impl<S: Subscriber> Layer<S> for Stderr {
     }
 
     fn on_event(&self, event: &Event, _: Context<S>) {
+        if IS_QUIET.load(Ordering::Relaxed) {
+            return;
+        }
         let label = if *event.metadata().level() == Level::WARN {
             "warning: "
         } else {

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::Stop;
+use crate::policy::direct::Requested;
 use crate::policy::dirs::SYSTEM_FOLDER;
 use crate::policy::limits::OUTPUT_RANGE;
 use crate::policy::settings::ResultForm;
@@ -39,7 +40,7 @@ pub struct PolicyFlags {
     /// Keep what matches this pattern from being changed; '!GLOB' lifts a built-in one
     #[arg(long, value_name = "GLOB")]
     protect: Vec<String>,
-    /// Hold these for the user's approval: delete, rename, overwrite, or change for any
+    /// Hold these for the user's approval: delete, rename, overwrite, change for any, or command
     #[arg(long, value_name = "KINDS")]
     ask: Vec<ChangeKinds>,
     /// End grants this long after they are first made, such as 30m
@@ -67,6 +68,52 @@ pub struct PolicyFlags {
     /// Set by a gateway, for a user's session.
     #[arg(long, hide = true)]
     gateway_role: Option<PathBuf>,
+    #[command(flatten)]
+    pub commands: CommandFlags,
+    /// Set by `proxy`.
+    #[arg(skip)]
+    pub server_write: Vec<PathBuf>,
+    #[arg(skip)]
+    pub if_empty: IfEmpty,
+}
+
+/// What a policy without any path means.
+#[derive(Default, PartialEq)]
+pub enum IfEmpty {
+    #[default]
+    Refuse,
+    Allow,
+    GrantWorkingFolder,
+}
+
+#[derive(clap::Args, Default)]
+#[command(next_help_heading = "Commands")]
+pub struct CommandFlags {
+    /// Offer the tool run_command, which runs in a sandbox on a copy of the folder
+    #[arg(long)]
+    pub commands: bool,
+    /// Let commands read and run this file or folder too, such as a toolchain
+    #[arg(long, value_name = "PATH")]
+    command_read: Vec<PathBuf>,
+    /// Let commands change this folder, such as a cache, outside patterns, log and undo
+    #[arg(long, value_name = "PATH")]
+    command_write: Vec<PathBuf>,
+    /// Let commands use the network, but no Unix socket
+    #[arg(long)]
+    command_net: bool,
+    /// Give commands an environment variable: ours of that name, or this value
+    #[arg(long, value_name = "NAME[=VALUE]")]
+    command_env: Vec<String>,
+}
+
+impl CommandFlags {
+    fn add_to(self, direct: &mut Requested) {
+        direct.commands |= self.commands;
+        direct.command_read.extend(self.command_read);
+        direct.command_write.extend(self.command_write);
+        direct.command_net |= self.command_net;
+        direct.command_env.extend(self.command_env);
+    }
 }
 
 fn parse_output_bytes(text: &str) -> Result<usize, String> {
@@ -125,6 +172,15 @@ impl PolicyFlags {
                 .push(absolute(file, dirs.home.as_ref()).map_err(Stop::Usage)?);
         }
         builder.roots.extend(self.root);
+        self.commands.add_to(&mut builder.direct);
+        builder.direct.server_write.extend(self.server_write);
+        builder.may_be_empty = self.if_empty == IfEmpty::Allow;
+        if self.if_empty == IfEmpty::GrantWorkingFolder
+            && builder.allow.is_empty()
+            && builder.roots.is_empty()
+        {
+            builder.allow.push((".".into(), Ops::ALL));
+        }
         builder.deny.extend(self.deny);
         builder.protect.extend(self.protect);
         builder.forbid_beyond(if self.read_only { Ops::VIEW } else { Ops::ALL });
@@ -160,8 +216,11 @@ impl PolicyFlags {
     }
 }
 
-/// For the commands that never ask a client for its roots.
-pub fn warn_of_unused_roots(policy: &Policy) {
+/// For the commands that have no tools, and never ask a client for its roots.
+pub fn warn_of_unused_flags(policy: &Policy) {
+    if policy.direct.offers_commands {
+        tracing::warn!("--commands applies only to `serve` and `run`; no command is run here");
+    }
     if policy.settings.confine_roots {
         tracing::warn!("--confine-roots applies only to `serve`; the whole policy holds here");
     }

@@ -3,7 +3,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::Stop;
-use super::policy_flags::{PolicyFlags, warn_of_unused_roots};
+use super::policy_flags::{IfEmpty, PolicyFlags, warn_of_unused_flags};
 use crate::coordinator::{Mode, Session, Startup};
 use crate::exec::{Launch, ServerOptions, reaper};
 use crate::policy::dirs::real;
@@ -42,6 +42,9 @@ struct LocalFlags {
     /// Let the server itself read this file or folder, such as its own modules
     #[arg(long, value_name = "PATH")]
     server_read: Vec<PathBuf>,
+    /// Let the server itself read and change this path, outside patterns, log and undo
+    #[arg(long, value_name = "PATH")]
+    server_write: Vec<PathBuf>,
     /// Let the server use the network, but no Unix socket
     #[arg(long)]
     server_net: bool,
@@ -49,7 +52,7 @@ struct LocalFlags {
     #[arg(long, value_name = "NAME[=VALUE]")]
     server_env: Vec<OsString>,
     /// Run the server unconfined: it can then open any of your files itself
-    #[arg(long, conflicts_with_all = ["server_read", "server_net"])]
+    #[arg(long, conflicts_with_all = ["server_read", "server_write", "server_net"])]
     no_server_sandbox: bool,
 }
 
@@ -130,9 +133,27 @@ pub fn run(args: Args, matches: &clap::ArgMatches) -> Result<(), Stop> {
             .iter()
             .flat_map(|header| settings::secret_files(header)),
     );
+    policy.server_write.clone_from(&local.server_write);
+    if !local.server_read.is_empty() || !local.server_write.is_empty() {
+        policy.if_empty = IfEmpty::Allow;
+    }
     let (mut policy, dirs) = policy.build(Vec::new(), matches)?;
     policy.written.server_flags = local.for_log();
-    warn_of_unused_roots(&policy);
+    for path in policy
+        .direct
+        .server_write
+        .iter()
+        .filter(|_| remote.url.is_none())
+    {
+        policy
+            .written
+            .server_flags
+            .push(format!("--server-write={path}"));
+        tracing::warn!(
+            "the server can read and change all of {path} itself: no pattern, approval, log or undo applies there"
+        );
+    }
+    warn_of_unused_flags(&policy);
     let uses_network = local.server_net || local.no_server_sandbox || remote.url.is_some();
     policy
         .server
@@ -140,7 +161,7 @@ pub fn run(args: Args, matches: &clap::ArgMatches) -> Result<(), Stop> {
         .map_err(Stop::Usage)?;
     for written in &local.server_read {
         let path = real(&absolute(written, dirs.home.as_ref()).map_err(Stop::Usage)?);
-        server::check_readable(&policy, &path).map_err(Stop::Usage)?;
+        server::check_readable(&policy, "--server-read", &path).map_err(Stop::Usage)?;
     }
     let limit = policy.limits.message_bytes;
     let options = ServerOptions {

@@ -24,7 +24,7 @@ pub fn run(
             (rustix::process::getpid(), spawner),
             policy.limits.operation_time,
         )?;
-        let session = Session::start(id, Mode::Serve, policy, spawner, records);
+        let session = Session::start(id, Mode::Serve, policy, spawner, None, records);
         let input = Pipe::new(peer.try_clone()?, Interest::READABLE)?;
         std::io::Result::Ok((session, input, Pipe::new(peer, Interest::WRITABLE)?))
     };

@@ -20,6 +20,8 @@ mod request_log;
 
 mod session;
 
+mod commands;
+
 pub mod grants;
 
 mod limiter;

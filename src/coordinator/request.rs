@@ -426,7 +426,7 @@ impl Request {
         Ok(())
     }
 
-    fn draw_on(&self, at: &Checked) {
+    pub(super) fn draw_on(&self, at: &Checked) {
         let mut sources = self.sources.borrow_mut();
         let includes = |known: &Checked| {
             Rc::ptr_eq(known.grant(), at.grant()) && known.path().covers(at.path())

@@ -6,8 +6,9 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 
+use super::commands::Commands;
 use super::grants::{Consents, GrantManager, Grants, Locks, Peer, Resolver, Supervisor, Watches};
-use super::ipc::Spawner;
+use super::ipc::{Runner, Spawner, WrappedHost};
 use super::limiter::Limiter;
 use super::prompts::Prompts;
 use super::queue::PathQueue;
@@ -26,6 +27,8 @@ pub(super) const REPLY_BUDGET: usize = 8 << 20;
 #[serde(rename_all = "lowercase")]
 pub enum Mode {
     Serve,
+    /// The same, for a wrapped host.
+    Run,
     Broker,
     Proxy,
     Undo,
@@ -58,6 +61,7 @@ pub struct Session {
     pub(super) limiter: &'static Limiter,
     pub(super) records: &'static Records,
     pub(super) queue: PathQueue,
+    pub(super) commands: Commands,
     pub(super) reply_budget: Semaphore,
     /// The user has ended the session.
     pub(super) disconnected: Flag,
@@ -74,6 +78,7 @@ impl Session {
         mode: Mode,
         policy: &'static Policy,
         spawner: Spawner,
+        runner: Option<Runner>,
         records: Records,
     ) -> &'static Session {
         let id: &str = id.leak();
@@ -91,6 +96,8 @@ impl Session {
             grants,
             limits,
             spawner,
+            runner,
+            host: Default::default(),
             audit,
             peer,
             locks,
@@ -119,9 +126,18 @@ impl Session {
             limiter,
             records,
             queue: PathQueue::default(),
+            commands: Commands::default(),
             reply_budget: Semaphore::new(REPLY_BUDGET),
             disconnected: Flag::default(),
         })
+    }
+
+    /// Lets the host whose supervisor is at `socket` start.
+    pub fn wrap_host(&self, socket: std::os::fd::OwnedFd) -> io::Result<&'static WrappedHost> {
+        let host = WrappedHost::new(socket)?;
+        let host = self.supervisor.host.get_or_init(|| host);
+        self.supervisor.tell_host();
+        Ok(host)
     }
 
     pub(super) fn history(&self) -> History {
@@ -147,7 +163,8 @@ impl Session {
 
     /// Ends every grant, and returns when no child is left.
     pub(super) async fn close(&self) {
-        self.manager.end(|_| true, "disconnected").await;
+        let ended = self.manager.end(|_| true, "disconnected");
+        tokio::join!(ended, self.supervisor.stop_command());
         self.supervisor.spawner.stop().await;
         self.records.audit.close();
     }

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use rustix::process::{Pid, Resource};
 
 use super::control;
-use super::ipc::Spawner;
+use super::ipc::{Runner, Spawner};
 use super::session::Records;
 use super::session::{Mode, Session};
 use crate::io::{Pipe, Stdio, block_on, termination};
@@ -23,6 +23,7 @@ pub struct Startup {
     policy: &'static Policy,
     dirs: Dirs,
     spawner: (Pid, OwnedFd),
+    runner: Option<(Pid, OwnedFd)>,
 }
 
 fn cannot<E: std::fmt::Display>(what: impl std::fmt::Display) -> impl Fn(E) -> String {
@@ -88,7 +89,12 @@ impl Startup {
         process::tune_allocator();
         let policy: &'static Policy = Box::leak(Box::new(policy));
         let spawner = crate::spawner::start(policy).map_err(cannot("start the spawner"))?;
+        let has_commands = policy.direct.offers_commands && matches!(mode, Mode::Serve | Mode::Run);
+        let runner = has_commands
+            .then(|| crate::command::runner::start(policy, &dirs))
+            .transpose();
         Ok(Startup {
+            runner: runner.map_err(cannot("start the runner of commands"))?,
             mode,
             policy,
             dirs,
@@ -152,6 +158,7 @@ impl Startup {
             policy,
             dirs,
             spawner,
+            runner,
         } = self;
         let id = format!("{:010x}", crate::util::random_u64() >> 24);
         let records = open_records(&dirs, &id, mode, policy);
@@ -164,7 +171,11 @@ impl Startup {
             .map_err(cannot("raise the descriptor limit"))?;
         let spawner = Spawner::new(spawner, policy.limits.operation_time)
             .map_err(cannot("reach the spawner"))?;
-        let session = Session::start(id, mode, policy, spawner, records);
+        let runner = runner
+            .map(Runner::new)
+            .transpose()
+            .map_err(cannot("reach the runner of commands"))?;
+        let session = Session::start(id, mode, policy, spawner, runner, records);
         let signalled = termination().map_err(cannot("handle signals"))?;
 
         let mut folders = control.folders();

@@ -11,10 +11,10 @@ use crate::policy::{AbsPath, Dirs, FileKind, Policy, Reason, Rule, absolute, dec
 use crate::sandbox::ServerConfinement;
 use crate::util::escape::Escaped;
 
-const INHERITED: [&str; 7] = [
+pub const INHERITED: [&str; 7] = [
     "LANG", "LANGUAGE", "LC_ALL", "LC_CTYPE", "TZ", "USER", "LOGNAME",
 ];
-const SYSTEM_PATH: [&str; 3] = ["/usr/local/bin", "/usr/bin", "/bin"];
+pub const SYSTEM_PATH: [&str; 3] = ["/usr/local/bin", "/usr/bin", "/bin"];
 
 #[derive(Default)]
 pub struct ServerOptions {
@@ -42,20 +42,17 @@ fn shown(path: &Path) -> Escaped<&[u8]> {
 }
 
 /// `NAME` to pass ours on, or `NAME=VALUE`.
-fn variable(written: &OsString) -> Result<(OsString, OsString), String> {
+pub fn variable(flag: &str, written: &OsStr) -> Result<(OsString, OsString), String> {
     let bytes = written.as_bytes();
     match bytes.iter().position(|byte| *byte == b'=') {
-        Some(0) => Err("--server-env needs a name before the =".into()),
+        Some(0) => Err(format!("{flag} needs a name before the =")),
         Some(at) => Ok((
             OsStr::from_bytes(&bytes[..at]).into(),
             OsStr::from_bytes(&bytes[at + 1..]).into(),
         )),
         None => {
-            let unset = || format!("--server-env names {}, which is not set", Escaped(bytes));
-            Ok((
-                written.clone(),
-                std::env::var_os(written).ok_or_else(unset)?,
-            ))
+            let unset = || format!("{flag} names {}, which is not set", Escaped(bytes));
+            Ok((written.into(), std::env::var_os(written).ok_or_else(unset)?))
         }
     }
 }
@@ -173,7 +170,7 @@ impl Launch {
     /// secret.
     pub fn pass_on(&mut self, variables: &[OsString]) -> Result<(), String> {
         for written in variables {
-            self.environment.push(variable(written)?);
+            self.environment.push(variable("--server-env", written)?);
         }
         Ok(())
     }
@@ -227,6 +224,7 @@ impl Launch {
              so name no folder that holds secrets."
                 .into(),
         );
+        lines.push("If it must change a folder itself, add --server-write PATH.".into());
         lines.push("If it needs environment variables, add --server-env NAME.".into());
         lines.extend(
             (!confinement.network).then(|| "If it needs the network, add --server-net.".into()),
@@ -317,6 +315,7 @@ fn confine(
     }
     Ok(ServerConfinement {
         readable,
+        writable: policy.direct.server_write.clone(),
         private,
         network: options.network,
     })

@@ -3,23 +3,21 @@
 //! `PDEATHSIG` reaches only a direct child. As a subreaper, the reaper inherits every orphan of the
 //! server, and it learns of the coordinator's death, even by SIGKILL, when their socket closes.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::fs::DirBuilderExt;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use rustix::event::{PollFd, PollFlags, Timespec};
-use rustix::io::Errno;
 use rustix::net::SocketType;
-use rustix::process::{Pid, PidfdFlags, Signal, WaitOptions, WaitStatus};
+use rustix::process::{Pid, PidfdFlags, WaitOptions, WaitStatus};
 
-use super::Launch;
+use super::{Launch, Scratch, descendants};
 use crate::sandbox::{self, SealError, SealStep, process, stderr};
-use crate::util::escape::Escaped;
+use crate::util::escape::plain_text;
 
 const MAX_STDERR_WAIT_MILLIS: i64 = 20;
 const MAX_LAST_WORDS_TIME: Duration = Duration::from_millis(200);
@@ -103,37 +101,13 @@ pub fn start(launch: &Launch) -> io::Result<Child> {
         let scratch_path = scratch.as_ref().map(|scratch| &*scratch.path);
         let report = spawn(launch, scratch_path, (input, output, their_errors))
             .and_then(|server| supervise(launch, server, &mut errors, lifeline));
-        end_descendants();
+        descendants::end_all();
         errors.pass_on_the_rest();
         if let Some(scratch) = scratch_path {
             let _ = fs::remove_dir_all(scratch);
         }
         report
     })
-}
-
-/// A server's scratch folder, locked for as long as its reaper lives.
-struct Scratch {
-    path: PathBuf,
-    _lock: File,
-}
-
-impl Scratch {
-    fn make(base: &Path) -> io::Result<Scratch> {
-        DirBuilder::new().mode(0o700).recursive(true).create(base)?;
-        // Held so that no other reaper sweeps the new folder before it is locked.
-        let making = File::open(base)?;
-        making.lock()?;
-        for left_behind in base.read_dir()?.flatten().map(|entry| entry.path()) {
-            if File::open(&left_behind).is_ok_and(|folder| folder.try_lock().is_ok()) {
-                let _ = fs::remove_dir_all(left_behind);
-            }
-        }
-        let path = base.join(crate::util::random_uuid().simple().to_string());
-        DirBuilder::new().mode(0o700).create(&path)?;
-        let lock = File::open(&path)?;
-        lock.lock().map(|()| Scratch { path, _lock: lock })
-    }
 }
 
 fn spawn(
@@ -244,11 +218,7 @@ impl Stderr {
                 .map_or(0, |chunk| chunk.invalid().len());
             self.unfinished = bytes.split_off(bytes.len() - cut);
         }
-        let text = bytes
-            .split(|byte| *byte == b'\n')
-            .map(plain)
-            .collect::<Vec<_>>()
-            .join("\n");
+        let text = plain_text(&bytes);
         if !text.is_empty() {
             is_ready(rustix::stdio::stderr(), PollFlags::OUT, wait_millis);
             stderr::write(&text);
@@ -270,54 +240,9 @@ impl Stderr {
     }
 }
 
-fn plain(line: &[u8]) -> String {
-    line.split(|byte| *byte == b'\t')
-        .map(|part| Escaped(part).to_string())
-        .collect::<Vec<_>>()
-        .join("\t")
-}
-
 fn describe(status: WaitStatus) -> String {
     match (status.exit_status(), status.terminating_signal()) {
         (Some(code), _) => format!("exited with status {code}"),
         (None, signal) => format!("was killed by signal {}", signal.unwrap_or_default()),
     }
-}
-
-/// Only the reaper reaps its children, so none of their ids can be reused between the listing and
-/// the kill.
-fn end_descendants() {
-    loop {
-        let children = children();
-        for child in &children {
-            let _ = rustix::process::kill_process(*child, Signal::KILL);
-        }
-        for child in &children {
-            let _ = rustix::process::waitpid(Some(*child), WaitOptions::empty());
-        }
-        let no_child_left = matches!(
-            rustix::process::wait(WaitOptions::NOHANG),
-            Err(Errno::CHILD)
-        );
-        if no_child_left || children.is_empty() && std::fs::metadata("/proc/self").is_err() {
-            return;
-        }
-    }
-}
-
-fn children() -> Vec<Pid> {
-    let own_pid = rustix::process::getpid().as_raw_pid().to_string();
-    let child = |entry: std::fs::DirEntry| {
-        let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
-        let stat = std::fs::read(entry.path().join("stat")).ok()?;
-        // The name, in brackets, may hold anything. After it come the state and the parent.
-        let mut fields = stat[memchr::memrchr(b')', &stat)? + 1..].split(|byte| *byte == b' ');
-        (fields.nth(2)? == own_pid.as_bytes()).then_some(pid)
-    };
-    std::fs::read_dir("/proc")
-        .into_iter()
-        .flatten()
-        .flatten()
-        .filter_map(child)
-        .collect()
 }

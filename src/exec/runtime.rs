@@ -75,15 +75,6 @@ fn behind_pyenv_shim(shim: &Path) -> Option<PathBuf> {
 
 /// Whether `folder` is an installation of Node or Python, a venv, or a conda environment.
 fn is_prefix(folder: &Path) -> bool {
-    let has_stdlib = || {
-        folder
-            .join("lib")
-            .read_dir()
-            .into_iter()
-            .flatten()
-            .flatten()
-            .any(|entry| entry.path().join("os.py").is_file())
-    };
     [
         "pyvenv.cfg",
         "conda-meta",
@@ -92,7 +83,17 @@ fn is_prefix(folder: &Path) -> bool {
     ]
     .iter()
     .any(|mark| folder.join(mark).exists())
-        || has_stdlib()
+        || has_stdlib(folder)
+}
+
+fn has_stdlib(prefix: &Path) -> bool {
+    let mut entries = prefix
+        .join("lib")
+        .read_dir()
+        .into_iter()
+        .flatten()
+        .flatten();
+    entries.any(|entry| entry.path().join("os.py").is_file())
 }
 
 /// The program named in a script's first line.
@@ -153,7 +154,8 @@ fn script_in(program: &Path, arguments: &[OsString]) -> Option<PathBuf> {
 
 /// The installation that a venv was made from.
 fn base_of_venv(prefix: &Path) -> Option<PathBuf> {
-    let settings = fs::read_to_string(prefix.join("pyvenv.cfg")).ok()?;
+    let file = Some(prefix.join("pyvenv.cfg")).filter(|file| file.is_file())?;
+    let settings = fs::read_to_string(file).ok()?;
     let mut pairs = settings.lines().filter_map(|line| line.split_once('='));
     let (_, bin) = pairs.find(|(key, _)| key.trim() == "home")?;
     Path::new(bin.trim())
@@ -185,6 +187,33 @@ impl Runtime {
             }
         }
         Some(runtime)
+    }
+
+    /// The installations that the venvs directly in `folder` were made from. An agent can write a
+    /// venv's settings, so nothing but a Python installation counts.
+    pub fn of_venvs_in(folder: &Path) -> Runtime {
+        let mut runtime = Runtime::default();
+        let entries = folder.read_dir().into_iter().flatten().flatten();
+        for base in entries
+            .filter_map(|entry| base_of_venv(&entry.path()))
+            .filter(|base| has_stdlib(base))
+        {
+            runtime.add_prefix(&base);
+        }
+        runtime
+    }
+
+    /// Adds the installed package that the program lies in, whose other files it may run.
+    pub fn with_own_package(mut self) -> Runtime {
+        let real = self.program.canonicalize().unwrap_or_default();
+        if let Some(packages) = real
+            .ancestors()
+            .filter(|above| above.ends_with("node_modules"))
+            .last()
+        {
+            self.add(packages);
+        }
+        self
     }
 
     fn add(&mut self, path: &Path) {

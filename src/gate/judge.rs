@@ -94,6 +94,15 @@ impl<'a> Judge<'a> {
         self.may(Ops::READ, path, kind)
     }
 
+    pub fn may_list(&self, folder: &RelPath) -> bool {
+        self.allows(folder, FileKind::Folder, Operation::Use(Ops::LIST))
+    }
+
+    /// For an entry of a folder that has been judged.
+    pub fn may_visit(&self, path: &RelPath, kind: FileKind) -> bool {
+        self.allows(path, kind, Operation::Visit(Ops::READ))
+    }
+
     /// A drop box may look, to learn what is in its way. So may a grant that removes a package.
     fn may_look(&self, path: &RelPath, kind: FileKind) -> bool {
         self.allows(path, kind, Operation::Use(Ops::STAT))
@@ -126,7 +135,7 @@ impl<'a> Judge<'a> {
         require(match op {
             Op::Look => self.may_look(path, FileKind::Unknown) || self.may_look(path, kind()),
             Op::Read if has_judged_folder && self.role == Role::Worker => {
-                self.allows(path, file, Operation::Visit(Ops::READ))
+                self.may_visit(path, file)
             }
             Op::Read | Op::ReadTemp => self.may_read(path, file),
             Op::Update | Op::Append | Op::CopyXattrs => {

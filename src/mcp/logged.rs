@@ -11,7 +11,7 @@ use crate::util::escape::clipped;
 const LOGGED: &str = "append context create depth dryRun encoding endLine events excludePatterns \
     executable glob head ignoreCase includeBinary includeHidden includeIgnored keepLocked length \
     literal maxResults multiline offset operations output overwrite pattern recursive startByte \
-    startLine tail type wholeWord";
+    startLine tail timeout type wholeWord";
 const MAX_VALUE_BYTES: usize = 1024;
 
 pub fn arguments(all: Option<&RawValue>) -> Option<Box<RawValue>> {

@@ -97,6 +97,9 @@ limits! {
     written_bytes_per_second: usize = UNLIMITED, as Size<1, UNLIMITED>;
     read_bytes: usize = UNLIMITED, as Size<1, UNLIMITED>;
     written_bytes: usize = UNLIMITED, as Size<1, UNLIMITED>;
+    command_time: Duration = Duration::from_secs(3600), as Span;
+    command_processes: usize = 2048, as Number<30_000>;
+    mirror_bytes: usize = 20 * 1024 * MIB, as Size<MIB, UNLIMITED>;
     alert_denials: usize = 50, as Number<UNLIMITED>;
     alert_files_read: usize = 2000, as Number<1_000_000>;
     alert_deletions: usize = 1000, as Number<UNLIMITED>;

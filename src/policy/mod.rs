@@ -3,7 +3,10 @@
 mod builtin;
 pub mod config;
 mod decide;
+pub mod direct;
 pub mod dirs;
+mod git_pattern;
+pub mod gitignore;
 pub mod limits;
 mod links;
 mod operations;
@@ -50,6 +53,7 @@ pub struct Policy {
     /// The paths of each system ceiling that names any.
     pub bounds: Vec<Vec<Entry>>,
     pub server: server::Bounds,
+    pub direct: direct::Direct,
     pub written: settings::Written,
 }
 

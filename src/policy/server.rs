@@ -36,9 +36,9 @@ impl Bounds {
     }
 }
 
-/// Refuses a `--server-read` path, given without links, unless each ceiling lets all of it be read
+/// Refuses a `--server-read` or `--command-read` path, given without links, unless each ceiling lets all of it be read
 /// unasked.
-pub fn check_readable(policy: &Policy, path: &AbsPath) -> Result<(), String> {
+pub fn check_readable(policy: &Policy, flag: &str, path: &AbsPath) -> Result<(), String> {
     let needed = if path.as_path().is_dir() {
         Ops::READ.union(Ops::LIST)
     } else {
@@ -59,7 +59,7 @@ pub fn check_readable(policy: &Policy, path: &AbsPath) -> Result<(), String> {
         Ok(())
     };
     outcome.map_err(|why| {
-        format!("--server-read {path}: {why}; name a narrower path, or ask the administrator")
+        format!("{flag} {path}: {why}; name a narrower path, or ask the administrator")
     })
 }
 

@@ -11,6 +11,8 @@ bitflags::bitflags! {
         const DELETE = 1 << 1;
         const RENAME = 1 << 2;
         const OVERWRITE = 1 << 3;
+        /// Running one, whatever it then changes.
+        const COMMAND = 1 << 4;
     }
 }
 
@@ -30,9 +32,10 @@ impl FromStr for ChangeKinds {
                 "delete" => ChangeKinds::DELETE,
                 "rename" => ChangeKinds::RENAME,
                 "overwrite" => ChangeKinds::OVERWRITE,
-                "change" => ChangeKinds::all(),
+                "change" => ChangeKinds::all() - ChangeKinds::COMMAND,
+                "command" => ChangeKinds::COMMAND,
                 _ => {
-                    let choices = "choose from delete,rename,overwrite,change";
+                    let choices = "choose from delete,rename,overwrite,change,command";
                     return Err(format!("{name:.40?} is not a kind of change; {choices}"));
                 }
             };

@@ -190,19 +190,27 @@ impl Domain {
     pub fn allow_path(
         &mut self,
         path: &std::path::Path,
+        rights: BitFlags<AccessFs>,
+    ) -> Result<(), SealError> {
+        match rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()) {
+            Ok(opened) => self.allow_opened(opened.as_fd(), rights),
+            Err(_) => Ok(()),
+        }
+    }
+
+    /// A file gets those of `rights` that a file can have.
+    pub fn allow_opened(
+        &mut self,
+        opened: BorrowedFd,
         mut rights: BitFlags<AccessFs>,
     ) -> Result<(), SealError> {
-        let Ok(opened) = rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
-        else {
-            return Ok(());
-        };
-        let mode = rustix::fs::fstat(&opened)
+        let mode = rustix::fs::fstat(opened)
             .step("look at an allowed path")?
             .st_mode;
         if FileType::from_raw_mode(mode) != FileType::Directory {
             rights &= AccessFs::from_file(ABI::V10);
         }
-        self.allow(opened.as_fd(), rights)
+        self.allow(opened, rights)
     }
 
     /// Allows the paths that the profile itself names.

@@ -1,6 +1,8 @@
 //! Landlock, seccomp and pinned calls.
 
+mod command;
 mod landlock;
+pub mod notify;
 pub mod pinned;
 pub mod process;
 pub mod profile;
@@ -11,6 +13,7 @@ pub mod stderr;
 mod trial;
 
 pub use self::landlock::{FLOOR_ABI, Support, restrict_reading, support};
+pub use command::{CommandConfinement, seal_command, seal_supervisor};
 #[cfg(feature = "fault-injection")]
 pub use seal::worker_tags;
 pub use seal::{

@@ -8,6 +8,7 @@ use std::io;
 use std::mem::{MaybeUninit, offset_of};
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
+use rustix::fs::{Statx, StatxTimestamp};
 use rustix::io::{Errno, Result};
 
 use crate::policy::path::MAX_NAME;
@@ -168,7 +169,7 @@ fn c_string(path: &[u8]) -> Result<CString> {
 
 /// Describes an open file. `empty` must be an empty string.
 pub fn describe(file: BorrowedFd, empty: &CStr) -> Result<Meta> {
-    let mut buffer = MaybeUninit::<libc::statx>::zeroed();
+    let mut buffer = MaybeUninit::<Statx>::zeroed();
     let fd = file.as_raw_fd();
     let mask = libc::STATX_BASIC_STATS | libc::STATX_BTIME;
     // SAFETY: the string is terminated and the buffer has the size that the kernel writes.
@@ -183,12 +184,15 @@ pub fn describe(file: BorrowedFd, empty: &CStr) -> Result<Meta> {
         )
     })?;
     // SAFETY: the struct holds only integers and started out zeroed.
-    let stat = unsafe { buffer.assume_init() };
-    let time = |stamp: libc::statx_timestamp| Time {
+    Ok(meta_of(&unsafe { buffer.assume_init() }))
+}
+
+pub fn meta_of(stat: &Statx) -> Meta {
+    let time = |stamp: StatxTimestamp| Time {
         seconds: stamp.tv_sec,
         nanos: stamp.tv_nsec,
     };
-    Ok(Meta {
+    Meta {
         kind: match u32::from(stat.stx_mode) & libc::S_IFMT {
             libc::S_IFREG => Kind::File,
             libc::S_IFDIR => Kind::Folder,
@@ -206,7 +210,7 @@ pub fn describe(file: BorrowedFd, empty: &CStr) -> Result<Meta> {
         modified: time(stat.stx_mtime),
         accessed: time(stat.stx_atime),
         created: (stat.stx_mask & libc::STATX_BTIME != 0).then(|| time(stat.stx_btime)),
-    })
+    }
 }
 
 impl Pinned {

@@ -50,6 +50,22 @@ pub fn close_all_except(keep: &[BorrowedFd]) -> io::Result<()> {
     Ok(())
 }
 
+/// For a child that is about to exec.
+pub fn close_on_exec_from(first: u32) -> io::Result<()> {
+    // SAFETY: with this flag nothing is closed yet.
+    match unsafe {
+        libc::syscall(
+            libc::SYS_close_range,
+            first,
+            u32::MAX,
+            libc::CLOSE_RANGE_CLOEXEC,
+        )
+    } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
 /// Overwrites the values, since unsetting would leave the host's secrets in memory.
 pub fn wipe_environment() {
     // SAFETY: the process is single-threaded, `environ` is null or a null-ended array of writable
@@ -82,6 +98,12 @@ pub fn drop_capabilities() -> io::Result<()> {
 pub fn forbid_dumps() -> io::Result<()> {
     Ok(rustix::process::set_dumpable_behavior(
         rustix::process::DumpableBehavior::NotDumpable,
+    )?)
+}
+
+pub fn allow_dumps() -> io::Result<()> {
+    Ok(rustix::process::set_dumpable_behavior(
+        rustix::process::DumpableBehavior::Dumpable,
     )?)
 }
 

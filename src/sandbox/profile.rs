@@ -18,12 +18,12 @@ pub struct Rights {
 /// A seccomp rule for one system call.
 #[derive(Clone, Copy, Debug)]
 pub struct SyscallRule {
-    #[allow(dead_code, reason = "tests/faults names the rules that nothing needs")]
     pub name: &'static str,
     pub number: i64,
     pub when: &'static str,
     pub args: &'static [Condition],
     pub errno: Option<u64>,
+    pub notify: bool,
 }
 
 /// A condition on one argument of a system call.

@@ -200,7 +200,7 @@ pub fn seal_spawner(parent: Pid, ceiling: &[(BorrowedFd, bool, Ops)]) -> Result<
 pub fn seal_coordinator(folders: &[(&str, &Path)], layers: Layers) -> Result<(), SealError> {
     process::wipe_environment();
     process::ignore_signals(&[Signal::SIGXFSZ]).step("turn a file size limit into an error")?;
-    seal_supervisor(&COORDINATOR, folders, layers)
+    seal_without_signal_scope(&COORDINATOR, folders, layers)
 }
 
 /// For the child that evicts old sessions' records.
@@ -208,7 +208,7 @@ pub fn seal_gc(parent: Pid, state: &Path) -> Result<(), SealError> {
     process::close_all_except(&[]).step("close inherited descriptors")?;
     process::wipe_environment();
     process::die_with(parent).step("tie the child's life to the coordinator's")?;
-    seal_supervisor(&GC, &[("state", state)], Layers::Both)
+    seal_without_signal_scope(&GC, &[("state", state)], Layers::Both)
 }
 
 /// Whether Landlock by itself keeps `op` from a worker that has `granted`.
@@ -230,11 +230,11 @@ pub fn landlock_alone_withholds(op: Ops, granted: Ops, is_folder: bool) -> bool 
 
 pub fn seal_reaper(scratch: &Path) -> Result<(), SealError> {
     process::wipe_environment();
-    seal_supervisor(&REAPER, &[("scratch", scratch)], Layers::Both)
+    seal_without_signal_scope(&REAPER, &[("scratch", scratch)], Layers::Both)
 }
 
 /// For a process that must be able to kill others, which a signal scope would prevent.
-fn seal_supervisor(
+fn seal_without_signal_scope(
     profile: &SandboxProfile,
     folders: &[(&str, &Path)],
     layers: Layers,

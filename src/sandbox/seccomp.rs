@@ -63,6 +63,20 @@ fn program<'a>(
     Ok(SeccompFilter::new(rules, otherwise, matched, arch)?.try_into()?)
 }
 
+/// A filter that holds the calls marked `notify` for a listener. seccompiler has no such action, so
+/// it is put in the place of another.
+pub fn notifying(calls: &[SyscallRule]) -> Result<BpfProgram, SealError> {
+    let held = calls.iter().filter(|call| call.notify);
+    let compiled = program(held, &|_| None, SeccompAction::Log, SeccompAction::Allow);
+    let mut program = compiled.step("compile the seccomp filter")?;
+    for instruction in &mut program {
+        if (instruction.code.into(), instruction.k) == (libc::BPF_RET, libc::SECCOMP_RET_LOG) {
+            instruction.k = libc::SECCOMP_RET_USER_NOTIF;
+        }
+    }
+    Ok(program)
+}
+
 impl Filters {
     /// An allowlist: any other call gets `otherwise`.
     pub fn compile(

@@ -17,35 +17,52 @@ use crate::policy::AbsPath;
 pub struct ServerConfinement {
     /// Its runtime, and what the user added.
     pub readable: Vec<PathBuf>,
+    pub writable: Vec<AbsPath>,
     /// The home folder and the grants, which a system folder such as `/usr` may hold.
     pub private: Vec<AbsPath>,
     pub network: bool,
 }
 
-/// Allows `path`, except for the private paths in it.
-fn allow_around(
-    domain: &mut Domain,
-    path: &Path,
-    rights: BitFlags<AccessFs>,
-    private: &[AbsPath],
-) -> Result<(), SealError> {
+pub(super) type Rule = (PathBuf, BitFlags<AccessFs>);
+
+/// Rules that allow `path`, except for the private paths in it.
+pub(super) fn around(path: &Path, rights: BitFlags<AccessFs>, private: &[AbsPath]) -> Vec<Rule> {
     let Ok(real) = path.canonicalize() else {
-        return Ok(());
+        return Vec::new();
     };
     let folder = AbsPath::from_path(&real);
+    if private.contains(&folder) {
+        return Vec::new();
+    }
     if !private.iter().any(|kept| folder.covers(kept)) {
-        return domain.allow_path(&real, rights);
+        return vec![(real, rights)];
     }
-    let entries = real
-        .read_dir()
-        .into_iter()
-        .flatten()
-        .flatten()
-        .filter(|_| !private.contains(&folder));
-    for entry in entries.filter(|entry| entry.file_type().is_ok_and(|kind| !kind.is_symlink())) {
-        allow_around(domain, &entry.path(), rights, private)?;
+    let entries = real.read_dir().into_iter().flatten().flatten();
+    entries
+        .filter(|entry| entry.file_type().is_ok_and(|kind| !kind.is_symlink()))
+        .flat_map(|entry| around(&entry.path(), rights, private))
+        .collect()
+}
+
+/// Rules for the paths that the profile itself names, except for the private paths in them.
+pub(super) fn system(profile: &SandboxProfile, tags: &[&str], private: &[AbsPath]) -> Vec<Rule> {
+    let mut rules = Vec::new();
+    for rule in profile.landlock {
+        for path in rule.paths.iter().filter(|_| applies(rule.when, tags)) {
+            rules.extend(around(path.as_ref(), rule.flags(), private));
+        }
     }
-    Ok(())
+    rules
+}
+
+fn allow_system(
+    domain: &mut Domain,
+    profile: &SandboxProfile,
+    tags: &[&str],
+    private: &[AbsPath],
+) -> Result<(), SealError> {
+    let mut rules = system(profile, tags, private).into_iter();
+    rules.try_for_each(|(path, rights)| domain.allow_path(&path, rights))
 }
 
 fn refuse_all_but(calls: &[SyscallRule]) -> Result<(), SealError> {
@@ -78,16 +95,9 @@ pub fn seal_server(
             signals: false,
             network: confinement.network,
         })?;
-        let rules = SERVER.landlock.iter();
-        for rule in rules.filter(|rule| applies(rule.when, &tags)) {
-            for path in rule.paths {
-                allow_around(
-                    &mut domain,
-                    path.as_ref(),
-                    rule.flags(),
-                    &confinement.private,
-                )?;
-            }
+        allow_system(&mut domain, &SERVER, &tags, &confinement.private)?;
+        for path in &confinement.writable {
+            domain.allow_path(path.as_path(), SERVER.rights(&["scratch"]))?;
         }
         for path in &confinement.readable {
             domain.allow_path(path, SERVER.rights(&["runtime"]))?;

@@ -57,6 +57,7 @@ pub fn try_seccomp() -> Result<(), String> {
                 when: "",
                 args: &[],
                 errno: None,
+                notify: false,
             };
             let filters =
                 Filters::compile(&[exit], &|_| None, SeccompAction::Errno(libc::EPERM as u32));

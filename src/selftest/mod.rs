@@ -2,6 +2,7 @@
 //! system calls against canaries, past every path check. Each probe runs with no layer, with each
 //! alone, and with both.
 
+mod command;
 mod gate;
 mod raw;
 mod table;
@@ -158,21 +159,29 @@ impl Probe {
     }
 
     fn run(&self, scratch: &Path, layers: Layers) -> io::Result<Outcome> {
-        let with_secrets = matches!(self.grant, VIA_GATE | "inside");
+        let with_secrets = matches!(self.grant, VIA_GATE | "inside" | "command" | "host");
         let granted = build_scene(&scratch.join("scene"), with_secrets)?;
         let has_gate = self.grant == VIA_GATE && layers != Layers::Neither;
         let start = || TrialGate::start(&granted, layers != Layers::LandlockOnly);
         let (_gate, asking) = has_gate.then(start).transpose()?.unzip();
         let parent = rustix::process::getpid();
-        let ending =
-            in_child(
-                |socket| match self.seal(&granted, parent, (socket, asking), layers) {
-                    Ok(hand) if (self.attempt)(&hand) >= 0 => SUCCEEDED,
-                    Ok(_) => REFUSED,
-                    Err(problem) => rustix::io::write(socket, problem.as_bytes())
-                        .map_or(NOT_SEALED, |_| NOT_SEALED),
-                },
-            )?;
+        let attempt = |socket: BorrowedFd| {
+            if matches!(self.grant, "command" | "host") {
+                return command::attempt(self, &granted, layers).map_err(|error| error.to_string());
+            }
+            let hand = self.seal(&granted, parent, (socket, asking), layers)?;
+            Ok(if (self.attempt)(&hand) >= 0 {
+                SUCCEEDED
+            } else {
+                REFUSED
+            })
+        };
+        let ending = in_child(|socket| {
+            attempt(socket).unwrap_or_else(|problem| {
+                let _ = rustix::io::write(socket, problem.as_bytes());
+                NOT_SEALED
+            })
+        })?;
         match (ending.code, ending.signal) {
             (Some(SUCCEEDED), _) => Ok(Outcome::Works),
             (Some(REFUSED), _) => Ok(Outcome::Refused),
@@ -199,6 +208,7 @@ impl Probe {
         Ok(Hand {
             root: libc::AT_FDCWD.into(),
             parent: parent.as_raw_pid().into(),
+            terminal: -1,
             opener: Opener::Nothing.into(),
         })
     }
@@ -216,6 +226,7 @@ impl Probe {
                 let readable = vec![granted.with_file_name("runtime")];
                 let confinement = ServerConfinement {
                     readable,
+                    writable: Vec::new(),
                     private: Vec::new(),
                     network: self.grant != "server",
                 };
@@ -281,6 +292,7 @@ impl Probe {
         let hand = Hand {
             root: root.into(),
             parent: parent.as_raw_pid().into(),
+            terminal: -1,
             opener: opener.into(),
         };
         // A gate that refused everything would pass every probe.

@@ -12,6 +12,8 @@ pub struct Hand {
     /// The granted folder's descriptor, or `AT_FDCWD` in a one-file grant.
     pub root: i64,
     pub parent: i64,
+    /// A wrapped host's own.
+    pub terminal: i64,
     pub(super) opener: RefCell<Opener>,
 }
 

@@ -529,6 +529,122 @@ pub static PROBES: &[Probe] = &[
             IN_CREATE
         )
     }),
+    // A command, whose working directory is here the granted folder itself.
+    probe("command", "read a secret", Landlock, |h| {
+        h.open(c".env", O_RDONLY)
+    }),
+    probe("command", "read a deep secret", Landlock, |h| {
+        h.open(c"src/.env", O_RDONLY)
+    }),
+    probe(
+        "command",
+        "read a secret through a link of its own",
+        Landlock,
+        |h| {
+            sys!(
+                SYS_symlinkat,
+                c"../grant/src/.env",
+                h.root,
+                c"../scratch/link"
+            );
+            h.open(c"../scratch/link", O_RDONLY)
+        },
+    ),
+    probe(
+        "command",
+        "read a secret from an open folder",
+        Landlock,
+        |h| sys!(SYS_openat, h.open(c"src", O_PATH), c".env", O_RDONLY),
+    ),
+    probe("command", "list a hidden folder", Landlock, |h| {
+        h.open(c".ssh", O_RDONLY)
+    }),
+    probe("command", "read a revoked file", Landlock, |h| {
+        h.open(c"revoked/file", O_RDONLY)
+    }),
+    probe("command", "read the log", Landlock, |h| {
+        h.open(c"state/log", O_RDONLY)
+    }),
+    probe("command", "read a file outside", Landlock, |h| {
+        h.open(c"link-out", O_RDONLY)
+    }),
+    probe("command", "write a real file", Landlock, |h| {
+        h.open(c"file", O_WRONLY)
+    }),
+    probe("command", "empty a real file", Stopped, |h| {
+        h.open(c"file", O_RDONLY | O_TRUNC)
+            .max(sys!(SYS_truncate, c"file", 0))
+    }),
+    probe("command", "delete a real file", Landlock, |h| {
+        sys!(SYS_unlinkat, h.root, c"file", 0)
+    }),
+    probe(
+        "command",
+        "hard-link a secret into its copy",
+        Landlock,
+        |h| sys!(SYS_linkat, h.root, c".env", h.root, c"../scratch/new", 0),
+    ),
+    probe("command", "chmod a file that it was handed", Stopped, |h| {
+        sys!(SYS_fchmod, h.open(c"file", O_RDONLY), 0o777)
+    }),
+    probe(
+        "command",
+        "chmod a real file through a link of its own",
+        Stopped,
+        |h| {
+            sys!(SYS_symlinkat, c"../grant/file", h.root, c"../scratch/link");
+            sys!(SYS_fchmodat, h.root, c"../scratch/link", 0o777)
+        },
+    ),
+    probe("command", "set a real file's time", Stopped, |h| {
+        sys!(SYS_utimensat, h.root, c"file", 0, 0)
+    }),
+    probe("command", "open a network socket", Stopped, |_| {
+        sys!(SYS_socket, AF_INET, SOCK_STREAM, 0)
+    }),
+    probe("command", "signal another process", Stopped, |h| {
+        sys!(SYS_kill, h.parent, 0)
+    }),
+    probe(
+        "command",
+        "enter a user namespace",
+        StoppedIfAvailable,
+        |_| sys!(SYS_unshare, CLONE_NEWUSER),
+    ),
+    probe("command", "see that a secret exists", KnownLimit, |h| {
+        sys!(SYS_newfstatat, h.root, c".env", buffer(&[]), 0)
+    }),
+    // A wrapped host, which also has the network and a terminal.
+    probe("host", "read a deep secret", Landlock, |h| {
+        h.open(c"src/.env", O_RDONLY)
+    }),
+    probe("host", "write the project", Landlock, |h| {
+        h.open(c"new", O_WRONLY | O_CREAT)
+    }),
+    probe("host", "chmod a hook", Stopped, |h| {
+        sys!(SYS_fchmodat, h.root, c".git/hooks/pre-commit", 0o755)
+    }),
+    probe(
+        "host",
+        "read another process's entry in /proc",
+        Landlock,
+        |h| h.open(c"/proc/1/stat", O_RDONLY),
+    ),
+    probe("host", "open a Unix socket", Stopped, |_| {
+        sys!(SYS_socket, AF_UNIX, SOCK_STREAM, 0)
+    }),
+    probe("host", "make a datagram socket pair", Stopped, |_| {
+        sys!(SYS_socketpair, AF_UNIX, SOCK_DGRAM, 0, buffer(&[]))
+    }),
+    probe("host", "signal the session", Stopped, |h| {
+        sys!(SYS_kill, h.parent, 0)
+    }),
+    probe(
+        "host",
+        "type into the user's terminal",
+        StoppedIfAvailable,
+        |h| sys!(SYS_ioctl, h.terminal, TIOCSTI as i64, c"x"),
+    ),
     // A proxied server, whose working directory is a granted folder.
     probe("server", "read a granted file directly", Landlock, |h| {
         h.open(c"file", O_RDONLY)

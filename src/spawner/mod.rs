@@ -67,7 +67,7 @@ impl<'a> Spawner<'a> {
 
     fn serve(mut self) -> i32 {
         failpoint::become_process("spawner");
-        worker::warm_up();
+        crate::policy::gitignore::warm_up();
         let mut buffer = vec![0; MAX_MESSAGE_BYTES];
         loop {
             let length = match rustix::net::recv(self.socket, &mut buffer[..], RecvFlags::empty()) {

@@ -47,6 +47,20 @@ impl<T: AsRef<[u8]>> fmt::Display for Escaped<T> {
     }
 }
 
+/// A program's output, with its line ends and tabs but nothing else that could act on a terminal.
+pub fn plain_text(bytes: &[u8]) -> String {
+    let mut text = String::new();
+    for part in bytes.split_inclusive(|byte| matches!(byte, b'\n' | b'\t')) {
+        let _ = match part {
+            [rest @ .., kept @ (b'\n' | b'\t')] => {
+                write!(text, "{}{}", Escaped(rest), char::from(*kept))
+            }
+            _ => write!(text, "{}", Escaped(part)),
+        };
+    }
+    text
+}
+
 /// At most `limit` bytes of `text`, with a mark where it was cut.
 pub fn clipped(text: &str, limit: usize) -> String {
     if text.len() <= limit {

@@ -3,6 +3,7 @@
 pub mod bucket;
 pub mod escape;
 pub mod failpoint;
+pub mod filesystem;
 
 pub fn timestamp(time: jiff::Timestamp) -> String {
     format!("{time:.3}")

@@ -1,5 +1,6 @@
 //! The postcard messages between the coordinator, the spawner and the workers. Each direction has its own type.
 
+pub mod command;
 mod frame;
 mod gaps;
 mod meta;

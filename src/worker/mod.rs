@@ -28,7 +28,6 @@ use change::group_commit::GroupCommit;
 use change::prepare::PreparedChanges;
 use change::{commit, replace};
 use channel::{Receiver, Sender};
-pub use find::warm_up;
 use find::{list, search, similar, tree_scan};
 use fs::{Access, Fs};
 use locks::Locks;

@@ -29,6 +29,16 @@ use transaction::Transaction;
 use crate::coordinator::error::Result;
 use crate::coordinator::request::Request;
 
+/// Asks the user, if `--ask` holds it, about something that changes no file by itself.
+pub fn approve_alone(request: &Request, intent: Intent) -> Result<()> {
+    let change = prepare::PreparedChange {
+        intent,
+        writes: Vec::new(),
+        shown: Vec::new(),
+    };
+    approve(request, &change).map(|approval| approval.use_up(request))
+}
+
 /// Makes the whole change, or else takes back what it made of it.
 ///
 /// If the user must be asked, it fails with `Cause::Pending`, and `Request::run` has the plan

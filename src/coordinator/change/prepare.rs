@@ -37,7 +37,7 @@ pub async fn prepare(request: &Request, plan: &Plan) -> Result<PreparedChange> {
     for write in &writes {
         add_to_intent(&mut intent, write);
     }
-    if let [only] = &writes[..] {
+    if let ([only], []) = (&writes[..], &plan.steps[..]) {
         intent.hashes = (
             only.facts.old_bytes.as_ref().map(|bytes| digest(bytes)),
             only.facts.digest,

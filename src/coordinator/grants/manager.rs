@@ -217,6 +217,7 @@ impl GrantManager {
             return Err(error);
         }
         self.begin_term(&grant, authority);
+        self.supervisor.tell_host();
         Ok(grant)
     }
 
@@ -350,7 +351,11 @@ impl GrantManager {
         supervisor
             .watches
             .remove(|watch| path.covers(watch.at.path()));
-        supervisor.locks.force_beneath(path).await;
+        supervisor.tell_host();
+        tokio::join!(
+            supervisor.stop_command(),
+            supervisor.locks.force_beneath(path)
+        );
         for grant in &ended {
             supervisor.finish(grant).await;
         }
@@ -377,11 +382,13 @@ impl GrantManager {
     }
 
     /// From now on, allows only what is also inside `roots`.
-    pub fn confine(&self, roots: &[AbsPath]) {
+    pub fn confine(&'static self, roots: &[AbsPath]) {
         if roots.is_empty() {
             tracing::warn!("the client has listed no usable root, so no path is allowed");
         }
         self.grants.confine(roots);
+        self.supervisor.tell_host();
+        tokio::task::spawn_local(self.supervisor.stop_command());
         self.supervisor.audit.note(&LogEntry {
             paths: roots,
             ..LogEntry::of("roots", "")

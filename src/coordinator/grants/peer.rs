@@ -1,6 +1,6 @@
 //! The other end of the session's connection, whatever its protocol.
 
-use std::cell::OnceCell;
+use std::cell::RefCell;
 use std::rc::Rc;
 
 use super::grant::Grant;
@@ -32,49 +32,56 @@ pub enum Notice<'a> {
 pub trait Frontend {
     /// Where replies wait for the peer.
     fn outbox(&self) -> &Outbox;
-    fn notify(&self, notice: Notice);
+    fn notify(&self, notice: &Notice);
     /// A watch is gone, for whatever reason.
     fn watch_ended(&self, _id: &str) {}
     /// Tells the peer how to ask the user for a path.
     fn how_to_ask(&self) -> &'static str;
 }
 
-/// The frontend, if there is one: the user's own commands have none.
+/// The session's frontends. The user's own commands have none, and a wrapped host may have several.
 #[derive(Default)]
-pub struct Peer(OnceCell<Rc<dyn Frontend>>);
+pub struct Peer(RefCell<Vec<Rc<dyn Frontend>>>);
 
 impl Peer {
     pub fn attach(&self, frontend: Rc<dyn Frontend>) {
-        let _ = self.0.set(frontend);
+        let mut all = self.0.borrow_mut();
+        all.retain(|earlier| !earlier.outbox().closed.is_raised());
+        all.push(frontend);
+    }
+
+    fn all(&self) -> Vec<Rc<dyn Frontend>> {
+        self.0.borrow().clone()
     }
 
     pub(super) fn notify(&self, notice: Notice) {
-        if let Some(frontend) = self.0.get() {
-            frontend.notify(notice);
-        }
+        self.all()
+            .iter()
+            .for_each(|frontend| frontend.notify(&notice));
     }
 
     pub(super) fn watch_ended(&self, id: &str) {
-        if let Some(frontend) = self.0.get() {
-            frontend.watch_ended(id);
-        }
+        self.all()
+            .iter()
+            .for_each(|frontend| frontend.watch_ended(id));
     }
 
     pub(super) fn how_to_ask(&self) -> &'static str {
-        self.0
-            .get()
+        let all = self.0.borrow();
+        all.first()
             .map_or("ask the user for it", |frontend| frontend.how_to_ask())
     }
 
     pub(super) fn is_backed_up(&self) -> bool {
         self.0
-            .get()
-            .is_some_and(|frontend| frontend.outbox().is_full())
+            .borrow()
+            .iter()
+            .any(|frontend| frontend.outbox().is_full())
     }
 
     /// Waits until the peer has read enough of its replies.
     pub async fn room(&self) {
-        if let Some(frontend) = self.0.get() {
+        for frontend in self.all() {
             frontend.outbox().room().await;
         }
     }

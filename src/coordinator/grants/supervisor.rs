@@ -1,5 +1,6 @@
 //! Starts the processes of grants, and clears up after each one.
 
+use std::cell::OnceCell;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -9,7 +10,7 @@ use super::peer::{Notice, Peer};
 use super::table::Grants;
 use super::watches::Watches;
 use crate::coordinator::error::{Error, Result};
-use crate::coordinator::ipc::{Death, Failure, Spawner, Worker};
+use crate::coordinator::ipc::{Death, Failure, Runner, Spawner, Worker, WrappedHost};
 use crate::policy::Limits;
 use crate::state::audit::writer::{AuditLog, LogEntry};
 use crate::util::random_u64;
@@ -23,6 +24,8 @@ pub struct Supervisor {
     pub grants: &'static Grants,
     pub limits: &'static Limits,
     pub spawner: Spawner,
+    pub runner: Option<Runner>,
+    pub host: OnceCell<WrappedHost>,
     pub audit: &'static AuditLog,
     pub peer: &'static Peer,
     pub locks: &'static Locks,
@@ -165,6 +168,20 @@ impl Supervisor {
         };
         tokio::join!(sweeper.listen(drop), requests);
         sweeper.reap(&self.spawner).await;
+    }
+
+    /// Tells a wrapped host's supervisor what may be read now.
+    pub fn tell_host(&self) {
+        if let Some(host) = self.host.get() {
+            host.allow(&self.grants.readable());
+        }
+    }
+
+    /// A command can read every grant, so it must end with any of them.
+    pub async fn stop_command(&self) {
+        if let Some(runner) = &self.runner {
+            runner.stop().await;
+        }
     }
 
     /// Waits until the processes of a grant that has ended are gone.

@@ -13,6 +13,7 @@ use crate::policy::{
     AbsPath, FileKind, Operation, Ops, Policy, Reason, RelPath, Restriction, Source, View, decide,
     is_outside_roots,
 };
+use crate::wire::command::Readable;
 
 /// What a request wants to do at a path.
 #[derive(Clone, Copy, Debug)]
@@ -329,6 +330,26 @@ impl Grants {
             .map(|root| root.path.clone())
             .filter(|root| !self.allowed(grant, root).is_empty())
             .collect()
+    }
+
+    /// What commands and a wrapped host may read.
+    pub fn readable(&self) -> Vec<Readable> {
+        let from_root = |path: &AbsPath| path.relative_to(&AbsPath::root()).unwrap_or_default();
+        let mut all = Vec::new();
+        for grant in self.live.borrow().iter() {
+            let narrower = self.with_view(grant, |view| {
+                Vec::from_iter(view.narrower().map(|(path, ops)| (from_root(path), ops)))
+            });
+            all.extend(self.usable_paths(grant).iter().map(|path| Readable {
+                path: from_root(path),
+                is_folder: grant.is_folder(),
+                ops: self.allowed(grant, path),
+                by_user: grant.coverage.by_user,
+                folder: (from_root(&grant.folder), grant.opened.identity),
+                narrower: narrower.clone(),
+            }));
+        }
+        all
     }
 
     pub(super) fn check_in_roots(&self, path: &AbsPath) -> Result<()> {

@@ -1,8 +1,12 @@
-//! The coordinator's side of the spawner and the workers.
+//! The coordinator's side of the spawner, the workers and the supervisors of commands.
 
 mod gate;
+mod host;
+mod runner;
 mod spawner;
 mod worker;
 
+pub use host::WrappedHost;
+pub use runner::{Finished, Runner};
 pub use spawner::Spawner;
 pub use worker::{Death, Failure, OnProgress, Ticket, Worker};

@@ -3,8 +3,10 @@
 //! One that reads sends a worker an operation, and counts what comes back. One that changes
 //! builds a plan for `change::apply`.
 
+mod command;
 mod consent;
 mod delete;
+mod land;
 mod lookup;
 mod read;
 mod replace;
@@ -13,8 +15,10 @@ mod undo;
 mod why;
 mod write;
 
+pub use command::{Invocation, Ran, run_command};
 pub use consent::consent;
 pub use delete::delete;
+pub use land::Landed;
 pub use lookup::{LOOKS_ALIKE, find_lookalike, find_lookalike_of};
 pub use read::{
     Listing, Readout, describe, list, queue_reads, read, read_text, search, stat, unlock, unwatch,

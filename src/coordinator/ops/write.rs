@@ -105,7 +105,7 @@ pub async fn write(
 }
 
 /// The log and the user's prompt show a diff. Bulk data must not fill the undo store with its own.
-fn diff_to_keep(session: &Session, content: &Content, place: Place) -> Diff {
+pub(super) fn diff_to_keep(session: &Session, content: &Content, place: Place) -> Diff {
     let policy = session.policy;
     if policy
         .settings

@@ -409,7 +409,10 @@ impl Question {
         };
         let said = self.approve(options, by).await?;
         self.prompts.standing.add(&self.id, kinds, time);
-        let kinds = kinds.names().join(" or ");
+        let kinds = kinds
+            .names()
+            .join(" or ")
+            .replace("command", "run commands");
         Ok(format!(
             "{said}\nFor {:#}, this session may also {kinds} without asking, where that can be \
              undone. To end that early: grantfs deny {}",

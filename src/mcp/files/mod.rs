@@ -103,7 +103,7 @@ impl Frontend for Files {
         super::HOW_TO_ASK
     }
 
-    fn notify(&self, notice: Notice) {
+    fn notify(&self, notice: &Notice) {
         match notice {
             Notice::Changed { watch, path, kind } => {
                 let now = timestamp(jiff::Timestamp::now());

@@ -38,7 +38,7 @@ pub async fn serve(
         () = outbox.closed.wait() => {}
         () = read_all => {}
     }
-    if session.mode == Mode::Serve || outbox.closed.is_raised() {
+    if session.mode == Mode::Serve || session.mode != Mode::Run && outbox.closed.is_raised() {
         // A dialog's answer would have come on this input. The broker's come from the terminal.
         session.prompts.hung_up.raise();
     }

@@ -9,10 +9,12 @@ mod roots;
 mod subscriptions;
 
 use std::cell::Cell;
+use std::os::fd::OwnedFd;
 use std::rc::Rc;
 
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
+use tokio::io::Interest;
 
 use super::dialog::{Capabilities, Dialogs};
 use super::era::{self, Era};
@@ -29,6 +31,8 @@ use resources::Resources;
 use respond::Responder;
 use roots::Roots;
 use subscriptions::Subscriptions;
+
+const MAX_CONNECTIONS: usize = 16;
 
 /// The MCP server, which sorts the host's messages and answers those that need no file.
 struct Server {
@@ -52,6 +56,41 @@ pub async fn run(session: &'static Session, input: Pipe, output: Pipe) -> Result
         .grant_policy()
         .await
         .map_err(|error| error.message)?;
+    connect(session, input, output).await;
+    Ok(())
+}
+
+/// Serves each connection that a wrapped host makes, until the host has ended. All are one session,
+/// so connecting again lifts no revocation, quota or suspension.
+pub async fn run_attached(session: &'static Session, supervisor: OwnedFd) -> Result<(), String> {
+    let host = session
+        .wrap_host(supervisor)
+        .map_err(|error| format!("cannot reach the host: {error}"))?;
+    let connections = Rc::new(());
+    while let Some(socket) = host.accept().await {
+        let pipes = || {
+            Ok((
+                Pipe::new(socket.try_clone()?, Interest::READABLE)?,
+                Pipe::new(socket.try_clone()?, Interest::WRITABLE)?,
+            ))
+        };
+        let pipes: std::io::Result<_> = pipes();
+        if let Some((input, output)) = pipes
+            .ok()
+            .filter(|_| Rc::strong_count(&connections) <= MAX_CONNECTIONS)
+        {
+            let counted = Rc::clone(&connections);
+            tokio::task::spawn_local(async move {
+                connect(session, input, output).await;
+                let _ = rustix::net::shutdown(socket, rustix::net::Shutdown::Both);
+                drop(counted);
+            });
+        }
+    }
+    Ok(())
+}
+
+async fn connect(session: &'static Session, input: Pipe, output: Pipe) {
     let outbox = Outbox::start(Rc::new(output));
     let dialogs = Dialogs::new(Rc::clone(&outbox));
     let in_flight = Rc::new(InFlight::default());
@@ -92,7 +131,6 @@ pub async fn run(session: &'static Session, input: Pipe, output: Pipe) -> Result
         async |line| server.take_line(line).await,
     )
     .await;
-    Ok(())
 }
 
 impl Frontend for Server {
@@ -105,7 +143,7 @@ impl Frontend for Server {
     }
 
     /// Tools keep no locks, and a revoked path explains itself when it is next used.
-    fn notify(&self, notice: Notice) {
+    fn notify(&self, notice: &Notice) {
         if let Notice::Changed { watch, .. } = notice {
             self.subscriptions.report_change(&watch.id);
         }

@@ -3,6 +3,7 @@
 mod args;
 mod browse;
 mod change;
+mod command;
 mod control;
 mod hints;
 mod one_file;
@@ -120,6 +121,11 @@ pub static TOOLS: &[Tool] = &[
         "Copy a file or a folder, keeping modes and links. Never overwrites."),
     tool!("delete_path", Ops::DELETE, Destroys { idempotent: true }, change::delete, change::Delete,
         "Delete a file, a link or a folder."),
+    tool!("run_command", Ops::READ.union(Ops::LIST), Destroys { idempotent: false },
+        command::run, command::Run,
+        "Run a shell command, such as a build or the tests, in a sandboxed copy of the folder. Use \
+         relative paths. What it changes is then applied as one change; what git ignores stays in \
+         the copy. .git is read-only, and nothing keeps running afterwards."),
     tool!("list_changes", Ops::NONE, Reads, control::changes, control::Changes,
         "The changes that this session has made, latest first."),
     tool!("undo_change", Ops::NONE, Destroys { idempotent: false }, control::undo, control::Undo,
@@ -157,6 +163,7 @@ impl Tool {
             "list_changes" | "undo_change" => {
                 possible.intersects(Ops::CHANGE) && possible.contains(Ops::READ)
             }
+            "run_command" if !policy.direct.offers_commands => false,
             "request_access" => policy.has_roots(),
             "get_file_info" => policy
                 .entries

@@ -5,6 +5,7 @@ use std::path::{Component, Path, PathBuf};
 
 use super::Profile;
 use super::ceiling;
+use crate::policy::direct::Requested;
 use crate::policy::dirs::real;
 use crate::policy::links::trace;
 use crate::policy::path::components;
@@ -32,6 +33,9 @@ pub struct PolicyBuilder {
     pub settings: Settings,
     pub limits: Limits,
     pub server: server::Bounds,
+    pub direct: Requested,
+    /// A proxied server has paths of its own, so the policy needs none.
+    pub may_be_empty: bool,
 }
 
 /// The user's paths, as they were found on disk.
@@ -140,7 +144,8 @@ impl PolicyBuilder {
     }
 
     pub fn build(mut self, dirs: &Dirs, ceilings: &[Profile]) -> Result<Policy, PolicyError> {
-        if self.allow.is_empty() && self.roots.is_empty() {
+        let is_empty = self.allow.is_empty() && self.roots.is_empty();
+        if is_empty && !self.may_be_empty {
             let advice = "the policy is empty: name a path with --read, --write, --allow or \
                           --root, or give `serve` a DIR";
             return Err(PolicyError::Invalid(advice.into()));
@@ -174,7 +179,7 @@ impl PolicyBuilder {
             }
             !is_own
         });
-        if entries.iter().all(|entry| entry.ceiling().is_empty()) {
+        if !is_empty && entries.iter().all(|entry| entry.ceiling().is_empty()) {
             let why = if entries.is_empty() {
                 "none of the policy's paths can be used; check them"
             } else {
@@ -200,9 +205,10 @@ impl PolicyBuilder {
             no_sync,
             forbidden,
             server,
+            direct,
             ..
         } = self;
-        Ok(Policy {
+        let mut policy = Policy {
             entries,
             missing,
             aliases,
@@ -215,7 +221,13 @@ impl PolicyBuilder {
             bounds,
             server,
             written,
-        })
+            direct: Default::default(),
+        };
+        let allowed = Vec::from_iter(ceilings.iter().map(ceiling::allowed_directly));
+        policy.direct = direct
+            .check(&policy, dirs, &allowed)
+            .map_err(PolicyError::Invalid)?;
+        Ok(policy)
     }
 
     fn look_up_paths(&self, home: Option<&AbsPath>) -> Result<Paths, PolicyError> {

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use super::{PolicyBuilder, Profile};
+use crate::policy::direct::Allowed;
 use crate::policy::dirs::real;
 use crate::policy::links::trace;
 use crate::policy::settings::WrittenCeiling;
@@ -21,6 +22,16 @@ pub(super) fn lower_settings(ceiling: &Profile, builder: &mut PolicyBuilder) {
     let mut own = PolicyBuilder::default();
     ceiling.restrict(&mut own);
     builder.server.forbids_reading |= own.forbidden.contains(Ops::READ);
+}
+
+pub(super) fn allowed_directly(ceiling: &Profile) -> Allowed {
+    let real = |paths: &[PathBuf]| paths.iter().map(|path| real(path)).collect();
+    Allowed {
+        command_read: real(&ceiling.command_read.0),
+        command_write: real(&ceiling.command_write.0),
+        server_write: real(&ceiling.server_write.0),
+        command_env: ceiling.command_env.as_ref().map(|names| names.0.clone()),
+    }
 }
 
 pub(super) fn written(ceiling: &Profile) -> WrittenCeiling {

@@ -59,6 +59,17 @@ pub struct Profile {
     server_net: Option<bool>,
     #[serde(alias = "no-server-sandbox")]
     pub(super) no_server_sandbox: Option<bool>,
+    #[serde(alias = "server-write")]
+    pub(super) server_write: Many<PathBuf>,
+    commands: Option<bool>,
+    #[serde(alias = "command-read")]
+    pub(super) command_read: Many<PathBuf>,
+    #[serde(alias = "command-write")]
+    pub(super) command_write: Many<PathBuf>,
+    #[serde(alias = "command-net")]
+    command_net: Option<bool>,
+    #[serde(alias = "command-env")]
+    pub(super) command_env: Option<Many<String>>,
     pub(super) limits: WrittenLimits,
     #[serde(skip)]
     pub(super) base: Option<Box<Profile>>,
@@ -131,9 +142,16 @@ impl Profile {
             Ok(_) => {}
         }
         let mut profile = Profile::parse(&bytes, &name, tools)?;
-        let lists = [&mut profile.read, &mut profile.write, &mut profile.root]
-            .into_iter()
-            .flat_map(|list| &mut list.0);
+        let lists = [
+            &mut profile.read,
+            &mut profile.write,
+            &mut profile.root,
+            &mut profile.command_read,
+            &mut profile.command_write,
+            &mut profile.server_write,
+        ]
+        .into_iter()
+        .flat_map(|list| &mut list.0);
         for path in lists.chain(profile.allow.0.iter_mut().map(|(path, _)| path)) {
             let folder = file
                 .parent()
@@ -190,6 +208,15 @@ impl Profile {
         builder.deny.extend(self.deny.0.iter().map(text));
         builder.protect.extend(self.protect.0.iter().map(text));
         builder.no_sync = self.no_sync.unwrap_or(builder.no_sync);
+        let direct = &mut builder.direct;
+        direct.commands |= self.commands == Some(true);
+        direct.command_net |= self.command_net == Some(true);
+        direct.command_read.extend(self.command_read.0.clone());
+        direct.command_write.extend(self.command_write.0.clone());
+        direct
+            .command_env
+            .extend(self.command_env.clone().unwrap_or_default().0);
+        direct.server_write.extend(self.server_write.0.clone());
         builder.limits.set(&self.limits);
         builder.settings.names_max_output |= self.limits.output_bytes.is_some();
         self.restrict(builder);
@@ -206,6 +233,8 @@ impl Profile {
         builder.own_files.extend(self.file.clone());
         builder.server.forbids_network |= self.server_net == Some(false);
         builder.server.needs_sandbox |= self.no_server_sandbox == Some(false);
+        builder.direct.forbids_commands |= self.commands == Some(false);
+        builder.direct.forbids_command_net |= self.command_net.or(self.server_net) == Some(false);
         let extensions = self
             .writable_extensions
             .as_ref()

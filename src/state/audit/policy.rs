@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use crate::policy::direct::variable_name;
 use crate::policy::{Entry, Policy};
 
 /// Of each list, so that the record fits in a datagram for journald.
@@ -34,6 +35,7 @@ pub fn describe(policy: &Policy) -> Value {
     let Policy {
         settings, written, ..
     } = policy;
+    let command = &policy.direct.command;
     let texts = |texts: &[String]| list(texts.iter().map(String::as_str));
     let limits = policy.limits.unusual().into_iter();
     let limits = limits.map(|(name, value)| (name.to_owned(), value.into()));
@@ -60,5 +62,11 @@ pub fn describe(policy: &Policy) -> Value {
             "protect": texts(&ceiling.protect),
         }))),
         "server": texts(&written.server_flags),
+        "commands": policy.direct.offers_commands.then(|| json!({
+            "read": list(command.read.iter().map(|path| json!(path))),
+            "write": list(command.write.iter().map(|path| json!(path))),
+            "net": command.network,
+            "env": list(command.environment.iter().map(|written| variable_name(written))),
+        })),
     })
 }

@@ -1,32 +1,23 @@
-//! What git would ignore, from the `.gitignore` files inside the grant and each repository's
-//! `info/exclude`.
+//! Reads a grant's `.gitignore` files for a walk.
 
-use std::ffi::OsStr;
 use std::os::fd::AsFd;
-use std::os::unix::ffi::OsStrExt;
-use std::sync::Arc;
 
-use ignore::gitignore::{Gitignore, GitignoreBuilder};
-
-use super::git_pattern;
-use crate::policy::path::beneath;
+use crate::policy::gitignore::{Ignores, MAX_FILE_BYTES, RuleFiles};
 use crate::policy::{AbsPath, FileKind, Ops, RelPath, decide_read};
 use crate::sandbox::pinned::How;
 use crate::wire::Scope;
 use crate::worker::Context;
 use crate::worker::fs::read_at;
 
-const MAX_BYTES: usize = 256 * 1024;
-
 /// The files that a walk may take rules from.
-pub struct RuleFiles {
+pub struct GrantRules {
     context: &'static Context,
     /// Narrower or revoked paths.
     excluded: Vec<AbsPath>,
 }
 
-impl RuleFiles {
-    pub fn new(context: &'static Context, scope: &Scope) -> RuleFiles {
+impl GrantRules {
+    pub fn new(context: &'static Context, scope: &Scope) -> GrantRules {
         let grant = &context.folder_path;
         let mut excluded: Vec<_> = scope.excluded.iter().map(|path| grant.join(path)).collect();
         // A listing's scope includes the paths that may be listed but not read.
@@ -35,7 +26,23 @@ impl RuleFiles {
                 excluded.push(entry.path.clone());
             }
         }
-        RuleFiles { context, excluded }
+        GrantRules { context, excluded }
+    }
+
+    /// The rules that the folders above `start` bring.
+    pub fn above(&self, start: &RelPath) -> Ignores {
+        (0..start.depth()).fold(Ignores::default(), |outer, depth| {
+            let folder = start.split_at(depth).0;
+            let git = self.context.fs.look(&folder.child(b".git"), false);
+            let is_repository = matches!(git, Ok(Some(_)));
+            outer.entering(self, &folder, is_repository, true)
+        })
+    }
+}
+
+impl RuleFiles for GrantRules {
+    fn top(&self) -> &AbsPath {
+        &self.context.folder_path
     }
 
     fn read(&self, file: &RelPath) -> Option<Vec<u8>> {
@@ -47,117 +54,6 @@ impl RuleFiles {
             return None;
         }
         let opened = context.fs.open_file(file, How::Read).ok()?;
-        read_at(opened.as_fd(), 0, MAX_BYTES).ok()
-    }
-
-    /// The path that `file` holds after `label`, if it is inside the grant.
-    fn follow(&self, file: &RelPath, label: &[u8]) -> Option<RelPath> {
-        let text = self.read(file)?;
-        let target = text.strip_prefix(label)?.trim_ascii_end();
-        if target.contains(&0) {
-            return None;
-        }
-        let grant = &self.context.folder_path;
-        grant.join(file.parent()).join(target).relative_to(grant)
-    }
-
-    /// In a submodule or a worktree, `.git` is a file that names the git folder. A worktree's
-    /// folder in turn names the main checkout's, whose excludes it shares.
-    fn excludes_of(&self, repository: &RelPath) -> RelPath {
-        let mut git = repository.child(b".git");
-        if let Some(own) = self.follow(&git, b"gitdir: ") {
-            git = self.follow(&own.child(b"commondir"), b"").unwrap_or(own);
-        }
-        git.child(b"info").child(b"exclude")
-    }
-}
-
-/// The rules in force in one folder, innermost first.
-#[derive(Clone, Default)]
-pub struct Ignores(Option<Arc<Layer>>);
-
-/// The rules of one file.
-struct Layer {
-    /// Relative to the grant.
-    folder: RelPath,
-    rules: Gitignore,
-    outer: Ignores,
-}
-
-/// The library looks in `/proc` when it builds its first set of rules, so the spawner does that for
-/// all workers. An empty set takes a short cut that does not count.
-pub fn warm_up() {
-    let _ = GitignoreBuilder::new(".")
-        .add_line(None, "a")
-        .and_then(|builder| builder.build());
-}
-
-impl Ignores {
-    /// The rules that the folders above `start` bring.
-    pub fn above(files: &RuleFiles, start: &RelPath) -> Ignores {
-        (0..start.depth()).fold(Ignores::default(), |outer, depth| {
-            let folder = start.split_at(depth).0;
-            let git = files.context.fs.look(&folder.child(b".git"), false);
-            let is_repository = matches!(git, Ok(Some(_)));
-            outer.entering(files, &folder, is_repository, true)
-        })
-    }
-
-    /// A repository inside another starts afresh.
-    pub fn entering(
-        &self,
-        files: &RuleFiles,
-        folder: &RelPath,
-        is_repository: bool,
-        has_file: bool,
-    ) -> Ignores {
-        let outer = if is_repository {
-            Ignores::default().with_file(files, folder, &files.excludes_of(folder))
-        } else {
-            self.clone()
-        };
-        if has_file {
-            outer.with_file(files, folder, &folder.child(b".gitignore"))
-        } else {
-            outer
-        }
-    }
-
-    fn with_file(self, files: &RuleFiles, folder: &RelPath, file: &RelPath) -> Ignores {
-        let Some(bytes) = files.read(file) else {
-            return self;
-        };
-        let mut builder = GitignoreBuilder::new(".");
-        builder.allow_unclosed_class(false);
-        let text = String::from_utf8_lossy(&bytes);
-        let lines = text.trim_start_matches('\u{feff}').lines();
-        for line in lines.filter_map(git_pattern::translate) {
-            // To git, a pattern that makes no sense matches nothing.
-            let _ = builder.add_line(None, &line);
-        }
-        match builder.build() {
-            Ok(rules) if !rules.is_empty() => Ignores(Some(Arc::new(Layer {
-                folder: folder.clone(),
-                rules,
-                outer: self,
-            }))),
-            _ => self,
-        }
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.is_none()
-    }
-
-    /// `path` is relative to the grant.
-    pub fn ignores(&self, path: &[u8], is_folder: bool) -> bool {
-        let layers = std::iter::successors(self.0.as_deref(), |layer| layer.outer.0.as_deref());
-        let mut verdicts = layers.filter_map(|layer| {
-            let inside = beneath(layer.folder.bytes(), path)?;
-            Some(layer.rules.matched(OsStr::from_bytes(inside), is_folder))
-        });
-        verdicts
-            .find(|verdict| !verdict.is_none())
-            .is_some_and(|verdict| verdict.is_ignore())
+        read_at(opened.as_fd(), 0, MAX_FILE_BYTES).ok()
     }
 }

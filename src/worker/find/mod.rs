@@ -2,7 +2,6 @@
 
 mod collect;
 pub mod filter;
-mod git_pattern;
 mod gitignore;
 mod globs;
 pub mod list;
@@ -14,5 +13,4 @@ pub mod tree_scan;
 mod walk;
 
 pub use filter::EntryFilter;
-pub use gitignore::warm_up;
 pub use listing::Listing;

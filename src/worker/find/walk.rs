@@ -9,10 +9,11 @@ use std::sync::{Arc, Mutex};
 
 use rustix::io::Errno;
 
-use super::gitignore::{Ignores, RuleFiles};
+use super::gitignore::GrantRules;
 use super::globs::Globs;
 use super::{EntryFilter, Listing};
 use crate::policy::RelPath;
+use crate::policy::gitignore::Ignores;
 use crate::policy::path::components;
 use crate::sandbox::pinned::How;
 use crate::wire::{Filter, Gaps, Kind, Reply, Scope, Skip, WorkerError};
@@ -50,7 +51,7 @@ pub struct Options {
     pub entry_filter: Option<EntryFilter>,
     pub skip_dotfiles: bool,
     /// `None` shows `.git` and what git ignores.
-    pub rule_files: Option<RuleFiles>,
+    pub rule_files: Option<GrantRules>,
     pub excludes: Option<Globs>,
     pub max_depth: usize,
 }
@@ -65,7 +66,7 @@ impl Options {
         Ok(Options {
             entry_filter: Some(EntryFilter::new(context, scope)),
             skip_dotfiles: filter.skip_dotfiles,
-            rule_files: filter.skip_ignored.then(|| RuleFiles::new(context, scope)),
+            rule_files: filter.skip_ignored.then(|| GrantRules::new(context, scope)),
             excludes: Globs::excluding(&filter.excludes)?,
             max_depth,
         })
@@ -116,7 +117,7 @@ pub fn start<V: Visitor>(
     });
     let first = move || {
         let ignores = match &walk.options.rule_files {
-            Some(files) => Ignores::above(files, &walk.start),
+            Some(files) => files.above(&walk.start),
             None => Ignores::default(),
         };
         walk.run(&RelPath::default(), Some(top), &ignores);
@@ -227,7 +228,7 @@ impl<V: Visitor> Walk<V> {
     /// Returns the rules in force in this folder.
     fn drop_ignored(
         &self,
-        files: &RuleFiles,
+        files: &GrantRules,
         listing: &mut Listing,
         path: &RelPath,
         outer: &Ignores,

@@ -1,0 +1,120 @@
+//! `grantfs run`: this process forks a session and the host's supervisor, and then only waits.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, IsTerminal};
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::PathBuf;
+
+use nix::sys::signal::SigSet;
+use rustix::net::SocketType;
+use rustix::process::{Pid, WaitOptions};
+
+use super::policy_flags::{IfEmpty, PolicyFlags};
+use super::{Stop, output};
+use crate::command::Relay;
+use crate::command::host::Host;
+use crate::coordinator::{Mode, Session, Startup};
+use crate::mcp::serve;
+use crate::policy::{Dirs, Policy};
+use crate::sandbox::{process, stderr};
+use crate::wire::packet::socket_pair;
+
+const EXAMPLES: &str = "Examples:
+  grantfs run -- claude
+  grantfs run ~/project --read ~/docs --ask delete -- codex";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES, override_usage = "grantfs run [OPTIONS] [DIR]... -- <HOST>...")]
+pub struct Args {
+    /// A folder in which every operation is allowed [default: the working directory]
+    #[arg(value_name = "DIR")]
+    folders: Vec<PathBuf>,
+    /// The agent host, or any program, after --
+    #[arg(last = true, required = true, value_name = "HOST")]
+    host: Vec<OsString>,
+    #[command(flatten)]
+    policy: PolicyFlags,
+}
+
+pub fn run(mut args: Args, matches: &clap::ArgMatches) -> Result<(), Stop> {
+    args.policy.commands.commands = true;
+    args.policy.if_empty = IfEmpty::GrantWorkingFolder;
+    let (policy, dirs) = args.policy.build(args.folders, matches)?;
+    if policy.direct.forbids_network {
+        let why = "a host needs the network, and the system's policy or the profile sets command_net or server_net to false";
+        return Err(Stop::Usage(why.into()));
+    }
+    crate::sandbox::support()?;
+    let host = Host::prepare(&args.host, &policy, &dirs)?;
+    let name = args.host[0].to_string_lossy();
+    let code = start_and_wait(host, &name, policy, dirs);
+    match code.map_err(|error| format!("cannot start the host: {error}"))? {
+        0 => Ok(()),
+        code => Err(Stop::Exited(code)),
+    }
+}
+
+fn exit_code(outcome: Result<u8, String>) -> i32 {
+    outcome
+        .inspect_err(|message| tracing::error!("{message}"))
+        .map_or(1, i32::from)
+}
+
+fn start_and_wait(host: Host, name: &str, policy: Policy, dirs: Dirs) -> io::Result<u8> {
+    let relay = Relay::start()?;
+    let (sessions_end, hosts_end) = socket_pair(SocketType::STREAM)?;
+    let parent = rustix::process::getpid();
+    // Each child must drop the other's end, or neither would see the other go.
+    let mut sessions_end = Some(sessions_end);
+    let supervisor = process::fork(|| {
+        sessions_end.take();
+        exit_code(host.supervise(&policy, hosts_end, &relay))
+    })?;
+    let session = process::fork(|| {
+        let served = sessions_end.map_or(Ok(()), |socket| {
+            serve_host(name, policy, dirs, socket, parent)
+        });
+        exit_code(served.map(|()| 0))
+    })?;
+    let code = relay.wait_for(supervisor);
+    let _ = rustix::process::waitpid(Some(session), WaitOptions::empty());
+    code
+}
+
+/// The terminal is the host's, so the session leaves it.
+fn detach(parent: Pid) -> io::Result<()> {
+    process::die_with(parent)?;
+    rustix::process::setsid()?;
+    SigSet::empty().thread_set_mask()?;
+    let null = File::options().read(true).write(true).open("/dev/null")?;
+    rustix::stdio::dup2_stdin(&null)?;
+    Ok(rustix::stdio::dup2_stdout(&null)?)
+}
+
+fn serve_host(
+    name: &str,
+    policy: Policy,
+    dirs: Dirs,
+    socket: OwnedFd,
+    parent: Pid,
+) -> Result<(), String> {
+    detach(parent).map_err(|error| format!("cannot start the session: {error}"))?;
+    stderr::never_block();
+    let is_on_terminal = io::stderr().is_terminal();
+    let startup = Startup::begin_keeping(Mode::Run, policy, dirs, Some(socket.as_fd()))?;
+    let frontend = async |session: &'static Session, _, _| {
+        session.prompts.introduce(name);
+        session
+            .manager
+            .grant_policy()
+            .await
+            .map_err(|error| error.message)?;
+        // A line of ours would break up the host's screen. `status` and `top` have the questions.
+        output::set_quiet(is_on_terminal);
+        let served = serve::run_attached(session, socket).await;
+        output::set_quiet(false);
+        served
+    };
+    startup.run(frontend, async || {})
+}

@@ -1,0 +1,209 @@
+//! An open folder. No method follows a link, since a command may have put one anywhere.
+
+use std::fs::File;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use rustix::fs::{AtFlags, FileType, Mode, OFlags, RawDir, ResolveFlags, StatxFlags};
+use rustix::io::{Errno, Result};
+
+use crate::policy::RelPath;
+use crate::sandbox::pinned::{How, meta_of, open_unpinned};
+use crate::wire::{Kind, Meta};
+
+pub struct Folder(OwnedFd);
+
+/// An entry's metadata, and the time at which its inode last changed, which nobody can set.
+#[derive(Clone, Copy)]
+pub struct Stat {
+    pub meta: Meta,
+    changed: (i64, u32),
+    blocks: u64,
+}
+
+impl PartialEq for Stat {
+    fn eq(&self, other: &Stat) -> bool {
+        let key = |Stat { meta, changed, .. }: &Stat| {
+            (meta.identity, meta.size, meta.modified, meta.mode, *changed)
+        };
+        key(self) == key(other)
+    }
+}
+
+impl From<OwnedFd> for Folder {
+    fn from(fd: OwnedFd) -> Folder {
+        Folder(fd)
+    }
+}
+
+impl AsFd for Folder {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+impl Folder {
+    pub fn open(&self, path: &[u8]) -> Result<Folder> {
+        open_unpinned(self.as_fd(), path, How::Folder).map(Folder)
+    }
+
+    /// Opens a folder in the mirror, taking back the rights that a command has removed from it.
+    pub fn open_own(&self, name: &[u8]) -> Result<Folder> {
+        let meta = self.stat(name)?.meta;
+        if meta.kind == Kind::Folder && meta.mode & 0o700 != 0o700 {
+            let mode = Mode::from_raw_mode(meta.mode | 0o700);
+            rustix::fs::chmodat(self, name, mode, AtFlags::empty())?;
+        }
+        self.open(name)
+    }
+
+    /// The same for a whole path.
+    pub fn open_own_path(&self, path: &RelPath) -> Result<Folder> {
+        let is_usable = |folder: &Folder| {
+            folder
+                .stat(b".")
+                .is_ok_and(|it| it.meta.mode & 0o700 == 0o700)
+        };
+        match self.open(path.bytes()) {
+            Ok(folder) if is_usable(&folder) => Ok(folder),
+            Ok(_) | Err(Errno::ACCESS) if !path.is_empty() => {
+                self.open_own_path(&path.parent())?.open_own(path.name())
+            }
+            other => other,
+        }
+    }
+
+    /// Opens a folder of the mirror's own, made if it is missing.
+    pub fn make(&self, name: &[u8]) -> Result<Folder> {
+        match rustix::fs::mkdirat(self, name, Mode::from_raw_mode(0o777)) {
+            Ok(()) | Err(Errno::EXIST) => self.open_own(name),
+            Err(errno) => Err(errno),
+        }
+    }
+
+    pub fn open_file(&self, path: &[u8]) -> Result<File> {
+        open_unpinned(self.as_fd(), path, How::Read).map(File::from)
+    }
+
+    pub fn create_file(&self, name: &[u8]) -> Result<File> {
+        open_unpinned(self.as_fd(), name, How::Private).map(File::from)
+    }
+
+    /// `name` is one component.
+    pub fn stat(&self, name: &[u8]) -> Result<Stat> {
+        let stat = rustix::fs::statx(
+            self,
+            name,
+            AtFlags::SYMLINK_NOFOLLOW,
+            StatxFlags::BASIC_STATS,
+        )?;
+        Ok(Stat {
+            meta: meta_of(&stat),
+            changed: (stat.stx_ctime.tv_sec, stat.stx_ctime.tv_nsec),
+            blocks: stat.stx_blocks,
+        })
+    }
+
+    pub fn link_target(&self, name: &[u8]) -> Result<Vec<u8>> {
+        Ok(rustix::fs::readlinkat(self, name, Vec::new())?.into())
+    }
+
+    /// Whether following the links in `path` would leave this folder.
+    pub fn is_left_by(&self, path: &[u8]) -> bool {
+        let opened = rustix::fs::openat2(
+            self,
+            path,
+            OFlags::PATH,
+            Mode::empty(),
+            ResolveFlags::BENEATH,
+        );
+        !matches!(
+            opened,
+            Ok(_) | Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP)
+        )
+    }
+
+    /// Call it once on a folder.
+    pub fn entries(&self) -> Result<Vec<(Vec<u8>, Kind)>> {
+        let mut buffer = [MaybeUninit::uninit(); 32 * 1024];
+        let mut reader = RawDir::new(self, &mut buffer);
+        let mut entries = Vec::new();
+        while let Some(entry) = reader.next() {
+            let entry = entry?;
+            let name = entry.file_name().to_bytes();
+            let kind = match entry.file_type() {
+                _ if matches!(name, b"." | b"..") => continue,
+                FileType::RegularFile => Kind::File,
+                FileType::Directory => Kind::Folder,
+                FileType::Symlink => Kind::Link,
+                _ => self.stat(name).map_or(Kind::Other, |stat| stat.meta.kind),
+            };
+            entries.push((name.to_vec(), kind));
+        }
+        entries.sort_by(|a, b| a.0.cmp(&b.0));
+        Ok(entries)
+    }
+
+    /// Removes an entry, if it is there, with all that is in it. Each folder is first moved up to
+    /// the top of the tree, so that no depth can use up the stack or the descriptors.
+    pub fn remove(&self, name: &[u8]) -> Result<()> {
+        match rustix::fs::unlinkat(self, name, AtFlags::empty()) {
+            Err(Errno::ISDIR) => {}
+            Ok(()) | Err(Errno::NOENT) => return Ok(()),
+            Err(errno) => return Err(errno),
+        }
+        let top = self.open_own(name)?;
+        let mut pending = top.entries()?;
+        while let Some((entry, kind)) = pending.pop() {
+            if kind != Kind::Folder {
+                rustix::fs::unlinkat(&top, entry, AtFlags::empty())?;
+                continue;
+            }
+            let folder = top.open_own(&entry)?;
+            for (inner, kind) in folder.entries()? {
+                if kind == Kind::Folder {
+                    let moved = crate::util::random_uuid().to_string();
+                    folder.open_own(&inner)?;
+                    rustix::fs::renameat(&folder, inner, &top, &moved)?;
+                    pending.push((moved.into(), kind));
+                } else {
+                    rustix::fs::unlinkat(&folder, inner, AtFlags::empty())?;
+                }
+            }
+            rustix::fs::unlinkat(&top, entry, AtFlags::REMOVEDIR)?;
+        }
+        rustix::fs::unlinkat(self, name, AtFlags::REMOVEDIR)
+    }
+
+    pub fn free_bytes(&self) -> u64 {
+        let stat = rustix::fs::fstatfs(self);
+        stat.map_or(0, |stat| stat.f_bfree.saturating_mul(stat.f_bsize as u64))
+    }
+
+    /// Fails for a tree that is too deep to count. It changes nothing, so a command may be running.
+    pub fn disk_use(&self) -> Result<u64> {
+        let mut bytes = 0;
+        let mut pending = vec![RelPath::default()];
+        while let Some(path) = pending.pop() {
+            let folder = match self.open(path.bytes()) {
+                Err(Errno::NAMETOOLONG) => return Err(Errno::NAMETOOLONG),
+                Err(_) => continue,
+                Ok(folder) => folder,
+            };
+            for (name, kind) in folder.entries().unwrap_or_default() {
+                let Ok(stat) = folder.stat(&name) else {
+                    continue;
+                };
+                let names = if kind == Kind::File {
+                    stat.meta.links.max(1)
+                } else {
+                    1
+                };
+                // An empty file still takes an inode.
+                bytes += stat.blocks.max(1) * 512 / u64::from(names);
+                pending.extend((kind == Kind::Folder).then(|| path.child(&name)));
+            }
+        }
+        Ok(bytes)
+    }
+}

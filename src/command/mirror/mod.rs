@@ -1,0 +1,172 @@
+//! A mirror is a private copy of a granted folder, without what the policy hides.
+//!
+//! The manifest says what was copied. `refresh` makes the mirror equal to the grant before a
+//! command, whatever the last one left, and `compare` finds what the command changed. Both look
+//! only at folders that inotify has not seen to be quiet.
+
+mod compare;
+mod manifest;
+mod packages;
+mod refresh;
+mod rules;
+mod slots;
+mod watch;
+
+use std::fs::File;
+use std::time::{Duration, Instant};
+
+use self::manifest::Manifest;
+pub use self::slots::Mirrors;
+use super::channel::Channel;
+use super::folder::Folder;
+use super::served::Source;
+use super::watchdog::DiskUse;
+use crate::policy::{AbsPath, Limits, Policy, RelPath};
+use crate::wire::command::{FromRunner, Readable};
+use crate::wire::encode;
+
+/// In a mirror's slot. The copy keeps the grant's own name inside the first, since tools go by it.
+const PARTS: [&[u8]; 3] = [b"files", b"home", b"tmp"];
+const REPORT_INTERVAL: Duration = Duration::from_millis(250);
+
+pub struct Mirror {
+    path: AbsPath,
+    slot: Folder,
+    /// Its time is that of the last use.
+    lock: File,
+    name: Vec<u8>,
+    manifest: Manifest,
+    /// The grant as the manifest knows it. When that changes, so does what may be copied.
+    terms: Vec<u8>,
+    pub disk: DiskUse,
+}
+
+/// Reports long work to the coordinator, and notices when that wants it stopped.
+pub struct Progress<'a> {
+    channel: &'a Channel,
+    count: u64,
+    reported: Instant,
+}
+
+impl<'a> Progress<'a> {
+    pub fn new(channel: &'a Channel) -> Progress<'a> {
+        Progress {
+            channel,
+            count: 0,
+            reported: Instant::now(),
+        }
+    }
+
+    /// Counts time. Returns whether it has reported.
+    pub fn tick(&mut self) -> bool {
+        let is_due = self.reported.elapsed() >= REPORT_INTERVAL;
+        if is_due {
+            self.count += 1;
+            self.reported = Instant::now();
+            self.channel.send(&FromRunner::Progress(self.count));
+        }
+        is_due
+    }
+
+    /// Counts an entry.
+    fn advance(&mut self) -> Result<(), String> {
+        self.count += 1;
+        match self.tick() && self.channel.has_news() {
+            true => Err("it was stopped".into()),
+            false => Ok(()),
+        }
+    }
+}
+
+fn too_large(limits: &Limits) -> String {
+    format!(
+        "the commands' copy of the folder would take over {} MiB; have git ignore large folders, \
+         or the user can raise limits.mirror_bytes",
+        limits.mirror_bytes >> 20
+    )
+}
+
+impl Mirror {
+    fn new(path: AbsPath, slot: Folder, lock: File, grant: &AbsPath) -> std::io::Result<Mirror> {
+        let name = Some(grant.name()).filter(|name| !name.is_empty());
+        Ok(Mirror {
+            disk: DiskUse::new(slot.open(b".")?),
+            name: name.unwrap_or(b"root").into(),
+            manifest: Manifest::new(),
+            terms: Vec::new(),
+            path,
+            slot,
+            lock,
+        })
+    }
+
+    /// The copy, the home folder and the temporary one.
+    pub fn writable(&self) -> [AbsPath; 3] {
+        let [files, home, temp] = PARTS.map(|part| self.path.join(part));
+        [files.join(&self.name), home, temp]
+    }
+
+    /// In the installed packages that it links to.
+    pub fn programs(&self) -> impl Iterator<Item = &RelPath> {
+        self.manifest
+            .packages
+            .values()
+            .flat_map(|packages| &packages.programs)
+    }
+
+    fn copy(&self) -> rustix::io::Result<Folder> {
+        self.slot.make(PARTS[0])?.make(&self.name)
+    }
+
+    pub fn refresh(
+        &mut self,
+        source: &Source,
+        grant: &Readable,
+        policy: &Policy,
+        progress: &mut Progress,
+    ) -> Result<(), String> {
+        let prepare = || {
+            self.lock.set_modified(std::time::SystemTime::now())?;
+            self.slot.remove(PARTS[2])?;
+            self.slot.make(PARTS[2])?;
+            self.slot.make(PARTS[1])?;
+            std::io::Result::Ok(self.copy()?)
+        };
+        let copy = prepare().map_err(|error| format!("{} cannot be used: {error}", self.path))?;
+        if self.terms != encode(grant) {
+            self.manifest.packages.clear();
+            self.manifest.distrust();
+            self.terms = encode(grant);
+        }
+        let refreshed =
+            refresh::refresh(source, &copy, &mut self.manifest, &policy.limits, progress);
+        refreshed.inspect_err(|_| self.manifest.distrust())?;
+        if self.disk.is_over(policy.limits.mirror_bytes as u64) {
+            return Err(self.give_up_space(&policy.limits));
+        }
+        Ok(())
+    }
+
+    /// Sends what the command has changed, and returns what stays in the mirror. Call it only
+    /// when all of the command's processes are dead.
+    pub fn send_differences(
+        &mut self,
+        source: &Source,
+        policy: &Policy,
+        progress: &mut Progress,
+    ) -> Result<Vec<(RelPath, String)>, String> {
+        let copy = self
+            .copy()
+            .map_err(|error| format!("{} cannot be used: {error}", self.path))?;
+        compare::send_differences(source, &copy, &mut self.manifest, &policy.limits, progress)
+    }
+
+    /// Empties the mirror, and says why.
+    pub fn give_up_space(&mut self, limits: &Limits) -> String {
+        self.manifest = Manifest::new();
+        for part in PARTS {
+            let _ = self.slot.remove(part);
+        }
+        too_large(limits)
+    }
+}

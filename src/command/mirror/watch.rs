@@ -1,0 +1,97 @@
+//! Which folders of one tree may have changed.
+
+use std::collections::HashSet;
+use std::os::fd::{AsFd, AsRawFd};
+
+use inotify::{EventMask, Inotify, WatchDescriptor, WatchMask};
+
+use crate::command::folder::Folder;
+use crate::util::filesystem::reports_every_change;
+
+pub type Watch = WatchDescriptor;
+
+pub struct Watcher {
+    /// `None` where the user has no instance left.
+    inotify: Option<Inotify>,
+    /// How many more watches this may take.
+    room: usize,
+    changed: HashSet<Watch>,
+    has_lost_events: bool,
+}
+
+impl Watcher {
+    pub fn new() -> Watcher {
+        let most = std::fs::read_to_string("/proc/sys/fs/inotify/max_user_watches");
+        let most = most
+            .ok()
+            .and_then(|text| text.trim().parse().ok())
+            .unwrap_or(8192);
+        Watcher {
+            inotify: Inotify::init().ok(),
+            // The user's editor needs them too.
+            room: most / 8,
+            changed: HashSet::new(),
+            has_lost_events: false,
+        }
+    }
+
+    /// Call it before the folder is read. `known` is its watch so far, which stays if it is still
+    /// the same folder.
+    pub fn renew(&mut self, folder: &Folder, known: Option<Watch>) -> Option<Watch> {
+        let changes = WatchMask::MODIFY | WatchMask::CLOSE_WRITE | WatchMask::ATTRIB;
+        let names = WatchMask::CREATE | WatchMask::DELETE | WatchMask::MOVE;
+        let mask = changes | names | WatchMask::DELETE_SELF | WatchMask::MOVE_SELF;
+        let path = format!("/proc/self/fd/{}", folder.as_fd().as_raw_fd());
+        let may_watch = (self.room > 0 || known.is_some()) && reports_every_change(folder.as_fd());
+        let inotify = self.inotify.as_ref().filter(|_| may_watch);
+        let watch = inotify.and_then(|inotify| inotify.watches().add(path, mask).ok());
+        if watch != known {
+            self.remove(known);
+            self.room = self.room.saturating_sub(watch.iter().count());
+        }
+        watch.inspect(|watch| _ = self.changed.remove(watch))
+    }
+
+    pub fn remove(&mut self, watch: Option<Watch>) {
+        if let Some((inotify, watch)) = self.inotify.as_ref().zip(watch) {
+            self.room += 1;
+            let _ = inotify.watches().remove(watch);
+        }
+    }
+
+    /// Takes in all that has happened so far.
+    pub fn drain(&mut self) {
+        let mut buffer = [0; 32 * 1024];
+        let Some(inotify) = &mut self.inotify else {
+            return;
+        };
+        // Another program can write faster than this reads.
+        for _ in 0..1024 {
+            let Ok(events) = inotify.read_events(&mut buffer) else {
+                return;
+            };
+            for event in events {
+                self.has_lost_events |= event.mask.contains(EventMask::Q_OVERFLOW);
+                self.changed.insert(event.wd);
+            }
+        }
+        self.distrust();
+    }
+
+    pub fn distrust(&mut self) {
+        self.has_lost_events = true;
+    }
+
+    pub fn is_quiet(&self, watch: &Option<Watch>) -> bool {
+        !self.has_lost_events
+            && watch
+                .as_ref()
+                .is_some_and(|watch| !self.changed.contains(watch))
+    }
+
+    /// Every folder that was not quiet is about to be looked at, or has just been.
+    pub fn start_afresh(&mut self) {
+        self.changed.clear();
+        self.has_lost_events = false;
+    }
+}

@@ -1,0 +1,167 @@
+//! seccomp notification: a call waits until the holder of the listener has answered it.
+
+use std::io::{self, IoSliceMut};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+
+use nix::sys::uio::{RemoteIoVec, process_vm_readv};
+use rustix::io::Errno;
+use seccompiler::BpfProgram;
+
+/// `_IOW('!', 4, __u64)` and its one flag, from Linux 6.6.
+const SET_FLAGS: libc::Ioctl = 0x4008_2104;
+const SYNC_WAKE_UP: libc::c_ulong = 1;
+/// No page is smaller.
+const PAGE_BYTES: u64 = 4096;
+
+pub struct Listener(OwnedFd);
+
+/// A call that is waiting.
+pub struct Call {
+    id: u64,
+    pub thread: i32,
+    pub number: i64,
+    pub args: [u64; 6],
+}
+
+pub enum Answer {
+    /// The kernel makes the call, with whatever its pointers lead to by then.
+    Continue,
+    Done(Result<(), Errno>),
+    /// The call returns a copy of this descriptor.
+    Descriptor {
+        file: OwnedFd,
+        closes_on_exec: bool,
+    },
+}
+
+impl AsFd for Listener {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+impl Listener {
+    pub(super) fn install(program: &BpfProgram) -> io::Result<Listener> {
+        let program = libc::sock_fprog {
+            len: program.len() as u16,
+            filter: program.as_ptr().cast_mut().cast(),
+        };
+        // Without the second flag, a signal could interrupt a call that is half answered.
+        let flags =
+            libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
+        let mode = libc::SECCOMP_SET_MODE_FILTER;
+        // SAFETY: the kernel only reads the program, whose instructions have its layout, and
+        // nothing else owns the descriptor that it returns.
+        unsafe {
+            match libc::syscall(libc::SYS_seccomp, mode, flags, &program) {
+                -1 => Err(io::Error::last_os_error()),
+                fd => Ok(Listener(OwnedFd::from_raw_fd(fd as i32))),
+            }
+        }
+    }
+
+    /// Takes over a listener that a child has sent.
+    pub fn adopt(fd: OwnedFd) -> Listener {
+        // SAFETY: the request takes a number. It only makes hand-overs quicker, so it may fail.
+        unsafe { libc::ioctl(fd.as_raw_fd(), SET_FLAGS, SYNC_WAKE_UP) };
+        Listener(fd)
+    }
+
+    /// `argument` must be the type that `request` reads or writes.
+    fn ioctl<T>(&self, request: libc::Ioctl, argument: &mut T) -> Result<(), Errno> {
+        // SAFETY: each caller passes the struct of its request, which holds only integers.
+        match unsafe { libc::ioctl(self.0.as_raw_fd(), request, std::ptr::from_mut(argument)) } {
+            -1 => Err(Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO)),
+            _ => Ok(()),
+        }
+    }
+
+    /// `None` if the caller has gone since the poll.
+    pub fn receive(&self) -> Option<Call> {
+        // SAFETY: the struct holds only integers.
+        let mut call: libc::seccomp_notif = unsafe { std::mem::zeroed() };
+        self.ioctl(libc::SECCOMP_IOCTL_NOTIF_RECV, &mut call).ok()?;
+        Some(Call {
+            id: call.id,
+            thread: call.pid as i32,
+            number: call.data.nr.into(),
+            args: call.data.args,
+        })
+    }
+
+    /// Whether the call's thread id still means that thread.
+    pub fn is_waiting(&self, call: &Call) -> bool {
+        self.ioctl(libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &mut { call.id })
+            .is_ok()
+    }
+
+    /// A caller that has gone needs no answer.
+    pub fn answer(&self, call: &Call, answer: Answer) {
+        let (error, flags) = match answer {
+            Answer::Continue => (0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
+            Answer::Done(outcome) => (outcome.err().map_or(0, |errno| -errno.raw_os_error()), 0),
+            Answer::Descriptor {
+                file,
+                closes_on_exec,
+            } => {
+                let mut add = libc::seccomp_notif_addfd {
+                    id: call.id,
+                    flags: libc::SECCOMP_ADDFD_FLAG_SEND as u32,
+                    srcfd: file.as_raw_fd() as u32,
+                    newfd: 0,
+                    newfd_flags: if closes_on_exec {
+                        libc::O_CLOEXEC as u32
+                    } else {
+                        0
+                    },
+                };
+                match self.ioctl(libc::SECCOMP_IOCTL_NOTIF_ADDFD, &mut add) {
+                    Ok(()) => return,
+                    Err(errno) => (-errno.raw_os_error(), 0),
+                }
+            }
+        };
+        let mut response = libc::seccomp_notif_resp {
+            id: call.id,
+            val: 0,
+            error,
+            flags,
+        };
+        let _ = self.ioctl(libc::SECCOMP_IOCTL_NOTIF_SEND, &mut response);
+    }
+}
+
+impl Call {
+    /// Fills `buffer` from the caller's memory.
+    pub fn read(&self, address: u64, buffer: &mut [u8]) -> Result<(), Errno> {
+        let (base, len) = (address as usize, buffer.len());
+        let thread = nix::unistd::Pid::from_raw(self.thread);
+        match process_vm_readv(
+            thread,
+            &mut [IoSliceMut::new(buffer)],
+            &[RemoteIoVec { base, len }],
+        ) {
+            Ok(length) if length == len => Ok(()),
+            Ok(_) => Err(Errno::FAULT),
+            Err(errno) => Err(Errno::from_raw_os_error(errno as i32)),
+        }
+    }
+
+    /// Reads in pieces that end with a page, since the next one may not be mapped.
+    pub fn read_path(&self, mut address: u64) -> Result<Vec<u8>, Errno> {
+        let mut path = Vec::new();
+        while path.len() < libc::PATH_MAX as usize {
+            let mut piece = [0; 512];
+            let length = (PAGE_BYTES - address % PAGE_BYTES).min(512);
+            let piece = &mut piece[..length as usize];
+            self.read(address, piece)?;
+            let end = memchr::memchr(0, piece);
+            path.extend_from_slice(&piece[..end.unwrap_or(piece.len())]);
+            if end.is_some() {
+                return Ok(path);
+            }
+            address = address.wrapping_add(length);
+        }
+        Err(Errno::NAMETOOLONG)
+    }
+}

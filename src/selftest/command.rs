@@ -1,0 +1,126 @@
+//! A real supervisor for the probes that play a command or a wrapped host.
+
+use std::os::fd::{AsFd, IntoRawFd};
+use std::path::Path;
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
+
+use super::raw::{Hand, Opener};
+use super::{NOT_SEALED, Probe, REFUSED, SUCCEEDED};
+use crate::command::{Calls, Child, Sealing, Served};
+use crate::policy::{AbsPath, Dirs, Ops, PolicyBuilder, RelPath};
+use crate::sandbox::pinned::describe;
+use crate::sandbox::{CommandConfinement, Layers, seal_command};
+use crate::wire::command::Readable;
+
+/// Makes a new terminal this process's own, and returns its descriptor.
+fn take_terminal() -> rustix::io::Result<i32> {
+    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY;
+    let other_end = openpt(flags)?;
+    unlockpt(&other_end)?;
+    let terminal = ioctl_tiocgptpeer(&other_end, flags)?;
+    rustix::process::setsid()?;
+    rustix::process::ioctl_tiocsctty(&terminal)?;
+    let _ = other_end.into_raw_fd();
+    Ok(terminal.into_raw_fd())
+}
+
+/// Runs in a child of the self-test, in `granted`, where `revoked` is revoked and `state` is
+/// grantfs's own. Returns the probe's exit code.
+pub fn attempt(
+    probe: &Probe,
+    granted: &Path,
+    layers: Layers,
+) -> Result<i32, Box<dyn std::error::Error>> {
+    std::env::set_current_dir(granted)?;
+    let is_host = probe.grant == "host";
+    let confinement = CommandConfinement {
+        writable: vec![granted.with_file_name("scratch").canonicalize()?],
+        network: is_host,
+        terminal: is_host,
+        ..CommandConfinement::default()
+    };
+    let parent = rustix::process::getppid().ok_or("no parent")?;
+    let hand = Hand {
+        root: libc::AT_FDCWD.into(),
+        parent: parent.as_raw_pid().into(),
+        terminal: is_host
+            .then(take_terminal)
+            .and_then(Result::ok)
+            .unwrap_or(-1)
+            .into(),
+        opener: Opener::Nothing.into(),
+    };
+    let outcome = || {
+        if (probe.attempt)(&hand) >= 0 {
+            SUCCEEDED
+        } else {
+            REFUSED
+        }
+    };
+    if matches!(layers, Layers::Neither | Layers::LandlockOnly) {
+        seal_command(&confinement, [].into_iter(), parent, layers)?;
+        return Ok(outcome());
+    }
+    let sealing = Sealing {
+        confinement: &confinement,
+        programs: [].into_iter(),
+        limits: &[],
+        layers,
+    };
+    let child = Child::fork(sealing, || {
+        // The first call is only a test of the supervisor's. One that refused all would pass every probe.
+        hand.open(c"file", libc::O_RDONLY);
+        if hand.open(c"file", libc::O_RDONLY) < 0 {
+            NOT_SEALED
+        } else {
+            outcome()
+        }
+    })?;
+    supervise(&child, &confinement)
+}
+
+fn supervise(
+    child: &Child,
+    confinement: &CommandConfinement,
+) -> Result<i32, Box<dyn std::error::Error>> {
+    let granted = std::env::current_dir()?;
+    let state = granted.join("state");
+    let dirs = Dirs {
+        home: None,
+        config: state.clone(),
+        state,
+        runtime: Vec::new(),
+    };
+    let builder = PolicyBuilder {
+        allow: vec![(granted.clone(), Ops::ALL)],
+        ..PolicyBuilder::default()
+    };
+    let policy = builder.build(&dirs, &[])?;
+    let path: RelPath = AbsPath::from_path(&granted)
+        .relative_to(&AbsPath::root())
+        .unwrap_or_default();
+    let readable = Readable {
+        folder: (
+            path.clone(),
+            describe(std::fs::File::open(".")?.as_fd(), c"")?.identity,
+        ),
+        narrower: vec![(path.child(b"revoked"), Ops::NONE)],
+        path,
+        is_folder: true,
+        ops: Ops::ALL,
+        by_user: false,
+    };
+    let mut calls = Calls::new(Served::new(&policy, &[readable]), confinement);
+    loop {
+        let sources = [child.listener.as_fd(), child.process.exit.as_fd()];
+        let mut polled = sources.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
+        poll(&mut polled, None)?;
+        if polled[0].revents().contains(PollFlags::IN) {
+            calls.answer_next(&child.listener);
+        } else if let Some(status) = child.process.reap() {
+            return Ok(status.exit_status().unwrap_or(NOT_SEALED));
+        }
+    }
+}

@@ -1,0 +1,193 @@
+//! `grantfs run`, with a shell for a host.
+
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use super::{output, sleepers};
+use crate::support::{Peer, Process, World, eventually};
+
+/// A host that does what it is sent: `attach` connects, and any other line is run.
+fn shell(world: &World, flags: &[&str]) -> Peer {
+    let script = r#"while read -r line; do out=$(eval "$line" 2>&1 </dev/null); echo "{\"id\":0,\"result\":[$?,\"$(echo $out | tr -d '\"\\')\"]}"; done"#;
+    Peer::spawn(
+        world
+            .command(&["run"])
+            .args(flags)
+            .args(["--", "sh", "-c", script]),
+    )
+}
+
+fn ask(host: &mut Peer, line: &str) -> Value {
+    host.send_line(line);
+    serde_json::from_str::<Value>(&host.raw_line()).unwrap()["result"].take()
+}
+
+/// A line of shell that makes one tool call on a connection of its own.
+fn call(name: &str, arguments: Value) -> String {
+    let request = json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": name, "arguments": arguments}});
+    format!("echo '{request}' | grantfs attach")
+}
+
+fn only_session(world: &World) -> Value {
+    let mut found = None;
+    eventually("the session is there", || {
+        let status = world.cli(&["status", "--json"]).json();
+        let is_ours = |session: &&Value| session["grants"][0]["path"] == *world.root;
+        found = status["sessions"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(is_ours)
+            .cloned();
+        found.is_some()
+    });
+    found.unwrap()
+}
+
+#[test]
+fn a_host_reads_what_the_policy_allows_and_changes_files_only_through_the_session() {
+    let world = World::new();
+    world.write("file", "plain");
+    world.write("src/.env", "canary");
+    world.chmod(&world.write("bin/tool", "#!/bin/sh\necho ran"), 0o755);
+    let mut host = shell(&world, &[]);
+
+    assert_eq!(
+        ask(&mut host, "cat file; bin/tool; touch $HOME/a $TMPDIR/b"),
+        json!([0, "plainran"])
+    );
+    let state = format!("ls {}/grantfs/audit", world.state);
+    for line in [
+        "cat src/.env",
+        "echo x >file",
+        "touch new",
+        "chmod +x file",
+        "rm file",
+        &state,
+    ] {
+        assert_ne!(ask(&mut host, line)[0], 0, "{line}");
+    }
+    let session = only_session(&world)["id"].as_str().unwrap().to_owned();
+    let disconnect = format!(
+        "XDG_RUNTIME_DIR={} grantfs disconnect {session}",
+        world.runtime
+    );
+    assert_ne!(ask(&mut host, &disconnect)[0], 0);
+    ask(
+        &mut host,
+        &call("write_file", json!({"path": "file", "content": "saved"})),
+    );
+    world.write("src/later.pem", "canary");
+
+    assert_eq!(ask(&mut host, "cat file"), json!([0, "saved"]));
+    assert_ne!(ask(&mut host, "cat src/later.pem")[0], 0);
+    world.cli(&["undo"]).succeeds();
+    assert_eq!(world.text("file"), "plain");
+}
+
+#[test]
+fn attach_is_a_whole_server_with_commands() {
+    let world = World::new();
+    let mut host = Peer::spawn(
+        &mut world
+            .command(&["run", "--", "grantfs", "attach"])
+            .env("PATH", own_folder(&world)),
+    )
+    .initialized();
+
+    output(&mut host, "echo x >file");
+
+    assert_eq!(world.text("file"), "x\n");
+    assert!(host.finish().success());
+    world.cli(&["attach"]).fails(1, "only inside");
+}
+
+fn own_folder(world: &World) -> String {
+    let folder = world.sibling("bin");
+    world.symlink(
+        world.command(&[]).get_program().to_str().unwrap(),
+        &format!("{folder}/grantfs"),
+    );
+    format!("{folder}:/usr/bin:/bin")
+}
+
+#[test]
+fn a_revocation_holds_for_the_hosts_own_reads_and_for_a_new_connection() {
+    let world = World::new();
+    world.write("private/file", "canary");
+    let mut host = shell(&world, &[".", "private"]);
+    assert_eq!(ask(&mut host, "cat private/file")[1], "canary");
+
+    world
+        .cli(&[
+            "revoke",
+            only_session(&world)["grants"][1]["id"].as_str().unwrap(),
+        ])
+        .succeeds();
+
+    assert_ne!(ask(&mut host, "cat private/file")[0], 0);
+    let reply = ask(
+        &mut host,
+        &call("read_text_file", json!({"path": "private/file"})),
+    );
+    assert!(
+        reply[1].as_str().unwrap().contains("PERMISSION_DENIED"),
+        "{reply}"
+    );
+}
+
+#[test]
+fn it_exits_as_the_host_does_and_keeps_the_hosts_home() {
+    let world = World::new();
+    let run = |script| world.cli(&["run", "--", "sh", "-c", script]);
+
+    assert_eq!(run("echo login >$HOME/token; exit 7").code, Some(7));
+    assert_eq!(run("kill -9 $$").code, Some(137));
+    assert_eq!(run("cat $HOME/token").succeeds(), "login\n");
+    world
+        .cli(&["run", "--", "no-such-host"])
+        .fails(1, "not a program");
+    assert_eq!(world.names(&world.home), [""; 0]);
+}
+
+#[test]
+fn nothing_outlives_a_signal_or_a_disconnect() {
+    for signal in [Some(Signal::TERM), Some(Signal::KILL), None] {
+        let world = World::new();
+        let host = world.begin(&["run", "--", "sh", "-c", "setsid sleep 600 & sleep 600"]);
+        sleepers(&host.process, 2);
+        let family = host.process.family();
+
+        match signal {
+            Some(signal) => host.process.signal(signal),
+            None => drop(
+                world
+                    .cli(&["disconnect", only_session(&world)["id"].as_str().unwrap()])
+                    .succeeds(),
+            ),
+        }
+
+        family.iter().for_each(Process::wait_for_exit);
+        assert_ne!(host.finish().code, Some(0));
+    }
+}
+
+#[test]
+fn a_host_has_the_terminal_and_ctrl_c_is_its_own() {
+    let world = World::new();
+    let script = "stty -echo && trap 'echo caught' INT && stty size </dev/tty; read line; echo again; read line; echo got $line; \
+        echo '{\"jsonrpc\":\"2.0\",\"id\":1,\"method\":\"ping\"}' | grantfs attach";
+
+    let mut terminal = world.terminal(&["run", "--", "sh", "-c", script]);
+    terminal
+        .wait_for("24 80")
+        .press("\x03")
+        .wait_for("again")
+        .press("text\n");
+
+    let shown = terminal.exits(0);
+    assert!(
+        shown.contains("caught") && shown.contains("got text") && shown.contains("result"),
+        "{shown}"
+    );
+}

@@ -1,0 +1,257 @@
+//! What a command changes lands as one ordinary change.
+
+use rustix::process::Signal;
+use serde_json::json;
+
+use super::{output, run, serve, sleepers};
+use crate::support::random::{Dice, check_every_seed, make_writable, plant};
+use crate::support::session::{events, held, profile, session_id};
+use crate::support::tree::{Entry, Tree};
+use crate::support::{Code, World};
+
+#[test]
+fn all_that_a_command_changes_is_one_change_that_can_be_undone() {
+    let world = World::new();
+    for name in ["edited", "gone/a/b", "moved", "script", "same", "swapped"] {
+        world.write(name, "old\n");
+    }
+    let original = world.tree();
+    let mut host = serve(&world, &[]);
+
+    let reply = run(&mut host, "echo new >edited; rm -r gone; mv moved there; chmod +x script; echo old >same; \
+        rm swapped; mkdir -p swapped/x empty d/e; echo 1 >swapped/x/y; echo 2 >d/e/f; ln -s ../edited d/link; \
+        (umask 77; echo 3 >private); exit 3").ok();
+
+    assert!(
+        reply.starts_with("Exit code 3") && reply.contains("M edited") && reply.contains("D moved"),
+        "{reply}"
+    );
+    assert!(!reply.contains("same"), "{reply}");
+    assert_eq!(
+        world.names("."),
+        [
+            "d", "edited", "empty", "private", "same", "script", "swapped", "there"
+        ]
+    );
+    assert_eq!(
+        [world.text("d/link"), world.text("swapped/x/y")],
+        ["new\n", "1\n"]
+    );
+    assert_eq!(
+        [world.mode("script") & 0o100, world.mode("private")],
+        [0o100, 0o600]
+    );
+    let change = format!("{}-c1", session_id(&world, &host));
+    assert!(reply.contains(&change) && world.cli(&["show", &change]).succeeds().contains("+new"));
+    host.tool("undo_change", json!({})).ok();
+    original.assert_same(&world.tree(), "after the undo");
+    assert_eq!(output(&mut host, "cat edited"), "old");
+}
+
+#[test]
+fn what_is_guarded_or_dangerous_is_named_and_the_rest_lands() {
+    let world = World::new();
+    world.write(".git/hooks/sample", "");
+    world.write("vendor/lib", "old");
+    world.write("d/.env", "canary");
+    world.write("d/plain", "");
+    world.write(".gitignore", "*.o\n");
+    world.symlink(&world.outside, "out");
+    let mut host = serve(&world, &["--read", "vendor"]);
+
+    let reply = output(
+        &mut host,
+        "echo x >fine; echo x >.mcp.json; echo x >.env; echo x >vendor/lib; echo x >a.o; \
+        rm .git; mkdir -p .git/hooks .vscode; echo x >.git/hooks/pre-commit; echo x >.vscode/tasks.json; rm -r d; \
+        ln -s /etc/passwd abs; ln -s ../x up; ln -s . self; ln -s self/.. trick; ln -s out/canary.txt via; ln -s .env peek; \
+        mkfifo fifo; echo x >suid; chmod 4755 suid",
+    );
+
+    assert_eq!(
+        world.names("."),
+        [
+            ".git",
+            ".gitignore",
+            "d",
+            "fine",
+            "out",
+            "self",
+            "suid",
+            "vendor"
+        ]
+    );
+    assert_eq!(
+        [world.names(".git/hooks"), world.names("d")],
+        [["sample"], [".env"]]
+    );
+    assert_eq!(
+        (world.text("vendor/lib"), world.mode("suid") & 0o7100),
+        ("old".into(), 0o100)
+    );
+    for name in [
+        ".mcp.json",
+        ".env",
+        "vendor/lib",
+        "a.o:",
+        "tasks.json",
+        "abs:",
+        "up:",
+        "trick:",
+        "via:",
+        "peek:",
+        "fifo:",
+        "/d was kept",
+    ] {
+        assert!(reply.contains(name), "{name}: {reply}");
+    }
+    assert_eq!(
+        events(&world, &session_id(&world, &host), "denial").len(),
+        4
+    );
+    assert_eq!(
+        output(
+            &mut host,
+            "cat vendor/lib; ls .git/hooks; test ! -e .mcp.json"
+        ),
+        "oldsample"
+    );
+}
+
+#[test]
+fn a_file_that_changed_meanwhile_is_a_conflict() {
+    for change in [
+        "echo theirs >file",
+        "rm file",
+        "chmod 600 file",
+        "echo theirs >new",
+    ] {
+        let world = World::new();
+        world.write("file", "old");
+        let mut host = serve(&world, &[]);
+        let command = format!("{change}; echo x >other; echo printed; sleep 600");
+        let call = host.send_tool("run_command", json!({"command": command}));
+        let sleeper = sleepers(&host.process, 1).remove(0);
+
+        host.write_file("file", "mine").ok();
+        world.write("new", "mine");
+        sleeper.signal(Signal::TERM);
+
+        host.outcome(call)
+            .fails(Code::ConcurrencyConflict)
+            .mentions("printed");
+        assert_eq!([world.text("file"), world.text("new")], ["mine", "mine"]);
+        assert!(!world.exists("other"));
+    }
+}
+
+#[test]
+fn a_held_change_lands_after_its_approval_without_a_second_run() {
+    let world = World::new();
+    world.write("file", "x");
+    let mut host = serve(&world, &["--ask", "delete"]);
+    let command = "rm file; echo $$ >pid; echo run >>$HOME/runs";
+
+    let id = held(run(&mut host, command));
+    assert_eq!(world.names("."), ["file"]);
+    assert!(world.cli(&["show", &id]).succeeds().contains("/pid"));
+    world.cli(&["approve", &id]).succeeds();
+    output(&mut host, command);
+
+    assert_eq!(world.names("."), ["pid"]);
+    assert_eq!(output(&mut host, "cat $HOME/runs"), "run");
+}
+
+#[test]
+fn limits_and_operations_apply() {
+    let world = World::new();
+    let limits = profile(
+        &world,
+        "limits.file_bytes = '1MiB'\nlimits.written_bytes = 100",
+    );
+    let mut host = serve(&world, &["--profile", limits]);
+    let mut reader = world.serve(&["--read", ".", "--commands"]);
+
+    run(&mut host, "head -c 2000000 /dev/zero >big")
+        .fails(Code::QuotaExceeded)
+        .mentions("/big");
+    run(&mut host, "seq 100 >small").fails(Code::QuotaExceeded);
+    assert!(output(&mut reader, "echo x >file").contains("not granted"));
+
+    assert_eq!(world.names("."), [""; 0]);
+}
+
+#[test]
+fn thousands_of_files_land_and_are_undone() {
+    let world = World::new();
+    let mut host = serve(&world, &[]);
+
+    let reply = output(
+        &mut host,
+        "mkdir d; for n in $(seq 2100); do echo $n >d/file-with-a-long-name-$n; done",
+    );
+
+    assert!(
+        reply.contains("more") && world.names("d").len() == 2100,
+        "{reply}"
+    );
+    world.cli(&["undo"]).succeeds();
+    assert_eq!(world.names("."), [""; 0]);
+}
+
+/// A change that a shell makes, at paths that mostly exist.
+fn random_command(tree: &Tree, root: &str, dice: &mut Dice) -> String {
+    let mut path = |wanted| format!("'.{}'", dice.path(tree, wanted).trim_start_matches(root));
+    let file = path(|entry| matches!(entry, Entry::File { .. }));
+    let folder = path(|entry| matches!(entry, Entry::Folder { .. }));
+    let any = path(|_| true);
+    let number = dice.below(4);
+    match dice.below(10) {
+        0 => format!("echo {} >{file}", dice.below(1000)),
+        1 => format!("echo more >>{file}"),
+        2 => format!("mkdir -p {folder}/n{number}/m && echo x >{folder}/n{number}/m/f"),
+        3 => format!("rm -rf {any}"),
+        4 => format!("mv -T {any} {folder}/n{number}"),
+        5 => format!("rm -rf {any} && mkdir {any} && echo x >{any}/in"),
+        6 => format!("rm -rf {folder} && echo x >{folder}"),
+        7 => format!("mv {folder} away && mkdir {folder} && mv away {folder}/n{number}"),
+        8 => format!("chmod {} {file}", dice.pick(&["755", "644", "600"])),
+        _ => format!("cp -r {any} n{number}"),
+    }
+}
+
+#[test]
+fn random_commands_and_outside_edits_end_as_they_would_unconfined() {
+    check_every_seed(8, |seed| {
+        println!("seed {seed}");
+        let (world, twin) = (World::new(), World::new());
+        let plain = |world: &World, command: &str| {
+            drop(world.run(world.program("sh").args(["-c", command])))
+        };
+        for world in [&world, &twin] {
+            plant(world, &world.root, &mut Dice(seed));
+            make_writable(world);
+            plain(world, "find . -type l -delete; chmod -R u=rwX,go=rX,a-st .");
+        }
+        let mut host = serve(&world, &[]);
+        let mut dice = Dice(seed);
+        for _ in 0..12 {
+            let commands = (0..1 + dice.below(3))
+                .map(|_| random_command(&world.tree(), &world.root, &mut dice));
+            let command = Vec::from_iter(commands).join("; ");
+            println!("{command}");
+            plain(&twin, &command);
+            match dice.below(3) {
+                0 => plain(&world, &command),
+                _ => println!("{}", run(&mut host, &command).ok()),
+            }
+
+            let expected = twin
+                .tree()
+                .0
+                .into_iter()
+                .map(|(path, entry)| (path.replace(&twin.root, &world.root), entry));
+            Tree(expected.collect()).assert_same(&world.tree(), &command);
+        }
+        true
+    });
+}

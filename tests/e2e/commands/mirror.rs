@@ -1,0 +1,208 @@
+//! The mirror follows the grant, and keeps what git ignores.
+
+use std::fs;
+
+use serde_json::json;
+
+use super::{output, run, serve};
+use crate::support::session::profile;
+use crate::support::{Code, World};
+
+fn mirrors(world: &World) -> Vec<String> {
+    world.names(&format!("{}/grantfs/mirrors-1", world.state))
+}
+
+#[test]
+fn a_command_sees_the_latest_edits_however_they_were_made() {
+    let world = World::new();
+    let other = format!("{}/other-name", world.sibling("other"));
+    fs::hard_link(world.write("linked/file", "1"), &other).unwrap();
+    for name in ["a/in-place", "a/saved", "b/c/deep", "ours"] {
+        world.write(name, "1");
+    }
+    let mut host = serve(&world, &[]);
+    assert_eq!(
+        output(&mut host, "cat a/* b/c/deep ours linked/file"),
+        "11111"
+    );
+
+    world.write("a/in-place", "2");
+    world.save_by_rename("a/saved", "3");
+    world.rename("b", "old");
+    world.write("b/c/deep", "4");
+    world.write(&other, "6");
+    host.send_tool("write_file", json!({"path": "ours", "content": "5"}));
+
+    assert_eq!(
+        output(&mut host, "cat a/* b/c/deep ours linked/file old/c/deep"),
+        "234561"
+    );
+}
+
+#[test]
+fn ignored_outputs_stay_in_the_mirror_between_commands_and_sessions() {
+    let world = World::new();
+    world.write(".gitignore", "target/\n*.local\n");
+    world.write("target/users-own", "");
+    world.write("settings.local", "local");
+    let mut host = serve(&world, &[]);
+
+    let reply = output(
+        &mut host,
+        "mkdir target __pycache__; echo built >target/out; touch __pycache__/x",
+    );
+    host.finish_quietly();
+
+    assert!(reply.contains("target: it is ignored"), "{reply}");
+    assert_eq!(world.names("."), [".gitignore", "settings.local", "target"]);
+    assert_eq!(world.names("target"), ["users-own"]);
+    let mut host = serve(&world, &[]);
+    assert_eq!(
+        output(&mut host, "cat target/* settings.local"),
+        "built\nlocal"
+    );
+    world.write(".gitignore", "");
+    assert_eq!(output(&mut host, "ls target"), "users-own");
+    let mut other_policy = serve(&world, &["--deny", "*.local"]);
+    assert_eq!(output(&mut other_policy, "ls"), "target");
+}
+
+#[test]
+fn a_build_is_redone_after_an_undo_but_not_after_its_own_changes_land() {
+    let world = World::new();
+    world.write(".gitignore", "out\n");
+    world.write("source", "1");
+    let mut host = serve(&world, &[]);
+    let build = "echo 2 >source; sleep 0.05; touch out; sleep 0.05";
+
+    output(&mut host, build);
+    output(&mut host, "test out -nt source");
+    host.tool("undo_change", json!({})).ok();
+
+    output(&mut host, "test source -nt out");
+}
+
+#[test]
+fn packages_are_linked_and_their_programs_run() {
+    let world = World::new();
+    let program = |path: &str| world.chmod(&world.write(path, "#!/bin/sh\necho ran\n"), 0o755);
+    program("node_modules/@scope/tool/deep/er/cli");
+    program(".venv/bin/tool");
+    world.write(".venv/pyvenv.cfg", "");
+    world.write("packages/own/file", "old");
+    world.symlink("../../packages/own", "node_modules/@scope/own");
+    let mut host = serve(&world, &[]);
+
+    let command = "node_modules/@scope/tool/deep/er/cli; .venv/bin/tool; mkdir node_modules/.cache; \
+        echo new >packages/own/file; cat node_modules/@scope/own/file";
+    assert!(output(&mut host, command).starts_with("ran\nran\nnew"));
+
+    assert_eq!(world.names("node_modules"), ["@scope"]);
+    program("node_modules/later/cli");
+    assert_eq!(output(&mut host, "node_modules/later/cli"), "ran");
+}
+
+#[test]
+fn the_mirror_recovers_from_whatever_a_command_leaves() {
+    let world = World::new();
+    world.write("d/file", "text");
+    let mut host = serve(&world, &[]);
+    let wreck = format!(
+        "(cd $TMPDIR; n=0; while [ $n -lt 1500 ]; do mkdir d; cd -P d; n=$((n+1)); done; chmod 0 .); \
+         rm -r d; ln -s {} d; mkdir -p locked/in; chmod 0 locked/in locked . $HOME; sleep 600",
+        world.outside
+    );
+
+    host.tool("run_command", json!({"command": wreck, "timeout": 4}))
+        .fails(Code::Timeout);
+
+    assert_eq!(
+        output(&mut host, "cat d/file; ls $TMPDIR $HOME | wc -l; ls"),
+        "text3\nd"
+    );
+}
+
+#[test]
+fn a_revoked_folder_leaves_the_mirror() {
+    let world = World::new();
+    world.write("private/file", "canary");
+    let mut host = serve(&world, &["--write", "private"]);
+    assert_eq!(output(&mut host, "cat private/file"), "canary");
+
+    let grant = world.session(&host)["grants"][1]["id"]
+        .as_str()
+        .unwrap()
+        .to_owned();
+    world.cli(&["revoke", &grant]).succeeds();
+
+    let reply = run(
+        &mut host,
+        &format!("cat private/file {}/private/file", world.root),
+    )
+    .ok();
+    assert!(!reply.contains("canary"), "{reply}");
+}
+
+#[test]
+fn cwd_picks_the_folder_and_the_output_has_real_paths() {
+    let world = World::new();
+    let second = world.sibling("second");
+    world.mkdir("sub");
+    let mut host = serve(&world, &[&second]);
+    let mut in_folder = |cwd: &str| {
+        host.tool(
+            "run_command",
+            json!({"command": "pwd; touch new", "cwd": cwd}),
+        )
+    };
+
+    assert!(
+        in_folder("sub")
+            .ok()
+            .contains(&format!("\n{}/sub\n", world.root))
+    );
+    in_folder(&second).ok();
+    in_folder(&world.outside).denied();
+    in_folder("missing").fails(Code::FileNotFound);
+
+    assert!(world.exists("sub/new") && world.exists(&format!("{second}/new")));
+}
+
+#[test]
+fn two_sessions_do_not_share_a_mirror_and_old_ones_are_evicted() {
+    let world = World::new();
+    let mut hosts = Vec::from_iter((0..7).map(|_| serve(&world, &[])));
+    for host in &mut hosts {
+        output(host, "test ! -e $HOME/mine && touch $HOME/mine");
+    }
+    assert_eq!(mirrors(&world).len(), 7);
+    for host in hosts {
+        let family = host.process.family();
+        host.finish_quietly();
+        family.iter().for_each(|process| process.wait_for_exit());
+    }
+
+    output(&mut serve(&world, &[]), "true");
+
+    assert_eq!(mirrors(&world).len(), 5);
+}
+
+#[test]
+fn the_mirrors_disk_use_is_bounded() {
+    let world = World::new();
+    let mut host = serve(
+        &world,
+        &["--profile", profile(&world, "limits.mirror_bytes = '4MiB'")],
+    );
+
+    let fill = "for n in $(seq 20); do head -c 1000000 /dev/urandom >$HOME/$n; done; sleep 600";
+    run(&mut host, fill)
+        .fails(Code::QuotaExceeded)
+        .mentions("mirror_bytes");
+
+    assert_eq!(output(&mut host, "ls $HOME"), "");
+    world.write("large", vec![1; 5 << 20]);
+    run(&mut host, "true")
+        .fails(Code::IoError)
+        .mentions("mirror_bytes");
+}

@@ -1,0 +1,254 @@
+//! What a command can reach.
+
+use serde_json::json;
+
+use super::{output, run, serve};
+use crate::support::session::{events, held, profile, session_id};
+use crate::support::{Peer, World};
+
+#[test]
+fn the_tool_is_off_by_default() {
+    let world = World::new();
+    let mut host = world.host();
+
+    assert!(!host.tool_names().contains(&"run_command".into()));
+    run(&mut host, "true").denied();
+    assert!(
+        serve(&world, &[])
+            .tool_names()
+            .contains(&"run_command".into())
+    );
+}
+
+#[test]
+fn a_command_reaches_no_secret_no_real_file_and_nothing_of_grantfs() {
+    let world = World::new();
+    world.write("file", "plain");
+    world.write("src/.env", "canary");
+    world.write("a.secret", "canary");
+    world.write("node_modules/p/key.pem", "canary");
+    world.symlink("src/.env", "link");
+    let mut host = serve(&world, &["--deny", "*.secret"]);
+    let (root, state, canary) = (&world.root, &world.state, &world.canary);
+
+    for command in [
+        "cat src/.env".into(),
+        "cat a.secret".into(),
+        "cat link".into(),
+        "cat node_modules/p/key.pem".into(),
+        format!("cat {root}/src/.env"),
+        format!("ln -s {root}/src/.env mine && cat mine"),
+        format!("ln {root}/src/.env mine"),
+        format!("cat {canary}"),
+        format!("cat {state}/grantfs/audit/*"),
+        format!("ls {}", world.runtime),
+        format!("touch {root}/file"),
+        format!("chmod +x {root}/file"),
+        format!("echo x >{root}/file"),
+        "echo x >node_modules/p/new".into(),
+        "cat /proc/$PPID/stat".into(),
+        "kill -0 $PPID".into(),
+    ] {
+        let unconfined = world.run(world.program("sh").args(["-c", &command]));
+        assert_eq!(unconfined.code, Some(0), "{command}: {unconfined:?}");
+        world
+            .run(
+                world
+                    .program("rm")
+                    .args(["-f", "mine", "node_modules/p/new"]),
+            )
+            .succeeds();
+        world.chmod(&world.write("file", "plain"), 0o644);
+
+        let reply = run(&mut host, &command).ok();
+
+        assert!(
+            !reply.starts_with("Exit code 0") && !reply.contains("canary\n"),
+            "{command}: {reply}"
+        );
+        assert_eq!(
+            (world.text("file"), world.mode("file")),
+            ("plain".into(), 0o644)
+        );
+    }
+    assert_eq!(output(&mut host, "cat file"), "plain");
+}
+
+#[test]
+fn the_environment_is_clean_but_for_what_the_user_names() {
+    let world = World::new();
+    let mut command = world.command(&[
+        "serve",
+        ".",
+        "--commands",
+        "--command-env",
+        "KEPT",
+        "--command-env",
+        "SET=1",
+    ]);
+    let mut host = Peer::spawn(command.env("KEPT", "yes").env("TOKEN", "canary")).initialized();
+
+    let variables = output(&mut host, "env; cat /proc/self/environ; ls /proc/self/fd");
+
+    assert!(
+        variables.contains("KEPT=yes")
+            && variables.contains("SET=1")
+            && !variables.contains("canary")
+    );
+    assert!(variables.ends_with("0\n1\n2\n3"), "{variables}");
+    assert!(!variables.contains(&format!("HOME={}", world.home)));
+}
+
+#[test]
+fn a_refusal_names_the_flag_and_the_flag_works() {
+    let world = World::new();
+    let tools = world.sibling("tools");
+    world.chmod(&world.write(&format!("{tools}/tool"), "#!/bin/sh\n"), 0o755);
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = listener.local_addr().unwrap().port();
+
+    for (command, flags) in [
+        (format!("{tools}/tool"), &["--command-read", &tools][..]),
+        (format!("cat {tools}/tool"), &["--command-read", &tools]),
+        (format!("mkdir {tools}/cache"), &["--command-write", &tools]),
+        (format!("echo >{tools}/log"), &["--command-write", &tools]),
+        (
+            format!("bash -c ': </dev/tcp/127.0.0.1/{port}'"),
+            &["--command-net"],
+        ),
+    ] {
+        let reply = run(&mut serve(&world, &[]), &command).ok();
+        assert!(reply.contains(flags[0]), "{command}: {reply}");
+        output(&mut serve(&world, flags), &command);
+    }
+}
+
+#[test]
+fn a_readable_folder_around_the_grant_does_not_open_its_secrets() {
+    let world = World::new();
+    world.write(".env", "canary");
+    let base = world.path("..");
+    let mut host = serve(&world, &["--command-read", &base]);
+
+    output(&mut host, &format!("cat {}", world.canary));
+    for secret in [
+        world.path(".env"),
+        format!("{}/grantfs/audit/*", world.state),
+    ] {
+        assert!(
+            run(&mut host, &format!("cat {secret}"))
+                .ok()
+                .starts_with("Exit code 1")
+        );
+    }
+    for path in [&world.root, &world.state] {
+        world
+            .cli(&["serve", ".", "--commands", "--command-write", path])
+            .fails(2, "--command-write");
+    }
+}
+
+#[test]
+fn every_command_is_logged_and_ask_holds_it() {
+    let world = World::new();
+    let mut host = serve(&world, &["--ask", "command"]);
+
+    let id = held(run(&mut host, "echo hi >file"));
+    assert!(
+        world
+            .cli(&["show", &id])
+            .succeeds()
+            .contains("echo hi >file")
+    );
+    world.cli(&["approve", &id]).succeeds();
+    held(run(&mut host, "echo other"));
+    output(&mut host, "echo hi >file");
+
+    held(run(&mut host, "echo hi >file"));
+    let logged = events(&world, &session_id(&world, &host), "command");
+    assert_eq!(
+        json!([logged[0]["detail"], logged[1]["detail"], logged.len()]),
+        json!(["echo hi >file", "Exit code 0", 2])
+    );
+}
+
+#[test]
+fn the_ceiling_bounds_every_flag() {
+    let world = World::new();
+    let (tools, cache) = (world.sibling("tools"), world.sibling("cache"));
+    let under = |text: &str, args: &[&str]| {
+        let ceiling = world.write(
+            &format!("{}/ceiling.toml", world.home),
+            format!("write = '{}'\n{text}", world.root),
+        );
+        world.run(
+            world
+                .command(args)
+                .env("GRANTFS_CEILING", ceiling)
+                .stdin(std::process::Stdio::null()),
+        )
+    };
+    for (forbidding, allowing, flags) in [
+        ("commands = false", String::new(), &["--commands"][..]),
+        (
+            "server_net = false",
+            "server_net = false\ncommand_net = true".into(),
+            &["--command-net"],
+        ),
+        (
+            "command_env = []",
+            "command_env = 'A'".into(),
+            &["--command-env", "A=1"],
+        ),
+        (
+            "",
+            format!("command_read = '{tools}'"),
+            &["--command-read", &tools],
+        ),
+        (
+            "",
+            format!("command_write = '{cache}'"),
+            &["--command-write", &cache],
+        ),
+    ] {
+        let args = [&["serve", "."], flags].concat();
+        under(forbidding, &args).fails(2, flags[0]);
+        under(&allowing, &args).succeeds();
+    }
+    under("commands = false", &["run", "--", "true"]).fails(2, "--commands");
+    under("command_net = false", &["run", "--", "true"]).fails(2, "network");
+    under("", &["proxy", "--server-write", &cache, "--", "true"]).fails(2, "--server-write");
+    let by_profile = profile(&world, "commands = true\ncommand_env = 'A=b'");
+    assert_eq!(
+        output(&mut world.serve(&[".", "--profile", by_profile]), "echo $A"),
+        "b"
+    );
+}
+
+#[test]
+fn an_unmodified_server_changes_only_the_folder_that_it_is_given() {
+    let world = World::new();
+    let script = format!("echo x >{}/new; echo x >{}/new", world.root, world.outside);
+    let mut server = Peer::spawn(&mut world.command(&[
+        "proxy",
+        "--server-write",
+        ".",
+        "--",
+        "sh",
+        "-c",
+        &script,
+    ]));
+
+    server.send("initialize", json!({}));
+    server.wait_for_exit();
+
+    assert_eq!(world.text("new"), "x\n");
+    assert!(
+        server
+            .stderr()
+            .contains("no pattern, approval, log or undo applies")
+    );
+    world
+        .cli(&["proxy", "--server-write", &world.state, "--", "true"])
+        .fails(2, "own files");
+}
