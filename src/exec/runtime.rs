@@ -73,13 +73,14 @@ fn behind_pyenv_shim(shim: &Path) -> Option<PathBuf> {
     .filter(|path| is_executable(path))
 }
 
-/// Whether `folder` is an installation of Node or Python, a venv, or a conda environment.
+/// Whether `folder` is an installation of Node, Python or Rust, a venv, or a conda environment.
 fn is_prefix(folder: &Path) -> bool {
     [
         "pyvenv.cfg",
         "conda-meta",
         "include/node",
         "lib/node_modules/npm",
+        "lib/rustlib",
     ]
     .iter()
     .any(|mark| folder.join(mark).exists())

@@ -8,6 +8,7 @@
 #[path = "../e2e/support/mod.rs"]
 mod support;
 
+mod commands;
 mod durable;
 mod grants;
 mod peers;
@@ -23,6 +24,7 @@ const GROUPS: &[(&str, fn())] = &[
     ("peers", peers::run),
     ("requests", requests::run),
     ("durable", durable::run),
+    ("commands", commands::run),
     ("grants", grants::run),
     ("transfer", transfer::run),
     ("watch", watch::run),

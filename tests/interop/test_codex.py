@@ -11,9 +11,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from harness import INSTALLED, NODE
+from harness import GRANTFS, INSTALLED, NODE
 
 CODEX = [NODE, INSTALLED / "node_modules/@openai/codex/bin/codex.js"]
+OWN_SHELL = "exec_command"
 SETTINGS = """\
 model = "gpt-5.5"
 model_provider = "scripted"
@@ -35,22 +36,43 @@ base_url = "{url}/v1"
 
 
 class Model(ThreadingHTTPServer):
-    """Makes one tool call, and keeps its result. It is Codex's HTTP proxy too, so a request
-    for anything else ends here, in `strays`."""
+    """Makes each call in turn, and keeps the results. It is Codex's HTTP proxy too, so a
+    request for anything else ends here, in `strays`."""
 
-    def __init__(self, tool, arguments):
+    def __init__(self, *calls):
         super().__init__(("127.0.0.1", 0), Turn)
         self.url = f"http://127.0.0.1:{self.server_port}"
-        self.call = {"name": tool, "arguments": json.dumps(arguments, default=str)}
-        self.result = None
+        self.calls = calls
+        self.results = []
         self.strays = []
 
     def reply_to(self, conversation):
-        for item in conversation:
-            if item.get("type") == "function_call_output":
-                self.result = item["output"]
-                return {"type": "message", "role": "assistant", "content": []}
-        return {"type": "function_call", "namespace": "mcp__grantfs", "call_id": "1", **self.call}
+        outputs = [item for item in conversation if item.get("type") == "function_call_output"]
+        self.results = [item["output"] for item in outputs]
+        if len(outputs) == len(self.calls):
+            return {"type": "message", "role": "assistant", "content": []}
+        tool, arguments = self.calls[len(outputs)]
+        call = {"name": tool, "arguments": json.dumps(arguments, default=str)}
+        namespace = {} if tool == OWN_SHELL else {"namespace": "mcp__grantfs"}
+        return {"type": "function_call", "call_id": str(len(outputs)), **namespace, **call}
+
+    def converse(self, command, env, project):
+        """Returns the blocks that the model got for each call."""
+        proxies = dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"), self.url)
+        threading.Thread(target=self.serve_forever).start()
+        try:
+            subprocess.run(
+                [*command, "exec", "--skip-git-repo-check", "begin"],
+                env=env | proxies | {"NO_PROXY": "127.0.0.1"},
+                cwd=project,
+                stdin=subprocess.DEVNULL,
+                timeout=120,
+                check=True,
+            )
+        finally:
+            self.shutdown()
+        assert self.strays == []
+        return [each if isinstance(each, list) else [{"text": each}] for each in self.results]
 
 
 class Turn(BaseHTTPRequestHandler):
@@ -82,24 +104,10 @@ def codex(env, scratch, project, terminal):
     def codex(tool, *flags, settings="", **arguments):
         home = scratch / "home/.codex"
         home.mkdir(exist_ok=True)
-        with Model(tool, arguments) as model:
+        with Model((tool, arguments)) as model:
             ours = terminal("config", "codex", project, *flags)
             (home / "config.toml").write_text(SETTINGS.format(url=model.url) + ours + settings)
-            proxies = dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"), model.url)
-            threading.Thread(target=model.serve_forever).start()
-            try:
-                subprocess.run(
-                    [*CODEX, "exec", "--skip-git-repo-check", "begin"],
-                    env=env | proxies | {"NO_PROXY": "127.0.0.1"},
-                    cwd=project,
-                    stdin=subprocess.DEVNULL,
-                    timeout=120,
-                    check=True,
-                )
-            finally:
-                model.shutdown()
-        assert model.strays == []
-        return model.result if isinstance(model.result, list) else [{"text": model.result}]
+            return model.converse(CODEX, env, project)[0]
 
     return codex
 
@@ -147,3 +155,25 @@ def test_the_advised_setting_leaves_approval_to_grantfs(codex, project):
 
     assert (project / "new.txt").read_text() == "text"
     assert "grantfs approve" in text_of(held)
+
+
+def test_under_run_its_own_shell_keeps_to_the_policy(env, project, scratch, terminal):
+    (project / "src").mkdir()
+    (project / "src/.env").write_text("canary")
+    (project / "src/a.txt").write_text("plain")
+    terminal("run", project, "--", "true")
+    settings = scratch / "xdg_state_home/grantfs/homes-1/codex/.codex/config.toml"
+    settings.parent.parent.mkdir(mode=0o700)
+    settings.parent.mkdir()
+
+    with Model(
+        (OWN_SHELL, {"cmd": "cat src/a.txt src/.env; echo > own.txt"}),
+        ("run_command", {"command": "cp src/a.txt built.txt"}),
+    ) as model:
+        settings.write_text(SETTINGS.format(url=model.url))
+        wrapped = [GRANTFS, "run", project, "--command-env", "ALL_PROXY", "--", *CODEX]
+        own, _ = map(text_of, model.converse(wrapped, env, project))
+
+    assert "plain" in own
+    assert own.count("Permission denied") == 2
+    assert sorted(path.name for path in project.iterdir()) == ["built.txt", "src"]
