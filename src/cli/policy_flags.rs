@@ -31,6 +31,9 @@ pub struct PolicyFlags {
     /// In serve, allow only what is also inside the roots that the client lists
     #[arg(long)]
     confine_roots: bool,
+    /// Keep no search index: every search reads every file
+    #[arg(long)]
+    no_index: bool,
     /// Cap everything at read, list and watch
     #[arg(long)]
     read_only: bool,
@@ -195,6 +198,7 @@ impl PolicyFlags {
             .chain(builder.settings.lifetime)
             .min();
         builder.settings.confine_roots |= self.confine_roots;
+        builder.settings.no_index |= self.no_index;
         builder.settings.journald |= self.journald;
         builder.limits.output_bytes = self.max_output.unwrap_or(builder.limits.output_bytes);
         builder.settings.names_max_output |= self.max_output.is_some();

@@ -99,6 +99,7 @@ limits! {
     written_bytes: usize = UNLIMITED, as Size<1, UNLIMITED>;
     command_time: Duration = Duration::from_secs(3600), as Span;
     command_processes: usize = 2048, as Number<30_000>;
+    index_bytes: usize = 256 * MIB, as Size<1, UNLIMITED>;
     mirror_bytes: usize = 20 * 1024 * MIB, as Size<MIB, UNLIMITED>;
     alert_denials: usize = 50, as Number<UNLIMITED>;
     alert_files_read: usize = 2000, as Number<1_000_000>;

@@ -80,6 +80,8 @@ pub struct Settings {
     pub refuse_hard_links: bool,
     pub suspend_on_alert: bool,
     pub journald: bool,
+    /// Every search reads every file.
+    pub no_index: bool,
     /// A client's roots narrow the policy.
     pub confine_roots: bool,
     pub results: ResultForm,

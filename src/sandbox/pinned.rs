@@ -207,6 +207,9 @@ pub fn meta_of(stat: &Statx) -> Meta {
         mode: u32::from(stat.stx_mode) & 0o7777,
         group: stat.stx_gid,
         links: stat.stx_nlink,
+        is_mounted: stat
+            .stx_attributes
+            .contains(rustix::fs::StatxAttributes::MOUNT_ROOT),
         modified: time(stat.stx_mtime),
         accessed: time(stat.stx_atime),
         created: (stat.stx_mask & libc::STATX_BTIME != 0).then(|| time(stat.stx_btime)),

@@ -55,6 +55,7 @@ impl<'a> Spawner<'a> {
         process::close_all_except(&[socket]).step("close inherited descriptors")?;
         process::set_limit(Resource::Nofile, 65_536).step("raise the descriptor limit")?;
         let cores = rustix::thread::sched_getaffinity(None).map_or(2, |set| set.count() as usize);
+        std::sync::LazyLock::force(&crate::util::filesystem::WATCH_SHARE);
         let grants = Grants::open_ceiling(policy).step("open the policy's paths")?;
         sandbox::seal_spawner(parent, &grants.ceiling())?;
         Ok(Spawner {

@@ -1,6 +1,15 @@
-//! Which filesystems tell inotify of every change.
+//! What inotify can be relied on for.
 
 use std::os::fd::BorrowedFd;
+use std::sync::LazyLock;
+
+/// How many watches one cache may take: the user's editor needs them too. A process that will be
+/// sealed must ask before.
+pub static WATCH_SHARE: LazyLock<usize> = LazyLock::new(|| {
+    let most = std::fs::read_to_string("/proc/sys/fs/inotify/max_user_watches");
+    let most = most.ok().and_then(|text| text.trim().parse().ok());
+    most.unwrap_or(8192) / 8
+});
 
 /// ext2 to ext4, XFS, Btrfs, tmpfs, F2FS, ZFS, bcachefs and overlayfs. On FUSE and network
 /// filesystems, files also change without this kernel's knowledge.

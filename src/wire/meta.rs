@@ -50,6 +50,8 @@ pub struct Meta {
     pub mode: u32,
     pub group: u32,
     pub links: u32,
+    /// It is the top of a mount.
+    pub is_mounted: bool,
     pub modified: Time,
     pub accessed: Time,
     pub created: Option<Time>,

@@ -111,6 +111,19 @@ impl Fs {
         Ok(())
     }
 
+    /// Adds an inotify watch on a folder, or without one on the granted file.
+    pub fn watch(
+        &self,
+        inotify: BorrowedFd,
+        folder: Option<BorrowedFd>,
+        mask: u32,
+    ) -> Result<i32, Errno> {
+        // It goes through the working directory, which all threads share.
+        static TURN: Mutex<()> = Mutex::new(());
+        let _turn = lock(&TURN);
+        self.pinned.watch(inotify, folder, mask)
+    }
+
     pub fn may_stat(&self) -> bool {
         self.ops.intersects(Ops::STAT) || self.role == Role::Privileged
     }

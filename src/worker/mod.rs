@@ -7,6 +7,7 @@ mod change;
 mod channel;
 mod find;
 mod fs;
+mod index;
 mod locks;
 mod pool;
 mod read;
@@ -56,6 +57,7 @@ struct Context {
     /// Only for matching patterns: the kernel never sees it.
     folder_path: AbsPath,
     fs: Fs,
+    index: index::Slot,
     pool: &'static Pool,
     sender: Sender,
 }
@@ -129,6 +131,7 @@ pub fn run(assignment: Assignment) -> i32 {
         policy,
         folder_path,
         fs,
+        index: index::Slot::new(),
         pool,
         sender,
     }));

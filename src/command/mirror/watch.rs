@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, AsRawFd};
 use inotify::{EventMask, Inotify, WatchDescriptor, WatchMask};
 
 use crate::command::folder::Folder;
-use crate::util::filesystem::reports_every_change;
+use crate::util::filesystem::{WATCH_SHARE, reports_every_change};
 
 pub type Watch = WatchDescriptor;
 
@@ -21,15 +21,9 @@ pub struct Watcher {
 
 impl Watcher {
     pub fn new() -> Watcher {
-        let most = std::fs::read_to_string("/proc/sys/fs/inotify/max_user_watches");
-        let most = most
-            .ok()
-            .and_then(|text| text.trim().parse().ok())
-            .unwrap_or(8192);
         Watcher {
             inotify: Inotify::init().ok(),
-            // The user's editor needs them too.
-            room: most / 8,
+            room: *WATCH_SHARE,
             changed: HashSet::new(),
             has_lost_events: false,
         }

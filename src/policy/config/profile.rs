@@ -46,6 +46,8 @@ pub struct Profile {
     max_output: Option<Size<1024, { 4 << 20 }>>,
     #[serde(alias = "confine-roots")]
     confine_roots: bool,
+    #[serde(alias = "no-index")]
+    no_index: bool,
     results: Option<ResultForm>,
     #[serde(alias = "no-sync")]
     pub(super) no_sync: Option<bool>,
@@ -254,6 +256,7 @@ impl Profile {
         settings.refuse_hard_links |= self.refuse_hard_links;
         settings.suspend_on_alert |= self.suspend_on_alert;
         settings.journald |= self.journald;
+        settings.no_index |= self.no_index;
         settings.confine_roots |= self.confine_roots;
         settings.results = self.results.unwrap_or(settings.results);
     }

@@ -36,6 +36,13 @@ impl EntryFilter {
         }
     }
 
+    /// Whether the rules alone decide in `folder`, so that every walk sees the same there.
+    pub fn is_fixed_in(&self, folder: &RelPath) -> bool {
+        let path = self.start.join(folder);
+        let mut excluded = self.restrictions.iter().map(|each| &each.path);
+        !excluded.any(|other| path.covers_loosely(other) || other.covers_loosely(&path))
+    }
+
     /// The test for the entries of `folder`, which is relative to the scope's path.
     pub fn shows_in(&self, folder: &RelPath) -> impl FnMut(&[u8], Kind) -> bool {
         let view = View {

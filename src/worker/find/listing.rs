@@ -9,13 +9,14 @@ use crate::wire::{Kind, WorkerError};
 use crate::worker::Context;
 
 /// A folder's entries, sorted by name, in two allocations.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Listing {
     names: Vec<u8>,
     entries: Vec<Entry>,
 }
 
 /// One entry, whose name is a range of `Listing::names`.
+#[derive(Clone)]
 struct Entry {
     start: u32,
     length: u16,
@@ -73,9 +74,22 @@ impl Listing {
     }
 
     pub fn has(&self, name: &[u8]) -> bool {
+        self.position(name).is_some()
+    }
+
+    pub fn position(&self, name: &[u8]) -> Option<usize> {
         self.entries
             .binary_search_by(|entry| name_in(&self.names, entry).cmp(name))
-            .is_ok()
+            .ok()
+    }
+
+    pub fn name(&self, position: usize) -> &[u8] {
+        name_in(&self.names, &self.entries[position])
+    }
+
+    /// In memory.
+    pub fn size(&self) -> usize {
+        self.names.len() + size_of_val(&self.entries[..])
     }
 
     /// `keep` is given each entry's path, as a child of `folder`.

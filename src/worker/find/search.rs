@@ -19,6 +19,7 @@ use crate::policy::{Ops, RelPath};
 use crate::sandbox::pinned::How;
 use crate::util::escape::clipped;
 use crate::wire::{FileMatches, Gaps, Kind, Matches, Reply, Scope, SearchQuery, Skip, WorkerError};
+use crate::worker::index::{Needs, Summary};
 use crate::worker::pool::{Job, lock};
 use crate::worker::text::charset::Layout;
 
@@ -33,6 +34,7 @@ struct ContentSearch {
     start: RelPath,
     query: SearchQuery,
     matcher: RegexMatcher,
+    needs: Needs,
     glob: Option<Globs>,
     /// What the start of the walk adds to each line of output.
     prefix_bytes: usize,
@@ -82,6 +84,7 @@ pub fn start(job: Arc<Job>, scope: Scope, query: SearchQuery) -> Result<(), Work
     let search = ContentSearch {
         start: scope.path.clone(),
         matcher: compile(&query)?,
+        needs: Needs::of(&query),
         glob: Globs::new(query.filter.glob.as_deref())?,
         prefix_bytes: context.folder_path.join(&scope.path).bytes().len(),
         results: Mutex::new(FirstResults::new(max_files, query.max_bytes)),
@@ -125,6 +128,44 @@ fn is_too_large(error: &io::Error) -> bool {
 }
 
 impl ContentSearch {
+    /// The files that have to be opened.
+    fn candidates<'a>(
+        &self,
+        folder: &Folder,
+        entries: impl Iterator<Item = (&'a [u8], Kind)>,
+    ) -> Vec<RelPath> {
+        let after = self.query.after.as_ref();
+        let is_wanted = |path: &RelPath| {
+            let is_done = after.is_some_and(|(after, line)| (path, u64::MAX) <= (after, *line));
+            !is_done && (self.glob.as_ref()).is_none_or(|glob| glob.matches(path.bytes()))
+        };
+        let indexed = folder.indexed.as_ref();
+        let mut candidates = Vec::new();
+        let mut unknown = Vec::new();
+        for (name, _) in entries.filter(|(_, kind)| *kind == Kind::File) {
+            let known = indexed.and_then(|(_, snapshot)| snapshot.contents.find(name));
+            if matches!(known, Some((_, Summary::Text(_, text))) if !text.may_have(&self.needs)) {
+                continue;
+            }
+            let Some(path) = Some(folder.path.child(name)).filter(is_wanted) else {
+                continue;
+            };
+            match known {
+                Some((_, Summary::Binary(_))) if !self.query.include_binary => {
+                    lock(&self.gaps).add(Skip::Binary, path, Kind::File);
+                    continue;
+                }
+                Some((position, Summary::Unknown)) => unknown.push(position),
+                _ => {}
+            }
+            candidates.push(path);
+        }
+        if let Some((index, snapshot)) = indexed {
+            index.want(snapshot, unknown);
+        }
+        candidates
+    }
+
     fn tools(&self) -> (Searcher, Vec<u8>) {
         let spare = lock(&self.spare).pop();
         spare.unwrap_or_else(|| (self.searcher(None), Vec::with_capacity(BUFFER_BYTES)))
@@ -237,16 +278,8 @@ impl Visitor for ContentSearch {
         entries: impl Iterator<Item = (&'a [u8], Kind)>,
     ) {
         let fs = &job.context.fs;
-        let after = self.query.after.as_ref();
-        let glob = self.glob.as_ref();
         let mut tools = self.tools();
-        let paths = entries.filter(|(_, kind)| *kind == Kind::File);
-        let paths = paths.map(|(name, _)| folder.path.child(name));
-        let is_wanted = |path: &RelPath| {
-            let is_done = after.is_some_and(|(after, line)| (path, u64::MAX) <= (after, *line));
-            !is_done && glob.is_none_or(|glob| glob.matches(path.bytes()))
-        };
-        let paths = paths.filter(is_wanted).map(|path| {
+        let paths = self.candidates(folder, entries).into_iter().map(|path| {
             let whole = self.start.join(&path);
             (path, whole)
         });
@@ -274,7 +307,10 @@ impl Visitor for ContentSearch {
         lock(&self.spare).push(tools);
     }
 
-    fn finish(&self, _: &Job, mut gaps: Gaps) -> Result<Reply, WorkerError> {
+    fn finish(&self, job: &Job, mut gaps: Gaps) -> Result<Reply, WorkerError> {
+        if let Some(Some(index)) = job.context.index.get() {
+            index.start_summarising();
+        }
         gaps.merge(std::mem::take(&mut lock(&self.gaps)));
         let (results, mut more) = lock(&self.results).take();
         let mut files = Vec::new();

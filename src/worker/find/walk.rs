@@ -18,6 +18,7 @@ use crate::policy::path::components;
 use crate::sandbox::pinned::How;
 use crate::wire::{Filter, Gaps, Kind, Reply, Scope, Skip, WorkerError};
 use crate::worker::Context;
+use crate::worker::index::{Index, MIN_ENTRIES, Snapshot};
 use crate::worker::pool::{Job, lock};
 
 /// A folder whose own size is below this is listed in well under a millisecond.
@@ -27,6 +28,7 @@ const SMALL_FOLDER_BYTES: u64 = 128 * 1024;
 pub struct Folder<'a> {
     pub fd: BorrowedFd<'a>,
     pub path: &'a RelPath,
+    pub indexed: Option<(&'static Index, Snapshot)>,
 }
 
 /// What a walk does in each folder, on any of its threads.
@@ -87,6 +89,9 @@ struct Walk<V> {
 struct State {
     waiting: BTreeMap<RelPath, Ignores>,
     unfinished: usize,
+    entries: usize,
+    /// Only once it has been refreshed for this walk.
+    index: Option<&'static Index>,
     gaps: Gaps,
 }
 
@@ -120,6 +125,9 @@ pub fn start<V: Visitor>(
             Some(files) => files.above(&walk.start),
             None => Ignores::default(),
         };
+        if context.index.get().is_some() {
+            walk.use_index();
+        }
         walk.run(&RelPath::default(), Some(top), &ignores);
     };
     // Waking a thread would cost more than the work.
@@ -154,6 +162,48 @@ impl<V: Visitor> Walk<V> {
         }
     }
 
+    /// Starts the index if there is none yet. A walk of one folder, or of hidden names too, has no
+    /// use for it.
+    fn use_index(&self) {
+        let context = self.job.context;
+        if self.options.max_depth > 1
+            && self.options.entry_filter.is_some()
+            && let Some(index) = context.index.get_or_init(|| Index::new(context))
+        {
+            index.refresh();
+            lock(&self.state).index = Some(index);
+        }
+    }
+
+    /// The entries that the policy shows.
+    fn list<'a>(
+        &self,
+        fd: BorrowedFd<'a>,
+        path: &'a RelPath,
+    ) -> Result<(Listing, Folder<'a>), WorkerError> {
+        let whole = self.start.join(path);
+        let entry_filter = self.options.entry_filter.as_ref();
+        let read = || {
+            let mut shows = entry_filter.map(|filter| filter.shows_in(path));
+            let keep = |name: &[u8], kind| shows.as_mut().is_none_or(|shows| shows(name, kind));
+            Listing::read(self.job.context, (fd, &whole), keep)
+        };
+        let index = lock(&self.state).index;
+        let index = index.filter(|_| entry_filter.is_some_and(|filter| filter.is_fixed_in(path)));
+        let (listing, snapshot) = match index {
+            Some(index) => index.list((fd, &whole), read)?,
+            None => (read()?, None),
+        };
+        let mut state = lock(&self.state);
+        state.entries += listing.len();
+        if state.entries >= MIN_ENTRIES && state.index.is_none() {
+            drop(state);
+            self.use_index();
+        }
+        let indexed = index.zip(snapshot);
+        Ok((listing, Folder { fd, path, indexed }))
+    }
+
     fn miss(&self, path: &RelPath, too_deep: bool) {
         self.visitor.missed(path, too_deep);
         let why = if too_deep {
@@ -179,16 +229,10 @@ impl<V: Visitor> Walk<V> {
             Some(fd) => fd,
             None => context.fs.open(&self.start.join(path), How::Folder)?,
         };
-        let entry_filter = self.options.entry_filter.as_ref();
-        let mut shows = entry_filter.map(|filter| filter.shows_in(path));
-        let mut listing = Listing::read(
-            context,
-            (fd.as_fd(), &self.start.join(path)),
-            |name, kind| {
-                let is_dotfile = self.options.skip_dotfiles && name.starts_with(b".");
-                !is_dotfile && shows.as_mut().is_none_or(|shows| shows(name, kind))
-            },
-        )?;
+        let (mut listing, folder) = self.list(fd.as_fd(), path)?;
+        if self.options.skip_dotfiles {
+            listing.retain_paths(&RelPath::default(), |name, _| !name.starts_with(b"."));
+        }
         // Before the excludes, which may name the very files that hold the rules.
         let ignores = match &self.options.rule_files {
             Some(files) => self.drop_ignored(files, &mut listing, path, outer),
@@ -197,10 +241,6 @@ impl<V: Visitor> Walk<V> {
         if let Some(excludes) = &self.options.excludes {
             listing.retain_paths(path, |path, _| !excludes.matches(path));
         }
-        let folder = Folder {
-            fd: fd.as_fd(),
-            path,
-        };
         self.visitor.visit(&self.job, &folder, listing.iter());
         self.job.advance(listing.len() as u64);
 

@@ -114,7 +114,7 @@ impl Watch {
             None
         };
         let parent = parent.as_ref().map(AsFd::as_fd);
-        let wd = fs.pinned.watch(inotify, parent, MASK.bits());
+        let wd = fs.watch(inotify, parent, MASK.bits());
         self.file_wd = Some(wd.map_err(explain)?);
         Ok(())
     }
@@ -174,7 +174,6 @@ impl Watch {
         }
         let folder = fs.open(&self.path.join(path), How::Folder)?;
         let wd = fs
-            .pinned
             .watch(inotify, Some(folder.as_fd()), MASK.bits())
             .map_err(explain)?;
         let shows = self.entry_filter.shows_in(path);

@@ -1,0 +1,108 @@
+//! What the index knows of one folder's entries.
+
+use std::os::fd::BorrowedFd;
+
+use super::trigrams::Trigrams;
+use crate::wire::{Kind, WorkerError};
+use crate::worker::find::Listing;
+use crate::worker::fs::{Fs, read_at};
+use crate::worker::text::charset::{Layout, SNIFF_BYTES};
+
+/// A larger file is always searched, since a search may have to report it as too large.
+const MAX_TEXT_BYTES: usize = 4 << 20;
+
+/// What is known of a file without opening it. The number is its inode.
+#[derive(Clone, Default)]
+pub enum Summary {
+    #[default]
+    Unknown,
+    /// It is searched every time.
+    Unsuitable,
+    Binary(u64),
+    Text(u64, Trigrams),
+}
+
+impl Summary {
+    pub fn read(fs: &Fs, file: BorrowedFd) -> Result<Summary, WorkerError> {
+        let meta = fs.pinned.stat(file)?;
+        // By another name, it can change without an event in this folder.
+        if meta.kind != Kind::File || meta.links > 1 || meta.is_mounted {
+            return Ok(Summary::Unsuitable);
+        }
+        let inode = meta.identity.inode;
+        let fits = meta.size <= MAX_TEXT_BYTES as u64;
+        let length = if fits {
+            meta.size as usize
+        } else {
+            SNIFF_BYTES
+        };
+        let bytes = read_at(file, 0, length)?;
+        Ok(match Layout::sniff(&bytes) {
+            None => Summary::Binary(inode),
+            Some(Layout::Bytes) if fits => {
+                Trigrams::of(&bytes).map_or(Summary::Unsuitable, |text| Summary::Text(inode, text))
+            }
+            Some(_) => Summary::Unsuitable,
+        })
+    }
+
+    pub fn inode(&self) -> Option<u64> {
+        match self {
+            Summary::Binary(inode) | Summary::Text(inode, _) => Some(*inode),
+            _ => None,
+        }
+    }
+
+    pub fn size(&self) -> usize {
+        match self {
+            Summary::Text(_, text) => text.size(),
+            _ => 0,
+        }
+    }
+}
+
+/// The entries that the policy shows, and a summary for each.
+#[derive(Clone, Default)]
+pub struct Contents {
+    listing: Listing,
+    summaries: Vec<Summary>,
+    bytes: usize,
+}
+
+impl Contents {
+    /// Keeps `old`'s summaries of the names that are still there.
+    pub fn new(listing: Listing, old: &Contents) -> Contents {
+        let kept = |(name, _)| old.find(name).map(|(_, summary)| summary.clone());
+        let summaries = listing.iter().map(kept).map(Option::unwrap_or_default);
+        let summaries: Vec<Summary> = summaries.collect();
+        let filters: usize = summaries.iter().map(Summary::size).sum();
+        Contents {
+            bytes: listing.size() + size_of_val(&summaries[..]) + filters,
+            listing,
+            summaries,
+        }
+    }
+
+    pub fn listing(&self) -> &Listing {
+        &self.listing
+    }
+
+    pub fn summaries(&self) -> &[Summary] {
+        &self.summaries
+    }
+
+    pub fn size(&self) -> usize {
+        self.bytes
+    }
+
+    /// The entry's position, and its summary.
+    pub fn find(&self, name: &[u8]) -> Option<(usize, &Summary)> {
+        let position = self.listing.position(name)?;
+        Some((position, &self.summaries[position]))
+    }
+
+    pub fn set(&mut self, position: usize, summary: Summary) {
+        self.bytes = self.bytes + summary.size() - self.summaries[position].size();
+        self.summaries[position] = summary;
+    }
+}
