@@ -153,6 +153,10 @@ fn gets_a_worker_killed(fault: &str, (ops, is_folder): (&str, bool)) -> bool {
             drop(peer.call("files/consent", json!({"requestedPaths": [path]})));
             files_methods(&world, &mut peer, is_folder);
         } else {
+            // Enough to start the search index.
+            if is_folder && ops.contains("watch") {
+                crate::support::index::make_large(&world);
+            }
             tools(&world, &mut peer);
         }
         if is_folder && face == "broker" {

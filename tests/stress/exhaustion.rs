@@ -5,16 +5,27 @@ use std::process::Command;
 use serde_json::json;
 
 use crate::session::User;
-use crate::support::{Code, MIB, Peer, World};
+use crate::support::index::{make_large, search, wait_until_indexed};
+use crate::support::{Code, MIB, Peer, World, eventually};
 use crate::warn;
 
-fn broker_after(world: &World, setup: &str) -> Peer {
-    Peer::spawn(&mut world.command_after(setup, &["broker", "--no-sync", "--write", &world.root]))
+fn session_after(world: &World, face: &str, setup: &str) -> Peer {
+    Peer::spawn(&mut world.command_after(setup, &[face, "--no-sync", "--write", &world.root]))
 }
 
-/// A granted broker in user and mount namespaces of its own, where `setup` has run. Limits and mounts made
-/// there bind no other process. `None`, and a line on stderr, where the host forbids that.
+fn broker_after(world: &World, setup: &str) -> Peer {
+    session_after(world, "broker", setup)
+}
+
 fn broker_in_namespace(world: &World, setup: &str) -> Option<Peer> {
+    let mut peer = in_namespace(world, "broker", setup)?;
+    peer.grant(&world.root);
+    Some(peer)
+}
+
+/// A session in user and mount namespaces of its own, where `setup` has run. Limits and mounts made
+/// there bind no other process. `None`, and a line on stderr, where the host forbids that.
+fn in_namespace(world: &World, face: &str, setup: &str) -> Option<Peer> {
     let unshare = "unshare --user --map-root-user --mount sh -c";
     let trial = Command::new("sh")
         .args(["-c", &format!("{unshare} '{setup}'")])
@@ -32,12 +43,8 @@ fn broker_in_namespace(world: &World, setup: &str) -> Option<Peer> {
         ));
         return None;
     }
-    let mut peer = broker_after(
-        world,
-        &format!(r#"exec {unshare} '{setup} && exec "$0" "$@"' "$0" "$@""#),
-    );
-    peer.grant(&world.root);
-    Some(peer)
+    let entry = format!(r#"exec {unshare} '{setup} && exec "$0" "$@"' "$0" "$@""#);
+    Some(session_after(world, face, &entry))
 }
 
 /// Asks for one folder after another until the coordinator has no descriptors for a worker.
@@ -246,4 +253,49 @@ fn a_change_that_a_full_state_disk_cannot_record_is_not_made() {
     assert_eq!(world.names("."), ["large.txt"]);
     peer.write("small.txt", "fits").ok();
     assert!(peer.finish().success());
+}
+
+#[test]
+fn a_search_sees_every_change_with_few_watches_or_none() {
+    for limit in [
+        "echo 3 > /proc/sys/user/max_inotify_watches",
+        "echo 0 > /proc/sys/user/max_inotify_instances",
+    ] {
+        let world = World::new();
+        make_large(&world);
+        let Some(mut host) = in_namespace(&world, "serve", limit).map(Peer::initialized) else {
+            return;
+        };
+        for word in ["kestrel", "walnut", "pumice"] {
+            for folder in 0..10 {
+                world.write(&format!("0/{folder}/changing"), word);
+            }
+            let found = search(&mut host, json!({"pattern": word}));
+            assert_eq!(found.matches(word).count(), 10, "{limit}");
+        }
+    }
+}
+
+#[test]
+fn a_search_sees_what_is_mounted_over_an_indexed_folder() {
+    let world = World::new();
+    make_large(&world);
+    world.write("folder/file", "old");
+    let (root, cue) = (&world.root, world.sibling("mounting") + "/cue");
+    let script = format!(
+        "until [ -e {cue} ]; do [ -d {root} ] || exit; sleep 0.05; done
+         mount -t tmpfs none {root}/folder && echo kestrel > {root}/folder/file && touch {cue}.done"
+    );
+    let script = world.write(&format!("{cue}.sh"), script);
+    // The trial of the namespace has no arguments, and must not mount.
+    let setup = format!("([ $# = 0 ] || sh {script} >/dev/null 2>&1 &)");
+    let Some(mut host) = in_namespace(&world, "serve", &setup).map(Peer::initialized) else {
+        return;
+    };
+    wait_until_indexed(&world, &mut host);
+
+    world.write(&cue, "");
+    eventually("it is mounted", || world.exists(&format!("{cue}.done")));
+
+    assert!(search(&mut host, json!({"pattern": "kestrel"})).contains("folder/file:1"));
 }

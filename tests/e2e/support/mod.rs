@@ -5,6 +5,7 @@
 pub mod cli;
 mod files;
 pub mod filesystem;
+pub mod index;
 mod peer;
 mod pipe;
 mod process;

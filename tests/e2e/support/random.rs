@@ -212,7 +212,7 @@ pub fn check_every_seed(usual_count: u64, check: impl Fn(u64) -> bool) {
     let useful = (0..count).filter(|seed| check(*seed)).count() as u64;
     assert!(
         useful > count / 2,
-        "only {useful} of {count} seeds undid anything"
+        "only {useful} of {count} seeds tested anything"
     );
 }
 

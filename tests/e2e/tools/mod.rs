@@ -10,6 +10,7 @@ mod encodings;
 mod filesystems;
 mod formats;
 mod hosts;
+mod index;
 mod named_encodings;
 mod one_file;
 mod policies;
