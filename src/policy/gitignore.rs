@@ -2,8 +2,9 @@
 //! `info/exclude`.
 
 use std::ffi::OsStr;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::os::unix::ffi::OsStrExt;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
@@ -49,8 +50,22 @@ pub struct Ignores(Option<Arc<Layer>>);
 struct Layer {
     /// Relative to the grant.
     folder: RelPath,
-    rules: Gitignore,
+    fingerprint: u64,
+    /// A walk that finds every verdict in the index never needs them.
+    rules: LazyLock<Gitignore, Box<dyn FnOnce() -> Gitignore + Send>>,
     outer: Ignores,
+}
+
+fn compile(bytes: &[u8]) -> Gitignore {
+    let mut builder = GitignoreBuilder::new(".");
+    builder.allow_unclosed_class(false);
+    let text = String::from_utf8_lossy(bytes);
+    let lines = text.trim_start_matches('\u{feff}').lines();
+    for line in lines.filter_map(git_pattern::translate) {
+        // To git, a pattern that makes no sense matches nothing.
+        let _ = builder.add_line(None, &line);
+    }
+    builder.build().unwrap_or_else(|_| Gitignore::empty())
 }
 
 /// The library looks in `/proc` when it builds its first set of rules, so the spawner does that for
@@ -86,22 +101,19 @@ impl Ignores {
         let Some(bytes) = files.read(file) else {
             return self;
         };
-        let mut builder = GitignoreBuilder::new(".");
-        builder.allow_unclosed_class(false);
-        let text = String::from_utf8_lossy(&bytes);
-        let lines = text.trim_start_matches('\u{feff}').lines();
-        for line in lines.filter_map(git_pattern::translate) {
-            // To git, a pattern that makes no sense matches nothing.
-            let _ = builder.add_line(None, &line);
-        }
-        match builder.build() {
-            Ok(rules) if !rules.is_empty() => Ignores(Some(Arc::new(Layer {
-                folder: folder.clone(),
-                rules,
-                outer: self,
-            }))),
-            _ => self,
-        }
+        let mut hasher = DefaultHasher::new();
+        (self.fingerprint(), folder, &bytes).hash(&mut hasher);
+        Ignores(Some(Arc::new(Layer {
+            folder: folder.clone(),
+            fingerprint: hasher.finish(),
+            rules: LazyLock::new(Box::new(move || compile(&bytes))),
+            outer: self,
+        })))
+    }
+
+    /// The same for the same rules.
+    pub fn fingerprint(&self) -> u64 {
+        self.0.as_ref().map_or(0, |layer| layer.fingerprint)
     }
 
     pub fn is_empty(&self) -> bool {

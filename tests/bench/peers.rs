@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
@@ -25,10 +25,10 @@ impl Contest {
                 .program(self.installed.join(name).to_str().unwrap())
         };
         let (mut command, flags): (_, &[&str]) = match server {
-            // No peer syncs, and none cuts its replies.
+            // No peer syncs, and none cuts its replies. Real hosts get plain results.
             0 => (
                 self.world.command(&["serve"]),
-                &["--no-sync", "--max-output", "4MiB"],
+                &["--no-sync", "--max-output", "4MiB", "--results", "plain"],
             ),
             1 => (program("node_modules/.bin/mcp-server-filesystem"), &[]),
             _ => (program("bin/rust-mcp-filesystem"), &["--allow-write"]),
@@ -104,40 +104,95 @@ impl Contest {
         );
     }
 
-    /// The other servers take seconds here, or run out of descriptors.
-    fn searches(&self) {
-        make_tree(&self.world, &self.tree, 50_000);
+    /// `ours` is given the round, and both sides must find as many lines.
+    fn beside_ripgrep(
+        &self,
+        label: &str,
+        arguments: &[&str],
+        mut ours: impl FnMut(usize) -> (Duration, String),
+    ) {
+        let mut ripgrep = Command::new(self.installed.join("rg/bin/rg"));
+        ripgrep.args(["--no-config", "--hidden"]).args(arguments);
+        let mut theirs = || time(|| String::from_utf8(ripgrep.output().unwrap().stdout).unwrap());
+        let lines = theirs().1.lines().count();
+        compare(label, &["grantfs", "ripgrep"], 7, |contestant, round| {
+            let (elapsed, found) = if contestant == 0 {
+                ours(round)
+            } else {
+                theirs()
+            };
+            let paths = found
+                .lines()
+                .filter(|line| !line.is_empty() && !line.starts_with('['));
+            assert_eq!(paths.count(), lines, "{label}");
+            milliseconds(elapsed)
+        });
+    }
+
+    /// Returns a session that has had time to index the tree.
+    fn first_searches(&self, word: &str) -> Peer {
+        let tree = self.tree.as_str();
         let mut grantfs = self.start(0);
-        let mut row = |label, tool, pattern: &str, flags: &[&str], lines| {
-            let mut ripgrep = Command::new(self.installed.join("rg/bin/rg"));
-            ripgrep.args(flags).args([pattern, &self.tree]);
-            compare(label, &["grantfs", "ripgrep"], 7, |contestant, _| {
-                let (elapsed, found) = match contestant {
-                    0 => time_tool(
-                        &mut grantfs,
-                        tool,
-                        json!({"path": self.tree, "pattern": pattern}),
-                    ),
-                    _ => time(|| String::from_utf8(ripgrep.output().unwrap().stdout).unwrap()),
-                };
-                assert_eq!(found.lines().count(), lines);
-                milliseconds(elapsed)
+        self.beside_ripgrep(
+            "find by name, ms",
+            &["--files", "--glob=*.rs", tree],
+            |_| {
+                time_tool(
+                    &mut grantfs,
+                    "search_files",
+                    json!({"path": tree, "pattern": "*.rs"}),
+                )
+            },
+        );
+        let search = json!({"path": tree, "pattern": word});
+        self.beside_ripgrep("first search, ms", &["--line-number", word, tree], |_| {
+            time_tool(&mut self.start(0), "search_content", search.clone())
+        });
+        let before = memory(&grantfs.process);
+        time_tool(&mut grantfs, "search_content", search);
+        std::thread::sleep(Duration::from_secs(15));
+        let growth = memory(&grantfs.process) - before;
+        crate::report::row("memory for file summaries", &format!("{growth:.1} MiB"));
+        grantfs
+    }
+
+    /// The other servers take seconds here, or run out of descriptors.
+    fn generated_searches(&self) {
+        let tree = self.tree.as_str();
+        make_tree(&self.world, tree, 50_000);
+        let changing = self.world.write(&format!("{tree}/changing.txt"), "WORD_0_");
+        let mut grantfs = self.first_searches("NEEDLE");
+        self.beside_ripgrep(
+            "later search, ms",
+            &["--line-number", "WORD_", tree],
+            |round| {
+                let word = format!("WORD_{round}_");
+                self.world.write(&changing, &word);
+                time_tool(
+                    &mut grantfs,
+                    "search_content",
+                    json!({"path": tree, "pattern": word}),
+                )
+            },
+        );
+    }
+
+    /// The patterns suit Linux's source.
+    fn real_searches(&self) {
+        let tree = self.tree.as_str();
+        let mut grantfs = self.first_searches("landlock_restrict_self");
+        for pattern in [
+            "landlock_restrict_self",
+            "(?i)Seccomp_Notif",
+            r"pidfd_\w+\(|io_uring_setup",
+            "mutex_lock",
+            "[A-Z]{31}",
+        ] {
+            let search = json!({"path": tree, "pattern": pattern, "output": "files"});
+            self.beside_ripgrep(pattern, &["--files-with-matches", pattern, tree], |_| {
+                time_tool(&mut grantfs, "search_content", search.clone())
             });
-        };
-        row(
-            "find by name in 50,000, ms",
-            "search_files",
-            "*.rs",
-            &["--files", "--glob"],
-            500,
-        );
-        row(
-            "search contents of 50,000, ms",
-            "search_content",
-            "NEEDLE",
-            &["--line-number"],
-            50,
-        );
+        }
     }
 }
 
@@ -178,12 +233,16 @@ pub fn run() {
         return println!("  not measured: run tests/bench/install-peers first");
     };
     let world = World::new();
-    let contest = Contest {
+    let mut contest = Contest {
         tree: world.sibling("tree"),
         world,
         installed,
     };
+    if let Ok(tree) = std::env::var("SOURCE_TREE") {
+        contest.tree = tree;
+        return contest.real_searches();
+    }
     contest.starts();
     contest.small_requests();
-    contest.searches();
+    contest.generated_searches();
 }

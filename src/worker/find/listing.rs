@@ -5,6 +5,7 @@ use rustix::fs::{FileType, RawDir};
 use rustix::io::Errno;
 
 use crate::policy::RelPath;
+use crate::policy::gitignore::Ignores;
 use crate::wire::{Kind, WorkerError};
 use crate::worker::Context;
 
@@ -47,13 +48,8 @@ impl Listing {
                 _ => Kind::Other,
             };
             if keep(name, kind) {
-                let start = u32::try_from(listing.names.len()).map_err(|_| Errno::OVERFLOW)?;
-                listing.entries.push(Entry {
-                    start,
-                    length: name.len() as u16,
-                    kind,
-                });
-                listing.names.extend_from_slice(name);
+                u32::try_from(listing.names.len()).map_err(|_| Errno::OVERFLOW)?;
+                listing.push(name, kind);
             }
         }
         let names = &listing.names;
@@ -90,6 +86,26 @@ impl Listing {
     /// In memory.
     pub fn size(&self) -> usize {
         self.names.len() + size_of_val(&self.entries[..])
+    }
+
+    /// The entries that git ignores, of `folder` in the grant.
+    pub fn ignored(&self, ignores: &Ignores, folder: &RelPath) -> Listing {
+        let mut ignored = Listing::default();
+        for (name, kind) in self.iter() {
+            if ignores.ignores(folder.child(name).bytes(), kind == Kind::Folder) {
+                ignored.push(name, kind);
+            }
+        }
+        ignored
+    }
+
+    fn push(&mut self, name: &[u8], kind: Kind) {
+        self.entries.push(Entry {
+            start: self.names.len() as u32,
+            length: name.len() as u16,
+            kind,
+        });
+        self.names.extend_from_slice(name);
     }
 
     /// `keep` is given each entry's path, as a child of `folder`.

@@ -14,7 +14,6 @@ use super::globs::Globs;
 use super::{EntryFilter, Listing};
 use crate::policy::RelPath;
 use crate::policy::gitignore::Ignores;
-use crate::policy::path::components;
 use crate::sandbox::pinned::How;
 use crate::wire::{Filter, Gaps, Kind, Reply, Scope, Skip, WorkerError};
 use crate::worker::Context;
@@ -235,7 +234,7 @@ impl<V: Visitor> Walk<V> {
         }
         // Before the excludes, which may name the very files that hold the rules.
         let ignores = match &self.options.rule_files {
-            Some(files) => self.drop_ignored(files, &mut listing, path, outer),
+            Some(files) => self.drop_ignored(files, &mut listing, &folder, outer),
             None => Ignores::default(),
         };
         if let Some(excludes) = &self.options.excludes {
@@ -270,7 +269,7 @@ impl<V: Visitor> Walk<V> {
         &self,
         files: &GrantRules,
         listing: &mut Listing,
-        path: &RelPath,
+        Folder { path, indexed, .. }: &Folder,
         outer: &Ignores,
     ) -> Ignores {
         let folder = self.start.join(path);
@@ -280,16 +279,20 @@ impl<V: Visitor> Walk<V> {
         if is_repository {
             listing.retain_paths(&RelPath::default(), |name, _| name != b".git");
         }
-        if !ignores.is_empty() {
-            listing.retain_paths(&folder, |entry, kind| {
-                let is_ignored = ignores.ignores(entry, kind == Kind::Folder);
-                if is_ignored {
-                    let name = components(entry).next_back().unwrap_or_default();
-                    self.skip(Skip::Ignored, path.child(name), kind);
-                }
-                !is_ignored
-            });
+        if ignores.is_empty() {
+            return ignores;
         }
+        let ignored = match indexed {
+            Some((_, snapshot)) => snapshot.contents.ignored(&ignores, &folder),
+            None => listing.ignored(&ignores, &folder),
+        };
+        listing.retain_paths(&RelPath::default(), |name, kind| {
+            let is_ignored = ignored.has(name);
+            if is_ignored {
+                self.skip(Skip::Ignored, path.child(name), kind);
+            }
+            !is_ignored
+        });
         ignores
     }
 

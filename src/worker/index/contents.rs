@@ -1,11 +1,15 @@
 //! What the index knows of one folder's entries.
 
 use std::os::fd::BorrowedFd;
+use std::sync::{Arc, Mutex};
 
 use super::trigrams::Trigrams;
+use crate::policy::RelPath;
+use crate::policy::gitignore::Ignores;
 use crate::wire::{Kind, WorkerError};
 use crate::worker::find::Listing;
 use crate::worker::fs::{Fs, read_at};
+use crate::worker::pool::lock;
 use crate::worker::text::charset::{Layout, SNIFF_BYTES};
 
 /// A larger file is always searched, since a search may have to report it as too large.
@@ -66,6 +70,8 @@ impl Summary {
 pub struct Contents {
     listing: Listing,
     summaries: Vec<Summary>,
+    /// What git ignores here, under the rules with this fingerprint.
+    ignored: Arc<Mutex<(u64, Listing)>>,
     bytes: usize,
 }
 
@@ -80,6 +86,7 @@ impl Contents {
             bytes: listing.size() + size_of_val(&summaries[..]) + filters,
             listing,
             summaries,
+            ignored: Arc::default(),
         }
     }
 
@@ -99,6 +106,15 @@ impl Contents {
     pub fn find(&self, name: &[u8]) -> Option<(usize, &Summary)> {
         let position = self.listing.position(name)?;
         Some((position, &self.summaries[position]))
+    }
+
+    /// `folder` is this one's path.
+    pub fn ignored(&self, ignores: &Ignores, folder: &RelPath) -> Listing {
+        let mut known = lock(&self.ignored);
+        if known.0 != ignores.fingerprint() {
+            *known = (ignores.fingerprint(), self.listing.ignored(ignores, folder));
+        }
+        known.1.clone()
     }
 
     pub fn set(&mut self, position: usize, summary: Summary) {
