@@ -1,4 +1,4 @@
-//! Races, exhausted resources and long runs. The default sizes suit CI; `docs/security.md` has the full run.
+//! Races, exhausted resources and long runs. The default sizes suit CI; `tests/README.md` has the full run.
 
 #[allow(
     dead_code,

@@ -1,4 +1,4 @@
-// The server's side of files/*, in both eras of MCP. See docs/extension.md.
+// The server's side of files/*, in both eras of MCP. See docs/protocol.md.
 
 import { randomUUID } from "node:crypto";
 
