@@ -85,8 +85,8 @@ fn every_test_that_the_security_page_names_exists() {
 #[rustfmt::skip]
 const ALLOWED: [(&str, &str, &str); 18] = [
     ("cli", "command coordinator exec gateway mcp policy proxy sandbox selftest state util wire",
-        "clap clap_complete clap_mangen flate2 jiff memchr nix ratatui rustix scm_record serde
-         serde_json sha1 sha2 similar strsim tokio tracing tracing_subscriber"),
+        "clap clap_complete clap_mangen flate2 jiff jsonc_parser memchr nix ratatui rustix
+         scm_record serde serde_json sha1 sha2 similar strsim tokio toml_edit tracing tracing_subscriber"),
     ("gateway", "http io mcp policy sandbox util wire",
         "bytes futures_util hex http_body_util hyper hyper_util libc memchr nix rustix rustls serde
          serde_json sha2 subtle tokio tokio_rustls toml tracing"),

@@ -1,4 +1,4 @@
-"""Codex, configured by `grantfs config`, with a scripted model: what does the model get?"""
+"""Codex, configured by `grantfs config --install`, with a scripted model: what does the model get?"""
 
 import base64
 import json
@@ -105,8 +105,9 @@ def codex(env, scratch, project, terminal):
         home = scratch / "home/.codex"
         home.mkdir(exist_ok=True)
         with Model((tool, arguments)) as model:
-            ours = terminal("config", "codex", project, *flags)
-            (home / "config.toml").write_text(SETTINGS.format(url=model.url) + ours + settings)
+            own = SETTINGS.format(url=model.url) + "[mcp_servers.grantfs]\n" + settings
+            (home / "config.toml").write_text(own)
+            terminal("config", "codex", project, "--install", *flags)
             return model.converse(CODEX, env, project)[0]
 
     return codex

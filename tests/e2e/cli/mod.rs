@@ -3,3 +3,4 @@
 mod control;
 mod held_up;
 mod help;
+mod install;

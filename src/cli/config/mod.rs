@@ -1,3 +1,8 @@
+//! `grantfs config`: what a host needs in order to start a session.
+
+mod install;
+mod program;
+
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
@@ -11,15 +16,16 @@ use super::policy_flags::PolicyFlags;
 use crate::policy::{Dirs, Profile, absolute};
 
 #[derive(clap::Args)]
-#[command(
-    after_help = "Example:\n  grantfs config claude-code ~/project --read ~/docs > .mcp.json"
-)]
+#[command(after_help = "Example:\n  grantfs config claude-code ~/project --read ~/docs --install")]
 pub struct Args {
     /// The MCP host
     host: Host,
     /// A folder in which every operation is allowed
     #[arg(value_name = "DIR")]
     folders: Vec<PathBuf>,
+    /// Merge the entry into the host's own file, and keep a backup beside it
+    #[arg(long)]
+    install: bool,
     #[command(flatten)]
     policy: PolicyFlags,
 }
@@ -44,6 +50,25 @@ impl Host {
             Host::Codex => "~/.codex/config.toml",
             Host::Gemini => "~/.gemini/settings.json, or .gemini/settings.json in the project",
         }
+    }
+
+    /// The file that `--install` changes.
+    fn path(self, dirs: &Dirs) -> Result<PathBuf, String> {
+        let moved = |name| std::env::var_os(name).filter(|folder| !folder.is_empty());
+        let path = match self {
+            Host::ClaudeDesktop => dirs
+                .config
+                .with_file_name("Claude/claude_desktop_config.json"),
+            Host::ClaudeCode => ".mcp.json".into(),
+            Host::Cursor => "~/.cursor/mcp.json".into(),
+            Host::Vscode => ".vscode/mcp.json".into(),
+            Host::Codex => {
+                Path::new(&moved("CODEX_HOME").unwrap_or("~/.codex".into())).join("config.toml")
+            }
+            Host::Gemini => Path::new(&moved("GEMINI_CLI_HOME").unwrap_or("~".into()))
+                .join(".gemini/settings.json"),
+        };
+        absolute(&path, dirs.home.as_ref())
     }
 
     /// What the host's own approvals do to a first try.
@@ -139,7 +164,7 @@ fn serve_arguments(matches: &ArgMatches, dirs: &Dirs) -> Result<Vec<String>, Str
     let command = Args::augment_args(clap::Command::new("config"));
     for argument in command
         .get_arguments()
-        .filter(|argument| argument.get_id() != "host")
+        .filter(|argument| !["host", "install"].contains(&argument.get_id().as_str()))
     {
         let id = argument.get_id().as_str();
         let given = matches.indices_of(id).zip(matches.get_raw(id));
@@ -169,22 +194,26 @@ fn serve_arguments(matches: &ArgMatches, dirs: &Dirs) -> Result<Vec<String>, Str
 pub fn run(args: Args, matches: &ArgMatches) -> Result<(), Stop> {
     // A policy that would not start is better refused here than in a host's log.
     let (_, dirs) = args.policy.build(args.folders, matches)?;
-    let program =
-        std::env::current_exe().map_err(|error| format!("cannot find grantfs itself: {error}"))?;
+    let program = program::lasting_path(&dirs)
+        .map_err(|error| format!("cannot find or copy grantfs itself: {error}"))?;
     // Without these, the host's sessions would keep their records where `log` and `undo` do not
     // look.
     let moved = ["XDG_STATE_HOME", "XDG_CONFIG_HOME"]
         .map(|name| Some((name.into(), std::env::var(name).ok()?.into())));
     let environment = moved.into_iter().flatten().collect();
-    print(args.host.configuration(
-        &text(program.into())?,
-        &serve_arguments(matches, &dirs)?,
-        environment,
-    ));
-    tracing::info!(
-        "this goes into {}, beside any servers that are there",
-        args.host.file()
-    );
+    let arguments = serve_arguments(matches, &dirs)?;
+    let configuration = args
+        .host
+        .configuration(&text(program.into())?, &arguments, environment);
+    if args.install {
+        print(install::install(&args.host.path(&dirs)?, &configuration)?);
+    } else {
+        print(configuration);
+        tracing::info!(
+            "this goes into {}, beside any servers that are there; --install puts it there",
+            args.host.file()
+        );
+    }
     if let Some(advice) = args.host.advice() {
         tracing::info!("{advice}");
     }

@@ -1,0 +1,182 @@
+//! Merges our entry into a host's own file, and keeps the rest of that file as it is.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
+use std::path::{Path, PathBuf};
+
+use jsonc_parser::ParseOptions;
+use jsonc_parser::cst::{CstInputValue, CstObject, CstRootNode};
+use serde_json::Value;
+use toml_edit::{DocumentMut, Item, Table, TableLike};
+
+/// Hosts take comments and trailing commas, and none of the library's other liberties.
+const DIALECT: ParseOptions = ParseOptions {
+    allow_comments: true,
+    allow_trailing_commas: true,
+    allow_loose_object_property_names: false,
+    allow_missing_commas: false,
+    allow_single_quoted_strings: false,
+    allow_hexadecimal_numbers: false,
+    allow_unary_plus_numbers: false,
+    allow_bare_decimal_point_numbers: false,
+    allow_non_finite_numbers: false,
+    allow_extended_string_escapes: false,
+};
+const BOM: &str = "\u{feff}";
+
+/// `ours` is a whole file in the same format. Returns what was done, for the user.
+pub fn install(named: &Path, ours: &str) -> Result<String, String> {
+    let shown = named.display();
+    let left_alone = |why: String| {
+        format!(
+            "{shown} was left as it is: {why}\ncorrect it, or leave out --install and add the entry yourself"
+        )
+    };
+    // A dotfile manager's link stays a link.
+    let (path, old) = match named.symlink_metadata() {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => (named.into(), None),
+        _ => read(named).map_err(|error| left_alone(error.to_string()))?,
+    };
+    let whole = old.as_deref().unwrap_or_default();
+    let text = whole.strip_prefix(BOM).unwrap_or(whole);
+    let merged = match named.extension().is_some_and(|ending| ending == "toml") {
+        true => merge_toml(text, ours),
+        false => merge_json(text, ours),
+    };
+    let new = whole[..whole.len() - text.len()].to_owned() + &merged.map_err(left_alone)?;
+    if new == whole {
+        return Ok(format!("{shown} has this entry already"));
+    }
+    let backup =
+        save(&path, old.as_deref(), &new).map_err(|error| left_alone(error.to_string()))?;
+    Ok(match backup {
+        Some(backup) => format!("updated {shown}; the old file is {}", backup.display()),
+        None => format!("wrote {shown}"),
+    })
+}
+
+fn read(named: &Path) -> io::Result<(PathBuf, Option<String>)> {
+    let path = named.canonicalize()?;
+    if !path.is_file() {
+        return Err(io::Error::other("it is not a file"));
+    }
+    let text = fs::read_to_string(&path)?;
+    Ok((path, Some(text)))
+}
+
+/// Returns the backup's path.
+fn save(path: &Path, old: Option<&str>, new: &str) -> io::Result<Option<PathBuf>> {
+    let Some(old) = old else {
+        fs::create_dir_all(path.parent().unwrap_or(path))?;
+        File::create_new(path)?.write_all(new.as_bytes())?;
+        return Ok(None);
+    };
+    // A file that the user has made read-only is not replaced.
+    let metadata = File::options().write(true).open(path)?.metadata()?;
+    // The file may hold other servers' tokens, so a copy is never more open than it.
+    let write_beside = |ending: &str, text: &str| {
+        let mut options = File::options();
+        options.write(true).create_new(true).mode(0o600);
+        let mut names = (1..).map(|number| path.with_added_extension(format!("{ending}{number}")));
+        let free = names
+            .find(|name| name.symlink_metadata().is_err())
+            .unwrap_or_default();
+        let mut file = options.open(&free)?;
+        file.write_all(text.as_bytes())?;
+        if fchown(&file, Some(metadata.uid()), Some(metadata.gid())).is_ok() {
+            file.set_permissions(metadata.permissions())?;
+        }
+        file.sync_all().map(|()| free)
+    };
+    let backup = write_beside("bak", old)?;
+    fs::rename(write_beside("new", new)?, path)?;
+    Ok(Some(backup))
+}
+
+fn merge_json(text: &str, ours: &str) -> Result<String, String> {
+    if text.trim().is_empty() {
+        return Ok(format!("{ours}\n"));
+    }
+    let root = CstRootNode::parse(text, &DIALECT).map_err(|error| error.to_string())?;
+    let top = root
+        .object_value_or_create()
+        .ok_or("it does not hold an object")?;
+    merge_object(
+        &top,
+        &serde_json::from_str(ours).map_err(|error| error.to_string())?,
+    )?;
+    Ok(root.to_string())
+}
+
+/// Keys that the user has added to our entry stay.
+fn merge_object(object: &CstObject, ours: &Value) -> Result<(), String> {
+    for (key, value) in ours.as_object().into_iter().flatten() {
+        let properties = object.properties().into_iter();
+        let mut same = properties.filter(|each| each.decoded_name().as_ref() == Some(key));
+        match (same.next(), same.next()) {
+            (None, _) => drop(object.append(key, input(value))),
+            (Some(_), Some(_)) => return Err(format!("it has {key:?} twice")),
+            (Some(theirs), None) if value.is_object() => {
+                let inner = theirs
+                    .object_value()
+                    .ok_or(format!("its {key:?} is not an object"))?;
+                merge_object(&inner, value)?;
+            }
+            (Some(theirs), None) if theirs.to_serde_value().as_ref() == Some(value) => {}
+            (Some(theirs), None) => theirs.set_value(input(value)),
+        }
+    }
+    Ok(())
+}
+
+/// An entry has only objects, arrays and strings.
+fn input(value: &Value) -> CstInputValue {
+    match value {
+        Value::Object(pairs) => {
+            let pairs = pairs.iter().map(|(key, value)| (key.clone(), input(value)));
+            CstInputValue::Object(pairs.collect())
+        }
+        Value::Array(items) => CstInputValue::Array(items.iter().map(input).collect()),
+        other => other.as_str().unwrap_or_default().into(),
+    }
+}
+
+fn merge_toml(text: &str, ours: &str) -> Result<String, String> {
+    let parse = |text: &str| {
+        text.parse::<DocumentMut>()
+            .map_err(|error| error.to_string())
+    };
+    let mut document = parse(text)?;
+    merge_table(document.as_table_mut(), parse(ours)?.as_table())?;
+    // The library writes LF.
+    let merged = document.to_string();
+    Ok(match text.contains("\r\n") {
+        true => merged.replace("\r\n", "\n").replace('\n', "\r\n"),
+        false => merged,
+    })
+}
+
+fn merge_table(table: &mut dyn TableLike, ours: &Table) -> Result<(), String> {
+    for (key, item) in ours {
+        match (item, table.get_mut(key)) {
+            (Item::Table(inner), theirs) => {
+                if theirs.is_none() {
+                    // Ours carries its place in another document.
+                    let mut new = Table::new();
+                    new.set_implicit(true);
+                    table.insert(key, new.into());
+                }
+                let theirs = table.get_mut(key).and_then(Item::as_table_like_mut);
+                merge_table(theirs.ok_or(format!("its {key} is not a table"))?, inner)?;
+            }
+            (Item::Value(value), Some(Item::Value(theirs))) => {
+                let comments = theirs.decor().clone();
+                *theirs = value.clone();
+                *theirs.decor_mut() = comments;
+            }
+            _ => drop(table.insert(key, item.clone())),
+        }
+    }
+    Ok(())
+}

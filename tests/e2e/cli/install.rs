@@ -1,0 +1,147 @@
+//! `grantfs config --install`, and the command that `config` names.
+
+use std::fs;
+
+use serde_json::Value;
+
+use crate::support::{Output, World};
+
+fn install(world: &World, host: &str, flags: &[&str]) -> Output {
+    let mut command = world.command(&["config", host, &world.root, "--install"]);
+    world.run(command.args(flags).current_dir(&world.root))
+}
+
+#[test]
+fn each_hosts_file_gets_what_config_prints() {
+    let world = World::new();
+    for (host, file) in [
+        ("claude-code", world.path(".mcp.json")),
+        ("vscode", world.path(".vscode/mcp.json")),
+        ("cursor", format!("{}/.cursor/mcp.json", world.home)),
+        ("gemini", format!("{}/.gemini/settings.json", world.home)),
+        (
+            "claude-desktop",
+            format!("{}/.config/Claude/claude_desktop_config.json", world.home),
+        ),
+    ] {
+        assert!(install(&world, host, &[]).succeeds().contains(&file));
+        assert_eq!(
+            world.text(&file),
+            world.cli(&["config", host, &world.root]).succeeds()
+        );
+    }
+}
+
+#[test]
+fn the_rest_of_a_file_stays_however_it_was_saved() {
+    let json = "// mine\n{\n\t\"mcpServers\": {\n\t\t\"other\": {\"command\": \"é\"}, /* kept */\n\t},\n\t\"n\": 1.50\n}\n";
+    let toml =
+        "# mine\nmodel = 'a' # kept\n\n[mcp_servers.other]\ncommand = 'é'\n\n[last]\nn = 1.50\n";
+    for (host, file, text) in [
+        ("gemini", ".gemini/settings.json", json),
+        ("codex", ".codex/config.toml", toml),
+    ] {
+        for old in [
+            text.into(),
+            format!("\u{feff}{text}"),
+            text.replace('\n', "\r\n"),
+        ] {
+            let world = World::new();
+            let real = world.write("dotfiles/file", &old);
+            world.chmod(&real, 0o640);
+            for folder in [".gemini", ".codex"] {
+                world.mkdir(&format!("{}/{folder}", world.home));
+            }
+            let link = world.symlink(&real, &format!("{}/{file}", world.home));
+
+            install(&world, host, &[]).succeeds();
+
+            let new = world.text(&link);
+            let mut lines = new.split_inclusive('\n');
+            for line in old.split_inclusive('\n') {
+                assert!(lines.any(|kept| kept == line), "{line:?} in {new}");
+            }
+            assert!(new.contains(&world.root) && fs::read_link(&link).is_ok());
+            assert_eq!(world.text("dotfiles/file.bak1"), old);
+            assert_eq!(
+                [world.mode(&real), world.mode("dotfiles/file.bak1")],
+                [0o640; 2]
+            );
+
+            assert!(install(&world, host, &[]).succeeds().contains("already"));
+            install(&world, host, &["--read-only"]).succeeds();
+            assert_eq!(world.text(&link).matches("--read-only").count(), 1);
+            assert_eq!(world.names("dotfiles"), ["file", "file.bak1", "file.bak2"]);
+        }
+    }
+}
+
+#[test]
+fn keys_that_the_user_added_to_the_entry_stay() {
+    let world = World::new();
+    for old in [
+        "[mcp_servers.grantfs]\ncommand = 'old'\ntool_timeout_sec = 9\n",
+        "mcp_servers = { grantfs = { command = 'old', tool_timeout_sec = 9 } }",
+        "mcp_servers.other.tool_timeout_sec = 9\n[last]\n",
+    ] {
+        let file = world.write(&format!("{}/.codex/config.toml", world.home), old);
+        install(&world, "codex", &[]).succeeds();
+        let new: toml::Table = world.text(&file).parse().unwrap();
+        assert_eq!(
+            new["mcp_servers"]["grantfs"]["args"][0].as_str(),
+            Some("serve")
+        );
+        assert!(world.text(&file).contains("tool_timeout_sec = 9"));
+    }
+}
+
+#[test]
+fn a_file_that_is_not_understood_is_left_alone() {
+    let world = World::new();
+    for (old, cause) in [
+        (&b"{\n\"a\": 1 \"b\": 2}"[..], "line 2"),
+        (b"[]", "an object"),
+        (b"{\"mcpServers\": []}", "not an object"),
+        (b"{\"mcpServers\": {}, \"mcpServers\": {}}", "twice"),
+        (b"\xff\xfe{\0}\0", "UTF-8"),
+    ] {
+        world.write(".mcp.json", old);
+        install(&world, "claude-code", &[]).fails(1, cause);
+        assert_eq!(world.bytes(".mcp.json"), old);
+        assert_eq!(world.names("."), [".mcp.json"]);
+    }
+}
+
+#[test]
+fn the_command_outlives_a_cache_and_an_upgrade() {
+    let world = World::new();
+    let own = world.command(&[]).get_program().to_owned();
+    let command_of = |program: &str, search_path: &str| {
+        let mut command = world.program(program);
+        command
+            .args(["config", "cursor", &world.root])
+            .env("PATH", search_path);
+        let configuration: Value = world.run(&mut command).json();
+        configuration["mcpServers"]["grantfs"]["command"]
+            .as_str()
+            .unwrap()
+            .to_owned()
+    };
+    world.mkdir("bin");
+    let link = world.symlink(own.to_str().unwrap(), "bin/grantfs");
+    assert_eq!(command_of(&link, &world.path("bin")), link);
+
+    // By another process, or a parallel test's child could hold it open for writing.
+    let cache = world.mkdir(".npm/_npx/1");
+    world
+        .run(
+            world
+                .program("cp")
+                .arg(&own)
+                .arg(format!("{cache}/grantfs")),
+        )
+        .succeeds();
+    let command = command_of(&format!("{cache}/grantfs"), &cache);
+    fs::remove_dir_all(cache).unwrap();
+    world.run(world.program(&command).arg("doctor")).succeeds();
+}
