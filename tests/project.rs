@@ -107,8 +107,8 @@ const ALLOWED: [(&str, &str, &str); 18] = [
     ("selftest", "command gate policy sandbox wire", "libc rustix serde"),
     ("spawner", "gate policy sandbox util wire worker", "rustix"),
     ("worker", "gate policy sandbox util wire",
-        "chardetng encoding_rs globset grep_matcher grep_regex grep_searcher ignore inotify memchr
-         rustix sha2 similar unicode_normalization"),
+        "aho_corasick chardetng encoding_rs globset grep_matcher grep_regex grep_searcher ignore
+         inotify memchr rustix sha2 similar unicode_normalization"),
     ("gate", "policy sandbox util wire", "rustix"),
     ("sandbox", "policy util wire", "landlock libc memchr nix rustix seccompiler thiserror"),
     ("wire", "policy", "postcard rustix serde serde_bytes sha2"),

@@ -1,5 +1,6 @@
 //! Files as text: encodings, lines, edits and diffs.
 
+mod batch;
 pub mod charset;
 pub mod diff;
 pub mod document;

@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::document::{Document, Oddity};
 use super::{lines_of, with_lf};
 
-const BOM: &[u8] = "\u{feff}".as_bytes();
+pub const BOM: &[u8] = "\u{feff}".as_bytes();
 /// How far to look for a line end, or replacing all over one endless line would be quadratic.
 const MAX_REACH: usize = 16 * 1024;
 
