@@ -71,6 +71,20 @@ pub fn is_surely_absolute(pattern: &str) -> bool {
     body.starts_with('/') && names.next().is_some_and(is_plain) && names.next().is_some()
 }
 
+/// The library tries globs that end in the same extension, like `keys/*.txt`, one by one, but puts
+/// those that ignore case into a single automaton. Paths and patterns are both folded, so that
+/// changes no verdict, except for a class such as `[0-_]`.
+fn belongs_in_regex_set(pattern: &str) -> bool {
+    let body = pattern.trim_start_matches('!');
+    let has_extension = body
+        .rsplit('/')
+        .next()
+        .is_some_and(|name| name.contains('.'));
+    // A name or a bare extension is looked up in a table, which is faster still.
+    let has_wildcard = body.trim_start_matches("*.").contains(['*', '?']);
+    has_extension && has_wildcard && !body.contains('[')
+}
+
 fn compile<'a>(patterns: impl Iterator<Item = &'a String>) -> Result<Gitignore, String> {
     let mut patterns = patterns.peekable();
     if patterns.peek().is_none() {
@@ -95,7 +109,8 @@ fn compile<'a>(patterns: impl Iterator<Item = &'a String>) -> Result<Gitignore, 
         let body = fold(body.as_bytes());
         let line = format!("{negation}{guard}{}", String::from_utf8_lossy(&body));
         builder
-            .add_line(None, &line)
+            .case_insensitive(belongs_in_regex_set(pattern))
+            .and_then(|builder| builder.add_line(None, &line))
             .map_err(|error| format!("bad pattern {pattern:?}: {error}"))?;
     }
     builder

@@ -548,6 +548,24 @@ mod tests {
     }
 
     #[test]
+    fn the_last_matching_pattern_wins_whatever_its_shape() {
+        let patterns = [
+            "*.txt",
+            "!Keys/**/*.txt",
+            "keys/a/?.txt",
+            "!b.txt",
+            "[0-_]*.md",
+        ];
+        let rules = rules(&patterns, &["/h"]);
+        for path in ["/h/a.txt", "/h/KEYS/a/C.TXT", "/h/1.md"] {
+            assert!(hidden(&rules, path), "{path}");
+        }
+        for path in ["/h/keys/c.txt", "/h/keys/a/b.txt", "/h/a.md"] {
+            assert!(!hidden(&rules, path), "{path}");
+        }
+    }
+
+    #[test]
     fn an_allow_list_hides_the_other_files() {
         let rules = rules(&["*", "!*/", "!*.rs"], &["/h"]);
         assert!(!hidden(&rules, "/h/src/a.rs") && hidden(&rules, "/h/src/a.txt"));
