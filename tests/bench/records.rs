@@ -14,7 +14,7 @@ use grantfs::testing::{
 const RECORDS: u64 = 1_000_000;
 const SESSIONS: u64 = 10;
 /// Each has three records in the undo store. This many make a segment of about the real size.
-const CHANGES_A_SEGMENT: u64 = 83_334;
+const CHANGES_A_SEGMENT: u64 = 342;
 
 /// The sessions take turns, which is the most work for the merge.
 fn write_log(state: &Path, index: u64) {

@@ -3,12 +3,13 @@
 use serde_json::{Value, json};
 
 use crate::report::{LINE, make_tree, middle, milliseconds, row, time, time_tool};
+use crate::support::session::session_id;
 use crate::support::{MIB, Peer, World};
 
 /// Prepares a job of the given size. Returns its session and its median time.
 type Job = fn(&World, usize) -> (Peer, f64);
 
-const JOBS: [(&str, usize, Job); 8] = [
+const JOBS: [(&str, usize, Job); 10] = [
     ("find, files in the tree", 10_000, |world, files| {
         search(world, files, "search_files", "*.rs")
     }),
@@ -26,6 +27,12 @@ const JOBS: [(&str, usize, Job); 8] = [
         edit(world, 100, edits)
     }),
     ("find in 10,000, deny patterns", 100, deny_patterns),
+    ("list_changes, changes made", 1_000, |world, changes| {
+        after_changes(world, changes, "list_changes")
+    }),
+    ("undo_change, changes made", 1_000, |world, changes| {
+        after_changes(world, changes, "undo_change")
+    }),
     ("start, old sessions", 200, old_sessions),
 ];
 
@@ -86,6 +93,40 @@ fn deny_patterns(world: &World, patterns: usize) -> (Peer, f64) {
     )
 }
 
+fn after_changes(world: &World, changes: usize, tool: &str) -> (Peer, f64) {
+    let mut peer = world.serve(&["--no-sync", &world.root]);
+    for number in 0..changes {
+        let name = format!("{}.txt", number % 100);
+        peer.write_file(&name, &number.to_string()).ok();
+    }
+    let samples = (0..9).map(|_| milliseconds(time_tool(&mut peer, tool, json!({})).0));
+    let median = middle(samples);
+    (peer, median)
+}
+
+fn many_edits() {
+    let [few, many] = [10, 1_000].map(|edits| edit(&World::new(), 3_000, edits).1);
+    let growth = format!("10 to 1000: {few:.1} to {many:.1} ms");
+    row("edit 3 MB, edits in the call", &growth);
+}
+
+/// The session syncs, as `grantfs undo` always does.
+fn undo_session() {
+    let world = World::new();
+    let mut peer = world.host();
+    let session = session_id(&world, &peer);
+    let (writing, ()) = time(|| {
+        for number in 0..2_000 {
+            peer.write_file(&format!("{number}.txt"), "text").ok();
+        }
+    });
+    peer.finish_quietly();
+    let (undoing, _) = time(|| world.cli(&["undo", "--session", &session]).succeeds());
+    let [writing, undoing] = [writing, undoing].map(milliseconds);
+    let times = format!("{undoing:.0} ms, and {writing:.0} ms to make them");
+    row("undo --session of 2,000 writes", &times);
+}
+
 fn old_sessions(world: &World, sessions: usize) -> (Peer, f64) {
     let session = || {
         let (elapsed, mut peer) = time(|| world.host());
@@ -115,4 +156,6 @@ pub fn run() {
         let growth = format!("{small:.1} to {large:.1} ms, {small_peak:.1} to {large_peak:.1} MiB");
         row(label, &format!("{usual} to {}: {growth}", 10 * usual));
     }
+    many_edits();
+    undo_session();
 }

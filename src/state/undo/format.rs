@@ -20,7 +20,8 @@ pub struct Line {
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Record {
-    /// The first line of a segment.
+    /// The first line of a segment. Its `change` is the highest in the segments before it, or 0 if
+    /// that was not noted.
     Format(u32),
     Begin(Begin),
     Data(u64),

@@ -40,13 +40,12 @@ pub struct RecordedChange {
     pub is_undone: bool,
 }
 
-/// The records of one change, from the segments read so far.
+/// The lines of one change, from the segments read so far. Most are never parsed.
 #[derive(Default)]
 struct Gathered {
-    begin: Option<Begin>,
-    steps: BTreeMap<u64, RecordedStep>,
-    void: BTreeSet<u64>,
-    end: Option<bool>,
+    has_begin: bool,
+    /// Each with its segment's number.
+    lines: Vec<(u32, Vec<u8>)>,
 }
 
 fn damaged(file: &Path, what: &str) -> io::Error {
@@ -56,15 +55,30 @@ fn damaged(file: &Path, what: &str) -> io::Error {
     )
 }
 
-/// Hands `each` the segment's records, other than data. With `only`, the rest are not even parsed.
-pub fn scan(
+/// A line's change and the key of its record, without parsing the rest.
+fn heading(line: &[u8]) -> Option<(u64, &[u8])> {
+    let mut parts = line
+        .strip_prefix(b"{\"change\":")?
+        .split(|byte| *byte == b'"');
+    let number = str::from_utf8(parts.next()?.strip_suffix(b",")?).ok()?;
+    Some((number.parse().ok()?, parts.next()?))
+}
+
+fn parse(line: &[u8]) -> Result<Line, &'static str> {
+    serde_json::from_slice(line).map_err(|_| "is damaged")
+}
+
+/// Hands `each` the segment's lines, other than data, with their change and whether they begin it.
+/// With `only`, the lines of other changes are passed over, even if they are damaged. Returns the
+/// highest change of the segments before this one.
+fn scan(
     segment: impl Read + Seek,
     only: Option<u64>,
-    mut each: impl FnMut(Line),
-) -> Result<(), &'static str> {
+    mut each: impl FnMut(u64, bool, &[u8]),
+) -> Result<u64, &'static str> {
     let mut reader = BufReader::with_capacity(64 * 1024, segment);
     let mut line = Vec::new();
-    let wanted = only.map(|number| format!("{{\"change\":{number},"));
+    let mut last_before = 0;
     for index in 0.. {
         line.clear();
         (&mut reader)
@@ -73,47 +87,36 @@ pub fn scan(
             .map_err(|_| "cannot be read")?;
         // A crash leaves half a line, or zeros, at the end. Nothing was changed on the strength of
         // it.
-        if !line.ends_with(b"\n") || line.contains(&0) {
+        if !line.ends_with(b"\n") || memchr::memchr(0, &line).is_some() {
             break;
         }
-        let is_data = line
-            .splitn(2, |byte| *byte == b',')
-            .nth(1)
-            .is_some_and(|rest| rest.starts_with(b"\"data\""));
-        if index > 0
-            && !is_data
-            && wanted
-                .as_ref()
-                .is_some_and(|start| !line.starts_with(start.as_bytes()))
-        {
+        if index == 0 {
+            let first = parse(&line)?;
+            if !matches!(first.record, Record::Format(FORMAT_VERSION)) {
+                return Err("was written by a newer grantfs; upgrade to read it");
+            }
+            last_before = first.change;
             continue;
         }
-        match (
-            index,
-            serde_json::from_slice::<Line>(&line).map_err(|_| "is damaged")?,
-        ) {
-            (
-                0,
-                Line {
-                    record: Record::Format(FORMAT_VERSION),
-                    ..
-                },
-            ) => {}
-            (0, _) => return Err("was written by a newer grantfs; upgrade to read it"),
-            (
-                _,
-                Line {
-                    record: Record::Data(length),
-                    ..
-                },
-            ) => {
-                let length = i64::try_from(length).map_err(|_| "is damaged")?;
+        match heading(&line) {
+            Some((_, b"data")) => {
+                let length = data_length(&line).ok_or("is damaged")?;
                 reader.seek_relative(length).map_err(|_| "is damaged")?;
             }
-            (_, line) => each(line),
+            found if only.is_some() && found.map(|(change, _)| change) != only => {}
+            Some((change, b"begin")) => each(change, true, &line),
+            Some((change, b"step" | b"void" | b"end")) => each(change, false, &line),
+            _ => return Err("is damaged"),
         }
     }
-    Ok(())
+    Ok(last_before)
+}
+
+fn data_length(line: &[u8]) -> Option<i64> {
+    let fields = line.strip_suffix(b"}\n")?;
+    let digits = fields.rsplit(|byte| *byte == b':').next()?;
+    let length: u64 = str::from_utf8(digits).ok()?.parse().ok()?;
+    length.try_into().ok()
 }
 
 impl History {
@@ -158,56 +161,65 @@ impl History {
     ) -> io::Result<()> {
         let mut gathered = BTreeMap::<u64, Gathered>::new();
         let mut undone = self.undone();
-        for number in UNDO_SEGMENTS.numbers(&self.folder).into_iter().rev() {
-            let file = UNDO_SEGMENTS.file(&self.folder, number);
-            let gather = |Line { change, record }| {
+        let mut segments = UNDO_SEGMENTS.numbers(&self.folder);
+        while let Some(segment) = segments.pop() {
+            let file = UNDO_SEGMENTS.file(&self.folder, segment);
+            let gather = |change, is_begin, line: &[u8]| {
                 let change = gathered.entry(change).or_default();
-                match record {
-                    Record::Begin(begin) => change.begin = Some(begin),
-                    Record::Step(step) => drop(change.steps.insert(step.index, *step)),
-                    Record::Void(index) => drop(change.void.insert(index)),
-                    Record::End(remains) => change.end = Some(remains),
-                    Record::Format(_) | Record::Data(_) => {}
-                }
+                change.has_begin |= is_begin;
+                change.lines.push((segment, line.to_vec()));
             };
-            scan(File::open(&file)?, only, gather).map_err(|what| damaged(&file, what))?;
+            let last_before =
+                scan(File::open(&file)?, only, gather).map_err(|what| damaged(&file, what))?;
+            // A change that is retried begins again, perhaps after later ones. It waits its turn.
+            let is_due = |number| number > last_before || segments.is_empty();
             let begun: Vec<_> = gathered
-                .extract_if(.., |_, change| change.begin.is_some())
+                .extract_if(.., |number, change| change.has_begin && is_due(*number))
                 .collect();
-            for (
-                number,
-                Gathered {
-                    begin,
-                    steps,
-                    void,
-                    end,
-                },
-            ) in begun.into_iter().rev()
-            {
-                let steps: Vec<_> = steps
-                    .into_values()
-                    .filter(|step| !void.contains(&step.index))
-                    .collect();
-                let Some(begin) = begin.filter(|_| end != Some(false) && !steps.is_empty()) else {
-                    continue;
-                };
-                let id = change_id(&self.session, number);
-                let is_undone = undone.is_undone(&self.session, number);
-                let history = self.clone();
-                if !each(RecordedChange {
-                    id,
-                    history,
-                    number,
-                    begin,
-                    steps,
-                    is_unfinished: end.is_none(),
-                    is_undone,
-                }) {
+            for (number, lines) in begun.into_iter().rev() {
+                if let Some(change) = self.assemble(number, lines, &mut undone)?
+                    && !each(change)
+                {
                     return Ok(());
                 }
             }
         }
         Ok(())
+    }
+
+    /// `None` if the change left nothing behind.
+    fn assemble(
+        &self,
+        number: u64,
+        mut gathered: Gathered,
+        undone: &mut Undone,
+    ) -> io::Result<Option<RecordedChange>> {
+        let mut begin = None;
+        let mut steps = BTreeMap::new();
+        let mut void = BTreeSet::new();
+        let mut end = None;
+        gathered.lines.sort_by_key(|(segment, _)| *segment);
+        for (segment, line) in gathered.lines {
+            let in_segment = |what| damaged(&UNDO_SEGMENTS.file(&self.folder, segment), what);
+            match parse(&line).map_err(in_segment)?.record {
+                Record::Begin(record) => begin = Some(record),
+                Record::Step(step) => drop(steps.insert(step.index, *step)),
+                Record::Void(index) => drop(void.insert(index)),
+                Record::End(remains) => end = Some(remains),
+                Record::Format(_) | Record::Data(_) => {}
+            }
+        }
+        steps.retain(|index, _| !void.contains(index));
+        let begin = begin.filter(|_| end != Some(false) && !steps.is_empty());
+        Ok(begin.map(|begin| RecordedChange {
+            id: change_id(&self.session, number),
+            history: self.clone(),
+            number,
+            begin,
+            steps: steps.into_values().collect(),
+            is_unfinished: end.is_none(),
+            is_undone: undone.is_undone(&self.session, number),
+        }))
     }
 
     /// Up to `most` of the changes that `wanted` accepts, latest first.
@@ -241,11 +253,13 @@ impl History {
         for number in UNDO_SEGMENTS.numbers(&self.folder).into_iter().rev() {
             let file = UNDO_SEGMENTS.file(&self.folder, number);
             let mut has_begin = false;
-            let note = |line: Line| {
-                last = last.max(line.change);
-                has_begin |= matches!(line.record, Record::Begin(_));
+            let note = |change, is_begin, _: &[u8]| {
+                last = last.max(change);
+                has_begin |= is_begin;
             };
-            scan(File::open(&file)?, None, note).map_err(|what| damaged(&file, what))?;
+            let last_before =
+                scan(File::open(&file)?, None, note).map_err(|what| damaged(&file, what))?;
+            last = last.max(last_before);
             if has_begin {
                 break;
             }
@@ -402,5 +416,58 @@ impl RecordedChange {
 
     pub fn summary(&self) -> String {
         super::format::summary(&self.begin.verb, &self.begin.paths)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn begin(change: u64, verb: &str) -> String {
+        let begin = format!(r#"{{"time":"","verb":"{verb}","paths":[],"isUndo":false}}"#);
+        format!("{{\"change\":{change},\"begin\":{begin}}}\n")
+    }
+
+    fn step(change: u64) -> String {
+        let effect = r#"{"set":{"before":"unsaved","after":"absent"}}"#;
+        let step = format!(r#"{{"index":0,"grant":"/","path":"/a","effect":{effect}}}"#);
+        format!("{{\"change\":{change},\"step\":{step}}}\n")
+    }
+
+    fn write_segment(history: &History, number: u32, last_before: u64, lines: &[String]) {
+        let first = format!("{{\"change\":{last_before},\"format\":1}}\n");
+        let file = UNDO_SEGMENTS.file(&history.folder, number);
+        fs::create_dir_all(&history.folder).unwrap();
+        fs::write(file, first + &lines.concat()).unwrap();
+    }
+
+    #[test]
+    fn a_change_retried_in_a_later_segment_keeps_its_place() {
+        let state = tempfile::tempdir().unwrap();
+        let history = History::of(state.path(), "a");
+        write_segment(
+            &history,
+            1,
+            0,
+            &[begin(1, "try"), begin(2, "edit"), step(2)],
+        );
+        write_segment(&history, 2, 2, &[begin(1, "retry"), step(1)]);
+
+        let all = history.since(0).unwrap();
+        let verbs = Vec::from_iter(all.iter().map(|change| &change.begin.verb));
+        assert_eq!(verbs, ["edit", "retry"]);
+        assert_eq!(history.since(1).unwrap().len(), 1);
+        assert_eq!(history.last_number().unwrap(), 2);
+    }
+
+    #[test]
+    fn damage_to_the_latest_change_is_reported() {
+        let state = tempfile::tempdir().unwrap();
+        let history = History::of(state.path(), "a");
+        for word in ["change", "begin", "verb", "step", "effect"] {
+            let latest = (begin(2, "edit") + &step(2)).replace(word, "x");
+            write_segment(&history, 1, 0, &[begin(1, "edit"), step(1), latest]);
+            assert!(history.latest(1, |_| true).is_err(), "{word}");
+        }
     }
 }

@@ -14,6 +14,8 @@ use crate::state::{UNDO_SEGMENTS, remove};
 
 /// Old data is evicted a segment at a time.
 const SEGMENT_BYTES: u64 = 32 << 20;
+/// A segment can only be read from its start, so finding the latest change costs this many records.
+const SEGMENT_RECORDS: u32 = 1024;
 /// What was saved more recently than this is never evicted.
 pub const ALWAYS_KEPT: Duration = Duration::from_secs(86_400);
 
@@ -24,9 +26,13 @@ pub struct UndoWriter {
     pub folder: PathBuf,
     policy: &'static Policy,
     current: RefCell<Option<(u32, Appender)>>,
+    /// How many records the current segment has, other than data.
+    records: Cell<u32>,
     /// The number, size and end time of each full segment, oldest first.
     full: RefCell<VecDeque<(u32, u64, SystemTime)>>,
     last_change: Cell<u64>,
+    /// The highest change that has a record.
+    last_recorded: Cell<u64>,
     /// Records that will go out with the next one, in one write.
     held_back: RefCell<Vec<u8>>,
 }
@@ -37,8 +43,10 @@ impl UndoWriter {
             folder,
             policy,
             current: RefCell::default(),
+            records: Cell::new(0),
             full: RefCell::default(),
             last_change: Cell::new(0),
+            last_recorded: Cell::new(0),
             held_back: RefCell::default(),
         }
     }
@@ -75,6 +83,8 @@ impl UndoWriter {
 
     pub fn write(&self, change: u64, record: Record) -> io::Result<()> {
         self.hold_back(&[&encode(change, record)?])?;
+        self.records.update(|records| records + 1);
+        self.last_recorded.update(|last| last.max(change));
         self.flush()
     }
 
@@ -105,10 +115,12 @@ impl UndoWriter {
     fn hold_back(&self, parts: &[&[u8]]) -> io::Result<Position> {
         let mut current = self.current.borrow_mut();
         let mut held_back = self.held_back.borrow_mut();
+        let has_room = self.records.get() < SEGMENT_RECORDS;
         let (number, segment) = match &mut *current {
-            Some(open) if open.1.length < SEGMENT_BYTES => open,
+            Some(open) if has_room && open.1.length < SEGMENT_BYTES => open,
             closing => {
                 let next = self.next_segment(closing.as_mut())?;
+                self.records.set(0);
                 closing.insert(next)
             }
         };
@@ -123,7 +135,8 @@ impl UndoWriter {
         let path = UNDO_SEGMENTS.file(&self.folder, number);
         let mut segment = Appender::create(&path)?;
         let mut begin = || {
-            segment.append(&encode(0, Record::Format(FORMAT_VERSION))?)?;
+            let format = Record::Format(FORMAT_VERSION);
+            segment.append(&encode(self.last_recorded.get(), format)?)?;
             if self.policy.sync {
                 File::open(&self.folder)?.sync_all()?;
             }

@@ -58,6 +58,27 @@ fn a_store_cut_short_by_a_crash_gives_back_what_it_holds() {
 }
 
 #[test]
+fn a_long_session_is_undone_across_its_segments() {
+    let world = World::new();
+    world.write("a.txt", "original");
+    let mut host = world.serve(&["--no-sync", &world.root]);
+    let session = session_id(&world, &host);
+    for number in 1..=400 {
+        host.write_file("a.txt", &number.to_string()).ok();
+    }
+    let second = segment(&world, &session).replace("000001", "000002");
+    assert!(File::open(second).is_ok());
+
+    host.tool("undo_change", json!({})).ok();
+    assert_eq!(world.text("a.txt"), "399");
+    let to = format!("{session}-c300");
+    world.cli(&["undo", "--to", &to]).succeeds();
+    assert_eq!(world.text("a.txt"), "300");
+    world.cli(&["undo", "--session", &session]).succeeds();
+    assert_eq!(world.text("a.txt"), "original");
+}
+
+#[test]
 fn a_damaged_copy_is_not_restored() {
     let world = World::new();
     world.write("a.txt", "original");
