@@ -85,7 +85,15 @@ fn belongs_in_regex_set(pattern: &str) -> bool {
     has_extension && has_wildcard && !body.contains('[')
 }
 
-fn compile<'a>(patterns: impl Iterator<Item = &'a String>) -> Result<Gitignore, String> {
+fn compile<'a>(patterns: impl Iterator<Item = &'a String> + Clone) -> Result<Gitignore, String> {
+    // The automaton has a size limit, which a list of some ten thousand patterns exceeds.
+    build(patterns.clone(), belongs_in_regex_set).or_else(|_| build(patterns, |_| false))
+}
+
+fn build<'a>(
+    patterns: impl Iterator<Item = &'a String>,
+    ignores_case: fn(&str) -> bool,
+) -> Result<Gitignore, String> {
     let mut patterns = patterns.peekable();
     if patterns.peek().is_none() {
         return Ok(Gitignore::empty());
@@ -109,7 +117,7 @@ fn compile<'a>(patterns: impl Iterator<Item = &'a String>) -> Result<Gitignore, 
         let body = fold(body.as_bytes());
         let line = format!("{negation}{guard}{}", String::from_utf8_lossy(&body));
         builder
-            .case_insensitive(belongs_in_regex_set(pattern))
+            .case_insensitive(ignores_case(pattern))
             .and_then(|builder| builder.add_line(None, &line))
             .map_err(|error| format!("bad pattern {pattern:?}: {error}"))?;
     }

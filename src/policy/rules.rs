@@ -566,6 +566,14 @@ mod tests {
     }
 
     #[test]
+    fn a_list_too_long_for_one_automaton_still_works() {
+        let folder = "k".repeat(200);
+        let texts = Vec::from_iter((0..2_500).map(|n| format!("{n}{folder}/*.txt")));
+        let rules = rules(&Vec::from_iter(texts.iter().map(String::as_str)), &["/h"]);
+        assert!(hidden(&rules, &format!("/h/7{folder}/a.txt")));
+    }
+
+    #[test]
     fn an_allow_list_hides_the_other_files() {
         let rules = rules(&["*", "!*/", "!*.rs"], &["/h"]);
         assert!(!hidden(&rules, "/h/src/a.rs") && hidden(&rules, "/h/src/a.txt"));
