@@ -75,14 +75,11 @@ pub fn is_surely_absolute(pattern: &str) -> bool {
 /// those that ignore case into a single automaton. Paths and patterns are both folded, so that
 /// changes no verdict, except for a class such as `[0-_]`.
 fn belongs_in_regex_set(pattern: &str) -> bool {
-    let body = pattern.trim_start_matches('!');
-    let has_extension = body
-        .rsplit('/')
-        .next()
-        .is_some_and(|name| name.contains('.'));
-    // A name or a bare extension is looked up in a table, which is faster still.
-    let has_wildcard = body.trim_start_matches("*.").contains(['*', '?']);
-    has_extension && has_wildcard && !body.contains('[')
+    let body = pattern.trim_start_matches(['!', '/']);
+    let name = body.rsplit('/').next().unwrap_or(body);
+    // A leading wildcard stays alive on every path, and many of them slow the automaton down.
+    let starts_plainly = !body.starts_with(['*', '?']);
+    name.contains('.') && body.contains(['*', '?']) && starts_plainly && !body.contains('[')
 }
 
 fn compile<'a>(patterns: impl Iterator<Item = &'a String> + Clone) -> Result<Gitignore, String> {

@@ -554,13 +554,13 @@ mod tests {
             "!Keys/**/*.txt",
             "keys/a/?.txt",
             "!b.txt",
-            "[0-_]*.md",
+            "v[0-_]*.md",
         ];
         let rules = rules(&patterns, &["/h"]);
-        for path in ["/h/a.txt", "/h/KEYS/a/C.TXT", "/h/1.md"] {
+        for path in ["/h/a.txt", "/h/KEYS/a/C.TXT", "/h/v1.md"] {
             assert!(hidden(&rules, path), "{path}");
         }
-        for path in ["/h/keys/c.txt", "/h/keys/a/b.txt", "/h/a.md"] {
+        for path in ["/h/keys/c.txt", "/h/keys/a/b.txt", "/h/va.md"] {
             assert!(!hidden(&rules, path), "{path}");
         }
     }
