@@ -107,8 +107,8 @@ const ALLOWED: [(&str, &str, &str); 18] = [
     ("selftest", "command gate policy sandbox wire", "libc rustix serde"),
     ("spawner", "gate policy sandbox util wire worker", "rustix"),
     ("worker", "gate policy sandbox util wire",
-        "chardetng encoding_rs globset grep_matcher grep_regex grep_searcher ignore inotify memchr
-         regex_syntax rustix sha2 similar unicode_normalization"),
+        "aho_corasick chardetng encoding_rs globset grep_matcher grep_regex grep_searcher ignore
+         inotify memchr regex_syntax rustix sha2 similar unicode_normalization"),
     ("gate", "policy sandbox util wire", "rustix"),
     ("sandbox", "policy util wire", "landlock libc memchr nix rustix seccompiler thiserror"),
     ("wire", "policy", "postcard rustix serde serde_bytes sha2"),
@@ -326,4 +326,54 @@ fn unsafe_code_is_in_just_the_files_that_the_security_page_lists() {
             .collect::<BTreeSet<_>>(),
         listed
     );
+}
+
+/// The lines of a Markdown page that are outside its code blocks.
+fn prose_of(page: &Path) -> String {
+    text_of(page).split("```").step_by(2).collect()
+}
+
+/// The anchors that GitHub gives a page's headings.
+fn anchors_of(page: &Path) -> BTreeSet<String> {
+    let mut anchors = BTreeSet::new();
+    for heading in prose_of(page).lines().filter(|line| line.starts_with('#')) {
+        let title = heading.trim_start_matches('#').trim().to_lowercase();
+        let name = title
+            .replace(' ', "-")
+            .replace(|c: char| !c.is_alphanumeric() && c != '-' && c != '_', "");
+        let (mut anchor, mut repeats) = (name.clone(), 0);
+        while !anchors.insert(anchor) {
+            repeats += 1;
+            anchor = format!("{name}-{repeats}");
+        }
+    }
+    anchors
+}
+
+#[test]
+fn every_relative_link_leads_to_a_file_and_an_anchor_that_exist() {
+    let docs = fs::read_dir("docs").unwrap();
+    let mut pages: Vec<_> = docs.map(|entry| entry.unwrap().path()).collect();
+    pages.retain(|page| page.extension().is_some_and(|found| found == "md"));
+    pages.push("README.md".into());
+
+    let (mut links, mut faults) = (0, BTreeSet::new());
+    for page in &pages {
+        let text: String = prose_of(page).split('`').step_by(2).collect();
+        let targets = text.split("](").skip(1);
+        let targets = targets.map(|rest| rest.split(')').next().unwrap());
+        for target in targets.filter(|target| !target.contains("://")) {
+            links += 1;
+            let (file, anchor) = target.split_once('#').unwrap_or((target, ""));
+            let file = match file {
+                "" => page.clone(),
+                _ => page.with_file_name(file),
+            };
+            if !file.exists() || !(anchor.is_empty() || anchors_of(&file).contains(anchor)) {
+                faults.insert(format!("{}: {target}", page.display()));
+            }
+        }
+    }
+    assert!(links > 50);
+    assert!(faults.is_empty(), "{faults:#?}");
 }

@@ -24,7 +24,8 @@ pub struct Judge<'a> {
 /// Only plain names, so that no path leaves the grant or names a temp file.
 pub fn is_plain(path: &RelPath) -> bool {
     let is_plain = |name: &[u8]| {
-        !matches!(name, b"" | b"." | b"..") && !(name[0] == b'.' && is_temp_name(&loose(name)))
+        let is_temp = name.starts_with(b".") && is_temp_name(&loose(name));
+        !is_temp && !matches!(name, b"" | b"." | b"..")
     };
     path.is_empty() || path.bytes().split(|byte| *byte == b'/').all(is_plain)
 }

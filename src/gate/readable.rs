@@ -145,7 +145,8 @@ impl Readable {
             let meta = files.pinned.stat(handle.as_fd()).ok()?;
             let is_own_temp = step.name() == self.temp_name && meta.kind == Kind::File;
             // The policy may name something inside a hidden folder.
-            if !is_own_temp && !(is_plain(&step) && judge.may_read(&step, meta.kind.into())) {
+            let may_read = is_plain(&step) && judge.may_read(&step, meta.kind.into());
+            if !is_own_temp && !may_read {
                 continue;
             }
             // A folder that may move holds nothing hidden.

@@ -76,7 +76,7 @@ fn probe() -> Result<Support, String> {
                 .into(),
         ),
         -1 => Err(format!(
-            "this kernel has no Landlock, or a container blocks its system calls; {upgrade}"
+            "this kernel has no Landlock, or a container blocks its system calls; allow landlock_* there, or {upgrade}"
         )),
         abi if abi < FLOOR_ABI => Err(format!(
             "this kernel's Landlock is ABI {abi}, which is too old; {upgrade}"

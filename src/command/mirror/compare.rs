@@ -19,6 +19,8 @@ const BLOCK_BYTES: u64 = 1 << 20;
 const MAX_LEFT_OUT: usize = 1000;
 const IGNORED: &str = "it is ignored, and stays in the commands' copy";
 
+type BeforeAndAfter = (Option<(Entry, Version)>, Option<Entry>);
+
 struct Comparison<'a, 'b> {
     source: &'a Source<'a>,
     copy: &'a Folder,
@@ -27,7 +29,7 @@ struct Comparison<'a, 'b> {
     limits: &'a Limits,
     progress: &'a mut Progress<'b>,
     pending: BTreeSet<RelPath>,
-    differences: BTreeMap<RelPath, (Option<(Entry, Version)>, Option<Entry>)>,
+    differences: BTreeMap<RelPath, BeforeAndAfter>,
     left_out: Vec<(RelPath, String)>,
 }
 

@@ -27,6 +27,7 @@ pub struct Listing {
     pub copy: Option<Identity>,
 }
 
+#[expect(clippy::large_enum_variant, reason = "nearly every entry is a file")]
 pub enum Copied {
     File {
         real: Stat,

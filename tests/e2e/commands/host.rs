@@ -89,7 +89,7 @@ fn a_host_reads_what_the_policy_allows_and_changes_files_only_through_the_sessio
 fn attach_is_a_whole_server_with_commands() {
     let world = World::new();
     let mut host = Peer::spawn(
-        &mut world
+        world
             .command(&["run", "--", "grantfs", "attach"])
             .env("PATH", own_folder(&world)),
     )
