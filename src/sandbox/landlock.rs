@@ -76,7 +76,7 @@ fn probe() -> Result<Support, String> {
                 .into(),
         ),
         -1 => Err(format!(
-            "this kernel has no Landlock, or a container blocks its system calls; allow landlock_* there, or {upgrade}"
+            "this kernel has no Landlock, or a container blocks the landlock_* system calls; {upgrade}"
         )),
         abi if abi < FLOOR_ABI => Err(format!(
             "this kernel's Landlock is ABI {abi}, which is too old; {upgrade}"
