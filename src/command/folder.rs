@@ -4,7 +4,7 @@ use std::fs::File;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
-use rustix::fs::{AtFlags, FileType, Mode, OFlags, RawDir, ResolveFlags, StatxFlags};
+use rustix::fs::{AtFlags, Mode, OFlags, RawDir, ResolveFlags, StatxFlags};
 use rustix::io::{Errno, Result};
 
 use crate::policy::RelPath;
@@ -131,12 +131,10 @@ impl Folder {
         while let Some(entry) = reader.next() {
             let entry = entry?;
             let name = entry.file_name().to_bytes();
-            let kind = match entry.file_type() {
+            let kind = match Kind::listed(entry.file_type()) {
                 _ if matches!(name, b"." | b"..") => continue,
-                FileType::RegularFile => Kind::File,
-                FileType::Directory => Kind::Folder,
-                FileType::Symlink => Kind::Link,
-                _ => self.stat(name).map_or(Kind::Other, |stat| stat.meta.kind),
+                Some(kind) => kind,
+                None => self.stat(name).map_or(Kind::Other, |stat| stat.meta.kind),
             };
             entries.push((name.to_vec(), kind));
         }

@@ -4,7 +4,7 @@
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
-use rustix::fs::{FileType, Gid, Mode, RawDir};
+use rustix::fs::{Gid, Mode, RawDir};
 use rustix::io::Errno;
 
 use super::attributes::{copy_xattrs, set_time};
@@ -104,12 +104,10 @@ impl Files {
         while let Some(entry) = reader.next() {
             let entry = entry?;
             let name = entry.file_name().to_bytes();
-            let kind = match entry.file_type() {
+            let kind = match Kind::listed(entry.file_type()) {
                 _ if matches!(name, b"." | b"..") => continue,
-                FileType::RegularFile => Kind::File,
-                FileType::Directory => Kind::Folder,
-                FileType::Symlink => Kind::Link,
-                _ => self.kind_at(&path.child(name)).unwrap_or(Kind::Folder),
+                Some(kind) => kind,
+                None => self.kind_at(&path.child(name)).unwrap_or(Kind::Folder),
             };
             entries.push((name.to_vec(), kind));
         }

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use rustix::fs::FileType;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 
@@ -15,6 +16,19 @@ pub enum Kind {
     Link,
     #[default]
     Other,
+}
+
+impl Kind {
+    /// `None` where the filesystem's listings do not tell.
+    pub fn listed(listed: FileType) -> Option<Kind> {
+        match listed {
+            FileType::RegularFile => Some(Kind::File),
+            FileType::Directory => Some(Kind::Folder),
+            FileType::Symlink => Some(Kind::Link),
+            FileType::Unknown => None,
+            _ => Some(Kind::Other),
+        }
+    }
 }
 
 impl From<Kind> for FileKind {

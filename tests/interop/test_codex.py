@@ -1,4 +1,4 @@
-"""Codex, configured by `grantfs config --install`, with a scripted model: what does the model get?"""
+"""Codex, set up by `grantfs config --install`, with a scripted model: what does the model get?"""
 
 import base64
 import json

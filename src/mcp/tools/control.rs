@@ -66,8 +66,8 @@ pub async fn undo(request: &Request, args: Undo) -> Result<String> {
 
 arguments!(Access {
     path: String = "",
-    operations: Option<List<String>> = "Of read, list, create, write, delete, rename. By \
-                                        default read and list",
+    operations: Option<List<String>> = "Of read, list, watch, create, write, delete, rename. By \
+                                        default read, list and watch",
     reason: Option<String> = "Shown to the user",
 });
 

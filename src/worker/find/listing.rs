@@ -1,7 +1,7 @@
 use std::mem::MaybeUninit;
 use std::os::fd::BorrowedFd;
 
-use rustix::fs::{FileType, RawDir};
+use rustix::fs::RawDir;
 use rustix::io::Errno;
 
 use crate::policy::RelPath;
@@ -36,16 +36,13 @@ impl Listing {
         while let Some(entry) = reader.next() {
             let entry = entry?;
             let name = entry.file_name().to_bytes();
-            let kind = match entry.file_type() {
+            let kind = match Kind::listed(entry.file_type()) {
                 _ if matches!(name, b"." | b"..") => continue,
-                FileType::RegularFile => Kind::File,
-                FileType::Directory => Kind::Folder,
-                FileType::Symlink => Kind::Link,
-                FileType::Unknown => {
+                Some(kind) => kind,
+                None => {
                     let meta = context.fs.look(&path.child(name), false);
                     meta.ok().flatten().map_or(Kind::Other, |meta| meta.kind)
                 }
-                _ => Kind::Other,
             };
             if keep(name, kind) {
                 u32::try_from(listing.names.len()).map_err(|_| Errno::OVERFLOW)?;
