@@ -8,6 +8,7 @@ mod cli;
 mod commands;
 mod files;
 mod gateway;
+mod guide;
 mod policy;
 mod prompts;
 mod proxy;
