@@ -12,7 +12,10 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     }
     for only in [None, Some(1)] {
         // What can be read must survive being written again.
-        let _ = scan_history(Cursor::new(bytes), only, |line| {
+        let _ = scan_history(Cursor::new(bytes), only, |_, _, line| {
+            let Ok(line) = serde_json::from_slice::<Line>(line) else {
+                return;
+            };
             let written = serde_json::to_vec(&line).unwrap();
             assert!(serde_json::from_slice::<Line>(&written).is_ok());
         });

@@ -7,7 +7,7 @@ use crate::gateway::{self, GatewaySettings, Unstarted};
 use crate::policy::{Dirs, absolute, units};
 
 const EXAMPLE: &str = "Example:
-  grantfs token ana --users users.toml --role editor /srv/project
+  grantfs token ci-bot --users users.toml --role editor /srv/project
   grantfs gateway --listen 8750 --users users.toml";
 
 #[derive(clap::Args)]

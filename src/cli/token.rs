@@ -10,7 +10,7 @@ use crate::policy::{Dirs, absolute};
 use crate::util::random_uuid;
 
 const EXAMPLES: &str = "Examples:
-  grantfs token ana --users users.toml --role editor /srv/project
+  grantfs token ci-bot --users users.toml --role editor /srv/project
   grantfs token      # only a token and its hash, to replace a user's";
 
 #[derive(clap::Args)]

@@ -71,7 +71,7 @@ fn parse(line: &[u8]) -> Result<Line, &'static str> {
 /// Hands `each` the segment's lines, other than data, with their change and whether they begin it.
 /// With `only`, the lines of other changes are passed over, even if they are damaged. Returns the
 /// highest change of the segments before this one.
-fn scan(
+pub fn scan(
     segment: impl Read + Seek,
     only: Option<u64>,
     mut each: impl FnMut(u64, bool, &[u8]),
