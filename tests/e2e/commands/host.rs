@@ -175,7 +175,8 @@ fn nothing_outlives_a_signal_or_a_disconnect() {
 #[test]
 fn a_host_has_the_terminal_and_ctrl_c_is_its_own() {
     let world = World::new();
-    let script = "stty -echo && trap 'echo caught' INT && stty size </dev/tty; read line; echo again; read line; echo got $line; \
+    let script = "stty -echo && trap 'key=caught' INT && stty size </dev/tty; \
+        until [ $key ]; do sleep 0.05; done; echo $key again; read line; echo got $line; \
         echo '{\"jsonrpc\":\"2.0\",\"id\":1,\"method\":\"ping\"}' | grantfs attach";
 
     let mut terminal = world.terminal(&["run", "--", "sh", "-c", script]);

@@ -24,7 +24,8 @@ impl World {
     pub fn terminal(&self, args: &[&str]) -> Terminal {
         let mut command = self.program("setsid");
         command
-            .arg("--ctty")
+            // A shell's background job inherits an ignored SIGINT.
+            .args(["--ctty", "env", "--default-signal=INT"])
             .arg(self.command(&[]).get_program())
             .args(args);
         command.env("TERM", "xterm").env("PAGER", "");
