@@ -8,6 +8,7 @@ mod channel;
 mod find;
 mod fs;
 mod index;
+mod listing;
 mod locks;
 mod pool;
 mod read;

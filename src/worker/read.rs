@@ -6,8 +6,8 @@ use std::sync::Arc;
 use sha2::{Digest as _, Sha256};
 
 use super::Context;
-use super::find::listing::Listing;
 use super::fs::read_at;
+use super::listing::Listing;
 use super::locks::{Locks, handle, try_lock};
 use super::pool::Job;
 use super::text::charset;

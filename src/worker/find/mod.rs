@@ -5,7 +5,6 @@ pub mod filter;
 mod gitignore;
 mod globs;
 pub mod list;
-pub mod listing;
 mod page;
 pub mod search;
 pub mod similar;
@@ -13,4 +12,3 @@ pub mod tree_scan;
 mod walk;
 
 pub use filter::EntryFilter;
-pub use listing::Listing;

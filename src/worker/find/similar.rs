@@ -5,12 +5,13 @@ use std::os::fd::AsFd;
 
 use unicode_normalization::UnicodeNormalization;
 
-use super::{EntryFilter, Listing};
+use super::EntryFilter;
 use crate::policy::RelPath;
 use crate::policy::path::components;
 use crate::sandbox::pinned::How;
 use crate::wire::{Kind, Scope, WorkerError};
 use crate::worker::Context;
+use crate::worker::listing::Listing;
 
 fn as_seen(name: &[u8]) -> String {
     String::from_utf8_lossy(name)

@@ -9,15 +9,16 @@ use std::sync::{Arc, Mutex};
 
 use rustix::io::Errno;
 
+use super::EntryFilter;
 use super::gitignore::GrantRules;
 use super::globs::Globs;
-use super::{EntryFilter, Listing};
 use crate::policy::RelPath;
 use crate::policy::gitignore::Ignores;
 use crate::sandbox::pinned::How;
 use crate::wire::{Filter, Gaps, Kind, Reply, Scope, Skip, WorkerError};
 use crate::worker::Context;
 use crate::worker::index::{Index, MIN_ENTRIES, Snapshot};
+use crate::worker::listing::Listing;
 use crate::worker::pool::{Job, lock};
 
 /// A folder whose own size is below this is listed in well under a millisecond.

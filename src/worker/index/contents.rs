@@ -7,8 +7,8 @@ use super::trigrams::Trigrams;
 use crate::policy::RelPath;
 use crate::policy::gitignore::Ignores;
 use crate::wire::{Kind, WorkerError};
-use crate::worker::find::Listing;
 use crate::worker::fs::{Fs, read_at};
+use crate::worker::listing::Listing;
 use crate::worker::pool::lock;
 use crate::worker::text::charset::{Layout, SNIFF_BYTES};
 

@@ -9,7 +9,7 @@ use inotify::EventMask;
 use super::contents::{Contents, Summary};
 use crate::policy::RelPath;
 use crate::wire::Identity;
-use crate::worker::find::Listing;
+use crate::worker::listing::Listing;
 
 /// A folder as the index knew it at one moment.
 #[derive(Clone)]

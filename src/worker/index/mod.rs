@@ -21,7 +21,7 @@ use self::folders::Folders;
 pub use self::folders::Snapshot;
 pub use self::trigrams::Needs;
 use super::Context;
-use super::find::Listing;
+use super::listing::Listing;
 use super::pool::lock;
 use crate::gate::Op;
 use crate::policy::{Ops, RelPath};

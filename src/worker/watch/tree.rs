@@ -14,7 +14,8 @@ use crate::policy::RelPath;
 use crate::sandbox::pinned::How;
 use crate::wire::{Event, EventKind, Kind, Meta, Scope, WatchKey, WorkerError};
 use crate::worker::Context;
-use crate::worker::find::{EntryFilter, Listing};
+use crate::worker::find::EntryFilter;
+use crate::worker::listing::Listing;
 
 const MASK: WatchMask = WatchMask::CREATE
     .union(WatchMask::DELETE)
