@@ -7,6 +7,7 @@ use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags};
+use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 
 use super::pipe::wait_for_any;
@@ -83,16 +84,20 @@ impl Process {
     }
 
     /// Ends it with `signal` at this very point, and waits until its children have gone too.
-    /// It may have ended already, if its parent has not waited for it yet.
+    /// It may end, and be reaped, at any step.
     #[track_caller]
     pub fn end_with(&self, signal: Signal) {
-        self.signal(Signal::STOP);
+        let send = |signal| match pidfd_send_signal(&self.pidfd, signal) {
+            Ok(()) | Err(Errno::SRCH) => {}
+            Err(error) => panic!("cannot signal process {}: {error}", self.pid),
+        };
+        send(Signal::STOP);
         eventually("the process has stopped", || {
-            !self.is_running() || self.status("State") == "T"
+            self.is_stopped() || !self.is_running()
         });
         let family = self.family();
-        self.signal(signal);
-        self.signal(Signal::CONT);
+        send(signal);
+        send(Signal::CONT);
         family.iter().for_each(Self::wait_for_exit);
     }
 
@@ -100,7 +105,11 @@ impl Process {
     #[track_caller]
     pub fn freeze(&self) {
         self.signal(Signal::STOP);
-        eventually("the process has stopped", || self.status("State") == "T");
+        eventually("the process has stopped", || self.is_stopped());
+    }
+
+    fn is_stopped(&self) -> bool {
+        status_field(self.pid, "State").is_some_and(|state| state == "T")
     }
 }
 
