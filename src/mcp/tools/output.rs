@@ -1,7 +1,6 @@
 //! What a tool returns, and its form as MCP's `CallToolResult`.
 
 use serde::Serialize;
-use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use crate::mcp::era::{self, Era};
@@ -12,9 +11,8 @@ use crate::mcp::jsonrpc::{self, Id};
 #[derive(Serialize)]
 #[serde(tag = "type", rename_all = "lowercase")]
 pub enum Output {
-    /// The text is kept as JSON, since it is sent twice and should be escaped once.
     Text {
-        text: Box<RawValue>,
+        text: String,
     },
     Image(Media),
     Audio(Media),
@@ -61,7 +59,7 @@ struct ToolResult<'a> {
 #[derive(Serialize)]
 #[serde(untagged)]
 enum Structured<'a> {
-    Text { content: &'a RawValue },
+    Text { content: &'a str },
     Blocks { content: [&'a Output; 1] },
 }
 
@@ -88,7 +86,6 @@ pub fn schema(has_blocks: bool) -> Value {
 
 impl From<String> for Output {
     fn from(text: String) -> Output {
-        let text = jsonrpc::raw(&text);
         Output::Text { text }
     }
 }
