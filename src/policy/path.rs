@@ -80,9 +80,8 @@ fn trim_name(name: &[u8]) -> &[u8] {
 
 /// The path that `folded` may stand for on vfat or NTFS, if that is another.
 pub fn trimmed(folded: &[u8]) -> Option<Vec<u8>> {
-    let ends_oddly = |end: usize| matches!(folded[..end].last(), Some(b'.' | b' '));
-    let mut marks = memchr::memchr2_iter(b'/', b':', folded);
-    if !ends_oddly(folded.len()) && !marks.any(|at| folded[at] == b':' || ends_oddly(at)) {
+    let is_odd = |pair: &[u8; 2]| matches!(pair, [b'.' | b' ', b'/'] | [b':', _]);
+    if !matches!(folded.last(), Some(b'.' | b' ' | b':')) && !folded.array_windows().any(is_odd) {
         return None;
     }
     let names: Vec<_> = folded.split(|byte| *byte == b'/').map(trim_name).collect();
