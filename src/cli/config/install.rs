@@ -1,6 +1,6 @@
 //! Merges our entry into a host's own file, and keeps the rest of that file as it is.
 
-use std::fs::{self, File};
+use std::fs::{self, File, Metadata};
 use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
 use std::path::{Path, PathBuf};
@@ -9,6 +9,10 @@ use jsonc_parser::ParseOptions;
 use jsonc_parser::cst::{CstInputValue, CstObject, CstRootNode};
 use serde_json::Value;
 use toml_edit::{DocumentMut, Item, Table, TableLike};
+
+use crate::policy::path::temp_name;
+use crate::state::private;
+use crate::util::random_u64;
 
 /// Hosts take comments and trailing commas, and none of the library's other liberties.
 const DIALECT: ParseOptions = ParseOptions {
@@ -25,8 +29,9 @@ const DIALECT: ParseOptions = ParseOptions {
 };
 const BOM: &str = "\u{feff}";
 
-/// `ours` is a whole file in the same format. Returns what was done, for the user.
-pub fn install(named: &Path, ours: &str) -> Result<String, String> {
+/// `ours` is a whole file in the same format. The old file is kept in the folder `backups`.
+/// Returns what was done, for the user.
+pub fn install(named: &Path, ours: &str, backups: &Path) -> Result<String, String> {
     let shown = named.display();
     let left_alone = |why: String| {
         format!(
@@ -48,12 +53,26 @@ pub fn install(named: &Path, ours: &str) -> Result<String, String> {
     if new == whole {
         return Ok(format!("{shown} has this entry already"));
     }
-    let backup =
-        save(&path, old.as_deref(), &new).map_err(|error| left_alone(error.to_string()))?;
-    Ok(match backup {
-        Some(backup) => format!("updated {shown}; the old file is {}", backup.display()),
-        None => format!("wrote {shown}"),
-    })
+    let Some(old) = old else {
+        create(&path, &new).map_err(|error| format!("cannot write {shown}: {error}"))?;
+        return Ok(format!("wrote {shown}"));
+    };
+    // A file that the user has made read-only is not replaced.
+    let opened = File::options().write(true).open(&path);
+    let metadata = opened
+        .and_then(|file| file.metadata())
+        .map_err(|error| left_alone(error.to_string()))?;
+    let backup = back_up(named, &old, backups).map_err(|error| {
+        left_alone(format!(
+            "no backup can be made in {}: {error}",
+            backups.display()
+        ))
+    })?;
+    replace(&path, &new, &metadata).map_err(|error| left_alone(error.to_string()))?;
+    Ok(format!(
+        "updated {shown}; the old file is {}",
+        backup.display()
+    ))
 }
 
 fn read(named: &Path) -> io::Result<(PathBuf, Option<String>)> {
@@ -65,33 +84,46 @@ fn read(named: &Path) -> io::Result<(PathBuf, Option<String>)> {
     Ok((path, Some(text)))
 }
 
+fn create(path: &Path, text: &str) -> io::Result<()> {
+    fs::create_dir_all(path.parent().unwrap_or(path))?;
+    File::create_new(path)?.write_all(text.as_bytes())
+}
+
+/// A host's file may hold other servers' tokens, so a copy starts out private.
+fn write_private(path: &Path, text: &str) -> io::Result<File> {
+    let mut options = File::options();
+    let mut file = options
+        .write(true)
+        .create_new(true)
+        .mode(0o600)
+        .open(path)?;
+    file.write_all(text.as_bytes())?;
+    file.sync_all()?;
+    Ok(file)
+}
+
 /// Returns the backup's path.
-fn save(path: &Path, old: Option<&str>, new: &str) -> io::Result<Option<PathBuf>> {
-    let Some(old) = old else {
-        fs::create_dir_all(path.parent().unwrap_or(path))?;
-        File::create_new(path)?.write_all(new.as_bytes())?;
-        return Ok(None);
-    };
-    // A file that the user has made read-only is not replaced.
-    let metadata = File::options().write(true).open(path)?.metadata()?;
-    // The file may hold other servers' tokens, so a copy is never more open than it.
-    let write_beside = |ending: &str, text: &str| {
-        let mut options = File::options();
-        options.write(true).create_new(true).mode(0o600);
-        let mut names = (1..).map(|number| path.with_added_extension(format!("{ending}{number}")));
-        let free = names
-            .find(|name| name.symlink_metadata().is_err())
-            .unwrap_or_default();
-        let mut file = options.open(&free)?;
-        file.write_all(text.as_bytes())?;
-        if fchown(&file, Some(metadata.uid()), Some(metadata.gid())).is_ok() {
-            file.set_permissions(metadata.permissions())?;
+fn back_up(named: &Path, old: &str, folder: &Path) -> io::Result<PathBuf> {
+    private::create(folder)?;
+    let stem = folder.join(named.file_name().unwrap_or_default());
+    let mut names = (1..).map(|number| stem.with_added_extension(format!("bak{number}")));
+    let free = names
+        .find(|name| name.symlink_metadata().is_err())
+        .unwrap_or_default();
+    write_private(&free, old)?;
+    Ok(free)
+}
+
+fn replace(path: &Path, text: &str, old: &Metadata) -> io::Result<()> {
+    // No grant reaches a file of such a name.
+    let temp = path.with_file_name(temp_name(random_u64()));
+    let replaced = write_private(&temp, text).and_then(|file| {
+        if fchown(&file, Some(old.uid()), Some(old.gid())).is_ok() {
+            file.set_permissions(old.permissions())?;
         }
-        file.sync_all().map(|()| free)
-    };
-    let backup = write_beside("bak", old)?;
-    fs::rename(write_beside("new", new)?, path)?;
-    Ok(Some(backup))
+        fs::rename(&temp, path)
+    });
+    replaced.inspect_err(|_| drop(fs::remove_file(&temp)))
 }
 
 fn merge_json(text: &str, ours: &str) -> Result<String, String> {

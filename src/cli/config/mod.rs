@@ -23,7 +23,7 @@ pub struct Args {
     /// A folder in which every operation is allowed
     #[arg(value_name = "DIR")]
     folders: Vec<PathBuf>,
-    /// Merge the entry into the host's own file, and keep a backup beside it
+    /// Merge the entry into the host's own file, and keep a backup in grantfs's state folder
     #[arg(long)]
     install: bool,
     #[command(flatten)]
@@ -53,15 +53,15 @@ impl Host {
     }
 
     /// The file that `--install` changes.
-    fn path(self, dirs: &Dirs) -> Result<PathBuf, String> {
+    fn path(self, project: &Path, dirs: &Dirs) -> Result<PathBuf, String> {
         let moved = |name| std::env::var_os(name).filter(|folder| !folder.is_empty());
         let path = match self {
             Host::ClaudeDesktop => dirs
                 .config
                 .with_file_name("Claude/claude_desktop_config.json"),
-            Host::ClaudeCode => ".mcp.json".into(),
+            Host::ClaudeCode => project.join(".mcp.json"),
             Host::Cursor => "~/.cursor/mcp.json".into(),
-            Host::Vscode => ".vscode/mcp.json".into(),
+            Host::Vscode => project.join(".vscode/mcp.json"),
             Host::Codex => {
                 Path::new(&moved("CODEX_HOME").unwrap_or("~/.codex".into())).join("config.toml")
             }
@@ -191,9 +191,24 @@ fn serve_arguments(matches: &ArgMatches, dirs: &Dirs) -> Result<Vec<String>, Str
         .collect())
 }
 
+/// The folder whose own file `--install` changes, for a host that has one for each project: the
+/// first DIR, unless the working directory is one of them or there are none.
+fn project(folders: &[PathBuf], dirs: &Dirs) -> Result<PathBuf, String> {
+    let mut projects = Vec::new();
+    for folder in folders {
+        let real = absolute(folder, dirs.home.as_ref())?.canonicalize();
+        projects.extend(real.ok().filter(|path| path.is_dir()));
+    }
+    let working = absolute(Path::new("."), None)?;
+    Ok(match projects.first() {
+        Some(first) if !projects.contains(&working) => first.clone(),
+        _ => working,
+    })
+}
+
 pub fn run(args: Args, matches: &ArgMatches) -> Result<(), Stop> {
     // A policy that would not start is better refused here than in a host's log.
-    let (_, dirs) = args.policy.build(args.folders, matches)?;
+    let (_, dirs) = args.policy.build(args.folders.clone(), matches)?;
     let program = program::lasting_path(&dirs)
         .map_err(|error| format!("cannot find or copy grantfs itself: {error}"))?;
     // Without these, the host's sessions would keep their records where `log` and `undo` do not
@@ -206,7 +221,15 @@ pub fn run(args: Args, matches: &ArgMatches) -> Result<(), Stop> {
         .host
         .configuration(&text(program.into())?, &arguments, environment);
     if args.install {
-        print(install::install(&args.host.path(&dirs)?, &configuration)?);
+        // No grant reaches the state folder, and no pattern would guard a backup elsewhere.
+        let backups = dirs.state.join("backups");
+        let project = project(&args.folders, &dirs)?;
+        let file = args.host.path(&project, &dirs)?;
+        print(install::install(&file, &configuration, &backups)?);
+        if matches!(args.host, Host::ClaudeCode | Host::Vscode) {
+            let shown = project.display();
+            tracing::info!("this holds for one project: start the host in {shown}");
+        }
     } else {
         print(configuration);
         tracing::info!(

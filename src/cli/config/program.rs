@@ -26,13 +26,16 @@ pub fn lasting_path(dirs: &Dirs) -> io::Result<PathBuf> {
     fs::copy(&real, &temp)?;
     fs::rename(temp, &copy)?;
     tracing::info!(
-        "this grantfs lies in a cache, so the host gets a copy of it; repeat this command after \
-         an upgrade"
+        "this grantfs lies in a cache, so the host gets a copy, {}; no package manager upgrades \
+         that copy, but repeating this command does",
+        copy.display()
     );
     Ok(copy)
 }
 
 fn is_cached(path: &Path) -> bool {
+    let moved = env::var_os("XDG_CACHE_HOME").and_then(|folder| fs::canonicalize(folder).ok());
     let mut names = path.iter().filter_map(|name| name.to_str());
-    names.any(|name| CACHES.iter().any(|start| name.starts_with(start)))
+    moved.is_some_and(|folder| path.starts_with(folder))
+        || names.any(|name| CACHES.iter().any(|start| name.starts_with(start)))
 }

@@ -62,18 +62,68 @@ fn the_rest_of_a_file_stays_however_it_was_saved() {
                 assert!(lines.any(|kept| kept == line), "{line:?} in {new}");
             }
             assert!(new.contains(&world.root) && fs::read_link(&link).is_ok());
-            assert_eq!(world.text("dotfiles/file.bak1"), old);
-            assert_eq!(
-                [world.mode(&real), world.mode("dotfiles/file.bak1")],
-                [0o640; 2]
-            );
+            let name = file.rsplit('/').next().unwrap();
+            let backup = format!("{}/grantfs/backups/{name}.bak", world.state);
+            assert_eq!(world.text(&format!("{backup}1")), old);
+            assert_eq!(world.mode(&real), 0o640);
 
             assert!(install(&world, host, &[]).succeeds().contains("already"));
             install(&world, host, &["--read-only"]).succeeds();
             assert_eq!(world.text(&link).matches("--read-only").count(), 1);
-            assert_eq!(world.names("dotfiles"), ["file", "file.bak1", "file.bak2"]);
+            assert_eq!(world.names("dotfiles"), ["file"]);
+            assert_eq!(world.text(&format!("{backup}2")), new);
         }
     }
+}
+
+#[test]
+fn a_projects_file_goes_into_the_granted_project() {
+    for (host, file) in [("claude-code", ".mcp.json"), ("vscode", ".vscode/mcp.json")] {
+        for (policy, project) in [
+            (&["../other"][..], "other"),
+            (&["../other/missing", "../other"], "other"),
+            (&["../other", "."], "project"),
+            (&["--write", "../other"], "project"),
+        ] {
+            let world = World::new();
+            world.sibling("other");
+            let project = world.sibling(project);
+
+            let mut command = world.command(&["config", host, "--install"]);
+            let output = world.run(command.args(policy)).exits(0);
+
+            assert_eq!(output.stdout, format!("wrote {project}/{file}\n"));
+            let advice = format!("start the host in {project}\n");
+            assert!(output.stderr.contains(&advice), "{output:?}");
+            assert_eq!(world.exists(file), project == world.root);
+        }
+    }
+}
+
+#[test]
+fn a_backup_is_private_and_out_of_the_agents_reach() {
+    let world = World::new();
+    let old = r#"{"mcpServers": {"other": {"env": {"TOKEN": "secret"}}}}"#;
+    world.write(".mcp.json", old);
+
+    let said = install(&world, "claude-code", &[]).succeeds();
+
+    let backup = said.trim_end().split_once("the old file is ").unwrap().1;
+    assert_eq!(world.text(backup), old);
+    assert_eq!(world.mode(backup), 0o600);
+    assert_eq!(world.names("."), [".mcp.json"]);
+    world.serve(&[&world.state]).read_text(backup).denied();
+}
+
+#[test]
+fn without_a_backup_the_file_is_left_alone() {
+    let world = World::new();
+    world.write(".mcp.json", "{}");
+    world.write(&format!("{}/grantfs/backups", world.state), "");
+
+    install(&world, "claude-code", &[]).fails(1, "no backup can be made");
+
+    assert_eq!(world.text(".mcp.json"), "{}");
 }
 
 #[test]
@@ -120,6 +170,7 @@ fn the_command_outlives_a_cache_and_an_upgrade() {
         let mut command = world.program(program);
         command
             .args(["config", "cursor", &world.root])
+            .env("XDG_CACHE_HOME", world.path("moved"))
             .env("PATH", search_path);
         let configuration: Value = world.run(&mut command).json();
         configuration["mcpServers"]["grantfs"]["command"]
@@ -131,17 +182,19 @@ fn the_command_outlives_a_cache_and_an_upgrade() {
     let link = world.symlink(own.to_str().unwrap(), "bin/grantfs");
     assert_eq!(command_of(&link, &world.path("bin")), link);
 
-    // By another process, or a parallel test's child could hold it open for writing.
-    let cache = world.mkdir(".npm/_npx/1");
-    world
-        .run(
-            world
-                .program("cp")
-                .arg(&own)
-                .arg(format!("{cache}/grantfs")),
-        )
-        .succeeds();
-    let command = command_of(&format!("{cache}/grantfs"), &cache);
-    fs::remove_dir_all(cache).unwrap();
-    world.run(world.program(&command).arg("doctor")).succeeds();
+    for cache in [".npm/_npx/1", "moved/pipx/1"] {
+        let cache = world.mkdir(cache);
+        let cached = format!("{cache}/grantfs");
+        // By another process, or a parallel test's child could hold it open for writing.
+        world
+            .run(world.program("cp").arg(&own).arg(&cached))
+            .succeeds();
+        let command = command_of(&cached, &cache);
+        world.save_by_rename(&command, "an older version");
+
+        assert_eq!(command_of(&cached, &cache), command);
+
+        fs::remove_dir_all(cache).unwrap();
+        world.run(world.program(&command).arg("doctor")).succeeds();
+    }
 }
