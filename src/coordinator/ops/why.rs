@@ -1,11 +1,13 @@
 //! `grantfs why`: goes as far as the decision, and says which layer stands behind it.
 
+use std::rc::Rc;
+
 use super::lookup::{locate_name, resolve};
 use crate::coordinator::change::scan_tree;
 use crate::coordinator::error::{Code, Error, Result};
-use crate::coordinator::grants::{Grants, Need};
+use crate::coordinator::grants::{Grant, Grants, Need};
 use crate::coordinator::request::Request;
-use crate::policy::{AbsPath, ChangeKinds, FileKind, Ops, Transfer};
+use crate::policy::{AbsPath, ChangeKinds, FileKind, Operation, Ops, Transfer};
 use crate::sandbox::landlock_alone_withholds;
 use crate::wire::{Kind, WorkerError};
 
@@ -42,6 +44,11 @@ pub async fn explain(request: &Request, op: Ops, raw_path: &str) -> Result<Expla
         Err(error) if error.code == Code::Denied => error.message,
         Err(error) => return Err(error),
     };
+    let layer = if refusal == hard_linked(&path).message {
+        "grantfs's own code: the worker's check"
+    } else {
+        layer_refusing(session.grants, op, &path)
+    };
     let is_askable = session.policy.askable_at(&path).contains(op)
         && session
             .grants
@@ -55,7 +62,7 @@ pub async fn explain(request: &Request, op: Ops, raw_path: &str) -> Result<Expla
     };
     Ok(Explanation {
         allowed: false,
-        layer: layer_refusing(session.grants, op, &path),
+        layer,
         path,
         rule,
     })
@@ -76,7 +83,7 @@ async fn try_out(request: &Request, op: Ops, path: AbsPath) -> Result<String> {
     }
     let is_hard_linked = kind == Kind::File && meta.is_some_and(|meta| meta.links > 1);
     if policy.settings.refuse_hard_links && is_hard_linked && op != Ops::LIST {
-        return Err(Error::from_worker(WorkerError::HardLinked, at.path()));
+        return Err(hard_linked(at.path()));
     }
     let change = match op {
         Ops::DELETE => ChangeKinds::DELETE,
@@ -102,25 +109,59 @@ async fn try_out(request: &Request, op: Ops, path: AbsPath) -> Result<String> {
     Ok(rule)
 }
 
+fn hard_linked(path: &AbsPath) -> Error {
+    Error::from_worker(WorkerError::HardLinked, path)
+}
+
 /// What would still stand in the way if the decision let it through.
 fn layer_refusing(grants: &Grants, op: Ops, path: &AbsPath) -> &'static str {
-    let grants = grants.all();
-    let mut serving = grants
-        .iter()
-        .filter(|grant| grant.covers(path) && grant.ops().contains(op));
-    if let Some(grant) = serving.next() {
-        return match grant.is_folder() {
-            true => {
-                "grantfs's own code: a second, separate check that the kernel makes unavoidable"
+    let all = grants.all();
+    let serves = |grant: &&Rc<Grant>| grant.covers(path) && grant.ops().contains(op);
+    let serving = Vec::from_iter(all.iter().filter(serves));
+    if let Some(grant) = serving.first() {
+        let is_unreadable = |grant: &&Rc<Grant>| is_withheld_from_gate(grants, grant, path);
+        return match op {
+            _ if !grant.is_folder() => {
+                "grantfs's own code, which withholds the operation from the worker's sandbox"
             }
-            false => "grantfs's own code, which withholds the operation from the worker's sandbox",
+            // A hostile worker could open a folder by itself.
+            Ops::LIST | Ops::WATCH => {
+                "grantfs's own code: the coordinator's check, then the gate, if the worker asks it"
+            }
+            Ops::READ if serving.iter().all(is_unreadable) => {
+                "grantfs's own code: the coordinator's check, then the gate; and the kernel, by Landlock"
+            }
+            _ => "grantfs's own code: the coordinator's check, then the gate",
         };
     }
-    let mut in_reach = grants.iter().filter(|grant| grant.folder.covers(path));
+    let mut in_reach = all.iter().filter(|grant| grant.folder.covers(path));
     if op != Ops::WATCH
         && in_reach.all(|grant| landlock_alone_withholds(op, grant.ops(), grant.is_folder()))
     {
         return "the kernel, by Landlock and seccomp";
     }
     "the kernel, by seccomp"
+}
+
+/// Whether `path` is hidden, and Landlock lets the gate read no folder above it. The gate gets no
+/// right on the grant's top, a hidden folder, or one that a pattern or a fixed path goes through.
+fn is_withheld_from_gate(grants: &Grants, grant: &Grant, path: &AbsPath) -> bool {
+    let is_guarded = |folder: AbsPath| {
+        let kind = FileKind::Folder;
+        [
+            Operation::Use(Ops::READ),
+            Operation::PlaceLink,
+            Operation::Displace,
+        ]
+        .into_iter()
+        .any(|operation| {
+            grants
+                .check_rules(&folder, Need { operation, kind })
+                .is_err()
+        })
+    };
+    let above = path.ancestors().skip(1);
+    let mut between = above.take_while(|folder| !folder.covers(grant.path()));
+    let reading = Need::of(Ops::READ, FileKind::File);
+    grants.check_rules(path, reading).is_err() && between.all(is_guarded)
 }

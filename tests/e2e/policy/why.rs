@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use crate::support::World;
+use crate::support::session::profile;
 
 #[test]
 fn each_decision_comes_with_its_rule_and_layer() {
@@ -39,6 +40,39 @@ fn each_decision_comes_with_its_rule_and_layer() {
     }
     assert_eq!(world.names("."), ["docs", "link"]);
     assert!(!world.exists(&format!("{}/grantfs/audit", world.state)));
+}
+
+#[test]
+fn landlock_is_named_only_where_it_holds_a_secret() {
+    let world = World::new();
+    for file in [
+        ".env",
+        "src/.env",
+        ".kube/config",
+        ".ssh/keys/id",
+        "src/.kube/config",
+        "one",
+    ] {
+        world.write(file, "");
+    }
+    std::fs::hard_link(world.path("one"), world.path("two")).unwrap();
+    let strict = profile(&world, "refuse_hard_links = true");
+
+    for (op, path, policy, last_layer) in [
+        ("read", ".env", &[][..], "by Landlock"),
+        ("read", ".kube/config", &[], "by Landlock"),
+        ("read", ".ssh/keys/id", &[], "by Landlock"),
+        ("read", "src/.env", &[], "then the gate"),
+        ("read", "src/.env", &["src"], "then the gate"),
+        ("read", "src/.kube/config", &[], "then the gate"),
+        ("write", ".env", &[], "then the gate"),
+        ("list", ".ssh", &[], "if the worker asks it"),
+        ("read", "two", &["--profile", strict], "the worker's check"),
+    ] {
+        let output = world.run(world.command(&["why", op, path, "."]).args(policy));
+        let said = output.exits(1).stdout;
+        assert!(said.trim_end().ends_with(last_layer), "{said}");
+    }
 }
 
 #[test]
