@@ -6,6 +6,10 @@ use std::collections::BTreeSet;
 use std::io::{self, IsTerminal};
 
 use nix::sys::signal::Signal;
+use ratatui::crossterm::cursor::MoveTo;
+use ratatui::crossterm::execute;
+use ratatui::crossterm::style::{Print, Stylize};
+use ratatui::crossterm::terminal::size as window_size;
 use scm_record::helpers::CrosstermInput;
 use scm_record::{
     Commit, Event, RecordError, RecordInput, RecordState, Recorder, TerminalKind, Tristate,
@@ -22,7 +26,9 @@ use crate::coordinator::ops::UndoOptions;
 use crate::policy::{AbsPath, Dirs};
 use crate::sandbox::process::default_signals;
 
-const HINT: &str = "Ticked is kept. Space ticks, f unfolds, c confirms, q quits";
+const HINT: &str = "Ticked is kept. Space ticks, f unfolds, c confirms";
+/// Just after the picker's menus.
+const HINT_COLUMN: u16 = 30;
 const HELP: &str = "Keys:
   Up, Down     move                 Space   keep or drop a file, a hunk or a line
   Right, Left  in and out of it     a       the same for all
@@ -102,6 +108,7 @@ impl RecordInput for Keys {
     }
 
     fn next_events(&mut self) -> Result<Vec<Event>, RecordError> {
+        show_hint().map_err(|error| RecordError::RenderFrame(error.into()))?;
         let events = CrosstermInput.next_events()?.into_iter();
         let answered = events.flat_map(|event| match event {
             Event::QuitCancel | Event::QuitInterrupt => vec![event, Event::QuitInterrupt],
@@ -110,9 +117,17 @@ impl RecordInput for Keys {
         Ok(answered.collect())
     }
 
-    fn edit_commit_message(&mut self, hint: &str) -> Result<String, RecordError> {
-        Ok(hint.into())
+    fn edit_commit_message(&mut self, message: &str) -> Result<String, RecordError> {
+        Ok(message.into())
     }
+}
+
+/// Writes in the free part of the menu bar. The picker's own place for text, a commit's message,
+/// comes with a button to edit it, and scrolls away.
+fn show_hint() -> io::Result<()> {
+    let room = window_size()?.0.saturating_sub(HINT_COLUMN).into();
+    let hint = format!("{HINT:.room$}").reverse();
+    execute!(io::stdout(), MoveTo(HINT_COLUMN, 0), Print(hint))
 }
 
 /// The files as the user left them, or `None` if they quit.
@@ -122,9 +137,7 @@ fn pick(
 ) -> Result<Option<Vec<scm_record::File<'static>>>, String> {
     let state = RecordState {
         is_read_only: false,
-        commits: vec![Commit {
-            message: Some(HINT.into()),
-        }],
+        commits: vec![Commit { message: None }],
         files: items.iter().map(|item| item.shown(folder)).collect(),
     };
     let picked = terminal::without_pasting(|| Recorder::new(state, &mut Keys).run());

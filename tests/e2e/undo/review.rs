@@ -46,6 +46,21 @@ fn what_is_dropped_is_one_change_that_can_be_undone() {
 }
 
 #[test]
+fn the_keys_stay_in_view_and_no_message_is_offered() {
+    let world = World::new();
+    let mut host = world.host();
+    for number in 0..40 {
+        host.write_file(&format!("file{number:02}"), "").ok();
+    }
+
+    let mut review = world.terminal(&["review"]);
+    review.wait_for(READY).press(&"j".repeat(39));
+    review.wait_for("file39").wait_for("c confirms");
+
+    assert!(!review.press("eq").exits(0).contains("message"));
+}
+
+#[test]
 fn dropping_everything_gives_back_the_start() {
     let world = World::new();
     let mut host = session(&world);
