@@ -13,6 +13,7 @@ use super::effect::{Body, Choice, Difference, Differences, OnChanged, rewind};
 use super::output::print;
 use crate::coordinator::ops::UndoOptions;
 use crate::policy::{AbsPath, Dirs};
+use crate::state::undo::format::parse_change_id;
 use crate::state::undo::history::{History, RecordedChange};
 use crate::state::undo::timeline;
 
@@ -107,6 +108,12 @@ fn named_or_latest(
     let mut sessions = BTreeSet::new();
     let mut named = Vec::new();
     for id in &args.changes {
+        if parse_change_id(id).is_none() {
+            return Err(format!(
+                "{id:?} is not a change's id; name a file with --path, or a session with \
+                 --session; `grantfs log --changes` has the ids"
+            ));
+        }
         let session = select::store_of(id, dirs)?.0.session;
         undo.pause(&session)?;
         sessions.insert(session);
@@ -154,6 +161,7 @@ fn choose_paths<'a>(
     tops.extend(tops.is_empty().then(AbsPath::root));
     let mut choice = Choice::new(differences);
     choice.take_back(tops);
+    complete_moves(differences, &mut choice);
     let (chosen, others): (Vec<_>, Vec<_>) =
         (differences.values()).partition(|each| choice.is_taken_back(&each.path));
     if !args.force {
@@ -193,14 +201,32 @@ fn check_unchanged(chosen: &[&Difference], has_merged: bool) -> Result<(), Strin
     ))
 }
 
+/// What was moved to a chosen path goes back to its old name, if that is free.
+fn complete_moves(differences: &Differences, choice: &mut Choice) {
+    let mut origins = BTreeSet::new();
+    for origin in differences.values().filter(|each| each.now.is_absent()) {
+        let from = &origin.path;
+        let is_included = from.ancestors().any(|above| origins.contains(&above));
+        if let Some(to) = &origin.before.now_at
+            && choice.is_taken_back(to)
+            && !choice.is_taken_back(from)
+            && !is_included
+        {
+            tracing::info!("{to} was moved there from {from}, which is included");
+            origins.insert(from.clone());
+        }
+    }
+    choice.take_back(origins);
+}
+
 /// Taking back only the arrival of a moved file would leave it nowhere.
 fn check_nothing_is_lost(others: &[&Difference], choice: &Choice) -> Result<(), String> {
     for origin in others.iter().filter(|each| each.before.is_leaf()) {
         let from = &origin.path;
         if let Some(to) = (origin.before.now_at.as_ref()).filter(|to| choice.is_taken_back(to)) {
             return Err(format!(
-                "{to} was moved there from {from}, so nothing was undone; add --path for that \
-                 too to move it back, or add --force to remove it"
+                "{to} was moved there from {from}, where something else is now, so nothing was \
+                 undone; add --path for that too to move it back, or add --force to remove it"
             ));
         }
     }

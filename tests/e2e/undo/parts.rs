@@ -89,20 +89,49 @@ fn a_path_is_taken_out_of_a_change_and_the_log_says_so() {
 }
 
 #[test]
-fn half_a_move_is_refused_and_both_pieces_of_advice_work() {
-    for (more, names) in [
-        (["--path", "old"], &["old"][..]),
-        (["--force", "--path=new"], &[]),
-    ] {
+fn a_moves_destination_stands_for_the_whole_move() {
+    for (old, new) in [("d/a", "new"), ("d/a", "d/b"), ("d", "new")] {
         let world = World::new();
-        world.write("old", "text");
-        rename(&mut world.host(), "old", "new");
+        world.write("d/a", "text");
+        world.mkdir("d/empty");
+        let original = world.tree();
+        rename(&mut world.host(), old, new);
+        let left = world.tree();
 
-        undo(&world, &["--path", "new"]).fails(1, "was moved there from");
-        undo(&world, &[&["--path", "new"], &more[..]].concat()).succeeds();
+        let said = undo(&world, &["--path", new]).succeeds();
 
-        assert_eq!(world.names("."), names);
+        assert!(!said.contains("in part"), "{said}");
+        original.assert_same(&world.tree(), &said);
+        world.cli(&["undo", own_id(&said)]).succeeds();
+        left.assert_same(&world.tree(), "after undoing the undo");
     }
+}
+
+#[test]
+fn half_a_move_from_a_reused_name_is_refused_and_both_pieces_of_advice_work() {
+    for (more, text) in [("--path=old", "first"), ("--force", "second")] {
+        let world = World::new();
+        world.write("old", "first");
+        let mut host = world.host();
+        rename(&mut host, "old", "new");
+        host.write_file("old", "second").ok();
+        let session = session_id(&world, &host);
+
+        undo(&world, &["--session", &session, "--path=new"]).fails(1, "something else is now");
+        undo(&world, &["--session", &session, "--path=new", more]).succeeds();
+
+        assert_eq!(world.names("."), ["old"]);
+        assert_eq!(world.text("old"), text);
+    }
+}
+
+#[test]
+fn a_file_or_a_session_in_place_of_a_change_is_pointed_to_its_flag() {
+    let world = World::new();
+    let (_host, session) = four_changes(&world);
+
+    undo(&world, &["a"]).fails(1, "--path");
+    undo(&world, &[&session]).fails(1, "--session");
 }
 
 #[test]
@@ -167,16 +196,26 @@ fn undoing_any_paths_matches_a_simple_model() {
             if differing.is_empty() {
                 break;
             }
-            let tops =
+            let mut tops =
                 Vec::from_iter((0..1 + dice.below(4)).map(|_| dice.pick(&differing).clone()));
             let mut args = vec!["--session", &session];
             args.extend(tops.iter().flat_map(|top| ["--path", top]));
             let mut output = undo(&world, &args);
-            if output.stderr.contains("was moved there from") {
+            if output.stderr.contains("where something else is now") {
                 output = undo(&world, &[&args[..], &["--force"]].concat());
             }
-            let expected = expected(&original, &left, &tops);
             let story = format!("{args:?}: {output:?}");
+            // A move's old name comes along, but never over something else.
+            for path in original.0.keys() {
+                if output
+                    .stderr
+                    .contains(&format!("from {path}, which is included"))
+                {
+                    assert!(!left.0.contains_key(path), "{story}");
+                    tops.push(path.clone());
+                }
+            }
+            let expected = expected(&original, &left, &tops);
             println!("{story}");
             if output.code == Some(0) {
                 expected.assert_same(&world.tree(), &story);
