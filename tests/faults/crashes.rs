@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use serde_json::{Value, json};
 
-use crate::support::{World, eventually};
+use crate::support::{Process, World};
 
 type Tree = BTreeMap<PathBuf, (u32, Vec<u8>)>;
 
@@ -54,6 +55,7 @@ fn crash_and_undo(process: &str, step: usize, tool: &str, arguments: &Value) -> 
     let mut command = world.command(&["serve", ".", &other, "--no-sync"]);
     command.env("GRANTFS_FAULT", format!("crash:{process}:{step}"));
     let mut child = command
+        .process_group(0)
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .stderr(Stdio::piped())
@@ -61,7 +63,12 @@ fn crash_and_undo(process: &str, step: usize, tool: &str, arguments: &Value) -> 
         .unwrap();
     let call = json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": tool, "arguments": arguments}});
     let _ = writeln!(child.stdin.take().unwrap(), "{call}");
+    let group = child.id();
     let output = child.wait_with_output().unwrap();
+    // A worker or a gate may outlive its coordinator by a moment, with a lock or in a system call.
+    Process::group(group)
+        .iter()
+        .for_each(Process::wait_for_exit);
     let said = String::from_utf8_lossy(&output.stderr);
     let has_crashed = !output.status.success() || said.contains("the worker for");
     let place = format!("{process} at step {step} of {tool} {arguments}");
@@ -78,10 +85,6 @@ fn crash_and_undo(process: &str, step: usize, tool: &str, arguments: &Value) -> 
     let session = world
         .names(&format!("{}/grantfs/sessions", world.state))
         .remove(0);
-    // A worker may outlive its coordinator by a moment, and hold a lock.
-    eventually("the workers have gone", || {
-        !world.exists("a") || !world.is_locked("a")
-    });
     world.cli(&["undo", "--session", &session]).succeeds();
     assert_eq!(trees(&world, &other), before, "{place}");
     has_crashed

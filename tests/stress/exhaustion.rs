@@ -90,11 +90,10 @@ fn a_coordinator_without_descriptors_refuses_new_grants_and_serves_the_old() {
         assert_eq!(peer.text(&file), "old");
         peer.write(&file, "new").ok();
         assert_eq!(world.text(&file), "new");
-        assert_eq!(
-            peer.process.family().len(),
-            2 + 2 * grants.len(),
-            "a refused worker was left behind"
-        );
+        // The spawner reaps it in its own time.
+        eventually("no refused worker is left behind", || {
+            peer.process.family().len() == 2 + 2 * grants.len()
+        });
         assert!(peer.finish().success());
     }
 }

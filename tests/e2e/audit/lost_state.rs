@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::support::session::{delete, session_id};
 use crate::support::tools::edit_of;
-use crate::support::{Code, Peer, World, eventually};
+use crate::support::{Code, Peer, World, eventually, until_some_round};
 
 /// Beneath the state folder. Each of these holds the session's log.
 const LOG: [&str; 3] = ["", "audit", "audit/SESSION.jsonl"];
@@ -234,7 +234,8 @@ fn a_delete_that_loses_the_state_halfway_does_not_claim_to_have_put_everything_b
         let mut host = world.host();
         let id = host.send_tool("delete_path", json!({"path": "tree", "recursive": true}));
         eventually("the delete has begun", || {
-            !world.exists("tree/0") || !world.exists("tree/99")
+            // The whole delete can fit between two of `eventually`'s looks.
+            (0..1000).any(|_| !world.exists("tree/0") || !world.exists("tree/99"))
         });
         host.process.freeze();
         fs::remove_dir_all(format!("{}/grantfs", world.state)).unwrap();
@@ -250,8 +251,5 @@ fn a_delete_that_loses_the_state_halfway_does_not_claim_to_have_put_everything_b
         );
         !outcome.is_ok()
     };
-    assert!(
-        (0..20).any(|_| is_stopped_halfway()),
-        "the delete was always over too soon"
-    );
+    until_some_round("the delete was stopped halfway", is_stopped_halfway);
 }

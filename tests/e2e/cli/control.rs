@@ -134,6 +134,8 @@ fn revoke_drops_the_replies_that_a_slow_peer_has_not_taken() {
     let reads: Vec<_> = (0..20)
         .map(|_| peer.send("files/read", json!({"path": file})))
         .collect();
+    peer.wait_for_output();
+    // Time for more replies to queue up. Too little could hide a fault, but not feign one.
     thread::sleep(Duration::from_millis(500));
 
     world.cli(&["revoke", &grant]).succeeds();

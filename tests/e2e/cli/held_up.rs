@@ -234,7 +234,8 @@ fn a_full_stderr_does_not_keep_a_gateways_user_in() {
             )
         };
         let file = world.write("users.toml", users("first"));
-        let address = TcpListener::bind("127.0.0.1:0")
+        // The port is free until the gateway binds it, so it is on an address that no other test uses.
+        let address = TcpListener::bind("127.0.0.2:0")
             .unwrap()
             .local_addr()
             .unwrap()
@@ -261,7 +262,7 @@ fn initialize(address: &str, token: &str) -> io::Result<String> {
     stream.set_read_timeout(Some(std::time::Duration::from_secs(30)))?;
     write!(
         stream,
-        "POST /mcp HTTP/1.1\r\nHost: {address}\r\nAuthorization: Bearer {token}\r\n\
+        "POST /mcp HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {token}\r\n\
          Accept: application/json, text/event-stream\r\nContent-Type: application/json\r\n\
          Content-Length: {}\r\n\r\n{body}",
         body.len()

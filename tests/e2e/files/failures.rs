@@ -117,6 +117,8 @@ fn a_worker_killed_during_a_write_tears_nothing_and_its_temp_file_is_cleared() {
             content == new || (content == old && !acknowledged),
             "the file was torn or a write was lost"
         );
+        // After a finished write, it may be the next request that meets the dead worker.
+        eventually("another worker serves", || peer.stat(".").is_ok());
         assert_eq!(
             peer.names(json!({"path": ".", "includeHidden": true})),
             ["a.txt"]

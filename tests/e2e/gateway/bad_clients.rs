@@ -103,11 +103,9 @@ fn a_slow_client_is_dropped() {
     let world = World::new();
     let gateway = Gateway::of_two(&world, &["--client-time", "1s"]);
     let ana = gateway.client("ana");
-    let (mut silent, bodiless) = (
-        ana.connect(),
-        ana.with("Content-Length", "10").begin("POST"),
-    );
+    let mut silent = ana.connect();
     silent.write_all(b"POST /mcp HTTP/1.1\r\n").unwrap();
+    let bodiless = ana.with("Content-Length", "10").begin("POST");
 
     assert_eq!(silent.read(&mut [0]).unwrap(), 0);
     Response::read(bodiless).refuses(408, "too long");

@@ -8,7 +8,7 @@ use serde_json::json;
 use super::client::Response;
 use super::{Gateway, entry};
 use crate::support::tools::edit_of;
-use crate::support::{World, until_some_round};
+use crate::support::{World, eventually, until_some_round};
 
 const USERS: usize = 100;
 const ROUNDS: usize = 3;
@@ -30,6 +30,8 @@ fn a_hundred_users_lose_no_request_while_the_session_of_another_is_killed() {
     let (_, coordinator) = gateway.session(&world, "victim").unwrap();
     gateway.worker(&world, "victim").freeze();
     let in_flight = victim.send_tool("list_directory", json!({"path": "."}));
+    // The listener takes connections in turn, so the call has reached the session after these.
+    (0..3).for_each(|_| assert_eq!(victim.list_tools().status, 200));
 
     let under_way = Barrier::new(USERS + 1);
     thread::scope(|scope| {
@@ -47,7 +49,9 @@ fn a_hundred_users_lose_no_request_while_the_session_of_another_is_killed() {
             });
         }
         under_way.wait();
-        crate::support::eventually("the others are at work", || world.exists("user0/log.txt"));
+        // Any of them may be served last.
+        let has_written = |name| world.exists(&format!("{name}/log.txt"));
+        eventually("the others are at work", || names.iter().any(has_written));
         coordinator.kill();
     });
 

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::support::session::{held, pending, profile, session_id};
-use crate::support::{Peer, World, eventually, strings};
+use crate::support::{Peer, World, eventually, strings, until_some_round};
 
 fn ask(peer: &mut Peer, paths: &[&str], operations: Value) -> u64 {
     peer.send(
@@ -128,6 +128,10 @@ fn an_unanswered_request_stays_open_after_its_reply() {
 
 #[test]
 fn an_expired_grants_worker_is_dead_and_only_the_user_brings_it_back() {
+    until_some_round("the workers were seen before they expired", outlive_a_grant);
+}
+
+fn outlive_a_grant() -> bool {
     let world = World::new();
     let file = world.write("a.txt", "text");
     let mut peer = world.broker(&["--for", "1500ms", "--read", &world.root]);
@@ -145,7 +149,6 @@ fn an_expired_grants_worker_is_dead_and_only_the_user_brings_it_back() {
         .into_iter()
         .filter(|each| !others.contains(&each.pid))
         .collect();
-    assert_eq!(workers.len(), 2, "a worker and its gate");
 
     assert_eq!(
         peer.notification("notifications/files/revoked")["reason"],
@@ -159,6 +162,8 @@ fn an_expired_grants_worker_is_dead_and_only_the_user_brings_it_back() {
         .cli(&["grant", &session_id(&world, &peer), &world.root])
         .succeeds();
     assert!(granted.contains(&world.root), "{granted}");
+    // A worker and its gate.
+    workers.len() == 2
 }
 
 #[test]

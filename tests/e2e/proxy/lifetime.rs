@@ -51,7 +51,7 @@ fn even_a_stuck_server_does_not_outlive_a_killed_or_disconnected_proxy() {
         let family = host.process.family();
         family
             .iter()
-            .find(|process| process.status("Name") == "cat")
+            .find(|process| super::is_named(process, "cat"))
             .expect("the server")
             .freeze();
 

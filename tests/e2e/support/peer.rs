@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::cli::contents;
 use super::pipe::Pipe;
 use super::reply::Reply;
-use super::{DEADLINE, Process};
+use super::{DEADLINE, Process, eventually};
 
 type Handler = Box<dyn FnMut(&Value) -> Value + Send>;
 
@@ -127,6 +127,12 @@ impl Peer {
         self.pipe
             .read_line(Instant::now() + DEADLINE)
             .expect("the session ended")
+    }
+
+    /// Waits until more has been written, and leaves it in the pipe.
+    #[track_caller]
+    pub fn wait_for_output(&self) {
+        eventually("grantfs writes", || self.pipe.has_unread());
     }
 
     /// The raw output up to this moment, so that [`Peer::raw_line`] gives only what is written later.

@@ -90,6 +90,11 @@ impl Pipe {
         self.lines.pop_front()
     }
 
+    /// Whether the child has written something that has not been read.
+    pub fn has_unread(&self) -> bool {
+        ioctl_fionread(self.output.get_ref()).unwrap() > 0
+    }
+
     /// Exactly what the child has written by now and nobody has taken. It may end in the middle of a line.
     pub fn take_written(&mut self) -> String {
         let in_pipe = ioctl_fionread(self.output.get_ref()).unwrap() as usize;

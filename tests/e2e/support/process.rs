@@ -27,11 +27,7 @@ impl Process {
 
     /// This process, then everything descended from it.
     pub fn family(&self) -> Vec<Self> {
-        let parents: Vec<(u32, u32)> = fs::read_dir("/proc")
-            .unwrap()
-            .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
-            .filter_map(|pid| Some((pid, status_field(pid, "PPid")?.parse().ok()?)))
-            .collect();
+        let parents = all_with("PPid");
         let mut family = vec![self.pid];
         let mut next = 0;
         while let Some(&member) = family.get(next) {
@@ -49,9 +45,10 @@ impl Process {
     }
 
     /// The most resident memory that it ever had, in bytes.
+    #[allow(dead_code, reason = "only the benchmarks need it")]
     #[track_caller]
     pub fn peak_memory(&self) -> usize {
-        self.status("VmHWM").parse::<usize>().unwrap() * 1024
+        peak_memory(self.pid).expect("the process has gone")
     }
 
     /// A zombie is not running.
@@ -108,9 +105,33 @@ impl Process {
         eventually("the process has stopped", || self.is_stopped());
     }
 
+    /// Each thread stops by itself, once its system call is over.
     fn is_stopped(&self) -> bool {
-        status_field(self.pid, "State").is_some_and(|state| state == "T")
+        let threads = ids_in(&format!("/proc/{}/task", self.pid));
+        let is_stopped = |id: &u32| status_field(*id, "State").is_some_and(|state| state == "T");
+        !threads.is_empty() && threads.iter().all(is_stopped)
     }
+
+    /// What is left of a process group, whose leader may have gone.
+    #[allow(dead_code, reason = "only the fault tests need it")]
+    pub fn group(id: u32) -> Vec<Self> {
+        let all = all_with("NSpgid").into_iter();
+        let members = all.filter(|(_, group)| *group == id);
+        members.filter_map(|(pid, _)| Self::open(pid)).collect()
+    }
+}
+
+fn ids_in(folder: &str) -> Vec<u32> {
+    let entries = fs::read_dir(folder).into_iter().flatten();
+    entries
+        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+        .collect()
+}
+
+/// Every process, with a number from its status.
+fn all_with(field: &str) -> Vec<(u32, u32)> {
+    let with_field = |pid| Some((pid, status_field(pid, field)?.parse().ok()?));
+    ids_in("/proc").into_iter().filter_map(with_field).collect()
 }
 
 fn status_field(pid: u32, field: &str) -> Option<String> {
@@ -121,17 +142,24 @@ fn status_field(pid: u32, field: &str) -> Option<String> {
     value.split_whitespace().next().map(str::to_owned)
 }
 
-/// No process of the session has ever held 64 MiB.
+fn peak_memory(pid: u32) -> Option<usize> {
+    Some(status_field(pid, "VmHWM")?.parse::<usize>().ok()? * 1024)
+}
+
+/// No live process of the session has ever held 64 MiB.
 #[track_caller]
 pub fn assert_memory_bounded(coordinator: &Process) {
     for process in coordinator.family() {
-        let peak = process.peak_memory();
+        // A helper or a server's child may end at any moment.
+        let pid = process.pid;
+        let Some((name, peak)) = status_field(pid, "Name").zip(peak_memory(pid)) else {
+            continue;
+        };
         assert!(
             peak < 64 * MIB,
-            "{} ({}) peaked at {} MiB",
-            process.status("Name"),
-            process.pid,
+            "{name} ({pid}) peaked at {} MiB",
             peak / MIB
         );
     }
+    assert!(coordinator.is_running(), "the session has ended");
 }

@@ -9,7 +9,7 @@ use super::{legacy, utf16le};
 use crate::support::index::{make_large, opens, search, wait_until_indexed};
 use crate::support::random::{Dice, check_every_seed};
 use crate::support::session::profile;
-use crate::support::{Peer, World};
+use crate::support::{Peer, World, eventually};
 
 const FOLDERS: [&str; 5] = ["a", "b", "a/c", "b/c", "."];
 const FILES: [&str; 4] = ["x.txt", "y.log", ".env", "z"];
@@ -172,7 +172,8 @@ fn a_file_that_is_being_written_is_always_read() {
 
     drop(file);
     wait_until_indexed(&world, &mut host);
-    assert!(!opens(&world, &mut host, "log"));
+    // A child that another test is starting shares the descriptor until it execs.
+    eventually("the file is indexed", || !opens(&world, &mut host, "log"));
 }
 
 #[test]

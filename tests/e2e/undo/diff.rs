@@ -1,6 +1,7 @@
 //! `grantfs diff`. That git takes its patches is tested in `tests/git`.
 
-use std::fs;
+use std::fs::{self, File};
+use std::time::{Duration, SystemTime};
 
 use grantfs::testing::{UNDO_SEGMENTS, session_folder};
 use serde_json::json;
@@ -101,8 +102,11 @@ fn what_another_program_changed_is_named_and_its_new_files_are_left_out() {
     world.write("new/file", "theirs\n");
     world.write("new/built", "built\n");
     world.write("log", "1\n2\n3\n");
-    std::thread::sleep(std::time::Duration::from_millis(20));
-    world.write("renamed/moved", "later\n");
+    // File times are coarse, so a write this soon could look older than the move.
+    let moved = File::open(world.write("renamed/moved", "later\n")).unwrap();
+    moved
+        .set_modified(SystemTime::now() + Duration::from_secs(1))
+        .unwrap();
 
     let output = world.cli(&["diff"]).exits(0);
 
