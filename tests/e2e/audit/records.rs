@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::support::session::{delete, events, held, log_file, profile, records, session_id};
-use crate::support::{Code, Peer, World};
+use crate::support::{Code, Peer, World, until_some_round};
 
 fn sha256(text: &str) -> String {
     Sha256::digest(text)
@@ -120,22 +120,23 @@ fn a_name_cannot_forge_a_line() {
 
 #[test]
 fn a_repeated_denial_is_counted() {
-    let world = World::new();
-    let mut host = world.host();
-    let session = session_id(&world, &host);
+    // A count is written after a while, and the next denial then has a record of its own.
+    until_some_round("one record stood for all the denials", || {
+        let world = World::new();
+        let mut host = world.host();
+        let session = session_id(&world, &host);
 
-    (0..30).for_each(|_| drop(host.read_text(".env").denied()));
-    host.finish();
+        (0..30).for_each(|_| drop(host.read_text(".env").denied()));
+        host.finish();
 
-    assert_eq!(events(&world, &session, "denial").len(), 1);
-    let repeats = events(&world, &session, "repeated");
-    assert_eq!(
-        repeats
+        let denials = events(&world, &session, "denial").len() as u64;
+        let repeats = events(&world, &session, "repeated");
+        let counts = repeats
             .iter()
-            .map(|record| record["count"].as_u64().unwrap())
-            .sum::<u64>(),
-        29
-    );
+            .map(|record| record["count"].as_u64().unwrap());
+        assert_eq!(denials + counts.sum::<u64>(), 30);
+        denials == 1
+    });
 }
 
 #[test]
