@@ -107,7 +107,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let judge = Judge::new(&policy.rules, grant, policy.restrictions(), role);
     let matcher = Matcher::new(&policy.rules);
     let folder = rustix::fs::open(project, OFlags::PATH, Mode::empty()).unwrap();
-    let mut files = Files::new(*pinned, Root::Folder(folder), Ops::ALL, role);
+    let mut files = Files::new(*pinned, Root::Folder(folder.into()), Ops::ALL, role);
     let state = |canary: &&str| {
         let stat = rustix::fs::stat(project.join(canary)).unwrap();
         (stat.st_ino, stat.st_mode, stat.st_ctime, stat.st_ctime_nsec)

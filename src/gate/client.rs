@@ -20,7 +20,7 @@ pub struct Client {
 }
 
 /// Each of a worker's threads may hold a batch of descriptors. Ask before the process is sealed.
-pub(super) fn batch_size() -> usize {
+pub fn batch_size() -> usize {
     let limit = rustix::process::getrlimit(Resource::Nofile).maximum;
     limit.map_or(MAX_PATHS, |limit| (limit as usize / 32).clamp(1, MAX_PATHS))
 }

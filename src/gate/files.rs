@@ -3,6 +3,7 @@
 
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
 
 use rustix::fs::{Gid, Mode, RawDir};
 use rustix::io::Errno;
@@ -19,7 +20,7 @@ pub type Outcome = Result<Option<OwnedFd>, WorkerError>;
 
 /// What the grant is.
 pub enum Root {
-    Folder(OwnedFd),
+    Folder(Arc<OwnedFd>),
     /// This name, in the working directory.
     File(Vec<u8>),
 }

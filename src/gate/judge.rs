@@ -13,6 +13,7 @@ use crate::policy::{
 use crate::wire::spawn::Role;
 use crate::wire::{Kind, WorkerError};
 
+#[derive(Clone)]
 pub struct Judge<'a> {
     rules: &'a Rules,
     matcher: Matcher<'a>,

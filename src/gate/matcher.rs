@@ -11,6 +11,7 @@ pub enum Verdict {
     Hidden,
 }
 
+#[derive(Clone)]
 struct Pattern {
     text: &'static str,
     verdict: Verdict,
@@ -19,6 +20,7 @@ struct Pattern {
     is_anchored: bool,
 }
 
+#[derive(Clone)]
 pub struct Matcher<'a> {
     rules: &'a Rules,
     patterns: Vec<Pattern>,

@@ -3,6 +3,8 @@
 //!
 //! A Landlock domain can only narrow, but it belongs to one thread. So requests are answered by a
 //! thread that may read only what `Readable` lists, and a new one takes over when that changes.
+//!
+//! Each thread of the worker's pool has a socket of its own, on which it can only look and read.
 
 mod attributes;
 mod client;
@@ -15,22 +17,25 @@ pub mod short_names;
 mod sockets;
 
 use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+use std::thread::{Builder, Scope, ScopedJoinHandle};
 use std::time::Duration;
 
+use rustix::fs::OFlags;
 use rustix::io::Errno;
 use rustix::process::Pid;
 
-pub use client::Client;
+pub use client::{Client, batch_size};
 pub use files::{Files, Outcome, Root};
 pub use judge::Judge;
 #[cfg(feature = "fault-injection")]
 pub use matcher::{Matcher, Verdict};
 use readable::Readable;
 pub use request::{MAX_BYTES, Op, Request};
-use sockets::{Event, Sockets};
+use sockets::{Event, Revocations, Sockets};
 
 use crate::policy::{Coverage, Ops, Restriction, Rules};
-use crate::sandbox::{self, Confinement, Layers};
+use crate::sandbox::{self, Confinement, Layers, SealStep, process};
 use crate::util::failpoint;
 use crate::wire::WorkerError;
 use crate::wire::spawn::Role;
@@ -49,6 +54,8 @@ pub struct Assignment<'a> {
     pub role: Role,
     pub parent: Pid,
     pub worker: OwnedFd,
+    /// The sockets of the worker's pool.
+    pub readers: Vec<OwnedFd>,
     /// It brings the user's revocations.
     pub coordinator: OwnedFd,
     pub folder: OwnedFd,
@@ -57,9 +64,9 @@ pub struct Assignment<'a> {
     pub judges: bool,
 }
 
+/// Serves one of the worker's sockets.
 struct Gate<'a> {
-    sockets: Sockets,
-    judge: Judge<'a>,
+    sockets: Sockets<'a>,
     files: Files,
     readable: Readable,
     judges: bool,
@@ -78,33 +85,62 @@ pub fn run(assignment: Assignment) -> i32 {
     } = assignment;
     failpoint::become_process("gate");
     let ops = grant.ops;
-    let kept = client::batch_size();
+    let kept = batch_size();
+    let (worker, readers) = (assignment.worker, assignment.readers);
+    let coordinator = assignment.coordinator;
     let confinement = Confinement {
         parent: assignment.parent,
-        socket: assignment.worker.as_fd(),
-        peer: Some(assignment.coordinator.as_fd()),
+        coordinator: coordinator.as_fd(),
+        gate_sockets: &Vec::from_iter(readers.iter().chain([&worker]).map(AsFd::as_fd)),
         folder: assignment.folder,
         file: None,
         temp_name,
         ops,
         role,
     };
-    let sealed = sandbox::seal_gate(confinement, Layers::Both);
-    let sockets = Sockets::new(assignment.worker, assignment.coordinator);
-    sockets.greet(sealed.as_ref().err());
+    let sealed = rustix::fs::fcntl_setfl(&coordinator, OFlags::NONBLOCK)
+        .step("prepare for revocations")
+        .and_then(|()| sandbox::seal_gate(confinement, Layers::Both));
+    sockets::greet(&worker, sealed.as_ref().err());
     let Ok((pinned, folder)) = sealed else {
         return 1;
     };
-    let gate = Gate {
-        sockets,
-        judge: Judge::new(rules, grant, assignment.restrictions, role),
-        files: Files::new(pinned, Root::Folder(folder), ops, role),
-        readable: Readable::new(kept, temp_name),
-        judges: assignment.judges,
-        may_read: ops.contains(Ops::READ),
-        renewals: 0,
+    let folder = Arc::new(folder);
+    let judge = Judge::new(rules, grant, assignment.restrictions, role);
+    let revocations = Revocations::new(coordinator, judge);
+    let serve = &|socket, takes_changes| {
+        let gate = Sockets::new(socket, takes_changes, &revocations).map(|sockets| Gate {
+            sockets,
+            files: Files::new(pinned, Root::Folder(Arc::clone(&folder)), ops, role),
+            readable: Readable::new(kept, temp_name),
+            judges: assignment.judges,
+            may_read: ops.contains(Ops::READ),
+            renewals: 0,
+        });
+        process::exit(gate.map_or(0, Gate::serve))
     };
-    gate.serve()
+    std::thread::scope(|scope| {
+        if !readers.is_empty() {
+            // A session that never searches is spared their threads.
+            spawn(scope, move || {
+                sockets::wait_for_any(&readers);
+                for socket in readers {
+                    spawn(scope, move || serve(socket, false));
+                }
+            });
+        }
+        serve(worker, true)
+    })
+}
+
+/// A gate that cannot start a thread ends, and is replaced.
+fn spawn<'a, T: Send + 'a>(
+    scope: &'a Scope<'a, '_>,
+    work: impl FnOnce() -> T + Send + 'a,
+) -> ScopedJoinHandle<'a, T> {
+    let thread = Builder::new().stack_size(STACK_BYTES);
+    let spawned = thread.spawn_scoped(scope, work);
+    spawned.unwrap_or_else(|_| process::exit(1))
 }
 
 impl Gate<'_> {
@@ -113,18 +149,15 @@ impl Gate<'_> {
         loop {
             event = match event {
                 Event::Closed => return 0,
-                Event::Idle => {
+                Event::Idle | Event::Restricted => {
                     self.readable.clear();
                     self.sockets.next(None)
                 }
                 Event::Renew => self.sockets.next(Some(IDLE)),
-                Event::Restrict(path, ops) => {
-                    self.judge.restrict(path, ops);
-                    Event::Idle
-                }
                 Event::Request(request) => {
                     if self.may_read {
-                        self.readable.add(&self.files, &self.judge, &request);
+                        self.readable
+                            .add(&self.files, &self.sockets.judge, &request);
                     }
                     self.in_new_domain(request).unwrap_or(Event::Closed)
                 }
@@ -137,16 +170,13 @@ impl Gate<'_> {
             sandbox::restrict_reading(self.files.root(), &self.readable.handles()).ok()?;
             Some(self.answer_from(request))
         };
-        std::thread::scope(|scope| {
-            let thread = std::thread::Builder::new().stack_size(STACK_BYTES);
-            thread.spawn_scoped(scope, confined).ok()?.join().ok()?
-        })
+        std::thread::scope(|scope| spawn(scope, confined).join().ok()?)
     }
 
     /// Answers requests while this thread's rules will do. Returns what comes next.
     fn answer_from(&mut self, mut request: Request) -> Event {
         loop {
-            let judge = self.judges.then_some(&self.judge);
+            let judge = self.judges.then_some(&*self.sockets.judge);
             let outcomes = answer(judge, &mut self.files, &request);
             let is_landlocks = |outcome: &Outcome| match outcome {
                 Err(error) => error.is(Errno::ACCESS) || *error == WorkerError::OtherFilesystem,
@@ -155,7 +185,9 @@ impl Gate<'_> {
             if outcomes.iter().any(is_landlocks)
                 && self.may_read
                 && self.renewals < MAX_RENEWALS
-                && self.readable.is_stale(&self.files, &self.judge, &request)
+                && self
+                    .readable
+                    .is_stale(&self.files, &self.sockets.judge, &request)
             {
                 self.renewals += 1;
                 return Event::Request(request);

@@ -94,7 +94,11 @@ fn calls(tags: &[&str]) -> Vec<SyscallRule> {
 }
 
 fn compile(calls: &[SyscallRule]) -> Result<Filters, SealError> {
-    Filters::compile(calls, &|_| None, SeccompAction::Errno(libc::ENOSYS as u32))
+    Filters::compile(
+        calls,
+        &|_| Vec::new(),
+        SeccompAction::Errno(libc::ENOSYS as u32),
+    )
 }
 
 /// `most` and `folders` are all that its children will get, and `policy` is what it may read.

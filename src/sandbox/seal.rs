@@ -13,7 +13,7 @@ use super::pinned::{self, Pinned};
 use super::profile::{
     COORDINATOR, GATE, GC, REAPER, SPAWNER, SandboxProfile, SyscallRule, WORKER, applies,
 };
-use super::seccomp::Filters;
+use super::seccomp::{Filters, only_null};
 use super::{SealError, SealStep, process};
 use crate::policy::Ops;
 use crate::util::failpoint;
@@ -27,10 +27,9 @@ const WORKER_MEMORY: u64 = 2 << 30;
 /// What one worker or gate is confined to.
 pub struct Confinement<'a> {
     pub parent: Pid,
-    /// On which its requests arrive.
-    pub socket: BorrowedFd<'a>,
-    /// A worker's socket to its gate, or a gate's to the coordinator.
-    pub peer: Option<BorrowedFd<'a>>,
+    pub coordinator: BorrowedFd<'a>,
+    /// The sockets between a worker and its gate.
+    pub gate_sockets: &'a [BorrowedFd<'a>],
     /// The granted folder, or the one that holds the granted file.
     pub folder: OwnedFd,
     pub file: Option<&'a [u8]>,
@@ -117,8 +116,8 @@ fn seal_on_grant(
 ) -> Result<(Pinned, OwnedFd), SealError> {
     let Confinement {
         parent,
-        socket,
-        peer,
+        coordinator,
+        gate_sockets,
         folder,
         file,
         temp_name,
@@ -127,7 +126,7 @@ fn seal_on_grant(
     } = confinement;
     let tags = worker_tags(ops, file.is_none(), role);
 
-    let kept = [socket, peer.unwrap_or(socket), folder.as_fd()];
+    let kept = [&[coordinator, folder.as_fd()], gate_sockets].concat();
     process::close_all_except(&kept).step("close inherited descriptors")?;
     process::wipe_environment();
     process::set_limit(Resource::Nofile, WORKER_DESCRIPTORS).step("limit descriptors")?;
@@ -151,10 +150,11 @@ fn seal_on_grant(
 
     start_threads().step("start the thread pool")?;
     if layers.has_seccomp() {
+        let number = |socket: &BorrowedFd| socket.as_raw_fd() as u64;
         let pins = |name: &str| match name {
-            "socket" => Some(socket.as_raw_fd() as u64),
-            "peer" => Some(peer.unwrap_or(socket).as_raw_fd() as u64),
-            _ => pinned::address_of(name),
+            "coordinator" => vec![number(&coordinator)],
+            "gate_socket" => gate_sockets.iter().map(number).collect(),
+            _ => Vec::from_iter(pinned::address_of(name)),
         };
         let mut calls = Vec::new();
         for (index, call) in profile.seccomp.iter().enumerate() {
@@ -193,7 +193,7 @@ pub fn seal_spawner(parent: Pid, ceiling: &[(BorrowedFd, bool, Ops)]) -> Result<
     let inherited = WORKER.seccomp.iter().chain(GATE.seccomp);
     let allowed = inherited.filter(|call| call.errno.is_none());
     calls.extend(allowed.map(|call| SyscallRule { args: &[], ..*call }));
-    allow_only(&calls, &|_| None)
+    allow_only(&calls, &|_| Vec::new())
 }
 
 /// Each of `folders` comes with the tag that selects its rights in `coordinator.toml`.
@@ -254,7 +254,7 @@ fn seal_without_signal_scope(
         domain.enforce()?;
     }
     if layers.has_seccomp() {
-        allow_only(&profile.calls(&[]), &|name| (name == "null").then_some(0))
+        allow_only(&profile.calls(&[]), &only_null)
     } else {
         Ok(())
     }

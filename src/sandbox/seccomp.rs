@@ -1,6 +1,7 @@
 //! Turns a profile's calls into seccomp filters.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::slice;
 
 use seccompiler::{
     BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
@@ -10,19 +11,25 @@ use seccompiler::{
 use super::profile::{Compare, Condition, SyscallRule, Value};
 use super::{SealError, SealStep};
 
-/// Gives the value of an `@name` in a profile.
-pub type Pins<'a> = &'a dyn Fn(&str) -> Option<u64>;
+/// Gives the values that an `@name` in a profile may have.
+pub type Pins<'a> = &'a dyn Fn(&str) -> Vec<u64>;
+
+/// For a profile whose only pin is `@null`.
+pub fn only_null(name: &str) -> Vec<u64> {
+    Vec::from_iter((name == "null").then_some(0))
+}
 
 /// Compiled filters, in the order in which they must be installed.
 pub struct Filters(Vec<BpfProgram>);
 
-fn condition(condition: &Condition, pins: Pins) -> Result<SeccompCondition, String> {
-    let (width, value) = match condition.value {
-        Value::Int(value) => (SeccompCmpArgLen::Dword, value & u64::from(u32::MAX)),
-        Value::Pinned(name) => (
-            SeccompCmpArgLen::Qword,
-            pins(name).ok_or(format!("@{name} has no value"))?,
-        ),
+/// One alternative for each value.
+fn alternatives(condition: &Condition, pins: Pins) -> Result<Vec<SeccompCondition>, String> {
+    let (width, values) = match condition.value {
+        Value::Int(value) => (SeccompCmpArgLen::Dword, vec![value & u64::from(u32::MAX)]),
+        Value::Pinned(name) if pins(name).is_empty() => {
+            return Err(format!("@{name} has no value"));
+        }
+        Value::Pinned(name) => (SeccompCmpArgLen::Qword, pins(name)),
     };
     let compare = match condition.compare {
         Compare::Eq => SeccompCmpOp::Eq,
@@ -31,7 +38,10 @@ fn condition(condition: &Condition, pins: Pins) -> Result<SeccompCondition, Stri
         Compare::Lt => SeccompCmpOp::Lt,
         Compare::Masked(mask) => SeccompCmpOp::MaskedEq(mask),
     };
-    SeccompCondition::new(condition.index, width, compare, value).map_err(|error| error.to_string())
+    let with =
+        |value| SeccompCondition::new(condition.index, width.clone(), compare.clone(), value);
+    let conditions: Result<_, _> = values.into_iter().map(with).collect();
+    conditions.map_err(|error| error.to_string())
 }
 
 fn program<'a>(
@@ -47,15 +57,19 @@ fn program<'a>(
             unconditional.push((call.number, Vec::new()));
             continue;
         }
-        let conditions = call
-            .args
-            .iter()
-            .map(|each| condition(each, pins))
-            .collect::<Result<_, _>>()?;
-        rules
-            .entry(call.number)
-            .or_default()
-            .push(SeccompRule::new(conditions)?);
+        let mut combinations = vec![Vec::new()];
+        for condition in call.args {
+            let mut longer = Vec::new();
+            for last in alternatives(condition, pins)? {
+                let add_last = |earlier: &Vec<_>| [earlier, slice::from_ref(&last)].concat();
+                longer.extend(combinations.iter().map(add_last));
+            }
+            combinations = longer;
+        }
+        for conditions in combinations {
+            let rule = SeccompRule::new(conditions)?;
+            rules.entry(call.number).or_default().push(rule);
+        }
     }
     // To seccompiler, a call without rules always matches.
     rules.extend(unconditional);
@@ -67,7 +81,12 @@ fn program<'a>(
 /// it is put in the place of another.
 pub fn notifying(calls: &[SyscallRule]) -> Result<BpfProgram, SealError> {
     let held = calls.iter().filter(|call| call.notify);
-    let compiled = program(held, &|_| None, SeccompAction::Log, SeccompAction::Allow);
+    let compiled = program(
+        held,
+        &|_| Vec::new(),
+        SeccompAction::Log,
+        SeccompAction::Allow,
+    );
     let mut program = compiled.step("compile the seccomp filter")?;
     for instruction in &mut program {
         if (instruction.code.into(), instruction.k) == (libc::BPF_RET, libc::SECCOMP_RET_LOG) {

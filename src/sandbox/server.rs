@@ -10,7 +10,7 @@ use seccompiler::SeccompAction;
 use super::landlock::{Domain, Exceptions};
 use super::profile::{LISTENER, REMOTE, SERVER, SandboxProfile, SyscallRule, applies};
 use super::seal::{allow_only, shed_privileges};
-use super::seccomp::Filters;
+use super::seccomp::{Filters, only_null};
 use super::{Layers, SealError, SealStep, process, support};
 use crate::policy::AbsPath;
 
@@ -69,7 +69,7 @@ fn refuse_all_but(calls: &[SyscallRule]) -> Result<(), SealError> {
     let pid = u64::from(std::process::id());
     Filters::compile(
         calls,
-        &|name| (name == "pid").then_some(pid),
+        &|name| Vec::from_iter((name == "pid").then_some(pid)),
         SeccompAction::Errno(libc::ENOSYS as u32),
     )?
     .install()
@@ -125,7 +125,7 @@ pub fn seal_remote(parent: Pid, layers: Layers) -> Result<(), SealError> {
 pub fn seal_listener(parent: Pid, layers: Layers) -> Result<(), SealError> {
     confine_adapter(&LISTENER, parent, false, layers)?;
     if layers.has_seccomp() {
-        allow_only(&LISTENER.calls(&[]), &|name| (name == "null").then_some(0))
+        allow_only(&LISTENER.calls(&[]), &only_null)
     } else {
         Ok(())
     }

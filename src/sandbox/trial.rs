@@ -59,8 +59,11 @@ pub fn try_seccomp() -> Result<(), String> {
                 errno: None,
                 notify: false,
             };
-            let filters =
-                Filters::compile(&[exit], &|_| None, SeccompAction::Errno(libc::EPERM as u32));
+            let filters = Filters::compile(
+                &[exit],
+                &|_| Vec::new(),
+                SeccompAction::Errno(libc::EPERM as u32),
+            );
             filters
                 .and_then(|filters| filters.install())
                 .map_err(|error| error.to_string())
@@ -76,8 +79,8 @@ pub fn try_worker() -> Result<(), String> {
             .map_err(|error| error.to_string())?;
         let confinement = Confinement {
             parent,
-            socket,
-            peer: None,
+            coordinator: socket,
+            gate_sockets: &[socket],
             folder,
             file: None,
             temp_name: b"",

@@ -48,6 +48,7 @@ impl TrialGate {
             role: Role::Worker,
             parent: rustix::process::getpid(),
             worker,
+            readers: Vec::new(),
             coordinator,
             folder: rustix::fs::open(granted, OFlags::PATH, Mode::empty())?,
             temp_name: b".grantfs-0.tmp",

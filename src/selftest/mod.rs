@@ -259,8 +259,8 @@ impl Probe {
             .map_err(|error| error.to_string())?;
         let confinement = Confinement {
             parent,
-            socket,
-            peer: gate.as_ref().map(AsFd::as_fd),
+            coordinator: socket,
+            gate_sockets: &[gate.as_ref().map_or(socket, AsFd::as_fd)],
             folder,
             file,
             temp_name: b"temp",
@@ -283,7 +283,7 @@ impl Probe {
             (Some(mut gate), _) => gate.wait_until_sealed().map(|()| Opener::Gate(gate))?,
             (None, Some(folder)) => Opener::Itself(Files::new(
                 sealed.pinned,
-                Root::Folder(folder),
+                Root::Folder(folder.into()),
                 ops,
                 Role::Worker,
             )),

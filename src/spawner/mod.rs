@@ -13,7 +13,7 @@ use rustix::process::{Pid, PidfdFlags, Resource, WaitOptions};
 
 use crate::gate;
 use crate::policy::path::temp_name;
-use crate::policy::{Coverage, Policy};
+use crate::policy::{Coverage, Ops, Policy};
 use crate::sandbox::{self, SealStep, process};
 use crate::util::failpoint;
 use crate::wire::packet::{send, socket_pair};
@@ -135,11 +135,20 @@ impl<'a> Spawner<'a> {
     ) -> Result<(FromSpawner, Vec<OwnedFd>), WorkerError> {
         let policy = self.policy;
         let parent = rustix::process::getpid();
+        let walks = role == Role::Worker && grant.is_folder && grant.ops.contains(Ops::LIST);
+        let threads = if walks { self.threads } else { 0 };
         let mut gate = None;
-        let mut to_gate = None;
+        let mut to_gate = Vec::new();
         if grant.is_folder {
             let (asking, worker) = socket_pair(SocketType::SEQPACKET)?;
-            to_gate = Some(asking);
+            to_gate.push(asking);
+            let mut readers = Vec::new();
+            // Where descriptors are scarce, threads share the first socket.
+            for _ in 0..threads.min(gate::batch_size() - 1) {
+                let (asking, reader) = socket_pair(SocketType::SEQPACKET)?;
+                to_gate.push(asking);
+                readers.push(reader);
+            }
             gate = Some(Child::start(|coordinator| {
                 Some(gate::run(gate::Assignment {
                     rules: &policy.rules,
@@ -148,6 +157,7 @@ impl<'a> Spawner<'a> {
                     role,
                     parent,
                     worker,
+                    readers,
                     coordinator,
                     folder: self.grants.take(handle)?.folder,
                     temp_name: temp_name(temp_token).as_bytes(),
@@ -168,7 +178,7 @@ impl<'a> Spawner<'a> {
                 ops: grant.ops,
                 role,
                 temp_token,
-                threads: self.threads,
+                threads,
             }))
         });
         let worker = worker.inspect_err(|_| gate.iter().for_each(|gate| kill(gate.pid)))?;

@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::Mutex;
+use std::sync::{Mutex, MutexGuard};
 
 use rustix::io::Errno;
 
-use super::pool::lock;
+use super::pool::{THREAD_NUMBER, lock};
 use crate::gate::{Client, Files, MAX_BYTES, Op, Outcome, Request, Root, answer};
 use crate::policy::{Ops, RelPath};
 use crate::sandbox::pinned::{How, Name, Pinned};
@@ -26,8 +26,8 @@ pub struct Fs {
 
 /// How a worker reaches its files.
 pub enum Access {
-    /// The granted folder, and its gate.
-    Folder(OwnedFd, Mutex<Client>),
+    /// The granted folder, and each thread's socket to its gate.
+    Folder(OwnedFd, Vec<Mutex<Client>>),
     File(Mutex<Files>),
 }
 
@@ -130,7 +130,7 @@ impl Fs {
 
     fn ask_many(&self, request: &Request) -> Vec<Outcome> {
         match &self.access {
-            Access::Folder(_, gate) => lock(gate).ask(request),
+            Access::Folder(_, gate) => own_socket(gate).ask(request),
             Access::File(files) => answer(None, &mut lock(files), request),
         }
     }
@@ -151,7 +151,7 @@ impl Fs {
         items: impl Iterator<Item = (T, RelPath)>,
     ) -> impl Iterator<Item = (T, Result<OwnedFd, WorkerError>)> {
         let most = match &self.access {
-            Access::Folder(_, gate) => lock(gate).batch_size,
+            Access::Folder(_, gate) => own_socket(gate).batch_size,
             Access::File(_) => 1,
         };
         let mut items = items.fuse();
@@ -261,6 +261,11 @@ impl Fs {
         let opened = self.is_folder().then(open).transpose()?;
         Ok(Parent { fs: self, opened })
     }
+}
+
+/// The pool's threads only look and read, which is all that their sockets take.
+fn own_socket(gate: &[Mutex<Client>]) -> MutexGuard<'_, Client> {
+    lock(gate.get(THREAD_NUMBER.get()).unwrap_or(&gate[0]))
 }
 
 fn descriptor(outcome: Outcome) -> Result<OwnedFd, WorkerError> {

@@ -16,7 +16,7 @@ pub mod text;
 mod watch;
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use rustix::process::Pid;
 
@@ -41,8 +41,8 @@ pub struct Assignment {
     pub policy: &'static Policy,
     pub parent: Pid,
     pub socket: OwnedFd,
-    /// `None` for one file.
-    pub gate: Option<OwnedFd>,
+    /// The main thread's socket, then those of the pool's threads. None for one file.
+    pub gate: Vec<OwnedFd>,
     pub folder: OwnedFd,
     pub folder_path: AbsPath,
     pub file: Option<Vec<u8>>,
@@ -96,11 +96,11 @@ pub fn run(assignment: Assignment) -> i32 {
     });
     let sender = Sender::new(socket);
     let temp_name = crate::policy::path::temp_name(temp_token);
-    let mut gate = gate.map(Client::new);
+    let mut gate = Vec::from_iter(gate.into_iter().map(Client::new));
     let confinement = Confinement {
         parent,
-        socket,
-        peer: gate.as_ref().map(AsFd::as_fd),
+        coordinator: socket,
+        gate_sockets: &Vec::from_iter(gate.iter().map(AsFd::as_fd)),
         folder,
         file: file.as_deref(),
         temp_name: temp_name.as_bytes(),
@@ -109,11 +109,9 @@ pub fn run(assignment: Assignment) -> i32 {
     };
 
     let pool: &'static Pool = Box::leak(Box::default());
-    let walks = role == Role::Worker && file.is_none() && ops.contains(Ops::LIST);
-    let start_threads = || pool.start(if walks { threads } else { 0 });
-    let sealed = sandbox::seal_worker(confinement, Layers::Both, start_threads);
+    let sealed = sandbox::seal_worker(confinement, Layers::Both, || pool.start(threads));
     let sealed = sealed.map_err(|error| error.to_string());
-    let is_gate_sealed = gate.as_mut().map_or(Ok(()), Client::wait_until_sealed);
+    let is_gate_sealed = gate.first_mut().map_or(Ok(()), Client::wait_until_sealed);
     let Sealed { pinned, folder } = match is_gate_sealed.and(sealed) {
         Ok(sealed) => sealed,
         Err(problem) => {
@@ -123,8 +121,8 @@ pub fn run(assignment: Assignment) -> i32 {
     };
     sender.send(&FromWorker::Ready(Ok(())));
 
-    let access = match folder.zip(gate) {
-        Some((folder, gate)) => Access::Folder(folder, gate.into()),
+    let access = match folder {
+        Some(folder) => Access::Folder(folder, gate.into_iter().map(Mutex::new).collect()),
         None => Access::to_file(pinned, file.unwrap_or_default(), ops, role),
     };
     let fs = Fs::new(pinned, access, ops, role, policy.settings.refuse_hard_links);

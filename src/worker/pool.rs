@@ -1,5 +1,6 @@
 //! Threads for long jobs. They start before seccomp, which forbids starting any.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak};
@@ -10,6 +11,11 @@ use crate::wire::{FromWorker, Reply, RequestId, WorkerError};
 
 const STACK_BYTES: usize = 2 << 20;
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
+
+thread_local! {
+    /// The pool's threads count from 1.
+    pub static THREAD_NUMBER: Cell<usize> = const { Cell::new(0) };
+}
 
 type Task = Box<dyn FnOnce() + Send>;
 
@@ -37,10 +43,11 @@ impl Pool {
     /// Returns once every thread has made its start-up calls, which the filter would not allow.
     pub fn start(&'static self, threads: usize) -> std::io::Result<()> {
         lock(&self.queue).threads = threads;
-        for _ in 0..threads {
+        for number in 1..=threads {
             std::thread::Builder::new()
                 .stack_size(STACK_BYTES)
                 .spawn(move || {
+                    THREAD_NUMBER.set(number);
                     loop {
                         self.next_task()();
                     }

@@ -11,14 +11,10 @@ use crate::mcp::jsonrpc::{self, Id};
 #[derive(Serialize)]
 #[serde(tag = "type", rename_all = "lowercase")]
 pub enum Output {
-    Text {
-        text: String,
-    },
+    Text { text: String },
     Image(Media),
     Audio(Media),
-    Resource {
-        resource: Resource,
-    },
+    Resource { resource: Resource },
 }
 
 /// An image or a sound, in base64.
