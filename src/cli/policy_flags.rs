@@ -31,7 +31,7 @@ pub struct PolicyFlags {
     /// In serve, allow only what is also inside the roots that the client lists
     #[arg(long)]
     confine_roots: bool,
-    /// Keep no search index: every search reads every file
+    /// Keep no index: every search reads every file, and every command compares them all
     #[arg(long)]
     no_index: bool,
     /// Cap everything at read, list and watch

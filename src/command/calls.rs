@@ -85,6 +85,9 @@ impl<'a> Calls<'a> {
             libc::SYS_mkdirat => self.note_new_name(&call, a, b),
             #[cfg(target_arch = "x86_64")]
             libc::SYS_mkdir => self.note_new_name(&call, AT_CWD, a),
+            libc::SYS_linkat => self.note_link(&call, (a, b)),
+            #[cfg(target_arch = "x86_64")]
+            libc::SYS_link => self.note_link(&call, (AT_CWD, a)),
             libc::SYS_fchmod => Answer::Done(self.chmod(&call, (a, 0), b, is_waiting)),
             libc::SYS_fchmodat => Answer::Done(self.chmod(&call, (a, b), c, is_waiting)),
             #[cfg(target_arch = "x86_64")]
@@ -188,6 +191,17 @@ impl<'a> Calls<'a> {
             && find(call, start, &path, false).is_err()
         {
             self.note_write(call, start, &path);
+        }
+        Answer::Continue
+    }
+
+    /// inotify tells a file's folder neither of a new hard link nor of a write through it. Setting
+    /// the mode that the file already has makes the mirror look there.
+    fn note_link(&self, call: &Call, file: (u64, u64)) -> Answer {
+        if let Ok(Found { handle, .. }) = self.find_writable(call, file, true)
+            && let Ok(meta) = describe(handle.as_fd(), c"")
+        {
+            let _ = rustix::fs::chmod(own_name(&handle), Mode::from_raw_mode(meta.mode));
         }
         Answer::Continue
     }

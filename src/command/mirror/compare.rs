@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::Read;
 
-use super::Progress;
 use super::manifest::{Copied, Listing, Manifest};
 use super::refresh::have_same_bytes;
 use super::rules::{Rules, is_generated};
+use super::{Progress, is_too_deep};
 use crate::command::folder::{Folder, Stat};
 use crate::command::served::Source;
 use crate::policy::{Limits, RelPath};
@@ -162,9 +162,7 @@ impl Comparison<'_, '_> {
             Entry::File { .. } if folder.open_file(name).is_err() => {
                 self.leave_out(path, "it cannot be read")
             }
-            _ if path.depth() > self.limits.walk_depth
-                || self.source.path.join(&path).bytes().len() > 4000 =>
-            {
+            _ if is_too_deep(self.source, &path, self.limits) => {
                 self.leave_out(path, "it lies too deep");
             }
             _ => {

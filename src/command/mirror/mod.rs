@@ -27,6 +27,8 @@ use crate::wire::encode;
 
 /// In a mirror's slot. The copy keeps the grant's own name inside the first, since tools go by it.
 const PARTS: [&[u8]; 3] = [b"files", b"home", b"tmp"];
+/// Somewhat less than the kernel opens in one call.
+const MAX_PATH_BYTES: usize = 4000;
 const REPORT_INTERVAL: Duration = Duration::from_millis(250);
 
 pub struct Mirror {
@@ -80,10 +82,14 @@ impl<'a> Progress<'a> {
 
 fn too_large(limits: &Limits) -> String {
     format!(
-        "the commands' copy of the folder would take over {} MiB; have git ignore large folders, \
-         or the user can raise limits.mirror_bytes",
+        "the commands' copy of the folder would take over {} MiB, or is too deep to measure; have \
+         git ignore large folders, or the user can raise limits.mirror_bytes",
         limits.mirror_bytes >> 20
     )
+}
+
+fn is_too_deep(source: &Source, path: &RelPath, limits: &Limits) -> bool {
+    path.depth() > limits.walk_depth || source.path.join(path).bytes().len() > MAX_PATH_BYTES
 }
 
 impl Mirror {
@@ -138,6 +144,9 @@ impl Mirror {
             self.manifest.distrust();
             self.terms = encode(grant);
         }
+        if policy.settings.no_index {
+            self.manifest.distrust();
+        }
         let refreshed =
             refresh::refresh(source, &copy, &mut self.manifest, &policy.limits, progress);
         refreshed.inspect_err(|_| self.manifest.distrust())?;
@@ -155,6 +164,9 @@ impl Mirror {
         policy: &Policy,
         progress: &mut Progress,
     ) -> Result<Vec<(RelPath, String)>, String> {
+        if policy.settings.no_index {
+            self.manifest.copy.distrust();
+        }
         let copy = self
             .copy()
             .map_err(|error| format!("{} cannot be used: {error}", self.path))?;

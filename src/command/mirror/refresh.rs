@@ -5,13 +5,15 @@ use std::fs::{File, Permissions};
 use std::io::{self, BufRead, BufReader};
 use std::os::fd::AsFd;
 use std::os::unix::fs::PermissionsExt;
+use std::time::Duration;
 
+use nix::time::ClockId;
 use rustix::io::Errno;
 
 use super::manifest::{Copied, Listing, Manifest};
 use super::packages::{self, Packages, put_link};
 use super::rules::{Rules, is_generated};
-use super::{Progress, too_large};
+use super::{Progress, is_too_deep, too_large};
 use crate::command::folder::{Folder, Stat};
 use crate::command::programs::holds_packages;
 use crate::command::served::Source;
@@ -81,7 +83,18 @@ pub fn refresh(
     // No command is running, so these events are our own.
     manifest.copy.drain();
     manifest.copy.start_afresh();
+    wait_for_new_file_time();
     Ok(())
+}
+
+/// Before Linux 6.13, file times move in steps of up to 10 ms. A change in the same step as the
+/// copy could leave the file's metadata as it was, and would not be noticed.
+fn wait_for_new_file_time() {
+    let clock = ClockId::CLOCK_REALTIME_COARSE;
+    let copied = clock.now();
+    while copied.is_ok() && clock.now() == copied {
+        std::thread::sleep(Duration::from_micros(500));
+    }
 }
 
 pub fn have_same_bytes(a: &File, b: &File) -> io::Result<bool> {
@@ -95,6 +108,21 @@ pub fn have_same_bytes(a: &File, b: &File) -> io::Result<bool> {
         }
         a.consume(length);
         b.consume(length);
+    }
+}
+
+/// Whether a file in the mirror is as it was copied, or is an ignored one that a command has
+/// rebuilt since the real one last changed.
+fn may_stay(copy: Stat, (real, is_ignored): (Stat, bool), known: Option<&Copied>) -> bool {
+    let time = |stat: Stat| (stat.meta.modified.seconds, stat.meta.modified.nanos);
+    let is_rebuilt = is_ignored && time(copy) > time(real);
+    match known {
+        Some(Copied::File {
+            real: old_real,
+            copy: old_copy,
+            is_ignored: was_ignored,
+        }) => (*old_real, *was_ignored) == (real, is_ignored) && (*old_copy == copy || is_rebuilt),
+        _ => is_rebuilt,
     }
 }
 
@@ -257,7 +285,7 @@ impl Refresh<'_, '_> {
                 }
                 if is_ignored
                     || is_generated(&folder, name)
-                    || path.depth() > self.limits.walk_depth
+                    || is_too_deep(self.source, &path, self.limits)
                 {
                     return Ok(None);
                 }
@@ -292,14 +320,12 @@ impl Refresh<'_, '_> {
         let present = (!sides.is_new)
             .then(|| sides.copy.stat(name).ok())
             .flatten();
-        let present = present.filter(|copy| copy.meta.kind == Kind::File);
-        if let Some(copy) = present {
-            let is_as_copied = matches!(known, Some(Copied::File { real: was, copy: left, .. }) if (*was, *left) == (real, copy));
-            let time = |stat: Stat| (stat.meta.modified.seconds, stat.meta.modified.nanos);
-            // A command has rebuilt it.
-            if is_as_copied || is_ignored && time(copy) > time(real) {
-                return copied(copy);
-            }
+        // Through a hard link that a command has made, a later one would change two files.
+        let present = present
+            .filter(|copy| copy.meta.kind == Kind::File)
+            .filter(|copy| copy.meta.links == 1 || is_ignored);
+        if let Some(copy) = present.filter(|copy| may_stay(*copy, (real, is_ignored), known)) {
+            return copied(copy);
         }
         let Ok(mut from) = sides.real.open_file(name) else {
             return Ok(None);

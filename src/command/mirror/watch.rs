@@ -13,8 +13,10 @@ pub type Watch = WatchDescriptor;
 pub struct Watcher {
     /// `None` where the user has no instance left.
     inotify: Option<Inotify>,
-    /// How many more watches this may take.
-    room: usize,
+    /// A moved folder's watch is held under both its names, and ends when either is forgotten.
+    live: HashSet<Watch>,
+    /// How many watches this may take.
+    most: usize,
     changed: HashSet<Watch>,
     has_lost_events: bool,
 }
@@ -23,7 +25,8 @@ impl Watcher {
     pub fn new() -> Watcher {
         Watcher {
             inotify: Inotify::init().ok(),
-            room: *WATCH_SHARE,
+            live: HashSet::new(),
+            most: *WATCH_SHARE,
             changed: HashSet::new(),
             has_lost_events: false,
         }
@@ -36,19 +39,20 @@ impl Watcher {
         let names = WatchMask::CREATE | WatchMask::DELETE | WatchMask::MOVE;
         let mask = changes | names | WatchMask::DELETE_SELF | WatchMask::MOVE_SELF;
         let path = format!("/proc/self/fd/{}", folder.as_fd().as_raw_fd());
-        let may_watch = (self.room > 0 || known.is_some()) && reports_every_change(folder.as_fd());
+        let has_room = self.live.len() < self.most || known.is_some();
+        let may_watch = has_room && reports_every_change(folder.as_fd());
         let inotify = self.inotify.as_ref().filter(|_| may_watch);
         let watch = inotify.and_then(|inotify| inotify.watches().add(path, mask).ok());
         if watch != known {
             self.remove(known);
-            self.room = self.room.saturating_sub(watch.iter().count());
         }
+        self.live.extend(watch.clone());
         watch.inspect(|watch| _ = self.changed.remove(watch))
     }
 
     pub fn remove(&mut self, watch: Option<Watch>) {
         if let Some((inotify, watch)) = self.inotify.as_ref().zip(watch) {
-            self.room += 1;
+            self.live.remove(&watch);
             let _ = inotify.watches().remove(watch);
         }
     }
@@ -77,10 +81,8 @@ impl Watcher {
     }
 
     pub fn is_quiet(&self, watch: &Option<Watch>) -> bool {
-        !self.has_lost_events
-            && watch
-                .as_ref()
-                .is_some_and(|watch| !self.changed.contains(watch))
+        let is_quiet = |watch| self.live.contains(watch) && !self.changed.contains(watch);
+        !self.has_lost_events && watch.as_ref().is_some_and(is_quiet)
     }
 
     /// Every folder that was not quiet is about to be looked at, or has just been.

@@ -206,3 +206,100 @@ fn the_mirrors_disk_use_is_bounded() {
         .fails(Code::IoError)
         .mentions("mirror_bytes");
 }
+
+#[test]
+fn changes_land_in_a_folder_that_an_earlier_command_moved() {
+    for (moves, folder) in [("mv b/x a/", "a/x"), ("mv a t; mv b a; mv t b", "a")] {
+        let world = World::new();
+        world.write("a/kept", "");
+        world.write("b/x/file", "");
+        let mut host = serve(&world, &[]);
+        output(&mut host, moves);
+
+        output(&mut host, &format!("echo new >{folder}/file"));
+
+        assert_eq!(world.text(&format!("{folder}/file")), "new\n", "{moves}");
+    }
+}
+
+#[test]
+fn a_commands_hard_link_hides_no_change_and_does_not_outlast_it() {
+    let world = World::new();
+    world.write("a/file", "1");
+    world.mkdir("b");
+    let mut host = serve(&world, &[]);
+
+    output(&mut host, "ln a/file $TMPDIR/name; printf 2 >>$TMPDIR/name");
+    assert_eq!(world.text("a/file"), "12");
+
+    output(&mut host, "ln a/file b/file");
+    output(&mut host, "printf 3 >>b/file");
+    assert_eq!([world.text("a/file"), world.text("b/file")], ["12", "123"]);
+    assert_eq!(output(&mut host, "cat a/file"), "12");
+}
+
+#[test]
+fn a_commands_version_of_an_ignored_file_gives_way_to_the_users() {
+    let world = World::new();
+    world.write(".gitignore", "*.local\n");
+    world.write("a.local", "user");
+    world.write("b.local", "user");
+    let mut host = serve(&world, &[]);
+    output(
+        &mut host,
+        "printf command | tee *.local; touch -d tomorrow *.local",
+    );
+    assert_eq!(output(&mut host, "cat a.local"), "command");
+
+    world.write("a.local", "edited");
+    assert_eq!(output(&mut host, "cat a.local"), "edited");
+
+    world.write(".gitignore", "");
+    output(&mut host, "printf + >>b.local");
+    assert_eq!(world.text("b.local"), "user+");
+}
+
+#[test]
+fn without_the_index_an_edit_that_inotify_misses_is_seen() {
+    let world = World::new();
+    let file = world.write("d/file", "old");
+    let other = format!("{}/other-name", world.sibling("other"));
+    let mut host = serve(&world, &["--no-index"]);
+    output(&mut host, "true");
+
+    fs::hard_link(file, &other).unwrap();
+    world.write(&other, "newer");
+
+    assert_eq!(output(&mut host, "cat d/file"), "newer");
+}
+
+#[test]
+fn changes_land_in_a_writable_grant_inside_the_mirrored_one() {
+    let world = World::new();
+    world.write("settings", "above");
+    world.mkdir("src");
+    let mut host = world.serve(&["--read", ".", "--write", "src", "--commands"]);
+
+    let call = json!({"command": "cp settings src/; touch other", "cwd": world.root});
+    host.tool("run_command", call).ok();
+
+    assert!(world.exists("src/settings") && !world.exists("other"));
+}
+
+#[test]
+fn a_path_too_long_to_open_stops_no_command() {
+    let world = World::new();
+    let dig = format!(
+        "for n in $(seq 25); do mkdir {0} && cd -P {0}; done; touch file",
+        "d".repeat(200)
+    );
+    let shell = |line: &str| world.run(world.program("bash").args(["-c", line]));
+    shell(&dig).succeeds();
+    let mut host = serve(&world, &[]);
+
+    let reply = run(&mut host, "echo x >file");
+
+    shell("rm -r ddd*").succeeds();
+    reply.ok();
+    assert_eq!(world.names("."), ["file"]);
+}
