@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use crate::policy::{AbsPath, FileKind, Policy, decide_read};
+use crate::policy::{AbsPath, FileKind, Policy, Reason, Rule, decide_read, server};
 
 /// Programs try many paths that they can do without, so the latest count.
 const MAX_KEPT: usize = 6;
@@ -48,19 +48,31 @@ impl Refusals {
                     .any(|entry| path.strictly_covers(&entry.path))
         };
         let advise = |refusal: &Refusal| {
+            let mut warning = "";
             if let Refusal::Read(path) | Refusal::Write(path) | Refusal::Hidden(path) = refusal
                 && let Err(reason) = decide_read(&policy.rules, path, FileKind::Unknown)
             {
-                return (!is_above_work(path)).then(|| reason.explain(path));
+                if is_above_work(path) {
+                    return None;
+                }
+                let is_own = matches!(reason, Reason::Rule(Rule::OwnFiles));
+                if is_own || matches!(refusal, Refusal::Hidden(_)) {
+                    return Some(reason.explain(path));
+                }
+                // Outside the grants, lifting a pattern would not help. Only a flag does.
+                if let Err(forbidden) = server::check_readable(policy, "--command-read", path) {
+                    return Some(forbidden);
+                }
+                warning = ", which may be a secret";
             }
             Some(match refusal {
                 Refusal::Read(path) if is_above_work(path) => return None,
                 Refusal::Network => "it has no network, not even loopback; the user can allow that with --command-net".into(),
-                Refusal::Read(path) => format!("it could not read or run {path}; the user can allow that with --command-read"),
+                Refusal::Read(path) => format!("it could not read or run {path}{warning}; the user can allow that with --command-read"),
                 Refusal::Write(path) if is_above_work(path) || path.as_path() == "/tmp" => {
                     format!("it could not write in {path}; use $TMPDIR")
                 }
-                Refusal::Write(path) => format!("it could not write to {path}; the user can allow that with --command-write"),
+                Refusal::Write(path) => format!("it could not write to {path}{warning}; the user can allow that with --command-write"),
                 Refusal::Hidden(path) => format!("reading {path} is not granted"),
                 Refusal::Change(path) => format!(
                     "it could not write to {path}: real paths, .git and installed packages are \

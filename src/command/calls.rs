@@ -3,6 +3,7 @@
 //! The command can change a path after it has been read here. So nothing rests on a call that goes
 //! on: Landlock judges that one afresh. What is done here is done on our own descriptor.
 
+use std::collections::BTreeSet;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, Timespec, Timestamps};
@@ -21,6 +22,15 @@ use crate::wire::packet::socket_pair;
 /// Opening this gives a wrapped host a connection to its session.
 pub const ATTACH_PATH: &str = "/dev/grantfs";
 const AT_CWD: u64 = libc::AT_FDCWD as u64;
+/// Names that would lead to our own process, and what they mean in the caller's folder in `/proc`.
+const OWN_NAMES: [(&str, &str); 6] = [
+    ("/proc/self/", ""),
+    ("/proc/thread-self/", ""),
+    ("/dev/fd", "fd"),
+    ("/dev/stdin", "fd/0"),
+    ("/dev/stdout", "fd/1"),
+    ("/dev/stderr", "fd/2"),
+];
 
 pub struct Calls<'a> {
     pub served: Served<'a>,
@@ -28,6 +38,8 @@ pub struct Calls<'a> {
     pub refusals: Refusals,
     /// Our ends of new connections, for a wrapped host. `None` where there are none to be had.
     pub connections: Option<Vec<OwnedFd>>,
+    /// Landlock lets a wrapped host read these for good, so after a revocation we must refuse them.
+    pub programs: BTreeSet<AbsPath>,
 }
 
 /// What a path led to.
@@ -43,8 +55,11 @@ fn own_name(handle: &OwnedFd) -> String {
 /// Looks `path` up as the caller would from the descriptor `start`. An empty one is `start` itself.
 fn find(call: &Call, start: u64, path: &[u8], follows: bool) -> Result<Found, Errno> {
     let caller = format!("/proc/{}/", call.thread);
-    let whole = match (path.strip_prefix(b"/proc/self/"), start as i32) {
-        (Some(rest), _) => [caller.as_bytes(), rest].concat(),
+    let own = OWN_NAMES.iter().find_map(|(name, meaning)| {
+        Some((meaning.as_bytes(), path.strip_prefix(name.as_bytes())?))
+    });
+    let whole = match (own, start as i32) {
+        (Some((meaning, rest)), _) => [caller.as_bytes(), meaning, rest].concat(),
         _ if path.starts_with(b"/") => path.into(),
         (None, libc::AT_FDCWD) => [caller.as_bytes(), b"cwd/", path].concat(),
         (None, fd) if path.is_empty() => format!("{caller}fd/{fd}").into(),
@@ -67,6 +82,7 @@ impl<'a> Calls<'a> {
             confinement,
             refusals: Refusals::default(),
             connections: None,
+            programs: BTreeSet::new(),
         }
     }
 
@@ -116,7 +132,7 @@ impl<'a> Calls<'a> {
             return Answer::Continue;
         };
         let opened = if path == ATTACH_PATH.as_bytes() {
-            self.connect()
+            self.connect().map(Ok)
         } else if flags.intersects(OFlags::RWMODE | OFlags::CREATE | OFlags::TRUNC) {
             self.note_write(call, start, &path);
             None
@@ -124,10 +140,14 @@ impl<'a> Calls<'a> {
             self.open_to_read(call, start, &path, flags)
         };
         let closes_on_exec = flags.contains(OFlags::CLOEXEC);
-        opened.map_or(Answer::Continue, |file| Answer::Descriptor {
-            file,
-            closes_on_exec,
-        })
+        match opened {
+            Some(Ok(file)) => Answer::Descriptor {
+                file,
+                closes_on_exec,
+            },
+            Some(Err(errno)) => Answer::Done(Err(errno)),
+            None => Answer::Continue,
+        }
     }
 
     fn connect(&mut self) -> Option<OwnedFd> {
@@ -136,13 +156,14 @@ impl<'a> Calls<'a> {
         Some(theirs)
     }
 
+    /// `None` leaves it to Landlock.
     fn open_to_read(
         &mut self,
         call: &Call,
         start: u64,
         path: &[u8],
         flags: OFlags,
-    ) -> Option<OwnedFd> {
+    ) -> Option<Result<OwnedFd, Errno>> {
         let follows = !flags.contains(OFlags::NOFOLLOW);
         let found = find(call, start, path, follows)
             .ok()
@@ -161,10 +182,13 @@ impl<'a> Calls<'a> {
             .covers(&found.path)
         {
             let flags = OFlags::RDONLY | OFlags::CLOEXEC;
-            return rustix::fs::open(own_name(&found.handle), flags, Mode::empty()).ok();
+            return rustix::fs::open(own_name(&found.handle), flags, Mode::empty())
+                .ok()
+                .map(Ok);
         }
         match self.served.open(&found.path, kind) {
-            Some(Ok(file)) => return Some(file),
+            Some(Ok(file)) => return Some(Ok(file)),
+            _ if self.programs.contains(&found.path) => return Some(Err(Errno::ACCESS)),
             _ if self.confinement.may_read(&found.path) => {}
             Some(Err(_)) => self.refusals.note(Refusal::Hidden(found.path)),
             None => self.refusals.note(Refusal::Read(found.path)),
@@ -176,12 +200,14 @@ impl<'a> Calls<'a> {
         let found = call
             .read_path(address)
             .and_then(|path| find(call, AT_CWD, &path, true));
-        if let Some(found) = found
-            .ok()
-            .filter(|found| !self.confinement.may_read(&found.path))
-            && self.served.open(&found.path, Kind::File).is_none()
-        {
-            self.refusals.note(Refusal::Read(found.path));
+        let Ok(Found { path, .. }) = found else {
+            return Answer::Continue;
+        };
+        match self.served.open(&path, Kind::File) {
+            Some(Ok(_)) => {}
+            _ if self.programs.contains(&path) => return Answer::Done(Err(Errno::ACCESS)),
+            None if !self.confinement.may_read(&path) => self.refusals.note(Refusal::Read(path)),
+            _ => {}
         }
         Answer::Continue
     }

@@ -118,6 +118,11 @@ impl Host {
             .sources()
             .map(|source| (source, programs::beneath(source, &top, PROGRAM_DEPTH)));
         let found = Vec::from_iter(found);
+        for (source, paths) in &found {
+            calls
+                .programs
+                .extend(paths.iter().map(|path| source.path.join(path)));
+        }
         let programs = found
             .iter()
             .flat_map(|(source, paths)| programs::open(source, paths.iter()));

@@ -115,7 +115,9 @@ fn own_folder(world: &World) -> String {
 fn a_revocation_holds_for_the_hosts_own_reads_and_for_a_new_connection() {
     let world = World::new();
     world.write("private/file", "canary");
+    world.chmod(&world.write("private/program", "#!/bin/sh\n"), 0o755);
     let mut host = shell(&world, &[".", "private"]);
+    assert_eq!(ask(&mut host, "private/program")[0], 0);
     assert_eq!(ask(&mut host, "cat private/file")[1], "canary");
 
     world
@@ -125,7 +127,9 @@ fn a_revocation_holds_for_the_hosts_own_reads_and_for_a_new_connection() {
         ])
         .succeeds();
 
-    assert_ne!(ask(&mut host, "cat private/file")[0], 0);
+    for line in ["cat private/file", "cat private/program", "private/program"] {
+        assert_ne!(ask(&mut host, line)[0], 0, "{line}");
+    }
     let reply = ask(
         &mut host,
         &call("read_text_file", json!({"path": "private/file"})),

@@ -252,3 +252,34 @@ fn an_unmodified_server_changes_only_the_folder_that_it_is_given() {
         .cli(&["proxy", "--server-write", &world.state, "--", "true"])
         .fails(2, "own files");
 }
+
+#[test]
+fn the_advice_for_a_secret_works() {
+    let world = World::new();
+    let inside = world.write(".env", "canary");
+    let outside = world.write(&format!("{}/.env", world.sibling("other")), "canary");
+
+    for (path, advised, flags) in [
+        (&inside, "!", ["--deny", "!.env"]),
+        (&outside, "--command-read", ["--command-read", &outside]),
+    ] {
+        let command = format!("cat {path}");
+        let reply = run(&mut serve(&world, &[]), &command).ok();
+        assert!(reply.contains(advised), "{reply}");
+        assert_eq!(output(&mut serve(&world, &flags), &command), "canary");
+    }
+}
+
+#[test]
+fn dev_fd_names_the_commands_own_descriptors() {
+    let world = World::new();
+    let real = world.write("file", "x");
+    let mut host = serve(&world, &[]);
+
+    for file in ["file", &real] {
+        let each = format!("eval \"exec $n<{file}\"; cat /dev/fd/$n");
+        let command = format!("for n in $(seq 3 30); do {each}; done; cat /dev/stdin <{file}");
+        let reply = output(&mut host, &format!("bash -c '{command}'"));
+        assert_eq!(reply, "x".repeat(29));
+    }
+}
