@@ -10,8 +10,9 @@ use super::ipc::Finished;
 use crate::policy::AbsPath;
 use crate::state::undo::writer::Position;
 
-/// What makes two calls the same: the command, its folder, and that no change has come between.
-pub type Call = (String, AbsPath, Position);
+/// What makes two calls the same: the command, its folder, and that no change and no revocation
+/// has come between.
+pub type Call = (String, AbsPath, Position, usize);
 
 #[derive(Default)]
 pub struct Commands {

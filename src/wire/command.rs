@@ -105,6 +105,6 @@ pub struct Difference {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Entry {
     File { mode: u32, size: u64 },
-    Folder,
+    Folder { mode: u32 },
     Link(ByteBuf),
 }

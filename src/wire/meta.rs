@@ -78,12 +78,7 @@ pub struct Version(u64);
 impl Meta {
     /// The permission bits that a write leaves. Whoever may read an executable file may run it.
     pub fn mode_after(&self, executable: Option<bool>) -> u32 {
-        let mode = self.mode & 0o777;
-        match executable {
-            Some(true) if mode & 0o100 == 0 => mode | 0o100 | (mode & 0o044) >> 2,
-            Some(false) => mode & !0o111,
-            Some(true) | None => mode,
-        }
+        mode_after(self.mode & 0o777, executable)
     }
 
     pub fn version(&self) -> Version {
@@ -104,6 +99,15 @@ impl Meta {
                 .iter()
                 .fold(0, |version, byte| version << 8 | u64::from(*byte)),
         )
+    }
+}
+
+/// The permissions that a write leaves, if it may have been asked to set or clear the execute bits.
+pub fn mode_after(mode: u32, executable: Option<bool>) -> u32 {
+    match executable {
+        Some(true) if mode & 0o100 == 0 => mode | 0o100 | (mode & 0o044) >> 2,
+        Some(false) => mode & !0o111,
+        Some(true) | None => mode,
     }
 }
 

@@ -18,6 +18,7 @@ use crate::wire::{Kind, Version};
 const BLOCK_BYTES: u64 = 1 << 20;
 const MAX_LEFT_OUT: usize = 1000;
 const IGNORED: &str = "it is ignored, and stays in the commands' copy";
+const NOT_DELETED: &str = "it is ignored or read-only to commands, and was not deleted";
 
 type BeforeAndAfter = (Option<(Entry, Version)>, Option<Entry>);
 
@@ -84,20 +85,28 @@ impl Comparison<'_, '_> {
             if let Ok(stat) = folder.stat(name) {
                 self.entry(&folder, path.child(name), stat, known.get(name));
             }
-            if self.differences.len() > self.limits.tree_entries {
-                let most = self.limits.tree_entries;
-                return Err(format!(
-                    "it changed over {most} files; have git ignore its outputs"
-                ));
-            }
+            self.check_count()?;
         }
         for (name, copied) in known {
-            if entries
-                .binary_search_by(|(other, _)| other.cmp(name))
-                .is_err()
-            {
-                self.differ(path.child(name), Some(copied), None);
+            let found = entries.binary_search_by(|(other, _)| other.cmp(name));
+            if found.is_ok() {
+                continue;
             }
+            match copied.as_before() {
+                Some(_) => self.differ(path.child(name), Some(copied), None),
+                None => self.leave_out(path.child(name), NOT_DELETED),
+            }
+        }
+        self.check_count()
+    }
+
+    fn check_count(&self) -> Result<(), String> {
+        let most = self.limits.tree_entries;
+        if self.differences.len() > most {
+            return Err(format!(
+                "it changed over {most} files; have git ignore its outputs, change fewer at a \
+                 time, or the user can raise limits.tree_entries"
+            ));
         }
         Ok(())
     }
@@ -119,7 +128,7 @@ impl Comparison<'_, '_> {
             {
                 return;
             }
-            (Kind::Folder, Some(Copied::Folder(_))) => {
+            (Kind::Folder, Some(Copied::Folder(..))) => {
                 // Another folder of that name has no watch, nor have those in it.
                 let watched = self.manifest.folders.get(&path).map(|listing| listing.copy);
                 if watched != Some(Some(meta.identity)) {
@@ -133,11 +142,13 @@ impl Comparison<'_, '_> {
                 mode: meta.mode & 0o777,
                 size: meta.size,
             },
-            (Kind::Folder, _) => Entry::Folder,
+            (Kind::Folder, _) => Entry::Folder {
+                mode: meta.mode & 0o777 | 0o700,
+            },
             (Kind::Link, _) => Entry::Link(folder.link_target(name).unwrap_or_default().into()),
             (Kind::Other, _) => return self.leave_out(path, "it is a FIFO, socket or device"),
         };
-        let is_folder = after == Entry::Folder;
+        let is_folder = meta.kind == Kind::Folder;
         let is_generated = || {
             folder
                 .open_own(name)
@@ -207,7 +218,7 @@ impl Comparison<'_, '_> {
     }
 
     fn differ(&mut self, path: RelPath, known: Option<&Copied>, after: Option<Entry>) {
-        if let Some(Copied::Folder(_)) = known {
+        if let Some(Copied::Folder(..)) = known {
             let beneath = self.manifest.folders.range(&path..);
             for (folder, listing) in beneath.take_while(|(folder, _)| path.covers(folder)) {
                 let gone = listing

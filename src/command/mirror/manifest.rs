@@ -35,7 +35,7 @@ pub enum Copied {
         is_ignored: bool,
     },
     Link(Vec<u8>, Version),
-    Folder(Version),
+    Folder(u32, Version),
     /// `.git` or installed packages, which are linked to. Nothing there ever lands.
     Linked,
 }
@@ -86,7 +86,7 @@ impl Copied {
                 Some((Entry::File { mode, size }, meta.version()))
             }
             Copied::Link(target, version) => Some((Entry::Link(target.clone().into()), *version)),
-            Copied::Folder(version) => Some((Entry::Folder, *version)),
+            Copied::Folder(mode, version) => Some((Entry::Folder { mode: *mode }, *version)),
         }
     }
 }

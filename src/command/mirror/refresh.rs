@@ -8,6 +8,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::time::Duration;
 
 use nix::time::ClockId;
+use rustix::fs::Mode;
 use rustix::io::Errno;
 
 use super::manifest::{Copied, Listing, Manifest};
@@ -132,7 +133,7 @@ impl Refresh<'_, '_> {
             |error: Errno| format!("{} cannot be copied: {error}", self.source.path.join(path));
         let parent = self.manifest.folders.get(&path.parent());
         let known = parent.and_then(|parent| parent.entries.get(path.name()));
-        if !path.is_empty() && !matches!(known, Some(Copied::Folder(_))) {
+        if !path.is_empty() && !matches!(known, Some(Copied::Folder(..))) {
             return Ok(());
         }
         let real = match self.source.open(path, Kind::Folder) {
@@ -148,6 +149,9 @@ impl Refresh<'_, '_> {
             }
         };
         let copy = self.copy.open_own_path(path).map_err(cannot)?;
+        // A private folder must still be one after a command has moved or copied it.
+        let mode = describe(real.as_fd(), c"").map_err(cannot)?.mode;
+        rustix::fs::fchmod(&copy, Mode::from_raw_mode(mode & 0o777 | 0o700)).map_err(cannot)?;
         let old = self.manifest.folders.remove(path).unwrap_or_default();
         let mut new = Listing {
             real_watch: self.manifest.real.renew(&real, old.real_watch.clone()),
@@ -214,7 +218,7 @@ impl Refresh<'_, '_> {
         };
         for (name, was) in &old.entries {
             let is_same_kind = |now| std::mem::discriminant(now) == std::mem::discriminant(was);
-            if matches!(was, Copied::Folder(_) | Copied::Linked)
+            if matches!(was, Copied::Folder(..) | Copied::Linked)
                 && !new.entries.get(name).is_some_and(is_same_kind)
             {
                 self.manifest.forget(&path.child(name));
@@ -228,7 +232,7 @@ impl Refresh<'_, '_> {
         let folders = new
             .entries
             .iter()
-            .filter(|(_, copied)| matches!(copied, Copied::Folder(_)));
+            .filter(|(_, copied)| matches!(copied, Copied::Folder(..)));
         let folders = folders.map(|(name, _)| path.child(name));
         self.pending
             .extend(folders.filter(|folder| !self.manifest.folders.contains_key(folder)));
@@ -297,7 +301,7 @@ impl Refresh<'_, '_> {
                     sides.copy.remove(name)?;
                 }
                 sides.copy.make(name)?;
-                Ok(Some(Copied::Folder(real.meta.version())))
+                Ok(Some(Copied::Folder(real.meta.mode, real.meta.version())))
             }
             Kind::Other => Ok(None),
         }

@@ -76,6 +76,7 @@ impl Recorder {
             verb: intent.verb.into(),
             paths: paths.into(),
             is_undo: intent.is_undo,
+            command: intent.command.clone(),
         };
         undo.write(number, Record::Begin(begin))?;
         let log_due = audit.require(&LogEntry {

@@ -24,7 +24,8 @@ pub struct Spawner {
     unanswered: Mutex<usize>,
     timeout: Duration,
     stuck: Flag,
-    descriptor_limit: u64,
+    /// Ours, and so the most that a worker can have.
+    pub descriptor_limit: u64,
 }
 
 impl Spawner {

@@ -65,19 +65,41 @@ pub async fn run_command(request: &Request, invocation: &Invocation<'_>) -> Resu
     let top = usable.into_iter().find(|top| top.covers(cwd.path()));
     let top = top.ok_or_else(|| Code::Denied.because("cwd is no longer granted"))?;
 
+    let revocations = session.grants.revocations();
+    let sources = readable_by_commands(request);
     let call = || {
         (
             invocation.command.to_owned(),
             cwd.path().clone(),
             session.records.undo.position(),
+            revocations,
         )
+    };
+    let check_not_revoked = || match session.grants.revocations() == revocations {
+        true => Ok(()),
+        false => Err(stopped()),
     };
     let finished = match session.commands.take_held(&call(), 2 * limits.request_life) {
         Some(held) => held,
-        None => Rc::new(execute(request, runner, invocation, &cwd, &top).await?),
+        None => {
+            let finished = execute(request, runner, invocation, &cwd, &top).await;
+            check_not_revoked()?;
+            Rc::new(finished?)
+        }
     };
+    let differences = &finished.differences;
+    let place =
+        (!differences.is_empty()).then(|| session.queue.join(Access::Change, vec![top.clone()]));
+    if let Some(place) = &place {
+        request.unless_cancelled(place.wait()).await?;
+        check_not_revoked()?;
+    }
+    // First, since an error after the landing would hide it.
+    let output = &finished.outcome.output;
+    request.count_read(&[], output.start.len() + output.end.len())?;
     let landed = match &finished.outcome.ending {
-        Ending::Exited(_) | Ending::Signalled(_) => land(request, &top, &finished.differences).await,
+        Ending::Exited(_) | Ending::Signalled(_) if differences.is_empty() => Ok(Landed::default()),
+        Ending::Exited(_) | Ending::Signalled(_) => land(request, invocation.command, &top, differences).await,
         Ending::TimedOut => Err(Code::Timeout.because(format!(
             "the command was killed after {} s, and nothing was changed; give a longer timeout, up to {}",
             invocation.timeout.min(limits.command_time).as_secs(),
@@ -98,13 +120,24 @@ pub async fn run_command(request: &Request, invocation: &Invocation<'_>) -> Resu
             "The command has run, and the repeated call gives its result without running it again",
         ));
     }
-    let output = &finished.outcome.output;
-    request.count_read(&[], output.start.len() + output.end.len())?;
+    sources.iter().for_each(|at| request.draw_on(at));
     Ok(Ran {
         top,
         finished,
         landed,
     })
+}
+
+/// The output may quote any of these, so the reply must be withdrawn with any of them.
+fn readable_by_commands(request: &Request) -> Vec<Checked> {
+    let check = |each: &Readable| {
+        let need = Need::of(Ops::READ, FileKind::Unseen);
+        request
+            .authorize(AbsPath::root().join(&each.path), need)
+            .ok()
+    };
+    let readable = request.session.grants.readable();
+    readable.iter().filter_map(check).collect()
 }
 
 fn stopped() -> Error {
@@ -174,7 +207,6 @@ async fn execute(
     audit
         .require(&entry("start", command))
         .map_err(Error::unrecorded)?;
-    let revocations = session.grants.revocations();
     let mut run = pin!(runner.run(job, limits, request.options.on_progress.as_ref()));
     let hung_up = async {
         session.prompts.hung_up.wait().await;
@@ -191,8 +223,5 @@ async fn execute(
     let ending = finished.as_ref().map(|finished| &finished.outcome.ending);
     let ending = ending.map_or_else(|error| error.message.clone(), ToString::to_string);
     audit.note(&entry("end", &ending));
-    if session.grants.revocations() != revocations {
-        return Err(stopped());
-    }
     finished
 }

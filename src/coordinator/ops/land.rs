@@ -10,18 +10,23 @@ use std::slice;
 use crate::coordinator::change::{self, Action, Contents, Expected, Intent, Plan, Step, Write};
 use crate::coordinator::error::{Code, Error, Result};
 use crate::coordinator::grants::{Checked, LockOptions, Need};
-use crate::coordinator::queue::Access;
 use crate::coordinator::request::Request;
 use crate::policy::{AbsPath, ChangeKinds, FileKind, Operation, Ops};
 use crate::state::audit::writer::LogEntry;
-use crate::util::escape::Escaped;
+use crate::util::escape::{Escaped, clipped};
 use crate::wire::command::{Difference, Entry};
 use crate::wire::spawn::Role;
-use crate::wire::{Attributes, Change, Content, Existing, Place, Prepare, Version, digest};
+use crate::wire::{
+    Attributes, Change, Content, Existing, Place, Prepare, Version, digest, mode_after,
+};
 
 /// A write keeps a diff, but stays open and locked until its turn. Further files go as steps.
 const MAX_WRITES: usize = 2000;
 const MAX_WRITE_BYTES: usize = 8 << 20;
+/// What the usual umasks give a new file.
+const USUAL_MODES: [u32; 2] = [0o644, 0o664];
+/// Of the command, in the change's record.
+const MAX_NAMED_BYTES: usize = 120;
 const MAX_LOGGED_REFUSALS: usize = 128;
 
 #[derive(Default)]
@@ -40,37 +45,34 @@ struct Landing<'a> {
     landed: Landed,
     /// Refused, with all that is beneath them.
     blocked: BTreeSet<AbsPath>,
-    /// Folders that take the place of a file. Writes come before removals, so none can go in them.
-    swapped: BTreeSet<AbsPath>,
+    /// Paths that a step must first clear, or make a private folder of. Writes come before steps,
+    /// so none can go there.
+    unready: BTreeSet<AbsPath>,
+    /// What the writes so far take of `file_bytes`.
+    write_bytes: u64,
     batch: u64,
 }
 
 fn kind_of(entry: &Entry) -> FileKind {
     match entry {
         Entry::File { .. } => FileKind::File,
-        Entry::Folder => FileKind::Folder,
+        Entry::Folder { .. } => FileKind::Folder,
         Entry::Link(_) => FileKind::Link,
     }
 }
 
 pub(super) async fn land(
     request: &Request,
+    command: &str,
     top: &AbsPath,
     differences: &[(Difference, Vec<u8>)],
 ) -> Result<Landed> {
-    if differences.is_empty() {
-        return Ok(Landed::default());
-    }
-    let place = request
-        .session
-        .queue
-        .join(Access::Change, vec![top.clone()]);
-    request.unless_cancelled(place.wait()).await?;
-    let intent = Intent::new(
+    let mut intent = Intent::new(
         "land a command's changes to",
         ChangeKinds::empty(),
         Vec::new(),
     );
+    intent.command = Some(clipped(command, MAX_NAMED_BYTES));
     let mut landing = Landing {
         request,
         plan: Plan {
@@ -80,7 +82,8 @@ pub(super) async fn land(
         removals: Vec::new(),
         landed: Landed::default(),
         blocked: BTreeSet::new(),
-        swapped: BTreeSet::new(),
+        unready: BTreeSet::new(),
+        write_bytes: 0,
         batch: crate::util::random_u64(),
     };
     for (difference, bytes) in differences {
@@ -113,9 +116,13 @@ fn as_conflict(error: Error) -> Error {
     else {
         return error;
     };
-    Code::Conflict.because(format!(
-        "{path} changed while the command ran, so nothing was changed; run it again"
-    ))
+    Code::Conflict.because(match error.code {
+        Code::Exists => format!(
+            "{path} is, or holds, something that the command did not see, so nothing was changed; \
+             it is new, hidden or not copied, so look at it before you run the command again"
+        ),
+        _ => format!("{path} changed while the command ran, so nothing was changed; run it again"),
+    })
 }
 
 impl Landing<'_> {
@@ -164,7 +171,7 @@ impl Landing<'_> {
         let (removed, added) = (removed.transpose()?, added.transpose()?);
         if let Some((at, entry, version)) = removed {
             self.remove(at, entry, version);
-            self.swapped.extend(after.as_ref().map(|_| path.clone()));
+            self.unready.extend(after.as_ref().map(|_| path.clone()));
         }
         match added {
             Some((at, Entry::File { mode, .. })) => self.put_file(at, bytes, *mode, None),
@@ -179,14 +186,8 @@ impl Landing<'_> {
                 };
                 self.step(at, action, Expected::Anything, ChangeKinds::ADD);
             }
-            Some((at, Entry::Folder)) => {
-                let action = Action::MakeFolder {
-                    mode: None,
-                    existing: Existing::Allowed,
-                };
-                self.plan
-                    .steps
-                    .push(Step::new(at, Role::Worker, action, Expected::Anything));
+            Some((at, Entry::Folder { mode })) => {
+                self.make_folder(at, *mode);
                 return Ok(());
             }
             None => {}
@@ -200,6 +201,27 @@ impl Landing<'_> {
         Ok(())
     }
 
+    /// A private folder must stay private, and its mode must not go to one that is there already.
+    fn make_folder(&mut self, at: Checked, mode: u32) {
+        let (role, mode, existing) = if mode & 0o055 == 0o055 {
+            (Role::Worker, None, Existing::Allowed)
+        } else {
+            self.unready.insert(at.path().clone());
+            (Role::Privileged, Some(mode & 0o777), Existing::Refused)
+        };
+        let action = Action::MakeFolder { mode, existing };
+        let step = Step::new(at, role, action, Expected::Anything);
+        self.plan.steps.push(step);
+    }
+
+    /// Whether one more write fits, which takes `bytes` of the limit on files written together.
+    fn has_room_to_write(&self, bytes: u64) -> bool {
+        let session = self.request.session;
+        let descriptors = session.supervisor.spawner.descriptor_limit as usize;
+        self.plan.writes.len() < MAX_WRITES.min(descriptors / 2)
+            && self.write_bytes.saturating_add(bytes) <= session.policy.limits.file_bytes as u64
+    }
+
     /// `old` is the mode, size and version of the file that it replaces.
     fn put_file(&mut self, at: Checked, bytes: &[u8], mode: u32, old: Option<(u32, u64, Version)>) {
         let path = at.path();
@@ -209,18 +231,23 @@ impl Landing<'_> {
             Existing::Refused
         };
         let old_mode = old.map_or(0o644, |(mode, ..)| mode);
-        // A write can set only the execute bits, and a private file must stay private.
-        let is_usual_mode = old.map_or(mode & 0o044 != 0, |_| {
-            (old_mode ^ mode) & 0o666 == 0 && mode & 0o200 != 0
-        });
         let is_executable = Some(mode & 0o100 != 0).filter(|_| (old_mode ^ mode) & 0o100 != 0);
-        let is_in_the_way = path.ancestors().any(|above| self.swapped.contains(&above));
-        let has_room = self.plan.writes.len() < MAX_WRITES && bytes.len() <= MAX_WRITE_BYTES;
+        // A write can set only the execute bits, and a private file must stay private.
+        let is_left_from = |start| mode_after(start, is_executable) == mode;
+        let is_usual_mode = match old {
+            Some(_) => is_left_from(old_mode) && mode & 0o200 != 0,
+            None => USUAL_MODES.into_iter().any(is_left_from),
+        };
+        let is_in_the_way = path.ancestors().any(|above| self.unready.contains(&above));
+        let old_size = old.map_or(0, |(_, size, _)| size);
+        let larger_size = old_size.max(bytes.len() as u64);
+        let has_room = bytes.len() <= MAX_WRITE_BYTES && self.has_room_to_write(larger_size);
         if is_usual_mode
             && has_room
             && !is_in_the_way
             && (is_executable.is_none() || at.ops().contains(Ops::WRITE))
         {
+            self.write_bytes += larger_size;
             let content = Content::Bytes(bytes.to_vec().into());
             let change = Change::Write {
                 diff: super::write::diff_to_keep(self.request.session, &content, Place::Whole),
@@ -258,7 +285,7 @@ impl Landing<'_> {
             }
         }
         intent.written_bytes += bytes.len() as u64;
-        intent.saves(old.map_or(0, |(_, size, _)| size));
+        intent.saves(old_size);
         let action = Action::PutFile {
             contents: Contents::Memory(bytes.into()),
             attributes: Attributes {

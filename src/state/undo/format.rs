@@ -42,6 +42,9 @@ pub struct Begin {
     pub paths: Vec<AbsPath>,
     /// It takes back another change, so a plain `undo` passes over it.
     pub is_undo: bool,
+    /// The start of the command that made it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub command: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -15,6 +15,7 @@ use super::format::{
 use super::undone::Undone;
 use crate::policy::AbsPath;
 use crate::state::{SESSIONS_FOLDER, UNDO_SEGMENTS, hex, session_folder};
+use crate::util::escape::Escaped;
 
 const MAX_LINE_BYTES: u64 = 16 << 20;
 const MAX_PIECE_BYTES: u32 = 16 << 20;
@@ -415,7 +416,11 @@ impl RecordedChange {
     }
 
     pub fn summary(&self) -> String {
-        super::format::summary(&self.begin.verb, &self.begin.paths)
+        let summary = super::format::summary(&self.begin.verb, &self.begin.paths);
+        match &self.begin.command {
+            Some(command) => format!("{summary}, from `{}`", Escaped(command)),
+            None => summary,
+        }
     }
 }
 

@@ -7,7 +7,7 @@ use super::{output, run, serve, sleepers};
 use crate::support::random::{Dice, check_every_seed, make_writable, plant};
 use crate::support::session::{events, held, profile, session_id};
 use crate::support::tree::{Entry, Tree};
-use crate::support::{Code, World};
+use crate::support::{Code, Peer, World};
 
 #[test]
 fn all_that_a_command_changes_is_one_change_that_can_be_undone() {
@@ -254,4 +254,172 @@ fn random_commands_and_outside_edits_end_as_they_would_unconfined() {
         }
         true
     });
+}
+
+#[test]
+fn too_many_deletions_are_refused_and_commands_go_on() {
+    let world = World::new();
+    for number in 0..3000 {
+        world.write(&format!("d/{number:0200}"), "");
+    }
+    let limit = profile(&world, "limits.tree_entries = 10");
+    let mut host = serve(&world, &["--profile", limit]);
+
+    run(&mut host, "rm -r d")
+        .fails(Code::QuotaExceeded)
+        .mentions("tree_entries");
+
+    assert_eq!(output(&mut host, "ls d | wc -l"), "3000");
+}
+
+#[test]
+fn what_lands_is_no_more_open_than_the_command_left_it() {
+    let world = World::new();
+    world.chmod(&world.write("group", "x"), 0o640);
+    world.chmod(&world.write("script", "x"), 0o755);
+    world.chmod(&world.write("plain", "x"), 0o644);
+    world.chmod(&world.write("locked", "x"), 0o444);
+    world.write("private/file", "x");
+    world.chmod("private", 0o700);
+    let original = world.tree();
+    let mut host = serve(&world, &[]);
+
+    output(
+        &mut host,
+        "mv group moved; chmod go-x script; chmod u+x plain; sed -i s/x/y/ locked; \
+         mv private renamed; mkdir -m 750 new",
+    );
+
+    let names = ["moved", "script", "plain", "locked", "renamed", "new"];
+    assert_eq!(
+        names.map(|name| format!("{:o}", world.mode(name))),
+        ["640", "744", "744", "444", "700", "750"]
+    );
+    host.tool("undo_change", json!({})).ok();
+    original.assert_same(&world.tree(), "after the undo");
+}
+
+#[test]
+fn a_name_that_the_command_could_not_see_is_not_blamed_on_a_race() {
+    let world = World::new();
+    world.mkfifo("fifo");
+    world.write("d/.env", "canary");
+    world.write("d/plain", "");
+    let mut host = serve(&world, &[]);
+
+    run(&mut host, "echo x >fifo")
+        .fails(Code::ConcurrencyConflict)
+        .mentions("did not see");
+    assert!(
+        run(&mut host, "rm -r d; echo x >d")
+            .text()
+            .contains("put back")
+    );
+
+    assert_eq!(world.names("d"), [".env", "plain"]);
+}
+
+#[test]
+fn a_deletion_that_stays_in_the_mirror_is_named() {
+    let world = World::new();
+    world.write(".gitignore", "*.local\n");
+    world.write("a.local", "");
+    world.write("node_modules/p/file", "");
+    let mut host = serve(&world, &[]);
+
+    let reply = output(&mut host, "rm -r a.local node_modules");
+
+    assert!(
+        reply.contains("a.local: ") && reply.contains("node_modules: "),
+        "{reply}"
+    );
+    assert!(world.exists("a.local") && world.exists("node_modules/p/file"));
+}
+
+#[test]
+fn a_held_result_does_not_survive_a_revocation() {
+    let world = World::new();
+    world.write("file", "");
+    let second = world.sibling("second");
+    let secret = world.write(&format!("{second}/notes"), "canary");
+    let mut host = serve(&world, &[&second, "--ask", "delete"]);
+    let command = format!("cat {secret}; rm file");
+    let id = held(run(&mut host, &command));
+
+    let grant = format!("{}-g2", session_id(&world, &host));
+    world.cli(&["revoke", &grant]).succeeds();
+    world.cli(&["approve", &id]).succeeds();
+
+    let reply = run(&mut host, &command).ok();
+    assert!(!reply.contains("canary"), "{reply}");
+}
+
+#[test]
+fn a_call_that_fails_on_the_read_quota_changes_nothing() {
+    let world = World::new();
+    let quota = profile(&world, "limits.read_bytes = 100");
+    let mut host = serve(&world, &["--profile", quota]);
+
+    run(&mut host, "seq 100; touch file").fails(Code::QuotaExceeded);
+
+    assert!(!world.exists("file"));
+}
+
+#[test]
+fn many_edits_land_under_a_low_limit_on_descriptors() {
+    let world = World::new();
+    for number in 0..400 {
+        world.write(&format!("d/{number}"), "old");
+    }
+    let args = ["serve", ".", "--no-sync", "--commands"];
+    let mut host = Peer::spawn(&mut world.command_after("ulimit -n 256", &args)).initialized();
+
+    output(&mut host, "sed -i s/old/new/ d/*");
+
+    assert_eq!(world.text("d/399"), "new");
+}
+
+#[test]
+fn large_files_can_be_made_small() {
+    let world = World::new();
+    world.write("a", vec![b'x'; 700_000]);
+    world.write("b", vec![b'x'; 700_000]);
+    let limit = profile(&world, "limits.file_bytes = '1MiB'");
+    let mut host = serve(&world, &["--profile", limit]);
+
+    output(&mut host, "echo small | tee a b");
+
+    assert_eq!([world.text("a"), world.text("b")], ["small\n"; 2]);
+}
+
+#[test]
+fn a_change_names_the_command_that_made_it() {
+    let world = World::new();
+    let mut host = serve(&world, &[]);
+    let long = format!("touch file\n# {}", "x".repeat(5000));
+    output(&mut host, &long);
+
+    let listed = host.tool("list_changes", json!({})).ok();
+    let undone = world.cli(&["undo"]).succeeds();
+
+    assert_eq!(listed.lines().count(), 1);
+    for text in [listed, undone] {
+        assert!(text.contains("touch file") && text.len() < 1000, "{text}");
+    }
+}
+
+#[test]
+fn odd_names_land_and_are_undone() {
+    let world = World::new();
+    let mut host = serve(&world, &[]);
+    let names =
+        r#""$(printf 'a\nb')" "$(printf '\377\033[2J')" ' ' ./-r '*' 'a\b' $(printf %0255d 0)"#;
+
+    let reply = output(&mut host, &format!("touch {names}"));
+
+    assert!(!reply.contains('\x1b'), "{reply}");
+    let count = || std::fs::read_dir(&world.root).unwrap().count();
+    assert_eq!(count(), 7, "{reply}");
+    host.tool("undo_change", json!({})).ok();
+    assert_eq!(count(), 0);
 }
