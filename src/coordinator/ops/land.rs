@@ -102,6 +102,11 @@ pub(super) async fn land(
     landed
         .changed
         .retain(|(_, path)| !applied.kept.contains(path));
+    let has_deleted = landed.changed.iter().any(|(mark, _)| *mark == 'D');
+    if has_deleted && !landed.refused.is_empty() {
+        let warning = "a file moved to a refused path is deleted; undo the change to get it back";
+        landed.refused.insert(0, warning.into());
+    }
     let kept = applied.kept.iter().take(1);
     landed.refused.extend(kept.map(|folder| {
         format!("{folder} was kept, because it holds files that the command did not see")

@@ -423,3 +423,17 @@ fn odd_names_land_and_are_undone() {
     host.tool("undo_change", json!({})).ok();
     assert_eq!(count(), 0);
 }
+
+#[test]
+fn a_file_that_was_moved_to_a_refused_path_can_be_had_back() {
+    let world = World::new();
+    world.write("notes", "text");
+    world.mkdir("vendor");
+    let mut host = serve(&world, &["--read", "vendor"]);
+
+    let reply = output(&mut host, "mv notes vendor/");
+
+    assert!(reply.contains("undo the change"), "{reply}");
+    host.tool("undo_change", json!({})).ok();
+    assert_eq!(world.text("notes"), "text");
+}
