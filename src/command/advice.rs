@@ -1,15 +1,20 @@
-//! What the sandbox refused a command, and the flag that would allow it.
+//! What the sandbox refused a command or a host, and the flag that would allow it.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
 use crate::policy::{AbsPath, FileKind, Policy, Reason, Rule, decide_read, server};
+use crate::util::escape::clipped;
+use crate::wire::command::Denial;
 
 /// Programs try many paths that they can do without, so the latest count.
-const MAX_KEPT: usize = 6;
+const MAX_ADVISED: usize = 6;
+/// A program must not be able to push older records out of the log.
+const MAX_LOGGED: usize = 1000;
+const MAX_REASON_BYTES: usize = 1000;
 /// No flag should open these, and what is missing there is rarely the cause.
 const NEVER_ADVISED: [&str; 3] = ["/proc", "/sys", "/dev"];
 
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Refusal {
     Network,
     Read(AbsPath),
@@ -21,7 +26,12 @@ pub enum Refusal {
 }
 
 #[derive(Default)]
-pub struct Refusals(VecDeque<Refusal>);
+pub struct Refusals {
+    latest: VecDeque<Refusal>,
+    /// Each is logged once.
+    seen: BTreeSet<Refusal>,
+    unlogged: Vec<Refusal>,
+}
 
 impl Refusals {
     pub fn note(&mut self, refusal: Refusal) {
@@ -33,53 +43,92 @@ impl Refusals {
                 return;
             }
         }
-        self.0.retain(|known| *known != refusal);
-        self.0.push_front(refusal);
-        self.0.truncate(MAX_KEPT);
+        if self.seen.len() < MAX_LOGGED && self.seen.insert(refusal.clone()) {
+            self.unlogged.push(refusal.clone());
+        }
+        self.latest.retain(|known| *known != refusal);
+        self.latest.push_front(refusal);
+        self.latest.truncate(MAX_ADVISED);
     }
 
-    /// `mirror` is where the command ran. The folders above it are searched by many tools.
     pub fn advice(&self, policy: &Policy, mirror: &AbsPath) -> Vec<String> {
+        let advise = |refusal: &Refusal| refusal.advice(policy, Some(mirror));
+        self.latest.iter().filter_map(advise).collect()
+    }
+
+    /// Those that are new since the last call. A host has no mirror.
+    pub fn take_denials(&mut self, policy: &Policy, mirror: Option<&AbsPath>) -> Vec<Denial> {
+        let is_last = self.seen.len() == MAX_LOGGED && !self.unlogged.is_empty();
+        let describe = |refusal: Refusal| {
+            let reason = clipped(&refusal.advice(policy, mirror)?, MAX_REASON_BYTES);
+            let path = refusal.path().cloned();
+            Some(Denial { path, reason })
+        };
+        let mut denials = Vec::from_iter(self.unlogged.drain(..).filter_map(describe));
+        denials.extend(is_last.then(|| Denial {
+            path: None,
+            reason: format!("it was refused {MAX_LOGGED} paths, and further ones are not logged"),
+        }));
+        denials
+    }
+}
+
+impl Refusal {
+    fn path(&self) -> Option<&AbsPath> {
+        use Refusal::*;
+        match self {
+            Network => None,
+            Read(path) | Write(path) | Hidden(path) | Change(path) => Some(path),
+        }
+    }
+
+    /// `None` for the folders above the work, which many tools search.
+    fn advice(&self, policy: &Policy, mirror: Option<&AbsPath>) -> Option<String> {
         let is_above_work = |path: &AbsPath| {
-            path.covers(mirror)
-                || policy
-                    .entries
-                    .iter()
-                    .any(|entry| path.strictly_covers(&entry.path))
+            let mut tops = policy.entries.iter().map(|entry| &entry.path);
+            mirror.is_some_and(|mirror| path.covers(mirror))
+                || tops.any(|top| path.strictly_covers(top))
         };
-        let advise = |refusal: &Refusal| {
-            let mut warning = "";
-            if let Refusal::Read(path) | Refusal::Write(path) | Refusal::Hidden(path) = refusal
-                && let Err(reason) = decide_read(&policy.rules, path, FileKind::Unknown)
-            {
-                if is_above_work(path) {
-                    return None;
-                }
-                let is_own = matches!(reason, Reason::Rule(Rule::OwnFiles));
-                if is_own || matches!(refusal, Refusal::Hidden(_)) {
-                    return Some(reason.explain(path));
-                }
-                // Outside the grants, lifting a pattern would not help. Only a flag does.
-                if let Err(forbidden) = server::check_readable(policy, "--command-read", path) {
-                    return Some(forbidden);
-                }
-                warning = ", which may be a secret";
+        let mut warning = "";
+        if let Refusal::Read(path) | Refusal::Write(path) | Refusal::Hidden(path) = self
+            && let Err(reason) = decide_read(&policy.rules, path, FileKind::Unknown)
+        {
+            if is_above_work(path) {
+                return None;
             }
-            Some(match refusal {
-                Refusal::Read(path) if is_above_work(path) => return None,
-                Refusal::Network => "it has no network, not even loopback; the user can allow that with --command-net".into(),
-                Refusal::Read(path) => format!("it could not read or run {path}{warning}; the user can allow that with --command-read"),
-                Refusal::Write(path) if is_above_work(path) || path.as_path() == "/tmp" => {
-                    format!("it could not write in {path}; use $TMPDIR")
-                }
-                Refusal::Write(path) => format!("it could not write to {path}{warning}; the user can allow that with --command-write"),
-                Refusal::Hidden(path) => format!("reading {path} is not granted"),
-                Refusal::Change(path) => format!(
-                    "it could not write to {path}: real paths, .git and installed packages are \
-                     read-only to a command, so use paths relative to cwd"
-                ),
-            })
-        };
-        self.0.iter().filter_map(advise).collect()
+            let is_own = matches!(reason, Reason::Rule(Rule::OwnFiles));
+            if is_own || matches!(self, Refusal::Hidden(_)) {
+                return Some(reason.explain(path));
+            }
+            // Outside the grants, lifting a pattern would not help. Only a flag does.
+            if let Err(forbidden) = server::check_readable(policy, "--command-read", path) {
+                return Some(forbidden);
+            }
+            warning = ", which may be a secret";
+        }
+        let allow = "the user can allow that with";
+        Some(match self {
+            Refusal::Read(path) if is_above_work(path) => return None,
+            Refusal::Network => {
+                format!("it has no network, not even loopback; {allow} --command-net")
+            }
+            Refusal::Read(path) => {
+                format!("it could not read or run {path}{warning}; {allow} --command-read")
+            }
+            Refusal::Write(path) if is_above_work(path) || path.as_path() == "/tmp" => {
+                format!("it could not write in {path}; use $TMPDIR")
+            }
+            Refusal::Write(path) => {
+                format!("it could not write to {path}{warning}; {allow} --command-write")
+            }
+            Refusal::Hidden(path) => format!("reading {path} is not granted"),
+            Refusal::Change(path) if mirror.is_none() => {
+                format!("it could not write to {path}: a host changes files with grantfs's tools")
+            }
+            Refusal::Change(path) => format!(
+                "it could not write to {path}: real paths, .git and installed packages are \
+                 read-only to a command, so use paths relative to cwd"
+            ),
+        })
     }
 }

@@ -17,7 +17,7 @@ use crate::exec::{Runtime, Scratch};
 use crate::policy::{AbsPath, Dirs, Policy, RelPath, dirs};
 use crate::sandbox::{self, CommandConfinement, Layers, SealError, process};
 use crate::util::escape::Escaped;
-use crate::wire::command::Readable;
+use crate::wire::command::{FromHost, Readable};
 use crate::wire::packet;
 
 pub use super::calls::ATTACH_PATH;
@@ -183,7 +183,10 @@ fn serve<'a>(
         } else if has_call {
             calls.answer_next(&child.listener);
             for connection in calls.connections.iter_mut().flat_map(|all| all.drain(..)) {
-                let _ = packet::send(channel, &(), &[connection.as_fd()]);
+                let _ = packet::send(channel, &FromHost::Attached, &[connection.as_fd()]);
+            }
+            for denial in calls.refusals.take_denials(policy, None) {
+                let _ = packet::send(channel, &FromHost::Denied(denial), &[]);
             }
         }
     }

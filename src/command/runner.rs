@@ -210,6 +210,7 @@ impl Execution<'_> {
             ending,
             output: capture.finish(files.bytes(), source.path.bytes()),
             advice: calls.refusals.advice(self.policy, &files),
+            denials: calls.refusals.take_denials(self.policy, Some(&files)),
             left_out: Vec::new(),
         })
     }

@@ -133,8 +133,11 @@ impl Session {
     }
 
     /// Lets the host whose supervisor is at `socket` start.
-    pub fn wrap_host(&self, socket: std::os::fd::OwnedFd) -> io::Result<&'static WrappedHost> {
-        let host = WrappedHost::new(socket)?;
+    pub fn wrap_host(
+        &'static self,
+        socket: std::os::fd::OwnedFd,
+    ) -> io::Result<&'static WrappedHost> {
+        let host = WrappedHost::new(socket, &self.records.audit)?;
         let host = self.supervisor.host.get_or_init(|| host);
         self.supervisor.tell_host();
         Ok(host)

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use super::{Identity, Version};
-use crate::policy::{Ops, RelPath};
+use crate::policy::{AbsPath, Ops, RelPath};
 
 /// One path of a live grant. Paths here are relative to `/`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -60,8 +60,23 @@ pub struct Outcome {
     pub output: Output,
     /// What the sandbox refused, each with the way out.
     pub advice: Vec<String>,
+    pub denials: Vec<Denial>,
     /// What stays in the mirror, and why.
     pub left_out: Vec<(RelPath, String)>,
+}
+
+/// A refusal by the sandbox, for the log.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Denial {
+    pub path: Option<AbsPath>,
+    pub reason: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum FromHost {
+    /// It comes with a connection that `grantfs attach` has made.
+    Attached,
+    Denied(Denial),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -1,4 +1,4 @@
-//! One message, with up to four descriptors, on a `SEQPACKET` socket.
+//! One message, with up to four descriptors, on a Unix socket.
 
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
@@ -13,7 +13,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::spawn::MAX_MESSAGE_BYTES;
-use super::{HEADER_BYTES, decode, encode};
+use super::{HEADER_BYTES, decode, encode, frame_length};
 
 pub fn socket_pair(kind: SocketType) -> rustix::io::Result<(OwnedFd, OwnedFd)> {
     rustix::net::socketpair(AddressFamily::UNIX, kind, SocketFlags::CLOEXEC, None)
@@ -46,17 +46,30 @@ pub fn receive<T: DeserializeOwned>(
     socket: impl AsFd,
     flags: RecvFlags,
 ) -> io::Result<(T, Vec<OwnedFd>)> {
-    let mut frame = [0; MAX_MESSAGE_BYTES];
+    receive_into(&mut [0; MAX_MESSAGE_BYTES], socket, flags)
+}
+
+/// The same from a stream, where the next message may follow at once.
+pub fn receive_first<T: DeserializeOwned>(
+    socket: impl AsFd,
+    flags: RecvFlags,
+) -> io::Result<(T, Vec<OwnedFd>)> {
+    let mut header = [0; HEADER_BYTES];
+    retry_on_intr(|| rustix::net::recv(&socket, &mut header, flags | RecvFlags::PEEK))?;
+    let length = frame_length(&header).unwrap_or(0).min(MAX_MESSAGE_BYTES);
+    receive_into(&mut vec![0; HEADER_BYTES + length], socket, flags)
+}
+
+fn receive_into<T: DeserializeOwned>(
+    frame: &mut [u8],
+    socket: impl AsFd,
+    flags: RecvFlags,
+) -> io::Result<(T, Vec<OwnedFd>)> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(4))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
     let flags = flags | RecvFlags::CMSG_CLOEXEC;
     let received = retry_on_intr(|| {
-        rustix::net::recvmsg(
-            &socket,
-            &mut [IoSliceMut::new(&mut frame)],
-            &mut control,
-            flags,
-        )
+        rustix::net::recvmsg(&socket, &mut [IoSliceMut::new(frame)], &mut control, flags)
     })?;
     let mut descriptors = Vec::new();
     for part in control.drain() {

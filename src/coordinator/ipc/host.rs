@@ -7,31 +7,38 @@ use rustix::net::RecvFlags;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
-use super::runner::tell;
+use super::runner::{log_denial, tell};
 use crate::io::polled;
-use crate::wire::command::Readable;
+use crate::state::audit::writer::AuditLog;
+use crate::wire::command::{FromHost, Readable};
 use crate::wire::packet;
 
-pub struct WrappedHost(AsyncFd<OwnedFd>);
+pub struct WrappedHost {
+    socket: AsyncFd<OwnedFd>,
+    audit: &'static AuditLog,
+}
 
 impl WrappedHost {
-    pub fn new(socket: OwnedFd) -> io::Result<WrappedHost> {
-        let polled = polled::register(socket, Interest::READABLE);
-        polled.map(WrappedHost).map_err(|(_, error)| error)
+    pub fn new(socket: OwnedFd, audit: &'static AuditLog) -> io::Result<WrappedHost> {
+        let socket = polled::register(socket, Interest::READABLE).map_err(|(_, error)| error)?;
+        Ok(WrappedHost { socket, audit })
     }
 
     /// Does not wait: the supervisor reads this before the host's next call, or ends the host.
     pub fn allow(&self, readable: &[Readable]) {
-        tell(self.0.get_ref(), &readable);
+        tell(self.socket.get_ref(), &readable);
     }
 
     /// The next connection that `grantfs attach` makes. `None` once the host has ended.
     pub async fn accept(&self) -> Option<OwnedFd> {
         loop {
-            let receive = |socket: &OwnedFd| packet::receive::<()>(socket, RecvFlags::DONTWAIT);
-            let (_, mut sockets) = self.0.async_io(Interest::READABLE, receive).await.ok()?;
-            if let Some(socket) = sockets.pop() {
-                return Some(socket);
+            let receive = |socket: &OwnedFd| packet::receive_first(socket, RecvFlags::DONTWAIT);
+            let received = self.socket.async_io(Interest::READABLE, receive).await;
+            match received.ok()? {
+                (FromHost::Denied(denial), _) => log_denial(self.audit, "host", &denial),
+                // Without a free descriptor, the connection is lost.
+                (FromHost::Attached, sockets) if sockets.is_empty() => {}
+                (FromHost::Attached, mut sockets) => return sockets.pop(),
             }
         }
     }

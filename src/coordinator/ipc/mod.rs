@@ -7,6 +7,6 @@ mod spawner;
 mod worker;
 
 pub use host::WrappedHost;
-pub use runner::{Finished, Runner};
+pub use runner::{Finished, Runner, log_denial};
 pub use spawner::Spawner;
 pub use worker::{Death, Failure, OnProgress, Ticket, Worker};

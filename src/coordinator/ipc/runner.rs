@@ -12,7 +12,8 @@ use rustix::process::{Pid, PidfdFlags, Signal};
 use super::OnProgress;
 use crate::io::{Flag, Pipe};
 use crate::policy::Limits;
-use crate::wire::command::{Difference, FromRunner, Job, Outcome, ToRunner};
+use crate::state::audit::writer::{AuditLog, LogEntry};
+use crate::wire::command::{Denial, Difference, FromRunner, Job, Outcome, ToRunner};
 use crate::wire::{self, HEADER_BYTES, MAX_FRAME_BYTES};
 
 /// On a hung filesystem it may never answer.
@@ -41,6 +42,15 @@ pub(super) fn tell(socket: &OwnedFd, message: &impl serde::Serialize) {
     {
         let _ = rustix::net::shutdown(socket, Shutdown::Write);
     }
+}
+
+/// `who` is `command` or `host`.
+pub fn log_denial(audit: &AuditLog, who: &str, denial: &Denial) {
+    audit.note(&LogEntry {
+        paths: denial.path.as_slice(),
+        detail: Some(&denial.reason),
+        ..LogEntry::of("denial", who)
+    });
 }
 
 impl Runner {

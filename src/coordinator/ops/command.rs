@@ -10,7 +10,7 @@ use super::lookup::resolve;
 use crate::coordinator::change::{self, Intent};
 use crate::coordinator::error::{Cause, Code, Error, Result};
 use crate::coordinator::grants::{Checked, Need};
-use crate::coordinator::ipc::{Finished, Runner};
+use crate::coordinator::ipc::{Finished, Runner, log_denial};
 use crate::coordinator::queue::Access;
 use crate::coordinator::request::Request;
 use crate::policy::{AbsPath, ChangeKinds, FileKind, Ops};
@@ -220,6 +220,9 @@ async fn execute(
             Err(Error::cancelled())
         }
     };
+    for denial in finished.iter().flat_map(|it| &it.outcome.denials) {
+        log_denial(audit, "command", denial);
+    }
     let ending = finished.as_ref().map(|finished| &finished.outcome.ending);
     let ending = ending.map_or_else(|error| error.message.clone(), ToString::to_string);
     audit.note(&entry("end", &ending));

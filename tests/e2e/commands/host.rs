@@ -85,6 +85,67 @@ fn a_host_reads_what_the_policy_allows_and_changes_files_only_through_the_sessio
     assert_eq!(world.text("file"), "plain");
 }
 
+fn denials(world: &World) -> Vec<Value> {
+    let printed = world.cli(&["log", "--denied", "--json"]).succeeds();
+    let records = printed.lines().map(serde_json::from_str);
+    records.map(Result::unwrap).collect()
+}
+
+#[test]
+fn what_a_host_or_a_command_is_refused_is_logged_once_with_the_way_out() {
+    let world = World::new();
+    let file = world.write("file", "plain");
+    let secret = world.write("src/.env", "canary");
+    let outside = world.write(&format!("{}/notes", world.home), "canary");
+    let line = format!("cat {secret} {secret} {outside} {file}; echo x >{file}");
+    let mut host = shell(&world, &[]);
+
+    ask(&mut host, &line);
+    let command = call("run_command", json!({"command": line}));
+    let reply = ask(&mut host, &format!("{command} >/dev/null"));
+    host.finish();
+
+    assert_eq!(reply[0], 0);
+    for who in ["host", "command"] {
+        let denials = denials(&world);
+        let reasons = |path: &str| {
+            let is_meant = |it: &&Value| it["what"] == who && it["paths"] == json!([path]);
+            let meant = denials.iter().filter(is_meant);
+            Vec::from_iter(meant.map(|denial| denial["detail"].as_str().unwrap()))
+        };
+        for (path, words) in [
+            (&secret, "deny pattern .env"),
+            (&outside, "--command-read"),
+            (&file, "could not write"),
+        ] {
+            let reasons = reasons(path);
+            assert!(
+                reasons.len() == 1 && reasons[0].contains(words),
+                "{who}, {path}: {reasons:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_host_cannot_flood_the_log_and_can_still_attach() {
+    let world = World::new();
+    for number in 0..1100 {
+        world.write(&format!("{number}.pem"), "canary");
+    }
+    let mut host = shell(&world, &[]);
+
+    ask(&mut host, "cat *.pem 2>/dev/null");
+    let write = call("write_file", json!({"path": "file", "content": "saved"}));
+    ask(&mut host, &write);
+    host.finish();
+
+    let denials = denials(&world);
+    let last = denials.last().unwrap()["detail"].as_str().unwrap();
+    assert!(denials.len() <= 1001 && last.contains("further ones are not logged"));
+    assert_eq!(world.text("file"), "saved");
+}
+
 #[test]
 fn attach_is_a_whole_server_with_commands() {
     let world = World::new();
