@@ -150,12 +150,18 @@ impl Roots {
         }
     }
 
+    /// A root that is not understood would confine nothing, so it may also be a plain path, or
+    /// `file:/path` as Java writes it.
     fn locate(&self, uri: &str) -> Option<AbsPath> {
-        let located = self
-            .session
-            .resolver
-            .locate(uri, RelativePaths::InFirstFolder);
-        located.ok().filter(|_| uri.starts_with("file://"))
+        let path = match uri.split_at_checked(5) {
+            Some((scheme, rest)) if scheme.eq_ignore_ascii_case("file:") => {
+                format!("file://{}", rest.strip_prefix("//").unwrap_or(rest))
+            }
+            _ if uri.starts_with('/') => uri.into(),
+            _ => return None,
+        };
+        let resolver = &self.session.resolver;
+        resolver.locate(&path, RelativePaths::InFirstFolder).ok()
     }
 
     /// Whether the user may be asked for it, and it is not granted yet.

@@ -136,3 +136,17 @@ fn broker_and_proxy_warn_that_they_do_not_confine() {
         assert!(!warns(&[]), "{name}");
     }
 }
+
+#[test]
+fn a_root_confines_however_the_client_spells_it() {
+    let world = world_of_two();
+    for scheme in ["FILE://", "file://localhost", "file:", ""] {
+        let mut host = start(&world, &["--confine-roots"]);
+        let asked = host.request("roots/list");
+        let uri = format!("{scheme}{}", world.path("one"));
+        host.respond(&asked, json!({"roots": [{"uri": uri}]}));
+
+        host.read_text("one/a").ok();
+        host.read_text("two/a").denied();
+    }
+}
