@@ -126,7 +126,13 @@ fn doubt_about_guess(sample: &[u8], guessed: &'static Encoding) -> Option<String
 
 fn doubt_about_name(sample: &[u8], named: &'static Encoding) -> Option<String> {
     let as_utf8 = Tally::of(sample, UTF_8);
-    if named != UTF_8 && as_utf8.bad == 0 && as_utf8.good >= MIN_UTF8_CHARACTERS {
+    // A few characters of two bytes each can be UTF-8 by chance. Single bytes hardly ever are.
+    let enough = if named.is_single_byte() {
+        1
+    } else {
+        MIN_UTF8_CHARACTERS
+    };
+    if named != UTF_8 && as_utf8.bad == 0 && as_utf8.good >= enough {
         return Some("it is UTF-8, so leave encoding out".into());
     }
     let tally = Tally::of(sample, named);

@@ -226,3 +226,24 @@ fn a_quiet_edit_gives_counts_and_the_user_still_sees_the_diff() {
     let change = changes.split(' ').next().unwrap();
     assert!(world.cli(&["show", change]).succeeds().contains("+new new"));
 }
+
+#[test]
+fn one_encoding_named_for_many_files_is_not_mixed_into_one_that_is_utf8() {
+    let world = World::new();
+    world.write("latin", b"\xa9 old\n");
+    world.write("utf8", "© old\n");
+    let edits = json!([{"oldText": "old", "newText": "für"}]);
+    let files = ["latin", "utf8"].map(|path| json!({"path": path, "edits": edits}));
+    let mut host = world.host();
+
+    host.tool("edit_files", json!({"files": files, "encoding": "latin1"}))
+        .invalid()
+        .mentions("it is UTF-8");
+    host.tool(
+        "append_file",
+        json!({"path": "utf8", "content": "ü", "encoding": "latin1"}),
+    )
+    .invalid();
+
+    assert_eq!(world.text("utf8"), "© old\n");
+}
