@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use super::args::{Count, Flag, List, Schema, arguments};
 use super::hints::with_lookalike;
 use super::page::{self, Lines, budget};
+use crate::coordinator::grants::RelativePaths;
 use crate::coordinator::ops::Listing;
 use crate::coordinator::{Code, Request, Result, ops};
 use crate::policy::Ops;
@@ -38,32 +39,39 @@ pub fn query(
     })
 }
 
+/// For a walk of `folder`, which is as the peer wrote it.
 pub fn filter(
+    request: &Request,
+    folder: &str,
     glob: Option<String>,
     excludes: Option<List<String>>,
     include_ignored: Flag,
 ) -> Filter {
+    let resolver = &request.session.resolver;
+    let located = resolver.locate(folder, RelativePaths::InFirstFolder);
+    let whole = located.map_or(String::new(), |path| path.to_string());
+    let relative = |glob: String| {
+        let rest = beneath(&glob, folder).or(beneath(&glob, &whole));
+        rest.unwrap_or(&glob).to_owned()
+    };
+    let excludes = excludes.into_iter().flat_map(|list| list.0);
     Filter {
-        glob,
-        excludes: excludes.map_or(Vec::new(), |list| list.0),
+        glob: glob.map(relative),
+        excludes: excludes.map(relative).collect(),
         skip_ignored: !include_ignored.0,
         skip_dotfiles: false,
     }
 }
 
-/// Models often repeat the folder in the glob, which is meant to be relative to it.
-fn relative_glob(glob: String, folder: &str) -> String {
-    let rest = glob
-        .strip_prefix(folder.trim_end_matches('/'))
-        .filter(|rest| folder.starts_with('/') && rest.starts_with('/'));
-    rest.map_or(glob.clone(), String::from)
+/// Models often repeat the folder in a glob, which is meant to be relative to it.
+fn beneath<'a>(glob: &'a str, folder: &str) -> Option<&'a str> {
+    glob.strip_prefix(folder.trim_end_matches('/'))
+        .filter(|rest| folder.starts_with('/') && rest.starts_with('/'))
 }
 
-/// A `glob` argument as the walk takes it, and the hint to give if it finds nothing.
-pub fn optional_glob(glob: Option<String>, folder: &str) -> (Option<String>, &'static str) {
-    let glob = glob
-        .filter(|glob| !glob.is_empty())
-        .map(|glob| relative_glob(glob, folder));
+/// A `glob` argument that may be empty, and the hint to give if it finds nothing.
+pub fn optional_glob(glob: Option<String>) -> (Option<String>, &'static str) {
+    let glob = glob.filter(|glob| !glob.is_empty());
     let hint = glob.as_deref().map_or("", glob_hint);
     (glob, hint)
 }
@@ -219,8 +227,14 @@ fn glob_hint(glob: &str) -> &'static str {
 
 pub async fn find(request: &Request, args: Find) -> Result<String> {
     let hint = glob_hint(&args.pattern);
-    let glob = relative_glob(args.pattern, &args.path);
-    let filter = filter(Some(glob), args.exclude_patterns, args.include_ignored);
+    let glob = Some(args.pattern);
+    let filter = filter(
+        request,
+        &args.path,
+        glob,
+        args.exclude_patterns,
+        args.include_ignored,
+    );
     let query = query(request, args.max_depth, filter, args.cursor.as_deref())?;
     let listing = walk(request, &args.path, query).await?;
     let mut lines = Lines::noting(request, &listing.page.gaps);

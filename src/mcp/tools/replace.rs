@@ -24,7 +24,7 @@ arguments!(Replace {
     literal: Flag = "Both are plain text",
     whole_word: Flag = "",
     ignore_case: Flag = "",
-    multiline: Flag = "Let \\r?\\n match",
+    multiline: Flag = "Let \\n match",
     glob: Option<String> = "",
     exclude_patterns: Option<List<String>> = EXCLUDES,
     include_ignored: Flag = IGNORED,
@@ -40,8 +40,14 @@ pub async fn replace(request: &Request, args: Replace) -> Result<String> {
         ignore_case: args.ignore_case.0,
         multiline: args.multiline.0,
     };
-    let (glob, hint) = optional_glob(args.glob, &args.path);
-    let filter = filter(glob, args.exclude_patterns, args.include_ignored);
+    let (glob, hint) = optional_glob(args.glob);
+    let filter = filter(
+        request,
+        &args.path,
+        glob,
+        args.exclude_patterns,
+        args.include_ignored,
+    );
     let dry_run = args.dry_run.0;
     let preview = Preview {
         // The other half is for the files' names and the notes.
@@ -100,25 +106,40 @@ fn summary(replaced: &Replaced, dry_run: bool, room: usize) -> String {
     text
 }
 
+/// Such as `2 matching files (a, b)`, with the names that fit in `room`.
+fn listed(top: &AbsPath, paths: &[AbsPath], room: usize) -> String {
+    let mut names = Vec::new();
+    let mut bytes = 0;
+    for path in paths {
+        let name = short_path(top, path);
+        bytes += name.len() + 2;
+        if names.len() == MAX_LISTED_FILES || bytes > room {
+            names.push("…".into());
+            break;
+        }
+        names.push(name);
+    }
+    let files = counted(paths.len() as u64, "matching file");
+    format!("{files} ({})", names.join(", "))
+}
+
 /// What was left alone, each on a line of its own.
 fn notes(replaced: &Replaced, budget: usize) -> String {
     let mut notes = Vec::new();
     if !replaced.read_only.is_empty() {
-        let mut names = Vec::new();
-        let mut bytes = 0;
-        for path in &replaced.read_only {
-            let name = short_path(&replaced.top, path);
-            bytes += name.len() + 2;
-            if names.len() == MAX_LISTED_FILES || bytes > budget / 4 {
-                names.push("…".into());
-                break;
-            }
-            names.push(name);
-        }
         notes.push(format!(
-            "Not changed, because the policy makes them read-only: {} ({}); tell the user",
-            counted(replaced.read_only.len() as u64, "matching file"),
-            names.join(", ")
+            "Not changed, because the policy makes them read-only: {}; tell the user",
+            listed(&replaced.top, &replaced.read_only, budget / 8)
+        ));
+    }
+    let written = replaced.applied.written.iter();
+    let missed = written.filter(|file| file.replacements == 0);
+    let missed: Vec<_> = missed.map(|file| file.path.clone()).collect();
+    if !missed.is_empty() {
+        notes.push(format!(
+            "Nothing to replace in {}; here every line ends in \\n, never \\r\\n, and \\A and \\z are \
+             the file's ends",
+            listed(&replaced.top, &missed, budget / 8)
         ));
     }
     notes.extend(Skipped::by_change(&replaced.gaps, budget).into_notes(true));

@@ -40,7 +40,7 @@ arguments!(Search {
     literal: Flag = "The pattern is plain text",
     whole_word: Flag = "",
     ignore_case: Flag = "",
-    multiline: Flag = "Let \\r?\\n and (?s). match across lines",
+    multiline: Flag = "Let \\n and (?s). match across lines",
     glob: Option<String> = "Such as *.py",
     exclude_patterns: Option<List<String>> = EXCLUDES,
     context: Count = "Lines around each match",
@@ -71,7 +71,7 @@ pub async fn search(request: &Request, args: Search) -> Result<String> {
         Some(Form::Files) => Report::Files,
         Some(Form::Count) => Report::Counts,
     };
-    let (glob, hint) = optional_glob(args.glob, &args.path);
+    let (glob, hint) = optional_glob(args.glob);
     let cursor = args.cursor.as_deref().filter(|cursor| !cursor.is_empty());
     let query = SearchQuery {
         pattern: args.pattern,
@@ -82,7 +82,13 @@ pub async fn search(request: &Request, args: Search) -> Result<String> {
         include_binary: args.include_binary.0,
         context: args.context.0.unwrap_or(0).min(MAX_CONTEXT) as usize,
         report,
-        filter: filter(glob, args.exclude_patterns, args.include_ignored),
+        filter: filter(
+            request,
+            &args.path,
+            glob,
+            args.exclude_patterns,
+            args.include_ignored,
+        ),
         after: cursor.map(|cursor| position(cursor, report)).transpose()?,
         max_results: args.max_results.0,
         max_bytes: budget(request),

@@ -85,7 +85,13 @@ pub async fn tree(request: &Request, args: Tree) -> Result<String> {
         (one, other) => Count(one.or(other)),
     };
     let is_text = args.format == Some(Format::Text);
-    let filter = browse::filter(None, args.exclude_patterns, args.include_ignored);
+    let filter = browse::filter(
+        request,
+        &args.path,
+        None,
+        args.exclude_patterns,
+        args.include_ignored,
+    );
     let mut query = browse::query(request, depth, filter, args.cursor.as_deref())?;
     if is_text {
         // The worker counts whole paths, and this form shows only their last names.

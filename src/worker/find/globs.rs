@@ -66,6 +66,13 @@ impl Globs {
                 .strip_suffix("/**")
                 .map(|folder| format!("./{folder}"))
         };
+        // Web frameworks have names such as `[id]`, which as a glob does not match itself.
+        let as_name = |pattern: &String| {
+            let is_ambiguous = pattern.contains('[') && !pattern.contains(['\\', '{', '}']);
+            is_ambiguous.then(|| pattern.replace('[', r"\["))
+        };
+        let names: Vec<_> = patterns.clone().filter_map(as_name).collect();
+        let patterns = patterns.chain(&names);
         let folders: Vec<_> = patterns.clone().filter_map(folder_of).collect();
         Globs::new(patterns.chain(&folders).map(String::as_str))
     }

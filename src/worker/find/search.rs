@@ -21,7 +21,8 @@ use crate::util::escape::clipped;
 use crate::wire::{FileMatches, Gaps, Kind, Matches, Reply, Scope, SearchQuery, Skip, WorkerError};
 use crate::worker::index::{Needs, Summary};
 use crate::worker::pool::{Job, lock};
-use crate::worker::text::charset::Layout;
+use crate::worker::text::charset::{self, Layout};
+use crate::worker::text::with_lf;
 
 /// A file smaller than this is read in one call.
 const BUFFER_BYTES: usize = 128 * 1024;
@@ -35,6 +36,10 @@ struct ContentSearch {
     query: SearchQuery,
     matcher: RegexMatcher,
     needs: Needs,
+    /// Whether the pattern can match other characters than ASCII, which must then be decoded.
+    needs_decoding: bool,
+    /// Whether CRLF is matched as LF, as it is in an edit.
+    hides_crs: bool,
     glob: Option<Globs>,
     /// What the start of the walk adds to each line of output.
     prefix_bytes: usize,
@@ -75,6 +80,18 @@ pub fn compile(query: &SearchQuery) -> Result<RegexMatcher, WorkerError> {
     })
 }
 
+fn needs_decoding(query: &SearchQuery) -> bool {
+    let pattern = &query.pattern;
+    let has_wildcard = !query.literal && pattern.contains(['.', '[', '\\']);
+    // The parser refuses a pattern that is about bytes, such as `(?-u)\xe9`.
+    let is_about_text = || !query.include_binary && regex_syntax::parse(pattern).is_ok();
+    !pattern.is_ascii() || query.whole_word || (has_wildcard && is_about_text())
+}
+
+fn mentions_cr(query: &SearchQuery) -> bool {
+    query.pattern.contains('\r') || (!query.literal && query.pattern.contains(r"\r"))
+}
+
 pub fn start(job: Arc<Job>, scope: Scope, query: SearchQuery) -> Result<(), WorkerError> {
     let context = job.context;
     // The file that a cursor is in may have only context left.
@@ -85,6 +102,8 @@ pub fn start(job: Arc<Job>, scope: Scope, query: SearchQuery) -> Result<(), Work
         start: scope.path.clone(),
         matcher: compile(&query)?,
         needs: Needs::of(&query),
+        needs_decoding: needs_decoding(&query),
+        hides_crs: query.multiline && !mentions_cr(&query),
         glob: Globs::new(query.filter.glob.as_deref())?,
         prefix_bytes: context.folder_path.join(&scope.path).bytes().len(),
         results: Mutex::new(FirstResults::new(max_files, query.max_bytes)),
@@ -106,7 +125,9 @@ pub fn start(job: Arc<Job>, scope: Scope, query: SearchQuery) -> Result<(), Work
         let result = match search.search_file(&job, &mut tools, file.as_fd(), &RelPath::default) {
             Ok(true) => search.finish(&job, Gaps::default()),
             Ok(false) => Err(WorkerError::Invalid(
-                "this is a binary file, not text; includeBinary: true searches it anyway".into(),
+                "this is a binary file, not text; it cannot be edited, but search_content takes \
+                 includeBinary: true"
+                    .into(),
             )),
             Err(error) if is_too_large(&error) => Err(WorkerError::Failed(
                 "it cannot be searched: a line, or for multiline the file, is over 8 MiB; \
@@ -168,7 +189,13 @@ impl ContentSearch {
 
     fn tools(&self) -> (Searcher, Vec<u8>) {
         let spare = lock(&self.spare).pop();
-        spare.unwrap_or_else(|| (self.searcher(None), Vec::with_capacity(BUFFER_BYTES)))
+        // CRs are taken out of a whole file at once.
+        let bytes = if self.hides_crs {
+            MAX_HELD_BYTES + 1
+        } else {
+            BUFFER_BYTES
+        };
+        spare.unwrap_or_else(|| (self.searcher(None), Vec::with_capacity(bytes)))
     }
 
     /// It leaves NULs alone: the library would count each as a line, and the file's start has shown
@@ -217,11 +244,19 @@ impl ContentSearch {
         // Bytes serve as they are, unless the pattern or the file is written in a way that the
         // other is not.
         let is_legacy = || encoding.is_some_and(|encoding| encoding != UTF_8);
-        let may_differ = !self.query.pattern.is_ascii() || self.query.whole_word;
+        let may_differ = self.needs_decoding;
         let mut is_foreign =
             layout != Layout::Bytes || (may_differ && !*starts_as_ascii && is_legacy());
+        let hides_crs = self.hides_crs && is_whole;
+        let decoded = (hides_crs && is_foreign).then(|| charset::readable(buffer, *encoding));
+        let text = decoded.as_ref().map_or(&buffer[..], |text| text.as_bytes());
+        let text = if hides_crs {
+            with_lf(text)
+        } else {
+            text.into()
+        };
         let (sink, searched) = loop {
-            let searcher = if is_foreign {
+            let searcher = if is_foreign && decoded.is_none() {
                 &mut self.searcher(*encoding)
             } else {
                 &mut *searcher
@@ -246,7 +281,7 @@ impl ContentSearch {
                 left_ascii: false,
             };
             let searched = if is_whole {
-                searcher.search_slice(&self.matcher, buffer, &mut sink)
+                searcher.search_slice(&self.matcher, &text, &mut sink)
             } else {
                 searcher.search_reader(&self.matcher, &mut reader, &mut sink)
             };

@@ -108,8 +108,10 @@ impl Needs {
         Needs::All(needs)
     }
 
+    /// A pattern's newline may match a CRLF.
     fn of_run(run: &[u8]) -> impl Iterator<Item = Needs> {
-        hashes(run).map(Needs::Trigram)
+        let lines = run.split(|byte| *byte == b'\n');
+        lines.flat_map(hashes).map(Needs::Trigram)
     }
 }
 

@@ -23,7 +23,7 @@ fn count_newlines(text: &[u8]) -> usize {
 }
 
 /// `text` with each CRLF as LF.
-fn with_lf(text: &[u8]) -> std::borrow::Cow<'_, [u8]> {
+pub fn with_lf(text: &[u8]) -> std::borrow::Cow<'_, [u8]> {
     let mut plain = Vec::new();
     let mut copied = 0;
     for at in memchr::memchr_iter(b'\r', text).filter(|at| text.get(at + 1) == Some(&b'\n')) {

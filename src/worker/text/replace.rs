@@ -36,6 +36,9 @@ impl Replacer {
             rest = after;
         }
         parts.push(plain(rest));
+        if !literal && !parts.iter().any(|part| matches!(part, Part::Group(_))) {
+            refuse_backslash_groups(&matcher, text)?;
+        }
         Ok(Replacer { matcher, parts })
     }
 
@@ -87,6 +90,10 @@ fn split_reference(text: &str) -> (Option<&str>, &str) {
     if let Some(rest) = text.strip_prefix('$') {
         return (None, rest);
     }
+    // JavaScript's spellings, which name no group here and so are refused.
+    if text.starts_with(['&', '<']) {
+        return (Some(&text[..1]), &text[1..]);
+    }
     if let Some(inner) = text.strip_prefix('{') {
         let (name, rest) = inner.split_once('}').unwrap_or((inner, ""));
         return (Some(name), rest);
@@ -103,16 +110,30 @@ fn group_index(matcher: &RegexMatcher, name: &str) -> Result<usize, WorkerError>
     let index = name.parse().ok().or_else(|| matcher.capture_index(name));
     index.filter(|index| *index < matcher.capture_count()).ok_or_else(|| {
         WorkerError::Invalid(format!(
-            "the replacement names the group {:?}, which the pattern does not have; write $$ for \
-             a dollar sign, or set literal: true",
+            "the replacement names the group {:?}, which the pattern does not have; write $0 for \
+             the match, $1 or ${{name}} for a group and $$ for a dollar sign, or set literal: true",
             clipped(name, 40)
         ))
     })
 }
 
+/// sed's and Python's spellings would be written as they are, in place of what the group matched.
+fn refuse_backslash_groups(matcher: &RegexMatcher, text: &str) -> Result<(), WorkerError> {
+    let is_named = |group| text.contains(&format!(r"\{group}")) || text.contains(r"\g<");
+    if (1..matcher.capture_count()).any(is_named) {
+        return Err(WorkerError::Invalid(
+            "in the replacement, a group is $1, not \\1; if the backslash is meant as text, write \
+              the pattern's groups as (?:...)"
+                .into(),
+        ));
+    }
+    Ok(())
+}
+
 /// Not within a character, and not after the last line's end, where no line starts.
 fn can_insert_at(text: &[u8], offset: usize) -> bool {
-    let is_past_lines = offset == text.len() && text.last().is_none_or(|byte| *byte == b'\n');
+    let is_past_lines =
+        offset == text.len() && text.last().is_none_or(|byte| b"\r\n".contains(byte));
     !is_past_lines && !splits(text, offset)
 }
 

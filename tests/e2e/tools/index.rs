@@ -211,3 +211,15 @@ fn the_switch_and_the_limit_leave_a_full_scan() {
         assert!(search(&mut host, json!({"pattern": "kestrel"})).contains("word:1"));
     }
 }
+
+#[test]
+fn the_index_does_not_rule_out_a_newline_that_is_stored_as_crlf() {
+    let world = World::new();
+    make_large(&world);
+    world.write("crlf", format!("{:4000}walnut\r\ntree\r\n", ""));
+    let mut host = world.host();
+    wait_until_indexed(&world, &mut host);
+
+    let query = json!({"pattern": "walnut\ntree", "multiline": true, "output": "files"});
+    assert_eq!(search(&mut host, query), "crlf");
+}

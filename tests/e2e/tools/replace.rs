@@ -3,7 +3,7 @@
 use rustix::fs::FlockOperation;
 use serde_json::{Value, json};
 
-use super::utf16le;
+use super::{legacy, utf16le};
 use crate::support::session::{held, profile};
 use crate::support::tools::{Outcome, with};
 use crate::support::{Code, Peer, World, eventually};
@@ -59,6 +59,7 @@ fn groups_dollars_and_empty_matches_mean_what_they_seem_to() {
             "$1 ${x} $$ ax(b)\n",
         ),
         ("a\r\n\r\nb\n", "^", "> ", false, "> a\r\n> \r\n> b\n"),
+        ("a\rb\r", "^", "> ", false, "> a\r> b\r"),
         ("a\r\nb", "$", ";", false, "a;\r\nb;"),
         ("é\n", "x*", "-", false, "-é-\n"),
         ("a \r\nb\r\n\r\n", r"\s+$", "", false, "a\r\nb\r\n\r\n"),
@@ -295,4 +296,112 @@ fn past_a_limit_nothing_is_changed_and_the_session_goes_on() {
         before.assert_same(&world.tree(), "after a refusal");
         replace(host, json!({"glob": "0/f1?", "dryRun": true})).ok();
     }
+}
+
+#[test]
+fn a_file_that_is_excluded_by_the_path_that_a_reply_gave_is_left_alone() {
+    let world = World::new();
+    let files = ["src/a", "src/[id]/page.tsx", "src/c"];
+    for path in files {
+        world.write(path, "old\n");
+    }
+    let mut host = world.host();
+    let excludes = [&world.path("src/a"), "[id]/page.tsx"];
+
+    for path in ["src", &world.path("src/")] {
+        let search =
+            json!({"path": path, "pattern": "old", "output": "files", "excludePatterns": excludes});
+        assert_eq!(host.tool("search_content", search).ok(), "c");
+    }
+    replace(
+        &mut host,
+        json!({"path": "src", "excludePatterns": excludes}),
+    )
+    .ok();
+    assert_eq!(
+        files.map(|path| world.text(path)),
+        ["old\n", "old\n", "new\n"]
+    );
+
+    replace(&mut host, json!({"glob": world.path("src/a")})).ok();
+    assert_eq!(world.text("src/a"), "new\n");
+}
+
+#[test]
+fn a_group_in_another_tools_spelling_is_refused_and_not_written_over_the_match() {
+    let world = World::new();
+    world.write("a", "old\n");
+    let mut host = world.host();
+
+    for replacement in [r"x\1", r"\g<1>", r"\g<name>", "$&", "$<name>"] {
+        let arguments = json!({"pattern": "(?<name>old)", "replacement": replacement});
+        replace(&mut host, arguments).invalid().mentions("$1");
+        assert_eq!(world.text("a"), "old\n");
+    }
+    for (pattern, replacement, after) in [
+        ("(?:old)", r"\1 $$&", r"\1 $&"),
+        ("(old)", r"$1\1", r"old\1"),
+        ("(old)", r"\0 \2 \n", r"\0 \2 \n"),
+    ] {
+        world.write("a", "old");
+        replace(
+            &mut host,
+            json!({"pattern": pattern, "replacement": replacement}),
+        )
+        .ok();
+        assert_eq!(world.text("a"), after);
+    }
+}
+
+#[test]
+fn a_newline_in_the_pattern_matches_every_kind_of_line_end() {
+    let world = World::new();
+    let mut host = world.host();
+    let filler = "filler\n".repeat(50_000);
+
+    for (pattern, literal) in [(r"old.*\n", false), (r"old\s", false), ("old\n", true)] {
+        world.write("crlf", "a\r\nold\r\nb\r\n");
+        world.write("late", format!("{filler}old\r\n"));
+        world.write("lf", "a\nold\nb\n");
+        world.write("wide", utf16le("\u{feff}old\r\né\r\n"));
+        let arguments =
+            json!({"pattern": pattern, "literal": literal, "replacement": "", "multiline": true});
+
+        let said = replace(&mut host, arguments).ok();
+
+        assert!(said.starts_with("Made 4 replacements"), "{said}");
+        assert_eq!(world.text("crlf"), "a\r\nb\r\n");
+        assert_eq!(world.bytes("wide"), utf16le("\u{feff}é\r\n"));
+    }
+}
+
+#[test]
+fn a_wildcard_matches_a_character_of_any_encoding() {
+    let world = World::new();
+    let call = |name| format!("{name}(\"ソフトの表示を確認してください\")\n");
+    world.write("japanese", legacy(encoding_rs::SHIFT_JIS, &call("old")));
+    world.write("latin", b"old(\"caf\xe9\")\n");
+
+    let arguments = json!({"pattern": r"old\((.*)\)", "replacement": "new($1)"});
+    replace(&mut world.host(), arguments).ok();
+
+    assert_eq!(
+        world.bytes("japanese"),
+        legacy(encoding_rs::SHIFT_JIS, &call("new"))
+    );
+    assert_eq!(world.bytes("latin"), b"new(\"caf\xe9\")\n");
+}
+
+#[test]
+fn a_file_that_is_found_but_has_nothing_to_replace_is_named() {
+    let world = World::new();
+    world.write("crlf", "old\r\n");
+    world.write("lf", "old;\n");
+    let mut host = world.host();
+
+    for start in ["Made 1 replacement", "Nothing"] {
+        let said = replace(&mut host, json!({"pattern": r"old[;\r]"})).ok();
+        assert!(said.starts_with(start) && said.contains("(crlf)"), "{said}");
+    }
+    assert_eq!(world.text("crlf"), "old\r\n");
 }
