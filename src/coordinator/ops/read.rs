@@ -225,13 +225,23 @@ pub async fn search<T>(
     let path = request.enter(raw_path, Access::Scan).await?;
     session.limiter.admit_reading()?;
     session.limiter.admit_search(query.after.is_some()).await?;
-    let (top, meta) = find(request, path, Ops::READ).await?;
+    let (top, meta) = find(request, path.clone(), Ops::READ).await?;
+    let mut query = query.clone();
+    // Replies give real paths, so behind a link those are what the peer excludes.
+    if *top.path() != path {
+        let real = format!("{}/", top.path());
+        for glob in &mut query.filter.excludes {
+            if let Some(rest) = glob.strip_prefix(&real) {
+                *glob = format!("./{rest}");
+            }
+        }
+    }
     if meta.kind == Kind::Folder {
         request.authorize(top.path().clone(), Need::of(Ops::LIST, FileKind::Folder))?;
     }
     let need = Need::of(Ops::READ, meta.kind.into());
     let answered = request
-        .send(top.path().clone(), need, LockOptions::BRIEF, query)
+        .send(top.path().clone(), need, LockOptions::BRIEF, &query)
         .await?;
     let Answered {
         at,

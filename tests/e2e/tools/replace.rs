@@ -305,10 +305,11 @@ fn a_file_that_is_excluded_by_the_path_that_a_reply_gave_is_left_alone() {
     for path in files {
         world.write(path, "old\n");
     }
+    world.symlink("src", "link");
     let mut host = world.host();
     let excludes = [&world.path("src/a"), "[id]/page.tsx"];
 
-    for path in ["src", &world.path("src/")] {
+    for path in ["src", "link", &world.path("src/")] {
         let search =
             json!({"path": path, "pattern": "old", "output": "files", "excludePatterns": excludes});
         assert_eq!(host.tool("search_content", search).ok(), "c");
