@@ -12,7 +12,7 @@ use crate::coordinator::ops::{Origin, Stored};
 use crate::policy::AbsPath;
 use crate::policy::path::is_temp_name;
 use crate::sandbox::pinned::describe;
-use crate::state::undo::format::State;
+use crate::state::undo::format::{OTHER_BITS, OWNER_BITS, State};
 use crate::state::undo::history::History;
 use crate::wire::{Attributes, Kind, Time, Version};
 
@@ -148,12 +148,12 @@ impl Node {
     }
 
     pub fn equals(&self, other: &Node) -> bool {
-        let has_same_mode = (self.attributes.mode ^ other.attributes.mode) & 0o777 == 0;
+        let share = |bits: u32| (self.attributes.mode ^ other.attributes.mode) & bits == 0;
         match (&self.body, &other.body) {
             (Body::Absent, Body::Absent) => true,
-            (Body::Folder, Body::Folder) => has_same_mode,
+            (Body::Folder, Body::Folder) => share(OWNER_BITS | OTHER_BITS),
             (Body::Link(ours), Body::Link(theirs)) => ours == theirs,
-            (Body::File(ours), Body::File(theirs)) => has_same_mode && ours.equals(theirs),
+            (Body::File(ours), Body::File(theirs)) => share(0o777) && ours.equals(theirs),
             _ => false,
         }
     }

@@ -9,7 +9,7 @@ use super::node::{Body, Node, names_in};
 use super::{Content, Difference, Differences, merge};
 use crate::coordinator::ops::Stored;
 use crate::policy::AbsPath;
-use crate::state::undo::format::{Effect, OWNER_BITS, RecordedStep, State};
+use crate::state::undo::format::{Effect, RecordedStep, State};
 use crate::state::undo::history::RecordedChange;
 use crate::wire::Attributes;
 
@@ -93,12 +93,10 @@ impl Rewind<'_> {
                     self.move_back(change, &step.path, to, &mut node);
                 }
             }
-            Effect::OwnerMode { before, after } => {
-                let mode = &mut node.attributes.mode;
-                if *mode & OWNER_BITS == *after {
-                    *mode = *mode & !OWNER_BITS | before & OWNER_BITS;
-                }
+            Effect::FolderMode(modes) if node.is_folder() => {
+                node.attributes.mode = modes.reverse(node.attributes.mode);
             }
+            Effect::FolderMode(_) => {}
         }
         self.set(&step.path, node);
     }

@@ -148,8 +148,11 @@ fn describe(RecordedStep { path, effect, .. }: &RecordedStep) -> String {
             )
         }
         Effect::Move { to, .. } => format!("moved {path} to {to}"),
-        Effect::OwnerMode { before, after } => {
-            format!("changed the owner's permissions on {path}: {before:03o}, now {after:03o}")
+        Effect::FolderMode(change) => {
+            let whose = change.others.map_or("the owner's", |_| "the");
+            let (before, after) = change.others.unwrap_or_default();
+            let (before, after) = (change.before | before, change.after | after);
+            format!("changed {whose} permissions on {path}: {before:03o}, now {after:03o}")
         }
     }
 }

@@ -7,7 +7,7 @@ use sha2::{Digest as _, Sha256};
 
 use super::plan::{Action, Applied, Contents, Expected, Step, Stored};
 use super::record::{Recorded, Recorder};
-use super::step::PreparedStep;
+use super::step::{Outcome, PreparedStep};
 use crate::coordinator::error::{Cause, Code, Error, Result};
 use crate::coordinator::grants::{Checked, LockOptions};
 use crate::coordinator::ipc::Worker;
@@ -145,7 +145,10 @@ impl<'a> Committer<'a> {
                 )
                 .await?;
                 let Some(mode) = mode else { return Ok(()) };
-                Change::SetFolderMode(*mode)
+                let mut prepared = self.prepare(step, Change::SetFolderMode(*mode)).await?;
+                prepared.outcome = Outcome::FirstMode(*mode);
+                let ready = self.record(prepared).await?;
+                return self.commit(ready, step.sync_folder).await;
             }
             Action::SetFolderMode(mode) => Change::SetFolderMode(*mode),
             Action::MakeLink { target, existing } => Change::MakeLink {

@@ -14,7 +14,8 @@ use crate::policy::path::RawPath;
 use crate::state::audit::writer::{AuditLog, LogEntry};
 use crate::state::hex;
 use crate::state::undo::format::{
-    Begin, Effect, Fingerprint, OWNER_BITS, Record, RecordedStep, Saved, State, change_id,
+    Begin, Effect, Fingerprint, ModeChange, OWNER_BITS, Record, RecordedStep, Saved, State,
+    change_id,
 };
 use crate::state::undo::writer::{Position, UndoWriter};
 use crate::util::timestamp;
@@ -191,11 +192,16 @@ impl Recorder {
         let end = step.offset().saturating_add(new.length);
         let after = match (&step.outcome, facts.before) {
             (Outcome::Mode(mode), Some(old)) => {
-                let before = old.mode & OWNER_BITS;
-                let after = mode & OWNER_BITS;
-                return Ok((before != after).then_some(Effect::OwnerMode { before, after }));
+                return Ok(ModeChange::between(old.mode, *mode).map(Effect::FolderMode));
             }
-            (Outcome::Folder, Some(_)) | (Outcome::Mode(_), None) => return Ok(None),
+            // Taking back more would open a private folder to others, if undo has to keep it.
+            (Outcome::FirstMode(mode), Some(old)) => {
+                let change = ModeChange::between(old.mode & OWNER_BITS, mode & OWNER_BITS);
+                return Ok(change.map(Effect::FolderMode));
+            }
+            (Outcome::Folder, Some(_)) | (Outcome::Mode(_) | Outcome::FirstMode(_), None) => {
+                return Ok(None);
+            }
             (Outcome::Folder, None) => State::Folder { mode: 0 },
             (Outcome::Removal, _) => State::Absent,
             (Outcome::Link(target), _) => State::Link {

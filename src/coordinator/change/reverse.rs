@@ -11,7 +11,7 @@ use super::restore::{Restorer, Reversal, Wanted, changed_since};
 use crate::coordinator::error::{Code, Result};
 use crate::coordinator::request::{Actor, Request};
 use crate::policy::AbsPath;
-use crate::state::undo::format::{Effect, Fingerprint, OWNER_BITS, RecordedStep, State};
+use crate::state::undo::format::{Effect, Fingerprint, RecordedStep, State};
 use crate::state::undo::history::{History, RecordedChange};
 use crate::wire::{Attributes, Detail, Kind, Time};
 
@@ -118,9 +118,10 @@ impl Planner<'_> {
                 )
             }
             // A later chmod stays, and is no conflict.
-            (Effect::OwnerMode { after, .. }, now) => {
-                let is_as_left =
-                    |node: &Node| node.kind == Kind::Folder && node.mode & OWNER_BITS == *after;
+            (Effect::FolderMode(change), now) => {
+                let is_as_left = |node: &Node| {
+                    node.kind == Kind::Folder && change.reverse(node.mode) != node.mode
+                };
                 (now.as_ref().is_some_and(is_as_left), true)
             }
         };
@@ -244,11 +245,11 @@ impl Planner<'_> {
                 let old = Stored::new(history, saved);
                 self.restorer.patch(path, file, (*offset, old), *old_size)?;
             }
-            (Effect::OwnerMode { before, .. }, Some(folder)) => {
-                let mode = folder.mode & !OWNER_BITS | before & OWNER_BITS;
+            (Effect::FolderMode(change), Some(folder)) => {
+                let mode = change.reverse(folder.mode);
                 self.restorer.set_folder_mode(path, folder, mode)?;
             }
-            (Effect::Patch { .. } | Effect::OwnerMode { .. }, None) => {}
+            (Effect::Patch { .. } | Effect::FolderMode(_), None) => {}
         }
         Ok(())
     }

@@ -17,6 +17,8 @@ pub enum Outcome {
     Rename(RelPath),
     Link(Vec<u8>),
     Mode(u32),
+    /// The mode of a folder that has just been made.
+    FirstMode(u32),
 }
 
 /// Dropping it lets go, and changes nothing.
@@ -129,7 +131,7 @@ impl PreparedStep {
                 self.offset().saturating_add(self.facts.length)
             }
             Outcome::Write(Place::Whole) | Outcome::Removal | Outcome::Link(_) => size,
-            Outcome::Folder | Outcome::Rename(_) | Outcome::Mode(_) => 0,
+            Outcome::Folder | Outcome::Rename(_) | Outcome::Mode(_) | Outcome::FirstMode(_) => 0,
         };
         self.offset().min(size)..end.min(size)
     }

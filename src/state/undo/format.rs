@@ -83,16 +83,49 @@ pub enum Effect {
         to: AbsPath,
         version: String,
     },
-    /// The owner's permissions on a folder, which decide whether the steps before this one can be
-    /// reversed.
-    OwnerMode {
-        before: u32,
-        after: u32,
-    },
+    #[serde(rename = "ownerMode")]
+    FolderMode(ModeChange),
 }
 
-/// The part of a mode that [`Effect::OwnerMode`] holds.
 pub const OWNER_BITS: u32 = 0o700;
+/// The rest of what can be set on a folder: setgid, sticky, and the group's and others' bits.
+pub const OTHER_BITS: u32 = 0o3077;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ModeChange {
+    /// The owner's bits, which decide whether the steps before this one can be reversed.
+    pub before: u32,
+    pub after: u32,
+    /// The other bits before and after, where they are to be taken back too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub others: Option<(u32, u32)>,
+}
+
+impl ModeChange {
+    /// What differs between two modes, if anything.
+    pub fn between(old: u32, new: u32) -> Option<ModeChange> {
+        let (before, after) = (old & OWNER_BITS, new & OWNER_BITS);
+        let others = Some((old & OTHER_BITS, new & OTHER_BITS)).filter(|(old, new)| old != new);
+        (before != after || others.is_some()).then_some(ModeChange {
+            before,
+            after,
+            others,
+        })
+    }
+
+    /// `mode` without this change. A later chmod of either part stays.
+    pub fn reverse(&self, mut mode: u32) -> u32 {
+        let owner = Some((self.before, self.after));
+        for (bits, part) in [(OWNER_BITS, owner), (OTHER_BITS, self.others)] {
+            if let Some((before, after)) = part
+                && mode & bits == after
+            {
+                mode = mode & !bits | before & bits;
+            }
+        }
+        mode
+    }
+}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

@@ -305,7 +305,7 @@ impl History {
                 after: State::Absent,
                 ..
             } => touched.contains(&step.path),
-            Effect::Set { .. } | Effect::Patch { .. } | Effect::OwnerMode { .. } => false,
+            Effect::Set { .. } | Effect::Patch { .. } | Effect::FolderMode(_) => false,
         };
         let mut found = None;
         self.newest_first(None, |change| {

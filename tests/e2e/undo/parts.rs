@@ -1,5 +1,7 @@
 //! Undoing several changes, the changes after one, and only some paths.
 
+use serde_json::json;
+
 use super::{own_id, rename, undo_as_predicted};
 use crate::support::random::{self, Dice, check_every_seed, make_writable};
 use crate::support::session::{delete, session_id};
@@ -105,6 +107,44 @@ fn a_moves_destination_stands_for_the_whole_move() {
         world.cli(&["undo", own_id(&said)]).succeeds();
         left.assert_same(&world.tree(), "after undoing the undo");
     }
+}
+
+#[test]
+fn a_folders_whole_mode_goes_back_and_forth_unless_it_was_changed_since() {
+    for (moved, deleted) in [(0o750, 0o777), (0o1777, 0o777), (0o555, 0o2770)] {
+        let world = World::new();
+        world.chmod(&world.mkdir("a"), moved);
+        world.chmod(&world.mkdir("e"), deleted);
+        let original = world.tree();
+        let mut host = world.host();
+        delete(&mut host, "e").ok();
+        rename(&mut host, "a", "e");
+        let session = session_id(&world, &host);
+        let left = world.tree();
+
+        let undone = undo(&world, &["--session", &session, "--path=a", "--path=e"]).succeeds();
+        original.assert_same(&world.tree(), &undone);
+        let redone = undo(&world, &[own_id(&undone)]).succeeds();
+        left.assert_same(&world.tree(), &redone);
+
+        world.chmod("e", moved & 0o700);
+        undo(&world, &[own_id(&redone)]).succeeds();
+        assert_eq!(world.mode("e"), 0o700);
+    }
+}
+
+#[test]
+fn a_private_copy_that_undo_must_keep_stays_private() {
+    let world = World::new();
+    world.chmod(&world.mkdir("private"), 0o700);
+    let copy = json!({"source": "private", "destination": "copy", "recursive": true});
+    world.host().tool("copy_path", copy).ok();
+    world.write("copy/mine", "");
+
+    let output = undo(&world, &[]).exits(0);
+
+    assert!(output.stderr.contains("was kept"), "{output:?}");
+    assert_eq!(world.mode("copy"), 0o700);
 }
 
 #[test]
