@@ -2,7 +2,11 @@
 //! Whatever else happens meanwhile, an undo gives what was asked for, or changes nothing and says why.
 //!
 //! The seed fixes the changes, and roughly the moments of the kills. `GRANTFS_TEST_SEEDS=500` runs more seeds.
+//! A test goes on to further seeds until its kills have cut a change short. `tests/faults` has
+//! sessions crash at every step.
 
+use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::fs::{self, OpenOptions};
 use std::io::Write;
 use std::thread;
@@ -15,10 +19,16 @@ use super::{named_paths, own_id, undo_as_predicted};
 use crate::support::random::{Dice, check_every_seed, plant, request};
 use crate::support::session::session_id;
 use crate::support::tree::{Entry, Tree};
-use crate::support::{Output, Peer, World};
+use crate::support::{Output, Peer, World, until_some_round};
 
 /// Starts each line that is written by someone other than the session.
 const FOREIGN: &str = "foreign line";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Victim {
+    Session,
+    Undo,
+}
 
 /// One session in two grants. Its story is printed, and so shown when a test fails.
 struct Model {
@@ -30,6 +40,8 @@ struct Model {
     dice: Dice,
     /// What others have written since the session's last request, so that it has no copy of them.
     foreign_lines: Vec<String>,
+    /// Who has been killed in the middle of a change.
+    cut_short: BTreeSet<Victim>,
     world: World,
 }
 
@@ -61,6 +73,7 @@ impl Model {
             original,
             dice,
             foreign_lines: Vec::new(),
+            cut_short: BTreeSet::new(),
             world,
         }
     }
@@ -96,6 +109,9 @@ impl Model {
         drop(self.peer.reply(last[self.dice.below(3)]));
         thread::sleep(Duration::from_micros(self.dice.below(4000) as u64));
         self.peer.process.end_with(Signal::KILL);
+        if has_unfinished_change(&self.world, &self.session) {
+            self.cut_short.insert(Victim::Session);
+        }
     }
 
     /// Another session or a plain program adds a line to a file, or a file to a folder.
@@ -195,17 +211,13 @@ impl Model {
     fn stop_undo(&mut self, args: &[&str]) -> bool {
         let sessions = format!("{}/grantfs/sessions", self.world.state);
         let earlier = self.world.names(&sessions);
+        let own_session = || {
+            let mut names = self.world.names(&sessions).into_iter();
+            names.find(|name| !earlier.contains(name))
+        };
         let stored_bytes = || {
-            let own = self
-                .world
-                .names(&sessions)
-                .into_iter()
-                .find(|name| !earlier.contains(name))?;
-            Some(
-                fs::metadata(format!("{sessions}/{own}/undo-000001.log"))
-                    .ok()?
-                    .len() as usize,
-            )
+            let found = fs::metadata(store(&self.world, &own_session()?));
+            Some(found.ok()?.len() as usize)
         };
         let enough = self.dice.pick(&[0, 500, 1000, 2000, 4000]);
         let undo = self.world.begin(args);
@@ -219,6 +231,9 @@ impl Model {
             "{args:?}, to be stopped after {enough} bytes: {:?} {}",
             output.code, output.stderr
         );
+        if own_session().is_some_and(|own| has_unfinished_change(&self.world, &own)) {
+            self.cut_short.insert(Victim::Undo);
+        }
         output.code == Some(0)
     }
 
@@ -278,7 +293,57 @@ impl Drop for Model {
     }
 }
 
-fn kill_and_undo(mut model: Model) -> bool {
+fn store(world: &World, session: &str) -> String {
+    format!("{}/grantfs/sessions/{session}/undo-000001.log", world.state)
+}
+
+/// Whether the session's store has a step of a change that never ended.
+fn has_unfinished_change(world: &World, session: &str) -> bool {
+    let bytes = fs::read(store(world, session)).unwrap_or_default();
+    let text = String::from_utf8_lossy(&bytes);
+    let changes_with = |key: &str| {
+        // Saved bytes need not end in a newline, so a record may start in the middle of a line.
+        let records = text.split(r#"{"change":"#);
+        let parts = records.filter_map(|record| record.split_once(','));
+        let found = parts.filter(|(_, rest)| rest.starts_with(key));
+        BTreeSet::from_iter(found.map(|(number, _)| number))
+    };
+    !changes_with(r#""step""#).is_subset(&changes_with(r#""end""#))
+}
+
+/// `check` says whether its model put anything to the test. Each of `victims` must be cut short.
+fn check_models(
+    usual_count: u64,
+    has_tools: fn(u64) -> bool,
+    victims: &[Victim],
+    check: fn(&mut Model) -> bool,
+) {
+    let missed = RefCell::new(victims.to_vec());
+    let round = |seed| {
+        let mut model = Model::start(seed, has_tools(seed));
+        let is_useful = check(&mut model);
+        println!("cut short: {:?}", model.cut_short);
+        missed
+            .borrow_mut()
+            .retain(|victim| !model.cut_short.contains(victim));
+        is_useful
+    };
+    check_every_seed(usual_count, round);
+    let mut seed = usual_count;
+    until_some_round(&format!("each of {victims:?} was cut short"), || {
+        if !missed.borrow().is_empty() {
+            round(seed);
+            seed += 1;
+        }
+        missed.borrow().is_empty()
+    });
+}
+
+fn is_even(seed: u64) -> bool {
+    seed.is_multiple_of(2)
+}
+
+fn kill_and_undo(model: &mut Model) -> bool {
     let requests = model.dice.below(30);
     model.work(requests);
     model.kill_at_work();
@@ -294,18 +359,17 @@ fn kill_and_undo(mut model: Model) -> bool {
 
 #[test]
 fn a_killed_session_of_tool_calls_is_undone_exactly() {
-    check_every_seed(12, |seed| kill_and_undo(Model::start(seed, true)));
+    check_models(12, |_| true, &[Victim::Session], kill_and_undo);
 }
 
 #[test]
 fn a_killed_session_of_files_calls_is_undone_exactly() {
-    check_every_seed(12, |seed| kill_and_undo(Model::start(seed, false)));
+    check_models(12, |_| false, &[Victim::Session], kill_and_undo);
 }
 
 #[test]
 fn a_session_is_undone_exactly_after_forced_and_killed_undos_of_its_changes() {
-    check_every_seed(8, |seed| {
-        let mut model = Model::start(seed, seed % 2 == 0);
+    check_models(8, is_even, &[Victim::Session, Victim::Undo], |model| {
         let mut has_undone = false;
         for _ in 0..3 {
             model.work(6);
@@ -324,8 +388,7 @@ fn a_session_is_undone_exactly_after_forced_and_killed_undos_of_its_changes() {
 
 #[test]
 fn a_session_is_undone_exactly_after_undos_that_were_left_halfway() {
-    check_every_seed(6, |seed| {
-        let mut model = Model::start(seed, seed % 2 == 0);
+    check_models(6, is_even, &[Victim::Undo], |model| {
         for _ in 0..2 {
             model.work(6);
             let change = model.any_change();
@@ -348,8 +411,7 @@ fn a_session_is_undone_exactly_after_undos_that_were_left_halfway() {
 
 #[test]
 fn undo_loses_nothing_of_another_session_or_program() {
-    check_every_seed(8, |seed| {
-        let mut model = Model::start(seed, seed % 2 == 0);
+    check_models(8, is_even, &[Victim::Session, Victim::Undo], |model| {
         let mut has_undone = false;
         for _ in 0..3 {
             model.work(6);
