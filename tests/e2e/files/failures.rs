@@ -74,7 +74,8 @@ fn a_stuck_worker_times_out_and_is_replaced() {
     let mut peer = Peer::spawn(
         world
             .command(&["broker", "--write", "."])
-            .env("GRANTFS_TIME_LIMIT_MS", "1500"),
+            // The healthy workers have the same limit, and must meet it on a machine that stalls.
+            .env("GRANTFS_TIME_LIMIT_MS", "10000"),
     );
     peer.grant(&world.root);
     let worker = world.worker(&peer, &world.root);

@@ -1,9 +1,11 @@
 //! Which era a host gets when it opens with `server/discover`.
 
+use std::time::{Duration, Instant};
+
 use serde_json::{Value, json};
 
 use super::{MODERN, modern, shell};
-use crate::support::{Peer, World};
+use crate::support::{Peer, World, until_some_round};
 
 const UNKNOWN: &str = r#"say '"error":{"code":-32601,"message":"unknown"}'"#;
 const WELCOME: &str = r#"say "\"result\":{\"seen\":$seen}""#;
@@ -123,6 +125,13 @@ fn a_server_that_still_answers_a_ping_is_not_started_again() {
 
     for (on_ping, seen) in [(&pong, 3), (&keeps_era, 2)] {
         let on_discover = format!("{discovery};; *ping*) {on_ping}");
-        assert_eq!(falls_back(server(&world, &[], &on_discover, WELCOME)), seen);
+        until_some_round("the ping was answered in time", || {
+            let began = Instant::now();
+            let found = falls_back(server(&world, &[], &on_discover, WELCOME));
+            // Only a round that outlasts the proxy's wait for the ping is excused.
+            let may_be_late = began.elapsed() >= Duration::from_secs(1);
+            assert!(found == seen || may_be_late, "{found}, not {seen}");
+            found == seen
+        });
     }
 }

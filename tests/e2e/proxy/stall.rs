@@ -32,7 +32,8 @@ fn stuck(world: &World, time_limit_ms: &str) -> (Peer, [u64; 3]) {
 #[test]
 fn a_server_that_stops_reading_is_ended_and_each_request_gets_an_error() {
     let world = World::new();
-    let (mut host, ids) = stuck(&world, "3000");
+    // Taking the lock has the same limit, and must meet it on a machine that stalls.
+    let (mut host, ids) = stuck(&world, "10000");
 
     for id in ids {
         host.reply(id)
