@@ -11,7 +11,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args, matches: &clap::ArgMatches) -> Result<(), Stop> {
-    let (policy, dirs) = args.policy.build(Vec::new(), matches)?;
+    let (policy, dirs) = args.policy.build(None, matches)?;
     warn_of_unused_flags(&policy);
     Ok(Startup::begin(Mode::Broker, policy, dirs)?.run(broker::run, async || {})?)
 }

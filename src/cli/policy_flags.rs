@@ -132,17 +132,19 @@ fn parse_output_bytes(text: &str) -> Result<usize, String> {
 
 impl PolicyFlags {
     /// `matches` gives the order of the flags, since relative paths start at the first folder.
+    /// `folders` is `None` for a command that has no DIR argument.
     pub fn build(
         self,
-        folders: Vec<PathBuf>,
+        folders: Option<Vec<PathBuf>>,
         matches: &clap::ArgMatches,
     ) -> Result<(Policy, Dirs), Stop> {
+        let takes_dirs = folders.is_some();
         let positions = |flag: &str| matches.indices_of(flag).into_iter().flatten();
         let mut allow: Vec<_> = positions("allow").zip(self.allow).collect();
         let lists = [
             ("read", self.read, Ops::VIEW),
             ("write", self.write, Ops::ALL),
-            ("folders", folders, Ops::ALL),
+            ("folders", folders.unwrap_or_default(), Ops::ALL),
         ];
         for (flag, paths, ops) in lists.into_iter().filter(|(_, paths, _)| !paths.is_empty()) {
             allow.extend(positions(flag).zip(paths.into_iter().map(|path| (path, ops))));
@@ -178,6 +180,7 @@ impl PolicyFlags {
         self.commands.add_to(&mut builder.direct);
         builder.direct.server_write.extend(self.server_write);
         builder.may_be_empty = self.if_empty == IfEmpty::Allow;
+        builder.takes_dirs = takes_dirs;
         if self.if_empty == IfEmpty::GrantWorkingFolder
             && builder.allow.is_empty()
             && builder.roots.is_empty()

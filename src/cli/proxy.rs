@@ -137,7 +137,7 @@ pub fn run(args: Args, matches: &clap::ArgMatches) -> Result<(), Stop> {
     if !local.server_read.is_empty() || !local.server_write.is_empty() {
         policy.if_empty = IfEmpty::Allow;
     }
-    let (mut policy, dirs) = policy.build(Vec::new(), matches)?;
+    let (mut policy, dirs) = policy.build(None, matches)?;
     policy.written.server_flags = local.for_log();
     for path in policy
         .direct

@@ -40,7 +40,7 @@ pub struct Args {
 pub fn run(mut args: Args, matches: &clap::ArgMatches) -> Result<(), Stop> {
     args.policy.commands.commands = true;
     args.policy.if_empty = IfEmpty::GrantWorkingFolder;
-    let (policy, dirs) = args.policy.build(args.folders, matches)?;
+    let (policy, dirs) = args.policy.build(Some(args.folders), matches)?;
     if policy.direct.forbids_network {
         let why = "a host needs the network, and the system's policy or the profile sets command_net or server_net to false";
         return Err(Stop::Usage(why.into()));

@@ -26,7 +26,7 @@ pub fn run(args: Args, matches: &clap::ArgMatches) -> Result<(), Stop> {
     if let Some(name) = &name {
         super::output::speak_for(name);
     }
-    let (mut policy, dirs) = args.policy.build(args.folders, matches)?;
+    let (mut policy, dirs) = args.policy.build(Some(args.folders), matches)?;
     policy.written.gateway_user = args.gateway_user;
     let frontend = async |session: &'static Session, input, output| {
         if let Some(name) = &name {

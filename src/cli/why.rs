@@ -27,7 +27,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args, matches: &clap::ArgMatches) -> Result<(), Stop> {
-    let (policy, dirs) = args.policy.build(args.folders, matches)?;
+    let (policy, dirs) = args.policy.build(Some(args.folders), matches)?;
     let path = AbsPath::from_path(&absolute(&args.path, dirs.home.as_ref()).map_err(Stop::Usage)?);
     let why = Startup::begin(Mode::Why, policy, dirs)?.run_command(&[], async |session| {
         session.manager.grant_policy().await?;

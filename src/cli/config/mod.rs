@@ -208,7 +208,7 @@ fn project(folders: &[PathBuf], dirs: &Dirs) -> Result<PathBuf, String> {
 
 pub fn run(args: Args, matches: &ArgMatches) -> Result<(), Stop> {
     // A policy that would not start is better refused here than in a host's log.
-    let (_, dirs) = args.policy.build(args.folders.clone(), matches)?;
+    let (_, dirs) = args.policy.build(Some(args.folders.clone()), matches)?;
     let program = program::lasting_path(&dirs)
         .map_err(|error| format!("cannot find or copy grantfs itself: {error}"))?;
     // Without these, the host's sessions would keep their records where `log` and `undo` do not

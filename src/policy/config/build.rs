@@ -36,6 +36,8 @@ pub struct PolicyBuilder {
     pub direct: Requested,
     /// A proxied server has paths of its own, so the policy needs none.
     pub may_be_empty: bool,
+    /// The command accepts folders without a flag, so advice may suggest one.
+    pub takes_dirs: bool,
 }
 
 /// The user's paths, as they were found on disk.
@@ -146,9 +148,14 @@ impl PolicyBuilder {
     pub fn build(mut self, dirs: &Dirs, ceilings: &[Profile]) -> Result<Policy, PolicyError> {
         let is_empty = self.allow.is_empty() && self.roots.is_empty();
         if is_empty && !self.may_be_empty {
-            let advice = "the policy is empty: name a path with --read, --write, --allow or \
-                          --root, or give `serve` a DIR";
-            return Err(PolicyError::Invalid(advice.into()));
+            let dir = if self.takes_dirs {
+                "give a DIR, or "
+            } else {
+                ""
+            };
+            return Err(PolicyError::Invalid(format!(
+                "the policy is empty: {dir}name a path with --read, --write, --allow or --root"
+            )));
         }
         for ceiling in ceilings {
             ceiling::lower_settings(ceiling, &mut self);

@@ -128,9 +128,17 @@ fn the_configuration_for_each_host_starts_the_same_policy_from_anywhere() {
         peer.write_file(&world.path("out/a.lock"), "").denied();
         peer.write_file(&world.path("out/a.txt"), "").ok();
     }
-    world
-        .cli(&["config", "cursor"])
-        .fails(2, "the policy is empty");
+}
+
+#[test]
+fn an_empty_policy_suggests_a_dir_only_where_the_command_takes_one() {
+    let world = World::new();
+    for args in [&["serve"][..], &["why", "read", "a"], &["config", "cursor"]] {
+        world.cli(args).fails(2, "the policy is empty: give a DIR");
+    }
+    for args in [&["broker"][..], &["proxy", "--", "true"]] {
+        world.cli(args).fails(2, "the policy is empty: name a path");
+    }
 }
 
 #[test]
