@@ -4,18 +4,14 @@ use serde_json::{Value, json};
 
 use crate::report::{LINE, make_tree, middle, milliseconds, row, time, time_tool};
 use crate::support::session::session_id;
-use crate::support::{MIB, Peer, World};
+use crate::support::{MIB, Peer, Process, World};
 
 /// Prepares a job of the given size. Returns its session and its median time.
 type Job = fn(&World, usize) -> (Peer, f64);
 
-const JOBS: [(&str, usize, Job); 10] = [
-    ("find, files in the tree", 10_000, |world, files| {
-        search(world, files, "search_files", "*.rs")
-    }),
-    ("search, files in the tree", 10_000, |world, files| {
-        search(world, files, "search_content", "NEEDLE")
-    }),
+const TREE_FILES: usize = 5_000;
+
+const JOBS: [(&str, usize, Job); 7] = [
     ("list, entries in the folder", 3_000, list),
     ("edit, KiB in the file", 1_000, |world, kibibytes| {
         edit(world, kibibytes, 1)
@@ -26,7 +22,6 @@ const JOBS: [(&str, usize, Job); 10] = [
     ("edit, edits in the call", 100, |world, edits| {
         edit(world, 100, edits)
     }),
-    ("find in 10,000, deny patterns", 100, deny_patterns),
     ("list_changes, changes made", 1_000, |world, changes| {
         after_changes(world, changes, "list_changes")
     }),
@@ -49,14 +44,23 @@ fn repeat(
     (peer, median)
 }
 
-fn search(world: &World, files: usize, tool: &str, pattern: &str) -> (Peer, f64) {
-    make_tree(world, ".", files);
-    repeat(
-        world,
-        &[],
-        tool,
-        |_| json!({"path": ".", "pattern": pattern}),
-    )
+/// The searches share their trees, since making and removing one takes far longer than a search.
+fn searches() {
+    let trees = [TREE_FILES, 10 * TREE_FILES].map(|files| {
+        let world = World::new();
+        make_tree(&world, ".", files);
+        world
+    });
+    for (label, tool, pattern) in [
+        ("find, files in the tree", "search_files", "*.rs"),
+        ("search, files in the tree", "search_content", "NEEDLE"),
+    ] {
+        let arguments = |_| json!({"path": ".", "pattern": pattern});
+        let search = |world| cost(repeat(world, &[], tool, arguments));
+        growth_row(label, TREE_FILES, trees.each_ref().map(search));
+    }
+    let costs = [100, 1_000].map(|patterns| cost(deny_patterns(&trees[0], patterns)));
+    growth_row(&format!("find in {TREE_FILES}, deny patterns"), 100, costs);
 }
 
 fn list(world: &World, entries: usize) -> (Peer, f64) {
@@ -78,7 +82,6 @@ fn edit(world: &World, kibibytes: usize, edits: usize) -> (Peer, f64) {
 }
 
 fn deny_patterns(world: &World, patterns: usize) -> (Peer, f64) {
-    make_tree(world, ".", 10_000);
     let flag = |number: usize| match number % 3 {
         0 => format!("--deny=*.secret{number}"),
         1 => format!("--deny=vault{number}/"),
@@ -139,22 +142,24 @@ fn old_sessions(world: &World, sessions: usize) -> (Peer, f64) {
     (world.host(), median)
 }
 
+/// A job's time, and the peak memory of its session's largest process in MiB.
+fn cost((peer, median): (Peer, f64)) -> (f64, f64) {
+    let family = peer.process.family();
+    let peak = family.iter().map(Process::peak_memory).max().unwrap();
+    (median, peak as f64 / MIB as f64)
+}
+
+fn growth_row(label: &str, usual: usize, costs: [(f64, f64); 2]) {
+    let [(small, small_peak), (large, large_peak)] = costs;
+    let growth = format!("{small:.1} to {large:.1} ms, {small_peak:.1} to {large_peak:.1} MiB");
+    row(label, &format!("{usual} to {}: {growth}", 10 * usual));
+}
+
 pub fn run() {
+    searches();
     for (label, usual, job) in JOBS {
-        let [(small, small_peak), (large, large_peak)] = [usual, 10 * usual].map(|size| {
-            let world = World::new();
-            let (peer, median) = job(&world, size);
-            let peak = peer
-                .process
-                .family()
-                .iter()
-                .map(|process| process.peak_memory())
-                .max()
-                .unwrap();
-            (median, peak as f64 / MIB as f64)
-        });
-        let growth = format!("{small:.1} to {large:.1} ms, {small_peak:.1} to {large_peak:.1} MiB");
-        row(label, &format!("{usual} to {}: {growth}", 10 * usual));
+        let costs = [usual, 10 * usual].map(|size| cost(job(&World::new(), size)));
+        growth_row(label, usual, costs);
     }
     many_edits();
     undo_session();
