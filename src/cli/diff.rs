@@ -77,6 +77,7 @@ pub fn run(args: &Args) -> Result<(), Stop> {
     let (changes, is_complete) = select::in_effect(&history, after, &dirs)?;
     let mut differences = effect::rewind(&changes, OnChanged::Report);
     drop(changes);
+    select::unfollow_new_links(&mut tops, &args.paths, &differences, &dirs)?;
 
     let mut notes = Vec::new();
     let count = differences.len();

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::cli::effect::{Body, Differences};
 use crate::cli::{Stop, session_id};
 use crate::policy::{AbsPath, Dirs, absolute, dirs};
 use crate::state::audit::reader::LogReader;
@@ -31,6 +32,28 @@ pub fn real_paths(written: &[PathBuf], dirs: &Dirs) -> Result<Vec<AbsPath>, Stop
         });
     }
     Ok(paths)
+}
+
+/// Gives `tops`, which are `real_paths`, their `written` spelling where that leads through a link
+/// that has replaced a folder. The records know the folder's contents only by that spelling.
+pub fn unfollow_new_links(
+    tops: &mut [AbsPath],
+    written: &[PathBuf],
+    differences: &Differences,
+    dirs: &Dirs,
+) -> Result<(), Stop> {
+    let was_folder = |path: AbsPath| {
+        let found = differences.get(&path);
+        found.is_some_and(|it| it.before.is_folder() && matches!(it.now.body, Body::Link(_)))
+    };
+    for (top, path) in tops.iter_mut().zip(written) {
+        let path = absolute(path, dirs.home.as_ref()).map_err(Stop::Usage)?;
+        let path = AbsPath::from_path(&path);
+        if differences.contains_key(&path) && path.ancestors().any(was_folder) {
+            *top = path;
+        }
+    }
+    Ok(())
 }
 
 pub fn touches(change: &RecordedChange, tops: &[AbsPath]) -> bool {

@@ -148,6 +148,31 @@ fn a_private_copy_that_undo_must_keep_stays_private() {
 }
 
 #[test]
+fn a_path_does_not_follow_a_link_that_has_replaced_its_folder() {
+    let world = World::new();
+    world.write("a/x", "deleted\n");
+    world.write("b/x", "old\n");
+    world.symlink("b", "link");
+    let mut host = world.host();
+    delete(&mut host, "a").ok();
+    rename(&mut host, "link", "a");
+    host.write_file("b/x", "new\n").ok();
+    let session = session_id(&world, &host);
+
+    let diff = world
+        .cli(&["diff", "--session", &session, "a/x"])
+        .succeeds();
+    assert!(diff.contains("-deleted"), "{diff}");
+    undo(&world, &["--session", &session, "--path=a/x"]).fails(1, "link");
+    undo(&world, &["--session", &session, "--path=a/x", "--path=a"]).succeeds();
+
+    assert_eq!(
+        [world.text("a/x"), world.text("b/x")],
+        ["deleted\n", "new\n"]
+    );
+}
+
+#[test]
 fn half_a_move_from_a_reused_name_is_refused_and_both_pieces_of_advice_work() {
     for (more, text) in [("--path=old", "first"), ("--force", "second")] {
         let world = World::new();
