@@ -69,6 +69,7 @@ impl Writing<'_> {
             Content::Bytes(bytes) => self.put(bytes.into_vec(), None),
             Content::Text { text, label } => {
                 let named = encoding::by_label(&label)?;
+                self.check_aligned(named)?;
                 self.put(encoding::encode(text, named)?, Some(named))
             }
             Content::LikeFile { text, label } => {
@@ -203,7 +204,21 @@ impl Writing<'_> {
                 Encoder::for_file(&start, &sample, named)?
             }
         };
+        self.check_aligned(encoder.encoding)?;
         encoder.encode(text.as_bytes())
+    }
+
+    /// After a stray byte, every appended character would read as another.
+    fn check_aligned(&self, encoding: &'static Encoding) -> Result<(), WorkerError> {
+        let is_odd = self.old.is_some_and(|(_, size)| size % 2 == 1);
+        if self.place == Place::End && is_odd && [UTF_16LE, UTF_16BE].contains(&encoding) {
+            return Err(WorkerError::Invalid(
+                "UTF-16 cannot be appended, because the file has an odd length and so ends in \
+                 half a character; write all of it again"
+                    .into(),
+            ));
+        }
+        Ok(())
     }
 
     /// Reading a long file to number its lines would slow every append, so this hunk is placed by

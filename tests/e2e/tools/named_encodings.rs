@@ -4,9 +4,9 @@ use encoding_rs::{EUC_KR, SHIFT_JIS, WINDOWS_1250, WINDOWS_1252};
 use serde_json::{Value, json};
 
 use super::{legacy, utf16le};
-use crate::support::World;
 use crate::support::session::held;
 use crate::support::tools::{edit_of, with};
+use crate::support::{Code, World};
 
 /// The calls that turn a file `a` that ends in `end` into one with `text` after that.
 fn additions(text: &str) -> [(&'static str, Value); 4] {
@@ -246,4 +246,27 @@ fn one_encoding_named_for_many_files_is_not_mixed_into_one_that_is_utf8() {
     .invalid();
 
     assert_eq!(world.text("utf8"), "© old\n");
+}
+
+#[test]
+fn nothing_is_appended_to_half_a_utf16_character() {
+    let world = World::new();
+    let damaged = [&utf16le("\u{feff}some text\n")[..], b"x"].concat();
+    let path = world.write("a", &damaged);
+    let mut host = world.host();
+
+    for more in [json!({}), json!({"encoding": "utf-16le"})] {
+        let arguments = with(json!({"path": "a", "content": "more"}), more);
+        host.tool("append_file", arguments)
+            .invalid()
+            .mentions("odd length");
+    }
+    let append = json!({"path": path, "content": "more", "encoding": "utf-16le", "append": true});
+    world
+        .writer()
+        .call("files/write", append)
+        .fails(Code::InvalidParams)
+        .mentions("odd length");
+
+    assert_eq!(world.bytes("a"), damaged);
 }
