@@ -16,7 +16,7 @@ use super::queue::{Access, PathGuard};
 use super::request_log::RequestLog;
 use super::session::{REPLY_BUDGET, Session};
 use crate::io::Flag;
-use crate::policy::AbsPath;
+use crate::policy::{AbsPath, Ops};
 use crate::state::lock_file::{Key, LockFile, Sharing};
 use crate::util::random_u64;
 use crate::wire::spawn::Role;
@@ -344,6 +344,15 @@ impl Request {
             target.locking = claim.locking;
         }
         target.scope.excluded = session.grants.excluded(at.grant(), message.walks_with());
+        if message.walks_with().contains(Ops::READ) {
+            let unlisted = session.grants.excluded(at.grant(), Ops::LIST);
+            let scope = &mut target.scope;
+            let listed = scope
+                .excluded
+                .iter()
+                .filter(|path| !unlisted.contains(path));
+            scope.list_only = listed.cloned().collect();
+        }
         let on_progress = self
             .options
             .on_progress

@@ -13,6 +13,8 @@ pub const MAX_EXAMPLES: usize = 3;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Skip {
     Unreadable,
+    /// The policy lets it be listed, but not read.
+    ListOnly,
     TooDeep,
     /// The search could not hold a line of the file, or for a search across lines, all of it.
     TooLarge,

@@ -43,7 +43,7 @@ impl Target {
         Target {
             scope: Scope {
                 path,
-                excluded: Vec::new(),
+                ..Scope::default()
             },
             ops,
             locking: Locking::Brief,
@@ -271,6 +271,8 @@ pub struct Read {
 pub struct Scope {
     pub path: RelPath,
     pub excluded: Vec<RelPath>,
+    /// Those of them that the peer may list, so that a search can say what it left out.
+    pub list_only: Vec<RelPath>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

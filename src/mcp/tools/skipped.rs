@@ -6,11 +6,12 @@ use crate::wire::{Gaps, Kind, MAX_EXAMPLES, Skip};
 const MAX_NAME_BYTES: usize = 200;
 
 /// Each reason, the words for it with `#` for the count, and the way to what was left out.
-type Reasons = [(Skip, &'static str, &'static str); 6];
+type Reasons = [(Skip, &'static str, &'static str); 7];
 
 #[rustfmt::skip]
 const REASONS: Reasons = [
     (Skip::Unreadable, "# that could not be read", "reading one says why"),
+    (Skip::ListOnly, "# that may only be listed", "give a readable path inside as path"),
     (Skip::TooDeep, "# that lie too deep", "start further down for them"),
     (Skip::TooLarge, "# with a line, or for multiline a size, over 8 MiB", "use read_text_file"),
     (Skip::Ignored, "what git ignores", "includeIgnored: true includes it"),
@@ -43,7 +44,12 @@ impl Skipped {
 
     /// Names are given as far as they fit in a quarter of `budget`.
     fn worded(gaps: &Gaps, budget: usize, reasons: Reasons) -> Skipped {
-        let unexpected = [Skip::Unreadable, Skip::TooDeep, Skip::TooLarge];
+        let unexpected = [
+            Skip::Unreadable,
+            Skip::ListOnly,
+            Skip::TooDeep,
+            Skip::TooLarge,
+        ];
         let mut skipped = Skipped {
             notes: Vec::new(),
             is_partial: unexpected.iter().any(|why| gaps.count(*why) > 0),

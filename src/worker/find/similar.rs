@@ -25,7 +25,7 @@ fn as_seen(name: &[u8]) -> String {
 pub fn find(context: &'static Context, scope: &Scope) -> Result<Option<RelPath>, WorkerError> {
     let whole_grant = Scope {
         path: RelPath::default(),
-        excluded: scope.excluded.clone(),
+        ..scope.clone()
     };
     let entry_filter = EntryFilter::new(context, &whole_grant);
     let mut found = RelPath::default();

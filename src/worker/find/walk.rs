@@ -55,6 +55,8 @@ pub struct Options {
     /// `None` shows `.git` and what git ignores.
     pub rule_files: Option<GrantRules>,
     pub excludes: Option<Globs>,
+    /// What `entry_filter` leaves out although the peer knows of it, relative to the walk's start.
+    pub list_only: Vec<RelPath>,
     pub max_depth: usize,
 }
 
@@ -65,7 +67,12 @@ impl Options {
         filter: &Filter,
         max_depth: usize,
     ) -> Result<Options, WorkerError> {
+        let beneath_start = |path: &RelPath| {
+            let top = &context.folder_path;
+            top.join(path).relative_to(&top.join(&scope.path))
+        };
         Ok(Options {
+            list_only: scope.list_only.iter().filter_map(beneath_start).collect(),
             entry_filter: Some(EntryFilter::new(context, scope)),
             skip_dotfiles: filter.skip_dotfiles,
             rule_files: filter.skip_ignored.then(|| GrantRules::new(context, scope)),
@@ -218,6 +225,24 @@ impl<V: Visitor> Walk<V> {
         lock(&self.state).gaps.add(why, path, kind);
     }
 
+    /// The gate lets nothing hidden be looked at.
+    fn note_list_only(&self, folder: &RelPath) {
+        let Options {
+            list_only,
+            excludes,
+            ..
+        } = &self.options;
+        for path in list_only.iter().filter(|path| path.parent() == *folder) {
+            if !excludes
+                .as_ref()
+                .is_some_and(|globs| globs.matches(path.bytes()))
+                && let Ok(Some(meta)) = self.job.context.fs.look(&self.start.join(path), false)
+            {
+                self.skip(Skip::ListOnly, path.clone(), meta.kind);
+            }
+        }
+    }
+
     fn read_folder(
         self: &Arc<Self>,
         path: &RelPath,
@@ -241,6 +266,7 @@ impl<V: Visitor> Walk<V> {
         if let Some(excludes) = &self.options.excludes {
             listing.retain_paths(path, |path, _| !excludes.matches(path));
         }
+        self.note_list_only(path);
         self.visitor.visit(&self.job, &folder, listing.iter());
         self.job.advance(listing.len() as u64);
 

@@ -151,3 +151,34 @@ fn a_submodule_has_its_own_excludes_and_a_broken_git_file_has_none() {
         assert_eq!(sources(&world, &[&world.root], ".").len(), 2);
     }
 }
+
+#[test]
+fn a_search_names_a_list_only_folder_unless_that_is_hidden() {
+    let world = World::new();
+    for folder in ["src", "src/listed", "src/listed/open", "inbox", "denied"] {
+        world.write(&format!("{folder}/a"), "needle");
+    }
+    let mut host = world.serve(&[
+        &world.root,
+        "--allow=list=src/listed",
+        "--read=src/listed/open",
+        "--allow=create=inbox",
+        "--allow=list=missing",
+        "--allow=list=denied",
+        "--deny=denied",
+    ]);
+    let mut search = |more: Value| {
+        let arguments = json!({"path": ".", "pattern": "needle", "output": "files"});
+        let arguments = crate::support::tools::with(arguments, more);
+        host.tool("search_content", arguments).ok()
+    };
+
+    assert_eq!(
+        search(json!({})),
+        "src/a\n\
+         [Skipped 1 that may only be listed (src/listed/); give a readable path inside as path]"
+    );
+    assert!(search(json!({"path": "src"})).contains("(listed/)"));
+    assert_eq!(search(json!({"path": "src/listed/open"})), "a");
+    assert_eq!(search(json!({"excludePatterns": ["listed"]})), "src/a");
+}
