@@ -18,6 +18,7 @@ pub use model::{Origin, overlay};
 pub use plan::{
     Action, Applied, Contents, Expected, Intent, Plan, Preview, Step, Stored, Write, Written,
 };
+pub use prepare::count_diffs;
 pub use restore::{Restoration, Reversal, Wanted, plan_restorations};
 pub use reverse::plan_reversal;
 pub use scan::{check_transfer, scan_tree};

@@ -40,6 +40,9 @@ pub struct Preview {
     pub diff_bytes: usize,
     /// They are only shown, and not made.
     pub dry_run: bool,
+    /// The caller may leave diffs out, and gives the rest to `count_diffs`. Only for a dry run: a
+    /// refusal after a change would hide it.
+    pub is_counted_later: bool,
 }
 
 /// One action on one path, which has no link in it.
@@ -223,6 +226,8 @@ pub struct Written {
     pub length: u64,
     /// Cut to its share of `Preview::diff_bytes`.
     pub diff: String,
+    /// How much of the old file the diff may quote, if it is shown and there was one.
+    pub quoted_bytes: Option<usize>,
     pub is_unchanged: bool,
     /// The number of places that edits replaced.
     pub replacements: u64,

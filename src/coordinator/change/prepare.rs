@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::slice;
 
 use super::diff;
-use super::plan::{Intent, Plan, Write, Written};
+use super::plan::{Intent, Plan, Preview, Write, Written};
 use super::step::{Outcome, PreparedStep};
 use crate::coordinator::error::{Cause, Code, Error, Result};
 use crate::coordinator::request::Request;
@@ -30,7 +30,7 @@ pub async fn prepare(request: &Request, plan: &Plan) -> Result<PreparedChange> {
             .await?;
     }
     let mut writes = prepare_writes(request, &plan.writes).await?;
-    let shown = show(request, &writes, plan.preview.diff_bytes)?;
+    let shown = show(request, &writes, plan.preview)?;
     writes.retain(|write| !plan.preview.dry_run && !changes_nothing(write));
 
     let mut intent = plan.intent.clone();
@@ -111,28 +111,49 @@ fn changes_nothing(write: &PreparedStep) -> bool {
     write.facts.is_unchanged || is_folder_there && !keeps_lock
 }
 
-fn show(request: &Request, writes: &[PreparedStep], diff_bytes: usize) -> Result<Vec<Written>> {
+fn show(request: &Request, writes: &[PreparedStep], preview: Preview) -> Result<Vec<Written>> {
+    let diff_bytes = preview.diff_bytes;
     let lengths: Vec<_> = writes.iter().map(|write| write.facts.diff_length).collect();
     let mut shown = Vec::new();
     for (PreparedStep { at, facts, .. }, share) in
         writes.iter().zip(diff::shares(&lengths, diff_bytes))
     {
         let whole = facts.diff.as_deref().filter(|_| diff_bytes > 0);
-        let diff = diff::cut(whole.unwrap_or_default(), share);
-        if let Some(old) = facts.before.filter(|_| whole.is_some()) {
-            count_quoted(request, at.path(), diff.len().min(old.size as usize))?;
-        }
+        let note = match facts.becomes_executable.filter(|_| whole.is_some()) {
+            Some(true) => "\\ The file becomes executable\n",
+            Some(false) => "\\ The file stops being executable\n",
+            None => "",
+        };
+        let hunks = diff::cut(whole.unwrap_or_default(), share - note.len());
+        let old = facts.before.filter(|_| whole.is_some());
         shown.push(Written {
             path: at.path().clone(),
             is_new: facts.before.is_none(),
             length: facts.length,
-            diff,
+            quoted_bytes: old.map(|old| hunks.len().min(old.size as usize)),
+            diff: note.to_owned() + &hunks,
             is_unchanged: facts.is_unchanged,
             replacements: facts.replacements,
             conversion: facts.conversion.clone(),
         });
     }
+    if !preview.is_counted_later {
+        count_diffs(request, &shown)?;
+    }
     Ok(shown)
+}
+
+/// Logs and counts what these diffs quote.
+pub fn count_diffs<'a>(
+    request: &Request,
+    shown: impl IntoIterator<Item = &'a Written>,
+) -> Result<()> {
+    for written in shown {
+        if let Some(bytes) = written.quoted_bytes {
+            count_quoted(request, &written.path, bytes)?;
+        }
+    }
+    Ok(())
 }
 
 /// A diff or an error that quotes a file is a read of it.

@@ -30,4 +30,6 @@ pub use undo::{Part, UndoOptions, own_changes, undo, undo_own};
 pub use why::explain;
 pub use write::{WriteOptions, edit_files, make_folder, write};
 
-pub use super::change::{Applied, Origin, Preview, Restoration, Stored, Wanted, Written, overlay};
+pub use super::change::{
+    Applied, Origin, Preview, Restoration, Stored, Wanted, Written, count_diffs, overlay,
+};

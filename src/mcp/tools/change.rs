@@ -106,6 +106,7 @@ pub async fn write(request: &Request, args: WriteFile) -> Result<String> {
         preview: Preview {
             diff_bytes,
             dry_run,
+            ..Preview::default()
         },
         ..WriteOptions::new(Existing::Allowed)
     };
@@ -196,6 +197,7 @@ pub async fn edit(request: &Request, args: EditFile) -> Result<String> {
         preview: Preview {
             diff_bytes,
             dry_run: args.dry_run.0,
+            ..Preview::default()
         },
         ..WriteOptions::new(Existing::Required)
     };
@@ -232,6 +234,7 @@ pub async fn edit_many(request: &Request, args: EditFiles) -> Result<String> {
             diff_bytes(request, &paths)
         },
         dry_run: args.dry_run.0,
+        is_counted_later: args.dry_run.0,
     };
     let mut files = Vec::new();
     for file in args.files.0 {
@@ -250,6 +253,9 @@ pub async fn edit_many(request: &Request, args: EditFiles) -> Result<String> {
             let left = changes.len() - index;
             text += &format!("[Cut: the diffs of {left} more files are not shown]");
             break;
+        }
+        if preview.is_counted_later {
+            ops::count_diffs(request, [changed])?;
         }
         text += &diff;
     }

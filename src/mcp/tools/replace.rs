@@ -53,6 +53,7 @@ pub async fn replace(request: &Request, args: Replace) -> Result<String> {
         // The other half is for the files' names and the notes.
         diff_bytes: if dry_run { budget(request) / 2 } else { 0 },
         dry_run,
+        is_counted_later: dry_run,
     };
     let outcome = ops::replace(request, &args.path, &replacement, filter, preview).await;
     let replaced = advise(request, outcome, None).await?;
@@ -62,7 +63,7 @@ pub async fn replace(request: &Request, args: Replace) -> Result<String> {
         return Ok(format!("No matches found{hint}{notes}"));
     }
     let room = budget(request).saturating_sub(notes.len() + CUT_NOTE_BYTES);
-    Ok(summary(&replaced, dry_run, room) + &notes)
+    Ok(summary(request, &replaced, dry_run, room)? + &notes)
 }
 
 /// Relative to where the search started, unless that is the file itself.
@@ -73,11 +74,11 @@ fn short_path(top: &AbsPath, path: &AbsPath) -> String {
 }
 
 /// The totals, and then for as many files as fit a count, or in a dry run a diff.
-fn summary(replaced: &Replaced, dry_run: bool, room: usize) -> String {
+fn summary(request: &Request, replaced: &Replaced, dry_run: bool, room: usize) -> Result<String> {
     let written = replaced.applied.written.iter();
     let changed: Vec<&Written> = written.filter(|file| !file.is_unchanged).collect();
     if changed.is_empty() {
-        return "Nothing to change: the replacement leaves every file as it is".into();
+        return Ok("Nothing to change: the replacement leaves every file as it is".into());
     }
     let counts = changed.iter().map(|file| file.replacements);
     let total = counted(counts.fold(0, u64::saturating_add), "replacement");
@@ -101,9 +102,10 @@ fn summary(replaced: &Replaced, dry_run: bool, room: usize) -> String {
             );
             break;
         }
+        ops::count_diffs(request, [*file])?;
         text += &entry;
     }
-    text
+    Ok(text)
 }
 
 /// Such as `2 matching files (a, b)`, with the names that fit in `room`.

@@ -347,3 +347,37 @@ fn a_file_read_by_another_name_is_logged_under_its_own() {
         }
     }
 }
+
+#[test]
+fn a_dry_run_is_charged_for_the_diffs_that_it_shows_and_no_others() {
+    let names = Vec::from_iter((0..100).map(|number| number.to_string()));
+    let edits = Vec::from_iter(names.iter().map(|name| edit_of(name, "confidential", "x")));
+    for (tool, arguments) in [
+        ("edit_files", json!({"files": edits})),
+        (
+            "replace_in_files",
+            json!({"path": ".", "pattern": "confidential", "replacement": "x"}),
+        ),
+    ] {
+        let world = World::new();
+        for name in &names {
+            world.write(name, LINE);
+        }
+        let mut host = host_with(&world, "max_output = 1024\nlimits.read_bytes = 1000");
+        let mut dry_run = || host.tool(tool, with(arguments.clone(), json!({"dryRun": true})));
+
+        let first = dry_run().ok();
+
+        assert!(
+            first.contains(LINE) && first.contains("not shown"),
+            "{first}"
+        );
+        let mut quoted = first.matches(LINE).count();
+        while let outcome = dry_run()
+            && outcome.is_ok()
+        {
+            quoted += outcome.text().matches(LINE).count();
+            assert!(quoted * LINE.len() <= 1000, "{tool}");
+        }
+    }
+}

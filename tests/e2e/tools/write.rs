@@ -217,3 +217,22 @@ fn the_user_is_shown_that_a_file_becomes_executable() {
             .contains("will be executable")
     );
 }
+
+#[test]
+fn a_dry_run_shows_a_change_of_the_execute_bits() {
+    let world = World::new();
+    world.write("plain", "ls\n");
+    world.write("program", "ls\n");
+    world.chmod("program", 0o755);
+    let mut host = world.host();
+    let mut dry_run = |path, executable| {
+        let script = json!({"path": path, "content": "ls\n", "executable": executable});
+        host.tool("write_file", with(script, json!({"dryRun": true})))
+            .ok()
+    };
+
+    assert!(dry_run("plain", true).contains("becomes executable"));
+    assert!(dry_run("new", true).contains("becomes executable"));
+    assert!(dry_run("program", false).contains("stops being executable"));
+    assert!(!dry_run("program", true).contains("executable"));
+}
