@@ -167,6 +167,16 @@ impl Request {
         outcome
     }
 
+    /// Logs one denial for `paths`, although the request goes on.
+    pub(super) fn log_refusal(&self, paths: &[AbsPath], refusal: &Error) {
+        let whole = self.log.take();
+        for path in paths {
+            self.log.borrow_mut().name(path);
+        }
+        self.write_log(Some(refusal));
+        self.log.replace(whole);
+    }
+
     async fn wait_for_user(&self, question: Rc<Question>) -> Result<()> {
         self.unless_cancelled(question.wait(&self.options.prompt))
             .await?;

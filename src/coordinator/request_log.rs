@@ -60,19 +60,21 @@ impl RequestLog {
             bytes: Some(self.bytes).filter(|bytes| *bytes > 0),
             ..LogEntry::of("request", method)
         };
+        let note_other_paths = |event| {
+            for paths in groups {
+                audit.note(&LogEntry {
+                    paths,
+                    outcome,
+                    ..LogEntry::of(event, method)
+                });
+            }
+        };
         // Only a denial's message is logged. Others may quote a file.
         let is_denial =
             |error: &&Error| error.code == Code::Denied || error.data.contains_key("retryAfter");
         let Some(denial) = error.filter(is_denial) else {
             audit.note(&entry);
-            for paths in groups {
-                audit.note(&LogEntry {
-                    paths,
-                    outcome,
-                    ..LogEntry::of("request", method)
-                });
-            }
-            return;
+            return note_other_paths("request");
         };
         if audit.note_denial(&LogEntry {
             event: "denial",
@@ -84,6 +86,7 @@ impl RequestLog {
                 audit.flush();
             });
         }
+        note_other_paths("denial");
         if denial.code == Code::Denied {
             limiter.count_denial();
         }

@@ -9,8 +9,29 @@ use crate::state::audit::writer::LogEntry;
 
 const MAX_PATHS: usize = 1024;
 
+/// For a request that succeeds whatever is refused, so that each refusal needs its own record.
 /// With `holds_the_line`, requests sent behind it wait for it.
 pub async fn consent(
+    request: &Request,
+    wanted: &AccessRequest,
+    holds_the_line: bool,
+) -> Result<Consent> {
+    let session = request.session;
+    let consent = ask_for_access(request, wanted, holds_the_line).await?;
+    for (path, why) in &consent.refused {
+        let paths = slice::from_ref(path);
+        session.records.audit.note(&LogEntry {
+            paths,
+            detail: Some(why),
+            ..LogEntry::of("denial", "consent")
+        });
+        session.limiter.count_denial();
+    }
+    Ok(consent)
+}
+
+/// For a request that fails if it is refused, and is logged as a denial for that.
+pub async fn ask_for_access(
     request: &Request,
     wanted: &AccessRequest,
     holds_the_line: bool,
@@ -32,15 +53,5 @@ pub async fn consent(
     let asking = session
         .consents
         .request(wanted, paths, &request.options.prompt);
-    let consent = request.unless_cancelled(asking).await??;
-    for (path, why) in &consent.refused {
-        let paths = slice::from_ref(path);
-        session.records.audit.note(&LogEntry {
-            paths,
-            detail: Some(why),
-            ..LogEntry::of("denial", "consent")
-        });
-        session.limiter.count_denial();
-    }
-    Ok(consent)
+    request.unless_cancelled(asking).await?
 }

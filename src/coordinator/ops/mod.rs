@@ -16,7 +16,7 @@ mod why;
 mod write;
 
 pub use command::{Invocation, Ran, run_command};
-pub use consent::consent;
+pub use consent::{ask_for_access, consent};
 pub use delete::delete;
 pub use land::Landed;
 pub use lookup::{LOOKS_ALIKE, find_lookalike, find_lookalike_of};

@@ -74,13 +74,16 @@ pub async fn replace(
             }
         }
     }
-    if let Some(refusal) = first_refusal.filter(|_| writable.is_empty()) {
+    if let Some(refusal) = first_refusal.take_if(|_| writable.is_empty()) {
         return Err(refusal);
     }
     let with_content = |path| (path, Content::Replace(replacement.clone()));
     let applied = edit_together(request, writable.into_iter().map(with_content), preview)
         .await
         .map_err(with_way_out)?;
+    if let Some(refusal) = first_refusal {
+        request.log_refusal(&read_only, &refusal);
+    }
     Ok(Replaced {
         top,
         applied,

@@ -84,7 +84,7 @@ pub async fn request_access(request: &Request, args: Access) -> Result<String> {
         ops,
         message: args.reason.unwrap_or_default(),
     };
-    let consent = ops::consent(request, &wanted, false).await?;
+    let consent = ops::ask_for_access(request, &wanted, false).await?;
     if let Some(question) = consent.pending {
         return Err(Error::pending(question));
     }

@@ -381,3 +381,34 @@ fn a_dry_run_is_charged_for_the_diffs_that_it_shows_and_no_others() {
         }
     }
 }
+
+#[test]
+fn every_file_that_a_replacement_may_not_change_is_in_a_denial() {
+    for path in [".", "vendor"] {
+        let world = World::new();
+        world.write("open", "old");
+        let write = |number| world.write(&format!("vendor/{number}"), "old");
+        let refused = Vec::from_iter((100..300).map(write));
+        let mut host = world.serve(&[&world.root, "--protect", "vendor"]);
+
+        let arguments = json!({"path": path, "pattern": "old", "replacement": "new"});
+        let outcome = host.tool("replace_in_files", arguments);
+
+        assert_eq!(outcome.is_ok(), path == ".");
+        let mut denied = denied_paths(&world, &host).concat();
+        denied.retain(|path| *path != world.path("vendor"));
+        assert_eq!(denied, refused);
+    }
+}
+
+#[test]
+fn a_refused_request_for_access_is_one_denial() {
+    let world = World::new();
+    let secret = world.write(".env", "dummy");
+    let mut host = world.serve(&["--root", &world.root]);
+
+    host.tool("request_access", json!({"path": secret}))
+        .denied();
+
+    assert_eq!(denied_paths(&world, &host), [[secret]]);
+}
