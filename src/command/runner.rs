@@ -7,10 +7,12 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::process::Stdio;
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
 use rustix::event::{PollFd, PollFlags, poll};
+use rustix::fs::Mode;
 use rustix::net::SocketType;
 use rustix::process::{Pid, Resource};
 
@@ -29,6 +31,14 @@ use crate::wire::packet::socket_pair;
 
 const TICK: Duration = Duration::from_millis(20);
 
+/// The same for commands and workers. Reading it sets it for a moment, so `start` does that before
+/// there are threads.
+pub static UMASK: LazyLock<u32> = LazyLock::new(|| {
+    let mask = rustix::process::umask(Mode::all());
+    rustix::process::umask(mask);
+    mask.bits()
+});
+
 struct Runner<'a> {
     policy: &'a Policy,
     channel: &'a Channel,
@@ -39,6 +49,7 @@ struct Runner<'a> {
 
 /// Forks the runner, and returns the coordinator's end of its socket.
 pub fn start(policy: &Policy, dirs: &Dirs) -> io::Result<(Pid, OwnedFd)> {
+    LazyLock::force(&UMASK);
     let (ours, theirs) = socket_pair(SocketType::STREAM)?;
     let pid = process::fork(|| {
         let channel = Channel::new(theirs);

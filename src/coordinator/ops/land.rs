@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 use std::fmt::Write as _;
 use std::slice;
 
+use crate::command::runner::UMASK;
 use crate::coordinator::change::{self, Action, Contents, Expected, Intent, Plan, Step, Write};
 use crate::coordinator::error::{Code, Error, Result};
 use crate::coordinator::grants::{Checked, LockOptions, Need};
@@ -23,8 +24,6 @@ use crate::wire::{
 /// A write keeps a diff, but stays open and locked until its turn. Further files go as steps.
 const MAX_WRITES: usize = 2000;
 const MAX_WRITE_BYTES: usize = 8 << 20;
-/// What the usual umasks give a new file.
-const USUAL_MODES: [u32; 2] = [0o644, 0o664];
 /// Of the command, in the change's record.
 const MAX_NAMED_BYTES: usize = 120;
 const MAX_LOGGED_REFUSALS: usize = 128;
@@ -208,7 +207,7 @@ impl Landing<'_> {
 
     /// A private folder must stay private, and its mode must not go to one that is there already.
     fn make_folder(&mut self, at: Checked, mode: u32) {
-        let (role, mode, existing) = if mode & 0o055 == 0o055 {
+        let (role, mode, existing) = if mode == 0o777 & !*UMASK {
             (Role::Worker, None, Existing::Allowed)
         } else {
             self.unready.insert(at.path().clone());
@@ -235,14 +234,10 @@ impl Landing<'_> {
         } else {
             Existing::Refused
         };
-        let old_mode = old.map_or(0o644, |(mode, ..)| mode);
+        let old_mode = old.map_or(0o666 & !*UMASK, |(mode, ..)| mode);
         let is_executable = Some(mode & 0o100 != 0).filter(|_| (old_mode ^ mode) & 0o100 != 0);
         // A write can set only the execute bits, and a private file must stay private.
-        let is_left_from = |start| mode_after(start, is_executable) == mode;
-        let is_usual_mode = match old {
-            Some(_) => is_left_from(old_mode) && mode & 0o200 != 0,
-            None => USUAL_MODES.into_iter().any(is_left_from),
-        };
+        let is_usual_mode = mode_after(old_mode, is_executable) == mode && mode & 0o200 != 0;
         let is_in_the_way = path.ancestors().any(|above| self.unready.contains(&above));
         let old_size = old.map_or(0, |(_, size, _)| size);
         let larger_size = old_size.max(bytes.len() as u64);

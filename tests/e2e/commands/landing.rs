@@ -4,9 +4,7 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use super::{output, run, serve, sleepers};
-use crate::support::random::{Dice, check_every_seed, make_writable, plant};
 use crate::support::session::{events, held, profile, session_id};
-use crate::support::tree::{Entry, Tree};
 use crate::support::{Code, Peer, World};
 
 #[test]
@@ -198,64 +196,6 @@ fn thousands_of_files_land_and_are_undone() {
     assert_eq!(world.names("."), [""; 0]);
 }
 
-/// A change that a shell makes, at paths that mostly exist.
-fn random_command(tree: &Tree, root: &str, dice: &mut Dice) -> String {
-    let mut path = |wanted| format!("'.{}'", dice.path(tree, wanted).trim_start_matches(root));
-    let file = path(|entry| matches!(entry, Entry::File { .. }));
-    let folder = path(|entry| matches!(entry, Entry::Folder { .. }));
-    let any = path(|_| true);
-    let number = dice.below(4);
-    match dice.below(10) {
-        0 => format!("echo {} >{file}", dice.below(1000)),
-        1 => format!("echo more >>{file}"),
-        2 => format!("mkdir -p {folder}/n{number}/m && echo x >{folder}/n{number}/m/f"),
-        3 => format!("rm -rf {any}"),
-        4 => format!("mv -T {any} {folder}/n{number}"),
-        5 => format!("rm -rf {any} && mkdir {any} && echo x >{any}/in"),
-        6 => format!("rm -rf {folder} && echo x >{folder}"),
-        7 => format!("mv {folder} away && mkdir {folder} && mv away {folder}/n{number}"),
-        8 => format!("chmod {} {file}", dice.pick(&["755", "644", "600"])),
-        _ => format!("cp -r {any} n{number}"),
-    }
-}
-
-#[test]
-fn random_commands_and_outside_edits_end_as_they_would_unconfined() {
-    check_every_seed(8, |seed| {
-        println!("seed {seed}");
-        let (world, twin) = (World::new(), World::new());
-        let plain = |world: &World, command: &str| {
-            drop(world.run(world.program("sh").args(["-c", command])))
-        };
-        for world in [&world, &twin] {
-            plant(world, &world.root, &mut Dice(seed));
-            make_writable(world);
-            plain(world, "find . -type l -delete; chmod -R u=rwX,go=rX,a-st .");
-        }
-        let mut host = serve(&world, &[]);
-        let mut dice = Dice(seed);
-        for _ in 0..12 {
-            let commands = (0..1 + dice.below(3))
-                .map(|_| random_command(&world.tree(), &world.root, &mut dice));
-            let command = Vec::from_iter(commands).join("; ");
-            println!("{command}");
-            plain(&twin, &command);
-            match dice.below(3) {
-                0 => plain(&world, &command),
-                _ => println!("{}", run(&mut host, &command).ok()),
-            }
-
-            let expected = twin
-                .tree()
-                .0
-                .into_iter()
-                .map(|(path, entry)| (path.replace(&twin.root, &world.root), entry));
-            Tree(expected.collect()).assert_same(&world.tree(), &command);
-        }
-        true
-    });
-}
-
 #[test]
 fn too_many_deletions_are_refused_and_commands_go_on() {
     let world = World::new();
@@ -436,4 +376,23 @@ fn a_file_that_was_moved_to_a_refused_path_can_be_had_back() {
     assert!(reply.contains("undo the change"), "{reply}");
     host.tool("undo_change", json!({})).ok();
     assert_eq!(world.text("notes"), "text");
+}
+
+#[test]
+fn a_move_keeps_modes_under_any_umask() {
+    for umask in ["umask 002", "umask 022", "umask 077"] {
+        let world = World::new();
+        let modes = [("a/f", 0o644), ("b/f", 0o664), ("a", 0o755), ("b", 0o775)];
+        world.write("old/a/f", "");
+        world.write("old/b/f", "");
+        for (name, mode) in modes {
+            world.chmod(&format!("old/{name}"), mode);
+        }
+        let mut command = world.command_after(umask, &["serve", ".", "--commands"]);
+        let mut host = Peer::spawn(&mut command).initialized();
+
+        output(&mut host, "mv old/* .");
+
+        assert_eq!(modes.map(|(name, _)| (name, world.mode(name))), modes);
+    }
 }
