@@ -19,6 +19,8 @@ const BLOCK_BYTES: u64 = 1 << 20;
 const MAX_LEFT_OUT: usize = 1000;
 const IGNORED: &str = "it is ignored, and stays in the commands' copy";
 const NOT_DELETED: &str = "it is ignored or read-only to commands, and was not deleted";
+const NOT_REPLACED: &str =
+    "it is read-only to commands, and the next one gets the project's again; use another name";
 
 type BeforeAndAfter = (Option<(Entry, Version)>, Option<Entry>);
 
@@ -115,7 +117,9 @@ impl Comparison<'_, '_> {
         let name = path.name();
         let Stat { meta, .. } = stat;
         let after = match (meta.kind, known) {
-            (_, Some(Copied::Linked)) => return,
+            (Kind::Link, Some(Copied::Linked)) => return,
+            (Kind::Folder, Some(Copied::Linked)) if name == b"node_modules" => return,
+            (_, Some(Copied::Linked)) => return self.leave_out(path, NOT_REPLACED),
             (_, Some(Copied::File { copy, .. })) if *copy == stat => return,
             (
                 _,

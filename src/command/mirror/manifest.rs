@@ -25,6 +25,8 @@ pub struct Listing {
     pub copy_watch: Option<Watch>,
     /// The mirror's folder, which that watch is on.
     pub copy: Option<Identity>,
+    /// The fingerprint of the ignore rules that its entries were judged by.
+    pub rules: u64,
 }
 
 #[expect(clippy::large_enum_variant, reason = "nearly every entry is a file")]

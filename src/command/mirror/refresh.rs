@@ -77,6 +77,7 @@ pub fn refresh(
         pending,
         copied_bytes: 0,
     };
+    refresh.queue_unwatched();
     while let Some(path) = refresh.pending.pop_first() {
         refresh.folder(&path)?;
     }
@@ -128,6 +129,23 @@ fn may_stay(copy: Stat, (real, is_ignored): (Stat, bool), known: Option<&Copied>
 }
 
 impl Refresh<'_, '_> {
+    /// No watch reports a repository's excludes, or the loss of what marked installed packages.
+    fn queue_unwatched(&mut self) {
+        for (path, listing) in &self.manifest.folders {
+            if listing.entries.contains_key(&b".git"[..])
+                && self.rules.in_folder(path).fingerprint() != listing.rules
+            {
+                self.pending.insert(path.clone());
+            }
+        }
+        for path in self.manifest.packages.keys() {
+            let folder = self.source.open(path, Kind::Folder).map(Folder::from);
+            if !folder.is_ok_and(|folder| holds_packages(&folder, path.name())) {
+                self.pending.insert(path.parent());
+            }
+        }
+    }
+
     fn folder(&mut self, path: &RelPath) -> Result<(), String> {
         let cannot =
             |error: Errno| format!("{} cannot be copied: {error}", self.source.path.join(path));
@@ -148,12 +166,18 @@ impl Refresh<'_, '_> {
                 return Ok(());
             }
         };
+        // It has become a cache or installed packages, which its parent deals with.
+        if !path.is_empty() && is_generated(&real, path.name()) {
+            self.pending.insert(path.parent());
+        }
         let copy = self.copy.open_own_path(path).map_err(cannot)?;
         // A private folder must still be one after a command has moved or copied it.
         let mode = describe(real.as_fd(), c"").map_err(cannot)?.mode;
         rustix::fs::fchmod(&copy, Mode::from_raw_mode(mode & 0o777 | 0o700)).map_err(cannot)?;
         let old = self.manifest.folders.remove(path).unwrap_or_default();
+        let ignores = self.rules.in_folder(path);
         let mut new = Listing {
+            rules: ignores.fingerprint(),
             real_watch: self.manifest.real.renew(&real, old.real_watch.clone()),
             copy_watch: self.manifest.copy.renew(&copy, old.copy_watch.clone()),
             copy: copy.stat(b".").ok().map(|stat| stat.meta.identity),
@@ -165,7 +189,6 @@ impl Refresh<'_, '_> {
             real.entries().map_err(cannot)?,
             copy.entries().map_err(cannot)?,
         );
-        let ignores = self.rules.in_folder(path);
         let sides = Sides {
             path,
             real,
@@ -212,10 +235,6 @@ impl Refresh<'_, '_> {
 
     /// Forgets the subfolders that have gone, and queues those that must be looked at.
     fn carry_on(&mut self, path: &RelPath, old: &Listing, new: &Listing, is_same_folder: bool) {
-        let rules_of = |listing: &Listing| match listing.entries.get(&b".gitignore"[..]) {
-            Some(Copied::File { real, .. }) => Some(*real),
-            _ => None,
-        };
         for (name, was) in &old.entries {
             let is_same_kind = |now| std::mem::discriminant(now) == std::mem::discriminant(was);
             if matches!(was, Copied::Folder(..) | Copied::Linked)
@@ -224,7 +243,7 @@ impl Refresh<'_, '_> {
                 self.manifest.forget(&path.child(name));
             }
         }
-        if !is_same_folder || rules_of(old) != rules_of(new) {
+        if !is_same_folder || old.rules != new.rules {
             let beneath = self.manifest.folders.range(path..).map(|(known, _)| known);
             self.pending
                 .extend(beneath.take_while(|known| path.covers(known)).cloned());
