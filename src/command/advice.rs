@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, VecDeque};
 
 use crate::policy::{AbsPath, FileKind, Policy, Reason, Rule, decide_read, server};
 use crate::util::escape::clipped;
-use crate::wire::command::Denial;
+use crate::wire::command::{Denial, Output};
 
 /// Programs try many paths that they can do without, so the latest count.
 const MAX_ADVISED: usize = 6;
@@ -23,6 +23,7 @@ pub enum Refusal {
     Hidden(AbsPath),
     /// A write to a granted file itself.
     Change(AbsPath),
+    Processes,
 }
 
 #[derive(Default)]
@@ -51,6 +52,21 @@ impl Refusals {
         self.latest.truncate(MAX_ADVISED);
     }
 
+    /// The supervisor hears nothing of a deletion, a move or a new link. But `rm`, `mv` and their
+    /// like name the path that they were refused.
+    pub fn note_output(&mut self, output: &Output, grant: &AbsPath) {
+        let text = [&output.start[..], &output.end[..]].concat();
+        let inside = format!("{grant}/");
+        let is_refusal = |line: &str| {
+            let has_error = line.ends_with("Permission denied") || line.ends_with("not permitted");
+            has_error && line.contains(&inside)
+        };
+        let is_known = self.latest.iter().any(|it| matches!(it, Refusal::Change(_)));
+        if !is_known && String::from_utf8_lossy(&text).lines().any(is_refusal) {
+            self.note(Refusal::Change(grant.clone()));
+        }
+    }
+
     pub fn advice(&self, policy: &Policy, mirror: &AbsPath) -> Vec<String> {
         let advise = |refusal: &Refusal| refusal.advice(policy, Some(mirror));
         self.latest.iter().filter_map(advise).collect()
@@ -77,7 +93,7 @@ impl Refusal {
     fn path(&self) -> Option<&AbsPath> {
         use Refusal::*;
         match self {
-            Network => None,
+            Network | Processes => None,
             Read(path) | Write(path) | Hidden(path) | Change(path) => Some(path),
         }
     }
@@ -122,11 +138,21 @@ impl Refusal {
                 format!("it could not write to {path}{warning}; {allow} --command-write")
             }
             Refusal::Hidden(path) => format!("reading {path} is not granted"),
+            // Hosts look there by themselves.
+            Refusal::Processes if mirror.is_none() => return None,
+            Refusal::Processes => {
+                "it cannot list processes; use `jobs` or `$!`, since none outlives its command".into()
+            }
+            Refusal::Change(path) if path.ancestors().any(|it| it.name() == b".git") => format!(
+                "it could not write to {path}: .git is read-only to a command, so leave staging, \
+                 commits and branches to the user; plain `mv`, `git show HEAD:FILE >FILE` and \
+                 `git apply` work"
+            ),
             Refusal::Change(path) if mirror.is_none() => {
                 format!("it could not write to {path}: a host changes files with grantfs's tools")
             }
             Refusal::Change(path) => format!(
-                "it could not write to {path}: real paths, .git and installed packages are \
+                "it could not write to {path}: real paths and installed packages are \
                  read-only to a command, so use paths relative to cwd"
             ),
         })

@@ -191,6 +191,7 @@ impl<'a> Calls<'a> {
             _ if self.programs.contains(&found.path) => return Some(Err(Errno::ACCESS)),
             _ if self.confinement.may_read(&found.path) => {}
             Some(Err(_)) => self.refusals.note(Refusal::Hidden(found.path)),
+            None if found.path.as_path() == "/proc" => self.refusals.note(Refusal::Processes),
             None => self.refusals.note(Refusal::Read(found.path)),
         }
         None

@@ -30,6 +30,13 @@ use crate::wire::command::{Ending, FromRunner, Job, Outcome, ToRunner};
 use crate::wire::packet::socket_pair;
 
 const TICK: Duration = Duration::from_millis(20);
+/// Every reply shows real paths, so commands begin with `cd` to one. That leads to the same place in
+/// the mirror. It is one line with the command's first, so that errors have the right numbers.
+const PRELUDE: &str = concat!(
+    r#"grantfs_real=$1 grantfs_mirror=$2; set --; "#,
+    r#"cd() { case ${1-} in "$grantfs_real" | "$grantfs_real"/*) "#,
+    r#"set -- "$grantfs_mirror${1#"$grantfs_real"}";; esac; command cd "$@"; }; "#,
+);
 
 /// The same for commands and workers. Reading it sets it for a moment, so `start` does that before
 /// there are threads.
@@ -176,7 +183,8 @@ impl Execution<'_> {
             .surroundings
             .command("/bin/sh", home.as_path(), temp.as_path());
         command
-            .args(["-c", "--", &self.job.command])
+            .args(["-c", "--", &format!("{PRELUDE}{}", self.job.command), "sh"])
+            .args([source.path.as_path(), files.as_path()])
             .current_dir(working_folder.as_path());
         command.stdin(Stdio::null()).stdout(stdout).stderr(stderr);
         // The kernel's limit backs the watchdog up. It counts all of the user's tasks.
@@ -217,9 +225,11 @@ impl Execution<'_> {
             )),
             Some(Excess::Disk) => Ending::OverLimit(mirror.give_up_space(limits)),
         };
+        let output = capture.finish(files.bytes(), source.path.bytes());
+        calls.refusals.note_output(&output, &source.path);
         Ok(Outcome {
             ending,
-            output: capture.finish(files.bytes(), source.path.bytes()),
+            output,
             advice: calls.refusals.advice(self.policy, &files),
             denials: calls.refusals.take_denials(self.policy, Some(&files)),
             left_out: Vec::new(),

@@ -303,3 +303,48 @@ fn a_path_too_long_to_open_stops_no_command() {
     reply.ok();
     assert_eq!(world.names("."), ["file"]);
 }
+
+#[test]
+fn the_mirror_follows_excludes_and_the_marks_of_packages() {
+    let world = World::new();
+    world.write(".git/HEAD", "");
+    world.write(".git/info/exclude", "notes\n");
+    world.write("a/notes/file", "");
+    world.write("b/env/pyvenv.cfg", "");
+    let mut host = serve(&world, &[]);
+    output(&mut host, "test ! -e a/notes && test -L b/env");
+
+    world.write(".git/info/exclude", "");
+    output(&mut host, "test -e a/notes/file");
+
+    world.remove("b/env/pyvenv.cfg");
+    output(&mut host, "test ! -L b/env");
+
+    world.write("b/env/pyvenv.cfg", "");
+    output(&mut host, "test -L b/env");
+}
+
+#[test]
+fn a_replaced_environment_is_named() {
+    let world = World::new();
+    world.write(".venv/pyvenv.cfg", "");
+    let mut host = serve(&world, &[]);
+
+    let reply = output(&mut host, "rm -r .venv; mkdir .venv; touch .venv/new");
+
+    assert!(reply.contains(".venv: it is read-only"), "{reply}");
+}
+
+#[test]
+fn cd_to_a_real_path_leads_into_the_mirror() {
+    let world = World::new();
+    let folder = world.mkdir("dé jà");
+    let mut host = serve(&world, &[]);
+
+    output(
+        &mut host,
+        &format!("cd '{folder}' && touch a && cd - && touch b $@"),
+    );
+
+    assert!(world.exists("dé jà/a") && world.exists("b"));
+}

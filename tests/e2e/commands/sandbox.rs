@@ -283,3 +283,21 @@ fn dev_fd_names_the_commands_own_descriptors() {
         assert_eq!(reply, "x".repeat(29));
     }
 }
+
+#[test]
+fn everyday_commands_that_cannot_work_are_told_what_does() {
+    let world = World::new();
+    world.write(".git/HEAD", "");
+    let file = world.write("file", "");
+    let mut host = serve(&world, &[]);
+
+    for (command, advice) in [
+        ("touch .git/index.lock", "branches to the user"),
+        ("ls /proc", "cannot list processes"),
+        (&format!("rm {file}"), "relative to cwd"),
+        (&format!("chmod +x {file}"), "relative to cwd"),
+    ] {
+        let reply = run(&mut host, command).ok();
+        assert!(reply.contains(advice), "{reply}");
+    }
+}
