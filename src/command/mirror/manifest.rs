@@ -57,6 +57,26 @@ impl Manifest {
         self.real.distrust();
     }
 
+    /// The entries that a later session could take for a command's outputs.
+    pub fn ignorable(&self) -> Vec<RelPath> {
+        let mut paths = Vec::new();
+        for (folder, listing) in &self.folders {
+            for (name, copied) in &listing.entries {
+                if matches!(
+                    copied,
+                    Copied::Link(..)
+                        | Copied::File {
+                            is_ignored: true,
+                            ..
+                        }
+                ) {
+                    paths.push(folder.child(name));
+                }
+            }
+        }
+        paths
+    }
+
     /// Drops what is known at and beneath `top`.
     pub fn forget(&mut self, top: &RelPath) {
         let inside = self

@@ -13,6 +13,7 @@ mod slots;
 mod watch;
 
 use std::fs::File;
+use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
 use self::manifest::Manifest;
@@ -23,10 +24,12 @@ use super::served::Source;
 use super::watchdog::DiskUse;
 use crate::policy::{AbsPath, Limits, Policy, RelPath};
 use crate::wire::command::{FromRunner, Readable};
-use crate::wire::encode;
+use crate::wire::{HEADER_BYTES, Kind, decode, encode};
 
 /// In a mirror's slot. The copy keeps the grant's own name inside the first, since tools go by it.
 const PARTS: [&[u8]; 3] = [b"files", b"home", b"tmp"];
+/// Also in the slot: what `Manifest::ignorable` last gave.
+const IGNORABLE: &[u8] = b"ignorable";
 /// Somewhat less than the kernel opens in one call.
 const MAX_PATH_BYTES: usize = 4000;
 const REPORT_INTERVAL: Duration = Duration::from_millis(250);
@@ -93,7 +96,7 @@ fn is_too_deep(source: &Source, path: &RelPath, limits: &Limits) -> bool {
 }
 
 impl Mirror {
-    fn new(path: AbsPath, slot: Folder, lock: File, grant: &AbsPath) -> std::io::Result<Mirror> {
+    fn new(path: AbsPath, slot: Folder, lock: File, grant: &AbsPath) -> io::Result<Mirror> {
         let name = Some(grant.name()).filter(|name| !name.is_empty());
         Ok(Mirror {
             disk: DiskUse::new(slot.open(b".")?),
@@ -136,7 +139,7 @@ impl Mirror {
             self.slot.remove(PARTS[2])?;
             self.slot.make(PARTS[2])?;
             self.slot.make(PARTS[1])?;
-            std::io::Result::Ok(self.copy()?)
+            io::Result::Ok(self.copy()?)
         };
         let copy = prepare().map_err(|error| format!("{} cannot be used: {error}", self.path))?;
         if self.terms != encode(grant) {
@@ -147,13 +150,37 @@ impl Mirror {
         if policy.settings.no_index {
             self.manifest.distrust();
         }
+        if self.manifest.folders.is_empty() {
+            self.remove_stale_copies(source, &copy);
+        }
         let refreshed =
             refresh::refresh(source, &copy, &mut self.manifest, &policy.limits, progress);
         refreshed.inspect_err(|_| self.manifest.distrust())?;
+        self.save_ignorable()
+            .map_err(|error| format!("{} cannot be used: {error}", self.path))?;
         if self.disk.is_over(policy.limits.mirror_bytes as u64) {
             return Err(self.give_up_space(&policy.limits));
         }
         Ok(())
+    }
+
+    fn save_ignorable(&self) -> io::Result<()> {
+        let list = encode(&self.manifest.ignorable());
+        self.slot.remove(IGNORABLE)?;
+        self.slot.create_file(IGNORABLE)?.write_all(&list)
+    }
+
+    /// An ignored file that was deleted between sessions must not live on as an output.
+    fn remove_stale_copies(&self, source: &Source, copy: &Folder) {
+        let list = std::fs::read(self.path.join(IGNORABLE).as_path()).unwrap_or_default();
+        let paths: Option<Vec<RelPath>> = list.get(HEADER_BYTES..).and_then(decode);
+        for path in paths.unwrap_or_default() {
+            if source.open(&path, Kind::File).is_err()
+                && let Ok(folder) = copy.open_own_path(&path.parent())
+            {
+                let _ = folder.remove(path.name());
+            }
+        }
     }
 
     /// Sends what the command has changed, and returns what stays in the mirror. Call it only

@@ -348,3 +348,21 @@ fn cd_to_a_real_path_leads_into_the_mirror() {
 
     assert!(world.exists("dé jà/a") && world.exists("b"));
 }
+
+#[test]
+fn an_ignored_file_that_is_deleted_between_sessions_leaves_the_mirror() {
+    let world = World::new();
+    world.write(".gitignore", "*.local\n");
+    world.write("d/file.local", "");
+    world.symlink("file.local", "d/link.local");
+    let mut host = serve(&world, &[]);
+    output(&mut host, "touch d/output.local");
+    let family = host.process.family();
+    host.finish_quietly();
+    family.iter().for_each(|process| process.wait_for_exit());
+
+    world.remove("d/file.local");
+    world.remove("d/link.local");
+
+    assert_eq!(output(&mut serve(&world, &[]), "ls d"), "output.local");
+}
