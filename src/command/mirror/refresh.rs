@@ -1,6 +1,6 @@
 //! Makes a mirror equal to its grant, but for the ignored outputs that commands have left in it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fs::{File, Permissions};
 use std::io::{self, BufRead, BufReader};
 use std::os::fd::AsFd;
@@ -21,7 +21,7 @@ use crate::command::served::Source;
 use crate::policy::gitignore::Ignores;
 use crate::policy::{Limits, RelPath};
 use crate::sandbox::pinned::describe;
-use crate::wire::Kind;
+use crate::wire::{Identity, Kind};
 
 /// An ignored file may be local settings that a build needs. A large one is data or an output.
 const MAX_IGNORED_BYTES: u64 = 8 << 20;
@@ -35,6 +35,8 @@ struct Refresh<'a, 'b> {
     progress: &'a mut Progress<'b>,
     pending: BTreeSet<RelPath>,
     copied_bytes: u64,
+    /// The files seen that have several names.
+    shared: HashSet<Identity>,
 }
 
 /// One folder, on both sides.
@@ -76,11 +78,12 @@ pub fn refresh(
         progress,
         pending,
         copied_bytes: 0,
+        shared: HashSet::new(),
     };
     refresh.queue_unwatched();
-    while let Some(path) = refresh.pending.pop_first() {
-        refresh.folder(&path)?;
-    }
+    refresh.work_off()?;
+    refresh.queue_first_names();
+    refresh.work_off()?;
     refresh.packages();
     // No command is running, so these events are our own.
     manifest.copy.drain();
@@ -144,6 +147,28 @@ impl Refresh<'_, '_> {
                 self.pending.insert(path.parent());
             }
         }
+    }
+
+    /// A file's folder hears neither of a new hard link elsewhere, nor of a write through it.
+    fn queue_first_names(&mut self) {
+        let has_gained_a_name = |copied: &Copied| match copied {
+            Copied::File { real, .. } => {
+                real.meta.links == 1 && self.shared.contains(&real.meta.identity)
+            }
+            _ => false,
+        };
+        for (path, listing) in &self.manifest.folders {
+            if listing.entries.values().any(has_gained_a_name) {
+                self.pending.insert(path.clone());
+            }
+        }
+    }
+
+    fn work_off(&mut self) -> Result<(), String> {
+        while let Some(path) = self.pending.pop_first() {
+            self.folder(&path)?;
+        }
+        Ok(())
     }
 
     fn folder(&mut self, path: &RelPath) -> Result<(), String> {
@@ -211,7 +236,10 @@ impl Refresh<'_, '_> {
                 )
             })?;
             // Another name of the file can change it without an event here.
-            if matches!(copied, Some(Copied::File { real, .. }) if real.meta.links > 1) {
+            if let Some(Copied::File { real, .. }) = &copied
+                && real.meta.links > 1
+            {
+                self.shared.insert(real.meta.identity);
                 self.manifest.real.remove(new.real_watch.take());
             }
             new.entries.extend(copied.map(|copied| (name, copied)));

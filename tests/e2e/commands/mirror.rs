@@ -366,3 +366,17 @@ fn an_ignored_file_that_is_deleted_between_sessions_leaves_the_mirror() {
 
     assert_eq!(output(&mut serve(&world, &[]), "ls d"), "output.local");
 }
+
+#[test]
+fn an_edit_through_a_new_hard_link_is_seen_under_the_old_name() {
+    let world = World::new();
+    let file = world.write("a/file", "old");
+    world.mkdir("b");
+    let mut host = serve(&world, &[]);
+    output(&mut host, "true");
+
+    fs::hard_link(file, world.path("b/file")).unwrap();
+    world.write("b/file", "new");
+
+    assert_eq!(output(&mut host, "cat a/file"), "new");
+}
