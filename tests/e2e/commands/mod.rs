@@ -5,6 +5,7 @@ mod ending;
 mod host;
 mod landing;
 mod mirror;
+mod model;
 mod sandbox;
 
 use serde_json::json;

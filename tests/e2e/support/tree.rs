@@ -61,10 +61,10 @@ impl Tree {
                 .for_each(|child| self.add(&child.unwrap().path()));
             Entry::Folder { mode }
         } else {
-            Entry::File {
-                mode,
-                bytes: fs::read(path).unwrap(),
-            }
+            // Reading a FIFO would wait for a writer.
+            let bytes = metadata.is_file().then(|| fs::read(path).unwrap());
+            let bytes = bytes.unwrap_or_else(|| b"not a regular file".into());
+            Entry::File { mode, bytes }
         };
         self.0.insert(path.to_str().unwrap().to_owned(), entry);
     }
