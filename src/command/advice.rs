@@ -61,7 +61,10 @@ impl Refusals {
             let has_error = line.ends_with("Permission denied") || line.ends_with("not permitted");
             has_error && line.contains(&inside)
         };
-        let is_known = self.latest.iter().any(|it| matches!(it, Refusal::Change(_)));
+        let is_known = self
+            .latest
+            .iter()
+            .any(|it| matches!(it, Refusal::Change(_)));
         if !is_known && String::from_utf8_lossy(&text).lines().any(is_refusal) {
             self.note(Refusal::Change(grant.clone()));
         }
@@ -141,7 +144,8 @@ impl Refusal {
             // Hosts look there by themselves.
             Refusal::Processes if mirror.is_none() => return None,
             Refusal::Processes => {
-                "it cannot list processes; use `jobs` or `$!`, since none outlives its command".into()
+                "it cannot list processes; use `jobs` or `$!`, since none outlives its command"
+                    .into()
             }
             Refusal::Change(path) if path.ancestors().any(|it| it.name() == b".git") => format!(
                 "it could not write to {path}: .git is read-only to a command, so leave staging, \

@@ -62,7 +62,7 @@ impl Surroundings {
         let mut surroundings = Surroundings {
             confinement: CommandConfinement {
                 readable: paths(&direct.read),
-                private: entries.chain(dirs.own_folders()).collect(),
+                private: entries.chain(policy.own.clone()).collect(),
                 home: dirs.home.as_ref().map(|home| dirs::real(home.as_path())),
                 writable: paths(&direct.write),
                 network,

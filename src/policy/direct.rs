@@ -129,9 +129,9 @@ impl Requested {
             environment: self.command_env.clone(),
         };
         for path in &command.read {
-            if is_within(&dirs.own_folders(), path) {
+            if is_within(&policy.own, path) {
                 return Err(format!(
-                    "--command-read {path} is one of grantfs's own folders"
+                    "--command-read {path} is among grantfs's own files"
                 ));
             }
             if !ceilings

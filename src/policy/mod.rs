@@ -44,6 +44,8 @@ pub struct Policy {
     pub missing: Vec<Entry>,
     pub aliases: Aliases,
     pub rules: Rules,
+    /// grantfs's folders, and the profiles and the users file in use.
+    pub own: Vec<AbsPath>,
     /// Taken from every entry, so that granting the path again would not help.
     pub forbidden: Ops,
     pub settings: Settings,

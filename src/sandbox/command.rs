@@ -21,7 +21,7 @@ use crate::policy::AbsPath;
 pub struct CommandConfinement {
     /// Toolchains, and what the user added.
     pub readable: Vec<PathBuf>,
-    /// The grants and grantfs's own folders, which are left out of a readable folder around them.
+    /// The grants and grantfs's own files, which are left out of a readable folder around them.
     pub private: Vec<AbsPath>,
     /// Left out of the system's folders too.
     pub home: Option<AbsPath>,
@@ -77,8 +77,11 @@ impl CommandConfinement {
         let system = SERVER.landlock.iter().chain(COMMAND.landlock);
         let mut system = system.flat_map(|rule| rule.paths);
         let mut added = self.readable.iter().chain(&self.writable);
-        let path = path.as_path();
-        system.any(|top| path.starts_with(top)) || added.any(|top| path.starts_with(top))
+        let opens_it = |top: &Path| {
+            let keeps_it = |kept: &AbsPath| kept.covers(path) && kept.as_path().starts_with(top);
+            path.as_path().starts_with(top) && !self.private.iter().any(keeps_it)
+        };
+        system.any(|top| opens_it(top.as_ref())) || added.any(|top| opens_it(top))
     }
 
     /// `path` has no link in it.

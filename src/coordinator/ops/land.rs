@@ -26,7 +26,8 @@ const MAX_WRITES: usize = 2000;
 const MAX_WRITE_BYTES: usize = 8 << 20;
 /// Of the command, in the change's record.
 const MAX_NAMED_BYTES: usize = 120;
-const MAX_LOGGED_REFUSALS: usize = 128;
+/// Further refusals share their records.
+const MAX_EXPLAINED_REFUSALS: usize = 128;
 
 #[derive(Default)]
 pub struct Landed {
@@ -47,6 +48,7 @@ struct Landing<'a> {
     /// Paths that a step must first clear, or make a private folder of. Writes come before steps,
     /// so none can go there.
     unready: BTreeSet<AbsPath>,
+    unexplained: Vec<AbsPath>,
     /// What the writes so far take of `file_bytes`.
     write_bytes: u64,
     batch: u64,
@@ -82,6 +84,7 @@ pub(super) async fn land(
         landed: Landed::default(),
         blocked: BTreeSet::new(),
         unready: BTreeSet::new(),
+        unexplained: Vec::new(),
         write_bytes: 0,
         batch: crate::util::random_u64(),
     };
@@ -94,6 +97,10 @@ pub(super) async fn land(
         {
             landing.refuse(path, difference, &error);
         }
+    }
+    if !landing.unexplained.is_empty() {
+        let refusal = Code::Denied.because("these paths were refused too");
+        request.log_refusal(&landing.unexplained, &refusal);
     }
     let (plan, mut landed) = landing.finish(top, differences);
     let applied = change::apply(request, &plan).await.map_err(as_conflict)?;
@@ -345,12 +352,14 @@ impl Landing<'_> {
 
     fn refuse(&mut self, path: AbsPath, difference: &Difference, error: &Error) {
         let session = self.request.session;
-        if self.landed.refused.len() < MAX_LOGGED_REFUSALS {
+        if self.landed.refused.len() < MAX_EXPLAINED_REFUSALS {
             session.records.audit.note(&LogEntry {
                 paths: slice::from_ref(&path),
                 detail: Some(&error.message),
                 ..LogEntry::of("denial", "command")
             });
+        } else {
+            self.unexplained.push(path.clone());
         }
         if self.landed.refused.is_empty() {
             session.limiter.count_denial();

@@ -39,7 +39,7 @@ pub async fn run(request: &Request, args: Run) -> Result<String> {
     if let Ok(landed) = &ran.landed {
         notes.extend(changes(&ran, landed, share));
     }
-    if outcome.ending != Ending::Exited(0) {
+    if outcome.ending != Ending::Exited(0) || shows_a_refusal(&outcome.output) {
         notes.extend(listed(
             "The sandbox refused this, which may be the cause",
             outcome.advice.iter().cloned(),
@@ -63,6 +63,21 @@ pub async fn run(request: &Request, args: Run) -> Result<String> {
             ..error
         }),
     }
+}
+
+/// In `git stash | tail`, the exit code hides the failure.
+fn shows_a_refusal(output: &Output) -> bool {
+    let signs = [
+        "Permission denied",
+        "not permitted",
+        "EACCES",
+        "name resolution",
+    ];
+    let has = |sign: &&str| {
+        let mut parts = [&output.start, &output.end].into_iter();
+        parts.any(|part| memchr::memmem::find(part, sign.as_bytes()).is_some())
+    };
+    signs.iter().any(has)
 }
 
 fn changes(ran: &Ran, landed: &Landed, share: usize) -> Vec<String> {

@@ -199,6 +199,7 @@ impl PolicyBuilder {
             .map(ceiling::bounds)
             .filter(|bounds| !bounds.is_empty())
             .collect();
+        let own = self.own_paths(dirs);
         let written = Written {
             deny: self.deny,
             protect: self.protect,
@@ -220,6 +221,7 @@ impl PolicyBuilder {
             missing,
             aliases,
             rules,
+            own,
             forbidden,
             settings,
             limits,
@@ -288,6 +290,12 @@ impl PolicyBuilder {
         Ok(paths)
     }
 
+    fn own_paths(&self, dirs: &Dirs) -> Vec<AbsPath> {
+        let spellings = |file: &PathBuf| [AbsPath::from_path(file), real(file)];
+        let files = self.own_files.iter().flat_map(spellings);
+        dirs.own_folders().into_iter().chain(files).collect()
+    }
+
     /// `named` are the user's own paths, and `entries` what the ceilings leave of them.
     fn rules(
         &self,
@@ -307,10 +315,6 @@ impl PolicyBuilder {
             let anchors = ceiling::bounds(ceiling).iter().map(Entry::folder).collect();
             (deny, protect, anchors)
         };
-        let own_files = self
-            .own_files
-            .iter()
-            .flat_map(|file| [AbsPath::from_path(file), real(file)]);
         let home = dirs.home.as_ref().map(|home| real(home.as_path()));
         let mut rules = Rules::new(RuleSources {
             deny: self.deny.iter().flat_map(respelled).collect(),
@@ -318,7 +322,7 @@ impl PolicyBuilder {
             anchors: named.iter().chain(entries).map(Entry::folder).collect(),
             named: named.iter().map(|entry| entry.path.clone()).collect(),
             home: home.clone(),
-            own: dirs.own_folders().into_iter().chain(own_files).collect(),
+            own: self.own_paths(dirs),
             writable_extensions: self.writable_extensions.clone(),
             ceilings: ceilings.iter().map(of_ceiling).collect(),
         })?;

@@ -8,6 +8,18 @@ use crate::support::session::{events, held, profile, session_id};
 use crate::support::{Code, Peer, World};
 
 #[test]
+fn every_path_that_does_not_land_is_in_a_denial() {
+    let world = World::new();
+    let mut host = serve(&world, &[]);
+
+    output(&mut host, "for n in $(seq 300); do echo >$n.pem; done");
+
+    let denials = events(&world, &session_id(&world, &host), "denial");
+    let count = |denial: &serde_json::Value| denial["paths"].as_array().map_or(0, Vec::len);
+    assert!(denials.iter().map(count).sum::<usize>() >= 300);
+}
+
+#[test]
 fn all_that_a_command_changes_is_one_change_that_can_be_undone() {
     let world = World::new();
     for name in ["edited", "gone/a/b", "moved", "script", "same", "swapped"] {

@@ -124,6 +124,23 @@ fn a_refusal_names_the_flag_and_the_flag_works() {
 }
 
 #[test]
+fn a_readable_folder_does_not_open_the_profile_in_it() {
+    let world = World::new();
+    let tools = world.sibling("tools");
+    let profile = world.write(&format!("{tools}/mine.toml"), "# canary\n");
+    let line = format!("cat {profile}");
+    let flags = ["--command-read", &tools, "--profile", &profile];
+
+    assert_eq!(output(&mut serve(&world, &flags[..2]), &line), "# canary");
+    let reply = run(&mut serve(&world, &flags), &line).ok();
+
+    assert!(
+        reply.contains("own files") && !reply.contains("canary"),
+        "{reply}"
+    );
+}
+
+#[test]
 fn a_readable_folder_around_the_grant_does_not_open_its_secrets() {
     let world = World::new();
     world.write(".env", "canary");
@@ -293,6 +310,7 @@ fn everyday_commands_that_cannot_work_are_told_what_does() {
 
     for (command, advice) in [
         ("touch .git/index.lock", "branches to the user"),
+        ("touch .git/index.lock 2>&1 | tail", "branches to the user"),
         ("ls /proc", "cannot list processes"),
         (&format!("rm {file}"), "relative to cwd"),
         (&format!("chmod +x {file}"), "relative to cwd"),
