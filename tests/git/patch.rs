@@ -117,3 +117,22 @@ fn git_takes_back_odd_names_and_contents() {
         .succeeds();
     assert_eq!(world.mode("script") & 0o111, 0);
 }
+
+#[test]
+fn git_brings_back_deleted_links_and_scripts_as_what_they_were() {
+    let world = World::new();
+    world.write("script", "true\n");
+    world.chmod("script", 0o755);
+    world.symlink("script", "link");
+    world.symlink("script", "replaced");
+    let original = world.tree();
+    let mut host = world.host();
+    for path in ["link", "replaced", "script"] {
+        host.tool("delete_path", json!({"path": path})).ok();
+    }
+    host.write_file("replaced", "text\n").ok();
+
+    assert!(reverse_with_git(&world, &["diff"]));
+
+    as_git_sees(original).assert_same(&as_git_sees(world.tree()), "after git apply");
+}

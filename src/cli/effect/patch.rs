@@ -78,6 +78,13 @@ fn header([from, to]: &[Vec<u8>; 2], sides: [Option<&Node>; 2]) -> Vec<String> {
 /// Nothing is written until both sides have been read once, so a failure leaves no half.
 fn write_file(names: &[Vec<u8>; 2], sides: [Option<&Node>; 2], out: &mut Pager) -> io::Result<()> {
     let mut lines = header(names, sides);
+    // Without a new mode, some versions of git, such as 2.47, bring back a deleted link or script
+    // as a plain file. GNU patch needs it to differ from the old one, so it is only the type.
+    if let [Some(mode @ (0o120000 | 0o100755)), None] = sides.map(|side| side.map(git_mode))
+        && !out.is_terminal
+    {
+        lines.push(format!("new mode {:o}", mode & !0o777));
+    }
     let contents = sides.map(content_of);
     let is_only_moved = sides[0]
         .and_then(Node::source)
