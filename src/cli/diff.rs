@@ -56,7 +56,8 @@ pub fn take_unknown(differences: &mut Differences) -> Vec<String> {
 pub fn run(args: &Args) -> Result<(), Stop> {
     let dirs = Dirs::find()?;
     let folder = working_folder()?;
-    let mut tops = select::real_paths(&args.paths, &dirs)?;
+    let ids = args.session.iter().chain(&args.since);
+    let mut tops = select::real_paths(&args.paths, ids, &dirs)?;
     tops.extend(tops.is_empty().then(|| folder.clone()));
     let (history, after) = match &args.since {
         Some(id) => select::change(id, &dirs).map(|since| (since.history, since.number))?,
@@ -77,7 +78,6 @@ pub fn run(args: &Args) -> Result<(), Stop> {
     let (changes, is_complete) = select::in_effect(&history, after, &dirs)?;
     let mut differences = effect::rewind(&changes, OnChanged::Report);
     drop(changes);
-    select::unfollow_new_links(&mut tops, &args.paths, &differences, &dirs)?;
 
     let mut notes = Vec::new();
     let count = differences.len();

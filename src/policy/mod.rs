@@ -8,7 +8,7 @@ pub mod dirs;
 mod git_pattern;
 pub mod gitignore;
 pub mod limits;
-mod links;
+pub mod links;
 mod operations;
 pub mod path;
 mod patterns;

@@ -51,7 +51,8 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<(), Stop> {
     let dirs = Dirs::find()?;
-    let mut tops = select::real_paths(&args.path, &dirs)?;
+    let ids = args.changes.iter().chain(&args.session).chain(&args.to);
+    let tops = select::real_paths(&args.path, ids, &dirs)?;
     let mut undo = Undo::begin(&dirs)?;
     let rest_of = match (&args.session, &args.to) {
         (Some(id), _) => Some((select::session(id, &dirs)?, 0)),
@@ -90,7 +91,6 @@ pub fn run(args: &Args) -> Result<(), Stop> {
         OnChanged::Report
     };
     let differences = rewind(&changes, on_changed);
-    select::unfollow_new_links(&mut tops, &args.path, &differences, &dirs)?;
     let choice = choose_paths(&differences, &changes, tops, args)?;
     if choice.is_empty() {
         print("Nothing to undo: the files there are as they were before.");

@@ -4,9 +4,8 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::cli::effect::{Body, Differences};
 use crate::cli::{Stop, session_id};
-use crate::policy::{AbsPath, Dirs, absolute, dirs};
+use crate::policy::{AbsPath, Dirs, absolute, links};
 use crate::state::audit::reader::LogReader;
 use crate::state::audit::record::Record;
 use crate::state::undo::format::{Effect, parse_change_id};
@@ -19,41 +18,30 @@ pub fn unreadable(error: std::io::Error) -> String {
     format!("the undo store cannot be read: {error}")
 }
 
-/// As the records spell them: without links, but for one that is named itself.
-pub fn real_paths(written: &[PathBuf], dirs: &Dirs) -> Result<Vec<AbsPath>, Stop> {
+/// As the records spell them. A link is followed only if no change names it or a path through it,
+/// since it may have replaced a folder. Only the sessions of `ids` count, if there are any.
+pub fn real_paths<'a>(
+    written: &[PathBuf],
+    ids: impl Iterator<Item = &'a String>,
+    dirs: &Dirs,
+) -> Result<Vec<AbsPath>, Stop> {
+    let session_of = |id: &'a String| parse_change_id(id).map_or(&**id, |(session, _)| session);
+    let sessions = Vec::from_iter(ids.map(session_of));
+    let is_recorded = |path: &AbsPath| {
+        let names_it = |change: &RecordedChange| touches(change, std::slice::from_ref(path));
+        let mut histories = History::all(&dirs.state);
+        histories.retain(|(_, it)| sessions.is_empty() || sessions.contains(&&*it.session));
+        let mut found = histories.iter().flat_map(|(_, it)| it.latest(1, names_it));
+        found.any(|changes| !changes.is_empty())
+    };
     let mut paths = Vec::new();
     for path in written {
         let path = absolute(path, dirs.home.as_ref()).map_err(Stop::Usage)?;
-        paths.push(match path.parent().zip(path.file_name()) {
-            Some((parent, name)) if !path.as_os_str().as_encoded_bytes().ends_with(b"/") => {
-                dirs::real(parent).join(name.as_encoded_bytes())
-            }
-            _ => dirs::real(&path),
-        });
+        let mut spellings = links::trace(&path);
+        let real = spellings.pop().unwrap_or_else(|| AbsPath::from_path(&path));
+        paths.push(spellings.into_iter().find(is_recorded).unwrap_or(real));
     }
     Ok(paths)
-}
-
-/// Gives `tops`, which are `real_paths`, their `written` spelling where that leads through a link
-/// that has replaced a folder. The records know the folder's contents only by that spelling.
-pub fn unfollow_new_links(
-    tops: &mut [AbsPath],
-    written: &[PathBuf],
-    differences: &Differences,
-    dirs: &Dirs,
-) -> Result<(), Stop> {
-    let was_folder = |path: AbsPath| {
-        let found = differences.get(&path);
-        found.is_some_and(|it| it.before.is_folder() && matches!(it.now.body, Body::Link(_)))
-    };
-    for (top, path) in tops.iter_mut().zip(written) {
-        let path = absolute(path, dirs.home.as_ref()).map_err(Stop::Usage)?;
-        let path = AbsPath::from_path(&path);
-        if differences.contains_key(&path) && path.ancestors().any(was_folder) {
-            *top = path;
-        }
-    }
-    Ok(())
 }
 
 pub fn touches(change: &RecordedChange, tops: &[AbsPath]) -> bool {

@@ -173,6 +173,35 @@ fn a_path_does_not_follow_a_link_that_has_replaced_its_folder() {
 }
 
 #[test]
+fn the_latest_change_at_a_path_is_not_one_behind_a_new_link() {
+    let world = World::new();
+    world.write("a/x", "deleted\n");
+    world.write("b/x", "old\n");
+    delete(&mut world.host(), "a").ok();
+    world.symlink("b", "a");
+    world.host().write_file("b/x", "new\n").ok();
+    let alias = world.symlink(&world.root, &format!("{}/alias", world.home));
+
+    for path in ["a/x", &format!("{alias}/a/x")] {
+        let diff = world.cli(&["diff", path]).succeeds();
+        assert!(diff.contains("-deleted"), "{diff}");
+        undo(&world, &["--path", path]).fails(1, "link");
+    }
+}
+
+#[test]
+fn a_link_to_the_project_stands_for_it() {
+    let world = World::new();
+    world.host().write_file("file", "new\n").ok();
+    let alias = world.symlink(&world.root, &format!("{}/alias", world.home));
+
+    assert!(world.cli(&["diff", &alias]).succeeds().contains("+new"));
+    undo(&world, &["--path", &alias]).succeeds();
+
+    assert!(!world.exists("file"));
+}
+
+#[test]
 fn half_a_move_from_a_reused_name_is_refused_and_both_pieces_of_advice_work() {
     for (more, text) in [("--path=old", "first"), ("--force", "second")] {
         let world = World::new();
