@@ -35,6 +35,8 @@ pub struct Node {
     pub version: Option<Version>,
     /// Where this file or folder is today, whatever has been written to it.
     pub now_at: Option<AbsPath>,
+    /// As `now_at`, for what a move between grants has copied and then deleted.
+    pub copied_to: Option<AbsPath>,
     /// When it was first moved.
     pub moved: Option<Timestamp>,
     /// As in `Difference`.
@@ -127,6 +129,11 @@ impl Node {
             Body::File(content) => Some(content),
             _ => None,
         }
+    }
+
+    /// Where it is today, however it got there.
+    pub fn destination(&self) -> Option<&AbsPath> {
+        self.now_at.as_ref().or(self.copied_to.as_ref())
     }
 
     /// The file on disk that has just these bytes.

@@ -130,10 +130,17 @@ impl Rewind<'_> {
             old.attributes.mode = mode;
             old.attributes.group = group;
         }
+        let is_rewritten = are_files || *before == State::Unsaved && node.content().is_some();
         // Changes made side by side each record a parent that they share, so an earlier one must
         // still find its files there.
-        if are_files || node.is_folder() && old.is_absent() {
+        if is_rewritten || node.is_folder() && old.is_absent() {
             old.now_at = node.now_at.take();
+            old.copied_to = node.copied_to.take();
+        }
+        if let ("move", [from, to]) = (&*change.begin.verb, &change.begin.paths[..])
+            && let Some(copy) = step.path.moved(from, to)
+        {
+            old.copied_to = self.get(&copy).destination().cloned();
         }
         old.changed_since = node.changed_since.take();
         *node = old;

@@ -92,8 +92,11 @@ pub fn run(args: &Args) -> Result<(), Stop> {
     };
     let differences = rewind(&changes, on_changed);
     let choice = choose_paths(&differences, &changes, tops, args)?;
-    if choice.is_empty() {
-        print("Nothing to undo: the files there are as they were before.");
+    if let Some(first) = changes.last().filter(|_| choice.is_empty()) {
+        print(format_args!(
+            "Nothing to undo: the files there are as they were before {}.",
+            first.id
+        ));
         return Ok(());
     }
     undo.take_back_part(changes, &choice, options)
@@ -155,8 +158,15 @@ fn choose_paths<'a>(
 ) -> Result<Choice<'a>, String> {
     for top in tops.chunks(1) {
         if !changes.iter().any(|change| select::touches(change, top)) {
-            let advice = "`grantfs diff --stat` lists what a session has changed";
-            return Err(format!("nothing is left to undo at {}; {advice}", top[0]));
+            let which = match changes {
+                [only] => &only.id,
+                _ => "these changes",
+            };
+            return Err(format!(
+                "nothing of {which} is left to undo at {}; name the changes or the --session \
+                 that `grantfs log --changes --path` lists for it",
+                top[0]
+            ));
         }
     }
     tops.extend(tops.is_empty().then(AbsPath::root));
@@ -170,9 +180,17 @@ fn choose_paths<'a>(
         check_nothing_is_lost(&others, &choice)?;
     }
     for each in chosen {
-        if let Body::Unknown(why) = &each.before.body {
-            tracing::warn!("{} {why}, so it cannot be restored", each.path);
+        let Body::Unknown(why) = &each.before.body else {
+            continue;
+        };
+        let note = format!("{} {why}, so it cannot be restored", each.path);
+        // A moved file would lose its new name without getting the old one.
+        let is_moved = each.before.destination().is_some_and(|to| *to != each.path);
+        if is_moved || choice.is_empty() {
+            let advice = "without --path or --merge, --force takes back all that it can";
+            return Err(format!("{note}, and nothing was undone; {advice}"));
         }
+        tracing::warn!("{note}");
     }
     Ok(choice)
 }
@@ -208,7 +226,7 @@ fn complete_moves(differences: &Differences, choice: &mut Choice) {
     for origin in differences.values().filter(|each| each.now.is_absent()) {
         let from = &origin.path;
         let is_included = from.ancestors().any(|above| origins.contains(&above));
-        if let Some(to) = &origin.before.now_at
+        if let Some(to) = origin.before.destination()
             && choice.is_taken_back(to)
             && !choice.is_taken_back(from)
             && !is_included
@@ -222,9 +240,9 @@ fn complete_moves(differences: &Differences, choice: &mut Choice) {
 
 /// Taking back only the arrival of a moved file would leave it nowhere.
 fn check_nothing_is_lost(others: &[&Difference], choice: &Choice) -> Result<(), String> {
-    for origin in others.iter().filter(|each| each.before.is_leaf()) {
+    for origin in others.iter().filter(|each| !each.before.is_folder()) {
         let from = &origin.path;
-        if let Some(to) = (origin.before.now_at.as_ref()).filter(|to| choice.is_taken_back(to)) {
+        if let Some(to) = (origin.before.destination()).filter(|to| choice.is_taken_back(to)) {
             return Err(format!(
                 "{to} was moved there from {from}, where something else is now, so nothing was \
                  undone; add --path for that too to move it back, or add --force to remove it"

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{own_id, rename, undo_as_predicted};
+use super::{append, own_id, rename, undo_as_predicted};
 use crate::support::random::{self, Dice, check_every_seed, make_writable};
 use crate::support::session::{delete, session_id};
 use crate::support::tree::{Entry, Tree};
@@ -107,6 +107,58 @@ fn a_moves_destination_stands_for_the_whole_move() {
         world.cli(&["undo", own_id(&said)]).succeeds();
         left.assert_same(&world.tree(), "after undoing the undo");
     }
+}
+
+#[test]
+fn a_destination_in_another_grant_stands_for_the_whole_move() {
+    for old in ["a/d/file", "a/d"] {
+        let world = World::new();
+        world.write("a/d/file", "old");
+        world.mkdir("a/d/empty");
+        world.mkdir("b");
+        let original = world.tree();
+        let [file, old, first, chosen] =
+            ["a/d/file", old, "b/first", "b/new"].map(|path| world.path(path));
+        let mut host = world.serve(&[&world.path("a"), &world.path("b")]);
+        host.write_file(&file, "edited").ok();
+        rename(&mut host, &old, &first);
+        rename(&mut host, &first, &chosen);
+        let session = session_id(&world, &host);
+
+        let output = undo(&world, &["--session", &session, "--path", &chosen]).exits(0);
+
+        assert!(output.stderr.contains("which is included"), "{output:?}");
+        original.assert_same(&world.tree(), &old);
+    }
+}
+
+#[test]
+fn a_file_that_cannot_be_restored_is_neither_removed_nor_called_restored() {
+    let world = World::new();
+    world.write("old", "1\n");
+    let mut host = world.host();
+    rename(&mut host, "old", "new");
+    append(&mut host, "new", "2\n");
+    world.write("new", "mine");
+    let whole = ["--force", "--session", &session_id(&world, &host)];
+
+    undo(&world, &["--force", "--path=new"]).fails(1, "cannot be restored");
+    undo(&world, &[&whole[..], &["--path=new"]].concat()).fails(1, "without --path");
+    let output = undo(&world, &whole).exits(0);
+
+    assert!(output.stderr.contains("was kept"), "{output:?}");
+    assert_eq!(world.text("old"), "mine");
+}
+
+#[test]
+fn paths_that_the_latest_change_has_nothing_for_name_that_change() {
+    let world = World::new();
+    let (_host, session) = four_changes(&world);
+
+    undo(&world, &["--path=a", "--path=b"]).fails(1, &format!("nothing of {session}-c4"));
+    world.write("a", "1");
+    let said = undo(&world, &["--path=a"]).succeeds();
+    assert!(said.contains(&format!("before {session}-c4")), "{said}");
 }
 
 #[test]
