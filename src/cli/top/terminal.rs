@@ -3,7 +3,8 @@
 use std::io;
 
 use ratatui::DefaultTerminal;
-use ratatui::crossterm::event::{DisableBracketedPaste, EnableBracketedPaste};
+use ratatui::crossterm::event::{DisableBracketedPaste, DisableMouseCapture, EnableBracketedPaste};
+use ratatui::crossterm::terminal::is_raw_mode_enabled;
 use ratatui::crossterm::{cursor, execute};
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -28,6 +29,11 @@ pub fn without_pasting<T>(work: impl FnOnce() -> T) -> T {
     let _ = execute!(io::stdout(), EnableBracketedPaste);
     let outcome = work();
     let _ = execute!(io::stdout(), DisableBracketedPaste, cursor::Show);
+    // The picker does not clean up when it fails to start.
+    if is_raw_mode_enabled().unwrap_or(false) {
+        let _ = execute!(io::stdout(), DisableMouseCapture);
+        restore();
+    }
     outcome
 }
 

@@ -22,6 +22,11 @@ pub struct Terminal {
 impl World {
     /// Starts `grantfs ARGS` with a controlling terminal of its own, and no pager.
     pub fn terminal(&self, args: &[&str]) -> Terminal {
+        self.terminal_answering(b"\x1b[1;1R", args)
+    }
+
+    /// The same, with this answer to a program that asks where the cursor is.
+    pub fn terminal_answering(&self, answer: &'static [u8], args: &[&str]) -> Terminal {
         let mut command = self.program("setsid");
         command
             // A shell's background job inherits an ignored SIGINT.
@@ -29,12 +34,12 @@ impl World {
             .arg(self.command(&[]).get_program())
             .args(args);
         command.env("TERM", "xterm").env("PAGER", "");
-        Terminal::start(command)
+        Terminal::start(command, answer)
     }
 }
 
 impl Terminal {
-    fn start(mut command: Command) -> Terminal {
+    fn start(mut command: Command, answer: &'static [u8]) -> Terminal {
         let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
         let keyboard = File::from(openpt(flags).unwrap());
         unlockpt(&keyboard).unwrap();
@@ -60,9 +65,8 @@ impl Terminal {
                 let (all, parser) = &mut *shared.lock().unwrap();
                 all.extend(&bytes[..length]);
                 parser.process(&bytes[..length]);
-                // A program that asks where the cursor is waits for the answer.
                 if all.ends_with(b"\x1b[6n") {
-                    screen.write_all(b"\x1b[1;1R").unwrap();
+                    screen.write_all(answer).unwrap();
                 }
             }
         });

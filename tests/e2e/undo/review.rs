@@ -116,3 +116,14 @@ fn quitting_pasting_and_a_late_edit_change_nothing() {
     assert_eq!(world.text("a"), "mine");
     world.cli(&["review"]).fails(1, "needs a terminal");
 }
+
+#[test]
+fn a_terminal_that_does_not_answer_is_given_back() {
+    let world = World::new();
+    let _host = session(&world);
+
+    let shown = world.terminal_answering(b"", &["review"]).exits(1);
+
+    let (_, after) = shown.split_once("\x1b[?1049l").expect("the screen is left");
+    assert!(after.contains("cannot be used"), "{shown:?}");
+}
