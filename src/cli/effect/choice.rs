@@ -88,12 +88,28 @@ impl<'a> Choice<'a> {
         differing.all(|each| each.now.is_absent() || each.now.is_folder() && each.path != *path)
     }
 
+    /// Refuses a path whose folder has been replaced by something that is to stay.
+    fn check_folders_above(&self, path: &AbsPath) -> Result<(), String> {
+        let is_in_the_way = |above: &AbsPath| {
+            let is_leaf = (self.differences.get(above)).is_some_and(|it| it.now.is_leaf());
+            is_leaf && !self.wanted.contains_key(above)
+        };
+        match path.ancestors().find(is_in_the_way) {
+            Some(above) => Err(format!(
+                "a file or a link has replaced the folder {above}, so nothing was undone; take \
+                 that back too"
+            )),
+            None => Ok(()),
+        }
+    }
+
     /// What has a free name is made first, so that a moved file can be moved back. Then comes what
     /// must go, and last what takes its place.
     pub fn restorations(&self) -> Result<Vec<Restoration>, String> {
         let [mut first, mut removals, mut last, mut modes] = [const { Vec::new() }; 4];
         let mut held_bytes = 0;
         for (path, node) in &self.wanted {
+            self.check_folders_above(path)?;
             let now = &self.differences[path].now;
             let restoration = |wanted| Restoration {
                 path: path.clone(),

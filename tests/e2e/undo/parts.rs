@@ -242,6 +242,22 @@ fn the_latest_change_at_a_path_is_not_one_behind_a_new_link() {
 }
 
 #[test]
+fn a_file_that_has_replaced_a_paths_folder_is_named() {
+    let world = World::new();
+    world.write("a/x", "deleted\n");
+    let mut host = world.host();
+    delete(&mut host, "a").ok();
+    host.write_file("a", "file\n").ok();
+    let session = session_id(&world, &host);
+
+    let named = format!("replaced the folder {},", world.path("a"));
+    undo(&world, &["--session", &session, "--path=a/x"]).fails(1, &named);
+    undo(&world, &["--session", &session, "--path=a"]).succeeds();
+
+    assert_eq!(world.text("a/x"), "deleted\n");
+}
+
+#[test]
 fn a_link_to_the_project_stands_for_it() {
     let world = World::new();
     world.host().write_file("file", "new\n").ok();
