@@ -2,6 +2,7 @@
 
 use std::io;
 
+use memchr::memmem;
 use similar::TextMerge;
 
 use super::lines::{MAX_TEXT_BYTES, lines_of};
@@ -100,7 +101,8 @@ fn merge(written: &[u8], now: &[u8], before: &[u8]) -> Result<Content, String> {
     Ok(Content::of_bytes(merged))
 }
 
-/// The appended bytes are where they were put, or else in just one other place.
+/// The appended bytes are where they were put, or else in just one other place. If they come again
+/// further on, an insertion may have pushed them there.
 fn without_appended(
     mut now: Vec<u8>,
     offset: u64,
@@ -110,13 +112,16 @@ fn without_appended(
     let length = appended.length as usize;
     let is_appended = |bytes: &[u8]| Content::of_bytes(bytes.into()).is(appended);
     let rest = now.get(offset as usize..).unwrap_or_default();
-    let start = if rest.get(..length).is_some_and(is_appended) {
+    let is_in_place = rest
+        .split_at_checked(length)
+        .is_some_and(|(bytes, later)| is_appended(bytes) && memmem::find(later, bytes).is_none());
+    let start = if is_in_place {
         offset as usize
     } else {
         let added = lines_of(diff).filter_map(|line| line.strip_prefix(b"+"));
         let added = Vec::from_iter(added).concat();
         let last = &added[added.len().saturating_sub(length)..];
-        match Vec::from_iter(memchr::memmem::find_iter(&now, last).take(2))[..] {
+        match Vec::from_iter(memmem::find_iter(&now, last).take(2))[..] {
             [only] if is_appended(last) => only,
             _ => return Err("what the change appended has been changed, or is there twice".into()),
         }

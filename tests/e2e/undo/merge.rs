@@ -93,6 +93,16 @@ fn a_session_is_merged_out_through_moves_and_appends() {
 }
 
 #[test]
+fn the_users_line_is_not_taken_for_an_appended_one_that_it_displaced() {
+    let world = World::new();
+    world.write("file", "a\n");
+    append(&mut world.host(), "file", "}\n");
+    world.write("file", "b\n}\na\n}\n");
+
+    world.cli(&["undo", "--merge"]).fails(1, "twice");
+}
+
+#[test]
 fn what_cannot_be_merged_says_why() {
     for (before, now, why) in [
         (None, "mine", "made or deleted"),
