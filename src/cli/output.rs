@@ -1,7 +1,7 @@
 //! What commands print.
 
 use std::fmt::{self, Display};
-use std::io::Write;
+use std::io::{self, ErrorKind, Write};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -9,11 +9,16 @@ use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 use tracing_subscriber::registry::Registry;
 
-/// A closed pipe, as in `grantfs status | head -1`, ends the command quietly.
+/// A closed pipe, as in `grantfs status | head -1`, ends the command quietly. A full disk does not.
 pub fn print(text: impl Display) {
-    if writeln!(std::io::stdout().lock(), "{text}").is_err() {
+    let Err(error) = writeln!(io::stdout().lock(), "{text}") else {
+        return;
+    };
+    if error.kind() == ErrorKind::BrokenPipe {
         std::process::exit(0);
     }
+    tracing::error!("cannot write the output: {error}");
+    std::process::exit(1);
 }
 
 pub fn print_json(value: &impl serde::Serialize) {

@@ -187,3 +187,13 @@ fn a_dry_run_finds_a_file_in_the_place_of_a_folder() {
 
     undo_session(&world, &host, &[]).fails(1, "docs");
 }
+
+#[test]
+fn a_plan_that_cannot_be_written_is_no_success() {
+    let (world, mut host) = project();
+    host.write_file("b", "new").ok();
+
+    let mut command = world.command_after("exec >/dev/full", &["undo", "--dry-run"]);
+
+    world.run(&mut command).fails(1, "cannot write the output");
+}
