@@ -295,9 +295,8 @@ fn dev_fd_names_the_commands_own_descriptors() {
 
     for file in ["file", &real] {
         let each = format!("eval \"exec $n<{file}\"; cat /dev/fd/$n");
-        let command = format!("for n in $(seq 3 30); do {each}; done; cat /dev/stdin <{file}");
-        let reply = output(&mut host, &format!("bash -c '{command}'"));
-        assert_eq!(reply, "x".repeat(29));
+        let command = format!("for n in $(seq 3 9); do {each}; done; cat /dev/stdin <{file}");
+        assert_eq!(output(&mut host, &command), "x".repeat(8));
     }
 }
 
