@@ -102,13 +102,14 @@ pub fn median(label: &str, mut samples: Vec<Duration>) {
 /// A row for each process of a session that has one grant, of the root.
 pub fn peak_memory(world: &World, peer: &Peer) {
     let worker = world.worker(peer, &world.root);
-    for process in peer.process.family() {
-        let role = match process.pid {
-            pid if pid == peer.process.pid => "coordinator",
-            pid if pid == worker.pid => "worker",
-            _ => "spawner",
+    for (index, process) in peer.process.family().iter().enumerate() {
+        let role = match index {
+            0 => "coordinator",
+            1 => "spawner",
+            _ if process.pid == worker.pid => "worker",
+            _ => "gate",
         };
-        let peak = process.peak_memory() as f64 / MIB as f64;
+        let peak = process.peak_memory().unwrap() as f64 / MIB as f64;
         row(&format!("peak memory, {role}"), &format!("{peak:8.1} MiB"));
     }
     assert_memory_bounded(&peer.process);

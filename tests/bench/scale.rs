@@ -145,7 +145,11 @@ fn old_sessions(world: &World, sessions: usize) -> (Peer, f64) {
 /// A job's time, and the peak memory of its session's largest process in MiB.
 fn cost((peer, median): (Peer, f64)) -> (f64, f64) {
     let family = peer.process.family();
-    let peak = family.iter().map(Process::peak_memory).max().unwrap();
+    let peak = family
+        .iter()
+        .filter_map(Process::peak_memory)
+        .max()
+        .unwrap();
     (median, peak as f64 / MIB as f64)
 }
 

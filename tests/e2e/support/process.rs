@@ -44,11 +44,9 @@ impl Process {
         status_field(self.pid, field).expect("the process has gone, or its status lacks the field")
     }
 
-    /// The most resident memory that it ever had, in bytes.
-    #[allow(dead_code, reason = "only the benchmarks need it")]
-    #[track_caller]
-    pub fn peak_memory(&self) -> usize {
-        peak_memory(self.pid).expect("the process has gone")
+    /// The most resident memory that it ever had, in bytes. `None` once it has gone.
+    pub fn peak_memory(&self) -> Option<usize> {
+        Some(status_field(self.pid, "VmHWM")?.parse::<usize>().ok()? * 1024)
     }
 
     /// A zombie is not running.
@@ -142,17 +140,13 @@ fn status_field(pid: u32, field: &str) -> Option<String> {
     value.split_whitespace().next().map(str::to_owned)
 }
 
-fn peak_memory(pid: u32) -> Option<usize> {
-    Some(status_field(pid, "VmHWM")?.parse::<usize>().ok()? * 1024)
-}
-
 /// No live process of the session has ever held 64 MiB.
 #[track_caller]
 pub fn assert_memory_bounded(coordinator: &Process) {
     for process in coordinator.family() {
         // A helper or a server's child may end at any moment.
         let pid = process.pid;
-        let Some((name, peak)) = status_field(pid, "Name").zip(peak_memory(pid)) else {
+        let Some((name, peak)) = status_field(pid, "Name").zip(process.peak_memory()) else {
             continue;
         };
         assert!(
