@@ -116,7 +116,7 @@ fn many_edits() {
 /// The session syncs, as `grantfs undo` always does.
 fn undo_session() {
     let world = World::new();
-    let mut peer = world.host();
+    let mut peer = world.serve(&[&world.root]);
     let session = session_id(&world, &peer);
     let (writing, ()) = time(|| {
         for number in 0..2_000 {
