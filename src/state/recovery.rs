@@ -101,10 +101,11 @@ fn clear_for(dirs: &Dirs, heir: Option<&str>) {
         return;
     }
     for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-        let Some(marker) = File::open(entry.path())
-            .ok()
-            .filter(|marker| marker.try_lock().is_ok())
-        else {
+        // An exclusive lock would make the dead session look live meanwhile.
+        let is_dead = |marker: &File| {
+            marker.try_lock_shared().is_ok() && marker.metadata().is_ok_and(|it| it.nlink() > 0)
+        };
+        let Some(marker) = File::open(entry.path()).ok().filter(is_dead) else {
             continue;
         };
         for listed in BufReader::new(&marker).split(0).map_while(Result::ok) {
@@ -122,5 +123,29 @@ fn clear_for(dirs: &Dirs, heir: Option<&str>) {
             socket::remove_socket(&runtime.join(entry.file_name()), heir);
         }
         let _ = fs::remove_file(entry.path());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn clearing_and_asking_after_a_dead_session_do_not_mislead_each_other() {
+        let scratch = tempfile::tempdir().unwrap();
+        let dirs = Dirs {
+            home: None,
+            config: scratch.path().join("config"),
+            state: scratch.path().join("state"),
+            runtime: Vec::new(),
+        };
+        let _live = Marker::create(&dirs, "live").unwrap();
+        let dead = marker_file(&dirs.state, "dead");
+        let asking = File::create(&dead).unwrap();
+        asking.lock_shared().unwrap();
+
+        clear_dead_sessions(&dirs);
+
+        assert!(!dead.exists() && is_live(&dirs.state, "live"));
     }
 }
