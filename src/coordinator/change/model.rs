@@ -102,6 +102,8 @@ pub struct Model<'a> {
     request: &'a Request,
     /// By the path's bytes, so that a folder's contents lie together. `None` where nothing is.
     known: BTreeMap<Vec<u8>, Option<Node>>,
+    /// How many entries folders have on disk. Each new file in one may ask.
+    counted: BTreeMap<AbsPath, Option<u64>>,
 }
 
 fn behind_a_link(path: &AbsPath) -> Error {
@@ -115,6 +117,7 @@ impl<'a> Model<'a> {
         Model {
             request,
             known: BTreeMap::new(),
+            counted: BTreeMap::new(),
         }
     }
 
@@ -225,12 +228,16 @@ impl<'a> Model<'a> {
     }
 
     /// A folder that cannot be listed counts as empty, and the kernel has the last word.
-    pub async fn is_empty(&self, folder: &Node) -> Result<bool> {
+    pub async fn is_empty(&mut self, folder: &Node) -> Result<bool> {
         let Origin::Disk(path) = &folder.origin else {
             return Ok(folder.gained <= 0);
         };
-        let found = self.examine(path, Detail::Entries).await?;
-        let entries = found.and_then(|found| found.entries);
+        if !self.counted.contains_key(path) {
+            let found = self.examine(path, Detail::Entries).await?;
+            let entries = found.and_then(|found| found.entries);
+            self.counted.insert(path.clone(), entries);
+        }
+        let entries = self.counted[path];
         Ok(entries.is_none_or(|entries| entries.saturating_add_signed(folder.gained) == 0))
     }
 
