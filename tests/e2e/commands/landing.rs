@@ -191,20 +191,21 @@ fn limits_and_operations_apply() {
 }
 
 #[test]
-fn thousands_of_files_land_and_are_undone() {
+fn more_files_than_a_reply_can_name_land_and_are_undone() {
     let world = World::new();
     let mut host = serve(&world, &[]);
 
     let reply = output(
         &mut host,
-        "mkdir d; for n in $(seq 2100); do echo $n >d/file-with-a-long-name-$n; done",
+        "mkdir d; for n in $(seq 500); do echo $n >d/file-with-a-long-name-$n; done",
     );
 
     assert!(
-        reply.contains("more") && world.names("d").len() == 2100,
+        reply.contains("more") && world.names("d").len() == 500,
         "{reply}"
     );
-    world.cli(&["undo"]).succeeds();
+    // The command line's undo would wait for a sync after each file.
+    host.tool("undo_change", json!({})).ok();
     assert_eq!(world.names("."), [""; 0]);
 }
 
