@@ -57,6 +57,8 @@ struct Runner<'a> {
 /// Forks the runner, and returns the coordinator's end of its socket.
 pub fn start(policy: &Policy, dirs: &Dirs) -> io::Result<(Pid, OwnedFd)> {
     LazyLock::force(&UMASK);
+    // Not in the runner, which may still be starting when a short session has ended.
+    Mirrors::create(dirs)?;
     let (ours, theirs) = socket_pair(SocketType::STREAM)?;
     let pid = process::fork(|| {
         let channel = Channel::new(theirs);
@@ -95,7 +97,7 @@ impl<'a> Runner<'a> {
             detach(channel).step("leave the session's terminal")?;
             let network = policy.direct.command.network;
             let surroundings = Surroundings::find(policy, dirs, network).step("set up commands")?;
-            let mirrors = Mirrors::open(dirs).step("make the folder of mirrors")?;
+            let mirrors = Mirrors::open(dirs).step("open the folder of mirrors")?;
             adopt_orphans()?;
             process::ignore_signals(&[Signal::SIGXFSZ])
                 .step("turn a file size limit into an error")?;

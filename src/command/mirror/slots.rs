@@ -38,9 +38,12 @@ fn lock(slot: &Folder) -> io::Result<Option<File>> {
 }
 
 impl Mirrors {
+    pub fn create(dirs: &Dirs) -> io::Result<()> {
+        crate::state::private::create(&dirs.state.join(FOLDER))
+    }
+
     pub fn open(dirs: &Dirs) -> io::Result<Mirrors> {
         let path = dirs.state.join(FOLDER);
-        crate::state::private::create(&path)?;
         Ok(Mirrors {
             folder: Folder::from(std::os::fd::OwnedFd::from(File::open(&path)?)),
             path: dirs::real(&path),
