@@ -211,6 +211,7 @@ pub fn meta_of(stat: &Statx) -> Meta {
             .stx_attributes
             .contains(rustix::fs::StatxAttributes::MOUNT_ROOT),
         modified: time(stat.stx_mtime),
+        changed: time(stat.stx_ctime),
         accessed: time(stat.stx_atime),
         created: (stat.stx_mask & libc::STATX_BTIME != 0).then(|| time(stat.stx_btime)),
     }

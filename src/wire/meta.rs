@@ -67,6 +67,8 @@ pub struct Meta {
     /// It is the top of a mount.
     pub is_mounted: bool,
     pub modified: Time,
+    /// The inode's change time, which no program can set.
+    pub changed: Time,
     pub accessed: Time,
     pub created: Option<Time>,
 }
@@ -81,6 +83,22 @@ impl Meta {
         mode_after(self.mode & 0o777, executable)
     }
 
+    /// The version that peers get. It also notices an edit that keeps size and time.
+    pub fn exact_version(&self) -> Version {
+        if self.kind != Kind::File {
+            return self.version();
+        }
+        let Time { seconds, nanos } = self.changed;
+        Version::of(&[self.version().0, seconds as u64, nanos.into()])
+    }
+
+    /// `version` may be of either kind.
+    pub fn has_version(&self, version: Version) -> bool {
+        version == self.exact_version() || version == self.version()
+    }
+
+    /// Outlasts a rename, a new link and a `chmod`, as the steps of one change need. Undo stores
+    /// hold it, so its formula is fixed.
     pub fn version(&self) -> Version {
         // A folder's size and time follow its entries, which have versions of their own.
         let (size, modified) = match self.kind {
@@ -93,12 +111,7 @@ impl Meta {
             modified.seconds as u64,
             modified.nanos.into(),
         ];
-        let hash = digest(parts.map(u64::to_le_bytes).as_flattened());
-        Version(
-            hash[..8]
-                .iter()
-                .fold(0, |version, byte| version << 8 | u64::from(*byte)),
-        )
+        Version::of(&parts)
     }
 }
 
@@ -112,6 +125,16 @@ pub fn mode_after(mode: u32, executable: Option<bool>) -> u32 {
 }
 
 impl Version {
+    fn of(parts: &[u64]) -> Version {
+        let bytes: Vec<_> = parts.iter().flat_map(|part| part.to_le_bytes()).collect();
+        let hash = digest(&bytes);
+        Version(
+            hash[..8]
+                .iter()
+                .fold(0, |version, byte| version << 8 | u64::from(*byte)),
+        )
+    }
+
     pub fn number(self) -> u64 {
         self.0
     }
@@ -133,6 +156,31 @@ impl FromStr for Version {
             .strip_prefix('v')
             .and_then(|hex| u64::from_str_radix(hex, 16).ok());
         Ok(Version(number.unwrap_or(0)))
+    }
+}
+
+/// A file at one moment.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Snapshot {
+    pub version: Version,
+    /// Of all its bytes, where they were at hand.
+    pub digest: Option<Digest>,
+}
+
+impl Snapshot {
+    pub fn of(meta: &Meta, bytes: Option<&[u8]>) -> Snapshot {
+        Snapshot {
+            version: meta.exact_version(),
+            digest: bytes.map(digest),
+        }
+    }
+
+    /// Digests go first: times can be too coarse to show a save, and a `chmod` is none.
+    pub fn has_contents_of(&self, other: &Snapshot) -> bool {
+        match (self.digest, other.digest) {
+            (Some(ours), Some(theirs)) => ours == theirs,
+            _ => self.version == other.version,
+        }
     }
 }
 
