@@ -51,14 +51,9 @@ pub fn elicitation(question: &Question) -> Value {
     json!({"message": QuestionInfo::of(question).prompt(), "requestedSchema": form})
 }
 
-/// An accepted form without the field is a yes, for clients that were written when it had none.
+/// A form that comes back without its required field may never have been shown.
 fn is_yes(answer: &Value) -> bool {
-    let agrees = match &answer["content"] {
-        Value::Null => true,
-        Value::Object(fields) => fields.get(FIELD).is_none_or(|value| *value == true),
-        _ => false,
-    };
-    answer["action"] == "accept" && agrees
+    answer["action"] == "accept" && answer["content"][FIELD] == true
 }
 
 /// Takes the host's answer. `cancel` means that no choice was made; all else but a yes is a no.

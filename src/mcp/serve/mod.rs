@@ -46,7 +46,7 @@ struct Server {
     roots: Rc<Roots>,
     /// What `initialize` agreed on.
     version: Cell<&'static str>,
-    /// Goes by the last name that the client gave.
+    /// Goes by the last name that the client gave in the handshake era.
     is_plain_host: Cell<bool>,
 }
 
@@ -295,22 +295,23 @@ impl Server {
         era == Era::Modern || !self.session.policy.settings.is_guest
     }
 
-    /// A gateway user's clients share the session, so there only the request itself counts.
+    /// In the 2026 era only the request itself counts. So it does at a gateway, where a user's
+    /// clients share the session.
     fn form(&self, era: Era, params: &Params) -> Form {
         let policy = self.session.policy;
-        match params.client() {
-            Some(client) => self
-                .is_plain_host
-                .set(hosts::needs_plain_results(&client.name)),
-            None if policy.settings.is_guest => self.is_plain_host.set(false),
-            None => {}
+        let client = params.client();
+        let mut is_plain_host = client.map(|client| hosts::needs_plain_results(&client.name));
+        if era == Era::Handshake && !policy.settings.is_guest {
+            self.is_plain_host
+                .update(|earlier| is_plain_host.unwrap_or(earlier));
+            is_plain_host = Some(self.is_plain_host.get());
         }
         let named = params
             .meta
             .as_ref()
             .and_then(|meta| meta.version.as_deref());
         let version = named.unwrap_or(self.version.get());
-        Form::new(policy, era, version, self.is_plain_host.get())
+        Form::new(policy, era, version, is_plain_host.unwrap_or(false))
     }
 
     fn initialize(&self, wanted: Option<&str>) -> Value {
@@ -334,7 +335,7 @@ impl Server {
         let offered = TOOLS
             .iter()
             .filter(|tool| tool.is_offered(self.session.policy));
-        let listings = offered.map(|tool| tool.listing(form.is_structured));
+        let listings = offered.map(|tool| tool.listing(self.session.policy, form.is_structured));
         json!({"tools": listings.collect::<Vec<_>>()})
     }
 }

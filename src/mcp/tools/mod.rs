@@ -188,8 +188,10 @@ impl Tool {
         (self.parse)(arguments)
     }
 
-    pub fn listing(&self, is_structured: bool) -> Value {
-        let mut annotations = json!({"readOnlyHint": self.effect == Reads, "openWorldHint": false});
+    pub fn listing(&self, policy: &Policy, is_structured: bool) -> Value {
+        let is_open_world = self.name == "run_command" && policy.direct.command.network;
+        let mut annotations =
+            json!({"readOnlyHint": self.effect == Reads, "openWorldHint": is_open_world});
         if let Adds { idempotent } | Destroys { idempotent } = self.effect {
             annotations["idempotentHint"] = idempotent.into();
             annotations["destructiveHint"] = matches!(self.effect, Destroys { .. }).into();

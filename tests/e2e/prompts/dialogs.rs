@@ -23,6 +23,10 @@ fn modern(tool: &str, arguments: Value) -> Value {
     json!({"name": tool, "arguments": arguments, "_meta": meta})
 }
 
+fn yes() -> Value {
+    json!({"action": "accept", "content": {"approve": true}})
+}
+
 fn retry(call: &Value, asked: &Value, action: &str) -> Value {
     assert_eq!(asked["resultType"], "input_required", "{asked}");
     let key = asked["inputRequests"]
@@ -33,7 +37,7 @@ fn retry(call: &Value, asked: &Value, action: &str) -> Value {
         .unwrap();
     with(
         call.clone(),
-        json!({"requestState": asked["requestState"], "inputResponses": {key: {"action": action}}}),
+        json!({"requestState": asked["requestState"], "inputResponses": {key: {"action": action, "content": {"approve": true}}}}),
     )
 }
 
@@ -60,7 +64,7 @@ fn accepting_approves_and_anything_else_does_not() {
     for content in fields
         .map(|value| json!({"approve": value}))
         .into_iter()
-        .chain([json!(false)])
+        .chain([json!(false), json!({}), json!(null), json!({"other": true})])
     {
         host.answer(
             ELICIT,
@@ -69,15 +73,11 @@ fn accepting_approves_and_anything_else_does_not() {
         delete(&mut host, "a.txt").denied();
     }
     assert!(world.exists("a.txt"));
-    for content in [json!({"approve": true}), json!({}), json!(null)] {
-        world.write("a.txt", "text");
-        host.answer(
-            ELICIT,
-            move |_| json!({"action": "accept", "content": content}),
-        );
-        delete(&mut host, "a.txt").ok();
-        assert!(!world.exists("a.txt"));
-    }
+    host.answer(ELICIT, |_| json!({"action": "accept"}));
+    delete(&mut host, "a.txt").denied();
+    host.answer(ELICIT, |_| yes());
+    delete(&mut host, "a.txt").ok();
+    assert!(!world.exists("a.txt"));
 }
 
 #[test]
@@ -194,7 +194,7 @@ fn the_first_answer_counts_and_the_dialog_is_withdrawn() {
     let dialog = host.request(ELICIT);
 
     world.cli(&["deny", &pending(&world, &host).0]).succeeds();
-    host.respond(&dialog, json!({"action": "accept"}));
+    host.respond(&dialog, yes());
 
     host.outcome(call).denied();
     assert_eq!(
@@ -280,7 +280,7 @@ fn hardened_takes_no_answer_from_the_host() {
     let world = World::new();
     world.write("a.txt", "text");
     let mut host = host_with_dialog(&world, &["--profile", "hardened", &world.root]);
-    host.answer(ELICIT, |_| json!({"action": "accept"}));
+    host.answer(ELICIT, |_| yes());
 
     let id = held(delete(&mut host, "a.txt"));
     let call = modern("delete_path", json!({"path": "a.txt"}));
@@ -374,7 +374,7 @@ fn the_proxy_puts_a_servers_request_to_the_host() {
 
     host.answer(ELICIT, |_| json!({"action": "decline"}));
     assert_eq!(host.consent(&[&file])["granted"], false);
-    host.answer(ELICIT, |_| json!({"action": "accept"}));
+    host.answer(ELICIT, |_| yes());
     host.grant(&file);
 
     assert_eq!(host.text(&file), "text");
@@ -395,7 +395,7 @@ fn a_dialog_closes_with_the_last_call_that_waits_for_it() {
     host.read_text("a.txt").ok();
     cancel(&mut host, calls[0]);
     host.read_text("a.txt").ok();
-    host.respond(&dialog, json!({"action": "accept"}));
+    host.respond(&dialog, yes());
     host.outcome(calls[1]).ok();
 
     let call = host.send_tool("delete_path", json!({"path": "a.txt"}));
@@ -404,7 +404,27 @@ fn a_dialog_closes_with_the_last_call_that_waits_for_it() {
     let closed = host.notification("notifications/cancelled");
     assert_eq!(closed["requestId"], dialog["id"]);
     // A late answer counts for nothing, and the next call asks again.
-    host.respond(&dialog, json!({"action": "accept"}));
+    host.respond(&dialog, yes());
     host.answer(ELICIT, |_| json!({"action": "decline"}));
     delete(&mut host, "a.txt").denied();
+}
+
+#[test]
+fn a_2026_answer_without_the_field_is_a_no() {
+    let world = World::new();
+    world.write("a.txt", "text");
+    let mut host = Peer::spawn(&mut world.command(&["serve", "--ask", "delete", &world.root]));
+    let call = modern("delete_path", json!({"path": "a.txt"}));
+
+    for answer in [
+        json!({"action": "accept"}),
+        json!({"action": "accept", "content": {}}),
+    ] {
+        let asked = host.call("tools/call", call.clone()).ok();
+        let mut again = retry(&call, &asked, "accept");
+        again["inputResponses"]["grantfs/approval"] = answer;
+        Outcome(host.call("tools/call", again).ok()).denied();
+    }
+
+    assert!(world.exists("a.txt"));
 }

@@ -138,7 +138,7 @@ fn a_server_cannot_answer_the_users_question_even_if_it_knows_the_id() {
 
     say(
         &mut host,
-        json!({"jsonrpc": "2.0", "id": dialog["id"], "result": {"action": "accept"}}),
+        json!({"jsonrpc": "2.0", "id": dialog["id"], "result": {"action": "accept", "content": {"approve": true}}}),
     );
     say(
         &mut host,

@@ -68,7 +68,8 @@ fn with_dialogs(name: &str) -> Value {
 fn answered(name: &str, asked: &Value, action: &str) -> Value {
     let mut params = with_dialogs(name);
     params["requestState"] = asked["requestState"].clone();
-    params["inputResponses"] = json!({"grantfs/approval": {"action": action}});
+    params["inputResponses"] =
+        json!({"grantfs/approval": {"action": action, "content": {"approve": true}}});
     params
 }
 

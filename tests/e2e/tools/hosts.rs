@@ -123,3 +123,38 @@ fn a_2026_result_names_the_server() {
         assert_eq!(server["name"], "grantfs");
     }
 }
+
+#[test]
+fn a_2026_request_gets_the_same_tools_whoever_asked_before() {
+    let world = world_with_big_file();
+    let mut nameless = modern("");
+    let meta = nameless["_meta"].as_object_mut().unwrap();
+    meta.remove("io.modelcontextprotocol/clientInfo");
+    let mut host = Peer::spawn(&mut world.command(&["serve", &world.root]));
+    let first = host.call("tools/list", nameless.clone()).ok();
+
+    assert_eq!(form(&mut host, modern("claude-code")), (false, 31));
+    assert_eq!(host.call("tools/list", nameless.clone()).ok(), first);
+
+    let mut host = named(&world, "claude-code", &[]);
+    assert_eq!(host.call("tools/list", nameless).ok(), first);
+    assert_eq!(form(&mut host, modern("other")), (true, 64));
+    assert_eq!(form(&mut host, json!({})), (false, 31));
+}
+
+#[test]
+fn only_a_command_with_the_network_has_an_open_world() {
+    let world = World::new();
+    let open_tools = |flags: &[&str]| {
+        let listed = named(&world, "a", flags).call("tools/list", json!({})).ok();
+        let tools = listed["tools"].as_array().unwrap().iter();
+        let open = tools.filter(|tool| tool["annotations"]["openWorldHint"] != false);
+        Vec::from_iter(open.map(|tool| tool["name"].clone()))
+    };
+
+    assert!(open_tools(&["--commands"]).is_empty());
+    assert_eq!(
+        open_tools(&["--commands", "--command-net"]),
+        ["run_command"]
+    );
+}
