@@ -16,6 +16,8 @@ pub struct Args {
     /// Set by a gateway.
     #[arg(long, hide = true)]
     gateway_user: Option<String>,
+    #[arg(long, hide = true)]
+    gateway_state: Option<String>,
 }
 
 pub fn run(args: Args, matches: &clap::ArgMatches) -> Result<(), Stop> {
@@ -28,6 +30,7 @@ pub fn run(args: Args, matches: &clap::ArgMatches) -> Result<(), Stop> {
     }
     let (mut policy, dirs) = args.policy.build(Some(args.folders), matches)?;
     policy.written.gateway_user = args.gateway_user;
+    policy.written.gateway_state = args.gateway_state;
     let frontend = async |session: &'static Session, input, output| {
         if let Some(name) = &name {
             session.prompts.introduce(name);

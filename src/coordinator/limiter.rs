@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::error::{Code, Error, Result};
 use crate::policy::{AbsPath, Policy};
 use crate::state::audit::writer::{AuditLog, LogEntry};
+use crate::state::carried::Carried;
 use crate::util::bucket::Bucket;
 use crate::util::timestamp;
 
@@ -63,6 +64,7 @@ pub struct Limiter {
     session_id: &'static str,
     policy: &'static Policy,
     audit: &'static AuditLog,
+    carried: &'static Carried,
     operations: Bucket,
     searches: Bucket,
     reading: Bucket,
@@ -90,6 +92,7 @@ impl Limiter {
         session_id: &'static str,
         policy: &'static Policy,
         audit: &'static AuditLog,
+        carried: &'static Carried,
     ) -> Limiter {
         let bucket = |per_second: usize| Bucket::new(per_second as f64, 2.0 * per_second as f64);
         let limits = &policy.limits;
@@ -97,6 +100,7 @@ impl Limiter {
             session_id,
             policy,
             audit,
+            carried,
             operations: bucket(limits.operations_per_second),
             searches: bucket(limits.searches_per_second),
             reading: bucket(limits.read_bytes_per_second),
@@ -108,7 +112,7 @@ impl Limiter {
             deletions: Window::new(),
             distinct: RefCell::default(),
             alerts: RefCell::default(),
-            suspended: Cell::new(false),
+            suspended: Cell::new(carried.suspended),
         }
     }
 
@@ -219,6 +223,7 @@ impl Limiter {
         });
         tracing::warn!("alert: {message}");
         if self.policy.settings.suspend_on_alert && !self.suspended.replace(true) {
+            self.carried.note_suspended(true);
             self.audit.note(&LogEntry::of("suspend", kind));
         }
         let mut alerts = self.alerts.borrow_mut();
@@ -238,6 +243,7 @@ impl Limiter {
         if !self.suspended.replace(false) {
             return false;
         }
+        self.carried.note_suspended(false);
         // What raised the alert gets a minute to finish. Further denials count afresh.
         self.files_read.since.set(Instant::now());
         self.deletions.since.set(Instant::now());

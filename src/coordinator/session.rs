@@ -15,6 +15,7 @@ use super::queue::PathQueue;
 use crate::io::Flag;
 use crate::policy::Policy;
 use crate::state::audit::writer::AuditLog;
+use crate::state::carried::Carried;
 use crate::state::recovery::{self, Marker};
 use crate::state::undo::history::History;
 use crate::state::undo::writer::UndoWriter;
@@ -42,6 +43,7 @@ pub(super) struct Records {
     pub marker: Marker,
     pub audit: AuditLog,
     pub undo: UndoWriter,
+    pub carried: Carried,
 }
 
 /// Each part is given the parts that it needs, and none is given the session.
@@ -87,8 +89,8 @@ impl Session {
         let audit = &records.audit;
         let peer = leak(Peer::default());
         let prompts = leak(Prompts::new(id, policy, audit));
-        let limiter = leak(Limiter::new(id, policy, audit));
-        let grants = leak(Grants::new(policy, peer));
+        let limiter = leak(Limiter::new(id, policy, audit, &records.carried));
+        let grants = leak(Grants::new(policy, peer, &records.carried));
         let resolver = leak(Resolver::new(policy));
         let locks = leak(Locks::new(limits, peer));
         let watches = leak(Watches::new(grants, limiter));

@@ -14,6 +14,7 @@ use crate::io::{Pipe, Stdio, block_on, termination};
 use crate::policy::{Dirs, Limits, Ops, Policy};
 use crate::sandbox::{self, process};
 use crate::state::audit::writer::{AuditLog, LogEntry};
+use crate::state::carried::{self, Carried};
 use crate::state::recovery::Marker;
 use crate::state::undo::writer::UndoWriter;
 use crate::state::{self, gc, lock_file, private};
@@ -218,9 +219,11 @@ pub(super) fn open_records(
             state,
             marker,
             audit: AuditLog::default(),
+            carried: Carried::default(),
             undo: UndoWriter::new(folder, policy),
         });
     }
+    let carried = open_carried(dirs, policy)?;
     private::create(&folder)?;
     private::create(&dirs.state.join(state::AUDIT_FOLDER))?;
     state::undo::scope::Scope::write(&dirs.state, id, policy)?;
@@ -248,7 +251,21 @@ pub(super) fn open_records(
         state,
         marker,
         audit,
+        carried,
         undo: UndoWriter::new(folder, policy),
+    })
+}
+
+fn open_carried(dirs: &Dirs, policy: &Policy) -> std::io::Result<Carried> {
+    let Some(name) = &policy.written.gateway_state else {
+        return Ok(Carried::default());
+    };
+    let file = dirs.state.join(carried::FOLDER).join(name);
+    Carried::open(&file, policy).map_err(|error| {
+        std::io::Error::other(format!(
+            "{}: {error}; repair it, or remove it to give this user back all that was revoked",
+            file.display()
+        ))
     })
 }
 

@@ -18,6 +18,8 @@ pub enum ToMonitor {
 #[derive(Serialize, Deserialize)]
 pub enum FromMonitor {
     Stranger,
+    /// The users file is broken, so nobody is known.
+    NoUsers,
     User(String),
     /// The session that the listener holds is still the right one.
     Unchanged,

@@ -17,12 +17,15 @@ use super::GatewaySettings;
 use super::folders::Folders;
 use super::messages::{FromMonitor, ToMonitor};
 use super::users::CurrentUsers;
-use super::users_file::User;
+use super::users_file::{User, hash_token};
 use crate::io::{block_on, polled, termination};
 use crate::wire::packet;
 
 /// How long a session has to end in good order.
 const GRACE: Duration = Duration::from_secs(2);
+
+/// An editor that saves in place leaves the users file broken for a moment, which ends no session.
+const SAVE_TIME: Duration = Duration::from_secs(1);
 
 /// One user's `grantfs serve`.
 struct UserSession {
@@ -111,6 +114,9 @@ impl Monitor {
                     if self.users.reread() {
                         self.end_outdated();
                     }
+                    if self.users.broken_since.is_some_and(|since| since.elapsed() >= SAVE_TIME) {
+                        self.end_sessions(|_, _| true);
+                    }
                     self.reap();
                 }
                 request = request => {
@@ -124,6 +130,9 @@ impl Monitor {
     fn answer(&mut self, request: ToMonitor) -> (FromMonitor, Option<OwnedFd>) {
         if self.users.refresh() {
             self.end_outdated();
+        }
+        if self.users.broken_since.is_some() {
+            return (FromMonitor::NoUsers, None);
         }
         let (ToMonitor::Identify { token } | ToMonitor::Connect { token, .. }) = &request;
         let Some((name, user)) = self.users.valid.identify(token) else {
@@ -167,9 +176,13 @@ impl Monitor {
             .filter_map(|user| user.profile.as_ref());
         let own_files: std::collections::BTreeSet<_> =
             self.own_files.iter().chain(profiles).collect();
+        // Another gateway of this account may have another user of the same name.
+        let gateway = hash_token(&self.users.file.to_string_lossy());
+        let state = format!("{name}-{}.jsonl", &gateway[..16]);
         let child = Command::new(&self.program)
             .arg("serve")
             .args([flag("gateway-user", name), flag("gateway-role", &user.role)])
+            .arg(flag("gateway-state", state))
             .args(user.folders.iter().map(|folder| flag("write", folder)))
             .args(user.read.iter().map(|folder| flag("read", folder)))
             .args(user.profile.iter().map(|file| flag("profile", file)))

@@ -1,7 +1,9 @@
-//! The users file, kept current. While it is broken, the last good one stays in force.
+//! The users file, kept current. While it is broken nobody is let in, since the edit that broke
+//! it may have been meant to remove someone.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::Instant;
 
 use super::users_file::{self, Users};
 use crate::policy::Dirs;
@@ -9,7 +11,8 @@ use crate::policy::Dirs;
 /// The users of the last good version of the file.
 pub struct CurrentUsers {
     pub valid: Users,
-    file: PathBuf,
+    pub broken_since: Option<Instant>,
+    pub file: PathBuf,
     stamp: Option<(u64, u64, i64, i64)>,
     /// What was read last, so that each change is reported once.
     seen: Result<Vec<u8>, String>,
@@ -28,6 +31,7 @@ impl CurrentUsers {
         let users = parse(&bytes, &file)?;
         Ok(CurrentUsers {
             valid: users,
+            broken_since: None,
             file,
             stamp: None,
             seen: Ok(bytes),
@@ -63,10 +67,12 @@ impl CurrentUsers {
                     users.0.len()
                 );
                 self.valid = users;
+                self.broken_since = None;
                 true
             }
             Err(why) => {
-                tracing::warn!("{why}. The users read before it stay in force");
+                tracing::warn!("{why}. Nobody is let in until the file is repaired");
+                self.broken_since.get_or_insert_with(Instant::now);
                 false
             }
         }

@@ -200,6 +200,24 @@ pub fn is_outside_roots(restrictions: &[Restriction], path: &AbsPath) -> bool {
     covers(Source::OutsideRoots) && !covers(Source::ClientRoot)
 }
 
+impl Restriction {
+    /// The same at `path`, allowing no more than what is `there` already.
+    pub fn moved_to(&self, path: &AbsPath, there: Option<&Restriction>) -> Restriction {
+        let ops = there.map_or(self.ops, |there| there.ops.intersection(self.ops));
+        let source = match self.source {
+            Source::GivenBack if ops.is_empty() => Source::Revoked("revoked"),
+            source => source,
+        };
+        let path = path.clone();
+        Restriction { path, ops, source }
+    }
+
+    /// Whether the user's word or a grant's end made it.
+    pub fn is_users(&self) -> bool {
+        matches!(self.source, Source::GivenBack | Source::Revoked(_))
+    }
+}
+
 impl Coverage {
     pub fn covers(&self, path: &AbsPath) -> bool {
         if self.is_folder {

@@ -102,6 +102,8 @@ pub struct Written {
     /// Without the values of variables and headers, which may be secrets.
     pub server_flags: Vec<String>,
     pub gateway_user: Option<String>,
+    /// The name of the file that passes from one of that user's sessions to the next.
+    pub gateway_state: Option<String>,
 }
 
 #[derive(Clone, Debug)]

@@ -5,6 +5,7 @@
 
 mod append;
 pub mod audit;
+pub mod carried;
 pub mod gc;
 pub mod lock_file;
 pub mod private;

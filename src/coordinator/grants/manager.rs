@@ -11,6 +11,7 @@ use rustix::io::Errno;
 use tokio::time::Instant;
 
 use super::grant::Grant;
+use super::moves;
 use super::peer::Notice;
 use super::refusal;
 use super::resolve::MAX_LINK_HOPS;
@@ -19,7 +20,7 @@ use super::supervisor::Supervisor;
 use super::table::{Grants, Need};
 use crate::coordinator::error::{Code, Error, Result};
 use crate::coordinator::ipc::Spawner;
-use crate::policy::{AbsPath, Coverage, FileKind, Ops, Policy};
+use crate::policy::{AbsPath, Coverage, FileKind, Ops, Policy, Restriction, Source};
 use crate::state::audit::writer::LogEntry;
 use crate::wire::WorkerError;
 use crate::wire::spawn::{FromSpawner, Opened, ToSpawner};
@@ -86,6 +87,8 @@ impl GrantManager {
 
     /// Opens `path` in the spawner, judging each link on the way.
     pub(super) async fn open_path(&self, mut path: AbsPath) -> Result<Opening> {
+        // If it fails, so does each use of the grant.
+        let _ = self.grants.follow_moves();
         let spawner = &self.supervisor.spawner;
         let check = |path: &AbsPath, kind| self.grants.check_rules(path, Need::of(Ops::READ, kind));
         let asked = path.clone();
@@ -229,14 +232,21 @@ impl GrantManager {
                 .iter()
                 .filter(|entry| !entry.approved.is_empty())
         };
+        self.end_carried_terms().await;
+        moves::tell_commands(self.supervisor);
         // The workers seal themselves side by side. The spawner answers in turn, so the grants
         // keep their order.
         try_join_all(approved().map(async |entry| {
+            // An earlier session of a gateway's user may have had some of it taken away.
+            let ops = self
+                .grants
+                .preapproved(&entry.path)
+                .intersection(entry.approved);
+            if ops.is_empty() {
+                return Ok(());
+            }
             match self.open_exactly(&entry.path).await? {
-                Opening::Opened(opened) => drop(
-                    self.grant(opened, entry.approved, Authority::Policy)
-                        .await?,
-                ),
+                Opening::Opened(opened) => drop(self.grant(opened, ops, Authority::Policy).await?),
                 Opening::Refused(why) => tracing::warn!("skipping {why}"),
             }
             Result::<()>::Ok(())
@@ -246,6 +256,19 @@ impl GrantManager {
             self.resolver.add_base(&entry.path, entry.is_folder);
         }
         Ok(())
+    }
+
+    /// Closes the paths whose time ran out between a gateway user's sessions, and those that were
+    /// theirs for a time by a grant which this session does not have.
+    async fn end_carried_terms(&self) {
+        for (path, until) in &self.grants.carried.terms {
+            let mut entries = self.policy.entries.iter();
+            let goes_on = *until > Timestamp::now()
+                && entries.any(|entry| entry.path == *path && !entry.approved.is_empty());
+            if !goes_on && self.grants.revocation_of(path).is_none() {
+                self.revoke(path, "expired").await;
+            }
+        }
     }
 
     /// What a peer may have on `path` without asking.
@@ -267,6 +290,9 @@ impl GrantManager {
         let longest = self.policy.settings.lifetime;
         if let Authority::User(chosen) = authority {
             return chosen.into_iter().chain(longest).min().map(after);
+        }
+        if let Some(until) = self.grants.carried.terms.get(path) {
+            return longest.map(after).into_iter().chain([*until]).min();
         }
         let deadline = after(longest?);
         let (entry, _) = self.policy.entry_for(path)?;
@@ -299,6 +325,11 @@ impl GrantManager {
     }
 
     fn begin_term(&'static self, grant: &Rc<Grant>, authority: Authority) {
+        let carried = self.grants.carried;
+        let until = grant.expires.get();
+        if authority != Authority::Policy || until.as_ref() != carried.terms.get(grant.path()) {
+            carried.note_term(grant.path(), until);
+        }
         self.supervisor.audit.note(&LogEntry {
             id: Some(&grant.id),
             paths: std::slice::from_ref(grant.path()),
@@ -337,7 +368,13 @@ impl GrantManager {
     /// are gone.
     pub async fn revoke(&self, path: &AbsPath, reason: &'static str) -> Vec<Rc<Grant>> {
         let supervisor = self.supervisor;
-        self.grants.restrict(path, reason);
+        let _ = self.grants.follow_moves();
+        self.grants.restrict(Restriction {
+            path: path.clone(),
+            ops: Ops::NONE,
+            source: Source::Revoked(reason),
+        });
+        moves::tell_commands(supervisor);
         let ended = self.kill(|grant| path.covers(grant.path()), reason);
         for grant in &ended {
             supervisor.audit.note(&LogEntry {

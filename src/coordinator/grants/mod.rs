@@ -7,6 +7,7 @@ mod grant;
 mod locks;
 mod manager;
 mod mounts;
+mod moves;
 mod peer;
 mod refusal;
 mod resolve;

@@ -13,6 +13,13 @@ pub fn replaced(folder: &AbsPath) -> Error {
     ))
 }
 
+pub fn lost(path: &AbsPath) -> Error {
+    Code::Denied.because(format!(
+        "{path} was revoked and has been moved, and /proc does not say where to, so nothing is \
+         allowed; the user can move it back"
+    ))
+}
+
 pub fn outside_roots(path: &AbsPath) -> Error {
     Code::Denied.because(format!(
         "{path} is outside the client's roots (--confine-roots); use a full path in one of \

@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use std::rc::Rc;
 
 use super::grant::Grant;
+use super::moves::{Move, Moves};
 use super::peer::Peer;
 use super::refusal;
 use crate::coordinator::error::{Code, Error, Result};
@@ -13,6 +14,7 @@ use crate::policy::{
     AbsPath, FileKind, Operation, Ops, Policy, Reason, RelPath, Restriction, Source, View, decide,
     is_outside_roots,
 };
+use crate::state::carried::Carried;
 use crate::wire::command::Readable;
 
 /// What a request wants to do at a path.
@@ -86,17 +88,29 @@ pub struct Grants {
     /// The policy's first, then the user's in the order in which they were made.
     restrictions: RefCell<Vec<Restriction>>,
     revocations: Cell<usize>,
+    pub(super) moves: Moves,
+    pub(super) carried: &'static Carried,
 }
 
 impl Grants {
-    pub fn new(policy: &'static Policy, peer: &'static Peer) -> Grants {
+    pub fn new(policy: &'static Policy, peer: &'static Peer, carried: &'static Carried) -> Grants {
         let restrictions = RefCell::new(policy.restrictions());
+        let moves = Moves::default();
+        for (restriction, id) in carried.closed.values() {
+            restrictions.borrow_mut().push(restriction.clone());
+            let found = moves.follow(&restriction.path);
+            if found != *id {
+                carried.note_closed(restriction, found);
+            }
+        }
         Grants {
             policy,
             peer,
             live: RefCell::default(),
             restrictions,
             revocations: Cell::new(0),
+            moves,
+            carried,
         }
     }
 
@@ -137,6 +151,7 @@ impl Grants {
         if let Some(checked) = super::broken::authorize(self, &path, false) {
             return Ok(checked);
         }
+        self.follow_moves()?;
         let live = self.live.borrow();
         let mut allowing = Vec::new();
         for grant in live.iter() {
@@ -277,6 +292,7 @@ impl Grants {
     /// A path revoked inside a wider grant has no worker of its own to kill. So work that was
     /// under way on it, or on a folder above it, is thrown away.
     pub fn check_not_revoked_since(&self, revocations: usize, at: &Checked) -> Result<()> {
+        self.follow_moves()?;
         self.check_in_roots(&at.path)?;
         let overlaps =
             |path: &AbsPath| path.covers_loosely(&at.path) || at.path.covers_loosely(path);
@@ -290,6 +306,7 @@ impl Grants {
 
     pub fn check_still_granted(&self, at: &Checked) -> Result<()> {
         at.grant.check_live()?;
+        self.follow_moves()?;
         self.check_in_roots(&at.path)?;
         let applies = |path: &AbsPath| {
             at.grant.path().strictly_covers_loosely(path) && path.covers_loosely(&at.path)
@@ -334,6 +351,9 @@ impl Grants {
 
     /// What commands and a wrapped host may read.
     pub fn readable(&self) -> Vec<Readable> {
+        if self.follow_moves().is_err() {
+            return Vec::new();
+        }
         let from_root = |path: &AbsPath| path.relative_to(&AbsPath::root()).unwrap_or_default();
         let mut all = Vec::new();
         for grant in self.live.borrow().iter() {
@@ -362,12 +382,9 @@ impl Grants {
     /// Removes what the user last said about `path`, and returns what that allowed.
     fn lift(&self, path: &AbsPath) -> Option<Ops> {
         let mut restrictions = self.restrictions.borrow_mut();
-        let is_users = |restriction: &Restriction| {
-            matches!(restriction.source, Source::GivenBack | Source::Revoked(_))
-        };
         let index = restrictions
             .iter()
-            .position(|each| each.path == *path && is_users(each))?;
+            .position(|each| each.path == *path && each.is_users())?;
         Some(restrictions.remove(index).ops)
     }
 
@@ -391,31 +408,59 @@ impl Grants {
         }
     }
 
-    /// Denies `path` for the session, even inside a wider grant.
-    pub(super) fn restrict(&self, path: &AbsPath, reason: &'static str) {
+    /// Replaces what the user last said about a path. It holds even inside a wider grant, and
+    /// follows what is there through renames.
+    pub(super) fn restrict(&self, restriction: Restriction) {
+        let Restriction { path, ops, source } = &restriction;
         self.lift(path);
-        let source = Source::Revoked(reason);
-        self.restrictions.borrow_mut().push(Restriction {
-            path: path.clone(),
-            ops: Ops::NONE,
-            source,
-        });
-        self.tell_gates(path, Ops::NONE);
-        self.revocations.update(|count| count + 1);
+        self.tell_gates(path, *ops);
+        if *ops == Ops::ALL {
+            self.moves.forget(path);
+            self.carried.note_closed(&restriction, None);
+            return;
+        }
+        self.carried
+            .note_closed(&restriction, self.moves.follow(path));
+        if matches!(source, Source::Revoked(_)) {
+            self.revocations.update(|count| count + 1);
+        }
+        self.restrictions.borrow_mut().push(restriction);
+    }
+
+    /// Closes the new name of whatever has been renamed since the user closed it. The old name
+    /// stays closed too.
+    pub(super) fn follow_moves(&self) -> Result<()> {
+        let users_word = |path: &AbsPath| {
+            let restrictions = self.restrictions.borrow();
+            let mut all = restrictions.iter();
+            all.find(|each| each.path == *path && each.is_users())
+                .cloned()
+        };
+        let mut outcome = Ok(());
+        for (from, found) in self.moves.take() {
+            let Some(old) = users_word(&from) else {
+                continue;
+            };
+            match found {
+                Move::To(path) => self.restrict(old.moved_to(&path, users_word(&path).as_ref())),
+                Move::Replaced => {}
+                Move::Lost => {
+                    outcome = Err(refusal::lost(&from));
+                    continue;
+                }
+            }
+            self.carried.note_closed(&old, self.moves.id_at(&from));
+        }
+        outcome
     }
 
     /// The user has granted `ops` on `path`, which lifts a revocation that far and no further.
     pub(super) fn give_back(&self, path: &AbsPath, ops: Ops) {
-        let Some(ops) = self.lift(path).map(|so_far| so_far.union(ops)) else {
-            return;
-        };
-        self.tell_gates(path, ops);
-        if ops != Ops::ALL {
-            let source = Source::GivenBack;
-            self.restrictions.borrow_mut().push(Restriction {
+        if let Some(so_far) = self.lift(path) {
+            self.restrict(Restriction {
                 path: path.clone(),
-                ops,
-                source,
+                ops: so_far.union(ops),
+                source: Source::GivenBack,
             });
         }
     }

@@ -142,6 +142,9 @@ impl Watches {
 
     pub(super) fn deliver(&'static self, worker: &Rc<Worker>, events: Vec<Event>) {
         let peer = self.grants.peer;
+        if self.grants.follow_moves().is_err() {
+            return;
+        }
         for Event {
             watch: key,
             path,

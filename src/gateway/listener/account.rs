@@ -49,6 +49,12 @@ fn unknown_token() -> Refusal {
     )
 }
 
+fn no_users() -> Refusal {
+    let why = "the gateway's users file has a mistake, so nobody is let in and nothing was run; \
+               the gateway's operator can see the mistake in its log";
+    Refusal::new(StatusCode::SERVICE_UNAVAILABLE, why)
+}
+
 fn unavailable() -> Refusal {
     let why = "your session could not be started, so nothing was run. The usual cause is that \
                your first folder has been moved or removed; the gateway's operator can see why \
@@ -154,6 +160,9 @@ impl Accounts {
         let (answer, _) = self.ask(&ToMonitor::Identify {
             token: token.into(),
         })?;
+        if matches!(answer, FromMonitor::NoUsers) {
+            return Err(no_users());
+        }
         let FromMonitor::User(name) = answer else {
             self.report_unknown_token(peer);
             return Err(unknown_token());
@@ -198,6 +207,7 @@ impl Accounts {
                 account.backend.replace(Some(Rc::clone(&backend)));
                 Ok(backend)
             }
+            (FromMonitor::NoUsers, _) => Err(no_users()),
             (FromMonitor::Stranger, _) => Err(unknown_token()),
             (FromMonitor::User(_) | FromMonitor::CannotStart, _) => Err(unavailable()),
         }

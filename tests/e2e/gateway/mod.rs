@@ -1,6 +1,7 @@
 //! `grantfs gateway`, on loopback.
 
 mod bad_clients;
+mod carried;
 mod client;
 mod load;
 mod protocol;

@@ -210,9 +210,11 @@ fn a_removed_users_session_ends_even_if_it_is_stuck_and_nobody_asks() {
 }
 
 #[test]
-fn a_broken_file_leaves_the_last_good_one_in_force() {
+fn a_broken_file_lets_nobody_in_until_it_is_repaired() {
     let world = World::new();
     let gateway = Gateway::of_two(&world, &[]);
+    gateway.client("ben").list_tools();
+    let bens = gateway.session(&world, "ben").unwrap().1;
     let broken = users_text(&[entry("ana", "boss", &world.root)]);
 
     for (text, complaint) in [
@@ -221,7 +223,10 @@ fn a_broken_file_leaves_the_last_good_one_in_force() {
         ("[users", "users.toml:1"),
     ] {
         world.save_by_rename("users.toml", text);
-        assert_eq!(gateway.client("ben").list_tools().status, 200);
+        gateway
+            .client("ben")
+            .list_tools()
+            .refuses(503, "users file");
         assert!(
             gateway.peer.stderr().contains(complaint),
             "{}",
@@ -229,7 +234,15 @@ fn a_broken_file_leaves_the_last_good_one_in_force() {
         );
     }
     world.remove("users.toml");
-    assert_eq!(gateway.client("ben").list_tools().status, 200);
+    gateway
+        .client("ben")
+        .list_tools()
+        .refuses(503, "users file");
+    bens.wait_for_exit();
+
+    gateway.rewrite(&world, &[entry("ana", "admin", &world.root)]);
+    gateway.client("ben").list_tools().refuses(401, "no user");
+    assert_eq!(gateway.client("ana").list_tools().status, 200);
 }
 
 #[test]

@@ -11,6 +11,7 @@ mod move_race;
 mod own_files;
 mod patterns;
 mod profiles;
+mod renamed;
 mod spellings;
 mod why;
 
