@@ -2,7 +2,7 @@
 //! mistake in the policy's quicker matcher is then not made twice.
 
 use crate::policy::path::{components, fold, loose};
-use crate::policy::{AbsPath, DENIED, FileKind, PROTECTED, Rules, is_template};
+use crate::policy::{AbsPath, DENIED, FileKind, PROTECTED, Rules, is_spared, originals};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Verdict {
@@ -93,17 +93,63 @@ impl<'a> Matcher<'a> {
     }
 
     fn verdict_on_last(&self, names: &[&[u8]], kind: FileKind, least: Verdict) -> Verdict {
-        let is_lifted = |pattern: &Pattern| {
+        let mut secrets = self.matching(names, Verdict::Hidden);
+        if let Some((last, folders)) = names.split_last() {
+            for original in originals(last) {
+                if secrets.is_empty() {
+                    secrets = self.matching(&[folders, &[original]].concat(), Verdict::Hidden);
+                }
+            }
+        }
+        let stands = |pattern: &&Pattern| {
             let path = [b"/", &names.join(&b'/')[..]].concat();
             let is_deny = pattern.verdict == Verdict::Hidden;
-            names.last().is_some_and(|name| is_template(name))
-                || self.rules.lifts(is_deny, pattern.text, &path, kind)
+            !self.rules.lifts(is_deny, pattern.text, &path, kind)
         };
-        let mut wanted = self
-            .patterns
-            .iter()
-            .take_while(|pattern| pattern.verdict >= least);
-        let found = wanted.find(|pattern| pattern.ends(names) && !is_lifted(pattern));
-        found.map_or(Verdict::Open, |pattern| pattern.verdict)
+        if secrets.iter().any(stands) {
+            return Verdict::Hidden;
+        }
+        if least < Verdict::Hidden && self.matching(names, Verdict::Protected).iter().any(stands) {
+            return Verdict::Protected;
+        }
+        Verdict::Open
+    }
+
+    fn matching(&self, names: &[&[u8]], verdict: Verdict) -> Vec<&Pattern> {
+        let last = names.last().copied().unwrap_or_default();
+        let matches = |pattern: &&Pattern| {
+            pattern.verdict == verdict && pattern.ends(names) && !is_spared(pattern.text, last)
+        };
+        self.patterns.iter().filter(matches).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::policy::decide_read;
+
+    #[test]
+    fn both_matchers_hide_each_secret_and_its_backups() {
+        let rules = Rules::built_in();
+        let matcher = Matcher::new(&rules);
+        #[rustfmt::skip]
+        let marks = [
+            ("", ""), ("", "~"), ("#", "#"), (".", ".swp"), ("", ".SWO"), (".", ".un~"), ("", ".~2~"),
+            ("", ".bak.2024-01-31"), ("", "_old2"), ("", " - Copy (2)"), (".", ".kate-swp"), ("", ".orig."),
+        ];
+        let secrets = DENIED.iter().filter(|text| !text.starts_with('~'));
+        for text in secrets.chain(&["main.rs"]) {
+            let original = AbsPath::root().join(text.replace('*', "x"));
+            for (before, after) in marks {
+                let name = [before.as_bytes(), original.name(), after.as_bytes()].concat();
+                let path = original.parent().join(name);
+                let verdict = matcher.verdict(&path, FileKind::File, 0, Verdict::Hidden);
+                let decision = decide_read(&rules, &path, FileKind::File);
+                let is_secret = *text != "main.rs";
+                assert_eq!(verdict == Verdict::Hidden, is_secret, "{path}");
+                assert_eq!(decision.is_err(), is_secret, "{path}");
+            }
+        }
     }
 }

@@ -6,7 +6,8 @@ use std::collections::BTreeMap;
 use super::path::{components, split_last};
 
 /// Secrets. A pattern is in lower case, and has at most one `*`, at the start or the end of its
-/// last component. One that starts with `~/` holds only in the home folder.
+/// last component. One that starts with `~/` holds only in the home folder. Each also hides
+/// the backups of what it matches.
 #[rustfmt::skip]
 pub const DENIED: &[&str] = &[
     ".env", ".env.*", ".netrc", ".git-credentials", ".pgpass", ".pypirc",
@@ -28,17 +29,29 @@ pub const DENIED: &[&str] = &[
     ".config/cursor/auth.json", ".config/github-copilot", "~/.copilot/config.json",
     ".local/share/opencode/auth.json", ".local/share/opencode/mcp-auth.json", ".mcp-auth",
     "id_rsa", "id_dsa", "id_ecdsa", "id_ecdsa_sk", "id_ed25519", "id_ed25519_sk",
-    "*.pem", "*.key", "*.p12", "*.pfx", "*.ppk",
+    "id_rsa_*", "id_rsa-*", "id_ecdsa_*", "id_ecdsa-*", "id_ed25519_*", "id_ed25519-*",
+    "ssh_host_rsa_key", "ssh_host_dsa_key", "ssh_host_ecdsa_key", "ssh_host_ed25519_key",
+    "*.pem", "*.key", "*.p12", "*.pfx", "*.ppk", "*.pkcs12", "*.jks", "*.keystore", "*.keytab",
+    "*.kdbx", "*.psafe3", "*.keychain", "*.keychain-db", "*.ovpn", "secring.gpg",
+    ".env-*", ".env_*", "*.env", ".flaskenv", ".envrc.local", ".envrc.private", ".dev.vars", ".dev.vars.*",
+    ".secrets", ".secrets.toml", ".streamlit/secrets.toml", ".vault_pass", ".vault_pass.txt", ".vault-password",
+    "*.tfstate", "*.kubeconfig", "*.publishsettings", "application_default_credentials.json",
+    "client_secret.json", "client_secrets.json", "service-account-key.json", "serviceaccountkey.json",
+    "_netrc", ".authinfo", ".htpasswd", ".dockercfg", ".boto", ".passwd-s3fs", ".mylogin.cnf", ".msmtprc",
+    ".ftpconfig", ".remote-sync.json", "sftp-config.json", ".config/filezilla",
+    ".bash_history", ".zsh_history", ".sh_history", ".python_history", ".node_repl_history", ".irb_history",
+    ".mysql_history", ".psql_history", ".rediscli_history", ".local/share/fish/fish_history",
+    "~/.mozilla/firefox", "~/.config/google-chrome", "~/.config/chromium", "~/.oci", "~/.dbt/profiles.yml",
 ];
 
-/// Endings that mark a `.env.*` file as a template.
-const TEMPLATES: &[&str] = &[
-    ".example",
-    ".sample",
-    ".template",
-    ".dist",
-    ".tpl",
-    ".schema",
+/// Words that mark a file of variables as a template.
+const TEMPLATES: &[&str] = &["example", "sample", "template", "dist", "tpl", "schema"];
+
+/// Words that editors, tools and people add to the name of a copy.
+#[rustfmt::skip]
+const BACKUPS: &[&str] = &[
+    "bak", "bk", "bkp", "backup", "old", "orig", "original", "prev", "save", "saved", "copy", "tmp", "temp",
+    "new", "rej", "un", "kate", "dpkg", "rpmsave",
 ];
 
 /// What another program runs later, outside any sandbox, and what widens a host's rights.
@@ -115,6 +128,8 @@ pub struct Builtins {
     suffixes: Vec<Builtin>,
     /// The home folder, folded.
     home: Option<Vec<u8>>,
+    /// The backup of a secret is one too, whereas nothing runs the backup of a hook.
+    covers_backups: bool,
 }
 
 impl Builtins {
@@ -131,6 +146,7 @@ impl Builtins {
             by_initial,
             suffixes,
             home,
+            covers_backups: patterns == DENIED,
         }
     }
 
@@ -138,15 +154,40 @@ impl Builtins {
         self.by_initial.values().flatten().chain(&self.suffixes)
     }
 
-    /// The patterns that match the end of `folded`, an absolute path.
+    /// `name`, and then what it may be a backup of, if that matters to these patterns.
+    pub fn readings<'a>(&self, name: &'a [u8]) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+        let originals = self.covers_backups.then(|| originals(name));
+        std::iter::once(name).chain(originals.into_iter().flatten())
+    }
+
+    /// The patterns that match the end of `folded`, an absolute path. Only its first reading that
+    /// has any counts, so that one exception lifts a backup.
     pub fn matching(&self, folded: &[u8]) -> impl Iterator<Item = &'static str> {
         let (parents, name) = split_last(folded);
+        let is_matched = |name: &&[u8]| self.matching_name(parents, name).next().is_some();
+        let reading = self.readings(name).find(is_matched);
+        reading
+            .into_iter()
+            .flat_map(move |name| self.matching_name(parents, name))
+    }
+
+    fn matching_name(&self, parents: &[u8], name: &[u8]) -> impl Iterator<Item = &'static str> {
         let group = name.first().and_then(|byte| self.by_initial.get(byte));
         let candidates = group.into_iter().flatten().chain(&self.suffixes);
         candidates
             .filter(move |builtin| builtin.matches(parents, name))
-            .filter(move |builtin| self.holds_in(builtin, parents) && !is_template(name))
+            .filter(move |builtin| self.holds_in(builtin, parents))
             .map(|builtin| builtin.text)
+            .filter(move |text| !is_spared(text, name))
+    }
+
+    /// Those that a folded pattern spells out, as `certs/*.pem` and `ca.pem~` do `*.pem`.
+    pub fn named_by(&self, pattern: &[u8]) -> Vec<&'static str> {
+        let (parents, name) = split_last(pattern.strip_suffix(b"/").unwrap_or(pattern));
+        let readings = self.readings(name);
+        let named =
+            readings.flat_map(|name| self.all().filter(move |each| each.matches(parents, name)));
+        named.map(|builtin| builtin.text).collect()
     }
 
     /// A pattern that starts with `~/` holds only at its place in the home folder.
@@ -162,9 +203,50 @@ impl Builtins {
     }
 }
 
-pub fn is_template(name: &[u8]) -> bool {
-    let ends_with = |ending: &&str| name.ends_with(ending.as_bytes());
-    name.starts_with(b".env.") && TEMPLATES.iter().any(ends_with)
+fn is_among(words: &[&str], word: &[u8]) -> bool {
+    words.iter().any(|known| known.as_bytes() == word)
+}
+
+/// Splits `id_rsa.bak` into `id_rsa` and `bak`.
+fn split_last_word(name: &[u8]) -> Option<(&[u8], &[u8])> {
+    let position = name.iter().rposition(|byte| b".-_ ".contains(byte))?;
+    Some((&name[..position], &name[position + 1..]))
+}
+
+/// Whether `name` holds no secret although `pattern` matches it: a template such as `.env.example`
+/// or `sample.env`, a public key, or source code such as `id_rsa_test.go`.
+pub fn is_spared(pattern: &str, name: &[u8]) -> bool {
+    let marked = match pattern {
+        ".env.*" | ".env-*" | ".env_*" | ".dev.vars.*" => name,
+        "*.env" => name.strip_suffix(b".env").unwrap_or(name),
+        _ => return pattern.starts_with("id_") && name.contains(&b'.'),
+    };
+    let word = split_last_word(marked).map_or(marked, |(_, word)| word);
+    is_among(TEMPLATES, word)
+}
+
+/// `name` without the outermost mark of a backup or a swap file.
+fn unmarked(name: &[u8]) -> Option<&[u8]> {
+    if let [b'#', rest @ .., b'#'] | [rest @ .., b'~'] = name {
+        return Some(rest);
+    }
+    let (rest, word) = split_last_word(name)?;
+    let word = match word {
+        [b'(', inner @ .., b')'] | [b'~', inner @ ..] => inner,
+        word => word,
+    };
+    // What is left may be empty, as in `.1` and `a - copy`.
+    let digits = word.iter().rev().take_while(|byte| byte.is_ascii_digit());
+    let word = &word[..word.len() - digits.count()];
+    let is_swap = matches!(word, [b's', b'w', b'g'..=b'p' | b'x']);
+    (word.is_empty() || is_swap || is_among(BACKUPS, word)).then_some(rest)
+}
+
+/// The names of which `name`, which is folded, may be a backup or a swap file. The nearest is first.
+pub fn originals(name: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let shorter = std::iter::successors(unmarked(name), |name| unmarked(name));
+    // An editor puts a dot before the name of a swap file.
+    shorter.flat_map(|name| std::iter::once(name).chain(name.strip_prefix(b".")))
 }
 
 impl Builtin {
@@ -176,12 +258,6 @@ impl Builtin {
             parents,
             last,
         }
-    }
-
-    /// Whether a folded pattern spells this one out, as `certs/*.pem` and `ca.pem` do `*.pem`.
-    pub fn is_named_by(&self, pattern: &[u8]) -> bool {
-        let (parents, name) = split_last(pattern.strip_suffix(b"/").unwrap_or(pattern));
-        self.matches(parents, name)
     }
 
     /// What follows the folder `name` in this pattern, if it has such a folder.

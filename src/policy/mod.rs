@@ -18,7 +18,7 @@ pub mod server;
 pub mod settings;
 pub mod units;
 
-pub use builtin::{DENIED, PROTECTED, is_template};
+pub use builtin::{DENIED, PROTECTED, is_spared, originals};
 pub use config::{PolicyBuilder, PolicyError, Profile, absolute, parse_allow};
 pub use decide::{
     Coverage, Operation, Restriction, Source, Transfer, View, decide, decide_read, decide_transfer,

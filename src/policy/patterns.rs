@@ -7,7 +7,7 @@ use ignore::Match;
 use ignore::gitignore::{Gitignore, GitignoreBuilder, Glob};
 
 use super::builtin::Builtins;
-use super::path::{beneath, components, fold};
+use super::path::{beneath, components, fold, split_last};
 
 /// What is known of the thing at a path. A pattern such as `build/` matches only a folder.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -149,8 +149,7 @@ fn exceptions_among(user: &[String], builtins: &Builtins) -> Result<Vec<Exceptio
             continue;
         };
         let body = fold(body.trim_end().as_bytes());
-        let named = builtins.all().filter(|builtin| builtin.is_named_by(&body));
-        let named: Vec<_> = named.map(|builtin| builtin.text).collect();
+        let named = builtins.named_by(&body);
         if !named.is_empty() || !follows_own {
             let globs = Globs::new(std::slice::from_ref(text))?;
             exceptions.push(Exception {
@@ -209,7 +208,17 @@ impl Patterns {
             .collect()
     }
 
+    /// An exception for a file is one for its backups too.
     pub fn exception_to(&self, builtin: &str, folded: &[u8], kind: FileKind) -> Option<&str> {
+        let (parents, name) = split_last(folded);
+        let mut paths = self
+            .builtins
+            .readings(name)
+            .map(|name| [parents, name].join(&b'/'));
+        paths.find_map(|path| self.exception_at(builtin, &path, kind))
+    }
+
+    fn exception_at(&self, builtin: &str, folded: &[u8], kind: FileKind) -> Option<&str> {
         // A link in the home folder guards its target even where the policy does not include the
         // link.
         let is_in_policy = self

@@ -97,3 +97,46 @@ fn a_package_folder_is_no_way_to_read_plant_or_destroy() {
     // The policy's own path may well lie in a folder of such a name.
     delete(&mut world.serve(&[&world.path("vendor/acme")]), "lib").denied();
 }
+
+#[rustfmt::skip]
+const EVERYDAY_SECRETS: [&str; 14] = [
+    ".env~", "#.env#", ".env.swp", ".id_rsa.swp", "id_rsa.bak", ".env-local", "api/prod.env", ".dev.vars",
+    "terraform.tfstate", "terraform.tfstate.1700000000.backup", "id_ed25519_work", "tls.key.old",
+    "a/.kube/config.bak", "release.jks",
+];
+
+#[test]
+fn everyday_secrets_are_hidden_but_source_files_and_templates_are_not() {
+    let world = World::new();
+    let mut host = world.host();
+    for name in EVERYDAY_SECRETS {
+        host.read_text(&world.write(name, "hush")).denied();
+    }
+    #[rustfmt::skip]
+    let ordinary = [
+        "env.rs", "prod.env.ts", "example.env", "app.sample.env", "prod.env.example", ".env-example",
+        ".dev.vars.example", "id_rsa.pub", "id_ed25519_work.pub", "id_rsa_test.go", "keystore.py",
+        "main.rs~", ".main.rs.swp", "main.tf", ".bashrc.bak", "secrets.py", "env.bak",
+    ];
+    for name in ordinary {
+        host.write_file(name, "plain").ok();
+        host.read_text(name).ok();
+    }
+}
+
+#[test]
+fn a_secret_is_opened_by_its_own_name_and_by_the_advice_in_the_refusal() {
+    let world = World::new();
+    let mut host = world.host();
+    world.write(".netrc", "hush");
+    for name in EVERYDAY_SECRETS {
+        let path = world.write(name, "hush");
+        let refusal = host.read_text(&path).denied().message;
+        let advised = refusal.split('\'').find(|part| part.starts_with('!'));
+        for pattern in [advised.unwrap(), &format!("!{name}")] {
+            let mut host = world.serve(&[&world.root, "--deny=*.log", "--deny", pattern]);
+            host.read_text(&path).ok();
+            host.read_text(".netrc").denied();
+        }
+    }
+}
