@@ -262,6 +262,9 @@ fn describe(error: WorkerError, path: &AbsPath) -> Error {
                 "{path} was refused by the gate, the second check of the policy; `grantfs why` \
                  tells the user which rule applies"
             )),
+            WorkerError::TooSlow => Code::Timeout.because(format!(
+                "matching the pattern in {path} took too long; simplify it, above all its counts such as {{1000}}, or take fewer files"
+            )),
             WorkerError::Cancelled => Error::cancelled(),
             WorkerError::OtherFilesystem => Code::Io.because(format!("{path} is on another filesystem now")),
         }

@@ -18,6 +18,8 @@ pub enum Skip {
     TooDeep,
     /// The search could not hold a line of the file, or for a search across lines, all of it.
     TooLarge,
+    /// It was searched, but in an encoding that may be the wrong one.
+    Guessed,
     /// Git ignores it.
     Ignored,
     Binary,

@@ -178,6 +178,8 @@ pub enum WorkerError {
     TooLarge(String),
     Failed(String),
     Cancelled,
+    /// Matching a pattern was given up.
+    TooSlow,
     /// The two ends of a rename are on different filesystems. An open that leaves the grant is `EXDEV` too.
     OtherFilesystem,
     /// The filesystem lacks `RENAME_NOREPLACE`, and this worker may not overwrite.

@@ -39,6 +39,8 @@ impl Selection {
 pub struct Excerpt {
     pub text: String,
     pub cut: Option<Cut>,
+    /// The encoding, if the text depends on a weak guess of it.
+    pub guessed: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -57,6 +59,7 @@ pub enum Cut {
 pub struct TextFacts {
     pub lines: u64,
     pub encoding: String,
+    pub is_weak_guess: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -76,6 +79,7 @@ pub struct Replacement {
     pub whole_word: bool,
     pub ignore_case: bool,
     pub multiline: bool,
+    pub encoding: Option<String>,
 }
 
 impl Replacement {
@@ -87,6 +91,7 @@ impl Replacement {
             whole_word: self.whole_word,
             ignore_case: self.ignore_case,
             multiline: self.multiline,
+            encoding: self.encoding.clone(),
             ..SearchQuery::default()
         }
     }
@@ -129,6 +134,8 @@ pub struct SearchQuery {
     pub multiline: bool,
     pub whole_word: bool,
     pub include_binary: bool,
+    /// A WHATWG label, which overrides the guess for files that are not plainly Unicode.
+    pub encoding: Option<String>,
     pub context: usize,
     pub report: Report,
     pub filter: Filter,

@@ -12,6 +12,7 @@ use super::locks::{Locks, handle, try_lock};
 use super::pool::Job;
 use super::text::charset;
 use super::text::encoding::{self, MAX_CHARACTER_BYTES};
+use super::text::iso_2022_jp::Shift;
 use super::text::lines::TextFile;
 use crate::policy::limits::REPLY_BYTES;
 use crate::policy::{Ops, RelPath};
@@ -150,7 +151,13 @@ fn read_locked(
             (Data::Bytes(bytes.into()), available.min(request.length))
         }
         Encoding::Text(label) => {
-            let (text, used) = decode(&bytes, request, encoding::by_label(label)?)?;
+            let encoding = encoding::by_label(label)?;
+            let mut prefix = Vec::new();
+            if encoding == encoding_rs::ISO_2022_JP {
+                prefix.extend(Shift::before(file.as_fd(), request.offset)?.prefix_for(&bytes));
+                bytes.splice(..0, prefix.iter().copied());
+            }
+            let (text, used) = decode(&bytes, prefix.len(), request, encoding)?;
             (Data::Text(text), used)
         }
     };
@@ -162,14 +169,16 @@ fn read_locked(
     })
 }
 
+/// The first `added` bytes are not the file's, and do not count.
 fn decode(
     bytes: &[u8],
+    added: usize,
     request: &Read,
     encoding: &'static encoding_rs::Encoding,
 ) -> Result<(String, usize), WorkerError> {
     let mut length = request.length;
     loop {
-        let Some((text, used)) = encoding::decode_start(bytes, length, encoding) else {
+        let Some((text, used)) = decode_after(bytes, added, length, encoding) else {
             let name = encoding.name();
             let offset = request.offset;
             return Err(WorkerError::Invalid(format!(
@@ -182,4 +191,17 @@ fn decode(
         }
         length = used / 2;
     }
+}
+
+fn decode_after(
+    bytes: &[u8],
+    added: usize,
+    length: usize,
+    encoding: &'static encoding_rs::Encoding,
+) -> Option<(String, usize)> {
+    // After an escape, a character has two bytes at the most.
+    let length = if added > 0 && length == 1 { 2 } else { length };
+    let (text, used) = encoding::decode_start(bytes, length.saturating_add(added), encoding)?;
+    Some((text, used.checked_sub(added)?))
+        .filter(|(_, used)| *used > 0 || length == 0 || added == 0)
 }

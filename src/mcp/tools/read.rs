@@ -74,9 +74,24 @@ impl Text {
     }
 }
 
+fn guess_note(encoding: &str) -> String {
+    let encoding = Escaped(clipped(encoding, 20));
+    format!(
+        "{encoding} is a guess from little text; if it is wrong, give read_text_file an encoding"
+    )
+}
+
 /// The text, with the note that continues it if it was cut. `had_start_byte` is about the call.
 fn with_note(excerpt: Excerpt, selection: Selection, had_start_byte: bool, tool: &str) -> String {
-    let Excerpt { mut text, cut } = excerpt;
+    let Excerpt {
+        mut text,
+        cut,
+        guessed,
+    } = excerpt;
+    if let Some(guessed) = guessed {
+        let gap = if text.ends_with('\n') { "" } else { "\n" };
+        let _ = write!(text, "{gap}[{}]", guess_note(&guessed));
+    }
     let (what, arguments) = match cut {
         None => return text,
         Some(Cut::Before { start, bytes_left }) => (
@@ -246,11 +261,16 @@ pub async fn info(request: &Request, args: OnePath) -> Result<String> {
         format!("hardLinks: {}", meta.links),
     ];
     match facts {
-        Some(Some(facts)) => lines.push(format!(
-            "lines: {}\nencoding: {}",
-            facts.lines,
-            Escaped(clipped(&facts.encoding, 40))
-        )),
+        Some(Some(facts)) => {
+            lines.push(format!("lines: {}", facts.lines));
+            lines.push(format!(
+                "encoding: {}",
+                Escaped(clipped(&facts.encoding, 40))
+            ));
+            if facts.is_weak_guess {
+                lines.push(format!("encodingNote: {}", guess_note(&facts.encoding)));
+            }
+        }
         Some(None) => lines.push("encoding: binary".into()),
         None => {}
     }

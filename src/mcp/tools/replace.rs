@@ -28,6 +28,7 @@ arguments!(Replace {
     glob: Option<String> = "",
     exclude_patterns: Option<List<String>> = EXCLUDES,
     include_ignored: Flag = IGNORED,
+    encoding: Option<String> = "",
     dry_run: Flag = DRY_RUN,
 });
 
@@ -39,6 +40,7 @@ pub async fn replace(request: &Request, args: Replace) -> Result<String> {
         whole_word: args.whole_word.0,
         ignore_case: args.ignore_case.0,
         multiline: args.multiline.0,
+        encoding: args.encoding,
     };
     let (glob, hint) = optional_glob(args.glob);
     let filter = filter(

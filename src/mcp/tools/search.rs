@@ -46,6 +46,7 @@ arguments!(Search {
     context: Count = "Lines around each match",
     include_ignored: Flag = IGNORED,
     include_binary: Flag = "",
+    encoding: Option<String> = "",
     cursor: Option<String> = CURSOR,
 });
 
@@ -80,6 +81,7 @@ pub async fn search(request: &Request, args: Search) -> Result<String> {
         whole_word: args.whole_word.0,
         multiline: args.multiline.0,
         include_binary: args.include_binary.0,
+        encoding: args.encoding,
         context: args.context.0.unwrap_or(0).min(MAX_CONTEXT) as usize,
         report,
         filter: filter(

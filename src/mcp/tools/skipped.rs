@@ -6,7 +6,7 @@ use crate::wire::{Gaps, Kind, MAX_EXAMPLES, Skip};
 const MAX_NAME_BYTES: usize = 200;
 
 /// Each reason, the words for it with `#` for the count, and the way to what was left out.
-type Reasons = [(Skip, &'static str, &'static str); 7];
+type Reasons = [(Skip, &'static str, &'static str); 8];
 
 #[rustfmt::skip]
 const REASONS: Reasons = [
@@ -14,6 +14,7 @@ const REASONS: Reasons = [
     (Skip::ListOnly, "# that may only be listed", "give a readable path inside as path"),
     (Skip::TooDeep, "# that lie too deep", "start further down for them"),
     (Skip::TooLarge, "# with a line, or for multiline a size, over 8 MiB", "use read_text_file"),
+    (Skip::Guessed, "a guess of the encoding in #", "if it is wrong, name the right one with encoding"),
     (Skip::Ignored, "what git ignores", "includeIgnored: true includes it"),
     (Skip::Binary, "binary files", "includeBinary: true includes them"),
     (Skip::Link, "links", "give one as path to follow it"),
@@ -49,6 +50,7 @@ impl Skipped {
             Skip::ListOnly,
             Skip::TooDeep,
             Skip::TooLarge,
+            Skip::Guessed,
         ];
         let mut skipped = Skipped {
             notes: Vec::new(),
@@ -87,12 +89,18 @@ fn notes(gaps: &Gaps, max_names: usize, reasons: Reasons) -> Vec<String> {
         }
         let mut names = Vec::new();
         let examples = gaps.examples.iter().filter(|gap| gap.why == why);
-        for gap in examples.take(max_names) {
+        // A file that is searched alone has no name here.
+        for gap in examples.filter(|gap| !gap.path.is_empty()).take(max_names) {
             let name = clipped(&Escaped(&gap.path).to_string(), MAX_NAME_BYTES);
             let slash = if gap.kind == Kind::Folder { "/" } else { "" };
             names.push(name + slash);
         }
-        let mut note = format!("Skipped {}", words.replace('#', &count.to_string()));
+        let verb = if why == Skip::Guessed {
+            "Used"
+        } else {
+            "Skipped"
+        };
+        let mut note = format!("{verb} {}", words.replace('#', &count.to_string()));
         if !names.is_empty() {
             let more = if count > names.len() as u64 {
                 ", …"

@@ -2,15 +2,16 @@
 
 use std::cell::RefCell;
 use std::os::fd::BorrowedFd;
+use std::time::Duration;
 
 use encoding_rs::{Encoding, ISO_2022_JP, UTF_8, UTF_16BE, UTF_16LE};
 
 use crate::wire::{Content, Diff, Place, Replacement, WorkerError};
-use crate::worker::find::search;
 use crate::worker::fs::read_at;
-use crate::worker::text::charset::{self, Layout, SNIFF_BYTES};
+use crate::worker::text::charset::{self, Guess, Layout, SNIFF_BYTES};
 use crate::worker::text::document::Document;
 use crate::worker::text::encoder::Encoder;
+use crate::worker::text::pattern::Pattern;
 use crate::worker::text::replace::Replacer;
 use crate::worker::text::{diff, edit, encoding};
 
@@ -21,6 +22,11 @@ const CONTEXT_BYTES: u64 = 2048;
 
 /// A write at an offset in a longer file is compared only with the bytes that it covers.
 const MAX_PATCHED_BYTES: u64 = 4 << 20;
+
+/// A replacement holds up the grant's other requests, and no cancellation reaches it. So it gets
+/// this long for a file, and a second more for each MiB, up to the most.
+const REPLACING_SECONDS: u64 = 2;
+const MAX_REPLACING_SECONDS: u64 = 20;
 
 thread_local! {
     /// One replacement goes through many files, and compiling it takes longer than most of them.
@@ -90,11 +96,19 @@ impl Writing<'_> {
         let replacer = match LAST_REPLACER.take() {
             Some((last, replacer)) if last == replacement => replacer,
             _ => {
-                let matcher = search::compile(&replacement.query())?;
-                Replacer::new(matcher, &replacement.text, replacement.literal)?
+                let pattern = Pattern::new(&replacement.query())?;
+                Replacer::new(pattern, &replacement.text, replacement.literal)?
             }
         };
-        let outcome = self.edit(None, |document| replacer.apply(document, self.max_bytes));
+        let mut named = encoding::named_for_many(replacement.encoding.as_deref())?;
+        if named.is_some() && !self.guess()?.is_some_and(Guess::yields_to_name) {
+            named = None;
+        }
+        let mebibytes = self.old.map_or(0, |(_, size)| size >> 20);
+        let time = Duration::from_secs(MAX_REPLACING_SECONDS.min(REPLACING_SECONDS + mebibytes));
+        let outcome = self.edit(named, |document| {
+            replacer.apply(document, self.max_bytes, time)
+        });
         LAST_REPLACER.set(Some((replacement, replacer)));
         outcome
     }
@@ -114,7 +128,9 @@ impl Writing<'_> {
             Diff::Never => None,
             _ if is_unchanged => Some(String::new()),
             // Its characters are stored as ASCII, which is what any other program would see.
-            _ if named == Some(ISO_2022_JP) => Some(diff::hunks(&self.old_bytes()?, &bytes)),
+            _ if document.encoding() == ISO_2022_JP => {
+                Some(diff::hunks(&self.old_bytes()?, &bytes))
+            }
             _ => Some(naming_note(named) + &diff::hunks(&before, &document.text)),
         };
         Ok(NewContent {
@@ -161,21 +177,25 @@ impl Writing<'_> {
             .map_or(Ok(Vec::new()), |(file, _)| read_at(file, 0, SNIFF_BYTES))
     }
 
+    /// `None` for a file that is new, binary or all ASCII.
+    fn guess(&self) -> Result<Option<Guess>, WorkerError> {
+        let start = self.start()?;
+        let (Some((file, size)), Some(layout)) = (self.old, Layout::sniff(&start)) else {
+            return Ok(None);
+        };
+        Guess::of_file(layout, file, &start, start.len() as u64 == size)
+    }
+
     /// The old and the new encoding's names, if replacing the file with `bytes` surely changes it.
     fn conversion(
         &self,
         bytes: &[u8],
         named: Option<&'static Encoding>,
     ) -> Result<Option<(String, String)>, WorkerError> {
-        let is_replaced = self.place == Place::Whole && !bytes.is_empty();
-        let Some((file, size)) = self.old.filter(|_| is_replaced) else {
+        if self.place != Place::Whole || bytes.is_empty() {
             return Ok(None);
-        };
-        let start = self.start()?;
-        let Some(layout) = Layout::sniff(&start) else {
-            return Ok(None);
-        };
-        let Some(old) = layout.encoding_of_file(file, &start, start.len() as u64 == size)? else {
+        }
+        let Some(Guess { encoding: old, .. }) = self.guess()? else {
             return Ok(None);
         };
         let new = named.or_else(|| Some(Layout::sniff(bytes)?.encoding_of(bytes)));
@@ -251,6 +271,12 @@ impl Writing<'_> {
         } else {
             layout.encoding_of_file(file, &start, false).ok()?
         };
+        let encoding = encoding.unwrap_or_else(|| layout.encoding_of(&new));
+        let encoding = Some(if encoding == ISO_2022_JP {
+            UTF_8
+        } else {
+            encoding
+        });
         let old = [mark, &charset::readable(old, encoding)].concat();
         let new = [mark, &charset::readable(&new, encoding)].concat();
         let hunk = diff::hunks(old.as_bytes(), new.as_bytes());
@@ -311,7 +337,10 @@ impl Writing<'_> {
             if !is_text {
                 return bytes;
             }
-            Document::decode(bytes.clone(), named).map_or(bytes, |document| document.text)
+            match Document::decode(bytes.clone(), named) {
+                Ok(document) if document.encoding() != ISO_2022_JP => document.text,
+                _ => bytes,
+            }
         };
         let is_old_utf8 = str::from_utf8(&old).is_ok();
         let old = as_text(old, named.filter(|_| !is_old_utf8));

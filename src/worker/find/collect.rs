@@ -2,15 +2,15 @@
 
 use std::io;
 
-use encoding_rs::Encoding;
+use encoding_rs::{Encoding, UTF_8};
 use grep_matcher::Matcher;
-use grep_regex::RegexMatcher;
 use grep_searcher::{Searcher, Sink, SinkContext, SinkMatch};
 
 use crate::policy::RelPath;
 use crate::util::escape::clipped;
 use crate::wire::{FileMatches, LineRole, MatchedLine, Report, SearchQuery};
 use crate::worker::text::charset;
+use crate::worker::text::pattern::Matching;
 
 const SHOWN_LINE_BYTES: usize = 400;
 /// The least that a line's number and marks take in a reply.
@@ -23,7 +23,7 @@ pub type LineEncoding<'a> = dyn Fn(&[u8]) -> Option<&'static Encoding> + 'a;
 /// The matching lines of one file, and their context.
 pub struct Collector<'a> {
     query: &'a SearchQuery,
-    matcher: &'a RegexMatcher,
+    matcher: &'a Matching<'a>,
     /// What the start of the walk adds to a whole path.
     prefix_bytes: usize,
     path: &'a dyn Fn() -> RelPath,
@@ -33,12 +33,14 @@ pub struct Collector<'a> {
     lines: Vec<MatchedLine>,
     count: u64,
     bytes: usize,
+    /// A match was in a line that is not UTF-8, where it may be a part of a character.
+    pub matched_legacy: bool,
 }
 
 impl<'a> Collector<'a> {
     pub fn new(
         query: &'a SearchQuery,
-        matcher: &'a RegexMatcher,
+        matcher: &'a Matching<'a>,
         prefix_bytes: usize,
         path: &'a dyn Fn() -> RelPath,
         line_encoding: &'a LineEncoding<'a>,
@@ -53,6 +55,7 @@ impl<'a> Collector<'a> {
             lines: Vec::new(),
             count: 0,
             bytes: 0,
+            matched_legacy: false,
         }
     }
 
@@ -60,6 +63,14 @@ impl<'a> Collector<'a> {
     pub fn is_full(&self) -> bool {
         let has_too_many = self.query.max_results.is_some_and(|max| self.count > max);
         self.query.report.has_lines() && (has_too_many || self.bytes > self.query.max_bytes)
+    }
+
+    pub fn has_matches(&self) -> bool {
+        self.count > 0
+    }
+
+    pub fn shows_only_ascii(&self) -> bool {
+        self.lines.iter().all(|line| line.text.is_ascii())
     }
 
     /// With about the bytes that they take in a reply. `None` if there is nothing to show.
@@ -137,7 +148,7 @@ impl<'a> Collector<'a> {
     }
 }
 
-fn around_match(line: &str, matcher: &RegexMatcher) -> String {
+fn around_match(line: &str, matcher: &Matching) -> String {
     if line.len() <= SHOWN_LINE_BYTES {
         return line.to_owned();
     }
@@ -154,6 +165,7 @@ impl Sink for Collector<'_> {
     type Error = io::Error;
 
     fn matched(&mut self, _: &Searcher, found: &SinkMatch) -> io::Result<bool> {
+        self.matched_legacy |= (self.line_encoding)(found.bytes()).is_some_and(|it| it != UTF_8);
         if self.query.multiline && found.lines().nth(1).is_some() {
             return self.add_several(found);
         }

@@ -1,12 +1,13 @@
 //! Searches file contents.
 
-use std::cell::LazyCell;
+use std::cell::{Cell, LazyCell};
 use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
 use encoding_rs::{Encoding, UTF_8};
-use grep_regex::{ErrorKind, RegexMatcher, RegexMatcherBuilder};
 use grep_searcher::{Searcher, SearcherBuilder};
 use rustix::io::Errno;
 
@@ -17,27 +18,34 @@ use super::walk::{self, Folder, Options, Visitor};
 use crate::gate::Op;
 use crate::policy::{Ops, RelPath};
 use crate::sandbox::pinned::How;
-use crate::util::escape::clipped;
 use crate::wire::{FileMatches, Gaps, Kind, Matches, Reply, Scope, SearchQuery, Skip, WorkerError};
 use crate::worker::index::{Needs, Summary};
 use crate::worker::pool::{Job, lock};
-use crate::worker::text::charset::{self, Layout};
-use crate::worker::text::with_lf;
+use crate::worker::text::charset::{self, Guess, Layout};
+use crate::worker::text::pattern::Pattern;
+use crate::worker::text::{encoding, with_lf};
 
 /// A file smaller than this is read in one call.
 const BUFFER_BYTES: usize = 128 * 1024;
 /// What a thread holds of one file: a line, or all of it for a search across lines.
 const MAX_HELD_BYTES: usize = 8 << 20;
-const MAX_PATTERN_BYTES: usize = 8 * 1024;
+/// A search gives up after so many times `operation_time`. At ten, its worker would be killed.
+const MAX_TIME_FACTOR: u32 = 9;
 
 /// One search, which the threads of its walk share.
 struct ContentSearch {
     start: RelPath,
     query: SearchQuery,
-    matcher: RegexMatcher,
+    pattern: Pattern,
+    /// The peer's choice, for the files that are not plainly Unicode.
+    named: Option<&'static Encoding>,
+    started: Instant,
+    is_late: AtomicBool,
     needs: Needs,
     /// Whether the pattern can match other characters than ASCII, which must then be decoded.
     needs_decoding: bool,
+    /// Whether the pattern is about bytes, as `(?-u)\xe9` is.
+    wants_bytes: bool,
     /// Whether CRLF is matched as LF, as it is in an edit.
     hides_crs: bool,
     glob: Option<Globs>,
@@ -49,42 +57,14 @@ struct ContentSearch {
     gaps: Mutex<Gaps>,
 }
 
-pub fn compile(query: &SearchQuery) -> Result<RegexMatcher, WorkerError> {
-    if query.pattern.is_empty() || query.pattern.len() > MAX_PATTERN_BYTES {
-        return Err(WorkerError::Invalid(format!(
-            "the pattern must have from 1 to {MAX_PATTERN_BYTES} bytes"
-        )));
-    }
-    let mut builder = RegexMatcherBuilder::new();
-    builder
-        .case_insensitive(query.ignore_case)
-        .word(query.whole_word)
-        .fixed_strings(query.literal)
-        .multi_line(true);
-    builder
-        .crlf(true)
-        .line_terminator((!query.multiline).then_some(b'\n'))
-        .size_limit(4 << 20)
-        .dfa_size_limit(2 << 20)
-        .nest_limit(64);
-    builder.build(&query.pattern).map_err(|error| {
-        let cause = error.to_string();
-        let last_line = cause.lines().last().unwrap_or_default();
-        let cause = clipped(last_line.trim_start_matches("error: "), 200);
-        let advice = match error.kind() {
-            ErrorKind::NotAllowed(_) => "set multiline: true to match across lines",
-            _ if query.literal => "search for a shorter text",
-            _ => "fix it, or set literal: true; there is no look-around or backreference",
-        };
-        WorkerError::Invalid(format!("the regex cannot be used ({cause}); {advice}"))
-    })
+fn wants_bytes(query: &SearchQuery) -> bool {
+    !query.literal && regex_syntax::parse(&query.pattern).is_err()
 }
 
 fn needs_decoding(query: &SearchQuery) -> bool {
     let pattern = &query.pattern;
     let has_wildcard = !query.literal && pattern.contains(['.', '[', '\\']);
-    // The parser refuses a pattern that is about bytes, such as `(?-u)\xe9`.
-    let is_about_text = || !query.include_binary && regex_syntax::parse(pattern).is_ok();
+    let is_about_text = || !query.include_binary && !wants_bytes(query);
     !pattern.is_ascii() || query.whole_word || (has_wildcard && is_about_text())
 }
 
@@ -100,7 +80,11 @@ pub fn start(job: Arc<Job>, scope: Scope, query: SearchQuery) -> Result<(), Work
     });
     let search = ContentSearch {
         start: scope.path.clone(),
-        matcher: compile(&query)?,
+        pattern: Pattern::new(&query)?,
+        named: encoding::named_for_many(query.encoding.as_deref())?,
+        started: Instant::now(),
+        is_late: AtomicBool::new(false),
+        wants_bytes: wants_bytes(&query),
         needs: Needs::of(&query),
         needs_decoding: needs_decoding(&query),
         hides_crs: query.multiline && !mentions_cr(&query),
@@ -123,6 +107,7 @@ pub fn start(job: Arc<Job>, scope: Scope, query: SearchQuery) -> Result<(), Work
     context.pool.submit(move || {
         let mut tools = search.tools();
         let result = match search.search_file(&job, &mut tools, file.as_fd(), &RelPath::default) {
+            _ if search.is_late.load(Relaxed) => Err(WorkerError::TooSlow),
             Ok(true) => search.finish(&job, Gaps::default()),
             Ok(false) => Err(WorkerError::Invalid(
                 "this is a binary file, not text; it cannot be edited, but search_content takes \
@@ -215,6 +200,22 @@ impl ContentSearch {
             .build()
     }
 
+    /// Reports progress, so that a slow search ends by itself, and not with its worker and all
+    /// that it holds. `last_read` is when the thread last got bytes to match.
+    fn must_stop(&self, job: &Job, last_read: Instant) -> bool {
+        job.advance(0);
+        let limit = job.context.policy.limits.operation_time;
+        let most = limit.saturating_mul(MAX_TIME_FACTOR);
+        if last_read.elapsed() > limit || self.started.elapsed() > most {
+            self.is_late.store(true, Relaxed);
+        }
+        self.has_ended(job)
+    }
+
+    fn has_ended(&self, job: &Job) -> bool {
+        job.is_cancelled() || self.is_late.load(Relaxed)
+    }
+
     /// False for a binary file.
     fn search_file(
         &self,
@@ -226,13 +227,22 @@ impl ContentSearch {
         let (searcher, buffer) = tools;
         buffer.clear();
         rustix::io::pread(file, rustix::buffer::spare_capacity(buffer), 0)?;
+        let sniffed = Layout::sniff(buffer);
         let as_binary = self.query.include_binary.then_some(Layout::Bytes);
-        let Some(layout) = Layout::sniff(buffer).or(as_binary) else {
+        let Some(layout) = sniffed.or(as_binary) else {
             return Ok(false);
         };
         let is_whole = buffer.len() < buffer.capacity();
-        let encoding = LazyCell::new(|| layout.encoding_of_file(file, buffer, is_whole).ok()?);
-        let starts_as_ascii = LazyCell::new(|| buffer.is_ascii());
+        let guess = LazyCell::new(|| Guess::of_file(layout, file, buffer, is_whole).ok()?);
+        let encoding = LazyCell::new(|| {
+            let guess = (*guess)?;
+            let named = self.named.filter(|_| guess.yields_to_name());
+            named.or(Some(guess.encoding))
+        });
+        let starts_as_ascii = LazyCell::new(|| charset::is_ascii(buffer));
+        let last_read = Cell::new(Instant::now());
+        let must_stop = || self.must_stop(job, last_read.get());
+        let matcher = self.pattern.until(&must_stop);
         let as_stored: &LineEncoding = &|line| {
             if layout.is_plain(line, || *starts_as_ascii) {
                 Some(UTF_8)
@@ -255,7 +265,7 @@ impl ContentSearch {
         } else {
             text.into()
         };
-        let (sink, searched) = loop {
+        let (sink, searched, left_ascii) = loop {
             let searcher = if is_foreign && decoded.is_none() {
                 &mut self.searcher(*encoding)
             } else {
@@ -268,7 +278,7 @@ impl ContentSearch {
             };
             let mut sink = Collector::new(
                 &self.query,
-                &self.matcher,
+                &matcher,
                 self.prefix_bytes,
                 path,
                 line_encoding,
@@ -277,20 +287,33 @@ impl ContentSearch {
                 job,
                 file,
                 offset: 0,
+                last_read: &last_read,
                 watching: may_differ,
                 left_ascii: false,
             };
             let searched = if is_whole {
-                searcher.search_slice(&self.matcher, &text, &mut sink)
+                searcher.search_slice(&matcher, &text, &mut sink)
             } else {
-                searcher.search_reader(&self.matcher, &mut reader, &mut sink)
+                searcher.search_reader(&matcher, &mut reader, &mut sink)
             };
-            // Only a legacy file that starts as ASCII is read twice.
-            if is_foreign || !reader.left_ascii || !is_legacy() {
-                break (sink, searched);
+            // Only a legacy file is read twice: if it starts as ASCII, or its bytes matched.
+            let may_be_split = sink.matched_legacy && sniffed.is_some() && !self.wants_bytes;
+            if is_foreign || !(reader.left_ascii || may_be_split) || !is_legacy() {
+                break (sink, searched, reader.left_ascii);
             }
             is_foreign = true;
         };
+        // A wrong guess shows wrong characters, or misses the right ones.
+        let may_miss =
+            !self.query.pattern.is_ascii() && (is_foreign || left_ascii || !*starts_as_ascii);
+        if (may_miss || !sink.shows_only_ascii())
+            && sniffed.is_some()
+            && self.named.is_none()
+            && let Some(guess) = *guess
+            && (guess.is_weak || (may_miss && guess.yields_to_name() && !sink.has_matches()))
+        {
+            lock(&self.gaps).add(Skip::Guessed, path(), Kind::File);
+        }
         // What was found before an error, such as a line that is too long, still counts.
         let is_cut = sink.is_full();
         if let Some((found, bytes)) = sink.into_matches() {
@@ -304,6 +327,7 @@ impl Visitor for ContentSearch {
     fn enters(&self, folder: &RelPath) -> bool {
         reaches_past(folder, self.query.after.as_ref().map(|(path, _)| path))
             && lock(&self.results).wants(folder)
+            && !self.is_late.load(Relaxed)
     }
 
     fn visit<'a>(
@@ -323,7 +347,7 @@ impl Visitor for ContentSearch {
             if index % 64 == 63 {
                 job.advance(64);
             }
-            if job.is_cancelled() || lock(&self.results).has_cutoff_before(path) {
+            if self.has_ended(job) || lock(&self.results).has_cutoff_before(path) {
                 break;
             }
             let why = match opened {
@@ -346,6 +370,9 @@ impl Visitor for ContentSearch {
         if let Some(Some(index)) = job.context.index.get() {
             index.start_summarising();
         }
+        if self.is_late.load(Relaxed) {
+            return Err(WorkerError::TooSlow);
+        }
         gaps.merge(std::mem::take(&mut lock(&self.gaps)));
         let (results, mut more) = lock(&self.results).take();
         let mut files = Vec::new();
@@ -365,6 +392,7 @@ struct Reader<'a> {
     job: &'a Job,
     file: BorrowedFd<'a>,
     offset: u64,
+    last_read: &'a Cell<Instant>,
     /// Whether to look out for a byte beyond ASCII, and whether there was one.
     watching: bool,
     left_ascii: bool,
@@ -377,7 +405,9 @@ impl Read for Reader<'_> {
         } else {
             rustix::io::pread(self.file, &mut *buffer, self.offset)?
         };
-        self.left_ascii = self.left_ascii || (self.watching && !buffer[..length].is_ascii());
+        self.left_ascii =
+            self.left_ascii || (self.watching && !charset::is_ascii(&buffer[..length]));
+        self.last_read.set(Instant::now());
         self.offset += length as u64;
         self.job.advance(1);
         Ok(length)

@@ -4,6 +4,7 @@ use regex_syntax::ParserBuilder;
 use regex_syntax::hir::{Class, Hir, HirKind};
 
 use crate::wire::SearchQuery;
+use crate::worker::text::charset;
 
 /// The Kelvin sign and the long s, which match `k` and `s` when case is ignored.
 const FOLD_TO_ASCII: [char; 2] = ['\u{212a}', '\u{17f}'];
@@ -31,7 +32,7 @@ impl Trigrams {
     /// `None` for a text that can match by other bytes than the pattern's own.
     pub fn of(bytes: &[u8]) -> Option<Trigrams> {
         let text = str::from_utf8(bytes).ok()?;
-        if !text.is_ascii() && text.contains(FOLD_TO_ASCII) {
+        if charset::is_shifted(bytes) || (!text.is_ascii() && text.contains(FOLD_TO_ASCII)) {
             return None;
         }
         // A long text repeats its trigrams, so more bits would gain little.

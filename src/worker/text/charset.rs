@@ -1,12 +1,14 @@
 //! Works out how a file that names no encoding is written.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::os::fd::BorrowedFd;
 
 use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
-use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
+use encoding_rs::{Encoding, ISO_2022_JP, UTF_8, UTF_16BE, UTF_16LE};
 
+use super::iso_2022_jp;
 use crate::wire::WorkerError;
 use crate::worker::fs::read_at;
 
@@ -15,6 +17,78 @@ pub const SNIFF_BYTES: usize = 8000;
 /// How far to look for the first byte beyond ASCII, so that a huge log does not stall its worker.
 const MAX_SCANNED_BYTES: usize = 64 << 20;
 const SCANNED_BLOCK: usize = 128 * 1024;
+/// A guess of a legacy encoding is trusted from this many bytes beyond ASCII, of so many values.
+const MIN_EVIDENCE_BYTES: usize = 24;
+const MIN_EVIDENCE_VALUES: usize = 4;
+/// Text is surely UTF-8 with this many good characters beyond ASCII, and as many for each bad one.
+pub const MIN_UTF8_CHARACTERS: usize = 8;
+
+/// The encoding that a file seems to be in.
+#[derive(Clone, Copy)]
+pub struct Guess {
+    pub encoding: &'static Encoding,
+    /// It rests on too little text.
+    pub is_weak: bool,
+}
+
+impl Guess {
+    pub fn of(layout: Layout, bytes: &[u8]) -> Guess {
+        let encoding = layout.encoding_of(bytes);
+        let is_marked = layout != Layout::Bytes || Encoding::for_bom(bytes).is_some();
+        Guess {
+            encoding,
+            is_weak: !is_marked && !is_evident(sample_of(bytes), encoding),
+        }
+    }
+
+    /// For a file that begins with `start`: `None` if all is ASCII. It reads on if it must.
+    pub fn of_file(
+        layout: Layout,
+        file: BorrowedFd,
+        start: &[u8],
+        is_whole_file: bool,
+    ) -> Result<Option<Guess>, WorkerError> {
+        if layout != Layout::Bytes {
+            return Ok(Some(Guess::of(layout, start)));
+        }
+        let sample = sample_of_file(file, start, is_whole_file)?;
+        Ok((!sample.is_empty()).then(|| Guess::of(layout, &sample)))
+    }
+
+    /// A name that is given for many files at once leaves those alone that are plainly Unicode.
+    pub fn yields_to_name(self) -> bool {
+        self.is_weak || ![UTF_8, UTF_16LE, UTF_16BE].contains(&self.encoding)
+    }
+}
+
+fn is_evident(sample: &[u8], encoding: &'static Encoding) -> bool {
+    if encoding == ISO_2022_JP || str::from_utf8(sample).is_ok() {
+        return true;
+    }
+    if encoding == UTF_8 {
+        let tally = Tally::of(sample, UTF_8);
+        return tally.good >= MIN_UTF8_CHARACTERS * tally.bad;
+    }
+    let evidence = sample.iter().filter(|byte| !byte.is_ascii());
+    evidence.clone().count() >= MIN_EVIDENCE_BYTES
+        && evidence.collect::<BTreeSet<_>>().len() >= MIN_EVIDENCE_VALUES
+}
+
+/// How many of the first `bytes` are ASCII, and stand for that.
+fn ascii_up_to(bytes: &[u8]) -> usize {
+    let ascii = Encoding::ascii_valid_up_to(bytes);
+    iso_2022_jp::first_shift(&bytes[..ascii]).unwrap_or(ascii)
+}
+
+pub fn is_ascii(bytes: &[u8]) -> bool {
+    ascii_up_to(bytes) == bytes.len()
+}
+
+/// Whether `bytes` are ISO-2022-JP, which is also valid as UTF-8.
+pub fn is_shifted(bytes: &[u8]) -> bool {
+    let ascii = ascii_up_to(bytes);
+    bytes.get(ascii).is_some_and(u8::is_ascii) && iso_2022_jp::fits(sample_of(bytes))
+}
 
 /// What the start of a file tells: how wide its newline is.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -73,23 +147,22 @@ impl Layout {
         start: &[u8],
         is_whole_file: bool,
     ) -> Result<Option<&'static Encoding>, WorkerError> {
-        if let Layout::Utf16(encoding) = self {
-            return Ok(Some(encoding));
-        }
-        let sample = sample_of_file(file, start, is_whole_file)?;
-        Ok((!sample.is_empty()).then(|| self.encoding_of(&sample)))
+        Ok(Guess::of_file(self, file, start, is_whole_file)?.map(|guess| guess.encoding))
     }
 
     /// Whether `part` can be shown as it is, which spares a search for the file's encoding.
     pub fn is_plain(self, part: &[u8], starts_as_ascii: impl FnOnce() -> bool) -> bool {
-        self == Layout::Bytes
-            && (part.is_ascii() || (starts_as_ascii() && str::from_utf8(part).is_ok()))
+        if self != Layout::Bytes {
+            return false;
+        }
+        is_ascii(part) || (!part.is_ascii() && starts_as_ascii() && str::from_utf8(part).is_ok())
     }
 
     /// The encoding of `bytes`, judged by themselves.
     pub fn encoding_of(self, bytes: &[u8]) -> &'static Encoding {
         match (self, std::str::from_utf8(bytes)) {
             (Layout::Utf16(encoding), _) => encoding,
+            (Layout::Bytes, Ok(_)) if is_shifted(bytes) => ISO_2022_JP,
             (Layout::Bytes, Ok(_)) => UTF_8,
             (Layout::Bytes, Err(_)) => guess(bytes),
         }
@@ -132,7 +205,7 @@ fn sample_at(ascii: usize) -> Range<usize> {
 
 /// The part of `bytes` that their encoding is judged by.
 pub fn sample_of(bytes: &[u8]) -> &[u8] {
-    let Range { start, end } = sample_at(Encoding::ascii_valid_up_to(bytes));
+    let Range { start, end } = sample_at(ascii_up_to(bytes));
     &bytes[start..end.min(bytes.len())]
 }
 
@@ -142,7 +215,7 @@ pub fn sample_of_file<'a>(
     start: &'a [u8],
     is_whole_file: bool,
 ) -> Result<Cow<'a, [u8]>, WorkerError> {
-    let mut ascii = Encoding::ascii_valid_up_to(start);
+    let mut ascii = ascii_up_to(start);
     if is_whole_file || sample_at(ascii).end <= start.len() {
         return Ok(if ascii < start.len() { start } else { &[] }.into());
     }
@@ -152,7 +225,7 @@ pub fn sample_of_file<'a>(
         if block.is_empty() || seen >= MAX_SCANNED_BYTES {
             return Ok(Cow::default());
         }
-        ascii += Encoding::ascii_valid_up_to(&block);
+        ascii += ascii_up_to(&block);
         seen += block.len();
     }
     let range = sample_at(ascii);

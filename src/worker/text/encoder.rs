@@ -4,15 +4,9 @@ use std::collections::BTreeSet;
 
 use encoding_rs::{Encoding, UTF_8};
 
-use super::charset::{self, Layout, Tally, not_text};
+use super::charset::{self, Guess, Layout, MIN_UTF8_CHARACTERS, Tally, not_text};
 use super::encoding;
 use crate::wire::WorkerError;
-
-/// A guess of a legacy encoding is trusted from this many bytes beyond ASCII, of so many values.
-const MIN_EVIDENCE_BYTES: usize = 24;
-const MIN_EVIDENCE_VALUES: usize = 4;
-/// Text is surely UTF-8 with this many good characters beyond ASCII, and as many for each bad one.
-const MIN_UTF8_CHARACTERS: usize = 8;
 
 pub struct Encoder {
     pub encoding: &'static Encoding,
@@ -42,15 +36,16 @@ impl Encoder {
         named: Option<&'static Encoding>,
     ) -> Result<Encoder, WorkerError> {
         let layout = Layout::sniff_as(start, named).ok_or_else(not_text)?;
-        let encoding = named.unwrap_or_else(|| layout.encoding_of(bytes));
-        let sample = charset::sample_of(bytes);
-        let reason = match named {
+        let (encoding, reason) = match named {
             Some(named) => {
                 check_layout(start, layout, named)?;
-                doubt_about_name(sample, named).filter(|_| layout == Layout::Bytes)
+                let reason = doubt_about_name(charset::sample_of(bytes), named);
+                (named, reason.filter(|_| layout == Layout::Bytes))
             }
-            None if layout != Layout::Bytes || Encoding::for_bom(start).is_some() => None,
-            None => doubt_about_guess(sample, encoding),
+            None => {
+                let guess = Guess::of(layout, bytes);
+                (guess.encoding, doubt_about_guess(guess))
+            }
         };
         let doubt = reason.map(|reason| {
             let text = charset::readable(bytes, Some(encoding));
@@ -106,17 +101,9 @@ fn reads_as_bytes(start: &[u8]) -> bool {
     !start.is_empty() && (start.ends_with(b"\n") || str::from_utf8(start).is_ok())
 }
 
-fn doubt_about_guess(sample: &[u8], guessed: &'static Encoding) -> Option<String> {
-    let is_trusted = if guessed == UTF_8 {
-        let tally = Tally::of(sample, UTF_8);
-        tally.good >= MIN_UTF8_CHARACTERS * tally.bad
-    } else {
-        let evidence = sample.iter().filter(|byte| !byte.is_ascii());
-        evidence.clone().count() >= MIN_EVIDENCE_BYTES
-            && evidence.collect::<BTreeSet<_>>().len() >= MIN_EVIDENCE_VALUES
-    };
-    let guessed = guessed.name().to_ascii_lowercase();
-    (!is_trusted).then(|| {
+fn doubt_about_guess(guess: Guess) -> Option<String> {
+    let guessed = guess.encoding.name().to_ascii_lowercase();
+    guess.is_weak.then(|| {
         format!(
             "it has too little text to tell that by. Name it, as in encoding: \"{guessed}\" if it \
              reads right as it is"

@@ -34,6 +34,16 @@ pub fn named(label: Option<&str>) -> Result<Option<&'static Encoding>, WorkerErr
         .transpose()
 }
 
+/// For the `encoding` of a tool that goes through many files.
+pub fn named_for_many(label: Option<&str>) -> Result<Option<&'static Encoding>, WorkerError> {
+    match named(label)? {
+        Some(named) if named == UTF_16LE || named == UTF_16BE => Err(WorkerError::Invalid(
+            "UTF-16 is recognised in each file; leave encoding out".into(),
+        )),
+        named => Ok(named),
+    }
+}
+
 pub fn decode(bytes: &[u8], encoding: &'static Encoding) -> Option<String> {
     encoding
         .decode_without_bom_handling_and_without_replacement(bytes)

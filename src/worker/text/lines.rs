@@ -6,10 +6,11 @@ use std::fmt::Write;
 use std::ops::Range;
 use std::os::fd::BorrowedFd;
 
-use encoding_rs::{Encoding, UTF_8};
+use encoding_rs::{Encoding, ISO_2022_JP, UTF_8};
 
-use super::charset::{self, Layout, SNIFF_BYTES};
+use super::charset::{self, Guess, Layout, SNIFF_BYTES};
 use super::encoding::{self, MAX_CHARACTER_BYTES};
+use super::iso_2022_jp::Shift;
 use crate::policy::limits::REPLY_BYTES;
 use crate::wire::{Cut, Excerpt, Meta, Selection, TextFacts, TextQuery, WorkerError};
 use crate::worker::fs::read_at;
@@ -17,7 +18,7 @@ use crate::worker::pool::Job;
 use crate::worker::read::fits_escaped;
 
 const BLOCK_BYTES: u64 = 128 * 1024;
-/// Left free in a cut reply, for the note that says so.
+/// Left free in a cut reply, for the note that says so, and one on a guessed encoding.
 const NOTE_BYTES: usize = 320;
 
 /// An open file that is known to be text.
@@ -30,7 +31,7 @@ pub(in crate::worker) struct TextFile<'a> {
     head: Vec<u8>,
     /// The peer's choice, which overrides the guess.
     named: Option<&'static Encoding>,
-    encoding: OnceCell<Option<&'static Encoding>>,
+    guess: OnceCell<Option<Guess>>,
     /// Whether an excerpt's lines start with their numbers.
     numbered: bool,
 }
@@ -64,7 +65,7 @@ impl<'a> TextFile<'a> {
             layout,
             head,
             named,
-            encoding: OnceCell::new(),
+            guess: OnceCell::new(),
             numbered: false,
         }))
     }
@@ -76,11 +77,41 @@ impl<'a> TextFile<'a> {
             return self.named;
         }
         let is_whole = self.head.len() as u64 == self.size;
-        *self.encoding.get_or_init(|| {
-            self.layout
-                .encoding_of_file(self.file, &self.head, is_whole)
-                .ok()?
-        })
+        let guess = || Guess::of_file(self.layout, self.file, &self.head, is_whole).ok()?;
+        self.guess.get_or_init(guess).map(|guess| guess.encoding)
+    }
+
+    /// The encoding's name, if it has been guessed from too little text.
+    fn weak_guess(&self) -> Option<String> {
+        let guess = self.guess.get()?.filter(|guess| guess.is_weak)?;
+        Some(guess.encoding.name().to_ascii_lowercase())
+    }
+
+    /// The state at `offset`, if the file is ISO-2022-JP.
+    fn shift_at(&self, offset: u64) -> Option<Shift> {
+        if offset == 0 || self.layout != Layout::Bytes {
+            return None;
+        }
+        // Most parts start a line, which spares a search for the encoding.
+        let starts_line = *self.bytes(offset - 1..offset).ok()? == *b"\n";
+        if starts_line || self.encoding() != Some(ISO_2022_JP) {
+            return None;
+        }
+        Shift::before(self.file, offset).ok()
+    }
+
+    fn excerpt_of(&self, text: String, cut: Option<Cut>) -> Excerpt {
+        Excerpt {
+            guessed: self.weak_guess().filter(|_| !text.is_ascii()),
+            text,
+            cut,
+        }
+    }
+
+    /// Whether `text` fits with the note on a guess, if it needs one.
+    fn fits_uncut(&self, text: &str, max_bytes: usize) -> bool {
+        let note_bytes = self.weak_guess().map_or(0, |_| NOTE_BYTES / 2);
+        fits(text, max_bytes.saturating_sub(note_bytes))
     }
 
     fn bytes(&self, range: Range<u64>) -> Result<Cow<'_, [u8]>, WorkerError> {
@@ -146,6 +177,7 @@ impl<'a> TextFile<'a> {
         Ok(TextFacts {
             lines,
             encoding: self.encoding().unwrap_or(UTF_8).name().to_ascii_lowercase(),
+            is_weak_guess: self.weak_guess().is_some(),
         })
     }
 
@@ -161,7 +193,7 @@ impl<'a> TextFile<'a> {
                 // The usual case, a whole UTF-8 file, goes out in the buffer that it was read into.
                 match String::from_utf8(std::mem::take(&mut self.head)) {
                     Ok(text) if fits(&text, query.max_bytes) => {
-                        return Ok(Excerpt { text, cut: None });
+                        return Ok(self.excerpt_of(text, None));
                     }
                     Ok(text) => self.head = text.into_bytes(),
                     Err(error) => self.head = error.into_bytes(),
@@ -180,6 +212,7 @@ impl<'a> TextFile<'a> {
             && self.named.is_none()
             && self.head.len() as u64 == self.size
             && self.head.len() <= max_bytes
+            && !charset::is_shifted(&self.head)
     }
 
     /// The first character boundary at or after `offset`.
@@ -187,6 +220,9 @@ impl<'a> TextFile<'a> {
         let offset = offset
             .saturating_add(offset % self.layout.newline().len() as u64)
             .min(self.size);
+        if let Some(shift) = self.shift_at(offset) {
+            return Ok(shift.boundary(offset).min(self.size));
+        }
         let next = self.bytes(offset..self.size.min(offset + MAX_CHARACTER_BYTES as u64))?;
         let inside = match self.layout {
             Layout::Utf16(_) => {
@@ -234,8 +270,8 @@ impl<'a> TextFile<'a> {
         let bytes = self.bytes(start..end)?;
         if found == wanted || end == self.size {
             let text = self.show(&bytes, start, line);
-            if fits(&text, max_bytes) {
-                return Ok(Excerpt { text, cut: None });
+            if self.fits_uncut(&text, max_bytes) {
+                return Ok(self.excerpt_of(text, None));
             }
         }
         let (text, used) =
@@ -249,7 +285,7 @@ impl<'a> TextFile<'a> {
             skip,
             bytes_left: self.size - next,
         });
-        Ok(Excerpt { text, cut })
+        Ok(self.excerpt_of(text, cut))
     }
 
     /// As many whole lines of `bytes` as fit, or else a part of the first. Returns the bytes used
@@ -278,7 +314,13 @@ impl<'a> TextFile<'a> {
     /// `length`, moved so that it does not split a character of `bytes`, which are from `offset`.
     fn whole_characters(&self, bytes: &[u8], offset: u64, length: usize) -> usize {
         if self.layout == Layout::Bytes && bytes[..length].is_ascii() {
-            return length;
+            // An escape has three bytes, so its end is at most two further.
+            let near = offset + length.saturating_sub(2) as u64;
+            let end = self.shift_at(near).map(|shift| shift.boundary(near));
+            let used = end.map(|end| (end - offset) as usize);
+            return used
+                .filter(|used| (1..length).contains(used))
+                .unwrap_or(length);
         }
         let encoding = self.encoding().unwrap_or_else(|| {
             let end = self
@@ -312,9 +354,12 @@ impl<'a> TextFile<'a> {
                 start: wanted,
                 bytes_left: start - wanted,
             });
-            let note_bytes = if cut.is_some() { NOTE_BYTES } else { 0 };
-            if fits(&text, max_bytes.saturating_sub(note_bytes)) {
-                return Ok(Excerpt { text, cut });
+            let is_short_enough = match cut {
+                Some(_) => fits(&text, max_bytes.saturating_sub(NOTE_BYTES)),
+                None => self.fits_uncut(&text, max_bytes),
+            };
+            if is_short_enough {
+                return Ok(self.excerpt_of(text, cut));
             }
             length = length * 3 / 4;
         }
@@ -334,6 +379,10 @@ impl<'a> TextFile<'a> {
     }
 
     fn decode(&self, bytes: &[u8], offset: u64) -> String {
+        if let Some(shift) = self.shift_at(offset) {
+            let bytes = [shift.prefix_for(bytes), bytes].concat();
+            return charset::readable(&bytes, Some(ISO_2022_JP)).into_owned();
+        }
         let is_plain = self.layout.is_plain(bytes, || self.head.is_ascii());
         let encoding = if is_plain && self.named.is_none() {
             Some(UTF_8)

@@ -7,9 +7,11 @@ pub mod document;
 pub mod edit;
 pub mod encoder;
 pub mod encoding;
+pub mod iso_2022_jp;
 pub mod lines;
 mod loose;
 mod miss;
+pub mod pattern;
 pub mod replace;
 mod splice;
 

@@ -1,16 +1,19 @@
 //! Replaces each match of a regex, and changes no byte outside the matches.
 
-use grep_matcher::{Captures, Matcher};
+use std::time::{Duration, Instant};
+
+use grep_matcher::Matcher;
 use grep_regex::RegexMatcher;
 
 use super::document::Document;
+use super::pattern::{Groups, Pattern};
 use super::splice::{self, Splicer};
 use super::with_lf;
 use crate::util::escape::clipped;
 use crate::wire::WorkerError;
 
 pub struct Replacer {
-    matcher: RegexMatcher,
+    pattern: Pattern,
     parts: Vec<Part>,
 }
 
@@ -22,7 +25,8 @@ enum Part {
 
 impl Replacer {
     /// `$` means nothing in a literal replacement.
-    pub fn new(matcher: RegexMatcher, text: &str, literal: bool) -> Result<Replacer, WorkerError> {
+    pub fn new(pattern: Pattern, text: &str, literal: bool) -> Result<Replacer, WorkerError> {
+        let matcher = &pattern.library;
         let plain = |text: &str| Part::Text(with_lf(text.as_bytes()).into_owned());
         let mut parts = Vec::new();
         let mut rest = text;
@@ -30,59 +34,76 @@ impl Replacer {
             parts.push(plain(before));
             let (name, after) = split_reference(after);
             parts.push(match name {
-                Some(name) => Part::Group(group_index(&matcher, name)?),
+                Some(name) => Part::Group(group_index(matcher, name)?),
                 None => plain("$"),
             });
             rest = after;
         }
         parts.push(plain(rest));
         if !literal && !parts.iter().any(|part| matches!(part, Part::Group(_))) {
-            refuse_backslash_groups(&matcher, text)?;
+            refuse_backslash_groups(matcher, text)?;
         }
-        Ok(Replacer { matcher, parts })
+        Ok(Replacer { pattern, parts })
     }
 
     /// Returns the number of replacements. `max_bytes` bounds the outcome.
-    pub fn apply(&self, document: &mut Document, max_bytes: usize) -> Result<u64, WorkerError> {
+    pub fn apply(
+        &self,
+        document: &mut Document,
+        max_bytes: usize,
+        max_time: Duration,
+    ) -> Result<u64, WorkerError> {
         let text = splice::plain_text(document);
         let mut splicer = Splicer::new(document, max_bytes);
-        let mut captures = self.matcher.new_captures().map_err(unusable)?;
+        let started = Instant::now();
+        let is_late = || started.elapsed() > max_time;
+        let matching = self.pattern.until(&is_late);
         let mut new = Vec::new();
-        let replace = |captures: &<RegexMatcher as Matcher>::Captures| {
-            let Some(found) = captures.get(0) else {
-                return Ok(true);
+        let mut at = 0;
+        let mut last_end = None;
+        while at <= text.len() {
+            let groups = matching.groups_at(&text, at);
+            let groups = groups
+                .map_err(|_| WorkerError::TooSlow)?
+                .unwrap_or_default();
+            let Some(&Some(found)) = groups.first() else {
+                break;
             };
-            if found.is_empty() && !can_insert_at(&text, found.start()) {
-                return Ok(true);
+            at = found.end() + usize::from(found.is_empty());
+            let follows_match = last_end.replace(found.end()) == Some(found.end());
+            if found.is_empty() && (follows_match || !can_insert_at(&text, found.start())) {
+                continue;
             }
-            new.clear();
-            for part in &self.parts {
-                new.extend_from_slice(match part {
-                    Part::Text(words) => words,
-                    Part::Group(index) => captures.get(*index).map_or(&[], |group| &text[group]),
-                });
-                if new.len() > max_bytes {
-                    break;
-                }
+            let mut ends = groups
+                .iter()
+                .flatten()
+                .flat_map(|at| [at.start(), at.end()]);
+            if ends.any(|offset| splits(&text, offset)) {
+                return Err(WorkerError::Invalid(
+                    "the regex matches a part of a character; leave out (?-u)".into(),
+                ));
             }
-            let mut groups = (0..captures.len()).filter_map(|index| captures.get(index));
-            if groups.any(|group| splits(&text, group.start()) || splits(&text, group.end())) {
-                return Err("the regex matches a part of a character; leave out (?-u)".into());
-            }
+            self.fill(&mut new, &text, &groups, max_bytes);
             splicer
                 .replace(found.start()..found.end(), &new)
-                .map(|()| true)
-        };
-        self.matcher
-            .try_captures_iter(&text, &mut captures, replace)
-            .map_err(unusable)?
-            .map_err(WorkerError::Invalid)?;
+                .map_err(WorkerError::Invalid)?;
+        }
         Ok(splicer.finish().store_in(document))
     }
-}
 
-fn unusable(error: impl ToString) -> WorkerError {
-    WorkerError::Failed(error.to_string())
+    /// Makes `new` the text for one match, or more than `max_bytes` of it.
+    fn fill(&self, new: &mut Vec<u8>, text: &[u8], groups: &Groups, max_bytes: usize) {
+        new.clear();
+        for part in &self.parts {
+            new.extend_from_slice(match part {
+                Part::Text(words) => words,
+                Part::Group(index) => groups[*index].map_or(&[], |group| &text[group]),
+            });
+            if new.len() > max_bytes {
+                break;
+            }
+        }
+    }
 }
 
 /// The group that is named after a `$`, if any, and the text after that.

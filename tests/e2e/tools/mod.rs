@@ -9,6 +9,7 @@ mod edit_model;
 mod encodings;
 mod filesystems;
 mod formats;
+mod guesses;
 mod hosts;
 mod index;
 mod named_encodings;
@@ -24,6 +25,7 @@ mod scale;
 mod search;
 mod short_forms;
 mod skipped;
+mod slow_patterns;
 mod write;
 
 use crate::support::World;
