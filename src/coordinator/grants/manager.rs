@@ -258,13 +258,14 @@ impl GrantManager {
         Ok(())
     }
 
-    /// Closes the paths whose time ran out between a gateway user's sessions, and those that were
-    /// theirs for a time by a grant which this session does not have.
+    /// Closes the paths whose time ran out between a gateway user's sessions. So too one inside a
+    /// wider grant: it gets no grant of its own now, so nothing else would end its time.
     async fn end_carried_terms(&self) {
         for (path, until) in &self.grants.carried.terms {
             let mut entries = self.policy.entries.iter();
-            let goes_on = *until > Timestamp::now()
-                && entries.any(|entry| entry.path == *path && !entry.approved.is_empty());
+            let is_named = entries.any(|entry| entry.path == *path && !entry.approved.is_empty());
+            let is_in_wider = !is_named && !self.policy.approved_at(path).is_empty();
+            let goes_on = *until > Timestamp::now() && !is_in_wider;
             if !goes_on && self.grants.revocation_of(path).is_none() {
                 self.revoke(path, "expired").await;
             }

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::{copy, rename, search};
 use crate::support::session::{delete, session_id};
-use crate::support::{Peer, World};
+use crate::support::{Peer, World, eventually};
 
 fn revoke(world: &World, peer: &Peer, path: &str) {
     let session = world.session(peer);
@@ -115,4 +115,39 @@ fn a_watch_reports_nothing_from_a_renamed_revoked_folder() {
 
     let changes = format!("{:?}", peer.changes_until("created", &last));
     assert!(!changes.contains("plan.txt"), "{changes}");
+}
+
+#[test]
+fn a_running_command_ends_when_a_revoked_folder_is_renamed_and_the_next_cannot_read_it() {
+    let world = World::new();
+    world.write("private/plan.txt", "hush");
+    let (private, signals) = (world.path("private"), world.sibling("signals"));
+    let mut host = world.serve(&[
+        &world.root,
+        &private,
+        "--commands",
+        "--command-write",
+        &signals,
+    ]);
+    let cat = |folder| json!({"command": format!("cat {}/plan.txt", world.path(folder))});
+    assert!(
+        host.tool("run_command", cat("private"))
+            .text()
+            .contains("hush")
+    );
+    revoke(&world, &host, &private);
+    let started = format!("{signals}/started");
+    let wait = json!({"command": format!("echo > {started}; sleep 600")});
+    let call = host.send_tool("run_command", wait);
+    eventually("the command runs", || world.exists(&started));
+
+    world.rename("private", "moved");
+
+    assert!(!host.outcome(call).is_ok());
+    assert!(
+        !host
+            .tool("run_command", cat("moved"))
+            .text()
+            .contains("hush")
+    );
 }
