@@ -7,6 +7,7 @@ use super::matcher::{Matcher, Verdict};
 use super::request::Op;
 use super::short_names;
 use crate::policy::path::{MAX_NAME, depth, is_temp_name, loose};
+use crate::policy::repository::{self, Effect};
 use crate::policy::{
     AbsPath, Coverage, FileKind, Operation, Ops, RelPath, Restriction, Rules, Source, View, decide,
 };
@@ -164,11 +165,36 @@ impl<'a> Judge<'a> {
                 self.may(Ops::DELETE, &paths[1], kind()) && self.may_move(files, path, &paths[1])?
             }
         })?;
+        require(match op {
+            Op::Look | Op::Read | Op::ReadTemp | Op::RemoveTemp => true,
+            Op::RemoveFile | Op::RemoveFolder => {
+                self.spares_repositories(files, path, Effect::Removes)
+            }
+            Op::Move | Op::MoveOver => {
+                self.spares_repositories(files, path, Effect::Removes)
+                    && self.spares_repositories(files, &paths[1], Effect::Puts)
+            }
+            _ => self.spares_repositories(files, path, Effect::Puts),
+        })?;
         let may_list = self.grant.ops.contains(Ops::LIST);
         let open = |path: &RelPath, how| files.open(path, how);
         paths
             .iter()
             .try_for_each(|path| short_names::check(path, may_list, open))
+    }
+
+    /// Whether the change neither makes nor alters a git repository. Above the grant, the gate
+    /// sees nothing.
+    fn spares_repositories(&self, files: &Files, path: &RelPath, effect: Effect) -> bool {
+        let kind_at = |path: &AbsPath| match files.kind_at(&path.relative_to(&self.grant.path)?) {
+            Ok(kind) => Some(kind.into()),
+            Err(Errno::MFILE | Errno::NFILE | Errno::NOMEM | Errno::AGAIN | Errno::IO) => {
+                Some(FileKind::Unknown)
+            }
+            Err(_) => None,
+        };
+        let path = self.grant.path.join(path);
+        repository::against_change(self.rules, &path, effect, kind_at).is_none()
     }
 
     /// A link that leads to something guarded must stay.
@@ -215,6 +241,12 @@ impl<'a> Judge<'a> {
             for (name, kind) in entries {
                 let entry = folder.child(&name);
                 if !is_temp_name(&name) && !may_go(&entry, kind.into()) {
+                    return Ok(false);
+                }
+                // A repository does not move with a folder above it.
+                if repository::mark(&name).is_some()
+                    && !self.spares_repositories(files, &from.join(&entry), Effect::Removes)
+                {
                     return Ok(false);
                 }
                 folders.extend((kind == Kind::Folder).then_some(entry));

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use super::builtin::{DENIED, PROTECTED, package_depth};
+use super::executed::Executed;
 use super::links::{self, Interest};
 use super::path::{AbsPath, beneath, depth, fold, loose, trimmed};
 use super::patterns::{FileKind, Matched, Patterns};
@@ -18,6 +19,15 @@ pub enum Rule {
     Extension(String),
     /// The rule on a link that leads here.
     Linked(AbsPath, Box<Rule>),
+    /// Holds the folder that git takes for one.
+    Repository(AbsPath),
+    /// Holds the folder that would become one.
+    NewRepository(AbsPath),
+    /// Holds the folder that `core.hooksPath` names.
+    GitHooks(AbsPath),
+    GitConfig,
+    /// grantfs itself, or a launcher of it.
+    Program,
 }
 
 /// The rules that hold inside every grant: patterns, own files and extensions.
@@ -32,6 +42,8 @@ pub struct Rules {
     named: Vec<AbsPath>,
     /// grantfs's own files and folders, in their loose spelling.
     own: Vec<Vec<u8>>,
+    /// Each with its loose spelling.
+    executed: Vec<(Vec<u8>, Executed)>,
     writable_extensions: Option<Vec<String>>,
     links: Vec<Link>,
 }
@@ -125,6 +137,7 @@ impl Rules {
                 .iter()
                 .map(|path| loose(path.bytes()).into_owned())
                 .collect(),
+            executed: Vec::new(),
             writable_extensions: sources.writable_extensions,
             links: Vec::new(),
         })
@@ -173,6 +186,54 @@ impl Rules {
                 target: loose(link.target.bytes()).into_owned(),
             })
             .collect();
+    }
+
+    /// Protects these, but for those of git's that a built-in pattern or an exception decides.
+    pub(super) fn protect_executed(&mut self, found: impl Iterator<Item = Executed>) {
+        for executed in found {
+            let folded = loose(executed.path.bytes()).into_owned();
+            let named = self.named_depth(executed.path.bytes());
+            let has_pattern = |above: AbsPath| {
+                let above = loose(above.bytes());
+                depth(&above) >= named
+                    && !self
+                        .protect
+                        .builtins_on(&above, FileKind::Unknown)
+                        .is_empty()
+            };
+            let is_decided = executed.path.ancestors().any(has_pattern)
+                || self.leaves_to_patterns(&executed.path);
+            if executed.rule == Rule::Program || !is_decided {
+                self.executed.push((folded, executed));
+            }
+        }
+    }
+
+    /// Whether git's files at `path` are left to the patterns: they lie in a `.git`, or where an
+    /// exception lifts every built-in pattern.
+    pub(super) fn leaves_to_patterns(&self, path: &AbsPath) -> bool {
+        path.ancestors().any(|above| {
+            *loose(above.name()) == *b".git"
+                || self.lifts(false, ".git", &fold(above.bytes()), FileKind::Folder)
+        })
+    }
+
+    fn denies_executed(&self, name: Name) -> Option<Rule> {
+        let (_, executed) = self.executed.iter().find(|(path, executed)| {
+            let is_lifted = || executed.rule != Rule::Program && depth(path) <= name.named;
+            beneath(path, name.folded).is_some() && !is_lifted()
+        })?;
+        Some(executed.rule.clone())
+    }
+
+    /// The rule on something executed that lies at or beneath `folded`.
+    fn leads_to_executed(&self, folded: &[u8]) -> Option<Rule> {
+        let mut pinned = self
+            .executed
+            .iter()
+            .filter(|(_, executed)| executed.is_pinned);
+        let (_, executed) = pinned.find(|(path, _)| beneath(folded, path).is_some())?;
+        Some(executed.rule.clone())
     }
 
     /// In its loose spelling.
@@ -271,6 +332,7 @@ impl Rules {
                 .map(of_system)
                 .or_else(|| name.first_match(&self.protect, kind))
                 .map(Rule::Protect)
+                .or_else(|| self.denies_executed(name))
         })
     }
 
@@ -322,7 +384,9 @@ impl Rules {
                     .or_else(|| user.passing_through(name.folded))
             };
             let denied = passing(&self.deny, &self.system_deny).map(Rule::Deny);
-            denied.or_else(|| passing(&self.protect, &self.system_protect).map(Rule::Protect))
+            denied
+                .or_else(|| passing(&self.protect, &self.system_protect).map(Rule::Protect))
+                .or_else(|| self.leads_to_executed(name.folded))
         })
     }
 
@@ -332,6 +396,9 @@ impl Rules {
         let spelling = loose(path.bytes());
         if self.own.iter().any(|own| beneath(&spelling, own).is_some()) {
             return Some(Rule::OwnFiles);
+        }
+        if let Some(rule) = self.leads_to_executed(&spelling) {
+            return Some(rule);
         }
         let depends_on_it = |link: &&Link| {
             beneath(&spelling, &link.target).is_some() || path.covers_loosely(&link.name)
@@ -421,6 +488,8 @@ impl Rule {
     pub fn only_forbids_changes(&self) -> bool {
         match self {
             Rule::Linked(_, rule) => rule.only_forbids_changes(),
+            Rule::Repository(_) | Rule::NewRepository(_) => true,
+            Rule::GitHooks(_) | Rule::GitConfig | Rule::Program => true,
             rule => matches!(rule, Rule::Protect(_) | Rule::Extension(_)),
         }
     }
@@ -442,6 +511,37 @@ impl fmt::Display for Rule {
             }
             Rule::Linked(link, rule) => {
                 return write!(f, "the link {link} leads there, and {rule}");
+            }
+            Rule::Repository(folder) => {
+                let way = format!("the user can open it with --write {folder}");
+                return write!(
+                    f,
+                    "{folder} is a git repository, whose settings run programs; {way}"
+                );
+            }
+            Rule::NewRepository(folder) => {
+                return write!(
+                    f,
+                    "{folder} would become a git repository (HEAD, with objects and refs or with \
+                     commondir), whose settings run programs; use another name"
+                );
+            }
+            Rule::GitHooks(folder) => {
+                let way = "the user can open a hook or its folder by naming it with --write";
+                return write!(
+                    f,
+                    "git runs the hooks in {folder}, which core.hooksPath names; {way}"
+                );
+            }
+            Rule::GitConfig => {
+                return f.write_str(
+                    "git reads settings from there, which can run programs; the user can open \
+                     the file by naming it with --write",
+                );
+            }
+            Rule::Program => {
+                return f
+                    .write_str("a host starts grantfs from there, so only the user can change it");
             }
             Rule::Deny(matched) => ("deny", matched),
             Rule::Protect(matched) => ("protect", matched),

@@ -174,3 +174,34 @@ fn the_coordinators_check_holds_when_the_gates_is_wrong() {
     peer.read("src/.env").denied();
     peer.write(".git/hooks/pre-commit", "planted").denied();
 }
+
+#[test]
+fn the_gate_keeps_a_wrong_check_from_making_or_changing_a_repository() {
+    let world = World::new();
+    for path in [
+        "a/bare/HEAD",
+        "a/bare/commondir",
+        "half/objects/x",
+        "half/refs/x",
+        "mine",
+    ] {
+        world.write(path, "canary");
+    }
+    let mut command = world.command(&["broker", "--write", "."]);
+    let mut peer = Peer::spawn(command.env("GRANTFS_FAULT", ONE_BROKEN));
+    peer.grant(&world.root);
+
+    for path in ["half/HEAD", "a/bare/HEAD", "a/bare/config"] {
+        for (method, params) in changes(path) {
+            assert!(
+                !peer.call(method, params.clone()).is_ok(),
+                "{method} {params}"
+            );
+        }
+    }
+    peer.rename("mine", "half/HEAD")
+        .denied()
+        .mentions("the gate");
+    peer.rename("a", "moved").denied();
+    assert_eq!(world.text("a/bare/HEAD"), "canary");
+}

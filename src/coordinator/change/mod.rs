@@ -8,6 +8,7 @@ mod model;
 mod plan;
 mod prepare;
 mod record;
+mod repositories;
 mod restore;
 mod reverse;
 mod scan;
@@ -19,6 +20,7 @@ pub use plan::{
     Action, Applied, Contents, Expected, Intent, Plan, Preview, Step, Stored, Write, Written,
 };
 pub use prepare::count_diffs;
+pub use repositories::check_path as check_repositories;
 pub use restore::{Restoration, Reversal, Wanted, plan_restorations};
 pub use reverse::plan_reversal;
 pub use scan::{check_transfer, scan_tree};

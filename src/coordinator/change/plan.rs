@@ -147,6 +147,8 @@ pub struct Intent {
     pub paths: Vec<AbsPath>,
     /// The paths in which no other change may be under way meanwhile.
     pub exclusive: Vec<AbsPath>,
+    /// If it adds a name by which git knows a repository: where its writes lead.
+    pub adds_git_mark: Option<Vec<AbsPath>>,
     /// What else makes two changes the same. An approval covers only this.
     pub basis: Vec<u8>,
     /// What the user is shown, besides the diffs of the writes.

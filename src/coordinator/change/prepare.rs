@@ -5,9 +5,11 @@ use std::slice;
 
 use super::diff;
 use super::plan::{Intent, Plan, Preview, Write, Written};
+use super::repositories;
 use super::step::{Outcome, PreparedStep};
 use crate::coordinator::error::{Cause, Code, Error, Result};
 use crate::coordinator::request::Request;
+use crate::policy::repository::Effect;
 use crate::policy::{AbsPath, ChangeKinds};
 use crate::state::lock_file::{Key, Sharing};
 use crate::wire::{Locking, WorkerError, digest};
@@ -30,6 +32,8 @@ pub async fn prepare(request: &Request, plan: &Plan) -> Result<PreparedChange> {
             .await?;
     }
     let mut writes = prepare_writes(request, &plan.writes).await?;
+    let written = Vec::from_iter(writes.iter().map(|write| write.at.path().clone()));
+    let adds_mark = repositories::check_plan(request, plan, &written)?;
     let shown = show(request, &writes, plan.preview)?;
     writes.retain(|write| !plan.preview.dry_run && !changes_nothing(write));
 
@@ -37,6 +41,7 @@ pub async fn prepare(request: &Request, plan: &Plan) -> Result<PreparedChange> {
     for write in &writes {
         add_to_intent(&mut intent, write);
     }
+    intent.adds_git_mark = adds_mark.then_some(written);
     if let ([only], []) = (&writes[..], &plan.steps[..]) {
         intent.hashes = (
             only.facts.old_bytes.as_ref().map(|bytes| digest(bytes)),
@@ -96,6 +101,15 @@ async fn prepare_write(request: &Request, write: &Write) -> Result<PreparedStep>
             path,
             text.split_once('\n').map_or(0, |(_, lines)| lines.len()),
         )?;
+    }
+    // The gate gives no reason.
+    if let Err(Error {
+        cause: Cause::Worker(said),
+        ..
+    }) = &answered
+        && let (WorkerError::Refused, path) = &**said
+    {
+        repositories::check_path(request, path, Effect::Puts)?;
     }
     let mut step = PreparedStep::new(answered?, &write.op.change);
     // There are two sides, a byte that does not decode takes three, and each line gets a mark.

@@ -3,9 +3,11 @@
 
 use rustix::io::Errno;
 
+use super::repositories;
 use crate::coordinator::error::{Code, Error, Result};
 use crate::coordinator::grants::{Checked, LockOptions, Need};
 use crate::coordinator::request::Request;
+use crate::policy::repository::Effect;
 use crate::policy::{AbsPath, Limits, Ops, RelPath, Transfer, decide_transfer};
 use crate::state::lock_file::{Key, Sharing};
 use crate::wire::spawn::Role;
@@ -43,6 +45,9 @@ pub async fn scan_tree(
                 &entry,
                 Need::of(Ops::STAT, kind.into()),
             )?;
+            if matches!(obstacle, Obstacle::Rule) {
+                repositories::check_path(request, &top.path().join(&entry), Effect::Removes)?;
+            }
             let error = explain(
                 obstacle,
                 &top.path().join(&entry),

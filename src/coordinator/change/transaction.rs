@@ -5,6 +5,7 @@ use super::commit::Committer;
 use super::plan::{Applied, Intent, Plan};
 use super::prepare::PreparedChange;
 use super::record::Recorder;
+use super::repositories;
 use super::reverse::plan_reversal;
 use crate::coordinator::error::{Cause, Error, Result};
 use crate::coordinator::request::{Actor, Request, RequestOptions};
@@ -32,6 +33,9 @@ impl<'a> Transaction<'a> {
             Key::of_paths(&intent.exclusive, Sharing::Exclusive)
         };
         request.lock_paths(&keys).await?;
+        if let Some(written) = &intent.adds_git_mark {
+            repositories::take_turn(request, plan, written).await?;
+        }
         let is_users = request.options.actor == Actor::User;
         if !is_users {
             session

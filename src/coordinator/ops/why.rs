@@ -3,10 +3,11 @@
 use std::rc::Rc;
 
 use super::lookup::{locate_name, resolve};
-use crate::coordinator::change::scan_tree;
+use crate::coordinator::change::{check_repositories, scan_tree};
 use crate::coordinator::error::{Code, Error, Result};
 use crate::coordinator::grants::{Grant, Grants, Need};
 use crate::coordinator::request::Request;
+use crate::policy::repository::Effect;
 use crate::policy::{AbsPath, ChangeKinds, FileKind, Operation, Ops, Transfer};
 use crate::sandbox::landlock_alone_withholds;
 use crate::wire::{Kind, WorkerError};
@@ -75,6 +76,14 @@ async fn try_out(request: &Request, op: Ops, path: AbsPath) -> Result<String> {
     let (at, meta) = resolve(request, path, Need::of(op, FileKind::Unseen), !removes).await?;
     let kind = meta.map_or(Kind::File, |meta| meta.kind);
     request.authorize(at.path().clone(), Need::of(op, kind.into()))?;
+    if op.intersects(Ops::CHANGE) {
+        let effect = if removes {
+            Effect::Removes
+        } else {
+            Effect::Puts
+        };
+        check_repositories(request, at.path(), effect)?;
+    }
     if removes {
         request.session.grants.check_displace(&at)?;
     }

@@ -7,6 +7,7 @@ use super::Profile;
 use super::ceiling;
 use crate::policy::direct::Requested;
 use crate::policy::dirs::real;
+use crate::policy::executed;
 use crate::policy::links::trace;
 use crate::policy::path::components;
 use crate::policy::patterns::is_surely_absolute;
@@ -138,6 +139,19 @@ fn check_unambiguous(pattern: &str, entries: &[Entry]) -> Result<(), String> {
             entry.path
         )),
     }
+}
+
+fn protect_executed(rules: &mut Rules, entries: &[Entry], home: Option<&AbsPath>) {
+    let may_change = |entry: &&Entry| entry.ceiling().intersects(Ops::CHANGE);
+    let writable = Vec::from_iter(entries.iter().filter(may_change));
+    if writable.is_empty() {
+        return;
+    }
+    let folders = writable.iter().filter(|entry| entry.is_folder);
+    let tops = Vec::from_iter(folders.map(|entry| entry.path.clone()));
+    let is_in_reach = |path: &AbsPath| writable.iter().any(|entry| entry.path.covers_loosely(path));
+    let found = executed::find(&tops, home).into_iter();
+    rules.protect_executed(found.filter(|found| is_in_reach(&found.path)));
 }
 
 impl PolicyBuilder {
@@ -326,6 +340,7 @@ impl PolicyBuilder {
             writable_extensions: self.writable_extensions.clone(),
             ceilings: ceilings.iter().map(of_ceiling).collect(),
         })?;
+        protect_executed(&mut rules, entries, home.as_ref());
         let bounds = ceilings.iter().flat_map(ceiling::bounds);
         let folders = named
             .iter()

@@ -7,7 +7,8 @@ use std::sync::{Arc, Mutex};
 use rustix::io::Errno;
 
 use super::walk::{self, Folder, Options, Visitor};
-use crate::policy::{Ops, RelPath, Transfer, decide_transfer};
+use crate::policy::repository::{self, Effect};
+use crate::policy::{AbsPath, Ops, RelPath, Transfer, decide_transfer};
 use crate::sandbox::pinned::How;
 use crate::wire::{Gaps, Kind, Obstacle, Reply, Scanned, TreeEntry, TreeScan, WorkerError};
 use crate::worker::Context;
@@ -73,6 +74,20 @@ impl Scanner {
         let rules = &self.context.policy.rules;
         let transfer = (&top, &self.request.transfer);
         decide_transfer(rules, transfer, path, kind.into()).is_err()
+            || self.removes() && self.marks_a_repository(&top.join(path))
+    }
+
+    fn marks_a_repository(&self, path: &AbsPath) -> bool {
+        let context = self.context;
+        let kind_at = |path: &AbsPath| {
+            let meta = context
+                .fs
+                .look(&path.relative_to(&context.folder_path)?, false);
+            Some(meta.ok()??.kind.into())
+        };
+        repository::mark(path.name()).is_some()
+            && repository::against_change(&context.policy.rules, path, Effect::Removes, kind_at)
+                .is_some()
     }
 
     fn removes(&self) -> bool {

@@ -12,6 +12,7 @@ mod own_files;
 mod patterns;
 mod profiles;
 mod renamed;
+mod run_outside;
 mod spellings;
 mod why;
 
