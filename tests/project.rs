@@ -107,13 +107,13 @@ const ALLOWED: [(&str, &str, &str); 18] = [
     ("selftest", "command gate policy sandbox wire", "libc rustix serde"),
     ("spawner", "gate policy sandbox util wire worker", "rustix"),
     ("worker", "gate policy sandbox util wire",
-        "aho_corasick chardetng encoding_rs globset grep_matcher grep_regex grep_searcher ignore
+        "aho_corasick chardetng encoding_rs gix_hash gix_index globset grep_matcher grep_regex grep_searcher
          inotify memchr regex_syntax rustix sha2 similar unicode_normalization"),
     ("gate", "policy sandbox util wire", "rustix"),
     ("sandbox", "policy util wire", "landlock libc memchr nix rustix seccompiler thiserror"),
     ("wire", "policy", "postcard rustix serde serde_bytes sha2"),
     ("policy", "util",
-        "bitflags encoding_rs ignore jiff memchr rustix serde serde_bytes serde_path_to_error thiserror toml
+        "bitflags encoding_rs gix_ignore ignore jiff memchr rustix serde serde_bytes serde_path_to_error thiserror toml
          tracing unicode_normalization"),
     ("util", "", "jiff rustix uuid"),
 ];

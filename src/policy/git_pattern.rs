@@ -1,142 +1,196 @@
-//! Rewrites a line of a `.gitignore` so that the glob library reads it as git does.
-//!
-//! To git, braces are plain characters, and a class has escapes and POSIX names and never matches
-//! `/`.
+//! The patterns of one ignore file. gitoxide parses and matches them. It would try each in turn,
+//! and take exponential time over many `**/`, so this picks which to try, and in what pieces.
 
-use std::collections::BTreeSet;
-use std::str::Chars;
+use std::collections::HashMap;
 
-/// `None` for a line that can match nothing.
-pub fn translate(line: &str) -> Option<String> {
-    if line.starts_with('#') {
-        return None;
-    }
-    let line = without_trailing_spaces(line);
-    let (negation, line) = line
-        .strip_prefix('!')
-        .map_or(("", line), |rest| ("!", rest));
-    let (folders_only, line) = line
-        .strip_suffix('/')
-        .map_or(("", line), |rest| ("/", rest));
-    // Spelled out, because the rewriting of a class can add a slash or take one away.
-    let anchor = if line.contains('/') { "/" } else { "**/" };
-    let pattern = line.strip_prefix('/').unwrap_or(line);
-    if pattern.split('/').any(str::is_empty) {
-        return None;
-    }
-    let glob = glob(pattern)?;
-    Some(format!("{negation}{anchor}{glob}{folders_only}"))
+use gix_ignore::glob::pattern::{Case, Mode};
+use gix_ignore::glob::{Pattern, wildmatch};
+use memchr::{memchr, memchr_iter, memrchr};
+
+const AS_PATH: wildmatch::Mode = wildmatch::Mode::NO_MATCH_SLASH_LITERAL;
+
+/// What a matching pattern says. Of two, the later line wins.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Verdict {
+    line: usize,
+    ignores: bool,
 }
 
-fn without_trailing_spaces(line: &str) -> &str {
-    let trimmed = line.trim_end_matches(' ');
-    let backslashes = trimmed.len() - trimmed.trim_end_matches('\\').len();
-    let escaped_spaces = backslashes % 2;
-    &line[..line.len().min(trimmed.len() + escaped_spaces)]
+/// What the patterns with one text and no wildcard say.
+#[derive(Default)]
+struct Literal {
+    file: Option<Verdict>,
+    folder: Option<Verdict>,
 }
 
-fn glob(pattern: &str) -> Option<String> {
-    let mut glob = String::new();
-    let mut rest = pattern.chars();
-    while let Some(character) = rest.next() {
-        match character {
-            '\\' => glob.extend(['\\', rest.next()?]),
-            '{' | '}' => glob.extend(['\\', character]),
-            '[' => glob += &class(&mut rest)?,
-            '*' => {
-                let after_stars = rest.as_str().trim_start_matches('*');
-                let is_several = after_stars.len() < rest.as_str().len();
-                let starts_name = glob.is_empty() || glob.ends_with('/');
-                let ends_name = after_stars.is_empty() || after_stars.starts_with('/');
-                glob += if is_several && starts_name && ends_name {
-                    "**"
-                } else {
-                    "*"
-                };
-                rest = after_stars.chars();
+/// A pattern with wildcards.
+struct Glob {
+    pattern: Pattern,
+    verdict: Verdict,
+    /// The set of bytes that every match holds.
+    needs: u64,
+    /// The pattern cut before each `**/`, if it has several.
+    pieces: Vec<Vec<u8>>,
+}
+
+#[derive(Default)]
+pub struct IgnoreFile {
+    names: HashMap<Vec<u8>, Literal>,
+    paths: HashMap<Vec<u8>, Literal>,
+    globs: Vec<Glob>,
+}
+
+impl IgnoreFile {
+    pub fn parse(bytes: &[u8]) -> IgnoreFile {
+        let mut file = IgnoreFile::default();
+        for (pattern, line, _) in gix_ignore::parse(bytes, false) {
+            let ignores = !pattern.is_negative();
+            let verdict = Verdict { line, ignores };
+            if pattern.first_wildcard_pos.is_some() {
+                file.globs.push(Glob::new(pattern, verdict));
+                continue;
             }
-            _ => glob.push(character),
-        }
-    }
-    Some(glob)
-}
-
-/// Takes a class from `rest`, which is just past its `[`.
-fn class(rest: &mut Chars) -> Option<String> {
-    let is_negated = rest.as_str().starts_with(['!', '^']);
-    if is_negated {
-        rest.next();
-    }
-    let mut members = class_members(rest)?;
-    if is_negated {
-        members.insert('/');
-    } else {
-        members.remove(&'/');
-    }
-    // The library has no escapes here: `]` must be first, `-` last, and `!` and `^` anywhere but
-    // first. No name has a NUL, so one can hold the first place.
-    let first = if members.remove(&']') { ']' } else { '\0' };
-    let last = if members.remove(&'-') { "-" } else { "" };
-    let negation = if is_negated { "!" } else { "" };
-    let members = String::from_iter(members);
-    Some(format!("[{negation}{first}{members}{last}]"))
-}
-
-fn class_members(rest: &mut Chars) -> Option<BTreeSet<char>> {
-    let ascii = || '\0'..='\x7f';
-    let mut members = BTreeSet::new();
-    let mut range_start = None;
-    loop {
-        if let Some((name, after)) = posix_name(rest.as_str()) {
-            members.extend(ascii().filter(posix_class(name)?));
-            *rest = after.chars();
-            range_start = None;
-            continue;
-        }
-        match (rest.next()?, range_start.take()) {
-            (']', _) if !members.is_empty() => return Some(members),
-            ('-', Some(low)) if !rest.as_str().starts_with(']') => {
-                let high = unescaped(rest.next()?, rest)?;
-                // Git compares bytes, so beyond ASCII a range of characters means little.
-                let candidates = ascii().chain([high]);
-                members.extend(candidates.filter(|member| (low..=high).contains(member)));
-            }
-            (character, _) => {
-                range_start = Some(unescaped(character, rest)?);
-                members.extend(range_start);
+            let literals = match is_about_names(&pattern) {
+                true => &mut file.names,
+                false => &mut file.paths,
+            };
+            let literal = literals.entry(pattern.text.into()).or_default();
+            literal.folder = Some(verdict);
+            if !pattern.mode.contains(Mode::MUST_BE_DIR) {
+                literal.file = Some(verdict);
             }
         }
+        file
+    }
+
+    /// `None` if no pattern matches. `path` is relative to the file's folder.
+    pub fn ignores(&self, path: &[u8], is_folder: bool) -> Option<bool> {
+        let name_start = memrchr(b'/', path).map(|slash| slash + 1);
+        let name = &path[name_start.unwrap_or(0)..];
+        let mut last = None;
+        for literal in [self.names.get(name), self.paths.get(path)]
+            .iter()
+            .flatten()
+        {
+            last = last.max(if is_folder {
+                literal.folder
+            } else {
+                literal.file
+            });
+        }
+        let (in_name, in_path) = (byte_set(name), byte_set(path));
+        for glob in self.globs.iter().rev() {
+            if glob.needs & !in_path != 0
+                || glob.needs & !in_name != 0 && is_about_names(&glob.pattern)
+            {
+                continue;
+            }
+            if glob.matches(path, name_start, is_folder) {
+                last = last.max(Some(glob.verdict));
+                break;
+            }
+        }
+        last.map(|verdict| verdict.ignores)
     }
 }
 
-fn unescaped(character: char, rest: &mut Chars) -> Option<char> {
-    if character == '\\' {
-        rest.next()
-    } else {
-        Some(character)
+impl Glob {
+    fn new(mut pattern: Pattern, verdict: Verdict) -> Glob {
+        pattern.text = with_plain_colons(&pattern.text).into();
+        Glob {
+            needs: needed_bytes(&pattern.text),
+            pieces: pieces(&pattern.text),
+            pattern,
+            verdict,
+        }
+    }
+
+    fn matches(&self, path: &[u8], name_start: Option<usize>, is_folder: bool) -> bool {
+        let Some((last, earlier)) = self.pieces.split_last() else {
+            return self.pattern.matches_repo_relative_path(
+                path.into(),
+                name_start,
+                Some(is_folder),
+                Case::Sensitive,
+                AS_PATH,
+            );
+        };
+        if !is_folder && self.pattern.mode.contains(Mode::MUST_BE_DIR) {
+            return false;
+        }
+        // Each piece takes as few folders as it can, since the next may skip any number.
+        let mut rest = path;
+        for piece in earlier {
+            let Some(end) = memchr_iter(b'/', rest).find(|end| fits(piece, &rest[..*end])) else {
+                return false;
+            };
+            rest = &rest[end + 1..];
+        }
+        fits(last, rest)
     }
 }
 
-/// The name in a leading `[:name:]`, and what follows.
-fn posix_name(text: &str) -> Option<(&str, &str)> {
-    let (name, after) = text.strip_prefix("[:")?.split_once(']')?;
-    Some((name.strip_suffix(':')?, after))
+fn fits(piece: &[u8], path: &[u8]) -> bool {
+    wildmatch(piece.into(), path.into(), AS_PATH)
 }
 
-fn posix_class(name: &str) -> Option<fn(&char) -> bool> {
-    Some(match name {
-        "alnum" => char::is_ascii_alphanumeric,
-        "alpha" => char::is_ascii_alphabetic,
-        "blank" => |c| matches!(c, ' ' | '\t'),
-        "cntrl" => char::is_ascii_control,
-        "digit" => char::is_ascii_digit,
-        "graph" => char::is_ascii_graphic,
-        "lower" => char::is_ascii_lowercase,
-        "print" => |c| !c.is_ascii_control(),
-        "punct" => char::is_ascii_punctuation,
-        "space" => char::is_ascii_whitespace,
-        "upper" => char::is_ascii_uppercase,
-        "xdigit" => char::is_ascii_hexdigit,
-        _ => return None,
-    })
+fn is_about_names(pattern: &Pattern) -> bool {
+    pattern.mode.contains(Mode::NO_SUB_DIR) && !pattern.mode.contains(Mode::ABSOLUTE)
+}
+
+/// Several bytes share each bit.
+fn byte_set(bytes: &[u8]) -> u64 {
+    bytes.iter().fold(0, |set, byte| set | 1 << (byte % 64))
+}
+
+/// Leaves out everything from the first class to the end of the last.
+fn needed_bytes(text: &[u8]) -> u64 {
+    let before = &text[..memchr(b'[', text).unwrap_or(text.len())];
+    let after = &text[memrchr(b']', text).map_or(text.len(), |end| end + 1)..];
+    let mut set = 0;
+    for part in [before, after] {
+        for plain in part.split(|byte| b"*?/\\".contains(byte)) {
+            set |= byte_set(plain);
+        }
+    }
+    set
+}
+
+/// Escapes the colon of each `[:` that starts no `[:name:]`. gitoxide loses its place at those.
+fn with_plain_colons(text: &[u8]) -> Vec<u8> {
+    let mut escaped = Vec::with_capacity(text.len());
+    for part in text.split_inclusive(|byte| *byte == b']') {
+        for (at, byte) in part.iter().enumerate() {
+            if *byte == b':' && part[..at].ends_with(b"[") && !part[at + 1..].ends_with(b":]") {
+                escaped.push(b'\\');
+            }
+            escaped.push(*byte);
+        }
+    }
+    escaped
+}
+
+/// Empty for a pattern with at most one `**/`.
+fn pieces(text: &[u8]) -> Vec<Vec<u8>> {
+    let parts = text.split_inclusive(|byte| *byte == b'/');
+    if parts.clone().filter(|part| is_any_folders(part)).count() < 2 {
+        return Vec::new();
+    }
+    let mut pieces = Vec::new();
+    let mut piece = Vec::new();
+    for part in parts {
+        if !is_any_folders(part) {
+            piece.extend_from_slice(part);
+        } else if piece != b"**/" {
+            pieces.extend(piece.strip_suffix(b"/").map(<[u8]>::to_vec));
+            piece = b"**/".to_vec();
+        }
+    }
+    pieces.push(piece);
+    pieces
+}
+
+fn is_any_folders(part: &[u8]) -> bool {
+    part.strip_suffix(b"**/")
+        .is_some_and(|more| more.iter().all(|byte| *byte == b'*'))
 }

@@ -1,17 +1,16 @@
 //! What git would ignore, from the `.gitignore` files inside the grant and each repository's
 //! `info/exclude`.
 
-use std::ffi::OsStr;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::os::unix::ffi::OsStrExt;
 use std::sync::{Arc, LazyLock};
 
-use ignore::gitignore::{Gitignore, GitignoreBuilder};
-
+use super::git_pattern::IgnoreFile;
 use super::path::beneath;
-use super::{AbsPath, RelPath, git_pattern};
+use super::{AbsPath, RelPath};
 
-pub const MAX_FILE_BYTES: usize = 256 * 1024;
+/// A file of this size is not used at all, as git treats one over its own limit. Its start alone
+/// could hide what a later line brings back.
+pub const MAX_FILE_BYTES: usize = 8 << 20;
 
 /// The files of a grant that rules may be taken from.
 pub trait RuleFiles {
@@ -31,13 +30,16 @@ pub trait RuleFiles {
         grant.join(file.parent()).join(target).relative_to(grant)
     }
 
-    /// In a submodule or a worktree, `.git` is a file that names the git folder. A worktree's
-    /// folder in turn names the main checkout's, whose excludes it shares.
+    /// In a submodule or a worktree, `.git` is a file that names the git folder.
+    fn git_folder_of(&self, repository: &RelPath) -> RelPath {
+        let git = repository.child(b".git");
+        self.follow(&git, b"gitdir: ").unwrap_or(git)
+    }
+
+    /// A worktree's git folder names the main checkout's, whose excludes it shares.
     fn excludes_of(&self, repository: &RelPath) -> RelPath {
-        let mut git = repository.child(b".git");
-        if let Some(own) = self.follow(&git, b"gitdir: ") {
-            git = self.follow(&own.child(b"commondir"), b"").unwrap_or(own);
-        }
+        let own = self.git_folder_of(repository);
+        let git = self.follow(&own.child(b"commondir"), b"").unwrap_or(own);
         git.child(b"info").child(b"exclude")
     }
 }
@@ -52,28 +54,8 @@ struct Layer {
     folder: RelPath,
     fingerprint: u64,
     /// A walk that finds every verdict in the index never needs them.
-    rules: LazyLock<Gitignore, Box<dyn FnOnce() -> Gitignore + Send>>,
+    rules: LazyLock<IgnoreFile, Box<dyn FnOnce() -> IgnoreFile + Send>>,
     outer: Ignores,
-}
-
-fn compile(bytes: &[u8]) -> Gitignore {
-    let mut builder = GitignoreBuilder::new(".");
-    builder.allow_unclosed_class(false);
-    let text = String::from_utf8_lossy(bytes);
-    let lines = text.trim_start_matches('\u{feff}').lines();
-    for line in lines.filter_map(git_pattern::translate) {
-        // To git, a pattern that makes no sense matches nothing.
-        let _ = builder.add_line(None, &line);
-    }
-    builder.build().unwrap_or_else(|_| Gitignore::empty())
-}
-
-/// The library looks in `/proc` when it builds its first set of rules, so the spawner does that for
-/// all workers. An empty set takes a short cut that does not count.
-pub fn warm_up() {
-    let _ = GitignoreBuilder::new(".")
-        .add_line(None, "a")
-        .and_then(|builder| builder.build());
 }
 
 impl Ignores {
@@ -98,7 +80,10 @@ impl Ignores {
     }
 
     fn with_file(self, files: &dyn RuleFiles, folder: &RelPath, file: &RelPath) -> Ignores {
-        let Some(bytes) = files.read(file) else {
+        let Some(bytes) = files
+            .read(file)
+            .filter(|bytes| bytes.len() < MAX_FILE_BYTES)
+        else {
             return self;
         };
         let mut hasher = DefaultHasher::new();
@@ -106,7 +91,7 @@ impl Ignores {
         Ignores(Some(Arc::new(Layer {
             folder: folder.clone(),
             fingerprint: hasher.finish(),
-            rules: LazyLock::new(Box::new(move || compile(&bytes))),
+            rules: LazyLock::new(Box::new(move || IgnoreFile::parse(&bytes))),
             outer: self,
         })))
     }
@@ -125,10 +110,8 @@ impl Ignores {
         let layers = std::iter::successors(self.0.as_deref(), |layer| layer.outer.0.as_deref());
         let mut verdicts = layers.filter_map(|layer| {
             let inside = beneath(layer.folder.bytes(), path)?;
-            Some(layer.rules.matched(OsStr::from_bytes(inside), is_folder))
+            layer.rules.ignores(inside, is_folder)
         });
-        verdicts
-            .find(|verdict| !verdict.is_none())
-            .is_some_and(|verdict| verdict.is_ignore())
+        verdicts.next().unwrap_or(false)
     }
 }

@@ -68,7 +68,6 @@ impl<'a> Spawner<'a> {
 
     fn serve(mut self) -> i32 {
         failpoint::become_process("spawner");
-        crate::policy::gitignore::warm_up();
         let mut buffer = vec![0; MAX_MESSAGE_BYTES];
         loop {
             let length = match rustix::net::recv(self.socket, &mut buffer[..], RecvFlags::empty()) {

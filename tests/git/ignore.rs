@@ -33,6 +33,7 @@ const SEGMENTS: &[&str] = &[
     "a[!x]b", "a[!x]a", "a[.-0]b", "[a/]", "[a", "[]", "[é]?", "[{]a,b}",
     "[[:digit:]]", "[[:upper:]].o", "[![:alpha:]]", "[[:punct:]]", "a[[:blank:]]b", "[:alpha:]", "[[:bad:]c]",
     "\\*", "\\c", "\\#c", "#c", "\\!c", "!c", "c\\ ", "c\\", "{a,b}", "{a", "]",
+    "[[:a]", "[[:c]*", "[[:]", "$c", "**/**/c", "a/**/b/**/c", "**/a/**/a/", "**/*/***/a/**", "/**/b/**/*.o",
 ];
 
 fn rule() -> impl Strategy<Value = String> {
@@ -121,7 +122,7 @@ impl Repository {
 }
 
 /// Git, without the developer's configuration.
-fn git(world: &World) -> Command {
+pub fn git(world: &World) -> Command {
     let mut command = Command::new("git");
     command
         .current_dir(&world.root)
@@ -134,7 +135,7 @@ fn git(world: &World) -> Command {
 }
 
 /// Git can be asked more often than the default rate of searches allows.
-fn unthrottled(world: &World) -> Peer {
+pub fn unthrottled(world: &World) -> Peer {
     let profile = world.write(
         &format!("{}/profile.toml", world.home),
         "limits.searches_per_second = 100000",

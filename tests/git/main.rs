@@ -10,3 +10,4 @@ mod patch;
 )]
 #[path = "../e2e/support/mod.rs"]
 mod support;
+mod tracked;

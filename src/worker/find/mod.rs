@@ -2,12 +2,14 @@
 
 mod collect;
 pub mod filter;
+mod git_index;
 mod gitignore;
 mod globs;
 pub mod list;
 mod page;
 pub mod search;
 pub mod similar;
+mod tracked;
 pub mod tree_scan;
 mod walk;
 

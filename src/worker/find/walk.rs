@@ -10,10 +10,9 @@ use std::sync::{Arc, Mutex};
 use rustix::io::Errno;
 
 use super::EntryFilter;
-use super::gitignore::GrantRules;
+use super::gitignore::{FolderRules, GrantRules};
 use super::globs::Globs;
 use crate::policy::RelPath;
-use crate::policy::gitignore::Ignores;
 use crate::sandbox::pinned::How;
 use crate::wire::{Filter, Gaps, Kind, Reply, Scope, Skip, WorkerError};
 use crate::worker::Context;
@@ -94,7 +93,7 @@ struct Walk<V> {
 /// The work that a walk has left, and what it has missed.
 #[derive(Default)]
 struct State {
-    waiting: BTreeMap<RelPath, Ignores>,
+    waiting: BTreeMap<RelPath, FolderRules>,
     unfinished: usize,
     entries: usize,
     /// Only once it has been refreshed for this walk.
@@ -128,14 +127,14 @@ pub fn start<V: Visitor>(
         state,
     });
     let first = move || {
-        let ignores = match &walk.options.rule_files {
+        let rules = match &walk.options.rule_files {
             Some(files) => files.above(&walk.start),
-            None => Ignores::default(),
+            None => FolderRules::default(),
         };
         if context.index.get().is_some() {
             walk.use_index();
         }
-        walk.run(&RelPath::default(), Some(top), &ignores);
+        walk.run(&RelPath::default(), Some(top), &rules);
     };
     // Waking a thread would cost more than the work.
     if is_quick {
@@ -147,10 +146,10 @@ pub fn start<V: Visitor>(
 }
 
 impl<V: Visitor> Walk<V> {
-    fn run(self: &Arc<Self>, path: &RelPath, opened: Option<OwnedFd>, ignores: &Ignores) {
+    fn run(self: &Arc<Self>, path: &RelPath, opened: Option<OwnedFd>, rules: &FolderRules) {
         let wanted = !self.job.is_cancelled() && self.visitor.enters(path);
         let outcome = if wanted {
-            self.read_folder(path, opened, ignores)
+            self.read_folder(path, opened, rules)
         } else {
             Ok(())
         };
@@ -247,7 +246,7 @@ impl<V: Visitor> Walk<V> {
         self: &Arc<Self>,
         path: &RelPath,
         opened: Option<OwnedFd>,
-        outer: &Ignores,
+        outer: &FolderRules,
     ) -> Result<(), WorkerError> {
         let context = self.job.context;
         let fd = match opened {
@@ -259,9 +258,9 @@ impl<V: Visitor> Walk<V> {
             listing.retain_paths(&RelPath::default(), |name, _| !name.starts_with(b"."));
         }
         // Before the excludes, which may name the very files that hold the rules.
-        let ignores = match &self.options.rule_files {
+        let (rules, matched) = match &self.options.rule_files {
             Some(files) => self.drop_ignored(files, &mut listing, &folder, outer),
-            None => Ignores::default(),
+            None => Default::default(),
         };
         if let Some(excludes) = &self.options.excludes {
             listing.retain_paths(path, |path, _| !excludes.matches(path));
@@ -285,47 +284,49 @@ impl<V: Visitor> Walk<V> {
             if depth >= context.policy.limits.walk_depth {
                 self.miss(&folder, true);
             } else {
-                self.queue(folder, ignores.clone());
+                self.queue(folder, rules.for_subfolder(matched.has(name)));
             }
         }
         Ok(())
     }
 
-    /// Returns the rules in force in this folder.
+    /// Returns the rules in force in this folder, and the entries that its patterns match.
     fn drop_ignored(
         &self,
         files: &GrantRules,
         listing: &mut Listing,
         Folder { path, indexed, .. }: &Folder,
-        outer: &Ignores,
-    ) -> Ignores {
+        outer: &FolderRules,
+    ) -> (FolderRules, Listing) {
         let folder = self.start.join(path);
         let is_repository = listing.has(b".git");
         let has_file = listing.has(b".gitignore");
-        let ignores = outer.entering(files, &folder, is_repository, has_file);
+        let rules = outer.entering(files, &folder, is_repository, has_file);
         if is_repository {
             listing.retain_paths(&RelPath::default(), |name, _| name != b".git");
         }
-        if ignores.is_empty() {
-            return ignores;
+        if rules.ignores.is_empty() {
+            return (rules, Listing::default());
         }
-        let ignored = match indexed {
-            Some((_, snapshot)) => snapshot.contents.ignored(&ignores, &folder),
-            None => listing.ignored(&ignores, &folder),
+        let matched = match indexed {
+            _ if rules.is_ignored => Listing::default(),
+            Some((_, snapshot)) => snapshot.contents.ignored(&rules.ignores, &folder),
+            None => listing.ignored(&rules.ignores, &folder),
         };
         listing.retain_paths(&RelPath::default(), |name, kind| {
-            let is_ignored = ignored.has(name);
-            if is_ignored {
+            let is_ignored = rules.is_ignored || matched.has(name);
+            if is_ignored && !rules.tracks(files, &folder.child(name), kind) {
                 self.skip(Skip::Ignored, path.child(name), kind);
+                return false;
             }
-            !is_ignored
+            true
         });
-        ignores
+        (rules, matched)
     }
 
-    fn queue(self: &Arc<Self>, folder: RelPath, ignores: Ignores) {
+    fn queue(self: &Arc<Self>, folder: RelPath, rules: FolderRules) {
         let mut state = lock(&self.state);
-        if state.waiting.insert(folder, ignores).is_some() {
+        if state.waiting.insert(folder, rules).is_some() {
             // A folder that changes while it is read can list a name twice.
             return;
         }
@@ -334,8 +335,8 @@ impl<V: Visitor> Walk<V> {
         let walk = Arc::clone(self);
         self.job.context.pool.submit(move || {
             let next = lock(&walk.state).waiting.pop_first();
-            if let Some((folder, ignores)) = next {
-                walk.run(&folder, None, &ignores);
+            if let Some((folder, rules)) = next {
+                walk.run(&folder, None, &rules);
             }
         });
     }

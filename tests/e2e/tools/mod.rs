@@ -26,6 +26,7 @@ mod search;
 mod short_forms;
 mod skipped;
 mod slow_patterns;
+mod tracked;
 mod write;
 
 use crate::support::World;

@@ -1,0 +1,141 @@
+//! Searches find what `git grep` finds, whatever form the index has.
+
+use std::collections::BTreeSet;
+
+use serde_json::json;
+
+use crate::ignore::{git, unthrottled};
+use crate::support::{Peer, World};
+
+const RULES: &str = "lib/\n*.log\n!lib/new.js\nvendor\n";
+const TRACKED: &[&str] = &[
+    "a.js",
+    "kept.log",
+    "lib.log",
+    "lib/x.js",
+    "lib/deep/é y.js",
+    "src/lib/x.js",
+];
+const UNTRACKED: &[&str] = &[
+    "other.log",
+    "lib/new.js",
+    "lib/x.js.map",
+    "lib/dee/z.js",
+    "lib/deep/z.js",
+    "out/lib/x.js",
+];
+
+/// The words of `command` hold no spaces.
+fn run(world: &World, command: &str) -> String {
+    let mut git = git(world);
+    git.args(["-c", "user.name=a", "-c", "user.email=a@example.com"]);
+    git.args([
+        "-c",
+        "protocol.file.allow=always",
+        "-c",
+        "core.quotePath=false",
+    ]);
+    let output = world.run(git.args(command.split(' ')));
+    assert_eq!(output.code, Some(0), "{command}: {output:?}");
+    output.stdout
+}
+
+fn commit_project(world: &World, folder: &str, init: &str) {
+    world.write(&format!("{folder}/.gitignore"), RULES);
+    for file in TRACKED {
+        world.write(&format!("{folder}/{file}"), "needle\n");
+    }
+    world.write(
+        &format!("{folder}/lib/{}.js", "long".repeat(50)),
+        "needle\n",
+    );
+    for command in [init, "add -f .", "commit -m first"] {
+        run(world, &format!("-C {folder} {command}"));
+    }
+    add_untracked(world, folder);
+}
+
+fn add_untracked(world: &World, folder: &str) {
+    for file in UNTRACKED {
+        world.write(&format!("{folder}/{file}"), "needle\n");
+    }
+}
+
+#[track_caller]
+fn assert_same_as_git(world: &World, host: &mut Peer, folder: &str) {
+    let by_git = run(
+        world,
+        &format!("-C {folder} grep -l --recurse-submodules needle"),
+    );
+    let arguments = json!({"path": folder, "pattern": "needle", "output": "files"});
+    let found = host.tool("search_content", arguments).ok();
+    assert_eq!(
+        BTreeSet::from_iter(found.lines()),
+        BTreeSet::from_iter(by_git.lines())
+    );
+}
+
+#[test]
+fn every_form_of_index_is_read_and_read_again_when_it_changes() {
+    for hash in ["sha1", "sha256"] {
+        for form in [
+            "--index-version 2",
+            "--index-version 4",
+            "--split-index",
+            "--index-version 4 --split-index",
+            "--untracked-cache",
+        ] {
+            let world = World::new();
+            commit_project(&world, "p", &format!("init --object-format={hash}"));
+            let mut host = unthrottled(&world);
+            for command in [
+                "config splitIndex.maxPercentChange 100",
+                &format!("update-index {form}"),
+                "rm --cached lib/x.js",
+                "add -f other.log",
+                "add -f --intent-to-add lib/dee/z.js",
+                "update-index --chmod=+x kept.log",
+                "-c index.recordEndOfIndexEntries=true -c index.threads=2 rm --cached lib.log",
+            ] {
+                run(&world, &format!("-C p {command}"));
+                assert_same_as_git(&world, &mut host, "p");
+            }
+            assert_same_as_git(&world, &mut host, "p/src");
+        }
+    }
+}
+
+#[test]
+fn a_sparse_index_is_read() {
+    let world = World::new();
+    commit_project(&world, "p", "init");
+    run(&world, "-C p clean -fdx");
+    run(&world, "-C p sparse-checkout set --sparse-index src");
+    assert!(run(&world, "-C p ls-files --sparse").contains("\nlib/\n"));
+    add_untracked(&world, "p");
+
+    assert_same_as_git(&world, &mut unthrottled(&world), "p");
+}
+
+#[test]
+fn submodules_and_worktrees_have_indexes_of_their_own() {
+    let world = World::new();
+    commit_project(&world, "p", "init");
+    commit_project(&world, "library", "init");
+    run(&world, "-C p worktree add ../tree");
+    run(&world, "-C tree rm --cached kept.log");
+    add_untracked(&world, "tree");
+    for place in ["plain", "vendor", "lib/inner"] {
+        run(
+            &world,
+            &format!("-C p submodule add -f {} {place}", world.path("library")),
+        );
+        add_untracked(&world, &format!("p/{place}"));
+    }
+    commit_project(&world, "p/lib/clone", "init");
+    let mut host = unthrottled(&world);
+
+    for folder in ["p", "p/vendor", "tree"] {
+        assert_same_as_git(&world, &mut host, folder);
+    }
+}
