@@ -9,7 +9,6 @@ use std::path::Path;
 use std::time::SystemTime;
 
 use jiff::Timestamp;
-use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
 use serde::{Deserialize, Serialize};
 
 use super::private;
@@ -17,7 +16,6 @@ use crate::policy::{AbsPath, Ops, Policy, Restriction, Source};
 
 pub const FOLDER: &str = "gateway";
 const FORMAT_VERSION: u32 = 1;
-const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
 
 /// Tells a file from a later one with the same inode. A device's number can change at a reboot.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -32,14 +30,14 @@ enum Line {
     Version(u32),
     /// `ops` are those that are left.
     Closed {
-        path: String,
+        path: AbsPath,
         ops: u8,
         expired: bool,
         id: Option<FileId>,
     },
     /// `until` is in milliseconds since 1970.
     Term {
-        path: String,
+        path: AbsPath,
         until: Option<i64>,
     },
     Suspended(bool),
@@ -94,14 +92,6 @@ impl FileId {
     }
 }
 
-fn encode(path: &AbsPath) -> String {
-    percent_encode(path.bytes(), ESCAPED).to_string()
-}
-
-fn decode(path: &str) -> AbsPath {
-    AbsPath::root().join(Vec::from_iter(percent_decode_str(path)))
-}
-
 impl Carried {
     /// Call it before the coordinator is sealed.
     pub fn open(file: &Path, policy: &Policy) -> io::Result<Carried> {
@@ -135,7 +125,6 @@ impl Carried {
                 expired,
                 id,
             } => {
-                let path = decode(&path);
                 let ops = Ops::from_bits_truncate(ops);
                 let source = match expired {
                     _ if !ops.is_empty() => Source::GivenBack,
@@ -150,10 +139,10 @@ impl Carried {
                 }
             }
             Line::Term { path, until } => {
-                self.terms.remove(&decode(&path));
+                self.terms.remove(&path);
                 if let Some(until) = until {
                     let until = Timestamp::from_millisecond(until).map_err(io::Error::other)?;
-                    self.terms.insert(decode(&path), until);
+                    self.terms.insert(path, until);
                 }
             }
             Line::Suspended(suspended) => self.suspended = suspended,
@@ -206,7 +195,7 @@ impl Carried {
     /// One that allows everything opens the path again.
     pub fn note_closed(&self, restriction: &Restriction, id: Option<FileId>) {
         self.note(&Line::Closed {
-            path: encode(&restriction.path),
+            path: restriction.path.clone(),
             ops: restriction.ops.bits(),
             expired: restriction.source == Source::Revoked("expired"),
             id,
@@ -215,7 +204,7 @@ impl Carried {
 
     pub fn note_term(&self, path: &AbsPath, until: Option<Timestamp>) {
         self.note(&Line::Term {
-            path: encode(path),
+            path: path.clone(),
             until: until.map(Timestamp::as_millisecond),
         });
     }
