@@ -1,12 +1,14 @@
 //! What a command may read in the grants. The gate's judge decides, on the real path.
 
+use std::fs::File;
+use std::io::{self, Read, Seek, Write};
 use std::os::fd::{AsFd, OwnedFd};
 
-use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
+use rustix::fs::{CWD, MemfdFlags, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 
 use crate::gate::{Judge, short_names};
-use crate::policy::{AbsPath, Coverage, Policy, RelPath};
+use crate::policy::{AbsPath, Coverage, Policy, RelPath, Rules, credentials};
 use crate::sandbox::pinned::{How, describe, open_unpinned};
 use crate::wire::command::Readable;
 use crate::wire::spawn::Role;
@@ -16,6 +18,7 @@ use crate::wire::{Kind, Meta};
 pub struct Source<'a> {
     pub path: AbsPath,
     judge: Judge<'a>,
+    rules: &'a Rules,
     /// The granted folder, or the one that holds the file, and the way from there to `path`.
     folder: OwnedFd,
     way: RelPath,
@@ -64,6 +67,7 @@ impl<'a> Source<'a> {
             refuses_hard_links: policy.settings.refuse_hard_links,
             path,
             judge,
+            rules: &policy.rules,
             folder,
         };
         let identity = describe(source.folder.as_fd(), c"").ok()?.identity;
@@ -102,6 +106,30 @@ impl<'a> Source<'a> {
         if meta.kind != kind || self.refuses(&meta) {
             return Err(Errno::ACCESS);
         }
+        if kind == Kind::Folder {
+            return Ok(file);
+        }
+        let shown = self.blanked(path, file.into());
+        shown.map(OwnedFd::from).map_err(|_| Errno::ACCESS)
+    }
+
+    /// `file` itself, or a copy in memory if it has a credential to blank.
+    pub fn blanked(&self, path: &RelPath, mut file: File) -> io::Result<File> {
+        if !self.rules.blanks(&self.path.join(path)) {
+            return Ok(file);
+        }
+        let mut bytes = Vec::new();
+        (&file)
+            .take(credentials::MAX_BYTES as u64 + 1)
+            .read_to_end(&mut bytes)?;
+        if bytes.len() > credentials::MAX_BYTES {
+            return Err(Errno::FBIG.into());
+        }
+        if let Some(shown) = credentials::blank(&bytes) {
+            file = rustix::fs::memfd_create("blanked", MemfdFlags::CLOEXEC)?.into();
+            file.write_all(&shown)?;
+        }
+        file.rewind()?;
         Ok(file)
     }
 

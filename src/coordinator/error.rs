@@ -253,6 +253,7 @@ fn describe(error: WorkerError, path: &AbsPath) -> Error {
                 .because(format!("{path} no longer exists; drop ifVersion and any lock to create it anew")),
             WorkerError::Invalid(text) | WorkerError::Quoting(text) => Code::InvalidParams.because(said(text)),
             WorkerError::TooLarge(text) => Code::Quota.because(said(text)),
+            WorkerError::Credential(text) => Code::Denied.because(said(text)),
             WorkerError::Failed(text) => Code::Io.because(said(text)),
             WorkerError::NoSafeRename => Code::Denied.because(format!(
                 "{path} is on a filesystem with neither RENAME_NOREPLACE nor hard links, where \

@@ -207,12 +207,19 @@ impl<'a> Judge<'a> {
             && (kind != FileKind::Link || self.allows(path, kind, Operation::PlaceLink))
     }
 
+    /// A gate reads no contents, so it goes by the names alone. Undo may put any file back.
+    fn unblanks(&self, from: &RelPath, to: &RelPath) -> bool {
+        let blanks = |path| self.rules.blanks(&self.grant.path.join(path));
+        self.role == Role::Worker && blanks(from) && !blanks(to)
+    }
+
     /// Judges both names of every entry that would move.
     pub fn may_move(&self, files: &Files, from: &RelPath, to: &RelPath) -> Result<bool, Errno> {
         let may_displace = |path| self.allows(path, FileKind::Unknown, Operation::Displace);
         let may_go = |entry: &RelPath, kind: FileKind| {
             let ops = Ops::RENAME;
             self.grant.ops.contains(ops)
+                && (kind != FileKind::File || !self.unblanks(&from.join(entry), &to.join(entry)))
                 && self.allows(&from.join(entry), kind, Operation::Use(ops))
                 && self.allows(&to.join(entry), kind, Operation::Use(Ops::CREATE))
                 && (kind != FileKind::Link || self.may_arrive(Ops::CREATE, &to.join(entry), kind))

@@ -146,7 +146,7 @@ impl Builtins {
             by_initial,
             suffixes,
             home,
-            covers_backups: patterns == DENIED,
+            covers_backups: patterns != PROTECTED,
         }
     }
 

@@ -2,6 +2,7 @@
 
 mod builtin;
 pub mod config;
+pub mod credentials;
 mod decide;
 pub mod direct;
 pub mod dirs;

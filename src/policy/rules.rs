@@ -3,6 +3,7 @@
 use std::fmt;
 
 use super::builtin::{DENIED, PROTECTED, package_depth};
+use super::credentials::{BLANKED, is_elsewhere};
 use super::executed::Executed;
 use super::links::{self, Interest};
 use super::path::{AbsPath, beneath, depth, fold, loose, trimmed};
@@ -35,6 +36,8 @@ pub enum Rule {
 pub struct Rules {
     deny: Patterns,
     protect: Patterns,
+    /// Only its built-in patterns count. The exceptions to `deny` lift them.
+    blank: Patterns,
     /// The system's patterns. They are judged apart, so that no `!` of the user's lifts them.
     system_deny: Vec<Patterns>,
     system_protect: Vec<Patterns>,
@@ -127,6 +130,7 @@ impl Rules {
         let anchors = in_each_spelling(&sources.anchors);
         let home = sources.home.map(|home| loose(home.bytes()).into_owned());
         Ok(Rules {
+            blank: Patterns::new(BLANKED, sources.deny.clone(), anchors.clone(), home.clone())?,
             deny: Patterns::new(DENIED, sources.deny, anchors.clone(), home.clone())?,
             protect: Patterns::new(PROTECTED, sources.protect, anchors, home)?,
             system_deny,
@@ -175,6 +179,7 @@ impl Rules {
                 ) => Interest::WithContents,
                 _ if self.denies_link(path).is_some() => Interest::OnTheWay,
                 Some(_) => Interest::Itself,
+                None if self.blanks(path) => Interest::Itself,
                 None => Interest::None,
             }
         };
@@ -234,6 +239,33 @@ impl Rules {
             .filter(|(_, executed)| executed.is_pinned);
         let (_, executed) = pinned.find(|(path, _)| beneath(folded, path).is_some())?;
         Some(executed.rule.clone())
+    }
+
+    /// Whether a file at `path` is served with its credentials blanked.
+    pub fn blanks(&self, path: &AbsPath) -> bool {
+        let rule = self.under_any_name(path.bytes(), |name| {
+            let matching = self.blank.builtins_on(name.folded, FileKind::File);
+            let (pattern, _) = matching.into_iter().find(|(pattern, exception)| {
+                exception.is_none() && !is_elsewhere(pattern, name.folded)
+            })?;
+            (depth(name.folded) > name.named).then_some(Rule::Deny(Matched::Builtin(pattern)))
+        });
+        rule.is_some()
+    }
+
+    /// Whether a move starts or ends the blanking of the file, or of one directly in the folder.
+    pub fn move_changes_blanking(&self, from: &AbsPath, to: &AbsPath, kind: FileKind) -> bool {
+        if kind != FileKind::Folder {
+            return self.blanks(from) != self.blanks(to);
+        }
+        let mut names = BLANKED.iter().filter_map(|pattern| pattern.split_once('/'));
+        names.any(|(_, name)| self.blanks(&from.join(name)) != self.blanks(&to.join(name)))
+    }
+
+    pub fn is_in_package(&self, path: &AbsPath) -> bool {
+        let named = self.named_depth(path.bytes());
+        let package = package_depth(&fold(path.bytes()), named);
+        package.is_some_and(|package| package < depth(path.bytes()))
     }
 
     /// In its loose spelling.

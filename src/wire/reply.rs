@@ -105,6 +105,7 @@ pub enum Obstacle {
     Rule,
     Locked,
     HardLinked,
+    Credential,
     Unreadable,
     Unwritable,
     TooDeep,
@@ -188,6 +189,8 @@ pub enum WorkerError {
     Refused,
     /// As `Invalid`, with lines of the file after its first line.
     Quoting(String),
+    /// The change would lose or move a credential.
+    Credential(String),
 }
 
 impl From<rustix::io::Errno> for WorkerError {

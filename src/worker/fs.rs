@@ -6,6 +6,7 @@ use std::sync::{Mutex, MutexGuard};
 
 use rustix::io::Errno;
 
+use super::blanked;
 use super::pool::{THREAD_NUMBER, lock};
 use crate::gate::{Client, Files, MAX_BYTES, Op, Outcome, Request, Root, answer};
 use crate::policy::{Ops, RelPath};
@@ -274,6 +275,9 @@ fn descriptor(outcome: Outcome) -> Result<OwnedFd, WorkerError> {
 
 /// Up to `length` bytes from `offset`; fewer only at the end of the file.
 pub fn read_at(file: BorrowedFd, offset: u64, length: usize) -> Result<Vec<u8>, WorkerError> {
+    if let Some(bytes) = blanked::instead(file, offset, length) {
+        return Ok(bytes);
+    }
     let mut bytes = Vec::with_capacity(length);
     while bytes.len() < length {
         let at = offset.saturating_add(bytes.len() as u64);

@@ -3,6 +3,7 @@
 //! The main thread answers requests in arrival order. Walks run on the pool, so they hold nothing
 //! up.
 
+mod blanked;
 mod change;
 mod channel;
 mod find;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use sha2::{Digest as _, Sha256};
 
 use super::Context;
+use super::blanked::Blanked;
 use super::fs::read_at;
 use super::listing::Listing;
 use super::locks::{Locks, handle, try_lock};
@@ -50,9 +51,11 @@ pub fn text(
     let context = job.context;
     let named = encoding::named(query.as_ref().and_then(|query| query.encoding.as_deref()))?;
     let (file, meta) = locks.open_for_reading(&context.fs, path, Locking::Brief)?;
+    let path = path.clone();
     let work = move || {
         let likely = query.as_ref().map_or(64 * 1024, |query| query.max_bytes);
-        let outcome = TextFile::open(&job, file.as_fd(), &meta, likely, named).and_then(|text| {
+        let outcome = Blanked::serve(context, &path, file.as_fd()).and_then(|_blanked| {
+            let text = TextFile::open(&job, file.as_fd(), &meta, likely, named)?;
             match (text, &query) {
                 (Some(text), Some(query)) => text.excerpt(query).map(Reply::Excerpt),
                 (None, Some(_)) => Err(charset::not_text()),
@@ -133,6 +136,7 @@ fn read_locked(
     request: &Read,
 ) -> Result<Chunk, WorkerError> {
     let (file, meta) = locks.open_for_reading(&context.fs, &target.scope.path, target.locking)?;
+    let _blanked = Blanked::serve(context, &target.scope.path, file.as_fd())?;
     let left = usize::try_from(meta.size.saturating_sub(request.offset)).unwrap_or(usize::MAX);
     // A little more, to see whether the file ends here and where the last character does.
     let wanted = request.length.saturating_add(MAX_CHARACTER_BYTES);

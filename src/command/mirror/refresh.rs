@@ -378,13 +378,16 @@ impl Refresh<'_, '_> {
         if let Some(copy) = present.filter(|copy| may_stay(*copy, (real, is_ignored), known)) {
             return copied(copy);
         }
-        let Ok(mut from) = sides.real.open_file(name) else {
+        let Ok(from) = sides.real.open_file(name) else {
             return Ok(None);
         };
         let opened = describe(from.as_fd(), c"")?;
         if opened.kind != Kind::File || self.source.refuses(&opened) {
             return Ok(None);
         }
+        let Ok(mut from) = self.source.blanked(&sides.path.child(name), from) else {
+            return Ok(None);
+        };
         let mode = real.meta.mode & 0o777;
         // Copying a file that has just landed would make every build see it as new.
         if let Some(copy) =

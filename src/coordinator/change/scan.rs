@@ -7,6 +7,7 @@ use super::repositories;
 use crate::coordinator::error::{Code, Error, Result};
 use crate::coordinator::grants::{Checked, LockOptions, Need};
 use crate::coordinator::request::Request;
+use crate::policy::credentials::{MUST_STAY, WAY_OUT};
 use crate::policy::repository::Effect;
 use crate::policy::{AbsPath, Limits, Ops, RelPath, Transfer, decide_transfer};
 use crate::state::lock_file::{Key, Sharing};
@@ -109,6 +110,7 @@ fn explain(obstacle: Obstacle, path: &AbsPath, limits: &Limits) -> Error {
     } = limits;
     match obstacle {
         Obstacle::HardLinked => Error::from_worker(WorkerError::HardLinked, path),
+        Obstacle::Credential => Code::Denied.because(format!("{path}: {MUST_STAY}; {WAY_OUT}")),
         Obstacle::Locked => Error::from_worker(WorkerError::Locked, path),
         Obstacle::Rule | Obstacle::Unreadable | Obstacle::Unwritable => {
             Error::from_worker(Errno::ACCESS, path)

@@ -249,9 +249,10 @@ impl Landing<'_> {
         let old_size = old.map_or(0, |(_, size, _)| size);
         let larger_size = old_size.max(bytes.len() as u64);
         let has_room = bytes.len() <= MAX_WRITE_BYTES && self.has_room_to_write(larger_size);
-        if is_usual_mode
-            && has_room
-            && !is_in_the_way
+        // Only a write puts the credentials back, so such a file keeps its mode.
+        let is_blanked = old.is_some() && self.request.session.policy.rules.blanks(path);
+        let is_executable = is_executable.filter(|_| !is_blanked);
+        if (is_blanked || is_usual_mode && has_room && !is_in_the_way)
             && (is_executable.is_none() || at.ops().contains(Ops::WRITE))
         {
             self.write_bytes += larger_size;

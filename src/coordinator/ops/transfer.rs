@@ -113,10 +113,15 @@ pub async fn rename(
     } else {
         Ops::RENAME
     };
-    if let Some(shared) = request
-        .session
-        .grants
-        .shared_grant(&the_move.from, &the_move.to, ops)
+    // The gate cannot see that a file holds no credential, but a copy is made of what is shown.
+    let rules = &request.session.policy.rules;
+    let must_copy =
+        rules.move_changes_blanking(the_move.from.path(), the_move.to.path(), meta.kind.into());
+    if !must_copy
+        && let Some(shared) = request
+            .session
+            .grants
+            .shared_grant(&the_move.from, &the_move.to, ops)
     {
         // Where the filesystem lacks RENAME_NOREPLACE, a privileged worker looks first. It holds
         // no kept lock, and must not serve a grant that may not overwrite.

@@ -18,6 +18,7 @@ use crate::wire::{
     RequestId, WorkerError,
 };
 use crate::worker::Context;
+use crate::worker::blanked::{self, Blanked};
 use crate::worker::fs::{Fs, for_each_block, read_at, write_at};
 use crate::worker::locks::{Handle, Locks, handle, lock_named};
 
@@ -263,7 +264,20 @@ impl PreparedChanges {
             missing_parents,
             ..Prepared::default()
         };
-        let action = self.prepare(context, request.change, target.as_ref(), &mut prepared)?;
+        if matches!(
+            request.change,
+            Change::Remove | Change::Hold | Change::Rename { .. }
+        ) && before.is_some_and(|meta| meta.kind == Kind::File)
+        {
+            blanked::check_removal(context, &place.scope.path)?;
+        }
+        let action = self.prepare(
+            context,
+            &place.scope.path,
+            request.change,
+            target.as_ref(),
+            &mut prepared,
+        )?;
         let path = place.scope.path;
         let locking = place.locking;
         let batch = request.batch;
@@ -344,6 +358,7 @@ impl PreparedChanges {
     fn prepare(
         &mut self,
         context: &Context,
+        path: &RelPath,
         change: Change,
         target: Option<&Target>,
         prepared: &mut Prepared,
@@ -361,6 +376,10 @@ impl PreparedChanges {
                 prepared.becomes_executable = executable;
                 let old = target
                     .and_then(|target| Some((target.file.as_ref()?.as_fd(), target.meta.size)));
+                let blanked = match old {
+                    Some((file, _)) => Blanked::serve(context, path, file)?,
+                    None => None,
+                };
                 let writing = Writing {
                     old,
                     place,
@@ -374,6 +393,10 @@ impl PreparedChanges {
                     replacements,
                     conversion,
                 } = writing.work_out(content)?;
+                let bytes = match blanked {
+                    Some(blanked) => blanked.put_back(place, bytes)?,
+                    None => bytes,
+                };
                 prepared.length = bytes.len() as u64;
                 prepared.digest = Some(wire::digest(&bytes));
                 prepared.diff = diff;

@@ -19,6 +19,7 @@ use crate::gate::Op;
 use crate::policy::{Ops, RelPath};
 use crate::sandbox::pinned::How;
 use crate::wire::{FileMatches, Gaps, Kind, Matches, Reply, Scope, SearchQuery, Skip, WorkerError};
+use crate::worker::blanked::{self, Blanked};
 use crate::worker::index::{Needs, Summary};
 use crate::worker::pool::{Job, lock};
 use crate::worker::text::charset::{self, Guess, Layout};
@@ -226,7 +227,13 @@ impl ContentSearch {
     ) -> io::Result<bool> {
         let (searcher, buffer) = tools;
         buffer.clear();
-        rustix::io::pread(file, rustix::buffer::spare_capacity(buffer), 0)?;
+        let whole = self.start.join(&path());
+        let _blanked = Blanked::serve(job.context, &whole, file).map_err(|_| Errno::FBIG)?;
+        if let Some(bytes) = blanked::instead(file, 0, buffer.capacity()) {
+            buffer.extend(bytes);
+        } else {
+            rustix::io::pread(file, rustix::buffer::spare_capacity(buffer), 0)?;
+        }
         let sniffed = Layout::sniff(buffer);
         let as_binary = self.query.include_binary.then_some(Layout::Bytes);
         let Some(layout) = sniffed.or(as_binary) else {
@@ -402,6 +409,8 @@ impl Read for Reader<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let length = if self.job.is_cancelled() {
             0
+        } else if let Some(bytes) = blanked::instead(self.file, self.offset, buffer.len()) {
+            bytes.as_slice().read(buffer)?
         } else {
             rustix::io::pread(self.file, &mut *buffer, self.offset)?
         };

@@ -12,6 +12,7 @@ use crate::policy::{AbsPath, Ops, RelPath, Transfer, decide_transfer};
 use crate::sandbox::pinned::How;
 use crate::wire::{Gaps, Kind, Obstacle, Reply, Scanned, TreeEntry, TreeScan, WorkerError};
 use crate::worker::Context;
+use crate::worker::blanked;
 use crate::worker::locks::{handle, try_lock};
 use crate::worker::pool::{Job, lock};
 
@@ -90,6 +91,25 @@ impl Scanner {
                 .is_some()
     }
 
+    /// A file with a credential may only be renamed with its folder, and must stay blanked.
+    fn risks_credential(&self, path: &RelPath) -> bool {
+        let full = self.top.join(path);
+        let rules = &self.context.policy.rules;
+        match &self.request.transfer {
+            Transfer::Delete => blanked::must_stay(self.context, &full),
+            Transfer::MoveTo(to) if !self.request.with_entries => {
+                if !blanked::holds_credential(self.context, &full) {
+                    return false;
+                }
+                // In a package it could be deleted.
+                let to = to.join(path);
+                !rules.blanks(&to)
+                    || rules.is_in_package(&to) && blanked::must_stay(self.context, &full)
+            }
+            _ => blanked::holds_credential(self.context, &full),
+        }
+    }
+
     fn removes(&self) -> bool {
         !matches!(self.request.transfer, Transfer::CopyTo(_))
     }
@@ -144,6 +164,9 @@ impl Scanner {
         let full = self.top.join(path);
         if self.breaks_a_rule(path, kind) {
             return Err(Obstacle::Rule);
+        }
+        if kind == Kind::File && self.risks_credential(path) {
+            return Err(Obstacle::Credential);
         }
         let mut readable = true;
         if kind == Kind::File && !self.request.held.contains(&full) {

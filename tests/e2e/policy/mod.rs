@@ -2,6 +2,7 @@
 
 mod built_in;
 mod ceiling;
+mod credentials;
 mod exceptions;
 mod flags;
 mod limits;
