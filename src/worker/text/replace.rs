@@ -61,6 +61,7 @@ impl Replacer {
         let mut new = Vec::new();
         let mut at = 0;
         let mut last_end = None;
+        let has_cr_lines = !self.pattern.may_cross_crs && memchr::memchr(b'\n', &text).is_none();
         while at <= text.len() {
             let groups = matching.groups_at(&text, at);
             let groups = groups
@@ -81,6 +82,13 @@ impl Replacer {
             if ends.any(|offset| splits(&text, offset)) {
                 return Err(WorkerError::Invalid(
                     "the regex matches a part of a character; leave out (?-u)".into(),
+                ));
+            }
+            if has_cr_lines && text[found].contains(&b'\r') {
+                return Err(WorkerError::Invalid(
+                    "its lines end in CR alone, and a match runs past one; use . in place of \
+                     [^\\n], or set multiline: true if that is meant"
+                        .into(),
                 ));
             }
             self.fill(&mut new, &text, &groups, max_bytes);

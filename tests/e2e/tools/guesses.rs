@@ -112,6 +112,29 @@ fn a_long_iso_2022_jp_line_continues_over_pages() {
 }
 
 #[test]
+fn a_match_does_not_run_over_lines_that_end_in_cr() {
+    let world = World::new();
+    world.write("a", "# note\rkept\r");
+    let mut host = world.host();
+    let replace = |pattern| json!({"path": "a", "pattern": pattern, "replacement": ""});
+
+    host.tool("replace_in_files", replace(r"#[^\n]*"))
+        .invalid()
+        .mentions("CR alone");
+    host.tool("replace_in_files", replace("#.*")).ok();
+    assert_eq!(world.text("a"), "\rkept\r");
+}
+
+#[test]
+fn a_diff_shows_iso_2022_jp_as_the_ascii_that_other_programs_see() {
+    let world = World::new();
+    world.write("a", "\x1b$Bls\x1b(B\nold\n");
+
+    let diff = world.host().edit("a", "old", "new").ok();
+    assert!(diff.contains("$Bls"), "{diff}");
+}
+
+#[test]
 fn iso_2022_jp_is_read_in_chunks_of_any_length() {
     let line = "日本語ab語c日本\n語";
     let world = World::new();

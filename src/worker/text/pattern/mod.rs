@@ -27,6 +27,8 @@ pub type Groups = Vec<Option<Match>>;
 
 pub struct Pattern {
     pub library: RegexMatcher,
+    /// Whether a match that takes in a CR is what was asked for.
+    pub may_cross_crs: bool,
     hir: Hir,
     /// The most steps that one byte can take.
     width: usize,
@@ -39,6 +41,7 @@ impl Pattern {
         let hir = syntax::parse(query)?;
         Ok(Pattern {
             library,
+            may_cross_crs: query.multiline || syntax::has_literal_cr(&hir),
             width: syntax::width(&hir),
             hir,
             automata: OnceLock::new(),

@@ -107,3 +107,10 @@ pub fn width(hir: &Hir) -> usize {
         }
     }
 }
+
+pub fn has_literal_cr(hir: &Hir) -> bool {
+    match hir.kind() {
+        HirKind::Literal(literal) => literal.0.contains(&b'\r'),
+        other => other.subs().iter().any(has_literal_cr),
+    }
+}
