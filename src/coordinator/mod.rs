@@ -22,6 +22,10 @@ mod session;
 
 mod commands;
 
+mod seen;
+
+mod clients;
+
 pub mod grants;
 
 mod limiter;
@@ -34,6 +38,7 @@ pub mod prompts;
 
 mod ipc;
 
+pub use clients::Client;
 pub use error::{Cause, Code, Error, Result};
 pub use request::{Actor, LockWait, Request, RequestOptions};
 pub use session::{Mode, Session};

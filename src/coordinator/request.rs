@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::value::RawValue;
 
+use super::clients::Client;
 use super::error::{Cause, Code, Error, Result};
 use super::grants::{
     Checked, Claim, Grant, LockOptions, MAX_LINK_HOPS, Need, PrivilegedWorker, RelativePaths,
@@ -66,6 +67,7 @@ impl LockWait {
 #[derive(Clone, Default)]
 pub struct RequestOptions {
     pub actor: Actor,
+    pub client: Client,
     pub relative_paths: RelativePaths,
     pub lock_wait: LockWait,
     pub prompt: PromptOptions,

@@ -6,12 +6,14 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 
+use super::clients::Authors;
 use super::commands::Commands;
 use super::grants::{Consents, GrantManager, Grants, Locks, Peer, Resolver, Supervisor, Watches};
 use super::ipc::{Runner, Spawner, WrappedHost};
 use super::limiter::Limiter;
 use super::prompts::Prompts;
 use super::queue::PathQueue;
+use super::seen::Seen;
 use crate::io::Flag;
 use crate::policy::Policy;
 use crate::state::audit::writer::AuditLog;
@@ -64,6 +66,8 @@ pub struct Session {
     pub(super) records: &'static Records,
     pub(super) queue: PathQueue,
     pub(super) commands: Commands,
+    pub(super) seen: Seen,
+    pub(super) authors: Authors,
     pub(super) reply_budget: Semaphore,
     /// The user has ended the session.
     pub(super) disconnected: Flag,
@@ -129,6 +133,8 @@ impl Session {
             records,
             queue: PathQueue::default(),
             commands: Commands::default(),
+            seen: Seen::default(),
+            authors: Authors::default(),
             reply_budget: Semaphore::new(REPLY_BUDGET),
             disconnected: Flag::default(),
         })

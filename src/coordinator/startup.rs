@@ -177,6 +177,15 @@ impl Startup {
             .transpose()
             .map_err(cannot("reach the runner of commands"))?;
         let session = Session::start(id, mode, policy, spawner, runner, records);
+        if let Some(name) = &policy.written.gateway_state {
+            let file = dirs
+                .state
+                .join(carried::FOLDER)
+                .join(name)
+                .with_extension("seen");
+            let kept = session.seen.keep_in(&file);
+            kept.map_err(cannot(format!("keep records in {}", file.display())))?;
+        }
         let signalled = termination().map_err(cannot("handle signals"))?;
 
         let mut folders = control.folders();

@@ -30,6 +30,9 @@ pub struct Meta<'a> {
     pub capabilities: Option<&'a RawValue>,
     #[serde(rename = "io.modelcontextprotocol/clientInfo")]
     pub client: Option<Implementation>,
+    /// The gateway's number for a client that has a session id.
+    #[serde(rename = "grantfs/client")]
+    pub client_number: Option<u64>,
     #[serde(borrow, rename = "progressToken")]
     pub progress_token: Option<&'a RawValue>,
 }
@@ -38,6 +41,8 @@ pub struct Meta<'a> {
 pub struct Implementation {
     #[serde(default)]
     pub name: String,
+    #[serde(default)]
+    pub version: Value,
 }
 
 pub fn supported_versions() -> Vec<&'static str> {
@@ -86,6 +91,7 @@ impl Meta<'_> {
 pub const VERSION_KEY: &str = "io.modelcontextprotocol/protocolVersion";
 pub const SUBSCRIPTION_KEY: &str = "io.modelcontextprotocol/subscriptionId";
 pub const CLIENT_KEY: &str = "io.modelcontextprotocol/clientInfo";
+pub const CLIENT_NUMBER_KEY: &str = "grantfs/client";
 pub const CAPABILITIES_KEY: &str = "io.modelcontextprotocol/clientCapabilities";
 
 /// The version in a request's `_meta`, unless it is of the handshake era.

@@ -7,6 +7,7 @@ mod append;
 pub mod audit;
 pub mod carried;
 pub mod gc;
+pub mod journal;
 pub mod lock_file;
 pub mod private;
 pub mod recovery;

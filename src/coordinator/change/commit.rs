@@ -7,6 +7,7 @@ use sha2::{Digest as _, Sha256};
 
 use super::plan::{Action, Applied, Contents, Expected, Step, Stored};
 use super::record::{Recorded, Recorder};
+use super::stale::OwnSteps;
 use super::step::{Outcome, PreparedStep};
 use crate::coordinator::error::{Cause, Code, Error, Result};
 use crate::coordinator::grants::{Checked, LockOptions};
@@ -18,8 +19,8 @@ use crate::state::recovery::Marker;
 use crate::util::{failpoint, random_u64};
 use crate::wire::spawn::Role;
 use crate::wire::{
-    Change, Commit, Content, Diff, Digest, Encoding, Existing, Kind, Place, Prepare, Read, Sweep,
-    Target, Upload, Version, WorkerError,
+    Change, Commit, Content, Diff, Digest, Encoding, Existing, Kind, Place, Prepare, Read,
+    Snapshot, Sweep, Target, Upload, Version, WorkerError,
 };
 
 /// How many entries are locked at once while a tree is removed. They share one sync of the records.
@@ -49,6 +50,7 @@ pub struct Committer<'a> {
     versions_left: Vec<Option<Version>>,
     /// Steps that are prepared together share their locks.
     batch: u64,
+    own_steps: OwnSteps,
     pub applied: Applied,
 }
 
@@ -64,6 +66,7 @@ impl<'a> Committer<'a> {
             was_shown,
             versions_left: Vec::new(),
             batch: random_u64(),
+            own_steps: OwnSteps::default(),
             applied: Applied::default(),
         }
     }
@@ -241,6 +244,7 @@ impl<'a> Committer<'a> {
                 Expected::Version(*version),
             );
             let held = self.prepare(&hold, Change::Hold).await?;
+            self.own_steps.will_replace(&held);
             overwritten = Some(self.record(held).await?);
         }
         let ready = self.record(moved).await?;
@@ -296,7 +300,15 @@ impl<'a> Committer<'a> {
             )));
         }
         let ready = self.record(prepared).await?;
-        self.commit(ready, step.sync_folder).await
+        self.commit(ready, step.sync_folder).await?;
+        if let (Contents::File(source, _), Some(meta)) = (contents, self.applied.after) {
+            let copy = Snapshot {
+                version: meta.exact_version(),
+                digest: Some(sent),
+            };
+            self.own_steps.copied(source.path(), step.at.path(), copy);
+        }
+        Ok(())
     }
 
     async fn prepare(&self, step: &Step, change: Change) -> Result<PreparedStep> {
@@ -365,6 +377,8 @@ impl<'a> Committer<'a> {
             recorder.made += 1;
         }
         self.applied.after = outcome?;
+        self.own_steps
+            .made(self.request, &ready.step, self.applied.after);
         let PreparedStep {
             at, ticket, claim, ..
         } = ready.step;

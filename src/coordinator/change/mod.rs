@@ -12,6 +12,7 @@ mod repositories;
 mod restore;
 mod reverse;
 mod scan;
+mod stale;
 mod step;
 mod transaction;
 

@@ -180,8 +180,10 @@ impl Intent {
     }
 
     pub fn depends_on(&mut self, meta: Option<&Meta>) {
-        self.basis
-            .extend(meta.map_or(0, |meta| meta.version().number()).to_le_bytes());
+        self.basis.extend(
+            meta.map_or(0, |meta| meta.exact_version().number())
+                .to_le_bytes(),
+        );
     }
 
     pub fn saves(&mut self, bytes: u64) {

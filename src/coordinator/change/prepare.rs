@@ -6,6 +6,7 @@ use std::slice;
 use super::diff;
 use super::plan::{Intent, Plan, Preview, Write, Written};
 use super::repositories;
+use super::stale::refuse_stale;
 use super::step::{Outcome, PreparedStep};
 use crate::coordinator::error::{Cause, Code, Error, Result};
 use crate::coordinator::request::Request;
@@ -34,6 +35,7 @@ pub async fn prepare(request: &Request, plan: &Plan) -> Result<PreparedChange> {
     let mut writes = prepare_writes(request, &plan.writes).await?;
     let written = Vec::from_iter(writes.iter().map(|write| write.at.path().clone()));
     let adds_mark = repositories::check_plan(request, plan, &written)?;
+    refuse_stale(request, plan, &writes)?;
     let shown = show(request, &writes, plan.preview)?;
     writes.retain(|write| !plan.preview.dry_run && !changes_nothing(write));
 

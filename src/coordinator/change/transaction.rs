@@ -56,6 +56,9 @@ impl<'a> Transaction<'a> {
             in_advance.as_deref(),
         );
         let recorder = recorder.map_err(Error::unrecorded)?;
+        session
+            .authors
+            .note(recorder.number, request.options.client);
         let mut log = request.log.borrow_mut();
         log.change_id = Some(recorder.id.clone());
         log.bytes = intent.written_bytes;
@@ -130,6 +133,7 @@ impl<'a> Transaction<'a> {
         self.request.dismiss_privileged_workers();
         let options = RequestOptions {
             actor: Actor::Rollback,
+            client: self.request.options.client,
             ..RequestOptions::default()
         };
         let request = Request::new(session, "rollback", options);

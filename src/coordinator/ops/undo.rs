@@ -67,14 +67,21 @@ async fn enter_everywhere(request: &Request, access: Access) -> Result<()> {
     Ok(())
 }
 
-/// Up to `count` of this session's changes with numbers under `below`, latest first.
+fn is_own(request: &Request, change: &RecordedChange) -> bool {
+    let authors = &request.session.authors;
+    authors.is_by(change.number, request.options.client)
+}
+
+/// Up to `count` of this client's changes with numbers under `below`, latest first.
 pub async fn own_changes(
     request: &Request,
     count: usize,
     below: u64,
 ) -> Result<Vec<RecordedChange>> {
     enter_everywhere(request, Access::Scan).await?;
-    let wanted = |change: &RecordedChange| !change.is_unfinished && change.number < below;
+    let wanted = |change: &RecordedChange| {
+        !change.is_unfinished && change.number < below && is_own(request, change)
+    };
     request
         .session
         .history()
@@ -82,7 +89,7 @@ pub async fn own_changes(
         .map_err(Error::unreadable_store)
 }
 
-/// Takes back one of this session's changes, by default the last that still stands. `None` if
+/// Takes back one of this client's changes, by default the last that still stands. `None` if
 /// there is no such change.
 pub async fn undo_own(
     request: &Request,
@@ -97,10 +104,11 @@ pub async fn undo_own(
         Some(number) => session.history().find(number),
         None => session
             .history()
-            .latest(1, RecordedChange::is_standing)
+            .latest(1, |change| change.is_standing() && is_own(request, change))
             .map(|mut latest| latest.pop()),
     };
-    let Some(change) = found.map_err(Error::unreadable_store)? else {
+    let found = found.map_err(Error::unreadable_store)?;
+    let Some(change) = found.filter(|change| is_own(request, change)) else {
         return Ok(None);
     };
     if change.is_undone {

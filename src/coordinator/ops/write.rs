@@ -83,7 +83,7 @@ pub async fn write(
     };
     let op = Prepare {
         change,
-        if_version,
+        if_version: if_version.map(|version| request.session.seen.after_renames(version)),
         batch: random_u64(),
     };
     let writes = vec![Write {

@@ -30,6 +30,8 @@ pub struct Request<'a> {
 pub struct Greeting {
     pub version: &'static str,
     client_name: String,
+    /// Tells it from the user's other clients.
+    number: u64,
 }
 
 /// Lets other users' requests run between two passes over `text`.
@@ -90,6 +92,7 @@ impl<'a> Request<'a> {
         };
         Greeting {
             version: era::agree(text(&["protocolVersion"]).as_deref()),
+            number: crate::util::random_u64(),
             client_name: clipped(&text(&["clientInfo", "name"]).unwrap_or_default(), 120),
         }
     }
@@ -102,6 +105,7 @@ impl<'a> Request<'a> {
         }
         for (key, value) in [
             (era::VERSION_KEY, json!(greeting.version)),
+            (era::CLIENT_NUMBER_KEY, json!(greeting.number)),
             (era::CLIENT_KEY, json!({"name": greeting.client_name})),
         ] {
             let head = with_member(self.head(), &["_meta", key], &value.to_string());

@@ -45,6 +45,7 @@ impl ToolCalls {
         responder: Responder,
     ) -> Result<(), RpcError> {
         let session = self.session;
+        let client = params.sender(session);
         let name = params.name.unwrap_or_default();
         let Some(tool) = Tool::named(&name) else {
             let name = clipped(&name, 100);
@@ -68,6 +69,7 @@ impl ToolCalls {
             .filter(|_| form.era == Era::Modern)
             .map(ToOwned::to_owned);
         let options = RequestOptions {
+            client,
             prompt: self.prompt_options(form.era),
             output_bytes: Some(form.output_bytes),
             on_progress,

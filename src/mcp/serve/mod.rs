@@ -259,6 +259,7 @@ impl Server {
         if !resources::are_offered(self.session.policy) {
             return Err(RpcError::unknown_method(method));
         }
+        let client = params.sender(self.session);
         let uri = params.uri.unwrap_or_default();
         let send_list = |list: Value| {
             let list = if era == Era::Modern {
@@ -271,7 +272,7 @@ impl Server {
         match (method, era) {
             ("resources/list", _) => send_list(json!({"resources": []})),
             ("resources/templates/list", _) => send_list(resources::templates()),
-            ("resources/read", _) => self.resources.read(id, era, uri, responder).await,
+            ("resources/read", _) => self.resources.read(id, era, client, uri, responder).await,
             ("resources/subscribe" | "resources/unsubscribe", Era::Handshake)
                 if self.can_subscribe(era) =>
             {

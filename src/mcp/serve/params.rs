@@ -3,6 +3,7 @@
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
+use crate::coordinator::{Client, Session};
 use crate::mcp::era::{Implementation, Meta};
 use crate::mcp::jsonrpc::RpcError;
 
@@ -40,6 +41,18 @@ impl<'a> Params<'a> {
                 .map_err(|error| RpcError::new(-32602, format!("invalid params: {error}"))),
             Some(_) => Err(RpcError::new(-32602, "params must be an object")),
             None => Ok(Params::default()),
+        }
+    }
+
+    /// Which of a gateway user's clients is asking. The 2026 era has no session ids, so there a
+    /// client is known by its name and version.
+    pub fn sender(&self, session: &Session) -> Client {
+        if !session.policy.settings.is_guest {
+            return Client::default();
+        }
+        match self.meta.as_ref().and_then(|meta| meta.client_number) {
+            Some(number) => Client::known_by(number),
+            None => Client::known_by(self.client().map(|client| (&client.name, &client.version))),
         }
     }
 

@@ -9,7 +9,7 @@ use super::respond::Responder;
 use super::roots::Roots;
 use crate::coordinator::grants::LockOptions;
 use crate::coordinator::ops::Readout;
-use crate::coordinator::{Code, Error, Request, RequestOptions, Result, Session, ops};
+use crate::coordinator::{Client, Code, Error, Request, RequestOptions, Result, Session, ops};
 use crate::io::Recall;
 use crate::mcp::era::{self, Era};
 use crate::mcp::jsonrpc::{self, Id, RpcError};
@@ -73,8 +73,12 @@ pub(super) struct Resources {
 }
 
 impl Resources {
-    pub async fn read(&self, id: Id, era: Era, uri: String, responder: Responder) {
-        let request = Request::new(self.session, "resources/read", RequestOptions::default());
+    pub async fn read(&self, id: Id, era: Era, client: Client, uri: String, responder: Responder) {
+        let options = RequestOptions {
+            client,
+            ..RequestOptions::default()
+        };
+        let request = Request::new(self.session, "resources/read", options);
         let roots = Rc::clone(&self.roots);
         let bytes = uri.len();
         let serve = async move |id: &Id, request: &Request| {

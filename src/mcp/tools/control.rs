@@ -53,8 +53,9 @@ pub async fn undo(request: &Request, args: Undo) -> Result<String> {
     };
     let number = args.id.filter(|id| !id.is_empty()).map(own).transpose()?;
     let Some((change, undone)) = ops::undo_own(request, number).await? else {
-        return Err(Code::NotFound
-            .because("this session has no such change to undo; list_changes shows them"));
+        return Err(Code::NotFound.because(
+            "this client has made no such change in this session; list_changes shows them",
+        ));
     };
     let mut lines = Lines::new(request);
     lines.push(format_args!("Undid {}: {}", change.id, change.summary()));
