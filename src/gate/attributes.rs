@@ -1,46 +1,72 @@
-//! What a replacement takes over from the old file, besides its mode and group.
+//! What a replacement or a copy takes over from the old file, besides its mode.
 
 use std::os::fd::BorrowedFd;
 
-use rustix::fs::{Timespec, Timestamps, XattrFlags};
+use rustix::fs::{Gid, Timespec, Timestamps, XattrFlags};
 use rustix::io::Errno;
 
-const ACL: &[u8] = b"system.posix_acl_access";
-const NFS_ACL: &[u8] = b"system.nfs4_acl";
+use crate::wire::xattrs::{ACCESS_ACL, DEFAULT_ACL, NFS_ACL};
+use crate::wire::{Kind, Xattrs};
+
 /// The kernel's limit for one value, and for the list of names.
 const XATTR_BYTES: usize = 64 * 1024;
 
-/// Copies the ACL and the user xattrs.
-pub fn copy_xattrs(old: BorrowedFd, new: BorrowedFd) -> Result<(), Errno> {
-    // The folder's default ACL may have opened the new file to people whom the old one shut out.
-    match rustix::fs::fremovexattr(new, ACL) {
-        Ok(()) | Err(Errno::NODATA | Errno::NOTSUP) => {}
-        Err(errno) => return Err(errno),
-    }
+/// The ACLs and the user xattrs.
+pub fn read_xattrs(file: BorrowedFd) -> Result<Xattrs, Errno> {
+    let mut xattrs = Xattrs::default();
     let mut names = vec![0u8; 512];
     let length = loop {
-        match rustix::fs::flistxattr(old, &mut names[..]) {
-            Ok(0) | Err(Errno::NOTSUP) => return Ok(()),
+        match rustix::fs::flistxattr(file, &mut names[..]) {
+            Ok(0) | Err(Errno::NOTSUP) => return Ok(xattrs),
             Err(Errno::RANGE) if names.len() < XATTR_BYTES => names.resize(XATTR_BYTES, 0),
             other => break other?,
         }
     };
     let mut value = vec![0u8; XATTR_BYTES];
-    let mut kept: Vec<_> = names[..length].split(|byte| *byte == 0).collect();
-    kept.retain(|name| [ACL, NFS_ACL].contains(name) || name.starts_with(b"user."));
-    // The ACL goes last: it sets the mode, after which the owner may be unable to set xattrs.
-    kept.sort_by_key(|name| name.starts_with(b"system."));
-    for name in kept {
-        let copied = rustix::fs::fgetxattr(old, name, &mut value[..]).and_then(|length| {
-            rustix::fs::fsetxattr(new, name, &value[..length], XattrFlags::empty())
-        });
-        match copied {
+    let names = names[..length].split(|byte| *byte == 0);
+    for name in names.filter(|name| Xattrs::keeps(name)) {
+        match rustix::fs::fgetxattr(file, name, &mut value[..]) {
             // An NFS mount may list an ACL that its server does not keep.
             Err(Errno::NOTSUP) if name == NFS_ACL => {}
+            Err(Errno::NODATA) => {}
+            length => xattrs.push(name, &value[..length?])?,
+        }
+    }
+    Ok(xattrs)
+}
+
+/// Adds the user xattrs, where the filesystem has them, and leaves just these ACLs. `ENOTSUP` says
+/// that it cannot have those.
+pub fn write_xattrs(file: BorrowedFd, kind: Kind, xattrs: &Xattrs) -> Result<(), Errno> {
+    // The default ACL of the folder above may have let in people whom the original shuts out.
+    let default = (kind == Kind::Folder).then_some(DEFAULT_ACL);
+    for inherited in default.into_iter().chain([ACCESS_ACL]) {
+        match rustix::fs::fremovexattr(file, inherited) {
+            Ok(()) | Err(Errno::NODATA | Errno::NOTSUP) => {}
+            Err(Errno::PERM | Errno::ACCESS) => return Err(Errno::NOTSUP),
+            Err(errno) => return Err(errno),
+        }
+    }
+    let mut all = Vec::from_iter(xattrs.iter());
+    // An ACL goes last: it sets the mode, after which the owner may be unable to set xattrs.
+    all.sort_by_key(|(name, _)| name.starts_with(b"system."));
+    for (name, value) in all {
+        let is_acl = [ACCESS_ACL, DEFAULT_ACL].contains(&name);
+        match rustix::fs::fsetxattr(file, name, value, XattrFlags::empty()) {
+            Err(Errno::NOTSUP) if !is_acl => {}
+            // It names someone who has no id in this user namespace.
+            Err(Errno::INVAL) if is_acl => return Err(Errno::NOTSUP),
             other => other?,
         }
     }
     Ok(())
+}
+
+pub fn set_group(file: BorrowedFd, number: i64) -> Result<(), Errno> {
+    let group = u32::try_from(number)
+        .ok()
+        .filter(|group| *group != u32::MAX);
+    rustix::fs::fchown(file, None, Some(Gid::from_raw(group.ok_or(Errno::INVAL)?)))
 }
 
 /// Sets the time of the last modification.

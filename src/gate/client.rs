@@ -51,7 +51,7 @@ impl Client {
     /// Returns an outcome for each of the request's parts.
     pub fn ask(&mut self, request: &Request) -> Vec<Outcome> {
         let bytes = request.encode();
-        if bytes.len() > MAX_BYTES {
+        if bytes.len() > MAX_BYTES + request.xattrs.as_bytes().len() {
             return request
                 .parts()
                 .map(|_| Err(Errno::NAMETOOLONG.into()))

@@ -5,11 +5,12 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
-use rustix::fs::{Gid, Mode, RawDir};
+use rustix::fs::{Mode, RawDir};
 use rustix::io::Errno;
 
-use super::attributes::{copy_xattrs, set_time};
+use super::attributes::{read_xattrs, set_group, set_time, write_xattrs};
 use super::request::{Op, Request};
+use super::swap::{Seen, Swap};
 use crate::policy::{FileKind, Ops, RelPath};
 use crate::sandbox::pinned::{How, Name, Pinned};
 use crate::wire::spawn::Role;
@@ -31,6 +32,7 @@ pub struct Files {
     ops: Ops,
     role: Role,
     temp: Option<Temp>,
+    replaced: Option<Replaced>,
 }
 
 /// The folder that holds a name. `None` is a one-file grant's working directory.
@@ -41,6 +43,13 @@ struct Temp {
     parent: Parent,
     /// `None` for a link.
     file: Option<OwnedFd>,
+}
+
+/// A file that has the temp name since an exchange.
+struct Replaced {
+    parent: Parent,
+    path: RelPath,
+    by: Seen,
 }
 
 impl AsFd for Parent {
@@ -57,6 +66,7 @@ impl Files {
             ops,
             role,
             temp: None,
+            replaced: None,
         }
     }
 
@@ -151,6 +161,10 @@ impl Files {
             Op::MakeFolder => {
                 rustix::fs::mkdirat(self.parent(path)?, path.name(), Mode::from_raw_mode(0o777))?
             }
+            Op::RemoveFile if self.may_swap() => {
+                let parent = self.clear_way_for_temp(path)?;
+                self.swap(&parent, path)?.remove(number as u64)?
+            }
             Op::RemoveFile | Op::RemoveFolder => {
                 let parent = self.parent(path)?;
                 let name = self.name(path.name())?;
@@ -164,25 +178,34 @@ impl Files {
                     .link_temp_to(parent.as_fd(), &request.link_target)?;
                 self.temp = Some(Temp { parent, file: None });
             }
-            Op::CopyXattrs => copy_xattrs(self.open(path, How::Read)?.as_fd(), self.temp_file()?)?,
-            Op::SetTempMode => rustix::fs::fchmod(self.temp_file()?, mode(0o777))?,
-            Op::SetTempGroup => {
-                let group = u32::try_from(number)
-                    .ok()
-                    .filter(|group| *group != u32::MAX);
-                let group = Gid::from_raw(group.ok_or(Errno::INVAL)?);
-                rustix::fs::fchown(self.temp_file()?, None, Some(group))?
+            Op::CopyXattrs => {
+                let xattrs = read_xattrs(self.open(path, How::Read)?.as_fd())?;
+                write_xattrs(self.temp_file()?, Kind::File, &xattrs)?
             }
+            Op::SetTempXattrs => write_xattrs(self.temp_file()?, Kind::File, &request.xattrs)?,
+            Op::SetFolderXattrs => {
+                let folder = self.open(path, How::Folder)?;
+                write_xattrs(folder.as_fd(), Kind::Folder, &request.xattrs)?
+            }
+            Op::SetFolderGroup => set_group(self.open(path, How::Folder)?.as_fd(), number)?,
+            Op::SetTempMode => rustix::fs::fchmod(self.temp_file()?, mode(0o777))?,
+            Op::SetTempGroup => set_group(self.temp_file()?, number)?,
             Op::SetTempTime => set_time(self.temp_file()?, number, nanos)?,
             Op::RemoveTemp => {
                 // Without one of its own, it is a dead worker's.
-                let parent = match self.temp.take() {
-                    Some(temp) => temp.parent,
+                let parent = match self.take_temp_parent() {
+                    Some(parent) => parent,
                     None => self.parent(path)?,
                 };
                 self.pinned.unlink(parent.as_fd(), Name::Temp, false)?
             }
-            Op::Place | Op::PlaceOver => self.place(path, op == Op::PlaceOver)?,
+            Op::Place => self.place(path)?,
+            Op::PlaceOver => self.place_over(path, number as u64)?,
+            Op::PutBack => {
+                let Replaced { parent, path, by } = self.replaced.take().ok_or(Errno::BADF)?;
+                self.swap(&parent, &path)?.put_back(by)?;
+                let _ = self.pinned.unlink(parent.as_fd(), Name::Temp, false);
+            }
             _ => return Err(Errno::INVAL.into()),
         }
         Ok(())
@@ -218,11 +241,28 @@ impl Files {
         Ok(self.temp()?.file.as_ref().ok_or(Errno::BADF)?.as_fd())
     }
 
+    /// Whether seccomp lets a file that is to be deleted take the temp name first.
+    fn may_swap(&self) -> bool {
+        self.ops.contains(Ops::WRITE) || self.role == Role::Privileged
+    }
+
+    fn swap<'a>(&self, parent: &'a Parent, path: &'a RelPath) -> Result<Swap<'a>, Errno> {
+        Ok(Swap {
+            pinned: self.pinned,
+            parent: parent.as_fd(),
+            name: self.name(path.name())?,
+        })
+    }
+
+    /// The folder in which something has the temp name.
+    fn take_temp_parent(&mut self) -> Option<Parent> {
+        let replaced = self.replaced.take().map(|replaced| replaced.parent);
+        self.temp.take().map(|temp| temp.parent).or(replaced)
+    }
+
     fn clear_way_for_temp(&mut self, path: &RelPath) -> Result<Parent, Errno> {
-        if let Some(earlier) = self.temp.take() {
-            let _ = self
-                .pinned
-                .unlink(earlier.parent.as_fd(), Name::Temp, false);
+        if let Some(earlier) = self.take_temp_parent() {
+            let _ = self.pinned.unlink(earlier.as_fd(), Name::Temp, false);
         }
         self.parent(path)
     }
@@ -245,23 +285,42 @@ impl Files {
         copy
     }
 
-    fn place(&mut self, path: &RelPath, overwrite: bool) -> Result<(), WorkerError> {
+    /// The path was judged, so the temp file's folder must still be where the path leads.
+    fn check_temp_is_beside(&self, path: &RelPath) -> Result<(), WorkerError> {
         let parent = self.temp()?.parent.as_fd();
-        // The path was judged, so the temp file's folder must still be where the path leads.
         if let Parent(Some(named)) = self.parent(path)?
             && self.pinned.stat(named.as_fd())?.identity != self.pinned.stat(parent)?.identity
         {
             return Err(WorkerError::Raced);
         }
+        Ok(())
+    }
+
+    fn place_over(&mut self, path: &RelPath, version: u64) -> Result<(), WorkerError> {
+        self.check_temp_is_beside(path)?;
+        let placed = self.swap(&self.temp()?.parent, path)?.replace(version);
+        // After this error, what has the temp name may be a file that must not get another.
+        if placed.as_ref().is_err_and(|error| error.is(Errno::IO)) {
+            self.temp = None;
+        }
+        let placed = placed?;
+        if let (Some(Temp { parent, .. }), Some(by)) = (self.temp.take(), placed) {
+            let path = path.clone();
+            self.replaced = Some(Replaced { parent, path, by });
+        }
+        Ok(())
+    }
+
+    fn place(&mut self, path: &RelPath) -> Result<(), WorkerError> {
+        self.check_temp_is_beside(path)?;
+        let parent = self.temp()?.parent.as_fd();
         let from = (parent, Name::Temp);
         let to = (parent, self.name(path.name())?);
-        match self.pinned.rename(from, to, overwrite) {
+        match self.pinned.rename(from, to, false) {
             // FUSE and NFS lack `RENAME_NOREPLACE`.
-            Err(Errno::INVAL) if !overwrite && self.ops.contains(Ops::WRITE) => {
-                self.rename_if_free(from, to)?
-            }
+            Err(Errno::INVAL) if self.ops.contains(Ops::WRITE) => self.rename_if_free(from, to)?,
             // A link never overwrites.
-            Err(Errno::INVAL) if !overwrite => match self.pinned.link_temp_as(parent, to.1) {
+            Err(Errno::INVAL) => match self.pinned.link_temp_as(parent, to.1) {
                 Err(Errno::PERM | Errno::NOTSUP | Errno::NOSYS) => {
                     return Err(WorkerError::NoSafeRename);
                 }

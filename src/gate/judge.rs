@@ -145,9 +145,16 @@ impl<'a> Judge<'a> {
                 self.grant.ops.contains(Ops::WRITE) && self.may(Ops::WRITE, path, file)
             }
             Op::SetMode | Op::SetTime => self.may(Ops::WRITE, path, kind()),
-            Op::SetTempMode | Op::SetTempGroup | Op::SetTempTime | Op::NewPrivateTemp => {
-                self.may(Ops::WRITE, path, file)
+            Op::SetTempXattrs
+            | Op::SetTempMode
+            | Op::SetTempGroup
+            | Op::SetTempTime
+            | Op::NewPrivateTemp => self.may(Ops::WRITE, path, file),
+            Op::SetFolderXattrs | Op::SetFolderGroup => {
+                self.role == Role::Privileged && self.may(Ops::WRITE, path, FileKind::Folder)
             }
+            // It reaches only the name that the last `PlaceOver` was allowed.
+            Op::PutBack => true,
             Op::NewTemp => self.may(Ops::CREATE, path, file),
             Op::NewTempLink => self.role == Role::Privileged && self.may(Ops::CREATE, path, file),
             // Its name is the worker's own, and it must go even from a folder that was revoked.

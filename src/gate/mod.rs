@@ -15,6 +15,7 @@ mod readable;
 mod request;
 pub mod short_names;
 mod sockets;
+mod swap;
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
@@ -25,6 +26,7 @@ use rustix::fs::OFlags;
 use rustix::io::Errno;
 use rustix::process::Pid;
 
+pub use attributes::read_xattrs;
 pub use client::{Client, batch_size};
 pub use files::{Files, Outcome, Root};
 pub use judge::Judge;

@@ -114,7 +114,7 @@ impl Readable {
         use Op::*;
         let changed = match request.op {
             Move | MoveOver | RemoveFile | RemoveFolder => request.paths.clone(),
-            Place | PlaceOver | RemoveTemp => {
+            Place | PlaceOver | PutBack | RemoveTemp => {
                 let path = &request.paths[0];
                 vec![path.clone(), path.parent().child(&self.temp_name)]
             }

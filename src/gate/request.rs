@@ -1,14 +1,16 @@
 //! What a worker asks of its gate. The format is fixed, and whatever does not fit it is refused.
 //!
 //! A request is an operation's byte, a number of eight bytes, one of four, and fields that each
-//! end in NUL. The answer has two bytes for each result, and a descriptor for each one opened.
+//! end in NUL. Xattrs come between the two, and the second number is then their length.
+//! The answer has two bytes for each result, and a descriptor for each one opened.
 
 use rustix::io::Errno;
 
 use crate::policy::RelPath;
-use crate::wire::WorkerError;
+use crate::wire::{WorkerError, Xattrs};
 
 pub const MAX_PATHS: usize = 32;
+/// Not counting xattrs.
 pub const MAX_BYTES: usize = 16 * 1024;
 
 /// An operation on the temp file names the path that it is meant for.
@@ -23,6 +25,7 @@ pub enum Op {
     SetMode,
     SetTime,
     MakeFolder,
+    /// This and `PlaceOver` take the exact version that the file must have.
     RemoveFile,
     RemoveFolder,
     /// This and `MoveOver` take two paths.
@@ -40,16 +43,23 @@ pub enum Op {
     RemoveTemp,
     /// Gives the temp file the path, which must be free.
     Place,
+    /// The old file gets the temp name, if the filesystem can exchange them. Then only `PutBack`
+    /// and `RemoveTemp` reach it.
     PlaceOver,
+    PutBack,
+    SetTempXattrs,
+    SetFolderXattrs,
+    SetFolderGroup,
 }
 
 #[rustfmt::skip]
-const OPS: [Op; 22] = {
+const OPS: [Op; 26] = {
     use Op::*;
     [
         Look, Read, Update, Append, SetMode, SetTime, MakeFolder, RemoveFile, RemoveFolder, Move,
         MoveOver, NewTemp, NewPrivateTemp, NewTempLink, ReadTemp, CopyXattrs, SetTempMode,
-        SetTempGroup, SetTempTime, RemoveTemp, Place, PlaceOver,
+        SetTempGroup, SetTempTime, RemoveTemp, Place, PlaceOver, PutBack, SetTempXattrs,
+        SetFolderXattrs, SetFolderGroup,
     ]
 };
 
@@ -65,13 +75,14 @@ const FAILURES: [WorkerError; 5] = [
 #[derive(Debug, PartialEq)]
 pub struct Request {
     pub op: Op,
-    /// A mode, a group, or a time's seconds.
+    /// A mode, a group, a version, or a time's seconds.
     pub number: i64,
     pub nanos: u32,
     /// As they were sent. Only `Judge` looks at their spelling.
     pub paths: Vec<RelPath>,
     /// For `NewTempLink`.
     pub link_target: Vec<u8>,
+    pub xattrs: Xattrs,
 }
 
 impl Op {
@@ -81,6 +92,10 @@ impl Op {
 
     pub fn is_move(self) -> bool {
         matches!(self, Op::Move | Op::MoveOver)
+    }
+
+    fn takes_xattrs(self) -> bool {
+        matches!(self, Op::SetTempXattrs | Op::SetFolderXattrs)
     }
 
     pub fn gives_descriptor(self) -> bool {
@@ -101,6 +116,7 @@ impl Request {
             nanos: 0,
             paths,
             link_target: Vec::new(),
+            xattrs: Xattrs::default(),
         }
     }
 
@@ -117,7 +133,12 @@ impl Request {
     pub fn encode(&self) -> Vec<u8> {
         let mut bytes = vec![self.op as u8];
         bytes.extend(self.number.to_le_bytes());
-        bytes.extend(self.nanos.to_le_bytes());
+        if self.op.takes_xattrs() {
+            bytes.extend((self.xattrs.as_bytes().len() as u32).to_le_bytes());
+            bytes.extend_from_slice(self.xattrs.as_bytes());
+        } else {
+            bytes.extend(self.nanos.to_le_bytes());
+        }
         let target = (self.op == Op::NewTempLink).then_some(&self.link_target[..]);
         for field in self.paths.iter().map(RelPath::bytes).chain(target) {
             bytes.extend_from_slice(field);
@@ -131,6 +152,17 @@ impl Request {
         let op = *OPS.get(usize::from(*op))?;
         let (number, rest) = rest.split_first_chunk()?;
         let (nanos, rest) = rest.split_first_chunk()?;
+        let nanos = u32::from_le_bytes(*nanos);
+        let (nanos, xattr_bytes) = if op.takes_xattrs() {
+            (0, nanos)
+        } else {
+            (nanos, 0)
+        };
+        let (xattrs, rest) = rest.split_at_checked(xattr_bytes as usize)?;
+        if bytes.len() - xattrs.len() > MAX_BYTES {
+            return None;
+        }
+        let xattrs = Xattrs::try_from(xattrs).ok()?;
         let mut fields = rest.strip_suffix(b"\0")?.split(|byte| *byte == 0);
         let link_target = match op {
             Op::NewTempLink => fields.next_back()?.to_vec(),
@@ -145,9 +177,10 @@ impl Request {
         count.contains(&paths.len()).then_some(Request {
             op,
             number: i64::from_le_bytes(*number),
-            nanos: u32::from_le_bytes(*nanos),
+            nanos,
             paths,
             link_target,
+            xattrs,
         })
     }
 }

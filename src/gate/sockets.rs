@@ -14,10 +14,12 @@ use super::files::Outcome;
 use super::judge::Judge;
 use super::request::{MAX_BYTES, MAX_PATHS, Request, encode_result};
 use crate::sandbox::SealError;
+use crate::wire::Xattrs;
 use crate::wire::spawn::take_restriction;
 
 /// What a gate that has sealed itself says first. Anything else is why it could not.
 pub const READY: &str = "ready";
+const MAX_PACKET_BYTES: usize = MAX_BYTES + Xattrs::MAX_BYTES;
 
 pub enum Event {
     Request(Request),
@@ -43,6 +45,7 @@ pub struct Sockets<'a> {
     worker: OwnedFd,
     /// Changes are made by one thread, so that none comes between another's check and its act.
     takes_changes: bool,
+    buffer: Box<[MaybeUninit<u8>]>,
     revocations: &'a Revocations<'a>,
     pub judge: Arc<Judge<'a>>,
 }
@@ -93,13 +96,13 @@ impl<'a> Sockets<'a> {
             takes_changes,
             revocations,
             judge: revocations.latest_judge(false)?,
+            buffer: Box::new_uninit_slice(MAX_PACKET_BYTES + 1),
         })
     }
 
     /// A revocation always comes before a request that was sent after it.
     pub fn next(&mut self, timeout: Option<Duration>) -> Event {
         let timeout = timeout.and_then(|timeout| timeout.try_into().ok());
-        let mut buffer = [MaybeUninit::uninit(); MAX_BYTES + 1];
         loop {
             // The coordinator's is polled last, so it is never the older news.
             let mut sockets =
@@ -121,8 +124,8 @@ impl<'a> Sockets<'a> {
             if !has_request {
                 continue;
             }
-            match rustix::io::read(&self.worker, &mut buffer) {
-                Ok((bytes, _)) if bytes.len() <= MAX_BYTES => {
+            match rustix::io::read(&self.worker, &mut self.buffer[..]) {
+                Ok((bytes, _)) if bytes.len() <= MAX_PACKET_BYTES => {
                     let is_taken =
                         |request: &Request| self.takes_changes || request.op.takes_many();
                     let request = Request::decode(bytes).filter(is_taken);

@@ -8,7 +8,7 @@ use std::io;
 use std::mem::{MaybeUninit, offset_of};
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
-use rustix::fs::{Statx, StatxTimestamp};
+use rustix::fs::{RenameFlags, Statx, StatxTimestamp};
 use rustix::io::{Errno, Result};
 
 use crate::policy::path::MAX_NAME;
@@ -205,6 +205,7 @@ pub fn meta_of(stat: &Statx) -> Meta {
         },
         size: stat.stx_size,
         mode: u32::from(stat.stx_mode) & 0o7777,
+        owner: stat.stx_uid,
         group: stat.stx_gid,
         links: stat.stx_nlink,
         is_mounted: stat
@@ -286,8 +287,19 @@ impl Pinned {
         to: (BorrowedFd, Name),
         overwrite: bool,
     ) -> Result<()> {
+        let mut flags = RenameFlags::empty();
+        flags.set(RenameFlags::NOREPLACE, !overwrite);
+        self.rename_with(from, to, flags)
+    }
+
+    pub fn rename_with(
+        self,
+        from: (BorrowedFd, Name),
+        to: (BorrowedFd, Name),
+        flags: RenameFlags,
+    ) -> Result<()> {
         failpoint::crash_point();
-        let flags = if overwrite { 0 } else { libc::RENAME_NOREPLACE };
+        let flags = flags.bits();
         let from_fd = from.0.as_raw_fd();
         let to_fd = to.0.as_raw_fd();
         let rename = |old: &CStr, new: &CStr| {

@@ -62,6 +62,7 @@ pub struct Meta {
     pub size: u64,
     /// Permission bits, with setuid, setgid and sticky.
     pub mode: u32,
+    pub owner: u32,
     pub group: u32,
     pub links: u32,
     /// It is the top of a mount.

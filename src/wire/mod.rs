@@ -9,6 +9,7 @@ mod reply;
 mod request;
 pub mod spawn;
 mod text;
+pub mod xattrs;
 
 pub use frame::{HEADER_BYTES, MAX_FRAME_BYTES, decode, encode, frame_length};
 pub use gaps::*;
@@ -16,3 +17,4 @@ pub use meta::{Digest, Identity, Kind, Meta, Snapshot, Time, Version, digest, mo
 pub use reply::*;
 pub use request::*;
 pub use text::*;
+pub use xattrs::Xattrs;

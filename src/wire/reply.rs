@@ -6,6 +6,7 @@ use serde_bytes::ByteBuf;
 use super::frame::counted;
 use super::{
     Digest, Encoding, Excerpt, Gaps, Kind, Matches, Meta, RequestId, TextFacts, Version, WatchKey,
+    Xattrs,
 };
 use crate::policy::RelPath;
 
@@ -34,6 +35,7 @@ pub enum Reply {
     Scanned(Scanned),
     Prepared(Box<Prepared>),
     Examined(Option<Examined>),
+    Xattrs(Xattrs),
     /// What the path is now, where the grant may know.
     Committed(Option<Meta>),
 }

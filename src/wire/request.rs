@@ -7,7 +7,7 @@ use serde_bytes::ByteBuf;
 
 use super::{
     Chunk, Edit, Examined, Excerpt, Filter, Matches, Meta, Page, Prepared, Replacement, Reply,
-    Scanned, SearchQuery, TextFacts, TextQuery, Time, Version,
+    Scanned, SearchQuery, TextFacts, TextQuery, Time, Version, Xattrs,
 };
 use crate::policy::{Ops, RelPath, Transfer};
 
@@ -97,6 +97,7 @@ operations! {
     Commit => Committed(Option<Meta>),
     Upload => Done(()),
     Examine => Examined(Option<Examined>),
+    ReadXattrs => Xattrs(Xattrs),
     Sweep => Done(()),
     Unlock => Done(()),
     StartWatch => Done(()),
@@ -204,6 +205,10 @@ pub struct Upload {
 /// Says what is at the path itself, for undo.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Examine(pub Detail);
+
+/// Reads the ACLs and user xattrs of the file or folder at the path.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ReadXattrs;
 
 /// Privileged: removes the temp file beside the path.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -323,13 +328,16 @@ pub enum Change {
     Remove,
     Rename {
         to: RelPath,
-        overwrite: bool,
+        /// What is to be overwritten.
+        replaced: Option<Version>,
     },
     /// Changes nothing: locks what a rename is about to overwrite.
     Hold,
     /// Privileged: the uploaded temp file takes the name.
     Adopt {
         attributes: Attributes,
+        /// Without them, it gets those of the file that it replaces.
+        xattrs: Option<Xattrs>,
         existing: Existing,
     },
     /// Privileged.
@@ -339,6 +347,12 @@ pub enum Change {
     },
     /// Privileged.
     SetFolderMode(u32),
+    /// Privileged: gives a folder as much of this as it can have without being more open.
+    SetFolderAccess {
+        mode: u32,
+        group: u32,
+        xattrs: Xattrs,
+    },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

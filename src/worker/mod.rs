@@ -246,6 +246,7 @@ impl Dispatcher {
                 Reply::Done(())
             }
             Op::Examine(examine) => Reply::Examined(read::examine(&self.job(id), path, examine.0)?),
+            Op::ReadXattrs(_) => Reply::Xattrs(change::read_xattrs(&context.fs, path)?),
             Op::Sweep(_) => {
                 self.prepared.drop_upload();
                 Reply::Done(replace::sweep(&context.fs, path)?)

@@ -114,7 +114,8 @@ fn tools(world: &World, peer: &mut Peer) {
 }
 
 fn gets_a_worker_killed(fault: &str, (ops, is_folder): (&str, bool)) -> bool {
-    ["broker", "serve"].into_iter().any(|face| {
+    let runs = [("broker", true), ("serve", true), ("broker", false)];
+    runs.into_iter().any(|(face, has_flags)| {
         let world = World::new();
         setxattr(
             world.write("file", "old"),
@@ -143,8 +144,10 @@ fn gets_a_worker_killed(fault: &str, (ops, is_folder): (&str, bool)) -> bool {
                 &narrower,
             ],
         );
-        // Only there does a grant that just creates need its links.
-        let quirks = match ops.contains("write") || face == "serve" {
+        // Only there does a grant that just creates need its links, and any grant a plain rename.
+        let quirks = match (ops.contains("write") && has_flags)
+            || (!ops.contains("write") && face == "serve")
+        {
             true => &[][..],
             false => &[Quirk::NoRenameFlags],
         };

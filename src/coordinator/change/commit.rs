@@ -20,7 +20,7 @@ use crate::util::{failpoint, random_u64};
 use crate::wire::spawn::Role;
 use crate::wire::{
     Change, Commit, Content, Diff, Digest, Encoding, Existing, Kind, Place, Prepare, Read,
-    Snapshot, Sweep, Target, Upload, Version, WorkerError,
+    ReadXattrs, Snapshot, Sweep, Target, Upload, Version, WorkerError, Xattrs,
 };
 
 /// How many entries are locked at once while a tree is removed. They share one sync of the records.
@@ -148,12 +148,13 @@ impl<'a> Committer<'a> {
                 )
                 .await?;
                 let Some(mode) = mode else { return Ok(()) };
-                let mut prepared = self.prepare(step, Change::SetFolderMode(*mode)).await?;
+                let change = self.folder_access(step, *mode).await?;
+                let mut prepared = self.prepare(step, change).await?;
                 prepared.outcome = Outcome::FirstMode(*mode);
                 let ready = self.record(prepared).await?;
                 return self.commit(ready, step.sync_folder).await;
             }
-            Action::SetFolderMode(mode) => Change::SetFolderMode(*mode),
+            Action::SetFolderMode(mode) => self.folder_access(step, *mode).await?,
             Action::MakeLink { target, existing } => Change::MakeLink {
                 target: target.clone().into(),
                 existing: *existing,
@@ -181,6 +182,7 @@ impl<'a> Committer<'a> {
             } => {
                 let adopt = Change::Adopt {
                     attributes: *attributes,
+                    xattrs: self.xattrs_of_original(step).await?,
                     existing: *existing,
                 };
                 let worker = self.request.worker(step.at.grant(), step.role).await?;
@@ -208,6 +210,30 @@ impl<'a> Committer<'a> {
         self.make(step, change).await
     }
 
+    async fn xattrs_of_original(&self, step: &Step) -> Result<Option<Xattrs>> {
+        let Some((original, _)) = &step.original else {
+            return Ok(None);
+        };
+        let answered = self
+            .request
+            .send_to(original, Role::Worker, LockOptions::BRIEF, &ReadXattrs)
+            .await?;
+        Ok(Some(answered.reply))
+    }
+
+    async fn folder_access(&self, step: &Step, mode: u32) -> Result<Change> {
+        Ok(
+            match (self.xattrs_of_original(step).await?, &step.original) {
+                (Some(xattrs), &Some((_, group))) => Change::SetFolderAccess {
+                    mode,
+                    group,
+                    xattrs,
+                },
+                _ => Change::SetFolderMode(mode),
+            },
+        )
+    }
+
     async fn make(&mut self, step: &Step, change: Change) -> Result<()> {
         let prepared = self.prepare(step, change).await?;
         let ready = self.record(prepared).await?;
@@ -227,7 +253,7 @@ impl<'a> Committer<'a> {
                 step,
                 Change::Rename {
                     to: relative,
-                    overwrite: replaced.is_some(),
+                    replaced: replaced.as_ref().map(|(_, version)| *version),
                 },
             )
             .await?;

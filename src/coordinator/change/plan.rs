@@ -54,6 +54,8 @@ pub struct Step {
     pub lock: LockOptions,
     /// The removal of a tree is synced once, at its top.
     pub sync_folder: bool,
+    /// What the new file or folder is a copy of, and its group. It gets that and the xattrs.
+    pub original: Option<(Checked, u32)>,
 }
 
 impl Step {
@@ -65,6 +67,7 @@ impl Step {
             role,
             lock: LockOptions::default(),
             sync_folder: true,
+            original: None,
         }
     }
 }

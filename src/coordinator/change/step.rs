@@ -47,7 +47,9 @@ impl PreparedStep {
             Change::Remove | Change::Hold => Outcome::Removal,
             Change::Rename { to, .. } => Outcome::Rename(to.clone()),
             Change::MakeLink { target, .. } => Outcome::Link(target.to_vec()),
-            Change::SetFolderMode(mode) => Outcome::Mode(*mode),
+            Change::SetFolderMode(mode) | Change::SetFolderAccess { mode, .. } => {
+                Outcome::Mode(*mode)
+            }
         };
         let access = facts.before.and_then(|old| match change {
             Change::Write {

@@ -390,7 +390,6 @@ fn copies(
     existing: Existing,
 ) -> Result<Vec<Step>> {
     let grants = request.session.grants;
-    let step = |at, action| Step::new(at, Role::Privileged, action, Expected::Anything);
     let mut steps = Vec::new();
     let mut last_steps = Vec::new();
     for TreeEntry {
@@ -408,6 +407,10 @@ fn copies(
         } else {
             Existing::Refused
         };
+        let step = |at, action| Step {
+            original: Some((source.clone(), meta.group)),
+            ..Step::new(at, Role::Privileged, action, Expected::Anything)
+        };
         let action = match meta.kind {
             Kind::File => {
                 let attributes = Attributes {
@@ -416,7 +419,7 @@ fn copies(
                     modified: Some(meta.modified),
                 };
                 Action::PutFile {
-                    contents: Contents::File(source, *meta),
+                    contents: Contents::File(source.clone(), *meta),
                     attributes,
                     existing,
                 }

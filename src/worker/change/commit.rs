@@ -6,13 +6,16 @@ use std::sync::Arc;
 
 use rustix::io::Errno;
 
+use super::access::carry_over;
 use super::group_commit::Made;
 use super::prepare::{Action, Pending, Target};
 use super::replace::{self, ModeSet, Temp, recheck, set_mode, set_modified};
 use crate::gate::{Op, Request};
 use crate::policy::{Ops, RelPath};
 use crate::sandbox::pinned::How;
-use crate::wire::{Attributes, Identity, Kind, Locking, Meta, Place, WorkerError};
+use crate::wire::{
+    Attributes, Existing, Identity, Kind, Locking, Meta, Place, Version, WorkerError, Xattrs,
+};
 use crate::worker::fs::{Fs, Parent, copy_range, for_each_block, read_at, write_at};
 use crate::worker::locks::{Handle, Locks, handle, try_lock};
 use crate::worker::pool::Job;
@@ -96,6 +99,8 @@ fn may_write_in_place(meta: &Meta) -> bool {
     meta.links == 1 && meta.mode & 0o6000 == 0
 }
 
+const OTHER_OWNER: &str = "another user owns it";
+
 fn chmod_refused() -> WorkerError {
     let message = "its filesystem refuses chmod; write it without executable, and run it through \
                    its interpreter";
@@ -122,20 +127,18 @@ impl Commit<'_> {
             Action::MakeFolder if self.target.is_some() => Ok(lock()),
             Action::MakeFolder => self.make_folder(),
             Action::Remove => self.remove().map(|()| None),
-            Action::Rename { to, overwrite } => self.rename(&to, overwrite).map(|()| lock()),
+            Action::Rename { to, replaced } => self.rename(&to, replaced).map(|()| lock()),
             Action::Hold => self.checked_parent().map(|_| None),
-            Action::Adopt(temp, attributes) => self.adopt(temp, attributes).map(Some),
-            Action::MakeLink(target) => self.make_link(&target).map(|()| None),
-            Action::SetFolderMode(mode) => {
-                let folder = self.fs.open(self.path, How::Folder)?;
-                set_mode(
-                    self.fs,
-                    folder.as_fd(),
-                    self.request(Op::SetMode),
-                    mode & 0o3777,
-                )?;
-                Ok(None)
+            Action::Adopt(temp, attributes, xattrs, existing) => {
+                self.adopt(temp, attributes, xattrs, existing).map(Some)
             }
+            Action::MakeLink(target) => self.make_link(&target).map(|()| None),
+            Action::SetFolderMode(mode) => self.set_folder_mode(mode).map(|()| None),
+            Action::SetFolderAccess {
+                mode,
+                group,
+                xattrs,
+            } => self.set_folder_access(mode, group, xattrs).map(|()| None),
         }
     }
 
@@ -240,14 +243,27 @@ impl Commit<'_> {
         }
         write_at(temp.file(), offset, bytes)?;
         restore_size(temp.file(), place)?;
-        temp.resemble(&meta)?;
         self.stamp(&temp);
+        if self.would_change_owner(&temp)? {
+            if executable.is_some() {
+                let message = "another user owns it, and only they can change its mode; write it \
+                               without executable";
+                return Err(WorkerError::Failed(message.into()));
+            }
+            return self.save_in_place(&temp, OTHER_OWNER);
+        }
+        temp.resemble(&meta)?;
         let mode = meta.mode_after(executable);
         match temp.set_mode(mode)? {
             ModeSet::Yes => self.place(temp),
             ModeSet::Refused if executable.is_some() => Err(chmod_refused()),
             ModeSet::Refused => self.save_in_place(&temp, "its filesystem refuses chmod"),
         }
+    }
+
+    fn would_change_owner(&self, temp: &Temp) -> Result<bool, WorkerError> {
+        let owner = self.fs.pinned.stat(temp.file())?.owner;
+        Ok(self.before().is_some_and(|old| old.owner != owner))
     }
 
     fn write_in_place(
@@ -287,11 +303,12 @@ impl Commit<'_> {
         if self.sync_file {
             rustix::fs::fsync(temp.file())?;
         }
-        // The lock must be on the new file before anyone can open it by name.
-        if self.keeps_lock {
+        // The lock must be on the new file before anyone can open it by name. No other session
+        // may change it while it can still be taken back, either.
+        if self.keeps_lock || self.old_file().is_some() {
             try_lock(temp.file(), true)?;
         }
-        match temp.place(self.before()) {
+        match temp.place(self.job, self.target) {
             Err(error) if error.is(Errno::BUSY) && self.fs.ops.contains(Ops::WRITE) => {
                 let mode = self.fs.pinned.stat(temp.file())?.mode;
                 let lock = self.save_in_place(&temp, "it is a mount point")?;
@@ -341,21 +358,40 @@ impl Commit<'_> {
         Ok(lock)
     }
 
-    fn adopt(&self, temp: Temp, attributes: Attributes) -> Result<Handle, WorkerError> {
+    fn adopt(
+        &self,
+        temp: Temp,
+        attributes: Attributes,
+        xattrs: Option<Xattrs>,
+        existing: Existing,
+    ) -> Result<Handle, WorkerError> {
         let mut mode = attributes.mode;
         let old = self.old_file().and(self.before());
         let old = old.filter(|_| self.fs.ops.contains(Ops::WRITE));
-        if let Some(before) = old {
+        temp.set_modified(attributes.modified);
+        // What is moved over a file is another file, which must not get the old one's readers.
+        if old.is_some() && existing == Existing::Required && self.would_change_owner(&temp)? {
+            return self.save_in_place(&temp, OTHER_OWNER);
+        }
+        if let Some(before) = old.filter(|_| xattrs.is_none()) {
             let mode = before.mode & mode;
             temp.resemble(&Meta { mode, ..*before })?;
         }
-        if let Some(group) = attributes.group
-            && temp.set_group(group) != Ok(true)
-        {
+        let has_group = attributes
+            .group
+            .is_none_or(|group| temp.set_group(group) == Ok(true));
+        if let Some(xattrs) = xattrs {
+            mode = carry_over(
+                self.fs,
+                (Op::SetTempXattrs, self.path),
+                xattrs,
+                mode,
+                has_group,
+            )?;
+        } else if !has_group {
             // Another group gets no more than everybody had.
             mode &= !0o070 | (mode & 0o007) << 3;
         }
-        temp.set_modified(attributes.modified);
         match temp.set_mode(mode)? {
             ModeSet::Refused if old.is_some() => {
                 self.save_in_place(&temp, "its filesystem refuses chmod")
@@ -363,6 +399,25 @@ impl Commit<'_> {
             // A new file then stays as the filesystem made it, when asked for a private one.
             ModeSet::Yes | ModeSet::Refused => self.place(temp),
         }
+    }
+
+    fn set_folder_mode(&self, mode: u32) -> Result<(), WorkerError> {
+        let folder = self.fs.open(self.path, How::Folder)?;
+        set_mode(
+            self.fs,
+            folder.as_fd(),
+            self.request(Op::SetMode),
+            mode & 0o3777,
+        )
+        .map(drop)
+    }
+
+    fn set_folder_access(&self, mode: u32, group: u32, xattrs: Xattrs) -> Result<(), WorkerError> {
+        let request = self.request(Op::SetFolderGroup).with_number(group);
+        let has_group = self.before().is_some_and(|folder| folder.group == group)
+            || self.fs.ask(request).is_ok();
+        let at = (Op::SetFolderXattrs, self.path);
+        self.set_folder_mode(carry_over(self.fs, at, xattrs, mode, has_group)?)
     }
 
     fn make_folder(&self) -> Result<Option<Handle>, WorkerError> {
@@ -390,7 +445,7 @@ impl Commit<'_> {
             link_target,
             ..self.request(Op::NewTempLink)
         })?;
-        if let Err(error) = replace::place(self.fs, self.path, self.before()) {
+        if let Err(error) = replace::place(self.job, self.path, self.target) {
             let _ = replace::sweep(self.fs, self.path);
             return Err(error);
         }
@@ -398,20 +453,19 @@ impl Commit<'_> {
     }
 
     fn remove(&self) -> Result<(), WorkerError> {
-        let parent = self.checked_parent()?;
-        let is_folder = self
-            .before()
-            .is_some_and(|before| before.kind == Kind::Folder);
-        let op = if is_folder {
+        let parent = self.fs.parent_of(self.path)?;
+        let before = self.before().ok_or(Errno::NOENT)?;
+        let version = recheck(self.fs, self.path, before)?;
+        let op = if before.kind == Kind::Folder {
             Op::RemoveFolder
         } else {
             Op::RemoveFile
         };
-        self.fs.ask(self.request(op))?;
+        self.fs.ask(self.request(op).with_number(version))?;
         self.sync(&parent, self.old_file())
     }
 
-    fn rename(&self, to: &RelPath, overwrite: bool) -> Result<(), WorkerError> {
+    fn rename(&self, to: &RelPath, replaced: Option<Version>) -> Result<(), WorkerError> {
         // The coordinator resolved `to` already, so a link there is new and has not been judged.
         let new_parent = self.fs.parent_of(to).map_err(|error| match error {
             WorkerError::Link { .. } => WorkerError::Raced,
@@ -419,7 +473,14 @@ impl Commit<'_> {
             _ => error,
         })?;
         let parent = self.checked_parent()?;
-        let op = if overwrite { Op::MoveOver } else { Op::Move };
+        let mut op = Op::Move;
+        if let Some(replaced) = replaced {
+            op = Op::MoveOver;
+            let now = self.fs.look(to, false)?;
+            if !now.is_some_and(|now| now.has_version(replaced)) {
+                return Err(WorkerError::Raced);
+            }
+        }
         self.fs
             .ask(Request::of_many(op, vec![self.path.clone(), to.clone()]))?;
         self.sync(&new_parent, None)?;

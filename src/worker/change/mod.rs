@@ -1,7 +1,10 @@
 //! Changing files, in two halves: `prepare`, then `commit`.
 
+mod access;
 pub mod commit;
 mod content;
 pub mod group_commit;
 pub mod prepare;
 pub mod replace;
+
+pub use access::read_xattrs;

@@ -15,7 +15,7 @@ use crate::policy::{Ops, RelPath};
 use crate::sandbox::pinned::How;
 use crate::wire::{
     self, Attributes, Change, Existing, Identity, Kind, Locking, Meta, Place, Prepare, Prepared,
-    RequestId, WorkerError,
+    RequestId, Version, WorkerError, Xattrs,
 };
 use crate::worker::Context;
 use crate::worker::blanked::{self, Blanked};
@@ -36,12 +36,17 @@ pub enum Action {
     Remove,
     Rename {
         to: RelPath,
-        overwrite: bool,
+        replaced: Option<Version>,
     },
     Hold,
-    Adopt(Temp<'static>, Attributes),
+    Adopt(Temp<'static>, Attributes, Option<Xattrs>, Existing),
     MakeLink(Vec<u8>),
     SetFolderMode(u32),
+    SetFolderAccess {
+        mode: u32,
+        group: u32,
+        xattrs: Xattrs,
+    },
 }
 
 /// What is at a path, opened and locked where its kind and mode allow.
@@ -116,9 +121,11 @@ fn expectation(change: &Change) -> Expectation {
             make_parents,
             ..on_name(existing)
         },
-        Change::Remove | Change::Rename { .. } | Change::Hold | Change::SetFolderMode(_) => {
-            on_name(Existing::Required)
-        }
+        Change::Remove
+        | Change::Rename { .. }
+        | Change::Hold
+        | Change::SetFolderMode(_)
+        | Change::SetFolderAccess { .. } => on_name(Existing::Required),
         Change::Adopt { existing, .. } | Change::MakeLink { existing, .. } => on_name(existing),
     }
 }
@@ -422,9 +429,13 @@ impl PreparedChanges {
                 return Err(WorkerError::WrongKind(Kind::Folder));
             }
             Change::Remove => Action::Remove,
-            Change::Rename { to, overwrite } => Action::Rename { to, overwrite },
+            Change::Rename { to, replaced } => Action::Rename { to, replaced },
             Change::Hold => Action::Hold,
-            Change::Adopt { attributes, .. } => {
+            Change::Adopt {
+                attributes,
+                xattrs,
+                existing,
+            } => {
                 let temp = self
                     .upload
                     .take()
@@ -437,13 +448,24 @@ impl PreparedChanges {
                     })?;
                     prepared.digest = Some(hasher.finalize().into());
                 }
-                Action::Adopt(temp, attributes)
+                Action::Adopt(temp, attributes, xattrs, existing)
             }
             Change::MakeLink { target, .. } => Action::MakeLink(target.into_vec()),
             Change::SetFolderMode(mode) if kind == Some(Kind::Folder) => {
                 Action::SetFolderMode(mode)
             }
-            Change::SetFolderMode(_) => return Err(Errno::NOTDIR.into()),
+            Change::SetFolderAccess {
+                mode,
+                group,
+                xattrs,
+            } if kind == Some(Kind::Folder) => Action::SetFolderAccess {
+                mode,
+                group,
+                xattrs,
+            },
+            Change::SetFolderMode(_) | Change::SetFolderAccess { .. } => {
+                return Err(Errno::NOTDIR.into());
+            }
         })
     }
 

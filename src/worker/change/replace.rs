@@ -4,12 +4,15 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use rustix::io::Errno;
+use sha2::{Digest as _, Sha256};
 
+use super::prepare::Target;
 use crate::gate::{Op, Request};
 use crate::policy::RelPath;
-use crate::wire::{Meta, Time, WorkerError};
-use crate::worker::fs::{Fs, Parent};
+use crate::wire::{Digest, Kind, Meta, Time, WorkerError};
+use crate::worker::fs::{Fs, Parent, for_each_block};
 use crate::worker::locks::{Handle, handle};
+use crate::worker::pool::Job;
 
 /// A temp file. It is removed when dropped, unless it has taken its name.
 pub struct Temp<'a> {
@@ -62,8 +65,8 @@ impl<'a> Temp<'a> {
         Ok(handle(file.ok_or(Errno::BADF)?))
     }
 
-    pub fn place(&mut self, before: Option<&Meta>) -> Result<(), WorkerError> {
-        place(self.fs, &self.path, before)?;
+    pub fn place(&mut self, job: &Job, target: Option<&Target>) -> Result<(), WorkerError> {
+        place(job, &self.path, target)?;
         self.placed = true;
         Ok(())
     }
@@ -108,28 +111,64 @@ impl Drop for Temp<'_> {
 }
 
 /// Editors take no lock, so a path must be as it was prepared at the last moment before it is
-/// changed.
-pub fn recheck(fs: &Fs, path: &RelPath, before: &Meta) -> Result<(), WorkerError> {
-    match fs.look(path, false)? {
-        Some(now) if now.version() == before.version() && now.kind == before.kind => Ok(()),
-        _ => Err(WorkerError::Raced),
+/// changed. Returns its exact version, as the gate takes it.
+pub fn recheck(fs: &Fs, path: &RelPath, before: &Meta) -> Result<i64, WorkerError> {
+    let now = fs.look(path, false)?.ok_or(WorkerError::Raced)?;
+    // An earlier step on another name of the file has changed its ctime.
+    let expected = if before.links > 1 {
+        before.version()
+    } else {
+        before.exact_version()
+    };
+    if now.kind != before.kind || !now.has_version(expected) {
+        return Err(WorkerError::Raced);
     }
+    Ok(now.exact_version().number() as i64)
+}
+
+/// `None` if it is no file that we can read.
+fn digest_of(job: &Job, target: &Target) -> Result<Option<Digest>, WorkerError> {
+    let Some(file) = target
+        .file
+        .as_ref()
+        .filter(|_| target.meta.kind == Kind::File)
+    else {
+        return Ok(None);
+    };
+    let mut hasher = Sha256::new();
+    for_each_block(file.as_fd(), |_, block| {
+        job.advance(block.len() as u64);
+        hasher.update(block);
+        Ok(())
+    })?;
+    Ok(Some(hasher.finalize().into()))
 }
 
 /// Renames whatever has the temp name.
-pub fn place(fs: &Fs, path: &RelPath, before: Option<&Meta>) -> Result<(), WorkerError> {
-    if let Some(before) = before {
-        recheck(fs, path, before)?;
-    }
-    let op = if before.is_some() {
-        Op::PlaceOver
-    } else {
-        Op::Place
-    };
-    match fs.ask(Request::new(op, path)) {
+pub fn place(job: &Job, path: &RelPath, target: Option<&Target>) -> Result<(), WorkerError> {
+    let fs = &job.context.fs;
+    let ask = |request| match fs.ask(request) {
         Err(error) if error.is(Errno::EXIST) || error.is(Errno::NOENT) => Err(WorkerError::Raced),
         other => other.map(drop),
+    };
+    let Some(target) = target else {
+        return ask(Request::new(Op::Place, path));
+    };
+    let digest = digest_of(job, target)?;
+    let version = recheck(fs, path, &target.meta)?;
+    ask(Request::new(Op::PlaceOver, path).with_number(version))?;
+    // The gate cannot read, and the exchange has changed ctime. So only the contents show a save
+    // that kept size and time.
+    if digest_of(job, target).is_ok_and(|now| now != digest) {
+        match fs.ask(Request::new(Op::PutBack, path)) {
+            Ok(_) => return Err(WorkerError::Raced),
+            // There was no exchange, so the change stands.
+            Err(error) if error.is(Errno::BADF) => {}
+            Err(_) => return Err(Errno::IO.into()),
+        }
     }
+    let _ = sweep(fs, path);
+    Ok(())
 }
 
 /// `request` names `file`. A mode that is right already is left, since `chmod` rewrites an NFS ACL.

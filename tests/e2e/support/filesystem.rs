@@ -21,19 +21,23 @@ fn filter(quirk: Quirk) -> BpfProgram {
     let (call, flags, errno) = match quirk {
         Quirk::NoRenameFlags => (
             libc::SYS_renameat2,
-            Some(libc::RENAME_NOREPLACE),
+            &[libc::RENAME_NOREPLACE, libc::RENAME_EXCHANGE][..],
             libc::EINVAL,
         ),
-        Quirk::NoHardLinks => (libc::SYS_linkat, None, libc::EPERM),
-        Quirk::NoChmod => (libc::SYS_fchmod, None, libc::EPERM),
-        Quirk::MountPoints => (libc::SYS_renameat2, Some(0), libc::EBUSY),
+        Quirk::NoHardLinks => (libc::SYS_linkat, &[][..], libc::EPERM),
+        Quirk::NoChmod => (libc::SYS_fchmod, &[][..], libc::EPERM),
+        Quirk::MountPoints => (
+            libc::SYS_renameat2,
+            &[0, libc::RENAME_EXCHANGE][..],
+            libc::EBUSY,
+        ),
     };
     let rule = |flags: u32| {
         let condition =
             SeccompCondition::new(4, SeccompCmpArgLen::Dword, SeccompCmpOp::Eq, flags.into());
         SeccompRule::new(vec![condition.unwrap()]).unwrap()
     };
-    let rules = BTreeMap::from([(call, flags.into_iter().map(rule).collect())]);
+    let rules = BTreeMap::from([(call, flags.iter().copied().map(rule).collect())]);
     let arch = std::env::consts::ARCH.try_into().unwrap();
     let answer = SeccompAction::Errno(errno as u32);
     let filter = SeccompFilter::new(rules, SeccompAction::Allow, answer, arch);

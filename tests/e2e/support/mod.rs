@@ -6,6 +6,7 @@ pub mod cli;
 mod files;
 pub mod filesystem;
 pub mod index;
+pub mod pause;
 mod peer;
 mod pipe;
 mod process;

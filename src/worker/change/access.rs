@@ -1,0 +1,56 @@
+//! Gives a copy the group, ACLs and user xattrs of its original, and nobody more access.
+
+use std::os::fd::AsFd;
+
+use rustix::io::Errno;
+
+use crate::gate::{self, Op, Request};
+use crate::policy::RelPath;
+use crate::sandbox::pinned::How;
+use crate::wire::{Kind, WorkerError, Xattrs};
+use crate::worker::fs::Fs;
+
+pub fn read_xattrs(fs: &Fs, path: &RelPath) -> Result<Xattrs, WorkerError> {
+    let opened = match fs.look(path, false)?.ok_or(Errno::NOENT)?.kind {
+        Kind::Folder => fs.open(path, How::Folder)?,
+        Kind::File => fs.open(path, How::Read)?,
+        Kind::Link | Kind::Other => return Err(WorkerError::Raced),
+    };
+    gate::read_xattrs(opened.as_fd()).map_err(|errno| match errno {
+        Errno::TOOBIG => WorkerError::TooLarge(format!(
+            "its xattrs are over {} bytes; the user must copy or move it",
+            Xattrs::MAX_BYTES
+        )),
+        _ => errno.into(),
+    })
+}
+
+/// `op` is `SetTempXattrs` or `SetFolderXattrs`, and `has_group` says whether the copy has got the
+/// original's group. Returns as much of `mode` as it may have.
+pub fn carry_over(
+    fs: &Fs,
+    (op, path): (Op, &RelPath),
+    xattrs: Xattrs,
+    mode: u32,
+    has_group: bool,
+) -> Result<u32, WorkerError> {
+    let (xattrs, mode) = match has_group {
+        true => (xattrs, mode),
+        false => xattrs.for_another_group(mode)?,
+    };
+    let request = Request {
+        xattrs,
+        ..Request::new(op, path)
+    };
+    match fs.ask(request) {
+        Ok(_) => Ok(mode),
+        // Without its ACL, the mode would let in people whom the ACL shut out.
+        Err(error) if error.is(Errno::NOTSUP) => Ok(mode & !0o077),
+        Err(error) if error.is(Errno::NOSPC) || error.is(Errno::TOOBIG) => {
+            Err(WorkerError::Failed(
+                "its filesystem has no room for the original's xattrs; choose another place".into(),
+            ))
+        }
+        Err(error) => Err(error),
+    }
+}
