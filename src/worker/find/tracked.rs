@@ -64,7 +64,7 @@ fn load(files: &GrantRules, repository: &RelPath) -> Option<Arc<Tracked>> {
     let path = git.child(b"index");
     // Before the cache is asked, since this walk may be allowed less than the last.
     let (file, meta) = files.open(&path, MAX_INDEX_BYTES)?;
-    let version = meta.version();
+    let version = meta.exact_version();
     if let Some(cached) = lock(&CACHE).get(&path)
         && cached.version == version
     {
