@@ -4,7 +4,7 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::{Arc, LazyLock};
 
-use super::git_pattern::IgnoreFile;
+use super::ignore_file::IgnoreFile;
 use super::path::beneath;
 use super::{AbsPath, RelPath};
 
