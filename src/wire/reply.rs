@@ -5,8 +5,8 @@ use serde_bytes::ByteBuf;
 
 use super::frame::counted;
 use super::{
-    Digest, Encoding, Excerpt, Gaps, Kind, Matches, Meta, RequestId, TextFacts, Version, WatchKey,
-    Xattrs,
+    Digest, Encoding, Excerpt, Gaps, Kind, Matches, Meta, RequestId, Snapshot, TextFacts, Version,
+    WatchKey, Xattrs,
 };
 use crate::policy::RelPath;
 
@@ -26,7 +26,7 @@ pub enum Reply {
     Stat(Option<Meta>),
     Chunk(Chunk),
     Bytes(ByteBuf),
-    Excerpt(Excerpt),
+    Excerpt((Excerpt, Snapshot)),
     /// `None` for a binary file.
     Facts(Option<TextFacts>),
     Page(Page),
@@ -45,6 +45,7 @@ pub struct Chunk {
     pub data: Data,
     pub bytes_read: usize,
     pub meta: Meta,
+    pub snapshot: Snapshot,
     pub eof: bool,
 }
 

@@ -7,7 +7,7 @@ use serde_bytes::ByteBuf;
 
 use super::{
     Chunk, Edit, Examined, Excerpt, Filter, Matches, Meta, Page, Prepared, Replacement, Reply,
-    Scanned, SearchQuery, TextFacts, TextQuery, Time, Version, Xattrs,
+    Scanned, SearchQuery, Snapshot, TextFacts, TextQuery, Time, Version, Xattrs,
 };
 use crate::policy::{Ops, RelPath, Transfer};
 
@@ -85,7 +85,7 @@ macro_rules! operations {
 operations! {
     Stat => Stat(Option<Meta>),
     Read => Chunk(Chunk),
-    TextQuery => Excerpt(Excerpt),
+    TextQuery => Excerpt((Excerpt, Snapshot)),
     CountLines => Facts(Option<TextFacts>),
     ListQuery => Page(Page),
     SearchQuery => Matches(Matches),
@@ -143,7 +143,7 @@ impl Op<'_> {
             (Op::Read(read), Reply::Chunk(chunk)) => {
                 chunk.bytes_read <= read.length.max(4) && chunk.is_plausible(&read.encoding)
             }
-            (Op::TextQuery(query), Reply::Excerpt(excerpt)) => {
+            (Op::TextQuery(query), Reply::Excerpt((excerpt, _))) => {
                 excerpt.text.len() <= query.max_bytes
             }
             (Op::TreeScan(scan), Reply::Scanned(Scanned::Clear(entries))) => {

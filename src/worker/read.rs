@@ -1,6 +1,6 @@
 //! Reads a file: a range of bytes, or lines of text.
 
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
 use sha2::{Digest as _, Sha256};
@@ -19,12 +19,14 @@ use crate::policy::limits::REPLY_BYTES;
 use crate::policy::{Ops, RelPath};
 use crate::sandbox::pinned::How;
 use crate::wire::{
-    Chunk, Data, Detail, Encoding, Examined, Kind, Locking, Read, Reply, Target, TextQuery,
-    WorkerError,
+    Chunk, Data, Detail, Encoding, Examined, Kind, Locking, Meta, Read, Reply, Snapshot, Target,
+    TextQuery, WorkerError,
 };
 
 /// A larger file is scanned on the pool, where it holds up no small request.
 const QUICK_BYTES: u64 = 4 << 20;
+/// Up to this size, a file that is read is also hashed. A change reports as much of the old file.
+const SNAPSHOT_BYTES: u64 = 64 * 1024;
 const HASHED_BLOCK: u64 = 256 * 1024;
 
 /// Whether `text` is at most `limit` bytes as a JSON string, in which a control character takes up
@@ -41,6 +43,14 @@ pub fn fits_escaped(text: &str, limit: usize) -> bool {
     6 * text.len() <= limit || text.len() + added.sum::<usize>() <= limit
 }
 
+/// Taken before the contents are read, so that a save in between counts as not seen, and before
+/// they are blanked, since a write compares the real bytes.
+fn snapshot(file: BorrowedFd, meta: &Meta) -> Snapshot {
+    let is_small = meta.size <= SNAPSHOT_BYTES;
+    let bytes = is_small.then(|| read_at(file, 0, meta.size as usize).ok());
+    Snapshot::of(meta, bytes.flatten().as_deref())
+}
+
 /// Lines of a text file, or with no query its line count and encoding. Answers the job.
 pub fn text(
     job: Arc<Job>,
@@ -53,11 +63,12 @@ pub fn text(
     let (file, meta) = locks.open_for_reading(&context.fs, path, Locking::Brief)?;
     let path = path.clone();
     let work = move || {
+        let seen = snapshot(file.as_fd(), &meta);
         let likely = query.as_ref().map_or(64 * 1024, |query| query.max_bytes);
         let outcome = Blanked::serve(context, &path, file.as_fd()).and_then(|_blanked| {
             let text = TextFile::open(&job, file.as_fd(), &meta, likely, named)?;
             match (text, &query) {
-                (Some(text), Some(query)) => text.excerpt(query).map(Reply::Excerpt),
+                (Some(text), Some(query)) => Ok(Reply::Excerpt((text.excerpt(query)?, seen))),
                 (None, Some(_)) => Err(charset::not_text()),
                 (text, None) => text.map(|text| text.facts()).transpose().map(Reply::Facts),
             }
@@ -136,6 +147,11 @@ fn read_locked(
     request: &Read,
 ) -> Result<Chunk, WorkerError> {
     let (file, meta) = locks.open_for_reading(&context.fs, &target.scope.path, target.locking)?;
+    // A file that is read in many chunks is not hashed for each.
+    let snapshot = match request.offset {
+        0 => snapshot(file.as_fd(), &meta),
+        _ => Snapshot::of(&meta, None),
+    };
     let _blanked = Blanked::serve(context, &target.scope.path, file.as_fd())?;
     let left = usize::try_from(meta.size.saturating_sub(request.offset)).unwrap_or(usize::MAX);
     // A little more, to see whether the file ends here and where the last character does.
@@ -169,6 +185,7 @@ fn read_locked(
         data,
         bytes_read,
         meta,
+        snapshot,
         eof: bytes_read == available,
     })
 }

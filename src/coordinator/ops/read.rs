@@ -38,8 +38,11 @@ pub async fn read_text(request: &Request, raw_path: &str, query: TextQuery) -> R
     let Answered { at, reply, .. } = request
         .send(path, READ_FILE, LockOptions::BRIEF, &query)
         .await?;
-    request.count_read(slice::from_ref(at.path()), reply.text.len())?;
-    Ok(reply)
+    let (excerpt, snapshot) = reply;
+    request.count_read(slice::from_ref(at.path()), excerpt.text.len())?;
+    let client = request.options.client;
+    request.session.seen.read(client, at.path(), snapshot);
+    Ok(excerpt)
 }
 
 pub async fn read(
@@ -70,6 +73,11 @@ pub async fn read(
             .release(|kept| Some(&kept.id) == taken.as_ref())
             .await;
         return Err(error);
+    }
+    // A read of no bytes only takes a lock, or asks for the version.
+    if range.length > 0 {
+        let (seen, client) = (&request.session.seen, request.options.client);
+        seen.read(client, &readout.path, readout.chunk.snapshot);
     }
     Ok(readout)
 }

@@ -175,7 +175,7 @@ async fn read(request: &Request, params: &params::Read) -> Result<Answer> {
         lock_id: lock_id.as_deref(),
         mime_type: mime::by_extension(&path),
         size: chunk.meta.size,
-        version: chunk.meta.version().to_string(),
+        version: chunk.meta.exact_version().to_string(),
     };
     Ok(Answer::with_lock(&result, lock_id.clone()))
 }
@@ -220,7 +220,7 @@ async fn write(request: &Request, params: &params::Write) -> Result<Answer> {
         }
         outcome => outcome?,
     };
-    let version = changed.after.map(|meta| meta.version().to_string());
+    let version = changed.after.map(|meta| meta.exact_version().to_string());
     let result = json!({
         "bytesWritten": changed.written[0].length,
         "lockId": changed.lock_id,
@@ -376,6 +376,6 @@ async fn stat(request: &Request, params: &params::Stat) -> Result<Answer> {
         "type": type_name(meta.kind),
         "size": meta.size,
         "modified": time(meta.modified),
-        "version": meta.version().to_string(),
+        "version": meta.exact_version().to_string(),
     })))
 }

@@ -274,6 +274,6 @@ pub async fn info(request: &Request, args: OnePath) -> Result<String> {
         Some(None) => lines.push("encoding: binary".into()),
         None => {}
     }
-    lines.extend((meta.kind == Kind::File).then(|| format!("version: {}", meta.version())));
+    lines.extend((meta.kind == Kind::File).then(|| format!("version: {}", meta.exact_version())));
     Ok(lines.join("\n"))
 }

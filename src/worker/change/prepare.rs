@@ -250,11 +250,18 @@ impl PreparedChanges {
             }
         };
         let before = target.as_ref().map(|target| target.meta);
-        let version = before.as_ref().map(Meta::version);
+        let version = before.as_ref().map(Meta::exact_version);
         // An editor takes no lock, so even a locked file may have changed since its holder read it.
-        let last_seen = locks.held(place.locking).map(|(_, meta)| meta.version());
-        let is_stale = |expected: Option<_>| expected.is_some() && expected != version;
-        if is_stale(request.if_version) || is_stale(last_seen) {
+        let last_seen = locks
+            .held(place.locking)
+            .map(|(_, meta)| meta.exact_version());
+        let is_current = |expected| before.is_some_and(|now| now.has_version(expected));
+        if !request
+            .if_version
+            .into_iter()
+            .chain(last_seen)
+            .all(is_current)
+        {
             return Err(WorkerError::Stale(version));
         }
         let missing_parents = if before.is_none() {

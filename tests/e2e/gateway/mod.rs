@@ -3,6 +3,7 @@
 mod bad_clients;
 mod carried;
 mod client;
+mod clients;
 mod load;
 mod protocol;
 mod users;

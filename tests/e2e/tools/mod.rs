@@ -28,6 +28,7 @@ mod search;
 mod short_forms;
 mod skipped;
 mod slow_patterns;
+mod stale;
 mod tracked;
 mod write;
 
