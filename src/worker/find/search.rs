@@ -138,6 +138,7 @@ impl ContentSearch {
     /// The files that have to be opened.
     fn candidates<'a>(
         &self,
+        job: &Job,
         folder: &Folder,
         entries: impl Iterator<Item = (&'a [u8], Kind)>,
     ) -> Vec<RelPath> {
@@ -162,6 +163,9 @@ impl ContentSearch {
                     lock(&self.gaps).add(Skip::Binary, path, Kind::File);
                     continue;
                 }
+                // A summary of the real bytes would not fit what is searched.
+                Some((_, Summary::Unknown))
+                    if blanked::applies(job.context, &self.start.join(&path)) => {}
                 Some((position, Summary::Unknown)) => unknown.push(position),
                 _ => {}
             }
@@ -345,10 +349,13 @@ impl Visitor for ContentSearch {
     ) {
         let fs = &job.context.fs;
         let mut tools = self.tools();
-        let paths = self.candidates(folder, entries).into_iter().map(|path| {
-            let whole = self.start.join(&path);
-            (path, whole)
-        });
+        let paths = self
+            .candidates(job, folder, entries)
+            .into_iter()
+            .map(|path| {
+                let whole = self.start.join(&path);
+                (path, whole)
+            });
         for (index, (path, opened)) in fs.open_each(Op::Read, paths).enumerate() {
             let path = || path.clone();
             if index % 64 == 63 {

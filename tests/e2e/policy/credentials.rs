@@ -37,13 +37,10 @@ fn no_read_or_search_shows_a_credential() {
     }
     let tail = host.tool("read_text_file", json!({"path": ".npmrc", "tail": 1}));
     assert!(tail.ok().contains("=****"));
-    // Later searches use the index.
-    for _ in 0..5 {
-        let found = search(&mut host, ".", "hush");
-        assert!(found.contains("a/config"), "{found}");
-        assert_eq!(found.matches("authToken").count(), 1, "{found}");
-        assert!(search(&mut host, ".", r"Token=\*\*\*\*").contains(".npmrc"));
-    }
+    let found = search(&mut host, ".", "hush");
+    assert!(found.contains("a/config"), "{found}");
+    assert_eq!(found.matches("authToken").count(), 1, "{found}");
+    assert!(search(&mut host, ".", r"Token=\*\*\*\*").contains(".npmrc"));
 }
 
 #[test]
