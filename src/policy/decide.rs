@@ -35,6 +35,8 @@ pub enum Source {
     GivenBack,
     /// Holds the reason, such as "expired".
     Revoked(&'static str),
+    /// A link or a hard link makes the path another name of something guarded.
+    Linked,
     /// On `/`: the client has listed its roots, and nothing outside them is allowed.
     OutsideRoots,
     /// One of the client's roots. It is spared by `OutsideRoots`, and allows nothing by itself.

@@ -49,6 +49,7 @@ pub struct Rules {
     executed: Vec<(Vec<u8>, Executed)>,
     writable_extensions: Option<Vec<String>>,
     links: Vec<Link>,
+    pub(super) listed: links::Listed,
 }
 
 /// A link that the patterns name. What it leads to is judged under the link's name as well as its
@@ -144,6 +145,7 @@ impl Rules {
             executed: Vec::new(),
             writable_extensions: sources.writable_extensions,
             links: Vec::new(),
+            listed: links::Listed::default(),
         })
     }
 
@@ -183,7 +185,13 @@ impl Rules {
                 None => Interest::None,
             }
         };
-        let found = tops.iter().flat_map(|top| links::find(top, interest_in));
+        let is_hidden_file = |path: &AbsPath, is_inside| match is_inside {
+            true => self.denies_read(path, FileKind::File).is_some(),
+            false => self.denies_entry(path, FileKind::File).is_some(),
+        };
+        let mut listed = links::Listed::default();
+        let find = |top| links::find(top, interest_in, is_hidden_file, &mut listed);
+        let found = tops.iter().flat_map(find);
         self.links = found
             .filter(|link| matter(&link.target))
             .map(|link| Link {
@@ -191,6 +199,8 @@ impl Rules {
                 target: loose(link.target.bytes()).into_owned(),
             })
             .collect();
+        listed.hard_links = links::other_names::find_hard_links(&listed);
+        self.listed = listed;
     }
 
     /// Protects these, but for those of git's that a built-in pattern or an exception decides.

@@ -2,6 +2,7 @@
 
 mod command;
 mod landlock;
+pub mod lease;
 pub mod notify;
 pub mod pinned;
 pub mod process;

@@ -38,6 +38,7 @@ pub enum Reply {
     Xattrs(Xattrs),
     /// What the path is now, where the grant may know.
     Committed(Option<Meta>),
+    Surveyed(Surveyed),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -93,6 +94,14 @@ pub struct PageEntry {
     pub path: RelPath,
     pub kind: Kind,
     pub meta: Option<Box<Meta>>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Surveyed {
+    /// Guarded links, hidden files, and files with a wanted inode.
+    #[serde(deserialize_with = "counted")]
+    pub paths: Vec<RelPath>,
+    pub more: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

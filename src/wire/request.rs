@@ -7,7 +7,7 @@ use serde_bytes::ByteBuf;
 
 use super::{
     Chunk, Edit, Examined, Excerpt, Filter, Matches, Meta, Page, Prepared, Replacement, Reply,
-    Scanned, SearchQuery, Snapshot, TextFacts, TextQuery, Time, Version, Xattrs,
+    Scanned, SearchQuery, Snapshot, Surveyed, TextFacts, TextQuery, Time, Version, Xattrs,
 };
 use crate::policy::{Ops, RelPath, Transfer};
 
@@ -91,6 +91,7 @@ operations! {
     SearchQuery => Matches(Matches),
     FindSimilar => Similar(Option<RelPath>),
     TreeScan => Scanned(Scanned),
+    Survey => Surveyed(Surveyed),
     Prepare => Prepared(Box<Prepared>),
     ReadBefore => Bytes(ByteBuf),
     ReadDiff => Bytes(ByteBuf),
@@ -152,6 +153,7 @@ impl Op<'_> {
             (Op::Prepare(_), Reply::Prepared(prepared)) => {
                 prepared.missing_parents < target.scope.path.depth().max(1)
             }
+            (Op::Survey(_), Reply::Surveyed(step)) => step.paths.len() <= 4096,
             (Op::ReadDiff(_), Reply::Bytes(block)) => !block.is_empty(),
             _ => true,
         }
@@ -299,6 +301,13 @@ pub struct TreeScan {
     pub with_entries: bool,
     /// Locked by this connection.
     pub held: Vec<RelPath>,
+}
+
+/// Takes the grant's background walk one step further.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Survey {
+    /// Starts from the top, and reports the files with these inodes too.
+    pub restart: Option<Vec<u64>>,
 }
 
 /// Locks the path and works out the change, but touches nothing.

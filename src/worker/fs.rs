@@ -178,8 +178,8 @@ impl Fs {
         let opened = match (how, &self.access) {
             (How::Path, _) => ask(Op::Look),
             (How::Read, _) => ask(Op::Read),
-            (How::Update, _) => ask(Op::Update),
-            (How::Append, _) => ask(Op::Append),
+            (How::Update, _) => despite_lease(|| ask(Op::Update)),
+            (How::Append, _) => despite_lease(|| ask(Op::Append)),
             (_, Access::Folder(root, _)) => {
                 let name = Name::Other(path.bytes());
                 self.pinned
@@ -267,6 +267,23 @@ impl Fs {
 /// The pool's threads only look and read, which is all that their sockets take.
 fn own_socket(gate: &[Mutex<Client>]) -> MutexGuard<'_, Client> {
     lock(gate.get(THREAD_NUMBER.get()).unwrap_or(&gate[0]))
+}
+
+/// An open for writing fails in the moment in which some worker's index holds a lease on the file.
+fn despite_lease(open: impl Fn() -> Result<OwnedFd, WorkerError>) -> Result<OwnedFd, WorkerError> {
+    let pause = rustix::event::Timespec {
+        tv_sec: 0,
+        tv_nsec: 5_000_000,
+    };
+    for _ in 0..100 {
+        match open() {
+            Err(error) if error.is(Errno::AGAIN) => {
+                drop(rustix::event::poll(&mut [], Some(&pause)))
+            }
+            opened => return opened,
+        }
+    }
+    open()
 }
 
 fn descriptor(outcome: Outcome) -> Result<OwnedFd, WorkerError> {

@@ -13,6 +13,7 @@ mod listing;
 mod locks;
 mod pool;
 mod read;
+mod survey;
 pub mod text;
 mod watch;
 
@@ -72,6 +73,7 @@ struct Dispatcher {
     group_commit: GroupCommit,
     watches: Watches,
     jobs: Jobs,
+    survey: Arc<Mutex<survey::Progress>>,
 }
 
 /// Seals this process and serves until the coordinator hangs up. Returns the exit code.
@@ -110,7 +112,10 @@ pub fn run(assignment: Assignment) -> i32 {
     };
 
     let pool: &'static Pool = Box::leak(Box::default());
-    let sealed = sandbox::seal_worker(confinement, Layers::Both, || pool.start(threads));
+    let sealed = sandbox::seal_worker(confinement, Layers::Both, || {
+        sandbox::lease::block_signal()?;
+        pool.start(threads)
+    });
     let sealed = sealed.map_err(|error| error.to_string());
     let is_gate_sealed = gate.first_mut().map_or(Ok(()), Client::wait_until_sealed);
     let Sealed { pinned, folder } = match is_gate_sealed.and(sealed) {
@@ -142,6 +147,7 @@ pub fn run(assignment: Assignment) -> i32 {
         group_commit: GroupCommit::default(),
         watches: Watches::new(context),
         jobs: Jobs::default(),
+        survey: Arc::default(),
     };
     worker.serve(Receiver::new(socket))
 }
@@ -216,6 +222,10 @@ impl Dispatcher {
             Op::TreeScan(scan) => {
                 let scan = scan.into_owned();
                 return later(tree_scan::start(self.job(id), target.scope.path, scan));
+            }
+            Op::Survey(step) => {
+                survey::step(self.job(id), Arc::clone(&self.survey), step.into_owned());
+                return Ok(None);
             }
             Op::Prepare(prepare) => {
                 let prepare = prepare.into_owned();

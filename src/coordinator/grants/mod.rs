@@ -12,6 +12,7 @@ mod peer;
 mod refusal;
 mod resolve;
 mod supervisor;
+mod survey;
 mod table;
 mod watches;
 

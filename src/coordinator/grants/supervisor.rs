@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::grant::Grant;
 use super::locks::Locks;
 use super::peer::{Notice, Peer};
+use super::survey;
 use super::table::Grants;
 use super::watches::Watches;
 use crate::coordinator::error::{Error, Result};
@@ -52,7 +53,12 @@ impl Supervisor {
             return Ok(worker);
         }
         let worker = self.start(grant, Role::Worker).await?;
-        grant.worker.replace(Some(Rc::clone(&worker)));
+        if grant.worker.replace(Some(Rc::clone(&worker))).is_none() {
+            self.grants.used.notify_one();
+        }
+        if let Some(names) = self.grants.names_at_start.take() {
+            tokio::task::spawn_local(survey::repeat(self, names));
+        }
         Ok(worker)
     }
 

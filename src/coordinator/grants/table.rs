@@ -2,7 +2,10 @@
 
 use std::cell::{Cell, RefCell};
 use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
+
+use tokio::sync::Notify;
 
 use super::grant::Grant;
 use super::moves::{Move, Moves};
@@ -10,6 +13,7 @@ use super::peer::Peer;
 use super::refusal;
 use crate::coordinator::error::{Code, Error, Result};
 use crate::coordinator::ipc::Worker;
+use crate::policy::links::other_names::{OtherName, OtherNames};
 use crate::policy::{
     AbsPath, FileKind, Operation, Ops, Policy, Reason, RelPath, Restriction, Source, View, decide,
     is_outside_roots,
@@ -88,6 +92,12 @@ pub struct Grants {
     /// The policy's first, then the user's in the order in which they were made.
     restrictions: RefCell<Vec<Restriction>>,
     revocations: Cell<usize>,
+    /// Why each restriction from `Source::Linked` is there.
+    other_names: RefCell<BTreeMap<AbsPath, OtherName>>,
+    /// The background walk takes them over when the first worker starts.
+    pub(super) names_at_start: Cell<Option<OtherNames>>,
+    /// Asks for one more background walk.
+    pub(super) used: Notify,
     pub(super) moves: Moves,
     pub(super) carried: &'static Carried,
 }
@@ -103,15 +113,22 @@ impl Grants {
                 carried.note_closed(restriction, found);
             }
         }
-        Grants {
+        let grants = Grants {
             policy,
             peer,
             live: RefCell::default(),
             restrictions,
             revocations: Cell::new(0),
+            other_names: RefCell::default(),
+            names_at_start: Cell::new(None),
+            used: Notify::new(),
             moves,
             carried,
-        }
+        };
+        let names = OtherNames::new(policy);
+        grants.set_other_names(names.found());
+        grants.names_at_start.set(Some(names));
+        grants
     }
 
     pub fn all(&self) -> Vec<Rc<Grant>> {
@@ -152,6 +169,8 @@ impl Grants {
             return Ok(checked);
         }
         self.follow_moves()?;
+        self.used.notify_one();
+        self.check_other_names(&path, need)?;
         let live = self.live.borrow();
         let mut allowing = Vec::new();
         for grant in live.iter() {
@@ -194,6 +213,7 @@ impl Grants {
 
     /// Asks only the rules: before there is a grant, or again once the path's kind is known.
     pub fn check_rules(&self, path: &AbsPath, need: Need) -> Result<()> {
+        self.check_other_names(path, need)?;
         let decision = decide(
             View::of(&self.policy.rules),
             path,
@@ -203,6 +223,54 @@ impl Grants {
         decision
             .map(drop)
             .map_err(|reason| Error::denied(path, &reason))
+    }
+
+    /// Unlike a restriction, this also holds for a grant on the path itself, and names the link.
+    fn check_other_names(&self, path: &AbsPath, need: Need) -> Result<()> {
+        let ops = need.operation.ops();
+        for (other, name) in self.other_names.borrow().iter() {
+            if !ops.is_empty() && !name.ops().intersects(ops) && other.covers_loosely(path) {
+                return Err(Error::denied(path, &Reason::Rule(name.rule.clone())));
+            }
+        }
+        Ok(())
+    }
+
+    /// Replaces the other names of guarded files. Returns whether anything has changed.
+    pub(super) fn set_other_names(&self, names: &BTreeMap<AbsPath, OtherName>) -> bool {
+        if *self.other_names.borrow() == *names {
+            return false;
+        }
+        let old = self.other_names.replace(names.clone());
+        let mut restrictions = self.restrictions.borrow_mut();
+        restrictions.retain(|each| each.source != Source::Linked);
+        restrictions.extend(names.iter().map(|(path, name)| Restriction {
+            path: path.clone(),
+            ops: name.ops(),
+            source: Source::Linked,
+        }));
+        drop(restrictions);
+        let paths = old.keys().chain(names.keys());
+        let changed = BTreeSet::from_iter(paths.filter(|path| old.get(path) != names.get(path)));
+        for grant in self.live.borrow().iter() {
+            let inside = changed
+                .iter()
+                .filter(|path| grant.path().strictly_covers_loosely(path));
+            let left = Vec::from_iter(inside.map(|path| (*path, self.left_on(path))));
+            for worker in grant.processes.borrow().iter() {
+                worker.restrict(left.iter().copied());
+            }
+        }
+        true
+    }
+
+    /// What the user and links together leave on exactly `path`. A gate keeps one value a path.
+    fn left_on(&self, path: &AbsPath) -> Ops {
+        let restrictions = self.restrictions.borrow();
+        let here = restrictions
+            .iter()
+            .filter(|each| each.path == *path && !matches!(each.source, Source::Policy { .. }));
+        here.fold(Ops::ALL, |left, each| left.intersection(each.ops))
     }
 
     pub fn check_displace(&self, at: &Checked) -> Result<()> {
@@ -351,6 +419,7 @@ impl Grants {
 
     /// What commands and a wrapped host may read.
     pub fn readable(&self) -> Vec<Readable> {
+        self.used.notify_one();
         if self.follow_moves().is_err() {
             return Vec::new();
         }
@@ -358,7 +427,10 @@ impl Grants {
         let mut all = Vec::new();
         for grant in self.live.borrow().iter() {
             let narrower = self.with_view(grant, |view| {
-                Vec::from_iter(view.narrower().map(|(path, ops)| (from_root(path), ops)))
+                Vec::from_iter(
+                    view.narrower()
+                        .map(|(path, ops)| (from_root(path), ops.intersection(self.left_on(path)))),
+                )
             });
             all.extend(self.usable_paths(grant).iter().map(|path| Readable {
                 path: from_root(path),
@@ -395,14 +467,16 @@ impl Grants {
             !matches!(restriction.source, Source::Policy { .. })
                 && grant.path().strictly_covers_loosely(&restriction.path)
         });
-        worker.restrict(applying.map(|restriction| (&restriction.path, restriction.ops)));
+        worker.restrict(
+            applying.map(|restriction| (&restriction.path, self.left_on(&restriction.path))),
+        );
     }
 
     fn tell_gates(&self, path: &AbsPath, ops: Ops) {
         for grant in self.live.borrow().iter() {
             if grant.path().strictly_covers_loosely(path) {
                 for worker in grant.processes.borrow().iter() {
-                    worker.restrict([(path, ops)]);
+                    worker.restrict([(path, ops.intersection(self.left_on(path)))]);
                 }
             }
         }
@@ -474,7 +548,7 @@ impl Grants {
                 Source::GivenBack => !restriction
                     .ops
                     .contains(self.policy.approved_at(&restriction.path)),
-                Source::Revoked(_) => true,
+                Source::Revoked(_) | Source::Linked => true,
             };
             if takes_away && restriction.path.covers_loosely(path) {
                 ops = ops.intersection(restriction.ops);

@@ -3,10 +3,13 @@
 use std::os::fd::BorrowedFd;
 use std::sync::{Arc, Mutex};
 
+use rustix::io::Errno;
+
 use super::trigrams::Trigrams;
 use crate::policy::RelPath;
 use crate::policy::gitignore::Ignores;
-use crate::wire::{Kind, WorkerError};
+use crate::sandbox::lease;
+use crate::wire::{Kind, Meta, Version, WorkerError};
 use crate::worker::fs::{Fs, read_at};
 use crate::worker::listing::Listing;
 use crate::worker::pool::lock;
@@ -15,25 +18,47 @@ use crate::worker::text::charset::{Layout, SNIFF_BYTES};
 /// A larger file is always searched, since a search may have to report it as too large.
 const MAX_TEXT_BYTES: usize = 4 << 20;
 
-/// What is known of a file without opening it. The number is its inode.
+/// The file as it was before it was read.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Seen {
+    pub inode: u64,
+    version: Version,
+}
+
+impl Seen {
+    /// `None` for a file that can change by another name, without an event in this folder.
+    pub fn of(meta: &Meta) -> Option<Seen> {
+        let has_one_name = meta.kind == Kind::File && meta.links <= 1 && !meta.is_mounted;
+        has_one_name.then(|| Seen {
+            inode: meta.identity.inode,
+            version: meta.exact_version(),
+        })
+    }
+}
+
+/// What is known of a file without opening it.
 #[derive(Clone, Default)]
 pub enum Summary {
     #[default]
     Unknown,
     /// It is searched every time.
     Unsuitable,
-    Binary(u64),
-    Text(u64, Trigrams),
+    Binary(Seen),
+    Text(Seen, Trigrams),
 }
 
 impl Summary {
     pub fn read(fs: &Fs, file: BorrowedFd) -> Result<Summary, WorkerError> {
         let meta = fs.pinned.stat(file)?;
-        // By another name, it can change without an event in this folder.
-        if meta.kind != Kind::File || meta.links > 1 || meta.is_mounted {
+        let Some(seen) = Seen::of(&meta) else {
             return Ok(Summary::Unsuitable);
+        };
+        // Through a mapping, only the first write to a page changes the file's times.
+        match lease::probe(file) {
+            Ok(()) => {}
+            Err(Errno::AGAIN) => return Ok(Summary::Unknown),
+            Err(_) => return Ok(Summary::Unsuitable),
         }
-        let inode = meta.identity.inode;
         let fits = meta.size <= MAX_TEXT_BYTES as u64;
         let length = if fits {
             meta.size as usize
@@ -42,17 +67,17 @@ impl Summary {
         };
         let bytes = read_at(file, 0, length)?;
         Ok(match Layout::sniff(&bytes) {
-            None => Summary::Binary(inode),
+            None => Summary::Binary(seen),
             Some(Layout::Bytes) if fits => {
-                Trigrams::of(&bytes).map_or(Summary::Unsuitable, |text| Summary::Text(inode, text))
+                Trigrams::of(&bytes).map_or(Summary::Unsuitable, |text| Summary::Text(seen, text))
             }
             Some(_) => Summary::Unsuitable,
         })
     }
 
-    pub fn inode(&self) -> Option<u64> {
+    pub fn seen(&self) -> Option<Seen> {
         match self {
-            Summary::Binary(inode) | Summary::Text(inode, _) => Some(*inode),
+            Summary::Binary(seen) | Summary::Text(seen, _) => Some(*seen),
             _ => None,
         }
     }

@@ -166,9 +166,26 @@ impl Folders {
         (has_come && !mask.contains(EventMask::ISDIR)).then(|| path.child(name))
     }
 
+    /// The folder at `path` if it has an entry at `position`, or else the next one.
+    pub fn at_or_after(&self, path: &RelPath, position: usize) -> Option<Snapshot> {
+        let mut folders = self.by_path.range(path..).map(|(_, folder)| &folder.now);
+        let next =
+            folders.find(|now| now.path != *path || position < now.contents.summaries().len());
+        next.cloned()
+    }
+
+    pub fn forget_file(&mut self, path: &RelPath) {
+        self.change(&path.parent(), |Folder { now, .. }| {
+            if let Some((position, _)) = now.contents.find(path.name()) {
+                Arc::make_mut(&mut now.contents).set(position, Summary::Unknown);
+            }
+        });
+    }
+
     /// A new hard link gives no event for the file's older names.
     pub fn forget_files(&mut self, inodes: &HashSet<u64>) {
-        let is_meant = |summary: &Summary| summary.inode().is_some_and(|it| inodes.contains(&it));
+        let is_meant =
+            |summary: &Summary| summary.seen().is_some_and(|it| inodes.contains(&it.inode));
         for path in Vec::from_iter(self.by_path.keys().cloned()) {
             self.stamps += 1;
             let stamp = self.stamps;

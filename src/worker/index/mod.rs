@@ -1,7 +1,8 @@
 //! Spares a walk the reading of folders, and a search the opening of files that cannot match.
 //!
-//! A folder is watched before it is read, and each walk begins by taking in all events. Whatever
-//! the index does not know is scanned, so dropping any part of it is always right.
+//! A folder is watched before it is read, and each walk begins by taking in all events. The
+//! background walk finds the changes that give none. Whatever the index does not know is scanned,
+//! so dropping any part of it is always right.
 
 mod contents;
 mod folders;
@@ -16,6 +17,7 @@ use inotify::{EventMask, WatchMask};
 use rustix::fs::inotify::{CreateFlags, Reader, init, remove_watch};
 use rustix::io::Errno;
 
+use self::contents::Seen;
 pub use self::contents::Summary;
 use self::folders::Folders;
 pub use self::folders::Snapshot;
@@ -25,6 +27,8 @@ use super::listing::Listing;
 use super::pool::lock;
 use crate::gate::Op;
 use crate::policy::{Ops, RelPath};
+use crate::sandbox::lease;
+use crate::sandbox::pinned::How;
 use crate::util::filesystem::{WATCH_SHARE, reports_every_change};
 use crate::wire::WorkerError;
 
@@ -36,6 +40,7 @@ const MAX_EVENTS: usize = 100_000;
 /// the pool's other tasks.
 const STEP_FILES: usize = 32;
 const STEP_BYTES: usize = 64 * 1024;
+const CHECK_FILES: usize = 128;
 const MASK: WatchMask = WatchMask::MODIFY
     .union(WatchMask::CLOSE_WRITE)
     .union(WatchMask::ATTRIB)
@@ -56,6 +61,13 @@ pub struct Index {
 struct Wanted {
     files: BTreeMap<RelPath, (Snapshot, Vec<usize>)>,
     is_being_read: bool,
+}
+
+/// The next entry that the background walk checks.
+#[derive(Default)]
+pub struct Cursor {
+    folder: RelPath,
+    position: usize,
 }
 
 /// Empty until a walk has shown the tree to be large. `None` where there can be no index.
@@ -154,6 +166,56 @@ impl Index {
         let known = known.filter(|_| !self.is_full(&folders));
         let known = known.and_then(|known| folders.set_listing(&known, &listing));
         Ok((listing, known))
+    }
+
+    /// Compares the next few summaries with their files. False once none is left.
+    pub fn check_some(&self, cursor: &mut Cursor) -> bool {
+        let Some(now) = lock(&self.folders).at_or_after(&cursor.folder, cursor.position) else {
+            return false;
+        };
+        let first = if now.path == cursor.folder {
+            cursor.position
+        } else {
+            0
+        };
+        *cursor = Cursor {
+            folder: now.path.clone(),
+            position: first + CHECK_FILES,
+        };
+        let mut files = Vec::new();
+        let summaries = now.contents.summaries().iter().enumerate();
+        for (position, summary) in summaries.skip(first).take(CHECK_FILES) {
+            if let Some(seen) = summary.seen() {
+                let path = now.path.child(now.contents.listing().name(position));
+                files.push(((seen, path.clone()), path));
+            }
+        }
+        drop(now);
+        if files.is_empty() {
+            return true;
+        }
+        let fs = &self.context.fs;
+        let needs_lease = self.is_on_tmpfs(&cursor.folder);
+        let op = if needs_lease { Op::Read } else { Op::Look };
+        for ((seen, path), opened) in fs.open_each(op, files.into_iter()) {
+            let is_same = opened.is_ok_and(|file| {
+                let meta = fs.pinned.stat(file.as_fd());
+                meta.is_ok_and(|meta| Seen::of(&meta) == Some(seen))
+                    && (!needs_lease || lease::probe(file.as_fd()).is_ok())
+            });
+            if !is_same {
+                lock(&self.folders).forget_file(&path);
+            }
+        }
+        true
+    }
+
+    /// There, a mapping that reads a page before it writes it changes no time at all.
+    fn is_on_tmpfs(&self, folder: &RelPath) -> bool {
+        let Ok(folder) = self.context.fs.open(folder, How::Folder) else {
+            return false;
+        };
+        rustix::fs::fstatfs(folder).is_ok_and(|found| found.f_type == libc::TMPFS_MAGIC)
     }
 
     /// Notes files to summarise once the search is over.

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::{output, run, serve};
 use crate::support::session::profile;
-use crate::support::{Code, World};
+use crate::support::{Code, World, eventually};
 
 fn mirrors(world: &World) -> Vec<String> {
     world.names(&format!("{}/grantfs/mirrors-1", world.state))
@@ -37,6 +37,20 @@ fn a_command_sees_the_latest_edits_however_they_were_made() {
         output(&mut host, "cat a/* b/c/deep ours linked/file old/c/deep"),
         "234561"
     );
+}
+
+#[test]
+fn a_later_name_of_a_hidden_file_leaves_the_mirror() {
+    let world = World::new();
+    let file = world.write("a/notes", "hush");
+    world.mkdir("b/c");
+    let mut host = serve(&world, &[]);
+    let mut is_read = || output(&mut host, "cat a/notes; true").contains("hush");
+    assert!(is_read());
+    fs::hard_link(file, world.path("b/c/.env")).unwrap();
+    eventually("it is hidden", || !is_read());
+    world.remove("b/c/.env");
+    eventually("it is back", is_read);
 }
 
 #[test]

@@ -9,6 +9,7 @@ mod limits;
 mod links;
 mod missing;
 mod move_race;
+mod other_names;
 mod own_files;
 mod patterns;
 mod profiles;

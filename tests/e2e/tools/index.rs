@@ -177,6 +177,38 @@ fn a_file_that_is_being_written_is_always_read() {
 }
 
 #[test]
+fn a_write_through_a_new_outside_name_is_found() {
+    let world = World::new();
+    make_large(&world);
+    let paths = ["kept", "removed"].map(|name| world.write(name, "old"));
+    let mut host = world.host();
+    wait_until_indexed(&world, &mut host);
+
+    let outside = world.sibling("elsewhere");
+    for (path, name) in paths.iter().zip(["/kept", "/removed"]) {
+        fs::hard_link(path, outside.clone() + name).unwrap();
+        fs::write(outside.clone() + name, "kestrel").unwrap();
+    }
+    fs::remove_file(outside + "/removed").unwrap();
+    eventually("both are found", || {
+        let found = search(&mut host, json!({"pattern": "kestrel"}));
+        found.contains("kept:1") && found.contains("removed:1")
+    });
+}
+
+/// A writable mapping holds the file open in just this way, and gives no event either.
+#[test]
+fn a_file_that_is_open_for_writing_gets_no_entry() {
+    let world = World::new();
+    make_large(&world);
+    let path = world.write("mapped", "old");
+    let _file = File::options().write(true).open(path).unwrap();
+    let mut host = world.host();
+    wait_until_indexed(&world, &mut host);
+    assert!(opens(&world, &mut host, "mapped"));
+}
+
+#[test]
 fn what_is_revoked_after_it_was_indexed_is_not_found() {
     let world = World::new();
     make_large(&world);

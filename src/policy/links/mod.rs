@@ -1,6 +1,9 @@
 //! Finds, once at the start, the links that give a guarded file or folder a second name.
 
+pub mod other_names;
+
 use std::collections::VecDeque;
+use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
@@ -13,6 +16,8 @@ const MAX_HOPS: usize = 40;
 const MAX_FOLDERS: usize = 512;
 /// How far down a guarded folder is listed: far enough for `.git/hooks/pre-commit`.
 const MAX_LEVELS_INSIDE: usize = 2;
+/// Each is looked at again before every background walk.
+const MAX_HIDDEN_FILES: usize = 1024;
 
 /// What the patterns make of a name.
 #[derive(Clone, Copy, PartialEq)]
@@ -33,6 +38,15 @@ pub struct Found {
     pub target: AbsPath,
 }
 
+/// What the search has seen besides symbolic links.
+#[derive(Debug, Default)]
+pub struct Listed {
+    pub folders: Vec<AbsPath>,
+    pub hidden_files: Vec<AbsPath>,
+    /// The names that those files have in those folders, if they have several.
+    pub hard_links: Vec<AbsPath>,
+}
+
 /// What `path` becomes as each link on it is followed; the last is the real path. Nothing need
 /// exist.
 pub fn trace(path: &Path) -> Vec<AbsPath> {
@@ -48,7 +62,7 @@ pub fn trace(path: &Path) -> Vec<AbsPath> {
     let mut hops = 0..MAX_HOPS;
     while let Some(name) = ahead.pop() {
         let next = reached.join(&name);
-        let Ok(target) = next.as_path().read_link() else {
+        let Ok(target) = rustix::fs::readlinkat(rustix::fs::CWD, next.as_path(), Vec::new()) else {
             reached = next;
             continue;
         };
@@ -58,28 +72,45 @@ pub fn trace(path: &Path) -> Vec<AbsPath> {
         if hops.next().is_none() {
             return spellings;
         }
+        let target = Path::new(OsStr::from_bytes(target.as_bytes()));
         if target.is_absolute() {
             reached = AbsPath::root();
         }
-        ahead.extend(reversed(&target));
+        ahead.extend(reversed(target));
     }
     spellings.push(reached);
     spellings
 }
 
 /// Lists `top` and the folders that patterns name from there, never the whole tree.
-pub fn find(top: &AbsPath, interest_in: impl Fn(&AbsPath, FileKind) -> Interest) -> Vec<Found> {
+/// `is_hidden_file` is told whether the file lies in a guarded folder.
+pub fn find(
+    top: &AbsPath,
+    interest_in: impl Fn(&AbsPath, FileKind) -> Interest,
+    is_hidden_file: impl Fn(&AbsPath, bool) -> bool,
+    listed: &mut Listed,
+) -> Vec<Found> {
     let mut found = Vec::new();
     let mut folders = VecDeque::from([(top.clone(), 0)]);
     for _ in 0..MAX_FOLDERS {
         let Some((folder, level)) = folders.pop_front() else {
             break;
         };
+        listed.folders.push(folder.clone());
         for entry in folder.as_path().read_dir().into_iter().flatten().flatten() {
-            let Some(kind) = entry.file_type().ok().filter(|kind| !kind.is_file()) else {
+            let Ok(kind) = entry.file_type() else {
                 continue;
             };
             let name = folder.join(entry.file_name().as_bytes());
+            if !kind.is_dir()
+                && listed.hidden_files.len() < MAX_HIDDEN_FILES
+                && is_hidden_file(&name, level > 0)
+            {
+                listed.hidden_files.push(name.clone());
+            }
+            if kind.is_file() {
+                continue;
+            }
             let file_kind = if kind.is_dir() || name.as_path().is_dir() {
                 FileKind::Folder
             } else if name.as_path().exists() {

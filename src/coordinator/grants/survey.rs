@@ -1,0 +1,81 @@
+//! Repeats the workers' background walk while the session is in use, and guards what it finds.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use super::grant::Grant;
+use super::supervisor::Supervisor;
+use crate::policy::links::other_names::OtherNames;
+use crate::policy::{Ops, RelPath};
+use crate::wire::{Survey, Target};
+
+const MIN_PAUSE: Duration = Duration::from_secs(1);
+/// A pause is this many times as long as the walk before it.
+const PAUSE_FACTOR: u32 = 15;
+
+/// Runs for the rest of the session. While that is idle, no timer is set.
+pub async fn repeat(supervisor: &Supervisor, names: OtherNames) {
+    let names = &RefCell::new(names);
+    loop {
+        supervisor.grants.used.notified().await;
+        let started = Instant::now();
+        names.borrow_mut().recheck();
+        publish(supervisor, &names.borrow());
+        let inodes = names.borrow().inodes();
+        walk_all(supervisor, names).await;
+        // The walk may have passed the other names of a file before it met the hidden one.
+        if names.borrow().inodes() != inodes {
+            walk_all(supervisor, names).await;
+        }
+        tokio::time::sleep(MIN_PAUSE.max(started.elapsed() * PAUSE_FACTOR)).await;
+    }
+}
+
+async fn walk_all(supervisor: &Supervisor, names: &RefCell<OtherNames>) {
+    let mut walked: Vec<Rc<Grant>> = Vec::new();
+    // Grants that are made meanwhile are walked too.
+    loop {
+        let is_left = |grant: &Rc<Grant>| {
+            grant.is_folder()
+                && grant.ops().contains(Ops::LIST)
+                && grant.live_worker().is_some()
+                && !walked.iter().any(|other| Rc::ptr_eq(grant, other))
+        };
+        let Some(grant) = supervisor.grants.all().into_iter().find(is_left) else {
+            return;
+        };
+        walk(supervisor, names, &grant).await;
+        walked.push(grant);
+    }
+}
+
+/// Ends early with the grant or its worker.
+async fn walk(supervisor: &Supervisor, names: &RefCell<OtherNames>, grant: &Grant) {
+    let Some(worker) = grant.live_worker() else {
+        return;
+    };
+    let target = Target::new(RelPath::default(), grant.ops());
+    let mut survey = Survey {
+        restart: Some(names.borrow().inodes()),
+    };
+    while let Ok((step, _)) = worker.call(&target, &survey, None).await {
+        survey.restart = None;
+        if !step.paths.is_empty() {
+            let mut names = names.borrow_mut();
+            for path in &step.paths {
+                names.examine(&grant.folder.join(path));
+            }
+            publish(supervisor, &names);
+        }
+        if !step.more {
+            return;
+        }
+    }
+}
+
+fn publish(supervisor: &Supervisor, names: &OtherNames) {
+    if supervisor.grants.set_other_names(names.found()) {
+        supervisor.tell_host();
+    }
+}

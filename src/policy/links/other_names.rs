@@ -1,0 +1,261 @@
+//! Judges the other names of guarded files, which can come and go during a session.
+
+use std::collections::BTreeMap;
+use std::fs::Metadata;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{DirEntryExt, MetadataExt};
+
+use super::{Listed, trace};
+use crate::policy::builtin::{DENIED, PROTECTED, package_depth};
+use crate::policy::path::{components, fold, is_temp_name};
+use crate::policy::patterns::Matched;
+use crate::policy::{AbsPath, FileKind, Ops, Policy, Rule, Rules};
+
+/// Each of them slows every decision.
+const MAX_NAMES: usize = 256;
+const MAX_SHARED_FILES: usize = 4096;
+
+/// A device and an inode.
+type FileId = (u64, u64);
+
+/// A path that is guarded because of another.
+#[derive(Clone, Debug, PartialEq)]
+pub struct OtherName {
+    /// The name that the patterns know.
+    pub link: AbsPath,
+    /// Always a `Rule::Linked`.
+    pub rule: Rule,
+}
+
+impl OtherName {
+    fn new(link: &AbsPath, rule: Rule) -> OtherName {
+        OtherName {
+            link: link.clone(),
+            rule: Rule::Linked(link.clone(), Box::new(rule)),
+        }
+    }
+
+    /// What is still allowed there.
+    pub fn ops(&self) -> Ops {
+        if self.rule.only_forbids_changes() {
+            Ops::ALL.difference(Ops::CHANGE)
+        } else {
+            Ops::NONE
+        }
+    }
+}
+
+/// What has been found. It takes paths from anyone, and believes only the disk.
+pub struct OtherNames {
+    policy: &'static Policy,
+    found: BTreeMap<AbsPath, OtherName>,
+    /// The hidden files that have several hard links.
+    shared: BTreeMap<FileId, OtherName>,
+    has_warned: bool,
+}
+
+impl OtherNames {
+    /// Starts with the hard links that the search at the start found.
+    pub fn new(policy: &'static Policy) -> OtherNames {
+        let mut names = OtherNames {
+            policy,
+            found: BTreeMap::new(),
+            shared: BTreeMap::new(),
+            has_warned: false,
+        };
+        let listed = &policy.rules.listed;
+        if !listed.hard_links.is_empty() {
+            for path in listed.hidden_files.iter().chain(&listed.hard_links) {
+                names.examine(path);
+            }
+        }
+        names
+    }
+
+    pub fn found(&self) -> &BTreeMap<AbsPath, OtherName> {
+        &self.found
+    }
+
+    /// The inodes whose other names are wanted.
+    pub fn inodes(&self) -> Vec<u64> {
+        self.shared.keys().map(|(_, inode)| *inode).collect()
+    }
+
+    /// Drops what is no longer true.
+    pub fn recheck(&mut self) {
+        let found = std::mem::take(&mut self.found);
+        let shared = std::mem::take(&mut self.shared);
+        let known = shared.values().chain(found.values());
+        let links = known.map(|name| &name.link);
+        let hidden = &self.policy.rules.listed.hidden_files;
+        for path in links.chain(hidden).chain(found.keys()) {
+            self.examine(path);
+        }
+    }
+
+    /// Takes in `path` if it is a guarded link, a hidden file, or a hard link to one.
+    pub fn examine(&mut self, path: &AbsPath) {
+        let rules = &self.policy.rules;
+        let Ok(meta) = path.as_path().symlink_metadata() else {
+            return;
+        };
+        if meta.is_symlink() {
+            self.follow(path);
+            return;
+        }
+        if !is_shared(&meta) || is_temp_name(path.name()) {
+            return;
+        }
+        match rules.denies_read(path, FileKind::File) {
+            Some(_) if is_in_package(rules, path) => {}
+            Some(rule) => self.share(&meta, OtherName::new(path, rule)),
+            None => {
+                if let Some(name) = self.shared.get(&(meta.dev(), meta.ino())) {
+                    self.add(path.clone(), name.clone());
+                }
+            }
+        }
+    }
+
+    fn follow(&mut self, link: &AbsPath) {
+        let rules = &self.policy.rules;
+        if !is_guarded_link(rules, link) {
+            return;
+        }
+        for name in names_through(link) {
+            let meta = name.as_path().metadata().ok();
+            let kind = match &meta {
+                Some(meta) if meta.is_dir() => FileKind::Folder,
+                Some(_) => FileKind::File,
+                None => FileKind::Unknown,
+            };
+            let Some(rule) = pattern_on(rules, &name, kind) else {
+                continue;
+            };
+            let targets = trace(name.as_path());
+            // A link to a folder above itself would hide everything around it.
+            if targets.iter().any(|target| target.strictly_covers(link)) {
+                continue;
+            }
+            let other = OtherName::new(link, rule);
+            let is_hidden = other.ops().is_empty();
+            if let Some(meta) = meta.filter(|meta| is_hidden && is_shared(meta)) {
+                self.share(&meta, other.clone());
+            }
+            for target in targets {
+                let known = pattern_on(rules, &target, kind);
+                if known.is_none_or(|rule| is_hidden && rule.only_forbids_changes()) {
+                    self.add(target, other.clone());
+                }
+            }
+        }
+    }
+
+    fn share(&mut self, meta: &Metadata, name: OtherName) {
+        if self.shared.len() < MAX_SHARED_FILES {
+            self.shared.entry((meta.dev(), meta.ino())).or_insert(name);
+        } else {
+            self.warn(&name);
+        }
+    }
+
+    fn add(&mut self, path: AbsPath, name: OtherName) {
+        let entries = &self.policy.entries;
+        // Naming a path in the policy opens it.
+        if entries.iter().any(|entry| path.covers(&entry.path))
+            || !entries.iter().any(|entry| entry.covers(&path))
+        {
+            return;
+        }
+        match self.found.get(&path) {
+            Some(known) if name.ops().contains(known.ops()) => {}
+            None if self.found.len() >= MAX_NAMES => self.warn(&name),
+            _ => drop(self.found.insert(path, name)),
+        }
+    }
+
+    fn warn(&mut self, name: &OtherName) {
+        if !std::mem::replace(&mut self.has_warned, true) {
+            tracing::warn!(
+                "too many guarded files have other names, so those of {} and later ones stay \
+                 open; cover them with --deny or --protect",
+                name.link
+            );
+        }
+    }
+}
+
+/// Tools that merge equal files link all empty ones, which hold no secret.
+fn is_shared(meta: &Metadata) -> bool {
+    meta.is_file() && meta.nlink() > 1 && meta.len() > 0
+}
+
+/// Package managers link equal files, and what a package ships is public.
+fn is_in_package(rules: &Rules, path: &AbsPath) -> bool {
+    let folder = path.parent();
+    package_depth(&fold(folder.bytes()), rules.named_depth(folder.bytes())).is_some()
+}
+
+fn pattern_on(rules: &Rules, path: &AbsPath, kind: FileKind) -> Option<Rule> {
+    let rule = rules.denies_read(path, kind);
+    let rule = rule.or_else(|| rules.denies_write(path, kind));
+    rule.filter(|rule| !matches!(rule, Rule::Extension(_)))
+}
+
+/// Whether a link at `path` passes a rule on to what it leads to.
+pub fn is_guarded_link(rules: &Rules, path: &AbsPath) -> bool {
+    if is_in_package(rules, path) || is_temp_name(path.name()) {
+        return false;
+    }
+    match pattern_on(rules, path, FileKind::Unknown) {
+        None => rules.denies_link(path).is_some(),
+        // Links in a folder that the user denies are ordinary: a build folder has them to sources.
+        Some(rule) if is_written(&rule) => {
+            pattern_on(rules, &path.parent(), FileKind::Folder) != Some(rule)
+        }
+        Some(_) => true,
+    }
+}
+
+/// Whether it comes from a pattern of the user's or the system's.
+fn is_written(rule: &Rule) -> bool {
+    match rule {
+        Rule::Linked(_, rule) => is_written(rule),
+        Rule::Deny(matched) | Rule::Protect(matched) => !matches!(matched, Matched::Builtin(_)),
+        _ => false,
+    }
+}
+
+/// `link`, and what the built-in patterns name beneath it, as `.claude/hooks` beneath `.claude`.
+fn names_through(link: &AbsPath) -> Vec<AbsPath> {
+    let folder = fold(link.name());
+    let mut names = vec![link.clone()];
+    for pattern in DENIED.iter().chain(PROTECTED) {
+        let mut parts = components(pattern.trim_end_matches('*').as_bytes());
+        if parts.any(|part| *part == *folder) {
+            let name = parts.fold(link.clone(), |path, part| path.join(part));
+            names.extend((name != *link).then_some(name));
+        }
+    }
+    names
+}
+
+/// The names that the hidden files have in the listed folders.
+pub fn find_hard_links(listed: &Listed) -> Vec<AbsPath> {
+    let hidden = listed.hidden_files.iter();
+    let metas = hidden.filter_map(|path| path.as_path().metadata().ok());
+    let mut inodes = Vec::from_iter(metas.filter(is_shared).map(|meta| meta.ino()));
+    inodes.sort_unstable();
+    let mut found = Vec::new();
+    if inodes.is_empty() {
+        return found;
+    }
+    for folder in &listed.folders {
+        for entry in folder.as_path().read_dir().into_iter().flatten().flatten() {
+            if inodes.binary_search(&entry.ino()).is_ok() {
+                found.push(folder.join(entry.file_name().as_bytes()));
+            }
+        }
+    }
+    found
+}

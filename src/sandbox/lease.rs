@@ -1,0 +1,24 @@
+//! Asks the kernel whether a file is open for writing anywhere.
+
+use std::os::fd::{AsRawFd, BorrowedFd};
+
+use nix::sys::signal::{SigSet, Signal};
+use rustix::io::{Errno, Result};
+
+/// A program that opens a leased file sends its holder `SIGIO`, which would end it. Call this
+/// before any thread starts.
+pub fn block_signal() -> nix::Result<()> {
+    SigSet::from(Signal::SIGIO).thread_block()
+}
+
+/// Takes a read lease and gives it back at once. `EAGAIN` means that the file is open or mapped for
+/// writing, and `EACCES` that it has another owner.
+pub fn probe(file: BorrowedFd) -> Result<()> {
+    for kind in [libc::F_RDLCK, libc::F_UNLCK] {
+        // SAFETY: the descriptor is open, and the call takes no pointer.
+        if unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, kind) } < 0 {
+            return Err(Errno::from_raw_os_error(nix::errno::Errno::last_raw()));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,121 @@
+//! The background walk. It lists the whole grant for links that may matter, then checks the index.
+//!
+//! Each request takes it a short step further, so the coordinator sets the pace, and stops it by
+//! not asking.
+
+use std::collections::HashSet;
+use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use rustix::fs::RawDir;
+
+use super::Context;
+use super::index::Cursor;
+use super::pool::{Job, lock};
+use crate::policy::links::other_names::is_guarded_link;
+use crate::policy::{AbsPath, FileKind, Operation, Ops, RelPath, View, decide};
+use crate::sandbox::pinned::How;
+use crate::wire::{Kind, Reply, Survey, Surveyed};
+
+const STEP_TIME: Duration = Duration::from_millis(3);
+/// A step ends after this many paths, and one buffer of entries more.
+const STEP_PATHS: usize = 128;
+const BUFFER_BYTES: usize = 16 * 1024;
+/// A folder with more stays open while its subfolders are walked, so few paths wait at a time.
+const BUFFERS_AT_ONCE: usize = 2;
+
+/// How far the walk has come.
+#[derive(Default)]
+pub struct Progress {
+    inodes: HashSet<u64>,
+    waiting: Vec<Folder>,
+    cursor: Cursor,
+}
+
+#[derive(Default)]
+struct Folder {
+    path: RelPath,
+    is_hidden: bool,
+    /// Once a part of it has been listed.
+    opened: Option<OwnedFd>,
+}
+
+pub fn step(job: Arc<Job>, progress: Arc<Mutex<Progress>>, survey: Survey) {
+    job.context.pool.submit(move || {
+        let mut progress = lock(&progress);
+        if let Some(inodes) = survey.restart {
+            *progress = Progress {
+                inodes: HashSet::from_iter(inodes),
+                waiting: vec![Folder::default()],
+                cursor: Cursor::default(),
+            };
+        }
+        let surveyed = progress.advance(job.context);
+        job.finish(Ok(Reply::Surveyed(surveyed)));
+    });
+}
+
+impl Progress {
+    fn advance(&mut self, context: &Context) -> Surveyed {
+        let started = Instant::now();
+        let index = context.index.get().and_then(Option::as_ref);
+        let mut paths = Vec::new();
+        let mut more = true;
+        while more && paths.len() < STEP_PATHS && started.elapsed() < STEP_TIME {
+            match self.waiting.pop() {
+                Some(folder) => self.list(context, folder, &mut paths),
+                None => more = index.is_some_and(|index| index.check_some(&mut self.cursor)),
+            }
+        }
+        Surveyed { paths, more }
+    }
+
+    /// Lists the next part of `folder`. One that cannot be read is left out.
+    fn list(&mut self, context: &Context, mut folder: Folder, paths: &mut Vec<RelPath>) {
+        let open = || context.fs.open(&folder.path, How::Folder).ok();
+        let Some(opened) = folder.opened.take().or_else(open) else {
+            return;
+        };
+        let rules = &context.policy.rules;
+        let is_hidden = |path: &AbsPath, kind| {
+            let visit = Operation::Visit(Ops::LIST);
+            folder.is_hidden || decide(View::of(rules), path, kind, visit).is_err()
+        };
+        let may_descend = folder.path.depth() + 1 < context.policy.limits.walk_depth;
+        let place = self.waiting.len();
+        let mut path = context.folder_path.join(&folder.path);
+        let mut buffer = [MaybeUninit::uninit(); BUFFER_BYTES];
+        let mut reader = RawDir::new(&opened, &mut buffer);
+        let mut buffers = 0;
+        while buffers < BUFFERS_AT_ONCE {
+            let Some(Ok(entry)) = reader.next() else {
+                return;
+            };
+            let name = entry.file_name().to_bytes();
+            if !matches!(name, b"." | b"..") {
+                path.push(name);
+                // Where a listing gives no kinds, the entry may be any of them.
+                let kind = Kind::listed(entry.file_type());
+                let may_be = |wanted| kind.is_none_or(|kind| kind == wanted);
+                let is_wanted_file = may_be(Kind::File)
+                    && (self.inodes.contains(&entry.ino()) || is_hidden(&path, FileKind::File));
+                if is_wanted_file || may_be(Kind::Link) && is_guarded_link(rules, &path) {
+                    paths.push(folder.path.child(name));
+                }
+                if may_descend && may_be(Kind::Folder) {
+                    self.waiting.push(Folder {
+                        path: folder.path.child(name),
+                        is_hidden: is_hidden(&path, FileKind::Folder),
+                        opened: None,
+                    });
+                }
+                path.pop();
+            }
+            buffers += usize::from(reader.is_buffer_empty());
+        }
+        folder.opened = Some(opened);
+        self.waiting.insert(place, folder);
+    }
+}

@@ -1,0 +1,131 @@
+//! Hard links to hidden files, and the targets of guarded links, however deep or late.
+
+use std::fs::hard_link;
+
+use serde_json::json;
+
+use super::{copy, rename, search};
+use crate::support::{Peer, World, eventually};
+
+fn reads(host: &mut Peer, path: &str) -> bool {
+    let outcome = host.tool("read_text_file", json!({"path": path}));
+    outcome.text().contains("hush")
+}
+
+fn writes(host: &mut Peer, path: &str) -> bool {
+    let arguments = json!({"path": path, "content": "hush", "append": true});
+    let outcome = host.tool("write_file", arguments);
+    !outcome.text().contains("leads there")
+}
+
+/// Returns once a whole walk has seen the tree as it is now.
+fn wait_for_walk(world: &World, host: &mut Peer) {
+    world.write("marker/target", "hush");
+    world.symlink("target", "marker/.env");
+    eventually("the link is found", || !reads(host, "marker/target"));
+    world.remove("marker/.env");
+    eventually("the link is forgotten", || reads(host, "marker/target"));
+}
+
+#[test]
+fn a_hard_link_near_the_top_is_hidden_from_the_start() {
+    let world = World::new();
+    let key = world.write(&format!("{}/.ssh/work", world.home), "hush");
+    hard_link(key, world.path("key.txt")).unwrap();
+    hard_link(world.write(".env", "hush"), world.path("copy.txt")).unwrap();
+    hard_link(world.write("plain", "hush"), world.path("twin")).unwrap();
+    let mut host = world.host();
+    assert!(!reads(&mut host, "copy.txt"));
+    assert!(!reads(&mut host, "key.txt"));
+    assert!(reads(&mut host, "twin"));
+}
+
+#[test]
+fn a_later_name_is_hidden_everywhere_until_its_link_goes() {
+    let world = World::new();
+    let names = ["a/b/hard", "a/b/soft", "a/store/inner"];
+    let paths = names.map(|name| world.write(name, "hush"));
+    world.mkdir("x/y/.aws");
+    let mut host = world.host();
+    assert!(names.iter().all(|name| reads(&mut host, name)));
+
+    hard_link(&paths[0], world.path("x/y/.aws/credentials")).unwrap();
+    world.symlink("../../a/b/soft", "x/y/.env");
+    world.symlink("../../a/store", "x/y/.ssh");
+    for name in names {
+        eventually("it is hidden", || !reads(&mut host, name));
+        assert!(!writes(&mut host, name));
+    }
+    assert!(!search(&mut host, ".", "hush").contains("a/"));
+    let listing = host.tool("list_directory", json!({"path": "a/b"})).ok();
+    assert!(!listing.contains("hard") && !listing.contains("soft"));
+    drop(copy(&mut host, "a", "copied"));
+    drop(rename(&mut host, "a", "moved"));
+    assert!(!world.exists("copied/b/soft") && !world.exists("moved"));
+
+    for link in ["x/y/.aws/credentials", "x/y/.env", "x/y/.ssh"] {
+        world.remove(link);
+    }
+    for name in names {
+        eventually("it is open again", || reads(&mut host, name));
+    }
+}
+
+#[test]
+fn what_a_deep_protected_link_leads_to_can_only_be_read() {
+    let world = World::new();
+    world.write("scripts/check", "hush");
+    world.mkdir("shared");
+    world.mkdir("a/b/.git/hooks");
+    world.symlink("../../../../scripts/check", "a/b/.git/hooks/pre-commit");
+    world.symlink("../../shared", "a/b/.claude");
+    world.symlink("../../missing", "a/b/.envrc");
+    let mut host = world.host();
+    wait_for_walk(&world, &mut host);
+    for name in ["scripts/check", "shared/settings.json", "missing"] {
+        assert!(!writes(&mut host, name), "{name}");
+    }
+    assert!(reads(&mut host, "scripts/check"));
+    assert!(writes(&mut host, "shared/notes.md"));
+    assert_eq!(world.names("shared"), ["notes.md"]);
+}
+
+#[test]
+fn packages_build_folders_and_links_to_a_parent_hide_nothing() {
+    let world = World::new();
+    let names = ["store/1", "store/2", "src/main", "a/b/file"];
+    let paths = names.map(|name| world.write(name, "hush"));
+    let package = world.mkdir("node_modules/.pnpm/x/node_modules/x");
+    hard_link(&paths[0], package + "/.env").unwrap();
+    let package = world.mkdir(".venv/lib/site-packages/certifi");
+    hard_link(&paths[1], package + "/cacert.pem").unwrap();
+    world.mkdir("a/out");
+    world.symlink("../../src", "a/out/src");
+    world.symlink("..", "a/b/.ssh");
+    world.symlink(".", "a/b/.aws");
+    let mut command = world.command(&["serve", &world.root, "--deny", "out"]);
+    let mut host = Peer::spawn(&mut command).initialized();
+    wait_for_walk(&world, &mut host);
+    for name in names {
+        assert!(reads(&mut host, name), "{name}");
+    }
+}
+
+#[test]
+fn a_link_is_found_in_a_folder_that_takes_many_steps() {
+    let world = World::new();
+    for number in 0..1500 {
+        world.write(&format!("a/{number:060}.pem"), "");
+    }
+    for number in 0..20 {
+        world.write(&format!("targets/{number}"), "hush");
+        world.mkdir(&format!("a/{number}"));
+        let target = format!("../../targets/{number}");
+        world.symlink(&target, &format!("a/{number}/.env"));
+    }
+    let mut host = world.host();
+    for number in 0..20 {
+        let name = format!("targets/{number}");
+        eventually("it is hidden", || !reads(&mut host, &name));
+    }
+}
