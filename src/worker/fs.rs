@@ -278,7 +278,7 @@ fn despite_lease(open: impl Fn() -> Result<OwnedFd, WorkerError>) -> Result<Owne
     for _ in 0..100 {
         match open() {
             Err(error) if error.is(Errno::AGAIN) => {
-                drop(rustix::event::poll(&mut [], Some(&pause)))
+                let _ = rustix::event::poll(&mut [], Some(&pause));
             }
             opened => return opened,
         }
