@@ -108,7 +108,7 @@ const ALLOWED: [(&str, &str, &str); 18] = [
     ("spawner", "gate policy sandbox util wire worker", "rustix"),
     ("worker", "gate policy sandbox util wire",
         "aho_corasick chardetng encoding_rs gix_hash gix_index globset grep_matcher grep_regex grep_searcher
-         inotify memchr regex_syntax rustix sha2 similar unicode_normalization"),
+         inotify memchr regex_automata regex_syntax rustix sha2 similar unicode_normalization"),
     ("gate", "policy sandbox util wire", "rustix"),
     ("sandbox", "policy util wire", "landlock libc memchr nix rustix seccompiler thiserror"),
     ("wire", "policy", "postcard rustix serde serde_bytes sha2"),
