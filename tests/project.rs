@@ -113,8 +113,8 @@ const ALLOWED: [(&str, &str, &str); 18] = [
     ("sandbox", "policy util wire", "landlock libc memchr nix rustix seccompiler thiserror"),
     ("wire", "policy", "postcard rustix serde serde_bytes sha2"),
     ("policy", "util",
-        "bitflags encoding_rs gix_ignore ignore jiff memchr rustix serde serde_bytes serde_path_to_error thiserror toml
-         tracing unicode_normalization"),
+        "bitflags encoding_rs gix_config gix_ignore ignore jiff memchr rustix serde serde_bytes serde_path_to_error
+         thiserror toml tracing unicode_normalization"),
     ("util", "", "jiff rustix uuid"),
 ];
 
