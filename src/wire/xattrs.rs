@@ -21,7 +21,7 @@ const TAG_OTHER: u8 = 0x20;
 pub struct Xattrs(ByteBuf);
 
 fn split_first(bytes: &[u8]) -> Option<(&[u8], &[u8], &[u8])> {
-    let (name, rest) = bytes.split_at(memchr::memchr(0, bytes)?);
+    let (name, rest) = bytes.split_at(bytes.iter().position(|byte| *byte == 0)?);
     let (length, rest) = rest[1..].split_first_chunk()?;
     let (value, rest) = rest.split_at_checked(u32::from_le_bytes(*length) as usize)?;
     Some((name, value, rest))
