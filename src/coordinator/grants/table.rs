@@ -170,7 +170,7 @@ impl Grants {
         }
         self.follow_moves()?;
         self.used.notify_one();
-        self.check_other_names(&path, need)?;
+        check_other_names(&self.other_names.borrow(), &path, need)?;
         let live = self.live.borrow();
         let mut allowing = Vec::new();
         for grant in live.iter() {
@@ -213,7 +213,7 @@ impl Grants {
 
     /// Asks only the rules: before there is a grant, or again once the path's kind is known.
     pub fn check_rules(&self, path: &AbsPath, need: Need) -> Result<()> {
-        self.check_other_names(path, need)?;
+        check_other_names(&self.other_names.borrow(), path, need)?;
         let decision = decide(
             View::of(&self.policy.rules),
             path,
@@ -223,17 +223,6 @@ impl Grants {
         decision
             .map(drop)
             .map_err(|reason| Error::denied(path, &reason))
-    }
-
-    /// Unlike a restriction, this also holds for a grant on the path itself, and names the link.
-    fn check_other_names(&self, path: &AbsPath, need: Need) -> Result<()> {
-        let ops = need.operation.ops();
-        for (other, name) in self.other_names.borrow().iter() {
-            if !ops.is_empty() && !name.ops().intersects(ops) && other.covers_loosely(path) {
-                return Err(Error::denied(path, &Reason::Rule(name.rule.clone())));
-            }
-        }
-        Ok(())
     }
 
     /// Replaces the other names of guarded files. Returns whether anything has changed.
@@ -256,21 +245,14 @@ impl Grants {
             let inside = changed
                 .iter()
                 .filter(|path| grant.path().strictly_covers_loosely(path));
-            let left = Vec::from_iter(inside.map(|path| (*path, self.left_on(path))));
+            let left = Vec::from_iter(
+                inside.map(|path| (*path, left_on(&self.restrictions.borrow(), path))),
+            );
             for worker in grant.processes.borrow().iter() {
                 worker.restrict(left.iter().copied());
             }
         }
         true
-    }
-
-    /// What the user and links together leave on exactly `path`. A gate keeps one value a path.
-    fn left_on(&self, path: &AbsPath) -> Ops {
-        let restrictions = self.restrictions.borrow();
-        let here = restrictions
-            .iter()
-            .filter(|each| each.path == *path && !matches!(each.source, Source::Policy { .. }));
-        here.fold(Ops::ALL, |left, each| left.intersection(each.ops))
     }
 
     pub fn check_displace(&self, at: &Checked) -> Result<()> {
@@ -427,10 +409,12 @@ impl Grants {
         let mut all = Vec::new();
         for grant in self.live.borrow().iter() {
             let narrower = self.with_view(grant, |view| {
-                Vec::from_iter(
-                    view.narrower()
-                        .map(|(path, ops)| (from_root(path), ops.intersection(self.left_on(path)))),
-                )
+                Vec::from_iter(view.narrower().map(|(path, ops)| {
+                    (
+                        from_root(path),
+                        ops.intersection(left_on(&self.restrictions.borrow(), path)),
+                    )
+                }))
             });
             all.extend(self.usable_paths(grant).iter().map(|path| Readable {
                 path: from_root(path),
@@ -467,16 +451,22 @@ impl Grants {
             !matches!(restriction.source, Source::Policy { .. })
                 && grant.path().strictly_covers_loosely(&restriction.path)
         });
-        worker.restrict(
-            applying.map(|restriction| (&restriction.path, self.left_on(&restriction.path))),
-        );
+        worker.restrict(applying.map(|restriction| {
+            (
+                &restriction.path,
+                left_on(&self.restrictions.borrow(), &restriction.path),
+            )
+        }));
     }
 
     fn tell_gates(&self, path: &AbsPath, ops: Ops) {
         for grant in self.live.borrow().iter() {
             if grant.path().strictly_covers_loosely(path) {
                 for worker in grant.processes.borrow().iter() {
-                    worker.restrict([(path, ops.intersection(self.left_on(path)))]);
+                    worker.restrict([(
+                        path,
+                        ops.intersection(left_on(&self.restrictions.borrow(), path)),
+                    )]);
                 }
             }
         }
@@ -556,4 +546,27 @@ impl Grants {
         }
         ops
     }
+}
+
+/// Unlike a restriction, this also holds for a grant on the path itself, and names the link.
+fn check_other_names(
+    names: &BTreeMap<AbsPath, OtherName>,
+    path: &AbsPath,
+    need: Need,
+) -> Result<()> {
+    let ops = need.operation.ops();
+    for (other, name) in names {
+        if !ops.is_empty() && !name.ops().intersects(ops) && other.covers_loosely(path) {
+            return Err(Error::denied(path, &Reason::Rule(name.rule.clone())));
+        }
+    }
+    Ok(())
+}
+
+/// What the user and links together leave on exactly `path`. A gate keeps one value a path.
+fn left_on(restrictions: &[Restriction], path: &AbsPath) -> Ops {
+    let here = restrictions
+        .iter()
+        .filter(|each| each.path == *path && !matches!(each.source, Source::Policy { .. }));
+    here.fold(Ops::ALL, |left, each| left.intersection(each.ops))
 }

@@ -40,6 +40,7 @@ const MAX_EVENTS: usize = 100_000;
 /// the pool's other tasks.
 const STEP_FILES: usize = 32;
 const STEP_BYTES: usize = 64 * 1024;
+const TMPFS_MAGIC: rustix::fs::FsWord = 0x0102_1994;
 const CHECK_FILES: usize = 128;
 const MASK: WatchMask = WatchMask::MODIFY
     .union(WatchMask::CLOSE_WRITE)
@@ -215,7 +216,7 @@ impl Index {
         let Ok(folder) = self.context.fs.open(folder, How::Folder) else {
             return false;
         };
-        rustix::fs::fstatfs(folder).is_ok_and(|found| found.f_type == libc::TMPFS_MAGIC)
+        rustix::fs::fstatfs(folder).is_ok_and(|found| found.f_type == TMPFS_MAGIC)
     }
 
     /// Notes files to summarise once the search is over.
