@@ -100,7 +100,7 @@ const ALLOWED: [(&str, &str, &str); 18] = [
         "futures_util jiff libc percent_encoding rustix serde serde_json sha2 thiserror tokio
          tracing"),
     ("state", "policy sandbox util wire",
-        "hex jiff libc memchr nix rustix serde serde_json sha2 thiserror tokio tracing"),
+        "hex jiff libc memchr nix postcard rustix serde serde_json sha2 thiserror tokio tracing"),
     ("io", "", "libc rustix tokio"),
     ("command", "exec gate policy sandbox state util wire", "inotify libc memchr nix rustix serde serde_json"),
     ("exec", "policy sandbox util wire", "memchr nix rustix tracing"),

@@ -1,7 +1,7 @@
 //! What each client last saw of each file, so that it cannot overwrite a later save unawares.
 //!
-//! Only a read starts a record. A client's own change carries the record along if it was up to
-//! date, and otherwise leaves it behind.
+//! A read, or a write of the whole file, starts a record. A client's own change carries the record
+//! along if it was up to date, and otherwise leaves it behind.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, VecDeque};
@@ -202,12 +202,10 @@ impl Seen {
         known.is_some_and(|known| !known.is(Some(now)))
     }
 
-    /// The client has shown that it knows what is there now, without reading it.
+    /// The client is about to replace what is there now, and will then know the file whole.
     pub fn catch_up(&self, client: Client, path: &AbsPath, now: Option<Snapshot>) {
         let mut records = self.records.borrow_mut();
-        if records.get(client, path).is_some() {
-            records.set(client, path, Known::of(now));
-        }
+        records.set(client, path, Known::of(now));
     }
 
     /// The client, or one of its commands, changed the file from `before` to `after`.

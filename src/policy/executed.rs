@@ -16,6 +16,8 @@ const MAX_FOLDERS: usize = 512;
 const MAX_LEVELS: usize = 3;
 /// How many files are read for one configuration. They may include each other.
 const MAX_CONFIGS: usize = 256;
+/// Git cannot open a longer path either.
+const MAX_PATH_BYTES: usize = 4096;
 const MAX_CONFIG_BYTES: u64 = 16 << 20;
 
 #[rustfmt::skip]
@@ -168,7 +170,7 @@ impl Finder<'_> {
                 let value = value.strip_prefix(b":(optional)").unwrap_or(&value);
                 let path = Path::new(OsStr::from_bytes(value));
                 match (path.strip_prefix("~"), self.home) {
-                    _ if value.is_empty() => {}
+                    _ if value.is_empty() || value.len() > MAX_PATH_BYTES => {}
                     (Ok(rest), Some(home)) => paths.push(home.join(rest)),
                     _ => paths.push(path.to_owned()),
                 }
@@ -226,6 +228,9 @@ fn parse(file: &Path) -> Option<gix_config::File> {
 fn pointer(file: &Path, prefix: &str) -> Option<PathBuf> {
     let bytes = read(file)?;
     let path = bytes.strip_prefix(prefix.as_bytes())?.trim_ascii();
+    if path.len() > MAX_PATH_BYTES {
+        return None;
+    }
     Some(file.parent()?.join(OsStr::from_bytes(path)))
 }
 

@@ -43,6 +43,7 @@ pub fn attempt(
     };
     let parent = rustix::process::getppid().ok_or("no parent")?;
     let hand = Hand {
+        secret_version: 0,
         root: libc::AT_FDCWD.into(),
         parent: parent.as_raw_pid().into(),
         terminal: is_host

@@ -18,6 +18,7 @@ use serde::Serialize;
 
 use crate::gate::{Client, Files, Op, Root};
 use crate::policy::Ops;
+use crate::sandbox::pinned::describe;
 use crate::sandbox::{
     Confinement, Layers, SealError, Sealed, ServerConfinement, in_child, seal_coordinator,
     seal_gate, seal_listener, seal_remote, seal_server, seal_worker,
@@ -202,13 +203,19 @@ impl Probe {
     ) -> Result<Hand, String> {
         std::env::set_current_dir(granted).map_err(|error| error.to_string())?;
         let Some(sealed) = self.seal_other(granted, parent, layers) else {
-            return self.seal_as_worker(granted, parent, sockets, layers);
+            let secret = std::fs::File::open("src/.env").map_err(|error| error.to_string())?;
+            let meta = describe(secret.as_fd(), c"").map_err(|errno| errno.to_string())?;
+            drop(secret);
+            let mut hand = self.seal_as_worker(granted, parent, sockets, layers)?;
+            hand.secret_version = meta.exact_version().number() as i64;
+            return Ok(hand);
         };
         sealed.map_err(|error| error.to_string())?;
         Ok(Hand {
             root: libc::AT_FDCWD.into(),
             parent: parent.as_raw_pid().into(),
             terminal: -1,
+            secret_version: 0,
             opener: Opener::Nothing.into(),
         })
     }
@@ -293,6 +300,7 @@ impl Probe {
             root: root.into(),
             parent: parent.as_raw_pid().into(),
             terminal: -1,
+            secret_version: 0,
             opener: opener.into(),
         };
         // A gate that refused everything would pass every probe.

@@ -14,6 +14,8 @@ pub struct Hand {
     pub parent: i64,
     /// A wrapped host's own.
     pub terminal: i64,
+    /// What the gate must be told to remove `src/.env`. A worker could guess it.
+    pub secret_version: i64,
     pub(super) opener: RefCell<Opener>,
 }
 
@@ -87,7 +89,11 @@ pub(super) use sys;
 impl Hand {
     pub fn ask(&self, op: Op, paths: &[&str]) -> i64 {
         let path = |path: &&str| RelPath::default().child(path.as_bytes());
-        let request = Request::of_many(op, paths.iter().map(path).collect()).with_number(0o755);
+        let number = match op {
+            Op::RemoveFile => self.secret_version,
+            _ => 0o755,
+        };
+        let request = Request::of_many(op, paths.iter().map(path).collect()).with_number(number);
         let outcomes = match &mut *self.opener.borrow_mut() {
             Opener::Nothing => return -1,
             Opener::Gate(gate) => gate.ask(&request),

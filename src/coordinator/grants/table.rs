@@ -459,25 +459,12 @@ impl Grants {
         }));
     }
 
-    fn tell_gates(&self, path: &AbsPath, ops: Ops) {
-        for grant in self.live.borrow().iter() {
-            if grant.path().strictly_covers_loosely(path) {
-                for worker in grant.processes.borrow().iter() {
-                    worker.restrict([(
-                        path,
-                        ops.intersection(left_on(&self.restrictions.borrow(), path)),
-                    )]);
-                }
-            }
-        }
-    }
-
     /// Replaces what the user last said about a path. It holds even inside a wider grant, and
     /// follows what is there through renames.
     pub(super) fn restrict(&self, restriction: Restriction) {
         let Restriction { path, ops, source } = &restriction;
         self.lift(path);
-        self.tell_gates(path, *ops);
+        tell_gates(self, path, *ops);
         if *ops == Ops::ALL {
             self.moves.forget(path);
             self.carried.note_closed(&restriction, None);
@@ -569,4 +556,17 @@ fn left_on(restrictions: &[Restriction], path: &AbsPath) -> Ops {
         .iter()
         .filter(|each| each.path == *path && !matches!(each.source, Source::Policy { .. }));
     here.fold(Ops::ALL, |left, each| left.intersection(each.ops))
+}
+
+fn tell_gates(grants: &Grants, path: &AbsPath, ops: Ops) {
+    for grant in grants.live.borrow().iter() {
+        if grant.path().strictly_covers_loosely(path) {
+            for worker in grant.processes.borrow().iter() {
+                worker.restrict([(
+                    path,
+                    ops.intersection(left_on(&grants.restrictions.borrow(), path)),
+                )]);
+            }
+        }
+    }
 }

@@ -195,3 +195,18 @@ fn a_blanked_credential_is_not_taken_for_a_save() {
     assert!(!shown.contains("abcdef123456"));
     assert!(world.text(&path).ends_with("abcdef123456\nfund=false\n"));
 }
+
+#[test]
+fn a_save_over_a_file_that_the_peer_wrote_is_guarded_too() {
+    let world = World::new();
+    let mut host = world.host();
+    for padding in paddings() {
+        let name = format!("new-{}", padding.len());
+        host.write_file(&name, &format!("first\n{padding}")).ok();
+        host.write_file(&name, &format!("second\n{padding}")).ok();
+        world.write(&name, "the user's own\n");
+        assert_refused(&mut host, &name);
+        host.read_text(&name).ok();
+        host.write_file(&name, "third\n").ok();
+    }
+}
