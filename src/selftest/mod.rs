@@ -203,11 +203,9 @@ impl Probe {
     ) -> Result<Hand, String> {
         std::env::set_current_dir(granted).map_err(|error| error.to_string())?;
         let Some(sealed) = self.seal_other(granted, parent, layers) else {
-            let secret = std::fs::File::open("src/.env").map_err(|error| error.to_string())?;
-            let meta = describe(secret.as_fd(), c"").map_err(|errno| errno.to_string())?;
-            drop(secret);
+            let version = version_of("src/.env");
             let mut hand = self.seal_as_worker(granted, parent, sockets, layers)?;
-            hand.secret_version = meta.exact_version().number() as i64;
+            hand.secret_version = version.unwrap_or(0) as i64;
             return Ok(hand);
         };
         sealed.map_err(|error| error.to_string())?;
@@ -309,4 +307,9 @@ impl Probe {
         }
         Ok(hand)
     }
+}
+
+fn version_of(path: &str) -> Option<u64> {
+    let file = std::fs::File::open(path).ok()?;
+    Some(describe(file.as_fd(), c"").ok()?.exact_version().number())
 }
