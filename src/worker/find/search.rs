@@ -244,7 +244,9 @@ impl ContentSearch {
             return Ok(false);
         };
         let is_whole = buffer.len() < buffer.capacity();
-        let guess = LazyCell::new(|| Guess::of_file(layout, file, buffer, is_whole).ok()?);
+        // It is needed only once the search has left ASCII, so it reads no further than that did.
+        let guess =
+            LazyCell::new(|| Guess::within(usize::MAX, layout, file, buffer, is_whole).ok()?);
         let encoding = LazyCell::new(|| {
             let guess = (*guess)?;
             let named = self.named.filter(|_| guess.yields_to_name());

@@ -48,10 +48,21 @@ impl Guess {
         start: &[u8],
         is_whole_file: bool,
     ) -> Result<Option<Guess>, WorkerError> {
+        Guess::within(MAX_SCANNED_BYTES, layout, file, start, is_whole_file)
+    }
+
+    /// The same, but a file whose first `reach` bytes are ASCII counts as all ASCII.
+    pub fn within(
+        reach: usize,
+        layout: Layout,
+        file: BorrowedFd,
+        start: &[u8],
+        is_whole_file: bool,
+    ) -> Result<Option<Guess>, WorkerError> {
         if layout != Layout::Bytes {
             return Ok(Some(Guess::of(layout, start)));
         }
-        let sample = sample_of_file(file, start, is_whole_file)?;
+        let sample = sample_within(reach, file, start, is_whole_file)?;
         Ok((!sample.is_empty()).then(|| Guess::of(layout, &sample)))
     }
 
@@ -215,6 +226,15 @@ pub fn sample_of_file<'a>(
     start: &'a [u8],
     is_whole_file: bool,
 ) -> Result<Cow<'a, [u8]>, WorkerError> {
+    sample_within(MAX_SCANNED_BYTES, file, start, is_whole_file)
+}
+
+fn sample_within<'a>(
+    reach: usize,
+    file: BorrowedFd,
+    start: &'a [u8],
+    is_whole_file: bool,
+) -> Result<Cow<'a, [u8]>, WorkerError> {
     let mut ascii = ascii_up_to(start);
     if is_whole_file || sample_at(ascii).end <= start.len() {
         return Ok(if ascii < start.len() { start } else { &[] }.into());
@@ -222,7 +242,7 @@ pub fn sample_of_file<'a>(
     let mut seen = start.len();
     while ascii == seen {
         let block = read_at(file, seen as u64, SCANNED_BLOCK)?;
-        if block.is_empty() || seen >= MAX_SCANNED_BYTES {
+        if block.is_empty() || seen >= reach {
             return Ok(Cow::default());
         }
         ascii += ascii_up_to(&block);

@@ -155,3 +155,20 @@ fn iso_2022_jp_is_read_in_chunks_of_any_length() {
         assert_eq!(whole, line, "{length}");
     }
 }
+
+#[test]
+fn legacy_text_is_found_after_any_amount_of_ascii() {
+    let prose = "これは日本語で書かれた設定ファイルの表示と説明です。";
+    let filler = format!("{}\n", ".".repeat(1023)).repeat(65 << 10);
+    let world = World::new();
+    let mut host = world.host();
+    for encoding in [SHIFT_JIS, ISO_2022_JP] {
+        world.write(
+            "log",
+            [filler.as_bytes(), &legacy(encoding, prose)].concat(),
+        );
+        let query = json!({"path": ".", "pattern": "日本語"});
+        let found = host.tool("search_content", query).ok();
+        assert!(found.contains(prose), "{found}");
+    }
+}
