@@ -5,7 +5,7 @@ use serde_json::json;
 use super::Stop;
 use super::output::{print, print_json};
 use super::policy_flags::PolicyFlags;
-use crate::coordinator::grants::file_uri;
+use crate::coordinator::grants::{file_uri, grant_policy_and_walk};
 use crate::coordinator::{Mode, Request, RequestOptions, Startup, ops};
 use crate::policy::{AbsPath, Ops, absolute};
 
@@ -30,7 +30,7 @@ pub fn run(args: Args, matches: &clap::ArgMatches) -> Result<(), Stop> {
     let (policy, dirs) = args.policy.build(Some(args.folders), matches)?;
     let path = AbsPath::from_path(&absolute(&args.path, dirs.home.as_ref()).map_err(Stop::Usage)?);
     let why = Startup::begin(Mode::Why, policy, dirs)?.run_command(&[], async |session| {
-        session.manager.grant_policy().await?;
+        grant_policy_and_walk(session).await?;
         let request = Request::new(session, "why", RequestOptions::default());
         ops::explain(&request, args.op, &file_uri(&path)).await
     })?;

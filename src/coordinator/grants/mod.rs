@@ -23,5 +23,6 @@ pub use manager::GrantManager;
 pub use peer::{Frontend, Notice, Peer};
 pub use resolve::{MAX_LINK_HOPS, RelativePaths, Resolver, file_uri};
 pub use supervisor::{PrivilegedWorker, Supervisor};
+pub use survey::grant_policy_and_walk;
 pub use table::{Checked, Grants, Need};
 pub use watches::Watches;

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::grant::Grant;
 use super::supervisor::Supervisor;
+use crate::coordinator::{Result, Session};
 use crate::policy::links::other_names::OtherNames;
 use crate::policy::{Ops, RelPath};
 use crate::wire::{Survey, Target};
@@ -20,15 +21,29 @@ pub async fn repeat(supervisor: &Supervisor, names: OtherNames) {
     loop {
         supervisor.grants.used.notified().await;
         let started = Instant::now();
-        names.borrow_mut().recheck();
-        publish(supervisor, &names.borrow());
-        let inodes = names.borrow().inodes();
-        walk_all(supervisor, names).await;
-        // The walk may have passed the other names of a file before it met the hidden one.
-        if names.borrow().inodes() != inodes {
-            walk_all(supervisor, names).await;
-        }
+        update(supervisor, names).await;
         tokio::time::sleep(MIN_PAUSE.max(started.elapsed() * PAUSE_FACTOR)).await;
+    }
+}
+
+/// For a session that answers one question: it waits for one walk, and repeats none.
+pub async fn grant_policy_and_walk(session: &'static Session) -> Result<()> {
+    let names = session.grants.names_at_start.take();
+    session.manager.grant_policy().await?;
+    if let Some(names) = names {
+        update(session.supervisor, &RefCell::new(names)).await;
+    }
+    Ok(())
+}
+
+async fn update(supervisor: &Supervisor, names: &RefCell<OtherNames>) {
+    names.borrow_mut().recheck();
+    publish(supervisor, &names.borrow());
+    let inodes = names.borrow().inodes();
+    walk_all(supervisor, names).await;
+    // The walk may have passed the other names of a file before it met the hidden one.
+    if names.borrow().inodes() != inodes {
+        walk_all(supervisor, names).await;
     }
 }
 

@@ -105,3 +105,22 @@ fn a_refusal_names_the_cap_when_another_grant_would_not_help() {
         "{output:?}"
     );
 }
+
+#[test]
+fn a_deep_link_is_found_before_the_answer() {
+    let world = World::new();
+    for number in 0..2000 {
+        world.mkdir(&format!("filler/{number}"));
+    }
+    for file in ["a/b/soft", "a/b/hard", "a/b/plain"] {
+        world.write(file, "hush");
+    }
+    world.mkdir("x/y/z");
+    world.symlink("../../../a/b/soft", "x/y/z/.env");
+    std::fs::hard_link(world.path("a/b/hard"), world.path("x/y/z/id_rsa")).unwrap();
+
+    for (file, code) in [("a/b/soft", 1), ("a/b/hard", 1), ("a/b/plain", 0)] {
+        let why = world.cli(&["why", "read", &world.path(file), &world.root]);
+        assert_eq!(why.exits(code).stdout.contains("x/y/z"), code == 1);
+    }
+}
