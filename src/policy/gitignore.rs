@@ -5,7 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::{Arc, LazyLock};
 
 use super::ignore_file::IgnoreFile;
-use super::path::beneath;
+use super::path::{MAX_PATH, beneath};
 use super::{AbsPath, RelPath};
 
 /// A file of this size is not used at all, as git treats one over its own limit. Its start alone
@@ -23,7 +23,8 @@ pub trait RuleFiles {
     fn follow(&self, file: &RelPath, label: &[u8]) -> Option<RelPath> {
         let text = self.read(file)?;
         let target = text.strip_prefix(label)?.trim_ascii_end();
-        if target.contains(&0) {
+        // The kernel opens no longer path, and judging one could stall the walk.
+        if target.contains(&0) || target.len() > MAX_PATH {
             return None;
         }
         let grant = self.top();
