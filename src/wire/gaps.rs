@@ -20,6 +20,8 @@ pub enum Skip {
     TooLarge,
     /// It was searched, but in an encoding that may be the wrong one.
     Guessed,
+    /// An ignore rule matches it, and git's index, which may list it, cannot be read.
+    MaybeTracked,
     /// Git ignores it.
     Ignored,
     Binary,

@@ -139,3 +139,24 @@ fn submodules_and_worktrees_have_indexes_of_their_own() {
         assert_same_as_git(&world, &mut host, folder);
     }
 }
+
+#[test]
+fn an_index_that_cannot_be_read_is_noted_in_every_result() {
+    let world = World::new();
+    commit_project(&world, "p", "init");
+    run(&world, "-C p worktree add ../tree");
+    let is_noted = |host: &mut Peer, folder: &str| {
+        let arguments = json!({"path": world.path(folder), "pattern": "needle"});
+        let found = host.tool("search_content", arguments).ok();
+        assert!(found.contains("a.js"), "{found}");
+        found.contains("its index cannot be read")
+    };
+    assert!(is_noted(&mut world.serve(&[&world.path("tree")]), "tree"));
+
+    let mut host = unthrottled(&world);
+    assert!(!is_noted(&mut host, "tree") && !is_noted(&mut host, "p"));
+    world.write("p/.git/index", "damaged");
+    assert!(is_noted(&mut host, "p"));
+    world.remove("p/.git/index");
+    assert!(!is_noted(&mut host, "p"));
+}

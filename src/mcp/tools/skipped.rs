@@ -6,7 +6,7 @@ use crate::wire::{Gaps, Kind, MAX_EXAMPLES, Skip};
 const MAX_NAME_BYTES: usize = 200;
 
 /// Each reason, the words for it with `#` for the count, and the way to what was left out.
-type Reasons = [(Skip, &'static str, &'static str); 8];
+type Reasons = [(Skip, &'static str, &'static str); 9];
 
 #[rustfmt::skip]
 const REASONS: Reasons = [
@@ -15,6 +15,7 @@ const REASONS: Reasons = [
     (Skip::TooDeep, "# that lie too deep", "start further down for them"),
     (Skip::TooLarge, "# with a line, or for multiline a size, over 8 MiB", "use read_text_file"),
     (Skip::Guessed, "a guess of the encoding in #", "if it is wrong, name the right one with encoding"),
+    (Skip::MaybeTracked, "# that git ignores but may track, as its index cannot be read", "includeIgnored: true includes them"),
     (Skip::Ignored, "what git ignores", "includeIgnored: true includes it"),
     (Skip::Binary, "binary files", "includeBinary: true includes them"),
     (Skip::Link, "links", "give one as path to follow it"),
@@ -51,6 +52,7 @@ impl Skipped {
             Skip::TooDeep,
             Skip::TooLarge,
             Skip::Guessed,
+            Skip::MaybeTracked,
         ];
         let mut skipped = Skipped {
             notes: Vec::new(),

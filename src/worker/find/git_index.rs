@@ -15,6 +15,7 @@ const HAS_MORE_FLAGS: u16 = 0x4000;
 const PATH_LENGTH: u16 = 0xfff;
 
 /// Sorted, and relative to the repository. A submodule's path ends in a slash.
+#[derive(Default)]
 pub struct Tracked(Vec<Box<[u8]>>);
 
 impl Tracked {

@@ -7,7 +7,7 @@ use super::tracked::Repository;
 use crate::policy::gitignore::{Ignores, MAX_FILE_BYTES, RuleFiles};
 use crate::policy::{AbsPath, FileKind, Ops, RelPath, decide_read};
 use crate::sandbox::pinned::How;
-use crate::wire::{Kind, Meta, Scope};
+use crate::wire::{Kind, Meta, Scope, Skip};
 use crate::worker::Context;
 use crate::worker::fs::read_at;
 
@@ -54,6 +54,13 @@ impl GrantRules {
         let opened = context.fs.open_file(file, How::Read).ok()?;
         let meta = context.fs.describe(opened.as_fd()).ok()?;
         (meta.size <= max_bytes as u64).then_some((opened, meta))
+    }
+
+    /// Whether `folder` is known to have no entry of this name.
+    pub fn lacks(&self, folder: &RelPath, name: &[u8]) -> bool {
+        let fs = &self.context.fs;
+        matches!(fs.look(folder, false), Ok(Some(meta)) if meta.kind == Kind::Folder)
+            && matches!(fs.look(&folder.child(name), false), Ok(None))
     }
 
     pub fn read_whole(&self, file: &RelPath, max_bytes: usize) -> Option<Vec<u8>> {
@@ -116,6 +123,14 @@ impl FolderRules {
     pub fn tracks(&self, files: &GrantRules, path: &RelPath, kind: Kind) -> bool {
         let repository = self.repository.as_ref();
         repository.is_some_and(|repository| repository.tracks(files, path, kind))
+    }
+
+    /// For an ignored entry that [`FolderRules::tracks`] has said no to.
+    pub fn why_ignored(&self) -> Skip {
+        match &self.repository {
+            Some(repository) if repository.is_unreadable() => Skip::MaybeTracked,
+            _ => Skip::Ignored,
+        }
     }
 
     fn has_submodule(&self, files: &GrantRules, path: &RelPath) -> bool {

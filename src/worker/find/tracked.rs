@@ -52,6 +52,11 @@ impl Repository {
             .is_some_and(|(tracked, inside)| tracked.has_submodule(inside.bytes()))
     }
 
+    /// Whether its index was needed, and could not be read.
+    pub fn is_unreadable(&self) -> bool {
+        matches!(self.tracked.get(), Some(None))
+    }
+
     /// The index, and what it would call `path`.
     fn locate(&self, files: &GrantRules, path: &RelPath) -> Option<(&Tracked, RelPath)> {
         let tracked = self.tracked.get_or_init(|| load(files, &self.folder));
@@ -63,7 +68,10 @@ fn load(files: &GrantRules, repository: &RelPath) -> Option<Arc<Tracked>> {
     let git = files.git_folder_of(repository);
     let path = git.child(b"index");
     // Before the cache is asked, since this walk may be allowed less than the last.
-    let (file, meta) = files.open(&path, MAX_INDEX_BYTES)?;
+    let Some((file, meta)) = files.open(&path, MAX_INDEX_BYTES) else {
+        // A new repository has no index, and tracks nothing.
+        return files.lacks(&git, b"index").then(Arc::default);
+    };
     let version = meta.exact_version();
     if let Some(cached) = lock(&CACHE).get(&path)
         && cached.version == version

@@ -316,7 +316,7 @@ impl<V: Visitor> Walk<V> {
         listing.retain_paths(&RelPath::default(), |name, kind| {
             let is_ignored = rules.is_ignored || matched.has(name);
             if is_ignored && !rules.tracks(files, &folder.child(name), kind) {
-                self.skip(Skip::Ignored, path.child(name), kind);
+                self.skip(rules.why_ignored(), path.child(name), kind);
                 return false;
             }
             true

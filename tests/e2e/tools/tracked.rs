@@ -125,7 +125,9 @@ fn a_damaged_index_leaves_the_rules_in_force() {
         growing,
     ] {
         world.write(".git/index", damaged);
-        assert_eq!(found(&mut host), "a.js");
+        let found = found(&mut host);
+        let noted = "a.js\n[Skipped 3 that git ignores but may track";
+        assert!(found.starts_with(noted), "{found}");
     }
 }
 
