@@ -5,6 +5,7 @@ use std::fmt;
 use super::builtin::{DENIED, PROTECTED, package_depth};
 use super::credentials::{BLANKED, is_elsewhere};
 use super::executed::Executed;
+use super::links::credential_names::{blanked_through, holds_credential, is_source};
 use super::links::{self, Interest};
 use super::path::{AbsPath, beneath, depth, fold, loose, trimmed};
 use super::patterns::{FileKind, Matched, Patterns};
@@ -29,6 +30,8 @@ pub enum Rule {
     GitConfig,
     /// grantfs itself, or a launcher of it.
     Program,
+    /// On another name of a blanked file.
+    Credential,
 }
 
 /// The rules that hold inside every grant: patterns, own files and extensions.
@@ -182,10 +185,12 @@ impl Rules {
                 _ if self.denies_link(path).is_some() => Interest::OnTheWay,
                 Some(_) => Interest::Itself,
                 None if self.blanks(path) => Interest::Itself,
+                None if !blanked_through(self, path).is_empty() => Interest::OnTheWay,
                 None => Interest::None,
             }
         };
         let is_hidden_file = |path: &AbsPath, is_inside| match is_inside {
+            _ if is_source(self, path) => true,
             true => self.denies_read(path, FileKind::File).is_some(),
             false => self.denies_entry(path, FileKind::File).is_some(),
         };
@@ -200,6 +205,8 @@ impl Rules {
             })
             .collect();
         listed.hard_links = links::other_names::find_hard_links(&listed);
+        listed.with_credential = listed.hard_links.clone();
+        listed.with_credential.retain(holds_credential);
         self.listed = listed;
     }
 
@@ -253,23 +260,23 @@ impl Rules {
 
     /// Whether a file at `path` is served with its credentials blanked.
     pub fn blanks(&self, path: &AbsPath) -> bool {
-        let rule = self.under_any_name(path.bytes(), |name| {
+        self.blanking(path).is_some()
+    }
+
+    /// The pattern by which it is.
+    pub fn blanking(&self, path: &AbsPath) -> Option<Rule> {
+        self.under_any_name(path.bytes(), |name| {
             let matching = self.blank.builtins_on(name.folded, FileKind::File);
             let (pattern, _) = matching.into_iter().find(|(pattern, exception)| {
                 exception.is_none() && !is_elsewhere(pattern, name.folded)
             })?;
             (depth(name.folded) > name.named).then_some(Rule::Deny(Matched::Builtin(pattern)))
-        });
-        rule.is_some()
+        })
     }
 
-    /// Whether a move starts or ends the blanking of the file, or of one directly in the folder.
-    pub fn move_changes_blanking(&self, from: &AbsPath, to: &AbsPath, kind: FileKind) -> bool {
-        if kind != FileKind::Folder {
-            return self.blanks(from) != self.blanks(to);
-        }
-        let mut names = BLANKED.iter().filter_map(|pattern| pattern.split_once('/'));
-        names.any(|(_, name)| self.blanks(&from.join(name)) != self.blanks(&to.join(name)))
+    /// Whether a move starts or ends the blanking of a file.
+    pub fn move_changes_blanking(&self, from: &AbsPath, to: &AbsPath) -> bool {
+        self.blanks(from) != self.blanks(to)
     }
 
     pub fn is_in_package(&self, path: &AbsPath) -> bool {
@@ -584,6 +591,12 @@ impl fmt::Display for Rule {
             Rule::Program => {
                 return f
                     .write_str("a host starts grantfs from there, so only the user can change it");
+            }
+            Rule::Credential => {
+                return f.write_str(
+                    "the file holds a credential, which cannot be blanked under this name; the \
+                     user can open it by naming it with --read or --write",
+                );
             }
             Rule::Deny(matched) => ("deny", matched),
             Rule::Protect(matched) => ("protect", matched),

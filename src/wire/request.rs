@@ -306,6 +306,8 @@ pub struct TreeScan {
 /// Takes the grant's background walk one step further.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Survey {
+    /// In place of a step: report this file if it holds a credential.
+    pub suspect: Option<RelPath>,
     /// Starts from the top, and reports the files with these inodes too.
     pub restart: Option<Vec<u64>>,
 }

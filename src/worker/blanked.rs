@@ -44,9 +44,11 @@ pub fn applies(context: &Context, path: &RelPath) -> bool {
 
 /// Whether the file at `path` holds a credential, or is too large to tell.
 pub fn holds_credential(context: &Context, path: &RelPath) -> bool {
-    if !applies(context, path) {
-        return false;
-    }
+    applies(context, path) && has_credential_inside(context, path)
+}
+
+/// The same, whatever the file's name.
+pub fn has_credential_inside(context: &Context, path: &RelPath) -> bool {
     let Ok(file) = context.fs.open_file(path, How::Read) else {
         return false;
     };

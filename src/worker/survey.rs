@@ -12,8 +12,10 @@ use std::time::{Duration, Instant};
 use rustix::fs::RawDir;
 
 use super::Context;
+use super::blanked::has_credential_inside;
 use super::index::Cursor;
 use super::pool::{Job, lock};
+use crate::policy::links::credential_names::{blanked_through, is_source};
 use crate::policy::links::other_names::is_guarded_link;
 use crate::policy::{AbsPath, FileKind, Operation, Ops, RelPath, View, decide};
 use crate::sandbox::pinned::How;
@@ -44,6 +46,11 @@ struct Folder {
 
 pub fn step(job: Arc<Job>, progress: Arc<Mutex<Progress>>, survey: Survey) {
     job.context.pool.submit(move || {
+        if let Some(path) = survey.suspect {
+            let paths = Vec::from_iter(has_credential_inside(job.context, &path).then_some(path));
+            job.finish(Ok(Reply::Surveyed(Surveyed { paths, more: false })));
+            return;
+        }
         let mut progress = lock(&progress);
         if let Some(inodes) = survey.restart {
             *progress = Progress {
@@ -100,8 +107,12 @@ impl Progress {
                 let kind = Kind::listed(entry.file_type());
                 let may_be = |wanted| kind.is_none_or(|kind| kind == wanted);
                 let is_wanted_file = may_be(Kind::File)
-                    && (self.inodes.contains(&entry.ino()) || is_hidden(&path, FileKind::File));
-                if is_wanted_file || may_be(Kind::Link) && is_guarded_link(rules, &path) {
+                    && (self.inodes.contains(&entry.ino())
+                        || is_hidden(&path, FileKind::File)
+                        || is_source(rules, &path));
+                let is_wanted_link = may_be(Kind::Link)
+                    && (is_guarded_link(rules, &path) || !blanked_through(rules, &path).is_empty());
+                if is_wanted_file || is_wanted_link {
                     paths.push(folder.path.child(name));
                 }
                 if may_descend && may_be(Kind::Folder) {

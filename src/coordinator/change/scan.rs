@@ -15,7 +15,8 @@ use crate::wire::spawn::Role;
 use crate::wire::{Kind, Obstacle, Scanned, TreeEntry, TreeScan, WorkerError};
 
 /// Has the worker judge every entry, then judges each returned name again. Parents come before
-/// their contents. A plain rename needs no list, and without `with_entries` gets none.
+/// their contents. A plain rename needs no list, and without `with_entries` gets only the files
+/// whose blanking it would start or end.
 pub async fn scan_tree(
     request: &Request,
     top: &Checked,

@@ -8,7 +8,7 @@ use super::grant::Grant;
 use super::supervisor::Supervisor;
 use crate::coordinator::{Result, Session};
 use crate::policy::links::other_names::OtherNames;
-use crate::policy::{Ops, RelPath};
+use crate::policy::{AbsPath, Ops, RelPath};
 use crate::wire::{Survey, Target};
 
 const MIN_PAUSE: Duration = Duration::from_secs(1);
@@ -45,6 +45,7 @@ async fn update(supervisor: &Supervisor, names: &RefCell<OtherNames>) {
     if names.borrow().inodes() != inodes {
         walk_all(supervisor, names).await;
     }
+    inspect_suspects(supervisor, names).await;
 }
 
 async fn walk_all(supervisor: &Supervisor, names: &RefCell<OtherNames>) {
@@ -73,6 +74,7 @@ async fn walk(supervisor: &Supervisor, names: &RefCell<OtherNames>, grant: &Gran
     let target = Target::new(RelPath::default(), grant.ops());
     let mut survey = Survey {
         restart: Some(names.borrow().inodes()),
+        suspect: None,
     };
     while let Ok((step, _)) = worker.call(&target, &survey, None).await {
         survey.restart = None;
@@ -87,6 +89,36 @@ async fn walk(supervisor: &Supervisor, names: &RefCell<OtherNames>, grant: &Gran
             return;
         }
     }
+}
+
+/// Hides the other names of blanked files that hold a credential.
+async fn inspect_suspects(supervisor: &Supervisor, names: &RefCell<OtherNames>) {
+    let suspects = names.borrow().suspects();
+    for path in suspects {
+        for grant in supervisor.grants.all() {
+            if holds_credential(&grant, &path).await {
+                names.borrow_mut().confirm(std::slice::from_ref(&path));
+                publish(supervisor, &names.borrow());
+                break;
+            }
+        }
+    }
+}
+
+async fn holds_credential(grant: &Grant, path: &AbsPath) -> bool {
+    if !grant.covers(path) || !grant.ops().contains(Ops::READ) {
+        return false;
+    }
+    let (Some(worker), Some(path)) = (grant.live_worker(), path.relative_to(&grant.folder)) else {
+        return false;
+    };
+    let target = Target::new(RelPath::default(), grant.ops());
+    let survey = Survey {
+        restart: None,
+        suspect: Some(path),
+    };
+    let reply = worker.call(&target, &survey, None).await;
+    reply.is_ok_and(|(step, _)| !step.paths.is_empty())
 }
 
 fn publish(supervisor: &Supervisor, names: &OtherNames) {

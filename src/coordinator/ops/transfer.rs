@@ -115,8 +115,8 @@ pub async fn rename(
     };
     // The gate cannot see that a file holds no credential, but a copy is made of what is shown.
     let rules = &request.session.policy.rules;
-    let must_copy =
-        rules.move_changes_blanking(the_move.from.path(), the_move.to.path(), meta.kind.into());
+    let must_copy = meta.kind == Kind::File
+        && rules.move_changes_blanking(the_move.from.path(), the_move.to.path());
     if !must_copy
         && let Some(shared) = request
             .session
@@ -235,7 +235,10 @@ impl Move {
         let to = self.to.path();
         let mut expected = Expected::VersionIfShown(self.meta.version());
         if self.meta.kind == Kind::Folder {
-            scan_tree(request, &self.from, self.transfer(), false).await?;
+            let to_copy = scan_tree(request, &self.from, self.transfer(), false).await?;
+            if !to_copy.is_empty() {
+                return Box::pin(self.by_copy(request, &lock)).await;
+            }
             expected = Expected::Version(self.meta.version());
         }
         let replaced = self

@@ -115,6 +115,12 @@ async fn try_out(request: &Request, op: Ops, path: AbsPath) -> Result<String> {
     {
         rule += &format!("; {lift}");
     }
+    if op == Ops::READ
+        && kind == Kind::File
+        && let Some(cause) = policy.rules.blanking(at.path())
+    {
+        rule += &format!("; it is served with any credential blanked, since {cause}");
+    }
     Ok(rule)
 }
 

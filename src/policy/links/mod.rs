@@ -1,5 +1,6 @@
 //! Finds, once at the start, the links that give a guarded file or folder a second name.
 
+pub mod credential_names;
 pub mod other_names;
 
 use std::collections::VecDeque;
@@ -42,9 +43,12 @@ pub struct Found {
 #[derive(Debug, Default)]
 pub struct Listed {
     pub folders: Vec<AbsPath>,
+    /// Blanked files too.
     pub hidden_files: Vec<AbsPath>,
     /// The names that those files have in those folders, if they have several.
     pub hard_links: Vec<AbsPath>,
+    /// Those of them that hold a credential.
+    pub with_credential: Vec<AbsPath>,
 }
 
 /// What `path` becomes as each link on it is followed; the last is the real path. Nothing need

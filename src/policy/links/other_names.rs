@@ -5,6 +5,7 @@ use std::fs::Metadata;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirEntryExt, MetadataExt};
 
+use super::credential_names::CredentialNames;
 use super::{Listed, trace};
 use crate::policy::builtin::{DENIED, PROTECTED, package_depth};
 use crate::policy::path::{components, fold, is_temp_name};
@@ -16,7 +17,7 @@ const MAX_NAMES: usize = 256;
 const MAX_SHARED_FILES: usize = 4096;
 
 /// A device and an inode.
-type FileId = (u64, u64);
+pub(super) type FileId = (u64, u64);
 
 /// A path that is guarded because of another.
 #[derive(Clone, Debug, PartialEq)]
@@ -51,6 +52,7 @@ pub struct OtherNames {
     found: BTreeMap<AbsPath, OtherName>,
     /// The hidden files that have several hard links.
     shared: BTreeMap<FileId, OtherName>,
+    credentials: CredentialNames,
     has_warned: bool,
 }
 
@@ -61,6 +63,7 @@ impl OtherNames {
             policy,
             found: BTreeMap::new(),
             shared: BTreeMap::new(),
+            credentials: CredentialNames::default(),
             has_warned: false,
         };
         let listed = &policy.rules.listed;
@@ -69,6 +72,7 @@ impl OtherNames {
                 names.examine(path);
             }
         }
+        names.confirm(&listed.with_credential);
         names
     }
 
@@ -78,11 +82,31 @@ impl OtherNames {
 
     /// The inodes whose other names are wanted.
     pub fn inodes(&self) -> Vec<u64> {
-        self.shared.keys().map(|(_, inode)| *inode).collect()
+        let hidden = self.shared.keys().map(|(_, inode)| *inode);
+        hidden.chain(self.credentials.inodes()).collect()
+    }
+
+    /// The other names of blanked files. They stay open unless they hold a credential.
+    pub fn suspects(&self) -> Vec<AbsPath> {
+        self.credentials.suspects().cloned().collect()
+    }
+
+    /// Hides these suspects, which hold a credential, and those confirmed before.
+    pub fn confirm(&mut self, paths: &[AbsPath]) {
+        for path in paths {
+            self.credentials.confirm(path);
+        }
+        let hide = |(path, source): (&AbsPath, &AbsPath)| {
+            (path.clone(), OtherName::new(source, Rule::Credential))
+        };
+        for (path, name) in Vec::from_iter(self.credentials.confirmed().map(hide)) {
+            self.add(path, name);
+        }
     }
 
     /// Drops what is no longer true.
     pub fn recheck(&mut self) {
+        self.credentials.recheck(&self.policy.rules);
         let found = std::mem::take(&mut self.found);
         let shared = std::mem::take(&mut self.shared);
         let known = shared.values().chain(found.values());
@@ -91,11 +115,13 @@ impl OtherNames {
         for path in links.chain(hidden).chain(found.keys()) {
             self.examine(path);
         }
+        self.confirm(&[]);
     }
 
-    /// Takes in `path` if it is a guarded link, a hidden file, or a hard link to one.
+    /// Takes in `path` if it is a guarded link, a hidden or blanked file, or a hard link to one.
     pub fn examine(&mut self, path: &AbsPath) {
         let rules = &self.policy.rules;
+        self.credentials.examine(rules, path);
         let Ok(meta) = path.as_path().symlink_metadata() else {
             return;
         };
@@ -122,7 +148,7 @@ impl OtherNames {
         if !is_guarded_link(rules, link) {
             return;
         }
-        for name in names_through(link) {
+        for name in names_through(link, DENIED.iter().chain(PROTECTED)) {
             let meta = name.as_path().metadata().ok();
             let kind = match &meta {
                 Some(meta) if meta.is_dir() => FileKind::Folder,
@@ -186,12 +212,12 @@ impl OtherNames {
 }
 
 /// Tools that merge equal files link all empty ones, which hold no secret.
-fn is_shared(meta: &Metadata) -> bool {
+pub(super) fn is_shared(meta: &Metadata) -> bool {
     meta.is_file() && meta.nlink() > 1 && meta.len() > 0
 }
 
 /// Package managers link equal files, and what a package ships is public.
-fn is_in_package(rules: &Rules, path: &AbsPath) -> bool {
+pub(super) fn is_in_package(rules: &Rules, path: &AbsPath) -> bool {
     let folder = path.parent();
     package_depth(&fold(folder.bytes()), rules.named_depth(folder.bytes())).is_some()
 }
@@ -226,11 +252,14 @@ fn is_written(rule: &Rule) -> bool {
     }
 }
 
-/// `link`, and what the built-in patterns name beneath it, as `.claude/hooks` beneath `.claude`.
-fn names_through(link: &AbsPath) -> Vec<AbsPath> {
+/// `link`, and what `patterns` name beneath it, as `.claude/hooks` beneath `.claude`.
+pub(super) fn names_through(
+    link: &AbsPath,
+    patterns: impl Iterator<Item = &'static &'static str>,
+) -> Vec<AbsPath> {
     let folder = fold(link.name());
     let mut names = vec![link.clone()];
-    for pattern in DENIED.iter().chain(PROTECTED) {
+    for pattern in patterns {
         let mut parts = components(pattern.trim_end_matches('*').as_bytes());
         if parts.any(|part| *part == *folder) {
             let name = parts.fold(link.clone(), |path, part| path.join(part));

@@ -110,6 +110,17 @@ impl Scanner {
         }
     }
 
+    fn changes_blanking(&self, path: &RelPath) -> bool {
+        let Transfer::MoveTo(to) = &self.request.transfer else {
+            return false;
+        };
+        let from = self.context.folder_path.join(&self.top).join(path);
+        self.context
+            .policy
+            .rules
+            .move_changes_blanking(&from, &to.join(path))
+    }
+
     fn removes(&self) -> bool {
         !matches!(self.request.transfer, Transfer::CopyTo(_))
     }
@@ -184,7 +195,8 @@ impl Scanner {
                 Err(_) => readable = false,
             }
         }
-        if !self.request.with_entries {
+        let must_copy = kind == Kind::File && self.changes_blanking(path);
+        if !self.request.with_entries && !must_copy {
             return Ok(None);
         }
         let handle = match fs.open(&full, How::Path) {

@@ -156,3 +156,46 @@ fn a_command_gets_the_blanked_file_and_cannot_lose_the_credential() {
         assert_eq!(world.text(".npmrc"), format!("{NPMRC}a=b\n"));
     }
 }
+
+#[test]
+fn media_and_resource_reads_are_blanked() {
+    let world = World::new();
+    let uri = format!("file://{}", world.write(".npmrc", NPMRC));
+    let mut host = world.host();
+    let media = host.tool("read_media_file", json!({"path": ".npmrc"})).0;
+    let blob = &media["content"][0]["resource"]["blob"];
+    let shown_in_base64 = "ZnVuZD1mYWxzZQovL3IuZXhhbXBsZS86X2F1dGhUb2tlbj0qKioqCg==";
+    assert_eq!(*blob, shown_in_base64, "{media}");
+    let resource = host.call("resources/read", json!({"uri": uri})).ok();
+    assert_eq!(resource["contents"][0]["text"], SHOWN, "{resource}");
+}
+
+#[test]
+fn replace_in_files_neither_shows_nor_loses_the_credential() {
+    let world = World::new();
+    world.write(".npmrc", NPMRC);
+    let mut host = world.host();
+    let mut replace = |pattern: &str, replacement: &str| {
+        let arguments = json!({"path": ".", "pattern": pattern, "replacement": replacement});
+        host.tool("replace_in_files", arguments)
+    };
+    assert!(!replace("false", "true").ok().contains("hush"));
+    for pattern in ["=hu", "_authToken", "r.example"] {
+        assert!(!replace(pattern, "x").text().contains("hush"));
+        assert_eq!(world.text(".npmrc"), NPMRC.replace("false", "true"));
+    }
+}
+
+#[test]
+fn why_names_the_blanking_and_a_flag_that_lifts_it() {
+    let world = World::new();
+    for name in [".npmrc", "a/.npmrc.bak", ".git/config", "a/.bundle/config"] {
+        world.write(name, NPMRC);
+        let why = world.cli(&["why", "read", name, "."]);
+        let said = why.exits(0).stdout.clone();
+        assert!(said.contains("credential blanked"), "{said}");
+        let exception = said.split('\'').nth(1).unwrap();
+        let lifted = world.cli(&["why", "read", name, ".", "--deny", exception]);
+        assert!(!lifted.exits(0).stdout.contains("blanked"), "{said}");
+    }
+}

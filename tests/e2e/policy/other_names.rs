@@ -129,3 +129,67 @@ fn a_link_is_found_in_a_folder_that_takes_many_steps() {
         eventually("it is hidden", || !reads(&mut host, &name));
     }
 }
+
+const TOKEN: &str = "//r.example/:_authToken=hush\n";
+
+#[test]
+fn a_hard_link_to_a_credential_is_hidden_from_the_start_and_after_an_edit() {
+    let world = World::new();
+    let pairs = [
+        (".git/config", "x.txt"),
+        (".npmrc", "y.txt"),
+        (".bundle/config", "z.txt"),
+    ];
+    for (name, other) in pairs {
+        hard_link(world.write(name, TOKEN), world.path(other)).unwrap();
+    }
+    hard_link(world.write("pip.conf", "# hush"), world.path("free")).unwrap();
+    let mut host = world.host();
+    for (name, other) in pairs {
+        host.read_text(other).denied().mentions("credential");
+        assert!(host.read_text(name).ok().contains("=****"));
+    }
+    host.write_file(".npmrc", "a=b\n//r.example/:_authToken=****\n")
+        .ok();
+    wait_for_walk(&world, &mut host);
+    assert!(!reads(&mut host, "y.txt"));
+    assert!(reads(&mut host, "free"));
+}
+
+#[test]
+fn later_names_of_a_credential_are_hidden_and_ordinary_ones_are_not() {
+    let world = World::new();
+    let hidden = [
+        "conf/hard",
+        "conf/npm",
+        "conf/bundle/config",
+        "conf/git/config",
+    ];
+    let paths = hidden.map(|name| world.write(name, TOKEN));
+    let shipped = world.write("node_modules/p/.npmrc", TOKEN);
+    let free = world.write("a/b/pip.conf", "# hush");
+    world.write("open/soft", "# hush");
+    let mut host = world.host();
+    assert!(hidden.iter().all(|name| reads(&mut host, name)));
+
+    hard_link(shipped, world.path("open/store")).unwrap();
+    hard_link(&free, world.path("open/hard")).unwrap();
+    world.symlink("../../open/soft", "a/b/uv.toml");
+    hard_link(&paths[0], world.path("a/b/.yarnrc")).unwrap();
+    world.symlink("../../conf/npm", "a/b/.npmrc");
+    world.symlink("../../conf/bundle", "a/b/.bundle");
+    world.symlink("../../conf/git", "a/b/.git");
+    for name in hidden {
+        eventually("it is hidden", || !reads(&mut host, name));
+    }
+    wait_for_walk(&world, &mut host);
+    assert!(!search(&mut host, ".", "hush").contains("conf/"));
+    for name in ["open/store", "open/hard", "open/soft"] {
+        assert!(reads(&mut host, name), "{name}");
+    }
+
+    std::fs::write(free, TOKEN).unwrap();
+    eventually("a later credential counts", || {
+        !reads(&mut host, "open/hard")
+    });
+}
