@@ -18,17 +18,18 @@ mod cli;
 mod gateway;
 mod proxy;
 
-mod http;
 mod mcp;
 
 mod coordinator;
 
-mod command;
-mod exec;
-mod io;
+mod run;
 #[allow(unsafe_code)]
 mod selftest;
 mod spawner;
+
+mod audit;
+mod undo;
+
 mod state;
 
 mod worker;
@@ -38,7 +39,10 @@ mod gate;
 #[allow(unsafe_code)]
 mod sandbox;
 
+mod gitignore;
 mod wire;
+
+mod config;
 
 mod policy;
 
@@ -49,11 +53,12 @@ pub use cli::main;
 /// What the tests, the benchmark and the fuzz targets use. All else is private, so that the
 /// compiler reports dead code.
 pub mod testing {
+    pub use crate::audit::writer::HASH_MARK;
+    pub use crate::config::Dirs;
     pub use crate::coordinator::control::{Command, Controller, SessionStatus};
     pub use crate::gateway::users_file::hash_token;
-    pub use crate::policy::{AbsPath, Dirs};
+    pub use crate::policy::AbsPath;
     pub use crate::selftest::{Expect, PROBES};
-    pub use crate::state::audit::writer::HASH_MARK;
     pub use crate::state::{UNDO_SEGMENTS, hex, log_file, session_folder};
     pub use crate::util::timestamp;
     pub use crate::wire::{Edit, digest};
@@ -68,24 +73,22 @@ pub mod testing {
     /// build leaves these out.
     #[cfg(feature = "fault-injection")]
     mod with_faults {
+        pub use crate::audit::record::Record;
+        pub use crate::audit::verify::stream as verify_log;
+        pub use crate::config::{Policy, PolicyBuilder, Profile};
         pub use crate::coordinator::fuzzing::run as run_coordinator;
         pub use crate::gate::{Files, Judge, Matcher, Op, Request, Root, Verdict, answer};
-        pub use crate::http::sse::Events;
         pub use crate::mcp::jsonrpc::{Message, member, parse, parse_batch, with_member};
         pub use crate::mcp::serve::run as serve;
         pub use crate::policy::Matched;
-        pub use crate::policy::{
-            Coverage, FileKind, Operation, Ops, Policy, PolicyBuilder, Profile, Reason, Rule, View,
-            decide,
-        };
+        pub use crate::policy::{Coverage, FileKind, Operation, Ops, Reason, Rule, View, decide};
         pub use crate::sandbox::pinned::Pinned;
         pub use crate::sandbox::profile::{GATE, WORKER, applies};
         pub use crate::sandbox::worker_tags;
-        pub use crate::state::audit::record::Record;
-        pub use crate::state::audit::verify::stream as verify_log;
-        pub use crate::state::undo::format::Line;
-        pub use crate::state::undo::history::scan as scan_history;
+        pub use crate::undo::store::format::Line;
+        pub use crate::undo::store::history::scan as scan_history;
         pub use crate::util::escape::is_unsafe;
+        pub use crate::util::http::sse::Events;
         pub use crate::wire::packet::{receive, send, socket_pair};
         pub use crate::wire::spawn::{FromSpawner, Opened, Role, ToSpawner};
         pub use crate::wire::{

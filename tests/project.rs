@@ -83,39 +83,43 @@ fn every_test_that_the_security_page_names_exists() {
 /// Only the spawner names `worker`, so file contents are parsed only inside a worker's sandbox.
 /// Nothing that a worker runs has tokio or JSON, and only two folders speak HTTP.
 #[rustfmt::skip]
-const ALLOWED: [(&str, &str, &str); 18] = [
-    ("cli", "command coordinator exec gateway mcp policy proxy sandbox selftest state util wire",
-        "clap clap_complete clap_mangen flate2 jiff jsonc_parser memchr nix ratatui rustix
-         scm_record serde serde_json sha1 sha2 similar strsim tokio toml_edit tracing tracing_subscriber"),
-    ("gateway", "http io mcp policy sandbox util wire",
+const ALLOWED: [(&str, &str, &str); 19] = [
+    ("cli", "audit config coordinator gateway mcp policy proxy run sandbox selftest state undo util wire",
+        "clap clap_complete clap_mangen flate2 jiff jsonc_parser memchr nix ratatui rustix scm_record serde
+         serde_json sha1 sha2 similar strsim tokio toml_edit tracing tracing_subscriber"),
+    ("gateway", "config mcp policy sandbox util wire",
         "bytes futures_util hex http_body_util hyper hyper_util libc memchr nix rustix rustls serde
          serde_json sha2 subtle tokio tokio_rustls toml tracing"),
-    ("proxy", "coordinator exec http io mcp policy sandbox util",
+    ("proxy", "config coordinator mcp run sandbox util",
         "clap jiff memchr nix reqwest rustix serde serde_json tokio tracing"),
-    ("http", "", "base64_simd memchr rustls"),
-    ("mcp", "coordinator io policy state util wire",
+    ("mcp", "config coordinator policy undo util wire",
         "base64_simd infer jiff memchr mime_guess percent_encoding rustix serde serde_bytes serde_json
          serde_path_to_error tokio"),
-    ("coordinator", "command io policy sandbox spawner state util wire",
-        "futures_util jiff libc percent_encoding rustix serde serde_json sha2 thiserror tokio
-         tracing"),
-    ("state", "policy sandbox util wire",
-        "hex jiff libc memchr nix postcard rustix serde serde_json sha2 thiserror tokio tracing"),
-    ("io", "", "libc rustix tokio"),
-    ("command", "exec gate policy sandbox state util wire", "inotify libc memchr nix rustix serde serde_json"),
-    ("exec", "policy sandbox util wire", "memchr nix rustix tracing"),
-    ("selftest", "command gate policy sandbox wire", "libc rustix serde"),
-    ("spawner", "gate policy sandbox util wire worker", "rustix"),
-    ("worker", "gate policy sandbox util wire",
+    ("coordinator", "audit config policy run sandbox spawner state undo util wire",
+        "futures_util jiff libc percent_encoding rustix serde serde_json sha2 thiserror tokio tracing"),
+    ("selftest", "config gate policy run sandbox wire", "libc rustix serde"),
+    ("run", "config gate gitignore policy sandbox state util wire",
+        "inotify libc memchr nix rustix serde serde_json tracing"),
+    ("undo", "config policy state util", "jiff memchr serde serde_json sha2"),
+    ("audit", "config policy state util wire",
+        "jiff memchr rustix serde serde_json thiserror tokio tracing"),
+    ("state", "config policy sandbox util wire",
+        "hex jiff libc memchr nix postcard rustix serde serde_json tracing"),
+    ("spawner", "config gate policy sandbox util wire worker", "rustix"),
+    ("worker", "config gate gitignore policy sandbox util wire",
         "aho_corasick chardetng encoding_rs gix_hash gix_index globset grep_matcher grep_regex grep_searcher
          inotify memchr regex_automata regex_syntax rustix sha2 similar unicode_normalization"),
     ("gate", "policy sandbox util wire", "rustix"),
-    ("sandbox", "policy util wire", "landlock libc memchr nix rustix seccompiler thiserror"),
+    ("sandbox", "policy util wire",
+        "landlock libc memchr nix rustix seccompiler thiserror"),
+    ("gitignore", "policy", "gix_ignore memchr"),
     ("wire", "policy", "postcard rustix serde serde_bytes sha2"),
+    ("config", "policy util",
+        "bitflags encoding_rs gix_config jiff rustix serde serde_path_to_error thiserror toml tracing"),
     ("policy", "util",
-        "bitflags encoding_rs gix_config gix_ignore ignore jiff memchr rustix serde serde_bytes serde_path_to_error
-         thiserror toml tracing unicode_normalization"),
-    ("util", "", "jiff rustix uuid"),
+        "bitflags encoding_rs ignore memchr rustix serde serde_bytes thiserror tracing unicode_normalization"),
+    ("util", "",
+        "base64_simd jiff libc memchr rustix rustls tokio uuid"),
 ];
 
 const MAX_METHODS: usize = 30;

@@ -2,9 +2,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::{Stop, control};
+use crate::config::{Dirs, absolute, dirs, units};
 use crate::coordinator::control::Command;
 use crate::coordinator::prompts::GrantOptions;
-use crate::policy::{Dirs, Ops, absolute, dirs, units};
+use crate::policy::Ops;
 
 const EXAMPLES: &str = "Examples:
   grantfs approve 3fa85f6457-p1 --ops read,list --for 10m

@@ -9,7 +9,8 @@ use super::Stop;
 use super::effect::{self, Body, Comparison, Differences, OnChanged, Pair, patch, relative};
 use super::pager::Pager;
 use super::undo::select;
-use crate::policy::{AbsPath, Dirs};
+use crate::config::Dirs;
+use crate::policy::AbsPath;
 use crate::util::escape::Escaped;
 
 const EXAMPLES: &str = "Examples:

@@ -3,8 +3,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::Stop;
+use crate::config::{Dirs, absolute, units};
 use crate::gateway::{self, GatewaySettings, Unstarted};
-use crate::policy::{Dirs, absolute, units};
 
 const EXAMPLE: &str = "Example:
   grantfs token ci-bot --users users.toml --role editor /srv/project

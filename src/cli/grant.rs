@@ -2,8 +2,9 @@ use std::path::PathBuf;
 
 use super::approve::TermFlags;
 use super::{Stop, control, session_id};
+use crate::config::{Dirs, absolute};
 use crate::coordinator::control::Command;
-use crate::policy::{AbsPath, Dirs, absolute};
+use crate::policy::AbsPath;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  grantfs grant 3fa85f6457 ~/work/report --ops write --for 1h")]

@@ -37,10 +37,10 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
+use crate::config::{Dirs, PolicyError};
 use crate::coordinator::control::{self, Controller};
-use crate::policy::{Dirs, PolicyError};
 use crate::sandbox::stderr;
-use crate::state::undo::format::is_session_id;
+use crate::state::is_session_id;
 
 const EXAMPLES: &str = "Examples:
   grantfs ~/project                     # serve a folder to the MCP host that started this

@@ -23,7 +23,7 @@ pub fn print(text: impl Display) {
 
 pub fn print_json(value: &impl serde::Serialize) {
     let mut json = serde_json::to_vec(value).unwrap_or_default();
-    crate::state::audit::writer::escape_invisible(&mut json);
+    crate::audit::writer::escape_invisible(&mut json);
     print(String::from_utf8_lossy(&json));
 }
 

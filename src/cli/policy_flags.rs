@@ -4,13 +4,14 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::Stop;
-use crate::policy::direct::Requested;
-use crate::policy::dirs::SYSTEM_FOLDER;
-use crate::policy::limits::OUTPUT_RANGE;
-use crate::policy::settings::ResultForm;
-use crate::policy::{
-    ChangeKinds, Dirs, Ops, Policy, PolicyBuilder, Profile, absolute, parse_allow, units,
+use crate::config::dirs::SYSTEM_FOLDER;
+use crate::config::extra_access::Requested;
+use crate::config::limits::OUTPUT_RANGE;
+use crate::config::settings::ResultForm;
+use crate::config::{
+    ChangeKinds, Dirs, Policy, PolicyBuilder, Profile, absolute, parse_allow, units,
 };
+use crate::policy::Ops;
 
 #[derive(clap::Args, Default)]
 #[command(next_help_heading = "Policy")]
@@ -110,12 +111,12 @@ pub struct CommandFlags {
 }
 
 impl CommandFlags {
-    fn add_to(self, direct: &mut Requested) {
-        direct.commands |= self.commands;
-        direct.command_read.extend(self.command_read);
-        direct.command_write.extend(self.command_write);
-        direct.command_net |= self.command_net;
-        direct.command_env.extend(self.command_env);
+    fn add_to(self, extra_access: &mut Requested) {
+        extra_access.commands |= self.commands;
+        extra_access.command_read.extend(self.command_read);
+        extra_access.command_write.extend(self.command_write);
+        extra_access.command_net |= self.command_net;
+        extra_access.command_env.extend(self.command_env);
     }
 }
 
@@ -177,8 +178,8 @@ impl PolicyFlags {
                 .push(absolute(file, dirs.home.as_ref()).map_err(Stop::Usage)?);
         }
         builder.roots.extend(self.root);
-        self.commands.add_to(&mut builder.direct);
-        builder.direct.server_write.extend(self.server_write);
+        self.commands.add_to(&mut builder.extra_access);
+        builder.extra_access.server_write.extend(self.server_write);
         builder.may_be_empty = self.if_empty == IfEmpty::Allow;
         builder.takes_dirs = takes_dirs;
         if self.if_empty == IfEmpty::GrantWorkingFolder
@@ -225,7 +226,7 @@ impl PolicyFlags {
 
 /// For the commands that have no tools, and never ask a client for its roots.
 pub fn warn_of_unused_flags(policy: &Policy) {
-    if policy.direct.offers_commands {
+    if policy.extra_access.offers_commands {
         tracing::warn!("--commands applies only to `serve` and `run`; no command is run here");
     }
     if policy.settings.confine_roots {

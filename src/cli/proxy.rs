@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use super::Stop;
 use super::policy_flags::{IfEmpty, PolicyFlags, warn_of_unused_flags};
+use crate::config::dirs::real;
+use crate::config::{Dirs, absolute, server, units};
 use crate::coordinator::{Mode, Session, Startup};
-use crate::exec::{Launch, ServerOptions, reaper};
-use crate::policy::dirs::real;
-use crate::policy::{Dirs, absolute, server, units};
 use crate::proxy::remote::{self, RemoteSettings, settings};
 use crate::proxy::{self, EraChoice, Server};
+use crate::run::server::{Launch, ServerOptions, reaper};
 
 const USAGE: &str =
     "grantfs proxy [OPTIONS] -- <CMD>...\n       grantfs proxy [OPTIONS] --url <URL>";
@@ -140,7 +140,7 @@ pub fn run(args: Args, matches: &clap::ArgMatches) -> Result<(), Stop> {
     let (mut policy, dirs) = policy.build(None, matches)?;
     policy.written.server_flags = local.for_log();
     for path in policy
-        .direct
+        .extra_access
         .server_write
         .iter()
         .filter(|_| remote.url.is_none())

@@ -12,11 +12,11 @@ use rustix::process::{Pid, WaitOptions};
 
 use super::policy_flags::{IfEmpty, PolicyFlags};
 use super::{Stop, output};
-use crate::command::Relay;
-use crate::command::host::Host;
+use crate::config::{Dirs, Policy};
 use crate::coordinator::{Mode, Session, Startup};
 use crate::mcp::serve;
-use crate::policy::{Dirs, Policy};
+use crate::run::Relay;
+use crate::run::host::Host;
 use crate::sandbox::{process, stderr};
 use crate::wire::packet::socket_pair;
 
@@ -41,7 +41,7 @@ pub fn run(mut args: Args, matches: &clap::ArgMatches) -> Result<(), Stop> {
     args.policy.commands.commands = true;
     args.policy.if_empty = IfEmpty::GrantWorkingFolder;
     let (policy, dirs) = args.policy.build(Some(args.folders), matches)?;
-    if policy.direct.forbids_network {
+    if policy.extra_access.forbids_network {
         let why = "a host needs the network, and the system's policy or the profile sets command_net or server_net to false";
         return Err(Stop::Usage(why.into()));
     }

@@ -3,10 +3,10 @@
 use super::Stop;
 use super::log::diff::{self, shown};
 use super::pager::Pager;
+use crate::config::Dirs;
 use crate::coordinator::control::Controller;
 use crate::coordinator::prompts::Part;
-use crate::policy::Dirs;
-use crate::state::undo::format::parse_change_id;
+use crate::undo::store::format::parse_change_id;
 use crate::util::escape::Escaped;
 
 #[derive(clap::Args)]

@@ -2,8 +2,8 @@ use serde_json::json;
 
 use super::Stop;
 use super::output::{print, print_json};
+use crate::config::Dirs;
 use crate::coordinator::control::{Controller, GrantStatus, SessionStatus};
-use crate::policy::Dirs;
 use crate::util::escape::Escaped;
 
 #[derive(clap::Args)]

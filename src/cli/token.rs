@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use super::Stop;
 use super::output::print;
+use crate::config::{Dirs, absolute};
 use crate::gateway::users_file::{self, FORMAT_VERSION, ROLES, Users, hash_token};
-use crate::policy::{Dirs, absolute};
 use crate::util::random_uuid;
 
 const EXAMPLES: &str = "Examples:

@@ -5,9 +5,10 @@ use serde_json::json;
 use super::Stop;
 use super::output::{print, print_json};
 use super::policy_flags::PolicyFlags;
+use crate::config::absolute;
 use crate::coordinator::grants::{file_uri, grant_policy_and_walk};
 use crate::coordinator::{Mode, Request, RequestOptions, Startup, ops};
-use crate::policy::{AbsPath, Ops, absolute};
+use crate::policy::{AbsPath, Ops};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  grantfs why write ~/project/.git/config --write ~/project")]

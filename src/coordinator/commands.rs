@@ -8,7 +8,7 @@ use tokio::sync::Mutex;
 
 use super::ipc::Finished;
 use crate::policy::AbsPath;
-use crate::state::undo::writer::Position;
+use crate::undo::store::writer::Position;
 
 /// What makes two calls the same: the command, its folder, and that no change and no revocation
 /// has come between.

@@ -7,8 +7,8 @@ use tokio::io::Interest;
 use super::ipc::Spawner;
 use super::session::{Mode, Session};
 use super::startup::open_records;
-use crate::io::{Pipe, block_on};
-use crate::policy::{Dirs, Policy};
+use crate::config::{Dirs, Policy};
+use crate::util::io::{Pipe, block_on};
 
 pub fn run(
     policy: Policy,

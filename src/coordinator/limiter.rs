@@ -8,8 +8,9 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 
 use super::error::{Code, Error, Result};
-use crate::policy::{AbsPath, Policy};
-use crate::state::audit::writer::{AuditLog, LogEntry};
+use crate::audit::writer::{AuditLog, LogEntry};
+use crate::config::Policy;
+use crate::policy::AbsPath;
 use crate::state::carried::Carried;
 use crate::util::bucket::Bucket;
 use crate::util::timestamp;

@@ -5,8 +5,8 @@ use std::rc::Rc;
 
 use tokio::sync::{Mutex, MutexGuard};
 
-use crate::io::Flag;
 use crate::policy::AbsPath;
+use crate::util::io::Flag;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Access {

@@ -16,9 +16,9 @@ use super::prompts::{PromptOptions, Question, Verdict};
 use super::queue::{Access, PathGuard};
 use super::request_log::RequestLog;
 use super::session::{REPLY_BUDGET, Session};
-use crate::io::Flag;
 use crate::policy::{AbsPath, Ops};
 use crate::state::lock_file::{Key, LockFile, Sharing};
+use crate::util::io::Flag;
 use crate::util::random_u64;
 use crate::wire::spawn::Role;
 use crate::wire::{Digest, Target, WorkerError, WorkerOp};
@@ -280,7 +280,8 @@ impl Request {
             let at = self.authorize(path.clone(), need);
             #[cfg(feature = "fault-injection")]
             let at = at.or_else(|error| {
-                super::grants::broken::authorize(self.session.grants, &path, _hop > 0).ok_or(error)
+                super::grants::fault_injection::authorize(self.session.grants, &path, _hop > 0)
+                    .ok_or(error)
             });
             let at = at?;
             let outcome = self.send_to(&at, Role::Worker, lock, op).await;
@@ -383,7 +384,7 @@ impl Request {
 
     /// The grant's own worker, or a privileged one that lives until the request ends.
     pub(super) async fn worker(&self, grant: &Rc<Grant>, role: Role) -> Result<Rc<Worker>> {
-        let supervisor = self.session.supervisor;
+        let supervisor = self.session.workers;
         if role == Role::Worker {
             return supervisor.worker(grant).await;
         }

@@ -7,8 +7,8 @@ use serde_json::value::RawValue;
 
 use super::error::{Code, Error};
 use super::limiter::Limiter;
+use crate::audit::writer::{AuditLog, LogEntry};
 use crate::policy::AbsPath;
-use crate::state::audit::writer::{AuditLog, LogEntry};
 
 /// Further paths go into further records.
 const PATHS_PER_RECORD: usize = 128;

@@ -8,20 +8,20 @@ use tokio::sync::Semaphore;
 
 use super::clients::Authors;
 use super::commands::Commands;
-use super::grants::{Consents, GrantManager, Grants, Locks, Peer, Resolver, Supervisor, Watches};
+use super::grants::{Consents, GrantManager, Grants, Locks, Peer, Resolver, Watches, Workers};
 use super::ipc::{Runner, Spawner, WrappedHost};
 use super::limiter::Limiter;
 use super::prompts::Prompts;
 use super::queue::PathQueue;
 use super::seen::Seen;
-use crate::io::Flag;
-use crate::policy::Policy;
-use crate::state::audit::writer::AuditLog;
+use crate::audit::writer::AuditLog;
+use crate::config::Policy;
 use crate::state::carried::Carried;
 use crate::state::recovery::{self, Marker};
-use crate::state::undo::history::History;
-use crate::state::undo::writer::UndoWriter;
 use crate::state::{self};
+use crate::undo::store::history::History;
+use crate::undo::store::writer::UndoWriter;
+use crate::util::io::Flag;
 
 /// The most that workers are asked to return at once.
 pub(super) const REPLY_BUDGET: usize = 8 << 20;
@@ -61,7 +61,7 @@ pub struct Session {
     pub locks: &'static Locks,
     pub watches: &'static Watches,
     pub(super) consents: Consents,
-    pub(super) supervisor: &'static Supervisor,
+    pub(super) workers: &'static Workers,
     pub(super) limiter: &'static Limiter,
     pub(super) records: &'static Records,
     pub(super) queue: PathQueue,
@@ -98,7 +98,7 @@ impl Session {
         let resolver = leak(Resolver::new(policy));
         let locks = leak(Locks::new(limits, peer));
         let watches = leak(Watches::new(grants, limiter));
-        let supervisor = leak(Supervisor {
+        let workers = leak(Workers {
             grants,
             limits,
             spawner,
@@ -109,7 +109,7 @@ impl Session {
             locks,
             watches,
         });
-        let manager = leak(GrantManager::new(id, grants, resolver, supervisor));
+        let manager = leak(GrantManager::new(id, grants, resolver, workers));
         leak(Session {
             id,
             mode,
@@ -128,7 +128,7 @@ impl Session {
                 manager,
                 prompts,
             },
-            supervisor,
+            workers,
             limiter,
             records,
             queue: PathQueue::default(),
@@ -146,8 +146,8 @@ impl Session {
         socket: std::os::fd::OwnedFd,
     ) -> io::Result<&'static WrappedHost> {
         let host = WrappedHost::new(socket, &self.records.audit)?;
-        let host = self.supervisor.host.get_or_init(|| host);
-        self.supervisor.tell_host();
+        let host = self.workers.host.get_or_init(|| host);
+        self.workers.tell_host();
         Ok(host)
     }
 
@@ -163,7 +163,7 @@ impl Session {
         audit.check_in_place()?;
         undo.check_in_place()?;
         let needed = [
-            state::undo::scope::Scope::file(state, self.id),
+            state::scope::Scope::file(state, self.id),
             recovery::marker_file(state, self.id),
         ];
         match needed.iter().find(|file| !file.exists()) {
@@ -175,8 +175,8 @@ impl Session {
     /// Ends every grant, and returns when no child is left.
     pub(super) async fn close(&self) {
         let ended = self.manager.end(|_| true, "disconnected");
-        tokio::join!(ended, self.supervisor.stop_command());
-        self.supervisor.spawner.stop().await;
+        tokio::join!(ended, self.workers.stop_command());
+        self.workers.spawner.stop().await;
         self.records.audit.close();
     }
 }

@@ -8,16 +8,16 @@ use rustix::process::{Pid, Resource};
 
 use super::control;
 use super::ipc::{Runner, Spawner};
-use super::session::Records;
-use super::session::{Mode, Session};
-use crate::io::{Pipe, Stdio, block_on, termination};
-use crate::policy::{Dirs, Limits, Ops, Policy};
+use super::session::{Mode, Records, Session};
+use crate::audit::writer::{AuditLog, LogEntry};
+use crate::config::{Dirs, Limits, Policy};
+use crate::policy::Ops;
 use crate::sandbox::{self, process};
-use crate::state::audit::writer::{AuditLog, LogEntry};
 use crate::state::carried::{self, Carried};
 use crate::state::recovery::Marker;
-use crate::state::undo::writer::UndoWriter;
 use crate::state::{self, gc, lock_file, private};
+use crate::undo::store::writer::UndoWriter;
+use crate::util::io::{Pipe, Stdio, block_on, termination};
 
 pub struct Startup {
     mode: Mode,
@@ -90,9 +90,10 @@ impl Startup {
         process::tune_allocator();
         let policy: &'static Policy = Box::leak(Box::new(policy));
         let spawner = crate::spawner::start(policy).map_err(cannot("start the spawner"))?;
-        let has_commands = policy.direct.offers_commands && matches!(mode, Mode::Serve | Mode::Run);
+        let has_commands =
+            policy.extra_access.offers_commands && matches!(mode, Mode::Serve | Mode::Run);
         let runner = has_commands
-            .then(|| crate::command::runner::start(policy, &dirs))
+            .then(|| crate::run::runner::start(policy, &dirs))
             .transpose();
         Ok(Startup {
             runner: runner.map_err(cannot("start the runner of commands"))?,
@@ -195,14 +196,14 @@ impl Startup {
         folders.extend(undone.iter().map(|folder| ("undone", folder.as_path())));
         sandbox::seal_coordinator(&folders, sandbox::Layers::Both)
             .map_err(|error| error.to_string())?;
-        session.supervisor.spawner.ready().await?;
+        session.workers.spawner.ready().await?;
 
         control.serve(session);
         let outcome = tokio::select! {
             biased;
             () = session.disconnected.wait() => Ok(None),
             () = signalled => Ok(None),
-            () = session.supervisor.spawner.lost() => Err("the spawner has died, and every worker with it".to_owned()),
+            () = session.workers.spawner.lost() => Err("the spawner has died, and every worker with it".to_owned()),
             outcome = work(session) => outcome.map(Some),
         };
         tokio::join!(session.close(), stop());
@@ -235,7 +236,7 @@ pub(super) fn open_records(
     let carried = open_carried(dirs, policy)?;
     private::create(&folder)?;
     private::create(&dirs.state.join(state::AUDIT_FOLDER))?;
-    state::undo::scope::Scope::write(&dirs.state, id, policy)?;
+    state::scope::Scope::write(&dirs.state, id, policy)?;
     let audit = AuditLog::create(&dirs.state, id, policy)?;
     let paths: Vec<_> = policy
         .entries
@@ -253,7 +254,7 @@ pub(super) fn open_records(
         uid: Some(rustix::process::geteuid().as_raw()),
         user: policy.written.gateway_user.as_deref(),
         version: Some(env!("CARGO_PKG_VERSION")),
-        policy: Some(state::audit::policy::describe(policy)),
+        policy: Some(crate::audit::policy::describe(policy)),
         ..LogEntry::of("start", &mode)
     });
     Ok(Records {

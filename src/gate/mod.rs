@@ -2,7 +2,7 @@
 //! name a second time, and never reads a file's contents.
 //!
 //! A Landlock domain can only narrow, but it belongs to one thread. So requests are answered by a
-//! thread that may read only what `Readable` lists, and a new one takes over when that changes.
+//! thread that may read only what `ReadRules` lists, and a new one takes over when that changes.
 //!
 //! Each thread of the worker's pool has a socket of its own, on which it can only look and read.
 
@@ -11,7 +11,7 @@ mod client;
 mod files;
 mod judge;
 mod matcher;
-mod readable;
+mod read_rules;
 mod request;
 pub mod short_names;
 mod sockets;
@@ -32,7 +32,7 @@ pub use files::{Files, Outcome, Root};
 pub use judge::Judge;
 #[cfg(feature = "fault-injection")]
 pub use matcher::{Matcher, Verdict};
-use readable::Readable;
+use read_rules::ReadRules;
 pub use request::{MAX_BYTES, Op, Request};
 use sockets::{Event, Revocations, Sockets};
 
@@ -70,7 +70,7 @@ pub struct Assignment<'a> {
 struct Gate<'a> {
     sockets: Sockets<'a>,
     files: Files,
-    readable: Readable,
+    read_rules: ReadRules,
     judges: bool,
     may_read: bool,
     renewals: usize,
@@ -114,7 +114,7 @@ pub fn run(assignment: Assignment) -> i32 {
         let gate = Sockets::new(socket, takes_changes, &revocations).map(|sockets| Gate {
             sockets,
             files: Files::new(pinned, Root::Folder(Arc::clone(&folder)), ops, role),
-            readable: Readable::new(kept, temp_name),
+            read_rules: ReadRules::new(kept, temp_name),
             judges: assignment.judges,
             may_read: ops.contains(Ops::READ),
             renewals: 0,
@@ -152,13 +152,13 @@ impl Gate<'_> {
             event = match event {
                 Event::Closed => return 0,
                 Event::Idle | Event::Restricted => {
-                    self.readable.clear();
+                    self.read_rules.clear();
                     self.sockets.next(None)
                 }
                 Event::Renew => self.sockets.next(Some(IDLE)),
                 Event::Request(request) => {
                     if self.may_read {
-                        self.readable
+                        self.read_rules
                             .add(&self.files, &self.sockets.judge, &request);
                     }
                     self.in_new_domain(request).unwrap_or(Event::Closed)
@@ -169,7 +169,7 @@ impl Gate<'_> {
 
     fn in_new_domain(&mut self, request: Request) -> Option<Event> {
         let confined = || {
-            sandbox::restrict_reading(self.files.root(), &self.readable.handles()).ok()?;
+            sandbox::restrict_reading(self.files.root(), &self.read_rules.handles()).ok()?;
             Some(self.answer_from(request))
         };
         std::thread::scope(|scope| spawn(scope, confined).join().ok()?)
@@ -188,7 +188,7 @@ impl Gate<'_> {
                 && self.may_read
                 && self.renewals < MAX_RENEWALS
                 && self
-                    .readable
+                    .read_rules
                     .is_stale(&self.files, &self.sockets.judge, &request)
             {
                 self.renewals += 1;
@@ -197,11 +197,11 @@ impl Gate<'_> {
             self.renewals = 0;
             failpoint::crash_point();
             self.sockets.reply(outcomes);
-            if self.readable.drop_changed(&request) {
+            if self.read_rules.drop_changed(&request) {
                 return Event::Renew;
             }
             request = match self.sockets.next(Some(IDLE)) {
-                Event::Request(next) if !(self.may_read && self.readable.lacks(&next)) => next,
+                Event::Request(next) if !(self.may_read && self.read_rules.lacks(&next)) => next,
                 other => return other,
             };
         }

@@ -18,7 +18,7 @@ use super::folders::Folders;
 use super::messages::{FromMonitor, ToMonitor};
 use super::users::CurrentUsers;
 use super::users_file::{User, hash_token};
-use crate::io::{block_on, polled, termination};
+use crate::util::io::{block_on, polled, termination};
 use crate::wire::packet;
 
 /// How long a session has to end in good order.

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use super::users_file::{self, Users};
-use crate::policy::Dirs;
+use crate::config::Dirs;
 
 /// The users of the last good version of the file.
 pub struct CurrentUsers {

@@ -10,10 +10,11 @@ use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 use toml::Spanned;
 
-use crate::policy::config::document::Document;
-use crate::policy::config::values::Many;
-use crate::policy::dirs::real;
-use crate::policy::{AbsPath, absolute};
+use crate::config::absolute;
+use crate::config::dirs::real;
+use crate::config::document::Document;
+use crate::config::values::Many;
+use crate::policy::AbsPath;
 
 pub const FORMAT_VERSION: usize = 1;
 pub const ROLES: [&str; 3] = ["viewer", "editor", "admin"];

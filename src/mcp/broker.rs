@@ -5,7 +5,7 @@ use std::rc::Rc;
 use super::files::Files;
 use super::jsonrpc::{self, Message};
 use crate::coordinator::Session;
-use crate::io::{Outbox, Pipe};
+use crate::util::io::{Outbox, Pipe};
 
 pub async fn run(session: &'static Session, input: Pipe, output: Pipe) -> Result<(), String> {
     let outbox = Outbox::start(Rc::new(output));

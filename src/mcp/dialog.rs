@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::jsonrpc::{self, Id, RpcError};
 use crate::coordinator::prompts::{Answerer, Dialog, GrantOptions, Question, QuestionInfo};
 use crate::coordinator::{Cause, Error, Session};
-use crate::io::{Flag, Outbox};
+use crate::util::io::{Flag, Outbox};
 
 /// Names our question among a 2026-era result's `inputRequests`.
 const INPUT_KEY: &str = "grantfs/approval";

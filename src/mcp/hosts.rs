@@ -1,8 +1,8 @@
 //! The form of a tool's result for one client, and the hosts that need a plain one.
 
 use super::era::{self, Era};
-use crate::policy::Policy;
-use crate::policy::settings::ResultForm;
+use crate::config::Policy;
+use crate::config::settings::ResultForm;
 
 /// With the note that continues it, a page stays under 32 KiB.
 const MAX_PLAIN_PAGE_BYTES: usize = 32_000;

@@ -4,7 +4,6 @@ use std::fmt;
 
 use super::builtin::{DENIED, PROTECTED, package_depth};
 use super::credentials::{BLANKED, is_elsewhere};
-use super::executed::Executed;
 use super::links::credential_names::{blanked_through, holds_credential, is_source};
 use super::links::{self, Interest};
 use super::path::{AbsPath, beneath, depth, fold, loose, trimmed};
@@ -34,6 +33,15 @@ pub enum Rule {
     Credential,
 }
 
+/// A path that must not change, with all that is beneath it.
+#[derive(Debug)]
+pub struct Executed {
+    pub path: AbsPath,
+    pub rule: Rule,
+    /// The folders above it must stay where they are, too.
+    pub is_pinned: bool,
+}
+
 /// The rules that hold inside every grant: patterns, own files and extensions.
 #[derive(Debug)]
 pub struct Rules {
@@ -45,7 +53,7 @@ pub struct Rules {
     system_deny: Vec<Patterns>,
     system_protect: Vec<Patterns>,
     /// The policy's paths. Naming a path lifts the built-in patterns for it.
-    named: Vec<AbsPath>,
+    pub(super) named: Vec<AbsPath>,
     /// grantfs's own files and folders, in their loose spelling.
     own: Vec<Vec<u8>>,
     /// Each with its loose spelling.
@@ -169,11 +177,7 @@ impl Rules {
 
     /// Looks on disk for the links that patterns name from `tops`, and guards the targets that
     /// `matter`.
-    pub(super) fn guard_link_targets(
-        &mut self,
-        tops: &[AbsPath],
-        matter: impl Fn(&AbsPath) -> bool,
-    ) {
+    pub fn guard_link_targets(&mut self, tops: &[AbsPath], matter: impl Fn(&AbsPath) -> bool) {
         let interest_in = |path: &AbsPath, kind| {
             let rule = self.under_any_name(path.bytes(), |name| self.denies_write_name(name, kind));
             match rule {
@@ -211,7 +215,7 @@ impl Rules {
     }
 
     /// Protects these, but for those of git's that a built-in pattern or an exception decides.
-    pub(super) fn protect_executed(&mut self, found: impl Iterator<Item = Executed>) {
+    pub fn protect_executed(&mut self, found: impl Iterator<Item = Executed>) {
         for executed in found {
             let folded = loose(executed.path.bytes()).into_owned();
             let named = self.named_depth(executed.path.bytes());
@@ -386,7 +390,7 @@ impl Rules {
     }
 
     /// The rule that hides `path` or a folder above it.
-    pub(super) fn denies_read(&self, path: &AbsPath, kind: FileKind) -> Option<Rule> {
+    pub fn denies_read(&self, path: &AbsPath, kind: FileKind) -> Option<Rule> {
         self.under_any_name(path.bytes(), |name| self.denies_read_name(name, kind))
     }
 
@@ -477,7 +481,7 @@ impl Rules {
     }
 
     /// The ceilings' part of `denies_read`.
-    pub(super) fn denies_read_by_system(&self, path: &AbsPath, kind: FileKind) -> Option<Rule> {
+    pub fn denies_read_by_system(&self, path: &AbsPath, kind: FileKind) -> Option<Rule> {
         self.under_any_name(path.bytes(), |name| {
             let matched = self
                 .system_deny
@@ -487,7 +491,7 @@ impl Rules {
         })
     }
 
-    pub(super) fn system_denies_any(&self) -> bool {
+    pub fn system_denies_any(&self) -> bool {
         self.system_deny.iter().any(Patterns::has_users_own)
     }
 

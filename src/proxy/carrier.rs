@@ -12,13 +12,13 @@ use serde_json::value::RawValue;
 use super::capability;
 use super::peers::{Fate, Peers, Side};
 use super::round::Round;
+use crate::config::limits::REPLY_BYTES;
 use crate::coordinator::prompts::Question;
 use crate::coordinator::{Code, Error, Session};
 use crate::mcp::dialog::{self, Capabilities};
 use crate::mcp::era::CAPABILITIES_KEY;
 use crate::mcp::files::{Carried, Files};
 use crate::mcp::jsonrpc::{self, Id, RpcError, member, with_member};
-use crate::policy::limits::REPLY_BYTES;
 
 /// Enough to move a gigabyte in chunks.
 const MAX_ROUNDS: usize = 1000;

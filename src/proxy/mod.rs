@@ -3,7 +3,7 @@
 
 mod capability;
 mod carrier;
-mod junk;
+mod invalid_lines;
 mod negotiate;
 mod peers;
 mod relay;
@@ -17,9 +17,9 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use crate::coordinator::Session;
-use crate::exec::reaper::{CLEAN_EXIT, STOPPED};
-use crate::io::{Outbox, Pipe};
 use crate::mcp::jsonrpc::{self, Lines, RpcError};
+use crate::run::server::reaper::{CLEAN_EXIT, STOPPED};
+use crate::util::io::{Outbox, Pipe};
 use negotiate::Choice;
 pub use negotiate::EraChoice;
 use peers::{Peers, Side};

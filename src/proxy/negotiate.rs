@@ -65,8 +65,8 @@ pub(super) async fn opening(
                 return None;
             }
             line = server.next() => match line {
-                Some(Line::Whole(junk)) if jsonrpc::parse(junk).is_err() => {
-                    super::junk::report(junk)
+                Some(Line::Whole(invalid_lines)) if jsonrpc::parse(invalid_lines).is_err() => {
+                    super::invalid_lines::report(invalid_lines)
                 }
                 _ => {
                     server.unread();

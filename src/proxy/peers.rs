@@ -4,8 +4,8 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use crate::io::Outbox;
 use crate::mcp::jsonrpc::Id;
+use crate::util::io::Outbox;
 
 pub(super) const MAX_UNANSWERED: usize = 10_000;
 

@@ -9,7 +9,7 @@ use tokio::task::coop::consume_budget;
 
 use super::capability;
 use super::carrier::Carrier;
-use super::junk::Junk;
+use super::invalid_lines::InvalidLines;
 use super::peers::{Fate, MAX_UNANSWERED, Peers, Side};
 use crate::coordinator::Session;
 use crate::coordinator::grants::file_uri;
@@ -37,7 +37,7 @@ pub(super) struct Relay {
     pub files: Rc<Files>,
     dialogs: Rc<Dialogs>,
     carrier: &'static Carrier,
-    junk: Junk,
+    invalid_lines: InvalidLines,
     agreed: Agreed,
     /// How many lines the server has sent.
     pub server_lines: Cell<u64>,
@@ -56,7 +56,7 @@ impl Relay {
             files,
             dialogs,
             carrier,
-            junk: Junk::new(peers, carrier, &session.policy.limits),
+            invalid_lines: InvalidLines::new(peers, carrier, &session.policy.limits),
             agreed,
             server_lines: Cell::new(0),
             has_answered: Cell::new(false),
@@ -81,7 +81,7 @@ impl Relay {
     async fn refuse_long_line(&'static self, from: Side) {
         let limit = self.session.policy.limits.message_bytes;
         if from == Side::Server {
-            self.junk.take_long_line();
+            self.invalid_lines.take_long_line();
         }
         self.peers
             .complain(from, RpcError::too_long(limit).line(&Id::null()))
@@ -119,7 +119,9 @@ impl Relay {
             (Ok(message), Side::Host) => self.inspect_from_host(message).await,
             (Ok(message), Side::Server) => self.inspect_from_server(message).await,
             (Err((id, failure)), Side::Host) => self.peers.complain(from, failure.line(&id)).await,
-            (Err((id, failure)), Side::Server) => self.junk.take_line(line, &id, &failure).await,
+            (Err((id, failure)), Side::Server) => {
+                self.invalid_lines.take_line(line, &id, &failure).await
+            }
         };
         // A call that is still running may need its locks.
         if self.is_connection_lost.get() && self.peers.unanswered_count() == 0 {
@@ -164,7 +166,7 @@ impl Relay {
             let why = format!("the server has left {MAX_UNANSWERED} requests unanswered");
             return self.carrier.fail(&id, why).await;
         }
-        self.junk.forget(&id);
+        self.invalid_lines.forget(&id);
         self.peers.open_request(&id);
         let changed = match method {
             "initialize" => {

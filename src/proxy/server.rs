@@ -11,9 +11,9 @@ use rustix::process::{Pid, WaitOptions};
 use tokio::io::Interest;
 use tokio::sync::OnceCell;
 
-use crate::exec::reaper::Child;
-use crate::io::{Outbox, Pipe};
 use crate::mcp::jsonrpc::Lines;
+use crate::run::server::reaper::Child;
+use crate::util::io::{Outbox, Pipe};
 
 struct Instance {
     pid: Pid,

@@ -10,7 +10,7 @@ use tokio::time::sleep;
 
 use super::GRACE;
 use super::peers::Peers;
-use crate::io::{Pipe, polled};
+use crate::util::io::{Pipe, polled};
 
 const TICK: Duration = Duration::from_secs(1);
 

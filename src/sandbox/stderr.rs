@@ -17,7 +17,7 @@ use rustix::stdio::stderr;
 #[derive(Clone, Copy)]
 enum Sink {
     /// A regular file, or a non-blocking copy of our own.
-    Direct,
+    ExtraAccess,
     Socket,
     /// It could not be opened anew, as when it belongs to another user.
     Shared,
@@ -34,9 +34,9 @@ pub fn never_block() {
     let sink = match kind {
         Ok(FileType::Socket) => Sink::Socket,
         Ok(FileType::Fifo | FileType::CharacterDevice) => {
-            open_anew().map_or(Sink::Shared, |()| Sink::Direct)
+            open_anew().map_or(Sink::Shared, |()| Sink::ExtraAccess)
         }
-        _ => Sink::Direct,
+        _ => Sink::ExtraAccess,
     };
     if rustix::termios::isatty(stderr()) {
         // Under `stty tostop`, a write would stop a session that runs in the background.
@@ -100,7 +100,7 @@ fn offer(sink: Sink, mut bytes: &[u8]) -> &[u8] {
 
 fn write_once(sink: Sink, bytes: &[u8]) -> Result<usize> {
     match sink {
-        Sink::Direct => rustix::io::write(stderr(), bytes),
+        Sink::ExtraAccess => rustix::io::write(stderr(), bytes),
         Sink::Socket => {
             rustix::net::send(stderr(), bytes, SendFlags::DONTWAIT | SendFlags::NOSIGNAL)
         }

@@ -8,11 +8,12 @@ use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 
 use super::raw::{Hand, Opener};
 use super::{NOT_SEALED, Probe, REFUSED, SUCCEEDED};
-use crate::command::{Calls, Child, Sealing, Served};
-use crate::policy::{AbsPath, Dirs, Ops, PolicyBuilder, RelPath};
+use crate::config::{Dirs, PolicyBuilder};
+use crate::policy::{AbsPath, Ops, RelPath};
+use crate::run::{Calls, Child, ReadableGrants, Sealing};
 use crate::sandbox::pinned::describe;
 use crate::sandbox::{CommandConfinement, Layers, seal_command};
-use crate::wire::command::Readable;
+use crate::wire::command::GrantView;
 
 /// Makes a new terminal this process's own, and returns its descriptor.
 fn take_terminal() -> rustix::io::Result<i32> {
@@ -102,7 +103,7 @@ fn supervise(
     let path: RelPath = AbsPath::from_path(&granted)
         .relative_to(&AbsPath::root())
         .unwrap_or_default();
-    let readable = Readable {
+    let readable = GrantView {
         folder: (
             path.clone(),
             describe(std::fs::File::open(".")?.as_fd(), c"")?.identity,
@@ -113,7 +114,7 @@ fn supervise(
         ops: Ops::ALL,
         by_user: false,
     };
-    let mut calls = Calls::new(Served::new(&policy, &[readable]), confinement);
+    let mut calls = Calls::new(ReadableGrants::new(&policy, &[readable]), confinement);
     loop {
         let sources = [child.listener.as_fd(), child.process.exit.as_fd()];
         let mut polled = sources.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));

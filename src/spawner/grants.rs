@@ -6,8 +6,9 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
+use crate::config::Policy;
 use crate::gate::short_names;
-use crate::policy::{AbsPath, FileKind, Operation, Ops, Policy, RelPath, View, decide};
+use crate::policy::{AbsPath, FileKind, Operation, Ops, RelPath, View, decide};
 use crate::sandbox::pinned::{How, describe, open_unpinned};
 use crate::wire::spawn::{Handle, Opened};
 use crate::wire::{Kind, WorkerError};

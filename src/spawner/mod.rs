@@ -11,9 +11,10 @@ use rustix::io::Errno;
 use rustix::net::{RecvFlags, SocketType};
 use rustix::process::{Pid, PidfdFlags, Resource, WaitOptions};
 
+use crate::config::Policy;
 use crate::gate;
 use crate::policy::path::temp_name;
-use crate::policy::{Coverage, Ops, Policy};
+use crate::policy::{Coverage, Ops};
 use crate::sandbox::{self, SealStep, process};
 use crate::util::failpoint;
 use crate::wire::packet::{send, socket_pair};

@@ -12,7 +12,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::private;
-use crate::policy::{AbsPath, Ops, Policy, Restriction, Source};
+use crate::config::Policy;
+use crate::policy::{AbsPath, Ops, Restriction, Source};
 
 pub const FOLDER: &str = "gateway";
 const FORMAT_VERSION: u32 = 1;
@@ -155,7 +156,7 @@ impl Carried {
         let mut moved = Vec::new();
         for (old, id) in self.closed.values() {
             let Some(id) = *id else { continue };
-            let is_direct = crate::policy::dirs::real(old.path.as_path()) == old.path;
+            let is_direct = crate::config::dirs::real(old.path.as_path()) == old.path;
             if is_direct && id.is_at(old.path.as_path()) {
                 continue;
             }

@@ -10,13 +10,13 @@ use std::time::{Duration, SystemTime};
 
 use rustix::process::Pid;
 
-use super::undo::scope::Scope;
-use super::undo::writer::{ALWAYS_KEPT, is_older};
+use super::scope::Scope;
+use super::{ALWAYS_KEPT, is_older};
 use super::{
     AUDIT_FOLDER, OLD_LOGS, SESSIONS_FOLDER, Series, UNDO_SEGMENTS, log_file, recovery,
     session_folder,
 };
-use crate::policy::Limits;
+use crate::config::Limits;
 use crate::sandbox::{self, process};
 
 const STAMP_FILE: &str = "tidied";

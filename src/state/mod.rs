@@ -1,20 +1,20 @@
-//! What a session leaves on disk: its audit log and its undo store.
+//! The state folder: where records lie, their locks, and their eviction.
 //!
 //! The current log is `audit/SESSION.jsonl`. The scope is `scopes/SESSION`. Everything else is in
 //! `sessions/SESSION/`, the only folder in which the confined coordinator can open files.
 
-mod append;
-pub mod audit;
+pub mod append;
 pub mod carried;
 pub mod gc;
 pub mod journal;
 pub mod lock_file;
 pub mod private;
 pub mod recovery;
+pub mod scope;
 pub mod socket;
-pub mod undo;
 
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
 pub const AUDIT_FOLDER: &str = "audit";
 pub const SESSIONS_FOLDER: &str = "sessions";
@@ -70,10 +70,21 @@ pub fn removed(path: &Path) -> std::io::Error {
 }
 
 /// `std::fs::remove_file` makes a call that the coordinator's filter does not have.
-fn remove(file: &Path) -> bool {
+pub fn remove(file: &Path) -> bool {
     rustix::fs::unlinkat(rustix::fs::CWD, file, rustix::fs::AtFlags::empty()).is_ok()
 }
 
 pub fn hex(bytes: &[u8]) -> String {
     hex::encode(bytes)
+}
+
+/// What was saved more recently than this is never evicted.
+pub const ALWAYS_KEPT: Duration = Duration::from_secs(86_400);
+
+pub fn is_older(time: SystemTime, age: Duration) -> bool {
+    time.elapsed().is_ok_and(|elapsed| elapsed > age)
+}
+
+pub fn is_session_id(id: &str) -> bool {
+    !id.is_empty() && id.bytes().all(|byte| byte.is_ascii_hexdigit())
 }

@@ -15,7 +15,8 @@ use std::path::Path;
 
 use super::private;
 use super::socket;
-use crate::policy::{AbsPath, Dirs};
+use crate::config::Dirs;
+use crate::policy::AbsPath;
 
 const FOLDER: &str = "live";
 const MAX_LISTED: usize = 1024;

@@ -4,6 +4,8 @@ pub mod bucket;
 pub mod escape;
 pub mod failpoint;
 pub mod filesystem;
+pub mod http;
+pub mod io;
 
 pub fn timestamp(time: jiff::Timestamp) -> String {
     format!("{time:.3}")

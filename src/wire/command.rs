@@ -11,7 +11,7 @@ use crate::policy::{AbsPath, Ops, RelPath};
 
 /// One path of a live grant. Paths here are relative to `/`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Readable {
+pub struct GrantView {
     pub path: RelPath,
     pub is_folder: bool,
     pub ops: Ops,
@@ -33,7 +33,7 @@ pub enum ToRunner {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Job {
     pub command: String,
-    pub readable: Vec<Readable>,
+    pub readable: Vec<GrantView>,
     /// The index of the one that is mirrored.
     pub mirrored: usize,
     /// Relative to that.

@@ -4,8 +4,8 @@ use std::os::fd::BorrowedFd;
 use rustix::fs::RawDir;
 use rustix::io::Errno;
 
+use crate::gitignore::Ignores;
 use crate::policy::RelPath;
-use crate::policy::gitignore::Ignores;
 use crate::wire::{Kind, WorkerError};
 use crate::worker::Context;
 

@@ -22,8 +22,9 @@ use std::sync::{Arc, Mutex};
 
 use rustix::process::Pid;
 
+use crate::config::Policy;
 use crate::gate::Client;
-use crate::policy::{AbsPath, Ops, Policy};
+use crate::policy::{AbsPath, Ops};
 use crate::sandbox::{self, Confinement, Layers, Sealed};
 use crate::util::failpoint;
 use crate::wire::spawn::Role;

@@ -15,7 +15,7 @@ use super::text::charset;
 use super::text::encoding::{self, MAX_CHARACTER_BYTES};
 use super::text::iso_2022_jp::Shift;
 use super::text::lines::TextFile;
-use crate::policy::limits::REPLY_BYTES;
+use crate::config::limits::REPLY_BYTES;
 use crate::policy::{Ops, RelPath};
 use crate::sandbox::pinned::How;
 use crate::wire::{

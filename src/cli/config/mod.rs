@@ -13,7 +13,7 @@ use serde_json::{Map, Value, json};
 use super::Stop;
 use super::output::print;
 use super::policy_flags::PolicyFlags;
-use crate::policy::{Dirs, Profile, absolute};
+use crate::config::{Dirs, Profile, absolute};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  grantfs config claude-code ~/project --read ~/docs --install")]

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
-use crate::policy::Dirs;
+use crate::config::Dirs;
 use crate::state::private;
 
 /// How the folders of npx, uvx, `pipx run`, pnpm and bunx begin. What they hold may go at any time.

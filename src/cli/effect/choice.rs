@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{Body, Differences, Node};
 use crate::coordinator::ops::{Origin, Restoration, Wanted};
 use crate::policy::AbsPath;
-use crate::state::undo::format::{Effect, OWNER_BITS, RecordedStep};
-use crate::state::undo::history::RecordedChange;
+use crate::undo::store::format::{Effect, OWNER_BITS, RecordedStep};
+use crate::undo::store::history::RecordedChange;
 
 /// For contents that are in no one place, and so are put together in memory.
 const MAX_HELD_BYTES: u64 = 1 << 30;

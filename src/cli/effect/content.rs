@@ -13,7 +13,7 @@ use crate::coordinator::ops::{Origin, Stored, overlay};
 use crate::policy::AbsPath;
 use crate::sandbox::pinned::describe;
 use crate::state::hex;
-use crate::state::undo::format::Fingerprint;
+use crate::undo::store::format::Fingerprint;
 use crate::wire::{Kind, Version};
 
 const BLOCK_BYTES: u64 = 1 << 20;

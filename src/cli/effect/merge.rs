@@ -8,8 +8,8 @@ use similar::TextMerge;
 use super::lines::{MAX_TEXT_BYTES, lines_of};
 use super::{Content, Node};
 use crate::coordinator::ops::Stored;
-use crate::state::undo::format::{Effect, Fingerprint, RecordedStep, Saved, State};
-use crate::state::undo::history::RecordedChange;
+use crate::undo::store::format::{Effect, Fingerprint, RecordedStep, Saved, State};
+use crate::undo::store::history::RecordedChange;
 use crate::util::escape::Escaped;
 
 const MAX_SHOWN_LINES: usize = 200;

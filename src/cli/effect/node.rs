@@ -12,8 +12,8 @@ use crate::coordinator::ops::{Origin, Stored};
 use crate::policy::AbsPath;
 use crate::policy::path::is_temp_name;
 use crate::sandbox::pinned::describe;
-use crate::state::undo::format::{OTHER_BITS, OWNER_BITS, State};
-use crate::state::undo::history::History;
+use crate::undo::store::format::{OTHER_BITS, OWNER_BITS, State};
+use crate::undo::store::history::History;
 use crate::wire::{Attributes, Kind, Time, Version};
 
 #[derive(Clone, Default)]

@@ -9,8 +9,8 @@ use super::node::{Body, Node, names_in};
 use super::{Content, Difference, Differences, merge};
 use crate::coordinator::ops::Stored;
 use crate::policy::AbsPath;
-use crate::state::undo::format::{Effect, RecordedStep, State};
-use crate::state::undo::history::RecordedChange;
+use crate::undo::store::format::{Effect, RecordedStep, State};
+use crate::undo::store::history::RecordedChange;
 use crate::wire::Attributes;
 
 /// What to do where a file is not as a step left it.

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::io::Write;
 use std::path::Path;
 
+use crate::audit::verify::{self, ChainBreak};
 use crate::cli::Stop;
-use crate::state::audit::verify::{self, ChainBreak};
 use crate::util::escape::Escaped;
 
 /// Unlike `output::print`, a closed pipe must not turn a failure into exit 0.

@@ -9,8 +9,8 @@ use super::words::local_time;
 use crate::cli::Stop;
 use crate::cli::pager::Pager;
 use crate::state::hex;
-use crate::state::undo::format::{Effect, RecordedStep, Saved, State, parse_change_id};
-use crate::state::undo::history::History;
+use crate::undo::store::format::{Effect, RecordedStep, Saved, State, parse_change_id};
+use crate::undo::store::history::History;
 use crate::util::escape::Escaped;
 
 /// Takes an escaped line, and says whether it wants more.

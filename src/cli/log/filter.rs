@@ -5,9 +5,10 @@ use jiff::civil::{DateTime, Time};
 use jiff::tz::TimeZone;
 
 use super::Args;
+use crate::audit::record::Record;
 use crate::cli::Stop;
-use crate::policy::{AbsPath, Dirs, absolute, dirs, units};
-use crate::state::audit::record::Record;
+use crate::config::{Dirs, absolute, dirs, units};
+use crate::policy::AbsPath;
 use crate::util::timestamp;
 
 pub struct Filter {

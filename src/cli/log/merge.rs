@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
+use crate::audit::reader::LogReader;
+use crate::audit::record::{Record, Unreadable, time_of};
 use crate::cli::Stop;
-use crate::state::audit::reader::LogReader;
-use crate::state::audit::record::{Record, Unreadable, time_of};
 use crate::state::log_file;
 use crate::util::escape::Escaped;
 

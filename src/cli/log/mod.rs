@@ -19,9 +19,9 @@ use self::merge::Merge;
 use self::notify::Notifier;
 use self::printer::Printer;
 use super::{Stop, session_id};
-use crate::policy::Dirs;
-use crate::state::audit::reader;
-use crate::state::audit::record::Record;
+use crate::audit::reader;
+use crate::audit::record::Record;
+use crate::config::Dirs;
 use crate::util::escape::Escaped;
 
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(200);

@@ -5,7 +5,7 @@ use std::process::{Child, Command, Stdio};
 
 use rustix::fs::{Access, access};
 
-use crate::state::audit::record::Record;
+use crate::audit::record::Record;
 use crate::util::escape::{Escaped, clipped};
 
 const PROGRAM: &str = "notify-send";

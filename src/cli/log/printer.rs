@@ -4,12 +4,12 @@ use std::io::{self, BufWriter, ErrorKind, Stdout, Write};
 use std::path::Path;
 
 use super::words::{Words, local_time};
+use crate::audit::record::Record;
+use crate::audit::writer::escape_invisible;
 use crate::cli::Stop;
 use crate::state::SESSIONS_FOLDER;
-use crate::state::audit::record::Record;
-use crate::state::audit::writer::escape_invisible;
-use crate::state::undo::format::parse_change_id;
-use crate::state::undo::undone::{Progress, Undone};
+use crate::undo::store::format::parse_change_id;
+use crate::undo::store::undone::{Progress, Undone};
 use crate::util::escape::Escaped;
 
 pub struct Printer {

@@ -5,7 +5,7 @@ use std::fmt::{self, Display};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
-use crate::state::audit::record::Record;
+use crate::audit::record::Record;
 use crate::util::escape::Escaped;
 
 const MAX_PATHS: usize = 8;

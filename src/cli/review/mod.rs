@@ -22,8 +22,9 @@ use super::effect::{self, Choice, Differences, OnChanged};
 use super::output::print;
 use super::top::terminal;
 use super::undo::{Undo, select};
+use crate::config::Dirs;
 use crate::coordinator::ops::UndoOptions;
-use crate::policy::{AbsPath, Dirs};
+use crate::policy::AbsPath;
 use crate::sandbox::process::default_signals;
 
 const HINT: &str = "Ticked is kept. Space ticks, f unfolds, c confirms";

@@ -6,9 +6,9 @@ use serde::Deserialize;
 
 use super::rows::{Item, Key, Row};
 use super::text::{BAD, FAINT, PLAIN, STRONG, Text};
+use crate::audit::record::Record;
 use crate::cli::log::words::{Words, local_time};
 use crate::coordinator::control::SessionStatus;
-use crate::state::audit::record::Record;
 
 /// Of changes, and of the rest: a flood of reads must not push out what can be undone.
 const MAX_KEPT: usize = 200;

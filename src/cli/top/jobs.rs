@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use crate::cli::log::diff;
 use crate::cli::show;
+use crate::config::Dirs;
 use crate::coordinator::control::{Command, Controller, SessionStatus};
 use crate::coordinator::prompts::GrantOptions;
-use crate::policy::Dirs;
-use crate::state::undo::format::parse_change_id;
+use crate::undo::store::format::parse_change_id;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(400);
 /// An action that the user has chosen, with the id that it acts on.

@@ -21,7 +21,7 @@ use ratatui::crossterm::event::{self, Event, KeyEventKind};
 use self::app::App;
 use self::jobs::Jobs;
 use super::Stop;
-use crate::policy::Dirs;
+use crate::config::Dirs;
 
 const TICK: Duration = Duration::from_millis(50);
 const REDRAW: Duration = Duration::from_secs(1);

@@ -9,11 +9,12 @@ use std::time::{Duration, Instant};
 use crate::cli::Stop;
 use crate::cli::effect::Choice;
 use crate::cli::output::print;
+use crate::config::{Dirs, Policy, PolicyBuilder};
 use crate::coordinator::ops::{self, Part, UndoOptions};
 use crate::coordinator::{Actor, Mode, Request, RequestOptions, Startup};
-use crate::policy::{AbsPath, Dirs, Ops, Policy, PolicyBuilder};
+use crate::policy::{AbsPath, Ops};
 use crate::state::lock_file::{self, Key, LockFile, Sharing};
-use crate::state::undo::history::RecordedChange;
+use crate::undo::store::history::RecordedChange;
 use crate::util::escape::Escaped;
 
 /// How long to wait for a change or another undo that is under way.

@@ -11,11 +11,12 @@ use self::select::unreadable;
 use super::Stop;
 use super::effect::{Body, Choice, Difference, Differences, OnChanged, rewind};
 use super::output::print;
+use crate::config::Dirs;
 use crate::coordinator::ops::UndoOptions;
-use crate::policy::{AbsPath, Dirs};
-use crate::state::undo::format::parse_change_id;
-use crate::state::undo::history::{History, RecordedChange};
-use crate::state::undo::timeline;
+use crate::policy::AbsPath;
+use crate::undo::store::format::parse_change_id;
+use crate::undo::store::history::{History, RecordedChange};
+use crate::undo::store::timeline;
 
 const MAX_NAMED: usize = 20;
 const EXAMPLES: &str = "Examples:

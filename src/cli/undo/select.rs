@@ -4,14 +4,15 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::audit::reader::LogReader;
+use crate::audit::record::Record;
 use crate::cli::{Stop, session_id};
-use crate::policy::{AbsPath, Dirs, absolute, links};
-use crate::state::audit::reader::LogReader;
-use crate::state::audit::record::Record;
-use crate::state::undo::format::{Effect, parse_change_id};
-use crate::state::undo::history::{History, RecordedChange};
-use crate::state::undo::scope::Scope;
-use crate::state::undo::timeline;
+use crate::config::{Dirs, absolute};
+use crate::policy::{AbsPath, links};
+use crate::state::scope::Scope;
+use crate::undo::store::format::{Effect, parse_change_id};
+use crate::undo::store::history::{History, RecordedChange};
+use crate::undo::store::timeline;
 use crate::util::escape::Escaped;
 
 pub fn unreadable(error: std::io::Error) -> String {

@@ -5,11 +5,12 @@ use std::fmt::Write as _;
 use std::path::PathBuf;
 use std::rc::Rc;
 
+use crate::config::ChangeKinds;
 use crate::coordinator::grants::{Checked, LockOptions, Need};
-use crate::policy::{AbsPath, ChangeKinds};
-use crate::state::undo::format::Saved;
-use crate::state::undo::history::History;
-use crate::state::undo::undone::Progress;
+use crate::policy::AbsPath;
+use crate::undo::store::format::Saved;
+use crate::undo::store::history::History;
+use crate::undo::store::undone::Progress;
 use crate::wire::spawn::Role;
 use crate::wire::{Attributes, Digest, Existing, Kind, Meta, Prepare, TreeEntry, Version};
 

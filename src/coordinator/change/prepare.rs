@@ -8,10 +8,11 @@ use super::plan::{Intent, Plan, Preview, Write, Written};
 use super::repositories;
 use super::stale::refuse_stale;
 use super::step::{Outcome, PreparedStep};
+use crate::config::ChangeKinds;
 use crate::coordinator::error::{Cause, Code, Error, Result};
 use crate::coordinator::request::Request;
+use crate::policy::AbsPath;
 use crate::policy::repository::Effect;
-use crate::policy::{AbsPath, ChangeKinds};
 use crate::state::lock_file::{Key, Sharing};
 use crate::wire::{Locking, WorkerError, digest};
 

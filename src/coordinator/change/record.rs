@@ -7,17 +7,17 @@ use sha2::{Digest as _, Sha256};
 
 use super::plan::Intent;
 use super::step::{Outcome, PreparedStep};
+use crate::audit::writer::{AuditLog, LogEntry};
+use crate::config::Policy;
 use crate::coordinator::error::{Error, Result};
 use crate::coordinator::session::{Records, Session};
-use crate::policy::Policy;
 use crate::policy::path::RawPath;
-use crate::state::audit::writer::{AuditLog, LogEntry};
 use crate::state::hex;
-use crate::state::undo::format::{
+use crate::undo::store::format::{
     Begin, Effect, Fingerprint, ModeChange, OWNER_BITS, Record, RecordedStep, Saved, State,
     change_id,
 };
-use crate::state::undo::writer::{Position, UndoWriter};
+use crate::undo::store::writer::{Position, UndoWriter};
 use crate::util::timestamp;
 use crate::wire::{Kind, Meta, Place, ReadBefore, WorkerError, digest};
 

@@ -11,8 +11,8 @@ use super::restore::{Restorer, Reversal, Wanted, changed_since};
 use crate::coordinator::error::{Code, Result};
 use crate::coordinator::request::{Actor, Request};
 use crate::policy::AbsPath;
-use crate::state::undo::format::{Effect, Fingerprint, RecordedStep, State};
-use crate::state::undo::history::{History, RecordedChange};
+use crate::undo::store::format::{Effect, Fingerprint, RecordedStep, State};
+use crate::undo::store::history::{History, RecordedChange};
 use crate::wire::{Attributes, Detail, Kind, Time};
 
 enum Finding {

@@ -4,12 +4,13 @@
 use rustix::io::Errno;
 
 use super::repositories;
+use crate::config::Limits;
 use crate::coordinator::error::{Code, Error, Result};
 use crate::coordinator::grants::{Checked, LockOptions, Need};
 use crate::coordinator::request::Request;
 use crate::policy::credentials::{MUST_STAY, WAY_OUT};
 use crate::policy::repository::Effect;
-use crate::policy::{AbsPath, Limits, Ops, RelPath, Transfer, decide_transfer};
+use crate::policy::{AbsPath, Ops, RelPath, Transfer, decide_transfer};
 use crate::state::lock_file::{Key, Sharing};
 use crate::wire::spawn::Role;
 use crate::wire::{Kind, Obstacle, Scanned, TreeEntry, TreeScan, WorkerError};

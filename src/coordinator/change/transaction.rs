@@ -10,7 +10,7 @@ use super::reverse::plan_reversal;
 use crate::coordinator::error::{Cause, Error, Result};
 use crate::coordinator::request::{Actor, Request, RequestOptions};
 use crate::state::lock_file::{Key, Sharing};
-use crate::state::undo::undone::{self, Progress};
+use crate::undo::store::undone::{self, Progress};
 
 pub struct Transaction<'a> {
     request: &'a Request,

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::{Answer, Command, SessionStatus};
+use crate::config::Dirs;
 use crate::coordinator::prompts::Part;
-use crate::policy::Dirs;
 use crate::state::private;
 use crate::state::socket::with_address;
 use crate::util::escape::Escaped;

@@ -10,10 +10,11 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::time::timeout;
 
 use super::{Answer, Command, GrantStatus, SessionStatus};
+use crate::audit::writer::LogEntry;
+use crate::config::Dirs;
 use crate::coordinator::prompts::{Answerer, Page, QuestionInfo};
 use crate::coordinator::session::Session;
-use crate::policy::{AbsPath, Dirs};
-use crate::state::audit::writer::LogEntry;
+use crate::policy::AbsPath;
 use crate::state::private;
 use crate::state::socket::{remove_socket, with_address};
 use crate::util::escape::Escaped;

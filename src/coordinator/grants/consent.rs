@@ -9,11 +9,12 @@ use super::manager::{Authority, GrantManager, OpenedPath, Opening};
 use super::refusal;
 use super::resolve::Resolver;
 use super::table::Grants;
+use crate::config::Policy;
 use crate::coordinator::error::{Error, Result};
 use crate::coordinator::prompts::{
     GrantOptions, Granted, PromptOptions, Prompts, Question, Subject, Verdict,
 };
-use crate::policy::{AbsPath, Ops, Policy};
+use crate::policy::{AbsPath, Ops};
 use crate::util::escape::clipped;
 use crate::wire::digest;
 

@@ -137,7 +137,7 @@ impl Grant {
             .filter(|worker| worker.death().is_none())
     }
 
-    /// Stops routing and kills at once. `Supervisor::finish` waits for the exits.
+    /// Stops routing and kills at once. `Workers::finish` waits for the exits.
     pub(super) fn end(&self, reason: &'static str) {
         let _ = self.ended.set(reason);
         self.worker.take();

@@ -11,9 +11,10 @@ use tokio::time::Instant;
 use super::grant::Grant;
 use super::peer::{Notice, Peer};
 use super::table::Checked;
+use crate::config::Limits;
 use crate::coordinator::error::{Code, Result};
 use crate::coordinator::ipc::{Death, Worker};
-use crate::policy::{AbsPath, Limits};
+use crate::policy::AbsPath;
 use crate::util::random_uuid;
 use crate::wire::{LockKey, Locking, Target, Unlock};
 

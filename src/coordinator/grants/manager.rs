@@ -14,14 +14,14 @@ use super::grant::Grant;
 use super::moves;
 use super::peer::Notice;
 use super::refusal;
-use super::resolve::MAX_LINK_HOPS;
-use super::resolve::Resolver;
-use super::supervisor::Supervisor;
+use super::resolve::{MAX_LINK_HOPS, Resolver};
 use super::table::{Grants, Need};
+use super::workers::Workers;
+use crate::audit::writer::LogEntry;
+use crate::config::Policy;
 use crate::coordinator::error::{Code, Error, Result};
 use crate::coordinator::ipc::Spawner;
-use crate::policy::{AbsPath, Coverage, FileKind, Ops, Policy, Restriction, Source};
-use crate::state::audit::writer::LogEntry;
+use crate::policy::{AbsPath, Coverage, FileKind, Ops, Restriction, Source};
 use crate::wire::WorkerError;
 use crate::wire::spawn::{FromSpawner, Opened, ToSpawner};
 
@@ -61,7 +61,7 @@ pub struct GrantManager {
     policy: &'static Policy,
     grants: &'static Grants,
     resolver: &'static Resolver,
-    supervisor: &'static Supervisor,
+    workers: &'static Workers,
     /// When the time of each of the policy's paths ends, once something in it has been granted.
     deadlines: RefCell<BTreeMap<usize, Timestamp>>,
     last_number: Cell<u64>,
@@ -72,14 +72,14 @@ impl GrantManager {
         session_id: &'static str,
         grants: &'static Grants,
         resolver: &'static Resolver,
-        supervisor: &'static Supervisor,
+        workers: &'static Workers,
     ) -> GrantManager {
         GrantManager {
             session_id,
             policy: grants.policy,
             grants,
             resolver,
-            supervisor,
+            workers,
             deadlines: RefCell::default(),
             last_number: Cell::new(0),
         }
@@ -89,7 +89,7 @@ impl GrantManager {
     pub(super) async fn open_path(&self, mut path: AbsPath) -> Result<Opening> {
         // If it fails, so does each use of the grant.
         let _ = self.grants.follow_moves();
-        let spawner = &self.supervisor.spawner;
+        let spawner = &self.workers.spawner;
         let check = |path: &AbsPath, kind| self.grants.check_rules(path, Need::of(Ops::READ, kind));
         let asked = path.clone();
         for _ in 0..MAX_LINK_HOPS {
@@ -215,12 +215,12 @@ impl GrantManager {
         opened.spawner = None;
         // Listed before its worker starts, so that a revocation meanwhile finds it.
         self.grants.live.borrow_mut().push(Rc::clone(&grant));
-        if let Err(error) = self.supervisor.worker(&grant).await {
+        if let Err(error) = self.workers.worker(&grant).await {
             self.end(|other| other.id == grant.id, "not started").await;
             return Err(error);
         }
         self.begin_term(&grant, authority);
-        self.supervisor.tell_host();
+        self.workers.tell_host();
         Ok(grant)
     }
 
@@ -233,7 +233,7 @@ impl GrantManager {
                 .filter(|entry| !entry.approved.is_empty())
         };
         self.end_carried_terms().await;
-        moves::tell_commands(self.supervisor);
+        moves::tell_commands(self.workers);
         // The workers seal themselves side by side. The spawner answers in turn, so the grants
         // keep their order.
         try_join_all(approved().map(async |entry| {
@@ -331,7 +331,7 @@ impl GrantManager {
         if authority != Authority::Policy || until.as_ref() != carried.terms.get(grant.path()) {
             carried.note_term(grant.path(), until);
         }
-        self.supervisor.audit.note(&LogEntry {
+        self.workers.audit.note(&LogEntry {
             id: Some(&grant.id),
             paths: std::slice::from_ref(grant.path()),
             operations: Some(grant.ops().names()),
@@ -368,34 +368,29 @@ impl GrantManager {
     /// Ends every grant at or beneath `path`, which stays denied. Returns them once their workers
     /// are gone.
     pub async fn revoke(&self, path: &AbsPath, reason: &'static str) -> Vec<Rc<Grant>> {
-        let supervisor = self.supervisor;
+        let workers = self.workers;
         let _ = self.grants.follow_moves();
         self.grants.restrict(Restriction {
             path: path.clone(),
             ops: Ops::NONE,
             source: Source::Revoked(reason),
         });
-        moves::tell_commands(supervisor);
+        moves::tell_commands(workers);
         let ended = self.kill(|grant| path.covers(grant.path()), reason);
         for grant in &ended {
-            supervisor.audit.note(&LogEntry {
+            workers.audit.note(&LogEntry {
                 id: Some(&grant.id),
                 paths: std::slice::from_ref(grant.path()),
                 ..LogEntry::of("revoke", reason)
             });
-            supervisor.peer.notify(Notice::Revoked { grant, reason });
+            workers.peer.notify(Notice::Revoked { grant, reason });
         }
         // A wider grant's worker may hold locks and watches in there too.
-        supervisor
-            .watches
-            .remove(|watch| path.covers(watch.at.path()));
-        supervisor.tell_host();
-        tokio::join!(
-            supervisor.stop_command(),
-            supervisor.locks.force_beneath(path)
-        );
+        workers.watches.remove(|watch| path.covers(watch.at.path()));
+        workers.tell_host();
+        tokio::join!(workers.stop_command(), workers.locks.force_beneath(path));
         for grant in &ended {
-            supervisor.finish(grant).await;
+            workers.finish(grant).await;
         }
         ended
     }
@@ -425,20 +420,20 @@ impl GrantManager {
             tracing::warn!("the client has listed no usable root, so no path is allowed");
         }
         self.grants.confine(roots);
-        self.supervisor.tell_host();
-        tokio::task::spawn_local(self.supervisor.stop_command());
-        self.supervisor.audit.note(&LogEntry {
+        self.workers.tell_host();
+        tokio::task::spawn_local(self.workers.stop_command());
+        self.workers.audit.note(&LogEntry {
             paths: roots,
             ..LogEntry::of("roots", "")
         });
-        self.supervisor
+        self.workers
             .watches
             .remove(|watch| self.grants.check_in_roots(watch.at.path()).is_err());
     }
 
     pub async fn end(&self, chosen: impl Fn(&Grant) -> bool, reason: &'static str) {
         for grant in self.kill(chosen, reason) {
-            self.supervisor.finish(&grant).await;
+            self.workers.finish(&grant).await;
         }
     }
 

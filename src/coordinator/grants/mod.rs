@@ -1,8 +1,8 @@
 //! The live grants, how they come and go, and the locks and watches that hang on them.
 
-#[cfg(feature = "fault-injection")]
-pub(super) mod broken;
 mod consent;
+#[cfg(feature = "fault-injection")]
+pub(super) mod fault_injection;
 mod grant;
 mod locks;
 mod manager;
@@ -11,10 +11,10 @@ mod moves;
 mod peer;
 mod refusal;
 mod resolve;
-mod supervisor;
 mod survey;
 mod table;
 mod watches;
+mod workers;
 
 pub use consent::{AccessRequest, Consent, Consents};
 pub use grant::{Grant, GrantInfo};
@@ -22,7 +22,7 @@ pub use locks::{Claim, LockOptions, Locks};
 pub use manager::GrantManager;
 pub use peer::{Frontend, Notice, Peer};
 pub use resolve::{MAX_LINK_HOPS, RelativePaths, Resolver, file_uri};
-pub use supervisor::{PrivilegedWorker, Supervisor};
 pub use survey::grant_policy_and_walk;
 pub use table::{Checked, Grants, Need};
 pub use watches::Watches;
+pub use workers::{PrivilegedWorker, Workers};

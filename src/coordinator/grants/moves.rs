@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use rustix::fs::{CWD, Mode, OFlags};
 
-use super::supervisor::Supervisor;
+use super::workers::Workers;
 use crate::policy::AbsPath;
 use crate::state::carried::FileId;
 
@@ -42,19 +42,19 @@ pub struct Moves {
 }
 
 /// Commands and a wrapped host open files without a request, so their sessions go by the clock.
-pub fn tell_commands(supervisor: &'static Supervisor) {
-    let moves = &supervisor.grants.moves;
-    let has_commands = supervisor.runner.is_some() || supervisor.host.get().is_some();
+pub fn tell_commands(workers: &'static Workers) {
+    let moves = &workers.grants.moves;
+    let has_commands = workers.runner.is_some() || workers.host.get().is_some();
     if !has_commands || moves.is_telling.replace(true) {
         return;
     }
     tokio::task::spawn_local(async move {
         while !moves.followed.borrow().is_empty() {
             tokio::time::sleep(LOOK_EVERY).await;
-            let _ = supervisor.grants.follow_moves();
+            let _ = workers.grants.follow_moves();
             if moves.is_untold.take() {
-                supervisor.tell_host();
-                supervisor.stop_command().await;
+                workers.tell_host();
+                workers.stop_command().await;
             }
         }
         moves.is_telling.set(false);

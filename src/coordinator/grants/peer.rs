@@ -5,8 +5,8 @@ use std::rc::Rc;
 
 use super::grant::Grant;
 use super::watches::Watch;
-use crate::io::Outbox;
 use crate::policy::RelPath;
+use crate::util::io::Outbox;
 use crate::wire::EventKind;
 
 /// Something that the peer did not ask about.

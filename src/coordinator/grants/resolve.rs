@@ -6,9 +6,10 @@ use std::cell::RefCell;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
 use rustix::fs::{AtFlags, CWD, FileType, StatxFlags};
 
+use crate::config::{Aliases, Policy};
 use crate::coordinator::error::{Code, Result};
 use crate::policy::path::{MAX_NAME, MAX_PATH, components};
-use crate::policy::{AbsPath, Aliases, FileKind, Policy, RelPath, decide_read};
+use crate::policy::{AbsPath, FileKind, RelPath, decide_read};
 use crate::util::escape::clipped;
 
 /// The kernel's own limit.

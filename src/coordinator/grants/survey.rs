@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use super::grant::Grant;
-use super::supervisor::Supervisor;
+use super::workers::Workers;
 use crate::coordinator::{Result, Session};
 use crate::policy::links::other_names::OtherNames;
 use crate::policy::{AbsPath, Ops, RelPath};
@@ -16,12 +16,12 @@ const MIN_PAUSE: Duration = Duration::from_secs(1);
 const PAUSE_FACTOR: u32 = 15;
 
 /// Runs for the rest of the session. While that is idle, no timer is set.
-pub async fn repeat(supervisor: &Supervisor, names: OtherNames) {
+pub async fn repeat(workers: &Workers, names: OtherNames) {
     let names = &RefCell::new(names);
     loop {
-        supervisor.grants.used.notified().await;
+        workers.grants.used.notified().await;
         let started = Instant::now();
-        update(supervisor, names).await;
+        update(workers, names).await;
         tokio::time::sleep(MIN_PAUSE.max(started.elapsed() * PAUSE_FACTOR)).await;
     }
 }
@@ -31,24 +31,24 @@ pub async fn grant_policy_and_walk(session: &'static Session) -> Result<()> {
     let names = session.grants.names_at_start.take();
     session.manager.grant_policy().await?;
     if let Some(names) = names {
-        update(session.supervisor, &RefCell::new(names)).await;
+        update(session.workers, &RefCell::new(names)).await;
     }
     Ok(())
 }
 
-async fn update(supervisor: &Supervisor, names: &RefCell<OtherNames>) {
+async fn update(workers: &Workers, names: &RefCell<OtherNames>) {
     names.borrow_mut().recheck();
-    publish(supervisor, &names.borrow());
+    publish(workers, &names.borrow());
     let inodes = names.borrow().inodes();
-    walk_all(supervisor, names).await;
+    walk_all(workers, names).await;
     // The walk may have passed the other names of a file before it met the hidden one.
     if names.borrow().inodes() != inodes {
-        walk_all(supervisor, names).await;
+        walk_all(workers, names).await;
     }
-    inspect_suspects(supervisor, names).await;
+    inspect_suspects(workers, names).await;
 }
 
-async fn walk_all(supervisor: &Supervisor, names: &RefCell<OtherNames>) {
+async fn walk_all(workers: &Workers, names: &RefCell<OtherNames>) {
     let mut walked: Vec<Rc<Grant>> = Vec::new();
     // Grants that are made meanwhile are walked too.
     loop {
@@ -58,16 +58,16 @@ async fn walk_all(supervisor: &Supervisor, names: &RefCell<OtherNames>) {
                 && grant.live_worker().is_some()
                 && !walked.iter().any(|other| Rc::ptr_eq(grant, other))
         };
-        let Some(grant) = supervisor.grants.all().into_iter().find(is_left) else {
+        let Some(grant) = workers.grants.all().into_iter().find(is_left) else {
             return;
         };
-        walk(supervisor, names, &grant).await;
+        walk(workers, names, &grant).await;
         walked.push(grant);
     }
 }
 
 /// Ends early with the grant or its worker.
-async fn walk(supervisor: &Supervisor, names: &RefCell<OtherNames>, grant: &Grant) {
+async fn walk(workers: &Workers, names: &RefCell<OtherNames>, grant: &Grant) {
     let Some(worker) = grant.live_worker() else {
         return;
     };
@@ -83,7 +83,7 @@ async fn walk(supervisor: &Supervisor, names: &RefCell<OtherNames>, grant: &Gran
             for path in &step.paths {
                 names.examine(&grant.folder.join(path));
             }
-            publish(supervisor, &names);
+            publish(workers, &names);
         }
         if !step.more {
             return;
@@ -92,13 +92,13 @@ async fn walk(supervisor: &Supervisor, names: &RefCell<OtherNames>, grant: &Gran
 }
 
 /// Hides the other names of blanked files that hold a credential.
-async fn inspect_suspects(supervisor: &Supervisor, names: &RefCell<OtherNames>) {
+async fn inspect_suspects(workers: &Workers, names: &RefCell<OtherNames>) {
     let suspects = names.borrow().suspects();
     for path in suspects {
-        for grant in supervisor.grants.all() {
+        for grant in workers.grants.all() {
             if holds_credential(&grant, &path).await {
                 names.borrow_mut().confirm(std::slice::from_ref(&path));
-                publish(supervisor, &names.borrow());
+                publish(workers, &names.borrow());
                 break;
             }
         }
@@ -121,8 +121,8 @@ async fn holds_credential(grant: &Grant, path: &AbsPath) -> bool {
     reply.is_ok_and(|(step, _)| !step.paths.is_empty())
 }
 
-fn publish(supervisor: &Supervisor, names: &OtherNames) {
-    if supervisor.grants.set_other_names(names.found()) {
-        supervisor.tell_host();
+fn publish(workers: &Workers, names: &OtherNames) {
+    if workers.grants.set_other_names(names.found()) {
+        workers.tell_host();
     }
 }

@@ -11,15 +11,16 @@ use super::grant::Grant;
 use super::moves::{Move, Moves};
 use super::peer::Peer;
 use super::refusal;
+use crate::config::Policy;
 use crate::coordinator::error::{Code, Error, Result};
 use crate::coordinator::ipc::Worker;
 use crate::policy::links::other_names::{OtherName, OtherNames};
 use crate::policy::{
-    AbsPath, FileKind, Operation, Ops, Policy, Reason, RelPath, Restriction, Source, View, decide,
+    AbsPath, FileKind, Operation, Ops, Reason, RelPath, Restriction, Source, View, decide,
     is_outside_roots,
 };
 use crate::state::carried::Carried;
-use crate::wire::command::Readable;
+use crate::wire::command::GrantView;
 
 /// What a request wants to do at a path.
 #[derive(Clone, Copy, Debug)]
@@ -125,7 +126,7 @@ impl Grants {
             moves,
             carried,
         };
-        let names = OtherNames::new(policy);
+        let names = OtherNames::new(&policy.rules);
         grants.set_other_names(names.found());
         grants.names_at_start.set(Some(names));
         grants
@@ -165,7 +166,7 @@ impl Grants {
         preferred: Option<&Rc<Grant>>,
     ) -> Result<Checked> {
         #[cfg(feature = "fault-injection")]
-        if let Some(checked) = super::broken::authorize(self, &path, false) {
+        if let Some(checked) = super::fault_injection::authorize(self, &path, false) {
             return Ok(checked);
         }
         self.follow_moves()?;
@@ -400,7 +401,7 @@ impl Grants {
     }
 
     /// What commands and a wrapped host may read.
-    pub fn readable(&self) -> Vec<Readable> {
+    pub fn readable(&self) -> Vec<GrantView> {
         self.used.notify_one();
         if self.follow_moves().is_err() {
             return Vec::new();
@@ -416,7 +417,7 @@ impl Grants {
                     )
                 }))
             });
-            all.extend(self.usable_paths(grant).iter().map(|path| Readable {
+            all.extend(self.usable_paths(grant).iter().map(|path| GrantView {
                 path: from_root(path),
                 is_folder: grant.is_folder(),
                 ops: self.allowed(grant, path),

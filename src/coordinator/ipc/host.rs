@@ -8,9 +8,9 @@ use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
 use super::runner::{log_denial, tell};
-use crate::io::polled;
-use crate::state::audit::writer::AuditLog;
-use crate::wire::command::{FromHost, Readable};
+use crate::audit::writer::AuditLog;
+use crate::util::io::polled;
+use crate::wire::command::{FromHost, GrantView};
 use crate::wire::packet;
 
 pub struct WrappedHost {
@@ -25,7 +25,7 @@ impl WrappedHost {
     }
 
     /// Does not wait: the supervisor reads this before the host's next call, or ends the host.
-    pub fn allow(&self, readable: &[Readable]) {
+    pub fn allow(&self, readable: &[GrantView]) {
         tell(self.socket.get_ref(), &readable);
     }
 

@@ -10,9 +10,9 @@ use rustix::net::{SendFlags, Shutdown};
 use rustix::process::{Pid, PidfdFlags, Signal};
 
 use super::OnProgress;
-use crate::io::{Flag, Pipe};
-use crate::policy::Limits;
-use crate::state::audit::writer::{AuditLog, LogEntry};
+use crate::audit::writer::{AuditLog, LogEntry};
+use crate::config::Limits;
+use crate::util::io::{Flag, Pipe};
 use crate::wire::command::{Denial, Difference, FromRunner, Job, Outcome, ToRunner};
 use crate::wire::{self, HEADER_BYTES, MAX_FRAME_BYTES};
 

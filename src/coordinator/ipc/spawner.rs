@@ -10,7 +10,7 @@ use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::Mutex;
 
-use crate::io::{Flag, polled};
+use crate::util::io::{Flag, polled};
 use crate::wire::spawn::{FromSpawner, ToSpawner};
 use crate::wire::{self, WorkerError, packet};
 

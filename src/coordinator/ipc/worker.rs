@@ -14,8 +14,8 @@ use tokio::sync::oneshot;
 
 use super::gate::Gate;
 use super::spawner::Spawner;
-use crate::io::{Flag, Outbox, Pipe, polled};
 use crate::policy::{AbsPath, Ops, RelPath};
+use crate::util::io::{Flag, Outbox, Pipe, polled};
 use crate::wire::spawn::{FromSpawner, ToSpawner, encode_restriction};
 use crate::wire::{
     self, Event, FromWorker, HEADER_BYTES, MAX_FRAME_BYTES, Reply, RequestId, Target, ToWorker,

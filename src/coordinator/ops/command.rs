@@ -7,16 +7,17 @@ use std::time::Duration;
 
 use super::land::{Landed, land};
 use super::lookup::resolve;
+use crate::audit::writer::LogEntry;
+use crate::config::ChangeKinds;
 use crate::coordinator::change::{self, Intent};
 use crate::coordinator::error::{Cause, Code, Error, Result};
 use crate::coordinator::grants::{Checked, Need};
 use crate::coordinator::ipc::{Finished, Runner, log_denial};
 use crate::coordinator::queue::Access;
 use crate::coordinator::request::Request;
-use crate::policy::{AbsPath, ChangeKinds, FileKind, Ops};
-use crate::state::audit::writer::LogEntry;
+use crate::policy::{AbsPath, FileKind, Ops};
 use crate::util::escape::Escaped;
-use crate::wire::command::{Ending, Job, Outcome, Readable};
+use crate::wire::command::{Ending, GrantView, Job, Outcome};
 use crate::wire::{Kind, WorkerError};
 
 /// It goes into the log whole.
@@ -49,7 +50,7 @@ impl Ran {
 pub async fn run_command(request: &Request, invocation: &Invocation<'_>) -> Result<Ran> {
     let session = request.session;
     let limits = &session.policy.limits;
-    let runner = session.supervisor.runner.as_ref();
+    let runner = session.workers.runner.as_ref();
     let runner = runner.ok_or_else(|| Code::Denied.because("this session runs no commands"))?;
     if invocation.command.len() > MAX_COMMAND_BYTES || invocation.command.contains('\0') {
         let advice = "write a script, and run that";
@@ -130,7 +131,7 @@ pub async fn run_command(request: &Request, invocation: &Invocation<'_>) -> Resu
 
 /// The output may quote any of these, so the reply must be withdrawn with any of them.
 fn readable_by_commands(request: &Request) -> Vec<Checked> {
-    let check = |each: &Readable| {
+    let check = |each: &GrantView| {
         let need = Need::of(Ops::READ, FileKind::Unseen);
         request
             .authorize(AbsPath::root().join(&each.path), need)
@@ -187,7 +188,7 @@ async fn execute(
 
     session.grants.check_still_granted(cwd)?;
     let readable = session.grants.readable();
-    let is_mirrored = |each: &Readable| {
+    let is_mirrored = |each: &GrantView| {
         AbsPath::root().join(&each.path) == *top && each.ops.contains(Ops::READ | Ops::LIST)
     };
     let job = Job {

@@ -2,10 +2,10 @@
 
 use std::slice;
 
+use crate::audit::writer::LogEntry;
 use crate::coordinator::error::{Code, Result};
 use crate::coordinator::grants::{AccessRequest, Consent};
 use crate::coordinator::request::Request;
-use crate::state::audit::writer::LogEntry;
 
 const MAX_PATHS: usize = 1024;
 

@@ -3,12 +3,13 @@
 use rustix::io::Errno;
 
 use super::lookup::{find_removable, locate_name};
+use crate::config::ChangeKinds;
 use crate::coordinator::change::{self, Action, Applied, Expected, Intent, Plan, Step, scan_tree};
 use crate::coordinator::error::{Error, Result};
 use crate::coordinator::grants::{Checked, LockOptions, Need};
 use crate::coordinator::queue::Access;
 use crate::coordinator::request::Request;
-use crate::policy::{ChangeKinds, FileKind, Ops, RelPath, Transfer};
+use crate::policy::{FileKind, Ops, RelPath, Transfer};
 use crate::wire::spawn::Role;
 use crate::wire::{Kind, ListQuery, TreeEntry};
 

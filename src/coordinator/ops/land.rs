@@ -7,13 +7,14 @@ use std::collections::BTreeSet;
 use std::fmt::Write as _;
 use std::slice;
 
-use crate::command::runner::UMASK;
+use crate::audit::writer::LogEntry;
+use crate::config::ChangeKinds;
 use crate::coordinator::change::{self, Action, Contents, Expected, Intent, Plan, Step, Write};
 use crate::coordinator::error::{Code, Error, Result};
 use crate::coordinator::grants::{Checked, LockOptions, Need};
 use crate::coordinator::request::Request;
-use crate::policy::{AbsPath, ChangeKinds, FileKind, Operation, Ops};
-use crate::state::audit::writer::LogEntry;
+use crate::policy::{AbsPath, FileKind, Operation, Ops};
+use crate::run::runner::UMASK;
 use crate::util::escape::{Escaped, clipped};
 use crate::wire::command::{Difference, Entry};
 use crate::wire::spawn::Role;
@@ -228,7 +229,7 @@ impl Landing<'_> {
     /// Whether one more write fits, which takes `bytes` of the limit on files written together.
     fn has_room_to_write(&self, bytes: u64) -> bool {
         let session = self.request.session;
-        let descriptors = session.supervisor.spawner.descriptor_limit as usize;
+        let descriptors = session.workers.spawner.descriptor_limit as usize;
         self.plan.writes.len() < MAX_WRITES.min(descriptors / 2)
             && self.write_bytes.saturating_add(bytes) <= session.policy.limits.file_bytes as u64
     }

@@ -6,6 +6,7 @@ use rustix::io::Errno;
 use super::delete::removals;
 use super::lookup::{find, find_removable, locate_name, refuse_final_slash, resolve};
 use super::read::lock;
+use crate::config::ChangeKinds;
 use crate::coordinator::change::{
     self, Action, Applied, Contents, Expected, Intent, Plan, Step, check_transfer, scan_tree,
 };
@@ -14,7 +15,7 @@ use crate::coordinator::grants::{Checked, LockOptions, Need};
 use crate::coordinator::queue::Access;
 use crate::coordinator::request::Request;
 use crate::policy::path::loose;
-use crate::policy::{AbsPath, ChangeKinds, FileKind, Ops, RelPath, Transfer};
+use crate::policy::{AbsPath, FileKind, Ops, RelPath, Transfer};
 use crate::wire::spawn::Role;
 use crate::wire::{Attributes, Existing, Kind, Meta, TreeEntry, WorkerError};
 

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write as _;
 use std::path::PathBuf;
 
+use crate::config::ChangeKinds;
 use crate::coordinator::change::{
     self, Action, Contents, Expected, Intent, Origin, Plan, Restoration, Reversal, Step, Wanted,
     plan_restorations, plan_reversal,
@@ -11,12 +12,12 @@ use crate::coordinator::change::{
 use crate::coordinator::error::{Code, Error, Result};
 use crate::coordinator::queue::Access;
 use crate::coordinator::request::{Actor, Request};
-use crate::policy::{AbsPath, ChangeKinds, FileKind, Operation, Rules, View, decide};
+use crate::policy::{AbsPath, FileKind, Operation, Rules, View, decide};
 use crate::state::lock_file::{Key, Sharing};
-use crate::state::undo::format::UNDO_VERB;
-use crate::state::undo::history::RecordedChange;
-use crate::state::undo::timeline;
-use crate::state::undo::undone::Progress;
+use crate::undo::store::format::UNDO_VERB;
+use crate::undo::store::history::RecordedChange;
+use crate::undo::store::timeline;
+use crate::undo::store::undone::Progress;
 
 /// The kernel searches a file's locks one by one. An undo of more paths locks their grants instead.
 const MAX_LOCKED_PATHS: usize = 256;

@@ -3,12 +3,13 @@
 use std::rc::Rc;
 
 use super::lookup::{locate_name, resolve};
+use crate::config::ChangeKinds;
 use crate::coordinator::change::{check_repositories, scan_tree};
 use crate::coordinator::error::{Code, Error, Result};
 use crate::coordinator::grants::{Grant, Grants, Need};
 use crate::coordinator::request::Request;
 use crate::policy::repository::Effect;
-use crate::policy::{AbsPath, ChangeKinds, FileKind, Operation, Ops, Transfer};
+use crate::policy::{AbsPath, FileKind, Operation, Ops, Transfer};
 use crate::sandbox::landlock_alone_withholds;
 use crate::wire::{Kind, WorkerError};
 

@@ -1,13 +1,14 @@
 //! Writing and editing files, and making a folder.
 
 use super::lookup::{refuse_final_slash, refuse_twin_parent};
+use crate::config::ChangeKinds;
 use crate::coordinator::change::{self, Applied, Intent, Plan, Preview, Write};
 use crate::coordinator::error::{Cause, Code, Error, Result};
 use crate::coordinator::grants::{LockOptions, Need};
 use crate::coordinator::queue::Access;
 use crate::coordinator::request::{RACE_RETRIES, Request};
 use crate::coordinator::session::Session;
-use crate::policy::{AbsPath, ChangeKinds, FileKind, Ops};
+use crate::policy::{AbsPath, FileKind, Ops};
 use crate::util::random_u64;
 use crate::wire::{Change, Content, Diff, Existing, Place, Prepare, Version, WorkerError};
 

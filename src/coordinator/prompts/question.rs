@@ -9,11 +9,12 @@ use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use super::table::Prompts;
-use crate::io::Flag;
-use crate::policy::{AbsPath, ChangeKinds, Ops};
-use crate::state::audit::writer::LogEntry;
-use crate::state::undo::format::summary;
+use crate::audit::writer::LogEntry;
+use crate::config::ChangeKinds;
+use crate::policy::{AbsPath, Ops};
+use crate::undo::store::format::summary;
 use crate::util::escape::clipped;
+use crate::util::io::Flag;
 use crate::util::random_uuid;
 use crate::wire::Digest;
 

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::time::{Duration, Instant};
 
-use crate::policy::ChangeKinds;
+use crate::config::ChangeKinds;
 
 struct Approval {
     /// The question that it was given with.

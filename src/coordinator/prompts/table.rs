@@ -5,11 +5,12 @@ use std::rc::Rc;
 
 use super::question::{Question, Subject};
 use super::standing::StandingApprovals;
-use crate::io::Flag;
-use crate::policy::{AbsPath, Policy};
-use crate::state::audit::writer::{AuditLog, LogEntry};
+use crate::audit::writer::{AuditLog, LogEntry};
+use crate::config::Policy;
+use crate::policy::AbsPath;
 use crate::util::bucket::{Bucket, TooMany};
 use crate::util::escape::clipped;
+use crate::util::io::Flag;
 use crate::wire::Digest;
 
 const MAX_OPEN: usize = 16;

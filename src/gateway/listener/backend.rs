@@ -15,9 +15,9 @@ use tokio::sync::mpsc;
 use super::request::Request;
 use super::response::{Refusal, ReplyBudget};
 use crate::gateway::BODY_BYTES;
-use crate::io::{Outbox, Pipe};
 use crate::mcp::era::SUBSCRIPTION_KEY;
 use crate::mcp::jsonrpc::{self, Id, Line, Lines, Message, RpcError, member, with_member};
+use crate::util::io::{Outbox, Pipe};
 
 const STREAM_ID: [&str; 2] = ["_meta", SUBSCRIPTION_KEY];
 const MAX_WAITING_PROGRESS: usize = 4;

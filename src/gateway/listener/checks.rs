@@ -8,9 +8,9 @@ use hyper::http::uri::Authority;
 use serde_json::value::RawValue;
 
 use super::response::Refusal;
-use crate::http::headers::{self, METHOD, NAME, VERSION};
 use crate::mcp::era::{self, Era, HANDSHAKE_VERSIONS, Meta};
 use crate::mcp::jsonrpc::{RpcError, member};
+use crate::util::http::headers::{self, METHOD, NAME, VERSION};
 
 const HEADER_MISMATCH: i32 = -32020;
 const MAX_TOKEN_BYTES: usize = 512;

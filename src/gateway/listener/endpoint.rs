@@ -17,11 +17,11 @@ use super::backend::{Caller, Event, PendingReply};
 use super::checks;
 use super::request::{Greeting, Request, give_way};
 use super::response::{self, Refusal, Response};
+use crate::config::limits::REPLY_BYTES;
 use crate::gateway::BODY_BYTES;
-use crate::http::headers::SESSION_ID;
 use crate::mcp::era::{self, Era};
 use crate::mcp::jsonrpc::{self, Message, RpcError};
-use crate::policy::limits::REPLY_BYTES;
+use crate::util::http::headers::SESSION_ID;
 
 /// A request whose sender is known.
 pub struct Exchange<'a> {

@@ -33,8 +33,8 @@ use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
 use super::GatewaySettings;
-use crate::io::block_on;
 use crate::sandbox::{self, Layers, process};
+use crate::util::io::block_on;
 use crate::wire::packet;
 use account::Accounts;
 use endpoint::Exchange;
@@ -70,13 +70,14 @@ fn tls_acceptor(chain: &Path, key: &Path) -> Result<TlsAcceptor, String> {
         .map_err(|error| format!("--tls-cert {}: {error}; {advice}", chain.display()))?;
     let key = PrivateKeyDer::from_pem_file(key)
         .map_err(|error| format!("--tls-key {}: {error}; {advice}", key.display()))?;
-    let config = rustls::ServerConfig::builder_with_provider(crate::http::cryptography().into())
-        .with_safe_default_protocol_versions()
-        .and_then(|builder| {
-            builder
-                .with_no_client_auth()
-                .with_single_cert(certificates, key)
-        });
+    let config =
+        rustls::ServerConfig::builder_with_provider(crate::util::http::cryptography().into())
+            .with_safe_default_protocol_versions()
+            .and_then(|builder| {
+                builder
+                    .with_no_client_auth()
+                    .with_single_cert(certificates, key)
+            });
     let config = config
         .map_err(|error| format!("cannot use --tls-cert and --tls-key ({error}); {advice}"))?;
     Ok(Arc::new(config).into())

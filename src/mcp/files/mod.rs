@@ -10,11 +10,10 @@ use serde_json::json;
 use serde_json::value::RawValue;
 
 use super::jsonrpc::{self, Admission, Id, RpcError, notification};
-use crate::coordinator::Session;
 use crate::coordinator::grants::{Frontend, Notice, RelativePaths};
 use crate::coordinator::prompts::{Dialog, PromptOptions};
-use crate::coordinator::{LockWait, Request, RequestOptions};
-use crate::io::{Outbox, Recall};
+use crate::coordinator::{LockWait, Request, RequestOptions, Session};
+use crate::util::io::{Outbox, Recall};
 use crate::util::timestamp;
 pub use carried::Carried;
 use params::Method;

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::io::Pipe;
+use crate::util::io::Pipe;
 
 const READ_BYTES: usize = 64 * 1024;
 

@@ -7,7 +7,7 @@ mod members;
 mod reply;
 
 use crate::coordinator::{Mode, Session};
-use crate::io::{Outbox, Pipe};
+use crate::util::io::{Outbox, Pipe};
 pub use admission::Admission;
 pub use envelope::{Id, Message, cancelled_id, parse, parse_batch};
 pub use lines::{Line, Lines};

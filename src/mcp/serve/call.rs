@@ -8,16 +8,15 @@ use super::in_flight::InFlight;
 use super::params::Params;
 use super::respond::Responder;
 use super::roots::Roots;
-use crate::coordinator::Result;
 use crate::coordinator::prompts::PromptOptions;
-use crate::coordinator::{Request, RequestOptions, Session};
-use crate::io::{Outbox, Recall};
+use crate::coordinator::{Request, RequestOptions, Result, Session};
 use crate::mcp::dialog::{self, Capabilities, Dialogs};
 use crate::mcp::era::Era;
 use crate::mcp::hosts::Form;
 use crate::mcp::jsonrpc::{self, Id, RpcError};
 use crate::mcp::tools::{Output, Tool};
 use crate::util::escape::clipped;
+use crate::util::io::{Outbox, Recall};
 
 fn result_line(id: &Id, form: Form, outcome: Result<Output>) -> Vec<u8> {
     match outcome {

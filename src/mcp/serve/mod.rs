@@ -23,7 +23,7 @@ use super::jsonrpc::{self, Id, Message, RpcError};
 use super::tools::{self, TOOLS};
 use crate::coordinator::Session;
 use crate::coordinator::grants::{Frontend, Notice};
-use crate::io::{Outbox, Pipe};
+use crate::util::io::{Outbox, Pipe};
 use call::ToolCalls;
 use in_flight::InFlight;
 use params::Params;

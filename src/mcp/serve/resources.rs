@@ -7,16 +7,16 @@ use serde_json::{Value, json};
 use super::in_flight::InFlight;
 use super::respond::Responder;
 use super::roots::Roots;
+use crate::config::Policy;
+use crate::config::limits::REPLY_BYTES;
 use crate::coordinator::grants::LockOptions;
 use crate::coordinator::ops::Readout;
 use crate::coordinator::{Client, Code, Error, Request, RequestOptions, Result, Session, ops};
-use crate::io::Recall;
 use crate::mcp::era::{self, Era};
 use crate::mcp::jsonrpc::{self, Id, RpcError};
 use crate::mcp::mime;
 use crate::mcp::tools::Tool;
-use crate::policy::Policy;
-use crate::policy::limits::REPLY_BYTES;
+use crate::util::io::Recall;
 use crate::wire::{Data, Encoding, Kind, Read};
 
 /// The longest path, with every byte percent-encoded.

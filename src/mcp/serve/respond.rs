@@ -3,9 +3,9 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use crate::io::{Outbox, Recall};
+use crate::config::limits::REPLY_BYTES;
 use crate::mcp::jsonrpc::{Id, RpcError};
-use crate::policy::limits::REPLY_BYTES;
+use crate::util::io::{Outbox, Recall};
 
 #[derive(Clone)]
 pub enum Responder {

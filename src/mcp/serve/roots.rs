@@ -11,10 +11,10 @@ use serde_json::value::RawValue;
 use crate::coordinator::grants::{AccessRequest, RelativePaths};
 use crate::coordinator::prompts::PromptOptions;
 use crate::coordinator::{Code, Error, Request, RequestOptions, Result, Session, ops};
-use crate::io::{Flag, Outbox};
 use crate::mcp::dialog::Dialogs;
 use crate::mcp::jsonrpc::{self, Id};
 use crate::policy::{AbsPath, Ops};
+use crate::util::io::{Flag, Outbox};
 
 const MAX_LIST_BYTES: usize = 1 << 20;
 const MAX_ASKED_ROOTS: usize = 16;

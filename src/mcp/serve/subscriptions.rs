@@ -13,9 +13,9 @@ use super::resources::{failure, path_of};
 use super::respond::Responder;
 use super::roots::Roots;
 use crate::coordinator::{Request, RequestOptions, Result, Session, ops};
-use crate::io::Outbox;
 use crate::mcp::era::{Era, SUBSCRIPTION_KEY};
 use crate::mcp::jsonrpc::{self, Id, RpcError};
+use crate::util::io::Outbox;
 use crate::wire::EventKind;
 
 struct Subscription {

@@ -8,7 +8,7 @@ use super::page::Lines;
 use crate::coordinator::grants::{AccessRequest, Grant};
 use crate::coordinator::{Code, Error, Request, Result, ops};
 use crate::policy::Ops;
-use crate::state::undo::format::parse_change_id;
+use crate::undo::store::format::parse_change_id;
 
 const MAX_CHANGES: usize = 100;
 

@@ -19,8 +19,9 @@ use std::pin::Pin;
 
 use serde_json::{Value, json};
 
+use crate::config::{ChangeKinds, Policy};
 use crate::coordinator::{Code, Request, Result};
-use crate::policy::{ChangeKinds, Ops, Policy};
+use crate::policy::Ops;
 use args::Schema;
 pub use output::Output;
 
@@ -163,7 +164,7 @@ impl Tool {
             "list_changes" | "undo_change" => {
                 possible.intersects(Ops::CHANGE) && possible.contains(Ops::READ)
             }
-            "run_command" if !policy.direct.offers_commands => false,
+            "run_command" if !policy.extra_access.offers_commands => false,
             "request_access" => policy.has_roots(),
             "get_file_info" => policy
                 .entries
@@ -189,7 +190,7 @@ impl Tool {
     }
 
     pub fn listing(&self, policy: &Policy, is_structured: bool) -> Value {
-        let is_open_world = self.name == "run_command" && policy.direct.command.network;
+        let is_open_world = self.name == "run_command" && policy.extra_access.command.network;
         let mut annotations =
             json!({"readOnlyHint": self.effect == Reads, "openWorldHint": is_open_world});
         if let Adds { idempotent } | Destroys { idempotent } = self.effect {

@@ -9,11 +9,11 @@ use super::args::{Bare, Count, Flag, List, arguments};
 use super::change::ENCODING;
 use super::hints::with_lookalike;
 use super::page::{budget, size};
+use crate::config::limits::REPLY_BYTES;
 use crate::coordinator::grants::{LockOptions, file_uri};
 use crate::coordinator::ops::Readout;
 use crate::coordinator::{Code, Request, Result, ops};
 use crate::mcp::mime;
-use crate::policy::limits::REPLY_BYTES;
 use crate::util::escape::{Escaped, clipped};
 use crate::wire::{Cut, Data, Encoding, Excerpt, Kind, Read, Selection, TextQuery, Time};
 

@@ -10,7 +10,7 @@ use super::{Listed, trace};
 use crate::policy::builtin::{DENIED, PROTECTED, package_depth};
 use crate::policy::path::{components, fold, is_temp_name};
 use crate::policy::patterns::Matched;
-use crate::policy::{AbsPath, FileKind, Ops, Policy, Rule, Rules};
+use crate::policy::{AbsPath, FileKind, Ops, Rule, Rules};
 
 /// Each of them slows every decision.
 const MAX_NAMES: usize = 256;
@@ -48,7 +48,7 @@ impl OtherName {
 
 /// What has been found. It takes paths from anyone, and believes only the disk.
 pub struct OtherNames {
-    policy: &'static Policy,
+    rules: &'static Rules,
     found: BTreeMap<AbsPath, OtherName>,
     /// The hidden files that have several hard links.
     shared: BTreeMap<FileId, OtherName>,
@@ -58,15 +58,15 @@ pub struct OtherNames {
 
 impl OtherNames {
     /// Starts with the hard links that the search at the start found.
-    pub fn new(policy: &'static Policy) -> OtherNames {
+    pub fn new(rules: &'static Rules) -> OtherNames {
         let mut names = OtherNames {
-            policy,
+            rules,
             found: BTreeMap::new(),
             shared: BTreeMap::new(),
             credentials: CredentialNames::default(),
             has_warned: false,
         };
-        let listed = &policy.rules.listed;
+        let listed = &rules.listed;
         if !listed.hard_links.is_empty() {
             for path in listed.hidden_files.iter().chain(&listed.hard_links) {
                 names.examine(path);
@@ -106,12 +106,12 @@ impl OtherNames {
 
     /// Drops what is no longer true.
     pub fn recheck(&mut self) {
-        self.credentials.recheck(&self.policy.rules);
+        self.credentials.recheck(self.rules);
         let found = std::mem::take(&mut self.found);
         let shared = std::mem::take(&mut self.shared);
         let known = shared.values().chain(found.values());
         let links = known.map(|name| &name.link);
-        let hidden = &self.policy.rules.listed.hidden_files;
+        let hidden = &self.rules.listed.hidden_files;
         for path in links.chain(hidden).chain(found.keys()) {
             self.examine(path);
         }
@@ -120,7 +120,7 @@ impl OtherNames {
 
     /// Takes in `path` if it is a guarded link, a hidden or blanked file, or a hard link to one.
     pub fn examine(&mut self, path: &AbsPath) {
-        let rules = &self.policy.rules;
+        let rules = self.rules;
         self.credentials.examine(rules, path);
         let Ok(meta) = path.as_path().symlink_metadata() else {
             return;
@@ -144,7 +144,7 @@ impl OtherNames {
     }
 
     fn follow(&mut self, link: &AbsPath) {
-        let rules = &self.policy.rules;
+        let rules = self.rules;
         if !is_guarded_link(rules, link) {
             return;
         }
@@ -186,11 +186,9 @@ impl OtherNames {
     }
 
     fn add(&mut self, path: AbsPath, name: OtherName) {
-        let entries = &self.policy.entries;
+        let named = &self.rules.named;
         // Naming a path in the policy opens it.
-        if entries.iter().any(|entry| path.covers(&entry.path))
-            || !entries.iter().any(|entry| entry.covers(&path))
-        {
+        if named.iter().any(|top| path.covers(top)) || !named.iter().any(|top| top.covers(&path)) {
             return;
         }
         match self.found.get(&path) {

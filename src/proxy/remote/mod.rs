@@ -1,7 +1,7 @@
 //! The remote process: it looks like a stdio server to the proxy, and speaks Streamable HTTP to a
 //! remote one.
 
-mod mirror;
+mod headers;
 mod outgoing;
 mod receive;
 mod resolver;
@@ -19,10 +19,10 @@ use serde_json::value::RawValue;
 use tokio::io::Interest;
 use tokio::runtime::{Builder, LocalOptions};
 
-use crate::exec::reaper::{self, CLEAN_EXIT, Child};
-use crate::io::{Outbox, Pipe};
 use crate::mcp::jsonrpc::{self, Id, Line, Lines, Message, RpcError, member, with_member};
+use crate::run::server::reaper::{self, CLEAN_EXIT, Child};
 use crate::sandbox::{self, SealStep, process};
+use crate::util::io::{Outbox, Pipe};
 use outgoing::{Course, Outgoing};
 use receive::Receiver;
 use session::HttpSession;

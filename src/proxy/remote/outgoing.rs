@@ -5,9 +5,9 @@ use std::rc::Rc;
 
 use serde_json::value::RawValue;
 
-use crate::io::Flag;
 use crate::mcp::era;
 use crate::mcp::jsonrpc::{Id, Message, member};
+use crate::util::io::Flag;
 
 /// A request, notification or response, with what its HTTP headers are made from.
 #[derive(Clone)]

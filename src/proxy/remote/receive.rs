@@ -11,10 +11,10 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::outgoing::Outgoing;
 use super::transport::{BACKOFF, Transport, cause, refusal, stalled};
-use crate::http::sse::Events;
-use crate::io::Outbox;
 use crate::mcp::jsonrpc::{self, Id, Message, member};
 use crate::proxy::relay::CONNECTION_LOST;
+use crate::util::http::sse::Events;
+use crate::util::io::Outbox;
 
 pub(super) const MAX_RETRY_TIME: Duration = Duration::from_secs(30);
 /// Only so many messages are read beyond `SMALL_BYTES` at once. The others wait in their sockets.

@@ -13,11 +13,11 @@ use tokio::task::AbortHandle;
 use super::outgoing::Outgoing;
 use super::receive::{Break, MAX_RETRY_TIME, Receiver};
 use super::transport::{BACKOFF, Transport};
-use crate::http::headers::{SESSION_ID, VERSION};
-use crate::http::sse::Events;
-use crate::io::Flag;
 use crate::mcp::jsonrpc::{self, Admission, Message, RpcError, member};
 use crate::util::escape::Escaped;
+use crate::util::http::headers::{SESSION_ID, VERSION};
+use crate::util::http::sse::Events;
+use crate::util::io::Flag;
 
 /// A notification or a response is only acknowledged, which takes no time.
 const DELIVERY_TIME: Duration = Duration::from_secs(30);

@@ -127,7 +127,7 @@ pub fn read_certificates(file: &Path) -> Result<Vec<Certificate>, String> {
 impl RemoteSettings {
     /// Reads the system's certificates, so it must come before the sandbox.
     pub(super) fn client(&self) -> reqwest::Result<Client> {
-        let _ = crate::http::cryptography().install_default();
+        let _ = crate::util::http::cryptography().install_default();
         let mut builder = Client::builder()
             .user_agent(concat!("grantfs/", env!("CARGO_PKG_VERSION")))
             .default_headers(self.headers.clone())

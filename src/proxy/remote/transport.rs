@@ -6,12 +6,12 @@ use std::time::Duration;
 use reqwest::Response;
 use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderValue, LOCATION, RETRY_AFTER};
 
-use super::mirror::Mirror;
+use super::headers::Mirror;
 use super::outgoing::Outgoing;
 use super::receive::MAX_RETRY_TIME;
 use super::settings::RemoteSettings;
-use crate::http::headers::{SESSION_ID, VERSION};
 use crate::util::escape::clipped;
+use crate::util::http::headers::{SESSION_ID, VERSION};
 
 pub(super) const BACKOFF: [Duration; 3] = [
     Duration::from_millis(200),

@@ -4,7 +4,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
 use super::tracked::Repository;
-use crate::policy::gitignore::{Ignores, MAX_FILE_BYTES, RuleFiles};
+use crate::gitignore::{Ignores, MAX_FILE_BYTES, RuleFiles};
 use crate::policy::{AbsPath, FileKind, Ops, RelPath, decide_read};
 use crate::sandbox::pinned::How;
 use crate::wire::{Kind, Meta, Scope, Skip};

@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use super::git_index::{MAX_INDEX_BYTES, Tracked};
 use super::gitignore::GrantRules;
+use crate::gitignore::RuleFiles;
 use crate::policy::RelPath;
-use crate::policy::gitignore::RuleFiles;
 use crate::wire::{Kind, Version};
 use crate::worker::fs::read_at;
 use crate::worker::pool::lock;

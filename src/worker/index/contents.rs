@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex};
 use rustix::io::Errno;
 
 use super::trigrams::Trigrams;
+use crate::gitignore::Ignores;
 use crate::policy::RelPath;
-use crate::policy::gitignore::Ignores;
 use crate::sandbox::lease;
 use crate::wire::{Kind, Meta, Version, WorkerError};
 use crate::worker::fs::{Fs, read_at};

@@ -11,7 +11,7 @@ use encoding_rs::{Encoding, ISO_2022_JP, UTF_8};
 use super::charset::{self, Guess, Layout, SNIFF_BYTES};
 use super::encoding::{self, MAX_CHARACTER_BYTES};
 use super::iso_2022_jp::Shift;
-use crate::policy::limits::REPLY_BYTES;
+use crate::config::limits::REPLY_BYTES;
 use crate::wire::{Cut, Excerpt, Meta, Selection, TextFacts, TextQuery, WorkerError};
 use crate::worker::fs::read_at;
 use crate::worker::pool::Job;

@@ -1,0 +1,130 @@
+//! The administrator's ceiling, which flags and profiles can only narrow.
+
+use std::path::PathBuf;
+
+use super::{PolicyBuilder, Profile};
+use crate::config::Entry;
+use crate::config::dirs::real;
+use crate::config::extra_access::Allowed;
+use crate::config::settings::WrittenCeiling;
+use crate::policy::links::trace;
+use crate::policy::{AbsPath, Ops};
+
+pub(super) fn lower_settings(ceiling: &Profile, builder: &mut PolicyBuilder) {
+    if let Some(base) = &ceiling.base {
+        lower_settings(base, builder);
+    }
+    ceiling.restrict(builder);
+    builder.limits.lower_to(&ceiling.limits);
+    builder.no_sync &= ceiling.no_sync != Some(false);
+    builder.server.needs_sandbox |= ceiling.no_server_sandbox != Some(true);
+    // A builder of its own, because the user's caps are about grants and not about
+    // --server-read.
+    let mut own = PolicyBuilder::default();
+    ceiling.restrict(&mut own);
+    builder.server.forbids_reading |= own.forbidden.contains(Ops::READ);
+}
+
+pub(super) fn allowed_directly(ceiling: &Profile) -> Allowed {
+    let real = |paths: &[PathBuf]| paths.iter().map(|path| real(path)).collect();
+    Allowed {
+        command_read: real(&ceiling.command_read.0),
+        command_write: real(&ceiling.command_write.0),
+        server_write: real(&ceiling.server_write.0),
+        command_env: ceiling.command_env.as_ref().map(|names| names.0.clone()),
+    }
+}
+
+pub(super) fn written(ceiling: &Profile) -> WrittenCeiling {
+    let [deny, protect] = [&ceiling.deny, &ceiling.protect]
+        .map(|list| list.0.iter().map(|pattern| pattern.0.clone()).collect());
+    let file = ceiling.file.as_deref().map(AbsPath::from_path);
+    WrittenCeiling {
+        file,
+        deny,
+        protect,
+    }
+}
+
+/// The ceiling's own paths. One that does not exist is kept, so that a ceiling never ends up
+/// empty.
+pub(super) fn bounds(ceiling: &Profile) -> Vec<Entry> {
+    let mut bounds = Vec::new();
+    for (path, approved, askable) in paths(ceiling) {
+        Entry {
+            is_folder: !path.is_file(),
+            path: real(&path),
+            approved,
+            askable,
+        }
+        .merge_into(&mut bounds);
+    }
+    bounds
+}
+
+/// Those of its paths that do not exist, and so are no boundary among the entries.
+pub(super) fn missing_bounds(ceiling: &Profile) -> Vec<Entry> {
+    let mut missing = Vec::new();
+    for (path, approved, askable) in paths(ceiling).filter(|(path, ..)| !path.exists()) {
+        for path in trace(&path) {
+            Entry {
+                path,
+                is_folder: true,
+                approved,
+                askable,
+            }
+            .merge_into(&mut missing);
+        }
+    }
+    missing
+}
+
+/// Each path, with what may be pre-approved there and what may be asked for.
+fn paths(ceiling: &Profile) -> impl Iterator<Item = (PathBuf, Ops, Ops)> {
+    let granted = ceiling.granted().map(|(path, ops)| (path, ops, ops));
+    let roots = ceiling.root.0.iter().cloned();
+    granted.chain(roots.map(|path| (path, Ops::NONE, Ops::ALL)))
+}
+
+/// What both `entries` and the ceiling allow. A ceiling that names no path leaves them alone.
+pub(super) fn lower_entries(ceiling: &Profile, entries: Vec<Entry>) -> Vec<Entry> {
+    let bounds = bounds(ceiling);
+    if bounds.is_empty() {
+        return entries;
+    }
+    let nearest =
+        |list: &[Entry], path: &AbsPath| Entry::nearest(list, path).map(|(_, entry)| entry.clone());
+    let existing = bounds.iter().filter(|bound| bound.path.as_path().exists());
+    let mut lowered = Vec::new();
+    // Either side's most specific path decides, so every path that one of them names is a
+    // boundary.
+    for boundary in entries.iter().chain(existing) {
+        let Some(wanted) = nearest(&entries, &boundary.path) else {
+            continue;
+        };
+        let Some(bound) = nearest(&bounds, &boundary.path) else {
+            tracing::warn!(
+                "{} is wider than, or outside, what the system's policy allows",
+                boundary.path
+            );
+            continue;
+        };
+        let approved = wanted.approved.intersection(bound.approved);
+        let askable = wanted
+            .askable
+            .union(wanted.approved.difference(approved))
+            .intersection(bound.askable);
+        let askable = if approved.contains(askable) {
+            Ops::NONE
+        } else {
+            askable.implied()
+        };
+        Entry {
+            approved,
+            askable,
+            ..boundary.clone()
+        }
+        .merge_into(&mut lowered);
+    }
+    lowered
+}

@@ -1,0 +1,165 @@
+//! What commands, a wrapped host and a proxied server get by themselves. No pattern, log or undo
+//! applies to it.
+
+use std::path::PathBuf;
+
+use super::{Dirs, Policy, absolute, server};
+use crate::policy::AbsPath;
+
+/// As the flags and profiles have it.
+#[derive(Clone, Debug, Default)]
+pub struct Requested {
+    pub commands: bool,
+    pub command_read: Vec<PathBuf>,
+    pub command_write: Vec<PathBuf>,
+    pub command_net: bool,
+    pub command_env: Vec<String>,
+    pub server_write: Vec<PathBuf>,
+    /// A profile has said no.
+    pub forbids_commands: bool,
+    pub forbids_command_net: bool,
+}
+
+/// The same, checked and without links.
+#[derive(Clone, Debug, Default)]
+pub struct ExtraAccess {
+    pub offers_commands: bool,
+    pub command: ForCommands,
+    pub server_write: Vec<AbsPath>,
+    /// A wrapped host needs the network.
+    pub forbids_network: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct ForCommands {
+    pub read: Vec<AbsPath>,
+    pub write: Vec<AbsPath>,
+    pub network: bool,
+    /// `NAME` or `NAME=VALUE`.
+    pub environment: Vec<String>,
+}
+
+/// What one ceiling allows.
+pub struct Allowed {
+    pub command_read: Vec<AbsPath>,
+    pub command_write: Vec<AbsPath>,
+    pub server_write: Vec<AbsPath>,
+    /// `None` for any variable.
+    pub command_env: Option<Vec<String>>,
+}
+
+pub fn variable_name(written: &str) -> &str {
+    written.split('=').next().unwrap_or_default()
+}
+
+fn real(flag: &str, written: &[PathBuf], dirs: &Dirs) -> Result<Vec<AbsPath>, String> {
+    let real = |path: &PathBuf| {
+        let found = absolute(path, dirs.home.as_ref())?.canonicalize();
+        let found =
+            found.map_err(|error| format!("{flag} {}: {error}", AbsPath::from_path(path)))?;
+        Ok(AbsPath::from_path(&found))
+    };
+    written.iter().map(real).collect()
+}
+
+fn is_within(tops: &[AbsPath], path: &AbsPath) -> bool {
+    tops.iter().any(|top| top.covers(path))
+}
+
+impl Requested {
+    pub fn check(
+        &self,
+        policy: &Policy,
+        dirs: &Dirs,
+        ceilings: &[Allowed],
+    ) -> Result<ExtraAccess, String> {
+        let forbidden = |what| {
+            format!(
+                "the system's policy or the profile does not allow {what}; leave it out, or ask the administrator"
+            )
+        };
+        if self.commands && self.forbids_commands {
+            return Err(forbidden("--commands".to_owned()));
+        }
+        if self.command_net && self.forbids_command_net {
+            return Err(forbidden("--command-net".to_owned()));
+        }
+        for name in self
+            .command_env
+            .iter()
+            .map(|written| variable_name(written))
+        {
+            let lacks_it =
+                |names: &Vec<String>| !names.iter().any(|known| variable_name(known) == name);
+            if ceilings
+                .iter()
+                .any(|ceiling| ceiling.command_env.as_ref().is_some_and(lacks_it))
+            {
+                return Err(forbidden(format!("--command-env {name:?}")));
+            }
+        }
+        let own = |path: &AbsPath| {
+            policy.rules.own_paths().iter().any(|own| {
+                let own = AbsPath::root().join(own);
+                own.covers_loosely(path) || path.covers_loosely(&own)
+            })
+        };
+        let writable = |flag, written, allowed: fn(&Allowed) -> &Vec<AbsPath>| {
+            let paths = real(flag, written, dirs)?;
+            for path in &paths {
+                if own(path) {
+                    return Err(format!(
+                        "{flag} {path} would let grantfs's own files be changed; name a narrower path"
+                    ));
+                }
+                if !ceilings
+                    .iter()
+                    .all(|ceiling| is_within(allowed(ceiling), path))
+                {
+                    return Err(forbidden(format!("{flag} {path}")));
+                }
+            }
+            Ok(paths)
+        };
+        let command = ForCommands {
+            read: real("--command-read", &self.command_read, dirs)?,
+            write: writable("--command-write", &self.command_write, |ceiling| {
+                &ceiling.command_write
+            })?,
+            network: self.command_net,
+            environment: self.command_env.clone(),
+        };
+        for path in &command.read {
+            if is_within(&policy.own, path) {
+                return Err(format!(
+                    "--command-read {path} is among grantfs's own files"
+                ));
+            }
+            if !ceilings
+                .iter()
+                .all(|ceiling| is_within(&ceiling.command_read, path))
+            {
+                server::check_readable(policy, "--command-read", path)?;
+            }
+        }
+        for path in &command.write {
+            let overlaps =
+                |entry: &&super::Entry| entry.path.covers(path) || path.covers(&entry.path);
+            if let Some(entry) = policy.entries.iter().find(overlaps) {
+                return Err(format!(
+                    "--command-write {path} would let commands change {} past patterns, log and undo; \
+                     name a path outside the policy's",
+                    entry.path
+                ));
+            }
+        }
+        Ok(ExtraAccess {
+            offers_commands: self.commands,
+            command,
+            server_write: writable("--server-write", &self.server_write, |ceiling| {
+                &ceiling.server_write
+            })?,
+            forbids_network: self.forbids_command_net,
+        })
+    }
+}

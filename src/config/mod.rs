@@ -1,0 +1,23 @@
+//! From what the user and the administrator wrote to a policy.
+
+mod build;
+mod ceiling;
+pub mod dirs;
+pub mod document;
+mod executed;
+pub mod extra_access;
+pub mod limits;
+mod policy;
+mod profile;
+pub mod server;
+pub mod settings;
+pub mod units;
+pub mod values;
+
+pub use build::{PolicyBuilder, PolicyError, absolute};
+pub use dirs::Dirs;
+pub use limits::Limits;
+pub use policy::{Aliases, Entry, Policy};
+pub use profile::Profile;
+pub use settings::{ChangeKinds, Settings};
+pub use values::parse_allow;

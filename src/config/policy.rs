@@ -1,0 +1,177 @@
+//! The policy, which is fixed at the start.
+
+use super::{Limits, Settings, extra_access, server, settings};
+use crate::policy::{AbsPath, Ops, Restriction, Rules, Source};
+
+/// All that a session may do, fixed at its start.
+#[derive(Debug)]
+pub struct Policy {
+    pub entries: Vec<Entry>,
+    /// Paths that could not be used at the start, or that lead through a link. They grant nothing,
+    /// but restrict a wider grant.
+    pub missing: Vec<Entry>,
+    pub aliases: Aliases,
+    pub rules: Rules,
+    /// grantfs's folders, and the profiles and the users file in use.
+    pub own: Vec<AbsPath>,
+    /// Taken from every entry, so that granting the path again would not help.
+    pub forbidden: Ops,
+    pub settings: Settings,
+    pub limits: Limits,
+    pub sync: bool,
+    pub home: Option<AbsPath>,
+    /// The paths of each system ceiling that names any.
+    pub bounds: Vec<Vec<Entry>>,
+    pub server: server::Bounds,
+    pub extra_access: extra_access::ExtraAccess,
+    pub written: settings::Written,
+}
+
+/// One of the policy's paths, without links.
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub path: AbsPath,
+    pub is_folder: bool,
+    /// Granted without asking.
+    pub approved: Ops,
+    /// What the user may approve when asked.
+    pub askable: Ops,
+}
+
+impl Entry {
+    /// The most that a grant here can ever have.
+    pub fn ceiling(&self) -> Ops {
+        self.approved.union(self.askable)
+    }
+
+    /// The folder itself, or the one that holds the file.
+    pub fn folder(&self) -> AbsPath {
+        if self.is_folder {
+            self.path.clone()
+        } else {
+            self.path.parent()
+        }
+    }
+
+    /// The most specific of `entries` that covers `path`, with its index.
+    pub(super) fn nearest<'a>(entries: &'a [Entry], path: &AbsPath) -> Option<(usize, &'a Entry)> {
+        let covering = entries
+            .iter()
+            .enumerate()
+            .filter(|(_, entry)| entry.covers(path));
+        covering.max_by_key(|(_, entry)| entry.path.bytes().len())
+    }
+
+    pub(super) fn merge_into(self, entries: &mut Vec<Entry>) {
+        match entries.iter_mut().find(|entry| entry.path == self.path) {
+            Some(entry) => {
+                (entry.approved, entry.askable) = (
+                    entry.approved.union(self.approved),
+                    entry.askable.union(self.askable),
+                )
+            }
+            None => entries.push(self),
+        }
+    }
+
+    pub fn covers(&self, path: &AbsPath) -> bool {
+        if self.is_folder {
+            self.path.covers(path)
+        } else {
+            self.path == *path
+        }
+    }
+}
+
+impl Policy {
+    /// The most specific entry that covers `path`, with its index.
+    pub fn entry_for(&self, path: &AbsPath) -> Option<(usize, &Entry)> {
+        Entry::nearest(&self.entries, path)
+    }
+
+    /// What is granted on `path` without asking. A narrower path restricts it in any spelling.
+    pub fn approved_at(&self, path: &AbsPath) -> Ops {
+        let Some((_, nearest)) = self.entry_for(path) else {
+            return Ops::NONE;
+        };
+        let narrower = self.entries.iter().chain(&self.missing).filter(|entry| {
+            nearest.path.strictly_covers_loosely(&entry.path) && entry.path.covers_loosely(path)
+        });
+        narrower.fold(nearest.approved, |ops, entry| {
+            ops.intersection(entry.approved)
+        })
+    }
+
+    /// What the policy's own paths take away from a grant around them.
+    pub fn restrictions(&self) -> Vec<Restriction> {
+        let restriction = |entry: &Entry, is_file| Restriction {
+            path: entry.path.clone(),
+            ops: entry.approved,
+            source: Source::Policy {
+                is_file,
+                askable: entry.askable,
+            },
+        };
+        let present = self
+            .entries
+            .iter()
+            .map(|entry| restriction(entry, !entry.is_folder));
+        present
+            .chain(self.missing.iter().map(|entry| restriction(entry, false)))
+            .collect()
+    }
+
+    pub fn has_roots(&self) -> bool {
+        self.entries.iter().any(|entry| !entry.askable.is_empty())
+    }
+
+    /// What a peer may ask the user for.
+    pub fn askable_at(&self, path: &AbsPath) -> Ops {
+        self.union_at(path, |entry| entry.askable)
+    }
+
+    /// The most that even the user can grant without starting another session.
+    pub fn ceiling_at(&self, path: &AbsPath) -> Ops {
+        self.union_at(path, Entry::ceiling)
+    }
+
+    fn union_at(&self, path: &AbsPath, ops_of: fn(&Entry) -> Ops) -> Ops {
+        let covering = self.entries.iter().filter(|entry| entry.covers(path));
+        let ops = covering.fold(Ops::NONE, |all, entry| all.union(ops_of(entry)));
+        let bound = |bounds: &Vec<Entry>| {
+            Entry::nearest(bounds, path).map_or(Ops::NONE, |(_, entry)| entry.ceiling())
+        };
+        self.bounds.iter().map(bound).fold(ops, Ops::intersection)
+    }
+}
+
+/// Other spellings of approved paths, which pass through links that were resolved once.
+#[derive(Clone, Debug, Default)]
+pub struct Aliases(Vec<(AbsPath, AbsPath)>);
+
+impl Aliases {
+    /// Peers add spellings by asking for consent, so their number is bounded.
+    const MOST: usize = 1024;
+
+    pub fn add(&mut self, raw_path: AbsPath, real: AbsPath) {
+        self.0.retain(|(known, _)| *known != raw_path);
+        if raw_path != real && self.0.len() < Aliases::MOST {
+            self.0.push((raw_path, real));
+        }
+    }
+
+    pub fn real(&self, path: AbsPath) -> AbsPath {
+        let covering = self.0.iter().filter(|(raw_path, _)| raw_path.covers(&path));
+        let longest = covering.max_by_key(|(raw_path, _)| raw_path.bytes().len());
+        longest
+            .and_then(|(raw_path, real)| path.moved(raw_path, real))
+            .unwrap_or(path)
+    }
+
+    pub fn spellings<'a>(&'a self, real: &'a AbsPath) -> impl Iterator<Item = &'a AbsPath> {
+        self.0
+            .iter()
+            .filter(move |(_, known)| known == real)
+            .map(|(raw_path, _)| raw_path)
+    }
+}

@@ -1,0 +1,165 @@
+//! What Landlock lets the gate read: entries at the grant's top that are not hidden, and no more
+//! of them than requests have lately needed.
+//!
+//! A right on a folder covers all beneath it. So a folder that a pattern or a fixed path goes
+//! through, such as `.config`, gets none, and its entries are taken one by one as well.
+
+use std::collections::VecDeque;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use super::files::Files;
+use super::judge::{Judge, is_plain};
+use super::request::{Op, Request};
+use crate::policy::RelPath;
+use crate::sandbox::pinned::How;
+use crate::wire::{Identity, Kind};
+
+/// A file or folder that has a rule. The rule follows the inode, not the name.
+struct Entry {
+    path: RelPath,
+    handle: OwnedFd,
+    identity: Identity,
+}
+
+pub struct ReadRules {
+    /// The latest last.
+    entries: VecDeque<Entry>,
+    /// How many stay, besides those of the request in hand.
+    kept: usize,
+    temp_name: Vec<u8>,
+}
+
+impl ReadRules {
+    pub fn new(kept: usize, temp_name: &[u8]) -> ReadRules {
+        ReadRules {
+            entries: VecDeque::new(),
+            kept,
+            temp_name: temp_name.into(),
+        }
+    }
+
+    pub fn handles(&self) -> Vec<BorrowedFd<'_>> {
+        self.entries
+            .iter()
+            .map(|entry| entry.handle.as_fd())
+            .collect()
+    }
+
+    fn covers(&self, path: &RelPath) -> bool {
+        self.entries
+            .iter()
+            .rev()
+            .any(|entry| entry.path.covers(path))
+    }
+
+    /// The paths that must be readable. Landlock also refuses a move that would make something
+    /// readable, so both its ends count.
+    fn needs(&self, request: &Request) -> Vec<RelPath> {
+        match &request.paths[..] {
+            [from, to] if request.op.is_move() => vec![from.clone(), to.parent()],
+            [path] if request.op == Op::ReadTemp => vec![path.parent().child(&self.temp_name)],
+            paths => paths.to_vec(),
+        }
+    }
+
+    /// Whether the rules in force would not do for this request.
+    pub fn lacks(&self, request: &Request) -> bool {
+        use Op::*;
+        match request.op {
+            Move | MoveOver => request.paths[0].parent() != request.paths[1].parent(),
+            Read | Update | Append | SetMode | SetTime | CopyXattrs => {
+                !request.paths.iter().all(|path| self.covers(path))
+            }
+            ReadTemp => !self.needs(request).iter().all(|path| self.covers(path)),
+            _ => false,
+        }
+    }
+
+    /// Whether another inode has taken the place of one that the request needs.
+    pub fn is_stale(&self, files: &Files, judge: &Judge, request: &Request) -> bool {
+        let is_known = |found: &Entry| {
+            self.entries
+                .iter()
+                .any(|old| old.identity == found.identity)
+        };
+        let needs = self.needs(request);
+        let mut found = needs
+            .iter()
+            .filter_map(|path| self.find(files, judge, path, None));
+        found.any(|found| !is_known(&found))
+    }
+
+    /// Adds what the request needs. It takes effect with the next Landlock domain.
+    pub fn add(&mut self, files: &Files, judge: &Judge, request: &Request) {
+        self.entries
+            .drain(..self.entries.len().saturating_sub(self.kept));
+        let mut added = Vec::<Entry>::new();
+        for (index, path) in self.needs(request).iter().enumerate() {
+            let to = request
+                .paths
+                .get(1)
+                .filter(|_| request.op.is_move() && index == 0);
+            if !added.iter().any(|entry| entry.path.covers(path)) {
+                added.extend(self.find(files, judge, path, to));
+            }
+        }
+        self.entries
+            .retain(|old| added.iter().all(|new| new.path != old.path));
+        self.entries.extend(added);
+    }
+
+    /// Drops the rules on what the request may have moved or removed, and says whether it has.
+    /// Such a rule would follow its inode to the new name, or keep its space in use.
+    pub fn drop_changed(&mut self, request: &Request) -> bool {
+        use Op::*;
+        let changed = match request.op {
+            Move | MoveOver | RemoveFile | RemoveFolder => request.paths.clone(),
+            Place | PlaceOver | PutBack | RemoveTemp => {
+                let path = &request.paths[0];
+                vec![path.clone(), path.parent().child(&self.temp_name)]
+            }
+            _ => return false,
+        };
+        let count = self.entries.len();
+        self.entries
+            .retain(|entry| !changed.iter().any(|path| path.covers(&entry.path)));
+        self.entries.len() < count
+    }
+
+    pub fn clear(&mut self) {
+        self.entries.clear();
+    }
+
+    /// The highest entry on the way to `path` that may be read whole. `to` is where `path` is
+    /// about to move.
+    fn find(
+        &self,
+        files: &Files,
+        judge: &Judge,
+        path: &RelPath,
+        to: Option<&RelPath>,
+    ) -> Option<Entry> {
+        for depth in 1..=path.depth() {
+            let step = path.split_at(depth).0;
+            let handle = files.open(&step, How::Path).ok()?;
+            let meta = files.pinned.stat(handle.as_fd()).ok()?;
+            let is_own_temp = step.name() == self.temp_name && meta.kind == Kind::File;
+            // The policy may name something inside a hidden folder.
+            let may_read = is_plain(&step) && judge.may_read(&step, meta.kind.into());
+            if !is_own_temp && !may_read {
+                continue;
+            }
+            // A folder that may move holds nothing hidden.
+            let is_moving = |to| step == *path && judge.may_move(files, path, to) == Ok(true);
+            if meta.kind != Kind::Folder || !judge.is_on_the_way(&step) || to.is_some_and(is_moving)
+            {
+                return Some(Entry {
+                    path: step,
+                    handle,
+                    identity: meta.identity,
+                });
+            }
+        }
+        None
+    }
+}

@@ -1,0 +1,182 @@
+//! What a command gets besides the grants: toolchains, the user's additions, and an environment.
+
+use std::ffi::{OsStr, OsString};
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use super::readable::open_real;
+use crate::config::{Dirs, Policy, dirs};
+use crate::policy::{AbsPath, FileKind, decide_read};
+use crate::run::Runtime;
+use crate::run::server::{INHERITED, SYSTEM_PATH, variable};
+use crate::sandbox::CommandConfinement;
+
+/// Looked up on the user's `PATH`, in case they are installed outside the system's folders.
+const TOOLS: &str = "cargo node npm npx pnpm yarn bun deno python3 python uv ruff pytest go gofmt \
+                     java ruby make cmake ninja gcc clang git rg";
+/// The mirror's files have other inodes than git's index remembers, and the index is read-only.
+const GIT: [(&str, &str); 7] = [
+    ("GIT_OPTIONAL_LOCKS", "0"),
+    ("GIT_CONFIG_COUNT", "2"),
+    ("GIT_CONFIG_KEY_0", "core.checkStat"),
+    ("GIT_CONFIG_VALUE_0", "minimal"),
+    ("GIT_CONFIG_KEY_1", "core.trustCtime"),
+    ("GIT_CONFIG_VALUE_1", "false"),
+    ("GIT_TERMINAL_PROMPT", "0"),
+];
+
+pub struct Environment {
+    pub confinement: CommandConfinement,
+    pub search_path: Vec<PathBuf>,
+    variables: Vec<(OsString, OsString)>,
+    /// The user's, which come last.
+    added: Vec<(OsString, OsString)>,
+}
+
+/// The policy's paths, which are all that a supervisor may read of the user's files.
+pub fn policy_paths(policy: &Policy) -> Vec<OwnedFd> {
+    let entries = policy.entries.iter();
+    entries
+        .filter_map(|entry| open_real(&entry.folder()).ok())
+        .collect()
+}
+
+fn moved_or_in_home(variable: &str, default: &str, dirs: &Dirs) -> Option<PathBuf> {
+    let in_home = || Some(dirs.home.as_ref()?.as_path().join(default));
+    let folder = std::env::var_os(variable)
+        .map(PathBuf::from)
+        .or_else(in_home);
+    folder.filter(|folder| folder.is_dir())
+}
+
+impl Environment {
+    /// Call it before the environment is wiped.
+    pub fn find(policy: &Policy, dirs: &Dirs, network: bool) -> Result<Environment, String> {
+        let extra_access = &policy.extra_access.command;
+        let paths =
+            |paths: &[AbsPath]| Vec::from_iter(paths.iter().map(|path| path.as_path().to_owned()));
+        let entries = policy.entries.iter().map(|entry| entry.path.clone());
+        let added = extra_access
+            .environment
+            .iter()
+            .map(|written| variable("--command-env", written.as_ref()));
+        let mut environment = Environment {
+            confinement: CommandConfinement {
+                readable: paths(&extra_access.read),
+                private: entries.chain(policy.own.clone()).collect(),
+                home: dirs.home.as_ref().map(|home| dirs::real(home.as_path())),
+                writable: paths(&extra_access.write),
+                network,
+                ..CommandConfinement::default()
+            },
+            search_path: Vec::new(),
+            variables: Vec::new(),
+            added: added.collect::<Result<_, _>>()?,
+        };
+        environment.inherit(|name| INHERITED.contains(&name));
+        for tool in TOOLS.split_whitespace() {
+            if let Some(runtime) = Runtime::find(tool.as_ref(), &[]) {
+                environment.add_runtime(runtime, policy);
+            }
+        }
+        for entry in policy.entries.iter().filter(|entry| entry.is_folder) {
+            environment.add_runtime(Runtime::of_venvs_in(entry.path.as_path()), policy);
+        }
+        environment.add_rust(policy, dirs);
+        environment.order_search_path();
+        Ok(environment)
+    }
+
+    /// Passes on those of our own variables that are `wanted`.
+    pub fn inherit(&mut self, wanted: impl Fn(&str) -> bool) {
+        let is_wanted = |(name, _): &(OsString, _)| name.to_str().is_some_and(&wanted);
+        self.variables.extend(std::env::vars_os().filter(is_wanted));
+    }
+
+    pub fn set(&mut self, name: &str, value: impl AsRef<OsStr>) {
+        self.variables.push((name.into(), value.as_ref().into()));
+    }
+
+    pub fn add_runtime(&mut self, runtime: Runtime, policy: &Policy) {
+        for path in runtime.needs {
+            self.add_readable(&path, policy);
+        }
+        self.search_path.extend(runtime.search_path);
+    }
+
+    /// Passes over what is hidden or holds the home folder, and what the supervisor serves anyway.
+    pub fn add_readable(&mut self, path: &Path, policy: &Policy) {
+        let Ok(real) = path.canonicalize() else {
+            return;
+        };
+        let confinement = &mut self.confinement;
+        let path = AbsPath::from_path(&real);
+        let is_private = confinement.private.iter().any(|top| top.covers(&path))
+            || confinement.home.iter().any(|home| path.covers(home))
+            || decide_read(&policy.rules, &path, FileKind::Unknown).is_err();
+        if !is_private && !confinement.may_read(&path) {
+            confinement.readable.push(real);
+        }
+    }
+
+    /// Without the network, cargo builds from the user's cache, which it cannot change. With the
+    /// network it fills one of its own.
+    fn add_rust(&mut self, policy: &Policy, dirs: &Dirs) {
+        if let Some(rustup) = moved_or_in_home("RUSTUP_HOME", ".rustup", dirs) {
+            self.add_readable(&rustup, policy);
+            self.set("RUSTUP_HOME", rustup);
+        }
+        let Some(cargo) = moved_or_in_home("CARGO_HOME", ".cargo", dirs) else {
+            return;
+        };
+        for part in ["bin", "registry", "git"] {
+            self.add_readable(&cargo.join(part), policy);
+        }
+        for settings in ["config", "config.toml"].map(|name| cargo.join(name)) {
+            let text = std::fs::read_to_string(&settings);
+            if text.is_ok_and(|text| !text.contains("token") && !text.contains('@')) {
+                self.add_readable(&settings, policy);
+            }
+        }
+        if !self.confinement.network {
+            self.set("CARGO_HOME", cargo);
+            self.set("CARGO_NET_OFFLINE", "true");
+        }
+    }
+
+    /// As the user's own, less what cannot be read. A folder behind a shim takes the front.
+    fn order_search_path(&mut self) {
+        let users = Vec::from_iter(std::env::split_paths(
+            &std::env::var_os("PATH").unwrap_or_default(),
+        ));
+        let is_usable = |folder: &&PathBuf| {
+            folder.is_absolute() && self.confinement.may_read(&dirs::real(folder))
+        };
+        let mut folders = Vec::from_iter(users.iter().filter(is_usable).cloned());
+        folders.append(&mut self.search_path);
+        let is_system =
+            |folder: &PathBuf| SYSTEM_PATH.iter().any(|system| folder == Path::new(system));
+        let place = |folder: &PathBuf| {
+            (users.iter().position(|known| known == folder))
+                .or(is_system(folder).then_some(usize::MAX))
+        };
+        folders.extend(SYSTEM_PATH.map(PathBuf::from));
+        folders.sort_by_key(place);
+        for folder in folders {
+            if !self.search_path.contains(&folder) {
+                self.search_path.push(folder);
+            }
+        }
+    }
+
+    /// `program` with nothing of our own environment.
+    pub fn command(&self, program: impl AsRef<OsStr>, home: &Path, temp: &Path) -> Command {
+        let mut command = Command::new(program);
+        let search_path = std::env::join_paths(&self.search_path).unwrap_or_default();
+        command.env_clear().envs(GIT).env("PATH", search_path);
+        command.env("HOME", home).env("TMPDIR", temp);
+        command.envs(self.variables.iter().chain(&self.added).cloned());
+        command
+    }
+}

@@ -1,8 +1,0 @@
-//! The undo store: each change's steps, and the bytes that they replaced.
-
-pub mod format;
-pub mod history;
-pub mod scope;
-pub mod timeline;
-pub mod undone;
-pub mod writer;

@@ -1,0 +1,3 @@
+//! The undo store, and the planner that reads it.
+
+pub mod store;

@@ -1,0 +1,7 @@
+//! The undo store: each change's steps, and the bytes that they replaced.
+
+pub mod format;
+pub mod history;
+pub mod timeline;
+pub mod undone;
+pub mod writer;
