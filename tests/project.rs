@@ -84,7 +84,7 @@ fn every_test_that_the_security_page_names_exists() {
 /// Nothing that a worker runs has tokio or JSON, and only two folders speak HTTP.
 #[rustfmt::skip]
 const ALLOWED: [(&str, &str, &str); 19] = [
-    ("cli", "audit config coordinator gateway mcp policy proxy run sandbox selftest state undo util wire",
+    ("cli", "audit config coordinator gateway gitignore mcp policy proxy run sandbox selftest state undo util wire",
         "clap clap_complete clap_mangen flate2 jiff jsonc_parser memchr nix ratatui rustix scm_record serde
          serde_json sha1 sha2 similar strsim tokio toml_edit tracing tracing_subscriber"),
     ("gateway", "config mcp policy sandbox util wire",

@@ -7,6 +7,7 @@ use similar::ChangeTag;
 
 use super::Stop;
 use super::effect::{self, Body, Comparison, Differences, OnChanged, Pair, patch, relative};
+use super::git_apply::GitApply;
 use super::pager::Pager;
 use super::undo::select;
 use crate::config::Dirs;
@@ -91,6 +92,8 @@ pub fn run(args: &Args) -> Result<(), Stop> {
     }
     let mut missing = take_unknown(&mut differences);
     let mut out = Pager::start();
+    let mut git = GitApply::new(&folder, &dirs);
+    let is_for_git = !args.stat && !out.is_terminal;
     let mut totals = Totals::default();
     for pair in effect::pairs(&differences) {
         let path = &pair.new.path;
@@ -99,9 +102,16 @@ pub fn run(args: &Args) -> Result<(), Stop> {
                 "{path} has been changed by something else too, and is shown as it is now"
             ));
         }
+        if is_for_git {
+            git.check(
+                &pair.old.path,
+                pair.before().and_then(|node| node.content()),
+            );
+            git.check(path, pair.now().and_then(|node| node.content()));
+        }
         let written = match args.stat {
             true => totals.add(pair, &folder, &mut out),
-            false => patch::write(pair, &folder, &mut out),
+            false => patch::write(pair, &folder, git.hash, &mut out),
         };
         missing.extend(
             written
@@ -112,6 +122,7 @@ pub fn run(args: &Args) -> Result<(), Stop> {
             break;
         }
     }
+    notes.extend(git.warnings());
     for each in effect::empty_folders(&differences) {
         let state = if each.now.is_folder() {
             "new"

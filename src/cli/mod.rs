@@ -11,6 +11,7 @@ mod disconnect;
 mod doctor;
 mod effect;
 mod gateway;
+mod git_apply;
 mod grant;
 mod log;
 mod man;

@@ -2,12 +2,12 @@
 //! git's hooks and included settings, and grantfs itself.
 
 use std::collections::{BTreeSet, VecDeque};
-use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use crate::config::dirs::real;
+use crate::config::git::{self, git_folders, pointer};
 use crate::policy::links::trace;
 use crate::policy::rules::Executed;
 use crate::policy::{AbsPath, Rule};
@@ -15,11 +15,6 @@ use crate::policy::{AbsPath, Rule};
 /// How many folders beneath one of the policy's are asked whether they are a repository.
 const MAX_FOLDERS: usize = 512;
 const MAX_LEVELS: usize = 3;
-/// How many files are read for one configuration. They may include each other.
-const MAX_CONFIGS: usize = 256;
-/// Git cannot open a longer path either.
-const MAX_PATH_BYTES: usize = 4096;
-const MAX_CONFIG_BYTES: u64 = 16 << 20;
 
 #[rustfmt::skip]
 const HOOKS: &[&str] = &[
@@ -47,7 +42,7 @@ pub fn find(tops: &[AbsPath], home: Option<&AbsPath>) -> Vec<Executed> {
         .found
         .retain(|found| !tops.iter().any(|top| found.path.covers(top)));
     let mut shared_hooks = Vec::new();
-    for file in finder.shared_configs() {
+    for file in git::shared_configs(finder.home) {
         shared_hooks.extend(finder.add_config(&file));
     }
     let worktrees: BTreeSet<_> = tops.iter().flat_map(worktrees_near).collect();
@@ -107,21 +102,6 @@ impl Finder<'_> {
         }
     }
 
-    /// The system's and the user's. A host may start us without the variables that the user's
-    /// shell has, so the usual places always count.
-    fn shared_configs(&self) -> Vec<PathBuf> {
-        let variable = |name| env::var_os(name).map(PathBuf::from);
-        let mut files = vec![PathBuf::from("/etc/gitconfig")];
-        files.extend(variable("GIT_CONFIG_SYSTEM"));
-        files.extend(variable("GIT_CONFIG_GLOBAL"));
-        files.extend(variable("XDG_CONFIG_HOME").map(|folder| folder.join("git/config")));
-        if let Some(home) = self.home {
-            files.extend([home.join(".gitconfig"), home.join(".config/git/config")]);
-        }
-        files.retain(|file| file.is_absolute());
-        files
-    }
-
     /// Adds the settings of the repository that is checked out at `worktree`, and returns where
     /// they say that hooks are.
     fn add_repository(&mut self, worktree: &Path) -> Vec<PathBuf> {
@@ -135,40 +115,23 @@ impl Finder<'_> {
     /// as met and no value as overridden, since a change of branch can change both.
     fn add_config(&mut self, file: &Path) -> Vec<PathBuf> {
         let mut hooks = Vec::new();
-        let mut unread = VecDeque::from([file.to_owned()]);
-        for _ in 0..MAX_CONFIGS {
-            let Some(file) = unread.pop_front() else {
-                break;
-            };
+        for (file, config) in git::with_includes(file, self.home) {
             self.add(&file, &Rule::GitConfig, true);
-            let (Some(config), Some(folder)) = (parse(&file), file.parent()) else {
-                continue;
-            };
-            hooks.extend(self.paths_in(&config, "core", "hooksPath"));
-            for section in ["include", "includeIf"] {
-                let included = self.paths_in(&config, section, "path");
-                unread.extend(included.iter().map(|other| folder.join(other)));
+            match config {
+                Some(config) => {
+                    hooks.extend(git::paths_in(&config, "core", "hooksPath", self.home))
+                }
+                None => {
+                    let file = AbsPath::from_path(&file);
+                    tracing::warn!(
+                        "{file} cannot be parsed, so hooks that it names are not protected"
+                    );
+                }
             }
         }
         hooks.sort();
         hooks.dedup();
         hooks
-    }
-
-    fn paths_in(&self, config: &gix_config::File, section: &str, key: &str) -> Vec<PathBuf> {
-        let mut paths = Vec::new();
-        for section in config.sections_by_name(section).into_iter().flatten() {
-            for value in section.values(key) {
-                let value = value.strip_prefix(b":(optional)").unwrap_or(&value);
-                let path = Path::new(OsStr::from_bytes(value));
-                match (path.strip_prefix("~"), self.home) {
-                    _ if value.is_empty() || value.len() > MAX_PATH_BYTES => {}
-                    (Ok(rest), Some(home)) => paths.push(home.join(rest)),
-                    _ => paths.push(path.to_owned()),
-                }
-            }
-        }
-        paths
     }
 
     fn add_hooks(&mut self, worktree: &Path, written: &Path) {
@@ -197,41 +160,6 @@ fn npm_launcher(modules: &Path) -> [PathBuf; 4] {
         "grantfs-linux-arm64",
     ]
     .map(|name| modules.join(name))
-}
-
-/// Never a FIFO, on which the start would hang.
-fn read(file: &Path) -> Option<Vec<u8>> {
-    let metadata = file.metadata().ok()?;
-    (metadata.is_file() && metadata.len() <= MAX_CONFIG_BYTES).then(|| fs::read(file).ok())?
-}
-
-fn parse(file: &Path) -> Option<gix_config::File> {
-    let metadata = gix_config::file::Metadata::api();
-    let parsed =
-        gix_config::File::from_bytes_no_includes(&read(file)?, metadata, Default::default());
-    if parsed.is_err() {
-        let file = AbsPath::from_path(file);
-        tracing::warn!("{file} cannot be parsed, so hooks that it names are not protected");
-    }
-    parsed.ok()
-}
-
-/// The path that `file` holds after `prefix`, from the file's folder.
-fn pointer(file: &Path, prefix: &str) -> Option<PathBuf> {
-    let bytes = read(file)?;
-    let path = bytes.strip_prefix(prefix.as_bytes())?.trim_ascii();
-    if path.len() > MAX_PATH_BYTES {
-        return None;
-    }
-    Some(file.parent()?.join(OsStr::from_bytes(path)))
-}
-
-/// A worktree's own git folder, and the one that it shares with the repository's other worktrees.
-fn git_folders(worktree: &Path) -> (PathBuf, PathBuf) {
-    let dot_git = worktree.join(".git");
-    let own = pointer(&dot_git, "gitdir:").unwrap_or(dot_git);
-    let common = pointer(&own.join("commondir"), "").unwrap_or_else(|| own.clone());
-    (own, common)
 }
 
 /// Those at or above `top`, those a few levels beneath it, and their linked worktrees.

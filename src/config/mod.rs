@@ -6,6 +6,7 @@ pub mod dirs;
 pub mod document;
 mod executed;
 pub mod extra_access;
+pub mod git;
 pub mod limits;
 mod policy;
 mod profile;

@@ -8,7 +8,7 @@ use std::sync::{Arc, LazyLock};
 
 use crate::policy::path::{MAX_PATH, beneath};
 use crate::policy::{AbsPath, RelPath};
-use ignore_file::IgnoreFile;
+pub use ignore_file::IgnoreFile;
 
 /// A file of this size is not used at all, as git treats one over its own limit. Its start alone
 /// could hide what a later line brings back.

@@ -136,3 +136,116 @@ fn git_brings_back_deleted_links_and_scripts_as_what_they_were() {
 
     as_git_sees(original).assert_same(&as_git_sees(world.tree()), "after git apply");
 }
+
+fn shell(world: &World, line: &str) -> String {
+    let mut shell = world.program("/bin/sh");
+    shell
+        .args(["-ec", line])
+        .arg(world.command(&[]).get_program());
+    world.run(&mut shell).exits(0).stderr
+}
+
+#[test]
+fn in_a_subfolder_a_warning_names_the_option_that_git_needs() {
+    let world = World::new();
+    world.write("src/it's here/a", "1\n");
+    shell(&world, "git init -q");
+    world.host().write_file("src/it's here/a", "2\n").ok();
+
+    let said = shell(&world, r#"cd src/it*; "$0" diff | git apply --reverse"#);
+    assert_eq!(world.text("src/it's here/a"), "2\n");
+    let option = said
+        .split('`')
+        .find(|part| part.starts_with("--directory"))
+        .expect(&said);
+    shell(
+        &world,
+        &format!(r#"cd src/it*; "$0" diff | git apply --reverse {option}"#),
+    );
+
+    assert_eq!(world.text("src/it's here/a"), "1\n");
+}
+
+#[test]
+fn git_takes_back_binary_files_in_a_sha256_repository_and_its_worktrees() {
+    for folder in [".", "linked"] {
+        let world = World::new();
+        shell(
+            &world,
+            "git init -q --object-format=sha256
+             git -c user.name=a -c user.email=a@example.com commit -q --allow-empty -m start
+             git worktree add -q linked",
+        );
+        let [changed, gone, made] =
+            ["changed", "gone", "made"].map(|name| format!("{folder}/{name}"));
+        world.write(&changed, "\0one");
+        world.write(&gone, "\0two");
+        let original = world.tree();
+        let mut host = world.host();
+        host.write_file(&changed, "\0three").ok();
+        host.write_file(&made, "\0four").ok();
+        host.tool("delete_path", json!({"path": gone})).ok();
+
+        let said = shell(
+            &world,
+            &format!(r#"cd {folder}; "$0" diff | git apply --reverse"#),
+        );
+
+        assert_eq!(said, "");
+        as_git_sees(original).assert_same(&as_git_sees(world.tree()), "after git apply");
+    }
+}
+
+#[test]
+fn a_file_that_git_converts_comes_back_exactly_or_is_named() {
+    const LF: &str = "one\ntwo\n";
+    const CRLF: &str = "one\r\ntwo\r\n";
+    // The setup, the file's text, and the cause that the warning gives.
+    #[rustfmt::skip]
+    let cases = [
+        ("true", LF, None),
+        ("true", CRLF, None),
+        ("git config core.autocrlf true", LF, Some("line ends")),
+        ("git config core.autocrlf true", CRLF, None),
+        ("git config core.autocrlf input", LF, None),
+        ("git config core.autocrlf input", CRLF, Some("line ends")),
+        ("git config --global core.autocrlf yes", LF, Some("line ends")),
+        ("git config --global core.autocrlf true; git config core.autocrlf false", LF, None),
+        ("printf '[core]\\nautocrlf\\n' >.git/more; git config include.path more", LF, Some("line ends")),
+        ("git config core.autocrlf true; echo '*.txt binary' >.gitattributes", LF, None),
+        ("git config core.eol crlf", LF, None),
+        ("git config core.eol crlf; echo '* text' >.gitattributes", LF, Some("line ends")),
+        ("echo '* text=auto' >.gitattributes", LF, None),
+        ("echo '* text=auto' >.gitattributes", CRLF, Some("line ends")),
+        ("echo '/a.txt eol=crlf' >d/.gitattributes", LF, Some("line ends")),
+        ("echo '/a.txt eol=crlf' >.gitattributes", LF, None),
+        ("echo '* eol=crlf' >.gitattributes; echo '* eol=lf' >d/.gitattributes", LF, None),
+        ("printf '[attr]dos eol=crlf\\r\\n\"d/*\" dos\\r\\n' >.gitattributes", LF, Some("line ends")),
+        ("echo '* eol=crlf' >.git/info/attributes", LF, Some("line ends")),
+        ("mkdir -p ~/.config/git; echo '* eol=crlf' >~/.config/git/attributes", LF, Some("line ends")),
+        ("echo '* eol=crlf' >~/mine; git config core.attributesFile '~/mine'", LF, Some("line ends")),
+        ("echo '* ident' >.gitattributes", LF, None),
+        ("echo '* ident' >.gitattributes", "one\ntwo $Id$\n", Some("ident")),
+        ("echo '*.txt filter=up' >.gitattributes; git config filter.up.smudge 'tr a-z A-Z'", LF, Some("filter")),
+        ("echo '*.txt working-tree-encoding=UTF-16LE' >.gitattributes", LF, Some("working-tree-encoding")),
+    ];
+    for (setup, text, cause) in cases {
+        let world = World::new();
+        world.write("d/a.txt", text);
+        shell(&world, &format!("git init -q; {setup}"));
+        world.host().edit("d/a.txt", "one", "1").ok();
+
+        let said = shell(
+            &world,
+            r#""$0" diff | git apply --reverse 2>/dev/null || true"#,
+        );
+
+        match cause {
+            Some(cause) => assert!(
+                said.contains(cause) && said.contains("d/a.txt"),
+                "{setup}: {said}"
+            ),
+            None => assert_eq!([&said, &world.text("d/a.txt")], ["", text], "{setup}"),
+        }
+    }
+}

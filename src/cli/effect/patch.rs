@@ -4,14 +4,13 @@ use std::io::{self, Write};
 
 use flate2::Compression;
 use flate2::write::ZlibEncoder;
-use sha1::{Digest, Sha1};
 use similar::ChangeTag;
 
 use super::lines::content_of;
 use super::{Body, Comparison, Content, Node, Pair, relative};
+use crate::cli::git_apply::Hash;
 use crate::cli::pager::Pager;
 use crate::policy::AbsPath;
-use crate::state::hex;
 use crate::util::escape::Escaped;
 
 const CONTEXT: usize = 3;
@@ -29,14 +28,14 @@ pub fn git_mode(node: &Node) -> u32 {
 }
 
 /// Paths are given relative to `folder`.
-pub fn write(pair: Pair, folder: &AbsPath, out: &mut Pager) -> io::Result<()> {
+pub fn write(pair: Pair, folder: &AbsPath, hash: Hash, out: &mut Pager) -> io::Result<()> {
     let names = [pair.old, pair.new].map(|side| relative(&side.path, folder));
     match (pair.before(), pair.now()) {
         (Some(old), Some(new)) if old.content().is_some() != new.content().is_some() => {
-            write_file(&names, [Some(old), None], out)?;
-            write_file(&names, [None, Some(new)], out)
+            write_file(&names, [Some(old), None], hash, out)?;
+            write_file(&names, [None, Some(new)], hash, out)
         }
-        (old, new) => write_file(&names, [old, new], out),
+        (old, new) => write_file(&names, [old, new], hash, out),
     }
 }
 
@@ -76,7 +75,12 @@ fn header([from, to]: &[Vec<u8>; 2], sides: [Option<&Node>; 2]) -> Vec<String> {
 }
 
 /// Nothing is written until both sides have been read once, so a failure leaves no half.
-fn write_file(names: &[Vec<u8>; 2], sides: [Option<&Node>; 2], out: &mut Pager) -> io::Result<()> {
+fn write_file(
+    names: &[Vec<u8>; 2],
+    sides: [Option<&Node>; 2],
+    hash: Hash,
+    out: &mut Pager,
+) -> io::Result<()> {
     let mut lines = header(names, sides);
     // Without a new mode, some versions of git, such as 2.47, bring back a deleted link or script
     // as a plain file. GNU patch needs it to differ from the old one, so it is only the type.
@@ -98,7 +102,7 @@ fn write_file(names: &[Vec<u8>; 2], sides: [Option<&Node>; 2], out: &mut Pager) 
         return Ok(());
     }
     let texts = Comparison::texts(sides)?;
-    let id = |index: usize| sides[index].map_or(Ok("0".repeat(40)), |_| blob_id(&contents[index]));
+    let id = |index: usize| hash.blob_id(sides[index].and(Some(&contents[index])));
     let mut index = format!("index {}..{}", id(0)?, id(1)?);
     if let [Some(old), Some(new)] = sides.map(|side| side.map(git_mode))
         && old == new
@@ -133,15 +137,6 @@ fn write_file(names: &[Vec<u8>; 2], sides: [Option<&Node>; 2], out: &mut Pager) 
         }
     }
     Ok(())
-}
-
-fn blob_id(content: &Content) -> io::Result<String> {
-    let mut hasher = Sha1::new_with_prefix(format!("blob {}\0", content.size));
-    content.write_to(|block| {
-        hasher.update(block);
-        Ok(())
-    })?;
-    Ok(hex(&hasher.finalize()))
 }
 
 fn write_hunks(comparison: &Comparison, out: &mut Pager) {

@@ -142,6 +142,7 @@ fn pick(
         files: items.iter().map(|item| item.shown(folder)).collect(),
     };
     let picked = terminal::without_pasting(|| Recorder::new(state, &mut Keys).run());
+    let picked = picked.map_err(|error| format!("the terminal cannot be used: {error}"))?;
     // The picker's handler writes to a descriptor that the undo will close, and then reuse.
     default_signals(&[Signal::SIGWINCH]).map_err(|error| error.to_string())?;
     match picked {

@@ -6,8 +6,9 @@ use std::process::{Child, Command};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
+use rustix::process::{Pid, Signal, kill_process};
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
-use rustix::termios::{Winsize, tcsetwinsize};
+use rustix::termios::{LocalModes, Winsize, tcgetattr, tcsetwinsize};
 
 use super::{World, eventually};
 
@@ -93,6 +94,21 @@ impl Terminal {
     pub fn press(&mut self, keys: &str) -> &mut Terminal {
         self.keyboard.write_all(keys.as_bytes()).unwrap();
         self
+    }
+
+    pub fn signal(&mut self, signal: Signal) -> &mut Terminal {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+        self
+    }
+
+    /// Whether typed text is shown and read by the line, as a shell's user expects.
+    pub fn is_usable(&self) -> bool {
+        let modes = tcgetattr(&self.keyboard).unwrap().local_modes;
+        let output = self.output.lock().unwrap();
+        let screen = output.1.screen();
+        modes.contains(LocalModes::ECHO | LocalModes::ICANON)
+            && screen.mouse_protocol_mode() == vt100::MouseProtocolMode::None
+            && !(screen.alternate_screen() || screen.hide_cursor() || screen.bracketed_paste())
     }
 
     /// Waits for the command to exit with `code`, and returns all that it wrote.

@@ -1,5 +1,6 @@
 //! `grantfs review`, on a real terminal.
 
+use rustix::process::Signal;
 use serde_json::json;
 
 use super::{own_id, rename};
@@ -126,4 +127,30 @@ fn a_terminal_that_does_not_answer_is_given_back() {
 
     let (_, after) = shown.split_once("\x1b[?1049l").expect("the screen is left");
     assert!(after.contains("cannot be used"), "{shown:?}");
+}
+
+#[test]
+fn a_signal_gives_the_terminal_back_and_changes_nothing() {
+    let world = World::new();
+    let _host = session(&world);
+    let left = world.tree();
+
+    for signal in [
+        Signal::TERM,
+        Signal::HUP,
+        Signal::INT,
+        Signal::QUIT,
+        Signal::USR1,
+        Signal::ALARM,
+        Signal::TSTP,
+    ] {
+        let mut review = world.terminal(&["review"]);
+        review.wait_for(READY).press("a");
+        assert!(!review.is_usable());
+
+        review.signal(signal).exits(128 + signal.as_raw());
+
+        assert!(review.is_usable(), "{signal:?}");
+    }
+    left.assert_same(&world.tree(), "after the signals");
 }
