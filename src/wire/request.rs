@@ -361,7 +361,8 @@ pub enum Change {
     /// Privileged: gives a folder as much of this as it can have without being more open.
     SetFolderAccess {
         mode: u32,
-        group: u32,
+        /// Without it, the folder keeps its own.
+        group: Option<u32>,
         xattrs: Xattrs,
     },
 }

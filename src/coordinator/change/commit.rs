@@ -182,7 +182,7 @@ impl<'a> Committer<'a> {
             } => {
                 let adopt = Change::Adopt {
                     attributes: *attributes,
-                    xattrs: self.xattrs_of_original(step).await?,
+                    xattrs: self.xattrs_for(step).await?,
                     existing: *existing,
                 };
                 let worker = self.request.worker(step.at.grant(), step.role).await?;
@@ -210,9 +210,9 @@ impl<'a> Committer<'a> {
         self.make(step, change).await
     }
 
-    async fn xattrs_of_original(&self, step: &Step) -> Result<Option<Xattrs>> {
+    async fn xattrs_for(&self, step: &Step) -> Result<Option<Xattrs>> {
         let Some((original, _)) = &step.original else {
-            return Ok(None);
+            return Ok(step.xattrs.clone());
         };
         let answered = self
             .request
@@ -222,16 +222,15 @@ impl<'a> Committer<'a> {
     }
 
     async fn folder_access(&self, step: &Step, mode: u32) -> Result<Change> {
-        Ok(
-            match (self.xattrs_of_original(step).await?, &step.original) {
-                (Some(xattrs), &Some((_, group))) => Change::SetFolderAccess {
-                    mode,
-                    group,
-                    xattrs,
-                },
-                _ => Change::SetFolderMode(mode),
-            },
-        )
+        let Some(xattrs) = self.xattrs_for(step).await? else {
+            return Ok(Change::SetFolderMode(mode));
+        };
+        let group_of_original = step.original.as_ref().map(|(_, group)| *group);
+        Ok(Change::SetFolderAccess {
+            mode,
+            group: group_of_original.or(step.folder_group),
+            xattrs,
+        })
     }
 
     async fn make(&mut self, step: &Step, change: Change) -> Result<()> {

@@ -12,7 +12,7 @@ use crate::undo::store::format::Saved;
 use crate::undo::store::history::History;
 use crate::undo::store::undone::Progress;
 use crate::wire::spawn::Role;
-use crate::wire::{Attributes, Digest, Existing, Kind, Meta, Prepare, TreeEntry, Version};
+use crate::wire::{Attributes, Digest, Existing, Kind, Meta, Prepare, TreeEntry, Version, Xattrs};
 
 #[derive(Default)]
 pub struct Plan {
@@ -57,6 +57,11 @@ pub struct Step {
     pub sync_folder: bool,
     /// What the new file or folder is a copy of, and its group. It gets that and the xattrs.
     pub original: Option<(Checked, u32)>,
+    /// The ACLs and user xattrs that `PutFile`, `SetFolderMode`, or `MakeFolder` with a mode is to
+    /// restore. They replace all that the path has or inherits.
+    pub xattrs: Option<Xattrs>,
+    /// The group that a folder gets with `xattrs`. A file's is in its attributes.
+    pub folder_group: Option<u32>,
 }
 
 impl Step {
@@ -69,6 +74,8 @@ impl Step {
             lock: LockOptions::default(),
             sync_folder: true,
             original: None,
+            xattrs: None,
+            folder_group: None,
         }
     }
 }

@@ -412,10 +412,19 @@ impl Commit<'_> {
         .map(drop)
     }
 
-    fn set_folder_access(&self, mode: u32, group: u32, xattrs: Xattrs) -> Result<(), WorkerError> {
+    /// False when we are not in that group.
+    fn set_folder_group(&self, group: u32) -> bool {
         let request = self.request(Op::SetFolderGroup).with_number(group);
-        let has_group = self.before().is_some_and(|folder| folder.group == group)
-            || self.fs.ask(request).is_ok();
+        self.before().is_some_and(|folder| folder.group == group) || self.fs.ask(request).is_ok()
+    }
+
+    fn set_folder_access(
+        &self,
+        mode: u32,
+        group: Option<u32>,
+        xattrs: Xattrs,
+    ) -> Result<(), WorkerError> {
+        let has_group = group.is_none_or(|group| self.set_folder_group(group));
         let at = (Op::SetFolderXattrs, self.path);
         self.set_folder_mode(carry_over(self.fs, at, xattrs, mode, has_group)?)
     }

@@ -44,7 +44,7 @@ pub enum Action {
     SetFolderMode(u32),
     SetFolderAccess {
         mode: u32,
-        group: u32,
+        group: Option<u32>,
         xattrs: Xattrs,
     },
 }
