@@ -78,6 +78,7 @@ impl Recorder {
             paths: paths.into(),
             is_undo: intent.is_undo,
             command: intent.command.clone(),
+            is_open: false,
         };
         undo.write(number, Record::Begin(begin))?;
         let log_due = audit.require(&LogEntry {
@@ -145,12 +146,9 @@ impl Recorder {
         for (path, effect, diff) in lines {
             let grant = step.at.grant().path().clone();
             let line = RecordedStep {
-                index: self.next_step,
-                grant,
-                path,
-                effect,
                 diff,
                 access: step.access,
+                ..RecordedStep::new(self.next_step, grant, path, effect)
             };
             self.undo
                 .write(self.number, Record::Step(Box::new(line)))

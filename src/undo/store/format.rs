@@ -1,15 +1,23 @@
 //! The undo store's format. A segment is JSON lines; a `data` line is followed by that many raw
-//! bytes.
+//! bytes. Format 2 only adds to format 1.
 
 use serde::{Deserialize, Serialize};
 
 use crate::policy::AbsPath;
 use crate::policy::path::RawPath;
 use crate::state::is_session_id;
+use crate::wire::Xattrs;
 
-pub const FORMAT_VERSION: u32 = 1;
+pub const FORMAT_VERSION: u32 = 2;
 /// A line for each time a change was undone: its number, a space, and the id of the undo.
 pub const UNDONE_FILE: &str = "undone";
+
+/// Nanoseconds since 1970.
+pub type Time = i64;
+
+pub fn time_of(time: jiff::Timestamp) -> Time {
+    time.as_nanosecond() as Time
+}
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Line {
@@ -46,6 +54,10 @@ pub struct Begin {
     /// The start of the command that made it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub command: Option<String>,
+    /// Its steps were not known at its start, and are in a file of its own. Other changes may
+    /// overlap it in time.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_open: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -55,11 +67,96 @@ pub struct RecordedStep {
     pub grant: AbsPath,
     pub path: AbsPath,
     pub effect: Effect,
+    /// Never less than the step's before it. A step of format 1 is given its change's time.
+    #[serde(default)]
+    pub time: Time,
+    /// For people to read: it is cut, decoded, and has no line ends.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub diff: Option<Saved>,
     /// The mode and group that a replaced file was left with.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub access: Option<(u32, u32)>,
+    /// The bytes of a `Set`'s `after` or a `Patch`'s `new`. Missing in format 1, for a copy or an
+    /// undo, and where they were too many.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub written: Option<Saved>,
+    /// The ACLs and user xattrs of the file or folder in a `Set`'s `before`. Missing if they are
+    /// not known, as in format 1.
+    #[serde(default, skip_serializing_if = "Option::is_none", with = "hex_xattrs")]
+    pub xattrs: Option<Xattrs>,
+    /// Those that a replaced file was left with. Missing if it kept `xattrs`. See `left_xattrs`.
+    #[serde(default, skip_serializing_if = "Option::is_none", with = "hex_xattrs")]
+    pub new_xattrs: Option<Xattrs>,
+    /// Set on each `Set` of an open-ended change, and on no other step.
+    #[serde(skip)]
+    pub held: Option<Held>,
+}
+
+/// An open-ended change saves a path at its first touch, which is the step's `time`, and may alter
+/// it freely from then on. The step's `after` only sums up the last result (`Unsaved` if a `State`
+/// cannot), so compare the disk with `RecordedChange::results` instead. A `Move` of such a change
+/// has an empty `version`, and a destination that it replaced has a `Set` of its own before it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Held {
+    /// The time of the path's final result, followed through moves, or of the move that replaced
+    /// it. Missing after a kill, or while the change goes on: then see
+    /// `RecordedChange::last_record`.
+    pub until: Option<Time>,
+    /// `before` is `Unsaved` because the file was an output. Undo removes it, and a diff does not
+    /// call it added.
+    pub is_skipped: bool,
+}
+
+/// What a path of an open-ended change held at one time. The path is as it was then.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PathResult {
+    pub time: Time,
+    pub path: AbsPath,
+    pub found: Found,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Found {
+    Absent,
+    Folder {
+        mode: u32,
+    },
+    Link {
+        target: RawPath,
+    },
+    File {
+        fingerprint: Fingerprint,
+        mode: u32,
+        /// Kept if the file is small.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        content: Option<Saved>,
+    },
+    /// A file that is recognised without hashing it.
+    Output {
+        length: u64,
+        modified: (i64, u32),
+    },
+    /// A FIFO or a socket, which undo may remove.
+    Other,
+}
+
+/// JSON would give each byte as a number.
+mod hex_xattrs {
+    use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
+
+    use super::Xattrs;
+
+    pub fn serialize<S: Serializer>(xattrs: &Option<Xattrs>, to: S) -> Result<S::Ok, S::Error> {
+        let text = xattrs.as_ref().map(|xattrs| hex::encode(xattrs.as_bytes()));
+        text.serialize(to)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Xattrs>, D::Error> {
+        let bytes = hex::decode(String::deserialize(from)?).map_err(Error::custom)?;
+        let xattrs = Xattrs::try_from(&bytes[..]).map_err(Error::custom)?;
+        Ok(Some(xattrs))
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -176,6 +273,29 @@ impl Begin {
 }
 
 impl RecordedStep {
+    /// A step that is made now, with nothing optional.
+    pub fn new(index: u64, grant: AbsPath, path: AbsPath, effect: Effect) -> RecordedStep {
+        RecordedStep {
+            index,
+            grant,
+            path,
+            effect,
+            time: time_of(jiff::Timestamp::now()),
+            diff: None,
+            access: None,
+            written: None,
+            xattrs: None,
+            new_xattrs: None,
+            held: None,
+        }
+    }
+
+    /// The xattrs that a replaced file was left with, if they are known. An ACL in them repeats
+    /// bits of the mode, which the step may have changed: `access` has those.
+    pub fn left_xattrs(&self) -> Option<&Xattrs> {
+        self.new_xattrs.as_ref().or(self.xattrs.as_ref())
+    }
+
     pub fn touched(&self) -> impl Iterator<Item = &AbsPath> {
         let destination = if let Effect::Move { to, .. } = &self.effect {
             Some(to)

@@ -10,7 +10,8 @@ use std::path::{Path, PathBuf};
 use sha2::{Digest as _, Sha256};
 
 use super::format::{
-    Begin, Effect, FORMAT_VERSION, Line, Record, RecordedStep, Saved, State, change_id,
+    Begin, Effect, FORMAT_VERSION, Line, PathResult, Record, RecordedStep, Saved, State, Time,
+    change_id, time_of,
 };
 use super::undone::Undone;
 use crate::policy::AbsPath;
@@ -36,6 +37,10 @@ pub struct RecordedChange {
     pub begin: Begin,
     /// In the order in which they were made.
     pub steps: Vec<RecordedStep>,
+    /// Of an open-ended change, oldest first. Each has a time of its own among the change's steps.
+    pub results: Vec<PathResult>,
+    /// When the change was last known to be at work.
+    pub last_record: Time,
     /// The session died, or is still at work, in the middle of it.
     pub is_unfinished: bool,
     pub is_undone: bool,
@@ -93,7 +98,7 @@ pub fn scan(
         }
         if index == 0 {
             let first = parse(&line)?;
-            if !matches!(first.record, Record::Format(FORMAT_VERSION)) {
+            if !matches!(first.record, Record::Format(1..=FORMAT_VERSION)) {
                 return Err("was written by a newer grantfs; upgrade to read it");
             }
             last_before = first.change;
@@ -211,13 +216,27 @@ impl History {
             }
         }
         steps.retain(|index, _| !void.contains(index));
-        let begin = begin.filter(|_| end != Some(false) && !steps.is_empty());
-        Ok(begin.map(|begin| RecordedChange {
+        let Some(begin) = begin.filter(|_| end != Some(false)) else {
+            return Ok(None);
+        };
+        let mut steps = Vec::from_iter(steps.into_values());
+        let mut last_record = begin.time.parse().map_or(0, time_of);
+        // The clock may have been set back.
+        for step in &mut steps {
+            step.time = step.time.max(last_record);
+            last_record = step.time;
+        }
+        if steps.is_empty() {
+            return Ok(None);
+        }
+        Ok(Some(RecordedChange {
             id: change_id(&self.session, number),
             history: self.clone(),
             number,
             begin,
-            steps: steps.into_values().collect(),
+            steps,
+            results: Vec::new(),
+            last_record,
             is_unfinished: end.is_none(),
             is_undone: undone.is_undone(&self.session, number),
         }))
