@@ -60,6 +60,8 @@ struct Context {
     policy: &'static Policy,
     /// Only for matching patterns: the kernel never sees it.
     folder_path: AbsPath,
+    /// A repository lies above the grant, so its index is out of reach.
+    is_in_repository: bool,
     fs: Fs,
     index: index::Slot,
     pool: &'static Pool,
@@ -112,6 +114,7 @@ pub fn run(assignment: Assignment) -> i32 {
         role,
     };
 
+    let is_in_repository = find::has_repository_above(&folder_path);
     let pool: &'static Pool = Box::leak(Box::default());
     let sealed = sandbox::seal_worker(confinement, Layers::Both, || {
         sandbox::lease::block_signal()?;
@@ -136,6 +139,7 @@ pub fn run(assignment: Assignment) -> i32 {
     let context: &'static Context = Box::leak(Box::new(Context {
         policy,
         folder_path,
+        is_in_repository,
         fs,
         index: index::Slot::new(),
         pool,

@@ -160,3 +160,37 @@ fn an_index_that_cannot_be_read_is_noted_in_every_result() {
     world.remove("p/.git/index");
     assert!(!is_noted(&mut host, "p"));
 }
+
+#[test]
+fn a_grant_of_a_subfolder_notes_what_git_may_track() {
+    let world = World::new();
+    for folder in ["p/sub", "p/sub/deep", "plain/sub"] {
+        world.write(&format!("{folder}/.gitignore"), RULES);
+        world.write(&format!("{folder}/a.js"), "needle\n");
+        world.write(&format!("{folder}/kept.log"), "needle\n");
+    }
+    commit_project(&world, "p", "init");
+    commit_project(&world, "p/sub/own", "init");
+
+    for (grant, start, is_noted) in [
+        ("p/sub", "p/sub", true),
+        ("p/sub", "p/sub/deep", true),
+        ("p/sub/deep", "p/sub/deep", true),
+        ("p/sub", "p/sub/own", false),
+        ("p/sub/own", "p/sub/own", false),
+        ("plain/sub", "plain/sub", false),
+    ] {
+        let mut host = world.serve(&[&world.path(grant)]);
+        for (tool, pattern) in [("search_content", "needle"), ("search_files", "*.*")] {
+            let arguments = json!({"path": world.path(start), "pattern": pattern});
+            let found = host.tool(tool, arguments).ok();
+            let note = found.lines().find(|line| line.contains("may track"));
+            assert!(found.contains("a.js"), "{found}");
+            assert_eq!(
+                note.is_some_and(|note| note.contains("kept.log")),
+                is_noted,
+                "{grant}: {found}"
+            );
+        }
+    }
+}

@@ -34,7 +34,11 @@ impl GrantRules {
     /// The rules that the folders above `start` bring. A walk that starts in an ignored folder was
     /// asked to look there.
     pub fn above(&self, start: &RelPath) -> FolderRules {
-        (0..start.depth()).fold(FolderRules::default(), |outer, depth| {
+        let mut top = FolderRules::default();
+        if self.context.is_in_repository {
+            top.repository = Some(Arc::new(Repository::out_of_reach()));
+        }
+        (0..start.depth()).fold(top, |outer, depth| {
             let folder = start.split_at(depth).0;
             let git = self.context.fs.look(&folder.child(b".git"), false);
             let is_repository = matches!(git, Ok(Some(_)));

@@ -13,4 +13,6 @@ mod tracked;
 pub mod tree_scan;
 mod walk;
 
+pub use tracked::has_repository_above;
+
 pub use filter::EntryFilter;

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use super::git_index::{MAX_INDEX_BYTES, Tracked};
 use super::gitignore::GrantRules;
 use crate::gitignore::RuleFiles;
-use crate::policy::RelPath;
+use crate::policy::{AbsPath, RelPath};
 use crate::wire::{Kind, Version};
 use crate::worker::fs::read_at;
 use crate::worker::pool::lock;
@@ -38,6 +38,14 @@ impl Repository {
         }
     }
 
+    /// One above the grant.
+    pub fn out_of_reach() -> Repository {
+        Repository {
+            folder: RelPath::default(),
+            tracked: OnceLock::from(None),
+        }
+    }
+
     /// Whether `path` in the grant is tracked, or is a folder that holds something tracked.
     pub fn tracks(&self, files: &GrantRules, path: &RelPath, kind: Kind) -> bool {
         match self.locate(files, path) {
@@ -62,6 +70,12 @@ impl Repository {
         let tracked = self.tracked.get_or_init(|| load(files, &self.folder));
         Some((tracked.as_deref()?, path.relative_to(&self.folder)?))
     }
+}
+
+/// Must be asked before sealing.
+pub fn has_repository_above(grant: &AbsPath) -> bool {
+    let mut above = grant.as_path().ancestors().skip(1);
+    above.any(|folder| folder.join(".git").symlink_metadata().is_ok())
 }
 
 fn load(files: &GrantRules, repository: &RelPath) -> Option<Arc<Tracked>> {
