@@ -5,73 +5,54 @@
 use std::fmt;
 use std::marker::PhantomData;
 
+use schemars::generate::SchemaSettings;
+use schemars::transform::RecursiveTransform;
+use schemars::{JsonSchema, Schema};
 use serde::de::{self, DeserializeOwned, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use crate::coordinator::{Code, Result};
 use crate::util::escape::{Escaped, clipped};
 
 const MAX_ITEMS: usize = 10_000;
 
-/// A type that can describe itself in JSON Schema.
-pub trait Schema {
-    const REQUIRED: bool = true;
-    fn schema() -> Value;
-}
-
 /// Declares a tool's arguments: `name: Type = "description"`.
 macro_rules! arguments {
     ($name:ident { $($field:ident: $type:ty = $description:expr),* $(,)? }) => {
-        #[derive(serde::Deserialize)]
+        #[derive(serde::Deserialize, schemars::JsonSchema)]
         #[serde(rename_all = "camelCase", deny_unknown_fields, expecting = "an object")]
         pub struct $name {
-            $($field: $type,)*
-        }
-
-        impl $crate::mcp::tools::args::Schema for $name {
-            fn schema() -> serde_json::Value {
-                $crate::mcp::tools::args::object_schema(vec![$((
-                    stringify!($field),
-                    $description,
-                    <$type as $crate::mcp::tools::args::Schema>::REQUIRED,
-                    <$type as $crate::mcp::tools::args::Schema>::schema(),
-                )),*])
-            }
+            $(#[schemars(description = $description)] $field: $type,)*
         }
     };
 }
 pub(super) use arguments;
 
-pub fn object_schema(fields: Vec<(&str, &str, bool, Value)>) -> Value {
-    let mut properties = Map::new();
-    let mut required = Vec::new();
-    for (field, description, is_required, mut schema) in fields {
-        let name = camel_case(field);
-        if !description.is_empty() {
-            schema["description"] = description.into();
-        }
-        if is_required {
-            required.push(name.clone());
-        }
-        properties.insert(name, schema);
-    }
-    let mut schema =
-        json!({"type": "object", "properties": properties, "additionalProperties": false});
-    if !required.is_empty() {
-        schema["required"] = required.into();
-    }
-    schema
+/// The `inputSchema` of a tool. It has no `$ref` and no union of types, which some hosts reject.
+pub fn schema<T: JsonSchema>() -> Value {
+    let mut settings = SchemaSettings::draft2020_12().with_transform(RecursiveTransform(shorten));
+    settings.inline_subschemas = true;
+    settings.meta_schema = None;
+    let mut schema = settings.into_generator().into_root_schema_for::<T>();
+    schema.remove("description");
+    let properties = schema.ensure_object().entry("properties");
+    properties.or_insert_with(|| json!({}));
+    schema.into()
 }
 
-fn camel_case(field: &str) -> String {
-    let mut words = field.split('_');
-    let mut name = words.next().unwrap_or_default().to_owned();
-    for word in words {
-        name += &word[..1].to_uppercase();
-        name += &word[1..];
+/// Leaves out what would only cost the model tokens.
+fn shorten(schema: &mut Schema) {
+    for keyword in ["title", "format", "minimum"] {
+        schema.remove(keyword);
     }
-    name
+    if let Some(Value::Array(choices)) = schema.get_mut("enum") {
+        choices.retain(Value::is_string);
+    }
+    // An optional argument's second type is null.
+    if let Some(types) = schema.get_mut("type").filter(|types| types.is_array()) {
+        *types = types[0].take();
+    }
 }
 
 /// Reads an object, or a string that holds one.
@@ -90,36 +71,11 @@ pub fn parse<T: DeserializeOwned>(json: &str) -> Result<T> {
     })
 }
 
-impl Schema for String {
-    fn schema() -> Value {
-        json!({"type": "string"})
-    }
-}
-
-impl<T: Schema> Schema for Option<T> {
-    const REQUIRED: bool = false;
-
-    fn schema() -> Value {
-        T::schema()
-    }
-}
-
 /// Another tool's arguments, listed without repeating their descriptions.
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(transparent)]
+#[schemars(transform = RecursiveTransform(|part: &mut Schema| drop(part.remove("description"))))]
 pub struct Bare<T>(pub T);
-
-impl<T: Schema> Schema for Bare<T> {
-    fn schema() -> Value {
-        let mut schema = T::schema();
-        if let Some(properties) = schema["properties"].as_object_mut() {
-            for property in properties.values_mut().filter_map(Value::as_object_mut) {
-                property.remove("description");
-            }
-        }
-        schema
-    }
-}
 
 /// Reads any scalar as text, so that `2`, `2.0` and `"2"` are one case. Nothing, or `"null"`, is
 /// `None`.
@@ -129,17 +85,11 @@ fn scalar<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, 
     Ok(text.filter(|text| !text.is_empty() && text != "null"))
 }
 
-/// A boolean, which is false when it is left out.
-#[derive(Clone, Copy)]
+// A boolean, which is false when it is left out. A doc comment on this or the next types would
+// go into the schemas, and make the argument a required one.
+#[derive(Clone, Copy, JsonSchema)]
+#[schemars(with = "Switch")]
 pub struct Flag(pub bool);
-
-impl Schema for Flag {
-    const REQUIRED: bool = false;
-
-    fn schema() -> Value {
-        json!({"type": "boolean"})
-    }
-}
 
 impl<'de> Deserialize<'de> for Flag {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Flag, D::Error> {
@@ -147,17 +97,10 @@ impl<'de> Deserialize<'de> for Flag {
     }
 }
 
-/// A boolean for which leaving it out is a third choice.
-#[derive(Clone, Copy)]
+// A boolean for which leaving it out is a third choice.
+#[derive(Clone, Copy, JsonSchema)]
+#[schemars(transparent)]
 pub struct Switch(pub Option<bool>);
-
-impl Schema for Switch {
-    const REQUIRED: bool = false;
-
-    fn schema() -> Value {
-        Flag::schema()
-    }
-}
 
 impl<'de> Deserialize<'de> for Switch {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Switch, D::Error> {
@@ -169,17 +112,10 @@ impl<'de> Deserialize<'de> for Switch {
     }
 }
 
-/// A whole number that may be left out.
-#[derive(Clone, Copy)]
+// A whole number that may be left out.
+#[derive(Clone, Copy, JsonSchema)]
+#[schemars(transparent)]
 pub struct Count(pub Option<u64>);
-
-impl Schema for Count {
-    const REQUIRED: bool = false;
-
-    fn schema() -> Value {
-        json!({"type": "integer"})
-    }
-}
 
 impl<'de> Deserialize<'de> for Count {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Count, D::Error> {
@@ -195,14 +131,10 @@ impl<'de> Deserialize<'de> for Count {
     }
 }
 
-/// An array, the JSON text of one, or a single item.
+// An array, the JSON text of one, or a single item.
+#[derive(JsonSchema)]
+#[schemars(transparent)]
 pub struct List<T>(pub Vec<T>);
-
-impl<T: Schema> Schema for List<T> {
-    fn schema() -> Value {
-        json!({"type": "array", "items": T::schema()})
-    }
-}
 
 impl<'de, T: DeserializeOwned> Deserialize<'de> for List<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<List<T>, D::Error> {

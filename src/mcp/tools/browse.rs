@@ -1,9 +1,8 @@
 //! Tools that list folders and find names.
 
 use serde::Deserialize;
-use serde_json::{Value, json};
 
-use super::args::{Count, Flag, List, Schema, arguments};
+use super::args::{Count, Flag, List, arguments};
 use super::hints::with_lookalike;
 use super::page::{self, Lines, budget};
 use crate::coordinator::grants::RelativePaths;
@@ -128,18 +127,11 @@ pub async fn list(request: &Request, args: Listed) -> Result<String> {
     Ok(lines.finish(cursor))
 }
 
-/// The order of a listing with sizes.
-#[derive(Clone, Copy, Deserialize, PartialEq)]
+#[derive(Clone, Copy, Deserialize, PartialEq, schemars::JsonSchema)]
 #[serde(rename_all = "lowercase")]
 enum SortBy {
     Name,
     Size,
-}
-
-impl Schema for SortBy {
-    fn schema() -> Value {
-        json!({"type": "string", "enum": ["name", "size"]})
-    }
 }
 
 arguments!(Sized {

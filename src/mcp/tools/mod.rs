@@ -22,7 +22,6 @@ use serde_json::{Value, json};
 use crate::config::{ChangeKinds, Policy};
 use crate::coordinator::{Code, Request, Result};
 use crate::policy::Ops;
-use args::Schema;
 pub use output::Output;
 
 type Running<'a> = Pin<Box<dyn Future<Output = Result<Output>> + 'a>>;
@@ -55,7 +54,7 @@ macro_rules! tool {
             description: $description,
             needs: $needs,
             effect: $effect,
-            schema: <$arguments>::schema,
+            schema: args::schema::<$arguments>,
             parse: |json| {
                 let arguments: $arguments = args::parse(json)?;
                 Ok(Box::new(|request| {

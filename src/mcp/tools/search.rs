@@ -1,9 +1,8 @@
 //! `search_content`, in each of its forms.
 
 use serde::Deserialize;
-use serde_json::{Value, json};
 
-use super::args::{Count, Flag, List, Schema, arguments};
+use super::args::{Count, Flag, List, arguments};
 use super::browse::{CURSOR, EXCLUDES, IGNORED, filter, optional_glob};
 use super::hints::with_lookalike;
 use super::page::{self, Lines, budget};
@@ -16,20 +15,13 @@ const MAX_CONTEXT: u64 = 50;
 /// A worker cuts lines well before this.
 const MAX_LINE_BYTES: usize = 2000;
 
-/// The `output` argument.
-#[derive(Deserialize)]
+#[derive(Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "lowercase")]
 enum Form {
     Lines,
     Grouped,
     Files,
     Count,
-}
-
-impl Schema for Form {
-    fn schema() -> Value {
-        json!({"type": "string", "enum": ["lines", "grouped", "files", "count"]})
-    }
 }
 
 arguments!(Search {

@@ -1,9 +1,9 @@
 //! `directory_tree`. Its JSON is valid even when cut: notes are entries of their own.
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::args::{Count, Flag, List, Schema, arguments};
+use super::args::{Count, Flag, List, arguments};
 use super::browse::{self, CURSOR, DEPTH, EXCLUDES, IGNORED};
 use super::page::{self, Lines, budget};
 use super::skipped::Skipped;
@@ -12,18 +12,11 @@ use crate::policy::path::components;
 use crate::util::escape::Escaped;
 use crate::wire::{Kind, Page, PageEntry};
 
-/// The `format` argument.
-#[derive(Deserialize, PartialEq)]
+#[derive(Deserialize, PartialEq, schemars::JsonSchema)]
 #[serde(rename_all = "lowercase")]
 enum Format {
     Json,
     Text,
-}
-
-impl Schema for Format {
-    fn schema() -> Value {
-        json!({"type": "string", "enum": ["json", "text"]})
-    }
 }
 
 arguments!(Tree {
