@@ -91,12 +91,13 @@ const ALLOWED: [(&str, &str, &str); 19] = [
         "bytes futures_util hex http_body_util hyper hyper_util libc memchr nix rustix rustls serde
          serde_json sha2 subtle tokio tokio_rustls toml tracing"),
     ("proxy", "config coordinator mcp run sandbox util",
-        "clap jiff memchr nix reqwest rustix serde serde_json tokio tracing"),
+        "clap jiff memchr nix reqwest rustix serde serde_json tokio tokio_util tracing"),
     ("mcp", "config coordinator policy undo util wire",
         "base64_simd infer jiff memchr mime_guess percent_encoding rustix serde serde_bytes serde_json
-         serde_path_to_error tokio"),
+         schemars serde_path_to_error tokio tokio_util"),
     ("coordinator", "audit config policy run sandbox spawner state undo util wire",
-        "futures_util jiff libc percent_encoding rustix serde serde_json sha2 thiserror tokio tracing"),
+        "futures_util jiff libc percent_encoding rustix serde serde_json sha2 thiserror tokio
+         tokio_util tracing"),
     ("selftest", "config gate policy run sandbox wire", "libc rustix serde"),
     ("run", "config gate gitignore policy sandbox state util wire",
         "inotify libc memchr nix rustix serde serde_json tracing"),
@@ -119,7 +120,7 @@ const ALLOWED: [(&str, &str, &str); 19] = [
     ("policy", "util",
         "bitflags encoding_rs ignore memchr rustix serde serde_bytes thiserror tracing unicode_normalization"),
     ("util", "",
-        "base64_simd jiff libc memchr rustix rustls tokio uuid"),
+        "base64_simd jiff libc memchr rustix rustls tokio tokio_util uuid"),
 ];
 
 const MAX_METHODS: usize = 30;

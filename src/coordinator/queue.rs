@@ -3,10 +3,9 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use tokio::sync::{Mutex, MutexGuard};
+use tokio::sync::{Mutex, MutexGuard, SetOnce};
 
 use crate::policy::AbsPath;
-use crate::util::io::Flag;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Access {
@@ -20,7 +19,7 @@ pub enum Access {
 struct Waiter {
     access: Access,
     paths: RefCell<Vec<AbsPath>>,
-    done: Flag,
+    done: SetOnce<()>,
 }
 
 #[derive(Default)]
@@ -46,7 +45,7 @@ impl PathQueue {
         let waiter = Rc::new(Waiter {
             access,
             paths: RefCell::new(paths),
-            done: Flag::default(),
+            done: SetOnce::new(),
         });
         self.waiters.borrow_mut().push(Rc::clone(&waiter));
         PathGuard {
@@ -106,7 +105,7 @@ impl Drop for PathGuard {
             .waiters
             .borrow_mut()
             .retain(|waiter| !Rc::ptr_eq(waiter, &self.waiter));
-        self.waiter.done.raise();
+        let _ = self.waiter.done.set(());
     }
 }
 

@@ -5,6 +5,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use serde_json::value::RawValue;
+use tokio_util::sync::CancellationToken;
 
 use super::clients::Client;
 use super::error::{Cause, Code, Error, Result};
@@ -18,7 +19,6 @@ use super::request_log::RequestLog;
 use super::session::{REPLY_BUDGET, Session};
 use crate::policy::{AbsPath, Ops};
 use crate::state::lock_file::{Key, LockFile, Sharing};
-use crate::util::io::Flag;
 use crate::util::random_u64;
 use crate::wire::spawn::Role;
 use crate::wire::{Digest, Target, WorkerError, WorkerOp};
@@ -89,7 +89,7 @@ pub struct Answered<T> {
 pub struct Request {
     pub session: &'static Session,
     /// Raised by the frontend. A change that it stops halfway is taken back.
-    pub cancelled: Flag,
+    pub cancellation: CancellationToken,
     pub(super) options: RequestOptions,
     pub(super) log: RefCell<RequestLog>,
     /// The approvals that it has used, which hold if it has to start over.
@@ -114,7 +114,7 @@ impl Request {
     ) -> Request {
         Request {
             session,
-            cancelled: Flag::default(),
+            cancellation: CancellationToken::new(),
             options,
             log: RefCell::default(),
             approvals: RefCell::default(),
@@ -256,7 +256,7 @@ impl Request {
     pub(super) async fn unless_cancelled<T>(&self, work: impl Future<Output = T>) -> Result<T> {
         tokio::select! {
             biased;
-            () = self.cancelled.wait() => Err(Error::cancelled()),
+            () = self.cancellation.cancelled() => Err(Error::cancelled()),
             done = work => Ok(done),
         }
     }

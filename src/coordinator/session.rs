@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
 
 use super::clients::Authors;
 use super::commands::Commands;
@@ -21,7 +22,6 @@ use crate::state::recovery::{self, Marker};
 use crate::state::{self};
 use crate::undo::store::history::History;
 use crate::undo::store::writer::UndoWriter;
-use crate::util::io::Flag;
 
 /// The most that workers are asked to return at once.
 pub(super) const REPLY_BUDGET: usize = 8 << 20;
@@ -70,7 +70,7 @@ pub struct Session {
     pub(super) authors: Authors,
     pub(super) reply_budget: Semaphore,
     /// The user has ended the session.
-    pub(super) disconnected: Flag,
+    pub(super) disconnected: CancellationToken,
 }
 
 /// A session lasts as long as its process, so its tasks can share its parts by plain reference.
@@ -136,7 +136,7 @@ impl Session {
             seen: Seen::default(),
             authors: Authors::default(),
             reply_budget: Semaphore::new(REPLY_BUDGET),
-            disconnected: Flag::default(),
+            disconnected: CancellationToken::new(),
         })
     }
 

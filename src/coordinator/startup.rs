@@ -201,7 +201,7 @@ impl Startup {
         control.serve(session);
         let outcome = tokio::select! {
             biased;
-            () = session.disconnected.wait() => Ok(None),
+            () = session.disconnected.cancelled() => Ok(None),
             () = signalled => Ok(None),
             () = session.workers.spawner.lost() => Err("the spawner has died, and every worker with it".to_owned()),
             outcome = work(session) => outcome.map(Some),

@@ -6,11 +6,12 @@ use std::rc::Rc;
 
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
 
 use super::jsonrpc::{self, Id, RpcError};
 use crate::coordinator::prompts::{Answerer, Dialog, GrantOptions, Question, QuestionInfo};
 use crate::coordinator::{Cause, Error, Session};
-use crate::util::io::{Flag, Outbox};
+use crate::util::io::Outbox;
 
 /// Names our question among a 2026-era result's `inputRequests`.
 const INPUT_KEY: &str = "grantfs/approval";
@@ -68,7 +69,7 @@ pub async fn settle(question: &Question, result: &str) {
             .approve(&GrantOptions::default(), Answerer::Host)
             .await;
     } else if answer["action"] == "cancel" {
-        question.dismissed.raise();
+        question.dismissed.cancel();
     } else {
         let _ = question.decline(Answerer::Host, None);
     }
@@ -145,13 +146,13 @@ impl Dialogs {
                 settle(&question, &result).await
             })),
             // The host could not show it. That is not the user's answer, so the terminal's may still come.
-            Err(_) => question.dialog_failed.raise(),
+            Err(_) => question.dialog_failed.cancel(),
         }
     }
 }
 
 impl Dialog for Dialogs {
-    fn show(self: Rc<Self>, question: &Rc<Question>, abandoned: Rc<Flag>) {
+    fn show(self: Rc<Self>, question: &Rc<Question>, abandoned: CancellationToken) {
         if !self.capabilities.get().dialog {
             return;
         }
@@ -167,7 +168,7 @@ impl Dialog for Dialogs {
         tokio::task::spawn_local(async move {
             let reason = tokio::select! {
                 () = question.settled.wait() => "answered elsewhere",
-                () = abandoned.wait() => "the call was cancelled",
+                () = abandoned.cancelled() => "the call was cancelled",
             };
             if self.open.borrow_mut().remove(&id).is_some() {
                 let params = format!("{{\"requestId\":{},\"reason\":\"{reason}\"}}", id.json());

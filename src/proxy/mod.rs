@@ -112,10 +112,10 @@ impl Proxy {
         let host_side = async {
             tokio::select! {
                 () = self.relay.run(host_lines, Side::Host) => {}
-                () = self.peers.host.closed.wait() => {}
+                () = self.peers.host.closed.cancelled() => {}
             }
             host_left.set(true);
-            self.session.prompts.hung_up.raise();
+            self.session.prompts.hung_up.cancel();
             self.wind_down().await;
         };
         tokio::pin!(host_side);
@@ -173,12 +173,12 @@ impl Proxy {
             };
             self.peers.host.send(failure.line(&id));
         }
-        self.session.prompts.hung_up.raise();
+        self.session.prompts.hung_up.cancel();
         let _ = tokio::time::timeout(GRACE, self.relay.files.admission.all_answered()).await;
         // The host may be slow to take the last lines, and other sessions should not wait for that.
         let _ = tokio::time::timeout(GRACE, self.session.locks.release(|_| true)).await;
         self.peers.host.close();
-        self.peers.host.closed.wait().await;
+        self.peers.host.closed.cancelled().await;
         if ending == CLEAN_EXIT || host_left && ending == STOPPED {
             return Ok(());
         }

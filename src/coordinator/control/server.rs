@@ -163,7 +163,7 @@ async fn obey(
                 by: Some("terminal"),
                 ..LogEntry::of("disconnect", "")
             });
-            session.disconnected.raise();
+            session.disconnected.cancel();
             // The answer is the end of the connection, which comes with the end of the process.
             std::future::pending().await
         }

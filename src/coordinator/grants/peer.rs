@@ -46,7 +46,7 @@ pub struct Peer(RefCell<Vec<Rc<dyn Frontend>>>);
 impl Peer {
     pub fn attach(&self, frontend: Rc<dyn Frontend>) {
         let mut all = self.0.borrow_mut();
-        all.retain(|earlier| !earlier.outbox().closed.is_raised());
+        all.retain(|earlier| !earlier.outbox().closed.is_cancelled());
         all.push(frontend);
     }
 

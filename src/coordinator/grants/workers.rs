@@ -121,7 +121,7 @@ impl Workers {
             .processes
             .borrow_mut()
             .retain(|other| !Rc::ptr_eq(other, &worker));
-        worker.gone.raise();
+        let _ = worker.gone.set(());
 
         let Some(death) = worker.death().filter(|death| *death != Death::Dismissed) else {
             return;

@@ -8,11 +8,12 @@ use std::time::Duration;
 
 use rustix::net::{SendFlags, Shutdown};
 use rustix::process::{Pid, PidfdFlags, Signal};
+use tokio::sync::SetOnce;
 
 use super::OnProgress;
 use crate::audit::writer::{AuditLog, LogEntry};
 use crate::config::Limits;
-use crate::util::io::{Flag, Pipe};
+use crate::util::io::Pipe;
 use crate::wire::command::{Denial, Difference, FromRunner, Job, Outcome, ToRunner};
 use crate::wire::{self, HEADER_BYTES, MAX_FRAME_BYTES};
 
@@ -24,7 +25,7 @@ pub struct Runner {
     replies: Pipe,
     pidfd: OwnedFd,
     /// Raised when the job in hand is done.
-    job: RefCell<Option<Rc<Flag>>>,
+    job: RefCell<Option<Rc<SetOnce<()>>>>,
 }
 
 /// All that came of a command.
@@ -70,14 +71,14 @@ impl Runner {
         limits: &Limits,
         on_progress: Option<&OnProgress>,
     ) -> Result<Finished, String> {
-        let done = Rc::new(Flag::default());
+        let done = Rc::new(SetOnce::new());
         self.job.replace(Some(Rc::clone(&done)));
         tell(&self.socket, &ToRunner::Run(job));
         let finished = self.listen(limits, on_progress).await;
         if finished.is_none() {
             self.kill();
         }
-        done.raise();
+        let _ = done.set(());
         finished.unwrap_or_else(|| {
             Err("the runner of commands has died; the user must restart the session".into())
         })
@@ -131,7 +132,7 @@ impl Runner {
 
     /// Returns when no process of a command is left.
     pub async fn stop(&self) {
-        let Some(done) = self.job.borrow().clone().filter(|done| !done.is_raised()) else {
+        let Some(done) = self.job.borrow().clone().filter(|done| !done.initialized()) else {
             return;
         };
         tell(&self.socket, &ToRunner::Stop);

@@ -9,8 +9,9 @@ use rustix::process::{Pid, Resource, WaitOptions};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::Mutex;
+use tokio_util::sync::CancellationToken;
 
-use crate::util::io::{Flag, polled};
+use crate::util::io::polled;
 use crate::wire::spawn::{FromSpawner, ToSpawner};
 use crate::wire::{self, WorkerError, packet};
 
@@ -23,7 +24,7 @@ pub struct Spawner {
     /// The number of answers that are due. A caller that gave up leaves one behind.
     unanswered: Mutex<usize>,
     timeout: Duration,
-    stuck: Flag,
+    stuck: CancellationToken,
     /// Ours, and so the most that a worker can have.
     pub descriptor_limit: u64,
 }
@@ -39,7 +40,7 @@ impl Spawner {
             socket,
             unanswered: Mutex::new(0),
             timeout,
-            stuck: Flag::default(),
+            stuck: CancellationToken::new(),
             descriptor_limit,
         })
     }
@@ -72,7 +73,7 @@ impl Spawner {
                 }
             }
         };
-        let timeout = if self.stuck.is_raised() {
+        let timeout = if self.stuck.is_cancelled() {
             Duration::ZERO
         } else {
             self.timeout
@@ -81,7 +82,7 @@ impl Spawner {
             Ok(Ok((FromSpawner::Failed(fault), _))) => Err(fault),
             Ok(Ok(answer)) => Ok(answer),
             Ok(Err(_)) | Err(_) => {
-                self.stuck.raise();
+                self.stuck.cancel();
                 Err(WorkerError::Failed(
                     "the spawner does not answer; restart the session".into(),
                 ))
@@ -122,14 +123,14 @@ impl Spawner {
         };
         tokio::select! {
             () = hung_up => {}
-            () = self.stuck.wait() => {}
+            () = self.stuck.cancelled() => {}
         }
     }
 
     pub async fn stop(&self) {
         let _ = rustix::net::shutdown(&self.socket, Shutdown::Write);
         let exited = tokio::time::timeout(Duration::from_secs(1), self.lost()).await;
-        if exited.is_ok() && !self.stuck.is_raised() {
+        if exited.is_ok() && !self.stuck.is_cancelled() {
             let _ = rustix::process::waitpid(Some(self.pid), WaitOptions::empty());
         }
     }

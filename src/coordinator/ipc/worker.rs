@@ -10,12 +10,13 @@ use std::time::Duration;
 use rustix::process::Signal;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
-use tokio::sync::oneshot;
+use tokio::sync::{SetOnce, oneshot};
+use tokio_util::sync::CancellationToken;
 
 use super::gate::Gate;
 use super::spawner::Spawner;
 use crate::policy::{AbsPath, Ops, RelPath};
-use crate::util::io::{Flag, Outbox, Pipe, polled};
+use crate::util::io::{Outbox, Pipe, polled};
 use crate::wire::spawn::{FromSpawner, ToSpawner, encode_restriction};
 use crate::wire::{
     self, Event, FromWorker, HEADER_BYTES, MAX_FRAME_BYTES, Reply, RequestId, Target, ToWorker,
@@ -63,7 +64,7 @@ pub struct Worker {
     /// The paths beside which its temp file may lie now.
     pub writing: RefCell<Vec<RelPath>>,
     /// It is dead and reaped.
-    pub gone: Flag,
+    pub gone: SetOnce<()>,
     /// How long it may take over anything without reporting progress.
     timeout: Duration,
     pidfd: AsyncFd<OwnedFd>,
@@ -74,9 +75,9 @@ pub struct Worker {
     waiters: RefCell<BTreeMap<RequestId, Waiter>>,
     last_id: Cell<RequestId>,
     progress_reports: Cell<u64>,
-    ready: Flag,
+    ready: SetOnce<()>,
     death: RefCell<Option<Death>>,
-    killed: Flag,
+    killed: CancellationToken,
 }
 
 /// A request in flight, or a change that the worker holds prepared. Dropping this cancels it.
@@ -123,7 +124,7 @@ impl Worker {
             pid,
             temp_token,
             writing: RefCell::default(),
-            gone: Flag::default(),
+            gone: SetOnce::new(),
             timeout,
             pidfd: watch(pidfd)?,
             gate: gate.transpose()?,
@@ -132,9 +133,9 @@ impl Worker {
             waiters: RefCell::default(),
             last_id: Cell::new(0),
             progress_reports: Cell::new(0),
-            ready: Flag::default(),
+            ready: SetOnce::new(),
             death: RefCell::default(),
-            killed: Flag::default(),
+            killed: CancellationToken::new(),
         }))
     }
 
@@ -142,7 +143,7 @@ impl Worker {
     pub async fn ready(&self) {
         tokio::select! {
             () = self.ready.wait() => {}
-            () = self.killed.wait() => {}
+            () = self.killed.cancelled() => {}
             () = tokio::time::sleep(self.timeout) => self.kill(Death::Stuck),
         }
     }
@@ -162,7 +163,7 @@ impl Worker {
         if let Some(gate) = &self.gate {
             let _ = rustix::process::pidfd_send_signal(&gate.pidfd, Signal::KILL);
         }
-        self.killed.raise();
+        self.killed.cancel();
         self.outbox.abandon();
         self.waiters.borrow_mut().clear();
     }
@@ -240,7 +241,7 @@ impl Worker {
     pub async fn listen(&self, on_events: impl Fn(Vec<Event>)) {
         tokio::select! {
             biased;
-            () = self.killed.wait() => {}
+            () = self.killed.cancelled() => {}
             death = self.read_messages(on_events) => self.kill(death),
             // Before that, the worker must be heard: it says why its gate could not seal itself.
             () = async { self.ready.wait().await; self.gate_exit().await } => self.kill(Death::Crashed),
@@ -306,9 +307,9 @@ impl Worker {
     }
 
     fn accept(&self, message: FromWorker, on_events: &impl Fn(Vec<Event>)) -> Result<(), Death> {
-        match (self.ready.is_raised(), message) {
+        match (self.ready.initialized(), message) {
             (false, FromWorker::Ready(sealed)) => sealed
-                .map(|()| self.ready.raise())
+                .map(|()| _ = self.ready.set(()))
                 .map_err(Death::Unsealed)?,
             (false, _) | (true, FromWorker::Ready(_)) => return Err(Death::Misbehaved),
             (true, FromWorker::Done(id, result)) => {

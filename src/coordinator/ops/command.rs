@@ -210,7 +210,7 @@ async fn execute(
         .map_err(Error::unrecorded)?;
     let mut run = pin!(runner.run(job, limits, request.options.on_progress.as_ref()));
     let hung_up = async {
-        session.prompts.hung_up.wait().await;
+        session.prompts.hung_up.cancelled().await;
         tokio::time::sleep(TIME_AFTER_HANG_UP).await
     };
     let finished = tokio::select! {

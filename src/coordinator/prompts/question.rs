@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use futures_util::future::LocalBoxFuture;
 use serde::{Deserialize, Serialize};
+use tokio::sync::SetOnce;
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 
 use super::table::Prompts;
 use crate::audit::writer::LogEntry;
@@ -14,7 +16,6 @@ use crate::config::ChangeKinds;
 use crate::policy::{AbsPath, Ops};
 use crate::undo::store::format::summary;
 use crate::util::escape::clipped;
-use crate::util::io::Flag;
 use crate::util::random_uuid;
 use crate::wire::Digest;
 
@@ -79,8 +80,8 @@ pub enum Answerer {
 
 /// A host that can show a question.
 pub trait Dialog {
-    /// The dialog is to close when the question is settled, or `abandoned` is raised.
-    fn show(self: Rc<Self>, question: &Rc<Question>, abandoned: Rc<Flag>);
+    /// The dialog is to close when the question is settled, or `abandoned` is cancelled.
+    fn show(self: Rc<Self>, question: &Rc<Question>, abandoned: CancellationToken);
 }
 
 /// How a frontend lets one request wait for the user.
@@ -100,11 +101,11 @@ pub struct Question {
     /// Names the question in a 2026-era `requestState`. It cannot be guessed, and works once.
     pub token: String,
     /// The verdict has taken effect.
-    pub settled: Flag,
+    pub settled: SetOnce<()>,
     /// The host could not show the question.
-    pub dialog_failed: Flag,
+    pub dialog_failed: CancellationToken,
     /// The host closed its dialog without a choice, so only the terminal is left.
-    pub dismissed: Flag,
+    pub dismissed: CancellationToken,
     /// The same for the same call on the same version of the files.
     pub(super) key: Digest,
     /// Whole while the question is open, and empty afterwards.
@@ -116,7 +117,7 @@ pub struct Question {
     granted: RefCell<Granted>,
     deadline: Cell<Instant>,
     /// The flag that closes its dialog, once one has been shown.
-    shown: RefCell<Option<Rc<Flag>>>,
+    shown: RefCell<Option<CancellationToken>>,
     waiters: Cell<usize>,
     is_token_spent: Cell<bool>,
     /// An answer covers one call.
@@ -138,7 +139,7 @@ impl Drop for Waiter<'_> {
             && waiters.get() == 0
             && let Some(abandoned) = shown.take()
         {
-            abandoned.raise();
+            abandoned.cancel();
         }
     }
 }
@@ -157,9 +158,9 @@ impl Question {
             paths,
             subject,
             token: random_uuid().simple().to_string(),
-            settled: Flag::default(),
-            dialog_failed: Flag::default(),
-            dismissed: Flag::default(),
+            settled: SetOnce::new(),
+            dialog_failed: CancellationToken::new(),
+            dismissed: CancellationToken::new(),
             key,
             diff: RefCell::new(diff),
             prompts,
@@ -256,7 +257,9 @@ impl Question {
     }
 
     pub fn allows_dialog(&self) -> bool {
-        self.is_open() && !self.dismissed.is_raised() && !self.prompts.policy.settings.terminal_only
+        self.is_open()
+            && !self.dismissed.is_cancelled()
+            && !self.prompts.policy.settings.terminal_only
     }
 
     pub(super) fn takes_token(&self, token: &str) -> bool {
@@ -269,7 +272,7 @@ impl Question {
 
     /// The answer, once it has taken effect.
     pub fn verdict(&self) -> Option<Verdict> {
-        self.verdict.get().filter(|_| self.settled.is_raised())
+        self.verdict.get().filter(|_| self.settled.initialized())
     }
 
     /// The same call must then ask again.
@@ -287,8 +290,8 @@ impl Question {
             && self.allows_dialog()
             && self.shown.borrow().is_none()
         {
-            let abandoned = Rc::new(Flag::default());
-            self.shown.replace(Some(Rc::clone(&abandoned)));
+            let abandoned = CancellationToken::new();
+            self.shown.replace(Some(abandoned.clone()));
             Rc::clone(dialog).show(self, abandoned);
         }
         // A consent that has been approved is still starting its workers.
@@ -308,9 +311,9 @@ impl Question {
         tokio::select! {
             () = self.settled.wait() => {}
             () = tokio::time::sleep(timeout) => {}
-            () = self.dialog_failed.wait(), if options.only_for_dialog => {}
-            () = self.dismissed.wait(), if self.is_open() => {}
-            () = self.prompts.hung_up.wait(), if self.is_open() => {}
+            () = self.dialog_failed.cancelled(), if options.only_for_dialog => {}
+            () = self.dismissed.cancelled(), if self.is_open() => {}
+            () = self.prompts.hung_up.cancelled(), if self.is_open() => {}
         }
         waiter.is_cancelled = false;
     }
@@ -367,7 +370,7 @@ impl Question {
         if let Subject::Consent { grant, .. } = &self.subject {
             grant.take();
         }
-        self.settled.raise();
+        let _ = self.settled.set(());
         Ok(format!("denied {}", self.id))
     }
 
@@ -377,13 +380,13 @@ impl Question {
         self.answer(Verdict::Approved, by, None)?;
         self.prompts.unwanted.charge(-1.0);
         let Subject::Consent { grant, .. } = &self.subject else {
-            self.settled.raise();
+            let _ = self.settled.set(());
             return Ok(format!("approved {}: {}", self.id, self.headline()));
         };
         if let Some(grant) = grant.take() {
             self.granted.replace(grant(options.clone()).await);
         }
-        self.settled.raise();
+        let _ = self.settled.set(());
         let Granted {
             grants, problems, ..
         } = self.granted();

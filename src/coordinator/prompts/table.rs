@@ -3,6 +3,8 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
+use tokio_util::sync::CancellationToken;
+
 use super::question::{Question, Subject};
 use super::standing::StandingApprovals;
 use crate::audit::writer::{AuditLog, LogEntry};
@@ -10,7 +12,6 @@ use crate::config::Policy;
 use crate::policy::AbsPath;
 use crate::util::bucket::{Bucket, TooMany};
 use crate::util::escape::clipped;
-use crate::util::io::Flag;
 use crate::wire::Digest;
 
 const MAX_OPEN: usize = 16;
@@ -25,7 +26,7 @@ pub struct Prompts {
     pub(super) audit: &'static AuditLog,
     pub(super) unwanted: Bucket,
     /// The peer has hung up, so no request should go on waiting for the user.
-    pub hung_up: Flag,
+    pub hung_up: CancellationToken,
     pub standing: StandingApprovals,
     requester: RefCell<Option<String>>,
     questions: RefCell<Vec<Rc<Question>>>,
@@ -43,7 +44,7 @@ impl Prompts {
             policy,
             audit,
             unwanted: Bucket::new(1.0 / 60.0, UNWANTED_BURST),
-            hung_up: Flag::default(),
+            hung_up: CancellationToken::new(),
             standing: StandingApprovals::default(),
             requester: RefCell::default(),
             questions: RefCell::default(),

@@ -86,7 +86,7 @@ impl Backend {
     }
 
     pub fn is_open(&self) -> bool {
-        !self.outbox.closed.is_raised()
+        !self.outbox.closed.is_cancelled()
     }
 
     /// Returns when the session has ended, or has been idle for long enough.

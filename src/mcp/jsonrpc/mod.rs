@@ -35,14 +35,14 @@ pub async fn serve(
     };
     tokio::select! {
         biased;
-        () = outbox.closed.wait() => {}
+        () = outbox.closed.cancelled() => {}
         () = read_all => {}
     }
-    if session.mode == Mode::Serve || session.mode != Mode::Run && outbox.closed.is_raised() {
+    if session.mode == Mode::Serve || session.mode != Mode::Run && outbox.closed.is_cancelled() {
         // A dialog's answer would have come on this input. The broker's come from the terminal.
-        session.prompts.hung_up.raise();
+        session.prompts.hung_up.cancel();
     }
     admission.all_answered().await;
     outbox.close();
-    outbox.closed.wait().await;
+    outbox.closed.cancelled().await;
 }

@@ -86,7 +86,7 @@ impl ToolCalls {
             let outcome = call.run(attempt).await;
             let question = outcome.as_ref().err().and_then(dialog::question_of);
             match question.filter(|_| Capabilities::read(capabilities.as_deref()).dialog) {
-                _ if call.cancelled.is_raised() => {}
+                _ if call.cancellation.is_cancelled() => {}
                 Some(question) => responder.send(id, dialog::input_required(id, &question), None),
                 None => {
                     let line = result_line(id, form, outcome);

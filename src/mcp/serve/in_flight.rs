@@ -37,7 +37,7 @@ impl InFlight {
 
     pub fn cancel(&self, id: &Id) {
         if let Some(request) = self.running.borrow().get(id) {
-            request.cancelled.raise();
+            request.cancellation.cancel();
         }
     }
 }

@@ -87,7 +87,7 @@ impl Resources {
                 reply(id, era, contents(request, &uri).await?)
             };
             match request.run(attempt).await {
-                _ if request.cancelled.is_raised() => {}
+                _ if request.cancellation.is_cancelled() => {}
                 Err(error) => responder.send(id, failure(error, &uri, era).line(id), None),
                 Ok(line) => {
                     let withdrawal = request.withdrawal();

@@ -7,6 +7,7 @@ use std::rc::Rc;
 use serde::Deserialize;
 use serde_json::json;
 use serde_json::value::RawValue;
+use tokio::sync::SetOnce;
 
 use crate::coordinator::grants::{AccessRequest, RelativePaths};
 use crate::coordinator::prompts::PromptOptions;
@@ -14,7 +15,7 @@ use crate::coordinator::{Code, Error, Request, RequestOptions, Result, Session, 
 use crate::mcp::dialog::Dialogs;
 use crate::mcp::jsonrpc::{self, Id};
 use crate::policy::{AbsPath, Ops};
-use crate::util::io::{Flag, Outbox};
+use crate::util::io::Outbox;
 
 const MAX_LIST_BYTES: usize = 1 << 20;
 const MAX_ASKED_ROOTS: usize = 16;
@@ -38,8 +39,8 @@ pub(super) struct Roots {
     dialogs: Rc<Dialogs>,
     /// The id of our latest request, until its answer has taken effect.
     asked: RefCell<Option<Id>>,
-    /// Set while requests must wait for the list, and raised when it is in force.
-    awaited: RefCell<Option<Rc<Flag>>>,
+    /// There while requests must wait for the list, and set when it is in force.
+    awaited: RefCell<Option<Rc<SetOnce<()>>>>,
     is_confined: Cell<bool>,
 }
 
@@ -92,8 +93,8 @@ impl Roots {
         tokio::select! {
             biased;
             () = awaited.wait() => return Ok(()),
-            () = request.cancelled.wait() => return Err(Error::cancelled()),
-            () = self.session.prompts.hung_up.wait() => {}
+            () = request.cancellation.cancelled() => return Err(Error::cancelled()),
+            () = self.session.prompts.hung_up.cancelled() => {}
             () = tokio::time::sleep(timeout) => {}
         }
         Err(Code::Timeout.because(
@@ -143,7 +144,7 @@ impl Roots {
             manager.confine(&paths);
         }
         if let Some(awaited) = self.awaited.take() {
-            awaited.raise();
+            let _ = awaited.set(());
         }
         if let Some(list) = list {
             self.request_access(list);

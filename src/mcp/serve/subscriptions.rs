@@ -111,7 +111,7 @@ impl Subscriptions {
                 Ok(())
             };
             let line = match request.run(attempt).await {
-                _ if request.cancelled.is_raised() => return,
+                _ if request.cancellation.is_cancelled() => return,
                 Ok(()) => jsonrpc::result(id, &json!({})),
                 Err(error) => failure(error, &uri, Era::Handshake).line(id),
             };
@@ -137,7 +137,7 @@ impl Subscriptions {
                 let request = this.request("subscriptions/listen");
                 let outcome = request.run(async || this.add(&request, uri, Some(id)).await);
                 accepted.extend(outcome.await.is_ok().then_some(uri));
-                if whole.cancelled.is_raised() {
+                if whole.cancellation.is_cancelled() {
                     return this.cancel(id);
                 }
             }

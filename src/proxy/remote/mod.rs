@@ -142,7 +142,7 @@ impl Remote {
         }
         self.session.deliveries.all_answered().await;
         self.proxy.close();
-        self.proxy.closed.wait().await;
+        self.proxy.closed.cancelled().await;
     }
 
     async fn take(&'static self, line: &[u8]) {
@@ -162,7 +162,7 @@ impl Remote {
                     jsonrpc::cancelled_id(params).filter(|_| method == "notifications/cancelled");
                 let request = cancelled.and_then(|id| self.requests.borrow_mut().remove(&id));
                 if let Some((course, _)) = &request {
-                    course.cancelled.raise();
+                    course.cancellation.cancel();
                 }
                 // In the 2026 era, closing the stream is the cancellation.
                 if !request.is_some_and(|(_, is_modern)| is_modern) {
@@ -197,18 +197,18 @@ impl Remote {
 
     async fn see_through(&'static self, id: &Id, outgoing: &Outgoing) {
         let Course {
-            cancelled,
+            cancellation,
             took_lock,
         } = &*outgoing.course;
         let given_up = async {
-            cancelled.wait().await;
+            cancellation.cancelled().await;
             if outgoing.version.is_none() {
                 tokio::time::sleep(CLEANUP_TIME).await;
             }
         };
         tokio::select! {
             () = given_up => {}
-            outcome = self.request(outgoing) => if !cancelled.is_raised() {
+            outcome = self.request(outgoing) => if !cancellation.is_cancelled() {
                 self.requests.borrow_mut().remove(id);
                 return self.conclude(id, outcome);
             }

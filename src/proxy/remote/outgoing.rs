@@ -4,10 +4,10 @@ use std::cell::Cell;
 use std::rc::Rc;
 
 use serde_json::value::RawValue;
+use tokio_util::sync::CancellationToken;
 
 use crate::mcp::era;
 use crate::mcp::jsonrpc::{Id, Message, member};
-use crate::util::io::Flag;
 
 /// A request, notification or response, with what its HTTP headers are made from.
 #[derive(Clone)]
@@ -24,7 +24,7 @@ pub(super) struct Outgoing {
 /// What has happened to a request since it was taken.
 #[derive(Default)]
 pub(super) struct Course {
-    pub cancelled: Flag,
+    pub cancellation: CancellationToken,
     /// The server has asked to keep a lock, on this request's stream.
     pub took_lock: Cell<bool>,
 }

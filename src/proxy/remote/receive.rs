@@ -200,7 +200,7 @@ impl Receiver {
             // Resuming asks for the rest of the stream. It does not repeat the call.
             let is_resumable = events.last_id.is_some()
                 && outgoing.version.is_none()
-                && !outgoing.course.cancelled.is_raised();
+                && !outgoing.course.cancellation.is_cancelled();
             let Some(pause) = pauses.next().filter(|_| is_resumable) else {
                 return Err(format!(
                     "{why} before the answer; the call may have run, so it was not repeated"

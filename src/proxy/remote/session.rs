@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use reqwest::StatusCode;
 use reqwest::header::HeaderValue;
 use serde_json::value::RawValue;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, SetOnce};
 use tokio::task::AbortHandle;
 
 use super::outgoing::Outgoing;
@@ -17,7 +17,6 @@ use crate::mcp::jsonrpc::{self, Admission, Message, RpcError, member};
 use crate::util::escape::Escaped;
 use crate::util::http::headers::{SESSION_ID, VERSION};
 use crate::util::http::sse::Events;
-use crate::util::io::Flag;
 
 /// A notification or a response is only acknowledged, which takes no time.
 const DELIVERY_TIME: Duration = Duration::from_secs(30);
@@ -186,7 +185,7 @@ impl HttpSession {
     /// Opens the stream on which the server sends what belongs to no request. A server need not
     /// offer one.
     async fn listen(&'static self) {
-        let opened = Rc::new(Flag::default());
+        let opened = Rc::new(SetOnce::new());
         let task = tokio::task::spawn_local(self.keep_listening(Rc::clone(&opened)));
         self.listener
             .replace(Some(task.abort_handle()))
@@ -197,10 +196,10 @@ impl HttpSession {
     }
 
     /// Ends only when the server refuses a new stream outright.
-    async fn keep_listening(&'static self, opened: Rc<Flag>) {
+    async fn keep_listening(&'static self, opened: Rc<SetOnce<()>>) {
         let mut events = Events::new(self.transport.settings.message_bytes);
         let mut stream = self.receiver.open_stream(&events).await;
-        opened.raise();
+        let _ = opened.set(());
         // The attempts since the last that brought something, and whether an outage would be news.
         let mut misses = 0;
         let mut was_open = false;

@@ -92,7 +92,7 @@ impl Transport {
     pub async fn post(&self, outgoing: &Outgoing) -> Result<Response, String> {
         let mut pauses = BACKOFF.into_iter();
         loop {
-            if outgoing.course.cancelled.is_raised() {
+            if outgoing.course.cancellation.is_cancelled() {
                 return Err("the request was cancelled".into());
             }
             let timeout = self.settings.stall_time;

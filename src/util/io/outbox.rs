@@ -8,8 +8,9 @@ use std::os::fd::BorrowedFd;
 use std::rc::Rc;
 
 use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
 
-use super::{Flag, Pipe};
+use super::Pipe;
 
 const FULL_BYTES: usize = 4 << 20;
 const MAX_SLICES: usize = 64;
@@ -27,7 +28,7 @@ pub struct Outbox {
     added: Notify,
     drained: Notify,
     /// The reader has gone, or everything was written after `close`.
-    pub closed: Flag,
+    pub closed: CancellationToken,
 }
 
 impl Outbox {
@@ -46,7 +47,7 @@ impl Outbox {
     }
 
     pub fn send_recallable(&self, message: Vec<u8>, recall: Option<Recall>) {
-        if !self.closed.is_raised() {
+        if !self.closed.is_cancelled() {
             self.bytes.set(self.bytes.get() + message.capacity());
             self.queue.borrow_mut().push_back((message, recall));
             self.added.notify_one();
@@ -74,7 +75,7 @@ impl Outbox {
         self.queue.borrow_mut().clear();
         self.bytes.set(0);
         self.written.set(0);
-        self.closed.raise();
+        self.closed.cancel();
         self.drained.notify_waiters();
         self.close();
     }
