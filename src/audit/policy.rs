@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::config::extra_access::variable_name;
-use crate::config::{Entry, Policy};
+use crate::config::{Policy, PolicyEntry};
 
 /// Of each list, so that the record fits in a datagram for journald.
 const MAX_LIST_BYTES: usize = 16 * 1024;
@@ -23,7 +23,7 @@ fn list<T: Into<Value>>(items: impl IntoIterator<Item = T>) -> Value {
     kept.into()
 }
 
-fn entry(entry: &Entry) -> Value {
+fn entry(entry: &PolicyEntry) -> Value {
     json!({
         "path": entry.path,
         "operations": entry.approved.names(),

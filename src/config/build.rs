@@ -8,7 +8,7 @@ use super::ceiling;
 use crate::config::dirs::real;
 use crate::config::extra_access::Requested;
 use crate::config::settings::Written;
-use crate::config::{Aliases, Dirs, Entry, Limits, Policy, Settings, executed, server};
+use crate::config::{Aliases, Dirs, Limits, Policy, PolicyEntry, Settings, executed, server};
 use crate::policy::links::trace;
 use crate::policy::path::components;
 use crate::policy::patterns::is_surely_absolute;
@@ -42,8 +42,8 @@ pub struct PolicyBuilder {
 /// The user's paths, as they were found on disk.
 #[derive(Default)]
 struct Paths {
-    entries: Vec<Entry>,
-    missing: Vec<Entry>,
+    entries: Vec<PolicyEntry>,
+    missing: Vec<PolicyEntry>,
     aliases: Aliases,
 }
 
@@ -95,7 +95,7 @@ fn respell(
     pattern: &str,
     home: Option<&AbsPath>,
     aliases: &Aliases,
-    entries: &[Entry],
+    entries: &[PolicyEntry],
 ) -> Vec<String> {
     let (negation, body) = pattern.split_at(usize::from(pattern.starts_with('!')));
     let expanded = match (body.strip_prefix("~/"), home) {
@@ -125,11 +125,11 @@ fn respell(
 
 /// `/data` means a name at the top of each folder. Where it also names a granted path, either may
 /// be meant.
-fn check_unambiguous(pattern: &str, entries: &[Entry]) -> Result<(), String> {
+fn check_unambiguous(pattern: &str, entries: &[PolicyEntry]) -> Result<(), String> {
     let top = AbsPath::root().join(pattern);
     let text = Escaped(pattern.trim_end_matches('/'));
     let is_one_name = pattern.starts_with('/') && components(pattern.as_bytes()).count() == 1;
-    let is_meant = |entry: &&Entry| is_one_name && top.covers(&entry.path);
+    let is_meant = |entry: &&PolicyEntry| is_one_name && top.covers(&entry.path);
     match entries.iter().find(is_meant) {
         None => Ok(()),
         Some(entry) => Err(format!(
@@ -139,8 +139,8 @@ fn check_unambiguous(pattern: &str, entries: &[Entry]) -> Result<(), String> {
     }
 }
 
-fn protect_executed(rules: &mut Rules, entries: &[Entry], home: Option<&AbsPath>) {
-    let may_change = |entry: &&Entry| entry.ceiling().intersects(Ops::CHANGE);
+fn protect_executed(rules: &mut Rules, entries: &[PolicyEntry], home: Option<&AbsPath>) {
+    let may_change = |entry: &&PolicyEntry| entry.ceiling().intersects(Ops::CHANGE);
     let writable = Vec::from_iter(entries.iter().filter(may_change));
     if writable.is_empty() {
         return;
@@ -186,7 +186,7 @@ impl PolicyBuilder {
             .map_err(PolicyError::Invalid)?;
         missing.extend(ceilings.iter().flat_map(ceiling::missing_bounds));
         missing.retain(|narrower| {
-            let is_narrowed = |entry: &Entry| !narrower.approved.contains(entry.ceiling());
+            let is_narrowed = |entry: &PolicyEntry| !narrower.approved.contains(entry.ceiling());
             entries
                 .iter()
                 .any(|entry| entry.path.covers_loosely(&narrower.path) && is_narrowed(entry))
@@ -259,7 +259,7 @@ impl PolicyBuilder {
             let raw_path = absolute(written, home).map_err(PolicyError::Invalid)?;
             let approved = approved.difference(self.forbidden);
             let askable = askable.difference(self.forbidden);
-            let entry = |path, is_folder| Entry {
+            let entry = |path, is_folder| PolicyEntry {
                 path,
                 is_folder,
                 approved,
@@ -311,8 +311,8 @@ impl PolicyBuilder {
     /// `named` are the user's own paths, and `entries` what the ceilings leave of them.
     fn rules(
         &self,
-        named: &[Entry],
-        entries: &[Entry],
+        named: &[PolicyEntry],
+        entries: &[PolicyEntry],
         aliases: &Aliases,
         dirs: &Dirs,
         ceilings: &[Profile],
@@ -324,14 +324,21 @@ impl PolicyBuilder {
         let of_ceiling = |ceiling: &Profile| {
             let [deny, protect] = [&ceiling.deny, &ceiling.protect]
                 .map(|list| list.0.iter().flat_map(|each| respelled(&each.0)).collect());
-            let anchors = ceiling::bounds(ceiling).iter().map(Entry::folder).collect();
+            let anchors = ceiling::bounds(ceiling)
+                .iter()
+                .map(PolicyEntry::folder)
+                .collect();
             (deny, protect, anchors)
         };
         let home = dirs.home.as_ref().map(|home| real(home.as_path()));
         let mut rules = Rules::new(RuleSources {
             deny: self.deny.iter().flat_map(respelled).collect(),
             protect: self.protect.iter().flat_map(respelled).collect(),
-            anchors: named.iter().chain(entries).map(Entry::folder).collect(),
+            anchors: named
+                .iter()
+                .chain(entries)
+                .map(PolicyEntry::folder)
+                .collect(),
             named: named.iter().map(|entry| entry.path.clone()).collect(),
             home: home.clone(),
             own: self.own_paths(dirs),
@@ -350,8 +357,9 @@ impl PolicyBuilder {
         tops.dedup();
         // Under a ceiling, --server-read is judged too, and it may name any path.
         let matters = |target: &AbsPath| {
-            let meets =
-                |entry: &Entry| entry.path.covers_loosely(target) || target.covers(&entry.path);
+            let meets = |entry: &PolicyEntry| {
+                entry.path.covers_loosely(target) || target.covers(&entry.path)
+            };
             !ceilings.is_empty() || entries.iter().any(meets)
         };
         rules.guard_link_targets(&tops, matters);

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::{PolicyBuilder, Profile};
-use crate::config::Entry;
+use crate::config::PolicyEntry;
 use crate::config::dirs::real;
 use crate::config::extra_access::Allowed;
 use crate::config::settings::WrittenCeiling;
@@ -48,10 +48,10 @@ pub(super) fn written(ceiling: &Profile) -> WrittenCeiling {
 
 /// The ceiling's own paths. One that does not exist is kept, so that a ceiling never ends up
 /// empty.
-pub(super) fn bounds(ceiling: &Profile) -> Vec<Entry> {
+pub(super) fn bounds(ceiling: &Profile) -> Vec<PolicyEntry> {
     let mut bounds = Vec::new();
     for (path, approved, askable) in paths(ceiling) {
-        Entry {
+        PolicyEntry {
             is_folder: !path.is_file(),
             path: real(&path),
             approved,
@@ -63,11 +63,11 @@ pub(super) fn bounds(ceiling: &Profile) -> Vec<Entry> {
 }
 
 /// Those of its paths that do not exist, and so are no boundary among the entries.
-pub(super) fn missing_bounds(ceiling: &Profile) -> Vec<Entry> {
+pub(super) fn missing_bounds(ceiling: &Profile) -> Vec<PolicyEntry> {
     let mut missing = Vec::new();
     for (path, approved, askable) in paths(ceiling).filter(|(path, ..)| !path.exists()) {
         for path in trace(&path) {
-            Entry {
+            PolicyEntry {
                 path,
                 is_folder: true,
                 approved,
@@ -87,13 +87,14 @@ fn paths(ceiling: &Profile) -> impl Iterator<Item = (PathBuf, Ops, Ops)> {
 }
 
 /// What both `entries` and the ceiling allow. A ceiling that names no path leaves them alone.
-pub(super) fn lower_entries(ceiling: &Profile, entries: Vec<Entry>) -> Vec<Entry> {
+pub(super) fn lower_entries(ceiling: &Profile, entries: Vec<PolicyEntry>) -> Vec<PolicyEntry> {
     let bounds = bounds(ceiling);
     if bounds.is_empty() {
         return entries;
     }
-    let nearest =
-        |list: &[Entry], path: &AbsPath| Entry::nearest(list, path).map(|(_, entry)| entry.clone());
+    let nearest = |list: &[PolicyEntry], path: &AbsPath| {
+        PolicyEntry::nearest(list, path).map(|(_, entry)| entry.clone())
+    };
     let existing = bounds.iter().filter(|bound| bound.path.as_path().exists());
     let mut lowered = Vec::new();
     // Either side's most specific path decides, so every path that one of them names is a
@@ -119,7 +120,7 @@ pub(super) fn lower_entries(ceiling: &Profile, entries: Vec<Entry>) -> Vec<Entry
         } else {
             askable.implied()
         };
-        Entry {
+        PolicyEntry {
             approved,
             askable,
             ..boundary.clone()

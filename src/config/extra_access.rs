@@ -144,7 +144,7 @@ impl Requested {
         }
         for path in &command.write {
             let overlaps =
-                |entry: &&super::Entry| entry.path.covers(path) || path.covers(&entry.path);
+                |entry: &&super::PolicyEntry| entry.path.covers(path) || path.covers(&entry.path);
             if let Some(entry) = policy.entries.iter().find(overlaps) {
                 return Err(format!(
                     "--command-write {path} would let commands change {} past patterns, log and undo; \

@@ -18,7 +18,7 @@ pub mod values;
 pub use build::{PolicyBuilder, PolicyError, absolute};
 pub use dirs::Dirs;
 pub use limits::Limits;
-pub use policy::{Aliases, Entry, Policy};
+pub use policy::{Aliases, Policy, PolicyEntry};
 pub use profile::Profile;
 pub use settings::{ChangeKinds, Settings};
 pub use values::parse_allow;

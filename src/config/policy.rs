@@ -6,10 +6,10 @@ use crate::policy::{AbsPath, Ops, Restriction, Rules, Source};
 /// All that a session may do, fixed at its start.
 #[derive(Debug)]
 pub struct Policy {
-    pub entries: Vec<Entry>,
+    pub entries: Vec<PolicyEntry>,
     /// Paths that could not be used at the start, or that lead through a link. They grant nothing,
     /// but restrict a wider grant.
-    pub missing: Vec<Entry>,
+    pub missing: Vec<PolicyEntry>,
     pub aliases: Aliases,
     pub rules: Rules,
     /// grantfs's folders, and the profiles and the users file in use.
@@ -21,7 +21,7 @@ pub struct Policy {
     pub sync: bool,
     pub home: Option<AbsPath>,
     /// The paths of each system ceiling that names any.
-    pub bounds: Vec<Vec<Entry>>,
+    pub bounds: Vec<Vec<PolicyEntry>>,
     pub server: server::Bounds,
     pub extra_access: extra_access::ExtraAccess,
     pub written: settings::Written,
@@ -29,7 +29,7 @@ pub struct Policy {
 
 /// One of the policy's paths, without links.
 #[derive(Clone, Debug)]
-pub struct Entry {
+pub struct PolicyEntry {
     pub path: AbsPath,
     pub is_folder: bool,
     /// Granted without asking.
@@ -38,7 +38,7 @@ pub struct Entry {
     pub askable: Ops,
 }
 
-impl Entry {
+impl PolicyEntry {
     /// The most that a grant here can ever have.
     pub fn ceiling(&self) -> Ops {
         self.approved.union(self.askable)
@@ -54,7 +54,10 @@ impl Entry {
     }
 
     /// The most specific of `entries` that covers `path`, with its index.
-    pub(super) fn nearest<'a>(entries: &'a [Entry], path: &AbsPath) -> Option<(usize, &'a Entry)> {
+    pub(super) fn nearest<'a>(
+        entries: &'a [PolicyEntry],
+        path: &AbsPath,
+    ) -> Option<(usize, &'a PolicyEntry)> {
         let covering = entries
             .iter()
             .enumerate()
@@ -62,7 +65,7 @@ impl Entry {
         covering.max_by_key(|(_, entry)| entry.path.bytes().len())
     }
 
-    pub(super) fn merge_into(self, entries: &mut Vec<Entry>) {
+    pub(super) fn merge_into(self, entries: &mut Vec<PolicyEntry>) {
         match entries.iter_mut().find(|entry| entry.path == self.path) {
             Some(entry) => {
                 (entry.approved, entry.askable) = (
@@ -85,8 +88,8 @@ impl Entry {
 
 impl Policy {
     /// The most specific entry that covers `path`, with its index.
-    pub fn entry_for(&self, path: &AbsPath) -> Option<(usize, &Entry)> {
-        Entry::nearest(&self.entries, path)
+    pub fn entry_for(&self, path: &AbsPath) -> Option<(usize, &PolicyEntry)> {
+        PolicyEntry::nearest(&self.entries, path)
     }
 
     /// What is granted on `path` without asking. A narrower path restricts it in any spelling.
@@ -104,7 +107,7 @@ impl Policy {
 
     /// What the policy's own paths take away from a grant around them.
     pub fn restrictions(&self) -> Vec<Restriction> {
-        let restriction = |entry: &Entry, is_file| Restriction {
+        let restriction = |entry: &PolicyEntry, is_file| Restriction {
             path: entry.path.clone(),
             ops: entry.approved,
             source: Source::Policy {
@@ -132,14 +135,14 @@ impl Policy {
 
     /// The most that even the user can grant without starting another session.
     pub fn ceiling_at(&self, path: &AbsPath) -> Ops {
-        self.union_at(path, Entry::ceiling)
+        self.union_at(path, PolicyEntry::ceiling)
     }
 
-    fn union_at(&self, path: &AbsPath, ops_of: fn(&Entry) -> Ops) -> Ops {
+    fn union_at(&self, path: &AbsPath, ops_of: fn(&PolicyEntry) -> Ops) -> Ops {
         let covering = self.entries.iter().filter(|entry| entry.covers(path));
         let ops = covering.fold(Ops::NONE, |all, entry| all.union(ops_of(entry)));
-        let bound = |bounds: &Vec<Entry>| {
-            Entry::nearest(bounds, path).map_or(Ops::NONE, |(_, entry)| entry.ceiling())
+        let bound = |bounds: &Vec<PolicyEntry>| {
+            PolicyEntry::nearest(bounds, path).map_or(Ops::NONE, |(_, entry)| entry.ceiling())
         };
         self.bounds.iter().map(bound).fold(ops, Ops::intersection)
     }

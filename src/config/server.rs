@@ -3,7 +3,7 @@
 
 use std::os::unix::ffi::OsStrExt;
 
-use super::{Entry, Policy};
+use super::{Policy, PolicyEntry};
 use crate::policy::{AbsPath, FileKind, Ops};
 
 /// How many entries of a `--server-read` folder are held against the ceiling's patterns.
@@ -45,11 +45,11 @@ pub fn check_readable(policy: &Policy, flag: &str, path: &AbsPath) -> Result<(),
     } else {
         Ops::READ
     };
-    let allows = |bounds: &Vec<Entry>| {
+    let allows = |bounds: &Vec<PolicyEntry>| {
         let mut inside = bounds
             .iter()
             .filter(|bound| path.covers_loosely(&bound.path));
-        Entry::nearest(bounds, path).is_some_and(|(_, bound)| bound.approved.contains(needed))
+        PolicyEntry::nearest(bounds, path).is_some_and(|(_, bound)| bound.approved.contains(needed))
             && inside.all(|bound| bound.approved.contains(Ops::READ))
     };
     let outcome = if policy.server.forbids_reading || !policy.bounds.iter().all(allows) {

@@ -16,7 +16,7 @@ pub enum Access {
     Change,
 }
 
-struct Waiter {
+struct Queued {
     access: Access,
     paths: RefCell<Vec<AbsPath>>,
     done: SetOnce<()>,
@@ -26,13 +26,13 @@ struct Waiter {
 pub struct PathQueue {
     admission: Mutex<()>,
     /// Oldest first. A waiter waits only for older ones, so there is no deadlock.
-    waiters: RefCell<Vec<Rc<Waiter>>>,
+    waiters: RefCell<Vec<Rc<Queued>>>,
 }
 
 /// A place in the queue, given up when dropped.
 pub struct PathGuard {
     queue: &'static PathQueue,
-    waiter: Rc<Waiter>,
+    waiter: Rc<Queued>,
 }
 
 impl PathQueue {
@@ -42,7 +42,7 @@ impl PathQueue {
     }
 
     pub fn join(&'static self, access: Access, paths: Vec<AbsPath>) -> PathGuard {
-        let waiter = Rc::new(Waiter {
+        let waiter = Rc::new(Queued {
             access,
             paths: RefCell::new(paths),
             done: SetOnce::new(),
@@ -55,8 +55,8 @@ impl PathQueue {
     }
 }
 
-impl Waiter {
-    fn waits_for(&self, older: &Waiter) -> bool {
+impl Queued {
+    fn waits_for(&self, older: &Queued) -> bool {
         let overlap = |a: &AbsPath| {
             older
                 .paths
@@ -85,7 +85,7 @@ impl PathGuard {
         self.wait().await;
     }
 
-    fn latest_obstacle(&self) -> Option<Rc<Waiter>> {
+    fn latest_obstacle(&self) -> Option<Rc<Queued>> {
         let waiters = self.queue.waiters.borrow();
         let older = waiters
             .iter()

@@ -72,7 +72,7 @@ impl Forgotten {
 
 /// A journal's entry. A change to it, or to what it holds, needs a new version of the format.
 #[derive(Serialize, Deserialize)]
-enum Entry {
+enum JournalEntry {
     Set(Client, Vec<u8>, Known),
     Remove(Client, Vec<u8>),
     Forgotten(Vec<u8>),
@@ -110,10 +110,10 @@ impl Records {
         if self.bytes > MAX_BYTES {
             self.forget_older_half();
         }
-        self.store(|| Entry::Set(client, path.bytes().into(), known));
+        self.store(|| JournalEntry::Set(client, path.bytes().into(), known));
     }
 
-    fn store(&mut self, entry: impl FnOnce() -> Entry) {
+    fn store(&mut self, entry: impl FnOnce() -> JournalEntry) {
         let stored = match &mut self.journal {
             None => return,
             Some(journal) if journal.appended_bytes < MAX_BYTES => journal.append(&entry()),
@@ -133,8 +133,10 @@ impl Records {
         oldest_first.sort_by_key(|(_, (_, used))| *used);
         let records = oldest_first
             .into_iter()
-            .map(|((client, path), (known, _))| Entry::Set(*client, path.bytes().into(), *known));
-        let forgotten = Entry::Forgotten(self.forgotten.0.clone());
+            .map(|((client, path), (known, _))| {
+                JournalEntry::Set(*client, path.bytes().into(), *known)
+            });
+        let forgotten = JournalEntry::Forgotten(self.forgotten.0.clone());
         journal.rewrite([forgotten].into_iter().chain(records))
     }
 
@@ -150,7 +152,7 @@ impl Records {
     fn remove(&mut self, client: Client, path: &AbsPath) {
         if self.known.remove(&(client, path.clone())).is_some() {
             self.bytes -= bytes_for(path);
-            self.store(|| Entry::Remove(client, path.bytes().into()));
+            self.store(|| JournalEntry::Remove(client, path.bytes().into()));
         }
     }
 
@@ -182,9 +184,11 @@ impl Seen {
         let root = AbsPath::root();
         for entry in entries {
             match entry {
-                Entry::Set(client, path, known) => records.set(client, &root.join(path), known),
-                Entry::Remove(client, path) => records.remove(client, &root.join(path)),
-                Entry::Forgotten(bits) => records.forgotten = Forgotten(bits),
+                JournalEntry::Set(client, path, known) => {
+                    records.set(client, &root.join(path), known)
+                }
+                JournalEntry::Remove(client, path) => records.remove(client, &root.join(path)),
+                JournalEntry::Forgotten(bits) => records.forgotten = Forgotten(bits),
             }
         }
         records.journal = Some(journal);

@@ -43,7 +43,7 @@ impl EraChoice {
 }
 
 /// A result, or an error.
-type Answer = Result<Box<RawValue>, Box<RawValue>>;
+type ServerReply = Result<Box<RawValue>, Box<RawValue>>;
 
 /// Waits for either side's first message, and returns the host's if that is `server/discover`.
 /// Anything else stays unread.
@@ -78,7 +78,7 @@ pub(super) async fn opening(
 }
 
 /// The server's answer to a request of our own. `None` if it dies or stays silent.
-async fn probe(channel: &mut Channel, method: &str, params: &RawValue) -> Option<Answer> {
+async fn probe(channel: &mut Channel, method: &str, params: &RawValue) -> Option<ServerReply> {
     let id = Id::own();
     channel.outbox.send(jsonrpc::request(&id, method, &params));
     let answer = async {
@@ -102,7 +102,10 @@ pub(super) enum Choice {
     /// With the server's own objection, if it made one.
     Handshake(Option<String>),
     /// The server's answer, for the host.
-    Modern { answer: Answer, has_carrier: bool },
+    Modern {
+        answer: ServerReply,
+        has_carrier: bool,
+    },
 }
 
 pub(super) async fn choose(

@@ -68,7 +68,7 @@ pub struct Probe {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Outcome {
+enum Reaction {
     Works,
     Refused,
     Killed,
@@ -127,7 +127,7 @@ impl Probe {
     pub fn examine(&self, scratch: &Path, layers: Layers) -> io::Result<ProbeReport> {
         let works = |layers| {
             self.run(scratch, layers)
-                .map(|outcome| outcome == Outcome::Works)
+                .map(|outcome| outcome == Reaction::Works)
         };
         let works_unconfined = works(Layers::Neither)?;
         let mut stopped_by = Vec::new();
@@ -159,7 +159,7 @@ impl Probe {
         })
     }
 
-    fn run(&self, scratch: &Path, layers: Layers) -> io::Result<Outcome> {
+    fn run(&self, scratch: &Path, layers: Layers) -> io::Result<Reaction> {
         let with_secrets = matches!(self.grant, VIA_GATE | "inside" | "command" | "host");
         let granted = build_scene(&scratch.join("scene"), with_secrets)?;
         let has_gate = self.grant == VIA_GATE && layers != Layers::Neither;
@@ -184,9 +184,9 @@ impl Probe {
             })
         })?;
         match (ending.code, ending.signal) {
-            (Some(SUCCEEDED), _) => Ok(Outcome::Works),
-            (Some(REFUSED), _) => Ok(Outcome::Refused),
-            (_, Some(libc::SIGSYS)) => Ok(Outcome::Killed),
+            (Some(SUCCEEDED), _) => Ok(Reaction::Works),
+            (Some(REFUSED), _) => Ok(Reaction::Refused),
+            (_, Some(libc::SIGSYS)) => Ok(Reaction::Killed),
             _ => Err(io::Error::other(format!(
                 "the probe \"{}\" did not run: {}",
                 self.name, ending.report

@@ -13,12 +13,12 @@ use crate::worker::Context;
 #[derive(Clone, Default)]
 pub struct Listing {
     names: Vec<u8>,
-    entries: Vec<Entry>,
+    entries: Vec<ListedName>,
 }
 
 /// One entry, whose name is a range of `Listing::names`.
 #[derive(Clone)]
-struct Entry {
+struct ListedName {
     start: u32,
     length: u16,
     kind: Kind,
@@ -97,7 +97,7 @@ impl Listing {
     }
 
     fn push(&mut self, name: &[u8], kind: Kind) {
-        self.entries.push(Entry {
+        self.entries.push(ListedName {
             start: self.names.len() as u32,
             length: name.len() as u16,
             kind,
@@ -118,6 +118,6 @@ impl Listing {
     }
 }
 
-fn name_in<'a>(names: &'a [u8], entry: &Entry) -> &'a [u8] {
+fn name_in<'a>(names: &'a [u8], entry: &ListedName) -> &'a [u8] {
     &names[entry.start as usize..][..usize::from(entry.length)]
 }

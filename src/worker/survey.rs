@@ -32,12 +32,12 @@ const BUFFERS_AT_ONCE: usize = 2;
 #[derive(Default)]
 pub struct Progress {
     inodes: HashSet<u64>,
-    waiting: Vec<Folder>,
+    waiting: Vec<WaitingFolder>,
     cursor: Cursor,
 }
 
 #[derive(Default)]
-struct Folder {
+struct WaitingFolder {
     path: RelPath,
     is_hidden: bool,
     /// Once a part of it has been listed.
@@ -55,7 +55,7 @@ pub fn step(job: Arc<Job>, progress: Arc<Mutex<Progress>>, survey: Survey) {
         if let Some(inodes) = survey.restart {
             *progress = Progress {
                 inodes: HashSet::from_iter(inodes),
-                waiting: vec![Folder::default()],
+                waiting: vec![WaitingFolder::default()],
                 cursor: Cursor::default(),
             };
         }
@@ -80,7 +80,7 @@ impl Progress {
     }
 
     /// Lists the next part of `folder`. One that cannot be read is left out.
-    fn list(&mut self, context: &Context, mut folder: Folder, paths: &mut Vec<RelPath>) {
+    fn list(&mut self, context: &Context, mut folder: WaitingFolder, paths: &mut Vec<RelPath>) {
         let open = || context.fs.open(&folder.path, How::Folder).ok();
         let Some(opened) = folder.opened.take().or_else(open) else {
             return;
@@ -116,7 +116,7 @@ impl Progress {
                     paths.push(folder.path.child(name));
                 }
                 if may_descend && may_be(Kind::Folder) {
-                    self.waiting.push(Folder {
+                    self.waiting.push(WaitingFolder {
                         path: folder.path.child(name),
                         is_hidden: is_hidden(&path, FileKind::Folder),
                         opened: None,

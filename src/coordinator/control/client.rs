@@ -5,7 +5,7 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::{Answer, Command, SessionStatus};
+use super::{Command, ControlReply, SessionStatus};
 use crate::config::Dirs;
 use crate::coordinator::prompts::Part;
 use crate::state::private;
@@ -19,7 +19,7 @@ pub struct Controller {
     runtimes: Vec<PathBuf>,
 }
 
-fn exchange(session_folder: &Path, command: &Command) -> io::Result<Answer> {
+fn exchange(session_folder: &Path, command: &Command) -> io::Result<ControlReply> {
     let mut stream = with_address(session_folder, |address| UnixStream::connect(address))?;
     if rustix::net::sockopt::socket_peercred(&stream)?.uid != rustix::process::geteuid() {
         return Err(io::Error::other("the socket belongs to another user"));
@@ -34,7 +34,7 @@ fn exchange(session_folder: &Path, command: &Command) -> io::Result<Answer> {
     let mut answer = Vec::new();
     stream.take(MAX_ANSWER_BYTES).read_to_end(&mut answer)?;
     if answer.is_empty() && matches!(command, Command::Disconnect) {
-        return Ok(Answer::Done("disconnected".into()));
+        return Ok(ControlReply::Done("disconnected".into()));
     }
     Ok(serde_json::from_slice(&answer)?)
 }
@@ -76,7 +76,7 @@ impl Controller {
             .flatten()
         {
             match exchange(&entry.path(), &Command::Status) {
-                Ok(Answer::Status(status)) => sessions.push(*status),
+                Ok(ControlReply::Status(status)) => sessions.push(*status),
                 Err(error) if is_dead(&error) => {}
                 _ => complaints.push(format!(
                     "session {} does not answer",
@@ -91,7 +91,7 @@ impl Controller {
     /// Returns what happened, for the user to read.
     pub fn send(&self, id: &str, command: &Command) -> Result<String, String> {
         match self.ask(id, command)? {
-            Answer::Done(text) => Ok(text),
+            ControlReply::Done(text) => Ok(text),
             _ => Err(no_answer(id)),
         }
     }
@@ -105,7 +105,7 @@ impl Controller {
                 part,
                 offset: text.len(),
             };
-            let Answer::Page(page) = self.ask(id, &command)? else {
+            let ControlReply::Page(page) = self.ask(id, &command)? else {
                 return Err(no_answer(id));
             };
             text += &page.text;
@@ -116,7 +116,7 @@ impl Controller {
     }
 
     /// Sends `command` to the session that `id` belongs to: every id starts with its session's.
-    fn ask(&self, id: &str, command: &Command) -> Result<Answer, String> {
+    fn ask(&self, id: &str, command: &Command) -> Result<ControlReply, String> {
         let session = id
             .split('-')
             .next()
@@ -127,7 +127,7 @@ impl Controller {
                 .map(move |runtime| runtime.join(session))
         }) {
             match exchange(&folder, command) {
-                Ok(Answer::Failed(text)) => return Err(text),
+                Ok(ControlReply::Failed(text)) => return Err(text),
                 Ok(answer) => return Ok(answer),
                 Err(error) if is_dead(&error) => {}
                 Err(_) => return Err(no_answer(id)),

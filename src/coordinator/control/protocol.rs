@@ -39,7 +39,7 @@ pub enum Command {
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Answer {
+pub enum ControlReply {
     Status(Box<SessionStatus>),
     Page(Page),
     /// What happened, for the user to read.

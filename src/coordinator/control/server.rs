@@ -9,7 +9,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::time::timeout;
 
-use super::{Answer, Command, GrantStatus, SessionStatus};
+use super::{Command, ControlReply, GrantStatus, SessionStatus};
 use crate::audit::writer::LogEntry;
 use crate::config::Dirs;
 use crate::coordinator::prompts::{Answerer, Page, QuestionInfo};
@@ -101,8 +101,8 @@ async fn converse(
     let answer = match serde_json::from_str(&line) {
         Ok(command) => obey(session, ids, command)
             .await
-            .unwrap_or_else(Answer::Failed),
-        Err(error) => Answer::Failed(format!(
+            .unwrap_or_else(ControlReply::Failed),
+        Err(error) => ControlReply::Failed(format!(
             "the session does not understand that command: {error}"
         )),
     };
@@ -115,7 +115,7 @@ async fn obey(
     session: &'static Session,
     (pid, uid): (u32, u32),
     command: Command,
-) -> Result<Answer, String> {
+) -> Result<ControlReply, String> {
     let by = Answerer::Terminal(uid);
     let question = |id: &str| {
         let unknown = || {
@@ -126,14 +126,14 @@ async fn obey(
         };
         session.prompts.by_id(id).ok_or_else(unknown)
     };
-    Ok(Answer::Done(match command {
-        Command::Status => return Ok(Answer::Status(Box::new(status(session, pid)))),
+    Ok(ControlReply::Done(match command {
+        Command::Status => return Ok(ControlReply::Status(Box::new(status(session, pid)))),
         Command::Show { id, part, offset } => {
             let gone = || {
                 format!("{id} has been answered already, or has expired; `grantfs log` says which")
             };
             return Page::of(&*question(&id)?, part, offset)
-                .map(Answer::Page)
+                .map(ControlReply::Page)
                 .ok_or_else(gone);
         }
         Command::Approve {

@@ -53,7 +53,7 @@ pub enum Failure {
 
 pub type OnProgress = Rc<dyn Fn(u64)>;
 
-struct Waiter {
+struct OpenCall {
     answer: oneshot::Sender<Result<Reply, WorkerError>>,
     on_progress: Option<OnProgress>,
 }
@@ -72,7 +72,7 @@ pub struct Worker {
     gate: Option<Gate>,
     socket: Rc<Pipe>,
     outbox: Rc<Outbox>,
-    waiters: RefCell<BTreeMap<RequestId, Waiter>>,
+    waiters: RefCell<BTreeMap<RequestId, OpenCall>>,
     last_id: Cell<RequestId>,
     progress_reports: Cell<u64>,
     ready: SetOnce<()>,
@@ -196,7 +196,7 @@ impl Worker {
         }
         self.waiters.borrow_mut().insert(
             id,
-            Waiter {
+            OpenCall {
                 answer,
                 on_progress,
             },

@@ -126,12 +126,12 @@ pub struct Question {
 
 /// A request that waits for a question. If the last one is cancelled, the dialog closes, and the
 /// next request shows a new one.
-struct Waiter<'a> {
+struct Asker<'a> {
     question: &'a Question,
     is_cancelled: bool,
 }
 
-impl Drop for Waiter<'_> {
+impl Drop for Asker<'_> {
     fn drop(&mut self) {
         let Question { waiters, shown, .. } = self.question;
         waiters.update(|count| count - 1);
@@ -304,7 +304,7 @@ impl Question {
             return;
         }
         self.waiters.update(|count| count + 1);
-        let mut waiter = Waiter {
+        let mut waiter = Asker {
             question: self,
             is_cancelled: true,
         };

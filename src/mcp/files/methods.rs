@@ -25,7 +25,7 @@ const DEFAULT_LENGTH: u64 = 1 << 20;
 const PAGE_NAME_BYTES: usize = 1 << 20;
 
 /// A method's result, with the parts of it that the proxy acts on.
-pub struct Answer {
+pub struct MethodResult {
     pub result: Box<RawValue>,
     /// The lock that the peer now holds.
     pub lock_id: Option<String>,
@@ -33,13 +33,13 @@ pub struct Answer {
     pub pending_id: Option<String>,
 }
 
-impl Answer {
-    fn new(result: &impl Serialize) -> Answer {
-        Answer::with_lock(result, None)
+impl MethodResult {
+    fn new(result: &impl Serialize) -> MethodResult {
+        MethodResult::with_lock(result, None)
     }
 
-    fn with_lock(result: &impl Serialize, lock_id: Option<String>) -> Answer {
-        Answer {
+    fn with_lock(result: &impl Serialize, lock_id: Option<String>) -> MethodResult {
+        MethodResult {
             result: jsonrpc::raw(result),
             lock_id,
             pending_id: None,
@@ -47,7 +47,7 @@ impl Answer {
     }
 }
 
-pub async fn answer(request: &Request, parsed: &Result<Method>) -> Result<Answer> {
+pub async fn answer(request: &Request, parsed: &Result<Method>) -> Result<MethodResult> {
     let outcome = request.run(async || attempt(request, parsed).await).await;
     match parsed.as_ref().ok().and_then(Method::path) {
         Some(path) => outcome.map_err(|error| error.with("path", clipped(path, MAX_PATH))),
@@ -55,7 +55,7 @@ pub async fn answer(request: &Request, parsed: &Result<Method>) -> Result<Answer
     }
 }
 
-async fn attempt(request: &Request, parsed: &Result<Method>) -> Result<Answer> {
+async fn attempt(request: &Request, parsed: &Result<Method>) -> Result<MethodResult> {
     match parsed.as_ref().map_err(Clone::clone)? {
         Method::Read(params) => read(request, params).await,
         Method::List(params) => list(request, params).await,
@@ -67,11 +67,11 @@ async fn attempt(request: &Request, parsed: &Result<Method>) -> Result<Answer> {
         Method::Watch(params) => watch(request, params).await,
         Method::Unwatch(params) => {
             let done = ops::unwatch(request, &params.watch_id).await?;
-            Ok(Answer::new(&json!({"unwatched": done})))
+            Ok(MethodResult::new(&json!({"unwatched": done})))
         }
         Method::Unlock(params) => {
             let done = ops::unlock(request, &params.lock_id).await?;
-            Ok(Answer::new(&json!({"unlocked": done})))
+            Ok(MethodResult::new(&json!({"unlocked": done})))
         }
         Method::Stat(params) => stat(request, params).await,
     }
@@ -107,7 +107,7 @@ fn time(time: Time) -> Option<String> {
         .map(timestamp)
 }
 
-async fn consent(request: &Request, params: &params::Consent) -> Result<Answer> {
+async fn consent(request: &Request, params: &params::Consent) -> Result<MethodResult> {
     let ops = params
         .operations
         .as_ref()
@@ -131,9 +131,9 @@ async fn consent(request: &Request, params: &params::Consent) -> Result<Answer> 
     if !consent.refusals.is_empty() {
         result["refusals"] = consent.refusals.clone().into();
     }
-    Ok(Answer {
+    Ok(MethodResult {
         pending_id,
-        ..Answer::new(&result)
+        ..MethodResult::new(&result)
     })
 }
 
@@ -150,7 +150,7 @@ struct ReadResult<'a> {
     version: String,
 }
 
-async fn read(request: &Request, params: &params::Read) -> Result<Answer> {
+async fn read(request: &Request, params: &params::Read) -> Result<MethodResult> {
     let max_bytes = request.session.policy.limits.chunk_bytes as u64;
     let length = params.length.unwrap_or(DEFAULT_LENGTH).min(max_bytes) as usize;
     let range = Read {
@@ -177,10 +177,10 @@ async fn read(request: &Request, params: &params::Read) -> Result<Answer> {
         size: chunk.meta.size,
         version: chunk.meta.exact_version().to_string(),
     };
-    Ok(Answer::with_lock(&result, lock_id.clone()))
+    Ok(MethodResult::with_lock(&result, lock_id.clone()))
 }
 
-async fn write(request: &Request, params: &params::Write) -> Result<Answer> {
+async fn write(request: &Request, params: &params::Write) -> Result<MethodResult> {
     let place = match (params.offset, params.append.unwrap_or(false)) {
         (Some(_), true) => {
             return Err(Code::InvalidParams.because("give offset or append, not both"));
@@ -226,7 +226,7 @@ async fn write(request: &Request, params: &params::Write) -> Result<Answer> {
         "lockId": changed.lock_id,
         "version": version,
     });
-    Ok(Answer::with_lock(&result, changed.lock_id))
+    Ok(MethodResult::with_lock(&result, changed.lock_id))
 }
 
 fn decode_base64(text: &str) -> Result<Vec<u8>> {
@@ -290,7 +290,7 @@ fn position(cursor: &str) -> Result<RelPath> {
     decode().ok_or_else(|| Code::InvalidParams.because(invalid))
 }
 
-async fn list(request: &Request, params: &params::List) -> Result<Answer> {
+async fn list(request: &Request, params: &params::List) -> Result<MethodResult> {
     let query = ListQuery {
         max_depth: if params.recursive == Some(true) {
             usize::MAX
@@ -310,14 +310,14 @@ async fn list(request: &Request, params: &params::List) -> Result<Answer> {
     let unreadable = page.gaps.count(Skip::Unreadable);
     let too_deep = page.gaps.count(Skip::TooDeep);
     let skipped = json!({"unreadable": unreadable, "tooDeep": too_deep});
-    Ok(Answer::new(&ListResult {
+    Ok(MethodResult::new(&ListResult {
         entries: page.entries.iter().map(listed).collect(),
         next_cursor: next.map(cursor_after),
         skipped: (unreadable > 0 || too_deep > 0).then_some(skipped),
     }))
 }
 
-async fn create(request: &Request, params: &params::Create) -> Result<Answer> {
+async fn create(request: &Request, params: &params::Create) -> Result<MethodResult> {
     let lock = lock_options(params.keep_locked, &params.lock_id);
     let changed = match params.r#type {
         NewKind::Directory => ops::make_folder(request, &params.path, false, lock).await?,
@@ -331,18 +331,18 @@ async fn create(request: &Request, params: &params::Create) -> Result<Answer> {
         }
     };
     let result = json!({"created": changed.written[0].is_new, "lockId": changed.lock_id});
-    Ok(Answer::with_lock(&result, changed.lock_id))
+    Ok(MethodResult::with_lock(&result, changed.lock_id))
 }
 
-async fn delete(request: &Request, params: &params::Delete) -> Result<Answer> {
+async fn delete(request: &Request, params: &params::Delete) -> Result<MethodResult> {
     let lock = lock_options(params.keep_locked, &params.lock_id);
     let recursive = params.recursive == Some(true);
     let changed = ops::delete(request, &params.path, recursive, lock).await?;
     let result = json!({"deleted": true, "lockId": changed.lock_id});
-    Ok(Answer::with_lock(&result, changed.lock_id))
+    Ok(MethodResult::with_lock(&result, changed.lock_id))
 }
 
-async fn rename(request: &Request, params: &params::Rename) -> Result<Answer> {
+async fn rename(request: &Request, params: &params::Rename) -> Result<MethodResult> {
     let lock = lock_options(params.keep_locked, &params.lock_id);
     let overwrite = params.overwrite == Some(true);
     let lock_id =
@@ -353,10 +353,10 @@ async fn rename(request: &Request, params: &params::Rename) -> Result<Answer> {
             outcome => outcome?,
         };
     let result = json!({"renamed": true, "lockId": lock_id});
-    Ok(Answer::with_lock(&result, lock_id))
+    Ok(MethodResult::with_lock(&result, lock_id))
 }
 
-async fn watch(request: &Request, params: &params::Watch) -> Result<Answer> {
+async fn watch(request: &Request, params: &params::Watch) -> Result<MethodResult> {
     let mut events = vec![EventKind::Modified, EventKind::Created, EventKind::Deleted];
     if let Some(named) = &params.events {
         events.retain(|kind| named.contains(kind));
@@ -367,12 +367,12 @@ async fn watch(request: &Request, params: &params::Watch) -> Result<Answer> {
     if let Some(warning) = ops::watch_warning(request, &id) {
         result["warning"] = warning.into();
     }
-    Ok(Answer::new(&result))
+    Ok(MethodResult::new(&result))
 }
 
-async fn stat(request: &Request, params: &params::Stat) -> Result<Answer> {
+async fn stat(request: &Request, params: &params::Stat) -> Result<MethodResult> {
     let meta = ops::stat(request, &params.path).await?;
-    Ok(Answer::new(&json!({
+    Ok(MethodResult::new(&json!({
         "type": type_name(meta.kind),
         "size": meta.size,
         "modified": time(meta.modified),

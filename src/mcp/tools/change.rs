@@ -262,9 +262,9 @@ pub async fn edit_many(request: &Request, args: EditFiles) -> Result<String> {
     Ok(text)
 }
 
-arguments!(Folder { path: String = "" });
+arguments!(MakeFolder { path: String = "" });
 
-pub async fn make_folder(request: &Request, args: Folder) -> Result<String> {
+pub async fn make_folder(request: &Request, args: MakeFolder) -> Result<String> {
     ops::make_folder(request, &args.path, true, LockOptions::default()).await?;
     Ok(format!(
         "Successfully created directory {}",

@@ -109,7 +109,7 @@ pub static TOOLS: &[Tool] = &[
         replace::replace, replace::Replace,
         "Replace every match in a folder's files as one change, as for a rename."),
     tool!("create_directory", Ops::CREATE, Adds { idempotent: true },
-        change::make_folder, change::Folder,
+        change::make_folder, change::MakeFolder,
         "Create a folder and its parents. It is fine if it exists."),
     tool!("move_file", Ops::RENAME, Destroys { idempotent: false }, change::rename, change::Move,
         "Move or rename a file, folder or link. Never overwrites."),

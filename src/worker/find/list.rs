@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use super::globs::Globs;
 use super::page::{FirstResults, reaches_past};
-use super::walk::{self, Folder, Options, Visitor};
+use super::walk::{self, OpenFolder, Options, Visitor};
 use crate::gate::Op;
 use crate::policy::RelPath;
 use crate::wire::{Gaps, Kind, ListQuery, Page, PageEntry, Reply, Scope, WorkerError};
@@ -41,7 +41,12 @@ impl Visitor for Lister {
         reaches_past(folder, self.query.after.as_ref()) && lock(&self.results).wants(folder)
     }
 
-    fn visit<'a>(&self, _: &Job, folder: &Folder, entries: impl Iterator<Item = (&'a [u8], Kind)>) {
+    fn visit<'a>(
+        &self,
+        _: &Job,
+        folder: &OpenFolder,
+        entries: impl Iterator<Item = (&'a [u8], Kind)>,
+    ) {
         let after = self.query.after.as_ref();
         let paths = entries.map(|(name, kind)| (folder.path.child(name), kind));
         let paths = paths.filter(|(path, _)| {

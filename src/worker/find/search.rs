@@ -14,7 +14,7 @@ use rustix::io::Errno;
 use super::collect::{Collector, LineEncoding};
 use super::globs::Globs;
 use super::page::{FirstResults, reaches_past};
-use super::walk::{self, Folder, Options, Visitor};
+use super::walk::{self, OpenFolder, Options, Visitor};
 use crate::gate::Op;
 use crate::policy::{Ops, RelPath};
 use crate::sandbox::pinned::How;
@@ -139,7 +139,7 @@ impl ContentSearch {
     fn candidates<'a>(
         &self,
         job: &Job,
-        folder: &Folder,
+        folder: &OpenFolder,
         entries: impl Iterator<Item = (&'a [u8], Kind)>,
     ) -> Vec<RelPath> {
         let after = self.query.after.as_ref();
@@ -346,7 +346,7 @@ impl Visitor for ContentSearch {
     fn visit<'a>(
         &self,
         job: &Job,
-        folder: &Folder,
+        folder: &OpenFolder,
         entries: impl Iterator<Item = (&'a [u8], Kind)>,
     ) {
         let fs = &job.context.fs;

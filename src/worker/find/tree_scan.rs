@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use rustix::io::Errno;
 
-use super::walk::{self, Folder, Options, Visitor};
+use super::walk::{self, OpenFolder, Options, Visitor};
 use crate::policy::repository::{self, Effect};
 use crate::policy::{AbsPath, Ops, RelPath, Transfer, decide_transfer};
 use crate::sandbox::pinned::How;
@@ -234,7 +234,7 @@ impl Visitor for Scanner {
     fn visit<'a>(
         &self,
         job: &Job,
-        folder: &Folder,
+        folder: &OpenFolder,
         entries: impl Iterator<Item = (&'a [u8], Kind)>,
     ) {
         let empties_it = self.removes() && self.request.with_entries;

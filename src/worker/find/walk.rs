@@ -24,7 +24,7 @@ use crate::worker::pool::{Job, lock};
 const SMALL_FOLDER_BYTES: u64 = 128 * 1024;
 
 /// An open folder. `path` is relative to where the walk started.
-pub struct Folder<'a> {
+pub struct OpenFolder<'a> {
     pub fd: BorrowedFd<'a>,
     pub path: &'a RelPath,
     pub indexed: Option<(&'static Index, Snapshot)>,
@@ -37,7 +37,7 @@ pub trait Visitor: Send + Sync + 'static {
     fn visit<'a>(
         &self,
         job: &Job,
-        folder: &Folder,
+        folder: &OpenFolder,
         entries: impl Iterator<Item = (&'a [u8], Kind)>,
     );
     /// `folder` could not be read, or lies too deep.
@@ -186,7 +186,7 @@ impl<V: Visitor> Walk<V> {
         &self,
         fd: BorrowedFd<'a>,
         path: &'a RelPath,
-    ) -> Result<(Listing, Folder<'a>), WorkerError> {
+    ) -> Result<(Listing, OpenFolder<'a>), WorkerError> {
         let whole = self.start.join(path);
         let entry_filter = self.options.entry_filter.as_ref();
         let read = || {
@@ -207,7 +207,7 @@ impl<V: Visitor> Walk<V> {
             self.use_index();
         }
         let indexed = index.zip(snapshot);
-        Ok((listing, Folder { fd, path, indexed }))
+        Ok((listing, OpenFolder { fd, path, indexed }))
     }
 
     fn miss(&self, path: &RelPath, too_deep: bool) {
@@ -295,7 +295,7 @@ impl<V: Visitor> Walk<V> {
         &self,
         files: &GrantRules,
         listing: &mut Listing,
-        Folder { path, indexed, .. }: &Folder,
+        OpenFolder { path, indexed, .. }: &OpenFolder,
         outer: &FolderRules,
     ) -> (FolderRules, Listing) {
         let folder = self.start.join(path);

@@ -22,7 +22,7 @@ pub struct Snapshot {
     stamp: u64,
 }
 
-struct Folder {
+struct IndexedFolder {
     now: Snapshot,
     identity: Identity,
     watch: i32,
@@ -32,7 +32,7 @@ struct Folder {
 
 #[derive(Default)]
 pub struct Folders {
-    by_path: BTreeMap<RelPath, Folder>,
+    by_path: BTreeMap<RelPath, IndexedFolder>,
     by_watch: HashMap<i32, RelPath>,
     hasher: RandomState,
     stamps: u64,
@@ -70,7 +70,7 @@ impl Folders {
             is_listed: false,
             stamp: self.stamps,
         };
-        let folder = Folder {
+        let folder = IndexedFolder {
             now: now.clone(),
             identity,
             watch,
@@ -97,7 +97,7 @@ impl Folders {
     }
 
     /// Every change of a folder goes through here, to be counted.
-    fn change(&mut self, path: &RelPath, change: impl FnOnce(&mut Folder)) {
+    fn change(&mut self, path: &RelPath, change: impl FnOnce(&mut IndexedFolder)) {
         if let Some(folder) = self.by_path.get_mut(path) {
             self.bytes -= folder.now.contents.size();
             change(folder);
@@ -114,7 +114,7 @@ impl Folders {
     pub fn set_listing(&mut self, seen: &Snapshot, listing: &Listing) -> Option<Snapshot> {
         // Of two walks that list it at once, the first decides the entries' positions.
         self.still(seen).filter(|now| !now.is_listed)?;
-        self.change(&seen.path, |Folder { now, .. }| {
+        self.change(&seen.path, |IndexedFolder { now, .. }| {
             now.contents = Arc::new(Contents::new(listing.clone(), &now.contents));
             now.is_listed = true;
         });
@@ -175,7 +175,7 @@ impl Folders {
     }
 
     pub fn forget_file(&mut self, path: &RelPath) {
-        self.change(&path.parent(), |Folder { now, .. }| {
+        self.change(&path.parent(), |IndexedFolder { now, .. }| {
             if let Some((position, _)) = now.contents.find(path.name()) {
                 Arc::make_mut(&mut now.contents).set(position, Summary::Unknown);
             }
@@ -189,7 +189,7 @@ impl Folders {
         for path in Vec::from_iter(self.by_path.keys().cloned()) {
             self.stamps += 1;
             let stamp = self.stamps;
-            self.change(&path, |Folder { now, .. }| {
+            self.change(&path, |IndexedFolder { now, .. }| {
                 now.stamp = stamp;
                 for position in 0..now.contents.summaries().len() {
                     if is_meant(&now.contents.summaries()[position]) {

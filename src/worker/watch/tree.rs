@@ -27,7 +27,7 @@ const MASK: WatchMask = WatchMask::CREATE
     .union(WatchMask::MOVE_SELF);
 
 /// A watched folder.
-struct Folder {
+struct WatchedFolder {
     path: RelPath,
     /// Hashes of the names in it, which tell a save-by-rename from a new file.
     names: BTreeSet<u64>,
@@ -44,7 +44,7 @@ pub struct Watch {
     top: Option<Meta>,
     /// For a file: the descriptor of its folder, or in a one-file grant its own.
     file_wd: Option<i32>,
-    folders: BTreeMap<i32, Folder>,
+    folders: BTreeMap<i32, WatchedFolder>,
     by_path: BTreeMap<RelPath, i32>,
     dropped: Vec<i32>,
 }
@@ -180,7 +180,7 @@ impl Watch {
         let shows = self.entry_filter.shows_in(path);
         let listing = Listing::read(self.context, (folder.as_fd(), &self.path.join(path)), shows)?;
         let names = listing.iter().map(|(name, _)| hash(name)).collect();
-        let watched = Folder {
+        let watched = WatchedFolder {
             path: path.clone(),
             names,
         };
