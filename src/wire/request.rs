@@ -96,6 +96,7 @@ operations! {
     ReadBefore => Bytes(ByteBuf),
     ReadDiff => Bytes(ByteBuf),
     Commit => Committed(Option<Meta>),
+    SyncDeferred => Done(()),
     Upload => Done(()),
     Examine => Examined(Option<Examined>),
     ReadXattrs => Xattrs(Xattrs),
@@ -194,8 +195,21 @@ pub struct ReadDiff {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Commit {
     pub prepared: RequestId,
-    pub sync_folder: bool,
+    pub durability: Durability,
 }
+
+/// What must be on disk before a commit is answered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Durability {
+    File,
+    FileAndFolder,
+    /// Privileged: nothing until `SyncDeferred`.
+    Deferred,
+}
+
+/// Privileged: syncs the filesystems of the commits that were deferred.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SyncDeferred;
 
 /// Privileged: writes part of the temp file beside the path. Offset 0 starts it afresh.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -344,8 +358,10 @@ pub enum Change {
     },
     /// Changes nothing: locks what a rename is about to overwrite.
     Hold,
-    /// Privileged: the uploaded temp file takes the name.
+    /// Privileged: a new file takes the name.
     Adopt {
+        /// Its contents. Without them, it is the temp file that was uploaded.
+        bytes: Option<ByteBuf>,
         attributes: Attributes,
         /// Without them, it gets those of the file that it replaces.
         xattrs: Option<Xattrs>,

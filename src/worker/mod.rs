@@ -251,10 +251,11 @@ impl Dispatcher {
             Op::Commit(commit) => {
                 let job = self.job(id);
                 let pending = self.prepared.take(commit.prepared)?;
-                let made = commit::commit(&job, &mut self.locks, pending, commit.sync_folder)?;
+                let made = commit::commit(&job, &mut self.locks, pending, commit.durability)?;
                 self.group_commit.add(id, made);
                 return Ok(None);
             }
+            Op::SyncDeferred(_) => Reply::Done(self.group_commit.sync_deferred()?),
             Op::Upload(upload) => {
                 self.prepared
                     .upload(context, path, upload.offset, &upload.bytes)?;

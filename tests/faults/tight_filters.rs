@@ -107,6 +107,12 @@ fn tools(world: &World, peer: &mut Peer) {
         "move_file",
         json!({"source": "folder", "destination": "moved"}),
     );
+    // An undo of this many is synced at its end.
+    for number in 0..40 {
+        world.write(&format!("many/{number}"), "");
+    }
+    ask("delete_path", json!({"path": "many", "recursive": true}));
+    ask("undo_change", json!({}));
     let _ = fs::remove_file(world.path("file"));
     world.symlink("other", "file");
     ask("delete_path", json!({"path": world.path("file")}));

@@ -1,10 +1,14 @@
 //! Has workers make the steps of a change. `Committer::commit` is the only place that does.
 
+use std::cell::Cell;
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
+use futures_util::{StreamExt as _, stream};
 use rustix::io::Errno;
 use sha2::{Digest as _, Sha256};
 
+use super::batch;
 use super::plan::{Action, Applied, Contents, Expected, Step, Stored};
 use super::record::{Recorded, Recorder};
 use super::stale::OwnSteps;
@@ -19,25 +23,58 @@ use crate::state::recovery::Marker;
 use crate::util::{failpoint, random_u64};
 use crate::wire::spawn::Role;
 use crate::wire::{
-    Change, Commit, Content, Diff, Digest, Encoding, Existing, Kind, Place, Prepare, Read,
-    ReadXattrs, Snapshot, Sweep, Target, Upload, Version, WorkerError, Xattrs,
+    Change, Commit, Content, Diff, Digest, Durability, Encoding, Existing, Kind, Meta, Place,
+    Prepare, Read, ReadXattrs, Snapshot, Sweep, SyncDeferred, Target, Upload, Version, WorkerError,
+    Xattrs, digest,
 };
 
-/// How many entries are locked at once while a tree is removed. They share one sync of the records.
-const BATCH_ENTRIES: usize = 32;
+/// Enough requests to keep a worker busy. Each one's time limit includes its wait for the others.
+const IN_FLIGHT: usize = 16;
+/// Fewer steps are synced one by one, since a whole filesystem may have much else to write.
+const MIN_DEFERRED_STEPS: usize = 32;
 const BLOCK_BYTES: usize = 1 << 20;
 
 /// A prepared step with its record, which a rollback's steps do not have.
 struct Ready {
     step: PreparedStep,
     recorded: Option<Recorded>,
+    /// The step may have been made.
+    stands: bool,
 }
 
 impl Ready {
     fn set_standing(&mut self, stands: bool) {
+        self.stands = stands;
         if let Some(recorded) = &mut self.recorded {
             recorded.stands = stands;
         }
+    }
+
+    /// Has the worker make the step, whose record must be on disk.
+    async fn send(&mut self, request: &Request, durability: Durability) -> Result<Option<Meta>> {
+        let session = request.session;
+        // The path may have been revoked inside a wider grant while the old bytes were being saved.
+        session.grants.check_still_granted(&self.step.at)?;
+
+        // From here on the step may be made, even if a signal ends the wait for the reply.
+        self.set_standing(true);
+        self.step.ticket.is_open = false;
+        let step = &self.step;
+        let commit = Commit {
+            prepared: step.ticket.id,
+            durability,
+        };
+        let marker = &session.records.marker;
+        let work = step.follow_up(&commit);
+        let outcome = with_temp_file(marker, &step.at, &step.ticket.worker, work).await;
+        failpoint::crash_point();
+
+        // A worker that died, or a sync that failed, leaves it open whether the step was made.
+        let refusal = outcome.as_ref().err().and_then(Error::worker_error);
+        if refusal.is_some_and(|error| !error.is(Errno::IO)) {
+            self.set_standing(false);
+        }
+        outcome
     }
 }
 
@@ -51,6 +88,9 @@ pub struct Committer<'a> {
     /// Steps that are prepared together share their locks.
     batch: u64,
     own_steps: OwnSteps,
+    defers_sync: bool,
+    /// The workers that have steps to sync, by their process id.
+    unsynced: BTreeMap<i32, (Rc<Worker>, Checked)>,
     pub applied: Applied,
 }
 
@@ -67,6 +107,8 @@ impl<'a> Committer<'a> {
             versions_left: Vec::new(),
             batch: random_u64(),
             own_steps: OwnSteps::default(),
+            defers_sync: false,
+            unsynced: BTreeMap::new(),
             applied: Applied::default(),
         }
     }
@@ -77,7 +119,7 @@ impl<'a> Committer<'a> {
             all.push(self.record(write).await?);
         }
         for ready in all {
-            self.commit(ready, true)
+            self.commit(ready, Durability::FileAndFolder)
                 .await
                 .map_err(|error| match error.worker_error() {
                     Some(WorkerError::Raced | WorkerError::Link { .. }) => {
@@ -89,25 +131,34 @@ impl<'a> Committer<'a> {
         Ok(())
     }
 
-    pub async fn commit_steps(&mut self, steps: &[Step]) -> Result<()> {
-        let is_removal =
-            |step: &Step| matches!(step.action, Action::Remove | Action::RemoveIfEmpty);
-        let runs = steps.chunk_by(|a, b| is_removal(a) && is_removal(b));
-        for batch in runs.flat_map(|run| run.chunks(BATCH_ENTRIES)) {
-            match batch {
-                [step] if !is_removal(step) => Box::pin(self.perform(step)).await?,
-                _ => self.remove(batch).await?,
+    /// For steps that put back what an undo store holds: a power cut before `sync_deferred` may
+    /// leave a file empty, but loses neither of its versions.
+    pub async fn restore(&mut self, steps: &[Step]) -> Result<()> {
+        self.defers_sync = steps.len() >= MIN_DEFERRED_STEPS;
+        self.commit_steps(steps).await
+    }
+
+    pub async fn sync_deferred(&mut self) -> Result<()> {
+        for (worker, at) in std::mem::take(&mut self.unsynced).into_values() {
+            let target = Target::new(at.relative().clone(), at.ops());
+            if let Err(failure) = worker.call(&target, &SyncDeferred, None).await {
+                return Err(at.grant().explain(failure, at.grant().path()));
             }
-            // A removal leaves nothing, and any other step is a batch by itself.
-            let left = self.applied.after.map(|meta| meta.version());
-            self.versions_left
-                .extend(std::iter::repeat_n(left, batch.len()));
-            if let Some(report) = self
-                .request
-                .options
-                .on_progress
-                .as_ref()
-                .filter(|_| steps.len() > 1)
+        }
+        Ok(())
+    }
+
+    pub async fn commit_steps(&mut self, steps: &[Step]) -> Result<()> {
+        while let Some(step) = steps.get(self.versions_left.len()) {
+            let batch = batch::starting_at(steps, self.versions_left.len());
+            if batch.is_empty() {
+                Box::pin(self.perform(step)).await?;
+                self.note_version_left();
+            } else {
+                Box::pin(self.commit_batch(batch)).await?;
+            }
+            if let Some(report) = &self.request.options.on_progress
+                && steps.len() > 1
             {
                 report(self.versions_left.len() as u64);
             }
@@ -115,99 +166,171 @@ impl<'a> Committer<'a> {
         Ok(())
     }
 
-    async fn remove(&mut self, steps: &[Step]) -> Result<()> {
-        let mut all = Vec::new();
-        for step in steps {
-            let prepared = self.prepare(step, Change::Remove).await?;
-            all.push(self.record(prepared).await?);
+    fn note_version_left(&mut self) {
+        let left = self.applied.after.map(|meta| meta.version());
+        self.versions_left.push(left);
+    }
+
+    fn durability(&self, step: &Step) -> Durability {
+        match (self.defers_sync, step.sync_folder) {
+            (true, _) => Durability::Deferred,
+            (false, true) => Durability::FileAndFolder,
+            (false, false) => Durability::File,
         }
-        for (step, ready) in steps.iter().zip(all) {
-            match self.commit(ready, step.sync_folder).await {
+    }
+
+    /// All the records are on disk before the first step is made.
+    async fn commit_batch(&mut self, steps: &[Step]) -> Result<()> {
+        let all = self.record_batch(steps).await?;
+        self.make_records_durable().await?;
+
+        // After a failure no more is sent, but the steps in flight must be heard.
+        let (request, has_failed) = (self.request, &Cell::new(false));
+        let mut sendings = Vec::new();
+        for (step, mut ready) in steps.iter().zip(all) {
+            let durability = self.durability(step);
+            sendings.push(async move {
+                if has_failed.get() {
+                    return None;
+                }
+                let outcome = ready.send(request, durability).await;
+                Some((step, ready, outcome))
+            });
+        }
+        let mut answers = stream::iter(sendings).buffered(IN_FLIGHT);
+        let mut first_error = None;
+        while let Some(Some((step, ready, outcome))) = answers.next().await {
+            match self.settle(ready, outcome) {
+                Ok(()) => {}
                 Err(error)
                     if error.is(Errno::NOTEMPTY)
                         && matches!(step.action, Action::RemoveIfEmpty) =>
                 {
                     self.applied.kept.push(step.at.path().clone());
                 }
-                outcome => outcome?,
+                Err(error) => {
+                    has_failed.set(true);
+                    first_error.get_or_insert(error);
+                }
             }
+            self.note_version_left();
         }
-        Ok(())
+        first_error.map_or(Ok(()), Err)
     }
 
-    async fn perform(&mut self, step: &Step) -> Result<()> {
-        let change = match &step.action {
+    async fn record_batch(&mut self, steps: &[Step]) -> Result<Vec<Ready>> {
+        // Requests that run side by side would each start a privileged worker.
+        let first = &steps[0];
+        self.request.worker(first.at.grant(), first.role).await?;
+        let mut preparations = Vec::new();
+        for step in steps {
+            let change = self.change_for(step).await?;
+            preparations.push(self.prepare(step, change));
+        }
+        let mut prepared = stream::iter(preparations).buffered(IN_FLIGHT);
+        let mut all = Vec::new();
+        while let Some(step) = prepared.next().await {
+            all.push(self.record(step?).await?);
+        }
+        Ok(all)
+    }
+
+    /// For a step of a batch.
+    async fn change_for(&self, step: &Step) -> Result<Change> {
+        Ok(match &step.action {
             Action::Remove | Action::RemoveIfEmpty => Change::Remove,
-            Action::MakeFolder { mode, existing } => {
-                self.make(
-                    step,
-                    Change::MakeFolder {
-                        make_parents: false,
-                        existing: *existing,
+            Action::MakeLink { target, existing } => Change::MakeLink {
+                target: target.clone().into(),
+                existing: *existing,
+            },
+            Action::Patch { old, offset, size } => {
+                let bytes = old.history.whole(&old.saved);
+                Change::Write {
+                    content: Content::Bytes(bytes.map_err(Error::unreadable_store)?.into()),
+                    place: Place::Restore {
+                        offset: *offset,
+                        size: *size,
                     },
-                )
-                .await?;
+                    existing: Existing::Required,
+                    make_parents: false,
+                    diff: Diff::Never,
+                    executable: None,
+                }
+            }
+            Action::PutFile {
+                contents,
+                attributes,
+                existing,
+            } => Change::Adopt {
+                bytes: Some(self.read_whole(step, contents).await?.into()),
+                attributes: *attributes,
+                xattrs: self.xattrs_for(step).await?,
+                existing: *existing,
+            },
+            _ => unreachable!("no batch holds such a step"),
+        })
+    }
+
+    async fn read_whole(&self, step: &Step, contents: &Contents) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        for index in 0.. {
+            let offset = bytes.len() as u64;
+            let (block, is_last) = read_block(self.request, contents, index, offset).await?;
+            bytes.extend(block);
+            if is_last {
+                break;
+            }
+        }
+        check_undamaged(step, contents, &digest(&bytes))?;
+        Ok(bytes)
+    }
+
+    /// For a step that no batch holds.
+    async fn perform(&mut self, step: &Step) -> Result<()> {
+        match &step.action {
+            Action::MakeFolder { mode, existing } => {
+                let folder = Change::MakeFolder {
+                    make_parents: false,
+                    existing: *existing,
+                };
+                self.make(step, folder).await?;
                 let Some(mode) = mode else { return Ok(()) };
                 let change = self.folder_access(step, *mode).await?;
                 let mut prepared = self.prepare(step, change).await?;
                 prepared.outcome = Outcome::FirstMode(*mode);
                 let ready = self.record(prepared).await?;
-                return self.commit(ready, step.sync_folder).await;
+                self.commit(ready, self.durability(step)).await
             }
-            Action::SetFolderMode(mode) => self.folder_access(step, *mode).await?,
-            Action::MakeLink { target, existing } => Change::MakeLink {
-                target: target.clone().into(),
-                existing: *existing,
-            },
-            Action::Patch { old, offset, size } => Change::Write {
-                content: Content::Bytes(
-                    old.history
-                        .whole(&old.saved)
-                        .map_err(Error::unreadable_store)?
-                        .into(),
-                ),
-                place: Place::Restore {
-                    offset: *offset,
-                    size: *size,
-                },
-                existing: Existing::Required,
-                make_parents: false,
-                diff: Diff::Never,
-                executable: None,
-            },
+            Action::SetFolderMode(mode) => {
+                let change = self.folder_access(step, *mode).await?;
+                self.make(step, change).await
+            }
             Action::PutFile {
                 contents,
                 attributes,
                 existing,
             } => {
                 let adopt = Change::Adopt {
+                    bytes: None,
                     attributes: *attributes,
                     xattrs: self.xattrs_for(step).await?,
                     existing: *existing,
                 };
                 let worker = self.request.worker(step.at.grant(), step.role).await?;
                 let marker = &self.request.session.records.marker;
-                return with_temp_file(
-                    marker,
-                    &step.at,
-                    &worker,
-                    self.put_file(step, contents, adopt),
-                )
-                .await;
+                let work = self.put_file(step, contents, adopt);
+                with_temp_file(marker, &step.at, &worker, work).await
             }
-            Action::Rename { to, kind, replaced } => {
-                return self.rename(step, to, *kind, replaced).await;
-            }
+            Action::Rename { to, kind, replaced } => self.rename(step, to, *kind, replaced).await,
             Action::ReleaseLocks => {
-                self.request
-                    .session
-                    .locks
+                let locks = self.request.session.locks;
+                locks
                     .release(|lock| step.at.path().covers(&lock.path))
                     .await;
-                return Ok(());
+                Ok(())
             }
-        };
-        self.make(step, change).await
+            _ => unreachable!("such a step is made in a batch"),
+        }
     }
 
     async fn xattrs_for(&self, step: &Step) -> Result<Option<Xattrs>> {
@@ -236,7 +359,7 @@ impl<'a> Committer<'a> {
     async fn make(&mut self, step: &Step, change: Change) -> Result<()> {
         let prepared = self.prepare(step, change).await?;
         let ready = self.record(prepared).await?;
-        self.commit(ready, step.sync_folder).await
+        self.commit(ready, self.durability(step)).await
     }
 
     async fn rename(
@@ -274,7 +397,7 @@ impl<'a> Committer<'a> {
         }
         let ready = self.record(moved).await?;
         let made_before = self.steps_made();
-        let outcome = self.commit(ready, step.sync_folder).await;
+        let outcome = self.commit(ready, self.durability(step)).await;
         if let Some(overwritten) = &mut overwritten {
             overwritten.set_standing(self.steps_made() > made_before);
         }
@@ -307,9 +430,7 @@ impl<'a> Committer<'a> {
             }
         }
         let sent: Digest = hasher.finalize().into();
-        if matches!(contents, Contents::Store(stored) if stored.saved.sha256 != hex(&sent)) {
-            return Err(Error::damaged_copy(step.at.path()));
-        }
+        check_undamaged(step, contents, &sent)?;
         let mut prepared = self.prepare(step, adopt).await?;
         // A drop box cannot be read back, and undo must still recognise the file.
         prepared.facts.length = offset;
@@ -325,7 +446,7 @@ impl<'a> Committer<'a> {
             )));
         }
         let ready = self.record(prepared).await?;
-        self.commit(ready, step.sync_folder).await?;
+        self.commit(ready, self.durability(step)).await?;
         if let (Contents::File(source, _), Some(meta)) = (contents, self.applied.after) {
             let copy = Snapshot {
                 version: meta.exact_version(),
@@ -336,7 +457,12 @@ impl<'a> Committer<'a> {
         Ok(())
     }
 
-    async fn prepare(&self, step: &Step, change: Change) -> Result<PreparedStep> {
+    /// The future does not borrow the committer, which records one step while others are prepared.
+    fn prepare<'s>(
+        &self,
+        step: &'s Step,
+        change: Change,
+    ) -> impl Future<Output = Result<PreparedStep>> + use<'a, 's> {
         let if_version = match step.expected {
             Expected::Anything => None,
             Expected::Version(version) => Some(version),
@@ -348,11 +474,13 @@ impl<'a> Committer<'a> {
             if_version,
             batch: self.batch,
         };
-        let answered = self
-            .request
-            .send_to(&step.at, step.role, &step.lock, &op)
-            .await?;
-        Ok(PreparedStep::new(answered, &op.change))
+        let request = self.request;
+        async move {
+            let answered = request
+                .send_to(&step.at, step.role, &step.lock, &op)
+                .await?;
+            Ok(PreparedStep::new(answered, &op.change))
+        }
     }
 
     async fn record(&mut self, step: PreparedStep) -> Result<Ready> {
@@ -360,45 +488,36 @@ impl<'a> Committer<'a> {
             Some(recorder) => Some(recorder.record(&step).await?),
             None => None,
         };
-        Ok(Ready { step, recorded })
+        Ok(Ready {
+            step,
+            recorded,
+            stands: false,
+        })
     }
 
     fn steps_made(&self) -> usize {
         self.recorder.as_ref().map_or(0, |recorder| recorder.made)
     }
 
-    /// Makes one step, once its record is on disk.
-    async fn commit(&mut self, mut ready: Ready, sync_folder: bool) -> Result<()> {
-        let session = self.request.session;
-        if let Some(recorder) = &mut self.recorder {
-            recorder.make_durable().await?;
+    async fn make_records_durable(&mut self) -> Result<()> {
+        match &mut self.recorder {
+            Some(recorder) => recorder.make_durable().await,
+            None => Ok(()),
         }
-        // The path may have been revoked inside a wider grant while the old bytes were being saved.
-        session.grants.check_still_granted(&ready.step.at)?;
+    }
 
-        // From here on the step may be made, even if a signal ends the wait for the reply.
-        ready.set_standing(true);
-        ready.step.ticket.is_open = false;
-        let step = &ready.step;
-        let commit = Commit {
-            prepared: step.ticket.id,
-            sync_folder,
-        };
-        let marker = &session.records.marker;
-        let outcome = with_temp_file(
-            marker,
-            &step.at,
-            &step.ticket.worker,
-            step.follow_up(&commit),
-        )
-        .await;
-        failpoint::crash_point();
+    /// Makes one step, once its record is on disk.
+    async fn commit(&mut self, mut ready: Ready, durability: Durability) -> Result<()> {
+        self.make_records_durable().await?;
+        let outcome = ready.send(self.request, durability).await;
+        self.settle(ready, outcome)
+    }
 
-        // A worker that died, or a sync that failed, leaves it open whether the step was made.
-        let refusal = outcome.as_ref().err().and_then(Error::worker_error);
-        if refusal.is_some_and(|error| !error.is(Errno::IO)) {
-            ready.set_standing(false);
-        } else if let Some(recorder) = &mut self.recorder {
+    /// Takes note of what came of a step.
+    fn settle(&mut self, ready: Ready, outcome: Result<Option<Meta>>) -> Result<()> {
+        if ready.stands
+            && let Some(recorder) = &mut self.recorder
+        {
             recorder.made += 1;
         }
         self.applied.after = outcome?;
@@ -407,8 +526,21 @@ impl<'a> Committer<'a> {
         let PreparedStep {
             at, ticket, claim, ..
         } = ready.step;
-        self.applied.lock_id = session.locks.settle(claim, &at, &ticket.worker);
+        let worker = &ticket.worker;
+        self.applied.lock_id = self.request.session.locks.settle(claim, &at, worker);
+        if self.defers_sync {
+            self.unsynced.insert(worker.pid, (Rc::clone(worker), at));
+        }
         Ok(())
+    }
+}
+
+fn check_undamaged(step: &Step, contents: &Contents, read: &Digest) -> Result<()> {
+    match contents {
+        Contents::Store(stored) if stored.saved.sha256 != hex(read) => {
+            Err(Error::damaged_copy(step.at.path()))
+        }
+        _ => Ok(()),
     }
 }
 

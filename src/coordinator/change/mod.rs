@@ -2,6 +2,7 @@
 //! hands it to `apply`.
 
 mod approve;
+mod batch;
 mod commit;
 mod diff;
 mod model;

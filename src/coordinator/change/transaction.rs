@@ -17,6 +17,8 @@ pub struct Transaction<'a> {
     plan: &'a Plan,
     recorder: Recorder,
     was_shown: bool,
+    /// Every step has been made, and only their sync is missing, which a rollback would not mend.
+    is_syncing: bool,
 }
 
 impl<'a> Transaction<'a> {
@@ -67,6 +69,7 @@ impl<'a> Transaction<'a> {
             plan,
             recorder,
             was_shown,
+            is_syncing: false,
         })
     }
 
@@ -74,7 +77,14 @@ impl<'a> Transaction<'a> {
         self.mark_undone(|_| Progress::Started)?;
         let mut committer = Committer::new(self.request, Some(&mut self.recorder), self.was_shown);
         committer.commit_writes(change.writes).await?;
-        committer.commit_steps(&self.plan.steps).await?;
+        if self.plan.undoes.is_empty() {
+            committer.commit_steps(&self.plan.steps).await?;
+        } else {
+            committer.restore(&self.plan.steps).await?;
+            self.is_syncing = true;
+            committer.sync_deferred().await?;
+            self.is_syncing = false;
+        }
         let applied = committer.applied;
         self.mark_undone(|planned| planned)?;
 
@@ -102,6 +112,11 @@ impl<'a> Transaction<'a> {
 
     /// Ends a change that failed, with nothing of it left if that can be done.
     pub async fn roll_back(self, error: Error) -> Error {
+        if self.is_syncing {
+            self.recorder.end(true);
+            let advice = "The files were put back, but may not be on disk yet; run `sync`, and undo again to finish";
+            return error.caused_by(Cause::Other).adding(advice);
+        }
         if self.recorder.made == 0 {
             // All its steps are marked as not made, so it needs no end, and a retry takes its id.
             self.request
@@ -146,7 +161,8 @@ impl<'a> Transaction<'a> {
         };
         let reversal = plan_reversal(&request, &[change], false).await?;
         let mut committer = Committer::new(&request, None, false);
-        committer.commit_steps(&reversal.steps).await?;
+        committer.restore(&reversal.steps).await?;
+        committer.sync_deferred().await?;
         Ok(reversal.leftovers.is_empty() && committer.applied.kept.is_empty())
     }
 }

@@ -8,13 +8,15 @@ use rustix::io::Errno;
 
 use super::access::carry_over;
 use super::group_commit::Made;
-use super::prepare::{Action, Pending, Target};
+use super::prepare::{Action, NewFile, Pending, Target};
 use super::replace::{self, ModeSet, Temp, recheck, set_mode, set_modified};
 use crate::gate::{Op, Request};
 use crate::policy::{Ops, RelPath};
 use crate::sandbox::pinned::How;
+use crate::wire::spawn::Role;
 use crate::wire::{
-    Attributes, Existing, Identity, Kind, Locking, Meta, Place, Version, WorkerError, Xattrs,
+    Attributes, Durability, Existing, Identity, Kind, Locking, Meta, Place, Version, WorkerError,
+    Xattrs,
 };
 use crate::worker::fs::{Fs, Parent, copy_range, for_each_block, read_at, write_at};
 use crate::worker::locks::{Handle, Locks, handle, try_lock};
@@ -29,6 +31,7 @@ struct Commit<'a> {
     keeps_lock: bool,
     sync_file: bool,
     sync_folder: bool,
+    is_deferred: bool,
     unsynced: RefCell<Vec<(Identity, OwnedFd)>>,
 }
 
@@ -36,7 +39,7 @@ pub fn commit(
     job: &Job,
     locks: &mut Locks,
     pending: Pending,
-    sync_folder: bool,
+    durability: Durability,
 ) -> Result<Made, WorkerError> {
     let Pending {
         path,
@@ -48,14 +51,17 @@ pub fn commit(
     } = pending;
     let fs = &job.context.fs;
     let sync = job.context.policy.sync;
+    let may_defer = fs.role == Role::Privileged && fs.is_folder() && locking == Locking::Brief;
+    let is_deferred = sync && may_defer && durability == Durability::Deferred;
     let commit = Commit {
         job,
         fs,
         path: &path,
         target: target.as_ref(),
         keeps_lock: locking != Locking::Brief,
-        sync_file: sync,
-        sync_folder: sync && sync_folder,
+        sync_file: sync && !is_deferred,
+        sync_folder: sync && durability != Durability::File,
+        is_deferred,
         unsynced: RefCell::default(),
     };
     let parents = commit.make_parents(missing_parents);
@@ -83,6 +89,7 @@ pub fn commit(
     Ok(Made {
         meta,
         unsynced,
+        is_deferred,
         _replaced: target.filter(is_replaced),
     })
 }
@@ -129,7 +136,8 @@ impl Commit<'_> {
             Action::Remove => self.remove().map(|()| None),
             Action::Rename { to, replaced } => self.rename(&to, replaced).map(|()| lock()),
             Action::Hold => self.checked_parent().map(|_| None),
-            Action::Adopt(temp, attributes, xattrs, existing) => {
+            Action::Adopt(file, attributes, xattrs, existing) => {
+                let temp = self.temp_for(file)?;
                 self.adopt(temp, attributes, xattrs, existing).map(Some)
             }
             Action::MakeLink(target) => self.make_link(&target).map(|()| None),
@@ -174,6 +182,8 @@ impl Commit<'_> {
             let meta = self.fs.pinned.stat(folder.as_fd());
             let identity = meta.map_err(after_the_fact)?.identity;
             self.unsynced.borrow_mut().push((identity, folder));
+        } else if let Some(file) = file.filter(|_| self.is_deferred) {
+            rustix::fs::fsync(file).map_err(after_the_fact)?;
         }
         Ok(())
     }
@@ -183,7 +193,7 @@ impl Commit<'_> {
         for folder in (depth - missing..depth).map(|depth| self.path.split_at(depth).0) {
             let parent = self.fs.parent_of(&folder)?;
             match self.fs.ask(Request::new(Op::MakeFolder, &folder)) {
-                Ok(_) if self.sync_file => parent.sync(None)?,
+                Ok(_) if self.sync_file || self.is_deferred => parent.sync(None)?,
                 Err(error) if !error.is(Errno::EXIST) => return Err(error),
                 Ok(_) | Err(_) => {}
             }
@@ -229,9 +239,12 @@ impl Commit<'_> {
         };
         let meta = self.fs.pinned.stat(old)?;
         if place != Place::Whole && may_write_in_place(&meta) {
-            self.checked_parent()?;
+            let parent = self.checked_parent()?;
             self.write_in_place(old, &meta, offset, bytes)?;
             self.finish_in_place(old, place).map_err(after_the_fact)?;
+            if self.is_deferred {
+                self.sync(&parent, Some(old))?;
+            }
             return Ok(Arc::clone(lock));
         }
         let temp = Temp::create(self.fs, self.path, Op::NewPrivateTemp)?;
@@ -349,13 +362,25 @@ impl Commit<'_> {
             copy_range(source.as_fd(), file.as_fd(), 0..old.size.min(new.size))?;
             rustix::fs::ftruncate(&file, new.size)?;
             set_modified(self.fs, self.request(Op::SetTime), Some(new.modified));
-            if self.sync_file {
+            // It may be a mount point, which a sync of its folder's filesystem would miss.
+            if self.sync_file || self.is_deferred {
                 rustix::fs::fsync(&file)?;
             }
             Ok(())
         };
         overwrite().map_err(after_the_fact)?;
         Ok(lock)
+    }
+
+    fn temp_for(&self, file: NewFile) -> Result<Temp<'static>, WorkerError> {
+        match file {
+            NewFile::Uploaded(temp) => Ok(temp),
+            NewFile::Bytes(bytes) => {
+                let temp = Temp::create(self.fs, self.path, Op::NewPrivateTemp)?;
+                write_at(temp.file(), 0, &bytes)?;
+                Ok(temp)
+            }
+        }
     }
 
     fn adopt(

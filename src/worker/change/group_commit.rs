@@ -1,6 +1,7 @@
 //! Changes that are made but not yet answered. Those that arrive together share their folders'
 //! syncs.
 
+use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
 
 use rustix::io::Errno;
@@ -20,6 +21,8 @@ pub struct Made {
     pub meta: Option<Meta>,
     /// The folders whose entries are not durable yet.
     pub unsynced: Vec<(Identity, OwnedFd)>,
+    /// They, and the file, wait for `sync_deferred`.
+    pub is_deferred: bool,
     /// Closing a replaced file frees its blocks, which takes longer than the change. The reply goes
     /// first.
     pub _replaced: Option<Target>,
@@ -27,20 +30,36 @@ pub struct Made {
 
 /// The changes that wait for their folders' syncs.
 #[derive(Default)]
-pub struct GroupCommit(Vec<(RequestId, Made)>);
+pub struct GroupCommit {
+    waiting: Vec<(RequestId, Made)>,
+    /// A folder on each device that has deferred changes.
+    deferred: BTreeMap<u64, OwnedFd>,
+}
 
 impl GroupCommit {
-    pub fn add(&mut self, id: RequestId, made: Made) {
-        self.0.push((id, made));
+    pub fn add(&mut self, id: RequestId, mut made: Made) {
+        if made.is_deferred {
+            for (identity, folder) in made.unsynced.drain(..) {
+                self.deferred.entry(identity.device).or_insert(folder);
+            }
+        }
+        self.waiting.push((id, made));
+    }
+
+    pub fn sync_deferred(&mut self) -> Result<(), Errno> {
+        for folder in std::mem::take(&mut self.deferred).into_values() {
+            rustix::fs::syncfs(folder)?;
+        }
+        Ok(())
     }
 
     pub fn is_full(&self) -> bool {
-        self.0.len() >= MAX_CHANGES
+        self.waiting.len() >= MAX_CHANGES
     }
 
     pub fn finish(&mut self, sender: &Sender) {
         let mut synced = Vec::new();
-        for (id, made) in &self.0 {
+        for (id, made) in &self.waiting {
             let mut result = Ok(Reply::Committed(made.meta));
             for (identity, folder) in &made.unsynced {
                 let known = synced.iter().find(|(other, _)| other == identity);
@@ -57,6 +76,6 @@ impl GroupCommit {
             failpoint::crash_point();
             sender.send(&FromWorker::Done(*id, result));
         }
-        self.0.clear();
+        self.waiting.clear();
     }
 }

@@ -39,7 +39,7 @@ pub enum Action {
         replaced: Option<Version>,
     },
     Hold,
-    Adopt(Temp<'static>, Attributes, Option<Xattrs>, Existing),
+    Adopt(NewFile, Attributes, Option<Xattrs>, Existing),
     MakeLink(Vec<u8>),
     SetFolderMode(u32),
     SetFolderAccess {
@@ -47,6 +47,13 @@ pub enum Action {
         group: Option<u32>,
         xattrs: Xattrs,
     },
+}
+
+/// What `Action::Adopt` gives the name.
+pub enum NewFile {
+    Uploaded(Temp<'static>),
+    /// A worker has one temp name, so these wait in memory while other changes are made.
+    Bytes(Vec<u8>),
 }
 
 /// What is at a path, opened and locked where its kind and mode allow.
@@ -439,6 +446,22 @@ impl PreparedChanges {
             Change::Rename { to, replaced } => Action::Rename { to, replaced },
             Change::Hold => Action::Hold,
             Change::Adopt {
+                bytes: Some(bytes),
+                attributes,
+                xattrs,
+                existing,
+            } => {
+                prepared.length = bytes.len() as u64;
+                prepared.digest = Some(wire::digest(&bytes));
+                Action::Adopt(
+                    NewFile::Bytes(bytes.into_vec()),
+                    attributes,
+                    xattrs,
+                    existing,
+                )
+            }
+            Change::Adopt {
+                bytes: None,
                 attributes,
                 xattrs,
                 existing,
@@ -455,7 +478,7 @@ impl PreparedChanges {
                     })?;
                     prepared.digest = Some(hasher.finalize().into());
                 }
-                Action::Adopt(temp, attributes, xattrs, existing)
+                Action::Adopt(NewFile::Uploaded(temp), attributes, xattrs, existing)
             }
             Change::MakeLink { target, .. } => Action::MakeLink(target.into_vec()),
             Change::SetFolderMode(mode) if kind == Some(Kind::Folder) => {
