@@ -60,8 +60,11 @@ pub mod testing {
     pub use crate::policy::AbsPath;
     pub use crate::selftest::{Expect, PROBES};
     pub use crate::state::{UNDO_SEGMENTS, hex, log_file, session_folder};
+    pub use crate::undo::merge;
     pub use crate::undo::store::format as undo_format;
     pub use crate::undo::store::history::{History, RecordedChange};
+    pub use crate::undo::store::open::OpenWriter;
+    pub use crate::undo::store::writer::UndoWriter;
     pub use crate::util::timestamp;
     pub use crate::wire::{Edit, digest};
     pub use crate::worker::text::diff::hunks;

@@ -101,7 +101,7 @@ const ALLOWED: [(&str, &str, &str); 19] = [
     ("selftest", "config gate policy run sandbox wire", "libc rustix serde"),
     ("run", "config gate gitignore policy sandbox state util wire",
         "inotify libc memchr nix rustix serde serde_json tracing"),
-    ("undo", "config policy state util", "jiff memchr serde serde_json sha2"),
+    ("undo", "config policy state util wire", "hex jiff memchr serde serde_json sha2 similar"),
     ("audit", "config policy state util wire",
         "jiff memchr rustix serde serde_json thiserror tokio tracing"),
     ("state", "config policy sandbox util wire",

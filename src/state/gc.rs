@@ -13,8 +13,8 @@ use rustix::process::Pid;
 use super::scope::Scope;
 use super::{ALWAYS_KEPT, is_older};
 use super::{
-    AUDIT_FOLDER, OLD_LOGS, SESSIONS_FOLDER, Series, UNDO_SEGMENTS, log_file, recovery,
-    session_folder,
+    AUDIT_FOLDER, OLD_LOGS, OPEN_CHANGES, SESSIONS_FOLDER, Series, UNDO_SEGMENTS, log_file,
+    recovery, session_folder,
 };
 use crate::config::Limits;
 use crate::sandbox::{self, process};
@@ -146,7 +146,8 @@ fn collect(state: &Path, limits: &Limits) {
             is_live,
             (audit_bytes, Duration::MAX),
         ));
-        stores.extend(lot(series(UNDO_SEGMENTS), is_live, (undo_bytes, undo_age)));
+        let store = [series(UNDO_SEGMENTS), series(OPEN_CHANGES)].concat();
+        stores.extend(lot(store, is_live, (undo_bytes, undo_age)));
     }
     evict(logs);
     evict(stores);

@@ -33,6 +33,8 @@ pub struct Series(&'static str, &'static str);
 
 pub const OLD_LOGS: Series = Series("audit-", ".jsonl");
 pub const UNDO_SEGMENTS: Series = Series("undo-", ".log");
+/// The file of each open-ended change, by the change's number.
+pub const OPEN_CHANGES: Series = Series("undo-open-", ".log");
 
 impl Series {
     pub fn file(self, folder: &Path, number: u32) -> PathBuf {

@@ -1,3 +1,4 @@
 //! The undo store, and the planner that reads it.
 
+pub mod merge;
 pub mod store;

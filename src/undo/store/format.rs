@@ -11,6 +11,8 @@ use crate::wire::Xattrs;
 pub const FORMAT_VERSION: u32 = 2;
 /// A line for each time a change was undone: its number, a space, and the id of the undo.
 pub const UNDONE_FILE: &str = "undone";
+/// In place of a piece's segment, this plus a change's number names that change's own file.
+pub const OWN_FILE: u32 = 1 << 31;
 
 /// Nanoseconds since 1970.
 pub type Time = i64;
@@ -40,6 +42,19 @@ pub enum Record {
     Void(u64),
     /// Missing after a kill. False when nothing of the change remains.
     End(bool),
+    /// This and the rest are only in the file of an open-ended change. A step whose `before` was
+    /// an output, and is not kept.
+    Skipped(Box<RecordedStep>),
+    Result(PathResult),
+    /// The path's last result is no longer final.
+    Again(AbsPath),
+    Alive(Time),
+}
+
+pub fn encode(change: u64, record: Record) -> std::io::Result<Vec<u8>> {
+    let mut line = serde_json::to_vec(&Line { change, record })?;
+    line.push(b'\n');
+    Ok(line)
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

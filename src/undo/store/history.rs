@@ -10,12 +10,13 @@ use std::path::{Path, PathBuf};
 use sha2::{Digest as _, Sha256};
 
 use super::format::{
-    Begin, Effect, FORMAT_VERSION, Line, PathResult, Record, RecordedStep, Saved, State, Time,
-    change_id, time_of,
+    Begin, Effect, FORMAT_VERSION, Line, OWN_FILE, PathResult, Record, RecordedStep, Saved, State,
+    Time, change_id, time_of,
 };
+use super::open::OpenSteps;
 use super::undone::Undone;
 use crate::policy::AbsPath;
-use crate::state::{SESSIONS_FOLDER, UNDO_SEGMENTS, hex, session_folder};
+use crate::state::{OPEN_CHANGES, SESSIONS_FOLDER, UNDO_SEGMENTS, hex, session_folder};
 use crate::util::escape::Escaped;
 
 const MAX_LINE_BYTES: u64 = 16 << 20;
@@ -111,7 +112,10 @@ pub fn scan(
             }
             found if only.is_some() && found.map(|(change, _)| change) != only => {}
             Some((change, b"begin")) => each(change, true, &line),
-            Some((change, b"step" | b"void" | b"end")) => each(change, false, &line),
+            Some((
+                change,
+                b"step" | b"void" | b"end" | b"skipped" | b"result" | b"again" | b"alive",
+            )) => each(change, false, &line),
             _ => return Err("is damaged"),
         }
     }
@@ -212,7 +216,7 @@ impl History {
                 Record::Step(step) => drop(steps.insert(step.index, *step)),
                 Record::Void(index) => drop(void.insert(index)),
                 Record::End(remains) => end = Some(remains),
-                Record::Format(_) | Record::Data(_) => {}
+                _ => return Err(in_segment("is damaged")),
             }
         }
         steps.retain(|index, _| !void.contains(index));
@@ -220,11 +224,20 @@ impl History {
             return Ok(None);
         };
         let mut steps = Vec::from_iter(steps.into_values());
+        let mut results = Vec::new();
         let mut last_record = begin.time.parse().map_or(0, time_of);
         // The clock may have been set back.
         for step in &mut steps {
             step.time = step.time.max(last_record);
             last_record = step.time;
+        }
+        if begin.is_open {
+            OpenSteps {
+                steps,
+                results,
+                last_record,
+                ..
+            } = self.read_own_file(number)?;
         }
         if steps.is_empty() {
             return Ok(None);
@@ -235,11 +248,35 @@ impl History {
             number,
             begin,
             steps,
-            results: Vec::new(),
+            results,
             last_record,
             is_unfinished: end.is_none(),
             is_undone: undone.is_undone(&self.session, number),
         }))
+    }
+
+    fn read_own_file(&self, number: u64) -> io::Result<OpenSteps> {
+        let file = OPEN_CHANGES.file(&self.folder, number as u32);
+        let opened = File::open(&file).map_err(|_| damaged(&file, "cannot be read"))?;
+        let mut lines = Vec::new();
+        scan(opened, None, |_, _, line| lines.push(parse(line)))
+            .map_err(|what| damaged(&file, what))?;
+        let mut records = Vec::new();
+        let mut void = BTreeSet::new();
+        for line in lines {
+            match line.map_err(|what| damaged(&file, what))?.record {
+                Record::Void(index) => drop(void.insert(index)),
+                record => records.push(record),
+            }
+        }
+        let mut open = OpenSteps::default();
+        for record in records {
+            match &record {
+                Record::Step(step) | Record::Skipped(step) if void.contains(&step.index) => {}
+                _ => open.add(record),
+            }
+        }
+        Ok(open)
     }
 
     /// Up to `most` of the changes that `wanted` accepts, latest first.
@@ -358,8 +395,16 @@ impl History {
         numbers.windows(2).any(|pair| pair[1] - pair[0] > 1)
     }
 
+    /// The file that a piece with this segment is in.
+    pub fn file_of(&self, segment: u32) -> PathBuf {
+        match segment.checked_sub(OWN_FILE) {
+            Some(change) => OPEN_CHANGES.file(&self.folder, change),
+            None => UNDO_SEGMENTS.file(&self.folder, segment),
+        }
+    }
+
     pub fn piece(&self, (segment, offset, length): (u32, u64, u32)) -> io::Result<Vec<u8>> {
-        let file = UNDO_SEGMENTS.file(&self.folder, segment);
+        let file = self.file_of(segment);
         if length > MAX_PIECE_BYTES {
             return Err(damaged(&file, "is damaged"));
         }

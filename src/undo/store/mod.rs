@@ -2,6 +2,7 @@
 
 pub mod format;
 pub mod history;
+pub mod open;
 pub mod timeline;
 pub mod undone;
 pub mod writer;

@@ -1,16 +1,16 @@
 //! Writes the undo store. Old bytes go in before the change that loses them.
 
 use std::cell::{Cell, RefCell};
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::fs::File;
 use std::io;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
-use super::format::{FORMAT_VERSION, Line, Record};
+use super::format::{Begin, FORMAT_VERSION, OWN_FILE, Record, encode};
 use crate::config::Policy;
 use crate::state::append::Appender;
-use crate::state::{ALWAYS_KEPT, UNDO_SEGMENTS, is_older, remove};
+use crate::state::{ALWAYS_KEPT, OPEN_CHANGES, UNDO_SEGMENTS, is_older, remove};
 
 /// Old data is evicted a segment at a time.
 const SEGMENT_BYTES: u64 = 32 << 20;
@@ -20,14 +20,38 @@ const SEGMENT_RECORDS: u32 = 1024;
 /// A segment's number, and a length in it.
 pub type Position = (u32, u64);
 
+/// The files of the open-ended changes that ended in one segment. They are evicted with it.
+#[derive(Default)]
+struct OwnFiles {
+    changes: Vec<u32>,
+    bytes: u64,
+}
+
+struct FullSegment {
+    number: u32,
+    bytes: u64,
+    ended: SystemTime,
+    own_files: OwnFiles,
+}
+
+impl FullSegment {
+    fn size(&self) -> u64 {
+        self.bytes + self.own_files.bytes
+    }
+}
+
 pub struct UndoWriter {
     pub folder: PathBuf,
     policy: &'static Policy,
     current: RefCell<Option<(u32, Appender)>>,
     /// How many records the current segment has, other than data.
     records: Cell<u32>,
-    /// The number, size and end time of each full segment, oldest first.
-    full: RefCell<VecDeque<(u32, u64, SystemTime)>>,
+    /// Those of the current segment.
+    own_files: RefCell<OwnFiles>,
+    /// The open-ended changes that go on, each with the segment that it began in.
+    open: RefCell<BTreeMap<u32, u32>>,
+    /// Oldest first.
+    full: RefCell<VecDeque<FullSegment>>,
     last_change: Cell<u64>,
     /// The highest change that has a record.
     last_recorded: Cell<u64>,
@@ -42,6 +66,8 @@ impl UndoWriter {
             policy,
             current: RefCell::default(),
             records: Cell::new(0),
+            own_files: RefCell::default(),
+            open: RefCell::default(),
             full: RefCell::default(),
             last_change: Cell::new(0),
             last_recorded: Cell::new(0),
@@ -55,13 +81,72 @@ impl UndoWriter {
 
     /// How much more can be saved, once what may be evicted is gone.
     pub fn room(&self) -> u64 {
-        let full = self.full.borrow();
-        let recent = full
-            .iter()
-            .filter(|(_, _, ended)| !is_older(*ended, ALWAYS_KEPT))
-            .map(|(_, size, _)| size);
-        let used = recent.sum::<u64>() + self.position().1;
+        let mut used = self.position().1 + self.own_files.borrow().bytes;
+        for segment in self.full.borrow().iter() {
+            if !is_older(segment.ended, ALWAYS_KEPT) {
+                used += segment.size();
+            }
+        }
+        for change in self.open.borrow().keys() {
+            used += self.own_file_bytes(*change);
+        }
         (self.policy.limits.undo_bytes as u64).saturating_sub(used)
+    }
+
+    /// Begins an open-ended change. Its number and its file are for an `OpenWriter`.
+    pub fn open_change(&self, mut begin: Begin) -> io::Result<(u64, File)> {
+        self.check_in_place()?;
+        let change = self.next_change();
+        if change >= u64::from(OWN_FILE) {
+            return Err(io::Error::other(
+                "the session has made too many changes; restart it",
+            ));
+        }
+        let path = OPEN_CHANGES.file(&self.folder, change as u32);
+        let mut own = Appender::create(&path)?;
+        own.append(&encode(0, Record::Format(FORMAT_VERSION))?)
+            .and_then(|()| self.sync_folder())
+            .inspect_err(|_| _ = remove(&path))?;
+        begin.is_open = true;
+        self.write(change, Record::Begin(begin))
+            .inspect_err(|_| _ = remove(&path))?;
+        if self.policy.sync {
+            self.sync_to(self.position())?;
+        }
+        let segment = self.position().0;
+        self.open.borrow_mut().insert(change as u32, segment);
+        Ok((change, own.file))
+    }
+
+    /// Call it once the change's `OpenWriter` is done. Unless something `remains`, its file goes.
+    pub fn end_open_change(&self, change: u64, remains: bool) -> io::Result<()> {
+        let ended = self.write(change, Record::End(remains));
+        let change = change as u32;
+        self.open.borrow_mut().remove(&change);
+        if ended.is_ok() && !remains {
+            // Until the end is on disk, a reader needs the file.
+            if self.policy.sync {
+                self.sync_to(self.position())?;
+            }
+            remove(&OPEN_CHANGES.file(&self.folder, change));
+            return Ok(());
+        }
+        let mut own_files = self.own_files.borrow_mut();
+        own_files.changes.push(change);
+        own_files.bytes += self.own_file_bytes(change);
+        ended
+    }
+
+    fn own_file_bytes(&self, change: u32) -> u64 {
+        let file = OPEN_CHANGES.file(&self.folder, change);
+        file.metadata().map_or(0, |metadata| metadata.len())
+    }
+
+    fn sync_folder(&self) -> io::Result<()> {
+        if self.policy.sync {
+            File::open(&self.folder)?.sync_all()?;
+        }
+        Ok(())
     }
 
     pub fn check_in_place(&self) -> io::Result<()> {
@@ -114,8 +199,9 @@ impl UndoWriter {
         let mut current = self.current.borrow_mut();
         let mut held_back = self.held_back.borrow_mut();
         let has_room = self.records.get() < SEGMENT_RECORDS;
+        let own_bytes = self.own_files.borrow().bytes;
         let (number, segment) = match &mut *current {
-            Some(open) if has_room && open.1.length < SEGMENT_BYTES => open,
+            Some(open) if has_room && open.1.length + own_bytes < SEGMENT_BYTES => open,
             closing => {
                 let next = self.next_segment(closing.as_mut())?;
                 self.records.set(0);
@@ -135,14 +221,15 @@ impl UndoWriter {
         let mut begin = || {
             let format = Record::Format(FORMAT_VERSION);
             segment.append(&encode(self.last_recorded.get(), format)?)?;
-            if self.policy.sync {
-                File::open(&self.folder)?.sync_all()?;
-            }
+            self.sync_folder()?;
             if let Some((number, full)) = closing {
                 full.sync_to(if self.policy.sync { full.length } else { 0 })?;
-                self.full
-                    .borrow_mut()
-                    .push_back((*number, full.length, SystemTime::now()));
+                self.full.borrow_mut().push_back(FullSegment {
+                    number: *number,
+                    bytes: full.length,
+                    ended: SystemTime::now(),
+                    own_files: self.own_files.take(),
+                });
             }
             io::Result::Ok(())
         };
@@ -154,25 +241,21 @@ impl UndoWriter {
     fn evict(&self) {
         let mut full = self.full.borrow_mut();
         let limits = &self.policy.limits;
-        while let Some((number, _, ended)) = full
-            .front()
-            .copied()
-            .filter(|(_, _, ended)| is_older(*ended, ALWAYS_KEPT))
-        {
-            let total: u64 = full.iter().map(|(_, size, _)| size).sum();
-            if total + SEGMENT_BYTES <= limits.undo_bytes as u64
-                && !is_older(ended, limits.undo_age)
-            {
+        let oldest_open = self.open.borrow().values().copied().min();
+        let mut total: u64 = full.iter().map(FullSegment::size).sum();
+        while let Some(oldest) = full.front() {
+            let is_kept =
+                !is_older(oldest.ended, ALWAYS_KEPT) || oldest_open == Some(oldest.number);
+            let fits = total + SEGMENT_BYTES <= limits.undo_bytes as u64;
+            if is_kept || fits && !is_older(oldest.ended, limits.undo_age) {
                 break;
             }
-            remove(&UNDO_SEGMENTS.file(&self.folder, number));
+            remove(&UNDO_SEGMENTS.file(&self.folder, oldest.number));
+            for change in &oldest.own_files.changes {
+                remove(&OPEN_CHANGES.file(&self.folder, *change));
+            }
+            total -= oldest.size();
             full.pop_front();
         }
     }
-}
-
-fn encode(change: u64, record: Record) -> io::Result<Vec<u8>> {
-    let mut line = serde_json::to_vec(&Line { change, record })?;
-    line.push(b'\n');
-    Ok(line)
 }
