@@ -9,13 +9,15 @@ use super::Stop;
 use super::effect::{self, Body, Comparison, Differences, OnChanged, Pair, patch, relative};
 use super::git_apply::GitApply;
 use super::pager::Pager;
-use super::undo::select;
+use super::undo::project::working_folder;
+use super::undo::select::Selection;
 use crate::config::Dirs;
 use crate::policy::AbsPath;
 use crate::util::escape::Escaped;
 
 const EXAMPLES: &str = "Examples:
   grantfs diff --stat
+  grantfs diff --since 1h
   grantfs diff --since 3fa85f6457-c12 src
   grantfs diff | git apply --reverse";
 
@@ -25,21 +27,11 @@ pub struct Args {
     /// Only these paths, and what is beneath them [default: the working directory]
     #[arg(value_name = "PATH")]
     paths: Vec<PathBuf>,
-    /// This session [default: the latest that changed something there]
-    #[arg(long, value_name = "ID")]
-    session: Option<String>,
-    /// Only what its session did after this change
-    #[arg(long, value_name = "CHANGE")]
-    since: Option<String>,
+    #[command(flatten)]
+    selection: Selection,
     /// A line for each file, in place of the patch
     #[arg(long)]
     stat: bool,
-}
-
-pub fn working_folder() -> Result<AbsPath, String> {
-    let folder = std::env::current_dir();
-    let folder = folder.map_err(|error| format!("no working directory: {error}"))?;
-    Ok(AbsPath::from_path(&folder))
 }
 
 /// Takes out what cannot be compared, and returns a sentence about each.
@@ -58,30 +50,15 @@ pub fn take_unknown(differences: &mut Differences) -> Vec<String> {
 pub fn run(args: &Args) -> Result<(), Stop> {
     let dirs = Dirs::find()?;
     let folder = working_folder()?;
-    let ids = args.session.iter().chain(&args.since);
-    let mut tops = select::real_paths(&args.paths, ids, &dirs)?;
-    tops.extend(tops.is_empty().then(|| folder.clone()));
-    let (history, after) = match &args.since {
-        Some(id) => select::change(id, &dirs).map(|since| (since.history, since.number))?,
-        None => (
-            select::session_or_latest(args.session.as_deref(), &tops, &dirs)?,
-            0,
-        ),
+    let mut chosen = args.selection.choose(&args.paths, &dirs, &mut |_| Ok(()))?;
+    let mut differences = effect::rewind(&std::mem::take(&mut chosen.changes), OnChanged::Report);
+    differences.retain(|path, _| !args.paths.is_empty() || chosen.includes(path));
+    let tops = match args.paths.is_empty() {
+        true => std::slice::from_ref(&folder),
+        false => &chosen.tops,
     };
-    if args
-        .session
-        .as_ref()
-        .is_some_and(|id| *id != history.session)
-    {
-        return Err(Stop::Usage(
-            "--since names a change of another session than --session".into(),
-        ));
-    }
-    let (changes, is_complete) = select::in_effect(&history, after, &dirs)?;
-    let mut differences = effect::rewind(&changes, OnChanged::Report);
-    drop(changes);
 
-    let mut notes = Vec::new();
+    let mut notes = Vec::from_iter(args.selection.other_sessions(&chosen, tops, &dirs));
     let count = differences.len();
     differences.retain(|path, _| tops.iter().any(|top| top.covers(path)));
     if args.paths.is_empty() && differences.len() < count {
@@ -143,16 +120,13 @@ pub fn run(args: &Args) -> Result<(), Stop> {
         out.print(&totals.to_string());
     }
     if out.is_terminal && differences.is_empty() {
-        out.print(&format!(
-            "Session {} has left no difference here.",
-            history.session
-        ));
+        out.print(&format!("{} has left no difference here.", chosen.who()));
     }
     out.finish()?;
     for note in notes.iter().chain(&missing) {
         tracing::warn!("{note}");
     }
-    if !is_complete || !missing.is_empty() {
+    if chosen.is_incomplete || !missing.is_empty() {
         return Err(Stop::Failed("the diff is incomplete".into()));
     }
     Ok(())

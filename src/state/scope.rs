@@ -51,6 +51,12 @@ impl Scope {
         Appender::create(&Scope::file(state, session))?.append(&serde_json::to_vec(&scope)?)
     }
 
+    /// Of every session that has not been evicted.
+    pub fn all(state: &Path) -> impl Iterator<Item = Scope> {
+        let entries = state.join(FOLDER).read_dir().into_iter().flatten();
+        entries.filter_map(|entry| Scope::read(state, entry.ok()?.file_name().to_str()?))
+    }
+
     pub fn read(state: &Path, session: &str) -> Option<Scope> {
         let scope: Scope =
             serde_json::from_slice(&std::fs::read(Scope::file(state, session)).ok()?).ok()?;

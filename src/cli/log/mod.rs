@@ -2,7 +2,7 @@
 
 mod check;
 pub(super) mod diff;
-mod filter;
+pub(super) mod filter;
 mod merge;
 mod notify;
 mod printer;

@@ -17,11 +17,12 @@ use scm_record::{
 
 use self::item::Item;
 use super::Stop;
-use super::diff::{take_unknown, working_folder};
+use super::diff::take_unknown;
 use super::effect::{self, Choice, Differences, OnChanged};
 use super::output::print;
 use super::top::terminal;
-use super::undo::{Undo, select};
+use super::undo::select::Selection;
+use super::undo::{Undo, project};
 use crate::config::Dirs;
 use crate::coordinator::ops::UndoOptions;
 use crate::policy::AbsPath;
@@ -37,14 +38,13 @@ const HELP: &str = "Keys:
   q            quit, and change nothing
 
 Example:
-  grantfs review --session 3fa85f6457";
+  grantfs review --since 1h";
 
 #[derive(clap::Args)]
 #[command(after_help = HELP)]
 pub struct Args {
-    /// This session [default: the latest that changed something beneath the working directory]
-    #[arg(long, value_name = "ID")]
-    session: Option<String>,
+    #[command(flatten)]
+    selection: Selection,
 }
 
 pub fn run(args: &Args) -> Result<(), Stop> {
@@ -53,10 +53,11 @@ pub fn run(args: &Args) -> Result<(), Stop> {
         return Err(format!("`grantfs review` needs a terminal; {advice}").into());
     }
     let dirs = Dirs::find()?;
-    let folder = [working_folder()?];
-    let history = select::session_or_latest(args.session.as_deref(), &folder, &dirs)?;
-    let (changes, _) = select::in_effect(&history, 0, &dirs)?;
-    let mut differences = effect::rewind(&changes, OnChanged::Report);
+    let folder = project::working_folder()?;
+    let chosen = args.selection.choose(&[], &dirs, &mut |_| Ok(()))?;
+    project::check_in_place(&chosen.changes)?;
+    let mut differences = effect::rewind(&chosen.changes, OnChanged::Report);
+    differences.retain(|path, _| chosen.includes(path));
     let mut left_out = take_unknown(&mut differences);
     let mut items = Vec::new();
     for pair in effect::pairs(&differences) {
@@ -74,14 +75,11 @@ pub fn run(args: &Args) -> Result<(), Stop> {
         tracing::warn!("{note}");
     }
     if items.is_empty() {
-        print(format_args!(
-            "Session {} has left nothing to review.",
-            history.session
-        ));
+        print(format_args!("{} has left nothing to review.", chosen.who()));
         return Ok(());
     }
 
-    let Some(picked) = pick(&items, &folder[0])? else {
+    let Some(picked) = pick(&items, &folder)? else {
         print("Nothing was changed.");
         return Ok(());
     };
@@ -92,12 +90,14 @@ pub fn run(args: &Args) -> Result<(), Stop> {
     }
     // A file that changed while the user was reading stops the undo, by its version.
     let mut undo = Undo::begin(&dirs)?;
-    undo.pause(&history.session)?;
+    for session in &chosen.sessions {
+        undo.pause(session)?;
+    }
     let options = UndoOptions {
         is_whole_session: true,
         ..UndoOptions::default()
     };
-    undo.take_back_part(changes, &choice, options)
+    undo.take_back_part(chosen.changes, &choice, options)
 }
 
 /// The terminal's keys. Quitting changes nothing, so the picker's warning about it is answered.

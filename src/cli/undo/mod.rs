@@ -1,40 +1,39 @@
 //! `grantfs undo`: whole changes are reversed step by step, and parts by their net effect.
 
 mod apply;
+mod later;
+pub(super) mod project;
 pub(super) mod select;
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 pub(super) use self::apply::Undo;
-use self::select::unreadable;
+use self::select::{Chosen, Selection};
 use super::Stop;
 use super::effect::{Body, Choice, Difference, Differences, OnChanged, rewind};
 use super::output::print;
 use crate::config::Dirs;
 use crate::coordinator::ops::UndoOptions;
 use crate::policy::AbsPath;
-use crate::undo::store::format::parse_change_id;
-use crate::undo::store::history::{History, RecordedChange};
-use crate::undo::store::timeline;
+use crate::undo::store::history::RecordedChange;
 
 const MAX_NAMED: usize = 20;
 const EXAMPLES: &str = "Examples:
-  grantfs undo --session 3fa85f6457 --dry-run
+  grantfs undo --since 1h --dry-run
   grantfs undo --session 3fa85f6457 --path src/main.rs
   grantfs undo 3fa85f6457-c2 3fa85f6457-c5 --merge";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// A change's id, from `grantfs log --changes`
-    #[arg(value_name = "CHANGE")]
+    /// A change's id, from `grantfs log --changes` [default: the latest in this project]
+    #[arg(value_name = "CHANGE", conflicts_with_all = ["session", "since"])]
     changes: Vec<String>,
-    /// Take back every change of this session
-    #[arg(long, value_name = "ID", conflicts_with = "changes")]
-    session: Option<String>,
+    #[command(flatten)]
+    selection: Selection,
     /// Take back every later change of this change's session
-    #[arg(long, value_name = "CHANGE", conflicts_with_all = ["changes", "session"])]
+    #[arg(long, value_name = "CHANGE", conflicts_with_all = ["changes", "session", "since"])]
     to: Option<String>,
     /// Take back only what the changes did at or beneath this path; can be repeated
     #[arg(long, value_name = "PATH")]
@@ -52,47 +51,38 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<(), Stop> {
     let dirs = Dirs::find()?;
-    let ids = args.changes.iter().chain(&args.session).chain(&args.to);
-    let tops = select::real_paths(&args.path, ids, &dirs)?;
     let mut undo = Undo::begin(&dirs)?;
-    let rest_of = match (&args.session, &args.to) {
-        (Some(id), _) => Some((select::session(id, &dirs)?, 0)),
-        (_, Some(id)) => Some(select::change(id, &dirs).map(|to| (to.history, to.number))?),
-        (None, None) => None,
+    let pause = &mut |session: &str| undo.pause(session);
+    let chosen = match &args.to {
+        Some(id) => Selection::after(id).choose(&args.path, &dirs, pause)?,
+        None if args.selection.is_given() => args.selection.choose(&args.path, &dirs, pause)?,
+        None => select::named_or_latest(&args.changes, &args.path, args.force, &dirs, pause)?,
     };
-    let changes = match &rest_of {
-        Some((history, after)) => {
-            undo.pause(&history.session)?;
-            select::in_effect(history, *after, &dirs)?.0
-        }
-        None => named_or_latest(args, &tops, &dirs, &mut undo)?,
-    };
-    if changes.is_empty() {
-        print(
-            match rest_of.is_some_and(|(history, _)| History::is_empty(&history)) {
-                true => {
-                    "Nothing to undo: the session changed nothing, or its changes have been evicted from the store."
-                }
-                false => "The session has no change left to undo.",
-            },
-        );
+    if chosen.changes.is_empty() {
+        print(chosen.why_empty(&dirs));
         return Ok(());
     }
+    project::check_in_place(&chosen.changes)?;
+    take_back(undo, &chosen, args).map_err(|stop| later::explain(stop, &chosen, &dirs))
+}
+
+fn take_back(undo: Undo, chosen: &Chosen, args: &Args) -> Result<(), Stop> {
+    let (changes, tops) = (&chosen.changes, chosen.tops.clone());
     let options = UndoOptions {
         dry_run: args.dry_run,
         force: args.force,
-        is_whole_session: rest_of.is_some(),
+        is_whole_session: chosen.is_whole_session,
     };
     if tops.is_empty() && !args.merge {
-        return undo.take_back(&changes, options);
+        return undo.take_back(changes, options);
     }
     let on_changed = if args.merge {
         OnChanged::Merge
     } else {
         OnChanged::Report
     };
-    let differences = rewind(&changes, on_changed);
-    let choice = choose_paths(&differences, &changes, tops, args)?;
+    let differences = rewind(changes, on_changed);
+    let choice = choose_paths(&differences, changes, tops, args)?;
     if let Some(first) = changes.last().filter(|_| choice.is_empty()) {
         print(format_args!(
             "Nothing to undo: the files there are as they were before {}.",
@@ -100,54 +90,7 @@ pub fn run(args: &Args) -> Result<(), Stop> {
         ));
         return Ok(());
     }
-    undo.take_back_part(changes, &choice, options)
-}
-
-/// What to reverse, latest first.
-fn named_or_latest(
-    args: &Args,
-    tops: &[AbsPath],
-    dirs: &Dirs,
-    undo: &mut Undo,
-) -> Result<Vec<RecordedChange>, String> {
-    let mut sessions = BTreeSet::new();
-    let mut named = Vec::new();
-    for id in &args.changes {
-        if parse_change_id(id).is_none() {
-            return Err(format!(
-                "{id:?} is not a change's id; name a file with --path, or a session with \
-                 --session; `grantfs log --changes` has the ids"
-            ));
-        }
-        let session = select::store_of(id, dirs)?.0.session;
-        undo.pause(&session)?;
-        sessions.insert(session);
-        let change = select::change(id, dirs)?;
-        if change.is_undone && !args.force {
-            let advice = "--force restores the files again";
-            return Err(format!("{} has been undone already; {advice}", change.id));
-        }
-        named.push(change);
-    }
-    let is_wanted = |change: &RecordedChange| {
-        change.is_standing() && (tops.is_empty() || select::touches(change, tops))
-    };
-    while named.is_empty() {
-        let latest = select::latest_change(dirs, is_wanted)?.ok_or_else(|| match tops.first() {
-            Some(top) => format!("there is no change to undo at {top}"),
-            None => "there is no change to undo".into(),
-        })?;
-        // The change may be under way, so it is looked up again once its session is paused.
-        if sessions.insert(latest.history.session.clone()) {
-            undo.pause(&latest.history.session)?;
-        } else {
-            sessions.retain(|session| *session == latest.history.session);
-            named.push(latest);
-        }
-    }
-    let changes = timeline::for_changes(named).map_err(unreadable)?;
-    select::check_scope(&sessions, &changes, dirs)?;
-    Ok(changes)
+    undo.take_back_part(changes.clone(), &choice, options)
 }
 
 /// Everything at or beneath `tops`, or without any, everything.

@@ -1,11 +1,13 @@
-//! Finds the changes that a command line names.
+//! Chooses the changes that `diff`, `review` and `undo` work on.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::project::{self, sessions_near, working_folder};
 use crate::audit::reader::LogReader;
 use crate::audit::record::Record;
+use crate::cli::log::filter::moment;
 use crate::cli::{Stop, session_id};
 use crate::config::{Dirs, absolute};
 use crate::policy::{AbsPath, links};
@@ -15,13 +17,283 @@ use crate::undo::store::history::{History, RecordedChange};
 use crate::undo::store::timeline;
 use crate::util::escape::Escaped;
 
+/// Keeps a session from changing anything more, so that what is read of it stays true.
+pub type Pause<'a> = &'a mut dyn FnMut(&str) -> Result<(), String>;
+
+#[derive(Clone)]
+enum Since {
+    Change(String),
+    /// As the records write it.
+    Time(String),
+}
+
+fn since(text: &str) -> Result<Since, String> {
+    if parse_change_id(text).is_some() {
+        return Ok(Since::Change(text.trim().into()));
+    }
+    let time = moment(text).map_err(|advice| format!("{advice}, or a change's id"))?;
+    Ok(Since::Time(crate::util::timestamp(time)))
+}
+
+#[derive(clap::Args)]
+pub struct Selection {
+    /// This session [default: the one that made the project's latest change]
+    #[arg(long, value_name = "ID")]
+    session: Option<String>,
+    /// All sessions of the project from this time on, such as 1h or 14:30; or what a change's
+    /// session did after that change
+    #[arg(long, value_name = "TIME|CHANGE", value_parser = since)]
+    since: Option<Since>,
+}
+
+#[derive(Default)]
+pub struct Chosen {
+    /// What to reverse, latest first.
+    pub changes: Vec<RecordedChange>,
+    pub sessions: BTreeSet<String>,
+    /// If there are any, only what is at or beneath these is chosen.
+    pub tops: Vec<AbsPath>,
+    /// All that the sessions did from some point on, rather than single changes.
+    pub is_whole_session: bool,
+    /// Some changes have been evicted or lost, and the user has been told.
+    pub is_incomplete: bool,
+}
+
+impl Chosen {
+    pub fn includes(&self, path: &AbsPath) -> bool {
+        self.tops.is_empty() || self.tops.iter().any(|top| top.covers(path))
+    }
+
+    /// The subject of a sentence that goes on with "has".
+    pub fn who(&self) -> String {
+        match Vec::from_iter(&self.sessions).as_slice() {
+            [only] => format!("Session {only}"),
+            _ => "The work since then".into(),
+        }
+    }
+
+    /// Why there are no changes.
+    pub fn why_empty(&self, dirs: &Dirs) -> &'static str {
+        match Vec::from_iter(&self.sessions).as_slice() {
+            [only] if History::of(&dirs.state, only).is_empty() => {
+                "Nothing to undo: the session changed nothing, or its changes have been evicted from the store."
+            }
+            [_] => "The session has no change left to undo.",
+            _ => "Nothing to undo: no change since then is left here.",
+        }
+    }
+}
+
+impl Selection {
+    /// As `--since CHANGE`.
+    pub fn after(change: &str) -> Selection {
+        Selection {
+            session: None,
+            since: Some(Since::Change(change.into())),
+        }
+    }
+
+    pub fn is_given(&self) -> bool {
+        self.session.is_some() || self.since.is_some()
+    }
+
+    /// What the flags choose at `paths`, or without any, in the project.
+    pub fn choose(&self, paths: &[PathBuf], dirs: &Dirs, pause: Pause) -> Result<Chosen, Stop> {
+        let start = match &self.since {
+            Some(Since::Change(id)) => Some(id),
+            _ => None,
+        };
+        let tops = real_paths(paths, self.session.iter().chain(start), dirs)?;
+        let (history, after) = match (&self.session, &self.since) {
+            (None, None) => (latest_session(&tops, dirs)?, 0),
+            (None, Some(Since::Time(time))) => return Ok(all_since(time, tops, dirs, pause)?),
+            (Some(id), None) => (session(id, dirs)?, 0),
+            (Some(id), Some(Since::Time(time))) => {
+                let history = session(id, dirs)?;
+                let (after, _) = changes_since(&history, time)?;
+                (history, after)
+            }
+            (asked, Some(Since::Change(id))) => {
+                let start = change(id, dirs)?;
+                if asked.iter().any(|id| *id != start.history.session) {
+                    let why = "--since names a change of another session than --session";
+                    return Err(Stop::Usage(why.into()));
+                }
+                (start.history, start.number)
+            }
+        };
+        pause(&history.session)?;
+        let is_incomplete = warn_of_lost_changes(&history, after, dirs)?;
+        let changes = timeline::for_session(&history, after).map_err(unreadable)?;
+        let sessions = [history.session].into();
+        check_scope(&sessions, &changes, dirs)?;
+        Ok(Chosen {
+            changes,
+            sessions,
+            tops,
+            is_whole_session: true,
+            is_incomplete,
+        })
+    }
+
+    /// Where the session was not named, says which others have changes at `tops` too.
+    pub fn other_sessions(&self, chosen: &Chosen, tops: &[AbsPath], dirs: &Dirs) -> Option<String> {
+        if self.is_given() {
+            return None;
+        }
+        let is_other = |change: &RecordedChange| {
+            is_open_to_undo(change, tops) && !chosen.sessions.contains(&change.history.session)
+        };
+        let other = latest_change(tops, dirs, is_other).ok()??.history.session;
+        Some(format!(
+            "earlier sessions also changed files here, most recently {other}; --since with a \
+             time, such as 24h, covers all sessions"
+        ))
+    }
+}
+
+/// The number of the session's last change before `time`, and the changes after it, latest first.
+pub fn changes_since(history: &History, time: &str) -> Result<(u64, Vec<RecordedChange>), String> {
+    let before = history.latest(1, |change| *change.begin.time < *time);
+    let after = before.map_err(unreadable)?.pop().map_or(0, |it| it.number);
+    Ok((after, history.since(after).map_err(unreadable)?))
+}
+
+/// What all sessions did from `time` on at `tops`, or without any, in the project.
+fn all_since(time: &str, tops: Vec<AbsPath>, dirs: &Dirs, pause: Pause) -> Result<Chosen, String> {
+    let area = match tops.is_empty() {
+        true => vec![project::require(dirs)?],
+        false => tops.clone(),
+    };
+    let mut chosen = Chosen {
+        tops,
+        is_whole_session: true,
+        ..Chosen::default()
+    };
+    let mut sessions = Vec::new();
+    for (written, history) in sessions_near(&area, dirs) {
+        if *at_the_latest(written) < *time {
+            break;
+        }
+        // The user's own undos come with the changes that they took back, or not at all.
+        let own = history.latest(1, |change| !change.begin.takes_back());
+        if own.map_err(unreadable)?.is_empty() {
+            continue;
+        }
+        pause(&history.session)?;
+        let (after, mut changes) = changes_since(&history, time)?;
+        chosen.is_incomplete |= warn_of_lost_changes(&history, after, dirs)?;
+        // A file may have come to a named path from elsewhere, so those keep all of a session.
+        if changes.iter().any(|change| touches(change, &area)) {
+            changes.retain(|change| !chosen.tops.is_empty() || touches(change, &area));
+            chosen.sessions.insert(history.session);
+            sessions.push(changes);
+        }
+    }
+    chosen.changes = timeline::for_sessions(sessions).map_err(unreadable)?;
+    check_scope(&chosen.sessions, &chosen.changes, dirs)?;
+    // A change's part in another project stays, but half of a move cannot.
+    let others = chosen.changes.iter().filter(|it| it.begin.verb != "move");
+    let mut steps = others.flat_map(|change| &change.steps);
+    if chosen.tops.is_empty() && steps.any(|step| !area[0].covers(&step.path)) {
+        chosen.tops = area;
+    }
+    Ok(chosen)
+}
+
+/// The changes with these ids. Without any, the latest at `paths`, or else in the project.
+pub fn named_or_latest(
+    ids: &[String],
+    paths: &[PathBuf],
+    allows_undone: bool,
+    dirs: &Dirs,
+    pause: Pause,
+) -> Result<Chosen, Stop> {
+    let tops = real_paths(paths, ids.iter(), dirs)?;
+    let mut named = Vec::new();
+    for id in ids {
+        if parse_change_id(id).is_none() {
+            let advice = "name a file with --path, or a session with --session; \
+                          `grantfs log --changes` has the ids";
+            return Err(format!("{id:?} is not a change's id; {advice}").into());
+        }
+        pause(&store_of(id, dirs)?.0.session)?;
+        let change = change(id, dirs)?;
+        if change.is_undone && !allows_undone {
+            let advice = "--force restores the files again";
+            return Err(format!("{} has been undone already; {advice}", change.id).into());
+        }
+        named.push(change);
+    }
+    if named.is_empty() {
+        named.push(latest_to_undo(&tops, dirs, pause)?);
+    }
+    let sessions = BTreeSet::from_iter(named.iter().map(|it| it.history.session.clone()));
+    let changes = timeline::for_changes(named).map_err(unreadable)?;
+    check_scope(&sessions, &changes, dirs)?;
+    Ok(Chosen {
+        changes,
+        sessions,
+        tops,
+        ..Chosen::default()
+    })
+}
+
+/// The latest such change decides the session of a plain `diff`, and is what a plain `undo` takes.
+fn is_open_to_undo(change: &RecordedChange, area: &[AbsPath]) -> bool {
+    change.is_standing() && !change.begin.takes_back() && touches(change, area)
+}
+
+fn latest_to_undo(tops: &[AbsPath], dirs: &Dirs, pause: Pause) -> Result<RecordedChange, String> {
+    let area = match tops {
+        [] => &[project::require(dirs)?],
+        named => named,
+    };
+    let mut paused = BTreeSet::new();
+    while let Some(latest) = latest_change(area, dirs, |it| is_open_to_undo(it, area))? {
+        // The change may be under way, so it is looked up again once its session is paused.
+        if !paused.insert(latest.history.session.clone()) {
+            return Ok(latest);
+        }
+        pause(&latest.history.session)?;
+    }
+    let elsewhere = project::latest_places(&area[0], dirs)?;
+    Err(format!(
+        "there is no change to undo at {}{elsewhere}",
+        area[0]
+    ))
+}
+
+/// The session of the latest change at `tops`, or without any, in the project.
+fn latest_session(tops: &[AbsPath], dirs: &Dirs) -> Result<History, String> {
+    let mut area = tops.to_vec();
+    if area.is_empty() {
+        let folder = working_folder()?;
+        area.push(project::find(&folder, dirs)?.unwrap_or(folder));
+    }
+    let mut latest = latest_change(&area, dirs, |it| is_open_to_undo(it, &area))?;
+    if latest.is_none() {
+        latest = latest_change(&area, dirs, |it| {
+            !it.begin.takes_back() && touches(it, &area)
+        })?;
+    }
+    if let Some(change) = latest {
+        return Ok(change.history);
+    }
+    let elsewhere = project::latest_places(&area[0], dirs)?;
+    Err(format!(
+        "the undo store has no change in {}{elsewhere}",
+        area[0]
+    ))
+}
+
 pub fn unreadable(error: std::io::Error) -> String {
     format!("the undo store cannot be read: {error}")
 }
 
 /// As the records spell them. A link is followed only if no change names it or a path through it,
 /// since it may have replaced a folder. Only the sessions of `ids` count, if there are any.
-pub fn real_paths<'a>(
+fn real_paths<'a>(
     written: &[PathBuf],
     ids: impl Iterator<Item = &'a String>,
     dirs: &Dirs,
@@ -58,18 +330,18 @@ fn unknown(id: &str) -> String {
     format!("there is no change {}: {why}", Escaped(id))
 }
 
-pub fn store_of(id: &str, dirs: &Dirs) -> Result<(History, u64), String> {
+fn store_of(id: &str, dirs: &Dirs) -> Result<(History, u64), String> {
     let (session, number) = parse_change_id(id).ok_or_else(|| unknown(id))?;
     Ok((History::of(&dirs.state, session), number))
 }
 
-pub fn change(id: &str, dirs: &Dirs) -> Result<RecordedChange, String> {
+fn change(id: &str, dirs: &Dirs) -> Result<RecordedChange, String> {
     let (history, number) = store_of(id, dirs)?;
     let found = history.find(number).map_err(unreadable)?;
     found.ok_or_else(|| unknown(id))
 }
 
-pub fn session(id: &str, dirs: &Dirs) -> Result<History, String> {
+fn session(id: &str, dirs: &Dirs) -> Result<History, String> {
     let history = History::of(&dirs.state, session_id(id)?);
     if !history.folder.is_dir() {
         let why = "it never ran here, or has been evicted; `grantfs log` has the ids";
@@ -78,17 +350,21 @@ pub fn session(id: &str, dirs: &Dirs) -> Result<History, String> {
     Ok(history)
 }
 
-/// The latest change that `wanted` accepts, of any session.
-pub fn latest_change(
+/// When a store was last written. File times are coarser than the times in the records.
+fn at_the_latest(written: jiff::Timestamp) -> String {
+    crate::util::timestamp(written + Duration::from_millis(50))
+}
+
+/// The latest change that `wanted` accepts, of any session that could reach `area`.
+fn latest_change(
+    area: &[AbsPath],
     dirs: &Dirs,
     wanted: impl Fn(&RecordedChange) -> bool,
 ) -> Result<Option<RecordedChange>, String> {
     let mut latest: Option<RecordedChange> = None;
-    for (written, history) in History::all(&dirs.state) {
-        // File times are coarser than the times in the records.
-        let written = crate::util::timestamp(written + Duration::from_millis(50));
+    for (written, history) in sessions_near(area, dirs) {
         let best = latest.as_ref().map_or("", |change| &change.begin.time);
-        if *written < *best {
+        if *at_the_latest(written) < *best {
             break;
         }
         let change = history.latest(1, &wanted).map_err(unreadable)?.pop();
@@ -97,23 +373,6 @@ pub fn latest_change(
             .or(latest);
     }
     Ok(latest)
-}
-
-/// The session with this id, or else the latest that changed something in `tops`.
-pub fn session_or_latest(
-    id: Option<&str>,
-    tops: &[AbsPath],
-    dirs: &Dirs,
-) -> Result<History, String> {
-    if let Some(id) = id {
-        return session(id, dirs);
-    }
-    let is_wanted = |change: &RecordedChange| !change.begin.takes_back() && touches(change, tops);
-    let change = latest_change(dirs, is_wanted)?.ok_or_else(|| {
-        let advice = "`grantfs log --changes` has the sessions, for --session";
-        format!("the undo store has no change in {}; {advice}", tops[0])
-    })?;
-    Ok(change.history)
 }
 
 /// Whether the store lacks some of the session's changes after the one numbered `after`.
@@ -161,22 +420,14 @@ pub fn check_scope(
     Ok(())
 }
 
-/// All that is left of a session after its change numbered `after`, latest first, and whether that
-/// is complete. If it is not, the user has been told.
-pub fn in_effect(
-    history: &History,
-    after: u64,
-    dirs: &Dirs,
-) -> Result<(Vec<RecordedChange>, bool), String> {
-    let is_complete = !has_lost_changes(history, after, dirs)?;
-    if !is_complete {
+fn warn_of_lost_changes(history: &History, after: u64, dirs: &Dirs) -> Result<bool, String> {
+    let has_lost = has_lost_changes(history, after, dirs)?;
+    if has_lost {
         tracing::warn!(
             "some changes of session {} have been evicted from the undo store, or lost, and are \
              left out",
             history.session
         );
     }
-    let changes = timeline::for_session(history, after).map_err(unreadable)?;
-    check_scope(&[history.session.clone()].into(), &changes, dirs)?;
-    Ok((changes, is_complete))
+    Ok(has_lost)
 }

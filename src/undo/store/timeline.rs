@@ -48,7 +48,12 @@ pub fn for_changes(mut changes: Vec<RecordedChange>) -> io::Result<Vec<RecordedC
 /// What to reverse, latest first, to be where the session was after the change with this number.
 /// For 0, that is where it started.
 pub fn for_session(history: &History, after: u64) -> io::Result<Vec<RecordedChange>> {
-    let entries = gather(history, after)?;
+    for_sessions(vec![history.since(after)?])
+}
+
+/// The same for some of the changes of several sessions, each session's latest first.
+pub fn for_sessions(sessions: Vec<Vec<RecordedChange>>) -> io::Result<Vec<RecordedChange>> {
+    let entries = gather(sessions)?;
     let index_of: BTreeMap<&str, usize> = entries
         .iter()
         .map(|entry| &*entry.change.id)
@@ -112,15 +117,19 @@ fn is_evicted(history: &History, id: &str) -> bool {
     store.is_none_or(|store| store.is_empty() || store.is_partial())
 }
 
-/// The session's changes, their undos, and the undos of those, oldest first.
-fn gather(history: &History, after: u64) -> io::Result<Vec<TimedChange>> {
+/// The sessions' changes, their undos, and the undos of those, oldest first.
+fn gather(sessions: Vec<Vec<RecordedChange>>) -> io::Result<Vec<TimedChange>> {
     let mut entries = Vec::<TimedChange>::new();
-    for change in history.since(after)?.into_iter().rev() {
-        entries.push(TimedChange::new(
-            change,
-            entries.last().map_or("", |previous| &previous.time),
-        ));
+    for changes in sessions {
+        let first = entries.len();
+        for change in changes.into_iter().rev() {
+            let previous = entries[first..].last();
+            entries.push(TimedChange::new(change, previous.map_or("", |it| &it.time)));
+        }
     }
+    let Some(history) = &entries.first().map(|entry| entry.change.history.clone()) else {
+        return Ok(entries);
+    };
     let mut index_of: BTreeMap<_, _> = entries
         .iter()
         .map(|entry| entry.change.id.clone())

@@ -1,0 +1,97 @@
+//! Names the later sessions that stand in the way of an undo.
+
+use std::collections::BTreeSet;
+
+use super::project::sessions_near;
+use super::select::{Chosen, changes_since};
+use crate::cli::Stop;
+use crate::config::Dirs;
+use crate::policy::AbsPath;
+use crate::undo::store::history::RecordedChange;
+
+const MAX_IDS: usize = 20;
+
+/// Paths, with a quick test for whether another is at, above or beneath one of them.
+#[derive(Default)]
+struct Touched {
+    paths: BTreeSet<AbsPath>,
+    above: BTreeSet<AbsPath>,
+}
+
+impl Touched {
+    fn add(&mut self, path: &AbsPath) {
+        if self.paths.insert(path.clone()) {
+            self.above.extend(path.ancestors());
+        }
+    }
+
+    fn meets(&self, path: &AbsPath) -> bool {
+        self.paths.contains(path)
+            || self.above.contains(path)
+            || path.ancestors().any(|above| self.paths.contains(&above))
+    }
+}
+
+fn paths(change: &RecordedChange) -> impl Iterator<Item = &AbsPath> {
+    change.steps.iter().flat_map(|step| step.touched())
+}
+
+/// The standing changes that built on the chosen ones, and those that built on these, oldest first.
+fn built_on(chosen: &Chosen, dirs: &Dirs) -> Vec<RecordedChange> {
+    let Some(start) = chosen.changes.iter().map(|it| &it.begin.time).min() else {
+        return Vec::new();
+    };
+    let steps = chosen.changes.iter().flat_map(|change| &change.steps);
+    let grants = BTreeSet::from_iter(steps.map(|step| &step.grant));
+    let grants = Vec::from_iter(grants.into_iter().cloned());
+    let mut all = Vec::new();
+    for (_, history) in sessions_near(&grants, dirs) {
+        let (_, changes) = changes_since(&history, start).unwrap_or_default();
+        all.extend(changes.into_iter().rev());
+    }
+    all.retain(|change| change.is_standing() && !change.begin.takes_back());
+    all.sort_by(|a, b| a.begin.time.cmp(&b.begin.time));
+
+    let ids = BTreeSet::from_iter(chosen.changes.iter().map(|change| &change.id));
+    let (mut ours, mut theirs) = (Touched::default(), Touched::default());
+    let mut later = Vec::new();
+    for change in all {
+        let is_chosen = ids.contains(&change.id);
+        if paths(&change).any(|path| theirs.meets(path) || !is_chosen && ours.meets(path)) {
+            paths(&change).for_each(|path| theirs.add(path));
+            later.push(change);
+        } else if is_chosen {
+            for path in paths(&change).filter(|path| chosen.includes(path)) {
+                ours.add(path);
+            }
+        }
+    }
+    later
+}
+
+/// Adds the way out to a failed undo's error, if other sessions have changed the same files since.
+pub fn explain(stop: Stop, chosen: &Chosen, dirs: &Dirs) -> Stop {
+    if !matches!(stop, Stop::Failed(_) | Stop::Reported) {
+        return stop;
+    }
+    let later = built_on(chosen, dirs);
+    let mut others = BTreeSet::from_iter(later.iter().map(|change| &*change.history.session));
+    others.retain(|session| !chosen.sessions.contains(*session));
+    let who = match Vec::from_iter(others).as_slice() {
+        [] => return stop,
+        [only] => format!("A later session, {only}, has"),
+        many => format!("Later sessions, {}, have", many.join(", ")),
+    };
+    let way_out = if later.len() <= MAX_IDS {
+        let ids = Vec::from_iter(later.iter().rev().map(|change| &*change.id));
+        format!("take that back first: grantfs undo {}", ids.join(" "))
+    } else {
+        let time = &later[0].begin.time;
+        format!("first take back all since then, in the project: grantfs undo --since {time}")
+    };
+    let note = format!("{who} changed the same files; {way_out}");
+    match stop {
+        Stop::Failed(error) => Stop::Failed(format!("{error}\n{note}")),
+        _ => Stop::Failed(note),
+    }
+}

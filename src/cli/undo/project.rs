@@ -1,0 +1,152 @@
+//! Finds the project that the working directory belongs to, and the sessions that changed it.
+
+use std::collections::BTreeSet;
+
+use super::select::{check_scope, unreadable};
+use crate::config::Dirs;
+use crate::policy::AbsPath;
+use crate::state::scope::Scope;
+use crate::undo::store::history::{History, RecordedChange};
+
+const MAX_PLACES: usize = 5;
+
+pub fn working_folder() -> Result<AbsPath, String> {
+    let folder = std::env::current_dir();
+    let folder = folder.map_err(|error| format!("no working directory: {error}"))?;
+    Ok(AbsPath::from_path(&folder))
+}
+
+/// Whether the session could change something at or beneath `tops`. If that is not known, it may.
+fn may_reach(history: &History, tops: &[AbsPath], dirs: &Dirs) -> bool {
+    let Some(scope) = Scope::read(&dirs.state, &history.session) else {
+        return true;
+    };
+    let meets = |path: &AbsPath| tops.iter().any(|top| top.covers(path) || path.covers(top));
+    scope.changeable.iter().any(meets)
+}
+
+/// Like `History::all`, without other projects' sessions, whose stores then need not be read.
+pub fn sessions_near(tops: &[AbsPath], dirs: &Dirs) -> Vec<(jiff::Timestamp, History)> {
+    let mut all = History::all(&dirs.state);
+    all.retain(|(_, history)| may_reach(history, tops, dirs));
+    all
+}
+
+/// An undo has none that count, since it may be granted the folder above a project.
+fn grants_of(change: &RecordedChange) -> impl Iterator<Item = &AbsPath> {
+    let steps = change.steps.iter().filter(|_| !change.begin.takes_back());
+    steps.map(|step| &step.grant)
+}
+
+/// The deepest writable grant that holds `folder`, or else the only one beneath it.
+pub fn find(folder: &AbsPath, dirs: &Dirs) -> Result<Option<AbsPath>, String> {
+    let mut holding = BTreeSet::new();
+    let mut beneath = BTreeSet::new();
+    for (_, history) in sessions_near(std::slice::from_ref(folder), dirs) {
+        let holds = |change: &RecordedChange| grants_of(change).any(|grant| grant.covers(folder));
+        let mut changes = history.latest(1, holds).map_err(unreadable)?;
+        if changes.is_empty() && holding.is_empty() {
+            changes = history.since(0).map_err(unreadable)?;
+        }
+        for grant in changes.iter().flat_map(grants_of) {
+            if grant == folder {
+                return Ok(Some(folder.clone()));
+            } else if grant.covers(folder) {
+                holding.insert(grant.clone());
+            } else if folder.covers(grant) {
+                beneath.insert(grant.clone());
+            }
+        }
+    }
+    let Some(mut deepest) = holding.pop_last() else {
+        return Ok(beneath.pop_first().filter(|_| beneath.is_empty()));
+    };
+    // A grant under which nothing was changed is a project too. A scope also has what could only
+    // be asked for, so it may narrow the project but never make one.
+    for path in Scope::all(&dirs.state).flat_map(|scope| scope.changeable) {
+        if deepest.covers(&path) && path.covers(folder) {
+            deepest = path;
+        }
+    }
+    Ok(Some(deepest))
+}
+
+/// The project, or an error that says where the latest changes are.
+pub fn require(dirs: &Dirs) -> Result<AbsPath, String> {
+    let folder = working_folder()?;
+    match find(&folder, dirs)? {
+        Some(project) => Ok(project),
+        None => Err(format!(
+            "there is no change to undo or show here, since {folder} is not in a project that \
+             has changes, nor above just one{}",
+            latest_places(&folder, dirs)?
+        )),
+    }
+}
+
+/// The end of an error's sentence: the projects that were changed last, if there are any.
+pub fn latest_places(folder: &AbsPath, dirs: &Dirs) -> Result<String, String> {
+    let mut places = BTreeSet::new();
+    let mut lines = String::new();
+    for (_, history) in History::all(&dirs.state) {
+        let is_wanted = |it: &RecordedChange| it.is_standing() && !it.begin.takes_back();
+        let latest = history.latest(1, is_wanted).unwrap_or_default();
+        let Some(change) = latest.first() else {
+            continue;
+        };
+        if let Err(forged) = check_scope(&[history.session.clone()].into(), &latest, dirs) {
+            if may_reach(&history, std::slice::from_ref(folder), dirs) {
+                return Err(forged);
+            }
+            continue;
+        }
+        let Some(grant) = grants_of(change).next() else {
+            continue;
+        };
+        if !places.insert(grant.clone()) {
+            continue;
+        }
+        lines += &format!("\n  {} in {grant}", change.id);
+        if missing_folder(&latest).is_some() {
+            lines += ", which is gone; if it was renamed, give it that name again first";
+        }
+        if places.len() == MAX_PLACES {
+            break;
+        }
+    }
+    if lines.is_empty() {
+        return Ok(lines);
+    }
+    let advice = "go there, or name a change or a --session";
+    Ok(format!("; {advice}. The latest changes are:{lines}"))
+}
+
+/// A granted folder that something other than `changes` has renamed or removed.
+fn missing_folder(changes: &[RecordedChange]) -> Option<AbsPath> {
+    let steps = Vec::from_iter(changes.iter().flat_map(|change| &change.steps));
+    let mut folders = BTreeSet::new();
+    for step in &steps {
+        // A granted file may be missing, but not the folder that it was in.
+        folders.insert(match step.path == step.grant {
+            true => step.grant.parent(),
+            false => step.grant.clone(),
+        });
+    }
+    folders.retain(|folder| matches!(folder.as_path().try_exists(), Ok(false)));
+    let mut touched = steps.iter().flat_map(|step| step.touched());
+    while let Some(path) = touched.next().filter(|_| !folders.is_empty()) {
+        folders.retain(|folder| !path.covers(folder));
+    }
+    folders.pop_first()
+}
+
+/// Refuses an undo that would make a renamed project's old folder again.
+pub fn check_in_place(changes: &[RecordedChange]) -> Result<(), String> {
+    match missing_folder(changes) {
+        None => Ok(()),
+        Some(folder) => Err(format!(
+            "{folder} has been renamed or removed since, so nothing was undone; give it that \
+             name again for the undo, or if it was removed, make an empty folder there"
+        )),
+    }
+}
