@@ -186,7 +186,7 @@ async fn answers_ping(channel: &mut Channel, timeout: Duration) -> bool {
 /// The SDKs list only 2026 versions even when they speak both eras, so the only way to know is to
 /// try.
 async fn accepts_handshake(channel: &mut Channel) -> bool {
-    let client = json!({"name": "grantfs", "version": env!("CARGO_PKG_VERSION")});
+    let client = crate::mcp::era::server_info();
     let greeting = json!({"protocolVersion": HANDSHAKE_VERSIONS[0], "clientInfo": client});
     let params = serde_json::value::to_raw_value(&greeting);
     let Some(params) = capability::in_handshake(params.ok().as_deref()) else {

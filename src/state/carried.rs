@@ -3,15 +3,14 @@
 
 use std::collections::BTreeMap;
 use std::fs::{File, Metadata};
-use std::io::{self, Read, Write};
-use std::os::unix::fs::{DirEntryExt, MetadataExt, OpenOptionsExt};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirEntryExt, MetadataExt};
 use std::path::Path;
 use std::time::SystemTime;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::private;
 use crate::config::Policy;
 use crate::policy::{AbsPath, Ops, Restriction, Source};
 
@@ -96,12 +95,7 @@ impl FileId {
 impl Carried {
     /// Call it before the coordinator is sealed.
     pub fn open(file: &Path, policy: &Policy) -> io::Result<Carried> {
-        private::create(file.parent().unwrap_or(file))?;
-        let mut options = File::options();
-        options.read(true).append(true).create(true).mode(0o600);
-        let mut file = options.open(file)?;
-        let mut text = String::new();
-        file.read_to_string(&mut text)?;
+        let (file, text) = super::journal::read_and_append(file)?;
         let mut carried = Carried {
             file: Some(file),
             ..Carried::default()
@@ -109,7 +103,7 @@ impl Carried {
         if text.is_empty() {
             carried.append(&Line::Version(FORMAT_VERSION))?;
         }
-        for line in serde_json::Deserializer::from_str(&text).into_iter() {
+        for line in serde_json::Deserializer::from_slice(&text).into_iter() {
             carried.apply(line?)?;
         }
         carried.find_moved(policy);

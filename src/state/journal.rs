@@ -17,15 +17,21 @@ pub struct Journal {
     pub appended_bytes: usize,
 }
 
+/// Opens or makes a private file to append to, and returns what it holds too.
+pub(super) fn read_and_append(path: &Path) -> io::Result<(File, Vec<u8>)> {
+    super::private::create(path.parent().unwrap_or(path))?;
+    let mut options = File::options();
+    options.read(true).append(true).create(true).mode(0o600);
+    let mut file = options.open(path)?;
+    let mut bytes = Vec::new();
+    file.read_to_end(&mut bytes)?;
+    Ok((file, bytes))
+}
+
 impl Journal {
     /// Also returns the entries, up to one that was cut short. Call `rewrite` before `append`.
     pub fn open<T: DeserializeOwned>(path: &Path) -> io::Result<(Journal, Vec<T>)> {
-        super::private::create(path.parent().unwrap_or(path))?;
-        let mut options = File::options();
-        options.read(true).append(true).create(true).mode(0o600);
-        let mut file = options.open(path)?;
-        let mut bytes = Vec::new();
-        file.read_to_end(&mut bytes)?;
+        let (file, bytes) = read_and_append(path)?;
         let mut rest = match bytes.split_first() {
             None => &[],
             Some((&FORMAT_VERSION, rest)) => rest,
@@ -36,14 +42,11 @@ impl Journal {
             entries.push(entry);
             rest = after;
         }
-        let appended_bytes = 0;
-        Ok((
-            Journal {
-                file,
-                appended_bytes,
-            },
-            entries,
-        ))
+        let journal = Journal {
+            file,
+            appended_bytes: 0,
+        };
+        Ok((journal, entries))
     }
 
     pub fn append(&mut self, entry: &impl Serialize) -> io::Result<()> {

@@ -148,11 +148,8 @@ impl Consents {
     }
 
     async fn consider(&self, written: AbsPath, named: Option<Ops>) -> Result<Eligibility> {
-        let opened = match self
-            .manager
-            .open_path(self.policy.aliases.real(written.clone()))
-            .await?
-        {
+        let real = self.policy.aliases.real(written.clone());
+        let opened = match self.manager.open_path(real).await? {
             Opening::Opened(opened) => opened,
             Opening::Refused(why) => return Ok(Eligibility::Refused(why)),
         };
@@ -234,13 +231,14 @@ impl Consents {
             }
             earlier.use_up();
         }
+        let (mut ops, mut offered) = (Ops::NONE, Ops::NONE);
+        for each in &wanted {
+            ops = ops.union(each.ops);
+            offered = offered.union(each.offered);
+        }
         let subject = Subject::Consent {
-            ops: wanted
-                .iter()
-                .fold(Ops::NONE, |all, each| all.union(each.ops)),
-            offered: wanted
-                .iter()
-                .fold(Ops::NONE, |all, each| all.union(each.offered)),
+            ops,
+            offered,
             message: clipped(message, MAX_MESSAGE_BYTES),
             grant: Cell::new(Some(Box::new(|options| {
                 Box::pin(self.grant_wanted(wanted, options))
@@ -264,24 +262,19 @@ impl Consents {
                 format!("the user declined{}", question.reason_given()),
             ),
             Verdict::Approved => {
-                let Granted {
-                    grants,
-                    paths,
-                    problems,
-                } = question.granted();
-                for grant in grants.iter().filter_map(|(id, _)| self.grants.by_id(id)) {
-                    consent.add(grant);
+                let granted = question.granted();
+                for (id, _) in &granted.grants {
+                    if let Some(grant) = self.grants.by_id(id) {
+                        consent.add(grant);
+                    }
                 }
-                for path in &paths {
-                    if consent
-                        .grants
-                        .iter()
-                        .any(|grant| !self.grants.allowed(grant, path).is_empty())
-                    {
+                for path in &granted.paths {
+                    let mut grants = consent.grants.iter();
+                    if grants.any(|grant| !self.grants.allowed(grant, path).is_empty()) {
                         consent.approve(path);
                     }
                 }
-                consent.refusals.extend(problems);
+                consent.refusals.extend(granted.problems);
             }
         }
     }
@@ -390,11 +383,8 @@ impl Consents {
         written: AbsPath,
         options: &GrantOptions,
     ) -> Result<String, String> {
-        let opened = match self
-            .manager
-            .open_path(self.policy.aliases.real(written.clone()))
-            .await
-        {
+        let real = self.policy.aliases.real(written.clone());
+        let opened = match self.manager.open_path(real).await {
             Ok(Opening::Opened(opened)) => opened,
             Ok(Opening::Refused(message)) | Err(Error { message, .. }) => return Err(message),
         };

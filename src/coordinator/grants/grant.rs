@@ -9,6 +9,7 @@ use rustix::fs::{AtFlags, CWD, StatxFlags};
 use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 
+use crate::audit::writer::LogEntry;
 use crate::coordinator::error::{Code, Error, Result};
 use crate::coordinator::ipc::{Death, Failure, Worker};
 use crate::policy::{AbsPath, Coverage, Ops};
@@ -100,6 +101,14 @@ impl Grant {
             path: self.path().text().into(),
             operations: self.ops().names().into_iter().map(String::from).collect(),
             expires_at: self.expires.get().map(timestamp),
+        }
+    }
+
+    pub(super) fn log_entry<'a>(&'a self, event: &'a str, what: &'a str) -> LogEntry<'a> {
+        LogEntry {
+            id: Some(&self.id),
+            paths: std::slice::from_ref(self.path()),
+            ..LogEntry::of(event, what)
         }
     }
 

@@ -153,15 +153,16 @@ impl GrantManager {
         })
     }
 
+    fn is_named(&self, path: &AbsPath) -> bool {
+        let mut entries = self.policy.entries.iter();
+        entries.any(|entry| entry.path == *path && !entry.approved.is_empty())
+    }
+
     /// A live grant that allows `ops` on the path.
     pub(super) fn serving(&self, opened: &OpenedPath, ops: Ops) -> Option<Rc<Grant>> {
         let path = &opened.path;
         // A path that the policy names gets its own worker, and can be revoked by itself.
-        let is_named = self
-            .policy
-            .entries
-            .iter()
-            .any(|entry| entry.path == *path && !entry.approved.is_empty());
+        let is_named = self.is_named(path);
         self.grants.all().into_iter().rev().find(|grant| {
             (grant.is_folder() || !opened.opened.is_folder)
                 && (grant.path() == path || !is_named)
@@ -262,9 +263,7 @@ impl GrantManager {
     /// wider grant: it gets no grant of its own now, so nothing else would end its time.
     async fn end_carried_terms(&self) {
         for (path, until) in &self.grants.carried.terms {
-            let mut entries = self.policy.entries.iter();
-            let is_named = entries.any(|entry| entry.path == *path && !entry.approved.is_empty());
-            let is_in_wider = !is_named && !self.policy.approved_at(path).is_empty();
+            let is_in_wider = !self.is_named(path) && !self.policy.approved_at(path).is_empty();
             let goes_on = *until > Timestamp::now() && !is_in_wider;
             if !goes_on && self.grants.revocation_of(path).is_none() {
                 self.revoke(path, "expired").await;
@@ -331,21 +330,16 @@ impl GrantManager {
         if authority != Authority::Policy || until.as_ref() != carried.terms.get(grant.path()) {
             carried.note_term(grant.path(), until);
         }
+        let by = match authority {
+            Authority::Policy => "policy",
+            Authority::User(_) => "user",
+        };
+        let detail = grant.info().expires_at.map(|time| format!("until {time}"));
         self.workers.audit.note(&LogEntry {
-            id: Some(&grant.id),
-            paths: std::slice::from_ref(grant.path()),
             operations: Some(grant.ops().names()),
-            by: Some(if authority == Authority::Policy {
-                "policy"
-            } else {
-                "user"
-            }),
-            detail: grant
-                .info()
-                .expires_at
-                .map(|time| format!("until {time}"))
-                .as_deref(),
-            ..LogEntry::of("grant", "")
+            by: Some(by),
+            detail: detail.as_deref(),
+            ..grant.log_entry("grant", "")
         });
         if let Some(expires) = grant.expires.get() {
             tokio::task::spawn_local(self.expire(Rc::clone(grant), expires));
@@ -378,11 +372,7 @@ impl GrantManager {
         moves::tell_commands(workers);
         let ended = self.kill(|grant| path.covers(grant.path()), reason);
         for grant in &ended {
-            workers.audit.note(&LogEntry {
-                id: Some(&grant.id),
-                paths: std::slice::from_ref(grant.path()),
-                ..LogEntry::of("revoke", reason)
-            });
+            workers.audit.note(&grant.log_entry("revoke", reason));
             workers.peer.notify(Notice::Revoked { grant, reason });
         }
         // A wider grant's worker may hold locks and watches in there too.

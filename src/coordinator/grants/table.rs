@@ -242,17 +242,7 @@ impl Grants {
         drop(restrictions);
         let paths = old.keys().chain(names.keys());
         let changed = BTreeSet::from_iter(paths.filter(|path| old.get(path) != names.get(path)));
-        for grant in self.live.borrow().iter() {
-            let inside = changed
-                .iter()
-                .filter(|path| grant.path().strictly_covers_loosely(path));
-            let left = Vec::from_iter(
-                inside.map(|path| (*path, left_on(&self.restrictions.borrow(), path))),
-            );
-            for worker in grant.processes.borrow().iter() {
-                worker.restrict(left.iter().copied());
-            }
-        }
+        tell_gates(self, changed.iter().map(|path| (*path, Ops::ALL)));
         true
     }
 
@@ -323,14 +313,11 @@ impl Grants {
         wanted: impl Fn(&AbsPath) -> bool,
     ) -> Option<(AbsPath, &'static str)> {
         let restrictions = self.restrictions.borrow();
-        let revoked =
-            restrictions
-                .iter()
-                .rev()
-                .filter_map(|restriction| match restriction.source {
-                    Source::Revoked(reason) => Some((&restriction.path, reason)),
-                    _ => None,
-                });
+        let latest_first = restrictions.iter().rev();
+        let revoked = latest_first.filter_map(|each| match each.source {
+            Source::Revoked(reason) => Some((&each.path, reason)),
+            _ => None,
+        });
         let (path, reason) = revoked.take(count).find(|(path, _)| wanted(path))?;
         Some((path.clone(), reason))
     }
@@ -409,13 +396,12 @@ impl Grants {
         let from_root = |path: &AbsPath| path.relative_to(&AbsPath::root()).unwrap_or_default();
         let mut all = Vec::new();
         for grant in self.live.borrow().iter() {
-            let narrower = self.with_view(grant, |view| {
-                Vec::from_iter(view.narrower().map(|(path, ops)| {
-                    (
-                        from_root(path),
-                        ops.intersection(left_on(&self.restrictions.borrow(), path)),
-                    )
-                }))
+            let mut narrower = Vec::new();
+            self.with_view(grant, |view| {
+                for (path, ops) in view.narrower() {
+                    let left = left_on(view.restrictions, path);
+                    narrower.push((from_root(path), ops.intersection(left)));
+                }
             });
             all.extend(self.usable_paths(grant).iter().map(|path| GrantView {
                 path: from_root(path),
@@ -448,16 +434,15 @@ impl Grants {
     /// Tells a new worker's gate what the user has taken away. It knows the policy's part itself.
     pub(super) fn tell_restrictions(&self, grant: &Grant, worker: &Worker) {
         let restrictions = self.restrictions.borrow();
-        let applying = restrictions.iter().filter(|restriction| {
-            !matches!(restriction.source, Source::Policy { .. })
-                && grant.path().strictly_covers_loosely(&restriction.path)
-        });
-        worker.restrict(applying.map(|restriction| {
-            (
-                &restriction.path,
-                left_on(&self.restrictions.borrow(), &restriction.path),
-            )
-        }));
+        let later = restrictions
+            .iter()
+            .filter(|each| !matches!(each.source, Source::Policy { .. }));
+        tell_gate(
+            self,
+            grant,
+            worker,
+            later.map(|each| (&each.path, Ops::ALL)),
+        );
     }
 
     /// Replaces what the user last said about a path. It holds even inside a wider grant, and
@@ -465,7 +450,7 @@ impl Grants {
     pub(super) fn restrict(&self, restriction: Restriction) {
         let Restriction { path, ops, source } = &restriction;
         self.lift(path);
-        tell_gates(self, path, *ops);
+        tell_gates(self, [(path, *ops)].into_iter());
         if *ops == Ops::ALL {
             self.moves.forget(path);
             self.carried.note_closed(&restriction, None);
@@ -559,15 +544,22 @@ fn left_on(restrictions: &[Restriction], path: &AbsPath) -> Ops {
     here.fold(Ops::ALL, |left, each| left.intersection(each.ops))
 }
 
-fn tell_gates(grants: &Grants, path: &AbsPath, ops: Ops) {
+fn tell_gates<'a>(grants: &Grants, limits: impl Iterator<Item = (&'a AbsPath, Ops)> + Clone) {
     for grant in grants.live.borrow().iter() {
-        if grant.path().strictly_covers_loosely(path) {
-            for worker in grant.processes.borrow().iter() {
-                worker.restrict([(
-                    path,
-                    ops.intersection(left_on(&grants.restrictions.borrow(), path)),
-                )]);
-            }
+        for worker in grant.processes.borrow().iter() {
+            tell_gate(grants, grant, worker, limits.clone());
         }
     }
+}
+
+/// Sends what is left of each of `limits` that lies inside the grant.
+fn tell_gate<'a>(
+    grants: &Grants,
+    grant: &Grant,
+    worker: &Worker,
+    limits: impl Iterator<Item = (&'a AbsPath, Ops)>,
+) {
+    let all = grants.restrictions.borrow();
+    let inside = limits.filter(|(path, _)| grant.path().strictly_covers_loosely(path));
+    worker.restrict(inside.map(|(path, ops)| (path, ops.intersection(left_on(&all, path)))));
 }

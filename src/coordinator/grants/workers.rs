@@ -148,10 +148,8 @@ impl Workers {
         };
         tracing::warn!("the worker for {} {fate}", grant.path());
         self.audit.note(&LogEntry {
-            id: Some(&grant.id),
-            paths: std::slice::from_ref(grant.path()),
             detail: Some(&fate),
-            ..LogEntry::of("kill", what)
+            ..grant.log_entry("kill", what)
         });
     }
 

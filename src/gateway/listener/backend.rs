@@ -125,55 +125,38 @@ impl Backend {
             Ok(Message::Notification {
                 method,
                 params: Some(params),
-            }) if method == "notifications/progress" => {
-                self.report_progress(&method, params);
-            }
-            Ok(Message::Notification {
-                method,
-                params: Some(params),
-            }) => {
-                self.report_update(&method, params);
-            }
+            }) => _ = self.report(&method, params),
             _ => {}
         }
     }
 
-    /// A client that falls too far behind loses its stream, so that it misses nothing unawares.
-    fn report_update(&self, method: &str, params: &RawValue) -> Option<()> {
-        let own_id = Id::from_raw(member(params, &STREAM_ID)?)?;
+    /// Passes on progress, or a subscription's news, under the caller's own token or id.
+    fn report(&self, method: &str, params: &RawValue) -> Option<()> {
+        let is_progress = method == "notifications/progress";
+        let keys: &[&str] = if is_progress {
+            &["progressToken"]
+        } else {
+            &STREAM_ID
+        };
+        let own_id = Id::from_raw(member(params, keys)?)?;
         let waiters = self.waiters.borrow();
         let waiter = waiters.get(&own_id)?;
+        // The last place is the reply's.
         if waiter.events.capacity() <= 1 {
             drop(waiters);
-            self.cancel(|id, _| *id == own_id);
+            // A client that falls behind loses its stream, so that it misses nothing unawares.
+            if !is_progress {
+                self.cancel(|id, _| *id == own_id);
+            }
             return None;
         }
-        let params = with_member(Some(params), &STREAM_ID, waiter.caller.id.json())?;
-        let line = jsonrpc::notification(method, &params);
-        waiter
-            .events
-            .try_send(Event::Notification(line.into()))
-            .ok()
-    }
-
-    fn report_progress(&self, method: &str, params: &RawValue) -> Option<()> {
-        let waiters = self.waiters.borrow();
-        let waiter = waiters.get(&Id::from_raw(member(params, &["progressToken"])?)?)?;
-        let params = with_member(
-            Some(params),
-            &["progressToken"],
-            waiter.progress_token.as_ref()?.json(),
-        )?;
-        // The last place is the reply's.
-        let has_room = waiter.events.capacity() > 1;
-        has_room.then(|| {
-            waiter
-                .events
-                .try_send(Event::Notification(
-                    jsonrpc::notification(method, &params).into(),
-                ))
-                .ok()
-        })?
+        let callers = match is_progress {
+            true => waiter.progress_token.as_ref()?,
+            false => &waiter.caller.id,
+        };
+        let params = with_member(Some(params), keys, callers.json())?;
+        let line = jsonrpc::notification(method, &params).into();
+        waiter.events.try_send(Event::Notification(line)).ok()
     }
 
     pub async fn call(

@@ -120,12 +120,11 @@ impl<'a> Request<'a> {
 
     /// The line for the session, with `id` as its id and as its progress token, if it has one.
     pub fn line(&self, id: &Id) -> Result<Vec<u8>, RpcError> {
-        let renamed = self
-            .progress_token()
-            .map(|_| with_member(self.head(), &PROGRESS_TOKEN, id.json()));
-        let renamed = renamed
-            .map(|renamed| renamed.ok_or_else(too_wide))
-            .transpose()?;
+        let mut renamed = None;
+        if self.progress_token().is_some() {
+            let head = with_member(self.head(), &PROGRESS_TOKEN, id.json());
+            renamed = Some(head.ok_or_else(too_wide)?);
+        }
         let mut line = format!(
             "{{\"jsonrpc\":\"2.0\",\"id\":{},\"method\":{}",
             id.json(),

@@ -8,7 +8,7 @@ use futures_util::stream::{LocalBoxStream, Stream, StreamExt};
 use http_body_util::{Either, Full, StreamBody};
 use hyper::StatusCode;
 use hyper::body::Frame;
-use hyper::header::{self, HeaderValue};
+use hyper::header::{self, HeaderValue, IntoHeaderName};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::mcp::jsonrpc::{Id, RpcError};
@@ -90,11 +90,7 @@ impl Refusal {
     }
 }
 
-fn with(
-    mut response: Response,
-    name: impl header::IntoHeaderName,
-    value: &'static str,
-) -> Response {
+fn with(mut response: Response, name: impl IntoHeaderName, value: &'static str) -> Response {
     response
         .headers_mut()
         .insert(name, HeaderValue::from_static(value));

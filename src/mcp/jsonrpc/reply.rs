@@ -59,12 +59,7 @@ impl RpcError {
     }
 
     pub fn line(&self, id: &Id) -> Vec<u8> {
-        format!(
-            "{{\"jsonrpc\":\"2.0\",\"id\":{},\"error\":{}}}\n",
-            id.json(),
-            json!(self)
-        )
-        .into_bytes()
+        response(id, Err(&raw(&json!(self))))
     }
 }
 

@@ -1,10 +1,10 @@
 //! Rules a text out for a pattern, by the runs of three bytes that each must have.
 
-use regex_syntax::ParserBuilder;
 use regex_syntax::hir::{Class, Hir, HirKind};
 
 use crate::wire::SearchQuery;
 use crate::worker::text::charset;
+use crate::worker::text::pattern::syntax;
 
 /// The Kelvin sign and the long s, which match `k` and `s` when case is ignored.
 const FOLD_TO_ASCII: [char; 2] = ['\u{212a}', '\u{17f}'];
@@ -70,14 +70,7 @@ impl Needs {
     const NOTHING: Needs = Needs::All(Vec::new());
 
     pub fn of(query: &SearchQuery) -> Needs {
-        let pattern = match query.literal {
-            true => &regex_syntax::escape(&query.pattern),
-            false => &query.pattern,
-        };
-        let mut parser = ParserBuilder::new();
-        parser.case_insensitive(query.ignore_case).utf8(false);
-        let parsed = parser.build().parse(pattern);
-        parsed.map_or(Needs::NOTHING, |parsed| Needs::of_part(&parsed))
+        syntax::parse(query).map_or(Needs::NOTHING, |parsed| Needs::of_part(&parsed))
     }
 
     fn of_part(part: &Hir) -> Needs {

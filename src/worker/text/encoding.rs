@@ -2,36 +2,28 @@
 
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 
-use crate::util::escape::Escaped;
+use crate::util::escape::{Escaped, clipped};
 use crate::wire::WorkerError;
 
 /// No encoding takes more bytes for one character.
 pub const MAX_CHARACTER_BYTES: usize = 4;
 
-pub fn by_label(label: &str) -> Result<&'static Encoding, WorkerError> {
+fn find(label: &str, advice: &str) -> Result<&'static Encoding, WorkerError> {
     Encoding::for_label_no_replacement(label.as_bytes()).ok_or_else(|| {
-        let label = Escaped(crate::util::escape::clipped(label, 40));
-        WorkerError::Invalid(format!(
-            "\"{label}\" is not an encoding; use utf-8, base64 or a WHATWG label"
-        ))
+        let label = Escaped(clipped(label, 40));
+        WorkerError::Invalid(format!("\"{label}\" is not an encoding; use {advice}"))
     })
+}
+
+pub fn by_label(label: &str) -> Result<&'static Encoding, WorkerError> {
+    find(label, "utf-8, base64 or a WHATWG label")
 }
 
 /// For a tool's `encoding`, which may be left out.
 pub fn named(label: Option<&str>) -> Result<Option<&'static Encoding>, WorkerError> {
-    let find = |label| {
-        by_label(label).map_err(|_| {
-            let label = Escaped(crate::util::escape::clipped(label, 40));
-            WorkerError::Invalid(format!(
-                "\"{label}\" is not an encoding; use a WHATWG label, such as utf-8, utf-16le, \
-                 windows-1252, shift_jis, gbk or euc-kr"
-            ))
-        })
-    };
-    label
-        .filter(|label| !label.is_empty())
-        .map(find)
-        .transpose()
+    let advice = "a WHATWG label, such as utf-8, utf-16le, windows-1252, shift_jis, gbk or euc-kr";
+    let label = label.filter(|label| !label.is_empty());
+    label.map(|label| find(label, advice)).transpose()
 }
 
 /// For the `encoding` of a tool that goes through many files.

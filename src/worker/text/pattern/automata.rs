@@ -106,21 +106,8 @@ impl Automata {
         Ok(groups.and_then(|groups| groups[0]))
     }
 
-    pub fn groups(
-        &self,
-        caches: &mut Caches,
-        meter: &Meter,
-        text: &[u8],
-        at: usize,
-    ) -> io::Result<Option<Groups>> {
-        match self.find(caches, meter, text, at)? {
-            Some(found) => self.simulate(caches, meter, text, found.start()),
-            None => Ok(None),
-        }
-    }
-
     /// Pike's algorithm: all ways through the NFA advance together, the preferred one first.
-    fn simulate(
+    pub fn simulate(
         &self,
         caches: &mut Caches,
         meter: &Meter,

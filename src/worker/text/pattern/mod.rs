@@ -5,7 +5,7 @@
 //! through the same automata, byte by byte.
 
 mod automata;
-mod syntax;
+pub mod syntax;
 
 use std::cell::{Cell, RefCell};
 use std::io;
@@ -121,8 +121,11 @@ impl Matching<'_> {
             return Ok(self.find_at(text, at)?.map(|found| vec![Some(found)]));
         }
         if !self.is_short(text.len() - at)? {
-            return self
-                .step_through(|automata, caches| automata.groups(caches, &self.meter, text, at));
+            let Some(found) = self.find_at(text, at)? else {
+                return Ok(None);
+            };
+            let at = found.start();
+            return self.step_through(|all, caches| all.simulate(caches, &self.meter, text, at));
         }
         let mut captures = library.new_captures()?;
         let is_found = library.captures_at(text, at, &mut captures)?;
