@@ -7,9 +7,10 @@ use std::os::unix::ffi::OsStrExt;
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::support::World;
-use crate::support::random::{self, Dice, check_every_seed, make_writable};
+use crate::support::random::{Dice, check_every_seed, make_writable, plant, request};
+use crate::support::session::session_id;
 use crate::support::tree::{Entry, Tree};
+use crate::support::{Peer, World};
 
 /// What a patch can express: files and links, and the owner's execute bit.
 fn as_git_sees(mut tree: Tree) -> Tree {
@@ -21,6 +22,28 @@ fn as_git_sees(mut tree: Tree) -> Tree {
         }
     }
     tree
+}
+
+/// Plants a tree in the root, and has a session make random changes to it. Even seeds use tools.
+/// Returns the session, its id, and the tree that it found.
+fn random_session(world: &World, seed: u64, dice: &mut Dice) -> (Peer, String, Tree) {
+    println!("seed {seed}");
+    plant(world, &world.root, dice);
+    let policy = ["--no-sync", "--write", &world.root];
+    let has_tools = seed.is_multiple_of(2);
+    let mut peer = if has_tools {
+        world.serve(&policy)
+    } else {
+        world.granted(&policy)
+    };
+    let id = session_id(world, &peer);
+    let original = world.tree();
+    for _ in 0..5 + dice.below(30) {
+        let (method, params) = request(&world.tree(), has_tools.then_some(&id), dice);
+        println!("{method} {:.300}", params.to_string());
+        drop(peer.call(method, params));
+    }
+    (peer, id, original)
 }
 
 /// Returns whether there was a patch.
@@ -49,7 +72,7 @@ fn reverse_with_git(world: &World, args: &[&str]) -> bool {
 fn git_takes_back_a_random_session_whether_live_ended_or_killed() {
     check_every_seed(30, |seed| {
         let world = World::new();
-        let (mut peer, session, original) = random::session(&world, seed, &mut Dice(seed));
+        let (mut peer, session, original) = random_session(&world, seed, &mut Dice(seed));
         match seed % 3 {
             0 => {}
             1 => assert!(peer.finish().success()),

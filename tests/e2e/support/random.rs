@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
+use super::World;
 use super::tools::edit_of;
 use super::tree::{Entry, Tree};
-use super::{Peer, World};
 
 const NAMES: [&str; 5] = ["a", "b", "c.txt", "dé jà", ".e"];
 /// Every text has it, so that any file can be edited.
@@ -214,28 +214,6 @@ pub fn check_every_seed(usual_count: u64, check: impl Fn(u64) -> bool) {
         useful > count / 2,
         "only {useful} of {count} seeds tested anything"
     );
-}
-
-/// Plants a tree in the root, and has a session make random changes to it. Even seeds use tools.
-/// Returns the session, its id, and the tree that it found.
-pub fn session(world: &World, seed: u64, dice: &mut Dice) -> (Peer, String, Tree) {
-    println!("seed {seed}");
-    plant(world, &world.root, dice);
-    let policy = ["--no-sync", "--write", &world.root];
-    let has_tools = seed.is_multiple_of(2);
-    let mut peer = if has_tools {
-        world.serve(&policy)
-    } else {
-        world.granted(&policy)
-    };
-    let id = super::session::session_id(world, &peer);
-    let original = world.tree();
-    for _ in 0..5 + dice.below(30) {
-        let (method, params) = request(&world.tree(), has_tools.then_some(&id), dice);
-        println!("{method} {:.300}", params.to_string());
-        drop(peer.call(method, params));
-    }
-    (peer, id, original)
 }
 
 /// So that an ordinary user can change all of the root, and remove it.

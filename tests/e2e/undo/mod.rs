@@ -1,6 +1,7 @@
 //! Undoing changes, from the terminal and by the model's own tools.
 
 mod basics;
+mod choices;
 mod conflicts;
 mod diff;
 mod dry_run;

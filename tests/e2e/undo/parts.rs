@@ -3,9 +3,7 @@
 use serde_json::json;
 
 use super::{append, own_id, rename, undo_as_predicted};
-use crate::support::random::{self, Dice, check_every_seed, make_writable};
 use crate::support::session::{delete, session_id};
-use crate::support::tree::{Entry, Tree};
 use crate::support::{Output, Peer, World};
 
 fn undo(world: &World, args: &[&str]) -> Output {
@@ -309,89 +307,4 @@ fn only_a_conflict_at_the_chosen_path_counts() {
     assert_eq!(world.names("."), ["c"]);
     world.cli(&["undo", own_id(&forced)]).succeeds();
     assert_eq!(world.text("a"), "mine");
-}
-
-/// At and beneath `tops` the tree is as it was, and elsewhere as it is, but for the folders needed.
-fn expected(original: &Tree, left: &Tree, tops: &[String]) -> Tree {
-    let is_chosen = |path: &str| {
-        tops.iter()
-            .any(|top| format!("{path}/").starts_with(&format!("{top}/")))
-    };
-    let mut tree = left.clone();
-    tree.0.retain(|path, _| !is_chosen(path));
-    for (path, entry) in original.0.iter().filter(|(path, _)| is_chosen(path)) {
-        tree.0.insert(path.clone(), entry.clone());
-        let above = path.match_indices('/').map(|(at, _)| &path[..at]);
-        for (folder, entry) in above.filter_map(|folder| original.0.get_key_value(folder)) {
-            tree.0.entry(folder.clone()).or_insert(entry.clone());
-        }
-    }
-    tree
-}
-
-/// Whether something would lie in what is no folder, or a chosen path in a read-only one.
-fn is_impossible(tree: &Tree, tops: &[String]) -> bool {
-    let parent = |path: &str| tree.0.get(path.rsplit_once('/').unwrap().0);
-    let is_blocked = |path: &String| !matches!(parent(path), None | Some(Entry::Folder { .. }));
-    let is_read_only =
-        |path: &str| matches!(parent(path), Some(Entry::Folder { mode }) if mode & 0o200 == 0);
-    let is_under_read_only = |top: &String| {
-        is_read_only(top)
-            || top
-                .match_indices('/')
-                .skip(1)
-                .any(|(at, _)| is_read_only(&top[..at]))
-    };
-    tree.0.keys().any(is_blocked) || tops.iter().any(is_under_read_only)
-}
-
-#[test]
-fn undoing_any_paths_matches_a_simple_model() {
-    check_every_seed(24, |seed| {
-        let world = World::new();
-        let mut dice = Dice(seed);
-        let (_peer, session, original) = random::session(&world, seed, &mut dice);
-        let mut has_undone = false;
-        for _ in 0..2 {
-            let left = world.tree();
-            let differing = Vec::from_iter(original.differing(&left));
-            if differing.is_empty() {
-                break;
-            }
-            let mut tops =
-                Vec::from_iter((0..1 + dice.below(4)).map(|_| dice.pick(&differing).clone()));
-            let mut args = vec!["--session", &session];
-            args.extend(tops.iter().flat_map(|top| ["--path", top]));
-            let mut output = undo(&world, &args);
-            if output.stderr.contains("where something else is now") {
-                output = undo(&world, &[&args[..], &["--force"]].concat());
-            }
-            let story = format!("{args:?}: {output:?}");
-            // A move's old name comes along, but never over something else.
-            for path in original.0.keys() {
-                if output
-                    .stderr
-                    .contains(&format!("from {path}, which is included"))
-                {
-                    assert!(!left.0.contains_key(path), "{story}");
-                    tops.push(path.clone());
-                }
-            }
-            let expected = expected(&original, &left, &tops);
-            println!("{story}");
-            if output.code == Some(0) {
-                expected.assert_same(&world.tree(), &story);
-                has_undone = true;
-            } else {
-                assert!(is_impossible(&expected, &tops), "{story}");
-            }
-        }
-
-        let rest = undo(&world, &["--session", &session]).exits(0);
-
-        original.assert_same(&world.tree(), &format!("{rest:?}"));
-        assert_eq!(world.cli(&["diff", "--session", &session]).succeeds(), "");
-        make_writable(&world);
-        has_undone
-    });
 }
