@@ -22,6 +22,8 @@ mod session;
 
 mod commands;
 
+mod open_changes;
+
 mod seen;
 
 mod clients;

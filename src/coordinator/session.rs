@@ -12,6 +12,7 @@ use super::commands::Commands;
 use super::grants::{Consents, GrantManager, Grants, Locks, Peer, Resolver, Watches, Workers};
 use super::ipc::{Runner, Spawner, WrappedHost};
 use super::limiter::Limiter;
+use super::open_changes::OpenChanges;
 use super::prompts::Prompts;
 use super::queue::PathQueue;
 use super::seen::Seen;
@@ -66,6 +67,7 @@ pub struct Session {
     pub(super) records: &'static Records,
     pub(super) queue: PathQueue,
     pub(super) commands: Commands,
+    pub(super) open_changes: OpenChanges,
     pub(super) seen: Seen,
     pub(super) authors: Authors,
     pub(super) reply_budget: Semaphore,
@@ -133,6 +135,7 @@ impl Session {
             records,
             queue: PathQueue::default(),
             commands: Commands::default(),
+            open_changes: OpenChanges::default(),
             seen: Seen::default(),
             authors: Authors::default(),
             reply_budget: Semaphore::new(REPLY_BUDGET),

@@ -168,6 +168,9 @@ impl Startup {
             "keep records in {} (XDG_STATE_HOME)",
             dirs.state.display()
         )))?;
+        if !matches!(mode, Mode::Undo | Mode::Why) {
+            crate::undo::unfinished::warn(&dirs.state, policy);
+        }
         let control = control::Listener::bind(&dirs, &id)?;
         process::set_limit(Resource::Nofile, 65_536)
             .map_err(cannot("raise the descriptor limit"))?;
@@ -206,6 +209,13 @@ impl Startup {
             () = session.workers.spawner.lost() => Err("the spawner has died, and every worker with it".to_owned()),
             outcome = work(session) => outcome.map(Some),
         };
+        // The user's socket is still served meanwhile, so a revocation does not wait for this.
+        tokio::select! {
+            biased;
+            () = session.open_changes.close() => {}
+            () = session.disconnected.cancelled() => session.records.marker.keep(),
+            () = session.workers.spawner.lost() => session.records.marker.keep(),
+        }
         tokio::join!(session.close(), stop());
         session.records.marker.forget_finished();
         outcome

@@ -176,9 +176,9 @@ fn grant_rights(ops: Ops, is_folder: bool, role: Role) -> BitFlags<AccessFs> {
 /// `ceiling` holds each of the policy's folders, whether it is granted whole, and its operations.
 pub fn seal_spawner(parent: Pid, ceiling: &[(BorrowedFd, bool, Ops)]) -> Result<(), SealError> {
     process::wipe_environment();
-    // Ctrl-C reaches the whole process group, and the coordinator decides when its workers end.
-    process::ignore_signals(&[Signal::SIGINT, Signal::SIGHUP])
-        .step("ignore the terminal's signals")?;
+    // A signal may reach the whole process group, and the coordinator decides when its workers end.
+    process::ignore_signals(&[Signal::SIGINT, Signal::SIGHUP, Signal::SIGTERM])
+        .step("ignore the signals that end a session")?;
     process::default_signals(&[Signal::SIGCHLD]).step("take charge of reaping")?;
     shed_privileges()?;
     process::die_with(parent).step("tie the spawner's life to the coordinator's")?;

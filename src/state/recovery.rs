@@ -19,6 +19,8 @@ use crate::config::Dirs;
 use crate::policy::AbsPath;
 
 const FOLDER: &str = "live";
+/// Names each killed session, until the next one in its folders has looked at what it left.
+const KILLED_FOLDER: &str = "killed";
 const MAX_LISTED: usize = 1024;
 
 pub struct Marker {
@@ -76,6 +78,11 @@ impl Marker {
             .set(self.outstanding.get().saturating_sub(1));
     }
 
+    /// Leaves the session to be cleared up like a killed one, since a change is half made.
+    pub fn keep(&self) {
+        self.outstanding.update(|count| count + 1);
+    }
+
     pub fn forget_finished(&self) {
         if self.outstanding.get() == 0 {
             let _ = self.file.set_len(0);
@@ -123,8 +130,27 @@ fn clear_for(dirs: &Dirs, heir: Option<&str>) {
             let heir = heir.filter(|_| dirs.runtime.first() == Some(runtime));
             socket::remove_socket(&runtime.join(entry.file_name()), heir);
         }
+        // A session that ends by itself empties its marker.
+        let killed = dirs.state.join(KILLED_FOLDER);
+        if marker.metadata().is_ok_and(|it| it.len() > 0) && private::create(&killed).is_ok() {
+            let _ = File::create(killed.join(entry.file_name()));
+        }
         let _ = fs::remove_file(entry.path());
     }
+}
+
+/// The sessions that were killed after they had begun to change files.
+pub fn killed_sessions(state: &Path) -> Vec<String> {
+    let entries = fs::read_dir(state.join(KILLED_FOLDER))
+        .into_iter()
+        .flatten()
+        .flatten();
+    let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
+    names.filter(|name| super::is_session_id(name)).collect()
+}
+
+pub fn forget_killed(state: &Path, session: &str) {
+    super::remove(&state.join(KILLED_FOLDER).join(session));
 }
 
 #[cfg(test)]

@@ -77,3 +77,13 @@ pub fn crash_point() {
         }
     }
 }
+
+/// With `pause-until:PATH`, the process goes no further until that file exists.
+#[inline]
+pub fn pause_point() {
+    #[cfg(feature = "fault-injection")]
+    if let Some(path) = listed().strip_prefix("pause-until:") {
+        // The filter allows no sleep.
+        while std::fs::metadata(path).is_err() {}
+    }
+}

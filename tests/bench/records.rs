@@ -1,17 +1,22 @@
 //! `log` and `undo` with a million records. They are written directly: sessions would take minutes.
+//! Then undos of many real files, beside `tar x` of the same files and a sync.
 
 use std::fs::{self, File};
 use std::io::{BufWriter, Write};
 use std::path::Path;
 use std::process::Stdio;
 
-use crate::report::{row, time};
+use serde_json::json;
+
+use crate::report::{make_tree, row, time};
 use crate::support::World;
+use crate::support::session::session_id;
 use grantfs::testing::{
     HASH_MARK, UNDO_SEGMENTS, digest, hex, log_file, session_folder, timestamp,
 };
 
 const RECORDS: u64 = 1_000_000;
+const UNDONE_FILES: usize = 10_000;
 const SESSIONS: u64 = 10;
 /// Each has three records in the undo store. This many make a segment of about the real size.
 const CHANGES_A_SEGMENT: u64 = 342;
@@ -60,7 +65,58 @@ fn write_changes(world: &World, folder: &Path) {
     }
 }
 
+fn time_tar(world: &World) -> f64 {
+    let unpacked = world.sibling("unpacked");
+    let archive = format!("{unpacked}/tree.tar");
+    let tar = |args: &[&str]| {
+        assert!(world.program("tar").args(args).status().unwrap().success());
+        rustix::fs::sync();
+    };
+    tar(&["cf", &archive, "-C", &world.root, "tree"]);
+    let (elapsed, ()) = time(|| tar(&["xf", &archive, "-C", &unpacked]));
+    elapsed.as_secs_f64()
+}
+
+fn large_undos() {
+    // One change replaces in at most 3,000 files, and `make_tree` puts 1,000 in each top folder.
+    let replace_in = |folder| json!({"path": format!("tree/{folder}"), "pattern": "total", "replacement": "sum"});
+    let replacements = Vec::from_iter((0..UNDONE_FILES / 1000).map(replace_in));
+    let deletion = vec![json!({"path": "tree", "recursive": true})];
+    let copy = vec![json!({"source": "tree", "destination": "copy", "recursive": true})];
+    for (kind, tool, calls) in [
+        ("overwritten", "replace_in_files", replacements),
+        ("deleted", "delete_path", deletion),
+        ("created", "copy_path", copy),
+    ] {
+        let world = World::new();
+        make_tree(&world, "tree", UNDONE_FILES);
+        let original = world.tree();
+        let tar = time_tar(&world);
+        let mut host = world.serve(&["--no-sync", &world.root]);
+        let session = session_id(&world, &host);
+        for arguments in calls {
+            host.tool(tool, arguments).ok();
+        }
+        host.finish();
+        assert!(world.tree() != original);
+        rustix::fs::sync();
+
+        let mut undo = world.command(&["undo", "--session", &session]);
+        let (elapsed, output) = time(|| undo.output().unwrap());
+
+        original.assert_same(&world.tree(), &format!("{output:?}"));
+        let seconds = elapsed.as_secs_f64();
+        let figures = format!("{seconds:8.2} s, {:.1} times tar", seconds / tar);
+        row(&format!("undo, 10,000 {kind} files"), &figures);
+    }
+}
+
 pub fn run() {
+    many_records();
+    large_undos();
+}
+
+fn many_records() {
     let world = World::new();
     let mut peer = world.writer();
     peer.write(&world.path("first.txt"), "text").ok();

@@ -11,6 +11,7 @@ mod support;
 mod boundary;
 mod crashes;
 mod inside;
+mod interrupted;
 mod tight_filters;
 
 use support::{Peer, World};

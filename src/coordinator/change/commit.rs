@@ -68,6 +68,7 @@ impl Ready {
         let work = step.follow_up(&commit);
         let outcome = with_temp_file(marker, &step.at, &step.ticket.worker, work).await;
         failpoint::crash_point();
+        failpoint::pause_point();
 
         // A worker that died, or a sync that failed, leaves it open whether the step was made.
         let refusal = outcome.as_ref().err().and_then(Error::worker_error);

@@ -58,6 +58,7 @@ pub async fn apply(request: &Request, plan: &Plan) -> Result<Applied> {
         });
     }
     let approval = approve(request, &prepared)?;
+    let _open = request.session.open_changes.begin()?;
     // Takes the path locks, counts the quotas, and records the intent in the log.
     let mut transaction = Transaction::begin(request, plan, &prepared.intent, approval).await?;
     // For each step: saves what it loses, syncs the records, and only then has it made.

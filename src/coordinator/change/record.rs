@@ -157,7 +157,7 @@ impl Recorder {
             recorded.indexes.end = self.next_step;
         }
         // A step that loses nothing need not wait for the disk, beyond the change's first.
-        if step.facts.before.is_some() || self.made == 0 {
+        if (step.facts.before.is_some() && !recorded.indexes.is_empty()) || self.made == 0 {
             self.undo_due = self.undo.position();
         }
         Ok(recorded)

@@ -73,7 +73,22 @@ impl<'a> Transaction<'a> {
         })
     }
 
+    /// When the session is closing, writes are finished, and steps stop as if cancelled.
     pub async fn commit(&mut self, change: PreparedChange) -> Result<Applied> {
+        let request = self.request;
+        let cancel_at_close = async {
+            request.session.open_changes.closing.cancelled().await;
+            request.cancellation.cancel();
+            std::future::pending().await
+        };
+        tokio::select! {
+            biased;
+            outcome = self.make(change) => outcome,
+            never = cancel_at_close => never,
+        }
+    }
+
+    async fn make(&mut self, change: PreparedChange) -> Result<Applied> {
         self.mark_undone(|_| Progress::Started)?;
         let mut committer = Committer::new(self.request, Some(&mut self.recorder), self.was_shown);
         committer.commit_writes(change.writes).await?;
@@ -130,6 +145,7 @@ impl<'a> Transaction<'a> {
             self.recorder.end(false);
             return error.adding("Whatever this request had changed was put back");
         }
+        self.request.session.records.marker.keep();
         // A revocation must not replace this error with its own, which lacks the advice.
         self.request.sources.take();
         if self.request.session.check_records().is_err() {

@@ -489,13 +489,16 @@ impl Commit<'_> {
     fn remove(&self) -> Result<(), WorkerError> {
         let parent = self.fs.parent_of(self.path)?;
         let before = self.before().ok_or(Errno::NOENT)?;
-        let version = recheck(self.fs, self.path, before)?;
+        let version = replace::version_for_swap(self.fs, self.path, before)?;
         let op = if before.kind == Kind::Folder {
             Op::RemoveFolder
         } else {
             Op::RemoveFile
         };
-        self.fs.ask(self.request(op).with_number(version))?;
+        match self.fs.ask(self.request(op).with_number(version)) {
+            Err(error) if error.is(Errno::NOENT) => return Err(WorkerError::Raced),
+            other => other?,
+        };
         self.sync(&parent, self.old_file())
     }
 
