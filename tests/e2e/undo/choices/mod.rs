@@ -115,6 +115,14 @@ fn all_after_a_change() {
 }
 
 #[test]
+fn all_sessions_since_a_time() {
+    check_every_seed(SEEDS, |seed| {
+        let history = History::new(seed, Calls::any(seed));
+        check_going_back(&history, 0, &["--since", "1h"], &["--since", "1h"])
+    });
+}
+
+#[test]
 fn the_latest_change_again_and_again() {
     check_every_seed(SEEDS, |seed| {
         let mut history = History::new(seed, Calls::either(seed));
@@ -264,8 +272,11 @@ fn some_paths_and_then_the_rest() {
     check_every_seed(2 * SEEDS, |seed| {
         let mut history = History::new(seed, Calls::any(seed));
         let session = history.session.clone();
-        let old = history.state(history.first).clone();
-        let scope = ["--session", &session];
+        let (scope, start) = match seed % 2 {
+            0 => (["--session", &session], history.first),
+            _ => (["--since", "1h"], 0),
+        };
+        let old = history.state(start).clone();
         let is_useful =
             check_paths(&mut history, &old, scope) | check_paths(&mut history, &old, scope);
 
