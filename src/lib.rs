@@ -54,7 +54,7 @@ pub use cli::main;
 /// compiler reports dead code.
 pub mod testing {
     pub use crate::audit::writer::HASH_MARK;
-    pub use crate::config::Dirs;
+    pub use crate::config::{Dirs, PolicyBuilder};
     pub use crate::coordinator::control::{Command, Controller, SessionStatus};
     pub use crate::gateway::users_file::hash_token;
     pub use crate::policy::AbsPath;
@@ -80,7 +80,7 @@ pub mod testing {
     mod with_faults {
         pub use crate::audit::record::Record;
         pub use crate::audit::verify::stream as verify_log;
-        pub use crate::config::{Policy, PolicyBuilder, Profile};
+        pub use crate::config::{Policy, Profile};
         pub use crate::coordinator::fuzzing::run as run_coordinator;
         pub use crate::gate::{Files, Judge, Matcher, Op, Request, Root, Verdict, answer};
         pub use crate::mcp::jsonrpc::{Message, member, parse, parse_batch, with_member};

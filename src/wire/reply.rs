@@ -156,6 +156,18 @@ pub struct Prepared {
     /// All of a small file that is about to be lost, which saves asking for it.
     pub old_bytes: Option<ByteBuf>,
     pub link_target: Option<ByteBuf>,
+    /// Those of a file or folder that is about to be lost, if they can be read.
+    pub xattrs: Option<Xattrs>,
+    /// What a write will leave, unless it is too much to keep.
+    pub new_bytes: Option<NewBytes>,
+}
+
+/// So many bytes from the old file's start, then `middle`, then so many from its end.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct NewBytes {
+    pub same_start: u64,
+    pub middle: ByteBuf,
+    pub same_end: u64,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

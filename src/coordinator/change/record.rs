@@ -22,6 +22,8 @@ use crate::util::timestamp;
 use crate::wire::{Kind, Meta, Place, ReadBefore, WorkerError, digest};
 
 const BLOCK_BYTES: u64 = 1 << 20;
+/// So many written bytes are kept however full the store is.
+const SMALL_BYTES: u64 = 4096;
 const MAX_LOGGED_PATHS: usize = 128;
 
 pub struct Recorder {
@@ -118,38 +120,21 @@ impl Recorder {
             indexes: self.next_step..self.next_step,
             stands: false,
         };
+        let grant = step.at.grant().path();
         let mut lines = Vec::new();
-        let parents: Vec<_> = path
-            .ancestors()
-            .skip(1)
-            .take(step.facts.missing_parents)
-            .collect();
+        let parents = Vec::from_iter(path.ancestors().skip(1).take(step.facts.missing_parents));
         for parent in parents.into_iter().rev() {
-            lines.push((
-                parent,
-                Effect::Set {
-                    before: State::Absent,
-                    after: State::Folder { mode: 0 },
-                },
-                None,
-            ));
+            let effect = Effect::Set {
+                before: State::Absent,
+                after: State::Folder { mode: 0 },
+            };
+            lines.push(RecordedStep::new(0, grant.clone(), parent, effect));
         }
         if let Some(effect) = self.effect(step).await? {
-            let diff = step
-                .facts
-                .diff
-                .as_deref()
-                .map(|diff| self.save_diff(diff))
-                .transpose();
-            lines.push((path.clone(), effect, diff.map_err(Error::unrecorded)?));
+            lines.push(self.line(step, effect).map_err(Error::unrecorded)?);
         }
-        for (path, effect, diff) in lines {
-            let grant = step.at.grant().path().clone();
-            let line = RecordedStep {
-                diff,
-                access: step.access,
-                ..RecordedStep::new(self.next_step, grant, path, effect)
-            };
+        for mut line in lines {
+            line.index = self.next_step;
             self.undo
                 .write(self.number, Record::Step(Box::new(line)))
                 .map_err(Error::unrecorded)?;
@@ -179,6 +164,53 @@ impl Recorder {
     pub fn end(&self, remains: bool) {
         // Without this line, undo looks at the files to see how far the change got.
         let _ = self.undo.write(self.number, Record::End(remains));
+    }
+
+    fn line(&self, step: &PreparedStep, effect: Effect) -> io::Result<RecordedStep> {
+        let grant = step.at.grant().path().clone();
+        let mut line = RecordedStep::new(0, grant, step.at.path().clone(), effect);
+        line.access = step.access;
+        if matches!(line.effect, Effect::Set { .. }) {
+            line.xattrs.clone_from(&step.facts.xattrs);
+            line.new_xattrs.clone_from(&step.new_xattrs);
+        }
+        line.written = self.save_written(step, &line.effect)?;
+        if let Some(diff) = &step.facts.diff {
+            line.diff = Some(self.save_diff(diff)?);
+        }
+        Ok(line)
+    }
+
+    /// What the new file shares with the old one is not stored twice.
+    fn save_written(&self, step: &PreparedStep, effect: &Effect) -> io::Result<Option<Saved>> {
+        let (old, after) = match effect {
+            Effect::Set {
+                before,
+                after: State::File(after),
+            } => match before {
+                State::Saved { content, .. } => (Some(content), after),
+                _ => (None, after),
+            },
+            Effect::Patch { new, .. } => (None, new),
+            _ => return Ok(None),
+        };
+        let (Some(new), Some(sha256)) = (&step.facts.new_bytes, &after.sha256) else {
+            return Ok(None);
+        };
+        // Half of the store is left to the bytes that changes lose, which matter more.
+        let reserved = self.policy.limits.undo_bytes as u64 / 2;
+        let length = new.middle.len() as u64;
+        if length > SMALL_BYTES && length + reserved > self.undo.room() {
+            return Ok(None);
+        }
+        let mut pieces = self.save_pieces(&new.middle)?;
+        if let Some(old) = old {
+            let end = old.length().saturating_sub(new.same_end)..old.length();
+            pieces = [old.pieces_in(0..new.same_start), pieces, old.pieces_in(end)].concat();
+        }
+        let sha256 = sha256.clone();
+        let written = Saved { sha256, pieces };
+        Ok((written.length() == after.length).then_some(written))
     }
 
     async fn effect(&self, step: &PreparedStep) -> Result<Option<Effect>> {
@@ -337,8 +369,15 @@ impl Recorder {
         self.save(diff.as_bytes())
     }
 
-    /// Less than a block goes out with the step's own line, in one write.
     fn save(&self, bytes: &[u8]) -> io::Result<Saved> {
+        Ok(Saved {
+            sha256: hex(&digest(bytes)),
+            pieces: self.save_pieces(bytes)?,
+        })
+    }
+
+    /// Less than a block goes out with the step's own line, in one write.
+    fn save_pieces(&self, bytes: &[u8]) -> io::Result<Vec<(u32, u64, u32)>> {
         let mut pieces = Vec::new();
         for block in bytes.chunks(BLOCK_BYTES as usize) {
             pieces.push(self.undo.save(self.number, block)?);
@@ -346,9 +385,6 @@ impl Recorder {
                 self.undo.flush()?;
             }
         }
-        Ok(Saved {
-            sha256: hex(&digest(bytes)),
-            pieces,
-        })
+        Ok(pieces)
     }
 }

@@ -7,7 +7,7 @@ use crate::coordinator::grants::{Checked, Claim};
 use crate::coordinator::ipc::Ticket;
 use crate::coordinator::request::Answered;
 use crate::policy::RelPath;
-use crate::wire::{Change, Kind, Place, Prepared, ReadDiff, Target, WorkerOp};
+use crate::wire::{Change, Kind, Place, Prepared, ReadDiff, Target, WorkerOp, Xattrs};
 
 /// What a step does, as far as undo cares.
 pub enum Outcome {
@@ -28,6 +28,8 @@ pub struct PreparedStep {
     pub outcome: Outcome,
     /// The mode and group that a replaced file will have.
     pub access: Option<(u32, u32)>,
+    /// Those that it will have, if not the old file's.
+    pub new_xattrs: Option<Xattrs>,
     pub ticket: Ticket,
     pub claim: Claim,
 }
@@ -62,11 +64,16 @@ impl PreparedStep {
             } => Some((new.mode & 0o777, new.group.unwrap_or(old.group))),
             _ => None,
         });
+        let new_xattrs = match change {
+            Change::Adopt { xattrs, .. } => xattrs.clone(),
+            _ => None,
+        };
         PreparedStep {
             at,
             facts: *facts,
             outcome,
             access,
+            new_xattrs,
             ticket,
             claim,
         }

@@ -1,6 +1,8 @@
 //! The undo store's format. A segment is JSON lines; a `data` line is followed by that many raw
 //! bytes. Format 2 only adds to format 1.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
 use crate::policy::AbsPath;
@@ -327,6 +329,22 @@ impl Saved {
             .iter()
             .map(|(_, _, length)| u64::from(*length))
             .sum()
+    }
+
+    /// The pieces, or parts of them, that hold this range of the bytes.
+    pub fn pieces_in(&self, range: Range<u64>) -> Vec<(u32, u64, u32)> {
+        let mut pieces = Vec::new();
+        let mut start = 0;
+        for &(segment, offset, length) in &self.pieces {
+            let end = start + u64::from(length);
+            let wanted = range.start.max(start)..range.end.min(end);
+            if !wanted.is_empty() {
+                let offset = offset.saturating_add(wanted.start - start);
+                pieces.push((segment, offset, (wanted.end - wanted.start) as u32));
+            }
+            start = end;
+        }
+        pieces
     }
 
     pub fn fingerprint(&self) -> Fingerprint {

@@ -442,15 +442,8 @@ impl History {
     /// The saved bytes that lie in `range`, unchecked.
     pub fn part(&self, saved: &Saved, range: Range<u64>) -> io::Result<Vec<u8>> {
         let mut bytes = Vec::new();
-        let mut start = 0;
-        for &(segment, offset, length) in &saved.pieces {
-            let end = start + u64::from(length);
-            let wanted = range.start.max(start)..range.end.min(end);
-            if !wanted.is_empty() {
-                let offset = offset.saturating_add(wanted.start - start);
-                bytes.extend(self.piece((segment, offset, (wanted.end - wanted.start) as u32))?);
-            }
-            start = end;
+        for piece in saved.pieces_in(range) {
+            bytes.extend(self.piece(piece)?);
         }
         Ok(bytes)
     }

@@ -234,20 +234,21 @@ impl UndoWriter {
             io::Result::Ok(())
         };
         begin().inspect_err(|_| _ = remove(&path))?;
-        self.evict();
+        self.evict(SystemTime::now());
         Ok((number, segment))
     }
 
-    fn evict(&self) {
+    /// Removes the full segments that are past the limits at this time.
+    pub fn evict(&self, now: SystemTime) {
         let mut full = self.full.borrow_mut();
         let limits = &self.policy.limits;
         let oldest_open = self.open.borrow().values().copied().min();
         let mut total: u64 = full.iter().map(FullSegment::size).sum();
         while let Some(oldest) = full.front() {
-            let is_kept =
-                !is_older(oldest.ended, ALWAYS_KEPT) || oldest_open == Some(oldest.number);
+            let age = now.duration_since(oldest.ended).unwrap_or_default();
+            let is_kept = age <= ALWAYS_KEPT || oldest_open == Some(oldest.number);
             let fits = total + SEGMENT_BYTES <= limits.undo_bytes as u64;
-            if is_kept || fits && !is_older(oldest.ended, limits.undo_age) {
+            if is_kept || fits && age <= limits.undo_age {
                 break;
             }
             remove(&UNDO_SEGMENTS.file(&self.folder, oldest.number));

@@ -6,5 +6,6 @@ mod content;
 pub mod group_commit;
 pub mod prepare;
 pub mod replace;
+mod written;
 
 pub use access::read_xattrs;

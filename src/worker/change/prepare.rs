@@ -10,7 +10,8 @@ use sha2::{Digest as _, Sha256};
 
 use super::content::{NewContent, Writing};
 use super::replace::Temp;
-use crate::gate::Op;
+use super::written::new_bytes;
+use crate::gate::{self, Op};
 use crate::policy::{Ops, RelPath};
 use crate::sandbox::pinned::How;
 use crate::wire::{
@@ -216,6 +217,12 @@ fn describe_loss(
             | Action::Adopt(..)
     );
     prepared.is_open = target.file.is_some();
+    if let Some(file) = &target.file
+        && loses_all
+        && fs.ops.contains(Ops::READ)
+    {
+        prepared.xattrs = gate::read_xattrs(file.as_fd()).ok();
+    }
     match (target.meta.kind, &target.file) {
         (Kind::Link, _) => prepared.link_target = Some(fs.link_target(path)?.into()),
         (Kind::File, Some(file)) if loses_all && target.meta.size <= INLINE_BYTES => {
@@ -420,6 +427,7 @@ impl PreparedChanges {
                 };
                 prepared.length = bytes.len() as u64;
                 prepared.digest = Some(wire::digest(&bytes));
+                prepared.new_bytes = new_bytes(target, &bytes, place, diff.is_some())?;
                 prepared.diff = diff;
                 prepared.is_unchanged = is_unchanged;
                 prepared.replacements = replacements;

@@ -155,6 +155,9 @@ fn old_sessions_are_evicted_but_never_the_last_day() {
         host.finish_quietly();
         session
     });
+    let own_file = segment(&world, &old).replace("undo-0", "undo-open-0");
+    world.write(&own_file, "");
+    backdate(&own_file, 2);
     backdate(&segment(&world, &old), 2);
     backdate(&format!("{}/grantfs/tidied", world.state), 1);
 
@@ -164,7 +167,7 @@ fn old_sessions_are_evicted_but_never_the_last_day() {
         &world.root,
     ]);
     eventually("the old store has gone", || {
-        !world.exists(&segment(&world, &old))
+        !world.exists(&segment(&world, &old)) && !world.exists(&own_file)
     });
 
     assert!(
