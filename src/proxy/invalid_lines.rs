@@ -1,17 +1,15 @@
 //! A server's lines that cannot be forwarded. A request whose answer was in one must still end, and
 //! only once.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::sync::Once;
-use std::time::Duration;
 
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
 use super::GRACE;
 use super::carrier::Carrier;
 use super::peers::{Fate, Peers, Side};
-use crate::config::limits::Limits;
 use crate::mcp::jsonrpc::{self, Id, Message, RpcError, member};
 use crate::util::escape::Escaped;
 
@@ -22,13 +20,8 @@ const MAX_STARTS: usize = 16;
 pub(super) struct InvalidLines {
     peers: &'static Peers,
     carrier: &'static Carrier,
-    limits: &'static Limits,
     /// The server's ids of answers that came with other text before them.
     garbled: RefCell<BTreeSet<Id>>,
-    /// The lines over the limit that are not accounted for, and the requests that they may have
-    /// answered.
-    long_lines: Cell<usize>,
-    suspects: RefCell<BTreeSet<Id>>,
 }
 
 /// Only the first such line is reported: there may be no end to them.
@@ -51,25 +44,17 @@ fn answer_at_end(line: &[u8]) -> Option<Id> {
 }
 
 impl InvalidLines {
-    pub fn new(
-        peers: &'static Peers,
-        carrier: &'static Carrier,
-        limits: &'static Limits,
-    ) -> InvalidLines {
+    pub fn new(peers: &'static Peers, carrier: &'static Carrier) -> InvalidLines {
         InvalidLines {
             peers,
             carrier,
-            limits,
             garbled: RefCell::default(),
-            long_lines: Cell::new(0),
-            suspects: RefCell::default(),
         }
     }
 
     /// For a new request, which may have the id of an old one.
     pub fn forget(&self, id: &Id) {
         self.garbled.borrow_mut().remove(id);
-        self.suspects.borrow_mut().remove(id);
     }
 
     /// The host's request that waits for the server to answer under this id.
@@ -115,35 +100,13 @@ impl InvalidLines {
         }
     }
 
-    /// There is no telling whose answer it was, except by waiting for the others.
-    pub fn take_long_line(&'static self) {
-        self.suspects.borrow_mut().extend(self.peers.unanswered());
-        self.long_lines.update(|count| count + 1);
-        if self.long_lines.get() == 1 {
-            tokio::task::spawn_local(self.fail_last_suspects());
-        }
-    }
-
-    async fn fail_last_suspects(&'static self) {
-        let InvalidLines {
-            limits,
-            suspects,
-            long_lines,
-            ..
-        } = self;
-        let is_unanswered = |id: &Id| self.peers.is_unanswered(id);
-        let began = Instant::now();
-        while suspects.borrow().len() > long_lines.get() && began.elapsed() < limits.operation_time
-        {
-            sleep(Duration::from_millis(20)).await;
-            suspects.borrow_mut().retain(is_unanswered);
-        }
-        long_lines.set(0);
-        let limit = limits.message_bytes;
-        for id in suspects.take().into_iter().filter(is_unanswered) {
-            let why =
-                format!("the server sent a message of over {limit} bytes; the call may have run");
-            self.carrier.fail(&id, why).await;
+    /// There is no telling whose answer a line over the limit was, so every open request fails.
+    pub async fn take_long_line(&self, limit: usize) {
+        let why = format!("the server sent a message of over {limit} bytes; the call may have run");
+        for id in self.peers.unanswered() {
+            if self.peers.is_unanswered(&id) {
+                self.carrier.fail(&id, &why).await;
+            }
         }
     }
 }

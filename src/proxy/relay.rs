@@ -56,7 +56,7 @@ impl Relay {
             files,
             dialogs,
             carrier,
-            invalid_lines: InvalidLines::new(peers, carrier, &session.policy.limits),
+            invalid_lines: InvalidLines::new(peers, carrier),
             agreed,
             server_lines: Cell::new(0),
             has_answered: Cell::new(false),
@@ -80,12 +80,12 @@ impl Relay {
 
     async fn refuse_long_line(&'static self, from: Side) {
         let limit = self.session.policy.limits.message_bytes;
-        if from == Side::Server {
-            self.invalid_lines.take_long_line();
-        }
         self.peers
             .complain(from, RpcError::too_long(limit).line(&Id::null()))
             .await;
+        if from == Side::Server {
+            self.invalid_lines.take_long_line(limit).await;
+        }
     }
 
     async fn relay_line(&'static self, line: &[u8], from: Side) {

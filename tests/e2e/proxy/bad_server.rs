@@ -3,8 +3,8 @@
 use serde_json::json;
 
 use super::puppet::{self, got, say};
-use super::{is_named, shell, shell_command};
-use crate::support::{Peer, World, assert_memory_bounded, eventually};
+use super::{is_named, shell};
+use crate::support::{World, assert_memory_bounded, eventually};
 
 #[test]
 fn a_server_that_logs_on_stdout_is_reported_once_and_not_argued_with() {
@@ -51,26 +51,11 @@ fn an_answer_behind_other_text_fails_its_request_unless_it_was_only_a_log_of_the
 }
 
 #[test]
-fn an_oversized_answer_fails_only_its_own_request() {
-    let world = World::new();
-    let script = r#"next; next; head -c 20000000 /dev/zero; echo; say '"result":{}'; next"#;
-    let mut host = shell(&world, &[], script);
-
-    let [oversized, other] = [(); 2].map(|()| host.send("ping", json!({})));
-
-    host.reply(other).ok();
-    host.reply(oversized)
-        .fails_with_number(-32603)
-        .mentions("over 16777216 bytes");
-}
-
-#[test]
-fn an_oversized_line_fails_each_request_that_stays_unanswered_and_none_is_answered_twice() {
+fn an_oversized_line_fails_every_open_request_and_none_is_answered_twice() {
     let world = World::new();
     let script = r#"next; next; late=$id; head -c 20000000 /dev/zero; echo; read -r complaint
         next; last=$id; for id in $late $last; do say '"result":{}'; done; next"#;
-    let mut host =
-        Peer::spawn(shell_command(&world, &[], script).env("GRANTFS_TIME_LIMIT_MS", "2000"));
+    let mut host = shell(&world, &[], script);
 
     for id in [(); 2].map(|()| host.send("ping", json!({}))) {
         host.reply(id)
