@@ -6,6 +6,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::net::{UnixDatagram, UnixStream};
 use std::process::{Child, Stdio};
 
+use crate::support::session::log_file;
 use crate::support::{Code, MIB, Peer, World, eventually};
 use grantfs::testing::hash_token;
 use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl};
@@ -341,15 +342,25 @@ fn a_stopped_worker_of_a_wider_grant_is_killed_for_the_lock_that_it_holds() {
 fn a_peer_that_reads_nothing_holds_up_no_expiry_and_no_disconnect() {
     let world = World::new();
     let file = world.write("large.txt", "x".repeat(MIB));
-    let mut peer = world.granted(&["--read", ".", "--for", "2s"]);
+    let brief = world.mkdir("brief");
+    let mut peer = world.writer();
     let id = world.session(&peer)["id"].as_str().unwrap().to_owned();
     for _ in 0..20 {
         peer.send("files/read", json!({"path": file}));
     }
+    let log = log_file(&world, &id);
+    eventually("a reply has filled the pipe", || {
+        world.text(&log).contains("large.txt")
+    });
+
+    world
+        .cli(&["grant", &id, &brief, "--ops", "write", "--for", "1ms"])
+        .succeeds();
 
     eventually("the grant has expired", || {
-        world.session(&peer)["grants"] == json!([])
+        world.text(&log).contains("expired")
     });
+    assert_eq!(world.session(&peer)["grants"].as_array().unwrap().len(), 1);
     world.cli(&["disconnect", &id]).succeeds();
 
     peer.process.wait_for_exit();
