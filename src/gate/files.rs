@@ -1,11 +1,10 @@
 //! Carries out a request, and judges nothing. A gate calls it after its check. A one-file worker
 //! calls it itself, since seccomp pins that worker to one name.
 
-use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
-use rustix::fs::{Mode, RawDir};
+use rustix::fs::Mode;
 use rustix::io::Errno;
 
 use super::attributes::{read_xattrs, set_group, set_time, write_xattrs};
@@ -13,6 +12,7 @@ use super::request::{Op, Request};
 use super::swap::{Seen, Swap};
 use crate::policy::{FileKind, Ops, RelPath};
 use crate::sandbox::pinned::{How, Name, Pinned};
+use crate::util::filesystem;
 use crate::wire::spawn::Role;
 use crate::wire::{Kind, WorkerError};
 
@@ -109,19 +109,12 @@ impl Files {
     }
 
     pub fn list(&self, path: &RelPath) -> Result<Vec<(Vec<u8>, Kind)>, Errno> {
-        let mut buffer = [MaybeUninit::uninit(); 32 * 1024];
-        let mut reader = RawDir::new(self.open(path, How::Folder)?, &mut buffer);
         let mut entries = Vec::new();
-        while let Some(entry) = reader.next() {
-            let entry = entry?;
-            let name = entry.file_name().to_bytes();
-            let kind = match Kind::listed(entry.file_type()) {
-                _ if matches!(name, b"." | b"..") => continue,
-                Some(kind) => kind,
-                None => self.kind_at(&path.child(name)).unwrap_or(Kind::Folder),
-            };
+        filesystem::list(self.open(path, How::Folder)?, |name, entry| {
+            let look = || self.kind_at(&path.child(name)).unwrap_or(Kind::Folder);
+            let kind = Kind::listed(entry.file_type()).unwrap_or_else(look);
             entries.push((name.to_vec(), kind));
-        }
+        })?;
         Ok(entries)
     }
 

@@ -1,15 +1,14 @@
 //! NTFS and vfat answer to a second name, such as `ENV~1` for `.env`, which no pattern would
 //! recognise. A folder's listing has only the real names, so a name of that form must be in it.
 
-use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 
-use rustix::fs::RawDir;
 use rustix::io::Errno;
 
 use crate::policy::RelPath;
 use crate::policy::path::{components, loose};
 use crate::sandbox::pinned::How;
+use crate::util::filesystem::list_part;
 use crate::wire::WorkerError;
 
 /// At most eight characters with a `~` inside, and an extension of at most three.
@@ -23,14 +22,10 @@ fn has_short_form(name: &[u8]) -> bool {
 }
 
 fn is_listed(folder: &OwnedFd, name: &[u8]) -> Result<bool, Errno> {
-    let mut buffer = [MaybeUninit::uninit(); 32 * 1024];
-    let mut reader = RawDir::new(folder, &mut buffer);
-    while let Some(entry) = reader.next() {
-        if entry?.file_name().to_bytes() == name {
-            return Ok(true);
-        }
+    let mut is_found = false;
+    while !is_found && list_part::<{ 32 * 1024 }>(folder, |listed, _| is_found |= listed == name)? {
     }
-    Ok(false)
+    Ok(is_found)
 }
 
 /// Refuses a path that goes by a short name. Without the right to list, whatever could be one is

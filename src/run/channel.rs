@@ -1,6 +1,6 @@
 //! A supervisor's end of its socket to the coordinator, with blocking calls.
 
-use std::io::{Read, Write};
+use std::io::Write;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 
@@ -8,7 +8,7 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::wire::{self, HEADER_BYTES, MAX_FRAME_BYTES};
+use crate::wire::{self, reader::Receiver};
 
 pub struct Channel(UnixStream);
 
@@ -30,12 +30,7 @@ impl Channel {
 
     /// `None` once the session is over.
     pub fn receive<T: DeserializeOwned>(&self) -> Option<T> {
-        let mut header = [0; HEADER_BYTES];
-        (&self.0).read_exact(&mut header).ok()?;
-        let length = wire::frame_length(&header).filter(|length| *length <= MAX_FRAME_BYTES)?;
-        let mut body = vec![0; length];
-        (&self.0).read_exact(&mut body).ok()?;
-        wire::decode(&body)
+        Receiver::new(self.as_fd(), 0).receive()
     }
 
     /// Whether `receive` would return at once.

@@ -1,14 +1,14 @@
 //! An open folder. No method follows a link, since a command may have put one anywhere.
 
 use std::fs::File;
-use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
-use rustix::fs::{AtFlags, Mode, OFlags, RawDir, ResolveFlags, StatxFlags};
+use rustix::fs::{AtFlags, Mode, OFlags, ResolveFlags, StatxFlags};
 use rustix::io::{Errno, Result};
 
 use crate::policy::RelPath;
 use crate::sandbox::pinned::{How, meta_of, open_unpinned};
+use crate::util::filesystem;
 use crate::wire::{Kind, Meta};
 
 pub struct Folder(OwnedFd);
@@ -125,19 +125,12 @@ impl Folder {
 
     /// Call it once on a folder.
     pub fn entries(&self) -> Result<Vec<(Vec<u8>, Kind)>> {
-        let mut buffer = [MaybeUninit::uninit(); 32 * 1024];
-        let mut reader = RawDir::new(self, &mut buffer);
         let mut entries = Vec::new();
-        while let Some(entry) = reader.next() {
-            let entry = entry?;
-            let name = entry.file_name().to_bytes();
-            let kind = match Kind::listed(entry.file_type()) {
-                _ if matches!(name, b"." | b"..") => continue,
-                Some(kind) => kind,
-                None => self.stat(name).map_or(Kind::Other, |stat| stat.meta.kind),
-            };
+        filesystem::list(self, |name, entry| {
+            let look = || self.stat(name).map_or(Kind::Other, |stat| stat.meta.kind);
+            let kind = Kind::listed(entry.file_type()).unwrap_or_else(look);
             entries.push((name.to_vec(), kind));
-        }
+        })?;
         entries.sort_by(|a, b| a.0.cmp(&b.0));
         Ok(entries)
     }

@@ -1,7 +1,11 @@
-//! What inotify can be relied on for.
+//! Lists an open folder, and says what inotify can be relied on for.
 
-use std::os::fd::BorrowedFd;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::LazyLock;
+
+use rustix::fs::{RawDir, RawDirEntry};
+use rustix::io::Result;
 
 /// How many watches one cache may take: the user's editor needs them too. A process that will be
 /// sealed must ask before.
@@ -26,4 +30,29 @@ const LOCAL: [u32; 8] = [
 
 pub fn reports_every_change(folder: BorrowedFd) -> bool {
     rustix::fs::fstatfs(folder).is_ok_and(|stat| LOCAL.contains(&(stat.f_type as u32)))
+}
+
+/// Visits each entry but `.` and `..`, with its name. It needs no call but `getdents64`.
+pub fn list(folder: impl AsFd, mut visit: impl FnMut(&[u8], &RawDirEntry)) -> Result<()> {
+    while list_part::<{ 32 * 1024 }>(&folder, &mut visit)? {}
+    Ok(())
+}
+
+/// The same for the next `BYTES` of the listing. False if there were none.
+pub fn list_part<const BYTES: usize>(
+    folder: impl AsFd,
+    mut visit: impl FnMut(&[u8], &RawDirEntry),
+) -> Result<bool> {
+    let mut buffer = [MaybeUninit::uninit(); BYTES];
+    let mut reader = RawDir::new(folder, &mut buffer);
+    while let Some(entry) = reader.next().transpose()? {
+        let name = entry.file_name().to_bytes();
+        if !matches!(name, b"." | b"..") {
+            visit(name, &entry);
+        }
+        if reader.is_buffer_empty() {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }

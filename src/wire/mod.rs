@@ -5,6 +5,7 @@ mod frame;
 mod gaps;
 mod meta;
 pub mod packet;
+pub mod reader;
 mod reply;
 mod request;
 pub mod spawn;

@@ -6,14 +6,14 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rustix::io::retry_on_intr;
 use rustix::net::{
-    AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags, SocketFlags, SocketType,
+    AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, RecvMsg,
+    SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketFlags, SocketType,
 };
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::spawn::MAX_MESSAGE_BYTES;
-use super::{HEADER_BYTES, decode, encode, frame_length};
+use super::{HEADER_BYTES, decode, encode};
 
 pub fn socket_pair(kind: SocketType) -> rustix::io::Result<(OwnedFd, OwnedFd)> {
     rustix::net::socketpair(AddressFamily::UNIX, kind, SocketFlags::CLOEXEC, None)
@@ -46,30 +46,22 @@ pub fn receive<T: DeserializeOwned>(
     socket: impl AsFd,
     flags: RecvFlags,
 ) -> io::Result<(T, Vec<OwnedFd>)> {
-    receive_into(&mut [0; MAX_MESSAGE_BYTES], socket, flags)
+    let mut frame = [0; MAX_MESSAGE_BYTES];
+    let (received, descriptors) = receive_bytes(socket, &mut frame, flags)?;
+    let message = frame.get(HEADER_BYTES..received.bytes).and_then(decode);
+    Ok((message.ok_or(io::ErrorKind::UnexpectedEof)?, descriptors))
 }
 
-/// The same from a stream, where the next message may follow at once.
-pub fn receive_first<T: DeserializeOwned>(
+pub fn receive_bytes(
     socket: impl AsFd,
+    bytes: &mut [u8],
     flags: RecvFlags,
-) -> io::Result<(T, Vec<OwnedFd>)> {
-    let mut header = [0; HEADER_BYTES];
-    retry_on_intr(|| rustix::net::recv(&socket, &mut header, flags | RecvFlags::PEEK))?;
-    let length = frame_length(&header).unwrap_or(0).min(MAX_MESSAGE_BYTES);
-    receive_into(&mut vec![0; HEADER_BYTES + length], socket, flags)
-}
-
-fn receive_into<T: DeserializeOwned>(
-    frame: &mut [u8],
-    socket: impl AsFd,
-    flags: RecvFlags,
-) -> io::Result<(T, Vec<OwnedFd>)> {
+) -> io::Result<(RecvMsg, Vec<OwnedFd>)> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(4))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
     let flags = flags | RecvFlags::CMSG_CLOEXEC;
     let received = retry_on_intr(|| {
-        rustix::net::recvmsg(&socket, &mut [IoSliceMut::new(frame)], &mut control, flags)
+        rustix::net::recvmsg(&socket, &mut [IoSliceMut::new(bytes)], &mut control, flags)
     })?;
     let mut descriptors = Vec::new();
     for part in control.drain() {
@@ -77,6 +69,5 @@ fn receive_into<T: DeserializeOwned>(
             descriptors.extend(passed);
         }
     }
-    let message = frame.get(HEADER_BYTES..received.bytes).and_then(decode);
-    Ok((message.ok_or(io::ErrorKind::UnexpectedEof)?, descriptors))
+    Ok((received, descriptors))
 }

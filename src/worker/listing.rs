@@ -1,11 +1,10 @@
-use std::mem::MaybeUninit;
 use std::os::fd::BorrowedFd;
 
-use rustix::fs::RawDir;
 use rustix::io::Errno;
 
 use crate::gitignore::Ignores;
 use crate::policy::RelPath;
+use crate::util::filesystem;
 use crate::wire::{Kind, WorkerError};
 use crate::worker::Context;
 
@@ -31,24 +30,16 @@ impl Listing {
         mut keep: impl FnMut(&[u8], Kind) -> bool,
     ) -> Result<Listing, WorkerError> {
         let mut listing = Listing::default();
-        let mut buffer = [MaybeUninit::uninit(); 32 * 1024];
-        let mut reader = RawDir::new(folder, &mut buffer);
-        while let Some(entry) = reader.next() {
-            let entry = entry?;
-            let name = entry.file_name().to_bytes();
-            let kind = match Kind::listed(entry.file_type()) {
-                _ if matches!(name, b"." | b"..") => continue,
-                Some(kind) => kind,
-                None => {
-                    let meta = context.fs.look(&path.child(name), false);
-                    meta.ok().flatten().map_or(Kind::Other, |meta| meta.kind)
-                }
-            };
+        filesystem::list(folder, |name, entry| {
+            let kind = Kind::listed(entry.file_type()).unwrap_or_else(|| {
+                let meta = context.fs.look(&path.child(name), false);
+                meta.ok().flatten().map_or(Kind::Other, |meta| meta.kind)
+            });
             if keep(name, kind) {
-                u32::try_from(listing.names.len()).map_err(|_| Errno::OVERFLOW)?;
                 listing.push(name, kind);
             }
-        }
+        })?;
+        u32::try_from(listing.names.len()).map_err(|_| Errno::OVERFLOW)?;
         let names = &listing.names;
         listing
             .entries

@@ -27,12 +27,13 @@ use crate::gate::Client;
 use crate::policy::{AbsPath, Ops};
 use crate::sandbox::{self, Confinement, Layers, Sealed};
 use crate::util::failpoint;
+use crate::wire::reader::{READ_AHEAD, Receiver};
 use crate::wire::spawn::Role;
 use crate::wire::{FromWorker, Op, Reply, RequestId, Target, ToWorker, WorkerError};
 use change::group_commit::GroupCommit;
 use change::prepare::PreparedChanges;
 use change::{commit, replace};
-use channel::{Receiver, Sender};
+use channel::Sender;
 use find::{list, search, similar, tree_scan};
 use fs::{Access, Fs};
 use locks::Locks;
@@ -154,7 +155,7 @@ pub fn run(assignment: Assignment) -> i32 {
         jobs: Jobs::default(),
         survey: Arc::default(),
     };
-    worker.serve(Receiver::new(socket))
+    worker.serve(Receiver::new(socket, READ_AHEAD))
 }
 
 impl Dispatcher {
@@ -164,7 +165,7 @@ impl Dispatcher {
                 self.group_commit.finish(&self.context.sender);
             }
             self.watches.serve_until_readable(&receiver);
-            let message = receiver.next();
+            let message = receiver.receive();
             if !matches!(message, Some(ToWorker::Request(_, _, Op::Commit(_)))) {
                 self.group_commit.finish(&self.context.sender);
             }

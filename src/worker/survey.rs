@@ -4,12 +4,11 @@
 //! not asking.
 
 use std::collections::HashSet;
-use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use rustix::fs::RawDir;
+use rustix::fs::RawDirEntry;
 
 use super::Context;
 use super::blanked::has_credential_inside;
@@ -19,6 +18,7 @@ use crate::policy::links::credential_names::{blanked_through, is_source};
 use crate::policy::links::other_names::is_guarded_link;
 use crate::policy::{AbsPath, FileKind, Operation, Ops, RelPath, View, decide};
 use crate::sandbox::pinned::How;
+use crate::util::filesystem::list_part;
 use crate::wire::{Kind, Reply, Survey, Surveyed};
 
 const STEP_TIME: Duration = Duration::from_millis(3);
@@ -93,38 +93,33 @@ impl Progress {
         let may_descend = folder.path.depth() + 1 < context.policy.limits.walk_depth;
         let place = self.waiting.len();
         let mut path = context.folder_path.join(&folder.path);
-        let mut buffer = [MaybeUninit::uninit(); BUFFER_BYTES];
-        let mut reader = RawDir::new(&opened, &mut buffer);
-        let mut buffers = 0;
-        while buffers < BUFFERS_AT_ONCE {
-            let Some(Ok(entry)) = reader.next() else {
-                return;
-            };
-            let name = entry.file_name().to_bytes();
-            if !matches!(name, b"." | b"..") {
-                path.push(name);
-                // Where a listing gives no kinds, the entry may be any of them.
-                let kind = Kind::listed(entry.file_type());
-                let may_be = |wanted| kind.is_none_or(|kind| kind == wanted);
-                let is_wanted_file = may_be(Kind::File)
-                    && (self.inodes.contains(&entry.ino())
-                        || is_hidden(&path, FileKind::File)
-                        || is_source(rules, &path));
-                let is_wanted_link = may_be(Kind::Link)
-                    && (is_guarded_link(rules, &path) || !blanked_through(rules, &path).is_empty());
-                if is_wanted_file || is_wanted_link {
-                    paths.push(folder.path.child(name));
-                }
-                if may_descend && may_be(Kind::Folder) {
-                    self.waiting.push(WaitingFolder {
-                        path: folder.path.child(name),
-                        is_hidden: is_hidden(&path, FileKind::Folder),
-                        opened: None,
-                    });
-                }
-                path.pop();
+        let mut visit = |name: &[u8], entry: &RawDirEntry| {
+            path.push(name);
+            // Where a listing gives no kinds, the entry may be any of them.
+            let kind = Kind::listed(entry.file_type());
+            let may_be = |wanted| kind.is_none_or(|kind| kind == wanted);
+            let is_wanted_file = may_be(Kind::File)
+                && (self.inodes.contains(&entry.ino())
+                    || is_hidden(&path, FileKind::File)
+                    || is_source(rules, &path));
+            let is_wanted_link = may_be(Kind::Link)
+                && (is_guarded_link(rules, &path) || !blanked_through(rules, &path).is_empty());
+            if is_wanted_file || is_wanted_link {
+                paths.push(folder.path.child(name));
             }
-            buffers += usize::from(reader.is_buffer_empty());
+            if may_descend && may_be(Kind::Folder) {
+                self.waiting.push(WaitingFolder {
+                    path: folder.path.child(name),
+                    is_hidden: is_hidden(&path, FileKind::Folder),
+                    opened: None,
+                });
+            }
+            path.pop();
+        };
+        for _ in 0..BUFFERS_AT_ONCE {
+            if list_part::<BUFFER_BYTES>(&opened, &mut visit) != Ok(true) {
+                return;
+            }
         }
         folder.opened = Some(opened);
         self.waiting.insert(place, folder);

@@ -2,6 +2,7 @@
 
 mod gate;
 mod host;
+mod reader;
 mod runner;
 mod spawner;
 mod worker;

@@ -11,18 +11,18 @@ use rustix::process::{Pid, PidfdFlags, Signal};
 use tokio::sync::SetOnce;
 
 use super::OnProgress;
+use super::reader::Reader;
 use crate::audit::writer::{AuditLog, LogEntry};
 use crate::config::Limits;
 use crate::util::io::Pipe;
+use crate::wire;
 use crate::wire::command::{Denial, Difference, FromRunner, Job, Outcome, ToRunner};
-use crate::wire::{self, HEADER_BYTES, MAX_FRAME_BYTES};
 
 /// On a hung filesystem it may never answer.
 const MAX_STOP_WAIT: Duration = Duration::from_secs(10);
 
 pub struct Runner {
-    socket: OwnedFd,
-    replies: Pipe,
+    socket: Pipe,
     pidfd: OwnedFd,
     /// Raised when the job in hand is done.
     job: RefCell<Option<Rc<SetOnce<()>>>>,
@@ -36,7 +36,7 @@ pub struct Finished {
 }
 
 /// Sends without waiting. If not all of it goes, the other side sees the session end.
-pub(super) fn tell(socket: &OwnedFd, message: &impl serde::Serialize) {
+pub(super) fn tell(socket: &Pipe, message: &impl serde::Serialize) {
     let bytes = wire::encode(message);
     if rustix::net::send(socket, &bytes, SendFlags::DONTWAIT | SendFlags::NOSIGNAL)
         != Ok(bytes.len())
@@ -58,9 +58,8 @@ impl Runner {
     pub fn new((pid, socket): (Pid, OwnedFd)) -> io::Result<Runner> {
         Ok(Runner {
             pidfd: rustix::process::pidfd_open(pid, PidfdFlags::empty())?,
-            replies: Pipe::duplex(socket.try_clone()?)?,
+            socket: Pipe::duplex(socket)?,
             job: RefCell::default(),
-            socket,
         })
     }
 
@@ -90,44 +89,29 @@ impl Runner {
         limits: &Limits,
         on_progress: Option<&OnProgress>,
     ) -> Option<Result<Finished, String>> {
-        let mut buffer = Vec::new();
+        let mut reader = Reader::default();
         let mut differences = Vec::new();
         let mut bytes = Vec::new();
         let mut room = limits.file_bytes;
-        loop {
-            let mut consumed = 0;
-            while let Some(length) = wire::frame_length(&buffer[consumed..]) {
-                let Some(frame) = buffer[consumed + HEADER_BYTES..].get(..length) else {
-                    break;
-                };
-                consumed += HEADER_BYTES + length;
-                match wire::decode(frame)? {
-                    FromRunner::Progress(count) => {
-                        on_progress.iter().for_each(|report| report(count))
-                    }
-                    FromRunner::Block(block) => {
-                        room = room.checked_sub(block.len())?;
-                        bytes.extend_from_slice(&block);
-                    }
-                    FromRunner::Difference(difference) => {
-                        differences.push((difference, std::mem::take(&mut bytes)))
-                    }
-                    FromRunner::Done(outcome) => {
-                        return Some(outcome.map(|outcome| Finished {
-                            outcome,
-                            differences,
-                        }));
-                    }
+        while differences.len() <= limits.tree_entries {
+            match reader.next(&self.socket).await.ok()?.0 {
+                FromRunner::Progress(count) => on_progress.iter().for_each(|report| report(count)),
+                FromRunner::Block(block) => {
+                    room = room.checked_sub(block.len())?;
+                    bytes.extend_from_slice(&block);
+                }
+                FromRunner::Difference(difference) => {
+                    differences.push((difference, std::mem::take(&mut bytes)))
+                }
+                FromRunner::Done(outcome) => {
+                    return Some(outcome.map(|outcome| Finished {
+                        outcome,
+                        differences,
+                    }));
                 }
             }
-            buffer.drain(..consumed);
-            buffer.reserve(256 * 1024);
-            let is_too_much =
-                buffer.len() > MAX_FRAME_BYTES || differences.len() > limits.tree_entries;
-            if is_too_much || self.replies.read(&mut buffer).await.ok()? == 0 {
-                return None;
-            }
         }
+        None
     }
 
     /// Returns when no process of a command is left.

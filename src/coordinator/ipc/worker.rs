@@ -14,16 +14,15 @@ use tokio::sync::{SetOnce, oneshot};
 use tokio_util::sync::CancellationToken;
 
 use super::gate::Gate;
+use super::reader::{Broken, Reader};
 use super::spawner::Spawner;
 use crate::policy::{AbsPath, Ops, RelPath};
 use crate::util::io::{Outbox, Pipe, polled};
 use crate::wire::spawn::{FromSpawner, ToSpawner, encode_restriction};
 use crate::wire::{
-    self, Event, FromWorker, HEADER_BYTES, MAX_FRAME_BYTES, Reply, RequestId, Target, ToWorker,
-    WorkerError, WorkerOp,
+    self, Event, FromWorker, Reply, RequestId, Target, ToWorker, WorkerError, WorkerOp,
 };
 
-const READ_BYTES: usize = 16 * 1024;
 /// Progress extends the time limit, but only this many times over.
 const MAX_EXTENSIONS: u32 = 10;
 
@@ -275,33 +274,15 @@ impl Worker {
     }
 
     async fn read_messages(&self, on_events: impl Fn(Vec<Event>)) -> Death {
-        let mut buffer = Vec::new();
+        let mut reader = Reader::default();
         loop {
-            let mut consumed = 0;
-            let mut wanted = READ_BYTES;
-            while let Some(length) = wire::frame_length(&buffer[consumed..]) {
-                if length > MAX_FRAME_BYTES {
-                    return Death::Misbehaved;
-                }
-                let Some(body) =
-                    buffer.get(consumed + HEADER_BYTES..consumed + HEADER_BYTES + length)
-                else {
-                    wanted = wanted.max(HEADER_BYTES + length);
-                    break;
-                };
-                let message = wire::decode(body).ok_or(Death::Misbehaved);
-                if let Err(death) = message.and_then(|message| self.accept(message, &on_events)) {
-                    return death;
-                }
-                consumed += HEADER_BYTES + length;
-            }
-            buffer.drain(..consumed);
-            if buffer.is_empty() && buffer.capacity() > 4 * READ_BYTES {
-                buffer = Vec::new();
-            }
-            buffer.reserve_exact(wanted - buffer.len());
-            if !matches!(self.socket.read(&mut buffer).await, Ok(1..)) {
-                return Death::Crashed;
+            let accepted = match reader.next(&self.socket).await {
+                Ok((message, _)) => self.accept(message, &on_events),
+                Err(Broken::Closed) => Err(Death::Crashed),
+                Err(Broken::Malformed) => Err(Death::Misbehaved),
+            };
+            if let Err(death) = accepted {
+                return death;
             }
         }
     }

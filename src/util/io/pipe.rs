@@ -98,6 +98,15 @@ impl Pipe {
     }
 }
 
+impl AsFd for Pipe {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        match self {
+            Pipe::Stream(fd) | Pipe::Terminal(fd) | Pipe::Duplex(fd) => fd.as_fd(),
+            Pipe::Plain(fd) => fd.as_fd(),
+        }
+    }
+}
+
 /// Polls a copy, since the event loop takes each descriptor once.
 async fn writable(socket: BorrowedFd<'_>) {
     match socket

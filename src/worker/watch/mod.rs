@@ -11,7 +11,7 @@ use inotify::{EventMask, Inotify};
 use rustix::event::{PollFd, PollFlags, Timespec};
 
 use super::Context;
-use super::channel::Receiver;
+use crate::wire::reader::Receiver;
 use crate::wire::{Scope, WatchKey, WorkerError};
 use batch::Batch;
 use tree::Watch;
