@@ -6,7 +6,7 @@ use std::process::{Child, Command, Stdio};
 use nix::sys::signal::Signal::{SIGINT, SIGQUIT};
 
 use super::Stop;
-use super::log::diff::shown;
+use crate::util::escape::Escaped;
 
 /// What a shell exits with when it cannot run a command.
 const NOT_RUN: [Option<i32>; 2] = [Some(126), Some(127)];
@@ -17,6 +17,12 @@ pub struct Pager {
     pub is_terminal: bool,
     has_colour: bool,
     failure: Option<io::Error>,
+}
+
+/// One line of a diff, safe to show.
+pub fn shown(line: impl AsRef<[u8]>) -> String {
+    let parts = line.as_ref().split(|byte| *byte == b'\t');
+    Vec::from_iter(parts.map(|part| Escaped(part).to_string())).join("    ")
 }
 
 fn start_pager() -> Option<Child> {

@@ -14,7 +14,7 @@ use super::pool::Job;
 use super::text::charset;
 use super::text::encoding::{self, MAX_CHARACTER_BYTES};
 use super::text::iso_2022_jp::Shift;
-use super::text::lines::TextFile;
+use super::text::lines::{TextFile, fits_escaped};
 use crate::config::limits::REPLY_BYTES;
 use crate::policy::{Ops, RelPath};
 use crate::sandbox::pinned::How;
@@ -28,20 +28,6 @@ const QUICK_BYTES: u64 = 4 << 20;
 /// Up to this size, a file that is read is also hashed. A change reports as much of the old file.
 const SNAPSHOT_BYTES: u64 = 64 * 1024;
 const HASHED_BLOCK: u64 = 256 * 1024;
-
-/// Whether `text` is at most `limit` bytes as a JSON string, in which a control character takes up
-/// to six.
-pub fn fits_escaped(text: &str, limit: usize) -> bool {
-    // A sum of 32 of these fits in a byte, which lets the compiler use vector instructions.
-    let added_by = |byte: &u8| {
-        let is_short = matches!(byte, b'\n' | b'\r' | b'\t' | b'"' | b'\\');
-        let is_long = *byte < 0x20 && !is_short;
-        u8::from(is_short) + 5 * u8::from(is_long)
-    };
-    let added_in = |block: &[u8]| usize::from(block.iter().map(added_by).sum::<u8>());
-    let added = text.as_bytes().chunks(32).map(added_in);
-    6 * text.len() <= limit || text.len() + added.sum::<usize>() <= limit
-}
 
 /// Taken before the contents are read, so that a save in between counts as not seen, and before
 /// they are blanked, since a write compares the real bytes.

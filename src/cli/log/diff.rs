@@ -8,6 +8,7 @@ use sha2::{Digest, Sha256};
 use super::words::local_time;
 use crate::cli::Stop;
 use crate::cli::pager::Pager;
+pub use crate::cli::pager::shown;
 use crate::state::hex;
 use crate::undo::store::format::{Effect, RecordedStep, Saved, State, parse_change_id};
 use crate::undo::store::history::History;
@@ -63,12 +64,6 @@ pub fn of_change(state: &Path, id: &str, sink: Sink) -> Result<(), String> {
         }
     }
     Ok(())
-}
-
-/// One line of a diff, safe to show.
-pub fn shown(line: impl AsRef<[u8]>) -> String {
-    let parts = line.as_ref().split(|byte| *byte == b'\t');
-    Vec::from_iter(parts.map(|part| Escaped(part).to_string())).join("    ")
 }
 
 fn verify(history: &History, diff: &Saved) -> io::Result<()> {

@@ -10,17 +10,28 @@ use tokio::sync::SetOnce;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::table::Prompts;
-use crate::audit::writer::LogEntry;
-use crate::config::ChangeKinds;
+use super::standing::StandingApprovals;
+use crate::audit::writer::{AuditLog, LogEntry};
+use crate::config::{ChangeKinds, Policy};
 use crate::policy::{AbsPath, Ops};
 use crate::undo::store::format::summary;
+use crate::util::bucket::Bucket;
 use crate::util::escape::clipped;
 use crate::util::random_uuid;
 use crate::wire::Digest;
 
 const MAX_LOGGED_PATHS: usize = 16;
 const MAX_REASON_BYTES: usize = 2000;
+
+/// What a question needs of the session that asks it.
+pub(super) struct Origin {
+    pub name: String,
+    pub policy: &'static Policy,
+    pub audit: &'static AuditLog,
+    pub unwanted: &'static Bucket,
+    pub hung_up: &'static CancellationToken,
+    pub standing: &'static StandingApprovals,
+}
 
 pub enum Subject {
     Consent {
@@ -110,7 +121,7 @@ pub struct Question {
     pub(super) key: Digest,
     /// Whole while the question is open, and empty afterwards.
     pub(super) diff: RefCell<String>,
-    prompts: &'static Prompts,
+    origin: Origin,
     verdict: Cell<Option<Verdict>>,
     /// Why the user declined, if they said.
     reason: RefCell<Option<String>>,
@@ -146,7 +157,7 @@ impl Drop for Asker<'_> {
 
 impl Question {
     pub(super) fn open(
-        prompts: &'static Prompts,
+        origin: Origin,
         id: String,
         key: Digest,
         paths: Vec<AbsPath>,
@@ -163,22 +174,22 @@ impl Question {
             dismissed: CancellationToken::new(),
             key,
             diff: RefCell::new(diff),
-            prompts,
             verdict: Cell::new(None),
             reason: RefCell::default(),
             granted: RefCell::default(),
-            deadline: Cell::new(Instant::now() + prompts.policy.limits.request_life),
+            deadline: Cell::new(Instant::now() + origin.policy.limits.request_life),
             shown: RefCell::default(),
             waiters: Cell::new(0),
             is_token_spent: Cell::new(false),
             is_used: Cell::new(false),
+            origin,
         });
         let headline = question.headline();
         let reason = match &question.subject {
             Subject::Consent { message, .. } if !message.is_empty() => Some(&**message),
             _ => None,
         };
-        prompts.audit.note(&LogEntry {
+        question.origin.audit.note(&LogEntry {
             detail: Some(&headline),
             reason,
             ..question.log_entry("ask")
@@ -231,7 +242,7 @@ impl Question {
     }
 
     pub(super) fn requester(&self) -> String {
-        self.prompts.requester()
+        self.origin.name.clone()
     }
 
     fn log_entry(&self, event: &'static str) -> LogEntry<'_> {
@@ -259,7 +270,7 @@ impl Question {
     pub fn allows_dialog(&self) -> bool {
         self.is_open()
             && !self.dismissed.is_cancelled()
-            && !self.prompts.policy.settings.terminal_only
+            && !self.origin.policy.settings.terminal_only
     }
 
     pub(super) fn takes_token(&self, token: &str) -> bool {
@@ -298,7 +309,7 @@ impl Question {
         let timeout = if self.is_open() {
             options.timeout
         } else {
-            self.prompts.policy.limits.operation_time
+            self.origin.policy.limits.operation_time
         };
         if timeout.is_zero() {
             return;
@@ -313,7 +324,7 @@ impl Question {
             () = tokio::time::sleep(timeout) => {}
             () = self.dialog_failed.cancelled(), if options.only_for_dialog => {}
             () = self.dismissed.cancelled(), if self.is_open() => {}
-            () = self.prompts.hung_up.cancelled(), if self.is_open() => {}
+            () = self.origin.hung_up.cancelled(), if self.is_open() => {}
         }
         waiter.is_cancelled = false;
     }
@@ -337,7 +348,7 @@ impl Question {
             Answerer::Timeout => ("timeout", None),
         };
         let reason = reason.map(|reason| clipped(reason, MAX_REASON_BYTES));
-        self.prompts.audit.note(&LogEntry {
+        self.origin.audit.note(&LogEntry {
             outcome: Some(outcome),
             by: Some(by),
             uid,
@@ -348,7 +359,7 @@ impl Question {
         self.reason.replace(reason);
         self.diff.take();
         self.deadline
-            .set(Instant::now() + self.prompts.policy.limits.request_life);
+            .set(Instant::now() + self.origin.policy.limits.request_life);
         Ok(())
     }
 
@@ -378,7 +389,7 @@ impl Question {
     pub async fn approve(&self, options: &GrantOptions, by: Answerer) -> Result<String, String> {
         self.check_options(options)?;
         self.answer(Verdict::Approved, by, None)?;
-        self.prompts.unwanted.charge(-1.0);
+        self.origin.unwanted.charge(-1.0);
         let Subject::Consent { grant, .. } = &self.subject else {
             let _ = self.settled.set(());
             return Ok(format!("approved {}: {}", self.id, self.headline()));
@@ -412,7 +423,7 @@ impl Question {
             return Err("--all-for is for a change; --for bounds a consent".into());
         };
         let said = self.approve(options, by).await?;
-        self.prompts.standing.add(&self.id, kinds, time);
+        self.origin.standing.add(&self.id, kinds, time);
         let kinds = kinds
             .names()
             .join(" or ")

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use tokio_util::sync::CancellationToken;
 
-use super::question::{Question, Subject};
+use super::question::{Origin, Question, Subject};
 use super::standing::StandingApprovals;
 use crate::audit::writer::{AuditLog, LogEntry};
 use crate::config::Policy;
@@ -22,9 +22,9 @@ const UNWANTED_BURST: f64 = 20.0;
 
 pub struct Prompts {
     session_id: &'static str,
-    pub(super) policy: &'static Policy,
-    pub(super) audit: &'static AuditLog,
-    pub(super) unwanted: Bucket,
+    policy: &'static Policy,
+    audit: &'static AuditLog,
+    unwanted: Bucket,
     /// The peer has hung up, so no request should go on waiting for the user.
     pub hung_up: CancellationToken,
     pub standing: StandingApprovals,
@@ -117,7 +117,15 @@ impl Prompts {
             .take(1.0, "requests that the user did not approve")?;
         self.last_number.update(|number| number + 1);
         let id = format!("{}-p{}", self.session_id, self.last_number.get());
-        let question = Question::open(self, id, key, paths, subject, diff);
+        let origin = Origin {
+            name: self.requester(),
+            policy: self.policy,
+            audit: self.audit,
+            unwanted: &self.unwanted,
+            hung_up: &self.hung_up,
+            standing: &self.standing,
+        };
+        let question = Question::open(origin, id, key, paths, subject, diff);
 
         let mut questions = self.questions.borrow_mut();
         if questions.len() >= MAX_SETTLED

@@ -10,13 +10,12 @@ use serde_json::value::RawValue;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::outgoing::Outgoing;
-use super::transport::{BACKOFF, Transport, cause, refusal, stalled};
+use super::transport::{BACKOFF, MAX_RETRY_TIME, Transport, cause, refusal, stalled};
 use crate::mcp::jsonrpc::{self, Id, Message, member};
 use crate::proxy::relay::CONNECTION_LOST;
 use crate::util::http::sse::Events;
 use crate::util::io::Outbox;
 
-pub(super) const MAX_RETRY_TIME: Duration = Duration::from_secs(30);
 /// Only so many messages are read beyond `SMALL_BYTES` at once. The others wait in their sockets.
 const MAX_LARGE_READERS: usize = 4;
 /// Kept low, since the HTTP library reads ahead by several times what a waiting message has taken.

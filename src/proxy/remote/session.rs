@@ -11,8 +11,8 @@ use tokio::sync::{Mutex, SetOnce};
 use tokio::task::AbortHandle;
 
 use super::outgoing::Outgoing;
-use super::receive::{Break, MAX_RETRY_TIME, Receiver};
-use super::transport::{BACKOFF, Transport};
+use super::receive::{Break, Receiver};
+use super::transport::{BACKOFF, MAX_RETRY_TIME, Transport};
 use crate::mcp::jsonrpc::{self, Admission, Message, RpcError, member};
 use crate::util::escape::Escaped;
 use crate::util::http::headers::{SESSION_ID, VERSION};

@@ -8,11 +8,11 @@ use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderValue, LOCATION, RE
 
 use super::headers::Mirror;
 use super::outgoing::Outgoing;
-use super::receive::MAX_RETRY_TIME;
 use super::settings::RemoteSettings;
 use crate::util::escape::clipped;
 use crate::util::http::headers::{SESSION_ID, VERSION};
 
+pub(super) const MAX_RETRY_TIME: Duration = Duration::from_secs(30);
 pub(super) const BACKOFF: [Duration; 3] = [
     Duration::from_millis(200),
     Duration::from_millis(600),

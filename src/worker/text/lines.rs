@@ -15,7 +15,6 @@ use crate::config::limits::REPLY_BYTES;
 use crate::wire::{Cut, Excerpt, Meta, Selection, TextFacts, TextQuery, WorkerError};
 use crate::worker::fs::read_at;
 use crate::worker::pool::Job;
-use crate::worker::read::fits_escaped;
 
 const BLOCK_BYTES: u64 = 128 * 1024;
 /// Left free in a cut reply, for the note that says so, and one on a guessed encoding.
@@ -415,4 +414,18 @@ fn rest_of_utf8_character(before: &[u8], after: &[u8]) -> usize {
 /// A tool's text is sent twice, and escaped.
 fn fits(text: &str, max_bytes: usize) -> bool {
     text.len() <= max_bytes && fits_escaped(text, REPLY_BYTES / 2)
+}
+
+/// Whether `text` is at most `limit` bytes as a JSON string, in which a control character takes up
+/// to six.
+pub fn fits_escaped(text: &str, limit: usize) -> bool {
+    // A sum of 32 of these fits in a byte, which lets the compiler use vector instructions.
+    let added_by = |byte: &u8| {
+        let is_short = matches!(byte, b'\n' | b'\r' | b'\t' | b'"' | b'\\');
+        let is_long = *byte < 0x20 && !is_short;
+        u8::from(is_short) + 5 * u8::from(is_long)
+    };
+    let added_in = |block: &[u8]| usize::from(block.iter().map(added_by).sum::<u8>());
+    let added = text.as_bytes().chunks(32).map(added_in);
+    6 * text.len() <= limit || text.len() + added.sum::<usize>() <= limit
 }
