@@ -341,9 +341,10 @@ fn a_stopped_worker_of_a_wider_grant_is_killed_for_the_lock_that_it_holds() {
 #[test]
 fn a_peer_that_reads_nothing_holds_up_no_expiry_and_no_disconnect() {
     let world = World::new();
-    let file = world.write("large.txt", "x".repeat(MIB));
-    let brief = world.mkdir("brief");
-    let mut peer = world.writer();
+    let (kept, brief) = (world.mkdir("kept"), world.mkdir("brief"));
+    let file = world.write("kept/large.txt", "x".repeat(MIB));
+    let mut peer = world.broker(&["--read", &kept, "--read", &brief]);
+    peer.grant(&kept);
     let id = world.session(&peer)["id"].as_str().unwrap().to_owned();
     for _ in 0..20 {
         peer.send("files/read", json!({"path": file}));
@@ -354,7 +355,7 @@ fn a_peer_that_reads_nothing_holds_up_no_expiry_and_no_disconnect() {
     });
 
     world
-        .cli(&["grant", &id, &brief, "--ops", "write", "--for", "1ms"])
+        .cli(&["grant", &id, &brief, "--for", "1ms"])
         .succeeds();
 
     eventually("the grant has expired", || {
