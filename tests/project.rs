@@ -214,9 +214,19 @@ fn each_folder_uses_only_the_folders_and_libraries_on_its_list() {
     assert!(faults.is_empty(), "{faults:#?}");
 }
 
+/// The imports that still close a circle between files. Add none.
+const KNOWN_CIRCLES: [(&str, &str); 6] = [
+    ("cli/effect", "cli/git_apply"),
+    ("cli/undo/project", "cli/undo/select"),
+    ("policy/links/credential_names", "policy/links/other_names"),
+    ("worker/change/replace", "worker/change/prepare"),
+    ("worker/find/tracked", "worker/find/gitignore"),
+    ("worker/fs", "worker/blanked"),
+];
+
 #[test]
-fn no_folders_import_each_other() {
-    // An import joins the two siblings at which its ends part. Only those of folders are kept.
+fn no_folders_or_files_import_each_other() {
+    // An import joins the two siblings at which its ends part.
     let mut edges = BTreeSet::new();
     for source in sources() {
         for import in source.imports() {
@@ -229,11 +239,10 @@ fn no_folders_import_each_other() {
             }
         }
     }
-    let is_folder = |module: &str| Path::new("src").join(module).is_dir();
-    edges.retain(|(from, to)| is_folder(from) && is_folder(to));
+    edges.retain(|(from, to)| !KNOWN_CIRCLES.contains(&(from, to)));
     assert!(edges.contains(&("spawner".into(), "worker".into())));
 
-    // In a cycle, each folder imports and is imported. Drop the rest until only cycles are left.
+    // In a cycle, each module imports and is imported. Drop the rest until only cycles are left.
     loop {
         let (importers, imported): (BTreeSet<_>, BTreeSet<_>) = edges.iter().cloned().unzip();
         let before = edges.len();

@@ -280,8 +280,12 @@ impl Request {
             let at = self.authorize(path.clone(), need);
             #[cfg(feature = "fault-injection")]
             let at = at.or_else(|error| {
-                super::grants::fault_injection::authorize(self.session.grants, &path, _hop > 0)
-                    .ok_or(error)
+                super::grants::fault_injection::authorize(
+                    self.session.grants.all(),
+                    &path,
+                    _hop > 0,
+                )
+                .ok_or(error)
             });
             let at = at?;
             let outcome = self.send_to(&at, Role::Worker, lock, op).await;

@@ -6,9 +6,8 @@ use std::rc::Rc;
 
 use super::grant::Grant;
 use super::manager::{Authority, GrantManager, OpenedPath, Opening};
-use super::refusal;
 use super::resolve::Resolver;
-use super::table::Grants;
+use super::table::{Grants, not_granted};
 use crate::config::Policy;
 use crate::coordinator::error::{Error, Result};
 use crate::coordinator::prompts::{
@@ -204,7 +203,7 @@ impl Consents {
 
     fn explain_nothing_left(&self, path: &AbsPath, preapproved: Ops) -> String {
         if self.grants.revocation_of(path).is_some() {
-            refusal::not_granted(self.grants, path, Ops::READ).message
+            not_granted(self.grants, path, Ops::READ).message
         } else if self.manager.has_expired(path) {
             format!("the time for which {path} could be granted is over")
         } else {

@@ -2,20 +2,19 @@
 
 use std::rc::Rc;
 
-use super::grant::Grant;
-use super::table::{Checked, Grants};
+use super::grant::{Checked, Grant};
 use crate::policy::path::components;
 use crate::policy::{AbsPath, Ops, RelPath};
 use crate::util::failpoint::{self, ALLOW_ALL, FOLLOW_LINKS, PREFIX_MATCH};
 
 /// What a broken check would let through.
-pub fn authorize(grants: &Grants, path: &AbsPath, came_by_link: bool) -> Option<Checked> {
+pub fn authorize(grants: Vec<Rc<Grant>>, path: &AbsPath, came_by_link: bool) -> Option<Checked> {
     let is_fooled = |grant: &Rc<Grant>| {
         failpoint::is_on(ALLOW_ALL)
             || failpoint::is_on(PREFIX_MATCH) && path.bytes().starts_with(grant.path().bytes())
             || failpoint::is_on(FOLLOW_LINKS) && came_by_link
     };
-    let grant = grants.all().into_iter().find(is_fooled)?;
+    let grant = grants.into_iter().find(is_fooled)?;
     let relative = way_from(&grant.folder, path);
     Some(Checked {
         path: path.clone(),

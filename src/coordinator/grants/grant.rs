@@ -12,7 +12,7 @@ use tokio::sync::Mutex;
 use crate::audit::writer::LogEntry;
 use crate::coordinator::error::{Code, Error, Result};
 use crate::coordinator::ipc::{Death, Failure, Worker};
-use crate::policy::{AbsPath, Coverage, Ops};
+use crate::policy::{AbsPath, Coverage, Ops, RelPath};
 use crate::util::escape::{Escaped, clipped};
 use crate::util::timestamp;
 use crate::wire::Identity;
@@ -177,5 +177,45 @@ impl Grant {
                 "the worker died during the operation on {path}; {next}"
             )),
         }
+    }
+}
+
+/// A path that the policy allows for some need. Only `Grants` can make one, and nothing reaches
+/// a worker without one.
+#[derive(Clone)]
+pub struct Checked {
+    pub(super) path: AbsPath,
+    pub(super) relative: RelPath,
+    pub(super) grant: Rc<Grant>,
+    pub(super) ops: Ops,
+}
+
+impl Checked {
+    pub(super) fn new(path: AbsPath, grant: &Rc<Grant>, ops: Ops) -> Checked {
+        let relative = path.relative_to(&grant.folder).unwrap_or_default();
+        Checked {
+            path,
+            relative,
+            grant: Rc::clone(grant),
+            ops,
+        }
+    }
+
+    pub fn path(&self) -> &AbsPath {
+        &self.path
+    }
+
+    /// The path as the grant's worker knows it.
+    pub fn relative(&self) -> &RelPath {
+        &self.relative
+    }
+
+    pub fn grant(&self) -> &Rc<Grant> {
+        &self.grant
+    }
+
+    /// Everything that is allowed on this path.
+    pub fn ops(&self) -> Ops {
+        self.ops
     }
 }

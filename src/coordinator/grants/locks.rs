@@ -8,9 +8,9 @@ use futures_util::future::join_all;
 use tokio::task::AbortHandle;
 use tokio::time::Instant;
 
+use super::grant::Checked;
 use super::grant::Grant;
 use super::peer::{Notice, Peer};
-use super::table::Checked;
 use crate::config::Limits;
 use crate::coordinator::error::{Code, Result};
 use crate::coordinator::ipc::{Death, Worker};

@@ -11,11 +11,9 @@ use rustix::io::Errno;
 use tokio::time::Instant;
 
 use super::grant::Grant;
-use super::moves;
 use super::peer::Notice;
-use super::refusal;
 use super::resolve::{MAX_LINK_HOPS, Resolver};
-use super::table::{Grants, Need};
+use super::table::{Grants, Need, not_granted};
 use super::workers::Workers;
 use crate::audit::writer::LogEntry;
 use crate::config::Policy;
@@ -211,7 +209,7 @@ impl GrantManager {
         if by_user {
             self.grants.give_back(grant.path(), ops);
         } else if self.grants.revocation_of(grant.path()).is_some() {
-            return Err(refusal::not_granted(self.grants, grant.path(), ops));
+            return Err(not_granted(self.grants, grant.path(), ops));
         }
         opened.spawner = None;
         // Listed before its worker starts, so that a revocation meanwhile finds it.
@@ -234,7 +232,7 @@ impl GrantManager {
                 .filter(|entry| !entry.approved.is_empty())
         };
         self.end_carried_terms().await;
-        moves::tell_commands(self.workers);
+        self.workers.tell_of_moves();
         // The workers seal themselves side by side. The spawner answers in turn, so the grants
         // keep their order.
         try_join_all(approved().map(async |entry| {
@@ -369,7 +367,7 @@ impl GrantManager {
             ops: Ops::NONE,
             source: Source::Revoked(reason),
         });
-        moves::tell_commands(workers);
+        workers.tell_of_moves();
         let ended = self.kill(|grant| path.covers(grant.path()), reason);
         for grant in &ended {
             workers.audit.note(&grant.log_entry("revoke", reason));

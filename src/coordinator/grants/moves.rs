@@ -8,15 +8,11 @@ use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
-use std::time::Duration;
 
 use rustix::fs::{CWD, Mode, OFlags};
 
-use super::workers::Workers;
 use crate::policy::AbsPath;
 use crate::state::carried::FileId;
-
-const LOOK_EVERY: Duration = Duration::from_millis(100);
 
 /// What has happened to something that was at a path.
 pub enum Move {
@@ -37,28 +33,8 @@ struct Followed {
 pub struct Moves {
     followed: RefCell<Vec<Followed>>,
     /// Something has moved that commands and a wrapped host have not been told of.
-    is_untold: Cell<bool>,
-    is_telling: Cell<bool>,
-}
-
-/// Commands and a wrapped host open files without a request, so their sessions go by the clock.
-pub fn tell_commands(workers: &'static Workers) {
-    let moves = &workers.grants.moves;
-    let has_commands = workers.runner.is_some() || workers.host.get().is_some();
-    if !has_commands || moves.is_telling.replace(true) {
-        return;
-    }
-    tokio::task::spawn_local(async move {
-        while !moves.followed.borrow().is_empty() {
-            tokio::time::sleep(LOOK_EVERY).await;
-            let _ = workers.grants.follow_moves();
-            if moves.is_untold.take() {
-                workers.tell_host();
-                workers.stop_command().await;
-            }
-        }
-        moves.is_telling.set(false);
-    });
+    pub is_untold: Cell<bool>,
+    pub is_telling: Cell<bool>,
 }
 
 fn hold(path: &AbsPath) -> Option<File> {
@@ -113,6 +89,10 @@ impl Followed {
 }
 
 impl Moves {
+    pub fn is_empty(&self) -> bool {
+        self.followed.borrow().is_empty()
+    }
+
     /// Follows what is at `path`, and returns its id.
     pub fn follow(&self, path: &AbsPath) -> Option<FileId> {
         let is_new = self.followed.borrow().iter().all(|each| each.path != *path);

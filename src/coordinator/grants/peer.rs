@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use super::grant::Grant;
-use super::watches::Watch;
+use super::watch::Watch;
 use crate::policy::RelPath;
 use crate::util::io::Outbox;
 use crate::wire::EventKind;

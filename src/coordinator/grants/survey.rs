@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use super::grant::Grant;
-use super::workers::Workers;
+use super::table::Grants;
 use crate::coordinator::{Result, Session};
 use crate::policy::links::other_names::OtherNames;
 use crate::policy::{AbsPath, Ops, RelPath};
@@ -15,13 +15,19 @@ const MIN_PAUSE: Duration = Duration::from_secs(1);
 /// A pause is this many times as long as the walk before it.
 const PAUSE_FACTOR: u32 = 15;
 
+/// The grants to walk, and whom to tell when more or less is guarded.
+pub struct Surveyor {
+    pub grants: &'static Grants,
+    pub on_change: Box<dyn Fn()>,
+}
+
 /// Runs for the rest of the session. While that is idle, no timer is set.
-pub async fn repeat(workers: &Workers, names: OtherNames) {
+pub async fn repeat(surveyor: Surveyor, names: OtherNames) {
     let names = &RefCell::new(names);
     loop {
-        workers.grants.used.notified().await;
+        surveyor.grants.used.notified().await;
         let started = Instant::now();
-        update(workers, names).await;
+        update(&surveyor, names).await;
         tokio::time::sleep(MIN_PAUSE.max(started.elapsed() * PAUSE_FACTOR)).await;
     }
 }
@@ -31,24 +37,24 @@ pub async fn grant_policy_and_walk(session: &'static Session) -> Result<()> {
     let names = session.grants.names_at_start.take();
     session.manager.grant_policy().await?;
     if let Some(names) = names {
-        update(session.workers, &RefCell::new(names)).await;
+        update(&session.workers.surveyor(), &RefCell::new(names)).await;
     }
     Ok(())
 }
 
-async fn update(workers: &Workers, names: &RefCell<OtherNames>) {
+async fn update(surveyor: &Surveyor, names: &RefCell<OtherNames>) {
     names.borrow_mut().recheck();
-    publish(workers, &names.borrow());
+    publish(surveyor, &names.borrow());
     let inodes = names.borrow().inodes();
-    walk_all(workers, names).await;
+    walk_all(surveyor, names).await;
     // The walk may have passed the other names of a file before it met the hidden one.
     if names.borrow().inodes() != inodes {
-        walk_all(workers, names).await;
+        walk_all(surveyor, names).await;
     }
-    inspect_suspects(workers, names).await;
+    inspect_suspects(surveyor, names).await;
 }
 
-async fn walk_all(workers: &Workers, names: &RefCell<OtherNames>) {
+async fn walk_all(surveyor: &Surveyor, names: &RefCell<OtherNames>) {
     let mut walked: Vec<Rc<Grant>> = Vec::new();
     // Grants that are made meanwhile are walked too.
     loop {
@@ -58,16 +64,16 @@ async fn walk_all(workers: &Workers, names: &RefCell<OtherNames>) {
                 && grant.live_worker().is_some()
                 && !walked.iter().any(|other| Rc::ptr_eq(grant, other))
         };
-        let Some(grant) = workers.grants.all().into_iter().find(is_left) else {
+        let Some(grant) = surveyor.grants.all().into_iter().find(is_left) else {
             return;
         };
-        walk(workers, names, &grant).await;
+        walk(surveyor, names, &grant).await;
         walked.push(grant);
     }
 }
 
 /// Ends early with the grant or its worker.
-async fn walk(workers: &Workers, names: &RefCell<OtherNames>, grant: &Grant) {
+async fn walk(surveyor: &Surveyor, names: &RefCell<OtherNames>, grant: &Grant) {
     let Some(worker) = grant.live_worker() else {
         return;
     };
@@ -83,7 +89,7 @@ async fn walk(workers: &Workers, names: &RefCell<OtherNames>, grant: &Grant) {
             for path in &step.paths {
                 names.examine(&grant.folder.join(path));
             }
-            publish(workers, &names);
+            publish(surveyor, &names);
         }
         if !step.more {
             return;
@@ -92,13 +98,13 @@ async fn walk(workers: &Workers, names: &RefCell<OtherNames>, grant: &Grant) {
 }
 
 /// Hides the other names of blanked files that hold a credential.
-async fn inspect_suspects(workers: &Workers, names: &RefCell<OtherNames>) {
+async fn inspect_suspects(surveyor: &Surveyor, names: &RefCell<OtherNames>) {
     let suspects = names.borrow().suspects();
     for path in suspects {
-        for grant in workers.grants.all() {
+        for grant in surveyor.grants.all() {
             if holds_credential(&grant, &path).await {
                 names.borrow_mut().confirm(std::slice::from_ref(&path));
-                publish(workers, &names.borrow());
+                publish(surveyor, &names.borrow());
                 break;
             }
         }
@@ -121,8 +127,8 @@ async fn holds_credential(grant: &Grant, path: &AbsPath) -> bool {
     reply.is_ok_and(|(step, _)| !step.paths.is_empty())
 }
 
-fn publish(workers: &Workers, names: &OtherNames) {
-    if workers.grants.set_other_names(names.found()) {
-        workers.tell_host();
+fn publish(surveyor: &Surveyor, names: &OtherNames) {
+    if surveyor.grants.set_other_names(names.found()) {
+        (surveyor.on_change)();
     }
 }

@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use tokio::sync::Notify;
 
-use super::grant::Grant;
+use super::grant::{Checked, Grant};
 use super::moves::{Move, Moves};
 use super::peer::Peer;
 use super::refusal;
@@ -21,6 +21,8 @@ use crate::policy::{
 };
 use crate::state::carried::Carried;
 use crate::wire::command::GrantView;
+
+const MAX_NAMED_GRANTS: usize = 8;
 
 /// What a request wants to do at a path.
 #[derive(Clone, Copy, Debug)]
@@ -43,46 +45,6 @@ impl Need {
             operation: Operation::UseInTree(ops),
             kind,
         }
-    }
-}
-
-/// A path that the policy allows for some need. Only `Grants` can make one, and nothing reaches
-/// a worker without one.
-#[derive(Clone)]
-pub struct Checked {
-    pub(super) path: AbsPath,
-    pub(super) relative: RelPath,
-    pub(super) grant: Rc<Grant>,
-    pub(super) ops: Ops,
-}
-
-impl Checked {
-    fn new(path: AbsPath, grant: &Rc<Grant>, ops: Ops) -> Checked {
-        let relative = path.relative_to(&grant.folder).unwrap_or_default();
-        Checked {
-            path,
-            relative,
-            grant: Rc::clone(grant),
-            ops,
-        }
-    }
-
-    pub fn path(&self) -> &AbsPath {
-        &self.path
-    }
-
-    /// The path as the grant's worker knows it.
-    pub fn relative(&self) -> &RelPath {
-        &self.relative
-    }
-
-    pub fn grant(&self) -> &Rc<Grant> {
-        &self.grant
-    }
-
-    /// Everything that is allowed on this path.
-    pub fn ops(&self) -> Ops {
-        self.ops
     }
 }
 
@@ -166,7 +128,7 @@ impl Grants {
         preferred: Option<&Rc<Grant>>,
     ) -> Result<Checked> {
         #[cfg(feature = "fault-injection")]
-        if let Some(checked) = super::fault_injection::authorize(self, &path, false) {
+        if let Some(checked) = super::fault_injection::authorize(self.all(), &path, false) {
             return Ok(checked);
         }
         self.follow_moves()?;
@@ -198,7 +160,7 @@ impl Grants {
         ) {
             (Some((grant, ops)), _) => Ok(Checked::new(path, grant, *ops)),
             (None, Some((grant, _))) => Err(refusal::replaced(&grant.folder)),
-            (None, None) => Err(refusal::not_granted(self, &path, need.operation.ops())),
+            (None, None) => Err(not_granted(self, &path, need.operation.ops())),
         }
     }
 
@@ -350,7 +312,7 @@ impl Grants {
             at.grant.path().strictly_covers_loosely(path) && path.covers_loosely(&at.path)
         };
         match self.find_revoked(usize::MAX, applies) {
-            Some(_) => Err(refusal::not_granted(self, &at.path, at.ops)),
+            Some(_) => Err(not_granted(self, &at.path, at.ops)),
             None => Ok(()),
         }
     }
@@ -562,4 +524,45 @@ fn tell_gate<'a>(
     let all = grants.restrictions.borrow();
     let inside = limits.filter(|(path, _)| grant.path().strictly_covers_loosely(path));
     worker.restrict(inside.map(|(path, ops)| (path, ops.intersection(left_on(&all, path)))));
+}
+
+/// Any one of `wanted` would have done.
+pub(super) fn not_granted(grants: &Grants, path: &AbsPath, wanted: Ops) -> Error {
+    if let Err(outside) = grants.check_in_roots(path) {
+        return outside;
+    }
+    let live = grants.all();
+    let allowed = live.iter().fold(Ops::NONE, |all, grant| {
+        all.union(grants.allowed(grant, path))
+    });
+    let is_askable = grants.policy.askable_at(path).intersects(wanted);
+    let ask = grants.peer.how_to_ask();
+    let message = if !allowed.is_empty() {
+        let way = if is_askable {
+            ask
+        } else if grants.policy.forbidden.contains(wanted) {
+            "--read-only, the profile or the system's policy rules it out, \
+             and only the user can change that"
+        } else {
+            "the user can allow it with --write or --allow"
+        };
+        let wanted = wanted.names().join(" or ");
+        format!("{wanted} is not granted on {path}, only {allowed}; {way}")
+    } else if let Some((revoked, reason)) = grants.revocation_of(path) {
+        let way = "only the user can restore it, with `grantfs grant`";
+        format!("access to {revoked} has ended ({reason}); {way}")
+    } else if is_askable {
+        format!("{path} is not granted yet; {ask}")
+    } else if live.is_empty() {
+        format!("{path} is not granted, nor is anything else; ask for consent first")
+    } else {
+        let named = live.iter().take(MAX_NAMED_GRANTS);
+        let granted: Vec<_> = named.map(|grant| grant.path().to_string()).collect();
+        let way = "use a path in one of those (a relative path has no leading /), or ask the user";
+        format!(
+            "{path} is outside the granted paths ({}); {way}",
+            granted.join(", ")
+        )
+    };
+    Code::Denied.because(message)
 }

@@ -4,47 +4,17 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
+use super::grant::Checked;
 use super::mounts::RemoteMounts;
 use super::peer::Notice;
-use super::table::{Checked, Grants};
+use super::table::Grants;
+use super::watch::Watch;
 use crate::coordinator::error::{Code, Result};
 use crate::coordinator::ipc::Worker;
 use crate::coordinator::limiter::Limiter;
-use crate::policy::{AbsPath, FileKind, Ops, RelPath};
+use crate::policy::{FileKind, Ops, RelPath};
 use crate::util::escape::clipped;
 use crate::wire::{Event, EventKind, ToWorker, WatchKey};
-
-pub struct Watch {
-    pub id: String,
-    pub at: Checked,
-    /// What it cannot see.
-    warning: Option<String>,
-    raw_path: String,
-    wanted: Vec<EventKind>,
-    worker: Rc<Worker>,
-    /// Events are being dropped because the peer does not read.
-    overflowed: Cell<bool>,
-    _slot: Rc<()>,
-}
-
-impl Watch {
-    /// `path`, beneath the watched one, in the spelling that the watch used.
-    pub fn spell(&self, path: &RelPath) -> String {
-        if path.is_empty() {
-            return self.raw_path.clone();
-        }
-        let tail = match self.raw_path.starts_with("file://") {
-            true => super::file_uri(&AbsPath::root().join(path))["file:///".len()..].to_owned(),
-            false => String::from_utf8_lossy(path.bytes()).into_owned(),
-        };
-        let separator = if self.raw_path.is_empty() || self.raw_path.ends_with('/') {
-            ""
-        } else {
-            "/"
-        };
-        format!("{}{separator}{tail}", self.raw_path)
-    }
-}
 
 /// A place under the limit, taken before the worker is asked.
 pub struct Reservation {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::grant::Grant;
 use super::locks::Locks;
 use super::peer::{Notice, Peer};
-use super::survey;
+use super::survey::{self, Surveyor};
 use super::table::Grants;
 use super::watches::Watches;
 use crate::audit::writer::{AuditLog, LogEntry};
@@ -20,6 +20,7 @@ use crate::wire::{Sweep, Target};
 
 /// A process on a hung filesystem may never exit.
 const MAX_SWEEP_WAIT: Duration = Duration::from_secs(5);
+const LOOK_FOR_MOVES_EVERY: Duration = Duration::from_millis(100);
 
 pub struct Workers {
     pub grants: &'static Grants,
@@ -57,7 +58,7 @@ impl Workers {
             self.grants.used.notify_one();
         }
         if let Some(names) = self.grants.names_at_start.take() {
-            tokio::task::spawn_local(survey::repeat(self, names));
+            tokio::task::spawn_local(survey::repeat(self.surveyor(), names));
         }
         Ok(worker)
     }
@@ -174,11 +175,38 @@ impl Workers {
         sweeper.reap(&self.spawner).await;
     }
 
+    pub(super) fn surveyor(&'static self) -> Surveyor {
+        Surveyor {
+            grants: self.grants,
+            on_change: Box::new(|| self.tell_host()),
+        }
+    }
+
     /// Tells a wrapped host's supervisor what may be read now.
     pub fn tell_host(&self) {
         if let Some(host) = self.host.get() {
             host.allow(&self.grants.readable());
         }
+    }
+
+    /// Commands and a wrapped host open files without a request, so their sessions go by the clock.
+    pub fn tell_of_moves(&'static self) {
+        let moves = &self.grants.moves;
+        let has_commands = self.runner.is_some() || self.host.get().is_some();
+        if !has_commands || moves.is_telling.replace(true) {
+            return;
+        }
+        tokio::task::spawn_local(async move {
+            while !moves.is_empty() {
+                tokio::time::sleep(LOOK_FOR_MOVES_EVERY).await;
+                let _ = self.grants.follow_moves();
+                if moves.is_untold.take() {
+                    self.tell_host();
+                    self.stop_command().await;
+                }
+            }
+            moves.is_telling.set(false);
+        });
     }
 
     /// A command can read every grant, so it must end with any of them.
