@@ -83,7 +83,8 @@ pub fn examine(job: &Job, path: &RelPath, detail: Detail) -> Result<Option<Exami
     };
     let mut digest = None;
     if let (Detail::Hash { offset, length }, Kind::File) = (detail, meta.kind) {
-        let file = handle(fs.open_file(path, How::Read)?);
+        let file = handle(fs.open(path, How::Read)?);
+        fs.check_links(file.as_fd())?;
         let mut hasher = Sha256::new();
         // A file that someone keeps locked would stop the undo, which is better known beforehand.
         try_lock(file.as_fd(), false)?;
