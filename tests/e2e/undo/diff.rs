@@ -67,7 +67,7 @@ fn only_the_net_effect_shows() {
 }
 
 #[test]
-fn the_working_directory_picks_the_session_and_since_picks_the_start() {
+fn a_path_picks_the_session_and_since_picks_the_start() {
     let world = World::new();
     world.mkdir("a");
     let mut first = world.host();
@@ -78,11 +78,12 @@ fn the_working_directory_picks_the_session_and_since_picks_the_start() {
     second.write_file("other", "x\n").ok();
 
     assert_eq!(stat(&world, &[])[0], "+1 -0 other (new)");
-    let inside = world
-        .run(world.command(&["diff"]).current_dir(world.path("a")))
-        .exits(0);
+    let diff_inside = |args| world.run(world.command(args).current_dir(world.path("a")));
+    let inside = diff_inside(&["diff", "."]).exits(0);
     assert!(inside.stdout.contains("+++ b/one\n") && !inside.stdout.contains("top"));
-    assert!(inside.stderr.contains("outside"), "{inside:?}");
+    let plain = diff_inside(&["diff"]).exits(0);
+    assert!(plain.stderr.contains("outside"), "{plain:?}");
+    assert!(plain.stderr.contains("earlier sessions"), "{plain:?}");
     let since = format!("{}-c1", session_id(&world, &first));
     assert_eq!(
         stat(&world, &["--since", &since])[..2],

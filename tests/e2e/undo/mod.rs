@@ -12,6 +12,7 @@ mod merge;
 mod merge_bytes;
 mod model;
 mod parts;
+mod projects;
 mod review;
 mod store;
 
