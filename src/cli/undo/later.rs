@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 
 use super::project::sessions_near;
-use super::select::{Chosen, changes_since};
+use super::select::{Chosen, at_the_latest, changes_since};
 use crate::cli::Stop;
 use crate::config::Dirs;
 use crate::policy::AbsPath;
-use crate::undo::store::history::RecordedChange;
+use crate::undo::store::history::{History, RecordedChange};
 
 const MAX_IDS: usize = 20;
 
@@ -44,8 +44,14 @@ fn built_on(chosen: &Chosen, dirs: &Dirs) -> Vec<RecordedChange> {
     let steps = chosen.changes.iter().flat_map(|change| &change.steps);
     let grants = BTreeSet::from_iter(steps.map(|step| &step.grant));
     let grants = Vec::from_iter(grants.into_iter().cloned());
+    let mut sessions = sessions_near(&grants, dirs);
+    sessions.retain(|(written, _)| at_the_latest(*written) >= *start);
+    let is_chosen = |history: &History| chosen.sessions.contains(&history.session);
+    if sessions.iter().all(|(_, history)| is_chosen(history)) {
+        return Vec::new();
+    }
     let mut all = Vec::new();
-    for (_, history) in sessions_near(&grants, dirs) {
+    for (_, history) in sessions {
         let (_, changes) = changes_since(&history, start).unwrap_or_default();
         all.extend(changes.into_iter().rev());
     }
@@ -69,16 +75,14 @@ fn built_on(chosen: &Chosen, dirs: &Dirs) -> Vec<RecordedChange> {
     later
 }
 
-/// Adds the way out to a failed undo's error, if other sessions have changed the same files since.
-pub fn explain(stop: Stop, chosen: &Chosen, dirs: &Dirs) -> Stop {
-    if !matches!(stop, Stop::Failed(_) | Stop::Reported) {
-        return stop;
-    }
+/// The way out, if other sessions have changed the same files since. Call it before the undo,
+/// which gives up the right to read their stores.
+pub fn note(chosen: &Chosen, dirs: &Dirs) -> Option<String> {
     let later = built_on(chosen, dirs);
     let mut others = BTreeSet::from_iter(later.iter().map(|change| &*change.history.session));
     others.retain(|session| !chosen.sessions.contains(*session));
     let who = match Vec::from_iter(others).as_slice() {
-        [] => return stop,
+        [] => return None,
         [only] => format!("A later session, {only}, has"),
         many => format!("Later sessions, {}, have", many.join(", ")),
     };
@@ -89,9 +93,14 @@ pub fn explain(stop: Stop, chosen: &Chosen, dirs: &Dirs) -> Stop {
         let time = &later[0].begin.time;
         format!("first take back all since then, in the project: grantfs undo --since {time}")
     };
-    let note = format!("{who} changed the same files; {way_out}");
-    match stop {
-        Stop::Failed(error) => Stop::Failed(format!("{error}\n{note}")),
-        _ => Stop::Failed(note),
+    Some(format!("{who} changed the same files; {way_out}"))
+}
+
+/// Adds the note about later sessions to a failed undo's error.
+pub fn explain(stop: Stop, chosen: &Chosen, _: &Dirs) -> Stop {
+    match (stop, &chosen.later) {
+        (Stop::Failed(error), Some(note)) => Stop::Failed(format!("{error}\n{note}")),
+        (Stop::Reported, Some(note)) => Stop::Failed(note.clone()),
+        (stop, _) => stop,
     }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::later;
 use super::project::{self, sessions_near, working_folder};
 use crate::audit::reader::LogReader;
 use crate::audit::record::Record;
@@ -57,9 +58,16 @@ pub struct Chosen {
     pub is_whole_session: bool,
     /// Some changes have been evicted or lost, and the user has been told.
     pub is_incomplete: bool,
+    /// Says which later sessions may block an undo.
+    pub later: Option<String>,
 }
 
 impl Chosen {
+    fn noting_later(mut self, dirs: &Dirs) -> Chosen {
+        self.later = later::note(&self, dirs);
+        self
+    }
+
     pub fn includes(&self, path: &AbsPath) -> bool {
         self.tops.is_empty() || self.tops.iter().any(|top| top.covers(path))
     }
@@ -133,7 +141,9 @@ impl Selection {
             tops,
             is_whole_session: true,
             is_incomplete,
-        })
+            later: None,
+        }
+        .noting_later(dirs))
     }
 
     /// Where the session was not named, says which others have changes at `tops` too.
@@ -236,7 +246,8 @@ pub fn named_or_latest(
         sessions,
         tops,
         ..Chosen::default()
-    })
+    }
+    .noting_later(dirs))
 }
 
 /// The latest such change decides the session of a plain `diff`, and is what a plain `undo` takes.
@@ -351,7 +362,7 @@ fn session(id: &str, dirs: &Dirs) -> Result<History, String> {
 }
 
 /// When a store was last written. File times are coarser than the times in the records.
-fn at_the_latest(written: jiff::Timestamp) -> String {
+pub fn at_the_latest(written: jiff::Timestamp) -> String {
     crate::util::timestamp(written + Duration::from_millis(50))
 }
 

@@ -145,7 +145,9 @@ fn a_copy_into_a_drop_box_is_undone_by_the_user() {
     host.tool("undo_change", json!({}))
         .denied()
         .mentions("grantfs undo");
-    world.cli(&["undo"]).succeeds();
+    world
+        .run(world.command(&["undo"]).current_dir(&inbox))
+        .succeeds();
 
     assert!(world.names(&inbox).is_empty());
 }

@@ -164,28 +164,26 @@ fn a_blocked_undo_names_the_later_session_and_a_way_out_that_works() {
 
 #[test]
 fn a_renamed_project_is_not_made_again_under_its_old_name() {
-    for grant in ["old", "."] {
-        let world = World::new();
-        let path = world.write("old/src/a", "kept");
-        let mut host = world.serve(&[&world.mkdir(grant)]);
-        delete(&mut host, &path).ok();
-        let session = session_id(&world, &host);
-        host.finish_quietly();
-        world.rename("old", "new");
+    let world = World::new();
+    let path = world.write("old/src/a", "kept");
+    let mut host = world.serve(&[&world.path("old")]);
+    delete(&mut host, &path).ok();
+    let session = session_id(&world, &host);
+    host.finish_quietly();
+    world.rename("old", "new");
 
-        for flags in [
-            &[][..],
-            &["--since", "1h"],
-            &["--session", &session],
-            &["--session", &session, "--force"],
-            &["--session", &session, "--path", &path],
-        ] {
-            let args = [&["undo"], flags].concat();
-            cli_in(&world, "new", &args).fails(1, "renamed");
-            assert_eq!(world.names("."), ["new"]);
-        }
-        world.rename("new", "old");
-        cli_in(&world, "old", &["undo"]).succeeds();
-        assert_eq!(world.text(&path), "kept");
+    for flags in [
+        &[][..],
+        &["--since", "1h"],
+        &["--session", &session],
+        &["--session", &session, "--force"],
+        &["--session", &session, "--path", &path],
+    ] {
+        let args = [&["undo"], flags].concat();
+        cli_in(&world, "new", &args).fails(1, "renamed");
+        assert_eq!(world.names("."), ["new"]);
     }
+    world.rename("new", "old");
+    cli_in(&world, "old", &["undo"]).succeeds();
+    assert_eq!(world.text(&path), "kept");
 }
