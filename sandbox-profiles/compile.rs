@@ -1,6 +1,9 @@
 //! The build script. It compiles the sandbox profiles into Rust tables, so that a wrong name fails
 //! the build and start-up parses nothing.
 
+mod when;
+
+use std::error::Error;
 use std::fmt::Write;
 use std::path::Path;
 use std::{env, fs};
@@ -78,7 +81,7 @@ fn condition(text: &str) -> String {
     format!("Condition {{ index: {index}, compare: {compare}, value: {value} }}")
 }
 
-fn table(name: &str, profile: &ProfileFile, arch: &str) -> Result<String, std::fmt::Error> {
+fn table(name: &str, profile: &ProfileFile, arch: &str) -> Result<String, Box<dyn Error>> {
     let mut code = format!(
         "pub static {}: SandboxProfile = SandboxProfile {{ landlock: &[\n",
         name.to_uppercase()
@@ -91,22 +94,25 @@ fn table(name: &str, profile: &ProfileFile, arch: &str) -> Result<String, std::f
     } in &profile.landlock
     {
         assert!(!why.is_empty(), "{name}: {rights:?} needs a reason");
+        let when = when::compile(name, when)?;
         let rights: Vec<_> = rights
             .iter()
             .map(|right| format!("AccessFs::{right}"))
             .collect();
         writeln!(
             code,
-            "Rights {{ rights: &[{}], paths: &{paths:?}, when: {when:?} }},",
+            "Rights {{ rights: &[{}], paths: &{paths:?}, when: {when} }},",
             rights.join(", ")
         )?;
     }
     code.push_str("], seccomp: &[\n");
-    for rule in profile
-        .seccomp
-        .iter()
-        .filter(|rule| rule.arch.as_ref().is_none_or(|only| only == arch))
-    {
+    for rule in &profile.seccomp {
+        let when = when::compile(name, &rule.when)?;
+        match rule.arch.as_deref() {
+            Some(only @ ("x86_64" | "aarch64")) if only != arch => continue,
+            Some("x86_64" | "aarch64") | None => {}
+            Some(other) => return Err(format!("{name}.toml: unknown arch {other:?}").into()),
+        }
         assert!(
             !rule.why.is_empty(),
             "{name}: {:?} needs a reason",
@@ -125,8 +131,7 @@ fn table(name: &str, profile: &ProfileFile, arch: &str) -> Result<String, std::f
         for call in &rule.calls {
             write!(
                 code,
-                "SyscallRule {{ name: {call:?}, number: libc::SYS_{call}, when: {:?}, ",
-                rule.when
+                "SyscallRule {{ name: {call:?}, number: libc::SYS_{call}, when: {when}, "
             )?;
             writeln!(
                 code,
@@ -138,7 +143,7 @@ fn table(name: &str, profile: &ProfileFile, arch: &str) -> Result<String, std::f
     Ok(code + "] };\n")
 }
 
-fn main() -> Result<(), Box<dyn std::error::Error>> {
+fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=sandbox-profiles");
     let arch = env::var("CARGO_CFG_TARGET_ARCH")?;
     let mut files: Vec<_> = fs::read_dir("sandbox-profiles")?

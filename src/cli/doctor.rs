@@ -3,6 +3,7 @@ use serde_json::json;
 use super::Stop;
 use super::output::{print, print_json};
 use crate::sandbox::{self, Support};
+use crate::selftest;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  grantfs doctor")]
@@ -42,11 +43,11 @@ fn features(support: Option<Support>) -> [(&'static str, bool, &'static str); 4]
 pub fn run(args: &Args) -> Result<(), Stop> {
     let kernel = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
     let support = sandbox::support();
-    let seccomp = sandbox::try_seccomp();
+    let seccomp = selftest::try_seccomp();
     let sealed = support
         .clone()
         .and(seccomp.clone())
-        .and_then(|()| sandbox::try_worker());
+        .and_then(|()| selftest::try_worker());
     let abi = support.as_ref().ok().map(|support| support.abi);
     let features = features(support.ok());
 

@@ -40,8 +40,8 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::config::{Dirs, PolicyError};
 use crate::coordinator::control::{self, Controller};
-use crate::sandbox::stderr;
 use crate::state::is_session_id;
+use crate::util::stderr;
 
 const EXAMPLES: &str = "Examples:
   grantfs ~/project                     # serve a folder to the MCP host that started this
@@ -218,7 +218,7 @@ pub fn main() -> ExitCode {
         cli.command,
         Command::Serve(_) | Command::Broker(_) | Command::Proxy(_) | Command::Gateway(_)
     ) {
-        stderr::never_block();
+        output::never_block();
     }
     if !crate::util::failpoint::listed().is_empty() {
         tracing::warn!(

@@ -64,11 +64,20 @@ impl<S: Subscriber> Layer<S> for Stderr {
             line += &format!("{value:?}")
         });
         line.push('\n');
-        crate::sandbox::stderr::write(&line);
+        crate::util::stderr::write(&line);
     }
 }
 
 /// A session's stdout carries only protocol.
 pub fn log_to_stderr() {
     let _ = tracing::subscriber::set_global_default(Registry::default().with(Stderr));
+}
+
+/// From now on no diagnostic holds up a session. Call it before sealing.
+pub fn never_block() {
+    crate::util::stderr::never_block();
+    if rustix::termios::isatty(rustix::stdio::stderr()) {
+        // Under `stty tostop`, a write would stop a session that runs in the background.
+        let _ = crate::sandbox::process::ignore_signals(&[nix::sys::signal::Signal::SIGTTOU]);
+    }
 }

@@ -1,7 +1,6 @@
 //! `grantfs run`: this process forks a session and the host's supervisor, and then only waits.
 
 use std::ffi::OsString;
-use std::fs::File;
 use std::io::{self, IsTerminal};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
@@ -17,7 +16,7 @@ use crate::coordinator::{Mode, Session, Startup};
 use crate::mcp::serve;
 use crate::run::Relay;
 use crate::run::host::Host;
-use crate::sandbox::{process, stderr};
+use crate::sandbox::process;
 use crate::wire::packet::socket_pair;
 
 const EXAMPLES: &str = "Examples:
@@ -83,13 +82,11 @@ fn start_and_wait(host: Host, name: &str, policy: Policy, dirs: Dirs) -> io::Res
 }
 
 /// The terminal is the host's, so the session leaves it.
-fn detach(parent: Pid) -> io::Result<()> {
+fn leave_terminal(parent: Pid, socket: &OwnedFd) -> io::Result<()> {
     process::die_with(parent)?;
     rustix::process::setsid()?;
     SigSet::empty().thread_set_mask()?;
-    let null = File::options().read(true).write(true).open("/dev/null")?;
-    rustix::stdio::dup2_stdin(&null)?;
-    Ok(rustix::stdio::dup2_stdout(&null)?)
+    process::detach(&[rustix::stdio::stderr(), socket.as_fd()])
 }
 
 fn serve_host(
@@ -99,8 +96,9 @@ fn serve_host(
     socket: OwnedFd,
     parent: Pid,
 ) -> Result<(), String> {
-    detach(parent).map_err(|error| format!("cannot start the session: {error}"))?;
-    stderr::never_block();
+    leave_terminal(parent, &socket)
+        .map_err(|error| format!("cannot start the session: {error}"))?;
+    output::never_block();
     let is_on_terminal = io::stderr().is_terminal();
     let startup = Startup::begin_keeping(Mode::Run, policy, dirs, Some(socket.as_fd()))?;
     let frontend = async |session: &'static Session, _, _| {

@@ -12,7 +12,8 @@ use super::session::{Mode, Records, Session};
 use crate::audit::writer::{AuditLog, LogEntry};
 use crate::config::{Dirs, Limits, Policy};
 use crate::policy::Ops;
-use crate::sandbox::{self, process};
+use crate::sandbox::profile::Tags;
+use crate::sandbox::{self, SandboxSpec, process};
 use crate::state::carried::{self, Carried};
 use crate::state::recovery::Marker;
 use crate::state::{self, gc, lock_file, private};
@@ -193,12 +194,11 @@ impl Startup {
         let signalled = termination().map_err(cannot("handle signals"))?;
 
         let mut folders = control.folders();
-        folders.push(("session", &session.records.undo.folder));
+        folders.push((Tags::SESSION, &session.records.undo.folder));
         let locks = lock_file::folder(&dirs.state);
-        folders.push(("locks", &locks));
-        folders.extend(undone.iter().map(|folder| ("undone", folder.as_path())));
-        sandbox::seal_coordinator(&folders, sandbox::Layers::Both)
-            .map_err(|error| error.to_string())?;
+        folders.push((Tags::LOCKS, &locks));
+        folders.extend(undone.iter().map(|folder| (Tags::UNDONE, folder.as_path())));
+        sandbox::seal(SandboxSpec::coordinator(folders)).map_err(|error| error.to_string())?;
         session.workers.spawner.ready().await?;
 
         control.serve(session);

@@ -7,7 +7,6 @@
 //! Each thread of the worker's pool has a socket of its own, on which it can only look and read.
 
 mod attributes;
-mod client;
 mod files;
 mod judge;
 mod matcher;
@@ -24,20 +23,21 @@ use std::time::Duration;
 
 use rustix::fs::OFlags;
 use rustix::io::Errno;
-use rustix::process::Pid;
+use rustix::process::{Pid, Resource};
 
 pub use attributes::read_xattrs;
-pub use client::{Client, batch_size};
 pub use files::{Files, Outcome, Root};
 pub use judge::Judge;
 #[cfg(feature = "fault-injection")]
 pub use matcher::{Matcher, Verdict};
 use read_rules::ReadRules;
-pub use request::{MAX_BYTES, Op, Request};
+pub use request::{MAX_BYTES, MAX_PATHS, Op, Request, decode_result};
+pub use sockets::READY;
 use sockets::{Event, Revocations, Sockets};
 
 use crate::policy::{Coverage, Ops, Restriction, Rules};
-use crate::sandbox::{self, Confinement, Layers, SealStep, process};
+use crate::sandbox::profile::GATE;
+use crate::sandbox::{self, Confinement, Layers, SealStep, Sealed, process};
 use crate::util::failpoint;
 use crate::wire::WorkerError;
 use crate::wire::spawn::Role;
@@ -47,6 +47,12 @@ const IDLE: Duration = Duration::from_secs(5);
 /// How often one request gets new rules, for a file that keeps being replaced.
 const MAX_RENEWALS: usize = 32;
 const STACK_BYTES: usize = 512 * 1024;
+
+/// Each of a worker's threads may hold a batch of descriptors. Ask before the process is sealed.
+pub fn batch_size() -> usize {
+    let limit = rustix::process::getrlimit(Resource::Nofile).maximum;
+    limit.map_or(MAX_PATHS, |limit| (limit as usize / 32).clamp(1, MAX_PATHS))
+}
 
 /// What the spawner hands a newly forked gate.
 pub struct Assignment<'a> {
@@ -102,9 +108,13 @@ pub fn run(assignment: Assignment) -> i32 {
     };
     let sealed = rustix::fs::fcntl_setfl(&coordinator, OFlags::NONBLOCK)
         .step("prepare for revocations")
-        .and_then(|()| sandbox::seal_gate(confinement, Layers::Both));
+        .and_then(|()| confinement.enter(&GATE, Layers::Both, || Ok(())));
     sockets::greet(&worker, sealed.as_ref().err());
-    let Ok((pinned, folder)) = sealed else {
+    let Ok(Sealed {
+        pinned,
+        folder: Some(folder),
+    }) = sealed
+    else {
         return 1;
     };
     let folder = Arc::new(folder);

@@ -9,12 +9,12 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, Timespec, Timestamps};
 use rustix::io::Errno;
 
+use super::CommandConfinement;
 use super::advice::{Refusal, Refusals};
+use super::notify::{Answer, Call, Listener};
 use super::readable::ReadableGrants;
 use crate::policy::AbsPath;
 use crate::run::descendants;
-use crate::sandbox::CommandConfinement;
-use crate::sandbox::notify::{Answer, Call, Listener};
 use crate::sandbox::pinned::describe;
 use crate::wire::Kind;
 use crate::wire::packet::socket_pair;

@@ -9,9 +9,10 @@ use rustix::io::Errno;
 use rustix::net::{RecvFlags, SocketType};
 use rustix::process::{Pid, PidfdFlags, Resource, WaitOptions, WaitStatus};
 
+use super::CommandConfinement;
+use super::notify::{Answer, Listener};
 use crate::run::descendants;
-use crate::sandbox::notify::{Answer, Listener};
-use crate::sandbox::{self, CommandConfinement, Layers, SealStep, process};
+use crate::sandbox::{self, Layers, SealStep, process};
 use crate::wire::packet::{receive, send, socket_pair};
 
 /// Dropping it kills every descendant of this process.
@@ -96,7 +97,7 @@ impl Child {
                 for (resource, most) in limits {
                     process::set_limit(*resource, *most).step("set its limits")?;
                 }
-                sandbox::seal_command(confinement, programs, parent, layers)
+                confinement.enter(programs, parent, layers)
             };
             let sealed = seal().map_err(|error| error.to_string());
             let listener = Vec::from_iter(sealed.iter().flatten().map(AsFd::as_fd));

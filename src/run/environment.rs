@@ -5,12 +5,12 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use super::CommandConfinement;
 use super::readable::open_real;
 use crate::config::{Dirs, Policy, dirs};
 use crate::policy::{AbsPath, FileKind, decide_read};
 use crate::run::Runtime;
 use crate::run::server::{INHERITED, SYSTEM_PATH, variable};
-use crate::sandbox::CommandConfinement;
 
 /// Looked up on the user's `PATH`, in case they are installed outside the system's folders.
 const TOOLS: &str = "cargo node npm npx pnpm yarn bun deno python3 python uv ruff pytest go gofmt \

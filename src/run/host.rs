@@ -8,6 +8,7 @@ use std::process::Command;
 
 use rustix::event::{PollFd, PollFlags, poll};
 
+use super::CommandConfinement;
 use super::channel::Channel;
 use super::child::{Child, Sealing, adopt_orphans};
 use super::environment::{Environment, policy_paths};
@@ -16,7 +17,7 @@ use super::{Calls, ReadableGrants, known_hosts, programs};
 use crate::config::{Dirs, Policy, dirs};
 use crate::policy::{AbsPath, RelPath};
 use crate::run::{Runtime, Scratch};
-use crate::sandbox::{self, CommandConfinement, Layers, SealError, process};
+use crate::sandbox::{self, Layers, SealError};
 use crate::util::escape::Escaped;
 use crate::wire::command::{FromHost, GrantView};
 use crate::wire::packet;
@@ -144,9 +145,9 @@ impl Host {
 
     fn seal(&self, policy: &Policy) -> Result<(), SealError> {
         adopt_orphans()?;
-        process::wipe_environment();
         let scratch = self.scratch.path.parent().unwrap_or(&self.scratch.path);
-        sandbox::seal_supervisor(&self.confinement, scratch, &policy_paths(policy))
+        let paths = policy_paths(policy);
+        sandbox::seal(self.confinement.supervisor_spec(scratch, &paths)?)
     }
 }
 

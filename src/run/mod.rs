@@ -9,12 +9,15 @@ mod advice;
 mod calls;
 mod channel;
 mod child;
+mod confinement;
 pub mod descendants;
 mod environment;
 mod folder;
 pub mod host;
 mod known_hosts;
 mod mirror;
+#[allow(unsafe_code)]
+mod notify;
 mod output;
 mod programs;
 mod readable;
@@ -27,6 +30,7 @@ mod watchdog;
 
 pub use calls::Calls;
 pub use child::{Child, Sealing};
+pub use confinement::CommandConfinement;
 pub use readable::ReadableGrants;
 pub use relay::Relay;
 pub use runtime::Runtime;

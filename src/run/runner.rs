@@ -3,7 +3,6 @@
 //! A sealed coordinator cannot fork, so the runner is started with the session, and waits.
 
 use std::collections::btree_map::{BTreeMap, Entry};
-use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::process::Stdio;
@@ -77,37 +76,21 @@ pub fn start(policy: &Policy, dirs: &Dirs) -> io::Result<(Pid, OwnedFd)> {
     Ok((pid, ours))
 }
 
-/// A host waits for the end of our output, and may kill grantfs's whole process group.
-fn detach(channel: &Channel) -> io::Result<()> {
-    let null = File::options().read(true).write(true).open("/dev/null")?;
-    rustix::stdio::dup2_stdin(&null)?;
-    rustix::stdio::dup2_stdout(&null)?;
-    rustix::stdio::dup2_stderr(null)?;
-    let standard = [
-        rustix::stdio::stdin(),
-        rustix::stdio::stdout(),
-        rustix::stdio::stderr(),
-    ];
-    process::close_all_except(&[&standard[..], &[channel.as_fd()]].concat())?;
-    Ok(rustix::process::setsid().map(drop)?)
-}
-
 impl<'a> Runner<'a> {
     fn seal(policy: &'a Policy, dirs: &Dirs, channel: &'a Channel) -> Result<Runner<'a>, String> {
         let seal = || {
-            detach(channel).step("leave the session's terminal")?;
+            // A host waits for the end of our output, and may kill grantfs's whole process group.
+            process::detach(&[channel.as_fd()]).step("let go of the host's pipes")?;
+            rustix::process::setsid().step("leave the session's terminal")?;
             let network = policy.extra_access.command.network;
             let environment = Environment::find(policy, dirs, network).step("set up commands")?;
             let mirrors = Mirrors::open(dirs).step("open the folder of mirrors")?;
             adopt_orphans()?;
             process::ignore_signals(&[Signal::SIGXFSZ])
                 .step("turn a file size limit into an error")?;
-            process::wipe_environment();
-            sandbox::seal_supervisor(
-                &environment.confinement,
-                mirrors.path.as_path(),
-                &policy_paths(policy),
-            )?;
+            let (confinement, paths) = (&environment.confinement, policy_paths(policy));
+            sandbox::seal(confinement.supervisor_spec(mirrors.path.as_path(), &paths)?)?;
+            drop(paths);
             Ok(Runner {
                 policy,
                 channel,

@@ -9,7 +9,7 @@ use landlock::{
 };
 use rustix::fs::{FileType, Mode, OFlags};
 
-use super::profile::{SandboxProfile, applies};
+use super::profile::{SandboxProfile, Tags};
 use super::{SealError, SealStep};
 
 /// Below this, a rename between folders is impossible inside any domain.
@@ -214,15 +214,11 @@ impl Domain {
     }
 
     /// Allows the paths that the profile itself names.
-    pub fn allow_listed(
-        &mut self,
-        profile: &SandboxProfile,
-        tags: &[&str],
-    ) -> Result<(), SealError> {
+    pub fn allow_listed(&mut self, profile: &SandboxProfile) -> Result<(), SealError> {
         for rule in profile
             .landlock
             .iter()
-            .filter(|rule| applies(rule.when, tags))
+            .filter(|rule| rule.when.holds(Tags::empty()))
         {
             for path in rule.paths {
                 self.allow_path(path.as_ref(), rule.flags())?;

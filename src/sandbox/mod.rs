@@ -1,28 +1,21 @@
 //! Landlock, seccomp and pinned calls.
 
-mod command;
+mod grant;
 mod landlock;
 pub mod lease;
-pub mod notify;
 pub mod pinned;
 pub mod process;
 pub mod profile;
 mod seal;
-mod seccomp;
-mod server;
-pub mod stderr;
-mod trial;
+pub mod seccomp;
+mod spec;
 
-pub use self::landlock::{FLOOR_ABI, Support, restrict_reading, support};
-pub use command::{CommandConfinement, seal_command, seal_supervisor};
+pub use self::landlock::{Domain, FLOOR_ABI, Support, restrict_reading, support};
 #[cfg(feature = "fault-injection")]
-pub use seal::worker_tags;
-pub use seal::{
-    Confinement, Layers, Sealed, landlock_alone_withholds, seal_coordinator, seal_gate, seal_gc,
-    seal_reaper, seal_spawner, seal_worker,
-};
-pub use server::{ServerConfinement, seal_listener, seal_remote, seal_server};
-pub use trial::{in_child, try_seccomp, try_worker};
+pub use grant::worker_tags;
+pub use grant::{Confinement, Sealed, landlock_alone_withholds};
+pub use seal::{Layers, seal};
+pub use spec::SandboxSpec;
 
 /// The step of sealing that failed. There is no going on without it.
 #[derive(Debug, thiserror::Error)]

@@ -1,5 +1,6 @@
 //! Forking, and shedding what a new process inherited.
 
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -7,6 +8,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use nix::sys::signal::{SigHandler, Signal as NixSignal};
 use nix::unistd::ForkResult;
 use rustix::process::{Pid, Resource, Rlimit, Signal};
+use rustix::stdio;
 use rustix::thread::{CapabilitySet, CapabilitySets};
 
 unsafe extern "C" {
@@ -48,6 +50,19 @@ pub fn close_all_except(keep: &[BorrowedFd]) -> io::Result<()> {
         first = end.saturating_add(1);
     }
     Ok(())
+}
+
+/// Lets go of all that a forked child inherited, except `keep`. The standard streams then lead to
+/// `/dev/null`, so that no later descriptor gets their numbers.
+pub fn detach(keep: &[BorrowedFd]) -> io::Result<()> {
+    let null = File::options().read(true).write(true).open("/dev/null")?;
+    stdio::dup2_stdin(&null)?;
+    stdio::dup2_stdout(&null)?;
+    if !keep.iter().any(|fd| fd.as_raw_fd() == libc::STDERR_FILENO) {
+        stdio::dup2_stderr(&null)?;
+    }
+    drop(null);
+    close_all_except(&[&[stdio::stdin(), stdio::stdout(), stdio::stderr()], keep].concat())
 }
 
 /// For a child that is about to exec.

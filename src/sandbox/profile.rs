@@ -2,6 +2,55 @@
 
 use landlock::{AccessFs, BitFlags};
 
+use crate::policy::Ops;
+
+pub type Access = BitFlags<AccessFs>;
+
+bitflags::bitflags! {
+    /// What a rule can depend on. `sandbox-profiles/when.rs` says which profile may use which.
+    #[derive(Clone, Copy, Debug)]
+    pub struct Tags: u32 {
+        // A grant.
+        const READ = Ops::READ.bits() as u32;
+        const LIST = Ops::LIST.bits() as u32;
+        const WATCH = Ops::WATCH.bits() as u32;
+        const CREATE = Ops::CREATE.bits() as u32;
+        const WRITE = Ops::WRITE.bits() as u32;
+        const DELETE = Ops::DELETE.bits() as u32;
+        const RENAME = Ops::RENAME.bits() as u32;
+        const FOLDER = 1 << 8;
+        const FILE = 1 << 9;
+        const PRIVILEGED = 1 << 10;
+        // A process, its kernel and its build.
+        const COMMAND = 1 << 11;
+        const NET = 1 << 12;
+        const TERMINAL = 1 << 13;
+        const SIGNAL_SCOPE = 1 << 14;
+        const TRUNCATE = 1 << 15;
+        const DEBUG = 1 << 16;
+        // What a path is for.
+        const RUNTIME = 1 << 17;
+        const SCRATCH = 1 << 18;
+        const PROGRAM = 1 << 19;
+        const POLICY = 1 << 20;
+        const SOCKET = 1 << 21;
+        const SESSION = 1 << 22;
+        const UNDONE = 1 << 23;
+        const LOCKS = 1 << 24;
+        const STATE = 1 << 25;
+    }
+}
+
+/// A rule applies when all these terms hold.
+#[derive(Clone, Copy, Debug)]
+pub struct When(pub &'static [Term]);
+
+#[derive(Debug)]
+pub enum Term {
+    AnyOf(&'static [Tags]),
+    Not(Tags),
+}
+
 /// The Landlock and seccomp rules of one kind of process.
 pub struct SandboxProfile {
     pub landlock: &'static [Rights],
@@ -12,7 +61,7 @@ pub struct SandboxProfile {
 pub struct Rights {
     pub rights: &'static [AccessFs],
     pub paths: &'static [&'static str],
-    pub when: &'static str,
+    pub when: When,
 }
 
 /// A seccomp rule for one system call.
@@ -20,7 +69,7 @@ pub struct Rights {
 pub struct SyscallRule {
     pub name: &'static str,
     pub number: i64,
-    pub when: &'static str,
+    pub when: When,
     pub args: &'static [Condition],
     pub errno: Option<u64>,
     pub notify: bool,
@@ -59,35 +108,36 @@ mod compiled {
 }
 pub use compiled::*;
 
-pub fn applies(when: &str, tags: &[&str]) -> bool {
-    let holds = |tag: &str| tags.contains(&tag) || tag == "debug" && cfg!(debug_assertions);
-    when.split_ascii_whitespace()
-        .all(|term| match term.strip_prefix('!') {
-            Some(absent) => !holds(absent),
-            None => term.split('|').any(holds),
+impl When {
+    pub fn holds(self, mut tags: Tags) -> bool {
+        tags.set(Tags::DEBUG, cfg!(debug_assertions));
+        self.0.iter().all(|term| match term {
+            Term::AnyOf(wanted) => wanted.iter().any(|tag| tags.contains(*tag)),
+            Term::Not(tag) => !tags.contains(*tag),
         })
+    }
 }
 
 impl Rights {
-    pub fn flags(&self) -> BitFlags<AccessFs> {
+    pub fn flags(&self) -> Access {
         self.rights.iter().copied().collect()
     }
 }
 
 impl SandboxProfile {
     /// The rights on a folder that has these tags.
-    pub fn rights(&self, tags: &[&str]) -> BitFlags<AccessFs> {
+    pub fn rights(&self, tags: Tags) -> Access {
         let applying = self
             .landlock
             .iter()
-            .filter(|rule| rule.paths.is_empty() && applies(rule.when, tags));
+            .filter(|rule| rule.paths.is_empty() && rule.when.holds(tags));
         applying.fold(BitFlags::empty(), |all, rule| all | rule.flags())
     }
 
-    pub fn calls(&self, tags: &[&str]) -> Vec<SyscallRule> {
+    pub fn calls(&self, tags: Tags) -> Vec<SyscallRule> {
         self.seccomp
             .iter()
-            .filter(|call| applies(call.when, tags))
+            .filter(|call| call.when.holds(tags))
             .copied()
             .collect()
     }

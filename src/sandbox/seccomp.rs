@@ -14,11 +14,6 @@ use super::{SealError, SealStep};
 /// Gives the values that an `@name` in a profile may have.
 pub type Pins<'a> = &'a dyn Fn(&str) -> Vec<u64>;
 
-/// For a profile whose only pin is `@null`.
-pub fn only_null(name: &str) -> Vec<u64> {
-    Vec::from_iter((name == "null").then_some(0))
-}
-
 /// Compiled filters, in the order in which they must be installed.
 pub struct Filters(Vec<BpfProgram>);
 

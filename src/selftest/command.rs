@@ -10,9 +10,9 @@ use super::raw::{Hand, Opener};
 use super::{NOT_SEALED, Probe, REFUSED, SUCCEEDED};
 use crate::config::{Dirs, PolicyBuilder};
 use crate::policy::{AbsPath, Ops, RelPath};
-use crate::run::{Calls, Child, ReadableGrants, Sealing};
+use crate::run::{Calls, Child, CommandConfinement, ReadableGrants, Sealing};
+use crate::sandbox::Layers;
 use crate::sandbox::pinned::describe;
-use crate::sandbox::{CommandConfinement, Layers, seal_command};
 use crate::wire::command::GrantView;
 
 /// Makes a new terminal this process's own, and returns its descriptor.
@@ -62,7 +62,7 @@ pub fn attempt(
         }
     };
     if matches!(layers, Layers::Neither | Layers::LandlockOnly) {
-        seal_command(&confinement, [].into_iter(), parent, layers)?;
+        confinement.enter([].into_iter(), parent, layers)?;
         return Ok(outcome());
     }
     let sealing = Sealing {

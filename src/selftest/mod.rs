@@ -6,6 +6,7 @@ mod command;
 mod gate;
 mod raw;
 mod table;
+mod trial;
 
 use std::fs;
 use std::io;
@@ -16,17 +17,19 @@ use rustix::fs::{Mode, OFlags};
 use rustix::process::Pid;
 use serde::Serialize;
 
-use crate::gate::{Client, Files, Op, Root};
+use crate::gate::{Files, Op, Root};
 use crate::policy::Ops;
+use crate::run::server::ServerConfinement;
 use crate::sandbox::pinned::describe;
-use crate::sandbox::{
-    Confinement, Layers, SealError, Sealed, ServerConfinement, in_child, seal_coordinator,
-    seal_gate, seal_listener, seal_remote, seal_server, seal_worker,
-};
+use crate::sandbox::profile::{GATE, Tags, WORKER};
+use crate::sandbox::{Confinement, Layers, SandboxSpec, SealError, seal};
 use crate::wire::spawn::Role;
+use crate::worker::gate::Client;
 use gate::TrialGate;
 use raw::{Hand, Opener};
 pub use table::PROBES;
+use trial::in_child;
+pub use trial::{try_seccomp, try_worker};
 
 /// As a probe's grant: a worker with every operation, which asks a real gate.
 const VIA_GATE: &str = "via gate";
@@ -226,22 +229,20 @@ impl Probe {
         layers: Layers,
     ) -> Option<Result<(), SealError>> {
         let scratch = granted.with_file_name("scratch");
-        Some(match self.grant {
-            "server" | "server+net" => {
-                let readable = vec![granted.with_file_name("runtime")];
-                let confinement = ServerConfinement {
-                    readable,
-                    writable: Vec::new(),
-                    private: Vec::new(),
-                    network: self.grant != "server",
-                };
-                seal_server(&confinement, &scratch, parent, layers)
-            }
-            "coordinator" => seal_coordinator(&[("session", &scratch)], layers),
-            "link" => seal_remote(parent, layers),
-            "gateway" => seal_listener(parent, layers),
+        let server = ServerConfinement {
+            readable: vec![granted.with_file_name("runtime")],
+            writable: Vec::new(),
+            private: Vec::new(),
+            network: self.grant == "server+net",
+        };
+        let spec = match self.grant {
+            "server" | "server+net" => server.spec(&scratch, parent),
+            "coordinator" => Ok(SandboxSpec::coordinator(vec![(Tags::SESSION, &scratch)])),
+            "link" => Ok(SandboxSpec::remote(parent)),
+            "gateway" => Ok(SandboxSpec::listener(parent)),
             _ => return None,
-        })
+        };
+        Some(spec.and_then(|spec| seal(spec.with_layers(layers))))
     }
 
     fn seal_as_worker(
@@ -272,13 +273,8 @@ impl Probe {
             ops,
             role: Role::Worker,
         };
-        let sealed = match self.grant {
-            "gate" => seal_gate(confinement, layers).map(|(pinned, folder)| Sealed {
-                pinned,
-                folder: Some(folder),
-            }),
-            _ => seal_worker(confinement, layers, || Ok(())),
-        };
+        let profile = if self.grant == "gate" { &GATE } else { &WORKER };
+        let sealed = confinement.enter(profile, layers, || Ok(()));
         let sealed = sealed.map_err(|error| error.to_string())?;
         let root = sealed
             .folder

@@ -3,9 +3,10 @@
 use std::cell::RefCell;
 use std::ffi::CStr;
 
-use crate::gate::{Client, Files, Op, Request, answer};
+use crate::gate::{Files, Op, Request, answer};
 use crate::policy::RelPath;
 use crate::sandbox::pinned::address_of;
+use crate::worker::gate::Client;
 
 /// What a hostile worker has to work with.
 pub struct Hand {

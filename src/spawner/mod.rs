@@ -15,7 +15,7 @@ use crate::config::Policy;
 use crate::gate;
 use crate::policy::path::temp_name;
 use crate::policy::{Coverage, Ops};
-use crate::sandbox::{self, SealStep, process};
+use crate::sandbox::{self, SandboxSpec, SealStep, process};
 use crate::util::failpoint;
 use crate::wire::packet::{send, socket_pair};
 use crate::wire::spawn::{FromSpawner, Handle, MAX_MESSAGE_BYTES, Role, ToSpawner};
@@ -58,7 +58,9 @@ impl<'a> Spawner<'a> {
         let cores = rustix::thread::sched_getaffinity(None).map_or(2, |set| set.count() as usize);
         std::sync::LazyLock::force(&crate::util::filesystem::WATCH_SHARE);
         let grants = Grants::open_ceiling(policy).step("open the policy's paths")?;
-        sandbox::seal_spawner(parent, &grants.ceiling())?;
+        process::default_signals(&[nix::sys::signal::Signal::SIGCHLD])
+            .step("take charge of reaping")?;
+        sandbox::seal(SandboxSpec::spawner(parent, &grants.ceiling()))?;
         Ok(Spawner {
             policy,
             socket,

@@ -17,7 +17,7 @@ use super::{
     recovery, session_folder,
 };
 use crate::config::Limits;
-use crate::sandbox::{self, process};
+use crate::sandbox::{self, SandboxSpec, process};
 
 const STAMP_FILE: &str = "tidied";
 const INTERVAL: Duration = Duration::from_secs(3600);
@@ -30,7 +30,8 @@ pub fn start_if_due(state: &Path, limits: &Limits) -> Option<Pid> {
     };
     let parent = rustix::process::getpid();
     let work = || {
-        if sandbox::seal_gc(parent, state).is_err() {
+        let spec = SandboxSpec::gc(parent, state);
+        if process::close_all_except(&[]).is_err() || sandbox::seal(spec).is_err() {
             return 1;
         }
         let Some(stamp) = File::options()

@@ -6,6 +6,7 @@ pub mod failpoint;
 pub mod filesystem;
 pub mod http;
 pub mod io;
+pub mod stderr;
 
 pub fn timestamp(time: jiff::Timestamp) -> String {
     format!("{time:.3}")

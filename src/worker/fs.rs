@@ -7,8 +7,9 @@ use std::sync::{Mutex, MutexGuard};
 use rustix::io::Errno;
 
 use super::blanked;
+use super::gate::Client;
 use super::pool::{THREAD_NUMBER, lock};
-use crate::gate::{Client, Files, MAX_BYTES, Op, Outcome, Request, Root, answer};
+use crate::gate::{Files, MAX_BYTES, Op, Outcome, Request, Root, answer};
 use crate::policy::{Ops, RelPath};
 use crate::sandbox::pinned::{How, Name, Pinned};
 use crate::wire::spawn::Role;

@@ -8,6 +8,7 @@ mod change;
 mod channel;
 mod find;
 mod fs;
+pub mod gate;
 mod index;
 mod listing;
 mod locks;
@@ -22,9 +23,10 @@ use std::sync::{Arc, Mutex};
 
 use rustix::process::Pid;
 
+use self::gate::Client;
 use crate::config::Policy;
-use crate::gate::Client;
 use crate::policy::{AbsPath, Ops};
+use crate::sandbox::profile::WORKER;
 use crate::sandbox::{self, Confinement, Layers, Sealed};
 use crate::util::failpoint;
 use crate::wire::reader::{READ_AHEAD, Receiver};
@@ -117,7 +119,7 @@ pub fn run(assignment: Assignment) -> i32 {
 
     let is_in_repository = find::has_repository_above(&folder_path);
     let pool: &'static Pool = Box::leak(Box::default());
-    let sealed = sandbox::seal_worker(confinement, Layers::Both, || {
+    let sealed = confinement.enter(&WORKER, Layers::Both, || {
         sandbox::lease::block_signal()?;
         pool.start(threads)
     });

@@ -4,7 +4,7 @@ use std::fs;
 
 use crate::support::filesystem::{Quirk, with_quirks};
 use crate::support::{Peer, World};
-use grantfs::testing::{GATE, Role, WORKER, applies, worker_tags};
+use grantfs::testing::{GATE, Role, WORKER, worker_tags};
 use rustix::fs::{XattrFlags, setxattr};
 use serde_json::json;
 
@@ -213,7 +213,7 @@ fn unneeded_rules(kind: &str) -> Vec<String> {
             let tags = |role| worker_tags(ops.parse().unwrap(), *is_folder, role);
             [Role::Worker, Role::Privileged]
                 .into_iter()
-                .any(|role| applies(rule.when, &tags(role)) && (*is_folder || !is_gate))
+                .any(|role| rule.when.holds(tags(role)) && (*is_folder || !is_gate))
         };
         let is_needed = || {
             GRANTS

@@ -15,6 +15,7 @@ use crate::config::Dirs;
 use crate::coordinator::prompts::{Answerer, Page, QuestionInfo};
 use crate::coordinator::session::Session;
 use crate::policy::AbsPath;
+use crate::sandbox::profile::Tags;
 use crate::state::private;
 use crate::state::socket::{remove_socket, with_address};
 use crate::util::escape::Escaped;
@@ -57,8 +58,8 @@ impl Listener {
     }
 
     /// With their tags in `coordinator.toml`.
-    pub fn folders(&self) -> Vec<(&'static str, &Path)> {
-        vec![("runtime", &self.runtime), ("socket", &self.folder)]
+    pub fn folders(&self) -> Vec<(Tags, &Path)> {
+        vec![(Tags::RUNTIME, &self.runtime), (Tags::SOCKET, &self.folder)]
     }
 
     pub fn serve(&self, session: &'static Session) {

@@ -33,7 +33,7 @@ use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
 use super::GatewaySettings;
-use crate::sandbox::{self, Layers, process};
+use crate::sandbox::{self, SandboxSpec, process};
 use crate::util::io::block_on;
 use crate::wire::packet;
 use account::Accounts;
@@ -100,7 +100,7 @@ pub fn run(
                 .map(|(chain, key)| tls_acceptor(chain, key))
                 .transpose()?;
             let socket = TcpListener::from_std(socket).map_err(|error| error.to_string())?;
-            sandbox::seal_listener(parent, Layers::Both).map_err(|error| error.to_string())?;
+            sandbox::seal(SandboxSpec::listener(parent)).map_err(|error| error.to_string())?;
             Ok::<_, String>((socket, tls))
         };
         let prepared = prepare();

@@ -21,7 +21,7 @@ use tokio::runtime::{Builder, LocalOptions};
 
 use crate::mcp::jsonrpc::{self, Id, Line, Lines, Message, RpcError, member, with_member};
 use crate::run::server::reaper::{self, CLEAN_EXIT, Child};
-use crate::sandbox::{self, SealStep, process};
+use crate::sandbox::{self, SandboxSpec, SealStep, process};
 use crate::util::io::{Outbox, Pipe};
 use outgoing::{Course, Outgoing};
 use receive::Receiver;
@@ -70,7 +70,7 @@ pub fn start(settings: RemoteSettings) -> std::io::Result<Child> {
                 .and_then(|fd| Pipe::new(fd, Interest::READABLE))
                 .step("use the lifeline")?;
             let transport = Transport::new(settings).step("set up TLS")?;
-            sandbox::seal_remote(parent, sandbox::Layers::Both)?;
+            sandbox::seal(SandboxSpec::remote(parent))?;
             let remote: &'static Remote = Box::leak(Box::new(Remote::new(transport, output)));
             let mut byte = Vec::with_capacity(1);
             tokio::select! {

@@ -5,11 +5,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use super::ServerConfinement;
 use super::shadow_cwd::{DOTENV, ShadowCwd};
 use crate::config::{Dirs, Policy, absolute, dirs};
 use crate::policy::{AbsPath, FileKind, Reason, Rule, decide_read};
 use crate::run::runtime::Runtime;
-use crate::sandbox::ServerConfinement;
 use crate::util::escape::Escaped;
 
 pub const INHERITED: [&str; 7] = [

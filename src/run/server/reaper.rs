@@ -3,7 +3,7 @@
 //! `PDEATHSIG` reaches only a direct child. As a subreaper, the reaper inherits every orphan of the
 //! server, and it learns of the coordinator's death, even by SIGKILL, when their socket closes.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::process::CommandExt;
@@ -17,8 +17,9 @@ use rustix::process::{Pid, PidfdFlags, WaitOptions, WaitStatus};
 
 use super::Launch;
 use crate::run::{Scratch, descendants};
-use crate::sandbox::{self, SealError, SealStep, process, stderr};
+use crate::sandbox::{self, SandboxSpec, SealError, SealStep, process};
 use crate::util::escape::plain_text;
+use crate::util::stderr;
 
 const MAX_STDERR_WAIT_MILLIS: i64 = 20;
 const MAX_LAST_WORDS_TIME: Duration = Duration::from_millis(200);
@@ -47,26 +48,14 @@ pub fn fork_child(
     let (lifeline, theirs) = crate::wire::packet::socket_pair(SocketType::STREAM)?;
     let pid = process::fork(|| {
         let run = || {
-            let standard = [
-                rustix::stdio::stdin(),
-                rustix::stdio::stdout(),
-                rustix::stdio::stderr(),
-            ];
+            let stderr = rustix::stdio::stderr();
             let kept = [
-                &standard[..],
-                &[their_input.as_fd(), their_output.as_fd(), theirs.as_fd()],
-            ]
-            .concat();
-            process::close_all_except(&kept).step("close inherited descriptors")?;
-            // Keeping 0 and 1 taken means that no pipe of the server's gets their numbers.
-            let null = File::options()
-                .read(true)
-                .write(true)
-                .open("/dev/null")
-                .step("open /dev/null")?;
-            rustix::stdio::dup2_stdin(&null)
-                .and_then(|()| rustix::stdio::dup2_stdout(&null))
-                .step("let go of the host's pipes")?;
+                stderr,
+                their_input.as_fd(),
+                their_output.as_fd(),
+                theirs.as_fd(),
+            ];
+            process::detach(&kept).step("let go of the host's pipes")?;
             match rustix::io::retry_on_intr(|| rustix::io::read(&theirs, &mut [0u8])) {
                 Ok(1) => work(their_input, their_output, theirs.as_fd()),
                 _ => Ok(STOPPED.into()),
@@ -125,7 +114,7 @@ fn spawn(
         command.stdin(stdio.0).stdout(stdio.1).stderr(stdio.2);
         let sealed = match launch.confinement.as_ref().zip(scratch) {
             Some((confinement, scratch)) => {
-                sandbox::seal_server(confinement, scratch, reaper, sandbox::Layers::Both)
+                confinement.spec(scratch, reaper).and_then(sandbox::seal)
             }
             None => rustix::process::setsid()
                 .step("leave the reaper's process group")
@@ -158,7 +147,7 @@ fn supervise(
 ) -> Result<String, SealError> {
     let exit = rustix::process::pidfd_open(server, PidfdFlags::empty()).step("track the server")?;
     process::ignore_signals(&[SIGINT, SIGHUP, SIGQUIT, SIGTERM]).step("ignore signals")?;
-    sandbox::seal_reaper(&launch.scratch_base)?;
+    sandbox::seal(SandboxSpec::reaper(&launch.scratch_base))?;
     let mut watched = 3;
     loop {
         let mut polled = [exit.as_fd(), lifeline, errors.pipe.as_fd()]

@@ -17,7 +17,7 @@ use rustix::stdio::stderr;
 #[derive(Clone, Copy)]
 enum Sink {
     /// A regular file, or a non-blocking copy of our own.
-    ExtraAccess,
+    Direct,
     Socket,
     /// It could not be opened anew, as when it belongs to another user.
     Shared,
@@ -34,14 +34,10 @@ pub fn never_block() {
     let sink = match kind {
         Ok(FileType::Socket) => Sink::Socket,
         Ok(FileType::Fifo | FileType::CharacterDevice) => {
-            open_anew().map_or(Sink::Shared, |()| Sink::ExtraAccess)
+            open_anew().map_or(Sink::Shared, |()| Sink::Direct)
         }
-        _ => Sink::ExtraAccess,
+        _ => Sink::Direct,
     };
-    if rustix::termios::isatty(stderr()) {
-        // Under `stty tostop`, a write would stop a session that runs in the background.
-        let _ = super::process::ignore_signals(&[nix::sys::signal::Signal::SIGTTOU]);
-    }
     let _ = SINK.set(sink);
 }
 
@@ -100,7 +96,7 @@ fn offer(sink: Sink, mut bytes: &[u8]) -> &[u8] {
 
 fn write_once(sink: Sink, bytes: &[u8]) -> Result<usize> {
     match sink {
-        Sink::ExtraAccess => rustix::io::write(stderr(), bytes),
+        Sink::Direct => rustix::io::write(stderr(), bytes),
         Sink::Socket => {
             rustix::net::send(stderr(), bytes, SendFlags::DONTWAIT | SendFlags::NOSIGNAL)
         }

@@ -1,4 +1,4 @@
-//! The worker's end of its gate's socket. This file runs in the worker.
+//! The worker's end of its gate's socket.
 
 use std::io::IoSliceMut;
 use std::mem::MaybeUninit;
@@ -6,23 +6,14 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
-use rustix::process::Resource;
 
-use super::files::Outcome;
-use super::request::{MAX_BYTES, MAX_PATHS, Request, decode_result};
-use super::sockets::READY;
+use crate::gate::{MAX_BYTES, MAX_PATHS, Outcome, READY, Request, batch_size, decode_result};
 use crate::sandbox::process;
 
 pub struct Client {
     socket: OwnedFd,
     /// How many paths one request may have.
     pub batch_size: usize,
-}
-
-/// Each of a worker's threads may hold a batch of descriptors. Ask before the process is sealed.
-pub fn batch_size() -> usize {
-    let limit = rustix::process::getrlimit(Resource::Nofile).maximum;
-    limit.map_or(MAX_PATHS, |limit| (limit as usize / 32).clamp(1, MAX_PATHS))
 }
 
 impl AsFd for Client {

@@ -7,10 +7,10 @@ use rustix::fs::{Mode, OFlags};
 use rustix::process::WaitOptions;
 use seccompiler::SeccompAction;
 
-use super::profile::SyscallRule;
-use super::seccomp::Filters;
-use super::{Confinement, Layers, process, seal_worker};
 use crate::policy::Ops;
+use crate::sandbox::profile::{SyscallRule, WORKER, When};
+use crate::sandbox::seccomp::Filters;
+use crate::sandbox::{Confinement, Layers, process};
 use crate::wire::spawn::Role;
 
 pub struct Ending {
@@ -54,7 +54,7 @@ pub fn try_seccomp() -> Result<(), String> {
             let exit = SyscallRule {
                 name: "exit_group",
                 number: libc::SYS_exit_group,
-                when: "",
+                when: When(&[]),
                 args: &[],
                 errno: None,
                 notify: false,
@@ -87,7 +87,8 @@ pub fn try_worker() -> Result<(), String> {
             ops: Ops::LIST,
             role: Role::Worker,
         };
-        seal_worker(confinement, Layers::Both, || Ok(()))
+        confinement
+            .enter(&WORKER, Layers::Both, || Ok(()))
             .map(drop)
             .map_err(|error| error.to_string())
     })

@@ -1,0 +1,122 @@
+//! Confines a worker or a gate to its grant.
+
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+
+use nix::sys::signal::Signal;
+use rustix::process::{Pid, Resource};
+
+use super::pinned::Pinned;
+use super::profile::{Access, GATE, SandboxProfile, Tags, WORKER};
+use super::{Layers, SandboxSpec, SealError, SealStep, process, seal};
+use crate::policy::Ops;
+use crate::util::failpoint;
+use crate::wire::spawn::Role;
+
+/// Room for 512 kept locks, a batch of staged changes and the pool.
+const WORKER_DESCRIPTORS: u64 = 4096;
+/// Far above any operation's need: it turns a runaway allocation into a dead worker.
+const WORKER_MEMORY: u64 = 2 << 30;
+
+/// What one worker or gate is confined to.
+pub struct Confinement<'a> {
+    pub parent: Pid,
+    pub coordinator: BorrowedFd<'a>,
+    /// The sockets between a worker and its gate.
+    pub gate_sockets: &'a [BorrowedFd<'a>],
+    /// The granted folder, or the one that holds the granted file.
+    pub folder: OwnedFd,
+    pub file: Option<&'a [u8]>,
+    pub temp_name: &'a [u8],
+    pub ops: Ops,
+    pub role: Role,
+}
+
+pub struct Sealed {
+    pub pinned: Pinned,
+    /// `None` for one file: such a worker holds no descriptor for the parent, which is not granted.
+    pub folder: Option<OwnedFd>,
+}
+
+impl Confinement<'_> {
+    /// `profile` is `WORKER` or `GATE`. The threads that `start_threads` starts are confined too.
+    pub fn enter(
+        self,
+        profile: &'static SandboxProfile,
+        layers: Layers,
+        start_threads: impl FnOnce() -> std::io::Result<()>,
+    ) -> Result<Sealed, SealError> {
+        let folder = self.folder.as_fd();
+        let kept = [&[self.coordinator, folder], self.gate_sockets].concat();
+        process::close_all_except(&kept).step("close inherited descriptors")?;
+        process::set_limit(Resource::Nofile, WORKER_DESCRIPTORS).step("limit descriptors")?;
+        // Growing the table of descriptors takes milliseconds once there are threads.
+        drop(rustix::io::fcntl_dupfd_cloexec(folder, 500));
+        process::set_limit(Resource::Data, WORKER_MEMORY).step("limit memory")?;
+        rustix::process::fchdir(folder).step("enter the granted folder")?;
+        // At a folder's top, the gate has no right to read a file that is new.
+        let reads_temp = self.file.is_some() && self.ops.contains(Ops::READ);
+        let pinned = Pinned::map(self.temp_name, self.file.unwrap_or_default(), reads_temp)
+            .step("map the pinned page")?;
+
+        let mut spec = self.spec(profile).with_layers(layers);
+        spec.before_seccomp = Box::new(|| start_threads().step("start the thread pool"));
+        seal(spec)?;
+        let folder = self.file.is_none().then_some(self.folder);
+        Ok(Sealed { pinned, folder })
+    }
+
+    fn spec(&self, profile: &'static SandboxProfile) -> SandboxSpec<'_> {
+        let tags = worker_tags(self.ops, self.file.is_none(), self.role);
+        let mut spec = SandboxSpec::new(profile);
+        spec.parent = Some(self.parent);
+        // A file size limit becomes an error.
+        spec.ignored_signals = &[Signal::SIGXFSZ];
+        spec.allow =
+            Box::new(move |domain| domain.allow(self.folder.as_fd(), profile.rights(tags)));
+        spec.pins = vec![("coordinator", self.coordinator.as_raw_fd() as u64)];
+        for socket in self.gate_sockets {
+            spec.pins.push(("gate_socket", socket.as_raw_fd() as u64));
+        }
+        let is_gate = std::ptr::eq(profile, &GATE);
+        let fault = if is_gate { "gate-rule" } else { "rule" };
+        spec.calls.clear();
+        for (index, call) in profile.seccomp.iter().enumerate() {
+            if call.when.holds(tags) && !failpoint::drops_rule(fault, index) {
+                spec.calls.push(*call);
+            }
+        }
+        spec
+    }
+}
+
+pub fn worker_tags(ops: Ops, is_folder: bool, role: Role) -> Tags {
+    let mut tags = Tags::from_bits_retain(ops.intersection(Ops::ALL).bits().into());
+    tags |= if is_folder { Tags::FOLDER } else { Tags::FILE };
+    if role == Role::Privileged && ops.intersects(Ops::CHANGE) {
+        tags |= Tags::PRIVILEGED | Tags::CREATE | Tags::DELETE;
+    }
+    tags
+}
+
+/// All that the processes of a grant may do together.
+pub(super) fn grant_rights(ops: Ops, is_folder: bool, role: Role) -> Access {
+    let profile = if is_folder { &GATE } else { &WORKER };
+    profile.rights(worker_tags(ops, is_folder, role))
+}
+
+/// Whether Landlock by itself keeps `op` from a worker that has `granted`.
+pub fn landlock_alone_withholds(op: Ops, granted: Ops, is_folder: bool) -> bool {
+    use landlock::AccessFs::{MakeReg, ReadDir, ReadFile, Refer, RemoveFile, WriteFile};
+    let needs = [
+        (Ops::READ, ReadFile),
+        (Ops::LIST, ReadDir),
+        (Ops::CREATE, MakeReg),
+        (Ops::WRITE, WriteFile),
+        (Ops::DELETE, RemoveFile),
+    ];
+    let rights = grant_rights(granted, is_folder, Role::Worker);
+    match needs.iter().find(|(known, _)| *known == op) {
+        Some((_, right)) => !rights.contains(*right),
+        None => op == Ops::RENAME && !rights.intersects(Refer | MakeReg),
+    }
+}

@@ -1,0 +1,139 @@
+//! What each kind of process is sealed with. Workers and gates are in `grant.rs`, and other
+//! people's programs in `run/`.
+
+use std::os::fd::BorrowedFd;
+use std::path::Path;
+
+use nix::sys::signal::Signal;
+use rustix::process::Pid;
+
+use super::grant::grant_rights;
+use super::landlock::{Domain, Exceptions};
+use super::profile::{
+    COORDINATOR, GATE, GC, LISTENER, REAPER, REMOTE, SPAWNER, SandboxProfile, SyscallRule, Tags,
+    WORKER,
+};
+use super::{Layers, SealError};
+use crate::policy::Ops;
+use crate::wire::spawn::Role;
+
+type Sealing = Result<(), SealError>;
+
+/// All that `seal` does to a process.
+pub struct SandboxSpec<'a> {
+    pub layers: Layers,
+    /// The process dies with this one.
+    pub parent: Option<Pid>,
+    /// It is about to run another program, so it keeps its environment and stays dumpable.
+    pub execs: bool,
+    /// It starts a session of its own.
+    pub leaves_terminal: bool,
+    pub ignored_signals: &'a [Signal],
+    pub exceptions: Exceptions,
+    /// Adds the Landlock rules. It runs without capabilities, so it finds what the process could.
+    pub allow: Box<dyn FnOnce(&mut Domain) -> Sealing + 'a>,
+    /// Runs inside the Landlock domain, before seccomp forbids it.
+    pub before_seccomp: Box<dyn FnOnce() -> Sealing + 'a>,
+    pub calls: Vec<SyscallRule>,
+    /// The values of each `@name` in `calls`, besides those that `seal` knows.
+    pub pins: Vec<(&'static str, u64)>,
+    /// Any other call kills the process. Otherwise it fails with `ENOSYS`.
+    pub kills: bool,
+}
+
+impl<'a> SandboxSpec<'a> {
+    /// The paths and calls that the profile allows without any tag, and nothing else.
+    pub fn new(profile: &'static SandboxProfile) -> SandboxSpec<'a> {
+        SandboxSpec {
+            layers: Layers::Both,
+            parent: None,
+            execs: false,
+            leaves_terminal: false,
+            ignored_signals: &[],
+            exceptions: Exceptions::default(),
+            allow: Box::new(|domain| domain.allow_listed(profile)),
+            before_seccomp: Box::new(|| Ok(())),
+            calls: profile.calls(Tags::empty()),
+            pins: Vec::new(),
+            kills: true,
+        }
+    }
+
+    pub fn with_layers(self, layers: Layers) -> SandboxSpec<'a> {
+        SandboxSpec { layers, ..self }
+    }
+
+    /// `ceiling` holds each of the policy's folders, whether it is granted whole, and its
+    /// operations. The spawner needs all that its children will.
+    pub fn spawner(parent: Pid, ceiling: &'a [(BorrowedFd, bool, Ops)]) -> SandboxSpec<'a> {
+        let mut spec = SandboxSpec::new(&SPAWNER);
+        spec.parent = Some(parent);
+        // A signal may reach the whole process group, and the coordinator decides when workers end.
+        spec.ignored_signals = &[Signal::SIGINT, Signal::SIGHUP, Signal::SIGTERM];
+        spec.allow = Box::new(move |domain| {
+            for (folder, is_folder, ops) in ceiling {
+                domain.allow(*folder, grant_rights(*ops, *is_folder, Role::Privileged))?;
+            }
+            Ok(())
+        });
+        for call in WORKER.seccomp.iter().chain(GATE.seccomp) {
+            if call.errno.is_none() {
+                spec.calls.push(SyscallRule { args: &[], ..*call });
+            }
+        }
+        spec
+    }
+
+    /// Each of `folders` comes with the tag that selects its rights.
+    pub fn coordinator(folders: Vec<(Tags, &'a Path)>) -> SandboxSpec<'a> {
+        let mut spec = SandboxSpec::without_signal_scope(&COORDINATOR, folders);
+        spec.ignored_signals = &[Signal::SIGXFSZ];
+        spec
+    }
+
+    /// For the child that evicts old sessions' records.
+    pub fn gc(parent: Pid, state: &'a Path) -> SandboxSpec<'a> {
+        let mut spec = SandboxSpec::without_signal_scope(&GC, vec![(Tags::STATE, state)]);
+        spec.parent = Some(parent);
+        spec
+    }
+
+    pub fn reaper(scratch: &'a Path) -> SandboxSpec<'a> {
+        SandboxSpec::without_signal_scope(&REAPER, vec![(Tags::SCRATCH, scratch)])
+    }
+
+    pub fn remote(parent: Pid) -> SandboxSpec<'a> {
+        let mut spec = SandboxSpec::new(&REMOTE);
+        spec.parent = Some(parent);
+        spec.exceptions.network = true;
+        spec.pins = vec![("pid", std::process::id().into())];
+        spec.kills = false;
+        spec
+    }
+
+    /// Its listening socket is open already, and Landlock does not govern `accept`.
+    pub fn listener(parent: Pid) -> SandboxSpec<'a> {
+        let mut spec = SandboxSpec::new(&LISTENER);
+        spec.parent = Some(parent);
+        spec
+    }
+
+    /// For a process that must be able to kill others.
+    fn without_signal_scope(
+        profile: &'static SandboxProfile,
+        folders: Vec<(Tags, &'a Path)>,
+    ) -> SandboxSpec<'a> {
+        let mut spec = SandboxSpec::new(profile);
+        spec.exceptions.signals = true;
+        spec.allow = Box::new(move |domain| {
+            domain.allow_listed(profile)?;
+            for (tag, folder) in folders {
+                // A rule is on an inode, and 9p makes a new one for each lookup unless one is in use.
+                std::mem::forget(std::fs::File::open(folder));
+                domain.allow_path(folder, profile.rights(tag))?;
+            }
+            Ok(())
+        });
+        spec
+    }
+}
