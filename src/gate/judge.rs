@@ -25,15 +25,20 @@ pub struct Judge<'a> {
 
 /// Only plain names, so that no path leaves the grant or names a temp file.
 pub fn is_plain(path: &RelPath) -> bool {
-    let is_plain = |name: &[u8]| {
-        let is_temp = name.starts_with(b".") && is_temp_name(&loose(name));
-        !is_temp && !matches!(name, b"" | b"." | b"..")
-    };
-    path.is_empty() || path.bytes().split(|byte| *byte == b'/').all(is_plain)
+    path.is_empty() || path.bytes().split(|byte| *byte == b'/').all(is_plain_name)
+}
+
+fn is_plain_name(name: &[u8]) -> bool {
+    let is_temp = name.starts_with(b".") && is_temp_name(&loose(name));
+    !is_temp && !matches!(name, b"" | b"." | b"..")
 }
 
 fn require(is_allowed: bool) -> Result<(), WorkerError> {
     is_allowed.then_some(()).ok_or(WorkerError::Refused)
+}
+
+fn kind_at(files: &Files, path: &RelPath) -> FileKind {
+    files.kind_at(path).map_or(FileKind::Unseen, FileKind::from)
 }
 
 impl<'a> Judge<'a> {
@@ -55,8 +60,8 @@ impl<'a> Judge<'a> {
     /// The user has left only `ops` on `path`.
     pub fn restrict(&mut self, path: AbsPath, ops: Ops) {
         let source = Source::GivenBack;
-        let is_older = |other: &Restriction| other.path == path && other.source == source;
-        self.restrictions.retain(|other| !is_older(other));
+        self.restrictions
+            .retain(|other| other.path != path || other.source != source);
         if ops != Ops::ALL {
             self.restrictions.push(Restriction { path, ops, source });
         }
@@ -70,14 +75,19 @@ impl<'a> Judge<'a> {
             grant: Some(&self.grant),
             restrictions: &self.restrictions,
         };
-        let verdict = |depth, least| self.matcher.verdict(&path, kind, depth, least);
-        let verdict = match operation {
-            Operation::Use(ops) if ops.intersects(Ops::CHANGE) => verdict(0, Verdict::Protected),
-            Operation::Use(_) => verdict(0, Verdict::Hidden),
-            Operation::Visit(_) => verdict(depth(path.bytes()).saturating_sub(1), Verdict::Hidden),
-            Operation::UseInTree(_) | Operation::PlaceLink | Operation::Displace => Verdict::Open,
+        // The depth below which the matcher looks, and the mildest verdict that refuses.
+        let question = match operation {
+            Operation::Use(ops) if ops.intersects(Ops::CHANGE) => Some((0, Verdict::Protected)),
+            Operation::Use(_) => Some((0, Verdict::Hidden)),
+            Operation::Visit(_) => Some((depth(path.bytes()).saturating_sub(1), Verdict::Hidden)),
+            Operation::UseInTree(_) | Operation::PlaceLink | Operation::Displace => None,
         };
-        verdict == Verdict::Open && decide(view, &path, kind, operation).is_ok()
+        if let Some((depth, least)) = question
+            && self.matcher.verdict(&path, kind, depth, least) != Verdict::Open
+        {
+            return false;
+        }
+        decide(view, &path, kind, operation).is_ok()
     }
 
     /// A privileged worker may make any change where the grant allows one. It also saves, removes
@@ -127,16 +137,36 @@ impl<'a> Judge<'a> {
         sibling: Option<&RelPath>,
     ) -> Result<(), WorkerError> {
         let path = &paths[0];
-        let is_named = |path: &RelPath| !path.is_empty() || op == Op::Look;
-        require(paths.iter().all(|path| is_plain(path) && is_named(path)))?;
+        for path in paths {
+            require(is_plain(path))?;
+            require(!path.is_empty() || op == Op::Look)?;
+        }
         if path.name().len() > MAX_NAME {
             return Err(Errno::NAMETOOLONG.into());
         }
-        let kind = || files.kind_at(path).map_or(FileKind::Unseen, FileKind::from);
+        let has_judged_folder = sibling.map(RelPath::parent) == Some(path.parent());
+        require(self.may_do(files, op, paths, has_judged_folder)?)?;
+        require(self.op_spares_repositories(files, op, paths))?;
+        let may_list = self.grant.ops.contains(Ops::LIST);
+        for path in paths {
+            short_names::check(path, may_list, |path: &RelPath, how| files.open(path, how))?;
+        }
+        Ok(())
+    }
+
+    fn may_do(
+        &self,
+        files: &Files,
+        op: Op,
+        paths: &[RelPath],
+        has_judged_folder: bool,
+    ) -> Result<bool, Errno> {
+        let path = &paths[0];
         let file = FileKind::File;
-        let has_judged_folder = sibling.is_some_and(|sibling| sibling.parent() == path.parent());
-        require(match op {
-            Op::Look => self.may_look(path, FileKind::Unknown) || self.may_look(path, kind()),
+        Ok(match op {
+            Op::Look => {
+                self.may_look(path, FileKind::Unknown) || self.may_look(path, kind_at(files, path))
+            }
             Op::Read if has_judged_folder && self.role == Role::Worker => {
                 self.may_visit(path, file)
             }
@@ -144,7 +174,7 @@ impl<'a> Judge<'a> {
             Op::Update | Op::Append | Op::CopyXattrs => {
                 self.grant.ops.contains(Ops::WRITE) && self.may(Ops::WRITE, path, file)
             }
-            Op::SetMode | Op::SetTime => self.may(Ops::WRITE, path, kind()),
+            Op::SetMode | Op::SetTime => self.may(Ops::WRITE, path, kind_at(files, path)),
             Op::SetTempXattrs
             | Op::SetTempMode
             | Op::SetTempGroup
@@ -161,18 +191,25 @@ impl<'a> Judge<'a> {
             Op::RemoveTemp => self.grant.ops.intersects(Ops::CHANGE),
             Op::MakeFolder => self.may(Ops::CREATE, path, FileKind::Folder),
             Op::RemoveFolder => self.may(Ops::DELETE, path, FileKind::Folder),
-            Op::RemoveFile => self.may(Ops::DELETE, path, file) && self.may_unlink(path, kind()),
+            Op::RemoveFile => {
+                self.may(Ops::DELETE, path, file) && self.may_unlink(path, kind_at(files, path))
+            }
             Op::Place => self.may_arrive(Ops::CREATE, path, files.temp_kind()),
             Op::PlaceOver => {
                 self.may_arrive(Ops::WRITE, path, files.temp_kind())
-                    && self.may_unlink(path, kind())
+                    && self.may_unlink(path, kind_at(files, path))
             }
             Op::Move => self.may_move(files, path, &paths[1])?,
             Op::MoveOver => {
-                self.may(Ops::DELETE, &paths[1], kind()) && self.may_move(files, path, &paths[1])?
+                self.may(Ops::DELETE, &paths[1], kind_at(files, path))
+                    && self.may_move(files, path, &paths[1])?
             }
-        })?;
-        require(match op {
+        })
+    }
+
+    fn op_spares_repositories(&self, files: &Files, op: Op, paths: &[RelPath]) -> bool {
+        let path = &paths[0];
+        match op {
             Op::Look | Op::Read | Op::ReadTemp | Op::RemoveTemp => true,
             Op::RemoveFile | Op::RemoveFolder => {
                 self.spares_repositories(files, path, Effect::Removes)
@@ -182,12 +219,7 @@ impl<'a> Judge<'a> {
                     && self.spares_repositories(files, &paths[1], Effect::Puts)
             }
             _ => self.spares_repositories(files, path, Effect::Puts),
-        })?;
-        let may_list = self.grant.ops.contains(Ops::LIST);
-        let open = |path: &RelPath, how| files.open(path, how);
-        paths
-            .iter()
-            .try_for_each(|path| short_names::check(path, may_list, open))
+        }
     }
 
     /// Whether the change neither makes nor alters a git repository. Above the grant, the gate
@@ -216,35 +248,45 @@ impl<'a> Judge<'a> {
 
     /// A gate reads no contents, so it goes by the names alone. Undo may put any file back.
     fn unblanks(&self, from: &RelPath, to: &RelPath) -> bool {
-        let blanks = |path| self.rules.blanks(&self.grant.path.join(path));
-        self.role == Role::Worker && blanks(from) && !blanks(to)
+        self.role == Role::Worker
+            && self.rules.blanks(&self.grant.path.join(from))
+            && !self.rules.blanks(&self.grant.path.join(to))
+    }
+
+    /// Judges one entry, without what it holds.
+    fn may_rename(&self, from: &RelPath, to: &RelPath, kind: FileKind) -> bool {
+        if !self.grant.ops.contains(Ops::RENAME) {
+            return false;
+        }
+        if kind == FileKind::File && self.unblanks(from, to) {
+            return false;
+        }
+        if kind == FileKind::Link && !self.may_arrive(Ops::CREATE, to, kind) {
+            return false;
+        }
+        self.allows(from, kind, Operation::Use(Ops::RENAME))
+            && self.allows(to, kind, Operation::Use(Ops::CREATE))
+    }
+
+    fn may_displace(&self, path: &RelPath) -> bool {
+        self.allows(path, FileKind::Unknown, Operation::Displace)
     }
 
     /// Judges both names of every entry that would move.
     pub fn may_move(&self, files: &Files, from: &RelPath, to: &RelPath) -> Result<bool, Errno> {
-        let may_displace = |path| self.allows(path, FileKind::Unknown, Operation::Displace);
-        let may_go = |entry: &RelPath, kind: FileKind| {
-            let ops = Ops::RENAME;
-            self.grant.ops.contains(ops)
-                && (kind != FileKind::File || !self.unblanks(&from.join(entry), &to.join(entry)))
-                && self.allows(&from.join(entry), kind, Operation::Use(ops))
-                && self.allows(&to.join(entry), kind, Operation::Use(Ops::CREATE))
-                && (kind != FileKind::Link || self.may_arrive(Ops::CREATE, &to.join(entry), kind))
-        };
-        let top = RelPath::default();
         // The refusal must be the same whether or not the name exists.
-        if !may_go(&top, FileKind::Unseen) {
+        if !self.may_rename(from, to, FileKind::Unseen) {
             return Ok(false);
         }
         let kind = files.kind_at(from)?;
-        if !may_go(&top, kind.into()) {
+        if !self.may_rename(from, to, kind.into()) {
             return Ok(false);
         }
         // A file can take nothing with it, and cannot stand in for a folder that matters.
-        if kind != Kind::File && !(may_displace(from) && may_displace(to)) {
+        if kind != Kind::File && !(self.may_displace(from) && self.may_displace(to)) {
             return Ok(false);
         }
-        let mut folders = Vec::from_iter((kind == Kind::Folder).then_some(top));
+        let mut folders = Vec::from_iter((kind == Kind::Folder).then(RelPath::default));
         while let Some(folder) = folders.pop() {
             let entries = match files.list(&from.join(&folder)) {
                 Err(Errno::NOENT) => continue,
@@ -254,12 +296,13 @@ impl<'a> Judge<'a> {
             };
             for (name, kind) in entries {
                 let entry = folder.child(&name);
-                if !is_temp_name(&name) && !may_go(&entry, kind.into()) {
+                let (old, new) = (from.join(&entry), to.join(&entry));
+                if !is_temp_name(&name) && !self.may_rename(&old, &new, kind.into()) {
                     return Ok(false);
                 }
                 // A repository does not move with a folder above it.
                 if repository::mark(&name).is_some()
-                    && !self.spares_repositories(files, &from.join(&entry), Effect::Removes)
+                    && !self.spares_repositories(files, &old, Effect::Removes)
                 {
                     return Ok(false);
                 }

@@ -15,6 +15,8 @@ mod request;
 pub mod short_names;
 mod sockets;
 mod swap;
+#[cfg(test)]
+mod tests;
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;

@@ -77,16 +77,19 @@ impl ReadRules {
 
     /// Whether another inode has taken the place of one that the request needs.
     pub fn is_stale(&self, files: &Files, judge: &Judge, request: &Request) -> bool {
-        let is_known = |found: &Entry| {
-            self.entries
+        for path in self.needs(request) {
+            let Some(found) = self.find(files, judge, &path, None) else {
+                continue;
+            };
+            if self
+                .entries
                 .iter()
-                .any(|old| old.identity == found.identity)
-        };
-        let needs = self.needs(request);
-        let mut found = needs
-            .iter()
-            .filter_map(|path| self.find(files, judge, path, None));
-        found.any(|found| !is_known(&found))
+                .all(|old| old.identity != found.identity)
+            {
+                return true;
+            }
+        }
+        false
     }
 
     /// Adds what the request needs. It takes effect with the next Landlock domain.
@@ -95,16 +98,15 @@ impl ReadRules {
             .drain(..self.entries.len().saturating_sub(self.kept));
         let mut added = Vec::<Entry>::new();
         for (index, path) in self.needs(request).iter().enumerate() {
-            let to = request
-                .paths
-                .get(1)
-                .filter(|_| request.op.is_move() && index == 0);
+            let is_moved = request.op.is_move() && index == 0;
+            let to = if is_moved { request.paths.get(1) } else { None };
             if !added.iter().any(|entry| entry.path.covers(path)) {
                 added.extend(self.find(files, judge, path, to));
             }
         }
-        self.entries
-            .retain(|old| added.iter().all(|new| new.path != old.path));
+        for new in &added {
+            self.entries.retain(|old| old.path != new.path);
+        }
         self.entries.extend(added);
     }
 
@@ -121,8 +123,9 @@ impl ReadRules {
             _ => return false,
         };
         let count = self.entries.len();
-        self.entries
-            .retain(|entry| !changed.iter().any(|path| path.covers(&entry.path)));
+        for path in changed {
+            self.entries.retain(|entry| !path.covers(&entry.path));
+        }
         self.entries.len() < count
     }
 
@@ -149,10 +152,15 @@ impl ReadRules {
             if !is_own_temp && !may_read {
                 continue;
             }
-            // A folder that may move holds nothing hidden.
-            let is_moving = |to| step == *path && judge.may_move(files, path, to) == Ok(true);
-            if meta.kind != Kind::Folder || !judge.is_on_the_way(&step) || to.is_some_and(is_moving)
+            let mut is_whole = meta.kind != Kind::Folder || !judge.is_on_the_way(&step);
+            if !is_whole
+                && step == *path
+                && let Some(to) = to
             {
+                // A folder that may move holds nothing hidden.
+                is_whole = judge.may_move(files, path, to) == Ok(true);
+            }
+            if is_whole {
                 return Some(Entry {
                     path: step,
                     handle,

@@ -1,0 +1,270 @@
+//! `Judge` and `ReadRules` on a scratch folder, without a sandbox.
+
+use std::fs;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::symlink;
+use std::sync::{Arc, LazyLock};
+
+use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
+
+use super::Op::*;
+use super::{Files, Judge, Op, ReadRules, Request, Root};
+use crate::policy::rules::RuleSources;
+use crate::policy::{AbsPath, Coverage, Ops, RelPath, Rules};
+use crate::sandbox::pinned::Pinned;
+use crate::wire::WorkerError;
+use crate::wire::spawn::Role::{self, Privileged, Worker};
+
+const TEMP: &[u8] = b".grantfs-0000000000000001.tmp";
+/// A process can map the page only once.
+static PINNED: LazyLock<Pinned> = LazyLock::new(|| Pinned::map(TEMP, b"", false).unwrap());
+
+#[rustfmt::skip]
+const FILES: &[&str] = &[
+    "a.txt", "b.txt", ".env", ".npmrc", ".ssh/config", ".git/hooks/pre-commit", "src/lib.rs",
+    "app/main.rs", "app/deep/.env", ".config/editor/rc", ".config/gcloud/token",
+    "bare/HEAD", "bare/objects/a", "bare/refs/a", "half/objects/a", "half/refs/a",
+];
+
+struct Scene {
+    folder: tempfile::TempDir,
+    top: AbsPath,
+    rules: Rules,
+}
+
+impl Scene {
+    fn new() -> Scene {
+        let folder = tempfile::tempdir().unwrap();
+        for file in FILES {
+            let path = folder.path().join(file);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, "text").unwrap();
+        }
+        symlink("src", folder.path().join("link")).unwrap();
+        let top = AbsPath::from_path(&folder.path().canonicalize().unwrap());
+        let sources = RuleSources {
+            anchors: vec![top.clone()],
+            named: vec![top.clone()],
+            ..RuleSources::default()
+        };
+        let rules = Rules::new(sources).unwrap();
+        Scene { folder, top, rules }
+    }
+
+    fn gate(&self, ops: Ops, role: Role) -> (Files, Judge<'_>) {
+        let root = rustix::fs::open(self.folder.path(), OFlags::PATH, Mode::empty()).unwrap();
+        let grant = Coverage {
+            path: self.top.clone(),
+            is_folder: true,
+            ops,
+            by_user: false,
+        };
+        let files = Files::new(*PINNED, Root::Folder(Arc::new(root)), ops, role);
+        (files, Judge::new(&self.rules, grant, Vec::new(), role))
+    }
+
+    /// The paths that have a rule, in their order.
+    fn readable(&self, rules: &ReadRules) -> String {
+        let mut paths = Vec::new();
+        for handle in rules.handles() {
+            let path = fs::read_link(format!("/proc/self/fd/{}", handle.as_raw_fd())).unwrap();
+            paths.push(
+                path.strip_prefix(self.top.as_path())
+                    .unwrap()
+                    .display()
+                    .to_string(),
+            );
+        }
+        paths.join(" ")
+    }
+}
+
+/// Paths between spaces, unchecked as a worker sends them.
+fn paths(text: &str) -> Vec<RelPath> {
+    text.split(' ')
+        .map(|path| RelPath::default().child(path.as_bytes()))
+        .collect()
+}
+
+fn request(op: Op, text: &str) -> Request {
+    Request::of_many(op, paths(text))
+}
+
+#[test]
+fn each_request_is_allowed_or_refused() {
+    let (all, view) = (Ops::ALL, Ops::VIEW);
+    #[rustfmt::skip]
+    let table = [
+        // Spelling.
+        (all, Worker, Look, "", true),
+        (all, Worker, RemoveFolder, "", false),
+        (all, Worker, Read, "src/../a.txt", false),
+        (all, Worker, Read, "./a.txt", false),
+        (all, Worker, Read, "src//lib.rs", false),
+        (all, Worker, Move, "a.txt src/../c.txt", false),
+        (all, Worker, Read, ".grantfs-0000000000000001.tmp", false),
+        // Hidden and protected names.
+        (all, Worker, Read, "src/lib.rs", true),
+        (all, Worker, Read, "app/deep/.env", false),
+        (all, Worker, Read, ".ENV", false),
+        (all, Worker, Look, ".ssh/config", false),
+        (all, Worker, NewTemp, "src/.env", false),
+        (all, Privileged, Read, ".env", false),
+        (all, Worker, Read, ".git/hooks/pre-commit", true),
+        (all, Worker, Update, ".git/hooks/pre-commit", false),
+        (all, Privileged, Update, ".git/hooks/pre-commit", false),
+        // The grant's operations.
+        (all, Worker, Update, "a.txt", true),
+        (view, Worker, Update, "a.txt", false),
+        (view, Worker, RemoveTemp, "a.txt", false),
+        (view, Privileged, RemoveFile, "a.txt", false),
+        (Ops::LIST, Worker, Read, "a.txt", false),
+        (Ops::CREATE, Worker, Look, "a.txt", true),
+        (Ops::CREATE, Worker, Place, "c.txt", true),
+        (Ops::CREATE, Worker, PlaceOver, "a.txt", false),
+        (Ops::CREATE, Worker, RemoveFile, "a.txt", false),
+        (Ops::CREATE, Privileged, RemoveFile, "a.txt", true),
+        // What only undo may do.
+        (all, Worker, NewTempLink, "c.txt", false),
+        (all, Privileged, NewTempLink, "c.txt", true),
+        (all, Worker, SetFolderXattrs, "src", false),
+        (all, Privileged, SetFolderXattrs, "src", true),
+        // Moves.
+        (all, Worker, Move, "src lib", true),
+        (all - Ops::RENAME, Worker, Move, "src lib", false),
+        (all, Worker, MoveOver, "a.txt b.txt", true),
+        (all - Ops::DELETE, Worker, MoveOver, "a.txt b.txt", false),
+        (all, Worker, Move, "a.txt src/.env", false),
+        (all, Worker, Move, "app moved", false),
+        (all, Worker, Move, "missing/.env c.txt", false),
+        (all, Worker, Move, "link other", true),
+        (all, Worker, Move, "link src/.config", false),
+        (all, Worker, Move, ".npmrc src/.npmrc", true),
+        (all, Worker, Move, ".npmrc c.txt", false),
+        (all, Privileged, Move, ".npmrc c.txt", true),
+        // Repositories under other names.
+        (all, Worker, Read, "bare/HEAD", true),
+        (all, Worker, Place, "bare/config", false),
+        (all, Worker, Place, "half/notes", true),
+        (all, Worker, Place, "half/HEAD", false),
+        (all, Worker, Move, "a.txt half/HEAD", false),
+    ];
+    let scene = Scene::new();
+    let mut wrong = Vec::new();
+    for (ops, role, op, text, is_allowed) in table {
+        let (files, judge) = scene.gate(ops, role);
+        let outcome = judge.check(&files, op, &paths(text), None);
+        if outcome != is_allowed.then_some(()).ok_or(WorkerError::Refused) {
+            wrong.push(format!("{ops} {role:?} {op:?} {text}: {outcome:?}"));
+        }
+    }
+    assert_eq!(wrong, [""; 0]);
+}
+
+#[test]
+fn a_judged_sibling_spares_only_the_check_of_its_own_folder() {
+    let scene = Scene::new();
+    let (files, judge) = scene.gate(Ops::ALL, Worker);
+    let sibling = &paths("a.txt")[0];
+    for (text, is_allowed) in [("b.txt", true), (".env", false), (".ssh/config", false)] {
+        let outcome = judge.check(&files, Read, &paths(text), Some(sibling));
+        assert_eq!(outcome.is_ok(), is_allowed, "{text}");
+    }
+}
+
+#[test]
+fn a_name_that_is_too_long_is_an_error_and_no_refusal() {
+    let scene = Scene::new();
+    let (files, judge) = scene.gate(Ops::ALL, Worker);
+    let outcome = judge.check(&files, NewTemp, &paths(&"n".repeat(2000)), None);
+    assert_eq!(outcome, Err(Errno::NAMETOOLONG.into()));
+}
+
+#[test]
+fn the_latest_restriction_of_a_path_holds() {
+    let scene = Scene::new();
+    let (files, mut judge) = scene.gate(Ops::ALL, Worker);
+    for (left, expected) in [
+        (Ops::NONE, [false, false]),
+        (Ops::VIEW, [true, false]),
+        (Ops::ALL, [true, true]),
+    ] {
+        judge.restrict(scene.top.join("src"), left);
+        let outcomes = [Read, Update].map(|op| judge.check(&files, op, &paths("src/lib.rs"), None));
+        assert_eq!(outcomes.map(|outcome| outcome.is_ok()), expected, "{left}");
+        assert_eq!(judge.check(&files, Update, &paths("a.txt"), None), Ok(()));
+    }
+}
+
+#[test]
+fn a_rule_is_on_the_highest_entry_that_may_be_read_whole() {
+    let scene = Scene::new();
+    let (files, judge) = scene.gate(Ops::ALL, Worker);
+    for (op, text, expected) in [
+        (Read, "a.txt", "a.txt"),
+        (Read, "src/lib.rs", "src"),
+        (Read, "app/main.rs app/other.rs b.txt", "app b.txt"),
+        (Read, ".env", ""),
+        (Read, ".ssh/config", ""),
+        (Read, ".config/editor/rc", ".config/editor"),
+        (Read, ".config/gcloud/token", ""),
+        (Read, "missing/a.txt", ""),
+        (Move, "a.txt src/a.txt", "a.txt src"),
+        (Move, ".config src/moved", "src"),
+    ] {
+        let mut rules = ReadRules::new(8, TEMP);
+        assert!(rules.lacks(&request(op, text)), "{op:?} {text}");
+        rules.add(&files, &judge, &request(op, text));
+        assert_eq!(scene.readable(&rules), expected, "{op:?} {text}");
+    }
+}
+
+#[test]
+fn only_the_latest_rules_are_kept() {
+    let scene = Scene::new();
+    let (files, judge) = scene.gate(Ops::ALL, Worker);
+    let mut rules = ReadRules::new(1, TEMP);
+    for (text, expected) in [
+        ("a.txt", "a.txt"),
+        ("b.txt", "a.txt b.txt"),
+        ("src/lib.rs", "b.txt src"),
+        ("src/lib.rs", "src"),
+    ] {
+        rules.add(&files, &judge, &request(Read, text));
+        assert_eq!(scene.readable(&rules), expected, "{text}");
+        assert!(!rules.lacks(&request(Update, text)), "{text}");
+    }
+}
+
+#[test]
+fn a_rule_goes_when_its_entry_is_moved_removed_or_replaced() {
+    let scene = Scene::new();
+    let (files, judge) = scene.gate(Ops::ALL, Worker);
+    for (op, text, expected) in [
+        (Update, "a.txt", "a.txt src"),
+        (RemoveFile, "src/lib.rs", "a.txt src"),
+        (RemoveFile, "a.txt", "src"),
+        (PlaceOver, "a.txt", "src"),
+        (Move, "src lib", "a.txt"),
+        (MoveOver, "b.txt a.txt", "src"),
+    ] {
+        let mut rules = ReadRules::new(8, TEMP);
+        rules.add(&files, &judge, &request(Read, "a.txt src/lib.rs"));
+        let has_dropped = rules.drop_changed(&request(op, text));
+        assert_eq!(scene.readable(&rules), expected, "{op:?} {text}");
+        assert_eq!(has_dropped, expected != "a.txt src", "{op:?} {text}");
+    }
+}
+
+#[test]
+fn a_rule_is_stale_once_another_program_replaces_its_file() {
+    let scene = Scene::new();
+    let (files, judge) = scene.gate(Ops::ALL, Worker);
+    let (mut rules, read) = (ReadRules::new(8, TEMP), request(Read, "a.txt"));
+    rules.add(&files, &judge, &read);
+    assert!(!rules.is_stale(&files, &judge, &read));
+    let top = scene.folder.path();
+    fs::rename(top.join("b.txt"), top.join("a.txt")).unwrap();
+    assert!(rules.is_stale(&files, &judge, &read));
+}
