@@ -44,6 +44,9 @@ mod wire;
 
 mod config;
 
+mod links;
+
+mod credentials;
 mod policy;
 
 mod util;

@@ -9,7 +9,7 @@ use crate::config::dirs::real;
 use crate::config::extra_access::Requested;
 use crate::config::settings::Written;
 use crate::config::{Aliases, Dirs, Limits, Policy, PolicyEntry, Settings, executed, server};
-use crate::policy::links::trace;
+use crate::links::{guard_targets, trace};
 use crate::policy::path::components;
 use crate::policy::patterns::is_surely_absolute;
 use crate::policy::rules::{RuleSources, Rules};
@@ -362,7 +362,7 @@ impl PolicyBuilder {
             };
             !ceilings.is_empty() || entries.iter().any(meets)
         };
-        rules.guard_link_targets(&tops, matters);
+        guard_targets(&mut rules, &tops, matters);
         Ok(rules)
     }
 }

@@ -7,7 +7,7 @@ use crate::config::PolicyEntry;
 use crate::config::dirs::real;
 use crate::config::extra_access::Allowed;
 use crate::config::settings::WrittenCeiling;
-use crate::policy::links::trace;
+use crate::links::trace;
 use crate::policy::{AbsPath, Ops};
 
 pub(super) fn lower_settings(ceiling: &Profile, builder: &mut PolicyBuilder) {

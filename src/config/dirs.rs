@@ -76,7 +76,7 @@ impl Dirs {
 
 /// Resolves the links in `path`, which is absolute, dangling ones too.
 pub fn real(path: &Path) -> AbsPath {
-    crate::policy::links::trace(path)
+    crate::links::trace(path)
         .pop()
         .unwrap_or_else(|| AbsPath::from_path(path))
 }

@@ -8,8 +8,8 @@ use std::{env, fs};
 
 use crate::config::dirs::real;
 use crate::config::git::{self, git_folders, pointer};
-use crate::policy::links::trace;
-use crate::policy::rules::Executed;
+use crate::links::trace;
+use crate::policy::Executed;
 use crate::policy::{AbsPath, Rule};
 
 /// How many folders beneath one of the policy's are asked whether they are a repository.

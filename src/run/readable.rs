@@ -8,8 +8,9 @@ use rustix::fs::{CWD, MemfdFlags, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 
 use crate::config::Policy;
+use crate::credentials;
 use crate::gate::{Judge, short_names};
-use crate::policy::{AbsPath, Coverage, RelPath, Rules, credentials};
+use crate::policy::{AbsPath, Coverage, RelPath, Rules};
 use crate::sandbox::pinned::{How, describe, open_unpinned};
 use crate::wire::command::GrantView;
 use crate::wire::spawn::Role;

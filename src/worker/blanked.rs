@@ -9,7 +9,7 @@ use std::rc::Rc;
 
 use super::Context;
 use super::fs::read_at;
-use crate::policy::credentials::{self, MAX_BYTES, MUST_STAY, WAY_OUT};
+use crate::credentials::{self, MAX_BYTES, MUST_STAY, WAY_OUT};
 use crate::policy::{Ops, RelPath};
 use crate::sandbox::pinned::How;
 use crate::wire::spawn::Role;

@@ -8,7 +8,7 @@ use crate::config::Limits;
 use crate::coordinator::error::{Code, Error, Result};
 use crate::coordinator::grants::{Checked, LockOptions, Need};
 use crate::coordinator::request::Request;
-use crate::policy::credentials::{MUST_STAY, WAY_OUT};
+use crate::credentials::{MUST_STAY, WAY_OUT};
 use crate::policy::repository::Effect;
 use crate::policy::{AbsPath, Ops, RelPath, Transfer, decide_transfer};
 use crate::state::lock_file::{Key, Sharing};

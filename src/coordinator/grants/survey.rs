@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::grant::Grant;
 use super::table::Grants;
 use crate::coordinator::{Result, Session};
-use crate::policy::links::other_names::OtherNames;
+use crate::links::other_names::OtherNames;
 use crate::policy::{AbsPath, Ops, RelPath};
 use crate::wire::{Survey, Target};
 

@@ -14,7 +14,7 @@ use super::refusal;
 use crate::config::Policy;
 use crate::coordinator::error::{Code, Error, Result};
 use crate::coordinator::ipc::Worker;
-use crate::policy::links::other_names::{OtherName, OtherNames};
+use crate::links::other_names::{OtherName, OtherNames};
 use crate::policy::{
     AbsPath, FileKind, Operation, Ops, Reason, RelPath, Restriction, Source, View, decide,
     is_outside_roots,

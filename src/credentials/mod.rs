@@ -2,13 +2,10 @@
 //!
 //! All of it is pure. `Rules::blanks` says which paths it holds for.
 
-mod names;
 mod scan;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
-
-pub(super) use names::{BLANKED, is_elsewhere};
 
 /// Such a file is read whole. A larger one is not served.
 pub const MAX_BYTES: usize = 8 << 20;

@@ -8,8 +8,11 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use super::path::{AbsPath, components};
-use super::patterns::FileKind;
+use crate::policy::path::components;
+use crate::policy::patterns::Matched;
+use crate::policy::rules::Listed;
+use crate::policy::{AbsPath, FileKind, Rule, Rules};
+use credential_names::{blanked_through, holds_credential, is_source};
 
 /// The kernel's own limit.
 const MAX_HOPS: usize = 40;
@@ -22,7 +25,7 @@ const MAX_HIDDEN_FILES: usize = 1024;
 
 /// What the patterns make of a name.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Interest {
+enum Interest {
     None,
     /// A pattern matches it, but links in it are ordinary: `node_modules` has them to the project's
     /// own code.
@@ -34,21 +37,9 @@ pub enum Interest {
 }
 
 /// A path as the patterns know it, and one that it leads to.
-pub struct Found {
-    pub name: AbsPath,
-    pub target: AbsPath,
-}
-
-/// What the search has seen besides symbolic links.
-#[derive(Debug, Default)]
-pub struct Listed {
-    pub folders: Vec<AbsPath>,
-    /// Blanked files too.
-    pub hidden_files: Vec<AbsPath>,
-    /// The names that those files have in those folders, if they have several.
-    pub hard_links: Vec<AbsPath>,
-    /// Those of them that hold a credential.
-    pub with_credential: Vec<AbsPath>,
+struct Found {
+    name: AbsPath,
+    target: AbsPath,
 }
 
 /// What `path` becomes as each link on it is followed; the last is the real path. Nothing need
@@ -86,14 +77,50 @@ pub fn trace(path: &Path) -> Vec<AbsPath> {
     spellings
 }
 
+/// Looks on disk for the links that patterns name from `tops`, and guards the targets that
+/// `matter`.
+pub fn guard_targets(rules: &mut Rules, tops: &[AbsPath], matter: impl Fn(&AbsPath) -> bool) {
+    let mut listed = Listed::default();
+    let mut found = Vec::new();
+    for top in tops {
+        found.extend(find(rules, top, &mut listed));
+    }
+    for link in found {
+        if matter(&link.target) {
+            rules.add_link(link.name, &link.target);
+        }
+    }
+    listed.hard_links = other_names::find_hard_links(&listed);
+    listed.with_credential = listed.hard_links.clone();
+    listed.with_credential.retain(holds_credential);
+    rules.listed = listed;
+}
+
+fn interest_in(rules: &Rules, path: &AbsPath, kind: FileKind) -> Interest {
+    match rules.guards(path, kind) {
+        Some(
+            Rule::OwnFiles | Rule::Deny(Matched::Builtin(_)) | Rule::Protect(Matched::Builtin(_)),
+        ) => Interest::WithContents,
+        _ if rules.denies_link(path).is_some() => Interest::OnTheWay,
+        Some(_) => Interest::Itself,
+        None if rules.blanks(path) => Interest::Itself,
+        None if !blanked_through(rules, path).is_empty() => Interest::OnTheWay,
+        None => Interest::None,
+    }
+}
+
+fn is_hidden_file(rules: &Rules, path: &AbsPath, is_in_guarded_folder: bool) -> bool {
+    if is_source(rules, path) {
+        return true;
+    }
+    if is_in_guarded_folder {
+        return rules.denies_read(path, FileKind::File).is_some();
+    }
+    rules.denies_entry(path, FileKind::File).is_some()
+}
+
 /// Lists `top` and the folders that patterns name from there, never the whole tree.
-/// `is_hidden_file` is told whether the file lies in a guarded folder.
-pub fn find(
-    top: &AbsPath,
-    interest_in: impl Fn(&AbsPath, FileKind) -> Interest,
-    is_hidden_file: impl Fn(&AbsPath, bool) -> bool,
-    listed: &mut Listed,
-) -> Vec<Found> {
+fn find(rules: &Rules, top: &AbsPath, listed: &mut Listed) -> Vec<Found> {
     let mut found = Vec::new();
     let mut folders = VecDeque::from([(top.clone(), 0)]);
     for _ in 0..MAX_FOLDERS {
@@ -108,7 +135,7 @@ pub fn find(
             let name = folder.join(entry.file_name().as_bytes());
             if !kind.is_dir()
                 && listed.hidden_files.len() < MAX_HIDDEN_FILES
-                && is_hidden_file(&name, level > 0)
+                && is_hidden_file(rules, &name, level > 0)
             {
                 listed.hidden_files.push(name.clone());
             }
@@ -122,7 +149,7 @@ pub fn find(
             } else {
                 FileKind::Unknown
             };
-            let interest = interest_in(&name, file_kind);
+            let interest = interest_in(rules, &name, file_kind);
             if kind.is_symlink() && interest != Interest::None {
                 let mut targets = trace(name.as_path());
                 // A link to a folder above itself would hide everything around it.

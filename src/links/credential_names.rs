@@ -8,9 +8,9 @@ use std::time::SystemTime;
 
 use super::other_names::{FileId, is_in_package, is_shared, names_through};
 use super::trace;
-use crate::policy::credentials::{self, BLANKED, MAX_BYTES};
+use crate::credentials::{self, MAX_BYTES};
 use crate::policy::path::is_temp_name;
-use crate::policy::{AbsPath, FileKind, Rules};
+use crate::policy::{AbsPath, BLANKED, FileKind, Rules};
 
 /// Of each kind that is kept.
 const MAX_PATHS: usize = 4096;

@@ -6,11 +6,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirEntryExt, MetadataExt};
 
 use super::credential_names::CredentialNames;
-use super::{Listed, trace};
-use crate::policy::builtin::{DENIED, PROTECTED, package_depth};
+use super::trace;
 use crate::policy::path::{components, fold, is_temp_name};
 use crate::policy::patterns::Matched;
-use crate::policy::{AbsPath, FileKind, Ops, Rule, Rules};
+use crate::policy::rules::Listed;
+use crate::policy::{AbsPath, DENIED, FileKind, Ops, PROTECTED, Rule, Rules, package_depth};
 
 /// Each of them slows every decision.
 const MAX_NAMES: usize = 256;
@@ -186,7 +186,7 @@ impl OtherNames {
     }
 
     fn add(&mut self, path: AbsPath, name: OtherName) {
-        let named = &self.rules.named;
+        let named = self.rules.named();
         // Naming a path in the policy opens it.
         if named.iter().any(|top| path.covers(top)) || !named.iter().any(|top| top.covers(&path)) {
             return;

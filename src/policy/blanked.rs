@@ -1,6 +1,6 @@
 //! The names of the files that are served blanked.
 
-use crate::policy::path::{components, split_last};
+use super::path::{components, split_last};
 
 /// Written like the built-in deny patterns. Each holds for backups too.
 #[rustfmt::skip]
