@@ -91,8 +91,7 @@ pub mod testing {
         pub use crate::policy::Matched;
         pub use crate::policy::{Coverage, FileKind, Operation, Ops, Reason, Rule, View, decide};
         pub use crate::sandbox::pinned::Pinned;
-        pub use crate::sandbox::profile::{GATE, WORKER};
-        pub use crate::sandbox::worker_tags;
+        pub use crate::sandbox::profile::{GATE, WORKER, worker_tags};
         pub use crate::undo::store::format::Line;
         pub use crate::undo::store::history::scan as scan_history;
         pub use crate::util::escape::is_unsafe;

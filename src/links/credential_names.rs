@@ -6,7 +6,7 @@ use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::time::SystemTime;
 
-use super::other_names::{FileId, is_in_package, is_shared, names_through};
+use super::common::{FileId, is_in_package, is_shared, names_through};
 use super::trace;
 use crate::credentials::{self, MAX_BYTES};
 use crate::policy::path::is_temp_name;

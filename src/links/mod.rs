@@ -1,5 +1,6 @@
 //! Finds, once at the start, the links that give a guarded file or folder a second name.
 
+mod common;
 pub mod credential_names;
 pub mod other_names;
 

@@ -5,19 +5,17 @@ use std::fs::Metadata;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirEntryExt, MetadataExt};
 
+use super::common::{FileId, is_in_package, is_shared, names_through};
 use super::credential_names::CredentialNames;
 use super::trace;
-use crate::policy::path::{components, fold, is_temp_name};
+use crate::policy::path::is_temp_name;
 use crate::policy::patterns::Matched;
 use crate::policy::rules::Listed;
-use crate::policy::{AbsPath, DENIED, FileKind, Ops, PROTECTED, Rule, Rules, package_depth};
+use crate::policy::{AbsPath, DENIED, FileKind, Ops, PROTECTED, Rule, Rules};
 
 /// Each of them slows every decision.
 const MAX_NAMES: usize = 256;
 const MAX_SHARED_FILES: usize = 4096;
-
-/// A device and an inode.
-pub(super) type FileId = (u64, u64);
 
 /// A path that is guarded because of another.
 #[derive(Clone, Debug, PartialEq)]
@@ -209,17 +207,6 @@ impl OtherNames {
     }
 }
 
-/// Tools that merge equal files link all empty ones, which hold no secret.
-pub(super) fn is_shared(meta: &Metadata) -> bool {
-    meta.is_file() && meta.nlink() > 1 && meta.len() > 0
-}
-
-/// Package managers link equal files, and what a package ships is public.
-pub(super) fn is_in_package(rules: &Rules, path: &AbsPath) -> bool {
-    let folder = path.parent();
-    package_depth(&fold(folder.bytes()), rules.named_depth(folder.bytes())).is_some()
-}
-
 fn pattern_on(rules: &Rules, path: &AbsPath, kind: FileKind) -> Option<Rule> {
     let rule = rules.denies_read(path, kind);
     let rule = rule.or_else(|| rules.denies_write(path, kind));
@@ -248,23 +235,6 @@ fn is_written(rule: &Rule) -> bool {
         Rule::Deny(matched) | Rule::Protect(matched) => !matches!(matched, Matched::Builtin(_)),
         _ => false,
     }
-}
-
-/// `link`, and what `patterns` name beneath it, as `.claude/hooks` beneath `.claude`.
-pub(super) fn names_through(
-    link: &AbsPath,
-    patterns: impl Iterator<Item = &'static &'static str>,
-) -> Vec<AbsPath> {
-    let folder = fold(link.name());
-    let mut names = vec![link.clone()];
-    for pattern in patterns {
-        let mut parts = components(pattern.trim_end_matches('*').as_bytes());
-        if parts.any(|part| *part == *folder) {
-            let name = parts.fold(link.clone(), |path, part| path.join(part));
-            names.extend((name != *link).then_some(name));
-        }
-    }
-    names
 }
 
 /// The names that the hidden files have in the listed folders.

@@ -6,7 +6,7 @@ use nix::sys::signal::Signal;
 use rustix::process::{Pid, Resource};
 
 use super::pinned::Pinned;
-use super::profile::{Access, GATE, SandboxProfile, Tags, WORKER};
+use super::profile::{GATE, SandboxProfile, grant_rights, worker_tags};
 use super::{Layers, SandboxSpec, SealError, SealStep, process, seal};
 use crate::policy::Ops;
 use crate::util::failpoint;
@@ -87,21 +87,6 @@ impl Confinement<'_> {
         }
         spec
     }
-}
-
-pub fn worker_tags(ops: Ops, is_folder: bool, role: Role) -> Tags {
-    let mut tags = Tags::from_bits_retain(ops.intersection(Ops::ALL).bits().into());
-    tags |= if is_folder { Tags::FOLDER } else { Tags::FILE };
-    if role == Role::Privileged && ops.intersects(Ops::CHANGE) {
-        tags |= Tags::PRIVILEGED | Tags::CREATE | Tags::DELETE;
-    }
-    tags
-}
-
-/// All that the processes of a grant may do together.
-pub(super) fn grant_rights(ops: Ops, is_folder: bool, role: Role) -> Access {
-    let profile = if is_folder { &GATE } else { &WORKER };
-    profile.rights(worker_tags(ops, is_folder, role))
 }
 
 /// Whether Landlock by itself keeps `op` from a worker that has `granted`.

@@ -11,11 +11,9 @@ pub mod seccomp;
 mod spec;
 
 pub use self::landlock::{Domain, FLOOR_ABI, Support, restrict_reading, support};
-#[cfg(feature = "fault-injection")]
-pub use grant::worker_tags;
 pub use grant::{Confinement, Sealed, landlock_alone_withholds};
-pub use seal::{Layers, seal};
-pub use spec::SandboxSpec;
+pub use seal::seal;
+pub use spec::{Layers, SandboxSpec};
 
 /// The step of sealing that failed. There is no going on without it.
 #[derive(Debug, thiserror::Error)]

@@ -3,6 +3,7 @@
 use landlock::{AccessFs, BitFlags};
 
 use crate::policy::Ops;
+use crate::wire::spawn::Role;
 
 pub type Access = BitFlags<AccessFs>;
 
@@ -141,4 +142,19 @@ impl SandboxProfile {
             .copied()
             .collect()
     }
+}
+
+pub fn worker_tags(ops: Ops, is_folder: bool, role: Role) -> Tags {
+    let mut tags = Tags::from_bits_retain(ops.intersection(Ops::ALL).bits().into());
+    tags |= if is_folder { Tags::FOLDER } else { Tags::FILE };
+    if role == Role::Privileged && ops.intersects(Ops::CHANGE) {
+        tags |= Tags::PRIVILEGED | Tags::CREATE | Tags::DELETE;
+    }
+    tags
+}
+
+/// All that the processes of a grant may do together.
+pub(super) fn grant_rights(ops: Ops, is_folder: bool, role: Role) -> Access {
+    let profile = if is_folder { &GATE } else { &WORKER };
+    profile.rights(worker_tags(ops, is_folder, role))
 }

@@ -6,26 +6,6 @@ use super::landlock::Domain;
 use super::seccomp::Filters;
 use super::{SandboxSpec, SealError, SealStep, pinned, process};
 
-/// A session's processes always get `Both`. The others exist to show what each layer does by
-/// itself.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Layers {
-    Both,
-    LandlockOnly,
-    SeccompOnly,
-    Neither,
-}
-
-impl Layers {
-    fn has_landlock(self) -> bool {
-        matches!(self, Layers::Both | Layers::LandlockOnly)
-    }
-
-    pub fn has_seccomp(self) -> bool {
-        matches!(self, Layers::Both | Layers::SeccompOnly)
-    }
-}
-
 /// Call it while the process has one thread: a Landlock domain covers only the caller and the
 /// threads that it starts later.
 pub fn seal(spec: SandboxSpec) -> Result<(), SealError> {

@@ -7,17 +7,36 @@ use std::path::Path;
 use nix::sys::signal::Signal;
 use rustix::process::Pid;
 
-use super::grant::grant_rights;
+use super::SealError;
 use super::landlock::{Domain, Exceptions};
 use super::profile::{
     COORDINATOR, GATE, GC, LISTENER, REAPER, REMOTE, SPAWNER, SandboxProfile, SyscallRule, Tags,
-    WORKER,
+    WORKER, grant_rights,
 };
-use super::{Layers, SealError};
 use crate::policy::Ops;
 use crate::wire::spawn::Role;
 
 type Sealing = Result<(), SealError>;
+
+/// A session's processes always get `Both`. The others exist to show what each layer does by
+/// itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Layers {
+    Both,
+    LandlockOnly,
+    SeccompOnly,
+    Neither,
+}
+
+impl Layers {
+    pub fn has_landlock(self) -> bool {
+        matches!(self, Layers::Both | Layers::LandlockOnly)
+    }
+
+    pub fn has_seccomp(self) -> bool {
+        matches!(self, Layers::Both | Layers::SeccompOnly)
+    }
+}
 
 /// All that `seal` does to a process.
 pub struct SandboxSpec<'a> {
