@@ -15,6 +15,7 @@ compile_error!(
 
 mod cli;
 
+// The frontends.
 mod gateway;
 mod proxy;
 
@@ -22,15 +23,20 @@ mod mcp;
 
 mod coordinator;
 
-mod run;
 #[allow(unsafe_code)]
 mod selftest;
-mod spawner;
 
+// Other people's programs.
+mod run;
+
+// What is stored.
 mod audit;
 mod undo;
 
 mod state;
+
+// A grant's processes. They use nothing above this line.
+mod spawner;
 
 mod worker;
 
@@ -42,6 +48,7 @@ mod sandbox;
 mod gitignore;
 mod wire;
 
+// The policy, and what it is made from.
 mod config;
 
 mod links;

@@ -4,6 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
+#[path = "../sandbox-profiles/when.rs"]
+mod when;
+
 fn files_in(folder: impl AsRef<Path>, extension: &str) -> Vec<PathBuf> {
     let mut files = Vec::new();
     for entry in fs::read_dir(folder).unwrap() {
@@ -51,6 +54,32 @@ fn every_call_in_a_profile_exists_on_aarch64_unless_it_is_marked_for_x86_64() {
 }
 
 #[test]
+fn a_tag_that_a_profile_cannot_have_fails_the_build() {
+    assert_eq!(
+        when::compile("gate", " write|privileged  !delete").unwrap(),
+        "When(&[Term::AnyOf(&[Tags::WRITE, Tags::PRIVILEGED]), Term::Not(Tags::DELETE)])"
+    );
+    for (profile, text, wrong) in [
+        ("worker", "wirte", "wirte"),
+        ("worker", "file !wirte", "wirte"),
+        ("worker", "read|wirte", "wirte"),
+        ("worker", "Write", "Write"),
+        ("worker", "read|", ""),
+        ("worker", "read,list", "read,list"),
+        ("worker", "!read|list", "read|list"),
+        ("worker", "!net", "net"),
+        ("server", "! net", ""),
+        ("listener", "state", "state"),
+    ] {
+        let error = when::compile(profile, text).unwrap_err();
+        assert!(
+            error.starts_with(&format!("{profile}.toml: {wrong:?} is not")),
+            "{error}"
+        );
+    }
+}
+
+#[test]
 fn every_test_that_the_security_page_names_exists() {
     let (page, tests): (_, String) = (
         text_of("docs/security.md"),
@@ -80,11 +109,11 @@ fn every_test_that_the_security_page_names_exists() {
 
 /// Each folder of `src/`, the other folders that it may use, and the libraries that it may use.
 ///
-/// Only the spawner names `worker`, so file contents are parsed only inside a worker's sandbox.
+/// Only the spawner runs a worker, so file contents are parsed only inside a worker's sandbox.
 /// Nothing that a worker runs has tokio or JSON, and only two folders speak HTTP.
 #[rustfmt::skip]
-const ALLOWED: [(&str, &str, &str); 19] = [
-    ("cli", "audit config coordinator gateway gitignore mcp policy proxy run sandbox selftest state undo util wire",
+const ALLOWED: [(&str, &str, &str); 21] = [
+    ("cli", "audit config coordinator gateway gitignore links mcp policy proxy run sandbox selftest state undo util wire",
         "clap clap_complete clap_mangen flate2 jiff jsonc_parser memchr nix ratatui rustix scm_record serde
          serde_json sha1 sha2 similar strsim tokio toml_edit tracing tracing_subscriber"),
     ("gateway", "config mcp policy sandbox util wire",
@@ -95,30 +124,31 @@ const ALLOWED: [(&str, &str, &str); 19] = [
     ("mcp", "config coordinator policy undo util wire",
         "base64_simd infer jiff memchr mime_guess percent_encoding rustix serde serde_bytes serde_json
          schemars serde_path_to_error tokio tokio_util"),
-    ("coordinator", "audit config policy run sandbox spawner state undo util wire",
+    ("coordinator", "audit config credentials links policy run sandbox spawner state undo util wire",
         "futures_util jiff libc percent_encoding rustix serde serde_json sha2 thiserror tokio
          tokio_util tracing"),
-    ("selftest", "config gate policy run sandbox wire", "libc rustix serde"),
-    ("run", "config gate gitignore policy sandbox state util wire",
-        "inotify libc memchr nix rustix serde serde_json tracing"),
+    ("selftest", "config gate policy run sandbox wire worker", "libc rustix seccompiler serde"),
+    ("run", "config credentials gate gitignore policy sandbox state util wire",
+        "inotify libc memchr nix rustix seccompiler serde serde_json tracing"),
     ("undo", "config policy state util wire", "hex jiff memchr serde serde_json sha2 similar"),
     ("audit", "config policy state util wire",
         "jiff memchr rustix serde serde_json thiserror tokio tracing"),
     ("state", "config policy sandbox util wire",
         "hex jiff libc memchr nix postcard rustix serde serde_json tracing"),
-    ("spawner", "config gate policy sandbox util wire worker", "rustix"),
-    ("worker", "config gate gitignore policy sandbox util wire",
+    ("spawner", "config gate policy sandbox util wire worker", "nix rustix"),
+    ("worker", "config credentials gate gitignore links policy sandbox util wire",
         "aho_corasick chardetng encoding_rs gix_hash gix_index globset grep_matcher grep_regex grep_searcher
          inotify memchr regex_automata regex_syntax rustix sha2 similar unicode_normalization"),
     ("gate", "policy sandbox util wire", "rustix"),
     ("sandbox", "policy util wire",
-        "landlock libc memchr nix rustix seccompiler thiserror"),
+        "bitflags landlock libc memchr nix rustix seccompiler thiserror"),
     ("gitignore", "policy", "gix_ignore memchr"),
     ("wire", "policy", "postcard rustix serde serde_bytes sha2"),
-    ("config", "policy util",
+    ("config", "links policy util",
         "bitflags encoding_rs gix_config jiff rustix serde serde_path_to_error thiserror toml tracing"),
-    ("policy", "util",
-        "bitflags encoding_rs ignore memchr rustix serde serde_bytes thiserror tracing unicode_normalization"),
+    ("links", "credentials policy", "rustix tracing"),
+    ("credentials", "", "encoding_rs memchr thiserror"),
+    ("policy", "util", "bitflags ignore memchr serde serde_bytes unicode_normalization"),
     ("util", "",
         "base64_simd jiff libc memchr rustix rustls tokio tokio_util uuid"),
 ];
@@ -215,15 +245,63 @@ fn each_folder_uses_only_the_folders_and_libraries_on_its_list() {
 }
 
 /// The imports that still close a circle between files. Add none.
-const KNOWN_CIRCLES: [(&str, &str); 7] = [
+const KNOWN_CIRCLES: [(&str, &str); 6] = [
     ("cli/effect", "cli/git_apply"),
     ("cli/undo/project", "cli/undo/select"),
-    ("policy/links/credential_names", "policy/links/other_names"),
     ("worker/change/replace", "worker/change/prepare"),
     ("worker/change/written", "worker/change/prepare"),
     ("worker/find/tracked", "worker/find/gitignore"),
     ("worker/fs", "worker/blanked"),
 ];
+
+#[test]
+fn nothing_that_a_worker_or_a_gate_runs_uses_tokio_or_tls() {
+    // The spawner's children run its folder, and those that it may use, directly or not.
+    let mut folders = BTreeSet::new();
+    let mut pending = vec!["spawner"];
+    while let Some(folder) = pending.pop() {
+        if folders.insert(folder) {
+            let row = ALLOWED.iter().find(|row| row.0 == folder).unwrap();
+            pending.extend(row.1.split_whitespace());
+        }
+    }
+    assert!(folders.is_superset(&["worker", "gate", "util"].into()));
+
+    let is_async = |path: &[&str]| matches!(path, ["util", "io" | "http", ..]);
+    let mut faults = Vec::new();
+    for source in sources() {
+        let module = Vec::from_iter(source.module.iter().map(String::as_str));
+        if !folders.contains(module[0]) || is_async(&module) {
+            continue;
+        }
+        for import in source.imports() {
+            // `util::{..}`, or `util` by itself, would hide what is used.
+            if is_async(&import) || matches!(import[..], ["util"] | ["util", ""]) {
+                faults.push(format!("{} uses {}", source.file, import.join("::")));
+            }
+        }
+        for path in source.paths() {
+            if path.starts_with("tokio") || path.starts_with("rustls") {
+                faults.push(format!("{} uses {path}", source.file));
+            }
+        }
+    }
+    assert!(faults.is_empty(), "{faults:#?}");
+}
+
+#[test]
+fn only_the_spawner_runs_a_workers_code() {
+    let mut users = BTreeSet::new();
+    for source in sources() {
+        for import in source.imports() {
+            // The self-test talks to a gate as a worker does.
+            if import[0] == "worker" && import.get(1) != Some(&"gate") {
+                users.insert(source.module[0].clone());
+            }
+        }
+    }
+    assert_eq!(Vec::from_iter(users), ["spawner", "worker"]);
+}
 
 #[test]
 fn no_folders_or_files_import_each_other() {
