@@ -49,6 +49,7 @@ fn a_dry_run_finds_an_edit_between_two_changes() {
     let (world, mut host) = project();
     host.write_file("docs/a", "two\n").ok();
     world.write("docs/a", "mine\n");
+    host.read_text("docs/a").ok();
     host.write_file("docs/a", "three\n").ok();
     host.write_file("b", "new").ok();
 

@@ -24,7 +24,9 @@ fn a_write_beside_an_undo_or_a_delete_of_its_file_does_not_deadlock() {
             step += Duration::from_micros(200);
             for lead in -5..15_i32 {
                 world.write("docs/a", "original");
+                host.read_text("docs/a").ok();
                 host.write_file("docs/a", "one").ok();
+                other.read_text("docs/a").ok();
 
                 let two = json!({"path": "docs/a", "content": "two"});
                 let early = (lead < 0).then(|| other.send_tool("write_file", two.clone()));
