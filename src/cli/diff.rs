@@ -6,13 +6,14 @@ use std::path::PathBuf;
 use similar::ChangeTag;
 
 use super::Stop;
-use super::effect::{self, Body, Comparison, Differences, OnChanged, Pair, patch, relative};
+use super::effect::{self, Comparison, Pair, patch, relative};
 use super::git_apply::GitApply;
 use super::pager::Pager;
 use super::undo::project::working_folder;
 use super::undo::select::Selection;
 use crate::config::Dirs;
 use crate::policy::AbsPath;
+use crate::undo::{Body, Differences, Purpose};
 use crate::util::escape::Escaped;
 
 const EXAMPLES: &str = "Examples:
@@ -51,7 +52,8 @@ pub fn run(args: &Args) -> Result<(), Stop> {
     let dirs = Dirs::find()?;
     let folder = working_folder()?;
     let mut chosen = args.selection.choose(&args.paths, &dirs, &mut |_| Ok(()))?;
-    let mut differences = effect::rewind(&std::mem::take(&mut chosen.changes), OnChanged::Report);
+    let mut differences = effect::rewind(&std::mem::take(&mut chosen.changes), Purpose::Show);
+    differences.retain(|_, each| !each.is_same);
     differences.retain(|path, _| !args.paths.is_empty() || chosen.includes(path));
     let tops = match args.paths.is_empty() {
         true => std::slice::from_ref(&folder),

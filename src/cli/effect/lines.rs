@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use similar::{Algorithm, ChangeTag, DiffOp};
 
-use super::{Body, Content, Node};
+use crate::undo::{Body, Content, Node};
 
 /// Both sides are in memory at once. A larger file is treated as binary.
 pub const MAX_TEXT_BYTES: u64 = 16 << 20;

@@ -1,36 +1,20 @@
-//! The net effect of some changes: each path as it was before them, and as it is now.
-//!
-//! `diff` prints it. `review` and a partial `undo` choose from it, and hand their choice to the
-//! coordinator as an ordinary change. All of this only reads, in the user's own command.
+//! A net effect as the user sees it, in `diff` and `review`.
 
-mod choice;
-mod content;
 mod lines;
-mod merge;
-mod node;
 pub mod patch;
-mod rewind;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-pub use choice::Choice;
-pub use content::Content;
 pub use lines::Comparison;
-pub use node::{Body, Node};
-pub use rewind::{OnChanged, rewind};
 
 use crate::policy::AbsPath;
+use crate::undo::store::history::RecordedChange;
+use crate::undo::{self, Difference, Differences, Listing, LocalDisk, Node, Purpose, at_once};
 
-pub struct Difference {
-    pub path: AbsPath,
-    pub before: Node,
-    pub now: Node,
-    /// Something else has changed it too. The text, if any, says why it could not be merged.
-    pub changed_since: Option<String>,
+/// The net effect of `changes`, which are latest first, file by file.
+pub fn rewind(changes: &[RecordedChange], purpose: Purpose) -> Differences {
+    at_once(undo::rewind(&LocalDisk, changes, purpose, Listing::All))
 }
-
-/// By path, so that a folder comes before its contents.
-pub type Differences = BTreeMap<AbsPath, Difference>;
 
 /// One file or link: `old.before` has become `new.now`. The two differ for a file that was moved.
 #[derive(Clone, Copy)]
@@ -69,7 +53,7 @@ pub fn pairs(differences: &Differences) -> Vec<Pair<'_>> {
     let destinations = differences.values().filter_map(destination);
     let destinations: BTreeSet<_> = destinations.map(|new| &new.path).collect();
     let mut pairs = Vec::new();
-    for old in differences.values() {
+    for old in differences.values().filter(|each| !each.is_same) {
         let new = destination(old).unwrap_or(old);
         let pair = Pair { old, new };
         if !destinations.contains(&old.path) && pair.before().or(pair.now()).is_some() {
@@ -81,7 +65,8 @@ pub fn pairs(differences: &Differences) -> Vec<Pair<'_>> {
 
 /// The folders that were made or removed with nothing in them.
 pub fn empty_folders(differences: &Differences) -> Vec<&Difference> {
-    let parents: BTreeSet<_> = differences.keys().map(AbsPath::parent).collect();
+    let differing = differences.values().filter(|each| !each.is_same);
+    let parents = BTreeSet::from_iter(differing.map(|each| each.path.parent()));
     let is_empty_folder = |each: &&Difference| {
         each.before.is_folder() != each.now.is_folder() && !parents.contains(&each.path)
     };

@@ -7,10 +7,11 @@ use flate2::write::ZlibEncoder;
 use similar::ChangeTag;
 
 use super::lines::content_of;
-use super::{Body, Comparison, Content, Node, Pair, relative};
+use super::{Comparison, Pair, relative};
 use crate::cli::git_apply::Hash;
 use crate::cli::pager::Pager;
 use crate::policy::AbsPath;
+use crate::undo::{Body, Content, Node};
 use crate::util::escape::Escaped;
 
 const CONTEXT: usize = 3;

@@ -11,10 +11,10 @@ use sha1::{Digest, Sha1};
 use sha2::Sha256;
 
 use self::attributes::Attributes;
-use super::effect::Content;
 use crate::config::{Dirs, git};
 use crate::policy::AbsPath;
 use crate::state::hex;
+use crate::undo::Content;
 use crate::util::escape::Escaped;
 
 const NAMED_FILES: usize = 5;

@@ -6,9 +6,10 @@ use std::path::PathBuf;
 use scm_record::{ChangeType, File, FileMode, Section, SectionChangedLine};
 use similar::{ChangeTag, DiffOp};
 
-use crate::cli::effect::{Body, Choice, Comparison, Content, Difference, Node, Pair, relative};
+use crate::cli::effect::{Comparison, Pair, relative};
 use crate::cli::log::diff::shown;
 use crate::policy::AbsPath;
+use crate::undo::{Body, Choice, Content, Difference, Node};
 use crate::util::escape::Escaped;
 
 /// All the texts are in memory, and each key redraws them. A larger file is kept or dropped whole.
@@ -166,6 +167,8 @@ impl<'a> Item<'a> {
                 let mut node = Node::of(Body::File(Content::of_bytes(bytes)));
                 node.attributes = model.attributes;
                 node.attributes.modified = None;
+                node.xattrs = model.xattrs.clone();
+                node.now_at = new.now.now_at.clone();
                 node
             }
         };

@@ -18,7 +18,7 @@ use scm_record::{
 use self::item::Item;
 use super::Stop;
 use super::diff::take_unknown;
-use super::effect::{self, Choice, Differences, OnChanged};
+use super::effect;
 use super::output::print;
 use super::top::terminal;
 use super::undo::select::Selection;
@@ -27,6 +27,7 @@ use crate::config::Dirs;
 use crate::coordinator::ops::UndoOptions;
 use crate::policy::AbsPath;
 use crate::sandbox::process::default_signals;
+use crate::undo::{Choice, Differences, LocalDisk, Node, Purpose, at_once};
 
 const HINT: &str = "Ticked is kept. Space ticks, f unfolds, c confirms";
 /// Just after the picker's menus.
@@ -56,7 +57,7 @@ pub fn run(args: &Args) -> Result<(), Stop> {
     let folder = project::working_folder()?;
     let chosen = args.selection.choose(&[], &dirs, &mut |_| Ok(()))?;
     project::check_in_place(&chosen.changes)?;
-    let mut differences = effect::rewind(&chosen.changes, OnChanged::Report);
+    let mut differences = effect::rewind(&chosen.changes, Purpose::Show);
     differences.retain(|path, _| chosen.includes(path));
     let mut left_out = take_unknown(&mut differences);
     let mut items = Vec::new();
@@ -95,8 +96,19 @@ pub fn run(args: &Args) -> Result<(), Stop> {
     }
     let options = UndoOptions {
         is_whole_session: true,
+        // The user has seen what else changed the files.
+        force: true,
         ..UndoOptions::default()
     };
+    for each in choice.chosen() {
+        let now = at_once(Node::on_disk(&LocalDisk, &each.path));
+        if now.meta.map(|now| now.version()) != each.now.meta.map(|seen| seen.version()) {
+            let path = &each.path;
+            return Err(
+                format!("{path} has just changed, so nothing was undone; look again").into(),
+            );
+        }
+    }
     undo.take_back_part(chosen.changes, &choice, options)
 }
 

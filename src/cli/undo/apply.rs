@@ -3,18 +3,19 @@
 use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::io::{IsTerminal, Write};
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use crate::cli::Stop;
-use crate::cli::effect::Choice;
 use crate::cli::output::print;
 use crate::config::{Dirs, Policy, PolicyBuilder};
-use crate::coordinator::ops::{self, Part, UndoOptions};
+use crate::coordinator::ops::{self, Planned, UndoOptions};
 use crate::coordinator::{Actor, Mode, Request, RequestOptions, Startup};
 use crate::policy::{AbsPath, Ops};
 use crate::state::lock_file::{self, Key, LockFile, Sharing};
 use crate::undo::store::history::RecordedChange;
+use crate::undo::{self, Choice, LocalDisk, at_once};
 use crate::util::escape::Escaped;
 
 /// How long to wait for a change or another undo that is under way.
@@ -52,38 +53,48 @@ impl Undo {
         options: UndoOptions,
     ) -> Result<(), Stop> {
         let policy = policy_for(&changes, &self.dirs)?;
-        let mut part = Part {
-            restorations: choice.restorations()?,
-            in_part: BTreeSet::new(),
-        };
+        let mut planned = Planned::new(at_once(undo::plan(&LocalDisk, choice, options.force)));
+        let differing = choice.chosen().filter(|each| !each.is_same);
+        planned.paths = Some(differing.map(|each| each.path.clone()).collect());
+        let stores = stores_of(&changes);
         let mut narrowed = Vec::new();
         for (change, is_whole) in choice.narrow(changes) {
-            part.in_part.extend((!is_whole).then(|| change.id.clone()));
+            planned
+                .in_part
+                .extend((!is_whole).then(|| change.id.clone()));
             narrowed.push(change);
         }
-        self.run(policy, &narrowed, Some(&part), options)
+        self.run(policy, &stores, &narrowed, &planned, options)
     }
 
     /// `changes` are latest first.
     pub fn take_back(self, changes: &[RecordedChange], options: UndoOptions) -> Result<(), Stop> {
         let policy = policy_for(changes, &self.dirs)?;
-        self.run(policy, changes, None, options)
+        let plan = at_once(undo::plan_all(&LocalDisk, changes, options.force));
+        self.run(
+            policy,
+            &stores_of(changes),
+            changes,
+            &Planned::new(plan),
+            options,
+        )
     }
 
     fn run(
         self,
         policy: Policy,
+        stores: &[PathBuf],
         changes: &[RecordedChange],
-        part: Option<&Part>,
+        planned: &Planned,
         options: UndoOptions,
     ) -> Result<(), Stop> {
-        let stores = changes.iter().map(|change| change.history.folder.clone());
-        let sources = part.into_iter().flat_map(Part::stores);
-        let stores = Vec::from_iter(BTreeSet::from_iter(stores.chain(sources)));
-        let steps = changes.iter().map(|change| change.steps.len()).sum();
+        let steps = planned
+            .plan
+            .as_ref()
+            .map_or(0, |plan| plan.operations.len());
         let as_user = RequestOptions {
             actor: Actor::User,
-            on_progress: Some(progress(part.map_or(steps, |part| part.restorations.len()))),
+            on_progress: Some(progress(steps)),
             ..RequestOptions::default()
         };
         let mode = if options.dry_run {
@@ -92,10 +103,10 @@ impl Undo {
             Mode::Undo
         };
         let startup = Startup::begin_keeping(mode, policy, self.dirs, self.locks.descriptor())?;
-        let undone = startup.run_command(&stores, async |session| {
+        let undone = startup.run_command(stores, async |session| {
             session.manager.grant_policy().await?;
             let request = Request::new(session, "undo", as_user);
-            let attempt = async || ops::undo(&request, changes, part, options).await;
+            let attempt = async || ops::undo(&request, changes, Some(planned), options).await;
             request.run(attempt).await
         })?;
         let verb = if options.dry_run {
@@ -104,7 +115,7 @@ impl Undo {
             "undid"
         };
         for change in changes {
-            let is_part = part.is_some_and(|part| part.in_part.contains(&change.id));
+            let is_part = planned.in_part.contains(&change.id);
             let how = if is_part { " in part" } else { "" };
             print(format_args!(
                 "{verb} {}{how}: {}",
@@ -118,8 +129,16 @@ impl Undo {
         if let Some(id) = undone.change_id {
             print(format_args!("To take this back: grantfs undo {id}"));
         }
+        if !undone.leftovers.is_empty() {
+            return Err(Stop::Failed("the undo is incomplete".into()));
+        }
         Ok(())
     }
+}
+
+fn stores_of(changes: &[RecordedChange]) -> Vec<PathBuf> {
+    let stores = changes.iter().map(|change| change.history.folder.clone());
+    Vec::from_iter(BTreeSet::from_iter(stores))
 }
 
 fn wait_for(locks: &mut LockFile, key: Key, what: &str) -> Result<(), String> {

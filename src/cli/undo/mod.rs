@@ -1,4 +1,4 @@
-//! `grantfs undo`: whole changes are reversed step by step, and parts by their net effect.
+//! `grantfs undo`: takes back changes, or what they did at some paths.
 
 mod apply;
 mod later;
@@ -11,12 +11,13 @@ use std::path::PathBuf;
 pub(super) use self::apply::Undo;
 use self::select::{Chosen, Selection};
 use super::Stop;
-use super::effect::{Body, Choice, Difference, Differences, OnChanged, rewind};
+use super::effect::rewind;
 use super::output::print;
 use crate::config::Dirs;
 use crate::coordinator::ops::UndoOptions;
 use crate::policy::AbsPath;
 use crate::undo::store::history::RecordedChange;
+use crate::undo::{Choice, Difference, Differences, Purpose};
 
 const MAX_NAMED: usize = 20;
 const EXAMPLES: &str = "Examples:
@@ -76,12 +77,12 @@ fn take_back(undo: Undo, chosen: &Chosen, args: &Args) -> Result<(), Stop> {
     if tops.is_empty() && !args.merge {
         return undo.take_back(changes, options);
     }
-    let on_changed = if args.merge {
-        OnChanged::Merge
+    let purpose = if args.merge {
+        Purpose::Merge
     } else {
-        OnChanged::Report
+        Purpose::Undo
     };
-    let differences = rewind(changes, on_changed);
+    let differences = rewind(changes, purpose);
     let choice = choose_paths(&differences, changes, tops, args)?;
     if let Some(first) = changes.last().filter(|_| choice.is_empty()) {
         print(format_args!(
@@ -123,18 +124,21 @@ fn choose_paths<'a>(
         check_unchanged(&chosen, args.merge)?;
         check_nothing_is_lost(&others, &choice)?;
     }
+    let restores_any = chosen
+        .iter()
+        .any(|it| !it.is_same && it.before.lost.is_none());
     for each in chosen {
-        let Body::Unknown(why) = &each.before.body else {
+        let Some(why) = &each.before.lost else {
             continue;
         };
-        let note = format!("{} {why}, so it cannot be restored", each.path);
-        // A moved file would lose its new name without getting the old one.
         let is_moved = each.before.destination().is_some_and(|to| *to != each.path);
-        if is_moved || choice.is_empty() {
-            let advice = "without --path or --merge, --force takes back all that it can";
-            return Err(format!("{note}, and nothing was undone; {advice}"));
+        if is_moved || !restores_any {
+            return Err(format!(
+                "{} {why}, so it cannot be restored, and nothing was undone; without --path or \
+                 --merge, --force takes back all that it can",
+                each.path
+            ));
         }
-        tracing::warn!("{note}");
     }
     Ok(choice)
 }
@@ -167,7 +171,10 @@ fn check_unchanged(chosen: &[&Difference], has_merged: bool) -> Result<(), Strin
 /// What was moved to a chosen path goes back to its old name, if that is free.
 fn complete_moves(differences: &Differences, choice: &mut Choice) {
     let mut origins = BTreeSet::new();
-    for origin in differences.values().filter(|each| each.now.is_absent()) {
+    for origin in differences
+        .values()
+        .filter(|each| each.now.is_absent() && !each.is_same)
+    {
         let from = &origin.path;
         let is_included = from.ancestors().any(|above| origins.contains(&above));
         if let Some(to) = origin.before.destination()
@@ -184,7 +191,10 @@ fn complete_moves(differences: &Differences, choice: &mut Choice) {
 
 /// Taking back only the arrival of a moved file would leave it nowhere.
 fn check_nothing_is_lost(others: &[&Difference], choice: &Choice) -> Result<(), String> {
-    for origin in others.iter().filter(|each| !each.before.is_folder()) {
+    for origin in others
+        .iter()
+        .filter(|each| !each.before.is_folder() && !each.is_same)
+    {
         let from = &origin.path;
         if let Some(to) = (origin.before.destination()).filter(|to| choice.is_taken_back(to)) {
             return Err(format!(

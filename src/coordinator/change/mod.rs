@@ -5,26 +5,20 @@ mod approve;
 mod batch;
 mod commit;
 mod diff;
-mod model;
 mod plan;
 mod prepare;
 mod record;
 mod repositories;
-mod restore;
 mod reverse;
 mod scan;
 mod stale;
 mod step;
 mod transaction;
 
-pub use model::{Origin, overlay};
-pub use plan::{
-    Action, Applied, Contents, Expected, Intent, Plan, Preview, Step, Stored, Write, Written,
-};
+pub use plan::{Action, Applied, Contents, Expected, Intent, Plan, Preview, Step, Write, Written};
 pub use prepare::count_diffs;
 pub use repositories::check_path as check_repositories;
-pub use restore::{Restoration, Reversal, Wanted, plan_restorations};
-pub use reverse::plan_reversal;
+pub use reverse::{Reversal, plan_reversal, steps_for};
 pub use scan::{check_transfer, scan_tree};
 
 use approve::approve;

@@ -8,8 +8,7 @@ use std::rc::Rc;
 use crate::config::ChangeKinds;
 use crate::coordinator::grants::{Checked, LockOptions, Need};
 use crate::policy::AbsPath;
-use crate::undo::store::format::Saved;
-use crate::undo::store::history::History;
+pub use crate::undo::Stored;
 use crate::undo::store::undone::Progress;
 use crate::wire::spawn::Role;
 use crate::wire::{Attributes, Digest, Existing, Kind, Meta, Prepare, TreeEntry, Version, Xattrs};
@@ -121,22 +120,6 @@ pub enum Contents {
     File(Checked, Meta),
     Store(Stored),
     Memory(Rc<[u8]>),
-}
-
-/// Bytes in an undo store.
-#[derive(Clone)]
-pub struct Stored {
-    pub history: History,
-    pub saved: Saved,
-}
-
-impl Stored {
-    pub fn new(history: &History, saved: &Saved) -> Stored {
-        Stored {
-            history: history.clone(),
-            saved: saved.clone(),
-        }
-    }
 }
 
 /// What a step must find at its path, or else another program has been there since the plan.

@@ -1,290 +1,333 @@
-//! Plans an undo without touching a file, so that it is refused whole, and a dry run says what the real one does.
-//!
-//! A step is recorded before it is made, so each is compared with the model first: it may have been made,
-//! not made, or changed since by someone else.
+//! Serves the undo planner from workers, and turns its operations into checked steps.
 
-use std::collections::BTreeSet;
+use std::cell::OnceCell;
+use std::collections::BTreeMap;
+use std::io;
+use std::ops::Range;
 
-use super::model::{Node, Origin};
-use super::plan::{Expected, Stored};
-use super::restore::{Restorer, Reversal, Wanted, changed_since};
-use crate::coordinator::error::{Code, Result};
+use rustix::io::Errno;
+
+use super::plan::{Action, Contents, Expected, Step};
+use super::scan::scan_tree;
+use crate::coordinator::error::{Code, Error, Result};
+use crate::coordinator::grants::{Checked, LockOptions, Need};
 use crate::coordinator::request::{Actor, Request};
-use crate::policy::AbsPath;
-use crate::undo::store::format::{Effect, Fingerprint, RecordedStep, State};
-use crate::undo::store::history::{History, RecordedChange};
-use crate::wire::{Attributes, Detail, Kind, Time};
+use crate::policy::{AbsPath, FileKind, Ops, Transfer};
+use crate::state::hex;
+use crate::undo::plan::{self, Operation, Plan, Refusal};
+use crate::undo::store::format::Saved;
+use crate::undo::store::history::RecordedChange;
+use crate::undo::{self, Disk, Origin, Patch, Stored};
+use crate::wire::spawn::Role;
+use crate::wire::{
+    Detail, Encoding, Examine, Examined, Existing, Kind, Meta, Read, ReadXattrs, WorkerError,
+    Xattrs, digest,
+};
 
-enum Finding {
-    Made,
-    /// It never happened, or has been put back.
-    NotMade,
-    Changed,
+const MAX_NAMED: usize = 5;
+
+/// The steps that take changes back.
+#[derive(Default)]
+pub struct Reversal {
+    pub steps: Vec<Step>,
+    /// Why each of these paths will not be put back.
+    pub leftovers: BTreeMap<AbsPath, String>,
+    /// The bytes that the steps replace or remove.
+    pub lost_bytes: u64,
 }
 
-/// `changes` are latest first. With `force`, what has changed since is overwritten.
+/// Takes back all of `changes`, which are latest first. With `force`, what has changed since is
+/// overwritten.
 pub async fn plan_reversal(
     request: &Request,
     changes: &[RecordedChange],
     force: bool,
 ) -> Result<Reversal> {
-    let mut planner = Planner {
+    let disk = WorkerDisk {
         request,
-        restorer: Restorer::new(request),
+        failure: OnceCell::new(),
     };
-    let mut conflicts = BTreeSet::new();
-    for change in changes {
-        for step in change.steps.iter().rev() {
-            let reversed = match planner.compare(step, change.is_unfinished).await {
-                Ok(Finding::NotMade) => Ok(()),
-                Ok(Finding::Made) => planner.reverse(&change.history, step).await,
-                Ok(Finding::Changed) if force => planner.overwrite(&change.history, step).await,
-                Ok(Finding::Changed) => {
-                    conflicts.insert(&step.path);
-                    // As if forced, so that only real conflicts are named after this one.
-                    planner.reverse(&change.history, step).await
-                }
-                Err(error) => Err(error),
+    let planned = undo::plan_all(&disk, changes, force).await;
+    match disk.failure.into_inner() {
+        Some(error) => Err(error),
+        None => steps_for(request, &planned).await,
+    }
+}
+
+/// Checks each of the planner's operations against today's grants.
+pub async fn steps_for(
+    request: &Request,
+    planned: &std::result::Result<Plan, Refusal>,
+) -> Result<Reversal> {
+    let plan = planned.as_ref().map_err(|why| refused(request, why))?;
+    let mut reversal = Reversal {
+        leftovers: plan.leftovers.clone(),
+        ..Reversal::default()
+    };
+    for operation in &plan.operations {
+        let file = operation.found.filter(|found| found.kind == Kind::File);
+        let size = file.map_or(0, |file| file.size);
+        let lost = match &operation.action {
+            plan::Action::Remove | plan::Action::PutFile(_) | plan::Action::PutLink(_) => {
+                check_savable(request, operation, reversal.lost_bytes).await?;
+                size
+            }
+            plan::Action::Patch(patch) => {
+                let cut = size.saturating_sub(patch.size);
+                patch.old.saved.length().saturating_add(cut)
+            }
+            _ => 0,
+        };
+        reversal.lost_bytes = reversal.lost_bytes.saturating_add(lost);
+        let step = step_for(request, operation, reversal.steps.len()).await?;
+        reversal.steps.push(step);
+    }
+    Ok(reversal)
+}
+
+async fn step_for(request: &Request, operation: &Operation, index: usize) -> Result<Step> {
+    let mut at = authorize(request, &operation.path)?;
+    let (mut expected, existing) = match operation.found {
+        Some(found) => (Expected::Version(found.version()), Existing::Required),
+        None => (Expected::Anything, Existing::Refused),
+    };
+    let found = operation.found.unwrap_or_default();
+    let attributes = operation.attributes;
+    let action = match &operation.action {
+        plan::Action::Remove => Action::RemoveIfEmpty,
+        plan::Action::Rename { source, to } => {
+            at = authorize_move(request, source, &at, to).await?;
+            Action::Rename {
+                to: to.clone(),
+                kind: found.kind,
+                replaced: None,
+            }
+        }
+        plan::Action::SetFolderMode(mode) => Action::SetFolderMode(*mode),
+        plan::Action::PutFolder if operation.found.is_some() => {
+            Action::SetFolderMode(attributes.mode)
+        }
+        made @ (plan::Action::PutFolder | plan::Action::MakeParent) => Action::MakeFolder {
+            mode: matches!(made, plan::Action::PutFolder).then_some(attributes.mode),
+            existing: Existing::Allowed,
+        },
+        plan::Action::PutLink(target) => Action::MakeLink {
+            target: target.clone(),
+            existing,
+        },
+        plan::Action::PutFile(origin) => Action::PutFile {
+            contents: match &**origin {
+                Origin::Disk(path, meta) => Contents::File(authorize(request, path)?, *meta),
+                Origin::Store(stored) => Contents::Store(stored.clone()),
+                Origin::Memory(bytes) => Contents::Memory(bytes.clone()),
+            },
+            attributes,
+            existing,
+        },
+        plan::Action::Patch(patch) => {
+            if operation.found.is_none() {
+                expected = Expected::LeftBy(index - 1);
+            }
+            let Patch { old, offset, size } = patch.clone();
+            Action::Patch { old, offset, size }
+        }
+        // Setting a file's size sets its time, even if the size stays.
+        plan::Action::Touch => {
+            let nothing = Saved {
+                sha256: hex(&digest(&[])),
+                pieces: Vec::new(),
             };
-            if conflicts.is_empty() {
-                reversed?;
+            Action::Patch {
+                old: Stored::new(&request.session.history(), &nothing),
+                offset: found.size,
+                size: found.size,
             }
         }
+    };
+    let mut step = Step::new(at, Role::Privileged, action, expected);
+    step.xattrs = operation.xattrs.clone();
+    if let (Some(original), Some(group)) = (&operation.original, attributes.group)
+        && !matches!(operation.action, plan::Action::PutLink(_))
+    {
+        step.original = Some((authorize(request, original)?, group));
     }
-    if !conflicts.is_empty() {
-        return Err(changed_since(&conflicts, request.options.actor));
-    }
-    Ok(planner.restorer.reversal)
+    Ok(step)
 }
 
-struct Planner<'a> {
+fn authorize(request: &Request, path: &AbsPath) -> Result<Checked> {
+    // The rules let the step be made, and it is only what that step made that gets changed.
+    request.authorize(path.clone(), Need::in_tree(Ops::CHANGE, FileKind::Unseen))
+}
+
+/// `source` is where the entry is today, and `from` where it is when its turn comes.
+async fn authorize_move(
+    request: &Request,
+    source: &AbsPath,
+    from: &Checked,
+    to: &AbsPath,
+) -> Result<Checked> {
+    let grants = request.session.grants;
+    let Some(shared) = grants.shared_grant(from, &authorize(request, to)?, Ops::RENAME) else {
+        return Err(Code::Denied.because(format!("no grant allows moving {source} back to {to}")));
+    };
+    // Something protected may have been put in the folder since.
+    if request.options.actor == Actor::Peer {
+        grants.check_displace(from)?;
+        let source = authorize(request, source)?;
+        scan_tree(request, &source, Transfer::MoveTo(to.clone()), false).await?;
+    }
+    Ok(shared)
+}
+
+/// Someone else's work is replaced only if it can be saved. `taken` of the store's room is gone.
+async fn check_savable(request: &Request, operation: &Operation, taken: u64) -> Result<()> {
+    let (Some(path), Some(found)) = (&operation.foreign, operation.found) else {
+        return Ok(());
+    };
+    let room = request.session.records.undo.room().saturating_sub(taken);
+    let nothing = Detail::Hash {
+        offset: 0,
+        length: 0,
+    };
+    let obstacle = match found.kind {
+        Kind::Other => "is a FIFO, socket or device",
+        Kind::File if found.size > room => "is too large",
+        Kind::File if examine(request, path, nothing).await.is_err() => "cannot be read",
+        _ => return Ok(()),
+    };
+    Err(Code::Conflict.because(format!(
+        "{path} has changed since and {obstacle}, so it cannot be saved; move it away first"
+    )))
+}
+
+fn refused(request: &Request, why: &Refusal) -> Error {
+    let paths = match why {
+        Refusal::Changed(paths) => paths,
+        Refusal::ReadOnly(path) => return Error::from_worker(Errno::ACCESS, path),
+        Refusal::Blocked(why) => return Code::Conflict.because(why.clone()),
+    };
+    let named = Vec::from_iter(paths.iter().take(MAX_NAMED).map(ToString::to_string));
+    let more = match paths.len() - named.len() {
+        0 => String::new(),
+        count => format!(" and {count} more"),
+    };
+    let advice = match request.options.actor {
+        Actor::User => "add --merge to keep the later edits, or add --force to overwrite",
+        Actor::Peer | Actor::Rollback => "undo the later changes first, or ask the user",
+    };
+    let named = named.join(", ");
+    Code::Conflict.because(format!(
+        "{named}{more} changed since, so nothing was undone; {advice}"
+    ))
+}
+
+/// A grant that may not read gives no detail.
+async fn examine(request: &Request, path: &AbsPath, detail: Detail) -> Result<Option<Examined>> {
+    let at = authorize(request, path)?;
+    let may_read = at.ops().contains(Ops::READ);
+    let examine = Examine(if may_read { detail } else { Detail::None });
+    let answered = request.send_to(&at, Role::Privileged, LockOptions::BRIEF, &examine);
+    match answered.await {
+        Ok(answered) => Ok(answered.reply),
+        Err(error) if error.is(Errno::NOTDIR) => Ok(None),
+        Err(error) if matches!(error.worker_error(), Some(WorkerError::Link { .. })) => Ok(None),
+        Err(error) => Err(error),
+    }
+}
+
+/// The files as this session's grants show them.
+struct WorkerDisk<'a> {
     request: &'a Request,
-    restorer: Restorer<'a>,
+    /// The first thing that went wrong. It voids the plan.
+    failure: OnceCell<Error>,
 }
 
-impl Planner<'_> {
-    async fn compare(&mut self, step: &RecordedStep, is_unfinished: bool) -> Result<Finding> {
-        let path = &step.path;
-        let now = self.restorer.model.get(path).await?;
-        let (is_made, is_not_made) = match (&step.effect, &now) {
-            (Effect::Set { after, .. }, _) if self.is_in(path, &now, after).await? => (true, false),
-            (
-                Effect::Set {
-                    before: State::Unsaved,
-                    ..
-                },
-                _,
-            ) => (false, is_unfinished),
-            (Effect::Set { before, .. }, _) => (false, self.is_in(path, &now, before).await?),
-            (
-                Effect::Patch {
-                    offset,
-                    old,
-                    old_size,
-                    new,
-                    new_size,
-                },
-                Some(
-                    file @ Node {
-                        kind: Kind::File, ..
-                    },
-                ),
-            ) => {
-                if self.holds(path, file, *new_size, *offset, new).await? {
-                    return Ok(Finding::Made);
-                }
-                let is_old = match old {
-                    Some(old) => {
-                        self.holds(path, file, *old_size, *offset, &old.fingerprint())
-                            .await?
-                    }
-                    None => false,
-                };
-                // A kill can stop a write in place halfway.
-                let is_between =
-                    (*old_size.min(new_size)..=*old_size.max(new_size)).contains(&file.size);
-                (!is_old && is_unfinished && is_between, is_old)
-            }
-            (Effect::Patch { .. }, _) => (false, false),
-            (Effect::Move { to, .. }, None) => {
-                (self.restorer.model.get(to).await?.is_some(), false)
-            }
-            (Effect::Move { to, version }, Some(node)) => {
-                let is_same =
-                    matches!(node.expected, Expected::Version(now) if now.to_string() == *version);
-                (
-                    false,
-                    is_same || is_unfinished && self.restorer.model.get(to).await?.is_none(),
-                )
-            }
-            // A later chmod stays, and is no conflict.
-            (Effect::FolderMode(change), now) => {
-                let is_as_left = |node: &Node| {
-                    node.kind == Kind::Folder && change.reverse(node.mode) != node.mode
-                };
-                (now.as_ref().is_some_and(is_as_left), true)
-            }
-        };
-        Ok(match (is_made, is_not_made) {
-            (true, _) => Finding::Made,
-            (false, true) => Finding::NotMade,
-            (false, false) => Finding::Changed,
-        })
+impl WorkerDisk<'_> {
+    fn fail(&self, error: Error) -> io::Error {
+        let _ = self.failure.set(error);
+        io::ErrorKind::Other.into()
     }
 
-    async fn is_in(&self, path: &AbsPath, now: &Option<Node>, state: &State) -> Result<bool> {
-        let Some(node) = now else {
-            return Ok(*state == State::Absent);
-        };
-        let whole = match (state, node.kind) {
-            (State::Folder { .. }, Kind::Folder) => return Ok(true),
-            (State::Link { target }, Kind::Link) => return Ok(node.target == target.0),
-            (State::Saved { content, .. }, Kind::File) => content.fingerprint(),
-            (State::File(fingerprint), Kind::File) => fingerprint.clone(),
-            _ => return Ok(false),
-        };
-        self.holds(path, node, whole.length, 0, &whole).await
+    async fn examine(&self, path: &AbsPath, detail: Detail) -> io::Result<Option<Examined>> {
+        if self.failure.get().is_some() {
+            return Err(io::ErrorKind::Other.into());
+        }
+        let found = examine(self.request, path, detail).await;
+        found.map_err(|error| self.fail(error))
     }
 
-    /// Whether the file has `size`, and `part` at `offset`.
-    async fn holds(
-        &self,
-        path: &AbsPath,
-        file: &Node,
-        size: u64,
-        offset: u64,
-        part: &Fingerprint,
-    ) -> Result<bool> {
-        let Some(expected) = part.sha256.as_ref().filter(|_| file.size == size) else {
-            return Ok(file.size == size);
+    fn readable(&self, path: &AbsPath) -> Option<Checked> {
+        let at = authorize(self.request, path).ok()?;
+        at.ops().contains(Ops::READ).then_some(at)
+    }
+}
+
+impl Disk for WorkerDisk<'_> {
+    async fn look(&self, path: &AbsPath) -> io::Result<Option<(Meta, Vec<u8>)>> {
+        let found = self.examine(path, Detail::None).await?;
+        Ok(found.map(|found| (found.meta, found.target.unwrap_or_default().into_vec())))
+    }
+
+    async fn read(&self, path: &AbsPath, _: &Meta, range: Range<u64>) -> io::Result<Vec<u8>> {
+        let at = self.readable(path).ok_or(io::ErrorKind::PermissionDenied)?;
+        let read = Read {
+            offset: range.start,
+            length: (range.end - range.start) as usize,
+            encoding: Encoding::Bytes,
         };
-        let range = offset.min(size)..offset.saturating_add(part.length).min(size);
-        match self.restorer.model.hash(file, range).await? {
-            Some(found) => Ok(found == *expected),
-            // Without a hash, only a change that is still under way can vouch for the file.
-            None if self.request.options.actor == Actor::Rollback => Ok(true),
-            None => Err(Code::Denied.because(format!(
-                "this session may not read {path} to see that it is unchanged; the user can run `grantfs undo`"
-            ))),
+        let request = self.request;
+        match request
+            .send_to(&at, Role::Privileged, LockOptions::BRIEF, &read)
+            .await
+        {
+            Ok(answered) => Ok(answered.reply.data.into_bytes()),
+            Err(error) => Err(self.fail(error)),
         }
     }
 
-    /// What is at the path is someone else's work, so it is replaced only whole, and only if it
-    /// can be saved.
-    async fn overwrite(&mut self, history: &History, step: &RecordedStep) -> Result<()> {
-        let path = &step.path;
-        if let Effect::Patch { .. } = step.effect {
-            self.restorer.leave(
-                path,
-                "was kept: it has changed since a write in place, of which only a part was saved",
-            );
-            return Ok(());
-        }
-        let room = self
+    /// A privileged worker sees hidden files, so it only counts.
+    async fn names(&self, _: &AbsPath) -> io::Result<Vec<Vec<u8>>> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    async fn count(&self, folder: &AbsPath) -> Option<usize> {
+        let found = self.examine(folder, Detail::Entries).await.ok()??;
+        found.entries?.try_into().ok()
+    }
+
+    async fn xattrs(&self, path: &AbsPath) -> Option<Xattrs> {
+        let at = self.readable(path)?;
+        let answered = self
             .request
-            .session
-            .records
-            .undo
-            .room()
-            .saturating_sub(self.restorer.reversal.lost_bytes);
-        let nothing = Detail::Hash {
-            offset: 0,
-            length: 0,
+            .send_to(&at, Role::Worker, LockOptions::BRIEF, &ReadXattrs);
+        Some(answered.await.ok()?.reply)
+    }
+
+    async fn hash(&self, path: &AbsPath, range: Range<u64>) -> Option<String> {
+        let detail = Detail::Hash {
+            offset: range.start,
+            length: range.end - range.start,
         };
-        let obstacle = match self.restorer.model.get(path).await? {
-            Some(Node {
-                kind: Kind::Other, ..
-            }) => "is a FIFO, socket or device",
-            Some(Node {
-                kind: Kind::File,
-                size,
-                ..
-            }) if size > room => "is too large",
-            Some(Node {
-                kind: Kind::File,
-                origin: Origin::Disk(file),
-                ..
-            }) if self.restorer.model.examine(&file, nothing).await.is_err() => "cannot be read",
-            _ => return self.reverse(history, step).await,
+        Some(hex(&self.examine(path, detail).await.ok()??.digest?))
+    }
+
+    /// Without a hash, only a change that is still under way can vouch for the file.
+    fn trusts(&self, path: &AbsPath) -> bool {
+        if self.request.options.actor == Actor::Rollback {
+            return true;
+        }
+        self.fail(Code::Denied.because(format!(
+            "this session may not read {path} to see that it is unchanged; the user can run \
+             `grantfs undo`"
+        )));
+        false
+    }
+
+    fn sees_parent_of(&self, path: &AbsPath) -> bool {
+        let Ok(at) = authorize(self.request, path) else {
+            return false;
         };
-        Err(Code::Conflict.because(format!(
-            "{path} has changed since and {obstacle}, so it cannot be saved; move it away first"
-        )))
+        let is_inside = at.grant().is_folder() && at.grant().path().strictly_covers(path);
+        is_inside && authorize(self.request, &path.parent()).is_ok()
     }
-
-    async fn reverse(&mut self, history: &History, step: &RecordedStep) -> Result<()> {
-        let path = &step.path;
-        match (&step.effect, self.restorer.model.get(path).await?) {
-            (
-                Effect::Set {
-                    before: State::Unsaved | State::File(_),
-                    ..
-                }
-                | Effect::Patch { old: None, .. },
-                _,
-            ) => {
-                self.restorer
-                    .leave(path, "was not saved, and cannot be restored");
-            }
-            (Effect::Set { before, .. }, now) => {
-                let wanted = wanted(history, step, before, now.as_ref());
-                self.restorer.restore(path, &wanted, now).await?
-            }
-            (Effect::Move { to, .. }, in_the_way) => {
-                self.restorer.move_back(path, to, in_the_way).await?
-            }
-            (
-                Effect::Patch {
-                    offset,
-                    old: Some(saved),
-                    old_size,
-                    ..
-                },
-                Some(file),
-            ) => {
-                let old = Stored::new(history, saved);
-                self.restorer.patch(path, file, (*offset, old), *old_size)?;
-            }
-            (Effect::FolderMode(change), Some(folder)) => {
-                let mode = change.reverse(folder.mode);
-                self.restorer.set_folder_mode(path, folder, mode)?;
-            }
-            (Effect::Patch { .. } | Effect::FolderMode(_), None) => {}
-        }
-        Ok(())
-    }
-}
-
-/// What was there before `step`, which is a state that was saved.
-fn wanted(history: &History, step: &RecordedStep, before: &State, now: Option<&Node>) -> Wanted {
-    match before {
-        State::Folder { mode } => Wanted::Folder(*mode),
-        State::Link { target } => Wanted::Link(target.0.clone()),
-        State::Saved {
-            content,
-            mode,
-            group,
-            modified: (seconds, nanos),
-        } => {
-            let (mode, group) = later_access(step, now).unwrap_or((*mode, *group));
-            let (seconds, nanos) = (*seconds, *nanos);
-            Wanted::File {
-                origin: Origin::Store(Stored::new(history, content)),
-                size: content.length(),
-                attributes: Attributes {
-                    mode,
-                    group: Some(group),
-                    modified: Some(Time { seconds, nanos }),
-                },
-            }
-        }
-        State::Absent | State::File(_) | State::Unsaved => Wanted::Absent,
-    }
-}
-
-/// A chmod or chgrp since the step is not part of it. Reverting that could open the file to
-/// others again.
-fn later_access(step: &RecordedStep, now: Option<&Node>) -> Option<(u32, u32)> {
-    let file = now.filter(|node| node.kind == Kind::File)?;
-    (step.access? != (file.mode & 0o777, file.group)).then_some((file.mode, file.group))
 }

@@ -26,10 +26,8 @@ pub use read::{
 };
 pub use replace::{Replaced, replace};
 pub use transfer::{copy, rename};
-pub use undo::{Part, UndoOptions, own_changes, undo, undo_own};
+pub use undo::{Planned, UndoOptions, own_changes, undo, undo_own};
 pub use why::explain;
 pub use write::{WriteOptions, edit_files, make_folder, write};
 
-pub use super::change::{
-    Applied, Origin, Preview, Restoration, Stored, Wanted, Written, count_diffs, overlay,
-};
+pub use super::change::{Applied, Preview, Written, count_diffs};

@@ -2,18 +2,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write as _;
-use std::path::PathBuf;
 
 use crate::config::ChangeKinds;
 use crate::coordinator::change::{
-    self, Action, Contents, Expected, Intent, Origin, Plan, Restoration, Reversal, Step, Wanted,
-    plan_restorations, plan_reversal,
+    self, Action, Contents, Expected, Intent, Plan, Reversal, Step, plan_reversal, steps_for,
 };
 use crate::coordinator::error::{Code, Error, Result};
 use crate::coordinator::queue::Access;
 use crate::coordinator::request::{Actor, Request};
 use crate::policy::{AbsPath, FileKind, Operation, Rules, View, decide};
 use crate::state::lock_file::{Key, Sharing};
+use crate::undo::plan::{self, NOT_EMPTY, Refusal};
 use crate::undo::store::format::UNDO_VERB;
 use crate::undo::store::history::RecordedChange;
 use crate::undo::store::timeline;
@@ -31,25 +30,22 @@ pub struct UndoOptions {
     pub is_whole_session: bool,
 }
 
-/// What to put back, where that is not simply all that the changes did.
-pub struct Part {
-    pub restorations: Vec<Restoration>,
+/// An undo that the user's own command has planned.
+pub struct Planned {
+    pub plan: std::result::Result<plan::Plan, Refusal>,
+    /// Those that were chosen, if that is not all that the changes did.
+    pub paths: Option<Vec<AbsPath>>,
     /// The ids of the changes of which something stays.
     pub in_part: BTreeSet<String>,
 }
 
-impl Part {
-    /// The folders of the undo stores that it draws on.
-    pub fn stores(&self) -> impl Iterator<Item = PathBuf> {
-        self.restorations
-            .iter()
-            .filter_map(|each| match &each.wanted {
-                Wanted::File {
-                    origin: Origin::Store(stored),
-                    ..
-                } => Some(stored.history.folder.clone()),
-                _ => None,
-            })
+impl Planned {
+    pub fn new(plan: std::result::Result<plan::Plan, Refusal>) -> Planned {
+        Planned {
+            plan,
+            paths: None,
+            in_part: BTreeSet::new(),
+        }
     }
 }
 
@@ -126,10 +122,10 @@ pub async fn undo_own(
 pub async fn undo(
     request: &Request,
     changes: &[RecordedChange],
-    part: Option<&Part>,
+    planned: Option<&Planned>,
     options: UndoOptions,
 ) -> Result<Undone> {
-    let mut intent = intent_for(changes, part);
+    let mut intent = intent_for(changes, planned);
     for path in &intent.paths {
         request.log.borrow_mut().name(path);
     }
@@ -148,8 +144,8 @@ pub async fn undo(
         steps,
         mut leftovers,
         lost_bytes,
-    } = match part {
-        Some(part) => plan_restorations(request, &part.restorations).await?,
+    } = match planned {
+        Some(planned) => steps_for(request, &planned.plan).await?,
         None => plan_reversal(request, changes, options.force).await?,
     };
     let mut change_id = None;
@@ -165,7 +161,7 @@ pub async fn undo(
         }
         let mut undoes = BTreeMap::<_, Vec<_>>::new();
         for change in changes {
-            let is_part = part.is_some_and(|part| part.in_part.contains(&change.id));
+            let is_part = planned.is_some_and(|it| it.in_part.contains(&change.id));
             let progress = if is_part {
                 Progress::InPart
             } else {
@@ -185,7 +181,7 @@ pub async fn undo(
             applied
                 .kept
                 .into_iter()
-                .map(|folder| (folder, Reversal::NOT_EMPTY)),
+                .map(|folder| (folder, NOT_EMPTY.into())),
         );
         change_id = applied.change_id;
     }
@@ -199,9 +195,9 @@ pub async fn undo(
     })
 }
 
-fn intent_for(changes: &[RecordedChange], part: Option<&Part>) -> Intent {
-    let paths: BTreeSet<_> = match part {
-        Some(part) => part.restorations.iter().map(|each| &each.path).collect(),
+fn intent_for(changes: &[RecordedChange], planned: Option<&Planned>) -> Intent {
+    let paths: BTreeSet<_> = match planned.and_then(|planned| planned.paths.as_ref()) {
+        Some(paths) => paths.iter().collect(),
         None => changes
             .iter()
             .flat_map(|change| &change.begin.paths)

@@ -171,7 +171,7 @@ fn a_new_folder_that_holds_the_users_files_is_kept() {
     world.host().write_file("new/theirs.txt", "agent's").ok();
     world.write("new/mine.txt", "my own");
 
-    let output = world.cli(&["undo", "--force"]).exits(0);
+    let output = world.cli(&["undo", "--force"]).exits(1);
 
     assert!(output.stderr.contains("new was kept"), "{output:?}");
     assert_eq!(world.names("new"), ["mine.txt"]);
@@ -236,7 +236,7 @@ fn undo_follows_no_link_that_has_taken_a_folders_place() {
 
     world
         .cli(&["undo", "--force"])
-        .fails(1, "has become a link");
+        .fails(1, "a link has replaced the folder");
 }
 
 #[test]
@@ -254,7 +254,7 @@ fn deleting_a_fifo_needs_the_user_and_the_rest_of_its_folder_comes_back() {
     );
     world.cli(&["approve", &held(outcome)]).succeeds();
     delete(&mut host, "run").ok();
-    let output = world.cli(&["undo"]).exits(0);
+    let output = world.cli(&["undo"]).exits(1);
 
     assert!(output.stderr.contains("pipe was not saved"), "{output:?}");
     assert_eq!(world.names("run"), ["a.txt"]);

@@ -27,7 +27,7 @@ fn force_does_not_cut_a_file_that_has_changed_since_an_append() {
         .ok();
     world.write("log", "# heading\none\ntwo\nthree\n");
 
-    let output = world.cli(&["undo", "--force"]).exits(0);
+    let output = world.cli(&["undo", "--force"]).exits(1);
 
     assert!(output.stderr.contains("log was kept"), "{output:?}");
     assert_eq!(world.text("log"), "# heading\none\ntwo\nthree\n");

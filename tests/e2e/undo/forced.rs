@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{append, rename, undo_as_predicted};
+use super::{append, has_run, rename, undo_as_predicted};
 use crate::support::session::{delete, session_id};
 use crate::support::tools::edit_of;
 use crate::support::{Peer, World};
@@ -21,7 +21,8 @@ fn check_ends_at_the_start(changes: usize, work: fn(&mut Peer)) {
         let undo =
             |args: &[&str]| undo_as_predicted(&world, std::slice::from_ref(&world.root), args);
         for number in forced {
-            undo(&["undo", "--force", &format!("{session}-c{number}")]).succeeds();
+            let output = undo(&["undo", "--force", &format!("{session}-c{number}")]);
+            assert!(has_run(&output), "{output:?}");
         }
 
         let output = undo(&["undo", "--session", &session]).exits(0);

@@ -10,6 +10,7 @@ mod formats;
 mod interrupted;
 mod merge;
 mod merge_bytes;
+mod metadata;
 mod model;
 mod parts;
 mod projects;
@@ -52,8 +53,14 @@ fn named_paths(output: &Output) -> BTreeSet<&str> {
         .collect()
 }
 
+/// Whether the undo was not refused. It may have left something undone, and then exits 1.
+fn has_run(output: &Output) -> bool {
+    let is_incomplete = output.stderr.contains("the undo is incomplete");
+    output.code == Some(i32::from(is_incomplete))
+}
+
 /// Runs an undo after its dry run, which must change nothing and predict it.
-/// An undo that fails must say why, and change nothing in `folders`.
+/// An undo that is refused must say why, and change nothing in `folders`.
 #[track_caller]
 fn undo_as_predicted(world: &World, folders: &[String], args: &[&str]) -> Output {
     let before = Tree::of(folders).without_temp_files();
@@ -76,7 +83,7 @@ fn undo_as_predicted(world: &World, folders: &[String], args: &[&str]) -> Output
             .filter_map(|line| line.strip_prefix("undid "))),
         "{both}"
     );
-    if real.code != Some(0) {
+    if !has_run(&real) {
         assert!(real.code == Some(1) && !real.stderr.is_empty(), "{both}");
         before.assert_same(&Tree::of(folders), &both);
     }

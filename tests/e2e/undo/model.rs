@@ -15,7 +15,7 @@ use std::time::Duration;
 use rustix::process::Signal;
 use serde_json::json;
 
-use super::{named_paths, own_id, undo_as_predicted};
+use super::{has_run, named_paths, own_id, undo_as_predicted};
 use crate::support::random::{Dice, check_every_seed, plant, request};
 use crate::support::session::session_id;
 use crate::support::tree::{Entry, Tree};
@@ -199,7 +199,7 @@ impl Model {
             let again = self.world.cli(args);
             // A kill can come after the work and before the exit.
             assert!(
-                again.code == Some(0) || again.stderr.contains("undone already"),
+                has_run(&again) || again.stderr.contains("undone already"),
                 "{args:?}: {again:?}"
             );
         }
@@ -234,7 +234,7 @@ impl Model {
         if own_session().is_some_and(|own| has_unfinished_change(&self.world, &own)) {
             self.cut_short.insert(Victim::Undo);
         }
-        output.code == Some(0)
+        has_run(&output)
     }
 
     fn any_change(&mut self) -> String {
@@ -253,14 +253,16 @@ impl Model {
     fn undo_any_change(&mut self) -> bool {
         let id = self.any_change();
         match self.dice.below(2) {
-            0 => self.undo(&["undo", &id]).code == Some(0),
-            _ => self.undo_twice(&["undo", &id, "--force"]).code == Some(0),
+            0 => has_run(&self.undo(&["undo", &id])),
+            _ => has_run(&self.undo_twice(&["undo", &id, "--force"])),
         }
     }
 
     fn undo_session(&mut self) -> Output {
         let session = self.session.clone();
-        self.undo(&["undo", "--session", &session]).exits(0)
+        let output = self.undo(&["undo", "--session", &session]);
+        assert!(has_run(&output), "{output:?}");
+        output
     }
 
     /// Only what holds someone else's lines may differ from the start, unless a warning has named it.

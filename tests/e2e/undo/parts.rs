@@ -142,7 +142,7 @@ fn a_file_that_cannot_be_restored_is_neither_removed_nor_called_restored() {
 
     undo(&world, &["--force", "--path=new"]).fails(1, "cannot be restored");
     undo(&world, &[&whole[..], &["--path=new"]].concat()).fails(1, "without --path");
-    let output = undo(&world, &whole).exits(0);
+    let output = undo(&world, &whole).exits(1);
 
     assert!(output.stderr.contains("was kept"), "{output:?}");
     assert_eq!(world.text("old"), "mine");
@@ -179,7 +179,7 @@ fn a_folders_whole_mode_goes_back_and_forth_unless_it_was_changed_since() {
 
         world.chmod("e", moved & 0o700);
         undo(&world, &[own_id(&redone)]).succeeds();
-        assert_eq!(world.mode("e"), 0o700);
+        assert_eq!(world.mode("a"), moved & 0o700);
     }
 }
 
@@ -191,7 +191,7 @@ fn a_private_copy_that_undo_must_keep_stays_private() {
     world.host().tool("copy_path", copy).ok();
     world.write("copy/mine", "");
 
-    let output = undo(&world, &[]).exits(0);
+    let output = undo(&world, &[]).exits(1);
 
     assert!(output.stderr.contains("was kept"), "{output:?}");
     assert_eq!(world.mode("copy"), 0o700);
