@@ -2,8 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::project::sessions_near;
-use super::select::{Chosen, at_the_latest, changes_since};
+use super::project::{Chosen, at_the_latest, changes_since, sessions_near};
 use crate::cli::Stop;
 use crate::config::Dirs;
 use crate::policy::AbsPath;
@@ -77,7 +76,7 @@ fn built_on(chosen: &Chosen, dirs: &Dirs) -> Vec<RecordedChange> {
 
 /// The way out, if other sessions have changed the same files since. Call it before the undo,
 /// which gives up the right to read their stores.
-pub fn note(chosen: &Chosen, dirs: &Dirs) -> Option<String> {
+fn note(chosen: &Chosen, dirs: &Dirs) -> Option<String> {
     let later = built_on(chosen, dirs);
     let mut others = BTreeSet::from_iter(later.iter().map(|change| &*change.history.session));
     others.retain(|session| !chosen.sessions.contains(*session));
@@ -94,6 +93,11 @@ pub fn note(chosen: &Chosen, dirs: &Dirs) -> Option<String> {
         format!("first take back all since then, in the project: grantfs undo --since {time}")
     };
     Some(format!("{who} changed the same files; {way_out}"))
+}
+
+pub fn noted(mut chosen: Chosen, dirs: &Dirs) -> Chosen {
+    chosen.later = note(&chosen, dirs);
+    chosen
 }
 
 /// Adds the note about later sessions to a failed undo's error.

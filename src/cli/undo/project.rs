@@ -1,14 +1,96 @@
-//! Finds the project that the working directory belongs to, and the sessions that changed it.
+//! The working directory's project, the sessions that changed it, and the changes chosen of them.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
-use super::select::{check_scope, unreadable};
 use crate::config::Dirs;
 use crate::policy::AbsPath;
 use crate::state::scope::Scope;
 use crate::undo::store::history::{History, RecordedChange};
 
 const MAX_PLACES: usize = 5;
+
+#[derive(Default)]
+pub struct Chosen {
+    /// What to reverse, latest first.
+    pub changes: Vec<RecordedChange>,
+    pub sessions: BTreeSet<String>,
+    /// If there are any, only what is at or beneath these is chosen.
+    pub tops: Vec<AbsPath>,
+    /// All that the sessions did from some point on, rather than single changes.
+    pub is_whole_session: bool,
+    /// Some changes have been evicted or lost, and the user has been told.
+    pub is_incomplete: bool,
+    /// Says which later sessions may block an undo.
+    pub later: Option<String>,
+}
+
+impl Chosen {
+    pub fn includes(&self, path: &AbsPath) -> bool {
+        self.tops.is_empty() || self.tops.iter().any(|top| top.covers(path))
+    }
+
+    /// The subject of a sentence that goes on with "has".
+    pub fn who(&self) -> String {
+        match Vec::from_iter(&self.sessions).as_slice() {
+            [only] => format!("Session {only}"),
+            _ => "The work since then".into(),
+        }
+    }
+
+    /// Why there are no changes.
+    pub fn why_empty(&self, dirs: &Dirs) -> &'static str {
+        match Vec::from_iter(&self.sessions).as_slice() {
+            [only] if History::of(&dirs.state, only).is_empty() => {
+                "Nothing to undo: the session changed nothing, or its changes have been evicted from the store."
+            }
+            [_] => "The session has no change left to undo.",
+            _ => "Nothing to undo: no change since then is left here.",
+        }
+    }
+}
+
+pub fn unreadable(error: std::io::Error) -> String {
+    format!("the undo store cannot be read: {error}")
+}
+
+/// When a store was last written. File times are coarser than the times in the records.
+pub fn at_the_latest(written: jiff::Timestamp) -> String {
+    crate::util::timestamp(written + Duration::from_millis(50))
+}
+
+/// The number of the session's last change before `time`, and the changes after it, latest first.
+pub fn changes_since(history: &History, time: &str) -> Result<(u64, Vec<RecordedChange>), String> {
+    let before = history.latest(1, |change| *change.begin.time < *time);
+    let after = before.map_err(unreadable)?.pop().map_or(0, |it| it.number);
+    Ok((after, history.since(after).map_err(unreadable)?))
+}
+
+/// Refuses a step that its own session could not have made, or that lies outside the sessions
+/// that the user `asked` for.
+pub fn check_scope(
+    asked: &BTreeSet<String>,
+    changes: &[RecordedChange],
+    dirs: &Dirs,
+) -> Result<(), String> {
+    let changeable = |session: &String| {
+        Scope::read(&dirs.state, session).map_or(Vec::new(), |scope| scope.changeable)
+    };
+    let is_within = |tops: &[AbsPath], path: &AbsPath| tops.iter().any(|top| top.covers(path));
+    let asked = Vec::from_iter(asked.iter().flat_map(changeable));
+    for changes in changes.chunk_by(|a, b| a.history.session == b.history.session) {
+        let own = changeable(&changes[0].history.session);
+        for step in changes.iter().flat_map(|change| &change.steps) {
+            let is_in_scope = |path| step.grant.covers(path) && is_within(&asked, path);
+            if !is_within(&own, &step.grant) || !step.touched().all(is_in_scope) {
+                let why =
+                    "which that session could not have changed: its records are damaged or forged";
+                return Err(format!("the undo store names {}, {why}", step.path));
+            }
+        }
+    }
+    Ok(())
+}
 
 pub fn working_folder() -> Result<AbsPath, String> {
     let folder = std::env::current_dir();

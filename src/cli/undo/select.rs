@@ -2,10 +2,12 @@
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
-use std::time::Duration;
 
 use super::later;
-use super::project::{self, sessions_near, working_folder};
+pub use super::project::Chosen;
+use super::project::{
+    self, at_the_latest, changes_since, check_scope, sessions_near, unreadable, working_folder,
+};
 use crate::audit::reader::LogReader;
 use crate::audit::record::Record;
 use crate::cli::log::filter::moment;
@@ -13,7 +15,6 @@ use crate::cli::{Stop, session_id};
 use crate::config::{Dirs, absolute};
 use crate::links;
 use crate::policy::AbsPath;
-use crate::state::scope::Scope;
 use crate::undo::store::format::{Effect, parse_change_id};
 use crate::undo::store::history::{History, RecordedChange};
 use crate::undo::store::timeline;
@@ -46,51 +47,6 @@ pub struct Selection {
     /// session did after that change
     #[arg(long, value_name = "TIME|CHANGE", value_parser = since)]
     since: Option<Since>,
-}
-
-#[derive(Default)]
-pub struct Chosen {
-    /// What to reverse, latest first.
-    pub changes: Vec<RecordedChange>,
-    pub sessions: BTreeSet<String>,
-    /// If there are any, only what is at or beneath these is chosen.
-    pub tops: Vec<AbsPath>,
-    /// All that the sessions did from some point on, rather than single changes.
-    pub is_whole_session: bool,
-    /// Some changes have been evicted or lost, and the user has been told.
-    pub is_incomplete: bool,
-    /// Says which later sessions may block an undo.
-    pub later: Option<String>,
-}
-
-impl Chosen {
-    fn noting_later(mut self, dirs: &Dirs) -> Chosen {
-        self.later = later::note(&self, dirs);
-        self
-    }
-
-    pub fn includes(&self, path: &AbsPath) -> bool {
-        self.tops.is_empty() || self.tops.iter().any(|top| top.covers(path))
-    }
-
-    /// The subject of a sentence that goes on with "has".
-    pub fn who(&self) -> String {
-        match Vec::from_iter(&self.sessions).as_slice() {
-            [only] => format!("Session {only}"),
-            _ => "The work since then".into(),
-        }
-    }
-
-    /// Why there are no changes.
-    pub fn why_empty(&self, dirs: &Dirs) -> &'static str {
-        match Vec::from_iter(&self.sessions).as_slice() {
-            [only] if History::of(&dirs.state, only).is_empty() => {
-                "Nothing to undo: the session changed nothing, or its changes have been evicted from the store."
-            }
-            [_] => "The session has no change left to undo.",
-            _ => "Nothing to undo: no change since then is left here.",
-        }
-    }
 }
 
 impl Selection {
@@ -136,15 +92,17 @@ impl Selection {
         let changes = timeline::for_session(&history, after).map_err(unreadable)?;
         let sessions = [history.session].into();
         check_scope(&sessions, &changes, dirs)?;
-        Ok(Chosen {
-            changes,
-            sessions,
-            tops,
-            is_whole_session: true,
-            is_incomplete,
-            later: None,
-        }
-        .noting_later(dirs))
+        Ok(later::noted(
+            Chosen {
+                changes,
+                sessions,
+                tops,
+                is_whole_session: true,
+                is_incomplete,
+                later: None,
+            },
+            dirs,
+        ))
     }
 
     /// Where the session was not named, says which others have changes at `tops` too.
@@ -161,13 +119,6 @@ impl Selection {
              time, such as 24h, covers all sessions"
         ))
     }
-}
-
-/// The number of the session's last change before `time`, and the changes after it, latest first.
-pub fn changes_since(history: &History, time: &str) -> Result<(u64, Vec<RecordedChange>), String> {
-    let before = history.latest(1, |change| *change.begin.time < *time);
-    let after = before.map_err(unreadable)?.pop().map_or(0, |it| it.number);
-    Ok((after, history.since(after).map_err(unreadable)?))
 }
 
 /// What all sessions did from `time` on at `tops`, or without any, in the project.
@@ -242,13 +193,15 @@ pub fn named_or_latest(
     let sessions = BTreeSet::from_iter(named.iter().map(|it| it.history.session.clone()));
     let changes = timeline::for_changes(named).map_err(unreadable)?;
     check_scope(&sessions, &changes, dirs)?;
-    Ok(Chosen {
-        changes,
-        sessions,
-        tops,
-        ..Chosen::default()
-    }
-    .noting_later(dirs))
+    Ok(later::noted(
+        Chosen {
+            changes,
+            sessions,
+            tops,
+            ..Chosen::default()
+        },
+        dirs,
+    ))
 }
 
 /// The latest such change decides the session of a plain `diff`, and is what a plain `undo` takes.
@@ -297,10 +250,6 @@ fn latest_session(tops: &[AbsPath], dirs: &Dirs) -> Result<History, String> {
         "the undo store has no change in {}{elsewhere}",
         area[0]
     ))
-}
-
-pub fn unreadable(error: std::io::Error) -> String {
-    format!("the undo store cannot be read: {error}")
 }
 
 /// As the records spell them. A link is followed only if no change names it or a path through it,
@@ -362,11 +311,6 @@ fn session(id: &str, dirs: &Dirs) -> Result<History, String> {
     Ok(history)
 }
 
-/// When a store was last written. File times are coarser than the times in the records.
-pub fn at_the_latest(written: jiff::Timestamp) -> String {
-    crate::util::timestamp(written + Duration::from_millis(50))
-}
-
 /// The latest change that `wanted` accepts, of any session that could reach `area`.
 fn latest_change(
     area: &[AbsPath],
@@ -404,32 +348,6 @@ fn has_lost_changes(history: &History, after: u64, dirs: &Dirs) -> Result<bool, 
             || history.has_gap()
             || history.last_number().map_err(unreadable)? < last_logged,
     )
-}
-
-/// Refuses a step that its own session could not have made, or that lies outside the sessions
-/// that the user `asked` for.
-pub fn check_scope(
-    asked: &BTreeSet<String>,
-    changes: &[RecordedChange],
-    dirs: &Dirs,
-) -> Result<(), String> {
-    let changeable = |session: &String| {
-        Scope::read(&dirs.state, session).map_or(Vec::new(), |scope| scope.changeable)
-    };
-    let is_within = |tops: &[AbsPath], path: &AbsPath| tops.iter().any(|top| top.covers(path));
-    let asked = Vec::from_iter(asked.iter().flat_map(changeable));
-    for changes in changes.chunk_by(|a, b| a.history.session == b.history.session) {
-        let own = changeable(&changes[0].history.session);
-        for step in changes.iter().flat_map(|change| &change.steps) {
-            let is_in_scope = |path| step.grant.covers(path) && is_within(&asked, path);
-            if !is_within(&own, &step.grant) || !step.touched().all(is_in_scope) {
-                let why =
-                    "which that session could not have changed: its records are damaged or forged";
-                return Err(format!("the undo store names {}, {why}", step.path));
-            }
-        }
-    }
-    Ok(())
 }
 
 fn warn_of_lost_changes(history: &History, after: u64, dirs: &Dirs) -> Result<bool, String> {
