@@ -126,10 +126,11 @@ fn a_replaced_file_keeps_its_mode_but_not_setuid_or_setgid() {
     let mut peer = world.writer();
 
     for (before, after) in [(0o600, 0o600), (0o775, 0o775), (0o6755, 0o755)] {
-        world.write("tool", "old");
-        world.chmod("tool", before);
-        peer.write("tool", "new").ok();
-        assert_eq!(world.mode("tool"), after, "from {before:o}");
+        let name = format!("tool-{before:o}");
+        world.write(&name, "old");
+        world.chmod(&name, before);
+        peer.write(&name, "new").ok();
+        assert_eq!(world.mode(&name), after, "from {before:o}");
     }
 }
 

@@ -1,6 +1,13 @@
 //! The three-way merge, as a function of bytes.
 
-use grantfs::testing::merge::merge;
+use std::path::Path;
+
+use grantfs::testing::History;
+use grantfs::testing::merge::{merge, without};
+
+use super::append;
+use crate::support::World;
+use crate::support::session::session_id;
 
 fn utf_16(text: &str, to_bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
     text.encode_utf16().flat_map(to_bytes).collect()
@@ -50,4 +57,25 @@ fn encodings_are_not_mixed_and_binary_files_not_merged() {
     }
     let merged = merge(converted, "café\na\nb\nc\n".as_bytes(), legacy);
     assert_eq!(merged, Ok(b"caf\xe9\na\nb\nc\n".into()));
+}
+
+#[test]
+fn a_recorded_edit_or_append_is_taken_out_of_utf_16() {
+    let form = |text: &str| utf_16(&format!("\u{feff}{text}"), u16::to_le_bytes);
+    let world = World::new();
+    world.write("file", form("a\r\nb\r\nc\r\n"));
+    let mut host = world.host();
+    host.edit("file", "b", "é").ok();
+    append(&mut host, "file", "agent\r\n");
+    let state = Path::new(&world.state).join("grantfs");
+    let history = History::of(&state, &session_id(&world, &host));
+
+    let now = form("user\r\na\r\né\r\nc\r\nagent\r\n");
+    for (number, wanted) in [
+        (1, "user\r\na\r\nb\r\nc\r\nagent\r\n"),
+        (2, "user\r\na\r\né\r\nc\r\n"),
+    ] {
+        let step = &history.find(number).unwrap().unwrap().steps[0];
+        assert_eq!(without(&history, step, &now), Ok(form(wanted)));
+    }
 }
