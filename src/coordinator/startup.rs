@@ -170,7 +170,9 @@ impl Startup {
             dirs.state.display()
         )))?;
         if !matches!(mode, Mode::Undo | Mode::Why) {
-            crate::undo::unfinished::warn(&dirs.state, policy);
+            for warning in crate::undo::unfinished::take_warnings(&dirs.state, policy) {
+                tracing::warn!("{warning}");
+            }
         }
         let control = control::Listener::bind(&dirs, &id)?;
         process::set_limit(Resource::Nofile, 65_536)

@@ -13,7 +13,8 @@ use crate::util::escape::Escaped;
 const MAX_CHANGES: usize = 64;
 
 /// Each is told once. Nothing is taken back unasked, since the user may have worked on since.
-pub fn warn(state: &Path, policy: &Policy) {
+pub fn take_warnings(state: &Path, policy: &Policy) -> Vec<String> {
+    let mut warnings = Vec::new();
     for session in recovery::killed_sessions(state) {
         if let Some(scope) = Scope::read(state, &session)
             && !scope.changeable.iter().any(|path| overlaps(policy, path))
@@ -29,15 +30,16 @@ pub fn warn(state: &Path, policy: &Policy) {
             continue;
         }
         for change in unfinished {
-            tracing::warn!(
+            warnings.push(format!(
                 "an earlier session was killed during a change, which may be half made ({}); \
                  `grantfs undo {}` takes it back",
                 Escaped(change.summary()),
                 change.id
-            );
+            ));
         }
         recovery::forget_killed(state, &session);
     }
+    warnings
 }
 
 fn may_be_half_made(change: &RecordedChange) -> bool {
