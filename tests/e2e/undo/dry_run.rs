@@ -83,7 +83,7 @@ fn a_dry_run_finds_an_edit_between_two_appends() {
 
     assert_names(
         &world,
-        &undo_session(&world, &host, &["--force"]).exits(0),
+        &undo_session(&world, &host, &["--force"]).exits(1),
         "docs/a",
     );
     assert_eq!(world.text("docs/a"), "one\nTWO\n");
@@ -122,7 +122,7 @@ fn a_dry_run_warns_of_a_new_folder_that_would_be_kept() {
     rename(&mut host, "new", "moved");
     world.write("moved/deep/mine", "my own");
 
-    let output = undo_session(&world, &host, &[]).exits(0);
+    let output = undo_session(&world, &host, &[]).exits(1);
 
     assert_names(&world, &output, "new/deep");
     assert_eq!(world.names("."), ["docs", "new"]);
