@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use rustix::fs::lgetxattr;
+use rustix::fs::{XattrFlags, lgetxattr, setxattr};
 use serde_json::{Value, json};
 
 use crate::support::random::{Dice, make_writable, plant, request};
@@ -61,6 +61,44 @@ pub fn assert_is(world: &World, expected: &State) {
     assert!(differing.is_empty(), "{differing:?}");
 }
 
+/// An ACL that lets the group do nothing, though its mask shows in the mode as if it could.
+fn acl(mode: u32) -> Vec<u8> {
+    let entries = [
+        (0x01, mode >> 6),
+        (0x04, 0),
+        (0x10, mode >> 3),
+        (0x20, mode),
+    ];
+    let mut bytes = 2u32.to_le_bytes().to_vec();
+    for (tag, rights) in entries {
+        bytes.extend((tag | (rights & 7) << 16).to_le_bytes());
+        bytes.extend(u32::MAX.to_le_bytes());
+    }
+    bytes
+}
+
+fn plant_xattrs(world: &World, dice: &mut Dice) {
+    for (path, entry) in world.tree().0 {
+        let (mode, kinds) = match entry {
+            Entry::File { mode, .. } => (mode, 2),
+            Entry::Folder { mode } => (mode, 3),
+            Entry::Link(_) => continue,
+        };
+        world.chmod(&path, 0o700);
+        for (name, value) in XATTRS
+            .iter()
+            .zip([path.clone().into(), acl(mode), acl(0o750)])
+            .take(kinds)
+        {
+            if dice.below(3) == 0 {
+                setxattr(&path, *name, &value, XattrFlags::empty())
+                    .expect("TMPDIR must support ACLs and xattrs");
+            }
+        }
+        world.chmod(&path, mode);
+    }
+}
+
 pub struct Change {
     pub id: String,
     pub before: State,
@@ -113,6 +151,7 @@ impl History {
         let world = World::new();
         let mut dice = Dice(seed);
         plant(&world, &world.root, &mut dice);
+        plant_xattrs(&world, &mut dice);
         let mut sessions =
             Vec::from_iter((0..dice.below(3)).map(|_| dice.pick(&[Calls::Tools, Calls::Files])));
         sessions.push(last);

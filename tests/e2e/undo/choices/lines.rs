@@ -1,5 +1,7 @@
 //! Choosing lines, by a merge or in a review. The model of a file is who last wrote each line.
 
+use serde_json::json;
+
 use super::SEEDS;
 use super::history::{State, assert_goes_both_ways, assert_is, state_of, undo};
 use crate::support::random::{Dice, check_every_seed};
@@ -21,6 +23,7 @@ enum Author {
 enum Encoding {
     Utf8,
     Utf8WithMark,
+    Utf16,
     Latin1,
 }
 
@@ -51,6 +54,7 @@ impl File {
         match self.encoding {
             Encoding::Utf8 => text.into(),
             Encoding::Utf8WithMark => marked.into(),
+            Encoding::Utf16 => marked.encode_utf16().flat_map(u16::to_le_bytes).collect(),
             Encoding::Latin1 => text.chars().map(|letter| letter as u8).collect(),
         }
     }
@@ -108,9 +112,24 @@ fn a_merge_keeps_just_the_users_lines() {
     check_every_seed(SEEDS, |seed| {
         println!("seed {seed}");
         let (world, mut dice) = (World::new(), Dice(seed));
-        let encodings = [Encoding::Utf8];
-        let (host, mut files) = edited(&world, &mut dice, &encodings);
+        let encodings = [
+            Encoding::Utf8,
+            Encoding::Utf8WithMark,
+            Encoding::Utf16,
+            Encoding::Latin1,
+        ];
+        let (mut host, mut files) = edited(&world, &mut dice, &encodings);
         for file in &mut files {
+            if dice.below(2) == 0 {
+                let content = format!("appendix{}", file.line_end);
+                host.tool(
+                    "append_file",
+                    json!({"path": file.name, "content": content}),
+                )
+                .ok();
+                file.has_appendix = true;
+                assert_eq!(world.bytes(&file.name), file.bytes());
+            }
             file.authors[dice.pick(&file.places_of(Author::Nobody))] = Author::User;
             world.write(&file.name, file.bytes());
         }
