@@ -1,6 +1,6 @@
 //! What each client last saw of each file, so that it cannot overwrite a later save unawares.
 //!
-//! A read, or a write of the whole file, starts a record. A client's own change carries the record
+//! A read, or a tool's write of the whole file, starts a record. A client's own change carries the record
 //! along if it was up to date, and otherwise leaves it behind.
 
 use std::cell::RefCell;
@@ -204,6 +204,10 @@ impl Seen {
     pub fn is_stale(&self, client: Client, path: &AbsPath, now: Snapshot) -> bool {
         let known = self.records.borrow().get(client, path);
         known.is_some_and(|known| !known.is(Some(now)))
+    }
+
+    pub fn knows(&self, client: Client, path: &AbsPath) -> bool {
+        self.records.borrow().get(client, path).is_some()
     }
 
     /// The client is about to replace what is there now, and will then know the file whole.

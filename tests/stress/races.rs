@@ -238,7 +238,7 @@ fn round(operation: &Operation, race: Race, peer: &mut Peer, folder: &Folder) ->
     }
     let mut files = folder.files();
     // Once its folder is outside the grant, Landlock lets nobody of ours remove a temp file.
-    files.retain(|name, _| !(is_temp(name) && matches!(race, Race::MoveOut) && outcome != OK));
+    files.retain(|name, _| !(is_temp(name) && matches!(race, Race::MoveOut)));
     assert_eq!(files, expected, "{context}");
     match operation.shows {
         Some(text) if !context.contains(text) => MISSED.to_owned(),

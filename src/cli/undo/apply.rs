@@ -1,12 +1,10 @@
 //! Carries out an undo, in a session of its own.
 
-use std::cell::Cell;
 use std::collections::BTreeSet;
-use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
-use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use super::progress::progress;
 use crate::cli::Stop;
 use crate::cli::output::print;
 use crate::config::{Dirs, Policy, PolicyBuilder};
@@ -197,19 +195,4 @@ fn policy_for(changes: &[RecordedChange], dirs: &Dirs) -> Result<Policy, Stop> {
     // A grant whose name has become a link would lead the privileged worker elsewhere.
     policy.aliases = Default::default();
     Ok(policy)
-}
-
-fn progress(total: usize) -> Rc<dyn Fn(u64)> {
-    let shown = Cell::new(Instant::now());
-    let on_terminal = std::io::stderr().is_terminal();
-    Rc::new(move |done| {
-        if shown.get().elapsed() > Duration::from_secs(1) && done <= total as u64 {
-            shown.set(Instant::now());
-            let line = format!(
-                "restored {done} of {total}{}",
-                if on_terminal { "\r" } else { "\n" }
-            );
-            let _ = std::io::stderr().write_all(line.as_bytes());
-        }
-    })
 }

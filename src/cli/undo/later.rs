@@ -101,7 +101,7 @@ pub fn noted(mut chosen: Chosen, dirs: &Dirs) -> Chosen {
 }
 
 /// Adds the note about later sessions to a failed undo's error.
-pub fn explain(stop: Stop, chosen: &Chosen, _: &Dirs) -> Stop {
+pub fn explain(stop: Stop, chosen: &Chosen) -> Stop {
     match (stop, &chosen.later) {
         (Stop::Failed(error), Some(note)) => Stop::Failed(format!("{error}\n{note}")),
         (Stop::Reported, Some(note)) => Stop::Failed(note.clone()),

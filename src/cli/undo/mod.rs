@@ -2,6 +2,7 @@
 
 mod apply;
 mod later;
+mod progress;
 pub(super) mod project;
 pub(super) mod select;
 
@@ -64,7 +65,7 @@ pub fn run(args: &Args) -> Result<(), Stop> {
         return Ok(());
     }
     project::check_in_place(&chosen.changes)?;
-    take_back(undo, &chosen, args).map_err(|stop| later::explain(stop, &chosen, &dirs))
+    take_back(undo, &chosen, args).map_err(|stop| later::explain(stop, &chosen))
 }
 
 fn take_back(undo: Undo, chosen: &Chosen, args: &Args) -> Result<(), Stop> {

@@ -7,6 +7,7 @@ use super::plan::{Plan, Write};
 use super::step::{Outcome, PreparedStep};
 use crate::coordinator::error::{Error, Result};
 use crate::coordinator::request::Request;
+use crate::coordinator::session::Mode;
 use crate::policy::AbsPath;
 use crate::wire::{Change, Content, Kind, Meta, Place, Snapshot, WorkerError};
 
@@ -48,7 +49,9 @@ pub fn refuse_stale(request: &Request, plan: &Plan, steps: &[PreparedStep]) -> R
             let stale = WorkerError::Stale(Some(now.version));
             return Err(Error::from_worker(stale, path));
         }
-        if !plan.preview.dry_run {
+        // A program that only ever writes a file has `ifVersion`, and would never read it again.
+        let is_model = matches!(request.session.mode, Mode::Serve | Mode::Run);
+        if !plan.preview.dry_run && (is_model || seen.knows(client, path)) {
             seen.catch_up(client, path, now);
         }
     }

@@ -33,6 +33,7 @@ fn a_replaced_or_edited_file_keeps_its_mode() {
     for mode in [0o750, 0o600] {
         world.write("a", "old");
         world.chmod("a", mode);
+        host.read_text("a").ok();
         host.write_file("a", "new").ok();
         host.edit("a", "new", "newer").ok();
         assert_eq!((world.mode("a"), world.text("a")), (mode, "newer".into()));
