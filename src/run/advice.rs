@@ -71,6 +71,16 @@ impl Refusals {
         }
     }
 
+    /// The lines for a reply, for what has been refused since the last call.
+    pub fn take_advice(&mut self, policy: &Policy) -> Vec<String> {
+        todo!()
+    }
+
+    /// What the log has not been told yet.
+    pub fn take_unlogged(&mut self, policy: &Policy) -> Vec<Denial> {
+        todo!()
+    }
+
     pub fn advice(&self, policy: &Policy, mirror: &AbsPath) -> Vec<String> {
         let advise = |refusal: &Refusal| refusal.advice(policy, Some(mirror));
         self.latest.iter().filter_map(advise).collect()

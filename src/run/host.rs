@@ -22,7 +22,7 @@ use crate::util::escape::Escaped;
 use crate::wire::command::{FromHost, GrantView};
 use crate::wire::packet;
 
-pub use super::calls::ATTACH_PATH;
+pub use super::old_calls::ATTACH_PATH;
 
 /// It has the layout's version.
 const HOMES: &str = "homes-1";

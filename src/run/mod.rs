@@ -5,8 +5,12 @@
 //! it wants to read, and hands it the descriptor. A command works in a mirror, whose differences go
 //! to the coordinator. Nothing here can change a granted file.
 
+#![allow(dead_code, unused_variables)]
+
+mod access;
 mod advice;
 mod calls;
+mod changes;
 mod channel;
 mod child;
 mod confinement;
@@ -18,6 +22,7 @@ mod known_hosts;
 mod mirror;
 #[allow(unsafe_code)]
 mod notify;
+mod old_calls;
 mod output;
 mod programs;
 mod readable;
@@ -26,11 +31,14 @@ pub mod runner;
 mod runtime;
 mod scratch;
 pub mod server;
+pub mod supervisor;
+mod target;
+mod tracer;
 mod watchdog;
 
-pub use calls::Calls;
 pub use child::{Child, Sealing};
 pub use confinement::CommandConfinement;
+pub use old_calls::Calls;
 pub use readable::ReadableGrants;
 pub use relay::Relay;
 pub use runtime::Runtime;

@@ -24,6 +24,11 @@ impl Capture {
         }
     }
 
+    /// What has been read since the last call, as a terminal would show it. Its `advice` is empty.
+    pub fn take(&mut self) -> crate::wire::supervisor::Output {
+        todo!()
+    }
+
     /// False at the pipe's end.
     pub fn read(&mut self) -> bool {
         let mut buffer = [0; 64 * 1024];
