@@ -129,7 +129,7 @@ const ALLOWED: [(&str, &str, &str); 21] = [
          tokio_util tracing"),
     ("selftest", "config gate policy run sandbox wire worker", "libc rustix seccompiler serde"),
     ("run", "config credentials gate gitignore policy sandbox state util wire",
-        "inotify libc memchr nix rustix seccompiler serde serde_json tracing"),
+        "anstyle_parse inotify libc memchr nix rustix seccompiler serde serde_json tracing"),
     ("undo", "config gate policy sandbox state util wire",
         "futures_util hex jiff memchr rustix serde serde_json sha2 similar"),
     ("audit", "config policy state util wire",
