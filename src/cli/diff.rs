@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use similar::ChangeTag;
 
 use super::Stop;
-use super::effect::{self, Comparison, Pair, patch, relative};
+use super::effect::{self, Comparison, Pair, Sorter, patch, relative};
 use super::git_apply::GitApply;
 use super::pager::Pager;
 use super::undo::project::working_folder;
@@ -25,7 +25,8 @@ const EXAMPLES: &str = "Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// Only these paths, and what is beneath them [default: the working directory]
+    /// Only these paths, and what is beneath them. An ignored folder is summed up in a line, unless
+    /// it is named [default: the working directory]
     #[arg(value_name = "PATH")]
     paths: Vec<PathBuf>,
     #[command(flatten)]
@@ -52,6 +53,7 @@ pub fn run(args: &Args) -> Result<(), Stop> {
     let dirs = Dirs::find()?;
     let folder = working_folder()?;
     let mut chosen = args.selection.choose(&args.paths, &dirs, &mut |_| Ok(()))?;
+    let sorter = Sorter::new(&chosen.changes);
     let mut differences = effect::rewind(&std::mem::take(&mut chosen.changes), Purpose::Show);
     differences.retain(|_, each| !each.is_same);
     differences.retain(|path, _| !args.paths.is_empty() || chosen.includes(path));
@@ -70,11 +72,12 @@ pub fn run(args: &Args) -> Result<(), Stop> {
         ));
     }
     let mut missing = take_unknown(&mut differences);
+    let overview = sorter.sort(&differences, tops);
     let mut out = Pager::start();
     let mut git = GitApply::new(&folder, &dirs);
     let is_for_git = !args.stat && !out.is_terminal;
     let mut totals = Totals::default();
-    for pair in effect::pairs(&differences) {
+    for &pair in &overview.listed.files {
         let path = &pair.new.path;
         if pair.has_changed_since() {
             notes.push(format!(
@@ -102,7 +105,7 @@ pub fn run(args: &Args) -> Result<(), Stop> {
         }
     }
     notes.extend(git.warnings());
-    for each in effect::empty_folders(&differences) {
+    for each in &overview.listed.empty_folders {
         let state = if each.now.is_folder() {
             "new"
         } else {
@@ -118,8 +121,17 @@ pub fn run(args: &Args) -> Result<(), Stop> {
             ));
         }
     }
-    if args.stat && !differences.is_empty() {
+    if args.stat && (totals.files > 0 || !overview.listed.empty_folders.is_empty()) {
         out.print(&totals.to_string());
+    }
+    for line in overview.ignored_lines(&folder) {
+        if is_for_git {
+            notes.push(format!(
+                "{line}, not in the patch; name the folder to have them"
+            ));
+        } else {
+            out.print(&format!(" {line}"));
+        }
     }
     if out.is_terminal && differences.is_empty() {
         out.print(&format!("{} has left no difference here.", chosen.who()));

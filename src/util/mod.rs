@@ -7,6 +7,7 @@ pub mod filesystem;
 pub mod http;
 pub mod io;
 pub mod stderr;
+pub mod tally;
 
 pub fn timestamp(time: jiff::Timestamp) -> String {
     format!("{time:.3}")

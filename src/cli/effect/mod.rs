@@ -1,10 +1,12 @@
 //! A net effect as the user sees it, in `diff` and `review`.
 
+mod ignored;
 mod lines;
 pub mod patch;
 
 use std::collections::BTreeSet;
 
+pub use ignored::{Overview, Sorter};
 pub use lines::Comparison;
 
 use crate::policy::AbsPath;
@@ -44,7 +46,7 @@ impl<'a> Pair<'a> {
 }
 
 /// The files and links among `differences`.
-pub fn pairs(differences: &Differences) -> Vec<Pair<'_>> {
+fn pairs(differences: &Differences) -> Vec<Pair<'_>> {
     let destination = |old: &Difference| {
         let new = differences.get(old.before.now_at.as_ref()?)?;
         let is_plain_move = old.now.is_absent() && new.before.is_absent();
@@ -64,7 +66,7 @@ pub fn pairs(differences: &Differences) -> Vec<Pair<'_>> {
 }
 
 /// The folders that were made or removed with nothing in them.
-pub fn empty_folders(differences: &Differences) -> Vec<&Difference> {
+fn empty_folders(differences: &Differences) -> Vec<&Difference> {
     let differing = differences.values().filter(|each| !each.is_same);
     let parents = BTreeSet::from_iter(differing.map(|each| each.path.parent()));
     let is_empty_folder = |each: &&Difference| {

@@ -44,6 +44,16 @@ fn escaped(line: &[u8]) -> String {
     }
 }
 
+/// An ignored folder has one tick for all that has changed in it.
+pub fn summed_up(line: String) -> File<'static> {
+    File {
+        old_path: None,
+        path: PathBuf::from(line).into(),
+        file_mode: FileMode::Absent,
+        sections: vec![remark("kept or taken back whole".into())],
+    }
+}
+
 fn noun(node: &Node) -> String {
     match &node.body {
         Body::Absent | Body::Unknown(_) => "nothing".into(),

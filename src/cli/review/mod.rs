@@ -18,14 +18,13 @@ use scm_record::{
 use self::item::Item;
 use super::Stop;
 use super::diff::take_unknown;
-use super::effect;
+use super::effect::{self, Overview, Sorter};
 use super::output::print;
 use super::top::terminal;
 use super::undo::select::Selection;
 use super::undo::{Undo, project};
 use crate::config::Dirs;
 use crate::coordinator::ops::UndoOptions;
-use crate::policy::AbsPath;
 use crate::sandbox::process::default_signals;
 use crate::undo::{Choice, Differences, LocalDisk, Node, Purpose, at_once};
 
@@ -61,30 +60,35 @@ pub fn run(args: &Args) -> Result<(), Stop> {
     differences.retain(|path, _| chosen.includes(path));
     let mut left_out = take_unknown(&mut differences);
     let mut items = Vec::new();
-    for pair in effect::pairs(&differences) {
+    let overview = Sorter::new(&chosen.changes).sort(&differences, &[]);
+    for &pair in &overview.listed.files {
         match Item::of_file(pair) {
             Ok(item) => items.push(item),
             Err(error) => left_out.push(format!("{} is left out: {error}", pair.new.path)),
         }
     }
-    items.extend(
-        effect::empty_folders(&differences)
-            .into_iter()
-            .map(Item::of_folder),
-    );
+    let empty_folders = overview.listed.empty_folders.iter().copied();
+    items.extend(empty_folders.map(Item::of_folder));
     for note in &left_out {
         tracing::warn!("{note}");
     }
-    if items.is_empty() {
+    if items.is_empty() && overview.ignored.is_empty() {
         print(format_args!("{} has left nothing to review.", chosen.who()));
         return Ok(());
     }
 
-    let Some(picked) = pick(&items, &folder)? else {
+    let mut files = Vec::from_iter(items.iter().map(|item| item.shown(&folder)));
+    files.extend(
+        overview
+            .ignored_lines(&folder)
+            .into_iter()
+            .map(item::summed_up),
+    );
+    let Some(picked) = pick(files)? else {
         print("Nothing was changed.");
         return Ok(());
     };
-    let choice = choice_of(&differences, &items, &picked);
+    let choice = choice_of(&differences, &items, &overview, &picked);
     if choice.is_empty() {
         print("All of it was kept.");
         return Ok(());
@@ -145,13 +149,12 @@ fn show_hint() -> io::Result<()> {
 
 /// The files as the user left them, or `None` if they quit.
 fn pick(
-    items: &[Item],
-    folder: &AbsPath,
+    files: Vec<scm_record::File<'static>>,
 ) -> Result<Option<Vec<scm_record::File<'static>>>, String> {
     let state = RecordState {
         is_read_only: false,
         commits: vec![Commit { message: None }],
-        files: items.iter().map(|item| item.shown(folder)).collect(),
+        files,
     };
     let picked = terminal::without_pasting(|| Recorder::new(state, &mut Keys).run());
     let picked = picked.map_err(|error| format!("the terminal cannot be used: {error}"))?;
@@ -164,23 +167,28 @@ fn pick(
     }
 }
 
+/// `picked` has the items, and then the ignored folders.
 fn choice_of<'a>(
     differences: &'a Differences,
     items: &[Item],
+    overview: &Overview,
     picked: &[scm_record::File],
 ) -> Choice<'a> {
     let mut choice = Choice::new(differences);
     let mut holds_kept = BTreeSet::new();
     let mut holds_dropped = BTreeSet::new();
-    for (item, file) in items.iter().zip(picked) {
-        let above = item.paths().into_iter().flat_map(AbsPath::ancestors);
+    let mut paths = Vec::from_iter(items.iter().map(|item| item.paths().to_vec()));
+    paths.extend(overview.ignored.values().map(|all| all.paths().collect()));
+    for (paths, file) in paths.iter().zip(picked) {
+        let above = paths.iter().flat_map(|path| path.ancestors());
         match file.tristate() {
             Tristate::False => holds_dropped.extend(above),
-            Tristate::True => holds_kept.extend(above),
-            Tristate::Partial => {
-                holds_kept.extend(above);
-                item.put_picked(file, &mut choice);
-            }
+            Tristate::True | Tristate::Partial => holds_kept.extend(above),
+        }
+    }
+    for (item, file) in items.iter().zip(picked) {
+        if file.tristate() == Tristate::Partial {
+            item.put_picked(file, &mut choice);
         }
     }
     // A folder is not an item, and goes back when all that is in it does.
@@ -191,9 +199,8 @@ fn choice_of<'a>(
             .cloned(),
     );
     // A file and a folder of one name can both be wanted, which the undo then refuses.
-    for (item, file) in items.iter().zip(picked) {
-        let dropped = item
-            .paths()
+    for (paths, file) in paths.into_iter().zip(picked) {
+        let dropped = paths
             .into_iter()
             .filter(|_| file.tristate() == Tristate::False);
         for path in dropped.filter(|path| holds_kept.contains(path)) {

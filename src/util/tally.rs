@@ -1,0 +1,48 @@
+//! Counts changed files, for a line such as `2,113 files added, 4 deleted`.
+
+use std::fmt;
+
+#[derive(Clone, Copy, Default)]
+pub struct Tally {
+    added: usize,
+    changed: usize,
+    deleted: usize,
+}
+
+impl Tally {
+    pub fn add(&mut self, was_there: bool, is_there: bool) {
+        match (was_there, is_there) {
+            (true, true) => self.changed += 1,
+            (true, false) => self.deleted += 1,
+            (false, true) => self.added += 1,
+            (false, false) => {}
+        }
+    }
+}
+
+fn grouped(number: usize) -> String {
+    match number {
+        ..1000 => number.to_string(),
+        _ => format!("{},{:03}", grouped(number / 1000), number % 1000),
+    }
+}
+
+impl fmt::Display for Tally {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let counts = [
+            (self.added, "added"),
+            (self.changed, "changed"),
+            (self.deleted, "deleted"),
+        ];
+        let mut counts = counts.into_iter().filter(|(count, _)| *count > 0);
+        let Some((count, verb)) = counts.next() else {
+            return f.write_str("only folders changed");
+        };
+        let noun = if count == 1 { "file" } else { "files" };
+        write!(f, "{} {noun} {verb}", grouped(count))?;
+        for (count, verb) in counts {
+            write!(f, ", {} {verb}", grouped(count))?;
+        }
+        Ok(())
+    }
+}
