@@ -203,6 +203,11 @@ fn arguments() -> Vec<OsString> {
     {
         arguments.insert(1, "serve".into());
     }
+    if arguments.get(1).is_some_and(|first| first == "run")
+        && let Some(at) = run::missing_separator(&arguments[2..])
+    {
+        arguments.insert(2 + at, "--".into());
+    }
     arguments
 }
 

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::io::{self, IsTerminal};
 use std::os::fd::{AsFd, OwnedFd};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use nix::sys::signal::SigSet;
 use rustix::net::SocketType;
@@ -14,26 +14,63 @@ use super::{Stop, output};
 use crate::config::{Dirs, Policy};
 use crate::coordinator::{Mode, Session, Startup};
 use crate::mcp::serve;
-use crate::run::Relay;
 use crate::run::host::Host;
+use crate::run::supervisor::supervise_host;
+use crate::run::{Environment, Relay, Runtime};
 use crate::sandbox::process;
 use crate::wire::packet::socket_pair;
 
+const USAGE: &str = "grantfs run [OPTIONS] <HOST>...
+       grantfs run [OPTIONS] [DIR]... -- <HOST>...";
 const EXAMPLES: &str = "Examples:
-  grantfs run -- claude
+  grantfs run claude
   grantfs run ~/project --read ~/docs --ask delete -- codex";
 
 #[derive(clap::Args)]
-#[command(after_help = EXAMPLES, override_usage = "grantfs run [OPTIONS] [DIR]... -- <HOST>...")]
+#[command(after_help = EXAMPLES, override_usage = USAGE)]
 pub struct Args {
     /// A folder in which every operation is allowed [default: the working directory]
     #[arg(value_name = "DIR")]
     folders: Vec<PathBuf>,
-    /// The agent host, or any program, after --
+    /// The agent host, or any program. After a DIR, it needs --
     #[arg(last = true, required = true, value_name = "HOST")]
     host: Vec<OsString>,
     #[command(flatten)]
     policy: PolicyFlags,
+}
+
+/// Whether `word` is a flag whose value is the next word.
+fn takes_next_word(word: &str, flags: &clap::Command) -> bool {
+    let mut with_values = flags
+        .get_arguments()
+        .filter(|flag| flag.get_action().takes_values());
+    with_values.any(|flag| {
+        let is_long = flag
+            .get_long()
+            .is_some_and(|long| word == format!("--{long}"));
+        let is_short = flag
+            .get_short()
+            .is_some_and(|short| word == format!("-{short}"));
+        (is_long || is_short) && !flag.is_require_equals_set()
+    })
+}
+
+/// Where `--` was left out of the words that follow `run`.
+pub fn missing_separator(words: &[OsString]) -> Option<usize> {
+    let flags = <Args as clap::Args>::augment_args(clap::Command::new("run"));
+    let mut at = 0;
+    while let Some(flag) = words.get(at)?.to_str().filter(|word| word.starts_with('-')) {
+        if flag == "--" {
+            return None;
+        }
+        at += 1 + usize::from(takes_next_word(flag, &flags));
+    }
+    let first = Path::new(&words[at]);
+    if !words[at..].iter().any(|word| word == "--") {
+        return (!first.is_dir()).then_some(at);
+    }
+    // That `--` may be the program's own, as in `git checkout -- FILE`.
+    (!first.exists() && Runtime::find(&words[at], &[]).is_some()).then_some(at)
 }
 
 pub fn run(mut args: Args, matches: &clap::ArgMatches) -> Result<(), Stop> {
@@ -45,9 +82,10 @@ pub fn run(mut args: Args, matches: &clap::ArgMatches) -> Result<(), Stop> {
         return Err(Stop::Usage(why.into()));
     }
     crate::sandbox::support()?;
-    let host = Host::prepare(&args.host, &policy, &dirs)?;
+    let commands = Environment::find(&policy, &dirs)?;
+    let host = Host::prepare(&args.host, &commands, &policy, &dirs)?;
     let name = args.host[0].to_string_lossy();
-    let code = start_and_wait(host, &name, policy, dirs);
+    let code = start_and_wait(host, commands, &name, policy, dirs);
     match code.map_err(|error| format!("cannot start the host: {error}"))? {
         0 => Ok(()),
         code => Err(Stop::Exited(code)),
@@ -60,7 +98,13 @@ fn exit_code(outcome: Result<u8, String>) -> i32 {
         .map_or(1, i32::from)
 }
 
-fn start_and_wait(host: Host, name: &str, policy: Policy, dirs: Dirs) -> io::Result<u8> {
+fn start_and_wait(
+    host: Host,
+    commands: Environment,
+    name: &str,
+    policy: Policy,
+    dirs: Dirs,
+) -> io::Result<u8> {
     let relay = Relay::start()?;
     let (sessions_end, hosts_end) = socket_pair(SocketType::STREAM)?;
     let parent = rustix::process::getpid();
@@ -68,7 +112,13 @@ fn start_and_wait(host: Host, name: &str, policy: Policy, dirs: Dirs) -> io::Res
     let mut sessions_end = Some(sessions_end);
     let supervisor = process::fork(|| {
         sessions_end.take();
-        exit_code(host.supervise(&policy, hosts_end, &relay))
+        exit_code(supervise_host(
+            host,
+            commands,
+            (&policy, &dirs),
+            hosts_end,
+            &relay,
+        ))
     })?;
     let session = process::fork(|| {
         let served = sessions_end.map_or(Ok(()), |socket| {

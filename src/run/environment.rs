@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use super::CommandConfinement;
-use super::readable::open_real;
+use super::folder::open_real;
 use crate::config::{Dirs, Policy, dirs};
 use crate::policy::{AbsPath, FileKind, decide_read};
 use crate::run::Runtime;
@@ -15,21 +15,21 @@ use crate::run::server::{INHERITED, SYSTEM_PATH, variable};
 /// Looked up on the user's `PATH`, in case they are installed outside the system's folders.
 const TOOLS: &str = "cargo node npm npx pnpm yarn bun deno python3 python uv ruff pytest go gofmt \
                      java ruby make cmake ninja gcc clang git rg";
-/// The mirror's files have other inodes than git's index remembers, and the index is read-only.
-const GIT: [(&str, &str); 7] = [
+const VARIABLES: [(&str, &str); 3] = [
+    // Or `git status` would try to refresh the index, which is read-only.
     ("GIT_OPTIONAL_LOCKS", "0"),
-    ("GIT_CONFIG_COUNT", "2"),
-    ("GIT_CONFIG_KEY_0", "core.checkStat"),
-    ("GIT_CONFIG_VALUE_0", "minimal"),
-    ("GIT_CONFIG_KEY_1", "core.trustCtime"),
-    ("GIT_CONFIG_VALUE_1", "false"),
     ("GIT_TERMINAL_PROMPT", "0"),
+    // LeakSanitizer needs ptrace, and a process can have only one tracer.
+    ("ASAN_OPTIONS", "detect_leaks=0"),
 ];
 
+#[derive(Clone)]
 pub struct Environment {
     pub confinement: CommandConfinement,
     pub search_path: Vec<PathBuf>,
     variables: Vec<(OsString, OsString)>,
+    /// The user's, which serves when there is no network.
+    cargo_home: Option<PathBuf>,
     /// The user's, which come last.
     added: Vec<(OsString, OsString)>,
 }
@@ -52,7 +52,7 @@ fn moved_or_in_home(variable: &str, default: &str, dirs: &Dirs) -> Option<PathBu
 
 impl Environment {
     /// Call it before the environment is wiped.
-    pub fn find(policy: &Policy, dirs: &Dirs, network: bool) -> Result<Environment, String> {
+    pub fn find(policy: &Policy, dirs: &Dirs) -> Result<Environment, String> {
         let extra_access = &policy.extra_access.command;
         let paths =
             |paths: &[AbsPath]| Vec::from_iter(paths.iter().map(|path| path.as_path().to_owned()));
@@ -67,11 +67,12 @@ impl Environment {
                 private: entries.chain(policy.own.clone()).collect(),
                 home: dirs.home.as_ref().map(|home| dirs::real(home.as_path())),
                 writable: paths(&extra_access.write),
-                network,
+                network: extra_access.network,
                 ..CommandConfinement::default()
             },
             search_path: Vec::new(),
             variables: Vec::new(),
+            cargo_home: None,
             added: added.collect::<Result<_, _>>()?,
         };
         environment.inherit(|name| INHERITED.contains(&name));
@@ -139,10 +140,7 @@ impl Environment {
                 self.add_readable(&settings, policy);
             }
         }
-        if !self.confinement.network {
-            self.set("CARGO_HOME", cargo);
-            self.set("CARGO_NET_OFFLINE", "true");
-        }
+        self.cargo_home = Some(cargo);
     }
 
     /// As the user's own, less what cannot be read. A folder behind a shim takes the front.
@@ -174,8 +172,17 @@ impl Environment {
     pub fn command(&self, program: impl AsRef<OsStr>, home: &Path, temp: &Path) -> Command {
         let mut command = Command::new(program);
         let search_path = std::env::join_paths(&self.search_path).unwrap_or_default();
-        command.env_clear().envs(GIT).env("PATH", search_path);
+        command.env_clear().envs(VARIABLES).env("PATH", search_path);
         command.env("HOME", home).env("TMPDIR", temp);
+        if let Some(cargo) = self
+            .cargo_home
+            .as_ref()
+            .filter(|_| !self.confinement.network)
+        {
+            command
+                .env("CARGO_HOME", cargo)
+                .env("CARGO_NET_OFFLINE", "true");
+        }
         command.envs(self.variables.iter().chain(&self.added).cloned());
         command
     }

@@ -3,10 +3,10 @@
 use std::fs::File;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
-use rustix::fs::{AtFlags, Mode, OFlags, ResolveFlags, StatxFlags};
+use rustix::fs::{AtFlags, CWD, Mode, OFlags, ResolveFlags, StatxFlags};
 use rustix::io::{Errno, Result};
 
-use crate::policy::RelPath;
+use crate::policy::{AbsPath, RelPath};
 use crate::sandbox::pinned::{How, meta_of, open_unpinned};
 use crate::util::filesystem;
 use crate::wire::{Kind, Meta};
@@ -30,6 +30,18 @@ impl PartialEq for Stat {
     }
 }
 
+/// An `O_PATH` descriptor. A path of the policy has no link in it, unless it was swapped.
+pub fn open_real(path: &AbsPath) -> Result<OwnedFd> {
+    let flags = OFlags::PATH | OFlags::CLOEXEC;
+    rustix::fs::openat2(
+        CWD,
+        path.as_path(),
+        flags,
+        Mode::empty(),
+        ResolveFlags::NO_SYMLINKS,
+    )
+}
+
 impl From<OwnedFd> for Folder {
     fn from(fd: OwnedFd) -> Folder {
         Folder(fd)
@@ -47,7 +59,7 @@ impl Folder {
         open_unpinned(self.as_fd(), path, How::Folder).map(Folder)
     }
 
-    /// Opens a folder in the mirror, taking back the rights that a command has removed from it.
+    /// Opens a folder of ours, taking back the rights that a command has removed from it.
     pub fn open_own(&self, name: &[u8]) -> Result<Folder> {
         let meta = self.stat(name)?.meta;
         if meta.kind == Kind::Folder && meta.mode & 0o700 != 0o700 {
@@ -73,7 +85,7 @@ impl Folder {
         }
     }
 
-    /// Opens a folder of the mirror's own, made if it is missing.
+    /// Opens a folder of ours, made if it is missing.
     pub fn make(&self, name: &[u8]) -> Result<Folder> {
         match rustix::fs::mkdirat(self, name, Mode::from_raw_mode(0o777)) {
             Ok(()) | Err(Errno::EXIST) => self.open_own(name),

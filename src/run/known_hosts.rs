@@ -1,4 +1,4 @@
-//! What makes each known host use the session's tools in place of its own.
+//! What gives each known host the session's tools, and turns its own sandbox off.
 
 use std::ffi::OsString;
 use std::io::{self, Read, Write};
@@ -6,8 +6,7 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use super::folder::Folder;
-use super::readable::open_real;
+use super::folder::{Folder, open_real};
 use crate::config::dirs;
 
 const SETTINGS: &[u8] = b"settings.json";
@@ -29,7 +28,6 @@ static HOSTS: [KnownHost; 3] = [
         flags: &[
             r#"--mcp-config={"mcpServers":{"grantfs":{"command":"grantfs","args":["attach"]}}}"#,
             "--allowedTools=mcp__grantfs",
-            "--disallowedTools=Edit,Write,NotebookEdit",
             r#"--settings={"sandbox":{"enabled":false}}"#,
         ],
         settings: None,
@@ -59,7 +57,7 @@ static HOSTS: [KnownHost; 3] = [
             ".gemini",
             r#"{
                 "mcpServers": {"grantfs": {"command": "grantfs", "args": ["attach"], "trust": true, "timeout": 3600000}},
-                "tools": {"exclude": ["WriteFileTool", "EditTool"], "sandbox": false, "shell": {"enableInteractiveShell": false}},
+                "tools": {"sandbox": false, "shell": {"enableInteractiveShell": false}},
                 "security": {"folderTrust": {"enabled": false}},
                 "general": {"enableAutoUpdate": false}
             }"#,
@@ -83,12 +81,22 @@ impl KnownHost {
             })?;
         }
         let before = settings.clone();
+        turn_edit_tools_on(&mut settings);
         merge(&mut settings, serde_json::from_str(ours)?);
         if settings != before {
             folder.remove(SETTINGS)?;
             writeln!(folder.create_file(SETTINGS)?, "{settings:#}")?;
         }
         Ok(())
+    }
+}
+
+/// Earlier releases turned them off in the host's stored settings.
+fn turn_edit_tools_on(settings: &mut Value) {
+    if let Some(Value::Object(tools)) = settings.get_mut("tools")
+        && tools.get("exclude") == Some(&serde_json::json!(["WriteFileTool", "EditTool"]))
+    {
+        tools.remove("exclude");
     }
 }
 

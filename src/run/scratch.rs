@@ -1,9 +1,17 @@
 //! A sandboxed program's temporary folder.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{DirBuilder, File};
 use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+
+use super::folder::Folder;
+use crate::config::{Dirs, dirs};
+
+/// Where earlier releases kept copies of projects for their commands.
+const OLD_COPIES: &str = "mirrors-1";
 
 /// It is locked for as long as the program's parent lives.
 pub struct Scratch {
@@ -11,20 +19,57 @@ pub struct Scratch {
     _lock: File,
 }
 
+/// Follows no link, and passes read-only folders, such as those of Go's cache.
+pub fn remove_tree(path: &Path) {
+    let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else {
+        return;
+    };
+    if let Ok(parent) = File::open(parent) {
+        let _ = Folder::from(OwnedFd::from(parent)).remove(name.as_bytes());
+    }
+}
+
+fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> {
+    let entries = folder.read_dir().into_iter().flatten().flatten();
+    entries.map(|entry| entry.path())
+}
+
+fn is_locked(path: &Path) -> bool {
+    File::open(path).is_ok_and(|file| file.try_lock().is_err())
+}
+
+/// Leaves a copy that a session of an earlier release is still using.
+pub fn remove_old_copies(dirs: &Dirs) {
+    let folder = dirs.state.join(OLD_COPIES);
+    for copy in entries(&folder).filter(|copy| !is_locked(&copy.join("lock"))) {
+        remove_tree(&copy);
+    }
+    let _ = std::fs::remove_dir(folder);
+}
+
 impl Scratch {
+    /// Makes the folder that holds all scratch folders, and returns its real path.
+    pub fn base(dirs: &Dirs) -> io::Result<PathBuf> {
+        let base = dirs.state.join("scratch");
+        crate::state::private::create(&base)?;
+        Ok(dirs::real(&base).as_path().into())
+    }
+
     pub fn make(base: &Path) -> io::Result<Scratch> {
-        DirBuilder::new().mode(0o700).recursive(true).create(base)?;
+        crate::state::private::create(base)?;
         // Held so that no other session sweeps the new folder before it is locked.
         let making = File::open(base)?;
         making.lock()?;
-        for left_behind in base.read_dir()?.flatten().map(|entry| entry.path()) {
-            if File::open(&left_behind).is_ok_and(|folder| folder.try_lock().is_ok()) {
-                let _ = fs::remove_dir_all(left_behind);
-            }
+        for left_behind in entries(base).filter(|folder| !is_locked(folder)) {
+            remove_tree(&left_behind);
         }
         let path = base.join(crate::util::random_uuid().simple().to_string());
         DirBuilder::new().mode(0o700).create(&path)?;
         let lock = File::open(&path)?;
         lock.lock().map(|()| Scratch { path, _lock: lock })
+    }
+
+    pub fn remove(self) {
+        remove_tree(&self.path);
     }
 }

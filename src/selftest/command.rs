@@ -2,18 +2,20 @@
 
 use std::os::fd::{AsFd, IntoRawFd};
 use std::path::Path;
+use std::rc::Rc;
 
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 
 use super::raw::{Hand, Opener};
 use super::{NOT_SEALED, Probe, REFUSED, SUCCEEDED};
 use crate::config::{Dirs, PolicyBuilder};
 use crate::policy::{AbsPath, Ops, RelPath};
-use crate::run::{Calls, Child, CommandConfinement, ReadableGrants, Sealing};
+use crate::run::launch::Child;
+use crate::run::{CommandConfinement, Event, Tree, supervisor};
 use crate::sandbox::Layers;
 use crate::sandbox::pinned::describe;
-use crate::wire::command::GrantView;
+use crate::wire::command::{Ending, GrantView};
 
 /// Makes a new terminal this process's own, and returns its descriptor.
 fn take_terminal() -> rustix::io::Result<i32> {
@@ -65,27 +67,20 @@ pub fn attempt(
         confinement.enter([].into_iter(), parent, layers)?;
         return Ok(outcome());
     }
-    let sealing = Sealing {
-        confinement: &confinement,
-        programs: [].into_iter(),
-        limits: &[],
-        layers,
-    };
-    let child = Child::fork(sealing, || {
-        // The first call is only a test of the supervisor's. One that refused all would pass every probe.
-        hand.open(c"file", libc::O_RDONLY);
+    let seal = |parent| confinement.enter([].into_iter(), parent, layers);
+    let child = Child::fork(seal, || {
+        // A supervisor that refused all would pass every probe.
         if hand.open(c"file", libc::O_RDONLY) < 0 {
-            NOT_SEALED
-        } else {
-            outcome()
+            return Ok(NOT_SEALED);
         }
+        Ok(outcome())
     })?;
-    supervise(&child, &confinement)
+    supervise(child, confinement)
 }
 
 fn supervise(
-    child: &Child,
-    confinement: &CommandConfinement,
+    child: Child,
+    confinement: CommandConfinement,
 ) -> Result<i32, Box<dyn std::error::Error>> {
     let granted = std::env::current_dir()?;
     let state = granted.join("state");
@@ -114,15 +109,27 @@ fn supervise(
         ops: Ops::ALL,
         by_user: false,
     };
-    let mut calls = Calls::new(ReadableGrants::new(&policy, &[readable]), confinement);
+    let mut calls = supervisor::calls(&policy, confinement.terminal);
+    calls.access.set_grants(&[readable]);
+    calls.changes.add_tree(1, None);
+    let mut tree = Tree::start(1, child, Rc::new(confinement), &mut calls.tracer)?;
+    let tick = Timespec {
+        tv_sec: 0,
+        tv_nsec: 1_000_000,
+    };
     loop {
-        let sources = [child.listener.as_fd(), child.process.exit.as_fd()];
-        let mut polled = sources.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
-        poll(&mut polled, None)?;
-        if polled[0].revents().contains(PollFlags::IN) {
-            calls.answer_next(&child.listener);
-        } else if let Some(status) = child.process.reap() {
-            return Ok(status.exit_status().unwrap_or(NOT_SEALED));
+        let watch = |listener| PollFd::from_borrowed_fd(listener, PollFlags::IN);
+        let mut polled = Vec::from_iter(tree.listener().map(watch));
+        if poll(&mut polled, Some(&tick))? > 0 {
+            let events = polled[0].revents();
+            tree.answer_next(events, &mut calls);
+        }
+        for event in calls.tracer.poll() {
+            match event {
+                Event::Ended(_, Ending::Exited(code)) => return Ok(code),
+                Event::Ended(..) => return Ok(NOT_SEALED),
+                _ => {}
+            }
         }
     }
 }

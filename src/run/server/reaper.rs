@@ -4,19 +4,18 @@
 //! server, and it learns of the coordinator's death, even by SIGKILL, when their socket closes.
 
 use std::fs;
-use std::io::{self, PipeReader, PipeWriter, Read, Write};
+use std::io::{self, PipeReader, PipeWriter};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use nix::sys::signal::Signal::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+use nix::sys::signal::Signal::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::net::SocketType;
 use rustix::process::{Pid, PidfdFlags, WaitOptions, WaitStatus};
 
 use super::Launch;
-use crate::run::{Scratch, descendants};
+use crate::run::{Scratch, descendants, launch};
 use crate::sandbox::{self, SandboxSpec, SealError, SealStep, process};
 use crate::util::escape::plain_text;
 use crate::util::stderr;
@@ -105,38 +104,22 @@ fn spawn(
     scratch: Option<&Path>,
     stdio: (PipeReader, PipeWriter, PipeWriter),
 ) -> Result<Pid, SealError> {
-    process::default_signals(&[SIGCHLD]).step("take charge of reaping")?;
-    let reaper = rustix::process::getpid();
-    rustix::process::set_child_subreaper(Some(reaper)).step("become a subreaper")?;
-    let (mut failure, mut report) = io::pipe().step("make a pipe")?;
+    launch::become_parent()?;
     let mut command = launch.command(scratch).step("make its working directory")?;
-    let server = process::fork(move || {
-        command.stdin(stdio.0).stdout(stdio.1).stderr(stdio.2);
-        let sealed = match launch.confinement.as_ref().zip(scratch) {
-            Some((confinement, scratch)) => {
-                confinement.spec(scratch, reaper).and_then(sandbox::seal)
-            }
-            None => rustix::process::setsid()
-                .step("leave the reaper's process group")
-                .and_then(|_| {
-                    process::die_with(reaper).step("tie the server's life to the reaper's")
-                }),
-        };
-        let problem =
-            sealed.map_or_else(|error| error.to_string(), |()| command.exec().to_string());
-        i32::from(report.write_all(problem.as_bytes()).is_ok())
-    });
-    // The pipe closes without a word when the exec succeeds.
-    let server = server.step("fork")?;
-    let mut problem = String::new();
-    failure
-        .read_to_string(&mut problem)
-        .step("hear from the server")?;
-    if problem.is_empty() {
-        Ok(server)
-    } else {
-        Err(problem).step("run it")
-    }
+    command.stdin(stdio.0).stdout(stdio.1).stderr(stdio.2);
+    let seal = |reaper| {
+        if let Some((confinement, scratch)) = launch.confinement.as_ref().zip(scratch) {
+            sandbox::seal(confinement.spec(scratch, reaper)?)?;
+        } else {
+            rustix::process::setsid().step("leave the reaper's process group")?;
+            process::die_with(reaper).step("tie the server's life to the reaper's")?;
+        }
+        Ok(None)
+    };
+    let server = launch::Child::fork(seal, launch::exec(command)).step("run it")?;
+    let pid = server.pid;
+    server.release().step("run it")?;
+    Ok(pid)
 }
 
 fn supervise(

@@ -1,0 +1,115 @@
+//! Starts `run_command`'s commands. They share a home and a temporary folder, which last for the
+//! session.
+
+use std::io;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::rc::Rc;
+use std::time::Instant;
+
+use rustix::process::Resource;
+
+use super::environment::Environment;
+use super::launch::{self, Child};
+use super::output::Capture;
+use super::tracer::Tracer;
+use super::tree::Tree;
+use super::{CommandConfinement, Scratch, watchdog};
+use crate::config::Limits;
+use crate::sandbox::{Layers, SealStep, process};
+use crate::wire::supervisor::{Job, TreeId};
+
+/// Models write for bash.
+const BASH: [&str; 3] = ["/bin/bash", "/usr/bin/bash", "/usr/local/bin/bash"];
+
+pub struct Shell {
+    environment: Environment,
+    /// Where scratch folders are made.
+    base: PathBuf,
+    /// Made for the first command.
+    space: Option<Space>,
+}
+
+struct Space {
+    scratch: Scratch,
+    confinement: Rc<CommandConfinement>,
+}
+
+fn home_and_temp(scratch: &Scratch) -> [PathBuf; 2] {
+    ["home", "tmp"].map(|name| scratch.path.join(name))
+}
+
+impl Space {
+    fn make(base: &Path, environment: &Environment) -> io::Result<Space> {
+        let scratch = Scratch::make(base)?;
+        let mut confinement = environment.confinement.clone();
+        confinement.writable.extend(home_and_temp(&scratch));
+        Ok(Space {
+            scratch,
+            confinement: Rc::new(confinement),
+        })
+    }
+}
+
+fn shell_command(environment: &Environment, scratch: &Scratch, job: &Job) -> io::Result<Command> {
+    let [home, temp] = home_and_temp(scratch);
+    // An earlier command may have removed them.
+    crate::state::private::create(&home)?;
+    crate::state::private::create(&temp)?;
+    let bash = BASH.into_iter().find(|path| Path::new(path).is_file());
+    let mut command = environment.command(bash.unwrap_or("/bin/sh"), &home, &temp);
+    command
+        .arg0(if bash.is_some() { "bash" } else { "sh" })
+        .args(["-c", "--", &job.command])
+        .current_dir(job.working_folder.as_path());
+    Ok(command)
+}
+
+impl Shell {
+    pub fn new(environment: Environment, base: PathBuf) -> Shell {
+        Shell {
+            environment,
+            base,
+            space: None,
+        }
+    }
+
+    pub fn start(
+        &mut self,
+        id: TreeId,
+        job: &Job,
+        limits: &Limits,
+        tracer: &mut Tracer,
+    ) -> io::Result<Tree> {
+        let space = match &mut self.space {
+            Some(space) => space,
+            none => none.insert(Space::make(&self.base, &self.environment)?),
+        };
+        let (reader, writer) = io::pipe()?;
+        let mut command = shell_command(&self.environment, &space.scratch, job)?;
+        command.stdin(Stdio::null());
+        command.stdout(writer.try_clone()?).stderr(writer);
+        // The kernel's limit backs the watchdog up. It counts all of the user's tasks.
+        let most_tasks = watchdog::task_count() + 2 * limits.command_processes as u64;
+        let seal = |parent| {
+            process::set_limit(Resource::Nproc, most_tasks).step("set its limits")?;
+            space
+                .confinement
+                .enter([].into_iter(), parent, Layers::Both)
+        };
+        let child = Child::fork(seal, launch::exec(command))?;
+        let mut tree = Tree::start(id, child, Rc::clone(&space.confinement), tracer)?;
+        tree.keep_output(Capture::new(reader, job.kept_bytes));
+        tree.deadline = job.timeout.map(|timeout| Instant::now() + timeout);
+        tree.is_background = job.timeout.is_none();
+        Ok(tree)
+    }
+
+    /// Removes the home and the temporary folder. The next command gets new ones.
+    pub fn clear_up(&mut self) {
+        if let Some(space) = self.space.take() {
+            space.scratch.remove();
+        }
+    }
+}
