@@ -1,19 +1,45 @@
-//! Serves `/proc`, terminals and devices.
+//! Serves `/proc`, terminals and devices, and what the caller holds already.
 
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 
-use rustix::fs::OFlags;
+use rustix::fs::{CWD, FileType, Mode, OFlags, Stat, fstat, major, minor};
+use rustix::io::Errno;
+use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags};
 
+use crate::policy::path::components;
 use crate::run::target::{Stop, Target};
 use crate::run::tracer::Tracer;
+use crate::run::tracer::procfs::{self, Fields};
+use crate::wire::Kind;
+use crate::wire::supervisor::{HOST, TreeId};
+
+/// What `ps` needs of a process. A session's commands may read these of each other.
+const LISTED: &str = "stat statm status cmdline comm task wchan cgroup";
+/// What a tree may also read of its own processes. `mem` and `net` are not among them.
+const OWN: &str = "auxv children cpuset environ fd fdinfo gid_map io limits loginuid maps mountinfo \
+                   mounts oom_adj oom_score oom_score_adj sched schedstat smaps smaps_rollup uid_map";
+
+/// The terminal's end of a pseudo-terminal that a tree has opened.
+struct Pty {
+    tree: TreeId,
+    device: u64,
+    /// It loses its link when the other end is closed, and its number may then be anyone's.
+    handle: OwnedFd,
+}
 
 /// The pseudo-terminals that the session has opened, and the user's terminal.
-pub struct Special {}
+pub struct Special {
+    users_terminal: Option<u64>,
+    ptys: Vec<Pty>,
+}
 
 impl Special {
     /// `has_terminal` is for a wrapped host. Call it before sealing.
     pub fn new(has_terminal: bool) -> Special {
-        Special {}
+        Special {
+            users_terminal: procfs::terminal_of(own_id()).filter(|_| has_terminal),
+            ptys: Vec::new(),
+        }
     }
 
     /// `None` for a target that is none of these.
@@ -24,6 +50,200 @@ impl Special {
         target: &Target,
         flags: OFlags,
     ) -> Option<Result<OwnedFd, Stop>> {
-        todo!()
+        let (handle, meta) = target.found.as_ref()?;
+        let opened = match target.path.bytes().strip_prefix(b"/proc") {
+            Some(b"") => reopen(handle, flags),
+            Some(rest @ [b'/', b'0'..=b'9', ..]) => {
+                open_in_process(tracer, thread, rest, handle, flags)
+            }
+            _ if meta.kind == Kind::Other => self.open_device(tracer, thread, handle, flags)?,
+            _ => return None,
+        };
+        Some(opened.map_err(Stop::Failed))
     }
+
+    fn open_device(
+        &mut self,
+        tracer: &Tracer,
+        thread: i32,
+        handle: &OwnedFd,
+        flags: OFlags,
+    ) -> Option<Result<OwnedFd, Errno>> {
+        let stat = fstat(handle).ok()?;
+        if FileType::from_raw_mode(stat.st_mode) != FileType::CharacterDevice {
+            return None;
+        }
+        let tree = tracer.tree_of(thread)?;
+        Some(match (major(stat.st_rdev), minor(stat.st_rdev)) {
+            // null, zero, full, random and urandom.
+            (1, 3 | 5 | 7 | 8 | 9) => reopen(handle, flags),
+            (5, 0) => self.open_controlling(tree, thread, handle, flags),
+            (5, 2) => self.open_new_pty(tree, handle, flags),
+            // Consoles, serial lines and pseudo-terminals.
+            (4 | 136..=143, _) => match self.pty(tree, stat.st_rdev) {
+                Some(pty) => reopen(&pty.handle, flags),
+                None => open_held(tracer, thread, handle, flags),
+            },
+            _ => return None,
+        })
+    }
+
+    fn open_controlling(
+        &self,
+        tree: TreeId,
+        thread: i32,
+        dev_tty: &OwnedFd,
+        flags: OFlags,
+    ) -> Result<OwnedFd, Errno> {
+        let device = procfs::terminal_of(thread).ok_or(Errno::NXIO)?;
+        match self.pty(tree, device) {
+            Some(pty) => reopen(&pty.handle, flags),
+            None if tree == HOST && self.users_terminal == Some(device) => reopen(dev_tty, flags),
+            None => Err(Errno::NXIO),
+        }
+    }
+
+    fn open_new_pty(
+        &mut self,
+        tree: TreeId,
+        dev_ptmx: &OwnedFd,
+        flags: OFlags,
+    ) -> Result<OwnedFd, Errno> {
+        let master = reopen(dev_ptmx, flags)?;
+        let name = rustix::pty::ptsname(&master, Vec::new())?;
+        let handle = rustix::fs::openat(CWD, name, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+        let device = fstat(&handle)?.st_rdev;
+        self.ptys.retain(Pty::is_alive);
+        self.ptys.push(Pty {
+            tree,
+            device,
+            handle,
+        });
+        Ok(master)
+    }
+
+    fn pty(&self, tree: TreeId, device: u64) -> Option<&Pty> {
+        let mut ptys = self.ptys.iter();
+        ptys.find(|pty| pty.tree == tree && pty.device == device && pty.is_alive())
+    }
+}
+
+impl Pty {
+    fn is_alive(&self) -> bool {
+        fstat(&self.handle).is_ok_and(|stat| stat.st_nlink > 0)
+    }
+}
+
+/// `rest` follows `/proc`, and begins with an id.
+fn open_in_process(
+    tracer: &Tracer,
+    thread: i32,
+    rest: &[u8],
+    handle: &OwnedFd,
+    flags: OFlags,
+) -> Result<OwnedFd, Errno> {
+    let names = Vec::from_iter(components(rest).map(|name| str::from_utf8(name).unwrap_or("?")));
+    let ([id, "task", _, entry @ ..] | [id, entry @ ..]) = &names[..] else {
+        return Err(Errno::ACCESS);
+    };
+    if let ["fd", _] = entry {
+        return open_held(tracer, thread, handle, flags);
+    }
+    let id = id.parse().map_err(|_| Errno::ACCESS)?;
+    // We have let go of a process that has ended, but its parent may not have.
+    let of_parent = || tracer.tree_of(Fields::status(id).id("PPid")?);
+    let owner = tracer.tree_of(id).or_else(of_parent).ok_or(Errno::ACCESS)?;
+    let is_in = |list: &str| {
+        entry
+            .first()
+            .is_none_or(|it| list.split(' ').any(|name| name == *it))
+    };
+    let is_shown = match tracer.tree_of(thread) == Some(owner) {
+        true => is_in(LISTED) || is_in(OWN),
+        false => owner != HOST && is_in(LISTED),
+    };
+    if !is_shown || writes(flags) {
+        return Err(Errno::ACCESS);
+    }
+    reopen(handle, flags)
+}
+
+/// Opens what the caller has open already, if that is with at least this access.
+fn open_held(
+    tracer: &Tracer,
+    thread: i32,
+    handle: &OwnedFd,
+    flags: OFlags,
+) -> Result<OwnedFd, Errno> {
+    let number = find_held(thread, procfs::descriptors(thread), handle, flags);
+    let number = number.ok_or(Errno::ACCESS)?;
+    // A socket cannot be opened, nor can another user's pipe or terminal.
+    reopen(handle, flags).or_else(|errno| copy_from(tracer, thread, number).ok_or(errno))
+}
+
+/// The caller may have put something else there by now, but only what it holds.
+fn copy_from(tracer: &Tracer, thread: i32, number: i32) -> Option<OwnedFd> {
+    let process = Pid::from_raw(tracer.process_of(thread)?)?;
+    let process = rustix::process::pidfd_open(process, PidfdFlags::empty()).ok()?;
+    rustix::process::pidfd_getfd(process, number, PidfdGetfdFlags::empty()).ok()
+}
+
+/// For a file that the policy refuses, but to which the user has redirected the caller's output
+/// or input. `/dev/stderr` then leads there.
+pub fn open_standard_stream(
+    tracer: &Tracer,
+    thread: i32,
+    target: &Target,
+    flags: OFlags,
+) -> Option<OwnedFd> {
+    let (handle, _) = target
+        .found
+        .as_ref()
+        .filter(|it| it.1.kind != Kind::Folder)?;
+    copy_from(tracer, thread, find_held(thread, 0..=2, handle, flags)?)
+}
+
+fn find_held(
+    thread: i32,
+    mut numbers: impl Iterator<Item = i32>,
+    handle: &OwnedFd,
+    flags: OFlags,
+) -> Option<i32> {
+    let wanted: Stat = fstat(handle).ok()?;
+    let ours = Fields::descriptor(own_id(), handle.as_raw_fd());
+    let mount = ours.number("mnt_id", 10)?;
+    numbers.find(|number| {
+        // One read gives the file and its access, so the caller cannot swap it between the two.
+        let held = Fields::descriptor(thread, *number);
+        held.number("ino", 10) == Some(wanted.st_ino)
+            && held.number("mnt_id", 10) == Some(mount)
+            && held
+                .number("flags", 8)
+                .is_some_and(|held| covers(held, flags))
+    })
+}
+
+fn covers(held: u64, wanted: OFlags) -> bool {
+    let held = OFlags::from_bits_retain(held as u32);
+    let access = held & OFlags::ACCMODE;
+    let is_same = access == wanted & OFlags::ACCMODE && writes(access) == writes(wanted);
+    !held.contains(OFlags::PATH) && (access == OFlags::RDWR || is_same)
+}
+
+fn writes(flags: OFlags) -> bool {
+    flags.intersects(OFlags::ACCMODE | OFlags::TRUNC)
+}
+
+fn own_id() -> i32 {
+    rustix::process::getpid().as_raw_pid()
+}
+
+/// It never waits, and never makes a terminal ours.
+fn reopen(handle: &OwnedFd, flags: OFlags) -> Result<OwnedFd, Errno> {
+    let kept = flags & (OFlags::ACCMODE | OFlags::APPEND | OFlags::TRUNC | OFlags::DIRECTORY);
+    let ours = OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let path = format!("/proc/self/fd/{}", handle.as_raw_fd());
+    let file = rustix::fs::openat(CWD, path, kept | ours, Mode::empty())?;
+    rustix::fs::fcntl_setfl(&file, flags & (OFlags::APPEND | OFlags::NONBLOCK))?;
+    Ok(file)
 }

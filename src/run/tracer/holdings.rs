@@ -1,0 +1,61 @@
+//! What a stopped thread holds: descriptors, mappings and its working folder.
+
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::{fs, io};
+
+use super::procfs::Fields;
+use crate::policy::AbsPath;
+
+/// Takes a path, and whether it is held for writing.
+pub type MayKeep<'a> = &'a dyn Fn(&AbsPath, bool) -> bool;
+
+#[derive(PartialEq)]
+pub enum Holding {
+    Allowed,
+    Revoked,
+    /// A descriptor waits in one of its sockets, where nobody can see what it is.
+    InFlight,
+}
+
+/// The threads of a process share their mappings, so `with_mappings` is for one of them.
+pub fn inspect(thread: i32, with_mappings: bool, may_keep: MayKeep) -> io::Result<Holding> {
+    let top = Path::new("/proc").join(thread.to_string());
+    let mut is_allowed = is_kept(&fs::read_link(top.join("cwd"))?, false, may_keep);
+    for folder in ["fd", "map_files"] {
+        if folder == "map_files" && !with_mappings {
+            continue;
+        }
+        for entry in fs::read_dir(top.join(folder))? {
+            let entry = entry?;
+            let held = fs::read_link(entry.path())?;
+            if held.as_os_str().as_bytes().starts_with(b"socket:") {
+                let number = entry.file_name().to_str().and_then(|it| it.parse().ok());
+                let in_flight = number.and_then(|it| Fields::descriptor(thread, it).id("scm_fds"));
+                if in_flight.is_some_and(|count| count > 0) {
+                    return Ok(Holding::InFlight);
+                }
+            }
+            // The link's own mode tells how the file was opened.
+            let is_writable = entry.metadata()?.mode() & libc::S_IWUSR != 0;
+            is_allowed &= is_kept(&held, is_writable, may_keep);
+        }
+    }
+    Ok(match is_allowed {
+        true => Holding::Allowed,
+        false => Holding::Revoked,
+    })
+}
+
+fn is_kept(held: &Path, is_writable: bool, may_keep: MayKeep) -> bool {
+    if !held.is_absolute() {
+        return true;
+    }
+    // The suffix may be the kernel's, or part of the name.
+    let bytes = held.as_os_str().as_bytes();
+    let mut names = [Some(bytes), bytes.strip_suffix(b" (deleted)")]
+        .into_iter()
+        .flatten();
+    names.all(|name| may_keep(&AbsPath::root().join(name), is_writable))
+}
