@@ -7,7 +7,7 @@ fn tags_of(profile: &str) -> &'static str {
         "server" => "command net terminal signal_scope truncate runtime scratch",
         "command" => "net terminal signal_scope truncate program",
         "supervisor" => "policy",
-        "coordinator" => "socket runtime session undone locks",
+        "coordinator" => "socket runtime session undone locks command",
         "gc" => "state",
         "reaper" => "scratch",
         _ => "",

@@ -12,7 +12,7 @@ use rustix::process::{Pid, WaitOptions};
 use super::policy_flags::{IfEmpty, PolicyFlags};
 use super::{Stop, output};
 use crate::config::{Dirs, Policy};
-use crate::coordinator::{Mode, Session, Startup};
+use crate::coordinator::{Session, Startup};
 use crate::mcp::serve;
 use crate::run::host::Host;
 use crate::run::supervisor::supervise_host;
@@ -122,7 +122,7 @@ fn start_and_wait(
     })?;
     let session = process::fork(|| {
         let served = sessions_end.map_or(Ok(()), |socket| {
-            serve_host(name, policy, dirs, socket, parent)
+            serve_host(name, policy, dirs, (supervisor, socket), parent)
         });
         exit_code(served.map(|()| 0))
     })?;
@@ -143,14 +143,14 @@ fn serve_host(
     name: &str,
     policy: Policy,
     dirs: Dirs,
-    socket: OwnedFd,
+    (supervisor, socket): (Pid, OwnedFd),
     parent: Pid,
 ) -> Result<(), String> {
     leave_terminal(parent, &socket)
         .map_err(|error| format!("cannot start the session: {error}"))?;
     output::never_block();
     let is_on_terminal = io::stderr().is_terminal();
-    let startup = Startup::begin_keeping(Mode::Run, policy, dirs, Some(socket.as_fd()))?;
+    let startup = Startup::begin_with_host(policy, dirs, (supervisor, socket))?;
     let frontend = async |session: &'static Session, _, _| {
         session.prompts.introduce(name);
         session
@@ -160,7 +160,7 @@ fn serve_host(
             .map_err(|error| error.message)?;
         // A line of ours would break up the host's screen. `status` and `top` have the questions.
         output::set_quiet(is_on_terminal);
-        let served = serve::run_attached(session, socket).await;
+        let served = serve::run_attached(session).await;
         output::set_quiet(false);
         served
     };

@@ -8,12 +8,14 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 
 use super::error::{Code, Error, Result};
+use super::ipc::Supervisor;
 use crate::audit::writer::{AuditLog, LogEntry};
 use crate::config::Policy;
 use crate::policy::AbsPath;
 use crate::state::carried::Carried;
 use crate::util::bucket::Bucket;
 use crate::util::timestamp;
+use crate::wire::supervisor::{ToSupervisor, Used};
 
 const ALERT_WINDOW: Duration = Duration::from_secs(60);
 const MAX_ALERTS: usize = 16;
@@ -66,6 +68,7 @@ pub struct Limiter {
     policy: &'static Policy,
     audit: &'static AuditLog,
     carried: &'static Carried,
+    supervisor: Option<&'static Supervisor>,
     operations: Bucket,
     searches: Bucket,
     reading: Bucket,
@@ -94,6 +97,7 @@ impl Limiter {
         policy: &'static Policy,
         audit: &'static AuditLog,
         carried: &'static Carried,
+        supervisor: Option<&'static Supervisor>,
     ) -> Limiter {
         let bucket = |per_second: usize| Bucket::new(per_second as f64, 2.0 * per_second as f64);
         let limits = &policy.limits;
@@ -102,6 +106,7 @@ impl Limiter {
             policy,
             audit,
             carried,
+            supervisor,
             operations: bucket(limits.operations_per_second),
             searches: bucket(limits.searches_per_second),
             reading: bucket(limits.read_bytes_per_second),
@@ -184,20 +189,21 @@ impl Limiter {
         Ok(())
     }
 
-    /// Counted before the change, so that a suspension stops it.
-    pub fn admit_change(&self, deleted_entries: usize, written_bytes: u64) -> Result<()> {
-        let limits = &self.policy.limits;
-        if deleted_entries > 0
-            && self
-                .deletions
-                .crosses(deleted_entries, limits.alert_deletions)
-        {
+    fn count_deletions(&self, entries: usize) {
+        let threshold = self.policy.limits.alert_deletions;
+        if entries > 0 && self.deletions.crosses(entries, threshold) {
             let count = self.deletions.count.get();
             self.alert(
                 "mass deletion",
                 format!("{count} entries were to be deleted within a minute"),
             );
         }
+    }
+
+    /// Counted before the change, so that a suspension stops it.
+    pub fn admit_change(&self, deleted_entries: usize, written_bytes: u64) -> Result<()> {
+        let limits = &self.policy.limits;
+        self.count_deletions(deleted_entries);
         self.check_not_suspended()?;
         if self.written.get().saturating_add(written_bytes) > limits.written_bytes as u64 {
             return Err(used_up("written", limits.written_bytes));
@@ -205,6 +211,37 @@ impl Limiter {
         self.writing.take(written_bytes as f64, "bytes written")?;
         self.written.update(|total| total + written_bytes);
         Ok(())
+    }
+
+    /// Lets a command or host change files. Returns how many it may delete before it must report.
+    pub fn admit_tree(&self) -> Result<u64> {
+        let limits = &self.policy.limits;
+        self.admit_change(0, 0)?;
+        if self.written.get() >= limits.written_bytes as u64 {
+            return Err(used_up("written", limits.written_bytes));
+        }
+        self.deletions.roll();
+        let mut left = limits.alert_deletions;
+        if !self.deletions.raised.get() {
+            left = left.saturating_sub(self.deletions.count.get());
+        }
+        Ok(left.max(1) as u64)
+    }
+
+    /// What a command or host has done can be counted only afterwards.
+    pub fn count_used(&self, used: Used) {
+        self.count_deletions(used.deletions as usize);
+        self.writing.charge(used.written_bytes as f64);
+        self.written
+            .update(|total| total.saturating_add(used.written_bytes));
+    }
+
+    /// Tells commands and a wrapped host whether the session is suspended.
+    pub fn tell_supervisor(&self) {
+        if let Some(supervisor) = self.supervisor {
+            let reason = self.check_not_suspended().err().map(|error| error.message);
+            supervisor.send(&ToSupervisor::Suspended(reason));
+        }
     }
 
     pub fn count_denial(&self) {
@@ -225,6 +262,7 @@ impl Limiter {
         tracing::warn!("alert: {message}");
         if self.policy.settings.suspend_on_alert && !self.suspended.replace(true) {
             self.carried.note_suspended(true);
+            self.tell_supervisor();
             self.audit.note(&LogEntry::of("suspend", kind));
         }
         let mut alerts = self.alerts.borrow_mut();
@@ -245,6 +283,7 @@ impl Limiter {
             return false;
         }
         self.carried.note_suspended(false);
+        self.tell_supervisor();
         // What raised the alert gets a minute to finish. Further denials count afresh.
         self.files_read.since.set(Instant::now());
         self.deletions.since.set(Instant::now());

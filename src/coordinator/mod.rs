@@ -18,9 +18,11 @@ mod request;
 
 mod request_log;
 
+mod supervision;
+
 mod session;
 
-mod commands;
+mod trees;
 
 mod open_changes;
 
@@ -45,3 +47,4 @@ pub use error::{Cause, Code, Error, Result};
 pub use request::{Actor, LockWait, Request, RequestOptions};
 pub use session::{Mode, Session};
 pub use startup::Startup;
+pub use supervision::start_host;

@@ -1,5 +1,6 @@
 //! The parts of one coordinator, which serves one connection.
 
+use std::cell::Cell;
 use std::io;
 use std::path::PathBuf;
 
@@ -8,14 +9,14 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use super::clients::Authors;
-use super::commands::Commands;
 use super::grants::{Consents, GrantManager, Grants, Locks, Peer, Resolver, Watches, Workers};
-use super::ipc::{Runner, Spawner, WrappedHost};
+use super::ipc::{Spawner, Supervisor};
 use super::limiter::Limiter;
 use super::open_changes::OpenChanges;
 use super::prompts::Prompts;
 use super::queue::PathQueue;
 use super::seen::Seen;
+use super::trees::Trees;
 use crate::audit::writer::AuditLog;
 use crate::config::Policy;
 use crate::state::carried::Carried;
@@ -66,7 +67,8 @@ pub struct Session {
     pub(super) limiter: &'static Limiter,
     pub(super) records: &'static Records,
     pub(super) queue: PathQueue,
-    pub(super) commands: Commands,
+    pub(super) supervisor: Option<&'static Supervisor>,
+    pub(super) trees: Trees,
     pub(super) open_changes: OpenChanges,
     pub(super) seen: Seen,
     pub(super) authors: Authors,
@@ -86,16 +88,23 @@ impl Session {
         mode: Mode,
         policy: &'static Policy,
         spawner: Spawner,
-        runner: Option<Runner>,
+        supervisor: Option<Supervisor>,
         records: Records,
     ) -> &'static Session {
         let id: &str = id.leak();
         let limits = &policy.limits;
         let records = leak(records);
         let audit = &records.audit;
+        let supervisor = supervisor.map(leak);
         let peer = leak(Peer::default());
         let prompts = leak(Prompts::new(id, policy, audit));
-        let limiter = leak(Limiter::new(id, policy, audit, &records.carried));
+        let limiter = leak(Limiter::new(
+            id,
+            policy,
+            audit,
+            &records.carried,
+            supervisor,
+        ));
         let grants = leak(Grants::new(policy, peer, &records.carried));
         let resolver = leak(Resolver::new(policy));
         let locks = leak(Locks::new(limits, peer));
@@ -104,8 +113,7 @@ impl Session {
             grants,
             limits,
             spawner,
-            runner,
-            host: Default::default(),
+            supervisor: Cell::new(None),
             audit,
             peer,
             locks,
@@ -134,24 +142,14 @@ impl Session {
             limiter,
             records,
             queue: PathQueue::default(),
-            commands: Commands::default(),
+            supervisor,
+            trees: Trees::new(),
             open_changes: OpenChanges::default(),
             seen: Seen::default(),
             authors: Authors::default(),
             reply_budget: Semaphore::new(REPLY_BUDGET),
             disconnected: CancellationToken::new(),
         })
-    }
-
-    /// Lets the host whose supervisor is at `socket` start.
-    pub fn wrap_host(
-        &'static self,
-        socket: std::os::fd::OwnedFd,
-    ) -> io::Result<&'static WrappedHost> {
-        let host = WrappedHost::new(socket, &self.records.audit)?;
-        let host = self.workers.host.get_or_init(|| host);
-        self.workers.tell_host();
-        Ok(host)
     }
 
     pub(super) fn history(&self) -> History {
@@ -175,10 +173,9 @@ impl Session {
         }
     }
 
-    /// Ends every grant, and returns when no child is left.
-    pub(super) async fn close(&self) {
-        let ended = self.manager.end(|_| true, "disconnected");
-        tokio::join!(ended, self.workers.stop_command());
+    /// Ends every grant, and returns when no child is left. `stop_trees` still writes to the log.
+    pub(super) async fn close(&self, stop_trees: impl Future<Output = ()>) {
+        tokio::join!(self.manager.end(|_| true, "disconnected"), stop_trees);
         self.workers.spawner.stop().await;
         self.records.audit.close();
     }

@@ -1,14 +1,14 @@
 //! Starts a session: children first, then the coordinator confines itself, then the frontend runs.
 
 use std::io::IsTerminal;
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::PathBuf;
 
 use rustix::process::{Pid, Resource};
 
-use super::control;
-use super::ipc::{Runner, Spawner};
+use super::ipc::{Spawner, Supervisor};
 use super::session::{Mode, Records, Session};
+use super::{control, supervision};
 use crate::audit::writer::{AuditLog, LogEntry};
 use crate::config::{Dirs, Limits, Policy};
 use crate::policy::Ops;
@@ -25,7 +25,7 @@ pub struct Startup {
     policy: &'static Policy,
     dirs: Dirs,
     spawner: (Pid, OwnedFd),
-    runner: Option<(Pid, OwnedFd)>,
+    supervisor: Option<(Pid, OwnedFd)>,
 }
 
 fn cannot<E: std::fmt::Display>(what: impl std::fmt::Display) -> impl Fn(E) -> String {
@@ -91,18 +91,30 @@ impl Startup {
         process::tune_allocator();
         let policy: &'static Policy = Box::leak(Box::new(policy));
         let spawner = crate::spawner::start(policy).map_err(cannot("start the spawner"))?;
-        let has_commands =
-            policy.extra_access.offers_commands && matches!(mode, Mode::Serve | Mode::Run);
-        let runner = has_commands
-            .then(|| crate::run::runner::start(policy, &dirs))
+        let has_commands = policy.extra_access.offers_commands && mode == Mode::Serve;
+        let supervisor = has_commands
+            .then(|| crate::run::supervisor::start(policy, &dirs))
             .transpose();
         Ok(Startup {
-            runner: runner.map_err(cannot("start the runner of commands"))?,
+            supervisor: supervisor.map_err(cannot("start the supervisor of commands"))?,
             mode,
             policy,
             dirs,
             spawner,
         })
+    }
+
+    /// For `run`, whose supervisor is there already, with this end of its socket.
+    pub fn begin_with_host(
+        mut policy: Policy,
+        dirs: Dirs,
+        (pid, socket): (Pid, OwnedFd),
+    ) -> Result<Startup, String> {
+        // The host is what is being confined, so its word is not the user's.
+        policy.settings.terminal_only = true;
+        let mut startup = Startup::begin_keeping(Mode::Run, policy, dirs, Some(socket.as_fd()))?;
+        startup.supervisor = Some((pid, socket));
+        Ok(startup)
     }
 
     /// Runs `frontend` on stdin and stdout until it returns, the user disconnects, or a signal arrives.
@@ -161,7 +173,7 @@ impl Startup {
             policy,
             dirs,
             spawner,
-            runner,
+            supervisor,
         } = self;
         let id = format!("{:010x}", crate::util::random_u64() >> 24);
         let records = open_records(&dirs, &id, mode, policy);
@@ -179,11 +191,11 @@ impl Startup {
             .map_err(cannot("raise the descriptor limit"))?;
         let spawner = Spawner::new(spawner, policy.limits.operation_time)
             .map_err(cannot("reach the spawner"))?;
-        let runner = runner
-            .map(Runner::new)
+        let supervisor = supervisor
+            .map(Supervisor::new)
             .transpose()
-            .map_err(cannot("reach the runner of commands"))?;
-        let session = Session::start(id, mode, policy, spawner, runner, records);
+            .map_err(cannot("reach the supervisor of commands"))?;
+        let session = Session::start(id, mode, policy, spawner, supervisor, records);
         if let Some(name) = &policy.written.gateway_state {
             let file = dirs
                 .state
@@ -200,10 +212,14 @@ impl Startup {
         let locks = lock_file::folder(&dirs.state);
         folders.push((Tags::LOCKS, &locks));
         folders.extend(undone.iter().map(|folder| (Tags::UNDONE, folder.as_path())));
-        sandbox::seal(SandboxSpec::coordinator(folders)).map_err(|error| error.to_string())?;
+        let spec = SandboxSpec::coordinator(folders, session.supervisor.is_some());
+        sandbox::seal(spec).map_err(|error| error.to_string())?;
         session.workers.spawner.ready().await?;
 
         control.serve(session);
+        if mode != Mode::Run {
+            supervision::start(session);
+        }
         let outcome = tokio::select! {
             biased;
             () = session.disconnected.cancelled() => Ok(None),
@@ -218,7 +234,7 @@ impl Startup {
             () = session.disconnected.cancelled() => session.records.marker.keep(),
             () = session.workers.spawner.lost() => session.records.marker.keep(),
         }
-        tokio::join!(session.close(), stop());
+        tokio::join!(session.close(supervision::stop_all(session)), stop());
         session.records.marker.forget_finished();
         outcome
     }

@@ -104,8 +104,11 @@ impl<'a> SandboxSpec<'a> {
     }
 
     /// Each of `folders` comes with the tag that selects its rights.
-    pub fn coordinator(folders: Vec<(Tags, &'a Path)>) -> SandboxSpec<'a> {
+    pub fn coordinator(folders: Vec<(Tags, &'a Path)>, has_supervisor: bool) -> SandboxSpec<'a> {
         let mut spec = SandboxSpec::without_signal_scope(&COORDINATOR, folders);
+        if has_supervisor {
+            spec.calls = COORDINATOR.calls(Tags::COMMAND);
+        }
         spec.ignored_signals = &[Signal::SIGXFSZ];
         spec
     }

@@ -237,7 +237,10 @@ impl Probe {
         };
         let spec = match self.grant {
             "server" | "server+net" => server.spec(&scratch, parent),
-            "coordinator" => Ok(SandboxSpec::coordinator(vec![(Tags::SESSION, &scratch)])),
+            "coordinator" => Ok(SandboxSpec::coordinator(
+                vec![(Tags::SESSION, &scratch)],
+                false,
+            )),
             "link" => Ok(SandboxSpec::remote(parent)),
             "gateway" => Ok(SandboxSpec::listener(parent)),
             _ => return None,

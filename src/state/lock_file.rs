@@ -44,6 +44,11 @@ impl Key {
         Key::of(format!("session {id}").as_bytes())
     }
 
+    /// Shared by each change that a command or host of the session has open.
+    pub fn open_changes(session: &str) -> Key {
+        Key::of(format!("open changes {session}").as_bytes())
+    }
+
     /// Exclusive to `grantfs undo`, since undos of undos reach across sessions.
     pub fn undo() -> Key {
         Key::of(b"undo")

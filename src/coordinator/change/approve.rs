@@ -86,11 +86,7 @@ pub fn approve(request: &Request, change: &PreparedChange) -> Result<Approval> {
         }),
         Some(Verdict::Declined | Verdict::Unanswered) => {
             question.use_up();
-            let what = question.headline();
-            Err(Code::Denied.because(format!(
-                "the user declined to {what}; do not try it another way{}",
-                question.reason_given()
-            )))
+            Err(Code::Denied.because(question.refusal()))
         }
     }
 }

@@ -219,7 +219,7 @@ impl GrantManager {
             return Err(error);
         }
         self.begin_term(&grant, authority);
-        self.workers.tell_host();
+        self.workers.tell_supervisor();
         Ok(grant)
     }
 
@@ -375,8 +375,8 @@ impl GrantManager {
         }
         // A wider grant's worker may hold locks and watches in there too.
         workers.watches.remove(|watch| path.covers(watch.at.path()));
-        workers.tell_host();
-        tokio::join!(workers.stop_command(), workers.locks.force_beneath(path));
+        workers.tell_supervisor();
+        tokio::join!(workers.restricted(), workers.locks.force_beneath(path));
         for grant in &ended {
             workers.finish(grant).await;
         }
@@ -408,8 +408,7 @@ impl GrantManager {
             tracing::warn!("the client has listed no usable root, so no path is allowed");
         }
         self.grants.confine(roots);
-        self.workers.tell_host();
-        tokio::task::spawn_local(self.workers.stop_command());
+        self.workers.tell_supervisor();
         self.workers.audit.note(&LogEntry {
             paths: roots,
             ..LogEntry::of("roots", "")
@@ -420,7 +419,9 @@ impl GrantManager {
     }
 
     pub async fn end(&self, chosen: impl Fn(&Grant) -> bool, reason: &'static str) {
-        for grant in self.kill(chosen, reason) {
+        let ended = self.kill(chosen, reason);
+        self.workers.tell_supervisor();
+        for grant in ended {
             self.workers.finish(&grant).await;
         }
     }

@@ -349,9 +349,14 @@ impl Grants {
             .collect()
     }
 
-    /// What commands and a wrapped host may read.
-    pub fn readable(&self) -> Vec<GrantView> {
+    /// Asks for one more background walk.
+    pub fn note_use(&self) {
         self.used.notify_one();
+    }
+
+    /// What commands and a wrapped host are granted.
+    pub fn readable(&self) -> Vec<GrantView> {
+        self.note_use();
         if self.follow_moves().is_err() {
             return Vec::new();
         }

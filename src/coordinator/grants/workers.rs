@@ -1,6 +1,6 @@
 //! Starts the processes of grants, and clears up after each one.
 
-use std::cell::OnceCell;
+use std::cell::Cell;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -13,7 +13,7 @@ use super::watches::Watches;
 use crate::audit::writer::{AuditLog, LogEntry};
 use crate::config::Limits;
 use crate::coordinator::error::{Error, Result};
-use crate::coordinator::ipc::{Death, Failure, Runner, Spawner, Worker, WrappedHost};
+use crate::coordinator::ipc::{Death, Failure, Spawner, Supervisor, Worker};
 use crate::util::random_u64;
 use crate::wire::spawn::{Role, ToSpawner};
 use crate::wire::{Sweep, Target};
@@ -26,8 +26,8 @@ pub struct Workers {
     pub grants: &'static Grants,
     pub limits: &'static Limits,
     pub spawner: Spawner,
-    pub runner: Option<Runner>,
-    pub host: OnceCell<WrappedHost>,
+    /// Set once it is to hear of grants. The first that it hears starts a wrapped host.
+    pub supervisor: Cell<Option<&'static Supervisor>>,
     pub audit: &'static AuditLog,
     pub peer: &'static Peer,
     pub locks: &'static Locks,
@@ -178,22 +178,21 @@ impl Workers {
     pub(super) fn surveyor(&'static self) -> Surveyor {
         Surveyor {
             grants: self.grants,
-            on_change: Box::new(|| self.tell_host()),
+            on_change: Box::new(|| self.tell_supervisor()),
         }
     }
 
-    /// Tells a wrapped host's supervisor what may be read now.
-    pub fn tell_host(&self) {
-        if let Some(host) = self.host.get() {
-            host.allow(&self.grants.readable());
+    /// Tells commands and a wrapped host what is granted now.
+    pub fn tell_supervisor(&self) {
+        if let Some(supervisor) = self.supervisor.get() {
+            supervisor.set_grants(self.grants.readable());
         }
     }
 
     /// Commands and a wrapped host open files without a request, so their sessions go by the clock.
     pub fn tell_of_moves(&'static self) {
         let moves = &self.grants.moves;
-        let has_commands = self.runner.is_some() || self.host.get().is_some();
-        if !has_commands || moves.is_telling.replace(true) {
+        if self.supervisor.get().is_none() || moves.is_telling.replace(true) {
             return;
         }
         tokio::task::spawn_local(async move {
@@ -201,18 +200,17 @@ impl Workers {
                 tokio::time::sleep(LOOK_FOR_MOVES_EVERY).await;
                 let _ = self.grants.follow_moves();
                 if moves.is_untold.take() {
-                    self.tell_host();
-                    self.stop_command().await;
+                    self.tell_supervisor();
                 }
             }
             moves.is_telling.set(false);
         });
     }
 
-    /// A command can read every grant, so it must end with any of them.
-    pub async fn stop_command(&self) {
-        if let Some(runner) = &self.runner {
-            runner.stop().await;
+    /// Returns when no command or host holds anything that it has been told is taken away.
+    pub(super) async fn restricted(&self) {
+        if let Some(supervisor) = self.supervisor.get() {
+            supervisor.restricted().await;
         }
     }
 

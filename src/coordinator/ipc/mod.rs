@@ -1,13 +1,11 @@
-//! The coordinator's side of the spawner, the workers and the supervisors of commands.
+//! The coordinator's side of the spawner, the workers and the supervisor.
 
 mod gate;
-mod host;
 mod reader;
-mod runner;
 mod spawner;
+mod supervisor;
 mod worker;
 
-pub use host::WrappedHost;
-pub use runner::{Finished, Runner, log_denial};
 pub use spawner::Spawner;
+pub use supervisor::Supervisor;
 pub use worker::{Death, Failure, OnProgress, Ticket, Worker};

@@ -6,7 +6,6 @@
 mod command;
 mod consent;
 mod delete;
-mod land;
 mod lookup;
 mod read;
 mod replace;
@@ -15,10 +14,9 @@ mod undo;
 mod why;
 mod write;
 
-pub use command::{Invocation, Ran, run_command};
+pub use command::{Invocation, Ran, read_command, run_command, stop_command};
 pub use consent::{ask_for_access, consent};
 pub use delete::delete;
-pub use land::Landed;
 pub use lookup::{LOOKS_ALIKE, find_lookalike, find_lookalike_of};
 pub use read::{
     Listing, Readout, describe, list, queue_reads, read, read_text, search, stat, unlock, unwatch,
@@ -31,3 +29,4 @@ pub use why::explain;
 pub use write::{WriteOptions, edit_files, make_folder, write};
 
 pub use super::change::{Applied, Preview, Written, count_diffs};
+pub use super::trees::{Changed, IgnoredFolder};

@@ -77,7 +77,8 @@ pub async fn own_changes(
 ) -> Result<Vec<RecordedChange>> {
     enter_everywhere(request, Access::Scan).await?;
     let wanted = |change: &RecordedChange| {
-        !change.is_unfinished && change.number < below && is_own(request, change)
+        let is_listed = !change.is_unfinished || change.begin.is_open;
+        is_listed && change.number < below && is_own(request, change)
     };
     request
         .session
@@ -111,10 +112,32 @@ pub async fn undo_own(
     if change.is_undone {
         return Err(Code::InvalidParams.because(format!("{} has been undone already", change.id)));
     }
+    check_not_open(request, &change)?;
     let changes = timeline::for_changes(vec![change.clone()]).map_err(Error::unreadable_store)?;
     Ok(Some((
         change,
         undo(request, &changes, None, UndoOptions::default()).await?,
+    )))
+}
+
+/// Its command would go on from files that are no longer as it left them.
+fn check_not_open(request: &Request, change: &RecordedChange) -> Result<()> {
+    let Some(tree) = request.session.trees.making(change.number) else {
+        return Ok(());
+    };
+    let way = match &tree.command {
+        Some(command) if command.is_background => {
+            format!(
+                "stop the command {}, or try again in a few seconds",
+                command.id
+            )
+        }
+        Some(_) => "wait for its command to end".into(),
+        None => "try again in a few seconds".into(),
+    };
+    let id = &change.id;
+    Err(Code::Locked.because(format!(
+        "{id} is still being made, so nothing was undone; {way}"
     )))
 }
 

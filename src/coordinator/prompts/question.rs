@@ -87,6 +87,8 @@ pub enum Answerer {
     Terminal(u32),
     Host,
     Timeout,
+    /// The calls that waited for it have gone.
+    Withdrawal,
 }
 
 /// A host that can show a question.
@@ -291,6 +293,11 @@ impl Question {
         self.is_used.set(true);
     }
 
+    /// The call that used the answer is to be repeated.
+    pub fn give_back(&self) {
+        self.is_used.set(false);
+    }
+
     pub fn granted(&self) -> Granted {
         self.granted.borrow().clone()
     }
@@ -346,6 +353,7 @@ impl Question {
             Answerer::Terminal(uid) => ("terminal", Some(uid)),
             Answerer::Host => ("host", None),
             Answerer::Timeout => ("timeout", None),
+            Answerer::Withdrawal => ("withdrawal", None),
         };
         let reason = reason.map(|reason| clipped(reason, MAX_REASON_BYTES));
         self.origin.audit.note(&LogEntry {
@@ -371,8 +379,14 @@ impl Question {
             .map_or(String::new(), |reason| format!(". Their reason: {reason}"))
     }
 
+    /// What the peer is told of a change that the user has declined.
+    pub fn refusal(&self) -> String {
+        let (what, reason) = (self.headline(), self.reason_given());
+        format!("the user declined to {what}; do not try it another way{reason}")
+    }
+
     pub fn decline(&self, by: Answerer, reason: Option<&str>) -> Result<String, String> {
-        if by == Answerer::Timeout {
+        if matches!(by, Answerer::Timeout | Answerer::Withdrawal) {
             self.answer(Verdict::Unanswered, by, None)?;
             self.use_up();
         } else {

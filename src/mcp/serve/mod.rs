@@ -9,7 +9,6 @@ mod roots;
 mod subscriptions;
 
 use std::cell::Cell;
-use std::os::fd::OwnedFd;
 use std::rc::Rc;
 
 use serde_json::value::RawValue;
@@ -62,10 +61,8 @@ pub async fn run(session: &'static Session, input: Pipe, output: Pipe) -> Result
 
 /// Serves each connection that a wrapped host makes, until the host has ended. All are one session,
 /// so connecting again lifts no revocation, quota or suspension.
-pub async fn run_attached(session: &'static Session, supervisor: OwnedFd) -> Result<(), String> {
-    let host = session
-        .wrap_host(supervisor)
-        .map_err(|error| format!("cannot reach the host: {error}"))?;
+pub async fn run_attached(session: &'static Session) -> Result<(), String> {
+    let host = crate::coordinator::start_host(session);
     let connections = Rc::new(());
     while let Some(socket) = host.accept().await {
         let pipes = || {
