@@ -28,6 +28,7 @@ mod selftest;
 mod serve;
 mod show;
 mod status;
+mod summary;
 mod token;
 mod top;
 mod undo;

@@ -10,7 +10,7 @@ use rustix::net::SocketType;
 use rustix::process::{Pid, WaitOptions};
 
 use super::policy_flags::{IfEmpty, PolicyFlags};
-use super::{Stop, output};
+use super::{Stop, output, summary};
 use crate::config::{Dirs, Policy};
 use crate::coordinator::{Session, Startup};
 use crate::mcp::serve;
@@ -18,6 +18,7 @@ use crate::run::host::Host;
 use crate::run::supervisor::supervise_host;
 use crate::run::{Environment, Relay, Runtime};
 use crate::sandbox::process;
+use crate::state::new_session_id;
 use crate::wire::packet::socket_pair;
 
 const USAGE: &str = "grantfs run [OPTIONS] <HOST>...
@@ -108,6 +109,7 @@ fn start_and_wait(
     let relay = Relay::start()?;
     let (sessions_end, hosts_end) = socket_pair(SocketType::STREAM)?;
     let parent = rustix::process::getpid();
+    let (id, state) = (new_session_id(), dirs.state.clone());
     // Each child must drop the other's end, or neither would see the other go.
     let mut sessions_end = Some(sessions_end);
     let supervisor = process::fork(|| {
@@ -122,12 +124,13 @@ fn start_and_wait(
     })?;
     let session = process::fork(|| {
         let served = sessions_end.map_or(Ok(()), |socket| {
-            serve_host(name, policy, dirs, (supervisor, socket), parent)
+            serve_host(&id, name, policy, dirs, (supervisor, socket), parent)
         });
         exit_code(served.map(|()| 0))
     })?;
     let code = relay.wait_for(supervisor);
     let _ = rustix::process::waitpid(Some(session), WaitOptions::empty());
+    summary::print(&id, &state);
     code
 }
 
@@ -140,6 +143,7 @@ fn leave_terminal(parent: Pid, socket: &OwnedFd) -> io::Result<()> {
 }
 
 fn serve_host(
+    id: &str,
     name: &str,
     policy: Policy,
     dirs: Dirs,
@@ -150,7 +154,8 @@ fn serve_host(
         .map_err(|error| format!("cannot start the session: {error}"))?;
     output::never_block();
     let is_on_terminal = io::stderr().is_terminal();
-    let startup = Startup::begin_with_host(policy, dirs, (supervisor, socket))?;
+    let mut startup = Startup::begin_with_host(policy, dirs, (supervisor, socket))?;
+    startup.id = id.into();
     let frontend = async |session: &'static Session, _, _| {
         session.prompts.introduce(name);
         session

@@ -21,6 +21,8 @@ use crate::undo::store::writer::UndoWriter;
 use crate::util::io::{Pipe, Stdio, block_on, termination};
 
 pub struct Startup {
+    /// The session's.
+    pub id: String,
     mode: Mode,
     policy: &'static Policy,
     dirs: Dirs,
@@ -96,6 +98,7 @@ impl Startup {
             .then(|| crate::run::supervisor::start(policy, &dirs))
             .transpose();
         Ok(Startup {
+            id: state::new_session_id(),
             supervisor: supervisor.map_err(cannot("start the supervisor of commands"))?,
             mode,
             policy,
@@ -169,13 +172,13 @@ impl Startup {
         stop: impl AsyncFnOnce(),
     ) -> Result<Option<T>, String> {
         let Startup {
+            id,
             mode,
             policy,
             dirs,
             spawner,
             supervisor,
         } = self;
-        let id = format!("{:010x}", crate::util::random_u64() >> 24);
         let records = open_records(&dirs, &id, mode, policy);
         let records = records.map_err(cannot(format!(
             "keep records in {} (XDG_STATE_HOME)",

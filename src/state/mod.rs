@@ -87,6 +87,10 @@ pub fn is_older(time: SystemTime, age: Duration) -> bool {
     time.elapsed().is_ok_and(|elapsed| elapsed > age)
 }
 
+pub fn new_session_id() -> String {
+    format!("{:010x}", crate::util::random_u64() >> 24)
+}
+
 pub fn is_session_id(id: &str) -> bool {
     !id.is_empty() && id.bytes().all(|byte| byte.is_ascii_hexdigit())
 }

@@ -4,9 +4,9 @@ use std::fmt;
 
 #[derive(Clone, Copy, Default)]
 pub struct Tally {
-    added: usize,
-    changed: usize,
-    deleted: usize,
+    pub added: u64,
+    pub changed: u64,
+    pub deleted: u64,
 }
 
 impl Tally {
@@ -20,7 +20,7 @@ impl Tally {
     }
 }
 
-fn grouped(number: usize) -> String {
+fn grouped(number: u64) -> String {
     match number {
         ..1000 => number.to_string(),
         _ => format!("{},{:03}", grouped(number / 1000), number % 1000),

@@ -123,9 +123,14 @@ pub static TOOLS: &[Tool] = &[
         "Delete a file, a link or a folder."),
     tool!("run_command", Ops::READ.union(Ops::LIST), Destroys { idempotent: false },
         command::run, command::Run,
-        "Run a shell command, such as a build or the tests, in a sandboxed copy of the folder. Use \
-         relative paths. What it changes is then applied as one change; what git ignores stays in \
-         the copy. .git is read-only, and nothing keeps running afterwards."),
+        "Run a shell command, such as a build or the tests, in a sandbox. It works on the real \
+         files, and what it changes is one change that can be undone. .git is read-only. Nothing \
+         keeps running afterwards, unless you pass background."),
+    tool!("read_command", Ops::READ.union(Ops::LIST), Reads, command::read, command::Read,
+        "A background command's output since the last read, and its exit code once it has one."),
+    tool!("stop_command", Ops::READ.union(Ops::LIST), Destroys { idempotent: true },
+        command::stop, command::Stop,
+        "End a background command and all that it started."),
     tool!("list_changes", Ops::NONE, Reads, control::changes, control::Changes,
         "The changes that this session has made, latest first."),
     tool!("undo_change", Ops::NONE, Destroys { idempotent: false }, control::undo, control::Undo,
@@ -163,7 +168,11 @@ impl Tool {
             "list_changes" | "undo_change" => {
                 possible.intersects(Ops::CHANGE) && possible.contains(Ops::READ)
             }
-            "run_command" if !policy.extra_access.offers_commands => false,
+            "run_command" | "read_command" | "stop_command"
+                if !policy.extra_access.offers_commands =>
+            {
+                false
+            }
             "request_access" => policy.has_roots(),
             "get_file_info" => policy
                 .entries
@@ -203,7 +212,7 @@ impl Tool {
             "annotations": annotations,
         });
         if is_structured {
-            listing["outputSchema"] = output::schema(self.name == "read_media_file");
+            listing["outputSchema"] = output::schema(self.name);
         }
         listing
     }

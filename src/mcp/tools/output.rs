@@ -11,10 +11,17 @@ use crate::mcp::jsonrpc::{self, Id};
 #[derive(Serialize)]
 #[serde(tag = "type", rename_all = "lowercase")]
 pub enum Output {
-    Text { text: String },
+    Text {
+        text: String,
+        /// Of a background command, for `structuredContent`.
+        #[serde(skip)]
+        id: Option<String>,
+    },
     Image(Media),
     Audio(Media),
-    Resource { resource: Resource },
+    Resource {
+        resource: Resource,
+    },
 }
 
 /// An image or a sound, in base64.
@@ -55,12 +62,18 @@ struct ToolResult<'a> {
 #[derive(Serialize)]
 #[serde(untagged)]
 enum Structured<'a> {
-    Text { content: &'a str },
-    Blocks { content: [&'a Output; 1] },
+    Text {
+        content: &'a str,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        id: Option<&'a str>,
+    },
+    Blocks {
+        content: [&'a Output; 1],
+    },
 }
 
 /// The `outputSchema` that describes `Structured`. It has no `anyOf`, which some hosts reject.
-pub fn schema(has_blocks: bool) -> Value {
+pub fn schema(tool: &str) -> Value {
     let string = json!({"type": "string"});
     let block = json!({
         "type": "object",
@@ -72,17 +85,17 @@ pub fn schema(has_blocks: bool) -> Value {
         },
         "required": ["type"],
     });
-    let content = if has_blocks {
-        json!({"type": "array", "items": block})
-    } else {
-        string
+    let properties = match tool {
+        "read_media_file" => json!({"content": {"type": "array", "items": block}}),
+        "run_command" => json!({"content": string, "id": string}),
+        _ => json!({"content": string}),
     };
-    json!({"type": "object", "properties": {"content": content}, "required": ["content"]})
+    json!({"type": "object", "properties": properties, "required": ["content"]})
 }
 
 impl From<String> for Output {
     fn from(text: String) -> Output {
-        Output::Text { text }
+        Output::Text { text, id: None }
     }
 }
 
@@ -129,7 +142,10 @@ impl Output {
         let block = &self.suited_to(form);
         let is_modern = form.era == Era::Modern;
         let structured = match block {
-            Output::Text { text } => Structured::Text { content: text },
+            Output::Text { text, id } => Structured::Text {
+                content: text,
+                id: id.as_deref(),
+            },
             block => Structured::Blocks { content: [block] },
         };
         let result = ToolResult {

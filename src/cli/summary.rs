@@ -1,0 +1,110 @@
+//! What `grantfs run` says when it ends: what was changed, and what was refused.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::path::Path;
+use std::sync::mpsc;
+use std::time::Duration;
+
+use super::effect::{self, Sorter, relative};
+use super::undo::project::working_folder;
+use crate::audit::reader::LogReader;
+use crate::audit::record::Record;
+use crate::policy::AbsPath;
+use crate::state::scope::Scope;
+use crate::undo::Purpose;
+use crate::undo::store::history::History;
+use crate::util::escape::{Escaped, clipped};
+
+/// The user is waiting for the prompt. After this, the changes are not counted.
+const MAX_WAIT: Duration = Duration::from_secs(2);
+const MAX_NAMES: usize = 4;
+const MAX_NAME_BYTES: usize = 80;
+/// Past this many, different refusals are no longer counted.
+const MAX_REFUSALS: usize = 10_000;
+
+/// Call it once the session has ended.
+pub fn print(session: &str, state: &Path) {
+    let folder = working_folder().unwrap_or_else(|_| AbsPath::root());
+    let history = History::of(state, session);
+    let (sender, receiver) = mpsc::channel();
+    let seen_from = folder.clone();
+    let _ = std::thread::Builder::new().spawn(move || sender.send(changes(&history, &seen_from)));
+    let refused = refusals(session, state, &folder);
+    let changed = match receiver.recv_timeout(MAX_WAIT) {
+        Ok(Ok(lines)) => lines,
+        Ok(Err(error)) => vec![format!("the changes cannot be read: {error}")],
+        Err(_) => vec!["too much was changed to count it now".into()],
+    };
+    for line in changed.iter().chain(&refused) {
+        tracing::info!("{line}");
+    }
+    if refused.is_some() {
+        tracing::info!("`grantfs log --denied --session {session}` says why, and what allows it");
+    }
+    if !changed.is_empty() {
+        tracing::info!("`grantfs review` shows the changes, and takes back those that you untick");
+    }
+}
+
+/// The first few, and how many more there are.
+fn some_of(names: impl Iterator<Item = String>, count: usize) -> String {
+    let shown = names.take(MAX_NAMES);
+    let shown = Vec::from_iter(shown.map(|name| clipped(&name, MAX_NAME_BYTES)));
+    match count - shown.len() {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
+}
+
+fn name(path: &AbsPath, folder: &AbsPath) -> String {
+    match folder.strictly_covers(path) {
+        true => Escaped(relative(path, folder)).to_string(),
+        false => path.to_string(),
+    }
+}
+
+fn changes(history: &History, folder: &AbsPath) -> io::Result<Vec<String>> {
+    let changes = history.since(0)?;
+    let mut differences = effect::rewind(&changes, Purpose::Show);
+    differences.retain(|_, each| !each.is_same);
+    let overview = Sorter::new(&changes).sort(&differences, &[]);
+    let listed = &overview.listed;
+    let files = listed.files.iter().map(|pair| pair.new);
+    let all = Vec::from_iter(files.chain(listed.empty_folders.iter().copied()));
+    let mut lines = Vec::new();
+    if !all.is_empty() {
+        let names = some_of(all.iter().map(|each| name(&each.path, folder)), all.len());
+        lines.push(format!("{}: {names}", listed.tally()));
+    }
+    let ignored = overview.ignored_lines(folder);
+    lines.extend(ignored.iter().take(MAX_NAMES).cloned());
+    if ignored.len() > MAX_NAMES {
+        let more = ignored.len() - MAX_NAMES;
+        lines.push(format!("and files in {more} more ignored folders"));
+    }
+    Ok(lines)
+}
+
+fn refusals(session: &str, state: &Path, folder: &AbsPath) -> Option<String> {
+    let granted = Scope::read(state, session).map_or(Vec::new(), |scope| scope.changeable);
+    let mut log = LogReader::new(state, session);
+    let mut line = Vec::new();
+    // A host looks for its settings in many places, so refusals in the project come first.
+    let mut refused = BTreeSet::new();
+    while refused.len() < MAX_REFUSALS && log.next_line(&mut line).unwrap_or(false) {
+        let Some(record) = Record::parse(&line).ok().filter(Record::is_refusal) else {
+            continue;
+        };
+        if let Some(path) = record.paths.first() {
+            let is_outside = !granted.iter().any(|grant| grant.covers(path));
+            refused.insert((is_outside, name(path, folder)));
+        } else if let Some(detail) = &record.detail {
+            let what = detail.split([':', ';']).next().unwrap_or(detail);
+            refused.insert((true, Escaped(what).to_string()));
+        }
+    }
+    let count = refused.len();
+    let names = some_of(refused.into_iter().map(|(_, name)| name), count);
+    (count > 0).then(|| format!("refused: {names}"))
+}
