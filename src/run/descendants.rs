@@ -10,7 +10,6 @@ use rustix::process::{Pid, PidfdFlags, Signal, WaitOptions};
 struct Process {
     parent: i32,
     group: i32,
-    threads: u64,
     /// With the id, it tells one process from a later one.
     started: u64,
 }
@@ -23,7 +22,6 @@ fn look(pid: i32) -> Option<Process> {
     Some(Process {
         parent: field(4)? as i32,
         group: field(5)? as i32,
-        threads: field(20)?,
         started: field(22)?,
     })
 }
@@ -54,11 +52,6 @@ fn all() -> Vec<(i32, Process)> {
         next += 1;
     }
     found
-}
-
-/// Their processes and threads.
-pub fn task_count() -> u64 {
-    all().iter().map(|(_, process)| process.threads).sum()
 }
 
 fn is_descendant(pid: i32) -> bool {

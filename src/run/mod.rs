@@ -12,7 +12,6 @@ mod advice;
 mod calls;
 mod changes;
 mod channel;
-mod child;
 mod confinement;
 pub mod descendants;
 mod environment;
@@ -33,7 +32,6 @@ pub mod supervisor;
 mod target;
 mod tracer;
 mod tree;
-mod watchdog;
 
 pub use confinement::CommandConfinement;
 pub use environment::Environment;

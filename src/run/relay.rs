@@ -1,59 +1,78 @@
-//! Makes a parent stand for its child: signals go down, and a stop or an exit comes up.
+//! Makes `grantfs run` stand for its host: signals go down through the supervisor, and a stop or an
+//! exit comes up. The supervisor itself never stops, so the session goes on while the host does not.
 
-use std::os::fd::{AsFd, BorrowedFd};
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use nix::sys::signal::SigSet;
-use nix::sys::signal::Signal::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+use nix::sys::signal::Signal::{
+    SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGTTIN, SIGTTOU, SIGUSR1,
+    SIGUSR2, SIGWINCH,
+};
 use nix::sys::signalfd::SignalFd;
-use rustix::process::{Pid, Signal, pidfd_send_signal};
-
-use super::child::Process;
+use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
+use rustix::process::{Pid, Signal, WaitOptions, kill_process};
 
 /// A forked child can use its parent's, and gets its own signals from it.
-pub struct Relay(SignalFd);
+pub struct Relay {
+    signals: SignalFd,
+    /// Readable when the host has stopped. Landlock keeps the supervisor from signalling its parent.
+    stops: OwnedFd,
+}
 
 impl AsFd for Relay {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+        self.signals.as_fd()
     }
 }
 
 impl Relay {
-    pub fn start() -> std::io::Result<Relay> {
+    pub fn start() -> io::Result<Relay> {
         crate::sandbox::process::default_signals(&[SIGCHLD])?;
-        let handled = SigSet::from_iter([SIGINT, SIGQUIT, SIGTERM, SIGHUP, SIGCHLD]);
+        let handled = SigSet::from_iter([
+            SIGINT, SIGQUIT, SIGTERM, SIGHUP, SIGCHLD, SIGTSTP, SIGTTIN, SIGTTOU, SIGCONT,
+            SIGWINCH, SIGUSR1, SIGUSR2,
+        ]);
         handled.thread_block()?;
-        Ok(Relay(SignalFd::new(&handled)?))
+        Ok(Relay {
+            signals: SignalFd::new(&handled)?,
+            stops: eventfd(0, EventfdFlags::CLOEXEC)?,
+        })
     }
 
-    /// Waits for one signal. Returns the child's exit code, as a shell would give it, once it has
-    /// ended.
-    pub(super) fn pass_on(&self, child: &Process) -> Option<u8> {
-        let arrived = self.0.read_signal().ok()??;
-        // A key's signal has reached the child already, from the terminal.
+    /// Waits for one signal, and returns it if it is to be passed on.
+    pub(super) fn take_signal(&self) -> Option<Signal> {
+        let arrived = self.signals.read_signal().ok()??;
+        // A signal from the terminal has reached the host already.
         let is_from_process = arrived.ssi_code <= 0 || arrived.ssi_signo == SIGHUP as u32;
-        if let Some(signal) =
-            Signal::from_named_raw(arrived.ssi_signo as i32).filter(|_| is_from_process)
-        {
-            let _ = pidfd_send_signal(&child.exit, signal);
-        }
-        let status = child.reap()?;
-        if status.stopped() {
-            // The user's shell gets the terminal back only if we stop too.
-            let _ = rustix::process::kill_process(rustix::process::getpid(), Signal::STOP);
-            let _ = pidfd_send_signal(&child.exit, Signal::CONT);
-        }
-        let code = status
-            .exit_status()
-            .or(status.terminating_signal().map(|signal| 128 + signal));
-        code.map(|code| code as u8)
+        Signal::from_named_raw(arrived.ssi_signo as i32).filter(|_| is_from_process)
     }
 
-    pub fn wait_for(&self, child: Pid) -> std::io::Result<u8> {
-        let child = Process::of(child)?;
+    pub(super) fn report_stop(&self) {
+        let _ = rustix::io::write(&self.stops, &1u64.to_ne_bytes());
+    }
+
+    /// Returns the supervisor's exit code, as a shell would give it.
+    pub fn wait_for(&self, supervisor: Pid) -> io::Result<u8> {
         loop {
-            if let Some(code) = self.pass_on(&child) {
-                return Ok(code);
+            let sources = [self.signals.as_fd(), self.stops.as_fd()];
+            let mut polled = sources.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
+            let _ = poll(&mut polled, None);
+            let [has_signal, has_stopped] = polled.map(|fd| !fd.revents().is_empty());
+            if has_signal {
+                if let Some(signal) = self.take_signal() {
+                    kill_process(supervisor, signal)?;
+                }
+            } else if has_stopped {
+                rustix::io::read(&self.stops, &mut [0; 8])?;
+                // The user's shell gets the terminal back only if we stop too.
+                kill_process(rustix::process::getpid(), Signal::STOP)?;
+            }
+            if let Some((_, status)) =
+                rustix::process::waitpid(Some(supervisor), WaitOptions::NOHANG)?
+            {
+                let signalled = status.terminating_signal().map(|signal| 128 + signal);
+                return Ok(status.exit_status().or(signalled).unwrap_or(1) as u8);
             }
         }
     }

@@ -15,7 +15,7 @@ use super::launch::{self, Child};
 use super::output::Capture;
 use super::tracer::Tracer;
 use super::tree::Tree;
-use super::{CommandConfinement, Scratch, watchdog};
+use super::{CommandConfinement, Scratch};
 use crate::config::Limits;
 use crate::sandbox::{Layers, SealStep, process};
 use crate::wire::supervisor::{Job, TreeId};
@@ -90,8 +90,9 @@ impl Shell {
         let mut command = shell_command(&self.environment, &space.scratch, job)?;
         command.stdin(Stdio::null());
         command.stdout(writer.try_clone()?).stderr(writer);
-        // The kernel's limit backs the watchdog up. It counts all of the user's tasks.
-        let most_tasks = watchdog::task_count() + 2 * limits.command_processes as u64;
+        // The kernel's limit counts zombies too, but among all of the user's tasks, and spares root.
+        let on_machine = u64::from(rustix::system::sysinfo().procs);
+        let most_tasks = on_machine + 2 * limits.command_processes as u64;
         let seal = |parent| {
             process::set_limit(Resource::Nproc, most_tasks).step("set its limits")?;
             space
@@ -100,6 +101,7 @@ impl Shell {
         };
         let child = Child::fork(seal, launch::exec(command))?;
         let mut tree = Tree::start(id, child, Rc::clone(&space.confinement), tracer)?;
+        tracer.limit(id, limits.command_processes);
         tree.keep_output(Capture::new(reader, job.kept_bytes));
         tree.deadline = job.timeout.map(|timeout| Instant::now() + timeout);
         tree.is_background = job.timeout.is_none();

@@ -355,7 +355,9 @@ impl<'a> Supervisor<'a> {
     }
 
     fn take_signal(&mut self) {
-        let _ = rustix::io::read(self.relay, &mut [0; 128]);
+        if let Some(signal) = self.relay.take_signal() {
+            self.calls.tracer.signal(HOST, signal);
+        }
         self.follow_trees();
     }
 
@@ -367,6 +369,7 @@ impl<'a> Supervisor<'a> {
                         tree.leader_ended(ending, &mut self.calls.tracer);
                     }
                 }
+                Event::Stopped(HOST) => self.relay.report_stop(),
                 Event::Stopped(_) => {}
                 Event::Empty(id) => self.finish(id),
             }

@@ -6,7 +6,6 @@ use std::rc::Rc;
 use std::time::Instant;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
-use rustix::io::Errno;
 use rustix::process::Pid;
 
 use super::CommandConfinement;
@@ -97,6 +96,7 @@ impl Tree {
         if !events.contains(PollFlags::IN) {
             self.has_callers = false;
         } else if let Some(call) = self.listener.receive() {
+            calls.tracer.note_call(&call);
             self.answer(call, calls);
         }
     }
@@ -131,7 +131,8 @@ impl Tree {
         let has_signal = |call: &mut Call| calls.tracer.has_pending_signal(call.thread);
         let signalled = Vec::from_iter(self.parked.extract_if(.., has_signal));
         for call in &signalled {
-            self.listener.answer(call, Answer::Done(Err(Errno::INTR)));
+            let errno = calls.tracer.interrupt(call.thread);
+            self.listener.answer(call, Answer::Done(Err(errno)));
         }
         if !signalled.is_empty() && self.parked.is_empty() {
             calls.changes.withdraw(self.id);

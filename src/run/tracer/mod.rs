@@ -115,17 +115,20 @@ impl Tracer {
         }
     }
 
+    /// Sends it to the tree's first process.
+    pub fn signal(&self, tree: TreeId, signal: Signal) {
+        let first = self.trees.get(&tree).and_then(|tree| tree.first);
+        if let Some(first) = first.and_then(Pid::from_raw) {
+            let _ = rustix::process::kill_process(first, signal);
+        }
+    }
+
     pub fn tree_of(&self, thread: i32) -> Option<TreeId> {
         self.tasks.get(&thread).map(|task| task.tree)
     }
 
     pub fn process_of(&self, thread: i32) -> Option<i32> {
         self.tasks.get(&thread).map(|task| task.process)
-    }
-
-    /// Its processes and threads.
-    pub fn task_count(&self, tree: TreeId) -> usize {
-        self.trees.get(&tree).map_or(0, |tree| tree.tasks)
     }
 
     /// Call it for each call that is received. `flock` goes on to the kernel and waits there, and
@@ -149,16 +152,15 @@ impl Tracer {
         pending != 0
     }
 
-    /// The answer for a parked call, if a signal waits for its thread. The kernel makes `EINTR`
-    /// of it, or repeats the call, as it does for any call that waits.
-    pub fn interrupt(&mut self, thread: i32) -> Option<Errno> {
-        if !self.has_pending_signal(thread) {
-            return None;
+    /// The answer for a parked call with a pending signal. The kernel makes `EINTR` of it, or
+    /// repeats the call, as it does for any call that waits.
+    pub fn interrupt(&mut self, thread: i32) -> Errno {
+        if let Some(task) = self.tasks.get_mut(&thread) {
+            task.may_be_interrupted = true;
         }
-        self.tasks.get_mut(&thread)?.may_be_interrupted = true;
         // Another thread may take the signal. Without a stop, this one would then see the answer.
         ptrace::interrupt(thread);
-        Some(Errno::from_raw_os_error(ptrace::ERESTARTSYS))
+        Errno::from_raw_os_error(ptrace::ERESTARTSYS)
     }
 
     /// Returns once no process is left that holds what `access` does not let it keep. Call `poll`
@@ -324,8 +326,8 @@ impl Tracer {
                 "it had over {} processes and threads; the user can raise limits.command_processes",
                 tree.most_tasks
             ));
-            self.events
-                .extend(tree.first.take().map(|_| Event::Ended(id, ending)));
+            tree.first = None;
+            self.events.push(Event::Ended(id, ending));
             self.kill(id);
         }
     }
