@@ -1,0 +1,137 @@
+//! What a command or a host is started with, and what is cleared up after it.
+
+use std::fs::File;
+
+use rustix::process::Signal;
+use serde_json::json;
+
+use super::{output, run, serve, sleepers};
+use crate::support::session::profile;
+use crate::support::{Code, Process, World};
+
+#[test]
+fn a_command_runs_in_the_real_folder_by_bash_where_there_is_one() {
+    let world = World::new();
+    let mut host = serve(&world, &[]);
+    let has_bash = std::path::Path::new("/bin/bash").exists();
+
+    assert_eq!(output(&mut host, "pwd -P"), world.root);
+    assert_eq!(!output(&mut host, "echo $BASH_VERSION").is_empty(), has_bash);
+    assert_eq!(output(&mut host, "echo $ASAN_OPTIONS"), "detect_leaks=0");
+}
+
+#[test]
+fn it_gets_the_users_umask_and_limits_and_no_signal_or_descriptor_of_ours() {
+    let world = World::new();
+    let setup = "umask 027; ulimit -Sn 300";
+    let script = "umask; ulimit -Sn; grep -E '^Sig(Blk|Ign)' /proc/self/status; ls /proc/self/fd";
+    let direct = world.run(world.program("sh").args(["-c", &format!("{setup}; {script}")]));
+
+    let wrapped = world.run(&mut world.command_after(setup, &["run", "sh", "-c", script]));
+
+    assert_eq!(wrapped.succeeds(), direct.succeeds());
+}
+
+#[test]
+fn the_home_and_the_temporary_folder_last_for_the_session_and_no_longer() {
+    for is_killed in [false, true] {
+        let world = World::new();
+        let mut host = serve(&world, &[]);
+        let script = "mkdir $HOME/cache; echo a >$HOME/cache/a; chmod 500 $HOME/cache; echo b >$TMPDIR/b";
+        output(&mut host, script);
+        assert_eq!(output(&mut host, "cat $HOME/cache/a $TMPDIR/b"), "a\nb");
+        assert_eq!(output(&mut serve(&world, &[]), "ls $HOME"), "");
+        let home = output(&mut host, "echo $HOME");
+        let family = host.process.family();
+
+        match is_killed {
+            true => host.process.signal(Signal::KILL),
+            false => host.finish_quietly(),
+        }
+
+        family.iter().for_each(Process::wait_for_exit);
+        assert!(!world.exists(&home));
+    }
+}
+
+#[test]
+fn scratch_space_is_bounded_but_the_project_is_not() {
+    for name in ["scratch_bytes", "mirror_bytes"] {
+        let world = World::new();
+        let limit = profile(&world, &format!("limits.{name} = '4MiB'"));
+        let mut host = serve(&world, &["--profile", limit]);
+
+        let fill = "for n in $(seq 20); do head -c 1000000 /dev/urandom >$HOME/$n; done; sleep 600";
+        run(&mut host, fill).fails(Code::QuotaExceeded).mentions("scratch_bytes");
+
+        assert_eq!(output(&mut host, "ls $HOME; head -c 6000000 /dev/zero >large"), "+ large");
+        assert_eq!(world.bytes("large").len(), 6_000_000);
+    }
+}
+
+#[test]
+fn commands_run_side_by_side_and_each_has_its_own_output() {
+    let world = World::new();
+    let mut host = serve(&world, &[]);
+    let waiting = "echo first; until [ -e $TMPDIR/go ]; do sleep 0.05; done";
+
+    let first = host.send_tool("run_command", json!({"command": waiting}));
+    sleepers(&host.process, 1);
+
+    assert_eq!(output(&mut host, "echo second; touch $TMPDIR/go"), "second");
+    assert_eq!(host.outcome(first).ok().trim(), "Exit code 0\nfirst");
+}
+
+#[test]
+fn the_mirrors_of_earlier_releases_are_removed_unless_one_is_in_use() {
+    let world = World::new();
+    let mirrors = format!("{}/grantfs/mirrors-1", world.state);
+    world.write("kept/file", "precious");
+    world.write(&format!("{mirrors}/idle/files/closed/copy"), "");
+    world.symlink(&world.path("kept"), &format!("{mirrors}/idle/files/link"));
+    world.chmod(&format!("{mirrors}/idle/files/closed"), 0o500);
+    let lock = File::open(world.write(&format!("{mirrors}/used/lock"), "")).unwrap();
+    lock.lock().unwrap();
+
+    output(&mut serve(&world, &[]), "true");
+    assert_eq!(world.names(&mirrors), ["used"]);
+
+    lock.unlock().unwrap();
+    world.cli(&["run", "true"]).succeeds();
+    assert!(!world.exists(&mirrors));
+    assert_eq!(world.text("kept/file"), "precious");
+}
+
+#[test]
+fn run_needs_no_separator_unless_a_folder_comes_first() {
+    let world = World::new();
+    world.write("sub/file", "text");
+    let run = |words: &[&str]| world.cli(&[&["run"], words].concat());
+
+    assert_eq!(run(&["echo", "--ask", "--", "sub"]).succeeds(), "--ask -- sub\n");
+    assert_eq!(run(&["--ask", "delete", "--no-sync", "cat", "sub/file"]).succeeds(), "text");
+    assert_eq!(run(&["sub", "--no-sync", "--", "cat", "file"]).succeeds(), "text");
+    run(&["sub", "true"]).fails(2, "HOST");
+    run(&["no-such-host"]).fails(1, "not a program");
+    assert!(run(&["no-such-folder", "--", "true"]).code != Some(0));
+}
+
+#[test]
+fn a_known_host_keeps_its_own_edit_tools() {
+    let world = World::new();
+    let bin = world.sibling("bin");
+    let script = "#!/bin/sh\necho \"$@\"; cat $HOME/.gemini/settings.json 2>/dev/null; true";
+    let old = json!({"tools": {"exclude": ["WriteFileTool", "EditTool"]}, "theme": "dark"});
+    let settings = format!("{}/grantfs/homes-1/gemini/.gemini/settings.json", world.state);
+    world.write(&settings, old.to_string());
+
+    for name in ["claude", "gemini"] {
+        let program = world.write(&format!("{bin}/{name}"), script);
+        world.chmod(&program, 0o755);
+
+        let told = world.cli(&["run", &program]).succeeds();
+
+        assert!(told.contains("attach") && !told.contains("Edit"), "{told}");
+    }
+    assert!(world.text(&settings).contains("dark"));
+}
