@@ -1,4 +1,4 @@
-//! What the mirror and the supervisor add to a command.
+//! What the supervisor adds to a command.
 
 use std::process::Command;
 

@@ -16,7 +16,10 @@ fn a_command_runs_in_the_real_folder_by_bash_where_there_is_one() {
     let has_bash = std::path::Path::new("/bin/bash").exists();
 
     assert_eq!(output(&mut host, "pwd -P"), world.root);
-    assert_eq!(!output(&mut host, "echo $BASH_VERSION").is_empty(), has_bash);
+    assert_eq!(
+        !output(&mut host, "echo $BASH_VERSION").is_empty(),
+        has_bash
+    );
     assert_eq!(output(&mut host, "echo $ASAN_OPTIONS"), "detect_leaks=0");
 }
 
@@ -25,7 +28,11 @@ fn it_gets_the_users_umask_and_limits_and_no_signal_or_descriptor_of_ours() {
     let world = World::new();
     let setup = "umask 027; ulimit -Sn 300";
     let script = "umask; ulimit -Sn; grep -E '^Sig(Blk|Ign)' /proc/self/status; ls /proc/self/fd";
-    let direct = world.run(world.program("sh").args(["-c", &format!("{setup}; {script}")]));
+    let direct = world.run(
+        world
+            .program("sh")
+            .args(["-c", &format!("{setup}; {script}")]),
+    );
 
     let wrapped = world.run(&mut world.command_after(setup, &["run", "sh", "-c", script]));
 
@@ -37,7 +44,8 @@ fn the_home_and_the_temporary_folder_last_for_the_session_and_no_longer() {
     for is_killed in [false, true] {
         let world = World::new();
         let mut host = serve(&world, &[]);
-        let script = "mkdir $HOME/cache; echo a >$HOME/cache/a; chmod 500 $HOME/cache; echo b >$TMPDIR/b";
+        let script =
+            "mkdir $HOME/cache; echo a >$HOME/cache/a; chmod 500 $HOME/cache; echo b >$TMPDIR/b";
         output(&mut host, script);
         assert_eq!(output(&mut host, "cat $HOME/cache/a $TMPDIR/b"), "a\nb");
         assert_eq!(output(&mut serve(&world, &[]), "ls $HOME"), "");
@@ -62,9 +70,14 @@ fn scratch_space_is_bounded_but_the_project_is_not() {
         let mut host = serve(&world, &["--profile", limit]);
 
         let fill = "for n in $(seq 20); do head -c 1000000 /dev/urandom >$HOME/$n; done; sleep 600";
-        run(&mut host, fill).fails(Code::QuotaExceeded).mentions("scratch_bytes");
+        run(&mut host, fill)
+            .fails(Code::QuotaExceeded)
+            .mentions("scratch_bytes");
 
-        assert_eq!(output(&mut host, "ls $HOME; head -c 6000000 /dev/zero >large"), "+ large");
+        assert_eq!(
+            output(&mut host, "ls $HOME; head -c 6000000 /dev/zero >large"),
+            "+ large"
+        );
         assert_eq!(world.bytes("large").len(), 6_000_000);
     }
 }
@@ -108,9 +121,18 @@ fn run_needs_no_separator_unless_a_folder_comes_first() {
     world.write("sub/file", "text");
     let run = |words: &[&str]| world.cli(&[&["run"], words].concat());
 
-    assert_eq!(run(&["echo", "--ask", "--", "sub"]).succeeds(), "--ask -- sub\n");
-    assert_eq!(run(&["--ask", "delete", "--no-sync", "cat", "sub/file"]).succeeds(), "text");
-    assert_eq!(run(&["sub", "--no-sync", "--", "cat", "file"]).succeeds(), "text");
+    assert_eq!(
+        run(&["echo", "--ask", "--", "sub"]).succeeds(),
+        "--ask -- sub\n"
+    );
+    assert_eq!(
+        run(&["--ask", "delete", "--no-sync", "cat", "sub/file"]).succeeds(),
+        "text"
+    );
+    assert_eq!(
+        run(&["sub", "--no-sync", "--", "cat", "file"]).succeeds(),
+        "text"
+    );
     run(&["sub", "true"]).fails(2, "HOST");
     run(&["no-such-host"]).fails(1, "not a program");
     assert!(run(&["no-such-folder", "--", "true"]).code != Some(0));
@@ -122,7 +144,10 @@ fn a_known_host_keeps_its_own_edit_tools() {
     let bin = world.sibling("bin");
     let script = "#!/bin/sh\necho \"$@\"; cat $HOME/.gemini/settings.json 2>/dev/null; true";
     let old = json!({"tools": {"exclude": ["WriteFileTool", "EditTool"]}, "theme": "dark"});
-    let settings = format!("{}/grantfs/homes-1/gemini/.gemini/settings.json", world.state);
+    let settings = format!(
+        "{}/grantfs/homes-1/gemini/.gemini/settings.json",
+        world.state
+    );
     world.write(&settings, old.to_string());
 
     for name in ["claude", "gemini"] {

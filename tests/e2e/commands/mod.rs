@@ -4,8 +4,7 @@
 mod ending;
 mod host;
 mod landing;
-mod mirror;
-mod model;
+mod launch;
 mod sandbox;
 
 use serde_json::json;
