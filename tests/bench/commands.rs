@@ -26,7 +26,7 @@ fn time_command(peer: &mut Peer, command: &str) -> std::time::Duration {
 fn project(folder: &str, command: &str) {
     let world = World::new();
     let mut peer = serve(&world, folder);
-    let mut unconfined = Command::new("sh");
+    let mut unconfined = Command::new("bash");
     unconfined.args(["-c", command]).current_dir(folder);
     let mut round = || {
         let (theirs, output) = time(|| unconfined.output().unwrap());
@@ -46,7 +46,6 @@ pub fn run() {
         "first `true`, 50,000 files",
         vec![time_command(&mut peer, "true")],
     );
-    median("second `true`", vec![time_command(&mut peer, "true")]);
     let later = (0..21).map(|_| time_command(&mut peer, "true"));
     median("later `true`", later.collect());
 

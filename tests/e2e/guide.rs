@@ -16,7 +16,7 @@ use crate::support::{Peer, World};
 const NOT_RUN: [(&str, &str); 7] = [
     ("cargo install ", "installs a program"),
     ("cargo test", "is what runs this"),
-    ("grantfs run ~/project -- claude", "needs a real host"),
+    ("grantfs run claude", "needs a real host"),
     ("docker ", "needs Docker"),
     ("sudo ", "changes the machine"),
     ("fuzz/run ", "needs cargo-fuzz"),
@@ -225,15 +225,16 @@ const SEQUELS: [Sequel; 13] = [
     }),
     ("--commands --install", |reader| {
         assert_eq!(reader.world.text("src/main.rs"), "before\n");
-        let command = json!({"command": "test ! -e .env && echo built > out.txt"});
+        let command = json!({"command": "! grep before .env && echo built > out.txt"});
         let host = reader.restart_host(".mcp.json");
         host.tool("run_command", command).ok();
         assert_eq!(reader.world.text("out.txt"), "built\n");
     }),
     ("rm old.txt", |reader| {
-        assert!(reader.world.exists("old.txt"))
+        assert!(reader.world.exists(".env") && !reader.world.exists("old.txt"))
     }),
     ("config codex", |reader| {
+        assert_eq!(reader.world.text("old.txt"), "before\n");
         let host = reader.restart_host("../.codex/config.toml");
         host.write_file("src/lib.rs", "").ok();
         host.write_file(".github/workflows/ci.yml", "").denied();
@@ -278,7 +279,6 @@ fn the_guide_can_be_followed_from_top_to_bottom() {
 #[test]
 fn the_readme_shows_what_really_happens() {
     let mut reader = Reader::new();
-    delete(&mut reader.world.host(), "src").ok();
     reader.follow("README.md", |_, _| {});
     assert_eq!(reader.world.text("src/main.rs"), "before\n");
     reader.restart_host(".mcp.json").read_text("old.txt").ok();

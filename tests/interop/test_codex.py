@@ -176,5 +176,7 @@ def test_under_run_its_own_shell_keeps_to_the_policy(env, project, scratch, term
         own, _ = map(text_of, model.converse(wrapped, env, project))
 
     assert "plain" in own
-    assert own.count("Permission denied") == 2
-    assert sorted(path.name for path in project.iterdir()) == ["built.txt", "src"]
+    assert "canary" not in own
+    assert sorted(path.name for path in project.iterdir()) == ["built.txt", "own.txt", "src"]
+    terminal("undo", "--since", "1h", "--path", project)
+    assert [path.name for path in project.iterdir()] == ["src"]

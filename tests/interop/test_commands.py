@@ -48,3 +48,17 @@ def test_it_runs_and_undo_leaves_git_clean(command, env, project, start_host, te
     [session] = json.loads(terminal("status", "--json"))["sessions"]
     terminal("undo", "--session", session["id"])
     assert git("status", "--short") == b""
+
+
+@pytest.mark.parametrize("sdk", HOSTS)
+def test_a_background_command_is_read_and_stopped(sdk, project, start_host):
+    host = start_host(sdk, "handshake", GRANTFS, project, "--commands")
+    # The TypeScript clients validate results only for tools that they have listed.
+    host.request("tools/list")
+    arguments = {"command": "echo $((6 * 7)); sleep 600", "background": True}
+
+    started = host.request("tools/call", name="run_command", arguments=arguments)
+
+    command = started["structuredContent"]["id"]
+    assert "42" in host.call("read_command", id=command, wait=2)
+    assert host.call("stop_command", id=command).startswith("Stopped")

@@ -5,6 +5,7 @@ mod ending;
 mod host;
 mod landing;
 mod launch;
+mod replies;
 mod sandbox;
 
 use serde_json::json;
