@@ -4,9 +4,9 @@
 fn tags_of(profile: &str) -> &'static str {
     match profile {
         "worker" | "gate" => "read list watch create write delete rename folder file privileged",
-        "server" => "command net terminal signal_scope truncate runtime scratch",
-        "command" => "net terminal signal_scope truncate program",
-        "supervisor" => "policy",
+        "server" => "command net signal_scope runtime scratch",
+        "command" => "net signal_scope program",
+        "supervisor" => "read list create write delete rename folder",
         "coordinator" => "socket runtime session undone locks command",
         "gc" => "state",
         "reaper" => "scratch",

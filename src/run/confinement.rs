@@ -1,20 +1,26 @@
 //! What a command or a wrapped host is confined to, and the supervisor above it.
 
 use std::cell::OnceCell;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
+use landlock::AccessFs;
 use rustix::process::{Pid, Resource};
 
+use super::folder::open_real;
 use super::notify::Listener;
 use super::server::confinement::{Rule, around, system};
-use crate::policy::AbsPath;
+use crate::config::Policy;
+use crate::policy::{AbsPath, Ops};
 use crate::sandbox::profile::{COMMAND, SERVER, SUPERVISOR, SyscallRule, Tags};
 use crate::sandbox::{
     Domain, Layers, SandboxSpec, SealError, SealStep, process, seal, seccomp, support,
 };
 
-/// What a command may use without asking its supervisor.
+/// The temporary folders that a tree shares with the user.
+const SHARED: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];
+
+/// What a tree may use outside the grants.
 #[derive(Clone, Default)]
 pub struct CommandConfinement {
     /// Toolchains, and what the user added.
@@ -26,7 +32,7 @@ pub struct CommandConfinement {
     pub writable: Vec<PathBuf>,
     pub network: bool,
     pub terminal: bool,
-    /// Filled as the supervisor is sealed. After that it cannot list a folder around a private path.
+    /// Filled by `prepare`.
     pub to_read: OnceCell<Vec<Rule>>,
 }
 
@@ -35,9 +41,7 @@ impl CommandConfinement {
         let support = support().step("use Landlock")?;
         let mut tags = Tags::COMMAND;
         tags.set(Tags::NET, self.network);
-        tags.set(Tags::TERMINAL, self.terminal);
         tags.set(Tags::SIGNAL_SCOPE, support.has_signal_scope());
-        tags.set(Tags::TRUNCATE, support.has_truncate());
         Ok(tags)
     }
 
@@ -51,12 +55,36 @@ impl CommandConfinement {
         rules
     }
 
-    fn allow(&self, domain: &mut Domain, tags: Tags) -> Result<(), SealError> {
+    /// Call it before the supervisor is sealed, which can then no longer list a folder around a
+    /// private path.
+    pub fn prepare(&self, policy: &Policy) -> Result<&[Rule], SealError> {
+        let tags = self.tags()?;
+        Ok(self.to_read.get_or_init(|| {
+            let mut rules = self.rules_to_read(tags);
+            for entry in &policy.entries {
+                if entry.ceiling().contains(Ops::READ) && open_real(&entry.path).is_ok() {
+                    rules.push((entry.path.as_path().into(), COMMAND.rights(Tags::PROGRAM)));
+                }
+            }
+            rules
+        }))
+    }
+
+    /// The supervisor opens every file for the tree, so the tree itself may only run programs.
+    fn allow_programs(&self, domain: &mut Domain, tags: Tags) -> Result<(), SealError> {
+        let to_run = COMMAND.rights(Tags::PROGRAM);
         for (path, rights) in self.to_read.get_or_init(|| self.rules_to_read(tags)) {
-            domain.allow_path(path, *rights)?;
+            if rights.contains(AccessFs::Execute) {
+                domain.allow_path(path, to_run)?;
+            }
         }
-        for path in &self.writable {
-            domain.allow_path(path, SERVER.rights(Tags::SCRATCH))?;
+        for path in self
+            .writable
+            .iter()
+            .map(PathBuf::as_path)
+            .chain(SHARED.map(Path::new))
+        {
+            domain.allow_path(path, to_run)?;
         }
         Ok(())
     }
@@ -80,46 +108,52 @@ impl CommandConfinement {
             .any(|top| path.as_path().starts_with(top))
     }
 
-    /// The supervisor needs all that its children will get: this, and `folders`. `policy` is what
-    /// it may read.
+    /// The supervisor needs all that it will do for its trees, so call this on the widest
+    /// confinement. `folders` holds their scratch folders.
     pub fn supervisor_spec<'a>(
         &'a self,
         folders: &'a Path,
-        policy: &'a [OwnedFd],
+        policy: &'a Policy,
     ) -> Result<SandboxSpec<'a>, SealError> {
-        let tags = self.tags()?;
         let mut spec = SandboxSpec::new(&SUPERVISOR);
         spec.exceptions.network = self.network;
         spec.allow = Box::new(move |domain| {
-            self.allow(domain, tags)?;
-            domain.allow_path(folders, SERVER.rights(Tags::SCRATCH))?;
             domain.allow_listed(&SUPERVISOR)?;
-            for path in policy {
-                domain.allow_opened(path.as_fd(), SUPERVISOR.rights(Tags::POLICY))?;
+            for (path, rights) in self.prepare(policy)? {
+                domain.allow_path(path, *rights)?;
+            }
+            for path in self.writable.iter().map(PathBuf::as_path).chain([folders]) {
+                domain.allow_path(path, SERVER.rights(Tags::SCRATCH))?;
+            }
+            for entry in &policy.entries {
+                let mut tags = Tags::from_bits_retain(entry.ceiling().bits().into());
+                tags.set(Tags::FOLDER, entry.is_folder);
+                if let Ok(folder) = open_real(&entry.folder()) {
+                    domain.allow_opened(folder.as_fd(), SUPERVISOR.rights(tags))?;
+                }
             }
             Ok(())
         });
-        // An answer of this filter's would come before the child's own.
-        for call in calls(tags) {
-            spec.calls.push(SyscallRule {
-                args: if call.name == "clone" { call.args } else { &[] },
-                errno: None,
-                notify: false,
-                ..call
-            });
+        // An answer of this filter's would come before the tree's own.
+        for call in calls(self.tags()?) {
+            if call.name != "clone" {
+                spec.calls.push(SyscallRule {
+                    args: &[],
+                    errno: None,
+                    notify: false,
+                    ..call
+                });
+            } else if call.errno.is_none() {
+                spec.calls.push(call);
+            }
         }
         spec.kills = false;
         Ok(spec)
     }
 
-    /// The last thing before the exec. `programs` are files in the grants that it may run. The
-    /// listener is for the supervisor, and is missing only without seccomp.
-    pub fn enter(
-        &self,
-        programs: impl Iterator<Item = OwnedFd>,
-        parent: Pid,
-        layers: Layers,
-    ) -> Result<Option<Listener>, SealError> {
+    /// The last thing before the exec. The listener is for the supervisor, and is missing only
+    /// without seccomp.
+    pub fn enter(&self, parent: Pid, layers: Layers) -> Result<Option<Listener>, SealError> {
         // The supervisor reads its memory from the first call on. A core file would land in the project.
         process::allow_dumps().step("let the supervisor read its memory")?;
         process::set_limit(Resource::Core, 0).step("turn core files off")?;
@@ -131,13 +165,7 @@ impl CommandConfinement {
         spec.execs = true;
         spec.leaves_terminal = !self.terminal;
         spec.exceptions.network = self.network;
-        spec.allow = Box::new(move |domain| {
-            self.allow(domain, tags)?;
-            for program in programs {
-                domain.allow(program.as_fd(), COMMAND.rights(Tags::PROGRAM))?;
-            }
-            Ok(())
-        });
+        spec.allow = Box::new(move |domain| self.allow_programs(domain, tags));
         spec.calls = calls(tags);
         spec.kills = false;
         if layers.has_seccomp() {

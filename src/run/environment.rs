@@ -1,12 +1,10 @@
 //! What a command gets besides the grants: toolchains, the user's additions, and an environment.
 
 use std::ffi::{OsStr, OsString};
-use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use super::CommandConfinement;
-use super::folder::open_real;
 use crate::config::{Dirs, Policy, dirs};
 use crate::policy::{AbsPath, FileKind, decide_read};
 use crate::run::Runtime;
@@ -32,14 +30,6 @@ pub struct Environment {
     cargo_home: Option<PathBuf>,
     /// The user's, which come last.
     added: Vec<(OsString, OsString)>,
-}
-
-/// The policy's paths, which are all that a supervisor may read of the user's files.
-pub fn policy_paths(policy: &Policy) -> Vec<OwnedFd> {
-    let entries = policy.entries.iter();
-    entries
-        .filter_map(|entry| open_real(&entry.folder()).ok())
-        .collect()
 }
 
 fn moved_or_in_home(variable: &str, default: &str, dirs: &Dirs) -> Option<PathBuf> {

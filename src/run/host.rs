@@ -101,10 +101,7 @@ impl Host {
     /// `None` after the first call.
     pub(super) fn start(&mut self, tracer: &mut Tracer) -> Option<io::Result<Tree>> {
         let work = launch::exec(self.command.take()?);
-        let child = Child::fork(
-            |parent| self.confinement.enter([].into_iter(), parent, Layers::Both),
-            work,
-        );
+        let child = Child::fork(|parent| self.confinement.enter(parent, Layers::Both), work);
         Some(child.and_then(|child| Tree::start(HOST, child, Rc::clone(&self.confinement), tracer)))
     }
 

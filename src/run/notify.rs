@@ -1,11 +1,14 @@
 //! seccomp notification: a call waits until the holder of the listener has answered it.
 
-use std::io::{self, IoSliceMut};
+use std::io::{self, IoSlice, IoSliceMut};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
-use nix::sys::uio::{RemoteIoVec, process_vm_readv};
+use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
+use rustix::fs::OFlags;
 use rustix::io::Errno;
 use seccompiler::BpfProgram;
+
+use super::calls::WaitingFifo;
 
 /// `_IOW('!', 4, __u64)` and its one flag, from Linux 6.6.
 const SET_FLAGS: libc::Ioctl = 0x4008_2104;
@@ -21,17 +24,30 @@ pub struct Call {
     pub thread: i32,
     pub number: i64,
     pub args: [u64; 6],
+    /// Set while it waits for a FIFO's other end.
+    pub fifo: Option<WaitingFifo>,
 }
 
 pub enum Answer {
     /// The kernel makes the call, with whatever its pointers lead to by then.
     Continue,
     Done(Result<(), Errno>),
+    Value(i64),
     /// The call returns a copy of this descriptor.
     Descriptor {
         file: OwnedFd,
         closes_on_exec: bool,
     },
+}
+
+impl Answer {
+    /// For an open with these flags.
+    pub fn descriptor(file: OwnedFd, flags: OFlags) -> Answer {
+        Answer::Descriptor {
+            file,
+            closes_on_exec: flags.contains(OFlags::CLOEXEC),
+        }
+    }
 }
 
 impl AsFd for Listener {
@@ -86,6 +102,7 @@ impl Listener {
             thread: call.pid as i32,
             number: call.data.nr.into(),
             args: call.data.args,
+            fifo: None,
         })
     }
 
@@ -97,7 +114,12 @@ impl Listener {
 
     /// A caller that has gone needs no answer.
     pub fn answer(&self, call: &Call, answer: Answer) {
+        let mut val = 0;
         let (error, flags) = match answer {
+            Answer::Value(value) => {
+                val = value;
+                (0, 0)
+            }
             Answer::Continue => (0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
             Answer::Done(outcome) => (outcome.err().map_or(0, |errno| -errno.raw_os_error()), 0),
             Answer::Descriptor {
@@ -123,7 +145,7 @@ impl Listener {
         };
         let mut response = libc::seccomp_notif_resp {
             id: call.id,
-            val: 0,
+            val,
             error,
             flags,
         };
@@ -147,6 +169,15 @@ impl Call {
         }
     }
 
+    pub fn write(&self, address: u64, bytes: &[u8]) -> Result<(), Errno> {
+        let (base, len) = (address as usize, bytes.len());
+        let thread = nix::unistd::Pid::from_raw(self.thread);
+        match process_vm_writev(thread, &[IoSlice::new(bytes)], &[RemoteIoVec { base, len }]) {
+            Ok(length) if length == len => Ok(()),
+            _ => Err(Errno::FAULT),
+        }
+    }
+
     /// Reads in pieces that end with a page, since the next one may not be mapped.
     pub fn read_path(&self, mut address: u64) -> Result<Vec<u8>, Errno> {
         let mut path = Vec::new();
@@ -157,7 +188,7 @@ impl Call {
             self.read(address, piece)?;
             let end = memchr::memchr(0, piece);
             path.extend_from_slice(&piece[..end.unwrap_or(piece.len())]);
-            if end.is_some() {
+            if end.is_some() && path.len() < libc::PATH_MAX as usize {
                 return Ok(path);
             }
             address = address.wrapping_add(length);

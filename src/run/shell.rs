@@ -95,9 +95,7 @@ impl Shell {
         let most_tasks = on_machine + 2 * limits.command_processes as u64;
         let seal = |parent| {
             process::set_limit(Resource::Nproc, most_tasks).step("set its limits")?;
-            space
-                .confinement
-                .enter([].into_iter(), parent, Layers::Both)
+            space.confinement.enter(parent, Layers::Both)
         };
         let child = Child::fork(seal, launch::exec(command))?;
         let mut tree = Tree::start(id, child, Rc::clone(&space.confinement), tracer)?;

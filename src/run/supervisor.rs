@@ -19,7 +19,7 @@ use super::calls::Calls;
 use super::calls::special::Special;
 use super::changes::Changes;
 use super::channel::Channel;
-use super::environment::{Environment, policy_paths};
+use super::environment::Environment;
 use super::host::Host;
 use super::shell::Shell;
 use super::tracer::{Event, Tracer};
@@ -103,6 +103,7 @@ pub fn supervise_host(
     let prepare = || -> Result<(Channel, PathBuf), SealError> {
         let channel = Channel::new(socket).step("reach the session")?;
         let base = Scratch::base(dirs).step("make a scratch folder")?;
+        commands.confinement.prepare(policy)?;
         seal(policy, dirs, &host.confinement, &base)?;
         Ok((channel, base))
     };
@@ -128,8 +129,7 @@ fn seal(
     let current = maximum;
     rustix::process::setrlimit(Resource::Nofile, Rlimit { current, maximum })
         .step("raise the descriptor limit")?;
-    let paths = policy_paths(policy);
-    sandbox::seal(widest.supervisor_spec(scratch_base, &paths)?)
+    sandbox::seal(widest.supervisor_spec(scratch_base, policy)?)
 }
 
 pub fn calls(policy: &Policy, has_terminal: bool) -> Calls<'_> {

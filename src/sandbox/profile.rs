@@ -25,15 +25,12 @@ bitflags::bitflags! {
         // A process, its kernel and its build.
         const COMMAND = 1 << 11;
         const NET = 1 << 12;
-        const TERMINAL = 1 << 13;
         const SIGNAL_SCOPE = 1 << 14;
-        const TRUNCATE = 1 << 15;
         const DEBUG = 1 << 16;
         // What a path is for.
         const RUNTIME = 1 << 17;
         const SCRATCH = 1 << 18;
         const PROGRAM = 1 << 19;
-        const POLICY = 1 << 20;
         const SOCKET = 1 << 21;
         const SESSION = 1 << 22;
         const UNDONE = 1 << 23;

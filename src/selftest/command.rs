@@ -64,10 +64,10 @@ pub fn attempt(
         }
     };
     if matches!(layers, Layers::Neither | Layers::LandlockOnly) {
-        confinement.enter([].into_iter(), parent, layers)?;
+        confinement.enter(parent, layers)?;
         return Ok(outcome());
     }
-    let seal = |parent| confinement.enter([].into_iter(), parent, layers);
+    let seal = |parent| confinement.enter(parent, layers);
     let child = Child::fork(seal, || {
         // A supervisor that refused all would pass every probe.
         if hand.open(c"file", libc::O_RDONLY) < 0 {

@@ -1,17 +1,41 @@
 //! Answers the calls that a tree's filter holds for the supervisor.
+//!
+//! A call's arguments are copied once, and its paths become handles. It is judged by the handles'
+//! real paths, and performed on the handles. So nothing that the tree does meanwhile can redirect
+//! it, and no call that opens or changes a file is ever left to the kernel.
 
+mod apart;
+mod attributes;
+mod context;
+mod entries;
+mod fifo;
+mod open;
+mod process;
+mod request;
+mod resolve;
 pub mod special;
+mod thread;
 
 use std::os::fd::OwnedFd;
+
+use rustix::io::Errno;
+use rustix::net::SocketType;
 
 use super::CommandConfinement;
 use super::access::Access;
 use super::advice::Refusals;
 use super::changes::Changes;
-use super::notify::{Call, Listener};
+use super::host::ATTACH_PATH;
+use super::notify::{Answer, Call, Listener};
+use super::target::Stop;
 use super::tracer::Tracer;
-use crate::wire::supervisor::TreeId;
+use crate::wire::packet::socket_pair;
+use crate::wire::supervisor::{HOST, TreeId};
+use context::Context;
+use request::Request;
 use special::Special;
+
+pub use fifo::WaitingFifo;
 
 /// The tree that a call comes from.
 pub struct Caller<'a> {
@@ -33,7 +57,61 @@ pub struct Calls<'a> {
 
 impl Calls<'_> {
     /// Judges, records, performs and answers `call`. Gives it back if it must wait.
-    pub fn answer(&mut self, caller: Caller, call: Call) -> Option<Call> {
-        todo!()
+    pub fn answer(&mut self, caller: Caller, mut call: Call) -> Option<Call> {
+        let mut context = Context {
+            calls: self,
+            caller,
+            call: &mut call,
+        };
+        let outcome = perform(&mut context);
+        let caller = context.caller;
+        let answer = match outcome {
+            Ok(answer) => answer,
+            Err(Stop::Wait) => return Some(call),
+            Err(Stop::Failed(errno)) => Answer::Done(Err(errno)),
+            Err(Stop::Refused(errno, refusal)) => {
+                caller.refusals.note(refusal);
+                Answer::Done(Err(errno))
+            }
+        };
+        caller.listener.answer(&call, answer);
+        None
     }
+}
+
+fn perform(context: &mut Context) -> Result<Answer, Stop> {
+    if let Some(waiting) = context.call.fifo.take() {
+        return fifo::resume(context, waiting);
+    }
+    match request::decode(context.call)? {
+        Request::Open(name, flags, _)
+            if context.caller.tree == HOST && name.path == ATTACH_PATH.as_bytes() =>
+        {
+            let (ours, theirs) = socket_pair(SocketType::STREAM).map_err(|_| Errno::NFILE)?;
+            context.calls.connections.push(ours);
+            return Ok(Answer::descriptor(theirs, flags));
+        }
+        Request::Open(name, flags, mode) => return open::open(context, &name, flags, mode),
+        Request::Truncate(subject, length) => open::truncate(context, &subject, length)?,
+        Request::Make(name, new) => entries::make(context, &name, &new)?,
+        Request::Link(from, to) => entries::link(context, &from, &to)?,
+        Request::Rename(from, to, flags) => entries::rename(context, &from, &to, flags)?,
+        Request::Unlink(name) => entries::unlink(context, &name)?,
+        Request::RemoveFolder(name) => entries::remove_folder(context, &name)?,
+        Request::Set(subject, attribute) => attributes::set(context, &subject, &attribute)?,
+        Request::ReadXattr(subject, name, buffer) => {
+            return attributes::read_xattr(context, &subject, name.as_deref(), buffer);
+        }
+        Request::Watch {
+            inotify,
+            subject,
+            mask,
+        } => return process::watch(context, inotify, &subject, mask),
+        Request::Execute(subject) => return process::execute(context, &subject),
+        // It is held only so that our copy of the caller's last descriptor is closed by now.
+        Request::Lock => return Ok(Answer::Continue),
+        Request::Signal(target) => return process::signal(context, target),
+        Request::Socket(family) => return Err(process::refuse_socket(family)),
+    }
+    Ok(Answer::Done(Ok(())))
 }

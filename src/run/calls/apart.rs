@@ -1,0 +1,108 @@
+//! Gives one name of a hard-linked file a file of its own, so that a change does not reach the
+//! other names, which may lie outside the grant.
+
+use std::ffi::{CStr, CString};
+use std::fs::File;
+use std::os::fd::{AsFd, OwnedFd};
+
+use rustix::fs::{AtFlags, Gid, Mode, OFlags, Timespec, Timestamps, XattrFlags};
+use rustix::io::Errno;
+
+use super::open::{file_mode, reopen};
+use super::resolve::own_name;
+use crate::policy::path::temp_name;
+use crate::run::folder::open_real;
+use crate::run::target::Target;
+use crate::sandbox::pinned::describe;
+use crate::wire::{Kind, Meta, Time};
+
+const MAX_XATTR_BYTES: usize = 65536;
+
+/// Returns a handle on the new file.
+pub fn copy(target: &Target, keeps_bytes: bool) -> Result<OwnedFd, Errno> {
+    let (original, meta) = target.found.as_ref().ok_or(Errno::NOENT)?;
+    // A copy of another user's file would be ours.
+    if meta.owner != rustix::process::geteuid().as_raw() {
+        return Err(Errno::PERM);
+    }
+    let parent = open_real(&target.path.parent())?;
+    let temp = temp_name(meta.identity.inode ^ u64::from(std::process::id()) << 40);
+    make_like(original, meta, &parent, &temp)?;
+    let replace = || {
+        let copy = open_entry(&parent, temp.as_bytes())?;
+        if meta.kind == Kind::File && keeps_bytes {
+            let mut from = File::from(reopen(original, OFlags::RDONLY)?);
+            let mut to = File::from(reopen(&copy, OFlags::WRONLY)?);
+            let copied = std::io::copy(&mut from, &mut to);
+            copied.map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::IO))?;
+        }
+        copy_attributes(original, meta, &copy)?;
+        // An editor may have saved the file meanwhile.
+        let present = open_entry(&parent, target.path.name())?;
+        if describe(present.as_fd(), c"")?.identity != meta.identity {
+            return Err(Errno::AGAIN);
+        }
+        rustix::fs::renameat(&parent, &temp, &parent, target.path.name())?;
+        Ok(copy)
+    };
+    let replaced = replace();
+    if replaced.is_err() {
+        let _ = rustix::fs::unlinkat(&parent, &temp, AtFlags::empty());
+    }
+    replaced
+}
+
+fn open_entry(folder: &OwnedFd, name: &[u8]) -> Result<OwnedFd, Errno> {
+    let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    rustix::fs::openat(folder, name, flags, Mode::empty())
+}
+
+fn make_like(original: &OwnedFd, meta: &Meta, parent: &OwnedFd, name: &str) -> Result<(), Errno> {
+    if meta.kind == Kind::Link {
+        let text = rustix::fs::readlinkat(original, c"", Vec::new())?;
+        return rustix::fs::symlinkat(text, parent, name);
+    }
+    let node = rustix::fs::FileType::from_raw_mode(rustix::fs::fstat(original)?.st_mode);
+    rustix::fs::mknodat(parent, name, node, Mode::RUSR | Mode::WUSR, 0)
+}
+
+fn copy_attributes(original: &OwnedFd, meta: &Meta, copy: &OwnedFd) -> Result<(), Errno> {
+    let group = Some(Gid::from_raw(meta.group));
+    rustix::fs::chownat(copy, c"", None, group, AtFlags::EMPTY_PATH)?;
+    if meta.kind != Kind::Link {
+        copy_xattrs(&own_name(original), &own_name(copy))?;
+        rustix::fs::chmod(own_name(copy), file_mode(meta.mode))?;
+    }
+    let time = |time: Time| Timespec {
+        tv_sec: time.seconds,
+        tv_nsec: time.nanos.into(),
+    };
+    let times = Timestamps {
+        last_access: time(meta.accessed),
+        last_modification: time(meta.modified),
+    };
+    rustix::fs::utimensat(copy, c"", &times, AtFlags::EMPTY_PATH)
+}
+
+fn copy_xattrs(from: &str, to: &str) -> Result<(), Errno> {
+    // The copy may have inherited an ACL from its folder.
+    let _ = rustix::fs::removexattr(to, c"system.posix_acl_access");
+    let mut names = xattr_names(from).unwrap_or_default();
+    names.retain(|name| !name.as_bytes().starts_with(b"security."));
+    // An ACL can take away the right to set the others, so it comes last.
+    names.sort_by(|a, b| b.cmp(a));
+    for name in names {
+        let mut value = vec![0; MAX_XATTR_BYTES];
+        let length = rustix::fs::getxattr(from, &name, &mut value[..])?;
+        rustix::fs::setxattr(to, &name, &value[..length], XattrFlags::empty())?;
+    }
+    Ok(())
+}
+
+pub fn xattr_names(path: &str) -> Result<Vec<CString>, Errno> {
+    let mut list = Vec::with_capacity(MAX_XATTR_BYTES);
+    rustix::fs::listxattr(path, rustix::buffer::spare_capacity(&mut list))?;
+    let names = list.split_inclusive(|byte| *byte == 0);
+    let names = names.flat_map(CStr::from_bytes_with_nul);
+    Ok(names.map(CString::from).collect())
+}

@@ -1,0 +1,130 @@
+//! The steps that every call shares: resolve, judge, record.
+
+use rustix::io::Errno;
+
+use super::request::{Name, Subject};
+use super::resolve::{self, Naming, Resolved};
+use super::thread::Thread;
+use super::{Caller, Calls};
+use crate::run::access::{Allowed, Use};
+use crate::run::changes::{Act, Intent};
+use crate::run::notify::Call;
+use crate::run::target::{Stop, Target};
+use crate::wire::Kind;
+
+/// One call, while it is being answered.
+pub struct Context<'a, 'policy, 'tree> {
+    pub calls: &'a mut Calls<'policy>,
+    pub caller: Caller<'tree>,
+    pub call: &'a mut Call,
+}
+
+impl Context<'_, '_, '_> {
+    pub fn thread(&self) -> Thread {
+        Thread(self.call.thread)
+    }
+
+    /// All that was read by the thread's id is the caller's only if it is still waiting now.
+    pub fn confirm<T>(&self, read: T) -> Result<T, Errno> {
+        match self.caller.listener.is_waiting(self.call) {
+            true => Ok(read),
+            false => Err(Errno::SRCH),
+        }
+    }
+
+    pub fn existing(&self, name: &Name, follows: bool) -> Result<Resolved, Errno> {
+        self.confirm(resolve::existing(self.thread(), name, follows)?)
+    }
+
+    pub fn subject(&self, subject: &Subject) -> Result<Resolved, Errno> {
+        self.confirm(resolve::subject(self.thread(), subject)?)
+    }
+
+    pub fn entry(&self, name: &Name, follows: bool) -> Result<Resolved, Errno> {
+        self.confirm(resolve::entry(self.thread(), name, follows)?)
+    }
+
+    pub fn check(&self, target: &Target, wanted: Use) -> Result<Allowed, Stop> {
+        let confinement = self.caller.confinement;
+        self.calls.access.check(confinement, target, wanted)
+    }
+
+    /// Performs a change that has been `allowed`, and in a grant records it first.
+    pub fn change<T>(
+        &mut self,
+        allowed: Allowed,
+        target: &Target,
+        act: Act,
+        perform: impl FnOnce() -> Result<T, Errno>,
+    ) -> Result<T, Stop> {
+        let grant = match allowed {
+            Allowed::Granted(grant) => grant,
+            Allowed::Instead(..) => return Err(Errno::ACCESS.into()),
+            Allowed::Unrecorded => {
+                let result = perform()?;
+                match act {
+                    Act::Create(_) | Act::LinkOf(_) => self.calls.access.note_made(target),
+                    Act::RenameTo(new) => self.calls.access.note_made(new),
+                    _ => {}
+                }
+                return Ok(result);
+            }
+        };
+        let intent = Intent {
+            tree: self.caller.tree,
+            thread: self.call.thread,
+            grant: &grant,
+            target,
+            act,
+        };
+        self.calls.changes.record(intent, perform)
+    }
+
+    /// Judges and performs a change to a file's bytes or attributes. `perform` is told whether the
+    /// file must first be copied apart from its other names, which the change would not record.
+    pub fn alter<T>(
+        &mut self,
+        file: &Resolved,
+        wanted: Use,
+        act: Act,
+        perform: impl FnOnce(bool) -> Result<T, Errno>,
+    ) -> Result<T, Stop> {
+        let meta = file.found()?.1;
+        let allowed = self.check(&file.target, wanted)?;
+        let is_granted = matches!(allowed, Allowed::Granted(_));
+        if is_granted && file.naming != Naming::Named {
+            // With no name left there is nothing to undo. Another name could be anywhere.
+            return match meta.links {
+                0 => Ok(perform(false)?),
+                _ => Err(Errno::PERM.into()),
+            };
+        }
+        let is_shared = is_granted && meta.links > 1 && meta.kind != Kind::Folder;
+        self.change(allowed, &file.target, act, || perform(is_shared))
+    }
+
+    /// Makes a new entry under the caller's umask. The kernel applies that, since a default ACL
+    /// overrides it.
+    pub fn create<T>(
+        &mut self,
+        target: &Target,
+        kind: Kind,
+        make: impl FnOnce() -> Result<T, Errno>,
+    ) -> Result<T, Stop> {
+        let allowed = self.check(target, Use::Create(kind))?;
+        let thread = self.thread();
+        self.change(allowed, target, Act::Create(kind), || {
+            with_umask_of(thread, make)
+        })
+    }
+}
+
+pub fn with_umask_of<T>(
+    thread: Thread,
+    make: impl FnOnce() -> Result<T, Errno>,
+) -> Result<T, Errno> {
+    let ours = rustix::process::umask(thread.umask()?);
+    let made = make();
+    rustix::process::umask(ours);
+    made
+}

@@ -1,0 +1,69 @@
+//! Opens a FIFO. The caller waits for the other end, and the supervisor does not.
+
+use std::os::fd::OwnedFd;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::OFlags;
+use rustix::io::Errno;
+use rustix::pipe::{PipeFlags, SpliceFlags};
+
+use super::context::Context;
+use super::open::reopen;
+use crate::policy::AbsPath;
+use crate::run::notify::Answer;
+use crate::run::target::Stop;
+
+/// It stays with the parked call, since the FIFO's name may be gone by the time the other end comes.
+pub struct WaitingFifo {
+    path: AbsPath,
+    /// A reader's is open already, so that a writer finds it. A writer's is only a handle.
+    file: OwnedFd,
+    flags: OFlags,
+}
+
+pub fn open(
+    context: &mut Context,
+    path: &AbsPath,
+    handle: &OwnedFd,
+    flags: OFlags,
+) -> Result<Answer, Stop> {
+    if flags.intersects(OFlags::NONBLOCK | OFlags::RDWR) {
+        return Ok(Answer::descriptor(reopen(handle, flags)?, flags));
+    }
+    let file = match flags.contains(OFlags::WRONLY) {
+        true => rustix::io::fcntl_dupfd_cloexec(handle, 0)?,
+        false => reopen(handle, flags)?,
+    };
+    let path = path.clone();
+    resume(context, WaitingFifo { path, file, flags })
+}
+
+pub fn resume(context: &mut Context, waiting: WaitingFifo) -> Result<Answer, Stop> {
+    let flags = waiting.flags;
+    let writes = flags.contains(OFlags::WRONLY);
+    if !context.calls.access.may_keep(&waiting.path, writes) {
+        return Err(Errno::ACCESS.into());
+    }
+    context.confirm(())?;
+    if writes {
+        match reopen(&waiting.file, flags) {
+            Err(Errno::NXIO) => {}
+            opened => return Ok(Answer::descriptor(opened?, flags)),
+        }
+    } else if has_had_writer(&waiting.file)? {
+        return Ok(Answer::descriptor(waiting.file, flags));
+    }
+    context.call.fifo = Some(waiting);
+    Err(Stop::Wait)
+}
+
+fn has_had_writer(reader: &OwnedFd) -> Result<bool, Errno> {
+    // `tee` takes nothing out. It finds an empty FIFO at its end unless a writer is there.
+    let (_kept_open, sink) = rustix::pipe::pipe_with(PipeFlags::CLOEXEC)?;
+    if rustix::pipe::tee(reader, &sink, 1, SpliceFlags::NONBLOCK) != Ok(0) {
+        return Ok(true);
+    }
+    // One that came and went has left a hang-up.
+    let mut watched = [PollFd::new(reader, PollFlags::IN)];
+    Ok(poll(&mut watched, Some(&Timespec::default()))? > 0)
+}

@@ -1,0 +1,237 @@
+//! Opens, creates and truncates files.
+
+use std::os::fd::OwnedFd;
+
+use rustix::fs::{FileType, Mode, OFlags};
+use rustix::io::Errno;
+
+use super::context::{Context, with_umask_of};
+use super::request::{Name, Subject};
+use super::resolve::{Last, Resolved, own_name};
+use super::{apart, fifo, special};
+use crate::run::access::{Allowed, Use};
+use crate::run::changes::Act;
+use crate::run::notify::Answer;
+use crate::run::target::Stop;
+use crate::wire::{Kind, Meta};
+
+/// Never setuid or setgid.
+pub fn file_mode(mode: u32) -> Mode {
+    Mode::from_raw_mode(mode & 0o1777)
+}
+
+pub fn open(context: &mut Context, name: &Name, flags: OFlags, mode: u32) -> Result<Answer, Stop> {
+    let creates = flags.contains(OFlags::CREATE);
+    let is_exclusive = creates && flags.contains(OFlags::EXCL);
+    let follows = !flags.contains(OFlags::NOFOLLOW) && !is_exclusive;
+    let file = match creates {
+        true => context.entry(name, follows && !name.path.ends_with(b"/"))?,
+        false => context.existing(name, follows)?,
+    };
+    if creates && file.last == Last::Slash {
+        return Err(Errno::ISDIR.into());
+    }
+    let Some((_, meta)) = &file.target.found else {
+        return create(context, &file, flags, mode);
+    };
+    let is_folder = meta.kind == Kind::Folder;
+    if is_exclusive {
+        return Err(Errno::EXIST.into());
+    }
+    if flags.contains(OFlags::DIRECTORY) && !is_folder {
+        return Err(Errno::NOTDIR.into());
+    }
+    if flags.contains(OFlags::TMPFILE) {
+        return create_unnamed(context, &file, flags, mode);
+    }
+    if meta.kind == Kind::Link {
+        return Err(Errno::LOOP.into());
+    }
+    if is_folder && flags.intersects(OFlags::RWMODE | OFlags::CREATE | OFlags::TRUNC) {
+        return Err(Errno::ISDIR.into());
+    }
+    match open_existing(context, &file, flags) {
+        Err(Stop::Refused(errno, refusal)) if file.descriptor.is_some() => {
+            let (tracer, thread) = (&context.calls.tracer, context.call.thread);
+            match special::open_standard_stream(tracer, thread, &file.target, flags) {
+                Some(stream) => Ok(Answer::descriptor(stream, flags)),
+                None => Err(Stop::Refused(errno, refusal)),
+            }
+        }
+        // Another program holds a lease, and has now been asked to give it up.
+        Err(Stop::Failed(Errno::AGAIN)) if !flags.contains(OFlags::NONBLOCK) => Err(Stop::Wait),
+        other => other,
+    }
+}
+
+fn open_existing(context: &mut Context, file: &Resolved, flags: OFlags) -> Result<Answer, Stop> {
+    let (handle, meta) = file.found()?;
+    let (thread, calls) = (context.call.thread, &mut *context.calls);
+    if let Some(opened) = calls
+        .special
+        .open(&calls.tracer, thread, &file.target, flags)
+    {
+        return Ok(Answer::descriptor(opened?, flags));
+    }
+    if meta.kind == Kind::Other {
+        return open_other(context, file, flags);
+    }
+    if flags.intersects(OFlags::RWMODE | OFlags::TRUNC) {
+        return Ok(Answer::descriptor(
+            open_to_write(context, file, flags)?,
+            flags,
+        ));
+    }
+    let opened = match context.check(&file.target, Use::Read)? {
+        Allowed::Instead(substitute, refusal) => {
+            if let Some(refusal) = refusal {
+                context.caller.refusals.note(refusal);
+            }
+            substitute.into()
+        }
+        _ => reopen(handle, flags)?,
+    };
+    Ok(Answer::descriptor(opened, flags))
+}
+
+/// Opens the very file that `handle` holds, and never blocks.
+pub fn reopen(handle: &OwnedFd, flags: OFlags) -> Result<OwnedFd, Errno> {
+    let flags = flags - (OFlags::CREATE | OFlags::EXCL | OFlags::NOFOLLOW);
+    let careful = OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let file = rustix::fs::open(own_name(handle), flags | careful, Mode::empty())?;
+    if !flags.contains(OFlags::NONBLOCK) {
+        rustix::fs::fcntl_setfl(&file, flags)?;
+    }
+    Ok(file)
+}
+
+fn open_to_write(context: &mut Context, file: &Resolved, flags: OFlags) -> Result<OwnedFd, Stop> {
+    let truncates = flags.contains(OFlags::TRUNC);
+    if !flags.contains(OFlags::WRONLY) {
+        // A substitute cannot be written, and the real file must not be read.
+        match context.check(&file.target, Use::Read)? {
+            Allowed::Instead(_, Some(refusal)) => {
+                return Err(Stop::Refused(Errno::ACCESS, refusal));
+            }
+            Allowed::Instead(_, None) if !truncates => {
+                context.check(&file.target, Use::Write)?;
+                return Err(Errno::ACCESS.into());
+            }
+            _ => {}
+        }
+    }
+    let only_appends = flags.contains(OFlags::APPEND) && !truncates;
+    context.alter(file, Use::Write, Act::Write { only_appends }, |is_shared| {
+        let copy = prepare_to_write(file, is_shared, !truncates)?;
+        let handle = copy.as_ref().unwrap_or(&file.found()?.0);
+        if flags.intersects(OFlags::RWMODE) {
+            return reopen(handle, flags);
+        }
+        // Before Linux 6.2, Landlock would take `O_RDONLY | O_TRUNC` for reading.
+        let reader = reopen(handle, flags - OFlags::TRUNC)?;
+        reopen(handle, OFlags::WRONLY | OFlags::TRUNC)?;
+        Ok(reader)
+    })
+}
+
+/// Returns the file's new handle, if it has been copied apart.
+fn prepare_to_write(
+    file: &Resolved,
+    is_shared: bool,
+    keeps_bytes: bool,
+) -> Result<Option<OwnedFd>, Errno> {
+    let (handle, meta) = file.found()?;
+    if !is_shared && !is_setuid(meta) {
+        return Ok(None);
+    }
+    rustix::fs::access(own_name(handle), rustix::fs::Access::WRITE_OK)?;
+    if is_shared {
+        return apart::copy(&file.target, keeps_bytes).map(Some);
+    }
+    // The kernel clears these bits at a `write`, but not at a store to a mapping.
+    rustix::fs::chmod(own_name(handle), file_mode(meta.mode))?;
+    Ok(None)
+}
+
+fn is_setuid(meta: &Meta) -> bool {
+    let mode = Mode::from_raw_mode(meta.mode);
+    mode.contains(Mode::SUID) || mode.contains(Mode::SGID | Mode::XGRP)
+}
+
+/// A FIFO, a socket or a device. None has bytes to save.
+fn open_other(context: &mut Context, file: &Resolved, flags: OFlags) -> Result<Answer, Stop> {
+    let handle = &file.found()?.0;
+    let mut is_granted = false;
+    for (wanted, applies) in [
+        (Use::Read, !flags.contains(OFlags::WRONLY)),
+        (Use::Write, flags.intersects(OFlags::RWMODE)),
+    ] {
+        if applies {
+            is_granted |= !matches!(context.check(&file.target, wanted)?, Allowed::Unrecorded);
+        }
+    }
+    match FileType::from_raw_mode(rustix::fs::fstat(handle)?.st_mode) {
+        FileType::Fifo => fifo::open(context, &file.target.path, handle, flags),
+        FileType::Socket => Err(Errno::NXIO.into()),
+        _ if is_granted => Err(Errno::ACCESS.into()),
+        _ => Ok(Answer::descriptor(reopen(handle, flags)?, flags)),
+    }
+}
+
+fn create(
+    context: &mut Context,
+    file: &Resolved,
+    flags: OFlags,
+    mode: u32,
+) -> Result<Answer, Stop> {
+    let (parent, name) = (file.parent()?, file.target.path.name());
+    let only_new = flags | OFlags::EXCL | OFlags::CLOEXEC;
+    let created = context.create(&file.target, Kind::File, || {
+        rustix::fs::openat(parent, name, only_new, file_mode(mode))
+    });
+    match created {
+        // Another program has just taken the name, and its file must be judged and saved.
+        Err(Stop::Failed(Errno::EXIST)) if !flags.contains(OFlags::EXCL) => Err(Stop::Wait),
+        other => Ok(Answer::descriptor(other?, flags)),
+    }
+}
+
+/// `O_TMPFILE`. Where its later name would have to be recorded, programs fall back on a named file.
+fn create_unnamed(
+    context: &mut Context,
+    folder: &Resolved,
+    flags: OFlags,
+    mode: u32,
+) -> Result<Answer, Stop> {
+    let is_scratch = context.caller.confinement.may_write(&folder.target.path)
+        && matches!(
+            context.check(&folder.target, Use::Read),
+            Ok(Allowed::Unrecorded)
+        );
+    if !is_scratch {
+        return Err(Errno::OPNOTSUPP.into());
+    }
+    let handle = &folder.found()?.0;
+    let file = with_umask_of(context.thread(), || {
+        rustix::fs::openat(handle, c".", flags | OFlags::CLOEXEC, file_mode(mode))
+    })?;
+    Ok(Answer::descriptor(file, flags))
+}
+
+pub fn truncate(context: &mut Context, subject: &Subject, length: u64) -> Result<(), Stop> {
+    let file = context.subject(subject)?;
+    let (handle, meta) = file.found()?;
+    match meta.kind {
+        Kind::File => {}
+        Kind::Folder => return Err(Errno::ISDIR.into()),
+        _ => return Err(Errno::INVAL.into()),
+    }
+    let act = Act::Write {
+        only_appends: false,
+    };
+    context.alter(&file, Use::Write, act, |is_shared| {
+        let copy = prepare_to_write(&file, is_shared, length > 0)?;
+        let opened = reopen(copy.as_ref().unwrap_or(handle), OFlags::WRONLY)?;
+        rustix::fs::ftruncate(opened, length)
+    })
+}
