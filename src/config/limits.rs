@@ -35,7 +35,7 @@ impl Amount for Duration {
 }
 
 macro_rules! limits {
-    ($($name:ident: $type:ty = $default:expr, as $written:ty;)*) => {
+    ($($(#[$attribute:meta])* $name:ident: $type:ty = $default:expr, as $written:ty;)*) => {
         #[derive(Clone, Debug)]
         pub struct Limits {
             $(pub $name: $type,)*
@@ -51,7 +51,7 @@ macro_rules! limits {
         #[derive(Clone, Debug, Default, Deserialize)]
         #[serde(deny_unknown_fields)]
         pub struct WrittenLimits {
-            $(pub $name: Option<$written>,)*
+            $($(#[$attribute])* pub $name: Option<$written>,)*
         }
 
         impl Limits {
@@ -100,7 +100,8 @@ limits! {
     command_time: Duration = Duration::from_secs(3600), as Span;
     command_processes: usize = 2048, as Number<30_000>;
     index_bytes: usize = 256 * MIB, as Size<1, UNLIMITED>;
-    mirror_bytes: usize = 20 * 1024 * MIB, as Size<MIB, UNLIMITED>;
+    #[serde(alias = "mirror_bytes")]
+    scratch_bytes: usize = 20 * 1024 * MIB, as Size<MIB, UNLIMITED>;
     alert_denials: usize = 50, as Number<UNLIMITED>;
     alert_files_read: usize = 2000, as Number<1_000_000>;
     alert_deletions: usize = 1000, as Number<UNLIMITED>;

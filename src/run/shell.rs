@@ -1,7 +1,9 @@
 //! Starts `run_command`'s commands. They share a home and a temporary folder, which last for the
 //! session.
 
+use std::fs::File;
 use std::io;
+use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -10,7 +12,9 @@ use std::time::Instant;
 
 use rustix::process::Resource;
 
+use super::disk_use::DiskUse;
 use super::environment::Environment;
+use super::folder::Folder;
 use super::launch::{self, Child};
 use super::output::Capture;
 use super::tracer::Tracer;
@@ -34,6 +38,8 @@ pub struct Shell {
 struct Space {
     scratch: Scratch,
     confinement: Rc<CommandConfinement>,
+    disk: DiskUse,
+    is_over: bool,
 }
 
 fn home_and_temp(scratch: &Scratch) -> [PathBuf; 2] {
@@ -45,7 +51,10 @@ impl Space {
         let scratch = Scratch::make(base)?;
         let mut confinement = environment.confinement.clone();
         confinement.writable.extend(home_and_temp(&scratch));
+        let folder = Folder::from(OwnedFd::from(File::open(&scratch.path)?));
         Ok(Space {
+            disk: DiskUse::of_empty(folder),
+            is_over: false,
             scratch,
             confinement: Rc::new(confinement),
         })
@@ -104,6 +113,26 @@ impl Shell {
         tree.deadline = job.timeout.map(|timeout| Instant::now() + timeout);
         tree.is_background = job.timeout.is_none();
         Ok(tree)
+    }
+
+    /// Why every command must end, once the home and the temporary folder hold too much.
+    pub fn excess(&mut self, limits: &Limits) -> Option<String> {
+        let space = self.space.as_mut()?;
+        space.is_over = space.is_over || space.disk.is_over(limits.scratch_bytes as u64);
+        space.is_over.then(|| {
+            format!(
+                "$HOME and $TMPDIR held over {} MiB, and were emptied; the user can raise \
+                 limits.scratch_bytes",
+                limits.scratch_bytes >> 20
+            )
+        })
+    }
+
+    /// Call it when no command is running.
+    pub fn free_excess(&mut self) {
+        if self.space.as_ref().is_some_and(|space| space.is_over) {
+            self.clear_up();
+        }
     }
 
     /// Removes the home and the temporary folder. The next command gets new ones.

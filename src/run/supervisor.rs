@@ -365,6 +365,7 @@ impl<'a> Supervisor<'a> {
         for event in self.calls.tracer.poll() {
             match event {
                 Event::Ended(id, ending) => {
+                    self.bound_scratch();
                     if let Some(tree) = self.trees.get_mut(&id) {
                         tree.leader_ended(ending, &mut self.calls.tracer);
                     }
@@ -386,10 +387,25 @@ impl<'a> Supervisor<'a> {
         if id == HOST {
             self.outcome = Some(exit_code(&finished.ending));
         }
+        if self.trees.keys().all(|id| *id == HOST) {
+            self.shell.free_excess();
+        }
         self.channel.send(&FromSupervisor::Ended(id, Ok(finished)));
     }
 
+    fn bound_scratch(&mut self) {
+        let Some(excess) = self.shell.excess(&self.policy.limits) else {
+            return;
+        };
+        for (_, command) in self.trees.range_mut(HOST + 1..) {
+            command.kill(Ending::OverLimit(excess.clone()), &mut self.calls.tracer);
+        }
+    }
+
     fn tick(&mut self) {
+        if self.trees.keys().any(|id| *id != HOST) {
+            self.bound_scratch();
+        }
         let now = Instant::now();
         for tree in self.trees.values_mut() {
             if tree.deadline.is_some_and(|deadline| now >= deadline) {
