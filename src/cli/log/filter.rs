@@ -66,7 +66,7 @@ impl Filter {
                 .iter()
                 .any(|path| wanted.covers(path) || record.is_change() && path.covers(wanted))
         };
-        (!self.only_changes || record.is_change())
+        (!self.only_changes || record.is_change() || record.event == "changed")
             && (!self.only_refusals || record.is_refusal())
             && self
                 .since

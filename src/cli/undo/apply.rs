@@ -18,11 +18,15 @@ use crate::util::escape::Escaped;
 
 /// How long to wait for a change or another undo that is under way.
 const MAX_WAIT: Duration = Duration::from_secs(30);
+/// A host's or a background command's change ends when it has been quiet for two seconds.
+const MAX_COMMAND_WAIT: Duration = Duration::from_secs(4);
 
 /// The only undo that is running, for as long as it lives.
 pub struct Undo {
     dirs: Dirs,
     locks: LockFile,
+    /// The paused sessions in which a command or host still had a change open.
+    busy: BTreeSet<String>,
 }
 
 impl Undo {
@@ -32,15 +36,41 @@ impl Undo {
         lock_file::create(&dirs.state)
             .map_err(|error| format!("cannot use {}: {error}", dirs.state.display()))?;
         let mut locks = LockFile::new(&dirs.state);
-        wait_for(&mut locks, Key::undo(), "another undo")?;
+        wait_for(&mut locks, Key::undo(), "another undo", MAX_WAIT)?;
         let dirs = dirs.clone();
-        Ok(Undo { dirs, locks })
+        Ok(Undo { dirs, locks, busy: BTreeSet::new() })
     }
 
-    /// That session changes nothing from now on.
+    /// That session begins no change from now on.
     pub fn pause(&mut self, session: &str) -> Result<(), String> {
         let what = format!("a change by session {session}");
-        wait_for(&mut self.locks, Key::session(session), &what)
+        wait_for(&mut self.locks, Key::session(session), &what, MAX_WAIT)?;
+        // A server that always writes its log must not keep the other changes from being undone.
+        let key = Key::open_changes(session);
+        if !self.busy.contains(session) && wait_for(&mut self.locks, key, &what, MAX_COMMAND_WAIT).is_err() {
+            self.busy.insert(session.into());
+        }
+        Ok(())
+    }
+
+    /// Of a change that was open when it was read, only the start is known.
+    fn check_not_open(&self, changes: &[RecordedChange]) -> Result<(), String> {
+        for change in changes {
+            if !change.is_unfinished || !change.begin.is_open {
+                continue;
+            }
+            let now = change.history.find(change.number).ok().flatten();
+            let was_killed = now.is_some_and(|now| now.is_unfinished && now.last_record == change.last_record);
+            if !was_killed || self.busy.contains(&change.history.session) {
+                return Err(format!(
+                    "{} ({}) was still being made, so nothing was undone; try again when that \
+                     command has ended or been stopped",
+                    change.id,
+                    Escaped(change.summary())
+                ));
+            }
+        }
+        Ok(())
     }
 
     /// Takes back what `choice` names of `changes`.
@@ -50,6 +80,7 @@ impl Undo {
         choice: &Choice,
         options: UndoOptions,
     ) -> Result<(), Stop> {
+        self.check_not_open(&changes)?;
         let policy = policy_for(&changes, &self.dirs)?;
         let mut planned = Planned::new(at_once(undo::plan(&LocalDisk, choice, options.force)));
         let differing = choice.chosen().filter(|each| !each.is_same);
@@ -67,6 +98,7 @@ impl Undo {
 
     /// `changes` are latest first.
     pub fn take_back(self, changes: &[RecordedChange], options: UndoOptions) -> Result<(), Stop> {
+        self.check_not_open(changes)?;
         let policy = policy_for(changes, &self.dirs)?;
         let plan = at_once(undo::plan_all(&LocalDisk, changes, options.force));
         self.run(
@@ -139,14 +171,14 @@ fn stores_of(changes: &[RecordedChange]) -> Vec<PathBuf> {
     Vec::from_iter(BTreeSet::from_iter(stores))
 }
 
-fn wait_for(locks: &mut LockFile, key: Key, what: &str) -> Result<(), String> {
+fn wait_for(locks: &mut LockFile, key: Key, what: &str, longest: Duration) -> Result<(), String> {
     let started = Instant::now();
     let mut has_said = false;
     while !locks
         .try_lock(&[(key, Sharing::Exclusive)])
         .map_err(|error| format!("cannot lock: {error}"))?
     {
-        if started.elapsed() > MAX_WAIT {
+        if started.elapsed() > longest {
             return Err(format!(
                 "{what} is still under way, so nothing was undone; try again when it has ended"
             ));

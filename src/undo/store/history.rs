@@ -220,7 +220,7 @@ impl History {
             }
         }
         steps.retain(|index, _| !void.contains(index));
-        let Some(begin) = begin.filter(|_| end != Some(false)) else {
+        let Some(mut begin) = begin.filter(|_| end != Some(false)) else {
             return Ok(None);
         };
         let mut steps = Vec::from_iter(steps.into_values());
@@ -238,6 +238,10 @@ impl History {
                 last_record,
                 ..
             } = self.read_own_file(number)?;
+            // Only the first was known when it began.
+            let mut known = BTreeSet::new();
+            let paths = steps.iter().map(|step| &step.path);
+            begin.paths = paths.filter(|path| known.insert(*path)).cloned().collect();
         }
         if steps.is_empty() {
             return Ok(None);
