@@ -71,6 +71,8 @@ pub struct RequestOptions {
     pub relative_paths: RelativePaths,
     pub lock_wait: LockWait,
     pub prompt: PromptOptions,
+    /// The client shows a question that it finds in the reply, and then repeats the call.
+    pub asks_in_reply: bool,
     pub on_progress: Option<OnProgress>,
     /// The size of a reply for this client, in place of the policy's.
     pub output_bytes: Option<usize>,

@@ -175,7 +175,7 @@ impl Session {
 
     /// Ends every grant, and returns when no child is left. `stop_trees` still writes to the log.
     pub(super) async fn close(&self, stop_trees: impl Future<Output = ()>) {
-        tokio::join!(self.manager.end(|_| true, "disconnected"), stop_trees);
+        tokio::join!(stop_trees, self.manager.end(|_| true, "disconnected"));
         self.workers.spawner.stop().await;
         self.records.audit.close();
     }

@@ -32,6 +32,7 @@ use crate::wire::packet::socket_pair;
 use crate::wire::supervisor::{Allowance, FromSupervisor, HOST, Job, ToSupervisor, TreeId};
 
 const TICK: Duration = Duration::from_millis(50);
+const ACTIVITY_PAUSE: Duration = Duration::from_secs(1);
 /// A killed process may be stuck in a hung filesystem.
 const MAX_LAST_WAIT: Duration = Duration::from_secs(5);
 
@@ -46,6 +47,8 @@ struct Supervisor<'a> {
     /// Set when the session is to end: what we exit with.
     outcome: Option<Result<u8, String>>,
     next_tick: Instant,
+    /// When the coordinator is next told of a call, so that it goes on with the background walk.
+    next_activity: Instant,
 }
 
 #[derive(Clone, Copy)]
@@ -198,6 +201,7 @@ impl<'a> Supervisor<'a> {
             host: None,
             outcome: None,
             next_tick: Instant::now(),
+            next_activity: Instant::now(),
         }
     }
 
@@ -214,6 +218,7 @@ impl<'a> Supervisor<'a> {
         for (source, events) in self.wait() {
             match source {
                 Source::Listener(id) => {
+                    self.report_activity();
                     if let Some(tree) = self.trees.get_mut(&id) {
                         tree.answer_next(events, &mut self.calls);
                     }
@@ -260,6 +265,14 @@ impl<'a> Supervisor<'a> {
         }
         sources.retain(|(_, events)| !events.is_empty());
         sources
+    }
+
+    fn report_activity(&mut self) {
+        let now = Instant::now();
+        if now >= self.next_activity {
+            self.next_activity = now + ACTIVITY_PAUSE;
+            self.channel.send(&FromSupervisor::Active);
+        }
     }
 
     /// Queues what the coordinator has not been told yet.

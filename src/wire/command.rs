@@ -1,12 +1,10 @@
-//! Between the coordinator and the supervisors of commands and of a wrapped host.
+//! What the coordinator and the supervisor both know of a command or a wrapped host.
 
 use std::fmt;
-use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use serde_bytes::ByteBuf;
 
-use super::{Identity, Version};
+use super::Identity;
 use crate::policy::{AbsPath, Ops, RelPath};
 
 /// One path of a live grant. Paths here are relative to `/`.
@@ -22,61 +20,11 @@ pub struct GrantView {
     pub narrower: Vec<(RelPath, Ops)>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
-pub enum ToRunner {
-    /// Gets exactly one `FromRunner::Done`.
-    Run(Job),
-    /// Ends the job, if there is one.
-    Stop,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Job {
-    pub command: String,
-    pub readable: Vec<GrantView>,
-    /// The index of the one that is mirrored.
-    pub mirrored: usize,
-    /// Relative to that.
-    pub working_folder: RelPath,
-    pub timeout: Duration,
-    /// How much of the output's start to keep, and as much of its end.
-    pub kept_bytes: usize,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub enum FromRunner {
-    /// It rises with the files copied, and then with the seconds.
-    Progress(u64),
-    /// The next part of the file in the next `Difference`.
-    Block(ByteBuf),
-    Difference(Difference),
-    /// Every process of the command is dead. The error is why it did not start.
-    Done(Result<Outcome, String>),
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Outcome {
-    pub ending: Ending,
-    pub output: Output,
-    /// What the sandbox refused, each with the way out.
-    pub advice: Vec<String>,
-    pub denials: Vec<Denial>,
-    /// What stays in the mirror, and why.
-    pub left_out: Vec<(RelPath, String)>,
-}
-
 /// A refusal by the sandbox, for the log.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Denial {
     pub path: Option<AbsPath>,
     pub reason: String,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub enum FromHost {
-    /// It comes with a connection that `grantfs attach` has made.
-    Attached,
-    Denied(Denial),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -85,7 +33,7 @@ pub enum Ending {
     Signalled(i32),
     TimedOut,
     Stopped,
-    /// It went past a limit, which this names. Nothing of it is to land.
+    /// It went past a limit, which this names.
     OverLimit(String),
 }
 
@@ -103,23 +51,7 @@ impl fmt::Display for Ending {
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Output {
-    pub start: ByteBuf,
+    pub start: serde_bytes::ByteBuf,
     pub omitted_bytes: u64,
-    pub end: ByteBuf,
-}
-
-/// A path in the mirror that the command has changed. A folder comes before its contents.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Difference {
-    pub path: RelPath,
-    /// What was copied, with its version.
-    pub before: Option<(Entry, Version)>,
-    pub after: Option<Entry>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Entry {
-    File { mode: u32, size: u64 },
-    Folder { mode: u32 },
-    Link(ByteBuf),
+    pub end: serde_bytes::ByteBuf,
 }

@@ -37,6 +37,8 @@ pub enum ToSupervisor {
 pub enum FromSupervisor {
     /// No process holds anything that the last `Grants` took away.
     Restricted,
+    /// Some tree has made file calls. It is sent at most once a second.
+    Active,
     /// The tree is about to change `path`, and has no open change.
     Open {
         tree: TreeId,

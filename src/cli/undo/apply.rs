@@ -38,7 +38,11 @@ impl Undo {
         let mut locks = LockFile::new(&dirs.state);
         wait_for(&mut locks, Key::undo(), "another undo", MAX_WAIT)?;
         let dirs = dirs.clone();
-        Ok(Undo { dirs, locks, busy: BTreeSet::new() })
+        Ok(Undo {
+            dirs,
+            locks,
+            busy: BTreeSet::new(),
+        })
     }
 
     /// That session begins no change from now on.
@@ -47,7 +51,9 @@ impl Undo {
         wait_for(&mut self.locks, Key::session(session), &what, MAX_WAIT)?;
         // A server that always writes its log must not keep the other changes from being undone.
         let key = Key::open_changes(session);
-        if !self.busy.contains(session) && wait_for(&mut self.locks, key, &what, MAX_COMMAND_WAIT).is_err() {
+        if !self.busy.contains(session)
+            && wait_for(&mut self.locks, key, &what, MAX_COMMAND_WAIT).is_err()
+        {
             self.busy.insert(session.into());
         }
         Ok(())
@@ -60,7 +66,8 @@ impl Undo {
                 continue;
             }
             let now = change.history.find(change.number).ok().flatten();
-            let was_killed = now.is_some_and(|now| now.is_unfinished && now.last_record == change.last_record);
+            let was_killed =
+                now.is_some_and(|now| now.is_unfinished && now.last_record == change.last_record);
             if !was_killed || self.busy.contains(&change.history.session) {
                 return Err(format!(
                     "{} ({}) was still being made, so nothing was undone; try again when that \

@@ -283,6 +283,7 @@ async fn wait_in_foreground(request: &Request, tree: &Tree) -> Result<Option<Rc<
 }
 
 /// The first question that stays open for `answer_wait`, and for as long as a dialog shows it.
+/// A dialog that needs the reply gets it at once, if the command can start over.
 async fn unanswered(request: &Request, tree: &Tree) -> Rc<Question> {
     let answer_wait = request.session.policy.limits.answer_wait;
     loop {
@@ -290,6 +291,10 @@ async fn unanswered(request: &Request, tree: &Tree) -> Rc<Question> {
             tree.has_asked.notified().await;
             continue;
         };
+        let asks_in_reply = request.options.asks_in_reply && question.allows_dialog();
+        if asks_in_reply && supervision::has_no_step(request.session, tree) {
+            return question;
+        }
         let in_terminal = tokio::time::timeout(answer_wait, question.settled.wait());
         let _ = tokio::join!(in_terminal, question.wait(&request.options.prompt));
         if question.is_open() {

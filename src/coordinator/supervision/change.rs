@@ -181,9 +181,20 @@ pub fn close(session: &Session, tree: &Tree, remains: bool) {
     });
 }
 
+/// Whether the tree has no open change, or one that has done nothing.
+pub fn has_no_step(session: &Session, tree: &Tree) -> bool {
+    let open = tree.change.borrow();
+    open.as_ref()
+        .is_none_or(|open| matches!(session.history().find(open.number), Ok(None)))
+}
+
 /// For a change that the supervisor did not close. Its last step may not have been made, so it is
 /// left without an end, like that of a killed session.
 pub fn abandon(session: &Session, tree: &Tree) {
+    // The tree may have died before it heard that its change was open.
+    if has_no_step(session, tree) {
+        return close(session, tree, false);
+    }
     if let Some(open) = tree.change.take() {
         session.records.marker.keep();
         tree.changed.borrow_mut().add_id(open.id);

@@ -14,6 +14,8 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use tokio::sync::{Mutex, mpsc};
 
+pub use change::has_no_step;
+
 use super::ipc::Supervisor;
 use super::session::Session;
 use super::trees::Tree;
@@ -125,7 +127,7 @@ impl Listener {
         let running = |number| session.trees.running(number);
         session.grants.note_use();
         match message {
-            FromSupervisor::Restricted => {}
+            FromSupervisor::Restricted | FromSupervisor::Active => {}
             FromSupervisor::Open {
                 tree,
                 command,

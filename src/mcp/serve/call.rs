@@ -63,12 +63,11 @@ impl ToolCalls {
             .progress_token
             .and_then(Id::from_raw)
             .map(|token| progress_to(Rc::clone(&self.outbox), token));
-        let capabilities = meta
-            .capabilities
-            .filter(|_| form.era == Era::Modern)
-            .map(ToOwned::to_owned);
+        let capabilities = meta.capabilities.filter(|_| form.era == Era::Modern);
+        let asks_in_reply = Capabilities::read(capabilities).dialog;
         let options = RequestOptions {
             client,
+            asks_in_reply,
             prompt: self.prompt_options(form.era),
             output_bytes: Some(form.output_bytes),
             on_progress,
@@ -85,7 +84,7 @@ impl ToolCalls {
             };
             let outcome = call.run(attempt).await;
             let question = outcome.as_ref().err().and_then(dialog::question_of);
-            match question.filter(|_| Capabilities::read(capabilities.as_deref()).dialog) {
+            match question.filter(|_| asks_in_reply) {
                 _ if call.cancellation.is_cancelled() => {}
                 Some(question) => responder.send(id, dialog::input_required(id, &question), None),
                 None => {

@@ -1,4 +1,4 @@
-//! However a command ends, none of its processes is left, and only a finished one lands.
+//! However a command ends, none of its processes is left, and what it did can be undone.
 
 use rustix::process::Signal;
 use serde_json::json;
@@ -22,6 +22,8 @@ fn start(world: &World, timeout: u64) -> (Peer, u64, Vec<Process>) {
 #[track_caller]
 fn assert_over(world: &World, processes: &[Process]) {
     assert!(!processes.iter().any(Process::is_running));
+    assert_eq!(world.text("file"), "x\n");
+    world.cli(&["undo"]).succeeds();
     assert!(!world.exists("file"));
 }
 
@@ -30,7 +32,10 @@ fn the_time_limit_gives_the_output_so_far() {
     let world = World::new();
     let (mut host, call, sleepers) = start(&world, 3);
 
-    host.outcome(call).fails(Code::Timeout).mentions("started");
+    host.outcome(call)
+        .fails(Code::Timeout)
+        .mentions("started")
+        .mentions(&format!("{}-c1", session_id(&world, &host)));
 
     assert_over(&world, &sleepers);
     assert_eq!(output(&mut host, "ls"), "");
@@ -43,7 +48,8 @@ fn a_cancellation_kills_it_and_the_session_goes_on() {
 
     host.notify("notifications/cancelled", json!({"requestId": call}));
 
-    assert_eq!(output(&mut host, "ls"), "");
+    sleepers.iter().for_each(Process::wait_for_exit);
+    assert_eq!(output(&mut host, "ls"), "file");
     assert_over(&world, &sleepers);
 }
 
@@ -64,7 +70,8 @@ fn it_is_dead_when_revoke_or_disconnect_returns() {
 
         assert_over(&world, &sleepers);
         if verb == "revoke" {
-            assert!(!host.outcome(call).denied().message.contains("started"));
+            let failure = host.outcome(call).denied();
+            assert!(!failure.mentions("-c1").message.contains("\nstarted"));
         }
     }
 }
@@ -84,6 +91,27 @@ fn nothing_outlives_a_killed_session_or_one_whose_host_has_gone() {
         family.iter().for_each(Process::wait_for_exit);
         assert_over(&world, &family);
     }
+}
+
+#[test]
+fn a_dead_supervisor_leaves_a_change_that_can_be_undone_and_the_other_tools() {
+    let world = World::new();
+    let (mut host, call, sleepers) = start(&world, 600);
+    let tracer = sleepers[0].status("TracerPid");
+    let mut family = host.process.family().into_iter();
+    let supervisor = family.find(|it| it.pid.to_string() == tracer.trim());
+
+    supervisor.expect("the tracer is in the session").kill();
+
+    host.outcome(call).fails(Code::IoError).mentions("-c1");
+    sleepers.iter().for_each(Process::wait_for_exit);
+    run(&mut host, "true")
+        .fails(Code::IoError)
+        .mentions("restart");
+    let listed = host.tool("list_changes", json!({})).ok();
+    assert!(listed.contains("-c1"), "{listed}");
+    host.tool("undo_change", json!({})).ok();
+    assert!(!world.exists("file"));
 }
 
 #[test]
