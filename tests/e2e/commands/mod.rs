@@ -5,6 +5,7 @@ mod ending;
 mod host;
 mod landing;
 mod launch;
+mod processes;
 mod replies;
 mod sandbox;
 

@@ -28,10 +28,20 @@ impl World {
 
     /// The same, with this answer to a program that asks where the cursor is.
     pub fn terminal_answering(&self, answer: &'static [u8], args: &[&str]) -> Terminal {
+        self.terminal_through(&[], answer, args)
+    }
+
+    /// Starts a shell with job control, in whose `script` grantfs is `$0`.
+    pub fn terminal_shell(&self, script: &str) -> Terminal {
+        self.terminal_through(&["sh", "-mc", script], b"", &[])
+    }
+
+    fn terminal_through(&self, starter: &[&str], answer: &'static [u8], args: &[&str]) -> Terminal {
         let mut command = self.program("setsid");
         command
             // A shell's background job inherits an ignored SIGINT.
-            .args(["--ctty", "env", "--default-signal=INT"])
+            .args(["--ctty", "env", "--default-signal=INT,TSTP"])
+            .args(starter)
             .arg(self.command(&[]).get_program())
             .args(args);
         command.env("TERM", "xterm").env("PAGER", "");
@@ -39,18 +49,22 @@ impl World {
     }
 }
 
+fn set_size(terminal: &File, rows: u16, columns: u16) {
+    let size = Winsize {
+        ws_row: rows,
+        ws_col: columns,
+        ws_xpixel: 0,
+        ws_ypixel: 0,
+    };
+    tcsetwinsize(terminal, size).unwrap();
+}
+
 impl Terminal {
     fn start(mut command: Command, answer: &'static [u8]) -> Terminal {
         let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
         let keyboard = File::from(openpt(flags).unwrap());
         unlockpt(&keyboard).unwrap();
-        let size = Winsize {
-            ws_row: 24,
-            ws_col: 80,
-            ws_xpixel: 0,
-            ws_ypixel: 0,
-        };
-        tcsetwinsize(&keyboard, size).unwrap();
+        set_size(&keyboard, 24, 80);
         let end = || ioctl_tiocgptpeer(&keyboard, flags).unwrap();
         let child = command
             .stdin(end())
@@ -93,6 +107,11 @@ impl Terminal {
 
     pub fn press(&mut self, keys: &str) -> &mut Terminal {
         self.keyboard.write_all(keys.as_bytes()).unwrap();
+        self
+    }
+
+    pub fn resize(&mut self, rows: u16, columns: u16) -> &mut Terminal {
+        set_size(&self.keyboard, rows, columns);
         self
     }
 
