@@ -1,5 +1,6 @@
 //! seccomp notification: a call waits until the holder of the listener has answered it.
 
+use std::cell::Cell;
 use std::io::{self, IoSlice, IoSliceMut};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
@@ -16,7 +17,10 @@ const SYNC_WAKE_UP: libc::c_ulong = 1;
 /// No page is smaller.
 const PAGE_BYTES: u64 = 4096;
 
-pub struct Listener(OwnedFd);
+pub struct Listener {
+    fd: OwnedFd,
+    received: Cell<u64>,
+}
 
 /// A call that is waiting.
 pub struct Call {
@@ -24,6 +28,8 @@ pub struct Call {
     pub thread: i32,
     pub number: i64,
     pub args: [u64; 6],
+    /// It goes up for each call that a signal withdrew before we had received it.
+    pub missed: u64,
     /// Set while it waits for a FIFO's other end.
     pub fifo: Option<WaitingFifo>,
 }
@@ -52,11 +58,16 @@ impl Answer {
 
 impl AsFd for Listener {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+        self.fd.as_fd()
     }
 }
 
 impl Listener {
+    fn new(fd: OwnedFd) -> Listener {
+        let received = Cell::new(0);
+        Listener { fd, received }
+    }
+
     pub(super) fn install(program: &BpfProgram) -> io::Result<Listener> {
         let program = libc::sock_fprog {
             len: program.len() as u16,
@@ -71,7 +82,7 @@ impl Listener {
         unsafe {
             match libc::syscall(libc::SYS_seccomp, mode, flags, &program) {
                 -1 => Err(io::Error::last_os_error()),
-                fd => Ok(Listener(OwnedFd::from_raw_fd(fd as i32))),
+                fd => Ok(Listener::new(OwnedFd::from_raw_fd(fd as i32))),
             }
         }
     }
@@ -80,13 +91,13 @@ impl Listener {
     pub fn adopt(fd: OwnedFd) -> Listener {
         // SAFETY: the request takes a number. It only makes hand-overs quicker, so it may fail.
         unsafe { libc::ioctl(fd.as_raw_fd(), SET_FLAGS, SYNC_WAKE_UP) };
-        Listener(fd)
+        Listener::new(fd)
     }
 
     /// `argument` must be the type that `request` reads or writes.
     fn ioctl<T>(&self, request: libc::Ioctl, argument: &mut T) -> Result<(), Errno> {
         // SAFETY: each caller passes the struct of its request, which holds only integers.
-        match unsafe { libc::ioctl(self.0.as_raw_fd(), request, std::ptr::from_mut(argument)) } {
+        match unsafe { libc::ioctl(self.fd.as_raw_fd(), request, std::ptr::from_mut(argument)) } {
             -1 => Err(Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO)),
             _ => Ok(()),
         }
@@ -97,11 +108,14 @@ impl Listener {
         // SAFETY: the struct holds only integers.
         let mut call: libc::seccomp_notif = unsafe { std::mem::zeroed() };
         self.ioctl(libc::SECCOMP_IOCTL_NOTIF_RECV, &mut call).ok()?;
+        self.received.set(self.received.get() + 1);
         Some(Call {
             id: call.id,
             thread: call.pid as i32,
             number: call.data.nr.into(),
             args: call.data.args,
+            // The kernel numbers the calls in order.
+            missed: call.id.wrapping_sub(self.received.get()),
             fifo: None,
         })
     }
@@ -112,44 +126,51 @@ impl Listener {
             .is_ok()
     }
 
-    /// A caller that has gone needs no answer.
-    pub fn answer(&self, call: &Call, answer: Answer) {
-        let mut val = 0;
-        let (error, flags) = match answer {
-            Answer::Value(value) => {
-                val = value;
-                (0, 0)
-            }
-            Answer::Continue => (0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
-            Answer::Done(outcome) => (outcome.err().map_or(0, |errno| -errno.raw_os_error()), 0),
+    /// Gives back a success that the caller may have missed, for `LastAnswers`.
+    pub fn answer(&self, call: &Call, answer: Answer) -> Option<Answer> {
+        let mut response = libc::seccomp_notif_resp {
+            id: call.id,
+            val: 0,
+            error: 0,
+            flags: 0,
+        };
+        match &answer {
+            Answer::Continue => response.flags = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32,
+            Answer::Done(Ok(())) => {}
+            Answer::Done(Err(errno)) => response.error = -errno.raw_os_error(),
+            Answer::Value(value) => response.val = *value,
             Answer::Descriptor {
                 file,
                 closes_on_exec,
-            } => {
-                let mut add = libc::seccomp_notif_addfd {
-                    id: call.id,
-                    flags: libc::SECCOMP_ADDFD_FLAG_SEND as u32,
-                    srcfd: file.as_raw_fd() as u32,
-                    newfd: 0,
-                    newfd_flags: if closes_on_exec {
-                        libc::O_CLOEXEC as u32
-                    } else {
-                        0
-                    },
-                };
-                match self.ioctl(libc::SECCOMP_IOCTL_NOTIF_ADDFD, &mut add) {
-                    Ok(()) => return,
-                    Err(errno) => (-errno.raw_os_error(), 0),
-                }
-            }
-        };
-        let mut response = libc::seccomp_notif_resp {
-            id: call.id,
-            val,
-            error,
-            flags,
-        };
+            } => match self.send_descriptor(call, file, *closes_on_exec) {
+                Ok(()) => return None,
+                Err(Errno::SRCH | Errno::NOENT) => return Some(answer),
+                Err(errno) => response.error = -errno.raw_os_error(),
+            },
+        }
+        // A caller that has gone needs no answer.
         let _ = self.ioctl(libc::SECCOMP_IOCTL_NOTIF_SEND, &mut response);
+        matches!(answer, Answer::Done(Ok(()))).then_some(answer)
+    }
+
+    fn send_descriptor(
+        &self,
+        call: &Call,
+        file: &OwnedFd,
+        closes_on_exec: bool,
+    ) -> Result<(), Errno> {
+        let mut add = libc::seccomp_notif_addfd {
+            id: call.id,
+            flags: libc::SECCOMP_ADDFD_FLAG_SEND as u32,
+            srcfd: file.as_raw_fd() as u32,
+            newfd: 0,
+            newfd_flags: if closes_on_exec {
+                libc::O_CLOEXEC as u32
+            } else {
+                0
+            },
+        };
+        self.ioctl(libc::SECCOMP_IOCTL_NOTIF_ADDFD, &mut add)
     }
 }
 

@@ -10,7 +10,7 @@ use rustix::process::Pid;
 
 use super::CommandConfinement;
 use super::advice::Refusals;
-use super::calls::{Caller, Calls};
+use super::calls::{Caller, Calls, LastAnswers};
 use super::launch::Child;
 use super::notify::{Answer, Call, Listener};
 use super::output::Capture;
@@ -31,6 +31,8 @@ pub struct Tree {
     /// Until its last process has exited.
     has_callers: bool,
     parked: Vec<Call>,
+    last_answers: LastAnswers,
+    has_opened_fifo: bool,
     pub refusals: Refusals,
     /// A host prints to the user's own streams.
     capture: Option<Capture>,
@@ -66,6 +68,8 @@ impl Tree {
             listener: listener.ok_or_else(|| io::Error::other("it has no listener"))?,
             has_callers: true,
             parked: Vec::new(),
+            last_answers: LastAnswers::default(),
+            has_opened_fifo: false,
             refusals: Refusals::default(),
             capture: None,
             is_printing: false,
@@ -99,6 +103,9 @@ impl Tree {
             calls.tracer.note_call(&call);
             self.answer(call, calls);
         }
+        if std::mem::take(&mut self.has_opened_fifo) {
+            self.retry_parked(calls);
+        }
     }
 
     fn answer(&mut self, call: Call, calls: &mut Calls) {
@@ -107,6 +114,8 @@ impl Tree {
             listener: &self.listener,
             confinement: &self.confinement,
             refusals: &mut self.refusals,
+            last_answers: &mut self.last_answers,
+            has_opened_fifo: &mut self.has_opened_fifo,
         };
         self.parked.extend(calls.answer(caller, call));
     }

@@ -27,6 +27,7 @@ pub fn open(
     handle: &OwnedFd,
     flags: OFlags,
 ) -> Result<Answer, Stop> {
+    *context.caller.has_opened_fifo = true;
     if flags.intersects(OFlags::NONBLOCK | OFlags::RDWR) {
         return Ok(Answer::descriptor(reopen(handle, flags)?, flags));
     }

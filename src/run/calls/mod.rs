@@ -11,6 +11,7 @@ mod entries;
 mod fifo;
 mod open;
 mod process;
+mod repeat;
 mod request;
 mod resolve;
 pub mod special;
@@ -36,6 +37,7 @@ use request::Request;
 use special::Special;
 
 pub use fifo::WaitingFifo;
+pub use repeat::LastAnswers;
 
 /// The tree that a call comes from.
 pub struct Caller<'a> {
@@ -43,6 +45,9 @@ pub struct Caller<'a> {
     pub listener: &'a Listener,
     pub confinement: &'a CommandConfinement,
     pub refusals: &'a mut Refusals,
+    pub last_answers: &'a mut LastAnswers,
+    /// Set by a FIFO's open, for which a parked call may be waiting.
+    pub has_opened_fifo: &'a mut bool,
 }
 
 /// What all trees share.
@@ -74,12 +79,18 @@ impl Calls<'_> {
                 Answer::Done(Err(errno))
             }
         };
-        caller.listener.answer(&call, answer);
+        if let Some(answer) = caller.listener.answer(&call, answer) {
+            caller.last_answers.keep(call, answer);
+        }
         None
     }
 }
 
 fn perform(context: &mut Context) -> Result<Answer, Stop> {
+    let last_answers = &mut context.caller.last_answers;
+    if let Some(answer) = last_answers.take(&mut context.calls.tracer, context.call) {
+        return Ok(answer);
+    }
     if let Some(waiting) = context.call.fifo.take() {
         return fifo::resume(context, waiting);
     }

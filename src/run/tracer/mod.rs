@@ -61,6 +61,7 @@ struct Task {
     is_listening: bool,
     /// Its latest trapped call really waits, so a signal may end that with `EINTR`.
     may_be_interrupted: bool,
+    was_restarted: bool,
 }
 
 #[derive(Default)]
@@ -139,6 +140,12 @@ impl Tracer {
             task.may_be_interrupted =
                 call.number == libc::SYS_flock && call.args[1] & never_waits == 0;
         }
+    }
+
+    /// Whether a signal has restarted one of its trapped calls since the last question.
+    pub fn take_restarted(&mut self, thread: i32) -> bool {
+        let task = self.tasks.get_mut(&thread);
+        task.is_some_and(|task| std::mem::take(&mut task.was_restarted))
     }
 
     /// Whether a signal waits for a thread whose call is parked.
@@ -255,7 +262,7 @@ impl Tracer {
         match event {
             0 => {
                 if !std::mem::take(&mut task.may_be_interrupted) {
-                    ptrace::restart_call(thread, is_trapped);
+                    task.was_restarted |= ptrace::restart_call(thread, is_trapped);
                 }
                 how = Resume::Continue(signal);
             }
@@ -316,6 +323,7 @@ impl Tracer {
             process,
             is_listening: false,
             may_be_interrupted: false,
+            was_restarted: false,
         };
         self.tasks.insert(thread, task);
         tree.tasks += 1;

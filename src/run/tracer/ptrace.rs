@@ -74,14 +74,12 @@ pub fn is_thread_of(process: i32, thread: i32) -> bool {
 
 /// At a signal's stop: if the signal has interrupted one of these calls, the call is made again
 /// after the handler, with or without `SA_RESTART`.
-pub fn restart_call(thread: i32, is_meant: impl Fn(i64) -> bool) {
+pub fn restart_call(thread: i32, is_meant: impl Fn(i64) -> bool) -> bool {
     // SAFETY: the struct holds only integers.
     let mut registers: libc::user_regs_struct = unsafe { std::mem::zeroed() };
-    if exchange(libc::PTRACE_GETREGSET as c_long, thread, &mut registers)
+    exchange(libc::PTRACE_GETREGSET as c_long, thread, &mut registers)
         && force_restart(thread, &mut registers, is_meant)
-    {
-        exchange(libc::PTRACE_SETREGSET as c_long, thread, &mut registers);
-    }
+        && exchange(libc::PTRACE_SETREGSET as c_long, thread, &mut registers)
 }
 
 fn exchange(request: c_long, thread: i32, registers: &mut libc::user_regs_struct) -> bool {
