@@ -13,21 +13,9 @@ use crate::wire::{Kind, Meta};
 
 pub struct Folder(OwnedFd);
 
-/// An entry's metadata, and the time at which its inode last changed, which nobody can set.
-#[derive(Clone, Copy)]
-pub struct Stat {
-    pub meta: Meta,
-    changed: (i64, u32),
+struct Stat {
+    meta: Meta,
     blocks: u64,
-}
-
-impl PartialEq for Stat {
-    fn eq(&self, other: &Stat) -> bool {
-        let key = |Stat { meta, changed, .. }: &Stat| {
-            (meta.identity, meta.size, meta.modified, meta.mode, *changed)
-        };
-        key(self) == key(other)
-    }
 }
 
 /// An `O_PATH` descriptor. A path of the policy has no link in it, unless it was swapped.
@@ -55,34 +43,18 @@ impl AsFd for Folder {
 }
 
 impl Folder {
-    pub fn open(&self, path: &[u8]) -> Result<Folder> {
+    fn open(&self, path: &[u8]) -> Result<Folder> {
         open_unpinned(self.as_fd(), path, How::Folder).map(Folder)
     }
 
     /// Opens a folder of ours, taking back the rights that a command has removed from it.
-    pub fn open_own(&self, name: &[u8]) -> Result<Folder> {
+    fn open_own(&self, name: &[u8]) -> Result<Folder> {
         let meta = self.stat(name)?.meta;
         if meta.kind == Kind::Folder && meta.mode & 0o700 != 0o700 {
             let mode = Mode::from_raw_mode(meta.mode | 0o700);
             rustix::fs::chmodat(self, name, mode, AtFlags::empty())?;
         }
         self.open(name)
-    }
-
-    /// The same for a whole path.
-    pub fn open_own_path(&self, path: &RelPath) -> Result<Folder> {
-        let is_usable = |folder: &Folder| {
-            folder
-                .stat(b".")
-                .is_ok_and(|it| it.meta.mode & 0o700 == 0o700)
-        };
-        match self.open(path.bytes()) {
-            Ok(folder) if is_usable(&folder) => Ok(folder),
-            Ok(_) | Err(Errno::ACCESS) if !path.is_empty() => {
-                self.open_own_path(&path.parent())?.open_own(path.name())
-            }
-            other => other,
-        }
     }
 
     /// Opens a folder of ours, made if it is missing.
@@ -102,7 +74,7 @@ impl Folder {
     }
 
     /// `name` is one component.
-    pub fn stat(&self, name: &[u8]) -> Result<Stat> {
+    fn stat(&self, name: &[u8]) -> Result<Stat> {
         let stat = rustix::fs::statx(
             self,
             name,
@@ -111,32 +83,12 @@ impl Folder {
         )?;
         Ok(Stat {
             meta: meta_of(&stat),
-            changed: (stat.stx_ctime.tv_sec, stat.stx_ctime.tv_nsec),
             blocks: stat.stx_blocks,
         })
     }
 
-    pub fn link_target(&self, name: &[u8]) -> Result<Vec<u8>> {
-        Ok(rustix::fs::readlinkat(self, name, Vec::new())?.into())
-    }
-
-    /// Whether following the links in `path` would leave this folder.
-    pub fn is_left_by(&self, path: &[u8]) -> bool {
-        let opened = rustix::fs::openat2(
-            self,
-            path,
-            OFlags::PATH,
-            Mode::empty(),
-            ResolveFlags::BENEATH,
-        );
-        !matches!(
-            opened,
-            Ok(_) | Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP)
-        )
-    }
-
     /// Call it once on a folder.
-    pub fn entries(&self) -> Result<Vec<(Vec<u8>, Kind)>> {
+    fn entries(&self) -> Result<Vec<(Vec<u8>, Kind)>> {
         let mut entries = Vec::new();
         filesystem::list(self, |name, entry| {
             let look = || self.stat(name).map_or(Kind::Other, |stat| stat.meta.kind);

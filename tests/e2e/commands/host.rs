@@ -45,10 +45,10 @@ fn only_session(world: &World) -> Value {
 }
 
 #[test]
-fn a_host_reads_what_the_policy_allows_and_changes_files_only_through_the_session() {
+fn a_host_works_on_the_real_files_under_the_policy_and_can_be_undone() {
     let world = World::new();
     world.write("file", "plain");
-    world.write("src/.env", "canary");
+    world.write("src/key.pem", "canary");
     world.chmod(&world.write("bin/tool", "#!/bin/sh\necho ran"), 0o755);
     let mut host = shell(&world, &[]);
 
@@ -58,11 +58,9 @@ fn a_host_reads_what_the_policy_allows_and_changes_files_only_through_the_sessio
     );
     let state = format!("ls {}/grantfs/audit", world.state);
     for line in [
-        "cat src/.env",
-        "echo x >file",
-        "touch new",
-        "chmod +x file",
-        "rm file",
+        "cat src/key.pem",
+        "echo x >src/key.pem",
+        "rm src/key.pem",
         &state,
     ] {
         assert_ne!(ask(&mut host, line)[0], 0, "{line}");
@@ -81,8 +79,13 @@ fn a_host_reads_what_the_policy_allows_and_changes_files_only_through_the_sessio
 
     assert_eq!(ask(&mut host, "cat file"), json!([0, "saved"]));
     assert_ne!(ask(&mut host, "cat src/later.pem")[0], 0);
-    world.cli(&["undo"]).succeeds();
+    assert_eq!(ask(&mut host, "echo own >file; mv bin moved")[0], 0);
+    assert_eq!(world.text("file"), "own\n");
+    assert!(host.finish().success());
+
+    world.cli(&["undo", &session]).succeeds();
     assert_eq!(world.text("file"), "plain");
+    assert!(world.exists("bin/tool") && !world.exists("moved"));
 }
 
 fn denials(world: &World) -> Vec<Value> {
@@ -94,7 +97,7 @@ fn denials(world: &World) -> Vec<Value> {
 #[test]
 fn what_a_host_or_a_command_is_refused_is_logged_once_with_the_way_out() {
     let world = World::new();
-    let file = world.write("file", "plain");
+    let file = world.write(".git/description", "plain");
     let secret = world.write("src/.env", "canary");
     let outside = world.write(&format!("{}/notes", world.home), "canary");
     let line = format!("cat {secret} {secret} {outside} {file}; echo x >{file}");
@@ -116,7 +119,7 @@ fn what_a_host_or_a_command_is_refused_is_logged_once_with_the_way_out() {
         for (path, words) in [
             (&secret, "deny pattern .env"),
             (&outside, "--command-read"),
-            (&file, "could not write"),
+            (&file, ".git"),
         ] {
             let reasons = reasons(path);
             assert!(
