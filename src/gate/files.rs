@@ -12,7 +12,6 @@ use super::request::{Op, Request};
 use super::swap::{Seen, Swap};
 use crate::policy::{FileKind, Ops, RelPath};
 use crate::sandbox::pinned::{How, Name, Pinned};
-use crate::util::filesystem;
 use crate::wire::spawn::Role;
 use crate::wire::{Kind, WorkerError};
 
@@ -106,16 +105,6 @@ impl Files {
             Some(Temp { file: None, .. }) => FileKind::Link,
             _ => FileKind::File,
         }
-    }
-
-    pub fn list(&self, path: &RelPath) -> Result<Vec<(Vec<u8>, Kind)>, Errno> {
-        let mut entries = Vec::new();
-        filesystem::list(self.open(path, How::Folder)?, |name, entry| {
-            let look = || self.kind_at(&path.child(name)).unwrap_or(Kind::Folder);
-            let kind = Kind::listed(entry.file_type()).unwrap_or_else(look);
-            entries.push((name.to_vec(), kind));
-        })?;
-        Ok(entries)
     }
 
     /// Does one part of `request`.

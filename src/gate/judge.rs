@@ -1,4 +1,7 @@
-//! The second check. It believes nothing that the worker says, and looks at the disk itself.
+//! The second check. It believes nothing that the worker says, and looks at the disk itself. The
+//! supervisor asks it about a process tree's calls too.
+
+use std::os::fd::OwnedFd;
 
 use rustix::io::Errno;
 
@@ -6,13 +9,60 @@ use super::files::Files;
 use super::matcher::{Matcher, Verdict};
 use super::request::Op;
 use super::short_names;
-use crate::policy::path::{MAX_NAME, depth, is_temp_name, loose};
+use crate::policy::path::{MAX_NAME, components, depth, fold, is_temp_name, loose};
 use crate::policy::repository::{self, Effect};
 use crate::policy::{
-    AbsPath, Coverage, FileKind, Operation, Ops, RelPath, Restriction, Rules, Source, View, decide,
+    AbsPath, Coverage, FileKind, Operation, Ops, Reason, RelPath, Restriction, Rule, Rules, Source,
+    View, decide, package_depth,
 };
+use crate::sandbox::pinned::How;
+use crate::util::filesystem;
 use crate::wire::spawn::Role;
 use crate::wire::{Kind, WorkerError};
+
+/// How a judge looks at its grant. No link is followed.
+pub trait Disk {
+    fn open(&self, path: &RelPath, how: How) -> Result<OwnedFd, Errno>;
+
+    fn kind_at(&self, path: &RelPath) -> Result<Kind, Errno>;
+
+    /// What `Op::Place` and `Op::PlaceOver` would put there.
+    fn arriving_kind(&self) -> FileKind;
+
+    /// For a file that is served blanked. A gate reads no contents, so it goes by the name alone.
+    fn may_hold_credential(&self, _: &RelPath) -> bool {
+        true
+    }
+}
+
+impl Disk for Files {
+    fn open(&self, path: &RelPath, how: How) -> Result<OwnedFd, Errno> {
+        Files::open(self, path, how)
+    }
+
+    fn kind_at(&self, path: &RelPath) -> Result<Kind, Errno> {
+        Files::kind_at(self, path)
+    }
+
+    fn arriving_kind(&self) -> FileKind {
+        self.temp_kind()
+    }
+}
+
+/// Why a judge says no.
+#[derive(Debug)]
+pub enum Objection {
+    /// The policy's reason against one of these operations.
+    Policy(AbsPath, Ops, Box<Reason>),
+    /// The gate's matcher refuses what the policy's allows.
+    Matcher(AbsPath),
+    /// The file would get a name under which it is served plain.
+    Unblanks(AbsPath),
+    ShortName,
+    Failed(Errno),
+}
+
+type Ruling = Result<(), Objection>;
 
 #[derive(Clone)]
 pub struct Judge<'a> {
@@ -21,6 +71,7 @@ pub struct Judge<'a> {
     grant: Coverage,
     restrictions: Vec<Restriction>,
     role: Role,
+    spares_packages: bool,
 }
 
 /// Only plain names, so that no path leaves the grant or names a temp file.
@@ -37,8 +88,18 @@ fn require(is_allowed: bool) -> Result<(), WorkerError> {
     is_allowed.then_some(()).ok_or(WorkerError::Refused)
 }
 
-fn kind_at(files: &Files, path: &RelPath) -> FileKind {
-    files.kind_at(path).map_or(FileKind::Unseen, FileKind::from)
+fn kind_at(disk: &impl Disk, path: &RelPath) -> FileKind {
+    disk.kind_at(path).map_or(FileKind::Unseen, FileKind::from)
+}
+
+fn list(disk: &impl Disk, folder: &RelPath) -> Result<Vec<(Vec<u8>, Kind)>, Errno> {
+    let mut entries = Vec::new();
+    filesystem::list(disk.open(folder, How::Folder)?, |name, entry| {
+        let look = || disk.kind_at(&folder.child(name)).unwrap_or(Kind::Folder);
+        let kind = Kind::listed(entry.file_type()).unwrap_or_else(look);
+        entries.push((name.to_vec(), kind));
+    })?;
+    Ok(entries)
 }
 
 impl<'a> Judge<'a> {
@@ -54,6 +115,19 @@ impl<'a> Judge<'a> {
             grant,
             restrictions,
             role,
+            spares_packages: false,
+        }
+    }
+
+    /// For a process tree, to which the built-in patterns do not apply inside an installed package.
+    pub fn for_tree(
+        rules: &'a Rules,
+        grant: Coverage,
+        restrictions: Vec<Restriction>,
+    ) -> Judge<'a> {
+        Judge {
+            spares_packages: true,
+            ..Judge::new(rules, grant, restrictions, Role::Worker)
         }
     }
 
@@ -67,14 +141,40 @@ impl<'a> Judge<'a> {
         }
     }
 
-    /// Both the policy's decision and the gate's own matcher must allow it.
-    fn allows(&self, path: &RelPath, kind: FileKind, operation: Operation) -> bool {
-        let path = self.grant.path.join(path);
-        let view = View {
+    fn view(&self) -> View<'_> {
+        View {
             rules: self.rules,
             grant: Some(&self.grant),
             restrictions: &self.restrictions,
-        };
+        }
+    }
+
+    /// What the grant allows on `path`, before the rules.
+    pub fn granted(&self, path: &AbsPath) -> Ops {
+        self.view().allowed(path)
+    }
+
+    /// The installed package whose contents, such as `path`, are spared. A git folder is never.
+    fn spared_package(&self, path: &AbsPath) -> Option<AbsPath> {
+        if !self.spares_packages {
+            return None;
+        }
+        let package = package_depth(&fold(path.bytes()), self.rules.named_depth(path.bytes()))?;
+        let levels = depth(path.bytes()).saturating_sub(package);
+        if levels == 0 || components(&loose(path.bytes())).any(|name| name == b".git") {
+            return None;
+        }
+        path.ancestors().nth(levels)
+    }
+
+    /// Whether a file at `path` is served with its credentials blanked.
+    pub fn blanks(&self, path: &AbsPath) -> bool {
+        self.rules.blanks(path) && self.spared_package(path).is_none()
+    }
+
+    /// Both the policy's decision and the gate's own matcher must allow it.
+    pub fn ask(&self, path: &RelPath, kind: FileKind, operation: Operation) -> Ruling {
+        let path = self.grant.path.join(path);
         // The depth below which the matcher looks, and the mildest verdict that refuses.
         let question = match operation {
             Operation::Use(ops) if ops.intersects(Ops::CHANGE) => Some((0, Verdict::Protected)),
@@ -82,44 +182,64 @@ impl<'a> Judge<'a> {
             Operation::Visit(_) => Some((depth(path.bytes()).saturating_sub(1), Verdict::Hidden)),
             Operation::UseInTree(_) | Operation::PlaceLink | Operation::Displace => None,
         };
-        if let Some((depth, least)) = question
-            && self.matcher.verdict(&path, kind, depth, least) != Verdict::Open
-        {
-            return false;
+        let package = self.spared_package(&path);
+        let (operation, matched, matched_kind) = match (operation, &package) {
+            (Operation::Use(ops), Some(package)) => {
+                (Operation::UseInTree(ops), package, FileKind::Folder)
+            }
+            _ => (operation, &path, kind),
+        };
+        if let Err(reason) = decide(self.view(), &path, kind, operation) {
+            return Err(Objection::Policy(path, operation.ops(), reason.into()));
         }
-        decide(view, &path, kind, operation).is_ok()
+        if let Some((depth, least)) = question
+            && self.matcher.verdict(matched, matched_kind, depth, least) != Verdict::Open
+        {
+            return Err(Objection::Matcher(path));
+        }
+        Ok(())
+    }
+
+    fn allows(&self, path: &RelPath, kind: FileKind, operation: Operation) -> bool {
+        self.ask(path, kind, operation).is_ok()
     }
 
     /// A privileged worker may make any change where the grant allows one. It also saves, removes
     /// and restores what an installed package ships.
-    fn may(&self, ops: Ops, path: &RelPath, kind: FileKind) -> bool {
-        let is_privileged = self.role == Role::Privileged;
-        let ops = if is_privileged && ops != Ops::READ {
-            Ops::CHANGE
-        } else {
-            ops
-        };
-        self.allows(path, kind, Operation::Use(ops))
-            || is_privileged && self.allows(path, kind, Operation::UseInTree(ops))
+    fn may(&self, ops: Ops, path: &RelPath, kind: FileKind) -> Ruling {
+        if self.role != Role::Privileged {
+            return self.ask(path, kind, Operation::Use(ops));
+        }
+        let ops = if ops == Ops::READ { ops } else { Ops::CHANGE };
+        self.ask(path, kind, Operation::Use(ops))
+            .or_else(|_| self.ask(path, kind, Operation::UseInTree(ops)))
+    }
+
+    /// Refuses unless `holds`, for want of `ops`.
+    fn needs(&self, holds: bool, ops: Ops, path: &RelPath) -> Ruling {
+        if holds {
+            return Ok(());
+        }
+        let path = self.grant.path.join(path);
+        Err(Objection::Policy(path, ops, Reason::NotGranted.into()))
+    }
+
+    fn needs_granted(&self, ops: Ops, path: &RelPath) -> Ruling {
+        self.needs(self.grant.ops.intersects(ops), ops, path)
+    }
+
+    fn needs_privilege(&self, path: &RelPath) -> Ruling {
+        self.needs(self.role == Role::Privileged, Ops::WRITE, path)
     }
 
     pub fn may_read(&self, path: &RelPath, kind: FileKind) -> bool {
-        self.may(Ops::READ, path, kind)
-    }
-
-    pub fn may_list(&self, folder: &RelPath) -> bool {
-        self.allows(folder, FileKind::Folder, Operation::Use(Ops::LIST))
-    }
-
-    /// For an entry of a folder that has been judged.
-    pub fn may_visit(&self, path: &RelPath, kind: FileKind) -> bool {
-        self.allows(path, kind, Operation::Visit(Ops::READ))
+        self.may(Ops::READ, path, kind).is_ok()
     }
 
     /// A drop box may look, to learn what is in its way. So may a grant that removes a package.
-    fn may_look(&self, path: &RelPath, kind: FileKind) -> bool {
-        self.allows(path, kind, Operation::Use(Ops::STAT))
-            || self.allows(path, kind, Operation::UseInTree(Ops::CHANGE))
+    fn may_look(&self, path: &RelPath, kind: FileKind) -> Ruling {
+        self.ask(path, kind, Operation::Use(Ops::STAT))
+            .or_else(|_| self.ask(path, kind, Operation::UseInTree(Ops::CHANGE)))
     }
 
     /// Whether a pattern or a fixed path goes through this folder.
@@ -145,170 +265,199 @@ impl<'a> Judge<'a> {
             return Err(Errno::NAMETOOLONG.into());
         }
         let has_judged_folder = sibling.map(RelPath::parent) == Some(path.parent());
-        require(self.may_do(files, op, paths, has_judged_folder)?)?;
-        require(self.op_spares_repositories(files, op, paths))?;
-        let may_list = self.grant.ops.contains(Ops::LIST);
+        let ruling = if op == Op::Read && has_judged_folder && self.role == Role::Worker {
+            self.ask(path, FileKind::File, Operation::Visit(Ops::READ))
+                .and_then(|()| self.check_spelling(files, path))
+        } else {
+            self.rule_on(files, op, paths)
+        };
+        ruling.map_err(|objection| match objection {
+            Objection::ShortName => WorkerError::ShortName,
+            Objection::Failed(errno) => errno.into(),
+            _ => WorkerError::Refused,
+        })
+    }
+
+    /// Judges `op` on paths that have no link above their last name.
+    pub fn rule_on(&self, disk: &impl Disk, op: Op, paths: &[RelPath]) -> Ruling {
+        self.may_do(disk, op, paths)?;
+        self.op_spares_repositories(disk, op, paths)?;
         for path in paths {
-            short_names::check(path, may_list, |path: &RelPath, how| files.open(path, how))?;
+            self.check_spelling(disk, path)?;
         }
         Ok(())
     }
 
-    fn may_do(
-        &self,
-        files: &Files,
-        op: Op,
-        paths: &[RelPath],
-        has_judged_folder: bool,
-    ) -> Result<bool, Errno> {
+    /// Refuses a short name, and any spelling of a temp file's.
+    pub fn check_spelling(&self, disk: &impl Disk, path: &RelPath) -> Ruling {
+        if !is_plain(path) {
+            return Err(self.against(path, Rule::OwnFiles));
+        }
+        let may_list = self.grant.ops.contains(Ops::LIST);
+        short_names::check(path, may_list, |path: &RelPath, how| disk.open(path, how))
+            .map_err(|_| Objection::ShortName)
+    }
+
+    fn against(&self, path: &RelPath, rule: Rule) -> Objection {
+        let path = self.grant.path.join(path);
+        Objection::Policy(path, Ops::NONE, Reason::Rule(rule).into())
+    }
+
+    fn may_do(&self, disk: &impl Disk, op: Op, paths: &[RelPath]) -> Ruling {
         let path = &paths[0];
         let file = FileKind::File;
-        Ok(match op {
-            Op::Look => {
-                self.may_look(path, FileKind::Unknown) || self.may_look(path, kind_at(files, path))
-            }
-            Op::Read if has_judged_folder && self.role == Role::Worker => {
-                self.may_visit(path, file)
-            }
-            Op::Read | Op::ReadTemp => self.may_read(path, file),
+        match op {
+            Op::Look => self
+                .may_look(path, FileKind::Unknown)
+                .or_else(|_| self.may_look(path, kind_at(disk, path))),
+            Op::Read | Op::ReadTemp => self.may(Ops::READ, path, file),
             Op::Update | Op::Append | Op::CopyXattrs => {
-                self.grant.ops.contains(Ops::WRITE) && self.may(Ops::WRITE, path, file)
+                self.needs_granted(Ops::WRITE, path)?;
+                self.may(Ops::WRITE, path, file)
             }
-            Op::SetMode | Op::SetTime => self.may(Ops::WRITE, path, kind_at(files, path)),
+            Op::SetMode | Op::SetTime => self.may(Ops::WRITE, path, kind_at(disk, path)),
             Op::SetTempXattrs
             | Op::SetTempMode
             | Op::SetTempGroup
             | Op::SetTempTime
             | Op::NewPrivateTemp => self.may(Ops::WRITE, path, file),
             Op::SetFolderXattrs | Op::SetFolderGroup => {
-                self.role == Role::Privileged && self.may(Ops::WRITE, path, FileKind::Folder)
+                self.needs_privilege(path)?;
+                self.may(Ops::WRITE, path, FileKind::Folder)
             }
             // It reaches only the name that the last `PlaceOver` was allowed.
-            Op::PutBack => true,
+            Op::PutBack => Ok(()),
             Op::NewTemp => self.may(Ops::CREATE, path, file),
-            Op::NewTempLink => self.role == Role::Privileged && self.may(Ops::CREATE, path, file),
+            Op::NewTempLink => {
+                self.needs_privilege(path)?;
+                self.may(Ops::CREATE, path, file)
+            }
             // Its name is the worker's own, and it must go even from a folder that was revoked.
-            Op::RemoveTemp => self.grant.ops.intersects(Ops::CHANGE),
+            Op::RemoveTemp => self.needs_granted(Ops::CHANGE, path),
             Op::MakeFolder => self.may(Ops::CREATE, path, FileKind::Folder),
             Op::RemoveFolder => self.may(Ops::DELETE, path, FileKind::Folder),
             Op::RemoveFile => {
-                self.may(Ops::DELETE, path, file) && self.may_unlink(path, kind_at(files, path))
+                self.may(Ops::DELETE, path, file)?;
+                self.may_unlink(path, kind_at(disk, path))
             }
-            Op::Place => self.may_arrive(Ops::CREATE, path, files.temp_kind()),
+            Op::Place => self.may_arrive(Ops::CREATE, path, disk.arriving_kind()),
             Op::PlaceOver => {
-                self.may_arrive(Ops::WRITE, path, files.temp_kind())
-                    && self.may_unlink(path, kind_at(files, path))
+                self.may_arrive(Ops::WRITE, path, disk.arriving_kind())?;
+                self.may_unlink(path, kind_at(disk, path))
             }
-            Op::Move => self.may_move(files, path, &paths[1])?,
+            Op::Move => self.may_move(disk, path, &paths[1]),
             Op::MoveOver => {
-                self.may(Ops::DELETE, &paths[1], kind_at(files, path))
-                    && self.may_move(files, path, &paths[1])?
+                self.may(Ops::DELETE, &paths[1], kind_at(disk, path))?;
+                self.may_move(disk, path, &paths[1])
             }
-        })
-    }
-
-    fn op_spares_repositories(&self, files: &Files, op: Op, paths: &[RelPath]) -> bool {
-        let path = &paths[0];
-        match op {
-            Op::Look | Op::Read | Op::ReadTemp | Op::RemoveTemp => true,
-            Op::RemoveFile | Op::RemoveFolder => {
-                self.spares_repositories(files, path, Effect::Removes)
-            }
-            Op::Move | Op::MoveOver => {
-                self.spares_repositories(files, path, Effect::Removes)
-                    && self.spares_repositories(files, &paths[1], Effect::Puts)
-            }
-            _ => self.spares_repositories(files, path, Effect::Puts),
         }
     }
 
-    /// Whether the change neither makes nor alters a git repository. Above the grant, the gate
-    /// sees nothing.
-    fn spares_repositories(&self, files: &Files, path: &RelPath, effect: Effect) -> bool {
-        let kind_at = |path: &AbsPath| match files.kind_at(&path.relative_to(&self.grant.path)?) {
+    fn op_spares_repositories(&self, disk: &impl Disk, op: Op, paths: &[RelPath]) -> Ruling {
+        let path = &paths[0];
+        match op {
+            Op::Look | Op::Read | Op::ReadTemp | Op::RemoveTemp => Ok(()),
+            Op::RemoveFile | Op::RemoveFolder => {
+                self.spares_repositories(disk, path, Effect::Removes)
+            }
+            Op::Move | Op::MoveOver => {
+                self.spares_repositories(disk, path, Effect::Removes)?;
+                self.spares_repositories(disk, &paths[1], Effect::Puts)
+            }
+            _ => self.spares_repositories(disk, path, Effect::Puts),
+        }
+    }
+
+    /// The change must neither make nor alter a git repository. Above the grant, a judge sees
+    /// nothing.
+    fn spares_repositories(&self, disk: &impl Disk, path: &RelPath, effect: Effect) -> Ruling {
+        let kind_at = |path: &AbsPath| match disk.kind_at(&path.relative_to(&self.grant.path)?) {
             Ok(kind) => Some(kind.into()),
             Err(Errno::MFILE | Errno::NFILE | Errno::NOMEM | Errno::AGAIN | Errno::IO) => {
                 Some(FileKind::Unknown)
             }
             Err(_) => None,
         };
-        let path = self.grant.path.join(path);
-        repository::against_change(self.rules, &path, effect, kind_at).is_none()
+        let whole = self.grant.path.join(path);
+        match repository::against_change(self.rules, &whole, effect, kind_at) {
+            Some(rule) => Err(self.against(path, rule)),
+            None => Ok(()),
+        }
     }
 
     /// A link that leads to something guarded must stay.
-    fn may_unlink(&self, path: &RelPath, kind: FileKind) -> bool {
-        kind != FileKind::Link || self.allows(path, kind, Operation::Displace)
+    fn may_unlink(&self, path: &RelPath, kind: FileKind) -> Ruling {
+        match kind {
+            FileKind::Link => self.ask(path, kind, Operation::Displace),
+            _ => Ok(()),
+        }
     }
 
-    fn may_arrive(&self, ops: Ops, path: &RelPath, kind: FileKind) -> bool {
-        self.may(ops, path, kind)
-            && (kind != FileKind::Link || self.allows(path, kind, Operation::PlaceLink))
+    fn may_arrive(&self, ops: Ops, path: &RelPath, kind: FileKind) -> Ruling {
+        self.may(ops, path, kind)?;
+        match kind {
+            FileKind::Link => self.ask(path, kind, Operation::PlaceLink),
+            _ => Ok(()),
+        }
     }
 
-    /// A gate reads no contents, so it goes by the names alone. Undo may put any file back.
-    fn unblanks(&self, from: &RelPath, to: &RelPath) -> bool {
+    /// Whether only the first name is served blanked. Undo may put any file back.
+    pub fn unblanks(&self, from: &RelPath, to: &RelPath) -> bool {
         self.role == Role::Worker
-            && self.rules.blanks(&self.grant.path.join(from))
-            && !self.rules.blanks(&self.grant.path.join(to))
+            && self.blanks(&self.grant.path.join(from))
+            && !self.blanks(&self.grant.path.join(to))
     }
 
     /// Judges one entry, without what it holds.
-    fn may_rename(&self, from: &RelPath, to: &RelPath, kind: FileKind) -> bool {
-        if !self.grant.ops.contains(Ops::RENAME) {
-            return false;
+    fn may_rename(&self, disk: &impl Disk, from: &RelPath, to: &RelPath, kind: FileKind) -> Ruling {
+        self.needs_granted(Ops::RENAME, from)?;
+        self.ask(from, kind, Operation::Use(Ops::RENAME))?;
+        self.ask(to, kind, Operation::Use(Ops::CREATE))?;
+        if kind == FileKind::File && self.unblanks(from, to) && disk.may_hold_credential(from) {
+            return Err(Objection::Unblanks(self.grant.path.join(from)));
         }
-        if kind == FileKind::File && self.unblanks(from, to) {
-            return false;
+        match kind {
+            FileKind::Link => self.may_arrive(Ops::CREATE, to, kind),
+            _ => Ok(()),
         }
-        if kind == FileKind::Link && !self.may_arrive(Ops::CREATE, to, kind) {
-            return false;
-        }
-        self.allows(from, kind, Operation::Use(Ops::RENAME))
-            && self.allows(to, kind, Operation::Use(Ops::CREATE))
     }
 
-    fn may_displace(&self, path: &RelPath) -> bool {
-        self.allows(path, FileKind::Unknown, Operation::Displace)
+    pub fn may_displace(&self, path: &RelPath) -> Ruling {
+        self.ask(path, FileKind::Unknown, Operation::Displace)
     }
 
     /// Judges both names of every entry that would move.
-    pub fn may_move(&self, files: &Files, from: &RelPath, to: &RelPath) -> Result<bool, Errno> {
+    pub fn may_move(&self, disk: &impl Disk, from: &RelPath, to: &RelPath) -> Ruling {
         // The refusal must be the same whether or not the name exists.
-        if !self.may_rename(from, to, FileKind::Unseen) {
-            return Ok(false);
-        }
-        let kind = files.kind_at(from)?;
-        if !self.may_rename(from, to, kind.into()) {
-            return Ok(false);
-        }
+        self.may_rename(disk, from, to, FileKind::Unseen)?;
+        let kind = disk.kind_at(from).map_err(Objection::Failed)?;
+        self.may_rename(disk, from, to, kind.into())?;
         // A file can take nothing with it, and cannot stand in for a folder that matters.
-        if kind != Kind::File && !(self.may_displace(from) && self.may_displace(to)) {
-            return Ok(false);
+        if kind != Kind::File {
+            self.may_displace(from)?;
+            self.may_displace(to)?;
         }
         let mut folders = Vec::from_iter((kind == Kind::Folder).then(RelPath::default));
         while let Some(folder) = folders.pop() {
-            let entries = match files.list(&from.join(&folder)) {
+            let entries = match list(disk, &from.join(&folder)) {
                 Err(Errno::NOENT) => continue,
                 // Undo must not be held up by a folder that another user has made since.
                 Err(Errno::ACCESS) if self.role == Role::Privileged => continue,
-                other => other?,
+                other => other.map_err(Objection::Failed)?,
             };
             for (name, kind) in entries {
                 let entry = folder.child(&name);
                 let (old, new) = (from.join(&entry), to.join(&entry));
-                if !is_temp_name(&name) && !self.may_rename(&old, &new, kind.into()) {
-                    return Ok(false);
+                if !is_temp_name(&name) {
+                    self.may_rename(disk, &old, &new, kind.into())?;
                 }
                 // A repository does not move with a folder above it.
-                if repository::mark(&name).is_some()
-                    && !self.spares_repositories(files, &old, Effect::Removes)
-                {
-                    return Ok(false);
+                if repository::mark(&name).is_some() {
+                    self.spares_repositories(disk, &old, Effect::Removes)?;
                 }
                 folders.extend((kind == Kind::Folder).then_some(entry));
             }
         }
-        Ok(true)
+        Ok(())
     }
 }

@@ -1,7 +1,7 @@
 //! The gate's own reading of the built-in patterns and fixed paths, as plain as it can be. A
 //! mistake in the policy's quicker matcher is then not made twice.
 
-use crate::policy::path::{components, fold, loose};
+use crate::policy::path::{components, fold, trimmed};
 use crate::policy::{AbsPath, DENIED, FileKind, PROTECTED, Rules, is_spared, originals};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -23,7 +23,10 @@ struct Pattern {
 #[derive(Clone)]
 pub struct Matcher<'a> {
     rules: &'a Rules,
-    patterns: Vec<Pattern>,
+    /// Those that end with `*`.
+    open_ended: Vec<Pattern>,
+    /// The others, by their last byte.
+    by_last_byte: Vec<Vec<Pattern>>,
 }
 
 fn part_matches(part: &[u8], name: &[u8]) -> bool {
@@ -46,7 +49,8 @@ impl Pattern {
 
 impl<'a> Matcher<'a> {
     pub fn new(rules: &'a Rules) -> Matcher<'a> {
-        let mut patterns = Vec::new();
+        let mut open_ended = Vec::new();
+        let mut by_last_byte = vec![Vec::new(); 256];
         for (texts, verdict) in [(DENIED, Verdict::Hidden), (PROTECTED, Verdict::Protected)] {
             for text in texts {
                 let whole = match (text.strip_prefix('~'), rules.home()) {
@@ -54,7 +58,11 @@ impl<'a> Matcher<'a> {
                     (Some(rest), Some(home)) => [home, rest.as_bytes()].concat(),
                     (Some(_), None) => continue,
                 };
-                patterns.push(Pattern {
+                let group = match whole[whole.len() - 1] {
+                    b'*' => &mut open_ended,
+                    last => &mut by_last_byte[usize::from(last)],
+                };
+                group.push(Pattern {
                     text,
                     verdict,
                     parts: components(&whole).map(<[u8]>::to_vec).collect(),
@@ -62,17 +70,22 @@ impl<'a> Matcher<'a> {
                 });
             }
         }
-        Matcher { rules, patterns }
+        Matcher {
+            rules,
+            open_ended,
+            by_last_byte,
+        }
     }
 
     /// The worst verdict on any component below `depth`, leaving out those milder than `least`.
     pub fn verdict(&self, path: &AbsPath, kind: FileKind, depth: usize, least: Verdict) -> Verdict {
         let depth = depth.max(self.rules.named_depth(path.bytes()));
-        let mut spellings = vec![fold(path.bytes()), loose(path.bytes())];
-        spellings.dedup();
+        let folded = fold(path.bytes());
+        let trimmed = trimmed(&folded);
         let mut worst = Verdict::Open;
-        for spelling in spellings {
-            let names: Vec<_> = components(&spelling).collect();
+        for spelling in std::iter::once(&*folded).chain(trimmed.as_deref()) {
+            let mut names = Vec::with_capacity(16);
+            names.extend(components(spelling));
             let holds_it = |own: &Vec<u8>| {
                 let mut rest = names.iter();
                 components(own).all(|name| rest.next() == Some(&name))
@@ -120,7 +133,12 @@ impl<'a> Matcher<'a> {
         let matches = |pattern: &&Pattern| {
             pattern.verdict == verdict && pattern.ends(names) && !is_spared(pattern.text, last)
         };
-        self.patterns.iter().filter(matches).collect()
+        let group = &self.by_last_byte[usize::from(*last.last().unwrap_or(&0))];
+        group
+            .iter()
+            .chain(&self.open_ended)
+            .filter(matches)
+            .collect()
     }
 }
 

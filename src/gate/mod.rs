@@ -29,7 +29,7 @@ use rustix::process::{Pid, Resource};
 
 pub use attributes::read_xattrs;
 pub use files::{Files, Outcome, Root};
-pub use judge::Judge;
+pub use judge::{Disk, Judge, Objection};
 #[cfg(feature = "fault-injection")]
 pub use matcher::{Matcher, Verdict};
 use read_rules::ReadRules;

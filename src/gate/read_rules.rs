@@ -158,7 +158,7 @@ impl ReadRules {
                 && let Some(to) = to
             {
                 // A folder that may move holds nothing hidden.
-                is_whole = judge.may_move(files, path, to) == Ok(true);
+                is_whole = judge.may_move(files, path, to).is_ok();
             }
             if is_whole {
                 return Some(Entry {

@@ -92,12 +92,26 @@ const PACKAGE_FOLDERS: &[&str] = &[
     "third_party",
 ];
 
+/// Whether a package manager keeps packages under this name while it works. npm moves `x` aside
+/// to `.x-` and eight letters or digits.
+fn is_staged(name: &[u8]) -> bool {
+    let is_random =
+        |word: &[u8], length| word.len() == length && word.iter().all(u8::is_ascii_alphanumeric);
+    let last_word = memchr::memrchr(b'-', name).map(|dash| &name[dash + 1..]);
+    matches!(name, b".staging" | b".vendor-staging" | b".ignored")
+        || name.starts_with(b".ignored_")
+        || last_word.is_some_and(|word| is_random(word, 8))
+        || name
+            .strip_prefix(b".tmp")
+            .is_some_and(|word| is_random(word, 6))
+}
+
 /// The depth of the first installed package on the way to `folded`, looking below the depth
 /// `start`.
 pub fn package_depth(folded: &[u8], start: usize) -> Option<usize> {
     let names = || folded.split(|byte| *byte == b'/');
     let is_package = |(folder, name): (&[u8], &[u8])| {
-        let is_named_as_one = !name.starts_with(b".") || name == b".pnpm";
+        let is_named_as_one = !name.starts_with(b".") || name == b".pnpm" || is_staged(name);
         is_named_as_one
             && PACKAGE_FOLDERS
                 .iter()

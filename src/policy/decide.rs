@@ -57,8 +57,8 @@ pub struct View<'a> {
 pub enum Operation {
     /// Any one of these operations.
     Use(Ops),
-    /// The same, for an entry that is deleted with its tree or put back by an undo. An installed
-    /// package's files may go with it, whatever their names.
+    /// The same, but the built-in patterns do not hold inside an installed package. It is for an
+    /// entry that is deleted with its tree, put back by an undo, or used by a command.
     UseInTree(Ops),
     /// Showing a name in a walk that has judged the folders above it, and needs all of these.
     Visit(Ops),
@@ -108,7 +108,10 @@ fn rule_against(
         _ if components(path.bytes()).any(is_temp_name) => Some(Rule::OwnFiles),
         Operation::Use(ops) if ops.intersects(Ops::CHANGE) => rules.denies_write(path, kind),
         Operation::Use(_) => rules.denies_read(path, kind),
-        Operation::UseInTree(_) => rules.denies_removal(path, kind),
+        Operation::UseInTree(ops) if ops.intersects(Ops::CHANGE) => {
+            rules.denies_write_sparing_packages(path, kind)
+        }
+        Operation::UseInTree(_) => rules.denies_read_sparing_packages(path, kind),
         Operation::PlaceLink => rules.denies_link(path),
         Operation::Displace => rules.pins(path),
     }

@@ -254,9 +254,24 @@ impl Rules {
         (!writable.iter().any(has)).then(|| Rule::Extension(writable.join(", ")))
     }
 
-    /// The rule against deleting one entry of a tree. What an installed package ships may be
-    /// deleted with it, which neither shows a file nor puts one anywhere.
-    pub(super) fn denies_removal(&self, path: &AbsPath, kind: FileKind) -> Option<Rule> {
+    /// Like `denies_read`, without the built-in patterns inside an installed package.
+    pub(super) fn denies_read_sparing_packages(
+        &self,
+        path: &AbsPath,
+        kind: FileKind,
+    ) -> Option<Rule> {
+        self.names.under_any(path.bytes(), |name| {
+            let package = package_depth(name.folded, name.named);
+            self.denies_read_name(Name { package, ..name }, kind)
+        })
+    }
+
+    /// The same for `denies_write`.
+    pub(super) fn denies_write_sparing_packages(
+        &self,
+        path: &AbsPath,
+        kind: FileKind,
+    ) -> Option<Rule> {
         let rule = self.names.under_any(path.bytes(), |name| {
             let package = package_depth(name.folded, name.named);
             self.denies_write_name(Name { package, ..name }, kind)

@@ -1,100 +1,101 @@
-//! What the sandbox refused a command or a host, and the flag that would allow it.
+//! What the sandbox refused a command or a host, and the way out.
 
 use std::collections::{BTreeSet, VecDeque};
 
 use crate::config::{Policy, server};
-use crate::policy::{AbsPath, FileKind, Reason, Rule, decide_read};
+use crate::policy::{AbsPath, FileKind, decide_read};
 use crate::util::escape::clipped;
-use crate::wire::command::{Denial, Output};
+use crate::wire::command::Denial;
 
 /// Programs try many paths that they can do without, so the latest count.
 const MAX_ADVISED: usize = 6;
+const MAX_KEPT: usize = 64;
 /// A program must not be able to push older records out of the log.
 const MAX_LOGGED: usize = 1000;
 const MAX_REASON_BYTES: usize = 1000;
 /// No flag should open these, and what is missing there is rarely the cause.
 const NEVER_ADVISED: [&str; 3] = ["/proc", "/sys", "/dev"];
+/// Programs look here for settings that they can do without.
+const PROBED: [&str; 4] = ["/etc", "/run", "/var/lib", "/var/cache"];
 
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Refusal {
     Network,
+    /// Outside the policy.
     Read(AbsPath),
     Write(AbsPath),
-    /// In a grant, but not to be read.
-    Hidden(AbsPath),
-    /// A write to a granted file itself.
-    Change(AbsPath),
-    Processes,
+    /// `/tmp` or its like, as a whole.
+    SharedFolder(AbsPath),
+    /// With a sentence that names the cause and the way out.
+    Explained(AbsPath, String),
+    Debugger,
 }
 
 #[derive(Default)]
 pub struct Refusals {
+    /// The latest first, and one for each cause.
     latest: VecDeque<Refusal>,
+    /// The same for those that a program has probably passed over.
+    probes: VecDeque<Refusal>,
     /// Each is logged once.
     seen: BTreeSet<Refusal>,
     unlogged: Vec<Refusal>,
 }
 
+fn is_in_any(tops: &[&str], path: &AbsPath) -> bool {
+    tops.iter().any(|top| path.as_path().starts_with(top))
+}
+
+/// Many tools search the folders above their work.
+fn is_above_work(policy: &Policy, path: &AbsPath) -> bool {
+    let mut entries = policy.entries.iter();
+    entries.any(|entry| path.strictly_covers(&entry.path))
+}
+
 impl Refusals {
     pub fn note(&mut self, refusal: Refusal) {
-        if let Refusal::Read(path) | Refusal::Write(path) = &refusal {
-            let path = path.as_path();
-            if NEVER_ADVISED.iter().any(|top| path.starts_with(top))
-                && !path.starts_with("/dev/shm")
-            {
-                return;
-            }
+        if let Refusal::Read(path) | Refusal::Write(path) = &refusal
+            && is_in_any(&NEVER_ADVISED, path)
+            && !is_in_any(&["/dev/shm"], path)
+        {
+            return;
         }
         if self.seen.len() < MAX_LOGGED && self.seen.insert(refusal.clone()) {
             self.unlogged.push(refusal.clone());
         }
-        self.latest.retain(|known| *known != refusal);
-        self.latest.push_front(refusal);
-        self.latest.truncate(MAX_ADVISED);
+        let queue = match refusal.is_probe() {
+            true => &mut self.probes,
+            false => &mut self.latest,
+        };
+        queue.retain(|known| !known.has_cause_of(&refusal));
+        queue.push_front(refusal);
+        queue.truncate(MAX_KEPT);
     }
 
-    /// The supervisor hears nothing of a deletion, a move or a new link. But `rm`, `mv` and their
-    /// like name the path that they were refused.
-    pub fn note_output(&mut self, output: &Output, grant: &AbsPath) {
-        let text = [&output.start[..], &output.end[..]].concat();
-        let inside = format!("{grant}/");
-        let is_refusal = |line: &str| {
-            let has_error = line.ends_with("Permission denied") || line.ends_with("not permitted");
-            has_error && line.contains(&inside)
-        };
-        let is_known = self
-            .latest
-            .iter()
-            .any(|it| matches!(it, Refusal::Change(_)));
-        if !is_known && String::from_utf8_lossy(&text).lines().any(is_refusal) {
-            self.note(Refusal::Change(grant.clone()));
+    /// For the refusals since the last call. One that a program can usually do without counts only
+    /// if `output` names its path.
+    pub fn take_advice(&mut self, policy: &Policy, output: &str) -> Vec<String> {
+        let mut advice = Vec::new();
+        for refusal in self.latest.drain(..).chain(self.probes.drain(..)) {
+            let is_noise = refusal.is_probe() || refusal.is_search(policy);
+            let is_named = refusal.path().is_some_and(|path| names(output, path));
+            if advice.len() < MAX_ADVISED && (is_named || !is_noise) {
+                advice.push(refusal.words(policy));
+            }
         }
+        advice
     }
 
-    /// The lines for a reply, for what has been refused since the last call.
-    pub fn take_advice(&mut self, policy: &Policy) -> Vec<String> {
-        todo!()
-    }
-
-    /// What the log has not been told yet.
+    /// Those that are new since the last call.
     pub fn take_unlogged(&mut self, policy: &Policy) -> Vec<Denial> {
-        todo!()
-    }
-
-    pub fn advice(&self, policy: &Policy, mirror: &AbsPath) -> Vec<String> {
-        let advise = |refusal: &Refusal| refusal.advice(policy, Some(mirror));
-        self.latest.iter().filter_map(advise).collect()
-    }
-
-    /// Those that are new since the last call. A host has no mirror.
-    pub fn take_denials(&mut self, policy: &Policy, mirror: Option<&AbsPath>) -> Vec<Denial> {
         let is_last = self.seen.len() == MAX_LOGGED && !self.unlogged.is_empty();
-        let describe = |refusal: Refusal| {
-            let reason = clipped(&refusal.advice(policy, mirror)?, MAX_REASON_BYTES);
-            let path = refusal.path().cloned();
-            Some(Denial { path, reason })
-        };
-        let mut denials = Vec::from_iter(self.unlogged.drain(..).filter_map(describe));
+        let mut denials = Vec::new();
+        for refusal in self.unlogged.drain(..).filter(|it| !it.is_search(policy)) {
+            denials.push(Denial {
+                path: refusal.path().cloned(),
+                reason: refusal.words(policy),
+            });
+        }
         denials.extend(is_last.then(|| Denial {
             path: None,
             reason: format!("it was refused {MAX_LOGGED} paths, and further ones are not logged"),
@@ -103,73 +104,88 @@ impl Refusals {
     }
 }
 
+/// Whether a line of `output` complains of `path`.
+fn names(output: &str, path: &AbsPath) -> bool {
+    let text = path.text();
+    let goes_on = |c: char| c == '/' || c.is_alphanumeric();
+    let mut places = output.match_indices(&*text);
+    places.any(|(at, _)| !output[at + text.len()..].starts_with(goes_on))
+}
+
 impl Refusal {
     fn path(&self) -> Option<&AbsPath> {
         use Refusal::*;
         match self {
-            Network | Processes => None,
-            Read(path) | Write(path) | Hidden(path) | Change(path) => Some(path),
+            Network | Debugger => None,
+            Read(path) | Write(path) | SharedFolder(path) | Explained(path, _) => Some(path),
         }
     }
 
-    /// `None` for the folders above the work, which many tools search.
-    fn advice(&self, policy: &Policy, mirror: Option<&AbsPath>) -> Option<String> {
-        let is_above_work = |path: &AbsPath| {
-            let mut tops = policy.entries.iter().map(|entry| &entry.path);
-            mirror.is_some_and(|mirror| path.covers(mirror))
-                || tops.any(|top| path.strictly_covers(top))
-        };
-        let mut warning = "";
-        if let Refusal::Read(path) | Refusal::Write(path) | Refusal::Hidden(path) = self
-            && let Err(reason) = decide_read(&policy.rules, path, FileKind::Unknown)
-        {
-            if is_above_work(path) {
-                return None;
-            }
-            let is_own = matches!(reason, Reason::Rule(Rule::OwnFiles));
-            if is_own || matches!(self, Refusal::Hidden(_)) {
-                return Some(reason.explain(path));
-            }
-            // Outside the grants, lifting a pattern would not help. Only a flag does.
-            if let Err(forbidden) = server::check_readable(policy, "--command-read", path) {
-                return Some(forbidden);
-            }
-            warning = ", which may be a secret";
+    fn is_probe(&self) -> bool {
+        match self {
+            Refusal::Read(path) => is_in_any(&PROBED, path),
+            refusal => matches!(refusal, Refusal::SharedFolder(_)),
         }
+    }
+
+    fn is_search(&self, policy: &Policy) -> bool {
+        matches!(self, Refusal::Read(path) | Refusal::SharedFolder(path) if is_above_work(policy, path))
+    }
+
+    /// Whether both would be explained alike, as the files of one `rm -r` are.
+    fn has_cause_of(&self, other: &Refusal) -> bool {
+        let cause = |path: &AbsPath, words: &str| words.replace(&path.to_string(), "");
+        match (self, other) {
+            (Refusal::Explained(path, words), Refusal::Explained(other, other_words)) => {
+                words.len() + other.bytes().len() == other_words.len() + path.bytes().len()
+                    && cause(path, words) == cause(other, other_words)
+            }
+            _ => self == other,
+        }
+    }
+
+    fn words(&self, policy: &Policy) -> String {
         let allow = "the user can allow that with";
-        Some(match self {
-            Refusal::Read(path) if is_above_work(path) => return None,
+        let words = match self {
             Refusal::Network => {
                 format!("it has no network, not even loopback; {allow} --command-net")
             }
-            Refusal::Read(path) => {
-                format!("it could not read or run {path}{warning}; {allow} --command-read")
+            Refusal::Debugger => "it cannot use ptrace, since grantfs traces it already, so \
+                debuggers, strace and LeakSanitizer fail; print what you need, or leave that to the user"
+                .into(),
+            Refusal::SharedFolder(path) => format!(
+                "it cannot list or change {path} itself, which holds the user's files too; make a \
+                 folder there, or use $TMPDIR"
+            ),
+            Refusal::Explained(_, words) => words.clone(),
+            Refusal::Read(path) if is_above_work(policy, path) => {
+                format!("it could not list {path}, which is above the granted folders; {allow} --read")
             }
-            Refusal::Write(path) if is_above_work(path) || path.as_path() == "/tmp" => {
-                format!("it could not write in {path}; use $TMPDIR")
-            }
+            Refusal::Read(path) => match server::check_readable(policy, "--command-read", path) {
+                Err(forbidden) => forbidden,
+                Ok(()) => {
+                    let warning = warning(policy, path);
+                    format!("it could not read or run {path}{warning}; {allow} --command-read")
+                }
+            },
+            Refusal::Write(path) if is_above_work(policy, &path.parent()) => format!(
+                "it could not write to {path}{}, which is outside the granted folders; use \
+                 $TMPDIR, or {allow} --write",
+                warning(policy, path)
+            ),
             Refusal::Write(path) => {
+                let warning = warning(policy, path);
                 format!("it could not write to {path}{warning}; {allow} --command-write")
             }
-            Refusal::Hidden(path) => format!("reading {path} is not granted"),
-            // Hosts look there by themselves.
-            Refusal::Processes if mirror.is_none() => return None,
-            Refusal::Processes => {
-                "it cannot list processes; use `jobs` or `$!`, since none outlives its command"
-                    .into()
-            }
-            Refusal::Change(path) if path.ancestors().any(|it| it.name() == b".git") => format!(
-                "it could not write to {path}: .git is read-only to a command, so leave staging, \
-                 commits and branches to the user; plain `mv`, `git show HEAD:FILE >FILE` and \
-                 `git apply` work"
-            ),
-            Refusal::Change(path) if mirror.is_none() => {
-                format!("it could not write to {path}: a host changes files with grantfs's tools")
-            }
-            Refusal::Change(path) => format!(
-                "it could not write to {path}: real paths and installed packages are \
-                 read-only to a command, so use paths relative to cwd"
-            ),
-        })
+        };
+        clipped(&words, MAX_REASON_BYTES)
+    }
+}
+
+/// Outside the grants, only a flag opens a path, and no pattern then guards it.
+fn warning(policy: &Policy, path: &AbsPath) -> &'static str {
+    match decide_read(&policy.rules, path, FileKind::Unknown) {
+        Ok(_) => "",
+        Err(_) => ", which may be a secret",
     }
 }

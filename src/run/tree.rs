@@ -162,7 +162,8 @@ impl Tree {
             self.read_output();
         }
         let mut output = self.capture.as_mut().map(Capture::take).unwrap_or_default();
-        output.advice = self.refusals.take_advice(policy);
+        let text = [&*output.start, &*output.end].join("\n");
+        output.advice = self.refusals.take_advice(policy, &text);
         output
     }
 

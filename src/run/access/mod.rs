@@ -1,13 +1,29 @@
 //! Decides what a tree may do at a real path. In the grants, the gate's judge does.
 
+mod explain;
+mod grant;
+mod outside;
+mod temp;
+
+use std::cmp::Reverse;
 use std::fs::File;
 
+use rustix::fs::{AtFlags, CWD, StatxFlags};
+use rustix::io::Errno;
+
 use super::CommandConfinement;
+use super::advice::Refusal;
 use super::target::{Stop, Target};
 use crate::config::Policy;
-use crate::policy::AbsPath;
-use crate::wire::Kind;
+use crate::policy::path::beneath;
+use crate::policy::{AbsPath, Ops};
+use crate::sandbox::pinned::meta_of;
 use crate::wire::command::GrantView;
+use crate::wire::{Kind, Meta};
+use grant::Grant;
+use outside::Readable;
+pub use temp::SHARED;
+use temp::SharedTemp;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Use {
@@ -22,32 +38,116 @@ pub enum Use {
     Remove,
 }
 
+impl Use {
+    fn changes(self) -> bool {
+        !matches!(self, Use::Read | Use::Execute | Use::Watch)
+    }
+}
+
 pub enum Allowed {
     /// In this grant, so a change must be recorded.
     Granted(AbsPath),
     /// In the system, a toolchain, scratch space, or what a flag names.
     Unrecorded,
     /// The tree gets this in place of the file. A refusal is logged all the same.
-    Instead(File, Option<super::advice::Refusal>),
+    Instead(File, Option<Refusal>),
 }
 
 /// One for the session.
 pub struct Access<'a> {
     policy: &'a Policy,
+    /// The deepest first.
+    grants: Vec<Grant<'a>>,
+    /// As they were before the latest news.
+    earlier: Vec<Grant<'a>>,
+    /// The `--command-read` paths inside the policy that it does not let be read unasked.
+    flagged: Vec<Grant<'a>>,
+    readable: Readable<'a>,
+    temp: SharedTemp,
+    suspension: Option<String>,
+}
+
+/// Follows no link at the end.
+fn meta_at(path: &AbsPath) -> Result<Meta, Errno> {
+    let wanted = StatxFlags::BASIC_STATS | StatxFlags::BTIME;
+    let stat = rustix::fs::statx(CWD, path.as_path(), AtFlags::SYMLINK_NOFOLLOW, wanted)?;
+    Ok(meta_of(&stat))
+}
+
+/// Scratch space, a host's home, and `--command-write`. Those folders themselves must stay.
+fn is_writable(tree: &CommandConfinement, path: &AbsPath, wanted: Use) -> bool {
+    tree.writable.iter().any(|top| {
+        let rest = beneath(outside::bytes(top), path.bytes());
+        rest.is_some_and(|rest| !rest.is_empty() || wanted != Use::Remove)
+    })
+}
+
+/// The first yes, or else the first no. `None` without any grant.
+fn ask_each<'g, 'a: 'g>(
+    grants: impl Iterator<Item = &'g Grant<'a>>,
+    ask: impl Fn(&Grant) -> Result<Allowed, Stop>,
+) -> Option<Result<Allowed, Stop>> {
+    let mut first_no = None;
+    for grant in grants {
+        match ask(grant) {
+            Ok(allowed) => return Some(Ok(allowed)),
+            Err(stop) => first_no = first_no.or(Some(Err(stop))),
+        }
+    }
+    first_no
+}
+
+fn granted(grants: &[Grant], path: &AbsPath) -> Ops {
+    let each = grants.iter().map(|grant| grant.judge.granted(path));
+    each.fold(Ops::NONE, Ops::union)
 }
 
 impl<'a> Access<'a> {
     pub fn new(policy: &'a Policy) -> Access<'a> {
-        Access { policy }
+        let needs_flag = |path: &&AbsPath| {
+            policy.entry_for(path).is_some() && !policy.approved_at(path).contains(Ops::READ)
+        };
+        let flagged = policy.extra_access.command.read.iter().filter(needs_flag);
+        Access {
+            policy,
+            grants: Vec::new(),
+            earlier: Vec::new(),
+            flagged: flagged
+                .filter_map(|path| Grant::to_read(policy, path))
+                .collect(),
+            readable: Readable::new(policy),
+            temp: SharedTemp::new(&SHARED),
+            suspension: None,
+        }
     }
 
     pub fn set_grants(&mut self, grants: &[GrantView]) {
-        todo!()
+        let live = grants
+            .iter()
+            .filter_map(|view| Grant::new(self.policy, view));
+        let mut live = Vec::from_iter(live);
+        live.sort_by_key(|grant| Reverse(grant.coverage.path.bytes().len()));
+        self.earlier = std::mem::replace(&mut self.grants, live);
     }
 
     /// With a reason, every call in a grant is refused.
     pub fn suspend(&mut self, reason: Option<String>) {
-        todo!()
+        self.suspension = reason;
+    }
+
+    fn covering(&self, path: &AbsPath) -> impl Iterator<Item = &Grant<'a>> {
+        self.grants
+            .iter()
+            .filter(|grant| grant.coverage.covers(path))
+    }
+
+    fn check_suspension(&self, path: &AbsPath) -> Result<(), Stop> {
+        match (&self.suspension, self.covering(path).last()) {
+            (Some(reason), Some(grant)) => {
+                Err(explain::refused(&grant.coverage.path, reason.clone()))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Not for `/proc`, terminals and other devices, which `calls::special` serves first.
@@ -57,7 +157,70 @@ impl<'a> Access<'a> {
         target: &Target,
         wanted: Use,
     ) -> Result<Allowed, Stop> {
-        todo!()
+        let path = &target.path;
+        if is_writable(tree, path, wanted) {
+            return Ok(Allowed::Unrecorded);
+        }
+        let is_discarded = wanted == Use::Write && path.bytes() == b"/dev/null";
+        let is_public = || self.readable.is_system(path) || self.readable.is_added(tree, path);
+        if is_discarded || !wanted.changes() && is_public() {
+            return Ok(Allowed::Unrecorded);
+        }
+        if self.policy.entry_for(path).is_some() {
+            return self.check_in_policy(target, wanted);
+        }
+        if self.policy.own.iter().any(|own| own.covers_loosely(path)) {
+            return Err(explain::own_files(path));
+        }
+        // What leads to grantfs's folders or the policy's is never the session's own, even if new.
+        let leads_to = |kept: &AbsPath| path.covers_loosely(kept);
+        let named = self.policy.entries.iter().chain(&self.policy.missing);
+        let mut kept = named.map(|entry| &entry.path).chain(&self.policy.own);
+        if let Some(folder) = self.temp.folder_of(path)
+            && (folder == path || !kept.any(leads_to))
+        {
+            self.temp.check(folder, target, wanted)?;
+            return Ok(Allowed::Unrecorded);
+        }
+        let refusal = match wanted.changes() {
+            true => Refusal::Write(path.clone()),
+            false => Refusal::Read(path.clone()),
+        };
+        Err(Stop::Refused(Errno::ACCESS, refusal))
+    }
+
+    fn check_in_policy(&self, target: &Target, wanted: Use) -> Result<Allowed, Stop> {
+        let path = &target.path;
+        self.check_suspension(path)?;
+        let flagged = self.flagged.iter();
+        let flagged = flagged.filter(|grant| !wanted.changes() && grant.coverage.covers(path));
+        let answer = ask_each(self.covering(path).chain(flagged), |it| {
+            it.check(target, wanted)
+        });
+        answer.unwrap_or_else(|| {
+            let ops = explain::needed(target, wanted);
+            Err(explain::not_granted(self.policy, path, ops))
+        })
+    }
+
+    /// The answer of the grants that cover both names. `None` if the call crosses a grant's edge.
+    fn ask_common(
+        &self,
+        tree: &CommandConfinement,
+        [from, to]: [&AbsPath; 2],
+        ask: impl Fn(&Grant) -> Result<Allowed, Stop>,
+    ) -> Option<Result<Allowed, Stop>> {
+        if is_writable(tree, from, Use::Write) || is_writable(tree, to, Use::Write) {
+            return None;
+        }
+        if let Err(stop) = self.check_suspension(from) {
+            return Some(Err(stop));
+        }
+        let common = self
+            .covering(from)
+            .filter(|grant| grant.coverage.covers(to));
+        let nearest = |path| self.covering(path).next().map(|grant| &grant.coverage.path);
+        ask_each(common, ask).filter(|answer| answer.is_ok() || nearest(from) == nearest(to))
     }
 
     /// Judges both names, a folder's entries, and what is replaced.
@@ -67,7 +230,20 @@ impl<'a> Access<'a> {
         from: &Target,
         to: &Target,
     ) -> Result<Allowed, Stop> {
-        todo!()
+        let kind = from.found.as_ref().ok_or(Errno::NOENT)?.1.kind;
+        let paths = [&from.path, &to.path];
+        if let Some(answer) = self.ask_common(tree, paths, |grant| grant.check_rename(from, to)) {
+            return answer;
+        }
+        // A program answers `EXDEV` by copying and deleting, which must not fail halfway.
+        let leaving = self.check(tree, from, Use::Remove)?;
+        if to.found.is_some() {
+            self.check(tree, to, Use::Remove)?;
+        }
+        match (leaving, self.check(tree, to, Use::Create(kind))?) {
+            (Allowed::Unrecorded, Allowed::Unrecorded) => Ok(Allowed::Unrecorded),
+            _ => Err(Errno::XDEV.into()),
+        }
     }
 
     pub fn check_link(
@@ -76,23 +252,50 @@ impl<'a> Access<'a> {
         from: &Target,
         to: &Target,
     ) -> Result<Allowed, Stop> {
-        todo!()
+        let kind = from.found.as_ref().ok_or(Errno::NOENT)?.1.kind;
+        // Like running a file, linking it needs its real contents.
+        self.check(tree, from, Use::Execute)?;
+        let arriving = self.check(tree, to, Use::Create(kind))?;
+        // What may only be read may still be copied, as programs do after `EXDEV`.
+        let Ok(leaving) = self.check(tree, from, Use::SetAttributes) else {
+            return Err(Errno::XDEV.into());
+        };
+        if let (Allowed::Unrecorded, Allowed::Unrecorded) = (leaving, arriving) {
+            return Ok(Allowed::Unrecorded);
+        }
+        let paths = [&from.path, &to.path];
+        let answer = self.ask_common(tree, paths, |grant| grant.check_link(from, to));
+        answer.unwrap_or(Err(Errno::XDEV.into()))
     }
 
     /// Call it after each unrecorded create, link or rename, which may have made an entry in a
     /// shared temporary folder.
     pub fn note_made(&mut self, target: &Target) {
-        todo!()
+        // With `--command-write /tmp`, what is made there is meant to stay.
+        let mut flagged = self.policy.extra_access.command.write.iter();
+        if !flagged.any(|top| top.covers(&target.path)) {
+            self.temp.note_made(&target.path);
+        }
     }
 
     /// Whether a process may keep a descriptor, mapping or working folder at `path`, after a
-    /// revocation. Paths outside the policy may be kept.
+    /// revocation. It may unless the latest `set_grants` took away what it could do with that.
     pub fn may_keep(&self, path: &AbsPath, is_writable: bool) -> bool {
-        todo!()
+        // A tree's scratch space lies among grantfs's own files, which a grant may hold.
+        let is_own = self.policy.own.iter().any(|own| own.covers(path));
+        if is_own || self.readable.is_system(path) {
+            return true;
+        }
+        let used = match is_writable {
+            true => Ops::STAT | Ops::WRITE | Ops::CREATE,
+            false => Ops::STAT,
+        };
+        let lost = granted(&self.earlier, path).difference(granted(&self.grants, path));
+        !lost.intersects(used)
     }
 
     /// Removes the session's entries from the shared temporary folders.
     pub fn clear_up(&mut self) {
-        todo!()
+        self.temp.clear_up();
     }
 }

@@ -1,0 +1,162 @@
+//! The temporary folders that all programs share. A tree may use only what its session made there.
+
+use std::collections::HashMap;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use rustix::io::Errno;
+
+use super::explain::refused;
+use super::{Use, meta_at};
+use crate::config::dirs;
+use crate::policy::AbsPath;
+use crate::policy::path::{components, fold};
+use crate::run::advice::Refusal;
+use crate::run::target::{Stop, Target};
+use crate::wire::{Identity, Kind, Meta, Time};
+
+pub const SHARED: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];
+/// How the names start under which the user's programs look for each other, or for code to run.
+#[rustfmt::skip]
+const MEETING_PLACES: [&str; 14] = [
+    ".", "tmux-", "ssh-", "emacs", "grantfs-", "nvim", "vscode-", "screen", "uscreens", "krb5cc", "dbus-",
+    "pulse-", "runtime-", "systemd-",
+];
+const MAX_ENTRIES: usize = 50_000;
+/// Below this many names, those that have gone are not worth forgetting.
+const FIRST_SWEEP: usize = 1024;
+
+/// An inode's number is soon used again, but not with the same time of birth.
+type Mark = (Identity, Option<Time>);
+
+pub struct SharedTemp {
+    folders: Vec<AbsPath>,
+    /// The session's entries directly in those folders.
+    made: HashMap<AbsPath, Mark>,
+    next_sweep: usize,
+}
+
+fn mark(meta: &Meta) -> Mark {
+    (meta.identity, meta.created)
+}
+
+fn is_unchanged(entry: &AbsPath, known: &Mark) -> bool {
+    meta_at(entry).is_ok_and(|meta| mark(&meta) == *known)
+}
+
+/// A tree may have left folders that even their owner cannot change, as Go's cache does.
+fn open_up(top: &Path) {
+    let mut pending = vec![top.to_owned()];
+    while let Some(folder) = pending.pop() {
+        let _ = std::fs::set_permissions(&folder, PermissionsExt::from_mode(0o700));
+        for entry in folder.read_dir().into_iter().flatten().flatten() {
+            if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                pending.push(entry.path());
+            }
+        }
+    }
+}
+
+impl SharedTemp {
+    pub fn new(folders: &[impl AsRef<Path>]) -> SharedTemp {
+        SharedTemp {
+            folders: folders.iter().map(|it| dirs::real(it.as_ref())).collect(),
+            made: HashMap::new(),
+            next_sweep: FIRST_SWEEP,
+        }
+    }
+
+    /// The shared folder that is or holds `path`.
+    pub fn folder_of(&self, path: &AbsPath) -> Option<&AbsPath> {
+        self.folders.iter().find(|folder| folder.covers(path))
+    }
+
+    pub fn check(&self, folder: &AbsPath, target: &Target, wanted: Use) -> Result<(), Stop> {
+        let path = &target.path;
+        let Some(name) = components(&path.bytes()[folder.bytes().len()..]).next() else {
+            return Err(Stop::Refused(
+                Errno::ACCESS,
+                Refusal::SharedFolder(path.clone()),
+            ));
+        };
+        let entry = folder.join(name);
+        let is_entry = entry == *path;
+        if is_entry && target.found.is_none() && matches!(wanted, Use::Create(_)) {
+            return self.check_new(path);
+        }
+        let is_ours = match (self.made.get(&entry), &target.found) {
+            (None, _) => false,
+            (Some(known), Some((_, meta))) if is_entry => mark(meta) == *known,
+            (Some(known), _) => is_unchanged(&entry, known),
+        };
+        match (is_ours, wanted.changes()) {
+            (true, _) => Ok(()),
+            (false, false) => Err(Stop::Refused(Errno::ACCESS, Refusal::Read(path.clone()))),
+            (false, true) => {
+                let words = format!(
+                    "it could not change {path}, since this session did not make {entry}; use \
+                     another name or $TMPDIR, or the user can allow that with --command-write"
+                );
+                Err(refused(path, words))
+            }
+        }
+    }
+
+    fn check_new(&self, path: &AbsPath) -> Result<(), Stop> {
+        let name = fold(path.name());
+        if MEETING_PLACES
+            .iter()
+            .any(|start| name.starts_with(start.as_bytes()))
+        {
+            let words = format!(
+                "it could not make {path}, since the user's programs meet under such names; use \
+                 another name or $TMPDIR"
+            );
+            return Err(refused(path, words));
+        }
+        if self.made.len() >= MAX_ENTRIES && self.made.iter().all(|(it, was)| is_unchanged(it, was))
+        {
+            let folder = path.parent();
+            let words = format!(
+                "it has made {MAX_ENTRIES} entries directly in {folder} and its like; remove some, \
+                 or use a folder there or $TMPDIR"
+            );
+            return Err(Stop::Refused(
+                Errno::NOSPC,
+                Refusal::Explained(folder, words),
+            ));
+        }
+        Ok(())
+    }
+
+    pub fn note_made(&mut self, path: &AbsPath) {
+        if !self.folders.contains(&path.parent()) {
+            return;
+        }
+        if self.made.len() >= self.next_sweep {
+            self.made.retain(|entry, known| is_unchanged(entry, known));
+            self.next_sweep = (2 * self.made.len()).clamp(FIRST_SWEEP, MAX_ENTRIES);
+        }
+        if let Ok(meta) = meta_at(path) {
+            self.made.insert(path.clone(), mark(&meta));
+        }
+    }
+
+    /// No process of a tree may be left, so nothing here is swapped for a link meanwhile.
+    pub fn clear_up(&mut self) {
+        for (entry, known) in self.made.drain() {
+            let path = entry.as_path();
+            match meta_at(&entry) {
+                Ok(meta) if mark(&meta) != known => {}
+                Ok(meta) if meta.kind == Kind::Folder => {
+                    if std::fs::remove_dir_all(path).is_err() {
+                        open_up(path);
+                        let _ = std::fs::remove_dir_all(path);
+                    }
+                }
+                Ok(_) => drop(std::fs::remove_file(path)),
+                Err(_) => {}
+            }
+        }
+    }
+}
