@@ -43,18 +43,26 @@ pub struct Peer<R, W> {
 
 pub type Session = Peer<ChildStdout, ChildStdin>;
 
-/// `grantfs COMMAND --write BASE/project REST...`, which ends when this process does.
-#[allow(clippy::zombie_processes, reason = "it lives as long as the fuzzer")]
-pub fn start(base: &std::path::Path, command: &str, rest: &[&str]) -> Session {
+/// grantfs at home in `base`, which gets a `profile.toml`.
+pub fn grantfs(base: &std::path::Path) -> Command {
     fs::write(base.join("profile.toml"), UNTHROTTLED).unwrap();
-    let mut child = Command::new(std::env::current_exe().unwrap())
-        .args([command, "--write", "project", "--profile", "./profile.toml"])
-        .args(rest)
+    let mut command = Command::new(std::env::current_exe().unwrap());
+    command
         .current_dir(base)
         .env_clear()
         .envs([("HOME", base), ("XDG_RUNTIME_DIR", base)])
+        .env("PATH", "/usr/bin:/bin")
         .env(CHILD_MARK, "1")
-        .envs(std::env::var_os("GRANTFS_FAULT").map(|fault| ("GRANTFS_FAULT", fault)))
+        .envs(std::env::var_os("GRANTFS_FAULT").map(|fault| ("GRANTFS_FAULT", fault)));
+    command
+}
+
+/// `grantfs COMMAND --write BASE/project REST...`, which ends when this process does.
+#[allow(clippy::zombie_processes, reason = "it lives as long as the fuzzer")]
+pub fn start(base: &std::path::Path, command: &str, rest: &[&str]) -> Session {
+    let mut child = grantfs(base)
+        .args([command, "--write", "project", "--profile", "./profile.toml"])
+        .args(rest)
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .spawn()
