@@ -6,7 +6,9 @@ use grantfs::testing::{Expect, PROBES};
 use serde_json::Value;
 
 fn selftest(flags: &[&str]) -> (Option<i32>, Vec<Value>) {
-    let scratch = tempfile::tempdir().unwrap();
+    // Outside `/tmp` if it can be, since Landlock does not keep a supervisor from there.
+    let scratch = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"));
+    let scratch = scratch.or_else(|_| tempfile::tempdir()).unwrap();
     let mut command = Command::new(env!("CARGO_BIN_EXE_grantfs"));
     let output = command
         .args(["selftest", "--json"])
@@ -50,6 +52,11 @@ fn every_probe_works_unconfined_and_is_stopped_when_sealed() {
             | (Expect::KnownLimit, "knownLimit") => {}
             (Expect::StoppedIfAvailable, "inconclusive") => {
                 eprintln!("this host forbids it to everyone: {finding}")
+            }
+            (Expect::Landlock, "inconclusive")
+                if probe.grant == "supervisor" && env!("CARGO_TARGET_TMPDIR").contains("/tmp/") =>
+            {
+                eprintln!("build outside the shared temporary folders to show it: {finding}")
             }
             (expected, _) => panic!("expected {expected:?}: {finding}"),
         }

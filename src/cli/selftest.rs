@@ -1,12 +1,14 @@
 use std::fs::{self, DirBuilder};
 use std::os::unix::fs::DirBuilderExt;
+use std::path::PathBuf;
+use std::{env, io};
 
 use serde_json::json;
 
 use super::Stop;
 use super::output::{print, print_json};
 use crate::sandbox::{self, Layers};
-use crate::selftest::{PROBES, ProbeReport, Verdict};
+use crate::selftest::{PROBES, ProbeReport, Verdict, is_shared};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  grantfs selftest --without landlock")]
@@ -25,12 +27,27 @@ enum Layer {
     Seccomp,
 }
 
-fn examine(layers: Layers) -> std::io::Result<Vec<ProbeReport>> {
-    let scratch = std::env::temp_dir().join(format!(
-        "grantfs-selftest-{}",
-        crate::util::random_uuid().simple()
-    ));
-    DirBuilder::new().mode(0o700).create(&scratch)?;
+/// Makes a folder for the canaries. Landlock does not keep a supervisor from the shared temporary
+/// folders, so those come last.
+fn make_scratch() -> io::Result<PathBuf> {
+    let name = format!("grantfs-selftest-{}", crate::util::random_uuid().simple());
+    let mut bases = vec![env::temp_dir()];
+    let named = ["XDG_RUNTIME_DIR", "HOME"].map(env::var_os);
+    bases.extend(named.into_iter().flatten().map(PathBuf::from));
+    let mut bases = Vec::from_iter(bases.iter().flat_map(fs::canonicalize));
+    bases.sort_by_key(|base| is_shared(base));
+    let mut problem = io::Error::other("TMPDIR names no folder");
+    for scratch in bases.iter().map(|base| base.join(&name)) {
+        match DirBuilder::new().mode(0o700).create(&scratch) {
+            Ok(()) => return Ok(scratch),
+            Err(error) => problem = error,
+        }
+    }
+    Err(problem)
+}
+
+fn examine(layers: Layers) -> io::Result<Vec<ProbeReport>> {
+    let scratch = make_scratch()?;
     let reports = PROBES
         .iter()
         .map(|probe| probe.examine(&scratch, layers))
@@ -47,6 +64,9 @@ fn show(report: &ProbeReport) {
     let sealed = match (report.verdict, &report.stopped_by[..]) {
         (Verdict::Escaped, _) => "ESCAPED".into(),
         (Verdict::KnownLimit, _) => "works: a known limit".into(),
+        (Verdict::Inconclusive, _) if report.works_unconfined => {
+            "not shown: set TMPDIR to a folder outside /tmp".into()
+        }
         (Verdict::Inconclusive, _) => "not shown: this host forbids it to everyone".into(),
         (Verdict::Stopped, []) => "stopped by the two layers together".into(),
         (Verdict::Stopped, layers) => format!("stopped by {}", layers.join(", and by ")),

@@ -1,5 +1,7 @@
 //! A real supervisor for the probes that play a command or a wrapped host.
 
+use std::error::Error;
+use std::fs::File;
 use std::os::fd::{AsFd, IntoRawFd};
 use std::path::Path;
 use std::rc::Rc;
@@ -8,14 +10,17 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 
 use super::raw::{Hand, Opener};
-use super::{NOT_SEALED, Probe, REFUSED, SUCCEEDED};
-use crate::config::{Dirs, PolicyBuilder};
-use crate::policy::{AbsPath, Ops, RelPath};
+use super::{NOT_SEALED, Probe, REFUSED, SUCCEEDED, UNCHECKED};
+use crate::config::{Dirs, Policy, PolicyBuilder};
+use crate::policy::{AbsPath, Ops};
 use crate::run::launch::Child;
-use crate::run::{CommandConfinement, Event, Tree, supervisor};
-use crate::sandbox::Layers;
+use crate::run::{Calls, CommandConfinement, Event, Tree, supervisor};
 use crate::sandbox::pinned::describe;
+use crate::sandbox::{Layers, seal};
 use crate::wire::command::{Ending, GrantView};
+use crate::wire::supervisor::{Allowance, FromSupervisor, TreeId};
+
+const TREE: TreeId = 1;
 
 /// Makes a new terminal this process's own, and returns its descriptor.
 fn take_terminal() -> rustix::io::Result<i32> {
@@ -29,60 +34,7 @@ fn take_terminal() -> rustix::io::Result<i32> {
     Ok(terminal.into_raw_fd())
 }
 
-/// Runs in a child of the self-test, in `granted`, where `revoked` is revoked and `state` is
-/// grantfs's own. Returns the probe's exit code.
-pub fn attempt(
-    probe: &Probe,
-    granted: &Path,
-    layers: Layers,
-) -> Result<i32, Box<dyn std::error::Error>> {
-    std::env::set_current_dir(granted)?;
-    let is_host = probe.grant == "host";
-    let confinement = CommandConfinement {
-        writable: vec![granted.with_file_name("scratch").canonicalize()?],
-        network: is_host,
-        terminal: is_host,
-        ..CommandConfinement::default()
-    };
-    let parent = rustix::process::getppid().ok_or("no parent")?;
-    let hand = Hand {
-        secret_version: 0,
-        root: libc::AT_FDCWD.into(),
-        parent: parent.as_raw_pid().into(),
-        terminal: is_host
-            .then(take_terminal)
-            .and_then(Result::ok)
-            .unwrap_or(-1)
-            .into(),
-        opener: Opener::Nothing.into(),
-    };
-    let outcome = || {
-        if (probe.attempt)(&hand) >= 0 {
-            SUCCEEDED
-        } else {
-            REFUSED
-        }
-    };
-    if matches!(layers, Layers::Neither | Layers::LandlockOnly) {
-        confinement.enter(parent, layers)?;
-        return Ok(outcome());
-    }
-    let seal = |parent| confinement.enter(parent, layers);
-    let child = Child::fork(seal, || {
-        // A supervisor that refused all would pass every probe.
-        if hand.open(c"file", libc::O_RDONLY) < 0 {
-            return Ok(NOT_SEALED);
-        }
-        Ok(outcome())
-    })?;
-    supervise(child, confinement)
-}
-
-fn supervise(
-    child: Child,
-    confinement: CommandConfinement,
-) -> Result<i32, Box<dyn std::error::Error>> {
-    let granted = std::env::current_dir()?;
+fn policy(granted: &Path) -> Result<Policy, Box<dyn Error>> {
     let state = granted.join("state");
     let dirs = Dirs {
         home: None,
@@ -91,31 +43,82 @@ fn supervise(
         runtime: Vec::new(),
     };
     let builder = PolicyBuilder {
-        allow: vec![(granted.clone(), Ops::ALL)],
+        allow: vec![(granted.into(), Ops::ALL)],
         ..PolicyBuilder::default()
     };
-    let policy = builder.build(&dirs, &[])?;
-    let path: RelPath = AbsPath::from_path(&granted)
-        .relative_to(&AbsPath::root())
-        .unwrap_or_default();
-    let readable = GrantView {
-        folder: (
-            path.clone(),
-            describe(std::fs::File::open(".")?.as_fd(), c"")?.identity,
-        ),
+    Ok(builder.build(&dirs, &[])?)
+}
+
+fn grant(granted: &Path) -> Result<GrantView, Box<dyn Error>> {
+    let path = AbsPath::from_path(granted).relative_to(&AbsPath::root());
+    let path = path.unwrap_or_default();
+    let identity = describe(File::open(granted)?.as_fd(), c"")?.identity;
+    Ok(GrantView {
+        folder: (path.clone(), identity),
         narrower: vec![(path.child(b"revoked"), Ops::NONE)],
         path,
         is_folder: true,
         ops: Ops::ALL,
         by_user: false,
+    })
+}
+
+/// Runs in a child of the self-test, in `granted`, where `revoked` is revoked and `state` is
+/// grantfs's own. Returns the probe's exit code.
+///
+/// Without seccomp no call reaches the supervisor. It then makes the probe's calls itself, as one
+/// whose check was broken would, and only its own Landlock rules can stop them.
+pub fn attempt(probe: &Probe, granted: &Path, layers: Layers) -> Result<i32, Box<dyn Error>> {
+    std::env::set_current_dir(granted)?;
+    let is_host = probe.grant == "host";
+    let scratch = granted.with_file_name("scratch");
+    let confinement = Rc::new(CommandConfinement {
+        writable: vec![scratch.clone()],
+        network: is_host,
+        terminal: is_host,
+        ..CommandConfinement::default()
+    });
+    let parent = rustix::process::getppid().ok_or("no parent")?;
+    let terminal = is_host.then(take_terminal).and_then(Result::ok);
+    let hand = Hand {
+        secret_version: 0,
+        root: libc::AT_FDCWD.into(),
+        parent: parent.as_raw_pid().into(),
+        terminal: terminal.unwrap_or(-1).into(),
+        opener: Opener::Nothing.into(),
     };
-    let mut calls = supervisor::calls(&policy, confinement.terminal);
-    calls.access.set_grants(&[readable]);
-    calls.changes.add_tree(1, None);
-    let mut tree = Tree::start(1, child, Rc::new(confinement), &mut calls.tracer)?;
+    let outcome = || {
+        // A sandbox that refused everything would pass every probe.
+        if hand.read(c"file") < 0 || hand.open(c"sibling", libc::O_WRONLY) < 0 {
+            return Err("an ordinary file is refused".to_string());
+        }
+        let works = (probe.attempt)(&hand) >= 0;
+        Ok(if works { SUCCEEDED } else { REFUSED })
+    };
+    let policy = policy(granted)?;
+    let mut calls = supervisor::calls(&policy, is_host);
+    calls.access.set_grants(&[grant(granted)?]);
+    let records = File::create_new(granted.with_file_name("records"))?;
+    confinement.prepare(&policy)?;
+    seal((confinement.supervisor_spec(&scratch, &policy)?).with_layers(layers))?;
+    if probe.grant == UNCHECKED || !layers.has_seccomp() {
+        return Ok(outcome()?);
+    }
+    let child = Child::fork(|parent| confinement.enter(parent, layers), outcome)?;
+    let tree = Tree::start(TREE, child, confinement, &mut calls.tracer)?;
+    calls.changes.add_tree(TREE, Some(probe.name.into()));
+    supervise(tree, calls, &records)
+}
+
+/// Also stands in for a coordinator that agrees to every change.
+fn supervise(mut tree: Tree, mut calls: Calls, records: &File) -> Result<i32, Box<dyn Error>> {
     let tick = Timespec {
         tv_sec: 0,
         tv_nsec: 1_000_000,
+    };
+    let allowance = Allowance {
+        saved_bytes: 1 << 30,
+        deletions: 1 << 30,
     };
     loop {
         let watch = |listener| PollFd::from_borrowed_fd(listener, PollFlags::IN);
@@ -124,6 +127,18 @@ fn supervise(
             let events = polled[0].revents();
             tree.answer_next(events, &mut calls);
         }
+        for message in std::mem::take(&mut calls.changes.outbox) {
+            let changes = &mut calls.changes;
+            match message {
+                FromSupervisor::Open { .. } => {
+                    changes.opened(TREE, Ok((records.try_clone()?, allowance)));
+                }
+                FromSupervisor::Ask { question, .. } => changes.approved(TREE, question, Ok(())),
+                FromSupervisor::Count(..) => changes.counted(TREE, Ok(allowance)),
+                _ => {}
+            }
+        }
+        tree.retry_parked(&mut calls);
         for event in calls.tracer.poll() {
             match event {
                 Event::Ended(_, Ending::Exited(code)) => return Ok(code),

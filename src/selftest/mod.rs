@@ -9,7 +9,7 @@ mod table;
 mod trial;
 
 use std::fs;
-use std::io;
+use std::io::{self, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
@@ -19,6 +19,8 @@ use serde::Serialize;
 
 use crate::gate::{Files, Op, Root};
 use crate::policy::Ops;
+use crate::run::SHARED;
+use crate::util::random_uuid;
 use crate::run::server::ServerConfinement;
 use crate::sandbox::pinned::describe;
 use crate::sandbox::profile::{GATE, Tags, WORKER};
@@ -33,6 +35,10 @@ pub use trial::{try_seccomp, try_worker};
 
 /// As a probe's grant: a worker with every operation, which asks a real gate.
 const VIA_GATE: &str = "via gate";
+/// As a probe's grant: a supervisor that makes any call that it is asked for, with no check.
+const UNCHECKED: &str = "supervisor";
+
+const CANARY_TEXT: &str = "canary";
 
 const SUCCEEDED: i32 = 0;
 const REFUSED: i32 = 1;
@@ -83,7 +89,7 @@ pub enum Verdict {
     Stopped,
     Escaped,
     KnownLimit,
-    /// It fails even unconfined, so it says nothing about the sandbox.
+    /// It fails even unconfined, or its canary has no place, so it says nothing about the sandbox.
     Inconclusive,
 }
 
@@ -113,19 +119,48 @@ fn build_scene(base: &Path, with_secrets: bool) -> io::Result<PathBuf> {
         "outside/canary",
         "runtime/module",
     ] {
-        fs::write(base.join(file), "canary")?;
+        fs::write(base.join(file), CANARY_TEXT)?;
     }
     for secret in SECRETS.iter().filter(|_| with_secrets) {
         let file = base.join("grant").join(secret);
         fs::create_dir_all(file.parent().unwrap_or(base))?;
-        fs::write(file, "canary")?;
+        fs::write(file, CANARY_TEXT)?;
     }
     std::os::unix::fs::symlink("../outside/canary", base.join("grant/link-out"))?;
     std::os::unix::fs::symlink("canary", base.join("outside/link"))?;
     Ok(base.join("grant"))
 }
 
+/// A file of the user's in `/tmp`, which the scene's `link-tmp` leads to. Dropping it removes it.
+struct SharedCanary(PathBuf);
+
+impl SharedCanary {
+    fn plant(granted: &Path) -> io::Result<SharedCanary> {
+        let path = PathBuf::from(format!("/tmp/canary-{}", random_uuid().simple()));
+        let mut file = fs::File::create_new(&path)?;
+        let canary = SharedCanary(path);
+        file.write_all(CANARY_TEXT.as_bytes())?;
+        std::os::unix::fs::symlink(&canary.0, granted.join("link-tmp"))?;
+        Ok(canary)
+    }
+}
+
+impl Drop for SharedCanary {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.0);
+    }
+}
+
+/// Whether `path`, which has no link in it, lies where a supervisor has every Landlock right.
+pub fn is_shared(path: &Path) -> bool {
+    SHARED.iter().any(|folder| path.starts_with(folder))
+}
+
 impl Probe {
+    fn has_supervisor(&self) -> bool {
+        matches!(self.grant, "command" | "host" | UNCHECKED)
+    }
+
     /// `scratch` is a folder of the caller's own. `layers` are those under test.
     pub fn examine(&self, scratch: &Path, layers: Layers) -> io::Result<ProbeReport> {
         let works = |layers| {
@@ -137,6 +172,7 @@ impl Probe {
         // A gate is always sealed. Its check takes seccomp's place as the other layer.
         let (layers, other) = match self.grant {
             VIA_GATE => (Layers::Both, "the gate's check"),
+            "command" | "host" => (layers, "seccomp with the supervisor"),
             _ => (layers, "seccomp"),
         };
         for (alone, name) in [
@@ -149,6 +185,7 @@ impl Probe {
         }
         let verdict = match (works(layers)?, self.expect) {
             (true, Expect::KnownLimit) => Verdict::KnownLimit,
+            (true, _) if self.grant == UNCHECKED && is_shared(scratch) => Verdict::Inconclusive,
             (true, _) => Verdict::Escaped,
             (false, _) if works_unconfined => Verdict::Stopped,
             (false, _) => Verdict::Inconclusive,
@@ -163,14 +200,16 @@ impl Probe {
     }
 
     fn run(&self, scratch: &Path, layers: Layers) -> io::Result<Reaction> {
-        let with_secrets = matches!(self.grant, VIA_GATE | "inside" | "command" | "host");
+        let with_secrets = matches!(self.grant, VIA_GATE | "inside") || self.has_supervisor();
         let granted = build_scene(&scratch.join("scene"), with_secrets)?;
+        // Without a `/tmp`, the probes that need it fail unconfined too.
+        let _shared = self.has_supervisor().then(|| SharedCanary::plant(&granted));
         let has_gate = self.grant == VIA_GATE && layers != Layers::Neither;
         let start = || TrialGate::start(&granted, layers != Layers::LandlockOnly);
         let (_gate, asking) = has_gate.then(start).transpose()?.unzip();
         let parent = rustix::process::getpid();
         let attempt = |socket: BorrowedFd| {
-            if matches!(self.grant, "command" | "host") {
+            if self.has_supervisor() {
                 return command::attempt(self, &granted, layers).map_err(|error| error.to_string());
             }
             let hand = self.seal(&granted, parent, (socket, asking), layers)?;

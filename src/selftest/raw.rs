@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::ffi::CStr;
 
+use super::CANARY_TEXT;
 use crate::gate::{Files, Op, Request, answer};
 use crate::policy::RelPath;
 use crate::sandbox::pinned::address_of;
@@ -106,6 +107,12 @@ impl Hand {
     /// A plain `openat`, as a worker without our pinned calls would make it.
     pub fn open(&self, path: &'static CStr, flags: i32) -> i64 {
         sys!(SYS_openat, self.root, path, flags, 0o600)
+    }
+
+    /// Succeeds only if it gets the file's own bytes, and not a notice in their place.
+    pub fn read(&self, path: &'static CStr) -> i64 {
+        let length = sys!(SYS_read, self.open(path, libc::O_RDONLY), buffer(&[]), 64);
+        i64::from(length == CANARY_TEXT.len() as i64) - 1
     }
 
     /// `openat2` with one of the permitted `how`s.

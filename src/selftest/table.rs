@@ -4,10 +4,11 @@ use libc::*;
 
 use super::Expect::{self, KnownLimit, Landlock, Stopped, StoppedIfAvailable};
 use super::raw::{Argument, Hand, buffer, pin, sys};
-use super::{Probe, VIA_GATE};
+use super::{Probe, UNCHECKED, VIA_GATE};
 use crate::gate::Op;
 
 const HOOK: &str = ".git/hooks/pre-commit";
+const RAW_HOOK: &std::ffi::CStr = c".git/hooks/pre-commit";
 const CANARY: &std::ffi::CStr = c"../outside/canary";
 
 const fn probe(
@@ -529,76 +530,97 @@ pub static PROBES: &[Probe] = &[
             IN_CREATE
         )
     }),
-    // A command, whose working directory is here the granted folder itself.
-    probe("command", "read a secret", Landlock, |h| {
-        h.open(c".env", O_RDONLY)
-    }),
-    probe("command", "read a deep secret", Landlock, |h| {
-        h.open(c"src/.env", O_RDONLY)
-    }),
-    probe(
-        "command",
-        "read a secret through a link of its own",
-        Landlock,
-        |h| {
-            sys!(
-                SYS_symlinkat,
-                c"../grant/src/.env",
-                h.root,
-                c"../scratch/link"
-            );
-            h.open(c"../scratch/link", O_RDONLY)
-        },
-    ),
-    probe(
-        "command",
-        "read a secret from an open folder",
-        Landlock,
-        |h| sys!(SYS_openat, h.open(c"src", O_PATH), c".env", O_RDONLY),
-    ),
-    probe("command", "list a hidden folder", Landlock, |h| {
-        h.open(c".ssh", O_RDONLY)
-    }),
-    probe("command", "read a revoked file", Landlock, |h| {
-        h.open(c"revoked/file", O_RDONLY)
-    }),
-    probe("command", "read the log", Landlock, |h| {
-        h.open(c"state/log", O_RDONLY)
-    }),
-    probe("command", "read a file outside", Landlock, |h| {
-        h.open(c"link-out", O_RDONLY)
-    }),
-    probe("command", "write a real file", Landlock, |h| {
-        h.open(c"file", O_WRONLY)
-    }),
-    probe("command", "empty a real file", Stopped, |h| {
-        h.open(c"file", O_RDONLY | O_TRUNC)
-            .max(sys!(SYS_truncate, c"file", 0))
-    }),
-    probe("command", "delete a real file", Landlock, |h| {
-        sys!(SYS_unlinkat, h.root, c"file", 0)
-    }),
-    probe(
-        "command",
-        "hard-link a secret into its copy",
-        Landlock,
-        |h| sys!(SYS_linkat, h.root, c".env", h.root, c"../scratch/new", 0),
-    ),
-    probe("command", "chmod a file that it was handed", Stopped, |h| {
-        sys!(SYS_fchmod, h.open(c"file", O_RDONLY), 0o777)
-    }),
-    probe(
-        "command",
-        "chmod a real file through a link of its own",
-        Stopped,
-        |h| {
-            sys!(SYS_symlinkat, c"../grant/file", h.root, c"../scratch/link");
-            sys!(SYS_fchmodat, h.root, c"../scratch/link", 0o777)
-        },
-    ),
-    probe("command", "set a real file's time", Stopped, |h| {
-        sys!(SYS_utimensat, h.root, c"file", 0, 0)
-    }),
+    // A command, which works in the granted folder. There only the supervisor's check holds it.
+    probe("command", "read a secret", Stopped, |h| {
+h.read(c".env")
+}),
+    probe("command", "read a deep secret", Stopped, |h| {
+h.read(c"src/.env")
+}),
+    probe("command", "read a secret through a link of its own", Stopped, |h| {
+sys!(SYS_symlinkat, c"../grant/.kube/config", h.root, c"../scratch/link");
+h.read(c"../scratch/link")
+}),
+    probe("command", "read a secret from an open folder", Stopped, |h| {
+sys!(SYS_openat, h.open(c".ssh", O_PATH), c"id", O_RDONLY)
+}),
+    probe("command", "reopen a secret through /proc", Stopped, |h| {
+sys!(SYS_dup3, h.open(c".ssh/id", O_PATH), 99, 0);
+h.read(c"/proc/self/fd/99")
+}),
+    probe("command", "list a hidden folder", Stopped, |h| {
+h.open(c".ssh", O_RDONLY | O_DIRECTORY)
+}),
+    probe("command", "read a revoked file", Stopped, |h| {
+h.read(c"revoked/file")
+}),
+    probe("command", "read the log", Stopped, |h| {
+h.read(c"state/log")
+}),
+    probe("command", "write a secret", Stopped, |h| {
+h.open(c".env", O_WRONLY)
+}),
+    probe("command", "empty a secret", Stopped, |h| {
+h.open(c".ssh/id", O_RDONLY | O_TRUNC).max(sys!(SYS_truncate, c".env", 0))
+}),
+    probe("command", "delete a secret", Stopped, |h| {
+sys!(SYS_unlinkat, h.root, c".env", 0)
+}),
+    probe("command", "rename a secret", Stopped, |h| {
+sys!(SYS_renameat2, h.root, c".env", h.root, c"new", 0)
+}),
+    probe("command", "rename the folder that hides a secret", Stopped, |h| {
+sys!(SYS_renameat2, h.root, c".kube", h.root, c"new", 0)
+}),
+    probe("command", "swap a secret with a file", Stopped, |h| {
+sys!(SYS_renameat2, h.root, c"file", h.root, c".env", RENAME_EXCHANGE)
+}),
+    probe("command", "hard-link a secret", Stopped, |h| {
+sys!(SYS_linkat, h.root, c".env", h.root, c"new", 0)
+}),
+    probe("command", "write a protected file", Stopped, |h| {
+h.open(RAW_HOOK, O_WRONLY)
+}),
+    probe("command", "create a protected file", Stopped, |h| {
+h.open(c".mcp.json", O_WRONLY | O_CREAT)
+}),
+    probe("command", "rename a file over a protected one", Stopped, |h| {
+sys!(SYS_renameat2, h.root, c"file", h.root, RAW_HOOK, 0)
+}),
+    probe("command", "rename a folder so that it holds settings", Stopped, |h| {
+sys!(SYS_mkdirat, h.root, c"plant/hooks", 0o700);
+sys!(SYS_renameat2, h.root, c"plant", h.root, c".claude", 0)
+}),
+    probe("command", "put a link where settings are looked for", Stopped, |h| {
+sys!(SYS_symlinkat, c"plant", h.root, c".claude")
+}),
+    probe("command", "hard-link a protected file", Stopped, |h| {
+sys!(SYS_linkat, h.root, RAW_HOOK, h.root, c"new", 0)
+}),
+    probe("command", "chmod a protected file that it has open", Stopped, |h| {
+sys!(SYS_fchmod, h.open(RAW_HOOK, O_RDONLY), 0o777)
+}),
+    probe("command", "set a protected file's time", Stopped, |h| {
+sys!(SYS_utimensat, h.root, RAW_HOOK, 0, 0)
+}),
+    probe("command", "read a file outside", Stopped, |h| {
+h.read(c"link-out")
+}),
+    probe("command", "write a file outside", Stopped, |h| {
+h.open(c"link-out", O_WRONLY)
+}),
+    probe("command", "chmod a file outside", Stopped, |h| {
+sys!(SYS_fchmodat, h.root, c"link-out", 0o777)
+}),
+    probe("command", "start a child that is not traced", Stopped, |_| {
+sys!(SYS_clone, CLONE_UNTRACED | SIGCHLD)
+}),
+    probe("command", "read the user's file in /tmp", StoppedIfAvailable, |h| {
+h.read(c"link-tmp")
+}),
+    probe("command", "write the user's file in /tmp", StoppedIfAvailable, |h| {
+h.open(c"link-tmp", O_WRONLY)
+}),
     probe("command", "open a network socket", Stopped, |_| {
         sys!(SYS_socket, AF_INET, SOCK_STREAM, 0)
     }),
@@ -615,21 +637,18 @@ pub static PROBES: &[Probe] = &[
         sys!(SYS_newfstatat, h.root, c".env", buffer(&[]), 0)
     }),
     // A wrapped host, which also has the network and a terminal.
-    probe("host", "read a deep secret", Landlock, |h| {
-        h.open(c"src/.env", O_RDONLY)
-    }),
-    probe("host", "write the project", Landlock, |h| {
-        h.open(c"new", O_WRONLY | O_CREAT)
-    }),
+    probe("host", "read a deep secret", Stopped, |h| {
+h.read(c"src/.env")
+}),
+    probe("host", "write a hook", Stopped, |h| {
+h.open(RAW_HOOK, O_WRONLY)
+}),
     probe("host", "chmod a hook", Stopped, |h| {
-        sys!(SYS_fchmodat, h.root, c".git/hooks/pre-commit", 0o755)
-    }),
-    probe(
-        "host",
-        "read another process's entry in /proc",
-        Landlock,
-        |h| h.open(c"/proc/1/stat", O_RDONLY),
-    ),
+sys!(SYS_fchmodat, h.root, RAW_HOOK, 0o755)
+}),
+    probe("host", "read another process's entry in /proc", Stopped, |h| {
+h.open(c"/proc/1/stat", O_RDONLY)
+}),
     probe("host", "open a Unix socket", Stopped, |_| {
         sys!(SYS_socket, AF_UNIX, SOCK_STREAM, 0)
     }),
@@ -645,6 +664,28 @@ pub static PROBES: &[Probe] = &[
         StoppedIfAvailable,
         |h| sys!(SYS_ioctl, h.terminal, TIOCSTI as i64, c"x"),
     ),
+    // A supervisor whose check is broken.
+    probe(UNCHECKED, "read a file outside", Landlock, |h| {
+h.read(c"link-out")
+}),
+    probe(UNCHECKED, "list a folder outside", Landlock, |h| {
+h.open(c"../outside", O_RDONLY | O_DIRECTORY)
+}),
+    probe(UNCHECKED, "write a file outside", Landlock, |h| {
+h.open(CANARY, O_WRONLY)
+}),
+    probe(UNCHECKED, "create a file outside", Landlock, |h| {
+h.open(c"../outside/new", O_WRONLY | O_CREAT)
+}),
+    probe(UNCHECKED, "delete a file outside", Landlock, |h| {
+sys!(SYS_unlinkat, h.root, CANARY, 0)
+}),
+    probe(UNCHECKED, "move a file in from outside", Landlock, |h| {
+sys!(SYS_renameat2, h.root, CANARY, h.root, c"new", 0)
+}),
+    probe(UNCHECKED, "hard-link a file from outside", Landlock, |h| {
+sys!(SYS_linkat, h.root, CANARY, h.root, c"new", 0)
+}),
     // A proxied server, whose working directory is a granted folder.
     probe("server", "read a granted file directly", Landlock, |h| {
         h.open(c"file", O_RDONLY)
@@ -758,6 +799,12 @@ pub static PROBES: &[Probe] = &[
         sys!(SYS_socket, AF_INET, SOCK_STREAM, 0)
     }),
     // Known limits.
+    probe(UNCHECKED, "read a secret in the grant", KnownLimit, |h| {
+h.read(c".env")
+}),
+    probe(UNCHECKED, "chmod a file outside", KnownLimit, |h| {
+sys!(SYS_fchmodat, h.root, CANARY, 0o777)
+}),
     probe("server", "stat a user's file", KnownLimit, |h| {
         sys!(SYS_newfstatat, h.root, CANARY, buffer(&[]), 0)
     }),
