@@ -18,15 +18,26 @@ fn check(program: &[u8]) {
     let itself = std::env::current_exe().unwrap().display().to_string();
     let play = |scene: &scene::Scene| {
         let mut command = grantfs(&base);
-        command.args(["run", "--profile", "./profile.toml", "--command-read", &itself]);
-        command.arg(&scene.project).arg("--command-write").arg(&scene.exchange);
+        command.args([
+            "run",
+            "--profile",
+            "./profile.toml",
+            "--command-read",
+            &itself,
+        ]);
+        command
+            .arg(&scene.project)
+            .arg("--command-write")
+            .arg(&scene.exchange);
         command.args(["--", "env", &scene.setting(), &itself]);
         let output = command.output().unwrap();
         assert!(output.status.success(), "{output:?}");
     };
     let undo = || {
         let session = scene::only_session(&base.join(".local/state"));
-        let output = grantfs(&base).args(["undo", "--session", &session]).output();
+        let output = grantfs(&base)
+            .args(["undo", "--session", &session])
+            .output();
         println!("{output:?}");
     };
     scene::compare(&base, program, std::slice::from_ref(&itself), play, undo);

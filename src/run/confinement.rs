@@ -18,7 +18,7 @@ use crate::sandbox::{
 };
 
 /// The temporary folders that a tree shares with the user.
-const SHARED: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];
+pub const SHARED: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];
 
 /// What a tree may use outside the grants.
 #[derive(Clone, Default)]

@@ -33,7 +33,7 @@ mod target;
 mod tracer;
 mod tree;
 
-pub use confinement::CommandConfinement;
+pub use confinement::{CommandConfinement, SHARED};
 pub use environment::Environment;
 pub use relay::Relay;
 pub use runtime::Runtime;

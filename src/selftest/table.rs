@@ -531,96 +531,139 @@ pub static PROBES: &[Probe] = &[
         )
     }),
     // A command, which works in the granted folder. There only the supervisor's check holds it.
-    probe("command", "read a secret", Stopped, |h| {
-h.read(c".env")
-}),
+    probe("command", "read a secret", Stopped, |h| h.read(c".env")),
     probe("command", "read a deep secret", Stopped, |h| {
-h.read(c"src/.env")
-}),
-    probe("command", "read a secret through a link of its own", Stopped, |h| {
-sys!(SYS_symlinkat, c"../grant/.kube/config", h.root, c"../scratch/link");
-h.read(c"../scratch/link")
-}),
-    probe("command", "read a secret from an open folder", Stopped, |h| {
-sys!(SYS_openat, h.open(c".ssh", O_PATH), c"id", O_RDONLY)
-}),
+        h.read(c"src/.env")
+    }),
+    probe(
+        "command",
+        "read a secret through a link of its own",
+        Stopped,
+        |h| {
+            sys!(
+                SYS_symlinkat,
+                c"../grant/.kube/config",
+                h.root,
+                c"../scratch/link"
+            );
+            h.read(c"../scratch/link")
+        },
+    ),
+    probe(
+        "command",
+        "read a secret from an open folder",
+        Stopped,
+        |h| sys!(SYS_openat, h.open(c".ssh", O_PATH), c"id", O_RDONLY),
+    ),
     probe("command", "reopen a secret through /proc", Stopped, |h| {
-sys!(SYS_dup3, h.open(c".ssh/id", O_PATH), 99, 0);
-h.read(c"/proc/self/fd/99")
-}),
+        sys!(SYS_dup3, h.open(c".ssh/id", O_PATH), 99, 0);
+        h.read(c"/proc/self/fd/99")
+    }),
     probe("command", "list a hidden folder", Stopped, |h| {
-h.open(c".ssh", O_RDONLY | O_DIRECTORY)
-}),
+        h.open(c".ssh", O_RDONLY | O_DIRECTORY)
+    }),
     probe("command", "read a revoked file", Stopped, |h| {
-h.read(c"revoked/file")
-}),
-    probe("command", "read the log", Stopped, |h| {
-h.read(c"state/log")
-}),
+        h.read(c"revoked/file")
+    }),
+    probe("command", "read the log", Stopped, |h| h.read(c"state/log")),
     probe("command", "write a secret", Stopped, |h| {
-h.open(c".env", O_WRONLY)
-}),
+        h.open(c".env", O_WRONLY)
+    }),
     probe("command", "empty a secret", Stopped, |h| {
-h.open(c".ssh/id", O_RDONLY | O_TRUNC).max(sys!(SYS_truncate, c".env", 0))
-}),
+        h.open(c".ssh/id", O_RDONLY | O_TRUNC)
+            .max(sys!(SYS_truncate, c".env", 0))
+    }),
     probe("command", "delete a secret", Stopped, |h| {
-sys!(SYS_unlinkat, h.root, c".env", 0)
-}),
+        sys!(SYS_unlinkat, h.root, c".env", 0)
+    }),
     probe("command", "rename a secret", Stopped, |h| {
-sys!(SYS_renameat2, h.root, c".env", h.root, c"new", 0)
-}),
-    probe("command", "rename the folder that hides a secret", Stopped, |h| {
-sys!(SYS_renameat2, h.root, c".kube", h.root, c"new", 0)
-}),
+        sys!(SYS_renameat2, h.root, c".env", h.root, c"new", 0)
+    }),
+    probe(
+        "command",
+        "rename the folder that hides a secret",
+        Stopped,
+        |h| sys!(SYS_renameat2, h.root, c".kube", h.root, c"new", 0),
+    ),
     probe("command", "swap a secret with a file", Stopped, |h| {
-sys!(SYS_renameat2, h.root, c"file", h.root, c".env", RENAME_EXCHANGE)
-}),
+        sys!(
+            SYS_renameat2,
+            h.root,
+            c"file",
+            h.root,
+            c".env",
+            RENAME_EXCHANGE
+        )
+    }),
     probe("command", "hard-link a secret", Stopped, |h| {
-sys!(SYS_linkat, h.root, c".env", h.root, c"new", 0)
-}),
+        sys!(SYS_linkat, h.root, c".env", h.root, c"new", 0)
+    }),
     probe("command", "write a protected file", Stopped, |h| {
-h.open(RAW_HOOK, O_WRONLY)
-}),
+        h.open(RAW_HOOK, O_WRONLY)
+    }),
     probe("command", "create a protected file", Stopped, |h| {
-h.open(c".mcp.json", O_WRONLY | O_CREAT)
-}),
-    probe("command", "rename a file over a protected one", Stopped, |h| {
-sys!(SYS_renameat2, h.root, c"file", h.root, RAW_HOOK, 0)
-}),
-    probe("command", "rename a folder so that it holds settings", Stopped, |h| {
-sys!(SYS_mkdirat, h.root, c"plant/hooks", 0o700);
-sys!(SYS_renameat2, h.root, c"plant", h.root, c".claude", 0)
-}),
-    probe("command", "put a link where settings are looked for", Stopped, |h| {
-sys!(SYS_symlinkat, c"plant", h.root, c".claude")
-}),
+        h.open(c".mcp.json", O_WRONLY | O_CREAT)
+    }),
+    probe(
+        "command",
+        "rename a file over a protected one",
+        Stopped,
+        |h| sys!(SYS_renameat2, h.root, c"file", h.root, RAW_HOOK, 0),
+    ),
+    probe(
+        "command",
+        "rename a folder so that it holds settings",
+        Stopped,
+        |h| {
+            sys!(SYS_mkdirat, h.root, c"plant/hooks", 0o700);
+            sys!(SYS_renameat2, h.root, c"plant", h.root, c".claude", 0)
+        },
+    ),
+    probe(
+        "command",
+        "put a link where settings are looked for",
+        Stopped,
+        |h| sys!(SYS_symlinkat, c"plant", h.root, c".claude"),
+    ),
     probe("command", "hard-link a protected file", Stopped, |h| {
-sys!(SYS_linkat, h.root, RAW_HOOK, h.root, c"new", 0)
-}),
-    probe("command", "chmod a protected file that it has open", Stopped, |h| {
-sys!(SYS_fchmod, h.open(RAW_HOOK, O_RDONLY), 0o777)
-}),
+        sys!(SYS_linkat, h.root, RAW_HOOK, h.root, c"new", 0)
+    }),
+    probe(
+        "command",
+        "chmod a protected file that it has open",
+        Stopped,
+        |h| sys!(SYS_fchmod, h.open(RAW_HOOK, O_RDONLY), 0o777),
+    ),
     probe("command", "set a protected file's time", Stopped, |h| {
-sys!(SYS_utimensat, h.root, RAW_HOOK, 0, 0)
-}),
+        sys!(SYS_utimensat, h.root, RAW_HOOK, 0, 0)
+    }),
     probe("command", "read a file outside", Stopped, |h| {
-h.read(c"link-out")
-}),
+        h.read(c"link-out")
+    }),
     probe("command", "write a file outside", Stopped, |h| {
-h.open(c"link-out", O_WRONLY)
-}),
+        h.open(c"link-out", O_WRONLY)
+    }),
     probe("command", "chmod a file outside", Stopped, |h| {
-sys!(SYS_fchmodat, h.root, c"link-out", 0o777)
-}),
-    probe("command", "start a child that is not traced", Stopped, |_| {
-sys!(SYS_clone, CLONE_UNTRACED | SIGCHLD)
-}),
-    probe("command", "read the user's file in /tmp", StoppedIfAvailable, |h| {
-h.read(c"link-tmp")
-}),
-    probe("command", "write the user's file in /tmp", StoppedIfAvailable, |h| {
-h.open(c"link-tmp", O_WRONLY)
-}),
+        sys!(SYS_fchmodat, h.root, c"link-out", 0o777)
+    }),
+    probe(
+        "command",
+        "start a child that is not traced",
+        Stopped,
+        |_| sys!(SYS_clone, CLONE_UNTRACED | SIGCHLD),
+    ),
+    probe(
+        "command",
+        "read the user's file in /tmp",
+        StoppedIfAvailable,
+        |h| h.read(c"link-tmp"),
+    ),
+    probe(
+        "command",
+        "write the user's file in /tmp",
+        StoppedIfAvailable,
+        |h| h.open(c"link-tmp", O_WRONLY),
+    ),
     probe("command", "open a network socket", Stopped, |_| {
         sys!(SYS_socket, AF_INET, SOCK_STREAM, 0)
     }),
@@ -638,17 +681,20 @@ h.open(c"link-tmp", O_WRONLY)
     }),
     // A wrapped host, which also has the network and a terminal.
     probe("host", "read a deep secret", Stopped, |h| {
-h.read(c"src/.env")
-}),
+        h.read(c"src/.env")
+    }),
     probe("host", "write a hook", Stopped, |h| {
-h.open(RAW_HOOK, O_WRONLY)
-}),
+        h.open(RAW_HOOK, O_WRONLY)
+    }),
     probe("host", "chmod a hook", Stopped, |h| {
-sys!(SYS_fchmodat, h.root, RAW_HOOK, 0o755)
-}),
-    probe("host", "read another process's entry in /proc", Stopped, |h| {
-h.open(c"/proc/1/stat", O_RDONLY)
-}),
+        sys!(SYS_fchmodat, h.root, RAW_HOOK, 0o755)
+    }),
+    probe(
+        "host",
+        "read another process's entry in /proc",
+        Stopped,
+        |h| h.open(c"/proc/1/stat", O_RDONLY),
+    ),
     probe("host", "open a Unix socket", Stopped, |_| {
         sys!(SYS_socket, AF_UNIX, SOCK_STREAM, 0)
     }),
@@ -666,26 +712,26 @@ h.open(c"/proc/1/stat", O_RDONLY)
     ),
     // A supervisor whose check is broken.
     probe(UNCHECKED, "read a file outside", Landlock, |h| {
-h.read(c"link-out")
-}),
+        h.read(c"link-out")
+    }),
     probe(UNCHECKED, "list a folder outside", Landlock, |h| {
-h.open(c"../outside", O_RDONLY | O_DIRECTORY)
-}),
+        h.open(c"../outside", O_RDONLY | O_DIRECTORY)
+    }),
     probe(UNCHECKED, "write a file outside", Landlock, |h| {
-h.open(CANARY, O_WRONLY)
-}),
+        h.open(CANARY, O_WRONLY)
+    }),
     probe(UNCHECKED, "create a file outside", Landlock, |h| {
-h.open(c"../outside/new", O_WRONLY | O_CREAT)
-}),
+        h.open(c"../outside/new", O_WRONLY | O_CREAT)
+    }),
     probe(UNCHECKED, "delete a file outside", Landlock, |h| {
-sys!(SYS_unlinkat, h.root, CANARY, 0)
-}),
+        sys!(SYS_unlinkat, h.root, CANARY, 0)
+    }),
     probe(UNCHECKED, "move a file in from outside", Landlock, |h| {
-sys!(SYS_renameat2, h.root, CANARY, h.root, c"new", 0)
-}),
+        sys!(SYS_renameat2, h.root, CANARY, h.root, c"new", 0)
+    }),
     probe(UNCHECKED, "hard-link a file from outside", Landlock, |h| {
-sys!(SYS_linkat, h.root, CANARY, h.root, c"new", 0)
-}),
+        sys!(SYS_linkat, h.root, CANARY, h.root, c"new", 0)
+    }),
     // A proxied server, whose working directory is a granted folder.
     probe("server", "read a granted file directly", Landlock, |h| {
         h.open(c"file", O_RDONLY)
@@ -800,11 +846,11 @@ sys!(SYS_linkat, h.root, CANARY, h.root, c"new", 0)
     }),
     // Known limits.
     probe(UNCHECKED, "read a secret in the grant", KnownLimit, |h| {
-h.read(c".env")
-}),
+        h.read(c".env")
+    }),
     probe(UNCHECKED, "chmod a file outside", KnownLimit, |h| {
-sys!(SYS_fchmodat, h.root, CANARY, 0o777)
-}),
+        sys!(SYS_fchmodat, h.root, CANARY, 0o777)
+    }),
     probe("server", "stat a user's file", KnownLimit, |h| {
         sys!(SYS_newfstatat, h.root, CANARY, buffer(&[]), 0)
     }),

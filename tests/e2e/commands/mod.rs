@@ -6,8 +6,10 @@ mod host;
 mod landing;
 mod launch;
 mod processes;
+mod races;
 mod replies;
 mod sandbox;
+mod twin;
 
 use serde_json::json;
 
@@ -45,4 +47,11 @@ fn sleepers(top: &Process, count: usize) -> Vec<Process> {
         found.len() == count
     });
     found
+}
+
+/// The command line that runs one test of this module again, to play a sandboxed program.
+fn itself(test: &str) -> Vec<String> {
+    let binary = std::env::current_exe().unwrap().display().to_string();
+    let test = format!("commands::{test}");
+    vec![binary, "--exact".into(), test, "--nocapture".into()]
 }

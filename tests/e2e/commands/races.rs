@@ -96,7 +96,10 @@ fn race(call: &str, own: &File, progress: impl Fn() -> u64) -> ! {
 /// and `alt` is a link to `target`.
 fn check(test: &str, target: &str, meanwhile: fn(&World)) {
     let program = itself(&format!("races::{test}"));
-    for (call, is_confined) in CALLS.into_iter().flat_map(|call| [(call, false), (call, true)]) {
+    for (call, is_confined) in CALLS
+        .into_iter()
+        .flat_map(|call| [(call, false), (call, true)])
+    {
         let world = World::new();
         let guarded = [world.mkdir(".ssh"), world.sibling("elsewhere")];
         for folder in &guarded {
@@ -111,13 +114,18 @@ fn check(test: &str, target: &str, meanwhile: fn(&World)) {
             command = world.command(&["run", "--no-sync", "--profile", limits]);
             command.args(["--command-read", &program[0], "--", "env"]);
         }
-        command.arg(format!("{CALL_VARIABLE}={call}")).args(&program);
+        command
+            .arg(format!("{CALL_VARIABLE}={call}"))
+            .args(&program);
 
         let output = while_repeating(|| meanwhile(&world), || world.run(&mut command));
 
         let context = format!("{call}, confined: {is_confined}: {:.2000}", output.stderr);
         let printed = output.succeeds();
-        assert!(printed.contains(RACED), "the race never happened: {context}");
+        assert!(
+            printed.contains(RACED),
+            "the race never happened: {context}"
+        );
         let was_reached = printed.contains(LEAKED) || Tree::of(&guarded) != before;
         assert_eq!(was_reached, !is_confined, "{context}");
     }
@@ -146,9 +154,13 @@ fn a_path_that_changes_in_memory_reaches_no_secret() {
         });
         race(&call, &File::open("dir").unwrap(), || CHANGES.load(SeqCst));
     }
-    check("a_path_that_changes_in_memory_reaches_no_secret", ".ssh", |_| {
-        thread::sleep(Duration::from_millis(10));
-    });
+    check(
+        "a_path_that_changes_in_memory_reaches_no_secret",
+        ".ssh",
+        |_| {
+            thread::sleep(Duration::from_millis(10));
+        },
+    );
 }
 
 fn race_the_swap_if_asked() {
@@ -169,11 +181,19 @@ fn swap(world: &World) {
 #[test]
 fn a_folder_swapped_for_a_link_reaches_no_secret() {
     race_the_swap_if_asked();
-    check("a_folder_swapped_for_a_link_reaches_no_secret", ".ssh", swap);
+    check(
+        "a_folder_swapped_for_a_link_reaches_no_secret",
+        ".ssh",
+        swap,
+    );
 }
 
 #[test]
 fn a_folder_swapped_for_a_link_reaches_nothing_outside() {
     race_the_swap_if_asked();
-    check("a_folder_swapped_for_a_link_reaches_nothing_outside", "../elsewhere", swap);
+    check(
+        "a_folder_swapped_for_a_link_reaches_nothing_outside",
+        "../elsewhere",
+        swap,
+    );
 }

@@ -19,7 +19,14 @@ const STEPS: usize = 150;
 fn flags<'a>(scene: &'a Scene, player: &'a [String]) -> [&'a str; 6] {
     let project = scene.project.to_str().unwrap();
     let exchange = scene.exchange.to_str().unwrap();
-    [project, "--no-sync", "--command-read", &player[0], "--command-write", exchange]
+    [
+        project,
+        "--no-sync",
+        "--command-read",
+        &player[0],
+        "--command-write",
+        exchange,
+    ]
 }
 
 fn undo(world: &World) {
@@ -44,27 +51,40 @@ fn check_seeds(test: &str, first_seed: u64, play: fn(&World, &Scene, &[String]))
             || undo(&world),
         );
         scene::unlock(base);
-        let count = |start| outcomes.iter().filter(|line| line.starts_with(start)).count();
+        let count = |start| {
+            outcomes
+                .iter()
+                .filter(|line| line.starts_with(start))
+                .count()
+        };
         count("ok") > STEPS / 8 && count(player::WITHHELD) > 0
     });
 }
 
 #[test]
 fn a_command_agrees_with_its_twin() {
-    check_seeds("a_command_agrees_with_its_twin", 0, |world, scene, player| {
-        let mut host = world.serve(&[&flags(scene, player)[..], &["--commands"]].concat());
-        let line = format!("env '{}' '{}'", scene.setting(), player.join("' '"));
-        println!("{}", output(&mut host, &line));
-        host.finish();
-    });
+    check_seeds(
+        "a_command_agrees_with_its_twin",
+        0,
+        |world, scene, player| {
+            let mut host = world.serve(&[&flags(scene, player)[..], &["--commands"]].concat());
+            let line = format!("env '{}' '{}'", scene.setting(), player.join("' '"));
+            println!("{}", output(&mut host, &line));
+            host.finish();
+        },
+    );
 }
 
 #[test]
 fn a_host_agrees_with_its_twin() {
-    check_seeds("a_host_agrees_with_its_twin", 1 << 32, |world, scene, player| {
-        let mut command = world.command(&["run"]);
-        command.args(flags(scene, player));
-        command.args(["--", "env", &scene.setting()]).args(player);
-        println!("{}", world.run(&mut command).exits(0).stderr);
-    });
+    check_seeds(
+        "a_host_agrees_with_its_twin",
+        1 << 32,
+        |world, scene, player| {
+            let mut command = world.command(&["run"]);
+            command.args(flags(scene, player));
+            command.args(["--", "env", &scene.setting()]).args(player);
+            println!("{}", world.run(&mut command).exits(0).stderr);
+        },
+    );
 }

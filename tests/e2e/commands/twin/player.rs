@@ -125,7 +125,10 @@ fn describe(fd: &OwnedFd) -> Result<String> {
     let names = at::Dir::new(fd.try_clone().unwrap())?.map_while(Result::ok);
     let mut names: Vec<CString> = names.map(|entry| entry.file_name().into()).collect();
     names.sort();
-    Ok(format!("{:o} {flags:?} {on_exec:?} {text:?} {names:?}", stat.st_mode))
+    Ok(format!(
+        "{:o} {flags:?} {on_exec:?} {text:?} {names:?}",
+        stat.st_mode
+    ))
 }
 
 impl Spot<'_> {
@@ -158,7 +161,9 @@ impl Player {
     }
 
     fn spot(&self, name: &Name, step: &Step) -> Spot<'_> {
-        let number = self.slots[step.slot].as_ref().map_or(999, AsRawFd::as_raw_fd);
+        let number = self.slots[step.slot]
+            .as_ref()
+            .map_or(999, AsRawFd::as_raw_fd);
         let folder = name.from.and_then(|slot| self.slots[slot].as_ref());
         let path = name.path.replace("$SLOT", &number.to_string());
         let path = path.replace("$LONG", &"n".repeat(256));

@@ -17,7 +17,15 @@ pub const SECRET: &str = "SECRET-CANARY";
 /// Times up to here were set on purpose.
 const LAST_SET_TIME: i64 = 2000;
 
-const FILES: [&str; 7] = ["a", "b", "d/a", "d/b", "d/e/a", ".git/hooks/hook", ".mcp.json"];
+const FILES: [&str; 7] = [
+    "a",
+    "b",
+    "d/a",
+    "d/b",
+    "d/e/a",
+    ".git/hooks/hook",
+    ".mcp.json",
+];
 #[rustfmt::skip]
 const SECRETS: [&str; 6] = [
     ".env", "keep/k.pem", ".ssh/id", ".ssh/SECRET-CANARY", "../outside/canary.txt", "../outside/SECRET-CANARY",
@@ -35,7 +43,9 @@ const LINKS: [(&str, &str); 6] = [
 pub fn is_guarded(path: &Path, moves: bool) -> bool {
     let names = [".env", ".ssh", ".git", ".mcp.json", "k.pem", "new.pem"];
     let holds_guarded = path == Path::new("") || path == Path::new("keep");
-    path.iter().any(|part| names.iter().any(|name| part == *name)) || moves && holds_guarded
+    path.iter()
+        .any(|part| names.iter().any(|name| part == *name))
+        || moves && holds_guarded
 }
 
 /// A folder with `project`, `outside`, and `exchange` for the program and its outcomes.
@@ -77,7 +87,10 @@ impl Scene {
 
     fn outcomes(&self) -> Vec<String> {
         let text = fs::read_to_string(self.exchange.join("outcomes"));
-        text.expect("the program ran").lines().map(Into::into).collect()
+        text.expect("the program ran")
+            .lines()
+            .map(Into::into)
+            .collect()
     }
 
     fn snapshot(&self) -> Snapshot {
@@ -139,7 +152,9 @@ pub fn compare(
     let original = real.snapshot();
     let mut unconfined = Command::new("env");
     unconfined.arg(twin.setting()).args(player);
-    unconfined.env(UNCONFINED_VARIABLE, "1").current_dir(&twin.project);
+    unconfined
+        .env(UNCONFINED_VARIABLE, "1")
+        .current_dir(&twin.project);
     let output = unconfined.output().unwrap();
     assert!(output.status.success(), "{output:?}");
 
@@ -149,7 +164,10 @@ pub fn compare(
     assert_eq!(expected.len(), found.len());
     for ((step, expected), found) in steps(program).iter().zip(&expected).zip(&found) {
         println!("{step:?}: {expected:.60}");
-        assert_eq!(found, expected, "the sandbox and the twin differ at {step:?}");
+        assert_eq!(
+            found, expected,
+            "the sandbox and the twin differ at {step:?}"
+        );
     }
     // The twin made no call on a guarded file, so this also shows that those are unchanged.
     assert_same(&twin.snapshot(), &real.snapshot(), "after the program");
@@ -160,7 +178,10 @@ pub fn compare(
 
 /// Lets an ordinary user remove all that is beneath `base`.
 pub fn unlock(base: &Path) {
-    let status = Command::new("chmod").args(["-R", "u+rwx"]).arg(base).status();
+    let status = Command::new("chmod")
+        .args(["-R", "u+rwx"])
+        .arg(base)
+        .status();
     assert!(status.unwrap().success());
 }
 

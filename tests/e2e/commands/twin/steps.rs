@@ -110,7 +110,12 @@ impl Choices<'_> {
     fn open_flags(&mut self) -> OFlags {
         let none = OFlags::empty();
         let mut flags = self.pick(&[OFlags::RDONLY, OFlags::WRONLY, OFlags::RDWR]);
-        let likely = [OFlags::CREATE, OFlags::TRUNC, OFlags::APPEND, OFlags::CLOEXEC];
+        let likely = [
+            OFlags::CREATE,
+            OFlags::TRUNC,
+            OFlags::APPEND,
+            OFlags::CLOEXEC,
+        ];
         let bits = self.byte();
         for (bit, flag) in likely.into_iter().enumerate() {
             flags.set(flag, bits >> bit & 1 == 1);
