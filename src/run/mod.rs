@@ -33,6 +33,7 @@ mod target;
 mod tracer;
 mod tree;
 
+pub use calls::Calls;
 pub use confinement::{CommandConfinement, SHARED};
 pub use environment::Environment;
 pub use relay::Relay;
