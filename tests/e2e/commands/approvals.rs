@@ -42,7 +42,10 @@ fn one_yes_covers_that_kind_for_the_rest_of_that_command_only() {
     let (id, _) = pending(&world, &host);
     world.cli(&["deny", &id, "--reason", "keep it"]).succeeds();
     let reply = host.outcome(call).ok();
-    assert!(reply.starts_with("Exit code 1") && reply.contains("keep it"), "{reply}");
+    assert!(
+        reply.starts_with("Exit code 1") && reply.contains("keep it"),
+        "{reply}"
+    );
     assert_eq!(world.names("."), ["e", "new"]);
 }
 
@@ -147,7 +150,13 @@ fn a_dialog_answers_while_the_command_waits_except_under_run() {
     let mut host = with_dialog(world.command(&["serve"]).args(flags));
     let attach = ["--", "sh", "-c", "grantfs attach"];
     let profile = ["--profile", profile(&world, "limits.answer_wait = '1s'")];
-    let mut wrapped = with_dialog(world.command(&["run"]).args(flags).args(profile).args(attach));
+    let mut wrapped = with_dialog(
+        world
+            .command(&["run"])
+            .args(flags)
+            .args(profile)
+            .args(attach),
+    );
 
     output(&mut host, "echo once >>log; rm a");
     held(run(&mut wrapped, "rm b"));

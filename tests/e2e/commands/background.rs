@@ -28,7 +28,10 @@ fn read(host: &mut Peer, id: &str, wait: u64) -> Outcome {
 fn each_read_gives_what_is_new_and_the_last_the_exit_code_and_the_change() {
     let world = World::new();
     let mut host = serve(&world, &[]);
-    let id = start(&mut host, "echo first; sleep 600; echo second; touch file; exit 3");
+    let id = start(
+        &mut host,
+        "echo first; sleep 600; echo second; touch file; exit 3",
+    );
     let sleeper = sleepers(&host.process, 1).remove(0);
 
     let early = read(&mut host, &id, 0).ok();
@@ -36,10 +39,19 @@ fn each_read_gives_what_is_new_and_the_last_the_exit_code_and_the_change() {
     let late = read(&mut host, &id, 600).ok();
     let again = read(&mut host, &id, 0).ok();
 
-    assert!(early.contains("first") && !early.contains("Exit code"), "{early}");
+    assert!(
+        early.contains("first") && !early.contains("Exit code"),
+        "{early}"
+    );
     assert!(late.contains("second") && !late.contains("first"), "{late}");
-    assert!(late.contains(&format!("{}-c1", session_id(&world, &host))), "{late}");
-    assert!(again.contains("Exit code 3") && !again.contains("second"), "{again}");
+    assert!(
+        late.contains(&format!("{}-c1", session_id(&world, &host))),
+        "{late}"
+    );
+    assert!(
+        again.contains("Exit code 3") && !again.contains("second"),
+        "{again}"
+    );
 }
 
 #[test]

@@ -1,14 +1,16 @@
 //! Commands under the policy, and wrapped hosts. These need only a shell and coreutils; real
 //! toolchains and hosts are in `tests/interop`.
 
+mod approvals;
+mod background;
 mod ending;
 mod host;
-mod landing;
 mod launch;
 mod processes;
 mod races;
 mod replies;
 mod sandbox;
+mod session;
 mod twin;
 
 use serde_json::json;

@@ -182,7 +182,10 @@ fn an_alert_suspends_a_command_in_the_middle_of_a_mass_deletion() {
     for number in 0..30 {
         world.write(&format!("d/{number}"), "");
     }
-    let strict = profile(&world, "suspend_on_alert = true\nlimits.alert_deletions = 10");
+    let strict = profile(
+        &world,
+        "suspend_on_alert = true\nlimits.alert_deletions = 10",
+    );
     let mut host = serve(&world, &["--profile", strict]);
 
     let reply = run(&mut host, "rm -r d");
