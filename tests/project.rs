@@ -128,8 +128,8 @@ const ALLOWED: [(&str, &str, &str); 21] = [
         "futures_util jiff libc percent_encoding rustix serde serde_json sha2 thiserror tokio
          tokio_util tracing"),
     ("selftest", "config gate policy run sandbox wire worker", "libc rustix seccompiler serde"),
-    ("run", "config credentials gate gitignore policy sandbox state util wire",
-        "anstyle_parse inotify libc memchr nix rustix seccompiler serde serde_json tracing"),
+    ("run", "config credentials gate gitignore policy sandbox state undo util wire",
+        "anstyle_parse inotify jiff libc memchr nix rustix seccompiler serde serde_json sha2 tracing"),
     ("undo", "config gate policy sandbox state util wire",
         "futures_util hex jiff memchr rustix serde serde_json sha2 similar"),
     ("audit", "config policy state util wire",

@@ -175,12 +175,12 @@ fn exit_code(ending: &Ending) -> Result<u8, String> {
 }
 
 fn with_records(
-    answer: Result<Allowance, String>,
+    answer: Result<(u64, Allowance), String>,
     records: Option<OwnedFd>,
-) -> Result<(File, Allowance), String> {
-    let allowance = answer?;
+) -> Result<(u64, File, Allowance), String> {
+    let (number, allowance) = answer?;
     let records = records.ok_or("the supervisor has no descriptor left for the undo store")?;
-    Ok((records.into(), allowance))
+    Ok((number, records.into(), allowance))
 }
 
 impl<'a> Supervisor<'a> {

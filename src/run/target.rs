@@ -18,6 +18,12 @@ pub struct Target {
     pub found: Option<(OwnedFd, Meta)>,
 }
 
+impl Target {
+    pub fn meta(&self) -> Option<&Meta> {
+        self.found.as_ref().map(|(_, meta)| meta)
+    }
+}
+
 pub enum Stop {
     /// It would have failed unconfined too.
     Failed(Errno),

@@ -131,7 +131,7 @@ fn supervise(mut tree: Tree, mut calls: Calls, records: &File) -> Result<i32, Bo
             let changes = &mut calls.changes;
             match message {
                 FromSupervisor::Open { .. } => {
-                    changes.opened(TREE, Ok((records.try_clone()?, allowance)));
+                    changes.opened(TREE, Ok((1, records.try_clone()?, allowance)));
                 }
                 FromSupervisor::Ask { question, .. } => changes.approved(TREE, question, Ok(())),
                 FromSupervisor::Count(..) => changes.counted(TREE, Ok(allowance)),

@@ -20,7 +20,7 @@ pub mod unfinished;
 pub use choice::Choice;
 pub use content::{Content, Origin, Patch, Stored};
 pub use disk::{Disk, LocalDisk, at_once};
-pub use node::{Body, Node};
+pub use node::{Body, Node, nanos};
 pub use order::{plan, plan_all};
 pub use rewind::{Difference, Differences, Listing, rewind};
 pub use step_back::Purpose;

@@ -47,6 +47,8 @@ pub struct Node {
     pub mismatches: Vec<Mismatch>,
     /// Why a step could not be taken out of it, to follow the path in a sentence.
     pub lost: Option<String>,
+    /// It was an output that was not saved, so it counts as whatever an earlier record says.
+    pub is_skipped: bool,
 }
 
 pub fn nanos(time: Time) -> format::Time {
@@ -160,6 +162,7 @@ impl Node {
 
     pub async fn is_in(&self, disk: &impl Disk, state: &State) -> bool {
         match (&self.body, state) {
+            (_, State::Saved { .. } | State::File(_)) if self.is_skipped => true,
             (Body::Absent, State::Absent) | (Body::Folder, State::Folder { .. }) => true,
             (Body::Link(ours), State::Link { target }) => *ours == target.0,
             (Body::File(ours), State::Saved { content, .. }) => {
@@ -172,6 +175,9 @@ impl Node {
 
     pub async fn is_as_found(&self, disk: &impl Disk, found: &Found) -> bool {
         match (&self.body, found) {
+            (_, Found::File { .. } | Found::Output { .. } | Found::Other) if self.is_skipped => {
+                true
+            }
             (Body::Absent, Found::Absent) | (Body::Folder, Found::Folder { .. }) => true,
             (Body::Link(ours), Found::Link { target }) => *ours == target.0,
             (Body::File(ours), Found::File { fingerprint, .. }) => ours.is(disk, fingerprint).await,

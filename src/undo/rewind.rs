@@ -188,7 +188,8 @@ impl<D: Disk> Rewind<'_, D> {
 
     async fn move_back(&mut self, step: &RecordedStep, to: &AbsPath) {
         let from = &step.path;
-        if self.get(to).await.is_absent() {
+        let there = self.get(to).await;
+        if there.is_absent() && !there.is_skipped {
             let node = self.get(from).await;
             node.lost = Some(format!("was moved to {to}, which is gone"));
             return node.note_mismatch(step.time, String::new());

@@ -37,6 +37,7 @@ impl<D: Disk> StepBack<'_, D> {
         if let Some(held) = self.step.held {
             merged = self.release(node, held);
             if held.is_skipped && self.purpose == Purpose::Show {
+                node.is_skipped = true;
                 return;
             }
         } else if !node.is_in(self.disk, after).await {
@@ -56,6 +57,7 @@ impl<D: Disk> StepBack<'_, D> {
             return;
         };
         old.xattrs = self.step.xattrs.clone();
+        old.is_skipped = is_skipped;
         if let Some(merged) = merged {
             old.body = Body::File(merged);
             old.attributes.modified = None;

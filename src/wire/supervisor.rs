@@ -23,8 +23,9 @@ pub enum ToSupervisor {
     Stop(TreeId),
     /// Gets one `Output`, unless the tree has ended.
     Read(TreeId),
-    /// Answers `Open`. A yes comes with the file of the change's records. A no holds the reason.
-    Opened(TreeId, Result<Allowance, String>),
+    /// Answers `Open`. A yes holds the change's number, and comes with the file of its records.
+    /// A no holds the reason.
+    Opened(TreeId, Result<(u64, Allowance), String>),
     /// Answers `Ask`. A no holds the reason.
     Approval(TreeId, Question, Result<(), String>),
     /// Answers `Count`. A no holds the reason.

@@ -43,12 +43,13 @@ pub async fn open(
     abandon(session, &tree);
     let opened = lock.and_then(|lock| {
         let allowance = allowance(session)?;
-        let file = begin(session, &tree, &command, &path, lock).map_err(Error::unrecorded)?;
-        Ok((file, allowance))
+        let (number, file) =
+            begin(session, &tree, &command, &path, lock).map_err(Error::unrecorded)?;
+        Ok((number, file, allowance))
     });
     match opened {
-        Ok((file, allowance)) => {
-            let answer = ToSupervisor::Opened(tree.number, Ok(allowance));
+        Ok((number, file, allowance)) => {
+            let answer = ToSupervisor::Opened(tree.number, Ok((number, allowance)));
             supervisor.send_with(&answer, file.into());
         }
         Err(error) => supervisor.send(&ToSupervisor::Opened(tree.number, Err(error.message))),
@@ -91,7 +92,7 @@ fn begin(
     command: &str,
     path: &AbsPath,
     lock: LockFile,
-) -> io::Result<File> {
+) -> io::Result<(u64, File)> {
     let Records { audit, undo, .. } = session.records;
     session.check_records()?;
     let command = clipped(command, MAX_NAMED_BYTES);
@@ -119,7 +120,7 @@ fn begin(
         id,
         _lock: lock,
     }));
-    Ok(file)
+    Ok((number, file))
 }
 
 /// Logs the paths, and keeps them for the reply.

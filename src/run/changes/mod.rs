@@ -1,49 +1,56 @@
 //! Records what the trees change, before they change it.
+//!
+//! A call is first planned, which writes nothing, so it can wait and be tried afresh. Then what it
+//! would lose is saved, and it is made. Writes through a descriptor are not seen, so a file's
+//! result is taken once a lease shows that no writer is left.
 
+mod approvals;
+mod budget;
+mod change;
+mod files;
+mod ignored;
+mod intent;
+mod journal;
+mod outputs;
+mod plan;
+mod table;
+mod tree;
+
+use std::collections::BTreeMap;
 use std::fs::File;
 
 use rustix::io::Errno;
 
-use super::target::{Stop, Target};
+use super::target::Stop;
 use crate::config::Policy;
 use crate::policy::AbsPath;
-use crate::wire::Kind;
+use crate::sandbox::lease;
 use crate::wire::supervisor::{Allowance, FromSupervisor, Question, TreeId};
-
-#[derive(Clone, Copy)]
-pub enum Act<'a> {
-    Create(Kind),
-    /// Opening to write, or truncating.
-    Write {
-        only_appends: bool,
-    },
-    SetAttributes,
-    Remove,
-    RenameTo(&'a Target),
-    /// The target becomes another name of this file.
-    LinkOf(&'a Target),
-}
-
-/// A call that has been allowed in a grant.
-pub struct Intent<'a> {
-    pub tree: TreeId,
-    pub thread: i32,
-    pub grant: &'a AbsPath,
-    pub target: &'a Target,
-    pub act: Act<'a>,
-}
+pub use intent::{Act, Intent};
+use journal::IfOpen;
+use outputs::Outputs;
+use plan::Planner;
+use table::path_of;
+use tree::Tree;
 
 /// The open changes of all trees. One for the session.
 pub struct Changes<'a> {
     policy: &'a Policy,
+    trees: BTreeMap<TreeId, Box<Tree>>,
+    outputs: Outputs,
     /// The loop sends these to the coordinator, in order, before it next sleeps.
     pub outbox: Vec<FromSupervisor>,
 }
 
 impl<'a> Changes<'a> {
+    /// Blocks `SIGIO`, so call it before any thread starts.
     pub fn new(policy: &'a Policy) -> Changes<'a> {
+        // It fails only for a signal that does not exist.
+        let _ = lease::block_signal();
         Changes {
             policy,
+            trees: BTreeMap::new(),
+            outputs: Outputs::new(),
             outbox: Vec::new(),
         }
     }
@@ -51,7 +58,7 @@ impl<'a> Changes<'a> {
     /// With a `command`, all that the tree does is one change with that label. Without, a change
     /// ends when the tree is quiet, and has the command line of the process that began it.
     pub fn add_tree(&mut self, tree: TreeId, command: Option<String>) {
-        todo!()
+        self.trees.insert(tree, Box::new(Tree::new(tree, command)));
     }
 
     /// Opens a change, gets approval, saves what would be lost, and only then calls `perform`.
@@ -60,38 +67,122 @@ impl<'a> Changes<'a> {
         intent: Intent,
         perform: impl FnOnce() -> Result<T, Errno>,
     ) -> Result<T, Stop> {
-        todo!()
+        if !intent.needs_record()? {
+            return Ok(perform()?);
+        }
+        let mut tree = self.trees.remove(&intent.tree).ok_or(Errno::SRCH)?;
+        let performed = self.record_in(&mut tree, &intent, perform);
+        self.trees.insert(intent.tree, tree);
+        performed
     }
 
-    pub fn opened(&mut self, tree: TreeId, answer: Result<(File, Allowance), String>) {
-        todo!()
+    /// Meanwhile `self.trees` holds the other trees.
+    fn record_in<T>(
+        &mut self,
+        tree: &mut Tree,
+        intent: &Intent,
+        perform: impl FnOnce() -> Result<T, Errno>,
+    ) -> Result<T, Stop> {
+        let change = tree.open(intent, &mut self.outbox)?;
+        change.note_activity();
+        let path = &intent.target.path;
+        self.settle_others(path, IfOpen::Wait);
+        let mut planner = Planner {
+            table: &change.journal.table,
+            outputs: &mut self.outputs,
+            is_written_elsewhere: &|path| self.trees.values().any(|it| it.is_writing(path)),
+        };
+        let mut plan = planner.plan(intent)?;
+        tree.authorize(self.policy, (intent, &mut plan), &mut self.outbox)?;
+
+        if let Act::Remove | Act::RenameTo(_) = intent.act {
+            self.settle_others(path, IfOpen::Settle);
+        }
+        if let Act::RenameTo(to) = intent.act {
+            self.settle_others(&to.path, IfOpen::Settle);
+        }
+        let change = tree.open(intent, &mut self.outbox)?;
+        let value = change.perform(&mut self.outputs, (intent, &plan), perform)?;
+        if let Act::RenameTo(to) = intent.act {
+            let all = self.trees.values_mut().map(Box::as_mut).chain([tree]);
+            for open in all.flat_map(|tree| &mut tree.carried) {
+                if let Some(moved) = open.path.moved(path, &to.path) {
+                    open.path = moved;
+                }
+            }
+        }
+        Ok(value)
+    }
+
+    /// Has the other trees take their results at and beneath `top`, so that they do not take the
+    /// next call's work for their own.
+    fn settle_others(&mut self, top: &AbsPath, if_open: IfOpen) {
+        for other in self.trees.values_mut() {
+            if let Some(change) = &mut other.change {
+                let open = change.settle(&mut self.outputs, top, if_open);
+                other.carried.extend(open);
+            }
+        }
+    }
+
+    /// A yes holds the change's number, the file for its records, and its allowance.
+    pub fn opened(&mut self, id: TreeId, answer: Result<(u64, File, Allowance), String>) {
+        match self.trees.get_mut(&id) {
+            Some(tree) => tree.opened(&mut self.outputs, answer),
+            // The tree has ended meanwhile, and the coordinator ends its change with it.
+            None => drop(answer),
+        }
     }
 
     pub fn approved(&mut self, tree: TreeId, question: Question, answer: Result<(), String>) {
-        todo!()
+        if let Some(tree) = self.trees.get_mut(&tree) {
+            tree.approvals.answer(&question, answer);
+        }
     }
 
     pub fn counted(&mut self, tree: TreeId, answer: Result<Allowance, String>) {
-        todo!()
+        if let Some(change) = self.trees.get_mut(&tree).and_then(|it| it.change.as_mut()) {
+            change.journal.budget.renew(answer);
+        }
     }
 
     /// The tree has no parked call any more, so its questions are withdrawn.
-    pub fn withdraw(&mut self, tree: TreeId) {
-        todo!()
+    pub fn withdraw(&mut self, id: TreeId) {
+        let Some(tree) = self.trees.get_mut(&id) else {
+            return;
+        };
+        for question in tree.approvals.withdraw() {
+            self.outbox.push(FromSupervisor::Withdrawn(id, question));
+        }
     }
 
     /// Whether `tick` has work. While it has, the loop calls it about every 50 ms.
     pub fn is_busy(&self) -> bool {
-        todo!()
+        self.trees.values().any(|tree| tree.is_busy())
     }
 
     /// Fingerprints closed files, syncs, and ends quiet changes.
     pub fn tick(&mut self) {
-        todo!()
+        for tree in self.trees.values_mut() {
+            tree.tick(self.policy, &mut self.outputs, &mut self.outbox);
+        }
     }
 
     /// Every process of the tree is dead. Ends its change.
-    pub fn remove_tree(&mut self, tree: TreeId) {
-        todo!()
+    pub fn remove_tree(&mut self, id: TreeId) {
+        let Some(mut tree) = self.trees.remove(&id) else {
+            return;
+        };
+        if let Some(change) = &mut tree.change {
+            for key in change.journal.table.unsettled.clone() {
+                let path = path_of(&key);
+                let if_open = match self.trees.values().any(|other| other.is_writing(&path)) {
+                    true => IfOpen::Settle,
+                    false => IfOpen::Conflict,
+                };
+                change.journal.settle(&mut self.outputs, &key, if_open);
+            }
+        }
+        tree.close(self.policy, &mut self.outputs, &mut self.outbox);
     }
 }

@@ -156,6 +156,8 @@ pub enum Found {
     },
     /// A FIFO or a socket, which undo may remove.
     Other,
+    /// Another program had the file open for writing, or replaced it. Nothing matches this.
+    Shared,
 }
 
 /// JSON would give each byte as a number.

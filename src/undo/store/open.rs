@@ -25,6 +25,7 @@ pub struct OpenWriter {
     length: u64,
     next_step: u64,
     last_time: Time,
+    earlier_time: Option<Time>,
     /// Half a record could not be taken back, so nothing after it could be read.
     is_broken: bool,
 }
@@ -37,6 +38,7 @@ impl OpenWriter {
             change,
             next_step: 0,
             last_time: 0,
+            earlier_time: None,
             is_broken: false,
         })
     }
@@ -92,9 +94,25 @@ impl OpenWriter {
     /// The call that the last `before`, `skipped` or `moved` announced has failed.
     pub fn void(&mut self) -> io::Result<()> {
         match self.next_step.checked_sub(1) {
-            Some(index) => self.write(Record::Void(index)),
+            Some(index) => self.void_step(index),
             None => Ok(()),
         }
+    }
+
+    /// The index that the next `before`, `skipped` or `moved` gets.
+    pub fn next_step(&self) -> u64 {
+        self.next_step
+    }
+
+    /// The path has no result, and is as that step found it.
+    pub fn void_step(&mut self, index: u64) -> io::Result<()> {
+        self.write(Record::Void(index))
+    }
+
+    /// Gives the following steps an earlier time, or with `None` their own again. It is for a
+    /// change's first steps, whose files could be written before it began.
+    pub fn date_back(&mut self, time: Option<Time>) {
+        self.earlier_time = time;
     }
 
     /// A path's last result is final, unless `touched_again` follows it.
@@ -131,7 +149,7 @@ impl OpenWriter {
 
     fn step(&mut self, grant: &AbsPath, path: &AbsPath, effect: Effect) -> Box<RecordedStep> {
         let mut step = RecordedStep::new(self.next_step, grant.clone(), path.clone(), effect);
-        step.time = self.now();
+        step.time = self.earlier_time.unwrap_or_else(|| self.now());
         self.next_step += 1;
         Box::new(step)
     }
@@ -256,6 +274,6 @@ fn summed_up(found: &Found) -> State {
             target: target.clone(),
         },
         Found::File { fingerprint, .. } => State::File(fingerprint.clone()),
-        Found::Output { .. } | Found::Other => State::Unsaved,
+        Found::Output { .. } | Found::Other | Found::Shared => State::Unsaved,
     }
 }

@@ -1,0 +1,99 @@
+//! Counts what a change uses against what the coordinator has allowed it.
+
+use std::mem::take;
+use std::time::{Duration, Instant};
+
+use crate::wire::supervisor::{Allowance, Used};
+
+/// How long the coordinator's no stands, before it is asked again.
+const REFUSAL_LIFE: Duration = Duration::from_secs(1);
+
+/// A request to the coordinator that calls wait for.
+#[derive(Default)]
+pub enum Request {
+    #[default]
+    None,
+    Sent,
+    Refused(String, Instant),
+}
+
+impl Request {
+    pub fn refusal(&self) -> Option<&str> {
+        match self {
+            Request::Refused(reason, time) if time.elapsed() < REFUSAL_LIFE => Some(reason),
+            _ => None,
+        }
+    }
+
+    /// True if the caller is to send it.
+    pub fn start(&mut self) -> bool {
+        let is_due = !matches!(self, Request::Sent) && self.refusal().is_none();
+        if is_due {
+            *self = Request::Sent;
+        }
+        is_due
+    }
+}
+
+pub struct Budget {
+    allowance: Allowance,
+    /// Since the last report.
+    pub used: Used,
+    /// The length of the change's file at the last report.
+    reported_length: u64,
+    /// When the allowance was given, unless bytes have been saved since.
+    pub renewed: Option<Instant>,
+    pub count: Request,
+}
+
+impl Budget {
+    pub fn new(allowance: Allowance) -> Budget {
+        Budget {
+            allowance,
+            used: Used::default(),
+            reported_length: 0,
+            renewed: Some(Instant::now()),
+            count: Request::None,
+        }
+    }
+
+    /// `length` is that of the change's file.
+    pub fn room(&self, length: u64) -> u64 {
+        let used = length.saturating_sub(self.reported_length);
+        self.allowance.saved_bytes.saturating_sub(used)
+    }
+
+    /// Whether a new count would give no more room.
+    pub fn is_fresh(&self) -> bool {
+        self.renewed.is_some_and(|at| at.elapsed() < REFUSAL_LIFE)
+    }
+
+    pub fn may_delete(&self) -> bool {
+        self.used.deletions < self.allowance.deletions
+    }
+
+    pub fn report(&mut self, length: u64) -> Used {
+        self.allowance = Allowance {
+            saved_bytes: self.room(length),
+            deletions: self.allowance.deletions.saturating_sub(self.used.deletions),
+        };
+        self.used.saved_bytes = length.saturating_sub(self.reported_length);
+        self.reported_length = length;
+        take(&mut self.used)
+    }
+
+    pub fn renew(&mut self, answer: Result<Allowance, String>) {
+        let now = Instant::now();
+        self.count = match answer {
+            Ok(allowance) => {
+                self.allowance = allowance;
+                self.renewed = Some(now);
+                match allowance.deletions {
+                    0 => Request::Refused("it may delete no more files for now".into(), now),
+                    _ => Request::None,
+                }
+            }
+            Err(reason) => Request::Refused(reason, now),
+        };
+    }
+}

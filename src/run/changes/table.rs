@@ -1,0 +1,156 @@
+//! What an open change knows of each path that it has touched.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+
+use super::files::is_same;
+use crate::policy::AbsPath;
+use crate::undo::store::format::State;
+use crate::wire::supervisor::ChangedPath;
+use crate::wire::{Identity, Meta, Xattrs};
+
+/// What a step has saved.
+#[derive(Clone)]
+pub struct Original {
+    /// `Unsaved` also for an output.
+    pub state: State,
+    pub xattrs: Option<Xattrs>,
+    pub meta: Option<Meta>,
+}
+
+pub struct Entry {
+    pub grant: Rc<AbsPath>,
+    pub before: Option<Meta>,
+    /// As it was last seen.
+    pub left: Option<Meta>,
+    pub moved_from: Option<AbsPath>,
+    /// The index of the step that saved it. Missing if it was only moved, or was not changed.
+    pub step: Option<u64>,
+    /// Kept until a result is written. So long, the step can be made void, and its bytes used again.
+    pub original: Option<Box<Original>>,
+    /// The session's trees made it, and nothing else has written to it.
+    pub is_own: bool,
+    /// The tree has opened it for writing, and may still have it open.
+    pub is_written: bool,
+    /// Another program had it open for writing.
+    pub is_shared: bool,
+}
+
+/// A file that a tree can still write without a call that we see.
+pub struct OpenFile {
+    pub grant: Rc<AbsPath>,
+    pub path: AbsPath,
+    pub identity: Identity,
+    pub is_own: bool,
+    pub is_shared: bool,
+}
+
+impl Entry {
+    pub fn new(grant: Rc<AbsPath>, found: Option<Meta>) -> Entry {
+        Entry {
+            grant,
+            before: found,
+            left: found,
+            moved_from: None,
+            step: None,
+            original: None,
+            is_own: false,
+            is_written: false,
+            is_shared: false,
+        }
+    }
+
+    /// `None` if the path is as it was.
+    pub fn into_changed(self, mut path: AbsPath) -> Option<(Rc<AbsPath>, ChangedPath)> {
+        let mut moved_from = self.moved_from.filter(|from| *from != path);
+        let is_same = self.step.is_none() || self.before.is_none() && self.left.is_none();
+        if is_same && (moved_from.is_none() || self.before.is_none()) {
+            return None;
+        }
+        if self.left.is_none() {
+            path = moved_from.take().unwrap_or(path);
+        }
+        let changed = ChangedPath {
+            path,
+            moved_from: moved_from.filter(|_| self.before.is_some()),
+            before: self.before,
+            after: self.left,
+            ignored_folder: None,
+        };
+        Some((self.grant, changed))
+    }
+}
+
+/// By the bytes of each path as it is named now, so a folder's contents lie together.
+#[derive(Default)]
+pub struct Table {
+    pub entries: BTreeMap<Vec<u8>, Entry>,
+    /// The files whose results are still to be taken.
+    pub unsettled: BTreeSet<Vec<u8>>,
+    /// Taken out of the table, and not yet reported.
+    pub finished: Vec<(Rc<AbsPath>, ChangedPath)>,
+}
+
+/// The keys of `top` and of all beneath it.
+pub fn keys_within<T>(map: &BTreeMap<Vec<u8>, T>, top: &AbsPath) -> Vec<Vec<u8>> {
+    let contents = [top.bytes(), b"/"].concat()..[top.bytes(), b"0"].concat();
+    let all = map.get_key_value(top.bytes()).into_iter();
+    Vec::from_iter(all.chain(map.range(contents)).map(|(key, _)| key.clone()))
+}
+
+pub fn path_of(key: &[u8]) -> AbsPath {
+    AbsPath::root().join(key)
+}
+
+impl Table {
+    /// The entry for `path`, unless something else has changed the path since.
+    pub fn current(&self, path: &AbsPath, found: Option<&Meta>) -> Option<&Entry> {
+        let entry = self.entries.get(path.bytes())?;
+        let identity = |meta: &Meta| meta.identity;
+        let is_current = match self.unsettled.contains(path.bytes()) {
+            true => entry.left.as_ref().map(identity) == found.map(identity),
+            false => is_same(entry.left.as_ref(), found),
+        };
+        is_current.then_some(entry)
+    }
+
+    pub fn finish(&mut self, key: &[u8]) {
+        self.unsettled.remove(key);
+        if let Some(entry) = self.entries.remove(key) {
+            self.finished.extend(entry.into_changed(path_of(key)));
+        }
+    }
+
+    pub fn finish_settled(&mut self) {
+        let is_settled = |key: &Vec<u8>, _: &mut Entry| !self.unsettled.contains(key);
+        for (key, entry) in self.entries.extract_if(.., is_settled) {
+            self.finished.extend(entry.into_changed(path_of(&key)));
+        }
+    }
+
+    /// Follows a rename. `from` has an entry.
+    pub fn rename(&mut self, from: &AbsPath, to: &AbsPath) {
+        for replaced in keys_within(&self.entries, to) {
+            self.finish(&replaced);
+        }
+        for key in keys_within(&self.entries, from) {
+            let Some(mut entry) = self.entries.remove(&key) else {
+                continue;
+            };
+            let rest = &key[from.bytes().len()..];
+            if rest.is_empty() {
+                entry.moved_from.get_or_insert_with(|| from.clone());
+            }
+            let new_key = [to.bytes(), rest].concat();
+            if self.unsettled.remove(&key) {
+                self.unsettled.insert(new_key.clone());
+            }
+            self.entries.insert(new_key, entry);
+        }
+    }
+
+    pub fn is_written(&self, path: &AbsPath) -> bool {
+        let entry = self.entries.get(path.bytes());
+        entry.is_some_and(|entry| entry.is_written)
+    }
+}

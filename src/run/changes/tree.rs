@@ -1,0 +1,234 @@
+//! One tree's changes, and what it asks the coordinator about them.
+
+use std::fs::File;
+use std::io::Read;
+use std::time::Instant;
+
+use rustix::io::Errno;
+
+use super::approvals::{Approvals, Verdict};
+use super::budget::{Budget, Request};
+use super::change::Change;
+use super::intent::{Intent, refuse};
+use super::journal::{IfOpen, Journal};
+use super::outputs::Outputs;
+use super::plan::{Keep, Plan};
+use super::table::OpenFile;
+use crate::config::Policy;
+use crate::policy::AbsPath;
+use crate::run::target::Stop;
+use crate::undo::store::format::{Time, time_of};
+use crate::undo::store::open::OpenWriter;
+use crate::wire::supervisor::{Allowance, FromSupervisor, HOST, TreeId};
+
+const MAX_LABEL_BYTES: u64 = 1000;
+const PATHS_PER_MESSAGE: usize = 64;
+
+pub type Outbox = Vec<FromSupervisor>;
+
+pub struct Tree {
+    id: TreeId,
+    /// With one, all that the tree does is one change.
+    command: Option<String>,
+    /// That of the latest change.
+    label: String,
+    opening: Request,
+    pub change: Option<Change>,
+    pub approvals: Approvals,
+    /// Files that are open for writing, and that no change holds yet.
+    pub carried: Vec<OpenFile>,
+    /// When the last change let go of them.
+    carried_since: Option<Time>,
+}
+
+impl Tree {
+    pub fn new(id: TreeId, command: Option<String>) -> Tree {
+        Tree {
+            id,
+            command,
+            label: String::new(),
+            opening: Request::None,
+            change: None,
+            approvals: Approvals::default(),
+            carried: Vec::new(),
+            carried_since: None,
+        }
+    }
+
+    fn command_of(&self, thread: i32) -> String {
+        self.command.clone().unwrap_or_else(|| command_line(thread))
+    }
+
+    /// Returns once a change is open.
+    pub fn open(&mut self, intent: &Intent, outbox: &mut Outbox) -> Result<&mut Change, Stop> {
+        let path = &intent.target.path;
+        if self.change.is_none() && self.opening.start() {
+            self.label = self.command_of(intent.thread);
+            self.send_open(path.clone(), outbox);
+        }
+        match (&mut self.change, self.opening.refusal()) {
+            (Some(change), _) => Ok(change),
+            (None, Some(reason)) => Err(refuse(Errno::ACCESS, path, reason)),
+            (None, None) => Err(Stop::Wait),
+        }
+    }
+
+    fn send_open(&self, path: AbsPath, outbox: &mut Outbox) {
+        outbox.push(FromSupervisor::Open {
+            tree: self.id,
+            command: self.label.clone(),
+            path,
+        });
+    }
+
+    pub fn opened(
+        &mut self,
+        outputs: &mut Outputs,
+        answer: Result<(u64, File, Allowance), String>,
+    ) {
+        let journal = answer.and_then(|(number, file, allowance)| {
+            let writer = OpenWriter::new(number, file).map_err(|error| error.to_string())?;
+            Ok(Journal::new(writer, Budget::new(allowance)))
+        });
+        let mut change = match journal {
+            Ok(journal) => Change::new(journal),
+            Err(reason) => {
+                self.opening = Request::Refused(reason, Instant::now());
+                return;
+            }
+        };
+        if self.carried.is_empty() {
+            change.note_activity();
+        }
+        // What was written between the two changes counts as this one's.
+        change.journal.writer.date_back(self.carried_since.take());
+        self.carried.retain(|open| !change.adopt(outputs, open));
+        change.journal.writer.date_back(None);
+        self.opening = Request::None;
+        self.change = Some(change);
+    }
+
+    /// Checks the plan against the allowance, and gets the approval that it needs.
+    pub fn authorize(
+        &mut self,
+        policy: &Policy,
+        (intent, plan): (&Intent, &mut Plan),
+        outbox: &mut Outbox,
+    ) -> Result<(), Stop> {
+        let path = &intent.target.path;
+        let id = self.id;
+        let journal = &mut self.open(intent, outbox)?.journal;
+        let bytes: u64 = plan.touches.iter().map(|touch| touch.bytes()).sum();
+        let is_too_large = bytes > journal.room();
+        let budget = &mut journal.budget;
+        if is_too_large && !budget.is_fresh() || plan.is_deletion && !budget.may_delete() {
+            if budget.count.start() {
+                let used = budget.report(journal.writer.length());
+                outbox.push(FromSupervisor::Count(id, used));
+            }
+            let refusal = budget.count.refusal();
+            return Err(refusal.map_or(Stop::Wait, |why| refuse(Errno::ACCESS, path, why)));
+        }
+        let mut unsaved = None;
+        for touch in &mut plan.touches {
+            if is_too_large && touch.bytes() > 0 {
+                touch.keep = Keep::Unsaved("it is too large for the undo store");
+            }
+            if let Keep::Unsaved(why) = touch.keep {
+                unsaved = Some(why);
+            }
+        }
+        let held = policy.settings.ask.intersection(plan.kinds);
+        match self
+            .approvals
+            .check(intent.grant, plan.kinds, held, unsaved)
+        {
+            Verdict::Yes => Ok(()),
+            Verdict::No(reason) => Err(refuse(Errno::ACCESS, path, &reason)),
+            Verdict::Pending => Err(Stop::Wait),
+            Verdict::New(question) => {
+                outbox.push(FromSupervisor::Ask {
+                    tree: id,
+                    question,
+                    command: self.command_of(intent.thread),
+                    path: path.clone(),
+                });
+                Err(Stop::Wait)
+            }
+        }
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.change.is_some() || !self.carried.is_empty()
+    }
+
+    pub fn is_writing(&self, path: &AbsPath) -> bool {
+        let table = self.change.as_ref().map(|change| &change.journal.table);
+        table.is_some_and(|table| table.is_written(path))
+            || self.carried.iter().any(|open| open.path == *path)
+    }
+
+    pub fn tick(&mut self, policy: &Policy, outputs: &mut Outputs, outbox: &mut Outbox) {
+        if let Some(change) = &mut self.change {
+            self.carried.retain(|open| !change.adopt(outputs, open));
+            change.settle(outputs, &AbsPath::root(), IfOpen::Wait);
+            change.keep_alive(policy.sync);
+            let may_end = self.command.is_none()
+                && self.carried.is_empty()
+                && !self.approvals.is_pending()
+                && !matches!(change.journal.budget.count, Request::Sent);
+            if may_end && change.is_due(outputs) {
+                self.carried_since = Some(time_of(jiff::Timestamp::now()));
+                self.carried = change.settle(outputs, &AbsPath::root(), IfOpen::Settle);
+                self.close(policy, outputs, outbox);
+            }
+        }
+        self.report(outputs, outbox);
+        if let (None, Some(open)) = (&self.change, self.carried.first())
+            && self.opening.start()
+        {
+            self.send_open(open.path.clone(), outbox);
+        }
+    }
+
+    pub fn report(&mut self, outputs: &mut Outputs, outbox: &mut Outbox) {
+        let Some(change) = &mut self.change else {
+            return;
+        };
+        let mut changed = change.take_changed(outputs).into_iter();
+        while changed.len() > 0 {
+            let some = Vec::from_iter(changed.by_ref().take(PATHS_PER_MESSAGE));
+            outbox.push(FromSupervisor::Changed(self.id, some));
+        }
+    }
+
+    /// Every file of the change has been settled.
+    pub fn close(&mut self, policy: &Policy, outputs: &mut Outputs, outbox: &mut Outbox) {
+        if let Some(change) = &mut self.change {
+            change.journal.table.finish_settled();
+        }
+        self.report(outputs, outbox);
+        let Some(mut change) = self.change.take() else {
+            return;
+        };
+        if policy.sync && change.remains {
+            let _ = change.journal.writer.sync();
+        }
+        outbox.push(FromSupervisor::Closed {
+            tree: self.id,
+            used: change.journal.budget.report(change.journal.writer.length()),
+            remains: change.remains,
+        });
+        self.approvals.end_change(self.id != HOST);
+        outputs.forget_rules();
+    }
+}
+
+fn command_line(thread: i32) -> String {
+    let mut bytes = Vec::new();
+    if let Ok(file) = File::open(format!("/proc/{thread}/cmdline")) {
+        let _ = file.take(MAX_LABEL_BYTES).read_to_end(&mut bytes);
+    }
+    let words = String::from_utf8_lossy(&bytes).replace('\0', " ");
+    words.trim_end().into()
+}
