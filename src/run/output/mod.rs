@@ -58,17 +58,6 @@ impl Capture {
         output
     }
 
-    /// Call it once every writer is dead.
-    pub fn finish(mut self, _: &[u8], _: &[u8]) -> crate::wire::command::Output {
-        while self.read() {}
-        let output = self.take();
-        crate::wire::command::Output {
-            start: output.start.into_bytes().into(),
-            omitted_bytes: output.omitted_bytes,
-            end: output.end.into_bytes().into(),
-        }
-    }
-
     /// What is before those last bytes goes to `start`, while that has room.
     fn keep_on_screen(&mut self, bytes: usize) {
         let text = self.screen.text();
