@@ -27,7 +27,7 @@ use super::tree::Tree;
 use super::{CommandConfinement, Relay, Scratch, launch, scratch};
 use crate::config::{Dirs, Policy};
 use crate::sandbox::{self, SealError, SealStep, process};
-use crate::wire::command::Ending;
+use crate::wire::command::{Ending, GrantView};
 use crate::wire::packet::socket_pair;
 use crate::wire::supervisor::{Allowance, FromSupervisor, HOST, Job, ToSupervisor, TreeId};
 
@@ -41,6 +41,8 @@ struct Supervisor<'a> {
     channel: Channel,
     relay: &'a Relay,
     calls: Calls<'a>,
+    /// The latest. Unless one of them goes or changes, the trees need not be stopped.
+    grants: Vec<GrantView>,
     shell: Shell,
     trees: BTreeMap<TreeId, Tree>,
     host: Option<Host>,
@@ -196,6 +198,7 @@ impl<'a> Supervisor<'a> {
             channel,
             relay,
             calls,
+            grants: Vec::new(),
             shell,
             trees: BTreeMap::new(),
             host: None,
@@ -309,7 +312,10 @@ impl<'a> Supervisor<'a> {
         match message {
             ToSupervisor::Grants(grants) => {
                 access.set_grants(&grants);
-                tracer.revoke(access);
+                if !self.grants.iter().all(|earlier| grants.contains(earlier)) {
+                    tracer.revoke(access);
+                }
+                self.grants = grants;
                 self.channel.send(&FromSupervisor::Restricted);
                 self.follow_trees();
                 self.start_host();

@@ -8,7 +8,7 @@ use super::Identity;
 use crate::policy::{AbsPath, Ops, RelPath};
 
 /// One path of a live grant. Paths here are relative to `/`.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct GrantView {
     pub path: RelPath,
     pub is_folder: bool,

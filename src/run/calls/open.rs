@@ -52,8 +52,7 @@ pub fn open(context: &mut Context, name: &Name, flags: OFlags, mode: u32) -> Res
     }
     match open_existing(context, &file, flags) {
         Err(Stop::Refused(errno, refusal)) if file.descriptor.is_some() => {
-            let (tracer, thread) = (&context.calls.tracer, context.call.thread);
-            match special::open_standard_stream(tracer, thread, &file.target, flags) {
+            match special::open_standard_stream(context.call.thread, &file.target, flags) {
                 Some(stream) => Ok(Answer::descriptor(stream, flags)),
                 None => Err(Stop::Refused(errno, refusal)),
             }

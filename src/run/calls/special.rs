@@ -2,10 +2,11 @@
 
 use std::os::fd::{AsRawFd, OwnedFd};
 
-use rustix::fs::{CWD, FileType, Mode, OFlags, Stat, fstat, major, minor};
+use rustix::fs::{FileType, Mode, OFlags, fstat, major, minor};
 use rustix::io::Errno;
-use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags};
 
+use super::resolve::own_name;
+use super::thread::Thread;
 use crate::policy::path::components;
 use crate::run::target::{Stop, Target};
 use crate::run::tracer::Tracer;
@@ -82,7 +83,7 @@ impl Special {
             // Consoles, serial lines and pseudo-terminals.
             (4 | 136..=143, _) => match self.pty(tree, stat.st_rdev) {
                 Some(pty) => reopen(&pty.handle, flags),
-                None => open_held(tracer, thread, handle, flags),
+                None => open_held(thread, handle, flags),
             },
             _ => return None,
         })
@@ -111,7 +112,7 @@ impl Special {
     ) -> Result<OwnedFd, Errno> {
         let master = reopen(dev_ptmx, flags)?;
         let name = rustix::pty::ptsname(&master, Vec::new())?;
-        let handle = rustix::fs::openat(CWD, name, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+        let handle = rustix::fs::open(name, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
         let device = fstat(&handle)?.st_rdev;
         self.ptys.retain(Pty::is_alive);
         self.ptys.push(Pty {
@@ -147,7 +148,7 @@ fn open_in_process(
         return Err(Errno::ACCESS);
     };
     if let ["fd", _] = entry {
-        return open_held(tracer, thread, handle, flags);
+        return open_held(thread, handle, flags);
     }
     let id = id.parse().map_err(|_| Errno::ACCESS)?;
     // We have let go of a process that has ended, but its parent may not have.
@@ -169,38 +170,23 @@ fn open_in_process(
 }
 
 /// Opens what the caller has open already, if that is with at least this access.
-fn open_held(
-    tracer: &Tracer,
-    thread: i32,
-    handle: &OwnedFd,
-    flags: OFlags,
-) -> Result<OwnedFd, Errno> {
+fn open_held(thread: i32, handle: &OwnedFd, flags: OFlags) -> Result<OwnedFd, Errno> {
     let number = find_held(thread, procfs::descriptors(thread), handle, flags);
     let number = number.ok_or(Errno::ACCESS)?;
-    // A socket cannot be opened, nor can another user's pipe or terminal.
-    reopen(handle, flags).or_else(|errno| copy_from(tracer, thread, number).ok_or(errno))
-}
-
-/// The caller may have put something else there by now, but only what it holds.
-fn copy_from(tracer: &Tracer, thread: i32, number: i32) -> Option<OwnedFd> {
-    let process = Pid::from_raw(tracer.process_of(thread)?)?;
-    let process = rustix::process::pidfd_open(process, PidfdFlags::empty()).ok()?;
-    rustix::process::pidfd_getfd(process, number, PidfdGetfdFlags::empty()).ok()
+    // A socket cannot be opened, nor can another user's pipe or terminal. The caller may have put
+    // something else there by now, but only what it holds.
+    reopen(handle, flags).or_else(|errno| Thread(thread).duplicate(number).or(Err(errno)))
 }
 
 /// For a file that the policy refuses, but to which the user has redirected the caller's output
 /// or input. `/dev/stderr` then leads there.
-pub fn open_standard_stream(
-    tracer: &Tracer,
-    thread: i32,
-    target: &Target,
-    flags: OFlags,
-) -> Option<OwnedFd> {
+pub fn open_standard_stream(thread: i32, target: &Target, flags: OFlags) -> Option<OwnedFd> {
     let (handle, _) = target
         .found
         .as_ref()
         .filter(|it| it.1.kind != Kind::Folder)?;
-    copy_from(tracer, thread, find_held(thread, 0..=2, handle, flags)?)
+    let number = find_held(thread, 0..=2, handle, flags)?;
+    Thread(thread).duplicate(number).ok()
 }
 
 fn find_held(
@@ -209,7 +195,7 @@ fn find_held(
     handle: &OwnedFd,
     flags: OFlags,
 ) -> Option<i32> {
-    let wanted: Stat = fstat(handle).ok()?;
+    let wanted = fstat(handle).ok()?;
     let ours = Fields::descriptor(own_id(), handle.as_raw_fd());
     let mount = ours.number("mnt_id", 10)?;
     numbers.find(|number| {
@@ -242,8 +228,7 @@ fn own_id() -> i32 {
 fn reopen(handle: &OwnedFd, flags: OFlags) -> Result<OwnedFd, Errno> {
     let kept = flags & (OFlags::ACCMODE | OFlags::APPEND | OFlags::TRUNC | OFlags::DIRECTORY);
     let ours = OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
-    let path = format!("/proc/self/fd/{}", handle.as_raw_fd());
-    let file = rustix::fs::openat(CWD, path, kept | ours, Mode::empty())?;
+    let file = rustix::fs::open(own_name(handle), kept | ours, Mode::empty())?;
     rustix::fs::fcntl_setfl(&file, flags & (OFlags::APPEND | OFlags::NONBLOCK))?;
     Ok(file)
 }

@@ -128,10 +128,6 @@ impl Tracer {
         self.tasks.get(&thread).map(|task| task.tree)
     }
 
-    pub fn process_of(&self, thread: i32) -> Option<i32> {
-        self.tasks.get(&thread).map(|task| task.process)
-    }
-
     /// Call it for each call that is received. `flock` goes on to the kernel and waits there, and
     /// programs end that wait with an alarm.
     pub fn note_call(&mut self, call: &Call) {
