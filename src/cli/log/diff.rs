@@ -2,8 +2,10 @@
 
 use std::io;
 use std::path::Path;
+use std::time::Duration;
 
 use sha2::{Digest, Sha256};
+use similar::TextDiff;
 
 use super::words::local_time;
 use crate::cli::Stop;
@@ -13,6 +15,8 @@ use crate::state::hex;
 use crate::undo::store::format::{Effect, RecordedStep, Saved, State, parse_change_id};
 use crate::undo::store::history::History;
 use crate::util::escape::Escaped;
+
+const MAX_COMPARED_BYTES: u64 = 1 << 20;
 
 /// Takes an escaped line, and says whether it wants more.
 pub type Sink<'a> = &'a mut dyn FnMut(&str) -> bool;
@@ -80,7 +84,10 @@ fn verify(history: &History, diff: &Saved) -> io::Result<()> {
 /// Holds one piece and one line at a time. False if `sink` has had enough.
 fn of_step(history: &History, step: &RecordedStep, sink: Sink) -> io::Result<bool> {
     let Some(diff) = step.diff.as_ref().filter(|diff| diff.length() > 0) else {
-        return Ok(sink(&describe(step)));
+        return Ok(match texts(history, step)? {
+            Some(texts) => compare(step, &texts, sink),
+            None => sink(&describe(step)),
+        });
     };
     let is_new = matches!(
         step.effect,
@@ -115,6 +122,37 @@ fn of_step(history: &History, step: &RecordedStep, sink: Sink) -> io::Result<boo
         }
     }
     Ok(line.is_empty() || pass_on(&line))
+}
+
+/// A command's step has no diff, but may have the file as it was and as it was left.
+fn texts(history: &History, step: &RecordedStep) -> io::Result<Option<[String; 2]>> {
+    let (Effect::Set { before, .. }, Some(new), Some(_)) = (&step.effect, &step.written, step.held)
+    else {
+        return Ok(None);
+    };
+    let State::Saved { content: old, .. } = before else {
+        return Ok(None);
+    };
+    if old.length().max(new.length()) > MAX_COMPARED_BYTES || old.sha256 == new.sha256 {
+        return Ok(None);
+    }
+    let text = |bytes: Vec<u8>| {
+        String::from_utf8(bytes)
+            .ok()
+            .filter(|it| !it.contains('\0'))
+    };
+    let both = text(history.whole(old)?).zip(text(history.whole(new)?));
+    Ok(both.map(Into::into))
+}
+
+fn compare(step: &RecordedStep, [old, new]: &[String; 2], sink: Sink) -> bool {
+    let path = step.path.to_string();
+    let diff = TextDiff::configure()
+        .timeout(Duration::from_secs(1))
+        .diff_lines(old, new);
+    let patch = diff.unified_diff().header(&path, &path).to_string();
+    let mut lines = patch.split_terminator('\n');
+    lines.all(|line| sink(&shown(line)))
 }
 
 fn describe(RecordedStep { path, effect, .. }: &RecordedStep) -> String {

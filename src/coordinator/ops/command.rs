@@ -364,6 +364,8 @@ fn report(
         let state = ran.ending.as_ref();
         let state = state.map_or("It is still running".into(), Ending::to_string);
         ran.failure = Some(error.adding(state));
+        // Nothing is left to withdraw, and a withdrawal would not name the changes.
+        request.sources.take();
         ran.output = Output::default();
         ran.changed = Changed {
             ids: ran.changed.ids,

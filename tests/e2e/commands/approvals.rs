@@ -53,22 +53,23 @@ fn one_yes_covers_that_kind_for_the_rest_of_that_command_only() {
 fn without_an_answer_the_command_is_ended_and_a_repeated_call_uses_the_answers() {
     let world = World::new();
     world.write("old", "");
-    let mut host = impatient(&world, "add,delete");
-    let command = "mkdir -p new && rm old";
+    world.write("a", "");
+    let mut host = impatient(&world, "rename,delete");
+    let command = "mv a new && rm old";
 
-    let to_add = held(run(&mut host, command));
-    world.cli(&["approve", &to_add]).succeeds();
+    let to_rename = held(run(&mut host, command));
+    world.cli(&["approve", &to_rename]).succeeds();
     let second = run(&mut host, command);
     let change = format!("{}-c", session_id(&world, &host));
     assert!(second.text().contains(&change), "{}", second.text());
     let to_delete = held(second);
     assert_eq!(world.names("."), ["new", "old"]);
     world.cli(&["approve", &to_delete]).succeeds();
-    world.remove("new");
+    world.rename("new", "a");
     output(&mut host, command);
 
     assert_eq!(world.names("."), ["new"]);
-    world.write("old", "");
+    world.rename("new", "a");
     held(run(&mut host, command));
 }
 

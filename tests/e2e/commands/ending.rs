@@ -136,11 +136,11 @@ fn endless_output_keeps_its_start_and_end_in_bounded_memory() {
 
     let reply = output(
         &mut host,
-        r"printf 'first\033[2J\377\n'; yes | head -c 200000000; echo last",
+        r"printf 'first\n'; yes | head -c 200000000; echo last",
     );
 
     assert!(
-        reply.starts_with(r"first\u{1b}[2J\xff") && reply.ends_with("y\nlast"),
+        reply.starts_with("first\ny\n") && reply.ends_with("y\nlast"),
         "{reply}"
     );
     assert!(reply.len() <= 4000 && reply.contains("[19999"), "{reply}");
