@@ -93,7 +93,7 @@ impl Scene {
             .collect()
     }
 
-    fn snapshot(&self) -> Snapshot {
+    fn snapshot(&self, with_times: bool) -> Snapshot {
         let base = self.project.parent().unwrap();
         let mut snapshot = Snapshot::new();
         let mut left = vec![self.project.clone(), base.join("outside")];
@@ -101,13 +101,16 @@ impl Scene {
             if path.symlink_metadata().unwrap().is_dir() {
                 left.extend(path.read_dir().unwrap().map(|entry| entry.unwrap().path()));
             }
-            snapshot.insert(path.strip_prefix(base).unwrap().into(), describe(&path));
+            snapshot.insert(
+                path.strip_prefix(base).unwrap().into(),
+                describe(&path, with_times),
+            );
         }
         snapshot
     }
 }
 
-fn describe(path: &Path) -> String {
+fn describe(path: &Path, with_times: bool) -> String {
     let meta = path.symlink_metadata().unwrap();
     let mut text = format!("{:o}", meta.mode());
     for key in ["user.one", "user.two"] {
@@ -119,7 +122,8 @@ fn describe(path: &Path) -> String {
     if meta.is_symlink() {
         text += &format!(" to {:?}", path.read_link().unwrap());
     } else if meta.is_file() {
-        let time = (meta.mtime() <= LAST_SET_TIME).then(|| (meta.mtime(), meta.mtime_nsec()));
+        let is_set = with_times && meta.mtime() <= LAST_SET_TIME;
+        let time = is_set.then(|| (meta.mtime(), meta.mtime_nsec()));
         text += &format!(" at {time:?}: {}", fs::read(path).unwrap().escape_ascii());
     }
     text
@@ -149,7 +153,8 @@ pub fn compare(
 ) -> Vec<String> {
     let twin = Scene::plant(&base.join("twin"), program);
     let real = Scene::plant(&base.join("real"), program);
-    let original = real.snapshot();
+    // Undo gives a file the present time, so that builds notice.
+    let original = real.snapshot(false);
     let mut unconfined = Command::new("env");
     unconfined.arg(twin.setting()).args(player);
     unconfined
@@ -170,9 +175,13 @@ pub fn compare(
         );
     }
     // The twin made no call on a guarded file, so this also shows that those are unchanged.
-    assert_same(&twin.snapshot(), &real.snapshot(), "after the program");
+    assert_same(
+        &twin.snapshot(true),
+        &real.snapshot(true),
+        "after the program",
+    );
     undo();
-    assert_same(&original, &real.snapshot(), "after undo");
+    assert_same(&original, &real.snapshot(false), "after undo");
     found
 }
 

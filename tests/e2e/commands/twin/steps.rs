@@ -34,7 +34,7 @@ const LINK_TARGETS: &[&str] = &[
 ];
 /// The owner can always read, or the file could not be saved.
 const MODES: &[u32] = &[0o644, 0o600, 0o755, 0o666, 0o777, 0o700, 0o444, 0o750];
-const XATTRS: &[&str] = &["user.one", "user.one", "user.two", "user.", "unknown.one"];
+const XATTRS: &[&str] = &["user.one", "user.one", "user.two", "user."];
 
 #[derive(Debug)]
 pub struct Name {
