@@ -268,3 +268,37 @@ fn a_rule_is_stale_once_another_program_replaces_its_file() {
     fs::rename(top.join("b.txt"), top.join("a.txt")).unwrap();
     assert!(rules.is_stale(&files, &judge, &read));
 }
+
+#[test]
+fn only_a_tree_is_spared_the_built_in_patterns_inside_a_package() {
+    let scene = Scene::new();
+    let (files, for_worker) = scene.gate(Ops::ALL, Worker);
+    let grant = Coverage {
+        path: scene.top.clone(),
+        is_folder: true,
+        ops: Ops::ALL,
+        by_user: false,
+    };
+    let for_tree = Judge::for_tree(&scene.rules, grant, Vec::new());
+    #[rustfmt::skip]
+    let table = [
+        (Read,   "node_modules/p/ca.pem",                       true),
+        (Update, "node_modules/@s/p/.vscode/tasks.json",        true),
+        (Update, "node_modules/.p-Ab3dEf9h/ca.pem",             true),
+        (Update, "node_modules/.staging/p/ca.pem",              true),
+        (Update, "lib/site-packages/~ip/ca.pem",                true),
+        (Update, "lib/site-packages/.tmpAb3dEf/ca.pem",         true),
+        (Read,   "node_modules/ca.pem",                         false),
+        (Read,   "node_modules/.cache/ca.pem",                  false),
+        (Update, "node_modules/.vscode/tasks.json",             false),
+        (Read,   ".ssh/vendor/p/a",                             false),
+        (Update, ".git/vendor/p/a",                             false),
+        (Update, "vendor/p/.GIT./hooks/a",                      false),
+        (Update, "vendor/p/.grantfs-1f.tmp",                    false),
+    ];
+    for (op, text, is_allowed) in table {
+        let paths = paths(text);
+        assert_eq!(for_tree.rule_on(&files, op, &paths).is_ok(), is_allowed, "{text}");
+        assert!(for_worker.rule_on(&files, op, &paths).is_err(), "{text}");
+    }
+}

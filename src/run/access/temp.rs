@@ -18,9 +18,9 @@ use crate::wire::{Identity, Kind, Meta, Time};
 pub const SHARED: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];
 /// How the names start under which the user's programs look for each other, or for code to run.
 #[rustfmt::skip]
-const MEETING_PLACES: [&str; 14] = [
-    ".", "tmux-", "ssh-", "emacs", "grantfs-", "nvim", "vscode-", "screen", "uscreens", "krb5cc", "dbus-",
-    "pulse-", "runtime-", "systemd-",
+const MEETING_PLACES: [&str; 15] = [
+    ".", "tmux-", "ssh-", "emacs", "grantfs-", "nvim", "vscode-", "screen-", "uscreens", "krb5cc", "dbus-",
+    "pulse-", "runtime-", "systemd-", "node_modules",
 ];
 const MAX_ENTRIES: usize = 50_000;
 /// Below this many names, those that have gone are not worth forgetting.
@@ -158,5 +158,29 @@ impl SharedTemp {
                 Err(_) => {}
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn entries_that_have_gone_are_forgotten() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut temp = SharedTemp::new(&[folder.path()]);
+        let top = temp.folders[0].clone();
+
+        for number in 0..3 * FIRST_SWEEP {
+            let path = top.join(number.to_string());
+            std::fs::write(path.as_path(), "").unwrap();
+            temp.note_made(&path);
+            if number > 0 {
+                std::fs::remove_file(path.as_path()).unwrap();
+            }
+        }
+
+        assert!(temp.made.len() <= FIRST_SWEEP);
+        assert!(temp.made.contains_key(&top.join("0")));
     }
 }
