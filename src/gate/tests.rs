@@ -298,7 +298,11 @@ fn only_a_tree_is_spared_the_built_in_patterns_inside_a_package() {
     ];
     for (op, text, is_allowed) in table {
         let paths = paths(text);
-        assert_eq!(for_tree.rule_on(&files, op, &paths).is_ok(), is_allowed, "{text}");
+        assert_eq!(
+            for_tree.rule_on(&files, op, &paths).is_ok(),
+            is_allowed,
+            "{text}"
+        );
         assert!(for_worker.rule_on(&files, op, &paths).is_err(), "{text}");
     }
 }

@@ -11,9 +11,9 @@ use std::fs::File;
 use rustix::fs::{AtFlags, CWD, StatxFlags};
 use rustix::io::Errno;
 
-use super::CommandConfinement;
 use super::advice::Refusal;
 use super::target::{Stop, Target};
+use super::{CommandConfinement, SHARED};
 use crate::config::Policy;
 use crate::policy::path::beneath;
 use crate::policy::{AbsPath, Ops};
@@ -22,7 +22,6 @@ use crate::wire::command::GrantView;
 use crate::wire::{Kind, Meta};
 use grant::Grant;
 use outside::Readable;
-pub use temp::SHARED;
 use temp::SharedTemp;
 
 #[derive(Clone, Copy, Debug, PartialEq)]

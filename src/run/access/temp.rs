@@ -15,7 +15,6 @@ use crate::run::advice::Refusal;
 use crate::run::target::{Stop, Target};
 use crate::wire::{Identity, Kind, Meta, Time};
 
-pub const SHARED: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];
 /// How the names start under which the user's programs look for each other, or for code to run.
 #[rustfmt::skip]
 const MEETING_PLACES: [&str; 15] = [

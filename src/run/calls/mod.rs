@@ -24,7 +24,7 @@ use rustix::net::SocketType;
 
 use super::CommandConfinement;
 use super::access::Access;
-use super::advice::Refusals;
+use super::advice::{Refusal, Refusals};
 use super::changes::Changes;
 use super::host::ATTACH_PATH;
 use super::notify::{Answer, Call, Listener};
@@ -123,6 +123,7 @@ fn perform(context: &mut Context) -> Result<Answer, Stop> {
         Request::Lock => return Ok(Answer::Continue),
         Request::Signal(target) => return process::signal(context, target),
         Request::Socket(family) => return Err(process::refuse_socket(family)),
+        Request::Trace => return Err(Stop::Refused(Errno::PERM, Refusal::Debugger)),
     }
     Ok(Answer::Done(Ok(())))
 }

@@ -72,6 +72,7 @@ pub enum Request {
     Signal(i32),
     /// The address family.
     Socket(i32),
+    Trace,
 }
 
 /// Fails as the kernel would for arguments that are wrong in themselves.
@@ -154,6 +155,7 @@ pub fn decode(call: &Call) -> Result<Request, Errno> {
         libc::SYS_flock => Request::Lock,
         libc::SYS_kill | libc::SYS_tgkill | libc::SYS_tkill => Request::Signal(a as i32),
         libc::SYS_socket => Request::Socket(a as i32),
+        libc::SYS_ptrace => Request::Trace,
         _ => return Err(Errno::NOSYS),
     };
     Ok(request)

@@ -147,7 +147,10 @@ fn packages_are_installed_staged_and_removed_whatever_they_ship() {
          echo x >p/.env; mv p '~'; rm -r .p-Ab3dEf9h; cd ..; rm -r node_modules",
     );
 
-    assert!(!reply.contains("off limits") && !world.exists("node_modules"), "{reply}");
+    assert!(
+        !reply.contains("off limits") && !world.exists("node_modules"),
+        "{reply}"
+    );
     world.cli(&["undo"]).succeeds();
     before.assert_same(&world.tree(), "after the undo");
 }
@@ -177,13 +180,20 @@ fn a_loader_gets_a_comment_for_a_hidden_env_file_and_stars_for_a_credential() {
     assert!(unconfined(&world, "cat app/.env").contains(SECRET));
     let mut host = serve(&world, &[]);
 
-    let reply = output(&mut host, "set -e; . app/.env; wc -l <app/.env; cat app/.env web/.npmrc");
+    let reply = output(
+        &mut host,
+        "set -e; . app/.env; wc -l <app/.env; cat app/.env web/.npmrc",
+    );
 
     assert!(reply.starts_with("1\n# This file is hidden"), "{reply}");
     assert!(reply.contains("_authToken=*********\n"), "{reply}");
     assert_eq!(reply.matches("--deny '!.env'").count(), 2, "{reply}");
     let log = world.cli(&["log", "--denied", "--json"]).succeeds();
-    assert_eq!(log.lines().filter(|line| line.contains("app/.env")).count(), 1, "{log}");
+    assert_eq!(
+        log.lines().filter(|line| line.contains("app/.env")).count(),
+        1,
+        "{log}"
+    );
 }
 
 #[test]
@@ -197,7 +207,10 @@ fn a_grant_of_one_file_opens_nothing_beside_it() {
     output(&mut host, &format!("cat {granted} && echo new >{granted}"));
     for command in ["cat beside", "ls .", "touch new", "mv granted moved"] {
         let reply = run(&mut host, &format!("cd {other} && {command}")).ok();
-        assert!(!reply.starts_with("Exit code 0") && !reply.contains(SECRET), "{reply}");
+        assert!(
+            !reply.starts_with("Exit code 0") && !reply.contains(SECRET),
+            "{reply}"
+        );
     }
     assert_eq!(world.text(&granted), "new\n");
     assert_eq!(world.names(&other), ["beside", "granted"]);
@@ -215,7 +228,10 @@ fn a_folder_that_takes_a_granted_ones_place_is_not_granted() {
     world.write(&file, SECRET);
 
     let reply = run(&mut host, &format!("cat {file}")).ok();
-    assert!(reply.starts_with("Exit code 1") && !reply.contains(SECRET), "{reply}");
+    assert!(
+        reply.starts_with("Exit code 1") && !reply.contains(SECRET),
+        "{reply}"
+    );
 }
 
 #[test]
@@ -229,7 +245,10 @@ fn a_readable_folder_in_a_grant_keeps_its_secrets() {
         let mut host = world.serve(&[policy, &["--commands", "--command-read", &app]].concat());
         assert_eq!(output(&mut host, &format!("cat {app}/plain")), "plain");
         let reply = run(&mut host, &format!("cat {app}/deep/id_rsa")).ok();
-        assert!(reply.contains("off limits") && !reply.contains(SECRET), "{reply}");
+        assert!(
+            reply.contains("off limits") && !reply.contains(SECRET),
+            "{reply}"
+        );
     }
 }
 
@@ -237,15 +256,24 @@ fn a_readable_folder_in_a_grant_keeps_its_secrets() {
 fn in_a_shared_folder_a_session_has_only_its_own_entries_until_it_ends() {
     for shared in ["/tmp", "/var/tmp", "/dev/shm"] {
         let world = World::new();
-        let users = tempfile::Builder::new().prefix("users").tempdir_in(shared).unwrap();
+        let users = tempfile::Builder::new()
+            .prefix("users")
+            .tempdir_in(shared)
+            .unwrap();
         let theirs = users.path().to_str().unwrap();
         let (mine, swapped) = (format!("{theirs}-mine"), format!("{theirs}-swapped"));
         let meeting = theirs.replace("/users", "/tmux-");
         world.write(&format!("{theirs}/file"), SECRET);
         let mut host = serve(&world, &[]);
 
-        output(&mut host, &format!("mkdir -p {mine}.new/a && mv {mine}.new {mine} && touch {swapped}"));
-        output(&mut host, &format!("echo x >{mine}/a/.env && cat {mine}/a/.env && chmod 500 {mine}/a"));
+        output(
+            &mut host,
+            &format!("mkdir -p {mine}.new/a && mv {mine}.new {mine} && touch {swapped}"),
+        );
+        output(
+            &mut host,
+            &format!("echo x >{mine}/a/.env && cat {mine}/a/.env && chmod 500 {mine}/a"),
+        );
         world.rename(&world.write(&format!("{theirs}/new"), SECRET), &swapped);
 
         for (command, advice) in [
@@ -254,14 +282,26 @@ fn in_a_shared_folder_a_session_has_only_its_own_entries_until_it_ends() {
             (format!("cat {theirs}/file"), "--command-read"),
             (format!("cat {swapped}"), "--command-read"),
             (format!("touch {theirs}/file"), "did not make"),
-            (format!("ln {theirs}/file {mine}/link && rm {mine}/link"), "--command-read"),
-            (format!("mv {theirs} {mine}/x && mv {mine}/x {theirs}"), "did not make"),
-            (format!("mkdir {meeting} && rmdir {meeting}"), "programs meet"),
+            (
+                format!("ln {theirs}/file {mine}/link && rm {mine}/link"),
+                "--command-read",
+            ),
+            (
+                format!("mv {theirs} {mine}/x && mv {mine}/x {theirs}"),
+                "did not make",
+            ),
+            (
+                format!("mkdir {meeting} && rmdir {meeting}"),
+                "programs meet",
+            ),
         ] {
             unconfined(&world, &command);
             let reply = run(&mut host, &command).ok();
             assert!(!reply.starts_with("Exit code 0"), "{command}: {reply}");
-            assert!(reply.contains(advice) && !reply.contains(SECRET), "{command}: {reply}");
+            assert!(
+                reply.contains(advice) && !reply.contains(SECRET),
+                "{command}: {reply}"
+            );
         }
         let reply = run(&mut serve(&world, &[]), &format!("cat {mine}/a/.env")).ok();
         assert!(reply.starts_with("Exit code 1"), "another session: {reply}");
@@ -286,5 +326,8 @@ fn advice_names_each_cause_once_and_no_probe_that_a_program_passes_over() {
     assert!(run(&mut host, "ls /etc").ok().contains("--command-read"));
 
     let log = world.cli(&["log", "--denied", "--json"]).succeeds();
-    assert!(log.contains(".git/HEAD") && log.contains(".git/hooks/keep"), "{log}");
+    assert!(
+        log.contains(".git/HEAD") && log.contains(".git/hooks/keep"),
+        "{log}"
+    );
 }

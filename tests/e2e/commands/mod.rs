@@ -1,6 +1,7 @@
 //! Commands under the policy, and wrapped hosts. These need only a shell and coreutils; real
 //! toolchains and hosts are in `tests/interop`.
 
+mod access;
 mod approvals;
 mod background;
 mod ending;
