@@ -64,7 +64,7 @@ fn hidden_and_protected_paths_hold_by_every_call() {
         ("./tool.key",                                   "--deny '!*.key'"),
         ("cat <>app/.env",                               "--deny '!.env'"),
         ("echo x >>app/.env",                            "--deny '!.env'"),
-        ("echo x >src/.ENV.",                            "--deny '!.env'"),
+        ("echo x >src/ID_RSA.",                          "--deny '!id_rsa'"),
         ("rm app/.env",                                  "--deny '!.env'"),
         ("ln app/.env plain",                            "--deny '!.env'"),
         ("mv app/.env plain",                            "--deny '!.env'"),
