@@ -67,7 +67,7 @@ impl Environment {
         };
         environment.inherit(|name| INHERITED.contains(&name));
         for tool in TOOLS.split_whitespace() {
-            if let Some(runtime) = Runtime::find(tool.as_ref(), &[]) {
+            if let Some(runtime) = Runtime::of_tool(tool) {
                 environment.add_runtime(runtime, policy);
             }
         }

@@ -23,6 +23,7 @@ pub mod launch;
 #[allow(unsafe_code)]
 mod notify;
 mod output;
+mod pyenv;
 mod relay;
 mod runtime;
 mod scratch;

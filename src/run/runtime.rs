@@ -6,7 +6,6 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
 
 const MAX_HOPS: usize = 40;
 const MAX_INTERPRETERS: usize = 4;
@@ -32,45 +31,26 @@ pub struct Runtime {
     pub is_python: bool,
 }
 
-fn is_executable(path: &Path) -> bool {
+pub(super) fn is_executable(path: &Path) -> bool {
     path.metadata()
         .is_ok_and(|metadata| metadata.is_file() && metadata.permissions().mode() & 0o111 != 0)
 }
 
-fn which(name: &OsStr) -> Option<PathBuf> {
+pub(super) fn search_path() -> Vec<PathBuf> {
     let folders = std::env::var_os("PATH").unwrap_or("/usr/local/bin:/usr/bin:/bin".into());
+    std::env::split_paths(&folders).collect()
+}
+
+fn which(name: &OsStr) -> Option<PathBuf> {
     let found = match name.as_encoded_bytes().contains(&b'/') {
         true => Some(PathBuf::from(name)).filter(|path| is_executable(path)),
-        false => std::env::split_paths(&folders)
+        false => search_path()
+            .iter()
             .map(|folder| folder.join(name))
             .find(|path| is_executable(path)),
     };
     let found = std::path::absolute(found?).ok()?;
-    Some(behind_pyenv_shim(&found).unwrap_or(found))
-}
-
-/// A shim is a shell script that reads all over the home folder, so pyenv is asked now, outside the
-/// sandbox.
-fn behind_pyenv_shim(shim: &Path) -> Option<PathBuf> {
-    let root = shim
-        .parent()
-        .filter(|folder| folder.ends_with("shims"))?
-        .parent()?;
-    let pyenv = [root.join("libexec/pyenv"), "/usr/bin/pyenv".into()]
-        .into_iter()
-        .find(|path| is_executable(path))?;
-    let mut command = Command::new(pyenv);
-    let output = command
-        .arg("which")
-        .arg(shim.file_name()?)
-        .env("PYENV_ROOT", root)
-        .stdin(Stdio::null())
-        .output()
-        .ok()?;
-    Some(PathBuf::from(
-        String::from_utf8(output.stdout).ok()?.trim_end(),
-    ))
-    .filter(|path| is_executable(path))
+    Some(super::pyenv::behind_shim(&found).unwrap_or(found))
 }
 
 /// Whether `folder` is an installation of Node, Python or Rust, a venv, or a conda environment.
@@ -188,6 +168,18 @@ impl Runtime {
             }
         }
         Some(runtime)
+    }
+
+    /// `None` also for one of the distribution's own, which needs nothing beyond the system.
+    pub fn of_tool(name: &str) -> Option<Runtime> {
+        let program = which(name.as_ref())?;
+        let is_packaged = |path: &Path| path.starts_with("/usr") && !path.starts_with("/usr/local");
+        if program.parent() == Some(Path::new("/usr/bin"))
+            && is_packaged(&program.canonicalize().ok()?)
+        {
+            return None;
+        }
+        Runtime::find(program.as_os_str(), &[])
     }
 
     /// The installations that the venvs directly in `folder` were made from. An agent can write a

@@ -83,7 +83,7 @@ fn a_host_works_on_the_real_files_under_the_policy_and_can_be_undone() {
     assert_eq!(world.text("file"), "own\n");
     assert!(host.finish().success());
 
-    world.cli(&["undo", &session]).succeeds();
+    world.cli(&["undo", "--session", &session]).succeeds();
     assert_eq!(world.text("file"), "plain");
     assert!(world.exists("bin/tool") && !world.exists("moved"));
 }

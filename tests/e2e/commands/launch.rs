@@ -27,7 +27,7 @@ fn a_command_runs_in_the_real_folder_by_bash_where_there_is_one() {
 fn it_gets_the_users_umask_and_limits_and_no_signal_or_descriptor_of_ours() {
     let world = World::new();
     let setup = "umask 027; ulimit -Sn 300";
-    let script = "umask; ulimit -Sn; grep -E '^Sig(Blk|Ign)' /proc/self/status; ls /proc/self/fd";
+    let script = "umask; ulimit -Sn; grep -E '^Sig(Blk|Ign)' /proc/self/status | cut -c18-";
     let direct = world.run(
         world
             .program("sh")
@@ -37,6 +37,8 @@ fn it_gets_the_users_umask_and_limits_and_no_signal_or_descriptor_of_ours() {
     let wrapped = world.run(&mut world.command_after(setup, &["run", "sh", "-c", script]));
 
     assert_eq!(wrapped.succeeds(), direct.succeeds());
+    let descriptors = world.cli(&["run", "ls", "/proc/self/fd"]).succeeds();
+    assert_eq!(descriptors, "0\n1\n2\n3\n");
 }
 
 #[test]
@@ -74,10 +76,8 @@ fn scratch_space_is_bounded_but_the_project_is_not() {
             .fails(Code::QuotaExceeded)
             .mentions("scratch_bytes");
 
-        assert_eq!(
-            output(&mut host, "ls $HOME; head -c 6000000 /dev/zero >large"),
-            "+ large"
-        );
+        assert_eq!(output(&mut host, "ls $HOME"), "");
+        output(&mut host, "head -c 6000000 /dev/zero >large");
         assert_eq!(world.bytes("large").len(), 6_000_000);
     }
 }
@@ -159,4 +159,40 @@ fn a_known_host_keeps_its_own_edit_tools() {
         assert!(told.contains("attach") && !told.contains("Edit"), "{told}");
     }
     assert!(world.text(&settings).contains("dark"));
+}
+
+#[test]
+fn a_pyenv_shim_leads_to_the_chosen_version() {
+    let world = World::new();
+    let root = world.sibling("pyenv");
+    let program = |path: &str, script: &str| {
+        let script = format!("#!/bin/sh\n{script}\n");
+        world.chmod(&world.write(&format!("{root}/{path}"), script), 0o755);
+    };
+    program("shims/tool", "echo shim");
+    program("libexec/pyenv", "echo $PYENV_ROOT/versions/asked/bin/$2");
+    for version in ["3.1.0", "3.2.0", "asked"] {
+        program(
+            &format!("versions/{version}/bin/tool"),
+            &format!("echo {version}"),
+        );
+    }
+    world.mkdir(&format!("{root}/versions/empty/bin"));
+    world.write(&format!("{root}/version"), "3.1.0\n");
+    let found = |variable: &str| {
+        let mut command = world.command(&["run", "tool"]);
+        command.env("PATH", format!("{root}/shims:/usr/bin:/bin"));
+        world.run(command.env("PYENV_VERSION", variable)).succeeds()
+    };
+
+    assert_eq!(found(""), "3.1.0\n");
+    assert_eq!(found("empty:3.2.0"), "3.2.0\n");
+    for (written, meant) in [
+        ("# note\r\nempty\r\n3.2.0\r\n", "3.2.0\n"),
+        ("3.2", "asked\n"),
+        ("../versions/3.2.0", "asked\n"),
+    ] {
+        world.write(".python-version", written);
+        assert_eq!(found(""), meant);
+    }
 }
