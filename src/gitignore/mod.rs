@@ -14,6 +14,11 @@ pub use ignore_file::IgnoreFile;
 /// could hide what a later line brings back.
 pub const MAX_FILE_BYTES: usize = 8 << 20;
 
+/// Folders of these names, or with one of these entries, hold a cache or installed packages. They
+/// are summed up like ignored ones, even where git is not used.
+pub const GENERATED_NAMES: [&[u8]; 2] = [b"node_modules", b"__pycache__"];
+pub const GENERATED_MARKS: [&str; 3] = ["CACHEDIR.TAG", "pyvenv.cfg", "conda-meta"];
+
 /// The files of a grant that rules may be taken from.
 pub trait RuleFiles {
     /// What the paths are relative to.

@@ -48,10 +48,3 @@ impl fmt::Display for Ending {
         }
     }
 }
-
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Output {
-    pub start: serde_bytes::ByteBuf,
-    pub omitted_bytes: u64,
-    pub end: serde_bytes::ByteBuf,
-}

@@ -3,16 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Pair, empty_folders, pairs, relative};
-use crate::gitignore::{Ignores, MAX_FILE_BYTES, RuleFiles};
+use crate::gitignore::{GENERATED_MARKS, GENERATED_NAMES, Ignores, MAX_FILE_BYTES, RuleFiles};
 use crate::policy::{AbsPath, RelPath};
 use crate::undo::store::format::{Effect, State};
 use crate::undo::store::history::RecordedChange;
 use crate::undo::{Difference, Differences, LocalDisk, Node, at_once};
 use crate::util::escape::Escaped;
 use crate::util::tally::Tally;
-
-const GENERATED_NAMES: [&[u8]; 2] = [b"node_modules", b"__pycache__"];
-const GENERATED_MARKS: [&str; 3] = ["CACHEDIR.TAG", "pyvenv.cfg", "conda-meta"];
 
 #[derive(Default)]
 pub struct Entries<'a> {

@@ -29,4 +29,3 @@ pub use why::explain;
 pub use write::{WriteOptions, edit_files, make_folder, write};
 
 pub use super::change::{Applied, Preview, Written, count_diffs};
-pub use super::trees::{Changed, IgnoredFolder};

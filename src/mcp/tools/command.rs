@@ -14,8 +14,9 @@ use crate::wire::Kind;
 use crate::wire::supervisor::{ChangedPath, Output};
 
 const DEFAULT_SECONDS: u64 = 120;
-/// Earlier changes are only counted.
+/// Only the latest changes are named.
 const MAX_IDS: usize = 5;
+const MAX_LINES: usize = 100;
 
 arguments!(Run {
     command: String = "For bash -c",
@@ -160,7 +161,7 @@ fn changes(ran: &Ran, room: usize) -> String {
 fn listed(lines: &[String], mut omitted: u64, room: usize) -> String {
     let mut text = String::new();
     for (index, line) in lines.iter().enumerate() {
-        if !text.is_empty() && text.len() + line.len() > room {
+        if index == MAX_LINES || index > 0 && text.len() + line.len() > room {
             omitted += (lines.len() - index) as u64;
             break;
         }

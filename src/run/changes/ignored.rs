@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use super::files;
 use super::table::keys_within;
-use crate::gitignore::{Ignores, MAX_FILE_BYTES, RuleFiles};
+use crate::gitignore::{GENERATED_MARKS, GENERATED_NAMES, Ignores, MAX_FILE_BYTES, RuleFiles};
 use crate::policy::{AbsPath, RelPath};
 use crate::undo::nanos;
 use crate::undo::store::format::Time;
@@ -20,6 +20,8 @@ pub struct Folder {
     rules: Ignores,
     /// The highest ignored folder or cache that is, or holds, this one.
     pub ignored_top: Option<AbsPath>,
+    /// The same for replies, which also sum up installed packages.
+    pub summed_top: Option<AbsPath>,
     /// It is, or is in, a folder with a tag.
     pub is_tagged: bool,
 }
@@ -110,6 +112,13 @@ impl Ignored {
             if is_ignored {
                 folder.ignored_top.get_or_insert_with(|| path.clone());
             }
+        }
+        if !inside.is_empty() && folder.summed_top.is_none() {
+            let has = |mark: &&str| files::look(&path.join(mark)).is_ok();
+            let is_summed = folder.ignored_top.is_some()
+                || GENERATED_NAMES.contains(&path.name())
+                || GENERATED_MARKS.iter().any(has);
+            folder.summed_top = is_summed.then(|| path.clone());
         }
         if folder.ignored_top.is_none() {
             let is_repository = files::look(&path.join(".git")).is_ok();

@@ -85,15 +85,15 @@ impl Outputs {
         }
     }
 
-    /// The highest ignored folder or cache that is or holds `path`.
+    /// The highest ignored folder, cache or folder of packages that is or holds `path`.
     pub fn ignored_top(&mut self, grant: &AbsPath, path: &AbsPath, kind: Kind) -> Option<AbsPath> {
         let folder = match kind {
             Kind::Folder => path.clone(),
             _ => path.parent(),
         };
-        let present = self.present.folder(grant, &folder).ignored_top.clone();
+        let present = self.present.folder(grant, &folder).summed_top.clone();
         // A cache that has been deleted has no tag any more.
-        present.or_else(|| self.users.folder(grant, &folder).ignored_top.clone())
+        present.or_else(|| self.users.folder(grant, &folder).summed_top.clone())
     }
 
     /// `is_being_made` knows the trees' files that are still open.

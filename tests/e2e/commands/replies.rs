@@ -56,6 +56,20 @@ fn an_ignored_folder_is_one_line_in_the_reply_and_the_diff() {
 }
 
 #[test]
+fn installed_packages_are_summed_up_without_an_ignore_rule() {
+    let world = World::new();
+    let install = "mkdir -p node_modules/a env/lib && \
+                   touch node_modules/a/index.js env/lib/a.py env/pyvenv.cfg";
+
+    let said = output(&mut serve(&world, &[]), install);
+
+    let stat = world.cli(&["diff", "--stat"]).succeeds();
+    assert_eq!(stat, " env/: 2 files added\n node_modules/: 1 file added\n");
+    assert_eq!(said.lines().count(), 3, "{said}");
+    assert!(stat.lines().all(|line| said.contains(line)), "{said}");
+}
+
+#[test]
 fn an_ignore_rule_hides_no_edit_move_or_tools_file_from_the_diff() {
     let world = project();
     world.write("src/main", "before\n");
