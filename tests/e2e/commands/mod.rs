@@ -4,6 +4,7 @@
 mod access;
 mod approvals;
 mod background;
+mod calls;
 mod ending;
 mod host;
 mod launch;
