@@ -13,6 +13,7 @@ use super::resolve::own_name;
 use crate::policy::path::temp_name;
 use crate::run::folder::open_real;
 use crate::run::target::Target;
+use crate::sandbox::lease;
 use crate::sandbox::pinned::describe;
 use crate::wire::{Kind, Meta, Time};
 
@@ -24,6 +25,12 @@ pub fn copy(target: &Target, keeps_bytes: bool) -> Result<OwnedFd, Errno> {
     // A copy of another user's file would be ours.
     if meta.owner != rustix::process::geteuid().as_raw() {
         return Err(Errno::PERM);
+    }
+    // A program that is writing the file, such as a database, would go on writing the old one.
+    if meta.kind == Kind::File
+        && lease::probe(reopen(original, OFlags::RDONLY)?.as_fd()) == Err(Errno::AGAIN)
+    {
+        return Err(Errno::BUSY);
     }
     let parent = open_real(&target.path.parent())?;
     let temp = temp_name(meta.identity.inode ^ u64::from(std::process::id()) << 40);

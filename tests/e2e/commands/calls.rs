@@ -1,5 +1,6 @@
 //! The supervisor performs a command's file calls as the kernel would.
 
+use std::io::Write;
 use std::os::unix::fs::MetadataExt;
 
 use super::{output, run, serve};
@@ -87,9 +88,8 @@ fn a_program_runs_as_soon_as_it_is_written() {
 #[test]
 fn no_change_reaches_a_files_other_names() {
     let world = World::new();
-    let outside = world.sibling("outside");
-    std::fs::create_dir_all(&outside).unwrap();
-    let outside = format!("{outside}/file");
+    let other = World::new();
+    let outside = other.path("file");
     std::fs::write(&outside, "old\n").unwrap();
     let names = ["appended", "replaced", "cut", "chmodded", "touched"];
     for name in names {
@@ -113,6 +113,20 @@ fn no_change_reaches_a_files_other_names() {
     assert_eq!(texts, ["old\nnew\n", "new\n", "o", "old\n", "old\n"]);
     assert_eq!(world.mode("chmodded"), 0o700);
     assert_eq!(world.names("").len(), names.len());
+}
+
+#[test]
+fn a_hard_linked_file_is_not_taken_from_its_writer() {
+    let world = World::new();
+    let path = world.write("log", "");
+    std::fs::hard_link(&path, world.path("backup")).unwrap();
+    let mut writer = std::fs::File::options().append(true).open(path).unwrap();
+
+    let reply = output(&mut serve(&world, &[]), "tee -a log </dev/null || true");
+    writer.write_all(b"later").unwrap();
+
+    assert!(reply.contains("busy"), "{reply}");
+    assert_eq!(world.text("log"), "later");
 }
 
 #[test]
