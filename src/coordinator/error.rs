@@ -183,14 +183,6 @@ impl Error {
         }
     }
 
-    /// The path that a worker said it of.
-    pub fn worker_path(&self) -> Option<&AbsPath> {
-        match &self.cause {
-            Cause::Worker(said) => Some(&said.1),
-            _ => None,
-        }
-    }
-
     pub fn is(&self, errno: Errno) -> bool {
         self.worker_error().is_some_and(|error| error.is(errno))
     }

@@ -16,7 +16,7 @@ pub mod xattrs;
 
 pub use frame::{HEADER_BYTES, MAX_FRAME_BYTES, decode, encode, frame_length};
 pub use gaps::*;
-pub use meta::{Digest, Identity, Kind, Meta, Snapshot, Time, Version, digest, mode_after};
+pub use meta::{Digest, Identity, Kind, Meta, Snapshot, Time, Version, digest};
 pub use reply::*;
 pub use request::*;
 pub use text::*;

@@ -159,8 +159,6 @@ pub struct Intent {
     pub is_undo: bool,
     /// The ids of the changes that it takes back.
     pub undoes: Vec<String>,
-    /// The start of the command that it comes from.
-    pub command: Option<String>,
 }
 
 impl Intent {

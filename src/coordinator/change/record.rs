@@ -79,7 +79,7 @@ impl Recorder {
             verb: intent.verb.into(),
             paths: paths.into(),
             is_undo: intent.is_undo,
-            command: intent.command.clone(),
+            command: None,
             is_open: false,
         };
         undo.write(number, Record::Begin(begin))?;

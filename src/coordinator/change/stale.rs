@@ -31,9 +31,6 @@ fn replaces_contents(write: &Write) -> bool {
 
 /// `steps` are the plan's writes, prepared.
 pub fn refuse_stale(request: &Request, plan: &Plan, steps: &[PreparedStep]) -> Result<()> {
-    if plan.intent.command.is_some() {
-        return Ok(());
-    }
     let (seen, client) = (&request.session.seen, request.options.client);
     for (write, step) in plan.writes.iter().zip(steps) {
         if !replaces_contents(write) {

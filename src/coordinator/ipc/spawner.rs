@@ -26,7 +26,7 @@ pub struct Spawner {
     timeout: Duration,
     stuck: CancellationToken,
     /// Ours, and so the most that a worker can have.
-    pub descriptor_limit: u64,
+    descriptor_limit: u64,
 }
 
 impl Spawner {

@@ -1,7 +1,9 @@
 //! Puts a tree's questions to the user, while its calls are parked.
 
 use std::rc::Rc;
+use std::slice;
 
+use crate::audit::writer::LogEntry;
 use crate::config::ChangeKinds;
 use crate::coordinator::ipc::Supervisor;
 use crate::coordinator::prompts::{Answerer, Question, Subject, Verdict};
@@ -61,7 +63,16 @@ fn question_for(
         return Ok(Some(question));
     }
     let held = session.policy.settings.ask.intersection(kinds);
-    if about.unsaved.is_none() && prompts.standing.covering(held).is_some() {
+    if about.unsaved.is_none()
+        && let Some(id) = prompts.standing.covering(held)
+    {
+        session.records.audit.note(&LogEntry {
+            id: Some(&id),
+            paths: slice::from_ref(path),
+            outcome: Some("approved"),
+            by: Some("advance"),
+            ..LogEntry::of("answer", "approval")
+        });
         return Ok(None);
     }
     let unsaved = about.unsaved.as_ref();

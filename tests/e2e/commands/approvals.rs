@@ -118,6 +118,8 @@ fn an_approval_in_advance_covers_later_commands() {
 
     output(&mut host, "rm b");
 
+    let answers = events(&world, &session_id(&world, &host), "answer");
+    assert_eq!([&answers[1]["id"], &answers[1]["by"]], [&id, "advance"]);
     assert_eq!(world.names("."), [""; 0]);
 }
 

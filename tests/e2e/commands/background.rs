@@ -112,3 +112,41 @@ fn it_gets_a_later_grant_and_its_output_is_withheld_once_that_is_revoked() {
     assert!(!failure.mentions("Exit code 1").message.contains("canary"));
     assert_eq!(output(&mut host, "ls; echo fresh"), "fresh");
 }
+
+#[test]
+fn its_own_calls_keep_the_background_walk_going() {
+    let world = World::new();
+    world.write("other", "plain");
+    let mut host = serve(&world, &[]);
+    start(
+        &mut host,
+        "while cat other; do tail -n0 /dev/null; done >/dev/null; sleep 600",
+    );
+
+    // Long enough for the walks that the request has asked for.
+    std::thread::sleep(std::time::Duration::from_secs(3));
+    std::fs::hard_link(world.path("other"), world.path(".env")).unwrap();
+
+    sleepers(&host.process, 1);
+}
+
+#[test]
+fn a_revoked_folder_stays_closed_to_it_under_a_new_name() {
+    let world = World::new();
+    world.write("inner/file", "canary");
+    let mut host = serve(&world, &["--read", "inner"]);
+    let grants = world.session(&host)["grants"].clone();
+    let mut grants = grants.as_array().unwrap().iter();
+    let inner = grants.find(|grant| grant["path"] == world.path("inner"));
+    world
+        .cli(&["revoke", inner.unwrap()["id"].as_str().unwrap()])
+        .succeeds();
+    let wait = "until test -e renamed; do tail -n0 /dev/null; done";
+    let read = "while cat renamed/file; do true; done >/dev/null";
+    start(&mut host, &format!("{wait}; ({read}); sleep 600"));
+
+    world.rename("inner", "renamed");
+
+    sleepers(&host.process, 1);
+    assert!(!output(&mut host, "cat renamed/file; true").contains("canary"));
+}
