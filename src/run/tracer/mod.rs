@@ -260,6 +260,8 @@ impl Tracer {
                 if !std::mem::take(&mut task.may_be_interrupted) {
                     task.was_restarted |= ptrace::restart_call(thread, is_trapped);
                 }
+                #[cfg(target_arch = "x86_64")]
+                ptrace::restart_endless_wait(thread);
                 how = Resume::Continue(signal);
             }
             libc::PTRACE_EVENT_STOP if is_job_stop => {

@@ -75,10 +75,35 @@ pub fn is_thread_of(process: i32, thread: i32) -> bool {
 /// At a signal's stop: if the signal has interrupted one of these calls, the call is made again
 /// after the handler, with or without `SA_RESTART`.
 pub fn restart_call(thread: i32, is_meant: impl Fn(i64) -> bool) -> bool {
+    change_registers(thread, |registers| {
+        force_restart(thread, registers, is_meant)
+    })
+}
+
+/// A traced thread is woken even by a signal that it ignores, and these calls then give `EINTR`.
+/// Unless a handler runs, one without a timeout is made again. A timeout would start afresh.
+#[cfg(target_arch = "x86_64")]
+pub fn restart_endless_wait(thread: i32) {
+    const ERESTARTNOHAND: i64 = 514;
+    change_registers(thread, |registers| {
+        let is_endless = match registers.orig_rax as i64 {
+            libc::SYS_epoll_wait | libc::SYS_epoll_pwait => (registers.r10 as c_int) < 0,
+            libc::SYS_epoll_pwait2 => registers.r10 == 0,
+            libc::SYS_rt_sigtimedwait => registers.rdx == 0,
+            _ => false,
+        };
+        let was_interrupted = registers.rax as i64 == -i64::from(libc::EINTR);
+        registers.rax = -ERESTARTNOHAND as u64;
+        is_endless && was_interrupted
+    });
+}
+
+/// They are written back if `change` returns true.
+fn change_registers(thread: i32, change: impl FnOnce(&mut libc::user_regs_struct) -> bool) -> bool {
     // SAFETY: the struct holds only integers.
     let mut registers: libc::user_regs_struct = unsafe { std::mem::zeroed() };
     exchange(libc::PTRACE_GETREGSET as c_long, thread, &mut registers)
-        && force_restart(thread, &mut registers, is_meant)
+        && change(&mut registers)
         && exchange(libc::PTRACE_SETREGSET as c_long, thread, &mut registers)
 }
 

@@ -56,6 +56,32 @@ fn a_handled_signal_fails_no_call() {
 }
 
 #[test]
+#[cfg(target_arch = "x86_64")]
+fn an_ignored_signal_does_not_end_a_wait() {
+    use rustix::event::epoll;
+    if is_inside() {
+        let script = "sleep 0.5; echo";
+        let mut command = Command::new("sh");
+        command
+            .args(["-c", script])
+            .stdout(std::process::Stdio::piped());
+        let mut child = command.spawn().unwrap();
+        // Its SIGCHLD comes to this thread.
+        let mut brief = Command::new("sleep").arg("0.1").spawn().unwrap();
+        let poller = epoll::create(epoll::CreateFlags::CLOEXEC).unwrap();
+        let (pipe, data) = (child.stdout.take().unwrap(), epoll::EventData::new_u64(0));
+        epoll::add(&poller, &pipe, data, epoll::EventFlags::IN).unwrap();
+        let mut events = Vec::with_capacity(1);
+        epoll::wait(&poller, rustix::buffer::spare_capacity(&mut events), None).unwrap();
+        return assert!(child.wait().unwrap().success() && brief.wait().unwrap().success());
+    }
+    let world = World::new();
+    let command = own_command(&world);
+
+    assert!(output(&mut serve(&world, &[]), &command).contains("1 passed"));
+}
+
+#[test]
 fn a_signal_reaches_a_call_that_waits() {
     let world = World::new();
     let mut host = serve(&world, &[]);
