@@ -62,6 +62,16 @@ pub fn write_xattrs(file: BorrowedFd, kind: Kind, xattrs: &Xattrs) -> Result<(),
     Ok(())
 }
 
+/// Removes the user xattrs that `kept` does not name.
+pub fn remove_other_xattrs(file: BorrowedFd, kept: &Xattrs) -> Result<(), Errno> {
+    for (name, _) in read_xattrs(file)?.iter() {
+        if name.starts_with(b"user.") && kept.iter().all(|(other, _)| other != name) {
+            rustix::fs::fremovexattr(file, name)?;
+        }
+    }
+    Ok(())
+}
+
 pub fn set_group(file: BorrowedFd, number: i64) -> Result<(), Errno> {
     let group = u32::try_from(number)
         .ok()

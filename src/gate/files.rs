@@ -7,7 +7,7 @@ use std::sync::Arc;
 use rustix::fs::Mode;
 use rustix::io::Errno;
 
-use super::attributes::{read_xattrs, set_group, set_time, write_xattrs};
+use super::attributes::{read_xattrs, remove_other_xattrs, set_group, set_time, write_xattrs};
 use super::request::{Op, Request};
 use super::swap::{Seen, Swap};
 use crate::policy::{FileKind, Ops, RelPath};
@@ -167,6 +167,10 @@ impl Files {
             Op::SetTempXattrs => write_xattrs(self.temp_file()?, Kind::File, &request.xattrs)?,
             Op::SetFolderXattrs => {
                 let folder = self.open(path, How::Folder)?;
+                // Without that operation, the folder is a new one.
+                if self.ops.contains(Ops::WRITE) {
+                    remove_other_xattrs(folder.as_fd(), &request.xattrs)?;
+                }
                 write_xattrs(folder.as_fd(), Kind::Folder, &request.xattrs)?
             }
             Op::SetFolderGroup => set_group(self.open(path, How::Folder)?.as_fd(), number)?,

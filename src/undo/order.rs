@@ -18,7 +18,7 @@ use super::store::format::OWNER_BITS;
 use super::store::history::RecordedChange;
 use crate::policy::AbsPath;
 use crate::util::random_u64;
-use crate::wire::Attributes;
+use crate::wire::{Attributes, Kind};
 
 type Result<T> = std::result::Result<T, Refusal>;
 
@@ -216,9 +216,11 @@ impl<'a, D: Disk> Order<'a, D> {
         let moving = own.filter(|own| self.claimed.get(own) == Some(&path));
         let mut there = self.source_at(path).await;
         if let Some(other) = there.clone().filter(|other| Some(other) != own) {
-            let is_folder = self.node(&other).await.is_folder();
+            let found = self.node(&other).await;
+            // No write replaces a FIFO.
+            let is_special = found.meta.is_some_and(|meta| meta.kind == Kind::Other);
             let is_spare = !self.claimed.contains_key(&other) && moving.is_none();
-            if !is_spare || is_folder != node.is_folder() {
+            if !is_spare || found.is_folder() != node.is_folder() || is_special && node.is_leaf() {
                 if may_wait && self.holds_needed(&other) {
                     return Ok(false);
                 }

@@ -226,6 +226,10 @@ impl Player {
             Call::Rename(old, new, RenameFlags::EXCHANGE) => {
                 named(old).max(named(new)).max(Treatment::Withheld)
             }
+            // It must fail, but where both names are wrong, either may give the error.
+            Call::Rename(old, new, _) if old.path == "$LONG" || new.path == "$LONG" => {
+                named(old).max(named(new)).max(Treatment::Withheld)
+            }
             Call::Rename(old, new, _) => named(old).max(named(new)),
             Call::Link { old, new, follows } => treat(old, *follows, false).max(named(new)),
             Call::ChangeFolder(name) if treat(name, true, false) != Treatment::Compared => {
