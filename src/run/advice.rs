@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, VecDeque};
 
 use crate::config::{Policy, server};
+use crate::policy::path::components;
 use crate::policy::{AbsPath, FileKind, decide_read};
 use crate::util::escape::clipped;
 use crate::wire::command::Denial;
@@ -15,6 +16,7 @@ const MAX_LOGGED: usize = 1000;
 const MAX_REASON_BYTES: usize = 1000;
 /// No flag should open these, and what is missing there is rarely the cause.
 const NEVER_ADVISED: [&str; 3] = ["/proc", "/sys", "/dev"];
+const CARGO_LOCKS: [&[u8]; 2] = [b".package-cache", b".global-cache"];
 /// Programs look here for settings that they can do without.
 const PROBED: [&str; 4] = ["/etc", "/run", "/var/lib", "/var/cache"];
 
@@ -46,6 +48,19 @@ fn is_in_any(tops: &[&str], path: &AbsPath) -> bool {
     tops.iter().any(|top| path.as_path().starts_with(top))
 }
 
+fn is_bytecode(path: &AbsPath) -> bool {
+    components(path.bytes()).any(|name| name == b"__pycache__")
+}
+
+/// Outside the policy, what every build tries and does without. It is neither logged nor explained.
+fn is_routine(path: &AbsPath) -> bool {
+    let is_cargos_lock = CARGO_LOCKS
+        .iter()
+        .any(|start| path.name().starts_with(start));
+    let is_kernels = is_in_any(&NEVER_ADVISED, path) && !is_in_any(&["/dev/shm"], path);
+    is_kernels || is_cargos_lock || is_bytecode(path)
+}
+
 /// Many tools search the folders above their work.
 fn is_above_work(policy: &Policy, path: &AbsPath) -> bool {
     let mut entries = policy.entries.iter();
@@ -55,8 +70,7 @@ fn is_above_work(policy: &Policy, path: &AbsPath) -> bool {
 impl Refusals {
     pub fn note(&mut self, refusal: Refusal) {
         if let Refusal::Read(path) | Refusal::Write(path) = &refusal
-            && is_in_any(&NEVER_ADVISED, path)
-            && !is_in_any(&["/dev/shm"], path)
+            && is_routine(path)
         {
             return;
         }
@@ -124,6 +138,7 @@ impl Refusal {
     fn is_probe(&self) -> bool {
         match self {
             Refusal::Read(path) => is_in_any(&PROBED, path),
+            Refusal::Explained(path, _) => is_bytecode(path),
             refusal => matches!(refusal, Refusal::SharedFolder(_)),
         }
     }

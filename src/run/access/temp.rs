@@ -91,9 +91,12 @@ impl SharedTemp {
         match (is_ours, wanted.changes()) {
             (true, _) => Ok(()),
             (false, false) => Err(Stop::Refused(Errno::ACCESS, Refusal::Read(path.clone()))),
+            (false, true) if !is_entry => {
+                Err(Stop::Refused(Errno::ACCESS, Refusal::Write(path.clone())))
+            }
             (false, true) => {
                 let words = format!(
-                    "it could not change {path}, since this session did not make {entry}; use \
+                    "it could not change {path}, since this session did not make it; use \
                      another name or $TMPDIR, or the user can allow that with --command-write"
                 );
                 Err(refused(path, words))

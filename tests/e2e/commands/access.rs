@@ -32,7 +32,9 @@ fn project() -> World {
 #[track_caller]
 fn unconfined(world: &World, command: &str) -> String {
     let mut shell = world.program("sh");
-    shell.args(["-c", command]).env("TMPDIR", &world.outside);
+    shell
+        .args(["-c", command])
+        .env("TMPDIR", world.sibling("temp"));
     world.run(&mut shell).succeeds()
 }
 
@@ -281,7 +283,7 @@ fn in_a_shared_folder_a_session_has_only_its_own_entries_until_it_ends() {
             (format!("ls {theirs}"), "--command-read"),
             (format!("cat {theirs}/file"), "--command-read"),
             (format!("cat {swapped}"), "--command-read"),
-            (format!("touch {theirs}/file"), "did not make"),
+            (format!("touch {theirs}/file"), "--command-write"),
             (
                 format!("ln {theirs}/file {mine}/link && rm {mine}/link"),
                 "--command-read",
@@ -317,7 +319,10 @@ fn in_a_shared_folder_a_session_has_only_its_own_entries_until_it_ends() {
 fn advice_names_each_cause_once_and_no_probe_that_a_program_passes_over() {
     let world = project();
     let mut host = serve(&world, &[]);
-    let probes = "ls /etc .. / >/dev/null 2>&1; true";
+    let tools = world.sibling("tools");
+    let probes = &format!(
+        "(ls /etc .. /; mkdir {tools}/__pycache__; touch {tools}/.package-cache) >/dev/null 2>&1; true"
+    );
 
     assert_eq!(output(&mut host, probes), "");
     let reply = output(&mut host, &format!("rm -r .git 2>/dev/null; {probes}"));
