@@ -5,15 +5,12 @@
 //! parent, the supervisor, judges each of its file calls, records it, and performs it on the real
 //! files.
 
-#![allow(dead_code, unused_variables)]
-
 mod access;
 mod advice;
 mod calls;
 mod changes;
 mod channel;
 mod confinement;
-pub mod descendants;
 mod disk_use;
 mod environment;
 mod folder;

@@ -6,7 +6,6 @@ use std::rc::Rc;
 use std::time::Instant;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
-use rustix::process::Pid;
 
 use super::CommandConfinement;
 use super::advice::Refusals;
@@ -24,8 +23,6 @@ const MAX_LAST_READS: usize = 256;
 
 pub struct Tree {
     id: TreeId,
-    /// Its first process.
-    pub leader: Pid,
     confinement: Rc<CommandConfinement>,
     listener: Listener,
     /// Until its last process has exited.
@@ -52,8 +49,7 @@ impl Tree {
         confinement: Rc<CommandConfinement>,
         tracer: &mut Tracer,
     ) -> io::Result<Tree> {
-        let leader = child.pid;
-        if let Err(error) = tracer.seize(id, leader) {
+        if let Err(error) = tracer.seize(id, child.pid) {
             child.abandon();
             return Err(io::Error::other(format!(
                 "grantfs may not trace its own child ({error}); set kernel.yama.ptrace_scope to 1, \
@@ -63,7 +59,6 @@ impl Tree {
         let listener = child.release()?;
         Ok(Tree {
             id,
-            leader,
             confinement,
             listener: listener.ok_or_else(|| io::Error::other("it has no listener"))?,
             has_callers: true,

@@ -81,7 +81,12 @@ pub struct Version(u64);
 impl Meta {
     /// The permission bits that a write leaves. Whoever may read an executable file may run it.
     pub fn mode_after(&self, executable: Option<bool>) -> u32 {
-        mode_after(self.mode & 0o777, executable)
+        let mode = self.mode & 0o777;
+        match executable {
+            Some(true) if mode & 0o100 == 0 => mode | 0o100 | (mode & 0o044) >> 2,
+            Some(false) => mode & !0o111,
+            Some(true) | None => mode,
+        }
     }
 
     /// The version that peers get. It also notices an edit that keeps size and time.
@@ -113,15 +118,6 @@ impl Meta {
             modified.nanos.into(),
         ];
         Version::of(&parts)
-    }
-}
-
-/// The permissions that a write leaves, if it may have been asked to set or clear the execute bits.
-pub fn mode_after(mode: u32, executable: Option<bool>) -> u32 {
-    match executable {
-        Some(true) if mode & 0o100 == 0 => mode | 0o100 | (mode & 0o044) >> 2,
-        Some(false) => mode & !0o111,
-        Some(true) | None => mode,
     }
 }
 

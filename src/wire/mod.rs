@@ -9,7 +9,6 @@ pub mod reader;
 mod reply;
 mod request;
 pub mod spawn;
-#[allow(dead_code)]
 pub mod supervisor;
 mod text;
 pub mod xattrs;

@@ -1,6 +1,7 @@
 //! Starts a proxied server, in a sandbox of its own and under a reaper.
 
 pub(super) mod confinement;
+mod descendants;
 mod launch;
 pub mod reaper;
 pub mod shadow_cwd;

@@ -14,8 +14,8 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::net::SocketType;
 use rustix::process::{Pid, PidfdFlags, WaitOptions, WaitStatus};
 
-use super::Launch;
-use crate::run::{Scratch, descendants, launch};
+use super::{Launch, descendants};
+use crate::run::{Scratch, launch};
 use crate::sandbox::{self, SandboxSpec, SealError, SealStep, process};
 use crate::util::escape::plain_text;
 use crate::util::stderr;

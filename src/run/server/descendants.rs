@@ -9,7 +9,6 @@ use rustix::process::{Pid, PidfdFlags, Signal, WaitOptions};
 #[derive(Clone, Copy)]
 struct Process {
     parent: i32,
-    group: i32,
     /// With the id, it tells one process from a later one.
     started: u64,
 }
@@ -21,7 +20,6 @@ fn look(pid: i32) -> Option<Process> {
     let field = |number: usize| rest.split_whitespace().nth(number - 3)?.parse::<u64>().ok();
     Some(Process {
         parent: field(4)? as i32,
-        group: field(5)? as i32,
         started: field(22)?,
     })
 }
@@ -52,20 +50,6 @@ fn all() -> Vec<(i32, Process)> {
         next += 1;
     }
     found
-}
-
-fn is_descendant(pid: i32) -> bool {
-    let mut parents = std::iter::successors(look(pid), |process| look(process.parent));
-    parents.any(|process| process.parent == own_pid())
-}
-
-/// `target` is as `kill` takes it. A group counts only if its leader is a descendant.
-pub fn may_signal(caller: i32, target: i32) -> bool {
-    match target {
-        -1 => false,
-        0 => look(caller).is_some_and(|process| is_descendant(process.group)),
-        _ => is_descendant(target.saturating_abs()),
-    }
 }
 
 /// Kills and reaps them all.
