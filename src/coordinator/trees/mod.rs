@@ -9,7 +9,7 @@ use std::rc::Rc;
 use tokio::sync::{Mutex, Notify, Semaphore};
 use tokio_util::sync::CancellationToken;
 
-pub use changed::{Changed, IgnoredFolder};
+pub use changed::Changed;
 
 use super::clients::Client;
 use super::prompts::Question;
