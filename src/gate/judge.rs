@@ -357,6 +357,12 @@ impl<'a> Judge<'a> {
         let path = &paths[0];
         match op {
             Op::Look | Op::Read | Op::ReadTemp | Op::RemoveTemp => Ok(()),
+            // These reach only the temp file, which is judged when it is made and when it is placed.
+            Op::CopyXattrs
+            | Op::SetTempXattrs
+            | Op::SetTempMode
+            | Op::SetTempGroup
+            | Op::SetTempTime => Ok(()),
             Op::RemoveFile | Op::RemoveFolder => {
                 self.spares_repositories(disk, path, Effect::Removes)
             }
