@@ -151,12 +151,18 @@ impl Change {
             return;
         };
         outputs.note_new(&to.path, meta.kind);
+        let now = files::look_again(to);
+        let Some(entry) = table.entries.get_mut(to.path.bytes()) else {
+            return;
+        };
+        // A rename sets the change time, which is part of the version that clients know.
+        if files::is_same(entry.left.as_ref(), now.as_ref()) {
+            entry.left = now;
+        }
         // What takes the place of a file of the user's is the user's.
         if plan.touches.iter().any(|replaced| !replaced.is_own) {
             outputs.remove_own(meta);
-            if let Some(entry) = table.entries.get_mut(to.path.bytes()) {
-                entry.is_own = false;
-            }
+            entry.is_own = false;
         }
     }
 

@@ -12,6 +12,7 @@ use crate::undo::store::format::Time;
 use crate::wire::{Kind, Meta};
 
 pub const TAG: &[u8] = b"CACHEDIR.TAG";
+pub const PYTHON_CACHE: &[u8] = b"__pycache__";
 const MAX_FOLDERS: usize = 4096;
 const MAX_KEPT_BYTES: usize = 1 << 20;
 
@@ -107,7 +108,7 @@ impl Ignored {
         if !inside.is_empty() && !folder.is_tagged {
             folder.is_tagged = files::look(&path.join(TAG)).is_ok_and(|tag| self.counts(&tag));
             let is_ignored = folder.is_tagged
-                || path.name() == b"__pycache__"
+                || path.name() == PYTHON_CACHE
                 || outer.rules.ignores(inside.bytes(), true);
             if is_ignored {
                 folder.ignored_top.get_or_insert_with(|| path.clone());
@@ -135,7 +136,7 @@ impl Ignored {
 
     pub fn is_cached_file(&mut self, grant: &AbsPath, path: &AbsPath) -> bool {
         let folder = path.parent();
-        folder.name() == b"__pycache__" && path.name().ends_with(b".pyc")
+        folder.name() == PYTHON_CACHE && path.name().ends_with(b".pyc")
             || self.folder(grant, &folder).is_tagged
     }
 

@@ -82,6 +82,8 @@ impl Journal {
         if let Keep::Saved = touch.keep {
             if !self.table.unsettled.contains(path.bytes()) {
                 self.writer.touched_again(path)?;
+            } else if let Some(meta) = target.meta() {
+                self.see(path.bytes(), meta);
             }
             return Ok(());
         }
@@ -172,7 +174,7 @@ impl Journal {
         let Some(entry) = self.table.entries.get_mut(path.bytes()) else {
             return;
         };
-        let earlier = std::mem::replace(&mut entry.left, left);
+        entry.left = left;
         let original = entry.original.as_deref();
         let found = match left {
             None if original.is_some_and(|it| it.meta.is_none()) && entry.moved_from.is_none() => {
@@ -181,10 +183,6 @@ impl Journal {
             None => Found::Absent,
             Some(meta) => match meta.kind {
                 Kind::File => {
-                    if entry.is_written && earlier.is_some_and(|it| it.identity == meta.identity) {
-                        let earlier_size = earlier.map_or(0, |it| it.size);
-                        self.budget.used.written_bytes += meta.size.saturating_sub(earlier_size);
-                    }
                     self.table.unsettled.insert(path.bytes().into());
                     return;
                 }
@@ -224,6 +222,15 @@ impl Journal {
         }
     }
 
+    /// Counts what has been written to an unsettled file, as far as its size shows.
+    fn see(&mut self, key: &[u8], now: &Meta) {
+        let entry = self.table.entries.get_mut(key);
+        if let Some(earlier) = entry.and_then(|entry| entry.left.replace(*now)) {
+            self.saw_write |= !files::is_same(Some(&earlier), Some(now));
+            self.budget.used.written_bytes += now.size.saturating_sub(earlier.size);
+        }
+    }
+
     /// Takes an unsettled file's result. Returns it if the tree may still write to it.
     pub fn settle(
         &mut self,
@@ -236,8 +243,7 @@ impl Journal {
             Ok((file, meta)) => (Some(file), Ok(meta)),
             Err(_) => (None, files::look(&path)),
         };
-        let entry = self.table.entries.get_mut(key)?;
-        let left = entry.left?;
+        let left = self.table.entries.get(key)?.left?;
         let meta = match meta {
             Ok(meta) if meta.identity == left.identity => meta,
             // A folder above it is closed, so it is as it was last seen.
@@ -247,10 +253,9 @@ impl Journal {
                 return None;
             }
         };
-        self.saw_write |= !files::is_same(Some(&left), Some(&meta));
-        self.budget.used.written_bytes += meta.size.saturating_sub(left.size);
-        entry.left = Some(meta);
+        self.see(key, &meta);
 
+        let entry = self.table.entries.get_mut(key)?;
         let writers = match &file {
             _ if !entry.is_written => Writers::None,
             Some(file) => files::writers(file),

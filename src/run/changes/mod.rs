@@ -72,6 +72,9 @@ impl<'a> Changes<'a> {
         }
         let mut tree = self.trees.remove(&intent.tree).ok_or(Errno::SRCH)?;
         let performed = self.record_in(&mut tree, &intent, perform);
+        for other in self.trees.values_mut() {
+            other.adopt_carried(&mut self.outputs);
+        }
         self.trees.insert(intent.tree, tree);
         performed
     }
@@ -127,10 +130,9 @@ impl<'a> Changes<'a> {
 
     /// A yes holds the change's number, the file for its records, and its allowance.
     pub fn opened(&mut self, id: TreeId, answer: Result<(u64, File, Allowance), String>) {
-        match self.trees.get_mut(&id) {
-            Some(tree) => tree.opened(&mut self.outputs, answer),
-            // The tree has ended meanwhile, and the coordinator ends its change with it.
-            None => drop(answer),
+        // If the tree has ended meanwhile, the coordinator ends its change.
+        if let Some(tree) = self.trees.get_mut(&id) {
+            tree.opened(&mut self.outputs, answer);
         }
     }
 

@@ -9,8 +9,9 @@ use std::collections::HashSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use super::files;
-use super::ignored::{Ignored, TAG};
+use super::ignored::{Ignored, PYTHON_CACHE, TAG};
 use crate::policy::AbsPath;
+use crate::policy::path::loose;
 use crate::undo::store::format::{Time, time_of};
 use crate::util::filesystem;
 use crate::wire::{Kind, Meta};
@@ -41,7 +42,7 @@ fn key(meta: &Meta) -> u64 {
 
 pub fn is_tag(path: &AbsPath) -> bool {
     // A filesystem may fold case, even beyond ASCII.
-    path.name().len() >= TAG.len() && *crate::policy::path::loose(path.name()) == *b"cachedir.tag"
+    path.name().len() >= TAG.len() && *loose(path.name()) == *b"cachedir.tag"
 }
 
 impl Outputs {
@@ -75,14 +76,19 @@ impl Outputs {
         is_own && (self.present.is_cached_file(grant, path) || self.users.ignores_file(grant, path))
     }
 
-    /// Whether a later session would take what is at or beneath `path` for a cache.
-    pub fn is_in_cache(&mut self, grant: &AbsPath, path: &AbsPath, kind: Kind) -> bool {
-        match kind {
-            Kind::Folder => {
-                path.name() == b"__pycache__" || self.present.folder(grant, path).is_tagged
-            }
-            _ => self.present.is_cached_file(grant, path),
-        }
+    /// Whether a later session would not save the file.
+    pub fn is_cached_file(&mut self, grant: &AbsPath, path: &AbsPath) -> bool {
+        self.present.is_cached_file(grant, path)
+    }
+
+    pub fn is_tagged(&mut self, grant: &AbsPath, folder: &AbsPath) -> bool {
+        self.present.folder(grant, folder).is_tagged
+    }
+
+    /// Whether a folder's new name could make a cache of files in it that are none.
+    pub fn becomes_cache(&mut self, grant: &AbsPath, from: &AbsPath, to: &AbsPath) -> bool {
+        let is_named_so = to.name() == PYTHON_CACHE && from.name() != PYTHON_CACHE;
+        (is_named_so || self.is_tagged(grant, &to.parent())) && !self.is_tagged(grant, from)
     }
 
     /// The highest ignored folder, cache or folder of packages that is or holds `path`.

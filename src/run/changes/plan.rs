@@ -5,7 +5,7 @@ use std::fs::File;
 use rustix::io::Errno;
 
 use super::files::{self, Writers};
-use super::intent::{Act, Intent};
+use super::intent::{Act, Intent, refuse};
 use super::outputs::{Outputs, is_tag};
 use super::table::Table;
 use crate::config::ChangeKinds;
@@ -165,18 +165,17 @@ impl Planner<'_> {
         self.check_tag(grant, &to.path)?;
         let entry = self.table.current(&from.path, from.meta());
         let is_born = entry.is_some_and(|entry| entry.before.is_none());
-        let is_cached = self.outputs.is_in_cache(grant, &to.path, kind);
         // Programs such as `mv` then copy and delete, which saves each file.
         if kind == Kind::Folder
-            && is_cached
-            && !self.outputs.is_in_cache(grant, &from.path, kind)
+            && self.outputs.becomes_cache(grant, &from.path, &to.path)
             && !self.holds_only_own(&from.path)
         {
             return Err(Errno::XDEV.into());
         }
         let is_own = self.is_own(from);
-        let enters_cache =
-            kind == Kind::File && is_cached && !self.outputs.is_output(grant, &from.path, is_own);
+        let enters_cache = kind == Kind::File
+            && self.outputs.is_cached_file(grant, &to.path)
+            && !self.outputs.is_output(grant, &from.path, is_own);
 
         let mut replaced = self.touch(grant, to)?;
         let mut kinds = ChangeKinds::empty();
@@ -212,15 +211,14 @@ impl Planner<'_> {
         }
         let folder = path.parent();
         if files::look(path).is_ok_and(|tag| tag.kind == Kind::File)
-            || self.outputs.is_in_cache(grant, &folder, Kind::Folder)
-                && folder.name() != b"__pycache__"
+            || self.outputs.is_tagged(grant, &folder)
             || self.holds_only_own(&folder)
         {
             return Ok(());
         }
         let why = "the tag would keep the user's files in that folder out of the undo store; \
                    make it in a new folder";
-        Err(super::intent::refuse(Errno::ACCESS, path, why))
+        Err(refuse(Errno::ACCESS, path, why))
     }
 
     fn holds_only_own(&self, folder: &AbsPath) -> bool {

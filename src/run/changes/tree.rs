@@ -168,9 +168,15 @@ impl Tree {
             || self.carried.iter().any(|open| open.path == *path)
     }
 
-    pub fn tick(&mut self, policy: &Policy, outputs: &mut Outputs, outbox: &mut Outbox) {
+    pub fn adopt_carried(&mut self, outputs: &mut Outputs) {
         if let Some(change) = &mut self.change {
             self.carried.retain(|open| !change.adopt(outputs, open));
+        }
+    }
+
+    pub fn tick(&mut self, policy: &Policy, outputs: &mut Outputs, outbox: &mut Outbox) {
+        self.adopt_carried(outputs);
+        if let Some(change) = &mut self.change {
             change.settle(outputs, &AbsPath::root(), IfOpen::Wait);
             change.keep_alive(policy.sync);
             let may_end = self.command.is_none()
@@ -191,7 +197,7 @@ impl Tree {
         }
     }
 
-    pub fn report(&mut self, outputs: &mut Outputs, outbox: &mut Outbox) {
+    fn report(&mut self, outputs: &mut Outputs, outbox: &mut Outbox) {
         let Some(change) = &mut self.change else {
             return;
         };

@@ -5,6 +5,7 @@ mod access;
 mod approvals;
 mod background;
 mod calls;
+mod changes;
 mod ending;
 mod host;
 mod launch;
