@@ -50,6 +50,10 @@ impl Change {
         self.active.get_or_insert((now, now)).1 = now;
     }
 
+    pub fn is_idle(&self) -> bool {
+        self.active.is_none()
+    }
+
     /// Saves what the call would lose, makes it, and notes what it left.
     pub fn perform<T>(
         &mut self,

@@ -86,6 +86,7 @@ impl<'a> Changes<'a> {
         intent: &Intent,
         perform: impl FnOnce() -> Result<T, Errno>,
     ) -> Result<T, Stop> {
+        tree.end_idle_change(self.policy, &mut self.outputs, &mut self.outbox);
         let change = tree.open(intent, &mut self.outbox)?;
         change.note_activity();
         let path = &intent.target.path;

@@ -33,6 +33,8 @@ pub struct Tree {
     /// That of the latest change.
     label: String,
     opening: Request,
+    /// A call waits for the change that is being opened.
+    is_for_call: bool,
     pub change: Option<Change>,
     pub approvals: Approvals,
     /// Files that are open for writing, and that no change holds yet.
@@ -48,6 +50,7 @@ impl Tree {
             command,
             label: String::new(),
             opening: Request::None,
+            is_for_call: false,
             change: None,
             approvals: Approvals::default(),
             carried: Vec::new(),
@@ -64,6 +67,7 @@ impl Tree {
         let path = &intent.target.path;
         if self.change.is_none() && self.opening.start() {
             self.label = self.command_of(intent.thread);
+            self.is_for_call = true;
             self.send_open(path.clone(), outbox);
         }
         match (&mut self.change, self.opening.refusal()) {
@@ -97,7 +101,7 @@ impl Tree {
                 return;
             }
         };
-        if self.carried.is_empty() {
+        if self.is_for_call {
             change.note_activity();
         }
         // What was written between the two changes counts as this one's.
@@ -184,17 +188,32 @@ impl Tree {
                 && !self.approvals.is_pending()
                 && !matches!(change.journal.budget.count, Request::Sent);
             if may_end && change.is_due(outputs) {
-                self.carried_since = Some(time_of(jiff::Timestamp::now()));
-                self.carried = change.settle(outputs, &AbsPath::root(), IfOpen::Settle);
-                self.close(policy, outputs, outbox);
+                self.carry_over(policy, outputs, outbox);
             }
         }
         self.report(outputs, outbox);
         if let (None, Some(open)) = (&self.change, self.carried.first())
             && self.opening.start()
         {
+            self.is_for_call = false;
             self.send_open(open.path.clone(), outbox);
         }
+    }
+
+    /// Ends a change that only holds files left open, so that a call's gets its own label.
+    pub fn end_idle_change(&mut self, policy: &Policy, outputs: &mut Outputs, outbox: &mut Outbox) {
+        if self.change.as_ref().is_some_and(Change::is_idle) && self.carried.is_empty() {
+            self.carry_over(policy, outputs, outbox);
+        }
+    }
+
+    /// Ends the change, and leaves the files that are still open to the next.
+    fn carry_over(&mut self, policy: &Policy, outputs: &mut Outputs, outbox: &mut Outbox) {
+        if let Some(change) = &mut self.change {
+            self.carried_since = Some(time_of(jiff::Timestamp::now()));
+            self.carried = change.settle(outputs, &AbsPath::root(), IfOpen::Settle);
+        }
+        self.close(policy, outputs, outbox);
     }
 
     fn report(&mut self, outputs: &mut Outputs, outbox: &mut Outbox) {

@@ -252,6 +252,26 @@ fn a_file_that_stays_open_is_saved_again_in_the_next_change() {
 }
 
 #[test]
+fn a_file_that_stays_open_does_not_give_later_changes_its_label() {
+    let world = World::new();
+    let mut host = serve(&world, &[]);
+    let session = session_id(&world, &host);
+    let id = start(&mut host, "exec 3> log; sleep 600; mkdir later; echo 1 >&3");
+    let sleeper = sleepers(&host.process, 1).remove(0);
+    eventually("the second change is open", || {
+        has_record(&world, &session, r#"{"change":2,"step""#)
+    });
+
+    sleeper.signal(Signal::TERM);
+    finish(&mut host, &id);
+
+    let undone = world.cli(&["undo"]).succeeds();
+    assert!(undone.contains("`mkdir later`"), "{undone}");
+    assert_eq!(world.text("log"), "");
+    assert!(!world.exists("later"));
+}
+
+#[test]
 fn the_users_edit_during_a_command_is_not_taken_for_the_commands() {
     for last in ["true", "echo 2 >> a", "rm a"] {
         let world = World::new();
