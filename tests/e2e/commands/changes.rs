@@ -129,7 +129,8 @@ fn random_commands_and_tool_calls_are_undone_exactly() {
             let commands = Vec::from_iter((0..10).map(|_| random_command(&mut dice)));
             let path = dice.pick(&["a", "d/a", "f/a"]);
             run(&mut host, &commands.join("; ")).ok();
-            host.write_file(path, "tool");
+            // The commands may have put a folder there.
+            let _ = host.write_file(path, "tool");
             story.push(format!("{}\nwrite {path}", commands.join("; ")));
         }
 
@@ -330,7 +331,7 @@ fn a_change_whose_supervisor_was_killed_is_undone() {
     let request = host.send_tool("run_command", json!({"command": command}));
 
     supervisor(&host).kill();
-    host.outcome(request);
+    let _ = host.outcome(request);
     host.finish();
 
     assert!(!world.exists("f"));
@@ -476,7 +477,7 @@ fn a_change_with_more_paths_than_its_table_holds_is_undone() {
     let mut host = serve(&world, &[]);
 
     let command = "echo 1 > d/0; for i in $(seq 17000); do : > d/$i; done
-                   sleep 0.2; : > d/last; mv d e; echo 2 > e/0; rm e/1";
+                   sleep 0.2; : > d/last; mv d e; echo 2 > e/0; rm e/[1-9]*";
     host.tool("run_command", json!({"command": command, "timeout": 600}))
         .ok();
     world.cli(&["undo"]).succeeds();
