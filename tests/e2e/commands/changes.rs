@@ -255,16 +255,16 @@ fn a_file_that_stays_open_is_saved_again_in_the_next_change() {
 #[test]
 fn a_file_that_stays_open_does_not_give_later_changes_its_label() {
     let world = World::new();
-    let mut host = serve(&world, &[]);
-    let session = session_id(&world, &host);
-    let id = start(&mut host, "exec 3> log; sleep 600; mkdir later; echo 1 >&3");
+    let script = "exec 3> log; sleep 600; mkdir later; echo 1 >&3";
+    let host = world.begin(&["run", "--", "sh", "-c", script]);
     let sleeper = sleepers(&host.process, 1).remove(0);
+    let session = world.names(&format!("{}/grantfs/sessions", world.state));
     eventually("the second change is open", || {
-        has_record(&world, &session, r#"{"change":2,"step""#)
+        has_record(&world, &session[0], r#"{"change":2,"step""#)
     });
 
     sleeper.signal(Signal::TERM);
-    finish(&mut host, &id);
+    host.finish().exits(0);
 
     let undone = world.cli(&["undo"]).succeeds();
     assert!(undone.contains("`mkdir later`"), "{undone}");
