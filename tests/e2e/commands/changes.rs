@@ -264,7 +264,7 @@ fn a_file_that_stays_open_does_not_give_later_changes_its_label() {
     });
 
     sleeper.signal(Signal::TERM);
-    host.finish().exits(0);
+    host.finish().succeeds();
 
     let undone = world.cli(&["undo"]).succeeds();
     assert!(undone.contains("`mkdir later`"), "{undone}");
