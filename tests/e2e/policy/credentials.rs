@@ -150,10 +150,10 @@ fn a_command_gets_the_blanked_file_and_cannot_lose_the_credential() {
     let mut run = |command: &str| host.tool("run_command", json!({"command": command}));
     let read = run(&format!("cat .npmrc .git/config {config}")).ok();
     assert_eq!(read.matches("=****").count(), 3, "{read}");
-    run("echo a=b >>.npmrc; chmod 600 .npmrc").ok();
-    for command in ["rm .npmrc", "echo >.npmrc; chmod 400 .npmrc"] {
-        let _ = run(command);
-        assert_eq!(world.text(".npmrc"), format!("{NPMRC}a=b\n"));
+    for command in ["echo a=b >>.npmrc", "rm .npmrc", "echo >.npmrc"] {
+        let reply = run(command).ok();
+        assert!(reply.contains("holds a credential"), "{reply}");
+        assert_eq!(world.text(".npmrc"), NPMRC);
     }
 }
 

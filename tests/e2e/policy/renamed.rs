@@ -118,7 +118,7 @@ fn a_watch_reports_nothing_from_a_renamed_revoked_folder() {
 }
 
 #[test]
-fn a_running_command_ends_when_a_revoked_folder_is_renamed_and_the_next_cannot_read_it() {
+fn neither_a_running_command_nor_the_next_reads_a_revoked_folder_that_is_renamed() {
     let world = World::new();
     world.write("private/plan.txt", "hush");
     let (private, signals) = (world.path("private"), world.sibling("signals"));
@@ -137,17 +137,16 @@ fn a_running_command_ends_when_a_revoked_folder_is_renamed_and_the_next_cannot_r
     );
     revoke(&world, &host, &private);
     let started = format!("{signals}/started");
-    let wait = json!({"command": format!("echo > {started}; sleep 600")});
+    let wait = format!("echo > {started}; while [ -e {started} ]; do sleep 0.05; done");
+    let wait = json!({"command": format!("{wait}; cp moved/plan.txt {signals}")});
     let call = host.send_tool("run_command", wait);
     eventually("the command runs", || world.exists(&started));
 
     world.rename("private", "moved");
 
-    assert!(!host.outcome(call).is_ok());
-    assert!(
-        !host
-            .tool("run_command", cat("moved"))
-            .text()
-            .contains("hush")
-    );
+    let next = host.tool("run_command", cat("moved"));
+    assert!(!next.text().contains("hush"));
+    world.remove(&started);
+    let _ = host.outcome(call);
+    assert!(!world.exists(&format!("{signals}/plan.txt")));
 }
