@@ -7,7 +7,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 
 use super::Stop;
-use crate::run::host::ATTACH_PATH;
+use crate::run::ATTACH_PATH;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example, as a host's MCP server:\n  grantfs attach")]

@@ -4,7 +4,6 @@ use std::cell::OnceCell;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
-use landlock::AccessFs;
 use rustix::process::{Pid, Resource};
 
 use super::folder::open_real;
@@ -74,7 +73,7 @@ impl CommandConfinement {
     fn allow_programs(&self, domain: &mut Domain, tags: Tags) -> Result<(), SealError> {
         let to_run = COMMAND.rights(Tags::PROGRAM);
         for (path, rights) in self.to_read.get_or_init(|| self.rules_to_read(tags)) {
-            if rights.contains(AccessFs::Execute) {
+            if rights.contains(to_run) {
                 domain.allow_path(path, to_run)?;
             }
         }

@@ -16,8 +16,6 @@ use crate::sandbox::Layers;
 use crate::util::escape::Escaped;
 use crate::wire::supervisor::HOST;
 
-/// Opening this gives a wrapped host a connection to its session.
-pub const ATTACH_PATH: &str = "/dev/grantfs";
 /// It has the layout's version.
 const HOMES: &str = "homes-1";
 /// For the terminal, and for finding the network.

@@ -31,7 +31,7 @@ mod target;
 mod tracer;
 mod tree;
 
-pub use calls::Calls;
+pub use calls::{ATTACH_PATH, Calls};
 pub use confinement::{CommandConfinement, SHARED};
 pub use environment::Environment;
 pub use relay::Relay;

@@ -9,7 +9,7 @@ use rustix::fs::OFlags;
 use rustix::io::Errno;
 use seccompiler::BpfProgram;
 
-use super::calls::WaitingFifo;
+use crate::policy::AbsPath;
 
 /// `_IOW('!', 4, __u64)` and its one flag, from Linux 6.6.
 const SET_FLAGS: libc::Ioctl = 0x4008_2104;
@@ -32,6 +32,14 @@ pub struct Call {
     pub missed: u64,
     /// Set while it waits for a FIFO's other end.
     pub fifo: Option<WaitingFifo>,
+}
+
+/// It stays with the parked call, since the FIFO's name may be gone by the time the other end comes.
+pub struct WaitingFifo {
+    pub path: AbsPath,
+    /// A reader's is open already, so that a writer finds it. A writer's is only a handle.
+    pub file: OwnedFd,
+    pub flags: OFlags,
 }
 
 pub enum Answer {

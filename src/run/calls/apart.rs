@@ -8,7 +8,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use rustix::fs::{AtFlags, Gid, Mode, OFlags, Timespec, Timestamps, XattrFlags};
 use rustix::io::Errno;
 
-use super::open::{file_mode, reopen};
+use super::handle::{file_mode, reopen};
 use super::resolve::own_name;
 use crate::policy::path::temp_name;
 use crate::run::folder::open_real;

@@ -8,7 +8,7 @@ use rustix::io::Errno;
 
 use super::apart;
 use super::context::Context;
-use super::open::file_mode;
+use super::handle::file_mode;
 use super::request::{Attribute, Buffer, Subject};
 use super::resolve::{Naming, Resolved, own_name};
 use crate::run::access::{Allowed, Use};

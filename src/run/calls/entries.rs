@@ -6,7 +6,7 @@ use rustix::fs::{AtFlags, CWD, FileType, Mode, RenameFlags, StatxFlags};
 use rustix::io::Errno;
 
 use super::context::Context;
-use super::open::file_mode;
+use super::handle::file_mode;
 use super::request::{Name, NewEntry, Subject};
 use super::resolve::{Last, Naming, Resolved, own_name};
 use crate::run::access::{Allowed, Use};

@@ -8,18 +8,10 @@ use rustix::io::Errno;
 use rustix::pipe::{PipeFlags, SpliceFlags};
 
 use super::context::Context;
-use super::open::reopen;
+use super::handle::reopen;
 use crate::policy::AbsPath;
-use crate::run::notify::Answer;
+use crate::run::notify::{Answer, WaitingFifo};
 use crate::run::target::Stop;
-
-/// It stays with the parked call, since the FIFO's name may be gone by the time the other end comes.
-pub struct WaitingFifo {
-    path: AbsPath,
-    /// A reader's is open already, so that a writer finds it. A writer's is only a handle.
-    file: OwnedFd,
-    flags: OFlags,
-}
 
 pub fn open(
     context: &mut Context,

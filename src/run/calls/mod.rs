@@ -9,6 +9,7 @@ mod attributes;
 mod context;
 mod entries;
 mod fifo;
+mod handle;
 mod open;
 mod process;
 mod repeat;
@@ -26,7 +27,6 @@ use super::CommandConfinement;
 use super::access::Access;
 use super::advice::{Refusal, Refusals};
 use super::changes::Changes;
-use super::host::ATTACH_PATH;
 use super::notify::{Answer, Call, Listener};
 use super::target::Stop;
 use super::tracer::Tracer;
@@ -36,8 +36,10 @@ use context::Context;
 use request::Request;
 use special::Special;
 
-pub use fifo::WaitingFifo;
 pub use repeat::LastAnswers;
+
+/// Opening this gives a wrapped host a connection to its session.
+pub const ATTACH_PATH: &str = "/dev/grantfs";
 
 /// The tree that a call comes from.
 pub struct Caller<'a> {

@@ -6,6 +6,7 @@ use rustix::fs::{FileType, Mode, OFlags};
 use rustix::io::Errno;
 
 use super::context::{Context, with_umask_of};
+use super::handle::{file_mode, reopen};
 use super::request::{Name, Subject};
 use super::resolve::{Last, Resolved, own_name};
 use super::{apart, fifo, special};
@@ -14,11 +15,6 @@ use crate::run::changes::Act;
 use crate::run::notify::Answer;
 use crate::run::target::Stop;
 use crate::wire::{Kind, Meta};
-
-/// Never setuid or setgid.
-pub fn file_mode(mode: u32) -> Mode {
-    Mode::from_raw_mode(mode & 0o1777)
-}
 
 pub fn open(context: &mut Context, name: &Name, flags: OFlags, mode: u32) -> Result<Answer, Stop> {
     let creates = flags.contains(OFlags::CREATE);
@@ -91,17 +87,6 @@ fn open_existing(context: &mut Context, file: &Resolved, flags: OFlags) -> Resul
         _ => reopen(handle, flags)?,
     };
     Ok(Answer::descriptor(opened, flags))
-}
-
-/// Opens the very file that `handle` holds, and never blocks.
-pub fn reopen(handle: &OwnedFd, flags: OFlags) -> Result<OwnedFd, Errno> {
-    let flags = flags - (OFlags::CREATE | OFlags::EXCL | OFlags::NOFOLLOW);
-    let careful = OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
-    let file = rustix::fs::open(own_name(handle), flags | careful, Mode::empty())?;
-    if !flags.contains(OFlags::NONBLOCK) {
-        rustix::fs::fcntl_setfl(&file, flags)?;
-    }
-    Ok(file)
 }
 
 fn open_to_write(context: &mut Context, file: &Resolved, flags: OFlags) -> Result<OwnedFd, Stop> {
