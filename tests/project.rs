@@ -127,7 +127,7 @@ const ALLOWED: [(&str, &str, &str); 21] = [
     ("coordinator", "audit config credentials links policy run sandbox spawner state undo util wire",
         "futures_util jiff libc percent_encoding rustix serde serde_json sha2 thiserror tokio
          tokio_util tracing"),
-    ("selftest", "config gate policy run sandbox wire worker", "libc rustix seccompiler serde"),
+    ("selftest", "config gate policy run sandbox util wire worker", "libc rustix seccompiler serde"),
     ("run", "config credentials gate gitignore policy sandbox state undo util wire",
         "anstyle_parse inotify jiff libc memchr nix rustix seccompiler serde serde_json sha2 tracing"),
     ("undo", "config gate policy sandbox state util wire",

@@ -20,7 +20,6 @@ pub mod launch;
 #[allow(unsafe_code)]
 mod notify;
 mod output;
-mod pyenv;
 mod relay;
 mod runtime;
 mod scratch;
@@ -30,6 +29,7 @@ pub mod supervisor;
 mod target;
 mod tracer;
 mod tree;
+mod which;
 
 pub use calls::{ATTACH_PATH, Calls};
 pub use confinement::{CommandConfinement, SHARED};

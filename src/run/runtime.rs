@@ -4,8 +4,9 @@
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::io::Read;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+
+use super::which::which;
 
 const MAX_HOPS: usize = 40;
 const MAX_INTERPRETERS: usize = 4;
@@ -29,28 +30,6 @@ pub struct Runtime {
     /// The folders in which the program and its interpreters were found, for the server's `PATH`.
     pub search_path: Vec<PathBuf>,
     pub is_python: bool,
-}
-
-pub(super) fn is_executable(path: &Path) -> bool {
-    path.metadata()
-        .is_ok_and(|metadata| metadata.is_file() && metadata.permissions().mode() & 0o111 != 0)
-}
-
-pub(super) fn search_path() -> Vec<PathBuf> {
-    let folders = std::env::var_os("PATH").unwrap_or("/usr/local/bin:/usr/bin:/bin".into());
-    std::env::split_paths(&folders).collect()
-}
-
-fn which(name: &OsStr) -> Option<PathBuf> {
-    let found = match name.as_encoded_bytes().contains(&b'/') {
-        true => Some(PathBuf::from(name)).filter(|path| is_executable(path)),
-        false => search_path()
-            .iter()
-            .map(|folder| folder.join(name))
-            .find(|path| is_executable(path)),
-    };
-    let found = std::path::absolute(found?).ok()?;
-    Some(super::pyenv::behind_shim(&found).unwrap_or(found))
 }
 
 /// Whether `folder` is an installation of Node, Python or Rust, a venv, or a conda environment.

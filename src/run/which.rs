@@ -1,15 +1,36 @@
-//! Finds the program behind one of pyenv's shims. A shim is a shell script that reads all over the
-//! home folder, so it cannot run in the sandbox.
+//! Finds a program on the user's `PATH`, and behind pyenv's shims.
 
 use std::ffi::OsStr;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use super::runtime::{is_executable, search_path};
-
 const SYSTEM: &str = "system";
 
-pub fn behind_shim(shim: &Path) -> Option<PathBuf> {
+fn is_executable(path: &Path) -> bool {
+    path.metadata()
+        .is_ok_and(|metadata| metadata.is_file() && metadata.permissions().mode() & 0o111 != 0)
+}
+
+fn search_path() -> Vec<PathBuf> {
+    let folders = std::env::var_os("PATH").unwrap_or("/usr/local/bin:/usr/bin:/bin".into());
+    std::env::split_paths(&folders).collect()
+}
+
+pub fn which(name: &OsStr) -> Option<PathBuf> {
+    let found = match name.as_encoded_bytes().contains(&b'/') {
+        true => Some(PathBuf::from(name)).filter(|path| is_executable(path)),
+        false => search_path()
+            .iter()
+            .map(|folder| folder.join(name))
+            .find(|path| is_executable(path)),
+    };
+    let found = std::path::absolute(found?).ok()?;
+    Some(behind_pyenv_shim(&found).unwrap_or(found))
+}
+
+/// A shim is a shell script that reads all over the home folder, so it cannot run in the sandbox.
+fn behind_pyenv_shim(shim: &Path) -> Option<PathBuf> {
     let shims = shim.parent().filter(|folder| folder.ends_with("shims"))?;
     let (root, name) = (shims.parent()?, shim.file_name()?);
     let installed = [root.join("libexec/pyenv"), "/usr/bin/pyenv".into()];
