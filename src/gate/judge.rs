@@ -257,9 +257,13 @@ impl<'a> Judge<'a> {
         sibling: Option<&RelPath>,
     ) -> Result<(), WorkerError> {
         let path = &paths[0];
+        // A command can change the granted folder's own mode and xattrs, so undo must.
+        let restores_access = self.role == Role::Privileged
+            && self.grant.is_folder
+            && matches!(op, Op::SetMode | Op::SetFolderXattrs | Op::SetFolderGroup);
         for path in paths {
             require(is_plain(path))?;
-            require(!path.is_empty() || op == Op::Look)?;
+            require(!path.is_empty() || op == Op::Look || restores_access)?;
         }
         if path.name().len() > MAX_NAME {
             return Err(Errno::NAMETOOLONG.into());

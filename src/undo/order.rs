@@ -288,7 +288,11 @@ impl<'a, D: Disk> Order<'a, D> {
             Body::Folder => {
                 attributes.mode |= OWNER_BITS;
                 match there {
-                    Some(source) => drop(self.unlocked.insert(source.clone())),
+                    Some(source) => {
+                        // Setting an xattr needs the right to write.
+                        self.unlock(source).await?;
+                        self.unlocked.insert(source.clone());
+                    }
                     None => self.prepare_parent(path).await?,
                 }
                 self.sources.insert(path.clone(), there.cloned());

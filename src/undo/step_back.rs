@@ -126,7 +126,8 @@ impl<D: Disk> StepBack<'_, D> {
         };
         let keeps_xattrs = match (self.step.held, &self.step.new_xattrs) {
             // A result has no xattrs, so only the time can show a later change to them.
-            (Some(held), _) => match (held.until, node.meta) {
+            // A rename sets that time too.
+            (Some(held), _) => match (held.until, node.meta.filter(|_| node.moved.is_none())) {
                 (Some(until), Some(meta)) => !node.is_folder() && nanos(meta.changed) > until,
                 _ => false,
             },

@@ -78,6 +78,11 @@ fn is_shared(stat: Result<Stat>) -> bool {
     stat.is_ok_and(|stat| kind(&stat) != FileType::Directory && stat.st_nlink > 1)
 }
 
+fn has_another_name(fd: &OwnedFd) -> bool {
+    let is_unlinked = path_of(fd).to_string_lossy().ends_with(" (deleted)");
+    is_shared(at::fstat(fd)) || is_unlinked && at::fstat(fd).is_ok_and(|stat| stat.st_nlink > 0)
+}
+
 /// The real path that a call would act on, which need not exist. `None` if the call must fail.
 fn locate(folder: BorrowedFd, path: &str, follows: bool) -> Option<PathBuf> {
     let hold = |path: &str| at::openat(folder, path, OFlags::PATH, Mode::empty());
@@ -226,8 +231,7 @@ impl Player {
             Call::Rename(old, new, RenameFlags::EXCHANGE) => {
                 named(old).max(named(new)).max(Treatment::Withheld)
             }
-            // It must fail, but where both names are wrong, either may give the error.
-            Call::Rename(old, new, _) if old.path == "$LONG" || new.path == "$LONG" => {
+            Call::Rename(old, new, _) if self.is_wrong_twice(old, new, step) => {
                 named(old).max(named(new)).max(Treatment::Withheld)
             }
             Call::Rename(old, new, _) => named(old).max(named(new)),
@@ -236,12 +240,22 @@ impl Player {
                 Treatment::Skipped
             }
             Call::ChmodOpen | Call::SetTimesOpen | Call::SetXattrOpen(_)
-                if is_shared(self.held(step).and_then(at::fstat)) =>
+                if self.held(step).is_ok_and(has_another_name) =>
             {
                 Treatment::Skipped
             }
             _ => Treatment::Compared,
         }
+    }
+
+    /// Whether a rename must fail, and may have two reasons. Kernels differ in which they give.
+    fn is_wrong_twice(&self, old: &Name, new: &Name, step: &Step) -> bool {
+        let source = self.spot(old, step);
+        let path = source.path.trim_end_matches('/');
+        let is_no_folder = at::statat(source.folder, path, AtFlags::SYMLINK_NOFOLLOW)
+            .is_ok_and(|stat| kind(&stat) != FileType::Directory);
+        let mut paths = [&old.path, &new.path].into_iter();
+        paths.any(|path| path == "$LONG" || is_no_folder && path.ends_with('/'))
     }
 
     fn held(&self, step: &Step) -> Result<&OwnedFd> {
