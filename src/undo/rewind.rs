@@ -190,7 +190,10 @@ impl<D: Disk> Rewind<'_, D> {
         let from = &step.path;
         let there = self.get(to).await;
         if there.is_absent() && !there.is_skipped {
+            // A change that saved it under its old name explains these.
+            let mismatches = std::mem::take(&mut there.mismatches);
             let node = self.get(from).await;
+            node.mismatches.extend(mismatches);
             node.lost = Some(format!("was moved to {to}, which is gone"));
             return node.note_mismatch(step.time, String::new());
         }

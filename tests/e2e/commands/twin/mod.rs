@@ -88,3 +88,21 @@ fn a_host_agrees_with_its_twin() {
         },
     );
 }
+
+#[test]
+fn undo_takes_back_what_few_seeds_reach() {
+    for line in [
+        "rm a; mkfifo a",
+        "echo more >>a; chmod 750 .",
+        "echo more >>a; mv a b; mkfifo f; mv f b; rm b",
+    ] {
+        let world = World::new();
+        world.write("a", "text");
+        let before = world.tree();
+        let mut host = super::serve(&world, &[]);
+        output(&mut host, line);
+        host.finish();
+        world.cli(&["undo"]).succeeds();
+        before.assert_same(&world.tree(), line);
+    }
+}
