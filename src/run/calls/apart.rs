@@ -3,9 +3,10 @@
 
 use std::ffi::{CStr, CString};
 use std::fs::File;
+use std::io::Read;
 use std::os::fd::{AsFd, OwnedFd};
 
-use rustix::fs::{AtFlags, Gid, Mode, OFlags, Timespec, Timestamps, XattrFlags};
+use rustix::fs::{AtFlags, Gid, Mode, OFlags, SeekFrom, Timespec, Timestamps, XattrFlags, seek};
 use rustix::io::Errno;
 
 use super::handle::{file_mode, reopen};
@@ -38,10 +39,9 @@ pub fn copy(target: &Target, keeps_bytes: bool) -> Result<OwnedFd, Errno> {
     let replace = || {
         let copy = open_entry(&parent, temp.as_bytes())?;
         if meta.kind == Kind::File && keeps_bytes {
-            let mut from = File::from(reopen(original, OFlags::RDONLY)?);
-            let mut to = File::from(reopen(&copy, OFlags::WRONLY)?);
-            let copied = std::io::copy(&mut from, &mut to);
-            copied.map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::IO))?;
+            let from = File::from(reopen(original, OFlags::RDONLY)?);
+            let to = File::from(reopen(&copy, OFlags::WRONLY)?);
+            copy_bytes(&from, &to)?;
         }
         copy_attributes(original, meta, &copy)?;
         // An editor may have saved the file meanwhile.
@@ -57,6 +57,22 @@ pub fn copy(target: &Target, keeps_bytes: bool) -> Result<OwnedFd, Errno> {
         let _ = rustix::fs::unlinkat(&parent, &temp, AtFlags::empty());
     }
     replaced
+}
+
+/// Holes stay holes. A tree can make a terabyte of them at once, and every tree waits for this.
+fn copy_bytes(from: &File, mut to: &File) -> Result<(), Errno> {
+    let mut end = 0;
+    loop {
+        let start = match seek(from, SeekFrom::Data(end)) {
+            Err(Errno::NXIO) => return rustix::fs::ftruncate(to, seek(from, SeekFrom::End(0))?),
+            other => other?,
+        };
+        end = seek(from, SeekFrom::Hole(start))?;
+        seek(from, SeekFrom::Start(start))?;
+        seek(to, SeekFrom::Start(start))?;
+        let copied = std::io::copy(&mut from.take(end - start), &mut to);
+        copied.map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::IO))?;
+    }
 }
 
 fn open_entry(folder: &OwnedFd, name: &[u8]) -> Result<OwnedFd, Errno> {

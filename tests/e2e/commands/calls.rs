@@ -171,3 +171,17 @@ fn nothing_becomes_setuid() {
         0
     );
 }
+
+#[test]
+fn a_hard_linked_files_holes_are_not_filled() {
+    let world = World::new();
+    let script = "echo first > a; truncate -s 32M a; echo middle >> a; truncate -s 64M a
+                  ln a b; chmod 600 b";
+
+    output(&mut serve(&world, &[]), script);
+
+    let copy = std::fs::metadata(world.path("b")).unwrap();
+    assert_eq!(copy.nlink(), 1);
+    assert!(copy.blocks() * 512 < 8 << 20);
+    assert!(world.bytes("a") == world.bytes("b"));
+}
