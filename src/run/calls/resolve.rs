@@ -13,6 +13,7 @@ use super::thread::Thread;
 use crate::policy::AbsPath;
 use crate::run::folder::open_real;
 use crate::run::target::Target;
+use crate::run::tracer::procfs::Fields;
 use crate::sandbox::pinned::describe;
 use crate::wire::{Kind, Meta};
 
@@ -228,19 +229,39 @@ fn open_start(thread: Thread, descriptor: i32) -> Result<OwnedFd, Errno> {
 
 fn opened(thread: Thread, descriptor: i32) -> Result<Resolved, Errno> {
     let link = AbsPath::root().join(thread.link_to(descriptor));
-    behind(link, open_start(thread, descriptor)?, Last::Name)
+    behind(thread, link, open_start(thread, descriptor)?, Last::Name)
 }
 
 /// What one of the caller's links in `/proc` stands for.
-fn behind(link: AbsPath, handle: OwnedFd, last: Last) -> Result<Resolved, Errno> {
+fn behind(thread: Thread, link: AbsPath, handle: OwnedFd, last: Last) -> Result<Resolved, Errno> {
     let descriptor = number(link.name());
     let (path, naming) = naming_of(&handle)?.unwrap_or((link, Naming::Pathless));
-    Ok(Resolved {
+    let resolved = Resolved {
         target: target_of(handle, path)?,
         last,
         naming,
         descriptor,
-    })
+    };
+    // Anything can be held with `O_PATH`. Once it is deleted, its former path says nothing of it:
+    // the tree can move the folder, or make one of that name in `/tmp`.
+    let (handle, meta) = resolved.found()?;
+    if naming == Naming::Deleted
+        && meta.kind != Kind::Folder
+        && descriptor.is_some_and(|number| !has_opened(thread, number, handle))
+    {
+        return Err(Errno::ACCESS);
+    }
+    Ok(resolved)
+}
+
+/// Whether the caller's descriptor is for this file, and is more than an `O_PATH` handle.
+fn has_opened(thread: Thread, descriptor: i32, handle: &OwnedFd) -> bool {
+    let ours = Fields::descriptor(rustix::process::getpid().as_raw_pid(), handle.as_raw_fd());
+    // One read gives the file and its flags, so the caller cannot swap it between the two.
+    let theirs = Fields::descriptor(thread.0, descriptor);
+    let is_same = |name| ours.text(name).is_some() && ours.text(name) == theirs.text(name);
+    let is_open = |flags| flags & u64::from(OFlags::PATH.bits()) == 0;
+    is_same("ino") && is_same("mnt_id") && theirs.number("flags", 8).is_some_and(is_open)
 }
 
 fn number(name: &[u8]) -> Option<i32> {
@@ -299,7 +320,7 @@ impl Walk {
             let found = look_up(&self.folder, &name)?;
             if follows && is_link(&found) {
                 match self.follow(&name)? {
-                    Some((link, handle)) => return behind(link, handle, last),
+                    Some((link, handle)) => return behind(self.thread, link, handle, last),
                     None => continue,
                 }
             }

@@ -76,13 +76,14 @@ impl Outputs {
         is_own && (self.present.is_cached_file(grant, path) || self.users.ignores_file(grant, path))
     }
 
-    /// Whether a later session would not save the file.
+    /// Whether this session or a later one would not save the file.
     pub fn is_cached_file(&mut self, grant: &AbsPath, path: &AbsPath) -> bool {
-        self.present.is_cached_file(grant, path)
+        self.present.is_cached_file(grant, path) || self.users.is_cached_file(grant, path)
     }
 
+    /// A folder whose tag has been deleted in this change may still count as a cache.
     pub fn is_tagged(&mut self, grant: &AbsPath, folder: &AbsPath) -> bool {
-        self.present.folder(grant, folder).is_tagged
+        self.present.folder(grant, folder).is_tagged || self.users.folder(grant, folder).is_tagged
     }
 
     /// Whether a folder's new name could make a cache of files in it that are none.

@@ -7,6 +7,7 @@ mod background;
 mod calls;
 mod changes;
 mod ending;
+mod former_names;
 mod host;
 mod launch;
 mod processes;

@@ -83,6 +83,13 @@ fn has_another_name(fd: &OwnedFd) -> bool {
     is_shared(at::fstat(fd)) || is_unlinked && at::fstat(fd).is_ok_and(|stat| stat.st_nlink > 0)
 }
 
+/// The supervisor refuses a deleted file that is held only by `O_PATH`.
+fn is_deleted_handle(fd: &OwnedFd) -> bool {
+    at::fcntl_getfl(fd).unwrap().contains(OFlags::PATH)
+        && kind(&at::fstat(fd).unwrap()) != FileType::Directory
+        && path_of(fd).to_string_lossy().ends_with(" (deleted)")
+}
+
 /// The real path that a call would act on, which need not exist. `None` if the call must fail.
 fn locate(folder: BorrowedFd, path: &str, follows: bool) -> Option<PathBuf> {
     let hold = |path: &str| at::openat(folder, path, OFlags::PATH, Mode::empty());
@@ -190,6 +197,10 @@ impl Player {
 
     fn treatment(&self, step: &Step) -> Treatment {
         let treat = |name: &Name, follows: bool, moves: bool| {
+            let held = self.slots[step.slot].as_ref();
+            if name.path.contains("$SLOT") && held.is_some_and(is_deleted_handle) {
+                return Treatment::Skipped;
+            }
             let spot = self.spot(name, step);
             // A slash at the end makes a lookup follow a link.
             let follows = follows || !moves && spot.path.ends_with('/');
