@@ -1,7 +1,6 @@
 //! The temporary folders that all programs share. A tree may use only what its session made there.
 
 use std::collections::HashMap;
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use rustix::io::Errno;
@@ -12,8 +11,9 @@ use crate::config::dirs;
 use crate::policy::AbsPath;
 use crate::policy::path::{components, fold};
 use crate::run::advice::Refusal;
+use crate::run::scratch::remove_tree;
 use crate::run::target::{Stop, Target};
-use crate::wire::{Identity, Kind, Meta, Time};
+use crate::wire::{Identity, Meta, Time};
 
 /// How the names start under which the user's programs look for each other, or for code to run.
 #[rustfmt::skip]
@@ -41,19 +41,6 @@ fn mark(meta: &Meta) -> Mark {
 
 fn is_unchanged(entry: &AbsPath, known: &Mark) -> bool {
     meta_at(entry).is_ok_and(|meta| mark(&meta) == *known)
-}
-
-/// A tree may have left folders that even their owner cannot change, as Go's cache does.
-fn open_up(top: &Path) {
-    let mut pending = vec![top.to_owned()];
-    while let Some(folder) = pending.pop() {
-        let _ = std::fs::set_permissions(&folder, PermissionsExt::from_mode(0o700));
-        for entry in folder.read_dir().into_iter().flatten().flatten() {
-            if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-                pending.push(entry.path());
-            }
-        }
-    }
 }
 
 impl SharedTemp {
@@ -147,17 +134,8 @@ impl SharedTemp {
     /// No process of a tree may be left, so nothing here is swapped for a link meanwhile.
     pub fn clear_up(&mut self) {
         for (entry, known) in self.made.drain() {
-            let path = entry.as_path();
-            match meta_at(&entry) {
-                Ok(meta) if mark(&meta) != known => {}
-                Ok(meta) if meta.kind == Kind::Folder => {
-                    if std::fs::remove_dir_all(path).is_err() {
-                        open_up(path);
-                        let _ = std::fs::remove_dir_all(path);
-                    }
-                }
-                Ok(_) => drop(std::fs::remove_file(path)),
-                Err(_) => {}
+            if is_unchanged(&entry, &known) {
+                remove_tree(entry.as_path());
             }
         }
     }

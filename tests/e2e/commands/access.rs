@@ -336,3 +336,17 @@ fn advice_names_each_cause_once_and_no_probe_that_a_program_passes_over() {
         "{log}"
     );
 }
+
+#[test]
+fn a_deep_folder_in_a_shared_folder_is_removed_too() {
+    let world = World::new();
+    let users = tempfile::TempDir::with_prefix_in("users", "/tmp").unwrap();
+    let mine = format!("{}-mine", users.path().display());
+    let deepest = format!("{mine}{}", "/a".repeat(600));
+
+    let args = ["run", "--", "mkdir", "-p", &deepest];
+    let mut command = world.command_after("ulimit -n 256", &args);
+
+    assert!(command.output().unwrap().status.success());
+    assert!(!world.exists(&mine));
+}
