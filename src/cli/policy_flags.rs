@@ -32,7 +32,7 @@ pub struct PolicyFlags {
     /// In serve, allow only what is also inside the roots that the client lists
     #[arg(long)]
     confine_roots: bool,
-    /// Keep no index: every search reads every file, and every command compares them all
+    /// Keep no index: every search reads every file
     #[arg(long)]
     no_index: bool,
     /// Cap everything at read, list and watch
@@ -93,7 +93,7 @@ pub enum IfEmpty {
 #[derive(clap::Args, Default)]
 #[command(next_help_heading = "Commands")]
 pub struct CommandFlags {
-    /// Offer the tool run_command, which runs in a sandbox on a copy of the folder
+    /// Offer the tool run_command, which runs commands in a sandbox, under the policy
     #[arg(long)]
     pub commands: bool,
     /// Let commands read and run this file or folder too, such as a toolchain

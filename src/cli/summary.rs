@@ -6,11 +6,12 @@ use std::path::Path;
 use std::sync::mpsc;
 use std::time::Duration;
 
-use super::effect::{self, Sorter, relative};
+use super::effect::{self, Pair, Sorter, relative};
 use super::undo::project::working_folder;
 use crate::audit::reader::LogReader;
 use crate::audit::record::Record;
 use crate::policy::AbsPath;
+use crate::run::advice::is_logged_probe;
 use crate::state::scope::Scope;
 use crate::undo::Purpose;
 use crate::undo::store::history::History;
@@ -64,17 +65,26 @@ fn name(path: &AbsPath, folder: &AbsPath) -> String {
     }
 }
 
+fn file_name(pair: &Pair, folder: &AbsPath) -> String {
+    let new = name(&pair.new.path, folder);
+    match pair.is_move() {
+        true => format!("{new} (from {})", name(&pair.old.path, folder)),
+        false => new,
+    }
+}
+
 fn changes(history: &History, folder: &AbsPath) -> io::Result<Vec<String>> {
     let changes = history.since(0)?;
     let mut differences = effect::rewind(&changes, Purpose::Show);
     differences.retain(|_, each| !each.is_same);
     let overview = Sorter::new(&changes).sort(&differences, &[]);
     let listed = &overview.listed;
-    let files = listed.files.iter().map(|pair| pair.new);
-    let all = Vec::from_iter(files.chain(listed.empty_folders.iter().copied()));
+    let files = listed.files.iter().map(|pair| file_name(pair, folder));
+    let folders = (listed.empty_folders.iter()).map(|each| name(&each.path, folder));
+    let count = listed.files.len() + listed.empty_folders.len();
     let mut lines = Vec::new();
-    if !all.is_empty() {
-        let names = some_of(all.iter().map(|each| name(&each.path, folder)), all.len());
+    if count > 0 {
+        let names = some_of(files.chain(folders), count);
         lines.push(format!("{}: {names}", listed.tally()));
     }
     let ignored = overview.ignored_lines(folder);
@@ -97,6 +107,9 @@ fn refusals(session: &str, state: &Path, folder: &AbsPath) -> Option<String> {
             continue;
         };
         if let Some(path) = record.paths.first() {
+            if is_logged_probe(path, record.detail.as_deref().unwrap_or_default()) {
+                continue;
+            }
             let is_outside = !granted.iter().any(|grant| grant.covers(path));
             refused.insert((is_outside, name(path, folder)));
         } else if let Some(detail) = &record.detail {

@@ -19,6 +19,7 @@ const NEVER_ADVISED: [&str; 3] = ["/proc", "/sys", "/dev"];
 const CARGO_LOCKS: [&[u8]; 2] = [b".package-cache", b".global-cache"];
 /// Programs look here for settings that they can do without.
 const PROBED: [&str; 4] = ["/etc", "/run", "/var/lib", "/var/cache"];
+const UNREADABLE: &str = "it could not read or run";
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Refusal {
@@ -59,6 +60,11 @@ fn is_routine(path: &AbsPath) -> bool {
         .any(|start| path.name().starts_with(start));
     let is_kernels = is_in_any(&NEVER_ADVISED, path) && !is_in_any(&["/dev/shm"], path);
     is_kernels || is_cargos_lock || is_bytecode(path)
+}
+
+/// Whether a refusal in the log is of a look for settings. A write or a likely secret is not.
+pub fn is_logged_probe(path: &AbsPath, reason: &str) -> bool {
+    is_in_any(&PROBED, path) && reason.starts_with(&format!("{UNREADABLE} {path};"))
 }
 
 /// Many tools search the folders above their work.
@@ -180,7 +186,7 @@ impl Refusal {
                 Err(forbidden) => forbidden,
                 Ok(()) => {
                     let warning = warning(policy, path);
-                    format!("it could not read or run {path}{warning}; {allow} --command-read")
+                    format!("{UNREADABLE} {path}{warning}; {allow} --command-read")
                 }
             },
             Refusal::Write(path) if is_above_work(policy, &path.parent()) => format!(

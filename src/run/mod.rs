@@ -6,7 +6,7 @@
 //! files.
 
 mod access;
-mod advice;
+pub mod advice;
 mod calls;
 mod changes;
 mod channel;

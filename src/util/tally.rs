@@ -6,6 +6,7 @@ use std::fmt;
 pub struct Tally {
     pub added: u64,
     pub changed: u64,
+    pub moved: u64,
     pub deleted: u64,
 }
 
@@ -32,6 +33,7 @@ impl fmt::Display for Tally {
         let counts = [
             (self.added, "added"),
             (self.changed, "changed"),
+            (self.moved, "moved"),
             (self.deleted, "deleted"),
         ];
         let mut counts = counts.into_iter().filter(|(count, _)| *count > 0);

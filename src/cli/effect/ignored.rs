@@ -27,7 +27,10 @@ impl<'a> Entries<'a> {
     pub fn tally(&self) -> Tally {
         let mut tally = Tally::default();
         for pair in &self.files {
-            tally.add(pair.before().is_some(), pair.now().is_some());
+            match pair.is_only_moved() {
+                true => tally.moved += 1,
+                false => tally.add(pair.before().is_some(), pair.now().is_some()),
+            }
         }
         tally
     }

@@ -38,6 +38,15 @@ impl<'a> Pair<'a> {
         self.old.path != self.new.path
     }
 
+    /// Moved, with its bytes and its mode as they were.
+    pub fn is_only_moved(self) -> bool {
+        let (before, now) = (&self.old.before, &self.new.now);
+        self.is_move()
+            && before.source().is_some()
+            && before.source() == now.source()
+            && before.attributes.mode == now.attributes.mode
+    }
+
     pub fn has_changed_since(self) -> bool {
         self.old.changed_since.is_some()
             || self.new.changed_since.is_some()

@@ -138,6 +138,7 @@ fn changes(ran: &Ran, room: usize) -> String {
         let tally = Tally {
             added: folder.added,
             changed: folder.modified,
+            moved: 0,
             deleted: folder.deleted,
         };
         folders.push(format!("{}/: {tally}", name(&folder.path, top)));

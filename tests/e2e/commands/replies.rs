@@ -143,3 +143,32 @@ fn run_ends_with_a_summary_unless_there_is_nothing_to_say() {
     assert_eq!(lines[..3], news, "{said}");
     assert!(lines[3].contains("log --denied") && lines[4].contains("grantfs review"));
 }
+
+#[test]
+fn the_summary_leaves_a_look_for_settings_to_the_log() {
+    let world = project();
+    assert!(std::fs::read_dir("/etc").is_ok());
+
+    let said = world.cli(&["run", "--", "sh", "-c", "ls /etc 2> /dev/null"]);
+
+    assert_eq!(said.stderr, "");
+    let log = world.cli(&["log", "--denied"]).succeeds();
+    assert!(log.contains("could not read or run /etc;"), "{log}");
+}
+
+#[test]
+fn the_summary_tells_a_move_from_an_edit() {
+    for (script, news) in [
+        ("mv bin moved", "1 file moved: moved/tool (from bin/tool)"),
+        ("mv bin/tool b", "1 file moved: b (from bin/tool)"),
+        ("mv a b; echo more >> b", "1 file changed: b (from a)"),
+        ("mv a b; chmod +x b", "1 file changed: b (from a)"),
+    ] {
+        let world = project();
+        world.write("bin/tool", "text\n");
+
+        let said = world.cli(&["run", "--", "sh", "-c", script]).stderr;
+
+        assert!(said.contains(news), "{script}: {said}");
+    }
+}
