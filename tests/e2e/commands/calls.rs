@@ -160,7 +160,8 @@ fn nothing_becomes_setuid() {
     run(
         &mut serve(&world, &[]),
         "touch made; chmod 6755 made; : >>written",
-    );
+    )
+    .ok();
 
     assert_eq!(
         std::fs::metadata(world.path("made")).unwrap().mode() & 0o7777,
