@@ -104,8 +104,7 @@ fn open_to_write(context: &mut Context, file: &Resolved, flags: OFlags) -> Resul
             _ => {}
         }
     }
-    let only_appends = flags.contains(OFlags::APPEND) && !truncates;
-    context.alter(file, Use::Write, Act::Write { only_appends }, |is_shared| {
+    context.alter(file, Use::Write, Act::Write, |is_shared| {
         let copy = prepare_to_write(file, is_shared, !truncates)?;
         let handle = copy.as_ref().unwrap_or(&file.found()?.0);
         if flags.intersects(OFlags::RWMODE) {
@@ -210,10 +209,7 @@ pub fn truncate(context: &mut Context, subject: &Subject, length: u64) -> Result
         Kind::Folder => return Err(Errno::ISDIR.into()),
         _ => return Err(Errno::INVAL.into()),
     }
-    let act = Act::Write {
-        only_appends: false,
-    };
-    context.alter(&file, Use::Write, act, |is_shared| {
+    context.alter(&file, Use::Write, Act::Write, |is_shared| {
         let copy = prepare_to_write(&file, is_shared, length > 0)?;
         let opened = reopen(copy.as_ref().unwrap_or(handle), OFlags::WRONLY)?;
         rustix::fs::ftruncate(opened, length)

@@ -1,6 +1,6 @@
 //! One open change: the order of saving and acting, and when it ends.
 
-use std::io;
+use std::io::{self, Seek};
 use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
@@ -99,6 +99,10 @@ impl Change {
             self.journal.save(intent.grant, touch)?;
             *saved += 1;
         }
+        if let Act::SetAttributes = intent.act {
+            // The new mode may forbid reading.
+            self.journal.table.keep_reader(&intent.target.path);
+        }
         if let (true, Act::RenameTo(to)) = (plan.is_move, intent.act) {
             self.journal.entry(intent.grant, intent.target);
             let from = &intent.target.path;
@@ -127,12 +131,13 @@ impl Change {
             Act::LinkOf(source) => (target, table.is_written(&source.path)),
             Act::SetAttributes => (target, table.is_written(&target.path)),
             Act::Create(kind) => (target, kind == Kind::File),
-            Act::Write { .. } => (target, true),
+            Act::Write => (target, true),
         };
         let left = files::look_again(place);
         let is_own = plan.touches.last().is_some_and(|touch| touch.is_own);
         if let Some(entry) = self.journal.table.entries.get_mut(place.path.bytes()) {
             (entry.is_written, entry.is_own) = (is_written, is_own);
+            entry.is_unsure = false;
         }
         if let Some(meta) = &left {
             if place.meta().is_none_or(|it| it.identity != meta.identity) {
@@ -143,6 +148,10 @@ impl Change {
             }
         }
         self.journal.note(place, left);
+        // Most new files are closed at once, and have no bytes to lose.
+        if !matches!(intent.act, Act::Create(_)) {
+            self.journal.table.keep_reader(&place.path);
+        }
     }
 
     fn note_move(&mut self, outputs: &mut Outputs, from: &Target, to: &Target, plan: &Plan) {
@@ -172,7 +181,10 @@ impl Change {
 
     /// Saves a file that the tree has open already. False if that must be tried again.
     pub fn adopt(&mut self, outputs: &mut Outputs, open: &OpenFile) -> bool {
-        let target = files::target_at(&open.path).ok();
+        let reader = open.reader.as_deref();
+        let name = reader.and_then(|file| files::name_within(file, &open.grant));
+        let path = name.as_ref().unwrap_or(&open.path);
+        let target = files::target_at(path).ok();
         let is_same = |it: &Target| it.meta().is_some_and(|meta| meta.identity == open.identity);
         let Some(target) = target.filter(is_same) else {
             return true;
@@ -182,14 +194,20 @@ impl Change {
             return false;
         };
         touch.is_shared = open.is_shared;
+        if let (Keep::Unsaved(_), Some(reader)) = (&touch.keep, &open.reader)
+            && reader.as_ref().rewind().is_ok()
+        {
+            touch.keep = Keep::Bytes(reader.clone());
+        }
         if matches!(touch.keep, Keep::Unsaved(_))
             || touch.bytes() > self.journal.room()
             || self.journal.save(&open.grant, &touch).is_err()
         {
             return false;
         }
-        if let Some(entry) = self.journal.table.entries.get_mut(open.path.bytes()) {
-            entry.is_written = true;
+        if let Some(entry) = self.journal.table.entries.get_mut(path.bytes()) {
+            (entry.is_written, entry.is_unsure) = (true, open.is_unsure);
+            entry.reader.clone_from(&open.reader);
         }
         self.journal.note(&target, target.meta().copied());
         true
@@ -213,6 +231,7 @@ impl Change {
                 open.extend(self.journal.settle(outputs, &key, if_open));
             }
         }
+        open.append(&mut self.journal.moved_away);
         if std::mem::take(&mut self.journal.saw_write) {
             self.note_activity();
         }

@@ -65,6 +65,15 @@ pub fn target_at(path: &AbsPath) -> Result<Target> {
     })
 }
 
+/// What an open file is called now, if that name is in `grant`.
+pub fn name_within(file: &File, grant: &AbsPath) -> Option<AbsPath> {
+    let link = format!("/proc/self/fd/{}", file.as_raw_fd());
+    let text = rustix::fs::readlink(link, Vec::new()).ok()?;
+    let path = AbsPath::root().join(text.as_bytes().strip_prefix(b"/")?);
+    let identity = describe(file.as_fd(), c"").ok()?.identity;
+    (grant.covers(&path) && look(&path).ok()?.identity == identity).then_some(path)
+}
+
 pub fn look(path: &AbsPath) -> Result<Meta> {
     let stat = rustix::fs::statx(CWD, path.as_path(), AtFlags::SYMLINK_NOFOLLOW, WANTED)?;
     Ok(meta_of(&stat))

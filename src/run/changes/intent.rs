@@ -11,10 +11,8 @@ use crate::wire::supervisor::TreeId;
 #[derive(Clone, Copy)]
 pub enum Act<'a> {
     Create(Kind),
-    /// Opening to write, or truncating.
-    Write {
-        only_appends: bool,
-    },
+    /// Truncating, or opening to write. Even a descriptor that appends can truncate.
+    Write,
     SetAttributes,
     Remove,
     RenameTo(&'a Target),
@@ -42,7 +40,7 @@ impl Intent<'_> {
             (Some(meta), false) => meta,
         };
         Ok(match self.act {
-            Act::Write { .. } => meta.kind == Kind::File && meta.links > 0,
+            Act::Write => meta.kind == Kind::File && meta.links > 0,
             Act::SetAttributes => matches!(meta.kind, Kind::File | Kind::Folder) && meta.links > 0,
             // Between two names of one file, a rename does nothing.
             Act::RenameTo(to) => to.meta().is_none_or(|it| it.identity != meta.identity),

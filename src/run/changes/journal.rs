@@ -16,6 +16,7 @@ use crate::gate::read_xattrs;
 use crate::policy::AbsPath;
 use crate::policy::path::RawPath;
 use crate::run::target::Target;
+use crate::sandbox::pinned::describe;
 use crate::state::hex;
 use crate::undo::store::format::{Fingerprint, Found, State};
 use crate::undo::store::open::OpenWriter;
@@ -42,6 +43,8 @@ pub struct Journal {
     pub budget: Budget,
     /// An open file has been written since this was last reset.
     pub saw_write: bool,
+    /// Open files that another program has renamed, and that must be saved under their new names.
+    pub moved_away: Vec<OpenFile>,
     last_grant: Rc<AbsPath>,
 }
 
@@ -52,6 +55,7 @@ impl Journal {
             table: Table::default(),
             budget,
             saw_write: false,
+            moved_away: Vec::new(),
             last_grant: Rc::default(),
         }
     }
@@ -122,7 +126,7 @@ impl Journal {
                 self.budget.renewed = None;
                 let content = match meta.size {
                     ..=SMALL_BYTES => self.writer.save(&files::read_start(file, meta.size)?[..])?,
-                    _ => self.writer.save(file.take(meta.size))?,
+                    _ => self.writer.save(file.as_ref().take(meta.size))?,
                 };
                 State::Saved {
                     content,
@@ -157,7 +161,7 @@ impl Journal {
         let Some(entry) = self.table.entries.get_mut(path.bytes()) else {
             return;
         };
-        entry.is_written = false;
+        (entry.is_written, entry.is_unsure, entry.reader) = (false, false, None);
         if let Some(step) = entry.step.take() {
             let _ = self.writer.void_step(step);
         }
@@ -174,6 +178,9 @@ impl Journal {
         let Some(entry) = self.table.entries.get_mut(path.bytes()) else {
             return;
         };
+        if entry.left.map(|it| it.identity) != left.map(|it| it.identity) {
+            entry.reader = None;
+        }
         entry.left = left;
         let original = entry.original.as_deref();
         let found = match left {
@@ -206,20 +213,62 @@ impl Journal {
         self.table.unsettled.remove(path.bytes());
         if let Some(entry) = self.table.entries.get_mut(path.bytes()) {
             entry.original = None;
-            entry.is_written = false;
+            (entry.is_written, entry.is_unsure, entry.reader) = (false, false, None);
         }
     }
 
-    /// Something else has moved, removed or replaced an unsettled file.
-    fn settle_replaced(&mut self, path: &AbsPath) {
-        let Some(entry) = self.table.entries.get(path.bytes()) else {
-            return;
-        };
+    /// Something else has moved, removed or replaced an unsettled file. Returns its new name, if
+    /// its step has gone along.
+    fn settle_replaced(&mut self, path: &AbsPath) -> Option<AbsPath> {
+        let entry = self.table.entries.get(path.bytes())?;
+        let reader = entry.reader.as_deref();
+        let now = reader.and_then(|file| describe(file.as_fd(), c"").ok());
         let saved = entry.original.as_ref().and_then(|it| it.meta.as_ref());
-        match saved.is_some() && files::is_same(saved, entry.left.as_ref()) {
-            true => self.drop_step(path),
-            false => self.write_result(path, Found::Shared),
+        // While it has a name anywhere, a writer can still destroy what the step has saved.
+        let last = match entry.is_written {
+            true => now.filter(|now| now.links == 0),
+            false => entry.left,
+        };
+        if saved.is_some() && files::is_same(saved, last.as_ref()) {
+            self.drop_step(path);
+            return None;
         }
+        let name = reader.and_then(|file| files::name_within(file, &entry.grant));
+        if let (Some(name), Some(now)) = (name, now) {
+            let open = entry.open_file(name.clone(), now.identity);
+            if self.move_step(path, &open).is_some() {
+                return Some(name);
+            }
+            self.moved_away.push(open);
+        }
+        self.write_result(path, Found::Shared);
+        None
+    }
+
+    /// Records the saved bytes under the file's new name, if they are that file's own.
+    fn move_step(&mut self, from: &AbsPath, to: &OpenFile) -> Option<()> {
+        let entry = self.table.entries.get(from.bytes())?;
+        let (old_step, original) = (entry.step?, entry.original.as_ref()?);
+        if original.meta?.identity != to.identity
+            || !matches!(original.state, State::Saved { .. })
+            || entry.moved_from.is_some()
+            || self.table.entries.contains_key(to.path.bytes())
+        {
+            return None;
+        }
+        let step = self.writer.next_step();
+        let (state, xattrs) = (original.state.clone(), original.xattrs.clone());
+        self.writer
+            .before(&to.grant, &to.path, state, xattrs)
+            .ok()?;
+        let _ = self.writer.void_step(old_step);
+
+        let mut entry = self.table.entries.remove(from.bytes())?;
+        entry.step = Some(step);
+        self.table.unsettled.remove(from.bytes());
+        self.table.unsettled.insert(to.path.bytes().into());
+        self.table.entries.insert(to.path.bytes().into(), entry);
+        Some(())
     }
 
     /// Counts what has been written to an unsettled file, as far as its size shows.
@@ -249,30 +298,31 @@ impl Journal {
             // A folder above it is closed, so it is as it was last seen.
             Err(rustix::io::Errno::ACCESS | rustix::io::Errno::NAMETOOLONG) => left,
             _ => {
-                self.settle_replaced(&path);
-                return None;
+                let name = self.settle_replaced(&path)?;
+                return self.settle(outputs, name.bytes(), if_open);
             }
         };
         self.see(key, &meta);
 
         let entry = self.table.entries.get_mut(key)?;
-        let writers = match &file {
+        let writers = match file.as_ref().or(entry.reader.as_deref()) {
             _ if !entry.is_written => Writers::None,
             Some(file) => files::writers(file),
             None => Writers::Unknown,
         };
         if writers != Writers::None && if_open == IfOpen::Wait {
+            if writers == Writers::Some {
+                self.table.keep_reader(&path);
+            }
             return None;
         }
         let is_open = writers == Writers::Some;
         entry.is_shared |= is_open && if_open == IfOpen::Conflict;
         entry.is_own &= !entry.is_shared;
-        let open_file = is_open.then(|| OpenFile {
-            grant: entry.grant.clone(),
-            path: path.clone(),
-            identity: meta.identity,
-            is_own: entry.is_own,
-            is_shared: entry.is_shared,
+        let is_unsure = writers == Writers::Unknown && entry.reader.is_some();
+        let open_file = (is_open || is_unsure).then(|| OpenFile {
+            is_unsure,
+            ..entry.open_file(path.clone(), meta.identity)
         });
         if entry.is_own {
             outputs.add_own(&meta);
@@ -302,7 +352,7 @@ impl Journal {
         if original.is_some_and(|it| is_same_file(it, file.as_ref(), meta, sha256)) {
             return None;
         }
-        if entry.is_shared {
+        if entry.is_shared || entry.is_unsure {
             return Some(Found::Shared);
         }
         let Some((sha256, bytes)) = hashed else {

@@ -1,6 +1,7 @@
 //! What must be saved and approved before a call. Nothing is written here.
 
 use std::fs::File;
+use std::rc::Rc;
 
 use rustix::io::Errno;
 
@@ -19,7 +20,7 @@ pub enum Keep {
     Saved,
     /// It is absent, a folder or a link.
     Shape,
-    Bytes(File),
+    Bytes(Rc<File>),
     /// The change has its bytes, from an open that changed nothing.
     SameBytes,
     Output,
@@ -70,7 +71,7 @@ impl<'a> Touch<'a> {
             Kind::File if outputs.is_output(grant, &target.path, touch.is_own) => Keep::Output,
             Kind::File if original.is_some_and(|it| it.changed == meta.changed) => Keep::SameBytes,
             Kind::File => match files::reopen(handle) {
-                Ok(file) => Keep::Bytes(file),
+                Ok(file) => Keep::Bytes(Rc::new(file)),
                 Err(Errno::ACCESS) => Keep::Unsaved("a file that cannot be read cannot be saved"),
                 Err(errno) => return Err(errno),
             },
@@ -128,7 +129,6 @@ impl Planner<'_> {
                 ChangeKinds::ADD
             }
             _ if touch.is_born => ChangeKinds::empty(),
-            Act::Write { only_appends: true } => ChangeKinds::ADD,
             Act::Remove => ChangeKinds::DELETE,
             _ => ChangeKinds::OVERWRITE,
         };

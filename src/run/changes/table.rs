@@ -1,13 +1,17 @@
 //! What an open change knows of each path that it has touched.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
 use std::rc::Rc;
 
-use super::files::is_same;
+use super::files::{self, is_same};
 use crate::policy::AbsPath;
 use crate::undo::store::format::State;
 use crate::wire::supervisor::ChangedPath;
 use crate::wire::{Identity, Meta, Xattrs};
+
+/// With more unsettled files, further ones are known only by their names.
+const MAX_READERS: usize = 128;
 
 /// What a step has saved.
 #[derive(Clone)]
@@ -34,6 +38,10 @@ pub struct Entry {
     pub is_written: bool,
     /// Another program had it open for writing.
     pub is_shared: bool,
+    /// No lease can show whether the tree still has it open, so a write may be anyone's.
+    pub is_unsure: bool,
+    /// The unsettled file, open for reading, so that a new name or mode does not hide it.
+    pub reader: Option<Rc<File>>,
 }
 
 /// A file that a tree can still write without a call that we see.
@@ -43,6 +51,8 @@ pub struct OpenFile {
     pub identity: Identity,
     pub is_own: bool,
     pub is_shared: bool,
+    pub is_unsure: bool,
+    pub reader: Option<Rc<File>>,
 }
 
 impl Entry {
@@ -57,6 +67,20 @@ impl Entry {
             is_own: false,
             is_written: false,
             is_shared: false,
+            is_unsure: false,
+            reader: None,
+        }
+    }
+
+    pub fn open_file(&self, path: AbsPath, identity: Identity) -> OpenFile {
+        OpenFile {
+            grant: self.grant.clone(),
+            path,
+            identity,
+            is_own: self.is_own,
+            is_shared: self.is_shared,
+            is_unsure: false,
+            reader: self.reader.clone(),
         }
     }
 
@@ -146,6 +170,22 @@ impl Table {
                 self.unsettled.insert(new_key.clone());
             }
             self.entries.insert(new_key, entry);
+        }
+    }
+
+    /// Opens a reader for a file that the tree may be writing.
+    pub fn keep_reader(&mut self, path: &AbsPath) {
+        let has_room = self.unsettled.len() <= MAX_READERS;
+        let Some(entry) = self.entries.get_mut(path.bytes()) else {
+            return;
+        };
+        if has_room
+            && entry.is_written
+            && entry.reader.is_none()
+            && let Ok((file, meta)) = files::open(path)
+            && entry.left.is_some_and(|it| it.identity == meta.identity)
+        {
+            entry.reader = Some(Rc::new(file));
         }
     }
 

@@ -181,7 +181,8 @@ impl Tree {
     pub fn tick(&mut self, policy: &Policy, outputs: &mut Outputs, outbox: &mut Outbox) {
         self.adopt_carried(outputs);
         if let Some(change) = &mut self.change {
-            change.settle(outputs, &AbsPath::root(), IfOpen::Wait);
+            let moved = change.settle(outputs, &AbsPath::root(), IfOpen::Wait);
+            self.carried.extend(moved);
             change.keep_alive(policy.sync);
             let may_end = self.command.is_none()
                 && self.carried.is_empty()

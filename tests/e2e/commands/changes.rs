@@ -253,6 +253,86 @@ fn a_file_that_stays_open_is_saved_again_in_the_next_change() {
 }
 
 #[test]
+fn an_open_file_that_the_user_renames_is_followed() {
+    for (from, to, name) in [("d/f", "g", "g"), ("d", "e", "e/f")] {
+        let world = World::new();
+        world.write("d/f", "old\n");
+        let mut host = serve(&world, &[]);
+        let command = "exec 3<> d/f; sleep 600; echo new >&3";
+        let request = host.send_tool("run_command", json!({"command": command}));
+        let sleeper = sleepers(&host.process, 1).remove(0);
+
+        std::fs::rename(world.path(from), world.path(to)).unwrap();
+        sleeper.signal(Signal::TERM);
+        host.outcome(request).ok();
+
+        assert_eq!(world.text(name), "new\n");
+        world.cli(&["undo"]).succeeds();
+        assert_eq!(world.text(name), "old\n");
+        assert!(!world.exists("d/f"));
+    }
+}
+
+#[test]
+fn an_open_file_that_the_user_moves_out_of_the_grant_keeps_its_saved_bytes() {
+    let world = World::new();
+    let path = world.write("f", "old\n");
+    let outside = format!("{}/moved", world.state);
+    let mut host = serve(&world, &[]);
+    let command = "exec 3<> f; sleep 600; echo new >&3";
+    let request = host.send_tool("run_command", json!({"command": command}));
+    let sleeper = sleepers(&host.process, 1).remove(0);
+
+    std::fs::rename(path, &outside).unwrap();
+    sleeper.signal(Signal::TERM);
+    host.outcome(request).ok();
+
+    assert_eq!(std::fs::read_to_string(outside).unwrap(), "new\n");
+    world.cli(&["undo", "--force"]).succeeds();
+    assert_eq!(world.text("f"), "old\n");
+}
+
+#[test]
+fn an_open_file_that_becomes_unreadable_is_saved_again_in_the_next_change() {
+    let world = World::new();
+    world.write("f", "old\n");
+    let mut host = serve(&world, &[]);
+    let session = session_id(&world, &host);
+    let command = "exec 3<> f; chmod 200 f; sleep 600; echo newer >&3";
+    let id = start(&mut host, command);
+    let sleeper = sleepers(&host.process, 1).remove(0);
+    eventually("the second change is open", || {
+        has_record(&world, &session, r#"{"change":2,"step""#)
+    });
+
+    sleeper.signal(Signal::TERM);
+    finish(&mut host, &id);
+
+    world.chmod("f", 0o600);
+    assert_eq!(world.text("f"), "newer\n");
+    world.cli(&["undo", "--force"]).succeeds();
+    assert_eq!(world.mode("f"), 0o200);
+    world.chmod("f", 0o600);
+    assert_eq!(world.text("f"), "old\n");
+}
+
+#[test]
+fn opening_a_file_to_append_counts_as_overwriting() {
+    let world = World::new();
+    world.write("log", "0\n");
+    let mut host = serve(&world, &["--ask", "overwrite"]);
+    output(&mut host, "echo 1 >> new; echo 2 >> new");
+
+    for (answer, left) in [("deny", "0\n"), ("approve", "0\n1\n")] {
+        let request = host.send_tool("run_command", json!({"command": "echo 1 >> log"}));
+        let (id, _) = pending(&world, &host);
+        world.cli(&[answer, &id]).succeeds();
+        host.outcome(request).ok();
+        assert_eq!(world.text("log"), left);
+    }
+}
+
+#[test]
 fn a_file_that_stays_open_does_not_give_later_changes_its_label() {
     let world = World::new();
     let script = "exec 3> log; sleep 600; mkdir later; echo 1 >&3";
