@@ -113,8 +113,8 @@ impl Swap<'_> {
                 Err(_) => return Err(Errno::IO.into()),
             }
         }
-        let removed = self.pinned.unlink(self.parent, Name::Temp, false);
-        removed.map_err(|_| Errno::IO)?;
+        // The name is gone even if this fails, as it does once the folder has left the grant.
+        let _ = self.pinned.unlink(self.parent, Name::Temp, false);
         is_expected.then_some(()).ok_or(WorkerError::Raced)
     }
 }

@@ -66,7 +66,9 @@ impl Filter {
                 .iter()
                 .any(|path| wanted.covers(path) || record.is_change() && path.covers(wanted))
         };
-        (!self.only_changes || record.is_change() || record.event == "changed")
+        // A command's many paths would bury the changes, unless the user is looking for one.
+        let names_changed_path = record.event == "changed" && self.path.is_some();
+        (!self.only_changes || record.is_change() || names_changed_path)
             && (!self.only_refusals || record.is_refusal())
             && self
                 .since
