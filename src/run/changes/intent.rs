@@ -41,7 +41,7 @@ impl Intent<'_> {
         };
         Ok(match self.act {
             Act::Write => meta.kind == Kind::File && meta.links > 0,
-            Act::SetAttributes => matches!(meta.kind, Kind::File | Kind::Folder) && meta.links > 0,
+            Act::SetAttributes => meta.kind != Kind::Link && meta.links > 0,
             // Between two names of one file, a rename does nothing.
             Act::RenameTo(to) => to.meta().is_none_or(|it| it.identity != meta.identity),
             _ => true,

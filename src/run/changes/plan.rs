@@ -14,6 +14,8 @@ use crate::policy::AbsPath;
 use crate::run::target::{Stop, Target};
 use crate::wire::{Kind, Meta};
 
+const OTHER_KIND: &str = "a FIFO, socket or device cannot be saved";
+
 /// What a path's first touch saves.
 pub enum Keep {
     /// The change has saved it already.
@@ -67,7 +69,7 @@ impl<'a> Touch<'a> {
         touch.keep = match meta.kind {
             Kind::Folder | Kind::Link => Keep::Shape,
             Kind::Other if touch.is_own => Keep::Output,
-            Kind::Other => Keep::Unsaved("a FIFO, socket or device cannot be saved"),
+            Kind::Other => Keep::Unsaved(OTHER_KIND),
             Kind::File if outputs.is_output(grant, &target.path, touch.is_own) => Keep::Output,
             Kind::File if original.is_some_and(|it| it.changed == meta.changed) => Keep::SameBytes,
             Kind::File => match files::reopen(handle) {
@@ -122,6 +124,16 @@ impl Planner<'_> {
             return self.rename(grant, target, to);
         }
         let mut touch = self.touch(grant, target)?;
+        let is_other = target.meta().is_some_and(|meta| meta.kind == Kind::Other);
+        if is_other
+            && matches!(
+                (intent.act, &touch.keep),
+                (Act::SetAttributes, Keep::Output)
+            )
+        {
+            // Undo would remove an output, and nothing makes a FIFO or a socket again.
+            touch.keep = Keep::Unsaved(OTHER_KIND);
+        }
         let kinds = match intent.act {
             Act::Create(_) => ChangeKinds::ADD,
             Act::LinkOf(source) => {

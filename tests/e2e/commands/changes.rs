@@ -533,6 +533,27 @@ fn what_does_not_fit_in_the_store_needs_approval() {
 }
 
 #[test]
+fn a_new_mode_for_an_earlier_fifo_needs_approval_and_is_recorded() {
+    let world = World::new();
+    let mut host = serve(&world, &[]);
+    output(&mut host, "mkfifo pipe; chmod 640 pipe");
+
+    for (answer, mode) in [("deny", 0o640), ("approve", 0o600)] {
+        let request = host.send_tool("run_command", json!({"command": "chmod 600 pipe"}));
+        let (id, question) = pending(&world, &host);
+        assert!(question.to_string().contains("FIFO"), "{question}");
+        world.cli(&[answer, &id]).succeeds();
+        let reply = host.outcome(request).ok();
+        assert_eq!(reply.contains("M pipe"), answer == "approve", "{reply}");
+        assert_eq!(world.mode("pipe"), mode);
+    }
+
+    let undone = world.cli(&["undo"]).exits(1);
+    assert!(undone.stderr.contains("not saved"), "{}", undone.stderr);
+    assert!(world.exists("pipe"));
+}
+
+#[test]
 fn a_store_that_cannot_grow_refuses_the_call() {
     let world = World::new();
     world.write("large", "x".repeat(LARGE));
