@@ -27,7 +27,8 @@ impl Canary {
         }
         let inotify = Inotify::init().unwrap();
         // Parking would flood the queue with moves. `assert_intact` finds those that matter.
-        let events = WatchMask::ALL_EVENTS - WatchMask::MOVE;
+        // Another test's fork can close our own write late. Each real touch also has an open.
+        let events = WatchMask::ALL_EVENTS - WatchMask::MOVE - WatchMask::CLOSE;
         for watched in [&folder, &format!("{folder}/sub")] {
             inotify.watches().add(watched, events).unwrap();
         }
