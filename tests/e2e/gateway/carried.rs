@@ -1,5 +1,6 @@
 //! What was taken from a user does not come back with their next session.
 
+use super::client::Client;
 use super::{Gateway, entry};
 use crate::support::{World, eventually};
 
@@ -32,9 +33,16 @@ fn kill_session(world: &World, gateway: &Gateway) {
     process.wait_for_exit();
 }
 
+/// A request that meets a session as it ends gets 502, so this waits for a live one.
+fn served(gateway: &Gateway) -> Client {
+    let ana = gateway.client("ana");
+    eventually("a session serves", || ana.list_tools().status == 200);
+    ana
+}
+
 #[track_caller]
 fn assert_refused(gateway: &Gateway, path: &str, why: &str) {
-    let reply = gateway.client("ana").read(path);
+    let reply = served(gateway).read(path);
     assert!(
         reply.starts_with("PERMISSION_DENIED") && reply.contains(why),
         "{reply}"
@@ -47,10 +55,12 @@ fn a_revocation_outlasts_sessions_and_the_gateway_until_it_is_granted_again() {
     world.write("a.txt", "hush");
     let users = ["ana", "ben"].map(|name| entry(name, "admin", &world.root));
     let gateway = Gateway::start(&world, &users, &[]);
-    assert_eq!(gateway.client("ana").read("a.txt"), "hush");
+    assert_eq!(served(&gateway).read("a.txt"), "hush");
     revoke(&world, &gateway, &world.root);
 
+    let (_, disconnected) = gateway.session(&world, "ana").unwrap();
     control(&world, &gateway, "disconnect", &[]);
+    disconnected.wait_for_exit();
     assert_refused(&gateway, "a.txt", "revoked");
     kill_session(&world, &gateway);
     assert_refused(&gateway, "a.txt", "revoked");
@@ -61,7 +71,7 @@ fn a_revocation_outlasts_sessions_and_the_gateway_until_it_is_granted_again() {
 
     control(&world, &gateway, "grant", &[&world.root, "--ops", "read"]);
     kill_session(&world, &gateway);
-    let ana = gateway.client("ana");
+    let ana = served(&gateway);
     assert_eq!(ana.read("a.txt"), "hush");
     let write = || {
         ana.tool(
@@ -72,6 +82,7 @@ fn a_revocation_outlasts_sessions_and_the_gateway_until_it_is_granted_again() {
     assert!(write().starts_with("PERMISSION_DENIED"));
     control(&world, &gateway, "grant", &[&world.root]);
     kill_session(&world, &gateway);
+    served(&gateway);
     write();
     assert!(world.exists("b.txt"));
 }
@@ -84,14 +95,14 @@ fn a_revoked_folder_that_is_renamed_between_sessions_stays_closed() {
     let private = world.path("a/private");
     let ana = entry("ana", "admin", &format!("{}', '{private}", world.root));
     let gateway = Gateway::start(&world, &[ana], &[]);
-    assert_eq!(gateway.client("ana").read("a/private/plan.txt"), "hush");
+    assert_eq!(served(&gateway).read("a/private/plan.txt"), "hush");
     revoke(&world, &gateway, &private);
 
     for (old, new, now) in [("a", "b", "b/private"), ("b/private", "c", "c")] {
         kill_session(&world, &gateway);
         world.rename(old, new);
         assert_refused(&gateway, &format!("{now}/plan.txt"), "revoked");
-        assert_eq!(gateway.client("ana").read("b/open.txt"), "open");
+        assert_eq!(served(&gateway).read("b/open.txt"), "open");
     }
 }
 
@@ -99,14 +110,14 @@ fn a_revoked_folder_that_is_renamed_between_sessions_stays_closed() {
 fn a_suspension_outlasts_the_session_until_it_is_resumed() {
     let world = World::new();
     let gateway = with_profile(&world, "suspend_on_alert = true\nlimits.alert_denials = 1");
-    gateway.client("ana").read(".env");
+    served(&gateway).read(".env");
 
     kill_session(&world, &gateway);
     assert_refused(&gateway, "a.txt", "suspended");
 
     control(&world, &gateway, "resume", &[]);
     kill_session(&world, &gateway);
-    assert_eq!(gateway.client("ana").read("a.txt"), "hush");
+    assert_eq!(served(&gateway).read("a.txt"), "hush");
 }
 
 #[test]
@@ -114,7 +125,7 @@ fn a_new_session_gets_no_new_time() {
     let world = World::new();
     let gateway = with_profile(&world, "for = '1h'");
     let end = || {
-        assert_eq!(gateway.client("ana").read("a.txt"), "hush");
+        assert_eq!(served(&gateway).read("a.txt"), "hush");
         gateway.session(&world, "ana").unwrap().0["grants"][0]["expiresAt"].clone()
     };
     let first = end();
@@ -126,7 +137,7 @@ fn a_new_session_gets_no_new_time() {
     control(&world, &gateway, "grant", &[&world.root, "--for", "2s"]);
     kill_session(&world, &gateway);
     eventually("the time is up", || {
-        gateway.client("ana").read("a.txt").contains("expired")
+        served(&gateway).read("a.txt").contains("expired")
     });
     kill_session(&world, &gateway);
     assert_refused(&gateway, "a.txt", "expired");
