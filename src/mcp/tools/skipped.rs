@@ -13,7 +13,7 @@ const REASONS: Reasons = [
     (Skip::Unreadable, "# that could not be read", "reading one says why"),
     (Skip::ListOnly, "# that may only be listed", "give a readable path inside as path"),
     (Skip::TooDeep, "# that lie too deep", "start further down for them"),
-    (Skip::TooLarge, "# with a line, or for multiline a size, over 8 MiB", "use read_text_file"),
+    (Skip::TooLarge, "# with a line, or for multiline a size, over 128 MiB", "use read_text_file"),
     (Skip::Guessed, "a guess of the encoding in #", "if it is wrong, name the right one with encoding"),
     (Skip::MaybeTracked, "# that git ignores but may track, as its index cannot be read", "includeIgnored: true includes them"),
     (Skip::Ignored, "what git ignores", "includeIgnored: true includes it"),

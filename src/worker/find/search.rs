@@ -4,8 +4,8 @@ use std::cell::{Cell, LazyCell};
 use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
-use std::time::Instant;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, Instant};
 
 use encoding_rs::{Encoding, UTF_8};
 use grep_searcher::{Searcher, SearcherBuilder};
@@ -30,8 +30,14 @@ use crate::worker::text::{encoding, with_lf};
 const BUFFER_BYTES: usize = 128 * 1024;
 /// What a thread holds of one file: a line, or all of it for a search across lines.
 const MAX_HELD_BYTES: usize = 8 << 20;
+/// What the one thread that has `LARGE_TURN` holds.
+const MAX_LARGE_BYTES: usize = 128 << 20;
+static LARGE_TURN: Mutex<()> = Mutex::new(());
 /// A search gives up after so many times `operation_time`. At ten, its worker would be killed.
 const MAX_TIME_FACTOR: u32 = 9;
+
+/// A searcher, a buffer for the start of a file, and the most that either holds.
+type Tools = (Searcher, Vec<u8>, usize);
 
 /// One search, which the threads of its walk share.
 struct ContentSearch {
@@ -54,7 +60,7 @@ struct ContentSearch {
     prefix_bytes: usize,
     /// With each file, whether it has more than a page takes.
     results: Mutex<FirstResults<(FileMatches, bool)>>,
-    spare: Mutex<Vec<(Searcher, Vec<u8>)>>,
+    spare: Mutex<Vec<Tools>>,
     gaps: Mutex<Gaps>,
 }
 
@@ -116,7 +122,7 @@ pub fn start(job: Arc<Job>, scope: Scope, query: SearchQuery) -> Result<(), Work
                     .into(),
             )),
             Err(error) if is_too_large(&error) => Err(WorkerError::Failed(
-                "it cannot be searched: a line, or for multiline the file, is over 8 MiB; \
+                "it cannot be searched: a line, or for multiline the file, is over 128 MiB; \
                  read_text_file reads it in parts"
                     .into(),
             )),
@@ -177,20 +183,28 @@ impl ContentSearch {
         candidates
     }
 
-    fn tools(&self) -> (Searcher, Vec<u8>) {
+    fn tools(&self) -> Tools {
         let spare = lock(&self.spare).pop();
+        spare.unwrap_or_else(|| self.new_tools(MAX_HELD_BYTES))
+    }
+
+    fn new_tools(&self, max_bytes: usize) -> Tools {
         // CRs are taken out of a whole file at once.
         let bytes = if self.hides_crs {
-            MAX_HELD_BYTES + 1
+            max_bytes + 1
         } else {
             BUFFER_BYTES
         };
-        spare.unwrap_or_else(|| (self.searcher(None), Vec::with_capacity(bytes)))
+        (
+            self.searcher(None, max_bytes),
+            Vec::with_capacity(bytes),
+            max_bytes,
+        )
     }
 
     /// It leaves NULs alone: the library would count each as a line, and the file's start has shown
     /// it to be text.
-    fn searcher(&self, decoding: Option<&'static Encoding>) -> Searcher {
+    fn searcher(&self, decoding: Option<&'static Encoding>, max_bytes: usize) -> Searcher {
         let name = decoding.map(Encoding::name);
         let decoding = name.and_then(|name| grep_searcher::Encoding::new(name).ok());
         let has_lines = self.query.report.has_lines();
@@ -200,7 +214,7 @@ impl ContentSearch {
             .after_context(context)
             .line_number(has_lines)
             .multi_line(self.query.multiline)
-            .heap_limit(Some(MAX_HELD_BYTES))
+            .heap_limit(Some(max_bytes))
             .encoding(decoding)
             .build()
     }
@@ -221,18 +235,28 @@ impl ContentSearch {
         job.is_cancelled() || self.is_late.load(Relaxed)
     }
 
+    fn wait_for_turn(&self, job: &Job) -> io::Result<MutexGuard<'static, ()>> {
+        while !self.must_stop(job, Instant::now()) {
+            if let Ok(turn) = LARGE_TURN.try_lock() {
+                return Ok(turn);
+            }
+            std::thread::park_timeout(Duration::from_millis(10));
+        }
+        Err(io::ErrorKind::TimedOut.into())
+    }
+
     /// False for a binary file.
     fn search_file(
         &self,
         job: &Job,
-        tools: &mut (Searcher, Vec<u8>),
+        tools: &mut Tools,
         file: BorrowedFd,
         path: &dyn Fn() -> RelPath,
     ) -> io::Result<bool> {
-        let (searcher, buffer) = tools;
+        let (searcher, buffer, max_bytes) = tools;
         buffer.clear();
         let whole = self.start.join(&path());
-        let _blanked = Blanked::serve(job.context, &whole, file).map_err(|_| Errno::FBIG)?;
+        let blanked = Blanked::serve(job.context, &whole, file).map_err(|_| Errno::FBIG)?;
         if let Some(bytes) = blanked::instead(file, 0, buffer.capacity()) {
             buffer.extend(bytes);
         } else {
@@ -280,7 +304,7 @@ impl ContentSearch {
         };
         let (sink, searched, left_ascii) = loop {
             let searcher = if is_foreign && decoded.is_none() {
-                &mut self.searcher(*encoding)
+                &mut self.searcher(*encoding, *max_bytes)
             } else {
                 &mut *searcher
             };
@@ -316,6 +340,11 @@ impl ContentSearch {
             }
             is_foreign = true;
         };
+        if *max_bytes < MAX_LARGE_BYTES && searched.as_ref().is_err_and(is_too_large) {
+            drop(blanked);
+            let _turn = self.wait_for_turn(job)?;
+            return self.search_file(job, &mut self.new_tools(MAX_LARGE_BYTES), file, path);
+        }
         // A wrong guess shows wrong characters, or misses the right ones.
         let may_miss =
             !self.query.pattern.is_ascii() && (is_foreign || left_ascii || !*starts_as_ascii);

@@ -163,9 +163,34 @@ fn zeros_that_a_crash_left_in_a_log_do_not_shift_its_line_numbers() {
 }
 
 #[test]
+fn a_match_in_a_line_of_many_megabytes_is_found_once() {
+    let world = World::new();
+    let text = format!("needle\n{} needle é\nneedle\n", "x".repeat(9 * MIB));
+    let wide = text.encode_utf16().flat_map(u16::to_le_bytes);
+    world.write("a/bundle.js", &text);
+    world.write(
+        "b/dump.json",
+        Vec::from_iter([0xff, 0xfe].into_iter().chain(wide)),
+    );
+    let mut host = world.host();
+
+    let count = json!({"path": ".", "pattern": "needle", "output": "count"});
+    assert_eq!(
+        host.tool("search_content", count).ok(),
+        "a/bundle.js:3\nb/dump.json:3"
+    );
+    let one = json!({"path": "a/bundle.js", "pattern": "needle é"});
+    let found = host.tool("search_content", one).ok();
+    assert!(
+        found.contains(":2:…xx") && found.ends_with("x needle é"),
+        "{found}"
+    );
+}
+
+#[test]
 fn a_line_too_long_to_search_is_noted_and_the_matches_before_it_are_kept() {
     let world = World::new();
-    world.write("dump.sql", format!("needle\n{}\n", "x".repeat(9 * MIB)));
+    world.write("dump.sql", format!("needle\n{}\n", "x".repeat(129 * MIB)));
 
     let found = lines(&world, &mut world.host(), json!({"pattern": "needle"}));
 
@@ -173,7 +198,7 @@ fn a_line_too_long_to_search_is_noted_and_the_matches_before_it_are_kept() {
         found,
         [
             "dump.sql:1:needle",
-            "[Skipped 1 with a line, or for multiline a size, over 8 MiB (dump.sql); use read_text_file]"
+            "[Skipped 1 with a line, or for multiline a size, over 128 MiB (dump.sql); use read_text_file]"
         ]
     );
 }

@@ -96,13 +96,14 @@ fn what_is_hidden_is_neither_named_nor_counted() {
 #[test]
 fn a_file_too_large_for_multiline_is_named() {
     let world = World::new();
-    world.write("big", "one\ntwo\n".repeat(MIB + 1));
+    world.write("big", "one\ntwo\n".repeat(16 * MIB + 1));
+    world.write("large", "filler\r\n".repeat(MIB) + "one\r\ntwo\r\n");
     world.write("small", "one\ntwo\n");
     let search = json!({"path": ".", "pattern": "one\ntwo", "multiline": true, "output": "files"});
 
     let found = world.host().tool("search_content", search).ok();
 
-    assert!(found.starts_with("small\n[Skipped 1 ") && found.contains("8 MiB (big)"));
+    assert!(found.starts_with("large\nsmall\n[Skipped 1 ") && found.contains("128 MiB (big)"));
 }
 
 /// The names that a walk of `path` finds, in a session with `policy`.
