@@ -7,11 +7,12 @@ mod grants;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
+use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, SocketType};
 use rustix::process::{Pid, PidfdFlags, Resource, WaitOptions};
 
-use crate::config::Policy;
+use crate::config::{Policy, git};
 use crate::gate;
 use crate::policy::path::temp_name;
 use crate::policy::{Coverage, Ops};
@@ -60,7 +61,10 @@ impl<'a> Spawner<'a> {
         let grants = Grants::open_ceiling(policy).step("open the policy's paths")?;
         process::default_signals(&[nix::sys::signal::Signal::SIGCHLD])
             .step("take charge of reaping")?;
-        sandbox::seal(SandboxSpec::spawner(parent, &grants.ceiling()))?;
+        let git_folders = git_folders_outside(policy);
+        let mut ceiling = grants.ceiling();
+        ceiling.extend(git_folders.iter().map(|git| (git.as_fd(), true, Ops::READ)));
+        sandbox::seal(SandboxSpec::spawner(parent, &ceiling))?;
         Ok(Spawner {
             policy,
             socket,
@@ -194,6 +198,25 @@ impl<'a> Spawner<'a> {
                 .collect(),
         ))
     }
+}
+
+/// The `.git` and the git folder of each searchable path that lacks them, for the worker's git
+/// reader. Git replaces its index, so a right to that file alone would not last.
+fn git_folders_outside(policy: &Policy) -> Vec<OwnedFd> {
+    let mut opened = Vec::new();
+    for entry in &policy.entries {
+        let mut tops = entry.path.as_path().ancestors();
+        if entry.is_folder
+            && entry.ceiling().contains(Ops::READ | Ops::LIST)
+            && let Some(top) = tops.find(|top| top.join(".git").exists())
+            && let (own, _) = git::git_folders(top)
+            && own.join("HEAD").is_file()
+        {
+            let open = |path| rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
+            opened.extend([top.join(".git"), own].into_iter().flat_map(open));
+        }
+    }
+    opened
 }
 
 /// A new process, with what the coordinator needs to talk to it and to kill it.

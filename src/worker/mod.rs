@@ -36,6 +36,7 @@ use change::group_commit::GroupCommit;
 use change::prepare::PreparedChanges;
 use change::{commit, replace};
 use channel::Sender;
+use find::git_reader::{GitReader, has_repository_above};
 use find::{list, search, similar, tree_scan};
 use fs::{Access, Fs};
 use locks::Locks;
@@ -63,8 +64,9 @@ struct Context {
     policy: &'static Policy,
     /// Only for matching patterns: the kernel never sees it.
     folder_path: AbsPath,
-    /// A repository lies above the grant, so its index is out of reach.
+    /// A repository lies above the grant.
     is_in_repository: bool,
+    git_reader: Option<GitReader>,
     fs: Fs,
     index: index::Slot,
     pool: &'static Pool,
@@ -106,10 +108,14 @@ pub fn run(assignment: Assignment) -> i32 {
     let sender = Sender::new(socket);
     let temp_name = crate::policy::path::temp_name(temp_token);
     let mut gate = Vec::from_iter(gate.into_iter().map(Client::new));
+    let searches = threads > 0 && ops.contains(Ops::READ);
+    let to_git_reader = searches.then(|| GitReader::start(&folder_path)).flatten();
+    let mut sockets = Vec::from_iter(gate.iter().map(AsFd::as_fd));
+    sockets.extend(to_git_reader.as_ref().map(AsFd::as_fd));
     let confinement = Confinement {
         parent,
         coordinator: socket,
-        gate_sockets: &Vec::from_iter(gate.iter().map(AsFd::as_fd)),
+        gate_sockets: &sockets,
         folder,
         file: file.as_deref(),
         temp_name: temp_name.as_bytes(),
@@ -117,7 +123,7 @@ pub fn run(assignment: Assignment) -> i32 {
         role,
     };
 
-    let is_in_repository = find::has_repository_above(&folder_path);
+    let is_in_repository = has_repository_above(&folder_path);
     let pool: &'static Pool = Box::leak(Box::default());
     let sealed = confinement.enter(&WORKER, Layers::Both, || {
         sandbox::lease::block_signal()?;
@@ -143,6 +149,7 @@ pub fn run(assignment: Assignment) -> i32 {
         policy,
         folder_path,
         is_in_repository,
+        git_reader: to_git_reader.map(GitReader::new),
         fs,
         index: index::Slot::new(),
         pool,

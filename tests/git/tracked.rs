@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::json;
 
 use crate::ignore::{git, unthrottled};
-use crate::support::{Peer, World};
+use crate::support::{Code, Peer, World};
 
 const RULES: &str = "lib/\n*.log\n!lib/new.js\nvendor\n";
 const TRACKED: &[&str] = &[
@@ -67,7 +67,7 @@ fn assert_same_as_git(world: &World, host: &mut Peer, folder: &str) {
         world,
         &format!("-C {folder} grep -l --recurse-submodules needle"),
     );
-    let arguments = json!({"path": folder, "pattern": "needle", "output": "files"});
+    let arguments = json!({"path": world.path(folder), "pattern": "needle", "output": "files"});
     let found = host.tool("search_content", arguments).ok();
     assert_eq!(
         BTreeSet::from_iter(found.lines()),
@@ -151,46 +151,51 @@ fn an_index_that_cannot_be_read_is_noted_in_every_result() {
         assert!(found.contains("a.js"), "{found}");
         found.contains("its index cannot be read")
     };
-    assert!(is_noted(&mut world.serve(&[&world.path("tree")]), "tree"));
-
     let mut host = unthrottled(&world);
     assert!(!is_noted(&mut host, "tree") && !is_noted(&mut host, "p"));
     world.write("p/.git/index", "damaged");
     assert!(is_noted(&mut host, "p"));
+    world.write("p/.git/worktrees/tree/index", "damaged");
+    assert!(is_noted(&mut world.serve(&[&world.path("tree")]), "tree"));
     world.remove("p/.git/index");
     assert!(!is_noted(&mut host, "p"));
 }
 
 #[test]
-fn a_grant_of_a_subfolder_notes_what_git_may_track() {
+fn a_subfolder_a_worktree_or_a_submodule_that_is_granted_alone_follows_its_index() {
     let world = World::new();
-    for folder in ["p/sub", "p/sub/deep", "plain/sub"] {
-        world.write(&format!("{folder}/.gitignore"), RULES);
-        world.write(&format!("{folder}/a.js"), "needle\n");
-        world.write(&format!("{folder}/kept.log"), "needle\n");
+    commit_project(&world, "library", "init");
+    world.write("p/sub/.gitignore", RULES);
+    world.write("p/sub.log", "needle\n");
+    for file in TRACKED {
+        world.write(&format!("p/sub/{file}"), "needle\n");
     }
     commit_project(&world, "p", "init");
-    commit_project(&world, "p/sub/own", "init");
+    run(&world, "-C p worktree add ../tree");
+    let library = world.path("library");
+    run(
+        &world,
+        &format!("-C p submodule add -f {library} sub/vendor"),
+    );
+    run(&world, "-C p update-index --split-index");
+    let grants = ["p/sub", "p/sub/vendor", "tree", "tree/sub"];
+    for grant in grants {
+        add_untracked(&world, grant);
+    }
 
-    for (grant, start, is_noted) in [
-        ("p/sub", "p/sub", true),
-        ("p/sub", "p/sub/deep", true),
-        ("p/sub/deep", "p/sub/deep", true),
-        ("p/sub", "p/sub/own", false),
-        ("p/sub/own", "p/sub/own", false),
-        ("plain/sub", "plain/sub", false),
-    ] {
+    for grant in grants {
         let mut host = world.serve(&[&world.path(grant)]);
-        for (tool, pattern) in [("search_content", "needle"), ("search_files", "*.*")] {
-            let arguments = json!({"path": world.path(start), "pattern": pattern});
-            let found = host.tool(tool, arguments).ok();
-            let note = found.lines().find(|line| line.contains("may track"));
-            assert!(found.contains("a.js"), "{found}");
-            assert_eq!(
-                note.is_some_and(|note| note.contains("kept.log")),
-                is_noted,
-                "{grant}: {found}"
-            );
+        for command in [
+            "status",
+            "add -f lib/deep/z.js",
+            "rm --cached kept.log",
+            "ls-files",
+        ] {
+            run(&world, &format!("-C {grant} {command}"));
+            assert_same_as_git(&world, &mut host, grant);
         }
+        let index = json!({"path": world.path("p/.git/index")});
+        host.tool("read_media_file", index)
+            .fails(Code::PermissionDenied);
     }
 }

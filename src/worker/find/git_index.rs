@@ -5,6 +5,8 @@ use std::time::SystemTime;
 use gix_index::State;
 use gix_index::decode::Options;
 
+use crate::policy::path::beneath;
+
 /// For the file, and for its paths once they are spelled out. About two million files fit.
 pub const MAX_INDEX_BYTES: usize = 256 << 20;
 const HEADER_BYTES: usize = 12;
@@ -38,6 +40,26 @@ impl Tracked {
         }
         paths.sort();
         Some(Tracked(paths))
+    }
+
+    /// The paths beneath `folder` and relative to it, each ended by a NUL.
+    pub fn list(&self, folder: &[u8]) -> Vec<u8> {
+        let mut list = Vec::new();
+        for path in self.0.iter().filter_map(|path| beneath(folder, path)) {
+            list.extend(path);
+            list.push(0);
+        }
+        list
+    }
+
+    pub fn from_list(list: &[u8]) -> Tracked {
+        let paths = list.split(|byte| *byte == 0);
+        Tracked(
+            paths
+                .filter(|path| !path.is_empty())
+                .map(Box::from)
+                .collect(),
+        )
     }
 
     pub fn has_file(&self, path: &[u8]) -> bool {

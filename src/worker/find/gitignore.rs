@@ -3,6 +3,7 @@
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
+use super::git_reader::GitReader;
 use super::tracked::Repository;
 use crate::gitignore::{Ignores, MAX_FILE_BYTES, RuleFiles};
 use crate::policy::{AbsPath, FileKind, Ops, RelPath, decide_read};
@@ -36,7 +37,7 @@ impl GrantRules {
     pub fn above(&self, start: &RelPath) -> FolderRules {
         let mut top = FolderRules::default();
         if self.context.is_in_repository {
-            top.repository = Some(Arc::new(Repository::out_of_reach()));
+            top.repository = Some(Arc::new(Repository::new(&RelPath::default())));
         }
         (0..start.depth()).fold(top, |outer, depth| {
             let folder = start.split_at(depth).0;
@@ -58,6 +59,13 @@ impl GrantRules {
         let opened = context.fs.open_file(file, How::Read).ok()?;
         let meta = context.fs.describe(opened.as_fd()).ok()?;
         (meta.size <= max_bytes as u64).then_some((opened, meta))
+    }
+
+    /// `None` if `git` is a folder of the grant, where the policy alone says what may be read.
+    pub fn reader_for(&self, git: &RelPath) -> Option<&GitReader> {
+        let found = self.context.fs.look(git, false).ok()?;
+        let is_outside = found.is_none_or(|meta| meta.kind == Kind::File);
+        self.context.git_reader.as_ref().filter(|_| is_outside)
     }
 
     /// Whether `folder` is known to have no entry of this name.

@@ -3,6 +3,7 @@
 mod collect;
 pub mod filter;
 mod git_index;
+pub mod git_reader;
 mod gitignore;
 mod globs;
 pub mod list;
@@ -12,7 +13,5 @@ pub mod similar;
 mod tracked;
 pub mod tree_scan;
 mod walk;
-
-pub use tracked::has_repository_above;
 
 pub use filter::EntryFilter;

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use super::git_index::{MAX_INDEX_BYTES, Tracked};
 use super::gitignore::GrantRules;
 use crate::gitignore::RuleFiles;
-use crate::policy::{AbsPath, RelPath};
+use crate::policy::RelPath;
 use crate::wire::{Kind, Version};
 use crate::worker::fs::read_at;
 use crate::worker::pool::lock;
@@ -18,13 +18,15 @@ const MAX_CACHED_BYTES: usize = 64 << 20;
 /// The indexes that this worker has read, by their path in the grant.
 static CACHE: Mutex<BTreeMap<RelPath, Cached>> = Mutex::new(BTreeMap::new());
 
+#[derive(Clone)]
 struct Cached {
     version: Version,
     tracked: Arc<Tracked>,
     bytes: usize,
 }
 
-/// A repository that one walk is in. Its index is read when something in it is first ignored.
+/// A repository that one walk is in, or the part of one that the grant holds.
+/// Its index is read when something in it is first ignored.
 pub struct Repository {
     folder: RelPath,
     tracked: OnceLock<Option<Arc<Tracked>>>,
@@ -35,14 +37,6 @@ impl Repository {
         Repository {
             folder: folder.clone(),
             tracked: OnceLock::new(),
-        }
-    }
-
-    /// One above the grant.
-    pub fn out_of_reach() -> Repository {
-        Repository {
-            folder: RelPath::default(),
-            tracked: OnceLock::from(None),
         }
     }
 
@@ -72,29 +66,28 @@ impl Repository {
     }
 }
 
-/// Must be asked before sealing.
-pub fn has_repository_above(grant: &AbsPath) -> bool {
-    let mut above = grant.as_path().ancestors().skip(1);
-    above.any(|folder| folder.join(".git").symlink_metadata().is_ok())
-}
-
 fn load(files: &GrantRules, repository: &RelPath) -> Option<Arc<Tracked>> {
     let git = files.git_folder_of(repository);
     let path = git.child(b"index");
-    // Before the cache is asked, since this walk may be allowed less than the last.
-    let Some((file, meta)) = files.open(&path, MAX_INDEX_BYTES) else {
+    let cached = lock(&CACHE).get(&path).cloned();
+    let known = cached.as_ref().map(|cached| cached.version);
+    // The index is opened even if it is cached, since this walk may be allowed less than the last.
+    let (version, tracked) = match files.open(&path, MAX_INDEX_BYTES) {
+        Some((_, meta)) if known == Some(meta.exact_version()) => return Some(cached?.tracked),
+        Some((file, meta)) => {
+            let index = read_at(file.as_fd(), 0, meta.size as usize).ok()?;
+            let beside =
+                |name: &str| files.read_whole(&git.child(name.as_bytes()), MAX_INDEX_BYTES);
+            (meta.exact_version(), Tracked::parse(&index, beside)?)
+        }
         // A new repository has no index, and tracks nothing.
-        return files.lacks(&git, b"index").then(Arc::default);
+        None if files.lacks(&git, b"index") => return Some(Arc::default()),
+        None => files.reader_for(&git)?.ask(repository, known)?,
     };
-    let version = meta.exact_version();
-    if let Some(cached) = lock(&CACHE).get(&path)
-        && cached.version == version
-    {
-        return Some(Arc::clone(&cached.tracked));
+    if known == Some(version) {
+        return Some(cached?.tracked);
     }
-    let index = read_at(file.as_fd(), 0, meta.size as usize).ok()?;
-    let beside = |name: &str| files.read_whole(&git.child(name.as_bytes()), MAX_INDEX_BYTES);
-    let tracked = Arc::new(Tracked::parse(&index, beside)?);
+    let tracked = Arc::new(tracked);
     let cached = Cached {
         version,
         tracked: Arc::clone(&tracked),
