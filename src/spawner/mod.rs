@@ -6,6 +6,7 @@ mod grants;
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::PathBuf;
 
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
@@ -26,6 +27,8 @@ use grants::Grants;
 
 /// More threads than this gain little on one disk, and every grant would pay for them.
 const MAX_THREADS: usize = 8;
+/// How many entries of a granted folder are checked for being worktrees, so that the start is quick.
+const MAX_CHILDREN: usize = 1000;
 
 /// Forks the spawner, and returns the coordinator's end of its socket. Call it before any thread
 /// exists.
@@ -45,6 +48,7 @@ struct Spawner<'a> {
     policy: &'static Policy,
     socket: BorrowedFd<'a>,
     grants: Grants,
+    repositories: Vec<PathBuf>,
     threads: usize,
 }
 
@@ -61,7 +65,8 @@ impl<'a> Spawner<'a> {
         let grants = Grants::open_ceiling(policy).step("open the policy's paths")?;
         process::default_signals(&[nix::sys::signal::Signal::SIGCHLD])
             .step("take charge of reaping")?;
-        let git_folders = git_folders_outside(policy);
+        let repositories = repositories(policy);
+        let git_folders = open_git_folders(&repositories);
         let mut ceiling = grants.ceiling();
         ceiling.extend(git_folders.iter().map(|git| (git.as_fd(), true, Ops::READ)));
         sandbox::seal(SandboxSpec::spawner(parent, &ceiling))?;
@@ -69,6 +74,7 @@ impl<'a> Spawner<'a> {
             policy,
             socket,
             grants,
+            repositories,
             threads: cores.clamp(2, MAX_THREADS),
         })
     }
@@ -173,7 +179,9 @@ impl<'a> Spawner<'a> {
         }
         let worker = Child::start(|socket| {
             let opened = self.grants.take(handle)?;
+            let is_child = |top: &PathBuf| top.parent() == Some(opened.folder_path.as_path());
             Some(worker::run(Assignment {
+                has_worktrees: self.repositories.iter().any(is_child),
                 policy,
                 parent,
                 socket,
@@ -200,19 +208,34 @@ impl<'a> Spawner<'a> {
     }
 }
 
-/// The `.git` and the git folder of each searchable path that lacks them, for the worker's git
-/// reader. Git replaces its index, so a right to that file alone would not last.
-fn git_folders_outside(policy: &Policy) -> Vec<OwnedFd> {
-    let mut opened = Vec::new();
+/// The repository that each searchable path is in, or else the linked worktrees directly in it.
+fn repositories(policy: &Policy) -> Vec<PathBuf> {
+    let mut tops = Vec::new();
     for entry in &policy.entries {
-        let mut tops = entry.path.as_path().ancestors();
-        if entry.is_folder
-            && entry.ceiling().contains(Ops::READ | Ops::LIST)
-            && let Some(top) = tops.find(|top| top.join(".git").exists())
-            && let (own, _) = git::git_folders(top)
-            && own.join("HEAD").is_file()
-        {
-            let open = |path| rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
+        if !entry.is_folder || !entry.ceiling().contains(Ops::READ | Ops::LIST) {
+            continue;
+        }
+        let folder = entry.path.as_path();
+        if let Some(top) = folder.ancestors().find(|top| top.join(".git").exists()) {
+            tops.push(top.to_owned());
+        } else if let Ok(children) = folder.read_dir() {
+            let children = children
+                .flatten()
+                .take(MAX_CHILDREN)
+                .map(|child| child.path());
+            tops.extend(children.filter(|top| top.join(".git").is_file()));
+        }
+    }
+    tops
+}
+
+/// What a git reader needs to read. Git replaces its index, so a right to that file would not last.
+fn open_git_folders(tops: &[PathBuf]) -> Vec<OwnedFd> {
+    let open = |path| rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
+    let mut opened = Vec::new();
+    for top in tops {
+        let (own, _) = git::git_folders(top);
+        if own.join("HEAD").is_file() {
             opened.extend([top.join(".git"), own].into_iter().flat_map(open));
         }
     }

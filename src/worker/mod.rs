@@ -57,6 +57,8 @@ pub struct Assignment {
     pub role: Role,
     pub temp_token: u64,
     pub threads: usize,
+    /// Linked worktrees lie directly in the folder.
+    pub has_worktrees: bool,
 }
 
 /// What the main thread and the pool share.
@@ -98,6 +100,7 @@ pub fn run(assignment: Assignment) -> i32 {
         role,
         temp_token,
         threads,
+        has_worktrees,
     } = assignment;
     let socket: BorrowedFd<'static> = OwnedFd::as_fd(Box::leak(Box::new(socket)));
     failpoint::become_process(if role == Role::Worker {
@@ -108,8 +111,13 @@ pub fn run(assignment: Assignment) -> i32 {
     let sender = Sender::new(socket);
     let temp_name = crate::policy::path::temp_name(temp_token);
     let mut gate = Vec::from_iter(gate.into_iter().map(Client::new));
+    let is_in_repository = has_repository_above(&folder_path);
     let searches = threads > 0 && ops.contains(Ops::READ);
-    let to_git_reader = searches.then(|| GitReader::start(&folder_path)).flatten();
+    let lacks_index =
+        is_in_repository || has_worktrees || folder_path.join(".git").as_path().is_file();
+    let to_git_reader = (searches && lacks_index)
+        .then(|| GitReader::start(&folder_path))
+        .flatten();
     let mut sockets = Vec::from_iter(gate.iter().map(AsFd::as_fd));
     sockets.extend(to_git_reader.as_ref().map(AsFd::as_fd));
     let confinement = Confinement {
@@ -123,7 +131,6 @@ pub fn run(assignment: Assignment) -> i32 {
         role,
     };
 
-    let is_in_repository = has_repository_above(&folder_path);
     let pool: &'static Pool = Box::leak(Box::default());
     let sealed = confinement.enter(&WORKER, Layers::Both, || {
         sandbox::lease::block_signal()?;

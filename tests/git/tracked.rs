@@ -162,6 +162,22 @@ fn an_index_that_cannot_be_read_is_noted_in_every_result() {
 }
 
 #[test]
+fn a_granted_folder_of_worktrees_follows_the_index_of_each() {
+    let world = World::new();
+    commit_project(&world, "p", "init");
+    for tree in ["trees/one", "trees/two"] {
+        run(&world, &format!("-C p worktree add ../{tree}"));
+        add_untracked(&world, tree);
+    }
+    run(&world, "-C trees/two rm --cached kept.log");
+    let mut host = world.serve(&[&world.path("trees")]);
+
+    for tree in ["trees/one", "trees/two", "trees/one"] {
+        assert_same_as_git(&world, &mut host, tree);
+    }
+}
+
+#[test]
 fn a_subfolder_a_worktree_or_a_submodule_that_is_granted_alone_follows_its_index() {
     let world = World::new();
     commit_project(&world, "library", "init");

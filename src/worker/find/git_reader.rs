@@ -30,11 +30,8 @@ type Answer<Paths> = Option<(Version, Paths)>;
 pub struct GitReader(Mutex<File>);
 
 impl GitReader {
-    /// Call it before sealing. `None` if the grant needs none.
+    /// Call it before sealing.
     pub fn start(grant: &AbsPath) -> Option<OwnedFd> {
-        if !has_repository_above(grant) && !grant.join(".git").as_path().is_file() {
-            return None;
-        }
         let (ours, theirs) = wire::packet::socket_pair(SocketType::STREAM).ok()?;
         let parent = rustix::process::getpid();
         process::fork(|| serve(grant, parent, theirs.into()).unwrap_or(0)).ok()?;
