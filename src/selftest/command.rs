@@ -56,6 +56,7 @@ fn grant(granted: &Path) -> Result<GrantView, Box<dyn Error>> {
     Ok(GrantView {
         folder: (path.clone(), identity),
         narrower: vec![(path.child(b"revoked"), Ops::NONE)],
+        closed: Vec::new(),
         path,
         is_folder: true,
         ops: Ops::ALL,

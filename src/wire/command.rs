@@ -18,6 +18,8 @@ pub struct GrantView {
     pub folder: (RelPath, Identity),
     /// The paths in it that allow less, with what each still allows.
     pub narrower: Vec<(RelPath, Ops)>,
+    /// All that the user has closed, in any grant or none, since it could be moved into this one.
+    pub closed: Vec<(RelPath, Identity)>,
 }
 
 /// A refusal by the sandbox, for the log.

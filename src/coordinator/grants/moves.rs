@@ -11,8 +11,9 @@ use std::os::unix::fs::MetadataExt;
 
 use rustix::fs::{CWD, Mode, OFlags};
 
-use crate::policy::AbsPath;
+use crate::policy::{AbsPath, RelPath};
 use crate::state::carried::FileId;
+use crate::wire::Identity;
 
 /// What has happened to something that was at a path.
 pub enum Move {
@@ -115,6 +116,17 @@ impl Moves {
         Some(FileId::of(&metadata))
     }
 
+    /// Each thing that is followed, by its path from `/`.
+    pub fn places(&self) -> Vec<(RelPath, Identity)> {
+        let place = |each: &Followed| {
+            let held = each.handle.as_ref()?.metadata().ok()?;
+            let (device, inode) = (held.dev(), held.ino());
+            let path = each.path.relative_to(&AbsPath::root())?;
+            Some((path, Identity { device, inode }))
+        };
+        self.followed.borrow().iter().filter_map(place).collect()
+    }
+
     /// What has happened since the last call, each with the path that it was at.
     pub fn take(&self) -> Vec<(AbsPath, Move)> {
         let mut moves = Vec::new();
@@ -122,10 +134,7 @@ impl Moves {
             let from = followed.path.clone();
             moves.extend(followed.look().map(|found| (from, found)));
         }
-        if moves
-            .iter()
-            .any(|(_, found)| !matches!(found, Move::Replaced))
-        {
+        if !moves.is_empty() {
             self.is_untold.set(true);
         }
         moves

@@ -377,6 +377,7 @@ impl Grants {
                 by_user: grant.coverage.by_user,
                 folder: (from_root(&grant.folder), grant.opened.identity),
                 narrower: narrower.clone(),
+                closed: self.moves.places(),
             }));
         }
         all

@@ -6,6 +6,7 @@ mod outside;
 mod temp;
 
 use std::cmp::Reverse;
+use std::collections::HashMap;
 use std::fs::File;
 
 use rustix::fs::{AtFlags, CWD, StatxFlags};
@@ -19,7 +20,7 @@ use crate::policy::path::beneath;
 use crate::policy::{AbsPath, Ops};
 use crate::sandbox::pinned::meta_of;
 use crate::wire::command::GrantView;
-use crate::wire::{Kind, Meta};
+use crate::wire::{Identity, Kind, Meta};
 use grant::Grant;
 use outside::Readable;
 use temp::SharedTemp;
@@ -64,6 +65,11 @@ pub struct Access<'a> {
     readable: Readable<'a>,
     temp: SharedTemp,
     suspension: Option<String>,
+    /// What the user has closed, where the coordinator last saw it.
+    closed: Vec<(AbsPath, Identity)>,
+    /// Where trees have put watches, by inode and then device. `/proc` names a watch's inode, but
+    /// on Btrfs not the device that `stat` gives.
+    watched: HashMap<u64, HashMap<u64, AbsPath>>,
 }
 
 /// Follows no link at the end.
@@ -71,6 +77,10 @@ fn meta_at(path: &AbsPath) -> Result<Meta, Errno> {
     let wanted = StatxFlags::BASIC_STATS | StatxFlags::BTIME;
     let stat = rustix::fs::statx(CWD, path.as_path(), AtFlags::SYMLINK_NOFOLLOW, wanted)?;
     Ok(meta_of(&stat))
+}
+
+fn is_at(path: &AbsPath, identity: Identity) -> bool {
+    meta_at(path).is_ok_and(|meta| meta.identity == identity)
 }
 
 /// Scratch space, a host's home, and `--command-write`. Those folders themselves must stay.
@@ -117,6 +127,8 @@ impl<'a> Access<'a> {
             readable: Readable::new(policy),
             temp: SharedTemp::new(&SHARED),
             suspension: None,
+            closed: Vec::new(),
+            watched: HashMap::new(),
         }
     }
 
@@ -127,6 +139,47 @@ impl<'a> Access<'a> {
         let mut live = Vec::from_iter(live);
         live.sort_by_key(|grant| Reverse(grant.coverage.path.bytes().len()));
         self.earlier = std::mem::replace(&mut self.grants, live);
+        let closed = grants.first().into_iter().flat_map(|view| &view.closed);
+        self.closed = Vec::from_iter(closed.map(|(path, id)| (AbsPath::root().join(path), *id)));
+
+        let earlier = self.earlier.iter().map(|grant| grant.coverage.path.clone());
+        let narrower = grants.iter().flat_map(|view| &view.narrower);
+        let mut tops = earlier.chain(narrower.map(|(path, _)| AbsPath::root().join(path)));
+        if !tops.all(|top| self.may_keep(&top, false)) {
+            self.forget_revoked_watches();
+        }
+    }
+
+    /// What has moved since it was watched could be anywhere, so it goes too.
+    fn forget_revoked_watches(&mut self) {
+        for (inode, places) in std::mem::take(&mut self.watched) {
+            let is_kept = |(&device, path): (&u64, &AbsPath)| {
+                self.may_keep(path, false) && is_at(path, Identity { device, inode })
+            };
+            if places.iter().all(is_kept) {
+                self.watched.insert(inode, places);
+            }
+        }
+    }
+
+    pub fn note_watch(&mut self, path: &AbsPath, identity: Identity) {
+        let places = self.watched.entry(identity.inode).or_default();
+        places.insert(identity.device, path.clone());
+    }
+
+    pub fn may_keep_watch(&self, inode: u64) -> bool {
+        self.watched.contains_key(&inode)
+    }
+
+    /// A call beneath the new name of something closed waits until the coordinator has seen it.
+    fn check_moves(&self, path: &AbsPath) -> Result<(), Stop> {
+        for (known, identity) in &self.closed {
+            let mut above = path.as_path().ancestors().map(AbsPath::from_path);
+            if !is_at(known, *identity) && above.any(|it| is_at(&it, *identity)) {
+                return Err(Stop::Wait);
+            }
+        }
+        Ok(())
     }
 
     /// With a reason, every call in a grant is refused.
@@ -191,6 +244,7 @@ impl<'a> Access<'a> {
     fn check_in_policy(&self, target: &Target, wanted: Use) -> Result<Allowed, Stop> {
         let path = &target.path;
         self.check_suspension(path)?;
+        self.check_moves(path)?;
         let flagged = self.flagged.iter();
         let flagged = flagged.filter(|grant| !wanted.changes() && grant.coverage.covers(path));
         let answer = ask_each(self.covering(path).chain(flagged), |it| {
@@ -212,7 +266,8 @@ impl<'a> Access<'a> {
         if is_writable(tree, from, Use::Write) || is_writable(tree, to, Use::Write) {
             return None;
         }
-        if let Err(stop) = self.check_suspension(from) {
+        let moves = self.check_moves(from).and(self.check_moves(to));
+        if let Err(stop) = self.check_suspension(from).and(moves) {
             return Some(Err(stop));
         }
         let common = self

@@ -1,4 +1,4 @@
-//! What a stopped thread holds: descriptors, mappings and its working folder.
+//! What a stopped thread holds: descriptors, mappings, watches and its working folder.
 
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
@@ -7,9 +7,7 @@ use std::{fs, io};
 
 use super::procfs::Fields;
 use crate::policy::AbsPath;
-
-/// Takes a path, and whether it is held for writing.
-pub type MayKeep<'a> = &'a dyn Fn(&AbsPath, bool) -> bool;
+use crate::run::access::Access;
 
 #[derive(PartialEq)]
 pub enum Holding {
@@ -20,9 +18,9 @@ pub enum Holding {
 }
 
 /// The threads of a process share their mappings, so `with_mappings` is for one of them.
-pub fn inspect(thread: i32, with_mappings: bool, may_keep: MayKeep) -> io::Result<Holding> {
+pub fn inspect(thread: i32, with_mappings: bool, access: &Access) -> io::Result<Holding> {
     let top = Path::new("/proc").join(thread.to_string());
-    let mut is_allowed = is_kept(&fs::read_link(top.join("cwd"))?, false, may_keep);
+    let mut is_allowed = is_kept(&fs::read_link(top.join("cwd"))?, false, access);
     for folder in ["fd", "map_files"] {
         if folder == "map_files" && !with_mappings {
             continue;
@@ -37,9 +35,17 @@ pub fn inspect(thread: i32, with_mappings: bool, may_keep: MayKeep) -> io::Resul
                     return Ok(Holding::InFlight);
                 }
             }
+            if held == Path::new("anon_inode:inotify") {
+                let watches = fs::read_to_string(top.join("fdinfo").join(entry.file_name()))?;
+                for watch in watches.lines().filter(|line| line.starts_with("inotify ")) {
+                    let inode = watch.split(' ').find_map(|word| word.strip_prefix("ino:"));
+                    let inode = inode.and_then(|hex| u64::from_str_radix(hex, 16).ok());
+                    is_allowed &= inode.is_some_and(|inode| access.may_keep_watch(inode));
+                }
+            }
             // The link's own mode tells how the file was opened.
             let is_writable = entry.metadata()?.mode() & libc::S_IWUSR != 0;
-            is_allowed &= is_kept(&held, is_writable, may_keep);
+            is_allowed &= is_kept(&held, is_writable, access);
         }
     }
     Ok(match is_allowed {
@@ -48,7 +54,7 @@ pub fn inspect(thread: i32, with_mappings: bool, may_keep: MayKeep) -> io::Resul
     })
 }
 
-fn is_kept(held: &Path, is_writable: bool, may_keep: MayKeep) -> bool {
+fn is_kept(held: &Path, is_writable: bool, access: &Access) -> bool {
     if !held.is_absolute() {
         return true;
     }
@@ -57,5 +63,5 @@ fn is_kept(held: &Path, is_writable: bool, may_keep: MayKeep) -> bool {
     let mut names = [Some(bytes), bytes.strip_suffix(b" (deleted)")]
         .into_iter()
         .flatten();
-    names.all(|name| may_keep(&AbsPath::root().join(name), is_writable))
+    names.all(|name| access.may_keep(&AbsPath::root().join(name), is_writable))
 }

@@ -184,13 +184,12 @@ impl Tracer {
 
     /// The processes that a revocation must end. One that cannot be inspected is among them.
     fn holders(&self, access: &Access) -> HashSet<i32> {
-        let may_keep = |path: &_, is_writable| access.may_keep(path, is_writable);
         let mut holders = HashSet::new();
         let mut inspected = HashSet::new();
         for (&thread, task) in &self.tasks {
             let is_first = !inspected.contains(&task.process);
             let holding = match self.is_still(thread) {
-                true => holdings::inspect(thread, is_first, &may_keep),
+                true => holdings::inspect(thread, is_first, access),
                 false => Ok(Holding::Revoked),
             };
             if procfs::has_exited(thread) {

@@ -6,7 +6,7 @@ use serde_json::json;
 use super::{output, serve, sleepers};
 use crate::support::session::{pending, session_id};
 use crate::support::tools::Outcome;
-use crate::support::{Code, Peer, Process, World};
+use crate::support::{Code, Peer, Process, World, eventually};
 
 fn try_start(host: &mut Peer, command: &str) -> Outcome {
     let arguments = json!({"command": command, "background": true});
@@ -141,12 +141,21 @@ fn a_revoked_folder_stays_closed_to_it_under_a_new_name() {
     world
         .cli(&["revoke", inner.unwrap()["id"].as_str().unwrap()])
         .succeeds();
-    let wait = "until test -e renamed; do tail -n0 /dev/null; done";
-    let read = "while cat renamed/file; do true; done >/dev/null";
-    start(&mut host, &format!("{wait}; ({read}); sleep 600"));
 
-    world.rename("inner", "renamed");
+    for (old, new) in [("inner", "renamed"), ("renamed", "again")] {
+        // Only builtins, so that the read follows the rename at once.
+        let wait = format!("echo >ready-{new}; until test -e {new}; do :; done");
+        let id = start(
+            &mut host,
+            &format!("{wait}; read text <{new}/file; echo $text >got"),
+        );
+        eventually("it waits", || world.exists(&format!("ready-{new}")));
 
-    sleepers(&host.process, 1);
-    assert!(!output(&mut host, "cat renamed/file; true").contains("canary"));
+        world.rename(old, new);
+
+        assert!(read(&mut host, &id, 600).text().contains("Exit code 0"));
+        assert_eq!(world.text("got"), "\n");
+        let command = format!("cat {new}/file; true");
+        assert!(!output(&mut host, &command).contains("canary"));
+    }
 }

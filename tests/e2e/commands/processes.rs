@@ -287,6 +287,38 @@ fn a_revocation_kills_just_the_processes_that_hold_something_revoked() {
 }
 
 #[test]
+fn a_revocation_kills_just_the_processes_that_watch_something_revoked() {
+    use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
+    use std::os::unix::process::CommandExt;
+    if is_inside() {
+        let folder = std::env::var("FOLDER").unwrap();
+        let watcher = inotify::init(CreateFlags::empty()).unwrap();
+        inotify::add_watch(&watcher, &folder, WatchFlags::CREATE).unwrap();
+        let mut sleep = Command::new("sleep");
+        panic!("{}", sleep.arg("600").env("FOLDER", folder).exec());
+    }
+    let world = World::new();
+    let private = world.mkdir("private");
+    for folder in ["open", "private/deep", "moved"] {
+        world.mkdir(folder);
+    }
+    let script = format!(
+        "for folder in open private private/deep moved; do FOLDER=$folder {} & done; wait",
+        own_command(&world)
+    );
+    let host = world.begin(&["run", ".", "private", "--", "sh", "-c", &script]);
+    let mut sleepers = sleepers(&host.process, 4);
+    world.rename("moved", "private/moved");
+
+    revoke(&world, &private);
+
+    sleepers.retain(Process::is_running);
+    assert_eq!(sleepers.len(), 1);
+    let variables = fs::read_to_string(format!("/proc/{}/environ", sleepers[0].pid)).unwrap();
+    assert!(variables.contains("FOLDER=open"));
+}
+
+#[test]
 fn a_revocation_kills_a_tree_with_a_descriptor_in_flight() {
     if is_inside() {
         let (ours, _theirs) = std::os::unix::net::UnixStream::pair().unwrap();
