@@ -6,6 +6,7 @@ use std::process::Command;
 
 use super::CommandConfinement;
 use crate::config::{Dirs, Policy, dirs};
+use crate::credentials;
 use crate::policy::{AbsPath, FileKind, decide_read};
 use crate::run::Runtime;
 use crate::run::server::{INHERITED, SYSTEM_PATH, variable};
@@ -13,6 +14,13 @@ use crate::run::server::{INHERITED, SYSTEM_PATH, variable};
 /// Looked up on the user's `PATH`, in case they are installed outside the system's folders.
 const TOOLS: &str = "cargo node npm npx pnpm yarn bun deno python3 python uv ruff pytest go gofmt \
                      java ruby make cmake ninja gcc clang git rg";
+/// These name a site's package index, and may hold its password.
+const INDEX_SETTINGS: [&str; 4] = [
+    "/etc/pip.conf",
+    "/etc/xdg/pip/pip.conf",
+    "/etc/uv/uv.toml",
+    "/etc/npmrc",
+];
 const VARIABLES: [(&str, &str); 3] = [
     // Or `git status` would try to refresh the index, which is read-only.
     ("GIT_OPTIONAL_LOCKS", "0"),
@@ -75,7 +83,16 @@ impl Environment {
             environment.add_runtime(Runtime::of_venvs_in(entry.path.as_path()), policy);
         }
         environment.add_rust(policy, dirs);
-        environment.order_search_path();
+        environment.add_index_settings(policy);
+        let users = std::env::var_os("PATH").unwrap_or_default();
+        let mut users = Vec::from_iter(std::env::split_paths(&users));
+        // A version manager's shim reads all over its folder, and would hide the program behind it.
+        let is_open = |folder: &Path| environment.confinement.may_read(&dirs::real(folder));
+        users.retain(|it| it.is_absolute() && (!it.ends_with("shims") || is_open(it)));
+        for folder in &users {
+            environment.add_programs(&dirs::real(folder), policy);
+        }
+        environment.order_search_path(&users);
         Ok(environment)
     }
 
@@ -133,15 +150,39 @@ impl Environment {
         self.cargo_home = Some(cargo);
     }
 
-    /// As the user's own, less what cannot be read. A folder behind a shim takes the front.
-    fn order_search_path(&mut self) {
-        let users = Vec::from_iter(std::env::split_paths(
-            &std::env::var_os("PATH").unwrap_or_default(),
-        ));
-        let is_usable = |folder: &&PathBuf| {
-            folder.is_absolute() && self.confinement.may_read(&dirs::real(folder))
-        };
-        let mut folders = Vec::from_iter(users.iter().filter(is_usable).cloned());
+    fn add_index_settings(&mut self, policy: &Policy) {
+        self.inherit(|name| name == "PIP_CONFIG_FILE");
+        let named = std::env::var_os("PIP_CONFIG_FILE").map(PathBuf::from);
+        for file in INDEX_SETTINGS.map(PathBuf::from).into_iter().chain(named) {
+            let is_clean = |bytes: Vec<u8>| credentials::blank(&bytes).is_none();
+            if file.is_file() && std::fs::read(&file).is_ok_and(is_clean) {
+                self.add_readable(&file, policy);
+            }
+        }
+    }
+
+    /// The programs in a folder such as `~/bin`, and not its other files. Elsewhere, listing can
+    /// be slow: WSL puts Windows's folders on the `PATH`.
+    fn add_programs(&mut self, folder: &AbsPath, policy: &Policy) {
+        let CommandConfinement { home, private, .. } = &self.confinement;
+        let is_in_home = home.iter().any(|home| home.strictly_covers(folder));
+        if !(is_in_home || folder.as_path().starts_with("/opt"))
+            || private.iter().any(|top| top.covers(folder))
+            || self.confinement.may_read(folder)
+        {
+            return;
+        }
+        for entry in folder.as_path().read_dir().into_iter().flatten().flatten() {
+            let runtime = Runtime::find(entry.path().as_os_str(), &[]);
+            for path in runtime.unwrap_or_default().needs {
+                self.add_readable(&path, policy);
+            }
+        }
+    }
+
+    /// As the user's own. A folder behind a shim takes the front.
+    fn order_search_path(&mut self, users: &[PathBuf]) {
+        let mut folders = users.to_vec();
         folders.append(&mut self.search_path);
         let is_system =
             |folder: &PathBuf| SYSTEM_PATH.iter().any(|system| folder == Path::new(system));

@@ -196,3 +196,39 @@ fn a_pyenv_shim_leads_to_the_chosen_version() {
         assert_eq!(found(""), meant);
     }
 }
+
+#[test]
+fn programs_on_the_users_path_run_and_their_neighbours_stay_closed() {
+    use std::os::unix::fs::PermissionsExt;
+    let world = World::new();
+    let (bin, other) = (format!("{}/bin", world.home), world.sibling("other"));
+    for (folder, name) in [(&bin, "mine"), (&world.root, "ours"), (&other, "far")] {
+        let script = format!("#!/bin/sh\necho {name} ran");
+        let program = world.write(&format!("{folder}/{name}"), &script);
+        std::fs::set_permissions(program, PermissionsExt::from_mode(0o755)).unwrap();
+    }
+    let notes = world.write(&format!("{bin}/notes"), "canary");
+    let setup = format!("PATH={bin}:{}:{other}:$PATH", world.root);
+    let mut command = world.command_after(&setup, &["serve", ".", "--commands"]);
+    let mut host = crate::support::Peer::spawn(&mut command).initialized();
+
+    assert_eq!(output(&mut host, "mine; ours"), "mine ran\nours ran");
+    output(&mut host, &format!("! cat {notes}"));
+    assert!(output(&mut host, "! far").contains("--command-read"));
+}
+
+#[test]
+fn pips_settings_are_readable_unless_they_hold_a_password() {
+    for (login, is_readable) in [("", true), ("me:hunter2secret@", false)] {
+        let world = World::new();
+        let text = format!("[global]\nindex-url = https://{login}index.example/simple\n");
+        let file = world.write(&format!("{}/pip.conf", world.sibling("etc")), &text);
+        let setup = format!("export PIP_CONFIG_FILE={file}");
+        let mut command = world.command_after(&setup, &["serve", ".", "--commands"]);
+        let mut host = crate::support::Peer::spawn(&mut command).initialized();
+
+        let reply = output(&mut host, "cat $PIP_CONFIG_FILE; true");
+
+        assert_eq!(reply.contains("index.example"), is_readable, "{reply}");
+    }
+}
