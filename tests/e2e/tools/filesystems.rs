@@ -152,15 +152,12 @@ fn without_chmod_a_copy_is_private_and_executable_is_refused() {
 #[test]
 fn a_session_runs_without_a_preloaded_library() {
     let world = World::new();
-    let host = world.host_after("export LD_PRELOAD=libutil.so.1");
+    // The loader reports what it loads. Only root could read the session's `/proc/PID/maps`.
+    let _host = world.host_after("export LD_PRELOAD=libutil.so.1 LD_DEBUG=libs; exec 2>report");
 
-    let maps = format!("/proc/{}/maps", host.process.pid);
-    let preloaded = world
-        .program("cat")
-        .arg("/proc/self/maps")
-        .env("LD_PRELOAD", "libutil.so.1")
-        .output();
+    let report = world.text("report");
 
-    assert!(String::from_utf8_lossy(&preloaded.unwrap().stdout).contains("libutil"));
-    assert!(!fs::read_to_string(maps).unwrap().contains("libutil"));
+    let (first, rest) = report.split_once("transferring control").unwrap();
+    assert!(first.contains("libutil"));
+    assert!(rest.contains("transferring control") && !rest.contains("libutil"));
 }
