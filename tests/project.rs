@@ -145,7 +145,7 @@ const ALLOWED: [(&str, &str, &str); 21] = [
         "bitflags landlock libc memchr nix rustix seccompiler thiserror"),
     ("gitignore", "policy", "gix_ignore memchr"),
     ("wire", "policy", "postcard rustix serde serde_bytes sha2"),
-    ("config", "links policy util",
+    ("config", "links policy util wire",
         "bitflags encoding_rs gix_config jiff rustix serde serde_path_to_error thiserror toml tracing"),
     ("links", "credentials policy", "rustix tracing"),
     ("credentials", "", "encoding_rs memchr thiserror"),

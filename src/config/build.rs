@@ -6,6 +6,7 @@ use std::path::{Component, Path, PathBuf};
 use super::Profile;
 use super::ceiling;
 use crate::config::dirs::real;
+use crate::config::executed::Repositories;
 use crate::config::extra_access::Requested;
 use crate::config::settings::Written;
 use crate::config::{Aliases, Dirs, Limits, Policy, PolicyEntry, Settings, executed, server};
@@ -139,17 +140,22 @@ fn check_unambiguous(pattern: &str, entries: &[PolicyEntry]) -> Result<(), Strin
     }
 }
 
-fn protect_executed(rules: &mut Rules, entries: &[PolicyEntry], home: Option<&AbsPath>) {
+fn protect_executed(
+    rules: &mut Rules,
+    entries: &[PolicyEntry],
+    home: Option<&AbsPath>,
+) -> Repositories {
     let may_change = |entry: &&PolicyEntry| entry.ceiling().intersects(Ops::CHANGE);
     let writable = Vec::from_iter(entries.iter().filter(may_change));
     if writable.is_empty() {
-        return;
+        return Repositories::default();
     }
     let folders = writable.iter().filter(|entry| entry.is_folder);
     let tops = Vec::from_iter(folders.map(|entry| entry.path.clone()));
     let is_in_reach = |path: &AbsPath| writable.iter().any(|entry| entry.path.covers_loosely(path));
-    let found = executed::find(&tops, home).into_iter();
-    rules.protect_executed(found.filter(|found| is_in_reach(&found.path)));
+    let (found, repositories) = executed::find(&tops, home);
+    rules.protect_executed(found.into_iter().filter(|found| is_in_reach(&found.path)));
+    repositories
 }
 
 impl PolicyBuilder {
@@ -181,7 +187,7 @@ impl PolicyBuilder {
         for ceiling in ceilings {
             entries = ceiling::lower_entries(ceiling, entries);
         }
-        let rules = self
+        let (rules, repositories) = self
             .rules(&named, &entries, &aliases, dirs, ceilings)
             .map_err(PolicyError::Invalid)?;
         missing.extend(ceilings.iter().flat_map(ceiling::missing_bounds));
@@ -233,6 +239,7 @@ impl PolicyBuilder {
             missing,
             aliases,
             rules,
+            repositories,
             own,
             forbidden,
             settings,
@@ -316,7 +323,7 @@ impl PolicyBuilder {
         aliases: &Aliases,
         dirs: &Dirs,
         ceilings: &[Profile],
-    ) -> Result<Rules, String> {
+    ) -> Result<(Rules, Repositories), String> {
         for pattern in self.deny.iter().chain(&self.protect) {
             check_unambiguous(pattern, entries)?;
         }
@@ -345,7 +352,7 @@ impl PolicyBuilder {
             writable_extensions: self.writable_extensions.clone(),
             ceilings: ceilings.iter().map(of_ceiling).collect(),
         })?;
-        protect_executed(&mut rules, entries, home.as_ref());
+        let repositories = protect_executed(&mut rules, entries, home.as_ref());
         let bounds = ceilings.iter().flat_map(ceiling::bounds);
         let folders = named
             .iter()
@@ -363,6 +370,6 @@ impl PolicyBuilder {
             !ceilings.is_empty() || entries.iter().any(meets)
         };
         guard_targets(&mut rules, &tops, matters);
-        Ok(rules)
+        Ok((rules, repositories))
     }
 }

@@ -1,18 +1,20 @@
-//! Finds, once at the start, what is run outside the sandbox from places that no pattern names:
-//! git's hooks and included settings, and grantfs itself.
+//! Finds what is run outside the sandbox from places that no pattern names: git's hooks and
+//! included settings, and grantfs itself.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use crate::config::dirs::real;
 use crate::config::git::{self, git_folders, pointer};
 use crate::links::trace;
-use crate::policy::Executed;
-use crate::policy::{AbsPath, Rule};
+use crate::policy::{AbsPath, Executed, Rule};
+use crate::wire::GitPaths;
 
-/// How many folders beneath one of the policy's are asked whether they are a repository.
+/// How many folders beneath one of the policy's are asked at the start whether they are a
+/// repository. The background walk finds the rest.
 const MAX_FOLDERS: usize = 512;
 const MAX_LEVELS: usize = 3;
 
@@ -25,43 +27,106 @@ const HOOKS: &[&str] = &[
     "fsmonitor-watchman", "post-index-change",
 ];
 
-struct Finder<'a> {
-    home: Option<&'a Path>,
-    found: Vec<Executed>,
+/// A file's inode, size and time of change.
+pub type Stamp = (u64, u64, i64, i64);
+
+/// What is known of git's settings. The sealed coordinator opens no file, so it asks which ones are
+/// outdated and has a worker read those.
+#[derive(Clone, Debug, Default)]
+pub struct Repositories {
+    home: Option<PathBuf>,
+    shared_configs: Vec<PathBuf>,
+    /// The writable folders.
+    tops: Vec<AbsPath>,
+    pub worktrees: BTreeSet<PathBuf>,
+    files: BTreeMap<AbsPath, (Stamp, GitPaths)>,
 }
 
-/// What concerns the writable folders `tops`.
-pub fn find(tops: &[AbsPath], home: Option<&AbsPath>) -> Vec<Executed> {
-    let mut finder = Finder {
-        home: home.map(AbsPath::as_path),
-        found: Vec::new(),
+/// One look at the disk.
+struct Finder<'a> {
+    known: &'a Repositories,
+    found: Vec<Executed>,
+    outdated: BTreeMap<AbsPath, Stamp>,
+}
+
+/// What concerns the writable folders `tops` at the start.
+pub fn find(tops: &[AbsPath], home: Option<&AbsPath>) -> (Vec<Executed>, Repositories) {
+    let home = home.map(AbsPath::as_path);
+    let mut known = Repositories {
+        home: home.map(Path::to_owned),
+        shared_configs: git::shared_configs(home),
+        tops: tops.to_vec(),
+        worktrees: tops.iter().flat_map(worktrees_near).collect(),
+        files: BTreeMap::new(),
     };
-    finder.add_program(tops);
-    // A project may itself be called grantfs, and lie in a folder on the PATH.
-    finder
-        .found
-        .retain(|found| !tops.iter().any(|top| found.path.covers(top)));
-    let mut shared_hooks = Vec::new();
-    for file in git::shared_configs(finder.home) {
-        shared_hooks.extend(finder.add_config(&file));
-    }
-    let worktrees: BTreeSet<_> = tops.iter().flat_map(worktrees_near).collect();
-    for worktree in &worktrees {
-        let own_hooks = finder.add_repository(worktree);
-        for hooks in own_hooks.iter().chain(&shared_hooks) {
-            finder.add_hooks(worktree, hooks);
+    loop {
+        let (found, mut outdated) = known.look();
+        outdated.retain(|file, _| !known.files.contains_key(file));
+        if outdated.is_empty() {
+            let mut finder = Finder {
+                known: &known,
+                found,
+                outdated,
+            };
+            finder.add_program(tops);
+            return (finder.found, known);
+        }
+        for (file, stamp) in outdated {
+            let paths = git::load(file.as_path());
+            known.learn(file, stamp, paths);
         }
     }
-    // A top may become a repository later.
-    for top in tops.iter().filter(|top| !worktrees.contains(top.as_path())) {
-        for hooks in &shared_hooks {
-            finder.add_hooks(top.as_path(), hooks);
+}
+
+impl Repositories {
+    pub fn learn(&mut self, file: AbsPath, stamp: Stamp, paths: GitPaths) {
+        if paths.is_malformed && paths.only_line.is_empty() {
+            tracing::warn!("{file} cannot be parsed, so hooks that it names are not protected");
         }
+        self.files.insert(file, (stamp, paths));
     }
-    finder.found
+
+    /// What is run by the files as they were last read, and the files that are new or have changed.
+    pub fn look(&self) -> (Vec<Executed>, BTreeMap<AbsPath, Stamp>) {
+        let mut finder = Finder {
+            known: self,
+            found: Vec::new(),
+            outdated: BTreeMap::new(),
+        };
+        let mut shared_hooks = Vec::new();
+        for file in &self.shared_configs {
+            shared_hooks.extend(finder.add_config(file));
+        }
+        let above = self.tops.iter().flat_map(|top| top.as_path().ancestors());
+        let mut worktrees =
+            BTreeSet::from_iter(above.chain(self.worktrees.iter().map(|path| &**path)));
+        worktrees.retain(|folder| folder.join(".git").exists());
+        // A top may become a repository later.
+        worktrees.extend(self.tops.iter().map(AbsPath::as_path));
+        for worktree in worktrees {
+            let own_hooks = finder.add_repository(worktree);
+            for hooks in own_hooks.iter().chain(&shared_hooks) {
+                finder.add_hooks(worktree, hooks);
+            }
+        }
+        (finder.found, finder.outdated)
+    }
 }
 
 impl Finder<'_> {
+    fn load(&mut self, file: &Path) -> GitPaths {
+        let Some(meta) = file.metadata().ok().filter(fs::Metadata::is_file) else {
+            return GitPaths::default();
+        };
+        let file = real(file);
+        let stamp = (meta.ino(), meta.len(), meta.ctime(), meta.ctime_nsec());
+        let (known, paths) = self.known.files.get(&file).cloned().unwrap_or_default();
+        if known != stamp {
+            self.outdated.insert(file, stamp);
+        }
+        paths
+    }
+
     /// Adds `path`, and what it becomes at each link on its way.
     fn add(&mut self, path: &Path, rule: &Rule, is_pinned: bool) {
         self.found
@@ -100,34 +165,32 @@ impl Finder<'_> {
         for path in paths.iter().filter(|path| path.is_absolute()) {
             self.add(path, &Rule::Program, path.symlink_metadata().is_ok());
         }
+        // A project may itself be called grantfs, and lie in a folder on the PATH.
+        self.found.retain(|found| {
+            found.rule != Rule::Program || !tops.iter().any(|top| found.path.covers(top))
+        });
     }
 
     /// Adds the settings of the repository that is checked out at `worktree`, and returns where
     /// they say that hooks are.
     fn add_repository(&mut self, worktree: &Path) -> Vec<PathBuf> {
-        let (own, common) = git_folders(worktree);
+        let (own, common) = git_folders(worktree, |file| self.load(file));
         let mut hooks = self.add_config(&common.join("config"));
         hooks.extend(self.add_config(&own.join("config.worktree")));
         hooks
     }
 
-    /// Adds `file` and what it includes, and returns each `core.hooksPath`. Every condition counts
-    /// as met and no value as overridden, since a change of branch can change both.
+    /// Adds `file` and what it includes, and returns each `core.hooksPath`.
     fn add_config(&mut self, file: &Path) -> Vec<PathBuf> {
+        let home = self.known.home.as_deref();
+        let files = git::follow_includes(file, home, |file| {
+            let paths = self.load(file);
+            (paths.includes, paths.hooks)
+        });
         let mut hooks = Vec::new();
-        for (file, config) in git::with_includes(file, self.home) {
+        for (file, values) in Vec::from_iter(files) {
             self.add(&file, &Rule::GitConfig, true);
-            match config {
-                Some(config) => {
-                    hooks.extend(git::paths_in(&config, "core", "hooksPath", self.home))
-                }
-                None => {
-                    let file = AbsPath::from_path(&file);
-                    tracing::warn!(
-                        "{file} cannot be parsed, so hooks that it names are not protected"
-                    );
-                }
-            }
+            hooks.extend(values.iter().filter_map(|value| git::as_path(value, home)));
         }
         hooks.sort();
         hooks.dedup();
@@ -180,7 +243,7 @@ fn worktrees_near(top: &AbsPath) -> Vec<PathBuf> {
     near.retain(|folder| folder.join(".git").exists());
     let mut linked = Vec::new();
     for worktree in &near {
-        let (_, common) = git_folders(worktree);
+        let (_, common) = git_folders(worktree, git::load);
         for entry in common
             .join("worktrees")
             .read_dir()
@@ -188,7 +251,7 @@ fn worktrees_near(top: &AbsPath) -> Vec<PathBuf> {
             .flatten()
             .flatten()
         {
-            let dot_git = pointer(&entry.path().join("gitdir"), "");
+            let dot_git = pointer(&entry.path().join("gitdir"), "", git::load);
             linked.extend(dot_git.and_then(|path| Some(path.parent()?.to_owned())));
         }
     }

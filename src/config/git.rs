@@ -6,6 +6,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
+use crate::wire::GitPaths;
+
 /// How many files are read for one configuration. They may include each other.
 const MAX_CONFIGS: usize = 256;
 /// Git cannot open a longer path either.
@@ -31,19 +33,54 @@ pub fn with_includes(
     file: &Path,
     home: Option<&Path>,
 ) -> impl Iterator<Item = (PathBuf, Option<gix_config::File>)> {
+    follow_includes(file, home, |file| {
+        let config = parse(&read(file).unwrap_or_default());
+        (config.iter().flat_map(includes_in).collect(), config)
+    })
+}
+
+/// The same, where `load` gives a file's includes and what else is wanted of it.
+pub fn follow_includes<T>(
+    file: &Path,
+    home: Option<&Path>,
+    mut load: impl FnMut(&Path) -> (Vec<Vec<u8>>, T),
+) -> impl Iterator<Item = (PathBuf, T)> {
     let mut unread = VecDeque::from([file.to_owned()]);
     let files = std::iter::from_fn(move || {
         let file = unread.pop_front()?;
-        let config = parse(&file);
-        if let (Some(config), Some(folder)) = (&config, file.parent()) {
-            for section in ["include", "includeIf"] {
-                let included = paths_in(config, section, "path", home);
-                unread.extend(included.iter().map(|other| folder.join(other)));
-            }
-        }
-        Some((file, config))
+        let (includes, loaded) = load(&file);
+        let included = includes.iter().filter_map(|value| as_path(value, home));
+        unread.extend(included.map(|other| file.with_file_name("").join(other)));
+        Some((file, loaded))
     });
     files.take(MAX_CONFIGS)
+}
+
+fn includes_in(config: &gix_config::File) -> Vec<Vec<u8>> {
+    ["include", "includeIf"]
+        .map(|section| values_in(config, section, "path"))
+        .concat()
+}
+
+/// What a file of git's with these contents names. Every condition counts as met and no value as
+/// overridden, since a change of branch can change both.
+pub fn paths_in(bytes: &[u8]) -> GitPaths {
+    let mut paths = GitPaths::default();
+    let line = bytes.trim_ascii();
+    if line.len() <= MAX_PATH_BYTES && !line.contains(&b'\n') {
+        paths.only_line = line.to_vec();
+    }
+    if let Some(config) = parse(bytes) {
+        paths.includes = includes_in(&config);
+        paths.hooks = values_in(&config, "core", "hooksPath");
+    } else {
+        paths.is_malformed = true;
+    }
+    for values in [&mut paths.includes, &mut paths.hooks] {
+        values.retain(|value| value.len() <= MAX_PATH_BYTES);
+        values.truncate(GitPaths::MAX_VALUES);
+    }
+    paths
 }
 
 pub fn values_in(config: &gix_config::File, section: &str, key: &str) -> Vec<Vec<u8>> {
@@ -52,19 +89,6 @@ pub fn values_in(config: &gix_config::File, section: &str, key: &str) -> Vec<Vec
         values.extend(section.values(key).iter().map(|value| value.to_vec()));
     }
     values
-}
-
-pub fn paths_in(
-    config: &gix_config::File,
-    section: &str,
-    key: &str,
-    home: Option<&Path>,
-) -> Vec<PathBuf> {
-    let values = values_in(config, section, key);
-    values
-        .iter()
-        .filter_map(|value| as_path(value, home))
-        .collect()
 }
 
 pub fn as_path(value: &[u8], home: Option<&Path>) -> Option<PathBuf> {
@@ -83,27 +107,31 @@ pub fn read(file: &Path) -> Option<Vec<u8>> {
     (metadata.is_file() && metadata.len() <= MAX_CONFIG_BYTES).then(|| fs::read(file).ok())?
 }
 
-/// A file that cannot be read counts as empty.
-fn parse(file: &Path) -> Option<gix_config::File> {
+fn parse(bytes: &[u8]) -> Option<gix_config::File> {
     let metadata = gix_config::file::Metadata::api();
-    let bytes = read(file).unwrap_or_default();
-    gix_config::File::from_bytes_no_includes(&bytes, metadata, Default::default()).ok()
+    gix_config::File::from_bytes_no_includes(bytes, metadata, Default::default()).ok()
+}
+
+/// What `file` names. One that cannot be read counts as empty.
+pub fn load(file: &Path) -> GitPaths {
+    paths_in(&read(file).unwrap_or_default())
 }
 
 /// The path that `file` holds after `prefix`, from the file's folder.
-pub fn pointer(file: &Path, prefix: &str) -> Option<PathBuf> {
-    let bytes = read(file)?;
-    let path = bytes.strip_prefix(prefix.as_bytes())?.trim_ascii();
-    if path.len() > MAX_PATH_BYTES {
-        return None;
-    }
-    Some(file.parent()?.join(OsStr::from_bytes(path)))
+pub fn pointer(
+    file: &Path,
+    prefix: &str,
+    mut load: impl FnMut(&Path) -> GitPaths,
+) -> Option<PathBuf> {
+    let line = load(file).only_line;
+    let path = line.strip_prefix(prefix.as_bytes())?.trim_ascii();
+    (!path.is_empty()).then(|| file.with_file_name("").join(OsStr::from_bytes(path)))
 }
 
 /// A worktree's own git folder, and the one that it shares with the repository's other worktrees.
-pub fn git_folders(worktree: &Path) -> (PathBuf, PathBuf) {
+pub fn git_folders(worktree: &Path, mut load: impl FnMut(&Path) -> GitPaths) -> (PathBuf, PathBuf) {
     let dot_git = worktree.join(".git");
-    let own = pointer(&dot_git, "gitdir:").unwrap_or(dot_git);
-    let common = pointer(&own.join("commondir"), "").unwrap_or_else(|| own.clone());
+    let own = pointer(&dot_git, "gitdir:", &mut load).unwrap_or(dot_git);
+    let common = pointer(&own.join("commondir"), "", load).unwrap_or_else(|| own.clone());
     (own, common)
 }

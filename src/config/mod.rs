@@ -4,7 +4,7 @@ mod build;
 mod ceiling;
 pub mod dirs;
 pub mod document;
-mod executed;
+pub mod executed;
 pub mod extra_access;
 pub mod git;
 pub mod limits;

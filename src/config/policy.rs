@@ -12,6 +12,8 @@ pub struct Policy {
     pub missing: Vec<PolicyEntry>,
     pub aliases: Aliases,
     pub rules: Rules,
+    /// As they were at the start.
+    pub repositories: super::executed::Repositories,
     /// grantfs's folders, and the profiles and the users file in use.
     pub own: Vec<AbsPath>,
     /// Taken from every entry, so that granting the path again would not help.

@@ -11,7 +11,7 @@ use super::trace;
 use crate::policy::path::is_temp_name;
 use crate::policy::patterns::Matched;
 use crate::policy::rules::Listed;
-use crate::policy::{AbsPath, DENIED, FileKind, Ops, PROTECTED, Rule, Rules};
+use crate::policy::{AbsPath, DENIED, Executed, FileKind, Ops, PROTECTED, Rule, Rules};
 
 /// Each of them slows every decision.
 const MAX_NAMES: usize = 256;
@@ -22,7 +22,7 @@ const MAX_SHARED_FILES: usize = 4096;
 pub struct OtherName {
     /// The name that the patterns know.
     pub link: AbsPath,
-    /// Always a `Rule::Linked`.
+    /// A `Rule::Linked`, unless git's settings name the path.
     pub rule: Rule,
 }
 
@@ -51,6 +51,7 @@ pub struct OtherNames {
     /// The hidden files that have several hard links.
     shared: BTreeMap<FileId, OtherName>,
     credentials: CredentialNames,
+    executed: Vec<Executed>,
     has_warned: bool,
 }
 
@@ -62,6 +63,7 @@ impl OtherNames {
             found: BTreeMap::new(),
             shared: BTreeMap::new(),
             credentials: CredentialNames::default(),
+            executed: Vec::new(),
             has_warned: false,
         };
         let listed = &rules.listed;
@@ -102,11 +104,26 @@ impl OtherNames {
         }
     }
 
+    /// Replaces what git's settings name. What they named at the start is in the rules already.
+    pub fn protect(&mut self, mut executed: Vec<Executed>) {
+        executed.retain(|Executed { path, .. }| {
+            !self.rules.decides_by_pattern(path)
+                && self.rules.guards(path, FileKind::File).is_none()
+        });
+        if self.executed != executed {
+            self.executed = executed;
+            self.recheck();
+        }
+    }
+
     /// Drops what is no longer true.
     pub fn recheck(&mut self) {
         self.credentials.recheck(self.rules);
         let found = std::mem::take(&mut self.found);
         let shared = std::mem::take(&mut self.shared);
+        for Executed { path, rule, .. } in self.executed.clone() {
+            self.add(path.clone(), OtherName { link: path, rule });
+        }
         let known = shared.values().chain(found.values());
         let links = known.map(|name| &name.link);
         let hidden = &self.rules.listed.hidden_files;

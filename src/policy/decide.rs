@@ -79,7 +79,10 @@ pub fn decide(
     let is_granted = match operation {
         Operation::Use(ops) | Operation::UseInTree(ops) => allowed.intersects(ops),
         Operation::Visit(ops) => allowed.contains(ops),
-        Operation::PlaceLink => true,
+        // A link on the way to a restricted path would lead around it.
+        Operation::PlaceLink => !view
+            .narrower()
+            .any(|(inner, _)| path.strictly_covers_loosely(inner)),
         Operation::Displace => return check_displace(view, path).map(|()| allowed),
     };
     if !is_granted {

@@ -5,7 +5,7 @@ use super::names::Name;
 use super::path::{AbsPath, beneath, depth, loose};
 
 /// A path that must not change, with all that is beneath it.
-#[derive(Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Executed {
     pub path: AbsPath,
     pub rule: Rule,

@@ -40,7 +40,9 @@ impl Reason {
                 Source::OutsideRoots | Source::ClientRoot => {
                     format!("{path} is one of the client's roots")
                 }
-                Source::Linked => "it holds another name of a guarded file".into(),
+                Source::Linked => {
+                    "it holds another name of a guarded file, or what git's settings name".into()
+                }
                 Source::GivenBack => format!("the user has given back only {ops} on {path}"),
                 Source::Revoked(reason) => format!("access to {path} was {reason}"),
             },

@@ -121,25 +121,23 @@ impl Rules {
         self.names.links.push(Link { name: link, target });
     }
 
-    /// Protects these, but for those of git's that a built-in pattern or an exception decides.
     pub fn protect_executed(&mut self, found: impl Iterator<Item = Executed>) {
         for executed in found {
-            let named = self.named_depth(executed.path.bytes());
-            let has_pattern = |above: AbsPath| {
-                let above = loose(above.bytes());
-                depth(&above) >= named
-                    && !self
-                        .protect
-                        .user
-                        .builtins_on(&above, FileKind::Unknown)
-                        .is_empty()
-            };
-            let is_decided = executed.path.ancestors().any(has_pattern)
-                || self.leaves_to_patterns(&executed.path);
-            if executed.rule == Rule::Program || !is_decided {
+            if executed.rule == Rule::Program || !self.decides_by_pattern(&executed.path) {
                 self.executed.add(executed);
             }
         }
+    }
+
+    /// Whether a built-in pattern or an exception decides about a path that git's settings name.
+    pub fn decides_by_pattern(&self, path: &AbsPath) -> bool {
+        let named = self.named_depth(path.bytes());
+        let has_pattern = |above: AbsPath| {
+            let above = loose(above.bytes());
+            let patterns = self.protect.user.builtins_on(&above, FileKind::Unknown);
+            depth(&above) >= named && !patterns.is_empty()
+        };
+        path.ancestors().any(has_pattern) || self.leaves_to_patterns(path)
     }
 
     /// Whether git's files at `path` are left to the patterns: they lie in a `.git`, or where an

@@ -96,12 +96,33 @@ pub struct PageEntry {
     pub meta: Option<Box<Meta>>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Surveyed {
-    /// Guarded links, hidden files, and files with a wanted inode.
+    /// Guarded links, hidden files, each `.git`, and files with a wanted inode.
     #[serde(deserialize_with = "counted")]
     pub paths: Vec<RelPath>,
     pub more: bool,
+    pub git_paths: Option<GitPaths>,
+}
+
+/// The paths that one of git's files names, as they are written.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct GitPaths {
+    /// As in a `.git` that is a file.
+    pub only_line: Vec<u8>,
+    #[serde(deserialize_with = "counted")]
+    pub includes: Vec<Vec<u8>>,
+    #[serde(deserialize_with = "counted")]
+    pub hooks: Vec<Vec<u8>>,
+    pub is_malformed: bool,
+}
+
+impl GitPaths {
+    pub const MAX_VALUES: usize = 256;
+
+    pub fn is_plausible(&self) -> bool {
+        self.includes.len().max(self.hooks.len()) <= GitPaths::MAX_VALUES
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]

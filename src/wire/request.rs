@@ -154,7 +154,9 @@ impl Op<'_> {
             (Op::Prepare(_), Reply::Prepared(prepared)) => {
                 prepared.missing_parents < target.scope.path.depth().max(1)
             }
-            (Op::Survey(_), Reply::Surveyed(step)) => step.paths.len() <= 4096,
+            (Op::Survey(_), Reply::Surveyed(step)) => {
+                step.paths.len() <= 4096 && step.git_paths.iter().all(super::GitPaths::is_plausible)
+            }
             (Op::ReadDiff(_), Reply::Bytes(block)) => !block.is_empty(),
             _ => true,
         }
@@ -318,10 +320,12 @@ pub struct TreeScan {
 }
 
 /// Takes the grant's background walk one step further.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Survey {
     /// In place of a step: report this file if it holds a credential.
     pub suspect: Option<RelPath>,
+    /// In place of a step: say what this file of git's names.
+    pub git_file: Option<RelPath>,
     /// Starts from the top, and reports the files with these inodes too.
     pub restart: Option<Vec<u64>>,
 }

@@ -58,7 +58,7 @@ pub fn has_credential_inside(context: &Context, path: &RelPath) -> bool {
     }
 }
 
-fn read_whole(context: &Context, file: BorrowedFd) -> Result<Vec<u8>, WorkerError> {
+pub fn read_whole(context: &Context, file: BorrowedFd) -> Result<Vec<u8>, WorkerError> {
     let size = context.fs.pinned.stat(file)?.size;
     if size > MAX_BYTES as u64 {
         return Err(too_large());

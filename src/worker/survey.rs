@@ -4,16 +4,17 @@
 //! not asking.
 
 use std::collections::HashSet;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use rustix::fs::RawDirEntry;
 
 use super::Context;
-use super::blanked::has_credential_inside;
+use super::blanked::{has_credential_inside, read_whole};
 use super::index::Cursor;
 use super::pool::{Job, lock};
+use crate::config::git;
 use crate::links::credential_names::{blanked_through, is_source};
 use crate::links::other_names::is_guarded_link;
 use crate::policy::{AbsPath, FileKind, Operation, Ops, RelPath, View, decide};
@@ -48,7 +49,22 @@ pub fn step(job: Arc<Job>, progress: Arc<Mutex<Progress>>, survey: Survey) {
     job.context.pool.submit(move || {
         if let Some(path) = survey.suspect {
             let paths = Vec::from_iter(has_credential_inside(job.context, &path).then_some(path));
-            job.finish(Ok(Reply::Surveyed(Surveyed { paths, more: false })));
+            job.finish(Ok(Reply::Surveyed(Surveyed {
+                paths,
+                ..Surveyed::default()
+            })));
+            return;
+        }
+        if let Some(path) = survey.git_file {
+            let file = job.context.fs.open_file(&path, How::Read);
+            let bytes = file.and_then(|file| read_whole(job.context, file.as_fd()));
+            job.finish(bytes.map(|bytes| {
+                let git_paths = Some(git::paths_in(&bytes));
+                Reply::Surveyed(Surveyed {
+                    git_paths,
+                    ..Surveyed::default()
+                })
+            }));
             return;
         }
         let mut progress = lock(&progress);
@@ -76,7 +92,11 @@ impl Progress {
                 None => more = index.is_some_and(|index| index.check_some(&mut self.cursor)),
             }
         }
-        Surveyed { paths, more }
+        Surveyed {
+            paths,
+            more,
+            git_paths: None,
+        }
     }
 
     /// Lists the next part of `folder`. One that cannot be read is left out.
@@ -104,7 +124,7 @@ impl Progress {
                     || is_source(rules, &path));
             let is_wanted_link = may_be(Kind::Link)
                 && (is_guarded_link(rules, &path) || !blanked_through(rules, &path).is_empty());
-            if is_wanted_file || is_wanted_link {
+            if is_wanted_file || is_wanted_link || name == b".git" {
                 paths.push(folder.path.child(name));
             }
             if may_descend && may_be(Kind::Folder) {

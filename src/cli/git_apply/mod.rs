@@ -65,7 +65,7 @@ impl GitApply {
         let mut above = folder.ancestors();
         let top = above.find(|each| each.as_path().join(".git").exists());
         let top = top.unwrap_or_else(|| folder.clone());
-        let (own, common) = git::git_folders(top.as_path());
+        let (own, common) = git::git_folders(top.as_path(), git::load);
         let mut configs = git::shared_configs(home);
         configs.extend([common.join("config"), own.join("config.worktree")]);
         let setting = |section, key| possible_values(&configs, section, key, home);

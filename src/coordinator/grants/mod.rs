@@ -10,6 +10,7 @@ mod mounts;
 mod moves;
 mod peer;
 mod refusal;
+mod repositories;
 mod resolve;
 mod survey;
 mod table;

@@ -5,6 +5,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use super::grant::Grant;
+use super::repositories::GitSettings;
 use super::table::Grants;
 use crate::coordinator::{Result, Session};
 use crate::links::other_names::OtherNames;
@@ -19,6 +20,7 @@ const PAUSE_FACTOR: u32 = 15;
 pub struct Surveyor {
     pub grants: &'static Grants,
     pub on_change: Box<dyn Fn()>,
+    pub git: GitSettings,
 }
 
 /// Runs for the rest of the session. While that is idle, no timer is set.
@@ -44,14 +46,21 @@ pub async fn grant_policy_and_walk(session: &'static Session) -> Result<()> {
 
 async fn update(surveyor: &Surveyor, names: &RefCell<OtherNames>) {
     names.borrow_mut().recheck();
-    publish(surveyor, &names.borrow());
+    protect_executed(surveyor, names).await;
     let inodes = names.borrow().inodes();
     walk_all(surveyor, names).await;
     // The walk may have passed the other names of a file before it met the hidden one.
     if names.borrow().inodes() != inodes {
         walk_all(surveyor, names).await;
     }
+    protect_executed(surveyor, names).await;
     inspect_suspects(surveyor, names).await;
+}
+
+async fn protect_executed(surveyor: &Surveyor, names: &RefCell<OtherNames>) {
+    let executed = surveyor.git.executed(surveyor.grants).await;
+    names.borrow_mut().protect(executed);
+    publish(surveyor, &names.borrow());
 }
 
 async fn walk_all(surveyor: &Surveyor, names: &RefCell<OtherNames>) {
@@ -80,14 +89,16 @@ async fn walk(surveyor: &Surveyor, names: &RefCell<OtherNames>, grant: &Grant) {
     let target = Target::new(RelPath::default(), grant.ops());
     let mut survey = Survey {
         restart: Some(names.borrow().inodes()),
-        suspect: None,
+        ..Survey::default()
     };
     while let Ok((step, _)) = worker.call(&target, &survey, None).await {
         survey.restart = None;
         if !step.paths.is_empty() {
             let mut names = names.borrow_mut();
             for path in &step.paths {
-                names.examine(&grant.folder.join(path));
+                let path = grant.folder.join(path);
+                surveyor.git.note(&path);
+                names.examine(&path);
             }
             publish(surveyor, &names);
         }
@@ -120,8 +131,8 @@ async fn holds_credential(grant: &Grant, path: &AbsPath) -> bool {
     };
     let target = Target::new(RelPath::default(), grant.ops());
     let survey = Survey {
-        restart: None,
         suspect: Some(path),
+        ..Survey::default()
     };
     let reply = worker.call(&target, &survey, None).await;
     reply.is_ok_and(|(step, _)| !step.paths.is_empty())

@@ -179,6 +179,7 @@ impl Workers {
         Surveyor {
             grants: self.grants,
             on_change: Box::new(|| self.tell_supervisor()),
+            git: super::repositories::GitSettings::new(self.grants),
         }
     }
 

@@ -8,6 +8,7 @@ mod calls;
 mod changes;
 mod ending;
 mod former_names;
+mod git_settings;
 mod host;
 mod launch;
 mod processes;
