@@ -15,6 +15,8 @@ use crate::worker::text::pattern::Pattern;
 use crate::worker::text::replace::Replacer;
 use crate::worker::text::{diff, edit, encoding};
 
+/// How far an append looks for a byte beyond ASCII, so that a huge log does not stall each one.
+const MAX_SCANNED_BYTES: usize = 64 << 20;
 /// An append to a longer file does not read it whole.
 const SHORT_BYTES: u64 = 64 * 1024;
 /// How much of its end is read for context instead.
@@ -220,7 +222,16 @@ impl Writing<'_> {
             (None, _) => Encoder::afresh(named.unwrap_or(UTF_8)),
             (Some(Layout::Bytes), None) if text.is_ascii() => Encoder::afresh(UTF_8),
             (Some(_), _) => {
-                let sample = charset::sample_of_file(file, &start, start.len() as u64 == size)?;
+                let is_whole = start.len() as u64 == size;
+                let sample = charset::sample_of_file(MAX_SCANNED_BYTES, file, &start, is_whole)?;
+                let is_unknown = sample.is_empty() && size > MAX_SCANNED_BYTES as u64;
+                if is_unknown && named.is_none() && Layout::sniff(&start) == Some(Layout::Bytes) {
+                    return Err(WorkerError::Invalid(
+                        "nothing was changed, because the file's first 64 MiB are ASCII and do \
+                         not show its encoding; pass the encoding that get_file_info gives"
+                            .into(),
+                    ));
+                }
                 Encoder::for_file(&start, &sample, named)?
             }
         };

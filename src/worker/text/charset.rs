@@ -14,8 +14,6 @@ use crate::worker::fs::read_at;
 
 /// How much of a file decides whether it is text. git looks as far.
 pub const SNIFF_BYTES: usize = 8000;
-/// How far to look for the first byte beyond ASCII, so that a huge log does not stall its worker.
-const MAX_SCANNED_BYTES: usize = 64 << 20;
 const SCANNED_BLOCK: usize = 128 * 1024;
 /// A guess of a legacy encoding is trusted from this many bytes beyond ASCII, of so many values.
 const MIN_EVIDENCE_BYTES: usize = 24;
@@ -48,7 +46,7 @@ impl Guess {
         start: &[u8],
         is_whole_file: bool,
     ) -> Result<Option<Guess>, WorkerError> {
-        Guess::within(MAX_SCANNED_BYTES, layout, file, start, is_whole_file)
+        Guess::within(usize::MAX, layout, file, start, is_whole_file)
     }
 
     /// The same, but a file whose first `reach` bytes are ASCII counts as all ASCII.
@@ -62,7 +60,7 @@ impl Guess {
         if layout != Layout::Bytes {
             return Ok(Some(Guess::of(layout, start)));
         }
-        let sample = sample_within(reach, file, start, is_whole_file)?;
+        let sample = sample_of_file(reach, file, start, is_whole_file)?;
         Ok((!sample.is_empty()).then(|| Guess::of(layout, &sample)))
     }
 
@@ -220,16 +218,9 @@ pub fn sample_of(bytes: &[u8]) -> &[u8] {
     &bytes[start..end.min(bytes.len())]
 }
 
-/// Bytes that hold the sample of a file that begins with `start`, or none if all is ASCII.
+/// Bytes that hold the sample of a file that begins with `start`, or none if the first `reach` are
+/// ASCII.
 pub fn sample_of_file<'a>(
-    file: BorrowedFd,
-    start: &'a [u8],
-    is_whole_file: bool,
-) -> Result<Cow<'a, [u8]>, WorkerError> {
-    sample_within(MAX_SCANNED_BYTES, file, start, is_whole_file)
-}
-
-fn sample_within<'a>(
     reach: usize,
     file: BorrowedFd,
     start: &'a [u8],

@@ -30,7 +30,7 @@ pub fn fits(sample: &[u8]) -> bool {
 
 /// The escape that is in force at some offset of a file.
 pub struct Shift {
-    escape: Vec<u8>,
+    pub escape: Vec<u8>,
     /// The offset after it.
     end: u64,
 }

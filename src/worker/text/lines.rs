@@ -91,12 +91,13 @@ impl<'a> TextFile<'a> {
         if offset == 0 || self.layout != Layout::Bytes {
             return None;
         }
-        // Most parts start a line, which spares a search for the encoding.
+        // Few parts follow an escape in their line, which spares a search for the encoding.
         let starts_line = *self.bytes(offset - 1..offset).ok()? == *b"\n";
-        if starts_line || self.encoding() != Some(ISO_2022_JP) {
+        if starts_line {
             return None;
         }
-        Shift::before(self.file, offset).ok()
+        let shift = Shift::before(self.file, offset).ok()?;
+        (!shift.escape.is_empty() && self.encoding() == Some(ISO_2022_JP)).then_some(shift)
     }
 
     fn excerpt_of(&self, text: String, cut: Option<Cut>) -> Excerpt {

@@ -6,7 +6,7 @@ use encoding_rs::{
 use serde_json::json;
 
 use super::{legacy, relative_lines, utf16be, utf16le};
-use crate::support::World;
+use crate::support::{Code, World};
 
 const FRENCH: &str = "Le garçon a préféré la crème brûlée à côté du théâtre.";
 const RUSSIAN: &str = "Съешь же ещё этих мягких французских булок, да выпей чаю.";
@@ -290,4 +290,24 @@ fn a_short_line_of_another_language_keeps_its_encoding() {
         let read = host.read_text("a").ok();
         assert_eq!(read.split_once('[').unwrap().0, text);
     }
+}
+
+#[test]
+fn after_64_mib_of_ascii_a_read_is_right_and_an_append_needs_the_encoding() {
+    let world = World::new();
+    let mut host = world.host();
+    let ascii = ("x".repeat(1023) + "\n").repeat(65 * 1024);
+    let end = legacy(WINDOWS_1251, &format!("{RUSSIAN}\nя\n"));
+    world.write("a", [ascii.as_bytes(), &end].concat());
+    let tail = |lines: u32| json!({"path": "a", "tail": lines});
+
+    assert_eq!(host.tool("read_text_file", tail(1)).ok(), "я");
+    let mut append = json!({"path": "a", "content": "ещё", "append": true});
+    host.tool("write_file", append.clone())
+        .fails(Code::InvalidParams)
+        .mentions("get_file_info");
+    append["encoding"] = host.info("a", "encoding").into();
+    host.tool("write_file", append).ok();
+
+    assert!(world.bytes("a")[ascii.len()..] == [end, legacy(WINDOWS_1251, "ещё")].concat());
 }
