@@ -145,7 +145,11 @@ impl Files {
             }
             Op::RemoveFile if self.may_swap() => {
                 let parent = self.clear_way_for_temp(path)?;
-                self.swap(&parent, path)?.remove(number as u64)?
+                let swap = self.swap(&parent, path)?;
+                swap.remove(number as u64, |has_name| match has_name {
+                    true => Ok(self.pinned.unlink(swap.parent, swap.name, false)?),
+                    false => Ok(()),
+                })?
             }
             Op::RemoveFile | Op::RemoveFolder => {
                 let parent = self.parent(path)?;
@@ -153,7 +157,13 @@ impl Files {
                 self.pinned
                     .unlink(parent.as_fd(), name, op == Op::RemoveFolder)?
             }
-            Op::Move | Op::MoveOver => self.rename(path, &paths[1], op == Op::MoveOver)?,
+            Op::Move => self.rename(path, &paths[1], false)?,
+            Op::MoveOver => {
+                let to = &paths[1];
+                let parent = self.clear_way_for_temp(to)?;
+                self.swap(&parent, to)?
+                    .remove(number as u64, |has_name| self.rename(path, to, has_name))?
+            }
             Op::NewTempLink => {
                 let parent = self.clear_way_for_temp(path)?;
                 self.pinned
@@ -229,7 +239,8 @@ impl Files {
 
     /// Whether seccomp lets a file that is to be deleted take the temp name first.
     fn may_swap(&self) -> bool {
-        self.ops.contains(Ops::WRITE) || self.role == Role::Privileged
+        let may_rename = self.ops.contains(Ops::RENAME) && matches!(self.root, Root::Folder(_));
+        self.ops.contains(Ops::WRITE) || may_rename || self.role == Role::Privileged
     }
 
     fn swap<'a>(&self, parent: &'a Parent, path: &'a RelPath) -> Result<Swap<'a>, Errno> {

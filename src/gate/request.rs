@@ -25,7 +25,7 @@ pub enum Op {
     SetMode,
     SetTime,
     MakeFolder,
-    /// This and `PlaceOver` take the exact version that the file must have.
+    /// This, `MoveOver` and `PlaceOver` take the version that the file to be lost must have.
     RemoveFile,
     RemoveFolder,
     /// This and `MoveOver` take two paths.

@@ -9,7 +9,7 @@ use rustix::fs::RenameFlags;
 use rustix::io::Errno;
 
 use crate::sandbox::pinned::{How, Name, Pinned};
-use crate::wire::{Kind, Meta, WorkerError};
+use crate::wire::{Kind, Meta, Version, WorkerError};
 
 /// How many further saves may overtake the one that is being put back.
 const MAX_ROUNDS: usize = 16;
@@ -36,7 +36,8 @@ impl Swap<'_> {
 
     fn expect(&self, version: u64) -> Result<Seen, WorkerError> {
         let seen = self.see(self.name)?;
-        if seen.meta.kind == Kind::Folder || seen.meta.exact_version().number() != version {
+        let versions = [seen.meta.exact_version(), seen.meta.version()].map(Version::number);
+        if !versions.contains(&version) {
             return Err(WorkerError::Raced);
         }
         Ok(seen)
@@ -68,6 +69,9 @@ impl Swap<'_> {
     pub fn replace(&self, version: u64) -> Result<Option<Seen>, WorkerError> {
         let new = self.see(Name::Temp)?;
         let old = self.expect(version)?;
+        if old.meta.kind == Kind::Folder {
+            return Err(WorkerError::Raced);
+        }
         match self.take_out(RenameFlags::EXCHANGE) {
             Ok(()) if self.has_come_out(&old) => Ok(Some(new)),
             Ok(()) => self.put_back(new).and(Err(WorkerError::Raced)),
@@ -96,18 +100,29 @@ impl Swap<'_> {
         Err(Errno::IO.into())
     }
 
-    /// Removes the file with this exact version.
-    pub fn remove(&self, version: u64) -> Result<(), WorkerError> {
+    /// Removes the file with this version, unless `step` fails. That is told whether the file still
+    /// has its name, and must then remove it itself.
+    pub fn remove(
+        &self,
+        version: u64,
+        step: impl FnOnce(bool) -> Result<(), WorkerError>,
+    ) -> Result<(), WorkerError> {
         let old = self.expect(version)?;
         // The filesystem may lack the flag, or room for the temp name.
         if old.meta.kind != Kind::File || self.take_out(RenameFlags::NOREPLACE).is_err() {
             self.expect(version)?;
-            return Ok(self.pinned.unlink(self.parent, self.name, false)?);
+            return step(true);
         }
         let is_expected = self.has_come_out(&old);
-        if !is_expected {
+        let mut outcome = match is_expected {
+            true => step(false),
+            false => Err(WorkerError::Raced),
+        };
+        if outcome.is_err() {
             match self.rename_temp(false) {
-                Ok(()) => return Err(WorkerError::Raced),
+                Ok(()) => return outcome,
+                // A new file has the name, so undo must keep the old one.
+                Err(Errno::EXIST) if is_expected => outcome = Err(Errno::IO.into()),
                 // A later save has the name, and would have replaced this one.
                 Err(Errno::EXIST) => {}
                 Err(_) => return Err(Errno::IO.into()),
@@ -115,6 +130,6 @@ impl Swap<'_> {
         }
         // The name is gone even if this fails, as it does once the folder has left the grant.
         let _ = self.pinned.unlink(self.parent, Name::Temp, false);
-        is_expected.then_some(()).ok_or(WorkerError::Raced)
+        outcome
     }
 }

@@ -510,16 +510,15 @@ impl Commit<'_> {
             _ => error,
         })?;
         let parent = self.checked_parent()?;
-        let mut op = Op::Move;
-        if let Some(replaced) = replaced {
-            op = Op::MoveOver;
-            let now = self.fs.look(to, false)?;
-            if !now.is_some_and(|now| now.has_version(replaced)) {
+        let op = replaced.map_or(Op::Move, |_| Op::MoveOver);
+        let version = replaced.map_or(0, Version::number) as i64;
+        let request = Request::of_many(op, vec![self.path.clone(), to.clone()]);
+        match self.fs.ask(request.with_number(version)) {
+            Err(error) if error.is(Errno::NOENT) && replaced.is_some() => {
                 return Err(WorkerError::Raced);
             }
-        }
-        self.fs
-            .ask(Request::of_many(op, vec![self.path.clone(), to.clone()]))?;
+            other => other?,
+        };
         self.sync(&new_parent, None)?;
         if to.parent() != self.path.parent() {
             self.sync(&parent, None)?;

@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::support::pause::Renames;
 use crate::support::{Code, Peer, World};
@@ -103,4 +103,88 @@ fn a_folder_that_takes_the_name_stays() {
         assert!(!renames.during(&[&make_folder], || host.edit(path, "one", "agent").is_ok()));
         assert_eq!(world.text("a/inner"), "mine");
     });
+}
+
+#[test]
+fn a_delete_without_write_leaves_what_was_saved_if_the_grant_may_rename() {
+    let world = World::new();
+    world.write("a", OLD);
+    let grant = format!("read,rename,delete={}", world.root);
+    let (mut host, renames) = Renames::of(|| world.serve(&["--allow", &grant]));
+    let mut delete = || host.tool("delete_path", json!({"path": "a"}));
+
+    renames.during(&[&|| by_rename(&world)], || {
+        delete().fails(Code::ConcurrencyConflict)
+    });
+    assert_eq!(world.text("a"), SAVED);
+
+    renames.during(&[], || delete().ok());
+    assert!(world.names(".").is_empty());
+}
+
+fn over_a(source: &str) -> Value {
+    json!({"oldPath": source, "newPath": "a", "overwrite": true})
+}
+
+#[test]
+fn a_move_does_not_overwrite_what_was_saved() {
+    let longer = |world: &World| drop(world.write("a", "one\nuser\nmore\n"));
+    for (ops, source) in [("write,", "b"), ("write,", "folder/b"), ("", "folder/b")] {
+        for save in [by_rename, longer] {
+            let world = World::new();
+            world.write("a", OLD);
+            world.write(source, "moved");
+            let names = world.names(".");
+            let grant = format!("read,list,{ops}rename,delete={}", world.root);
+            let (mut peer, renames) = Renames::of(|| world.granted(&["--allow", &grant]));
+
+            renames.during(&[&|| save(&world)], || {
+                peer.call("files/rename", over_a(source))
+                    .fails(Code::ConcurrencyConflict)
+            });
+            assert_eq!(world.text(source), "moved");
+            assert_eq!(world.names("."), names);
+
+            renames.during(&[], || peer.call("files/rename", over_a(source)).ok());
+            assert_eq!(world.text("a"), "moved");
+            drop(peer);
+            world.cli(&["undo"]).succeeds();
+            assert!(world.text("a").starts_with(SAVED));
+            assert_eq!(world.names("."), names);
+        }
+    }
+}
+
+#[test]
+fn what_a_move_has_taken_out_returns_if_the_source_has_gone() {
+    let world = World::new();
+    world.write("a", OLD);
+    let source = world.write("b", "moved");
+    let (mut peer, renames) = Renames::of(|| world.writer());
+
+    let remove = || fs::remove_file(&source).unwrap();
+    renames.during(&[&|| (), &remove], || {
+        peer.call("files/rename", over_a("b"))
+            .fails(Code::ConcurrencyConflict)
+    });
+
+    assert_eq!(world.names("."), ["a"]);
+    assert_eq!(world.text("a"), OLD);
+}
+
+#[test]
+fn a_save_in_the_middle_of_a_move_stays_and_undo_has_the_old_file() {
+    let world = World::new();
+    world.write("a", OLD);
+    world.write("b", "moved");
+    let (mut peer, renames) = Renames::of(|| world.writer());
+
+    let acts: [&dyn Fn(); 2] = [&|| (), &|| in_place(&world)];
+    assert!(!renames.during(&acts, || peer.call("files/rename", over_a("b")).is_ok()));
+
+    assert_eq!(world.names("."), ["a", "b"]);
+    assert_eq!([world.text("a"), world.text("b")], [SAVED, "moved"]);
+    drop(peer);
+    world.cli(&["undo", "--force"]).succeeds();
+    assert_eq!([world.text("a"), world.text("b")], [OLD, "moved"]);
 }
