@@ -234,7 +234,7 @@ fn open_git_folders(tops: &[PathBuf]) -> Vec<OwnedFd> {
     let open = |path| rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
     let mut opened = Vec::new();
     for top in tops {
-        let (own, _) = git::git_folders(top);
+        let (own, _) = git::git_folders(top, git::load);
         if own.join("HEAD").is_file() {
             opened.extend([top.join(".git"), own].into_iter().flat_map(open));
         }
