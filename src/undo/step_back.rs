@@ -1,12 +1,15 @@
 //! Takes one recorded write out of one file. A step is recorded before it is made, so it is first
 //! compared with the file: it may have been made, not made, or changed since by something else.
 
+use std::collections::BTreeMap;
+
 use super::content::{Content, Patch, Stored};
 use super::disk::Disk;
 use super::merge;
 use super::node::{Body, Node, are_same_xattrs, nanos};
 use super::store::format::{Effect, Found, Held, RecordedStep, State, Time};
 use super::store::history::RecordedChange;
+use crate::wire::Xattrs;
 
 const NOT_SAVED: &str = "was not saved";
 const PART_SAVED: &str = "has changed since a write in place, of which only a part was saved";
@@ -124,23 +127,25 @@ impl<D: Disk> StepBack<'_, D> {
             (_, Some((mode, group))) => now != (mode, Some(group)),
             _ => false,
         };
-        let keeps_xattrs = match (self.step.held, &self.step.new_xattrs) {
-            // A result has no xattrs, so only the time can show a later change to them.
-            // A rename sets that time too.
-            (Some(held), _) => match (held.until, node.meta.filter(|_| node.moved.is_none())) {
-                (Some(until), Some(meta)) => !node.is_folder() && nanos(meta.changed) > until,
-                _ => false,
-            },
-            (None, Some(left)) => {
-                let now = match (&node.xattrs, &node.now_at) {
-                    (None, Some(path)) => self.disk.xattrs(path).await,
-                    (known, _) => known.clone(),
-                };
-                now.is_some_and(|now| !are_same_xattrs(&now, left))
-            }
-            (None, None) => true,
+        let left = self.step.new_xattrs.as_ref();
+        let now = match (&node.xattrs, &node.now_at) {
+            (None, Some(path)) if left.is_some() => self.disk.xattrs(path).await,
+            (known, _) => known.clone(),
         };
-        let has_later_acl = keeps_xattrs && self.step.new_xattrs.is_some();
+        let mut has_later_acl = false;
+        let keeps_xattrs = match (left.zip(now), self.step.held) {
+            (Some((left, now)), _) => {
+                has_later_acl = acls(left) != acls(&now);
+                !are_same_xattrs(&now, left)
+            }
+            // Only the time can show that they have not been changed since.
+            (None, Some(held)) => {
+                let last = self.change.last_record.saturating_add(UNRECORDED_NANOS);
+                let until = held.until.unwrap_or(last);
+                node.meta.is_none_or(|meta| nanos(meta.changed) > until)
+            }
+            (None, None) => left.is_none(),
+        };
         if has_later_mode || has_later_acl {
             old.attributes.mode = node.attributes.mode;
             old.attributes.group = node.attributes.group;
@@ -224,4 +229,12 @@ impl<D: Disk> StepBack<'_, D> {
         }
         None
     }
+}
+
+fn acls(xattrs: &Xattrs) -> BTreeMap<&[u8], &[u8]> {
+    BTreeMap::from_iter(
+        xattrs
+            .iter()
+            .filter(|(name, _)| !name.starts_with(b"user.")),
+    )
 }

@@ -124,7 +124,12 @@ fn change(records: &str) -> RecordedChange {
                     mode: 0o755,
                     content: None,
                 };
-                results.push(PathResult { time, path, found });
+                results.push(PathResult {
+                    time,
+                    path,
+                    found,
+                    xattrs: None,
+                });
                 continue;
             }
             _ => panic!("{record}"),

@@ -7,12 +7,13 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, ResolveFlags, StatxFlags};
 use rustix::io::{Errno, Result};
 
+use crate::gate::read_xattrs;
 use crate::policy::AbsPath;
 use crate::run::target::Target;
 use crate::sandbox::lease;
 use crate::sandbox::pinned::{describe, meta_of};
 use crate::util::filesystem::reports_every_change;
-use crate::wire::{Kind, Meta};
+use crate::wire::{Kind, Meta, Xattrs};
 
 const TO_READ: OFlags = OFlags::RDONLY
     .union(OFlags::NONBLOCK)
@@ -54,6 +55,10 @@ fn open_with(path: &AbsPath, flags: OFlags) -> Result<(OwnedFd, Meta)> {
 pub fn open(path: &AbsPath) -> Result<(File, Meta)> {
     let (opened, meta) = open_with(path, TO_READ)?;
     Ok((opened.into(), meta))
+}
+
+pub fn xattrs(path: &AbsPath) -> Option<Xattrs> {
+    read_xattrs(open(path).ok()?.0.as_fd()).ok()
 }
 
 pub fn target_at(path: &AbsPath) -> Result<Target> {

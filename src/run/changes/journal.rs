@@ -83,6 +83,9 @@ impl Journal {
     /// Records what is at a path before a call changes it.
     pub fn save(&mut self, grant: &AbsPath, touch: &Touch) -> io::Result<()> {
         let (target, path) = (touch.target, &touch.target.path);
+        if let Some(entry) = self.table.entries.get_mut(path.bytes()) {
+            entry.xattrs = None;
+        }
         if let Keep::Saved = touch.keep {
             if !self.table.unsettled.contains(path.bytes()) {
                 self.writer.touched_again(path)?;
@@ -209,9 +212,18 @@ impl Journal {
 
     /// On a full disk the path stays without a result, as after a kill.
     fn write_result(&mut self, path: &AbsPath, found: Found) {
-        let _ = self.writer.result(path, found);
+        let entry = self.table.entries.get_mut(path.bytes());
+        let is_old = entry.as_ref().is_some_and(|entry| entry.before.is_some());
+        let xattrs = match found {
+            Found::Folder { .. } | Found::File { .. } | Found::Output { .. } if is_old => {
+                files::xattrs(path)
+            }
+            _ => None,
+        };
+        let _ = self.writer.result(path, found, xattrs.clone());
         self.table.unsettled.remove(path.bytes());
-        if let Some(entry) = self.table.entries.get_mut(path.bytes()) {
+        if let Some(entry) = entry {
+            entry.xattrs = xattrs;
             entry.original = None;
             (entry.is_written, entry.is_unsure, entry.reader) = (false, false, None);
         }

@@ -56,7 +56,11 @@ impl<'a> Touch<'a> {
             is_own: is_own || target.meta().is_none_or(|meta| outputs.is_own(meta)),
             is_shared: false,
         };
-        if let Some(entry) = entry.filter(|entry| entry.step.is_some()) {
+        // Xattrs that something else has set since the last result need a step of their own.
+        if let Some(entry) = entry
+            && entry.step.is_some()
+            && (entry.xattrs.is_none() || entry.xattrs == files::xattrs(&target.path))
+        {
             touch.keep = Keep::Saved;
             touch.is_born |= entry.before.is_none();
             (touch.is_own, touch.is_shared) = (entry.is_own, entry.is_shared);

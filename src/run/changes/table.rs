@@ -27,6 +27,8 @@ pub struct Entry {
     pub before: Option<Meta>,
     /// As it was last seen.
     pub left: Option<Meta>,
+    /// Those of its result, until it is touched again.
+    pub xattrs: Option<Xattrs>,
     pub moved_from: Option<AbsPath>,
     /// The index of the step that saved it. Missing if it was only moved, or was not changed.
     pub step: Option<u64>,
@@ -61,6 +63,7 @@ impl Entry {
             grant,
             before: found,
             left: found,
+            xattrs: None,
             moved_from: None,
             step: None,
             original: None,

@@ -130,6 +130,9 @@ pub struct PathResult {
     pub time: Time,
     pub path: AbsPath,
     pub found: Found,
+    /// Missing for a path that the change made, and where they could not be read.
+    #[serde(default, skip_serializing_if = "Option::is_none", with = "hex_xattrs")]
+    pub xattrs: Option<Xattrs>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -116,9 +116,19 @@ impl OpenWriter {
     }
 
     /// A path's last result is final, unless `touched_again` follows it.
-    pub fn result(&mut self, path: &AbsPath, found: Found) -> io::Result<()> {
+    pub fn result(
+        &mut self,
+        path: &AbsPath,
+        found: Found,
+        xattrs: Option<Xattrs>,
+    ) -> io::Result<()> {
         let (time, path) = (self.now(), path.clone());
-        self.write(Record::Result(PathResult { time, path, found }))
+        self.write(Record::Result(PathResult {
+            time,
+            path,
+            found,
+            xattrs,
+        }))
     }
 
     /// Call it before a path that has a result is altered again, in case the session is killed.
@@ -242,6 +252,7 @@ impl OpenSteps {
         if let Some(&index) = self.held.get(&key(&result.path)) {
             let step = &mut self.steps[index];
             settle(step, summed_up(&result.found), Some(result.time));
+            step.new_xattrs.clone_from(&result.xattrs);
             if let Found::File { content, .. } = &result.found {
                 step.written.clone_from(content);
             }
@@ -259,7 +270,7 @@ impl OpenSteps {
 }
 
 fn settle(step: &mut RecordedStep, state: State, until: Option<Time>) {
-    step.written = None;
+    (step.written, step.new_xattrs) = (None, None);
     if let (Effect::Set { after, .. }, Some(held)) = (&mut step.effect, &mut step.held) {
         *after = state;
         held.until = until;

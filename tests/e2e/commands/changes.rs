@@ -211,6 +211,52 @@ fn xattrs_come_back() {
 }
 
 #[test]
+fn the_users_later_acl_or_xattr_stays() {
+    // Owner rwx, user 4242 nothing, group r-x, mask r-x, others nothing.
+    let acl =
+        "0200000001000700ffffffff020000009210000004000500ffffffff10000500ffffffff20000000ffffffff";
+    let acl = hex::decode(acl).unwrap();
+    for (first, last, now_at, path) in [
+        ("chmod 750 d", ":", "d", "d"),
+        ("chmod 750 d", "touch d; chmod 700 d; chmod 750 d", "d", "d"),
+        ("chmod 750 d; mv d e", ":", "e", "d"),
+        ("echo >> d/a; chmod 750 d/a; mv d/a b", ":", "b", "d/a"),
+    ] {
+        for (name, value, mode) in [
+            ("user.tag", &b"later"[..], 0o755),
+            ("system.posix_acl_access", &acl, 0o750),
+        ] {
+            let world = World::new();
+            world.write("d/a", "old");
+            world.chmod(path, 0o755);
+            let mut host = serve(&world, &[]);
+            let session = session_id(&world, &host);
+            let command = format!("{first}; sleep 600; {last}");
+            let request = host.send_tool("run_command", json!({"command": command}));
+            let sleeper = sleepers(&host.process, 1).remove(0);
+            eventually("the result is taken", || {
+                has_record(&world, &session, r#""mode":488"#)
+            });
+
+            rustix::fs::setxattr(world.path(now_at), name, value, XattrFlags::empty()).unwrap();
+            sleeper.signal(Signal::TERM);
+            host.outcome(request).ok();
+            world.cli(&["undo"]).succeeds();
+
+            let mut kept = [0; 64];
+            let length =
+                rustix::fs::getxattr(world.path(path), name, &mut kept[..]).expect(&command);
+            assert_eq!(
+                (&kept[..length], world.mode(path)),
+                (value, mode),
+                "{command}"
+            );
+            assert_eq!(world.text("d/a"), "old");
+        }
+    }
+}
+
+#[test]
 fn overlapping_commands_and_tool_calls_are_undone_together() {
     let world = World::new();
     plant(&world);

@@ -207,7 +207,7 @@ fn an_open_change_is_read_as_steps_whose_results_follow_moves() {
         mode: 0o600,
         content: Some(content),
     };
-    writer.result(&at("e/file"), file).unwrap();
+    writer.result(&at("e/file"), file, None).unwrap();
     writer
         .result(
             &at("d.o"),
@@ -215,6 +215,7 @@ fn an_open_change_is_read_as_steps_whose_results_follow_moves() {
                 length: 1,
                 modified: (2, 3),
             },
+            None,
         )
         .unwrap();
     writer.sync().unwrap();
@@ -249,7 +250,7 @@ fn an_open_change_that_is_cut_off_anywhere_gives_what_it_holds() {
     let mut writer = open(&store);
     save(&mut writer, "file", b"old");
     let saved_at = writer.length();
-    writer.result(&at("file"), Found::Absent).unwrap();
+    writer.result(&at("file"), Found::Absent, None).unwrap();
     writer.touched_again(&at("file")).unwrap();
     writer.alive().unwrap();
 
