@@ -23,6 +23,7 @@ const SYNC_INTERVAL: Duration = Duration::from_secs(1);
 const MAX_ENTRIES: usize = 16_384;
 /// A change goes on while saving its open files again would take more than this part of the room.
 const CARRIED_SHARE: u64 = 256;
+const LARGE_BYTES: u64 = 256 * 1024;
 
 pub struct Change {
     pub journal: Journal,
@@ -134,8 +135,17 @@ impl Change {
             Act::Write => (target, true),
         };
         let left = files::look_again(place);
-        let is_own = plan.touches.last().is_some_and(|touch| touch.is_own);
+        let mut is_own = plan.touches.last().is_some_and(|touch| touch.is_own);
         if let Some(entry) = self.journal.table.entries.get_mut(place.path.bytes()) {
+            // Or each build would save the large files of a cache that the session found.
+            let is_made = match intent.act {
+                Act::Create(_) => true,
+                Act::RenameTo(_) => plan.touches[0].is_own,
+                _ => false,
+            };
+            is_own |= is_made
+                && entry.before.is_some_and(|old| old.size > LARGE_BYTES)
+                && outputs.is_cached_file(intent.grant, &place.path);
             (entry.is_written, entry.is_own) = (is_written, is_own);
             entry.is_unsure = false;
         }

@@ -12,7 +12,7 @@ use crate::undo::store::format::Time;
 use crate::wire::{Kind, Meta};
 
 pub const TAG: &[u8] = b"CACHEDIR.TAG";
-pub const PYTHON_CACHE: &[u8] = b"__pycache__";
+const PYTHON_CACHE: &[u8] = b"__pycache__";
 const MAX_FOLDERS: usize = 4096;
 const MAX_KEPT_BYTES: usize = 1 << 20;
 
@@ -24,7 +24,7 @@ pub struct Folder {
     /// The same for replies, which also sum up installed packages.
     pub summed_top: Option<AbsPath>,
     /// It is, or is in, a folder with a tag.
-    pub is_tagged: bool,
+    is_tagged: bool,
 }
 
 pub struct Ignored {

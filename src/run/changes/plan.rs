@@ -6,8 +6,8 @@ use std::rc::Rc;
 use rustix::io::Errno;
 
 use super::files::{self, Writers};
-use super::intent::{Act, Intent, refuse};
-use super::outputs::{Outputs, is_tag};
+use super::intent::{Act, Intent};
+use super::outputs::Outputs;
 use super::table::Table;
 use crate::config::ChangeKinds;
 use crate::policy::AbsPath;
@@ -148,9 +148,7 @@ impl Planner<'_> {
             Act::Remove => ChangeKinds::DELETE,
             _ => ChangeKinds::OVERWRITE,
         };
-        if target.found.is_none() {
-            self.check_tag(grant, &target.path)?;
-        } else if !matches!(intent.act, Act::Remove) && touch.has_writers() {
+        if !matches!(intent.act, Act::Remove) && touch.has_writers() {
             touch.is_shared = !(self.is_written_elsewhere)(&target.path);
         }
         Ok(Plan {
@@ -178,25 +176,13 @@ impl Planner<'_> {
         to: &'t Target,
     ) -> Result<Plan<'t>, Stop> {
         let kind = from.meta().ok_or(Errno::NOENT)?.kind;
-        self.check_tag(grant, &to.path)?;
         let entry = self.table.current(&from.path, from.meta());
         let is_born = entry.is_some_and(|entry| entry.before.is_none());
-        // Programs such as `mv` then copy and delete, which saves each file.
-        if kind == Kind::Folder
-            && self.outputs.becomes_cache(grant, &from.path, &to.path)
-            && !self.holds_only_own(&from.path)
-        {
-            return Err(Errno::XDEV.into());
-        }
         let is_own = self.is_own(from);
-        let enters_cache = kind == Kind::File
-            && self.outputs.is_cached_file(grant, &to.path)
-            && !self.outputs.is_output(grant, &from.path, is_own);
 
         let mut replaced = self.touch(grant, to)?;
         let mut kinds = ChangeKinds::empty();
         kinds.set(ChangeKinds::RENAME, !is_born);
-        kinds.set(ChangeKinds::DELETE, !is_born && enters_cache);
         if !replaced.is_born {
             // Most programs save a file by renaming a new one over it.
             kinds |= match is_born {
@@ -204,7 +190,7 @@ impl Planner<'_> {
                 false => ChangeKinds::DELETE,
             };
         }
-        let is_move = kind == Kind::Folder || !is_born && !enters_cache;
+        let is_move = kind == Kind::Folder || !is_born;
         let mut touches = Vec::new();
         if !is_move {
             replaced.is_own &= is_own;
@@ -218,29 +204,6 @@ impl Planner<'_> {
             is_move,
             kinds,
             is_deletion: kinds.contains(ChangeKinds::DELETE),
-        })
-    }
-
-    fn check_tag(&mut self, grant: &AbsPath, path: &AbsPath) -> Result<(), Stop> {
-        if !is_tag(path) {
-            return Ok(());
-        }
-        let folder = path.parent();
-        if files::look(path).is_ok_and(|tag| tag.kind == Kind::File)
-            || self.outputs.is_tagged(grant, &folder)
-            || self.holds_only_own(&folder)
-        {
-            return Ok(());
-        }
-        let why = "the tag would keep the user's files in that folder out of the undo store; \
-                   make it in a new folder";
-        Err(refuse(Errno::ACCESS, path, why))
-    }
-
-    fn holds_only_own(&self, folder: &AbsPath) -> bool {
-        self.outputs.holds_only_own(folder, |path| {
-            let entry = self.table.current(path, files::look(path).ok().as_ref());
-            entry.is_some_and(|entry| entry.is_own)
         })
     }
 }

@@ -513,20 +513,43 @@ fn outputs_are_not_saved_and_undo_removes_them() {
 }
 
 #[test]
-fn the_users_caches_are_not_saved() {
+fn a_cache_that_the_session_found_is_saved_only_once() {
     let world = World::new();
     world.write("target/CACHEDIR.TAG", "");
-    for path in ["target/a/x", "target/z", "__pycache__/x.pyc"] {
+    for path in ["target/a", "target/b"] {
         world.write(path, "x".repeat(LARGE));
     }
+    let before = world.tree();
     let mut host = serve(&world, &[]);
+    let session = session_id(&world, &host);
+    let build = format!("cd target; rm a; head -c {LARGE} /dev/zero > a; cp a t; mv t b");
 
-    output(
-        &mut host,
-        "rm target/CACHEDIR.TAG; rm -r target __pycache__",
-    );
+    for _ in 0..3 {
+        output(&mut host, &build);
+    }
 
-    assert!(stored_bytes(&world, &session_id(&world, &host)) < RECORDS);
+    assert!(stored_bytes(&world, &session) < 2 * LARGE as u64 + RECORDS);
+    undo_session(&world, &session);
+    before.assert_same(&world.tree(), "undone");
+}
+
+#[test]
+fn the_users_files_in_a_tagged_folder_are_saved() {
+    let world = World::new();
+    world.write("d/a", "the user's");
+    let mut first = serve(&world, &[]);
+    output(&mut first, "mkdir cache; touch cache/CACHEDIR.TAG");
+    first.write_file("d/CACHEDIR.TAG", "").ok();
+    world.write("cache/notes", "the user's");
+    let before = world.tree();
+
+    for mut host in [first, serve(&world, &[])] {
+        for command in ["echo | tee cache/notes d/a", "rm -r cache d"] {
+            output(&mut host, command);
+            world.cli(&["undo"]).succeeds();
+            before.assert_same(&world.tree(), command);
+        }
+    }
 }
 
 #[test]
@@ -537,10 +560,10 @@ fn no_ignore_file_or_tag_of_a_trees_costs_the_user_a_byte() {
     let mut first = serve(&world, &[]);
     let mut sessions = vec![session_id(&world, &first)];
 
-    let reply = output(
+    output(
         &mut first,
         "echo '*' > .gitignore; touch tag
-         ! touch d/CACHEDIR.TAG && ! mv tag d/CACHEDIR.TAG && ! ln tag d/CACHEDIR.TAG &&
+         touch d/CACHEDIR.TAG && mv tag f/CACHEDIR.TAG && rm d/b && echo > f/a &&
          mkdir cache && touch cache/CACHEDIR.TAG && mv a d cache && mv f __pycache__",
     );
     output(&mut first, "echo source > made");
@@ -552,7 +575,6 @@ fn no_ignore_file_or_tag_of_a_trees_costs_the_user_a_byte() {
     sessions.push(session_id(&world, &second));
     output(&mut second, "rm -r cache __pycache__ b");
 
-    assert!(reply.contains("make it in a new folder"), "{reply}");
     for session in sessions.iter().rev() {
         undo_session(&world, session);
     }
