@@ -33,6 +33,11 @@ static INHERITED: LazyLock<Inherited> = LazyLock::new(|| {
     Inherited { umask, descriptors }
 });
 
+/// What the supervisor raises its own limit to.
+pub fn descriptor_limit() -> u64 {
+    INHERITED.descriptors.maximum.unwrap_or(u64::MAX)
+}
+
 /// Makes this process the parent of every orphan beneath it. Call it before changing the umask or
 /// the limit on descriptors.
 pub fn become_parent() -> Result<(), SealError> {

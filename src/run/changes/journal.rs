@@ -26,6 +26,8 @@ use crate::wire::{Kind, Meta, Xattrs};
 const SMALL_BYTES: u64 = 256 * 1024;
 /// Every tree waits while a file is hashed. A larger one is recognised by its size and time.
 const MAX_HASHED_BYTES: u64 = 32 << 20;
+/// How many files that may or may not be open are saved again in the next change.
+const MAX_UNSURE: usize = 128;
 
 /// What to do with a file that is still open for writing.
 #[derive(Clone, Copy, PartialEq)]
@@ -331,7 +333,9 @@ impl Journal {
         let is_open = writers == Writers::Some;
         entry.is_shared |= is_open && if_open == IfOpen::Conflict;
         entry.is_own &= !entry.is_shared;
-        let is_unsure = writers == Writers::Unknown && entry.reader.is_some();
+        let is_unsure = writers == Writers::Unknown
+            && entry.reader.is_some()
+            && self.table.unsettled.len() <= MAX_UNSURE;
         let open_file = (is_open || is_unsure).then(|| OpenFile {
             is_unsure,
             ..entry.open_file(path.clone(), meta.identity)

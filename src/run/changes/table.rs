@@ -2,16 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
+use std::os::fd::AsRawFd;
 use std::rc::Rc;
 
 use super::files::{self, is_same};
 use crate::policy::AbsPath;
+use crate::run::launch::descriptor_limit;
 use crate::undo::store::format::State;
 use crate::wire::supervisor::ChangedPath;
 use crate::wire::{Identity, Meta, Xattrs};
-
-/// With more unsettled files, further ones are known only by their names.
-const MAX_READERS: usize = 128;
 
 /// What a step has saved.
 #[derive(Clone)]
@@ -178,14 +177,14 @@ impl Table {
 
     /// Opens a reader for a file that the tree may be writing.
     pub fn keep_reader(&mut self, path: &AbsPath) {
-        let has_room = self.unsettled.len() <= MAX_READERS;
         let Some(entry) = self.entries.get_mut(path.bytes()) else {
             return;
         };
-        if has_room
-            && entry.is_written
+        if entry.is_written
             && entry.reader.is_none()
             && let Ok((file, meta)) = files::open(path)
+            // Descriptors are given out lowest first, so this leaves half for serving calls.
+            && (file.as_raw_fd() as u64) < descriptor_limit() / 2
             && entry.left.is_some_and(|it| it.identity == meta.identity)
         {
             entry.reader = Some(Rc::new(file));

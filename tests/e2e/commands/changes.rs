@@ -320,6 +320,28 @@ fn an_open_file_that_the_user_renames_is_followed() {
 }
 
 #[test]
+fn hundreds_of_open_files_are_followed() {
+    let world = World::new();
+    for number in 0..300 {
+        world.write(&format!("d/{number}"), "old\n");
+    }
+    let mut host = serve(&world, &[]);
+    let command = "for f in d/*; do exec {n}>> $f; echo new >&$n; done; sleep 600; :";
+    let request = host.send_tool("run_command", json!({"command": command}));
+    let sleeper = sleepers(&host.process, 1).remove(0);
+
+    std::fs::rename(world.path("d"), world.path("e")).unwrap();
+    sleeper.signal(Signal::TERM);
+    host.outcome(request).ok();
+
+    assert_eq!(world.text("e/99"), "old\nnew\n");
+    world.cli(&["undo"]).succeeds();
+    for number in 0..300 {
+        assert_eq!(world.text(&format!("e/{number}")), "old\n");
+    }
+}
+
+#[test]
 fn an_open_file_that_the_user_moves_out_of_the_grant_keeps_its_saved_bytes() {
     let world = World::new();
     let path = world.write("f", "old\n");
