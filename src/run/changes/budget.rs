@@ -3,6 +3,7 @@
 use std::mem::take;
 use std::time::{Duration, Instant};
 
+use crate::undo::store::open::total_written;
 use crate::wire::supervisor::{Allowance, Used};
 
 /// How long the coordinator's no stands, before it is asked again.
@@ -13,7 +14,8 @@ const REFUSAL_LIFE: Duration = Duration::from_secs(1);
 pub enum Request {
     #[default]
     None,
-    Sent,
+    /// With `total_written` at the time, since the answer may not count what came later.
+    Sent(u64),
     Refused(String, Instant),
 }
 
@@ -25,11 +27,18 @@ impl Request {
         }
     }
 
+    fn written_before(&self) -> u64 {
+        match self {
+            Request::Sent(written) => *written,
+            _ => total_written(),
+        }
+    }
+
     /// True if the caller is to send it.
     pub fn start(&mut self) -> bool {
-        let is_due = !matches!(self, Request::Sent) && self.refusal().is_none();
+        let is_due = !matches!(self, Request::Sent(_)) && self.refusal().is_none();
         if is_due {
-            *self = Request::Sent;
+            *self = Request::Sent(total_written());
         }
         is_due
     }
@@ -37,6 +46,8 @@ impl Request {
 
 pub struct Budget {
     allowance: Allowance,
+    /// `total_written` when the allowance was asked for.
+    written_before: u64,
     /// Since the last report.
     pub used: Used,
     /// The length of the change's file at the last report.
@@ -47,9 +58,10 @@ pub struct Budget {
 }
 
 impl Budget {
-    pub fn new(allowance: Allowance) -> Budget {
+    pub fn new(allowance: Allowance, request: &Request) -> Budget {
         Budget {
             allowance,
+            written_before: request.written_before(),
             used: Used::default(),
             reported_length: 0,
             renewed: Some(Instant::now()),
@@ -57,9 +69,8 @@ impl Budget {
         }
     }
 
-    /// `length` is that of the change's file.
-    pub fn room(&self, length: u64) -> u64 {
-        let used = length.saturating_sub(self.reported_length);
+    pub fn room(&self) -> u64 {
+        let used = total_written() - self.written_before;
         self.allowance.saved_bytes.saturating_sub(used)
     }
 
@@ -72,11 +83,9 @@ impl Budget {
         self.used.deletions < self.allowance.deletions
     }
 
+    /// `length` is that of the change's file.
     pub fn report(&mut self, length: u64) -> Used {
-        self.allowance = Allowance {
-            saved_bytes: self.room(length),
-            deletions: self.allowance.deletions.saturating_sub(self.used.deletions),
-        };
+        self.allowance.deletions = self.allowance.deletions.saturating_sub(self.used.deletions);
         self.used.saved_bytes = length.saturating_sub(self.reported_length);
         self.reported_length = length;
         take(&mut self.used)
@@ -87,6 +96,7 @@ impl Budget {
         self.count = match answer {
             Ok(allowance) => {
                 self.allowance = allowance;
+                self.written_before = self.count.written_before();
                 self.renewed = Some(now);
                 match allowance.deletions {
                     0 => Request::Refused("it may delete no more files for now".into(), now),

@@ -210,7 +210,7 @@ impl Change {
             touch.keep = Keep::Bytes(reader.clone());
         }
         if matches!(touch.keep, Keep::Unsaved(_))
-            || touch.bytes() > self.journal.room()
+            || touch.bytes() > self.journal.budget.room()
             || self.journal.save(&open.grant, &touch).is_err()
         {
             return false;
@@ -264,7 +264,7 @@ impl Change {
                 carried += entry.left.map_or(0, |meta| meta.size);
             }
         }
-        carried <= self.journal.room() / CARRIED_SHARE
+        carried <= self.journal.budget.room() / CARRIED_SHARE
     }
 
     pub fn keep_alive(&mut self, syncs: bool) {

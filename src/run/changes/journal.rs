@@ -62,10 +62,6 @@ impl Journal {
         }
     }
 
-    pub fn room(&self) -> u64 {
-        self.budget.room(self.writer.length())
-    }
-
     /// The target's entry, which is new if something else has changed the path since.
     pub fn entry(&mut self, grant: &AbsPath, target: &Target) -> &mut Entry {
         let key = target.path.bytes();
@@ -358,7 +354,7 @@ impl Journal {
         file: Option<File>,
         meta: &Meta,
     ) -> Option<Found> {
-        let has_room = self.room() > 64 * SMALL_BYTES;
+        let has_room = self.budget.room() > 64 * SMALL_BYTES;
         let entry = self.table.entries.get(path.bytes())?;
         let original = entry.original.as_deref();
         let is_output = outputs.is_output(&entry.grant, path, entry.is_own);

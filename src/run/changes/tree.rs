@@ -92,7 +92,7 @@ impl Tree {
     ) {
         let journal = answer.and_then(|(number, file, allowance)| {
             let writer = OpenWriter::new(number, file).map_err(|error| error.to_string())?;
-            Ok(Journal::new(writer, Budget::new(allowance)))
+            Ok(Journal::new(writer, Budget::new(allowance, &self.opening)))
         });
         let mut change = match journal {
             Ok(journal) => Change::new(journal),
@@ -123,7 +123,7 @@ impl Tree {
         let id = self.id;
         let journal = &mut self.open(intent, outbox)?.journal;
         let bytes: u64 = plan.touches.iter().map(|touch| touch.bytes()).sum();
-        let is_too_large = bytes > journal.room();
+        let is_too_large = bytes > journal.budget.room();
         let budget = &mut journal.budget;
         if is_too_large && !budget.is_fresh() || plan.is_deletion && !budget.may_delete() {
             if budget.count.start() {
@@ -187,7 +187,7 @@ impl Tree {
             let may_end = self.command.is_none()
                 && self.carried.is_empty()
                 && !self.approvals.is_pending()
-                && !matches!(change.journal.budget.count, Request::Sent);
+                && !matches!(change.journal.budget.count, Request::Sent(_));
             if may_end && change.is_due(outputs) {
                 self.carry_over(policy, outputs, outbox);
             }

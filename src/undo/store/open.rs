@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read, Write};
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use sha2::{Digest as _, Sha256};
 
@@ -15,6 +16,13 @@ use crate::state::hex;
 use crate::wire::Xattrs;
 
 const BLOCK_BYTES: u64 = 1 << 20;
+
+static WRITTEN: AtomicU64 = AtomicU64::new(0);
+
+/// The bytes that all of this process's writers have added. Their changes share the store's room.
+pub fn total_written() -> u64 {
+    WRITTEN.load(Ordering::Relaxed)
+}
 
 /// It blocks, and uses nothing but the file that `UndoWriter::open_change` returned. A record
 /// survives a kill once its call returns, and a power cut after `sync`. Paths are as they are at
@@ -179,6 +187,7 @@ impl OpenWriter {
             return Err(error);
         }
         self.length += record.len() as u64;
+        WRITTEN.fetch_add(record.len() as u64, Ordering::Relaxed);
         Ok(())
     }
 }

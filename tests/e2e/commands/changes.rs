@@ -623,6 +623,28 @@ fn what_does_not_fit_in_the_store_needs_approval() {
 }
 
 #[test]
+fn commands_side_by_side_share_the_stores_room() {
+    let world = World::new();
+    for path in ["a", "b"] {
+        world.write(path, "x".repeat(LARGE));
+    }
+    let limits = profile(&world, "[limits]\nundo_bytes = 400000");
+    let mut host = serve(&world, &["--profile", limits]);
+    let slow = json!({"command": "mkdir begun; sleep 600; rm a"});
+    let request = host.send_tool("run_command", slow);
+    let sleeper = sleepers(&host.process, 1).remove(0);
+
+    output(&mut host, "rm b");
+    sleeper.signal(Signal::TERM);
+
+    let (id, question) = pending(&world, &host);
+    assert!(question.to_string().contains("too large"), "{question}");
+    world.cli(&["deny", &id]).succeeds();
+    host.outcome(request).ok();
+    assert!(world.exists("a"));
+}
+
+#[test]
 fn a_new_mode_for_an_earlier_fifo_needs_approval_and_is_recorded() {
     let world = World::new();
     let mut host = serve(&world, &[]);
