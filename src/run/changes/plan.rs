@@ -127,7 +127,10 @@ impl Planner<'_> {
         if let Act::RenameTo(to) = intent.act {
             return self.rename(grant, target, to);
         }
-        let mut touch = self.touch(grant, target)?;
+        let mut touch = match intent.act {
+            Act::Remove => self.removal(grant, target)?,
+            _ => self.touch(grant, target)?,
+        };
         let is_other = target.meta().is_some_and(|meta| meta.kind == Kind::Other);
         if is_other
             && matches!(
@@ -163,6 +166,20 @@ impl Planner<'_> {
         Touch::new(self.table, self.outputs, (grant, target), false)
     }
 
+    /// Undo takes what was moved into a new folder back through that folder's own moves, so one
+    /// that has moved is saved before it goes.
+    fn removal<'t>(&mut self, grant: &AbsPath, target: &'t Target) -> Result<Touch<'t>, Errno> {
+        let mut touch = self.touch(grant, target)?;
+        let entry = self.table.current(&target.path, target.meta());
+        if touch.is_born
+            && entry.is_some_and(|entry| entry.moved_from.is_some())
+            && target.meta().is_some_and(|meta| meta.kind == Kind::Folder)
+        {
+            touch.keep = Keep::Shape;
+        }
+        Ok(touch)
+    }
+
     fn is_own(&self, target: &Target) -> bool {
         let entry = self.table.current(&target.path, target.meta());
         let is_own = |meta: &Meta| self.outputs.is_own(meta);
@@ -180,7 +197,7 @@ impl Planner<'_> {
         let is_born = entry.is_some_and(|entry| entry.before.is_none());
         let is_own = self.is_own(from);
 
-        let mut replaced = self.touch(grant, to)?;
+        let mut replaced = self.removal(grant, to)?;
         let mut kinds = ChangeKinds::empty();
         kinds.set(ChangeKinds::RENAME, !is_born);
         if !replaced.is_born {

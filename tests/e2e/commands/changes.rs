@@ -566,7 +566,7 @@ fn the_users_files_in_a_tagged_folder_are_saved() {
     let before = world.tree();
 
     for mut host in [first, serve(&world, &[])] {
-        for command in ["echo | tee cache/notes d/a", "rm -r cache d"] {
+        for command in ["echo | tee cache/notes d/a", "rm -r cache/notes d"] {
             output(&mut host, command);
             world.cli(&["undo"]).succeeds();
             before.assert_same(&world.tree(), command);

@@ -23,6 +23,7 @@ fn the_users_files_are_saved_however_they_get_into_a_cache() {
         "rm target/*; mv src notes target; rm -r target",
         "rm target/*; mkdir target/new; mv src notes target/new; rm -r target",
         "mkdir __pycache__; mv src notes __pycache__; mv __pycache__ target; rm -r target",
+        "mkdir p e; mv src notes p; mv p q; rm -r q/*; mv -T e q",
     ] {
         let world = World::new();
         world.write("target/CACHEDIR.TAG", "");
