@@ -136,10 +136,14 @@ impl Error {
     /// What the peer is told while `question` is open.
     pub fn pending(question: Rc<Question>) -> Error {
         let id = &question.id;
+        // A consent's headline says where its links lead.
+        let what = match question.is_about_change() {
+            true => question.headline(),
+            false => "the access that you asked for".into(),
+        };
         let message = format!(
-            "the user must approve this first: {}. Ask the user to run `grantfs approve {id}` in a \
-             terminal, then repeat this exact call. `grantfs show {id}` shows them all of it",
-            question.headline()
+            "the user must approve this first: {what}. Ask the user to run `grantfs approve {id}` in a \
+             terminal, then repeat this exact call. `grantfs show {id}` shows them all of it"
         );
         Code::Pending
             .because(message)

@@ -68,6 +68,14 @@ struct Candidate {
     opened: OpenedPath,
     /// As the peer wrote it, which may be through a link.
     written: AbsPath,
+    ops: Ops,
+}
+
+/// A path that the user is asked about.
+struct Wish {
+    written: AbsPath,
+    /// Or why a yes cannot grant it, which the peer learns only after that yes.
+    opened: Result<OpenedPath, String>,
     /// What it gets, unless the user picks.
     ops: Ops,
     /// What the user may pick from.
@@ -79,7 +87,7 @@ enum Eligibility {
     Free(Candidate),
     /// The user has given it already.
     Served(AbsPath, Rc<Grant>),
-    NeedsUser(Candidate),
+    NeedsUser(Wish),
     Refused(String),
 }
 
@@ -109,7 +117,7 @@ impl Consents {
         prompt: &PromptOptions,
     ) -> Result<Consent> {
         let mut consent = Consent::default();
-        let mut wanted = Vec::<Candidate>::new();
+        let mut wanted = Vec::<Wish>::new();
         for path in paths {
             match self.consider(path.clone(), request.ops).await? {
                 Eligibility::Free(candidate) => {
@@ -127,10 +135,7 @@ impl Consents {
                     );
                 }
                 Eligibility::NeedsUser(new) => {
-                    if wanted
-                        .iter()
-                        .all(|known| known.opened.path != new.opened.path)
-                    {
+                    if wanted.iter().all(|known| known.written != new.written) {
                         wanted.push(new);
                     }
                 }
@@ -146,15 +151,58 @@ impl Consents {
         Ok(consent)
     }
 
+    /// Where the peer may only ask, the policy alone decides whether the user is asked. A refusal
+    /// or a grant that depended on the disk would tell it what is there.
     async fn consider(&self, written: AbsPath, named: Option<Ops>) -> Result<Eligibility> {
         let real = self.policy.aliases.real(written.clone());
-        let opened = match self.manager.open_path(real).await? {
+        let mut visited = Vec::new();
+        let opening = self.manager.open_noting(real, &mut visited).await;
+        let Some(path) = visited.iter().find(|path| self.needs_consent(path)) else {
+            return Ok(self.judge(opening?, written, named, false));
+        };
+        if let Err(outside) = self.grants.check_in_roots(path) {
+            return Ok(Eligibility::Refused(outside.message));
+        }
+        let offered = narrowed(self.policy.askable_at(path), named);
+        let ops = offered.intersection(named.map_or(Ops::VIEW, Ops::implied));
+        if ops.is_empty() {
+            return Ok(Eligibility::Refused(
+                self.explain_nothing_left(path, Ops::NONE),
+            ));
+        }
+        let opening = opening.unwrap_or_else(|error| Opening::Refused(error.message));
+        Ok(match self.judge(opening, written.clone(), named, true) {
+            Eligibility::Refused(why) => Eligibility::NeedsUser(Wish {
+                written,
+                opened: Err(why),
+                ops,
+                offered,
+            }),
+            wish => wish,
+        })
+    }
+
+    fn needs_consent(&self, path: &AbsPath) -> bool {
+        let is_served = |grant: &Rc<Grant>| !self.grants.allowed(grant, path).is_empty();
+        !self.policy.askable_at(path).is_empty()
+            && self.manager.preapproved(path).is_empty()
+            && !self.grants.all().iter().any(is_served)
+    }
+
+    fn judge(
+        &self,
+        opening: Opening,
+        written: AbsPath,
+        named: Option<Ops>,
+        must_ask: bool,
+    ) -> Eligibility {
+        let opened = match opening {
             Opening::Opened(opened) => opened,
-            Opening::Refused(why) => return Ok(Eligibility::Refused(why)),
+            Opening::Refused(why) => return Eligibility::Refused(why),
         };
         let path = opened.path.clone();
         if let Err(outside) = self.grants.check_in_roots(&path) {
-            return Ok(Eligibility::Refused(outside.message));
+            return Eligibility::Refused(outside.message);
         }
         let preapproved = self.manager.preapproved(&path);
         let live = self
@@ -168,19 +216,20 @@ impl Consents {
         let free = narrowed(live.unwrap_or(preapproved), named);
         let offered = narrowed(self.policy.askable_at(&path).union(preapproved), named);
 
-        let is_enough = !free.is_empty() && (named.is_none() || free.contains(offered));
+        let is_enough =
+            !must_ask && !free.is_empty() && (named.is_none() || free.contains(offered));
         let ops = match named {
             _ if is_enough => free,
             Some(_) => offered,
             None => offered.intersection(Ops::VIEW),
         };
-        Ok(if !opened.opened.exists && !ops.contains(Ops::CREATE) {
+        if !opened.opened.exists && !ops.contains(Ops::CREATE) {
             Eligibility::Refused(format!("{path} does not exist"))
         } else if ops.is_empty() {
             Eligibility::Refused(self.explain_nothing_left(&path, preapproved))
         } else if !is_enough {
-            Eligibility::NeedsUser(Candidate {
-                opened,
+            Eligibility::NeedsUser(Wish {
+                opened: Ok(opened),
                 written,
                 ops,
                 offered,
@@ -196,9 +245,8 @@ impl Consents {
                 opened,
                 written,
                 ops: ops.intersection(preapproved),
-                offered,
             })
-        })
+        }
     }
 
     fn explain_nothing_left(&self, path: &AbsPath, preapproved: Ops) -> String {
@@ -212,12 +260,14 @@ impl Consents {
     }
 
     /// The same question as before, if that is open or its answer is still to be collected.
-    fn question_for(&'static self, wanted: Vec<Candidate>, message: &str) -> Result<Rc<Question>> {
-        let paths: Vec<_> = wanted.iter().map(|each| each.opened.path.clone()).collect();
-        let terms: Vec<_> = wanted
-            .iter()
-            .map(|each| (each.ops, each.offered, each.opened.opened.identity))
-            .collect();
+    fn question_for(&'static self, wanted: Vec<Wish>, message: &str) -> Result<Rc<Question>> {
+        let (mut paths, mut terms) = (Vec::new(), Vec::new());
+        for each in &wanted {
+            let opened = each.opened.as_ref().ok();
+            paths.push(opened.map_or(&each.written, |it| &it.path).clone());
+            let identity = opened.map(|it| it.opened.identity);
+            terms.push((&each.written, each.ops, each.offered, identity));
+        }
         let key = digest(format!("{paths:?}{terms:?}").as_bytes());
         if let Some(earlier) = self.prompts.by_key(key) {
             let granted = earlier.granted().grants;
@@ -290,7 +340,6 @@ impl Consents {
             opened,
             written,
             ops,
-            ..
         } = candidate;
         let path = opened.path.clone();
         let is_folder = opened.opened.is_folder;
@@ -327,15 +376,25 @@ impl Consents {
     }
 
     /// The user said yes.
-    async fn grant_wanted(&self, wanted: Vec<Candidate>, options: GrantOptions) -> Granted {
+    async fn grant_wanted(&self, wanted: Vec<Wish>, options: GrantOptions) -> Granted {
         let mut consent = Consent::default();
         let mut problems = Vec::new();
-        for mut candidate in wanted {
-            let offered = candidate.offered;
+        for wish in wanted {
+            let offered = wish.offered;
             let ops = options
                 .ops
-                .map_or(candidate.ops, |picked| picked.intersection(offered));
-            candidate.ops = ops;
+                .map_or(wish.ops, |picked| picked.intersection(offered));
+            let candidate = match wish.opened {
+                Ok(opened) => Candidate {
+                    opened,
+                    written: wish.written,
+                    ops,
+                },
+                Err(why) => {
+                    problems.extend(options.only.is_empty().then_some(why));
+                    continue;
+                }
+            };
             let mut chosen = Vec::new();
             for part in options
                 .only
@@ -347,7 +406,6 @@ impl Consents {
                         opened,
                         written: part.clone(),
                         ops,
-                        offered,
                     }),
                     _ => problems.push(format!("{part} is missing, hidden or a link")),
                 }
@@ -408,7 +466,6 @@ impl Consents {
             opened,
             written,
             ops,
-            offered,
         };
         let authority = Authority::User(options.lifetime);
         let granted = self

@@ -84,7 +84,16 @@ impl GrantManager {
     }
 
     /// Opens `path` in the spawner, judging each link on the way.
-    pub(super) async fn open_path(&self, mut path: AbsPath) -> Result<Opening> {
+    pub(super) async fn open_path(&self, path: AbsPath) -> Result<Opening> {
+        self.open_noting(path, &mut Vec::new()).await
+    }
+
+    /// The same, adding each path that it looks up on disk to `visited`.
+    pub(super) async fn open_noting(
+        &self,
+        mut path: AbsPath,
+        visited: &mut Vec<AbsPath>,
+    ) -> Result<Opening> {
         // If it fails, so does each use of the grant.
         let _ = self.grants.follow_moves();
         let spawner = &self.workers.spawner;
@@ -100,6 +109,7 @@ impl GrantManager {
             if let Err(error) = check(&path, FileKind::Unseen) {
                 return Ok(Opening::Refused(error.message));
             }
+            visited.push(path.clone());
             let relative = path.relative_to(&entry.folder()).unwrap_or_default();
             match spawner
                 .ask(&ToSpawner::Open {

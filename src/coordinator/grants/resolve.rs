@@ -231,7 +231,15 @@ impl Resolver {
     }
 
     fn visibly_exists(&self, path: &AbsPath) -> bool {
-        type_of(path).is_some() && decide_read(&self.policy.rules, path, FileKind::Unknown).is_ok()
+        let is_approved = !self.policy.approved_at(path).is_empty()
+            || self
+                .bases
+                .borrow()
+                .iter()
+                .any(|(base, _)| base.covers(path));
+        is_approved
+            && type_of(path).is_some()
+            && decide_read(&self.policy.rules, path, FileKind::Unknown).is_ok()
     }
 
     /// Where `path`, beneath `folder`, leads when its component at `depth` is a link to `target`.

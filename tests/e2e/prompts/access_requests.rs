@@ -295,3 +295,46 @@ fn granting_again_prolongs_a_grant_unless_it_allows_more_than_was_named() {
     assert_eq!(grant_for("read", "2h"), first);
     assert!(grant_for("write", "2h") > first);
 }
+
+#[test]
+fn until_the_user_says_yes_every_name_under_a_root_gets_the_same_answers() {
+    let world = World::new();
+    world.write("file", "text");
+    let open = world.mkdir("open");
+    world.symlink("file", "link");
+    world.symlink("open", "to-granted");
+    world.symlink(&world.outside, "to-outside");
+    world.symlink("loop", "loop");
+    let mut host = world.serve(&["--root", &world.root, "--read", &open]);
+    let names = [
+        "file",
+        "missing",
+        "missing/deeper",
+        "file/deeper",
+        "link",
+        "to-granted",
+        "to-outside",
+        "loop",
+    ];
+
+    let answers = names.map(|name| {
+        let path = world.path(name);
+        let wish = json!({"path": path});
+        let asked = host.tool("request_access", wish.clone());
+        let first = asked.text().to_owned();
+        let id = held(asked);
+        world.cli(&["deny", &id]).succeeds();
+        let second = host.tool("request_access", wish);
+        let read = host.read_text(&path);
+        let all = format!("{first} {} {}", second.text(), read.text());
+        all.replace(&id, "ID").replace(&path, "PATH")
+    });
+
+    assert!(answers.iter().all(|it| *it == answers[0]), "{answers:#?}");
+    for (name, answer) in [("missing", "does not exist"), ("to-granted", "Granted: ")] {
+        let wish = json!({"path": world.path(name)});
+        let approved = world.cli(&["approve", &held(host.tool("request_access", wish.clone()))]);
+        assert_eq!(approved.code, Some(i32::from(name == "missing")));
+        assert!(host.tool("request_access", wish).text().contains(answer));
+    }
+}
