@@ -152,9 +152,12 @@ impl AuditLog {
 
     /// A failure is counted, and the count is logged once the disk takes records again.
     pub fn note(&self, entry: &LogEntry) {
-        if let Some(writer) = self.0.borrow_mut().as_mut() {
-            writer.note(entry);
-        }
+        let _ = self.try_note(entry);
+    }
+
+    /// The same, for a caller that acts on a failure.
+    pub fn try_note(&self, entry: &LogEntry) -> io::Result<()> {
+        self.with(|writer| writer.note(entry))
     }
 
     /// True for the first repeat of a denial: `flush` should then be called soon.
@@ -203,10 +206,8 @@ impl AuditLog {
 }
 
 impl Writer {
-    fn note(&mut self, entry: &LogEntry) {
-        if self.record(entry).is_err() {
-            self.lost += 1;
-        }
+    fn note(&mut self, entry: &LogEntry) -> io::Result<()> {
+        self.record(entry).inspect_err(|_| self.lost += 1)
     }
 
     fn note_denial(&mut self, entry: &LogEntry) -> bool {
@@ -217,7 +218,7 @@ impl Writer {
             *repeats += 1;
             return *repeats == 1;
         }
-        self.note(entry);
+        let _ = self.note(entry);
         self.denial = Some((entry.what.into(), entry.paths.into(), 0));
         false
     }

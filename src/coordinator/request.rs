@@ -68,6 +68,8 @@ impl LockWait {
 pub struct RequestOptions {
     pub actor: Actor,
     pub client: Client,
+    /// Other copies of the same program may count as this client.
+    pub is_client_shared: bool,
     pub relative_paths: RelativePaths,
     pub lock_wait: LockWait,
     pub prompt: PromptOptions,
@@ -94,6 +96,8 @@ pub struct Request {
     pub cancellation: CancellationToken,
     pub(super) options: RequestOptions,
     pub(super) log: RefCell<RequestLog>,
+    /// Its record was written before its end.
+    pub(super) is_logged: Cell<bool>,
     /// The approvals that it has used, which hold if it has to start over.
     pub(super) approvals: RefCell<Vec<Digest>>,
     /// The number and next step of a change of which nothing was made, for the next attempt.
@@ -119,6 +123,7 @@ impl Request {
             cancellation: CancellationToken::new(),
             options,
             log: RefCell::default(),
+            is_logged: Cell::new(false),
             approvals: RefCell::default(),
             unused_change: Cell::new(None),
             path_locks: RefCell::new(LockFile::new(&session.records.state)),
@@ -155,7 +160,9 @@ impl Request {
         };
         let outcome = attempts.await;
         self.let_go();
-        self.write_log(outcome.as_ref().err());
+        if !self.is_logged.get() {
+            self.write_log(outcome.as_ref().err())?;
+        }
         outcome
     }
 
@@ -163,9 +170,7 @@ impl Request {
     pub async fn part<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let whole = self.log.take();
         let outcome = work.await;
-        if let Err(error) = &outcome {
-            self.write_log(Some(error));
-        }
+        let outcome = outcome.or_else(|error| self.write_log(Some(&error)).and(Err(error)));
         let part = self.log.replace(whole);
         self.log.borrow_mut().merge(part);
         outcome
@@ -177,7 +182,7 @@ impl Request {
         for path in paths {
             self.log.borrow_mut().name(path);
         }
-        self.write_log(Some(refusal));
+        let _ = self.write_log(Some(refusal));
         self.log.replace(whole);
     }
 
@@ -204,15 +209,19 @@ impl Request {
         self.privileged.take();
     }
 
-    fn write_log(&self, error: Option<&Error>) {
-        let session = self.session;
-        self.log.take().write(
+    pub(super) fn write_log(&self, error: Option<&Error>) -> Result<()> {
+        let (session, log) = (self.session, self.log.take());
+        log.write(
             &session.records.audit,
             session.limiter,
             self.method,
             self.options.arguments.as_deref(),
             error,
-        );
+        )?;
+        for (path, file) in log.seen.iter().filter(|_| error.is_none()) {
+            session.seen.read(self.options.client, path, *file);
+        }
+        Ok(())
     }
 
     pub(super) fn locate(&self, raw_path: &str) -> Result<AbsPath> {
@@ -451,6 +460,7 @@ impl Request {
             log.name(file);
         }
         log.bytes += bytes as u64;
+        log.has_contents |= !files.is_empty();
         Ok(())
     }
 

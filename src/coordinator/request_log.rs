@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use serde_json::value::RawValue;
 
-use super::error::{Code, Error};
+use super::error::{Code, Error, Result};
 use super::limiter::Limiter;
 use crate::audit::writer::{AuditLog, LogEntry};
 use crate::policy::AbsPath;
+use crate::wire::Snapshot;
 
 /// Further paths go into further records.
 const PATHS_PER_RECORD: usize = 128;
@@ -21,6 +22,10 @@ pub struct RequestLog {
     /// Read or written.
     pub bytes: u64,
     pub change_id: Option<String>,
+    /// The reply carries contents of some of the paths, so it must not be sent without the record.
+    pub has_contents: bool,
+    /// The files that the client will have seen, if the reply is sent.
+    pub seen: Vec<(AbsPath, Snapshot)>,
 }
 
 impl RequestLog {
@@ -39,9 +44,12 @@ impl RequestLog {
             self.name(path);
         }
         self.bytes += part.bytes;
+        self.has_contents |= part.has_contents;
+        self.seen.extend(part.seen);
     }
 
-    /// `error` is what the request failed with. A denial also counts towards an alert.
+    /// `error` is what the request failed with. A denial also counts towards an alert. Fails
+    /// with what to send instead, if the reply's contents could not be named.
     pub fn write(
         &self,
         audit: &'static AuditLog,
@@ -49,7 +57,7 @@ impl RequestLog {
         method: &str,
         arguments: Option<&RawValue>,
         error: Option<&Error>,
-    ) {
+    ) -> Result<()> {
         let mut groups = self.paths.chunks(PATHS_PER_RECORD);
         let outcome = Some(error.map_or("ok", |error| error.code.name()));
         let entry = LogEntry {
@@ -60,21 +68,26 @@ impl RequestLog {
             bytes: Some(self.bytes).filter(|bytes| *bytes > 0),
             ..LogEntry::of("request", method)
         };
-        let note_other_paths = |event| {
-            for paths in groups {
-                audit.note(&LogEntry {
+        let mut note_other_paths = |event| {
+            groups.try_for_each(|paths| {
+                audit.try_note(&LogEntry {
                     paths,
                     outcome,
                     ..LogEntry::of(event, method)
-                });
-            }
+                })
+            })
         };
         // Only a denial's message is logged. Others may quote a file.
         let is_denial =
             |error: &&Error| error.code == Code::Denied || error.data.contains_key("retryAfter");
         let Some(denial) = error.filter(is_denial) else {
-            audit.note(&entry);
-            return note_other_paths("request");
+            return match audit
+                .try_note(&entry)
+                .and_then(|()| note_other_paths("request"))
+            {
+                Err(cause) if self.has_contents => Err(self.withheld(cause)),
+                _ => Ok(()),
+            };
         };
         if audit.note_denial(&LogEntry {
             event: "denial",
@@ -86,9 +99,21 @@ impl RequestLog {
                 audit.flush();
             });
         }
-        note_other_paths("denial");
+        let _ = note_other_paths("denial");
         if denial.code == Code::Denied {
             limiter.count_denial();
         }
+        Ok(())
+    }
+
+    fn withheld(&self, cause: std::io::Error) -> Error {
+        let what = match &self.change_id {
+            Some(id) => format!("the change {id} is recorded, but its reply is withheld"),
+            None => "the read was refused".into(),
+        };
+        Code::Io.because(format!(
+            "{what}, because it could not be logged ({cause}); the user must make room in \
+             grantfs's state folder"
+        ))
     }
 }

@@ -40,8 +40,8 @@ pub async fn read_text(request: &Request, raw_path: &str, query: TextQuery) -> R
         .await?;
     let (excerpt, snapshot) = reply;
     request.count_read(slice::from_ref(at.path()), excerpt.text.len())?;
-    let client = request.options.client;
-    request.session.seen.read(client, at.path(), snapshot);
+    let seen = (at.path().clone(), snapshot);
+    request.log.borrow_mut().seen.push(seen);
     Ok(excerpt)
 }
 
@@ -63,23 +63,25 @@ pub async fn read(
         .await?;
     request.session.limiter.admit_reading()?;
     let readout = read_uncounted(request, path, range, lock).await?;
-    if let Err(error) = request.count_read(slice::from_ref(&readout.path), readout.chunk.bytes_read)
-    {
-        // The peer will not learn the id of a lock that this read took.
-        let taken = readout.lock_id.filter(|_| lock.keep && lock.id.is_none());
-        request
-            .session
-            .locks
-            .release(|kept| Some(&kept.id) == taken.as_ref())
-            .await;
-        return Err(error);
-    }
+    let mut counted = request.count_read(slice::from_ref(&readout.path), readout.chunk.bytes_read);
     // A read of no bytes only takes a lock, or asks for the version.
     if range.length > 0 {
-        let (seen, client) = (&request.session.seen, request.options.client);
-        seen.read(client, &readout.path, readout.chunk.snapshot);
+        let seen = (readout.path.clone(), readout.chunk.snapshot);
+        request.log.borrow_mut().seen.push(seen);
     }
-    Ok(readout)
+    // After a refusal, by the log too, the peer would not learn the id of a lock that it took.
+    if let Some(taken) = &readout.lock_id
+        && lock.keep
+        && lock.id.is_none()
+    {
+        counted = counted.and_then(|()| request.write_log(None));
+        request.is_logged.set(counted.is_ok());
+        if counted.is_err() {
+            let locks = request.session.locks;
+            locks.release(|kept| kept.id == *taken).await;
+        }
+    }
+    counted.map(|()| readout)
 }
 
 async fn read_uncounted(

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use rustix::process::Signal;
+use rustix::process::{Pid, Resource, Rlimit, Signal, prlimit};
 use serde_json::json;
 
 use crate::support::session::{delete, session_id};
@@ -252,4 +252,57 @@ fn a_delete_that_loses_the_state_halfway_does_not_claim_to_have_put_everything_b
         !outcome.is_ok()
     };
     until_some_round("the delete was stopped halfway", is_stopped_halfway);
+}
+
+/// To the coordinator, a limit on the size of its files is a full disk.
+fn fill_disk(peer: &Peer, is_full: bool) {
+    let limit = Rlimit {
+        current: is_full.then_some(1),
+        maximum: None,
+    };
+    let pid = Pid::from_raw(peer.process.pid as i32);
+    prlimit(pid, Resource::Fsize, limit).unwrap();
+}
+
+#[test]
+fn no_contents_leave_while_the_log_is_full() {
+    let world = project();
+    let mut host = world.host();
+    let dry_run = json!({"path": "a.txt", "content": "", "dryRun": true});
+    for (tool, arguments) in [
+        ("read_text_file", json!({"path": "a.txt"})),
+        ("read_media_file", json!({"path": "a.txt"})),
+        ("read_multiple_files", json!({"paths": ["a.txt", "none"]})),
+        ("search_content", json!({"path": ".", "pattern": "prec"})),
+        ("write_file", dry_run),
+    ] {
+        fill_disk(&host, true);
+        let refused = host.tool(tool, arguments.clone());
+        assert!(!refused.0.to_string().contains("precious"), "{tool}");
+        refused.fails(Code::IoError).mentions("make room");
+        host.tool("list_directory", json!({"path": "."})).ok();
+
+        fill_disk(&host, false);
+        assert!(host.tool(tool, arguments).is_ok(), "{tool}");
+    }
+}
+
+#[test]
+fn a_read_that_the_full_log_refuses_shows_no_save_and_keeps_no_lock() {
+    let world = project();
+    let (mut host, mut peer) = (world.host(), world.reader());
+    host.read_text("a.txt").ok();
+    world.write("a.txt", "saved");
+    fill_disk(&host, true);
+    fill_disk(&peer, true);
+
+    host.read_text("a.txt").fails(Code::IoError);
+    let locking = json!({"path": "a.txt", "keepLocked": true});
+    peer.call("files/read", locking).fails(Code::IoError);
+
+    fill_disk(&host, false);
+    let refused = host.write_file("a.txt", "lost");
+    assert!(refused.text().contains("read it again"));
+    host.read_text("a.txt").ok();
+    host.write_file("a.txt", "new").ok();
 }
