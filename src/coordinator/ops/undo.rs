@@ -94,6 +94,12 @@ pub async fn undo_own(
     number: Option<u64>,
 ) -> Result<Option<(RecordedChange, Undone)>> {
     let session = request.session;
+    if number.is_none() && request.options.is_client_shared {
+        return Err(Code::InvalidParams.because(
+            "the last change may be another client's, so nothing was undone; give the id of your \
+             own, from list_changes",
+        ));
+    }
     enter_everywhere(request, Access::Change).await?;
     request
         .lock_paths(&[(Key::session(session.id), Sharing::Exclusive)])
@@ -177,6 +183,9 @@ pub async fn undo(
     } else {
         intent.saves(lost_bytes);
         describe_steps(&mut intent, &steps);
+        if request.options.actor == Actor::Peer {
+            count_steps(&mut intent, &steps);
+        }
         if request.options.actor == Actor::Peer
             && request.session.policy.settings.ask != ChangeKinds::empty()
         {
@@ -260,6 +269,25 @@ fn describe_steps(intent: &mut Intent, steps: &[Step]) {
         };
         intent.kinds = intent.kinds.union(kind);
         let _ = writeln!(intent.listing, "{verb} {}", step.at.path());
+    }
+}
+
+/// For the quotas and alerts.
+fn count_steps(intent: &mut Intent, steps: &[Step]) {
+    for step in steps {
+        let bytes = match &step.action {
+            Action::PutFile { contents, .. } => match contents {
+                Contents::File(_, meta) => meta.size,
+                Contents::Store(stored) => stored.saved.length(),
+                Contents::Memory(bytes) => bytes.len() as u64,
+            },
+            Action::Patch { old, .. } => old.saved.length(),
+            _ => 0,
+        };
+        intent.written_bytes = intent.written_bytes.saturating_add(bytes);
+        if matches!(step.action, Action::Remove | Action::RemoveIfEmpty) {
+            intent.deleted_entries += 1;
+        }
     }
 }
 

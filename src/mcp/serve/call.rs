@@ -67,6 +67,7 @@ impl ToolCalls {
         let asks_in_reply = Capabilities::read(capabilities).dialog;
         let options = RequestOptions {
             client,
+            is_client_shared: session.policy.settings.is_guest && meta.client_number.is_none(),
             asks_in_reply,
             prompt: self.prompt_options(form.era),
             output_bytes: Some(form.output_bytes),

@@ -49,8 +49,9 @@ fn a_client_lists_and_undoes_only_its_own_changes() {
         assert!(listed.contains("second.txt") && !listed.contains("first.txt"));
         let id = listed.split(' ').next().unwrap();
         assert!(first("undo_change", json!({"id": id})).contains("no such change"));
-        assert!(first("undo_change", json!({})).starts_with("Undid"));
-        assert!(first("undo_change", json!({})).contains("no such change"));
+        let own = first("list_changes", json!({}));
+        assert!(first("undo_change", json!({"id": own.split(' ').next()})).starts_with("Undid"));
+        assert!(!first("undo_change", json!({})).starts_with("Undid"));
         assert!(!world.exists("first.txt") && world.exists("second.txt"));
         assert!(second("undo_change", json!({"id": id})).starts_with("Undid"));
     });
@@ -96,4 +97,24 @@ fn what_a_client_has_read_outlasts_the_session() {
         world.write(path, "mine");
         assert!(client("write_file", write).contains("read it again"));
     }
+}
+
+#[test]
+fn only_a_client_that_can_be_told_apart_undoes_without_an_id() {
+    let world = World::new();
+    let gateway = Gateway::of_two(&world, &[]);
+    let ana = gateway.client("ana");
+    let (known, one, twin) = (
+        with_session_id(&ana),
+        with_name(&ana, "a"),
+        with_name(&ana, "a"),
+    );
+    for (client, path) in [(&known, "known"), (&one, "one"), (&twin, "twin")] {
+        client("write_file", json!({"path": path, "content": ""}));
+    }
+
+    assert!(one("undo_change", json!({})).contains("give the id"));
+    assert!(known("undo_change", json!({})).starts_with("Undid"));
+
+    assert!(!world.exists("known") && world.exists("one") && world.exists("twin"));
 }

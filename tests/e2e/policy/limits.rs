@@ -134,3 +134,22 @@ fn bulk_reading_counts_different_files_and_by_default_only_warns() {
 
     assert_eq!(alerts(&world, &host), ["bulk reading"]);
 }
+
+#[test]
+fn undo_change_counts_what_it_writes_and_deletes_but_the_users_undo_is_free() {
+    let world = World::new();
+    world.write("a.txt", "x".repeat(100));
+    let mut host = host_with(&world, "[limits]\nwritten_bytes = 150\nalert_deletions = 2");
+    host.write_file("new.txt", "").ok();
+    host.tool("undo_change", json!({})).ok();
+    delete(&mut host, "a.txt").ok();
+    assert_eq!(alerts(&world, &host), ["mass deletion"]);
+    host.tool("undo_change", json!({})).ok();
+    delete(&mut host, "a.txt").ok();
+
+    host.tool("undo_change", json!({}))
+        .fails(Code::QuotaExceeded);
+
+    world.cli(&["undo"]).succeeds();
+    assert!(world.exists("a.txt"));
+}

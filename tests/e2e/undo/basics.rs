@@ -259,3 +259,16 @@ fn deleting_a_fifo_needs_the_user_and_the_rest_of_its_folder_comes_back() {
     assert!(output.stderr.contains("pipe was not saved"), "{output:?}");
     assert_eq!(world.names("run"), ["a.txt"]);
 }
+
+#[test]
+fn an_undo_that_must_keep_something_names_it_and_exits_1() {
+    let world = World::new();
+    world.host().write_file("new/a.txt", "text").ok();
+    world.write("new/mine.txt", "mine");
+
+    let undone = world.cli(&["undo"]);
+
+    assert_eq!(undone.code, Some(1));
+    assert!(undone.stderr.contains(&world.path("new")), "{undone:?}");
+    assert_eq!(world.names("new"), ["mine.txt"]);
+}
