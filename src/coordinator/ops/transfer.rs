@@ -16,6 +16,7 @@ use crate::coordinator::queue::Access;
 use crate::coordinator::request::Request;
 use crate::policy::path::loose;
 use crate::policy::{AbsPath, FileKind, Ops, RelPath, Transfer};
+use crate::util::escape::Escaped;
 use crate::wire::spawn::Role;
 use crate::wire::{Attributes, Existing, Kind, Meta, TreeEntry, WorkerError};
 
@@ -49,7 +50,7 @@ pub async fn copy(
         vec![from.path().clone(), to.path().clone()],
     );
     intent.exclusive = vec![to.path().clone()];
-    add_copies(&mut intent, &entries);
+    add_copies(&mut intent, to.path(), &entries);
     let steps = copies(request, &from, &to, &entries, Existing::Refused)?;
     change::apply(
         request,
@@ -286,7 +287,7 @@ impl Move {
         )?;
         let entries = scan_tree(request, from, self.transfer(), true).await?;
         let mut intent = self.intent();
-        add_copies(&mut intent, &entries);
+        add_copies(&mut intent, to.path(), &entries);
         intent.saves(intent.written_bytes);
 
         let existing = if self.replaced.is_some() {
@@ -376,12 +377,17 @@ async fn resolve_destination(
     Ok((to, existing))
 }
 
-fn add_copies(intent: &mut Intent, entries: &[TreeEntry]) {
+fn add_copies(intent: &mut Intent, to: &AbsPath, entries: &[TreeEntry]) {
     for entry in entries {
         intent.depends_on(Some(&entry.meta));
+        let mut detail = String::new();
         if entry.meta.kind == Kind::File {
             intent.written_bytes = intent.written_bytes.saturating_add(entry.meta.size);
+            detail = format!(" ({} bytes)", entry.meta.size);
+        } else if let Some(target) = &entry.target {
+            detail = format!(" -> {}", Escaped(&target[..]));
         }
+        intent.listing += &format!("+{}{detail}\n", to.join(&entry.path));
     }
 }
 

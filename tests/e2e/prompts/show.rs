@@ -207,3 +207,27 @@ fn show_says_where_to_find_an_id() {
         .cli(&["show", "abcdef0123-c1"])
         .fails(1, "grantfs log --changes");
 }
+
+#[test]
+fn show_names_every_entry_that_a_copy_or_a_move_between_grants_makes() {
+    let world = World::new();
+    world.write("one/tree/deep/a.txt", "text");
+    world.symlink("deep/a.txt", "one/tree/link");
+    let (one, two) = (world.path("one"), world.mkdir("two"));
+    let mut host = world.serve(&["--ask", "change", &one, &two]);
+    let ends = json!({"source": "tree", "destination": format!("{two}/new"), "recursive": true});
+
+    for tool in ["copy_path", "move_file"] {
+        let mut ends = ends.clone();
+        if tool == "move_file" {
+            ends.as_object_mut().unwrap().remove("recursive");
+        }
+        let shown = world
+            .cli(&["show", &held(host.tool(tool, ends))])
+            .succeeds();
+
+        for line in ["deep", "deep/a.txt (4 bytes)", "link -> deep/a.txt"] {
+            assert!(shown.contains(&format!("+{two}/new/{line}\n")), "{shown}");
+        }
+    }
+}
