@@ -324,7 +324,7 @@ pub struct TreeScan {
 pub struct Survey {
     /// In place of a step: report this file if it holds a credential.
     pub suspect: Option<RelPath>,
-    /// In place of a step: say what this file of git's names.
+    /// In place of a step: say what this file of git's names. The path is from `/`.
     pub git_file: Option<RelPath>,
     /// Starts from the top, and reports the files with these inodes too.
     pub restart: Option<Vec<u64>>,

@@ -20,7 +20,7 @@ use crate::links::other_names::is_guarded_link;
 use crate::policy::{AbsPath, FileKind, Operation, Ops, RelPath, View, decide};
 use crate::sandbox::pinned::How;
 use crate::util::filesystem::list_part;
-use crate::wire::{Kind, Reply, Survey, Surveyed};
+use crate::wire::{GitPaths, Kind, Reply, Survey, Surveyed};
 
 const STEP_TIME: Duration = Duration::from_millis(3);
 /// A step ends after this many paths, and one buffer of entries more.
@@ -56,15 +56,10 @@ pub fn step(job: Arc<Job>, progress: Arc<Mutex<Progress>>, survey: Survey) {
             return;
         }
         if let Some(path) = survey.git_file {
-            let file = job.context.fs.open_file(&path, How::Read);
-            let bytes = file.and_then(|file| read_whole(job.context, file.as_fd()));
-            job.finish(bytes.map(|bytes| {
-                let git_paths = Some(git::paths_in(&bytes));
-                Reply::Surveyed(Surveyed {
-                    git_paths,
-                    ..Surveyed::default()
-                })
-            }));
+            job.finish(Ok(Reply::Surveyed(Surveyed {
+                git_paths: git_paths(job.context, path),
+                ..Surveyed::default()
+            })));
             return;
         }
         let mut progress = lock(&progress);
@@ -78,6 +73,18 @@ pub fn step(job: Arc<Job>, progress: Arc<Mutex<Progress>>, survey: Survey) {
         let surveyed = progress.advance(job.context);
         job.finish(Ok(Reply::Surveyed(surveyed)));
     });
+}
+
+/// `file` is from `/`.
+fn git_paths(context: &Context, file: RelPath) -> Option<GitPaths> {
+    let Some(path) = AbsPath::root()
+        .join(&file)
+        .relative_to(&context.folder_path)
+    else {
+        return context.git_reader.as_ref()?.settings(file);
+    };
+    let file = context.fs.open_file(&path, How::Read).ok()?;
+    Some(git::paths_in(&read_whole(context, file.as_fd()).ok()?))
 }
 
 impl Progress {

@@ -55,16 +55,18 @@ impl GitSettings {
 
 async fn read(grants: &Grants, file: &AbsPath) -> Option<GitPaths> {
     for grant in grants.all() {
-        let may_read = grant.covers(file) && grant.ops().contains(Ops::READ);
+        let may_read = grant.is_folder() && grant.ops().contains(Ops::READ | Ops::LIST);
         let Some(worker) = grant.live_worker().filter(|_| may_read) else {
             continue;
         };
         let survey = Survey {
-            git_file: Some(file.relative_to(&grant.folder)?),
+            git_file: file.relative_to(&AbsPath::root()),
             ..Survey::default()
         };
         let target = Target::new(RelPath::default(), grant.ops());
-        if let Ok((step, _)) = worker.call(&target, &survey, None).await {
+        if let Ok((step, _)) = worker.call(&target, &survey, None).await
+            && step.git_paths.is_some()
+        {
             return step.git_paths;
         }
     }

@@ -1,5 +1,5 @@
 //! A process that reads git's index for a worker whose grant does not hold it. It tells the worker
-//! only the tracked paths inside the grant.
+//! only the tracked paths inside the grant, and the paths that the repository's settings name.
 
 use std::fs::File;
 use std::io::{Read, Write};
@@ -11,18 +11,20 @@ use rustix::io::Errno;
 use rustix::net::SocketType;
 
 use super::git_index::{MAX_INDEX_BYTES, Tracked};
+use crate::config::git;
 use crate::policy::path::MAX_PATH;
 use crate::policy::{AbsPath, Ops, RelPath};
 use crate::sandbox::pinned::{How, Name, Pinned};
 use crate::sandbox::profile::GIT;
 use crate::sandbox::{Confinement, Layers, process};
 use crate::wire::spawn::Role;
-use crate::wire::{self, HEADER_BYTES, Kind, Meta, Version};
+use crate::wire::{self, GitPaths, HEADER_BYTES, Kind, Meta, Version};
 use crate::worker::fs::read_at;
 use crate::worker::pool::lock;
 
-/// A folder of the grant, and the version of its index that the worker has.
-type Question = (RelPath, Option<Version>);
+/// A folder of the grant, and the version of its index that the worker has. With `true`,
+/// a configuration file instead, from `/`.
+type Question = (RelPath, Option<Version>, bool);
 /// The index's version and, if that is news, its paths. `None` if it cannot be read.
 type Answer<Paths> = Option<(Version, Paths)>;
 
@@ -44,12 +46,22 @@ impl GitReader {
 
     /// What is tracked beneath `folder`, relative to it.
     pub fn ask(&self, folder: &RelPath, known: Option<Version>) -> Answer<Tracked> {
+        let (version, paths) = self.exchange((folder.clone(), known, false))?;
+        Some((version, Tracked::from_list(&paths)))
+    }
+
+    /// What `file` names, if it is the configuration of the repository that the grant is in.
+    pub fn settings(&self, file: RelPath) -> Option<GitPaths> {
+        wire::decode(self.exchange((file, None, true))?.1.get(HEADER_BYTES..)?)
+    }
+
+    fn exchange(&self, question: Question) -> Answer<Vec<u8>> {
         let socket = &mut *lock(&self.0);
-        socket.write_all(&wire::encode(&(folder, known))).ok()?;
+        socket.write_all(&wire::encode(&question)).ok()?;
         let (version, length) = wire::decode::<Answer<usize>>(&read_frame(socket)?)??;
         let mut paths = vec![0; length];
         socket.read_exact(&mut paths).ok()?;
-        Some((version, Tracked::from_list(&paths)))
+        Some((version, paths))
     }
 }
 
@@ -84,8 +96,11 @@ fn serve(grant: &AbsPath, parent: rustix::process::Pid, socket: File) -> Option<
     let disk = Disk(sealed.pinned, root.as_fd());
     let mut socket = socket;
     loop {
-        let (folder, known): Question = wire::decode(&read_frame(&mut socket)?)?;
-        let answer = disk.tracked_beneath(&grant.join(&folder), known);
+        let (path, known, is_settings): Question = wire::decode(&read_frame(&mut socket)?)?;
+        let answer = match is_settings {
+            true => disk.settings(grant, &AbsPath::root().join(&path)),
+            false => disk.tracked_beneath(&grant.join(&path), known),
+        };
         let (version, paths) = answer.unzip();
         let paths = paths.unwrap_or_default();
         let head: Answer<usize> = version.map(|version| (version, paths.len()));
@@ -111,7 +126,8 @@ impl Disk<'_> {
         fits.then(|| read_at(file.as_fd(), 0, meta.size as usize).ok())?
     }
 
-    fn tracked_beneath(&self, folder: &AbsPath, known: Option<Version>) -> Answer<Vec<u8>> {
+    /// The top of the worktree that `folder` is in, and its git folder.
+    fn repository_of(&self, folder: &AbsPath) -> Option<(AbsPath, AbsPath)> {
         let is_top = |top: &AbsPath| self.open(&top.join(".git"), How::Path).is_ok();
         let top = folder
             .as_path()
@@ -122,6 +138,23 @@ impl Disk<'_> {
             Some(text) => top.join(text.strip_prefix(b"gitdir: ")?.trim_ascii_end()),
             None => top.join(".git"),
         };
+        Some((top, git))
+    }
+
+    fn settings(&self, grant: &AbsPath, file: &AbsPath) -> Answer<Vec<u8>> {
+        let (_, git) = self.repository_of(grant)?;
+        if *file != git.join("config") && *file != git.join("config.worktree") {
+            return None;
+        }
+        let version = self.open(file, How::Path).ok()?.1.exact_version();
+        let mut paths = git::paths_in(&self.read(file, MAX_INDEX_BYTES)?);
+        // It may hold a credential.
+        paths.only_line.clear();
+        Some((version, wire::encode(&paths)))
+    }
+
+    fn tracked_beneath(&self, folder: &AbsPath, known: Option<Version>) -> Answer<Vec<u8>> {
+        let (top, git) = self.repository_of(folder)?;
         let version = match self.open(&git.join("index"), How::Path) {
             // A new repository has no index, and tracks nothing.
             Err(Errno::NOENT) => {

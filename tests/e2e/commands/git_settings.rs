@@ -79,3 +79,18 @@ fn deep_and_new_repositories_are_found() {
     }
     output(&mut host, "echo x > clone/main.rs");
 }
+
+#[test]
+fn a_later_setting_of_the_repository_above_the_grant_is_found() {
+    let world = World::new();
+    world.write(".git/HEAD", "ref: refs/heads/x\n");
+    world.write(".git/config", "[core]\n");
+    world.mkdir("web");
+    let mut host = world.serve(&[&world.path("web")]);
+    let hook = world.path("web/hooks/pre-commit");
+    host.write_file(&hook, "").ok();
+
+    world.write(".git/config.lock", "[core]\nhooksPath = web/hooks\n");
+    std::fs::rename(world.path(".git/config.lock"), world.path(".git/config")).unwrap();
+    eventually("the setting is found", || is_protected(&mut host, &hook));
+}
