@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::support::pause::Renames;
@@ -187,4 +188,21 @@ fn a_save_in_the_middle_of_a_move_stays_and_undo_has_the_old_file() {
     drop(peer);
     world.cli(&["undo", "--force"]).succeeds();
     assert_eq!([world.text("a"), world.text("b")], [OLD, "moved"]);
+}
+
+#[test]
+fn undo_repairs_a_move_that_was_killed_halfway() {
+    let world = World::new();
+    world.write("a", OLD);
+    world.write("folder/b", "moved");
+    let (mut peer, renames) = Renames::of(|| world.writer());
+    peer.send("files/rename", over_a("folder/b"));
+    let kill = || peer.process.end_with(Signal::KILL);
+    let process = &peer.process;
+    renames.during(&[&|| (), &kill], || process.wait_for_exit());
+    assert!(!world.exists("a"));
+    world.cli(&["undo"]).succeeds();
+
+    assert_eq!(world.names("."), ["a", "folder"]);
+    assert_eq!([world.text("a"), world.text("folder/b")], [OLD, "moved"]);
 }
