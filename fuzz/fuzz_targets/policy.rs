@@ -55,9 +55,9 @@ fn check(line: &[u8]) {
         by_user: false,
     };
     let view = View {
-        rules: &POLICY.rules,
         grant: Some(&grant),
         restrictions: &POLICY.restrictions(),
+        ..View::of(&POLICY.rules)
     };
     let allows = |path: &AbsPath, operation| decide(view, path, FileKind::File, operation).is_ok();
 

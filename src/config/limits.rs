@@ -81,6 +81,7 @@ limits! {
     page_entries: usize = 10_000, as Number<30_000>;
     tree_entries: usize = 100_000, as Number<150_000>;
     walk_depth: usize = 256, as Number<1024>;
+    other_names: usize = 50_000, as Number<150_000>;
     operation_time: Duration = Duration::from_secs(60), as Span;
     grants: usize = 256, as Number<4096>;
     locks: usize = 512, as Number<3000>;

@@ -1,6 +1,7 @@
 //! One request on its way from a frontend to workers and back.
 
 use std::cell::{Cell, OnceCell, RefCell};
+use std::collections::HashSet;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -261,7 +262,20 @@ impl Request {
             .get_or_init(|| queue.join(access, paths.as_ref().to_vec()));
         drop(admission);
         self.unless_cancelled(place.wait()).await?;
+        for path in paths.as_ref() {
+            self.wait_for_walk(path).await?;
+        }
         Ok(paths)
+    }
+
+    /// After a pause, the user may have made links that only a new walk finds.
+    pub(super) async fn wait_for_walk(&self, path: &AbsPath) -> Result<()> {
+        let grants = self.session.grants;
+        self.unless_cancelled(grants.walks.catch_up()).await?;
+        if grants.walks.is_behind() && grants.all().iter().any(|grant| grant.covers(path)) {
+            self.unless_cancelled(grants.walks.finish_for(path)).await?;
+        }
+        Ok(())
     }
 
     pub(super) async fn unless_cancelled<T>(&self, work: impl Future<Output = T>) -> Result<T> {
@@ -288,6 +302,7 @@ impl Request {
         op: &O,
     ) -> Result<Answered<O::Reply>> {
         for _hop in 0..=MAX_LINK_HOPS {
+            self.wait_for_walk(&path).await?;
             let at = self.authorize(path.clone(), need);
             #[cfg(feature = "fault-injection")]
             let at = at.or_else(|error| {
@@ -372,8 +387,10 @@ impl Request {
             target.locking = claim.locking;
         }
         target.scope.excluded = session.grants.excluded(at.grant(), message.walks_with());
+        target.scope.skips_index = session.grants.walks.is_behind();
         if message.walks_with().contains(Ops::READ) {
-            let unlisted = session.grants.excluded(at.grant(), Ops::LIST);
+            let unlisted: HashSet<_> =
+                HashSet::from_iter(session.grants.excluded(at.grant(), Ops::LIST));
             let scope = &mut target.scope;
             let listed = scope
                 .excluded

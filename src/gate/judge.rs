@@ -12,8 +12,8 @@ use super::short_names;
 use crate::policy::path::{MAX_NAME, components, depth, fold, is_temp_name, loose};
 use crate::policy::repository::{self, Effect};
 use crate::policy::{
-    AbsPath, Coverage, FileKind, Operation, Ops, Reason, RelPath, Restriction, Rule, Rules, Source,
-    View, decide, package_depth,
+    AbsPath, Coverage, FileKind, Operation, Ops, Reason, RelPath, Restriction, RestrictionSet,
+    Rule, Rules, Source, View, decide, package_depth,
 };
 use crate::sandbox::pinned::How;
 use crate::util::filesystem;
@@ -70,6 +70,7 @@ pub struct Judge<'a> {
     matcher: Matcher<'a>,
     grant: Coverage,
     restrictions: Vec<Restriction>,
+    told: RestrictionSet,
     role: Role,
     spares_packages: bool,
 }
@@ -114,6 +115,7 @@ impl<'a> Judge<'a> {
             matcher: Matcher::new(rules),
             grant,
             restrictions,
+            told: RestrictionSet::default(),
             role,
             spares_packages: false,
         }
@@ -134,10 +136,9 @@ impl<'a> Judge<'a> {
     /// The user has left only `ops` on `path`.
     pub fn restrict(&mut self, path: AbsPath, ops: Ops) {
         let source = Source::GivenBack;
-        self.restrictions
-            .retain(|other| other.path != path || other.source != source);
+        self.told.remove(&path);
         if ops != Ops::ALL {
-            self.restrictions.push(Restriction { path, ops, source });
+            self.told.insert(Restriction { path, ops, source });
         }
     }
 
@@ -146,6 +147,7 @@ impl<'a> Judge<'a> {
             rules: self.rules,
             grant: Some(&self.grant),
             restrictions: &self.restrictions,
+            many: &self.told,
         }
     }
 

@@ -12,15 +12,13 @@ use crate::credentials::{self, MAX_BYTES};
 use crate::policy::path::is_temp_name;
 use crate::policy::{AbsPath, BLANKED, FileKind, Rules};
 
-/// Of each kind that is kept.
-const MAX_PATHS: usize = 4096;
-
 /// The time of birth tells a file from a later one that got its inode.
 type Identity = (FileId, Option<SystemTime>);
 
 /// The coordinator reads no file, so a name is only a suspect until someone confirms it.
 #[derive(Default)]
 pub struct CredentialNames {
+    limit: usize,
     /// The links and the files with several hard links that have a blanked name.
     sources: BTreeSet<AbsPath>,
     /// Their files, if those have several hard links.
@@ -31,6 +29,17 @@ pub struct CredentialNames {
 }
 
 impl CredentialNames {
+    pub fn new(limit: usize) -> CredentialNames {
+        CredentialNames {
+            limit,
+            ..CredentialNames::default()
+        }
+    }
+
+    pub fn is_over_limit(&self) -> bool {
+        self.sources.len().max(self.suspects.len()) > self.limit
+    }
+
     pub fn inodes(&self) -> impl Iterator<Item = u64> {
         self.shared.keys().map(|(_, inode)| *inode)
     }
@@ -58,7 +67,7 @@ impl CredentialNames {
     /// A confirmed file outlasts its source: an edit of that splits a hard link, and must not open
     /// the old bytes.
     pub fn recheck(&mut self, rules: &Rules) {
-        let old = std::mem::take(self);
+        let old = std::mem::replace(self, CredentialNames::new(self.limit));
         for path in old.sources.iter().chain(old.confirmed.keys()) {
             self.examine(rules, path);
         }
@@ -92,7 +101,7 @@ impl CredentialNames {
         let Ok(meta) = name.as_path().metadata() else {
             return;
         };
-        if !meta.is_file() || self.sources.len() >= MAX_PATHS {
+        if !meta.is_file() || self.sources.len() > self.limit {
             return;
         }
         self.sources.insert(source.clone());
@@ -109,7 +118,7 @@ impl CredentialNames {
         let is_plain = !rules.blanks(path)
             && !is_temp_name(path.name())
             && rules.denies_read(path, FileKind::File).is_none();
-        if is_plain && self.suspects.len() < MAX_PATHS {
+        if is_plain && self.suspects.len() <= self.limit {
             self.suspects.entry(path.clone()).or_insert(source);
         }
     }

@@ -13,6 +13,7 @@ use crate::policy::path::components;
 use crate::policy::patterns::Matched;
 use crate::policy::rules::Listed;
 use crate::policy::{AbsPath, FileKind, Rule, Rules};
+pub use common::is_shared;
 use credential_names::{blanked_through, holds_credential, is_source};
 
 /// The kernel's own limit.

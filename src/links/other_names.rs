@@ -13,10 +13,6 @@ use crate::policy::patterns::Matched;
 use crate::policy::rules::Listed;
 use crate::policy::{AbsPath, DENIED, Executed, FileKind, Ops, PROTECTED, Rule, Rules};
 
-/// Each of them slows every decision.
-const MAX_NAMES: usize = 256;
-const MAX_SHARED_FILES: usize = 4096;
-
 /// A path that is guarded because of another.
 #[derive(Clone, Debug, PartialEq)]
 pub struct OtherName {
@@ -52,19 +48,20 @@ pub struct OtherNames {
     shared: BTreeMap<FileId, OtherName>,
     credentials: CredentialNames,
     executed: Vec<Executed>,
-    has_warned: bool,
+    /// Each collection takes one more than this, which shows that names are missing.
+    limit: usize,
 }
 
 impl OtherNames {
     /// Starts with the hard links that the search at the start found.
-    pub fn new(rules: &'static Rules) -> OtherNames {
+    pub fn new(rules: &'static Rules, limit: usize) -> OtherNames {
         let mut names = OtherNames {
             rules,
             found: BTreeMap::new(),
             shared: BTreeMap::new(),
-            credentials: CredentialNames::default(),
+            credentials: CredentialNames::new(limit),
             executed: Vec::new(),
-            has_warned: false,
+            limit,
         };
         let listed = &rules.listed;
         if !listed.hard_links.is_empty() {
@@ -78,6 +75,10 @@ impl OtherNames {
 
     pub fn found(&self) -> &BTreeMap<AbsPath, OtherName> {
         &self.found
+    }
+
+    pub fn is_over_limit(&self) -> bool {
+        self.found.len().max(self.shared.len()) > self.limit || self.credentials.is_over_limit()
     }
 
     /// The inodes whose other names are wanted.
@@ -193,10 +194,8 @@ impl OtherNames {
     }
 
     fn share(&mut self, meta: &Metadata, name: OtherName) {
-        if self.shared.len() < MAX_SHARED_FILES {
+        if self.shared.len() <= self.limit {
             self.shared.entry((meta.dev(), meta.ino())).or_insert(name);
-        } else {
-            self.warn(&name);
         }
     }
 
@@ -208,18 +207,8 @@ impl OtherNames {
         }
         match self.found.get(&path) {
             Some(known) if name.ops().contains(known.ops()) => {}
-            None if self.found.len() >= MAX_NAMES => self.warn(&name),
+            None if self.found.len() > self.limit => {}
             _ => drop(self.found.insert(path, name)),
-        }
-    }
-
-    fn warn(&mut self, name: &OtherName) {
-        if !std::mem::replace(&mut self.has_warned, true) {
-            tracing::warn!(
-                "too many guarded files have other names, so those of {} and later ones stay \
-                 open; cover them with --deny or --protect",
-                name.link
-            );
         }
     }
 }

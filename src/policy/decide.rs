@@ -5,7 +5,7 @@
 //! its grant even if it is wrong.
 
 use super::path::{components, is_temp_name};
-use super::{AbsPath, FileKind, Ops, Reason, RelPath, Rule, Rules};
+use super::{AbsPath, FileKind, Ops, Reason, RelPath, RestrictionSet, Rule, Rules};
 
 /// What one grant covers.
 #[derive(Clone, Debug)]
@@ -50,6 +50,8 @@ pub struct View<'a> {
     /// Without a grant, only the rules are asked.
     pub grant: Option<&'a Coverage>,
     pub restrictions: &'a [Restriction],
+    /// More of them, none from the policy or the client's roots.
+    pub many: &'a RestrictionSet,
 }
 
 /// What is to be done at a path.
@@ -131,7 +133,7 @@ fn check_displace(view: View, path: &AbsPath) -> Result<(), Reason> {
     if let Some(rule) = rule_against(view.rules, path, FileKind::Unknown, Operation::Displace) {
         return Err(Reason::Pinned(rule));
     }
-    for restriction in view.restrictions {
+    for restriction in view.restrictions.iter().chain(view.many.within(path)) {
         let is_named_file = matches!(restriction.source, Source::Policy { is_file: true, .. });
         if path.covers_loosely(&restriction.path) && !(is_named_file && restriction.path == *path) {
             return Err(Reason::Holds(restriction.clone()));
@@ -242,6 +244,7 @@ impl<'a> View<'a> {
             rules,
             grant: None,
             restrictions: &[],
+            many: RestrictionSet::EMPTY,
         }
     }
 
@@ -254,13 +257,23 @@ impl<'a> View<'a> {
             }
             Some(_) => return Ops::NONE,
         };
-        let applying = self.narrower().filter(|(top, _)| top.covers_loosely(path));
+        let near = self.restrictions.iter().chain(self.many.covering(path));
+        let applying = self
+            .narrowing(near)
+            .filter(|(top, _)| top.covers_loosely(path));
         applying.fold(granted, |allowed, (_, ops)| allowed.intersection(ops))
     }
 
     /// The paths inside the grant that allow less than it does, with what each still allows.
     pub fn narrower(self) -> impl Iterator<Item = (&'a AbsPath, Ops)> {
-        self.restrictions.iter().filter_map(move |restriction| {
+        self.narrowing(self.restrictions.iter().chain(self.many.iter()))
+    }
+
+    fn narrowing(
+        self,
+        among: impl Iterator<Item = &'a Restriction>,
+    ) -> impl Iterator<Item = (&'a AbsPath, Ops)> {
+        among.filter_map(move |restriction| {
             let grant = self.grant?;
             let ops = match restriction.source {
                 // A root needs the user's word, which a grant around it may have.
@@ -338,6 +351,7 @@ mod tests {
             rules: &rules,
             grant: Some(&grant),
             restrictions: &restrictions,
+            many: RestrictionSet::EMPTY,
         };
         #[rustfmt::skip]
         let table = [
@@ -403,6 +417,7 @@ mod tests {
                 rules: &rules,
                 grant: Some(&grant),
                 restrictions: &restrictions,
+                many: RestrictionSet::EMPTY,
             };
             assert_eq!(
                 word(decide(view, &abs("root/a"), File, Use(Ops::READ))),

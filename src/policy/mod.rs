@@ -11,6 +11,7 @@ pub mod path;
 pub mod patterns;
 mod reason;
 pub mod repository;
+mod restriction_set;
 mod rule;
 pub mod rules;
 
@@ -27,5 +28,6 @@ pub use patterns::FileKind;
 #[cfg(feature = "fault-injection")]
 pub use patterns::Matched;
 pub use reason::Reason;
+pub use restriction_set::RestrictionSet;
 pub use rule::Rule;
 pub use rules::Rules;

@@ -50,7 +50,9 @@ struct Supervisor<'a> {
     outcome: Option<Result<u8, String>>,
     next_tick: Instant,
     /// When the coordinator is next told of a call, so that it goes on with the background walk.
-    next_activity: Instant,
+    next_activity: Option<Instant>,
+    /// The first calls after a pause wait for that walk.
+    held_until: Option<Instant>,
 }
 
 #[derive(Clone, Copy)]
@@ -204,7 +206,8 @@ impl<'a> Supervisor<'a> {
             host: None,
             outcome: None,
             next_tick: Instant::now(),
-            next_activity: Instant::now(),
+            next_activity: None,
+            held_until: None,
         }
     }
 
@@ -222,7 +225,9 @@ impl<'a> Supervisor<'a> {
             match source {
                 Source::Listener(id) => {
                     self.report_activity();
-                    if let Some(tree) = self.trees.get_mut(&id) {
+                    if !self.is_held()
+                        && let Some(tree) = self.trees.get_mut(&id)
+                    {
                         tree.answer_next(events, &mut self.calls);
                     }
                 }
@@ -250,7 +255,9 @@ impl<'a> Supervisor<'a> {
             }
         };
         for (id, tree) in &self.trees {
-            let listener = tree.listener().filter(|_| !self.channel.is_full());
+            let listener = tree
+                .listener()
+                .filter(|_| !self.channel.is_full() && !self.is_held());
             watch(Source::Listener(*id), listener, PollFlags::IN);
             watch(Source::Output(*id), tree.output_pipe(), PollFlags::IN);
         }
@@ -272,10 +279,21 @@ impl<'a> Supervisor<'a> {
 
     fn report_activity(&mut self) {
         let now = Instant::now();
-        if now >= self.next_activity {
-            self.next_activity = now + ACTIVITY_PAUSE;
-            self.channel.send(&FromSupervisor::Active);
+        if self.next_activity.is_some_and(|next| now < next) {
+            return;
         }
+        if self
+            .next_activity
+            .is_none_or(|next| now > next + ACTIVITY_PAUSE)
+        {
+            self.held_until = Some(now + ACTIVITY_PAUSE);
+        }
+        self.next_activity = Some(now + ACTIVITY_PAUSE);
+        self.channel.send(&FromSupervisor::Active);
+    }
+
+    fn is_held(&self) -> bool {
+        self.held_until.is_some_and(|until| Instant::now() < until)
     }
 
     /// Queues what the coordinator has not been told yet.
@@ -338,6 +356,7 @@ impl<'a> Supervisor<'a> {
             ToSupervisor::Approval(id, question, answer) => changes.approved(id, question, answer),
             ToSupervisor::Counted(id, answer) => changes.counted(id, answer),
             ToSupervisor::Suspended(reason) => access.suspend(reason),
+            ToSupervisor::Walked => self.held_until = None,
         }
     }
 

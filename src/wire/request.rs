@@ -296,6 +296,8 @@ pub struct Scope {
     pub excluded: Vec<RelPath>,
     /// Those of them that the peer may list, so that a search can say what it left out.
     pub list_only: Vec<RelPath>,
+    /// The index has not been compared with the disk since a pause.
+    pub skips_index: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

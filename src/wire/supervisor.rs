@@ -32,6 +32,8 @@ pub enum ToSupervisor {
     Counted(TreeId, Result<Allowance, String>),
     /// Why every file call in a grant is refused for now, or `None` when that is over.
     Suspended(Option<String>),
+    /// Answers `Active`, once the background walk has caught up or has had its time.
+    Walked,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -14,6 +14,7 @@ mod repositories;
 mod resolve;
 mod survey;
 mod table;
+mod walks;
 mod watch;
 mod watches;
 mod workers;

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use super::grant::Grant;
 use super::repositories::GitSettings;
 use super::table::Grants;
+use super::walks::OVER_LIMIT;
 use crate::coordinator::{Result, Session};
 use crate::links::other_names::OtherNames;
 use crate::policy::{AbsPath, Ops, RelPath};
@@ -15,6 +16,8 @@ use crate::wire::{Survey, Target};
 const MIN_PAUSE: Duration = Duration::from_secs(1);
 /// A pause is this many times as long as the walk before it.
 const PAUSE_FACTOR: u32 = 15;
+/// Each time, all findings are compared and sent on.
+const PUBLISH_EVERY: Duration = Duration::from_millis(100);
 
 /// The grants to walk, and whom to tell when more or less is guarded.
 pub struct Surveyor {
@@ -26,11 +29,12 @@ pub struct Surveyor {
 /// Runs for the rest of the session. While that is idle, no timer is set.
 pub async fn repeat(surveyor: Surveyor, names: OtherNames) {
     let names = &RefCell::new(names);
+    let mut pause = Duration::ZERO;
     loop {
-        surveyor.grants.used.notified().await;
+        surveyor.grants.walks.rest(pause).await;
         let started = Instant::now();
         update(&surveyor, names).await;
-        tokio::time::sleep(MIN_PAUSE.max(started.elapsed() * PAUSE_FACTOR)).await;
+        pause = MIN_PAUSE.max(started.elapsed() * PAUSE_FACTOR);
     }
 }
 
@@ -55,6 +59,12 @@ async fn update(surveyor: &Surveyor, names: &RefCell<OtherNames>) {
     }
     protect_executed(surveyor, names).await;
     inspect_suspects(surveyor, names).await;
+    let walks = &surveyor.grants.walks;
+    // Only a whole walk shows that no name is missing any more.
+    if !names.borrow().is_over_limit() && walks.is_over_limit.replace(false) {
+        (surveyor.on_change)();
+    }
+    walks.note_walked();
 }
 
 async fn protect_executed(surveyor: &Surveyor, names: &RefCell<OtherNames>) {
@@ -77,6 +87,7 @@ async fn walk_all(surveyor: &Surveyor, names: &RefCell<OtherNames>) {
             return;
         };
         walk(surveyor, names, &grant).await;
+        publish(surveyor, &names.borrow());
         walked.push(grant);
     }
 }
@@ -91,16 +102,17 @@ async fn walk(surveyor: &Surveyor, names: &RefCell<OtherNames>, grant: &Grant) {
         restart: Some(names.borrow().inodes()),
         ..Survey::default()
     };
+    let mut published = Instant::now();
     while let Ok((step, _)) = worker.call(&target, &survey, None).await {
         survey.restart = None;
-        if !step.paths.is_empty() {
-            let mut names = names.borrow_mut();
-            for path in &step.paths {
-                let path = grant.folder.join(path);
-                surveyor.git.note(&path);
-                names.examine(&path);
-            }
-            publish(surveyor, &names);
+        for path in &step.paths {
+            let path = grant.folder.join(path);
+            surveyor.git.note(&path);
+            names.borrow_mut().examine(&path);
+        }
+        if published.elapsed() > PUBLISH_EVERY {
+            publish(surveyor, &names.borrow());
+            published = Instant::now();
         }
         if !step.more {
             return;
@@ -111,15 +123,17 @@ async fn walk(surveyor: &Surveyor, names: &RefCell<OtherNames>, grant: &Grant) {
 /// Hides the other names of blanked files that hold a credential.
 async fn inspect_suspects(surveyor: &Surveyor, names: &RefCell<OtherNames>) {
     let suspects = names.borrow().suspects();
+    let mut confirmed = Vec::new();
     for path in suspects {
         for grant in surveyor.grants.all() {
             if holds_credential(&grant, &path).await {
-                names.borrow_mut().confirm(std::slice::from_ref(&path));
-                publish(surveyor, &names.borrow());
+                confirmed.push(path);
                 break;
             }
         }
     }
+    names.borrow_mut().confirm(&confirmed);
+    publish(surveyor, &names.borrow());
 }
 
 async fn holds_credential(grant: &Grant, path: &AbsPath) -> bool {
@@ -139,7 +153,11 @@ async fn holds_credential(grant: &Grant, path: &AbsPath) -> bool {
 }
 
 fn publish(surveyor: &Surveyor, names: &OtherNames) {
-    if surveyor.grants.set_other_names(names.found()) {
+    let closes = names.is_over_limit() && !surveyor.grants.walks.is_over_limit.replace(true);
+    if closes {
+        tracing::warn!("{OVER_LIMIT}");
+    }
+    if surveyor.grants.set_other_names(names.found()) || closes {
         (surveyor.on_change)();
     }
 }

@@ -4,20 +4,20 @@ use std::cell::{Cell, RefCell};
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
-
-use tokio::sync::Notify;
+use std::time::Duration;
 
 use super::grant::{Checked, Grant};
 use super::moves::{Move, Moves};
 use super::peer::Peer;
 use super::refusal;
+use super::walks::Walks;
 use crate::config::Policy;
 use crate::coordinator::error::{Code, Error, Result};
 use crate::coordinator::ipc::Worker;
 use crate::links::other_names::{OtherName, OtherNames};
 use crate::policy::{
-    AbsPath, FileKind, Operation, Ops, Reason, RelPath, Restriction, Source, View, decide,
-    is_outside_roots,
+    AbsPath, FileKind, Operation, Ops, Reason, RelPath, Restriction, RestrictionSet, Source, View,
+    decide, is_outside_roots,
 };
 use crate::state::carried::Carried;
 use crate::wire::command::GrantView;
@@ -55,12 +55,12 @@ pub struct Grants {
     /// The policy's first, then the user's in the order in which they were made.
     restrictions: RefCell<Vec<Restriction>>,
     revocations: Cell<usize>,
-    /// Why each restriction from `Source::Linked` is there.
+    linked: RefCell<RestrictionSet>,
+    /// Why each of those is there.
     other_names: RefCell<BTreeMap<AbsPath, OtherName>>,
     /// The background walk takes them over when the first worker starts.
     pub(super) names_at_start: Cell<Option<OtherNames>>,
-    /// Asks for one more background walk.
-    pub(super) used: Notify,
+    pub walks: Walks,
     pub(super) moves: Moves,
     pub(super) carried: &'static Carried,
 }
@@ -84,11 +84,12 @@ impl Grants {
             revocations: Cell::new(0),
             other_names: RefCell::default(),
             names_at_start: Cell::new(None),
-            used: Notify::new(),
+            walks: Walks::default(),
+            linked: RefCell::default(),
             moves,
             carried,
         };
-        let names = OtherNames::new(&policy.rules);
+        let names = OtherNames::new(&policy.rules, policy.limits.other_names);
         grants.set_other_names(names.found());
         grants.names_at_start.set(Some(names));
         grants
@@ -112,6 +113,7 @@ impl Grants {
             rules: &self.policy.rules,
             grant: Some(&grant.coverage),
             restrictions,
+            many: &self.linked.borrow(),
         })
     }
 
@@ -131,9 +133,9 @@ impl Grants {
         if let Some(checked) = super::fault_injection::authorize(self.all(), &path, false) {
             return Ok(checked);
         }
+        self.walks.note_use();
         self.follow_moves()?;
-        self.used.notify_one();
-        check_other_names(&self.other_names.borrow(), &path, need)?;
+        check_other_names(self, &path, need)?;
         let live = self.live.borrow();
         let mut allowing = Vec::new();
         for grant in live.iter() {
@@ -176,7 +178,7 @@ impl Grants {
 
     /// Asks only the rules: before there is a grant, or again once the path's kind is known.
     pub fn check_rules(&self, path: &AbsPath, need: Need) -> Result<()> {
-        check_other_names(&self.other_names.borrow(), path, need)?;
+        check_other_names(self, path, need)?;
         let decision = decide(
             View::of(&self.policy.rules),
             path,
@@ -194,14 +196,15 @@ impl Grants {
             return false;
         }
         let old = self.other_names.replace(names.clone());
-        let mut restrictions = self.restrictions.borrow_mut();
-        restrictions.retain(|each| each.source != Source::Linked);
-        restrictions.extend(names.iter().map(|(path, name)| Restriction {
-            path: path.clone(),
-            ops: name.ops(),
-            source: Source::Linked,
-        }));
-        drop(restrictions);
+        let mut linked = RestrictionSet::default();
+        for (path, name) in names {
+            linked.insert(Restriction {
+                path: path.clone(),
+                ops: name.ops(),
+                source: Source::Linked,
+            });
+        }
+        self.linked.replace(linked);
         let paths = old.keys().chain(names.keys());
         let changed = BTreeSet::from_iter(paths.filter(|path| old.get(path) != names.get(path)));
         tell_gates(self, changed.iter().map(|path| (*path, Ops::ALL)));
@@ -349,14 +352,9 @@ impl Grants {
             .collect()
     }
 
-    /// Asks for one more background walk.
-    pub fn note_use(&self) {
-        self.used.notify_one();
-    }
-
     /// What commands and a wrapped host are granted.
     pub fn readable(&self) -> Vec<GrantView> {
-        self.note_use();
+        self.walks.note_use();
         if self.follow_moves().is_err() {
             return Vec::new();
         }
@@ -366,7 +364,7 @@ impl Grants {
             let mut narrower = Vec::new();
             self.with_view(grant, |view| {
                 for (path, ops) in view.narrower() {
-                    let left = left_on(view.restrictions, path);
+                    let left = left_on(self, path);
                     narrower.push((from_root(path), ops.intersection(left)));
                 }
             });
@@ -402,8 +400,10 @@ impl Grants {
     /// Tells a new worker's gate what the user has taken away. It knows the policy's part itself.
     pub(super) fn tell_restrictions(&self, grant: &Grant, worker: &Worker) {
         let restrictions = self.restrictions.borrow();
+        let linked = self.linked.borrow();
         let later = restrictions
             .iter()
+            .chain(linked.iter())
             .filter(|each| !matches!(each.source, Source::Policy { .. }));
         tell_gate(
             self,
@@ -419,6 +419,12 @@ impl Grants {
         let Restriction { path, ops, source } = &restriction;
         self.lift(path);
         tell_gates(self, [(path, *ops)].into_iter());
+        // The user's word must also stop requests that are under way.
+        for grant in self.all() {
+            for worker in grant.processes.borrow().iter() {
+                worker.is_gate_behind(Duration::ZERO);
+            }
+        }
         if *ops == Ops::ALL {
             self.moves.forget(path);
             self.carried.note_closed(&restriction, None);
@@ -433,7 +439,7 @@ impl Grants {
     }
 
     /// Closes the new name of whatever has been renamed since the user closed it. The old name
-    /// stays closed too.
+    /// stays closed too. It fails while something that is closed cannot be located.
     pub(super) fn follow_moves(&self) -> Result<()> {
         let users_word = |path: &AbsPath| {
             let restrictions = self.restrictions.borrow();
@@ -441,7 +447,7 @@ impl Grants {
             all.find(|each| each.path == *path && each.is_users())
                 .cloned()
         };
-        let mut outcome = Ok(());
+        let mut outcome = self.walks.check_limit();
         for (from, found) in self.moves.take() {
             let Some(old) = users_word(&from) else {
                 continue;
@@ -473,7 +479,13 @@ impl Grants {
     /// What the policy grants on `path` without asking, after all that the user has taken away.
     pub(super) fn preapproved(&self, path: &AbsPath) -> Ops {
         let mut ops = self.policy.approved_at(path);
-        for restriction in self.restrictions.borrow().iter() {
+        let linked = self.linked.borrow();
+        for restriction in self
+            .restrictions
+            .borrow()
+            .iter()
+            .chain(linked.covering(path))
+        {
             let takes_away = match restriction.source {
                 Source::Policy { .. } | Source::OutsideRoots | Source::ClientRoot => false,
                 Source::GivenBack => !restriction
@@ -490,26 +502,29 @@ impl Grants {
 }
 
 /// Unlike a restriction, this also holds for a grant on the path itself, and names the link.
-fn check_other_names(
-    names: &BTreeMap<AbsPath, OtherName>,
-    path: &AbsPath,
-    need: Need,
-) -> Result<()> {
+fn check_other_names(grants: &Grants, path: &AbsPath, need: Need) -> Result<()> {
     let ops = need.operation.ops();
-    for (other, name) in names {
-        if !ops.is_empty() && !name.ops().intersects(ops) && other.covers_loosely(path) {
-            return Err(Error::denied(path, &Reason::Rule(name.rule.clone())));
+    for other in grants.linked.borrow().covering(path) {
+        if !ops.is_empty() && !other.ops.intersects(ops) {
+            let rule = grants.other_names.borrow()[&other.path].rule.clone();
+            return Err(Error::denied(path, &Reason::Rule(rule)));
         }
     }
     Ok(())
 }
 
 /// What the user and links together leave on exactly `path`. A gate keeps one value a path.
-fn left_on(restrictions: &[Restriction], path: &AbsPath) -> Ops {
+fn left_on(grants: &Grants, path: &AbsPath) -> Ops {
+    let linked = grants
+        .other_names
+        .borrow()
+        .get(path)
+        .map_or(Ops::ALL, OtherName::ops);
+    let restrictions = grants.restrictions.borrow();
     let here = restrictions
         .iter()
         .filter(|each| each.path == *path && !matches!(each.source, Source::Policy { .. }));
-    here.fold(Ops::ALL, |left, each| left.intersection(each.ops))
+    here.fold(linked, |left, each| left.intersection(each.ops))
 }
 
 fn tell_gates<'a>(grants: &Grants, limits: impl Iterator<Item = (&'a AbsPath, Ops)> + Clone) {
@@ -527,9 +542,8 @@ fn tell_gate<'a>(
     worker: &Worker,
     limits: impl Iterator<Item = (&'a AbsPath, Ops)>,
 ) {
-    let all = grants.restrictions.borrow();
     let inside = limits.filter(|(path, _)| grant.path().strictly_covers_loosely(path));
-    worker.restrict(inside.map(|(path, ops)| (path, ops.intersection(left_on(&all, path)))));
+    worker.restrict(inside.map(|(path, ops)| (path, ops.intersection(left_on(grants, path)))));
 }
 
 /// Any one of `wanted` would have done.

@@ -55,7 +55,7 @@ impl Workers {
         }
         let worker = self.start(grant, Role::Worker).await?;
         if grant.worker.replace(Some(Rc::clone(&worker))).is_none() {
-            self.grants.used.notify_one();
+            self.grants.walks.fall_behind();
         }
         if let Some(names) = self.grants.names_at_start.take() {
             tokio::task::spawn_local(survey::repeat(self.surveyor(), names));

@@ -25,6 +25,8 @@ use crate::wire::{
 
 /// Progress extends the time limit, but only this many times over.
 const MAX_EXTENSIONS: u32 = 10;
+const MAX_GATE_WAIT: Duration = Duration::from_secs(30);
+const GATE_PAUSE: Duration = Duration::from_millis(2);
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Death {
@@ -116,8 +118,14 @@ impl Worker {
         let watch = |pidfd| {
             polled::register(pidfd, Interest::READABLE).map_err(|(_, error)| failed(&error))
         };
-        let gate = gate
-            .map(|(pid, (socket, pidfd))| watch(pidfd).map(|pidfd| Gate { pid, socket, pidfd }));
+        let gate = gate.map(|(pid, (socket, pidfd))| {
+            watch(pidfd).map(|pidfd| Gate {
+                pid,
+                socket,
+                pidfd,
+                unsent: RefCell::default(),
+            })
+        });
         let socket = Rc::new(Pipe::duplex(socket).map_err(|e| failed(&e))?);
         Ok(Rc::new(Worker {
             pid,
@@ -167,13 +175,22 @@ impl Worker {
         self.waiters.borrow_mut().clear();
     }
 
-    /// Passes on what the user has left on these paths. A gate that cannot be told must not go on.
+    /// Passes on what is left on these paths. Later requests wait until the gate has it all.
     pub fn restrict<'a>(&self, restrictions: impl IntoIterator<Item = (&'a AbsPath, Ops)>) {
         let encode = |(path, ops)| encode_restriction(path, ops);
         let bytes: Vec<u8> = restrictions.into_iter().flat_map(encode).collect();
-        if !bytes.is_empty() && self.gate.as_ref().is_some_and(|gate| !gate.tell(&bytes)) {
+        if let Some(gate) = &self.gate {
+            gate.tell(&bytes);
+        }
+    }
+
+    /// Whether to wait for the gate. Without `patience` left, one that cannot be told is killed.
+    pub fn is_gate_behind(&self, patience: Duration) -> bool {
+        let is_behind = self.gate.as_ref().is_some_and(|gate| !gate.tell(&[]));
+        if is_behind && patience.is_zero() {
             self.kill(Death::Stuck);
         }
+        is_behind && self.death().is_none()
     }
 
     pub fn tell(&self, message: &ToWorker) {
@@ -187,6 +204,11 @@ impl Worker {
         op: &O,
         on_progress: Option<OnProgress>,
     ) -> Result<(O::Reply, Ticket), Failure> {
+        let mut patience = MAX_GATE_WAIT;
+        while self.is_gate_behind(patience) {
+            tokio::time::sleep(GATE_PAUSE).await;
+            patience = patience.saturating_sub(GATE_PAUSE);
+        }
         self.last_id.update(|id| id + 1);
         let id = self.last_id.get();
         let (answer, receiver) = oneshot::channel();

@@ -258,6 +258,9 @@ pub async fn search<T>(
         reply: mut matches,
         ..
     } = answered;
+    for file in &matches.files {
+        request.wait_for_walk(&at.path().join(&file.path)).await?;
+    }
     matches.files.retain(|file| {
         session
             .grants

@@ -125,9 +125,15 @@ impl Listener {
     fn handle(&self, message: FromSupervisor, mut descriptors: Vec<OwnedFd>) -> Option<()> {
         let (session, supervisor) = (self.session, self.supervisor);
         let running = |number| session.trees.running(number);
-        session.grants.note_use();
+        session.grants.walks.note_use();
         match message {
-            FromSupervisor::Restricted | FromSupervisor::Active => {}
+            FromSupervisor::Restricted => {}
+            FromSupervisor::Active => {
+                tokio::task::spawn_local(async {
+                    session.grants.walks.catch_up().await;
+                    supervisor.send(&ToSupervisor::Walked);
+                });
+            }
             FromSupervisor::Open {
                 tree,
                 command,

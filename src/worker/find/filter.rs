@@ -1,7 +1,7 @@
 //! Leaves out of a walk what the peer may not know of.
 
 use crate::policy::{
-    AbsPath, Coverage, Operation, Ops, RelPath, Restriction, Source, View, decide,
+    AbsPath, Coverage, Operation, Ops, RelPath, Restriction, RestrictionSet, Source, View, decide,
 };
 use crate::wire::{Kind, Scope};
 use crate::worker::Context;
@@ -12,17 +12,20 @@ pub struct EntryFilter {
     context: &'static Context,
     start: AbsPath,
     grant: Coverage,
-    restrictions: Vec<Restriction>,
+    excluded: RestrictionSet,
 }
 
 impl EntryFilter {
     pub fn new(context: &'static Context, scope: &Scope) -> EntryFilter {
         let folder = &context.folder_path;
-        let excluded = |path| Restriction {
-            path: folder.join(path),
-            ops: Ops::NONE,
-            source: Source::Revoked("excluded"),
-        };
+        let mut excluded = RestrictionSet::default();
+        for path in &scope.excluded {
+            excluded.insert(Restriction {
+                path: folder.join(path),
+                ops: Ops::NONE,
+                source: Source::Revoked("excluded"),
+            });
+        }
         EntryFilter {
             context,
             start: folder.join(&scope.path),
@@ -32,15 +35,14 @@ impl EntryFilter {
                 ops: Ops::LIST,
                 by_user: false,
             },
-            restrictions: scope.excluded.iter().map(excluded).collect(),
+            excluded,
         }
     }
 
     /// Whether the rules alone decide in `folder`, so that every walk sees the same there.
     pub fn is_fixed_in(&self, folder: &RelPath) -> bool {
         let path = self.start.join(folder);
-        let mut excluded = self.restrictions.iter().map(|each| &each.path);
-        !excluded.any(|other| path.covers_loosely(other) || other.covers_loosely(&path))
+        self.excluded.within(&path).is_none() && self.excluded.covering(&path).is_empty()
     }
 
     /// The test for the entries of `folder`, which is relative to the scope's path.
@@ -48,7 +50,8 @@ impl EntryFilter {
         let view = View {
             rules: &self.context.policy.rules,
             grant: Some(&self.grant),
-            restrictions: &self.restrictions,
+            restrictions: &[],
+            many: &self.excluded,
         };
         let mut path = self.start.join(folder);
         move |name, kind| {

@@ -57,6 +57,7 @@ pub struct Options {
     /// What `entry_filter` leaves out although the peer knows of it, relative to the walk's start.
     pub list_only: Vec<RelPath>,
     pub max_depth: usize,
+    pub skips_index: bool,
 }
 
 impl Options {
@@ -73,6 +74,7 @@ impl Options {
         Ok(Options {
             list_only: scope.list_only.iter().filter_map(beneath_start).collect(),
             entry_filter: Some(EntryFilter::new(context, scope)),
+            skips_index: scope.skips_index,
             skip_dotfiles: filter.skip_dotfiles,
             rule_files: filter.skip_ignored.then(|| GrantRules::new(context, scope)),
             excludes: Globs::excluding(&filter.excludes)?,
@@ -173,6 +175,7 @@ impl<V: Visitor> Walk<V> {
     fn use_index(&self) {
         let context = self.job.context;
         if self.options.max_depth > 1
+            && !self.options.skips_index
             && self.options.entry_filter.is_some()
             && let Some(index) = context.index.get_or_init(|| Index::new(context))
         {

@@ -45,6 +45,18 @@ fn only_session(world: &World) -> Value {
 }
 
 #[test]
+fn a_link_that_is_made_while_the_host_rests_holds_at_its_next_call() {
+    let world = World::new();
+    world.write("a/b/target", "plain");
+    let mut host = shell(&world, &[]);
+    let line = "cat <a/b/target";
+    assert_eq!(ask(&mut host, line), json!([0, "plain"]));
+    crate::support::index::let_the_walk_end();
+    world.symlink("target", "a/b/.env");
+    assert_ne!(ask(&mut host, line)[0], 0);
+}
+
+#[test]
 fn a_host_works_on_the_real_files_under_the_policy_and_can_be_undone() {
     let world = World::new();
     world.write("file", "plain");

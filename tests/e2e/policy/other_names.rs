@@ -5,6 +5,7 @@ use std::fs::hard_link;
 use serde_json::json;
 
 use super::{copy, rename, search};
+use crate::support::session::profile;
 use crate::support::{Peer, World, eventually};
 
 fn reads(host: &mut Peer, path: &str) -> bool {
@@ -127,6 +128,68 @@ fn a_link_is_found_in_a_folder_that_takes_many_steps() {
     for number in 0..20 {
         let name = format!("targets/{number}");
         eventually("it is hidden", || !reads(&mut host, &name));
+    }
+}
+
+#[test]
+fn the_first_request_waits_for_the_walk_at_the_start_and_after_a_pause() {
+    let world = World::new();
+    let paths = ["a/early", "a/soft", "a/hard"].map(|name| world.write(name, "hush"));
+    world.mkdir("x/y");
+    hard_link(&paths[0], world.path("x/y/id_rsa")).unwrap();
+    let mut hosts = [world.host(), world.host(), world.host()];
+    assert!(
+        hosts
+            .iter_mut()
+            .all(|host| !reads(host, "a/early") && reads(host, "a/soft"))
+    );
+
+    crate::support::index::let_the_walk_end();
+    world.symlink("../../a/soft", "x/y/.env");
+    hard_link(&paths[2], world.path("x/y/key.pem")).unwrap();
+    assert!(!reads(&mut hosts[0], "a/soft"));
+    assert!(!search(&mut hosts[1], ".", "hush").contains("a/"));
+    drop(copy(&mut hosts[2], "a/hard", "copied"));
+    assert!(!world.exists("copied"));
+}
+
+#[test]
+fn more_names_than_a_gates_socket_holds_are_all_hidden() {
+    let world = World::new();
+    let secret = world.write("x/y/.env", "hush");
+    world.write("a/open", "hush");
+    let names = Vec::from_iter((0..1500).map(|number| format!("a/{number:0240}")));
+    for name in &names {
+        hard_link(&secret, world.path(name)).unwrap();
+    }
+    let mut host = world.host();
+    assert!(names.iter().step_by(50).all(|name| !reads(&mut host, name)));
+    let found = search(&mut host, ".", "hush");
+    assert!(
+        found.contains("a/open") && !found.contains("a/0"),
+        "{found}"
+    );
+    // A privileged worker's gate is told all of them at once.
+    world.write("tree/file", "");
+    host.tool("delete_path", json!({"path": "tree", "recursive": true}))
+        .ok();
+}
+
+#[test]
+fn past_the_limit_nothing_is_served_until_links_go() {
+    for name in [".env", ".npmrc"] {
+        let world = World::new();
+        world.write("open", "hush");
+        for number in 0..4 {
+            world.write(&format!("a/{number}/target"), "plain");
+            world.symlink("target", &format!("a/{number}/{name}"));
+        }
+        let limit = profile(&world, "[limits]\nother_names = 3");
+        let mut host = world.serve(&["--profile", limit, &world.root]);
+        eventually("it is closed", || !reads(&mut host, "open"));
+        host.read_text("open").denied().mentions("other_names");
+        world.remove(&format!("a/0/{name}"));
+        eventually("it is open again", || reads(&mut host, "open"));
     }
 }
 

@@ -31,6 +31,11 @@ pub fn opens(world: &World, host: &mut Peer, file: &str) -> bool {
     Reader::new(&watcher, &mut buffer).next().is_ok()
 }
 
+/// Leaves a session alone until its last background walk is long over.
+pub fn let_the_walk_end() {
+    std::thread::sleep(std::time::Duration::from_secs(12));
+}
+
 pub fn wait_until_indexed(world: &World, host: &mut Peer) {
     world.write(LAST, "");
     eventually("the index is built", || !opens(world, host, LAST));

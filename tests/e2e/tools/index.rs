@@ -196,6 +196,21 @@ fn a_write_through_a_new_outside_name_is_found() {
     });
 }
 
+#[test]
+fn the_first_search_after_a_pause_finds_a_write_that_gave_no_event() {
+    let world = World::new();
+    make_large(&world);
+    let path = world.write("kept", "old");
+    let mut host = world.host();
+    wait_until_indexed(&world, &mut host);
+    crate::support::index::let_the_walk_end();
+
+    let outside = world.sibling("elsewhere") + "/kept";
+    fs::hard_link(path, &outside).unwrap();
+    fs::write(outside, "kestrel").unwrap();
+    assert!(search(&mut host, json!({"pattern": "kestrel"})).contains("kept:1"));
+}
+
 /// A writable mapping holds the file open in just this way, and gives no event either.
 #[test]
 fn a_file_that_is_open_for_writing_gets_no_entry() {

@@ -1,0 +1,93 @@
+//! When the background walk is due, and how long requests wait for it.
+
+use std::cell::Cell;
+use std::time::Duration;
+
+use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, timeout, timeout_at};
+
+use crate::coordinator::error::{Code, Result};
+use crate::links::is_shared;
+use crate::policy::AbsPath;
+
+/// How long after a walk was due its findings still answer a request.
+const GRACE: Duration = Duration::from_secs(2);
+const MAX_WAIT: Duration = Duration::from_millis(500);
+
+#[derive(Default)]
+pub struct Walks {
+    used: Notify,
+    idle_since: Cell<Option<Instant>>,
+    /// Set while the findings are too old: until when requests wait for the walk.
+    behind: watch::Sender<Option<Instant>>,
+    /// There are more other names than the limit, so some are not known.
+    pub(super) is_over_limit: Cell<bool>,
+}
+
+impl Walks {
+    /// Asks for one more walk.
+    pub fn note_use(&self) {
+        if self
+            .idle_since
+            .take()
+            .is_some_and(|since| since.elapsed() > GRACE)
+        {
+            self.fall_behind();
+        }
+        self.used.notify_one();
+    }
+
+    /// Asks for a walk at once, and has requests wait for it.
+    pub(super) fn fall_behind(&self) {
+        self.behind.send_replace(Some(Instant::now() + MAX_WAIT));
+        self.used.notify_one();
+    }
+
+    pub fn is_behind(&self) -> bool {
+        self.behind.borrow().is_some()
+    }
+
+    pub(super) fn note_walked(&self) {
+        self.behind.send_replace(None);
+    }
+
+    /// Returns when the next walk is due.
+    pub(super) async fn rest(&self, pause: Duration) {
+        let _ = timeout(pause, self.behind.subscribe().wait_for(Option::is_some)).await;
+        self.idle_since.set(Some(Instant::now()));
+        self.used.notified().await;
+        self.idle_since.set(None);
+    }
+
+    /// Waits a short time for a walk, if the findings are too old.
+    pub async fn catch_up(&self) {
+        self.note_use();
+        let deadline = *self.behind.borrow();
+        if let Some(deadline) = deadline.filter(|deadline| *deadline > Instant::now()) {
+            let _ = timeout_at(deadline, self.behind.subscribe().wait_for(Option::is_none)).await;
+        }
+    }
+
+    /// Waits for all of that walk, if the file at `path` has another hard link.
+    pub async fn finish_for(&self, path: &AbsPath) {
+        if self.is_behind()
+            && path
+                .as_path()
+                .symlink_metadata()
+                .is_ok_and(|meta| is_shared(&meta))
+        {
+            let _ = self.behind.subscribe().wait_for(Option::is_none).await;
+        }
+    }
+
+    pub(super) fn check_limit(&self) -> Result<()> {
+        if !self.is_over_limit.get() {
+            return Ok(());
+        }
+        Err(Code::Denied.because(OVER_LIMIT))
+    }
+}
+
+pub(super) const OVER_LIMIT: &str = "too many hidden or protected files have other names, so \
+    nothing is served; the user can remove links, grant a narrower folder, or raise other_names \
+    in the profile's [limits]";
