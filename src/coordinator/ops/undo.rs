@@ -97,7 +97,7 @@ pub async fn undo_own(
     if number.is_none() && request.options.is_client_shared {
         return Err(Code::InvalidParams.because(
             "the last change may be another client's, so nothing was undone; give the id of your \
-             own, from list_changes",
+             own, from the list of changes",
         ));
     }
     enter_everywhere(request, Access::Change).await?;
