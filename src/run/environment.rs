@@ -89,9 +89,6 @@ impl Environment {
         // A version manager's shim reads all over its folder, and would hide the program behind it.
         let is_open = |folder: &Path| environment.confinement.may_read(&dirs::real(folder));
         users.retain(|it| it.is_absolute() && (!it.ends_with("shims") || is_open(it)));
-        for folder in &users {
-            environment.add_programs(&dirs::real(folder), policy);
-        }
         environment.order_search_path(&users);
         Ok(environment)
     }
@@ -157,25 +154,6 @@ impl Environment {
             let is_clean = |bytes: Vec<u8>| credentials::blank(&bytes).is_none();
             if file.is_file() && std::fs::read(&file).is_ok_and(is_clean) {
                 self.add_readable(&file, policy);
-            }
-        }
-    }
-
-    /// The programs in a folder such as `~/bin`, and not its other files. Elsewhere, listing can
-    /// be slow: WSL puts Windows's folders on the `PATH`.
-    fn add_programs(&mut self, folder: &AbsPath, policy: &Policy) {
-        let CommandConfinement { home, private, .. } = &self.confinement;
-        let is_in_home = home.iter().any(|home| home.strictly_covers(folder));
-        if !(is_in_home || folder.as_path().starts_with("/opt"))
-            || private.iter().any(|top| top.covers(folder))
-            || self.confinement.may_read(folder)
-        {
-            return;
-        }
-        for entry in folder.as_path().read_dir().into_iter().flatten().flatten() {
-            let runtime = Runtime::find(entry.path().as_os_str(), &[]);
-            for path in runtime.unwrap_or_default().needs {
-                self.add_readable(&path, policy);
             }
         }
     }

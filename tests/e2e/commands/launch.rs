@@ -198,7 +198,7 @@ fn a_pyenv_shim_leads_to_the_chosen_version() {
 }
 
 #[test]
-fn programs_on_the_users_path_run_and_their_neighbours_stay_closed() {
+fn a_program_on_the_users_path_is_refused_by_name_and_runs_with_the_flag() {
     use std::os::unix::fs::PermissionsExt;
     let world = World::new();
     let (bin, other) = (format!("{}/bin", world.home), world.sibling("other"));
@@ -207,14 +207,13 @@ fn programs_on_the_users_path_run_and_their_neighbours_stay_closed() {
         let program = world.write(&format!("{folder}/{name}"), &script);
         std::fs::set_permissions(program, PermissionsExt::from_mode(0o755)).unwrap();
     }
-    let notes = world.write(&format!("{bin}/notes"), "canary");
     let setup = format!("PATH={bin}:{}:{other}:$PATH", world.root);
-    let mut command = world.command_after(&setup, &["serve", ".", "--commands"]);
+    let words = ["serve", ".", "--commands", "--command-read", &other];
+    let mut command = world.command_after(&setup, &words);
     let mut host = crate::support::Peer::spawn(&mut command).initialized();
 
-    assert_eq!(output(&mut host, "mine; ours"), "mine ran\nours ran");
-    output(&mut host, &format!("! cat {notes}"));
-    assert!(output(&mut host, "! far").contains("--command-read"));
+    assert_eq!(output(&mut host, "far; ours"), "far ran\nours ran");
+    assert!(output(&mut host, "! mine").contains("--command-read"));
 }
 
 #[test]
