@@ -12,11 +12,14 @@ use crate::policy::AbsPath;
 
 /// How long after a walk was due its findings still answer a request.
 const GRACE: Duration = Duration::from_secs(2);
+/// After this long without a request, even the long pause of a slow walk is cut short.
+const MAX_QUIET: Duration = Duration::from_secs(10);
 const MAX_WAIT: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
 pub struct Walks {
     used: Notify,
+    last_use: Cell<Option<Instant>>,
     idle_since: Cell<Option<Instant>>,
     /// Set while the findings are too old: until when requests wait for the walk.
     behind: watch::Sender<Option<Instant>>,
@@ -27,11 +30,9 @@ pub struct Walks {
 impl Walks {
     /// Asks for one more walk.
     pub fn note_use(&self) {
-        if self
-            .idle_since
-            .take()
-            .is_some_and(|since| since.elapsed() > GRACE)
-        {
+        let is_over = |since: Option<Instant>, most| since.is_some_and(|it| it.elapsed() > most);
+        let last_use = self.last_use.replace(Some(Instant::now()));
+        if is_over(self.idle_since.take(), GRACE) || is_over(last_use, MAX_QUIET) {
             self.fall_behind();
         }
         self.used.notify_one();
