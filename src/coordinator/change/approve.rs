@@ -8,7 +8,7 @@ use sha2::{Digest as _, Sha256};
 use super::plan::Intent;
 use super::prepare::PreparedChange;
 use crate::coordinator::error::{Code, Error, Result};
-use crate::coordinator::prompts::{Question, Subject, Verdict};
+use crate::coordinator::prompts::{Answerer, Question, Subject, Verdict};
 use crate::coordinator::request::{Actor, Request};
 use crate::wire::Digest;
 
@@ -75,6 +75,15 @@ pub fn approve(request: &Request, change: &PreparedChange) -> Result<Approval> {
             session
                 .prompts
                 .ask(key, intent.paths.clone(), subject, whole_diff(change))?;
+        // A diff quotes the file, and a dialog would take it to the host.
+        if !question.is_logged.get() && !change.writes.is_empty() {
+            let _ = question.decline(Answerer::Withdrawal, None);
+            question.use_up();
+            return Err(Code::Io.because(
+                "the change was refused, because its question could not be logged; the user \
+                 must make room in grantfs's state folder",
+            ));
+        }
         return Err(Error::pending(question));
     };
     match question.verdict() {

@@ -135,6 +135,8 @@ pub struct Question {
     is_token_spent: Cell<bool>,
     /// An answer covers one call.
     is_used: Cell<bool>,
+    /// Whether the log took its `ask` record.
+    pub is_logged: Cell<bool>,
 }
 
 /// A request that waits for a question. If the last one is cancelled, the dialog closes, and the
@@ -184,6 +186,7 @@ impl Question {
             waiters: Cell::new(0),
             is_token_spent: Cell::new(false),
             is_used: Cell::new(false),
+            is_logged: Cell::new(false),
             origin,
         });
         let headline = question.headline();
@@ -191,11 +194,12 @@ impl Question {
             Subject::Consent { message, .. } if !message.is_empty() => Some(&**message),
             _ => None,
         };
-        question.origin.audit.note(&LogEntry {
+        let noted = question.origin.audit.try_note(&LogEntry {
             detail: Some(&headline),
             reason,
             ..question.log_entry("ask")
         });
+        question.is_logged.set(noted.is_ok());
         tracing::info!("waiting for `grantfs approve {}`: {headline}", question.id);
         tokio::task::spawn_local(Rc::clone(&question).time_out());
         question

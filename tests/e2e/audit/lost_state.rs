@@ -306,3 +306,26 @@ fn a_read_that_the_full_log_refuses_shows_no_save_and_keeps_no_lock() {
     host.read_text("a.txt").ok();
     host.write_file("a.txt", "new").ok();
 }
+
+#[test]
+fn no_dialog_shows_a_diff_while_the_log_is_full() {
+    let world = project();
+    let mut host = world.serve(&["--ask", "overwrite", &world.root]);
+    let call = json!({
+        "name": "write_file",
+        "arguments": {"path": "a.txt", "content": "new"},
+        "_meta": {
+            "io.modelcontextprotocol/protocolVersion": "2026-07-28",
+            "io.modelcontextprotocol/clientCapabilities": {"elicitation": {"form": {}}},
+        },
+    });
+
+    fill_disk(&host, true);
+    let refused = host.call("tools/call", call.clone()).ok().to_string();
+    assert!(!refused.contains("precious"), "{refused}");
+    assert!(refused.contains("make room"), "{refused}");
+
+    fill_disk(&host, false);
+    let asked = host.call("tools/call", call).ok().to_string();
+    assert!(asked.contains("precious"), "{asked}");
+}
