@@ -393,7 +393,8 @@ impl GrantManager {
         ended
     }
 
-    /// Those of a client's roots that overlap the policy, and where any links among them lead.
+    /// Those of a client's roots that overlap the policy, and where any links among them lead,
+    /// unless that is by way of a path that needs consent.
     pub async fn resolve_roots(&self, listed: Vec<AbsPath>) -> Vec<AbsPath> {
         let mut roots = Vec::new();
         for root in listed {
@@ -402,7 +403,13 @@ impl GrantManager {
                 tracing::warn!("ignoring the client's root {root}, which is outside the policy");
                 continue;
             }
-            if let Ok(Opening::Opened(opened)) = self.open_path(root.clone()).await {
+            let mut visited = Vec::new();
+            let opening = self.open_noting(root.clone(), &mut visited).await;
+            // What is allowed afterwards would tell the host what lies under a `--root`.
+            let needs_consent = |path| self.policy.approved_at(path).is_empty();
+            if let Ok(Opening::Opened(opened)) = opening
+                && !visited.iter().any(needs_consent)
+            {
                 roots.push(opened.path.clone());
             }
             roots.push(root);

@@ -150,3 +150,21 @@ fn a_root_confines_however_the_client_spells_it() {
         host.read_text("two/a").denied();
     }
 }
+
+#[test]
+fn a_root_tells_nothing_of_a_link_that_needs_consent() {
+    let world = world_of_two();
+    let other = world.sibling("other");
+    let link = format!("{other}/link");
+    std::os::unix::fs::symlink(world.path("two"), &link).unwrap();
+    world.symlink("two", "granted");
+    let mut host = start(&world, &["--confine-roots", "--root", &other]);
+
+    answer(&world, &mut host, &["one", &link]);
+    host.read_text("two/a").denied();
+    let listed = host.tool("list_allowed_directories", json!({})).ok();
+    assert!(!listed.contains(&world.path("two")), "{listed}");
+
+    change(&world, &mut host, &["granted"]);
+    host.read_text("two/a").ok();
+}
