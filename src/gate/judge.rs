@@ -17,6 +17,7 @@ use crate::policy::{
 };
 use crate::sandbox::pinned::How;
 use crate::util::filesystem;
+use crate::util::mounts::MOUNTS;
 use crate::wire::spawn::Role;
 use crate::wire::{Kind, WorkerError};
 
@@ -300,8 +301,14 @@ impl<'a> Judge<'a> {
             return Err(self.against(path, Rule::OwnFiles));
         }
         let may_list = self.grant.ops.contains(Ops::LIST);
-        short_names::check(path, may_list, |path: &RelPath, how| disk.open(path, how))
-            .map_err(|_| Objection::ShortName)
+        short_names::check(
+            &MOUNTS,
+            &self.grant.path,
+            path,
+            may_list,
+            |path: &RelPath, how| disk.open(path, how),
+        )
+        .map_err(|_| Objection::ShortName)
     }
 
     fn against(&self, path: &RelPath, rule: Rule) -> Objection {

@@ -10,6 +10,7 @@ use crate::config::Policy;
 use crate::gate::short_names;
 use crate::policy::{AbsPath, FileKind, Operation, Ops, RelPath, View, decide};
 use crate::sandbox::pinned::{How, describe, open_unpinned};
+use crate::util::mounts::MOUNTS;
 use crate::wire::spawn::{Handle, Opened};
 use crate::wire::{Kind, WorkerError};
 
@@ -72,7 +73,7 @@ impl Grants {
             return Err(Errno::ACCESS.into());
         }
         if entry.is_folder {
-            short_names::check(path, true, |path, how| {
+            short_names::check(&MOUNTS, &entry.folder(), path, true, |path, how| {
                 open_unpinned(root.as_fd(), path.bytes(), how)
             })?;
         }

@@ -6,6 +6,7 @@ pub mod failpoint;
 pub mod filesystem;
 pub mod http;
 pub mod io;
+pub mod mounts;
 pub mod stderr;
 pub mod tally;
 
