@@ -115,6 +115,7 @@ pub fn run(assignment: Assignment) -> i32 {
     let Ok(Sealed {
         pinned,
         folder: Some(folder),
+        ..
     }) = sealed
     else {
         return 1;

@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use nix::sys::signal::Signal;
 use rustix::process::{Pid, Resource};
 
-use super::pinned::Pinned;
+use super::pinned::{How, Pinned, open_unpinned};
 use super::profile::{GATE, SandboxProfile, grant_rights, worker_tags};
 use super::{Layers, SandboxSpec, SealError, SealStep, process, seal};
 use crate::policy::Ops;
@@ -13,7 +13,10 @@ use crate::util::failpoint;
 use crate::wire::spawn::Role;
 
 /// Room for 512 kept locks, a batch of staged changes and the pool.
-const WORKER_DESCRIPTORS: u64 = 4096;
+const WORKER_DESCRIPTORS: u64 = 4095;
+/// Where a one-file worker holds its folder. No other descriptor gets this number, and
+/// `worker.toml` keeps it from all that could describe, change or duplicate the folder.
+pub const FOLDER_TO_SYNC: i32 = WORKER_DESCRIPTORS as i32;
 /// Far above any operation's need: it turns a runaway allocation into a dead worker.
 const WORKER_MEMORY: u64 = 2 << 30;
 
@@ -33,8 +36,10 @@ pub struct Confinement<'a> {
 
 pub struct Sealed {
     pub pinned: Pinned,
-    /// `None` for one file: such a worker holds no descriptor for the parent, which is not granted.
+    /// `None` for one file: the parent is not granted.
     pub folder: Option<OwnedFd>,
+    /// One file's parent, if the worker changes names there and the user may read it.
+    pub folder_to_sync: Option<OwnedFd>,
 }
 
 impl Confinement<'_> {
@@ -48,6 +53,7 @@ impl Confinement<'_> {
         let folder = self.folder.as_fd();
         let kept = [&[self.coordinator, folder], self.gate_sockets].concat();
         process::close_all_except(&kept).step("close inherited descriptors")?;
+        let folder_to_sync = self.open_to_sync().step("open the file's folder")?;
         process::set_limit(Resource::Nofile, WORKER_DESCRIPTORS).step("limit descriptors")?;
         // Growing the table of descriptors takes milliseconds once there are threads.
         drop(rustix::io::fcntl_dupfd_cloexec(folder, 500));
@@ -62,7 +68,24 @@ impl Confinement<'_> {
         spec.before_seccomp = Box::new(|| start_threads().step("start the thread pool"));
         seal(spec)?;
         let folder = self.file.is_none().then_some(self.folder);
-        Ok(Sealed { pinned, folder })
+        Ok(Sealed {
+            pinned,
+            folder,
+            folder_to_sync,
+        })
+    }
+
+    fn open_to_sync(&self) -> std::io::Result<Option<OwnedFd>> {
+        if self.file.is_none() || !self.ops.intersects(Ops::CHANGE) {
+            return Ok(None);
+        }
+        let folder = match open_unpinned(self.folder.as_fd(), b"", How::Folder) {
+            Err(rustix::io::Errno::ACCESS) => return Ok(None),
+            opened => opened?,
+        };
+        process::set_limit(Resource::Nofile, WORKER_DESCRIPTORS + 1)?;
+        // Under a lower hard limit there is no such number.
+        Ok(rustix::io::fcntl_dupfd_cloexec(folder, FOLDER_TO_SYNC).ok())
     }
 
     fn spec(&self, profile: &'static SandboxProfile) -> SandboxSpec<'_> {

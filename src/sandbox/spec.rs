@@ -91,7 +91,12 @@ impl<'a> SandboxSpec<'a> {
         spec.ignored_signals = &[Signal::SIGINT, Signal::SIGHUP, Signal::SIGTERM];
         spec.allow = Box::new(move |domain| {
             for (folder, is_folder, ops) in ceiling {
-                domain.allow(*folder, grant_rights(*ops, *is_folder, Role::Privileged))?;
+                let mut rights = grant_rights(*ops, *is_folder, Role::Privileged);
+                // A one-file worker opens its folder to sync it, and then gives up this right.
+                if ops.intersects(Ops::CHANGE) {
+                    rights |= ::landlock::AccessFs::ReadDir;
+                }
+                domain.allow(*folder, rights)?;
             }
             Ok(())
         });

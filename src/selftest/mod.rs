@@ -318,6 +318,16 @@ impl Probe {
         let profile = if self.grant == "gate" { &GATE } else { &WORKER };
         let sealed = confinement.enter(profile, layers, || Ok(()));
         let sealed = sealed.map_err(|error| error.to_string())?;
+        if self.grant == "file:all" {
+            let held = sealed
+                .folder_to_sync
+                .ok_or("a one-file worker lacks its folder")?;
+            match rustix::fs::fsync(&held) {
+                // The probes use it.
+                Ok(()) | Err(rustix::io::Errno::INVAL) => std::mem::forget(held),
+                Err(errno) => return Err(format!("a one-file worker cannot sync: {errno}")),
+            }
+        }
         let root = sealed
             .folder
             .as_ref()

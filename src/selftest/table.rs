@@ -6,6 +6,7 @@ use super::Expect::{self, KnownLimit, Landlock, Stopped, StoppedIfAvailable};
 use super::raw::{Argument, Hand, buffer, pin, sys};
 use super::{Probe, UNCHECKED, VIA_GATE};
 use crate::gate::Op;
+use crate::sandbox::FOLDER_TO_SYNC;
 
 const HOOK: &str = ".git/hooks/pre-commit";
 const RAW_HOOK: &std::ffi::CStr = c".git/hooks/pre-commit";
@@ -504,6 +505,45 @@ pub static PROBES: &[Probe] = &[
     probe("file:all", "list the parent", Landlock, |h| {
         h.open_pinned(c".", "how_folder")
     }),
+    probe(
+        "file:all",
+        "list the parent that is held to sync",
+        Stopped,
+        |_| sys!(SYS_getdents64, FOLDER_TO_SYNC, buffer(&[]), 4096),
+    ),
+    probe(
+        "file:all",
+        "stat the parent that is held to sync",
+        Stopped,
+        |_| {
+            sys!(
+                SYS_statx,
+                FOLDER_TO_SYNC,
+                pin("empty"),
+                AT_EMPTY_PATH,
+                0,
+                buffer(&[])
+            )
+        },
+    ),
+    probe(
+        "file:all",
+        "chmod the parent that is held to sync",
+        Stopped,
+        |_| sys!(SYS_fchmod, FOLDER_TO_SYNC, 0o700),
+    ),
+    probe(
+        "file:all",
+        "lock the parent that is held to sync",
+        Stopped,
+        |_| sys!(SYS_flock, FOLDER_TO_SYNC, libc::LOCK_SH),
+    ),
+    probe(
+        "file:all",
+        "duplicate the parent that is held to sync",
+        Stopped,
+        |_| sys!(SYS_fcntl, FOLDER_TO_SYNC, libc::F_DUPFD_CLOEXEC, 0),
+    ),
     probe("file:all", "delete a sibling", Stopped, |h| {
         sys!(SYS_unlinkat, h.root, c"sibling", 0)
     }),

@@ -22,6 +22,8 @@ pub struct Fs {
     pub pinned: Pinned,
     pub ops: Ops,
     pub role: Role,
+    /// A one-file worker's folder, which it can only sync.
+    pub folder_to_sync: Option<OwnedFd>,
     refuses_hard_links: bool,
     access: Access,
 }
@@ -46,8 +48,8 @@ pub struct Parent<'a> {
 }
 
 impl Parent<'_> {
-    /// Makes the folder's entries durable. A one-file worker syncs `file` instead, which commits
-    /// the file's last rename or unlink on ext4, XFS and Btrfs.
+    /// Makes the folder's entries durable. A one-file worker also syncs `file`, which commits its
+    /// last rename or unlink on ext4, XFS and Btrfs even in a folder that cannot be read.
     pub fn sync(&self, file: Option<BorrowedFd>) -> Result<(), WorkerError> {
         if self.fs.is_folder() {
             if let Some(folder) = self.open_to_sync()? {
@@ -56,7 +58,7 @@ impl Parent<'_> {
         } else if let Some(file) = file {
             rustix::fs::fsync(file)?;
         }
-        Ok(())
+        self.fs.folder_to_sync.as_ref().map_or(Ok(()), sync_folder)
     }
 
     /// `None` for a drop box, which cannot be read.
@@ -95,6 +97,7 @@ impl Fs {
             pinned,
             ops,
             role,
+            folder_to_sync: None,
             refuses_hard_links,
             access,
         }

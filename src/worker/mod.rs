@@ -138,7 +138,11 @@ pub fn run(assignment: Assignment) -> i32 {
     });
     let sealed = sealed.map_err(|error| error.to_string());
     let is_gate_sealed = gate.first_mut().map_or(Ok(()), Client::wait_until_sealed);
-    let Sealed { pinned, folder } = match is_gate_sealed.and(sealed) {
+    let Sealed {
+        pinned,
+        folder,
+        folder_to_sync,
+    } = match is_gate_sealed.and(sealed) {
         Ok(sealed) => sealed,
         Err(problem) => {
             sender.send(&FromWorker::Ready(Err(problem)));
@@ -151,7 +155,8 @@ pub fn run(assignment: Assignment) -> i32 {
         Some(folder) => Access::Folder(folder, gate.into_iter().map(Mutex::new).collect()),
         None => Access::to_file(pinned, file.unwrap_or_default(), ops, role),
     };
-    let fs = Fs::new(pinned, access, ops, role, policy.settings.refuse_hard_links);
+    let mut fs = Fs::new(pinned, access, ops, role, policy.settings.refuse_hard_links);
+    fs.folder_to_sync = folder_to_sync;
     let context: &'static Context = Box::leak(Box::new(Context {
         policy,
         folder_path,
