@@ -32,6 +32,8 @@ pub struct Files {
     role: Role,
     temp: Option<Temp>,
     replaced: Option<Replaced>,
+    /// Landlock lets no file without a rule leave the top, so this may need a new domain.
+    pub must_exchange_back: bool,
 }
 
 /// The folder that holds a name. `None` is a one-file grant's working directory.
@@ -66,6 +68,7 @@ impl Files {
             role,
             temp: None,
             replaced: None,
+            must_exchange_back: false,
         }
     }
 
@@ -145,11 +148,7 @@ impl Files {
             }
             Op::RemoveFile if self.may_swap() => {
                 let parent = self.clear_way_for_temp(path)?;
-                let swap = self.swap(&parent, path)?;
-                swap.remove(number as u64, |has_name| match has_name {
-                    true => Ok(self.pinned.unlink(swap.parent, swap.name, false)?),
-                    false => Ok(()),
-                })?
+                self.swap(&parent, path)?.remove(number as u64)?
             }
             Op::RemoveFile | Op::RemoveFolder => {
                 let parent = self.parent(path)?;
@@ -158,12 +157,7 @@ impl Files {
                     .unlink(parent.as_fd(), name, op == Op::RemoveFolder)?
             }
             Op::Move => self.rename(path, &paths[1], false)?,
-            Op::MoveOver => {
-                let to = &paths[1];
-                let parent = self.clear_way_for_temp(to)?;
-                self.swap(&parent, to)?
-                    .remove(number as u64, |has_name| self.rename(path, to, has_name))?
-            }
+            Op::MoveOver => self.move_over(path, &paths[1], number as u64)?,
             Op::NewTempLink => {
                 let parent = self.clear_way_for_temp(path)?;
                 self.pinned
@@ -329,6 +323,28 @@ impl Files {
         }
         self.temp = None;
         Ok(())
+    }
+
+    /// Exchanges the two and removes what came out, so `to` is never free.
+    fn move_over(&mut self, from: &RelPath, to: &RelPath, version: u64) -> Result<(), WorkerError> {
+        let parents = (self.clear_way_for_temp(from)?, self.parent(to)?);
+        let (source, target) = (self.swap(&parents.0, from)?, self.swap(&parents.1, to)?);
+        if !self.must_exchange_back {
+            let old = target.expect(version)?.meta;
+            if old.kind != Kind::File || target.exchange(&source).is_err() {
+                target.expect(version)?;
+                return self.rename(from, to, true);
+            }
+            match source.remove(old.version().number()) {
+                Err(WorkerError::Raced) => {}
+                other => return other.map_err(|_| Errno::IO.into()),
+            }
+        }
+        self.must_exchange_back = target.exchange(&source).is_err();
+        match self.must_exchange_back {
+            true => Err(Errno::IO.into()),
+            false => Err(WorkerError::Raced),
+        }
     }
 
     fn rename(&self, from: &RelPath, to: &RelPath, overwrite: bool) -> Result<(), WorkerError> {

@@ -197,7 +197,7 @@ impl Gate<'_> {
                 Err(error) => error.is(Errno::ACCESS) || *error == WorkerError::OtherFilesystem,
                 Ok(_) => false,
             };
-            if outcomes.iter().any(is_landlocks)
+            if (outcomes.iter().any(is_landlocks) || self.files.must_exchange_back)
                 && self.may_read
                 && self.renewals < MAX_RENEWALS
                 && self
@@ -208,6 +208,7 @@ impl Gate<'_> {
                 return Event::Request(request);
             }
             self.renewals = 0;
+            self.files.must_exchange_back = false;
             failpoint::crash_point();
             self.sockets.reply(outcomes);
             if self.read_rules.drop_changed(&request) {

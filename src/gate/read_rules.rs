@@ -56,7 +56,7 @@ impl ReadRules {
     /// readable, so both its ends count.
     fn needs(&self, request: &Request) -> Vec<RelPath> {
         match &request.paths[..] {
-            [from, to] if request.op.is_move() => vec![from.clone(), to.parent()],
+            [from, to] if request.op == Op::Move => vec![from.clone(), to.parent()],
             [path] if request.op == Op::ReadTemp => vec![path.parent().child(&self.temp_name)],
             paths => paths.to_vec(),
         }

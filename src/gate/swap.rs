@@ -24,7 +24,7 @@ pub struct Swap<'a> {
 /// A file as it was at one time. It is held open, so that no other gets its inode number.
 pub struct Seen {
     handle: OwnedFd,
-    meta: Meta,
+    pub meta: Meta,
 }
 
 impl Swap<'_> {
@@ -34,7 +34,7 @@ impl Swap<'_> {
         Ok(Seen { handle, meta })
     }
 
-    fn expect(&self, version: u64) -> Result<Seen, WorkerError> {
+    pub fn expect(&self, version: u64) -> Result<Seen, WorkerError> {
         let seen = self.see(self.name)?;
         let versions = [seen.meta.exact_version(), seen.meta.version()].map(Version::number);
         if !versions.contains(&version) {
@@ -100,29 +100,23 @@ impl Swap<'_> {
         Err(Errno::IO.into())
     }
 
-    /// Removes the file with this version, unless `step` fails. That is told whether the file still
-    /// has its name, and must then remove it itself.
-    pub fn remove(
-        &self,
-        version: u64,
-        step: impl FnOnce(bool) -> Result<(), WorkerError>,
-    ) -> Result<(), WorkerError> {
+    pub fn exchange(&self, other: &Swap) -> Result<(), Errno> {
+        let (ours, theirs) = ((self.parent, self.name), (other.parent, other.name));
+        self.pinned.rename_with(ours, theirs, RenameFlags::EXCHANGE)
+    }
+
+    /// Removes the file with this version.
+    pub fn remove(&self, version: u64) -> Result<(), WorkerError> {
         let old = self.expect(version)?;
         // The filesystem may lack the flag, or room for the temp name.
         if old.meta.kind != Kind::File || self.take_out(RenameFlags::NOREPLACE).is_err() {
             self.expect(version)?;
-            return step(true);
+            return Ok(self.pinned.unlink(self.parent, self.name, false)?);
         }
         let is_expected = self.has_come_out(&old);
-        let mut outcome = match is_expected {
-            true => step(false),
-            false => Err(WorkerError::Raced),
-        };
-        if outcome.is_err() {
+        if !is_expected {
             match self.rename_temp(false) {
-                Ok(()) => return outcome,
-                // A new file has the name, so undo must keep the old one.
-                Err(Errno::EXIST) if is_expected => outcome = Err(Errno::IO.into()),
+                Ok(()) => return Err(WorkerError::Raced),
                 // A later save has the name, and would have replaced this one.
                 Err(Errno::EXIST) => {}
                 Err(_) => return Err(Errno::IO.into()),
@@ -130,6 +124,6 @@ impl Swap<'_> {
         }
         // The name is gone even if this fails, as it does once the folder has left the grant.
         let _ = self.pinned.unlink(self.parent, Name::Temp, false);
-        outcome
+        is_expected.then_some(()).ok_or(WorkerError::Raced)
     }
 }

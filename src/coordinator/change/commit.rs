@@ -40,8 +40,6 @@ struct Ready {
     recorded: Option<Recorded>,
     /// The step may have been made.
     stands: bool,
-    /// What a move overwrites, which takes the temp name in its own folder.
-    displaced: Option<AbsPath>,
 }
 
 impl Ready {
@@ -68,8 +66,7 @@ impl Ready {
         };
         let marker = &session.records.marker;
         let work = step.follow_up(&commit);
-        let beside = self.displaced.as_ref().unwrap_or(step.at.path());
-        let outcome = with_temp_file(marker, &step.at, beside, &step.ticket.worker, work).await;
+        let outcome = with_temp_file(marker, &step.at, &step.ticket.worker, work).await;
         failpoint::crash_point();
         failpoint::pause_point();
 
@@ -323,7 +320,7 @@ impl<'a> Committer<'a> {
                 let worker = self.request.worker(step.at.grant(), step.role).await?;
                 let marker = &self.request.session.records.marker;
                 let work = self.put_file(step, contents, adopt);
-                with_temp_file(marker, &step.at, step.at.path(), &worker, work).await
+                with_temp_file(marker, &step.at, &worker, work).await
             }
             Action::Rename { to, kind, replaced } => self.rename(step, to, *kind, replaced).await,
             Action::ReleaseLocks => {
@@ -399,8 +396,7 @@ impl<'a> Committer<'a> {
             self.own_steps.will_replace(&held);
             overwritten = Some(self.record(held).await?);
         }
-        let mut ready = self.record(moved).await?;
-        ready.displaced = replaced.as_ref().map(|(at, _)| at.path().clone());
+        let ready = self.record(moved).await?;
         let made_before = self.steps_made();
         let outcome = self.commit(ready, self.durability(step)).await;
         if let Some(overwritten) = &mut overwritten {
@@ -497,7 +493,6 @@ impl<'a> Committer<'a> {
             step,
             recorded,
             stands: false,
-            displaced: None,
         })
     }
 
@@ -599,13 +594,11 @@ async fn read_block(
 async fn with_temp_file<T>(
     marker: &Marker,
     at: &Checked,
-    beside: &AbsPath,
     worker: &Rc<Worker>,
     work: impl Future<Output = Result<T>>,
 ) -> Result<T> {
-    let relative = beside.relative_to(&at.grant().folder).unwrap_or_default();
-    marker.begin(&beside.parent(), worker.temp_token);
-    worker.writing.borrow_mut().push(relative.clone());
+    marker.begin(&at.path().parent(), worker.temp_token);
+    worker.writing.borrow_mut().push(at.relative().clone());
     let outcome = work.await;
     let is_privileged = at
         .grant()
@@ -614,12 +607,12 @@ async fn with_temp_file<T>(
     if outcome.is_err() && is_privileged {
         // After a failed upload it still has its temp file, and finds it even in a moved folder.
         let _ = worker
-            .call(&Target::new(relative.clone(), at.ops()), &Sweep, None)
+            .call(&Target::new(at.relative().clone(), at.ops()), &Sweep, None)
             .await;
     }
     if worker.death().is_none() {
         let mut writing = worker.writing.borrow_mut();
-        if let Some(index) = writing.iter().position(|path| *path == relative) {
+        if let Some(index) = writing.iter().position(|path| path == at.relative()) {
             writing.swap_remove(index);
         }
         marker.end();

@@ -257,8 +257,8 @@ impl Move {
             ..Step::new(shared, role, rename, expected)
         }];
         let mut intent = self.intent();
-        if role == Role::Privileged || self.replaced.is_some() {
-            // No other session may take the name in the moment that it is free.
+        if role == Role::Privileged {
+            // No other session may take the name between the look and the rename.
             intent.exclusive.clone_from(&intent.paths);
         }
         let plan = Plan {

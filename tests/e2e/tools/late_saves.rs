@@ -157,41 +157,41 @@ fn a_move_does_not_overwrite_what_was_saved() {
 }
 
 #[test]
-fn what_a_move_has_taken_out_returns_if_the_source_has_gone() {
-    let world = World::new();
-    world.write("a", OLD);
-    let source = world.write("b", "moved");
-    let (mut peer, renames) = Renames::of(|| world.writer());
-
-    let remove = || fs::remove_file(&source).unwrap();
-    renames.during(&[&|| (), &remove], || {
-        peer.call("files/rename", over_a("b"))
-            .fails(Code::ConcurrencyConflict)
-    });
-
-    assert_eq!(world.names("."), ["a"]);
-    assert_eq!(world.text("a"), OLD);
-}
-
-#[test]
-fn a_save_in_the_middle_of_a_move_stays_and_undo_has_the_old_file() {
+fn the_name_that_a_move_overwrites_is_never_free() {
     let world = World::new();
     world.write("a", OLD);
     world.write("b", "moved");
     let (mut peer, renames) = Renames::of(|| world.writer());
 
-    let acts: [&dyn Fn(); 2] = [&|| (), &|| in_place(&world)];
-    assert!(!renames.during(&acts, || peer.call("files/rename", over_a("b")).is_ok()));
+    let before = || assert_eq!(world.text("a"), OLD);
+    let after = || assert_eq!(world.text("a"), "moved");
+    renames.during(&[&before, &after], || {
+        peer.call("files/rename", over_a("b")).ok()
+    });
 
-    assert_eq!(world.names("."), ["a", "b"]);
-    assert_eq!([world.text("a"), world.text("b")], [SAVED, "moved"]);
-    drop(peer);
-    world.cli(&["undo", "--force"]).succeeds();
-    assert_eq!([world.text("a"), world.text("b")], [OLD, "moved"]);
+    assert_eq!(world.names("."), ["a"]);
 }
 
 #[test]
-fn undo_repairs_a_move_that_was_killed_halfway() {
+fn a_save_returns_to_its_folder_from_the_top() {
+    let world = World::new();
+    world.write("folder/a", OLD);
+    world.write("b", "moved");
+    let (mut peer, renames) = Renames::of(|| world.writer());
+    let save = || drop(world.write("folder/a", "one\nuser\nmore\n"));
+    let over = json!({"oldPath": "b", "newPath": "folder/a", "overwrite": true});
+
+    renames.during(&[&save], || {
+        peer.call("files/rename", over)
+            .fails(Code::ConcurrencyConflict)
+    });
+
+    assert_eq!(world.text("folder/a"), "one\nuser\nmore\n");
+    assert_eq!(world.text("b"), "moved");
+}
+
+#[test]
+fn a_move_that_is_killed_halfway_loses_neither_file() {
     let world = World::new();
     world.write("a", OLD);
     world.write("folder/b", "moved");
@@ -200,8 +200,9 @@ fn undo_repairs_a_move_that_was_killed_halfway() {
     let kill = || peer.process.end_with(Signal::KILL);
     let process = &peer.process;
     renames.during(&[&|| (), &kill], || process.wait_for_exit());
-    assert!(!world.exists("a"));
-    world.cli(&["undo"]).succeeds();
+    assert_eq!(world.text("a"), "moved");
+
+    world.cli(&["undo", "--force"]).succeeds();
 
     assert_eq!(world.names("."), ["a", "folder"]);
     assert_eq!([world.text("a"), world.text("folder/b")], [OLD, "moved"]);
