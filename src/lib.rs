@@ -89,7 +89,7 @@ pub mod testing {
     #[cfg(feature = "fault-injection")]
     mod with_faults {
         pub use crate::audit::record::Record;
-        pub use crate::audit::verify::stream as verify_log;
+        pub use crate::audit::verify::session as verify_log;
         pub use crate::config::{Policy, Profile};
         pub use crate::coordinator::fuzzing::run as run_coordinator;
         pub use crate::gate::{Files, Judge, Matcher, Op, Request, Root, Verdict, answer};

@@ -37,12 +37,9 @@ impl Journald {
     pub fn connect() -> io::Result<Journald> {
         let path = std::env::var_os("GRANTFS_JOURNALD_SOCKET").unwrap_or(SOCKET.into());
         let socket = UnixDatagram::unbound()?;
-        let connected = socket
-            .connect(&path)
-            .and_then(|()| socket.set_write_timeout(Some(RETRY_INTERVAL)));
-        connected.map_err(|error| {
-            io::Error::other(format!("journald, at {}: {error}", path.display()))
-        })?;
+        let failed = |error| io::Error::other(format!("journald, at {}: {error}", path.display()));
+        socket.connect(&path).map_err(failed)?;
+        socket.set_write_timeout(Some(RETRY_INTERVAL))?;
         Ok(Journald(Rc::new(RefCell::new(Queue {
             socket,
             datagrams: VecDeque::new(),
@@ -117,10 +114,7 @@ impl Queue {
     }
 
     fn remove_first(&mut self, failure: Option<Errno>) {
-        self.bytes -= self
-            .datagrams
-            .pop_front()
-            .map_or(0, |datagram| datagram.len());
+        self.bytes -= self.datagrams.pop_front().unwrap_or_default().len();
         self.dropped += u64::from(failure.is_some());
         self.failure = failure;
     }

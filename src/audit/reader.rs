@@ -6,10 +6,10 @@
 
 use std::collections::BTreeSet;
 use std::fs::File;
-use std::io::{self, BufRead, ErrorKind, Read, Seek, SeekFrom};
+use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
-use super::record::{MAX_LINE_BYTES, next_line};
+use super::record::MAX_LINE_BYTES;
 use crate::state::{
     AUDIT_FOLDER, OLD_LOGS, SESSIONS_FOLDER, is_session_id, log_file, recovery, session_folder,
 };
@@ -24,10 +24,8 @@ const OPENING_BYTES: u64 = 64;
 pub fn sessions(state: &Path) -> io::Result<BTreeSet<String>> {
     let mut sessions = BTreeSet::new();
     for (folder, suffix) in [(AUDIT_FOLDER, ".jsonl"), (SESSIONS_FOLDER, "")] {
-        for entry in unless_missing(state.join(folder).read_dir())?
-            .into_iter()
-            .flatten()
-        {
+        let entries = unless_missing(state.join(folder).read_dir())?;
+        for entry in entries.into_iter().flatten() {
             let name = entry?.file_name();
             let id = name.to_str().and_then(|name| name.strip_suffix(suffix));
             sessions.extend(id.filter(|id| is_session_id(id)).map(String::from));
@@ -45,6 +43,7 @@ pub(super) fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> 
 
 /// A reader of one session's log, which yields whole lines only. After its end it can be read
 /// again, for what has been written since.
+#[derive(Default)]
 pub struct LogReader {
     pub session: String,
     state: PathBuf,
@@ -67,12 +66,8 @@ impl LogReader {
             state: state.into(),
             part: 1,
             is_in_current: true,
-            offset: 0,
-            line_number: 0,
-            block: Vec::new(),
             block_bytes: FIRST_BLOCK_BYTES,
-            consumed: 0,
-            is_cut_short: false,
+            ..LogReader::default()
         }
     }
 
@@ -80,19 +75,41 @@ impl LogReader {
         recovery::is_live(&self.state, &self.session)
     }
 
-    /// Like `reader::next_line`, and keeps count for `place`.
+    /// Reads the next whole line, without its end. False when there is none. A line too long to be
+    /// a record comes back empty.
     pub fn next_line(&mut self, line: &mut Vec<u8>) -> io::Result<bool> {
-        next_line(self, line).inspect(|is_whole| self.line_number += u64::from(*is_whole))
+        line.clear();
+        let mut length = 0;
+        loop {
+            if self.consumed == self.block.len() {
+                self.refill()?;
+            }
+            let rest = &self.block[self.consumed..];
+            // Only a line that is too long goes on in another block.
+            let Some(end) = memchr::memchr(b'\n', rest) else {
+                length += rest.len();
+                self.consumed = self.block.len();
+                if rest.is_empty() {
+                    self.line_number += u64::from(length > 0);
+                    return Ok(length > 0);
+                }
+                continue;
+            };
+            if length + end < MAX_LINE_BYTES {
+                line.extend_from_slice(&rest[..end]);
+            }
+            self.consumed += end + 1;
+            self.line_number += 1;
+            return Ok(true);
+        }
     }
 
     /// The file, and the number of the line that was read last.
     pub fn place(&self) -> (PathBuf, u64) {
-        let file = if self.is_in_current {
-            self.current_file()
-        } else {
-            self.part_file(self.part)
-        };
-        (file, self.line_number)
+        match self.is_in_current {
+            true => (self.current_file(), self.line_number),
+            false => (self.part_file(self.part), self.line_number),
+        }
     }
 
     /// Whether the current file has been emptied and not yet written to.
@@ -112,10 +129,8 @@ impl LogReader {
     /// count: it is being copied now, or was when the session crashed.
     fn next_part(&self) -> io::Result<Option<u32>> {
         let numbers = OLD_LOGS.numbers(&session_folder(&self.state, &self.session));
-        let Some(&number) = numbers
-            .iter()
-            .find(|number| (self.part..u32::MAX).contains(number))
-        else {
+        let unread = self.part..u32::MAX;
+        let Some(&number) = numbers.iter().find(|number| unread.contains(number)) else {
             return Ok(None);
         };
         // In this order, a rotation that ends between the two cannot make a whole part look like a
@@ -180,25 +195,4 @@ fn opening(path: &Path) -> io::Result<(Vec<u8>, u64)> {
     let mut bytes = Vec::new();
     (&file).take(OPENING_BYTES).read_to_end(&mut bytes)?;
     Ok((bytes, file.metadata()?.len()))
-}
-
-impl BufRead for LogReader {
-    fn fill_buf(&mut self) -> io::Result<&[u8]> {
-        if self.consumed == self.block.len() {
-            self.refill()?;
-        }
-        Ok(&self.block[self.consumed..])
-    }
-
-    fn consume(&mut self, amount: usize) {
-        self.consumed += amount;
-    }
-}
-
-impl Read for LogReader {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.fill_buf()?
-            .read(buffer)
-            .inspect(|amount| self.consume(*amount))
-    }
 }

@@ -1,7 +1,6 @@
-//! Reads audit records from any stream. It may have been cut short by a crash, damaged, or forged.
+//! Parses audit records, which may have been damaged or forged.
 
 use std::borrow::Cow;
-use std::io::{self, BufRead, Read};
 
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -64,11 +63,10 @@ impl Record<'_> {
         }
 
         // JSON allows a carriage return between tokens, and `log --json` prints lines as they are.
-        let is_plain = memchr::memchr2(b'\r', b'\t', line).is_none();
-        let text = str::from_utf8(line)
-            .ok()
-            .filter(|_| is_plain)
-            .ok_or(Unreadable::Damaged)?;
+        if memchr::memchr2(b'\r', b'\t', line).is_some() {
+            return Err(Unreadable::Damaged);
+        }
+        let text = str::from_utf8(line).map_err(|_| Unreadable::Damaged)?;
         match serde_json::from_str::<Record>(text) {
             Ok(record) if record.v == u64::from(FORMAT_VERSION) => Ok(record),
             _ => match serde_json::from_str(text) {
@@ -99,21 +97,4 @@ pub fn time_of(line: &[u8]) -> Option<[u8; 24]> {
     // The writer puts it third.
     let field = line.splitn(3, |byte| *byte == b',').nth(2)?;
     field.strip_prefix(b"\"time\":\"")?.first_chunk().copied()
-}
-
-/// Reads the next whole line, without its end. False when there is none: `line` then holds what a
-/// crash cut short, if anything. A line too long to be a record comes back empty.
-pub fn next_line(log: &mut impl BufRead, line: &mut Vec<u8>) -> io::Result<bool> {
-    line.clear();
-    log.by_ref()
-        .take(MAX_LINE_BYTES as u64)
-        .read_until(b'\n', line)?;
-    if line.pop_if(|last| *last == b'\n').is_some() {
-        return Ok(true);
-    }
-    if line.len() < MAX_LINE_BYTES {
-        return Ok(false);
-    }
-    line.clear();
-    log.skip_until(b'\n').map(|_| true)
 }

@@ -1,11 +1,11 @@
 //! Checks a session's hash chain. `docs/records.md` says what that does and does not prove.
 
 use std::fs;
-use std::io::{self, BufRead};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use super::reader::{LogReader, unless_missing};
-use super::record::{Record, Unreadable, next_line};
+use super::record::{Record, Unreadable};
 use super::writer::{HASH_MARK, HEAD_FILE};
 use crate::state::{ALWAYS_KEPT, hex, is_older, session_folder};
 use crate::wire::digest;
@@ -22,14 +22,14 @@ pub enum Fault {
     Altered(u64),
     #[error("record {0} belongs to another session")]
     Foreign(u64),
-    #[error("record {found} follows record {after}: records were removed or reordered")]
-    OutOfPlace { after: u64, found: u64 },
+    #[error("record {0} follows record {1}: records were removed or reordered")]
+    OutOfPlace(u64, u64),
     #[error("record {0} does not link to the one before it: one of the two was altered")]
     Unlinked(u64),
-    #[error("the start was removed: the log begins at record {first}, and should begin at {kept}")]
-    NoStart { first: u64, kept: u64 },
-    #[error("the tail was removed: the log ends at record {last}, and the session ended at {head}")]
-    NoTail { last: u64, head: u64 },
+    #[error("the start was removed: the log begins at record {0}, and should begin at {1}")]
+    NoStart(u64, u64),
+    #[error("the tail was removed: the log ends at record {0}, and the session ended at {1}")]
+    NoTail(u64, u64),
     #[error("the end was altered: it is not the one that the session noted in its `head` file")]
     WrongEnd,
 }
@@ -37,7 +37,6 @@ pub enum Fault {
 /// The first thing that is wrong with a log.
 #[derive(Debug)]
 pub struct ChainBreak {
-    /// Empty for a stream.
     pub file: PathBuf,
     pub line: u64,
     pub fault: Fault,
@@ -53,6 +52,7 @@ pub struct Intact {
     pub is_cut_short: bool,
 }
 
+#[derive(Default)]
 struct Chain<'a> {
     session: &'a str,
     first: Option<u64>,
@@ -64,17 +64,6 @@ struct Chain<'a> {
 }
 
 impl Chain<'_> {
-    fn new(session: &str) -> Chain<'_> {
-        Chain {
-            session,
-            first: None,
-            starts_at_rotation: false,
-            last: 0,
-            hash: hex(&[0; 32]),
-            kept: 1,
-        }
-    }
-
     fn extend(&mut self, line: &[u8]) -> Result<(), Fault> {
         let record = Record::parse(line)?;
         let seq = record.seq;
@@ -90,10 +79,7 @@ impl Chain<'_> {
         // Whether a late start is an eviction shows only at the end.
         let is_late_start = self.first.is_none() && seq > 1;
         if !is_late_start && seq - 1 != self.last {
-            return Err(Fault::OutOfPlace {
-                after: self.last,
-                found: seq,
-            });
+            return Err(Fault::OutOfPlace(seq, self.last));
         }
         if !is_late_start && record.prev != self.hash {
             return Err(Fault::Unlinked(seq));
@@ -107,29 +93,14 @@ impl Chain<'_> {
         Ok(())
     }
 
-    fn check_start(&self) -> Result<(), Fault> {
-        match self.first {
-            Some(first) if first > self.kept => Err(Fault::NoStart {
-                first,
-                kept: self.kept,
-            }),
-            _ => Ok(()),
-        }
-    }
-
     /// A crash can leave `head` empty, which is the same as none.
     fn check_end(&self, head: &str, is_cut_short: bool) -> Result<Intact, Fault> {
         let is_sealed = !head.is_empty();
         if is_sealed && (is_cut_short || head != format!("{} {}\n", self.last, self.hash)) {
-            return Err(
-                match head.split(' ').next().and_then(|seq| seq.parse().ok()) {
-                    Some(head) if head > self.last => Fault::NoTail {
-                        last: self.last,
-                        head,
-                    },
-                    _ => Fault::WrongEnd,
-                },
-            );
+            return match head.split(' ').next().and_then(|seq| seq.parse().ok()) {
+                Some(noted) if noted > self.last => Err(Fault::NoTail(self.last, noted)),
+                _ => Err(Fault::WrongEnd),
+            };
         }
         let evicted = self.first.map_or(0, |first| first - 1);
         Ok(Intact {
@@ -141,32 +112,16 @@ impl Chain<'_> {
     }
 }
 
-/// Checks a whole log in one stream. `head` is the text of its `head` file, or empty.
-#[allow(dead_code, reason = "for the unit tests and the fuzz target")]
-pub fn stream(mut log: impl BufRead, session: &str, head: &str) -> Result<Intact, ChainBreak> {
-    let at = |line, fault| ChainBreak {
-        file: PathBuf::new(),
-        line,
-        fault,
-    };
-    let mut chain = Chain::new(session);
-    let mut line = Vec::new();
-    let mut number = 1;
-    while next_line(&mut log, &mut line).map_err(|error| at(number, error.into()))? {
-        chain.extend(&line).map_err(|fault| at(number, fault))?;
-        number += 1;
-    }
-    chain.check_start().map_err(|fault| at(1, fault))?;
-    chain
-        .check_end(head, !line.is_empty())
-        .map_err(|fault| at(number, fault))
-}
-
 /// Checks a session's files, which it may still be writing.
 pub fn session(state: &Path, session: &str) -> Result<Intact, ChainBreak> {
     let at = |(file, line), fault| ChainBreak { file, line, fault };
     let mut reader = LogReader::new(state, session);
-    let mut chain = Chain::new(session);
+    let mut chain = Chain {
+        session,
+        hash: hex(&[0; 32]),
+        kept: 1,
+        ..Chain::default()
+    };
     let mut line = Vec::new();
     // Read before the log, so that a session that ends meanwhile does not seem to have lost its
     // tail.
@@ -188,8 +143,10 @@ pub fn session(state: &Path, session: &str) -> Result<Intact, ChainBreak> {
     let (file, last_line) = reader.place();
     // Rotation evicts before it says so, and may have been interrupted between the two.
     let may_be_unsaid = head.is_empty() && chain.starts_at_rotation && reader.ends_in_rotation();
-    match start {
-        Some(start) if !may_be_unsaid => chain.check_start().map_err(|fault| at(start, fault))?,
+    match start.zip(chain.first) {
+        Some((start, first)) if first > chain.kept && !may_be_unsaid => {
+            return Err(at(start, Fault::NoStart(first, chain.kept)));
+        }
         None if !file.exists() && may_have_been_evicted(&head_file) => return Ok(Intact::default()),
         _ => {}
     }
@@ -200,15 +157,46 @@ pub fn session(state: &Path, session: &str) -> Result<Intact, ChainBreak> {
 
 /// An old log is evicted whole, and its `head` stays for as long as its undo data does.
 fn may_have_been_evicted(head_file: &Path) -> bool {
-    head_file
-        .metadata()
-        .and_then(|head| head.modified())
-        .is_ok_and(|ended| is_older(ended, ALWAYS_KEPT))
+    let ended = head_file.metadata().and_then(|head| head.modified());
+    ended.is_ok_and(|ended| is_older(ended, ALWAYS_KEPT))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn check(state: &Path, log: &[u8], head: &str) -> Result<Intact, ChainBreak> {
+        let folder = session_folder(state, "ab");
+        fs::create_dir_all(&folder).unwrap();
+        fs::create_dir_all(state.join(crate::state::AUDIT_FOLDER)).unwrap();
+        for (file, bytes) in [
+            (folder.join(HEAD_FILE), head.as_bytes()),
+            (crate::state::log_file(state, "ab"), log),
+        ] {
+            // Some filesystems flush a file that is overwritten.
+            let _ = fs::remove_file(&file);
+            fs::write(file, bytes).unwrap();
+        }
+        session(state, "ab")
+    }
+
+    #[test]
+    fn a_line_too_long_to_be_a_record_comes_back_empty_and_the_next_is_read() {
+        use crate::audit::record::MAX_LINE_BYTES as MAX;
+        let state = tempfile::tempdir().unwrap();
+        for (length, read) in [(MAX - 1, MAX - 1), (MAX, 0), (MAX + (1 << 20), 0)] {
+            let log = format!("a\n{}\nbb\ncut", "x".repeat(length));
+            assert!(check(state.path(), log.as_bytes(), "").is_err());
+            let mut reader = LogReader::new(state.path(), "ab");
+            let mut line = Vec::new();
+            let mut lengths = Vec::new();
+            while reader.next_line(&mut line).unwrap() {
+                lengths.push(line.len());
+            }
+            assert_eq!(lengths, [1, read, 2]);
+            assert!(reader.is_cut_short && reader.place().1 == 3);
+        }
+    }
 
     /// A log of three records, and its head.
     fn log() -> (Vec<u8>, String) {
@@ -227,21 +215,25 @@ mod tests {
     #[test]
     fn no_bit_of_a_sealed_log_can_change_unnoticed() {
         let (log, head) = log();
-        assert_eq!(stream(&log[..], "ab", &head).unwrap().records, 3);
+        let state = tempfile::tempdir().unwrap();
+        assert_eq!(check(state.path(), &log, &head).unwrap().records, 3);
         for bit in 0..log.len() * 8 {
             let mut altered = log.clone();
             altered[bit / 8] ^= 1 << (bit % 8);
-            assert!(stream(&altered[..], "ab", &head).is_err(), "bit {bit}");
+            assert!(check(state.path(), &altered, &head).is_err(), "bit {bit}");
         }
     }
 
     #[test]
     fn a_log_cut_anywhere_passes_only_without_a_head() {
         let (log, head) = log();
+        let state = tempfile::tempdir().unwrap();
         for length in 0..log.len() {
-            assert!(stream(&log[..length], "ab", "").is_ok());
+            assert!(check(state.path(), &log[..length], "").is_ok());
             assert!(matches!(
-                stream(&log[..length], "ab", &head).unwrap_err().fault,
+                check(state.path(), &log[..length], &head)
+                    .unwrap_err()
+                    .fault,
                 Fault::NoTail { .. }
             ));
         }

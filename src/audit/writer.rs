@@ -112,15 +112,12 @@ struct Writer {
 
 impl AuditLog {
     pub fn create(state: &Path, session: &str, policy: &Policy) -> io::Result<AuditLog> {
+        let journald = policy.settings.journald.then(Journald::connect);
         Ok(AuditLog(RefCell::new(Some(Writer {
             session: session.into(),
             user: policy.written.gateway_user.clone(),
             folder: session_folder(state, session),
-            journald: policy
-                .settings
-                .journald
-                .then(Journald::connect)
-                .transpose()?,
+            journald: journald.transpose()?,
             log: Appender::create(&log_file(state, session))?,
             max_bytes: policy.limits.audit_bytes as u64,
             seq: 0,
@@ -162,10 +159,8 @@ impl AuditLog {
 
     /// True for the first repeat of a denial: `flush` should then be called soon.
     pub fn note_denial(&self, entry: &LogEntry) -> bool {
-        self.0
-            .borrow_mut()
-            .as_mut()
-            .is_some_and(|writer| writer.note_denial(entry))
+        let is_first_repeat = self.with(|writer| Ok(writer.note_denial(entry)));
+        is_first_repeat.unwrap_or(false)
     }
 
     pub fn flush(&self) {
@@ -182,14 +177,9 @@ impl AuditLog {
 
     /// Oldest first.
     pub fn recent(&self) -> Vec<serde_json::Value> {
-        let parse = |writer: &mut Writer| {
-            Ok(writer
-                .recent
-                .iter()
-                .filter_map(|line| serde_json::from_slice(line).ok())
-                .collect())
-        };
-        self.with(parse).unwrap_or_default()
+        let lines = self.with(|writer| Ok(writer.recent.clone()));
+        let parse = |line: Vec<u8>| serde_json::from_slice(&line).ok();
+        lines.into_iter().flatten().filter_map(parse).collect()
     }
 
     pub fn close(&self) {
@@ -295,9 +285,8 @@ impl Writer {
         self.log.truncate(0)?;
         self.parts.push_back((number + 1, self.seq + 1));
         while self.parts.len() as u64 * part_bytes > self.max_bytes && self.parts.len() > 2 {
-            self.parts
-                .pop_front()
-                .map(|(oldest, _)| remove(&OLD_LOGS.file(&self.folder, oldest)));
+            let (oldest, _) = self.parts.pop_front().unwrap_or_default();
+            remove(&OLD_LOGS.file(&self.folder, oldest));
         }
         // `count` is the first `seq` that is still kept, so that a missing start can be told from a
         // removed one.
