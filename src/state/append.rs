@@ -1,8 +1,8 @@
 //! A file that only grows, by whole records.
 
-use std::fs::{File, OpenOptions};
+use std::fs::File;
 use std::io::{self, Write};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 pub struct Appender {
@@ -17,18 +17,12 @@ pub struct Appender {
 
 impl Appender {
     pub fn create(path: &Path) -> io::Result<Appender> {
-        let file = OpenOptions::new()
-            .read(true)
-            .append(true)
-            .create_new(true)
-            .mode(0o600)
-            .open(path)?;
-        let inode = file.metadata()?.ino();
+        let file = super::private::appending().create_new(true).open(path)?;
         Ok(Appender {
+            inode: file.metadata()?.ino(),
             file,
             length: 0,
             path: path.into(),
-            inode,
             synced: 0,
             broken: false,
         })

@@ -77,7 +77,7 @@ impl FileId {
             folders.push(top.to_owned());
         }
         while let Some(folder) = folders.pop() {
-            for entry in folder.read_dir().into_iter().flatten().flatten() {
+            for entry in crate::util::filesystem::entries(&folder) {
                 let is_folder = entry.file_type().is_ok_and(|kind| kind.is_dir());
                 // A listing gives another inode for a mount point.
                 if (is_folder || entry.ino() == self.inode) && self.is_at(&entry.path()) {
@@ -128,9 +128,8 @@ impl Carried {
                 };
                 self.closed.remove(&path);
                 if ops != Ops::ALL {
-                    let restriction = Restriction { path, ops, source };
-                    let path = restriction.path.clone();
-                    self.closed.insert(path, (restriction, id));
+                    let entry = (Restriction { path, ops, source }, id);
+                    self.closed.insert(entry.0.path.clone(), entry);
                 }
             }
             Line::Term { path, until } => {

@@ -11,13 +11,13 @@ use std::time::{Duration, SystemTime};
 use rustix::process::Pid;
 
 use super::scope::Scope;
-use super::{ALWAYS_KEPT, is_older};
 use super::{
-    AUDIT_FOLDER, OLD_LOGS, OPEN_CHANGES, SESSIONS_FOLDER, Series, UNDO_SEGMENTS, log_file,
-    recovery, session_folder,
+    ALWAYS_KEPT, AUDIT_FOLDER, OLD_LOGS, OPEN_CHANGES, SESSIONS_FOLDER, UNDO_SEGMENTS, is_older,
+    log_file, recovery, session_folder,
 };
 use crate::config::Limits;
 use crate::sandbox::{self, SandboxSpec, process};
+use crate::util::filesystem::entries;
 
 const STAMP_FILE: &str = "tidied";
 const INTERVAL: Duration = Duration::from_secs(3600);
@@ -34,12 +34,8 @@ pub fn start_if_due(state: &Path, limits: &Limits) -> Option<Pid> {
         if process::close_all_except(&[]).is_err() || sandbox::seal(spec).is_err() {
             return 1;
         }
-        let Some(stamp) = File::options()
-            .write(true)
-            .open(&stamp)
-            .ok()
-            .filter(|stamp| stamp.try_lock().is_ok())
-        else {
+        let opened = File::options().write(true).open(&stamp).ok();
+        let Some(stamp) = opened.filter(|stamp| stamp.try_lock().is_ok()) else {
             return 0;
         };
         collect(state, limits);
@@ -59,16 +55,9 @@ struct Lot {
 }
 
 fn lot(files: Vec<PathBuf>, is_live: bool, allowance: (usize, Duration)) -> Option<Lot> {
-    let found: Vec<_> = files
-        .iter()
-        .filter_map(|file| file.metadata().ok())
-        .collect();
-    let modified = found
-        .iter()
-        .filter_map(|metadata| metadata.modified().ok())
-        .max()?;
+    let found: Vec<_> = files.iter().flat_map(fs::metadata).collect();
     Some(Lot {
-        modified,
+        modified: found.iter().flat_map(fs::Metadata::modified).max()?,
         bytes: found.iter().map(fs::Metadata::len).sum(),
         files,
         is_live,
@@ -77,22 +66,20 @@ fn lot(files: Vec<PathBuf>, is_live: bool, allowance: (usize, Duration)) -> Opti
 }
 
 /// Our limit, unless the other session had raised its own above the default.
-fn limit<T: Ord + Copy>(ours: T, theirs: Option<T>, default: T) -> T {
-    theirs
-        .filter(|theirs| *theirs > default)
-        .map_or(ours, |theirs| theirs.max(ours))
+fn raise<T: Ord + Copy>(ours: &mut T, theirs: T, default: T) {
+    if theirs > default {
+        *ours = theirs.max(*ours);
+    }
 }
 
 /// Oldest first.
 fn evict(mut lots: Vec<Lot>) {
     lots.sort_by_key(|lot| lot.modified);
     let mut total: u64 = lots.iter().map(|lot| lot.bytes).sum();
-    for lot in lots
-        .iter()
-        .filter(|lot| !lot.is_live && is_older(lot.modified, ALWAYS_KEPT))
-    {
+    for lot in lots {
         let (max_bytes, age) = lot.allowance;
-        if total > max_bytes as u64 || is_older(lot.modified, age) {
+        let is_kept = lot.is_live || !is_older(lot.modified, ALWAYS_KEPT);
+        if !is_kept && (total > max_bytes as u64 || is_older(lot.modified, age)) {
             for file in &lot.files {
                 let _ = fs::remove_file(file);
             }
@@ -102,62 +89,37 @@ fn evict(mut lots: Vec<Lot>) {
 }
 
 fn collect(state: &Path, limits: &Limits) {
-    let stems = |folder: &str| {
-        let entries = state
-            .join(folder)
-            .read_dir()
-            .into_iter()
-            .flatten()
-            .flatten();
-        entries.filter_map(|entry| Some(entry.path().file_stem()?.to_str()?.to_owned()))
-    };
-    let sessions: BTreeSet<_> = stems(AUDIT_FOLDER).chain(stems(SESSIONS_FOLDER)).collect();
+    let all = entries(&state.join(AUDIT_FOLDER)).chain(entries(&state.join(SESSIONS_FOLDER)));
+    let stem = |entry: fs::DirEntry| Some(entry.path().file_stem()?.to_str()?.to_owned());
+    let sessions: BTreeSet<_> = all.filter_map(stem).collect();
+    let default = Limits::default();
     let mut logs = Vec::new();
     let mut stores = Vec::new();
     for session in &sessions {
         let folder = session_folder(state, session);
         let is_live = recovery::is_live(state, session);
-        let series = |series: Series| {
-            series
-                .numbers(&folder)
-                .into_iter()
-                .map(|number| series.file(&folder, number))
-                .collect::<Vec<_>>()
-        };
-        let scope = Scope::read(state, session);
-        let default = Limits::default();
-        let theirs = scope.as_ref();
-        let audit_bytes = limit(
-            limits.audit_bytes,
-            theirs.map(|scope| scope.audit_bytes),
-            default.audit_bytes,
-        );
-        let undo_bytes = limit(
-            limits.undo_bytes,
-            theirs.map(|scope| scope.undo_bytes),
-            default.undo_bytes,
-        );
-        let undo_age = limit(
-            limits.undo_age,
-            theirs.map(|scope| Duration::from_secs(scope.undo_seconds)),
-            default.undo_age,
-        );
-        logs.extend(lot(
-            [series(OLD_LOGS), vec![log_file(state, session)]].concat(),
-            is_live,
-            (audit_bytes, Duration::MAX),
-        ));
-        let store = [series(UNDO_SEGMENTS), series(OPEN_CHANGES)].concat();
+        let mut audit_bytes = limits.audit_bytes;
+        let mut undo_bytes = limits.undo_bytes;
+        let mut undo_age = limits.undo_age;
+        if let Some(scope) = Scope::read(state, session) {
+            let age = Duration::from_secs(scope.undo_seconds);
+            raise(&mut audit_bytes, scope.audit_bytes, default.audit_bytes);
+            raise(&mut undo_bytes, scope.undo_bytes, default.undo_bytes);
+            raise(&mut undo_age, age, default.undo_age);
+        }
+        let log = [OLD_LOGS.files(&folder), vec![log_file(state, session)]].concat();
+        logs.extend(lot(log, is_live, (audit_bytes, Duration::MAX)));
+        let store = [UNDO_SEGMENTS.files(&folder), OPEN_CHANGES.files(&folder)].concat();
         stores.extend(lot(store, is_live, (undo_bytes, undo_age)));
     }
     evict(logs);
     evict(stores);
-    for session in sessions
-        .iter()
-        .filter(|session| !log_file(state, session).exists())
-    {
+    for session in &sessions {
         let folder = session_folder(state, session);
-        if UNDO_SEGMENTS.numbers(&folder).is_empty() && !recovery::is_live(state, session) {
+        if !log_file(state, session).exists()
+            && UNDO_SEGMENTS.numbers(&folder).is_empty()
+            && !recovery::is_live(state, session)
+        {
             let _ = fs::remove_dir_all(folder);
             let _ = fs::remove_file(Scope::file(state, session));
         }

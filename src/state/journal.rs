@@ -3,7 +3,6 @@
 
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use serde::Serialize;
@@ -20,9 +19,7 @@ pub struct Journal {
 /// Opens or makes a private file to append to, and returns what it holds too.
 pub(super) fn read_and_append(path: &Path) -> io::Result<(File, Vec<u8>)> {
     super::private::create(path.parent().unwrap_or(path))?;
-    let mut options = File::options();
-    options.read(true).append(true).create(true).mode(0o600);
-    let mut file = options.open(path)?;
+    let mut file = super::private::appending().open(path)?;
     let mut bytes = Vec::new();
     file.read_to_end(&mut bytes)?;
     Ok((file, bytes))

@@ -8,7 +8,6 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
@@ -84,12 +83,8 @@ pub fn folder(state: &Path) -> PathBuf {
 /// Call it before the process is confined.
 pub fn create(state: &Path) -> io::Result<()> {
     private::create(&folder(state))?;
-    File::options()
-        .append(true)
-        .create(true)
-        .mode(0o600)
-        .open(folder(state).join(FILE))
-        .map(drop)
+    private::appending().open(folder(state).join(FILE))?;
+    Ok(())
 }
 
 /// False if another holder is in the way. `None` unlocks.
@@ -99,10 +94,9 @@ fn set(file: &File, key: Key, sharing: Option<Sharing>) -> io::Result<bool> {
         Some(Sharing::Exclusive) => libc::F_WRLCK,
         None => libc::F_UNLCK,
     };
-    let whence = libc::SEEK_SET as i16;
     let lock = libc::flock {
         l_type: kind as i16,
-        l_whence: whence,
+        l_whence: libc::SEEK_SET as i16,
         l_start: key.0,
         l_len: 1,
         l_pid: 0,
@@ -161,15 +155,12 @@ impl LockFile {
 }
 
 fn open(path: &Path) -> io::Result<File> {
-    File::options()
-        .read(true)
-        .write(true)
-        .open(path)
-        .map_err(|error| match error.kind() {
-            // Landlock refuses a folder that has taken the place of the one in its rule.
-            io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied => super::removed(path),
-            _ => error,
-        })
+    let opened = File::options().read(true).write(true).open(path);
+    opened.map_err(|error| match error.kind() {
+        // Landlock refuses a folder that has taken the place of the one in its rule.
+        io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied => super::removed(path),
+        _ => error,
+    })
 }
 
 #[cfg(test)]

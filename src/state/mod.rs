@@ -16,6 +16,8 @@ pub mod socket;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use crate::util::filesystem::names;
+
 pub const AUDIT_FOLDER: &str = "audit";
 pub const SESSIONS_FOLDER: &str = "sessions";
 
@@ -41,34 +43,28 @@ impl Series {
         folder.join(format!("{}{number:06}{}", self.0, self.1))
     }
 
+    fn files(self, folder: &Path) -> Vec<PathBuf> {
+        let numbers = self.numbers(folder).into_iter();
+        numbers.map(|number| self.file(folder, number)).collect()
+    }
+
     /// Oldest first.
     pub fn numbers(self, folder: &Path) -> Vec<u32> {
-        let number = |entry: std::fs::DirEntry| {
-            entry
-                .file_name()
-                .to_str()?
-                .strip_prefix(self.0)?
+        let number = |name: String| {
+            name.strip_prefix(self.0)?
                 .strip_suffix(self.1)?
                 .parse()
                 .ok()
         };
-        let mut numbers: Vec<u32> = folder
-            .read_dir()
-            .into_iter()
-            .flatten()
-            .flatten()
-            .filter_map(number)
-            .collect();
+        let mut numbers: Vec<u32> = names(folder).filter_map(number).collect();
         numbers.sort_unstable();
         numbers
     }
 }
 
 pub fn removed(path: &Path) -> std::io::Error {
-    std::io::Error::new(
-        std::io::ErrorKind::NotFound,
-        format!("{} was removed or replaced", path.display()),
-    )
+    let why = format!("{} was removed or replaced", path.display());
+    std::io::Error::new(std::io::ErrorKind::NotFound, why)
 }
 
 /// `std::fs::remove_file` makes a call that the coordinator's filter does not have.

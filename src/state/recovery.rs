@@ -7,16 +7,16 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
-use std::fs::{self, File, OpenOptions};
+use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use super::private;
-use super::socket;
+use super::{private, socket};
 use crate::config::Dirs;
 use crate::policy::AbsPath;
+use crate::util::filesystem::{entries, names};
 
 const FOLDER: &str = "live";
 /// Names each killed session, until the next one in its folders has looked at what it left.
@@ -36,11 +36,7 @@ impl Marker {
         private::create(&folder)?;
         clear_for(dirs, Some(session));
         loop {
-            let file = OpenOptions::new()
-                .append(true)
-                .create(true)
-                .mode(0o600)
-                .open(folder.join(session))?;
+            let file = private::appending().open(folder.join(session))?;
             file.lock()?;
             // Another session may have taken it for a dead one's before it was locked.
             if file.metadata()?.nlink() > 0 {
@@ -63,19 +59,15 @@ impl Marker {
         self.outstanding.set(self.outstanding.get() + 1);
         let temp = folder.join(crate::policy::path::temp_name(temp_token));
         // If this cannot be written, at worst a hidden temp file stays after a kill.
-        if !listed.contains(&temp)
-            && (&self.file)
-                .write_all(&[temp.bytes(), b"\0"].concat())
-                .is_ok()
-        {
+        let mut file = &self.file;
+        if !listed.contains(&temp) && file.write_all(&[temp.bytes(), b"\0"].concat()).is_ok() {
             listed.insert(temp);
         }
     }
 
     /// Call when that temp file is known to be gone.
     pub fn end(&self) {
-        self.outstanding
-            .set(self.outstanding.get().saturating_sub(1));
+        self.outstanding.update(|count| count.saturating_sub(1));
     }
 
     /// Leaves the session to be cleared up like a killed one, since a change is half made.
@@ -108,7 +100,7 @@ fn clear_for(dirs: &Dirs, heir: Option<&str>) {
     if private::check(&folder).is_err() {
         return;
     }
-    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+    for entry in entries(&folder) {
         // An exclusive lock would make the dead session look live meanwhile.
         let is_dead = |marker: &File| {
             marker.try_lock_shared().is_ok() && marker.metadata().is_ok_and(|it| it.nlink() > 0)
@@ -121,11 +113,7 @@ fn clear_for(dirs: &Dirs, heir: Option<&str>) {
                 let _ = fs::remove_file(OsStr::from_bytes(&listed));
             }
         }
-        for runtime in dirs
-            .runtime
-            .iter()
-            .filter(|runtime| private::check(runtime).is_ok())
-        {
+        for runtime in dirs.runtime.iter().filter(|it| private::check(it).is_ok()) {
             // The heir binds its socket in the first of them.
             let heir = heir.filter(|_| dirs.runtime.first() == Some(runtime));
             socket::remove_socket(&runtime.join(entry.file_name()), heir);
@@ -141,11 +129,7 @@ fn clear_for(dirs: &Dirs, heir: Option<&str>) {
 
 /// The sessions that were killed after they had begun to change files.
 pub fn killed_sessions(state: &Path) -> Vec<String> {
-    let entries = fs::read_dir(state.join(KILLED_FOLDER))
-        .into_iter()
-        .flatten()
-        .flatten();
-    let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
+    let names = names(&state.join(KILLED_FOLDER));
     names.filter(|name| super::is_session_id(name)).collect()
 }
 

@@ -36,10 +36,8 @@ impl Scope {
     }
 
     pub fn write(state: &Path, session: &str, policy: &Policy) -> io::Result<()> {
-        let changeable = policy
-            .entries
-            .iter()
-            .filter(|entry| entry.ceiling().intersects(Ops::CHANGE));
+        let entries = policy.entries.iter();
+        let changeable = entries.filter(|entry| entry.ceiling().intersects(Ops::CHANGE));
         let scope = Scope {
             format: FORMAT_VERSION,
             changeable: changeable.map(|entry| entry.path.clone()).collect(),
@@ -53,8 +51,8 @@ impl Scope {
 
     /// Of every session that has not been evicted.
     pub fn all(state: &Path) -> impl Iterator<Item = Scope> {
-        let entries = state.join(FOLDER).read_dir().into_iter().flatten();
-        entries.filter_map(|entry| Scope::read(state, entry.ok()?.file_name().to_str()?))
+        let sessions = crate::util::filesystem::names(&state.join(FOLDER));
+        sessions.filter_map(|session| Scope::read(state, &session))
     }
 
     pub fn read(state: &Path, session: &str) -> Option<Scope> {

@@ -14,34 +14,25 @@ pub fn is_unsafe(c: char) -> bool {
         || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{206f}' | '\u{e0000}'..='\u{e007f}')
 }
 
-impl<T: AsRef<[u8]>> Escaped<T> {
-    /// The text itself, if it is printable ASCII, as most names are.
-    fn plain(&self) -> Option<&str> {
-        let bytes = self.0.as_ref();
-        bytes
-            .iter()
-            .all(|byte| matches!(byte, b' '..=b'~'))
-            .then(|| str::from_utf8(bytes).ok())?
-    }
-}
-
 impl<T: AsRef<[u8]>> fmt::Display for Escaped<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let Some(text) = self.plain() {
+        let bytes = self.0.as_ref();
+        // Most names are printable ASCII.
+        if bytes.iter().all(|byte| matches!(byte, b' '..=b'~'))
+            && let Ok(text) = str::from_utf8(bytes)
+        {
             return f.write_str(text);
         }
-        for chunk in self.0.as_ref().utf8_chunks() {
+        for chunk in bytes.utf8_chunks() {
             let mut rest = chunk.valid();
             while let Some((at, c)) = rest.char_indices().find(|(_, c)| is_unsafe(*c)) {
-                f.write_str(&rest[..at])?;
-                c.escape_default().try_for_each(|part| f.write_char(part))?;
+                write!(f, "{}{}", &rest[..at], c.escape_default())?;
                 rest = &rest[at + c.len_utf8()..];
             }
             f.write_str(rest)?;
-            chunk
-                .invalid()
-                .iter()
-                .try_for_each(|byte| write!(f, "\\x{byte:02x}"))?;
+            for byte in chunk.invalid() {
+                write!(f, "\\x{byte:02x}")?;
+            }
         }
         Ok(())
     }

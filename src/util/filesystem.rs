@@ -1,7 +1,8 @@
-//! Lists an open folder, and says what inotify can be relied on for.
+//! Lists folders, and says what inotify can be relied on for.
 
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::path::Path;
 use std::sync::LazyLock;
 
 use rustix::fs::{RawDir, RawDirEntry};
@@ -30,6 +31,16 @@ const LOCAL: [u32; 8] = [
 
 pub fn reports_every_change(folder: BorrowedFd) -> bool {
     rustix::fs::fstatfs(folder).is_ok_and(|stat| LOCAL.contains(&(stat.f_type as u32)))
+}
+
+/// What can be read of the folder at `path`: nothing, if it is missing.
+pub fn entries(path: &Path) -> impl Iterator<Item = std::fs::DirEntry> + use<> {
+    path.read_dir().into_iter().flatten().flatten()
+}
+
+/// The names of those entries that are UTF-8.
+pub fn names(path: &Path) -> impl Iterator<Item = String> + use<> {
+    entries(path).filter_map(|entry| entry.file_name().into_string().ok())
 }
 
 /// Visits each entry but `.` and `..`, with its name. It needs no call but `getdents64`.

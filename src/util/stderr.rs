@@ -52,11 +52,10 @@ pub fn write(text: &str) {
         let _ = std::io::stderr().write_all(text.as_bytes());
         return;
     };
-    let rest = if report_dropped(sink) {
-        offer(sink, text.as_bytes())
-    } else {
-        text.as_bytes()
-    };
+    let mut rest = text.as_bytes();
+    if report_dropped(sink) {
+        rest = offer(sink, rest);
+    }
     if !rest.is_empty() {
         DROPPED_LINES.fetch_add(memchr::memchr_iter(b'\n', rest).count().max(1), Relaxed);
     }

@@ -73,9 +73,10 @@ impl Events {
                 self.has_advanced |= id != self.last_id;
                 self.last_id = id;
             }
-            self.has_advanced |= !self.data.trim_ascii().is_empty();
-            return Some(std::mem::take(&mut self.data))
-                .filter(|data| !data.trim_ascii().is_empty());
+            let data = std::mem::take(&mut self.data);
+            let has_data = !data.trim_ascii().is_empty();
+            self.has_advanced |= has_data;
+            return has_data.then_some(data);
         }
         let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line);
         let (field, value) =
@@ -85,11 +86,9 @@ impl Events {
             b"data" => self.data.extend(value.iter().chain(b"\n")),
             b"id" if value.len() <= MAX_ID_BYTES => self.next_id = Some(value.into()),
             b"retry" => {
-                self.retry = String::from_utf8_lossy(value)
-                    .parse()
-                    .ok()
-                    .map(Duration::from_millis)
-                    .or(self.retry)
+                if let Ok(milliseconds) = String::from_utf8_lossy(value).parse() {
+                    self.retry = Some(Duration::from_millis(milliseconds));
+                }
             }
             _ => {}
         }

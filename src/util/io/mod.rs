@@ -8,4 +8,4 @@ mod runtime;
 
 pub use outbox::{Outbox, Recall};
 pub use pipe::{Pipe, Stdio};
-pub use runtime::{block_on, termination};
+pub use runtime::{block_on, event_loop, termination};

@@ -95,11 +95,8 @@ impl Outbox {
     fn write_some(&self, fd: BorrowedFd) -> io::Result<()> {
         self.recall();
         let mut queue = self.queue.borrow_mut();
-        let mut slices: Vec<_> = queue
-            .iter()
-            .take(MAX_SLICES)
-            .map(|(message, _)| IoSlice::new(message))
-            .collect();
+        let next = queue.iter().take(MAX_SLICES);
+        let mut slices: Vec<_> = next.map(|(message, _)| IoSlice::new(message)).collect();
         if let Some(first) = slices.first_mut() {
             first.advance(self.written.get());
         }
@@ -118,13 +115,8 @@ impl Outbox {
 
     /// Runs before every write, so that no byte leaves after a revocation has been acknowledged.
     fn recall(&self) {
-        for (index, (message, recall)) in self
-            .queue
-            .borrow_mut()
-            .iter_mut()
-            .take(MAX_SLICES)
-            .enumerate()
-        {
+        let mut queue = self.queue.borrow_mut();
+        for (index, (message, recall)) in queue.iter_mut().take(MAX_SLICES).enumerate() {
             let Some(mut substitute) = recall.as_ref().and_then(|recall| recall()) else {
                 continue;
             };

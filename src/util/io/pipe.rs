@@ -2,8 +2,9 @@
 //! request.
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
+use rustix::buffer::spare_capacity;
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use tokio::io::Interest;
@@ -27,10 +28,8 @@ pub enum Pipe {
 
 impl Pipe {
     pub fn new(fd: OwnedFd, interest: Interest) -> io::Result<Pipe> {
-        rustix::fs::fcntl_setfl(
-            &fd,
-            (rustix::fs::fcntl_getfl(&fd)? - OFlags::ASYNC) | OFlags::NONBLOCK,
-        )?;
+        let flags = rustix::fs::fcntl_getfl(&fd)? - OFlags::ASYNC;
+        rustix::fs::fcntl_setfl(&fd, flags | OFlags::NONBLOCK)?;
         match polled::register(fd, interest) {
             Ok(polled) => Ok(Pipe::Stream(polled)),
             Err((fd, error)) if error.raw_os_error() == Some(libc::EPERM) => Ok(Pipe::Plain(fd)),
@@ -51,17 +50,12 @@ impl Pipe {
         tokio::task::coop::consume_budget().await;
         let room = buffer.capacity() - buffer.len();
         let polled = match self {
-            Pipe::Plain(fd) => {
-                return Ok(rustix::io::read(
-                    fd,
-                    rustix::buffer::spare_capacity(buffer),
-                )?);
-            }
+            Pipe::Plain(fd) => return Ok(rustix::io::read(fd, spare_capacity(buffer))?),
             Pipe::Stream(polled) | Pipe::Terminal(polled) | Pipe::Duplex(polled) => polled,
         };
         loop {
             let mut ready = polled.readable().await?;
-            match rustix::io::read(polled, rustix::buffer::spare_capacity(buffer)) {
+            match rustix::io::read(polled, spare_capacity(buffer)) {
                 Err(Errno::AGAIN) => ready.clear_ready(),
                 Err(Errno::INTR) => {}
                 Ok(length) if 0 < length && length < room && !matches!(self, Pipe::Terminal(_)) => {
@@ -107,13 +101,8 @@ impl AsFd for Pipe {
     }
 }
 
-/// Polls a copy, since the event loop takes each descriptor once.
 async fn writable(socket: BorrowedFd<'_>) {
-    match socket
-        .try_clone_to_owned()
-        .ok()
-        .and_then(|copy| polled::register(copy, Interest::WRITABLE).ok())
-    {
+    match polled::copy(socket, Interest::WRITABLE) {
         Some(copy) => drop(copy.writable().await),
         None => tokio::time::sleep(std::time::Duration::from_millis(1)).await,
     }
@@ -135,25 +124,19 @@ impl Stdio {
         if rustix::pipe::fcntl_getpipe_size(output).is_ok_and(|size| size < OUTPUT_PIPE_BYTES) {
             let _ = rustix::pipe::fcntl_setpipe_size(output, OUTPUT_PIPE_BYTES);
         }
-        Ok((
-            guard,
-            open(input, 0, Interest::READABLE)?,
-            open(output, 1, Interest::WRITABLE)?,
-        ))
+        let input = open(input, Interest::READABLE)?;
+        Ok((guard, input, open(output, Interest::WRITABLE)?))
     }
 }
 
-fn open(fd: BorrowedFd, number: u8, interest: Interest) -> io::Result<Pipe> {
+fn open(fd: BorrowedFd, interest: Interest) -> io::Result<Pipe> {
     if !rustix::termios::isatty(fd) {
         return Pipe::new(fd.try_clone_to_owned()?, interest);
     }
     // A terminal is opened anew where possible, so that even a SIGKILL leaves the shell's copy
     // blocking.
-    let anew = rustix::fs::open(
-        format!("/proc/self/fd/{number}"),
-        OFlags::RDWR | OFlags::NOCTTY,
-        Mode::empty(),
-    );
+    let path = format!("/proc/self/fd/{}", fd.as_raw_fd());
+    let anew = rustix::fs::open(path, OFlags::RDWR | OFlags::NOCTTY, Mode::empty());
     match Pipe::new(anew.or_else(|_| fd.try_clone_to_owned())?, interest)? {
         Pipe::Stream(polled) => Ok(Pipe::Terminal(polled)),
         other => Ok(other),
