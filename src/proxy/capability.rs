@@ -11,28 +11,16 @@ pub const EXTENSION: &str = "grantfs/files";
 
 /// The params of an `initialize`, changed.
 pub fn in_handshake(params: Option<&RawValue>) -> Option<Box<RawValue>> {
-    let params = with_member(
-        params,
-        &["capabilities", "roots", "filesystemBrokering"],
-        "true",
-    )?;
-    let params = with_member(
-        Some(&params),
-        &["capabilities", "experimental", EXTENSION],
-        "{}",
-    )?;
-    with_member(
-        Some(&params),
-        &["capabilities", "extensions", EXTENSION],
-        "{}",
-    )
+    let brokering = ["capabilities", "roots", "filesystemBrokering"];
+    let mut params = with_member(params, &brokering, "true")?;
+    for place in ["experimental", "extensions"] {
+        params = with_member(Some(&params), &["capabilities", place, EXTENSION], "{}")?;
+    }
+    Some(params)
 }
 
 /// The params of a 2026-era request, changed. Roots are deprecated there, and are left to the host.
 pub fn in_meta(params: Option<&RawValue>) -> Option<Box<RawValue>> {
-    with_member(
-        params,
-        &["_meta", CAPABILITIES_KEY, "extensions", EXTENSION],
-        "{}",
-    )
+    let keys = ["_meta", CAPABILITIES_KEY, "extensions", EXTENSION];
+    with_member(params, &keys, "{}")
 }

@@ -10,7 +10,7 @@ use std::rc::Rc;
 use serde_json::value::RawValue;
 
 use super::capability;
-use super::peers::{Fate, Peers, Side};
+use super::peers::{Fate, Peers, send};
 use super::round::Round;
 use crate::config::limits::REPLY_BYTES;
 use crate::coordinator::prompts::Question;
@@ -18,7 +18,7 @@ use crate::coordinator::{Code, Error, Session};
 use crate::mcp::dialog::{self, Capabilities};
 use crate::mcp::era::CAPABILITIES_KEY;
 use crate::mcp::files::{Carried, Files};
-use crate::mcp::jsonrpc::{self, Id, RpcError, member, with_member};
+use crate::mcp::jsonrpc::{self, Id, RpcError, member, text_param, with_member};
 
 /// Enough to move a gigabyte in chunks.
 const MAX_ROUNDS: usize = 1000;
@@ -29,8 +29,8 @@ const MAX_BYTES: usize = 64 << 20;
 /// The host's calls that may have to be repeated.
 pub(super) struct Carrier {
     session: &'static Session,
-    files: Rc<Files>,
-    peers: &'static Peers,
+    pub files: Rc<Files>,
+    pub peers: Peers,
     carries: RefCell<Vec<Rc<Carry>>>,
 }
 
@@ -73,7 +73,7 @@ enum Stage {
 }
 
 impl Carrier {
-    pub fn new(session: &'static Session, files: Rc<Files>, peers: &'static Peers) -> Carrier {
+    pub fn new(session: &'static Session, files: Rc<Files>, peers: Peers) -> Carrier {
         Carrier {
             session,
             files,
@@ -86,17 +86,14 @@ impl Carrier {
     pub async fn fail(&self, id: &Id, why: impl std::fmt::Display) -> Fate {
         self.peers.note_failed(id);
         self.abandon(id).await;
-        self.peers.close_request(id);
-        let line = RpcError::new(-32603, why).line(id);
-        self.peers.send(Side::Host, line).await
+        self.peers
+            .answer(id, RpcError::new(-32603, why).line(id))
+            .await
     }
 
     fn find(&self, wanted: impl Fn(&Carry) -> bool) -> Option<Rc<Carry>> {
-        self.carries
-            .borrow()
-            .iter()
-            .find(|carry| wanted(carry))
-            .cloned()
+        let carries = self.carries.borrow();
+        carries.iter().find(|carry| wanted(carry)).cloned()
     }
 
     fn by_host_id(&self, id: &Id) -> Option<Rc<Carry>> {
@@ -107,25 +104,20 @@ impl Carrier {
         self.find(|carry| matches!(&*carry.stage.borrow(), Stage::Sent(sent) if sent == id))
     }
 
-    /// The host's id for the call that the server has under `server_id`. `None` if that call has
-    /// moved on.
-    pub fn host_id_of(&self, server_id: &Id) -> Option<Id> {
-        let carried = self.by_server_id(server_id).map(|carry| carry.host_id());
-        carried.or_else(|| {
-            self.by_host_id(server_id)
-                .is_none()
-                .then(|| server_id.clone())
-        })
+    /// The host's request that waits for the server to answer under this id.
+    pub fn waiting_for(&self, server_id: &Id) -> Option<Id> {
+        let id = match self.by_server_id(server_id) {
+            Some(carry) => carry.host_id(),
+            // That call has moved on.
+            None if self.by_host_id(server_id).is_some() => return None,
+            None => server_id.clone(),
+        };
+        self.peers.is_unanswered(&id).then_some(id)
     }
 
     fn has_room_for(&self, bytes: usize) -> bool {
-        let held: usize = self
-            .carries
-            .borrow()
-            .iter()
-            .map(|carry| carry.params_bytes() + carry.round_bytes.get())
-            .sum();
-        held + bytes <= MAX_BYTES
+        let held = |carry: &Rc<Carry>| carry.params_bytes() + carry.round_bytes.get();
+        self.carries.borrow().iter().map(held).sum::<usize>() + bytes <= MAX_BYTES
     }
 
     pub async fn start(&'static self, id: Id, method: &str, params: Option<&RawValue>) -> Fate {
@@ -139,9 +131,8 @@ impl Carrier {
             return self.fail(&id, "the request has too many members").await;
         };
         if self.carries.borrow().len() >= MAX_CARRIES || !self.has_room_for(params.get().len()) {
-            return self
-                .fail(&id, "too many calls are waiting for the server; try again")
-                .await;
+            let why = "too many calls are waiting for the server; try again";
+            return self.fail(&id, why).await;
         }
         let line = jsonrpc::request(&id, method, &params);
         self.carries.borrow_mut().push(Rc::new(Carry {
@@ -153,18 +144,15 @@ impl Carrier {
             round_bytes: Cell::new(0),
             locks: RefCell::default(),
         }));
-        self.peers.send(Side::Server, line).await
+        send(&self.peers.server, line).await
     }
 
     /// The host has shown its dialog, and repeats the call with the user's answer.
     async fn resume(&'static self, id: Id, state: &Id, params: &RawValue) -> Fate {
         let Some(carry) = self.by_host_id(state) else {
-            self.peers.close_request(&id);
             let stale = "that requestState is unknown, used or expired; repeat the call without it";
-            return self
-                .peers
-                .send(Side::Host, RpcError::new(-32602, stale).line(&id))
-                .await;
+            let line = RpcError::new(-32602, stale).line(&id);
+            return self.peers.answer(&id, line).await;
         };
         carry.host_id.replace(id);
         // The host listens for progress under the new request's token.
@@ -176,12 +164,8 @@ impl Carrier {
         }
         if let Stage::Asking(question, round) = carry.stage.replace(Stage::Working) {
             // A stale answer settles nothing, and the request is then simply asked about again.
-            let _ = dialog::take_retry(
-                self.session,
-                &question.token,
-                member(params, &["inputResponses"]),
-            )
-            .await;
+            let responses = member(params, &["inputResponses"]);
+            let _ = dialog::take_retry(self.session, &question.token, responses).await;
             tokio::task::spawn_local(self.work(carry, round));
         }
         Fate::Handled
@@ -195,35 +179,15 @@ impl Carrier {
     ) -> Fate {
         let Some(carry) = self.by_server_id(id) else {
             // A second response to a call that has moved on is not the host's business.
-            let is_stale = id.is_own() || self.by_host_id(id).is_some();
-            return if is_stale {
-                Fate::Handled
-            } else {
-                Fate::Forward
-            };
+            if id.is_own() || self.by_host_id(id).is_some() {
+                return Fate::Handled;
+            }
+            return Fate::Forward;
         };
         let host_id = carry.host_id();
-        let bytes = outcome.map_or(0, |result| result.get().len());
-        carry.round_bytes.set(0);
-        let round = match outcome {
-            Ok(result) => Round::read(result),
-            Err(_) => Ok(None),
-        };
-        match round {
+        match outcome.map_or(Ok(None), |result| self.next_round(&carry, result)) {
             Err(why) => self.fail(&host_id, why).await,
-            Ok(Some(_)) if carry.rounds.get() == MAX_ROUNDS => {
-                let why = format!(
-                    "the server asked for files {MAX_ROUNDS} times in one call, and was stopped"
-                );
-                self.fail(&host_id, why).await
-            }
-            Ok(Some(_)) if !self.has_room_for(bytes) => {
-                self.fail(&host_id, "the server has too many file requests waiting")
-                    .await
-            }
             Ok(Some(round)) => {
-                carry.rounds.update(|rounds| rounds + 1);
-                carry.round_bytes.set(bytes);
                 carry.stage.replace(Stage::Working);
                 tokio::task::spawn_local(self.work(carry, round));
                 Fate::Handled
@@ -233,12 +197,29 @@ impl Carrier {
                 if *id == host_id {
                     return Fate::Forward;
                 }
-                self.peers.close_request(&host_id);
-                self.peers
-                    .send(Side::Host, jsonrpc::response(&host_id, outcome))
-                    .await
+                let line = jsonrpc::response(&host_id, outcome);
+                self.peers.answer(&host_id, line).await
             }
         }
+    }
+
+    /// The requests in `result`, counted against the limits.
+    fn next_round(&self, carry: &Carry, result: &RawValue) -> Result<Option<Round>, String> {
+        carry.round_bytes.set(0);
+        let Some(round) = Round::read(result)? else {
+            return Ok(None);
+        };
+        if carry.rounds.get() == MAX_ROUNDS {
+            return Err(format!(
+                "the server asked for files {MAX_ROUNDS} times in one call, and was stopped"
+            ));
+        }
+        if !self.has_room_for(result.get().len()) {
+            return Err("the server has too many file requests waiting".into());
+        }
+        carry.rounds.update(|rounds| rounds + 1);
+        carry.round_bytes.set(result.get().len());
+        Ok(Some(round))
     }
 
     async fn work(&'static self, carry: Rc<Carry>, mut round: Round) {
@@ -249,11 +230,9 @@ impl Carrier {
         while let Some((key, request)) = round.waiting.pop_front().filter(|_| !is_over()) {
             let carried = self.answer(&carry, &round, &request, has_dialog).await;
             carry.locks.borrow_mut().extend(carried.lock_id());
-            let question = carried
-                .pending_id()
-                .and_then(|id| self.session.prompts.by_id(&id));
-            if let Some(question) =
-                question.filter(|question| has_dialog && question.allows_dialog() && !is_over())
+            if let Some(id) = carried.pending_id().filter(|_| has_dialog && !is_over())
+                && let Some(question) = self.session.prompts.by_id(&id)
+                && question.allows_dialog()
             {
                 round.waiting.push_front((key, request));
                 return self.ask_host(carry, question, round).await;
@@ -272,20 +251,9 @@ impl Carrier {
             return;
         };
         carry.stage.replace(Stage::Sent(id.clone()));
-        let recall = move || {
-            let any_withdrawn = round
-                .answered
-                .iter()
-                .any(|(_, carried)| carried.withdrawn().is_some());
-            if any_withdrawn {
-                carry.repeat(&id, &round)
-            } else {
-                None
-            }
-        };
-        self.peers
-            .server
-            .send_recallable(line, Some(Box::new(recall)));
+        let recall = move || round.has_withdrawn().then(|| carry.repeat(&id, &round))?;
+        let server = &self.peers.server;
+        server.send_recallable(line, Some(Box::new(recall)));
     }
 
     async fn answer(
@@ -296,20 +264,13 @@ impl Carrier {
         has_dialog: bool,
     ) -> Carried {
         let refused = |error: Error| Carried::failed(RpcError::from(error));
-        let method = member(request, &["method"])
-            .and_then(|method| serde_json::from_str::<String>(method.get()).ok())
-            .unwrap_or_default();
+        let method = text_param(Some(request), &["method"]).unwrap_or_default();
         if method == "files/watch" {
             return refused(Code::InvalidParams.because(
                 "watch events have no carrier in the 2026 protocol; poll files/stat, or use the \
                  earlier era",
             ));
         }
-        let so_far: usize = round
-            .answered
-            .iter()
-            .map(|(_, carried)| carried.bytes())
-            .sum();
         let too_much = || {
             let why = "the responses of one round must fit in 10 MiB; ask for less at a time";
             refused(Code::Quota.because(why))
@@ -320,7 +281,8 @@ impl Carrier {
         let params = member(request, &["params"]);
         let carried = Carried::answer(&self.files, &method, params, !has_dialog).await;
         let is_read = matches!(&*method, "files/read" | "files/list");
-        if is_read && so_far + carried.bytes() + carry.params_bytes() > REPLY_BYTES {
+        if is_read && round.answered_bytes() + carried.bytes() + carry.params_bytes() > REPLY_BYTES
+        {
             carry.locks.borrow_mut().extend(carried.lock_id());
             return too_much();
         }
@@ -334,18 +296,13 @@ impl Carrier {
         let state = Id::own();
         let host_id = carry.host_id.replace(state.clone());
         let line = dialog::input_required(&host_id, &question);
-        let line = with_member(
-            serde_json::from_slice(&line).ok(),
-            &["result", "requestState"],
-            state.json(),
-        );
+        let line = serde_json::from_slice(&line).ok();
+        let line = with_member(line, &["result", "requestState"], state.json());
         self.peers.close_request(&host_id);
         carry.stage.replace(Stage::Asking(question, round));
         drop(carry);
         if let Some(line) = line {
-            self.peers
-                .send(Side::Host, format!("{line}\n").into_bytes())
-                .await;
+            send(&self.peers.host, format!("{line}\n").into_bytes()).await;
         }
         tokio::time::sleep(self.session.policy.limits.request_life).await;
         self.abandon(&state).await;
@@ -357,10 +314,8 @@ impl Carrier {
             .borrow_mut()
             .retain(|other| !Rc::ptr_eq(other, carry));
         let locks = carry.locks.take();
-        self.session
-            .locks
-            .release(|lock| locks.contains(&lock.id))
-            .await;
+        let all_locks = &self.session.locks;
+        all_locks.release(|lock| locks.contains(&lock.id)).await;
     }
 
     async fn abandon(&self, host_id: &Id) {
@@ -381,7 +336,7 @@ impl Carrier {
             Stage::Sent(id) => {
                 let params = format!("{{\"requestId\":{}}}", id.json());
                 let line = jsonrpc::notification("notifications/cancelled", &params);
-                self.peers.send(Side::Server, line).await
+                send(&self.peers.server, line).await
             }
             Stage::Working | Stage::Asking(..) | Stage::Over => Fate::Handled,
         }

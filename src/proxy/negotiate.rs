@@ -11,9 +11,10 @@ use serde_json::value::RawValue;
 use tokio::task::coop::consume_budget;
 
 use super::capability::{self, EXTENSION};
+use super::invalid_lines::report;
 use super::server::{Channel, Server};
 use crate::mcp::era::HANDSHAKE_VERSIONS;
-use crate::mcp::jsonrpc::{self, Id, Line, Lines, Message, member};
+use crate::mcp::jsonrpc::{self, Id, Line, Lines, Message, RpcError, member, text_param};
 use crate::util::escape::clipped;
 
 /// An older server may not answer a method that it does not know. This also covers a slow start.
@@ -42,15 +43,25 @@ impl EraChoice {
     }
 }
 
+/// What the choice of era has settled.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Agreed {
+    /// A `server/discover` is refused.
+    Handshake,
+    Modern,
+    /// The server is known not to use the carrier, so requests pass untouched.
+    NoCarrier,
+}
+
 /// A result, or an error.
 type ServerReply = Result<Box<RawValue>, Box<RawValue>>;
 
+/// The id and the parameters of the host's `server/discover`.
+type Discover = (Id, Option<Box<RawValue>>);
+
 /// Waits for either side's first message, and returns the host's if that is `server/discover`.
 /// Anything else stays unread.
-pub(super) async fn opening(
-    host: &mut Lines,
-    server: &mut Lines,
-) -> Option<(Id, Option<Box<RawValue>>)> {
+pub(super) async fn opening(host: &mut Lines, server: &mut Lines) -> Option<Discover> {
     loop {
         consume_budget().await;
         tokio::select! {
@@ -65,9 +76,7 @@ pub(super) async fn opening(
                 return None;
             }
             line = server.next() => match line {
-                Some(Line::Whole(invalid_lines)) if jsonrpc::parse(invalid_lines).is_err() => {
-                    super::invalid_lines::report(invalid_lines)
-                }
+                Some(Line::Whole(line)) if jsonrpc::parse(line).is_err() => report(line),
                 _ => {
                     server.unread();
                     return None;
@@ -79,17 +88,14 @@ pub(super) async fn opening(
 
 /// The server's answer to a request of our own. `None` if it dies or stays silent.
 async fn probe(channel: &mut Channel, method: &str, params: &RawValue) -> Option<ServerReply> {
-    let id = Id::own();
-    channel.outbox.send(jsonrpc::request(&id, method, &params));
+    let own = Id::own();
+    channel.outbox.send(jsonrpc::request(&own, method, &params));
     let answer = async {
         loop {
             consume_budget().await;
             if let Line::Whole(line) = channel.lines.next().await?
-                && let Ok(Message::Response {
-                    id: answered,
-                    outcome,
-                }) = jsonrpc::parse(line)
-                && answered == id
+                && let Ok(Message::Response { id, outcome }) = jsonrpc::parse(line)
+                && id == own
             {
                 return Some(outcome.map(ToOwned::to_owned).map_err(ToOwned::to_owned));
             }
@@ -98,78 +104,60 @@ async fn probe(channel: &mut Channel, method: &str, params: &RawValue) -> Option
     tokio::time::timeout(TIMEOUT, answer).await.ok()?
 }
 
-pub(super) enum Choice {
-    /// With the server's own objection, if it made one.
-    Handshake(Option<String>),
-    /// The server's answer, for the host.
-    Modern {
-        answer: ServerReply,
-        has_carrier: bool,
-    },
-}
-
+/// Also returns the line that answers the host.
 pub(super) async fn choose(
     server: &Server,
     channel: &mut Channel,
-    params: Option<&RawValue>,
-    limit: usize,
-) -> io::Result<Choice> {
-    let Some(params) = capability::in_meta(params) else {
-        return Ok(Choice::Handshake(None));
+    (id, params): Discover,
+) -> io::Result<(Agreed, Vec<u8>)> {
+    let mut refusal = RpcError::unknown_method("server/discover");
+    let handshake = Ok((Agreed::Handshake, refusal.line(&id)));
+    let Some(params) = capability::in_meta(params.as_deref()) else {
+        return handshake;
     };
     let Some(answer) = probe(channel, "server/discover", &params).await else {
         // An older server may have died of it.
-        server.restart(channel, limit).await?;
-        return Ok(Choice::Handshake(None));
+        server.restart(channel).await?;
+        return handshake;
     };
-    let versions = match &answer {
+    let answer = answer.as_deref().map_err(|error| &**error);
+    let versions = match answer {
         Ok(result) if member(result, &["capabilities", "extensions", EXTENSION]).is_some() => {
-            return Ok(Choice::Modern {
-                answer,
-                has_carrier: true,
-            });
+            return Ok((Agreed::Modern, jsonrpc::response(&id, answer)));
         }
         Ok(result) => member(result, &["supportedVersions"]),
-        Err(error) => match member(error, &["data", "supported"]) {
-            None => return Ok(Choice::Handshake(objection(error))),
-            versions => versions,
-        },
+        Err(error) => member(error, &["data", "supported"]),
     };
+    if let (Err(error), None) = (answer, versions) {
+        refusal.message.extend(objection(error));
+        return Ok((Agreed::Handshake, refusal.line(&id)));
+    }
     if server.has_spare() && answers_ping(channel, PING_TIMEOUT).await {
-        return Ok(Choice::Handshake(None));
+        return handshake;
     }
     // This server may keep to the era of the first request that it got.
-    server.restart(channel, limit).await?;
-    let has_handshake = |list: &RawValue| {
-        HANDSHAKE_VERSIONS
-            .iter()
-            .any(|version| list.get().contains(version))
-    };
-    if versions.is_none_or(has_handshake) {
-        return Ok(Choice::Handshake(None));
-    }
-    if server.has_spare() && answers_ping(channel, TIMEOUT).await {
-        return Ok(Choice::Handshake(None));
+    server.restart(channel).await?;
+    let is_listed = |version: &&str| versions.is_none_or(|list| list.get().contains(version));
+    if HANDSHAKE_VERSIONS.iter().any(is_listed)
+        || server.has_spare() && answers_ping(channel, TIMEOUT).await
+    {
+        return handshake;
     }
     let accepts_handshake = accepts_handshake(channel).await;
     // The host's `initialize` must be the server's first, and one that knows none may have died of
     // ours.
-    server.restart(channel, limit).await?;
-    Ok(if accepts_handshake {
-        Choice::Handshake(None)
-    } else {
-        Choice::Modern {
-            answer,
-            has_carrier: false,
-        }
-    })
+    server.restart(channel).await?;
+    if accepts_handshake {
+        return handshake;
+    }
+    Ok((Agreed::NoCarrier, jsonrpc::response(&id, answer)))
 }
 
 /// What an error says, unless that is only that the method is unknown. It may be a failure to
 /// connect.
 fn objection(error: &RawValue) -> Option<String> {
-    let message: String = serde_json::from_str(member(error, &["message"])?.get()).ok()?;
-    (member(error, &["code"])?.get() != "-32601").then(|| clipped(&message, 500))
+    let message = clipped(&text_param(Some(error), &["message"])?, 500);
+    (member(error, &["code"])?.get() != "-32601").then(|| format!(" ({message})"))
 }
 
 /// Whether the server is ready for a handshake, without using up its `initialize`. Only that era
@@ -188,8 +176,7 @@ async fn answers_ping(channel: &mut Channel, timeout: Duration) -> bool {
 async fn accepts_handshake(channel: &mut Channel) -> bool {
     let client = crate::mcp::era::server_info();
     let greeting = json!({"protocolVersion": HANDSHAKE_VERSIONS[0], "clientInfo": client});
-    let params = serde_json::value::to_raw_value(&greeting);
-    let Some(params) = capability::in_handshake(params.ok().as_deref()) else {
+    let Some(params) = capability::in_handshake(Some(&jsonrpc::raw(&greeting))) else {
         return false;
     };
     matches!(probe(channel, "initialize", &params).await, Some(Ok(_)))

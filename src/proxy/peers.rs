@@ -4,17 +4,10 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use crate::mcp::jsonrpc::Id;
+use crate::mcp::jsonrpc::{Id, RpcError};
 use crate::util::io::Outbox;
 
 pub(super) const MAX_UNANSWERED: usize = 10_000;
-
-/// One of the two peers.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Side {
-    Host,
-    Server,
-}
 
 /// What is left to do with a message once it has been inspected.
 #[derive(PartialEq)]
@@ -24,46 +17,43 @@ pub(super) enum Fate {
 }
 
 /// The outboxes to both peers, and the state of the host's requests.
+#[derive(Default)]
 pub(super) struct Peers {
     pub host: Rc<Outbox>,
     pub server: Rc<Outbox>,
     /// The host's requests, which get an error if the server dies.
-    unanswered: RefCell<BTreeSet<Id>>,
+    pub unanswered: RefCell<BTreeSet<Id>>,
     /// The requests that we have ended with an error, whose real answer would be a second one.
-    failed: RefCell<BTreeSet<Id>>,
+    pub failed: RefCell<BTreeSet<Id>>,
+    /// The server's ids of answers that came with other text before them.
+    pub garbled: RefCell<BTreeSet<Id>>,
+}
+
+pub(super) async fn send(to: &Outbox, line: Vec<u8>) -> Fate {
+    to.room().await;
+    to.send(line);
+    Fate::Handled
 }
 
 impl Peers {
-    pub fn new(host: Rc<Outbox>, server: Rc<Outbox>) -> Peers {
-        Peers {
-            host,
-            server,
-            unanswered: RefCell::default(),
-            failed: RefCell::default(),
-        }
-    }
-
-    pub async fn send(&self, to: Side, line: Vec<u8>) -> Fate {
-        let outbox = match to {
-            Side::Host => &self.host,
-            Side::Server => &self.server,
-        };
-        outbox.room().await;
-        outbox.send(line);
-        Fate::Handled
+    /// Ends one of the host's requests with `line`.
+    pub async fn answer(&self, id: &Id, line: Vec<u8>) -> Fate {
+        self.close_request(id);
+        send(&self.host, line).await
     }
 
     /// A server that misbehaves may never read its input, and must not stall on our complaints.
-    pub async fn complain(&self, to: Side, line: Vec<u8>) -> Fate {
-        if to == Side::Server && self.server.is_full() {
-            return Fate::Handled;
+    pub fn complain_to_server(&self, id: &Id, failure: &RpcError) -> Fate {
+        if !self.server.is_full() {
+            self.server.send(failure.line(id));
         }
-        self.send(to, line).await
+        Fate::Handled
     }
 
     /// A new request may have the id of an old one.
     pub fn open_request(&self, id: &Id) {
         self.failed.borrow_mut().remove(id);
+        self.garbled.borrow_mut().remove(id);
         self.unanswered.borrow_mut().insert(id.clone());
     }
 
@@ -79,23 +69,11 @@ impl Peers {
         self.unanswered.borrow().len()
     }
 
-    pub fn unanswered(&self) -> BTreeSet<Id> {
-        self.unanswered.borrow().clone()
-    }
-
-    pub fn close_all_requests(&self) -> BTreeSet<Id> {
-        self.unanswered.take()
-    }
-
     pub fn note_failed(&self, id: &Id) {
         let mut failed = self.failed.borrow_mut();
         if failed.len() >= MAX_UNANSWERED {
             failed.pop_first();
         }
         failed.insert(id.clone());
-    }
-
-    pub fn has_failed(&self, id: &Id) -> bool {
-        self.failed.borrow().contains(id)
     }
 }

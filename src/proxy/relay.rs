@@ -7,37 +7,34 @@ use serde_json::json;
 use serde_json::value::RawValue;
 use tokio::task::coop::consume_budget;
 
-use super::capability;
 use super::carrier::Carrier;
-use super::invalid_lines::InvalidLines;
-use super::peers::{Fate, MAX_UNANSWERED, Peers, Side};
+use super::negotiate::Agreed;
+use super::peers::{Fate, MAX_UNANSWERED, Peers, send};
+use super::{capability, invalid_lines};
 use crate::coordinator::Session;
 use crate::coordinator::grants::file_uri;
 use crate::mcp::dialog::{Capabilities, Dialogs};
 use crate::mcp::era;
 use crate::mcp::files::{self, Files};
-use crate::mcp::jsonrpc::{self, Id, Line, Lines, Message, RpcError, member};
+use crate::mcp::jsonrpc::{self, Id, Line, Lines, Message, RpcError, param};
 
 /// From the remote process: the server may be gone, so its locks should not wait for it. A server
 /// that forges this only loses its own locks.
 pub const CONNECTION_LOST: &str = "notifications/grantfs/link_lost";
 
-/// What the choice of era has settled.
-pub(super) struct Agreed {
-    /// Whether a `server/discover` is passed on.
-    pub is_modern: bool,
-    /// False once the server is known not to use the carrier, so that its requests pass untouched.
-    pub may_carry: bool,
+/// One of the two peers.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Side {
+    Host,
+    Server,
 }
 
 /// The reader of both peers' lines.
-pub(super) struct Relay {
-    session: &'static Session,
-    peers: &'static Peers,
-    pub files: Rc<Files>,
+pub(super) struct LineRelay {
+    pub session: &'static Session,
+    pub peers: &'static Peers,
+    pub carrier: &'static Carrier,
     dialogs: Rc<Dialogs>,
-    carrier: &'static Carrier,
-    invalid_lines: InvalidLines,
     agreed: Agreed,
     /// How many lines the server has sent.
     pub server_lines: Cell<u64>,
@@ -45,18 +42,16 @@ pub(super) struct Relay {
     is_connection_lost: Cell<bool>,
 }
 
-impl Relay {
-    pub fn new(session: &'static Session, peers: &'static Peers, agreed: Agreed) -> Relay {
+impl LineRelay {
+    pub fn new(session: &'static Session, peers: Peers, agreed: Agreed) -> LineRelay {
         let dialogs = Dialogs::new(Rc::clone(&peers.host));
         let files = Files::attach(session, Rc::clone(&peers.server), Some(dialogs.clone()));
-        let carrier = Box::leak(Box::new(Carrier::new(session, Rc::clone(&files), peers)));
-        Relay {
+        let carrier = Box::leak(Box::new(Carrier::new(session, files, peers)));
+        LineRelay {
             session,
-            peers,
-            files,
-            dialogs,
+            peers: &carrier.peers,
             carrier,
-            invalid_lines: InvalidLines::new(peers, carrier),
+            dialogs,
             agreed,
             server_lines: Cell::new(0),
             has_answered: Cell::new(false),
@@ -65,37 +60,32 @@ impl Relay {
     }
 
     pub async fn run(&'static self, mut lines: Lines, from: Side) {
+        let limit = self.session.policy.limits.message_bytes;
         while let Some(line) = lines.next().await {
             if from == Side::Server {
                 self.server_lines.update(|count| count + 1);
             }
             match line {
                 Line::Whole(line) => self.relay_line(line, from).await,
-                Line::TooLong => self.refuse_long_line(from).await,
+                Line::TooLong if from == Side::Host => {
+                    let line = RpcError::too_long(limit).line(&Id::null());
+                    send(&self.peers.host, line).await;
+                }
+                Line::TooLong => invalid_lines::take_long_line(self.carrier, limit).await,
             }
             // A flood from one side must not starve the other, nor the user's commands.
             consume_budget().await;
         }
     }
 
-    async fn refuse_long_line(&'static self, from: Side) {
-        let limit = self.session.policy.limits.message_bytes;
-        self.peers
-            .complain(from, RpcError::too_long(limit).line(&Id::null()))
-            .await;
-        if from == Side::Server {
-            self.invalid_lines.take_long_line(limit).await;
-        }
-    }
-
     async fn relay_line(&'static self, line: &[u8], from: Side) {
         let to = match from {
-            Side::Host => Side::Server,
-            Side::Server => Side::Host,
+            Side::Host => &self.peers.server,
+            Side::Server => &self.peers.host,
         };
         let Some(batch) = jsonrpc::parse_batch(line) else {
             if self.inspect(line, from).await == Fate::Forward {
-                self.peers.send(to, [line, b"\n"].concat()).await;
+                send(to, [line, b"\n"].concat()).await;
             }
             return;
         };
@@ -106,11 +96,9 @@ impl Relay {
             }
         }
         if others.len() == batch.len() {
-            self.peers.send(to, [line, b"\n"].concat()).await;
+            send(to, [line, b"\n"].concat()).await;
         } else if !others.is_empty() {
-            self.peers
-                .send(to, format!("[{}]\n", others.join(",")).into_bytes())
-                .await;
+            send(to, format!("[{}]\n", others.join(",")).into_bytes()).await;
         }
     }
 
@@ -118,9 +106,9 @@ impl Relay {
         let fate = match (jsonrpc::parse(line), from) {
             (Ok(message), Side::Host) => self.inspect_from_host(message).await,
             (Ok(message), Side::Server) => self.inspect_from_server(message).await,
-            (Err((id, failure)), Side::Host) => self.peers.complain(from, failure.line(&id)).await,
+            (Err((id, failure)), Side::Host) => send(&self.peers.host, failure.line(&id)).await,
             (Err((id, failure)), Side::Server) => {
-                self.invalid_lines.take_line(line, &id, &failure).await
+                invalid_lines::take_line(self.carrier, line, &id, &failure).await
             }
         };
         // A call that is still running may need its locks.
@@ -133,9 +121,7 @@ impl Relay {
 
     async fn inspect_from_host(&'static self, message: Message<'_>) -> Fate {
         match message {
-            Message::Request { id, method, params } => {
-                self.inspect_request(id, &method, params).await
-            }
+            Message::Request { id, method, params } => self.take_request(id, &method, params).await,
             // The server never sees the user's answer, nor the id that it belongs to.
             Message::Response { id, outcome } if id.is_own() => {
                 self.dialogs.take_response(&id, outcome);
@@ -152,65 +138,53 @@ impl Relay {
         }
     }
 
-    async fn inspect_request(
-        &'static self,
-        id: Id,
-        method: &str,
-        params: Option<&RawValue>,
-    ) -> Fate {
-        if method == "server/discover" && !self.agreed.is_modern {
-            let line = RpcError::unknown_method(method).line(&id);
-            return self.peers.send(Side::Host, line).await;
+    async fn take_request(&self, id: Id, method: &str, params: Option<&RawValue>) -> Fate {
+        if method == "server/discover" && self.agreed == Agreed::Handshake {
+            return send(&self.peers.host, RpcError::unknown_method(method).line(&id)).await;
         }
         if self.peers.unanswered_count() >= MAX_UNANSWERED {
             let why = format!("the server has left {MAX_UNANSWERED} requests unanswered");
             return self.carrier.fail(&id, why).await;
         }
-        self.invalid_lines.forget(&id);
         self.peers.open_request(&id);
         let changed = match method {
             "initialize" => {
-                let declared = params.and_then(|params| member(params, &["capabilities"]));
+                let declared = param(params, &["capabilities"]);
                 self.dialogs.capabilities.set(Capabilities::read(declared));
                 capability::in_handshake(params)
             }
             "server/discover" => capability::in_meta(params),
             // Only these may be answered with `input_required`.
             "tools/call" | "prompts/get" | "resources/read"
-                if self.agreed.may_carry && era::modern_version(params).is_some() =>
+                if self.agreed != Agreed::NoCarrier && era::modern_version(params).is_some() =>
             {
                 return self.carrier.start(id, method, params).await;
             }
             _ => return Fate::Forward,
         };
-        match changed {
-            Some(params) => {
-                self.peers
-                    .send(Side::Server, jsonrpc::request(&id, method, &params))
-                    .await
-            }
-            None => {
-                self.carrier
-                    .fail(&id, "the request has too many members")
-                    .await
-            }
-        }
+        let Some(params) = changed else {
+            let why = "the request has too many members";
+            return self.carrier.fail(&id, why).await;
+        };
+        send(&self.peers.server, jsonrpc::request(&id, method, &params)).await
     }
 
     async fn inspect_from_server(&'static self, message: Message<'_>) -> Fate {
         match message {
             Message::Request { id, method, params } if files::is_method(&method) => {
-                self.files.accept(id, &method, params).await;
+                self.carrier.files.accept(id, &method, params).await;
                 Fate::Handled
             }
             Message::Request { id, method, .. } if method == "roots/list" => {
-                self.peers.send(Side::Server, self.roots(&id)).await
+                send(&self.peers.server, self.roots(&id)).await
             }
             Message::Request { id, .. } if id.is_own() => {
                 let refusal = RpcError::invalid_request("ids of that form are grantfs's own");
-                self.peers.complain(Side::Server, refusal.line(&id)).await
+                self.peers.complain_to_server(&id, &refusal)
             }
-            Message::Response { id, .. } if self.peers.has_failed(&id) => Fate::Handled,
+            Message::Response { id, .. } if self.peers.failed.borrow().contains(&id) => {
+                Fate::Handled
+            }
             Message::Response { id, outcome } => {
                 self.has_answered.set(true);
                 let fate = self.carrier.take_response(&id, outcome).await;
@@ -228,17 +202,13 @@ impl Relay {
     }
 
     fn roots(&self, id: &Id) -> Vec<u8> {
-        let entries = self
-            .session
-            .policy
-            .entries
-            .iter()
-            .filter(|entry| self.session.grants.revocation_of(&entry.path).is_none());
-        let root =
-            |path| json!({"uri": file_uri(path), "name": String::from_utf8_lossy(path.name())});
-        jsonrpc::result(
-            id,
-            &json!({"roots": entries.map(|entry| root(&entry.path)).collect::<Vec<_>>()}),
-        )
+        let mut roots = Vec::new();
+        for path in self.session.policy.entries.iter().map(|entry| &entry.path) {
+            if self.session.grants.revocation_of(path).is_none() {
+                let name = String::from_utf8_lossy(path.name());
+                roots.push(json!({"uri": file_uri(path), "name": name}));
+            }
+        }
+        jsonrpc::result(id, &json!({"roots": roots}))
     }
 }

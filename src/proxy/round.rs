@@ -27,10 +27,8 @@ impl Round {
         let Some(requests) = member(result, &["_meta", EXTENSION, "requests"]) else {
             return Ok(None);
         };
-        if member(result, &["inputRequests"])
-            .and_then(members)
-            .is_some_and(|others| !others.is_empty())
-        {
+        let others = member(result, &["inputRequests"]).and_then(members);
+        if others.is_some_and(|others| !others.is_empty()) {
             return Err(
                 "the server put grantfs/files requests and inputRequests in one result; it must \
                  send them in turn",
@@ -51,18 +49,27 @@ impl Round {
         }))
     }
 
+    pub fn answered_bytes(&self) -> usize {
+        self.answered.iter().map(|(_, answer)| answer.bytes()).sum()
+    }
+
+    pub fn has_withdrawn(&self) -> bool {
+        let mut answers = self.answered.iter();
+        answers.any(|(_, answer)| answer.withdrawn().is_some())
+    }
+
     /// The call again, with the responses. Those whose grant has ended since are errors.
     pub fn retry(&self, id: &Id, method: &str, params: &RawValue) -> Option<Vec<u8>> {
-        let response = |(key, carried): &(String, Carried)| match (
-            carried.withdrawn().as_ref(),
-            &carried.outcome,
-        ) {
-            (Some(failure), _) | (None, Err(failure)) => {
-                format!("{}:{}", json!(key), json!({"error": failure}))
-            }
-            (None, Ok(result)) => format!("{}:{{\"result\":{result}}}", json!(key)),
-        };
-        let responses: Vec<_> = self.answered.iter().map(response).collect();
+        let mut responses = Vec::new();
+        for (key, carried) in &self.answered {
+            let key = json!(key);
+            responses.push(match (&carried.withdrawn(), &carried.outcome) {
+                (Some(error), _) | (None, Err(error)) => {
+                    format!("{key}:{}", json!({"error": error}))
+                }
+                (None, Ok(result)) => format!("{key}:{{\"result\":{result}}}"),
+            });
+        }
         let responses = format!("{{\"responses\":{{{}}}}}", responses.join(","));
         let state = self.state.as_deref().map_or("", RawValue::get);
         let params = with_member(Some(params), &["requestState"], state)?;

@@ -10,9 +10,11 @@ use rustix::net::Shutdown;
 use rustix::process::{Pid, WaitOptions};
 use tokio::io::Interest;
 use tokio::sync::OnceCell;
+use tokio::time::{sleep, timeout};
 
 use crate::mcp::jsonrpc::Lines;
 use crate::run::server::reaper::Child;
+use crate::util::escape::Escaped;
 use crate::util::io::{Outbox, Pipe};
 
 struct Instance {
@@ -37,41 +39,25 @@ pub(super) struct Channel {
     pub lines: Lines,
     /// The pipe that `outbox` writes to, and closes.
     pub input: Weak<Pipe>,
+    limit: usize,
 }
 
 impl Server {
     pub fn new(children: Vec<Child>, advice: String) -> io::Result<Server> {
-        let instance = |Child {
-                            pid,
-                            input,
-                            output,
-                            lifeline,
-                        }| {
-            let pipes = RefCell::new(Some((input, output)));
-            let reports = RefCell::new(Some(lifeline.try_clone()?));
-            Ok(Instance {
-                pid,
-                pipes,
-                lifeline,
-                reports,
-                ending: OnceCell::new(),
-            })
-        };
+        let instances = children.into_iter().map(Instance::new);
         Ok(Server {
-            instances: children
-                .into_iter()
-                .map(instance)
-                .collect::<io::Result<_>>()?,
+            instances: instances.collect::<io::Result<_>>()?,
             current: Cell::new(0),
             advice,
         })
     }
 
+    fn instance(&self) -> Option<&Instance> {
+        self.instances.get(self.current.get())
+    }
+
     pub(super) fn start(&self, limit: usize) -> io::Result<Channel> {
-        let instance = self
-            .instances
-            .get(self.current.get())
-            .ok_or(io::ErrorKind::NotConnected)?;
+        let instance = self.instance().ok_or(io::ErrorKind::NotConnected)?;
         let (input, output) = instance.pipes.take().ok_or(io::ErrorKind::NotConnected)?;
         // If the child is dead already, its report says why.
         let _ = rustix::net::send(&instance.lifeline, b"!", rustix::net::SendFlags::NOSIGNAL);
@@ -81,6 +67,7 @@ impl Server {
             input: Rc::downgrade(&input),
             outbox: Outbox::start(input),
             lines,
+            limit,
         })
     }
 
@@ -89,12 +76,12 @@ impl Server {
     }
 
     /// Replaces the server with a fresh one, where there is a spare. A remote server needs none.
-    pub(super) async fn restart(&self, channel: &mut Channel, limit: usize) -> io::Result<()> {
+    pub(super) async fn restart(&self, channel: &mut Channel) -> io::Result<()> {
         if self.has_spare() {
             channel.outbox.abandon();
             self.instances[self.current.get()].stop().await;
             self.current.update(|current| current + 1);
-            *channel = self.start(limit)?;
+            *channel = self.start(channel.limit)?;
         }
         Ok(())
     }
@@ -108,7 +95,7 @@ impl Server {
     /// Ends the server and all that it started. Returns how it ended.
     pub async fn stop(&self) -> &str {
         self.dismiss_spare().await;
-        match self.instances.get(self.current.get()) {
+        match self.instance() {
             Some(instance) => instance.stop().await,
             None => "was never started",
         }
@@ -116,34 +103,34 @@ impl Server {
 }
 
 impl Instance {
+    fn new(child: Child) -> io::Result<Instance> {
+        Ok(Instance {
+            pid: child.pid,
+            pipes: RefCell::new(Some((child.input, child.output))),
+            reports: RefCell::new(Some(child.lifeline.try_clone()?)),
+            lifeline: child.lifeline,
+            ending: OnceCell::new(),
+        })
+    }
+
     async fn stop(&self) -> &str {
         let _ = rustix::net::shutdown(&self.lifeline, Shutdown::Write);
-        let report = async {
-            let pipe = Pipe::new(self.reports.take()?, Interest::READABLE).ok()?;
-            let mut report = Vec::with_capacity(8192);
-            while pipe.read(&mut report).await.is_ok_and(|length| length > 0) && report.len() < 4096
-            {
-            }
-            // Its lifeline closes as it exits. One that closed it early, to hang us, is left to die
-            // with us.
-            while let Ok(None) = rustix::process::waitpid(Some(self.pid), WaitOptions::NOHANG) {
-                tokio::time::sleep(Duration::from_millis(1)).await;
-            }
-            Some(crate::util::escape::Escaped(report).to_string())
-                .filter(|report| !report.is_empty())
+        let ending = async || match timeout(Duration::from_secs(5), self.report()).await {
+            Ok(Some(report)) if !report.is_empty() => Escaped(report).to_string(),
+            _ => "ended without a word".into(),
         };
-        let bounded = async {
-            tokio::time::timeout(Duration::from_secs(5), report)
-                .await
-                .ok()
-                .flatten()
-        };
-        self.ending
-            .get_or_init(|| async {
-                bounded
-                    .await
-                    .unwrap_or_else(|| "ended without a word".into())
-            })
-            .await
+        self.ending.get_or_init(ending).await
+    }
+
+    async fn report(&self) -> Option<Vec<u8>> {
+        let pipe = Pipe::new(self.reports.take()?, Interest::READABLE).ok()?;
+        let mut report = Vec::with_capacity(8192);
+        while matches!(pipe.read(&mut report).await, Ok(1..)) && report.len() < 4096 {}
+        // Its lifeline closes as it exits. One that closed it early, to hang us, is left to die
+        // with us.
+        while let Ok(None) = rustix::process::waitpid(Some(self.pid), WaitOptions::NOHANG) {
+            sleep(Duration::from_millis(1)).await;
+        }
+        Some(report)
     }
 }

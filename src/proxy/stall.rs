@@ -14,32 +14,18 @@ use crate::util::io::{Pipe, polled};
 
 const TICK: Duration = Duration::from_secs(1);
 
-/// A copy of the host's input, which shows a hang-up while what the host sent is still unread.
-pub(super) struct HangUp(Option<OwnedFd>);
-
-impl HangUp {
-    pub fn of(input: &Pipe) -> HangUp {
-        HangUp(match input {
-            Pipe::Stream(fd) | Pipe::Terminal(fd) | Pipe::Duplex(fd) => {
-                fd.get_ref().try_clone().ok()
+/// A copy of the host's input shows a hang-up while what the host sent is still unread.
+async fn hang_up(host_input: Option<&OwnedFd>) {
+    // Polled only now, or each of the host's messages would cost another wake-up.
+    if let Some(input) = host_input.and_then(|fd| polled::copy(fd, Interest::READABLE)) {
+        while let Ok(mut event) = input.readable().await {
+            if event.ready().is_read_closed() {
+                return;
             }
-            Pipe::Plain(_) => None,
-        })
-    }
-
-    async fn wait(&self) {
-        // Polled only now, or each of the host's messages would cost another wake-up.
-        let copy = self.0.as_ref().and_then(|fd| fd.try_clone().ok());
-        if let Some(input) = copy.and_then(|copy| polled::register(copy, Interest::READABLE).ok()) {
-            while let Ok(mut event) = input.readable().await {
-                if event.ready().is_read_closed() {
-                    return;
-                }
-                event.clear_ready();
-            }
+            event.clear_ready();
         }
-        std::future::pending().await
     }
+    std::future::pending().await
 }
 
 /// Returns once the server has made some room in its pipe.
@@ -53,7 +39,7 @@ async fn progress(server_input: &Weak<Pipe>) {
 pub(super) async fn server_stalls(
     peers: &Peers,
     server_input: &Weak<Pipe>,
-    hang_up: &HangUp,
+    host_input: Option<&OwnedFd>,
     timeout: Duration,
 ) {
     // A server cannot be blamed while the host leaves its output unread.
@@ -64,7 +50,7 @@ pub(super) async fn server_stalls(
             continue;
         }
         let host_is_long_gone = async {
-            hang_up.wait().await;
+            hang_up(host_input).await;
             sleep(GRACE).await;
         };
         tokio::select! {

@@ -48,6 +48,16 @@ pub fn member<'a>(object: &'a RawValue, keys: &[&str]) -> Option<&'a RawValue> {
     })
 }
 
+/// The same in parameters, which a message may lack.
+pub fn param<'a>(params: Option<&'a RawValue>, keys: &[&str]) -> Option<&'a RawValue> {
+    member(params?, keys)
+}
+
+/// The same for a string.
+pub fn text_param(params: Option<&RawValue>, keys: &[&str]) -> Option<String> {
+    serde_json::from_str(param(params, keys)?.get()).ok()
+}
+
 /// `object` with the JSON text `value` at `keys`; an empty `value` removes the member. Anything on
 /// the way that is not an object becomes one.
 pub fn with_member(object: Option<&RawValue>, keys: &[&str], value: &str) -> Option<Box<RawValue>> {

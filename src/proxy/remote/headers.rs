@@ -3,12 +3,13 @@
 
 use std::collections::BTreeMap;
 
-use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
+use reqwest::header::{HeaderMap, HeaderName, IntoHeaderName};
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
 
-use crate::mcp::jsonrpc::{member, with_member};
+use crate::mcp::jsonrpc::{member, param, with_member};
 use crate::util::escape::{Escaped, clipped};
 use crate::util::http::headers::{METHOD, NAME, encode, name_key};
 
@@ -27,8 +28,20 @@ pub struct Mirror {
     bytes: usize,
 }
 
-fn header_value(text: &str) -> Option<HeaderValue> {
-    HeaderValue::try_from(encode(text)).ok()
+/// A parameter as a header has it. Only a string, a number or a boolean can be one.
+fn text_of(params: Option<&RawValue>, keys: &[&str]) -> Option<String> {
+    let json = param(params, keys)?.get();
+    match json.as_bytes().first()? {
+        b'"' => serde_json::from_str(json).ok(),
+        b'n' | b'{' | b'[' => None,
+        _ => Some(json.trim_end_matches(".0").to_owned()),
+    }
+}
+
+fn add(headers: &mut HeaderMap, name: impl IntoHeaderName, text: &str) {
+    if let Ok(value) = encode(text).try_into() {
+        headers.append(name, value);
+    }
 }
 
 /// `keys` is `None` once the way here has passed through anything but `properties`.
@@ -40,20 +53,14 @@ fn collect(
     for (keyword, value) in schema.as_object().into_iter().flatten() {
         match (keyword.as_str(), value) {
             (MARK, _) => {
-                let keys = keys
-                    .filter(|keys| !keys.is_empty())
-                    .ok_or("is not on a plain property")?;
-                let name = value
-                    .as_str()
-                    .filter(|name| !name.is_empty())
-                    .map(|name| HeaderName::try_from(format!("mcp-param-{name}")));
-                let name = name
-                    .and_then(Result::ok)
-                    .ok_or("is not a valid header name")?;
-                if !matches!(
-                    schema["type"].as_str(),
-                    Some("string" | "integer" | "boolean")
-                ) {
+                let Some(keys @ [_, ..]) = keys else {
+                    return Err("is not on a plain property");
+                };
+                let name = value.as_str().filter(|name| !name.is_empty());
+                let name = name.and_then(|name| format!("mcp-param-{name}").parse().ok());
+                let name: HeaderName = name.ok_or("is not a valid header name")?;
+                let kind = schema["type"].as_str();
+                if !matches!(kind, Some("string" | "integer" | "boolean")) {
                     return Err("is not on a string, an integer or a boolean");
                 }
                 if found.len() >= MAX_MARKS || found.iter().any(|(known, _)| *known == name) {
@@ -92,15 +99,13 @@ impl Mirror {
     /// Learns from a `tools/list` result. Returns it without its invalid tools, if it has any.
     pub fn learn(&mut self, result: &RawValue) -> Option<Box<RawValue>> {
         let listed = member(result, &["tools"])?;
-        let count = serde_json::from_str::<Vec<serde::de::IgnoredAny>>(listed.get())
-            .ok()?
-            .len();
-        if count > MAX_TOOLS {
+        let counted: Vec<IgnoredAny> = serde_json::from_str(listed.get()).ok()?;
+        if counted.len() > MAX_TOOLS {
             return None;
         }
         let mut tools: Vec<&RawValue> = serde_json::from_str(listed.get()).ok()?;
         tools.retain(|tool| self.learn_tool(tool));
-        if tools.len() == count {
+        if tools.len() == counted.len() {
             return None;
         }
         with_member(Some(result), &["tools"], to_raw_value(&tools).ok()?.get())
@@ -123,10 +128,8 @@ impl Mirror {
         let found = match marks_in(schema) {
             Ok(found) => found,
             Err(why) => {
-                tracing::warn!(
-                    "leaving out the tool {}: an {MARK} {why}",
-                    Escaped(clipped(&name, 100))
-                );
+                let name = Escaped(clipped(&name, 100));
+                tracing::warn!("leaving out the tool {name}: an {MARK} {why}");
                 return false;
             }
         };
@@ -142,41 +145,18 @@ impl Mirror {
 
     pub fn headers(&self, method: &str, params: Option<&RawValue>) -> HeaderMap {
         let mut headers = HeaderMap::new();
-        headers.extend(header_value(method).map(|value| (HeaderName::from_static(METHOD), value)));
-        let Some(key) = name_key(method) else {
+        add(&mut headers, METHOD, method);
+        let Some(name) = name_key(method).and_then(|key| text_of(params, &[key])) else {
             return headers;
         };
-        let text = |raw: &RawValue| match raw.get().as_bytes().first()? {
-            b'"' => serde_json::from_str::<String>(raw.get()).ok(),
-            b'n' | b'{' | b'[' => None,
-            _ => Some(raw.get().trim_end_matches(".0").to_owned()),
-        };
-        let Some(name) = params
-            .and_then(|params| member(params, &[key]))
-            .and_then(text)
-        else {
-            return headers;
-        };
-        headers.extend(header_value(&name).map(|value| (HeaderName::from_static(NAME), value)));
-        for (header, keys) in self
-            .tools
-            .get(&name)
-            .filter(|_| method == "tools/call")
-            .into_iter()
-            .flatten()
-        {
-            let keys: Vec<&str> = ["arguments"]
-                .into_iter()
-                .chain(keys.iter().map(String::as_str))
-                .collect();
-            let value = params
-                .and_then(|params| member(params, &keys))
-                .and_then(text);
-            headers.extend(
-                value
-                    .and_then(|value| header_value(&value))
-                    .map(|value| (header.clone(), value)),
-            );
+        add(&mut headers, NAME, &name);
+        let marks = self.tools.get(&name).filter(|_| method == "tools/call");
+        for (header, inner_keys) in marks.into_iter().flatten() {
+            let mut keys = vec!["arguments"];
+            keys.extend(inner_keys.iter().map(String::as_str));
+            if let Some(text) = text_of(params, &keys) {
+                add(&mut headers, header, &text);
+            }
         }
         headers
     }

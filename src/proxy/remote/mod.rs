@@ -17,13 +17,12 @@ use std::time::Duration;
 use reqwest::StatusCode;
 use serde_json::value::RawValue;
 use tokio::io::Interest;
-use tokio::runtime::{Builder, LocalOptions};
 
-use crate::mcp::jsonrpc::{self, Id, Line, Lines, Message, RpcError, member, with_member};
+use crate::mcp::jsonrpc::{self, Id, Line, Lines, Message, RpcError, member, param, with_member};
 use crate::run::server::reaper::{self, CLEAN_EXIT, Child};
 use crate::sandbox::{self, SandboxSpec, SealStep, process};
-use crate::util::io::{Outbox, Pipe};
-use outgoing::{Course, Outgoing};
+use crate::util::io::{Outbox, Pipe, event_loop};
+use outgoing::Outgoing;
 use receive::Receiver;
 use session::HttpSession;
 pub use settings::RemoteSettings;
@@ -42,9 +41,7 @@ struct Remote {
     transport: &'static Transport,
     receiver: &'static Receiver,
     session: HttpSession,
-    proxy: Rc<Outbox>,
-    /// The requests in flight, and whether each is of the 2026 era.
-    requests: RefCell<BTreeMap<Id, (Rc<Course>, bool)>>,
+    requests: RefCell<BTreeMap<Id, Rc<Outgoing>>>,
     /// Their number and size, counted by the tasks themselves.
     load: Cell<(usize, usize)>,
 }
@@ -55,20 +52,12 @@ pub fn start(settings: RemoteSettings) -> std::io::Result<Child> {
     reaper::fork_child(|input, output, lifeline| {
         use nix::sys::signal::Signal::{SIGHUP, SIGINT};
         process::ignore_signals(&[SIGINT, SIGHUP]).step("ignore the terminal's signals")?;
-        let runtime = Builder::new_current_thread()
-            .enable_io()
-            .enable_time()
-            .build_local(LocalOptions::default());
-        let runtime = Box::leak(Box::new(runtime.step("start the event loop")?));
-        runtime.block_on(async {
-            let input =
-                Pipe::new(input.into(), Interest::READABLE).step("use the proxy's pipes")?;
-            let output =
-                Pipe::new(output.into(), Interest::WRITABLE).step("use the proxy's pipes")?;
-            let lifeline = lifeline
-                .try_clone_to_owned()
-                .and_then(|fd| Pipe::new(fd, Interest::READABLE))
-                .step("use the lifeline")?;
+        event_loop().step("start the event loop")?.block_on(async {
+            let step = "use the proxy's pipes";
+            let input = Pipe::new(input.into(), Interest::READABLE).step(step)?;
+            let output = Pipe::new(output.into(), Interest::WRITABLE).step(step)?;
+            let lifeline = lifeline.try_clone_to_owned().step("use the lifeline")?;
+            let lifeline = Pipe::new(lifeline, Interest::READABLE).step("use the lifeline")?;
             let transport = Transport::new(settings).step("set up TLS")?;
             sandbox::seal(SandboxSpec::remote(parent))?;
             let remote: &'static Remote = Box::leak(Box::new(Remote::new(transport, output)));
@@ -83,38 +72,20 @@ pub fn start(settings: RemoteSettings) -> std::io::Result<Child> {
     })
 }
 
-/// A guard that counts a request for as long as its task lives.
-struct Load(&'static Remote, usize);
-
-impl Drop for Load {
-    fn drop(&mut self) {
-        self.0
-            .load
-            .update(|(count, bytes)| (count - 1, bytes - self.1));
-    }
-}
-
 fn lacks_headers(line: &[u8]) -> bool {
-    let Ok(Message::Response {
-        outcome: Err(error),
-        ..
-    }) = jsonrpc::parse(line)
-    else {
-        return false;
-    };
-    member(error, &["code"]).is_some_and(|code| code.get() == HEADER_MISMATCH)
+    let code = param(serde_json::from_slice(line).ok(), &["error", "code"]);
+    code.is_some_and(|code| code.get() == HEADER_MISMATCH)
 }
 
 impl Remote {
     fn new(transport: Transport, output: Pipe) -> Remote {
         let transport = Box::leak(Box::new(transport));
         let proxy = Outbox::start(Rc::new(output));
-        let receiver = Box::leak(Box::new(Receiver::new(transport, Rc::clone(&proxy))));
+        let receiver = Box::leak(Box::new(Receiver::new(transport, proxy)));
         Remote {
             transport,
             receiver,
             session: HttpSession::new(transport, receiver),
-            proxy,
             requests: RefCell::default(),
             load: Cell::default(),
         }
@@ -141,8 +112,8 @@ impl Remote {
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
         self.session.deliveries.all_answered().await;
-        self.proxy.close();
-        self.proxy.closed.cancelled().await;
+        self.receiver.proxy.close();
+        self.receiver.proxy.closed.cancelled().await;
     }
 
     async fn take(&'static self, line: &[u8]) {
@@ -156,16 +127,16 @@ impl Remote {
                 let outcome = self.session.open(outgoing).await;
                 self.conclude(&id, outcome);
             }
-            Message::Request { id, .. } => self.start_request(id, outgoing),
+            Message::Request { id, .. } => self.start_request(id, Rc::new(outgoing)),
             Message::Notification { method, params } => {
                 let cancelled =
                     jsonrpc::cancelled_id(params).filter(|_| method == "notifications/cancelled");
                 let request = cancelled.and_then(|id| self.requests.borrow_mut().remove(&id));
-                if let Some((course, _)) = &request {
-                    course.cancellation.cancel();
+                if let Some(request) = &request {
+                    request.cancellation.cancel();
                 }
                 // In the 2026 era, closing the stream is the cancellation.
-                if !request.is_some_and(|(_, is_modern)| is_modern) {
+                if request.is_none_or(|request| request.version.is_none()) {
                     self.session.notify(outgoing).await;
                 }
             }
@@ -177,29 +148,27 @@ impl Remote {
     }
 
     /// Never waits: the answers to the server's own requests come down the same pipe.
-    fn start_request(&'static self, id: Id, outgoing: Outgoing) {
+    fn start_request(&'static self, id: Id, outgoing: Rc<Outgoing>) {
         let (count, bytes) = self.load.get();
-        if count >= MAX_REQUESTS || count > 0 && bytes + outgoing.body.len() > MAX_REQUEST_BYTES {
+        let size = outgoing.body.len();
+        if count >= MAX_REQUESTS || count > 0 && bytes + size > MAX_REQUEST_BYTES {
             let why = "too many requests are waiting for the server; try again";
-            return self.proxy.send(RpcError::new(-32603, why).line(&id));
+            return self
+                .receiver
+                .proxy
+                .send(RpcError::new(-32603, why).line(&id));
         }
-        self.load.set((count + 1, bytes + outgoing.body.len()));
-        let load = Load(self, outgoing.body.len());
-        let is_modern = outgoing.version.is_some();
-        self.requests
-            .borrow_mut()
-            .insert(id.clone(), (Rc::clone(&outgoing.course), is_modern));
+        self.load.set((count + 1, bytes + size));
+        let mut requests = self.requests.borrow_mut();
+        requests.insert(id.clone(), Rc::clone(&outgoing));
         tokio::task::spawn_local(async move {
             self.see_through(&id, &outgoing).await;
-            drop(load);
+            self.load.update(|(count, bytes)| (count - 1, bytes - size));
         });
     }
 
     async fn see_through(&'static self, id: &Id, outgoing: &Outgoing) {
-        let Course {
-            cancellation,
-            took_lock,
-        } = &*outgoing.course;
+        let cancellation = &outgoing.cancellation;
         let given_up = async {
             cancellation.cancelled().await;
             if outgoing.version.is_none() {
@@ -214,14 +183,14 @@ impl Remote {
             }
         }
         // Its `files/unlock` may not have come, and now cannot.
-        if took_lock.get() {
+        if outgoing.took_lock.get() {
             self.receiver.report_lost();
         }
     }
 
     /// Returns the response's line.
     async fn request(&'static self, outgoing: &Outgoing) -> Result<Vec<u8>, String> {
-        let generation = self.session.generation();
+        let generation = self.session.generation.get();
         let mut response = self.transport.post(outgoing).await?;
         // The server has forgotten the session, so it did not run the request.
         if response.status() == StatusCode::NOT_FOUND
@@ -234,16 +203,12 @@ impl Remote {
         // The same error in a success may come from a tool that has run.
         let was_refused = response.status() == StatusCode::BAD_REQUEST;
         let mut line = self.receiver.answer(outgoing, response).await?;
-        if was_refused
-            && outgoing.version.is_some()
-            && outgoing.method == "tools/call"
-            && lacks_headers(&line)
-        {
+        if was_refused && outgoing.is_modern("tools/call") && lacks_headers(&line) {
             self.list_tools(outgoing).await;
             let response = self.transport.post(outgoing).await?;
             line = self.receiver.answer(outgoing, response).await?;
         }
-        if outgoing.version.is_some() && outgoing.method == "tools/list" {
+        if outgoing.is_modern("tools/list") {
             line = self.learn_tools(&line).unwrap_or(line);
         }
         Ok(line)
@@ -251,11 +216,8 @@ impl Remote {
 
     fn learn_tools(&self, line: &[u8]) -> Option<Vec<u8>> {
         let message: &RawValue = serde_json::from_slice(line).ok()?;
-        let valid = self
-            .transport
-            .mirror
-            .borrow_mut()
-            .learn(member(message, &["result"])?)?;
+        let result = member(message, &["result"])?;
+        let valid = self.transport.mirror.borrow_mut().learn(result)?;
         let message = with_member(Some(message), &["result"], valid.get())?;
         Some(format!("{message}\n").into_bytes())
     }
@@ -276,10 +238,8 @@ impl Remote {
             let response = self.transport.post(&listing).await.ok()?;
             let line = self.receiver.answer(&listing, response).await.ok()?;
             self.learn_tools(&line);
-            let next = member(
-                serde_json::from_slice(&line).ok()?,
-                &["result", "nextCursor"],
-            )?;
+            let listed = serde_json::from_slice(&line).ok()?;
+            let next = member(listed, &["result", "nextCursor"])?;
             if next.get() == "null" {
                 break;
             }
@@ -290,7 +250,7 @@ impl Remote {
 
     /// Passes on the server's response, or says why there is none.
     fn conclude(&self, id: &Id, outcome: Result<Vec<u8>, String>) {
-        self.proxy.send(outcome.unwrap_or_else(|why| {
+        self.receiver.proxy.send(outcome.unwrap_or_else(|why| {
             self.receiver.report_lost();
             let url = settings::shown(&self.transport.settings.url);
             RpcError::new(-32603, format!("{url}: {why}")).line(id)

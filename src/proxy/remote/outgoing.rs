@@ -1,7 +1,6 @@
 //! A message on its way to the server.
 
 use std::cell::Cell;
-use std::rc::Rc;
 
 use serde_json::value::RawValue;
 use tokio_util::sync::CancellationToken;
@@ -10,7 +9,7 @@ use crate::mcp::era;
 use crate::mcp::jsonrpc::{Id, Message, member};
 
 /// A request, notification or response, with what its HTTP headers are made from.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(super) struct Outgoing {
     pub body: Vec<u8>,
     pub id: Option<Id>,
@@ -18,12 +17,6 @@ pub(super) struct Outgoing {
     pub method: String,
     /// From `_meta`, in the 2026 era.
     pub version: Option<String>,
-    pub course: Rc<Course>,
-}
-
-/// What has happened to a request since it was taken.
-#[derive(Default)]
-pub(super) struct Course {
     pub cancellation: CancellationToken,
     /// The server has asked to keep a lock, on this request's stream.
     pub took_lock: Cell<bool>,
@@ -47,15 +40,17 @@ impl Outgoing {
     pub fn notice(method: &str, body: Vec<u8>) -> Outgoing {
         Outgoing {
             body,
-            id: None,
             method: method.into(),
-            version: None,
-            course: Rc::default(),
+            ..Outgoing::default()
         }
     }
 
     pub fn params(&self) -> Option<&RawValue> {
         member(serde_json::from_slice(&self.body).ok()?, &["params"])
+    }
+
+    pub fn is_modern(&self, method: &str) -> bool {
+        self.version.is_some() && self.method == method
     }
 
     /// Running it twice does no harm.

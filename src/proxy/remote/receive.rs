@@ -11,7 +11,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::outgoing::Outgoing;
 use super::transport::{BACKOFF, MAX_RETRY_TIME, Transport, cause, refusal, stalled};
-use crate::mcp::jsonrpc::{self, Id, Message, member};
+use crate::mcp::jsonrpc::{self, Id, Message, param};
 use crate::proxy::relay::CONNECTION_LOST;
 use crate::util::http::sse::Events;
 use crate::util::io::Outbox;
@@ -29,12 +29,11 @@ pub(super) enum Break {
 }
 
 fn is_stream(response: &Response) -> bool {
-    let kind = response
-        .headers()
-        .get(CONTENT_TYPE)
-        .map(|value| value.as_bytes().to_ascii_lowercase());
-    response.status().is_success()
-        && kind.is_some_and(|kind| kind.starts_with(b"text/event-stream"))
+    let Some(kind) = response.headers().get(CONTENT_TYPE) else {
+        return false;
+    };
+    let kind = kind.as_bytes().to_ascii_lowercase();
+    response.status().is_success() && kind.starts_with(b"text/event-stream")
 }
 
 /// In JSON a line break can only stand between tokens, and on the pipe it would start another
@@ -48,25 +47,24 @@ fn as_line(mut json: Vec<u8>) -> Vec<u8> {
     json
 }
 
-fn keeps_lock(params: Option<&RawValue>) -> bool {
-    params
-        .and_then(|params| member(params, &["keepLocked"]))
-        .is_some_and(|keep| keep.get() == "true")
-}
-
 /// Whether asking again may bring a stream. A server that has not noticed the end of the last one
 /// says 409.
 fn is_temporary(response: &Response) -> bool {
-    matches!(
-        response.status().as_u16(),
-        408 | 409 | 429 | 500 | 502..=599
-    )
+    let status = response.status().as_u16();
+    matches!(status, 408 | 409 | 429 | 500 | 502..=599)
+}
+
+async fn next_chunk(response: &mut Response, timeout: Duration) -> Result<Option<Vec<u8>>, Break> {
+    let chunk = tokio::time::timeout(timeout, response.chunk()).await;
+    let chunk = chunk.map_err(|_| Break::Fatal(stalled(timeout)))?;
+    let broke = |error| Break::Dropped(format!("the connection broke ({})", cause(&error)));
+    Ok(chunk.map_err(broke)?.map(Vec::from))
 }
 
 /// The reader of the server's responses and streams, which passes their messages on to the proxy.
 pub(super) struct Receiver {
     transport: &'static Transport,
-    proxy: Rc<Outbox>,
+    pub proxy: Rc<Outbox>,
     large_readers: Semaphore,
 }
 
@@ -96,26 +94,9 @@ impl Receiver {
         self.proxy.room().await;
     }
 
-    async fn next_chunk(
-        &self,
-        response: &mut Response,
-        timeout: Duration,
-    ) -> Result<Option<Vec<u8>>, Break> {
-        match tokio::time::timeout(timeout, response.chunk()).await {
-            Ok(Ok(chunk)) => Ok(chunk.map(Vec::from)),
-            Ok(Err(error)) => Err(Break::Dropped(format!(
-                "the connection broke ({})",
-                cause(&error)
-            ))),
-            Err(_) => Err(Break::Fatal(stalled(timeout))),
-        }
-    }
-
     fn too_long(&self) -> String {
-        format!(
-            "the server sent a message of over {} bytes",
-            self.transport.settings.message_bytes
-        )
+        let limit = self.transport.settings.message_bytes;
+        format!("the server sent a message of over {limit} bytes")
     }
 
     /// The line of the response to `outgoing`. Other messages are passed on as they come.
@@ -127,20 +108,14 @@ impl Receiver {
         if is_stream(&response) {
             return self.answer_from_stream(outgoing, response).await;
         }
-        let announced = response
-            .content_length()
-            .map_or(0, |length| length as usize);
+        let settings = &self.transport.settings;
+        let announced = response.content_length().unwrap_or(0) as usize;
         let mut body = Vec::new();
         let mut permit = None;
         loop {
             self.make_room(body.len().max(announced), &mut permit).await;
-            match self
-                .next_chunk(&mut response, self.transport.settings.stall_time)
-                .await
-            {
-                Ok(Some(chunk))
-                    if body.len() + chunk.len() <= self.transport.settings.message_bytes =>
-                {
+            match next_chunk(&mut response, settings.stall_time).await {
+                Ok(Some(chunk)) if body.len() + chunk.len() <= settings.message_bytes => {
                     body.extend(chunk)
                 }
                 Ok(Some(_)) => return Err(self.too_long()),
@@ -150,13 +125,11 @@ impl Receiver {
         }
         let line = as_line(body);
         let id = outgoing.id.clone().unwrap_or_else(Id::null);
+        let is_denied = matches!(response.status().as_u16(), 401 | 403);
         match jsonrpc::parse(&line) {
             Ok(Message::Response { id: answered, .. }) if answered == id => Ok(line),
             // A server that refuses a request outright may not know its id.
-            Ok(Message::Response {
-                outcome: outcome @ Err(_),
-                ..
-            }) if !matches!(response.status().as_u16(), 401 | 403) => {
+            Ok(Message::Response { outcome, .. }) if outcome.is_err() && !is_denied => {
                 Ok(jsonrpc::response(&id, outcome))
             }
             _ if response.status().is_success() => {
@@ -171,23 +144,12 @@ impl Receiver {
         outgoing: &Outgoing,
         response: Response,
     ) -> Result<Vec<u8>, String> {
-        let timeout = if outgoing.method == "subscriptions/listen" {
-            Duration::MAX
-        } else {
-            self.transport.settings.stall_time
-        };
         let mut events = Events::new(self.transport.settings.message_bytes);
         let mut pauses = BACKOFF.iter();
         let mut stream = Ok(response);
         loop {
             let resumed_from = events.last_id.clone();
-            let outcome = match stream {
-                Ok(response) => {
-                    self.read_events(response, &mut events, Some(outgoing), timeout)
-                        .await
-                }
-                Err(broken) => Err(broken),
-            };
+            let outcome = self.read_events(stream, &mut events, Some(outgoing)).await;
             let why = match outcome {
                 Ok(line) => return Ok(line),
                 Err(Break::Fatal(why)) => return Err(why),
@@ -199,7 +161,7 @@ impl Receiver {
             // Resuming asks for the rest of the stream. It does not repeat the call.
             let is_resumable = events.last_id.is_some()
                 && outgoing.version.is_none()
-                && !outgoing.course.cancellation.is_cancelled();
+                && !outgoing.cancellation.is_cancelled();
             let Some(pause) = pauses.next().filter(|_| is_resumable) else {
                 return Err(format!(
                     "{why} before the answer; the call may have run, so it was not repeated"
@@ -210,10 +172,8 @@ impl Receiver {
     }
 
     pub async fn reconnect(&self, events: &mut Events, pause: Duration) -> Result<Response, Break> {
-        let asked = events
-            .retry
-            .map(|asked| asked.clamp(Duration::from_millis(50), MAX_RETRY_TIME));
-        tokio::time::sleep(asked.unwrap_or(pause)).await;
+        let bounded = |asked: Duration| asked.clamp(Duration::from_millis(50), MAX_RETRY_TIME);
+        tokio::time::sleep(events.retry.map_or(pause, bounded)).await;
         events.reconnect();
         self.open_stream(events).await
     }
@@ -232,21 +192,26 @@ impl Receiver {
     /// Passes on each event, until the response to `request`, which it returns.
     pub async fn read_events(
         &self,
-        mut response: Response,
+        stream: Result<Response, Break>,
         events: &mut Events,
         request: Option<&Outgoing>,
-        timeout: Duration,
     ) -> Result<Vec<u8>, Break> {
+        let mut response = stream?;
+        let expects_answer = request.is_some_and(|call| call.method != "subscriptions/listen");
+        let timeout = match expects_answer {
+            true => self.transport.settings.stall_time,
+            false => Duration::MAX,
+        };
         let mut permit = None;
         loop {
             self.make_room(events.held(), &mut permit).await;
-            let Some(chunk) = self.next_chunk(&mut response, timeout).await? else {
+            let Some(chunk) = next_chunk(&mut response, timeout).await? else {
                 break;
             };
             let mut answer = None;
-            let complete = events
-                .feed(&chunk)
-                .map_err(|_| Break::Fatal(self.too_long()))?;
+            let Ok(complete) = events.feed(&chunk) else {
+                return Err(Break::Fatal(self.too_long()));
+            };
             for line in complete.into_iter().map(as_line) {
                 match (jsonrpc::parse(&line), request) {
                     (Ok(Message::Response { id, .. }), Some(request))
@@ -255,8 +220,11 @@ impl Receiver {
                         answer.get_or_insert(line);
                         continue;
                     }
-                    (Ok(Message::Request { params, .. }), Some(request)) if keeps_lock(params) => {
-                        request.course.took_lock.set(true);
+                    (Ok(Message::Request { params, .. }), Some(request)) => {
+                        let keep = param(params, &["keepLocked"]).map(RawValue::get);
+                        request
+                            .took_lock
+                            .update(|took| took || keep == Some("true"));
                     }
                     _ => {}
                 }

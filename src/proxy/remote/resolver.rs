@@ -31,11 +31,10 @@ impl Resolver {
     ) -> io::Result<Vec<SocketAddr>> {
         let last = self.known().get(name).cloned();
         let found = match last {
-            Some(last) => tokio::time::timeout(TIMEOUT, lookup)
-                .await
-                .ok()
-                .and_then(Result::ok)
-                .unwrap_or(last),
+            Some(last) => match tokio::time::timeout(TIMEOUT, lookup).await {
+                Ok(Ok(found)) => found,
+                _ => last,
+            },
             None => lookup.await?,
         };
         self.known().insert(name.into(), found.clone());

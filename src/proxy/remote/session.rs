@@ -33,7 +33,8 @@ pub(super) struct HttpSession {
     receiver: &'static Receiver,
     /// The host's `initialize`, to send again if the server forgets the session.
     greeting: RefCell<Option<Outgoing>>,
-    generation: Cell<u64>,
+    /// Counts the sessions that have been opened.
+    pub generation: Cell<u64>,
     reopening: Mutex<()>,
     listener: RefCell<Option<AbortHandle>>,
     /// The notifications and responses that are not acknowledged yet.
@@ -68,31 +69,22 @@ impl HttpSession {
         }
     }
 
-    pub fn generation(&self) -> u64 {
-        self.generation.get()
-    }
-
     pub async fn open(&self, greeting: Outgoing) -> Result<Vec<u8>, String> {
         let _ = tokio::time::timeout(Duration::from_secs(2), self.end()).await;
         let response = self.transport.post(&greeting).await?;
-        let earlier = self.transport.session_headers.take();
+        let headers = &self.transport.session_headers;
+        let earlier = headers.take();
         if let Some(id) = response.headers().get(SESSION_ID) {
-            self.transport
-                .session_headers
-                .borrow_mut()
-                .insert(SESSION_ID, id.clone());
+            headers.borrow_mut().insert(SESSION_ID, id.clone());
         }
         let outcome = self.receiver.answer(&greeting, response).await;
         let Some(result) = outcome.as_deref().ok().and_then(result_in) else {
             // With the old id, the next request is refused too, and tries again for a new session.
-            self.transport.session_headers.replace(earlier);
+            headers.replace(earlier);
             return outcome;
         };
         if let Some(version) = agreed_version(result) {
-            self.transport
-                .session_headers
-                .borrow_mut()
-                .insert(VERSION, version);
+            headers.borrow_mut().insert(VERSION, version);
         }
         self.greeting.replace(Some(greeting));
         self.generation.update(|generation| generation + 1);
@@ -104,7 +96,7 @@ impl HttpSession {
     pub async fn reopen(&'static self, generation: u64) -> Result<(), String> {
         let _reopening = self.reopening.lock().await;
         let greeting = self.greeting.borrow().clone();
-        if let Some(greeting) = greeting.filter(|_| self.generation() == generation) {
+        if let Some(greeting) = greeting.filter(|_| self.generation.get() == generation) {
             self.receiver.report_lost();
             if result_in(&self.open(greeting).await?).is_none() {
                 return Err("the server has forgotten the session, and refuses a new one".into());
@@ -132,15 +124,13 @@ impl HttpSession {
                 self.listen().await;
             }
         });
-        if ends_handshake || !self.is_overdue.get() {
-            let timeout = if ends_handshake {
-                HANDSHAKE_ORDER_TIME
-            } else {
-                ORDER_TIME
-            };
-            self.is_overdue
-                .set(tokio::time::timeout(timeout, delivery).await.is_err());
-        }
+        let timeout = match ends_handshake {
+            true => HANDSHAKE_ORDER_TIME,
+            false if self.is_overdue.get() => return,
+            false => ORDER_TIME,
+        };
+        let acknowledged = tokio::time::timeout(timeout, delivery).await;
+        self.is_overdue.set(acknowledged.is_err());
     }
 
     /// Sends a response to one of the server's requests, in the background.
@@ -156,9 +146,8 @@ impl HttpSession {
     async fn deliver(&self, outgoing: &Outgoing) {
         let post = async |outgoing| {
             let outcome = tokio::time::timeout(DELIVERY_TIME, self.transport.post(outgoing)).await;
-            outcome
-                .unwrap_or_else(|_| Err("the server did not acknowledge it".into()))
-                .map(|response| response.status())
+            let response = outcome.map_err(|_| "the server did not acknowledge it")??;
+            Ok::<_, String>(response.status())
         };
         let problem = match (post(outgoing).await, &outgoing.id) {
             (Ok(status), _) if status.is_success() => return,
@@ -206,20 +195,13 @@ impl HttpSession {
         loop {
             let began = Instant::now();
             let is_open = stream.is_ok();
-            let broken = match stream {
-                Ok(response) => self
-                    .receiver
-                    .read_events(response, &mut events, None, Duration::MAX)
-                    .await
-                    .err(),
-                Err(broken) => Some(broken),
-            };
+            let broken = self.receiver.read_events(stream, &mut events, None).await;
             if events.has_advanced || began.elapsed() > Duration::from_secs(5) {
                 misses = 0;
             }
             was_open |= is_open;
-            let is_fatal = matches!(broken, Some(Break::Fatal(_)));
-            if let Some(Break::Fatal(why) | Break::Dropped(why)) = broken
+            let is_fatal = matches!(broken, Err(Break::Fatal(_)));
+            if let Err(Break::Fatal(why) | Break::Dropped(why)) = broken
                 && (is_fatal || !is_open && misses >= BACKOFF.len())
                 && std::mem::take(&mut was_open)
             {
@@ -234,10 +216,8 @@ impl HttpSession {
             let beyond = (misses + 1).saturating_sub(BACKOFF.len()) as u32;
             let pause = Duration::from_secs(2).saturating_mul(beyond);
             tokio::time::sleep(pause.min(MAX_RETRY_TIME)).await;
-            stream = self
-                .receiver
-                .reconnect(&mut events, BACKOFF[misses.min(BACKOFF.len() - 1)])
-                .await;
+            let backoff = BACKOFF[misses.min(BACKOFF.len() - 1)];
+            stream = self.receiver.reconnect(&mut events, backoff).await;
             misses += 1;
         }
     }

@@ -1,6 +1,6 @@
 //! The URL, the user's headers and the trusted certificates.
 
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -26,10 +26,7 @@ pub struct RemoteSettings {
 
 fn is_loopback(url: &Url) -> bool {
     let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    host == "localhost"
-        || host
-            .parse::<std::net::IpAddr>()
-            .is_ok_and(|address| address.is_loopback())
+    host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
 }
 
 pub fn parse_url(text: &str) -> Result<Url, String> {
@@ -72,24 +69,16 @@ pub fn parse_header(
         .ok_or("write --header 'Name: value'")?;
     let name = HeaderName::try_from(name.trim())
         .map_err(|_| "write --header 'Name: value'; that name is not valid")?;
-    if name.as_str().starts_with("mcp-")
-        || [
-            "host",
-            "accept",
-            "content-type",
-            "content-length",
-            "last-event-id",
-        ]
-        .contains(&name.as_str())
-    {
+    let is_ours = matches!(
+        name.as_str(),
+        "host" | "accept" | "content-type" | "content-length" | "last-event-id"
+    );
+    if is_ours || name.as_str().starts_with("mcp-") {
         return Err(format!("--header {name}: grantfs sets that header itself"));
     }
     let mut value = String::new();
-    while let Some(start) = ["{env:", "{file:"]
-        .iter()
-        .filter_map(|mark| rest.find(mark))
-        .min()
-    {
+    let marks = ["{env:", "{file:"];
+    while let Some(start) = marks.iter().filter_map(|mark| rest.find(mark)).min() {
         let (inside, after) = rest[start + 1..]
             .split_once('}')
             .ok_or(format!("--header {name}: a {{ is not closed"))?;
@@ -116,12 +105,12 @@ pub fn parse_header(
 }
 
 pub fn read_certificates(file: &Path) -> Result<Vec<Certificate>, String> {
-    let pem =
-        std::fs::read(file).map_err(|error| format!("--ca-file {}: {error}", file.display()))?;
-    let found = Certificate::from_pem_bundle(&pem)
-        .ok()
-        .filter(|found| !found.is_empty());
-    found.ok_or_else(|| format!("--ca-file {} holds no PEM certificate", file.display()))
+    let name = file.display();
+    let pem = std::fs::read(file).map_err(|error| format!("--ca-file {name}: {error}"))?;
+    match Certificate::from_pem_bundle(&pem) {
+        Ok(found) if !found.is_empty() => Ok(found),
+        _ => Err(format!("--ca-file {name} holds no PEM certificate")),
+    }
 }
 
 impl RemoteSettings {

@@ -3,8 +3,10 @@
 use std::cell::RefCell;
 use std::time::Duration;
 
-use reqwest::Response;
+use jiff::fmt::rfc2822::DateTimeParser;
 use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderValue, LOCATION, RETRY_AFTER};
+use reqwest::{Method, RequestBuilder, Response};
+use tokio::time::sleep;
 
 use super::headers::Mirror;
 use super::outgoing::Outgoing;
@@ -31,19 +33,22 @@ pub(super) fn stalled(timeout: Duration) -> String {
     format!("the server said nothing for {timeout:?}; the call may still be running there")
 }
 
+fn not_sent(error: reqwest::Error) -> String {
+    let cause = cause(&error);
+    if error.is_connect() {
+        return format!("cannot connect: {cause}");
+    }
+    format!("the connection failed ({cause}); the call may have run, so it was not repeated")
+}
+
 /// The pause that a refusal asks for, in seconds or as a date.
 fn retry_after(response: &Response) -> Option<Duration> {
-    let header = response.headers().get(RETRY_AFTER);
-    let text = header
-        .filter(|_| !response.status().is_success())?
-        .to_str()
-        .ok()?;
+    let header = response.headers().get(RETRY_AFTER)?.to_str().ok();
+    let text = header.filter(|_| !response.status().is_success())?;
     if let Ok(seconds) = text.parse() {
         return Some(Duration::from_secs(seconds));
     }
-    let date = jiff::fmt::rfc2822::DateTimeParser::new()
-        .parse_timestamp(text)
-        .ok()?;
+    let date = DateTimeParser::new().parse_timestamp(text).ok()?;
     date.duration_since(jiff::Timestamp::now()).try_into().ok()
 }
 
@@ -67,36 +72,39 @@ impl Transport {
         })
     }
 
-    async fn post_once(&self, outgoing: &Outgoing) -> reqwest::Result<Response> {
-        let mut request = self
-            .client
-            .post(self.settings.url.clone())
-            .body(outgoing.body.clone());
-        request = request
-            .header(CONTENT_TYPE, "application/json")
-            .header(ACCEPT, "application/json, text/event-stream");
-        request = match &outgoing.version {
+    fn request(&self, method: Method, headers: HeaderMap) -> RequestBuilder {
+        let url = self.settings.url.clone();
+        self.client.request(method, url).headers(headers)
+    }
+
+    fn in_session(&self, method: Method) -> RequestBuilder {
+        self.request(method, self.session_headers.borrow().clone())
+    }
+
+    fn post_request(&self, outgoing: &Outgoing) -> RequestBuilder {
+        let request = match &outgoing.version {
             Some(version) => {
-                let mirrored = self
-                    .mirror
-                    .borrow()
-                    .headers(&outgoing.method, outgoing.params());
-                request.header(VERSION, version).headers(mirrored)
+                let mirror = self.mirror.borrow();
+                let headers = mirror.headers(&outgoing.method, outgoing.params());
+                self.request(Method::POST, headers).header(VERSION, version)
             }
-            None if outgoing.method == "initialize" => request,
-            None => request.headers(self.session_headers.borrow().clone()),
+            None if outgoing.method == "initialize" => self.request(Method::POST, HeaderMap::new()),
+            None => self.in_session(Method::POST),
         };
-        request.send().await
+        request
+            .header(CONTENT_TYPE, "application/json")
+            .header(ACCEPT, "application/json, text/event-stream")
+            .body(outgoing.body.clone())
     }
 
     pub async fn post(&self, outgoing: &Outgoing) -> Result<Response, String> {
         let mut pauses = BACKOFF.into_iter();
         loop {
-            if outgoing.course.cancellation.is_cancelled() {
+            if outgoing.cancellation.is_cancelled() {
                 return Err("the request was cancelled".into());
             }
             let timeout = self.settings.stall_time;
-            let outcome = tokio::time::timeout(timeout, self.post_once(outgoing)).await;
+            let outcome = tokio::time::timeout(timeout, self.post_request(outgoing).send()).await;
             let outcome = outcome.map_err(|_| stalled(timeout))?;
             let may_repeat = match &outcome {
                 Err(error) => error.is_connect() || outgoing.is_repeatable(),
@@ -106,37 +114,21 @@ impl Transport {
                     _ => false,
                 },
             };
-            let asked = outcome
-                .as_ref()
-                .ok()
-                .and_then(retry_after)
-                .unwrap_or_default();
-            let pause = pauses
-                .next()
-                .filter(|_| may_repeat && asked <= MAX_RETRY_TIME);
-            match (pause, outcome) {
-                (Some(pause), _) => tokio::time::sleep(pause.max(asked)).await,
-                (None, Ok(response)) => return Ok(response),
-                (None, Err(error)) if error.is_connect() => {
-                    return Err(format!("cannot connect: {}", cause(&error)));
+            let asked = outcome.as_ref().ok().and_then(retry_after);
+            let asked = asked.unwrap_or_default();
+            match pauses.next() {
+                Some(pause) if may_repeat && asked <= MAX_RETRY_TIME => {
+                    sleep(pause.max(asked)).await
                 }
-                (None, Err(error)) => {
-                    return Err(format!(
-                        "the connection failed ({}); the call may have run, so it was not repeated",
-                        cause(&error)
-                    ));
-                }
+                _ => return outcome.map_err(not_sent),
             }
         }
     }
 
     /// Asks for a stream of events, or for the rest of one.
     pub async fn get(&self, last_id: Option<&[u8]>) -> Option<Response> {
-        let mut request = self
-            .client
-            .get(self.settings.url.clone())
-            .header(ACCEPT, "text/event-stream")
-            .headers(self.session_headers.borrow().clone());
+        let mut request = self.in_session(Method::GET);
+        request = request.header(ACCEPT, "text/event-stream");
         if let Some(id) = last_id.and_then(|id| HeaderValue::from_bytes(id).ok()) {
             request = request.header("last-event-id", id);
         }
@@ -144,7 +136,7 @@ impl Transport {
         let response = outcome.ok()?.ok()?;
         // Every caller tries again after a refusal that may pass.
         if let Some(asked) = retry_after(&response) {
-            tokio::time::sleep(asked.min(MAX_RETRY_TIME)).await;
+            sleep(asked.min(MAX_RETRY_TIME)).await;
         }
         Some(response)
     }
@@ -155,9 +147,7 @@ impl Transport {
 
     pub async fn delete_session(&self) {
         if self.has_session() {
-            let headers = self.session_headers.borrow().clone();
-            let request = self.client.delete(self.settings.url.clone());
-            let _ = request.headers(headers).send().await;
+            let _ = self.in_session(Method::DELETE).send().await;
         }
     }
 }
