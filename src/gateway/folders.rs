@@ -27,29 +27,22 @@ impl Folders {
     /// Fails when no session could start.
     pub fn of(user: &User) -> Result<Folders, String> {
         let paths = || user.folders.iter().chain(&user.read);
-        if let Some(first) = paths().next() {
-            let unusable = |why| {
-                format!(
-                    "the first folder, {}, cannot be used: {why}",
-                    AbsPath::from_path(first)
-                )
-            };
-            look_up(first).map_err(unusable)?;
+        if let Some(first) = paths().next()
+            && let Err(why) = look_up(first)
+        {
+            let first = AbsPath::from_path(first);
+            return Err(format!("the first folder, {first}, cannot be used: {why}"));
         }
         // Replacing what lies in a folder of their own must not get a user a new session, with
         // fresh quotas.
-        let is_outermost = |path: &&PathBuf| {
-            !user
-                .folders
-                .iter()
-                .any(|outer| outer != *path && path.starts_with(outer))
-        };
-        Ok(Folders(
-            paths()
-                .filter(is_outermost)
-                .map(|path| look_up(path).ok().flatten())
-                .collect(),
-        ))
+        let mut folders = Vec::new();
+        for path in paths() {
+            let is_above = |outer: &PathBuf| outer != path && path.starts_with(outer);
+            if !user.folders.iter().any(is_above) {
+                folders.push(look_up(path).ok().flatten());
+            }
+        }
+        Ok(Folders(folders))
     }
 
     /// Whether a new session would have a folder that these lack. One that has only gone is no

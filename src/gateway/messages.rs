@@ -5,14 +5,9 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Serialize, Deserialize)]
 pub enum ToMonitor {
-    Identify {
-        token: String,
-    },
-    /// `held` is the number of the user's session that the listener has a socket to.
-    Connect {
-        token: String,
-        held: Option<u64>,
-    },
+    Identify(String),
+    /// With the number of the user's session that the listener has a socket to, if any.
+    Connect(String, Option<u64>),
 }
 
 #[derive(Serialize, Deserialize)]

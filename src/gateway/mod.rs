@@ -18,6 +18,7 @@ use std::time::Duration;
 
 use rustix::net::{RecvFlags, SocketType, sockopt};
 use rustix::process::Resource;
+use rustix::stdio::{stderr, stdin, stdout};
 
 use crate::sandbox::{self, process};
 use crate::wire::packet;
@@ -56,10 +57,8 @@ fn listen(settings: &GatewaySettings) -> std::io::Result<TcpListener> {
     rustix::net::listen(&socket, 4096)?;
     sockopt::set_tcp_nodelay(&socket, true)?;
     // The kernel then drops a connection whose client has stopped reading.
-    sockopt::set_tcp_user_timeout(
-        &socket,
-        settings.client_time.as_millis().min(i32::MAX as u128) as u32,
-    )?;
+    let milliseconds = settings.client_time.as_millis().min(i32::MAX as u128);
+    sockopt::set_tcp_user_timeout(&socket, milliseconds as u32)?;
     socket.set_nonblocking(true)?;
     Ok(socket)
 }
@@ -67,32 +66,17 @@ fn listen(settings: &GatewaySettings) -> std::io::Result<TcpListener> {
 /// Calls `on_ready` with the URL, and returns when a signal arrives.
 pub fn run(settings: GatewaySettings, on_ready: impl FnOnce(&str)) -> Result<(), Unstarted> {
     let failed = |error: std::io::Error| format!("cannot start the gateway: {error}");
-    let standard = [
-        rustix::stdio::stdin(),
-        rustix::stdio::stdout(),
-        rustix::stdio::stderr(),
-    ];
-    process::close_all_except(&standard).map_err(failed)?;
+    process::close_all_except(&[stdin(), stdout(), stderr()]).map_err(failed)?;
     sandbox::support()?;
+    let address = settings.address;
     let socket = listen(&settings).map_err(|error| {
-        format!(
-            "cannot listen on {}: {error}; choose another with --listen",
-            settings.address
-        )
+        format!("cannot listen on {address}: {error}; choose another with --listen")
     })?;
-    let scheme = if settings.tls.is_some() {
-        "https"
-    } else {
-        "http"
-    };
-    let url = format!(
-        "{scheme}://{}{}",
-        socket.local_addr().map_err(failed)?,
-        listener::ENDPOINT
-    );
-    process::drop_capabilities()
-        .and_then(|()| process::forbid_dumps())
-        .map_err(failed)?;
+    let scheme = settings.tls.as_ref().map_or("http", |_| "https");
+    let bound = socket.local_addr().map_err(failed)?;
+    let url = format!("{scheme}://{bound}{}", listener::ENDPOINT);
+    process::drop_capabilities().map_err(failed)?;
+    process::forbid_dumps().map_err(failed)?;
     process::set_limit(Resource::Nofile, 65_536).map_err(failed)?;
 
     // Forked first, so that the listener never holds the users file, nor the monitor the TLS key.
@@ -100,7 +84,7 @@ pub fn run(settings: GatewaySettings, on_ready: impl FnOnce(&str)) -> Result<(),
         packet::socket_pair(SocketType::SEQPACKET).map_err(|errno| failed(errno.into()))?;
     let monitor = rustix::process::getpid();
     let run_listener = || {
-        let kept = [rustix::stdio::stderr(), socket.as_fd(), theirs.as_fd()];
+        let kept = [stderr(), socket.as_fd(), theirs.as_fd()];
         process::close_all_except(&kept)
             .map_or(1, |()| listener::run(&settings, socket, theirs, monitor))
     };

@@ -55,13 +55,10 @@ pub fn run(
 ) -> Result<(), String> {
     let program =
         std::env::current_exe().map_err(|error| format!("cannot find grantfs itself: {error}"))?;
-    let tls = settings
-        .tls
-        .iter()
-        .flat_map(|(chain, key)| [chain.clone(), key.clone()]);
-    let own_files = tls
-        .chain([settings.users.clone(), program.clone()])
-        .collect();
+    let mut own_files = vec![settings.users.clone(), program.clone()];
+    if let Some((chain, key)) = settings.tls.clone() {
+        own_files.extend([chain, key]);
+    }
     let mut monitor = Monitor {
         users,
         program,
@@ -134,13 +131,13 @@ impl Monitor {
         if self.users.broken_since.is_some() {
             return (FromMonitor::NoUsers, None);
         }
-        let (ToMonitor::Identify { token } | ToMonitor::Connect { token, .. }) = &request;
+        let (ToMonitor::Identify(token) | ToMonitor::Connect(token, _)) = &request;
         let Some((name, user)) = self.users.valid.identify(token) else {
             return (FromMonitor::Stranger, None);
         };
         let name = name.clone();
         let user = user.clone();
-        let ToMonitor::Connect { held, .. } = request else {
+        let ToMonitor::Connect(_, held) = request else {
             return (FromMonitor::User(name), None);
         };
         if let Some(live) = self.sessions.get_mut(&name)
@@ -168,14 +165,8 @@ impl Monitor {
     fn start(&mut self, name: &str, user: User) -> io::Result<OwnedFd> {
         let folders = Folders::of(&user).map_err(io::Error::other)?;
         let (ours, theirs) = packet::socket_pair(SocketType::STREAM)?;
-        let profiles = self
-            .users
-            .valid
-            .0
-            .values()
-            .filter_map(|user| user.profile.as_ref());
-        let own_files: std::collections::BTreeSet<_> =
-            self.own_files.iter().chain(profiles).collect();
+        let mut own_files = self.users.valid.profiles();
+        own_files.extend(&self.own_files);
         // Another gateway of this account may have another user of the same name.
         let gateway = hash_token(&self.users.file.to_string_lossy());
         let state = format!("{name}-{}.jsonl", &gateway[..16]);
@@ -191,15 +182,13 @@ impl Monitor {
             .stdout(theirs)
             .spawn()?;
         self.last_number += 1;
-        self.sessions.insert(
-            name.into(),
-            UserSession {
-                number: self.last_number,
-                user,
-                folders,
-                child,
-            },
-        );
+        let session = UserSession {
+            number: self.last_number,
+            user,
+            folders,
+            child,
+        };
+        self.sessions.insert(name.into(), session);
         Ok(ours)
     }
 
@@ -209,15 +198,12 @@ impl Monitor {
     }
 
     fn end_sessions(&mut self, chosen: impl Fn(&str, &User) -> bool) {
-        for (_, mut session) in self
-            .sessions
-            .extract_if(.., |name, session| chosen(name, &session.user))
-        {
+        let is_chosen = |name: &String, session: &mut UserSession| chosen(name, &session.user);
+        for (_, UserSession { mut child, .. }) in self.sessions.extract_if(.., is_chosen) {
             // Until it is reaped, its pid is its own.
-            if is_running(&mut session.child) {
-                let _ =
-                    rustix::process::kill_process(Pid::from_child(&session.child), Signal::TERM);
-                self.ending.push((session.child, Instant::now()));
+            if is_running(&mut child) {
+                let _ = rustix::process::kill_process(Pid::from_child(&child), Signal::TERM);
+                self.ending.push((child, Instant::now()));
             }
         }
     }

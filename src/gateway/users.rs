@@ -20,17 +20,15 @@ pub struct CurrentUsers {
 
 fn parse(bytes: &[u8], file: &Path) -> Result<Users, String> {
     let users = Users::parse(bytes, &file.to_string_lossy())?;
-    users
-        .check_profiles(Dirs::find()?.home.as_ref())
-        .map(|()| users)
+    users.check_profiles(Dirs::find()?.home.as_ref())?;
+    Ok(users)
 }
 
 impl CurrentUsers {
     pub fn load(file: PathBuf) -> Result<CurrentUsers, String> {
         let bytes = users_file::read_file(&file)?;
-        let users = parse(&bytes, &file)?;
         Ok(CurrentUsers {
-            valid: users,
+            valid: parse(&bytes, &file)?,
             broken_since: None,
             file,
             stamp: None,
@@ -40,11 +38,8 @@ impl CurrentUsers {
 
     /// Cheap enough for every request. True if the users have changed.
     pub fn refresh(&mut self) -> bool {
-        let stamp = self
-            .file
-            .metadata()
-            .ok()
-            .map(|now| (now.ino(), now.len(), now.ctime(), now.ctime_nsec()));
+        let metadata = self.file.metadata().ok();
+        let stamp = metadata.map(|now| (now.ino(), now.len(), now.ctime(), now.ctime_nsec()));
         std::mem::replace(&mut self.stamp, stamp) != stamp && self.reread()
     }
 
@@ -54,18 +49,11 @@ impl CurrentUsers {
         if read == self.seen {
             return false;
         }
-        self.seen = read;
-        match self
-            .seen
-            .clone()
-            .and_then(|bytes| parse(&bytes, &self.file))
-        {
+        self.seen = read.clone();
+        match read.and_then(|bytes| parse(&bytes, &self.file)) {
             Ok(users) => {
-                tracing::info!(
-                    "read {} again: it has {} users",
-                    self.file.display(),
-                    users.0.len()
-                );
+                let file = self.file.display();
+                tracing::info!("read {file} again: it has {} users", users.0.len());
                 self.valid = users;
                 self.broken_since = None;
                 true

@@ -56,10 +56,8 @@ pub fn hash_token(token: &str) -> String {
 }
 
 pub fn check_name(name: &str) -> Result<String, String> {
-    let is_plain = name
-        .bytes()
-        .all(|byte| byte.is_ascii_alphanumeric() || b"._-@".contains(&byte));
-    if !is_plain || !(1..=64).contains(&name.len()) {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "._-@".contains(c);
+    if !name.chars().all(is_plain) || !(1..=64).contains(&name.len()) {
         return Err("a name has from 1 to 64 ASCII letters, digits and . _ - @".into());
     }
     Ok(name.into())
@@ -89,40 +87,44 @@ pub fn read_file(file: &Path) -> Result<Vec<u8>, String> {
     Ok(bytes)
 }
 
+/// Each path as it is written, and without links.
+fn spellings<'a>(
+    paths: impl IntoIterator<Item = &'a PathBuf>,
+    home: Option<&AbsPath>,
+) -> Result<Vec<AbsPath>, String> {
+    let mut all = Vec::new();
+    for path in paths {
+        let path = absolute(path, home)?;
+        all.extend([AbsPath::from_path(&path), real(&path)]);
+    }
+    Ok(all)
+}
+
 impl User {
     /// The key that is wrong, and why.
     fn problem(&self) -> Option<(&'static str, &'static str)> {
-        let is_hash = self.token_sha256.len() == 64
-            && self
-                .token_sha256
-                .bytes()
-                .all(|byte| byte.is_ascii_hexdigit());
+        let hash = &self.token_sha256;
+        if hash.len() != 64 || hex::decode(hash).is_err() {
+            let why = "this takes the 64 hex digits that `grantfs token` prints, not the token";
+            return Some(("token_sha256", why));
+        }
+        if !ROLES.contains(&&*self.role) {
+            return Some(("role", "choose viewer, editor or admin"));
+        }
+        if self.folders.is_empty() && self.read.is_empty() {
+            return Some(("folders", "name at least one folder"));
+        }
         let is_relative = |path: &PathBuf| !path.is_absolute() && !path.starts_with("~");
-        let absolute = "write an absolute path, or one that starts with ~/";
-        let problems = [
-            (
-                !is_hash,
-                "token_sha256",
-                "this takes the 64 hex digits that `grantfs token` prints, not the token",
-            ),
-            (
-                !ROLES.contains(&&*self.role),
-                "role",
-                "choose viewer, editor or admin",
-            ),
-            (
-                self.folders.is_empty() && self.read.is_empty(),
-                "folders",
-                "name at least one folder",
-            ),
-            (self.folders.iter().any(is_relative), "folders", absolute),
-            (self.read.iter().any(is_relative), "read", absolute),
-            (self.profile.iter().any(is_relative), "profile", absolute),
-        ];
-        problems
-            .into_iter()
-            .find(|(is_wrong, ..)| *is_wrong)
-            .map(|(_, key, why)| (key, why))
+        for (key, paths) in [
+            ("folders", self.folders.as_slice()),
+            ("read", self.read.as_slice()),
+            ("profile", self.profile.as_slice()),
+        ] {
+            if paths.iter().any(is_relative) {
+                return Some((key, "write an absolute path, or one that starts with ~/"));
+            }
+        }
+        None
     }
 }
 
@@ -136,11 +138,8 @@ impl Users {
             let offset = user.span().start;
             let mut user = user.into_inner();
             let fault = |key: &str, why: &str| {
-                document.fault(
-                    offset,
-                    format!("users.{name}.{key}").trim_end_matches('.'),
-                    why,
-                )
+                let key = format!("users.{name}.{key}");
+                document.fault(offset, key.trim_end_matches('.'), why)
             };
             check_name(&name).map_err(|why| fault("", &why))?;
             if let Some((key, why)) = user.problem() {
@@ -148,47 +147,27 @@ impl Users {
             }
             user.token_sha256.make_ascii_lowercase();
             if let Some(other) = owners.insert(user.token_sha256.clone(), name.clone()) {
-                return Err(fault(
-                    "token_sha256",
-                    &format!("{other} has the same token; give each user their own"),
-                ));
+                let why = format!("{other} has the same token; give each user their own");
+                return Err(fault("token_sha256", &why));
             }
             users.0.insert(name, user);
         }
         Ok(users)
     }
 
+    pub fn profiles(&self) -> BTreeSet<&PathBuf> {
+        self.0.values().flat_map(|user| &user.profile).collect()
+    }
+
     /// A profile can add paths, so a user who could write one could widen another's access.
     pub fn check_profiles(&self, home: Option<&AbsPath>) -> Result<(), String> {
-        let spellings = |path: &PathBuf| {
-            absolute(path, home).map(|path| [AbsPath::from_path(&path), real(&path)])
-        };
-        let profiles: BTreeSet<_> = self
-            .0
-            .values()
-            .filter_map(|user| user.profile.as_ref())
-            .collect();
-        let profiles: Vec<_> = profiles
-            .into_iter()
-            .map(spellings)
-            .collect::<Result<_, _>>()?;
-        for (name, user) in self
-            .0
-            .iter()
-            .filter(|(_, user)| user.role != "viewer" && !profiles.is_empty())
-        {
-            for folder in user
-                .folders
-                .iter()
-                .map(spellings)
-                .collect::<Result<Vec<_>, _>>()?
-                .as_flattened()
-            {
-                if let Some(profile) = profiles
-                    .as_flattened()
-                    .iter()
-                    .find(|profile| folder.covers(profile))
-                {
+        let profiles = spellings(self.profiles(), home)?;
+        for (name, user) in &self.0 {
+            if user.role == "viewer" || profiles.is_empty() {
+                continue;
+            }
+            for folder in spellings(&user.folders, home)? {
+                if let Some(profile) = profiles.iter().find(|profile| folder.covers(profile)) {
                     return Err(format!(
                         "the profile {profile} lies in a folder that {name} can write; move it"
                     ));

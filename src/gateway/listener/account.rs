@@ -43,10 +43,8 @@ pub struct Account {
 }
 
 fn unknown_token() -> Refusal {
-    Refusal::new(
-        StatusCode::UNAUTHORIZED,
-        "this token belongs to no user; ask the gateway's operator for one",
-    )
+    let why = "this token belongs to no user; ask the gateway's operator for one";
+    Refusal::new(StatusCode::UNAUTHORIZED, why)
 }
 
 fn no_users() -> Refusal {
@@ -104,23 +102,16 @@ impl Account {
     /// existed.
     pub fn close_session(&self, id: &str) -> Result<(String, Greeting), Refusal> {
         let mut ids = self.session_ids.borrow_mut();
-        let found = ids
-            .iter()
-            .position(|(known, _)| known == id)
-            .and_then(|index| ids.remove(index));
-        found.ok_or_else(|| {
-            Refusal::new(
-                StatusCode::NOT_FOUND,
-                "you have no such session; send initialize again",
-            )
-        })
+        let index = ids.iter().position(|(known, _)| known == id);
+        let found = index.and_then(|index| ids.remove(index));
+        let why = "you have no such session; send initialize again";
+        found.ok_or_else(|| Refusal::new(StatusCode::NOT_FOUND, why))
     }
 
     pub fn use_session(&self, id: &str) -> Result<Greeting, Refusal> {
-        let (id, greeting) = self.close_session(id)?;
-        self.session_ids
-            .borrow_mut()
-            .push_back((id, greeting.clone()));
+        let session = self.close_session(id)?;
+        let greeting = session.1.clone();
+        self.session_ids.borrow_mut().push_back(session);
         Ok(greeting)
     }
 }
@@ -147,25 +138,19 @@ impl Accounts {
     fn ask(&self, request: &ToMonitor) -> Result<(FromMonitor, Vec<OwnedFd>), Refusal> {
         let answer = packet::send(&self.monitor, request, &[])
             .and_then(|()| packet::receive(&self.monitor, RecvFlags::empty()));
-        answer.map_err(|_| {
-            Refusal::new(
-                StatusCode::SERVICE_UNAVAILABLE,
-                "the gateway is shutting down",
-            )
-        })
+        let why = "the gateway is shutting down";
+        answer.map_err(|_| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, why))
     }
 
     /// The monitor is asked each time, so a removed user's next request is refused.
     pub fn identify(&self, token: &str, peer: IpAddr) -> Result<Rc<Account>, Refusal> {
-        let (answer, _) = self.ask(&ToMonitor::Identify {
-            token: token.into(),
-        })?;
-        if matches!(answer, FromMonitor::NoUsers) {
-            return Err(no_users());
-        }
-        let FromMonitor::User(name) = answer else {
-            self.report_unknown_token(peer);
-            return Err(unknown_token());
+        let name = match self.ask(&ToMonitor::Identify(token.into()))?.0 {
+            FromMonitor::User(name) => name,
+            FromMonitor::NoUsers => return Err(no_users()),
+            _ => {
+                self.report_unknown_token(peer);
+                return Err(unknown_token());
+            }
         };
         let token_hash = hash_token(token);
         let mut by_name = self.by_name.borrow_mut();
@@ -188,16 +173,10 @@ impl Accounts {
 
     /// The user's session, started if there is none or their entry has changed.
     pub fn connect(&self, token: &str, account: &Account) -> Result<Rc<Backend>, Refusal> {
-        let held = account
-            .backend
-            .borrow()
-            .clone()
-            .filter(|backend| backend.is_open());
-        let request = ToMonitor::Connect {
-            token: token.into(),
-            held: held.as_ref().map(|backend| backend.number),
-        };
-        match self.ask(&request)? {
+        let held = account.backend.borrow().clone();
+        let held = held.filter(|backend| backend.is_open());
+        let number = held.as_ref().map(|backend| backend.number);
+        match self.ask(&ToMonitor::Connect(token.into(), number))? {
             (FromMonitor::Unchanged, _) => held.ok_or_else(unavailable),
             (FromMonitor::Started(number), mut sockets) => {
                 let socket = sockets.pop().ok_or_else(unavailable)?;

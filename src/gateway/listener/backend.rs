@@ -12,11 +12,11 @@ use hyper::StatusCode;
 use serde_json::value::RawValue;
 use tokio::sync::mpsc;
 
-use super::request::Request;
+use super::request::SplitRequest;
 use super::response::{Refusal, ReplyBudget};
 use crate::gateway::BODY_BYTES;
 use crate::mcp::era::SUBSCRIPTION_KEY;
-use crate::mcp::jsonrpc::{self, Id, Line, Lines, Message, RpcError, member, with_member};
+use crate::mcp::jsonrpc::{self, Id, Line, Lines, Message, RpcError, member, param, with_member};
 use crate::util::io::{Outbox, Pipe};
 
 const STREAM_ID: [&str; 2] = ["_meta", SUBSCRIPTION_KEY];
@@ -38,7 +38,8 @@ pub struct Caller {
     pub takes_events: bool,
 }
 
-struct Waiter {
+/// A request that the session has yet to answer.
+struct OpenCall {
     caller: Caller,
     progress_token: Option<Id>,
     is_stream: bool,
@@ -48,7 +49,7 @@ struct Waiter {
 pub struct Backend {
     pub number: u64,
     outbox: Rc<Outbox>,
-    waiters: RefCell<BTreeMap<Id, Waiter>>,
+    waiters: RefCell<BTreeMap<Id, OpenCall>>,
     last_id: Cell<u64>,
 }
 
@@ -94,49 +95,37 @@ impl Backend {
         loop {
             let last_id = self.last_id.get();
             match tokio::time::timeout(idle_time, lines.next()).await {
-                Ok(Some(Line::Whole(line))) => self.deliver(line, &budget).await,
+                Ok(Some(Line::Whole(line))) => _ = self.deliver(line, &budget).await,
                 Err(_) if !self.waiters.borrow().is_empty() || self.last_id.get() > last_id => {}
                 Ok(Some(Line::TooLong) | None) | Err(_) => return,
             }
         }
     }
 
-    async fn deliver(&self, line: &[u8], budget: &ReplyBudget) {
-        match jsonrpc::parse(line) {
-            Ok(Message::Response { id, outcome }) => {
-                let Some(waiter) = self.waiters.borrow_mut().remove(&id) else {
-                    return;
-                };
-                let code = outcome
-                    .err()
-                    .and_then(|error| member(error, &["code"])?.get().parse().ok());
-                let renamed = outcome
-                    .ok()
-                    .filter(|_| waiter.is_stream)
-                    .and_then(|result| {
-                        with_member(Some(result), &STREAM_ID, waiter.caller.id.json())
-                    });
-                let outcome = renamed.as_deref().map_or(outcome, Ok);
-                let line = budget
-                    .count(jsonrpc::response(&waiter.caller.id, outcome))
-                    .await;
-                let _ = waiter.events.try_send(Event::Reply(line, code));
-            }
-            Ok(Message::Notification {
-                method,
-                params: Some(params),
-            }) => _ = self.report(&method, params),
-            _ => {}
+    async fn deliver(&self, line: &[u8], budget: &ReplyBudget) -> Option<()> {
+        let (id, mut outcome) = match jsonrpc::parse(line).ok()? {
+            Message::Response { id, outcome } => (id, outcome),
+            Message::Notification { method, params } => return self.report(&method, params?),
+            Message::Request { .. } => return None,
+        };
+        let waiter = self.waiters.borrow_mut().remove(&id)?;
+        let code = param(outcome.err(), &["code"]).and_then(|code| code.get().parse().ok());
+        let renamed;
+        if waiter.is_stream && outcome.is_ok() {
+            renamed = with_member(outcome.ok(), &STREAM_ID, waiter.caller.id.json());
+            outcome = renamed.as_deref().map_or(outcome, Ok);
         }
+        let line = jsonrpc::response(&waiter.caller.id, outcome);
+        let reply = Event::Reply(budget.count(line).await, code);
+        waiter.events.try_send(reply).ok()
     }
 
     /// Passes on progress, or a subscription's news, under the caller's own token or id.
     fn report(&self, method: &str, params: &RawValue) -> Option<()> {
         let is_progress = method == "notifications/progress";
-        let keys: &[&str] = if is_progress {
-            &["progressToken"]
-        } else {
-            &STREAM_ID
+        let keys: &[&str] = match is_progress {
+            true => &["progressToken"],
+            false => &STREAM_ID,
         };
         let own_id = Id::from_raw(member(params, keys)?)?;
         let waiters = self.waiters.borrow();
@@ -161,42 +150,34 @@ impl Backend {
 
     pub async fn call(
         self: &Rc<Self>,
-        request: &Request<'_>,
+        request: &SplitRequest<'_>,
         caller: Caller,
     ) -> Result<PendingReply, Refusal> {
         self.outbox.room().await;
         self.last_id.update(|last| last + 1);
         let own_id = Id::from_text(&self.last_id.get().to_string());
-        let progress_token = request
-            .progress_token()
-            .and_then(Id::from_raw)
-            .filter(|_| caller.takes_events);
-        let line = request
-            .line(&own_id)
-            .map_err(|failure| Refusal::bad_request(&caller.id, failure))?;
+        let progress_token = request.progress_token().and_then(Id::from_raw);
+        let invalid = |failure| Refusal::bad_request(&caller.id, failure);
+        let line = request.line(&own_id).map_err(invalid)?;
 
         let is_stream = request.method == "subscriptions/listen";
         if is_stream && !caller.takes_events {
-            let failure = RpcError::invalid_request("send Accept: text/event-stream to listen");
-            return Err(Refusal::bad_request(&caller.id, failure));
+            let why = "send Accept: text/event-stream to listen";
+            return Err(invalid(RpcError::invalid_request(why)));
         }
-        let room = if is_stream {
-            MAX_WAITING_UPDATES
-        } else {
-            MAX_WAITING_PROGRESS
+        let (sender, events) = match is_stream {
+            true => mpsc::channel(MAX_WAITING_UPDATES),
+            false => mpsc::channel(MAX_WAITING_PROGRESS),
         };
-        let (sender, events) = mpsc::channel(room);
         let callers_id = caller.id.clone();
         if self.is_open() {
-            self.waiters.borrow_mut().insert(
-                own_id.clone(),
-                Waiter {
-                    caller,
-                    progress_token,
-                    is_stream,
-                    events: sender,
-                },
-            );
+            let call = OpenCall {
+                progress_token: progress_token.filter(|_| caller.takes_events),
+                caller,
+                is_stream,
+                events: sender,
+            };
+            self.waiters.borrow_mut().insert(own_id.clone(), call);
             self.outbox.send(line);
         }
         Ok(PendingReply {
@@ -209,19 +190,14 @@ impl Backend {
 
     /// A session does not answer a cancelled request, but its HTTP request must end somehow.
     pub fn cancel(&self, chosen: impl Fn(&Id, &Caller) -> bool) {
-        for (own_id, waiter) in self
-            .waiters
-            .borrow_mut()
-            .extract_if(.., |id, waiter| chosen(id, &waiter.caller))
-        {
+        let mut waiters = self.waiters.borrow_mut();
+        for (own_id, waiter) in waiters.extract_if(.., |id, waiter| chosen(id, &waiter.caller)) {
             let params = format!("{{\"requestId\":{}}}", own_id.json());
-            self.outbox
-                .send(jsonrpc::notification("notifications/cancelled", &params));
-            let cancelled =
-                RpcError::new(-32800, "the request was cancelled").line(&waiter.caller.id);
-            let _ = waiter
-                .events
-                .try_send(Event::Reply(cancelled.into(), Some(-32800)));
+            let notice = jsonrpc::notification("notifications/cancelled", &params);
+            self.outbox.send(notice);
+            let failure = RpcError::new(-32800, "the request was cancelled");
+            let reply = Event::Reply(failure.line(&waiter.caller.id).into(), Some(failure.code));
+            let _ = waiter.events.try_send(reply);
         }
     }
 }
@@ -230,10 +206,7 @@ impl PendingReply {
     pub async fn next(&mut self) -> Result<Event, Refusal> {
         let why = "your session ended before it answered, so the call may or may not have run; \
                    the next request starts a new one. If this repeats, the gateway's log says why";
-        let ended = || Refusal {
-            id: self.callers_id.clone(),
-            ..Refusal::new(StatusCode::BAD_GATEWAY, why)
-        };
+        let ended = || Refusal::new(StatusCode::BAD_GATEWAY, why).about(&self.callers_id);
         self.events.recv().await.ok_or_else(ended)
     }
 }

@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 
 use super::response::Refusal;
 use crate::mcp::era::{self, Era, HANDSHAKE_VERSIONS, Meta};
-use crate::mcp::jsonrpc::{RpcError, member};
+use crate::mcp::jsonrpc::{RpcError, param, text_param};
 use crate::util::http::headers::{self, METHOD, NAME, VERSION};
 
 const HEADER_MISMATCH: i32 = -32020;
@@ -19,30 +19,25 @@ const MAX_TOKEN_BYTES: usize = 512;
 /// differently.
 pub fn text(headers: &HeaderMap, name: impl AsHeaderName) -> Option<&str> {
     let mut values = headers.get_all(name).iter();
-    values
-        .next()
-        .filter(|_| values.next().is_none())?
-        .to_str()
-        .ok()
+    let only = values.next().filter(|_| values.next().is_none())?;
+    only.to_str().ok()
+}
+
+fn is_ours(host: &str, names: &[String]) -> bool {
+    let authority = host.parse::<Authority>().ok();
+    let Some(authority) = authority.filter(|_| !host.contains('@')) else {
+        return false;
+    };
+    let name = authority.host();
+    name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
+        || name.eq_ignore_ascii_case("localhost")
+        || names.iter().any(|ours| ours.eq_ignore_ascii_case(name))
 }
 
 /// Keeps out web pages, which can reach us by pointing a name of their own at our address.
 pub fn host_and_origin(headers: &HeaderMap, names: &[String]) -> Result<(), Refusal> {
     let host = text(headers, header::HOST).unwrap_or_default();
-    let is_ours = |name: &str| {
-        let is_address = name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok();
-        is_address
-            || names
-                .iter()
-                .map(String::as_str)
-                .chain(["localhost"])
-                .any(|ours| ours.eq_ignore_ascii_case(name))
-    };
-    if host.contains('@')
-        || !host
-            .parse::<Authority>()
-            .is_ok_and(|host| is_ours(host.host()))
-    {
+    if !is_ours(host, names) {
         let why =
             "the Host header is not a name of this gateway; its operator can add one with --host";
         return Err(Refusal::new(StatusCode::FORBIDDEN, why));
@@ -58,26 +53,20 @@ pub fn host_and_origin(headers: &HeaderMap, names: &[String]) -> Result<(), Refu
 }
 
 pub fn token(headers: &HeaderMap) -> Result<&str, Refusal> {
-    match text(headers, header::AUTHORIZATION).and_then(|value| value.split_once(' ')) {
-        Some((scheme, token))
-            if scheme.eq_ignore_ascii_case("bearer") && token.len() <= MAX_TOKEN_BYTES =>
-        {
-            Ok(token.trim())
-        }
-        _ => Err(Refusal::new(
-            StatusCode::UNAUTHORIZED,
-            "send your token as: Authorization: Bearer TOKEN",
-        )),
+    let value = text(headers, header::AUTHORIZATION).unwrap_or_default();
+    let (scheme, token) = value.split_once(' ').unwrap_or_default();
+    if !scheme.eq_ignore_ascii_case("bearer") || token.len() > MAX_TOKEN_BYTES {
+        let why = "send your token as: Authorization: Bearer TOKEN";
+        return Err(Refusal::new(StatusCode::UNAUTHORIZED, why));
     }
+    Ok(token.trim())
 }
 
 /// Whether the header lists `kind`, with or without parameters.
 pub fn has_type(headers: &HeaderMap, name: impl AsHeaderName, kind: &str) -> bool {
-    let listed = headers
-        .get_all(name)
-        .iter()
-        .filter_map(|value| value.to_str().ok());
-    listed
+    let values = headers.get_all(name).iter();
+    values
+        .filter_map(|value| value.to_str().ok())
         .flat_map(|list| list.split([',', ';']))
         .any(|listed| listed.trim().eq_ignore_ascii_case(kind))
 }
@@ -102,30 +91,23 @@ pub fn era_of(
             _ => Ok(Era::Handshake),
         };
     };
-    let repeats = |name: &str, sent: Option<&str>, wanted: &str| match sent {
-        Some(sent) if sent == wanted => Ok(()),
-        _ => Err(RpcError::new(
-            HEADER_MISMATCH,
-            format!("the {name} header must say {wanted:?}, as the body does"),
-        )),
-    };
     repeats(VERSION, text(headers, VERSION), &version)?;
-    let meta = params
-        .and_then(|params| member(params, &["_meta"]))
-        .map_or("{}", RawValue::get);
+    let meta = param(params, &["_meta"]).map_or("{}", RawValue::get);
     let meta: Meta = serde_json::from_str(meta)
         .map_err(|error| RpcError::new(-32602, format!("invalid _meta: {error}")))?;
     meta.era()?;
     repeats(METHOD, text(headers, METHOD), method)?;
-    let name = params
-        .zip(headers::name_key(method))
-        .and_then(|(params, key)| member(params, &[key]));
-    if let Some(name) = name.and_then(|name| serde_json::from_str::<String>(name.get()).ok()) {
-        repeats(
-            NAME,
-            text(headers, NAME).and_then(headers::decode).as_deref(),
-            &name,
-        )?;
+    if let Some(name) = headers::name_key(method).and_then(|key| text_param(params, &[key])) {
+        let sent = text(headers, NAME).and_then(headers::decode);
+        repeats(NAME, sent.as_deref(), &name)?;
     }
     Ok(Era::Modern)
+}
+
+fn repeats(header: &str, sent: Option<&str>, wanted: &str) -> Result<(), RpcError> {
+    if sent == Some(wanted) {
+        return Ok(());
+    }
+    let why = format!("the {header} header must say {wanted:?}, as the body does");
+    Err(RpcError::new(HEADER_MISMATCH, why))
 }

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use futures_util::stream::{self, StreamExt};
 use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
-use hyper::header::{self, HeaderMap, HeaderValue};
+use hyper::header::{self, HeaderMap};
 use hyper::{Method, StatusCode};
 use serde_json::value::RawValue;
 use tokio::sync::OwnedSemaphorePermit;
@@ -15,11 +15,11 @@ use tokio::sync::OwnedSemaphorePermit;
 use super::account::{Account, Accounts};
 use super::backend::{Caller, Event, PendingReply};
 use super::checks;
-use super::request::{Greeting, Request, give_way};
+use super::request::{Greeting, SplitRequest, give_way};
 use super::response::{self, Refusal, Response};
 use crate::config::limits::REPLY_BYTES;
 use crate::gateway::BODY_BYTES;
-use crate::mcp::era::{self, Era};
+use crate::mcp::era::{BATCHING, Era};
 use crate::mcp::jsonrpc::{self, Message, RpcError};
 use crate::util::http::headers::SESSION_ID;
 
@@ -34,14 +34,16 @@ pub struct Exchange<'a> {
 
 impl Exchange<'_> {
     pub async fn respond(&self, method: &Method, body: Incoming) -> Result<Response, Refusal> {
-        match *method {
-            Method::POST => self.post(body).await,
-            Method::DELETE if self.headers.contains_key(SESSION_ID) => self.delete(),
-            _ => Err(Refusal::new(
-                StatusCode::METHOD_NOT_ALLOWED,
-                "POST each message; there is no other stream",
-            )),
+        if method == Method::POST {
+            return self.post(body).await;
         }
+        if method != Method::DELETE || !self.headers.contains_key(SESSION_ID) {
+            let why = "POST each message; there is no other stream";
+            return Err(Refusal::new(StatusCode::METHOD_NOT_ALLOWED, why));
+        }
+        self.account.close_session(self.session_id()?)?;
+        self.cancel(|_| true)?;
+        Ok(response::empty(StatusCode::NO_CONTENT))
     }
 
     fn session_id(&self) -> Result<&str, Refusal> {
@@ -57,12 +59,6 @@ impl Exchange<'_> {
                 .cancel(|_, caller| caller.session_id.as_deref() == session_id && chosen(caller));
         }
         Ok(())
-    }
-
-    fn delete(&self) -> Result<Response, Refusal> {
-        self.account.close_session(self.session_id()?)?;
-        self.cancel(|_| true)
-            .map(|()| response::empty(StatusCode::NO_CONTENT))
     }
 
     async fn read(&self, mut body: Incoming) -> Result<(Vec<u8>, OwnedSemaphorePermit), Refusal> {
@@ -91,24 +87,17 @@ impl Exchange<'_> {
 
     async fn post(&self, body: Incoming) -> Result<Response, Refusal> {
         if !checks::has_type(self.headers, header::CONTENT_TYPE, "application/json") {
-            return Err(Refusal::new(
-                StatusCode::UNSUPPORTED_MEDIA_TYPE,
-                "send Content-Type: application/json",
-            ));
+            let why = "send Content-Type: application/json";
+            return Err(Refusal::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, why));
         }
-        let too_slow = |_| {
-            Refusal::new(
-                StatusCode::REQUEST_TIMEOUT,
-                "the body took too long to arrive",
-            )
+        let Ok(read) = tokio::time::timeout(self.client_time, self.read(body)).await else {
+            let why = "the body took too long to arrive";
+            return Err(Refusal::new(StatusCode::REQUEST_TIMEOUT, why));
         };
-        let read = tokio::time::timeout(self.client_time, self.read(body)).await;
-        let (body, _reserved) = read.map_err(too_slow)??;
+        let (body, _reserved) = read?;
         if body.trim_ascii().is_empty() {
-            return Err(Refusal::new(
-                StatusCode::BAD_REQUEST,
-                "the body is empty; POST one JSON-RPC message",
-            ));
+            let why = "the body is empty; POST one JSON-RPC message";
+            return Err(Refusal::new(StatusCode::BAD_REQUEST, why));
         }
         if let Some(batch) = jsonrpc::parse_batch(&body) {
             give_way(&body).await;
@@ -134,13 +123,10 @@ impl Exchange<'_> {
             return self.take_notice(&message).map(|()| None);
         };
         let invalid = |failure| Refusal::bad_request(&id, failure);
-        let mut request = Request::new(&method, params).map_err(invalid)?;
+        let mut request = SplitRequest::new(&method, params).map_err(invalid)?;
         give_way(text).await;
         let era = checks::era_of(self.headers, &method, request.head()).map_err(invalid)?;
-        let about_it = |refusal| Refusal {
-            id: id.clone(),
-            ..refusal
-        };
+        let about_it = |refusal: Refusal| refusal.about(&id);
         let (kind, session_id) = match era {
             Era::Modern => (RequestKind::Modern, None),
             Era::Handshake if method == "initialize" => {
@@ -153,17 +139,14 @@ impl Exchange<'_> {
                 (RequestKind::InSession, Some(session_id.to_owned()))
             }
         };
-        let backend = self
-            .accounts
-            .connect(self.token, &self.account)
-            .map_err(about_it)?;
+        let backend = self.accounts.connect(self.token, &self.account);
+        let backend = backend.map_err(about_it)?;
         let caller = Caller {
             id,
             session_id,
             takes_events,
         };
-        let call = backend.call(&request, caller).await?;
-        Ok(Some((call, kind)))
+        Ok(Some((backend.call(&request, caller).await?, kind)))
     }
 
     /// A session asks its clients nothing, so only a cancellation means anything.
@@ -194,22 +177,19 @@ impl Exchange<'_> {
             _ => StatusCode::OK,
         };
         let mut response = response::json(status, line);
-        if let (RequestKind::Opening(greeting), None) = (kind, code) {
-            let id = HeaderValue::try_from(self.account.open_session(greeting));
-            response
-                .headers_mut()
-                .extend(id.map(|id| (header::HeaderName::from_static(SESSION_ID), id)));
+        if let (RequestKind::Opening(greeting), None) = (kind, code)
+            && let Ok(id) = self.account.open_session(greeting).try_into()
+        {
+            response.headers_mut().insert(SESSION_ID, id);
         }
         Ok(response)
     }
 
     /// One message after the other, so that a batch holds no more than a single request does.
     async fn batch(&self, batch: Vec<&RawValue>) -> Result<Response, Refusal> {
-        if self.account.use_session(self.session_id()?)?.version != era::BATCHING {
-            let why = format!(
-                "only protocol version {} has batches; send one message a request",
-                era::BATCHING
-            );
+        if self.account.use_session(self.session_id()?)?.version != BATCHING {
+            let why =
+                format!("only protocol version {BATCHING} has batches; send one message a request");
             return Err(Refusal::new(StatusCode::BAD_REQUEST, why));
         }
         let _turn = self.account.batching.lock().await;
@@ -232,10 +212,8 @@ impl Exchange<'_> {
             return Ok(response::empty(StatusCode::ACCEPTED));
         }
         replies.push(b']');
-        Ok(response::json(
-            StatusCode::OK,
-            self.account.replies.count(replies).await,
-        ))
+        let body = self.account.replies.count(replies).await;
+        Ok(response::json(StatusCode::OK, body))
     }
 }
 

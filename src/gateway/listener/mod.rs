@@ -13,7 +13,7 @@ use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
-use std::path::Path;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -23,6 +23,7 @@ use hyper::{Request, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use nix::sys::signal::Signal::{SIGHUP, SIGINT, SIGTERM};
 use rustix::process::Pid;
+use rustls::ServerConfig;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
@@ -34,6 +35,7 @@ use tokio_rustls::TlsAcceptor;
 
 use super::GatewaySettings;
 use crate::sandbox::{self, SandboxSpec, process};
+use crate::util::http::cryptography;
 use crate::util::io::block_on;
 use crate::wire::packet;
 use account::Accounts;
@@ -47,7 +49,7 @@ const MAX_STRANGERS: usize = 1024;
 const MAX_HEADER_BYTES: usize = 32 * 1024;
 
 /// The HTTP server.
-struct Listener {
+struct HttpServer {
     tls: Option<TlsAcceptor>,
     hosts: Vec<String>,
     client_time: Duration,
@@ -63,24 +65,19 @@ struct Connection {
     permit: OnceCell<OwnedSemaphorePermit>,
 }
 
-fn tls_acceptor(chain: &Path, key: &Path) -> Result<TlsAcceptor, String> {
+fn tls_acceptor((chain, key): &(PathBuf, PathBuf)) -> Result<TlsAcceptor, String> {
     let advice = "give a PEM certificate chain, and the PEM key of its first certificate";
     let certificates = CertificateDer::pem_file_iter(chain).and_then(Iterator::collect);
     let certificates = certificates
         .map_err(|error| format!("--tls-cert {}: {error}; {advice}", chain.display()))?;
     let key = PrivateKeyDer::from_pem_file(key)
         .map_err(|error| format!("--tls-key {}: {error}; {advice}", key.display()))?;
-    let config =
-        rustls::ServerConfig::builder_with_provider(crate::util::http::cryptography().into())
-            .with_safe_default_protocol_versions()
-            .and_then(|builder| {
-                builder
-                    .with_no_client_auth()
-                    .with_single_cert(certificates, key)
-            });
-    let config = config
-        .map_err(|error| format!("cannot use --tls-cert and --tls-key ({error}); {advice}"))?;
-    Ok(Arc::new(config).into())
+    let unusable = |error| format!("cannot use --tls-cert and --tls-key ({error}); {advice}");
+    let builder = ServerConfig::builder_with_provider(cryptography().into());
+    let builder = builder.with_safe_default_protocol_versions();
+    let builder = builder.map_err(unusable)?.with_no_client_auth();
+    let config = builder.with_single_cert(certificates, key);
+    Ok(Arc::new(config.map_err(unusable)?).into())
 }
 
 /// Tells the monitor whether it is sealed, then serves until the monitor's end kills it.
@@ -94,11 +91,7 @@ pub fn run(
         let prepare = || {
             process::ignore_signals(&[SIGINT, SIGHUP, SIGTERM])
                 .map_err(|error| error.to_string())?;
-            let tls = settings
-                .tls
-                .as_ref()
-                .map(|(chain, key)| tls_acceptor(chain, key))
-                .transpose()?;
+            let tls = settings.tls.as_ref().map(tls_acceptor).transpose()?;
             let socket = TcpListener::from_std(socket).map_err(|error| error.to_string())?;
             sandbox::seal(SandboxSpec::listener(parent)).map_err(|error| error.to_string())?;
             Ok::<_, String>((socket, tls))
@@ -106,28 +99,26 @@ pub fn run(
         let prepared = prepare();
         let _ = packet::send(&monitor, &prepared.as_ref().map(drop), &[]);
         let (socket, tls) = prepared?;
-        let listener: &'static Listener = Box::leak(Box::new(Listener {
+        let server = Box::new(HttpServer {
             tls,
             hosts: settings.hosts.clone(),
             client_time: settings.client_time,
             accounts: Accounts::new(monitor, settings.idle_time),
             strangers: RefCell::default(),
-        }));
-        listener.accept(socket).await;
+        });
+        Box::leak(server).accept(socket).await;
         Ok(())
     });
     outcome.is_err().into()
 }
 
-impl Listener {
+impl HttpServer {
     async fn accept(&'static self, socket: TcpListener) {
         for number in 0.. {
             let accepted = socket.accept().await;
             if accepted.is_err() || self.strangers.borrow().len() >= MAX_STRANGERS {
-                self.strangers
-                    .borrow_mut()
-                    .pop_first()
-                    .inspect(|(_, oldest)| oldest.abort());
+                let oldest = self.strangers.borrow_mut().pop_first();
+                oldest.inspect(|(_, task)| task.abort());
             }
             let Ok((stream, peer)) = accepted else {
                 // Out of descriptors: wait instead of spinning.

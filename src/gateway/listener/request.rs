@@ -7,7 +7,7 @@ use serde_json::json;
 use serde_json::value::RawValue;
 
 use crate::mcp::era;
-use crate::mcp::jsonrpc::{Id, RpcError, member, members, with_member};
+use crate::mcp::jsonrpc::{Id, RpcError, members, param, text_param, with_member};
 use crate::util::escape::clipped;
 
 /// The parameters that the listener looks into, several times over.
@@ -15,7 +15,8 @@ const HEAD: [&str; 5] = ["_meta", "name", "uri", "protocolVersion", "clientInfo"
 const MAX_HEAD_BYTES: usize = 256 * 1024;
 const PROGRESS_TOKEN: [&str; 2] = ["_meta", "progressToken"];
 
-pub struct Request<'a> {
+#[derive(Default)]
+pub struct SplitRequest<'a> {
     pub method: &'a str,
     /// The parameters in `HEAD`, as an object. Parameters that are not an object are all in
     /// `whole`.
@@ -45,37 +46,30 @@ fn too_wide() -> RpcError {
     RpcError::invalid_request("it has too many members")
 }
 
-impl<'a> Request<'a> {
-    pub fn new(method: &'a str, params: Option<&'a RawValue>) -> Result<Request<'a>, RpcError> {
+impl<'a> SplitRequest<'a> {
+    pub fn new(method: &'a str, params: Option<&'a RawValue>) -> Result<Self, RpcError> {
         let Some(object) = params.filter(|params| params.get().starts_with('{')) else {
-            return Ok(Request {
+            return Ok(SplitRequest {
                 method,
-                head: None,
-                rest: Vec::new(),
                 whole: params,
+                ..SplitRequest::default()
             });
         };
-        let all = members(object).ok_or_else(too_wide)?;
-        let (head, rest): (Vec<_>, _) =
-            all.into_iter().partition(|(key, _)| HEAD.contains(&&**key));
-        if head
-            .iter()
-            .map(|(_, value)| value.get().len())
-            .sum::<usize>()
-            > MAX_HEAD_BYTES
-        {
-            let why = format!("_meta and the name are over {MAX_HEAD_BYTES} bytes together");
-            return Err(RpcError::invalid_request(why));
+        let mut rest = members(object).ok_or_else(too_wide)?;
+        let mut head = Vec::new();
+        let mut head_bytes = 0;
+        for (key, value) in rest.extract_if(.., |(key, _)| HEAD.contains(&&**key)) {
+            head_bytes += value.get().len();
+            if head_bytes > MAX_HEAD_BYTES {
+                let why = format!("_meta and the name are over {MAX_HEAD_BYTES} bytes together");
+                return Err(RpcError::invalid_request(why));
+            }
+            head.push(format!("\"{key}\":{value}"));
         }
-        let head: Vec<_> = head
-            .iter()
-            .map(|(key, value)| format!("\"{key}\":{value}"))
-            .collect();
-        let head = RawValue::from_string(format!("{{{}}}", head.join(",")))
-            .map_err(RpcError::malformed)?;
-        Ok(Request {
+        let head = RawValue::from_string(format!("{{{}}}", head.join(",")));
+        Ok(SplitRequest {
             method,
-            head: Some(head),
+            head: Some(head.map_err(RpcError::malformed)?),
             rest,
             whole: None,
         })
@@ -87,9 +81,7 @@ impl<'a> Request<'a> {
     }
 
     pub fn greeting(&self) -> Greeting {
-        let text = |keys: &[&str]| -> Option<String> {
-            serde_json::from_str(member(self.head()?, keys)?.get()).ok()
-        };
+        let text = |keys| text_param(self.head(), keys);
         Greeting {
             version: era::agree(text(&["protocolVersion"]).as_deref()),
             number: crate::util::random_u64(),
@@ -115,7 +107,7 @@ impl<'a> Request<'a> {
     }
 
     pub fn progress_token(&self) -> Option<&RawValue> {
-        member(self.head()?, &PROGRESS_TOKEN)
+        param(self.head(), &PROGRESS_TOKEN)
     }
 
     /// The line for the session, with `id` as its id and as its progress token, if it has one.
@@ -125,11 +117,8 @@ impl<'a> Request<'a> {
             let head = with_member(self.head(), &PROGRESS_TOKEN, id.json());
             renamed = Some(head.ok_or_else(too_wide)?);
         }
-        let mut line = format!(
-            "{{\"jsonrpc\":\"2.0\",\"id\":{},\"method\":{}",
-            id.json(),
-            json!(self.method)
-        );
+        let (id, method) = (id.json(), json!(self.method));
+        let mut line = format!(r#"{{"jsonrpc":"2.0","id":{id},"method":{method}"#);
         if let Some(params) = renamed.as_deref().or(self.head()).or(self.whole) {
             line.extend([",\"params\":", params.get()]);
         }
@@ -139,13 +128,10 @@ impl<'a> Request<'a> {
             let comma = if line.ends_with('{') { "" } else { "," };
             line.extend([comma, &json!(key).to_string(), ":", value.get(), "}"]);
         }
-        let mut line = line.into_bytes();
         // In JSON a bare newline is only ever white space.
-        if memchr::memchr(b'\n', &line).is_some() {
-            line.iter_mut()
-                .for_each(|byte| *byte = if *byte == b'\n' { b' ' } else { *byte });
+        if memchr::memchr(b'\n', line.as_bytes()).is_some() {
+            line = line.replace('\n', " ");
         }
-        line.extend(b"}\n");
-        Ok(line)
+        Ok((line + "}\n").into_bytes())
     }
 }

@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use futures_util::stream::{LocalBoxStream, Stream, StreamExt};
+use futures_util::stream::{self, LocalBoxStream, Stream, StreamExt};
 use http_body_util::{Either, Full, StreamBody};
 use hyper::StatusCode;
 use hyper::body::Frame;
@@ -35,10 +35,8 @@ impl AsRef<[u8]> for Counted {
 impl ReplyBudget {
     /// The reply counts until the last of it has been sent.
     pub async fn count(&self, reply: Vec<u8>) -> Bytes {
-        let _permit = Arc::clone(&self.0)
-            .acquire_many_owned(reply.len() as u32)
-            .await
-            .ok();
+        let permit = Arc::clone(&self.0).acquire_many_owned(reply.len() as u32);
+        let _permit = permit.await.ok();
         Bytes::from_owner(Counted { reply, _permit })
     }
 }
@@ -51,10 +49,9 @@ pub struct Refusal {
 
 impl Refusal {
     pub fn new(status: StatusCode, why: impl std::fmt::Display) -> Refusal {
-        let code = if status.is_server_error() {
-            -32603
-        } else {
-            -32600
+        let code = match status.is_server_error() {
+            true => -32603,
+            false => -32600,
         };
         Refusal {
             status,
@@ -69,6 +66,11 @@ impl Refusal {
             id: id.clone(),
             failure,
         }
+    }
+
+    pub fn about(mut self, id: &Id) -> Refusal {
+        self.id = id.clone();
+        self
     }
 
     pub fn line(&self) -> Bytes {
@@ -91,18 +93,14 @@ impl Refusal {
 }
 
 fn with(mut response: Response, name: impl IntoHeaderName, value: &'static str) -> Response {
-    response
-        .headers_mut()
-        .insert(name, HeaderValue::from_static(value));
+    let value = HeaderValue::from_static(value);
+    response.headers_mut().insert(name, value);
     response
 }
 
 fn typed(response: Response, kind: &'static str) -> Response {
-    with(
-        with(response, header::CONTENT_TYPE, kind),
-        header::CACHE_CONTROL,
-        "no-store",
-    )
+    let response = with(response, header::CONTENT_TYPE, kind);
+    with(response, header::CACHE_CONTROL, "no-store")
 }
 
 pub fn empty(status: StatusCode) -> Response {
@@ -112,20 +110,14 @@ pub fn empty(status: StatusCode) -> Response {
 }
 
 pub fn json(status: StatusCode, body: Bytes) -> Response {
-    typed(
-        empty(status).map(|_| Either::Left(Full::new(body))),
-        "application/json",
-    )
+    let response = empty(status).map(|_| Either::Left(Full::new(body)));
+    typed(response, "application/json")
 }
 
 /// Each of `lines` ends with its newline, and has no other line end.
 pub fn events(lines: impl Stream<Item = Bytes> + 'static) -> Response {
-    let parts =
-        lines.flat_map(|line| futures_util::stream::iter(["data: ".into(), line, "\n".into()]));
+    let parts = lines.flat_map(|line| stream::iter(["data: ".into(), line, "\n".into()]));
     let body = StreamBody::new(parts.map(|part| Ok(Frame::data(part))).boxed_local());
-    with(
-        typed(Response::new(Either::Right(body)), "text/event-stream"),
-        "x-accel-buffering",
-        "no",
-    )
+    let response = typed(Response::new(Either::Right(body)), "text/event-stream");
+    with(response, "x-accel-buffering", "no")
 }
