@@ -16,10 +16,15 @@ pub struct Client(u64);
 
 impl Client {
     pub fn known_by(marks: impl Hash) -> Client {
-        let mut hasher = DefaultHasher::new();
-        marks.hash(&mut hasher);
-        Client(hasher.finish())
+        Client(hash_of(marks))
     }
+}
+
+/// The same in every session.
+pub fn hash_of(value: impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    hasher.finish()
 }
 
 /// The first number of each run of changes by one client. A change from before the oldest run is

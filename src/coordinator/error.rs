@@ -61,14 +61,9 @@ impl fmt::Display for Error {
 }
 
 impl From<TooMany> for Error {
-    fn from(
-        TooMany {
-            message,
-            retry_after,
-        }: TooMany,
-    ) -> Error {
-        let error = Code::Quota.because(message);
-        match retry_after {
+    fn from(too_many: TooMany) -> Error {
+        let error = Code::Quota.because(too_many.message);
+        match too_many.retry_after {
             Some(seconds) => error.with("retryAfter", seconds),
             None => error,
         }
@@ -200,24 +195,18 @@ impl Error {
     }
 }
 
+/// A worker's own words are bounded, and keep only their line ends and tabs.
+fn tamed(text: &str) -> String {
+    let mut lines = Vec::new();
+    for line in clipped(text, 4096).lines() {
+        let parts = line.split('\t').map(|part| Escaped(part).to_string());
+        lines.push(Vec::from_iter(parts).join("\t"));
+    }
+    lines.join("\n")
+}
+
 fn describe(error: WorkerError, path: &AbsPath) -> Error {
-    // A worker's own words are bounded, and keep only their line ends and tabs.
-    let said = |text: String| {
-        let tame = |line: &str| {
-            line.split('\t')
-                .map(|part| Escaped(part).to_string())
-                .collect::<Vec<_>>()
-                .join("\t")
-        };
-        format!(
-            "{path}: {}",
-            clipped(&text, 4096)
-                .lines()
-                .map(tame)
-                .collect::<Vec<_>>()
-                .join("\n")
-        )
-    };
+    let said = |text: String| format!("{path}: {}", tamed(&text));
     match error {
             WorkerError::Errno(number) => from_errno(number, path),
             WorkerError::NoParent => Code::NotFound
@@ -270,57 +259,37 @@ fn describe(error: WorkerError, path: &AbsPath) -> Error {
 fn from_errno(number: i32, path: &AbsPath) -> Error {
     // rustix panics on a number outside this range, and a worker can send any.
     let errno = Errno::from_raw_os_error(number.clamp(1, 4095));
-    let (code, cause) = match errno {
-        Errno::NOENT => (
-            Code::NotFound,
-            "does not exist; list its folder to see what does",
-        ),
-        Errno::NOTDIR => (
-            Code::InvalidParams,
-            "has a file where a folder (directory) must be; check the path",
-        ),
-        Errno::ISDIR => (
-            Code::InvalidParams,
-            "is a folder (directory), and a file cannot take its place",
-        ),
-        Errno::EXIST => (
-            Code::Exists,
-            "already exists; choose another name, or remove it first",
-        ),
-        Errno::NOTEMPTY => (
-            Code::InvalidParams,
-            "is a folder that is not empty; delete it with recursive: true",
-        ),
-        Errno::ACCESS | Errno::PERM => (
-            Code::Denied,
-            "is refused by its permissions or its folder's; the user can change them with chmod or chown",
-        ),
-        Errno::XDEV => (
-            Code::Denied,
-            "leads out of the grant, and the kernel refused it",
-        ),
-        Errno::BUSY => (
-            Code::Io,
-            "is a mount point or in use, so it cannot be moved or deleted; the user can unmount it",
-        ),
-        Errno::ROFS => (Code::Denied, "is on a read-only filesystem"),
-        Errno::NAMETOOLONG => (
-            Code::InvalidPath,
-            "is too long for its filesystem; use a shorter name",
-        ),
-        Errno::NOSPC | Errno::DQUOT => (
-            Code::Io,
-            "was not changed: no space is left on the disk; free some and try again",
-        ),
-        Errno::FBIG => (
-            Code::Io,
-            "was not changed: it would be too large for the filesystem or for ulimit -f",
-        ),
-        Errno::MFILE | Errno::NFILE => (
-            Code::Io,
-            "cannot be opened: no descriptor is left; release locks or raise ulimit -n",
-        ),
-        _ => return Code::Io.because(format!("{path}: {errno}")),
+    let code = match errno {
+        Errno::NOENT => Code::NotFound,
+        Errno::EXIST => Code::Exists,
+        Errno::NAMETOOLONG => Code::InvalidPath,
+        Errno::NOTDIR | Errno::ISDIR | Errno::NOTEMPTY => Code::InvalidParams,
+        Errno::ACCESS | Errno::PERM | Errno::XDEV | Errno::ROFS => Code::Denied,
+        _ => Code::Io,
+    };
+    let cause = match errno {
+        Errno::NOENT => "does not exist; list its folder to see what does",
+        Errno::NOTDIR => "has a file where a folder (directory) must be; check the path",
+        Errno::ISDIR => "is a folder (directory), and a file cannot take its place",
+        Errno::EXIST => "already exists; choose another name, or remove it first",
+        Errno::NOTEMPTY => "is a folder that is not empty; delete it with recursive: true",
+        Errno::ACCESS | Errno::PERM => {
+            "is refused by its permissions or its folder's; the user can change them with chmod or chown"
+        }
+        Errno::XDEV => "leads out of the grant, and the kernel refused it",
+        Errno::BUSY => {
+            "is a mount point or in use, so it cannot be moved or deleted; the user can unmount it"
+        }
+        Errno::ROFS => "is on a read-only filesystem",
+        Errno::NAMETOOLONG => "is too long for its filesystem; use a shorter name",
+        Errno::NOSPC | Errno::DQUOT => {
+            "was not changed: no space is left on the disk; free some and try again"
+        }
+        Errno::FBIG => "was not changed: it would be too large for the filesystem or for ulimit -f",
+        Errno::MFILE | Errno::NFILE => {
+            "cannot be opened: no descriptor is left; release locks or raise ulimit -n"
+        }
+        _ => return code.because(format!("{path}: {errno}")),
     };
     code.because(format!("{path} {cause}"))
 }

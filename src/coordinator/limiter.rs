@@ -2,11 +2,11 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeSet, VecDeque};
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
+use super::clients::hash_of;
 use super::error::{Code, Error, Result};
 use super::ipc::Supervisor;
 use crate::audit::writer::{AuditLog, LogEntry};
@@ -175,15 +175,11 @@ impl Limiter {
             self.distinct.borrow_mut().clear();
         }
         for path in files.iter().take_while(|_| !self.files_read.raised.get()) {
-            let mut hasher = DefaultHasher::new();
-            path.hash(&mut hasher);
-            let is_new = self.distinct.borrow_mut().insert(hasher.finish());
+            let is_new = self.distinct.borrow_mut().insert(hash_of(path));
             let threshold = limits.alert_files_read;
             if is_new && self.files_read.crosses(1, threshold) {
-                self.alert(
-                    "bulk reading",
-                    format!("{threshold} different files were read within a minute"),
-                );
+                let message = format!("{threshold} different files were read within a minute");
+                self.alert("bulk reading", message);
             }
         }
         Ok(())
@@ -193,10 +189,8 @@ impl Limiter {
         let threshold = self.policy.limits.alert_deletions;
         if entries > 0 && self.deletions.crosses(entries, threshold) {
             let count = self.deletions.count.get();
-            self.alert(
-                "mass deletion",
-                format!("{count} entries were to be deleted within a minute"),
-            );
+            let message = format!("{count} entries were to be deleted within a minute");
+            self.alert("mass deletion", message);
         }
     }
 
@@ -247,10 +241,8 @@ impl Limiter {
     pub fn count_denial(&self) {
         let threshold = self.policy.limits.alert_denials;
         if !self.suspended.get() && self.denials.crosses(1, threshold) {
-            self.alert(
-                "denials",
-                format!("{threshold} requests were denied within a minute"),
-            );
+            let message = format!("{threshold} requests were denied within a minute");
+            self.alert("denials", message);
         }
     }
 

@@ -57,13 +57,8 @@ impl PathQueue {
 
 impl Queued {
     fn waits_for(&self, older: &Queued) -> bool {
-        let overlap = |a: &AbsPath| {
-            older
-                .paths
-                .borrow()
-                .iter()
-                .any(|b| a.covers(b) || b.covers(a))
-        };
+        let theirs = older.paths.borrow();
+        let overlap = |a: &AbsPath| theirs.iter().any(|b| a.covers(b) || b.covers(a));
         let clash = matches!(
             (older.access, self.access),
             (Access::Change, _) | (Access::Read, Access::Change)
@@ -87,24 +82,18 @@ impl PathGuard {
 
     fn latest_obstacle(&self) -> Option<Rc<Queued>> {
         let waiters = self.queue.waiters.borrow();
-        let older = waiters
+        let place = waiters
             .iter()
-            .rev()
-            .skip_while(|waiter| !Rc::ptr_eq(waiter, &self.waiter))
-            .skip(1);
-        older
-            .into_iter()
-            .find(|older| self.waiter.waits_for(older))
-            .cloned()
+            .rposition(|it| Rc::ptr_eq(it, &self.waiter))?;
+        let mut older = waiters[..place].iter();
+        older.rfind(|older| self.waiter.waits_for(older)).cloned()
     }
 }
 
 impl Drop for PathGuard {
     fn drop(&mut self) {
-        self.queue
-            .waiters
-            .borrow_mut()
-            .retain(|waiter| !Rc::ptr_eq(waiter, &self.waiter));
+        let mut waiters = self.queue.waiters.borrow_mut();
+        waiters.retain(|waiter| !Rc::ptr_eq(waiter, &self.waiter));
         let _ = self.waiter.done.set(());
     }
 }

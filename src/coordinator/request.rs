@@ -22,7 +22,7 @@ use crate::policy::{AbsPath, Ops};
 use crate::state::lock_file::{Key, LockFile, Sharing};
 use crate::util::random_u64;
 use crate::wire::spawn::Role;
-use crate::wire::{Digest, Target, WorkerError, WorkerOp};
+use crate::wire::{Digest, WorkerError, WorkerOp};
 
 /// How often a path that another program changed under us is looked at again.
 pub const RACE_RETRIES: usize = 16;
@@ -212,13 +212,8 @@ impl Request {
 
     pub(super) fn write_log(&self, error: Option<&Error>) -> Result<()> {
         let (session, log) = (self.session, self.log.take());
-        log.write(
-            &session.records.audit,
-            session.limiter,
-            self.method,
-            self.options.arguments.as_deref(),
-            error,
-        )?;
+        let (audit, arguments) = (&session.records.audit, self.options.arguments.as_deref());
+        log.write(audit, session.limiter, self.method, arguments, error)?;
         for (path, file) in log.seen.iter().filter(|_| error.is_none()) {
             session.seen.read(self.options.client, path, *file);
         }
@@ -233,9 +228,8 @@ impl Request {
 
     /// Makes the path absolute, and waits until earlier requests are done with it.
     pub(super) async fn enter(&self, raw_path: &str, access: Access) -> Result<AbsPath> {
-        let [path] = self
-            .enter_with(|| Ok([self.locate(raw_path)?]), access)
-            .await?;
+        let locate = || Ok([self.locate(raw_path)?]);
+        let [path] = self.enter_with(locate, access).await?;
         Ok(path)
     }
 
@@ -247,11 +241,9 @@ impl Request {
     ) -> Result<P> {
         let queue = &self.session.queue;
         // A request that has its place already must not wait behind a consent that came later.
-        let is_new = self.place_in_queue.get().is_none();
-        let admission = if is_new {
-            Some(queue.admission().await)
-        } else {
-            None
+        let admission = match self.place_in_queue.get() {
+            None => Some(queue.admission().await),
+            Some(_) => None,
         };
         let paths = locate()?;
         for path in paths.as_ref() {
@@ -301,17 +293,14 @@ impl Request {
         lock: &LockOptions,
         op: &O,
     ) -> Result<Answered<O::Reply>> {
+        let session = self.session;
         for _hop in 0..=MAX_LINK_HOPS {
             self.wait_for_walk(&path).await?;
             let at = self.authorize(path.clone(), need);
             #[cfg(feature = "fault-injection")]
             let at = at.or_else(|error| {
-                super::grants::fault_injection::authorize(
-                    self.session.grants.all(),
-                    &path,
-                    _hop > 0,
-                )
-                .ok_or(error)
+                let grants = session.grants.all();
+                super::grants::fault_injection::authorize(grants, &path, _hop > 0).ok_or(error)
             });
             let at = at?;
             let outcome = self.send_to(&at, Role::Worker, lock, op).await;
@@ -319,10 +308,10 @@ impl Request {
             let Some(WorkerError::Link { depth, target }) = link else {
                 return outcome;
             };
-            path =
-                self.session
-                    .resolver
-                    .follow(&at.grant().folder, at.relative(), *depth, target)?;
+            let folder = &at.grant().folder;
+            path = session
+                .resolver
+                .follow(folder, at.relative(), *depth, target)?;
             self.log.borrow_mut().name(&path);
             if let Some(place) = self.place_in_queue.get() {
                 self.unless_cancelled(place.extend(&path)).await?;
@@ -344,15 +333,13 @@ impl Request {
         let worker = self.worker(at.grant(), role).await?;
         let mut pauses = self.options.lock_wait.pauses();
         let mut races = 0..RACE_RETRIES;
-        let revocations = self.session.grants.revocations();
+        let grants = self.session.grants;
+        let revocations = grants.revocations();
         self.draw_on(at);
         loop {
-            let outcome = self
-                .unless_cancelled(self.send_once(at, &worker, lock, op))
-                .await?;
-            self.session
-                .grants
-                .check_not_revoked_since(revocations, at)?;
+            let sending = self.send_once(at, &worker, lock, op);
+            let outcome = self.unless_cancelled(sending).await?;
+            grants.check_not_revoked_since(revocations, at)?;
             match outcome.as_ref().err().and_then(Error::worker_error) {
                 Some(WorkerError::Raced) if races.next().is_some() => {}
                 Some(WorkerError::Raced | WorkerError::Locked)
@@ -380,7 +367,7 @@ impl Request {
         if reply_bytes > 0 {
             session.peer.room().await;
         }
-        let mut target = Target::new(at.relative().clone(), at.ops());
+        let mut target = at.target();
         let mut claim = Claim::default();
         if message.can_keep_lock() {
             claim = session.locks.claim(at.path(), worker, lock)?;
@@ -389,20 +376,14 @@ impl Request {
         target.scope.excluded = session.grants.excluded(at.grant(), message.walks_with());
         target.scope.skips_index = session.grants.walks.is_behind();
         if message.walks_with().contains(Ops::READ) {
-            let unlisted: HashSet<_> =
-                HashSet::from_iter(session.grants.excluded(at.grant(), Ops::LIST));
-            let scope = &mut target.scope;
-            let listed = scope
-                .excluded
-                .iter()
-                .filter(|path| !unlisted.contains(path));
-            scope.list_only = listed.cloned().collect();
+            let unlisted = session.grants.excluded(at.grant(), Ops::LIST);
+            let unlisted: HashSet<_> = unlisted.into_iter().collect();
+            let mut list_only = target.scope.excluded.clone();
+            list_only.retain(|path| !unlisted.contains(path));
+            target.scope.list_only = list_only;
         }
-        let on_progress = self
-            .options
-            .on_progress
-            .clone()
-            .filter(|_| message.shows_progress());
+        let on_progress = self.options.on_progress.clone();
+        let on_progress = on_progress.filter(|_| message.shows_progress());
         match worker.call(&target, op, on_progress).await {
             Ok((reply, ticket)) => Ok(Answered {
                 at: at.clone(),
@@ -416,19 +397,16 @@ impl Request {
 
     /// The grant's own worker, or a privileged one that lives until the request ends.
     pub(super) async fn worker(&self, grant: &Rc<Grant>, role: Role) -> Result<Rc<Worker>> {
-        let supervisor = self.session.workers;
+        let workers = self.session.workers;
         if role == Role::Worker {
-            return supervisor.worker(grant).await;
+            return workers.worker(grant).await;
         }
-        if let Some((_, started)) = self
-            .privileged
-            .borrow()
-            .iter()
-            .find(|(known, _)| Rc::ptr_eq(known, grant))
-        {
-            return Ok(Rc::clone(&started.0));
+        for (known, started) in self.privileged.borrow().iter() {
+            if Rc::ptr_eq(known, grant) {
+                return Ok(Rc::clone(&started.0));
+            }
         }
-        let started = supervisor.privileged_worker(grant).await?;
+        let started = workers.privileged_worker(grant).await?;
         let worker = Rc::clone(&started.0);
         self.privileged
             .borrow_mut()
@@ -441,12 +419,8 @@ impl Request {
         // With the first of them, or this and an undo of the session could wait for each other.
         let keys = [keys, &[(Key::session(self.session.id), Sharing::Shared)]].concat();
         let mut pauses = LockWait::Long.pauses();
-        while !self
-            .path_locks
-            .borrow_mut()
-            .try_lock(&keys)
-            .map_err(Error::unrecorded)?
-        {
+        let try_lock = || self.path_locks.borrow_mut().try_lock(&keys);
+        while !try_lock().map_err(Error::unrecorded)? {
             let Some(pause) = pauses.next() else {
                 let busy =
                     "a move, a copy, a delete or an undo is under way there; try again shortly";
@@ -461,16 +435,12 @@ impl Request {
 
     /// Logs and counts contents on their way to the peer: `bytes` in all, from these files.
     pub(super) fn count_read(&self, files: &[AbsPath], bytes: usize) -> Result<()> {
-        self.session
-            .records
-            .audit
-            .check_in_place()
-            .map_err(|error| {
-                Code::Io.because(format!(
-                    "the read was refused, because it could not be logged ({error}); \
+        if let Err(error) = self.session.records.audit.check_in_place() {
+            return Err(Code::Io.because(format!(
+                "the read was refused, because it could not be logged ({error}); \
                  the user must restart the session"
-                ))
-            })?;
+            )));
+        }
         self.session.limiter.count_reading(files, bytes)?;
         let mut log = self.log.borrow_mut();
         for file in files {

@@ -12,7 +12,17 @@ use crate::policy::AbsPath;
 use crate::wire::Snapshot;
 
 /// Further paths go into further records.
-const PATHS_PER_RECORD: usize = 128;
+pub const PATHS_PER_RECORD: usize = 128;
+
+/// Repeats of it are counted, and their number is logged a second later.
+pub fn note_denial(audit: &'static AuditLog, entry: &LogEntry) {
+    if audit.note_denial(entry) {
+        tokio::task::spawn_local(async move {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            audit.flush();
+        });
+    }
+}
 
 #[derive(Default)]
 pub struct RequestLog {
@@ -81,24 +91,18 @@ impl RequestLog {
         let is_denial =
             |error: &&Error| error.code == Code::Denied || error.data.contains_key("retryAfter");
         let Some(denial) = error.filter(is_denial) else {
-            return match audit
-                .try_note(&entry)
-                .and_then(|()| note_other_paths("request"))
-            {
+            let noted = audit.try_note(&entry);
+            return match noted.and_then(|()| note_other_paths("request")) {
                 Err(cause) if self.has_contents => Err(self.withheld(cause)),
                 _ => Ok(()),
             };
         };
-        if audit.note_denial(&LogEntry {
+        let entry = LogEntry {
             event: "denial",
             detail: Some(&denial.message),
             ..entry
-        }) {
-            tokio::task::spawn_local(async move {
-                tokio::time::sleep(Duration::from_secs(1)).await;
-                audit.flush();
-            });
-        }
+        };
+        note_denial(audit, &entry);
         let _ = note_other_paths("denial");
         if denial.code == Code::Denied {
             limiter.count_denial();

@@ -5,13 +5,12 @@
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, VecDeque};
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::clients::Client;
+use super::clients::{Client, hash_of};
 use crate::policy::AbsPath;
 use crate::state::journal::Journal;
 use crate::wire::{Snapshot, Version};
@@ -52,9 +51,7 @@ struct Forgotten(Vec<u8>);
 
 impl Forgotten {
     fn bit(client: Client, path: &AbsPath) -> (usize, u8) {
-        let mut hasher = DefaultHasher::new();
-        (client, path.name()).hash(&mut hasher);
-        let index = hasher.finish() as usize % FORGOTTEN_BITS;
+        let index = hash_of((client, path.name())) as usize % FORGOTTEN_BITS;
         (index / 8, 1 << (index % 8))
     }
 

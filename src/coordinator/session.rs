@@ -98,24 +98,17 @@ impl Session {
         let supervisor = supervisor.map(leak);
         let peer = leak(Peer::default());
         let prompts = leak(Prompts::new(id, policy, audit));
-        let limiter = leak(Limiter::new(
-            id,
-            policy,
-            audit,
-            &records.carried,
-            supervisor,
-        ));
-        let grants = leak(Grants::new(policy, peer, &records.carried));
+        let carried = &records.carried;
+        let limiter = leak(Limiter::new(id, policy, audit, carried, supervisor));
+        let grants = leak(Grants::new(policy, peer, carried));
         let resolver = leak(Resolver::new(policy));
         let locks = leak(Locks::new(limits, peer));
         let watches = leak(Watches::new(grants, limiter));
         let workers = leak(Workers {
             grants,
-            limits,
             spawner,
             supervisor: Cell::new(None),
             audit,
-            peer,
             locks,
             watches,
         });
@@ -134,7 +127,6 @@ impl Session {
             consents: Consents {
                 policy,
                 grants,
-                resolver,
                 manager,
                 prompts,
             },
@@ -158,11 +150,9 @@ impl Session {
 
     /// Fails if something that the log or an undo will need has been removed under the session.
     pub(super) fn check_records(&self) -> io::Result<()> {
-        let Records {
-            state, audit, undo, ..
-        } = self.records;
-        audit.check_in_place()?;
-        undo.check_in_place()?;
+        self.records.audit.check_in_place()?;
+        self.records.undo.check_in_place()?;
+        let state = &self.records.state;
         let needed = [
             state::scope::Scope::file(state, self.id),
             recovery::marker_file(state, self.id),

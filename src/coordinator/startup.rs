@@ -5,8 +5,10 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::PathBuf;
 
 use rustix::process::{Pid, Resource};
+use rustix::stdio;
 
 use super::ipc::{Spawner, Supervisor};
+use super::request_log::PATHS_PER_RECORD;
 use super::session::{Mode, Records, Session};
 use super::{control, supervision};
 use crate::audit::writer::{AuditLog, LogEntry};
@@ -38,25 +40,22 @@ fn cannot<E: std::fmt::Display>(what: impl std::fmt::Display) -> impl Fn(E) -> S
 fn check_root_can_work(policy: &Policy) -> Result<(), String> {
     use rustix::fs::{Access, AtFlags, CWD};
     use std::os::unix::fs::MetadataExt;
-    for entry in policy
-        .entries
-        .iter()
-        .filter(|_| rustix::process::geteuid().is_root())
-    {
+    if !rustix::process::geteuid().is_root() {
+        return Ok(());
+    }
+    for entry in &policy.entries {
         let access = if entry.approved.intersects(Ops::CHANGE) {
             Access::WRITE_OK
         } else {
             Access::READ_OK
         };
-        let owner = entry
-            .path
-            .as_path()
-            .metadata()
-            .map_or((0, 0), |metadata| (metadata.uid(), metadata.gid()));
-        if owner.0 != 0
-            && rustix::fs::accessat(CWD, entry.path.as_path(), access, AtFlags::EACCESS).is_err()
+        let path = &entry.path;
+        let Ok(metadata) = path.as_path().metadata() else {
+            continue;
+        };
+        let (uid, gid) = (metadata.uid(), metadata.gid());
+        if uid != 0 && rustix::fs::accessat(CWD, path.as_path(), access, AtFlags::EACCESS).is_err()
         {
-            let (path, (uid, gid)) = (&entry.path, owner);
             return Err(format!(
                 "{path} belongs to user {uid}, and grantfs gives up root's power over other users' files; \
                  run it as that user (with Docker: --user {uid}:{gid})"
@@ -79,11 +78,7 @@ impl Startup {
         dirs: Dirs,
         kept: Option<BorrowedFd>,
     ) -> Result<Startup, String> {
-        let mut open = vec![
-            rustix::stdio::stdin(),
-            rustix::stdio::stdout(),
-            rustix::stdio::stderr(),
-        ];
+        let mut open = vec![stdio::stdin(), stdio::stdout(), stdio::stderr()];
         open.extend(kept);
         process::close_all_except(&open)
             .map_err(cannot("close the descriptors that the host left open"))?;
@@ -171,40 +166,25 @@ impl Startup {
         work: impl AsyncFnOnce(&'static Session) -> Result<T, String>,
         stop: impl AsyncFnOnce(),
     ) -> Result<Option<T>, String> {
-        let Startup {
-            id,
-            mode,
-            policy,
-            dirs,
-            spawner,
-            supervisor,
-        } = self;
-        let records = open_records(&dirs, &id, mode, policy);
-        let records = records.map_err(cannot(format!(
-            "keep records in {} (XDG_STATE_HOME)",
-            dirs.state.display()
-        )))?;
+        let (id, mode, policy, dirs) = (self.id, self.mode, self.policy, self.dirs);
+        let keeping = format!("keep records in {} (XDG_STATE_HOME)", dirs.state.display());
+        let records = open_records(&dirs, &id, mode, policy).map_err(cannot(keeping))?;
         if !matches!(mode, Mode::Undo | Mode::Why) {
             for warning in crate::undo::unfinished::take_warnings(&dirs.state, policy) {
                 tracing::warn!("{warning}");
             }
         }
-        let control = control::Listener::bind(&dirs, &id)?;
+        let control = control::ControlSocket::bind(&dirs, &id)?;
         process::set_limit(Resource::Nofile, 65_536)
             .map_err(cannot("raise the descriptor limit"))?;
-        let spawner = Spawner::new(spawner, policy.limits.operation_time)
+        let spawner = Spawner::new(self.spawner, policy.limits.operation_time)
             .map_err(cannot("reach the spawner"))?;
-        let supervisor = supervisor
-            .map(Supervisor::new)
-            .transpose()
-            .map_err(cannot("reach the supervisor of commands"))?;
+        let supervisor = self.supervisor.map(Supervisor::new).transpose();
+        let supervisor = supervisor.map_err(cannot("reach the supervisor of commands"))?;
         let session = Session::start(id, mode, policy, spawner, supervisor, records);
         if let Some(name) = &policy.written.gateway_state {
-            let file = dirs
-                .state
-                .join(carried::FOLDER)
-                .join(name)
-                .with_extension("seen");
+            let file = dirs.state.join(carried::FOLDER).join(name);
+            let file = file.with_extension("seen");
             let kept = session.seen.keep_in(&file);
             kept.map_err(cannot(format!("keep records in {}", file.display())))?;
         }
@@ -249,36 +229,32 @@ pub(super) fn open_records(
     mode: Mode,
     policy: &'static Policy,
 ) -> std::io::Result<Records> {
-    let (marker, folder) = (
-        Marker::create(dirs, id)?,
-        state::session_folder(&dirs.state, id),
-    );
-    let state = dirs.state.clone();
-    lock_file::create(&state)?;
-    if mode == Mode::Why {
-        return Ok(Records {
-            state,
-            marker,
-            audit: AuditLog::default(),
-            carried: Carried::default(),
-            undo: UndoWriter::new(folder, policy),
-        });
+    let folder = state::session_folder(&dirs.state, id);
+    let marker = Marker::create(dirs, id)?;
+    lock_file::create(&dirs.state)?;
+    let (mut audit, mut carried) = (AuditLog::default(), Carried::default());
+    if mode != Mode::Why {
+        carried = open_carried(dirs, policy)?;
+        private::create(&folder)?;
+        private::create(&dirs.state.join(state::AUDIT_FOLDER))?;
+        state::scope::Scope::write(&dirs.state, id, policy)?;
+        audit = AuditLog::create(&dirs.state, id, policy)?;
+        log_start(&audit, mode, policy);
     }
-    let carried = open_carried(dirs, policy)?;
-    private::create(&folder)?;
-    private::create(&dirs.state.join(state::AUDIT_FOLDER))?;
-    state::scope::Scope::write(&dirs.state, id, policy)?;
-    let audit = AuditLog::create(&dirs.state, id, policy)?;
-    let paths: Vec<_> = policy
-        .entries
-        .iter()
-        .take(128)
-        .map(|entry| entry.path.clone())
-        .collect();
-    let (mode, detail) = (
-        format!("{mode:?}").to_lowercase(),
-        format!("pid {}", std::process::id()),
-    );
+    Ok(Records {
+        state: dirs.state.clone(),
+        marker,
+        audit,
+        carried,
+        undo: UndoWriter::new(folder, policy),
+    })
+}
+
+fn log_start(audit: &AuditLog, mode: Mode, policy: &Policy) {
+    let entries = policy.entries.iter().take(PATHS_PER_RECORD);
+    let paths = Vec::from_iter(entries.map(|entry| entry.path.clone()));
+    let mode = format!("{mode:?}").to_lowercase();
+    let detail = format!("pid {}", std::process::id());
     audit.note(&LogEntry {
         paths: &paths,
         detail: Some(&detail),
@@ -288,13 +264,6 @@ pub(super) fn open_records(
         policy: Some(crate::audit::policy::describe(policy)),
         ..LogEntry::of("start", &mode)
     });
-    Ok(Records {
-        state,
-        marker,
-        audit,
-        carried,
-        undo: UndoWriter::new(folder, policy),
-    })
 }
 
 fn open_carried(dirs: &Dirs, policy: &Policy) -> std::io::Result<Carried> {

@@ -24,10 +24,9 @@ fn exchange(session_folder: &Path, command: &Command) -> io::Result<ControlReply
     if rustix::net::sockopt::socket_peercred(&stream)?.uid != rustix::process::geteuid() {
         return Err(io::Error::other("the socket belongs to another user"));
     }
-    let timeout = if matches!(command, Command::Status) {
-        2
-    } else {
-        30
+    let timeout = match command {
+        Command::Status => 2,
+        _ => 30,
     };
     stream.set_read_timeout(Some(Duration::from_secs(timeout)))?;
     stream.write_all(format!("{}\n", serde_json::to_string(command)?).as_bytes())?;
@@ -40,12 +39,10 @@ fn exchange(session_folder: &Path, command: &Command) -> io::Result<ControlReply
 }
 
 fn is_dead(error: &io::Error) -> bool {
+    use ErrorKind::{BrokenPipe, ConnectionRefused, ConnectionReset, NotFound, UnexpectedEof};
     matches!(
         error.kind(),
-        ErrorKind::NotFound | ErrorKind::ConnectionRefused | ErrorKind::ConnectionReset
-    ) || matches!(
-        error.kind(),
-        ErrorKind::BrokenPipe | ErrorKind::UnexpectedEof
+        NotFound | ConnectionRefused | ConnectionReset | BrokenPipe | UnexpectedEof
     )
 }
 
@@ -55,26 +52,16 @@ fn no_answer(id: &str) -> String {
 
 impl Controller {
     pub fn new(dirs: &Dirs) -> Controller {
-        Controller {
-            runtimes: dirs
-                .runtime
-                .iter()
-                .filter(|folder| private::check(folder).is_ok())
-                .cloned()
-                .collect(),
-        }
+        let mut runtimes = dirs.runtime.clone();
+        runtimes.retain(|folder| private::check(folder).is_ok());
+        Controller { runtimes }
     }
 
     /// The sessions that answer, and a complaint for each that does not.
     pub fn sessions(&self) -> (Vec<SessionStatus>, Vec<String>) {
         let (mut sessions, mut complaints) = (Vec::new(), Vec::new());
-        for entry in self
-            .runtimes
-            .iter()
-            .filter_map(|runtime| runtime.read_dir().ok())
-            .flatten()
-            .flatten()
-        {
+        let listings = self.runtimes.iter().flat_map(|runtime| runtime.read_dir());
+        for entry in listings.flatten().flatten() {
             match exchange(&entry.path(), &Command::Status) {
                 Ok(ControlReply::Status(status)) => sessions.push(*status),
                 Err(error) if is_dead(&error) => {}
@@ -117,16 +104,10 @@ impl Controller {
 
     /// Sends `command` to the session that `id` belongs to: every id starts with its session's.
     fn ask(&self, id: &str, command: &Command) -> Result<ControlReply, String> {
-        let session = id
-            .split('-')
-            .next()
-            .filter(|session| session.bytes().all(|byte| byte.is_ascii_hexdigit()));
-        for folder in session.into_iter().flat_map(|session| {
-            self.runtimes
-                .iter()
-                .map(move |runtime| runtime.join(session))
-        }) {
-            match exchange(&folder, command) {
+        let session = id.split('-').next().unwrap_or(id);
+        let is_session = session.bytes().all(|byte| byte.is_ascii_hexdigit());
+        for runtime in self.runtimes.iter().filter(|_| is_session) {
+            match exchange(&runtime.join(session), command) {
                 Ok(ControlReply::Failed(text)) => return Err(text),
                 Ok(answer) => return Ok(answer),
                 Err(error) if is_dead(&error) => {}

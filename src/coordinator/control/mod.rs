@@ -6,4 +6,4 @@ mod server;
 
 pub use client::Controller;
 pub use protocol::*;
-pub(super) use server::Listener;
+pub(super) use server::ControlSocket;

@@ -24,7 +24,7 @@ const MAX_COMMAND_BYTES: u64 = 64 * 1024;
 const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Removes its socket when dropped.
-pub struct Listener {
+pub struct ControlSocket {
     listener: Rc<UnixListener>,
     runtime: PathBuf,
     folder: PathBuf,
@@ -32,8 +32,8 @@ pub struct Listener {
     pid: u32,
 }
 
-impl Listener {
-    pub fn bind(dirs: &Dirs, session: &str) -> Result<Listener, String> {
+impl ControlSocket {
+    pub fn bind(dirs: &Dirs, session: &str) -> Result<ControlSocket, String> {
         let mut problem = String::new();
         for runtime in &dirs.runtime {
             let folder = runtime.join(session);
@@ -41,7 +41,7 @@ impl Listener {
             match made.and_then(|()| with_address(&folder, |address| UnixListener::bind(address))) {
                 Ok(listener) => {
                     let (uid, pid) = (rustix::process::geteuid().as_raw(), std::process::id());
-                    return Ok(Listener {
+                    return Ok(ControlSocket {
                         listener: Rc::new(listener),
                         runtime: runtime.clone(),
                         folder,
@@ -81,7 +81,7 @@ impl Listener {
     }
 }
 
-impl Drop for Listener {
+impl Drop for ControlSocket {
     fn drop(&mut self) {
         remove_socket(&self.folder, None);
     }
@@ -94,20 +94,15 @@ async fn converse(
     mut stream: UnixStream,
 ) -> io::Result<()> {
     let mut line = String::new();
-    timeout(
-        TIMEOUT,
-        BufReader::new((&mut stream).take(MAX_COMMAND_BYTES)).read_line(&mut line),
-    )
-    .await??;
+    let mut reader = BufReader::new((&mut stream).take(MAX_COMMAND_BYTES));
+    timeout(TIMEOUT, reader.read_line(&mut line)).await??;
     let answer = match serde_json::from_str(&line) {
-        Ok(command) => obey(session, ids, command)
-            .await
-            .unwrap_or_else(ControlReply::Failed),
-        Err(error) => ControlReply::Failed(format!(
+        Ok(command) => obey(session, ids, command).await,
+        Err(error) => Err(format!(
             "the session does not understand that command: {error}"
         )),
     };
-    let mut line = serde_json::to_vec(&answer)?;
+    let mut line = serde_json::to_vec(&answer.unwrap_or_else(ControlReply::Failed))?;
     line.push(b'\n');
     timeout(TIMEOUT, stream.write_all(&line)).await?
 }
@@ -118,14 +113,12 @@ async fn obey(
     command: Command,
 ) -> Result<ControlReply, String> {
     let by = Answerer::Terminal(uid);
-    let question = |id: &str| {
-        let unknown = || {
-            format!(
-                "no request {} is waiting; `grantfs status` lists them",
-                Escaped(id)
-            )
-        };
-        session.prompts.by_id(id).ok_or_else(unknown)
+    let question = |id: &str| match session.prompts.by_id(id) {
+        Some(question) => Ok(question),
+        None => Err(format!(
+            "no request {} is waiting; `grantfs status` lists them",
+            Escaped(id)
+        )),
     };
     Ok(ControlReply::Done(match command {
         Command::Status => return Ok(ControlReply::Status(Box::new(status(session, pid)))),
@@ -137,28 +130,20 @@ async fn obey(
                 .map(ControlReply::Page)
                 .ok_or_else(gone);
         }
-        Command::Approve {
-            id,
-            terms,
-            all_for: None,
-        } => question(&id)?.approve(&terms, by).await?,
-        Command::Approve {
-            id,
-            terms,
-            all_for: Some(time),
-        } => question(&id)?.approve_all(&terms, by, time).await?,
+        Command::Approve { id, terms, all_for } => match all_for {
+            None => question(&id)?.approve(&terms, by).await?,
+            Some(time) => question(&id)?.approve_all(&terms, by, time).await?,
+        },
         Command::Deny { id, .. } if session.prompts.standing.end(&id) => {
             format!("ended the approval in advance that was given with {id}")
         }
         Command::Deny { id, reason } => question(&id)?.decline(by, reason.as_deref())?,
         Command::Grant { path, terms } => session.consents.grant_unasked(path, &terms).await?,
         Command::Revoke { grant } => revoke(session, &grant).await?,
-        Command::Resume => if session.limiter.resume() {
-            "resumed"
-        } else {
-            "the session was not suspended"
-        }
-        .into(),
+        Command::Resume => match session.limiter.resume() {
+            true => "resumed".into(),
+            false => "the session was not suspended".into(),
+        },
         Command::Disconnect => {
             session.records.audit.note(&LogEntry {
                 by: Some("terminal"),
@@ -177,18 +162,14 @@ fn status(session: &Session, pid: u32) -> SessionStatus {
         grant: grant.info(),
         worker_pid: grant.live_worker().map(|worker| worker.pid),
     });
+    let open = session.prompts.open();
     let locks = session.locks.beneath(&AbsPath::root());
     SessionStatus {
         id: session.id.into(),
         pid,
         mode: session.mode,
         grants: grants.collect(),
-        pending: session
-            .prompts
-            .open()
-            .iter()
-            .map(|question| QuestionInfo::of(question))
-            .collect(),
+        pending: open.iter().map(|it| QuestionInfo::of(it)).collect(),
         requester: session.prompts.requester(),
         suspended: session.limiter.is_suspended(),
         locks: locks.iter().map(|(path, _)| path.text().into()).collect(),
@@ -199,14 +180,12 @@ fn status(session: &Session, pid: u32) -> SessionStatus {
 
 async fn revoke(session: &'static Session, id: &str) -> Result<String, String> {
     let advice = "`grantfs status` lists them, and `grantfs disconnect` ends a whole session";
-    let grant = session
-        .grants
-        .by_id(id)
-        .ok_or_else(|| format!("there is no grant {}; {advice}", Escaped(id)))?;
-    let ended = session.manager.revoke(grant.path(), "revoked").await;
-    Ok(ended
-        .iter()
-        .map(|grant| format!("revoked {} {}", grant.id, grant.path()))
-        .collect::<Vec<_>>()
-        .join("\n"))
+    let Some(grant) = session.grants.by_id(id) else {
+        return Err(format!("there is no grant {}; {advice}", Escaped(id)));
+    };
+    let mut lines = Vec::new();
+    for ended in session.manager.revoke(grant.path(), "revoked").await {
+        lines.push(format!("revoked {} {}", ended.id, ended.path()));
+    }
+    Ok(lines.join("\n"))
 }

@@ -6,10 +6,9 @@ use std::rc::Rc;
 
 use super::grant::Grant;
 use super::manager::{Authority, GrantManager, OpenedPath, Opening};
-use super::resolve::Resolver;
 use super::table::{Grants, not_granted};
 use crate::config::Policy;
-use crate::coordinator::error::{Error, Result};
+use crate::coordinator::error::Result;
 use crate::coordinator::prompts::{
     GrantOptions, Granted, PromptOptions, Prompts, Question, Subject, Verdict,
 };
@@ -63,19 +62,12 @@ impl Consent {
     }
 }
 
-/// A path that can be granted.
-struct Candidate {
-    opened: OpenedPath,
-    /// As the peer wrote it, which may be through a link.
-    written: AbsPath,
-    ops: Ops,
-}
-
 /// A path that the user is asked about.
 struct Wish {
+    /// As the peer wrote it, which may be through a link.
     written: AbsPath,
     /// Or why a yes cannot grant it, which the peer learns only after that yes.
-    opened: Result<OpenedPath, String>,
+    opened: Opening,
     /// What it gets, unless the user picks.
     ops: Ops,
     /// What the user may pick from.
@@ -84,7 +76,7 @@ struct Wish {
 
 enum Eligibility {
     /// The policy pre-approves it.
-    Free(Candidate),
+    Free(OpenedPath, Ops),
     /// The user has given it already.
     Served(AbsPath, Rc<Grant>),
     NeedsUser(Wish),
@@ -103,7 +95,6 @@ fn narrowed(allowed: Ops, named: Option<Ops>) -> Ops {
 pub struct Consents {
     pub policy: &'static Policy,
     pub grants: &'static Grants,
-    pub resolver: &'static Resolver,
     pub manager: &'static GrantManager,
     pub prompts: &'static Prompts,
 }
@@ -120,8 +111,9 @@ impl Consents {
         let mut wanted = Vec::<Wish>::new();
         for path in paths {
             match self.consider(path.clone(), request.ops).await? {
-                Eligibility::Free(candidate) => {
-                    self.grant_tree(candidate, request.ops, Authority::Policy, &mut consent)
+                Eligibility::Free(opened, ops) => {
+                    let by = Authority::Policy;
+                    self.grant_tree(opened, path, ops, request.ops, by, &mut consent)
                         .await?;
                 }
                 Eligibility::Served(path, grant) => {
@@ -129,10 +121,8 @@ impl Consents {
                     consent.approve(&path);
                 }
                 Eligibility::NeedsUser(_) if wanted.len() == MAX_ASKED => {
-                    consent.refuse(
-                        &[path],
-                        format!("ask the user for at most {MAX_ASKED} paths at once"),
-                    );
+                    let why = format!("ask the user for at most {MAX_ASKED} paths at once");
+                    consent.refuse(&[path], why);
                 }
                 Eligibility::NeedsUser(new) => {
                     if wanted.iter().all(|known| known.written != new.written) {
@@ -166,11 +156,10 @@ impl Consents {
         let offered = narrowed(self.policy.askable_at(path), named);
         let ops = offered.intersection(named.map_or(Ops::VIEW, Ops::implied));
         if ops.is_empty() {
-            return Ok(Eligibility::Refused(
-                self.explain_nothing_left(path, Ops::NONE),
-            ));
+            let why = self.explain_nothing_left(path, Ops::NONE);
+            return Ok(Eligibility::Refused(why));
         }
-        let opening = opening.unwrap_or_else(|error| Opening::Refused(error.message));
+        let opening = opening.unwrap_or_else(|error| Err(error.message));
         Ok(match self.judge(opening, written.clone(), named, true) {
             Eligibility::Refused(why) => Eligibility::NeedsUser(Wish {
                 written,
@@ -197,22 +186,18 @@ impl Consents {
         must_ask: bool,
     ) -> Eligibility {
         let opened = match opening {
-            Opening::Opened(opened) => opened,
-            Opening::Refused(why) => return Eligibility::Refused(why),
+            Ok(opened) => opened,
+            Err(why) => return Eligibility::Refused(why),
         };
         let path = opened.path.clone();
         if let Err(outside) = self.grants.check_in_roots(&path) {
             return Eligibility::Refused(outside.message);
         }
         let preapproved = self.manager.preapproved(&path);
-        let live = self
-            .grants
-            .all()
-            .into_iter()
-            .map(|grant| self.grants.allowed(&grant, &path));
-        let live = live
-            .max_by_key(|ops| ops.count())
-            .filter(|ops| ops.contains(preapproved));
+        let all = self.grants.all();
+        let allowed = all.iter().map(|grant| self.grants.allowed(grant, &path));
+        let most = allowed.max_by_key(|ops| ops.count());
+        let live = most.filter(|ops| ops.contains(preapproved));
         let free = narrowed(live.unwrap_or(preapproved), named);
         let offered = narrowed(self.policy.askable_at(&path).union(preapproved), named);
 
@@ -234,18 +219,12 @@ impl Consents {
                 ops,
                 offered,
             })
-        } else if let Some(grant) = self
-            .manager
-            .serving(&opened, ops)
-            .filter(|_| !preapproved.contains(ops))
+        } else if !preapproved.contains(ops)
+            && let Some(grant) = self.manager.serving(&opened, ops)
         {
             Eligibility::Served(path, grant)
         } else {
-            Eligibility::Free(Candidate {
-                opened,
-                written,
-                ops: ops.intersection(preapproved),
-            })
+            Eligibility::Free(opened, ops.intersection(preapproved))
         }
     }
 
@@ -262,7 +241,10 @@ impl Consents {
     /// The same question as before, if that is open or its answer is still to be collected.
     fn question_for(&'static self, wanted: Vec<Wish>, message: &str) -> Result<Rc<Question>> {
         let (mut paths, mut terms) = (Vec::new(), Vec::new());
+        let (mut ops, mut offered) = (Ops::NONE, Ops::NONE);
         for each in &wanted {
+            ops = ops.union(each.ops);
+            offered = offered.union(each.offered);
             let opened = each.opened.as_ref().ok();
             paths.push(opened.map_or(&each.written, |it| &it.path).clone());
             let identity = opened.map(|it| it.opened.identity);
@@ -271,20 +253,13 @@ impl Consents {
         let key = digest(format!("{paths:?}{terms:?}").as_bytes());
         if let Some(earlier) = self.prompts.by_key(key) {
             let granted = earlier.granted().grants;
-            if granted.is_empty()
-                || granted
-                    .iter()
-                    .any(|(id, _)| self.grants.by_id(id).is_some())
-            {
+            let is_live = |(id, _): &(String, String)| self.grants.by_id(id).is_some();
+            if granted.is_empty() || granted.iter().any(is_live) {
                 return Ok(earlier);
             }
             earlier.use_up();
         }
-        let (mut ops, mut offered) = (Ops::NONE, Ops::NONE);
-        for each in &wanted {
-            ops = ops.union(each.ops);
-            offered = offered.union(each.offered);
-        }
+
         let subject = Subject::Consent {
             ops,
             offered,
@@ -331,43 +306,30 @@ impl Consents {
     /// Grants a path, and the pre-approved ones beneath it with as much of `named` as they allow.
     async fn grant_tree(
         &self,
-        candidate: Candidate,
+        opened: OpenedPath,
+        written: AbsPath,
+        ops: Ops,
         named: Option<Ops>,
         authority: Authority,
         consent: &mut Consent,
     ) -> Result<()> {
-        let Candidate {
-            opened,
-            written,
-            ops,
-        } = candidate;
         let path = opened.path.clone();
         let is_folder = opened.opened.is_folder;
         consent.add(self.manager.grant(opened, ops, authority).await?);
         consent.approve(&path);
         // The grant covers only the link's target, so no worker could resolve the link again.
-        if !self
-            .grants
-            .all()
-            .iter()
-            .any(|grant| grant.path().strictly_covers(&written))
-        {
-            self.resolver.add_alias(written, path.clone());
+        let is_above = |grant: &Rc<Grant>| grant.path().strictly_covers(&written);
+        if !self.grants.all().iter().any(is_above) {
+            self.manager.resolver.add_alias(written, path.clone());
         }
-        self.resolver.add_base(&path, is_folder);
+        self.manager.resolver.add_base(&path, is_folder);
 
-        for entry in self
-            .policy
-            .entries
-            .iter()
-            .filter(|entry| path.strictly_covers(&entry.path))
-        {
-            let ops = self
-                .manager
-                .preapproved(&entry.path)
-                .intersection(named.map_or(Ops::ALL, Ops::implied));
+        let entries = self.policy.entries.iter();
+        for entry in entries.filter(|entry| path.strictly_covers(&entry.path)) {
+            let preapproved = self.manager.preapproved(&entry.path);
+            let ops = preapproved.intersection(named.map_or(Ops::ALL, Ops::implied));
             if !ops.is_empty()
-                && let Opening::Opened(opened) = self.manager.open_exactly(&entry.path).await?
+                && let Ok(opened) = self.manager.open_exactly(&entry.path).await?
             {
                 consent.add(self.manager.grant(opened, ops, Authority::Policy).await?);
             }
@@ -380,47 +342,31 @@ impl Consents {
         let mut consent = Consent::default();
         let mut problems = Vec::new();
         for wish in wanted {
-            let offered = wish.offered;
             let ops = options
                 .ops
-                .map_or(wish.ops, |picked| picked.intersection(offered));
-            let candidate = match wish.opened {
-                Ok(opened) => Candidate {
-                    opened,
-                    written: wish.written,
-                    ops,
-                },
+                .map_or(wish.ops, |it| it.intersection(wish.offered));
+            let whole = match wish.opened {
+                Ok(opened) => opened,
                 Err(why) => {
                     problems.extend(options.only.is_empty().then_some(why));
                     continue;
                 }
             };
             let mut chosen = Vec::new();
-            for part in options
-                .only
-                .iter()
-                .filter(|part| candidate.opened.path.strictly_covers(part))
-            {
+            let parts = options.only.iter();
+            for part in parts.filter(|part| whole.path.strictly_covers(part)) {
                 match self.manager.open_exactly(part).await {
-                    Ok(Opening::Opened(opened)) => chosen.push(Candidate {
-                        opened,
-                        written: part.clone(),
-                        ops,
-                    }),
+                    Ok(Ok(opened)) => chosen.push((opened, part.clone())),
                     _ => problems.push(format!("{part} is missing, hidden or a link")),
                 }
             }
-            if options.only.is_empty() || options.only.contains(&candidate.opened.path) {
-                chosen.push(candidate);
+            if options.only.is_empty() || options.only.contains(&whole.path) {
+                chosen.push((whole, wish.written));
             }
-            for candidate in chosen.into_iter().filter(|_| !ops.is_empty()) {
-                let authority = Authority::User(options.lifetime);
-                if let Err(error) = self
-                    .grant_tree(candidate, Some(ops), authority, &mut consent)
-                    .await
-                {
-                    problems.push(error.message);
-                }
+            for (opened, written) in chosen.into_iter().filter(|_| !ops.is_empty()) {
+                let by = Authority::User(options.lifetime);
+                let granted = self.grant_tree(opened, written, ops, Some(ops), by, &mut consent);
+                problems.extend(granted.await.err().map(|error| error.message));
             }
         }
         let grants = consent
@@ -441,10 +387,8 @@ impl Consents {
         options: &GrantOptions,
     ) -> Result<String, String> {
         let real = self.policy.aliases.real(written.clone());
-        let opened = match self.manager.open_path(real).await {
-            Ok(Opening::Opened(opened)) => opened,
-            Ok(Opening::Refused(message)) | Err(Error { message, .. }) => return Err(message),
-        };
+        let opening = self.manager.open_path(real).await;
+        let opened = opening.map_err(|error| error.message)??;
         let path = &opened.path;
         let offered = self.policy.ceiling_at(path);
         let usual = self.policy.entry_for(path).map(|(_, entry)| entry.approved);
@@ -462,16 +406,9 @@ impl Consents {
             return Err(format!("{path} does not exist"));
         }
         let mut consent = Consent::default();
-        let candidate = Candidate {
-            opened,
-            written,
-            ops,
-        };
-        let authority = Authority::User(options.lifetime);
-        let granted = self
-            .grant_tree(candidate, options.ops, authority, &mut consent)
-            .await;
-        granted.map_err(|error| error.message)?;
+        let by = Authority::User(options.lifetime);
+        let granted = self.grant_tree(opened, written, ops, options.ops, by, &mut consent);
+        granted.await.map_err(|error| error.message)?;
         let lines: Vec<_> = consent.grants.iter().map(ToString::to_string).collect();
         Ok(lines.join("\n"))
     }

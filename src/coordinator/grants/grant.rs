@@ -15,8 +15,8 @@ use crate::coordinator::ipc::{Death, Failure, Worker};
 use crate::policy::{AbsPath, Coverage, Ops, RelPath};
 use crate::util::escape::{Escaped, clipped};
 use crate::util::timestamp;
-use crate::wire::Identity;
 use crate::wire::spawn::Opened;
+use crate::wire::{Identity, Target};
 
 pub struct Grant {
     pub id: String,
@@ -113,37 +113,27 @@ impl Grant {
     }
 
     pub fn check_live(&self) -> Result<()> {
-        match self.ended.get() {
-            None => Ok(()),
-            Some(reason) => Err(Code::Denied.because(format!(
-                "the grant for {} has ended ({reason})",
-                self.path()
-            ))),
-        }
+        let Some(reason) = self.ended.get() else {
+            return Ok(());
+        };
+        let path = self.path();
+        Err(Code::Denied.because(format!("the grant for {path} has ended ({reason})")))
     }
 
     /// Whether the name still leads to the granted folder. The worker cannot see that from inside.
     pub(super) fn is_in_place(&self) -> bool {
-        let found = rustix::fs::statx(
-            CWD,
-            self.folder.as_path(),
-            AtFlags::SYMLINK_NOFOLLOW,
-            StatxFlags::INO,
-        );
-        found.is_ok_and(|found| {
-            let device = rustix::fs::makedev(found.stx_dev_major, found.stx_dev_minor);
-            Identity {
-                device,
-                inode: found.stx_ino,
-            } == self.opened.identity
-        })
+        let (path, flags) = (self.folder.as_path(), AtFlags::SYMLINK_NOFOLLOW);
+        let Ok(found) = rustix::fs::statx(CWD, path, flags, StatxFlags::INO) else {
+            return false;
+        };
+        let Identity { device, inode } = self.opened.identity;
+        device == rustix::fs::makedev(found.stx_dev_major, found.stx_dev_minor)
+            && inode == found.stx_ino
     }
 
     pub fn live_worker(&self) -> Option<Rc<Worker>> {
-        self.worker
-            .borrow()
-            .clone()
-            .filter(|worker| worker.death().is_none())
+        let worker = self.worker.borrow().clone();
+        worker.filter(|worker| worker.death().is_none())
     }
 
     /// Stops routing and kills at once. `Workers::finish` waits for the exits.
@@ -212,6 +202,11 @@ impl Checked {
 
     pub fn grant(&self) -> &Rc<Grant> {
         &self.grant
+    }
+
+    /// What its worker is sent.
+    pub fn target(&self) -> Target {
+        Target::new(self.relative.clone(), self.ops)
     }
 
     /// Everything that is allowed on this path.

@@ -8,15 +8,14 @@ use futures_util::future::join_all;
 use tokio::task::AbortHandle;
 use tokio::time::Instant;
 
-use super::grant::Checked;
-use super::grant::Grant;
+use super::grant::{Checked, Grant};
 use super::peer::{Notice, Peer};
 use crate::config::Limits;
 use crate::coordinator::error::{Code, Result};
 use crate::coordinator::ipc::{Death, Worker};
 use crate::policy::AbsPath;
 use crate::util::random_uuid;
-use crate::wire::{LockKey, Locking, Target, Unlock};
+use crate::wire::{LockKey, Locking, Unlock};
 
 /// How long a revocation waits for a wider grant's worker to unlock, before it kills that worker.
 const MAX_UNLOCK_TIME: Duration = Duration::from_secs(1);
@@ -51,7 +50,7 @@ pub struct KeptLock {
 impl KeptLock {
     /// If this fails, the worker is dead, and so is the lock.
     async fn unlock(&self) {
-        let target = Target::new(self.taken_at.relative.clone(), self.taken_at.ops);
+        let target = self.taken_at.target();
         let _ = self.worker.call(&target, &Unlock(self.key), None).await;
     }
 }
@@ -91,9 +90,8 @@ impl Locks {
 
     pub fn holder(&self, path: &AbsPath) -> Option<Rc<Grant>> {
         let kept = self.kept.borrow();
-        kept.iter()
-            .find(|lock| lock.path == *path)
-            .map(|lock| Rc::clone(lock.taken_at.grant()))
+        let lock = kept.iter().find(|lock| lock.path == *path)?;
+        Some(Rc::clone(lock.taken_at.grant()))
     }
 
     /// The path and id of each lock at or beneath `top`.
@@ -106,11 +104,9 @@ impl Locks {
     }
 
     pub fn path_of(&self, id: &str) -> Option<AbsPath> {
-        self.kept
-            .borrow()
-            .iter()
-            .find(|lock| lock.id == id)
-            .map(|lock| lock.path.clone())
+        let kept = self.kept.borrow();
+        let lock = kept.iter().find(|lock| lock.id == id)?;
+        Some(lock.path.clone())
     }
 
     pub fn claim(
@@ -198,21 +194,15 @@ impl Locks {
 
     /// Gives the lock on `path` the id that its holder knew before the file moved to another worker.
     pub fn keep_id(&self, path: &AbsPath, id: String) {
-        if let Some(lock) = self
-            .kept
-            .borrow_mut()
-            .iter_mut()
-            .find(|lock| lock.path == *path)
-        {
+        let mut kept = self.kept.borrow_mut();
+        if let Some(lock) = kept.iter_mut().find(|lock| lock.path == *path) {
             lock.id = id;
         }
     }
 
     fn take(&self, chosen: impl Fn(&KeptLock) -> bool) -> Vec<KeptLock> {
-        self.kept
-            .borrow_mut()
-            .extract_if(.., |lock| chosen(lock))
-            .collect()
+        let mut kept = self.kept.borrow_mut();
+        kept.extract_if(.., |lock| chosen(lock)).collect()
     }
 
     /// Returns the released locks once their workers have let go.
@@ -227,10 +217,8 @@ impl Locks {
     /// For a revocation, which no worker may hold up.
     pub(super) async fn force_beneath(&self, top: &AbsPath) {
         let unlock_or_kill = async |lock: &KeptLock| {
-            if tokio::time::timeout(MAX_UNLOCK_TIME, lock.unlock())
-                .await
-                .is_err()
-            {
+            let unlocked = tokio::time::timeout(MAX_UNLOCK_TIME, lock.unlock());
+            if unlocked.await.is_err() {
                 lock.worker.kill(Death::Stuck);
             }
             // A killed worker has its locks until it has exited.

@@ -13,13 +13,13 @@ use tokio::time::Instant;
 use super::grant::Grant;
 use super::peer::Notice;
 use super::resolve::{MAX_LINK_HOPS, Resolver};
-use super::table::{Grants, Need, not_granted};
+use super::table::{Grants, Need, not_granted, restriction};
 use super::workers::Workers;
 use crate::audit::writer::LogEntry;
 use crate::config::Policy;
 use crate::coordinator::error::{Code, Error, Result};
 use crate::coordinator::ipc::Spawner;
-use crate::policy::{AbsPath, Coverage, FileKind, Ops, Restriction, Source};
+use crate::policy::{AbsPath, Coverage, FileKind, Ops, Source};
 use crate::wire::WorkerError;
 use crate::wire::spawn::{FromSpawner, Opened, ToSpawner};
 
@@ -40,11 +40,8 @@ impl Drop for OpenedPath {
     }
 }
 
-pub enum Opening {
-    Opened(OpenedPath),
-    /// Holds why the path cannot be granted.
-    Refused(String),
-}
+/// The error is why the path cannot be granted.
+pub type Opening = Result<OpenedPath, String>;
 
 /// On whose word a grant is made.
 #[derive(Clone, Copy, PartialEq)]
@@ -58,7 +55,7 @@ pub struct GrantManager {
     session_id: &'static str,
     policy: &'static Policy,
     grants: &'static Grants,
-    resolver: &'static Resolver,
+    pub(super) resolver: &'static Resolver,
     workers: &'static Workers,
     /// When the time of each of the policy's paths ends, once something in it has been granted.
     deadlines: RefCell<BTreeMap<usize, Timestamp>>,
@@ -102,37 +99,33 @@ impl GrantManager {
         for _ in 0..MAX_LINK_HOPS {
             let Some((index, entry)) = self.policy.entry_for(&path) else {
                 let way = "the user can add it with --read, --write or --root";
-                return Ok(Opening::Refused(format!(
+                return Ok(Err(format!(
                     "{asked} leads outside the policy's paths; {way}"
                 )));
             };
             if let Err(error) = check(&path, FileKind::Unseen) {
-                return Ok(Opening::Refused(error.message));
+                return Ok(Err(error.message));
             }
             visited.push(path.clone());
             let relative = path.relative_to(&entry.folder()).unwrap_or_default();
-            match spawner
-                .ask(&ToSpawner::Open {
-                    entry: index,
-                    path: relative.clone(),
-                })
-                .await
-            {
+            let open = ToSpawner::Open {
+                entry: index,
+                path: relative.clone(),
+            };
+            match spawner.ask(&open).await {
                 Ok((FromSpawner::Opened(opened), _)) => {
                     let kind = if opened.is_folder {
                         FileKind::Folder
                     } else {
                         FileKind::File
                     };
+                    let checked = check(&path, kind).map_err(|error| error.message);
                     let opened = OpenedPath {
                         path,
                         opened,
                         spawner: Some(spawner),
                     };
-                    return Ok(match check(&opened.path, kind) {
-                        Ok(()) => Opening::Opened(opened),
-                        Err(error) => Opening::Refused(error.message),
-                    });
+                    return Ok(checked.map(|()| opened));
                 }
                 Ok(_) => break,
                 Err(WorkerError::Link { depth, target }) => {
@@ -144,19 +137,17 @@ impl GrantManager {
                     return Err(Error::from_worker(error, &path));
                 }
                 Err(error) => {
-                    return Ok(Opening::Refused(Error::from_worker(error, &path).message));
+                    return Ok(Err(Error::from_worker(error, &path).message));
                 }
             }
         }
-        Ok(Opening::Refused(format!("{path} is a link loop")))
+        Ok(Err(format!("{path} is a link loop")))
     }
 
     /// The same, for a path that must have no link in it.
     pub(super) async fn open_exactly(&self, path: &AbsPath) -> Result<Opening> {
         Ok(match self.open_path(path.clone()).await? {
-            Opening::Opened(opened) if opened.path != *path => {
-                Opening::Refused(format!("{path}: it has become a link"))
-            }
+            Ok(opened) if opened.path != *path => Err(format!("{path}: it has become a link")),
             opening => opening,
         })
     }
@@ -235,33 +226,27 @@ impl GrantManager {
 
     /// Grants all that the policy pre-approves, without being asked.
     pub async fn grant_policy(&'static self) -> Result<()> {
-        let approved = || {
-            self.policy
-                .entries
-                .iter()
-                .filter(|entry| !entry.approved.is_empty())
-        };
+        let entries = self.policy.entries.iter();
+        let approved = entries.filter(|entry| !entry.approved.is_empty());
         self.end_carried_terms().await;
         self.workers.tell_of_moves();
         // The workers seal themselves side by side. The spawner answers in turn, so the grants
         // keep their order.
-        try_join_all(approved().map(async |entry| {
+        try_join_all(approved.clone().map(async |entry| {
             // An earlier session of a gateway's user may have had some of it taken away.
-            let ops = self
-                .grants
-                .preapproved(&entry.path)
-                .intersection(entry.approved);
+            let left = self.grants.preapproved(&entry.path);
+            let ops = left.intersection(entry.approved);
             if ops.is_empty() {
                 return Ok(());
             }
             match self.open_exactly(&entry.path).await? {
-                Opening::Opened(opened) => drop(self.grant(opened, ops, Authority::Policy).await?),
-                Opening::Refused(why) => tracing::warn!("skipping {why}"),
+                Ok(opened) => drop(self.grant(opened, ops, Authority::Policy).await?),
+                Err(why) => tracing::warn!("skipping {why}"),
             }
             Result::<()>::Ok(())
         }))
         .await?;
-        for entry in approved() {
+        for entry in approved {
             self.resolver.add_base(&entry.path, entry.is_folder);
         }
         Ok(())
@@ -291,9 +276,8 @@ impl GrantManager {
     /// The policy's time runs from the first grant in one of its paths, so asking again gains nothing.
     fn expiry(&self, path: &AbsPath, authority: Authority) -> Option<Timestamp> {
         let after = |lifetime: Duration| {
-            Timestamp::now()
-                .saturating_add(lifetime)
-                .unwrap_or(Timestamp::MAX)
+            let end = Timestamp::now().saturating_add(lifetime);
+            end.unwrap_or(Timestamp::MAX)
         };
         let longest = self.policy.settings.lifetime;
         if let Authority::User(chosen) = authority {
@@ -311,10 +295,8 @@ impl GrantManager {
         let Some((entry, _)) = self.policy.entry_for(path) else {
             return false;
         };
-        self.deadlines
-            .borrow()
-            .get(&entry)
-            .is_some_and(|deadline| *deadline <= Timestamp::now())
+        let deadline = self.deadlines.borrow().get(&entry).copied();
+        deadline.is_some_and(|deadline| deadline <= Timestamp::now())
     }
 
     /// Prolongs the grants on `path` that the user has just given again.
@@ -372,16 +354,13 @@ impl GrantManager {
     pub async fn revoke(&self, path: &AbsPath, reason: &'static str) -> Vec<Rc<Grant>> {
         let workers = self.workers;
         let _ = self.grants.follow_moves();
-        self.grants.restrict(Restriction {
-            path: path.clone(),
-            ops: Ops::NONE,
-            source: Source::Revoked(reason),
-        });
+        let revoked = restriction(path, Ops::NONE, Source::Revoked(reason));
+        self.grants.restrict(revoked);
         workers.tell_of_moves();
         let ended = self.kill(|grant| path.covers(grant.path()), reason);
         for grant in &ended {
             workers.audit.note(&grant.log_entry("revoke", reason));
-            workers.peer.notify(Notice::Revoked { grant, reason });
+            self.grants.peer.notify(Notice::Revoked { grant, reason });
         }
         // A wider grant's worker may hold locks and watches in there too.
         workers.watches.remove(|watch| path.covers(watch.at.path()));
@@ -407,7 +386,7 @@ impl GrantManager {
             let opening = self.open_noting(root.clone(), &mut visited).await;
             // What is allowed afterwards would tell the host what lies under a `--root`.
             let needs_consent = |path| self.policy.approved_at(path).is_empty();
-            if let Ok(Opening::Opened(opened)) = opening
+            if let Ok(Ok(opened)) = opening
                 && !visited.iter().any(needs_consent)
             {
                 roots.push(opened.path.clone());
@@ -444,12 +423,8 @@ impl GrantManager {
     }
 
     fn kill(&self, chosen: impl Fn(&Grant) -> bool, reason: &'static str) -> Vec<Rc<Grant>> {
-        let taken: Vec<_> = self
-            .grants
-            .live
-            .borrow_mut()
-            .extract_if(.., |grant| chosen(grant))
-            .collect();
+        let mut live = self.grants.live.borrow_mut();
+        let taken = Vec::from_iter(live.extract_if(.., |grant| chosen(grant)));
         for grant in &taken {
             grant.end(reason);
         }

@@ -55,15 +55,15 @@ impl Peer {
     }
 
     pub(super) fn notify(&self, notice: Notice) {
-        self.all()
-            .iter()
-            .for_each(|frontend| frontend.notify(&notice));
+        for frontend in self.all() {
+            frontend.notify(&notice);
+        }
     }
 
     pub(super) fn watch_ended(&self, id: &str) {
-        self.all()
-            .iter()
-            .for_each(|frontend| frontend.watch_ended(id));
+        for frontend in self.all() {
+            frontend.watch_ended(id);
+        }
     }
 
     pub(super) fn how_to_ask(&self) -> &'static str {
@@ -73,10 +73,8 @@ impl Peer {
     }
 
     pub(super) fn is_backed_up(&self) -> bool {
-        self.0
-            .borrow()
-            .iter()
-            .any(|frontend| frontend.outbox().is_full())
+        let all = self.0.borrow();
+        all.iter().any(|frontend| frontend.outbox().is_full())
     }
 
     /// Waits until the peer has read enough of its replies.

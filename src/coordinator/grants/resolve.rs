@@ -35,18 +35,14 @@ pub enum RelativePaths {
 }
 
 pub fn file_uri(path: &AbsPath) -> String {
-    format!(
-        "file://{}",
-        percent_encode(path.as_path().as_os_str().as_encoded_bytes(), NOT_IN_URI)
-    )
+    let bytes = path.as_path().as_os_str().as_encoded_bytes();
+    format!("file://{}", percent_encode(bytes, NOT_IN_URI))
 }
 
 fn from_uri(raw_path: &str) -> Result<Cow<'_, [u8]>> {
-    let Some((_, rest)) = raw_path
-        .split_at_checked(7)
-        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("file://"))
-    else {
-        return Ok(raw_path.as_bytes().into());
+    let rest = match raw_path.split_at_checked(7) {
+        Some((scheme, rest)) if scheme.eq_ignore_ascii_case("file://") => rest,
+        _ => return Ok(raw_path.as_bytes().into()),
     };
     match rest.strip_prefix("localhost").unwrap_or(rest) {
         path if path.starts_with('/') => Ok(percent_decode_str(path).into()),
@@ -66,13 +62,8 @@ fn check_length(path: &[u8]) -> Result<()> {
 }
 
 fn type_of(path: &AbsPath) -> Option<FileType> {
-    let found = rustix::fs::statx(
-        CWD,
-        path.as_path(),
-        AtFlags::SYMLINK_NOFOLLOW,
-        StatxFlags::TYPE,
-    )
-    .ok()?;
+    let flags = AtFlags::SYMLINK_NOFOLLOW;
+    let found = rustix::fs::statx(CWD, path.as_path(), flags, StatxFlags::TYPE).ok()?;
     Some(FileType::from_raw_mode(found.stx_mode.into()))
 }
 
@@ -128,11 +119,8 @@ impl Resolver {
     /// its target.
     pub fn locate_name(&self, raw_path: &str, start: RelativePaths) -> Result<AbsPath> {
         let written = self.as_written(raw_path, start, &self.bases.borrow())?;
-        Ok(self
-            .aliases
-            .borrow()
-            .real(written.parent())
-            .join(written.name()))
+        let folder = self.aliases.borrow().real(written.parent());
+        Ok(folder.join(written.name()))
     }
 
     /// For paths that are not granted yet: a relative one is read against the policy's paths.
@@ -187,10 +175,7 @@ impl Resolver {
         start: RelativePaths,
         bases: &[(AbsPath, bool)],
     ) -> Result<AbsPath> {
-        let first_folder = bases
-            .iter()
-            .find(|(_, is_folder)| *is_folder)
-            .map(|(path, _)| path);
+        let first_folder = bases.iter().find(|(_, is_folder)| *is_folder);
         let first_name = components(relative).next().unwrap_or(b".");
         let aliases = self.aliases.borrow();
         let named = |base: &AbsPath| {
@@ -203,7 +188,7 @@ impl Resolver {
             (RelativePaths::InFirstFolder, Some(_)) => Vec::new(),
             _ => bases.iter().filter_map(|(path, _)| named(path)).collect(),
         };
-        if let Some(folder) = first_folder {
+        if let Some((folder, _)) = first_folder {
             if readings.is_empty() {
                 return Ok(folder.join(relative));
             }
@@ -231,12 +216,9 @@ impl Resolver {
     }
 
     fn visibly_exists(&self, path: &AbsPath) -> bool {
+        let bases = self.bases.borrow();
         let is_approved = !self.policy.approved_at(path).is_empty()
-            || self
-                .bases
-                .borrow()
-                .iter()
-                .any(|(base, _)| base.covers(path));
+            || bases.iter().any(|(base, _)| base.covers(path));
         is_approved
             && type_of(path).is_some()
             && decide_read(&self.policy.rules, path, FileKind::Unknown).is_ok()

@@ -100,11 +100,7 @@ impl Grants {
     }
 
     pub fn by_id(&self, id: &str) -> Option<Rc<Grant>> {
-        self.live
-            .borrow()
-            .iter()
-            .find(|grant| grant.id == id)
-            .cloned()
+        self.all().into_iter().find(|grant| grant.id == id)
     }
 
     fn with_view<T>(&self, grant: &Grant, ask: impl FnOnce(View) -> T) -> T {
@@ -156,14 +152,13 @@ impl Grants {
                 grant.path().bytes().len(),
             )
         });
-        match (
-            allowing.iter().find(|(grant, _)| grant.is_in_place()),
-            allowing.first(),
-        ) {
-            (Some((grant, ops)), _) => Ok(Checked::new(path, grant, *ops)),
-            (None, Some((grant, _))) => Err(refusal::replaced(&grant.folder)),
-            (None, None) => Err(not_granted(self, &path, need.operation.ops())),
+        if let Some((grant, ops)) = allowing.iter().find(|(grant, _)| grant.is_in_place()) {
+            return Ok(Checked::new(path, grant, *ops));
         }
+        Err(match allowing.first() {
+            Some((grant, _)) => refusal::replaced(&grant.folder),
+            None => not_granted(self, &path, need.operation.ops()),
+        })
     }
 
     /// Checks one entry of a tree, for the worker that serves the tree's top.
@@ -179,15 +174,10 @@ impl Grants {
     /// Asks only the rules: before there is a grant, or again once the path's kind is known.
     pub fn check_rules(&self, path: &AbsPath, need: Need) -> Result<()> {
         check_other_names(self, path, need)?;
-        let decision = decide(
-            View::of(&self.policy.rules),
-            path,
-            need.kind,
-            need.operation,
-        );
-        decision
-            .map(drop)
-            .map_err(|reason| Error::denied(path, &reason))
+        let view = View::of(&self.policy.rules);
+        decide(view, path, need.kind, need.operation)
+            .map_err(|reason| Error::denied(path, &reason))?;
+        Ok(())
     }
 
     /// Replaces the other names of guarded files. Returns whether anything has changed.
@@ -198,11 +188,7 @@ impl Grants {
         let old = self.other_names.replace(names.clone());
         let mut linked = RestrictionSet::default();
         for (path, name) in names {
-            linked.insert(Restriction {
-                path: path.clone(),
-                ops: name.ops(),
-                source: Source::Linked,
-            });
+            linked.insert(restriction(path, name.ops(), Source::Linked));
         }
         self.linked.replace(linked);
         let paths = old.keys().chain(names.keys());
@@ -325,16 +311,11 @@ impl Grants {
         let mut restrictions = self.restrictions.borrow_mut();
         restrictions
             .retain(|each| !matches!(each.source, Source::OutsideRoots | Source::ClientRoot));
-        restrictions.push(Restriction {
-            path: AbsPath::root(),
-            ops: Ops::NONE,
-            source: Source::OutsideRoots,
-        });
-        restrictions.extend(roots.iter().map(|root| Restriction {
-            path: root.clone(),
-            ops: Ops::ALL,
-            source: Source::ClientRoot,
-        }));
+        let outside = restriction(&AbsPath::root(), Ops::NONE, Source::OutsideRoots);
+        restrictions.push(outside);
+        for root in roots {
+            restrictions.push(restriction(root, Ops::ALL, Source::ClientRoot));
+        }
     }
 
     /// The grant's own path, or under `--confine-roots` the client's roots inside it.
@@ -405,12 +386,8 @@ impl Grants {
             .iter()
             .chain(linked.iter())
             .filter(|each| !matches!(each.source, Source::Policy { .. }));
-        tell_gate(
-            self,
-            grant,
-            worker,
-            later.map(|each| (&each.path, Ops::ALL)),
-        );
+        let limits = later.map(|each| (&each.path, Ops::ALL));
+        tell_gate(self, grant, worker, limits);
     }
 
     /// Replaces what the user last said about a path. It holds even inside a wider grant, and
@@ -468,11 +445,7 @@ impl Grants {
     /// The user has granted `ops` on `path`, which lifts a revocation that far and no further.
     pub(super) fn give_back(&self, path: &AbsPath, ops: Ops) {
         if let Some(so_far) = self.lift(path) {
-            self.restrict(Restriction {
-                path: path.clone(),
-                ops: so_far.union(ops),
-                source: Source::GivenBack,
-            });
+            self.restrict(restriction(path, so_far.union(ops), Source::GivenBack));
         }
     }
 
@@ -480,12 +453,8 @@ impl Grants {
     pub(super) fn preapproved(&self, path: &AbsPath) -> Ops {
         let mut ops = self.policy.approved_at(path);
         let linked = self.linked.borrow();
-        for restriction in self
-            .restrictions
-            .borrow()
-            .iter()
-            .chain(linked.covering(path))
-        {
+        let restrictions = self.restrictions.borrow();
+        for restriction in restrictions.iter().chain(linked.covering(path)) {
             let takes_away = match restriction.source {
                 Source::Policy { .. } | Source::OutsideRoots | Source::ClientRoot => false,
                 Source::GivenBack => !restriction
@@ -499,6 +468,11 @@ impl Grants {
         }
         ops
     }
+}
+
+pub(super) fn restriction(path: &AbsPath, ops: Ops, source: Source) -> Restriction {
+    let path = path.clone();
+    Restriction { path, ops, source }
 }
 
 /// Unlike a restriction, this also holds for a grant on the path itself, and names the link.
@@ -515,11 +489,8 @@ fn check_other_names(grants: &Grants, path: &AbsPath, need: Need) -> Result<()> 
 
 /// What the user and links together leave on exactly `path`. A gate keeps one value a path.
 fn left_on(grants: &Grants, path: &AbsPath) -> Ops {
-    let linked = grants
-        .other_names
-        .borrow()
-        .get(path)
-        .map_or(Ops::ALL, OtherName::ops);
+    let names = grants.other_names.borrow();
+    let linked = names.get(path).map_or(Ops::ALL, OtherName::ops);
     let restrictions = grants.restrictions.borrow();
     let here = restrictions
         .iter()

@@ -72,10 +72,8 @@ impl Walks {
     /// Waits for all of that walk, if the file at `path` has another hard link.
     pub async fn finish_for(&self, path: &AbsPath) {
         if self.is_behind()
-            && path
-                .as_path()
-                .symlink_metadata()
-                .is_ok_and(|meta| is_shared(&meta))
+            && let Ok(meta) = path.as_path().symlink_metadata()
+            && is_shared(&meta)
         {
             let _ = self.behind.subscribe().wait_for(Option::is_none).await;
         }

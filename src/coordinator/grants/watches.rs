@@ -90,18 +90,14 @@ impl Watches {
 
     /// Returns the ids of the removed watches.
     pub fn remove(&self, chosen: impl Fn(&Watch) -> bool) -> Vec<String> {
-        let stop = |(key, watch): (WatchKey, Rc<Watch>)| {
+        let mut live = self.live.borrow_mut();
+        let removed = Vec::from_iter(live.extract_if(.., |_, watch| chosen(watch)));
+        drop(live);
+        let mut ids = Vec::new();
+        for (key, watch) in removed {
             watch.worker.tell(&ToWorker::Unwatch(key));
-            watch.id.clone()
-        };
-        let ids: Vec<_> = self
-            .live
-            .borrow_mut()
-            .extract_if(.., |_, watch| chosen(watch))
-            .map(stop)
-            .collect();
-        for id in &ids {
-            self.grants.peer.watch_ended(id);
+            self.grants.peer.watch_ended(&watch.id);
+            ids.push(watch.id.clone());
         }
         ids
     }
@@ -111,33 +107,24 @@ impl Watches {
     }
 
     pub(super) fn deliver(&'static self, worker: &Rc<Worker>, events: Vec<Event>) {
-        let peer = self.grants.peer;
-        if self.grants.follow_moves().is_err() {
+        let (grants, peer) = (self.grants, self.grants.peer);
+        if grants.follow_moves().is_err() {
             return;
         }
-        for Event {
-            watch: key,
-            path,
-            is_folder,
-            kind,
-        } in events
-        {
+        for event in events {
+            let (key, path, kind) = (event.watch, event.path, event.kind);
             let found = self.live.borrow().get(&key).cloned();
             let Some(watch) = found.filter(|watch| Rc::ptr_eq(&watch.worker, worker)) else {
                 continue;
             };
-            let file_kind = if is_folder {
+            let file_kind = if event.is_folder {
                 FileKind::Folder
             } else {
                 FileKind::File
             };
             let is_wanted = kind == EventKind::Overflow || watch.wanted.contains(&kind);
-            let is_visible = || {
-                path.is_empty()
-                    || self
-                        .grants
-                        .may_show(&watch.at, &path, file_kind, Ops::WATCH)
-            };
+            let is_visible =
+                || path.is_empty() || grants.may_show(&watch.at, &path, file_kind, Ops::WATCH);
             if watch.overflowed.get() || self.limiter.is_suspended() || !is_wanted || !is_visible()
             {
                 continue;

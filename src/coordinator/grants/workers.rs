@@ -1,19 +1,19 @@
 //! Starts the processes of grants, and clears up after each one.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
 
 use super::grant::Grant;
 use super::locks::Locks;
-use super::peer::{Notice, Peer};
-use super::survey::{self, Surveyor};
+use super::peer::Notice;
+use super::survey::Surveyor;
 use super::table::Grants;
 use super::watches::Watches;
 use crate::audit::writer::{AuditLog, LogEntry};
-use crate::config::Limits;
 use crate::coordinator::error::{Error, Result};
 use crate::coordinator::ipc::{Death, Failure, Spawner, Supervisor, Worker};
+use crate::links::other_names::OtherNames;
 use crate::util::random_u64;
 use crate::wire::spawn::{Role, ToSpawner};
 use crate::wire::{Sweep, Target};
@@ -24,12 +24,10 @@ const LOOK_FOR_MOVES_EVERY: Duration = Duration::from_millis(100);
 
 pub struct Workers {
     pub grants: &'static Grants,
-    pub limits: &'static Limits,
     pub spawner: Spawner,
     /// Set once it is to hear of grants. The first that it hears starts a wrapped host.
     pub supervisor: Cell<Option<&'static Supervisor>>,
     pub audit: &'static AuditLog,
-    pub peer: &'static Peer,
     pub locks: &'static Locks,
     pub watches: &'static Watches,
 }
@@ -58,7 +56,7 @@ impl Workers {
             self.grants.walks.fall_behind();
         }
         if let Some(names) = self.grants.names_at_start.take() {
-            tokio::task::spawn_local(survey::repeat(self.surveyor(), names));
+            tokio::task::spawn_local(self.surveyor(names).repeat());
         }
         Ok(worker)
     }
@@ -70,9 +68,7 @@ impl Workers {
             let _ = tokio::time::timeout(MAX_SWEEP_WAIT, dead.gone.wait()).await;
         }
         let _starting = grant.starting.lock().await;
-        self.start(grant, Role::Privileged)
-            .await
-            .map(PrivilegedWorker)
+        Ok(PrivilegedWorker(self.start(grant, Role::Privileged).await?))
     }
 
     async fn spawn(&self, grant: &Grant, role: Role, temp_token: u64) -> Result<Rc<Worker>> {
@@ -83,15 +79,9 @@ impl Workers {
             role,
             temp_token,
         };
-        let spawned = Worker::spawn(
-            &self.spawner,
-            &request,
-            temp_token,
-            self.limits.operation_time,
-        );
-        spawned
-            .await
-            .map_err(|error| Error::from_worker(error, grant.path()))
+        let timeout = self.grants.policy.limits.operation_time;
+        let spawned = Worker::spawn(&self.spawner, &request, temp_token, timeout).await;
+        spawned.map_err(|error| Error::from_worker(error, grant.path()))
     }
 
     async fn start(&'static self, grant: &Rc<Grant>, role: Role) -> Result<Rc<Worker>> {
@@ -129,7 +119,7 @@ impl Workers {
         };
         self.log_death(&grant, &death, signal);
         if !locks.is_empty() || !watches.is_empty() {
-            self.peer.notify(Notice::Lost {
+            self.grants.peer.notify(Notice::Lost {
                 grant: &grant,
                 locks,
                 watches,
@@ -165,9 +155,8 @@ impl Workers {
         };
         let requests = async {
             for path in paths {
-                let _ = sweeper
-                    .call(&Target::new(path, grant.ops()), &Sweep, None)
-                    .await;
+                let target = Target::new(path, grant.ops());
+                let _ = sweeper.call(&target, &Sweep, None).await;
             }
             sweeper.kill(Death::Dismissed);
         };
@@ -175,9 +164,10 @@ impl Workers {
         sweeper.reap(&self.spawner).await;
     }
 
-    pub(super) fn surveyor(&'static self) -> Surveyor {
+    pub(super) fn surveyor(&'static self, names: OtherNames) -> Surveyor {
         Surveyor {
             grants: self.grants,
+            names: RefCell::new(names),
             on_change: Box::new(|| self.tell_supervisor()),
             git: super::repositories::GitSettings::new(self.grants),
         }
@@ -222,9 +212,7 @@ impl Workers {
         for process in processes {
             process.gone.wait().await;
         }
-        let _ = self
-            .spawner
-            .ask(&ToSpawner::Close(grant.opened.handle))
-            .await;
+        let close = ToSpawner::Close(grant.opened.handle);
+        let _ = self.spawner.ask(&close).await;
     }
 }

@@ -32,16 +32,14 @@ pub struct Spawner {
 impl Spawner {
     pub fn new((pid, socket): (Pid, OwnedFd), timeout: Duration) -> io::Result<Spawner> {
         let socket = polled::register(socket, Interest::READABLE).map_err(|(_, error)| error)?;
-        let descriptor_limit = rustix::process::getrlimit(Resource::Nofile)
-            .current
-            .unwrap_or(u64::MAX);
+        let limit = rustix::process::getrlimit(Resource::Nofile);
         Ok(Spawner {
             pid,
             socket,
             unanswered: Mutex::new(0),
             timeout,
             stuck: CancellationToken::new(),
-            descriptor_limit,
+            descriptor_limit: limit.current.unwrap_or(u64::MAX),
         })
     }
 
@@ -59,11 +57,8 @@ impl Spawner {
     ) -> Result<(FromSpawner, Vec<OwnedFd>), WorkerError> {
         let mut unanswered = self.unanswered.lock().await;
         let exchange = async {
-            rustix::net::send(
-                &self.socket,
-                &wire::encode(request),
-                SendFlags::NOSIGNAL | SendFlags::DONTWAIT,
-            )?;
+            let flags = SendFlags::NOSIGNAL | SendFlags::DONTWAIT;
+            rustix::net::send(&self.socket, &wire::encode(request), flags)?;
             *unanswered += 1;
             loop {
                 let answer = self.receive().await?;
@@ -112,11 +107,8 @@ impl Spawner {
                 let peek = |socket: &OwnedFd| {
                     Ok(rustix::net::recv(socket, &mut [0u8], RecvFlags::DONTWAIT)?)
                 };
-                if self
-                    .socket
-                    .try_io(Interest::READABLE, peek)
-                    .is_ok_and(|(length, _)| length > 0)
-                {
+                let peeked = self.socket.try_io(Interest::READABLE, peek);
+                if peeked.is_ok_and(|(length, _)| length > 0) {
                     *unanswered = unanswered.saturating_sub(1);
                 }
             }

@@ -215,13 +215,11 @@ impl Worker {
         if let Some(death) = self.death() {
             return Err(Failure::Died(death));
         }
-        self.waiters.borrow_mut().insert(
-            id,
-            OpenCall {
-                answer,
-                on_progress,
-            },
-        );
+        let call = OpenCall {
+            answer,
+            on_progress,
+        };
+        self.waiters.borrow_mut().insert(id, call);
         self.tell(&ToWorker::Request(id, Cow::Borrowed(target), op.as_op()));
         let mut ticket = Ticket {
             worker: Rc::clone(self),
@@ -316,23 +314,16 @@ impl Worker {
                 .map_err(Death::Unsealed)?,
             (false, _) | (true, FromWorker::Ready(_)) => return Err(Death::Misbehaved),
             (true, FromWorker::Done(id, result)) => {
-                let waiter = self
-                    .waiters
-                    .borrow_mut()
-                    .remove(&id)
-                    .ok_or(Death::Misbehaved)?;
+                let call = self.waiters.borrow_mut().remove(&id);
                 // The caller may have been cancelled.
-                let _ = waiter.answer.send(result);
+                let _ = call.ok_or(Death::Misbehaved)?.answer.send(result);
             }
             (true, FromWorker::Progress(id, done)) => {
                 self.progress_reports.set(self.progress_reports.get() + 1);
-                let on_progress = self
-                    .waiters
-                    .borrow()
-                    .get(&id)
-                    .ok_or(Death::Misbehaved)?
-                    .on_progress
-                    .clone();
+                let waiters = self.waiters.borrow();
+                let call = waiters.get(&id).ok_or(Death::Misbehaved)?;
+                let on_progress = call.on_progress.clone();
+                drop(waiters);
                 on_progress.inspect(|on_progress| on_progress(done));
             }
             (true, FromWorker::Events(events)) => on_events(events),

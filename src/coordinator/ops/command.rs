@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::slice;
 use std::time::{Duration, Instant};
 
-use super::lookup::resolve;
+use super::lookup::{LIST_FOLDER, resolve};
 use crate::audit::writer::LogEntry;
 use crate::config::ChangeKinds;
 use crate::coordinator::change::{self, Intent};
@@ -16,7 +16,7 @@ use crate::coordinator::queue::Access;
 use crate::coordinator::request::Request;
 use crate::coordinator::session::Session;
 use crate::coordinator::supervision;
-use crate::coordinator::trees::{Changed, Command, Tree};
+use crate::coordinator::trees::{Changed, Command, TreeState};
 use crate::policy::{AbsPath, FileKind, Ops};
 use crate::util::escape::{Escaped, clipped};
 use crate::wire::command::Ending;
@@ -146,7 +146,7 @@ pub async fn stop_command(request: &Request, id: &str) -> Result<Ran> {
 }
 
 /// The ids of the background commands that are `wanted`.
-fn ids(session: &Session, wanted: impl Fn(&Tree) -> bool) -> Vec<String> {
+fn ids(session: &Session, wanted: impl Fn(&TreeState) -> bool) -> Vec<String> {
     let mut trees = session.trees.all();
     trees.retain(|tree| tree.is_background() && wanted(tree));
     let commands = trees.iter().flat_map(|tree| &tree.command);
@@ -154,7 +154,7 @@ fn ids(session: &Session, wanted: impl Fn(&Tree) -> bool) -> Vec<String> {
 }
 
 fn check_room_in_background(session: &Session) -> Result<()> {
-    let running = ids(session, Tree::is_running);
+    let running = ids(session, TreeState::is_running);
     if running.len() < MAX_BACKGROUND {
         return Ok(());
     }
@@ -164,8 +164,8 @@ fn check_room_in_background(session: &Session) -> Result<()> {
     )))
 }
 
-fn background_command(request: &Request, id: &str) -> Result<Rc<Tree>> {
-    let is_own = |tree: &Tree| tree.client == request.options.client;
+fn background_command(request: &Request, id: &str) -> Result<Rc<TreeState>> {
+    let is_own = |tree: &TreeState| tree.client == request.options.client;
     for tree in request.session.trees.all() {
         let has_id = tree.command.as_ref().is_some_and(|it| it.id == id.trim());
         if has_id && tree.is_background() && is_own(&tree) {
@@ -194,7 +194,7 @@ async fn working_folder(request: &Request, raw_path: &str) -> Result<Checked> {
     request.unless_cancelled(place.wait()).await?;
     let path = request.locate(raw_path)?;
     request.log.borrow_mut().name(&path);
-    let (at, meta) = resolve(request, path, Need::of(Ops::LIST, FileKind::Folder), true).await?;
+    let (at, meta) = resolve(request, path, LIST_FOLDER, true).await?;
     match meta.map(|meta| meta.kind) {
         Some(Kind::Folder) => {
             request.authorize(at.path().clone(), Need::of(Ops::READ, FileKind::Folder))
@@ -209,14 +209,9 @@ fn start(
     supervisor: &Supervisor,
     invocation: &Invocation<'_>,
     cwd: &Checked,
-) -> Result<Rc<Tree>> {
+) -> Result<Rc<TreeState>> {
     let session = request.session;
-    let Invocation {
-        command,
-        timeout,
-        kept_bytes,
-        ..
-    } = *invocation;
+    let (command, timeout) = (invocation.command, invocation.timeout);
     if session.trees.is_closed.get() {
         return Err(Code::Io.because(supervision::GONE));
     }
@@ -247,10 +242,10 @@ fn start(
         command: command.into(),
         working_folder: cwd.path().clone(),
         timeout: timeout.map(|timeout| timeout.min(session.policy.limits.command_time)),
-        kept_bytes,
+        kept_bytes: invocation.kept_bytes,
     };
     supervisor.send(&ToSupervisor::Run(number, job));
-    Ok(session.trees.add(Tree {
+    Ok(session.trees.add(TreeState {
         number,
         client: request.options.client,
         command: Some(Command {
@@ -259,16 +254,16 @@ fn start(
             working_folder: cwd.path().clone(),
             top,
             is_background: timeout.is_none(),
-            kept_bytes,
+            kept_bytes: invocation.kept_bytes,
             withdrawals: withdrawals(session),
         }),
-        ..Tree::default()
+        ..TreeState::default()
     }))
 }
 
 /// Returns when the command has ended, or must be stopped. Then it gives the question that nobody
 /// has answered in time.
-async fn wait_in_foreground(request: &Request, tree: &Tree) -> Result<Option<Rc<Question>>> {
+async fn wait_in_foreground(request: &Request, tree: &TreeState) -> Result<Option<Rc<Question>>> {
     let hung_up = async {
         request.session.prompts.hung_up.cancelled().await;
         tokio::time::sleep(TIME_AFTER_HANG_UP).await
@@ -284,7 +279,7 @@ async fn wait_in_foreground(request: &Request, tree: &Tree) -> Result<Option<Rc<
 
 /// The first question that stays open for `answer_wait`, and for as long as a dialog shows it.
 /// A dialog that needs the reply gets it at once, if the command can start over.
-async fn unanswered(request: &Request, tree: &Tree) -> Rc<Question> {
+async fn unanswered(request: &Request, tree: &TreeState) -> Rc<Question> {
     let answer_wait = request.session.policy.limits.answer_wait;
     loop {
         let Some(question) = tree.open_question() else {
@@ -329,7 +324,7 @@ fn withdrawals(session: &Session) -> usize {
     session.grants.revocations() + session.supervisor.map_or(0, Supervisor::losses)
 }
 
-fn report_end(request: &Request, tree: &Tree) -> Ran {
+fn report_end(request: &Request, tree: &TreeState) -> Ran {
     let ending = tree.ending.borrow().clone();
     let ending = ending.unwrap_or_else(|| Err(supervision::GONE.into()));
     report(request, tree, tree.last_output.take(), Some(ending))
@@ -338,7 +333,7 @@ fn report_end(request: &Request, tree: &Tree) -> Ran {
 /// It does not fail, since an error would hide the command's changes.
 fn report(
     request: &Request,
-    tree: &Tree,
+    tree: &TreeState,
     output: Output,
     ending: Option<Result<Ending, String>>,
 ) -> Ran {

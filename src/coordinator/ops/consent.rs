@@ -40,9 +40,8 @@ pub async fn ask_for_access(
     let admission = session.queue.admission().await;
     let _admission = holds_the_line.then_some(admission);
     if wanted.paths.len() > MAX_PATHS {
-        return Err(
-            Code::InvalidParams.because(format!("ask for at most {MAX_PATHS} paths at once"))
-        );
+        let message = format!("ask for at most {MAX_PATHS} paths at once");
+        return Err(Code::InvalidParams.because(message));
     }
     let paths = session
         .resolver

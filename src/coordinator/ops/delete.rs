@@ -2,14 +2,14 @@
 
 use rustix::io::Errno;
 
-use super::lookup::{find_removable, locate_name};
+use super::lookup::{LIST_FOLDER, ask, find_removable, locate_name};
 use crate::config::ChangeKinds;
 use crate::coordinator::change::{self, Action, Applied, Expected, Intent, Plan, Step, scan_tree};
 use crate::coordinator::error::{Error, Result};
 use crate::coordinator::grants::{Checked, LockOptions, Need};
 use crate::coordinator::queue::Access;
 use crate::coordinator::request::Request;
-use crate::policy::{FileKind, Ops, RelPath, Transfer};
+use crate::policy::{Ops, RelPath, Transfer};
 use crate::wire::spawn::Role;
 use crate::wire::{Kind, ListQuery, TreeEntry};
 
@@ -46,15 +46,20 @@ pub async fn delete(
     if let ([step], [entry]) = (&mut steps[..], &entries[..]) {
         step.expected = Expected::VersionIfShown(entry.meta.version());
     }
-    change::apply(
-        request,
-        &Plan {
-            intent,
-            steps,
-            ..Plan::default()
-        },
-    )
-    .await
+    apply_steps(request, intent, steps).await
+}
+
+pub(super) async fn apply_steps(
+    request: &Request,
+    intent: Intent,
+    steps: Vec<Step>,
+) -> Result<Applied> {
+    let plan = Plan {
+        intent,
+        steps,
+        ..Plan::default()
+    };
+    change::apply(request, &plan).await
 }
 
 /// The steps that remove a scanned tree, contents before folders. `ops` is what allows it.
@@ -65,31 +70,20 @@ pub(super) fn removals(
     ops: Ops,
     role: Role,
 ) -> Result<Vec<Step>> {
+    let grants = request.session.grants;
     let mut steps = Vec::new();
     for entry in entries.iter().rev() {
         let need = Need::in_tree(ops, entry.meta.kind.into());
-        let at = request
-            .session
-            .grants
-            .authorize_beneath(top, &entry.path, need)?;
+        let at = grants.authorize_beneath(top, &entry.path, need)?;
         // Only a privileged worker's gate lets a package's guarded files go.
-        let guarded = request
-            .session
-            .grants
-            .check_rules(at.path(), Need::of(ops, need.kind));
-        let step = Step::new(
-            at,
-            if guarded.is_ok() {
-                role
-            } else {
-                Role::Privileged
-            },
-            Action::Remove,
-            Expected::Version(entry.meta.version()),
-        );
+        let is_guarded = grants
+            .check_rules(at.path(), Need::of(ops, need.kind))
+            .is_err();
+        let role = if is_guarded { Role::Privileged } else { role };
+        let expected = Expected::Version(entry.meta.version());
         steps.push(Step {
             sync_folder: entry.path.is_empty(),
-            ..step
+            ..Step::new(at, role, Action::Remove, expected)
         });
     }
     Ok(steps)
@@ -97,13 +91,8 @@ pub(super) fn removals(
 
 /// The kernel refuses to remove a folder with entries, but only after the user has been asked.
 async fn spare_the_user_unless_empty(request: &Request, folder: &Checked) -> Result<()> {
-    if !request
-        .session
-        .policy
-        .settings
-        .ask
-        .intersects(ChangeKinds::DELETE)
-    {
+    let held = request.session.policy.settings.ask;
+    if !held.intersects(ChangeKinds::DELETE) {
         return Ok(());
     }
     let first = ListQuery {
@@ -112,11 +101,8 @@ async fn spare_the_user_unless_empty(request: &Request, folder: &Checked) -> Res
         max_bytes: 1,
         ..ListQuery::default()
     };
-    let need = Need::of(Ops::LIST, FileKind::Folder);
-    let listed = request
-        .send(folder.path().clone(), need, LockOptions::BRIEF, &first)
-        .await;
-    if listed.is_ok_and(|listed| !listed.reply.entries.is_empty()) {
+    let listed = ask(request, folder.path().clone(), LIST_FOLDER, &first).await;
+    if listed.is_ok_and(|(_, page)| !page.entries.is_empty()) {
         return Err(Error::from_worker(Errno::NOTEMPTY, folder.path()));
     }
     Ok(())

@@ -6,9 +6,21 @@ use crate::coordinator::error::{Code, Error, Result};
 use crate::coordinator::grants::{Checked, LockOptions, Need, file_uri};
 use crate::coordinator::request::Request;
 use crate::policy::{AbsPath, FileKind, Ops};
-use crate::wire::{FindSimilar, Meta, Stat};
+use crate::wire::{FindSimilar, Meta, Stat, WorkerOp};
 
+pub(super) const LIST_FOLDER: Need = Need::of(Ops::LIST, FileKind::Folder);
 pub const LOOKS_ALIKE: &str = "which differs only in Unicode form or kind of space";
+
+/// Has a worker do `op`, which keeps nothing. Returns the path without links, and the reply.
+pub(super) async fn ask<O: WorkerOp>(
+    request: &Request,
+    path: AbsPath,
+    need: Need,
+    op: &O,
+) -> Result<(Checked, O::Reply)> {
+    let answered = request.send(path, need, LockOptions::BRIEF, op).await?;
+    Ok((answered.at, answered.reply))
+}
 
 /// The path without links, and what is there. Without `follow`, a link in the last place stays.
 pub(super) async fn resolve(
@@ -17,10 +29,7 @@ pub(super) async fn resolve(
     need: Need,
     follow: bool,
 ) -> Result<(Checked, Option<Meta>)> {
-    let answered = request
-        .send(path, need, LockOptions::BRIEF, &Stat { follow })
-        .await?;
-    Ok((answered.at, answered.reply))
+    ask(request, path, need, &Stat { follow }).await
 }
 
 /// The same, where it may be a file or a folder. Patterns can tell the two apart.
@@ -31,10 +40,8 @@ pub(super) async fn resolve_any(
     follow: bool,
 ) -> Result<(Checked, Option<Meta>)> {
     let (at, meta) = resolve(request, path, Need::of(ops, FileKind::Unseen), follow).await?;
-    request
-        .session
-        .grants
-        .check_rules(at.path(), Need::of(ops, kind_of(meta)))?;
+    let need = Need::of(ops, kind_of(meta));
+    request.session.grants.check_rules(at.path(), need)?;
     Ok((at, meta))
 }
 
@@ -63,10 +70,8 @@ pub(super) async fn find_removable(
 
 /// For a delete or a rename, which act on a link itself.
 pub(super) fn locate_name(request: &Request, raw_path: &str) -> Result<AbsPath> {
-    request
-        .session
-        .resolver
-        .locate_name(raw_path, request.options.relative_paths)
+    let resolver = request.session.resolver;
+    resolver.locate_name(raw_path, request.options.relative_paths)
 }
 
 /// A final slash means "inside this folder" to whoever wrote it, so it must not come to name a file.
@@ -85,20 +90,15 @@ fn is_plain(path: &AbsPath) -> bool {
 /// The only existing path that differs from the missing `path` in Unicode form or kind of space.
 pub async fn find_lookalike(request: &Request, path: &AbsPath) -> Option<AbsPath> {
     let need = Need::of(Ops::LIST, FileKind::Unknown);
-    if is_plain(path)
-        || !request
-            .authorize(path.clone(), need)
-            .ok()?
-            .grant()
-            .is_folder()
-    {
+    if is_plain(path) {
         return None;
     }
-    let answered = request
-        .send(path.clone(), need, LockOptions::BRIEF, &FindSimilar)
-        .await
-        .ok()?;
-    Some(answered.at.grant().folder.join(answered.reply?)).filter(|other| other != path)
+    let at = request.authorize(path.clone(), need).ok()?;
+    if !at.grant().is_folder() {
+        return None;
+    }
+    let (at, similar) = ask(request, path.clone(), need, &FindSimilar).await.ok()?;
+    Some(at.grant().folder.join(similar?)).filter(|other| other != path)
 }
 
 /// The same, for a path as the peer wrote it.
@@ -109,14 +109,10 @@ pub async fn find_lookalike_of(request: &Request, raw_path: &str) -> Option<AbsP
 /// A parent of `path` made beside its look-alike would hide that folder's files from reads by this
 /// spelling.
 pub(super) async fn refuse_twin_parent(request: &Request, path: &AbsPath) -> Result<()> {
-    let need = Need::of(Ops::LIST, FileKind::Folder);
     let mut missing = None;
-    for folder in path
-        .ancestors()
-        .skip(1)
-        .take_while(|folder| !is_plain(folder))
-    {
-        let Ok((_, None)) = resolve(request, folder.clone(), need, true).await else {
+    let folders = path.ancestors().skip(1);
+    for folder in folders.take_while(|folder| !is_plain(folder)) {
+        let Ok((_, None)) = resolve(request, folder.clone(), LIST_FOLDER, true).await else {
             break;
         };
         missing = Some(folder);

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::slice;
 
-use super::lookup::{find, kind_of, resolve_any};
+use super::lookup::{LIST_FOLDER, ask, find, kind_of, resolve_any};
 use crate::coordinator::error::Result;
 use crate::coordinator::grants::{Checked, LockOptions, Need};
 use crate::coordinator::queue::Access;
@@ -35,10 +35,7 @@ pub struct Listing {
 pub async fn read_text(request: &Request, raw_path: &str, query: TextQuery) -> Result<Excerpt> {
     let path = request.enter(raw_path, Access::Read).await?;
     request.session.limiter.admit_reading()?;
-    let Answered { at, reply, .. } = request
-        .send(path, READ_FILE, LockOptions::BRIEF, &query)
-        .await?;
-    let (excerpt, snapshot) = reply;
+    let (at, (excerpt, snapshot)) = ask(request, path, READ_FILE, &query).await?;
     request.count_read(slice::from_ref(at.path()), excerpt.text.len())?;
     let seen = (at.path().clone(), snapshot);
     request.log.borrow_mut().seen.push(seen);
@@ -51,16 +48,12 @@ pub async fn read(
     range: &Read,
     lock: &LockOptions,
 ) -> Result<Readout> {
-    let path = request
-        .enter(
-            raw_path,
-            if lock.keep {
-                Access::Change
-            } else {
-                Access::Read
-            },
-        )
-        .await?;
+    let access = if lock.keep {
+        Access::Change
+    } else {
+        Access::Read
+    };
+    let path = request.enter(raw_path, access).await?;
     request.session.limiter.admit_reading()?;
     let readout = read_uncounted(request, path, range, lock).await?;
     let mut counted = request.count_read(slice::from_ref(&readout.path), readout.chunk.bytes_read);
@@ -96,11 +89,10 @@ async fn read_uncounted(
         ticket,
         claim,
     } = request.send(path, READ_FILE, lock, range).await?;
-    let lock_id = request.session.locks.settle(claim, &at, &ticket.worker);
     Ok(Readout {
+        lock_id: request.session.locks.settle(claim, &at, &ticket.worker),
         path: at.path().clone(),
         chunk: reply,
-        lock_id,
     })
 }
 
@@ -115,10 +107,8 @@ pub(super) async fn lock(request: &Request, path: AbsPath) -> Option<String> {
         keep: true,
         id: None,
     };
-    read_uncounted(request, path, &nothing, &keep)
-        .await
-        .ok()?
-        .lock_id
+    let readout = read_uncounted(request, path, &nothing, &keep).await;
+    readout.ok()?.lock_id
 }
 
 /// Waits for the earlier requests on the locked file, so that it can be sent right behind a write.
@@ -132,11 +122,8 @@ pub async fn unlock(request: &Request, id: &str) -> Result<bool> {
 
 /// Takes one place in the queue for a request that will read all of these in turn.
 pub async fn queue_reads(request: &Request, raw_paths: &[String]) -> Result<()> {
-    let locate = || {
-        Ok(Vec::from_iter(
-            raw_paths.iter().filter_map(|raw| request.locate(raw).ok()),
-        ))
-    };
+    let paths = raw_paths.iter().filter_map(|raw| request.locate(raw).ok());
+    let locate = || Ok(Vec::from_iter(paths));
     request.enter_with(locate, Access::Read).await?;
     // Each is logged when it is read.
     request.log.take();
@@ -158,49 +145,28 @@ pub async fn describe(
     if meta.kind != Kind::File || meta.size > MAX_COUNTED_BYTES || !at.ops().contains(Ops::READ) {
         return Ok((meta, None));
     }
-    let counted = request
-        .send(
-            at.path().clone(),
-            READ_FILE,
-            LockOptions::BRIEF,
-            &CountLines,
-        )
-        .await;
-    Ok((meta, counted.ok().map(|answered| answered.reply)))
+    let counted = ask(request, at.path().clone(), READ_FILE, &CountLines).await;
+    Ok((meta, counted.ok().map(|(_, facts)| facts)))
 }
 
 pub async fn list(request: &Request, raw_path: &str, query: &ListQuery) -> Result<Listing> {
     let session = request.session;
-    let path = request
-        .enter(
-            raw_path,
-            if query.max_depth > 1 {
-                Access::Scan
-            } else {
-                Access::Read
-            },
-        )
-        .await?;
+    let access = if query.max_depth > 1 {
+        Access::Scan
+    } else {
+        Access::Read
+    };
+    let path = request.enter(raw_path, access).await?;
     if query.filter.glob.is_some() {
         session.limiter.admit_search(query.after.is_some()).await?;
     }
-    let need = Need::of(Ops::LIST, FileKind::Folder);
-    let Answered {
-        at,
-        reply: mut page,
-        ..
-    } = request.send(path, need, LockOptions::BRIEF, query).await?;
-    page.entries.retain(|entry| {
-        session
-            .grants
-            .may_show(&at, &entry.path, entry.kind.into(), Ops::LIST)
-    });
+    let (at, mut page) = ask(request, path, LIST_FOLDER, query).await?;
+    let grants = session.grants;
+    page.entries
+        .retain(|entry| grants.may_show(&at, &entry.path, entry.kind.into(), Ops::LIST));
     recheck_examples(request, &at, &mut page.gaps);
-    let next = page
-        .entries
-        .last()
-        .filter(|_| page.more)
-        .map(|entry| entry.path.clone());
+    let last = page.entries.last().filter(|_| page.more);
+    let next = last.map(|entry| entry.path.clone());
     Ok(Listing {
         folder: at.path().clone(),
         page,
@@ -247,34 +213,25 @@ pub async fn search<T>(
         }
     }
     if meta.kind == Kind::Folder {
-        request.authorize(top.path().clone(), Need::of(Ops::LIST, FileKind::Folder))?;
+        request.authorize(top.path().clone(), LIST_FOLDER)?;
     }
     let need = Need::of(Ops::READ, meta.kind.into());
-    let answered = request
-        .send(top.path().clone(), need, LockOptions::BRIEF, &query)
-        .await?;
-    let Answered {
-        at,
-        reply: mut matches,
-        ..
-    } = answered;
+    let (at, mut matches) = ask(request, top.path().clone(), need, &query).await?;
     for file in &matches.files {
         request.wait_for_walk(&at.path().join(&file.path)).await?;
     }
-    matches.files.retain(|file| {
-        session
-            .grants
-            .may_show(&at, &file.path, FileKind::File, Ops::READ)
-    });
+    let grants = session.grants;
+    matches
+        .files
+        .retain(|file| grants.may_show(&at, &file.path, FileKind::File, Ops::READ));
     recheck_examples(request, &at, &mut matches.gaps);
     let shown = show(at.path(), &mut matches);
-    let files: Vec<_> = matches
-        .files
-        .iter()
-        .map(|file| at.path().join(&file.path))
-        .collect();
-    let each = files.iter().zip(&matches.files);
-    let bytes = each.map(|(path, file)| bytes_shown(path, file)).sum();
+    let (mut files, mut bytes) = (Vec::new(), 0);
+    for file in &matches.files {
+        let path = at.path().join(&file.path);
+        bytes += bytes_shown(&path, file);
+        files.push(path);
+    }
     request.count_read(&files, bytes)?;
     Ok(shown)
 }
@@ -306,9 +263,6 @@ pub fn watch_warning(request: &Request, id: &str) -> Option<String> {
 
 pub async fn unwatch(request: &Request, id: &str) -> Result<bool> {
     request.enter_with(|| Ok([]), Access::Read).await?;
-    Ok(!request
-        .session
-        .watches
-        .remove(|watch| watch.id == id)
-        .is_empty())
+    let removed = request.session.watches.remove(|watch| watch.id == id);
+    Ok(!removed.is_empty())
 }

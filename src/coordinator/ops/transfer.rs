@@ -3,19 +3,19 @@
 
 use rustix::io::Errno;
 
-use super::delete::removals;
-use super::lookup::{find, find_removable, locate_name, refuse_final_slash, resolve};
+use super::delete::{apply_steps, removals};
+use super::lookup::{LIST_FOLDER, find, find_removable, locate_name, refuse_final_slash, resolve};
 use super::read::lock;
 use crate::config::ChangeKinds;
 use crate::coordinator::change::{
-    self, Action, Applied, Contents, Expected, Intent, Plan, Step, check_transfer, scan_tree,
+    Action, Applied, Contents, Expected, Intent, Step, check_transfer, scan_tree,
 };
 use crate::coordinator::error::{Cause, Code, Error, Result};
 use crate::coordinator::grants::{Checked, LockOptions, Need};
 use crate::coordinator::queue::Access;
 use crate::coordinator::request::Request;
 use crate::policy::path::loose;
-use crate::policy::{AbsPath, FileKind, Ops, RelPath, Transfer};
+use crate::policy::{AbsPath, Ops, RelPath, Transfer};
 use crate::util::escape::Escaped;
 use crate::wire::spawn::Role;
 use crate::wire::{Attributes, Existing, Kind, Meta, TreeEntry, WorkerError};
@@ -31,7 +31,7 @@ pub async fn copy(
     let [from, to] = request.enter_with(locate, Access::Change).await?;
     let (from, meta) = find(request, from, Ops::READ).await?;
     if meta.kind == Kind::Folder {
-        request.authorize(from.path().clone(), Need::of(Ops::LIST, FileKind::Folder))?;
+        request.authorize(from.path().clone(), LIST_FOLDER)?;
         if !recursive || !from.grant().is_folder() {
             let message = format!("{} is a folder; copy it with recursive: true", from.path());
             let error = Code::InvalidParams.because(message);
@@ -44,23 +44,12 @@ pub async fn copy(
         return Err(Code::Exists.because(message));
     };
     let entries = scan_tree(request, &from, Transfer::CopyTo(to.path().clone()), true).await?;
-    let mut intent = Intent::new(
-        "copy",
-        ChangeKinds::ADD,
-        vec![from.path().clone(), to.path().clone()],
-    );
+    let paths = vec![from.path().clone(), to.path().clone()];
+    let mut intent = Intent::new("copy", ChangeKinds::ADD, paths);
     intent.exclusive = vec![to.path().clone()];
     add_copies(&mut intent, to.path(), &entries);
     let steps = copies(request, &from, &to, &entries, Existing::Refused)?;
-    change::apply(
-        request,
-        &Plan {
-            intent,
-            steps,
-            ..Plan::default()
-        },
-    )
-    .await
+    apply_steps(request, intent, steps).await
 }
 
 /// The two ends of a move, and what is at each.
@@ -89,26 +78,14 @@ pub async fn rename(
     let [from, to] = request.enter_with(locate, Access::Change).await?;
     let (from, meta) = find_removable(request, from, Ops::RENAME).await?;
     let (to, existing) = resolve_destination(request, &from, meta.kind, raw_to, to).await?;
-    let mut the_move = Move {
-        from,
-        meta,
-        to,
-        replaced: None,
+    let replaced = match existing {
+        Some(existing) => {
+            Some(check_replaceable(request, (&from, meta), (&to, existing), overwrite).await?)
+        }
+        None => None,
     };
-    if let Some(existing) = existing {
-        the_move.replaced = Some(
-            the_move
-                .check_replaceable(request, existing, overwrite)
-                .await?,
-        );
-    }
-    check_transfer(
-        request,
-        &the_move.from,
-        &the_move.transfer(),
-        &RelPath::default(),
-        meta.kind,
-    )?;
+    let transfer = Transfer::MoveTo(to.path().clone());
+    check_transfer(request, &from, &transfer, &RelPath::default(), meta.kind)?;
 
     let ops = if existing.is_some() {
         Ops::RENAME.union(Ops::DELETE)
@@ -117,14 +94,15 @@ pub async fn rename(
     };
     // The gate cannot see that a file holds no credential, but a copy is made of what is shown.
     let rules = &request.session.policy.rules;
-    let must_copy = meta.kind == Kind::File
-        && rules.move_changes_blanking(the_move.from.path(), the_move.to.path());
-    if !must_copy
-        && let Some(shared) = request
-            .session
-            .grants
-            .shared_grant(&the_move.from, &the_move.to, ops)
-    {
+    let must_copy = meta.kind == Kind::File && rules.move_changes_blanking(from.path(), to.path());
+    let grants = request.session.grants;
+    let the_move = Move {
+        from,
+        meta,
+        to,
+        replaced,
+    };
+    if !must_copy && let Some(shared) = grants.shared_grant(&the_move.from, &the_move.to, ops) {
         // Where the filesystem lacks RENAME_NOREPLACE, a privileged worker looks first. It holds
         // no kept lock, and must not serve a grant that may not overwrite.
         let has_locks = lock.keep || !request.session.locks.beneath(shared.path()).is_empty();
@@ -149,63 +127,56 @@ fn is_same(a: &Meta, b: &Meta) -> bool {
     (a.kind, a.size, a.modified, a.created) == (b.kind, b.size, b.modified, b.created)
 }
 
+async fn check_replaceable(
+    request: &Request,
+    (from, meta): (&Checked, Meta),
+    (to, existing): (&Checked, Meta),
+    overwrite: bool,
+) -> Result<(Checked, TreeEntry)> {
+    let (from, to) = (from.path(), to.path());
+    // exFAT's inode numbers follow the spelling, so they cannot tell that the two are one.
+    if from != to && loose(from.bytes()) == loose(to.bytes()) && is_same(&meta, &existing) {
+        return Err(Code::Exists.because(format!(
+            "{to} is {from} itself, since its filesystem ignores case; move it to a third \
+                 name, and a second later to this one"
+        )));
+    }
+    if !overwrite && existing.kind == Kind::Folder {
+        let inside = to.join(from.name());
+        let message =
+            format!("{to} already exists; to move into it, give the new path itself: {inside}");
+        return Err(Code::Exists.because(message));
+    }
+    if !overwrite {
+        return Err(Error::from_worker(Errno::EXIST, to).caused_by(Cause::Replaceable));
+    }
+    if existing.identity == meta.identity {
+        return Err(Error::from_worker(Errno::EXIST, to));
+    }
+    let doomed = request.authorize(to.clone(), Need::of(Ops::DELETE, existing.kind.into()))?;
+    request.session.grants.check_displace(&doomed)?;
+    match (meta.kind == Kind::Folder, existing.kind == Kind::Folder) {
+        (true, false) => return Err(Error::from_worker(Errno::NOTDIR, to)),
+        (false, true) => return Err(Error::from_worker(Errno::ISDIR, to)),
+        _ => {}
+    }
+    let mut readable = true;
+    if existing.kind == Kind::File {
+        let scanned = scan_tree(request, &doomed, Transfer::Delete, true).await?;
+        readable = scanned.iter().all(|entry| entry.readable);
+    }
+    let entry = TreeEntry {
+        path: RelPath::default(),
+        meta: existing,
+        target: None,
+        readable,
+    };
+    Ok((doomed, entry))
+}
+
 impl Move {
     fn transfer(&self) -> Transfer {
         Transfer::MoveTo(self.to.path().clone())
-    }
-
-    async fn check_replaceable(
-        &self,
-        request: &Request,
-        existing: Meta,
-        overwrite: bool,
-    ) -> Result<(Checked, TreeEntry)> {
-        let from = self.from.path();
-        let to = self.to.path();
-        // exFAT's inode numbers follow the spelling, so they cannot tell that the two are one.
-        if from != to && loose(from.bytes()) == loose(to.bytes()) && is_same(&self.meta, &existing)
-        {
-            return Err(Code::Exists.because(format!(
-                "{to} is {from} itself, since its filesystem ignores case; move it to a third \
-                 name, and a second later to this one"
-            )));
-        }
-        if !overwrite && existing.kind == Kind::Folder {
-            let inside = to.join(self.from.path().name());
-            let message =
-                format!("{to} already exists; to move into it, give the new path itself: {inside}");
-            return Err(Code::Exists.because(message));
-        }
-        if !overwrite {
-            return Err(Error::from_worker(Errno::EXIST, to).caused_by(Cause::Replaceable));
-        }
-        if existing.identity == self.meta.identity {
-            return Err(Error::from_worker(Errno::EXIST, to));
-        }
-        let doomed = request.authorize(to.clone(), Need::of(Ops::DELETE, existing.kind.into()))?;
-        request.session.grants.check_displace(&doomed)?;
-        match (
-            self.meta.kind == Kind::Folder,
-            existing.kind == Kind::Folder,
-        ) {
-            (true, false) => return Err(Error::from_worker(Errno::NOTDIR, to)),
-            (false, true) => return Err(Error::from_worker(Errno::ISDIR, to)),
-            _ => {}
-        }
-        let mut readable = true;
-        if existing.kind == Kind::File {
-            let scanned = scan_tree(request, &doomed, Transfer::Delete, true).await?;
-            readable = scanned.iter().all(|entry| entry.readable);
-        }
-        Ok((
-            doomed,
-            TreeEntry {
-                path: RelPath::default(),
-                meta: existing,
-                target: None,
-                readable,
-            },
-        ))
     }
 
     fn intent(&self) -> Intent {
@@ -217,10 +188,7 @@ impl Move {
             intent.exclusive.clone_from(&intent.paths);
         }
         if let Some((_, entry)) = &self.replaced {
-            intent.kinds = intent
-                .kinds
-                .union(ChangeKinds::OVERWRITE)
-                .union(ChangeKinds::DELETE);
+            intent.kinds |= ChangeKinds::OVERWRITE | ChangeKinds::DELETE;
             intent.loses(self.to.path(), std::slice::from_ref(entry));
         }
         intent
@@ -243,10 +211,8 @@ impl Move {
             }
             expected = Expected::Version(self.meta.version());
         }
-        let replaced = self
-            .replaced
-            .as_ref()
-            .map(|(at, entry)| (at.clone(), entry.meta.version()));
+        let replaced = self.replaced.as_ref();
+        let replaced = replaced.map(|(at, entry)| (at.clone(), entry.meta.version()));
         let rename = Action::Rename {
             to: to.clone(),
             kind: self.meta.kind,
@@ -261,12 +227,7 @@ impl Move {
             // No other session may take the name between the look and the rename.
             intent.exclusive.clone_from(&intent.paths);
         }
-        let plan = Plan {
-            intent,
-            steps,
-            ..Plan::default()
-        };
-        let applied = change::apply(request, &plan).await?;
+        let applied = apply_steps(request, intent, steps).await?;
 
         // The holder of the overwritten file goes on holding its name: that is how it saves by rename.
         let locks = request.session.locks;
@@ -280,11 +241,8 @@ impl Move {
     async fn by_copy(&self, request: &Request, options: &LockOptions) -> Result<Option<String>> {
         let Move { from, to, .. } = self;
         let locks = request.session.locks;
-        locks.claim(
-            from.path(),
-            &request.worker(from.grant(), Role::Worker).await?,
-            options,
-        )?;
+        let worker = request.worker(from.grant(), Role::Worker).await?;
+        locks.claim(from.path(), &worker, options)?;
         let entries = scan_tree(request, from, self.transfer(), true).await?;
         let mut intent = self.intent();
         add_copies(&mut intent, to.path(), &entries);
@@ -302,23 +260,11 @@ impl Move {
         } else {
             Role::Privileged
         };
-        steps.push(Step::new(
-            from.clone(),
-            role,
-            Action::ReleaseLocks,
-            Expected::Anything,
-        ));
+        let release = Step::new(from.clone(), role, Action::ReleaseLocks, Expected::Anything);
+        steps.push(release);
         steps.extend(removals(request, from, &entries, Ops::RENAME, role)?);
         let held = locks.beneath(from.path());
-        change::apply(
-            request,
-            &Plan {
-                intent,
-                steps,
-                ..Plan::default()
-            },
-        )
-        .await?;
+        apply_steps(request, intent, steps).await?;
 
         let own_lock = held
             .iter()
@@ -402,10 +348,8 @@ fn copies(
     let grants = request.session.grants;
     let mut steps = Vec::new();
     let mut last_steps = Vec::new();
-    for TreeEntry {
-        path, meta, target, ..
-    } in entries
-    {
+    for entry in entries {
+        let (path, meta) = (&entry.path, &entry.meta);
         let source = grants.authorize_beneath(from, path, Need::of(Ops::READ, meta.kind.into()))?;
         if meta.kind == Kind::Other {
             let error = Error::from_worker(WorkerError::WrongKind(Kind::Other), source.path());
@@ -435,7 +379,7 @@ fn copies(
                 }
             }
             Kind::Link => Action::MakeLink {
-                target: target.clone().unwrap_or_default().into_vec(),
+                target: entry.target.clone().unwrap_or_default().into_vec(),
                 existing,
             },
             Kind::Folder | Kind::Other => {

@@ -80,11 +80,8 @@ pub async fn own_changes(
         let is_listed = !change.is_unfinished || change.begin.is_open;
         is_listed && change.number < below && is_own(request, change)
     };
-    request
-        .session
-        .history()
-        .latest(count, wanted)
-        .map_err(Error::unreadable_store)
+    let latest = request.session.history().latest(count, wanted);
+    latest.map_err(Error::unreadable_store)
 }
 
 /// Takes back one of this client's changes, by default the last that still stands. `None` if
@@ -120,10 +117,8 @@ pub async fn undo_own(
     }
     check_not_open(request, &change)?;
     let changes = timeline::for_changes(vec![change.clone()]).map_err(Error::unreadable_store)?;
-    Ok(Some((
-        change,
-        undo(request, &changes, None, UndoOptions::default()).await?,
-    )))
+    let undone = undo(request, &changes, None, UndoOptions::default()).await?;
+    Ok(Some((change, undone)))
 }
 
 /// Its command would go on from files that are no longer as it left them.
@@ -162,11 +157,10 @@ pub async fn undo(
         .lock_paths(&Key::of_paths(&intent.exclusive, Sharing::Exclusive))
         .await?;
     if !options.force && !options.is_whole_session {
-        for change in changes
-            .iter()
-            .filter(|change| !change.is_unfinished || !change.begin.takes_back())
-        {
-            check_not_displaced(change, changes)?;
+        for change in changes {
+            if !change.is_unfinished || !change.begin.takes_back() {
+                check_not_displaced(change, changes)?;
+            }
         }
     }
     let Reversal {
@@ -185,11 +179,9 @@ pub async fn undo(
         describe_steps(&mut intent, &steps);
         if request.options.actor == Actor::Peer {
             count_steps(&mut intent, &steps);
-        }
-        if request.options.actor == Actor::Peer
-            && request.session.policy.settings.ask != ChangeKinds::empty()
-        {
-            add_diffs(&mut intent, changes)?;
+            if !request.session.policy.settings.ask.is_empty() {
+                add_diffs(&mut intent, changes)?;
+            }
         }
         let mut undoes = BTreeMap::<_, Vec<_>>::new();
         for change in changes {
@@ -209,31 +201,23 @@ pub async fn undo(
             ..Plan::default()
         };
         let applied = change::apply(request, &plan).await?;
-        leftovers.extend(
-            applied
-                .kept
-                .into_iter()
-                .map(|folder| (folder, NOT_EMPTY.into())),
-        );
+        for folder in applied.kept {
+            leftovers.insert(folder, NOT_EMPTY.into());
+        }
         change_id = applied.change_id;
     }
-    let leftovers = leftovers
-        .iter()
-        .map(|(path, why)| format!("{path} {why}"))
-        .collect();
+    let sentences = leftovers.iter().map(|(path, why)| format!("{path} {why}"));
     Ok(Undone {
         change_id,
-        leftovers,
+        leftovers: sentences.collect(),
     })
 }
 
 fn intent_for(changes: &[RecordedChange], planned: Option<&Planned>) -> Intent {
+    let all = changes.iter().flat_map(|change| &change.begin.paths);
     let paths: BTreeSet<_> = match planned.and_then(|planned| planned.paths.as_ref()) {
         Some(paths) => paths.iter().collect(),
-        None => changes
-            .iter()
-            .flat_map(|change| &change.begin.paths)
-            .collect(),
+        None => all.collect(),
     };
     let paths = paths.into_iter().cloned().collect();
     let mut intent = Intent::new(UNDO_VERB, ChangeKinds::empty(), paths);
@@ -241,10 +225,8 @@ fn intent_for(changes: &[RecordedChange], planned: Option<&Planned>) -> Intent {
         intent.paths.clone()
     } else {
         let steps = changes.iter().flat_map(|change| &change.steps);
-        BTreeSet::from_iter(steps.map(|step| &step.grant))
-            .into_iter()
-            .cloned()
-            .collect()
+        let grants = BTreeSet::from_iter(steps.map(|step| &step.grant));
+        grants.into_iter().cloned().collect()
     };
     intent.undoes = changes.iter().map(|change| change.id.clone()).collect();
     intent.basis = intent.undoes.concat().into();
@@ -296,10 +278,8 @@ fn add_diffs(intent: &mut Intent, changes: &[RecordedChange]) -> Result<()> {
     for change in changes {
         for step in &change.steps {
             let Some(diff) = &step.diff else { continue };
-            let diff = change
-                .history
-                .whole(diff)
-                .map_err(Error::unreadable_store)?;
+            let diff = change.history.whole(diff);
+            let diff = diff.map_err(Error::unreadable_store)?;
             let _ = writeln!(intent.listing, "\\ This is taken back in {}:", step.path);
             intent.listing += &String::from_utf8_lossy(&diff);
         }
@@ -311,22 +291,12 @@ fn add_diffs(intent: &mut Intent, changes: &[RecordedChange]) -> Result<()> {
 fn check_not_displaced(change: &RecordedChange, all: &[RecordedChange]) -> Result<()> {
     // The policy of `grantfs undo` lifts every pattern.
     let rules = Rules::built_in();
-    let is_guarded = |folder: &AbsPath| {
-        decide(
-            View::of(&rules),
-            folder,
-            FileKind::Link,
-            Operation::PlaceLink,
-        )
-        .is_err()
-    };
-    match change
-        .history
-        .displacing(change, is_guarded, |later| {
-            all.iter().any(|each| each.id == later.id)
-        })
-        .map_err(Error::unreadable_store)?
-    {
+    let view = View::of(&rules);
+    let is_guarded =
+        |folder: &AbsPath| decide(view, folder, FileKind::Link, Operation::PlaceLink).is_err();
+    let is_undone_too = |later: &RecordedChange| all.iter().any(|each| each.id == later.id);
+    let displacing = change.history.displacing(change, is_guarded, is_undone_too);
+    match displacing.map_err(Error::unreadable_store)? {
         None => Ok(()),
         Some(later) => Err(Code::Conflict.because(format!(
             "{} ({}) came later, so nothing was undone; undo that first",

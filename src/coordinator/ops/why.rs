@@ -8,6 +8,7 @@ use crate::coordinator::change::{check_repositories, scan_tree};
 use crate::coordinator::error::{Code, Error, Result};
 use crate::coordinator::grants::{Grant, Grants, Need};
 use crate::coordinator::request::Request;
+use crate::coordinator::session::Session;
 use crate::policy::repository::Effect;
 use crate::policy::{AbsPath, FileKind, Operation, Ops, Transfer};
 use crate::sandbox::landlock_alone_withholds;
@@ -33,41 +34,42 @@ pub async fn explain(request: &Request, op: Ops, raw_path: &str) -> Result<Expla
     request.log.borrow_mut().name(&path);
     let decided = try_out(request, op, path.clone()).await;
     let path = request.log.borrow().last_path().cloned().unwrap_or(path);
-    let refusal = match decided {
-        Ok(rule) => {
-            let layer = "Landlock and seccomp hold the worker to that grant";
-            return Ok(Explanation {
-                allowed: true,
-                path,
-                rule,
-                layer,
-            });
+    let allowed = decided.is_ok();
+    let (rule, layer) = match decided {
+        Ok(rule) => (rule, "Landlock and seccomp hold the worker to that grant"),
+        Err(error) if error.code == Code::Denied => {
+            explain_refusal(session, op, &path, error.message)
         }
-        Err(error) if error.code == Code::Denied => error.message,
         Err(error) => return Err(error),
     };
-    let layer = if refusal == hard_linked(&path).message {
-        "grantfs's own code: the worker's check"
-    } else {
-        layer_refusing(session.grants, op, &path)
-    };
-    let is_askable = session.policy.askable_at(&path).contains(op)
-        && session
-            .grants
-            .check_rules(&path, Need::of(op, FileKind::Unknown))
-            .is_ok();
-    let rule = if is_askable {
-        let consequence = "so nothing is granted there until the user approves a request";
-        format!("{path} lies under a --root, {consequence}")
-    } else {
-        refusal
-    };
     Ok(Explanation {
-        allowed: false,
-        layer,
+        allowed,
         path,
         rule,
+        layer,
     })
+}
+
+/// The rule, and the layer that enforces it.
+fn explain_refusal(
+    session: &Session,
+    op: Ops,
+    path: &AbsPath,
+    refusal: String,
+) -> (String, &'static str) {
+    let layer = if refusal == hard_linked(path).message {
+        "grantfs's own code: the worker's check"
+    } else {
+        layer_refusing(session.grants, op, path)
+    };
+    let need = Need::of(op, FileKind::Unknown);
+    if session.policy.askable_at(path).contains(op)
+        && session.grants.check_rules(path, need).is_ok()
+    {
+        let consequence = "so nothing is granted there until the user approves a request";
+        return (format!("{path} lies under a --root, {consequence}"), layer);
+    }
+    (refusal, layer)
 }
 
 /// Asks what the operation would ask, and says what allows it.
@@ -102,17 +104,14 @@ async fn try_out(request: &Request, op: Ops, path: AbsPath) -> Result<String> {
         Ops::CREATE => ChangeKinds::ADD,
         _ => ChangeKinds::empty(),
     };
-    let mut rule = format!(
-        "the policy grants {} on {}",
-        at.grant().ops(),
-        at.grant().path()
-    );
+    let (grant, is_change) = (at.grant(), op.intersects(Ops::CHANGE));
+    let mut rule = format!("the policy grants {} on {}", grant.ops(), grant.path());
     if policy.settings.ask.intersects(change) {
         rule += ", and --ask holds each such change for the user";
     }
     for lift in policy
         .rules
-        .describe_lifts(at.path(), kind.into(), op.intersects(Ops::CHANGE))
+        .describe_lifts(at.path(), kind.into(), is_change)
     {
         rule += &format!("; {lift}");
     }
@@ -162,19 +161,17 @@ fn layer_refusing(grants: &Grants, op: Ops, path: &AbsPath) -> &'static str {
 /// Whether `path` is hidden, and Landlock lets the gate read no folder above it. The gate gets no
 /// right on the grant's top, a hidden folder, or one that a pattern or a fixed path goes through.
 fn is_withheld_from_gate(grants: &Grants, grant: &Grant, path: &AbsPath) -> bool {
+    let operations = [
+        Operation::Use(Ops::READ),
+        Operation::PlaceLink,
+        Operation::Displace,
+    ];
+    let kind = FileKind::Folder;
+    let needs = operations.map(|operation| Need { operation, kind });
     let is_guarded = |folder: AbsPath| {
-        let kind = FileKind::Folder;
-        [
-            Operation::Use(Ops::READ),
-            Operation::PlaceLink,
-            Operation::Displace,
-        ]
-        .into_iter()
-        .any(|operation| {
-            grants
-                .check_rules(&folder, Need { operation, kind })
-                .is_err()
-        })
+        needs
+            .iter()
+            .any(|need| grants.check_rules(&folder, *need).is_err())
     };
     let above = path.ancestors().skip(1);
     let mut between = above.take_while(|folder| !folder.covers(grant.path()));

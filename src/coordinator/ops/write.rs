@@ -3,7 +3,7 @@
 use super::lookup::{refuse_final_slash, refuse_twin_parent};
 use crate::config::ChangeKinds;
 use crate::coordinator::change::{self, Applied, Intent, Plan, Preview, Write};
-use crate::coordinator::error::{Cause, Code, Error, Result};
+use crate::coordinator::error::{Cause, Code, Result};
 use crate::coordinator::grants::{LockOptions, Need};
 use crate::coordinator::queue::Access;
 use crate::coordinator::request::{RACE_RETRIES, Request};
@@ -47,15 +47,7 @@ pub async fn write(
     content: Content,
     options: WriteOptions,
 ) -> Result<Applied> {
-    let WriteOptions {
-        place,
-        existing,
-        make_parents,
-        executable,
-        if_version,
-        lock,
-        preview,
-    } = options;
+    let (place, existing, preview) = (options.place, options.existing, options.preview);
     let path = request.enter(raw_path, Access::Change).await?;
     refuse_final_slash(raw_path, &path)?;
     let verb = match (&content, place) {
@@ -68,32 +60,8 @@ pub async fn write(
     } else {
         diff_to_keep(request.session, &content, place)
     };
-    let change = Change::Write {
-        content,
-        place,
-        existing,
-        make_parents: false,
-        diff,
-        executable,
-    };
-    // seccomp lets only a worker with `write` set a mode.
-    let ops = if existing == Existing::Required || executable == Some(true) {
-        Ops::WRITE
-    } else {
-        Ops::CREATE
-    };
-    let op = Prepare {
-        change,
-        if_version: if_version.map(|version| request.session.seen.after_renames(version)),
-        batch: random_u64(),
-    };
-    let writes = vec![Write {
-        path,
-        need: Need::of(ops, FileKind::File),
-        op,
-        lock,
-    }];
-    match apply_writes(request, verb, writes, preview, make_parents).await {
+    let write = write_of(request.session, path, content, diff, &options, random_u64());
+    match apply_writes(request, verb, vec![write], preview, options.make_parents).await {
         // The worker treats the file as one to be created wherever `write` is missing.
         Err(error) if error.code == Code::Exists && existing == Existing::Allowed => {
             Err(Code::Denied.because(
@@ -105,14 +73,43 @@ pub async fn write(
     }
 }
 
+fn write_of(
+    session: &Session,
+    path: AbsPath,
+    content: Content,
+    diff: Diff,
+    options: &WriteOptions,
+    batch: u64,
+) -> Write {
+    let change = Change::Write {
+        content,
+        place: options.place,
+        existing: options.existing,
+        make_parents: false,
+        diff,
+        executable: options.executable,
+    };
+    // seccomp lets only a worker with `write` set a mode.
+    let needs_write = options.existing == Existing::Required || options.executable == Some(true);
+    let ops = if needs_write { Ops::WRITE } else { Ops::CREATE };
+    let if_version = options.if_version.map(|it| session.seen.after_renames(it));
+    Write {
+        path,
+        need: Need::of(ops, FileKind::File),
+        op: Prepare {
+            change,
+            if_version,
+            batch,
+        },
+        lock: options.lock.clone(),
+    }
+}
+
 /// The log and the user's prompt show a diff. Bulk data must not fill the undo store with its own.
-pub(super) fn diff_to_keep(session: &Session, content: &Content, place: Place) -> Diff {
+fn diff_to_keep(session: &Session, content: &Content, place: Place) -> Diff {
     let policy = session.policy;
-    if policy
-        .settings
-        .ask
-        .intersects(ChangeKinds::ADD.union(ChangeKinds::OVERWRITE))
-    {
+    let writing = ChangeKinds::ADD | ChangeKinds::OVERWRITE;
+    if policy.settings.ask.intersects(writing) {
         return Diff::Always;
     }
     let is_upload = matches!(content, Content::Bytes(_)) && place != Place::Whole;
@@ -134,12 +131,8 @@ pub async fn edit_files(
             "files must list from 1 to {MAX_EDITED_FILES} files"
         )));
     }
-    let locate = || {
-        files
-            .iter()
-            .map(|(raw_path, _)| request.locate(raw_path))
-            .collect()
-    };
+    let located = files.iter().map(|(raw_path, _)| request.locate(raw_path));
+    let locate = || located.collect();
     let paths: Vec<_> = request.enter_with(locate, Access::Change).await?;
     let contents = files.into_iter().map(|(_, content)| content);
     edit_together(request, paths.into_iter().zip(contents), preview).await
@@ -152,27 +145,8 @@ pub(super) async fn edit_together(
     preview: Preview,
 ) -> Result<Applied> {
     let batch = random_u64();
-    let edit = |(path, content)| {
-        let change = Change::Write {
-            content,
-            place: Place::Whole,
-            existing: Existing::Required,
-            make_parents: false,
-            diff: Diff::OfText,
-            executable: None,
-        };
-        let op = Prepare {
-            change,
-            if_version: None,
-            batch,
-        };
-        Write {
-            path,
-            need: Need::of(Ops::WRITE, FileKind::File),
-            op,
-            lock: LockOptions::default(),
-        }
-    };
+    let (session, options) = (request.session, WriteOptions::new(Existing::Required));
+    let edit = |(path, content)| write_of(session, path, content, Diff::OfText, &options, batch);
     apply_writes(request, "edit", files.map(edit).collect(), preview, false).await
 }
 
@@ -218,15 +192,13 @@ async fn apply_writes(
     };
     let mut retries = 0..RACE_RETRIES;
     loop {
-        match change::apply(request, &plan).await {
-            Err(Error {
-                cause: Cause::Overtaken,
-                ..
-            }) if retries.next().is_some() => {}
-            Err(Error {
-                cause: Cause::Worker(said),
-                ..
-            }) if may_make_parents && said.0 == WorkerError::NoParent => {
+        let error = match change::apply(request, &plan).await {
+            Ok(applied) => return Ok(applied),
+            Err(error) => error,
+        };
+        match &error.cause {
+            Cause::Overtaken if retries.next().is_some() => {}
+            Cause::Worker(said) if may_make_parents && said.0 == WorkerError::NoParent => {
                 Box::pin(refuse_twin_parent(request, &said.1)).await?;
                 may_make_parents = false;
                 if let Change::Write { make_parents, .. }
@@ -235,7 +207,7 @@ async fn apply_writes(
                     *make_parents = true;
                 }
             }
-            outcome => return outcome,
+            _ => return Err(error),
         }
     }
 }

@@ -110,11 +110,7 @@ impl QuestionInfo {
         QuestionInfo {
             id: question.id.clone(),
             kind: question.kind().into(),
-            paths: question
-                .paths
-                .iter()
-                .map(|path| path.text().into())
-                .collect(),
+            paths: question.paths.iter().map(|it| it.text().into()).collect(),
             message,
             summary: question.headline(),
             requester: question.requester(),
@@ -128,11 +124,8 @@ impl QuestionInfo {
 
     /// Escaped. Every line that a peer could shape starts with a mark of ours.
     fn lines(&self) -> impl Iterator<Item = String> {
-        let mut lines = vec![format!(
-            "grantfs: {} asks to {}",
-            Escaped(&self.requester),
-            Escaped(&self.summary)
-        )];
+        let (requester, summary) = (Escaped(&self.requester), Escaped(&self.summary));
+        let mut lines = vec![format!("grantfs: {requester} asks to {summary}")];
         if self.paths.len() > 1 {
             lines.extend(self.paths.iter().map(|path| format!("  {}", Escaped(path))));
         }
@@ -140,14 +133,10 @@ impl QuestionInfo {
             lines.push("Its own words, which grantfs has not checked:".into());
             lines.push(format!("| {}", Escaped(&self.message)));
         }
-        let diff = self
-            .diff
-            .as_deref()
-            .unwrap_or_default()
-            .split_terminator('\n');
-        lines
-            .into_iter()
-            .chain(diff.map(|line| format!("| {}", Escaped(line.replace('\t', "    ")))))
+        let diff = self.diff.as_deref().unwrap_or_default();
+        let quote = |line: &str| format!("| {}", Escaped(line.replace('\t', "    ")));
+        let quoted = diff.split_terminator('\n').map(quote);
+        lines.into_iter().chain(quoted)
     }
 
     /// For a dialog or a terminal.

@@ -206,10 +206,8 @@ impl Question {
     }
 
     async fn time_out(self: Rc<Self>) {
-        if tokio::time::timeout_at(self.deadline.get(), self.settled.wait())
-            .await
-            .is_err()
-        {
+        let settled = tokio::time::timeout_at(self.deadline.get(), self.settled.wait());
+        if settled.await.is_err() {
             let _ = self.decline(Answerer::Timeout, None);
         }
     }
@@ -229,20 +227,12 @@ impl Question {
     pub fn headline(&self) -> String {
         match &self.subject {
             Subject::Consent { ops, .. } => summary(&format!("allow {ops} on"), &self.paths),
-            Subject::Change {
-                verb,
-                unsaved: None,
-                ..
-            } => summary(verb, &self.paths),
-            Subject::Change {
-                verb,
-                unsaved: Some(why),
-                ..
-            } => {
-                format!(
-                    "{}, which cannot be undone ({why})",
-                    summary(verb, &self.paths)
-                )
+            Subject::Change { verb, unsaved, .. } => {
+                let what = summary(verb, &self.paths);
+                match unsaved {
+                    Some(why) => format!("{what}, which cannot be undone ({why})"),
+                    None => what,
+                }
             }
         }
     }
@@ -348,10 +338,9 @@ impl Question {
                 self.id
             ));
         }
-        let outcome = if verdict == Verdict::Approved {
-            "approved"
-        } else {
-            "declined"
+        let outcome = match verdict {
+            Verdict::Approved => "approved",
+            Verdict::Declined | Verdict::Unanswered => "declined",
         };
         let (by, uid) = match by {
             Answerer::Terminal(uid) => ("terminal", Some(uid)),
@@ -416,18 +405,15 @@ impl Question {
             self.granted.replace(grant(options.clone()).await);
         }
         let _ = self.settled.set(());
-        let Granted {
-            grants, problems, ..
-        } = self.granted();
-        if grants.is_empty() {
-            return Err(format!("nothing was granted: {}", problems.join("; ")));
+        let granted = self.granted();
+        if granted.grants.is_empty() {
+            return Err(format!(
+                "nothing was granted: {}",
+                granted.problems.join("; ")
+            ));
         }
-        let lines: Vec<_> = grants
-            .into_iter()
-            .map(|(_, line)| line)
-            .chain(problems)
-            .collect();
-        Ok(lines.join("\n"))
+        let lines = granted.grants.into_iter().map(|(_, line)| line);
+        Ok(Vec::from_iter(lines.chain(granted.problems)).join("\n"))
     }
 
     /// Approves it, and for a while the session's later changes of its kind.
@@ -442,10 +428,8 @@ impl Question {
         };
         let said = self.approve(options, by).await?;
         self.origin.standing.add(&self.id, kinds, time);
-        let kinds = kinds
-            .names()
-            .join(" or ")
-            .replace("command", "run commands");
+        let kinds = kinds.names().join(" or ");
+        let kinds = kinds.replace("command", "run commands");
         Ok(format!(
             "{said}\nFor {:#}, this session may also {kinds} without asking, where that can be \
              undone. To end that early: grantfs deny {}",

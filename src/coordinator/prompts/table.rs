@@ -75,11 +75,7 @@ impl Prompts {
     fn find(&self, wanted: impl Fn(&Question) -> bool) -> Option<Rc<Question>> {
         let mut questions = self.questions.borrow_mut();
         questions.retain(|question| !question.is_stale());
-        questions
-            .iter()
-            .rev()
-            .find(|question| wanted(question))
-            .cloned()
+        questions.iter().rfind(|question| wanted(question)).cloned()
     }
 
     pub fn by_id(&self, id: &str) -> Option<Rc<Question>> {
@@ -96,12 +92,9 @@ impl Prompts {
     }
 
     pub fn open(&self) -> Vec<Rc<Question>> {
-        self.questions
-            .borrow()
-            .iter()
-            .filter(|question| question.is_open())
-            .cloned()
-            .collect()
+        let mut questions = self.questions.borrow().clone();
+        questions.retain(|question| question.is_open());
+        questions
     }
 
     /// Puts a new question to the user. `diff` may be empty.
@@ -139,10 +132,7 @@ impl Prompts {
 
     fn check_room(&self, diff: &str) -> Result<(), TooMany> {
         let open = self.open();
-        let diff_bytes: usize = open
-            .iter()
-            .map(|question| question.diff.borrow().len())
-            .sum();
+        let diff_bytes: usize = open.iter().map(|it| it.diff.borrow().len()).sum();
         let waiting = if open.len() >= MAX_OPEN {
             format!("{MAX_OPEN} requests")
         } else if !diff.is_empty() && diff_bytes > MAX_OPEN_DIFF_BYTES {

@@ -8,7 +8,7 @@ use crate::config::ChangeKinds;
 use crate::coordinator::ipc::Supervisor;
 use crate::coordinator::prompts::{Answerer, Question, Subject, Verdict};
 use crate::coordinator::session::Session;
-use crate::coordinator::trees::{Asked, Tree};
+use crate::coordinator::trees::{Asked, TreeState};
 use crate::policy::AbsPath;
 use crate::util::escape::{Escaped, clipped};
 use crate::wire::supervisor::{self, ToSupervisor};
@@ -22,7 +22,7 @@ const MAX_KEPT_APPROVALS: usize = 64;
 pub fn ask(
     session: &'static Session,
     supervisor: &'static Supervisor,
-    tree: Rc<Tree>,
+    tree: Rc<TreeState>,
     about: supervisor::Question,
     command: &str,
     path: &AbsPath,
@@ -39,18 +39,17 @@ pub fn ask(
             tree.has_asked.notify_one();
             tokio::task::spawn_local(pass_on_answer(supervisor, tree, question));
         }
-        answer => supervisor.send(&ToSupervisor::Approval(
-            tree.number,
-            about,
-            answer.map(drop),
-        )),
+        answer => {
+            let answer = answer.map(drop);
+            supervisor.send(&ToSupervisor::Approval(tree.number, about, answer));
+        }
     }
 }
 
 /// `None` if the user has approved it in advance.
 fn question_for(
     session: &Session,
-    tree: &Tree,
+    tree: &TreeState,
     about: &supervisor::Question,
     command: &str,
     path: &AbsPath,
@@ -105,7 +104,7 @@ fn verb_for(kinds: ChangeKinds) -> &'static str {
     }
 }
 
-async fn pass_on_answer(supervisor: &Supervisor, tree: Rc<Tree>, question: Rc<Question>) {
+async fn pass_on_answer(supervisor: &Supervisor, tree: Rc<TreeState>, question: Rc<Question>) {
     let settled = question.settled.wait();
     if tree.ended.run_until_cancelled(settled).await.is_none() || tree.leaves_questions.get() {
         return;
@@ -129,7 +128,11 @@ async fn pass_on_answer(supervisor: &Supervisor, tree: Rc<Tree>, question: Rc<Qu
 }
 
 /// No call of the tree waits for the `chosen` questions any more.
-pub fn withdraw(session: &Session, tree: &Tree, chosen: impl Fn(&supervisor::Question) -> bool) {
+pub fn withdraw(
+    session: &Session,
+    tree: &TreeState,
+    chosen: impl Fn(&supervisor::Question) -> bool,
+) {
     if tree.leaves_questions.get() {
         return;
     }
@@ -137,7 +140,7 @@ pub fn withdraw(session: &Session, tree: &Tree, chosen: impl Fn(&supervisor::Que
     let withdrawn = Vec::from_iter(all.extract_if(.., |asked| chosen(&asked.about)));
     drop(all);
     for Asked { question, .. } in withdrawn {
-        let waits = |other: &Rc<Tree>| {
+        let waits = |other: &Rc<TreeState>| {
             let asked = other.asked.borrow();
             asked.iter().any(|it| it.question.id == question.id)
         };

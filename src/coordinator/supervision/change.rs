@@ -9,8 +9,9 @@ use std::time::{Duration, Instant};
 use crate::audit::writer::LogEntry;
 use crate::coordinator::error::{Code, Error, Result};
 use crate::coordinator::ipc::Supervisor;
+use crate::coordinator::request_log::PATHS_PER_RECORD;
 use crate::coordinator::session::{Records, Session};
-use crate::coordinator::trees::{OpenChange, Tree};
+use crate::coordinator::trees::{OpenChange, TreeState};
 use crate::policy::AbsPath;
 use crate::state::lock_file::{Key, LockFile, Sharing};
 use crate::undo::store::format::{Begin, change_id};
@@ -22,14 +23,13 @@ use crate::wire::{Kind, Meta, Snapshot};
 const VERB: &str = "change";
 /// Of the command, in the change's records.
 const MAX_NAMED_BYTES: usize = 120;
-const PATHS_PER_RECORD: usize = 128;
 const MAX_UNDO_WAIT: Duration = Duration::from_secs(60);
 
 /// Answers `Open`.
 pub async fn open(
     session: &'static Session,
     supervisor: &Supervisor,
-    tree: Rc<Tree>,
+    tree: Rc<TreeState>,
     command: String,
     path: AbsPath,
 ) {
@@ -88,7 +88,7 @@ pub fn allowance(session: &Session) -> Result<Allowance> {
 
 fn begin(
     session: &Session,
-    tree: &Tree,
+    tree: &TreeState,
     command: &str,
     path: &AbsPath,
     lock: LockFile,
@@ -124,7 +124,7 @@ fn begin(
 }
 
 /// Logs the paths, and keeps them for the reply.
-pub fn note(session: &Session, tree: &Tree, paths: Vec<ChangedPath>) {
+pub fn note(session: &Session, tree: &TreeState, paths: Vec<ChangedPath>) {
     let Some(open) = &*tree.change.borrow() else {
         return;
     };
@@ -147,27 +147,24 @@ pub fn note(session: &Session, tree: &Tree, paths: Vec<ChangedPath>) {
 }
 
 /// What a client's own command has saved is not another program's save.
-fn note_seen(session: &Session, tree: &Tree, changed: &ChangedPath) {
+fn note_seen(session: &Session, tree: &TreeState, changed: &ChangedPath) {
     let (seen, client, path) = (&session.seen, tree.client, &changed.path);
     let file = |meta: Option<Meta>| {
         let meta = meta.filter(|meta| meta.kind == Kind::File)?;
         Some(Snapshot::of(&meta, None))
     };
     let is_folder = changed.after.is_some_and(|meta| meta.kind == Kind::Folder);
-    match (
-        &changed.moved_from,
-        file(changed.before),
-        file(changed.after),
-    ) {
+    let (before, after) = (file(changed.before), file(changed.after));
+    match (&changed.moved_from, before, after) {
         (Some(from), ..) if is_folder => seen.moved_folder(client, from, path),
         (Some(from), Some(before), Some(after)) => {
             seen.moved_file(client, (from, before), (path, after));
         }
-        (_, before, after) => seen.changed(client, path, before, after),
+        _ => seen.changed(client, path, before, after),
     }
 }
 
-pub fn close(session: &Session, tree: &Tree, remains: bool) {
+pub fn close(session: &Session, tree: &TreeState, remains: bool) {
     let Some(open) = tree.change.take() else {
         return;
     };
@@ -183,7 +180,7 @@ pub fn close(session: &Session, tree: &Tree, remains: bool) {
 }
 
 /// Whether the tree has no open change, or one that has done nothing.
-pub fn has_no_step(session: &Session, tree: &Tree) -> bool {
+pub fn has_no_step(session: &Session, tree: &TreeState) -> bool {
     let open = tree.change.borrow();
     open.as_ref()
         .is_none_or(|open| matches!(session.history().find(open.number), Ok(None)))
@@ -191,7 +188,7 @@ pub fn has_no_step(session: &Session, tree: &Tree) -> bool {
 
 /// For a change that the supervisor did not close. Its last step may not have been made, so it is
 /// left without an end, like that of a killed session.
-pub fn abandon(session: &Session, tree: &Tree) {
+pub fn abandon(session: &Session, tree: &TreeState) {
     // The tree may have died before it heard that its change was open.
     if has_no_step(session, tree) {
         return close(session, tree, false);

@@ -9,7 +9,6 @@ mod change;
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::slice;
-use std::time::Duration;
 
 use futures_util::future::join_all;
 use tokio::sync::{Mutex, mpsc};
@@ -17,8 +16,9 @@ use tokio::sync::{Mutex, mpsc};
 pub use change::has_no_step;
 
 use super::ipc::Supervisor;
+use super::request_log::note_denial;
 use super::session::Session;
-use super::trees::Tree;
+use super::trees::TreeState;
 use crate::audit::writer::LogEntry;
 use crate::util::escape::{Escaped, clipped};
 use crate::wire::command::{Denial, Ending};
@@ -32,14 +32,14 @@ const MAX_WAITING_CONNECTIONS: usize = 64;
 pub const GONE: &str = "the supervisor of commands has died; the user must restart the session";
 
 /// The one task that listens to the supervisor.
-struct Listener {
+struct SupervisorListener {
     session: &'static Session,
     supervisor: &'static Supervisor,
     connections: mpsc::Sender<OwnedFd>,
 }
 
 pub struct WrappedHost {
-    tree: Rc<Tree>,
+    tree: Rc<TreeState>,
     connections: Mutex<mpsc::Receiver<OwnedFd>>,
 }
 
@@ -50,9 +50,9 @@ pub fn start(session: &'static Session) {
 
 /// The same under `run`, where it also lets the host start. Call it once the policy is granted.
 pub fn start_host(session: &'static Session) -> WrappedHost {
-    let tree = session.trees.add(Tree {
+    let tree = session.trees.add(TreeState {
         number: HOST,
-        ..Tree::default()
+        ..TreeState::default()
     });
     let connections = Mutex::new(listen(session));
     WrappedHost { tree, connections }
@@ -61,7 +61,7 @@ pub fn start_host(session: &'static Session) -> WrappedHost {
 fn listen(session: &'static Session) -> mpsc::Receiver<OwnedFd> {
     let (connections, accepted) = mpsc::channel(MAX_WAITING_CONNECTIONS);
     if let Some(supervisor) = session.supervisor {
-        let listener = Listener {
+        let listener = SupervisorListener {
             session,
             supervisor,
             connections,
@@ -88,7 +88,7 @@ pub async fn stop_all(session: &'static Session) {
     supervisor.stop().await;
 }
 
-pub async fn stop(supervisor: &Supervisor, tree: &Tree) {
+pub async fn stop(supervisor: &Supervisor, tree: &TreeState) {
     if tree.is_running() {
         supervisor.send(&ToSupervisor::Stop(tree.number));
         supervisor.wait_for(tree.ended.cancelled()).await;
@@ -107,14 +107,11 @@ impl WrappedHost {
     }
 }
 
-impl Listener {
+impl SupervisorListener {
     async fn run(self) {
         let session = self.session;
-        self.supervisor
-            .listen(|message, descriptors| {
-                self.handle(message, descriptors);
-            })
-            .await;
+        let handle = |message, descriptors| _ = self.handle(message, descriptors);
+        self.supervisor.listen(handle).await;
         session.trees.is_closed.set(true);
         for tree in session.trees.all().iter().filter(|tree| tree.is_running()) {
             self.end(tree, Err(GONE.into()));
@@ -183,33 +180,27 @@ impl Listener {
         Some(())
     }
 
-    fn log_denial(&self, tree: &Tree, denial: &Denial) {
-        let Session {
-            records, policy, ..
-        } = self.session;
+    fn log_denial(&self, tree: &TreeState, denial: &Denial) {
+        let session = self.session;
         let who = if tree.number == HOST {
             "host"
         } else {
             "command"
         };
-        if records.audit.note_denial(&LogEntry {
+        let entry = LogEntry {
             paths: denial.path.as_slice(),
             detail: Some(&clipped(&denial.reason, MAX_TEXT_BYTES)),
             ..LogEntry::of("denial", who)
-        }) {
-            tokio::task::spawn_local(async {
-                tokio::time::sleep(Duration::from_secs(1)).await;
-                records.audit.flush();
-            });
-        }
+        };
+        note_denial(&session.records.audit, &entry);
         // Honest programs try many paths in the home folder and the system.
         let path = denial.path.as_ref();
-        if path.is_some_and(|path| policy.entry_for(path).is_some()) {
-            self.session.limiter.count_denial();
+        if path.is_some_and(|path| session.policy.entry_for(path).is_some()) {
+            session.limiter.count_denial();
         }
     }
 
-    fn end(&self, tree: &Tree, finished: Result<Finished, String>) {
+    fn end(&self, tree: &TreeState, finished: Result<Finished, String>) {
         let session = self.session;
         change::abandon(session, tree);
         approval::withdraw(session, tree, |_| true);
@@ -242,14 +233,14 @@ impl Listener {
 }
 
 /// Only for the host do we need the supervisor's word.
-fn command_of(tree: &Tree, said: &str) -> String {
+fn command_of(tree: &TreeState, said: &str) -> String {
     match &tree.command {
         Some(command) => command.text.clone(),
         None => clipped(said, MAX_TEXT_BYTES),
     }
 }
 
-fn bounded(tree: &Tree, output: Output) -> Output {
+fn bounded(tree: &TreeState, output: Output) -> Output {
     let kept_bytes = tree.command.as_ref().map_or(0, |it| it.kept_bytes);
     // Escapes can make the text several times as long as the bytes that were kept.
     let room = 8 * kept_bytes + MAX_TEXT_BYTES;

@@ -50,7 +50,7 @@ pub struct Asked {
 }
 
 #[derive(Default)]
-pub struct Tree {
+pub struct TreeState {
     pub number: TreeId,
     pub client: Client,
     /// `None` for the host.
@@ -76,7 +76,7 @@ pub struct Tree {
     pub ended: CancellationToken,
 }
 
-impl Tree {
+impl TreeState {
     pub fn is_running(&self) -> bool {
         !self.ended.is_cancelled()
     }
@@ -99,7 +99,7 @@ impl Tree {
 
 /// Those that run, and the latest background commands that have ended.
 pub struct Trees {
-    all: RefCell<BTreeMap<TreeId, Rc<Tree>>>,
+    all: RefCell<BTreeMap<TreeId, Rc<TreeState>>>,
     last_number: Cell<TreeId>,
     pub foreground: Semaphore,
     /// The supervisor has gone, or the session is ending, so no tree can start.
@@ -120,7 +120,7 @@ impl Trees {
         self.last_number.replace(self.last_number.get() + 1) + 1
     }
 
-    pub fn add(&self, tree: Tree) -> Rc<Tree> {
+    pub fn add(&self, tree: TreeState) -> Rc<TreeState> {
         let mut all = self.all.borrow_mut();
         let ended = all.values().rev().filter(|tree| !tree.is_running());
         let forgotten = Vec::from_iter(ended.skip(MAX_ENDED).map(|tree| tree.number));
@@ -134,17 +134,17 @@ impl Trees {
         self.all.borrow_mut().remove(&number);
     }
 
-    pub fn all(&self) -> Vec<Rc<Tree>> {
+    pub fn all(&self) -> Vec<Rc<TreeState>> {
         self.all.borrow().values().cloned().collect()
     }
 
-    pub fn running(&self, number: TreeId) -> Option<Rc<Tree>> {
+    pub fn running(&self, number: TreeId) -> Option<Rc<TreeState>> {
         let all = self.all.borrow();
         all.get(&number).filter(|tree| tree.is_running()).cloned()
     }
 
     /// The tree that is still making this change.
-    pub fn making(&self, change: u64) -> Option<Rc<Tree>> {
+    pub fn making(&self, change: u64) -> Option<Rc<TreeState>> {
         self.all().into_iter().find(|tree| {
             let open = tree.change.borrow();
             open.as_ref().is_some_and(|open| open.number == change)
