@@ -66,7 +66,7 @@ fn condition(text: &str) -> String {
         [argument, "<", value] => (argument, "Compare::Lt".into(), value),
         [argument, "&", mask, "==", value] => (
             argument,
-            format!("Compare::Masked({})", constant(mask)),
+            format!("Compare::MaskedEq({})", constant(mask)),
             value,
         ),
         _ => panic!("cannot read the condition {text:?}"),

@@ -149,7 +149,7 @@ const ALLOWED: [(&str, &str, &str); 21] = [
         "bitflags encoding_rs gix_config jiff rustix serde serde_path_to_error thiserror toml tracing"),
     ("links", "credentials policy", "rustix tracing"),
     ("credentials", "", "encoding_rs memchr thiserror"),
-    ("policy", "util", "bitflags ignore memchr serde serde_bytes unicode_normalization"),
+    ("policy", "util", "bitflags ignore memchr serde serde_bytes thiserror unicode_normalization"),
     ("util", "",
         "base64_simd jiff libc memchr rustix rustls tokio tokio_util uuid"),
 ];

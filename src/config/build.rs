@@ -1,11 +1,11 @@
 //! Turns what the user wrote into a policy. Paths are looked up here, once.
 
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use super::Profile;
 use super::ceiling;
-use crate::config::dirs::real;
+use crate::config::dirs::{both_spellings, real};
 use crate::config::executed::Repositories;
 use crate::config::extra_access::Requested;
 use crate::config::settings::Written;
@@ -106,14 +106,11 @@ fn respell(
     let mut spellings = vec![format!("{negation}{expanded}")];
     if expanded.starts_with('/') {
         let raw_path = AbsPath::root().join(&expanded);
-        let meets_policy = |real: &AbsPath| {
-            entries
-                .iter()
-                .any(|entry| entry.covers(real) || real.covers(&entry.path))
-        };
-        let on_disk = is_surely_absolute(&expanded)
-            .then(|| real(raw_path.as_path()))
-            .filter(meets_policy);
+        let on_disk = is_surely_absolute(&expanded).then(|| real(raw_path.as_path()));
+        let on_disk = on_disk.filter(|real| {
+            let meets = |entry: &PolicyEntry| entry.covers(real) || real.covers(&entry.path);
+            entries.iter().any(meets)
+        });
         for real in on_disk.into_iter().chain([aliases.real(raw_path.clone())]) {
             if real != raw_path {
                 spellings.push(format!("{negation}{}", real.text()));
@@ -212,11 +209,8 @@ impl PolicyBuilder {
             };
             return Err(PolicyError::Unusable(why.into()));
         }
-        let bounds = ceilings
-            .iter()
-            .map(ceiling::bounds)
-            .filter(|bounds| !bounds.is_empty())
-            .collect();
+        let mut bounds = Vec::from_iter(ceilings.iter().map(ceiling::bounds));
+        bounds.retain(|bounds| !bounds.is_empty());
         let own = self.own_paths(dirs);
         let written = Written {
             deny: self.deny,
@@ -225,15 +219,7 @@ impl PolicyBuilder {
             ceilings: ceilings.iter().map(ceiling::written).collect(),
             ..Written::default()
         };
-        let PolicyBuilder {
-            settings,
-            limits,
-            no_sync,
-            forbidden,
-            server,
-            extra_access,
-            ..
-        } = self;
+
         let mut policy = Policy {
             entries,
             missing,
@@ -241,20 +227,18 @@ impl PolicyBuilder {
             rules,
             repositories,
             own,
-            forbidden,
-            settings,
-            limits,
-            sync: !no_sync,
+            forbidden: self.forbidden,
+            settings: self.settings,
+            limits: self.limits,
+            sync: !self.no_sync,
             home: dirs.home.clone(),
             bounds,
-            server,
+            server: self.server,
             written,
             extra_access: Default::default(),
         };
-        let allowed = Vec::from_iter(ceilings.iter().map(ceiling::allowed_directly));
-        policy.extra_access = extra_access
-            .check(&policy, dirs, &allowed)
-            .map_err(PolicyError::Invalid)?;
+        let extra_access = self.extra_access.check(&policy, dirs, ceilings);
+        policy.extra_access = extra_access.map_err(PolicyError::Invalid)?;
         Ok(policy)
     }
 
@@ -266,12 +250,7 @@ impl PolicyBuilder {
             let raw_path = absolute(written, home).map_err(PolicyError::Invalid)?;
             let approved = approved.difference(self.forbidden);
             let askable = askable.difference(self.forbidden);
-            let entry = |path, is_folder| PolicyEntry {
-                path,
-                is_folder,
-                approved,
-                askable,
-            };
+            let entry = |path, is_folder| PolicyEntry::new(path, is_folder, approved, askable);
             let (path, is_folder) = match look_up(&raw_path, self.settings.is_guest) {
                 Ok(found) => found,
                 // Another user could take it away, and relative paths would then start in the next.
@@ -292,15 +271,10 @@ impl PolicyBuilder {
             };
             // Otherwise the link could be deleted, and a folder that is not restricted made in its
             // place.
-            for by_link in trace(&raw_path) {
-                if by_link != path {
-                    entry(by_link, true).merge_into(&mut paths.missing);
-                }
+            for by_link in trace(&raw_path).into_iter().filter(|each| *each != path) {
+                entry(by_link, true).merge_into(&mut paths.missing);
             }
-            let goes_up = raw_path
-                .components()
-                .any(|part| part == Component::ParentDir);
-            if !goes_up {
+            if !raw_path.iter().any(|part| part == "..") {
                 let alias = AbsPath::from_path(&raw_path);
                 paths.aliases.add(alias, path.clone());
             }
@@ -310,8 +284,7 @@ impl PolicyBuilder {
     }
 
     fn own_paths(&self, dirs: &Dirs) -> Vec<AbsPath> {
-        let spellings = |file: &PathBuf| [AbsPath::from_path(file), real(file)];
-        let files = self.own_files.iter().flat_map(spellings);
+        let files = self.own_files.iter().flat_map(|file| both_spellings(file));
         dirs.own_folders().into_iter().chain(files).collect()
     }
 
@@ -328,24 +301,17 @@ impl PolicyBuilder {
             check_unambiguous(pattern, entries)?;
         }
         let respelled = |pattern: &String| respell(pattern, dirs.home.as_ref(), aliases, entries);
+        let folders = |list: &[PolicyEntry]| Vec::from_iter(list.iter().map(PolicyEntry::folder));
         let of_ceiling = |ceiling: &Profile| {
             let [deny, protect] = [&ceiling.deny, &ceiling.protect]
                 .map(|list| list.0.iter().flat_map(|each| respelled(&each.0)).collect());
-            let anchors = ceiling::bounds(ceiling)
-                .iter()
-                .map(PolicyEntry::folder)
-                .collect();
-            (deny, protect, anchors)
+            (deny, protect, folders(&ceiling::bounds(ceiling)))
         };
         let home = dirs.home.as_ref().map(|home| real(home.as_path()));
         let mut rules = Rules::new(RuleSources {
             deny: self.deny.iter().flat_map(respelled).collect(),
             protect: self.protect.iter().flat_map(respelled).collect(),
-            anchors: named
-                .iter()
-                .chain(entries)
-                .map(PolicyEntry::folder)
-                .collect(),
+            anchors: [folders(named), folders(entries)].concat(),
             named: named.iter().map(|entry| entry.path.clone()).collect(),
             home: home.clone(),
             own: self.own_paths(dirs),
@@ -354,11 +320,8 @@ impl PolicyBuilder {
         })?;
         let repositories = protect_executed(&mut rules, entries, home.as_ref());
         let bounds = ceilings.iter().flat_map(ceiling::bounds);
-        let folders = named
-            .iter()
-            .cloned()
-            .chain(bounds)
-            .filter(|entry| entry.is_folder);
+        let all = named.iter().cloned().chain(bounds);
+        let folders = all.filter(|entry| entry.is_folder);
         let mut tops: Vec<_> = folders.map(|entry| entry.path).chain(home).collect();
         tops.sort();
         tops.dedup();

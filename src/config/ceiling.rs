@@ -5,7 +5,6 @@ use std::path::PathBuf;
 use super::{PolicyBuilder, Profile};
 use crate::config::PolicyEntry;
 use crate::config::dirs::real;
-use crate::config::extra_access::Allowed;
 use crate::config::settings::WrittenCeiling;
 use crate::links::trace;
 use crate::policy::{AbsPath, Ops};
@@ -25,16 +24,6 @@ pub(super) fn lower_settings(ceiling: &Profile, builder: &mut PolicyBuilder) {
     builder.server.forbids_reading |= own.forbidden.contains(Ops::READ);
 }
 
-pub(super) fn allowed_directly(ceiling: &Profile) -> Allowed {
-    let real = |paths: &[PathBuf]| paths.iter().map(|path| real(path)).collect();
-    Allowed {
-        command_read: real(&ceiling.command_read.0),
-        command_write: real(&ceiling.command_write.0),
-        server_write: real(&ceiling.server_write.0),
-        command_env: ceiling.command_env.as_ref().map(|names| names.0.clone()),
-    }
-}
-
 pub(super) fn written(ceiling: &Profile) -> WrittenCeiling {
     let [deny, protect] = [&ceiling.deny, &ceiling.protect]
         .map(|list| list.0.iter().map(|pattern| pattern.0.clone()).collect());
@@ -51,13 +40,7 @@ pub(super) fn written(ceiling: &Profile) -> WrittenCeiling {
 pub(super) fn bounds(ceiling: &Profile) -> Vec<PolicyEntry> {
     let mut bounds = Vec::new();
     for (path, approved, askable) in paths(ceiling) {
-        PolicyEntry {
-            is_folder: !path.is_file(),
-            path: real(&path),
-            approved,
-            askable,
-        }
-        .merge_into(&mut bounds);
+        PolicyEntry::new(real(&path), !path.is_file(), approved, askable).merge_into(&mut bounds);
     }
     bounds
 }
@@ -67,13 +50,7 @@ pub(super) fn missing_bounds(ceiling: &Profile) -> Vec<PolicyEntry> {
     let mut missing = Vec::new();
     for (path, approved, askable) in paths(ceiling).filter(|(path, ..)| !path.exists()) {
         for path in trace(&path) {
-            PolicyEntry {
-                path,
-                is_folder: true,
-                approved,
-                askable,
-            }
-            .merge_into(&mut missing);
+            PolicyEntry::new(path, true, approved, askable).merge_into(&mut missing);
         }
     }
     missing
@@ -92,40 +69,29 @@ pub(super) fn lower_entries(ceiling: &Profile, entries: Vec<PolicyEntry>) -> Vec
     if bounds.is_empty() {
         return entries;
     }
-    let nearest = |list: &[PolicyEntry], path: &AbsPath| {
-        PolicyEntry::nearest(list, path).map(|(_, entry)| entry.clone())
-    };
+
     let existing = bounds.iter().filter(|bound| bound.path.as_path().exists());
     let mut lowered = Vec::new();
     // Either side's most specific path decides, so every path that one of them names is a
     // boundary.
     for boundary in entries.iter().chain(existing) {
-        let Some(wanted) = nearest(&entries, &boundary.path) else {
+        let path = &boundary.path;
+        let Some((_, wanted)) = PolicyEntry::nearest(&entries, path) else {
             continue;
         };
-        let Some(bound) = nearest(&bounds, &boundary.path) else {
-            tracing::warn!(
-                "{} is wider than, or outside, what the system's policy allows",
-                boundary.path
-            );
+        let Some((_, bound)) = PolicyEntry::nearest(&bounds, path) else {
+            tracing::warn!("{path} is wider than, or outside, what the system's policy allows");
             continue;
         };
-        let approved = wanted.approved.intersection(bound.approved);
-        let askable = wanted
-            .askable
-            .union(wanted.approved.difference(approved))
-            .intersection(bound.askable);
+        let approved = wanted.approved & bound.approved;
+        let askable = (wanted.askable | (wanted.approved - approved)) & bound.askable;
         let askable = if approved.contains(askable) {
             Ops::NONE
         } else {
             askable.implied()
         };
-        PolicyEntry {
-            approved,
-            askable,
-            ..boundary.clone()
-        }
-        .merge_into(&mut lowered);
+        PolicyEntry::new(path.clone(), boundary.is_folder, approved, askable)
+            .merge_into(&mut lowered);
     }
     lowered
 }

@@ -1,5 +1,6 @@
 //! Where grantfs keeps its own files.
 
+use std::collections::BTreeSet;
 use std::env;
 use std::path::{Path, PathBuf};
 
@@ -52,23 +53,18 @@ impl Dirs {
     /// Every folder that this or another session of the user may use, as spelled and as it really
     /// is.
     pub fn own_folders(&self) -> Vec<AbsPath> {
-        let mut folders = vec![
+        let mut folders = BTreeSet::from_iter(self.runtime.clone());
+        folders.extend([
             self.state.clone(),
             self.config.clone(),
             SYSTEM_FOLDER.into(),
-        ];
-        folders.extend(self.runtime.iter().cloned());
+        ]);
         if let Some(home) = &self.home {
             for base in [DEFAULT_STATE, DEFAULT_CONFIG] {
-                folders.push(home.as_path().join(base).join("grantfs"));
+                folders.insert(home.as_path().join(base).join("grantfs"));
             }
         }
-        folders.sort();
-        folders.dedup();
-        let mut all: Vec<_> = folders
-            .iter()
-            .flat_map(|path| [AbsPath::from_path(path), real(path)])
-            .collect();
+        let mut all = Vec::from_iter(folders.iter().flat_map(|path| both_spellings(path)));
         all.dedup();
         all
     }
@@ -79,4 +75,8 @@ pub fn real(path: &Path) -> AbsPath {
     crate::links::trace(path)
         .pop()
         .unwrap_or_else(|| AbsPath::from_path(path))
+}
+
+pub(super) fn both_spellings(path: &Path) -> [AbsPath; 2] {
+    [AbsPath::from_path(path), real(path)]
 }

@@ -60,16 +60,11 @@ pub fn find(tops: &[AbsPath], home: Option<&AbsPath>) -> (Vec<Executed>, Reposit
         files: BTreeMap::new(),
     };
     loop {
-        let (found, mut outdated) = known.look();
+        let (mut found, mut outdated) = known.look();
         outdated.retain(|file, _| !known.files.contains_key(file));
         if outdated.is_empty() {
-            let mut finder = Finder {
-                known: &known,
-                found,
-                outdated,
-            };
-            finder.add_program(tops);
-            return (finder.found, known);
+            found.extend(programs(tops));
+            return (found, known);
         }
         for (file, stamp) in outdated {
             let paths = git::load(file.as_path());
@@ -127,50 +122,6 @@ impl Finder<'_> {
         paths
     }
 
-    /// Adds `path`, and what it becomes at each link on its way.
-    fn add(&mut self, path: &Path, rule: &Rule, is_pinned: bool) {
-        self.found
-            .extend(trace(path).into_iter().map(|path| Executed {
-                path,
-                rule: rule.clone(),
-                is_pinned,
-            }));
-    }
-
-    fn add_program(&mut self, tops: &[AbsPath]) {
-        let program = env::current_exe().unwrap_or_default();
-        let started_as = env::args_os()
-            .next()
-            .filter(|name| name.as_bytes().contains(&b'/'));
-        let mut paths = Vec::from_iter(started_as.and_then(|name| std::path::absolute(name).ok()));
-        // One that is put earlier on the PATH would be started instead.
-        let folders = env::var_os("PATH").unwrap_or_default();
-        let folders =
-            env::split_paths(&folders).filter_map(|folder| std::path::absolute(folder).ok());
-        paths.extend(folders.map(|folder| folder.join("grantfs")));
-        paths.retain(|path| !path.is_dir());
-        for top in tops {
-            paths.push(top.as_path().join(".venv/bin/grantfs"));
-            paths.extend(npm_launcher(&top.as_path().join("node_modules")));
-        }
-        for modules in program
-            .ancestors()
-            .filter(|path| path.ends_with("node_modules"))
-        {
-            paths.extend(npm_launcher(modules));
-            // The launcher's `#!` line looks here first.
-            paths.push(modules.join(".bin/node"));
-        }
-        paths.push(program);
-        for path in paths.iter().filter(|path| path.is_absolute()) {
-            self.add(path, &Rule::Program, path.symlink_metadata().is_ok());
-        }
-        // A project may itself be called grantfs, and lie in a folder on the PATH.
-        self.found.retain(|found| {
-            found.rule != Rule::Program || !tops.iter().any(|top| found.path.covers(top))
-        });
-    }
-
     /// Adds the settings of the repository that is checked out at `worktree`, and returns where
     /// they say that hooks are.
     fn add_repository(&mut self, worktree: &Path) -> Vec<PathBuf> {
@@ -189,7 +140,7 @@ impl Finder<'_> {
         });
         let mut hooks = Vec::new();
         for (file, values) in Vec::from_iter(files) {
-            self.add(&file, &Rule::GitConfig, true);
+            self.found.extend(traced(&file, &Rule::GitConfig, true));
             hooks.extend(values.iter().filter_map(|value| git::as_path(value, home)));
         }
         hooks.sort();
@@ -203,15 +154,61 @@ impl Finder<'_> {
         // With `hooksPath = .`, the rest of the project stays open.
         let holds_project = real(&folder).covers(&real(worktree));
         if !holds_project {
-            self.add(&folder, &rule, true);
+            self.found.extend(traced(&folder, &rule, true));
         }
         // A hook may be a link to a script elsewhere.
         for hook in HOOKS.iter().map(|name| folder.join(name)) {
             if holds_project || hook.is_symlink() {
-                self.add(&hook, &rule, true);
+                self.found.extend(traced(&hook, &rule, true));
             }
         }
     }
+}
+
+/// `path`, and what it becomes at each link on its way.
+fn traced(path: &Path, rule: &Rule, is_pinned: bool) -> impl Iterator<Item = Executed> {
+    trace(path).into_iter().map(move |path| Executed {
+        path,
+        rule: rule.clone(),
+        is_pinned,
+    })
+}
+
+/// Where a host may start grantfs from.
+fn programs(tops: &[AbsPath]) -> Vec<Executed> {
+    let program = env::current_exe().unwrap_or_default();
+    let started_as = env::args_os()
+        .next()
+        .filter(|name| name.as_bytes().contains(&b'/'));
+    let mut paths = Vec::from_iter(started_as.and_then(|name| std::path::absolute(name).ok()));
+    // One that is put earlier on the PATH would be started instead.
+    let folders = env::var_os("PATH").unwrap_or_default();
+    let folders = env::split_paths(&folders).flat_map(std::path::absolute);
+    paths.extend(folders.map(|folder| folder.join("grantfs")));
+    paths.retain(|path| !path.is_dir());
+    for top in tops {
+        paths.push(top.as_path().join(".venv/bin/grantfs"));
+        paths.extend(npm_launcher(&top.as_path().join("node_modules")));
+    }
+    let above = program.ancestors();
+    for modules in above.filter(|path| path.ends_with("node_modules")) {
+        paths.extend(npm_launcher(modules));
+        // The launcher's `#!` line looks here first.
+        paths.push(modules.join(".bin/node"));
+    }
+    paths.push(program);
+    let mut found = Vec::new();
+    for path in paths.iter().filter(|path| path.is_absolute()) {
+        let exists = path.symlink_metadata().is_ok();
+        found.extend(traced(path, &Rule::Program, exists));
+    }
+    // A project may itself be called grantfs, and lie in a folder on the PATH.
+    found.retain(|found| !tops.iter().any(|top| found.path.covers(top)));
+    found
+}
+
+fn entries_in(folder: &Path) -> impl Iterator<Item = fs::DirEntry> {
+    folder.read_dir().into_iter().flatten().flatten()
 }
 
 /// What `npx grantfs` goes through, in one `node_modules`.
@@ -234,8 +231,7 @@ fn worktrees_near(top: &AbsPath) -> Vec<PathBuf> {
         if room == 0 || level > MAX_LEVELS {
             break;
         }
-        let entries = folder.read_dir().into_iter().flatten().flatten();
-        for entry in entries.filter(may_hold_projects).take(room) {
+        for entry in entries_in(&folder).filter(may_hold_projects).take(room) {
             near.push(entry.path());
             unlisted.push_back((entry.path(), level + 1));
         }
@@ -244,13 +240,7 @@ fn worktrees_near(top: &AbsPath) -> Vec<PathBuf> {
     let mut linked = Vec::new();
     for worktree in &near {
         let (_, common) = git_folders(worktree, git::load);
-        for entry in common
-            .join("worktrees")
-            .read_dir()
-            .into_iter()
-            .flatten()
-            .flatten()
-        {
+        for entry in entries_in(&common.join("worktrees")) {
             let dot_git = pointer(&entry.path().join("gitdir"), "", git::load);
             linked.extend(dot_git.and_then(|path| Some(path.parent()?.to_owned())));
         }

@@ -3,7 +3,8 @@
 
 use std::path::PathBuf;
 
-use super::{Dirs, Policy, absolute, server};
+use super::values::Many;
+use super::{Dirs, Policy, PolicyEntry, Profile, absolute, dirs, server};
 use crate::policy::AbsPath;
 
 /// As the flags and profiles have it.
@@ -39,15 +40,6 @@ pub struct ForCommands {
     pub environment: Vec<String>,
 }
 
-/// What one ceiling allows.
-pub struct Allowed {
-    pub command_read: Vec<AbsPath>,
-    pub command_write: Vec<AbsPath>,
-    pub server_write: Vec<AbsPath>,
-    /// `None` for any variable.
-    pub command_env: Option<Vec<String>>,
-}
-
 pub fn variable_name(written: &str) -> &str {
     written.split('=').next().unwrap_or_default()
 }
@@ -62,8 +54,18 @@ fn real(flag: &str, written: &[PathBuf], dirs: &Dirs) -> Result<Vec<AbsPath>, St
     written.iter().map(real).collect()
 }
 
-fn is_within(tops: &[AbsPath], path: &AbsPath) -> bool {
-    tops.iter().any(|top| top.covers(path))
+/// One of a ceiling's lists of paths.
+type List = fn(&Profile) -> &Many<PathBuf>;
+
+/// Whether each ceiling names `path`, or a folder above it, in `list`.
+fn is_allowed(ceilings: &[Profile], list: List, path: &AbsPath) -> bool {
+    let covers = |top: &PathBuf| dirs::real(top).covers(path);
+    ceilings.iter().all(|each| list(each).0.iter().any(covers))
+}
+
+fn forbidden(what: &str) -> String {
+    let way = "leave it out, or ask the administrator";
+    format!("the system's policy or the profile does not allow {what}; {way}")
 }
 
 impl Requested {
@@ -71,31 +73,19 @@ impl Requested {
         &self,
         policy: &Policy,
         dirs: &Dirs,
-        ceilings: &[Allowed],
+        ceilings: &[Profile],
     ) -> Result<ExtraAccess, String> {
-        let forbidden = |what| {
-            format!(
-                "the system's policy or the profile does not allow {what}; leave it out, or ask the administrator"
-            )
-        };
         if self.commands && self.forbids_commands {
-            return Err(forbidden("--commands".to_owned()));
+            return Err(forbidden("--commands"));
         }
         if self.command_net && self.forbids_command_net {
-            return Err(forbidden("--command-net".to_owned()));
+            return Err(forbidden("--command-net"));
         }
-        for name in self
-            .command_env
-            .iter()
-            .map(|written| variable_name(written))
-        {
-            let lacks_it =
-                |names: &Vec<String>| !names.iter().any(|known| variable_name(known) == name);
-            if ceilings
-                .iter()
-                .any(|ceiling| ceiling.command_env.as_ref().is_some_and(lacks_it))
-            {
-                return Err(forbidden(format!("--command-env {name:?}")));
+        for names in ceilings.iter().flat_map(|ceiling| &ceiling.command_env) {
+            let known = Vec::from_iter(names.0.iter().map(|known| variable_name(known)));
+            let mut wanted = self.command_env.iter().map(|each| variable_name(each));
+            if let Some(name) = wanted.find(|name| !known.contains(name)) {
+                return Err(forbidden(&format!("--command-env {name:?}")));
             }
         }
         let own = |path: &AbsPath| {
@@ -104,7 +94,7 @@ impl Requested {
                 own.covers_loosely(path) || path.covers_loosely(&own)
             })
         };
-        let writable = |flag, written, allowed: fn(&Allowed) -> &Vec<AbsPath>| {
+        let writable = |flag, written, list: List| {
             let paths = real(flag, written, dirs)?;
             for path in &paths {
                 if own(path) {
@@ -112,39 +102,33 @@ impl Requested {
                         "{flag} {path} would let grantfs's own files be changed; name a narrower path"
                     ));
                 }
-                if !ceilings
-                    .iter()
-                    .all(|ceiling| is_within(allowed(ceiling), path))
-                {
-                    return Err(forbidden(format!("{flag} {path}")));
+                if !is_allowed(ceilings, list, path) {
+                    return Err(forbidden(&format!("{flag} {path}")));
                 }
             }
             Ok(paths)
         };
         let command = ForCommands {
             read: real("--command-read", &self.command_read, dirs)?,
-            write: writable("--command-write", &self.command_write, |ceiling| {
-                &ceiling.command_write
+            write: writable("--command-write", &self.command_write, |it| {
+                &it.command_write
             })?,
             network: self.command_net,
             environment: self.command_env.clone(),
         };
         for path in &command.read {
-            if is_within(&policy.own, path) {
+            if policy.own.iter().any(|own| own.covers(path)) {
                 return Err(format!(
                     "--command-read {path} is among grantfs's own files"
                 ));
             }
-            if !ceilings
-                .iter()
-                .all(|ceiling| is_within(&ceiling.command_read, path))
-            {
+            if !is_allowed(ceilings, |ceiling| &ceiling.command_read, path) {
                 server::check_readable(policy, "--command-read", path)?;
             }
         }
         for path in &command.write {
             let overlaps =
-                |entry: &&super::PolicyEntry| entry.path.covers(path) || path.covers(&entry.path);
+                |entry: &&PolicyEntry| entry.path.covers(path) || path.covers(&entry.path);
             if let Some(entry) = policy.entries.iter().find(overlaps) {
                 return Err(format!(
                     "--command-write {path} would let commands change {} past patterns, log and undo; \
@@ -156,9 +140,7 @@ impl Requested {
         Ok(ExtraAccess {
             offers_commands: self.commands,
             command,
-            server_write: writable("--server-write", &self.server_write, |ceiling| {
-                &ceiling.server_write
-            })?,
+            server_write: writable("--server-write", &self.server_write, |it| &it.server_write)?,
             forbids_network: self.forbids_command_net,
         })
     }

@@ -41,6 +41,15 @@ pub struct PolicyEntry {
 }
 
 impl PolicyEntry {
+    pub(super) fn new(path: AbsPath, is_folder: bool, approved: Ops, askable: Ops) -> PolicyEntry {
+        PolicyEntry {
+            path,
+            is_folder,
+            approved,
+            askable,
+        }
+    }
+
     /// The most that a grant here can ever have.
     pub fn ceiling(&self) -> Ops {
         self.approved.union(self.askable)
@@ -60,31 +69,23 @@ impl PolicyEntry {
         entries: &'a [PolicyEntry],
         path: &AbsPath,
     ) -> Option<(usize, &'a PolicyEntry)> {
-        let covering = entries
-            .iter()
-            .enumerate()
-            .filter(|(_, entry)| entry.covers(path));
+        let all = entries.iter().enumerate();
+        let covering = all.filter(|(_, entry)| entry.covers(path));
         covering.max_by_key(|(_, entry)| entry.path.bytes().len())
     }
 
     pub(super) fn merge_into(self, entries: &mut Vec<PolicyEntry>) {
         match entries.iter_mut().find(|entry| entry.path == self.path) {
             Some(entry) => {
-                (entry.approved, entry.askable) = (
-                    entry.approved.union(self.approved),
-                    entry.askable.union(self.askable),
-                )
+                entry.approved |= self.approved;
+                entry.askable |= self.askable;
             }
             None => entries.push(self),
         }
     }
 
     pub fn covers(&self, path: &AbsPath) -> bool {
-        if self.is_folder {
-            self.path.covers(path)
-        } else {
-            self.path == *path
-        }
+        self.path == *path || self.is_folder && self.path.covers(path)
     }
 }
 
@@ -121,9 +122,8 @@ impl Policy {
             .entries
             .iter()
             .map(|entry| restriction(entry, !entry.is_folder));
-        present
-            .chain(self.missing.iter().map(|entry| restriction(entry, false)))
-            .collect()
+        let missing = self.missing.iter().map(|entry| restriction(entry, false));
+        present.chain(missing).collect()
     }
 
     pub fn has_roots(&self) -> bool {

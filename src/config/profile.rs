@@ -81,18 +81,15 @@ pub struct Profile {
 }
 
 fn built_in(name: &str) -> Option<Result<Profile, String>> {
-    BUILT_IN
-        .iter()
-        .find(|(known, _)| *known == name)
-        .map(|(name, text)| Profile::parse(text.as_bytes(), name, &[]))
+    let (name, text) = BUILT_IN.iter().find(|(known, _)| *known == name)?;
+    Some(Profile::parse(text.as_bytes(), name, &[]))
 }
 
 /// Keeps what is in both lists. `None` is everything.
-fn intersect(ours: &mut Option<Vec<String>>, theirs: Option<Vec<String>>) {
-    match (ours.as_mut(), theirs) {
-        (Some(ours), Some(theirs)) => ours.retain(|name| theirs.contains(name)),
-        (None, theirs) => *ours = theirs,
-        (Some(_), None) => {}
+fn intersect(ours: &mut Option<Vec<String>>, theirs: Vec<String>) {
+    match ours {
+        Some(ours) => ours.retain(|name| theirs.contains(name)),
+        None => *ours = Some(theirs),
     }
 }
 
@@ -118,12 +115,8 @@ impl Profile {
         } else {
             as_given
         };
-        let missing = || {
-            format!(
-                "there is no profile {}; the built-in ones are viewer, editor, admin and hardened",
-                file.display()
-            )
-        };
+        let known = "the built-in ones are viewer, editor, admin and hardened";
+        let missing = || format!("there is no profile {}; {known}", file.display());
         Profile::load(&file, dirs, tools)?.ok_or_else(missing)
     }
 
@@ -162,10 +155,8 @@ impl Profile {
                 .unwrap_or(Path::new(""));
             *path = absolute(&folder.join(&*path), dirs.home.as_ref())?;
         }
-        Ok(Some(Profile {
-            file: Some(file.into()),
-            ..profile
-        }))
+        profile.file = Some(file.into());
+        Ok(Some(profile))
     }
 
     pub fn parse(bytes: &[u8], name: &str, tools: &[&str]) -> Result<Profile, String> {
@@ -211,21 +202,14 @@ impl Profile {
         builder.deny.extend(self.deny.0.iter().map(text));
         builder.protect.extend(self.protect.0.iter().map(text));
         builder.no_sync = self.no_sync.unwrap_or(builder.no_sync);
-        let extra_access = &mut builder.extra_access;
-        extra_access.commands |= self.commands == Some(true);
-        extra_access.command_net |= self.command_net == Some(true);
-        extra_access
-            .command_read
-            .extend(self.command_read.0.clone());
-        extra_access
-            .command_write
-            .extend(self.command_write.0.clone());
-        extra_access
-            .command_env
-            .extend(self.command_env.clone().unwrap_or_default().0);
-        extra_access
-            .server_write
-            .extend(self.server_write.0.clone());
+        let extra = &mut builder.extra_access;
+        extra.commands |= self.commands == Some(true);
+        extra.command_net |= self.command_net == Some(true);
+        extra.command_read.extend(self.command_read.0.clone());
+        extra.command_write.extend(self.command_write.0.clone());
+        extra.server_write.extend(self.server_write.0.clone());
+        let variables = self.command_env.clone().unwrap_or_default();
+        extra.command_env.extend(variables.0);
         builder.limits.set(&self.limits);
         builder.settings.names_max_output |= self.limits.output_bytes.is_some();
         self.restrict(builder);
@@ -233,11 +217,9 @@ impl Profile {
 
     /// The settings that can only narrow, and so mean the same in a profile and in a ceiling.
     pub(super) fn restrict(&self, builder: &mut PolicyBuilder) {
-        let named = self
-            .operations
-            .as_ref()
-            .map(|list| list.0.iter().fold(Ops::NONE, |all, ops| all.union(*ops)));
-        builder.forbid_beyond(named.unwrap_or(Ops::ALL));
+        if let Some(named) = &self.operations {
+            builder.forbid_beyond(named.0.iter().copied().collect());
+        }
         builder.forbid_beyond(if self.read_only { Ops::VIEW } else { Ops::ALL });
         builder.own_files.extend(self.file.clone());
         builder.server.forbids_network |= self.server_net == Some(false);
@@ -245,18 +227,16 @@ impl Profile {
         builder.extra_access.forbids_commands |= self.commands == Some(false);
         builder.extra_access.forbids_command_net |=
             self.command_net.or(self.server_net) == Some(false);
-        let extensions = self
-            .writable_extensions
-            .as_ref()
-            .map(|list| list.0.iter().map(|each| each.0.clone()).collect());
-        intersect(&mut builder.writable_extensions, extensions);
+        if let Some(list) = &self.writable_extensions {
+            let extensions = list.0.iter().map(|each| each.0.clone()).collect();
+            intersect(&mut builder.writable_extensions, extensions);
+        }
 
         let settings = &mut builder.settings;
-        let tools = self.tools.as_ref().map(|list| list.get_ref().0.clone());
-        intersect(&mut settings.tools, tools);
-        for kinds in &self.ask.0 {
-            settings.ask = settings.ask.union(*kinds);
+        if let Some(tools) = &self.tools {
+            intersect(&mut settings.tools, tools.get_ref().0.clone());
         }
+        settings.ask.extend(self.ask.0.iter().copied());
         if let Some(Span(lifetime)) = self.r#for {
             settings.lifetime = Some(settings.lifetime.unwrap_or(lifetime).min(lifetime));
         }

@@ -40,11 +40,8 @@ impl Bounds {
 /// Refuses a `--server-read` or `--command-read` path, given without links, unless each ceiling lets all of it be read
 /// unasked.
 pub fn check_readable(policy: &Policy, flag: &str, path: &AbsPath) -> Result<(), String> {
-    let needed = if path.as_path().is_dir() {
-        Ops::READ.union(Ops::LIST)
-    } else {
-        Ops::READ
-    };
+    let is_folder = path.as_path().is_dir();
+    let needed = if is_folder { Ops::STAT } else { Ops::READ };
     let allows = |bounds: &Vec<PolicyEntry>| {
         let mut inside = bounds
             .iter()

@@ -110,9 +110,7 @@ impl<'de, T: Item> de::Visitor<'de> for Many<T> {
     }
 
     fn visit_str<E: Error>(self, text: &str) -> Result<Many<T>, E> {
-        T::read(text)
-            .map(|item| Many(vec![item]))
-            .map_err(E::custom)
+        Ok(Many(vec![T::read(text).map_err(E::custom)?]))
     }
 
     fn visit_seq<A: de::SeqAccess<'de>>(mut self, mut items: A) -> Result<Many<T>, A::Error> {

@@ -4,7 +4,7 @@ use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 
 use crate::policy::path::{components, fold};
-use crate::policy::{AbsPath, Rules, package_depth};
+use crate::policy::{AbsPath, FileKind, Rules, package_depth};
 
 /// A device and an inode.
 pub type FileId = (u64, u64);
@@ -35,4 +35,12 @@ pub fn names_through(
         }
     }
     names
+}
+
+pub fn kind_of(meta: Option<&Metadata>) -> FileKind {
+    match meta {
+        Some(meta) if meta.is_dir() => FileKind::Folder,
+        Some(_) => FileKind::File,
+        None => FileKind::Unknown,
+    }
 }

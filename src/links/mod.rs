@@ -38,20 +38,12 @@ enum Interest {
     OnTheWay,
 }
 
-/// A path as the patterns know it, and one that it leads to.
-struct Found {
-    name: AbsPath,
-    target: AbsPath,
-}
-
 /// What `path` becomes as each link on it is followed; the last is the real path. Nothing need
 /// exist.
 pub fn trace(path: &Path) -> Vec<AbsPath> {
     let reversed = |path: &Path| -> Vec<Vec<u8>> {
-        components(path.as_os_str().as_bytes())
-            .rev()
-            .map(<[u8]>::to_vec)
-            .collect()
+        let names = components(path.as_os_str().as_bytes());
+        names.rev().map(<[u8]>::to_vec).collect()
     };
     let mut spellings = Vec::new();
     let mut reached = AbsPath::root();
@@ -87,10 +79,8 @@ pub fn guard_targets(rules: &mut Rules, tops: &[AbsPath], matter: impl Fn(&AbsPa
     for top in tops {
         found.extend(find(rules, top, &mut listed));
     }
-    for link in found {
-        if matter(&link.target) {
-            rules.add_link(link.name, &link.target);
-        }
+    for (name, target) in found.into_iter().filter(|(_, target)| matter(target)) {
+        rules.add_link(name, &target);
     }
     listed.hard_links = other_names::find_hard_links(&listed);
     listed.with_credential = listed.hard_links.clone();
@@ -121,8 +111,9 @@ fn is_hidden_file(rules: &Rules, path: &AbsPath, is_in_guarded_folder: bool) -> 
     rules.denies_entry(path, FileKind::File).is_some()
 }
 
-/// Lists `top` and the folders that patterns name from there, never the whole tree.
-fn find(rules: &Rules, top: &AbsPath, listed: &mut Listed) -> Vec<Found> {
+/// Lists `top` and the folders that patterns name from there, never the whole tree. Returns each
+/// guarded link with each path that it leads to.
+fn find(rules: &Rules, top: &AbsPath, listed: &mut Listed) -> Vec<(AbsPath, AbsPath)> {
     let mut found = Vec::new();
     let mut folders = VecDeque::from([(top.clone(), 0)]);
     for _ in 0..MAX_FOLDERS {
@@ -144,12 +135,9 @@ fn find(rules: &Rules, top: &AbsPath, listed: &mut Listed) -> Vec<Found> {
             if kind.is_file() {
                 continue;
             }
-            let file_kind = if kind.is_dir() || name.as_path().is_dir() {
-                FileKind::Folder
-            } else if name.as_path().exists() {
-                FileKind::File
-            } else {
-                FileKind::Unknown
+            let file_kind = match kind.is_dir() {
+                true => FileKind::Folder,
+                false => common::kind_of(name.as_path().metadata().ok().as_ref()),
             };
             let interest = interest_in(rules, &name, file_kind);
             if kind.is_symlink() && interest != Interest::None {
@@ -161,10 +149,7 @@ fn find(rules: &Rules, top: &AbsPath, listed: &mut Listed) -> Vec<Found> {
                     continue;
                 }
                 targets.retain(|target| *target != name);
-                found.extend(targets.into_iter().map(|target| Found {
-                    name: name.clone(),
-                    target,
-                }));
+                found.extend(targets.into_iter().map(|target| (name.clone(), target)));
             }
             match interest {
                 _ if file_kind != FileKind::Folder => {}

@@ -5,7 +5,7 @@ use std::fs::Metadata;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirEntryExt, MetadataExt};
 
-use super::common::{FileId, is_in_package, is_shared, names_through};
+use super::common::{FileId, is_in_package, is_shared, kind_of, names_through};
 use super::credential_names::CredentialNames;
 use super::trace;
 use crate::policy::path::is_temp_name;
@@ -32,10 +32,9 @@ impl OtherName {
 
     /// What is still allowed there.
     pub fn ops(&self) -> Ops {
-        if self.rule.only_forbids_changes() {
-            Ops::ALL.difference(Ops::CHANGE)
-        } else {
-            Ops::NONE
+        match self.rule.only_forbids_changes() {
+            true => Ops::VIEW,
+            false => Ops::NONE,
         }
     }
 }
@@ -166,11 +165,7 @@ impl OtherNames {
         }
         for name in names_through(link, DENIED.iter().chain(PROTECTED)) {
             let meta = name.as_path().metadata().ok();
-            let kind = match &meta {
-                Some(meta) if meta.is_dir() => FileKind::Folder,
-                Some(_) => FileKind::File,
-                None => FileKind::Unknown,
-            };
+            let kind = kind_of(meta.as_ref());
             let Some(rule) = pattern_on(rules, &name, kind) else {
                 continue;
             };
@@ -214,9 +209,8 @@ impl OtherNames {
 }
 
 fn pattern_on(rules: &Rules, path: &AbsPath, kind: FileKind) -> Option<Rule> {
-    let rule = rules.denies_read(path, kind);
-    let rule = rule.or_else(|| rules.denies_write(path, kind));
-    rule.filter(|rule| !matches!(rule, Rule::Extension(_)))
+    let hiding = rules.denies_read(path, kind);
+    hiding.or_else(|| rules.guards(path, kind))
 }
 
 /// Whether a link at `path` passes a rule on to what it leads to.

@@ -112,23 +112,16 @@ pub fn package_depth(folded: &[u8], start: usize) -> Option<usize> {
     let names = || folded.split(|byte| *byte == b'/');
     let is_package = |(folder, name): (&[u8], &[u8])| {
         let is_named_as_one = !name.starts_with(b".") || name == b".pnpm" || is_staged(name);
-        is_named_as_one
-            && PACKAGE_FOLDERS
-                .iter()
-                .any(|known| known.as_bytes() == folder)
+        is_named_as_one && is_among(PACKAGE_FOLDERS, folder)
     };
-    let position = names()
-        .zip(names().skip(1))
-        .skip(start + 1)
-        .position(is_package)?;
-    Some(start + position + 2)
+    let pairs = names().zip(names().skip(1));
+    Some(start + pairs.skip(start + 1).position(is_package)? + 2)
 }
 
 /// One built-in pattern, split at its last slash.
 #[derive(Clone, Copy, Debug)]
 pub struct Builtin {
     pub text: &'static str,
-    is_in_home: bool,
     parents: &'static [u8],
     last: &'static [u8],
 }
@@ -141,7 +134,7 @@ pub struct Builtins {
     /// Those such as `*.pem`.
     suffixes: Vec<Builtin>,
     /// The home folder, folded.
-    home: Option<Vec<u8>>,
+    pub home: Option<Vec<u8>>,
     /// The backup of a secret is one too, whereas nothing runs the backup of a hook.
     covers_backups: bool,
 }
@@ -206,7 +199,7 @@ impl Builtins {
 
     /// A pattern that starts with `~/` holds only at its place in the home folder.
     fn holds_in(&self, builtin: &Builtin, folder: &[u8]) -> bool {
-        if !builtin.is_in_home {
+        if !builtin.text.starts_with("~/") {
             return true;
         }
         let Some(home) = &self.home else {
@@ -268,7 +261,6 @@ impl Builtin {
         let (parents, last) = split_last(text.trim_start_matches("~/").as_bytes());
         Builtin {
             text,
-            is_in_home: text.starts_with("~/"),
             parents,
             last,
         }
@@ -277,10 +269,8 @@ impl Builtin {
     /// What follows the folder `name` in this pattern, if it has such a folder.
     pub fn after_folder(&self, name: &[u8]) -> Option<&'static str> {
         let index = components(self.parents).position(|folder| folder == name)?;
-        self.text
-            .trim_start_matches("~/")
-            .splitn(index + 2, '/')
-            .last()
+        let text = self.text.trim_start_matches("~/");
+        text.splitn(index + 2, '/').last()
     }
 
     fn matches(&self, parents: &[u8], name: &[u8]) -> bool {
@@ -290,9 +280,7 @@ impl Builtin {
             whole => name == whole,
         };
         let mut above = components(parents).rev();
-        name_matches
-            && components(self.parents)
-                .rev()
-                .all(|wanted| above.next() == Some(wanted))
+        let mut wanted = components(self.parents).rev();
+        name_matches && wanted.all(|folder| above.next() == Some(folder))
     }
 }

@@ -111,12 +111,8 @@ fn rule_against(
         Operation::Visit(_) if is_temp_name(path.name()) => Some(Rule::OwnFiles),
         Operation::Visit(_) => rules.denies_entry(path, kind),
         _ if components(path.bytes()).any(is_temp_name) => Some(Rule::OwnFiles),
-        Operation::Use(ops) if ops.intersects(Ops::CHANGE) => rules.denies_write(path, kind),
-        Operation::Use(_) => rules.denies_read(path, kind),
-        Operation::UseInTree(ops) if ops.intersects(Ops::CHANGE) => {
-            rules.denies_write_sparing_packages(path, kind)
-        }
-        Operation::UseInTree(_) => rules.denies_read_sparing_packages(path, kind),
+        Operation::Use(ops) => rules.denies(ops, path, kind, false),
+        Operation::UseInTree(ops) => rules.denies(ops, path, kind, true),
         Operation::PlaceLink => rules.denies_link(path),
         Operation::Displace => rules.pins(path),
     }
@@ -124,10 +120,8 @@ fn rule_against(
 
 /// Nothing may move on which another part of the policy stands.
 fn check_displace(view: View, path: &AbsPath) -> Result<(), Reason> {
-    if view
-        .grant
-        .is_some_and(|grant| grant.is_folder && grant.path == *path)
-    {
+    let is_its_top = |grant: &Coverage| grant.is_folder && grant.path == *path;
+    if view.grant.is_some_and(is_its_top) {
         return Err(Reason::IsGrantedFolder);
     }
     if let Some(rule) = rule_against(view.rules, path, FileKind::Unknown, Operation::Displace) {
@@ -166,10 +160,9 @@ pub fn decide_transfer(
     let arrive = |destination: &AbsPath| {
         let to = destination.join(entry);
         ask(&to, Operation::Use(Ops::CREATE))?;
-        if kind == FileKind::Link {
-            ask(&to, Operation::PlaceLink)
-        } else {
-            Ok(())
+        match kind {
+            FileKind::Link => ask(&to, Operation::PlaceLink),
+            _ => Ok(()),
         }
     };
     let decision = match transfer {
@@ -230,11 +223,7 @@ impl Restriction {
 
 impl Coverage {
     pub fn covers(&self, path: &AbsPath) -> bool {
-        if self.is_folder {
-            self.path.covers(path)
-        } else {
-            self.path == *path
-        }
+        self.path == *path || self.is_folder && self.path.covers(path)
     }
 }
 

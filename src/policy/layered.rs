@@ -27,10 +27,8 @@ impl LayeredPatterns {
 
     /// Whether a pattern matches `folded` itself, whatever the folders above it.
     pub fn matches_entry(&self, folded: &[u8], kind: FileKind) -> bool {
-        self.user.judge(folded, kind, true).is_some()
-            || self
-                .ask_system(|patterns| patterns.judge(folded, kind, false))
-                .is_some()
+        let mut all = self.system.iter().chain([&self.user]);
+        all.any(|patterns| patterns.judge(folded, kind, true).is_some())
     }
 
     fn ask(&self, question: impl Fn(&Patterns) -> Option<Matched>) -> Option<Matched> {

@@ -3,7 +3,6 @@
 mod blanked;
 mod builtin;
 mod decide;
-mod executed;
 mod layered;
 mod names;
 mod operations;
@@ -21,7 +20,6 @@ pub use decide::{
     Coverage, Operation, Restriction, Source, Transfer, View, decide, decide_read, decide_transfer,
     is_outside_roots,
 };
-pub use executed::Executed;
 pub use operations::Ops;
 pub use path::{AbsPath, RelPath};
 pub use patterns::FileKind;
@@ -29,5 +27,5 @@ pub use patterns::FileKind;
 pub use patterns::Matched;
 pub use reason::Reason;
 pub use restriction_set::RestrictionSet;
-pub use rule::Rule;
+pub use rule::{Executed, Rule};
 pub use rules::Rules;

@@ -31,6 +31,14 @@ pub(super) struct Name<'a> {
 }
 
 impl Name<'_> {
+    fn new(folded: &[u8], named: usize) -> Name<'_> {
+        Name {
+            folded,
+            named,
+            package: None,
+        }
+    }
+
     /// The path of each folder on the way, and the whole, with its depth and kind.
     pub fn steps(&self, last: FileKind) -> impl Iterator<Item = (usize, &[u8], FileKind)> {
         let ends = memchr::memchr_iter(b'/', self.folded)
@@ -54,34 +62,23 @@ impl Name<'_> {
 impl Names {
     /// How many components of `path` the policy names. The built-in patterns hold below them.
     pub fn named_depth(&self, path: &[u8]) -> usize {
-        let covering = self
-            .named
-            .iter()
-            .filter(|named| beneath(named.bytes(), path).is_some());
-        covering
-            .map(|named| depth(named.bytes()))
-            .max()
-            .unwrap_or(0)
+        let named = self.named.iter().map(AbsPath::bytes);
+        let covering = named.filter(|named| beneath(named, path).is_some());
+        covering.map(depth).max().unwrap_or(0)
     }
 
     /// Asks `judge` about `path` as it is spelled, as vfat or NTFS would read it, and by way of
     /// each link.
     pub fn under_any(
         &self,
-        path: &[u8],
+        path: &AbsPath,
         mut judge: impl FnMut(Name) -> Option<Rule>,
     ) -> Option<Rule> {
-        let folded = fold(path);
+        let folded = fold(path.bytes());
         let trimmed = trimmed(&folded);
-        let named = self.named_depth(path);
+        let named = self.named_depth(path.bytes());
         let mut spellings = std::iter::once(&*folded).chain(trimmed.as_deref());
-        if let Some(rule) = spellings.find_map(|folded| {
-            judge(Name {
-                folded,
-                named,
-                package: None,
-            })
-        }) {
+        if let Some(rule) = spellings.find_map(|folded| judge(Name::new(folded, named))) {
             return Some(rule);
         }
         self.links.iter().find_map(|link| {
@@ -95,12 +92,7 @@ impl Names {
                 folded.push(b'/');
                 folded.extend_from_slice(rest);
             }
-            judge(Name {
-                folded: &folded,
-                named,
-                package: None,
-            })
-            .map(|rule| rule.by_way_of(&link.name))
+            judge(Name::new(&folded, named)).map(|rule| rule.by_way_of(&link.name))
         })
     }
 }

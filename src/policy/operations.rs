@@ -51,33 +51,23 @@ impl Ops {
     }
 
     pub fn names(self) -> Vec<&'static str> {
-        TABLE
-            .iter()
-            .filter(|(_, op, _)| self.contains(*op))
-            .map(|(name, ..)| *name)
-            .collect()
+        let present = TABLE.iter().filter(|(_, op, _)| self.contains(*op));
+        present.map(|(name, ..)| *name).collect()
     }
 
     /// Exactly the operations named, without what they include.
     pub fn named<S: AsRef<str>>(names: impl IntoIterator<Item = S>) -> Result<Ops, String> {
+        let choices = || format!("choose from {}", Ops::ALL);
         let mut ops = Ops::NONE;
         for name in names {
             let name = name.as_ref().trim();
-            match TABLE
-                .iter()
-                .find(|(known, ..)| known.eq_ignore_ascii_case(name))
-            {
-                Some((_, op, _)) => ops = ops.union(*op),
-                None => {
-                    return Err(format!(
-                        "{name:.40?} is not an operation; choose from {}",
-                        Ops::ALL
-                    ));
-                }
-            }
+            let Some((_, op, _)) = TABLE.iter().find(|row| row.0.eq_ignore_ascii_case(name)) else {
+                return Err(format!("{name:.40?} is not an operation; {}", choices()));
+            };
+            ops |= *op;
         }
         if ops.is_empty() {
-            return Err(format!("no operation is named; choose from {}", Ops::ALL));
+            return Err(format!("no operation is named; {}", choices()));
         }
         Ok(ops)
     }
@@ -94,11 +84,10 @@ impl FromStr for Ops {
 
 impl fmt::Display for Ops {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&if self.is_empty() {
-            "nothing".into()
-        } else {
-            self.names().join(",")
-        })
+        match self.is_empty() {
+            true => f.pad("nothing"),
+            false => f.pad(&self.names().join(",")),
+        }
     }
 }
 

@@ -49,15 +49,10 @@ pub fn fold(bytes: &[u8]) -> Cow<'_, [u8]> {
     }
     let mut folded = Vec::with_capacity(bytes.len());
     for chunk in bytes.utf8_chunks() {
-        let lower = chunk
-            .valid()
-            .chars()
-            .filter(|c| !is_ignorable(*c))
-            .nfd()
-            .flat_map(char::to_lowercase);
-        let caseless = lower
-            .flat_map(char::to_uppercase)
-            .flat_map(char::to_lowercase);
+        let kept = chunk.valid().chars().filter(|c| !is_ignorable(*c));
+        let lower = kept.nfd().flat_map(char::to_lowercase);
+        let upper = lower.flat_map(char::to_uppercase);
+        let caseless = upper.flat_map(char::to_lowercase);
         folded.extend(caseless.nfc().collect::<String>().bytes());
         folded.extend(chunk.invalid());
     }
@@ -223,11 +218,10 @@ impl AbsPath {
     }
 
     pub fn as_path(&self) -> &Path {
-        Path::new(OsStr::from_bytes(if self.0.is_empty() {
-            b"/"
-        } else {
-            &self.0
-        }))
+        match &self.0[..] {
+            [] => Path::new("/"),
+            bytes => Path::new(OsStr::from_bytes(bytes)),
+        }
     }
 
     /// For JSON, which does its own escaping.
@@ -322,15 +316,11 @@ impl RelPath {
 
     /// The first `depth` components, and the rest.
     pub fn split_at(&self, depth: usize) -> (RelPath, RelPath) {
-        let end: usize = components(&self.0)
-            .take(depth)
-            .map(|name| name.len() + 1)
-            .sum();
+        let names = components(&self.0).take(depth);
+        let end: usize = names.map(|name| name.len() + 1).sum();
         let head = &self.0[..end.saturating_sub(1)];
-        (
-            RelPath(head.to_vec()),
-            RelPath(self.0.get(end..).unwrap_or_default().to_vec()),
-        )
+        let rest = self.0.get(end..).unwrap_or_default();
+        (RelPath(head.to_vec()), RelPath(rest.to_vec()))
     }
 
     pub fn covers(&self, other: &RelPath) -> bool {

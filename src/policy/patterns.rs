@@ -33,13 +33,12 @@ pub enum Matched {
 /// A deny list or a protect list, compiled.
 #[derive(Debug)]
 pub struct Patterns {
-    builtins: Builtins,
+    pub(super) builtins: Builtins,
     user_texts: Vec<String>,
     user: Globs,
     exceptions: Vec<Exception>,
     /// Folded folders at which the user's patterns are anchored.
     anchors: Vec<Vec<u8>>,
-    pub home: Option<Vec<u8>>,
 }
 
 /// Some of the user's patterns, compiled.
@@ -86,17 +85,12 @@ fn compile<'a>(patterns: impl Iterator<Item = &'a String>) -> Result<Gitignore, 
             ));
         }
         // In a .gitignore `./a` matches nothing and `#a` is a comment. Here that would fail open.
-        let body = if body.starts_with("./") {
-            &body[1..]
-        } else {
-            body
-        };
+        let body = &body[usize::from(body.starts_with("./"))..];
         let guard = if body.starts_with('#') { "\\" } else { "" };
         let body = fold(body.as_bytes());
         let line = format!("{negation}{guard}{}", String::from_utf8_lossy(&body));
-        builder
-            .add_line(None, &line)
-            .map_err(|error| format!("bad pattern {pattern:?}: {error}"))?;
+        let added = builder.add_line(None, &line);
+        added.map_err(|error| format!("bad pattern {pattern:?}: {error}"))?;
     }
     builder
         .build()
@@ -121,19 +115,14 @@ impl Globs {
         is_folder: bool,
         anchors: &[Vec<u8>],
     ) -> impl Iterator<Item = Match<&'a Glob>> {
-        let inside = || {
-            anchors
-                .iter()
-                .filter_map(|anchor| beneath(anchor, folded))
-                .filter(|rest| !rest.is_empty())
-        };
-        let absolute = if inside().next().is_some() {
-            &self.absolute
-        } else {
-            &self.surely_absolute
+        let rests = anchors.iter().filter_map(|anchor| beneath(anchor, folded));
+        let mut inside = rests.filter(|rest| !rest.is_empty()).peekable();
+        let absolute = match inside.peek() {
+            Some(_) => &self.absolute,
+            None => &self.surely_absolute,
         };
         let whole = folded.get(1..).map(|path| (absolute, path));
-        let readings = inside().map(|rest| (&self.relative, rest)).chain(whole);
+        let readings = inside.map(|rest| (&self.relative, rest)).chain(whole);
         readings.map(move |(set, path)| set.matched(OsStr::from_bytes(path), is_folder))
     }
 }
@@ -152,11 +141,8 @@ fn exceptions_among(user: &[String], builtins: &Builtins) -> Result<Vec<Exceptio
         let named = builtins.named_by(&body);
         if !named.is_empty() || !follows_own {
             let globs = Globs::new(std::slice::from_ref(text))?;
-            exceptions.push(Exception {
-                text: text.clone(),
-                globs,
-                named,
-            });
+            let text = text.clone();
+            exceptions.push(Exception { text, globs, named });
         }
     }
     Ok(exceptions)
@@ -170,14 +156,13 @@ impl Patterns {
         anchors: Vec<Vec<u8>>,
         home: Option<Vec<u8>>,
     ) -> Result<Patterns, String> {
-        let builtins = Builtins::new(builtin, home.clone());
+        let builtins = Builtins::new(builtin, home);
         Ok(Patterns {
             user: Globs::new(&user)?,
             exceptions: exceptions_among(&user, &builtins)?,
             user_texts: user,
             builtins,
             anchors,
-            home,
         })
     }
 
@@ -211,39 +196,30 @@ impl Patterns {
     /// An exception for a file is one for its backups too.
     pub fn exception_to(&self, builtin: &str, folded: &[u8], kind: FileKind) -> Option<&str> {
         let (parents, name) = split_last(folded);
-        let mut paths = self
-            .builtins
-            .readings(name)
-            .map(|name| [parents, name].join(&b'/'));
-        paths.find_map(|path| self.exception_at(builtin, &path, kind))
+        let mut readings = self.builtins.readings(name);
+        readings.find_map(|name| self.exception_at(builtin, &[parents, name].join(&b'/'), kind))
     }
 
     fn exception_at(&self, builtin: &str, folded: &[u8], kind: FileKind) -> Option<&str> {
         // A link in the home folder guards its target even where the policy does not include the
         // link.
-        let is_in_policy = self
-            .anchors
-            .iter()
-            .any(|anchor| beneath(anchor, folded).is_some());
-        let anchors = if is_in_policy {
-            &self.anchors
-        } else {
-            self.home.as_slice()
+        let covers = |anchor: &Vec<u8>| beneath(anchor, folded).is_some();
+        let anchors = match self.anchors.iter().any(covers) {
+            true => &self.anchors,
+            false => self.builtins.home.as_slice(),
         };
-        let lifts = |exception: &&Exception| {
-            let matches = |is_folder: &bool| {
-                exception
-                    .globs
-                    .verdicts(folded, *is_folder, anchors)
-                    .any(|verdict| verdict.is_whitelist())
-            };
-            let is_meant = exception.named.is_empty() || exception.named.contains(&builtin);
-            is_meant && kind.readings().iter().all(matches)
-        };
-        self.exceptions
+        let lifting = self
+            .exceptions
             .iter()
-            .find(lifts)
-            .map(|exception| exception.text.as_str())
+            .find(|Exception { globs, named, .. }| {
+                let matches = |is_folder: &bool| {
+                    let mut verdicts = globs.verdicts(folded, *is_folder, anchors);
+                    verdicts.any(|verdict| verdict.is_whitelist())
+                };
+                (named.is_empty() || named.contains(&builtin))
+                    && kind.readings().iter().all(matches)
+            });
+        Some(&lifting?.text)
     }
 
     /// A pattern that goes through the folder `folded`. A link there would carry files into the
@@ -271,10 +247,9 @@ impl Patterns {
     }
 
     fn as_written(&self, line: &str) -> String {
-        let written = self
-            .user_texts
-            .iter()
-            .find(|text| fold(text.as_bytes()).ends_with(line.trim_start_matches('\\').as_bytes()));
+        let ending = line.trim_start_matches('\\').as_bytes();
+        let mut texts = self.user_texts.iter();
+        let written = texts.find(|text| fold(text.as_bytes()).ends_with(ending));
         written.map_or(line, String::as_str).to_owned()
     }
 }

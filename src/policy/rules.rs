@@ -1,13 +1,14 @@
 //! What is hidden or protected inside a grant.
 
-use super::Rule;
+use std::collections::BTreeSet;
+
 use super::blanked::{BLANKED, is_elsewhere};
 use super::builtin::{DENIED, PROTECTED, package_depth};
-use super::executed::{Executed, ExecutedPaths};
 use super::layered::LayeredPatterns;
 use super::names::{Link, Name, Names};
 use super::path::{AbsPath, beneath, depth, fold, loose, trimmed};
 use super::patterns::{FileKind, Matched, Patterns};
+use super::{Executed, Ops, Rule};
 use crate::util::escape::Escaped;
 
 /// The rules that hold inside every grant: patterns, own files and extensions.
@@ -20,7 +21,8 @@ pub struct Rules {
     names: Names,
     /// grantfs's own files and folders, in their loose spelling.
     own: Vec<Vec<u8>>,
-    executed: ExecutedPaths,
+    /// Each with its loose spelling.
+    executed: Vec<(Vec<u8>, Executed)>,
     writable_extensions: Option<Vec<String>>,
     pub listed: Listed,
 }
@@ -51,14 +53,13 @@ pub struct RuleSources {
     pub ceilings: Vec<(Vec<String>, Vec<String>, Vec<AbsPath>)>,
 }
 
+fn loosely(path: &AbsPath) -> Vec<u8> {
+    loose(path.bytes()).into_owned()
+}
+
 fn in_each_spelling(paths: &[AbsPath]) -> Vec<Vec<u8>> {
-    let spellings = paths
-        .iter()
-        .flat_map(|path| [fold(path.bytes()), loose(path.bytes())]);
-    let mut spellings: Vec<_> = spellings.map(|path| path.into_owned()).collect();
-    spellings.sort();
-    spellings.dedup();
-    spellings
+    let folded = paths.iter().map(|path| fold(path.bytes()).into_owned());
+    Vec::from_iter(BTreeSet::from_iter(folded.chain(paths.iter().map(loosely))))
 }
 
 impl Rules {
@@ -67,14 +68,13 @@ impl Rules {
         let mut system_protect = Vec::new();
         for (deny, protect, folders) in sources.ceilings {
             // Anchored at the root too, or naming a path inside a denied folder would get past it.
-            let anchors = in_each_spelling(
-                &[folders, sources.anchors.clone(), vec![AbsPath::root()]].concat(),
-            );
+            let anchors = [folders, sources.anchors.clone(), vec![AbsPath::root()]].concat();
+            let anchors = in_each_spelling(&anchors);
             system_deny.push(Patterns::new(&[], deny, anchors.clone(), None)?);
             system_protect.push(Patterns::new(&[], protect, anchors, None)?);
         }
         let anchors = in_each_spelling(&sources.anchors);
-        let home = sources.home.map(|home| loose(home.bytes()).into_owned());
+        let home = sources.home.as_ref().map(loosely);
         Ok(Rules {
             blank: Patterns::new(BLANKED, sources.deny.clone(), anchors.clone(), home.clone())?,
             deny: LayeredPatterns {
@@ -89,12 +89,8 @@ impl Rules {
                 named: sources.named,
                 links: Vec::new(),
             },
-            own: sources
-                .own
-                .iter()
-                .map(|path| loose(path.bytes()).into_owned())
-                .collect(),
-            executed: ExecutedPaths::default(),
+            own: sources.own.iter().map(loosely).collect(),
+            executed: Vec::new(),
             writable_extensions: sources.writable_extensions,
             listed: Listed::default(),
         })
@@ -117,14 +113,14 @@ impl Rules {
 
     /// From now on `target` is judged under the name `link` too.
     pub fn add_link(&mut self, link: AbsPath, target: &AbsPath) {
-        let target = loose(target.bytes()).into_owned();
+        let target = loosely(target);
         self.names.links.push(Link { name: link, target });
     }
 
     pub fn protect_executed(&mut self, found: impl Iterator<Item = Executed>) {
         for executed in found {
             if executed.rule == Rule::Program || !self.decides_by_pattern(&executed.path) {
-                self.executed.add(executed);
+                self.executed.push((loosely(&executed.path), executed));
             }
         }
     }
@@ -156,7 +152,7 @@ impl Rules {
 
     /// The pattern by which it is.
     pub fn blanking(&self, path: &AbsPath) -> Option<Rule> {
-        self.names.under_any(path.bytes(), |name| {
+        self.names.under_any(path, |name| {
             let matching = self.blank.builtins_on(name.folded, FileKind::File);
             let (pattern, _) = matching.into_iter().find(|(pattern, exception)| {
                 exception.is_none() && !is_elsewhere(pattern, name.folded)
@@ -183,7 +179,7 @@ impl Rules {
 
     /// In its loose spelling.
     pub fn home(&self) -> Option<&[u8]> {
-        self.deny.user.home.as_deref()
+        self.deny.user.builtins.home.as_deref()
     }
 
     /// grantfs's own files and folders, in their loose spelling.
@@ -202,91 +198,94 @@ impl Rules {
         self.names.named_depth(path)
     }
 
-    fn denies_read_name(&self, name: Name, kind: FileKind) -> Option<Rule> {
-        if self
-            .own
-            .iter()
-            .any(|own| beneath(own, name.folded).is_some())
-        {
+    fn hides(&self, name: Name, kind: FileKind) -> Option<Rule> {
+        let is_own = |own: &Vec<u8>| beneath(own, name.folded).is_some();
+        if self.own.iter().any(is_own) {
             return Some(Rule::OwnFiles);
         }
         self.deny.first_match(name, kind).map(Rule::Deny)
     }
 
-    fn denies_write_name(&self, name: Name, kind: FileKind) -> Option<Rule> {
-        self.denies_read_name(name, kind)
+    fn hides_or_protects(&self, name: Name, kind: FileKind) -> Option<Rule> {
+        self.hides(name, kind)
             .or_else(|| self.protect.first_match(name, kind).map(Rule::Protect))
-            .or_else(|| self.executed.covering(name))
+            .or_else(|| self.executed_above(name))
+    }
+
+    /// The rule on something executed that lies at or above `name`.
+    fn executed_above(&self, name: Name) -> Option<Rule> {
+        let (_, executed) = self.executed.iter().find(|(path, executed)| {
+            // Naming a path in the policy opens it, unless grantfs starts from there.
+            let holds = executed.rule == Rule::Program || depth(path) > name.named;
+            holds && beneath(path, name.folded).is_some()
+        })?;
+        Some(executed.rule.clone())
+    }
+
+    /// The rule on something pinned that lies at or beneath `folded`.
+    fn pinned_beneath(&self, folded: &[u8]) -> Option<Rule> {
+        let mut pinned = self.executed.iter().filter(|(_, each)| each.is_pinned);
+        let (_, executed) = pinned.find(|(path, _)| beneath(folded, path).is_some())?;
+        Some(executed.rule.clone())
     }
 
     /// The rule that hides `path` or a folder above it.
     pub fn denies_read(&self, path: &AbsPath, kind: FileKind) -> Option<Rule> {
-        self.names
-            .under_any(path.bytes(), |name| self.denies_read_name(name, kind))
+        self.names.under_any(path, |name| self.hides(name, kind))
     }
 
     /// The rule that hides or protects `path`, whatever its extension.
     pub fn guards(&self, path: &AbsPath, kind: FileKind) -> Option<Rule> {
         self.names
-            .under_any(path.bytes(), |name| self.denies_write_name(name, kind))
+            .under_any(path, |name| self.hides_or_protects(name, kind))
     }
 
-    /// The rule that keeps `path` from being changed or created.
-    pub fn denies_write(&self, path: &AbsPath, kind: FileKind) -> Option<Rule> {
-        self.guards(path, kind)
-            .or_else(|| self.denies_extension(path, kind))
+    /// The rule against `ops` on `path`. With `spares_packages`, the built-in patterns do not hold
+    /// inside an installed package.
+    pub(super) fn denies(
+        &self,
+        ops: Ops,
+        path: &AbsPath,
+        kind: FileKind,
+        spares_packages: bool,
+    ) -> Option<Rule> {
+        let is_change = ops.intersects(Ops::CHANGE);
+        let rule = self.names.under_any(path, |mut name| {
+            if spares_packages {
+                name.package = package_depth(name.folded, name.named);
+            }
+            match is_change {
+                true => self.hides_or_protects(name, kind),
+                false => self.hides(name, kind),
+            }
+        });
+        match rule {
+            None if is_change => self.denies_extension(path, kind),
+            rule => rule,
+        }
     }
 
     fn denies_extension(&self, path: &AbsPath, kind: FileKind) -> Option<Rule> {
-        let writable = self
-            .writable_extensions
-            .as_ref()
-            .filter(|_| matches!(kind, FileKind::File | FileKind::Link))?;
+        let writable = self.writable_extensions.as_ref()?;
         let name = fold(path.name());
         let has = |extension: &String| match extension.as_str() {
             "" => !name.iter().skip(1).any(|byte| *byte == b'.'),
-            _ => name
-                .strip_suffix(extension.as_bytes())
-                .is_some_and(|stem| stem.ends_with(b".")),
+            _ => name.ends_with(format!(".{extension}").as_bytes()),
         };
-        (!writable.iter().any(has)).then(|| Rule::Extension(writable.join(", ")))
-    }
-
-    /// Like `denies_read`, without the built-in patterns inside an installed package.
-    pub(super) fn denies_read_sparing_packages(
-        &self,
-        path: &AbsPath,
-        kind: FileKind,
-    ) -> Option<Rule> {
-        self.names.under_any(path.bytes(), |name| {
-            let package = package_depth(name.folded, name.named);
-            self.denies_read_name(Name { package, ..name }, kind)
-        })
-    }
-
-    /// The same for `denies_write`.
-    pub(super) fn denies_write_sparing_packages(
-        &self,
-        path: &AbsPath,
-        kind: FileKind,
-    ) -> Option<Rule> {
-        let rule = self.names.under_any(path.bytes(), |name| {
-            let package = package_depth(name.folded, name.named);
-            self.denies_write_name(Name { package, ..name }, kind)
-        });
-        rule.or_else(|| self.denies_extension(path, kind))
+        let is_file = matches!(kind, FileKind::File | FileKind::Link);
+        (is_file && !writable.iter().any(has)).then(|| Rule::Extension(writable.join(", ")))
     }
 
     /// The rule that a link placed at `path` would get around.
     pub fn denies_link(&self, path: &AbsPath) -> Option<Rule> {
-        self.names.under_any(path.bytes(), |name| {
+        self.names.under_any(path, |name| {
             if let Some(matched) = self.deny.passing_through(name.folded) {
                 return Some(Rule::Deny(matched));
             }
             if let Some(matched) = self.protect.passing_through(name.folded) {
                 return Some(Rule::Protect(matched));
             }
-            self.executed.pinned_beneath(name.folded)
+            self.pinned_beneath(name.folded)
         })
     }
 
@@ -297,22 +296,17 @@ impl Rules {
         if self.own.iter().any(|own| beneath(&spelling, own).is_some()) {
             return Some(Rule::OwnFiles);
         }
-        if let Some(rule) = self.executed.pinned_beneath(&spelling) {
+        if let Some(rule) = self.pinned_beneath(&spelling) {
             return Some(rule);
         }
         let depends_on_it = |link: &&Link| {
             beneath(&spelling, &link.target).is_some() || path.covers_loosely(&link.name)
         };
-        self.names
-            .links
-            .iter()
-            .filter(depends_on_it)
-            .find_map(|link| {
-                let rule = self
-                    .denies_write(&link.name, FileKind::Unknown)
-                    .or_else(|| self.denies_link(&link.name));
-                rule.map(|rule| rule.by_way_of(&link.name))
-            })
+        let mut links = self.names.links.iter().filter(depends_on_it);
+        links.find_map(|Link { name, .. }| {
+            let rule = self.guards(name, FileKind::Unknown);
+            Some(rule.or_else(|| self.denies_link(name))?.by_way_of(name))
+        })
     }
 
     /// For walks, which have judged the folders above already: the rule that hides this entry.
@@ -329,7 +323,7 @@ impl Rules {
 
     /// The ceilings' part of `denies_read`.
     pub fn denies_read_by_system(&self, path: &AbsPath, kind: FileKind) -> Option<Rule> {
-        self.names.under_any(path.bytes(), |name| {
+        self.names.under_any(path, |name| {
             self.deny.first_system_match(name, kind).map(Rule::Deny)
         })
     }
@@ -343,7 +337,7 @@ impl Rules {
     pub fn describe_lifts(&self, path: &AbsPath, kind: FileKind, is_change: bool) -> Vec<String> {
         let lists = [("deny", &self.deny), ("protect", &self.protect)];
         let mut clauses = Vec::new();
-        self.names.under_any(path.bytes(), |name| {
+        self.names.under_any(path, |name| {
             for (flag, patterns) in &lists[..=usize::from(is_change)] {
                 for (depth, step, kind) in name.steps(kind) {
                     for (builtin, exception) in patterns.user.builtins_on(step, kind) {

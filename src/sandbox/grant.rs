@@ -90,8 +90,7 @@ impl Confinement<'_> {
 
     fn spec(&self, profile: &'static SandboxProfile) -> SandboxSpec<'_> {
         let tags = worker_tags(self.ops, self.file.is_none(), self.role);
-        let mut spec = SandboxSpec::new(profile);
-        spec.parent = Some(self.parent);
+        let mut spec = SandboxSpec::child_of(self.parent, profile);
         // A file size limit becomes an error.
         spec.ignored_signals = &[Signal::SIGXFSZ];
         spec.allow =
@@ -115,16 +114,14 @@ impl Confinement<'_> {
 /// Whether Landlock by itself keeps `op` from a worker that has `granted`.
 pub fn landlock_alone_withholds(op: Ops, granted: Ops, is_folder: bool) -> bool {
     use landlock::AccessFs::{MakeReg, ReadDir, ReadFile, Refer, RemoveFile, WriteFile};
-    let needs = [
-        (Ops::READ, ReadFile),
-        (Ops::LIST, ReadDir),
-        (Ops::CREATE, MakeReg),
-        (Ops::WRITE, WriteFile),
-        (Ops::DELETE, RemoveFile),
-    ];
     let rights = grant_rights(granted, is_folder, Role::Worker);
-    match needs.iter().find(|(known, _)| *known == op) {
-        Some((_, right)) => !rights.contains(*right),
-        None => op == Ops::RENAME && !rights.intersects(Refer | MakeReg),
+    match op {
+        Ops::READ => !rights.contains(ReadFile),
+        Ops::LIST => !rights.contains(ReadDir),
+        Ops::CREATE => !rights.contains(MakeReg),
+        Ops::WRITE => !rights.contains(WriteFile),
+        Ops::DELETE => !rights.contains(RemoveFile),
+        Ops::RENAME => !rights.intersects(Refer | MakeReg),
+        _ => false,
     }
 }

@@ -1,21 +1,21 @@
 //! Builds Landlock domains from all that the kernel has, and insists that they are fully enforced.
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
-use std::sync::OnceLock;
+use std::path::Path;
+use std::sync::LazyLock;
 
 use landlock::{
     ABI, Access, AccessFs, AccessNet, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset,
     RulesetAttr, RulesetCreated, RulesetCreatedAttr, RulesetError, RulesetStatus, Scope,
 };
 use rustix::fs::{FileType, Mode, OFlags};
+use rustix::io::Errno;
 
-use super::profile::{SandboxProfile, Tags};
-use super::{SealError, SealStep};
+use super::profile::{Access as Rights, SandboxProfile, Tags};
+use super::{SealError, SealStep, checked};
 
 /// Below this, a rename between folders is impossible inside any domain.
 pub const FLOOR_ABI: i32 = 2;
-
-const LANDLOCK_CREATE_RULESET_VERSION: u32 = 1;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Support {
@@ -54,57 +54,42 @@ impl Support {
 
 /// What this kernel enforces, or why it is not enough and what to do about it.
 pub fn support() -> Result<Support, String> {
-    static SUPPORT: OnceLock<Result<Support, String>> = OnceLock::new();
-    SUPPORT.get_or_init(probe).clone()
+    static SUPPORT: LazyLock<Result<Support, String>> = LazyLock::new(probe);
+    SUPPORT.clone()
 }
 
 fn probe() -> Result<Support, String> {
-    // SAFETY: with this flag the call reads no memory and only returns a number.
-    let abi = unsafe {
-        libc::syscall(
-            libc::SYS_landlock_create_ruleset,
-            0,
-            0,
-            LANDLOCK_CREATE_RULESET_VERSION,
-        )
-    };
-    let upgrade =
+    const VERSION: u32 = 1;
+    const TURN_ON: &str = "add landlock to the lsm= list on the kernel's command line";
+    const UPGRADE: &str =
         "grantfs needs Linux 5.19 or later; on Ubuntu 22.04, install linux-generic-hwe-22.04";
-    match i32::try_from(abi).unwrap_or(-1) {
-        -1 if std::io::Error::last_os_error().raw_os_error() == Some(libc::EOPNOTSUPP) => Err(
-            "Landlock is turned off; add landlock to the lsm= list on the kernel's command line"
-                .into(),
+    // SAFETY: with this flag the call reads no memory and only returns a number.
+    let abi = checked(unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, 0, 0, VERSION) });
+    let abi = abi.map_err(|errno| match errno {
+        Errno::OPNOTSUPP => format!("Landlock is turned off; {TURN_ON}"),
+        _ => format!(
+            "this kernel has no Landlock, or a container blocks the landlock_* system calls; {UPGRADE}"
         ),
-        -1 => Err(format!(
-            "this kernel has no Landlock, or a container blocks the landlock_* system calls; {upgrade}"
-        )),
-        abi if abi < FLOOR_ABI => Err(format!(
-            "this kernel's Landlock is ABI {abi}, which is too old; {upgrade}"
-        )),
-        abi => {
-            let known = ABI::from(abi);
-            let fs = AccessFs::from_all(known);
-            let net = AccessNet::from_all(known);
-            // Some vendor kernels report an ABI whose scopes they reject, so each is tried for
-            // real.
-            let works = |scope: &Scope| {
-                Support {
-                    abi,
-                    fs,
-                    net,
-                    scopes: (*scope).into(),
-                }
-                .create()
-                .is_ok()
-            };
-            Ok(Support {
-                abi,
-                fs,
-                net,
-                scopes: Scope::from_all(known).iter().filter(works).collect(),
-            })
+    })?;
+    if abi < FLOOR_ABI {
+        return Err(format!(
+            "this kernel's Landlock is ABI {abi}, which is too old; {UPGRADE}"
+        ));
+    }
+    let known = ABI::from(abi);
+    let mut support = Support {
+        abi,
+        fs: AccessFs::from_all(known),
+        net: AccessNet::from_all(known),
+        scopes: BitFlags::empty(),
+    };
+    // Some vendor kernels report an ABI whose scopes they reject, so each is tried for real.
+    for scopes in Scope::from_all(known).iter().map(BitFlags::from) {
+        if (Support { scopes, ..support }).create().is_ok() {
+            support.scopes |= scopes;
         }
     }
+    Ok(support)
 }
 
 /// Narrows this thread alone: beneath `root` it may read only `readable`, and what lies in those.
@@ -117,10 +102,7 @@ pub fn restrict_reading(root: BorrowedFd, readable: &[BorrowedFd]) -> std::io::R
         beneath: i32,
     }
     const PATH_BENEATH: i32 = 1;
-    let checked = |result| match result {
-        -1 => Err(std::io::Error::last_os_error()),
-        result => Ok(result as i32),
-    };
+
     // A domain that does not allow `Refer` refuses every move between folders.
     let (read, refer) = (AccessFs::ReadFile as u64, AccessFs::Refer as u64);
     let handled = read | refer;
@@ -140,7 +122,8 @@ pub fn restrict_reading(root: BorrowedFd, readable: &[BorrowedFd]) -> std::io::R
         checked(unsafe { libc::syscall(libc::SYS_landlock_add_rule, id, PATH_BENEATH, &rule, 0) })?;
     }
     // SAFETY: the call takes no pointer.
-    checked(unsafe { libc::syscall(libc::SYS_landlock_restrict_self, id, 0) }).map(drop)
+    checked(unsafe { libc::syscall(libc::SYS_landlock_restrict_self, id, 0) })?;
+    Ok(())
 }
 
 /// A domain under construction. Whatever is not allowed is denied.
@@ -172,26 +155,17 @@ impl Domain {
         })
     }
 
-    pub fn allow(
-        &mut self,
-        beneath: BorrowedFd,
-        rights: BitFlags<AccessFs>,
-    ) -> Result<(), SealError> {
+    pub fn allow(&mut self, beneath: BorrowedFd, rights: Rights) -> Result<(), SealError> {
         let rights = rights & self.handled;
         if !rights.is_empty() {
-            (&mut self.ruleset)
-                .add_rule(PathBeneath::new(beneath, rights))
-                .step("add a Landlock rule")?;
+            let added = (&mut self.ruleset).add_rule(PathBeneath::new(beneath, rights));
+            added.step("add a Landlock rule")?;
         }
         Ok(())
     }
 
     /// Allows a file or folder by name. One that does not exist needs no rule.
-    pub fn allow_path(
-        &mut self,
-        path: &std::path::Path,
-        rights: BitFlags<AccessFs>,
-    ) -> Result<(), SealError> {
+    pub fn allow_path(&mut self, path: &Path, rights: Rights) -> Result<(), SealError> {
         match rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()) {
             Ok(opened) => self.allow_opened(opened.as_fd(), rights),
             Err(_) => Ok(()),
@@ -202,12 +176,10 @@ impl Domain {
     pub fn allow_opened(
         &mut self,
         opened: BorrowedFd,
-        mut rights: BitFlags<AccessFs>,
+        mut rights: Rights,
     ) -> Result<(), SealError> {
-        let mode = rustix::fs::fstat(opened)
-            .step("look at an allowed path")?
-            .st_mode;
-        if FileType::from_raw_mode(mode) != FileType::Directory {
+        let stat = rustix::fs::fstat(opened).step("look at an allowed path")?;
+        if FileType::from_raw_mode(stat.st_mode) != FileType::Directory {
             rights &= AccessFs::from_file(ABI::V10);
         }
         self.allow(opened, rights)
@@ -215,11 +187,8 @@ impl Domain {
 
     /// Allows the paths that the profile itself names.
     pub fn allow_listed(&mut self, profile: &SandboxProfile) -> Result<(), SealError> {
-        for rule in profile
-            .landlock
-            .iter()
-            .filter(|rule| rule.when.holds(Tags::empty()))
-        {
+        let rules = profile.landlock.iter();
+        for rule in rules.filter(|rule| rule.when.holds(Tags::empty())) {
             for path in rule.paths {
                 self.allow_path(path.as_ref(), rule.flags())?;
             }

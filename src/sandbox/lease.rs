@@ -3,7 +3,7 @@
 use std::os::fd::{AsRawFd, BorrowedFd};
 
 use nix::sys::signal::{SigSet, Signal};
-use rustix::io::{Errno, Result};
+use rustix::io::Result;
 
 /// A program that opens a leased file sends its holder `SIGIO`, which would end it. Call this
 /// before any thread starts.
@@ -16,9 +16,7 @@ pub fn block_signal() -> nix::Result<()> {
 pub fn probe(file: BorrowedFd) -> Result<()> {
     for kind in [libc::F_RDLCK, libc::F_UNLCK] {
         // SAFETY: the descriptor is open, and the call takes no pointer.
-        if unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, kind) } < 0 {
-            return Err(Errno::from_raw_os_error(nix::errno::Errno::last_raw()));
-        }
+        super::checked(unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, kind) })?;
     }
     Ok(())
 }

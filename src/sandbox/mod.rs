@@ -36,3 +36,13 @@ impl<T, E: std::fmt::Display> SealStep<T> for Result<T, E> {
         })
     }
 }
+
+/// The result of a raw system call.
+fn checked(result: impl Into<i64>) -> rustix::io::Result<i32> {
+    match result.into() {
+        -1 => Err(rustix::io::Errno::from_raw_os_error(
+            nix::errno::Errno::last_raw(),
+        )),
+        result => Ok(result as i32),
+    }
+}

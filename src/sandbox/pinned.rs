@@ -8,9 +8,11 @@ use std::io;
 use std::mem::{MaybeUninit, offset_of};
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
-use rustix::fs::{RenameFlags, Statx, StatxTimestamp};
+use libc::{SYS_openat2, SYS_statx, syscall};
+use rustix::fs::{AtFlags, RenameFlags, Statx, StatxAttributes, StatxTimestamp};
 use rustix::io::{Errno, Result};
 
+use super::checked;
 use crate::policy::path::MAX_NAME;
 use crate::util::failpoint;
 use crate::wire::{Identity, Kind, Meta, Time};
@@ -64,6 +66,9 @@ pub enum Name<'a> {
     Other(&'a [u8]),
 }
 
+/// A name in a folder.
+pub type At<'a> = (BorrowedFd<'a>, Name<'a>);
+
 #[derive(Clone, Copy)]
 pub struct Pinned(&'static Page);
 
@@ -76,13 +81,12 @@ fn hows(may_read: bool) -> [[u64; 3]; 8] {
     let how = |flags: i32, mode| [flags as u64, mode, resolve];
     // O_NONBLOCK, because a FIFO would block the open; the type is checked afterwards.
     let careful = libc::O_NONBLOCK | libc::O_NOCTTY;
-    let new = libc::O_CREAT
-        | libc::O_EXCL
-        | if may_read {
-            libc::O_RDWR
-        } else {
-            libc::O_WRONLY
-        };
+    let access = if may_read {
+        libc::O_RDWR
+    } else {
+        libc::O_WRONLY
+    };
+    let new = libc::O_CREAT | libc::O_EXCL | access;
     [
         how(libc::O_PATH | libc::O_NOFOLLOW, 0),
         how(libc::O_PATH | libc::O_DIRECTORY, 0),
@@ -104,17 +108,10 @@ fn terminated(name: &[u8]) -> io::Result<[u8; MAX_NAME + 1]> {
     Ok(field)
 }
 
-fn checked(result: libc::c_long) -> Result<libc::c_long> {
-    match result {
-        -1 => Err(Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO)),
-        _ => Ok(result),
-    }
-}
-
 /// Whether this kernel has `mseal`, which came with Linux 6.10.
 pub fn has_mseal() -> bool {
     // SAFETY: sealing no bytes changes nothing.
-    unsafe { libc::syscall(libc::SYS_mseal, 0usize, 0usize, 0usize) == 0 }
+    unsafe { syscall(libc::SYS_mseal, 0usize, 0usize, 0usize) == 0 }
 }
 
 /// The value of an `@name` in `worker.toml`.
@@ -128,9 +125,8 @@ pub fn address_of(name: &str) -> Option<u64> {
         "temp" => offset_of!(Page, temp),
         "name" => offset_of!(Page, name),
         _ => {
-            let index = HOW_NAMES
-                .iter()
-                .position(|how| Some(*how) == name.strip_prefix("how_"))?;
+            let name = name.strip_prefix("how_")?;
+            let index = HOW_NAMES.iter().position(|how| *how == name)?;
             offset_of!(Page, hows) + index * size_of::<[u64; 3]>()
         }
     };
@@ -145,19 +141,12 @@ pub fn open_unpinned(folder: BorrowedFd, path: &[u8], how: How) -> Result<OwnedF
 fn open(folder: BorrowedFd, path: &CStr, how: &[u64; 3]) -> Result<OwnedFd> {
     for _ in 0..OPEN_TRIES {
         // SAFETY: both pointers are valid for the call, and the size is that of `how`.
-        let result = unsafe {
-            libc::syscall(
-                libc::SYS_openat2,
-                folder.as_raw_fd(),
-                path.as_ptr(),
-                how,
-                24usize,
-            )
-        };
+        let result =
+            unsafe { syscall(SYS_openat2, folder.as_raw_fd(), path.as_ptr(), how, 24usize) };
         match checked(result) {
             Err(Errno::AGAIN | Errno::INTR) => {}
             // SAFETY: the kernel has just given us this descriptor, and nothing else owns it.
-            other => return other.map(|fd| unsafe { OwnedFd::from_raw_fd(fd as i32) }),
+            other => return other.map(|fd| unsafe { OwnedFd::from_raw_fd(fd) }),
         }
     }
     Err(Errno::AGAIN)
@@ -171,18 +160,10 @@ fn c_string(path: &[u8]) -> Result<CString> {
 pub fn describe(file: BorrowedFd, empty: &CStr) -> Result<Meta> {
     let mut buffer = MaybeUninit::<Statx>::zeroed();
     let fd = file.as_raw_fd();
+    let flags = libc::AT_EMPTY_PATH;
     let mask = libc::STATX_BASIC_STATS | libc::STATX_BTIME;
     // SAFETY: the string is terminated and the buffer has the size that the kernel writes.
-    checked(unsafe {
-        libc::syscall(
-            libc::SYS_statx,
-            fd,
-            empty.as_ptr(),
-            libc::AT_EMPTY_PATH,
-            mask,
-            &mut buffer,
-        )
-    })?;
+    checked(unsafe { syscall(SYS_statx, fd, empty.as_ptr(), flags, mask, &mut buffer) })?;
     // SAFETY: the struct holds only integers and started out zeroed.
     Ok(meta_of(&unsafe { buffer.assume_init() }))
 }
@@ -208,9 +189,7 @@ pub fn meta_of(stat: &Statx) -> Meta {
         owner: stat.stx_uid,
         group: stat.stx_gid,
         links: stat.stx_nlink,
-        is_mounted: stat
-            .stx_attributes
-            .contains(rustix::fs::StatxAttributes::MOUNT_ROOT),
+        is_mounted: stat.stx_attributes.contains(StatxAttributes::MOUNT_ROOT),
         modified: time(stat.stx_mtime),
         changed: time(stat.stx_ctime),
         accessed: time(stat.stx_atime),
@@ -221,35 +200,27 @@ pub fn meta_of(stat: &Statx) -> Meta {
 impl Pinned {
     /// Maps the page for the rest of the process's life.
     pub fn map(temp: &[u8], name: &[u8], may_read: bool) -> io::Result<Pinned> {
-        let temp = terminated(temp)?;
-        let name = terminated(name)?;
         let page = Page {
             hows: hows(may_read),
             empty: [0],
             dot: *b".\0",
-            temp,
-            name,
+            temp: terminated(temp)?,
+            name: terminated(name)?,
         };
+        let writable = libc::PROT_READ | libc::PROT_WRITE;
         let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED_NOREPLACE;
         // SAFETY: MAP_FIXED_NOREPLACE never replaces a mapping. The new one is aligned and large
         // enough for a `Page`, is written before it turns read-only, and is never unmapped.
         unsafe {
-            let mapped = libc::mmap(
-                ADDRESS as *mut _,
-                LENGTH,
-                libc::PROT_READ | libc::PROT_WRITE,
-                flags,
-                -1,
-                0,
-            );
+            let mapped = libc::mmap(ADDRESS as *mut _, LENGTH, writable, flags, -1, 0);
             if mapped as usize != ADDRESS {
                 return Err(io::Error::last_os_error());
             }
             mapped.cast::<Page>().write(page);
-            checked(libc::mprotect(mapped, LENGTH, libc::PROT_READ).into())?;
+            checked(libc::mprotect(mapped, LENGTH, libc::PROT_READ))?;
             // The filter alone keeps the page in place. `mseal` is a second lock, where the kernel
             // has it.
-            libc::syscall(libc::SYS_mseal, mapped, LENGTH, 0usize);
+            syscall(libc::SYS_mseal, mapped, LENGTH, 0usize);
             Ok(Pinned(&*mapped.cast::<Page>()))
         }
     }
@@ -281,66 +252,38 @@ impl Pinned {
             .map(CString::into_bytes)
     }
 
-    pub fn rename(
-        self,
-        from: (BorrowedFd, Name),
-        to: (BorrowedFd, Name),
-        overwrite: bool,
-    ) -> Result<()> {
+    pub fn rename(self, from: At, to: At, overwrite: bool) -> Result<()> {
         let mut flags = RenameFlags::empty();
         flags.set(RenameFlags::NOREPLACE, !overwrite);
         self.rename_with(from, to, flags)
     }
 
-    pub fn rename_with(
-        self,
-        from: (BorrowedFd, Name),
-        to: (BorrowedFd, Name),
-        flags: RenameFlags,
-    ) -> Result<()> {
+    pub fn rename_with(self, from: At, to: At, flags: RenameFlags) -> Result<()> {
         failpoint::crash_point();
-        let flags = flags.bits();
-        let from_fd = from.0.as_raw_fd();
-        let to_fd = to.0.as_raw_fd();
-        let rename = |old: &CStr, new: &CStr| {
-            // SAFETY: both strings are terminated and outlive the call.
-            checked(unsafe {
-                libc::syscall(
-                    libc::SYS_renameat2,
-                    from_fd,
-                    old.as_ptr(),
-                    to_fd,
-                    new.as_ptr(),
-                    flags,
-                )
+        self.with(from.1, |old| {
+            self.with(to.1, |new| {
+                rustix::fs::renameat_with(from.0, old, to.0, new, flags)
             })
-        };
-        self.with(from.1, |old| self.with(to.1, |new| rename(old, new)))
-            .map(drop)
+        })
     }
 
     pub fn unlink(self, folder: BorrowedFd, name: Name, is_folder: bool) -> Result<()> {
         failpoint::crash_point();
-        let flags = if is_folder {
-            rustix::fs::AtFlags::REMOVEDIR
-        } else {
-            rustix::fs::AtFlags::empty()
-        };
+        let mut flags = AtFlags::empty();
+        flags.set(AtFlags::REMOVEDIR, is_folder);
         self.with(name, |name| rustix::fs::unlinkat(folder, name, flags))
     }
 
     pub fn link_temp_to(self, folder: BorrowedFd, target: &[u8]) -> Result<()> {
-        self.with(Name::Temp, |temp| {
-            rustix::fs::symlinkat(target, folder, temp)
-        })
+        rustix::fs::symlinkat(target, folder, Pinned::string(&self.0.temp))
     }
 
     /// Gives the temp file a second name in the same folder.
     pub fn link_temp_as(self, folder: BorrowedFd, name: Name) -> Result<()> {
         let temp = Pinned::string(&self.0.temp);
-        let flags = rustix::fs::AtFlags::empty();
+
         self.with(name, |name| {
-            rustix::fs::linkat(folder, temp, folder, name, flags)
+            rustix::fs::linkat(folder, temp, folder, name, AtFlags::empty())
         })
     }
 

@@ -7,9 +7,11 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use nix::sys::signal::{SigHandler, Signal as NixSignal};
 use nix::unistd::ForkResult;
-use rustix::process::{Pid, Resource, Rlimit, Signal};
+use rustix::process::{DumpableBehavior, Pid, Resource, Rlimit, Signal, set_dumpable_behavior};
 use rustix::stdio;
 use rustix::thread::{CapabilitySet, CapabilitySets};
+
+use super::checked;
 
 unsafe extern "C" {
     static environ: *const *mut libc::c_char;
@@ -42,10 +44,10 @@ pub fn close_all_except(keep: &[BorrowedFd]) -> io::Result<()> {
     kept.sort_unstable();
     let mut first = 0;
     for end in kept.into_iter().chain([u32::MAX]) {
-        // SAFETY: the closed descriptors have no owner, or one in a frame that this process never
-        // returns to.
-        if first < end && unsafe { libc::syscall(libc::SYS_close_range, first, end - 1, 0) } != 0 {
-            return Err(io::Error::last_os_error());
+        if first < end {
+            // SAFETY: the closed descriptors have no owner, or one in a frame that this process
+            // never returns to.
+            checked(unsafe { libc::syscall(libc::SYS_close_range, first, end - 1, 0) })?;
         }
         first = end.saturating_add(1);
     }
@@ -67,18 +69,10 @@ pub fn detach(keep: &[BorrowedFd]) -> io::Result<()> {
 
 /// For a child that is about to exec.
 pub fn close_on_exec_from(first: u32) -> io::Result<()> {
+    let flag = libc::CLOSE_RANGE_CLOEXEC;
     // SAFETY: with this flag nothing is closed yet.
-    match unsafe {
-        libc::syscall(
-            libc::SYS_close_range,
-            first,
-            u32::MAX,
-            libc::CLOSE_RANGE_CLOEXEC,
-        )
-    } {
-        0 => Ok(()),
-        _ => Err(io::Error::last_os_error()),
-    }
+    checked(unsafe { libc::syscall(libc::SYS_close_range, first, u32::MAX, flag) })?;
+    Ok(())
 }
 
 /// Overwrites the values, since unsetting would leave the host's secrets in memory.
@@ -97,29 +91,22 @@ pub fn wipe_environment() {
 
 /// Root included. `no_new_privs` keeps an exec from bringing them back.
 pub fn drop_capabilities() -> io::Result<()> {
-    let none = CapabilitySet::empty();
+    let none = CapabilitySets {
+        effective: CapabilitySet::empty(),
+        permitted: CapabilitySet::empty(),
+        inheritable: CapabilitySet::empty(),
+    };
     rustix::thread::set_no_new_privs(true)?;
-    Ok(rustix::thread::set_capabilities(
-        None,
-        CapabilitySets {
-            effective: none,
-            permitted: none,
-            inheritable: none,
-        },
-    )?)
+    Ok(rustix::thread::set_capabilities(None, none)?)
 }
 
 /// No core file, and no ptrace or `/proc/PID/mem` from the user's other processes.
 pub fn forbid_dumps() -> io::Result<()> {
-    Ok(rustix::process::set_dumpable_behavior(
-        rustix::process::DumpableBehavior::NotDumpable,
-    )?)
+    Ok(set_dumpable_behavior(DumpableBehavior::NotDumpable)?)
 }
 
 pub fn allow_dumps() -> io::Result<()> {
-    Ok(rustix::process::set_dumpable_behavior(
-        rustix::process::DumpableBehavior::Dumpable,
-    )?)
+    Ok(set_dumpable_behavior(DumpableBehavior::Dumpable)?)
 }
 
 pub fn die_with(parent: Pid) -> io::Result<()> {
@@ -133,17 +120,12 @@ pub fn die_with(parent: Pid) -> io::Result<()> {
 
 /// Sets both limits to `most`, or to the hard limit where that is lower.
 pub fn set_limit(resource: Resource, most: u64) -> io::Result<()> {
-    let most = Some(
-        rustix::process::getrlimit(resource)
-            .maximum
-            .map_or(most, |hard| hard.min(most)),
-    );
+    let hard = rustix::process::getrlimit(resource).maximum;
+    let maximum = Some(hard.unwrap_or(most).min(most));
+    let current = maximum;
     Ok(rustix::process::setrlimit(
         resource,
-        Rlimit {
-            current: most,
-            maximum: most,
-        },
+        Rlimit { current, maximum },
     )?)
 }
 

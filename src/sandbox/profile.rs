@@ -1,6 +1,7 @@
 //! The tables that `sandbox-profiles/` is compiled into.
 
 use landlock::{AccessFs, BitFlags};
+use seccompiler::SeccompCmpOp as Compare;
 
 use crate::policy::Ops;
 use crate::wire::spawn::Role;
@@ -82,15 +83,6 @@ pub struct Condition {
 }
 
 #[derive(Debug)]
-pub enum Compare {
-    Eq,
-    Ne,
-    Ge,
-    Lt,
-    Masked(u64),
-}
-
-#[derive(Debug)]
 pub enum Value {
     Int(u64),
     Pinned(&'static str),
@@ -125,19 +117,14 @@ impl Rights {
 impl SandboxProfile {
     /// The rights on a folder that has these tags.
     pub fn rights(&self, tags: Tags) -> Access {
-        let applying = self
-            .landlock
-            .iter()
-            .filter(|rule| rule.paths.is_empty() && rule.when.holds(tags));
-        applying.fold(BitFlags::empty(), |all, rule| all | rule.flags())
+        let rules = self.landlock.iter();
+        let applying = rules.filter(|rule| rule.paths.is_empty() && rule.when.holds(tags));
+        applying.flat_map(|rule| rule.flags()).collect()
     }
 
     pub fn calls(&self, tags: Tags) -> Vec<SyscallRule> {
-        self.seccomp
-            .iter()
-            .filter(|call| call.when.holds(tags))
-            .copied()
-            .collect()
+        let calls = self.seccomp.iter().copied();
+        calls.filter(|call| call.when.holds(tags)).collect()
     }
 }
 

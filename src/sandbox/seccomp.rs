@@ -3,12 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::slice;
 
-use seccompiler::{
-    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
-    SeccompRule,
-};
+use seccompiler::SeccompAction::{self, Allow, Errno, Log};
+use seccompiler::{BpfProgram, SeccompCmpArgLen, SeccompCondition, SeccompFilter, SeccompRule};
 
-use super::profile::{Compare, Condition, SyscallRule, Value};
+use super::profile::{Condition, SyscallRule, Value};
 use super::{SealError, SealStep};
 
 /// Gives the values that an `@name` in a profile may have.
@@ -26,15 +24,8 @@ fn alternatives(condition: &Condition, pins: Pins) -> Result<Vec<SeccompConditio
         }
         Value::Pinned(name) => (SeccompCmpArgLen::Qword, pins(name)),
     };
-    let compare = match condition.compare {
-        Compare::Eq => SeccompCmpOp::Eq,
-        Compare::Ne => SeccompCmpOp::Ne,
-        Compare::Ge => SeccompCmpOp::Ge,
-        Compare::Lt => SeccompCmpOp::Lt,
-        Compare::Masked(mask) => SeccompCmpOp::MaskedEq(mask),
-    };
-    let with =
-        |value| SeccompCondition::new(condition.index, width.clone(), compare.clone(), value);
+    let Condition { index, compare, .. } = condition;
+    let with = |value| SeccompCondition::new(*index, width.clone(), compare.clone(), value);
     let conditions: Result<_, _> = values.into_iter().map(with).collect();
     conditions.map_err(|error| error.to_string())
 }
@@ -76,12 +67,7 @@ fn program<'a>(
 /// it is put in the place of another.
 pub fn notifying(calls: &[SyscallRule]) -> Result<BpfProgram, SealError> {
     let held = calls.iter().filter(|call| call.notify);
-    let compiled = program(
-        held,
-        &|_| Vec::new(),
-        SeccompAction::Log,
-        SeccompAction::Allow,
-    );
+    let compiled = program(held, &|_| Vec::new(), Log, Allow);
     let mut program = compiled.step("compile the seccomp filter")?;
     for instruction in &mut program {
         if (instruction.code.into(), instruction.k) == (libc::BPF_RET, libc::SECCOMP_RET_LOG) {
@@ -100,32 +86,20 @@ impl Filters {
     ) -> Result<Filters, SealError> {
         let mut programs = Vec::new();
         // A filter has one action, so each errno takes its own. They go first, while seccomp() is still allowed.
-        for errno in calls
-            .iter()
-            .filter_map(|call| call.errno)
-            .collect::<BTreeSet<_>>()
-        {
+        for errno in BTreeSet::from_iter(calls.iter().filter_map(|call| call.errno)) {
             let answered = calls.iter().filter(|call| call.errno == Some(errno));
-            programs.push(program(
-                answered,
-                pins,
-                SeccompAction::Errno(errno as u32),
-                SeccompAction::Allow,
-            ));
+            programs.push(program(answered, pins, Errno(errno as u32), Allow));
         }
-        programs.push(program(calls.iter(), pins, SeccompAction::Allow, otherwise));
-        programs
-            .into_iter()
-            .collect::<Result<_, _>>()
+        programs.push(program(calls.iter(), pins, Allow, otherwise));
+        Result::from_iter(programs)
             .map(Filters)
             .step("compile the seccomp filter")
     }
 
     pub fn install(&self) -> Result<(), SealError> {
-        let install = |program: &BpfProgram| seccompiler::apply_filter_all_threads(program);
-        self.0
-            .iter()
-            .try_for_each(install)
-            .step("install the seccomp filter")
+        for program in &self.0 {
+            seccompiler::apply_filter_all_threads(program).step("install the seccomp filter")?;
+        }
+        Ok(())
     }
 }

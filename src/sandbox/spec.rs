@@ -78,6 +78,13 @@ impl<'a> SandboxSpec<'a> {
         }
     }
 
+    /// The same, for a process that dies with `parent`.
+    pub fn child_of(parent: Pid, profile: &'static SandboxProfile) -> SandboxSpec<'a> {
+        let mut spec = SandboxSpec::new(profile);
+        spec.parent = Some(parent);
+        spec
+    }
+
     pub fn with_layers(self, layers: Layers) -> SandboxSpec<'a> {
         SandboxSpec { layers, ..self }
     }
@@ -85,8 +92,7 @@ impl<'a> SandboxSpec<'a> {
     /// `ceiling` holds each of the policy's folders, whether it is granted whole, and its
     /// operations. The spawner needs all that its children will.
     pub fn spawner(parent: Pid, ceiling: &'a [(BorrowedFd, bool, Ops)]) -> SandboxSpec<'a> {
-        let mut spec = SandboxSpec::new(&SPAWNER);
-        spec.parent = Some(parent);
+        let mut spec = SandboxSpec::child_of(parent, &SPAWNER);
         // A signal may reach the whole process group, and the coordinator decides when workers end.
         spec.ignored_signals = &[Signal::SIGINT, Signal::SIGHUP, Signal::SIGTERM];
         spec.allow = Box::new(move |domain| {
@@ -130,8 +136,7 @@ impl<'a> SandboxSpec<'a> {
     }
 
     pub fn remote(parent: Pid) -> SandboxSpec<'a> {
-        let mut spec = SandboxSpec::new(&REMOTE);
-        spec.parent = Some(parent);
+        let mut spec = SandboxSpec::child_of(parent, &REMOTE);
         spec.exceptions.network = true;
         spec.pins = vec![("pid", std::process::id().into())];
         spec.kills = false;
@@ -140,9 +145,7 @@ impl<'a> SandboxSpec<'a> {
 
     /// Its listening socket is open already, and Landlock does not govern `accept`.
     pub fn listener(parent: Pid) -> SandboxSpec<'a> {
-        let mut spec = SandboxSpec::new(&LISTENER);
-        spec.parent = Some(parent);
-        spec
+        SandboxSpec::child_of(parent, &LISTENER)
     }
 
     /// For a process that must be able to kill others.

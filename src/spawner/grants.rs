@@ -6,9 +6,9 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
-use crate::config::Policy;
+use crate::config::{Policy, PolicyEntry};
 use crate::gate::short_names;
-use crate::policy::{AbsPath, FileKind, Operation, Ops, RelPath, View, decide};
+use crate::policy::{AbsPath, Coverage, FileKind, Operation, Ops, RelPath, View, decide};
 use crate::sandbox::pinned::{How, describe, open_unpinned};
 use crate::util::mounts::MOUNTS;
 use crate::wire::spawn::{Handle, Opened};
@@ -35,16 +35,12 @@ impl Grants {
     pub fn open_ceiling(policy: &'static Policy) -> Result<Grants, String> {
         let top = rustix::fs::open("/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
             .map_err(|e| e.to_string())?;
-        let open = |folder: AbsPath| {
+        let mut roots = Vec::new();
+        for folder in policy.entries.iter().map(PolicyEntry::folder) {
             let path = folder.bytes().get(1..).unwrap_or_default();
-            open_unpinned(top.as_fd(), path, How::Parent)
-                .map_err(|errno| format!("{folder}: {errno}"))
-        };
-        let roots = policy
-            .entries
-            .iter()
-            .map(|entry| open(entry.folder()))
-            .collect::<Result<_, _>>()?;
+            let root = open_unpinned(top.as_fd(), path, How::Parent);
+            roots.push(root.map_err(|errno| format!("{folder}: {errno}"))?);
+        }
         Ok(Grants {
             policy,
             roots,
@@ -63,11 +59,8 @@ impl Grants {
     /// `path` is relative to the entry's folder. One that does not exist can be granted as one
     /// file.
     pub fn open(&mut self, entry: usize, path: &RelPath) -> Result<Opened, WorkerError> {
-        let (root, entry) = self
-            .roots
-            .get(entry)
-            .zip(self.policy.entries.get(entry))
-            .ok_or(Errno::INVAL)?;
+        let root = self.roots.get(entry).ok_or(Errno::INVAL)?;
+        let entry = &self.policy.entries[entry];
         let whole = entry.folder().join(path);
         if !entry.covers(&whole) {
             return Err(Errno::ACCESS.into());
@@ -91,15 +84,13 @@ impl Grants {
         let folder = open_unpinned(root.as_fd(), folder.bytes(), How::Parent)?;
         let identity = describe(folder.as_fd(), c"")?.identity;
         self.last_handle += 1;
-        self.open.insert(
-            self.last_handle,
-            Grant {
-                folder,
-                folder_path,
-                file,
-                path: whole,
-            },
-        );
+        let grant = Grant {
+            folder,
+            folder_path,
+            file,
+            path: whole,
+        };
+        self.open.insert(self.last_handle, grant);
         Ok(Opened {
             handle: self.last_handle,
             is_folder,
@@ -108,33 +99,34 @@ impl Grants {
         })
     }
 
-    /// The grant, and how much of `ops` its processes get. One file has no gate, so its name is
-    /// judged here.
+    /// The grant's folder, and how much of `ops` its processes get. One file has no gate, so its
+    /// name is judged here.
     pub fn admit(
         &self,
         handle: Handle,
-        ops: Ops,
+        mut ops: Ops,
         by_user: bool,
-    ) -> Result<(&Grant, Ops), WorkerError> {
+    ) -> Result<Coverage, WorkerError> {
         let grant = self.open.get(&handle).ok_or(Errno::ACCESS)?;
         let most = match by_user {
             true => self.policy.ceiling_at(&grant.path),
             false => self.policy.approved_at(&grant.path),
         };
-        let allows = |ops| {
-            let rules = View::of(&self.policy.rules);
-            grant.file.is_none()
-                || decide(rules, &grant.path, FileKind::File, Operation::Use(ops)).is_ok()
-        };
-        if !most.contains(ops) || !allows(Ops::READ) {
+        let rules = View::of(&self.policy.rules);
+        let allows = |ops| decide(rules, &grant.path, FileKind::File, Operation::Use(ops)).is_ok();
+        let is_file = grant.file.is_some();
+        if !most.contains(ops) || is_file && !allows(Ops::READ) {
             return Err(WorkerError::Refused);
         }
-        let ops = if allows(Ops::CHANGE) {
-            ops
-        } else {
-            ops.difference(Ops::CHANGE)
-        };
-        Ok((grant, ops))
+        if is_file && !allows(Ops::CHANGE) {
+            ops -= Ops::CHANGE;
+        }
+        Ok(Coverage {
+            path: grant.folder_path.clone(),
+            is_folder: !is_file,
+            ops,
+            by_user,
+        })
     }
 
     pub fn take(&mut self, handle: Handle) -> Option<Grant> {
@@ -153,10 +145,8 @@ fn kind_without_links(root: BorrowedFd, path: &RelPath) -> Result<Option<Kind>, 
         kind = describe(handle.as_fd(), c"")?.kind;
         if kind == Kind::Link {
             let target = rustix::fs::readlinkat(&handle, c"", Vec::new())?;
-            return Err(WorkerError::Link {
-                depth,
-                target: target.into_bytes().into(),
-            });
+            let target = target.into_bytes().into();
+            return Err(WorkerError::Link { depth, target });
         }
     }
     Ok(Some(kind))

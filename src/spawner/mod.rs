@@ -95,12 +95,9 @@ impl<'a> Spawner<'a> {
             let (answer, descriptors) = self
                 .answer(request)
                 .unwrap_or_else(|fault| (FromSpawner::Failed(fault), vec![]));
+            let descriptors = Vec::from_iter(descriptors.iter().map(AsFd::as_fd));
             // If the coordinator has gone, the next read says so.
-            let _ = send(
-                self.socket,
-                &answer,
-                &descriptors.iter().map(AsFd::as_fd).collect::<Vec<_>>(),
-            );
+            let _ = send(self.socket, &answer, &descriptors);
         }
     }
 
@@ -114,14 +111,7 @@ impl<'a> Spawner<'a> {
                 role,
                 temp_token,
             } => {
-                let (grant, ops) = self.grants.admit(handle, ops, by_user)?;
-                let path = grant.folder_path.clone();
-                let coverage = Coverage {
-                    path,
-                    is_folder: grant.file.is_none(),
-                    ops,
-                    by_user,
-                };
+                let coverage = self.grants.admit(handle, ops, by_user)?;
                 return self.spawn(handle, coverage, role, temp_token);
             }
             ToSpawner::Close(handle) => {
@@ -199,12 +189,8 @@ impl<'a> Spawner<'a> {
         let pid = |child: &Child| child.pid.as_raw_pid();
         let answer = FromSpawner::Spawned(pid(&worker), gate.as_ref().map(pid));
         let children = [worker].into_iter().chain(gate);
-        Ok((
-            answer,
-            children
-                .flat_map(|child| [child.socket, child.pidfd])
-                .collect(),
-        ))
+        let descriptors = children.flat_map(|child| [child.socket, child.pidfd]);
+        Ok((answer, descriptors.collect()))
     }
 }
 
@@ -219,10 +205,8 @@ fn repositories(policy: &Policy) -> Vec<PathBuf> {
         if let Some(top) = folder.ancestors().find(|top| top.join(".git").exists()) {
             tops.push(top.to_owned());
         } else if let Ok(children) = folder.read_dir() {
-            let children = children
-                .flatten()
-                .take(MAX_CHILDREN)
-                .map(|child| child.path());
+            let children = children.flatten().take(MAX_CHILDREN);
+            let children = children.map(|child| child.path());
             tops.extend(children.filter(|top| top.join(".git").is_file()));
         }
     }
