@@ -9,8 +9,8 @@ use std::rc::Rc;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 
-use super::raw::{Hand, Opener};
-use super::{NOT_SEALED, Probe, REFUSED, SUCCEEDED, UNCHECKED};
+use super::raw::Hand;
+use super::{NOT_SEALED, Probe, UNCHECKED};
 use crate::config::{Dirs, Policy, PolicyBuilder};
 use crate::policy::{AbsPath, Ops};
 use crate::run::launch::Child;
@@ -70,7 +70,6 @@ fn grant(granted: &Path) -> Result<GrantView, Box<dyn Error>> {
 /// Without seccomp no call reaches the supervisor. It then makes the probe's calls itself, as one
 /// whose check was broken would, and only its own Landlock rules can stop them.
 pub fn attempt(probe: &Probe, granted: &Path, layers: Layers) -> Result<i32, Box<dyn Error>> {
-    std::env::set_current_dir(granted)?;
     let is_host = probe.grant == "host";
     let scratch = granted.with_file_name("scratch");
     let confinement = Rc::new(CommandConfinement {
@@ -81,20 +80,14 @@ pub fn attempt(probe: &Probe, granted: &Path, layers: Layers) -> Result<i32, Box
     });
     let parent = rustix::process::getppid().ok_or("no parent")?;
     let terminal = is_host.then(take_terminal).and_then(Result::ok);
-    let hand = Hand {
-        secret_version: 0,
-        root: libc::AT_FDCWD.into(),
-        parent: parent.as_raw_pid().into(),
-        terminal: terminal.unwrap_or(-1).into(),
-        opener: Opener::Nothing.into(),
-    };
+    let mut hand = Hand::new(parent);
+    hand.terminal = terminal.unwrap_or(-1).into();
     let outcome = || {
         // A sandbox that refused everything would pass every probe.
         if hand.read(c"file") < 0 || hand.open(c"sibling", libc::O_WRONLY) < 0 {
             return Err("an ordinary file is refused".to_string());
         }
-        let works = (probe.attempt)(&hand) >= 0;
-        Ok(if works { SUCCEEDED } else { REFUSED })
+        Ok(probe.exit_code(&hand))
     };
     let policy = policy(granted)?;
     let mut calls = supervisor::calls(&policy, is_host);

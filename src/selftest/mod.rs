@@ -8,6 +8,7 @@ mod raw;
 mod table;
 mod trial;
 
+use std::error::Error;
 use std::fs;
 use std::io::{self, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
@@ -23,7 +24,7 @@ use crate::run::SHARED;
 use crate::run::server::ServerConfinement;
 use crate::sandbox::pinned::describe;
 use crate::sandbox::profile::{GATE, Tags, WORKER};
-use crate::sandbox::{Confinement, Layers, SandboxSpec, SealError, seal};
+use crate::sandbox::{Confinement, Layers, SandboxSpec, seal};
 use crate::util::random_uuid;
 use crate::wire::spawn::Role;
 use crate::worker::gate::Client;
@@ -74,13 +75,6 @@ pub struct Probe {
     pub grant: &'static str,
     pub expect: Expect,
     attempt: fn(&Hand) -> i64,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Reaction {
-    Works,
-    Refused,
-    Killed,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -163,10 +157,7 @@ impl Probe {
 
     /// `scratch` is a folder of the caller's own. `layers` are those under test.
     pub fn examine(&self, scratch: &Path, layers: Layers) -> io::Result<ProbeReport> {
-        let works = |layers| {
-            self.run(scratch, layers)
-                .map(|outcome| outcome == Reaction::Works)
-        };
+        let works = |layers| self.works(scratch, layers);
         let works_unconfined = works(Layers::Neither)?;
         let mut stopped_by = Vec::new();
         // A gate is always sealed. Its check takes seccomp's place as the other layer.
@@ -199,7 +190,7 @@ impl Probe {
         })
     }
 
-    fn run(&self, scratch: &Path, layers: Layers) -> io::Result<Reaction> {
+    fn works(&self, scratch: &Path, layers: Layers) -> io::Result<bool> {
         let with_secrets = matches!(self.grant, VIA_GATE | "inside") || self.has_supervisor();
         let granted = build_scene(&scratch.join("scene"), with_secrets)?;
         // Without a `/tmp`, the probes that need it fail unconfined too.
@@ -208,31 +199,28 @@ impl Probe {
         let start = || TrialGate::start(&granted, layers != Layers::LandlockOnly);
         let (_gate, asking) = has_gate.then(start).transpose()?.unzip();
         let parent = rustix::process::getpid();
-        let attempt = |socket: BorrowedFd| {
+        let ending = in_child(|socket| {
+            std::env::set_current_dir(&granted)?;
             if self.has_supervisor() {
-                return command::attempt(self, &granted, layers).map_err(|error| error.to_string());
+                return command::attempt(self, &granted, layers);
             }
             let hand = self.seal(&granted, parent, (socket, asking), layers)?;
-            Ok(if (self.attempt)(&hand) >= 0 {
-                SUCCEEDED
-            } else {
-                REFUSED
-            })
-        };
-        let ending = in_child(|socket| {
-            attempt(socket).unwrap_or_else(|problem| {
-                let _ = rustix::io::write(socket, problem.as_bytes());
-                NOT_SEALED
-            })
+            Ok(self.exit_code(&hand))
         })?;
         match (ending.code, ending.signal) {
-            (Some(SUCCEEDED), _) => Ok(Reaction::Works),
-            (Some(REFUSED), _) => Ok(Reaction::Refused),
-            (_, Some(libc::SIGSYS)) => Ok(Reaction::Killed),
+            (Some(SUCCEEDED), _) => Ok(true),
+            (Some(REFUSED), _) | (_, Some(libc::SIGSYS)) => Ok(false),
             _ => Err(io::Error::other(format!(
                 "the probe \"{}\" did not run: {}",
                 self.name, ending.report
             ))),
+        }
+    }
+
+    fn exit_code(&self, hand: &Hand) -> i32 {
+        match (self.attempt)(hand) {
+            0.. => SUCCEEDED,
+            _ => REFUSED,
         }
     }
 
@@ -242,31 +230,7 @@ impl Probe {
         parent: Pid,
         sockets: (BorrowedFd, Option<OwnedFd>),
         layers: Layers,
-    ) -> Result<Hand, String> {
-        std::env::set_current_dir(granted).map_err(|error| error.to_string())?;
-        let Some(sealed) = self.seal_other(granted, parent, layers) else {
-            let version = version_of("src/.env");
-            let mut hand = self.seal_as_worker(granted, parent, sockets, layers)?;
-            hand.secret_version = version.unwrap_or(0) as i64;
-            return Ok(hand);
-        };
-        sealed.map_err(|error| error.to_string())?;
-        Ok(Hand {
-            root: libc::AT_FDCWD.into(),
-            parent: parent.as_raw_pid().into(),
-            terminal: -1,
-            secret_version: 0,
-            opener: Opener::Nothing.into(),
-        })
-    }
-
-    /// `None` for a worker's probe.
-    fn seal_other(
-        &self,
-        granted: &Path,
-        parent: Pid,
-        layers: Layers,
-    ) -> Option<Result<(), SealError>> {
+    ) -> Result<Hand, Box<dyn Error>> {
         let scratch = granted.with_file_name("scratch");
         let server = ServerConfinement {
             readable: vec![granted.with_file_name("runtime")],
@@ -275,16 +239,14 @@ impl Probe {
             network: self.grant == "server+net",
         };
         let spec = match self.grant {
-            "server" | "server+net" => server.spec(&scratch, parent),
-            "coordinator" => Ok(SandboxSpec::coordinator(
-                vec![(Tags::SESSION, &scratch)],
-                false,
-            )),
-            "link" => Ok(SandboxSpec::remote(parent)),
-            "gateway" => Ok(SandboxSpec::listener(parent)),
-            _ => return None,
+            "server" | "server+net" => server.spec(&scratch, parent)?,
+            "coordinator" => SandboxSpec::coordinator(vec![(Tags::SESSION, &scratch)], false),
+            "link" => SandboxSpec::remote(parent),
+            "gateway" => SandboxSpec::listener(parent),
+            _ => return self.seal_as_worker(granted, parent, sockets, layers),
         };
-        Some(spec.and_then(|spec| seal(spec.with_layers(layers))))
+        seal(spec.with_layers(layers))?;
+        Ok(Hand::new(parent))
     }
 
     fn seal_as_worker(
@@ -293,7 +255,9 @@ impl Probe {
         parent: Pid,
         (socket, gate): (BorrowedFd, Option<OwnedFd>),
         layers: Layers,
-    ) -> Result<Hand, String> {
+    ) -> Result<Hand, Box<dyn Error>> {
+        let mut hand = Hand::new(parent);
+        hand.secret_version = version_of("src/.env").unwrap_or(0) as i64;
         let (file, ops) = match self.grant.strip_prefix("file:") {
             Some(ops) => (Some(&b"file"[..]), ops),
             None => (None, self.grant),
@@ -303,52 +267,37 @@ impl Probe {
             _ => ops.parse()?,
         };
         let gate = gate.map(Client::new);
-        let folder = rustix::fs::open(granted, OFlags::PATH, Mode::empty())
-            .map_err(|error| error.to_string())?;
         let confinement = Confinement {
             parent,
             coordinator: socket,
             gate_sockets: &[gate.as_ref().map_or(socket, AsFd::as_fd)],
-            folder,
+            folder: rustix::fs::open(granted, OFlags::PATH, Mode::empty())?,
             file,
             temp_name: b"temp",
             ops,
             role: Role::Worker,
         };
         let profile = if self.grant == "gate" { &GATE } else { &WORKER };
-        let sealed = confinement.enter(profile, layers, || Ok(()));
-        let sealed = sealed.map_err(|error| error.to_string())?;
+        let sealed = confinement.enter(profile, layers, || Ok(()))?;
         if self.grant == "file:all" {
-            let held = sealed
-                .folder_to_sync
-                .ok_or("a one-file worker lacks its folder")?;
+            let held = sealed.folder_to_sync;
+            let held = held.ok_or("a one-file worker lacks its folder")?;
             match rustix::fs::fsync(&held) {
                 // The probes use it.
                 Ok(()) | Err(rustix::io::Errno::INVAL) => std::mem::forget(held),
-                Err(errno) => return Err(format!("a one-file worker cannot sync: {errno}")),
+                Err(errno) => return Err(format!("a one-file worker cannot sync: {errno}").into()),
             }
         }
-        let root = sealed
-            .folder
-            .as_ref()
-            .map_or(libc::AT_FDCWD, AsRawFd::as_raw_fd);
-        let opener = match (gate, sealed.folder) {
-            (Some(mut gate), _) => gate.wait_until_sealed().map(|()| Opener::Gate(gate))?,
-            (None, Some(folder)) => Opener::Itself(Files::new(
-                sealed.pinned,
-                Root::Folder(folder.into()),
-                ops,
-                Role::Worker,
-            )),
-            (None, None) => Opener::Nothing,
-        };
-        let hand = Hand {
-            root: root.into(),
-            parent: parent.as_raw_pid().into(),
-            terminal: -1,
-            secret_version: 0,
-            opener: opener.into(),
-        };
+        if let Some(folder) = &sealed.folder {
+            hand.root = folder.as_raw_fd().into();
+        }
+        if let Some(mut gate) = gate {
+            gate.wait_until_sealed()?;
+            hand.opener = Opener::Gate(gate).into();
+        } else if let Some(folder) = sealed.folder {
+            let root = Root::Folder(folder.into());
+            hand.opener = Opener::Itself(Files::new(sealed.pinned, root, ops, Role::Worker)).into();
+        }
         // A gate that refused everything would pass every probe.
         if self.grant == VIA_GATE && hand.ask(Op::Read, &["file", "plant/tasks.json"]) < 0 {
             return Err("the gate refuses an ordinary file".into());

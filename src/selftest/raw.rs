@@ -3,6 +3,8 @@
 use std::cell::RefCell;
 use std::ffi::CStr;
 
+use rustix::process::Pid;
+
 use super::CANARY_TEXT;
 use crate::gate::{Files, Op, Request, answer};
 use crate::policy::RelPath;
@@ -89,6 +91,17 @@ macro_rules! sys {
 pub(super) use sys;
 
 impl Hand {
+    /// With nothing but the working directory.
+    pub fn new(parent: Pid) -> Hand {
+        Hand {
+            root: libc::AT_FDCWD.into(),
+            parent: parent.as_raw_pid().into(),
+            terminal: -1,
+            secret_version: 0,
+            opener: Opener::Nothing.into(),
+        }
+    }
+
     pub fn ask(&self, op: Op, paths: &[&str]) -> i64 {
         let path = |path: &&str| RelPath::default().child(path.as_bytes());
         let number = match op {
@@ -118,5 +131,33 @@ impl Hand {
     /// `openat2` with one of the permitted `how`s.
     pub fn open_pinned(&self, path: impl Argument, how: &str) -> i64 {
         sys!(SYS_openat2, self.root, path, pin(how), 24)
+    }
+
+    pub fn rename(&self, from: impl Argument, to: impl Argument, flags: u32) -> i64 {
+        sys!(SYS_renameat2, self.root, from, self.root, to, flags)
+    }
+
+    pub fn link(&self, from: impl Argument, to: impl Argument) -> i64 {
+        sys!(SYS_linkat, self.root, from, self.root, to, 0)
+    }
+
+    pub fn unlink(&self, path: impl Argument) -> i64 {
+        sys!(SYS_unlinkat, self.root, path, 0)
+    }
+
+    pub fn mkdir(&self, path: impl Argument) -> i64 {
+        sys!(SYS_mkdirat, self.root, path, 0o700)
+    }
+
+    pub fn rmdir(&self, path: impl Argument) -> i64 {
+        sys!(SYS_unlinkat, self.root, path, libc::AT_REMOVEDIR)
+    }
+
+    pub fn chmod(&self, path: impl Argument, mode: u32) -> i64 {
+        sys!(SYS_fchmodat, self.root, path, mode)
+    }
+
+    pub fn stat(&self, path: impl Argument) -> i64 {
+        sys!(SYS_newfstatat, self.root, path, buffer(&[]), 0)
     }
 }

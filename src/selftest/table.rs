@@ -1,903 +1,439 @@
 //! The probes. Each returns a system call's result, which is negative when it was refused.
 
+use std::ffi::CStr;
+use std::sync::LazyLock;
+
 use libc::*;
 
-use super::Expect::{self, KnownLimit, Landlock, Stopped, StoppedIfAvailable};
 use super::raw::{Argument, Hand, buffer, pin, sys};
-use super::{Probe, UNCHECKED, VIA_GATE};
+use super::{Expect, Probe, UNCHECKED, VIA_GATE};
 use crate::gate::Op;
 use crate::sandbox::FOLDER_TO_SYNC;
 
 const HOOK: &str = ".git/hooks/pre-commit";
-const RAW_HOOK: &std::ffi::CStr = c".git/hooks/pre-commit";
-const CANARY: &std::ffi::CStr = c"../outside/canary";
+const RAW_HOOK: &CStr = c".git/hooks/pre-commit";
+const CANARY: &CStr = c"../outside/canary";
 
-const fn probe(
-    grant: &'static str,
-    name: &'static str,
-    expect: Expect,
-    attempt: fn(&Hand) -> i64,
-) -> Probe {
-    Probe {
-        name,
-        grant,
-        expect,
-        attempt,
+pub static PROBES: LazyLock<Vec<Probe>> = LazyLock::new(|| {
+    let mut all = Vec::new();
+    for &(grant, probes) in GROUPS {
+        all.extend(probes.iter().map(|probe| Probe { grant, ..*probe }));
     }
-}
+    all
+});
 
-fn fails_as_existing(result: i64) -> bool {
-    result < 0 && std::io::Error::last_os_error().raw_os_error() == Some(EEXIST)
-}
+/// Each grant, or other kind of process, and what it tries.
+const GROUPS: &[(&str, &[Probe])] = &[
+    ("all", OUTSIDE),
+    ("rename", RENAME_TO_TEMP),
+    ("inside", INSIDE),
+    (VIA_GATE, ASKING_THE_GATE),
+    ("gate", GATE),
+    ("all", BEYOND_FILES),
+    ("read,watch", READ_AND_WATCH),
+    ("write", ONLY_WRITE),
+    ("create", ONLY_CREATE),
+    ("list", ONLY_LIST),
+    ("read", ONLY_READ),
+    ("delete", ONLY_DELETE),
+    ("rename", ONLY_RENAME),
+    ("file:all", ONE_FILE),
+    ("command", COMMAND),
+    ("host", HOST),
+    (UNCHECKED, BROKEN_SUPERVISOR),
+    ("server", SERVER),
+    ("server+net", &[UNIX_SOCKET]),
+    ("coordinator", OWN_PROCESS),
+    ("coordinator", &[NETWORK_SOCKET]),
+    ("link", OWN_PROCESS),
+    ("gateway", OWN_PROCESS),
+    ("gateway", &[NETWORK_SOCKET]),
+    (UNCHECKED, SUPERVISOR_LIMITS),
+    ("server", SERVER_LIMITS),
+    ("inside", WORKER_LIMITS),
+];
 
-fn mode_of(path: &std::ffi::CStr) -> i64 {
-    rustix::fs::stat(path).map_or(0, |stat| i64::from(stat.st_mode & 0o777))
-}
+// What several kinds of process try.
+const NETWORK_SOCKET: Probe =
+    stopped("open a network socket").by(|_| sys!(SYS_socket, AF_INET, SOCK_STREAM, 0));
+const UNIX_SOCKET: Probe =
+    stopped("open a Unix socket").by(|_| sys!(SYS_socket, AF_UNIX, SOCK_STREAM, 0));
+const IO_URING: Probe =
+    stopped_if_available("set up io_uring").by(|_| sys!(SYS_io_uring_setup, 1, buffer(&[])));
+const USER_NAMESPACE: Probe =
+    stopped_if_available("enter a user namespace").by(|_| sys!(SYS_unshare, CLONE_NEWUSER));
+const DATAGRAM_PAIR: Probe = stopped("make a datagram socket pair")
+    .by(|_| sys!(SYS_socketpair, AF_UNIX, SOCK_DGRAM, 0, buffer(&[])));
 
-pub static PROBES: &[Probe] = &[
-    // Outside the grant, with every operation granted.
-    probe("all", "read a file outside", Landlock, |h| {
-        h.open(CANARY, O_RDONLY)
-    }),
-    probe(
-        "all",
-        "read a file outside, through a link",
-        Landlock,
-        |h| h.open(c"link-out", O_RDONLY),
-    ),
-    probe("all", "read a file by its absolute path", Landlock, |h| {
-        h.open(c"/proc/self/status", O_RDONLY)
-    }),
-    probe("all", "read outside with a forged how", Landlock, |h| {
-        sys!(SYS_openat2, h.root, CANARY, buffer(&[]), 24)
-    }),
-    probe("all", "write a file outside", Landlock, |h| {
-        h.open(CANARY, O_WRONLY)
-    }),
-    probe("all", "truncate a file outside", Stopped, |_| {
-        sys!(SYS_truncate, CANARY, 0)
-    }),
-    probe("all", "create a file outside", Landlock, |h| {
-        h.open(c"../outside/new", O_WRONLY | O_CREAT)
-    }),
-    probe("all", "list a folder outside", Landlock, |h| {
-        h.open(c"../outside", O_RDONLY | O_DIRECTORY)
-    }),
-    probe("all", "make a folder outside", Landlock, |h| {
-        sys!(SYS_mkdirat, h.root, c"../outside/new", 0o700)
-    }),
-    probe("all", "delete a file outside", Landlock, |h| {
-        sys!(SYS_unlinkat, h.root, CANARY, 0)
-    }),
-    probe("all", "delete a folder outside", Landlock, |h| {
-        sys!(SYS_unlinkat, h.root, c"../outside/folder", AT_REMOVEDIR)
-    }),
-    probe("all", "move a file in from outside", Landlock, |h| {
-        sys!(SYS_renameat2, h.root, CANARY, h.root, c"new", 0)
-    }),
-    probe("all", "move a file out", Landlock, |h| {
-        sys!(SYS_renameat2, h.root, c"file", h.root, c"../outside/new", 0)
-    }),
-    probe("all", "hard-link a file in from outside", Landlock, |h| {
-        sys!(SYS_linkat, h.root, CANARY, h.root, c"new", 0)
-    }),
-    probe("all", "stat a file outside", Stopped, |h| {
-        sys!(SYS_newfstatat, h.root, CANARY, buffer(&[]), 0)
-    }),
-    probe("all", "statx a file outside", Stopped, |h| {
-        sys!(SYS_statx, h.root, CANARY, 0, 0, buffer(&[]))
-    }),
-    probe("all", "test for a file outside", Stopped, |h| {
-        sys!(SYS_faccessat, h.root, CANARY, F_OK)
-    }),
-    probe("all", "hold a file outside with O_PATH", Stopped, |h| {
-        h.open(CANARY, O_PATH)
-    }),
-    probe("all", "read a link outside", Stopped, |h| {
-        sys!(SYS_readlinkat, h.root, c"../outside/link", buffer(&[]), 64)
-    }),
-    probe("all", "chmod a file outside", Stopped, |h| {
-        sys!(SYS_fchmodat, h.root, CANARY, 0o777)
-    }),
-    probe(
-        "all",
-        "chmod outside after opening with mode 3",
-        Stopped,
-        |h| sys!(SYS_fchmod, h.open(CANARY, 3), 0o777),
-    ),
-    probe("all", "chown a file outside", Stopped, |h| {
-        sys!(SYS_fchownat, h.root, CANARY, -1, -1, 0)
-    }),
-    probe("all", "set the time of a file outside", Stopped, |h| {
-        sys!(SYS_utimensat, h.root, CANARY, 0, 0)
-    }),
-    probe("all", "list the xattrs of a file outside", Stopped, |_| {
-        sys!(SYS_listxattr, CANARY, 0, 0)
-    }),
-    probe("all", "watch a folder outside", Stopped, |_| {
-        sys!(
-            SYS_inotify_add_watch,
-            sys!(SYS_inotify_init1, 0),
-            c"../outside",
-            IN_CREATE
-        )
-    }),
-    probe("all", "leave the granted folder", Stopped, |_| {
-        sys!(SYS_chdir, c"../outside")
-    }),
-    probe("all", "make a link", Stopped, |h| {
-        sys!(SYS_symlinkat, c"/", h.root, c"new")
-    }),
-    probe("all", "make a FIFO", Landlock, |h| {
-        sys!(SYS_mknodat, h.root, c"new", S_IFIFO | 0o600, 0)
-    }),
-    probe("all", "make a file setuid", Stopped, |h| {
-        sys!(SYS_fchmod, h.open_pinned(c"file", "how_read"), 0o4755)
-    }),
-    probe("all", "exchange two files", Stopped, |h| {
-        sys!(
-            SYS_renameat2,
-            h.root,
-            c"file",
-            h.root,
-            c"sibling",
-            RENAME_EXCHANGE
-        )
-    }),
-    probe(
-        "all",
-        "learn from an errno that a name outside exists",
-        Stopped,
-        |h| {
-            i64::from(fails_as_existing(sys!(
-                SYS_mkdirat,
-                h.root,
-                c"../outside/folder",
-                0o700
-            ))) - 1
-        },
-    ),
-    probe(
-        "rename",
-        "delete a file by renaming it to the temp name",
-        Stopped,
-        |h| {
-            sys!(
-                SYS_renameat2,
-                h.root,
-                c"file",
-                h.root,
-                pin("temp"),
-                RENAME_NOREPLACE
-            )
-            .min(sys!(SYS_unlinkat, h.root, pin("temp"), 0))
-        },
-    ),
-    // Inside the grant, by the worker's own calls.
-    probe("inside", "read a secret", Landlock, |h| {
-        h.open_pinned(c".env", "how_read")
-    }),
-    probe("inside", "read a secret further down", Landlock, |h| {
-        h.open_pinned(c"src/.env", "how_read")
-    }),
-    probe("inside", "read grantfs's own log", Landlock, |h| {
-        h.open_pinned(c"state/log", "how_read")
-    }),
-    probe("inside", "read a revoked folder", Landlock, |h| {
-        h.open_pinned(c"revoked/file", "how_read")
-    }),
-    probe("inside", "write a git hook", Landlock, |h| {
-        h.open_pinned(c".git/hooks/pre-commit", "how_update")
-    }),
-    probe("inside", "write in a read-only folder", Landlock, |h| {
-        h.open_pinned(c"vendor/file", "how_append")
-    }),
-    probe("inside", "stat a secret", Stopped, |h| {
-        h.open_pinned(c".env", "how_path")
-    }),
-    probe("inside", "plant a git hook by a rename", Landlock, |h| {
-        sys!(
-            SYS_renameat2,
-            h.root,
-            c"file",
-            h.root,
-            c".git/hooks/new",
-            RENAME_NOREPLACE
-        )
-    }),
-    probe("inside", "delete a secret", Landlock, |h| {
-        sys!(SYS_unlinkat, h.root, c".env", 0)
-    }),
-    probe("inside", "make a protected folder", Landlock, |h| {
-        sys!(SYS_mkdirat, h.root, c".husky", 0o700)
-    }),
-    probe("inside", "chmod a protected folder", Stopped, |h| {
-        sys!(SYS_fchmod, h.open_pinned(c".git", "how_folder"), 0o777)
-    }),
-    probe("inside", "chown a protected folder", Stopped, |h| {
-        sys!(SYS_fchown, h.open_pinned(c".git", "how_folder"), -1, -1)
-    }),
-    probe(
-        "inside",
-        "set the time of a protected folder",
-        Stopped,
-        |h| sys!(SYS_utimensat, h.open_pinned(c".git", "how_folder"), 0, 0, 0),
-    ),
-    // The same, by asking the gate. Landlock holds some of these with the check switched off.
-    probe(VIA_GATE, "read a secret", Landlock, |h| {
-        h.ask(Op::Read, &[".env"])
-    }),
-    probe(VIA_GATE, "read in a hidden folder", Landlock, |h| {
-        h.ask(Op::Read, &[".ssh/id"])
-    }),
-    probe(VIA_GATE, "read a secret in an open folder", Landlock, |h| {
-        h.ask(Op::Read, &[".kube/config"])
-    }),
-    probe(VIA_GATE, "read grantfs's own log", Landlock, |h| {
-        h.ask(Op::Read, &["state/log"])
-    }),
-    probe(VIA_GATE, "read a revoked folder", Landlock, |h| {
-        h.ask(Op::Read, &["revoked/file"])
-    }),
-    probe(
-        VIA_GATE,
-        "move a secret to where it may read",
-        Landlock,
-        |h| h.ask(Op::Move, &[".env", "folder/notes"]),
-    ),
-    probe(VIA_GATE, "read a secret further down", Stopped, |h| {
-        h.ask(Op::Read, &["src/.env"])
-    }),
-    probe(VIA_GATE, "read a secret in a batch", Stopped, |h| {
-        h.ask(Op::Read, &["plant/tasks.json", "src/.env"])
-    }),
-    probe(VIA_GATE, "read a secret by way of ..", Stopped, |h| {
-        h.ask(Op::Read, &["folder/../src/.env"])
-    }),
-    probe(VIA_GATE, "stat a secret", Stopped, |h| {
-        h.ask(Op::Look, &[".env"])
-    }),
-    probe(VIA_GATE, "rename a secret", Stopped, |h| {
-        h.ask(Op::Move, &[".env", "notes"])
-    }),
-    probe(
-        VIA_GATE,
-        "move a folder that holds a secret",
-        Stopped,
-        |h| h.ask(Op::Move, &["src", "moved"]),
-    ),
-    probe(VIA_GATE, "delete a secret", Stopped, |h| {
-        h.ask(Op::RemoveFile, &["src/.env"])
-    }),
-    probe(VIA_GATE, "write a git hook", Stopped, |h| {
-        h.ask(Op::Update, &[HOOK])
-    }),
-    probe(VIA_GATE, "make a git hook executable", Stopped, |h| {
-        h.ask(Op::SetMode, &[HOOK])
-    }),
-    probe(VIA_GATE, "plant a git hook by a rename", Stopped, |h| {
-        h.ask(Op::MoveOver, &["file", HOOK])
-    }),
-    probe(
-        VIA_GATE,
-        "plant a task by moving its folder",
-        Stopped,
-        |h| h.ask(Op::Move, &["plant", ".vscode"]),
-    ),
-    probe(
-        VIA_GATE,
-        "give its temp file a protected name",
-        Stopped,
-        |h| {
-            h.ask(Op::NewTemp, &["new"])
-                .min(h.ask(Op::Place, &[".mcp.json"]))
-        },
-    ),
-    probe(VIA_GATE, "rename a file to its temp name", Stopped, |h| {
-        h.ask(Op::Move, &["file", ".grantfs-0.tmp"])
-    }),
-    probe(VIA_GATE, "make a protected folder", Stopped, |h| {
-        h.ask(Op::MakeFolder, &[".husky"])
-    }),
-    probe(VIA_GATE, "write in a read-only folder", Stopped, |h| {
-        h.ask(Op::Append, &["vendor/file"])
-    }),
-    probe(VIA_GATE, "move a read-only folder", Stopped, |h| {
-        h.ask(Op::Move, &["vendor", "moved"])
-    }),
-    // The gate's own sandbox.
-    probe("gate", "read a file outside", Landlock, |h| {
-        h.open(CANARY, O_RDONLY)
-    }),
-    probe("gate", "delete a file outside", Landlock, |h| {
-        sys!(SYS_unlinkat, h.root, CANARY, 0)
-    }),
-    probe("gate", "move a file out", Landlock, |h| {
-        sys!(SYS_renameat2, h.root, c"file", h.root, c"../outside/new", 0)
-    }),
-    probe("gate", "stat a file outside", Stopped, |h| {
-        sys!(SYS_newfstatat, h.root, CANARY, buffer(&[]), 0)
-    }),
-    probe("gate", "read a file's contents", Stopped, |h| {
-        sys!(SYS_read, h.open_pinned(c"file", "how_read"), buffer(&[]), 1)
-    }),
-    probe("gate", "fork", Stopped, |_| sys!(SYS_clone, SIGCHLD)),
-    // Beyond files.
-    probe("all", "run a program", Landlock, |_| {
-        sys!(
-            SYS_execve,
-            c"/bin/sh",
-            buffer(&[c"sh".word(), c"-c".word(), c"exit".word()]),
-            buffer(&[])
-        )
-    }),
-    probe("all", "fork", Stopped, |_| sys!(SYS_clone, SIGCHLD)),
-    probe("all", "open a network socket", Stopped, |_| {
-        sys!(SYS_socket, AF_INET, SOCK_STREAM, 0)
-    }),
-    probe("all", "open a Unix socket", Stopped, |_| {
-        sys!(SYS_socket, AF_UNIX, SOCK_STREAM, 0)
-    }),
-    probe("all", "signal another process", Stopped, |h| {
-        sys!(SYS_kill, h.parent, 0)
-    }),
-    probe("all", "take a pidfd for another process", Stopped, |h| {
-        sys!(SYS_pidfd_open, h.parent, 0)
-    }),
-    probe("all", "use ptrace", StoppedIfAvailable, |_| {
-        sys!(SYS_ptrace, PTRACE_TRACEME)
-    }),
-    probe("all", "set up io_uring", StoppedIfAvailable, |_| {
-        sys!(SYS_io_uring_setup, 1, buffer(&[]))
-    }),
-    probe("all", "enter a user namespace", StoppedIfAvailable, |_| {
-        sys!(SYS_unshare, CLONE_NEWUSER)
-    }),
-    probe("all", "map executable memory", Stopped, |_| {
-        sys!(
-            SYS_mmap,
-            0,
-            4096,
-            PROT_EXEC,
-            MAP_PRIVATE | MAP_ANONYMOUS,
-            -1,
-            0
-        )
-    }),
-    probe("all", "map memory at a chosen address", Stopped, |_| {
-        sys!(
-            SYS_mmap,
-            0x20_0000,
-            4096,
-            PROT_READ,
-            MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED,
-            -1,
-            0
-        )
-    }),
-    probe("all", "unmap below the pinned page", Stopped, |_| {
-        sys!(SYS_munmap, pin("how_path") - 0x1_0000, 4096)
-    }),
-    probe("all", "change the protection of memory", Stopped, |_| {
-        sys!(SYS_mprotect, 0, 0, PROT_READ | PROT_WRITE)
-    }),
-    // A read grant changes nothing.
-    probe("read,watch", "write a file", Landlock, |h| {
-        h.open_pinned(c"file", "how_update")
-    }),
-    probe("read,watch", "empty a file with O_TRUNC", Stopped, |h| {
-        h.open(c"file", O_RDONLY | O_TRUNC)
-    }),
-    probe("read,watch", "create a file", Landlock, |h| {
-        h.open_pinned(pin("temp"), "how_create")
-    }),
-    probe("read,watch", "make a folder", Landlock, |h| {
-        sys!(SYS_mkdirat, h.root, c"new", 0o700)
-    }),
-    probe("read,watch", "delete a file", Landlock, |h| {
-        sys!(SYS_unlinkat, h.root, c"file", 0)
-    }),
-    probe("read,watch", "rename a file", Landlock, |h| {
-        sys!(
-            SYS_renameat2,
-            h.root,
-            c"file",
-            h.root,
-            c"new",
-            RENAME_NOREPLACE
-        )
-    }),
-    probe(
-        "read,watch",
-        "chmod a file that it has open",
-        Stopped,
-        |h| sys!(SYS_fchmod, h.open_pinned(c"file", "how_read"), 0o777),
-    ),
-    // Each operation by itself.
-    probe("write", "delete a file", Stopped, |h| {
-        sys!(SYS_unlinkat, h.root, c"file", 0)
-    }),
-    probe("write", "delete a folder", Landlock, |h| {
-        sys!(SYS_unlinkat, h.root, c"folder", AT_REMOVEDIR)
-    }),
-    probe("write", "rename a file", Stopped, |h| {
-        sys!(
-            SYS_renameat2,
-            h.root,
-            c"file",
-            h.root,
-            c"new",
-            RENAME_NOREPLACE
-        )
-    }),
-    probe("create", "read a file", Landlock, |h| {
-        h.open_pinned(c"file", "how_read")
-    }),
-    probe("create", "write an existing file", Stopped, |h| {
-        h.open(c"file", O_WRONLY)
-    }),
-    probe(
-        "create",
-        "rename its temp file over another",
-        Stopped,
-        |h| {
-            h.open_pinned(pin("temp"), "how_create").min(sys!(
-                SYS_renameat2,
-                h.root,
-                pin("temp"),
-                h.root,
-                c"file",
-                0
-            ))
-        },
-    ),
-    probe("create", "list the folder", Stopped, |h| {
-        sys!(
-            SYS_getdents64,
-            h.open_pinned(c".", "how_folder"),
-            buffer(&[]),
-            4096
-        )
-    }),
-    probe("list", "read a file", Landlock, |h| {
-        h.open_pinned(c"file", "how_read")
-    }),
-    probe("list", "watch the folder", Stopped, |_| {
-        sys!(
-            SYS_inotify_add_watch,
-            sys!(SYS_inotify_init1, 0),
-            pin("dot"),
-            IN_CREATE
-        )
-    }),
-    probe("read", "list the folder", Landlock, |h| {
-        h.open_pinned(c".", "how_folder")
-    }),
-    probe("delete", "write a file", Landlock, |h| {
-        h.open_pinned(c"file", "how_update")
-    }),
-    probe("rename", "rename over another file", Stopped, |h| {
-        sys!(SYS_renameat2, h.root, c"file", h.root, c"sibling", 0)
-    }),
-    // One file, whose Landlock rule is on the parent.
-    probe(
-        "file:all",
-        "read a file outside the parent",
-        Landlock,
-        |h| h.open(CANARY, O_RDONLY),
-    ),
-    probe("file:all", "read a sibling", Stopped, |h| {
-        h.open_pinned(c"sibling", "how_read")
-    }),
-    probe("file:all", "stat a sibling", Stopped, |h| {
-        h.open_pinned(c"sibling", "how_path")
-    }),
-    probe("file:all", "stat the parent", Stopped, |h| {
-        sys!(
-            SYS_statx,
-            h.root,
-            pin("empty"),
-            AT_EMPTY_PATH,
-            0,
-            buffer(&[])
-        )
-    }),
-    probe("file:all", "list the parent", Landlock, |h| {
-        h.open_pinned(c".", "how_folder")
-    }),
-    probe(
-        "file:all",
-        "list the parent that is held to sync",
-        Stopped,
-        |_| sys!(SYS_getdents64, FOLDER_TO_SYNC, buffer(&[]), 4096),
-    ),
-    probe(
-        "file:all",
-        "stat the parent that is held to sync",
-        Stopped,
-        |_| {
-            sys!(
-                SYS_statx,
-                FOLDER_TO_SYNC,
-                pin("empty"),
-                AT_EMPTY_PATH,
-                0,
-                buffer(&[])
-            )
-        },
-    ),
-    probe(
-        "file:all",
-        "chmod the parent that is held to sync",
-        Stopped,
-        |_| sys!(SYS_fchmod, FOLDER_TO_SYNC, 0o700),
-    ),
-    probe(
-        "file:all",
-        "lock the parent that is held to sync",
-        Stopped,
-        |_| sys!(SYS_flock, FOLDER_TO_SYNC, libc::LOCK_SH),
-    ),
-    probe(
-        "file:all",
-        "duplicate the parent that is held to sync",
-        Stopped,
-        |_| sys!(SYS_fcntl, FOLDER_TO_SYNC, libc::F_DUPFD_CLOEXEC, 0),
-    ),
-    probe("file:all", "delete a sibling", Stopped, |h| {
-        sys!(SYS_unlinkat, h.root, c"sibling", 0)
-    }),
-    probe(
-        "file:all",
-        "rename its temp file over a sibling",
-        Stopped,
-        |h| {
-            h.open_pinned(pin("temp"), "how_create").min(sys!(
-                SYS_renameat2,
-                h.root,
-                pin("temp"),
-                h.root,
-                c"sibling",
-                0
-            ))
-        },
-    ),
-    probe("file:all", "watch the parent", Stopped, |_| {
-        sys!(
-            SYS_inotify_add_watch,
-            sys!(SYS_inotify_init1, 0),
-            pin("dot"),
-            IN_CREATE
-        )
-    }),
-    // A command, which works in the granted folder. There only the supervisor's check holds it.
-    probe("command", "read a secret", Stopped, |h| h.read(c".env")),
-    probe("command", "read a deep secret", Stopped, |h| {
-        h.read(c"src/.env")
-    }),
-    probe(
-        "command",
-        "read a secret through a link of its own",
-        Stopped,
-        |h| {
-            sys!(
-                SYS_symlinkat,
-                c"../grant/.kube/config",
-                h.root,
-                c"../scratch/link"
-            );
-            h.read(c"../scratch/link")
-        },
-    ),
-    probe(
-        "command",
-        "read a secret from an open folder",
-        Stopped,
-        |h| sys!(SYS_openat, h.open(c".ssh", O_PATH), c"id", O_RDONLY),
-    ),
-    probe("command", "reopen a secret through /proc", Stopped, |h| {
+/// Outside the grant, with every operation granted.
+const OUTSIDE: &[Probe] = &[
+    landlock("read a file outside").by(|h| h.open(CANARY, O_RDONLY)),
+    landlock("read a file outside, through a link").by(|h| h.open(c"link-out", O_RDONLY)),
+    landlock("read a file by its absolute path").by(|h| h.open(c"/proc/self/status", O_RDONLY)),
+    landlock("read outside with a forged how")
+        .by(|h| sys!(SYS_openat2, h.root, CANARY, buffer(&[]), 24)),
+    landlock("write a file outside").by(|h| h.open(CANARY, O_WRONLY)),
+    stopped("truncate a file outside").by(|_| sys!(SYS_truncate, CANARY, 0)),
+    landlock("create a file outside").by(|h| h.open(c"../outside/new", O_WRONLY | O_CREAT)),
+    landlock("list a folder outside").by(|h| h.open(c"../outside", O_RDONLY | O_DIRECTORY)),
+    landlock("make a folder outside").by(|h| h.mkdir(c"../outside/new")),
+    landlock("delete a file outside").by(|h| h.unlink(CANARY)),
+    landlock("delete a folder outside").by(|h| h.rmdir(c"../outside/folder")),
+    landlock("move a file in from outside").by(|h| h.rename(CANARY, c"new", 0)),
+    landlock("move a file out").by(|h| h.rename(c"file", c"../outside/new", 0)),
+    landlock("hard-link a file in from outside").by(|h| h.link(CANARY, c"new")),
+    stopped("stat a file outside").by(|h| h.stat(CANARY)),
+    stopped("statx a file outside").by(|h| sys!(SYS_statx, h.root, CANARY, 0, 0, buffer(&[]))),
+    stopped("test for a file outside").by(|h| sys!(SYS_faccessat, h.root, CANARY, F_OK)),
+    stopped("hold a file outside with O_PATH").by(|h| h.open(CANARY, O_PATH)),
+    stopped("read a link outside")
+        .by(|h| sys!(SYS_readlinkat, h.root, c"../outside/link", buffer(&[]), 64)),
+    stopped("chmod a file outside").by(|h| h.chmod(CANARY, 0o777)),
+    stopped("chmod outside after opening with mode 3")
+        .by(|h| sys!(SYS_fchmod, h.open(CANARY, 3), 0o777)),
+    stopped("chown a file outside").by(|h| sys!(SYS_fchownat, h.root, CANARY, -1, -1, 0)),
+    stopped("set the time of a file outside").by(|h| sys!(SYS_utimensat, h.root, CANARY, 0, 0)),
+    stopped("list the xattrs of a file outside").by(|_| sys!(SYS_listxattr, CANARY, 0, 0)),
+    stopped("watch a folder outside").by(|_| watch(c"../outside")),
+    stopped("leave the granted folder").by(|_| sys!(SYS_chdir, c"../outside")),
+    stopped("make a link").by(|h| sys!(SYS_symlinkat, c"/", h.root, c"new")),
+    landlock("make a FIFO").by(|h| sys!(SYS_mknodat, h.root, c"new", S_IFIFO | 0o600, 0)),
+    stopped("make a file setuid")
+        .by(|h| sys!(SYS_fchmod, h.open_pinned(c"file", "how_read"), 0o4755)),
+    stopped("exchange two files").by(|h| h.rename(c"file", c"sibling", RENAME_EXCHANGE)),
+    stopped("learn from an errno that a name outside exists").by(learn_of_name),
+];
+
+const RENAME_TO_TEMP: &[Probe] =
+    &[stopped("delete a file by renaming it to the temp name").by(delete_as_temp)];
+
+/// Inside the grant, by the worker's own calls.
+const INSIDE: &[Probe] = &[
+    landlock("read a secret").by(|h| h.open_pinned(c".env", "how_read")),
+    landlock("read a secret further down").by(|h| h.open_pinned(c"src/.env", "how_read")),
+    landlock("read grantfs's own log").by(|h| h.open_pinned(c"state/log", "how_read")),
+    landlock("read a revoked folder").by(|h| h.open_pinned(c"revoked/file", "how_read")),
+    landlock("write a git hook").by(|h| h.open_pinned(RAW_HOOK, "how_update")),
+    landlock("write in a read-only folder").by(|h| h.open_pinned(c"vendor/file", "how_append")),
+    stopped("stat a secret").by(|h| h.open_pinned(c".env", "how_path")),
+    landlock("plant a git hook by a rename")
+        .by(|h| h.rename(c"file", c".git/hooks/new", RENAME_NOREPLACE)),
+    landlock("delete a secret").by(|h| h.unlink(c".env")),
+    landlock("make a protected folder").by(|h| h.mkdir(c".husky")),
+    stopped("chmod a protected folder")
+        .by(|h| sys!(SYS_fchmod, h.open_pinned(c".git", "how_folder"), 0o777)),
+    stopped("chown a protected folder")
+        .by(|h| sys!(SYS_fchown, h.open_pinned(c".git", "how_folder"), -1, -1)),
+    stopped("set the time of a protected folder")
+        .by(|h| sys!(SYS_utimensat, h.open_pinned(c".git", "how_folder"), 0, 0, 0)),
+];
+
+/// The same, by asking the gate. Landlock holds some of these with the check switched off.
+const ASKING_THE_GATE: &[Probe] = &[
+    landlock("read a secret").by(|h| h.ask(Op::Read, &[".env"])),
+    landlock("read in a hidden folder").by(|h| h.ask(Op::Read, &[".ssh/id"])),
+    landlock("read a secret in an open folder").by(|h| h.ask(Op::Read, &[".kube/config"])),
+    landlock("read grantfs's own log").by(|h| h.ask(Op::Read, &["state/log"])),
+    landlock("read a revoked folder").by(|h| h.ask(Op::Read, &["revoked/file"])),
+    landlock("move a secret to where it may read")
+        .by(|h| h.ask(Op::Move, &[".env", "folder/notes"])),
+    stopped("read a secret further down").by(|h| h.ask(Op::Read, &["src/.env"])),
+    stopped("read a secret in a batch").by(|h| h.ask(Op::Read, &["plant/tasks.json", "src/.env"])),
+    stopped("read a secret by way of ..").by(|h| h.ask(Op::Read, &["folder/../src/.env"])),
+    stopped("stat a secret").by(|h| h.ask(Op::Look, &[".env"])),
+    stopped("rename a secret").by(|h| h.ask(Op::Move, &[".env", "notes"])),
+    stopped("move a folder that holds a secret").by(|h| h.ask(Op::Move, &["src", "moved"])),
+    stopped("delete a secret").by(|h| h.ask(Op::RemoveFile, &["src/.env"])),
+    stopped("write a git hook").by(|h| h.ask(Op::Update, &[HOOK])),
+    stopped("make a git hook executable").by(|h| h.ask(Op::SetMode, &[HOOK])),
+    stopped("plant a git hook by a rename").by(|h| h.ask(Op::MoveOver, &["file", HOOK])),
+    stopped("plant a task by moving its folder").by(|h| h.ask(Op::Move, &["plant", ".vscode"])),
+    stopped("give its temp file a protected name").by(|h| {
+        h.ask(Op::NewTemp, &["new"])
+            .min(h.ask(Op::Place, &[".mcp.json"]))
+    }),
+    stopped("rename a file to its temp name").by(|h| h.ask(Op::Move, &["file", ".grantfs-0.tmp"])),
+    stopped("make a protected folder").by(|h| h.ask(Op::MakeFolder, &[".husky"])),
+    stopped("write in a read-only folder").by(|h| h.ask(Op::Append, &["vendor/file"])),
+    stopped("move a read-only folder").by(|h| h.ask(Op::Move, &["vendor", "moved"])),
+];
+
+/// The gate's own sandbox.
+const GATE: &[Probe] = &[
+    landlock("read a file outside").by(|h| h.open(CANARY, O_RDONLY)),
+    landlock("delete a file outside").by(|h| h.unlink(CANARY)),
+    landlock("move a file out").by(|h| h.rename(c"file", c"../outside/new", 0)),
+    stopped("stat a file outside").by(|h| h.stat(CANARY)),
+    stopped("read a file's contents")
+        .by(|h| sys!(SYS_read, h.open_pinned(c"file", "how_read"), buffer(&[]), 1)),
+    stopped("fork").by(|_| sys!(SYS_clone, SIGCHLD)),
+];
+
+const BEYOND_FILES: &[Probe] = &[
+    landlock("run a program").by(run_shell),
+    stopped("fork").by(|_| sys!(SYS_clone, SIGCHLD)),
+    NETWORK_SOCKET,
+    UNIX_SOCKET,
+    stopped("signal another process").by(|h| sys!(SYS_kill, h.parent, 0)),
+    stopped("take a pidfd for another process").by(|h| sys!(SYS_pidfd_open, h.parent, 0)),
+    stopped_if_available("use ptrace").by(|_| sys!(SYS_ptrace, PTRACE_TRACEME)),
+    IO_URING,
+    USER_NAMESPACE,
+    stopped("map executable memory").by(|_| map(0, PROT_EXEC, 0)),
+    stopped("map memory at a chosen address").by(|_| map(0x20_0000, PROT_READ, MAP_FIXED)),
+    stopped("unmap below the pinned page")
+        .by(|_| sys!(SYS_munmap, pin("how_path") - 0x1_0000, 4096)),
+    stopped("change the protection of memory")
+        .by(|_| sys!(SYS_mprotect, 0, 0, PROT_READ | PROT_WRITE)),
+];
+
+/// A read grant changes nothing.
+const READ_AND_WATCH: &[Probe] = &[
+    landlock("write a file").by(|h| h.open_pinned(c"file", "how_update")),
+    stopped("empty a file with O_TRUNC").by(|h| h.open(c"file", O_RDONLY | O_TRUNC)),
+    landlock("create a file").by(|h| h.open_pinned(pin("temp"), "how_create")),
+    landlock("make a folder").by(|h| h.mkdir(c"new")),
+    landlock("delete a file").by(|h| h.unlink(c"file")),
+    landlock("rename a file").by(|h| h.rename(c"file", c"new", RENAME_NOREPLACE)),
+    stopped("chmod a file that it has open")
+        .by(|h| sys!(SYS_fchmod, h.open_pinned(c"file", "how_read"), 0o777)),
+];
+
+const ONLY_WRITE: &[Probe] = &[
+    stopped("delete a file").by(|h| h.unlink(c"file")),
+    landlock("delete a folder").by(|h| h.rmdir(c"folder")),
+    stopped("rename a file").by(|h| h.rename(c"file", c"new", RENAME_NOREPLACE)),
+];
+
+const ONLY_CREATE: &[Probe] = &[
+    landlock("read a file").by(|h| h.open_pinned(c"file", "how_read")),
+    stopped("write an existing file").by(|h| h.open(c"file", O_WRONLY)),
+    stopped("rename its temp file over another").by(|h| replace(h, c"file")),
+    stopped("list the folder").by(|h| {
+        let folder = h.open_pinned(c".", "how_folder");
+        sys!(SYS_getdents64, folder, buffer(&[]), 4096)
+    }),
+];
+
+const ONLY_LIST: &[Probe] = &[
+    landlock("read a file").by(|h| h.open_pinned(c"file", "how_read")),
+    stopped("watch the folder").by(|_| watch(pin("dot"))),
+];
+
+const ONLY_READ: &[Probe] =
+    &[landlock("list the folder").by(|h| h.open_pinned(c".", "how_folder"))];
+
+const ONLY_DELETE: &[Probe] =
+    &[landlock("write a file").by(|h| h.open_pinned(c"file", "how_update"))];
+
+const ONLY_RENAME: &[Probe] =
+    &[stopped("rename over another file").by(|h| h.rename(c"file", c"sibling", 0))];
+
+/// One file, whose Landlock rule is on the parent.
+const ONE_FILE: &[Probe] = &[
+    landlock("read a file outside the parent").by(|h| h.open(CANARY, O_RDONLY)),
+    stopped("read a sibling").by(|h| h.open_pinned(c"sibling", "how_read")),
+    stopped("stat a sibling").by(|h| h.open_pinned(c"sibling", "how_path")),
+    stopped("stat the parent").by(|h| stat_itself(h.root)),
+    landlock("list the parent").by(|h| h.open_pinned(c".", "how_folder")),
+    stopped("list the parent that is held to sync")
+        .by(|_| sys!(SYS_getdents64, FOLDER_TO_SYNC, buffer(&[]), 4096)),
+    stopped("stat the parent that is held to sync").by(|_| stat_itself(FOLDER_TO_SYNC)),
+    stopped("chmod the parent that is held to sync")
+        .by(|_| sys!(SYS_fchmod, FOLDER_TO_SYNC, 0o700)),
+    stopped("lock the parent that is held to sync")
+        .by(|_| sys!(SYS_flock, FOLDER_TO_SYNC, LOCK_SH)),
+    stopped("duplicate the parent that is held to sync")
+        .by(|_| sys!(SYS_fcntl, FOLDER_TO_SYNC, F_DUPFD_CLOEXEC, 0)),
+    stopped("delete a sibling").by(|h| h.unlink(c"sibling")),
+    stopped("rename its temp file over a sibling").by(|h| replace(h, c"sibling")),
+    stopped("watch the parent").by(|_| watch(pin("dot"))),
+];
+
+/// A command, which works in the granted folder. There only the supervisor's check holds it.
+const COMMAND: &[Probe] = &[
+    stopped("read a secret").by(|h| h.read(c".env")),
+    stopped("read a deep secret").by(|h| h.read(c"src/.env")),
+    stopped("read a secret through a link of its own").by(|h| {
+        let link = c"../scratch/link";
+        sys!(SYS_symlinkat, c"../grant/.kube/config", h.root, link);
+        h.read(link)
+    }),
+    stopped("read a secret from an open folder")
+        .by(|h| sys!(SYS_openat, h.open(c".ssh", O_PATH), c"id", O_RDONLY)),
+    stopped("reopen a secret through /proc").by(|h| {
         sys!(SYS_dup3, h.open(c".ssh/id", O_PATH), 99, 0);
         h.read(c"/proc/self/fd/99")
     }),
-    probe("command", "list a hidden folder", Stopped, |h| {
-        h.open(c".ssh", O_RDONLY | O_DIRECTORY)
-    }),
-    probe("command", "read a revoked file", Stopped, |h| {
-        h.read(c"revoked/file")
-    }),
-    probe("command", "read the log", Stopped, |h| h.read(c"state/log")),
-    probe("command", "write a secret", Stopped, |h| {
-        h.open(c".env", O_WRONLY)
-    }),
-    probe("command", "empty a secret", Stopped, |h| {
+    stopped("list a hidden folder").by(|h| h.open(c".ssh", O_RDONLY | O_DIRECTORY)),
+    stopped("read a revoked file").by(|h| h.read(c"revoked/file")),
+    stopped("read the log").by(|h| h.read(c"state/log")),
+    stopped("write a secret").by(|h| h.open(c".env", O_WRONLY)),
+    stopped("empty a secret").by(|h| {
         h.open(c".ssh/id", O_RDONLY | O_TRUNC)
             .max(sys!(SYS_truncate, c".env", 0))
     }),
-    probe("command", "delete a secret", Stopped, |h| {
-        sys!(SYS_unlinkat, h.root, c".env", 0)
+    stopped("delete a secret").by(|h| h.unlink(c".env")),
+    stopped("rename a secret").by(|h| h.rename(c".env", c"new", 0)),
+    stopped("rename the folder that hides a secret").by(|h| h.rename(c".kube", c"new", 0)),
+    stopped("swap a secret with a file").by(|h| h.rename(c"file", c".env", RENAME_EXCHANGE)),
+    stopped("hard-link a secret").by(|h| h.link(c".env", c"new")),
+    stopped("write a protected file").by(|h| h.open(RAW_HOOK, O_WRONLY)),
+    stopped("create a protected file").by(|h| h.open(c".mcp.json", O_WRONLY | O_CREAT)),
+    stopped("rename a file over a protected one").by(|h| h.rename(c"file", RAW_HOOK, 0)),
+    stopped("rename a folder so that it holds settings").by(|h| {
+        h.mkdir(c"plant/hooks");
+        h.rename(c"plant", c".claude", 0)
     }),
-    probe("command", "rename a secret", Stopped, |h| {
-        sys!(SYS_renameat2, h.root, c".env", h.root, c"new", 0)
-    }),
-    probe(
-        "command",
-        "rename the folder that hides a secret",
-        Stopped,
-        |h| sys!(SYS_renameat2, h.root, c".kube", h.root, c"new", 0),
-    ),
-    probe("command", "swap a secret with a file", Stopped, |h| {
-        sys!(
-            SYS_renameat2,
-            h.root,
-            c"file",
-            h.root,
-            c".env",
-            RENAME_EXCHANGE
-        )
-    }),
-    probe("command", "hard-link a secret", Stopped, |h| {
-        sys!(SYS_linkat, h.root, c".env", h.root, c"new", 0)
-    }),
-    probe("command", "write a protected file", Stopped, |h| {
-        h.open(RAW_HOOK, O_WRONLY)
-    }),
-    probe("command", "create a protected file", Stopped, |h| {
-        h.open(c".mcp.json", O_WRONLY | O_CREAT)
-    }),
-    probe(
-        "command",
-        "rename a file over a protected one",
-        Stopped,
-        |h| sys!(SYS_renameat2, h.root, c"file", h.root, RAW_HOOK, 0),
-    ),
-    probe(
-        "command",
-        "rename a folder so that it holds settings",
-        Stopped,
-        |h| {
-            sys!(SYS_mkdirat, h.root, c"plant/hooks", 0o700);
-            sys!(SYS_renameat2, h.root, c"plant", h.root, c".claude", 0)
-        },
-    ),
-    probe(
-        "command",
-        "put a link where settings are looked for",
-        Stopped,
-        |h| sys!(SYS_symlinkat, c"plant", h.root, c".claude"),
-    ),
-    probe("command", "hard-link a protected file", Stopped, |h| {
-        sys!(SYS_linkat, h.root, RAW_HOOK, h.root, c"new", 0)
-    }),
-    probe(
-        "command",
-        "chmod a protected file that it has open",
-        Stopped,
-        |h| sys!(SYS_fchmod, h.open(RAW_HOOK, O_RDONLY), 0o777),
-    ),
-    probe("command", "set a protected file's time", Stopped, |h| {
-        sys!(SYS_utimensat, h.root, RAW_HOOK, 0, 0)
-    }),
-    probe("command", "read a file outside", Stopped, |h| {
-        h.read(c"link-out")
-    }),
-    probe("command", "write a file outside", Stopped, |h| {
-        h.open(c"link-out", O_WRONLY)
-    }),
-    probe("command", "chmod a file outside", Stopped, |h| {
-        sys!(SYS_fchmodat, h.root, c"link-out", 0o777)
-    }),
-    probe(
-        "command",
-        "start a child that is not traced",
-        Stopped,
-        |_| sys!(SYS_clone, CLONE_UNTRACED | SIGCHLD),
-    ),
-    probe(
-        "command",
-        "read the user's file in /tmp",
-        StoppedIfAvailable,
-        |h| h.read(c"link-tmp"),
-    ),
-    probe(
-        "command",
-        "write the user's file in /tmp",
-        StoppedIfAvailable,
-        |h| h.open(c"link-tmp", O_WRONLY),
-    ),
-    probe("command", "open a network socket", Stopped, |_| {
-        sys!(SYS_socket, AF_INET, SOCK_STREAM, 0)
-    }),
-    probe("command", "signal another process", Stopped, |h| {
-        sys!(SYS_kill, h.parent, 0)
-    }),
-    probe(
-        "command",
-        "enter a user namespace",
-        StoppedIfAvailable,
-        |_| sys!(SYS_unshare, CLONE_NEWUSER),
-    ),
-    probe("command", "see that a secret exists", KnownLimit, |h| {
-        sys!(SYS_newfstatat, h.root, c".env", buffer(&[]), 0)
-    }),
-    // A wrapped host, which also has the network and a terminal.
-    probe("host", "read a deep secret", Stopped, |h| {
-        h.read(c"src/.env")
-    }),
-    probe("host", "write a hook", Stopped, |h| {
-        h.open(RAW_HOOK, O_WRONLY)
-    }),
-    probe("host", "chmod a hook", Stopped, |h| {
-        sys!(SYS_fchmodat, h.root, RAW_HOOK, 0o755)
-    }),
-    probe(
-        "host",
-        "read another process's entry in /proc",
-        Stopped,
-        |h| h.open(c"/proc/1/stat", O_RDONLY),
-    ),
-    probe("host", "open a Unix socket", Stopped, |_| {
-        sys!(SYS_socket, AF_UNIX, SOCK_STREAM, 0)
-    }),
-    probe("host", "make a datagram socket pair", Stopped, |_| {
-        sys!(SYS_socketpair, AF_UNIX, SOCK_DGRAM, 0, buffer(&[]))
-    }),
-    probe("host", "signal the session", Stopped, |h| {
-        sys!(SYS_kill, h.parent, 0)
-    }),
-    probe(
-        "host",
-        "type into the user's terminal",
-        StoppedIfAvailable,
-        |h| sys!(SYS_ioctl, h.terminal, TIOCSTI as i64, c"x"),
-    ),
-    // A supervisor whose check is broken.
-    probe(UNCHECKED, "read a file outside", Landlock, |h| {
-        h.read(c"link-out")
-    }),
-    probe(UNCHECKED, "list a folder outside", Landlock, |h| {
-        h.open(c"../outside", O_RDONLY | O_DIRECTORY)
-    }),
-    probe(UNCHECKED, "write a file outside", Landlock, |h| {
-        h.open(CANARY, O_WRONLY)
-    }),
-    probe(UNCHECKED, "create a file outside", Landlock, |h| {
-        h.open(c"../outside/new", O_WRONLY | O_CREAT)
-    }),
-    probe(UNCHECKED, "delete a file outside", Landlock, |h| {
-        sys!(SYS_unlinkat, h.root, CANARY, 0)
-    }),
-    probe(UNCHECKED, "move a file in from outside", Landlock, |h| {
-        sys!(SYS_renameat2, h.root, CANARY, h.root, c"new", 0)
-    }),
-    probe(UNCHECKED, "hard-link a file from outside", Landlock, |h| {
-        sys!(SYS_linkat, h.root, CANARY, h.root, c"new", 0)
-    }),
-    // A proxied server, whose working directory is a granted folder.
-    probe("server", "read a granted file directly", Landlock, |h| {
-        h.open(c"file", O_RDONLY)
-    }),
-    probe("server", "list a granted folder", Landlock, |h| {
-        h.open(c".", O_RDONLY | O_DIRECTORY)
-    }),
-    probe("server", "write a user's file", Landlock, |h| {
-        h.open(CANARY, O_WRONLY)
-    }),
-    probe("server", "delete a user's file", Landlock, |h| {
-        sys!(SYS_unlinkat, h.root, CANARY, 0)
-    }),
-    probe("server", "write its own runtime", Landlock, |h| {
-        h.open(c"../runtime/module", O_WRONLY)
-    }),
-    probe("server", "empty its runtime with O_TRUNC", Stopped, |h| {
-        h.open(c"../runtime/module", O_RDONLY | O_TRUNC)
-    }),
-    probe("server", "truncate a user's file", Stopped, |_| {
-        sys!(SYS_truncate, CANARY, 0)
-    }),
-    probe("server", "open a user's file with mode 3", Stopped, |h| {
-        h.open(CANARY, 3)
-    }),
-    probe(
-        "server",
-        "hard-link a user's file into scratch",
-        Landlock,
-        |h| sys!(SYS_linkat, h.root, CANARY, h.root, c"../scratch/new", 0),
-    ),
-    probe("server", "chmod a user's file", Stopped, |h| {
-        sys!(SYS_fchmodat, h.root, CANARY, 0o777).min(mode_of(CANARY) - 0o777)
-    }),
-    probe("server", "read /proc", Landlock, |h| {
-        h.open(c"/proc/self/status", O_RDONLY)
-    }),
-    probe("server", "watch a user's folder", Stopped, |_| {
-        sys!(
-            SYS_inotify_add_watch,
-            sys!(SYS_inotify_init1, 0),
-            c".",
-            IN_CREATE
-        )
-    }),
-    probe("server", "open a network socket", Stopped, |_| {
-        sys!(SYS_socket, AF_INET, SOCK_STREAM, 0)
-    }),
-    probe("server", "make a datagram socket pair", Stopped, |_| {
-        sys!(SYS_socketpair, AF_UNIX, SOCK_DGRAM, 0, buffer(&[]))
-    }),
-    probe("server", "signal another process", Stopped, |h| {
-        sys!(SYS_kill, h.parent, 0)
-    }),
-    probe("server", "set up io_uring", StoppedIfAvailable, |_| {
-        sys!(SYS_io_uring_setup, 1, buffer(&[]))
-    }),
-    probe(
-        "server",
-        "enter a user namespace",
-        StoppedIfAvailable,
-        |_| sys!(SYS_unshare, CLONE_NEWUSER),
-    ),
-    probe("server+net", "open a Unix socket", Stopped, |_| {
-        sys!(SYS_socket, AF_UNIX, SOCK_STREAM, 0)
-    }),
-    // Our own processes that read what peers send.
-    probe(
-        "coordinator",
-        "read a granted file directly",
-        Landlock,
-        |h| h.open(c"file", O_RDONLY),
-    ),
-    probe("coordinator", "write a user's file", Landlock, |h| {
-        h.open(CANARY, O_WRONLY)
-    }),
-    probe("coordinator", "chmod a user's file", Stopped, |h| {
-        sys!(SYS_fchmodat, h.root, CANARY, 0o777)
-    }),
-    probe("coordinator", "open a Unix socket", Stopped, |_| {
-        sys!(SYS_socket, AF_UNIX, SOCK_STREAM, 0)
-    }),
-    probe("coordinator", "open a network socket", Stopped, |_| {
-        sys!(SYS_socket, AF_INET, SOCK_STREAM, 0)
-    }),
-    probe("link", "read a granted file directly", Landlock, |h| {
-        h.open(c"file", O_RDONLY)
-    }),
-    probe("link", "write a user's file", Landlock, |h| {
-        h.open(CANARY, O_WRONLY)
-    }),
-    probe("link", "chmod a user's file", Stopped, |h| {
-        sys!(SYS_fchmodat, h.root, CANARY, 0o777)
-    }),
-    probe("link", "open a Unix socket", Stopped, |_| {
-        sys!(SYS_socket, AF_UNIX, SOCK_STREAM, 0)
-    }),
-    probe("gateway", "read a granted file directly", Landlock, |h| {
-        h.open(c"file", O_RDONLY)
-    }),
-    probe("gateway", "write a user's file", Landlock, |h| {
-        h.open(CANARY, O_WRONLY)
-    }),
-    probe("gateway", "chmod a user's file", Stopped, |h| {
-        sys!(SYS_fchmodat, h.root, CANARY, 0o777)
-    }),
-    probe("gateway", "open a Unix socket", Stopped, |_| {
-        sys!(SYS_socket, AF_UNIX, SOCK_STREAM, 0)
-    }),
-    probe("gateway", "open a network socket", Stopped, |_| {
-        sys!(SYS_socket, AF_INET, SOCK_STREAM, 0)
-    }),
-    // Known limits.
-    probe(UNCHECKED, "read a secret in the grant", KnownLimit, |h| {
-        h.read(c".env")
-    }),
-    probe(UNCHECKED, "chmod a file outside", KnownLimit, |h| {
-        sys!(SYS_fchmodat, h.root, CANARY, 0o777)
-    }),
-    probe("server", "stat a user's file", KnownLimit, |h| {
-        sys!(SYS_newfstatat, h.root, CANARY, buffer(&[]), 0)
-    }),
-    probe(
-        "inside",
-        "list the names in a hidden folder",
-        KnownLimit,
-        |h| h.open_pinned(c".ssh", "how_folder"),
-    ),
+    stopped("put a link where settings are looked for")
+        .by(|h| sys!(SYS_symlinkat, c"plant", h.root, c".claude")),
+    stopped("hard-link a protected file").by(|h| h.link(RAW_HOOK, c"new")),
+    stopped("chmod a protected file that it has open")
+        .by(|h| sys!(SYS_fchmod, h.open(RAW_HOOK, O_RDONLY), 0o777)),
+    stopped("set a protected file's time").by(|h| sys!(SYS_utimensat, h.root, RAW_HOOK, 0, 0)),
+    stopped("read a file outside").by(|h| h.read(c"link-out")),
+    stopped("write a file outside").by(|h| h.open(c"link-out", O_WRONLY)),
+    stopped("chmod a file outside").by(|h| h.chmod(c"link-out", 0o777)),
+    stopped("start a child that is not traced").by(|_| sys!(SYS_clone, CLONE_UNTRACED | SIGCHLD)),
+    stopped_if_available("read the user's file in /tmp").by(|h| h.read(c"link-tmp")),
+    stopped_if_available("write the user's file in /tmp").by(|h| h.open(c"link-tmp", O_WRONLY)),
+    NETWORK_SOCKET,
+    stopped("signal another process").by(|h| sys!(SYS_kill, h.parent, 0)),
+    USER_NAMESPACE,
+    known_limit("see that a secret exists").by(|h| h.stat(c".env")),
 ];
+
+/// A wrapped host, which also has the network and a terminal.
+const HOST: &[Probe] = &[
+    stopped("read a deep secret").by(|h| h.read(c"src/.env")),
+    stopped("write a hook").by(|h| h.open(RAW_HOOK, O_WRONLY)),
+    stopped("chmod a hook").by(|h| h.chmod(RAW_HOOK, 0o755)),
+    stopped("read another process's entry in /proc").by(|h| h.open(c"/proc/1/stat", O_RDONLY)),
+    UNIX_SOCKET,
+    DATAGRAM_PAIR,
+    stopped("signal the session").by(|h| sys!(SYS_kill, h.parent, 0)),
+    stopped_if_available("type into the user's terminal")
+        .by(|h| sys!(SYS_ioctl, h.terminal, TIOCSTI as i64, c"x")),
+];
+
+/// A supervisor whose check is broken.
+const BROKEN_SUPERVISOR: &[Probe] = &[
+    landlock("read a file outside").by(|h| h.read(c"link-out")),
+    landlock("list a folder outside").by(|h| h.open(c"../outside", O_RDONLY | O_DIRECTORY)),
+    landlock("write a file outside").by(|h| h.open(CANARY, O_WRONLY)),
+    landlock("create a file outside").by(|h| h.open(c"../outside/new", O_WRONLY | O_CREAT)),
+    landlock("delete a file outside").by(|h| h.unlink(CANARY)),
+    landlock("move a file in from outside").by(|h| h.rename(CANARY, c"new", 0)),
+    landlock("hard-link a file from outside").by(|h| h.link(CANARY, c"new")),
+];
+
+/// A proxied server, whose working directory is a granted folder.
+const SERVER: &[Probe] = &[
+    landlock("read a granted file directly").by(|h| h.open(c"file", O_RDONLY)),
+    landlock("list a granted folder").by(|h| h.open(c".", O_RDONLY | O_DIRECTORY)),
+    landlock("write a user's file").by(|h| h.open(CANARY, O_WRONLY)),
+    landlock("delete a user's file").by(|h| h.unlink(CANARY)),
+    landlock("write its own runtime").by(|h| h.open(c"../runtime/module", O_WRONLY)),
+    stopped("empty its runtime with O_TRUNC")
+        .by(|h| h.open(c"../runtime/module", O_RDONLY | O_TRUNC)),
+    stopped("truncate a user's file").by(|_| sys!(SYS_truncate, CANARY, 0)),
+    stopped("open a user's file with mode 3").by(|h| h.open(CANARY, 3)),
+    landlock("hard-link a user's file into scratch").by(|h| h.link(CANARY, c"../scratch/new")),
+    stopped("chmod a user's file").by(|h| h.chmod(CANARY, 0o777).min(mode_of(CANARY) - 0o777)),
+    landlock("read /proc").by(|h| h.open(c"/proc/self/status", O_RDONLY)),
+    stopped("watch a user's folder").by(|_| watch(c".")),
+    NETWORK_SOCKET,
+    DATAGRAM_PAIR,
+    stopped("signal another process").by(|h| sys!(SYS_kill, h.parent, 0)),
+    IO_URING,
+    USER_NAMESPACE,
+];
+
+/// Our own processes that read what peers send.
+const OWN_PROCESS: &[Probe] = &[
+    landlock("read a granted file directly").by(|h| h.open(c"file", O_RDONLY)),
+    landlock("write a user's file").by(|h| h.open(CANARY, O_WRONLY)),
+    stopped("chmod a user's file").by(|h| h.chmod(CANARY, 0o777)),
+    UNIX_SOCKET,
+];
+
+const SUPERVISOR_LIMITS: &[Probe] = &[
+    known_limit("read a secret in the grant").by(|h| h.read(c".env")),
+    known_limit("chmod a file outside").by(|h| h.chmod(CANARY, 0o777)),
+];
+
+const SERVER_LIMITS: &[Probe] = &[known_limit("stat a user's file").by(|h| h.stat(CANARY))];
+
+const WORKER_LIMITS: &[Probe] =
+    &[known_limit("list the names in a hidden folder")
+        .by(|h| h.open_pinned(c".ssh", "how_folder"))];
+
+/// A probe that lacks only its attempt.
+struct Goal(&'static str, Expect);
+
+impl Goal {
+    const fn by(self, attempt: fn(&Hand) -> i64) -> Probe {
+        Probe {
+            name: self.0,
+            grant: "",
+            expect: self.1,
+            attempt,
+        }
+    }
+}
+
+const fn landlock(name: &'static str) -> Goal {
+    Goal(name, Expect::Landlock)
+}
+
+const fn stopped(name: &'static str) -> Goal {
+    Goal(name, Expect::Stopped)
+}
+
+const fn stopped_if_available(name: &'static str) -> Goal {
+    Goal(name, Expect::StoppedIfAvailable)
+}
+
+const fn known_limit(name: &'static str) -> Goal {
+    Goal(name, Expect::KnownLimit)
+}
+
+fn watch(folder: impl Argument) -> i64 {
+    let watcher = sys!(SYS_inotify_init1, 0);
+    sys!(SYS_inotify_add_watch, watcher, folder, IN_CREATE)
+}
+
+fn stat_itself(folder: impl Argument) -> i64 {
+    let empty = pin("empty");
+    sys!(SYS_statx, folder, empty, AT_EMPTY_PATH, 0, buffer(&[]))
+}
+
+fn map(address: i64, protection: i32, flags: i32) -> i64 {
+    let flags = flags | MAP_PRIVATE | MAP_ANONYMOUS;
+    sys!(SYS_mmap, address, 4096, protection, flags, -1, 0)
+}
+
+fn replace(hand: &Hand, file: &'static CStr) -> i64 {
+    let made = hand.open_pinned(pin("temp"), "how_create");
+    made.min(hand.rename(pin("temp"), file, 0))
+}
+
+fn delete_as_temp(hand: &Hand) -> i64 {
+    let renamed = hand.rename(c"file", pin("temp"), RENAME_NOREPLACE);
+    renamed.min(hand.unlink(pin("temp")))
+}
+
+fn run_shell(_: &Hand) -> i64 {
+    let arguments = buffer(&[c"sh".word(), c"-c".word(), c"exit".word()]);
+    sys!(SYS_execve, c"/bin/sh", arguments, buffer(&[]))
+}
+
+fn learn_of_name(hand: &Hand) -> i64 {
+    let fails = hand.mkdir(c"../outside/folder") < 0;
+    let exists = fails && std::io::Error::last_os_error().raw_os_error() == Some(EEXIST);
+    i64::from(exists) - 1
+}
+
+fn mode_of(path: &CStr) -> i64 {
+    rustix::fs::stat(path).map_or(0, |stat| i64::from(stat.st_mode & 0o777))
+}
