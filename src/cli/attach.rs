@@ -9,10 +9,6 @@ use std::os::unix::net::UnixStream;
 use super::Stop;
 use crate::run::ATTACH_PATH;
 
-#[derive(clap::Args)]
-#[command(after_help = "Example, as a host's MCP server:\n  grantfs attach")]
-pub struct Args {}
-
 /// `io::copy` would use `splice`, which holds a pipe's lock while it waits.
 fn copy(mut from: impl Read, mut to: impl Write) -> io::Result<()> {
     let mut buffer = vec![0; 64 * 1024];

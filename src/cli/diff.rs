@@ -9,6 +9,7 @@ use super::Stop;
 use super::effect::{self, Comparison, Pair, Sorter, patch, relative};
 use super::git_apply::GitApply;
 use super::pager::Pager;
+use super::phrases::counted;
 use super::undo::project::working_folder;
 use super::undo::select::Selection;
 use crate::config::Dirs;
@@ -85,39 +86,30 @@ pub fn run(args: &Args) -> Result<(), Stop> {
             ));
         }
         if is_for_git {
-            git.check(
-                &pair.old.path,
-                pair.before().and_then(|node| node.content()),
-            );
-            git.check(path, pair.now().and_then(|node| node.content()));
+            git.check(&pair.old.path, pair.before());
+            git.check(path, pair.now());
         }
         let written = match args.stat {
             true => totals.add(pair, &folder, &mut out),
             false => patch::write(pair, &folder, git.hash, &mut out),
         };
-        missing.extend(
-            written
-                .err()
-                .map(|error| format!("{path} is left out: {error}")),
-        );
+        if let Err(error) = written {
+            missing.push(format!("{path} is left out: {error}"));
+        }
         if !out.is_open() {
             break;
         }
     }
     notes.extend(git.warnings());
     for each in &overview.listed.empty_folders {
-        let state = if each.now.is_folder() {
-            "new"
-        } else {
-            "deleted"
-        };
+        let (path, is_new) = (&each.path, each.now.is_folder());
+        let state = if is_new { "new" } else { "deleted" };
         if args.stat {
-            let name = Escaped(relative(&each.path, &folder));
+            let name = Escaped(relative(path, &folder));
             out.print(&format!(" {:15} {name}/ ({state})", ""));
         } else {
             notes.push(format!(
-                "a patch cannot hold the {state} empty folder {}",
-                each.path
+                "a patch cannot hold the {state} empty folder {path}"
             ));
         }
     }
@@ -157,7 +149,7 @@ impl Totals {
     /// Prints the file's line.
     fn add(&mut self, pair: Pair, folder: &AbsPath, out: &mut Pager) -> io::Result<()> {
         let mut counts = "binary".to_owned();
-        if let Some(texts) = Comparison::texts([pair.before(), pair.now()])? {
+        if let Some(texts) = Comparison::texts(pair.sides())? {
             let comparison = Comparison::of(&texts);
             let added = comparison.count(ChangeTag::Insert);
             let removed = comparison.count(ChangeTag::Delete);
@@ -171,7 +163,7 @@ impl Totals {
             pair.is_move()
                 .then(|| format!("moved from {}", name(&pair.old.path))),
         );
-        match [pair.before(), pair.now()].map(|side| side.map(patch::git_mode)) {
+        match patch::git_modes(pair.sides()) {
             [None, _] => remarks.push("new".into()),
             [_, None] => remarks.push("deleted".into()),
             [Some(old), Some(new)] if old != new => {
@@ -190,8 +182,6 @@ impl Totals {
 
 impl std::fmt::Display for Totals {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        let counted =
-            |count: usize, noun| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
         let files = counted(self.files, "file");
         let added = counted(self.added, "insertion");
         let removed = counted(self.removed, "deletion");

@@ -2,7 +2,7 @@ use serde_json::json;
 
 use super::Stop;
 use super::output::{print, print_json};
-use crate::sandbox::{self, Support};
+use crate::sandbox::{self, FLOOR_ABI, Support};
 use crate::selftest;
 
 #[derive(clap::Args)]
@@ -13,32 +13,16 @@ pub struct Args {
     json: bool,
 }
 
-/// What newer kernels add, and what covers it without them.
-fn features(support: Option<Support>) -> [(&'static str, bool, &'static str); 4] {
-    let has = |feature: fn(&Support) -> bool| support.as_ref().is_some_and(feature);
-    [
-        (
-            "truncate",
-            has(Support::has_truncate),
-            "Landlock governs truncation (Linux 6.2)",
-        ),
-        (
-            "tcp",
-            has(Support::has_tcp),
-            "Landlock governs TCP (Linux 6.7)",
-        ),
-        (
-            "mseal",
-            sandbox::pinned::has_mseal(),
-            "mseal locks the pinned page (Linux 6.10)",
-        ),
-        (
-            "signalScope",
-            has(Support::has_signal_scope),
-            "Landlock keeps signals in the sandbox (Linux 6.12)",
-        ),
-    ]
-}
+/// What newer kernels add, by its name in JSON. Without it, seccomp covers it.
+const FEATURES: [(&str, &str); 4] = [
+    ("truncate", "Landlock governs truncation (Linux 6.2)"),
+    ("tcp", "Landlock governs TCP (Linux 6.7)"),
+    ("mseal", "mseal locks the pinned page (Linux 6.10)"),
+    (
+        "signalScope",
+        "Landlock keeps signals in the sandbox (Linux 6.12)",
+    ),
+];
 
 pub fn run(args: &Args) -> Result<(), Stop> {
     let kernel = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
@@ -48,14 +32,15 @@ pub fn run(args: &Args) -> Result<(), Stop> {
         .clone()
         .and(seccomp.clone())
         .and_then(|()| selftest::try_worker());
-    let abi = support.as_ref().ok().map(|support| support.abi);
-    let features = features(support.ok());
-
+    let support = support.ok();
+    let abi = support.as_ref().map(|support| support.abi);
+    let features = json!({
+        "truncate": support.as_ref().is_some_and(Support::has_truncate),
+        "tcp": support.as_ref().is_some_and(Support::has_tcp),
+        "mseal": sandbox::pinned::has_mseal(),
+        "signalScope": support.as_ref().is_some_and(Support::has_signal_scope),
+    });
     if args.json {
-        let features: serde_json::Map<_, _> = features
-            .iter()
-            .map(|(name, has, _)| ((*name).into(), json!(has)))
-            .collect();
         print_json(&json!({
             "ok": sealed.is_ok(),
             "problem": sealed.as_ref().err(),
@@ -64,32 +49,23 @@ pub fn run(args: &Args) -> Result<(), Stop> {
             "seccomp": seccomp.is_ok(),
             "features": features,
         }));
-    } else {
-        print(format_args!("Kernel    {}", kernel.trim()));
-        let landlock = abi.map_or("unusable".into(), |abi| format!("ABI {abi}"));
-        print(format_args!(
-            "Landlock  {landlock} (grantfs needs {})",
-            sandbox::FLOOR_ABI
-        ));
-        print(format_args!(
-            "seccomp   {}",
-            if seccomp.is_ok() {
-                "filters work"
-            } else {
-                "unusable"
-            }
-        ));
-        for (_, has, meaning) in features.iter().filter(|_| sealed.is_ok()) {
-            print(if *has {
-                format!("  yes  {meaning}")
-            } else {
-                format!("  no   {meaning}; seccomp covers it")
-            });
-        }
-        match &sealed {
-            Ok(()) => print("A trial worker sealed itself. grantfs can run here."),
-            Err(problem) => print(format_args!("grantfs will not run here: {problem}")),
+        return sealed.map_err(|_| Stop::Reported);
+    }
+    let landlock = abi.map_or("unusable".into(), |abi| format!("ABI {abi}"));
+    let seccomp = seccomp.map_or("unusable", |()| "filters work");
+    print(format!("Kernel    {}", kernel.trim()));
+    print(format!("Landlock  {landlock} (grantfs needs {FLOOR_ABI})"));
+    print(format!("seccomp   {seccomp}"));
+    if let Err(problem) = sealed {
+        print(format!("grantfs will not run here: {problem}"));
+        return Err(Stop::Reported);
+    }
+    for (name, meaning) in FEATURES {
+        match features[name] == true {
+            true => print(format!("  yes  {meaning}")),
+            false => print(format!("  no   {meaning}; seccomp covers it")),
         }
     }
-    sealed.map_err(|_| Stop::Reported)
+    print("A trial worker sealed itself. grantfs can run here.");
+    Ok(())
 }

@@ -1,9 +1,9 @@
 use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
-use super::Stop;
-use crate::config::{Dirs, absolute, units};
+use super::{Stop, locate};
+use crate::config::{Dirs, units};
 use crate::gateway::{self, GatewaySettings, Unstarted};
 
 const EXAMPLE: &str = "Example:
@@ -42,25 +42,20 @@ pub struct Args {
 }
 
 fn parse_address(text: &str) -> Result<SocketAddr, String> {
-    let on_loopback = text
-        .trim_start_matches(':')
-        .parse()
-        .ok()
-        .map(|port| (Ipv4Addr::LOCALHOST, port).into());
-    let named = || text.to_socket_addrs().ok()?.min_by_key(SocketAddr::is_ipv6);
-    on_loopback
-        .or_else(named)
-        .ok_or_else(|| "write a port, or an address such as 0.0.0.0:8750".into())
+    if let Ok(port) = text.trim_start_matches(':').parse() {
+        return Ok((Ipv4Addr::LOCALHOST, port).into());
+    }
+    let addresses = text.to_socket_addrs().into_iter().flatten();
+    let best = addresses.min_by_key(SocketAddr::is_ipv6);
+    best.ok_or("write a port, or an address such as 0.0.0.0:8750".into())
 }
 
 fn parse_host(text: &str) -> Result<String, String> {
-    let is_name = !text.is_empty()
-        && text
-            .bytes()
-            .all(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(&byte));
-    is_name
-        .then(|| text.into())
-        .ok_or_else(|| "write only the name, such as files.example.com".into())
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b".-_".contains(&byte);
+    if text.is_empty() || !text.bytes().all(is_allowed) {
+        return Err("write only the name, such as files.example.com".into());
+    }
+    Ok(text.into())
 }
 
 pub fn run(args: Args) -> Result<(), Stop> {
@@ -72,25 +67,17 @@ pub fn run(args: Args) -> Result<(), Stop> {
         )));
     }
     let dirs = Dirs::find()?;
-    let locate = |path: &Path| absolute(path, dirs.home.as_ref()).map_err(Stop::Usage);
     let tls = match args.tls_cert.zip(args.tls_key) {
-        Some((chain, key)) => Some((locate(&chain)?, locate(&key)?)),
+        Some((chain, key)) => Some((locate(&chain, &dirs)?, locate(&key, &dirs)?)),
         None => None,
     };
-    let Args {
-        listen: address,
-        host: hosts,
-        idle_time,
-        client_time,
-        ..
-    } = args;
     let settings = GatewaySettings {
-        address,
-        users: locate(&args.users)?,
+        address: args.listen,
+        users: locate(&args.users, &dirs)?,
         tls,
-        hosts,
-        idle_time,
-        client_time,
+        hosts: args.host,
+        idle_time: args.idle_time,
+        client_time: args.client_time,
     };
     let announce = |url: &str| tracing::info!("listening on {url}");
     gateway::run(settings, announce).map_err(|unstarted| match unstarted {

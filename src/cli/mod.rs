@@ -1,28 +1,22 @@
-//! The command line: one file per command.
+//! The command line: a file for each command, or for a few short ones of a kind.
 
-mod approve;
 mod attach;
-mod broker;
-mod completions;
 mod config;
-mod deny;
+mod control;
 mod diff;
-mod disconnect;
 mod doctor;
 mod effect;
 mod gateway;
 mod git_apply;
-mod grant;
 mod log;
-mod man;
+mod manual;
 mod output;
 mod pager;
+mod phrases;
 mod policy_flags;
 mod preload;
 mod proxy;
-mod resume;
 mod review;
-mod revoke;
 mod run;
 mod selftest;
 mod serve;
@@ -35,14 +29,15 @@ mod undo;
 mod why;
 
 use std::ffi::OsString;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use crate::config::{Dirs, PolicyError};
-use crate::coordinator::control::{self, Controller};
+use crate::config::{Dirs, PolicyError, absolute};
+use crate::coordinator::control::Command::{Disconnect, Resume};
 use crate::state::is_session_id;
-use crate::util::stderr;
+use crate::util::{failpoint, stderr};
 
 const EXAMPLES: &str = "Examples:
   grantfs ~/project                     # serve a folder to the MCP host that started this
@@ -73,9 +68,11 @@ enum Command {
     /// through grantfs
     Run(run::Args),
     /// Inside `run`: be that session's MCP server on stdio
-    Attach(attach::Args),
+    #[command(after_help = "Example, as a host's MCP server:\n  grantfs attach")]
+    Attach,
     /// Answer SEP-1708's files/* requests on stdio, with no handshake
-    Broker(broker::Args),
+    #[command(after_help = "Example:\n  grantfs broker --read . < requests.jsonl")]
+    Broker(policy_flags::PolicyFlags),
     /// Stand between a host and an MCP server, local or remote, and answer the server's files/*
     /// requests
     Proxy(proxy::Args),
@@ -90,19 +87,22 @@ enum Command {
     /// Print a waiting request, or a change, with its whole diff
     Show(show::Args),
     /// Say yes to a waiting request, or to a part of it
-    Approve(approve::Args),
+    Approve(control::Approve),
     /// Say no to a waiting request
-    Deny(deny::Args),
+    Deny(control::Deny),
     /// Give a live session a path under one of its roots, or give back a revoked one
-    Grant(grant::Args),
+    Grant(control::Grant),
     /// End a grant, and those beneath it, by killing their workers
-    Revoke(revoke::Args),
+    Revoke(control::Revoke),
     /// End a session, with its workers and its server
-    Disconnect(disconnect::Args),
+    #[command(after_help = "Example:\n  grantfs disconnect 3fa85f6457")]
+    Disconnect(control::WholeSession),
     /// Let a session go on that an alert has suspended
-    Resume(resume::Args),
+    #[command(after_help = "Example:\n  grantfs resume 3fa85f6457")]
+    Resume(control::WholeSession),
     /// Watch the live sessions, and answer their requests
-    Top(top::Args),
+    #[command(after_help = top::HELP)]
+    Top,
     /// Show what sessions have asked for and done, oldest first
     Log(log::Args),
     /// Show what is different because of a session, as a patch
@@ -118,9 +118,19 @@ enum Command {
     /// Try to break out of real sandboxes on this machine, and show which layer stops each attempt
     Selftest(selftest::Args),
     /// Print the script that completes grantfs's commands and flags in a shell
-    Completions(completions::Args),
+    #[command(after_help = "Example:\n  grantfs completions bash > \
+                      ~/.local/share/bash-completion/completions/grantfs")]
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
     /// Write the manual pages
-    Man(man::Args),
+    #[command(after_help = "Example:\n  grantfs man ~/.local/share/man/man1")]
+    Man {
+        /// The folder for the pages, which is made if it does not exist
+        #[arg(value_name = "DIR")]
+        folder: PathBuf,
+    },
 }
 
 /// Why a command did not succeed.
@@ -150,10 +160,14 @@ impl From<PolicyError> for Stop {
     }
 }
 
-/// Sends a command to the live session that `id` belongs to, and prints its answer.
-fn control(id: &str, command: &control::Command) -> Result<(), Stop> {
-    output::print(Controller::new(&Dirs::find()?).send(id, command)?);
-    Ok(())
+/// A path from the command line, made absolute.
+fn locate(path: &Path, dirs: &Dirs) -> Result<PathBuf, Stop> {
+    absolute(path, dirs.home.as_ref()).map_err(Stop::Usage)
+}
+
+/// For a command whose output has said what is wrong, if anything is.
+fn reported_unless(is_good: bool) -> Result<(), Stop> {
+    is_good.then_some(()).ok_or(Stop::Reported)
 }
 
 fn session_id(id: &str) -> Result<&str, String> {
@@ -172,7 +186,7 @@ fn described() -> clap::Command {
 /// The command that a word such as `stauts` was meant to be, unless it names a file.
 fn misspelt_command(word: &str) -> Option<String> {
     let is_bare = word.bytes().all(|byte| byte.is_ascii_alphabetic());
-    if !is_bare || Command::has_subcommand(word) || std::path::Path::new(word).exists() {
+    if !is_bare || Path::new(word).exists() {
         return None;
     }
     let word = word.to_ascii_lowercase();
@@ -187,24 +201,20 @@ fn misspelt_command(word: &str) -> Option<String> {
 /// `grantfs DIR...` means `grantfs serve DIR...`, so that it can stand in for the official server.
 fn arguments() -> Vec<OsString> {
     let mut arguments: Vec<_> = std::env::args_os().collect();
-    let is_command = |word: &str| {
-        Command::has_subcommand(word) || ["help", "-h", "--help", "-V", "--version"].contains(&word)
+    let Some(first) = arguments.get(1).map(|first| first.to_string_lossy()) else {
+        return arguments;
     };
-    if let Some(word) = arguments.get(1).and_then(|first| first.to_str())
-        && let Some(meant) = misspelt_command(word).filter(|_| !is_command(word))
-    {
-        let message = format!("there is no command or folder '{word}'; did you mean '{meant}'?");
-        Cli::command()
-            .error(clap::error::ErrorKind::InvalidSubcommand, message)
-            .exit();
-    }
-    if arguments
-        .get(1)
-        .is_some_and(|first| !first.to_str().is_some_and(is_command))
-    {
+    let asks_for_help = ["help", "-h", "--help", "-V", "--version"].contains(&&*first);
+    if !Command::has_subcommand(&first) && !asks_for_help {
+        if let Some(meant) = misspelt_command(&first) {
+            let message =
+                format!("there is no command or folder '{first}'; did you mean '{meant}'?");
+            Cli::command()
+                .error(clap::error::ErrorKind::InvalidSubcommand, message)
+                .exit();
+        }
         arguments.insert(1, "serve".into());
-    }
-    if arguments.get(1).is_some_and(|first| first == "run")
+    } else if first == "run"
         && let Some(at) = run::missing_separator(&arguments[2..])
     {
         arguments.insert(2 + at, "--".into());
@@ -226,37 +236,35 @@ pub fn main() -> ExitCode {
     ) {
         output::never_block();
     }
-    if !crate::util::failpoint::listed().is_empty() {
-        tracing::warn!(
-            "this build is broken on purpose: GRANTFS_FAULT={}",
-            crate::util::failpoint::listed()
-        );
+    let faults = failpoint::listed();
+    if !faults.is_empty() {
+        tracing::warn!("this build is broken on purpose: GRANTFS_FAULT={faults}");
     }
     let outcome = match cli.command {
         Command::Serve(args) => serve::run(args, matches),
         Command::Run(args) => run::run(args, matches),
-        Command::Attach(_) => attach::run(),
-        Command::Broker(args) => broker::run(args, matches),
+        Command::Attach => attach::run(),
+        Command::Broker(policy) => serve::broker(policy, matches),
         Command::Proxy(args) => proxy::run(args, matches),
         Command::Gateway(args) => gateway::run(args),
         Command::Token(args) => token::run(&args),
         Command::Config(args) => config::run(args, matches),
-        Command::Completions(args) => completions::run(&args),
-        Command::Man(args) => man::run(&args),
+        Command::Completions { shell } => manual::completions(shell),
+        Command::Man { folder } => manual::pages(&folder),
         Command::Status(args) => status::run(&args),
         Command::Show(args) => show::run(&args),
-        Command::Revoke(args) => revoke::run(&args),
-        Command::Approve(args) => approve::run(args),
-        Command::Deny(args) => deny::run(&args),
-        Command::Grant(args) => grant::run(&args),
-        Command::Resume(args) => resume::run(&args),
-        Command::Top(_) => top::run(),
+        Command::Revoke(args) => control::revoke(args),
+        Command::Approve(args) => control::approve(args),
+        Command::Deny(args) => control::deny(args),
+        Command::Grant(args) => control::grant(args),
+        Command::Resume(args) => control::tell(args, Resume),
+        Command::Top => top::run(),
         Command::Log(args) => log::run(&args),
         Command::Diff(args) => diff::run(&args),
         Command::Review(args) => review::run(&args),
         Command::Undo(args) => undo::run(&args),
         Command::Why(args) => why::run(args, matches),
-        Command::Disconnect(args) => disconnect::run(&args),
+        Command::Disconnect(args) => control::tell(args, Disconnect),
         Command::Selftest(args) => selftest::run(&args),
         Command::Doctor(args) => doctor::run(&args),
     };

@@ -9,16 +9,21 @@ use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 use tracing_subscriber::registry::Registry;
 
-/// A closed pipe, as in `grantfs status | head -1`, ends the command quietly. A full disk does not.
 pub fn print(text: impl Display) {
-    let Err(error) = writeln!(io::stdout().lock(), "{text}") else {
-        return;
-    };
+    writeln!(io::stdout().lock(), "{text}").unwrap_or_else(|error| give_up(error));
+}
+
+/// A closed pipe, as in `grantfs status | head -1`, ends the command quietly. A full disk does not.
+pub fn give_up(error: io::Error) -> ! {
     if error.kind() == ErrorKind::BrokenPipe {
         std::process::exit(0);
     }
     tracing::error!("cannot write the output: {error}");
     std::process::exit(1);
+}
+
+pub fn allows_colour() -> bool {
+    std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
 }
 
 pub fn print_json(value: &impl serde::Serialize) {
@@ -51,15 +56,10 @@ impl<S: Subscriber> Layer<S> for Stderr {
         if IS_QUIET.load(Ordering::Relaxed) {
             return;
         }
-        let label = if *event.metadata().level() == Level::WARN {
-            "warning: "
-        } else {
-            ""
-        };
-        let mut line = format!(
-            "grantfs: {}{label}",
-            SPEAKER.get().map_or("", String::as_str)
-        );
+        let is_warning = *event.metadata().level() == Level::WARN;
+        let label = if is_warning { "warning: " } else { "" };
+        let speaker = SPEAKER.get().map_or("", String::as_str);
+        let mut line = format!("grantfs: {speaker}{label}");
         event.record(&mut |_: &tracing::field::Field, value: &dyn fmt::Debug| {
             line += &format!("{value:?}")
         });

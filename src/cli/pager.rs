@@ -6,6 +6,7 @@ use std::process::{Child, Command, Stdio};
 use nix::sys::signal::Signal::{SIGINT, SIGQUIT};
 
 use super::Stop;
+use super::output::allows_colour;
 use crate::util::escape::Escaped;
 
 /// What a shell exits with when it cannot run a command.
@@ -55,13 +56,11 @@ impl Pager {
             Some(input) => Box::new(input),
             None => Box::new(io::stdout()),
         };
-        let has_colour =
-            is_terminal && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
         Pager {
             out: BufWriter::with_capacity(64 * 1024, out),
             child,
             is_terminal,
-            has_colour,
+            has_colour: is_terminal && allows_colour(),
             failure: None,
         }
     }
@@ -75,21 +74,24 @@ impl Pager {
             Some(b'd') if line.starts_with("diff --git ") => Some(1),
             _ => None,
         };
-        if self.failure.is_none() {
-            let written = match colour {
-                Some(colour) => writeln!(self.out, "\x1b[{colour}m{line}\x1b[m"),
-                None => writeln!(self.out, "{line}"),
-            };
-            self.failure = written.err();
+        match colour {
+            Some(colour) => self.write_line(format!("\x1b[{colour}m{line}\x1b[m").as_bytes()),
+            None => self.write_line(line.as_bytes()),
         }
-        self.failure.is_none()
+        self.is_open()
     }
 
     /// Prints a line of a patch: for a program as it is, and on a terminal escaped.
-    pub fn print_exact(&mut self, line: &[u8]) {
+    pub fn print_exact(&mut self, line: impl AsRef<[u8]>) {
         if self.is_terminal {
             self.print(&shown(line));
-        } else if self.failure.is_none() {
+        } else {
+            self.write_line(line.as_ref());
+        }
+    }
+
+    fn write_line(&mut self, line: &[u8]) {
+        if self.is_open() {
             let written = self.out.write_all(line);
             self.failure = written.and_then(|()| self.out.write_all(b"\n")).err();
         }

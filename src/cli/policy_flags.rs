@@ -3,9 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::Stop;
+use super::{Stop, locate};
 use crate::config::dirs::SYSTEM_FOLDER;
-use crate::config::extra_access::Requested;
 use crate::config::limits::OUTPUT_RANGE;
 use crate::config::settings::ResultForm;
 use crate::config::{
@@ -110,25 +109,12 @@ pub struct CommandFlags {
     command_env: Vec<String>,
 }
 
-impl CommandFlags {
-    fn add_to(self, extra_access: &mut Requested) {
-        extra_access.commands |= self.commands;
-        extra_access.command_read.extend(self.command_read);
-        extra_access.command_write.extend(self.command_write);
-        extra_access.command_net |= self.command_net;
-        extra_access.command_env.extend(self.command_env);
-    }
-}
-
 fn parse_output_bytes(text: &str) -> Result<usize, String> {
-    let bytes = units::size(text)
-        .ok()
-        .map(|bytes| bytes as usize)
-        .filter(|bytes| bytes >= OUTPUT_RANGE.start());
-    let advice = || format!("write a number of bytes, at least {}", OUTPUT_RANGE.start());
-    bytes
-        .map(|bytes| bytes.min(*OUTPUT_RANGE.end()))
-        .ok_or_else(advice)
+    let (least, most) = OUTPUT_RANGE.into_inner();
+    match units::size(text) {
+        Ok(bytes) if bytes as usize >= least => Ok(most.min(bytes as usize)),
+        _ => Err(format!("write a number of bytes, at least {least}")),
+    }
 }
 
 impl PolicyFlags {
@@ -157,9 +143,7 @@ impl PolicyFlags {
         let mut builder = PolicyBuilder::default();
         // The flags' paths come first, and the profile's patterns do: among patterns, the last
         // match decides.
-        builder
-            .allow
-            .extend(allow.into_iter().map(|(_, allowed)| allowed));
+        builder.allow = Vec::from_iter(allow.into_iter().map(|(_, allowed)| allowed));
         let mut profiles = Vec::new();
         for name in self.profile.iter().chain(&self.gateway_role) {
             let profile = Profile::find(name, &dirs, &tools).map_err(Stop::Usage)?;
@@ -173,13 +157,16 @@ impl PolicyFlags {
             builder.limits.message_bytes = 2 * crate::gateway::BODY_BYTES;
         }
         for file in &self.own_files {
-            builder
-                .own_files
-                .push(absolute(file, dirs.home.as_ref()).map_err(Stop::Usage)?);
+            builder.own_files.push(locate(file, &dirs)?);
         }
         builder.roots.extend(self.root);
-        self.commands.add_to(&mut builder.extra_access);
-        builder.extra_access.server_write.extend(self.server_write);
+        let extra = &mut builder.extra_access;
+        extra.commands |= self.commands.commands;
+        extra.command_read.extend(self.commands.command_read);
+        extra.command_write.extend(self.commands.command_write);
+        extra.command_net |= self.commands.command_net;
+        extra.command_env.extend(self.commands.command_env);
+        extra.server_write.extend(self.server_write);
         builder.may_be_empty = self.if_empty == IfEmpty::Allow;
         builder.takes_dirs = takes_dirs;
         if self.if_empty == IfEmpty::GrantWorkingFolder
@@ -192,30 +179,21 @@ impl PolicyFlags {
         builder.protect.extend(self.protect);
         builder.forbid_beyond(if self.read_only { Ops::VIEW } else { Ops::ALL });
         builder.no_sync |= self.no_sync;
-        builder.settings.ask = self
-            .ask
-            .into_iter()
-            .fold(builder.settings.ask, ChangeKinds::union);
-        builder.settings.lifetime = self
-            .lifetime
-            .into_iter()
-            .chain(builder.settings.lifetime)
-            .min();
-        builder.settings.confine_roots |= self.confine_roots;
-        builder.settings.no_index |= self.no_index;
-        builder.settings.journald |= self.journald;
+        let settings = &mut builder.settings;
+        settings.ask = self.ask.into_iter().fold(settings.ask, ChangeKinds::union);
+        settings.lifetime = self.lifetime.into_iter().chain(settings.lifetime).min();
+        settings.confine_roots |= self.confine_roots;
+        settings.no_index |= self.no_index;
+        settings.journald |= self.journald;
+        settings.names_max_output |= self.max_output.is_some();
+        settings.results = self.results.unwrap_or(settings.results);
         builder.limits.output_bytes = self.max_output.unwrap_or(builder.limits.output_bytes);
-        builder.settings.names_max_output |= self.max_output.is_some();
-        builder.settings.results = self.results.unwrap_or(builder.settings.results);
         if let Ok(text) = std::env::var("GRANTFS_TIME_LIMIT_MS") {
-            let millis = text
-                .parse()
-                .ok()
-                .filter(|millis| (1..=86_400_000).contains(millis));
-            let invalid = || {
-                Stop::Usage("GRANTFS_TIME_LIMIT_MS must be a number of milliseconds, from 1".into())
+            let Ok(millis @ 1..=86_400_000) = text.parse() else {
+                let why = "GRANTFS_TIME_LIMIT_MS must be a number of milliseconds, from 1";
+                return Err(Stop::Usage(why.into()));
             };
-            builder.limits.operation_time = Duration::from_millis(millis.ok_or_else(invalid)?);
+            builder.limits.operation_time = Duration::from_millis(millis);
         }
         let ceilings = ceilings(&dirs, &tools).map_err(Stop::Usage)?;
         let mut policy = builder.build(&dirs, &ceilings)?;
@@ -236,22 +214,14 @@ pub fn warn_of_unused_flags(policy: &Policy) {
 
 /// The system's ceiling. `GRANTFS_CEILING` names one more, which can only narrow it further.
 fn ceilings(dirs: &Dirs, tools: &[&str]) -> Result<Vec<Profile>, String> {
-    let mut ceilings = Vec::from_iter(Profile::load(
-        &Path::new(SYSTEM_FOLDER).join("policy.toml"),
-        dirs,
-        tools,
-    )?);
+    let system = Path::new(SYSTEM_FOLDER).join("policy.toml");
+    let mut ceilings = Vec::from_iter(Profile::load(&system, dirs, tools)?);
     if let Some(file) = std::env::var_os("GRANTFS_CEILING") {
-        let missing = || {
-            format!(
-                "GRANTFS_CEILING names {}, which does not exist",
-                file.display()
-            )
-        };
-        ceilings.push(
-            Profile::load(&absolute(file.as_ref(), dirs.home.as_ref())?, dirs, tools)?
-                .ok_or_else(missing)?,
-        );
+        let ceiling = Profile::load(&absolute(file.as_ref(), dirs.home.as_ref())?, dirs, tools)?;
+        let file = file.display();
+        ceilings.push(ceiling.ok_or(format!(
+            "GRANTFS_CEILING names {file}, which does not exist"
+        ))?);
     }
     Ok(ceilings)
 }

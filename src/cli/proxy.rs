@@ -2,8 +2,8 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::Stop;
 use super::policy_flags::{IfEmpty, PolicyFlags, warn_of_unused_flags};
+use super::{Stop, locate};
 use crate::config::dirs::real;
 use crate::config::{Dirs, absolute, server, units};
 use crate::coordinator::{Mode, Session, Startup};
@@ -93,25 +93,20 @@ impl LocalFlags {
 }
 
 impl RemoteFlags {
-    fn settings(
-        &self,
-        url: &str,
-        dirs: &Dirs,
-        message_bytes: usize,
-    ) -> Result<RemoteSettings, String> {
+    fn settings(&self, dirs: &Dirs, message_bytes: usize) -> Result<RemoteSettings, String> {
         let locate = |path: &Path| absolute(path, dirs.home.as_ref());
-        let certificates = self
-            .ca_file
-            .as_deref()
-            .map(|file| settings::read_certificates(&locate(file)?));
+        let url = self.url.as_deref().unwrap_or_default();
+        let headers = self
+            .header
+            .iter()
+            .map(|header| settings::parse_header(header, locate));
         Ok(RemoteSettings {
             url: settings::parse_url(url).map_err(|why| format!("--url: {why}"))?,
-            headers: self
-                .header
-                .iter()
-                .map(|header| settings::parse_header(header, locate))
-                .collect::<Result<_, _>>()?,
-            extra_roots: certificates.transpose()?.unwrap_or_default(),
+            headers: headers.collect::<Result<_, _>>()?,
+            extra_roots: match &self.ca_file {
+                Some(file) => settings::read_certificates(&locate(file)?)?,
+                None => Vec::new(),
+            },
             stall_time: self.stall_time.unwrap_or(Duration::from_secs(300)),
             message_bytes,
         })
@@ -119,48 +114,33 @@ impl RemoteFlags {
 }
 
 pub fn run(args: Args, matches: &clap::ArgMatches) -> Result<(), Stop> {
-    let Args {
-        command,
-        era,
-        local,
-        remote,
-        mut policy,
-    } = args;
+    let (local, remote, mut policy) = (args.local, args.remote, args.policy);
     // The server that a token is for must not be able to read the token's file.
-    policy.own_files.extend(
-        remote
-            .header
-            .iter()
-            .flat_map(|header| settings::secret_files(header)),
-    );
+    for header in &remote.header {
+        policy.own_files.extend(settings::secret_files(header));
+    }
     policy.server_write.clone_from(&local.server_write);
     if !local.server_read.is_empty() || !local.server_write.is_empty() {
         policy.if_empty = IfEmpty::Allow;
     }
     let (mut policy, dirs) = policy.build(None, matches)?;
     policy.written.server_flags = local.for_log();
-    for path in policy
-        .extra_access
-        .server_write
-        .iter()
-        .filter(|_| remote.url.is_none())
-    {
-        policy
-            .written
-            .server_flags
-            .push(format!("--server-write={path}"));
+    let is_local = remote.url.is_none();
+    for path in policy.extra_access.server_write.iter().filter(|_| is_local) {
+        let flag = format!("--server-write={path}");
+        policy.written.server_flags.push(flag);
         tracing::warn!(
             "the server can read and change all of {path} itself: no pattern, approval, log or undo applies there"
         );
     }
     warn_of_unused_flags(&policy);
-    let uses_network = local.server_net || local.no_server_sandbox || remote.url.is_some();
+    let uses_network = local.server_net || local.no_server_sandbox || !is_local;
     policy
         .server
         .check(local.no_server_sandbox, uses_network)
         .map_err(Stop::Usage)?;
     for written in &local.server_read {
-        let path = real(&absolute(written, dirs.home.as_ref()).map_err(Stop::Usage)?);
+        let path = real(&locate(written, &dirs)?);
         server::check_readable(&policy, "--server-read", &path).map_err(Stop::Usage)?;
     }
     let limit = policy.limits.message_bytes;
@@ -175,31 +155,21 @@ pub fn run(args: Args, matches: &clap::ArgMatches) -> Result<(), Stop> {
              approve its own requests"
         );
     }
-    let mut launch = remote
-        .url
-        .is_none()
-        .then(|| Launch::plan(&command, &options, &policy, &dirs))
-        .transpose()?;
+    let plan = || Launch::plan(&args.command, &options, &policy, &dirs);
+    let mut launch = is_local.then(plan).transpose()?;
 
     // The spawner is forked before any secret is read.
     let startup = Startup::begin(Mode::Proxy, policy, dirs.clone())?;
     let (name, children) = match &mut launch {
         Some(launch) => {
             launch.pass_on(&local.server_env)?;
-            (
-                command_name(&command),
-                (0..era.max_starts())
-                    .map(|_| reaper::start(launch))
-                    .collect(),
-            )
+            let children = (0..args.era.max_starts()).map(|_| reaper::start(launch));
+            (command_name(&args.command), children.collect())
         }
         None => {
-            let url = remote.url.as_deref().unwrap_or_default();
-            let settings = remote.settings(url, &dirs, limit).map_err(Stop::Usage)?;
-            (
-                settings::shown(&settings.url),
-                remote::start(settings).map(|child| vec![child]),
-            )
+            let settings = remote.settings(&dirs, limit).map_err(Stop::Usage)?;
+            let name = settings::shown(&settings.url);
+            (name, remote::start(settings).map(|child| vec![child]))
         }
     };
     let advice = launch.as_ref().map(Launch::advice).unwrap_or_default();
@@ -207,21 +177,14 @@ pub fn run(args: Args, matches: &clap::ArgMatches) -> Result<(), Stop> {
     let server = server.map_err(|error| format!("cannot start the server: {error}"))?;
     let frontend = async |session: &'static Session, input, output| {
         session.prompts.introduce(&name);
-        proxy::run(session, input, output, &server, era).await
+        proxy::run(session, input, output, &server, args.era).await
     };
     Ok(startup.run(frontend, async || _ = server.stop().await)?)
 }
 
 /// The program and its script. Later arguments may hold secrets, and the name goes into the log.
 fn command_name(command: &[OsString]) -> String {
-    let script = command
-        .get(1)
-        .filter(|argument| Path::new(argument).is_file());
-    command
-        .first()
-        .into_iter()
-        .chain(script)
-        .map(|word| word.to_string_lossy())
-        .collect::<Vec<_>>()
-        .join(" ")
+    let script = command.get(1).filter(|word| Path::new(word).is_file());
+    let words = command.first().into_iter().chain(script);
+    Vec::from_iter(words.map(|word| word.to_string_lossy())).join(" ")
 }

@@ -5,8 +5,8 @@ use std::{env, io};
 
 use serde_json::json;
 
-use super::Stop;
 use super::output::{print, print_json};
+use super::{Stop, reported_unless};
 use crate::sandbox::{self, Layers};
 use crate::selftest::{PROBES, ProbeReport, Verdict, is_shared};
 
@@ -55,26 +55,24 @@ fn examine(layers: Layers) -> io::Result<Vec<ProbeReport>> {
     fs::remove_dir_all(&scratch).and(reports)
 }
 
+fn print_row(grant: &str, probe: &str, unconfined: &str, sealed: &str) {
+    print(format!("{grant:<11} {probe:<48} {unconfined:<11} {sealed}"));
+}
+
 fn show(report: &ProbeReport) {
-    let unconfined = if report.works_unconfined {
-        "works"
-    } else {
-        "fails"
-    };
+    let works = report.works_unconfined;
+    let unconfined = if works { "works" } else { "fails" };
     let sealed = match (report.verdict, &report.stopped_by[..]) {
         (Verdict::Escaped, _) => "ESCAPED".into(),
         (Verdict::KnownLimit, _) => "works: a known limit".into(),
-        (Verdict::Inconclusive, _) if report.works_unconfined => {
+        (Verdict::Inconclusive, _) if works => {
             "not shown: set TMPDIR to a folder outside /tmp".into()
         }
         (Verdict::Inconclusive, _) => "not shown: this host forbids it to everyone".into(),
         (Verdict::Stopped, []) => "stopped by the two layers together".into(),
         (Verdict::Stopped, layers) => format!("stopped by {}", layers.join(", and by ")),
     };
-    print(format_args!(
-        "{:<11} {:<48} {unconfined:<11} {sealed}",
-        report.grant, report.name
-    ));
+    print_row(report.grant, report.name, unconfined, &sealed);
 }
 
 pub fn run(args: &Args) -> Result<(), Stop> {
@@ -86,12 +84,7 @@ pub fn run(args: &Args) -> Result<(), Stop> {
     };
     let reports =
         examine(layers).map_err(|error| format!("the self-test could not run: {error}"))?;
-    let count = |verdict| {
-        reports
-            .iter()
-            .filter(|report| report.verdict == verdict)
-            .count()
-    };
+    let count = |verdict| reports.iter().filter(|it| it.verdict == verdict).count();
     let escapes = count(Verdict::Escaped);
     if args.json {
         print_json(&json!({
@@ -101,10 +94,7 @@ pub fn run(args: &Args) -> Result<(), Stop> {
             "probes": reports,
         }));
     } else {
-        print(format_args!(
-            "{:<11} {:<48} {:<11} SEALED",
-            "GRANT", "PROBE", "UNCONFINED"
-        ));
+        print_row("GRANT", "PROBE", "UNCONFINED", "SEALED");
         reports.iter().for_each(show);
         let stopped = count(Verdict::Stopped);
         let limits = count(Verdict::KnownLimit);
@@ -114,9 +104,5 @@ pub fn run(args: &Args) -> Result<(), Stop> {
              {escapes} escaped."
         ));
     }
-    if escapes == 0 {
-        Ok(())
-    } else {
-        Err(Stop::Reported)
-    }
+    reported_unless(escapes == 0)
 }

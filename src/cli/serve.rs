@@ -1,9 +1,9 @@
 use std::path::PathBuf;
 
 use super::Stop;
-use super::policy_flags::PolicyFlags;
+use super::policy_flags::{PolicyFlags, warn_of_unused_flags};
 use crate::coordinator::{Mode, Session, Startup};
-use crate::mcp::serve;
+use crate::mcp::{broker, serve};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  grantfs serve ~/project --read ~/docs --deny '*.sqlite'")]
@@ -21,10 +21,8 @@ pub struct Args {
 }
 
 pub fn run(args: Args, matches: &clap::ArgMatches) -> Result<(), Stop> {
-    let name = args
-        .gateway_user
-        .as_ref()
-        .map(|user| format!("gateway user {user}"));
+    let user = args.gateway_user.as_ref();
+    let name = user.map(|user| format!("gateway user {user}"));
     if let Some(name) = &name {
         super::output::speak_for(name);
     }
@@ -38,4 +36,10 @@ pub fn run(args: Args, matches: &clap::ArgMatches) -> Result<(), Stop> {
         serve::run(session, input, output).await
     };
     Ok(Startup::begin(Mode::Serve, policy, dirs)?.run(frontend, async || {})?)
+}
+
+pub fn broker(flags: PolicyFlags, matches: &clap::ArgMatches) -> Result<(), Stop> {
+    let (policy, dirs) = flags.build(None, matches)?;
+    warn_of_unused_flags(&policy);
+    Ok(Startup::begin(Mode::Broker, policy, dirs)?.run(broker::run, async || {})?)
 }

@@ -1,8 +1,8 @@
 //! `grantfs show`: a waiting question or a stored change, with nothing left out.
 
 use super::Stop;
-use super::log::diff::{self, shown};
-use super::pager::Pager;
+use super::log::diff;
+use super::pager::{Pager, shown};
 use crate::config::Dirs;
 use crate::coordinator::control::Controller;
 use crate::coordinator::prompts::Part;
@@ -24,11 +24,8 @@ pub fn run(args: &Args) -> Result<(), Stop> {
     }
     if !id.contains("-p") {
         let advice = "`grantfs status` lists the requests, and `grantfs log --changes` the changes";
-        return Err(format!(
-            "{} is not the id of a request or a change; {advice}",
-            Escaped(id)
-        )
-        .into());
+        let id = Escaped(id);
+        return Err(format!("{id} is not the id of a request or a change; {advice}").into());
     }
     // All is fetched first: a question that lapsed while the user read would seem to end early.
     let lines = question(&dirs, id)?;

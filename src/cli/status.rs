@@ -41,42 +41,33 @@ pub(super) fn describe(session: &SessionStatus) -> String {
 }
 
 fn show(session: &SessionStatus) {
+    let say = |line: String| print(Escaped(line));
     let id = &session.id;
-    print(Escaped(
-        format!("session {id}  {}", describe(session)).trim_end(),
-    ));
+    let heading = format!("session {id}  {}", describe(session));
+    say(heading.trim_end().into());
     if session.suspended {
-        print(Escaped(format!(
-            "  suspended: `grantfs resume {id}` lets it go on"
-        )));
+        say(format!("  suspended: `grantfs resume {id}` lets it go on"));
     }
     for GrantStatus { grant, worker_pid } in &session.grants {
+        let (id, path, ops) = (&grant.id, &grant.path, grant.operations.join(","));
         let worker = worker_pid.map_or("no worker".into(), |pid| format!("worker {pid}"));
-        let until = grant
-            .expires_at
-            .as_ref()
-            .map_or(String::new(), |time| format!("  until {time}"));
-        print(Escaped(format!(
-            "  grant {}  {}  {}  {worker}{until}",
-            grant.id,
-            grant.path,
-            grant.operations.join(",")
-        )));
+        let mut line = format!("  grant {id}  {path}  {ops}  {worker}");
+        if let Some(time) = &grant.expires_at {
+            line += &format!("  until {time}");
+        }
+        say(line);
     }
     for path in &session.locks {
-        print(Escaped(format!("  lock {path}")));
+        say(format!("  lock {path}"));
     }
     for alert in &session.alerts {
-        print(Escaped(format!(
-            "  alert {}  {}",
-            alert.time, alert.message
-        )));
+        say(format!("  alert {}  {}", alert.time, alert.message));
     }
     for question in &session.pending {
-        print(Escaped(format!(
-            "  pending {0}: `grantfs approve {0}` or `grantfs deny {0}`",
-            question.id
-        )));
+        let id = &question.id;
+        say(format!(
+            "  pending {id}: `grantfs approve {id}` or `grantfs deny {id}`"
+        ));
         for line in question.prompt().lines() {
             print(format_args!("    {line}"));
         }

@@ -7,6 +7,7 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use super::effect::{self, Pair, Sorter, relative};
+use super::phrases::some_of;
 use super::undo::project::working_folder;
 use crate::audit::reader::LogReader;
 use crate::audit::record::Record;
@@ -48,14 +49,9 @@ pub fn print(session: &str, state: &Path) {
     }
 }
 
-/// The first few, and how many more there are.
-fn some_of(names: impl Iterator<Item = String>, count: usize) -> String {
-    let shown = names.take(MAX_NAMES);
-    let shown = Vec::from_iter(shown.map(|name| clipped(&name, MAX_NAME_BYTES)));
-    match count - shown.len() {
-        0 => shown.join(", "),
-        more => format!("{} and {more} more", shown.join(", ")),
-    }
+fn listed_names(names: impl Iterator<Item = String>, count: usize) -> String {
+    let first = names.take(MAX_NAMES);
+    some_of(first.map(|name| clipped(&name, MAX_NAME_BYTES)), count)
 }
 
 fn name(path: &AbsPath, folder: &AbsPath) -> String {
@@ -84,7 +80,7 @@ fn changes(history: &History, folder: &AbsPath) -> io::Result<Vec<String>> {
     let count = listed.files.len() + listed.empty_folders.len();
     let mut lines = Vec::new();
     if count > 0 {
-        let names = some_of(files.chain(folders), count);
+        let names = listed_names(files.chain(folders), count);
         lines.push(format!("{}: {names}", listed.tally()));
     }
     let ignored = overview.ignored_lines(folder);
@@ -118,6 +114,6 @@ fn refusals(session: &str, state: &Path, folder: &AbsPath) -> Option<String> {
         }
     }
     let count = refused.len();
-    let names = some_of(refused.into_iter().map(|(_, name)| name), count);
+    let names = listed_names(refused.into_iter().map(|(_, name)| name), count);
     (count > 0).then(|| format!("refused: {names}"))
 }

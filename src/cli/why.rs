@@ -2,10 +2,9 @@ use std::path::PathBuf;
 
 use serde_json::json;
 
-use super::Stop;
 use super::output::{print, print_json};
 use super::policy_flags::PolicyFlags;
-use crate::config::absolute;
+use super::{Stop, locate, reported_unless};
 use crate::coordinator::grants::{file_uri, grant_policy_and_walk};
 use crate::coordinator::{Mode, Request, RequestOptions, Startup, ops};
 use crate::policy::{AbsPath, Ops};
@@ -29,7 +28,7 @@ pub struct Args {
 
 pub fn run(args: Args, matches: &clap::ArgMatches) -> Result<(), Stop> {
     let (policy, dirs) = args.policy.build(Some(args.folders), matches)?;
-    let path = AbsPath::from_path(&absolute(&args.path, dirs.home.as_ref()).map_err(Stop::Usage)?);
+    let path = AbsPath::from_path(&locate(&args.path, &dirs)?);
     let why = Startup::begin(Mode::Why, policy, dirs)?.run_command(&[], async |session| {
         grant_policy_and_walk(session).await?;
         let request = Request::new(session, "why", RequestOptions::default());
@@ -43,20 +42,9 @@ pub fn run(args: Args, matches: &clap::ArgMatches) -> Result<(), Stop> {
             "layer": why.layer,
         }));
     } else {
-        print(format_args!(
-            "{}: {} {}",
-            if why.allowed { "allowed" } else { "denied" },
-            args.op,
-            why.path
-        ));
-        print(format_args!(
-            "rule:    {}\nlayer:   {}",
-            why.rule, why.layer
-        ));
+        let verdict = if why.allowed { "allowed" } else { "denied" };
+        print(format!("{verdict}: {} {}", args.op, why.path));
+        print(format!("rule:    {}\nlayer:   {}", why.rule, why.layer));
     }
-    if why.allowed {
-        Ok(())
-    } else {
-        Err(Stop::Reported)
-    }
+    reported_unless(why.allowed)
 }

@@ -1,5 +1,7 @@
 //! Merges our entry into a host's own file, and keeps the rest of that file as it is.
 
+use std::error::Error;
+use std::fmt::Display;
 use std::fs::{self, File, Metadata};
 use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
@@ -33,7 +35,7 @@ const BOM: &str = "\u{feff}";
 /// Returns what was done, for the user.
 pub fn install(named: &Path, ours: &str, backups: &Path) -> Result<String, String> {
     let shown = named.display();
-    let left_alone = |why: String| {
+    let left_alone = |why: &dyn Display| {
         format!(
             "{shown} was left as it is: {why}\ncorrect it, or leave out --install and add the entry yourself"
         )
@@ -41,7 +43,7 @@ pub fn install(named: &Path, ours: &str, backups: &Path) -> Result<String, Strin
     // A dotfile manager's link stays a link.
     let (path, old) = match named.symlink_metadata() {
         Err(error) if error.kind() == io::ErrorKind::NotFound => (named.into(), None),
-        _ => read(named).map_err(|error| left_alone(error.to_string()))?,
+        _ => read(named).map_err(|error| left_alone(&error))?,
     };
     let whole = old.as_deref().unwrap_or_default();
     let text = whole.strip_prefix(BOM).unwrap_or(whole);
@@ -49,7 +51,8 @@ pub fn install(named: &Path, ours: &str, backups: &Path) -> Result<String, Strin
         true => merge_toml(text, ours),
         false => merge_json(text, ours),
     };
-    let new = whole[..whole.len() - text.len()].to_owned() + &merged.map_err(left_alone)?;
+    let merged = merged.map_err(|error| left_alone(&error))?;
+    let new = whole[..whole.len() - text.len()].to_owned() + &merged;
     if new == whole {
         return Ok(format!("{shown} has this entry already"));
     }
@@ -61,18 +64,13 @@ pub fn install(named: &Path, ours: &str, backups: &Path) -> Result<String, Strin
     let opened = File::options().write(true).open(&path);
     let metadata = opened
         .and_then(|file| file.metadata())
-        .map_err(|error| left_alone(error.to_string()))?;
-    let backup = back_up(named, &old, backups).map_err(|error| {
-        left_alone(format!(
-            "no backup can be made in {}: {error}",
-            backups.display()
-        ))
-    })?;
-    replace(&path, &new, &metadata).map_err(|error| left_alone(error.to_string()))?;
-    Ok(format!(
-        "updated {shown}; the old file is {}",
-        backup.display()
-    ))
+        .map_err(|error| left_alone(&error))?;
+    let folder = backups.display();
+    let backup = back_up(named, &old, backups)
+        .map_err(|error| left_alone(&format!("no backup can be made in {folder}: {error}")))?;
+    replace(&path, &new, &metadata).map_err(|error| left_alone(&error))?;
+    let backup = backup.display();
+    Ok(format!("updated {shown}; the old file is {backup}"))
 }
 
 fn read(named: &Path) -> io::Result<(PathBuf, Option<String>)> {
@@ -126,18 +124,15 @@ fn replace(path: &Path, text: &str, old: &Metadata) -> io::Result<()> {
     replaced.inspect_err(|_| drop(fs::remove_file(&temp)))
 }
 
-fn merge_json(text: &str, ours: &str) -> Result<String, String> {
+fn merge_json(text: &str, ours: &str) -> Result<String, Box<dyn Error>> {
     if text.trim().is_empty() {
         return Ok(format!("{ours}\n"));
     }
-    let root = CstRootNode::parse(text, &DIALECT).map_err(|error| error.to_string())?;
+    let root = CstRootNode::parse(text, &DIALECT)?;
     let top = root
         .object_value_or_create()
         .ok_or("it does not hold an object")?;
-    merge_object(
-        &top,
-        &serde_json::from_str(ours).map_err(|error| error.to_string())?,
-    )?;
+    merge_object(&top, &serde_json::from_str(ours)?)?;
     Ok(root.to_string())
 }
 
@@ -174,13 +169,10 @@ fn input(value: &Value) -> CstInputValue {
     }
 }
 
-fn merge_toml(text: &str, ours: &str) -> Result<String, String> {
-    let parse = |text: &str| {
-        text.parse::<DocumentMut>()
-            .map_err(|error| error.to_string())
-    };
-    let mut document = parse(text)?;
-    merge_table(document.as_table_mut(), parse(ours)?.as_table())?;
+fn merge_toml(text: &str, ours: &str) -> Result<String, Box<dyn Error>> {
+    let mut document: DocumentMut = text.parse()?;
+    let ours: DocumentMut = ours.parse()?;
+    merge_table(document.as_table_mut(), ours.as_table())?;
     // The library writes LF.
     let merged = document.to_string();
     Ok(match text.contains("\r\n") {

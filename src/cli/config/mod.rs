@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use clap::parser::ValueSource;
 use clap::{ArgMatches, Args as _};
-use serde_json::{Map, Value, json};
+use serde_json::{Map, json};
 
 use super::Stop;
 use super::output::print;
@@ -90,12 +90,13 @@ impl Host {
         }
     }
 
-    fn configuration(
-        self,
-        command: &str,
-        arguments: &[String],
-        environment: Map<String, Value>,
-    ) -> String {
+    fn configuration(self, command: &str, arguments: &[String]) -> String {
+        // Without these, the host's sessions would keep their records where `log` and `undo` do
+        // not look.
+        let mut environment = Map::new();
+        for name in ["XDG_STATE_HOME", "XDG_CONFIG_HOME"] {
+            environment.extend(std::env::var(name).map(|value| (name.into(), value.into())));
+        }
         if self == Host::Codex {
             // Codex does not wait for a server that is not required.
             // JSON's strings and arrays are TOML's too.
@@ -104,11 +105,9 @@ impl Host {
                 json!(command),
                 json!(arguments)
             );
-            text.extend(
-                environment
-                    .iter()
-                    .map(|(name, value)| format!("\nenv.{name} = {value}")),
-            );
+            for (name, value) in &environment {
+                text += &format!("\nenv.{name} = {value}");
+            }
             return text;
         }
         let mut server = json!({"command": command, "args": arguments});
@@ -118,10 +117,9 @@ impl Host {
         if !environment.is_empty() {
             server["env"] = environment.into();
         }
-        let key = if self == Host::Vscode {
-            "servers"
-        } else {
-            "mcpServers"
+        let key = match self {
+            Host::Vscode => "servers",
+            _ => "mcpServers",
         };
         format!("{:#}", json!({key: {"grantfs": server}}))
     }
@@ -160,19 +158,16 @@ fn portable(id: &str, value: &OsStr, dirs: &Dirs) -> Result<OsString, String> {
 /// The arguments of `serve` that mean the same, in their order: relative paths start at the first
 /// folder.
 fn serve_arguments(matches: &ArgMatches, dirs: &Dirs) -> Result<Vec<String>, String> {
-    let mut placed = Vec::new();
+    let mut placed = vec![(0, vec!["serve".to_owned()])];
     let command = Args::augment_args(clap::Command::new("config"));
-    for argument in command
-        .get_arguments()
-        .filter(|argument| !["host", "install"].contains(&argument.get_id().as_str()))
-    {
+    for argument in command.get_arguments() {
         let id = argument.get_id().as_str();
-        let given = matches.indices_of(id).zip(matches.get_raw(id));
-        let Some((places_given, values)) =
-            given.filter(|_| matches.value_source(id) == Some(ValueSource::CommandLine))
-        else {
+        let is_given = matches.value_source(id) == Some(ValueSource::CommandLine);
+        if !is_given || ["host", "install"].contains(&id) {
             continue;
-        };
+        }
+        let places_given = matches.indices_of(id).into_iter().flatten();
+        let values = matches.get_raw(id).into_iter().flatten();
         for (place, value) in places_given.zip(values) {
             let value = text(portable(id, value, dirs)?)?;
             let words = match argument.get_long() {
@@ -184,11 +179,8 @@ fn serve_arguments(matches: &ArgMatches, dirs: &Dirs) -> Result<Vec<String>, Str
             placed.push((place, words));
         }
     }
-    placed.sort();
-    Ok(["serve".into()]
-        .into_iter()
-        .chain(placed.into_iter().flat_map(|(_, words)| words))
-        .collect())
+    placed.sort_by_key(|(place, _)| *place);
+    Ok(placed.into_iter().flat_map(|(_, words)| words).collect())
 }
 
 /// The folder whose own file `--install` changes, for a host that has one for each project: the
@@ -211,15 +203,9 @@ pub fn run(args: Args, matches: &ArgMatches) -> Result<(), Stop> {
     let (_, dirs) = args.policy.build(Some(args.folders.clone()), matches)?;
     let program = program::lasting_path(&dirs)
         .map_err(|error| format!("cannot find or copy grantfs itself: {error}"))?;
-    // Without these, the host's sessions would keep their records where `log` and `undo` do not
-    // look.
-    let moved = ["XDG_STATE_HOME", "XDG_CONFIG_HOME"]
-        .map(|name| Some((name.into(), std::env::var(name).ok()?.into())));
-    let environment = moved.into_iter().flatten().collect();
     let arguments = serve_arguments(matches, &dirs)?;
-    let configuration = args
-        .host
-        .configuration(&text(program.into())?, &arguments, environment);
+    let program = text(program.into())?;
+    let configuration = args.host.configuration(&program, &arguments);
     if args.install {
         // No grant reaches the state folder, and no pattern would guard a backup elsewhere.
         let backups = dirs.state.join("backups");

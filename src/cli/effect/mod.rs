@@ -34,6 +34,10 @@ impl<'a> Pair<'a> {
         Some(&self.new.now).filter(|node| node.is_leaf())
     }
 
+    pub fn sides(self) -> [Option<&'a Node>; 2] {
+        [self.before(), self.now()]
+    }
+
     pub fn is_move(self) -> bool {
         self.old.path != self.new.path
     }

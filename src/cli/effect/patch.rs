@@ -4,13 +4,16 @@ use std::io::{self, Write};
 
 use flate2::Compression;
 use flate2::write::ZlibEncoder;
+use sha1::{Digest, Sha1};
+use sha2::Sha256;
 use similar::ChangeTag;
+use similar::udiff::UnifiedHunkHeader;
 
 use super::lines::content_of;
 use super::{Comparison, Pair, relative};
-use crate::cli::git_apply::Hash;
 use crate::cli::pager::Pager;
 use crate::policy::AbsPath;
+use crate::state::hex;
 use crate::undo::{Body, Content, Node};
 use crate::util::escape::Escaped;
 
@@ -19,13 +22,42 @@ const BASE85: &[u8; 85] =
     b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz!#$%&()*+-;<=>?@^_`{|}~";
 const BYTES_PER_LINE: usize = 52;
 
+/// How the repository names contents. Git checks the names in a binary patch.
+#[derive(Clone, Copy)]
+pub enum Hash {
+    Sha1,
+    Sha256,
+}
+
+impl Hash {
+    fn blob_id(self, content: Option<&Content>) -> io::Result<String> {
+        match self {
+            Hash::Sha1 => blob_id::<Sha1>(content),
+            Hash::Sha256 => blob_id::<Sha256>(content),
+        }
+    }
+}
+
+fn blob_id<D: Digest>(content: Option<&Content>) -> io::Result<String> {
+    let Some(content) = content else {
+        return Ok("00".repeat(<D as Digest>::output_size()));
+    };
+    let mut hasher = D::new_with_prefix(format!("blob {}\0", content.size));
+    content.write_to(|block| {
+        hasher.update(block);
+        Ok(())
+    })?;
+    Ok(hex(&hasher.finalize()))
+}
+
 /// Git knows no more of a mode than this.
-pub fn git_mode(node: &Node) -> u32 {
-    match node.body {
+pub fn git_modes(sides: [Option<&Node>; 2]) -> [Option<u32>; 2] {
+    let mode = |node: &Node| match node.body {
         Body::Link(_) => 0o120000,
         _ if node.attributes.mode & 0o100 != 0 => 0o100755,
         _ => 0o100644,
-    }
+    };
+    sides.map(|side| side.map(mode))
 }
 
 /// Paths are given relative to `folder`.
@@ -55,12 +87,9 @@ fn quoted(prefix: &str, name: &[u8]) -> String {
 }
 
 fn header([from, to]: &[Vec<u8>; 2], sides: [Option<&Node>; 2]) -> Vec<String> {
-    let mut lines = vec![format!(
-        "diff --git {} {}",
-        quoted("a/", from),
-        quoted("b/", to)
-    )];
-    match sides.map(|side| side.map(git_mode)) {
+    let (old, new) = (quoted("a/", from), quoted("b/", to));
+    let mut lines = vec![format!("diff --git {old} {new}")];
+    match git_modes(sides) {
         [None, Some(new)] => lines.push(format!("new file mode {new:o}")),
         [Some(old), None] => lines.push(format!("deleted file mode {old:o}")),
         [Some(old), Some(new)] if old != new => {
@@ -85,7 +114,7 @@ fn write_file(
     let mut lines = header(names, sides);
     // Without a new mode, some versions of git, such as 2.47, bring back a deleted link or script
     // as a plain file. GNU patch needs it to differ from the old one, so it is only the type.
-    if let [Some(mode @ (0o120000 | 0o100755)), None] = sides.map(|side| side.map(git_mode))
+    if let [Some(mode @ (0o120000 | 0o100755)), None] = git_modes(sides)
         && !out.is_terminal
     {
         lines.push(format!("new mode {:o}", mode & !0o777));
@@ -96,16 +125,14 @@ fn write_file(
         .is_some_and(|source| Some(source) == sides[1].and_then(Node::source));
     if is_only_moved || contents[0].equals(&contents[1]) {
         if lines.len() > 1 {
-            lines
-                .iter()
-                .for_each(|line| out.print_exact(line.as_bytes()));
+            lines.iter().for_each(|line| out.print_exact(line));
         }
         return Ok(());
     }
     let texts = Comparison::texts(sides)?;
     let id = |index: usize| hash.blob_id(sides[index].and(Some(&contents[index])));
     let mut index = format!("index {}..{}", id(0)?, id(1)?);
-    if let [Some(old), Some(new)] = sides.map(|side| side.map(git_mode))
+    if let [Some(old), Some(new)] = git_modes(sides)
         && old == new
     {
         index += &format!(" {old:o}");
@@ -126,9 +153,7 @@ fn write_file(
         None if out.is_terminal => lines.push(format!("Binary files {old} and {new} differ")),
         None => lines.push("GIT binary patch".into()),
     }
-    lines
-        .iter()
-        .for_each(|line| out.print_exact(line.as_bytes()));
+    lines.iter().for_each(|line| out.print_exact(line));
     match texts {
         Some(texts) => write_hunks(&Comparison::of(&texts), out),
         None if out.is_terminal => {}
@@ -142,18 +167,14 @@ fn write_file(
 
 fn write_hunks(comparison: &Comparison, out: &mut Pager) {
     for group in similar::group_diff_ops(comparison.ops.clone(), CONTEXT) {
-        out.print_exact(
-            similar::udiff::UnifiedHunkHeader::new(&group)
-                .to_string()
-                .as_bytes(),
-        );
+        out.print_exact(UnifiedHunkHeader::new(&group).to_string());
         for (tag, line) in group.iter().flat_map(|op| comparison.lines(op)) {
             let mark = match tag {
                 ChangeTag::Equal => b" ",
                 ChangeTag::Delete => b"-",
                 ChangeTag::Insert => b"+",
             };
-            out.print_exact(&[mark, line.strip_suffix(b"\n").unwrap_or(line)].concat());
+            out.print_exact([mark, line.strip_suffix(b"\n").unwrap_or(line)].concat());
             if !line.ends_with(b"\n") {
                 out.print_exact(b"\\ No newline at end of file");
             }
@@ -163,10 +184,10 @@ fn write_hunks(comparison: &Comparison, out: &mut Pager) {
 
 /// The whole file, deflated, in lines of base 85.
 fn write_literal(content: &Content, out: &mut Pager) -> io::Result<()> {
-    out.print_exact(format!("literal {}", content.size).as_bytes());
+    out.print_exact(format!("literal {}", content.size));
     let mut print = |bytes: &[u8]| {
         for chunk in bytes.chunks(BYTES_PER_LINE) {
-            out.print_exact(&base85_line(chunk));
+            out.print_exact(base85_line(chunk));
         }
     };
     let mut deflater = ZlibEncoder::new(Vec::new(), Compression::fast());

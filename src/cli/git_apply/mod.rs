@@ -4,48 +4,17 @@
 mod attributes;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io;
 use std::path::{Path, PathBuf};
 
-use sha1::{Digest, Sha1};
-use sha2::Sha256;
-
 use self::attributes::Attributes;
+use super::effect::patch::Hash;
+use super::phrases::some_of;
 use crate::config::{Dirs, git};
 use crate::policy::AbsPath;
-use crate::state::hex;
-use crate::undo::Content;
+use crate::undo::{Content, Node};
 use crate::util::escape::Escaped;
 
 const NAMED_FILES: usize = 5;
-
-/// How the repository names contents. Git checks the names in a binary patch.
-#[derive(Clone, Copy)]
-pub enum Hash {
-    Sha1,
-    Sha256,
-}
-
-impl Hash {
-    pub fn blob_id(self, content: Option<&Content>) -> io::Result<String> {
-        match self {
-            Hash::Sha1 => blob_id::<Sha1>(content),
-            Hash::Sha256 => blob_id::<Sha256>(content),
-        }
-    }
-}
-
-fn blob_id<D: Digest>(content: Option<&Content>) -> io::Result<String> {
-    let Some(content) = content else {
-        return Ok("00".repeat(<D as Digest>::output_size()));
-    };
-    let mut hasher = D::new_with_prefix(format!("blob {}\0", content.size));
-    content.write_to(|block| {
-        hasher.update(block);
-        Ok(())
-    })?;
-    Ok(hex(&hasher.finalize()))
-}
 
 pub struct GitApply {
     pub hash: Hash,
@@ -89,13 +58,12 @@ impl GitApply {
     }
 
     /// Call it for each side of each file in the patch. Only a regular file has content.
-    pub fn check(&mut self, path: &AbsPath, content: Option<&Content>) {
+    pub fn check(&mut self, path: &AbsPath, node: Option<&Node>) {
         self.has_files = true;
+        let content = node.and_then(Node::content);
         if let Some(cause) = content.and_then(|content| self.conversion(path, content)) {
-            self.converted
-                .entry(cause)
-                .or_default()
-                .insert(path.clone());
+            let paths = self.converted.entry(cause).or_default();
+            paths.insert(path.clone());
         }
     }
 
@@ -125,10 +93,9 @@ impl GitApply {
         };
         let marks = Marks::of(content);
         let is_guessed = text.map_or(!is_on("eol"), |text| text == b"auto");
-        let has_other_ends = if writes_crlf {
-            marks.has_lf
-        } else {
-            marks.has_crlf
+        let has_other_ends = match writes_crlf {
+            true => marks.has_lf,
+            false => marks.has_crlf,
         };
         (has_other_ends && !(is_guessed && marks.has_nul)).then_some("line ends")
     }
@@ -142,11 +109,7 @@ impl GitApply {
             ));
         }
         for (cause, paths) in &self.converted {
-            let names = Vec::from_iter(paths.iter().take(NAMED_FILES).map(AbsPath::to_string));
-            let mut names = names.join(", ");
-            if paths.len() > NAMED_FILES {
-                names += &format!(" and {} more", paths.len() - NAMED_FILES);
-            }
+            let names = some_of(paths.iter().take(NAMED_FILES), paths.len());
             warnings.push(format!(
                 "git converts {names} ({cause}), so git apply may fail or leave other bytes; `grantfs undo` is exact"
             ));

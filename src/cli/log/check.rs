@@ -6,10 +6,11 @@ use std::path::Path;
 
 use crate::audit::verify::{self, ChainBreak};
 use crate::cli::Stop;
+use crate::cli::phrases::counted;
 use crate::util::escape::Escaped;
 
 /// Unlike `output::print`, a closed pipe must not turn a failure into exit 0.
-fn say(line: std::fmt::Arguments) {
+fn say(line: String) {
     let _ = writeln!(std::io::stdout(), "{line}");
 }
 
@@ -21,14 +22,13 @@ pub fn run(state: &Path, sessions: &BTreeSet<String>) -> Result<(), Stop> {
     for session in sessions {
         match verify::session(state, session) {
             Ok(intact) => {
-                if intact.evicted > 0 {
-                    say(format_args!(
-                        "session {session}: rotation evicted its first {} records",
-                        intact.evicted
+                if let count @ 1.. = intact.evicted {
+                    say(format!(
+                        "session {session}: rotation evicted its first {count} records"
                     ));
                 }
                 if intact.is_cut_short {
-                    say(format_args!(
+                    say(format!(
                         "session {session}: its last line is cut short, as after a crash"
                     ));
                 }
@@ -38,26 +38,19 @@ pub fn run(state: &Path, sessions: &BTreeSet<String>) -> Result<(), Stop> {
             }
             Err(ChainBreak { file, line, fault }) => {
                 let file = Escaped(file.as_os_str().as_encoded_bytes());
-                say(format_args!(
-                    "session {session}, line {line} of {file}: {fault}"
-                ));
+                say(format!("session {session}, line {line} of {file}: {fault}"));
                 failed += 1;
             }
         }
     }
     if failed > 0 {
-        return Err(format!(
-            "logs that failed the check: {failed} of {}",
-            failed + checked
-        )
-        .into());
+        let all = failed + checked;
+        return Err(format!("logs that failed the check: {failed} of {all}").into());
     }
-    let plural = if checked == 1 { "" } else { "s" };
-    say(format_args!(
-        "Intact: {records} records of {checked} session{plural}."
-    ));
+    let sessions = counted(checked, "session");
+    say(format!("Intact: {records} records of {sessions}."));
     if unsealed > 0 {
-        say(format_args!(
+        say(format!(
             "Live or killed sessions, whose removed tail would not show: {unsealed}."
         ));
     }

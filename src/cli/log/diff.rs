@@ -9,8 +9,7 @@ use similar::TextDiff;
 
 use super::words::local_time;
 use crate::cli::Stop;
-use crate::cli::pager::Pager;
-pub use crate::cli::pager::shown;
+use crate::cli::pager::{Pager, shown};
 use crate::state::hex;
 use crate::undo::store::format::{Effect, RecordedStep, Saved, State, parse_change_id};
 use crate::undo::store::history::History;
@@ -42,20 +41,15 @@ pub fn of_change(state: &Path, id: &str, sink: Sink) -> Result<(), String> {
     };
     let (session, number) = parse_change_id(id).ok_or_else(unknown)?;
     let history = History::of(state, session);
-    let change = history
-        .find(number)
-        .map_err(unreadable)?
-        .ok_or_else(unknown)?;
+    let found = history.find(number).map_err(unreadable)?;
+    let change = found.ok_or_else(unknown)?;
     for diff in change.steps.iter().filter_map(|step| step.diff.as_ref()) {
         verify(&history, diff).map_err(unreadable)?;
     }
 
     let time = local_time(&change.begin.time, "%F %T");
-    sink(&format!(
-        "change {}  {time}  {}",
-        change.id,
-        Escaped(change.summary())
-    ));
+    let summary = Escaped(change.summary());
+    sink(&format!("change {}  {time}  {summary}", change.id));
     if change.is_undone {
         sink("It has been undone.");
     }
@@ -89,28 +83,17 @@ fn of_step(history: &History, step: &RecordedStep, sink: Sink) -> io::Result<boo
             None => sink(&describe(step)),
         });
     };
-    let is_new = matches!(
-        step.effect,
-        Effect::Set {
-            before: State::Absent,
-            ..
-        }
-    );
-    let old = if is_new {
-        "/dev/null".into()
-    } else {
-        step.path.to_string()
+    match &step.effect {
+        Effect::Set { before, .. } if *before == State::Absent => sink("--- /dev/null"),
+        _ => sink(&format!("--- {}", step.path)),
     };
-    sink(&format!("--- {old}"));
     sink(&format!("+++ {}", step.path));
 
     let mut pass_on = |line: &[u8]| sink(&shown(line));
     let mut line = Vec::new();
     for piece in &diff.pieces {
-        for part in history
-            .piece(*piece)?
-            .split_inclusive(|byte| *byte == b'\n')
-        {
+        let bytes = history.piece(*piece)?;
+        for part in bytes.split_inclusive(|byte| *byte == b'\n') {
             line.extend_from_slice(part);
             let Some(whole) = line.strip_suffix(b"\n") else {
                 continue;
@@ -136,7 +119,7 @@ fn texts(history: &History, step: &RecordedStep) -> io::Result<Option<[String; 2
     if old.length().max(new.length()) > MAX_COMPARED_BYTES || old.sha256 == new.sha256 {
         return Ok(None);
     }
-    let text = |bytes: Vec<u8>| {
+    let text = |bytes| {
         String::from_utf8(bytes)
             .ok()
             .filter(|it| !it.contains('\0'))
@@ -157,17 +140,11 @@ fn compare(step: &RecordedStep, [old, new]: &[String; 2], sink: Sink) -> bool {
 
 fn describe(RecordedStep { path, effect, .. }: &RecordedStep) -> String {
     match effect {
-        Effect::Set {
-            before: State::Absent,
-            after,
-        } => format!("created {path}: {}", noun(after)),
-        Effect::Set {
-            before,
-            after: State::Absent,
-        } => format!("deleted {path}: {}", noun(before)),
-        Effect::Set { before, after } => {
-            format!("replaced {path}: {}, now {}", noun(before), noun(after))
-        }
+        Effect::Set { before, after } => match (before, after) {
+            (State::Absent, _) => format!("created {path}: {}", noun(after)),
+            (_, State::Absent) => format!("deleted {path}: {}", noun(before)),
+            _ => format!("replaced {path}: {}, now {}", noun(before), noun(after)),
+        },
         Effect::Patch {
             offset,
             old_size,
@@ -175,10 +152,8 @@ fn describe(RecordedStep { path, effect, .. }: &RecordedStep) -> String {
             new_size,
             ..
         } => {
-            format!(
-                "wrote {} bytes at {offset} in {path}: {old_size} bytes, now {new_size}",
-                new.length
-            )
+            let length = new.length;
+            format!("wrote {length} bytes at {offset} in {path}: {old_size} bytes, now {new_size}")
         }
         Effect::Move { to, .. } => format!("moved {path} to {to}"),
         Effect::FolderMode(change) => {

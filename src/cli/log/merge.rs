@@ -5,7 +5,6 @@ use std::path::Path;
 
 use crate::audit::reader::LogReader;
 use crate::audit::record::{Record, Unreadable, time_of};
-use crate::cli::Stop;
 use crate::state::log_file;
 use crate::util::escape::Escaped;
 
@@ -70,10 +69,7 @@ impl<'a> Merge<'a> {
     }
 
     /// Hands `each` every record that has been written, with its stored line.
-    pub fn drain(
-        &mut self,
-        mut each: impl FnMut(&Record, &[u8]) -> Result<(), Stop>,
-    ) -> Result<(), Stop> {
+    pub fn drain(&mut self, mut each: impl FnMut(&Record, &[u8])) {
         while let Some(((_, session), cursor)) = self.queue.pop_first() {
             let Some(mut cursor) = cursor else {
                 let reader = LogReader::new(self.state, &session);
@@ -85,7 +81,7 @@ impl<'a> Merge<'a> {
                 continue;
             };
             match Record::parse(&cursor.line) {
-                Ok(record) => each(&record, &cursor.line)?,
+                Ok(record) => each(&record, &cursor.line),
                 Err(Unreadable::Damaged) => cursor.warn_of_damage(),
                 Err(newer) => {
                     self.give_up(&session, newer);
@@ -94,7 +90,6 @@ impl<'a> Merge<'a> {
             }
             self.advance(cursor);
         }
-        Ok(())
     }
 
     fn advance(&mut self, mut cursor: Box<Cursor>) {
@@ -108,11 +103,9 @@ impl<'a> Merge<'a> {
         }
         match read {
             Ok(true) => {
-                let key = (
-                    time_of(&cursor.line).unwrap_or_default(),
-                    cursor.reader.session.clone(),
-                );
-                self.queue.insert(key, Some(cursor));
+                let time = time_of(&cursor.line).unwrap_or_default();
+                let session = cursor.reader.session.clone();
+                self.queue.insert((time, session), Some(cursor));
             }
             Ok(false) => {}
             Err(error) => self.give_up(&cursor.reader.session, error),

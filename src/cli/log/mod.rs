@@ -18,7 +18,7 @@ use self::filter::Filter;
 use self::merge::Merge;
 use self::notify::Notifier;
 use self::printer::Printer;
-use super::{Stop, session_id};
+use super::{Stop, reported_unless, session_id};
 use crate::audit::reader;
 use crate::audit::record::Record;
 use crate::config::Dirs;
@@ -78,23 +78,20 @@ pub struct Args {
     verify: bool,
 }
 
-fn unreadable(error: std::io::Error) -> String {
-    format!("the logs cannot be read: {error}")
-}
-
 pub fn run(args: &Args) -> Result<(), Stop> {
     let dirs = Dirs::find()?;
     if let Some(change) = &args.diff {
         return diff::print(&dirs.state, change);
     }
+    let all = || {
+        reader::sessions(&dirs.state).map_err(|error| format!("the logs cannot be read: {error}"))
+    };
     let sessions = || match &args.session {
         Some(only) => Ok([only.clone()].into()),
-        None => reader::sessions(&dirs.state).map_err(unreadable),
+        None => all(),
     };
     if let Some(only) = &args.session
-        && !reader::sessions(&dirs.state)
-            .map_err(unreadable)?
-            .contains(session_id(only)?)
+        && !all()?.contains(session_id(only)?)
     {
         return Err(format!("there is no session {only}; `grantfs log` has the ids").into());
     }
@@ -107,53 +104,42 @@ pub fn run(args: &Args) -> Result<(), Stop> {
     let mut merge = Merge::new(&dirs.state, args.user.as_deref());
     let mut printer = Printer::new(args.json, &dirs.state);
     merge.refresh(sessions()?);
-    print_so_far(&mut merge, &filter, args.last, &mut printer)?;
+    print_so_far(&mut merge, &filter, args.last, &mut printer);
     if !args.follow {
         if let Some(user) = args.user.as_ref().filter(|_| !merge.has_found_user) {
             return Err(format!("no log is of a gateway user {}", Escaped(user)).into());
         }
-        return if merge.is_incomplete {
-            Err(Stop::Reported)
-        } else {
-            Ok(())
-        };
+        return reported_unless(!merge.is_incomplete);
     }
     loop {
         std::thread::sleep(FOLLOW_INTERVAL);
         merge.refresh(sessions()?);
         merge.drain(|record, line| {
-            if !filter.accepts(record) {
-                return Ok(());
+            if filter.accepts(record) {
+                if let Some(notifier) = &mut notifier {
+                    notifier.consider(record);
+                }
+                printer.print(record, line);
             }
-            if let Some(notifier) = &mut notifier {
-                notifier.consider(record);
-            }
-            printer.print(record, line)
-        })?;
-        printer.flush()?;
+        });
+        printer.flush();
     }
 }
 
-fn print_so_far(
-    merge: &mut Merge,
-    filter: &Filter,
-    last: Option<usize>,
-    out: &mut Printer,
-) -> Result<(), Stop> {
+fn print_so_far(merge: &mut Merge, filter: &Filter, last: Option<usize>, out: &mut Printer) {
     let mut held = VecDeque::new();
     merge.drain(|record, line| match last {
-        _ if !filter.accepts(record) => Ok(()),
+        _ if !filter.accepts(record) => {}
         None => out.print(record, line),
         Some(last) => {
             held.push_back(line.to_vec());
             held.drain(..held.len().saturating_sub(last));
-            Ok(())
         }
-    })?;
+    });
     for line in &held {
         if let Ok(record) = Record::parse(line) {
-            out.print(&record, line)?;
+            out.print(&record, line);
         }
     }
-    out.flush()
+    out.flush();
 }

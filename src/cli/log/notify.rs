@@ -46,18 +46,10 @@ impl Notifier {
     }
 
     pub fn consider(&mut self, record: &Record) {
+        let (id, session) = (record.id.unwrap_or_default(), record.session);
         let (urgency, title) = match record.event {
-            "ask" => (
-                "normal",
-                format!(
-                    "grantfs: request {} is waiting",
-                    record.id.unwrap_or_default()
-                ),
-            ),
-            "alert" => (
-                "critical",
-                format!("grantfs: alert in session {}", record.session),
-            ),
+            "ask" => ("normal", format!("grantfs: request {id} is waiting")),
+            "alert" => ("critical", format!("grantfs: alert in session {session}")),
             _ => return,
         };
         self.running
@@ -69,10 +61,8 @@ impl Notifier {
         }
         let started = Command::new(&self.program)
             .args(["--app-name=grantfs", "--urgency", urgency, "--"])
-            .args([
-                literal(&title),
-                literal(record.detail.as_deref().unwrap_or_default()),
-            ])
+            .arg(literal(&title))
+            .arg(literal(record.detail.as_deref().unwrap_or_default()))
             .stdin(Stdio::null())
             .stdout(Stdio::null())
             .spawn();

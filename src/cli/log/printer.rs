@@ -1,12 +1,12 @@
 //! Prints records in bulk.
 
-use std::io::{self, BufWriter, ErrorKind, Stdout, Write};
+use std::io::{self, BufWriter, Stdout, Write};
 use std::path::Path;
 
 use super::words::{Words, local_time};
 use crate::audit::record::Record;
 use crate::audit::writer::escape_invisible;
-use crate::cli::Stop;
+use crate::cli::output::give_up;
 use crate::state::SESSIONS_FOLDER;
 use crate::undo::store::format::parse_change_id;
 use crate::undo::store::undone::{Progress, Undone};
@@ -20,14 +20,6 @@ pub struct Printer {
     second: (String, String),
 }
 
-/// A closed pipe, as in `grantfs log | head`, ends the command quietly. A full disk does not.
-fn stop(error: io::Error) -> Stop {
-    if error.kind() == ErrorKind::BrokenPipe {
-        std::process::exit(0);
-    }
-    Stop::Failed(format!("cannot write the output: {error}"))
-}
-
 impl Printer {
     pub fn new(json: bool, state: &Path) -> Printer {
         Printer {
@@ -38,16 +30,20 @@ impl Printer {
         }
     }
 
-    pub fn print(&mut self, record: &Record, stored: &[u8]) -> Result<(), Stop> {
+    pub fn print(&mut self, record: &Record, stored: &[u8]) {
+        self.write(record, stored)
+            .unwrap_or_else(|error| give_up(error));
+    }
+
+    fn write(&mut self, record: &Record, stored: &[u8]) -> io::Result<()> {
         if self.json {
             // The writer has escaped it, unless somebody else wrote it.
-            let mut line = [stored, b"\n"].concat();
+            let mut line = stored.to_vec();
             if !stored.is_ascii() || stored.contains(&0x7f) {
-                line.pop();
                 escape_invisible(&mut line);
-                line.push(b'\n');
             }
-            return self.out.write_all(&line).map_err(stop);
+            self.out.write_all(&line)?;
+            return self.out.write_all(b"\n");
         }
         let second = record.time.split('.').next().unwrap_or_default();
         if self.second.0 != second {
@@ -55,7 +51,7 @@ impl Printer {
         }
         let marks = self.undo_marks(record);
         let (time, session) = (&self.second.1, Escaped(record.session));
-        writeln!(self.out, "{time}  {session}  {}{marks}", Words(record)).map_err(stop)
+        writeln!(self.out, "{time}  {session}  {}{marks}", Words(record))
     }
 
     /// For a change, what has been taken back of it.
@@ -68,15 +64,11 @@ impl Printer {
             Progress::InPart => format!(" [undone in part by {}]", Escaped(undo)),
             _ => format!(" [undone by {}]", Escaped(undo)),
         };
-        String::from_iter(
-            self.undone
-                .standing_undos(session, number)
-                .into_iter()
-                .map(mark),
-        )
+        let undos = self.undone.standing_undos(session, number);
+        undos.into_iter().map(mark).collect()
     }
 
-    pub fn flush(&mut self) -> Result<(), Stop> {
-        self.out.flush().map_err(stop)
+    pub fn flush(&mut self) {
+        self.out.flush().unwrap_or_else(|error| give_up(error));
     }
 }

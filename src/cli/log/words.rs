@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
 use crate::audit::record::Record;
+use crate::cli::phrases::{counted, some_of};
 use crate::util::escape::Escaped;
 
 const MAX_PATHS: usize = 8;
@@ -27,18 +28,11 @@ pub struct Words<'a>(pub &'a Record<'a>);
 impl Display for Words<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let record = self.0;
-        let event = if record.event == "intent" {
-            "change"
-        } else {
-            record.event
+        let event = match record.event {
+            "intent" => "change",
+            other => other,
         };
-        write!(
-            f,
-            "{}{:2$}",
-            Escaped(event),
-            "",
-            8usize.saturating_sub(event.len())
-        )?;
+        write!(f, "{:8}", Escaped(event).to_string())?;
         let operations = record.operations.join(",");
         // What grantfs decided comes before the paths, which a peer chooses.
         let words = [
@@ -56,15 +50,14 @@ impl Display for Words<'_> {
         if let Some(uid) = record.uid {
             write!(f, " (uid {uid})")?;
         }
-        if record.event != "ask" || record.paths.len() > 1 {
-            self.write_paths(f)?;
+        match (record.event, &*record.what, &record.paths[..]) {
+            (_, _, []) | ("ask", _, [_]) => {}
+            (_, "move" | "copy", [from, to]) => write!(f, " {from} to {to}")?,
+            (_, _, [only]) => write!(f, " {only}")?,
+            (_, _, all) => write!(f, " {}", some_of(all.iter().take(MAX_PATHS), all.len()))?,
         }
         if let Some(bytes) = record.bytes {
-            write!(
-                f,
-                " ({bytes} {})",
-                if bytes == 1 { "byte" } else { "bytes" }
-            )?;
+            write!(f, " ({})", counted(bytes as usize, "byte"))?;
         }
         match (record.event, record.count) {
             (_, None) | ("intent", Some(1)) => {}
@@ -78,13 +71,9 @@ impl Display for Words<'_> {
             write!(f, " {}", Escaped(arguments.get()))?;
         }
         if !record.undoes.is_empty() {
-            let more = if record.undoes.len() > MAX_PATHS {
-                ", ..."
-            } else {
-                ""
-            };
-            let ids = record.undoes[..record.undoes.len().min(MAX_PATHS)].join(", ");
-            write!(f, " (undoes {}{more})", Escaped(ids))?;
+            let (shown, rest) = record.undoes.split_at(record.undoes.len().min(MAX_PATHS));
+            let more = if rest.is_empty() { "" } else { ", ..." };
+            write!(f, " (undoes {}{more})", Escaped(shown.join(", ")))?;
         }
         match (record.event, &record.detail) {
             (_, None) => Ok(()),
@@ -99,21 +88,5 @@ impl Display for Words<'_> {
             Some(reason) => write!(f, " - reason: \"{}\"", Escaped(reason)),
             None => Ok(()),
         }
-    }
-}
-
-impl Words<'_> {
-    fn write_paths(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let paths = &self.0.paths;
-        if let ("move" | "copy", [from, to]) = (&*self.0.what, &paths[..]) {
-            return write!(f, " {from} to {to}");
-        }
-        for (index, path) in paths.iter().take(MAX_PATHS).enumerate() {
-            write!(f, "{} {path}", if index == 0 { "" } else { "," })?;
-        }
-        if paths.len() > MAX_PATHS {
-            write!(f, " and {} more", paths.len() - MAX_PATHS)?;
-        }
-        Ok(())
     }
 }

@@ -7,7 +7,7 @@ use scm_record::{ChangeType, File, FileMode, Section, SectionChangedLine};
 use similar::{ChangeTag, DiffOp};
 
 use crate::cli::effect::{Comparison, Pair, relative};
-use crate::cli::log::diff::shown;
+use crate::cli::pager::shown;
 use crate::policy::AbsPath;
 use crate::undo::{Body, Choice, Content, Difference, Node};
 use crate::util::escape::Escaped;
@@ -79,11 +79,8 @@ impl<'a> Item<'a> {
     }
 
     pub fn of_file(pair: Pair<'a>) -> io::Result<Item<'a>> {
-        let sides = [pair.before(), pair.now()];
-        let is_small = |node: &Node| {
-            node.content()
-                .is_some_and(|file| file.size <= MAX_TEXT_BYTES)
-        };
+        let sides = pair.sides();
+        let is_small = |node: &Node| node.content().is_some_and(|it| it.size <= MAX_TEXT_BYTES);
         let is_only_moved = pair.is_move() && pair.old.before.source().is_some();
         let is_swap = pair.old.before.is_folder() || pair.new.now.is_folder();
         let mut texts = None;
@@ -106,10 +103,11 @@ impl<'a> Item<'a> {
         let name = |path| Escaped(relative(path, folder)).to_string();
         let mut title = name(&new.path);
         let mut sections = Vec::new();
-        if self.pair.is_move() {
-            sections.push(remark(format!("moved from {}", name(&old.path))));
+        let old_name = self.pair.is_move().then(|| name(&old.path));
+        if let Some(old_name) = &old_name {
+            sections.push(remark(format!("moved from {old_name}")));
         }
-        let [old_mode, mode] = [self.pair.before(), self.pair.now()].map(mode_of);
+        let [old_mode, mode] = self.pair.sides().map(mode_of);
         match &self.lines {
             Some((texts, ops)) => {
                 let is_checked = true;
@@ -132,10 +130,7 @@ impl<'a> Item<'a> {
             _ => "",
         };
         File {
-            old_path: self
-                .pair
-                .is_move()
-                .then(|| PathBuf::from(name(&old.path)).into()),
+            old_path: old_name.map(|name| PathBuf::from(name).into()),
             path: PathBuf::from(title).into(),
             file_mode: old_mode,
             sections,
@@ -158,22 +153,16 @@ impl<'a> Item<'a> {
         }
         let mut ticks = ticks.into_iter();
         let mut is_kept = || ticks.next().unwrap_or(true);
-        let path = if !self.pair.is_move() || is_kept() {
-            &new.path
-        } else {
-            &old.path
-        };
+        let stays = !self.pair.is_move() || is_kept();
+        let path = if stays { &new.path } else { &old.path };
         let node = match &self.lines {
             None if is_kept() => new.now.clone(),
             None => old.before.clone(),
             Some((texts, ops)) => {
                 let bytes = picked_text(&Comparison::with_ops(texts, ops.clone()), is_kept);
-                let side = if keeps_mode {
-                    self.pair.now()
-                } else {
-                    self.pair.before()
-                };
-                let model = side.or(self.pair.now()).unwrap_or(&old.before);
+                let [before, now] = self.pair.sides();
+                let side = if keeps_mode { now } else { before };
+                let model = side.or(now).unwrap_or(&old.before);
                 let mut node = Node::of(Body::File(Content::of_bytes(bytes)));
                 node.attributes = model.attributes;
                 node.attributes.modified = None;

@@ -3,7 +3,7 @@
 mod item;
 
 use std::collections::BTreeSet;
-use std::io::{self, IsTerminal};
+use std::io;
 
 use nix::sys::signal::Signal;
 use ratatui::crossterm::cursor::MoveTo;
@@ -12,7 +12,7 @@ use ratatui::crossterm::style::{Print, Stylize};
 use ratatui::crossterm::terminal::size as window_size;
 use scm_record::helpers::CrosstermInput;
 use scm_record::{
-    Commit, Event, RecordError, RecordInput, RecordState, Recorder, TerminalKind, Tristate,
+    Commit, Event, File, RecordError, RecordInput, RecordState, Recorder, TerminalKind, Tristate,
 };
 
 use self::item::Item;
@@ -48,10 +48,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<(), Stop> {
-    if !io::stdin().is_terminal() || !io::stdout().is_terminal() {
-        let advice = "scripts can use `grantfs diff` and `grantfs undo --path`";
-        return Err(format!("`grantfs review` needs a terminal; {advice}").into());
-    }
+    terminal::require("review", "`grantfs diff` and `grantfs undo --path`")?;
     let dirs = Dirs::find()?;
     let folder = project::working_folder()?;
     let chosen = args.selection.choose(&[], &dirs, &mut |_| Ok(()))?;
@@ -78,12 +75,8 @@ pub fn run(args: &Args) -> Result<(), Stop> {
     }
 
     let mut files = Vec::from_iter(items.iter().map(|item| item.shown(&folder)));
-    files.extend(
-        overview
-            .ignored_lines(&folder)
-            .into_iter()
-            .map(item::summed_up),
-    );
+    let ignored = overview.ignored_lines(&folder);
+    files.extend(ignored.into_iter().map(item::summed_up));
     let Some(picked) = pick(files)? else {
         print("Nothing was changed.");
         return Ok(());
@@ -148,22 +141,20 @@ fn show_hint() -> io::Result<()> {
 }
 
 /// The files as the user left them, or `None` if they quit.
-fn pick(
-    files: Vec<scm_record::File<'static>>,
-) -> Result<Option<Vec<scm_record::File<'static>>>, String> {
+fn pick(files: Vec<File<'static>>) -> Result<Option<Vec<File<'static>>>, String> {
     let state = RecordState {
         is_read_only: false,
         commits: vec![Commit { message: None }],
         files,
     };
     let picked = terminal::without_pasting(|| Recorder::new(state, &mut Keys).run());
-    let picked = picked.map_err(|error| format!("the terminal cannot be used: {error}"))?;
+    let picked = picked.map_err(terminal::unusable)?;
     // The picker's handler writes to a descriptor that the undo will close, and then reuse.
     default_signals(&[Signal::SIGWINCH]).map_err(|error| error.to_string())?;
     match picked {
         Ok(state) => Ok(Some(state.files)),
         Err(RecordError::Cancelled) => Ok(None),
-        Err(error) => Err(format!("the terminal cannot be used: {error}")),
+        Err(error) => Err(terminal::unusable(error)),
     }
 }
 
@@ -172,7 +163,7 @@ fn choice_of<'a>(
     differences: &'a Differences,
     items: &[Item],
     overview: &Overview,
-    picked: &[scm_record::File],
+    picked: &[File],
 ) -> Choice<'a> {
     let mut choice = Choice::new(differences);
     let mut holds_kept = BTreeSet::new();
@@ -192,19 +183,15 @@ fn choice_of<'a>(
         }
     }
     // A folder is not an item, and goes back when all that is in it does.
-    let dropped = holds_dropped.difference(&holds_kept);
-    choice.take_back(
-        dropped
-            .filter(|path| differences.contains_key(path))
-            .cloned(),
-    );
+    holds_dropped.retain(|path| !holds_kept.contains(path) && differences.contains_key(path));
+    choice.take_back(holds_dropped);
     // A file and a folder of one name can both be wanted, which the undo then refuses.
     for (paths, file) in paths.into_iter().zip(picked) {
-        let dropped = paths
-            .into_iter()
-            .filter(|_| file.tristate() == Tristate::False);
-        for path in dropped.filter(|path| holds_kept.contains(path)) {
-            choice.put(path, differences[path].before.clone());
+        let is_dropped = file.tristate() == Tristate::False;
+        for path in paths {
+            if is_dropped && holds_kept.contains(path) {
+                choice.put(path, differences[path].before.clone());
+            }
         }
     }
     choice

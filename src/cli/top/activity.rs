@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 
 use super::rows::{Item, Key, Row};
-use super::text::{BAD, FAINT, PLAIN, STRONG, Text};
+use super::text::{BAD, FAINT, PLAIN, STRONG};
 use crate::audit::record::Record;
 use crate::cli::log::words::{Words, local_time};
 use crate::coordinator::control::SessionStatus;
@@ -50,18 +50,11 @@ fn row(record: &Record) -> Row {
     };
     let time = local_time(record.time, "%T");
     let words = Words(record).to_string();
-    let item = Item::Event {
-        seq: record.seq,
-        change: record.change().map(String::from),
+    let item = match record.change() {
+        Some(id) => Item::Change(record.seq, id.into()),
+        None => Item::Event(record.seq),
     };
-    let details = vec![
-        Text::new(format!("{time}, session {}", record.session), FAINT),
-        Text::new(&words, PLAIN),
-    ];
-    Row::new(
-        record.session,
-        item,
-        Text::new(format!("{time} {words}"), style),
-        details,
-    )
+    Row::new(record.session, item, &format!("{time} {words}"), style)
+        .with(format!("{time}, session {}", record.session), FAINT)
+        .with(words, PLAIN)
 }

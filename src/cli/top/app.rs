@@ -36,9 +36,8 @@ pub struct App {
 
 impl App {
     pub fn position(&self) -> Option<usize> {
-        self.rows
-            .iter()
-            .position(|row| Some(&row.key) == self.selected.as_ref())
+        let selected = self.selected.as_ref()?;
+        self.rows.iter().position(|row| row.key == *selected)
     }
 
     pub fn current(&self) -> Option<&Row> {
@@ -104,7 +103,7 @@ impl App {
     /// Asks for the whole diff of what is selected, once.
     pub fn wanted_diff(&mut self) -> Option<Job> {
         let id = match &self.selected.as_ref()?.item {
-            Item::Event { change, .. } => change.as_ref()?,
+            Item::Change(_, id) => id,
             Item::Request(id) if self.current()?.is_cut => id,
             _ => return None,
         };
@@ -114,10 +113,8 @@ impl App {
     }
 
     pub fn press(&mut self, key: KeyEvent) -> Option<Job> {
-        if key
-            .modifiers
-            .intersects(KeyModifiers::CONTROL | KeyModifiers::ALT)
-        {
+        let chords = KeyModifiers::CONTROL | KeyModifiers::ALT;
+        if key.modifiers.intersects(chords) {
             self.has_quit = key == KeyEvent::new(KeyCode::Char('c'), KeyModifiers::CONTROL);
             return None;
         }
@@ -147,11 +144,8 @@ impl App {
             }
             KeyCode::Char('n') => {
                 let is_request = |at: &usize| self.rows.get(*at).is_some_and(Row::is_request);
-                self.select(
-                    at.map(|at| at + 1)
-                        .filter(is_request)
-                        .or(Some(0).filter(is_request)),
-                );
+                let next = at.map_or(0, |at| at + 1);
+                self.select([next, 0].into_iter().find(is_request));
             }
             KeyCode::Char(letter) => return self.act(letter),
             _ => {}
@@ -176,15 +170,7 @@ impl App {
             ('d', Some((Item::Request(id), _))) => return Some(self.started(Job::Deny(id))),
             ('c', Some((_, id))) if !id.is_empty() => return Some(self.started(Job::Resume(id))),
             ('r', Some((Item::Grant(id), _))) => self.unconfirmed = Some(Job::Revoke(id)),
-            (
-                'u',
-                Some((
-                    Item::Event {
-                        change: Some(id), ..
-                    },
-                    _,
-                )),
-            ) => self.unconfirmed = Some(Job::Undo(id)),
+            ('u', Some((Item::Change(_, id), _))) => self.unconfirmed = Some(Job::Undo(id)),
             ('a' | 'd', _) => self.advise("Select a request first: n goes to the next one."),
             ('c', _) => self.advise("Select a session first."),
             ('r', _) => self.advise("Select a grant first."),

@@ -13,6 +13,7 @@ use crate::coordinator::prompts::GrantOptions;
 use crate::undo::store::format::parse_change_id;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(400);
+
 /// An action that the user has chosen, with the id that it acts on.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Job {
@@ -41,26 +42,22 @@ pub struct Jobs {
 impl Jobs {
     pub fn start(dirs: Dirs) -> Jobs {
         let (sender, receiver) = mpsc::sync_channel(4);
-        let poll_sender = sender.clone();
-        let poll_places = dirs.clone();
+        let jobs = Jobs {
+            dirs: dirs.clone(),
+            sender: sender.clone(),
+            receiver,
+        };
         thread::spawn(move || {
             loop {
                 // Made afresh, because the first session makes the runtime folder.
-                let (sessions, complaints) = Controller::new(&poll_places).sessions();
-                if poll_sender
-                    .send(News::Sessions(sessions, complaints))
-                    .is_err()
-                {
+                let (sessions, complaints) = Controller::new(&dirs).sessions();
+                if sender.send(News::Sessions(sessions, complaints)).is_err() {
                     break;
                 }
                 thread::sleep(POLL_INTERVAL);
             }
         });
-        Jobs {
-            dirs,
-            sender,
-            receiver,
-        }
+        jobs
     }
 
     pub fn run(&self, job: Job) {
@@ -77,21 +74,11 @@ impl Jobs {
 fn perform(job: Job, dirs: &Dirs) -> News {
     let send = |id: &str, command| Controller::new(dirs).send(id, &command);
     News::Outcome(match job {
-        Job::Approve(id) => send(
-            &id,
-            Command::Approve {
-                id: id.clone(),
-                terms: GrantOptions::default(),
-                all_for: None,
-            },
-        ),
-        Job::Deny(id) => send(
-            &id,
-            Command::Deny {
-                id: id.clone(),
-                reason: None,
-            },
-        ),
+        Job::Approve(id) => {
+            let (terms, all_for) = (GrantOptions::default(), None);
+            send(&id.clone(), Command::Approve { id, terms, all_for })
+        }
+        Job::Deny(id) => send(&id.clone(), Command::Deny { id, reason: None }),
         Job::Revoke(id) => send(&id, Command::Revoke { grant: id.clone() }),
         Job::Resume(id) => send(&id, Command::Resume),
         Job::Undo(id) => undo(&id),
@@ -129,13 +116,10 @@ fn undo(change: &str) -> Result<String, String> {
         .map_err(|error| format!("cannot run undo: {error}"))?;
     let said = [output.stdout, output.stderr].concat();
     let said = String::from_utf8_lossy(&said);
-    let lines: Vec<_> = said
-        .lines()
-        .filter(|line| !line.starts_with("restored "))
-        .collect();
-    if output.status.success() {
-        Ok(lines.join("\n"))
-    } else {
-        Err(lines.join("\n"))
+    let lines = said.lines().filter(|line| !line.starts_with("restored "));
+    let said = Vec::from_iter(lines).join("\n");
+    match output.status.success() {
+        true => Ok(said),
+        false => Err(said),
     }
 }

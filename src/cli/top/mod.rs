@@ -12,7 +12,7 @@ mod tests;
 mod text;
 mod view;
 
-use std::io::{self, IsTerminal};
+use std::io;
 use std::time::{Duration, Instant};
 
 use ratatui::DefaultTerminal;
@@ -25,7 +25,7 @@ use crate::config::Dirs;
 
 const TICK: Duration = Duration::from_millis(50);
 const REDRAW: Duration = Duration::from_secs(1);
-const HELP: &str = "Keys:
+pub const HELP: &str = "Keys:
   Up, Down   select               n       select the next request
   Tab        the other list       Enter   details on the whole screen
   PgUp, PgDn scroll the details   q       quit
@@ -34,22 +34,16 @@ const HELP: &str = "Keys:
 Example:
   grantfs top";
 
-#[derive(clap::Args)]
-#[command(after_help = HELP)]
-pub struct Args {}
-
 pub fn run() -> Result<(), Stop> {
-    if !io::stdin().is_terminal() || !io::stdout().is_terminal() {
-        let advice = "scripts can use `grantfs status --json` and `grantfs log --follow`";
-        return Err(format!("`grantfs top` needs a terminal; {advice}").into());
-    }
+    let instead = "`grantfs status --json` and `grantfs log --follow`";
+    terminal::require("top", instead)?;
     let jobs = Jobs::start(Dirs::find()?);
     let outcome = terminal::with_screen(|screen| interact(screen, &jobs));
-    Ok(outcome.map_err(|error| format!("the terminal cannot be used: {error}"))?)
+    Ok(outcome.map_err(terminal::unusable)?)
 }
 
 fn interact(screen: &mut DefaultTerminal, jobs: &Jobs) -> io::Result<()> {
-    let has_colour = std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+    let has_colour = super::output::allows_colour();
     let mut app = App::default();
     let mut drawn = None::<Instant>;
     while !app.has_quit {

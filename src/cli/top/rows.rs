@@ -1,8 +1,10 @@
 //! The sessions' state as rows that can be selected.
 
+use ratatui::style::Style;
+
 use super::text::{BAD, FAINT, PLAIN, STRONG, Text, WAITING};
-use crate::cli::log::diff::shown;
 use crate::cli::log::words::local_time;
+use crate::cli::pager::shown;
 use crate::cli::status::describe;
 use crate::coordinator::control::{GrantStatus, SessionStatus};
 use crate::coordinator::prompts::{QuestionInfo, cut_notice};
@@ -17,7 +19,10 @@ pub enum Item {
     Lock(String),
     Alert(String),
     Silent(String),
-    Event { seq: u64, change: Option<String> },
+    /// A record, by its `seq`.
+    Event(u64),
+    /// The record of a change, and the change's id.
+    Change(u64, String),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -36,16 +41,20 @@ pub struct Row {
 }
 
 impl Row {
-    pub fn new(session: &str, item: Item, label: Text, details: Vec<Text>) -> Row {
+    pub fn new(session: &str, item: Item, label: &str, style: Style) -> Row {
+        let session = session.into();
         Row {
-            key: Key {
-                session: session.into(),
-                item,
-            },
-            label,
-            details,
+            key: Key { session, item },
+            label: Text::new(label, style),
+            details: Vec::new(),
             is_cut: false,
         }
+    }
+
+    /// Adds a line to the details.
+    pub fn with(mut self, line: impl AsRef<str>, style: Style) -> Row {
+        self.details.push(Text::new(line, style));
+        self
     }
 
     pub fn is_request(&self) -> bool {
@@ -53,17 +62,11 @@ impl Row {
     }
 
     pub fn is_change(&self) -> bool {
-        matches!(
-            self.key.item,
-            Item::Event {
-                change: Some(_),
-                ..
-            }
-        )
+        matches!(self.key.item, Item::Change(..))
     }
 
     pub fn is_event(&self) -> bool {
-        matches!(self.key.item, Item::Event { .. })
+        matches!(self.key.item, Item::Event(_) | Item::Change(..))
     }
 }
 
@@ -71,147 +74,87 @@ impl Row {
 pub fn of_sessions(sessions: &[SessionStatus], complaints: &[String]) -> Vec<Row> {
     let mut rows = Vec::new();
     for session in sessions {
-        rows.extend(
-            session
-                .pending
-                .iter()
-                .map(|question| request(&session.id, question)),
-        );
+        rows.extend(session.pending.iter().map(|it| request(&session.id, it)));
     }
     for complaint in complaints {
-        let advice = Text::new(
-            "It may be stopped or busy. Its requests wait until it answers.",
-            PLAIN,
-        );
-        rows.push(Row::new(
-            "",
-            Item::Silent(complaint.clone()),
-            Text::new(complaint, BAD),
-            vec![advice],
-        ));
+        let advice = "It may be stopped or busy. Its requests wait until it answers.";
+        let item = Item::Silent(complaint.clone());
+        rows.push(Row::new("", item, complaint, BAD).with(advice, PLAIN));
     }
     for session in sessions {
+        let id = &session.id;
         rows.push(heading(session));
         for alert in session.alerts.iter().rev() {
             let words = format!("{} {}", local_time(&alert.time, "%T"), alert.message);
             let item = Item::Alert(format!("{} {}", alert.time, alert.kind));
-            let label = format!("  alert {words}");
-            rows.push(Row::new(
-                &session.id,
-                item,
-                Text::new(label, BAD),
-                vec![Text::new(words, PLAIN)],
-            ));
+            rows.push(Row::new(id, item, &format!("  alert {words}"), BAD).with(words, PLAIN));
         }
-        rows.extend(
-            session
-                .grants
-                .iter()
-                .map(|status| grant(&session.id, status)),
-        );
+        rows.extend(session.grants.iter().map(|status| grant(id, status)));
         for path in &session.locks {
-            let label = Text::new(format!("  lock  {path}"), FAINT);
-            let details = vec![Text::new(
-                format!("Session {} keeps a lock on {path}", session.id),
-                PLAIN,
-            )];
-            rows.push(Row::new(
-                &session.id,
-                Item::Lock(path.clone()),
-                label,
-                details,
-            ));
+            let label = format!("  lock  {path}");
+            let row = Row::new(id, Item::Lock(path.clone()), &label, FAINT);
+            rows.push(row.with(format!("Session {id} keeps a lock on {path}"), PLAIN));
         }
     }
     rows
 }
 
 fn request(session: &str, question: &QuestionInfo) -> Row {
-    let mut details = vec![Text::new(
-        format!("{} asks to {}", question.requester, question.summary),
-        STRONG,
-    )];
+    let QuestionInfo { id, summary, .. } = question;
+    let label = format!("request {id}  {summary}");
+    let mut row = Row::new(session, Item::Request(id.clone()), &label, WAITING);
+    row.is_cut = question.is_cut;
     if question.is_cut {
-        details.insert(0, Text::new(cut_notice(&question.id), WAITING));
+        row = row.with(cut_notice(id), WAITING);
     }
+    row = row.with(format!("{} asks to {summary}", question.requester), STRONG);
     if question.paths.len() > 1 {
-        details.extend(
-            question
-                .paths
-                .iter()
-                .map(|path| Text::new(format!("  {path}"), PLAIN)),
-        );
+        for path in &question.paths {
+            row = row.with(format!("  {path}"), PLAIN);
+        }
     }
     if question.kind == "consent" && !question.message.is_empty() {
-        details.push(Text::new(
-            "Its own words, which grantfs has not checked:",
-            FAINT,
-        ));
-        details.push(Text::quoted(&question.message));
+        row = row.with("Its own words, which grantfs has not checked:", FAINT);
+        row.details.push(Text::quoted(&question.message));
     }
     let diff = question.diff.as_deref().unwrap_or_default();
-    details.extend(
-        diff.split_terminator('\n')
-            .map(|line| Text::of_diff(&shown(line))),
-    );
-    let label = Text::new(
-        format!("request {}  {}", question.id, question.summary),
-        WAITING,
-    );
-    Row {
-        is_cut: question.is_cut,
-        ..Row::new(session, Item::Request(question.id.clone()), label, details)
+    for line in diff.split_terminator('\n') {
+        row.details.push(Text::of_diff(&shown(line)));
     }
+    row
 }
 
 fn heading(session: &SessionStatus) -> Row {
     let id = &session.id;
-    let (state, style) = if session.suspended {
-        ("  SUSPENDED", BAD.bold())
-    } else {
-        ("", STRONG)
+    let (state, style) = match session.suspended {
+        true => ("  SUSPENDED", BAD.bold()),
+        false => ("", STRONG),
     };
-    let label = Text::new(format!("session {id}{state}  {}", describe(session)), style);
+    let label = format!("session {id}{state}  {}", describe(session));
     let grants = session.grants.len();
     let locks = session.locks.len();
     let requests = session.pending.len();
-    let mut details = vec![
-        Text::new(&session.requester, STRONG),
-        Text::new(
-            format!("Grants: {grants}. Locks: {locks}. Requests: {requests}."),
-            PLAIN,
-        ),
-    ];
-    if session.suspended {
-        details.push(Text::new(
-            "An alert suspended it. Press c to let it go on.",
-            BAD,
-        ));
+    let counts = format!("Grants: {grants}. Locks: {locks}. Requests: {requests}.");
+    let row = Row::new(id, Item::Session, &label, style)
+        .with(&session.requester, STRONG)
+        .with(counts, PLAIN);
+    match session.suspended {
+        true => row.with("An alert suspended it. Press c to let it go on.", BAD),
+        false => row,
     }
-    Row::new(id, Item::Session, label, details)
 }
 
 fn grant(session: &str, GrantStatus { grant, worker_pid }: &GrantStatus) -> Row {
-    let ends = grant
-        .expires_at
-        .as_ref()
-        .map(|time| local_time(time, "%F %T"));
+    let ends = match &grant.expires_at {
+        Some(time) => local_time(time, "%F %T"),
+        None => "with the session".into(),
+    };
     let worker = worker_pid.map_or("none now".into(), |pid| format!("pid {pid}"));
-    let details = vec![
-        Text::new(format!("Grant {} of {}", grant.id, grant.path), STRONG),
-        Text::new(
-            format!("Operations: {}", grant.operations.join(", ")),
-            PLAIN,
-        ),
-        Text::new(
-            format!("Ends: {}", ends.as_deref().unwrap_or("with the session")),
-            PLAIN,
-        ),
-        Text::new(format!("Worker: {worker}"), PLAIN),
-    ];
-    let label = Text::new(
-        format!("  grant {}  {}", grant.operations.join(","), grant.path),
-        PLAIN,
-    );
-    Row::new(session, Item::Grant(grant.id.clone()), label, details)
+    let operations = grant.operations.join(", ");
+    let label = format!("  grant {}  {}", grant.operations.join(","), grant.path);
+    Row::new(session, Item::Grant(grant.id.clone()), &label, PLAIN)
+        .with(format!("Grant {} of {}", grant.id, grant.path), STRONG)
+        .with(format!("Operations: {operations}"), PLAIN)
+        .with(format!("Ends: {ends}"), PLAIN)
+        .with(format!("Worker: {worker}"), PLAIN)
 }

@@ -1,6 +1,7 @@
 //! Takes over the terminal, and gives it back after a return, a panic or a signal.
 
-use std::io;
+use std::fmt::Display;
+use std::io::{self, IsTerminal};
 use std::thread::JoinHandle;
 
 use nix::sys::signal::Signal::{self, *};
@@ -19,6 +20,20 @@ const SIGNALS: [Signal; 15] = [
     SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2, SIGALRM, SIGVTALRM, SIGPROF,
     SIGABRT, SIGXCPU, SIGXFSZ, SIGIO, SIGPWR,
 ];
+
+/// `instead` names the commands that do without a terminal.
+pub fn require(command: &str, instead: &str) -> Result<(), String> {
+    if io::stdin().is_terminal() && io::stdout().is_terminal() {
+        return Ok(());
+    }
+    Err(format!(
+        "`grantfs {command}` needs a terminal; scripts can use {instead}"
+    ))
+}
+
+pub fn unusable(error: impl Display) -> String {
+    format!("the terminal cannot be used: {error}")
+}
 
 pub fn with_screen(work: impl FnOnce(&mut DefaultTerminal) -> io::Result<()>) -> io::Result<()> {
     let _signals = RestoreOnSignal::start()?;

@@ -58,11 +58,8 @@ impl Text {
             return Line::styled(text.clone(), self.style);
         }
         let start = fitting(text.chars(), width * 2 / 3);
-        let end = text.len()
-            - fitting(
-                text.chars().rev(),
-                (width - width * 2 / 3).saturating_sub(1),
-            );
+        let end_width = (width - width * 2 / 3).saturating_sub(1);
+        let end = text.len() - fitting(text.chars().rev(), end_width);
         let start = text[..start]
             .rfind([' ', '/'])
             .filter(|at| start - at < 12)

@@ -23,17 +23,10 @@ const STALE: Duration = Duration::from_secs(5);
 pub fn draw(frame: &mut Frame, app: &mut App, has_colour: bool) {
     let message = message(app);
     let width = usize::from(frame.area().width);
-    let message: Vec<_> = message
-        .iter()
-        .flat_map(|text| text.wrapped(width))
-        .take(MAX_MESSAGE_LINES)
-        .collect();
-    let heights = [
-        Length(1),
-        Fill(1),
-        Length(message.len().max(1) as u16),
-        Length(1),
-    ];
+    let lines = message.iter().flat_map(|text| text.wrapped(width));
+    let message = Vec::from_iter(lines.take(MAX_MESSAGE_LINES));
+    let message_height = message.len().max(1) as u16;
+    let heights = [Length(1), Fill(1), Length(message_height), Length(1)];
     let [top, body, message_area, bottom] = Layout::vertical(heights).areas(frame.area());
     frame.render_widget(headline(app).fitted(width), top);
     frame.render_widget(Paragraph::new(message), message_area);
@@ -44,11 +37,8 @@ pub fn draw(frame: &mut Frame, app: &mut App, has_colour: bool) {
         draw_panes(frame, app, body);
     }
     if !has_colour {
-        frame
-            .buffer_mut()
-            .content
-            .iter_mut()
-            .for_each(|cell| cell.fg = Color::Reset);
+        let whole = frame.area();
+        frame.buffer_mut().set_style(whole, Color::Reset);
     }
 }
 
@@ -64,11 +54,8 @@ fn draw_panes(frame: &mut Frame, app: &mut App, body: Rect) {
         [sessions, details, activity]
     } else {
         // A request's diff matters more than the activity.
-        let share = if app.current().is_some_and(Row::is_request) {
-            7
-        } else {
-            2
-        };
+        let is_request = app.current().is_some_and(Row::is_request);
+        let share = if is_request { 7 } else { 2 };
         Layout::vertical([needed(body.height * 2 / 5), Fill(share), Fill(2)]).areas(body)
     };
     let at = app.position();
@@ -77,13 +64,8 @@ fn draw_panes(frame: &mut Frame, app: &mut App, body: Rect) {
     upper_state.select(at.filter(|at| *at < split));
     lower_state.select(at.and_then(|at| at.checked_sub(split)));
     draw_list(frame, "Requests and sessions", upper, upper_state, sessions);
-    draw_list(
-        frame,
-        "Activity, latest first",
-        lower,
-        lower_state,
-        activity,
-    );
+    let title = "Activity, latest first";
+    draw_list(frame, title, lower, lower_state, activity);
     draw_details(frame, app, details);
 }
 
@@ -133,12 +115,8 @@ fn draw_details(frame: &mut Frame, app: &mut App, area: Rect) {
 }
 
 fn headline(app: &App) -> Text {
-    let count = |is_counted: fn(&Item) -> bool| {
-        app.rows
-            .iter()
-            .filter(|row| is_counted(&row.key.item))
-            .count()
-    };
+    let items = || app.rows.iter().map(|row| &row.key.item);
+    let count = |is_counted: fn(&&Item) -> bool| items().filter(is_counted).count();
     let sessions = count(|item| matches!(item, Item::Session | Item::Silent(_)));
     let requests = count(|item| matches!(item, Item::Request(_)));
     let alerts = count(|item| matches!(item, Item::Alert(_)));
@@ -172,9 +150,7 @@ fn keys(app: &App) -> String {
         Some(Item::Request(_)) => "a approve  d deny  ",
         Some(Item::Grant(_)) => "r revoke  ",
         Some(Item::Session | Item::Alert(_)) => "c resume  ",
-        Some(Item::Event {
-            change: Some(_), ..
-        }) => "u undo  ",
+        Some(Item::Change(..)) => "u undo  ",
         _ => "u last change  ",
     };
     let moves = if app.is_zoomed {

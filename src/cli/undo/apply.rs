@@ -10,7 +10,7 @@ use crate::cli::output::print;
 use crate::config::{Dirs, Policy, PolicyBuilder};
 use crate::coordinator::ops::{self, Planned, UndoOptions};
 use crate::coordinator::{Actor, Mode, Request, RequestOptions, Startup};
-use crate::policy::{AbsPath, Ops};
+use crate::policy::Ops;
 use crate::state::lock_file::{self, Key, LockFile, Sharing};
 use crate::undo::store::history::RecordedChange;
 use crate::undo::{self, Choice, LocalDisk, at_once};
@@ -108,13 +108,8 @@ impl Undo {
         self.check_not_open(changes)?;
         let policy = policy_for(changes, &self.dirs)?;
         let plan = at_once(undo::plan_all(&LocalDisk, changes, options.force));
-        self.run(
-            policy,
-            &stores_of(changes),
-            changes,
-            &Planned::new(plan),
-            options,
-        )
+        let stores = stores_of(changes);
+        self.run(policy, &stores, changes, &Planned::new(plan), options)
     }
 
     fn run(
@@ -125,19 +120,16 @@ impl Undo {
         planned: &Planned,
         options: UndoOptions,
     ) -> Result<(), Stop> {
-        let steps = planned
-            .plan
-            .as_ref()
-            .map_or(0, |plan| plan.operations.len());
+        let plan = planned.plan.as_ref();
+        let steps = plan.map_or(0, |plan| plan.operations.len());
         let as_user = RequestOptions {
             actor: Actor::User,
             on_progress: Some(progress(steps)),
             ..RequestOptions::default()
         };
-        let mode = if options.dry_run {
-            Mode::Why
-        } else {
-            Mode::Undo
+        let (mode, verb) = match options.dry_run {
+            true => (Mode::Why, "would undo"),
+            false => (Mode::Undo, "undid"),
         };
         let startup = Startup::begin_keeping(mode, policy, self.dirs, self.locks.descriptor())?;
         let undone = startup.run_command(stores, async |session| {
@@ -146,19 +138,11 @@ impl Undo {
             let attempt = async || ops::undo(&request, changes, Some(planned), options).await;
             request.run(attempt).await
         })?;
-        let verb = if options.dry_run {
-            "would undo"
-        } else {
-            "undid"
-        };
         for change in changes {
             let is_part = planned.in_part.contains(&change.id);
             let how = if is_part { " in part" } else { "" };
-            print(format_args!(
-                "{verb} {}{how}: {}",
-                change.id,
-                Escaped(change.summary())
-            ));
+            let summary = Escaped(change.summary());
+            print(format!("{verb} {}{how}: {summary}", change.id));
         }
         for note in &undone.leftovers {
             tracing::warn!("{note}");
@@ -200,37 +184,20 @@ fn wait_for(locks: &mut LockFile, key: Key, what: &str, longest: Duration) -> Re
 
 /// Confines the undo to the grants that the changes were made under.
 fn policy_for(changes: &[RecordedChange], dirs: &Dirs) -> Result<Policy, Stop> {
-    let grants: BTreeSet<&AbsPath> = changes
-        .iter()
-        .flat_map(|change| &change.steps)
-        .map(|step| &step.grant)
-        .collect();
-    // A granted file may have been deleted, and a path that is missing cannot be granted.
-    let existing = |path: &AbsPath| {
-        if path
-            .as_path()
-            .symlink_metadata()
-            .is_ok_and(|found| !found.is_symlink())
-        {
-            path.clone()
-        } else {
-            path.parent()
-        }
-    };
-    let allow = grants
-        .into_iter()
-        .map(|path| (existing(path).as_path().to_owned(), Ops::ALL))
-        .collect();
-    // The session may have had built-in patterns lifted, and now it is the user who acts.
-    let deny = vec!["!*".into()];
-    let protect = vec!["!*".into()];
-    let mut policy = PolicyBuilder {
-        allow,
-        deny,
-        protect,
-        ..PolicyBuilder::default()
+    let steps = changes.iter().flat_map(|change| &change.steps);
+    let mut builder = PolicyBuilder::default();
+    for grant in BTreeSet::from_iter(steps.map(|step| &step.grant)) {
+        // A granted file may have been deleted, and a path that is missing cannot be granted.
+        let existing = match grant.as_path().symlink_metadata() {
+            Ok(found) if !found.is_symlink() => grant.clone(),
+            _ => grant.parent(),
+        };
+        builder.allow.push((existing.as_path().into(), Ops::ALL));
     }
-    .build(dirs, &[])?;
+    // The session may have had built-in patterns lifted, and now it is the user who acts.
+    builder.deny.push("!*".into());
+    builder.protect.push("!*".into());
+    let mut policy = builder.build(dirs, &[])?;
     // A grant whose name has become a link would lead the privileged worker elsewhere.
     policy.aliases = Default::default();
     Ok(policy)

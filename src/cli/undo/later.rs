@@ -76,7 +76,7 @@ fn built_on(chosen: &Chosen, dirs: &Dirs) -> Vec<RecordedChange> {
 
 /// The way out, if other sessions have changed the same files since. Call it before the undo,
 /// which gives up the right to read their stores.
-fn note(chosen: &Chosen, dirs: &Dirs) -> Option<String> {
+pub fn note(chosen: &Chosen, dirs: &Dirs) -> Option<String> {
     let later = built_on(chosen, dirs);
     let mut others = BTreeSet::from_iter(later.iter().map(|change| &*change.history.session));
     others.retain(|session| !chosen.sessions.contains(*session));
@@ -95,16 +95,11 @@ fn note(chosen: &Chosen, dirs: &Dirs) -> Option<String> {
     Some(format!("{who} changed the same files; {way_out}"))
 }
 
-pub fn noted(mut chosen: Chosen, dirs: &Dirs) -> Chosen {
-    chosen.later = note(&chosen, dirs);
-    chosen
-}
-
 /// Adds the note about later sessions to a failed undo's error.
-pub fn explain(stop: Stop, chosen: &Chosen) -> Stop {
-    match (stop, &chosen.later) {
+pub fn explain(stop: Stop, note: Option<String>) -> Stop {
+    match (stop, note) {
         (Stop::Failed(error), Some(note)) => Stop::Failed(format!("{error}\n{note}")),
-        (Stop::Reported, Some(note)) => Stop::Failed(note.clone()),
+        (Stop::Reported, Some(note)) => Stop::Failed(note),
         (stop, _) => stop,
     }
 }

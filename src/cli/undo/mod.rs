@@ -65,7 +65,12 @@ pub fn run(args: &Args) -> Result<(), Stop> {
         return Ok(());
     }
     project::check_in_place(&chosen.changes)?;
-    take_back(undo, &chosen, args).map_err(|stop| later::explain(stop, &chosen))
+    // A time covers the later sessions too.
+    let note = match args.selection.is_of_all_sessions() {
+        true => None,
+        false => later::note(&chosen, &dirs),
+    };
+    take_back(undo, &chosen, args).map_err(|stop| later::explain(stop, note))
 }
 
 fn take_back(undo: Undo, chosen: &Chosen, args: &Args) -> Result<(), Stop> {
@@ -78,10 +83,9 @@ fn take_back(undo: Undo, chosen: &Chosen, args: &Args) -> Result<(), Stop> {
     if tops.is_empty() && !args.merge {
         return undo.take_back(changes, options);
     }
-    let purpose = if args.merge {
-        Purpose::Merge
-    } else {
-        Purpose::Undo
+    let purpose = match args.merge {
+        true => Purpose::Merge,
+        false => Purpose::Undo,
     };
     let differences = rewind(changes, purpose);
     let choice = choose_paths(&differences, changes, tops, args)?;
@@ -172,10 +176,8 @@ fn check_unchanged(chosen: &[&Difference], has_merged: bool) -> Result<(), Strin
 /// What was moved to a chosen path goes back to its old name, if that is free.
 fn complete_moves(differences: &Differences, choice: &mut Choice) {
     let mut origins = BTreeSet::new();
-    for origin in differences
-        .values()
-        .filter(|each| each.now.is_absent() && !each.is_same)
-    {
+    let is_gone = |each: &&Difference| each.now.is_absent() && !each.is_same;
+    for origin in differences.values().filter(is_gone) {
         let from = &origin.path;
         let is_included = from.ancestors().any(|above| origins.contains(&above));
         if let Some(to) = origin.before.destination()
@@ -192,12 +194,12 @@ fn complete_moves(differences: &Differences, choice: &mut Choice) {
 
 /// Taking back only the arrival of a moved file would leave it nowhere.
 fn check_nothing_is_lost(others: &[&Difference], choice: &Choice) -> Result<(), String> {
-    for origin in others
-        .iter()
-        .filter(|each| !each.before.is_folder() && !each.is_same)
-    {
+    for origin in others.iter().filter(|each| !each.is_same) {
         let from = &origin.path;
-        if let Some(to) = (origin.before.destination()).filter(|to| choice.is_taken_back(to)) {
+        if let Some(to) = origin.before.destination()
+            && choice.is_taken_back(to)
+            && !origin.before.is_folder()
+        {
             return Err(format!(
                 "{to} was moved there from {from}, where something else is now, so nothing was \
                  undone; add --path for that too to move it back, or add --force to remove it"

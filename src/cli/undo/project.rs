@@ -21,8 +21,6 @@ pub struct Chosen {
     pub is_whole_session: bool,
     /// Some changes have been evicted or lost, and the user has been told.
     pub is_incomplete: bool,
-    /// Says which later sessions may block an undo.
-    pub later: Option<String>,
 }
 
 impl Chosen {

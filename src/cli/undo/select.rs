@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use super::later;
 pub use super::project::Chosen;
 use super::project::{
     self, at_the_latest, changes_since, check_scope, sessions_near, unreadable, working_folder,
@@ -11,8 +10,8 @@ use super::project::{
 use crate::audit::reader::LogReader;
 use crate::audit::record::Record;
 use crate::cli::log::filter::moment;
-use crate::cli::{Stop, session_id};
-use crate::config::{Dirs, absolute};
+use crate::cli::{Stop, locate, session_id};
+use crate::config::Dirs;
 use crate::links;
 use crate::policy::AbsPath;
 use crate::undo::store::format::{Effect, parse_change_id};
@@ -62,6 +61,10 @@ impl Selection {
         self.session.is_some() || self.since.is_some()
     }
 
+    pub fn is_of_all_sessions(&self) -> bool {
+        self.session.is_none() && matches!(self.since, Some(Since::Time(_)))
+    }
+
     /// What the flags choose at `paths`, or without any, in the project.
     pub fn choose(&self, paths: &[PathBuf], dirs: &Dirs, pause: Pause) -> Result<Chosen, Stop> {
         let start = match &self.since {
@@ -92,17 +95,13 @@ impl Selection {
         let changes = timeline::for_session(&history, after).map_err(unreadable)?;
         let sessions = [history.session].into();
         check_scope(&sessions, &changes, dirs)?;
-        Ok(later::noted(
-            Chosen {
-                changes,
-                sessions,
-                tops,
-                is_whole_session: true,
-                is_incomplete,
-                later: None,
-            },
-            dirs,
-        ))
+        Ok(Chosen {
+            changes,
+            sessions,
+            tops,
+            is_whole_session: true,
+            is_incomplete,
+        })
     }
 
     /// Where the session was not named, says which others have changes at `tops` too.
@@ -193,15 +192,12 @@ pub fn named_or_latest(
     let sessions = BTreeSet::from_iter(named.iter().map(|it| it.history.session.clone()));
     let changes = timeline::for_changes(named).map_err(unreadable)?;
     check_scope(&sessions, &changes, dirs)?;
-    Ok(later::noted(
-        Chosen {
-            changes,
-            sessions,
-            tops,
-            ..Chosen::default()
-        },
-        dirs,
-    ))
+    Ok(Chosen {
+        changes,
+        sessions,
+        tops,
+        ..Chosen::default()
+    })
 }
 
 /// The latest such change decides the session of a plain `diff`, and is what a plain `undo` takes.
@@ -222,11 +218,9 @@ fn latest_to_undo(tops: &[AbsPath], dirs: &Dirs, pause: Pause) -> Result<Recorde
         }
         pause(&latest.history.session)?;
     }
-    let elsewhere = project::latest_places(&area[0], dirs)?;
-    Err(format!(
-        "there is no change to undo at {}{elsewhere}",
-        area[0]
-    ))
+    let place = &area[0];
+    let elsewhere = project::latest_places(place, dirs)?;
+    Err(format!("there is no change to undo at {place}{elsewhere}"))
 }
 
 /// The session of the latest change at `tops`, or without any, in the project.
@@ -236,20 +230,17 @@ fn latest_session(tops: &[AbsPath], dirs: &Dirs) -> Result<History, String> {
         let folder = working_folder()?;
         area.push(project::find(&folder, dirs)?.unwrap_or(folder));
     }
+    let is_own = |it: &RecordedChange| !it.begin.takes_back() && touches(it, &area);
     let mut latest = latest_change(&area, dirs, |it| is_open_to_undo(it, &area))?;
     if latest.is_none() {
-        latest = latest_change(&area, dirs, |it| {
-            !it.begin.takes_back() && touches(it, &area)
-        })?;
+        latest = latest_change(&area, dirs, is_own)?;
     }
     if let Some(change) = latest {
         return Ok(change.history);
     }
-    let elsewhere = project::latest_places(&area[0], dirs)?;
-    Err(format!(
-        "the undo store has no change in {}{elsewhere}",
-        area[0]
-    ))
+    let top = &area[0];
+    let others = project::latest_places(top, dirs)?;
+    Err(format!("the undo store has no change in {top}{others}"))
 }
 
 /// As the records spell them. A link is followed only if no change names it or a path through it,
@@ -270,7 +261,7 @@ fn real_paths<'a>(
     };
     let mut paths = Vec::new();
     for path in written {
-        let path = absolute(path, dirs.home.as_ref()).map_err(Stop::Usage)?;
+        let path = locate(path, dirs)?;
         let mut spellings = links::trace(&path);
         let real = spellings.pop().unwrap_or_else(|| AbsPath::from_path(&path));
         paths.push(spellings.into_iter().find(is_recorded).unwrap_or(real));
@@ -331,8 +322,8 @@ fn latest_change(
     Ok(latest)
 }
 
-/// Whether the store lacks some of the session's changes after the one numbered `after`.
-fn has_lost_changes(history: &History, after: u64, dirs: &Dirs) -> Result<bool, String> {
+/// Returns whether the store lacks some of the session's changes after the one numbered `after`.
+fn warn_of_lost_changes(history: &History, after: u64, dirs: &Dirs) -> Result<bool, String> {
     // The log first: in a live session, it is the store that is ahead.
     let mut log = LogReader::new(&dirs.state, &history.session);
     let mut line = Vec::new();
@@ -343,15 +334,9 @@ fn has_lost_changes(history: &History, after: u64, dirs: &Dirs) -> Result<bool, 
         last_logged = last_logged.max(number.unwrap_or(0));
     }
     let lacks_start = history.is_partial() && history.find(after).map_err(unreadable)?.is_none();
-    Ok(
-        lacks_start
-            || history.has_gap()
-            || history.last_number().map_err(unreadable)? < last_logged,
-    )
-}
-
-fn warn_of_lost_changes(history: &History, after: u64, dirs: &Dirs) -> Result<bool, String> {
-    let has_lost = has_lost_changes(history, after, dirs)?;
+    let has_lost = lacks_start
+        || history.has_gap()
+        || history.last_number().map_err(unreadable)? < last_logged;
     if has_lost {
         tracing::warn!(
             "some changes of session {} have been evicted from the undo store, or lost, and are \
