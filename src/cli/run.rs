@@ -16,7 +16,7 @@ use crate::coordinator::{Session, Startup};
 use crate::mcp::serve;
 use crate::run::host::Host;
 use crate::run::supervisor::supervise_host;
-use crate::run::{Environment, Relay, Runtime};
+use crate::run::{Environment, HostSignals, Runtime};
 use crate::sandbox::process;
 use crate::state::new_session_id;
 use crate::wire::packet::socket_pair;
@@ -106,7 +106,7 @@ fn start_and_wait(
     policy: Policy,
     dirs: Dirs,
 ) -> io::Result<u8> {
-    let relay = Relay::start()?;
+    let signals = HostSignals::start()?;
     let (sessions_end, hosts_end) = socket_pair(SocketType::STREAM)?;
     let parent = rustix::process::getpid();
     let (id, state) = (new_session_id(), dirs.state.clone());
@@ -119,7 +119,7 @@ fn start_and_wait(
             commands,
             (&policy, &dirs),
             hosts_end,
-            &relay,
+            &signals,
         ))
     })?;
     let session = process::fork(|| {
@@ -128,7 +128,7 @@ fn start_and_wait(
         });
         exit_code(served.map(|()| 0))
     })?;
-    let code = relay.wait_for(supervisor);
+    let code = signals.wait_for(supervisor);
     let _ = rustix::process::waitpid(Some(session), WaitOptions::empty());
     summary::print(&id, &state);
     code

@@ -6,15 +6,13 @@ use std::path::{Path, PathBuf};
 
 use rustix::process::{Pid, Resource};
 
-use super::folder::open_real;
+use super::handle::open_real;
 use super::notify::Listener;
-use super::server::confinement::{Rule, around, system};
+use super::server::confinement::{Rule, around, system, tags};
 use crate::config::Policy;
 use crate::policy::{AbsPath, Ops};
 use crate::sandbox::profile::{COMMAND, SERVER, SUPERVISOR, SyscallRule, Tags};
-use crate::sandbox::{
-    Domain, Layers, SandboxSpec, SealError, SealStep, process, seal, seccomp, support,
-};
+use crate::sandbox::{Domain, Layers, SandboxSpec, SealError, SealStep, process, seal, seccomp};
 
 /// The temporary folders that a tree shares with the user.
 pub const SHARED: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];
@@ -37,21 +35,12 @@ pub struct CommandConfinement {
 
 impl CommandConfinement {
     fn tags(&self) -> Result<Tags, SealError> {
-        let support = support().step("use Landlock")?;
-        let mut tags = Tags::COMMAND;
-        tags.set(Tags::NET, self.network);
-        tags.set(Tags::SIGNAL_SCOPE, support.has_signal_scope());
-        Ok(tags)
+        Ok(tags(self.network)? | Tags::COMMAND)
     }
 
-    fn rules_to_read(&self, tags: Tags) -> Vec<Rule> {
-        let private = Vec::from_iter(self.private.iter().chain(&self.home).cloned());
-        let mut rules = system(&SERVER, tags, &private);
-        rules.extend(system(&COMMAND, tags, &private));
-        for path in &self.readable {
-            rules.extend(around(path, SERVER.rights(Tags::RUNTIME), &self.private));
-        }
-        rules
+    fn calls(&self) -> Result<Vec<SyscallRule>, SealError> {
+        let tags = self.tags()?;
+        Ok([SERVER.calls(tags), COMMAND.calls(tags)].concat())
     }
 
     /// Call it before the supervisor is sealed, which can then no longer list a folder around a
@@ -59,7 +48,12 @@ impl CommandConfinement {
     pub fn prepare(&self, policy: &Policy) -> Result<&[Rule], SealError> {
         let tags = self.tags()?;
         Ok(self.to_read.get_or_init(|| {
-            let mut rules = self.rules_to_read(tags);
+            let private = Vec::from_iter(self.private.iter().chain(&self.home).cloned());
+            let mut rules = system(&SERVER, tags, &private);
+            rules.extend(system(&COMMAND, tags, &private));
+            for path in &self.readable {
+                rules.extend(around(path, SERVER.rights(Tags::RUNTIME), &self.private));
+            }
             for entry in &policy.entries {
                 if entry.ceiling().contains(Ops::READ) && open_real(&entry.path).is_ok() {
                     rules.push((entry.path.as_path().into(), COMMAND.rights(Tags::PROGRAM)));
@@ -70,19 +64,15 @@ impl CommandConfinement {
     }
 
     /// The supervisor opens every file for the tree, so the tree itself may only run programs.
-    fn allow_programs(&self, domain: &mut Domain, tags: Tags) -> Result<(), SealError> {
+    fn allow_programs(&self, domain: &mut Domain) -> Result<(), SealError> {
         let to_run = COMMAND.rights(Tags::PROGRAM);
-        for (path, rights) in self.to_read.get_or_init(|| self.rules_to_read(tags)) {
+        for (path, rights) in self.to_read.get().into_iter().flatten() {
             if rights.contains(to_run) {
                 domain.allow_path(path, to_run)?;
             }
         }
-        for path in self
-            .writable
-            .iter()
-            .map(PathBuf::as_path)
-            .chain(SHARED.map(Path::new))
-        {
+        let writable = self.writable.iter().map(PathBuf::as_path);
+        for path in writable.chain(SHARED.map(Path::new)) {
             domain.allow_path(path, to_run)?;
         }
         Ok(())
@@ -102,9 +92,8 @@ impl CommandConfinement {
 
     /// `path` has no link in it.
     pub fn may_write(&self, path: &AbsPath) -> bool {
-        self.writable
-            .iter()
-            .any(|top| path.as_path().starts_with(top))
+        let mut tops = self.writable.iter();
+        tops.any(|top| path.as_path().starts_with(top))
     }
 
     /// The supervisor needs all that it will do for its trees, so call this on the widest
@@ -134,15 +123,11 @@ impl CommandConfinement {
             Ok(())
         });
         // An answer of this filter's would come before the tree's own.
-        for call in calls(self.tags()?) {
+        for mut call in self.calls()? {
             if call.name != "clone" {
-                spec.calls.push(SyscallRule {
-                    args: &[],
-                    errno: None,
-                    notify: false,
-                    ..call
-                });
-            } else if call.errno.is_none() {
+                (call.args, call.errno, call.notify) = (&[], None, false);
+            }
+            if call.errno.is_none() {
                 spec.calls.push(call);
             }
         }
@@ -157,15 +142,14 @@ impl CommandConfinement {
         process::allow_dumps().step("let the supervisor read its memory")?;
         process::set_limit(Resource::Core, 0).step("turn core files off")?;
 
-        let tags = self.tags()?;
         let mut listener = None;
         let mut spec = SandboxSpec::new(&COMMAND).with_layers(layers);
         spec.parent = Some(parent);
         spec.execs = true;
         spec.leaves_terminal = !self.terminal;
         spec.exceptions.network = self.network;
-        spec.allow = Box::new(move |domain| self.allow_programs(domain, tags));
-        spec.calls = calls(tags);
+        spec.allow = Box::new(move |domain| self.allow_programs(domain));
+        spec.calls = self.calls()?;
         spec.kills = false;
         if layers.has_seccomp() {
             let held = seccomp::notifying(&spec.calls)?;
@@ -182,7 +166,3 @@ impl CommandConfinement {
 
 const INSTALL_LISTENER: &str = "install a seccomp listener; a process can have only one, and a \
     container, WSL's mirrored networking or another sandbox may have taken it";
-
-fn calls(tags: Tags) -> Vec<SyscallRule> {
-    [SERVER.calls(tags), COMMAND.calls(tags)].concat()
-}

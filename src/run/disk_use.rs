@@ -2,9 +2,15 @@
 //!
 //! Counting is slow, so it is done only when the filesystem's free space has fallen enough.
 
+use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, Instant};
 
-use super::folder::Folder;
+use rustix::fs::{AtFlags, FileType, StatxFlags, statx};
+use rustix::io::Errno;
+
+use super::folder::names_in;
+use crate::policy::RelPath;
+use crate::sandbox::pinned::{How, open_unpinned};
 
 /// Other programs can hide the folder's growth by freeing space, so it is also counted this often.
 const RECOUNT: Duration = Duration::from_secs(30);
@@ -12,7 +18,7 @@ const RECOUNT: Duration = Duration::from_secs(30);
 const PAUSE_FACTOR: u32 = 10;
 
 pub struct DiskUse {
-    folder: Folder,
+    folder: OwnedFd,
     /// At the last count, with all that the filesystem has lost since.
     at_most: u64,
     free: u64,
@@ -20,17 +26,17 @@ pub struct DiskUse {
 }
 
 impl DiskUse {
-    pub fn of_empty(folder: Folder) -> DiskUse {
+    pub fn of_empty(folder: OwnedFd) -> DiskUse {
         DiskUse {
             at_most: 0,
-            free: folder.free_bytes(),
+            free: free_bytes(&folder),
             next_count: Instant::now(),
             folder,
         }
     }
 
     pub fn is_over(&mut self, limit: u64) -> bool {
-        let free = self.folder.free_bytes();
+        let free = free_bytes(&self.folder);
         self.at_most = self.at_most.saturating_add(self.free.saturating_sub(free));
         self.free = free;
         let started = Instant::now();
@@ -42,8 +48,41 @@ impl DiskUse {
         if started < self.next_count + wait {
             return false;
         }
-        self.at_most = self.folder.disk_use().unwrap_or(u64::MAX);
+        self.at_most = count(&self.folder).unwrap_or(u64::MAX);
         self.next_count = Instant::now() + started.elapsed() * PAUSE_FACTOR;
         self.at_most > limit
     }
+}
+
+fn free_bytes(folder: &OwnedFd) -> u64 {
+    let stat = rustix::fs::fstatfs(folder);
+    stat.map_or(0, |stat| stat.f_bfree.saturating_mul(stat.f_bsize as u64))
+}
+
+/// `None` for a tree that is too deep to count. It changes nothing, so a command may be running.
+fn count(top: &OwnedFd) -> Option<u64> {
+    let mut bytes = 0;
+    let mut pending = vec![RelPath::default()];
+    while let Some(path) = pending.pop() {
+        let folder = match open_unpinned(top.as_fd(), path.bytes(), How::Folder) {
+            Err(Errno::NAMETOOLONG) => return None,
+            Err(_) => continue,
+            Ok(folder) => folder,
+        };
+        for name in names_in(&folder).unwrap_or_default() {
+            let flags = AtFlags::SYMLINK_NOFOLLOW;
+            let Ok(stat) = statx(&folder, &name, flags, StatxFlags::BASIC_STATS) else {
+                continue;
+            };
+            // An empty file still takes an inode.
+            let mut taken = stat.stx_blocks.max(1) * 512;
+            match FileType::from_raw_mode(stat.stx_mode.into()) {
+                FileType::RegularFile => taken /= u64::from(stat.stx_nlink.max(1)),
+                FileType::Directory => pending.push(path.child(&name)),
+                _ => {}
+            }
+            bytes += taken;
+        }
+    }
+    Some(bytes)
 }

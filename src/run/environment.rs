@@ -29,7 +29,7 @@ const VARIABLES: [(&str, &str); 3] = [
     ("ASAN_OPTIONS", "detect_leaks=0"),
 ];
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Environment {
     pub confinement: CommandConfinement,
     pub search_path: Vec<PathBuf>,
@@ -41,11 +41,11 @@ pub struct Environment {
 }
 
 fn moved_or_in_home(variable: &str, default: &str, dirs: &Dirs) -> Option<PathBuf> {
-    let in_home = || Some(dirs.home.as_ref()?.as_path().join(default));
-    let folder = std::env::var_os(variable)
-        .map(PathBuf::from)
-        .or_else(in_home);
-    folder.filter(|folder| folder.is_dir())
+    let folder = match std::env::var_os(variable) {
+        Some(moved) => PathBuf::from(moved),
+        None => dirs.home.as_ref()?.as_path().join(default),
+    };
+    folder.is_dir().then_some(folder)
 }
 
 impl Environment {
@@ -55,10 +55,8 @@ impl Environment {
         let paths =
             |paths: &[AbsPath]| Vec::from_iter(paths.iter().map(|path| path.as_path().to_owned()));
         let entries = policy.entries.iter().map(|entry| entry.path.clone());
-        let added = extra_access
-            .environment
-            .iter()
-            .map(|written| variable("--command-env", written.as_ref()));
+        let added = extra_access.environment.iter();
+        let added = added.map(|written| variable("--command-env", written.as_ref()));
         let mut environment = Environment {
             confinement: CommandConfinement {
                 readable: paths(&extra_access.read),
@@ -68,16 +66,12 @@ impl Environment {
                 network: extra_access.network,
                 ..CommandConfinement::default()
             },
-            search_path: Vec::new(),
-            variables: Vec::new(),
-            cargo_home: None,
             added: added.collect::<Result<_, _>>()?,
+            ..Environment::default()
         };
         environment.inherit(|name| INHERITED.contains(&name));
-        for tool in TOOLS.split_whitespace() {
-            if let Some(runtime) = Runtime::of_tool(tool) {
-                environment.add_runtime(runtime, policy);
-            }
+        for runtime in TOOLS.split_whitespace().filter_map(Runtime::of_tool) {
+            environment.add_runtime(runtime, policy);
         }
         for entry in policy.entries.iter().filter(|entry| entry.is_folder) {
             environment.add_runtime(Runtime::of_venvs_in(entry.path.as_path()), policy);
@@ -183,14 +177,11 @@ impl Environment {
         let search_path = std::env::join_paths(&self.search_path).unwrap_or_default();
         command.env_clear().envs(VARIABLES).env("PATH", search_path);
         command.env("HOME", home).env("TMPDIR", temp);
-        if let Some(cargo) = self
-            .cargo_home
-            .as_ref()
-            .filter(|_| !self.confinement.network)
+        if !self.confinement.network
+            && let Some(cargo) = &self.cargo_home
         {
-            command
-                .env("CARGO_HOME", cargo)
-                .env("CARGO_NET_OFFLINE", "true");
+            command.env("CARGO_HOME", cargo);
+            command.env("CARGO_NET_OFFLINE", "true");
         }
         command.envs(self.variables.iter().chain(&self.added).cloned());
         command

@@ -1,164 +1,80 @@
-//! An open folder. No method follows a link, since a command may have put one anywhere.
+//! Folders that a command has had. Nothing here follows a link, since it may have put one anywhere.
 
-use std::fs::File;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 
-use rustix::fs::{AtFlags, CWD, Mode, OFlags, ResolveFlags, StatxFlags};
+use rustix::fs::{AtFlags, Mode, unlinkat};
 use rustix::io::{Errno, Result};
 
-use crate::policy::{AbsPath, RelPath};
-use crate::sandbox::pinned::{How, meta_of, open_unpinned};
+use super::handle::look_in;
+use crate::sandbox::pinned::{How, open_unpinned};
 use crate::util::filesystem;
-use crate::wire::{Kind, Meta};
+use crate::wire::Kind;
 
-pub struct Folder(OwnedFd);
-
-struct Stat {
-    meta: Meta,
-    blocks: u64,
+/// None if it cannot be listed.
+pub fn paths_in(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let entries = folder.read_dir().into_iter().flatten().flatten();
+    entries.map(|entry| entry.path())
 }
 
-/// An `O_PATH` descriptor. A path of the policy has no link in it, unless it was swapped.
-pub fn open_real(path: &AbsPath) -> Result<OwnedFd> {
-    let flags = OFlags::PATH | OFlags::CLOEXEC;
-    rustix::fs::openat2(
-        CWD,
-        path.as_path(),
-        flags,
-        Mode::empty(),
-        ResolveFlags::NO_SYMLINKS,
-    )
+/// Opens a folder of ours, taking back the rights that a command has removed from it.
+pub fn open_own(parent: &OwnedFd, name: &[u8]) -> Result<OwnedFd> {
+    let meta = look_in(parent, name)?;
+    if meta.kind == Kind::Folder && meta.mode & 0o700 != 0o700 {
+        let mode = Mode::from_raw_mode(meta.mode | 0o700);
+        rustix::fs::chmodat(parent, name, mode, AtFlags::empty())?;
+    }
+    open_unpinned(parent.as_fd(), name, How::Folder)
 }
 
-impl From<OwnedFd> for Folder {
-    fn from(fd: OwnedFd) -> Folder {
-        Folder(fd)
+/// Call it once on an open folder.
+pub fn names_in(folder: &OwnedFd) -> Result<Vec<Vec<u8>>> {
+    let mut names = Vec::new();
+    filesystem::list(folder, |name, _| names.push(name.to_vec()))?;
+    Ok(names)
+}
+
+/// False for a folder, which is left.
+fn remove_file(folder: &OwnedFd, name: &[u8]) -> Result<bool> {
+    match unlinkat(folder, name, AtFlags::empty()) {
+        Ok(()) | Err(Errno::NOENT) => Ok(true),
+        Err(Errno::ISDIR) => Ok(false),
+        Err(errno) => Err(errno),
     }
 }
 
-impl AsFd for Folder {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+/// Removes an entry, if it is there, with all that is in it. Each folder is first moved up to
+/// the top of the tree, so that no depth can use up the stack or the descriptors.
+pub fn remove(parent: &OwnedFd, name: &[u8]) -> Result<()> {
+    if remove_file(parent, name)? {
+        return Ok(());
     }
-}
-
-impl Folder {
-    fn open(&self, path: &[u8]) -> Result<Folder> {
-        open_unpinned(self.as_fd(), path, How::Folder).map(Folder)
-    }
-
-    /// Opens a folder of ours, taking back the rights that a command has removed from it.
-    fn open_own(&self, name: &[u8]) -> Result<Folder> {
-        let meta = self.stat(name)?.meta;
-        if meta.kind == Kind::Folder && meta.mode & 0o700 != 0o700 {
-            let mode = Mode::from_raw_mode(meta.mode | 0o700);
-            rustix::fs::chmodat(self, name, mode, AtFlags::empty())?;
+    let top = open_own(parent, name)?;
+    let mut pending = names_in(&top)?;
+    while let Some(entry) = pending.pop() {
+        if remove_file(&top, &entry)? {
+            continue;
         }
-        self.open(name)
-    }
-
-    /// Opens a folder of ours, made if it is missing.
-    pub fn make(&self, name: &[u8]) -> Result<Folder> {
-        match rustix::fs::mkdirat(self, name, Mode::from_raw_mode(0o777)) {
-            Ok(()) | Err(Errno::EXIST) => self.open_own(name),
-            Err(errno) => Err(errno),
-        }
-    }
-
-    pub fn open_file(&self, path: &[u8]) -> Result<File> {
-        open_unpinned(self.as_fd(), path, How::Read).map(File::from)
-    }
-
-    pub fn create_file(&self, name: &[u8]) -> Result<File> {
-        open_unpinned(self.as_fd(), name, How::Private).map(File::from)
-    }
-
-    /// `name` is one component.
-    fn stat(&self, name: &[u8]) -> Result<Stat> {
-        let stat = rustix::fs::statx(
-            self,
-            name,
-            AtFlags::SYMLINK_NOFOLLOW,
-            StatxFlags::BASIC_STATS,
-        )?;
-        Ok(Stat {
-            meta: meta_of(&stat),
-            blocks: stat.stx_blocks,
-        })
-    }
-
-    /// Call it once on a folder.
-    fn entries(&self) -> Result<Vec<(Vec<u8>, Kind)>> {
-        let mut entries = Vec::new();
-        filesystem::list(self, |name, entry| {
-            let look = || self.stat(name).map_or(Kind::Other, |stat| stat.meta.kind);
-            let kind = Kind::listed(entry.file_type()).unwrap_or_else(look);
-            entries.push((name.to_vec(), kind));
-        })?;
-        entries.sort_by(|a, b| a.0.cmp(&b.0));
-        Ok(entries)
-    }
-
-    /// Removes an entry, if it is there, with all that is in it. Each folder is first moved up to
-    /// the top of the tree, so that no depth can use up the stack or the descriptors.
-    pub fn remove(&self, name: &[u8]) -> Result<()> {
-        match rustix::fs::unlinkat(self, name, AtFlags::empty()) {
-            Err(Errno::ISDIR) => {}
-            Ok(()) | Err(Errno::NOENT) => return Ok(()),
-            Err(errno) => return Err(errno),
-        }
-        let top = self.open_own(name)?;
-        let mut pending = top.entries()?;
-        while let Some((entry, kind)) = pending.pop() {
-            if kind != Kind::Folder {
-                rustix::fs::unlinkat(&top, entry, AtFlags::empty())?;
-                continue;
-            }
-            let folder = top.open_own(&entry)?;
-            for (inner, kind) in folder.entries()? {
-                if kind == Kind::Folder {
-                    let moved = crate::util::random_uuid().to_string();
-                    folder.open_own(&inner)?;
-                    rustix::fs::renameat(&folder, inner, &top, &moved)?;
-                    pending.push((moved.into(), kind));
-                } else {
-                    rustix::fs::unlinkat(&folder, inner, AtFlags::empty())?;
-                }
-            }
-            rustix::fs::unlinkat(&top, entry, AtFlags::REMOVEDIR)?;
-        }
-        rustix::fs::unlinkat(self, name, AtFlags::REMOVEDIR)
-    }
-
-    pub fn free_bytes(&self) -> u64 {
-        let stat = rustix::fs::fstatfs(self);
-        stat.map_or(0, |stat| stat.f_bfree.saturating_mul(stat.f_bsize as u64))
-    }
-
-    /// Fails for a tree that is too deep to count. It changes nothing, so a command may be running.
-    pub fn disk_use(&self) -> Result<u64> {
-        let mut bytes = 0;
-        let mut pending = vec![RelPath::default()];
-        while let Some(path) = pending.pop() {
-            let folder = match self.open(path.bytes()) {
-                Err(Errno::NAMETOOLONG) => return Err(Errno::NAMETOOLONG),
-                Err(_) => continue,
-                Ok(folder) => folder,
-            };
-            for (name, kind) in folder.entries().unwrap_or_default() {
-                let Ok(stat) = folder.stat(&name) else {
-                    continue;
-                };
-                let names = if kind == Kind::File {
-                    stat.meta.links.max(1)
-                } else {
-                    1
-                };
-                // An empty file still takes an inode.
-                bytes += stat.blocks.max(1) * 512 / u64::from(names);
-                pending.extend((kind == Kind::Folder).then(|| path.child(&name)));
+        let folder = open_own(&top, &entry)?;
+        for inner in names_in(&folder)? {
+            if !remove_file(&folder, &inner)? {
+                let moved = crate::util::random_uuid().to_string();
+                open_own(&folder, &inner)?;
+                rustix::fs::renameat(&folder, inner, &top, &moved)?;
+                pending.push(moved.into());
             }
         }
-        Ok(bytes)
+        unlinkat(&top, entry, AtFlags::REMOVEDIR)?;
+    }
+    unlinkat(parent, name, AtFlags::REMOVEDIR)
+}
+
+/// It passes read-only folders, such as those of Go's cache.
+pub fn remove_tree(path: &Path) {
+    if let (Some(parent), Some(name)) = (path.parent(), path.file_name())
+        && let Ok(parent) = std::fs::File::open(parent)
+    {
+        let _ = remove(&parent.into(), name.as_bytes());
     }
 }

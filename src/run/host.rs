@@ -62,12 +62,9 @@ impl Host {
             std::os::unix::fs::symlink(std::env::current_exe()?, scratch.path.join("bin/grantfs"))?;
             io::Result::Ok(scratch)
         };
-        let scratch = folders().map_err(|error| {
-            format!(
-                "cannot set up the host's folders in {}: {error}",
-                dirs.state.display()
-            )
-        })?;
+        let state = dirs.state.display();
+        let failed = |error| format!("cannot set up the host's folders in {state}: {error}");
+        let scratch = folders().map_err(failed)?;
         let real = |path: &Path| PathBuf::from(dirs::real(path).as_path());
         let [home, temp, bin] =
             [home, scratch.path.join("tmp"), scratch.path.join("bin")].map(|path| real(&path));
@@ -80,13 +77,11 @@ impl Host {
         }
         environment.search_path.insert(0, bin.clone());
         let mut command = environment.command(program, &home, &temp);
-        command
-            .args(arguments)
-            .current_dir(working_folder(policy, &home));
+        command.args(arguments);
+        command.current_dir(working_folder(policy, &home));
         let mut confinement = environment.confinement;
-        confinement
-            .readable
-            .extend([real(&bin.join("grantfs")), bin]);
+        let grantfs = real(&bin.join("grantfs"));
+        confinement.readable.extend([grantfs, bin]);
         confinement.writable.extend([home, temp]);
         confinement.terminal = true;
         Ok(Host {

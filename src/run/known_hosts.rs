@@ -1,13 +1,18 @@
 //! What gives each known host the session's tools, and turns its own sandbox off.
 
 use std::ffi::OsString;
+use std::fs::File;
 use std::io::{self, Read, Write};
+use std::os::fd::AsFd;
 use std::path::Path;
 
+use rustix::io::Errno;
 use serde_json::Value;
 
-use super::folder::{Folder, open_real};
+use super::folder;
+use super::handle::open_real;
 use crate::config::dirs;
+use crate::sandbox::pinned::{How, open_unpinned};
 
 const SETTINGS: &[u8] = b"settings.json";
 const MAX_SETTINGS_BYTES: u64 = 1 << 20;
@@ -71,9 +76,14 @@ impl KnownHost {
         let Some((name, ours)) = self.settings else {
             return Ok(());
         };
-        let folder = Folder::from(open_real(&dirs::real(home))?).make(name.as_bytes())?;
+        let parent = open_real(&dirs::real(home))?;
+        let folder = match rustix::fs::mkdirat(&parent, name, 0o777.into()) {
+            Ok(()) | Err(Errno::EXIST) => folder::open_own(&parent, name.as_bytes())?,
+            Err(errno) => return Err(errno.into()),
+        };
+        let open = |how| open_unpinned(folder.as_fd(), SETTINGS, how).map(File::from);
         let mut settings = Value::Null;
-        if let Ok(file) = folder.open_file(SETTINGS) {
+        if let Ok(file) = open(How::Read) {
             let reader = io::BufReader::new(file.take(MAX_SETTINGS_BYTES));
             settings = serde_json::from_reader(reader).map_err(|error| {
                 let path = home.join(name).join("settings.json");
@@ -84,8 +94,8 @@ impl KnownHost {
         turn_edit_tools_on(&mut settings);
         merge(&mut settings, serde_json::from_str(ours)?);
         if settings != before {
-            folder.remove(SETTINGS)?;
-            writeln!(folder.create_file(SETTINGS)?, "{settings:#}")?;
+            folder::remove(&folder, SETTINGS)?;
+            writeln!(open(How::Private)?, "{settings:#}")?;
         }
         Ok(())
     }

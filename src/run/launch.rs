@@ -1,41 +1,34 @@
 //! Starts someone else's program in its sandbox: a proxied server, a command or a wrapped host.
 
-use std::io::{self, IoSliceMut};
+use std::io::{self};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::sync::LazyLock;
 
-use nix::errno::Errno;
 use nix::sys::signal::{SigSet, Signal};
-use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use rustix::fs::Mode;
+use rustix::io::Errno;
 use rustix::net::{RecvFlags, SocketType};
 use rustix::process::{Pid, Resource, Rlimit, WaitOptions};
 
-use super::notify::Listener;
+use super::notify::{Listener, read_memory};
 use crate::sandbox::{SealError, SealStep, process};
 use crate::wire::packet::{receive, send, socket_pair};
 
 /// A supervisor ignores these, and its children must not.
 pub const IGNORED: [Signal; 2] = [Signal::SIGXFSZ, Signal::SIGIO];
 
-/// The user's settings, which a parent may change for itself.
-struct Inherited {
-    umask: Mode,
-    descriptors: Rlimit,
-}
-
-static INHERITED: LazyLock<Inherited> = LazyLock::new(|| {
+/// The user's umask and limit on descriptors, which a parent may change for itself.
+static INHERITED: LazyLock<(Mode, Rlimit)> = LazyLock::new(|| {
     let umask = rustix::process::umask(Mode::all());
     rustix::process::umask(umask);
-    let descriptors = rustix::process::getrlimit(Resource::Nofile);
-    Inherited { umask, descriptors }
+    (umask, rustix::process::getrlimit(Resource::Nofile))
 });
 
 /// What the supervisor raises its own limit to.
 pub fn descriptor_limit() -> u64 {
-    INHERITED.descriptors.maximum.unwrap_or(u64::MAX)
+    INHERITED.1.maximum.unwrap_or(u64::MAX)
 }
 
 /// Makes this process the parent of every orphan beneath it. Call it before changing the umask or
@@ -58,8 +51,9 @@ fn shed_parents_settings() -> Result<(), SealError> {
     process::close_on_exec_from(3).step("close inherited descriptors")?;
     process::default_signals(&IGNORED).step("reset signals")?;
     SigSet::empty().thread_set_mask().step("unblock signals")?;
-    rustix::process::umask(INHERITED.umask);
-    rustix::process::setrlimit(Resource::Nofile, INHERITED.descriptors).step("restore its limits")
+    let (umask, descriptors) = *INHERITED;
+    rustix::process::umask(umask);
+    rustix::process::setrlimit(Resource::Nofile, descriptors).step("restore its limits")
 }
 
 /// The work of a child that is to become `command`. It returns only if it cannot.
@@ -91,13 +85,11 @@ impl Child {
             listener: None,
             socket: ours.ok_or(io::ErrorKind::NotConnected)?,
         };
-        match child.take_listener() {
-            Ok(()) => Ok(child),
-            Err(error) => {
-                child.abandon();
-                Err(error)
-            }
+        if let Err(error) = child.take_listener() {
+            child.abandon();
+            return Err(error);
         }
+        Ok(child)
     }
 
     fn take_listener(&mut self) -> io::Result<()> {
@@ -106,20 +98,13 @@ impl Child {
         if !sealed.map_err(io::Error::other)? {
             return Ok(());
         }
-        let listener = descriptors.pop().ok_or(Errno::EMFILE)?;
+        let listener = descriptors.pop().ok_or(Errno::MFILE)?;
         self.listener = Some(Listener::adopt(listener));
-        self.check_memory_can_be_read()
-    }
-
-    /// The arguments of its calls lie there. It is our copy, so it has our addresses.
-    fn check_memory_can_be_read(&self) -> io::Result<()> {
-        let base = std::ptr::from_ref(&INHERITED) as usize;
-        let read = process_vm_readv(
-            nix::unistd::Pid::from_raw(self.pid.as_raw_pid()),
-            &mut [IoSliceMut::new(&mut [0])],
-            &[RemoteIoVec { base, len: 1 }],
-        );
-        if matches!(read, Err(Errno::EPERM | Errno::ENOSYS)) {
+        // The arguments of its calls lie in its memory. It is our copy, so it has our addresses.
+        let address = std::ptr::from_ref(&INHERITED) as u64;
+        if let Err(Errno::PERM | Errno::NOSYS) =
+            read_memory(self.pid.as_raw_pid(), address, &mut [0])
+        {
             return Err(io::Error::other(
                 "grantfs may not read its own child's memory; set kernel.yama.ptrace_scope to 1, \
                  and allow process_vm_readv in a container",

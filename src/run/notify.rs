@@ -9,6 +9,7 @@ use rustix::fs::OFlags;
 use rustix::io::Errno;
 use seccompiler::BpfProgram;
 
+use super::handle::errno_of;
 use crate::policy::AbsPath;
 
 /// `_IOW('!', 4, __u64)` and its one flag, from Linux 6.6.
@@ -47,21 +48,8 @@ pub enum Answer {
     Continue,
     Done(Result<(), Errno>),
     Value(i64),
-    /// The call returns a copy of this descriptor.
-    Descriptor {
-        file: OwnedFd,
-        closes_on_exec: bool,
-    },
-}
-
-impl Answer {
-    /// For an open with these flags.
-    pub fn descriptor(file: OwnedFd, flags: OFlags) -> Answer {
-        Answer::Descriptor {
-            file,
-            closes_on_exec: flags.contains(OFlags::CLOEXEC),
-        }
-    }
+    /// The call returns a copy of this descriptor, for an open with these flags.
+    Descriptor(OwnedFd, OFlags),
 }
 
 impl AsFd for Listener {
@@ -106,7 +94,7 @@ impl Listener {
     fn ioctl<T>(&self, request: libc::Ioctl, argument: &mut T) -> Result<(), Errno> {
         // SAFETY: each caller passes the struct of its request, which holds only integers.
         match unsafe { libc::ioctl(self.fd.as_raw_fd(), request, std::ptr::from_mut(argument)) } {
-            -1 => Err(Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO)),
+            -1 => Err(errno_of(io::Error::last_os_error())),
             _ => Ok(()),
         }
     }
@@ -147,10 +135,7 @@ impl Listener {
             Answer::Done(Ok(())) => {}
             Answer::Done(Err(errno)) => response.error = -errno.raw_os_error(),
             Answer::Value(value) => response.val = *value,
-            Answer::Descriptor {
-                file,
-                closes_on_exec,
-            } => match self.send_descriptor(call, file, *closes_on_exec) {
+            Answer::Descriptor(file, flags) => match self.send_descriptor(call, file, *flags) {
                 Ok(()) => return None,
                 Err(Errno::SRCH | Errno::NOENT) => return Some(answer),
                 Err(errno) => response.error = -errno.raw_os_error(),
@@ -161,41 +146,32 @@ impl Listener {
         matches!(answer, Answer::Done(Ok(()))).then_some(answer)
     }
 
-    fn send_descriptor(
-        &self,
-        call: &Call,
-        file: &OwnedFd,
-        closes_on_exec: bool,
-    ) -> Result<(), Errno> {
+    fn send_descriptor(&self, call: &Call, file: &OwnedFd, flags: OFlags) -> Result<(), Errno> {
         let mut add = libc::seccomp_notif_addfd {
             id: call.id,
             flags: libc::SECCOMP_ADDFD_FLAG_SEND as u32,
             srcfd: file.as_raw_fd() as u32,
             newfd: 0,
-            newfd_flags: if closes_on_exec {
-                libc::O_CLOEXEC as u32
-            } else {
-                0
-            },
+            newfd_flags: (flags & OFlags::CLOEXEC).bits(),
         };
         self.ioctl(libc::SECCOMP_IOCTL_NOTIF_ADDFD, &mut add)
+    }
+}
+
+pub fn read_memory(thread: i32, address: u64, buffer: &mut [u8]) -> Result<(), Errno> {
+    let (base, len) = (address as usize, buffer.len());
+    let (local, remote) = (IoSliceMut::new(buffer), RemoteIoVec { base, len });
+    match process_vm_readv(nix::unistd::Pid::from_raw(thread), &mut [local], &[remote]) {
+        Ok(length) if length == len => Ok(()),
+        Ok(_) => Err(Errno::FAULT),
+        Err(errno) => Err(Errno::from_raw_os_error(errno as i32)),
     }
 }
 
 impl Call {
     /// Fills `buffer` from the caller's memory.
     pub fn read(&self, address: u64, buffer: &mut [u8]) -> Result<(), Errno> {
-        let (base, len) = (address as usize, buffer.len());
-        let thread = nix::unistd::Pid::from_raw(self.thread);
-        match process_vm_readv(
-            thread,
-            &mut [IoSliceMut::new(buffer)],
-            &[RemoteIoVec { base, len }],
-        ) {
-            Ok(length) if length == len => Ok(()),
-            Ok(_) => Err(Errno::FAULT),
-            Err(errno) => Err(Errno::from_raw_os_error(errno as i32)),
-        }
+        read_memory(self.thread, address, buffer)
     }
 
     pub fn write(&self, address: u64, bytes: &[u8]) -> Result<(), Errno> {

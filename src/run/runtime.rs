@@ -6,6 +6,7 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use super::folder::paths_in;
 use super::which::which;
 
 const MAX_HOPS: usize = 40;
@@ -20,6 +21,13 @@ const INLINE_FLAGS: [&str; 5] = ["-c", "-m", "-e", "-p", "--eval"];
 /// of `~/.local`.
 const VENV_PARTS: [&str; 4] = ["bin", "lib", "lib64", "pyvenv.cfg"];
 const INSTALLATION_PARTS: [&str; 5] = ["bin", "include", "lib", "lib64", "libexec"];
+const PREFIX_MARKS: [&str; 5] = [
+    "pyvenv.cfg",
+    "conda-meta",
+    "include/node",
+    "lib/node_modules/npm",
+    "lib/rustlib",
+];
 
 #[derive(Default)]
 pub struct Runtime {
@@ -34,61 +42,36 @@ pub struct Runtime {
 
 /// Whether `folder` is an installation of Node, Python or Rust, a venv, or a conda environment.
 fn is_prefix(folder: &Path) -> bool {
-    [
-        "pyvenv.cfg",
-        "conda-meta",
-        "include/node",
-        "lib/node_modules/npm",
-        "lib/rustlib",
-    ]
-    .iter()
-    .any(|mark| folder.join(mark).exists())
-        || has_stdlib(folder)
+    let has = |mark| folder.join(mark).exists();
+    PREFIX_MARKS.into_iter().any(has) || has_stdlib(folder)
 }
 
 fn has_stdlib(prefix: &Path) -> bool {
-    let mut entries = prefix
-        .join("lib")
-        .read_dir()
-        .into_iter()
-        .flatten()
-        .flatten();
-    entries.any(|entry| entry.path().join("os.py").is_file())
+    paths_in(&prefix.join("lib")).any(|folder| folder.join("os.py").is_file())
 }
 
 /// The program named in a script's first line.
 fn interpreter_of(script: &Path) -> Option<OsString> {
     let mut start = Vec::new();
-    File::open(script)
-        .ok()?
-        .take(512)
-        .read_to_end(&mut start)
-        .ok()?;
+    let file = File::open(script).ok()?;
+    file.take(512).read_to_end(&mut start).ok()?;
     let text = String::from_utf8_lossy(start.strip_prefix(b"#!")?).into_owned();
     // pip wraps a path that is too long for `#!` in a line that both sh and Python accept.
     if let Some((_, rest)) = text.split_once("\n'''exec' ") {
-        return rest
-            .split_whitespace()
-            .next()
-            .map(|path| path.trim_matches(['"', '\'']).into());
+        let path = rest.split_whitespace().next()?;
+        return Some(path.trim_matches(['"', '\'']).into());
     }
     let mut words = text.lines().next()?.split_whitespace();
-    let first = words.next()?;
-    let named = if first.ends_with("/env") {
-        words.find(|word| !word.starts_with('-') && !word.contains('='))?
-    } else {
-        first
-    };
+    let mut named = words.next()?;
+    if named.ends_with("/env") {
+        named = words.find(|word| !word.starts_with('-') && !word.contains('='))?;
+    }
     Some(named.into())
 }
 
 fn unversioned_name(program: &Path) -> Option<&str> {
-    Some(
-        program
-            .file_name()?
-            .to_str()?
-            .trim_end_matches(|c: char| c.is_ascii_digit() || c == '.'),
-    )
+    let name = program.file_name()?.to_str()?;
+    Some(name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.'))
 }
 
 /// The script among an interpreter's arguments. Other files that they name are not the runtime's.
@@ -96,20 +79,17 @@ fn script_in(program: &Path, arguments: &[OsString]) -> Option<PathBuf> {
     if !INTERPRETERS.contains(&unversioned_name(program)?) {
         return None;
     }
-    let looks_like_script = |path: &Path| {
-        path.extension()
-            .is_some_and(|ending| SCRIPT_ENDINGS.iter().any(|known| ending == *known))
-    };
-    let before_code = arguments
-        .iter()
-        .take_while(|argument| !INLINE_FLAGS.iter().any(|flag| argument == flag));
-    let mut files = before_code
-        .map(Path::new)
-        .enumerate()
-        .filter(|(_, path)| path.is_file());
-    files
-        .find(|(index, path)| *index == 0 || looks_like_script(path))
-        .map(|(_, path)| path.into())
+    for (index, argument) in arguments.iter().enumerate() {
+        if INLINE_FLAGS.iter().any(|flag| argument == flag) {
+            break;
+        }
+        let path = Path::new(argument);
+        let ending = path.extension().unwrap_or_default();
+        if path.is_file() && (index == 0 || SCRIPT_ENDINGS.iter().any(|known| ending == *known)) {
+            return Some(path.into());
+        }
+    }
+    None
 }
 
 /// The installation that a venv was made from.
@@ -118,10 +98,8 @@ fn base_of_venv(prefix: &Path) -> Option<PathBuf> {
     let settings = fs::read_to_string(file).ok()?;
     let mut pairs = settings.lines().filter_map(|line| line.split_once('='));
     let (_, bin) = pairs.find(|(key, _)| key.trim() == "home")?;
-    Path::new(bin.trim())
-        .parent()
-        .filter(|base| is_prefix(base))
-        .map(PathBuf::from)
+    let base = Path::new(bin.trim()).parent()?;
+    is_prefix(base).then(|| base.into())
 }
 
 impl Runtime {
@@ -136,9 +114,8 @@ impl Runtime {
         }
         let interpreter = |program: &PathBuf| which(&interpreter_of(program)?);
         for program in std::iter::successors(Some(program), interpreter).take(MAX_INTERPRETERS) {
-            runtime
-                .search_path
-                .extend(program.parent().map(PathBuf::from));
+            let folder = program.parent().map(PathBuf::from);
+            runtime.search_path.extend(folder);
             runtime.add_prefixes(&program);
             runtime.is_python |= matches!(unversioned_name(&program), Some("python" | "pypy"));
             match interpreter_of(&program) {
@@ -165,11 +142,8 @@ impl Runtime {
     /// venv's settings, so nothing but a Python installation counts.
     pub fn of_venvs_in(folder: &Path) -> Runtime {
         let mut runtime = Runtime::default();
-        let entries = folder.read_dir().into_iter().flatten().flatten();
-        for base in entries
-            .filter_map(|entry| base_of_venv(&entry.path()))
-            .filter(|base| has_stdlib(base))
-        {
+        let bases = paths_in(folder).filter_map(|venv| base_of_venv(&venv));
+        for base in bases.filter(|base| has_stdlib(base)) {
             runtime.add_prefix(&base);
         }
         runtime
@@ -178,33 +152,26 @@ impl Runtime {
     /// Adds the installed package that the program lies in, whose other files it may run.
     pub fn with_own_package(mut self) -> Runtime {
         let real = self.program.canonicalize().unwrap_or_default();
-        if let Some(packages) = real
-            .ancestors()
-            .filter(|above| above.ends_with("node_modules"))
-            .last()
-        {
+        let holders = real.ancestors().filter(|it| it.ends_with("node_modules"));
+        if let Some(packages) = holders.last() {
             self.add(packages);
         }
         self
     }
 
     fn add(&mut self, path: &Path) {
-        self.needs.extend(
-            path.canonicalize()
-                .ok()
-                .filter(|real| !self.needs.contains(real)),
-        );
+        if let Ok(real) = path.canonicalize()
+            && !self.needs.contains(&real)
+        {
+            self.needs.push(real);
+        }
     }
 
     /// The script as one file, never its folder, with what Node looks for above it.
     fn add_script(&mut self, script: &Path) {
         self.add(script);
-        for folder in script
-            .canonicalize()
-            .unwrap_or_default()
-            .ancestors()
-            .skip(1)
-        {
+        let real = script.canonicalize().unwrap_or_default();
+        for folder in real.ancestors().skip(1) {
             self.add(&folder.join("node_modules"));
             self.add(&folder.join("package.json"));
         }
@@ -229,11 +196,7 @@ impl Runtime {
     fn add_prefixes(&mut self, program: &Path) {
         let next = |link: &PathBuf| Some(link.parent()?.join(fs::read_link(link).ok()?));
         for hop in std::iter::successors(Some(program.to_owned()), next).take(MAX_HOPS) {
-            let Some(prefix) = hop
-                .parent()
-                .and_then(Path::parent)
-                .filter(|folder| is_prefix(folder))
-            else {
+            let Some(prefix) = hop.ancestors().nth(2).filter(|it| is_prefix(it)) else {
                 continue;
             };
             self.add_prefix(prefix);

@@ -2,12 +2,10 @@
 
 use std::fs::{DirBuilder, File};
 use std::io;
-use std::os::fd::OwnedFd;
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use super::folder::Folder;
+use super::folder::{paths_in, remove_tree};
 use crate::config::{Dirs, dirs};
 
 /// Where earlier releases kept copies of projects for their commands.
@@ -19,21 +17,6 @@ pub struct Scratch {
     _lock: File,
 }
 
-/// Follows no link, and passes read-only folders, such as those of Go's cache.
-pub fn remove_tree(path: &Path) {
-    let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else {
-        return;
-    };
-    if let Ok(parent) = File::open(parent) {
-        let _ = Folder::from(OwnedFd::from(parent)).remove(name.as_bytes());
-    }
-}
-
-fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> {
-    let entries = folder.read_dir().into_iter().flatten().flatten();
-    entries.map(|entry| entry.path())
-}
-
 fn is_locked(path: &Path) -> bool {
     File::open(path).is_ok_and(|file| file.try_lock().is_err())
 }
@@ -41,7 +24,7 @@ fn is_locked(path: &Path) -> bool {
 /// Leaves a copy that a session of an earlier release is still using.
 pub fn remove_old_copies(dirs: &Dirs) {
     let folder = dirs.state.join(OLD_COPIES);
-    for copy in entries(&folder).filter(|copy| !is_locked(&copy.join("lock"))) {
+    for copy in paths_in(&folder).filter(|copy| !is_locked(&copy.join("lock"))) {
         remove_tree(&copy);
     }
     let _ = std::fs::remove_dir(folder);
@@ -60,7 +43,7 @@ impl Scratch {
         // Held so that no other session sweeps the new folder before it is locked.
         let making = File::open(base)?;
         making.lock()?;
-        for left_behind in entries(base).filter(|folder| !is_locked(folder)) {
+        for left_behind in paths_in(base).filter(|folder| !is_locked(folder)) {
             remove_tree(&left_behind);
         }
         let path = base.join(crate::util::random_uuid().simple().to_string());

@@ -3,7 +3,6 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -14,7 +13,6 @@ use rustix::process::Resource;
 
 use super::disk_use::DiskUse;
 use super::environment::Environment;
-use super::folder::Folder;
 use super::launch::{self, Child};
 use super::output::Capture;
 use super::tracer::Tracer;
@@ -51,9 +49,8 @@ impl Space {
         let scratch = Scratch::make(base)?;
         let mut confinement = environment.confinement.clone();
         confinement.writable.extend(home_and_temp(&scratch));
-        let folder = Folder::from(OwnedFd::from(File::open(&scratch.path)?));
         Ok(Space {
-            disk: DiskUse::of_empty(folder),
+            disk: DiskUse::of_empty(File::open(&scratch.path)?.into()),
             is_over: false,
             scratch,
             confinement: Rc::new(confinement),
@@ -109,7 +106,7 @@ impl Shell {
         let child = Child::fork(seal, launch::exec(command))?;
         let mut tree = Tree::start(id, child, Rc::clone(&space.confinement), tracer)?;
         tracer.limit(id, limits.command_processes);
-        tree.keep_output(Capture::new(reader, job.kept_bytes));
+        tree.capture = Some(Capture::new(reader, job.kept_bytes));
         tree.deadline = job.timeout.map(|timeout| Instant::now() + timeout);
         tree.is_background = job.timeout.is_none();
         Ok(tree)

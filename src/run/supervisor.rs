@@ -4,7 +4,6 @@
 //! A sealed coordinator cannot fork, so the supervisor starts with the session, and waits.
 
 use std::collections::BTreeMap;
-use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
@@ -12,19 +11,19 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::net::SocketType;
-use rustix::process::{Pid, Resource, Rlimit};
+use rustix::process::{Pid, Resource};
 
 use super::access::Access;
 use super::calls::Calls;
 use super::calls::special::Special;
-use super::changes::Changes;
+use super::changes::{Changes, Opening};
 use super::channel::Channel;
 use super::environment::Environment;
 use super::host::Host;
 use super::shell::Shell;
 use super::tracer::{Event, Tracer};
 use super::tree::Tree;
-use super::{CommandConfinement, Relay, Scratch, launch, scratch};
+use super::{CommandConfinement, HostSignals, Scratch, launch, scratch};
 use crate::config::{Dirs, Policy};
 use crate::sandbox::{self, SealError, SealStep, process};
 use crate::wire::command::{Ending, GrantView};
@@ -39,7 +38,7 @@ const MAX_LAST_WAIT: Duration = Duration::from_secs(5);
 struct Supervisor<'a> {
     policy: &'a Policy,
     channel: Channel,
-    relay: &'a Relay,
+    signals: &'a HostSignals,
     calls: Calls<'a>,
     /// The latest. Unless one of them goes or changes, the trees need not be stopped.
     grants: Vec<GrantView>,
@@ -71,9 +70,9 @@ pub fn start(policy: &Policy, dirs: &Dirs) -> io::Result<(Pid, OwnedFd)> {
     let channel = Channel::new(theirs)?;
     let pid = process::fork(|| {
         match prepare_for_commands(policy, dirs, &base, &channel) {
-            Ok((relay, calls, environment)) => {
+            Ok((signals, calls, environment)) => {
                 let shell = Shell::new(environment, base);
-                let _ = Supervisor::new(policy, channel, &relay, calls, shell).serve();
+                let _ = serve(policy, channel, &signals, calls, shell, None);
             }
             Err(error) => refuse_commands(channel, &error.to_string()),
         }
@@ -87,15 +86,15 @@ fn prepare_for_commands<'a>(
     dirs: &Dirs,
     base: &Path,
     channel: &Channel,
-) -> Result<(Relay, Calls<'a>, Environment), SealError> {
+) -> Result<(HostSignals, Calls<'a>, Environment), SealError> {
     // A host waits for the end of our output, and may kill grantfs's whole process group.
     process::detach(&[channel.as_fd()]).step("let go of the host's pipes")?;
     rustix::process::setsid().step("leave the session's terminal")?;
-    let relay = Relay::start().step("handle signals")?;
+    let signals = HostSignals::start().step("handle signals")?;
     let environment = Environment::find(policy, dirs).step("set up commands")?;
     let calls = calls(policy, false);
     seal(policy, dirs, &environment.confinement, base)?;
-    Ok((relay, calls, environment))
+    Ok((signals, calls, environment))
 }
 
 /// Makes this process the supervisor of `host` and of the session on `socket`. Returns the host's
@@ -105,7 +104,7 @@ pub fn supervise_host(
     commands: Environment,
     (policy, dirs): (&Policy, &Dirs),
     socket: OwnedFd,
-    relay: &Relay,
+    signals: &HostSignals,
 ) -> Result<u8, String> {
     let prepare = || -> Result<(Channel, PathBuf), SealError> {
         let channel = Channel::new(socket).step("reach the session")?;
@@ -117,9 +116,7 @@ pub fn supervise_host(
     let calls = calls(policy, true);
     let (channel, base) = prepare().map_err(|error| error.to_string())?;
     let shell = Shell::new(commands, base);
-    let mut supervisor = Supervisor::new(policy, channel, relay, calls, shell);
-    supervisor.host = Some(host);
-    supervisor.serve()
+    serve(policy, channel, signals, calls, shell, Some(host))
 }
 
 /// `widest` has all that any tree will get.
@@ -132,10 +129,7 @@ fn seal(
     scratch::remove_old_copies(dirs);
     launch::become_parent()?;
     process::ignore_signals(&launch::IGNORED).step("ignore signals")?;
-    let maximum = rustix::process::getrlimit(Resource::Nofile).maximum;
-    let current = maximum;
-    rustix::process::setrlimit(Resource::Nofile, Rlimit { current, maximum })
-        .step("raise the descriptor limit")?;
+    process::set_limit(Resource::Nofile, u64::MAX).step("raise the descriptor limit")?;
     sandbox::seal(widest.supervisor_spec(scratch_base, policy)?)
 }
 
@@ -178,48 +172,43 @@ fn exit_code(ending: &Ending) -> Result<u8, String> {
     }
 }
 
-fn with_records(
-    answer: Result<(u64, Allowance), String>,
-    records: Option<OwnedFd>,
-) -> Result<(u64, File, Allowance), String> {
+fn with_records(answer: Result<(u64, Allowance), String>, records: Option<OwnedFd>) -> Opening {
     let (number, allowance) = answer?;
     let records = records.ok_or("the supervisor has no descriptor left for the undo store")?;
     Ok((number, records.into(), allowance))
 }
 
-impl<'a> Supervisor<'a> {
-    fn new(
-        policy: &'a Policy,
-        channel: Channel,
-        relay: &'a Relay,
-        calls: Calls<'a>,
-        shell: Shell,
-    ) -> Supervisor<'a> {
-        Supervisor {
-            policy,
-            channel,
-            relay,
-            calls,
-            grants: Vec::new(),
-            shell,
-            trees: BTreeMap::new(),
-            host: None,
-            outcome: None,
-            next_tick: Instant::now(),
-            next_activity: None,
-            held_until: None,
-        }
+fn serve<'a>(
+    policy: &'a Policy,
+    channel: Channel,
+    signals: &'a HostSignals,
+    calls: Calls<'a>,
+    shell: Shell,
+    host: Option<Host>,
+) -> Result<u8, String> {
+    let mut supervisor = Supervisor {
+        policy,
+        channel,
+        signals,
+        calls,
+        grants: Vec::new(),
+        shell,
+        trees: BTreeMap::new(),
+        host,
+        outcome: None,
+        next_tick: Instant::now(),
+        next_activity: None,
+        held_until: None,
+    };
+    while supervisor.outcome.is_none() && !supervisor.channel.is_closed() {
+        supervisor.turn();
     }
+    supervisor.clear_up();
+    // Without an outcome, the session has said why it did not start.
+    supervisor.outcome.unwrap_or(Ok(1))
+}
 
-    fn serve(mut self) -> Result<u8, String> {
-        while self.outcome.is_none() && !self.channel.is_closed() {
-            self.turn();
-        }
-        self.clear_up();
-        // Without an outcome, the session has said why it did not start.
-        self.outcome.unwrap_or(Ok(1))
-    }
-
+impl Supervisor<'_> {
     fn turn(&mut self) {
         for (source, events) in self.wait() {
             match source {
@@ -254,14 +243,13 @@ impl<'a> Supervisor<'a> {
                 polled.push(PollFd::from_borrowed_fd(fd, events));
             }
         };
+        let takes_calls = !self.channel.is_full() && !self.is_held();
         for (id, tree) in &self.trees {
-            let listener = tree
-                .listener()
-                .filter(|_| !self.channel.is_full() && !self.is_held());
+            let listener = tree.listener().filter(|_| takes_calls);
             watch(Source::Listener(*id), listener, PollFlags::IN);
             watch(Source::Output(*id), tree.output_pipe(), PollFlags::IN);
         }
-        watch(Source::Signals, Some(self.relay.as_fd()), PollFlags::IN);
+        watch(Source::Signals, Some(self.signals.as_fd()), PollFlags::IN);
         let events = self.channel.events();
         let socket = (!events.is_empty()).then(|| self.channel.as_fd());
         watch(Source::Coordinator, socket, events);
@@ -282,10 +270,8 @@ impl<'a> Supervisor<'a> {
         if self.next_activity.is_some_and(|next| now < next) {
             return;
         }
-        if self
-            .next_activity
-            .is_none_or(|next| now > next + ACTIVITY_PAUSE)
-        {
+        let has_paused = |next| now > next + ACTIVITY_PAUSE;
+        if self.next_activity.is_none_or(has_paused) {
             self.held_until = Some(now + ACTIVITY_PAUSE);
         }
         self.next_activity = Some(now + ACTIVITY_PAUSE);
@@ -302,7 +288,7 @@ impl<'a> Supervisor<'a> {
             self.channel.send(&message);
         }
         for (id, tree) in &mut self.trees {
-            for denial in tree.refusals.take_unlogged(self.policy) {
+            for denial in tree.caller.refusals.take_unlogged(self.policy) {
                 self.channel.send(&FromSupervisor::Denied(*id, denial));
             }
         }
@@ -321,17 +307,12 @@ impl<'a> Supervisor<'a> {
     }
 
     fn obey(&mut self, message: ToSupervisor, descriptor: Option<OwnedFd>) {
-        let Calls {
-            access,
-            changes,
-            tracer,
-            ..
-        } = &mut self.calls;
+        let calls = &mut self.calls;
         match message {
             ToSupervisor::Grants(grants) => {
-                access.set_grants(&grants);
+                calls.access.set_grants(&grants);
                 if !self.grants.iter().all(|earlier| grants.contains(earlier)) {
-                    tracer.revoke(access);
+                    calls.tracer.revoke(&calls.access);
                 }
                 self.grants = grants;
                 self.channel.send(&FromSupervisor::Restricted);
@@ -341,7 +322,7 @@ impl<'a> Supervisor<'a> {
             ToSupervisor::Run(id, job) => self.start_command(id, job),
             ToSupervisor::Stop(id) => {
                 if let Some(tree) = self.trees.get_mut(&id) {
-                    tree.kill(Ending::Stopped, tracer);
+                    tree.kill(Ending::Stopped, &mut calls.tracer);
                 }
             }
             ToSupervisor::Read(id) => {
@@ -351,11 +332,13 @@ impl<'a> Supervisor<'a> {
                 }
             }
             ToSupervisor::Opened(id, answer) => {
-                changes.opened(id, with_records(answer, descriptor))
+                calls.changes.opened(id, with_records(answer, descriptor))
             }
-            ToSupervisor::Approval(id, question, answer) => changes.approved(id, question, answer),
-            ToSupervisor::Counted(id, answer) => changes.counted(id, answer),
-            ToSupervisor::Suspended(reason) => access.suspend(reason),
+            ToSupervisor::Approval(id, question, answer) => {
+                calls.changes.approved(id, question, answer)
+            }
+            ToSupervisor::Counted(id, answer) => calls.changes.counted(id, answer),
+            ToSupervisor::Suspended(reason) => calls.access.suspension = reason,
             ToSupervisor::Walked => self.held_until = None,
         }
     }
@@ -393,7 +376,7 @@ impl<'a> Supervisor<'a> {
     }
 
     fn take_signal(&mut self) {
-        if let Some(signal) = self.relay.take_signal() {
+        if let Some(signal) = self.signals.take_signal() {
             self.calls.tracer.signal(HOST, signal);
         }
         self.follow_trees();
@@ -408,7 +391,7 @@ impl<'a> Supervisor<'a> {
                         tree.leader_ended(ending, &mut self.calls.tracer);
                     }
                 }
-                Event::Stopped(HOST) => self.relay.report_stop(),
+                Event::Stopped(HOST) => self.signals.report_stop(),
                 Event::Stopped(_) => {}
                 Event::Empty(id) => self.finish(id),
             }
@@ -452,9 +435,7 @@ impl<'a> Supervisor<'a> {
             tree.interrupt_signalled(&mut self.calls);
             tree.retry_parked(&mut self.calls);
         }
-        if self.calls.changes.is_busy() {
-            self.calls.changes.tick();
-        }
+        self.calls.changes.tick();
     }
 
     /// Ends every tree and its change, and removes what they left outside the grants.

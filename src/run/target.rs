@@ -5,8 +5,9 @@ use std::os::fd::OwnedFd;
 use rustix::io::Errno;
 
 use super::advice::Refusal;
+use super::handle::with_meta;
 use crate::policy::AbsPath;
-use crate::wire::Meta;
+use crate::wire::{Kind, Meta};
 
 /// A real path, held by `O_PATH` descriptors so that it cannot be swapped.
 pub struct Target {
@@ -19,6 +20,19 @@ pub struct Target {
 }
 
 impl Target {
+    /// For a file whose folder is not needed.
+    pub fn of(handle: OwnedFd, path: AbsPath) -> Result<Target, Errno> {
+        Ok(Target {
+            path,
+            parent: None,
+            found: Some(with_meta(handle)?),
+        })
+    }
+
+    pub fn kind(&self) -> Option<Kind> {
+        self.meta().map(|meta| meta.kind)
+    }
+
     pub fn meta(&self) -> Option<&Meta> {
         self.found.as_ref().map(|(_, meta)| meta)
     }
@@ -36,5 +50,11 @@ pub enum Stop {
 impl From<Errno> for Stop {
     fn from(errno: Errno) -> Stop {
         Stop::Failed(errno)
+    }
+}
+
+impl From<Refusal> for Stop {
+    fn from(refusal: Refusal) -> Stop {
+        Stop::Refused(Errno::ACCESS, refusal)
     }
 }

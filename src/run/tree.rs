@@ -3,15 +3,16 @@
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::rc::Rc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::event::PollFlags;
 
 use super::CommandConfinement;
 use super::advice::Refusals;
 use super::calls::{Caller, Calls, LastAnswers};
+use super::handle::is_ready;
 use super::launch::Child;
-use super::notify::{Answer, Call, Listener};
+use super::notify::{Answer, Call};
 use super::output::Capture;
 use super::tracer::Tracer;
 use crate::config::Policy;
@@ -22,18 +23,12 @@ use crate::wire::supervisor::{Finished, Output, TreeId};
 const MAX_LAST_READS: usize = 256;
 
 pub struct Tree {
-    id: TreeId,
-    confinement: Rc<CommandConfinement>,
-    listener: Listener,
+    pub(super) caller: Caller,
     /// Until its last process has exited.
     has_callers: bool,
     parked: Vec<Call>,
-    last_answers: LastAnswers,
-    has_opened_fifo: bool,
-    pub refusals: Refusals,
     /// A host prints to the user's own streams.
-    capture: Option<Capture>,
-    is_printing: bool,
+    pub(super) capture: Option<Capture>,
     pub deadline: Option<Instant>,
     /// Whether its other processes may live on after the first.
     pub is_background: bool,
@@ -57,17 +52,19 @@ impl Tree {
             )));
         }
         let listener = child.release()?;
-        Ok(Tree {
-            id,
-            confinement,
+        let caller = Caller {
+            tree: id,
             listener: listener.ok_or_else(|| io::Error::other("it has no listener"))?,
-            has_callers: true,
-            parked: Vec::new(),
+            confinement,
+            refusals: Refusals::default(),
             last_answers: LastAnswers::default(),
             has_opened_fifo: false,
-            refusals: Refusals::default(),
+        };
+        Ok(Tree {
+            caller,
+            has_callers: true,
+            parked: Vec::new(),
             capture: None,
-            is_printing: false,
             deadline: None,
             is_background: false,
             ending: None,
@@ -75,18 +72,13 @@ impl Tree {
         })
     }
 
-    pub fn keep_output(&mut self, capture: Capture) {
-        self.capture = Some(capture);
-        self.is_printing = true;
-    }
-
     /// Readable when a call is waiting.
     pub fn listener(&self) -> Option<BorrowedFd<'_>> {
-        (self.has_callers && !self.is_killed).then(|| self.listener.as_fd())
+        (self.has_callers && !self.is_killed).then(|| self.caller.listener.as_fd())
     }
 
     pub fn output_pipe(&self) -> Option<BorrowedFd<'_>> {
-        let capture = self.capture.as_ref().filter(|_| self.is_printing)?;
+        let capture = self.capture.as_ref().filter(|it| !it.has_ended)?;
         Some(capture.pipe.as_fd())
     }
 
@@ -94,25 +86,13 @@ impl Tree {
     pub fn answer_next(&mut self, events: PollFlags, calls: &mut Calls) {
         if !events.contains(PollFlags::IN) {
             self.has_callers = false;
-        } else if let Some(call) = self.listener.receive() {
+        } else if let Some(call) = self.caller.listener.receive() {
             calls.tracer.note_call(&call);
-            self.answer(call, calls);
+            self.parked.extend(calls.answer(&mut self.caller, call));
         }
-        if std::mem::take(&mut self.has_opened_fifo) {
+        if std::mem::take(&mut self.caller.has_opened_fifo) {
             self.retry_parked(calls);
         }
-    }
-
-    fn answer(&mut self, call: Call, calls: &mut Calls) {
-        let caller = Caller {
-            tree: self.id,
-            listener: &self.listener,
-            confinement: &self.confinement,
-            refusals: &mut self.refusals,
-            last_answers: &mut self.last_answers,
-            has_opened_fifo: &mut self.has_opened_fifo,
-        };
-        self.parked.extend(calls.answer(caller, call));
     }
 
     /// Tries each parked call afresh, unless its caller has gone or has a signal to handle.
@@ -121,12 +101,12 @@ impl Tree {
             return;
         }
         for call in std::mem::take(&mut self.parked) {
-            if !self.is_killed && self.listener.is_waiting(&call) {
-                self.answer(call, calls);
+            if !self.is_killed && self.caller.listener.is_waiting(&call) {
+                self.parked.extend(calls.answer(&mut self.caller, call));
             }
         }
         if self.parked.is_empty() {
-            calls.changes.withdraw(self.id);
+            calls.changes.withdraw(self.caller.tree);
         }
     }
 
@@ -136,20 +116,23 @@ impl Tree {
         let signalled = Vec::from_iter(self.parked.extract_if(.., has_signal));
         for call in &signalled {
             let errno = calls.tracer.interrupt(call.thread);
-            self.listener.answer(call, Answer::Done(Err(errno)));
+            self.caller.listener.answer(call, Answer::Done(Err(errno)));
         }
         if !signalled.is_empty() && self.parked.is_empty() {
-            calls.changes.withdraw(self.id);
+            calls.changes.withdraw(self.caller.tree);
         }
     }
 
     /// Call it when the pipe is readable.
     pub fn read_output(&mut self) {
-        self.is_printing = self.capture.as_mut().is_some_and(Capture::read);
+        if let Some(capture) = &mut self.capture {
+            capture.has_ended = !capture.read();
+        }
     }
 
     /// What it has printed and been refused since the last call.
     pub fn take_output(&mut self, policy: &Policy) -> Output {
+        let is_readable = |pipe: BorrowedFd| is_ready(pipe, PollFlags::IN, Duration::ZERO);
         for _ in 0..MAX_LAST_READS {
             if !self.output_pipe().is_some_and(is_readable) {
                 break;
@@ -158,7 +141,7 @@ impl Tree {
         }
         let mut output = self.capture.as_mut().map(Capture::take).unwrap_or_default();
         let text = [&*output.start, &*output.end].join("\n");
-        output.advice = self.refusals.take_advice(policy, &text);
+        output.advice = self.caller.refusals.take_advice(policy, &text);
         output
     }
 
@@ -169,8 +152,7 @@ impl Tree {
         }
         self.is_killed = true;
         self.ending = Some(reason);
-        self.deadline = None;
-        tracer.kill(self.id);
+        tracer.kill(self.caller.tree);
     }
 
     pub fn leader_ended(&mut self, ending: Ending, tracer: &mut Tracer) {
@@ -188,9 +170,4 @@ impl Tree {
             ending: self.ending.unwrap_or(Ending::Stopped),
         }
     }
-}
-
-fn is_readable(pipe: BorrowedFd) -> bool {
-    let mut polled = [PollFd::from_borrowed_fd(pipe, PollFlags::IN)];
-    rustix::event::poll(&mut polled, Some(&Timespec::default())) == Ok(1)
 }

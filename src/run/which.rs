@@ -18,14 +18,11 @@ fn search_path() -> Vec<PathBuf> {
 }
 
 pub fn which(name: &OsStr) -> Option<PathBuf> {
-    let found = match name.as_encoded_bytes().contains(&b'/') {
-        true => Some(PathBuf::from(name)).filter(|path| is_executable(path)),
-        false => search_path()
-            .iter()
-            .map(|folder| folder.join(name))
-            .find(|path| is_executable(path)),
+    let places = match name.as_encoded_bytes().contains(&b'/') {
+        true => vec![PathBuf::from(name)],
+        false => Vec::from_iter(search_path().iter().map(|folder| folder.join(name))),
     };
-    let found = std::path::absolute(found?).ok()?;
+    let found = std::path::absolute(places.iter().find(|path| is_executable(path))?).ok()?;
     Some(behind_pyenv_shim(&found).unwrap_or(found))
 }
 
@@ -50,21 +47,12 @@ fn chosen_versions(root: &Path) -> Vec<String> {
         return versions.split(':').map(String::from).collect();
     }
     let working = std::env::current_dir().unwrap_or_default();
-    let local = working
-        .ancestors()
-        .map(|above| above.join(".python-version"));
-    let file = local
-        .chain([root.join("version")])
-        .find(|file| file.is_file());
-    let text = file.and_then(|file| std::fs::read_to_string(file).ok());
-    let text = text.unwrap_or_default();
-    let words = text
-        .lines()
-        .filter_map(|line| line.split_whitespace().next());
-    words
-        .filter(|word| !word.starts_with('#'))
-        .map(String::from)
-        .collect()
+    let local = working.ancestors().map(|it| it.join(".python-version"));
+    let file = local.chain([root.join("version")]).find(|it| it.is_file());
+    let text = std::fs::read_to_string(file.unwrap_or_default()).unwrap_or_default();
+    let words = text.lines().filter_map(|it| it.split_whitespace().next());
+    let versions = words.filter(|word| !word.starts_with('#'));
+    versions.map(String::from).collect()
 }
 
 /// Where to look, in order. `None` unless each version is installed under exactly that name.
@@ -72,11 +60,8 @@ fn folders_of(versions: &[String], root: &Path) -> Option<Vec<PathBuf>> {
     let mut folders = Vec::new();
     for version in versions.iter().map(String::as_str).chain([SYSTEM]) {
         if version == SYSTEM {
-            folders.extend(
-                search_path()
-                    .into_iter()
-                    .filter(|it| !it.ends_with("shims")),
-            );
+            let users = search_path().into_iter();
+            folders.extend(users.filter(|it| !it.ends_with("shims")));
             continue;
         }
         // An agent can write the project's `.python-version`.

@@ -1,7 +1,5 @@
 //! Puts each refusal in words that name the cause and the way out.
 
-use rustix::io::Errno;
-
 use super::Use;
 use crate::config::Policy;
 use crate::credentials::MAX_BYTES;
@@ -15,7 +13,12 @@ use crate::util::escape::Escaped;
 use crate::wire::Kind;
 
 pub fn refused(path: &AbsPath, words: String) -> Stop {
-    Stop::Refused(Errno::ACCESS, Refusal::Explained(path.clone(), words))
+    Refusal::Explained(path.clone(), words).into()
+}
+
+/// `rest` follows the path in the sentence.
+pub fn off_limits(path: &AbsPath, rest: &str) -> Stop {
+    refused(path, format!("{path} {rest}"))
 }
 
 /// `called` is the path that the call named. The objection may be to something in it.
@@ -23,14 +26,8 @@ pub fn objection(policy: &Policy, objection: Objection, called: &AbsPath) -> Sto
     match objection {
         Objection::Failed(errno) => Stop::Failed(errno),
         Objection::Unblanks(path) => credential(policy, &path),
-        Objection::Matcher(path) => refused(
-            &path,
-            format!("{path} is off limits: a built-in pattern applies"),
-        ),
-        Objection::ShortName => refused(
-            called,
-            format!("{called} goes by a short name; use the full one"),
-        ),
+        Objection::Matcher(path) => off_limits(&path, "is off limits: a built-in pattern applies"),
+        Objection::ShortName => off_limits(called, "goes by a short name; use the full one"),
         Objection::Policy(path, ops, reason) => match *reason {
             Reason::NotGranted => not_granted(policy, &path, ops),
             Reason::Rule(Rule::Protect(Matched::Builtin(".git"))) => {
@@ -52,9 +49,8 @@ pub fn objection(policy: &Policy, objection: Objection, called: &AbsPath) -> Sto
 
 /// The operation that a use needs.
 pub fn needed(target: &Target, wanted: Use) -> Ops {
-    let kind = target.found.as_ref().map(|(_, meta)| meta.kind);
     match wanted {
-        Use::Read if kind == Some(Kind::Folder) => Ops::LIST,
+        Use::Read if target.kind() == Some(Kind::Folder) => Ops::LIST,
         Use::Read | Use::Execute => Ops::READ,
         Use::Watch => Ops::WATCH,
         Use::Write | Use::SetAttributes => Ops::WRITE,
@@ -66,17 +62,16 @@ pub fn needed(target: &Target, wanted: Use) -> Ops {
 /// For a path of the policy.
 pub fn not_granted(policy: &Policy, path: &AbsPath, ops: Ops) -> Stop {
     let way_out = if policy.forbidden.intersects(ops) {
-        "the profile, the system's policy or --read-only forbids it".to_owned()
+        "the profile, the system's policy or --read-only forbids it"
     } else if policy.approved_at(path).intersects(ops) {
         "access was revoked or has expired, or it is another name of a guarded file; the user can \
          check with `grantfs why`"
-            .to_owned()
     } else if policy.askable_at(path).intersects(ops) {
-        "ask the user for it with request_access".to_owned()
+        "ask the user for it with request_access"
     } else if ops.intersects(Ops::CHANGE) {
-        "the user can allow that with --write".to_owned()
+        "the user can allow that with --write"
     } else {
-        "the user can allow that with --read".to_owned()
+        "the user can allow that with --read"
     };
     refused(path, format!("{path} is not granted for {ops}; {way_out}"))
 }
@@ -110,21 +105,6 @@ pub fn hard_link(path: &AbsPath) -> Stop {
     refused(path, words)
 }
 
-pub fn replaced(folder: &AbsPath) -> Stop {
-    let words = format!(
-        "{folder} is no longer the folder that was granted; the user must start a new session"
-    );
-    refused(folder, words)
-}
-
-pub fn device(path: &AbsPath) -> Stop {
-    refused(path, format!("{path} is a device, which no grant opens"))
-}
-
-pub fn own_files(path: &AbsPath) -> Stop {
-    refused(path, Reason::Rule(Rule::OwnFiles).explain(path))
-}
-
 /// Files of variables, which loaders open if they exist, and in which `#` starts a comment.
 fn holds_variables(name: &[u8]) -> bool {
     let name = fold(name);
@@ -140,7 +120,7 @@ pub fn comment_for(objection: &Objection, target: &Target) -> Option<String> {
     let Reason::Rule(rule @ (Rule::Deny(_) | Rule::Linked(..))) = &**reason else {
         return None;
     };
-    let is_file = target.found.as_ref()?.1.kind == Kind::File;
+    let is_file = target.kind()? == Kind::File;
     let link_name = match rule {
         Rule::Linked(link, _) => link.name(),
         _ => b"",

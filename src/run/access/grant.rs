@@ -1,20 +1,20 @@
 //! One path of a live grant, and what a tree may do there. The gate's judge decides.
 
 use std::fs::File;
-use std::io::{self, Read, Seek, Write};
+use std::io::{Read, Seek, Write};
 use std::os::fd::{AsFd, OwnedFd};
 
 use rustix::fs::{AtFlags, FileType, MemfdFlags};
 use rustix::io::Errno;
 
-use super::{Allowed, Use, explain, meta_at};
+use super::{Allowed, Use, explain};
 use crate::config::Policy;
 use crate::credentials;
 use crate::gate::{Disk, Judge, Objection, Op};
 use crate::policy::{AbsPath, Coverage, FileKind, Operation, Ops, RelPath};
-use crate::run::folder::open_real;
+use crate::run::handle::{describe, errno_of, look, open_real, type_of};
 use crate::run::target::{Stop, Target};
-use crate::sandbox::pinned::{How, describe, open_unpinned};
+use crate::sandbox::pinned::{How, open_unpinned};
 use crate::wire::command::GrantView;
 use crate::wire::{Identity, Kind, Meta};
 
@@ -39,28 +39,14 @@ struct Scene<'a> {
     arriving: FileKind,
 }
 
-fn in_memory(bytes: &[u8]) -> Result<File, Errno> {
+fn in_memory(bytes: impl AsRef<[u8]>) -> Result<File, Errno> {
     let mut file = File::from(rustix::fs::memfd_create("grantfs", MemfdFlags::CLOEXEC)?);
-    let written = file.write_all(bytes).and_then(|()| file.rewind());
+    let written = file.write_all(bytes.as_ref()).and_then(|()| file.rewind());
     written.map(|()| file).map_err(errno_of)
 }
 
-fn errno_of(error: io::Error) -> Errno {
-    Errno::from_io_error(&error).unwrap_or(Errno::IO)
-}
-
-fn is_device(target: &Target) -> bool {
-    let Some((
-        handle,
-        Meta {
-            kind: Kind::Other, ..
-        },
-    )) = &target.found
-    else {
-        return false;
-    };
-    let kind = rustix::fs::fstat(handle).map(|stat| FileType::from_raw_mode(stat.st_mode));
-    !matches!(kind, Ok(FileType::Fifo | FileType::Socket))
+fn is_device((handle, meta): &(OwnedFd, Meta)) -> bool {
+    meta.kind == Kind::Other && !matches!(type_of(handle), Ok(FileType::Fifo | FileType::Socket))
 }
 
 impl Disk for Scene<'_> {
@@ -137,7 +123,7 @@ impl<'a> Grant<'a> {
         let folder = open_real(&folder_path).ok()?;
         Some(Grant {
             judge: Judge::for_tree(&policy.rules, coverage.clone(), policy.restrictions()),
-            identity: describe(folder.as_fd(), c"").ok()?.identity,
+            identity: describe(&folder).ok()?.identity,
             way: coverage.path.relative_to(&folder_path)?,
             coverage,
             policy,
@@ -152,11 +138,14 @@ impl<'a> Grant<'a> {
 
     /// The target's path in the grant, if nothing but the judge stands in the way.
     fn enter(&self, target: &Target) -> Result<RelPath, Stop> {
-        if meta_at(&self.folder_path).map(|meta| meta.identity) != Ok(self.identity) {
-            return Err(explain::replaced(&self.folder_path));
+        if look(&self.folder_path).map(|meta| meta.identity) != Ok(self.identity) {
+            let words =
+                "is no longer the folder that was granted; the user must start a new session";
+            return Err(explain::off_limits(&self.folder_path, words));
         }
-        if is_device(target) {
-            return Err(explain::device(&target.path));
+        if target.found.as_ref().is_some_and(is_device) {
+            let words = "is a device, which no grant opens";
+            return Err(explain::off_limits(&target.path, words));
         }
         let inside = target.path.relative_to(&self.coverage.path);
         inside.ok_or(Stop::Failed(Errno::ACCESS))
@@ -166,7 +155,7 @@ impl<'a> Grant<'a> {
         Scene {
             grant: self,
             path,
-            found: target.found.as_ref().map(|(_, meta)| meta.kind),
+            found: target.kind(),
             arriving: arriving.into(),
         }
     }
@@ -178,14 +167,12 @@ impl<'a> Grant<'a> {
         };
         let scene = self.scene(path, target, arriving);
         let kind = scene.found.map_or(FileKind::Unknown, FileKind::from);
-        let look = |ops| {
-            self.judge.ask(path, kind, Operation::Use(ops))?;
-            self.judge.check_spelling(&scene, path)
-        };
         let op = match wanted {
-            Use::Read if kind == FileKind::Folder => return look(Ops::LIST),
-            Use::Read | Use::Execute => return look(Ops::READ),
-            Use::Watch => return look(Ops::WATCH),
+            Use::Read | Use::Execute | Use::Watch => {
+                let ops = explain::needed(target, wanted);
+                self.judge.ask(path, kind, Operation::Use(ops))?;
+                return self.judge.check_spelling(&scene, path);
+            }
             Use::Write => Op::Update,
             Use::SetAttributes => Op::SetMode,
             Use::Create(Kind::Folder) => Op::MakeFolder,
@@ -210,7 +197,7 @@ impl<'a> Grant<'a> {
         }
         let file = self.open(path, How::Read)?;
         // Another file has taken its name, so nothing is known of this one.
-        if describe(file.as_fd(), c"")?.identity != meta.identity {
+        if describe(&file)?.identity != meta.identity {
             return Err(Errno::STALE.into());
         }
         match blanked(file) {
@@ -235,10 +222,6 @@ impl<'a> Grant<'a> {
         }
     }
 
-    fn refusal(&self, objection: Objection, target: &Target) -> Stop {
-        explain::objection(self.policy, objection, &target.path)
-    }
-
     fn allowed(&self) -> Allowed {
         Allowed::Granted(self.coverage.path.clone())
     }
@@ -247,11 +230,11 @@ impl<'a> Grant<'a> {
         let path = self.enter(target)?;
         if let Err(objection) = self.rule_on(&path, target, wanted) {
             let comment = explain::comment_for(&objection, target).filter(|_| wanted == Use::Read);
-            return match (comment, self.refusal(objection, target)) {
-                (Some(comment), Stop::Refused(_, refusal)) => Ok(Allowed::Instead(
-                    in_memory(comment.as_bytes())?,
-                    Some(refusal),
-                )),
+            let stop = explain::objection(self.policy, objection, &target.path);
+            return match (comment, stop) {
+                (Some(comment), Stop::Refused(_, refusal)) => {
+                    Ok(Allowed::Instead(in_memory(comment)?, Some(refusal)))
+                }
                 (_, stop) => Err(stop),
             };
         }
@@ -262,7 +245,7 @@ impl<'a> Grant<'a> {
             Use::Watch | Use::Create(_) => {}
             Use::Read => {
                 if let Some(shown) = self.blanked(&path, target)? {
-                    return Ok(Allowed::Instead(in_memory(&shown)?, None));
+                    return Ok(Allowed::Instead(in_memory(shown)?, None));
                 }
             }
             _ => self.check_changeable(&path, target)?,
@@ -275,7 +258,7 @@ impl<'a> Grant<'a> {
         let paths = [self.enter(from)?, self.enter(to)?];
         let scene = self.scene(&paths[0], from, Kind::File);
         let ruling = self.judge.rule_on(&scene, Op::Move, &paths);
-        ruling.map_err(|objection| self.refusal(objection, from))?;
+        ruling.map_err(|objection| explain::objection(self.policy, objection, &from.path))?;
         self.check_links(from)?;
         self.check_changeable(&paths[0], from)?;
         match to.found {
@@ -286,7 +269,7 @@ impl<'a> Grant<'a> {
 
     /// The grant covers both names. A new name would let the file be changed, so the old one must.
     pub fn check_link(&self, from: &Target, to: &Target) -> Result<Allowed, Stop> {
-        let kind = from.found.as_ref().ok_or(Errno::NOENT)?.1.kind;
+        let kind = from.kind().ok_or(Errno::NOENT)?;
         self.check(from, Use::SetAttributes)?;
         if self.policy.settings.refuse_hard_links {
             return Err(explain::hard_link(&to.path));

@@ -9,18 +9,17 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::fs::File;
 
-use rustix::fs::{AtFlags, CWD, StatxFlags};
 use rustix::io::Errno;
 
 use super::advice::Refusal;
+use super::handle::look;
 use super::target::{Stop, Target};
 use super::{CommandConfinement, SHARED};
 use crate::config::Policy;
 use crate::policy::path::beneath;
-use crate::policy::{AbsPath, Ops};
-use crate::sandbox::pinned::meta_of;
+use crate::policy::{AbsPath, Ops, Reason, Rule};
 use crate::wire::command::GrantView;
-use crate::wire::{Identity, Kind, Meta};
+use crate::wire::{Identity, Kind};
 use grant::Grant;
 use outside::Readable;
 use temp::SharedTemp;
@@ -64,7 +63,8 @@ pub struct Access<'a> {
     flagged: Vec<Grant<'a>>,
     readable: Readable<'a>,
     temp: SharedTemp,
-    suspension: Option<String>,
+    /// With a reason, every call in a grant is refused.
+    pub suspension: Option<String>,
     /// What the user has closed, where the coordinator last saw it.
     closed: Vec<(AbsPath, Identity)>,
     /// Where trees have put watches, by inode and then device. `/proc` names a watch's inode, but
@@ -72,15 +72,8 @@ pub struct Access<'a> {
     watched: HashMap<u64, HashMap<u64, AbsPath>>,
 }
 
-/// Follows no link at the end.
-fn meta_at(path: &AbsPath) -> Result<Meta, Errno> {
-    let wanted = StatxFlags::BASIC_STATS | StatxFlags::BTIME;
-    let stat = rustix::fs::statx(CWD, path.as_path(), AtFlags::SYMLINK_NOFOLLOW, wanted)?;
-    Ok(meta_of(&stat))
-}
-
 fn is_at(path: &AbsPath, identity: Identity) -> bool {
-    meta_at(path).is_ok_and(|meta| meta.identity == identity)
+    look(path).is_ok_and(|meta| meta.identity == identity)
 }
 
 /// Scratch space, a host's home, and `--command-write`. Those folders themselves must stay.
@@ -121,9 +114,7 @@ impl<'a> Access<'a> {
             policy,
             grants: Vec::new(),
             earlier: Vec::new(),
-            flagged: flagged
-                .filter_map(|path| Grant::to_read(policy, path))
-                .collect(),
+            flagged: Vec::from_iter(flagged.filter_map(|path| Grant::to_read(policy, path))),
             readable: Readable::new(policy),
             temp: SharedTemp::new(&SHARED),
             suspension: None,
@@ -133,10 +124,7 @@ impl<'a> Access<'a> {
     }
 
     pub fn set_grants(&mut self, grants: &[GrantView]) {
-        let live = grants
-            .iter()
-            .filter_map(|view| Grant::new(self.policy, view));
-        let mut live = Vec::from_iter(live);
+        let mut live = Vec::from_iter(grants.iter().filter_map(|it| Grant::new(self.policy, it)));
         live.sort_by_key(|grant| Reverse(grant.coverage.path.bytes().len()));
         self.earlier = std::mem::replace(&mut self.grants, live);
         let closed = grants.first().into_iter().flat_map(|view| &view.closed);
@@ -182,11 +170,6 @@ impl<'a> Access<'a> {
         Ok(())
     }
 
-    /// With a reason, every call in a grant is refused.
-    pub fn suspend(&mut self, reason: Option<String>) {
-        self.suspension = reason;
-    }
-
     fn covering(&self, path: &AbsPath) -> impl Iterator<Item = &Grant<'a>> {
         self.grants
             .iter()
@@ -222,14 +205,15 @@ impl<'a> Access<'a> {
             return self.check_in_policy(target, wanted);
         }
         if self.policy.own.iter().any(|own| own.covers_loosely(path)) {
-            return Err(explain::own_files(path));
+            return Err(explain::refused(
+                path,
+                Reason::Rule(Rule::OwnFiles).explain(path),
+            ));
         }
         // What leads to grantfs's folders or the policy's is never the session's own, even if new.
         let leads_to = |kept: &AbsPath| path.covers_loosely(kept);
-        let named = self.policy.entries.iter().chain(&self.policy.missing);
-        let mut kept = named.map(|entry| &entry.path).chain(&self.policy.own);
         if let Some(folder) = self.temp.folder_of(path)
-            && (folder == path || !kept.any(leads_to))
+            && (folder == path || !outside::private(self.policy).any(leads_to))
         {
             self.temp.check(folder, target, wanted)?;
             return Ok(Allowed::Unrecorded);
@@ -238,7 +222,7 @@ impl<'a> Access<'a> {
             true => Refusal::Write(path.clone()),
             false => Refusal::Read(path.clone()),
         };
-        Err(Stop::Refused(Errno::ACCESS, refusal))
+        Err(refusal.into())
     }
 
     fn check_in_policy(&self, target: &Target, wanted: Use) -> Result<Allowed, Stop> {
@@ -284,7 +268,7 @@ impl<'a> Access<'a> {
         from: &Target,
         to: &Target,
     ) -> Result<Allowed, Stop> {
-        let kind = from.found.as_ref().ok_or(Errno::NOENT)?.1.kind;
+        let kind = from.kind().ok_or(Errno::NOENT)?;
         let paths = [&from.path, &to.path];
         if let Some(answer) = self.ask_common(tree, paths, |grant| grant.check_rename(from, to)) {
             return answer;
@@ -306,7 +290,7 @@ impl<'a> Access<'a> {
         from: &Target,
         to: &Target,
     ) -> Result<Allowed, Stop> {
-        let kind = from.found.as_ref().ok_or(Errno::NOENT)?.1.kind;
+        let kind = from.kind().ok_or(Errno::NOENT)?;
         // Like running a file, linking it needs its real contents.
         self.check(tree, from, Use::Execute)?;
         let arriving = self.check(tree, to, Use::Create(kind))?;

@@ -7,12 +7,13 @@ use crate::config::{Policy, dirs};
 use crate::policy::AbsPath;
 use crate::policy::path::beneath;
 use crate::run::CommandConfinement;
+use crate::run::server::confinement::system;
 use crate::sandbox::profile::{COMMAND, SERVER, Tags};
 
 pub struct Readable<'a> {
     policy: &'a Policy,
-    /// Without links.
-    system: Vec<AbsPath>,
+    /// The system's folders, without links.
+    tops: Vec<AbsPath>,
     home: Option<AbsPath>,
 }
 
@@ -21,29 +22,24 @@ pub fn bytes(path: &Path) -> &[u8] {
     bytes.strip_suffix(b"/").unwrap_or(bytes)
 }
 
+/// The policy's paths, and grantfs's own.
+pub fn private(policy: &Policy) -> impl Iterator<Item = &AbsPath> {
+    let entries = policy.entries.iter().chain(&policy.missing);
+    entries.map(|entry| &entry.path).chain(&policy.own)
+}
+
 impl<'a> Readable<'a> {
     pub fn new(policy: &'a Policy) -> Readable<'a> {
-        let mut system = Vec::<AbsPath>::new();
-        for rule in SERVER.landlock.iter().chain(COMMAND.landlock) {
-            if !rule.when.holds(Tags::COMMAND | Tags::NET) {
-                continue;
-            }
-            for path in rule.paths {
-                let Ok(real) = Path::new(path).canonicalize() else {
-                    continue;
-                };
-                let real = AbsPath::from_path(&real);
-                if !system.iter().any(|known| known.covers(&real)) {
-                    system.push(real);
-                }
+        let tags = Tags::COMMAND | Tags::NET;
+        let mut tops = Vec::<AbsPath>::new();
+        for (real, _) in [system(&SERVER, tags, &[]), system(&COMMAND, tags, &[])].concat() {
+            let real = AbsPath::from_path(&real);
+            if !tops.iter().any(|known| known.covers(&real)) {
+                tops.push(real);
             }
         }
         let home = policy.home.as_ref().map(|home| dirs::real(home.as_path()));
-        Readable {
-            policy,
-            system,
-            home,
-        }
+        Readable { policy, tops, home }
     }
 
     /// Whether `top` holds `path`, with no folder of the policy or of grantfs between them.
@@ -51,8 +47,7 @@ impl<'a> Readable<'a> {
         if beneath(top, path.bytes()).is_none() {
             return false;
         }
-        let entries = self.policy.entries.iter().chain(&self.policy.missing);
-        let mut private = entries.map(|entry| &entry.path).chain(&self.policy.own);
+        let mut private = private(self.policy);
         !private.any(|kept| beneath(top, kept.bytes()).is_some() && kept.covers_loosely(path))
     }
 
@@ -61,7 +56,7 @@ impl<'a> Readable<'a> {
             let home = self.home.as_ref();
             home.is_some_and(|home| top.strictly_covers(home) && home.covers(path))
         };
-        let mut tops = self.system.iter();
+        let mut tops = self.tops.iter();
         tops.any(|top| self.opens(top.bytes(), path) && !is_in_home(top))
     }
 

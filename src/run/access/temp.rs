@@ -5,13 +5,14 @@ use std::path::Path;
 
 use rustix::io::Errno;
 
+use super::Use;
 use super::explain::refused;
-use super::{Use, meta_at};
 use crate::config::dirs;
 use crate::policy::AbsPath;
 use crate::policy::path::{components, fold};
 use crate::run::advice::Refusal;
-use crate::run::scratch::remove_tree;
+use crate::run::folder::remove_tree;
+use crate::run::handle::look;
 use crate::run::target::{Stop, Target};
 use crate::wire::{Identity, Meta, Time};
 
@@ -40,7 +41,7 @@ fn mark(meta: &Meta) -> Mark {
 }
 
 fn is_unchanged(entry: &AbsPath, known: &Mark) -> bool {
-    meta_at(entry).is_ok_and(|meta| mark(&meta) == *known)
+    look(entry).is_ok_and(|meta| mark(&meta) == *known)
 }
 
 impl SharedTemp {
@@ -60,10 +61,7 @@ impl SharedTemp {
     pub fn check(&self, folder: &AbsPath, target: &Target, wanted: Use) -> Result<(), Stop> {
         let path = &target.path;
         let Some(name) = components(&path.bytes()[folder.bytes().len()..]).next() else {
-            return Err(Stop::Refused(
-                Errno::ACCESS,
-                Refusal::SharedFolder(path.clone()),
-            ));
+            return Err(Refusal::SharedFolder(path.clone()).into());
         };
         let entry = folder.join(name);
         let is_entry = entry == *path;
@@ -77,10 +75,8 @@ impl SharedTemp {
         };
         match (is_ours, wanted.changes()) {
             (true, _) => Ok(()),
-            (false, false) => Err(Stop::Refused(Errno::ACCESS, Refusal::Read(path.clone()))),
-            (false, true) if !is_entry => {
-                Err(Stop::Refused(Errno::ACCESS, Refusal::Write(path.clone())))
-            }
+            (false, false) => Err(Refusal::Read(path.clone()).into()),
+            (false, true) if !is_entry => Err(Refusal::Write(path.clone()).into()),
             (false, true) => {
                 let words = format!(
                     "it could not change {path}, since this session did not make it; use \
@@ -93,10 +89,8 @@ impl SharedTemp {
 
     fn check_new(&self, path: &AbsPath) -> Result<(), Stop> {
         let name = fold(path.name());
-        if MEETING_PLACES
-            .iter()
-            .any(|start| name.starts_with(start.as_bytes()))
-        {
+        let starts_with = |start: &&str| name.starts_with(start.as_bytes());
+        if MEETING_PLACES.iter().any(starts_with) {
             let words = format!(
                 "it could not make {path}, since the user's programs meet under such names; use \
                  another name or $TMPDIR"
@@ -110,10 +104,8 @@ impl SharedTemp {
                 "it has made {MAX_ENTRIES} entries directly in {folder} and its like; remove some, \
                  or use a folder there or $TMPDIR"
             );
-            return Err(Stop::Refused(
-                Errno::NOSPC,
-                Refusal::Explained(folder, words),
-            ));
+            let refusal = Refusal::Explained(folder, words);
+            return Err(Stop::Refused(Errno::NOSPC, refusal));
         }
         Ok(())
     }
@@ -126,7 +118,7 @@ impl SharedTemp {
             self.made.retain(|entry, known| is_unchanged(entry, known));
             self.next_sweep = (2 * self.made.len()).clamp(FIRST_SWEEP, MAX_ENTRIES);
         }
-        if let Ok(meta) = meta_at(path) {
+        if let Ok(meta) = look(path) {
             self.made.insert(path.clone(), mark(&meta));
         }
     }

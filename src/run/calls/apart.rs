@@ -9,13 +9,10 @@ use std::os::fd::{AsFd, OwnedFd};
 use rustix::fs::{AtFlags, Gid, Mode, OFlags, SeekFrom, Timespec, Timestamps, XattrFlags, seek};
 use rustix::io::Errno;
 
-use super::handle::{file_mode, reopen};
-use super::resolve::own_name;
 use crate::policy::path::temp_name;
-use crate::run::folder::open_real;
+use crate::run::handle::{errno_of, file_mode, open_entry, open_real, own_name, reopen, type_of};
 use crate::run::target::Target;
 use crate::sandbox::lease;
-use crate::sandbox::pinned::describe;
 use crate::wire::{Kind, Meta, Time};
 
 const MAX_XATTR_BYTES: usize = 65536;
@@ -37,7 +34,7 @@ pub fn copy(target: &Target, keeps_bytes: bool) -> Result<OwnedFd, Errno> {
     let temp = temp_name(meta.identity.inode ^ u64::from(std::process::id()) << 40);
     make_like(original, meta, &parent, &temp)?;
     let replace = || {
-        let copy = open_entry(&parent, temp.as_bytes())?;
+        let (copy, _) = open_entry(&parent, temp.as_bytes())?;
         if meta.kind == Kind::File && keeps_bytes {
             let from = File::from(reopen(original, OFlags::RDONLY)?);
             let to = File::from(reopen(&copy, OFlags::WRONLY)?);
@@ -45,8 +42,8 @@ pub fn copy(target: &Target, keeps_bytes: bool) -> Result<OwnedFd, Errno> {
         }
         copy_attributes(original, meta, &copy)?;
         // An editor may have saved the file meanwhile.
-        let present = open_entry(&parent, target.path.name())?;
-        if describe(present.as_fd(), c"")?.identity != meta.identity {
+        let (_, present) = open_entry(&parent, target.path.name())?;
+        if present.identity != meta.identity {
             return Err(Errno::AGAIN);
         }
         rustix::fs::renameat(&parent, &temp, &parent, target.path.name())?;
@@ -70,14 +67,8 @@ fn copy_bytes(from: &File, mut to: &File) -> Result<(), Errno> {
         end = seek(from, SeekFrom::Hole(start))?;
         seek(from, SeekFrom::Start(start))?;
         seek(to, SeekFrom::Start(start))?;
-        let copied = std::io::copy(&mut from.take(end - start), &mut to);
-        copied.map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::IO))?;
+        std::io::copy(&mut from.take(end - start), &mut to).map_err(errno_of)?;
     }
-}
-
-fn open_entry(folder: &OwnedFd, name: &[u8]) -> Result<OwnedFd, Errno> {
-    let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-    rustix::fs::openat(folder, name, flags, Mode::empty())
 }
 
 fn make_like(original: &OwnedFd, meta: &Meta, parent: &OwnedFd, name: &str) -> Result<(), Errno> {
@@ -85,8 +76,7 @@ fn make_like(original: &OwnedFd, meta: &Meta, parent: &OwnedFd, name: &str) -> R
         let text = rustix::fs::readlinkat(original, c"", Vec::new())?;
         return rustix::fs::symlinkat(text, parent, name);
     }
-    let node = rustix::fs::FileType::from_raw_mode(rustix::fs::fstat(original)?.st_mode);
-    rustix::fs::mknodat(parent, name, node, Mode::RUSR | Mode::WUSR, 0)
+    rustix::fs::mknodat(parent, name, type_of(original)?, Mode::RUSR | Mode::WUSR, 0)
 }
 
 fn copy_attributes(original: &OwnedFd, meta: &Meta, copy: &OwnedFd) -> Result<(), Errno> {

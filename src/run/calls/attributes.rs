@@ -8,11 +8,11 @@ use rustix::io::Errno;
 
 use super::apart;
 use super::context::Context;
-use super::handle::file_mode;
 use super::request::{Attribute, Buffer, Subject};
-use super::resolve::{Naming, Resolved, own_name};
+use super::resolve::{Naming, Resolved};
 use crate::run::access::{Allowed, Use};
 use crate::run::changes::Act;
+use crate::run::handle::{file_mode, own_name};
 use crate::run::notify::Answer;
 use crate::run::target::Stop;
 use crate::wire::{Kind, Meta};

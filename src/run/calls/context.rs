@@ -4,22 +4,22 @@ use rustix::io::Errno;
 
 use super::request::{Name, Subject};
 use super::resolve::{self, Naming, Resolved};
-use super::thread::Thread;
 use super::{Caller, Calls};
 use crate::run::access::{Allowed, Use};
 use crate::run::changes::{Act, Intent};
 use crate::run::notify::Call;
+use crate::run::procfs::Thread;
 use crate::run::target::{Stop, Target};
 use crate::wire::Kind;
 
 /// One call, while it is being answered.
-pub struct Context<'a, 'policy, 'tree> {
+pub struct Context<'a, 'policy> {
     pub calls: &'a mut Calls<'policy>,
-    pub caller: Caller<'tree>,
+    pub caller: &'a mut Caller,
     pub call: &'a mut Call,
 }
 
-impl Context<'_, '_, '_> {
+impl Context<'_, '_> {
     pub fn thread(&self) -> Thread {
         Thread(self.call.thread)
     }
@@ -45,7 +45,7 @@ impl Context<'_, '_, '_> {
     }
 
     pub fn check(&self, target: &Target, wanted: Use) -> Result<Allowed, Stop> {
-        let confinement = self.caller.confinement;
+        let confinement = &self.caller.confinement;
         self.calls.access.check(confinement, target, wanted)
     }
 

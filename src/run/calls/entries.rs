@@ -6,11 +6,11 @@ use rustix::fs::{AtFlags, CWD, FileType, Mode, RenameFlags, StatxFlags};
 use rustix::io::Errno;
 
 use super::context::Context;
-use super::handle::file_mode;
 use super::request::{Name, NewEntry, Subject};
-use super::resolve::{Last, Naming, Resolved, own_name};
+use super::resolve::{Last, Naming, Resolved};
 use crate::run::access::{Allowed, Use};
 use crate::run::changes::Act;
+use crate::run::handle::{file_mode, own_name};
 use crate::run::target::Stop;
 use crate::wire::Kind;
 
@@ -62,7 +62,7 @@ pub fn link(context: &mut Context, from: &Subject, to: &Name) -> Result<(), Stop
     if meta.kind == Kind::Folder {
         return Err(failure(&[&to], Errno::PERM));
     }
-    let (access, confinement) = (&context.calls.access, context.caller.confinement);
+    let (access, confinement) = (&context.calls.access, &context.caller.confinement);
     let allowed = access.check_link(confinement, &from.target, &to.target)?;
     if from.naming == Naming::Deleted && matches!(allowed, Allowed::Granted(_)) {
         return Err(Errno::NOENT.into());
@@ -84,7 +84,7 @@ pub fn rename(
     if !would_move(&from, &to, flags)? {
         return Ok(());
     }
-    let (access, confinement) = (&context.calls.access, context.caller.confinement);
+    let (access, confinement) = (&context.calls.access, &context.caller.confinement);
     let allowed = access.check_rename(confinement, &from.target, &to.target)?;
     let (old_parent, old_name) = (from.parent()?, from.target.path.name());
     let (new_parent, new_name) = (to.parent()?, to.target.path.name());
@@ -119,7 +119,7 @@ fn would_move(from: &Resolved, to: &Resolved, flags: RenameFlags) -> Result<bool
         return Err(Errno::XDEV.into());
     }
     let moved = from.found()?.1;
-    let replaced = to.found().ok().map(|(_, meta)| meta);
+    let replaced = to.target.meta();
     let is_folder = moved.kind == Kind::Folder;
     if keeps && replaced.is_some() {
         return Err(Errno::EXIST.into());
@@ -146,13 +146,8 @@ fn would_move(from: &Resolved, to: &Resolved, flags: RenameFlags) -> Result<bool
 }
 
 fn mount_of(entry: &Resolved) -> Result<u64, Errno> {
-    let stat = rustix::fs::statx(
-        entry.parent()?,
-        c"",
-        AtFlags::EMPTY_PATH,
-        StatxFlags::MNT_ID,
-    )?;
-    Ok(stat.stx_mnt_id)
+    let parent = entry.parent()?;
+    Ok(rustix::fs::statx(parent, c"", AtFlags::EMPTY_PATH, StatxFlags::MNT_ID)?.stx_mnt_id)
 }
 
 pub fn unlink(context: &mut Context, name: &Name) -> Result<(), Stop> {

@@ -1,15 +1,16 @@
 //! Opens a FIFO. The caller waits for the other end, and the supervisor does not.
 
 use std::os::fd::OwnedFd;
+use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::event::PollFlags;
 use rustix::fs::OFlags;
 use rustix::io::Errno;
 use rustix::pipe::{PipeFlags, SpliceFlags};
 
 use super::context::Context;
-use super::handle::reopen;
 use crate::policy::AbsPath;
+use crate::run::handle::{is_ready, reopen};
 use crate::run::notify::{Answer, WaitingFifo};
 use crate::run::target::Stop;
 
@@ -19,9 +20,9 @@ pub fn open(
     handle: &OwnedFd,
     flags: OFlags,
 ) -> Result<Answer, Stop> {
-    *context.caller.has_opened_fifo = true;
+    context.caller.has_opened_fifo = true;
     if flags.intersects(OFlags::NONBLOCK | OFlags::RDWR) {
-        return Ok(Answer::descriptor(reopen(handle, flags)?, flags));
+        return Ok(Answer::Descriptor(reopen(handle, flags)?, flags));
     }
     let file = match flags.contains(OFlags::WRONLY) {
         true => rustix::io::fcntl_dupfd_cloexec(handle, 0)?,
@@ -41,10 +42,10 @@ pub fn resume(context: &mut Context, waiting: WaitingFifo) -> Result<Answer, Sto
     if writes {
         match reopen(&waiting.file, flags) {
             Err(Errno::NXIO) => {}
-            opened => return Ok(Answer::descriptor(opened?, flags)),
+            opened => return Ok(Answer::Descriptor(opened?, flags)),
         }
     } else if has_had_writer(&waiting.file)? {
-        return Ok(Answer::descriptor(waiting.file, flags));
+        return Ok(Answer::Descriptor(waiting.file, flags));
     }
     context.call.fifo = Some(waiting);
     Err(Stop::Wait)
@@ -57,6 +58,5 @@ fn has_had_writer(reader: &OwnedFd) -> Result<bool, Errno> {
         return Ok(true);
     }
     // One that came and went has left a hang-up.
-    let mut watched = [PollFd::new(reader, PollFlags::IN)];
-    Ok(poll(&mut watched, Some(&Timespec::default()))? > 0)
+    Ok(is_ready(reader, PollFlags::IN, Duration::ZERO))
 }

@@ -9,16 +9,15 @@ mod attributes;
 mod context;
 mod entries;
 mod fifo;
-mod handle;
 mod open;
 mod process;
 mod repeat;
 mod request;
 mod resolve;
 pub mod special;
-mod thread;
 
 use std::os::fd::OwnedFd;
+use std::rc::Rc;
 
 use rustix::io::Errno;
 use rustix::net::SocketType;
@@ -42,14 +41,14 @@ pub use repeat::LastAnswers;
 pub const ATTACH_PATH: &str = "/dev/grantfs";
 
 /// The tree that a call comes from.
-pub struct Caller<'a> {
+pub struct Caller {
     pub tree: TreeId,
-    pub listener: &'a Listener,
-    pub confinement: &'a CommandConfinement,
-    pub refusals: &'a mut Refusals,
-    pub last_answers: &'a mut LastAnswers,
+    pub listener: Listener,
+    pub confinement: Rc<CommandConfinement>,
+    pub refusals: Refusals,
+    pub last_answers: LastAnswers,
     /// Set by a FIFO's open, for which a parked call may be waiting.
-    pub has_opened_fifo: &'a mut bool,
+    pub has_opened_fifo: bool,
 }
 
 /// What all trees share.
@@ -64,15 +63,13 @@ pub struct Calls<'a> {
 
 impl Calls<'_> {
     /// Judges, records, performs and answers `call`. Gives it back if it must wait.
-    pub fn answer(&mut self, caller: Caller, mut call: Call) -> Option<Call> {
+    pub fn answer(&mut self, caller: &mut Caller, mut call: Call) -> Option<Call> {
         let mut context = Context {
             calls: self,
             caller,
             call: &mut call,
         };
-        let outcome = perform(&mut context);
-        let caller = context.caller;
-        let answer = match outcome {
+        let answer = match perform(&mut context) {
             Ok(answer) => answer,
             Err(Stop::Wait) => return Some(call),
             Err(Stop::Failed(errno)) => Answer::Done(Err(errno)),
@@ -102,7 +99,7 @@ fn perform(context: &mut Context) -> Result<Answer, Stop> {
         {
             let (ours, theirs) = socket_pair(SocketType::STREAM).map_err(|_| Errno::NFILE)?;
             context.calls.connections.push(ours);
-            return Ok(Answer::descriptor(theirs, flags));
+            return Ok(Answer::Descriptor(theirs, flags));
         }
         Request::Open(name, flags, mode) => return open::open(context, &name, flags, mode),
         Request::Truncate(subject, length) => open::truncate(context, &subject, length)?,
@@ -115,11 +112,9 @@ fn perform(context: &mut Context) -> Result<Answer, Stop> {
         Request::ReadXattr(subject, name, buffer) => {
             return attributes::read_xattr(context, &subject, name.as_deref(), buffer);
         }
-        Request::Watch {
-            inotify,
-            subject,
-            mask,
-        } => return process::watch(context, inotify, &subject, mask),
+        Request::Watch(inotify, subject, mask) => {
+            return process::watch(context, inotify, &subject, mask);
+        }
         Request::Execute(subject) => return process::execute(context, &subject),
         // It is held only so that our copy of the caller's last descriptor is closed by now.
         Request::Lock => return Ok(Answer::Continue),

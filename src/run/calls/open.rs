@@ -6,12 +6,12 @@ use rustix::fs::{FileType, Mode, OFlags};
 use rustix::io::Errno;
 
 use super::context::{Context, with_umask_of};
-use super::handle::{file_mode, reopen};
 use super::request::{Name, Subject};
-use super::resolve::{Last, Resolved, own_name};
-use super::{apart, fifo, special};
+use super::resolve::{Last, Resolved};
+use super::{Calls, apart, fifo, special};
 use crate::run::access::{Allowed, Use};
 use crate::run::changes::Act;
+use crate::run::handle::{file_mode, own_name, reopen, type_of};
 use crate::run::notify::Answer;
 use crate::run::target::Stop;
 use crate::wire::{Kind, Meta};
@@ -48,8 +48,8 @@ pub fn open(context: &mut Context, name: &Name, flags: OFlags, mode: u32) -> Res
     }
     match open_existing(context, &file, flags) {
         Err(Stop::Refused(errno, refusal)) if file.descriptor.is_some() => {
-            match special::open_standard_stream(context.call.thread, &file.target, flags) {
-                Some(stream) => Ok(Answer::descriptor(stream, flags)),
+            match special::open_standard_stream(context.thread(), &file.target, flags) {
+                Some(stream) => Ok(Answer::Descriptor(stream, flags)),
                 None => Err(Stop::Refused(errno, refusal)),
             }
         }
@@ -61,32 +61,25 @@ pub fn open(context: &mut Context, name: &Name, flags: OFlags, mode: u32) -> Res
 
 fn open_existing(context: &mut Context, file: &Resolved, flags: OFlags) -> Result<Answer, Stop> {
     let (handle, meta) = file.found()?;
-    let (thread, calls) = (context.call.thread, &mut *context.calls);
-    if let Some(opened) = calls
-        .special
-        .open(&calls.tracer, thread, &file.target, flags)
-    {
-        return Ok(Answer::descriptor(opened?, flags));
-    }
-    if meta.kind == Kind::Other {
+    let thread = context.thread();
+    let Calls {
+        special, tracer, ..
+    } = context.calls;
+    let opened = if let Some(opened) = special.open(tracer, thread, &file.target, flags) {
+        opened?
+    } else if meta.kind == Kind::Other {
         return open_other(context, file, flags);
-    }
-    if flags.intersects(OFlags::RWMODE | OFlags::TRUNC) {
-        return Ok(Answer::descriptor(
-            open_to_write(context, file, flags)?,
-            flags,
-        ));
-    }
-    let opened = match context.check(&file.target, Use::Read)? {
-        Allowed::Instead(substitute, refusal) => {
-            if let Some(refusal) = refusal {
-                context.caller.refusals.note(refusal);
-            }
-            substitute.into()
+    } else if flags.intersects(OFlags::RWMODE | OFlags::TRUNC) {
+        open_to_write(context, file, flags)?
+    } else if let Allowed::Instead(substitute, refusal) = context.check(&file.target, Use::Read)? {
+        if let Some(refusal) = refusal {
+            context.caller.refusals.note(refusal);
         }
-        _ => reopen(handle, flags)?,
+        substitute.into()
+    } else {
+        reopen(handle, flags)?
     };
-    Ok(Answer::descriptor(opened, flags))
+    Ok(Answer::Descriptor(opened, flags))
 }
 
 fn open_to_write(context: &mut Context, file: &Resolved, flags: OFlags) -> Result<OwnedFd, Stop> {
@@ -94,9 +87,7 @@ fn open_to_write(context: &mut Context, file: &Resolved, flags: OFlags) -> Resul
     if !flags.contains(OFlags::WRONLY) {
         // A substitute cannot be written, and the real file must not be read.
         match context.check(&file.target, Use::Read)? {
-            Allowed::Instead(_, Some(refusal)) => {
-                return Err(Stop::Refused(Errno::ACCESS, refusal));
-            }
+            Allowed::Instead(_, Some(refusal)) => return Err(refusal.into()),
             Allowed::Instead(_, None) if !truncates => {
                 context.check(&file.target, Use::Write)?;
                 return Err(Errno::ACCESS.into());
@@ -153,11 +144,11 @@ fn open_other(context: &mut Context, file: &Resolved, flags: OFlags) -> Result<A
             is_granted |= !matches!(context.check(&file.target, wanted)?, Allowed::Unrecorded);
         }
     }
-    match FileType::from_raw_mode(rustix::fs::fstat(handle)?.st_mode) {
+    match type_of(handle)? {
         FileType::Fifo => fifo::open(context, &file.target.path, handle, flags),
         FileType::Socket => Err(Errno::NXIO.into()),
         _ if is_granted => Err(Errno::ACCESS.into()),
-        _ => Ok(Answer::descriptor(reopen(handle, flags)?, flags)),
+        _ => Ok(Answer::Descriptor(reopen(handle, flags)?, flags)),
     }
 }
 
@@ -175,7 +166,7 @@ fn create(
     match created {
         // Another program has just taken the name, and its file must be judged and saved.
         Err(Stop::Failed(Errno::EXIST)) if !flags.contains(OFlags::EXCL) => Err(Stop::Wait),
-        other => Ok(Answer::descriptor(other?, flags)),
+        other => Ok(Answer::Descriptor(other?, flags)),
     }
 }
 
@@ -186,19 +177,16 @@ fn create_unnamed(
     flags: OFlags,
     mode: u32,
 ) -> Result<Answer, Stop> {
-    let is_scratch = context.caller.confinement.may_write(&folder.target.path)
-        && matches!(
-            context.check(&folder.target, Use::Read),
-            Ok(Allowed::Unrecorded)
-        );
-    if !is_scratch {
+    let is_scratch = context.caller.confinement.may_write(&folder.target.path);
+    let allowed = context.check(&folder.target, Use::Read);
+    if !is_scratch || !matches!(allowed, Ok(Allowed::Unrecorded)) {
         return Err(Errno::OPNOTSUPP.into());
     }
     let handle = &folder.found()?.0;
     let file = with_umask_of(context.thread(), || {
         rustix::fs::openat(handle, c".", flags | OFlags::CLOEXEC, file_mode(mode))
     })?;
-    Ok(Answer::descriptor(file, flags))
+    Ok(Answer::Descriptor(file, flags))
 }
 
 pub fn truncate(context: &mut Context, subject: &Subject, length: u64) -> Result<(), Stop> {

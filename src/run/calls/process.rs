@@ -6,9 +6,10 @@ use rustix::process::Pid;
 
 use super::context::Context;
 use super::request::Subject;
-use super::resolve::{Naming, own_name};
+use super::resolve::Naming;
 use crate::run::access::Use;
 use crate::run::advice::Refusal;
+use crate::run::handle::own_name;
 use crate::run::notify::Answer;
 use crate::run::target::Stop;
 use crate::wire::Kind;
@@ -63,7 +64,7 @@ pub fn signal(context: &mut Context, target: i32) -> Result<Answer, Stop> {
 
 pub fn refuse_socket(family: i32) -> Stop {
     match family {
-        libc::AF_INET | libc::AF_INET6 => Stop::Refused(Errno::ACCESS, Refusal::Network),
+        libc::AF_INET | libc::AF_INET6 => Refusal::Network.into(),
         _ => Errno::ACCESS.into(),
     }
 }

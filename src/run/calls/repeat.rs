@@ -9,27 +9,22 @@ use crate::run::tracer::Tracer;
 /// The repeat follows at once, so few threads can be waiting for one.
 const MAX_KEPT: usize = 16;
 
-struct Answered {
-    call: Call,
-    answer: Answer,
-}
-
 /// The last answers of the threads that called last.
 #[derive(Default)]
-pub struct LastAnswers(VecDeque<Answered>);
+pub struct LastAnswers(VecDeque<(Call, Answer)>);
 
 impl LastAnswers {
     pub fn keep(&mut self, call: Call, answer: Answer) {
         self.0.truncate(MAX_KEPT - 1);
-        self.0.push_front(Answered { call, answer });
+        self.0.push_front((call, answer));
     }
 
     /// The answer to `call`, if it repeats its thread's last one.
     pub fn take(&mut self, tracer: &mut Tracer, call: &Call) -> Option<Answer> {
         let was_restarted = tracer.take_restarted(call.thread);
-        self.0.retain(|it| tracer.tree_of(it.call.thread).is_some());
-        let place = self.0.iter().position(|it| it.call.thread == call.thread)?;
-        let Answered { call: last, answer } = self.0.remove(place)?;
+        self.0.retain(|(it, _)| tracer.tree_of(it.thread).is_some());
+        let place = self.0.iter().position(|(it, _)| it.thread == call.thread)?;
+        let (last, answer) = self.0.remove(place)?;
         // If a call has been withdrawn unseen since, the restart may be that one's.
         let is_same =
             (last.number, last.args, last.missed) == (call.number, call.args, call.missed);

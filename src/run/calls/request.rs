@@ -23,7 +23,8 @@ pub struct Name {
 
 /// A file that must exist.
 pub enum Subject {
-    Named { name: Name, follows: bool },
+    /// With whether a link at its end is followed.
+    Named(Name, bool),
     Opened(i32),
 }
 
@@ -61,11 +62,8 @@ pub enum Request {
     Set(Subject, Attribute),
     /// One value, or without a name the list of names.
     ReadXattr(Subject, Option<CString>, Buffer),
-    Watch {
-        inotify: i32,
-        subject: Subject,
-        mask: u32,
-    },
+    /// The inotify descriptor, what to watch, and the mask.
+    Watch(i32, Subject, u32),
     Execute(Subject),
     Lock,
     /// The target, as `kill` takes it.
@@ -123,9 +121,7 @@ pub fn decode(call: &Call) -> Result<Request, Errno> {
         }
         libc::SYS_utimensat => set_times(call, a, b, times(call, c)?, d)?,
         #[cfg(target_arch = "x86_64")]
-        libc::SYS_futimesat => set_times(call, a, b, microsecond_times(call, c)?, 0)?,
-        #[cfg(target_arch = "x86_64")]
-        libc::SYS_utime => set_times(call, AT_CWD, a, second_times(call, b)?, 0)?,
+        libc::SYS_futimesat => set_times(call, a, b, older_times(call, c)?, 0)?,
         libc::SYS_setxattr | libc::SYS_lsetxattr | libc::SYS_fsetxattr => {
             let xattr = new_xattr(call, b, c, d, e)?;
             Request::Set(xattr_subject(call)?, xattr)
@@ -143,12 +139,8 @@ pub fn decode(call: &Call) -> Result<Request, Errno> {
         }
         libc::SYS_inotify_add_watch => {
             let follows = c as u32 & libc::IN_DONT_FOLLOW == 0;
-            let name = name(call, AT_CWD, b)?;
-            Request::Watch {
-                inotify: a as i32,
-                subject: Subject::Named { name, follows },
-                mask: c as u32 & !libc::IN_DONT_FOLLOW,
-            }
+            let subject = Subject::Named(name(call, AT_CWD, b)?, follows);
+            Request::Watch(a as i32, subject, c as u32 & !libc::IN_DONT_FOLLOW)
         }
         libc::SYS_execve => Request::Execute(subject(call, AT_CWD, a, 0)?),
         libc::SYS_execveat => Request::Execute(subject(call, a, b, e & (NO_FOLLOW | EMPTY_PATH))?),
@@ -192,7 +184,7 @@ fn modern_x86(number: i64, args: [u64; 6]) -> (i64, [u64; 6]) {
         libc::SYS_chmod => (libc::SYS_fchmodat2, [AT_CWD, a, b, 0, 0, 0]),
         libc::SYS_chown => (libc::SYS_fchownat, [AT_CWD, a, b, c, 0, 0]),
         libc::SYS_lchown => (libc::SYS_fchownat, [AT_CWD, a, b, c, NO_FOLLOW, 0]),
-        libc::SYS_utimes => (libc::SYS_futimesat, [AT_CWD, a, b, 0, 0, 0]),
+        libc::SYS_utimes | libc::SYS_utime => (libc::SYS_futimesat, [AT_CWD, a, b, 0, 0, 0]),
         _ => (number, args),
     }
 }
@@ -222,10 +214,7 @@ fn subject(call: &Call, start: u64, address: u64, flags: u64) -> Result<Subject,
         return Err(Errno::NOENT);
     }
     let start = start as i32;
-    Ok(Subject::Named {
-        name: Name { start, path },
-        follows: flags & NO_FOLLOW == 0,
-    })
+    Ok(Subject::Named(Name { start, path }, flags & NO_FOLLOW == 0))
 }
 
 /// Leaves out the flags that `openat` ignores, and any that a later kernel may add.
@@ -302,28 +291,24 @@ fn times(call: &Call, address: u64) -> Result<Timestamps, Errno> {
     words(call, address).map(timestamps)
 }
 
+/// For the calls that came before `utimensat`.
 #[cfg(target_arch = "x86_64")]
-fn microsecond_times(call: &Call, address: u64) -> Result<Timestamps, Errno> {
-    let mut times = times(call, address)?;
-    if address == 0 {
-        return Ok(times);
-    }
-    for time in [&mut times.last_access, &mut times.last_modification] {
-        if !(0..1_000_000).contains(&time.tv_nsec) {
-            return Err(Errno::INVAL);
-        }
-        time.tv_nsec *= 1000;
-    }
-    Ok(times)
-}
-
-#[cfg(target_arch = "x86_64")]
-fn second_times(call: &Call, address: u64) -> Result<Timestamps, Errno> {
+fn older_times(call: &Call, address: u64) -> Result<Timestamps, Errno> {
     if address == 0 {
         return times(call, 0);
     }
-    let [accessed, modified] = words(call, address)?;
-    Ok(timestamps([accessed, 0, modified, 0]))
+    if call.number == libc::SYS_utime {
+        let [accessed, modified] = words(call, address)?;
+        return Ok(timestamps([accessed, 0, modified, 0]));
+    }
+    let mut words = words(call, address)?;
+    for microseconds in [1, 3] {
+        if !(0..1_000_000).contains(&words[microseconds]) {
+            return Err(Errno::INVAL);
+        }
+        words[microseconds] *= 1000;
+    }
+    Ok(timestamps(words))
 }
 
 fn xattr_subject(call: &Call) -> Result<Subject, Errno> {

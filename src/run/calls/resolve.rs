@@ -3,24 +3,23 @@
 //! Where no link is involved, the kernel does it in one call. Otherwise the path is walked here,
 //! since to the kernel `/proc/self`, and every link that leads there, would mean the supervisor.
 
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 
-use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
+use rustix::fs::{CWD, Mode, OFlags};
 use rustix::io::Errno;
 
 use super::request::{Name, Subject};
-use super::thread::Thread;
 use crate::policy::AbsPath;
-use crate::run::folder::open_real;
+use crate::run::handle::{HANDLE, describe, open_entry, open_real, open_without_links, own_name};
+use crate::run::procfs::Thread;
 use crate::run::target::Target;
-use crate::run::tracer::procfs::Fields;
-use crate::sandbox::pinned::describe;
 use crate::wire::{Kind, Meta};
 
 /// The kernel's limit.
 const MAX_LINKS: usize = 40;
 const DELETED: &[u8] = b" (deleted)";
-const HANDLE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
+
+type Found = Option<(OwnedFd, Meta)>;
 
 /// What a path ends in.
 #[derive(Clone, Copy, PartialEq)]
@@ -51,13 +50,25 @@ pub struct Resolved {
 }
 
 impl Resolved {
-    fn named(target: Target, last: Last) -> Resolved {
+    fn named(target: Target) -> Resolved {
         Resolved {
             target,
-            last,
+            last: Last::Name,
             naming: Naming::Named,
             descriptor: None,
         }
+    }
+
+    /// `path` is the folder's, and `found` what has `name` there.
+    fn in_folder((folder, mut path): (OwnedFd, AbsPath), name: &[u8], found: Found) -> Resolved {
+        path.push(name);
+        let parent = Some(folder);
+        let target = Target {
+            path,
+            parent,
+            found,
+        };
+        Resolved::named(target)
     }
 
     pub fn found(&self) -> Result<&(OwnedFd, Meta), Errno> {
@@ -74,14 +85,9 @@ impl Resolved {
     }
 }
 
-/// A path to the file that `handle` holds, whatever has become of its name.
-pub fn own_name(handle: impl AsFd) -> String {
-    format!("/proc/self/fd/{}", handle.as_fd().as_raw_fd())
-}
-
 pub fn subject(thread: Thread, subject: &Subject) -> Result<Resolved, Errno> {
     match subject {
-        Subject::Named { name, follows } => existing(thread, name, *follows),
+        Subject::Named(name, follows) => existing(thread, name, *follows),
         Subject::Opened(descriptor) if thread.rights_of(*descriptor)?.is_empty() => {
             Err(Errno::BADF)
         }
@@ -97,7 +103,7 @@ pub fn existing(thread: Thread, name: &Name, follows: bool) -> Result<Resolved, 
     let mut flags = HANDLE;
     flags.set(OFlags::NOFOLLOW, !follows);
     if let Some((handle, path)) = without_links(thread, name.start, &name.path, flags)? {
-        return Ok(Resolved::named(target_of(handle, path)?, Last::Name));
+        return Ok(Resolved::named(Target::of(handle, path)?));
     }
     let wants_folder = name.path.ends_with(b"/");
     let resolved = Walk::new(thread, name)?.finish(follows || wants_folder)?;
@@ -113,21 +119,11 @@ pub fn entry(thread: Thread, name: &Name, follows: bool) -> Result<Resolved, Err
     let after_slash = memchr::memrchr(b'/', &name.path).map_or(0, |slash| slash + 1);
     let (folder, last) = name.path.split_at(after_slash);
     if !matches!(last, b"" | b"." | b"..")
-        && let Some((parent, mut path)) =
-            without_links(thread, name.start, folder, HANDLE | OFlags::DIRECTORY)?
+        && let Some(parent) = without_links(thread, name.start, folder, HANDLE | OFlags::DIRECTORY)?
     {
-        let found = look_up(&parent, last)?;
+        let found = look_up(&parent.0, last)?;
         if !(follows && is_link(&found)) {
-            path.push(last);
-            let parent = Some(parent);
-            return Ok(Resolved::named(
-                Target {
-                    path,
-                    parent,
-                    found,
-                },
-                Last::Name,
-            ));
+            return Ok(Resolved::in_folder(parent, last, found));
         }
     }
     Walk::new(thread, name)?.finish(follows)
@@ -152,8 +148,7 @@ fn without_links(
         whole.push(b'/');
     }
     whole.extend_from_slice(path);
-    let no_links = ResolveFlags::NO_SYMLINKS;
-    let handle = match rustix::fs::openat2(CWD, &whole[..], flags, Mode::empty(), no_links) {
+    let handle = match open_without_links(&whole[..], flags) {
         Ok(handle) => handle,
         Err(Errno::NOENT) => return Err(Errno::NOENT),
         Err(_) => return Ok(None),
@@ -166,28 +161,15 @@ fn without_links(
     Ok(Some((handle, real)))
 }
 
-fn look_up(folder: &OwnedFd, name: &[u8]) -> Result<Option<(OwnedFd, Meta)>, Errno> {
-    match rustix::fs::openat(folder, name, HANDLE | OFlags::NOFOLLOW, Mode::empty()) {
-        Ok(handle) => {
-            let meta = describe(handle.as_fd(), c"")?;
-            Ok(Some((handle, meta)))
-        }
+fn look_up(folder: &OwnedFd, name: &[u8]) -> Result<Found, Errno> {
+    match open_entry(folder, name) {
         Err(Errno::NOENT) => Ok(None),
-        Err(errno) => Err(errno),
+        other => other.map(Some),
     }
 }
 
-fn is_link(found: &Option<(OwnedFd, Meta)>) -> bool {
+fn is_link(found: &Found) -> bool {
     matches!(found, Some((_, meta)) if meta.kind == Kind::Link)
-}
-
-fn target_of(handle: OwnedFd, path: AbsPath) -> Result<Target, Errno> {
-    let meta = describe(handle.as_fd(), c"")?;
-    Ok(Target {
-        path,
-        parent: None,
-        found: Some((handle, meta)),
-    })
 }
 
 /// `None` for what never had a path.
@@ -204,8 +186,8 @@ fn naming_of(handle: &OwnedFd) -> Result<Option<(AbsPath, Naming)>, Errno> {
     if text.starts_with(b"/memfd:") {
         return Ok(None);
     }
-    let identity = describe(handle.as_fd(), c"")?.identity;
-    let at_path = open_real(&path).and_then(|other| describe(other.as_fd(), c""));
+    let identity = describe(handle)?.identity;
+    let at_path = open_real(&path).and_then(describe);
     if at_path.is_ok_and(|other| other.identity == identity) {
         return Ok(Some((path, Naming::Named)));
     }
@@ -237,7 +219,7 @@ fn behind(thread: Thread, link: AbsPath, handle: OwnedFd, last: Last) -> Result<
     let descriptor = number(link.name());
     let (path, naming) = naming_of(&handle)?.unwrap_or((link, Naming::Pathless));
     let resolved = Resolved {
-        target: target_of(handle, path)?,
+        target: Target::of(handle, path)?,
         last,
         naming,
         descriptor,
@@ -247,21 +229,11 @@ fn behind(thread: Thread, link: AbsPath, handle: OwnedFd, last: Last) -> Result<
     let (handle, meta) = resolved.found()?;
     if naming == Naming::Deleted
         && meta.kind != Kind::Folder
-        && descriptor.is_some_and(|number| !has_opened(thread, number, handle))
+        && descriptor.is_some_and(|number| thread.opened_with(number, handle).is_none())
     {
         return Err(Errno::ACCESS);
     }
     Ok(resolved)
-}
-
-/// Whether the caller's descriptor is for this file, and is more than an `O_PATH` handle.
-fn has_opened(thread: Thread, descriptor: i32, handle: &OwnedFd) -> bool {
-    let ours = Fields::descriptor(rustix::process::getpid().as_raw_pid(), handle.as_raw_fd());
-    // One read gives the file and its flags, so the caller cannot swap it between the two.
-    let theirs = Fields::descriptor(thread.0, descriptor);
-    let is_same = |name| ours.text(name).is_some() && ours.text(name) == theirs.text(name);
-    let is_open = |flags| flags & u64::from(OFlags::PATH.bits()) == 0;
-    is_same("ino") && is_same("mnt_id") && theirs.number("flags", 8).is_some_and(is_open)
 }
 
 fn number(name: &[u8]) -> Option<i32> {
@@ -324,17 +296,9 @@ impl Walk {
                     None => continue,
                 }
             }
-            let mut path = path_of(&self.folder)?;
-            path.push(&name);
-            let parent = Some(self.folder);
-            return Ok(Resolved::named(
-                Target {
-                    path,
-                    parent,
-                    found,
-                },
-                last,
-            ));
+            let path = path_of(&self.folder)?;
+            let entry = Resolved::in_folder((self.folder, path), &name, found);
+            return Ok(Resolved { last, ..entry });
         }
         self.end_at_folder(Last::Root)
     }
@@ -342,7 +306,7 @@ impl Walk {
     fn end_at_folder(self, last: Last) -> Result<Resolved, Errno> {
         let (path, naming) = naming_of(&self.folder)?.ok_or(Errno::NOTDIR)?;
         Ok(Resolved {
-            target: target_of(self.folder, path)?,
+            target: Target::of(self.folder, path)?,
             last,
             naming,
             descriptor: None,

@@ -1,16 +1,15 @@
 //! Serves `/proc`, terminals and devices, and what the caller holds already.
 
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 
 use rustix::fs::{FileType, Mode, OFlags, fstat, major, minor};
 use rustix::io::Errno;
 
-use super::resolve::own_name;
-use super::thread::Thread;
 use crate::policy::path::components;
-use crate::run::target::{Stop, Target};
+use crate::run::handle::{self, HANDLE};
+use crate::run::procfs::{Thread, numbers_in};
+use crate::run::target::Target;
 use crate::run::tracer::Tracer;
-use crate::run::tracer::procfs::{self, Fields};
 use crate::wire::Kind;
 use crate::wire::supervisor::{HOST, TreeId};
 
@@ -38,7 +37,7 @@ impl Special {
     /// `has_terminal` is for a wrapped host. Call it before sealing.
     pub fn new(has_terminal: bool) -> Special {
         Special {
-            users_terminal: procfs::terminal_of(own_id()).filter(|_| has_terminal),
+            users_terminal: Thread::own().terminal().filter(|_| has_terminal),
             ptys: Vec::new(),
         }
     }
@@ -47,26 +46,25 @@ impl Special {
     pub fn open(
         &mut self,
         tracer: &Tracer,
-        thread: i32,
+        thread: Thread,
         target: &Target,
         flags: OFlags,
-    ) -> Option<Result<OwnedFd, Stop>> {
+    ) -> Option<Result<OwnedFd, Errno>> {
         let (handle, meta) = target.found.as_ref()?;
-        let opened = match target.path.bytes().strip_prefix(b"/proc") {
-            Some(b"") => reopen(handle, flags),
+        match target.path.bytes().strip_prefix(b"/proc") {
+            Some(b"") => Some(reopen(handle, flags)),
             Some(rest @ [b'/', b'0'..=b'9', ..]) => {
-                open_in_process(tracer, thread, rest, handle, flags)
+                Some(open_in_process(tracer, thread, rest, handle, flags))
             }
-            _ if meta.kind == Kind::Other => self.open_device(tracer, thread, handle, flags)?,
-            _ => return None,
-        };
-        Some(opened.map_err(Stop::Failed))
+            _ if meta.kind == Kind::Other => self.open_device(tracer, thread, handle, flags),
+            _ => None,
+        }
     }
 
     fn open_device(
         &mut self,
         tracer: &Tracer,
-        thread: i32,
+        thread: Thread,
         handle: &OwnedFd,
         flags: OFlags,
     ) -> Option<Result<OwnedFd, Errno>> {
@@ -74,11 +72,21 @@ impl Special {
         if FileType::from_raw_mode(stat.st_mode) != FileType::CharacterDevice {
             return None;
         }
-        let tree = tracer.tree_of(thread)?;
+        let tree = tracer.tree_of(thread.0)?;
         Some(match (major(stat.st_rdev), minor(stat.st_rdev)) {
             // null, zero, full, random and urandom.
             (1, 3 | 5 | 7 | 8 | 9) => reopen(handle, flags),
-            (5, 0) => self.open_controlling(tree, thread, handle, flags),
+            // `/dev/tty` means the caller's own terminal.
+            (5, 0) => {
+                let terminal = thread.terminal();
+                let is_users =
+                    tree == HOST && terminal.is_some() && terminal == self.users_terminal;
+                match terminal.and_then(|device| self.pty(tree, device)) {
+                    Some(pty) => reopen(&pty.handle, flags),
+                    None if is_users => reopen(handle, flags),
+                    None => Err(Errno::NXIO),
+                }
+            }
             (5, 2) => self.open_new_pty(tree, handle, flags),
             // Consoles, serial lines and pseudo-terminals.
             (4 | 136..=143, _) => match self.pty(tree, stat.st_rdev) {
@@ -89,21 +97,6 @@ impl Special {
         })
     }
 
-    fn open_controlling(
-        &self,
-        tree: TreeId,
-        thread: i32,
-        dev_tty: &OwnedFd,
-        flags: OFlags,
-    ) -> Result<OwnedFd, Errno> {
-        let device = procfs::terminal_of(thread).ok_or(Errno::NXIO)?;
-        match self.pty(tree, device) {
-            Some(pty) => reopen(&pty.handle, flags),
-            None if tree == HOST && self.users_terminal == Some(device) => reopen(dev_tty, flags),
-            None => Err(Errno::NXIO),
-        }
-    }
-
     fn open_new_pty(
         &mut self,
         tree: TreeId,
@@ -112,7 +105,7 @@ impl Special {
     ) -> Result<OwnedFd, Errno> {
         let master = reopen(dev_ptmx, flags)?;
         let name = rustix::pty::ptsname(&master, Vec::new())?;
-        let handle = rustix::fs::open(name, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+        let handle = rustix::fs::open(name, HANDLE, Mode::empty())?;
         let device = fstat(&handle)?.st_rdev;
         self.ptys.retain(Pty::is_alive);
         self.ptys.push(Pty {
@@ -138,7 +131,7 @@ impl Pty {
 /// `rest` follows `/proc`, and begins with an id.
 fn open_in_process(
     tracer: &Tracer,
-    thread: i32,
+    thread: Thread,
     rest: &[u8],
     handle: &OwnedFd,
     flags: OFlags,
@@ -152,14 +145,10 @@ fn open_in_process(
     }
     let id = id.parse().map_err(|_| Errno::ACCESS)?;
     // We have let go of a process that has ended, but its parent may not have.
-    let of_parent = || tracer.tree_of(Fields::status(id).id("PPid")?);
+    let of_parent = || tracer.tree_of(Thread(id).status().id("PPid")?);
     let owner = tracer.tree_of(id).or_else(of_parent).ok_or(Errno::ACCESS)?;
-    let is_in = |list: &str| {
-        entry
-            .first()
-            .is_none_or(|it| list.split(' ').any(|name| name == *it))
-    };
-    let is_shown = match tracer.tree_of(thread) == Some(owner) {
+    let is_in = |list: &str| entry.is_empty() || list.split(' ').any(|name| name == entry[0]);
+    let is_shown = match tracer.tree_of(thread.0) == Some(owner) {
         true => is_in(LISTED) || is_in(OWN),
         false => owner != HOST && is_in(LISTED),
     };
@@ -170,65 +159,41 @@ fn open_in_process(
 }
 
 /// Opens what the caller has open already, if that is with at least this access.
-fn open_held(thread: i32, handle: &OwnedFd, flags: OFlags) -> Result<OwnedFd, Errno> {
-    let number = find_held(thread, procfs::descriptors(thread), handle, flags);
+fn open_held(thread: Thread, handle: &OwnedFd, flags: OFlags) -> Result<OwnedFd, Errno> {
+    let mut numbers = numbers_in(&format!("/proc/{}/fd", thread.0)).into_iter();
+    let number = numbers.find(|number| holds(thread, *number, handle, flags));
     let number = number.ok_or(Errno::ACCESS)?;
     // A socket cannot be opened, nor can another user's pipe or terminal. The caller may have put
     // something else there by now, but only what it holds.
-    reopen(handle, flags).or_else(|errno| Thread(thread).duplicate(number).or(Err(errno)))
+    reopen(handle, flags).or_else(|errno| thread.duplicate(number).or(Err(errno)))
 }
 
 /// For a file that the policy refuses, but to which the user has redirected the caller's output
 /// or input. `/dev/stderr` then leads there.
-pub fn open_standard_stream(thread: i32, target: &Target, flags: OFlags) -> Option<OwnedFd> {
-    let (handle, _) = target
-        .found
-        .as_ref()
-        .filter(|it| it.1.kind != Kind::Folder)?;
-    let number = find_held(thread, 0..=2, handle, flags)?;
-    Thread(thread).duplicate(number).ok()
+pub fn open_standard_stream(thread: Thread, target: &Target, flags: OFlags) -> Option<OwnedFd> {
+    let (handle, meta) = target.found.as_ref()?;
+    if meta.kind == Kind::Folder {
+        return None;
+    }
+    let number = (0..=2).find(|number| holds(thread, *number, handle, flags))?;
+    thread.duplicate(number).ok()
 }
 
-fn find_held(
-    thread: i32,
-    mut numbers: impl Iterator<Item = i32>,
-    handle: &OwnedFd,
-    flags: OFlags,
-) -> Option<i32> {
-    let wanted = fstat(handle).ok()?;
-    let ours = Fields::descriptor(own_id(), handle.as_raw_fd());
-    let mount = ours.number("mnt_id", 10)?;
-    numbers.find(|number| {
-        // One read gives the file and its access, so the caller cannot swap it between the two.
-        let held = Fields::descriptor(thread, *number);
-        held.number("ino", 10) == Some(wanted.st_ino)
-            && held.number("mnt_id", 10) == Some(mount)
-            && held
-                .number("flags", 8)
-                .is_some_and(|held| covers(held, flags))
-    })
-}
-
-fn covers(held: u64, wanted: OFlags) -> bool {
-    let held = OFlags::from_bits_retain(held as u32);
+/// Whether the caller's descriptor is for this file, with at least the `wanted` access.
+fn holds(thread: Thread, number: i32, handle: &OwnedFd, wanted: OFlags) -> bool {
+    let Some(held) = thread.opened_with(number, handle) else {
+        return false;
+    };
     let access = held & OFlags::ACCMODE;
-    let is_same = access == wanted & OFlags::ACCMODE && writes(access) == writes(wanted);
-    !held.contains(OFlags::PATH) && (access == OFlags::RDWR || is_same)
+    access == OFlags::RDWR || access == wanted & OFlags::ACCMODE && writes(access) == writes(wanted)
 }
 
 fn writes(flags: OFlags) -> bool {
     flags.intersects(OFlags::ACCMODE | OFlags::TRUNC)
 }
 
-fn own_id() -> i32 {
-    rustix::process::getpid().as_raw_pid()
-}
-
-/// It never waits, and never makes a terminal ours.
+/// With only the flags that mean something here.
 fn reopen(handle: &OwnedFd, flags: OFlags) -> Result<OwnedFd, Errno> {
-    let kept = flags & (OFlags::ACCMODE | OFlags::APPEND | OFlags::TRUNC | OFlags::DIRECTORY);
-    let ours = OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
-    let file = rustix::fs::open(own_name(handle), kept | ours, Mode::empty())?;
-    rustix::fs::fcntl_setfl(&file, flags & (OFlags::APPEND | OFlags::NONBLOCK))?;
-    Ok(file)
+    let kept = OFlags::ACCMODE | OFlags::APPEND | OFlags::TRUNC | OFlags::DIRECTORY;
+    handle::reopen(handle, flags & (kept | OFlags::NONBLOCK))
 }

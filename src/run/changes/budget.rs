@@ -11,7 +11,7 @@ const REFUSAL_LIFE: Duration = Duration::from_secs(1);
 
 /// A request to the coordinator that calls wait for.
 #[derive(Default)]
-pub enum Request {
+pub enum Asking {
     #[default]
     None,
     /// With `total_written` at the time, since the answer may not count what came later.
@@ -19,31 +19,32 @@ pub enum Request {
     Refused(String, Instant),
 }
 
-impl Request {
+impl Asking {
     pub fn refusal(&self) -> Option<&str> {
         match self {
-            Request::Refused(reason, time) if time.elapsed() < REFUSAL_LIFE => Some(reason),
+            Asking::Refused(reason, time) if time.elapsed() < REFUSAL_LIFE => Some(reason),
             _ => None,
         }
     }
 
     fn written_before(&self) -> u64 {
         match self {
-            Request::Sent(written) => *written,
+            Asking::Sent(written) => *written,
             _ => total_written(),
         }
     }
 
     /// True if the caller is to send it.
     pub fn start(&mut self) -> bool {
-        let is_due = !matches!(self, Request::Sent(_)) && self.refusal().is_none();
+        let is_due = !matches!(self, Asking::Sent(_)) && self.refusal().is_none();
         if is_due {
-            *self = Request::Sent(total_written());
+            *self = Asking::Sent(total_written());
         }
         is_due
     }
 }
 
+#[derive(Default)]
 pub struct Budget {
     allowance: Allowance,
     /// `total_written` when the allowance was asked for.
@@ -54,18 +55,16 @@ pub struct Budget {
     reported_length: u64,
     /// When the allowance was given, unless bytes have been saved since.
     pub renewed: Option<Instant>,
-    pub count: Request,
+    pub count: Asking,
 }
 
 impl Budget {
-    pub fn new(allowance: Allowance, request: &Request) -> Budget {
+    pub fn new(allowance: Allowance, request: &Asking) -> Budget {
         Budget {
             allowance,
             written_before: request.written_before(),
-            used: Used::default(),
-            reported_length: 0,
             renewed: Some(Instant::now()),
-            count: Request::None,
+            ..Budget::default()
         }
     }
 
@@ -99,11 +98,11 @@ impl Budget {
                 self.written_before = self.count.written_before();
                 self.renewed = Some(now);
                 match allowance.deletions {
-                    0 => Request::Refused("it may delete no more files for now".into(), now),
-                    _ => Request::None,
+                    0 => Asking::Refused("it may delete no more files for now".into(), now),
+                    _ => Asking::None,
                 }
             }
-            Err(reason) => Request::Refused(reason, now),
+            Err(reason) => Asking::Refused(reason, now),
         };
     }
 }

@@ -9,7 +9,7 @@ use super::files;
 use super::intent::{Act, Intent, refuse};
 use super::journal::{IfOpen, Journal};
 use super::outputs::Outputs;
-use super::plan::{Keep, Plan, Touch};
+use super::plan::{CallPlan, Keep, Touch};
 use super::table::{OpenFile, keys_within, path_of};
 use crate::policy::AbsPath;
 use crate::run::target::{Stop, Target};
@@ -59,7 +59,7 @@ impl Change {
     pub fn perform<T>(
         &mut self,
         outputs: &mut Outputs,
-        (intent, plan): (&Intent, &Plan),
+        (intent, plan): (&Intent, &CallPlan),
         perform: impl FnOnce() -> Result<T, Errno>,
     ) -> Result<T, Stop> {
         let mut saved = 0;
@@ -91,7 +91,7 @@ impl Change {
         &mut self,
         outputs: &mut Outputs,
         intent: &Intent,
-        plan: &Plan,
+        plan: &CallPlan,
         saved: &mut usize,
     ) -> io::Result<()> {
         outputs.expect_change(&intent.target.path);
@@ -112,7 +112,7 @@ impl Change {
         Ok(())
     }
 
-    fn note(&mut self, outputs: &mut Outputs, intent: &Intent, plan: &Plan) {
+    fn note(&mut self, outputs: &mut Outputs, intent: &Intent, plan: &CallPlan) {
         let (target, table) = (intent.target, &mut self.journal.table);
         self.journal.budget.used.deletions += u64::from(plan.is_deletion);
         // Those that stay the trees' own are added again with their results.
@@ -145,7 +145,7 @@ impl Change {
             };
             is_own |= is_made
                 && entry.before.is_some_and(|old| old.size > LARGE_BYTES)
-                && outputs.is_cached_file(intent.grant, &place.path);
+                && outputs.present.is_cached_file(intent.grant, &place.path);
             (entry.is_written, entry.is_own) = (is_written, is_own);
             entry.is_unsure = false;
         }
@@ -164,7 +164,7 @@ impl Change {
         }
     }
 
-    fn note_move(&mut self, outputs: &mut Outputs, from: &Target, to: &Target, plan: &Plan) {
+    fn note_move(&mut self, outputs: &mut Outputs, from: &Target, to: &Target, plan: &CallPlan) {
         let table = &mut self.journal.table;
         if let Some(replaced) = table.entries.get_mut(to.path.bytes()) {
             replaced.left = None;
@@ -199,7 +199,7 @@ impl Change {
         let Some(target) = target.filter(is_same) else {
             return true;
         };
-        let place = (&*open.grant, &target);
+        let place = (&open.grant, &target);
         let Ok(mut touch) = Touch::new(&self.journal.table, outputs, place, open.is_own) else {
             return false;
         };
@@ -287,7 +287,7 @@ impl Change {
         let finished = std::mem::take(&mut self.journal.table.finished);
         if !finished.is_empty() {
             self.remains = true;
-            outputs.forget_present_rules();
+            outputs.present.forget(&AbsPath::root());
         }
         let mut all = Vec::with_capacity(finished.len());
         for (grant, mut changed) in finished {

@@ -2,24 +2,20 @@
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 
-use rustix::fs::{AtFlags, CWD, Mode, OFlags, ResolveFlags, StatxFlags};
+use rustix::fs::OFlags;
 use rustix::io::{Errno, Result};
 
 use crate::gate::read_xattrs;
 use crate::policy::AbsPath;
+use crate::run::handle::{
+    self, CAREFUL, HANDLE, describe, look, look_in, open_without_links, own_name, with_meta,
+};
 use crate::run::target::Target;
 use crate::sandbox::lease;
-use crate::sandbox::pinned::{describe, meta_of};
 use crate::util::filesystem::reports_every_change;
 use crate::wire::{Kind, Meta, Xattrs};
-
-const TO_READ: OFlags = OFlags::RDONLY
-    .union(OFlags::NONBLOCK)
-    .union(OFlags::NOCTTY)
-    .union(OFlags::CLOEXEC);
-const WANTED: StatxFlags = StatxFlags::BASIC_STATS.union(StatxFlags::BTIME);
 
 /// Whether any process has a file open or mapped for writing.
 #[derive(Clone, Copy, PartialEq)]
@@ -40,20 +36,12 @@ pub fn writers(file: &File) -> Writers {
 }
 
 pub fn reopen(handle: &OwnedFd) -> Result<File> {
-    let path = format!("/proc/self/fd/{}", handle.as_raw_fd());
-    rustix::fs::open(path, TO_READ, Mode::empty()).map(File::from)
+    handle::reopen(handle, CAREFUL).map(File::from)
 }
 
 /// Follows no link, since a tree may have put one anywhere.
-fn open_with(path: &AbsPath, flags: OFlags) -> Result<(OwnedFd, Meta)> {
-    let resolve = ResolveFlags::NO_SYMLINKS;
-    let opened = rustix::fs::openat2(CWD, path.as_path(), flags, Mode::empty(), resolve)?;
-    let meta = describe(opened.as_fd(), c"")?;
-    Ok((opened, meta))
-}
-
 pub fn open(path: &AbsPath) -> Result<(File, Meta)> {
-    let (opened, meta) = open_with(path, TO_READ)?;
+    let (opened, meta) = with_meta(open_without_links(path.as_path(), CAREFUL)?)?;
     Ok((opened.into(), meta))
 }
 
@@ -62,42 +50,26 @@ pub fn xattrs(path: &AbsPath) -> Option<Xattrs> {
 }
 
 pub fn target_at(path: &AbsPath) -> Result<Target> {
-    let found = open_with(path, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC)?;
-    Ok(Target {
-        path: path.clone(),
-        parent: None,
-        found: Some(found),
-    })
+    let handle = open_without_links(path.as_path(), HANDLE | OFlags::NOFOLLOW)?;
+    Target::of(handle, path.clone())
 }
 
 /// What an open file is called now, if that name is in `grant`.
 pub fn name_within(file: &File, grant: &AbsPath) -> Option<AbsPath> {
-    let link = format!("/proc/self/fd/{}", file.as_raw_fd());
-    let text = rustix::fs::readlink(link, Vec::new()).ok()?;
+    let text = rustix::fs::readlink(own_name(file), Vec::new()).ok()?;
     let path = AbsPath::root().join(text.as_bytes().strip_prefix(b"/")?);
-    let identity = describe(file.as_fd(), c"").ok()?.identity;
+    let identity = describe(file).ok()?.identity;
     (grant.covers(&path) && look(&path).ok()?.identity == identity).then_some(path)
-}
-
-pub fn look(path: &AbsPath) -> Result<Meta> {
-    let stat = rustix::fs::statx(CWD, path.as_path(), AtFlags::SYMLINK_NOFOLLOW, WANTED)?;
-    Ok(meta_of(&stat))
 }
 
 /// What has the target's name now. A call may have put a copy in place of a hard-linked file.
 pub fn look_again(target: &Target) -> Option<Meta> {
     let looked = match &target.parent {
-        Some(parent) => {
-            let name = target.path.name();
-            let stat = rustix::fs::statx(parent, name, AtFlags::SYMLINK_NOFOLLOW, WANTED);
-            stat.map(|stat| meta_of(&stat))
-        }
+        Some(parent) => look_in(parent, target.path.name()),
         None => look(&target.path),
     };
     match (looked, &target.found) {
-        (Err(Errno::ACCESS | Errno::NAMETOOLONG), Some((handle, _))) => {
-            describe(handle.as_fd(), c"").ok()
-        }
+        (Err(Errno::ACCESS | Errno::NAMETOOLONG), Some((handle, _))) => describe(handle).ok(),
         (looked, _) => looked.ok(),
     }
 }

@@ -7,6 +7,7 @@ use super::files;
 use super::table::keys_within;
 use crate::gitignore::{GENERATED_MARKS, GENERATED_NAMES, Ignores, MAX_FILE_BYTES, RuleFiles};
 use crate::policy::{AbsPath, RelPath};
+use crate::run::handle::look;
 use crate::undo::nanos;
 use crate::undo::store::format::Time;
 use crate::wire::{Kind, Meta};
@@ -17,7 +18,7 @@ const MAX_FOLDERS: usize = 4096;
 const MAX_KEPT_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Default)]
-pub struct Folder {
+pub struct FolderRules {
     rules: Ignores,
     /// The highest ignored folder or cache that is, or holds, this one.
     pub ignored_top: Option<AbsPath>,
@@ -27,6 +28,7 @@ pub struct Folder {
     is_tagged: bool,
 }
 
+#[derive(Default)]
 pub struct Ignored {
     /// Rules and tags that have changed since then do not count.
     cutoff: Time,
@@ -34,7 +36,7 @@ pub struct Ignored {
     kept: BTreeMap<AbsPath, Vec<u8>>,
     /// The grant that `known` is for.
     top: AbsPath,
-    known: BTreeMap<Vec<u8>, Rc<Folder>>,
+    known: BTreeMap<Vec<u8>, Rc<FolderRules>>,
 }
 
 impl RuleFiles for Ignored {
@@ -53,9 +55,7 @@ impl Ignored {
     pub fn as_of(cutoff: Time) -> Ignored {
         Ignored {
             cutoff,
-            kept: BTreeMap::new(),
-            top: AbsPath::root(),
-            known: BTreeMap::new(),
+            ..Ignored::default()
         }
     }
 
@@ -64,7 +64,7 @@ impl Ignored {
     }
 
     fn read_at(&self, path: &AbsPath) -> Option<Vec<u8>> {
-        files::look(path).ok().filter(|meta| self.counts(meta))?;
+        look(path).ok().filter(|meta| self.counts(meta))?;
         let (file, meta) = files::open(path).ok()?;
         files::read_start(&file, meta.size.min(MAX_FILE_BYTES as u64)).ok()
     }
@@ -79,7 +79,7 @@ impl Ignored {
         }
     }
 
-    pub fn folder(&mut self, grant: &AbsPath, path: &AbsPath) -> Rc<Folder> {
+    pub fn folder(&mut self, grant: &AbsPath, path: &AbsPath) -> Rc<FolderRules> {
         if self.top != *grant || self.known.len() > MAX_FOLDERS {
             self.known.clear();
             self.top = grant.clone();
@@ -101,12 +101,12 @@ impl Ignored {
         folder
     }
 
-    fn enter(&self, outer: &Folder, path: &AbsPath) -> Folder {
+    fn enter(&self, outer: &FolderRules, path: &AbsPath) -> FolderRules {
         let mut folder = outer.clone();
         let inside = path.relative_to(&self.top).unwrap_or_default();
         // What the user has granted is no cache as a whole.
         if !inside.is_empty() && !folder.is_tagged {
-            folder.is_tagged = files::look(&path.join(TAG)).is_ok_and(|tag| self.counts(&tag));
+            folder.is_tagged = look(&path.join(TAG)).is_ok_and(|tag| self.counts(&tag));
             let is_ignored = folder.is_tagged
                 || path.name() == PYTHON_CACHE
                 || outer.rules.ignores(inside.bytes(), true);
@@ -115,14 +115,14 @@ impl Ignored {
             }
         }
         if !inside.is_empty() && folder.summed_top.is_none() {
-            let has = |mark: &&str| files::look(&path.join(mark)).is_ok();
+            let has = |mark: &&str| look(&path.join(mark)).is_ok();
             let is_summed = folder.ignored_top.is_some()
                 || GENERATED_NAMES.contains(&path.name())
                 || GENERATED_MARKS.iter().any(has);
             folder.summed_top = is_summed.then(|| path.clone());
         }
         if folder.ignored_top.is_none() {
-            let is_repository = files::look(&path.join(".git")).is_ok();
+            let is_repository = look(&path.join(".git")).is_ok();
             folder.rules = outer.rules.entering(self, &inside, is_repository, true);
         }
         folder

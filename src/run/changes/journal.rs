@@ -3,7 +3,6 @@
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::AsFd;
-use std::rc::Rc;
 
 use sha2::{Digest as _, Sha256};
 
@@ -11,12 +10,12 @@ use super::budget::Budget;
 use super::files::{self, Writers};
 use super::outputs::Outputs;
 use super::plan::{Keep, Touch};
-use super::table::{Entry, OpenFile, Original, Table, path_of};
+use super::table::{OpenFile, Original, PathState, Table, path_of};
 use crate::gate::read_xattrs;
 use crate::policy::AbsPath;
 use crate::policy::path::RawPath;
+use crate::run::handle::{describe, look};
 use crate::run::target::Target;
-use crate::sandbox::pinned::describe;
 use crate::state::hex;
 use crate::undo::store::format::{Fingerprint, Found, State};
 use crate::undo::store::open::OpenWriter;
@@ -47,7 +46,6 @@ pub struct Journal {
     pub saw_write: bool,
     /// Open files that another program has renamed, and that must be saved under their new names.
     pub moved_away: Vec<OpenFile>,
-    last_grant: Rc<AbsPath>,
 }
 
 impl Journal {
@@ -58,12 +56,11 @@ impl Journal {
             budget,
             saw_write: false,
             moved_away: Vec::new(),
-            last_grant: Rc::default(),
         }
     }
 
     /// The target's entry, which is new if something else has changed the path since.
-    pub fn entry(&mut self, grant: &AbsPath, target: &Target) -> &mut Entry {
+    pub fn entry(&mut self, grant: &AbsPath, target: &Target) -> &mut PathState {
         let key = target.path.bytes();
         if self.table.current(&target.path, target.meta()).is_none() {
             if self.table.unsettled.contains(key) {
@@ -71,10 +68,7 @@ impl Journal {
             }
             self.table.finish(key);
         }
-        if *self.last_grant != *grant {
-            self.last_grant = Rc::new(grant.clone());
-        }
-        let new = || Entry::new(self.last_grant.clone(), target.meta().copied());
+        let new = || PathState::new(grant.clone(), target.meta().copied());
         self.table.entries.entry(key.into()).or_insert_with(new)
     }
 
@@ -232,7 +226,7 @@ impl Journal {
     fn settle_replaced(&mut self, path: &AbsPath) -> Option<AbsPath> {
         let entry = self.table.entries.get(path.bytes())?;
         let reader = entry.reader.as_deref();
-        let now = reader.and_then(|file| describe(file.as_fd(), c"").ok());
+        let now = reader.and_then(|file| describe(file).ok());
         let saved = entry.original.as_ref().and_then(|it| it.meta.as_ref());
         // While it has a name anywhere, a writer can still destroy what the step has saved.
         let last = match entry.is_written {
@@ -268,9 +262,8 @@ impl Journal {
         }
         let step = self.writer.next_step();
         let (state, xattrs) = (original.state.clone(), original.xattrs.clone());
-        self.writer
-            .before(&to.grant, &to.path, state, xattrs)
-            .ok()?;
+        let written = self.writer.before(&to.grant, &to.path, state, xattrs);
+        written.ok()?;
         let _ = self.writer.void_step(old_step);
 
         let mut entry = self.table.entries.remove(from.bytes())?;
@@ -300,7 +293,7 @@ impl Journal {
         let path = path_of(key);
         let (file, meta) = match files::open(&path) {
             Ok((file, meta)) => (Some(file), Ok(meta)),
-            Err(_) => (None, files::look(&path)),
+            Err(_) => (None, look(&path)),
         };
         let left = self.table.entries.get(key)?.left?;
         let meta = match meta {

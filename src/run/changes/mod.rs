@@ -17,7 +17,6 @@ mod table;
 mod tree;
 
 use std::collections::BTreeMap;
-use std::fs::File;
 
 use rustix::io::Errno;
 
@@ -31,12 +30,13 @@ use journal::IfOpen;
 use outputs::Outputs;
 use plan::Planner;
 use table::path_of;
-use tree::Tree;
+pub use tree::Opening;
+use tree::TreeChanges;
 
 /// The open changes of all trees. One for the session.
 pub struct Changes<'a> {
     policy: &'a Policy,
-    trees: BTreeMap<TreeId, Box<Tree>>,
+    trees: BTreeMap<TreeId, Box<TreeChanges>>,
     outputs: Outputs,
     /// The loop sends these to the coordinator, in order, before it next sleeps.
     pub outbox: Vec<FromSupervisor>,
@@ -58,7 +58,8 @@ impl<'a> Changes<'a> {
     /// With a `command`, all that the tree does is one change with that label. Without, a change
     /// ends when the tree is quiet, and has the command line of the process that began it.
     pub fn add_tree(&mut self, tree: TreeId, command: Option<String>) {
-        self.trees.insert(tree, Box::new(Tree::new(tree, command)));
+        self.trees
+            .insert(tree, TreeChanges::new(tree, command).into());
     }
 
     /// Opens a change, gets approval, saves what would be lost, and only then calls `perform`.
@@ -82,7 +83,7 @@ impl<'a> Changes<'a> {
     /// Meanwhile `self.trees` holds the other trees.
     fn record_in<T>(
         &mut self,
-        tree: &mut Tree,
+        tree: &mut TreeChanges,
         intent: &Intent,
         perform: impl FnOnce() -> Result<T, Errno>,
     ) -> Result<T, Stop> {
@@ -129,8 +130,7 @@ impl<'a> Changes<'a> {
         }
     }
 
-    /// A yes holds the change's number, the file for its records, and its allowance.
-    pub fn opened(&mut self, id: TreeId, answer: Result<(u64, File, Allowance), String>) {
+    pub fn opened(&mut self, id: TreeId, answer: Opening) {
         // If the tree has ended meanwhile, the coordinator ends its change.
         if let Some(tree) = self.trees.get_mut(&id) {
             tree.opened(&mut self.outputs, answer);
@@ -159,12 +159,7 @@ impl<'a> Changes<'a> {
         }
     }
 
-    /// Whether `tick` has work. While it has, the loop calls it about every 50 ms.
-    pub fn is_busy(&self) -> bool {
-        self.trees.values().any(|tree| tree.is_busy())
-    }
-
-    /// Fingerprints closed files, syncs, and ends quiet changes.
+    /// Fingerprints closed files, syncs, and ends quiet changes. Call it about every 50 ms.
     pub fn tick(&mut self) {
         for tree in self.trees.values_mut() {
             tree.tick(self.policy, &mut self.outputs, &mut self.outbox);

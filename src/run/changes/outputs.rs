@@ -18,7 +18,7 @@ pub struct Outputs {
     /// By the rules and tags that the session found.
     users: Ignored,
     /// By those that are there now.
-    present: Ignored,
+    pub present: Ignored,
     /// The files that the session's trees made, as they left them.
     own: HashSet<u64>,
 }
@@ -62,10 +62,6 @@ impl Outputs {
         is_own && (self.present.is_cached_file(grant, path) || self.users.ignores_file(grant, path))
     }
 
-    pub fn is_cached_file(&mut self, grant: &AbsPath, path: &AbsPath) -> bool {
-        self.present.is_cached_file(grant, path)
-    }
-
     /// The highest ignored folder, cache or folder of packages that is or holds `path`.
     pub fn ignored_top(&mut self, grant: &AbsPath, path: &AbsPath, kind: Kind) -> Option<AbsPath> {
         let folder = match kind {
@@ -94,13 +90,9 @@ impl Outputs {
         }
     }
 
-    pub fn forget_present_rules(&mut self) {
-        self.present.forget(&AbsPath::root());
-    }
-
     /// The user may have changed rules and tags between two changes.
     pub fn forget_rules(&mut self) {
         self.users.forget(&AbsPath::root());
-        self.forget_present_rules();
+        self.present.forget(&AbsPath::root());
     }
 }

@@ -103,7 +103,7 @@ impl<'a> Touch<'a> {
     }
 }
 
-pub struct Plan<'a> {
+pub struct CallPlan<'a> {
     /// A rename's source comes first.
     pub touches: Vec<Touch<'a>>,
     /// A rename that is recorded as a move. Any other is a deletion and a write.
@@ -122,7 +122,7 @@ pub struct Planner<'a> {
 }
 
 impl Planner<'_> {
-    pub fn plan<'t>(&mut self, intent: &Intent<'t>) -> Result<Plan<'t>, Stop> {
+    pub fn plan<'t>(&mut self, intent: &Intent<'t>) -> Result<CallPlan<'t>, Stop> {
         let (grant, target) = (intent.grant, intent.target);
         if let Act::RenameTo(to) = intent.act {
             return self.rename(grant, target, to);
@@ -131,13 +131,9 @@ impl Planner<'_> {
             Act::Remove => self.removal(grant, target)?,
             _ => self.touch(grant, target)?,
         };
-        let is_other = target.meta().is_some_and(|meta| meta.kind == Kind::Other);
-        if is_other
-            && matches!(
-                (intent.act, &touch.keep),
-                (Act::SetAttributes, Keep::Output)
-            )
-        {
+        let is_other_output =
+            target.kind() == Some(Kind::Other) && matches!(touch.keep, Keep::Output);
+        if is_other_output && matches!(intent.act, Act::SetAttributes) {
             // Undo would remove an output, and nothing makes a FIFO or a socket again.
             touch.keep = Keep::Unsaved(OTHER_KIND);
         }
@@ -154,7 +150,7 @@ impl Planner<'_> {
         if !matches!(intent.act, Act::Remove) && touch.has_writers() {
             touch.is_shared = !(self.is_written_elsewhere)(&target.path);
         }
-        Ok(Plan {
+        Ok(CallPlan {
             is_deletion: kinds == ChangeKinds::DELETE && !matches!(touch.keep, Keep::Output),
             touches: vec![touch],
             is_move: false,
@@ -171,10 +167,8 @@ impl Planner<'_> {
     fn removal<'t>(&mut self, grant: &AbsPath, target: &'t Target) -> Result<Touch<'t>, Errno> {
         let mut touch = self.touch(grant, target)?;
         let entry = self.table.current(&target.path, target.meta());
-        if touch.is_born
-            && entry.is_some_and(|entry| entry.moved_from.is_some())
-            && target.meta().is_some_and(|meta| meta.kind == Kind::Folder)
-        {
+        let has_moved = entry.is_some_and(|entry| entry.moved_from.is_some());
+        if touch.is_born && has_moved && target.kind() == Some(Kind::Folder) {
             touch.keep = Keep::Shape;
         }
         Ok(touch)
@@ -191,7 +185,7 @@ impl Planner<'_> {
         grant: &AbsPath,
         from: &'t Target,
         to: &'t Target,
-    ) -> Result<Plan<'t>, Stop> {
+    ) -> Result<CallPlan<'t>, Stop> {
         let kind = from.meta().ok_or(Errno::NOENT)?.kind;
         let entry = self.table.current(&from.path, from.meta());
         let is_born = entry.is_some_and(|entry| entry.before.is_none());
@@ -216,7 +210,7 @@ impl Planner<'_> {
         if !is_move || to.found.is_some() {
             touches.push(replaced);
         }
-        Ok(Plan {
+        Ok(CallPlan {
             touches,
             is_move,
             kinds,

@@ -13,7 +13,6 @@ use crate::wire::supervisor::ChangedPath;
 use crate::wire::{Identity, Meta, Xattrs};
 
 /// What a step has saved.
-#[derive(Clone)]
 pub struct Original {
     /// `Unsaved` also for an output.
     pub state: State,
@@ -21,8 +20,9 @@ pub struct Original {
     pub meta: Option<Meta>,
 }
 
-pub struct Entry {
-    pub grant: Rc<AbsPath>,
+#[derive(Default)]
+pub struct PathState {
+    pub grant: AbsPath,
     pub before: Option<Meta>,
     /// As it was last seen.
     pub left: Option<Meta>,
@@ -47,7 +47,7 @@ pub struct Entry {
 
 /// A file that a tree can still write without a call that we see.
 pub struct OpenFile {
-    pub grant: Rc<AbsPath>,
+    pub grant: AbsPath,
     pub path: AbsPath,
     pub identity: Identity,
     pub is_own: bool,
@@ -56,21 +56,13 @@ pub struct OpenFile {
     pub reader: Option<Rc<File>>,
 }
 
-impl Entry {
-    pub fn new(grant: Rc<AbsPath>, found: Option<Meta>) -> Entry {
-        Entry {
+impl PathState {
+    pub fn new(grant: AbsPath, found: Option<Meta>) -> PathState {
+        PathState {
             grant,
             before: found,
             left: found,
-            xattrs: None,
-            moved_from: None,
-            step: None,
-            original: None,
-            is_own: false,
-            is_written: false,
-            is_shared: false,
-            is_unsure: false,
-            reader: None,
+            ..PathState::default()
         }
     }
 
@@ -87,7 +79,7 @@ impl Entry {
     }
 
     /// `None` if the path is as it was.
-    pub fn into_changed(self, mut path: AbsPath) -> Option<(Rc<AbsPath>, ChangedPath)> {
+    pub fn into_changed(self, mut path: AbsPath) -> Option<(AbsPath, ChangedPath)> {
         let mut moved_from = self.moved_from.filter(|from| *from != path);
         let is_same = self.step.is_none() || self.before.is_none() && self.left.is_none();
         if is_same && (moved_from.is_none() || self.before.is_none()) {
@@ -110,11 +102,11 @@ impl Entry {
 /// By the bytes of each path as it is named now, so a folder's contents lie together.
 #[derive(Default)]
 pub struct Table {
-    pub entries: BTreeMap<Vec<u8>, Entry>,
+    pub entries: BTreeMap<Vec<u8>, PathState>,
     /// The files whose results are still to be taken.
     pub unsettled: BTreeSet<Vec<u8>>,
     /// Taken out of the table, and not yet reported.
-    pub finished: Vec<(Rc<AbsPath>, ChangedPath)>,
+    pub finished: Vec<(AbsPath, ChangedPath)>,
 }
 
 /// The keys of `top` and of all beneath it.
@@ -130,7 +122,7 @@ pub fn path_of(key: &[u8]) -> AbsPath {
 
 impl Table {
     /// The entry for `path`, unless something else has changed the path since.
-    pub fn current(&self, path: &AbsPath, found: Option<&Meta>) -> Option<&Entry> {
+    pub fn current(&self, path: &AbsPath, found: Option<&Meta>) -> Option<&PathState> {
         let entry = self.entries.get(path.bytes())?;
         let identity = |meta: &Meta| meta.identity;
         let is_current = match self.unsettled.contains(path.bytes()) {
@@ -148,7 +140,7 @@ impl Table {
     }
 
     pub fn finish_settled(&mut self) {
-        let is_settled = |key: &Vec<u8>, _: &mut Entry| !self.unsettled.contains(key);
+        let is_settled = |key: &Vec<u8>, _: &mut PathState| !self.unsettled.contains(key);
         for (key, entry) in self.entries.extract_if(.., is_settled) {
             self.finished.extend(entry.into_changed(path_of(&key)));
         }

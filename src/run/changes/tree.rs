@@ -7,12 +7,12 @@ use std::time::Instant;
 use rustix::io::Errno;
 
 use super::approvals::{Approvals, Verdict};
-use super::budget::{Budget, Request};
+use super::budget::{Asking, Budget};
 use super::change::Change;
 use super::intent::{Intent, refuse};
 use super::journal::{IfOpen, Journal};
 use super::outputs::Outputs;
-use super::plan::{Keep, Plan};
+use super::plan::{CallPlan, Keep};
 use super::table::OpenFile;
 use crate::config::Policy;
 use crate::policy::AbsPath;
@@ -24,15 +24,18 @@ use crate::wire::supervisor::{Allowance, FromSupervisor, HOST, TreeId};
 const MAX_LABEL_BYTES: u64 = 1000;
 const PATHS_PER_MESSAGE: usize = 64;
 
+/// A yes holds the change's number, the file for its records, and its allowance.
+pub type Opening = Result<(u64, File, Allowance), String>;
 pub type Outbox = Vec<FromSupervisor>;
 
-pub struct Tree {
+#[derive(Default)]
+pub struct TreeChanges {
     id: TreeId,
     /// With one, all that the tree does is one change.
     command: Option<String>,
     /// That of the latest change.
     label: String,
-    opening: Request,
+    opening: Asking,
     /// A call waits for the change that is being opened.
     is_for_call: bool,
     pub change: Option<Change>,
@@ -43,18 +46,12 @@ pub struct Tree {
     carried_since: Option<Time>,
 }
 
-impl Tree {
-    pub fn new(id: TreeId, command: Option<String>) -> Tree {
-        Tree {
+impl TreeChanges {
+    pub fn new(id: TreeId, command: Option<String>) -> TreeChanges {
+        TreeChanges {
             id,
             command,
-            label: String::new(),
-            opening: Request::None,
-            is_for_call: false,
-            change: None,
-            approvals: Approvals::default(),
-            carried: Vec::new(),
-            carried_since: None,
+            ..TreeChanges::default()
         }
     }
 
@@ -85,11 +82,7 @@ impl Tree {
         });
     }
 
-    pub fn opened(
-        &mut self,
-        outputs: &mut Outputs,
-        answer: Result<(u64, File, Allowance), String>,
-    ) {
+    pub fn opened(&mut self, outputs: &mut Outputs, answer: Opening) {
         let journal = answer.and_then(|(number, file, allowance)| {
             let writer = OpenWriter::new(number, file).map_err(|error| error.to_string())?;
             Ok(Journal::new(writer, Budget::new(allowance, &self.opening)))
@@ -97,7 +90,7 @@ impl Tree {
         let mut change = match journal {
             Ok(journal) => Change::new(journal),
             Err(reason) => {
-                self.opening = Request::Refused(reason, Instant::now());
+                self.opening = Asking::Refused(reason, Instant::now());
                 return;
             }
         };
@@ -108,7 +101,7 @@ impl Tree {
         change.journal.writer.date_back(self.carried_since.take());
         self.carried.retain(|open| !change.adopt(outputs, open));
         change.journal.writer.date_back(None);
-        self.opening = Request::None;
+        self.opening = Asking::None;
         self.change = Some(change);
     }
 
@@ -116,7 +109,7 @@ impl Tree {
     pub fn authorize(
         &mut self,
         policy: &Policy,
-        (intent, plan): (&Intent, &mut Plan),
+        (intent, plan): (&Intent, &mut CallPlan),
         outbox: &mut Outbox,
     ) -> Result<(), Stop> {
         let path = &intent.target.path;
@@ -143,10 +136,8 @@ impl Tree {
             }
         }
         let held = policy.settings.ask.intersection(plan.kinds);
-        match self
-            .approvals
-            .check(intent.grant, plan.kinds, held, unsaved)
-        {
+        let approvals = &mut self.approvals;
+        match approvals.check(intent.grant, plan.kinds, held, unsaved) {
             Verdict::Yes => Ok(()),
             Verdict::No(reason) => Err(refuse(Errno::ACCESS, path, &reason)),
             Verdict::Pending => Err(Stop::Wait),
@@ -160,10 +151,6 @@ impl Tree {
                 Err(Stop::Wait)
             }
         }
-    }
-
-    pub fn is_busy(&self) -> bool {
-        self.change.is_some() || !self.carried.is_empty()
     }
 
     pub fn is_writing(&self, path: &AbsPath) -> bool {
@@ -187,7 +174,7 @@ impl Tree {
             let may_end = self.command.is_none()
                 && self.carried.is_empty()
                 && !self.approvals.is_pending()
-                && !matches!(change.journal.budget.count, Request::Sent(_));
+                && !matches!(change.journal.budget.count, Asking::Sent(_));
             if may_end && change.is_due(outputs) {
                 self.carry_over(policy, outputs, outbox);
             }
@@ -221,10 +208,8 @@ impl Tree {
         let Some(change) = &mut self.change else {
             return;
         };
-        let mut changed = change.take_changed(outputs).into_iter();
-        while changed.len() > 0 {
-            let some = Vec::from_iter(changed.by_ref().take(PATHS_PER_MESSAGE));
-            outbox.push(FromSupervisor::Changed(self.id, some));
+        for some in change.take_changed(outputs).chunks(PATHS_PER_MESSAGE) {
+            outbox.push(FromSupervisor::Changed(self.id, some.into()));
         }
     }
 

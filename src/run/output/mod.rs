@@ -13,6 +13,7 @@ const SCREEN_BYTES: usize = 16 << 10;
 
 pub struct Capture {
     pub pipe: PipeReader,
+    pub has_ended: bool,
     kept_bytes: usize,
     start: Vec<u8>,
     omitted_bytes: u64,
@@ -23,6 +24,7 @@ impl Capture {
     pub fn new(pipe: PipeReader, kept_bytes: usize) -> Capture {
         Capture {
             pipe,
+            has_ended: false,
             kept_bytes,
             start: Vec::new(),
             omitted_bytes: 0,

@@ -15,7 +15,7 @@ const MAX_PADDING: usize = 200;
 
 #[derive(Default)]
 pub struct Screen {
-    lines: Lines,
+    page: Page,
     /// The escape sequence that has begun, and its length so far.
     sequence: Option<(Parser, usize)>,
 }
@@ -30,9 +30,9 @@ impl Screen {
             }
             let plain = memchr3(ESCAPE, b'\r', BACKSPACE, bytes).unwrap_or(bytes.len());
             match byte {
-                b'\r' => self.lines.cursor = self.lines.line_start(),
-                BACKSPACE => self.lines.move_left(1),
-                _ => self.lines.put(&bytes[..plain]),
+                b'\r' => self.page.cursor = self.page.line_start(),
+                BACKSPACE => self.page.move_left(1),
+                _ => self.page.put(&bytes[..plain]),
             }
             bytes = &bytes[plain.max(1)..];
         }
@@ -45,32 +45,30 @@ impl Screen {
             self.sequence = None;
             return self.write(&[byte]);
         }
-        let mut performer = Performer {
-            lines: &mut self.lines,
-            is_done: false,
-        };
-        parser.advance(&mut performer, byte);
-        if performer.is_done && byte != ESCAPE {
+        parser.advance(&mut self.page, byte);
+        if std::mem::take(&mut self.page.has_ended_sequence) && byte != ESCAPE {
             self.sequence = None;
         }
     }
 
     pub fn text(&self) -> &[u8] {
-        &self.lines.text
+        &self.page.text
     }
 
     /// Forgets that much of the text's start.
     pub fn scroll(&mut self, bytes: usize) {
-        self.lines.text.drain(..bytes);
-        self.lines.cursor = self.lines.cursor.saturating_sub(bytes);
+        self.page.text.drain(..bytes);
+        self.page.cursor = self.page.cursor.saturating_sub(bytes);
     }
 }
 
 /// Bytes that are not UTF-8 stay as they are. A character counts as one column.
 #[derive(Default)]
-struct Lines {
+struct Page {
     text: Vec<u8>,
     cursor: usize,
+    /// Set by the parser, for `Screen` to take.
+    has_ended_sequence: bool,
 }
 
 pub fn starts_character(byte: u8) -> bool {
@@ -81,7 +79,7 @@ fn width(text: &[u8]) -> usize {
     text.iter().filter(|byte| starts_character(**byte)).count()
 }
 
-impl Lines {
+impl Page {
     fn line_start(&self) -> usize {
         memrchr(b'\n', &self.text[..self.cursor]).map_or(0, |at| at + 1)
     }
@@ -165,44 +163,38 @@ impl Lines {
     }
 }
 
-struct Performer<'a> {
-    lines: &'a mut Lines,
-    is_done: bool,
-}
-
-impl Perform for Performer<'_> {
+impl Perform for Page {
     /// The parser has dropped a sequence that it cannot read.
     fn print(&mut self, c: char) {
-        self.is_done = true;
-        self.lines.put(c.encode_utf8(&mut [0; 4]).as_bytes());
+        self.has_ended_sequence = true;
+        self.put(c.encode_utf8(&mut [0; 4]).as_bytes());
     }
 
     fn osc_dispatch(&mut self, _: &[&[u8]], _: bool) {
-        self.is_done = true;
+        self.has_ended_sequence = true;
     }
 
     fn esc_dispatch(&mut self, _: &[u8], _: bool, _: u8) {
-        self.is_done = true;
+        self.has_ended_sequence = true;
     }
 
     /// Clearing the screen is left out, so the text before it stays, as in a scrollback.
     fn csi_dispatch(&mut self, params: &Params, intermediates: &[u8], _: bool, action: u8) {
-        self.is_done = true;
+        self.has_ended_sequence = true;
         let number = params.iter().flatten().next().map_or(0, |n| *n as usize);
         let count = number.max(1);
-        let lines = &mut *self.lines;
         match action {
             _ if !intermediates.is_empty() => {}
-            b'A' => lines.move_up(count, lines.column()),
-            b'B' => lines.move_down(count, lines.column()),
-            b'C' => lines.move_right(count),
-            b'D' => lines.move_left(count),
-            b'E' => lines.move_down(count, 0),
-            b'F' => lines.move_up(count, 0),
-            b'G' => lines.move_to_column(count - 1),
-            b'J' if number == 0 => lines.text.truncate(lines.cursor),
-            b'K' if number == 0 => lines.erase_rest_of_line(),
-            b'K' => lines.erase_line(),
+            b'A' => self.move_up(count, self.column()),
+            b'B' => self.move_down(count, self.column()),
+            b'C' => self.move_right(count),
+            b'D' => self.move_left(count),
+            b'E' => self.move_down(count, 0),
+            b'F' => self.move_up(count, 0),
+            b'G' => self.move_to_column(count - 1),
+            b'J' if number == 0 => self.text.truncate(self.cursor),
+            b'K' if number == 0 => self.erase_rest_of_line(),
+            b'K' => self.erase_line(),
             _ => {}
         }
     }
@@ -253,7 +245,7 @@ mod tests {
             let mut screen = Screen::default();
             for part in &parts {
                 screen.write(part);
-                assert!(screen.lines.cursor <= screen.text().len());
+                assert!(screen.page.cursor <= screen.text().len());
             }
         }
     }

@@ -49,6 +49,15 @@ pub fn system(profile: &SandboxProfile, tags: Tags, private: &[AbsPath]) -> Vec<
     rules
 }
 
+/// Those that hold for any program here, by its flags and this kernel.
+pub fn tags(network: bool) -> Result<Tags, SealError> {
+    let support = support().step("use Landlock")?;
+    let mut tags = Tags::empty();
+    tags.set(Tags::NET, network);
+    tags.set(Tags::SIGNAL_SCOPE, support.has_signal_scope());
+    Ok(tags)
+}
+
 impl ServerConfinement {
     /// Sealing is the last thing before the exec.
     pub fn spec<'a>(
@@ -56,11 +65,7 @@ impl ServerConfinement {
         scratch: &'a Path,
         parent: Pid,
     ) -> Result<SandboxSpec<'a>, SealError> {
-        let support = support().step("use Landlock")?;
-        let mut tags = Tags::empty();
-        tags.set(Tags::NET, self.network);
-        tags.set(Tags::SIGNAL_SCOPE, support.has_signal_scope());
-
+        let tags = tags(self.network)?;
         let mut spec = SandboxSpec::new(&SERVER);
         spec.parent = Some(parent);
         spec.execs = true;

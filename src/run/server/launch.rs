@@ -24,6 +24,7 @@ pub struct ServerOptions {
     pub unconfined: bool,
 }
 
+#[derive(Default)]
 pub struct Launch {
     name: OsString,
     program: PathBuf,
@@ -45,17 +46,15 @@ fn shown(path: &Path) -> Escaped<&[u8]> {
 /// `NAME` to pass ours on, or `NAME=VALUE`.
 pub fn variable(flag: &str, written: &OsStr) -> Result<(OsString, OsString), String> {
     let bytes = written.as_bytes();
-    match bytes.iter().position(|byte| *byte == b'=') {
-        Some(0) => Err(format!("{flag} needs a name before the =")),
-        Some(at) => Ok((
-            OsStr::from_bytes(&bytes[..at]).into(),
-            OsStr::from_bytes(&bytes[at + 1..]).into(),
-        )),
-        None => {
-            let unset = || format!("{flag} names {}, which is not set", Escaped(bytes));
-            Ok((written.into(), std::env::var_os(written).ok_or_else(unset)?))
-        }
+    let Some(at) = memchr::memchr(b'=', bytes) else {
+        let unset = || format!("{flag} names {}, which is not set", Escaped(bytes));
+        return Ok((written.into(), std::env::var_os(written).ok_or_else(unset)?));
+    };
+    if at == 0 {
+        return Err(format!("{flag} needs a name before the ="));
     }
+    let [name, value] = [&bytes[..at], &bytes[at + 1..]].map(OsStr::from_bytes);
+    Ok((name.into(), value.into()))
 }
 
 /// The first argument of `npx` or `uvx` that is neither a flag nor a flag's value.
@@ -82,9 +81,7 @@ fn package_in(arguments: &[OsString]) -> Option<&OsString> {
 /// `npx` and `uvx` download into a cache that the server could poison, so the user's own is never
 /// handed over.
 fn installer_advice(name: &Path, arguments: &[OsString]) -> Option<String> {
-    let package = package_in(arguments).map_or("PACKAGE".into(), |package| {
-        Escaped(package.as_bytes()).to_string()
-    });
+    let package = Escaped(package_in(arguments).map_or(&b"PACKAGE"[..], |it| it.as_bytes()));
     let (install, run) = match name.file_name()?.to_str()? {
         "npx" => (
             format!("npm install --prefix ~/mcp-servers {package}"),
@@ -114,57 +111,42 @@ impl Launch {
         if is_offline && let Some(advice) = installer_advice(name.as_ref(), arguments) {
             return Err(advice);
         }
-        let missing = || {
-            format!(
-                "the server could not be started: {} is not a program on the PATH",
-                shown(name.as_ref())
-            )
-        };
-        let Runtime {
-            program,
-            needs,
-            search_path,
-            is_python,
-        } = Runtime::find(name, arguments).ok_or_else(missing)?;
-
-        let mut environment: Vec<_> = INHERITED
-            .iter()
-            .filter_map(|name| Some((name.into(), std::env::var_os(name)?)))
-            .collect();
-        let confinement = (!options.unconfined)
-            .then(|| confine(needs, options, policy, dirs))
-            .transpose()?;
-        if confinement.is_some() {
-            let folders = search_path
-                .into_iter()
-                .chain(SYSTEM_PATH.map(PathBuf::from));
-            environment.push((
-                "PATH".into(),
-                std::env::join_paths(folders).unwrap_or_default(),
+        let Some(runtime) = Runtime::find(name, arguments) else {
+            let name = shown(name.as_ref());
+            return Err(format!(
+                "the server could not be started: {name} is not a program on the PATH"
             ));
-        }
-        // Only for Python, since a server may take its working directory for the user's project.
-        let closed = confinement
-            .as_ref()
-            .and_then(working_directory_with_closed_dotenv);
-        let shadow_cwd = closed.clone().filter(|_| is_python).map(|working| {
-            let readable = confinement
-                .iter()
-                .flat_map(|confinement| &confinement.readable);
-            let paths = options.read.iter().chain(readable).map(PathBuf::as_path);
-            ShadowCwd::new(working, paths.chain(arguments.iter().map(Path::new)))
-        });
-        let scratch_base = dirs.state.join("scratch");
-        Ok(Launch {
+        };
+        let inherit = |name: &&str| Some((name.into(), std::env::var_os(name)?));
+        let mut launch = Launch {
             name: name.clone(),
-            program,
+            program: runtime.program,
             arguments: arguments.into(),
-            environment,
-            confinement,
-            scratch_base,
-            shadow_cwd,
-            sees_closed_dotenv: closed.is_some() && !is_python,
-        })
+            environment: INHERITED.iter().filter_map(inherit).collect(),
+            scratch_base: dirs.state.join("scratch"),
+            ..Launch::default()
+        };
+        if options.unconfined {
+            return Ok(launch);
+        }
+
+        let confinement = confine(runtime.needs, options, policy, dirs)?;
+        let folders = [runtime.search_path, SYSTEM_PATH.map(PathBuf::from).into()].concat();
+        let search_path = std::env::join_paths(folders).unwrap_or_default();
+        launch.environment.push(("PATH".into(), search_path));
+        match working_directory_with_closed_dotenv(&confinement) {
+            // Only for Python, since a server may take its working directory for the user's project.
+            Some(working) if runtime.is_python => {
+                let readable = options.read.iter().chain(&confinement.readable);
+                let paths = readable
+                    .map(Path::new)
+                    .chain(arguments.iter().map(Path::new));
+                launch.shadow_cwd = Some(ShadowCwd::new(working, paths));
+            }
+            closed => launch.sees_closed_dotenv = closed.is_some(),
+        }
+        launch.confinement = Some(confinement);
+        Ok(launch)
     }
 
     /// Apart from `plan`, so that the spawner can be forked first, and no worker holds a copy of a
@@ -179,19 +161,15 @@ impl Launch {
     pub(super) fn command(&self, scratch: Option<&Path>) -> std::io::Result<Command> {
         let mut command = Command::new(&self.program);
         if let Some(scratch) = scratch {
-            command
-                .env_clear()
-                .env("HOME", scratch)
-                .env("TMPDIR", scratch);
+            command.env_clear();
+            command.env("HOME", scratch).env("TMPDIR", scratch);
         }
-        match self.shadow_cwd.as_ref().zip(scratch) {
-            Some((shadow_cwd, scratch)) => command.current_dir(shadow_cwd.make(scratch)?).args(
-                self.arguments
-                    .iter()
-                    .map(|argument| shadow_cwd.respell(argument)),
-            ),
-            None => command.args(&self.arguments),
-        };
+        if let Some((shadow_cwd, scratch)) = self.shadow_cwd.as_ref().zip(scratch) {
+            command.current_dir(shadow_cwd.make(scratch)?);
+            command.args(self.arguments.iter().map(|it| shadow_cwd.respell(it)));
+        } else {
+            command.args(&self.arguments);
+        }
         command.envs(self.environment.iter().cloned());
         Ok(command)
     }
@@ -201,52 +179,36 @@ impl Launch {
         let Some(confinement) = &self.confinement else {
             return String::new();
         };
-        let mut lines = vec![
-            "In its sandbox it had a scratch HOME, and could read the system's programs and \
-             libraries, and:"
-                .to_owned(),
-        ];
-        lines.extend(
-            confinement
-                .readable
-                .iter()
-                .map(|path| format!("  {}", shown(path))),
-        );
-        if self.sees_closed_dotenv {
-            lines.push(
-                "If it failed to read .env, which is closed to it, start grantfs in a folder \
-                 without one."
-                    .into(),
-            );
+        let mut advice = "\nIn its sandbox it had a scratch HOME, and could read the system's \
+                          programs and libraries, and:"
+            .to_owned();
+        for path in &confinement.readable {
+            advice += &format!("\n  {}", shown(path));
         }
-        lines.push(
-            "If it needs more files, such as modules beside its script, add --server-read PATH \
-             (for Python, their folder). It can then read all that is there, \
-             so name no folder that holds secrets."
-                .into(),
-        );
-        lines.push("If it must change a folder itself, add --server-write PATH.".into());
-        lines.push("If it needs environment variables, add --server-env NAME.".into());
-        lines.extend(
-            (!confinement.network).then(|| "If it needs the network, add --server-net.".into()),
-        );
-        lines.extend(installer_advice(self.name.as_ref(), &self.arguments));
-        format!("\n{}", lines.join("\n"))
+        if self.sees_closed_dotenv {
+            advice += "\nIf it failed to read .env, which is closed to it, start grantfs in a \
+                       folder without one.";
+        }
+        advice += "\nIf it needs more files, such as modules beside its script, add --server-read \
+                   PATH (for Python, their folder). It can then read all that is there, so name no \
+                   folder that holds secrets.\n\
+                   If it must change a folder itself, add --server-write PATH.\n\
+                   If it needs environment variables, add --server-env NAME.";
+        if !confinement.network {
+            advice += "\nIf it needs the network, add --server-net.";
+        }
+        if let Some(installing) = installer_advice(self.name.as_ref(), &self.arguments) {
+            advice += &format!("\n{installing}");
+        }
+        advice
     }
 }
 
 fn working_directory_with_closed_dotenv(confinement: &ServerConfinement) -> Option<PathBuf> {
     let working = std::env::current_dir().ok()?;
-    let dotenv = working
-        .join(DOTENV)
-        .canonicalize()
-        .ok()
-        .filter(|real| !real.is_dir())?;
-    (!confinement
-        .readable
-        .iter()
-        .any(|path| dotenv.starts_with(path)))
-    .then_some(working)
+    let dotenv = working.join(DOTENV).canonicalize().ok()?;
+    let is_open = confinement.readable.iter().any(|it| dotenv.starts_with(it));
+    (!dotenv.is_dir() && !is_open).then_some(working)
 }
 
 fn confine(
@@ -258,9 +220,7 @@ fn confine(
     let home = dirs.home.as_ref().map(|home| dirs::real(home.as_path()));
     let entries = policy.entries.iter().map(|entry| entry.path.clone());
     let private: Vec<AbsPath> = entries.chain(home).chain(dirs.own_folders()).collect();
-    let working = std::env::current_dir()
-        .ok()
-        .map(|folder| AbsPath::from_path(&folder));
+    let working = std::env::current_dir().map(|folder| AbsPath::from_path(&folder));
 
     let is_safe = |path: &PathBuf| {
         let is_folder = path.is_dir();
@@ -272,14 +232,13 @@ fn confine(
     let mut readable: Vec<_> = needs.into_iter().filter(is_safe).collect();
     // A single file has just been held against the deny patterns. What a folder holds cannot be.
     let is_granted = |path: &AbsPath| policy.entries.iter().any(|entry| entry.path.covers(path));
-    let folders = readable
-        .iter()
-        .filter(|path| path.is_dir())
-        .map(|path| AbsPath::from_path(path));
-    let granted: Vec<_> = folders
-        .filter(is_granted)
-        .map(|path| path.to_string())
-        .collect();
+    let mut granted = Vec::new();
+    for folder in readable.iter().filter(|path| path.is_dir()) {
+        let folder = AbsPath::from_path(folder);
+        if is_granted(&folder) {
+            granted.push(folder.to_string());
+        }
+    }
     if !granted.is_empty() {
         tracing::warn!(
             "the server's runtime lies in a grant, so it can read {} directly: no deny pattern, \
@@ -299,11 +258,7 @@ fn confine(
                  path"
             ));
         }
-        if policy
-            .entries
-            .iter()
-            .any(|entry| path.covers(&entry.path) || entry.path.covers(&path))
-        {
+        if is_granted(&path) || policy.entries.iter().any(|it| path.covers(&it.path)) {
             tracing::warn!(
                 "--server-read {path} lets the server read granted files directly: no deny \
                  pattern, log or revocation applies"

@@ -15,12 +15,15 @@ use rustix::net::SocketType;
 use rustix::process::{Pid, PidfdFlags, WaitOptions, WaitStatus};
 
 use super::{Launch, descendants};
+use crate::run::handle::is_ready;
 use crate::run::{Scratch, launch};
 use crate::sandbox::{self, SandboxSpec, SealError, SealStep, process};
 use crate::util::escape::plain_text;
 use crate::util::stderr;
 
-const MAX_STDERR_WAIT_MILLIS: i64 = 20;
+const MAX_STDERR_WAIT: Duration = Duration::from_millis(20);
+/// For reaping orphans, which would pile up as zombies.
+const REAPING_PAUSE: Duration = Duration::from_secs(5);
 const MAX_LAST_WORDS_TIME: Duration = Duration::from_millis(200);
 
 /// The coordinator's ends of a child that speaks MCP: a reaper's server, or the remote process.
@@ -47,13 +50,8 @@ pub fn fork_child(
     let (lifeline, theirs) = crate::wire::packet::socket_pair(SocketType::STREAM)?;
     let pid = process::fork(|| {
         let run = || {
-            let stderr = rustix::stdio::stderr();
-            let kept = [
-                stderr,
-                their_input.as_fd(),
-                their_output.as_fd(),
-                theirs.as_fd(),
-            ];
+            let (input, output) = (their_input.as_fd(), their_output.as_fd());
+            let kept = [rustix::stdio::stderr(), input, output, theirs.as_fd()];
             process::detach(&kept).step("let go of the host's pipes")?;
             match rustix::io::retry_on_intr(|| rustix::io::read(&theirs, &mut [0u8])) {
                 Ok(1) => work(their_input, their_output, theirs.as_fd()),
@@ -76,12 +74,10 @@ pub fn start(launch: &Launch) -> io::Result<Child> {
     fork_child(|input, output, lifeline| {
         // A host may kill grantfs's whole process group, and the reaper must be left to clear up.
         rustix::process::setsid().step("leave grantfs's process group")?;
-        let scratch = launch
-            .confinement
-            .as_ref()
-            .map(|_| Scratch::make(&launch.scratch_base))
-            .transpose()
-            .step("make a scratch folder")?;
+        let mut scratch = None;
+        if launch.confinement.is_some() {
+            scratch = Some(Scratch::make(&launch.scratch_base).step("make a scratch folder")?);
+        }
         let (errors, their_errors) = io::pipe().step("make a pipe")?;
         let mut errors = Stderr {
             pipe: errors,
@@ -135,16 +131,10 @@ fn supervise(
     loop {
         let mut polled = [exit.as_fd(), lifeline, errors.pipe.as_fd()]
             .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
-        // The timeout is for reaping orphans, which would pile up as zombies.
-        let _ = rustix::event::poll(
-            &mut polled[..watched],
-            Some(&Timespec {
-                tv_sec: 5,
-                tv_nsec: 0,
-            }),
-        );
+        let timeout = Timespec::try_from(REAPING_PAUSE).ok();
+        let _ = rustix::event::poll(&mut polled[..watched], timeout.as_ref());
         let [_, is_told_to_stop, has_errors] = polled.map(|fd| !fd.revents().is_empty());
-        if has_errors && !errors.pass_on(MAX_STDERR_WAIT_MILLIS) {
+        if has_errors && !errors.pass_on(MAX_STDERR_WAIT) {
             watched = 2;
         }
         while let Ok(Some((pid, status))) = rustix::process::wait(WaitOptions::NOHANG) {
@@ -156,14 +146,6 @@ fn supervise(
             return Ok(STOPPED.into());
         }
     }
-}
-
-fn is_ready(fd: BorrowedFd, flags: PollFlags, millis: i64) -> bool {
-    let wait = Timespec {
-        tv_sec: 0,
-        tv_nsec: millis * 1_000_000,
-    };
-    rustix::event::poll(&mut [PollFd::from_borrowed_fd(fd, flags)], Some(&wait)) == Ok(1)
 }
 
 /// The server never gets the real stderr, which may be a terminal that it could read or draw on.
@@ -178,22 +160,20 @@ impl Stderr {
     ///
     /// What the host does not take in time is dropped, since the reaper must stay free to end the
     /// server.
-    fn pass_on(&mut self, wait_millis: i64) -> bool {
+    fn pass_on(&mut self, wait: Duration) -> bool {
         // Even when every byte is escaped, this fits in one atomic write to a pipe.
         let mut buffer = [0; 600];
         let length = rustix::io::read(&self.pipe, &mut buffer).unwrap_or(0);
         let mut bytes = std::mem::take(&mut self.unfinished);
         bytes.extend(&buffer[..length]);
-        if length > 0 {
-            let cut = bytes
-                .utf8_chunks()
-                .last()
-                .map_or(0, |chunk| chunk.invalid().len());
-            self.unfinished = bytes.split_off(bytes.len() - cut);
+        if length > 0
+            && let Some(last) = bytes.utf8_chunks().last()
+        {
+            self.unfinished = bytes.split_off(bytes.len() - last.invalid().len());
         }
         let text = plain_text(&bytes);
         if !text.is_empty() {
-            is_ready(rustix::stdio::stderr(), PollFlags::OUT, wait_millis);
+            is_ready(rustix::stdio::stderr(), PollFlags::OUT, wait);
             stderr::write(&text);
         }
         length > 0
@@ -202,14 +182,12 @@ impl Stderr {
     /// A `disconnect` is waiting, so the waits for the host have a limit in all.
     fn pass_on_the_rest(&mut self) {
         let deadline = Instant::now() + MAX_LAST_WORDS_TIME;
-        let wait_millis = || {
-            if Instant::now() < deadline {
-                MAX_STDERR_WAIT_MILLIS
-            } else {
-                0
+        let mut wait = MAX_STDERR_WAIT;
+        while is_ready(&self.pipe, PollFlags::IN, Duration::ZERO) && self.pass_on(wait) {
+            if Instant::now() >= deadline {
+                wait = Duration::ZERO;
             }
-        };
-        while is_ready(self.pipe.as_fd(), PollFlags::IN, 0) && self.pass_on(wait_millis()) {}
+        }
     }
 }
 

@@ -27,10 +27,8 @@ impl ShadowCwd {
                 _ => None,
             }
         };
-        let names = paths
-            .filter_map(first_name)
-            .filter(|name| working.join(name).exists())
-            .collect();
+        let mut names = BTreeSet::from_iter(paths.filter_map(first_name));
+        names.retain(|name| working.join(name).exists());
         ShadowCwd { working, names }
     }
 

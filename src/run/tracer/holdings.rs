@@ -5,9 +5,9 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::{fs, io};
 
-use super::procfs::Fields;
 use crate::policy::AbsPath;
 use crate::run::access::Access;
+use crate::run::procfs::Thread;
 
 #[derive(PartialEq)]
 pub enum Holding {
@@ -30,7 +30,7 @@ pub fn inspect(thread: i32, with_mappings: bool, access: &Access) -> io::Result<
             let held = fs::read_link(entry.path())?;
             if held.as_os_str().as_bytes().starts_with(b"socket:") {
                 let number = entry.file_name().to_str().and_then(|it| it.parse().ok());
-                let in_flight = number.and_then(|it| Fields::descriptor(thread, it).id("scm_fds"));
+                let in_flight = number.and_then(|it| Thread(thread).descriptor(it).id("scm_fds"));
                 if in_flight.is_some_and(|count| count > 0) {
                     return Ok(Holding::InFlight);
                 }
@@ -60,8 +60,7 @@ fn is_kept(held: &Path, is_writable: bool, access: &Access) -> bool {
     }
     // The suffix may be the kernel's, or part of the name.
     let bytes = held.as_os_str().as_bytes();
-    let mut names = [Some(bytes), bytes.strip_suffix(b" (deleted)")]
-        .into_iter()
-        .flatten();
-    names.all(|name| access.may_keep(&AbsPath::root().join(name), is_writable))
+    let names = [bytes, bytes.strip_suffix(b" (deleted)").unwrap_or(bytes)];
+    let may_keep = |name| access.may_keep(&AbsPath::root().join(name), is_writable);
+    names.into_iter().all(may_keep)
 }

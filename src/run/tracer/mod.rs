@@ -4,7 +4,6 @@
 //! means a stranger.
 
 mod holdings;
-pub mod procfs;
 #[allow(unsafe_code)]
 mod ptrace;
 
@@ -17,11 +16,11 @@ use rustix::process::{Pid, Signal, WaitOptions, WaitStatus};
 
 use super::access::Access;
 use super::notify::Call;
+use super::procfs::Thread;
 use crate::sandbox::profile::COMMAND;
 use crate::wire::command::Ending;
 use crate::wire::supervisor::TreeId;
 use holdings::Holding;
-use procfs::Fields;
 use ptrace::Resume;
 
 /// How long a revocation waits for threads to stop, and then for the killed ones to go.
@@ -45,7 +44,7 @@ pub enum Event {
     Empty(TreeId),
 }
 
-struct Tree {
+struct Traced {
     /// `None` once it has ended.
     first: Option<i32>,
     tasks: usize,
@@ -54,6 +53,7 @@ struct Tree {
 }
 
 /// A process or a thread.
+#[derive(Default)]
 struct Task {
     tree: TreeId,
     process: i32,
@@ -66,7 +66,7 @@ struct Task {
 
 #[derive(Default)]
 pub struct Tracer {
-    trees: HashMap<TreeId, Tree>,
+    trees: HashMap<TreeId, Traced>,
     tasks: HashMap<i32, Task>,
     /// The threads that wait for us to let them go on.
     held: HashMap<i32, Resume>,
@@ -78,7 +78,7 @@ impl Tracer {
     pub fn seize(&mut self, tree: TreeId, child: Pid) -> io::Result<()> {
         let child = child.as_raw_pid();
         ptrace::seize(child)?;
-        let empty = Tree {
+        let empty = Traced {
             first: Some(child),
             tasks: 0,
             most_tasks: usize::MAX,
@@ -146,7 +146,7 @@ impl Tracer {
 
     /// Whether a signal waits for a thread whose call is parked.
     pub fn has_pending_signal(&self, thread: i32) -> bool {
-        let status = Fields::status(thread);
+        let status = Thread(thread).status();
         let set = |name| status.number(name, 16).unwrap_or(0);
         let mut pending = (set("SigPnd") | set("ShdPnd")) & !set("SigBlk") & !set("SigIgn");
         for signal in PATIENT_SIGNALS {
@@ -192,7 +192,7 @@ impl Tracer {
                 true => holdings::inspect(thread, is_first, access),
                 false => Ok(Holding::Revoked),
             };
-            if procfs::has_exited(thread) {
+            if Thread(thread).has_exited() {
                 continue;
             }
             inspected.insert(task.process);
@@ -214,8 +214,8 @@ impl Tracer {
         let waits = |number| is_trapped(number) || is_fork(number);
         self.held.contains_key(&thread)
             || self.tasks[&thread].is_listening
-            || procfs::call_of(thread).is_some_and(waits)
-            || procfs::has_exited(thread)
+            || Thread(thread).call().is_some_and(waits)
+            || Thread(thread).has_exited()
     }
 
     fn collect_until(&mut self, is_done: impl Fn(&Tracer) -> bool) {
@@ -298,7 +298,7 @@ impl Tracer {
     /// For a new thread that has stopped before its parent has reported it. If that parent has
     /// been killed meanwhile, the thread stays unknown.
     fn adopt(&mut self, thread: i32) {
-        let status = Fields::status(thread);
+        let status = Thread(thread).status();
         let Some(process) = status.id("Tgid") else {
             return;
         };
@@ -318,9 +318,7 @@ impl Tracer {
         let task = Task {
             tree: id,
             process,
-            is_listening: false,
-            may_be_interrupted: false,
-            was_restarted: false,
+            ..Task::default()
         };
         self.tasks.insert(thread, task);
         tree.tasks += 1;

@@ -3,7 +3,7 @@
 
 use std::io;
 
-use libc::{c_int, c_long};
+use libc::{c_int, c_long, user_regs_struct as Registers};
 use rustix::io::Errno;
 use rustix::process::{Pid, WaitId, WaitIdOptions};
 
@@ -74,10 +74,8 @@ pub fn is_thread_of(process: i32, thread: i32) -> bool {
 
 /// At a signal's stop: if the signal has interrupted one of these calls, the call is made again
 /// after the handler, with or without `SA_RESTART`.
-pub fn restart_call(thread: i32, is_meant: impl Fn(i64) -> bool) -> bool {
-    change_registers(thread, |registers| {
-        force_restart(thread, registers, is_meant)
-    })
+pub fn restart_call(thread: i32, is_meant: fn(i64) -> bool) -> bool {
+    change_registers(thread, |it| force_restart(thread, it, is_meant))
 }
 
 /// A traced thread is woken even by a signal that it ignores, and these calls then give `EINTR`.
@@ -99,15 +97,15 @@ pub fn restart_endless_wait(thread: i32) {
 }
 
 /// They are written back if `change` returns true.
-fn change_registers(thread: i32, change: impl FnOnce(&mut libc::user_regs_struct) -> bool) -> bool {
+fn change_registers(thread: i32, change: impl FnOnce(&mut Registers) -> bool) -> bool {
     // SAFETY: the struct holds only integers.
-    let mut registers: libc::user_regs_struct = unsafe { std::mem::zeroed() };
+    let mut registers: Registers = unsafe { std::mem::zeroed() };
     exchange(libc::PTRACE_GETREGSET as c_long, thread, &mut registers)
         && change(&mut registers)
         && exchange(libc::PTRACE_SETREGSET as c_long, thread, &mut registers)
 }
 
-fn exchange(request: c_long, thread: i32, registers: &mut libc::user_regs_struct) -> bool {
+fn exchange(request: c_long, thread: i32, registers: &mut Registers) -> bool {
     let mut buffer = libc::iovec {
         iov_len: size_of_val(registers),
         iov_base: std::ptr::from_mut(registers).cast(),
@@ -118,11 +116,7 @@ fn exchange(request: c_long, thread: i32, registers: &mut libc::user_regs_struct
 }
 
 #[cfg(target_arch = "x86_64")]
-fn force_restart(
-    _thread: i32,
-    registers: &mut libc::user_regs_struct,
-    is_meant: impl Fn(i64) -> bool,
-) -> bool {
+fn force_restart(_thread: i32, registers: &mut Registers, is_meant: fn(i64) -> bool) -> bool {
     const ERESTARTNOINTR: i64 = 513;
     if registers.rax as i64 != -i64::from(ERESTARTSYS) || !is_meant(registers.orig_rax as i64) {
         return false;
@@ -135,11 +129,7 @@ fn force_restart(
 /// itself. It gives `EINTR` only if the program counter is still the same. A tag in the top byte
 /// makes it differ, and the processor drops the tag.
 #[cfg(target_arch = "aarch64")]
-fn force_restart(
-    thread: i32,
-    registers: &mut libc::user_regs_struct,
-    is_meant: impl Fn(i64) -> bool,
-) -> bool {
+fn force_restart(thread: i32, registers: &mut Registers, is_meant: fn(i64) -> bool) -> bool {
     const SVC: u32 = 0xd400_0001;
     if !is_meant(registers.regs[8] as i64) {
         return false;

@@ -11,30 +11,30 @@ use nix::sys::signal::Signal::{
 };
 use nix::sys::signalfd::SignalFd;
 use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
-use rustix::process::{Pid, Signal, WaitOptions, kill_process};
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 
 /// A forked child can use its parent's, and gets its own signals from it.
-pub struct Relay {
+pub struct HostSignals {
     signals: SignalFd,
     /// Readable when the host has stopped. Landlock keeps the supervisor from signalling its parent.
     stops: OwnedFd,
 }
 
-impl AsFd for Relay {
+impl AsFd for HostSignals {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.signals.as_fd()
     }
 }
 
-impl Relay {
-    pub fn start() -> io::Result<Relay> {
+impl HostSignals {
+    pub fn start() -> io::Result<HostSignals> {
         crate::sandbox::process::default_signals(&[SIGCHLD])?;
         let handled = SigSet::from_iter([
             SIGINT, SIGQUIT, SIGTERM, SIGHUP, SIGCHLD, SIGTSTP, SIGTTIN, SIGTTOU, SIGCONT,
             SIGWINCH, SIGUSR1, SIGUSR2,
         ]);
         handled.thread_block()?;
-        Ok(Relay {
+        Ok(HostSignals {
             signals: SignalFd::new(&handled)?,
             stops: eventfd(0, EventfdFlags::CLOEXEC)?,
         })
@@ -68,9 +68,7 @@ impl Relay {
                 // The user's shell gets the terminal back only if we stop too.
                 kill_process(rustix::process::getpid(), Signal::STOP)?;
             }
-            if let Some((_, status)) =
-                rustix::process::waitpid(Some(supervisor), WaitOptions::NOHANG)?
-            {
+            if let Some((_, status)) = waitpid(Some(supervisor), WaitOptions::NOHANG)? {
                 let signalled = status.terminating_signal().map(|signal| 128 + signal);
                 return Ok(status.exit_status().or(signalled).unwrap_or(1) as u8);
             }
