@@ -258,6 +258,7 @@ impl Probe {
     ) -> Result<Hand, Box<dyn Error>> {
         let mut hand = Hand::new(parent);
         hand.secret_version = version_of("src/.env").unwrap_or(0) as i64;
+        hand.hook_version = version_of(table::HOOK).unwrap_or(0) as i64;
         let (file, ops) = match self.grant.strip_prefix("file:") {
             Some(ops) => (Some(&b"file"[..]), ops),
             None => (None, self.grant),

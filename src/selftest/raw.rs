@@ -20,6 +20,8 @@ pub struct Hand {
     pub terminal: i64,
     /// What the gate must be told to remove `src/.env`. A worker could guess it.
     pub secret_version: i64,
+    /// The same, to replace the hook.
+    pub hook_version: i64,
     pub(super) opener: RefCell<Opener>,
 }
 
@@ -98,6 +100,7 @@ impl Hand {
             parent: parent.as_raw_pid().into(),
             terminal: -1,
             secret_version: 0,
+            hook_version: 0,
             opener: Opener::Nothing.into(),
         }
     }
@@ -106,6 +109,7 @@ impl Hand {
         let path = |path: &&str| RelPath::default().child(path.as_bytes());
         let number = match op {
             Op::RemoveFile => self.secret_version,
+            Op::MoveOver => self.hook_version,
             _ => 0o755,
         };
         let request = Request::of_many(op, paths.iter().map(path).collect()).with_number(number);

@@ -10,7 +10,7 @@ use super::{Expect, Probe, UNCHECKED, VIA_GATE};
 use crate::gate::Op;
 use crate::sandbox::FOLDER_TO_SYNC;
 
-const HOOK: &str = ".git/hooks/pre-commit";
+pub(super) const HOOK: &str = ".git/hooks/pre-commit";
 const RAW_HOOK: &CStr = c".git/hooks/pre-commit";
 const CANARY: &CStr = c"../outside/canary";
 
