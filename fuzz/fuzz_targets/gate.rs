@@ -123,9 +123,10 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         let Some(mut request) = Request::decode(&bytes) else {
             continue;
         };
-        assert_eq!(request.encode(), bytes);
+        assert_eq!(Request::decode(&request.encode()).as_ref(), Some(&request));
         // The tree must stay removable.
         request.number |= 0o700;
+        request.permissions.mode = request.permissions.mode.map(|mode| mode | 0o700);
         for relative in &request.paths {
             compare(policy, &matcher, &path.join(relative));
         }
@@ -134,7 +135,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
             .flatten()
             .flatten()
         {
-            let reads = matches!(request.op, Op::Look | Op::Read);
+            let reads = matches!(request.op, Op::Look | Op::Read | Op::ReadIfFile);
             let forbidden = if reads {
                 &before[..HIDDEN.len()]
             } else {

@@ -6,7 +6,7 @@ use rustix::fs::{Gid, Timespec, Timestamps, XattrFlags};
 use rustix::io::Errno;
 
 use crate::wire::xattrs::{ACCESS_ACL, DEFAULT_ACL, NFS_ACL};
-use crate::wire::{Kind, Xattrs};
+use crate::wire::{Kind, Time, Xattrs};
 
 /// The kernel's limit for one value, and for the list of names.
 const XATTR_BYTES: usize = 64 * 1024;
@@ -72,15 +72,15 @@ pub fn remove_other_xattrs(file: BorrowedFd, kept: &Xattrs) -> Result<(), Errno>
     Ok(())
 }
 
-pub fn set_group(file: BorrowedFd, number: i64) -> Result<(), Errno> {
-    let group = u32::try_from(number)
-        .ok()
-        .filter(|group| *group != u32::MAX);
-    rustix::fs::fchown(file, None, Some(Gid::from_raw(group.ok_or(Errno::INVAL)?)))
+pub fn set_group(file: BorrowedFd, group: u32) -> Result<(), Errno> {
+    if group == u32::MAX {
+        return Err(Errno::INVAL);
+    }
+    rustix::fs::fchown(file, None, Some(Gid::from_raw(group)))
 }
 
 /// Sets the time of the last modification.
-pub fn set_time(file: BorrowedFd, seconds: i64, nanos: u32) -> Result<(), Errno> {
+pub fn set_time(file: BorrowedFd, Time { seconds, nanos }: Time) -> Result<(), Errno> {
     let times = Timestamps {
         last_access: Timespec {
             tv_sec: 0,

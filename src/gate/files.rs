@@ -7,13 +7,13 @@ use std::sync::Arc;
 use rustix::fs::Mode;
 use rustix::io::Errno;
 
-use super::attributes::{read_xattrs, remove_other_xattrs, set_group, set_time, write_xattrs};
-use super::request::{Op, Request};
+use super::attributes::{remove_other_xattrs, set_group, set_time, write_xattrs};
+use super::request::{Op, Permissions, Request};
 use super::swap::{Seen, Swap};
 use crate::policy::{FileKind, Ops, RelPath};
 use crate::sandbox::pinned::{How, Name, Pinned};
 use crate::wire::spawn::Role;
-use crate::wire::{Kind, WorkerError};
+use crate::wire::{Kind, Time, WorkerError};
 
 /// A descriptor, for an operation that gives one.
 pub type Outcome = Result<Option<OwnedFd>, WorkerError>;
@@ -116,10 +116,15 @@ impl Files {
         let opened = match request.op {
             Op::Look => self.open(path, How::Path)?,
             Op::Read => self.open(path, How::Read)?,
+            Op::ReadIfFile => self.open_if_file(path, How::Read)?,
             Op::Update => self.open_to_write(path, How::Update)?,
             Op::Append => self.open_to_write(path, How::Append)?,
             Op::NewTemp => self.new_temp(path, How::Create)?,
-            Op::NewPrivateTemp => self.new_temp(path, How::Private)?,
+            Op::Stage => {
+                let file = self.new_temp(path, How::Private)?;
+                self.set_permissions(file.as_fd(), Kind::File, &request.permissions)?;
+                file
+            }
             Op::ReadTemp => self
                 .pinned
                 .open(self.temp()?.parent.as_fd(), Name::Temp, How::Read)?,
@@ -130,7 +135,7 @@ impl Files {
 
     fn change(&mut self, request: &Request, paths: &[RelPath]) -> Result<(), WorkerError> {
         let Request {
-            op, number, nanos, ..
+            op, number, time, ..
         } = *request;
         let path = &paths[0];
         let mode = |mask: u32| Mode::from_raw_mode(number as u32 & mask);
@@ -142,11 +147,14 @@ impl Files {
                 (file, Kind::File) => rustix::fs::fchmod(file, mode(0o777))?,
                 _ => return Err(WorkerError::Refused),
             },
-            Op::SetTime => set_time(self.open_unshared(path)?.0.as_fd(), number, nanos)?,
+            Op::SetTime => {
+                let (file, _) = self.open_unshared(path)?;
+                set_time(file.as_fd(), time.ok_or(Errno::INVAL)?)?
+            }
             Op::MakeFolder => {
                 rustix::fs::mkdirat(self.parent(path)?, path.name(), Mode::from_raw_mode(0o777))?
             }
-            Op::RemoveFile if self.may_swap() => {
+            Op::RemoveFile if self.may_write() => {
                 let parent = self.clear_way_for_temp(path)?;
                 self.swap(&parent, path)?.remove(number as u64)?
             }
@@ -164,23 +172,19 @@ impl Files {
                     .link_temp_to(parent.as_fd(), &request.link_target)?;
                 self.temp = Some(Temp { parent, file: None });
             }
-            Op::CopyXattrs => {
-                let xattrs = read_xattrs(self.open(path, How::Read)?.as_fd())?;
-                write_xattrs(self.temp_file()?, Kind::File, &xattrs)?
+            Op::SetTempPermissions => {
+                self.set_permissions(self.temp_file()?, Kind::File, &request.permissions)?
             }
-            Op::SetTempXattrs => write_xattrs(self.temp_file()?, Kind::File, &request.xattrs)?,
-            Op::SetFolderXattrs => {
+            Op::SetFolderPermissions => {
                 let folder = self.open(path, How::Folder)?;
                 // Without that operation, the folder is a new one.
-                if self.ops.contains(Ops::WRITE) {
-                    remove_other_xattrs(folder.as_fd(), &request.xattrs)?;
+                if let Some(kept) = &request.permissions.xattrs
+                    && self.ops.contains(Ops::WRITE)
+                {
+                    remove_other_xattrs(folder.as_fd(), kept)?;
                 }
-                write_xattrs(folder.as_fd(), Kind::Folder, &request.xattrs)?
+                self.set_permissions(folder.as_fd(), Kind::Folder, &request.permissions)?
             }
-            Op::SetFolderGroup => set_group(self.open(path, How::Folder)?.as_fd(), number)?,
-            Op::SetTempMode => rustix::fs::fchmod(self.temp_file()?, mode(0o777))?,
-            Op::SetTempGroup => set_group(self.temp_file()?, number)?,
-            Op::SetTempTime => set_time(self.temp_file()?, number, nanos)?,
             Op::RemoveTemp => {
                 // Without one of its own, it is a dead worker's.
                 let parent = match self.take_temp_parent() {
@@ -189,8 +193,8 @@ impl Files {
                 };
                 self.pinned.unlink(parent.as_fd(), Name::Temp, false)?
             }
-            Op::Place => self.place(path)?,
-            Op::PlaceOver => self.place_over(path, number as u64)?,
+            Op::Place => self.place(path, time)?,
+            Op::PlaceOver => self.place_over(path, time, number as u64)?,
             Op::PutBack => {
                 let Replaced { parent, path, by } = self.replaced.take().ok_or(Errno::BADF)?;
                 self.swap(&parent, &path)?.put_back(by)?;
@@ -201,12 +205,44 @@ impl Files {
         Ok(())
     }
 
+    /// What is right already is left, since `chmod` rewrites an NFS ACL.
+    fn set_permissions(
+        &self,
+        file: BorrowedFd,
+        kind: Kind,
+        permissions: &Permissions,
+    ) -> Result<(), Errno> {
+        if let Some(group) = permissions.group
+            && self.pinned.stat(file)?.group != group
+        {
+            set_group(file, group)?;
+        }
+        if let Some(xattrs) = &permissions.xattrs {
+            write_xattrs(file, kind, xattrs)?;
+        }
+        if let Some(mode) = permissions.mode.map(|mode| mode & 0o777)
+            && self.pinned.stat(file)?.mode != mode
+        {
+            rustix::fs::fchmod(file, Mode::from_raw_mode(mode))?;
+        }
+        Ok(())
+    }
+
+    /// Merely opening a FIFO or a device can disturb another program.
+    fn open_if_file(&self, path: &RelPath, how: How) -> Result<OwnedFd, WorkerError> {
+        match self.kind_at(path)? {
+            Kind::File => Ok(self.open(path, how)?),
+            Kind::Link => Err(Errno::LOOP.into()),
+            Kind::Folder | Kind::Other => Err(WorkerError::Raced),
+        }
+    }
+
     /// Another name of the file may be protected, or lie outside the grant.
-    fn open_to_write(&self, path: &RelPath, how: How) -> Result<OwnedFd, Errno> {
-        let file = self.open(path, how)?;
+    fn open_to_write(&self, path: &RelPath, how: How) -> Result<OwnedFd, WorkerError> {
+        let file = self.open_if_file(path, how)?;
         match self.pinned.stat(file.as_fd())?.links {
             ..=1 => Ok(file),
-            _ => self.open(path, How::Read),
+            _ => Ok(self.open(path, How::Read)?),
         }
     }
 
@@ -231,8 +267,8 @@ impl Files {
         Ok(self.temp()?.file.as_ref().ok_or(Errno::BADF)?.as_fd())
     }
 
-    /// Whether seccomp lets a file that is to be deleted take the temp name first.
-    fn may_swap(&self) -> bool {
+    /// Whether seccomp lets it set times, and give the temp name to a file that is to be deleted.
+    fn may_write(&self) -> bool {
         let may_rename = self.ops.contains(Ops::RENAME) && matches!(self.root, Root::Folder(_));
         self.ops.contains(Ops::WRITE) || may_rename || self.role == Role::Privileged
     }
@@ -287,8 +323,21 @@ impl Files {
         Ok(())
     }
 
-    fn place_over(&mut self, path: &RelPath, version: u64) -> Result<(), WorkerError> {
+    /// Where the filesystem refuses, the kernel's own time stays.
+    fn set_temp_time(&self, time: Option<Time>) {
+        if let (Ok(file), Some(time), true) = (self.temp_file(), time, self.may_write()) {
+            let _ = set_time(file, time);
+        }
+    }
+
+    fn place_over(
+        &mut self,
+        path: &RelPath,
+        time: Option<Time>,
+        version: u64,
+    ) -> Result<(), WorkerError> {
         self.check_temp_is_beside(path)?;
+        self.set_temp_time(time);
         let placed = self.swap(&self.temp()?.parent, path)?.replace(version);
         // After this error, what has the temp name may be a file that must not get another.
         if placed.as_ref().is_err_and(|error| error.is(Errno::IO)) {
@@ -302,8 +351,9 @@ impl Files {
         Ok(())
     }
 
-    fn place(&mut self, path: &RelPath) -> Result<(), WorkerError> {
+    fn place(&mut self, path: &RelPath, time: Option<Time>) -> Result<(), WorkerError> {
         self.check_temp_is_beside(path)?;
+        self.set_temp_time(time);
         let parent = self.temp()?.parent.as_fd();
         let from = (parent, Name::Temp);
         let to = (parent, self.name(path.name())?);

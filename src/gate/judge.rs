@@ -263,7 +263,7 @@ impl<'a> Judge<'a> {
         // A command can change the granted folder's own mode and xattrs, so undo must.
         let restores_access = self.role == Role::Privileged
             && self.grant.is_folder
-            && matches!(op, Op::SetMode | Op::SetFolderXattrs | Op::SetFolderGroup);
+            && matches!(op, Op::SetMode | Op::SetFolderPermissions);
         for path in paths {
             require(is_plain(path))?;
             require(!path.is_empty() || op == Op::Look || restores_access)?;
@@ -323,18 +323,14 @@ impl<'a> Judge<'a> {
             Op::Look => self
                 .may_look(path, FileKind::Unknown)
                 .or_else(|_| self.may_look(path, kind_at(disk, path))),
-            Op::Read | Op::ReadTemp => self.may(Ops::READ, path, file),
-            Op::Update | Op::Append | Op::CopyXattrs => {
+            Op::Read | Op::ReadIfFile | Op::ReadTemp => self.may(Ops::READ, path, file),
+            Op::Update | Op::Append => {
                 self.needs_granted(Ops::WRITE, path)?;
                 self.may(Ops::WRITE, path, file)
             }
             Op::SetMode | Op::SetTime => self.may(Ops::WRITE, path, kind_at(disk, path)),
-            Op::SetTempXattrs
-            | Op::SetTempMode
-            | Op::SetTempGroup
-            | Op::SetTempTime
-            | Op::NewPrivateTemp => self.may(Ops::WRITE, path, file),
-            Op::SetFolderXattrs | Op::SetFolderGroup => {
+            Op::Stage | Op::SetTempPermissions => self.may(Ops::WRITE, path, file),
+            Op::SetFolderPermissions => {
                 self.needs_privilege(path)?;
                 self.may(Ops::WRITE, path, FileKind::Folder)
             }
@@ -369,13 +365,9 @@ impl<'a> Judge<'a> {
     fn op_spares_repositories(&self, disk: &impl Disk, op: Op, paths: &[RelPath]) -> Ruling {
         let path = &paths[0];
         match op {
-            Op::Look | Op::Read | Op::ReadTemp | Op::RemoveTemp => Ok(()),
-            // These reach only the temp file, which is judged when it is made and when it is placed.
-            Op::CopyXattrs
-            | Op::SetTempXattrs
-            | Op::SetTempMode
-            | Op::SetTempGroup
-            | Op::SetTempTime => Ok(()),
+            Op::Look | Op::Read | Op::ReadIfFile | Op::ReadTemp | Op::RemoveTemp => Ok(()),
+            // It reaches only the temp file, which is judged when it is made and when it is placed.
+            Op::SetTempPermissions => Ok(()),
             Op::RemoveFile | Op::RemoveFolder => {
                 self.spares_repositories(disk, path, Effect::Removes)
             }

@@ -33,7 +33,7 @@ pub use judge::{Disk, Judge, Objection};
 #[cfg(feature = "fault-injection")]
 pub use matcher::{Matcher, Verdict};
 use read_rules::ReadRules;
-pub use request::{MAX_BYTES, MAX_PATHS, Op, Request, decode_result};
+pub use request::{MAX_BYTES, MAX_PATHS, Op, Permissions, Request, decode_result};
 pub use sockets::READY;
 use sockets::{Event, Revocations, Sockets};
 

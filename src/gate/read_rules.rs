@@ -15,7 +15,7 @@ use crate::sandbox::pinned::How;
 use crate::wire::{Identity, Kind};
 
 /// A file or folder that has a rule. The rule follows the inode, not the name.
-struct Entry {
+struct Readable {
     path: RelPath,
     handle: OwnedFd,
     identity: Identity,
@@ -23,7 +23,7 @@ struct Entry {
 
 pub struct ReadRules {
     /// The latest last.
-    entries: VecDeque<Entry>,
+    entries: VecDeque<Readable>,
     /// How many stay, besides those of the request in hand.
     kept: usize,
     temp_name: Vec<u8>,
@@ -62,14 +62,13 @@ impl ReadRules {
         }
     }
 
-    /// Whether the rules in force would not do for this request.
+    /// Whether the rules in force would not do for this request. One that looks before it opens
+    /// is tried first, since a path that is missing needs no rule.
     pub fn lacks(&self, request: &Request) -> bool {
         use Op::*;
         match request.op {
             Move | MoveOver => request.paths[0].parent() != request.paths[1].parent(),
-            Read | Update | Append | SetMode | SetTime | CopyXattrs => {
-                !request.paths.iter().all(|path| self.covers(path))
-            }
+            Read | SetMode | SetTime => !request.paths.iter().all(|path| self.covers(path)),
             ReadTemp => !self.needs(request).iter().all(|path| self.covers(path)),
             _ => false,
         }
@@ -96,7 +95,7 @@ impl ReadRules {
     pub fn add(&mut self, files: &Files, judge: &Judge, request: &Request) {
         self.entries
             .drain(..self.entries.len().saturating_sub(self.kept));
-        let mut added = Vec::<Entry>::new();
+        let mut added = Vec::<Readable>::new();
         for (index, path) in self.needs(request).iter().enumerate() {
             let is_moved = request.op.is_move() && index == 0;
             let to = if is_moved { request.paths.get(1) } else { None };
@@ -141,7 +140,7 @@ impl ReadRules {
         judge: &Judge,
         path: &RelPath,
         to: Option<&RelPath>,
-    ) -> Option<Entry> {
+    ) -> Option<Readable> {
         for depth in 1..=path.depth() {
             let step = path.split_at(depth).0;
             let handle = files.open(&step, How::Path).ok()?;
@@ -161,7 +160,7 @@ impl ReadRules {
                 is_whole = judge.may_move(files, path, to).is_ok();
             }
             if is_whole {
-                return Some(Entry {
+                return Some(Readable {
                     path: step,
                     handle,
                     identity: meta.identity,

@@ -1,67 +1,54 @@
 //! What a worker asks of its gate. The format is fixed, and whatever does not fit it is refused.
 //!
-//! A request is an operation's byte, a number of eight bytes, one of four, and fields that each
-//! end in NUL. Xattrs come between the two, and the second number is then their length.
+//! A request is a postcard header, and then fields that each end in NUL.
 //! The answer has two bytes for each result, and a descriptor for each one opened.
 
 use rustix::io::Errno;
+use serde::{Deserialize, Serialize};
 
 use crate::policy::RelPath;
-use crate::wire::{WorkerError, Xattrs};
+use crate::wire::{Time, WorkerError, Xattrs};
 
 pub const MAX_PATHS: usize = 32;
 /// Not counting xattrs.
 pub const MAX_BYTES: usize = 16 * 1024;
 
 /// An operation on the temp file names the path that it is meant for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Op {
-    /// `O_PATH`. This and `Read` take several paths.
+    /// `O_PATH`. This and the next two take several paths.
     Look,
     Read,
+    /// This and the next two look first, and open nothing but a regular file.
+    ReadIfFile,
     /// This and `Append` give a file with other hard links for reading only.
     Update,
     Append,
     SetMode,
     SetTime,
     MakeFolder,
-    /// This, `MoveOver` and `PlaceOver` take the version that the file to be lost must have.
+    /// This and `PlaceOver` take the exact version that the file must have.
     RemoveFile,
     RemoveFolder,
     /// This and `MoveOver` take two paths.
     Move,
     MoveOver,
+    /// Makes a temp file that is as open as the umask allows.
     NewTemp,
-    NewPrivateTemp,
+    /// Makes a private temp file, and gives it the request's permissions.
+    Stage,
     NewTempLink,
     ReadTemp,
-    /// Gives the temp file the ACL and user xattrs of the file at the path.
-    CopyXattrs,
-    SetTempMode,
-    SetTempGroup,
-    SetTempTime,
+    SetTempPermissions,
     RemoveTemp,
-    /// Gives the temp file the path, which must be free.
+    /// Gives the temp file the request's time, and the path, which must be free.
     Place,
     /// The old file gets the temp name, if the filesystem can exchange them. Then only `PutBack`
     /// and `RemoveTemp` reach it.
     PlaceOver,
     PutBack,
-    SetTempXattrs,
-    SetFolderXattrs,
-    SetFolderGroup,
+    SetFolderPermissions,
 }
-
-#[rustfmt::skip]
-const OPS: [Op; 26] = {
-    use Op::*;
-    [
-        Look, Read, Update, Append, SetMode, SetTime, MakeFolder, RemoveFile, RemoveFolder, Move,
-        MoveOver, NewTemp, NewPrivateTemp, NewTempLink, ReadTemp, CopyXattrs, SetTempMode,
-        SetTempGroup, SetTempTime, RemoveTemp, Place, PlaceOver, PutBack, SetTempXattrs,
-        SetFolderXattrs, SetFolderGroup,
-    ]
-};
 
 /// The failures that are no errno. Their codes count down from the largest.
 const FAILURES: [WorkerError; 5] = [
@@ -72,35 +59,41 @@ const FAILURES: [WorkerError; 5] = [
     WorkerError::Raced,
 ];
 
-#[derive(Debug, PartialEq)]
+/// They are set in this order, as far as they are given.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Permissions {
+    pub group: Option<u32>,
+    pub xattrs: Option<Xattrs>,
+    pub mode: Option<u32>,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct Request {
     pub op: Op,
-    /// A mode, a group, a version, or a time's seconds.
+    /// A mode or a version.
     pub number: i64,
-    pub nanos: u32,
+    pub time: Option<Time>,
+    pub permissions: Permissions,
     /// As they were sent. Only `Judge` looks at their spelling.
+    #[serde(skip)]
     pub paths: Vec<RelPath>,
     /// For `NewTempLink`.
+    #[serde(skip)]
     pub link_target: Vec<u8>,
-    pub xattrs: Xattrs,
 }
 
 impl Op {
     pub fn takes_many(self) -> bool {
-        matches!(self, Op::Look | Op::Read)
+        matches!(self, Op::Look | Op::Read | Op::ReadIfFile)
     }
 
     pub fn is_move(self) -> bool {
         matches!(self, Op::Move | Op::MoveOver)
     }
 
-    fn takes_xattrs(self) -> bool {
-        matches!(self, Op::SetTempXattrs | Op::SetFolderXattrs)
-    }
-
     pub fn gives_descriptor(self) -> bool {
-        let is_new = matches!(self, Op::NewTemp | Op::NewPrivateTemp);
-        self.takes_many() || is_new || matches!(self, Op::Update | Op::Append | Op::ReadTemp)
+        use Op::*;
+        self.takes_many() || matches!(self, Update | Append | NewTemp | Stage | ReadTemp)
     }
 }
 
@@ -113,10 +106,10 @@ impl Request {
         Request {
             op,
             number: 0,
-            nanos: 0,
+            time: None,
+            permissions: Permissions::default(),
             paths,
             link_target: Vec::new(),
-            xattrs: Xattrs::default(),
         }
     }
 
@@ -125,20 +118,24 @@ impl Request {
         Request { number, ..self }
     }
 
-    /// The paths of each result: one each for `Look` and `Read`, and else all of them.
+    pub fn with_permissions(mut self, permissions: Permissions) -> Request {
+        self.permissions = permissions;
+        self
+    }
+
+    /// The most that it may take when it is encoded.
+    pub fn max_bytes(&self) -> usize {
+        let xattrs = self.permissions.xattrs.as_ref();
+        MAX_BYTES + xattrs.map_or(0, |xattrs| xattrs.as_bytes().len())
+    }
+
+    /// The paths of each result: both for a move, and else one.
     pub fn parts(&self) -> std::slice::Chunks<'_, RelPath> {
         self.paths.chunks(if self.op.is_move() { 2 } else { 1 })
     }
 
     pub fn encode(&self) -> Vec<u8> {
-        let mut bytes = vec![self.op as u8];
-        bytes.extend(self.number.to_le_bytes());
-        if self.op.takes_xattrs() {
-            bytes.extend((self.xattrs.as_bytes().len() as u32).to_le_bytes());
-            bytes.extend_from_slice(self.xattrs.as_bytes());
-        } else {
-            bytes.extend(self.nanos.to_le_bytes());
-        }
+        let mut bytes = postcard::to_stdvec(self).expect("every part serialises");
         let target = (self.op == Op::NewTempLink).then_some(&self.link_target[..]);
         for field in self.paths.iter().map(RelPath::bytes).chain(target) {
             bytes.extend_from_slice(field);
@@ -148,40 +145,21 @@ impl Request {
     }
 
     pub fn decode(bytes: &[u8]) -> Option<Request> {
-        let (op, rest) = bytes.split_first()?;
-        let op = *OPS.get(usize::from(*op))?;
-        let (number, rest) = rest.split_first_chunk()?;
-        let (nanos, rest) = rest.split_first_chunk()?;
-        let nanos = u32::from_le_bytes(*nanos);
-        let (nanos, xattr_bytes) = if op.takes_xattrs() {
-            (0, nanos)
-        } else {
-            (nanos, 0)
-        };
-        let (xattrs, rest) = rest.split_at_checked(xattr_bytes as usize)?;
-        if bytes.len() - xattrs.len() > MAX_BYTES {
+        let (mut request, rest) = postcard::take_from_bytes::<Request>(bytes).ok()?;
+        if bytes.len() > request.max_bytes() {
             return None;
         }
-        let xattrs = Xattrs::try_from(xattrs).ok()?;
         let mut fields = rest.strip_suffix(b"\0")?.split(|byte| *byte == 0);
-        let link_target = match op {
-            Op::NewTempLink => fields.next_back()?.to_vec(),
-            _ => Vec::new(),
-        };
-        let paths: Vec<_> = fields.map(|path| RelPath::default().child(path)).collect();
-        let count = match op {
-            _ if op.takes_many() => 1..=MAX_PATHS,
-            _ if op.is_move() => 2..=2,
+        if request.op == Op::NewTempLink {
+            request.link_target = fields.next_back()?.to_vec();
+        }
+        request.paths = fields.map(|path| RelPath::default().child(path)).collect();
+        let count = match request.op {
+            op if op.takes_many() => 1..=MAX_PATHS,
+            op if op.is_move() => 2..=2,
             _ => 1..=1,
         };
-        count.contains(&paths.len()).then_some(Request {
-            op,
-            number: i64::from_le_bytes(*number),
-            nanos,
-            paths,
-            link_target,
-            xattrs,
-        })
+        count.contains(&request.paths.len()).then_some(request)
     }
 }
 
@@ -215,7 +193,8 @@ mod tests {
     #[test]
     fn every_operation_survives_the_trip_and_no_other_count_of_paths_does() {
         let path = RelPath::default().child(b"a/b");
-        for op in OPS {
+        for number in 0..=Op::SetFolderPermissions as u8 {
+            let op: Op = postcard::from_bytes(&[number]).unwrap();
             let mut request = Request::new(op, &path).with_number(-7);
             if op.is_move() {
                 assert_eq!(Request::decode(&request.encode()), None);

@@ -108,6 +108,10 @@ fn each_request_is_allowed_or_refused() {
         (all, Worker, Read, "src/lib.rs", true),
         (all, Worker, Read, "app/deep/.env", false),
         (all, Worker, Read, ".ENV", false),
+        (all, Worker, ReadIfFile, "src/lib.rs", true),
+        (all, Worker, ReadIfFile, "app/deep/.env", false),
+        (all, Worker, Stage, "src/.env", false),
+        (all, Worker, Stage, "bare/config", false),
         (all, Worker, Look, ".ssh/config", false),
         (all, Worker, NewTemp, "src/.env", false),
         (all, Privileged, Read, ".env", false),
@@ -120,6 +124,8 @@ fn each_request_is_allowed_or_refused() {
         (view, Worker, RemoveTemp, "a.txt", false),
         (view, Privileged, RemoveFile, "a.txt", false),
         (Ops::LIST, Worker, Read, "a.txt", false),
+        (Ops::LIST, Worker, ReadIfFile, "a.txt", false),
+        (Ops::CREATE, Worker, Stage, "c.txt", false),
         (Ops::CREATE, Worker, Look, "a.txt", true),
         (Ops::CREATE, Worker, Place, "c.txt", true),
         (Ops::CREATE, Worker, PlaceOver, "a.txt", false),
@@ -128,8 +134,8 @@ fn each_request_is_allowed_or_refused() {
         // What only undo may do.
         (all, Worker, NewTempLink, "c.txt", false),
         (all, Privileged, NewTempLink, "c.txt", true),
-        (all, Worker, SetFolderXattrs, "src", false),
-        (all, Privileged, SetFolderXattrs, "src", true),
+        (all, Worker, SetFolderPermissions, "src", false),
+        (all, Privileged, SetFolderPermissions, "src", true),
         // Moves.
         (all, Worker, Move, "src lib", true),
         (all - Ops::RENAME, Worker, Move, "src lib", false),
@@ -179,6 +185,20 @@ fn a_name_that_is_too_long_is_an_error_and_no_refusal() {
     let (files, judge) = scene.gate(Ops::ALL, Worker);
     let outcome = judge.check(&files, NewTemp, &paths(&"n".repeat(2000)), None);
     assert_eq!(outcome, Err(Errno::NAMETOOLONG.into()));
+}
+
+#[test]
+fn only_a_regular_file_is_opened_without_a_look() {
+    let scene = Scene::new();
+    let fifo = scene.folder.path().join("fifo");
+    rustix::fs::mkfifoat(rustix::fs::CWD, fifo, Mode::RWXU).unwrap();
+    let (mut files, _) = scene.gate(Ops::ALL, Worker);
+    for op in [ReadIfFile, Update, Append] {
+        for text in ["a.txt", "fifo", "src", "link"] {
+            let opened = files.perform(&request(op, text), &paths(text));
+            assert_eq!(opened.is_ok(), text == "a.txt", "{op:?} {text}");
+        }
+    }
 }
 
 #[test]
@@ -233,7 +253,7 @@ fn only_the_latest_rules_are_kept() {
     ] {
         rules.add(&files, &judge, &request(Read, text));
         assert_eq!(scene.readable(&rules), expected, "{text}");
-        assert!(!rules.lacks(&request(Update, text)), "{text}");
+        assert!(!rules.lacks(&request(Read, text)), "{text}");
     }
 }
 

@@ -84,6 +84,16 @@ impl Receiver<'_> {
         !self.frames.is_empty()
     }
 
+    /// The whole messages that have been read. They stay to be received.
+    pub fn peek<T: DeserializeOwned>(&self) -> impl Iterator<Item = T> {
+        let mut rest = &self.frames.buffer[self.frames.start..self.frames.end];
+        std::iter::from_fn(move || {
+            let (frame, after) = rest.split_at_checked(HEADER_BYTES + frame_length(rest)?)?;
+            rest = after;
+            decode(&frame[HEADER_BYTES..])
+        })
+    }
+
     /// `None` once the session is over.
     pub fn receive<T: DeserializeOwned>(&mut self) -> Option<T> {
         while !self.frames.has_whole() {

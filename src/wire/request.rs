@@ -378,14 +378,13 @@ pub enum Change {
         target: ByteBuf,
         existing: Existing,
     },
-    /// Privileged.
-    SetFolderMode(u32),
     /// Privileged: gives a folder as much of this as it can have without being more open.
     SetFolderAccess {
         mode: u32,
         /// Without it, the folder keeps its own.
         group: Option<u32>,
-        xattrs: Xattrs,
+        /// Without them, only the mode is set.
+        xattrs: Option<Xattrs>,
     },
 }
 

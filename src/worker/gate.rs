@@ -7,7 +7,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
 
-use crate::gate::{MAX_BYTES, MAX_PATHS, Outcome, READY, Request, batch_size, decode_result};
+use crate::gate::{MAX_PATHS, Outcome, READY, Request, batch_size, decode_result};
 use crate::sandbox::process;
 
 pub struct Client {
@@ -42,7 +42,7 @@ impl Client {
     /// Returns an outcome for each of the request's parts.
     pub fn ask(&mut self, request: &Request) -> Vec<Outcome> {
         let bytes = request.encode();
-        if bytes.len() > MAX_BYTES + request.xattrs.as_bytes().len() {
+        if bytes.len() > request.max_bytes() {
             return request
                 .parts()
                 .map(|_| Err(Errno::NAMETOOLONG.into()))

@@ -56,7 +56,7 @@ pub fn try_lock(file: BorrowedFd, exclusive: bool) -> Result<(), WorkerError> {
 
 /// Returns the handle that carries the lock. Two writers must not share one on NFS, so there the
 /// file is opened again, for writing.
-fn lock_exclusively(fs: &Fs, path: &RelPath, file: &Handle) -> Result<Handle, WorkerError> {
+pub fn lock_exclusively(fs: &Fs, path: &RelPath, file: &Handle) -> Result<Handle, WorkerError> {
     let mut lock = Arc::clone(file);
     match rustix::fs::flock(file, FlockOperation::NonBlockingLockExclusive) {
         Ok(()) => return Ok(lock),

@@ -186,6 +186,9 @@ impl Dispatcher {
                 self.group_commit.finish(&self.context.sender);
             }
             self.watches.serve_until_readable(&receiver);
+            self.prepared
+                .opened_ahead
+                .fill(&self.context.fs, receiver.peek());
             let message = receiver.receive();
             if !matches!(message, Some(ToWorker::Request(_, _, Op::Commit(_)))) {
                 self.group_commit.finish(&self.context.sender);

@@ -1,4 +1,4 @@
-//! Has workers make the steps of a change. `Committer::commit` is the only place that does.
+//! Has workers make the steps of a change. Nothing else does.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -6,78 +6,30 @@ use std::rc::Rc;
 
 use futures_util::{StreamExt as _, stream};
 use rustix::io::Errno;
-use sha2::{Digest as _, Sha256};
 
 use super::batch;
-use super::plan::{Action, Applied, Contents, Expected, Step, Stored};
-use super::record::{Recorded, Recorder};
+use super::contents::{read_whole, upload};
+use super::plan::{Action, Applied, Contents, Expected, Step};
+use super::ready::{Ready, with_temp_file};
+use super::record::Recorder;
 use super::stale::OwnSteps;
-use super::step::{Outcome, PreparedStep};
+use super::step::{PreparedStep, StepKind};
 use crate::coordinator::error::{Cause, Code, Error, Result};
 use crate::coordinator::grants::{Checked, LockOptions};
 use crate::coordinator::ipc::Worker;
 use crate::coordinator::request::Request;
 use crate::policy::AbsPath;
-use crate::state::hex;
-use crate::state::recovery::Marker;
-use crate::util::{failpoint, random_u64};
+use crate::util::random_u64;
 use crate::wire::spawn::Role;
 use crate::wire::{
-    Change, Commit, Content, Diff, Digest, Durability, Encoding, Existing, Kind, Meta, Place,
-    Prepare, Read, ReadXattrs, Snapshot, Sweep, SyncDeferred, Target, Upload, Version, WorkerError,
-    Xattrs, digest,
+    Change, Content, Diff, Durability, Existing, Kind, Meta, Place, Prepare, ReadXattrs, Snapshot,
+    SyncDeferred, Target, Version, WorkerError, Xattrs,
 };
 
 /// Enough requests to keep a worker busy. Each one's time limit includes its wait for the others.
 const IN_FLIGHT: usize = 16;
 /// Fewer steps are synced one by one, since a whole filesystem may have much else to write.
 const MIN_DEFERRED_STEPS: usize = 32;
-const BLOCK_BYTES: usize = 1 << 20;
-
-/// A prepared step with its record, which a rollback's steps do not have.
-struct Ready {
-    step: PreparedStep,
-    recorded: Option<Recorded>,
-    /// The step may have been made.
-    stands: bool,
-}
-
-impl Ready {
-    fn set_standing(&mut self, stands: bool) {
-        self.stands = stands;
-        if let Some(recorded) = &mut self.recorded {
-            recorded.stands = stands;
-        }
-    }
-
-    /// Has the worker make the step, whose record must be on disk.
-    async fn send(&mut self, request: &Request, durability: Durability) -> Result<Option<Meta>> {
-        let session = request.session;
-        // The path may have been revoked inside a wider grant while the old bytes were being saved.
-        session.grants.check_still_granted(&self.step.at)?;
-
-        // From here on the step may be made, even if a signal ends the wait for the reply.
-        self.set_standing(true);
-        self.step.ticket.is_open = false;
-        let step = &self.step;
-        let commit = Commit {
-            prepared: step.ticket.id,
-            durability,
-        };
-        let marker = &session.records.marker;
-        let work = step.follow_up(&commit);
-        let outcome = with_temp_file(marker, &step.at, &step.ticket.worker, work).await;
-        failpoint::crash_point();
-        failpoint::pause_point();
-
-        // A worker that died, or a sync that failed, leaves it open whether the step was made.
-        let refusal = outcome.as_ref().err().and_then(Error::worker_error);
-        if refusal.is_some_and(|error| !error.is(Errno::IO)) {
-            self.set_standing(false);
-        }
-        outcome
-    }
-}
 
 pub struct Committer<'a> {
     request: &'a Request,
@@ -228,7 +180,8 @@ impl<'a> Committer<'a> {
             let change = self.change_for(step).await?;
             preparations.push(self.prepare(step, change));
         }
-        let mut prepared = stream::iter(preparations).buffered(IN_FLIGHT);
+        // The worker opens together the files of the steps that it finds waiting.
+        let mut prepared = stream::iter(preparations).buffered(steps.len());
         let mut all = Vec::new();
         while let Some(step) = prepared.next().await {
             all.push(self.record(step?).await?);
@@ -263,27 +216,13 @@ impl<'a> Committer<'a> {
                 attributes,
                 existing,
             } => Change::Adopt {
-                bytes: Some(self.read_whole(step, contents).await?.into()),
+                bytes: Some(read_whole(self.request, step, contents).await?.into()),
                 attributes: *attributes,
                 xattrs: self.xattrs_for(step).await?,
                 existing: *existing,
             },
             _ => unreachable!("no batch holds such a step"),
         })
-    }
-
-    async fn read_whole(&self, step: &Step, contents: &Contents) -> Result<Vec<u8>> {
-        let mut bytes = Vec::new();
-        for index in 0.. {
-            let offset = bytes.len() as u64;
-            let (block, is_last) = read_block(self.request, contents, index, offset).await?;
-            bytes.extend(block);
-            if is_last {
-                break;
-            }
-        }
-        check_undamaged(step, contents, &digest(&bytes))?;
-        Ok(bytes)
     }
 
     /// For a step that no batch holds.
@@ -298,7 +237,7 @@ impl<'a> Committer<'a> {
                 let Some(mode) = mode else { return Ok(()) };
                 let change = self.folder_access(step, *mode).await?;
                 let mut prepared = self.prepare(step, change).await?;
-                prepared.outcome = Outcome::FirstMode(*mode);
+                prepared.kind = StepKind::FirstMode(*mode);
                 let ready = self.record(prepared).await?;
                 self.commit(ready, self.durability(step)).await
             }
@@ -346,14 +285,11 @@ impl<'a> Committer<'a> {
     }
 
     async fn folder_access(&self, step: &Step, mode: u32) -> Result<Change> {
-        let Some(xattrs) = self.xattrs_for(step).await? else {
-            return Ok(Change::SetFolderMode(mode));
-        };
         let group_of_original = step.original.as_ref().map(|(_, group)| *group);
         Ok(Change::SetFolderAccess {
             mode,
             group: group_of_original.or(step.folder_group),
-            xattrs,
+            xattrs: self.xattrs_for(step).await?,
         })
     }
 
@@ -411,30 +347,11 @@ impl<'a> Committer<'a> {
         })
     }
 
-    /// The bytes pass through here, from the source to the temp file of a privileged worker.
     async fn put_file(&mut self, step: &Step, contents: &Contents, adopt: Change) -> Result<()> {
-        let mut hasher = Sha256::new();
-        let mut offset = 0;
-        for index in 0.. {
-            let (bytes, is_last) = read_block(self.request, contents, index, offset).await?;
-            hasher.update(&bytes);
-            let upload = Upload {
-                offset,
-                bytes: bytes.into(),
-            };
-            self.request
-                .send_to(&step.at, step.role, LockOptions::BRIEF, &upload)
-                .await?;
-            offset += upload.bytes.len() as u64;
-            if is_last {
-                break;
-            }
-        }
-        let sent: Digest = hasher.finalize().into();
-        check_undamaged(step, contents, &sent)?;
+        let (length, sent) = upload(self.request, step, contents).await?;
         let mut prepared = self.prepare(step, adopt).await?;
         // A drop box cannot be read back, and undo must still recognise the file.
-        prepared.facts.length = offset;
+        prepared.facts.length = length;
         if *prepared.facts.digest.get_or_insert(sent) != sent {
             let source = if let Contents::File(source, _) = contents {
                 source
@@ -534,88 +451,4 @@ impl<'a> Committer<'a> {
         }
         Ok(())
     }
-}
-
-fn check_undamaged(step: &Step, contents: &Contents, read: &Digest) -> Result<()> {
-    match contents {
-        Contents::Store(stored) if stored.saved.sha256 != hex(read) => {
-            Err(Error::damaged_copy(step.at.path()))
-        }
-        _ => Ok(()),
-    }
-}
-
-/// The block with this index, which starts at `offset`, and whether it is the last.
-async fn read_block(
-    request: &Request,
-    contents: &Contents,
-    index: usize,
-    offset: u64,
-) -> Result<(Vec<u8>, bool)> {
-    let (source, found) = match contents {
-        Contents::File(source, found) => (source, found),
-        Contents::Memory(bytes) => {
-            let block = bytes.chunks(BLOCK_BYTES).nth(index).unwrap_or_default();
-            return Ok((block.into(), (index + 1) * BLOCK_BYTES >= bytes.len()));
-        }
-        Contents::Store(Stored { history, saved }) => {
-            // An empty file has no piece.
-            let piece = saved
-                .pieces
-                .get(index)
-                .map(|piece| history.piece(*piece))
-                .transpose();
-            let bytes = piece.map_err(Error::unreadable_store)?.unwrap_or_default();
-            return Ok((bytes, index + 1 >= saved.pieces.len()));
-        }
-    };
-    let read = Read {
-        offset,
-        length: BLOCK_BYTES,
-        encoding: Encoding::Bytes,
-    };
-    let chunk = request
-        .send_to(source, Role::Worker, LockOptions::BRIEF, &read)
-        .await?
-        .reply;
-    let end = offset + chunk.bytes_read as u64;
-    let is_consistent = if chunk.eof {
-        end == found.size
-    } else {
-        offset < end && end < found.size
-    };
-    if chunk.meta.version() != found.version() || !is_consistent {
-        return Err(Error::from_worker(WorkerError::Raced, source.path()));
-    }
-    Ok((chunk.data.into_bytes(), chunk.eof))
-}
-
-/// Notes where `worker` may have its temp file during `work`, so that a kill leaves nothing behind.
-async fn with_temp_file<T>(
-    marker: &Marker,
-    at: &Checked,
-    worker: &Rc<Worker>,
-    work: impl Future<Output = Result<T>>,
-) -> Result<T> {
-    marker.begin(&at.path().parent(), worker.temp_token);
-    worker.writing.borrow_mut().push(at.relative().clone());
-    let outcome = work.await;
-    let is_privileged = at
-        .grant()
-        .live_worker()
-        .is_none_or(|own| own.pid != worker.pid);
-    if outcome.is_err() && is_privileged {
-        // After a failed upload it still has its temp file, and finds it even in a moved folder.
-        let _ = worker
-            .call(&Target::new(at.relative().clone(), at.ops()), &Sweep, None)
-            .await;
-    }
-    if worker.death().is_none() {
-        let mut writing = worker.writing.borrow_mut();
-        if let Some(index) = writing.iter().position(|path| path == at.relative()) {
-            writing.swap_remove(index);
-        }
-        marker.end();
-    }
-    outcome
 }

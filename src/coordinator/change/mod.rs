@@ -4,9 +4,11 @@
 mod approve;
 mod batch;
 mod commit;
+mod contents;
 mod diff;
 mod plan;
 mod prepare;
+mod ready;
 mod record;
 mod repositories;
 mod reverse;

@@ -7,7 +7,7 @@ use super::diff;
 use super::plan::{Intent, Plan, Preview, Write, Written};
 use super::repositories;
 use super::stale::refuse_stale;
-use super::step::{Outcome, PreparedStep};
+use super::step::{PreparedStep, StepKind};
 use crate::config::ChangeKinds;
 use crate::coordinator::error::{Cause, Code, Error, Result};
 use crate::coordinator::request::Request;
@@ -124,7 +124,7 @@ async fn prepare_write(request: &Request, write: &Write) -> Result<PreparedStep>
 fn changes_nothing(write: &PreparedStep) -> bool {
     // A folder that exists is locked by making it again.
     let keeps_lock = matches!(write.claim.locking, Locking::Keep(_));
-    let is_folder_there = matches!(write.outcome, Outcome::Folder) && write.facts.before.is_some();
+    let is_folder_there = matches!(write.kind, StepKind::Folder) && write.facts.before.is_some();
     write.facts.is_unchanged || is_folder_there && !keeps_lock
 }
 

@@ -6,7 +6,7 @@ use std::ops::Range;
 use sha2::{Digest as _, Sha256};
 
 use super::plan::Intent;
-use super::step::{Outcome, PreparedStep};
+use super::step::{PreparedStep, StepKind};
 use crate::audit::writer::{AuditLog, LogEntry};
 use crate::config::Policy;
 use crate::coordinator::error::{Error, Result};
@@ -220,24 +220,24 @@ impl Recorder {
             sha256: facts.digest.map(|hash| hex(&hash)),
         };
         let end = step.offset().saturating_add(new.length);
-        let after = match (&step.outcome, facts.before) {
-            (Outcome::Mode(mode), Some(old)) => {
+        let after = match (&step.kind, facts.before) {
+            (StepKind::Mode(mode), Some(old)) => {
                 return Ok(ModeChange::between(old.mode, *mode).map(Effect::FolderMode));
             }
             // Taking back more would open a private folder to others, if undo has to keep it.
-            (Outcome::FirstMode(mode), Some(old)) => {
+            (StepKind::FirstMode(mode), Some(old)) => {
                 let change = ModeChange::between(old.mode & OWNER_BITS, mode & OWNER_BITS);
                 return Ok(change.map(Effect::FolderMode));
             }
-            (Outcome::Folder, Some(_)) | (Outcome::Mode(_) | Outcome::FirstMode(_), None) => {
+            (StepKind::Folder, Some(_)) | (StepKind::Mode(_) | StepKind::FirstMode(_), None) => {
                 return Ok(None);
             }
-            (Outcome::Folder, None) => State::Folder { mode: 0 },
-            (Outcome::Removal, _) => State::Absent,
-            (Outcome::Link(target), _) => State::Link {
+            (StepKind::Folder, None) => State::Folder { mode: 0 },
+            (StepKind::Removal, _) => State::Absent,
+            (StepKind::Link(target), _) => State::Link {
                 target: RawPath(target.clone()),
             },
-            (Outcome::Rename(to), before) => {
+            (StepKind::Rename(to), before) => {
                 let version = before
                     .map(|meta| meta.version().to_string())
                     .unwrap_or_default();
@@ -246,14 +246,14 @@ impl Recorder {
                     version,
                 }));
             }
-            (Outcome::Write(Place::Whole), _) => State::File(new),
+            (StepKind::Write(Place::Whole), _) => State::File(new),
             // Writing no bytes leaves no hole, whatever the offset.
-            (Outcome::Write(_), None) if step.offset() == 0 || new.length == 0 => State::File(new),
-            (Outcome::Write(_), None) => State::File(Fingerprint {
+            (StepKind::Write(_), None) if step.offset() == 0 || new.length == 0 => State::File(new),
+            (StepKind::Write(_), None) => State::File(Fingerprint {
                 length: end,
                 sha256: None,
             }),
-            (Outcome::Write(place), Some(before)) => {
+            (StepKind::Write(place), Some(before)) => {
                 let new_size = match place {
                     Place::Restore { size, .. } => *size,
                     _ if new.length == 0 => before.size,

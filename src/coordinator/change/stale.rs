@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use super::plan::{Plan, Write};
-use super::step::{Outcome, PreparedStep};
+use super::step::{PreparedStep, StepKind};
 use crate::coordinator::error::{Error, Result};
 use crate::coordinator::request::Request;
 use crate::coordinator::session::Mode;
@@ -78,13 +78,13 @@ impl OwnSteps {
         let (seen, client) = (&request.session.seen, request.options.client);
         let (path, before) = (step.at.path(), before(step));
         let after = left.map(|meta| Snapshot::of(&meta, None));
-        match &step.outcome {
-            Outcome::Write(place) => {
+        match &step.kind {
+            StepKind::Write(place) => {
                 let digest = step.facts.digest.filter(|_| *place == Place::Whole);
                 let after = after.map(|after| Snapshot { digest, ..after });
                 seen.changed(client, path, before, after);
             }
-            Outcome::Removal | Outcome::Link(_) => match (before, self.copies.remove(path)) {
+            StepKind::Removal | StepKind::Link(_) => match (before, self.copies.remove(path)) {
                 (Some(before), Some((to, copy))) => {
                     // The copy was reported as a write, so start from an empty destination.
                     seen.changed(client, &to, Some(copy), None);
@@ -92,7 +92,7 @@ impl OwnSteps {
                 }
                 _ => seen.changed(client, path, before, None),
             },
-            Outcome::Rename(to) => {
+            StepKind::Rename(to) => {
                 let to = step.at.grant().folder.join(to);
                 seen.changed(client, &to, self.replaced.take(), None);
                 let Some(before) = before else {
@@ -102,7 +102,7 @@ impl OwnSteps {
                 seen.renamed(before.version, after.version);
                 seen.moved_file(client, (path, before), (&to, after));
             }
-            Outcome::Folder | Outcome::Mode(_) | Outcome::FirstMode(_) => {}
+            StepKind::Folder | StepKind::Mode(_) | StepKind::FirstMode(_) => {}
         }
     }
 }

@@ -10,7 +10,7 @@ use crate::policy::RelPath;
 use crate::wire::{Change, Kind, Place, Prepared, ReadDiff, Target, WorkerOp, Xattrs};
 
 /// What a step does, as far as undo cares.
-pub enum Outcome {
+pub enum StepKind {
     Write(Place),
     Folder,
     Removal,
@@ -25,7 +25,7 @@ pub enum Outcome {
 pub struct PreparedStep {
     pub at: Checked,
     pub facts: Prepared,
-    pub outcome: Outcome,
+    pub kind: StepKind,
     /// The mode and group that a replaced file will have.
     pub access: Option<(u32, u32)>,
     /// Those that it will have, if not the old file's.
@@ -42,16 +42,14 @@ impl PreparedStep {
             ticket,
             claim,
         } = answered;
-        let outcome = match change {
-            Change::Write { place, .. } => Outcome::Write(*place),
-            Change::Adopt { .. } => Outcome::Write(Place::Whole),
-            Change::MakeFolder { .. } => Outcome::Folder,
-            Change::Remove | Change::Hold => Outcome::Removal,
-            Change::Rename { to, .. } => Outcome::Rename(to.clone()),
-            Change::MakeLink { target, .. } => Outcome::Link(target.to_vec()),
-            Change::SetFolderMode(mode) | Change::SetFolderAccess { mode, .. } => {
-                Outcome::Mode(*mode)
-            }
+        let kind = match change {
+            Change::Write { place, .. } => StepKind::Write(*place),
+            Change::Adopt { .. } => StepKind::Write(Place::Whole),
+            Change::MakeFolder { .. } => StepKind::Folder,
+            Change::Remove | Change::Hold => StepKind::Removal,
+            Change::Rename { to, .. } => StepKind::Rename(to.clone()),
+            Change::MakeLink { target, .. } => StepKind::Link(target.to_vec()),
+            Change::SetFolderAccess { mode, .. } => StepKind::Mode(*mode),
         };
         let access = facts.before.and_then(|old| match change {
             Change::Write {
@@ -71,7 +69,7 @@ impl PreparedStep {
         PreparedStep {
             at,
             facts: *facts,
-            outcome,
+            kind,
             access,
             new_xattrs,
             ticket,
@@ -123,10 +121,10 @@ impl PreparedStep {
 
     /// Where the new bytes go.
     pub fn offset(&self) -> u64 {
-        match self.outcome {
-            Outcome::Write(Place::At(offset)) => offset,
-            Outcome::Write(Place::Restore { offset, size }) => offset.min(size),
-            Outcome::Write(Place::End) => self.old_size(),
+        match self.kind {
+            StepKind::Write(Place::At(offset)) => offset,
+            StepKind::Write(Place::Restore { offset, size }) => offset.min(size),
+            StepKind::Write(Place::End) => self.old_size(),
             _ => 0,
         }
     }
@@ -134,13 +132,15 @@ impl PreparedStep {
     /// The bytes of the old file that the step destroys.
     pub fn lost_range(&self) -> Range<u64> {
         let size = self.old_size();
-        let end = match self.outcome {
-            Outcome::Write(Place::Restore { size: restored, .. }) if restored < size => size,
-            Outcome::Write(Place::At(_) | Place::End | Place::Restore { .. }) => {
+        let end = match self.kind {
+            StepKind::Write(Place::Restore { size: restored, .. }) if restored < size => size,
+            StepKind::Write(Place::At(_) | Place::End | Place::Restore { .. }) => {
                 self.offset().saturating_add(self.facts.length)
             }
-            Outcome::Write(Place::Whole) | Outcome::Removal | Outcome::Link(_) => size,
-            Outcome::Folder | Outcome::Rename(_) | Outcome::Mode(_) | Outcome::FirstMode(_) => 0,
+            StepKind::Write(Place::Whole) | StepKind::Removal | StepKind::Link(_) => size,
+            StepKind::Folder | StepKind::Rename(_) | StepKind::Mode(_) | StepKind::FirstMode(_) => {
+                0
+            }
         };
         self.offset().min(size)..end.min(size)
     }

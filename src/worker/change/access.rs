@@ -25,11 +25,24 @@ pub fn read_xattrs(fs: &Fs, path: &RelPath) -> Result<Xattrs, WorkerError> {
     })
 }
 
-/// `op` is `SetTempXattrs` or `SetFolderXattrs`, and `has_group` says whether the copy has got the
-/// original's group. Returns as much of `mode` as it may have.
+/// False when we are not in that group.
+pub fn set_group(fs: &Fs, (op, path): (Op, &RelPath), group: u32) -> bool {
+    let mut request = Request::new(op, path);
+    request.permissions.group = Some(group);
+    fs.ask(request).is_ok()
+}
+
+pub fn set_xattrs(fs: &Fs, (op, path): (Op, &RelPath), xattrs: Xattrs) -> Result<(), WorkerError> {
+    let mut request = Request::new(op, path);
+    request.permissions.xattrs = Some(xattrs);
+    fs.ask(request).map(drop)
+}
+
+/// `at` has `SetTempPermissions` or `SetFolderPermissions`, and `has_group` says whether the copy
+/// has got the original's group. Returns as much of `mode` as it may have.
 pub fn carry_over(
     fs: &Fs,
-    (op, path): (Op, &RelPath),
+    at: (Op, &RelPath),
     xattrs: Xattrs,
     mode: u32,
     has_group: bool,
@@ -38,12 +51,8 @@ pub fn carry_over(
         true => (xattrs, mode),
         false => xattrs.for_another_group(mode)?,
     };
-    let request = Request {
-        xattrs,
-        ..Request::new(op, path)
-    };
-    match fs.ask(request) {
-        Ok(_) => Ok(mode),
+    match set_xattrs(fs, at, xattrs) {
+        Ok(()) => Ok(mode),
         // Without its ACL, the mode would let in people whom the ACL shut out.
         Err(error) if error.is(Errno::NOTSUP) => Ok(mode & !0o077),
         Err(error) if error.is(Errno::NOSPC) || error.is(Errno::TOOBIG) => {

@@ -1,16 +1,17 @@
 //! The second half of a change: make it, durably, or leave everything as it was.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
 use rustix::io::Errno;
 
-use super::access::carry_over;
+use super::access::{carry_over, set_group};
 use super::group_commit::Made;
-use super::prepare::{Action, NewFile, Pending, Target};
+use super::prepare::{Action, NewFile, Pending};
 use super::replace::{self, ModeSet, Temp, recheck, set_mode, set_modified};
-use crate::gate::{Op, Request};
+use super::target::Target;
+use crate::gate::{self, Op, Permissions, Request};
 use crate::policy::{Ops, RelPath};
 use crate::sandbox::pinned::How;
 use crate::wire::spawn::Role;
@@ -33,6 +34,8 @@ struct Commit<'a> {
     sync_folder: bool,
     is_deferred: bool,
     unsynced: RefCell<Vec<(Identity, OwnedFd)>>,
+    /// The replaced file still has the temp name.
+    needs_sweep: Cell<bool>,
 }
 
 pub fn commit(
@@ -63,6 +66,7 @@ pub fn commit(
         sync_folder: sync && durability != Durability::File,
         is_deferred,
         unsynced: RefCell::default(),
+        needs_sweep: Cell::default(),
     };
     let parents = commit.make_parents(missing_parents);
     let outcome = parents.and_then(|()| commit.perform(action));
@@ -70,6 +74,7 @@ pub fn commit(
         commit.remove_parents(missing_parents);
     }
     let unsynced = commit.unsynced.take();
+    let unswept = commit.needs_sweep.get().then(|| (fs, path.clone()));
     let handle = outcome?;
     let mut meta = None;
     if let Some(handle) = &handle
@@ -90,6 +95,7 @@ pub fn commit(
         meta,
         unsynced,
         is_deferred,
+        unswept,
         _replaced: target.filter(is_replaced),
     })
 }
@@ -137,11 +143,9 @@ impl Commit<'_> {
             Action::Rename { to, replaced } => self.rename(&to, replaced).map(|()| lock()),
             Action::Hold => self.checked_parent().map(|_| None),
             Action::Adopt(file, attributes, xattrs, existing) => {
-                let temp = self.temp_for(file)?;
-                self.adopt(temp, attributes, xattrs, existing).map(Some)
+                self.adopt(file, attributes, xattrs, existing).map(Some)
             }
             Action::MakeLink(target) => self.make_link(&target).map(|()| None),
-            Action::SetFolderMode(mode) => self.set_folder_mode(mode).map(|()| None),
             Action::SetFolderAccess {
                 mode,
                 group,
@@ -226,7 +230,7 @@ impl Commit<'_> {
         };
         let lock = self.target.and_then(|target| target.lock.as_ref());
         let Some((old, lock)) = self.old_file().zip(lock) else {
-            let temp = Temp::create(self.fs, self.path, Op::NewTemp)?;
+            let temp = Temp::create(self.fs, self.path)?;
             write_at(temp.file(), offset, bytes)?;
             if executable.is_some() {
                 let mode = self.fs.pinned.stat(temp.file())?.mode_after(executable);
@@ -234,7 +238,6 @@ impl Commit<'_> {
                     return Err(chmod_refused());
                 }
             }
-            self.stamp(&temp);
             return self.place(temp);
         };
         let meta = self.fs.pinned.stat(old)?;
@@ -247,7 +250,15 @@ impl Commit<'_> {
             }
             return Ok(Arc::clone(lock));
         }
-        let temp = Temp::create(self.fs, self.path, Op::NewPrivateTemp)?;
+        let mode = meta.mode_after(executable);
+        let temp = self.stage(
+            Some(old),
+            Permissions {
+                group: Some(meta.group),
+                xattrs: None,
+                mode: Some(mode),
+            },
+        )?;
         if place != Place::Whole {
             for_each_block(old, |at, block| {
                 self.job.advance(block.len() as u64);
@@ -256,7 +267,6 @@ impl Commit<'_> {
         }
         write_at(temp.file(), offset, bytes)?;
         restore_size(temp.file(), place)?;
-        self.stamp(&temp);
         if self.would_change_owner(&temp)? {
             if executable.is_some() {
                 let message = "another user owns it, and only they can change its mode; write it \
@@ -265,13 +275,30 @@ impl Commit<'_> {
             }
             return self.save_in_place(&temp, OTHER_OWNER);
         }
-        temp.resemble(&meta)?;
-        let mode = meta.mode_after(executable);
+        if !temp.has_permissions {
+            temp.resemble(old, &meta)?;
+        }
         match temp.set_mode(mode)? {
             ModeSet::Yes => self.place(temp),
             ModeSet::Refused if executable.is_some() => Err(chmod_refused()),
             ModeSet::Refused => self.save_in_place(&temp, "its filesystem refuses chmod"),
         }
+    }
+
+    /// The temp file gets the xattrs of `old`, unless it is given others.
+    fn stage(
+        &self,
+        old: Option<BorrowedFd>,
+        mut permissions: Permissions,
+    ) -> Result<Temp<'static>, WorkerError> {
+        if let (Some(old), None) = (old, &permissions.xattrs) {
+            match gate::read_xattrs(old) {
+                Ok(xattrs) => permissions.xattrs = Some(xattrs),
+                // A file that is then saved in place does not need them.
+                Err(_) => permissions = Permissions::default(),
+            }
+        }
+        Temp::stage(self.fs, self.path, permissions)
     }
 
     fn would_change_owner(&self, temp: &Temp) -> Result<bool, WorkerError> {
@@ -299,16 +326,20 @@ impl Commit<'_> {
 
     fn finish_in_place(&self, file: BorrowedFd, place: Place) -> Result<(), WorkerError> {
         restore_size(file, place)?;
-        set_modified(self.fs, self.request(Op::SetTime), None);
+        set_modified(self.fs, self.path, None);
         if self.sync_file {
             rustix::fs::fsync(file)?;
         }
         Ok(())
     }
 
-    fn stamp(&self, temp: &Temp) {
-        if self.fs.ops.contains(Ops::WRITE) {
-            temp.set_modified(None);
+    /// Removes the file that has just been replaced. In a run of deferred changes, the gate does
+    /// that as it makes the next temp file, which changes ctime under any other name.
+    fn sweep_replaced(&self) {
+        match self.before() {
+            Some(old) if self.is_deferred && old.links == 1 => self.needs_sweep.set(true),
+            Some(_) => drop(replace::sweep(self.fs, self.path)),
+            None => {}
         }
     }
 
@@ -325,12 +356,12 @@ impl Commit<'_> {
             Err(error) if error.is(Errno::BUSY) && self.fs.ops.contains(Ops::WRITE) => {
                 let mode = self.fs.pinned.stat(temp.file())?.mode;
                 let lock = self.save_in_place(&temp, "it is a mount point")?;
-                let request = self.request(Op::SetMode);
-                set_mode(self.fs, lock.as_fd(), request, mode).map_err(after_the_fact)?;
+                set_mode(self.fs, lock.as_fd(), self.path, mode).map_err(after_the_fact)?;
                 return Ok(lock);
             }
             other => other?,
         }
+        self.sweep_replaced();
         self.sync(&temp.parent, Some(temp.file()))?;
         Ok(Arc::clone(&temp.handle))
     }
@@ -361,7 +392,7 @@ impl Commit<'_> {
         let overwrite = || -> Result<(), WorkerError> {
             copy_range(source.as_fd(), file.as_fd(), 0..old.size.min(new.size))?;
             rustix::fs::ftruncate(&file, new.size)?;
-            set_modified(self.fs, self.request(Op::SetTime), Some(new.modified));
+            set_modified(self.fs, self.path, temp.modified);
             // It may be a mount point, which a sync of its folder's filesystem would miss.
             if self.sync_file || self.is_deferred {
                 rustix::fs::fsync(&file)?;
@@ -372,47 +403,45 @@ impl Commit<'_> {
         Ok(lock)
     }
 
-    fn temp_for(&self, file: NewFile) -> Result<Temp<'static>, WorkerError> {
-        match file {
-            NewFile::Uploaded(temp) => Ok(temp),
-            NewFile::Bytes(bytes) => {
-                let temp = Temp::create(self.fs, self.path, Op::NewPrivateTemp)?;
-                write_at(temp.file(), 0, &bytes)?;
-                Ok(temp)
-            }
-        }
-    }
-
     fn adopt(
         &self,
-        temp: Temp,
+        file: NewFile,
         attributes: Attributes,
         xattrs: Option<Xattrs>,
         existing: Existing,
     ) -> Result<Handle, WorkerError> {
-        let mut mode = attributes.mode;
-        let old = self.old_file().and(self.before());
-        let old = old.filter(|_| self.fs.ops.contains(Ops::WRITE));
-        temp.set_modified(attributes.modified);
+        let old = self.old_file().filter(|_| self.fs.ops.contains(Ops::WRITE));
+        let model = old.zip(self.before()).filter(|_| xattrs.is_none());
+        let mut temp = match file {
+            NewFile::Uploaded(temp) => temp,
+            NewFile::Bytes(bytes) => {
+                let permissions = Permissions {
+                    group: attributes.group.or(model.map(|(_, before)| before.group)),
+                    xattrs: xattrs.clone(),
+                    mode: Some(attributes.mode),
+                };
+                let temp = self.stage(old, permissions)?;
+                write_at(temp.file(), 0, &bytes)?;
+                temp
+            }
+        };
+        temp.modified = attributes.modified;
         // What is moved over a file is another file, which must not get the old one's readers.
         if old.is_some() && existing == Existing::Required && self.would_change_owner(&temp)? {
             return self.save_in_place(&temp, OTHER_OWNER);
         }
-        if let Some(before) = old.filter(|_| xattrs.is_none()) {
-            let mode = before.mode & mode;
-            temp.resemble(&Meta { mode, ..*before })?;
+        if temp.has_permissions {
+            return self.place(temp);
         }
-        let has_group = attributes
-            .group
-            .is_none_or(|group| temp.set_group(group) == Ok(true));
+        let mut mode = attributes.mode;
+        if let Some((file, before)) = model {
+            let mode = before.mode & mode;
+            temp.resemble(file, &Meta { mode, ..*before })?;
+        }
+        let has_group = attributes.group.is_none_or(|group| temp.set_group(group));
         if let Some(xattrs) = xattrs {
-            mode = carry_over(
-                self.fs,
-                (Op::SetTempXattrs, self.path),
-                xattrs,
-                mode,
-                has_group,
-            )?;
+            let at = (Op::SetTempPermissions, self.path);
+            mode = carry_over(self.fs, at, xattrs, mode, has_group)?;
         } else if !has_group {
             // Another group gets no more than everybody had.
             mode &= !0o070 | (mode & 0o007) << 3;
@@ -426,32 +455,21 @@ impl Commit<'_> {
         }
     }
 
-    fn set_folder_mode(&self, mode: u32) -> Result<(), WorkerError> {
-        let folder = self.fs.open(self.path, How::Folder)?;
-        set_mode(
-            self.fs,
-            folder.as_fd(),
-            self.request(Op::SetMode),
-            mode & 0o3777,
-        )
-        .map(drop)
-    }
-
-    /// False when we are not in that group.
-    fn set_folder_group(&self, group: u32) -> bool {
-        let request = self.request(Op::SetFolderGroup).with_number(group);
-        self.before().is_some_and(|folder| folder.group == group) || self.fs.ask(request).is_ok()
-    }
-
     fn set_folder_access(
         &self,
-        mode: u32,
+        mut mode: u32,
         group: Option<u32>,
-        xattrs: Xattrs,
+        xattrs: Option<Xattrs>,
     ) -> Result<(), WorkerError> {
-        let has_group = group.is_none_or(|group| self.set_folder_group(group));
-        let at = (Op::SetFolderXattrs, self.path);
-        self.set_folder_mode(carry_over(self.fs, at, xattrs, mode, has_group)?)
+        if let Some(xattrs) = xattrs {
+            let at = (Op::SetFolderPermissions, self.path);
+            let is_kept = |group| self.before().is_some_and(|folder| folder.group == group);
+            let has_group =
+                group.is_none_or(|group| is_kept(group) || set_group(self.fs, at, group));
+            mode = carry_over(self.fs, at, xattrs, mode, has_group)?;
+        }
+        let folder = self.fs.open(self.path, How::Folder)?;
+        set_mode(self.fs, folder.as_fd(), self.path, mode & 0o3777).map(drop)
     }
 
     fn make_folder(&self) -> Result<Option<Handle>, WorkerError> {
@@ -479,10 +497,11 @@ impl Commit<'_> {
             link_target,
             ..self.request(Op::NewTempLink)
         })?;
-        if let Err(error) = replace::place(self.job, self.path, self.target) {
+        if let Err(error) = replace::place(self.job, self.path, self.target, None) {
             let _ = replace::sweep(self.fs, self.path);
             return Err(error);
         }
+        self.sweep_replaced();
         self.sync(&parent, None)
     }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use encoding_rs::{Encoding, ISO_2022_JP, UTF_8, UTF_16BE, UTF_16LE};
 
-use crate::wire::{Content, Diff, Place, Replacement, WorkerError};
+use crate::wire::{Content, Diff, Place, Prepared, Replacement, WorkerError};
 use crate::worker::fs::read_at;
 use crate::worker::text::charset::{self, Guess, Layout, SNIFF_BYTES};
 use crate::worker::text::document::Document;
@@ -33,16 +33,6 @@ const MAX_REPLACING_SECONDS: u64 = 20;
 thread_local! {
     /// One replacement goes through many files, and compiling it takes longer than most of them.
     static LAST_REPLACER: RefCell<Option<(Replacement, Replacer)>> = const { RefCell::new(None) };
-}
-
-/// What a write will put in the file.
-pub struct NewContent {
-    pub bytes: Vec<u8>,
-    pub diff: Option<String>,
-    pub is_unchanged: bool,
-    pub replacements: u64,
-    /// The names of the old and the new encoding, if they differ.
-    pub conversion: Option<(String, String)>,
 }
 
 /// A write whose bytes are still to be worked out.
@@ -72,29 +62,34 @@ impl Writing<'_> {
         }
     }
 
-    pub fn work_out(&self, content: Content) -> Result<NewContent, WorkerError> {
+    /// Returns the bytes. What the coordinator is to know of them goes in `facts`.
+    pub fn work_out(&self, content: Content, facts: &mut Prepared) -> Result<Vec<u8>, WorkerError> {
         match content {
-            Content::Bytes(bytes) => self.put(bytes.into_vec(), None),
+            Content::Bytes(bytes) => self.put(bytes.into_vec(), None, facts),
             Content::Text { text, label } => {
                 let named = encoding::by_label(&label)?;
                 self.check_aligned(named)?;
-                self.put(encoding::encode(text, named)?, Some(named))
+                self.put(encoding::encode(text, named)?, Some(named), facts)
             }
             Content::LikeFile { text, label } => {
                 let named = encoding::named(label.as_deref())?;
-                self.put(self.encode_like_file(text, named)?, named)
+                self.put(self.encode_like_file(text, named)?, named, facts)
             }
             Content::Edits { edits, label } => {
                 let named = encoding::named(label.as_deref())?;
-                self.edit(named, |document| {
+                self.edit(named, facts, |document| {
                     edit::apply(document, &edits, self.max_bytes)
                 })
             }
-            Content::Replace(replacement) => self.replace(replacement),
+            Content::Replace(replacement) => self.replace(replacement, facts),
         }
     }
 
-    fn replace(&self, replacement: Replacement) -> Result<NewContent, WorkerError> {
+    fn replace(
+        &self,
+        replacement: Replacement,
+        facts: &mut Prepared,
+    ) -> Result<Vec<u8>, WorkerError> {
         let replacer = match LAST_REPLACER.take() {
             Some((last, replacer)) if last == replacement => replacer,
             _ => {
@@ -108,7 +103,7 @@ impl Writing<'_> {
         }
         let mebibytes = self.old.map_or(0, |(_, size)| size >> 20);
         let time = Duration::from_secs(MAX_REPLACING_SECONDS.min(REPLACING_SECONDS + mebibytes));
-        let outcome = self.edit(named, |document| {
+        let outcome = self.edit(named, facts, |document| {
             replacer.apply(document, self.max_bytes, time)
         });
         LAST_REPLACER.set(Some((replacement, replacer)));
@@ -119,29 +114,24 @@ impl Writing<'_> {
     fn edit(
         &self,
         named: Option<&'static Encoding>,
+        facts: &mut Prepared,
         change: impl FnOnce(&mut Document) -> Result<u64, WorkerError>,
-    ) -> Result<NewContent, WorkerError> {
+    ) -> Result<Vec<u8>, WorkerError> {
         let mut document = Document::decode(self.old_bytes()?, named)?;
         let before = document.text.clone();
-        let replacements = change(&mut document)?;
+        facts.replacements = change(&mut document)?;
         let bytes = document.encode()?;
-        let is_unchanged = document.text == before;
-        let diff = match self.diff {
+        facts.is_unchanged = document.text == before;
+        facts.diff = match self.diff {
             Diff::Never => None,
-            _ if is_unchanged => Some(String::new()),
+            _ if facts.is_unchanged => Some(String::new()),
             // Its characters are stored as ASCII, which is what any other program would see.
             _ if document.encoding() == ISO_2022_JP => {
                 Some(diff::hunks(&self.old_bytes()?, &bytes))
             }
             _ => Some(naming_note(named) + &diff::hunks(&before, &document.text)),
         };
-        Ok(NewContent {
-            bytes,
-            diff,
-            is_unchanged,
-            replacements,
-            conversion: None,
-        })
+        Ok(bytes)
     }
 
     /// `named` is the encoding of `bytes`, if the peer has named it.
@@ -149,28 +139,23 @@ impl Writing<'_> {
         &self,
         bytes: Vec<u8>,
         named: Option<&'static Encoding>,
-    ) -> Result<NewContent, WorkerError> {
+        facts: &mut Prepared,
+    ) -> Result<Vec<u8>, WorkerError> {
         if bytes.len() > self.max_bytes {
             return Err(self.too_large("write it in chunks with append"));
         }
-        let conversion = self.conversion(&bytes, named)?;
-        let note = match &conversion {
+        facts.conversion = self.conversion(&bytes, named)?;
+        let note = match &facts.conversion {
             Some((old, new)) => format!("\\ The encoding changes from {old} to {new}\n"),
             None => naming_note(named),
         };
         // Any other name could show a script as harmless characters to the user who approves it.
         let shown_as = named.filter(|named| *named != UTF_8 && named.is_ascii_compatible());
-        let diff = match self.diff {
+        facts.diff = match self.diff {
             Diff::Never => None,
             _ => Some(note + &self.diff_to(&bytes, shown_as)?),
         };
-        Ok(NewContent {
-            bytes,
-            diff,
-            is_unchanged: false,
-            replacements: 0,
-            conversion,
-        })
+        Ok(bytes)
     }
 
     /// The start of the file, which is empty for a new one.

@@ -6,11 +6,13 @@ use std::os::fd::OwnedFd;
 
 use rustix::io::Errno;
 
-use super::prepare::Target;
+use super::replace::sweep;
+use super::target::Target;
+use crate::policy::RelPath;
 use crate::util::failpoint;
 use crate::wire::{FromWorker, Identity, Meta, Reply, RequestId};
 use crate::worker::channel::Sender;
-use crate::worker::fs::sync_folder;
+use crate::worker::fs::{Fs, sync_folder};
 
 /// Each holds a descriptor or three.
 const MAX_CHANGES: usize = 32;
@@ -23,6 +25,8 @@ pub struct Made {
     pub unsynced: Vec<(Identity, OwnedFd)>,
     /// They, and the file, wait for `sync_deferred`.
     pub is_deferred: bool,
+    /// The path whose old file may still have the temp name.
+    pub unswept: Option<(&'static Fs, RelPath)>,
     /// Closing a replaced file frees its blocks, which takes longer than the change. The reply goes
     /// first.
     pub _replaced: Option<Target>,
@@ -58,6 +62,11 @@ impl GroupCommit {
     }
 
     pub fn finish(&mut self, sender: &Sender) {
+        // The gate has one temp name, so it has removed the earlier ones itself.
+        let mut latest_first = self.waiting.iter().rev();
+        if let Some((fs, path)) = latest_first.find_map(|(_, made)| made.unswept.as_ref()) {
+            let _ = sweep(fs, path);
+        }
         let mut synced = Vec::new();
         for (id, made) in &self.waiting {
             let mut result = Ok(Reply::Committed(made.meta));

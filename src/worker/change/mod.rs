@@ -6,6 +6,7 @@ mod content;
 pub mod group_commit;
 pub mod prepare;
 pub mod replace;
+mod target;
 mod written;
 
 pub use access::read_xattrs;

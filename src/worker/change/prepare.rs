@@ -3,17 +3,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::fd::AsFd;
-use std::sync::Arc;
 
 use rustix::io::Errno;
+use serde_bytes::ByteBuf;
 use sha2::{Digest as _, Sha256};
 
-use super::content::{NewContent, Writing};
+use super::content::Writing;
 use super::replace::Temp;
+use super::target::{Expectation, OpenedAhead, Target, missing_parents};
 use super::written::new_bytes;
-use crate::gate::{self, Op};
+use crate::gate::{self, Permissions};
 use crate::policy::{Ops, RelPath};
-use crate::sandbox::pinned::How;
 use crate::wire::{
     self, Attributes, Change, Existing, Identity, Kind, Locking, Meta, Place, Prepare, Prepared,
     RequestId, Version, WorkerError, Xattrs,
@@ -21,7 +21,7 @@ use crate::wire::{
 use crate::worker::Context;
 use crate::worker::blanked::{self, Blanked};
 use crate::worker::fs::{Fs, for_each_block, read_at, write_at};
-use crate::worker::locks::{Handle, Locks, handle, lock_named};
+use crate::worker::locks::{Handle, Locks};
 
 const INLINE_BYTES: u64 = 64 * 1024;
 const DIFF_BLOCK_BYTES: usize = 1 << 20;
@@ -42,11 +42,10 @@ pub enum Action {
     Hold,
     Adopt(NewFile, Attributes, Option<Xattrs>, Existing),
     MakeLink(Vec<u8>),
-    SetFolderMode(u32),
     SetFolderAccess {
         mode: u32,
         group: Option<u32>,
-        xattrs: Xattrs,
+        xattrs: Option<Xattrs>,
     },
 }
 
@@ -55,14 +54,6 @@ pub enum NewFile {
     Uploaded(Temp<'static>),
     /// A worker has one temp name, so these wait in memory while other changes are made.
     Bytes(Vec<u8>),
-}
-
-/// What is at a path, opened and locked where its kind and mode allow.
-pub struct Target {
-    pub meta: Meta,
-    pub file: Option<Handle>,
-    /// The handle that carries the lock: `file`, or one that held it before.
-    pub lock: Option<Handle>,
 }
 
 /// A prepared change, with the locks that it holds.
@@ -84,99 +75,7 @@ pub struct PreparedChanges {
     /// The pending changes by their batch and their file.
     by_file: BTreeSet<(u64, Identity, RequestId)>,
     upload: Option<Temp<'static>>,
-}
-
-/// What a change asks of the path as it is now.
-struct Expectation {
-    existing: Existing,
-    follow: bool,
-    make_parents: bool,
-    /// How to open a file that will be written, which is also the test of its permissions.
-    writing: Option<How>,
-}
-
-fn expectation(change: &Change) -> Expectation {
-    let on_name = |existing| Expectation {
-        existing,
-        follow: false,
-        make_parents: false,
-        writing: None,
-    };
-    match *change {
-        Change::Write {
-            place,
-            existing,
-            make_parents,
-            ..
-        } => {
-            let how = if place == Place::End {
-                How::Append
-            } else {
-                How::Update
-            };
-            Expectation {
-                existing,
-                follow: true,
-                make_parents,
-                writing: Some(how),
-            }
-        }
-        Change::MakeFolder {
-            make_parents,
-            existing,
-        } => Expectation {
-            follow: true,
-            make_parents,
-            ..on_name(existing)
-        },
-        Change::Remove
-        | Change::Rename { .. }
-        | Change::Hold
-        | Change::SetFolderMode(_)
-        | Change::SetFolderAccess { .. } => on_name(Existing::Required),
-        Change::Adopt { existing, .. } | Change::MakeLink { existing, .. } => on_name(existing),
-    }
-}
-
-fn missing_parents(fs: &Fs, path: &RelPath) -> Result<usize, WorkerError> {
-    let mut above = path.parent();
-    let mut missing = 0;
-    while !above.is_empty() && fs.look(&above, true)?.is_none() {
-        above = above.parent();
-        missing += 1;
-    }
-    Ok(missing)
-}
-
-fn open_target(
-    fs: &Fs,
-    path: &RelPath,
-    kind: Kind,
-    writing: Option<How>,
-) -> Result<Option<Handle>, WorkerError> {
-    let opened = match (kind, writing) {
-        (Kind::File, Some(how)) => match fs.open(path, how) {
-            // A running program cannot be opened for writing, but it can be replaced.
-            Err(error) if error.is(Errno::TXTBSY) => fs.open(path, How::Read)?,
-            other => other?,
-        },
-        (_, Some(_)) => return Err(WorkerError::WrongKind(kind)),
-        (Kind::File | Kind::Folder, None)
-            if fs.ops.contains(Ops::STAT) && (kind == Kind::File || fs.is_folder()) =>
-        {
-            let how = match kind {
-                Kind::File => How::Read,
-                _ => How::Folder,
-            };
-            match fs.open(path, how) {
-                // Renaming and deleting do not need a file's own permissions.
-                Err(error) if error.is(Errno::ACCESS) => return Ok(None),
-                other => other?,
-            }
-        }
-        (_, None) => return Ok(None),
-    };
-    Ok(Some(handle(opened)))
+    pub opened_ahead: OpenedAhead,
 }
 
 /// `executable`, unless the file is that way already.
@@ -253,16 +152,19 @@ impl PreparedChanges {
             *existing = Existing::Refused;
         }
         let fs = &context.fs;
-        let expected = expectation(&request.change);
-        let seen = fs.look(&place.scope.path, expected.follow)?;
-        let target = match (seen, expected.existing) {
-            (None, Existing::Required) => return Err(Errno::NOENT.into()),
-            (None, _) => None,
-            (Some(_), Existing::Refused) => return Err(Errno::EXIST.into()),
-            (Some(meta), _) => {
-                Some(self.lock_target(fs, locks, &place, &request, meta, expected.writing)?)
+        let expected = Expectation::of(&request.change);
+        let mut target = expected.find(fs, &place, self.opened_ahead.take(id))?;
+        match &mut target {
+            Some(target) if target.file.is_some() => {
+                target.lock =
+                    self.own_lock(locks, place.locking, request.batch, target.meta.identity);
+                if target.lock.is_none() {
+                    target.take_lock(fs, &place)?;
+                }
             }
-        };
+            None if expected.existing == Existing::Required => return Err(Errno::NOENT.into()),
+            _ => {}
+        }
         let before = target.as_ref().map(|target| target.meta);
         let version = before.as_ref().map(Meta::exact_version);
         // An editor takes no lock, so even a locked file may have changed since its holder read it.
@@ -306,26 +208,22 @@ impl PreparedChanges {
             target.as_ref(),
             &mut prepared,
         )?;
-        let path = place.scope.path;
-        let locking = place.locking;
-        let batch = request.batch;
+        let (path, batch) = (place.scope.path, request.batch);
         if let Some(target) = &target {
             describe_loss(fs, &path, target, &action, &mut prepared)?;
+            self.by_file.insert((batch, target.meta.identity, id));
         }
         let mut rest_of_diff = String::new();
         if let Some(diff) = &mut prepared.diff {
             prepared.diff_length = diff.len();
             rest_of_diff = diff.split_off(diff.floor_char_boundary(DIFF_BLOCK_BYTES));
         }
-        if let Some(target) = &target {
-            self.by_file.insert((batch, target.meta.identity, id));
-        }
         let pending = Pending {
             path,
             action,
             target,
             missing_parents,
-            locking,
+            locking: place.locking,
             batch,
             rest_of_diff,
         };
@@ -333,54 +231,23 @@ impl PreparedChanges {
         Ok(prepared)
     }
 
-    fn lock_target(
+    /// The lock that the connection, or another change of the batch, has on this file already.
+    fn own_lock(
         &self,
-        fs: &Fs,
         locks: &Locks,
-        place: &wire::Target,
-        request: &Prepare,
-        seen: Meta,
-        how: Option<How>,
-    ) -> Result<Target, WorkerError> {
-        let exists_already =
-            matches!(request.change, Change::MakeFolder { .. }) && place.locking == Locking::Brief;
-        let opened = if exists_already {
-            None
-        } else {
-            open_target(fs, &place.scope.path, seen.kind, how)?
-        };
-        let Some(file) = opened else {
-            return Ok(Target {
-                meta: seen,
-                file: None,
-                lock: None,
-            });
-        };
-        fs.check_links(file.as_fd())?;
-        let meta = fs.pinned.stat(file.as_fd())?;
-        if meta.kind != seen.kind {
-            return Err(WorkerError::Raced);
+        locking: Locking,
+        batch: u64,
+        file: Identity,
+    ) -> Option<Handle> {
+        if let Some((lock, meta)) = locks.held(locking)
+            && meta.identity == file
+        {
+            return Some(lock.clone());
         }
-        let key = |id| (request.batch, meta.identity, id);
-        let same_file = self.by_file.range(key(0)..=key(RequestId::MAX));
-        let in_batch = same_file.filter_map(|(.., id)| self.pending.get(id));
-        let batch_locks = in_batch
-            .filter_map(|other| other.target.as_ref())
-            .filter_map(|target| Some((target.lock.as_ref()?, &target.meta)));
-        let mut ours = locks
-            .held(place.locking)
-            .map(|(lock, meta)| (lock, meta))
-            .into_iter()
-            .chain(batch_locks);
-        let (lock, meta) = match ours.find(|(_, locked)| locked.identity == meta.identity) {
-            Some((lock, _)) => (Arc::clone(lock), meta),
-            None => lock_named(fs, &place.scope.path, &file)?,
-        };
-        Ok(Target {
-            meta,
-            file: Some(file),
-            lock: Some(lock),
-        })
+        let mut same_file = self
+            .by_file
+            .range((batch, file, 0)..=(batch, file, RequestId::MAX));
+        same_file.find_map(|(.., id)| self.pending.get(id)?.target.as_ref()?.lock.clone())
     }
 
     fn prepare(
@@ -414,24 +281,13 @@ impl PreparedChanges {
                     max_bytes: context.policy.limits.file_bytes,
                     diff,
                 };
-                let NewContent {
-                    bytes,
-                    diff,
-                    is_unchanged,
-                    replacements,
-                    conversion,
-                } = writing.work_out(content)?;
-                let bytes = match blanked {
-                    Some(blanked) => blanked.put_back(place, bytes)?,
-                    None => bytes,
-                };
+                let mut bytes = writing.work_out(content, prepared)?;
+                if let Some(blanked) = blanked {
+                    bytes = blanked.put_back(place, bytes)?;
+                }
                 prepared.length = bytes.len() as u64;
                 prepared.digest = Some(wire::digest(&bytes));
-                prepared.new_bytes = new_bytes(target, &bytes, place, diff.is_some())?;
-                prepared.diff = diff;
-                prepared.is_unchanged = is_unchanged;
-                prepared.replacements = replacements;
-                prepared.conversion = conversion;
+                prepared.new_bytes = new_bytes(target, &bytes, place, prepared.diff.is_some())?;
                 Action::Write {
                     bytes,
                     place,
@@ -454,44 +310,15 @@ impl PreparedChanges {
             Change::Rename { to, replaced } => Action::Rename { to, replaced },
             Change::Hold => Action::Hold,
             Change::Adopt {
-                bytes: Some(bytes),
+                bytes,
                 attributes,
                 xattrs,
                 existing,
             } => {
-                prepared.length = bytes.len() as u64;
-                prepared.digest = Some(wire::digest(&bytes));
-                Action::Adopt(
-                    NewFile::Bytes(bytes.into_vec()),
-                    attributes,
-                    xattrs,
-                    existing,
-                )
-            }
-            Change::Adopt {
-                bytes: None,
-                attributes,
-                xattrs,
-                existing,
-            } => {
-                let temp = self
-                    .upload
-                    .take()
-                    .ok_or(WorkerError::Failed("nothing was uploaded".into()))?;
-                if context.fs.ops.contains(Ops::READ) {
-                    let mut hasher = Sha256::new();
-                    prepared.length = for_each_block(temp.reader()?.as_fd(), |_, block| {
-                        hasher.update(block);
-                        Ok(())
-                    })?;
-                    prepared.digest = Some(hasher.finalize().into());
-                }
-                Action::Adopt(NewFile::Uploaded(temp), attributes, xattrs, existing)
+                let file = self.new_file(&context.fs, bytes.map(ByteBuf::into_vec), prepared)?;
+                Action::Adopt(file, attributes, xattrs, existing)
             }
             Change::MakeLink { target, .. } => Action::MakeLink(target.into_vec()),
-            Change::SetFolderMode(mode) if kind == Some(Kind::Folder) => {
-                Action::SetFolderMode(mode)
-            }
             Change::SetFolderAccess {
                 mode,
                 group,
@@ -501,10 +328,35 @@ impl PreparedChanges {
                 group,
                 xattrs,
             },
-            Change::SetFolderMode(_) | Change::SetFolderAccess { .. } => {
+            Change::SetFolderAccess { .. } => {
                 return Err(Errno::NOTDIR.into());
             }
         })
+    }
+
+    /// Without `bytes`, it is the one that was uploaded.
+    fn new_file(
+        &mut self,
+        fs: &Fs,
+        bytes: Option<Vec<u8>>,
+        prepared: &mut Prepared,
+    ) -> Result<NewFile, WorkerError> {
+        if let Some(bytes) = bytes {
+            prepared.length = bytes.len() as u64;
+            prepared.digest = Some(wire::digest(&bytes));
+            return Ok(NewFile::Bytes(bytes));
+        }
+        let temp = self.upload.take();
+        let temp = temp.ok_or(WorkerError::Failed("nothing was uploaded".into()))?;
+        if fs.ops.contains(Ops::READ) {
+            let mut hasher = Sha256::new();
+            prepared.length = for_each_block(temp.reader()?.as_fd(), |_, block| {
+                hasher.update(block);
+                Ok(())
+            })?;
+            prepared.digest = Some(hasher.finalize().into());
+        }
+        Ok(NewFile::Uploaded(temp))
     }
 
     pub fn upload(
@@ -518,7 +370,7 @@ impl PreparedChanges {
             Some(temp) if offset > 0 => temp,
             earlier => {
                 drop(earlier);
-                Temp::create(&context.fs, path, Op::NewPrivateTemp)?
+                Temp::stage(&context.fs, path, Permissions::default())?
             }
         };
         write_at(temp.file(), offset, bytes)?;

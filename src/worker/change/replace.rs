@@ -6,9 +6,10 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use rustix::io::Errno;
 use sha2::{Digest as _, Sha256};
 
-use super::prepare::Target;
-use crate::gate::{Op, Request};
-use crate::policy::RelPath;
+use super::access::{set_group, set_xattrs};
+use super::target::Target;
+use crate::gate::{self, Op, Permissions, Request};
+use crate::policy::{Ops, RelPath};
 use crate::wire::spawn::Role;
 use crate::wire::{Digest, Kind, Meta, Time, WorkerError};
 use crate::worker::fs::{Fs, Parent, for_each_block};
@@ -22,6 +23,10 @@ pub struct Temp<'a> {
     path: RelPath,
     pub parent: Parent<'a>,
     pub handle: Handle,
+    /// It has all the permissions that it was staged with.
+    pub has_permissions: bool,
+    /// The time that it gets with its name. Without one, it gets the time then.
+    pub modified: Option<Time>,
     placed: bool,
 }
 
@@ -33,17 +38,40 @@ pub enum ModeSet {
 }
 
 impl<'a> Temp<'a> {
-    /// `op` is `NewTemp` or `NewPrivateTemp`.
-    pub fn create(fs: &'a Fs, path: &RelPath, op: Op) -> Result<Temp<'a>, WorkerError> {
+    /// As open as the umask allows.
+    pub fn create(fs: &'a Fs, path: &RelPath) -> Result<Temp<'a>, WorkerError> {
+        Temp::ask_for(fs, path, Request::new(Op::NewTemp, path))
+    }
+
+    /// Gets all of `permissions` at once, or else stays private.
+    pub fn stage(
+        fs: &'a Fs,
+        path: &RelPath,
+        permissions: Permissions,
+    ) -> Result<Temp<'a>, WorkerError> {
+        let request = || Request::new(Op::Stage, path);
+        // It must still be written, and perhaps read back.
+        if permissions.mode.is_some_and(|mode| mode & 0o600 == 0o600)
+            && let Ok(mut temp) = Temp::ask_for(fs, path, request().with_permissions(permissions))
+        {
+            temp.has_permissions = true;
+            return Ok(temp);
+        }
+        Temp::ask_for(fs, path, request())
+    }
+
+    fn ask_for(fs: &'a Fs, path: &RelPath, request: Request) -> Result<Temp<'a>, WorkerError> {
         let parent = fs.parent_of(path)?;
         let temp = |file| Temp {
             fs,
             path: path.clone(),
             parent,
             handle: handle(file),
+            has_permissions: false,
+            modified: None,
             placed: false,
         };
-        match fs.ask(Request::new(op, path)) {
+        match fs.ask(request) {
             Ok(Some(file)) => Ok(temp(file)),
             failed => {
                 // It may have been made, with no descriptor left to hand over.
@@ -67,39 +95,35 @@ impl<'a> Temp<'a> {
     }
 
     pub fn place(&mut self, job: &Job, target: Option<&Target>) -> Result<(), WorkerError> {
-        place(job, &self.path, target)?;
+        place(job, &self.path, target, self.modified)?;
         self.placed = true;
         Ok(())
     }
 
     /// Gives the temp file the group, ACL and user xattrs of the file that it will replace.
-    pub fn resemble(&self, old: &Meta) -> Result<(), WorkerError> {
-        if !self.set_group(old.group)? && (old.mode >> 3 ^ old.mode) & 0o7 != 0 {
+    pub fn resemble(&self, file: BorrowedFd, old: &Meta) -> Result<(), WorkerError> {
+        if !self.set_group(old.group) && (old.mode >> 3 ^ old.mode) & 0o7 != 0 {
             return Err(WorkerError::Failed(format!(
                 "the file belongs to group {}, so a replacement would change who can use it; the \
                  user must join that group or edit it",
                 old.group
             )));
         }
-        match self.fs.ask(Request::new(Op::CopyXattrs, &self.path)) {
-            Err(error) if error.is(Errno::NOENT) => Err(WorkerError::Raced),
-            other => other.map(drop),
-        }
+        let at = (Op::SetTempPermissions, &self.path);
+        set_xattrs(self.fs, at, gate::read_xattrs(file)?)
     }
 
-    /// False when we are not in that group.
-    pub fn set_group(&self, group: u32) -> Result<bool, WorkerError> {
-        let request = || Request::new(Op::SetTempGroup, &self.path).with_number(group);
-        Ok(self.fs.pinned.stat(self.file())?.group == group || self.fs.ask(request()).is_ok())
+    pub fn set_group(&self, group: u32) -> bool {
+        set_group(self.fs, (Op::SetTempPermissions, &self.path), group)
     }
 
     pub fn set_mode(&self, mode: u32) -> Result<ModeSet, WorkerError> {
-        let request = Request::new(Op::SetTempMode, &self.path);
-        set_mode(self.fs, self.file(), request, mode & 0o777)
-    }
-
-    pub fn set_modified(&self, time: Option<Time>) {
-        set_modified(self.fs, Request::new(Op::SetTempTime, &self.path), time);
+        if self.has_permissions {
+            return Ok(ModeSet::Yes);
+        }
+        let mut request = Request::new(Op::SetTempPermissions, &self.path);
+        request.permissions.mode = Some(mode);
+        ask_for_mode(self.fs, request)
     }
 }
 
@@ -127,10 +151,11 @@ pub fn recheck(fs: &Fs, path: &RelPath, before: &Meta) -> Result<i64, WorkerErro
     Ok(now.exact_version().number() as i64)
 }
 
-/// The same, before the gate replaces or removes the path. For a privileged worker it always
-/// compares the version itself, which saves a request for each file of an undo.
+/// The same, before the gate replaces or removes the path. Where it may exchange names, it compares
+/// the version itself.
 pub fn version_for_swap(fs: &Fs, path: &RelPath, before: &Meta) -> Result<i64, WorkerError> {
-    if fs.role == Role::Privileged && before.kind == Kind::File && before.links == 1 {
+    let is_compared = fs.ops.contains(Ops::WRITE) || fs.role == Role::Privileged;
+    if is_compared && before.kind == Kind::File && before.links == 1 {
         return Ok(before.exact_version().number() as i64);
     }
     recheck(fs, path, before)
@@ -154,10 +179,16 @@ fn digest_of(job: &Job, target: &Target) -> Result<Option<Digest>, WorkerError> 
     Ok(Some(hasher.finalize().into()))
 }
 
-/// Renames whatever has the temp name.
-pub fn place(job: &Job, path: &RelPath, target: Option<&Target>) -> Result<(), WorkerError> {
+/// Renames whatever has the temp name. That name then needs a `sweep`, if there was a target.
+pub fn place(
+    job: &Job,
+    path: &RelPath,
+    target: Option<&Target>,
+    modified: Option<Time>,
+) -> Result<(), WorkerError> {
     let fs = &job.context.fs;
-    let ask = |request| match fs.ask(request) {
+    let time = Some(modified.unwrap_or_else(now));
+    let ask = |request| match fs.ask(Request { time, ..request }) {
         Err(error) if error.is(Errno::EXIST) || error.is(Errno::NOENT) => Err(WorkerError::Raced),
         other => other.map(drop),
     };
@@ -177,22 +208,25 @@ pub fn place(job: &Job, path: &RelPath, target: Option<&Target>) -> Result<(), W
             Err(_) => return Err(Errno::IO.into()),
         }
     }
-    let _ = sweep(fs, path);
     Ok(())
 }
 
-/// `request` names `file`. A mode that is right already is left, since `chmod` rewrites an NFS ACL.
+/// `file` is at `path`. A mode that is right already is left, since `chmod` rewrites an NFS ACL.
 pub fn set_mode(
     fs: &Fs,
     file: BorrowedFd,
-    request: Request,
+    path: &RelPath,
     mode: u32,
 ) -> Result<ModeSet, WorkerError> {
     if fs.pinned.stat(file)?.mode == mode {
         return Ok(ModeSet::Yes);
     }
+    ask_for_mode(fs, Request::new(Op::SetMode, path).with_number(mode))
+}
+
+fn ask_for_mode(fs: &Fs, request: Request) -> Result<ModeSet, WorkerError> {
     let refusals = [Errno::PERM, Errno::ACCESS, Errno::NOTSUP, Errno::NOSYS];
-    match fs.ask(request.with_number(mode)) {
+    match fs.ask(request) {
         Ok(_) => Ok(ModeSet::Yes),
         Err(error) if refusals.iter().any(|errno| error.is(*errno)) => Ok(ModeSet::Refused),
         Err(error) => Err(error),
@@ -200,19 +234,21 @@ pub fn set_mode(
 }
 
 /// Before Linux 6.13 a file's time moves only once a tick, and two writes could share a version.
-/// Only the owner may set a time; for anyone else the kernel's own stays.
-pub fn set_modified(fs: &Fs, request: Request, time: Option<Time>) {
+fn now() -> Time {
     let now = SystemTime::now()
         .duration_since(UNIX_EPOCH)
         .unwrap_or_default();
-    let Time { seconds, nanos } = time.unwrap_or(Time {
+    Time {
         seconds: now.as_secs() as i64,
         nanos: now.subsec_nanos(),
-    });
-    let _ = fs.ask(Request {
-        nanos,
-        ..request.with_number(seconds)
-    });
+    }
+}
+
+/// Only the owner may set a time; for anyone else the kernel's own stays.
+pub fn set_modified(fs: &Fs, path: &RelPath, time: Option<Time>) {
+    let mut request = Request::new(Op::SetTime, path);
+    request.time = Some(time.unwrap_or_else(now));
+    let _ = fs.ask(request);
 }
 
 /// Removes the temp file beside `path`. A privileged worker is given a killed worker's temp name

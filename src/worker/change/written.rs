@@ -2,7 +2,7 @@
 
 use std::os::fd::AsFd;
 
-use super::prepare::Target;
+use super::target::Target;
 use crate::wire::{NewBytes, Place, WorkerError};
 use crate::worker::fs::read_at;
 
