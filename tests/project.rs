@@ -246,9 +246,7 @@ fn each_folder_uses_only_the_folders_and_libraries_on_its_list() {
 }
 
 /// The imports that still close a circle between files. Add none.
-const KNOWN_CIRCLES: [(&str, &str); 4] = [
-    ("worker/change/replace", "worker/change/prepare"),
-    ("worker/change/written", "worker/change/prepare"),
+const KNOWN_CIRCLES: [(&str, &str); 2] = [
     ("worker/find/tracked", "worker/find/gitignore"),
     ("worker/fs", "worker/blanked"),
 ];
