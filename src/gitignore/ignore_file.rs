@@ -68,15 +68,9 @@ impl IgnoreFile {
         let name_start = memrchr(b'/', path).map(|slash| slash + 1);
         let name = &path[name_start.unwrap_or(0)..];
         let mut last = None;
-        for literal in [self.names.get(name), self.paths.get(path)]
-            .iter()
-            .flatten()
-        {
-            last = last.max(if is_folder {
-                literal.folder
-            } else {
-                literal.file
-            });
+        let literals = [self.names.get(name), self.paths.get(path)];
+        for Literal { file, folder } in literals.into_iter().flatten() {
+            last = last.max(if is_folder { *folder } else { *file });
         }
         let (in_name, in_path) = (byte_set(name), byte_set(path));
         for glob in self.globs.iter().rev() {

@@ -45,12 +45,8 @@ impl<'de, T: Deserialize<'de>> Visitor<'de> for Counting<T> {
 
     fn visit_seq<A: SeqAccess<'de>>(mut self, mut sequence: A) -> Result<Vec<T>, A::Error> {
         while let Some(element) = sequence.next_element()? {
-            ELEMENTS_LEFT.set(
-                ELEMENTS_LEFT
-                    .get()
-                    .checked_sub(1)
-                    .ok_or_else(|| A::Error::custom("too many elements"))?,
-            );
+            let left = ELEMENTS_LEFT.get().checked_sub(1);
+            ELEMENTS_LEFT.set(left.ok_or_else(|| A::Error::custom("too many elements"))?);
             self.0.push(element);
         }
         Ok(self.0)

@@ -124,12 +124,7 @@ impl Meta {
 impl Version {
     fn of(parts: &[u64]) -> Version {
         let bytes: Vec<_> = parts.iter().flat_map(|part| part.to_le_bytes()).collect();
-        let hash = digest(&bytes);
-        Version(
-            hash[..8]
-                .iter()
-                .fold(0, |version, byte| version << 8 | u64::from(*byte)),
-        )
+        Version(u64::from_be_bytes(digest(&bytes).as_chunks().0[0]))
     }
 
     pub fn number(self) -> u64 {

@@ -1,24 +1,16 @@
 //! A file that may hold a credential, as the peer gets it.
-//!
-//! A worker cannot make a file in memory. So while a `Blanked` lives, `read_at` answers for its
-//! descriptor from the bytes that were scanned, and no code that reads has to know.
 
-use std::cell::RefCell;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::rc::Rc;
 
 use super::Context;
 use super::fs::read_at;
+use super::shown::{SHOWN, part};
 use crate::credentials::{self, MAX_BYTES, MUST_STAY, WAY_OUT};
 use crate::policy::{Ops, RelPath};
 use crate::sandbox::pinned::How;
 use crate::wire::spawn::Role;
 use crate::wire::{Place, WorkerError};
-
-thread_local! {
-    /// The descriptor of this thread's `Blanked`, and what is shown of it.
-    static SHOWN: RefCell<Option<(RawFd, Rc<[u8]>)>> = const { RefCell::new(None) };
-}
 
 /// Keep it for as long as the file is read for the peer. A thread has one at a time.
 #[must_use]
@@ -66,14 +58,6 @@ pub fn read_whole(context: &Context, file: BorrowedFd) -> Result<Vec<u8>, Worker
     read_at(file, 0, size as usize)
 }
 
-/// What a read of `file` must give in place of the bytes on disk, if anything.
-pub fn instead(file: BorrowedFd, offset: u64, length: usize) -> Option<Vec<u8>> {
-    SHOWN.with_borrow(|shown| {
-        let (descriptor, bytes) = shown.as_ref()?;
-        (*descriptor == file.as_raw_fd()).then(|| part(bytes, offset, length))
-    })
-}
-
 /// Refuses to delete, replace or rename a file with a credential.
 pub fn check_removal(context: &Context, path: &RelPath) -> Result<(), WorkerError> {
     if must_stay(context, path) {
@@ -87,12 +71,6 @@ pub fn check_removal(context: &Context, path: &RelPath) -> Result<(), WorkerErro
 pub fn must_stay(context: &Context, path: &RelPath) -> bool {
     let rules = &context.policy.rules;
     holds_credential(context, path) && !rules.is_in_package(&context.folder_path.join(path))
-}
-
-/// Up to `length` of `bytes`, from `offset`.
-fn part(bytes: &[u8], offset: u64, length: usize) -> Vec<u8> {
-    let rest = bytes.get(offset as usize..).unwrap_or_default();
-    rest[..length.min(rest.len())].to_vec()
 }
 
 /// `old` after a write of `bytes` at `offset`.

@@ -6,9 +6,9 @@ use std::sync::{Mutex, MutexGuard};
 
 use rustix::io::Errno;
 
-use super::blanked;
 use super::gate::Client;
 use super::pool::{THREAD_NUMBER, lock};
+use super::shown;
 use crate::gate::{Files, MAX_BYTES, Op, Outcome, Request, Root, answer};
 use crate::policy::{Ops, RelPath};
 use crate::sandbox::pinned::{How, Name, Pinned};
@@ -296,7 +296,7 @@ fn descriptor(outcome: Outcome) -> Result<OwnedFd, WorkerError> {
 
 /// Up to `length` bytes from `offset`; fewer only at the end of the file.
 pub fn read_at(file: BorrowedFd, offset: u64, length: usize) -> Result<Vec<u8>, WorkerError> {
-    if let Some(bytes) = blanked::instead(file, offset, length) {
+    if let Some(bytes) = shown::instead(file, offset, length) {
         return Ok(bytes);
     }
     let mut bytes = Vec::with_capacity(length);

@@ -57,6 +57,11 @@ impl Listing {
             .map(|entry| (name_in(&self.names, entry), entry.kind))
     }
 
+    pub fn names_of(&self, wanted: Kind) -> impl Iterator<Item = &[u8]> {
+        let entries = self.iter().filter(move |(_, kind)| *kind == wanted);
+        entries.map(|(name, _)| name)
+    }
+
     pub fn has(&self, name: &[u8]) -> bool {
         self.position(name).is_some()
     }

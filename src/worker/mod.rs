@@ -14,11 +14,13 @@ mod listing;
 mod locks;
 mod pool;
 mod read;
+mod shown;
 mod survey;
 pub mod text;
 mod watch;
 
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::fs::File;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Arc, Mutex};
 
 use rustix::process::Pid;
@@ -40,7 +42,7 @@ use find::git_reader::{GitReader, has_repository_above};
 use find::{list, search, similar, tree_scan};
 use fs::{Access, Fs};
 use locks::Locks;
-use pool::{Job, Jobs, Pool};
+use pool::{Jobs, Pool};
 use watch::Watches;
 
 /// What the spawner hands a newly forked worker.
@@ -89,42 +91,33 @@ struct Dispatcher {
 /// Seals this process and serves until the coordinator hangs up. Returns the exit code.
 pub fn run(assignment: Assignment) -> i32 {
     let Assignment {
-        policy,
-        parent,
-        socket,
-        gate,
-        folder,
-        folder_path,
-        file,
-        ops,
-        role,
-        temp_token,
-        threads,
-        has_worktrees,
+        policy, ops, role, ..
     } = assignment;
-    let socket: BorrowedFd<'static> = OwnedFd::as_fd(Box::leak(Box::new(socket)));
+    let (folder_path, file) = (assignment.folder_path, assignment.file);
+    let socket: &'static File = Box::leak(Box::new(assignment.socket.into()));
     failpoint::become_process(if role == Role::Worker {
         "worker"
     } else {
         "restorer"
     });
     let sender = Sender::new(socket);
-    let temp_name = crate::policy::path::temp_name(temp_token);
-    let mut gate = Vec::from_iter(gate.into_iter().map(Client::new));
+    let temp_name = crate::policy::path::temp_name(assignment.temp_token);
+    let mut gate = Vec::from_iter(assignment.gate.into_iter().map(Client::new));
     let is_in_repository = has_repository_above(&folder_path);
-    let searches = threads > 0 && ops.contains(Ops::READ);
-    let lacks_index =
-        is_in_repository || has_worktrees || folder_path.join(".git").as_path().is_file();
+    let searches = assignment.threads > 0 && ops.contains(Ops::READ);
+    let lacks_index = is_in_repository
+        || assignment.has_worktrees
+        || folder_path.join(".git").as_path().is_file();
     let to_git_reader = (searches && lacks_index)
         .then(|| GitReader::start(&folder_path))
         .flatten();
     let mut sockets = Vec::from_iter(gate.iter().map(AsFd::as_fd));
     sockets.extend(to_git_reader.as_ref().map(AsFd::as_fd));
     let confinement = Confinement {
-        parent,
-        coordinator: socket,
+        parent: assignment.parent,
+        coordinator: socket.as_fd(),
         gate_sockets: &sockets,
-        folder,
+        folder: assignment.folder,
         file: file.as_deref(),
         temp_name: temp_name.as_bytes(),
         ops,
@@ -134,7 +127,7 @@ pub fn run(assignment: Assignment) -> i32 {
     let pool: &'static Pool = Box::leak(Box::default());
     let sealed = confinement.enter(&WORKER, Layers::Both, || {
         sandbox::lease::block_signal()?;
-        pool.start(threads)
+        pool.start(assignment.threads)
     });
     let sealed = sealed.map_err(|error| error.to_string());
     let is_gate_sealed = gate.first_mut().map_or(Ok(()), Client::wait_until_sealed);
@@ -176,7 +169,7 @@ pub fn run(assignment: Assignment) -> i32 {
         jobs: Jobs::default(),
         survey: Arc::default(),
     };
-    worker.serve(Receiver::new(socket, READ_AHEAD))
+    worker.serve(Receiver::new(socket.as_fd(), READ_AHEAD))
 }
 
 impl Dispatcher {
@@ -195,9 +188,8 @@ impl Dispatcher {
             }
             match message {
                 Some(ToWorker::Request(id, target, op)) => {
-                    if let Some(result) = self.perform(id, target.into_owned(), op).transpose() {
-                        failpoint::crash_point();
-                        self.context.sender.send(&FromWorker::Done(id, result));
+                    if let Err(error) = self.perform(id, target.into_owned(), op) {
+                        self.answer(id, Err(error));
                     }
                 }
                 Some(ToWorker::Cancel(id)) => {
@@ -210,95 +202,75 @@ impl Dispatcher {
         }
     }
 
-    fn job(&mut self, id: RequestId) -> Arc<Job> {
-        self.jobs.start(self.context, id)
+    fn answer(&self, id: RequestId, result: Result<Reply, WorkerError>) {
+        failpoint::crash_point();
+        self.context.sender.send(&FromWorker::Done(id, result));
     }
 
-    /// `None` when the answer comes later: from the pool, or once a change has been synced.
-    fn perform(
-        &mut self,
-        id: RequestId,
-        target: Target,
-        op: Op,
-    ) -> Result<Option<Reply>, WorkerError> {
+    /// Where it returns early, the answer comes from the job, or once a change has been synced.
+    fn perform(&mut self, id: RequestId, target: Target, op: Op) -> Result<(), WorkerError> {
         let context = self.context;
         let path = &target.scope.path;
-        let later = |started: Result<(), WorkerError>| started.map(|()| None);
-        Ok(Some(match op {
+        let (locks, prepared) = (&mut self.locks, &mut self.prepared);
+        let mut job = || self.jobs.start(context, id);
+        let reply = match op {
             Op::Stat(stat) => Reply::Stat(context.fs.look(path, stat.follow)?),
-            Op::Read(range) => {
-                Reply::Chunk(read::chunk(context, &mut self.locks, &target, &range)?)
-            }
+            Op::Read(range) => Reply::Chunk(read::chunk(context, locks, &target, &range)?),
             Op::TextQuery(query) => {
-                let job = self.job(id);
-                return later(read::text(
-                    job,
-                    &mut self.locks,
-                    path,
-                    Some(query.into_owned()),
-                ));
+                return read::text(job(), locks, path, Some(query.into_owned()));
             }
-            Op::CountLines(_) => {
-                return later(read::text(self.job(id), &mut self.locks, path, None));
-            }
-            Op::ListQuery(query) => {
-                return later(list::start(self.job(id), target.scope, query.into_owned()));
-            }
+            Op::CountLines(_) => return read::text(job(), locks, path, None),
+            Op::ListQuery(query) => return list::start(job(), target.scope, query.into_owned()),
             Op::SearchQuery(query) => {
-                let query = query.into_owned();
-                return later(search::start(self.job(id), target.scope, query));
+                return search::start(job(), target.scope, query.into_owned());
             }
             Op::FindSimilar(_) => Reply::Similar(similar::find(context, &target.scope)?),
             Op::TreeScan(scan) => {
-                let scan = scan.into_owned();
-                return later(tree_scan::start(self.job(id), target.scope.path, scan));
+                return tree_scan::start(job(), target.scope.path, scan.into_owned());
             }
             Op::Survey(step) => {
-                survey::step(self.job(id), Arc::clone(&self.survey), step.into_owned());
-                return Ok(None);
+                survey::step(job(), Arc::clone(&self.survey), step.into_owned());
+                return Ok(());
             }
             Op::Prepare(prepare) => {
                 let prepare = prepare.into_owned();
-                let prepared = self
-                    .prepared
-                    .add(context, &self.locks, id, target, prepare)?;
-                Reply::Prepared(Box::new(prepared))
+                let ready = prepared.add(context, locks, id, target, prepare)?;
+                Reply::Prepared(Box::new(ready))
             }
             Op::ReadBefore(read) => {
-                let bytes = self
-                    .prepared
-                    .read_before(read.prepared, read.offset, read.length)?;
+                let bytes = prepared.read_before(read.prepared, read.offset, read.length)?;
                 Reply::Bytes(bytes.into())
             }
             Op::ReadDiff(read) => {
-                Reply::Bytes(self.prepared.read_diff(read.prepared, read.offset)?.into())
+                Reply::Bytes(prepared.read_diff(read.prepared, read.offset)?.into())
             }
             Op::Commit(commit) => {
-                let job = self.job(id);
-                let pending = self.prepared.take(commit.prepared)?;
-                let made = commit::commit(&job, &mut self.locks, pending, commit.durability)?;
+                let job = job();
+                let pending = prepared.take(commit.prepared)?;
+                let made = commit::commit(&job, locks, pending, commit.durability)?;
                 self.group_commit.add(id, made);
-                return Ok(None);
+                return Ok(());
             }
             Op::SyncDeferred(_) => Reply::Done(self.group_commit.sync_deferred()?),
             Op::Upload(upload) => {
-                self.prepared
-                    .upload(context, path, upload.offset, &upload.bytes)?;
+                prepared.upload(context, path, upload.offset, &upload.bytes)?;
                 Reply::Done(())
             }
-            Op::Examine(examine) => Reply::Examined(read::examine(&self.job(id), path, examine.0)?),
+            Op::Examine(examine) => Reply::Examined(read::examine(&job(), path, examine.0)?),
             Op::ReadXattrs(_) => Reply::Xattrs(change::read_xattrs(&context.fs, path)?),
             Op::Sweep(_) => {
-                self.prepared.drop_upload();
+                prepared.drop_upload();
                 Reply::Done(replace::sweep(&context.fs, path)?)
             }
             Op::Unlock(unlock) => {
-                self.locks.release(unlock.0);
+                locks.release(unlock.0);
                 Reply::Done(())
             }
             Op::StartWatch(watch) => {
                 Reply::Done(self.watches.add(watch.key, target.scope, watch.recursive)?)
             }
-        }))
+        };
+        self.answer(id, Ok(reply));
+        Ok(())
     }
 }

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Barrier, Condvar, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
 use super::Context;
@@ -28,7 +28,6 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 pub struct Pool {
     queue: Mutex<Queue>,
     wake: Condvar,
-    all_idle: Condvar,
 }
 
 /// The tasks that no thread has taken yet.
@@ -43,23 +42,18 @@ impl Pool {
     /// Returns once every thread has made its start-up calls, which the filter would not allow.
     pub fn start(&'static self, threads: usize) -> std::io::Result<()> {
         lock(&self.queue).threads = threads;
+        let started: &Barrier = Box::leak(Box::new(Barrier::new(threads + 1)));
         for number in 1..=threads {
-            std::thread::Builder::new()
-                .stack_size(STACK_BYTES)
-                .spawn(move || {
-                    THREAD_NUMBER.set(number);
-                    loop {
-                        self.next_task()();
-                    }
-                })?;
+            let builder = std::thread::Builder::new().stack_size(STACK_BYTES);
+            builder.spawn(move || {
+                THREAD_NUMBER.set(number);
+                started.wait();
+                loop {
+                    self.next_task()();
+                }
+            })?;
         }
-        let mut queue = lock(&self.queue);
-        while queue.idle < threads {
-            queue = self
-                .all_idle
-                .wait(queue)
-                .unwrap_or_else(PoisonError::into_inner);
-        }
+        started.wait();
         Ok(())
     }
 
@@ -70,13 +64,8 @@ impl Pool {
                 return task;
             }
             queue.idle += 1;
-            if queue.idle == queue.threads {
-                self.all_idle.notify_one();
-            }
-            queue = self
-                .wake
-                .wait(queue)
-                .unwrap_or_else(PoisonError::into_inner);
+            let woken = self.wake.wait(queue);
+            queue = woken.unwrap_or_else(PoisonError::into_inner);
             queue.idle -= 1;
         }
     }

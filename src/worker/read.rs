@@ -186,7 +186,11 @@ fn decode(
 ) -> Result<(String, usize), WorkerError> {
     let mut length = request.length;
     loop {
-        let Some((text, used)) = decode_after(bytes, added, length, encoding) else {
+        // After an escape, a character has two bytes at the most.
+        let reach = if added > 0 && length == 1 { 2 } else { length };
+        let decoded = encoding::decode_start(bytes, reach.saturating_add(added), encoding);
+        let is_useful = |used: usize| used > added || used == added && (length == 0 || added == 0);
+        let Some((text, used)) = decoded.filter(|(_, used)| is_useful(*used)) else {
             let name = encoding.name();
             let offset = request.offset;
             return Err(WorkerError::Invalid(format!(
@@ -195,21 +199,8 @@ fn decode(
             )));
         };
         if fits_escaped(&text, REPLY_BYTES) {
-            return Ok((text, used));
+            return Ok((text, used - added));
         }
-        length = used / 2;
+        length = (used - added) / 2;
     }
-}
-
-fn decode_after(
-    bytes: &[u8],
-    added: usize,
-    length: usize,
-    encoding: &'static encoding_rs::Encoding,
-) -> Option<(String, usize)> {
-    // After an escape, a character has two bytes at the most.
-    let length = if added > 0 && length == 1 { 2 } else { length };
-    let (text, used) = encoding::decode_start(bytes, length.saturating_add(added), encoding)?;
-    Some((text, used.checked_sub(added)?))
-        .filter(|(_, used)| *used > 0 || length == 0 || added == 0)
 }

@@ -47,40 +47,31 @@ struct WaitingFolder {
 
 pub fn step(job: Arc<Job>, progress: Arc<Mutex<Progress>>, survey: Survey) {
     job.context.pool.submit(move || {
+        let mut surveyed = Surveyed::default();
         if let Some(path) = survey.suspect {
-            let paths = Vec::from_iter(has_credential_inside(job.context, &path).then_some(path));
-            job.finish(Ok(Reply::Surveyed(Surveyed {
-                paths,
-                ..Surveyed::default()
-            })));
-            return;
+            let is_found = has_credential_inside(job.context, &path);
+            surveyed.paths.extend(is_found.then_some(path));
+        } else if let Some(path) = survey.git_file {
+            surveyed.git_paths = git_paths(job.context, path);
+        } else {
+            let mut progress = lock(&progress);
+            if let Some(inodes) = survey.restart {
+                *progress = Progress {
+                    inodes: HashSet::from_iter(inodes),
+                    waiting: vec![WaitingFolder::default()],
+                    cursor: Cursor::default(),
+                };
+            }
+            surveyed.more = progress.advance(job.context, &mut surveyed.paths);
         }
-        if let Some(path) = survey.git_file {
-            job.finish(Ok(Reply::Surveyed(Surveyed {
-                git_paths: git_paths(job.context, path),
-                ..Surveyed::default()
-            })));
-            return;
-        }
-        let mut progress = lock(&progress);
-        if let Some(inodes) = survey.restart {
-            *progress = Progress {
-                inodes: HashSet::from_iter(inodes),
-                waiting: vec![WaitingFolder::default()],
-                cursor: Cursor::default(),
-            };
-        }
-        let surveyed = progress.advance(job.context);
         job.finish(Ok(Reply::Surveyed(surveyed)));
     });
 }
 
 /// `file` is from `/`.
 fn git_paths(context: &Context, file: RelPath) -> Option<GitPaths> {
-    let Some(path) = AbsPath::root()
-        .join(&file)
-        .relative_to(&context.folder_path)
-    else {
+    let whole = AbsPath::root().join(&file);
+    let Some(path) = whole.relative_to(&context.folder_path) else {
         return context.git_reader.as_ref()?.settings(file);
     };
     let file = context.fs.open_file(&path, How::Read).ok()?;
@@ -88,22 +79,18 @@ fn git_paths(context: &Context, file: RelPath) -> Option<GitPaths> {
 }
 
 impl Progress {
-    fn advance(&mut self, context: &Context) -> Surveyed {
+    /// False once the walk is over.
+    fn advance(&mut self, context: &Context, paths: &mut Vec<RelPath>) -> bool {
         let started = Instant::now();
         let index = context.index.get().and_then(Option::as_ref);
-        let mut paths = Vec::new();
         let mut more = true;
         while more && paths.len() < STEP_PATHS && started.elapsed() < STEP_TIME {
             match self.waiting.pop() {
-                Some(folder) => self.list(context, folder, &mut paths),
+                Some(folder) => self.list(context, folder, paths),
                 None => more = index.is_some_and(|index| index.check_some(&mut self.cursor)),
             }
         }
-        Surveyed {
-            paths,
-            more,
-            git_paths: None,
-        }
+        more
     }
 
     /// Lists the next part of `folder`. One that cannot be read is left out.

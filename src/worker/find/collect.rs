@@ -26,10 +26,8 @@ pub struct Collector<'a> {
     matcher: &'a Matching<'a>,
     /// What the start of the walk adds to a whole path.
     prefix_bytes: usize,
-    path: &'a dyn Fn() -> RelPath,
+    path: &'a RelPath,
     line_encoding: &'a LineEncoding<'a>,
-    /// The path, and the last line that an earlier page showed. Most files never need them.
-    place: Option<(RelPath, u64)>,
     lines: Vec<MatchedLine>,
     count: u64,
     bytes: usize,
@@ -42,7 +40,7 @@ impl<'a> Collector<'a> {
         query: &'a SearchQuery,
         matcher: &'a Matching<'a>,
         prefix_bytes: usize,
-        path: &'a dyn Fn() -> RelPath,
+        path: &'a RelPath,
         line_encoding: &'a LineEncoding<'a>,
     ) -> Collector<'a> {
         Collector {
@@ -51,7 +49,6 @@ impl<'a> Collector<'a> {
             prefix_bytes,
             path,
             line_encoding,
-            place: None,
             lines: Vec::new(),
             count: 0,
             bytes: 0,
@@ -79,7 +76,7 @@ impl<'a> Collector<'a> {
             return None;
         }
         let found = FileMatches {
-            path: (self.path)(),
+            path: self.path.clone(),
             count: self.count,
             lines: self.lines,
         };
@@ -97,20 +94,15 @@ impl<'a> Collector<'a> {
             self.count += u64::from(role == LineRole::Match);
             return query.report == Report::Counts;
         }
-        let (path, shown) = self.place.get_or_insert_with(|| {
-            let path = (self.path)();
-            match &query.after {
-                Some((after, line)) if *after == path => (path, *line),
-                _ => (path, 0),
-            }
-        });
-        if number > *shown {
+        let is_on_earlier_page =
+            matches!(&query.after, Some((path, last)) if path == self.path && number <= *last);
+        if !is_on_earlier_page {
             let line = line.strip_suffix(b"\n").unwrap_or(line);
             let line = line.strip_suffix(b"\r").unwrap_or(line);
             let known = (self.line_encoding)(line);
             let text = around_match(&charset::readable(line, known), self.matcher);
             let path_bytes = match query.report {
-                Report::Lines => self.prefix_bytes + path.bytes().len(),
+                Report::Lines => self.prefix_bytes + self.path.bytes().len(),
                 _ => 0,
             };
             self.bytes += ITEM_BYTES.max(path_bytes + text.len() + MARK_BYTES);

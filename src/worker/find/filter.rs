@@ -1,5 +1,7 @@
 //! Leaves out of a walk what the peer may not know of.
 
+use std::sync::Arc;
+
 use crate::policy::{
     AbsPath, Coverage, Operation, Ops, RelPath, Restriction, RestrictionSet, Source, View, decide,
 };
@@ -12,7 +14,8 @@ pub struct EntryFilter {
     context: &'static Context,
     start: AbsPath,
     grant: Coverage,
-    excluded: RestrictionSet,
+    /// Narrower or revoked paths.
+    pub excluded: Arc<RestrictionSet>,
 }
 
 impl EntryFilter {
@@ -35,7 +38,7 @@ impl EntryFilter {
                 ops: Ops::LIST,
                 by_user: false,
             },
-            excluded,
+            excluded: Arc::new(excluded),
         }
     }
 

@@ -16,11 +16,20 @@ const HAS_MORE_FLAGS: u16 = 0x4000;
 /// The bits of an entry's flags that hold its path's length. Linux opens no path that fills them.
 const PATH_LENGTH: u16 = 0xfff;
 
-/// Sorted, and relative to the repository. A submodule's path ends in a slash.
 #[derive(Default)]
-pub struct Tracked(Vec<Box<[u8]>>);
+pub struct Tracked {
+    /// Sorted, and relative to the repository. A submodule's path ends in a slash.
+    paths: Vec<Box<[u8]>>,
+    /// In memory.
+    pub bytes: usize,
+}
 
 impl Tracked {
+    fn new(paths: Vec<Box<[u8]>>) -> Tracked {
+        let bytes = size_of_val(&paths[..]) + paths.iter().map(|path| path.len()).sum::<usize>();
+        Tracked { paths, bytes }
+    }
+
     /// `read` gives a file beside the index, where a split index keeps most of its entries.
     pub fn parse(index: &[u8], read: impl Fn(&str) -> Option<Vec<u8>>) -> Option<Tracked> {
         let index = decode(index)?;
@@ -39,13 +48,13 @@ impl Tracked {
             paths.extend(shared.into_iter().flatten());
         }
         paths.sort();
-        Some(Tracked(paths))
+        Some(Tracked::new(paths))
     }
 
     /// The paths beneath `folder` and relative to it, each ended by a NUL.
     pub fn list(&self, folder: &[u8]) -> Vec<u8> {
         let mut list = Vec::new();
-        for path in self.0.iter().filter_map(|path| beneath(folder, path)) {
+        for path in self.paths.iter().filter_map(|path| beneath(folder, path)) {
             list.extend(path);
             list.push(0);
         }
@@ -54,12 +63,8 @@ impl Tracked {
 
     pub fn from_list(list: &[u8]) -> Tracked {
         let paths = list.split(|byte| *byte == 0);
-        Tracked(
-            paths
-                .filter(|path| !path.is_empty())
-                .map(Box::from)
-                .collect(),
-        )
+        let paths = paths.filter(|path| !path.is_empty());
+        Tracked::new(paths.map(Box::from).collect())
     }
 
     pub fn has_file(&self, path: &[u8]) -> bool {
@@ -77,14 +82,9 @@ impl Tracked {
             .is_some_and(|first| first.starts_with(&prefix))
     }
 
-    /// In memory.
-    pub fn size(&self) -> usize {
-        size_of_val(&self.0[..]) + self.0.iter().map(|path| path.len()).sum::<usize>()
-    }
-
     fn first_from(&self, path: &[u8]) -> Option<&[u8]> {
-        let position = self.0.partition_point(|other| **other < *path);
-        self.0.get(position).map(Box::as_ref)
+        let position = self.paths.partition_point(|other| **other < *path);
+        self.paths.get(position).map(Box::as_ref)
     }
 }
 

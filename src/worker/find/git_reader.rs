@@ -9,6 +9,9 @@ use std::sync::Mutex;
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 use rustix::net::SocketType;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
 
 use super::git_index::{MAX_INDEX_BYTES, Tracked};
 use crate::config::git;
@@ -22,9 +25,14 @@ use crate::wire::{self, GitPaths, HEADER_BYTES, Kind, Meta, Version};
 use crate::worker::fs::read_at;
 use crate::worker::pool::lock;
 
-/// A folder of the grant, and the version of its index that the worker has. With `true`,
-/// a configuration file instead, from `/`.
-type Question = (RelPath, Option<Version>, bool);
+#[derive(Serialize, Deserialize)]
+enum GitQuestion {
+    /// A folder of the grant, and the version of its index that the worker has.
+    Tracked(RelPath, Option<Version>),
+    /// A configuration file, from `/`.
+    Settings(RelPath),
+}
+
 /// The index's version and, if that is news, its paths. `None` if it cannot be read.
 type Answer<Paths> = Option<(Version, Paths)>;
 
@@ -46,22 +54,20 @@ impl GitReader {
 
     /// What is tracked beneath `folder`, relative to it.
     pub fn ask(&self, folder: &RelPath, known: Option<Version>) -> Answer<Tracked> {
-        let (version, paths) = self.exchange((folder.clone(), known, false))?;
+        let question = GitQuestion::Tracked(folder.clone(), known);
+        let (version, paths): (Version, ByteBuf) = self.exchange(question)?;
         Some((version, Tracked::from_list(&paths)))
     }
 
     /// What `file` names, if it is the configuration of the repository that the grant is in.
     pub fn settings(&self, file: RelPath) -> Option<GitPaths> {
-        wire::decode(self.exchange((file, None, true))?.1.get(HEADER_BYTES..)?)
+        self.exchange(GitQuestion::Settings(file))
     }
 
-    fn exchange(&self, question: Question) -> Answer<Vec<u8>> {
+    fn exchange<T: DeserializeOwned>(&self, question: GitQuestion) -> Option<T> {
         let socket = &mut *lock(&self.0);
         socket.write_all(&wire::encode(&question)).ok()?;
-        let (version, length) = wire::decode::<Answer<usize>>(&read_frame(socket)?)??;
-        let mut paths = vec![0; length];
-        socket.read_exact(&mut paths).ok()?;
-        Some((version, paths))
+        receive(socket, usize::MAX)?
     }
 }
 
@@ -71,15 +77,15 @@ pub fn has_repository_above(grant: &AbsPath) -> bool {
     above.any(|folder| folder.join(".git").symlink_metadata().is_ok())
 }
 
-fn read_frame(socket: &mut File) -> Option<Vec<u8>> {
+fn receive<T: DeserializeOwned>(socket: &mut File, max_bytes: usize) -> Option<T> {
     let mut header = [0; HEADER_BYTES];
     socket.read_exact(&mut header).ok()?;
-    let mut body = vec![0; wire::frame_length(&header).filter(|length| *length < 2 * MAX_PATH)?];
+    let mut body = vec![0; wire::frame_length(&header).filter(|length| *length < max_bytes)?];
     socket.read_exact(&mut body).ok()?;
-    Some(body)
+    wire::decode(&body)
 }
 
-fn serve(grant: &AbsPath, parent: rustix::process::Pid, socket: File) -> Option<i32> {
+fn serve(grant: &AbsPath, parent: rustix::process::Pid, mut socket: File) -> Option<i32> {
     let root = rustix::fs::openat2(CWD, "/", OFlags::PATH, Mode::empty(), ResolveFlags::empty());
     let confinement = Confinement {
         parent,
@@ -94,18 +100,16 @@ fn serve(grant: &AbsPath, parent: rustix::process::Pid, socket: File) -> Option<
     let sealed = confinement.enter(&GIT, Layers::Both, || Ok(())).ok()?;
     let root = sealed.folder?;
     let disk = Disk(sealed.pinned, root.as_fd());
-    let mut socket = socket;
     loop {
-        let (path, known, is_settings): Question = wire::decode(&read_frame(&mut socket)?)?;
-        let answer = match is_settings {
-            true => disk.settings(grant, &AbsPath::root().join(&path)),
-            false => disk.tracked_beneath(&grant.join(&path), known),
+        let answer = match receive(&mut socket, 2 * MAX_PATH)? {
+            GitQuestion::Settings(file) => {
+                wire::encode(&disk.settings(grant, &AbsPath::root().join(&file)))
+            }
+            GitQuestion::Tracked(folder, known) => {
+                wire::encode(&disk.tracked_beneath(&grant.join(&folder), known))
+            }
         };
-        let (version, paths) = answer.unzip();
-        let paths = paths.unwrap_or_default();
-        let head: Answer<usize> = version.map(|version| (version, paths.len()));
-        socket.write_all(&wire::encode(&head)).ok()?;
-        socket.write_all(&paths).ok()?;
+        socket.write_all(&answer).ok()?;
     }
 }
 
@@ -129,11 +133,7 @@ impl Disk<'_> {
     /// The top of the worktree that `folder` is in, and its git folder.
     fn repository_of(&self, folder: &AbsPath) -> Option<(AbsPath, AbsPath)> {
         let is_top = |top: &AbsPath| self.open(&top.join(".git"), How::Path).is_ok();
-        let top = folder
-            .as_path()
-            .ancestors()
-            .map(AbsPath::from_path)
-            .find(is_top)?;
+        let top = folder.ancestors().find(is_top)?;
         let git = match self.read(&top.join(".git"), MAX_PATH) {
             Some(text) => top.join(text.strip_prefix(b"gitdir: ")?.trim_ascii_end()),
             None => top.join(".git"),
@@ -141,33 +141,33 @@ impl Disk<'_> {
         Some((top, git))
     }
 
-    fn settings(&self, grant: &AbsPath, file: &AbsPath) -> Answer<Vec<u8>> {
+    fn settings(&self, grant: &AbsPath, file: &AbsPath) -> Option<GitPaths> {
         let (_, git) = self.repository_of(grant)?;
         if *file != git.join("config") && *file != git.join("config.worktree") {
             return None;
         }
-        let version = self.open(file, How::Path).ok()?.1.exact_version();
         let mut paths = git::paths_in(&self.read(file, MAX_INDEX_BYTES)?);
         // It may hold a credential.
         paths.only_line.clear();
-        Some((version, wire::encode(&paths)))
+        Some(paths)
     }
 
-    fn tracked_beneath(&self, folder: &AbsPath, known: Option<Version>) -> Answer<Vec<u8>> {
+    fn tracked_beneath(&self, folder: &AbsPath, known: Option<Version>) -> Answer<ByteBuf> {
         let (top, git) = self.repository_of(folder)?;
         let version = match self.open(&git.join("index"), How::Path) {
             // A new repository has no index, and tracks nothing.
             Err(Errno::NOENT) => {
                 let (_, meta) = self.open(&git, How::Path).ok()?;
-                return Some((meta.exact_version(), Vec::new()));
+                return Some((meta.exact_version(), ByteBuf::new()));
             }
             index => index.ok()?.1.exact_version(),
         };
         if known == Some(version) {
-            return Some((version, Vec::new()));
+            return Some((version, ByteBuf::new()));
         }
         let read = |name: &str| self.read(&git.join(name), MAX_INDEX_BYTES);
         let tracked = Tracked::parse(&read("index")?, read)?;
-        Some((version, tracked.list(folder.relative_to(&top)?.bytes())))
+        let paths = tracked.list(folder.relative_to(&top)?.bytes());
+        Some((version, paths.into()))
     }
 }

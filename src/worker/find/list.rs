@@ -41,20 +41,13 @@ impl Visitor for Lister {
         reaches_past(folder, self.query.after.as_ref()) && lock(&self.results).wants(folder)
     }
 
-    fn visit<'a>(
-        &self,
-        _: &Job,
-        folder: &OpenFolder,
-        entries: impl Iterator<Item = (&'a [u8], Kind)>,
-    ) {
-        let after = self.query.after.as_ref();
-        let paths = entries.map(|(name, kind)| (folder.path.child(name), kind));
-        let paths = paths.filter(|(path, _)| {
-            self.glob
-                .as_ref()
-                .is_none_or(|glob| glob.matches(path.bytes()))
-        });
-        let mut paths = paths.filter(|(path, _)| after.is_none_or(|after| path > after));
+    fn visit(&self, _: &Job, folder: &OpenFolder) {
+        let (after, glob) = (self.query.after.as_ref(), self.glob.as_ref());
+        let entries = folder.listing.iter();
+        let mut paths = entries
+            .map(|(name, kind)| (folder.path.child(name), kind))
+            .filter(|(path, _)| glob.is_none_or(|glob| glob.matches(path.bytes())))
+            .filter(|(path, _)| after.is_none_or(|after| path > after));
         let mut seen = 0;
         // Without a glob every entry is a result, and there is nothing to do outside the lock.
         let mut held = None;

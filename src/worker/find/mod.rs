@@ -6,6 +6,7 @@ mod git_index;
 pub mod git_reader;
 mod gitignore;
 mod globs;
+mod grant_rules;
 pub mod list;
 mod page;
 pub mod search;

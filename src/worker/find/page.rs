@@ -33,11 +33,6 @@ impl<T> FirstResults<T> {
         self.cutoff.as_ref().is_none_or(|cutoff| path < cutoff)
     }
 
-    /// Like `!wants`, but makes the path only once the page is full.
-    pub fn has_cutoff_before(&self, path: impl FnOnce() -> RelPath) -> bool {
-        self.cutoff.as_ref().is_some_and(|cutoff| *cutoff <= path())
-    }
-
     /// The result that crosses the byte budget is kept, so that a page is always filled.
     pub fn offer(&mut self, path: RelPath, value: T, bytes: usize) {
         if !self.wants(&path) {

@@ -22,6 +22,7 @@ use crate::wire::{FileMatches, Gaps, Kind, Matches, Reply, Scope, SearchQuery, S
 use crate::worker::blanked::{self, Blanked};
 use crate::worker::index::{Needs, Summary};
 use crate::worker::pool::{Job, lock};
+use crate::worker::shown;
 use crate::worker::text::charset::{self, Guess, Layout};
 use crate::worker::text::pattern::Pattern;
 use crate::worker::text::{encoding, with_lf};
@@ -113,7 +114,8 @@ pub fn start(job: Arc<Job>, scope: Scope, query: SearchQuery) -> Result<(), Work
     let file = context.fs.open_file(&scope.path, How::Read)?;
     context.pool.submit(move || {
         let mut tools = search.tools();
-        let result = match search.search_file(&job, &mut tools, file.as_fd(), &RelPath::default) {
+        let searched = search.search_file(&job, &mut tools, file.as_fd(), &RelPath::default());
+        let result = match searched {
             _ if search.is_late.load(Relaxed) => Err(WorkerError::TooSlow),
             Ok(true) => search.finish(&job, Gaps::default()),
             Ok(false) => Err(WorkerError::Invalid(
@@ -141,13 +143,8 @@ fn is_too_large(error: &io::Error) -> bool {
 }
 
 impl ContentSearch {
-    /// The files that have to be opened.
-    fn candidates<'a>(
-        &self,
-        job: &Job,
-        folder: &OpenFolder,
-        entries: impl Iterator<Item = (&'a [u8], Kind)>,
-    ) -> Vec<RelPath> {
+    /// The files that have to be opened, each by its path from the start and from the grant.
+    fn candidates(&self, job: &Job, folder: &OpenFolder) -> Vec<(RelPath, RelPath)> {
         let after = self.query.after.as_ref();
         let is_wanted = |path: &RelPath| {
             let is_done = after.is_some_and(|(after, line)| (path, u64::MAX) <= (after, *line));
@@ -156,7 +153,7 @@ impl ContentSearch {
         let indexed = folder.indexed.as_ref();
         let mut candidates = Vec::new();
         let mut unknown = Vec::new();
-        for (name, _) in entries.filter(|(_, kind)| *kind == Kind::File) {
+        for name in folder.listing.names_of(Kind::File) {
             let known = indexed.and_then(|(_, snapshot)| snapshot.contents.find(name));
             if matches!(known, Some((_, Summary::Text(_, text))) if !text.may_have(&self.needs)) {
                 continue;
@@ -164,18 +161,18 @@ impl ContentSearch {
             let Some(path) = Some(folder.path.child(name)).filter(is_wanted) else {
                 continue;
             };
+            let whole = self.start.join(&path);
             match known {
                 Some((_, Summary::Binary(_))) if !self.query.include_binary => {
                     lock(&self.gaps).add(Skip::Binary, path, Kind::File);
                     continue;
                 }
                 // A summary of the real bytes would not fit what is searched.
-                Some((_, Summary::Unknown))
-                    if blanked::applies(job.context, &self.start.join(&path)) => {}
+                Some((_, Summary::Unknown)) if blanked::applies(job.context, &whole) => {}
                 Some((position, Summary::Unknown)) => unknown.push(position),
                 _ => {}
             }
-            candidates.push(path);
+            candidates.push((path, whole));
         }
         if let Some((index, snapshot)) = indexed {
             index.want(snapshot, unknown);
@@ -195,11 +192,8 @@ impl ContentSearch {
         } else {
             BUFFER_BYTES
         };
-        (
-            self.searcher(None, max_bytes),
-            Vec::with_capacity(bytes),
-            max_bytes,
-        )
+        let searcher = self.searcher(None, max_bytes);
+        (searcher, Vec::with_capacity(bytes), max_bytes)
     }
 
     /// It leaves NULs alone: the library would count each as a line, and the file's start has shown
@@ -251,13 +245,13 @@ impl ContentSearch {
         job: &Job,
         tools: &mut Tools,
         file: BorrowedFd,
-        path: &dyn Fn() -> RelPath,
+        path: &RelPath,
     ) -> io::Result<bool> {
         let (searcher, buffer, max_bytes) = tools;
         buffer.clear();
-        let whole = self.start.join(&path());
+        let whole = self.start.join(path);
         let blanked = Blanked::serve(job.context, &whole, file).map_err(|_| Errno::FBIG)?;
-        if let Some(bytes) = blanked::instead(file, 0, buffer.capacity()) {
+        if let Some(bytes) = shown::instead(file, 0, buffer.capacity()) {
             buffer.extend(bytes);
         } else {
             rustix::io::pread(file, rustix::buffer::spare_capacity(buffer), 0)?;
@@ -269,8 +263,7 @@ impl ContentSearch {
         };
         let is_whole = buffer.len() < buffer.capacity();
         // It is needed only once the search has left ASCII, so it reads no further than that did.
-        let guess =
-            LazyCell::new(|| Guess::within(usize::MAX, layout, file, buffer, is_whole).ok()?);
+        let guess = LazyCell::new(|| Guess::of_file(layout, file, buffer, is_whole).ok()?);
         let encoding = LazyCell::new(|| {
             let guess = (*guess)?;
             let named = self.named.filter(|_| guess.yields_to_name());
@@ -320,7 +313,7 @@ impl ContentSearch {
                 path,
                 line_encoding,
             );
-            let mut reader = Reader {
+            let mut reader = LongFile {
                 job,
                 file,
                 offset: 0,
@@ -354,7 +347,7 @@ impl ContentSearch {
             && let Some(guess) = *guess
             && (guess.is_weak || (may_miss && guess.yields_to_name() && !sink.has_matches()))
         {
-            lock(&self.gaps).add(Skip::Guessed, path(), Kind::File);
+            lock(&self.gaps).add(Skip::Guessed, path.clone(), Kind::File);
         }
         // What was found before an error, such as a line that is too long, still counts.
         let is_cut = sink.is_full();
@@ -372,27 +365,15 @@ impl Visitor for ContentSearch {
             && !self.is_late.load(Relaxed)
     }
 
-    fn visit<'a>(
-        &self,
-        job: &Job,
-        folder: &OpenFolder,
-        entries: impl Iterator<Item = (&'a [u8], Kind)>,
-    ) {
+    fn visit(&self, job: &Job, folder: &OpenFolder) {
         let fs = &job.context.fs;
         let mut tools = self.tools();
-        let paths = self
-            .candidates(job, folder, entries)
-            .into_iter()
-            .map(|path| {
-                let whole = self.start.join(&path);
-                (path, whole)
-            });
+        let paths = self.candidates(job, folder).into_iter();
         for (index, (path, opened)) in fs.open_each(Op::Read, paths).enumerate() {
-            let path = || path.clone();
             if index % 64 == 63 {
                 job.advance(64);
             }
-            if self.has_ended(job) || lock(&self.results).has_cutoff_before(path) {
+            if self.has_ended(job) || !lock(&self.results).wants(&path) {
                 break;
             }
             let why = match opened {
@@ -406,7 +387,7 @@ impl Visitor for ContentSearch {
                     Err(_) => Skip::Unreadable,
                 },
             };
-            lock(&self.gaps).add(why, path(), Kind::File);
+            lock(&self.gaps).add(why, path, Kind::File);
         }
         lock(&self.spare).push(tools);
     }
@@ -433,7 +414,7 @@ impl Visitor for ContentSearch {
 }
 
 /// A file that is too long for one buffer. It ends early when the job is cancelled.
-struct Reader<'a> {
+struct LongFile<'a> {
     job: &'a Job,
     file: BorrowedFd<'a>,
     offset: u64,
@@ -443,11 +424,11 @@ struct Reader<'a> {
     left_ascii: bool,
 }
 
-impl Read for Reader<'_> {
+impl Read for LongFile<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let length = if self.job.is_cancelled() {
             0
-        } else if let Some(bytes) = blanked::instead(self.file, self.offset, buffer.len()) {
+        } else if let Some(bytes) = shown::instead(self.file, self.offset, buffer.len()) {
             bytes.as_slice().read(buffer)?
         } else {
             rustix::io::pread(self.file, &mut *buffer, self.offset)?

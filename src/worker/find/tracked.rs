@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::os::fd::AsFd;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
 
 use super::git_index::{MAX_INDEX_BYTES, Tracked};
-use super::gitignore::GrantRules;
+use super::grant_rules::GrantRules;
 use crate::gitignore::RuleFiles;
 use crate::policy::RelPath;
 use crate::wire::{Kind, Version};
@@ -16,88 +16,42 @@ use crate::worker::pool::lock;
 const MAX_CACHED_BYTES: usize = 64 << 20;
 
 /// The indexes that this worker has read, by their path in the grant.
-static CACHE: Mutex<BTreeMap<RelPath, Cached>> = Mutex::new(BTreeMap::new());
+static CACHE: Mutex<BTreeMap<RelPath, (Version, Arc<Tracked>)>> = Mutex::new(BTreeMap::new());
 
-#[derive(Clone)]
-struct Cached {
-    version: Version,
-    tracked: Arc<Tracked>,
-    bytes: usize,
-}
-
-/// A repository that one walk is in, or the part of one that the grant holds.
-/// Its index is read when something in it is first ignored.
-pub struct Repository {
-    folder: RelPath,
-    tracked: OnceLock<Option<Arc<Tracked>>>,
-}
-
-impl Repository {
-    pub fn new(folder: &RelPath) -> Repository {
-        Repository {
-            folder: folder.clone(),
-            tracked: OnceLock::new(),
-        }
-    }
-
-    /// Whether `path` in the grant is tracked, or is a folder that holds something tracked.
-    pub fn tracks(&self, files: &GrantRules, path: &RelPath, kind: Kind) -> bool {
-        match self.locate(files, path) {
-            Some((tracked, inside)) if kind == Kind::Folder => tracked.has_folder(inside.bytes()),
-            Some((tracked, inside)) => tracked.has_file(inside.bytes()),
-            None => false,
-        }
-    }
-
-    pub fn has_submodule(&self, files: &GrantRules, path: &RelPath) -> bool {
-        self.locate(files, path)
-            .is_some_and(|(tracked, inside)| tracked.has_submodule(inside.bytes()))
-    }
-
-    /// Whether its index was needed, and could not be read.
-    pub fn is_unreadable(&self) -> bool {
-        matches!(self.tracked.get(), Some(None))
-    }
-
-    /// The index, and what it would call `path`.
-    fn locate(&self, files: &GrantRules, path: &RelPath) -> Option<(&Tracked, RelPath)> {
-        let tracked = self.tracked.get_or_init(|| load(files, &self.folder));
-        Some((tracked.as_deref()?, path.relative_to(&self.folder)?))
-    }
-}
-
-fn load(files: &GrantRules, repository: &RelPath) -> Option<Arc<Tracked>> {
+/// What the repository in this folder tracks. `None` if its index cannot be read.
+pub fn load(files: &GrantRules, repository: &RelPath) -> Option<Arc<Tracked>> {
+    let fs = &files.context.fs;
     let git = files.git_folder_of(repository);
     let path = git.child(b"index");
     let cached = lock(&CACHE).get(&path).cloned();
-    let known = cached.as_ref().map(|cached| cached.version);
+    let known = cached.as_ref().map(|(version, _)| *version);
     // The index is opened even if it is cached, since this walk may be allowed less than the last.
     let (version, tracked) = match files.open(&path, MAX_INDEX_BYTES) {
-        Some((_, meta)) if known == Some(meta.exact_version()) => return Some(cached?.tracked),
+        Some((_, meta)) if known == Some(meta.exact_version()) => return Some(cached?.1),
         Some((file, meta)) => {
             let index = read_at(file.as_fd(), 0, meta.size as usize).ok()?;
             let beside =
                 |name: &str| files.read_whole(&git.child(name.as_bytes()), MAX_INDEX_BYTES);
             (meta.exact_version(), Tracked::parse(&index, beside)?)
         }
-        // A new repository has no index, and tracks nothing.
-        None if files.lacks(&git, b"index") => return Some(Arc::default()),
-        None => files.reader_for(&git)?.ask(repository, known)?,
+        None => match fs.look(&git, false).ok()?.map(|meta| meta.kind) {
+            // A new repository has no index, and tracks nothing.
+            Some(Kind::Folder) if fs.look(&path, false) == Ok(None) => return Some(Arc::default()),
+            None | Some(Kind::File) => files.context.git_reader.as_ref()?.ask(repository, known)?,
+            // In a folder of the grant, the policy alone says what may be read.
+            Some(_) => return None,
+        },
     };
     if known == Some(version) {
-        return Some(cached?.tracked);
+        return Some(cached?.1);
     }
     let tracked = Arc::new(tracked);
-    let cached = Cached {
-        version,
-        tracked: Arc::clone(&tracked),
-        bytes: tracked.size(),
-    };
     let mut cache = lock(&CACHE);
     cache.remove(&path);
-    if cache.values().map(|cached| cached.bytes).sum::<usize>() > MAX_CACHED_BYTES {
+    let sizes = cache.values().map(|(_, tracked)| tracked.bytes);
+    if sizes.sum::<usize>() > MAX_CACHED_BYTES {
         cache.clear();
     }
-    cache.insert(path, cached);
+    cache.insert(path, (version, Arc::clone(&tracked)));
     Some(tracked)
 }

@@ -10,7 +10,7 @@ use super::walk::{self, OpenFolder, Options, Visitor};
 use crate::policy::repository::{self, Effect};
 use crate::policy::{AbsPath, Ops, RelPath, Transfer, decide_transfer};
 use crate::sandbox::pinned::How;
-use crate::wire::{Gaps, Kind, Obstacle, Reply, Scanned, TreeEntry, TreeScan, WorkerError};
+use crate::wire::{Gaps, Kind, Obstacle, Reply, Scanned, Skip, TreeEntry, TreeScan, WorkerError};
 use crate::worker::Context;
 use crate::worker::blanked;
 use crate::worker::locks::{handle, try_lock};
@@ -115,10 +115,8 @@ impl Scanner {
             return false;
         };
         let from = self.context.folder_path.join(&self.top).join(path);
-        self.context
-            .policy
-            .rules
-            .move_changes_blanking(&from, &to.join(path))
+        let rules = &self.context.policy.rules;
+        rules.move_changes_blanking(&from, &to.join(path))
     }
 
     fn removes(&self) -> bool {
@@ -231,18 +229,13 @@ impl Visitor for Scanner {
         lock(&self.found).blocked.is_none()
     }
 
-    fn visit<'a>(
-        &self,
-        job: &Job,
-        folder: &OpenFolder,
-        entries: impl Iterator<Item = (&'a [u8], Kind)>,
-    ) {
+    fn visit(&self, job: &Job, folder: &OpenFolder) {
         let empties_it = self.removes() && self.request.with_entries;
         let is_read_only = || {
             let meta = self.context.fs.pinned.stat(folder.fd);
             meta.is_ok_and(|meta| meta.mode & 0o222 == 0)
         };
-        for (index, (name, kind)) in entries.enumerate() {
+        for (index, (name, kind)) in folder.listing.iter().enumerate() {
             if index == 0 && empties_it && is_read_only() {
                 self.block(folder.path.clone(), Kind::Folder, Obstacle::Unwritable);
             }
@@ -256,29 +249,23 @@ impl Visitor for Scanner {
         }
     }
 
-    fn missed(&self, folder: &RelPath, too_deep: bool) {
-        let obstacle = if too_deep {
-            Obstacle::TooDeep
-        } else {
-            Obstacle::Unreadable
+    fn missed(&self, folder: &RelPath, why: Skip) {
+        let obstacle = match why {
+            Skip::TooDeep => Obstacle::TooDeep,
+            _ => Obstacle::Unreadable,
         };
         self.block(folder.clone(), Kind::Folder, obstacle);
     }
 
     fn finish(&self, _: &Job, _: Gaps) -> Result<Reply, WorkerError> {
-        let Found {
-            mut entries,
-            blocked,
-            is_outdated,
-            ..
-        } = std::mem::take(&mut *lock(&self.found));
-        if is_outdated {
+        let mut found = std::mem::take(&mut *lock(&self.found));
+        if found.is_outdated {
             return Err(WorkerError::Raced);
         }
-        entries.sort_unstable_by(|a, b| a.path.cmp(&b.path));
-        Ok(Reply::Scanned(match blocked {
+        found.entries.sort_unstable_by(|a, b| a.path.cmp(&b.path));
+        Ok(Reply::Scanned(match found.blocked {
             Some((path, kind, obstacle)) => Scanned::Blocked(path, kind, obstacle),
-            None => Scanned::Clear(entries),
+            None => Scanned::Clear(found.entries),
         }))
     }
 }

@@ -10,13 +10,14 @@ use std::sync::{Arc, Mutex};
 use rustix::io::Errno;
 
 use super::EntryFilter;
-use super::gitignore::{FolderRules, GrantRules};
+use super::gitignore::FolderRules;
 use super::globs::Globs;
+use super::grant_rules::GrantRules;
 use crate::policy::RelPath;
 use crate::sandbox::pinned::How;
 use crate::wire::{Filter, Gaps, Kind, Reply, Scope, Skip, WorkerError};
 use crate::worker::Context;
-use crate::worker::index::{Index, MIN_ENTRIES, Snapshot};
+use crate::worker::index::{Index, KnownFolder, MIN_ENTRIES};
 use crate::worker::listing::Listing;
 use crate::worker::pool::{Job, lock};
 
@@ -27,21 +28,19 @@ const SMALL_FOLDER_BYTES: u64 = 128 * 1024;
 pub struct OpenFolder<'a> {
     pub fd: BorrowedFd<'a>,
     pub path: &'a RelPath,
-    pub indexed: Option<(&'static Index, Snapshot)>,
+    pub listing: Listing,
+    pub indexed: Indexed,
 }
+
+type Indexed = Option<(&'static Index, KnownFolder)>;
 
 /// What a walk does in each folder, on any of its threads.
 pub trait Visitor: Send + Sync + 'static {
     /// Whether anything beneath `folder` can still matter.
     fn enters(&self, folder: &RelPath) -> bool;
-    fn visit<'a>(
-        &self,
-        job: &Job,
-        folder: &OpenFolder,
-        entries: impl Iterator<Item = (&'a [u8], Kind)>,
-    );
+    fn visit(&self, job: &Job, folder: &OpenFolder);
     /// `folder` could not be read, or lies too deep.
-    fn missed(&self, _folder: &RelPath, _too_deep: bool) {}
+    fn missed(&self, _folder: &RelPath, _why: Skip) {}
     fn finish(&self, job: &Job, gaps: Gaps) -> Result<Reply, WorkerError>;
 }
 
@@ -54,8 +53,8 @@ pub struct Options {
     /// `None` shows `.git` and what git ignores.
     pub rule_files: Option<GrantRules>,
     pub excludes: Option<Globs>,
-    /// What `entry_filter` leaves out although the peer knows of it, relative to the walk's start.
-    pub list_only: Vec<RelPath>,
+    /// What `entry_filter` leaves out although the peer knows of it, by the folder that holds it.
+    pub list_only: BTreeMap<RelPath, Vec<RelPath>>,
     pub max_depth: usize,
     pub skips_index: bool,
 }
@@ -67,16 +66,21 @@ impl Options {
         filter: &Filter,
         max_depth: usize,
     ) -> Result<Options, WorkerError> {
-        let beneath_start = |path: &RelPath| {
-            let top = &context.folder_path;
-            top.join(path).relative_to(&top.join(&scope.path))
-        };
+        let mut list_only = BTreeMap::<_, Vec<_>>::new();
+        for path in &scope.list_only {
+            if let Some(path) = path.relative_to(&scope.path) {
+                list_only.entry(path.parent()).or_default().push(path);
+            }
+        }
+        let entry_filter = EntryFilter::new(context, scope);
+        let excluded = Arc::clone(&entry_filter.excluded);
+        let rule_files = GrantRules { context, excluded };
         Ok(Options {
-            list_only: scope.list_only.iter().filter_map(beneath_start).collect(),
-            entry_filter: Some(EntryFilter::new(context, scope)),
+            list_only,
+            entry_filter: Some(entry_filter),
             skips_index: scope.skips_index,
             skip_dotfiles: filter.skip_dotfiles,
-            rule_files: filter.skip_ignored.then(|| GrantRules::new(context, scope)),
+            rule_files: filter.skip_ignored.then_some(rule_files),
             excludes: Globs::excluding(&filter.excludes)?,
             max_depth,
         })
@@ -89,12 +93,12 @@ struct Walk<V> {
     start: RelPath,
     options: Options,
     visitor: V,
-    state: Mutex<State>,
+    state: Mutex<WalkState>,
 }
 
 /// The work that a walk has left, and what it has missed.
 #[derive(Default)]
-struct State {
+struct WalkState {
     waiting: BTreeMap<RelPath, FolderRules>,
     unfinished: usize,
     entries: usize,
@@ -117,9 +121,9 @@ pub fn start<V: Visitor>(
     }
     let top = context.fs.open(&start, How::Folder)?;
     let is_quick = options.max_depth == 1 && meta.size <= SMALL_FOLDER_BYTES;
-    let state = Mutex::new(State {
+    let state = Mutex::new(WalkState {
         unfinished: 1,
-        ..State::default()
+        ..WalkState::default()
     });
     let walk = Arc::new(Walk {
         job,
@@ -130,13 +134,13 @@ pub fn start<V: Visitor>(
     });
     let first = move || {
         let rules = match &walk.options.rule_files {
-            Some(files) => files.above(&walk.start),
+            Some(files) => FolderRules::above(files, &walk.start),
             None => FolderRules::default(),
         };
         if context.index.get().is_some() {
             walk.use_index();
         }
-        walk.run(&RelPath::default(), Some(top), &rules);
+        walk.run(&RelPath::default(), Some(top), rules);
     };
     // Waking a thread would cost more than the work.
     if is_quick {
@@ -148,19 +152,16 @@ pub fn start<V: Visitor>(
 }
 
 impl<V: Visitor> Walk<V> {
-    fn run(self: &Arc<Self>, path: &RelPath, opened: Option<OwnedFd>, rules: &FolderRules) {
-        let wanted = !self.job.is_cancelled() && self.visitor.enters(path);
-        let outcome = if wanted {
-            self.read_folder(path, opened, rules)
-        } else {
-            Ok(())
-        };
-        match outcome {
-            Ok(()) => {}
-            // It went away, or became something else, since its parent was listed.
-            Err(WorkerError::Link { .. } | WorkerError::Raced) => {}
-            Err(error) if error.is(Errno::NOENT) || error.is(Errno::NOTDIR) => {}
-            Err(error) => self.miss(path, error.is(Errno::NAMETOOLONG)),
+    fn run(self: &Arc<Self>, path: &RelPath, opened: Option<OwnedFd>, rules: FolderRules) {
+        if !self.job.is_cancelled() && self.visitor.enters(path) {
+            match self.read_folder(path, opened, rules) {
+                Ok(()) => {}
+                // It went away, or became something else, since its parent was listed.
+                Err(WorkerError::Link { .. } | WorkerError::Raced) => {}
+                Err(error) if error.is(Errno::NOENT) || error.is(Errno::NOTDIR) => {}
+                Err(error) if error.is(Errno::NAMETOOLONG) => self.miss(path, Skip::TooDeep),
+                Err(_) => self.miss(path, Skip::Unreadable),
+            }
         }
         let mut state = lock(&self.state);
         state.unfinished -= 1;
@@ -185,11 +186,7 @@ impl<V: Visitor> Walk<V> {
     }
 
     /// The entries that the policy shows.
-    fn list<'a>(
-        &self,
-        fd: BorrowedFd<'a>,
-        path: &'a RelPath,
-    ) -> Result<(Listing, OpenFolder<'a>), WorkerError> {
+    fn list(&self, fd: BorrowedFd, path: &RelPath) -> Result<(Listing, Indexed), WorkerError> {
         let whole = self.start.join(path);
         let entry_filter = self.options.entry_filter.as_ref();
         let read = || {
@@ -209,17 +206,11 @@ impl<V: Visitor> Walk<V> {
             drop(state);
             self.use_index();
         }
-        let indexed = index.zip(snapshot);
-        Ok((listing, OpenFolder { fd, path, indexed }))
+        Ok((listing, index.zip(snapshot)))
     }
 
-    fn miss(&self, path: &RelPath, too_deep: bool) {
-        self.visitor.missed(path, too_deep);
-        let why = if too_deep {
-            Skip::TooDeep
-        } else {
-            Skip::Unreadable
-        };
+    fn miss(&self, path: &RelPath, why: Skip) {
+        self.visitor.missed(path, why);
         self.skip(why, path.clone(), Kind::Folder);
     }
 
@@ -229,15 +220,9 @@ impl<V: Visitor> Walk<V> {
 
     /// The gate lets nothing hidden be looked at.
     fn note_list_only(&self, folder: &RelPath) {
-        let Options {
-            list_only,
-            excludes,
-            ..
-        } = &self.options;
-        for path in list_only.iter().filter(|path| path.parent() == *folder) {
-            if !excludes
-                .as_ref()
-                .is_some_and(|globs| globs.matches(path.bytes()))
+        let excludes = self.options.excludes.as_ref();
+        for path in self.options.list_only.get(folder).into_iter().flatten() {
+            if !excludes.is_some_and(|globs| globs.matches(path.bytes()))
                 && let Ok(Some(meta)) = self.job.context.fs.look(&self.start.join(path), false)
             {
                 self.skip(Skip::ListOnly, path.clone(), meta.kind);
@@ -249,67 +234,74 @@ impl<V: Visitor> Walk<V> {
         self: &Arc<Self>,
         path: &RelPath,
         opened: Option<OwnedFd>,
-        outer: &FolderRules,
+        mut rules: FolderRules,
     ) -> Result<(), WorkerError> {
         let context = self.job.context;
         let fd = match opened {
             Some(fd) => fd,
             None => context.fs.open(&self.start.join(path), How::Folder)?,
         };
-        let (mut listing, folder) = self.list(fd.as_fd(), path)?;
+        let (mut listing, indexed) = self.list(fd.as_fd(), path)?;
         if self.options.skip_dotfiles {
             listing.retain_paths(&RelPath::default(), |name, _| !name.starts_with(b"."));
         }
         // Before the excludes, which may name the very files that hold the rules.
-        let (rules, matched) = match &self.options.rule_files {
-            Some(files) => self.drop_ignored(files, &mut listing, &folder, outer),
-            None => Default::default(),
-        };
+        let matched = self.drop_ignored(path, &mut listing, &indexed, &mut rules);
         if let Some(excludes) = &self.options.excludes {
             listing.retain_paths(path, |path, _| !excludes.matches(path));
         }
         self.note_list_only(path);
-        self.visitor.visit(&self.job, &folder, listing.iter());
-        self.job.advance(listing.len() as u64);
+        let folder = OpenFolder {
+            fd: fd.as_fd(),
+            path,
+            listing,
+            indexed,
+        };
+        self.visitor.visit(&self.job, &folder);
+        self.job.advance(folder.listing.len() as u64);
 
         let depth = path.depth() + 1;
         if depth >= self.options.max_depth {
             return Ok(());
         }
-        for (name, kind) in listing.iter().filter(|(_, kind)| *kind == Kind::Link) {
-            self.skip(Skip::Link, path.child(name), kind);
+        for name in folder.listing.names_of(Kind::Link) {
+            self.skip(Skip::Link, path.child(name), Kind::Link);
         }
-        for (name, _) in listing.iter().filter(|(_, kind)| *kind == Kind::Folder) {
-            let folder = path.child(name);
-            if !self.visitor.enters(&folder) {
+        for name in folder.listing.names_of(Kind::Folder) {
+            let subfolder = path.child(name);
+            if !self.visitor.enters(&subfolder) {
                 continue;
             }
             if depth >= context.policy.limits.walk_depth {
-                self.miss(&folder, true);
+                self.miss(&subfolder, Skip::TooDeep);
             } else {
-                self.queue(folder, rules.for_subfolder(matched.has(name)));
+                let mut inherited = rules.clone();
+                inherited.is_ignored |= matched.has(name);
+                self.queue(subfolder, inherited);
             }
         }
         Ok(())
     }
 
-    /// Returns the rules in force in this folder, and the entries that its patterns match.
+    /// Adds this folder's rules to `rules`. Returns the entries that their patterns match.
     fn drop_ignored(
         &self,
-        files: &GrantRules,
+        path: &RelPath,
         listing: &mut Listing,
-        OpenFolder { path, indexed, .. }: &OpenFolder,
-        outer: &FolderRules,
-    ) -> (FolderRules, Listing) {
+        indexed: &Indexed,
+        rules: &mut FolderRules,
+    ) -> Listing {
+        let Some(files) = &self.options.rule_files else {
+            return Listing::default();
+        };
         let folder = self.start.join(path);
         let is_repository = listing.has(b".git");
-        let has_file = listing.has(b".gitignore");
-        let rules = outer.entering(files, &folder, is_repository, has_file);
+        rules.enter(files, &folder, is_repository, listing.has(b".gitignore"));
         if is_repository {
             listing.retain_paths(&RelPath::default(), |name, _| name != b".git");
         }
         if rules.ignores.is_empty() {
-            return (rules, Listing::default());
+            return Listing::default();
         }
         let matched = match indexed {
             _ if rules.is_ignored => Listing::default(),
@@ -317,14 +309,15 @@ impl<V: Visitor> Walk<V> {
             None => listing.ignored(&rules.ignores, &folder),
         };
         listing.retain_paths(&RelPath::default(), |name, kind| {
-            let is_ignored = rules.is_ignored || matched.has(name);
-            if is_ignored && !rules.tracks(files, &folder.child(name), kind) {
-                self.skip(rules.why_ignored(), path.child(name), kind);
+            if (rules.is_ignored || matched.has(name))
+                && let Some(why) = rules.why_left_out(files, &folder.child(name), kind)
+            {
+                self.skip(why, path.child(name), kind);
                 return false;
             }
             true
         });
-        (rules, matched)
+        matched
     }
 
     fn queue(self: &Arc<Self>, folder: RelPath, rules: FolderRules) {
@@ -339,7 +332,7 @@ impl<V: Visitor> Walk<V> {
         self.job.context.pool.submit(move || {
             let next = lock(&walk.state).waiting.pop_first();
             if let Some((folder, rules)) = next {
-                walk.run(&folder, None, &rules);
+                walk.run(&folder, None, rules);
             }
         });
     }

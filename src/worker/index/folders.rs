@@ -13,7 +13,7 @@ use crate::worker::listing::Listing;
 
 /// A folder as the index knew it at one moment.
 #[derive(Clone)]
-pub struct Snapshot {
+pub struct KnownFolder {
     pub path: RelPath,
     pub contents: Arc<Contents>,
     /// False if names may have come or gone.
@@ -23,7 +23,7 @@ pub struct Snapshot {
 }
 
 struct IndexedFolder {
-    now: Snapshot,
+    now: KnownFolder,
     identity: Identity,
     watch: i32,
     /// Hashes of the names that were written and not yet closed. A mapping may still change them.
@@ -51,12 +51,12 @@ impl Folders {
     }
 
     /// The identity tells a folder from what has been moved or mounted in its place.
-    pub fn get(&self, path: &RelPath, identity: Identity) -> Option<Snapshot> {
+    pub fn get(&self, path: &RelPath, identity: Identity) -> Option<KnownFolder> {
         let folder = self.by_path.get(path)?;
         (folder.identity == identity).then(|| folder.now.clone())
     }
 
-    pub fn add(&mut self, path: &RelPath, identity: Identity, watch: i32) -> Snapshot {
+    pub fn add(&mut self, path: &RelPath, identity: Identity, watch: i32) -> KnownFolder {
         self.forget(path);
         // The kernel gives one folder one watch, whatever its path.
         if let Some(other) = self.by_watch.get(&watch).cloned() {
@@ -64,7 +64,7 @@ impl Folders {
         }
         self.unused.remove(&watch);
         self.stamps += 1;
-        let now = Snapshot {
+        let now = KnownFolder {
             path: path.clone(),
             contents: Arc::default(),
             is_listed: false,
@@ -106,12 +106,12 @@ impl Folders {
     }
 
     /// The folder, unless it has changed since `seen`.
-    pub fn still(&self, seen: &Snapshot) -> Option<Snapshot> {
+    pub fn still(&self, seen: &KnownFolder) -> Option<KnownFolder> {
         let now = &self.by_path.get(&seen.path)?.now;
         (now.stamp == seen.stamp).then(|| now.clone())
     }
 
-    pub fn set_listing(&mut self, seen: &Snapshot, listing: &Listing) -> Option<Snapshot> {
+    pub fn set_listing(&mut self, seen: &KnownFolder, listing: &Listing) -> Option<KnownFolder> {
         // Of two walks that list it at once, the first decides the entries' positions.
         self.still(seen).filter(|now| !now.is_listed)?;
         self.change(&seen.path, |IndexedFolder { now, .. }| {
@@ -121,7 +121,7 @@ impl Folders {
         self.still(seen)
     }
 
-    pub fn set_summaries(&mut self, seen: &Snapshot, summaries: Vec<(usize, Summary)>) {
+    pub fn set_summaries(&mut self, seen: &KnownFolder, summaries: Vec<(usize, Summary)>) {
         let hasher = self.hasher.clone();
         self.change(&seen.path, |folder| {
             if folder.now.stamp != seen.stamp {
@@ -167,7 +167,7 @@ impl Folders {
     }
 
     /// The folder at `path` if it has an entry at `position`, or else the next one.
-    pub fn at_or_after(&self, path: &RelPath, position: usize) -> Option<Snapshot> {
+    pub fn at_or_after(&self, path: &RelPath, position: usize) -> Option<KnownFolder> {
         let mut folders = self.by_path.range(path..).map(|(_, folder)| &folder.now);
         let next =
             folders.find(|now| now.path != *path || position < now.contents.summaries().len());

@@ -20,7 +20,7 @@ use rustix::io::Errno;
 use self::contents::Seen;
 pub use self::contents::Summary;
 use self::folders::Folders;
-pub use self::folders::Snapshot;
+pub use self::folders::KnownFolder;
 pub use self::trigrams::Needs;
 use super::Context;
 use super::listing::Listing;
@@ -60,7 +60,7 @@ pub struct Index {
 /// The files that searches had to open, by folder and position.
 #[derive(Default)]
 struct Wanted {
-    files: BTreeMap<RelPath, (Snapshot, Vec<usize>)>,
+    files: BTreeMap<RelPath, (KnownFolder, Vec<usize>)>,
     is_being_read: bool,
 }
 
@@ -135,7 +135,7 @@ impl Index {
     }
 
     /// `None` for a folder that cannot be kept.
-    fn watch(&self, folder: BorrowedFd, path: &RelPath) -> Option<Snapshot> {
+    fn watch(&self, folder: BorrowedFd, path: &RelPath) -> Option<KnownFolder> {
         let fs = &self.context.fs;
         let identity = fs.pinned.stat(folder).ok()?.identity;
         let mut folders = lock(&self.folders);
@@ -157,7 +157,7 @@ impl Index {
         &self,
         (folder, path): (BorrowedFd, &RelPath),
         read: impl FnOnce() -> Result<Listing, WorkerError>,
-    ) -> Result<(Listing, Option<Snapshot>), WorkerError> {
+    ) -> Result<(Listing, Option<KnownFolder>), WorkerError> {
         let known = self.watch(folder, path);
         if let Some(known) = known.as_ref().filter(|known| known.is_listed) {
             return Ok((known.contents.listing().clone(), Some(known.clone())));
@@ -220,7 +220,7 @@ impl Index {
     }
 
     /// Notes files to summarise once the search is over.
-    pub fn want(&self, folder: &Snapshot, positions: Vec<usize>) {
+    pub fn want(&self, folder: &KnownFolder, positions: Vec<usize>) {
         if !positions.is_empty() {
             // Shared contents would be copied at their first change.
             let mut folder = folder.clone();
@@ -252,7 +252,7 @@ impl Index {
     }
 
     /// Takes from the end of `positions`. `None` if the rest are not worth trying.
-    fn summarise_some(&self, seen: &Snapshot, positions: &mut Vec<usize>) -> Option<()> {
+    fn summarise_some(&self, seen: &KnownFolder, positions: &mut Vec<usize>) -> Option<()> {
         let fs = &self.context.fs;
         let folders = lock(&self.folders);
         let now = folders.still(seen).filter(|_| !self.is_full(&folders))?;

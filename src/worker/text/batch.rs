@@ -26,12 +26,8 @@ pub struct PlainEdit<'a> {
     pub all: bool,
 }
 
-/// A text, and replacements in it that do not overlap.
-struct Draft<'a> {
-    text: &'a [u8],
-    /// By its start, the end of each replaced range and what takes its place.
-    replaced: BTreeMap<usize, (usize, &'a [u8])>,
-}
+/// By its start, the end of each replaced range and what takes its place. None overlap.
+type Replaced<'a> = BTreeMap<usize, (usize, &'a [u8])>;
 
 /// Makes as many of the first `edits` as it can, with one replacement for each.
 pub fn apply(document: &Document, edits: &[PlainEdit], max_bytes: usize) -> Option<Spliced> {
@@ -45,7 +41,7 @@ pub fn apply(document: &Document, edits: &[PlainEdit], max_bytes: usize) -> Opti
         return None;
     }
     let mut splicer = Splicer::new(document, max_bytes);
-    for (start, (end, new)) in draft(&text, edits)?.replaced {
+    for (start, (end, new)) in draft(&text, edits)? {
         splicer.replace(start..end, new).ok()?;
     }
     Some(splicer.finish())
@@ -71,24 +67,34 @@ fn count_simple(document: &Document, edits: &[PlainEdit], max_bytes: usize) -> u
 }
 
 /// Takes edits while each, in its turn, matches only at a place that no earlier one has changed.
-fn draft<'a>(text: &'a [u8], edits: &'a [PlainEdit]) -> Option<Draft<'a>> {
+fn draft<'a>(text: &'a [u8], edits: &'a [PlainEdit]) -> Option<Replaced<'a>> {
     let searcher = AhoCorasick::new(edits.iter().map(|edit| &edit.old)).ok()?;
     let reach = edits.iter().map(|edit| edit.old.len()).max()?;
     let reach = reach.max(BOM.len());
     let mut places = only_places(&searcher, text)?;
-    let mut draft = Draft {
-        text,
-        replaced: BTreeMap::new(),
-    };
+    let mut replaced = Replaced::new();
+    // The text as it now stands, by where each piece starts in the original.
+    let mut pieces = BTreeMap::from([(0, text)]);
     for (index, edit) in edits.iter().enumerate() {
-        let Some(place) = places[index].take().filter(|at| draft.is_untouched(at)) else {
+        let Some(Range { start, end }) = places[index].take() else {
             break;
         };
-        let before = draft.before(place.start, reach);
-        let after = draft.after(place.end, reach);
-        let changed = before.len()..before.len() + edit.new.len();
-        let around = [&before, &*edit.new, &after].concat();
-        draft.replaced.insert(place.start, (place.end, &edit.new));
+        let nearest = replaced.range(..end).next_back();
+        if nearest.is_some_and(|(_, (its_end, _))| *its_end > start) {
+            break;
+        }
+        replaced.insert(start, (end, &edit.new));
+        let (&offset, &piece) = pieces.range(..=start).next_back()?;
+        pieces.insert(offset, &piece[..start - offset]);
+        pieces.insert(start, &edit.new);
+        pieces.entry(end).or_insert(&piece[end - offset..]);
+
+        let before = pieces.range(..start).flat_map(|(_, piece)| *piece);
+        let after = pieces.range(end..).flat_map(|(_, piece)| *piece);
+        let mut around: Vec<u8> = before.rev().take(reach).copied().collect();
+        around.reverse();
+        let changed = around.len()..around.len() + edit.new.len();
+        around.extend(edit.new.iter().chain(after.take(reach)));
         // A BOM that comes to stand first is no longer part of the text.
         if memmem::find(&around, BOM).is_some() {
             break;
@@ -100,7 +106,7 @@ fn draft<'a>(text: &'a [u8], edits: &'a [PlainEdit]) -> Option<Draft<'a>> {
             }
         }
     }
-    Some(draft)
+    Some(replaced)
 }
 
 /// Where each pattern is, if it occurs exactly once. Gives up on patterns that match all over.
@@ -113,46 +119,4 @@ fn only_places(searcher: &AhoCorasick, text: &[u8]) -> Option<Vec<Option<Range<u
         places[found.pattern()] = is_first.then(|| found.range());
     }
     matches.next().is_none().then_some(places)
-}
-
-impl Draft<'_> {
-    fn is_untouched(&self, range: &Range<usize>) -> bool {
-        let nearest = self.replaced.range(..range.end).next_back();
-        nearest.is_none_or(|(_, (end, _))| *end <= range.start)
-    }
-
-    /// Up to `length` bytes that now stand before `position` of the original text.
-    fn before(&self, mut position: usize, length: usize) -> Vec<u8> {
-        let mut bytes = Vec::new();
-        let mut add = |piece: &[u8]| {
-            bytes.extend(piece.iter().rev().take(length - bytes.len()));
-            bytes.len() == length
-        };
-        for (start, (end, new)) in self.replaced.range(..position).rev() {
-            if add(&self.text[*end..position]) || add(new) {
-                break;
-            }
-            position = *start;
-        }
-        add(&self.text[..position]);
-        bytes.reverse();
-        bytes
-    }
-
-    /// The same, from `position` on.
-    fn after(&self, mut position: usize, length: usize) -> Vec<u8> {
-        let mut bytes = Vec::new();
-        let mut add = |piece: &[u8]| {
-            bytes.extend(piece.iter().take(length - bytes.len()));
-            bytes.len() == length
-        };
-        for (start, (end, new)) in self.replaced.range(position..) {
-            if add(&self.text[position..*start]) || add(new) {
-                break;
-            }
-            position = *end;
-        }
-        add(&self.text[position..]);
-        bytes
-    }
 }

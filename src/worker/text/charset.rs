@@ -46,21 +46,10 @@ impl Guess {
         start: &[u8],
         is_whole_file: bool,
     ) -> Result<Option<Guess>, WorkerError> {
-        Guess::within(usize::MAX, layout, file, start, is_whole_file)
-    }
-
-    /// The same, but a file whose first `reach` bytes are ASCII counts as all ASCII.
-    pub fn within(
-        reach: usize,
-        layout: Layout,
-        file: BorrowedFd,
-        start: &[u8],
-        is_whole_file: bool,
-    ) -> Result<Option<Guess>, WorkerError> {
         if layout != Layout::Bytes {
             return Ok(Some(Guess::of(layout, start)));
         }
-        let sample = sample_of_file(reach, file, start, is_whole_file)?;
+        let sample = sample_of_file(usize::MAX, file, start, is_whole_file)?;
         Ok((!sample.is_empty()).then(|| Guess::of(layout, &sample)))
     }
 
@@ -286,4 +275,16 @@ pub fn readable<'a>(part: &'a [u8], known: Option<&'static Encoding>) -> Cow<'a,
         .unwrap_or_else(|| Layout::Bytes.encoding_of(part))
         .decode_without_bom_handling(part)
         .0
+}
+
+/// How many bytes from `offset` on belong to a UTF-8 character that starts before it.
+pub fn rest_of_character(text: &[u8], offset: usize) -> usize {
+    let is_lead = |at: &usize| text.get(*at).is_none_or(|byte| byte & 0xc0 != 0x80);
+    let lead = (offset.saturating_sub(3)..=offset).rfind(is_lead);
+    let Some(lead) = lead.filter(|lead| *lead < offset && *lead < text.len()) else {
+        return 0;
+    };
+    let chunk = text[lead..text.len().min(lead + 4)].utf8_chunks().next();
+    let character = chunk.and_then(|chunk| chunk.valid().chars().next());
+    character.map_or(0, |it| (lead + it.len_utf8()).saturating_sub(offset))
 }

@@ -21,8 +21,7 @@ pub fn apply(
     max_bytes: usize,
 ) -> Result<u64, WorkerError> {
     let bom = splice::bom_of(document);
-    let to_plain = |edit| plain_edit(edit, bom);
-    let edits: Vec<_> = edits.iter().map(to_plain).collect();
+    let edits: Vec<_> = edits.iter().map(|edit| plain_edit(edit, bom)).collect();
     let mut replacements = 0;
     let mut index = 0;
     let mut batches = 0;
@@ -40,7 +39,7 @@ pub fn apply(
         } else {
             String::new()
         };
-        let edited = apply_one(document, &edit.old, &edit.new, edit.all, max_bytes)
+        let edited = apply_one(document, edit, max_bytes)
             .map_err(|problem| failure(format!("nothing was changed; {which}{problem}")))?;
         replacements += edited.store_in(document);
         index += 1;
@@ -71,7 +70,8 @@ fn plain<'a>(quoted: &'a str, bom: &[u8]) -> Cow<'a, [u8]> {
 }
 
 /// A `head` of a CRLF file stops between CR and LF, as does an edit that quotes it. Adds the rest.
-fn with_whole_line_end(text: &[u8], old: &[u8], new: &[u8]) -> Option<(Vec<u8>, Vec<u8>)> {
+fn with_whole_line_end(text: &[u8], edit: &PlainEdit) -> Option<PlainEdit<'static>> {
+    let PlainEdit { old, new, all } = edit;
     let old_lines = old.strip_suffix(b"\r").filter(|rest| !rest.is_empty())?;
     let new_lines = new.strip_suffix(b"\r").unwrap_or(new);
     // Text that was added after the quoted CR may bring a CRLF of its own.
@@ -81,28 +81,24 @@ fn with_whole_line_end(text: &[u8], old: &[u8], new: &[u8]) -> Option<(Vec<u8>, 
         new_lines.into()
     };
     let is_lone_cr = memmem::find(text, old).is_some();
-    (!is_lone_cr).then(|| ([old_lines, b"\n"].concat(), [&*new_lines, b"\n"].concat()))
+    (!is_lone_cr).then(|| PlainEdit {
+        old: [old_lines, b"\n"].concat().into(),
+        new: [&*new_lines, b"\n"].concat().into(),
+        all: *all,
+    })
 }
 
-fn apply_one(
-    document: &Document,
-    old: &[u8],
-    new: &[u8],
-    all: bool,
-    max_bytes: usize,
-) -> Result<Spliced, String> {
+fn apply_one(document: &Document, edit: &PlainEdit, max_bytes: usize) -> Result<Spliced, String> {
     let text = splice::plain_text(document);
-    let completed = with_whole_line_end(&text, old, new);
-    let (old, new) = completed
-        .as_ref()
-        .map_or((old, new), |(old, new)| (old, new));
+    let completed = with_whole_line_end(&text, edit);
+    let PlainEdit { old, new, all } = completed.as_ref().unwrap_or(edit);
     let finder = Finder::new(old);
     let mut splicer = Splicer::new(document, max_bytes);
     match finder.find(&text) {
-        Some(_) if old.is_empty() && all => {
+        Some(_) if old.is_empty() && *all => {
             return Err("oldText is empty; with replaceAll it must be the text to replace".into());
         }
-        Some(_) if all => finder
+        Some(_) if *all => finder
             .find_iter(&text)
             .try_for_each(|at| splicer.replace(at..at + old.len(), new))?,
         Some(at) if old.is_empty() || finder.find(&text[at + 1..]).is_none() => {
@@ -162,8 +158,8 @@ mod tests {
         let mut document = document(text);
         let bom = splice::bom_of(&document);
         for (index, edit) in edits.iter().enumerate() {
-            let PlainEdit { old, new, all } = plain_edit(edit, bom);
-            let edited = apply_one(&document, &old, &new, all, max_bytes).or(Err(index))?;
+            let edit = plain_edit(edit, bom);
+            let edited = apply_one(&document, &edit, max_bytes).or(Err(index))?;
             edited.store_in(&mut document);
         }
         Ok(document.text)

@@ -183,23 +183,16 @@ impl<'a> TextFile<'a> {
 
     pub fn excerpt(mut self, query: &TextQuery) -> Result<Excerpt, WorkerError> {
         self.numbered = query.numbered;
+        if query.selection == Selection::ALL && self.is_plain_within(query.max_bytes) {
+            // The usual case, a whole UTF-8 file, goes out in the buffer that it was read into.
+            match String::from_utf8(std::mem::take(&mut self.head)) {
+                Ok(text) if fits(&text, query.max_bytes) => return Ok(self.excerpt_of(text, None)),
+                Ok(text) => self.head = text.into_bytes(),
+                Err(error) => self.head = error.into_bytes(),
+            }
+        }
         match query.selection {
             Selection::Tail(count) => self.tail(count, query.max_bytes),
-            Selection::Lines {
-                first: 1,
-                last: u64::MAX,
-                skip: 0,
-            } if self.is_plain_within(query.max_bytes) => {
-                // The usual case, a whole UTF-8 file, goes out in the buffer that it was read into.
-                match String::from_utf8(std::mem::take(&mut self.head)) {
-                    Ok(text) if fits(&text, query.max_bytes) => {
-                        return Ok(self.excerpt_of(text, None));
-                    }
-                    Ok(text) => self.head = text.into_bytes(),
-                    Err(error) => self.head = error.into_bytes(),
-                }
-                self.lines(1, u64::MAX, 0, query.max_bytes)
-            }
             Selection::Lines { first, last, skip } => {
                 self.lines(first, last, skip, query.max_bytes)
             }
@@ -235,7 +228,8 @@ impl<'a> TextFile<'a> {
             // right.
             Layout::Bytes if self.encoding().is_some_and(|encoding| encoding != UTF_8) => 0,
             Layout::Bytes => {
-                rest_of_utf8_character(&self.bytes(offset.saturating_sub(3)..offset)?, &next)
+                let before = self.bytes(offset.saturating_sub(3)..offset)?;
+                charset::rest_of_character(&[&*before, &next].concat(), before.len())
             }
         };
         Ok((offset + inside as u64).min(self.size))
@@ -395,21 +389,6 @@ impl<'a> TextFile<'a> {
             _ => text.into_owned(),
         }
     }
-}
-
-/// How many bytes of `after` belong to a character that starts in `before`.
-fn rest_of_utf8_character(before: &[u8], after: &[u8]) -> usize {
-    let Some(lead) = before.iter().rposition(|byte| byte & 0xc0 != 0x80) else {
-        return 0;
-    };
-    let joined = [&before[lead..], after].concat();
-    let character = joined
-        .utf8_chunks()
-        .next()
-        .and_then(|chunk| chunk.valid().chars().next());
-    character.map_or(0, |character| {
-        character.len_utf8().saturating_sub(before.len() - lead)
-    })
 }
 
 /// A tool's text is sent twice, and escaped.

@@ -17,7 +17,7 @@ pub enum NoMatch {
 
 /// How the file's indentation differs from `oldText`'s.
 #[derive(Clone, Copy, PartialEq)]
-struct Shift<'a> {
+struct Reindent<'a> {
     remove: &'a [u8],
     add: &'a [u8],
 }
@@ -40,14 +40,14 @@ fn trimmed(text: &[u8]) -> Vec<u8> {
     joined
 }
 
-fn shift<'a>((old, found): (&'a [u8], &'a [u8])) -> Option<Shift<'a>> {
+fn reindent<'a>((old, found): (&'a [u8], &'a [u8])) -> Option<Reindent<'a>> {
     let old = indent(old);
     let found = indent(found);
     if let Some(add) = found.strip_suffix(old) {
-        return Some(Shift { remove: b"", add });
+        return Some(Reindent { remove: b"", add });
     }
     let remove = old.strip_suffix(found)?;
-    Some(Shift { remove, add: b"" })
+    Some(Reindent { remove, add: b"" })
 }
 
 /// The range to replace, and `new` indented to fit there. All three texts have LF line ends.
@@ -75,14 +75,14 @@ pub fn find(text: &[u8], old: &[u8], new: &[u8]) -> Result<(Range<usize>, Vec<u8
         _ => {}
     }
 
-    let mut shifts = pairs.filter(|(old, _)| !is_blank(old)).map(shift);
-    let first = shifts.next().flatten().ok_or(NoMatch::Indentation)?;
+    let mut reindents = pairs.filter(|(old, _)| !is_blank(old)).map(reindent);
+    let first = reindents.next().flatten().ok_or(NoMatch::Indentation)?;
     // Tabs put before spaces, or spaces before tabs, would be a guess at how wide a tab is.
     let mixes = |line: &[u8]| match (first.add.last(), indent(line).first()) {
         (Some(ours), Some(theirs)) => ours != theirs,
         _ => false,
     };
-    let is_uniform = shifts.all(|other| other == Some(first));
+    let is_uniform = reindents.all(|other| other == Some(first));
     let starts_mixing =
         !lines_of(old).any(mixes) && lines_of(new).any(|line| !is_blank(line) && mixes(line));
     if !is_uniform || starts_mixing {

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use grep_matcher::Matcher;
 use grep_regex::RegexMatcher;
 
+use super::charset::rest_of_character;
 use super::document::Document;
 use super::pattern::{Groups, Pattern};
 use super::splice::{self, Splicer};
@@ -79,7 +80,7 @@ impl Replacer {
                 .iter()
                 .flatten()
                 .flat_map(|at| [at.start(), at.end()]);
-            if ends.any(|offset| splits(&text, offset)) {
+            if ends.any(|offset| rest_of_character(&text, offset) > 0) {
                 return Err(WorkerError::Invalid(
                     "the regex matches a part of a character; leave out (?-u)".into(),
                 ));
@@ -163,16 +164,5 @@ fn refuse_backslash_groups(matcher: &RegexMatcher, text: &str) -> Result<(), Wor
 fn can_insert_at(text: &[u8], offset: usize) -> bool {
     let is_past_lines =
         offset == text.len() && text.last().is_none_or(|byte| b"\r\n".contains(byte));
-    !is_past_lines && !splits(text, offset)
-}
-
-/// Whether `offset` is within a character.
-fn splits(text: &[u8], offset: usize) -> bool {
-    let reaches_past = |start: usize| {
-        let chunk = text[start..text.len().min(start + 4)].utf8_chunks().next();
-        let character = chunk.and_then(|chunk| chunk.valid().chars().next());
-        character.is_some_and(|character| start + character.len_utf8() > offset)
-    };
-    text.get(offset).is_some_and(|byte| byte & 0xc0 == 0x80)
-        && (offset.saturating_sub(3)..offset).any(reaches_past)
+    !is_past_lines && rest_of_character(text, offset) == 0
 }

@@ -50,7 +50,7 @@ impl Watches {
             })?,
         };
         let mut watch = Watch::new(self.context, key, scope, recursive);
-        let armed = watch.arm(inotify.as_fd());
+        let armed = watch.arm(inotify.as_fd(), None);
         self.inotify = Some(inotify);
         self.watches.insert(key, watch);
         if armed.is_err() {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 
@@ -50,9 +50,7 @@ pub struct Watch {
 }
 
 fn hash(name: &[u8]) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    name.hash(&mut hasher);
-    hasher.finish()
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(name)
 }
 
 fn explain(errno: Errno) -> WorkerError {
@@ -94,11 +92,8 @@ impl Watch {
         self.top = None;
     }
 
-    pub fn arm(&mut self, inotify: BorrowedFd) -> Result<(), WorkerError> {
-        self.arm_reporting(inotify, None)
-    }
-
-    fn arm_reporting(
+    /// With a batch, reports what a folder holds as created.
+    pub fn arm(
         &mut self,
         inotify: BorrowedFd,
         batch: Option<&mut Batch>,
@@ -192,14 +187,10 @@ impl Watch {
     }
 
     fn forget(&mut self, top: &RelPath) {
-        let beneath: Vec<_> = self
-            .by_path
-            .range(top..)
-            .take_while(|(path, _)| top.covers(path))
-            .map(|(path, wd)| (path.clone(), *wd))
-            .collect();
-        for (path, wd) in beneath {
-            self.by_path.remove(&path);
+        while let Some((path, &wd)) = self.by_path.range(top..).next()
+            && top.covers(path)
+        {
+            self.by_path.remove(&path.clone());
             self.folders.remove(&wd);
             self.dropped.push(wd);
         }
@@ -229,7 +220,7 @@ impl Watch {
         self.disarm();
         self.file_wd = parent_wd;
         if now.is_some()
-            && let Err(WorkerError::TooLarge(_)) = self.arm_reporting(inotify, Some(batch))
+            && let Err(WorkerError::TooLarge(_)) = self.arm(inotify, Some(batch))
         {
             self.overflow(batch);
         }
@@ -238,7 +229,7 @@ impl Watch {
     /// The kernel's queue overflowed, so folders may have come and gone unseen.
     pub fn recover(&mut self, inotify: BorrowedFd, batch: &mut Batch) {
         self.disarm();
-        let _ = self.arm(inotify);
+        let _ = self.arm(inotify, None);
         self.overflow(batch);
     }
 
