@@ -246,10 +246,7 @@ fn each_folder_uses_only_the_folders_and_libraries_on_its_list() {
 }
 
 /// The imports that still close a circle between files. Add none.
-const KNOWN_CIRCLES: [(&str, &str); 2] = [
-    ("worker/find/tracked", "worker/find/gitignore"),
-    ("worker/fs", "worker/blanked"),
-];
+const KNOWN_CIRCLES: [(&str, &str); 0] = [];
 
 #[test]
 fn nothing_that_a_worker_or_a_gate_runs_uses_tokio_or_tls() {
