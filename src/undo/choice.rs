@@ -79,9 +79,7 @@ impl<'a> Choice<'a> {
             })
         };
         let narrowed = changes.into_iter().map(|mut change| {
-            let mut touched = change.steps.iter().flat_map(RecordedStep::touched);
-            let is_whole = touched.all(|path| self.is_taken_back(path));
-            drop(touched);
+            let is_whole = change.touched().all(|path| self.is_taken_back(path));
             change.steps.retain(is_met);
             (change, is_whole)
         });

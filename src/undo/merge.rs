@@ -47,16 +47,13 @@ pub fn without(history: &History, step: &RecordedStep, now: &[u8]) -> Result<Vec
 
 /// The bytes that a step wrote: a whole file, or what it appended.
 pub fn written(history: &History, step: &RecordedStep) -> Result<Vec<u8>, String> {
-    let kept = match (&step.written, &step.effect) {
-        (Some(written), _) => Some(written.clone()),
-        (
-            None,
-            Effect::Set {
-                after: State::File(after),
-                ..
-            },
-        ) => saved_later(history, after),
-        (None, _) => None,
+    let kept = match &step.effect {
+        _ if step.written.is_some() => step.written.clone(),
+        Effect::Set {
+            after: State::File(after),
+            ..
+        } => saved_later(history, after),
+        _ => None,
     };
     let missing = "what the change wrote was not kept: it was a copy, too large, or made by an \
                    earlier grantfs";
@@ -82,7 +79,7 @@ fn matches(bytes: &[u8], fingerprint: &Fingerprint) -> bool {
     fingerprint.sha256 == Some(hex(&digest(bytes)))
 }
 
-fn check_size(size: u64) -> Result<(), String> {
+pub(super) fn check_size(size: u64) -> Result<(), String> {
     if size > MAX_BYTES {
         return Err(format!("it is over {} MiB", MAX_BYTES >> 20));
     }
@@ -135,9 +132,7 @@ pub fn merge(written: &[u8], now: &[u8], before: &[u8]) -> Result<Vec<u8>, Strin
         return Err(describe_conflicts(&merge, form));
     }
     let mut merged = Vec::new();
-    merge
-        .to_writer(&mut merged)
-        .map_err(|error| error.to_string())?;
+    merge.to_writer(&mut merged).map_err(|it| it.to_string())?;
     if mixes_encodings(&merged, now, before) {
         return Err(ENCODING_CHANGED.into());
     }

@@ -175,18 +175,13 @@ impl Node {
 
     pub async fn is_as_found(&self, disk: &impl Disk, found: &Found) -> bool {
         match (&self.body, found) {
-            (_, Found::File { .. } | Found::Output { .. } | Found::Other) if self.is_skipped => {
-                true
-            }
-            (Body::Absent, Found::Absent) | (Body::Folder, Found::Folder { .. }) => true,
-            (Body::Link(ours), Found::Link { target }) => *ours == target.0,
-            (Body::File(ours), Found::File { fingerprint, .. }) => ours.is(disk, fingerprint).await,
+            (_, Found::Output { .. } | Found::Other) if self.is_skipped => true,
             (Body::File(ours), Found::Output { length, modified }) => {
                 let (seconds, nanos) = *modified;
                 ours.size == *length && self.attributes.modified == Some(Time { seconds, nanos })
             }
             (_, Found::Other) => self.meta.is_some_and(|meta| meta.kind == Kind::Other),
-            _ => false,
+            _ => self.is_in(disk, &found.summed_up()).await,
         }
     }
 

@@ -208,9 +208,7 @@ impl<D: Disk> StepBack<'_, D> {
 
     fn without(&self, step: &RecordedStep, node: &Node) -> Result<Content, String> {
         let file = node.content().ok_or("it is no longer a file")?;
-        if file.size > merge::MAX_BYTES {
-            return Err(format!("it is over {} MiB", merge::MAX_BYTES >> 20));
-        }
+        merge::check_size(file.size)?;
         let now = file.whole().map_err(|error| error.to_string())?;
         merge::without(&self.change.history, step, &now).map(Content::of_bytes)
     }
@@ -232,9 +230,6 @@ impl<D: Disk> StepBack<'_, D> {
 }
 
 fn acls(xattrs: &Xattrs) -> BTreeMap<&[u8], &[u8]> {
-    BTreeMap::from_iter(
-        xattrs
-            .iter()
-            .filter(|(name, _)| !name.starts_with(b"user.")),
-    )
+    let is_acl = |(name, _): &(&[u8], _)| !name.starts_with(b"user.");
+    xattrs.iter().filter(is_acl).collect()
 }

@@ -23,7 +23,7 @@ pub fn take_warnings(state: &Path, policy: &Policy) -> Vec<String> {
         }
         let latest = History::of(state, &session).latest(MAX_CHANGES, |_| true);
         let mut unfinished = latest.unwrap_or_default();
-        unfinished.retain(may_be_half_made);
+        unfinished.retain(|change| change.is_unfinished && change.is_standing());
         let is_here =
             |change: &RecordedChange| change.steps.iter().any(|step| overlaps(policy, &step.path));
         if !unfinished.is_empty() && !unfinished.iter().any(is_here) {
@@ -40,10 +40,6 @@ pub fn take_warnings(state: &Path, policy: &Policy) -> Vec<String> {
         recovery::forget_killed(state, &session);
     }
     warnings
-}
-
-fn may_be_half_made(change: &RecordedChange) -> bool {
-    change.is_unfinished && change.is_standing() && !change.steps.is_empty()
 }
 
 fn overlaps(policy: &Policy, path: &AbsPath) -> bool {

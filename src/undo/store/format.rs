@@ -101,7 +101,7 @@ pub struct RecordedStep {
     /// not known, as in format 1.
     #[serde(default, skip_serializing_if = "Option::is_none", with = "hex_xattrs")]
     pub xattrs: Option<Xattrs>,
-    /// Those that a replaced file was left with. Missing if it kept `xattrs`. See `left_xattrs`.
+    /// Those that a replaced file was left with. Missing if it kept `xattrs`.
     #[serde(default, skip_serializing_if = "Option::is_none", with = "hex_xattrs")]
     pub new_xattrs: Option<Xattrs>,
     /// Set on each `Set` of an open-ended change, and on no other step.
@@ -161,6 +161,19 @@ pub enum Found {
     Other,
     /// Another program had the file open for writing, or replaced it. Nothing matches this.
     Shared,
+}
+
+impl Found {
+    /// `Unsaved` where a `State` cannot say it.
+    pub fn summed_up(&self) -> State {
+        match self.clone() {
+            Found::Absent => State::Absent,
+            Found::Folder { mode } => State::Folder { mode },
+            Found::Link { target } => State::Link { target },
+            Found::File { fingerprint, .. } => State::File(fingerprint),
+            Found::Output { .. } | Found::Other | Found::Shared => State::Unsaved,
+        }
+    }
 }
 
 /// JSON would give each byte as a number.
@@ -312,17 +325,10 @@ impl RecordedStep {
         }
     }
 
-    /// The xattrs that a replaced file was left with, if they are known. An ACL in them repeats
-    /// bits of the mode, which the step may have changed: `access` has those.
-    pub fn left_xattrs(&self) -> Option<&Xattrs> {
-        self.new_xattrs.as_ref().or(self.xattrs.as_ref())
-    }
-
     pub fn touched(&self) -> impl Iterator<Item = &AbsPath> {
-        let destination = if let Effect::Move { to, .. } = &self.effect {
-            Some(to)
-        } else {
-            None
+        let destination = match &self.effect {
+            Effect::Move { to, .. } => Some(to),
+            _ => None,
         };
         [&self.path].into_iter().chain(destination)
     }
@@ -330,10 +336,7 @@ impl RecordedStep {
 
 impl Saved {
     pub fn length(&self) -> u64 {
-        self.pieces
-            .iter()
-            .map(|(_, _, length)| u64::from(*length))
-            .sum()
+        self.pieces.iter().map(|piece| u64::from(piece.2)).sum()
     }
 
     /// The pieces, or parts of them, that hold this range of the bytes.

@@ -1,7 +1,7 @@
 //! Reads a session's undo store. It may have been cut short by a crash, or damaged.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
@@ -56,10 +56,8 @@ struct Gathered {
 }
 
 fn damaged(file: &Path, what: &str) -> io::Error {
-    io::Error::new(
-        io::ErrorKind::InvalidData,
-        format!("{} {what}", file.display()),
-    )
+    let message = format!("{} {what}", file.display());
+    io::Error::new(io::ErrorKind::InvalidData, message)
 }
 
 /// A line's change and the key of its record, without parsing the rest.
@@ -139,27 +137,21 @@ impl History {
 
     /// The sessions that have changed something, with the time of the last change, latest first.
     pub fn all(state: &Path) -> Vec<(jiff::Timestamp, History)> {
-        let dated = |entry: fs::DirEntry| {
-            let history = History::of(state, entry.file_name().to_str()?);
-            let last = UNDO_SEGMENTS.file(
-                &history.folder,
-                *UNDO_SEGMENTS.numbers(&history.folder).last()?,
-            );
-            Some((
-                last.metadata().ok()?.modified().ok()?.try_into().ok()?,
-                history,
-            ))
-        };
-        let mut all: Vec<(jiff::Timestamp, _)> = state
-            .join(SESSIONS_FOLDER)
-            .read_dir()
-            .into_iter()
-            .flatten()
-            .flatten()
-            .filter_map(dated)
-            .collect();
+        let mut all = Vec::new();
+        let entries = state.join(SESSIONS_FOLDER).read_dir();
+        for entry in entries.into_iter().flatten().flatten() {
+            if let Some(session) = entry.file_name().to_str() {
+                let history = History::of(state, session);
+                all.extend(history.last_written().zip(Some(history)));
+            }
+        }
         all.sort_by_key(|(time, _)| std::cmp::Reverse(*time));
         all
+    }
+
+    fn last_written(&self) -> Option<jiff::Timestamp> {
+        let last = self.file_of(*UNDO_SEGMENTS.numbers(&self.folder).last()?);
+        last.metadata().ok()?.modified().ok()?.try_into().ok()
     }
 
     /// Hands `each` the changes that left something behind, latest first, until it returns false.
@@ -350,36 +342,24 @@ impl History {
             _ => None,
         });
         let guarded: Vec<_> = guarded_moves.collect();
-        let plants = |step: &RecordedStep| {
-            step.touched()
-                .any(|path| guarded.iter().any(|to| to.strictly_covers(path)))
-        };
-        let touched: BTreeSet<_> = earlier
-            .steps
-            .iter()
-            .flat_map(RecordedStep::touched)
-            .collect();
-        let displaces = |step: &RecordedStep| match step.effect {
+        let is_planted = |path: &AbsPath| guarded.iter().any(|to| to.strictly_covers(path));
+        let touched = BTreeSet::from_iter(earlier.touched());
+        let displaces = |step: &RecordedStep| match &step.effect {
             Effect::Move { .. } => touched.iter().any(|path| step.path.covers(path)),
-            Effect::Set {
-                after: State::Absent,
-                ..
-            } => touched.contains(&step.path),
-            Effect::Set { .. } | Effect::Patch { .. } | Effect::FolderMode(_) => false,
+            Effect::Set { after, .. } => *after == State::Absent && touched.contains(&step.path),
+            Effect::Patch { .. } | Effect::FolderMode(_) => false,
         };
         let mut found = None;
         self.newest_first(None, |change| {
             if change.number <= earlier.number {
                 return false;
             }
-            found = Some(change).filter(|change| {
-                change.is_standing()
-                    && !is_undone_too(change)
-                    && change
-                        .steps
-                        .iter()
-                        .any(|step| displaces(step) || plants(step))
-            });
+            if change.is_standing()
+                && !is_undone_too(&change)
+                && (change.steps.iter().any(displaces) || change.touched().any(is_planted))
+            {
+                found = Some(change);
+            }
             found.is_none()
         })?;
         Ok(found)
@@ -387,10 +367,8 @@ impl History {
 
     /// Whether the oldest changes have been evicted.
     pub fn is_partial(&self) -> bool {
-        UNDO_SEGMENTS
-            .numbers(&self.folder)
-            .first()
-            .is_some_and(|first| *first > 1)
+        let numbers = UNDO_SEGMENTS.numbers(&self.folder);
+        numbers.first().is_some_and(|first| *first > 1)
     }
 
     /// Whether a segment is missing between two others.
@@ -476,6 +454,10 @@ impl RecordedChange {
         !self.is_undone && !self.begin.is_undo
     }
 
+    pub fn touched(&self) -> impl Iterator<Item = &AbsPath> {
+        self.steps.iter().flat_map(RecordedStep::touched)
+    }
+
     pub fn summary(&self) -> String {
         let summary = super::format::summary(&self.begin.verb, &self.begin.paths);
         match &self.begin.command {
@@ -487,6 +469,8 @@ impl RecordedChange {
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use super::*;
 
     fn begin(change: u64, verb: &str) -> String {

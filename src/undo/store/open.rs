@@ -260,7 +260,7 @@ impl OpenSteps {
         self.last_record = result.time;
         if let Some(&index) = self.held.get(&key(&result.path)) {
             let step = &mut self.steps[index];
-            settle(step, summed_up(&result.found), Some(result.time));
+            settle(step, result.found.summed_up(), Some(result.time));
             step.new_xattrs.clone_from(&result.xattrs);
             if let Found::File { content, .. } = &result.found {
                 step.written.clone_from(content);
@@ -283,17 +283,5 @@ fn settle(step: &mut RecordedStep, state: State, until: Option<Time>) {
     if let (Effect::Set { after, .. }, Some(held)) = (&mut step.effect, &mut step.held) {
         *after = state;
         held.until = until;
-    }
-}
-
-fn summed_up(found: &Found) -> State {
-    match found {
-        Found::Absent => State::Absent,
-        Found::Folder { mode } => State::Folder { mode: *mode },
-        Found::Link { target } => State::Link {
-            target: target.clone(),
-        },
-        Found::File { fingerprint, .. } => State::File(fingerprint.clone()),
-        Found::Output { .. } | Found::Other | Found::Shared => State::Unsaved,
     }
 }

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
-use super::format::{RecordedStep, parse_change_id};
+use super::format::parse_change_id;
 use super::history::{History, RecordedChange};
 use super::undone::Progress;
 use crate::policy::AbsPath;
@@ -16,16 +16,7 @@ pub fn for_changes(mut changes: Vec<RecordedChange>) -> io::Result<Vec<RecordedC
     // Within a session the numbers decide, since the clock may have been set back.
     changes.sort_by(|a, b| (&a.history.session, a.number).cmp(&(&b.history.session, b.number)));
     changes.dedup_by(|a, b| a.id == b.id);
-    let mut entries = Vec::<TimedChange>::new();
-    for change in changes {
-        let is_sibling =
-            |last: &&TimedChange| last.change.history.session == change.history.session;
-        let not_before = entries
-            .last()
-            .filter(is_sibling)
-            .map(|last| last.time.clone());
-        entries.push(TimedChange::new(change, &not_before.unwrap_or_default()));
-    }
+    let mut entries = timed(changes);
     let mut next = 0;
     while let Some(TimedChange { change, time, .. }) = entries.get(next) {
         let (history, time) = (change.history.clone(), time.clone());
@@ -38,11 +29,7 @@ pub fn for_changes(mut changes: Vec<RecordedChange>) -> io::Result<Vec<RecordedC
         next += 1;
     }
     entries.sort_by(|a, b| a.time.cmp(&b.time));
-    Ok(entries
-        .into_iter()
-        .rev()
-        .map(|entry| entry.change)
-        .collect())
+    Ok(entries.into_iter().rev().map(|it| it.change).collect())
 }
 
 /// What to reverse, latest first, to be where the session was after the change with this number.
@@ -54,32 +41,22 @@ pub fn for_session(history: &History, after: u64) -> io::Result<Vec<RecordedChan
 /// The same for some of the changes of several sessions, each session's latest first.
 pub fn for_sessions(sessions: Vec<Vec<RecordedChange>>) -> io::Result<Vec<RecordedChange>> {
     let entries = gather(sessions)?;
-    let index_of: BTreeMap<&str, usize> = entries
-        .iter()
-        .map(|entry| &*entry.change.id)
-        .zip(0..)
-        .collect();
+    let index_of = index_by_id(&entries);
     let mut in_effect = InEffect {
         entries: &entries,
         indexes: BTreeSet::new(),
         cancelled: BTreeMap::new(),
     };
     for (index, entry) in entries.iter().enumerate() {
-        let targets = entry
-            .undoes
-            .iter()
-            .filter_map(|id| index_of.get(id.as_str()).copied())
-            .collect();
-        if entry.is_partial || !in_effect.cancel(index, targets) {
+        let targets = entry.undoes.iter().filter_map(|id| index_of.get(id));
+        if entry.is_partial || !in_effect.cancel(index, targets.copied().collect()) {
             in_effect.indexes.insert(index);
         }
     }
     let remaining = in_effect.indexes;
-    let chosen = entries
-        .into_iter()
-        .enumerate()
-        .filter(|(index, _)| remaining.contains(index));
-    Ok(chosen.rev().map(|(_, entry)| entry.change).collect())
+    let indexed = entries.into_iter().enumerate().rev();
+    let chosen = indexed.filter(|(index, _)| remaining.contains(index));
+    Ok(chosen.map(|(_, entry)| entry.change).collect())
 }
 
 /// A change, with its place in time.
@@ -105,6 +82,24 @@ impl TimedChange {
     }
 }
 
+/// For changes that are grouped by session, each session's oldest first.
+fn timed(changes: impl IntoIterator<Item = RecordedChange>) -> Vec<TimedChange> {
+    let mut entries = Vec::<TimedChange>::new();
+    for change in changes {
+        let not_before = match entries.last() {
+            Some(last) if last.change.history.session == change.history.session => &last.time,
+            _ => "",
+        };
+        entries.push(TimedChange::new(change, not_before));
+    }
+    entries
+}
+
+fn index_by_id(entries: &[TimedChange]) -> BTreeMap<String, usize> {
+    let ids = entries.iter().map(|entry| entry.change.id.clone());
+    ids.zip(0..).collect()
+}
+
 fn find(history: &History, id: &str) -> io::Result<Option<RecordedChange>> {
     match parse_change_id(id) {
         Some((session, number)) => history.sibling(session).find(number),
@@ -119,22 +114,11 @@ fn is_evicted(history: &History, id: &str) -> bool {
 
 /// The sessions' changes, their undos, and the undos of those, oldest first.
 fn gather(sessions: Vec<Vec<RecordedChange>>) -> io::Result<Vec<TimedChange>> {
-    let mut entries = Vec::<TimedChange>::new();
-    for changes in sessions {
-        let first = entries.len();
-        for change in changes.into_iter().rev() {
-            let previous = entries[first..].last();
-            entries.push(TimedChange::new(change, previous.map_or("", |it| &it.time)));
-        }
-    }
+    let mut entries = timed(sessions.into_iter().flat_map(|it| it.into_iter().rev()));
     let Some(history) = &entries.first().map(|entry| entry.change.history.clone()) else {
         return Ok(entries);
     };
-    let mut index_of: BTreeMap<_, _> = entries
-        .iter()
-        .map(|entry| entry.change.id.clone())
-        .zip(0..)
-        .collect();
+    let mut index_of = index_by_id(&entries);
     let mut undone = history.undone();
     let mut settled = BTreeSet::new();
     let mut next = 0;
@@ -149,19 +133,12 @@ fn gather(sessions: Vec<Vec<RecordedChange>>) -> io::Result<Vec<TimedChange>> {
                 index_of.insert(undo_id.clone(), entries.len());
                 entries.push(TimedChange::new(undo, &time));
             }
-            match index_of.get(&undo_id) {
-                Some(&index) => {
-                    entries[index].undoes.push(id.clone());
-                    entries[index].is_partial |= progress != Progress::Finished;
-                }
-                None if progress == Progress::Finished
-                    && is_undone
-                    && is_evicted(history, &undo_id) =>
-                {
-                    settled.insert(id.clone());
-                }
-                // It failed and was taken back, or had nothing to do.
-                None => {}
+            // One that is not found failed and was taken back, had nothing to do, or was evicted.
+            if let Some(&index) = index_of.get(&undo_id) {
+                entries[index].undoes.push(id.clone());
+                entries[index].is_partial |= progress != Progress::Finished;
+            } else if progress == Progress::Finished && is_undone && is_evicted(history, &undo_id) {
+                settled.insert(id.clone());
             }
         }
         next += 1;
@@ -195,37 +172,26 @@ impl InEffect<'_> {
             return true;
         }
         // An undo of an undo brings the changes back, and a second undo of a change adds nothing.
-        match self.cancelled.remove(&first).filter(|_| targets.len() == 1) {
-            Some(changes) => self.indexes.extend(changes),
-            None => {
-                return self
-                    .cancelled
-                    .values()
-                    .any(|changes| targets.is_subset(changes));
-            }
+        if let Some(changes) = self.cancelled.remove(&first)
+            && targets.len() == 1
+        {
+            self.indexes.extend(changes);
+            return true;
         }
-        true
+        self.cancelled.values().any(|it| targets.is_subset(it))
     }
 
     fn is_built_on(&self, first: usize, targets: &BTreeSet<usize>) -> bool {
-        let touched = |index: &usize| {
-            self.entries[*index]
-                .change
-                .steps
-                .iter()
-                .flat_map(RecordedStep::touched)
-        };
-        let theirs: BTreeSet<_> = targets.iter().flat_map(touched).collect();
-        let later = self
-            .indexes
-            .range(first..)
-            .filter(|index| !targets.contains(index));
-        let others: BTreeSet<_> = later.flat_map(touched).collect();
-        let has_any_within = |paths: &BTreeSet<&AbsPath>, tops: &BTreeSet<&AbsPath>| {
-            paths
-                .iter()
-                .any(|path| path.ancestors().any(|above| tops.contains(&above)))
-        };
+        let touched = |index: &usize| self.entries[*index].change.touched();
+        let theirs = targets.iter().flat_map(touched).collect();
+        let later = self.indexes.range(first..);
+        let others = later.filter(|index| !targets.contains(index));
+        let others = others.flat_map(touched).collect();
         has_any_within(&others, &theirs) || has_any_within(&theirs, &others)
     }
+}
+
+fn has_any_within(paths: &BTreeSet<&AbsPath>, tops: &BTreeSet<&AbsPath>) -> bool {
+    let mut ancestors = paths.iter().flat_map(|path| path.ancestors());
+    ancestors.any(|above| tops.contains(&above))
 }

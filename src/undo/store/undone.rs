@@ -35,10 +35,8 @@ fn read(folder: &Path) -> Marks {
     // A confined session cannot read another's marks, so to it the user's undo is final.
     let listed = fs::read_to_string(folder.join(UNDONE_FILE)).unwrap_or_default();
     let mut marks = Marks::new();
-    for line in listed
-        .split_inclusive('\n')
-        .filter_map(|line| line.strip_suffix('\n'))
-    {
+    let lines = listed.split_inclusive('\n');
+    for line in lines.filter_map(|line| line.strip_suffix('\n')) {
         let (line, progress) = match (line.strip_prefix(STARTED), line.strip_prefix(IN_PART)) {
             (Some(rest), _) => (rest, Progress::Started),
             (_, Some(rest)) => (rest, Progress::InPart),
@@ -46,10 +44,8 @@ fn read(folder: &Path) -> Marks {
         };
         let (number, undo) = line.split_once(' ').unwrap_or((line, ""));
         if let Ok(number) = number.parse() {
-            marks
-                .entry(number)
-                .or_default()
-                .insert(undo.to_owned(), progress);
+            let undos = marks.entry(number).or_default();
+            undos.insert(undo.to_owned(), progress);
         }
     }
     marks
@@ -115,18 +111,14 @@ impl Undone {
     }
 
     fn has_standing_undo(&mut self, session: &str, number: u64, steps_left: &mut usize) -> bool {
-        let undos = self.undos_of(session, number);
-        let mut finished = undos
-            .iter()
-            .filter(|(_, progress)| **progress == Progress::Finished);
-        finished.any(
-            |(undo, _)| match parse_change_id(undo).filter(|_| *steps_left > 0) {
-                Some((session, number)) => {
-                    *steps_left -= 1;
-                    !self.has_standing_undo(session, number, steps_left)
-                }
-                None => true,
-            },
-        )
+        let mut undos = self.undos_of(session, number);
+        undos.retain(|_, progress| *progress == Progress::Finished);
+        undos.keys().any(|undo| match parse_change_id(undo) {
+            Some((session, number)) if *steps_left > 0 => {
+                *steps_left -= 1;
+                !self.has_standing_undo(session, number, steps_left)
+            }
+            _ => true,
+        })
     }
 }

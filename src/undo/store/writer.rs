@@ -158,10 +158,10 @@ impl UndoWriter {
     }
 
     pub fn position(&self) -> Position {
-        self.current
-            .borrow()
-            .as_ref()
-            .map_or((0, 0), |(number, segment)| (*number, segment.length))
+        match &*self.current.borrow() {
+            Some((number, segment)) => (*number, segment.length),
+            None => (0, 0),
+        }
     }
 
     pub fn write(&self, change: u64, record: Record) -> io::Result<()> {
