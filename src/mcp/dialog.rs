@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
-use super::jsonrpc::{self, Id, RpcError};
+use super::jsonrpc::{self, Id, RpcError, parse_small};
 use crate::coordinator::prompts::{Answerer, Dialog, GrantOptions, Question, QuestionInfo};
 use crate::coordinator::{Cause, Error, Session};
 use crate::util::io::Outbox;
@@ -17,7 +17,8 @@ use crate::util::io::Outbox;
 const INPUT_KEY: &str = "grantfs/approval";
 /// The form's one field.
 const FIELD: &str = "approve";
-const MAX_ANSWER_BYTES: usize = 64 * 1024;
+/// Of a client's capabilities, or of its answer.
+const MAX_BYTES: usize = 64 * 1024;
 
 /// What a client says that it can do.
 #[derive(Clone, Copy, Default)]
@@ -28,12 +29,8 @@ pub struct Capabilities {
 
 impl Capabilities {
     pub fn read(raw: Option<&RawValue>) -> Capabilities {
-        let small = raw
-            .map(RawValue::get)
-            .filter(|text| text.len() <= 64 * 1024);
-        let declared: Value = small
-            .and_then(|text| serde_json::from_str(text).ok())
-            .unwrap_or_default();
+        let declared = raw.and_then(|raw| parse_small(raw, MAX_BYTES));
+        let declared: Value = declared.unwrap_or_default();
         // An empty object means forms. One that names only `url` does not.
         let has_forms = |modes: &serde_json::Map<_, _>| {
             modes.contains_key("form") || !modes.contains_key("url")
@@ -58,11 +55,8 @@ fn is_yes(answer: &Value) -> bool {
 }
 
 /// Takes the host's answer. `cancel` means that no choice was made; all else but a yes is a no.
-pub async fn settle(question: &Question, result: &str) {
-    let small = Some(result).filter(|text| text.len() <= MAX_ANSWER_BYTES);
-    let answer: Value = small
-        .and_then(|text| serde_json::from_str(text).ok())
-        .unwrap_or_default();
+pub async fn settle(question: &Question, result: &RawValue) {
+    let answer: Value = parse_small(result, MAX_BYTES).unwrap_or_default();
     // These fail if the terminal has answered first.
     if is_yes(&answer) {
         let _ = question
@@ -101,29 +95,22 @@ pub async fn take_retry(
     state: &str,
     responses: Option<&RawValue>,
 ) -> Result<(), RpcError> {
-    let stale = || {
-        RpcError::new(
-            -32602,
-            "that requestState is unknown, used or expired; repeat the call without it",
-        )
+    let Some(question) = session.prompts.by_token(state) else {
+        let why = "that requestState is unknown, used or expired; repeat the call without it";
+        return Err(RpcError::invalid_params(why));
     };
-    let question = session.prompts.by_token(state).ok_or_else(stale)?;
-    let small = responses
-        .map(RawValue::get)
-        .filter(|text| text.len() <= 64 * 1024);
-    let responses: BTreeMap<String, &RawValue> = small
-        .and_then(|text| serde_json::from_str(text).ok())
-        .unwrap_or_default();
-    if let Some(result) = responses.get(INPUT_KEY) {
+    let responses: Option<BTreeMap<String, &RawValue>> =
+        responses.and_then(|raw| parse_small(raw, MAX_BYTES));
+    if let Some(result) = responses.unwrap_or_default().get(INPUT_KEY) {
         question.spend_token();
-        settle(&question, result.get()).await;
+        settle(&question, result).await;
     }
     Ok(())
 }
 
 /// Dialogs in the handshake era, where they are requests to the host.
 pub struct Dialogs {
-    host: Rc<Outbox>,
+    pub host: Rc<Outbox>,
     pub capabilities: Cell<Capabilities>,
     open: RefCell<BTreeMap<Id, Rc<Question>>>,
 }
@@ -141,7 +128,7 @@ impl Dialogs {
         let Some(question) = self.open.borrow_mut().remove(id) else {
             return;
         };
-        match outcome.map(|result| result.get().to_owned()) {
+        match outcome.map(RawValue::to_owned) {
             Ok(result) => drop(tokio::task::spawn_local(async move {
                 settle(&question, &result).await
             })),
@@ -157,11 +144,8 @@ impl Dialog for Dialogs {
             return;
         }
         let (id, question) = (Id::own(), Rc::clone(question));
-        self.host.send(jsonrpc::request(
-            &id,
-            "elicitation/create",
-            &elicitation(&question),
-        ));
+        let request = jsonrpc::request(&id, "elicitation/create", &elicitation(&question));
+        self.host.send(request);
         self.open
             .borrow_mut()
             .insert(id.clone(), Rc::clone(&question));

@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::jsonrpc::{RpcError, member};
+use super::jsonrpc::{RpcError, text_param};
 use crate::util::escape::clipped;
 
 pub const MODERN: &str = "2026-07-28";
@@ -19,6 +19,19 @@ pub const OLDEST: &str = "2024-11-05";
 pub enum Era {
     Handshake,
     Modern,
+}
+
+impl Era {
+    /// `result`, with how long the client may keep it, where the era can say so.
+    pub fn cacheable(self, mut result: Value, milliseconds: u64) -> Value {
+        if self == Era::Modern {
+            result["resultType"] = "complete".into();
+            result["ttlMs"] = milliseconds.into();
+            result["cacheScope"] = "private".into();
+            result["_meta"] = result_meta();
+        }
+        result
+    }
 }
 
 /// A request's `_meta`.
@@ -77,10 +90,9 @@ pub fn unsupported(version: &str) -> RpcError {
 impl Meta<'_> {
     pub fn era(&self) -> Result<Era, RpcError> {
         match self.version.as_deref() {
-            Some(MODERN) if self.capabilities.is_none() => Err(RpcError::new(
-                -32602,
-                "_meta lacks io.modelcontextprotocol/clientCapabilities",
-            )),
+            Some(MODERN) if self.capabilities.is_none() => Err(RpcError::invalid_params(format!(
+                "_meta lacks {CAPABILITIES_KEY}"
+            ))),
             Some(MODERN) => Ok(Era::Modern),
             Some(other) if !HANDSHAKE_VERSIONS.contains(&other) => Err(unsupported(other)),
             _ => Ok(Era::Handshake),
@@ -96,8 +108,6 @@ pub const CAPABILITIES_KEY: &str = "io.modelcontextprotocol/clientCapabilities";
 
 /// The version in a request's `_meta`, unless it is of the handshake era.
 pub fn modern_version(params: Option<&RawValue>) -> Option<String> {
-    let version = member(params?, &["_meta", VERSION_KEY])?;
-    serde_json::from_str(version.get())
-        .ok()
-        .filter(|version: &String| !HANDSHAKE_VERSIONS.contains(&version.as_str()))
+    let version = text_param(params, &["_meta", VERSION_KEY]);
+    version.filter(|version| !HANDSHAKE_VERSIONS.contains(&version.as_str()))
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::value::{RawValue, to_raw_value};
 
-use super::jsonrpc::members;
+use super::jsonrpc::{members, parse_small};
 use crate::util::escape::clipped;
 
 /// An argument that is not listed stays out, so a new one cannot bring contents into the log.
@@ -19,8 +19,7 @@ pub fn arguments(all: Option<&RawValue>) -> Option<Box<RawValue>> {
     for (name, value) in members(all?)? {
         if LOGGED.split(' ').any(|known| known == name) {
             // Parsed, because the peer's own spelling may have line ends in it.
-            let whole = Some(value.get()).filter(|text| text.len() <= MAX_VALUE_BYTES);
-            let parsed = whole.and_then(|text| serde_json::from_str(text).ok());
+            let parsed = parse_small(value, MAX_VALUE_BYTES);
             let start = || serde_json::Value::from(clipped(value.get(), MAX_VALUE_BYTES));
             logged.insert(name, parsed.unwrap_or_else(start));
         }

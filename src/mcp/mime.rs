@@ -13,19 +13,15 @@ const SOURCE_TYPES: [(&str, &str); 6] = [
 ];
 
 pub fn by_extension(path: &AbsPath) -> &'static str {
-    let extension = path
-        .as_path()
-        .extension()
-        .and_then(|extension| extension.to_str())
-        .unwrap_or_default();
-    let source = SOURCE_TYPES
-        .iter()
-        .find(|(known, _)| known.eq_ignore_ascii_case(extension));
-    let guessed = || mime_guess::from_ext(extension).first_raw();
-    source
-        .map(|(_, mime)| *mime)
-        .or_else(guessed)
-        .unwrap_or("application/octet-stream")
+    let extension = path.as_path().extension().unwrap_or_default();
+    let extension = extension.to_str().unwrap_or_default();
+    for (known, mime_type) in SOURCE_TYPES {
+        if known.eq_ignore_ascii_case(extension) {
+            return mime_type;
+        }
+    }
+    let guessed = mime_guess::from_ext(extension).first_raw();
+    guessed.unwrap_or("application/octet-stream")
 }
 
 /// The type of a file with these bytes. A model's API refuses an image of any other type than the

@@ -57,18 +57,11 @@ impl Carried {
         let Some((method, parsed)) = Method::parse(method, params) else {
             return Carried::failed(RpcError::unknown_method(method));
         };
-        let _admitted = files
-            .admission
-            .admit(params.map_or(0, |params| params.get().len()))
-            .await;
-        let asking = if waits {
-            PromptOptions {
-                dialog: None,
-                ..files.asking.clone()
-            }
-        } else {
-            PromptOptions::default()
-        };
+        let _admitted = files.admit(params).await;
+        let mut asking = PromptOptions::default();
+        if waits {
+            asking.timeout = files.asking.timeout;
+        }
         let request = files.request(method, params, asking);
         match methods::answer(&request, &parsed).await {
             Ok(answer) => Carried {
@@ -78,14 +71,11 @@ impl Carried {
                 withdrawal: Box::new(request.withdrawal()),
             },
             Err(error) => {
-                let pending_id = match &error.cause {
-                    Cause::Pending(question) => Some(question.id.clone()),
-                    _ => None,
-                };
-                Carried {
-                    pending_id,
-                    ..Carried::failed(error.into())
+                let mut failed = Carried::failed(error.clone().into());
+                if let Cause::Pending(question) = error.cause {
+                    failed.pending_id = Some(question.id.clone());
                 }
+                failed
             }
         }
     }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::params::{self, Method, NewKind};
 use crate::coordinator::grants::{AccessRequest, LockOptions};
-use crate::coordinator::ops::{Listing, Readout, WriteOptions};
+use crate::coordinator::ops::{Listing, WriteOptions};
 use crate::coordinator::{Cause, Code, Request, Result, ops};
 use crate::mcp::{jsonrpc, mime};
 use crate::policy::path::MAX_PATH;
@@ -35,14 +35,18 @@ pub struct MethodResult {
 
 impl MethodResult {
     fn new(result: &impl Serialize) -> MethodResult {
-        MethodResult::with_lock(result, None)
-    }
-
-    fn with_lock(result: &impl Serialize, lock_id: Option<String>) -> MethodResult {
         MethodResult {
             result: jsonrpc::raw(result),
-            lock_id,
+            lock_id: None,
             pending_id: None,
+        }
+    }
+
+    fn with_lock(mut result: Value, lock_id: Option<String>) -> MethodResult {
+        result["lockId"] = lock_id.clone().into();
+        MethodResult {
+            lock_id,
+            ..MethodResult::new(&result)
         }
     }
 }
@@ -108,12 +112,8 @@ fn time(time: Time) -> Option<String> {
 }
 
 async fn consent(request: &Request, params: &params::Consent) -> Result<MethodResult> {
-    let ops = params
-        .operations
-        .as_ref()
-        .map(Ops::named)
-        .transpose()
-        .map_err(|cause| Code::InvalidParams.because(cause))?;
+    let named = params.operations.as_ref().map(Ops::named).transpose();
+    let ops = named.map_err(|cause| Code::InvalidParams.because(cause))?;
     let wanted = AccessRequest {
         paths: params.requested_paths.clone(),
         ops,
@@ -137,19 +137,6 @@ async fn consent(request: &Request, params: &params::Consent) -> Result<MethodRe
     })
 }
 
-/// The result of `files/read`.
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct ReadResult<'a> {
-    content: String,
-    bytes_read: usize,
-    eof: bool,
-    lock_id: Option<&'a str>,
-    mime_type: &'a str,
-    size: u64,
-    version: String,
-}
-
 async fn read(request: &Request, params: &params::Read) -> Result<MethodResult> {
     let max_bytes = request.session.policy.limits.chunk_bytes as u64;
     let length = params.length.unwrap_or(DEFAULT_LENGTH).min(max_bytes) as usize;
@@ -159,25 +146,19 @@ async fn read(request: &Request, params: &params::Read) -> Result<MethodResult> 
         encoding: encoding(&params.encoding),
     };
     let lock = lock_options(params.keep_locked, &params.lock_id);
-    let Readout {
-        path,
-        chunk,
-        lock_id,
-    } = ops::read(request, &params.path, &range, &lock).await?;
-    let content = match chunk.data {
-        Data::Text(text) => text,
-        Data::Bytes(bytes) => STANDARD.encode_to_string(bytes),
+    let read = ops::read(request, &params.path, &range, &lock).await?;
+    let mut result = json!({
+        "bytesRead": read.chunk.bytes_read,
+        "eof": read.chunk.eof,
+        "mimeType": mime::by_extension(&read.path),
+        "size": read.chunk.meta.size,
+        "version": read.chunk.meta.exact_version().to_string(),
+    });
+    result["content"] = match read.chunk.data {
+        Data::Text(text) => text.into(),
+        Data::Bytes(bytes) => STANDARD.encode_to_string(bytes).into(),
     };
-    let result = ReadResult {
-        content,
-        bytes_read: chunk.bytes_read,
-        eof: chunk.eof,
-        lock_id: lock_id.as_deref(),
-        mime_type: mime::by_extension(&path),
-        size: chunk.meta.size,
-        version: chunk.meta.exact_version().to_string(),
-    };
-    Ok(MethodResult::with_lock(&result, lock_id.clone()))
+    Ok(MethodResult::with_lock(result, read.lock_id))
 }
 
 async fn write(request: &Request, params: &params::Write) -> Result<MethodResult> {
@@ -199,18 +180,13 @@ async fn write(request: &Request, params: &params::Write) -> Result<MethodResult
         },
         Encoding::Bytes => Content::Bytes(decode_base64(&params.content)?.into()),
     };
-    let existing = if params.create == Some(true) {
-        Existing::Allowed
-    } else {
-        Existing::Required
+    let existing = match params.create {
+        Some(true) => Existing::Allowed,
+        _ => Existing::Required,
     };
-    let if_version = params
-        .if_version
-        .as_ref()
-        .and_then(|version| version.parse().ok());
     let options = WriteOptions {
         place,
-        if_version,
+        if_version: params.if_version.as_ref().and_then(|it| it.parse().ok()),
         lock: lock_options(params.keep_locked, &params.lock_id),
         ..WriteOptions::new(existing)
     };
@@ -221,12 +197,8 @@ async fn write(request: &Request, params: &params::Write) -> Result<MethodResult
         outcome => outcome?,
     };
     let version = changed.after.map(|meta| meta.exact_version().to_string());
-    let result = json!({
-        "bytesWritten": changed.written[0].length,
-        "lockId": changed.lock_id,
-        "version": version,
-    });
-    Ok(MethodResult::with_lock(&result, changed.lock_id))
+    let result = json!({"bytesWritten": changed.written[0].length, "version": version});
+    Ok(MethodResult::with_lock(result, changed.lock_id))
 }
 
 fn decode_base64(text: &str) -> Result<Vec<u8>> {
@@ -263,16 +235,13 @@ struct ListedEntry<'a> {
 
 fn listed(entry: &PageEntry) -> ListedEntry<'_> {
     let name = String::from_utf8_lossy(entry.path.bytes());
+    let meta = entry.meta.as_ref();
     ListedEntry {
         lossy: name.as_bytes() != entry.path.bytes(),
         name,
         r#type: type_name(entry.kind),
-        size: entry
-            .meta
-            .as_ref()
-            .filter(|_| entry.kind == Kind::File)
-            .map(|meta| meta.size),
-        modified: entry.meta.as_ref().and_then(|meta| time(meta.modified)),
+        size: meta.filter(|_| entry.kind == Kind::File).map(|it| it.size),
+        modified: meta.and_then(|meta| time(meta.modified)),
     }
 }
 
@@ -291,12 +260,9 @@ fn position(cursor: &str) -> Result<RelPath> {
 }
 
 async fn list(request: &Request, params: &params::List) -> Result<MethodResult> {
+    let recursive = params.recursive == Some(true);
     let query = ListQuery {
-        max_depth: if params.recursive == Some(true) {
-            usize::MAX
-        } else {
-            1
-        },
+        max_depth: if recursive { usize::MAX } else { 1 },
         filter: Filter {
             skip_dotfiles: params.include_hidden != Some(true),
             ..Filter::default()
@@ -330,30 +296,28 @@ async fn create(request: &Request, params: &params::Create) -> Result<MethodResu
             ops::write(request, &params.path, empty, options).await?
         }
     };
-    let result = json!({"created": changed.written[0].is_new, "lockId": changed.lock_id});
-    Ok(MethodResult::with_lock(&result, changed.lock_id))
+    let result = json!({"created": changed.written[0].is_new});
+    Ok(MethodResult::with_lock(result, changed.lock_id))
 }
 
 async fn delete(request: &Request, params: &params::Delete) -> Result<MethodResult> {
     let lock = lock_options(params.keep_locked, &params.lock_id);
     let recursive = params.recursive == Some(true);
     let changed = ops::delete(request, &params.path, recursive, lock).await?;
-    let result = json!({"deleted": true, "lockId": changed.lock_id});
-    Ok(MethodResult::with_lock(&result, changed.lock_id))
+    let result = json!({"deleted": true});
+    Ok(MethodResult::with_lock(result, changed.lock_id))
 }
 
 async fn rename(request: &Request, params: &params::Rename) -> Result<MethodResult> {
     let lock = lock_options(params.keep_locked, &params.lock_id);
     let overwrite = params.overwrite == Some(true);
-    let lock_id =
-        match ops::rename(request, &params.old_path, &params.new_path, overwrite, lock).await {
-            Err(error) if matches!(error.cause, Cause::Replaceable) => {
-                return Err(error.adding("To replace it, pass overwrite: true"));
-            }
-            outcome => outcome?,
-        };
-    let result = json!({"renamed": true, "lockId": lock_id});
-    Ok(MethodResult::with_lock(&result, lock_id))
+    match ops::rename(request, &params.old_path, &params.new_path, overwrite, lock).await {
+        Ok(lock_id) => Ok(MethodResult::with_lock(json!({"renamed": true}), lock_id)),
+        Err(error) if matches!(error.cause, Cause::Replaceable) => {
+            Err(error.adding("To replace it, pass overwrite: true"))
+        }
+        Err(error) => Err(error),
+    }
 }
 
 async fn watch(request: &Request, params: &params::Watch) -> Result<MethodResult> {

@@ -65,13 +65,15 @@ impl Files {
         Request::new(self.session, method, options)
     }
 
+    async fn admit(&self, params: Option<&RawValue>) -> impl Sized + use<> {
+        let bytes = params.map_or(0, |params| params.get().len());
+        self.admission.admit(bytes).await
+    }
+
     /// Starts answering a request. Returns once there is room for it, which is what slows a flood.
     pub async fn accept(&self, id: Id, method: &str, params: Option<&RawValue>) {
         self.outbox.room().await;
-        let admitted = self
-            .admission
-            .admit(params.map_or(0, |params| params.get().len()))
-            .await;
+        let admitted = self.admit(params).await;
         let Some((method, parsed)) = Method::parse(method, params) else {
             return self.outbox.send(RpcError::unknown_method(method).line(&id));
         };
@@ -122,8 +124,8 @@ impl Frontend for Files {
                             && grants.revocation_of(&changed).is_some()
                 };
                 let line = notification("notifications/files/changed", &params);
-                self.outbox
-                    .send_recallable(line, Some(Box::new(move || withdrawn().then(Vec::new))));
+                let recall: Recall = Box::new(move || withdrawn().then(Vec::new));
+                self.outbox.send_recallable(line, Some(recall));
             }
             Notice::Revoked { grant, reason } => {
                 let params =

@@ -96,25 +96,22 @@ fn even_if_null<'de, D: Deserializer<'de>>(
     <&RawValue>::deserialize(deserializer).map(Some)
 }
 
-fn unreadable(error: &serde_json::Error) -> RpcError {
-    match error.classify() {
+fn read_envelope(line: &[u8]) -> Result<Envelope<'_>, RpcError> {
+    let unreadable = |error: serde_json::Error| match error.classify() {
         serde_json::error::Category::Data => RpcError::invalid_request(error),
         _ => RpcError::malformed(error),
+    };
+    let text = str::from_utf8(line).map_err(RpcError::malformed)?;
+    if !text.trim_ascii_start().starts_with('{') {
+        serde_json::from_str::<&RawValue>(text).map_err(unreadable)?;
+        return Err(RpcError::invalid_request("a message must be a JSON object"));
     }
+    serde_json::from_str(text).map_err(unreadable)
 }
 
 /// The message, or the error to answer with and the id to give it.
 pub fn parse(line: &[u8]) -> Result<Message<'_>, (Id, RpcError)> {
-    let anonymous = |failure| (Id::null(), failure);
-    let text = std::str::from_utf8(line).map_err(|error| anonymous(RpcError::malformed(error)))?;
-    if !text.trim_ascii_start().starts_with('{') {
-        serde_json::from_str::<&RawValue>(text).map_err(|error| anonymous(unreadable(&error)))?;
-        return Err(anonymous(RpcError::invalid_request(
-            "a message must be a JSON object",
-        )));
-    }
-    let envelope: Envelope =
-        serde_json::from_str(text).map_err(|error| anonymous(unreadable(&error)))?;
+    let envelope = read_envelope(line).map_err(|failure| (Id::null(), failure))?;
     let id = envelope.id.and_then(Id::from_raw);
     let invalid = |why| {
         let id = id.clone().unwrap_or_else(Id::null);
@@ -134,25 +131,16 @@ pub fn parse(line: &[u8]) -> Result<Message<'_>, (Id, RpcError)> {
         let id = id.unwrap_or_else(Id::null);
         return Ok(Message::Response { id, outcome });
     };
-    let plain = serde_json::from_str::<&str>(method.get()).map(Cow::Borrowed);
-    let Ok(method) =
-        plain.or_else(|_| serde_json::from_str::<String>(method.get()).map(Cow::Owned))
-    else {
+    let Ok(method) = serde_json::from_str(method.get()) else {
         return invalid("\"method\" must be a string");
     };
-    match (&id, envelope.id) {
-        _ if envelope.result.is_some() || envelope.error.is_some() => {
-            invalid("a message cannot be both request and response")
-        }
-        (Some(id), _) => Ok(Message::Request {
-            id: id.clone(),
-            method,
-            params: envelope.params,
-        }),
-        (None, None) => Ok(Message::Notification {
-            method,
-            params: envelope.params,
-        }),
+    if envelope.result.is_some() || envelope.error.is_some() {
+        return invalid("a message cannot be both request and response");
+    }
+    let params = envelope.params;
+    match (id.clone(), envelope.id) {
+        (Some(id), _) => Ok(Message::Request { id, method, params }),
+        (None, None) => Ok(Message::Notification { method, params }),
         (None, Some(_)) => invalid("\"id\" must be a number or a string of at most 1 KiB"),
     }
 }

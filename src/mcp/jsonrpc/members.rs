@@ -4,7 +4,7 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use serde::de::{Deserializer, Error, MapAccess, Visitor};
+use serde::de::{Deserialize, Deserializer, Error, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 const MAX_MEMBERS: usize = 4096;
@@ -38,6 +38,12 @@ pub fn members(object: &RawValue) -> Option<Members<'_>> {
     serde_json::Deserializer::from_str(object.get())
         .deserialize_map(InOrder)
         .ok()
+}
+
+/// `None` for a text of over `max_bytes`, since parsed JSON takes far more memory than its text.
+pub fn parse_small<'a, T: Deserialize<'a>>(raw: &'a RawValue, max_bytes: usize) -> Option<T> {
+    let text = Some(raw.get()).filter(|text| text.len() <= max_bytes)?;
+    serde_json::from_str(text).ok()
 }
 
 /// The value that `keys` lead to. Of a key that comes twice, the last counts, as in other parsers.

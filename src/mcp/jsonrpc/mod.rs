@@ -11,7 +11,7 @@ use crate::util::io::{Outbox, Pipe};
 pub use admission::Admission;
 pub use envelope::{Id, Message, cancelled_id, parse, parse_batch};
 pub use lines::{Line, Lines};
-pub use members::{member, members, param, text_param, with_member};
+pub use members::{member, members, param, parse_small, text_param, with_member};
 pub use reply::{RpcError, notification, raw, request, response, result};
 
 /// Hands `take` each line until the peer hangs up, then finishes what is in flight.

@@ -1,8 +1,10 @@
 //! Builds outgoing lines.
 
+use std::fmt::Display;
+
 use serde::Serialize;
+use serde_json::Value;
 use serde_json::value::RawValue;
-use serde_json::{Value, json};
 
 use super::Id;
 use crate::coordinator::Error;
@@ -19,7 +21,7 @@ pub struct RpcError {
 
 impl RpcError {
     /// A parser's message may quote the peer at any length.
-    pub fn new(code: i32, message: impl std::fmt::Display) -> RpcError {
+    pub fn new(code: i32, message: impl Display) -> RpcError {
         RpcError {
             code,
             message: Escaped(clipped(&message.to_string(), 1000)).to_string(),
@@ -27,14 +29,16 @@ impl RpcError {
         }
     }
 
-    pub fn malformed(cause: impl std::fmt::Display) -> RpcError {
-        RpcError::new(
-            -32700,
-            format!("the line is not JSON ({cause}); send one JSON-RPC message a line"),
-        )
+    pub fn malformed(cause: impl Display) -> RpcError {
+        let why = format!("the line is not JSON ({cause}); send one JSON-RPC message a line");
+        RpcError::new(-32700, why)
     }
 
-    pub fn invalid_request(cause: impl std::fmt::Display) -> RpcError {
+    pub fn invalid_params(why: impl Display) -> RpcError {
+        RpcError::new(-32602, why)
+    }
+
+    pub fn invalid_request(cause: impl Display) -> RpcError {
         RpcError::new(-32600, format!("invalid request: {cause}"))
     }
 
@@ -52,64 +56,52 @@ impl RpcError {
     }
 
     pub fn unknown_method(method: &str) -> RpcError {
-        RpcError::new(
-            -32601,
-            format!("method not found: {}", clipped(method, 100)),
-        )
+        let method = clipped(method, 100);
+        RpcError::new(-32601, format!("method not found: {method}"))
     }
 
     pub fn line(&self, id: &Id) -> Vec<u8> {
-        response(id, Err(&raw(&json!(self))))
+        reply(id, "error", self)
     }
 }
 
 impl From<Error> for RpcError {
-    fn from(error: Error) -> RpcError {
-        let Error {
-            code,
-            message,
-            mut data,
-            ..
-        } = error;
-        data.insert("code".into(), code.name().into());
+    fn from(mut error: Error) -> RpcError {
+        error.data.insert("code".into(), error.code.name().into());
         RpcError {
-            code: code.number(),
-            message,
-            data: data.into(),
+            code: error.code.number(),
+            message: error.message,
+            data: error.data.into(),
         }
     }
 }
 
-pub fn notification(method: &str, params: &impl std::fmt::Display) -> Vec<u8> {
+pub fn notification(method: &str, params: &impl Display) -> Vec<u8> {
     format!("{{\"jsonrpc\":\"2.0\",\"method\":\"{method}\",\"params\":{params}}}\n").into_bytes()
 }
 
-pub fn request(id: &Id, method: &str, params: &impl std::fmt::Display) -> Vec<u8> {
-    format!(
-        "{{\"jsonrpc\":\"2.0\",\"id\":{},\"method\":\"{method}\",\"params\":{params}}}\n",
-        id.json()
-    )
-    .into_bytes()
+pub fn request(id: &Id, method: &str, params: &impl Display) -> Vec<u8> {
+    let members = format!(r#""id":{},"method":"{method}""#, id.json());
+    format!("{{\"jsonrpc\":\"2.0\",{members},\"params\":{params}}}\n").into_bytes()
 }
 
 /// Another peer's result or error, under `id`.
 pub fn response(id: &Id, outcome: Result<&RawValue, &RawValue>) -> Vec<u8> {
-    let (key, value) = match outcome {
-        Ok(result) => ("result", result),
-        Err(error) => ("error", error),
-    };
-    format!(
-        "{{\"jsonrpc\":\"2.0\",\"id\":{},\"{key}\":{value}}}\n",
-        id.json()
-    )
-    .into_bytes()
+    match outcome {
+        Ok(result) => reply(id, "result", &result),
+        Err(error) => reply(id, "error", &error),
+    }
 }
 
 /// Our own result, under `id`.
 pub fn result(id: &Id, result: &impl Serialize) -> Vec<u8> {
-    let mut line = format!(r#"{{"jsonrpc":"2.0","id":{},"result":"#, id.json()).into_bytes();
+    reply(id, "result", result)
+}
+
+fn reply(id: &Id, key: &str, value: &impl Serialize) -> Vec<u8> {
+    let mut line = format!(r#"{{"jsonrpc":"2.0","id":{},"{key}":"#, id.json()).into_bytes();
     // Writing to a vector cannot fail, and none of our types has a key that is not a string.
-    let _ = serde_json::to_writer(&mut line, result);
+    let _ = serde_json::to_writer(&mut line, value);
     line.extend_from_slice(b"}\n");
     line
 }

@@ -4,121 +4,95 @@ use std::cell::Cell;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use super::in_flight::InFlight;
+use serde_json::value::RawValue;
+
+use super::connection::Connection;
 use super::params::Params;
 use super::respond::Responder;
-use super::roots::Roots;
 use crate::coordinator::prompts::PromptOptions;
-use crate::coordinator::{Request, RequestOptions, Result, Session};
-use crate::mcp::dialog::{self, Capabilities, Dialogs};
+use crate::coordinator::{Error, Request, RequestOptions, Result};
+use crate::mcp::dialog::{self, Capabilities};
 use crate::mcp::era::Era;
 use crate::mcp::hosts::Form;
 use crate::mcp::jsonrpc::{self, Id, RpcError};
 use crate::mcp::tools::{Output, Tool};
 use crate::util::escape::clipped;
-use crate::util::io::{Outbox, Recall};
+use crate::util::io::Outbox;
 
 fn result_line(id: &Id, form: Form, outcome: Result<Output>) -> Vec<u8> {
-    match outcome {
-        Ok(output) => output.line(id, form, false),
-        Err(error) => {
-            Output::from(clipped(&error.to_string(), form.output_bytes - 4)).line(id, form, true)
-        }
+    let is_error = outcome.is_err();
+    let explain = |error: Error| clipped(&error.to_string(), form.output_bytes - 4).into();
+    outcome.unwrap_or_else(explain).line(id, form, is_error)
+}
+
+pub(super) async fn start(
+    host: &Rc<Connection>,
+    id: Id,
+    form: Form,
+    params: Params<'_>,
+    responder: Responder,
+) -> Result<(), RpcError> {
+    let session = host.session;
+    let client = params.sender(session);
+    let name = params.name.unwrap_or_default();
+    let Some(tool) = Tool::named(&name) else {
+        let name = clipped(&name, 100);
+        let why = format!("Unknown tool: {name}; tools/list has the names");
+        return Err(RpcError::invalid_params(why));
+    };
+    if let Some(state) = &params.request_state {
+        dialog::take_retry(session, state, params.input_responses).await?;
     }
-}
-
-pub(super) struct ToolCalls {
-    pub session: &'static Session,
-    pub outbox: Rc<Outbox>,
-    pub dialogs: Rc<Dialogs>,
-    pub in_flight: Rc<InFlight>,
-    pub roots: Rc<Roots>,
-}
-
-impl ToolCalls {
-    pub async fn start(
-        &self,
-        id: Id,
-        form: Form,
-        params: Params<'_>,
-        responder: Responder,
-    ) -> Result<(), RpcError> {
-        let session = self.session;
-        let client = params.sender(session);
-        let name = params.name.unwrap_or_default();
-        let Some(tool) = Tool::named(&name) else {
-            let name = clipped(&name, 100);
-            let why = format!("Unknown tool: {name}; tools/list has the names");
-            return Err(RpcError::new(-32602, why));
+    let arguments = params.arguments.map_or("{}", RawValue::get).to_owned();
+    let meta = params.meta.unwrap_or_default();
+    let token = meta.progress_token.and_then(Id::from_raw);
+    let capabilities = meta.capabilities.filter(|_| form.era == Era::Modern);
+    let asks_in_reply = Capabilities::read(capabilities).dialog;
+    let options = RequestOptions {
+        client,
+        is_client_shared: session.policy.settings.is_guest && meta.client_number.is_none(),
+        asks_in_reply,
+        prompt: prompt_options(host, form.era),
+        output_bytes: Some(form.output_bytes),
+        on_progress: token.map(|token| progress_to(Rc::clone(&host.outbox), token)),
+        arguments: crate::mcp::logged::arguments(params.arguments),
+        ..RequestOptions::default()
+    };
+    let call = Request::new(session, tool.name, options);
+    let (key, bytes) = (id.clone(), arguments.len());
+    let serve = async move |host: &Connection, call: &Request| {
+        let attempt = async || {
+            host.roots.wait(call).await?;
+            tool.prepare(session.policy, &arguments)?(call).await
         };
-        if let Some(state) = &params.request_state {
-            dialog::take_retry(session, state, params.input_responses).await?;
-        }
-        let arguments = params
-            .arguments
-            .map_or("{}", |arguments| arguments.get())
-            .to_owned();
-        let meta = params.meta.unwrap_or_default();
-        let on_progress = meta
-            .progress_token
-            .and_then(Id::from_raw)
-            .map(|token| progress_to(Rc::clone(&self.outbox), token));
-        let capabilities = meta.capabilities.filter(|_| form.era == Era::Modern);
-        let asks_in_reply = Capabilities::read(capabilities).dialog;
-        let options = RequestOptions {
-            client,
-            is_client_shared: session.policy.settings.is_guest && meta.client_number.is_none(),
-            asks_in_reply,
-            prompt: self.prompt_options(form.era),
-            output_bytes: Some(form.output_bytes),
-            on_progress,
-            arguments: crate::mcp::logged::arguments(params.arguments),
-            ..RequestOptions::default()
-        };
-        let call = Request::new(session, tool.name, options);
-        let roots = Rc::clone(&self.roots);
-        let bytes = arguments.len();
-        let serve = async move |id: &Id, call: &Request| {
-            let attempt = async || {
-                roots.wait(call).await?;
-                tool.prepare(session.policy, &arguments)?(call).await
-            };
-            let outcome = call.run(attempt).await;
-            let question = outcome.as_ref().err().and_then(dialog::question_of);
-            match question.filter(|_| asks_in_reply) {
-                _ if call.cancellation.is_cancelled() => {}
-                Some(question) => responder.send(id, dialog::input_required(id, &question), None),
-                None => {
-                    let line = result_line(id, form, outcome);
-                    let withdrawal = call.withdrawal();
-                    let recalled = id.clone();
-                    let recall: Recall = Box::new(move || {
-                        withdrawal().map(|error| result_line(&recalled, form, Err(error)))
-                    });
-                    responder.send(id, line, Some(recall));
-                }
+        let outcome = call.run(attempt).await;
+        let question = outcome.as_ref().err().and_then(dialog::question_of);
+        match question.filter(|_| asks_in_reply) {
+            _ if call.cancellation.is_cancelled() => {}
+            Some(question) => responder.send(&id, dialog::input_required(&id, &question)),
+            None => {
+                let line = result_line(&id, form, outcome);
+                let refusal = move |id: &Id, error| result_line(id, form, Err(error));
+                responder.send_while_granted(id, call, line, refusal);
             }
-        };
-        self.in_flight.start(id, bytes, call, serve).await;
-        Ok(())
-    }
+        }
+    };
+    host.start(key, bytes, call, serve).await;
+    Ok(())
+}
 
-    /// A call waits only while a dialog is open. Otherwise it fails at once, with the command to
-    /// pass on.
-    fn prompt_options(&self, era: Era) -> PromptOptions {
-        let policy = self.session.policy;
-        if era == Era::Modern
-            || !self.dialogs.capabilities.get().dialog
-            || policy.settings.terminal_only
-        {
-            return PromptOptions::default();
-        }
-        let timeout = policy.limits.request_life + Duration::from_secs(1);
-        PromptOptions {
-            dialog: Some(self.dialogs.clone()),
-            timeout,
-            only_for_dialog: true,
-        }
+/// A call waits only while a dialog is open. Otherwise it fails at once, with the command to pass
+/// on.
+fn prompt_options(host: &Connection, era: Era) -> PromptOptions {
+    let policy = host.session.policy;
+    let has_dialog = era == Era::Handshake && host.dialogs.capabilities.get().dialog;
+    if !has_dialog || policy.settings.terminal_only {
+        return PromptOptions::default();
+    }
+    PromptOptions {
+        dialog: Some(host.dialogs.clone()),
+        timeout: policy.limits.request_life + Duration::from_secs(1),
+        only_for_dialog: true,
     }
 }
 

@@ -38,8 +38,8 @@ impl<'a> Params<'a> {
     pub fn parse(params: Option<&'a RawValue>) -> Result<Params<'a>, RpcError> {
         match params.map(RawValue::get) {
             Some(text) if text.starts_with('{') => serde_json::from_str(text)
-                .map_err(|error| RpcError::new(-32602, format!("invalid params: {error}"))),
-            Some(_) => Err(RpcError::new(-32602, "params must be an object")),
+                .map_err(|error| RpcError::invalid_params(format!("invalid params: {error}"))),
+            Some(_) => Err(RpcError::invalid_params("params must be an object")),
             None => Ok(Params::default()),
         }
     }

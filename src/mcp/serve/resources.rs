@@ -4,19 +4,18 @@ use std::rc::Rc;
 
 use serde_json::{Value, json};
 
-use super::in_flight::InFlight;
+use super::connection::Connection;
+use super::params::Params;
 use super::respond::Responder;
-use super::roots::Roots;
 use crate::config::Policy;
 use crate::config::limits::REPLY_BYTES;
 use crate::coordinator::grants::LockOptions;
 use crate::coordinator::ops::Readout;
-use crate::coordinator::{Client, Code, Error, Request, RequestOptions, Result, Session, ops};
-use crate::mcp::era::{self, Era};
+use crate::coordinator::{Code, Error, Request, RequestOptions, Result, ops};
+use crate::mcp::era::Era;
 use crate::mcp::jsonrpc::{self, Id, RpcError};
 use crate::mcp::mime;
 use crate::mcp::tools::Tool;
-use crate::util::io::Recall;
 use crate::wire::{Data, Encoding, Kind, Read};
 
 /// The longest path, with every byte percent-encoded.
@@ -66,41 +65,33 @@ pub fn failure(error: Error, uri: &str, era: Era) -> RpcError {
     }
 }
 
-pub(super) struct Resources {
-    pub session: &'static Session,
-    pub in_flight: Rc<InFlight>,
-    pub roots: Rc<Roots>,
-}
-
-impl Resources {
-    pub async fn read(&self, id: Id, era: Era, client: Client, uri: String, responder: Responder) {
-        let options = RequestOptions {
-            client,
-            ..RequestOptions::default()
+pub(super) async fn read(
+    host: &Rc<Connection>,
+    id: Id,
+    era: Era,
+    params: Params<'_>,
+    responder: Responder,
+) {
+    let options = RequestOptions {
+        client: params.sender(host.session),
+        ..RequestOptions::default()
+    };
+    let request = Request::new(host.session, "resources/read", options);
+    let uri = params.uri.unwrap_or_default();
+    let (key, bytes) = (id.clone(), uri.len());
+    let serve = async move |host: &Connection, request: &Request| {
+        let attempt = async || {
+            host.roots.wait(request).await?;
+            reply(&id, era, contents(request, &uri).await?)
         };
-        let request = Request::new(self.session, "resources/read", options);
-        let roots = Rc::clone(&self.roots);
-        let bytes = uri.len();
-        let serve = async move |id: &Id, request: &Request| {
-            let attempt = async || {
-                roots.wait(request).await?;
-                reply(id, era, contents(request, &uri).await?)
-            };
-            match request.run(attempt).await {
-                _ if request.cancellation.is_cancelled() => {}
-                Err(error) => responder.send(id, failure(error, &uri, era).line(id), None),
-                Ok(line) => {
-                    let withdrawal = request.withdrawal();
-                    let recalled = id.clone();
-                    let recall: Recall = Box::new(move || {
-                        withdrawal().map(|error| RpcError::from(error).line(&recalled))
-                    });
-                    responder.send(id, line, Some(recall));
-                }
-            }
-        };
-        self.in_flight.start(id, bytes, request, serve).await;
-    }
+        let refusal = |id: &Id, error| RpcError::from(error).line(id);
+        match request.run(attempt).await {
+            _ if request.cancellation.is_cancelled() => {}
+            Err(error) => responder.send(&id, failure(error, &uri, era).line(&id)),
+            Ok(line) => responder.send_while_granted(id, request, line, refusal),
+        }
+    };
+    host.start(key, bytes, request, serve).await;
 }
 
 fn too_large(limit: usize) -> Error {
@@ -111,15 +102,7 @@ fn too_large(limit: usize) -> Error {
 }
 
 fn reply(id: &Id, era: Era, contents: Value) -> Result<Vec<u8>> {
-    let mut result = match era {
-        Era::Handshake => json!({}),
-        Era::Modern => json!({
-            "resultType": "complete",
-            "ttlMs": 0,
-            "cacheScope": "private",
-            "_meta": era::result_meta(),
-        }),
-    };
+    let mut result = era.cacheable(json!({}), 0);
     result["contents"] = vec![contents].into();
     let line = jsonrpc::result(id, &result);
     if line.len() > REPLY_BYTES {

@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use crate::config::limits::REPLY_BYTES;
+use crate::coordinator::{Error, Request};
 use crate::mcp::jsonrpc::{Id, RpcError};
 use crate::util::io::{Outbox, Recall};
 
@@ -27,24 +28,48 @@ impl Responder {
         }))
     }
 
-    pub fn send(&self, id: &Id, line: Vec<u8>, recall: Option<Recall>) {
-        match self {
-            Responder::Line(outbox) => outbox.send_recallable(line, recall),
-            Responder::Batch(batch) => {
-                let mut replies = batch.replies.borrow_mut();
-                if replies.iter().map(|(line, _)| line.len()).sum::<usize>() + line.len()
-                    > REPLY_BYTES
-                {
-                    return replies.push((RpcError::too_large_for_batch().line(id), None));
-                }
-                replies.push((line, recall));
-            }
+    pub fn send(&self, id: &Id, line: Vec<u8>) {
+        self.send_recallable(id, line, None);
+    }
+
+    /// If a grant that `request` drew on ends before `line` is written, `refusal` gives another.
+    pub fn send_while_granted(
+        &self,
+        id: Id,
+        request: &Request,
+        line: Vec<u8>,
+        refusal: impl Fn(&Id, Error) -> Vec<u8> + 'static,
+    ) {
+        let (withdrawal, recalled) = (request.withdrawal(), id.clone());
+        let recall = move || Some(refusal(&recalled, withdrawal()?));
+        self.send_recallable(&id, line, Some(Box::new(recall)));
+    }
+
+    fn send_recallable(&self, id: &Id, line: Vec<u8>, recall: Option<Recall>) {
+        let batch = match self {
+            Responder::Line(outbox) => return outbox.send_recallable(line, recall),
+            Responder::Batch(batch) => batch,
+        };
+        let mut replies = batch.replies.borrow_mut();
+        let used: usize = replies.iter().map(|(line, _)| line.len()).sum();
+        if used + line.len() > REPLY_BYTES {
+            return replies.push((RpcError::too_large_for_batch().line(id), None));
         }
+        replies.push((line, recall));
     }
 }
 
-fn array(replies: impl Iterator<Item = Vec<u8>>) -> Vec<u8> {
-    let members: Vec<_> = replies.map(|line| line.trim_ascii_end().to_vec()).collect();
+/// A reply to send in place of this one, if its grant has ended.
+fn substitute((_, recall): &(Vec<u8>, Option<Recall>)) -> Option<Vec<u8>> {
+    recall.as_ref()?()
+}
+
+fn array(replies: &[(Vec<u8>, Option<Recall>)]) -> Vec<u8> {
+    let mut members = Vec::new();
+    for reply in replies {
+        let line = substitute(reply).unwrap_or_else(|| reply.0.clone());
+        members.push(line.trim_ascii_end().to_vec());
+    }
     [&b"["[..], &members.join(&b','), b"]\n"].concat()
 }
 
@@ -54,17 +79,8 @@ impl Drop for BatchReply {
         if replies.is_empty() {
             return;
         }
-        let line = array(replies.iter().map(|(line, _)| line.clone()));
-        let recall = move || {
-            let recalled = |recall: &Option<Recall>| recall.as_ref().and_then(|recall| recall());
-            let current = replies
-                .iter()
-                .map(|(line, recall)| recalled(recall).unwrap_or_else(|| line.clone()));
-            replies
-                .iter()
-                .any(|(_, recall)| recalled(recall).is_some())
-                .then(|| array(current))
-        };
+        let line = array(&replies);
+        let recall = move || replies.iter().find_map(substitute).map(|_| array(&replies));
         self.outbox.send_recallable(line, Some(Box::new(recall)));
     }
 }

@@ -5,17 +5,14 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use serde::Deserialize;
-use serde_json::json;
 use serde_json::value::RawValue;
 use tokio::sync::SetOnce;
 
 use crate::coordinator::grants::{AccessRequest, RelativePaths};
-use crate::coordinator::prompts::PromptOptions;
 use crate::coordinator::{Code, Error, Request, RequestOptions, Result, Session, ops};
 use crate::mcp::dialog::Dialogs;
-use crate::mcp::jsonrpc::{self, Id};
+use crate::mcp::jsonrpc::{self, Id, parse_small};
 use crate::policy::{AbsPath, Ops};
-use crate::util::io::Outbox;
 
 const MAX_LIST_BYTES: usize = 1 << 20;
 const MAX_ASKED_ROOTS: usize = 16;
@@ -35,7 +32,6 @@ struct Root {
 /// Our `roots/list` request, and what becomes of its answer.
 pub(super) struct Roots {
     session: &'static Session,
-    outbox: Rc<Outbox>,
     dialogs: Rc<Dialogs>,
     /// The id of our latest request, until its answer has taken effect.
     asked: RefCell<Option<Id>>,
@@ -45,10 +41,9 @@ pub(super) struct Roots {
 }
 
 impl Roots {
-    pub fn new(session: &'static Session, outbox: Rc<Outbox>, dialogs: Rc<Dialogs>) -> Rc<Roots> {
+    pub fn new(session: &'static Session, dialogs: Rc<Dialogs>) -> Rc<Roots> {
         Rc::new(Roots {
             session,
-            outbox,
             dialogs,
             asked: RefCell::default(),
             awaited: RefCell::default(),
@@ -74,8 +69,8 @@ impl Roots {
         let matters = self.confines() || self.session.policy.has_roots();
         if self.dialogs.capabilities.get().roots && matters {
             let id = Id::own();
-            self.outbox
-                .send(jsonrpc::request(&id, "roots/list", &json!({})));
+            let request = jsonrpc::request(&id, "roots/list", &"{}");
+            self.dialogs.host.send(request);
             self.asked.replace(Some(id));
         }
     }
@@ -108,35 +103,27 @@ impl Roots {
         if self.asked.borrow().as_ref() != Some(id) {
             return false;
         }
-        let list: Option<RootList> = outcome
+        let list = outcome
             .ok()
-            .filter(|result| result.get().len() <= MAX_LIST_BYTES)
-            .and_then(|result| serde_json::from_str(result.get()).ok());
-        let roots = Rc::clone(self);
-        let id = id.clone();
+            .and_then(|raw| parse_small(raw, MAX_LIST_BYTES));
+        let (roots, id) = (Rc::clone(self), id.clone());
         tokio::task::spawn_local(async move { roots.apply(id, list).await });
         true
     }
 
     async fn apply(&self, id: Id, list: Option<RootList>) {
         let manager = self.session.manager;
-        let listed = list
-            .iter()
-            .filter(|_| self.confines())
-            .flat_map(|list| &list.roots);
-        let paths = listed
-            .take(MAX_CONFINING_ROOTS)
-            .filter_map(|root| self.locate(&root.uri));
-        let paths = manager.resolve_roots(paths.collect()).await;
+        let mut paths = Vec::new();
+        if let Some(list) = list.as_ref().filter(|_| self.confines()) {
+            let listed = list.roots.iter().take(MAX_CONFINING_ROOTS);
+            paths.extend(listed.filter_map(|root| self.locate(&root.uri)));
+        }
+        let paths = manager.resolve_roots(paths).await;
         // The list has changed again meanwhile.
-        if self
-            .asked
-            .borrow_mut()
-            .take_if(|asked| *asked == id)
-            .is_none()
-        {
+        if self.asked.borrow().as_ref() != Some(&id) {
             return;
         }
+        self.asked.take();
         // As in the official server, a client that has never had a usable root keeps the policy.
         let narrows = self.is_confined.get() || !paths.is_empty() || list.is_none();
         if self.confines() && narrows {
@@ -189,19 +176,12 @@ impl Roots {
             ops: Some(Ops::ALL),
             message: "The host lists this as a workspace root".into(),
         };
-        let prompt = PromptOptions {
-            dialog: Some(self.dialogs.clone()),
-            ..PromptOptions::default()
-        };
-        let options = RequestOptions {
-            prompt,
-            ..RequestOptions::default()
-        };
+        let mut options = RequestOptions::default();
+        options.prompt.dialog = Some(self.dialogs.clone());
         let request = Request::new(self.session, "roots/list", options);
         tokio::task::spawn_local(async move {
-            let _ = request
-                .run(async || ops::consent(&request, &wanted, false).await)
-                .await;
+            let ask = async || ops::consent(&request, &wanted, false).await;
+            let _ = request.run(ask).await;
         });
     }
 }

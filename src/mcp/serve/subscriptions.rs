@@ -8,14 +8,12 @@ use std::rc::Rc;
 use serde_json::json;
 use tokio::sync::Mutex;
 
-use super::in_flight::InFlight;
+use super::connection::Connection;
 use super::resources::{failure, path_of};
 use super::respond::Responder;
-use super::roots::Roots;
-use crate::coordinator::{Request, RequestOptions, Result, Session, ops};
+use crate::coordinator::{Request, RequestOptions, Result, ops};
 use crate::mcp::era::{Era, SUBSCRIPTION_KEY};
 use crate::mcp::jsonrpc::{self, Id, RpcError};
-use crate::util::io::Outbox;
 use crate::wire::EventKind;
 
 struct Subscription {
@@ -25,10 +23,7 @@ struct Subscription {
 }
 
 pub(super) struct Subscriptions {
-    session: &'static Session,
-    outbox: Rc<Outbox>,
-    in_flight: Rc<InFlight>,
-    roots: Rc<Roots>,
+    host: Rc<Connection>,
     by_watch: RefCell<BTreeMap<String, Subscription>>,
     /// The streams that have been acknowledged. Nothing may be sent on one before that.
     streams: RefCell<BTreeSet<Id>>,
@@ -42,17 +37,9 @@ fn meta(stream: &Id) -> String {
 }
 
 impl Subscriptions {
-    pub fn new(
-        session: &'static Session,
-        outbox: Rc<Outbox>,
-        in_flight: Rc<InFlight>,
-        roots: Rc<Roots>,
-    ) -> Rc<Subscriptions> {
+    pub fn new(host: Rc<Connection>) -> Rc<Subscriptions> {
         Rc::new(Subscriptions {
-            session,
-            outbox,
-            in_flight,
-            roots,
+            host,
             by_watch: RefCell::default(),
             streams: RefCell::default(),
             turn: Mutex::default(),
@@ -60,7 +47,7 @@ impl Subscriptions {
     }
 
     fn request(&self, method: &'static str) -> Request {
-        Request::new(self.session, method, RequestOptions::default())
+        Request::new(self.host.session, method, RequestOptions::default())
     }
 
     fn has(&self, chosen: impl Fn(&Subscription) -> bool) -> bool {
@@ -68,7 +55,7 @@ impl Subscriptions {
     }
 
     async fn add(&self, request: &Request, uri: &str, stream: Option<&Id>) -> Result<()> {
-        self.roots.wait(request).await?;
+        self.host.roots.wait(request).await?;
         if self.has(|known| known.uri == uri && known.stream.as_ref() == stream) {
             return Ok(());
         }
@@ -83,25 +70,21 @@ impl Subscriptions {
     }
 
     fn remove(&self, chosen: impl Fn(&Subscription) -> bool) {
-        let removed: BTreeMap<_, _> = self
-            .by_watch
-            .borrow_mut()
-            .extract_if(.., |_, subscription| chosen(subscription))
-            .collect();
-        let watches = self.session.watches;
+        let mut by_watch = self.by_watch.borrow_mut();
+        let removed = BTreeMap::from_iter(by_watch.extract_if(.., |_, known| chosen(known)));
+        drop(by_watch);
+        let watches = self.host.session.watches;
         watches.remove(|watch| removed.contains_key(&watch.id));
     }
 
     /// `resources/subscribe`, or without `is_wanted` its opposite.
     pub async fn set(self: &Rc<Self>, id: Id, uri: String, is_wanted: bool, responder: Responder) {
-        let request = self.request(if is_wanted {
-            "resources/subscribe"
-        } else {
-            "resources/unsubscribe"
-        });
-        let this = Rc::clone(self);
-        let bytes = uri.len();
-        let serve = async move |id: &Id, request: &Request| {
+        let request = match is_wanted {
+            true => self.request("resources/subscribe"),
+            false => self.request("resources/unsubscribe"),
+        };
+        let (this, key, bytes) = (Rc::clone(self), id.clone(), uri.len());
+        let serve = async move |_: &Connection, request: &Request| {
             let _turn = this.turn.lock().await;
             let attempt = async || {
                 if is_wanted {
@@ -112,33 +95,33 @@ impl Subscriptions {
             };
             let line = match request.run(attempt).await {
                 _ if request.cancellation.is_cancelled() => return,
-                Ok(()) => jsonrpc::result(id, &json!({})),
-                Err(error) => failure(error, &uri, Era::Handshake).line(id),
+                Ok(()) => jsonrpc::result(&id, &json!({})),
+                Err(error) => failure(error, &uri, Era::Handshake).line(&id),
             };
-            responder.send(id, line, None);
+            responder.send(&id, line);
         };
-        self.in_flight.start(id, bytes, request, serve).await;
+        self.host.start(key, bytes, request, serve).await;
     }
 
     /// The acknowledgement lists the URIs that could be watched.
     pub async fn listen(self: &Rc<Self>, id: Id, uris: Vec<String>) -> Result<(), RpcError> {
-        let limit = self.session.policy.limits.watches;
+        let limit = self.host.session.policy.limits.watches;
         if uris.len() > limit {
             let why = format!("a session may subscribe to {limit} resources; name fewer");
-            return Err(RpcError::new(-32602, why));
+            return Err(RpcError::invalid_params(why));
         }
         let request = self.request("subscriptions/listen");
-        let this = Rc::clone(self);
+        let (this, key) = (Rc::clone(self), id.clone());
         let bytes = uris.iter().map(String::len).sum();
-        let serve = async move |id: &Id, whole: &Request| {
+        let serve = async move |host: &Connection, whole: &Request| {
             let mut accepted = Vec::new();
             for uri in &uris {
                 // Each has its own place in the queue, and its own record.
                 let request = this.request("subscriptions/listen");
-                let outcome = request.run(async || this.add(&request, uri, Some(id)).await);
+                let outcome = request.run(async || this.add(&request, uri, Some(&id)).await);
                 accepted.extend(outcome.await.is_ok().then_some(uri));
                 if whole.cancellation.is_cancelled() {
-                    return this.cancel(id);
+                    return this.cancel(&id);
                 }
             }
             let filter = if accepted.is_empty() {
@@ -146,13 +129,13 @@ impl Subscriptions {
             } else {
                 json!({"resourceSubscriptions": accepted})
             };
-            let params = format!(r#"{{{},"notifications":{filter}}}"#, meta(id));
+            let params = format!(r#"{{{},"notifications":{filter}}}"#, meta(&id));
             let method = "notifications/subscriptions/acknowledged";
-            this.outbox.send(jsonrpc::notification(method, &params));
+            host.outbox.send(jsonrpc::notification(method, &params));
             this.streams.borrow_mut().insert(id.clone());
-            this.close_if_empty(id);
+            this.close_if_empty(&id);
         };
-        self.in_flight.start(id, bytes, request, serve).await;
+        self.host.start(key, bytes, request, serve).await;
         Ok(())
     }
 
@@ -167,7 +150,7 @@ impl Subscriptions {
         {
             let result = format!(r#"{{"resultType":"complete",{}}}"#, meta(stream));
             let result = serde_json::value::RawValue::from_string(result).unwrap_or_default();
-            self.outbox.send(jsonrpc::result(stream, &result));
+            self.host.outbox.send(jsonrpc::result(stream, &result));
         }
     }
 
@@ -183,8 +166,8 @@ impl Subscriptions {
             }
             Some(_) => return,
         };
-        let method = "notifications/resources/updated";
-        self.outbox.send(jsonrpc::notification(method, &params));
+        let line = jsonrpc::notification("notifications/resources/updated", &params);
+        self.host.outbox.send(line);
     }
 
     /// MCP cannot say that one subscription has ended. A last update has the client read again,

@@ -12,7 +12,7 @@ use serde::de::{self, DeserializeOwned, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
 
-use crate::coordinator::{Code, Result};
+use crate::coordinator::{Code, Request, Result};
 use crate::util::escape::{Escaped, clipped};
 
 const MAX_ITEMS: usize = 10_000;
@@ -30,7 +30,7 @@ macro_rules! arguments {
 pub(super) use arguments;
 
 /// The `inputSchema` of a tool. It has no `$ref` and no union of types, which some hosts reject.
-pub fn schema<T: JsonSchema>() -> Value {
+pub fn schema<T: JsonSchema, R>(_tool: impl AsyncFn(&Request, T) -> R) -> Value {
     let mut settings = SchemaSettings::draft2020_12().with_transform(RecursiveTransform(shorten));
     settings.inline_subschemas = true;
     settings.meta_schema = None;
@@ -158,9 +158,8 @@ impl<'de, T: DeserializeOwned> Visitor<'de> for ListVisitor<T> {
         let mut items = Vec::new();
         while let Some(item) = sequence.next_element()? {
             if items.len() == MAX_ITEMS {
-                return Err(de::Error::custom(format!(
-                    "over {MAX_ITEMS} items; use several calls"
-                )));
+                let why = format!("over {MAX_ITEMS} items; use several calls");
+                return Err(de::Error::custom(why));
             }
             items.push(item);
         }

@@ -4,7 +4,7 @@ use serde::Deserialize;
 
 use super::args::{Count, Flag, List, arguments};
 use super::hints::with_lookalike;
-use super::page::{self, Lines, budget};
+use super::page::{self, PageText, budget};
 use crate::coordinator::grants::RelativePaths;
 use crate::coordinator::ops::Listing;
 use crate::coordinator::{Code, Request, Result, ops};
@@ -68,33 +68,23 @@ fn beneath<'a>(glob: &'a str, folder: &str) -> Option<&'a str> {
         .filter(|rest| folder.starts_with('/') && rest.starts_with('/'))
 }
 
-/// A `glob` argument that may be empty, and the hint to give if it finds nothing.
-pub fn optional_glob(glob: Option<String>) -> (Option<String>, &'static str) {
-    let glob = glob.filter(|glob| !glob.is_empty());
-    let hint = glob.as_deref().map_or("", glob_hint);
-    (glob, hint)
-}
-
 pub async fn walk(request: &Request, path: &str, query: ListQuery) -> Result<Listing> {
-    with_lookalike(request, path, async |path| {
-        ops::list(request, path, &query).await
-    })
-    .await
+    let list = async |path: &str| ops::list(request, path, &query).await;
+    with_lookalike(request, path, list).await
 }
 
 fn tag(kind: Kind) -> &'static str {
-    if kind == Kind::Folder {
-        "[DIR] "
-    } else {
-        "[FILE] "
+    match kind {
+        Kind::Folder => "[DIR]",
+        _ => "[FILE]",
     }
 }
 
 /// Adds entries until the reply is full. Returns the cursor, if any are left.
 pub fn fill(
-    lines: &mut Lines,
+    lines: &mut PageText,
     page: &Page,
-    mut push: impl FnMut(&mut Lines, &PageEntry) -> bool,
+    mut push: impl FnMut(&mut PageText, &PageEntry) -> bool,
 ) -> Option<String> {
     let entries = page.entries.iter();
     let shown = entries.take_while(|entry| push(lines, entry)).count();
@@ -120,11 +110,11 @@ pub async fn list(request: &Request, args: Listed) -> Result<String> {
     let cursor = args.cursor.as_deref();
     let query = query(request, Count(Some(1)), Filter::default(), cursor)?;
     let listing = walk(request, &args.path, query).await?;
-    let mut lines = Lines::noting(request, &listing.page.gaps);
+    let mut lines = PageText::noting(request, &listing.page.gaps);
     let cursor = fill(&mut lines, &listing.page, |lines, entry| {
-        lines.push_after(tag(entry.kind), Escaped(&entry.path))
+        lines.push(format_args!("{} {}", tag(entry.kind), Escaped(&entry.path)))
     });
-    Ok(lines.finish(cursor))
+    Ok(lines.finish(cursor, ""))
 }
 
 #[derive(Clone, Copy, Deserialize, PartialEq, schemars::JsonSchema)]
@@ -164,7 +154,7 @@ pub async fn list_with_sizes(request: &Request, args: Sized) -> Result<String> {
         entries.sort_by_key(|entry| std::cmp::Reverse(bytes(entry)));
     }
 
-    let mut lines = Lines::new(request);
+    let mut lines = PageText::new(request);
     let mut push = |entry: &&PageEntry| {
         let size = if entry.kind == Kind::Folder {
             String::new()
@@ -172,19 +162,15 @@ pub async fn list_with_sizes(request: &Request, args: Sized) -> Result<String> {
             format!("{:>10}", page::size(bytes(entry)))
         };
         let name = Escaped(&entry.path).to_string();
-        lines.push_after(tag(entry.kind), format_args!("{name:<30} {size}"))
+        lines.push(format_args!("{} {name:<30} {size}", tag(entry.kind)))
     };
     let next = skip.saturating_add(entries.iter().skip(skip).take_while(&mut push).count());
-    let folders = entries
-        .iter()
-        .filter(|entry| entry.kind == Kind::Folder)
-        .count();
+    let is_folder = |entry: &&PageEntry| entry.kind == Kind::Folder;
+    let folders = entries.iter().filter(is_folder).count();
+    let files = entries.len() - folders;
     let total = page::size(entries.iter().map(bytes).fold(0, u64::saturating_add));
     lines.text += if lines.text.is_empty() { "\n" } else { "\n\n" };
-    lines.text += &format!(
-        "Total: {} files, {folders} directories\nCombined size: {total}",
-        entries.len() - folders
-    );
+    lines.text += &format!("Total: {files} files, {folders} directories\nCombined size: {total}");
     if found.more {
         lines.text += &format!(
             "\n[Only the first {} names were counted; list_directory pages through all]",
@@ -193,7 +179,7 @@ pub async fn list_with_sizes(request: &Request, args: Sized) -> Result<String> {
     }
     let cursor = (next < entries.len()).then(|| next.to_string());
     lines.left = Some(entries.len().saturating_sub(next) as u64);
-    Ok(lines.finish(cursor))
+    Ok(lines.finish(cursor, ""))
 }
 
 arguments!(Find {
@@ -206,19 +192,20 @@ arguments!(Find {
     cursor: Option<String> = CURSOR,
 });
 
-/// Why a glob that found nothing may not say what its writer meant.
-fn glob_hint(glob: &str) -> &'static str {
-    match glob {
-        _ if glob.starts_with('!') => "\n[A glob cannot be negated; use excludePatterns]",
-        _ if glob.contains(',') && !glob.contains('{') => {
+/// What a search says when it finds nothing, with why its glob may not say what was meant.
+pub fn no_matches(glob: Option<&str>) -> String {
+    let hint = match glob.unwrap_or_default() {
+        glob if glob.starts_with('!') => "\n[A glob cannot be negated; use excludePatterns]",
+        glob if glob.contains(',') && !glob.contains('{') => {
             "\n[Alternatives go in braces, as in *.{rs,md}]"
         }
         _ => "",
-    }
+    };
+    format!("No matches found{hint}")
 }
 
 pub async fn find(request: &Request, args: Find) -> Result<String> {
-    let hint = glob_hint(&args.pattern);
+    let if_empty = no_matches(Some(&args.pattern));
     let glob = Some(args.pattern);
     let filter = filter(
         request,
@@ -229,11 +216,11 @@ pub async fn find(request: &Request, args: Find) -> Result<String> {
     );
     let query = query(request, args.max_depth, filter, args.cursor.as_deref())?;
     let listing = walk(request, &args.path, query).await?;
-    let mut lines = Lines::noting(request, &listing.page.gaps);
+    let mut lines = PageText::noting(request, &listing.page.gaps);
     let cursor = fill(&mut lines, &listing.page, |lines, entry| {
         lines.push(listing.folder.join(&entry.path))
     });
-    Ok(lines.finish_search(cursor, hint))
+    Ok(lines.finish(cursor, &if_empty))
 }
 
 arguments!(Nothing {});
@@ -248,16 +235,14 @@ pub fn limits_of(ops: Ops) -> String {
 }
 
 pub async fn allowed(request: &Request, _: Nothing) -> Result<String> {
-    let mut lines = Lines::new(request);
+    let mut lines = PageText::new(request);
     lines.push("Allowed directories:");
     let aliases = &request.session.policy.aliases;
     for grant in request.session.grants.all() {
-        let usable = request.session.grants.usable_paths(&grant);
-        for path in usable
-            .iter()
-            .flat_map(|real| aliases.spellings(real).chain([real]))
-        {
-            lines.push(format_args!("{path}{}", limits_of(grant.ops())));
+        for real in request.session.grants.usable_paths(&grant) {
+            for path in aliases.spellings(&real).chain([&real]) {
+                lines.push(format_args!("{path}{}", limits_of(grant.ops())));
+            }
         }
     }
     if lines.is_full {

@@ -2,10 +2,10 @@
 
 use super::args::{Flag, List, Switch, arguments};
 use super::hints::{advise, with_lookalike};
-use super::page::{Lines, budget};
+use super::page::{PageText, budget};
 use crate::coordinator::grants::LockOptions;
 use crate::coordinator::ops::{Applied, Preview, WriteOptions, Written};
-use crate::coordinator::{Code, Request, Result, ops};
+use crate::coordinator::{Cause, Code, Request, Result, ops};
 use crate::util::escape::{Escaped, clipped};
 use crate::wire::{Content, Edit, Existing, Place, Version};
 
@@ -21,32 +21,31 @@ fn version(text: Option<String>) -> Option<Version> {
         .and_then(|text| text.parse().ok())
 }
 
-/// Room for the hunks, once each file's header has its share.
-fn diff_bytes(request: &Request, paths: &[&str]) -> usize {
+/// The diffs, if they are shown, get the room that is left once each file's header has its share.
+fn preview(request: &Request, paths: &[&str], is_shown: bool, dry_run: Flag) -> Preview {
     let entries = request.session.policy.entries.iter();
     let lengths = entries.map(|entry| entry.path.bytes().len());
     let base = lengths.max().unwrap_or(0);
     let headers: usize = paths.iter().map(|path| 3 * (path.len() + base) + 140).sum();
-    budget(request).saturating_sub(headers).max(256)
+    let room = budget(request).saturating_sub(headers).max(256);
+    Preview {
+        diff_bytes: if is_shown { room } else { 0 },
+        dry_run: dry_run.0,
+        is_counted_later: false,
+    }
 }
 
 /// The writes, each diff that was cut saying where the whole of it can be seen.
-fn with_show_command(applied: Applied) -> Vec<Written> {
-    let Applied {
-        change_id,
-        mut written,
-        ..
-    } = applied;
-    for Written { diff, .. } in &mut written {
-        let is_cut = diff
-            .lines()
-            .next_back()
-            .is_some_and(|line| line.starts_with("\\ Cut: "));
-        if let Some(id) = change_id.as_ref().filter(|_| is_cut) {
+fn with_show_command(mut applied: Applied) -> Vec<Written> {
+    for Written { diff, .. } in &mut applied.written {
+        let last_line = diff.lines().next_back().unwrap_or_default();
+        if last_line.starts_with("\\ Cut: ")
+            && let Some(id) = &applied.change_id
+        {
             diff.insert_str(diff.len() - 1, &format!("; `grantfs show {id}` has them"));
         }
     }
-    written
+    applied.written
 }
 
 /// In the official server's form.
@@ -83,42 +82,45 @@ arguments!(WriteFile {
 });
 
 pub async fn write(request: &Request, args: WriteFile) -> Result<String> {
-    let place = if args.append.0 {
-        Place::End
-    } else {
-        Place::Whole
-    };
-    let content = Content::LikeFile {
-        text: args.content,
-        label: args.encoding,
-    };
-    let dry_run = args.dry_run.0;
-    let diff_bytes = if dry_run {
-        diff_bytes(request, &[&args.path])
-    } else {
-        0
-    };
     let options = WriteOptions {
-        place,
-        make_parents: true,
         executable: args.executable.0,
         if_version: version(args.if_version),
-        preview: Preview {
-            diff_bytes,
-            dry_run,
-            ..Preview::default()
-        },
-        ..WriteOptions::new(Existing::Allowed)
+        preview: preview(request, &[&args.path], args.dry_run.0, args.dry_run),
+        ..creating(args.append.0)
     };
+    let content = like_file(args.content, args.encoding);
     let applied = ops::write(request, &args.path, content, options).await?;
-    if dry_run {
+    if args.dry_run.0 {
         return Ok(markdown_diff(&applied.written[0], budget(request)));
     }
-    let note = conversion_note(&applied.written[0]);
-    Ok(format!(
-        "Successfully wrote to {}{note}",
-        Escaped(args.path)
-    ))
+    Ok(success("wrote to", &[&args.path]) + &conversion_note(&applied.written[0]))
+}
+
+arguments!(AppendFile { path: String = "", content: String = "", encoding: Option<String> = "" });
+
+pub async fn append(request: &Request, args: AppendFile) -> Result<String> {
+    let content = like_file(args.content, args.encoding);
+    ops::write(request, &args.path, content, creating(true)).await?;
+    Ok(success("appended to", &[&args.path]))
+}
+
+/// For a write that makes the file and its folders, if they are missing.
+fn creating(appends: bool) -> WriteOptions {
+    WriteOptions {
+        place: if appends { Place::End } else { Place::Whole },
+        make_parents: true,
+        ..WriteOptions::new(Existing::Allowed)
+    }
+}
+
+fn like_file(text: String, label: Option<String>) -> Content {
+    Content::LikeFile { text, label }
+}
+
+/// In the official server's words, about one path, or a source and its destination.
+fn success(verb: &str, paths: &[&str]) -> String {
+    let paths = Vec::from_iter(paths.iter().map(|path| Escaped(path).to_string()));
+    format!("Successfully {verb} {}", paths.join(" to "))
 }
 
 fn conversion_note(written: &Written) -> String {
@@ -141,7 +143,7 @@ pub fn counted(count: u64, noun: &str) -> String {
 
 /// What a quiet edit says in place of its diffs.
 fn counts(request: &Request, changes: &[Written], dry_run: bool) -> String {
-    let mut lines = Lines::new(request);
+    let mut lines = PageText::new(request);
     let verb = if dry_run { "Would edit" } else { "Edited" };
     let mut push = |changed: &&Written| {
         let path = &changed.path;
@@ -187,18 +189,9 @@ arguments!(EditFile {
 });
 
 pub async fn edit(request: &Request, args: EditFile) -> Result<String> {
-    let diff_bytes = if args.quiet.0 {
-        0
-    } else {
-        diff_bytes(request, &[&args.path])
-    };
     let options = WriteOptions {
         if_version: version(args.if_version),
-        preview: Preview {
-            diff_bytes,
-            dry_run: args.dry_run.0,
-            ..Preview::default()
-        },
+        preview: preview(request, &[&args.path], !args.quiet.0, args.dry_run),
         ..WriteOptions::new(Existing::Required)
     };
     let content = edits(args.edits, args.encoding)?;
@@ -207,10 +200,8 @@ pub async fn edit(request: &Request, args: EditFile) -> Result<String> {
     if args.quiet.0 {
         return Ok(counts(request, &applied.written, args.dry_run.0));
     }
-    Ok(markdown_diff(
-        &with_show_command(applied)[0],
-        budget(request),
-    ))
+    let changes = with_show_command(applied);
+    Ok(markdown_diff(&changes[0], budget(request)))
 }
 
 arguments!(FileEdits {
@@ -227,15 +218,8 @@ arguments!(EditFiles {
 
 pub async fn edit_many(request: &Request, args: EditFiles) -> Result<String> {
     let paths: Vec<_> = args.files.0.iter().map(|file| &*file.path).collect();
-    let preview = Preview {
-        diff_bytes: if args.quiet.0 {
-            0
-        } else {
-            diff_bytes(request, &paths)
-        },
-        dry_run: args.dry_run.0,
-        is_counted_later: args.dry_run.0,
-    };
+    let mut preview = preview(request, &paths, !args.quiet.0, args.dry_run);
+    preview.is_counted_later = args.dry_run.0;
     let mut files = Vec::new();
     for file in args.files.0 {
         let label = file.encoding.or_else(|| args.encoding.clone());
@@ -266,10 +250,7 @@ arguments!(MakeFolder { path: String = "" });
 
 pub async fn make_folder(request: &Request, args: MakeFolder) -> Result<String> {
     ops::make_folder(request, &args.path, true, LockOptions::default()).await?;
-    Ok(format!(
-        "Successfully created directory {}",
-        Escaped(args.path)
-    ))
+    Ok(success("created directory", &[&args.path]))
 }
 
 arguments!(Move {
@@ -283,11 +264,7 @@ pub async fn rename(request: &Request, args: Move) -> Result<String> {
         ops::rename(request, source, &args.destination, false, lock).await
     };
     with_lookalike(request, &args.source, rename).await?;
-    Ok(format!(
-        "Successfully moved {} to {}",
-        Escaped(args.source),
-        Escaped(args.destination)
-    ))
+    Ok(success("moved", &[&args.source, &args.destination]))
 }
 
 arguments!(Copy {
@@ -297,14 +274,28 @@ arguments!(Copy {
 });
 
 pub async fn copy(request: &Request, args: Copy) -> Result<String> {
-    let copy =
-        async |source: &str| ops::copy(request, source, &args.destination, args.recursive.0).await;
-    with_lookalike(request, &args.source, copy).await?;
-    Ok(format!(
-        "Successfully copied {} to {}",
-        Escaped(args.source),
-        Escaped(args.destination)
-    ))
+    copy_to(request, &args.source, &args.destination, args.recursive.0).await
+}
+
+arguments!(CopyFile {
+    source: String = "",
+    destination: String = ""
+});
+
+pub async fn copy_one(request: &Request, args: CopyFile) -> Result<String> {
+    match copy_to(request, &args.source, &args.destination, false).await {
+        // This tool has no such argument.
+        Err(error) if matches!(error.cause, Cause::NeedsRecursive) => {
+            Err(error.adding("Use copy_path for that"))
+        }
+        outcome => outcome,
+    }
+}
+
+async fn copy_to(request: &Request, from: &str, to: &str, recursive: bool) -> Result<String> {
+    let copy = async |from: &str| ops::copy(request, from, to, recursive).await;
+    with_lookalike(request, from, copy).await?;
+    Ok(success("copied", &[from, to]))
 }
 
 arguments!(Delete {
@@ -316,5 +307,5 @@ pub async fn delete(request: &Request, args: Delete) -> Result<String> {
     let lock = LockOptions::default();
     let outcome = ops::delete(request, &args.path, args.recursive.0, lock).await;
     advise(request, outcome, None).await?;
-    Ok(format!("Successfully deleted {}", Escaped(args.path)))
+    Ok(success("deleted", &[&args.path]))
 }

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::args::{Count, Flag, arguments};
-use super::page::budget;
+use super::page::{budget, short_path};
 use crate::coordinator::ops::{self, Invocation, Ran};
-use crate::coordinator::{Code, Error, Request, Result};
+use crate::coordinator::{Code, Request, Result};
 use crate::policy::AbsPath;
 use crate::util::escape::{Escaped, clipped};
 use crate::util::tally::Tally;
@@ -91,30 +91,21 @@ fn reply(ran: Ran, room: usize) -> Result<String> {
     let room = room.saturating_sub(heading.len() + notes.len());
     let text = format!("{heading}\n{}{notes}", shown(&ran.output, room));
     let text = text.trim_end().to_owned();
-    match ran.failure {
-        None => Ok(text),
-        Some(error) => Err(Error {
-            message: text,
-            ..error
-        }),
-    }
-}
-
-fn name(path: &AbsPath, top: &AbsPath) -> String {
-    match path.relative_to(top).filter(|inside| !inside.is_empty()) {
-        Some(inside) => Escaped(inside).to_string(),
-        None => path.to_string(),
-    }
+    let Some(mut error) = ran.failure else {
+        return Ok(text);
+    };
+    error.message = text;
+    Err(error)
 }
 
 /// With the letter that `git status` would give it.
 fn change_line(changed: &ChangedPath, top: &AbsPath) -> String {
-    let mut path = name(&changed.path, top);
+    let mut path = short_path(top, &changed.path);
     if (changed.after.or(changed.before)).is_some_and(|meta| meta.kind == Kind::Folder) {
         path.push('/');
     }
     match (&changed.moved_from, changed.before, changed.after) {
-        (Some(from), ..) => format!("R {} -> {path}", name(from, top)),
+        (Some(from), ..) => format!("R {} -> {path}", short_path(top, from)),
         (_, None, _) => format!("A {path}"),
         (_, _, None) => format!("D {path}"),
         _ => format!("M {path}"),
@@ -141,7 +132,7 @@ fn changes(ran: &Ran, room: usize) -> String {
             moved: 0,
             deleted: folder.deleted,
         };
-        folders.push(format!("{}/: {tally}", name(&folder.path, top)));
+        folders.push(format!("{}/: {tally}", short_path(top, &folder.path)));
     }
     let list = listed(&lines, changed.omitted, room) + &listed(&folders, 0, room / 2);
     let (earlier, latest) = changed

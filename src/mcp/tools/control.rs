@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::args::{Count, List, arguments};
 use super::browse::limits_of;
-use super::page::Lines;
+use super::page::PageText;
 use crate::coordinator::grants::{AccessRequest, Grant};
 use crate::coordinator::{Code, Error, Request, Result, ops};
 use crate::policy::Ops;
@@ -19,28 +19,20 @@ arguments!(Changes {
 pub async fn changes(request: &Request, args: Changes) -> Result<String> {
     let below = args.cursor.0.unwrap_or(u64::MAX);
     let changes = ops::own_changes(request, MAX_CHANGES + 1, below).await?;
-    let mut lines = Lines::new(request);
+    let mut lines = PageText::new(request);
     let mut shown = 0;
     for change in changes.iter().take(MAX_CHANGES) {
         let state = if change.is_undone { " (undone)" } else { "" };
-        let line = format!(
-            "{} {} {}{state}",
-            change.id,
-            change.begin.time,
-            change.summary()
-        );
-        if lines.push(line) {
+        let (id, time) = (&change.id, &change.begin.time);
+        if lines.push(format_args!("{id} {time} {}{state}", change.summary())) {
             shown += 1;
         }
-    }
-    if changes.is_empty() {
-        lines.push("No changes");
     }
     let cursor = changes[..shown]
         .last()
         .filter(|_| shown < changes.len())
         .map(|last| last.number.to_string());
-    Ok(lines.finish(cursor))
+    Ok(lines.finish(cursor, "No changes"))
 }
 
 arguments!(Undo { id: Option<String> = "From list_changes; by default the last change" });
@@ -57,7 +49,7 @@ pub async fn undo(request: &Request, args: Undo) -> Result<String> {
             "this client has made no such change in this session; list_changes shows them",
         ));
     };
-    let mut lines = Lines::new(request);
+    let mut lines = PageText::new(request);
     lines.push(format_args!("Undid {}: {}", change.id, change.summary()));
     for note in &undone.leftovers {
         lines.push(format_args!("[{note}]"));

@@ -11,18 +11,13 @@ pub async fn with_lookalike<T>(
     raw_path: &str,
     attempt: impl AsyncFn(&str) -> Result<T>,
 ) -> Result<T> {
-    let mut path = raw_path.to_owned();
-    let mut may_retry = true;
-    loop {
-        let error = match attempt(&path).await {
-            Err(error) if may_retry && error.code == Code::NotFound => error,
-            outcome => return outcome,
-        };
-        match Box::pin(ops::find_lookalike_of(request, raw_path)).await {
-            Some(other) => path = file_uri(&other),
-            None => return Err(with_escape_advice(error)),
-        }
-        may_retry = false;
+    let error = match attempt(raw_path).await {
+        Err(error) if error.code == Code::NotFound => error,
+        outcome => return outcome,
+    };
+    match Box::pin(ops::find_lookalike_of(request, raw_path)).await {
+        Some(other) => Box::pin(attempt(&file_uri(&other))).await,
+        None => Err(with_escape_advice(error)),
     }
 }
 

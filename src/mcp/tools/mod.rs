@@ -6,7 +6,6 @@ mod change;
 mod command;
 mod control;
 mod hints;
-mod one_file;
 mod output;
 mod page;
 mod read;
@@ -19,6 +18,7 @@ use std::pin::Pin;
 
 use serde_json::{Value, json};
 
+use super::hosts::Form;
 use crate::config::{ChangeKinds, Policy};
 use crate::coordinator::{Code, Request, Result};
 use crate::policy::Ops;
@@ -33,8 +33,13 @@ pub type Prepared = Box<dyn for<'a> FnOnce(&'a Request) -> Running<'a>>;
 #[derive(Clone, Copy, PartialEq)]
 enum Effect {
     Reads,
-    Adds { idempotent: bool },
-    Destroys { idempotent: bool },
+    Adds,
+    /// Adds, and a second call does nothing more.
+    Ensures,
+    /// May lose what was there.
+    Alters,
+    /// Loses what was there, and a second call does nothing more.
+    Removes,
 }
 
 /// One row of the table.
@@ -48,15 +53,15 @@ pub struct Tool {
 }
 
 macro_rules! tool {
-    ($name:literal, $needs:expr, $effect:expr, $run:path, $arguments:ty, $description:literal) => {
+    ($name:literal, $needs:expr, $effect:expr, $run:path, $description:literal) => {
         Tool {
             name: $name,
             description: $description,
             needs: $needs,
             effect: $effect,
-            schema: args::schema::<$arguments>,
+            schema: || args::schema($run),
             parse: |json| {
-                let arguments: $arguments = args::parse(json)?;
+                let arguments = args::parse(json)?;
                 Ok(Box::new(|request| {
                     Box::pin(async move { $run(request, arguments).await.map(Output::from) })
                 }))
@@ -65,78 +70,68 @@ macro_rules! tool {
     };
 }
 
-use Effect::{Adds, Destroys, Reads};
+use Effect::{Adds, Alters, Ensures, Reads, Removes};
 
 #[rustfmt::skip]
 pub static TOOLS: &[Tool] = &[
-    tool!("read_text_file", Ops::READ, Reads, read::text, read::Text,
+    tool!("read_text_file", Ops::READ, Reads, read::text,
         "Read a text file, whole or by lines. A cut reply says how to go on."),
-    tool!("read_file", Ops::READ, Reads, read::deprecated, args::Bare<read::Text>,
+    tool!("read_file", Ops::READ, Reads, read::deprecated,
         "Deprecated: use read_text_file."),
-    tool!("read_multiple_files", Ops::READ, Reads, read::multiple, read::Multiple,
+    tool!("read_multiple_files", Ops::READ, Reads, read::multiple,
         "Read several text files in one call."),
-    tool!("read_media_file", Ops::READ, Reads, read::media, read::OnePath,
+    tool!("read_media_file", Ops::READ, Reads, read::media,
         "Read an image, a sound or another binary file, up to 3.7 MB."),
-    tool!("get_file_info", Ops::NONE, Reads, read::info, read::OnePath,
+    tool!("get_file_info", Ops::NONE, Reads, read::info,
         "Size, times, permissions, line count, encoding and version."),
-    tool!("list_directory", Ops::LIST, Reads, browse::list, browse::Listed,
+    tool!("list_directory", Ops::LIST, Reads, browse::list,
         "List one folder."),
-    tool!("list_directory_with_sizes", Ops::LIST, Reads, browse::list_with_sizes, browse::Sized,
+    tool!("list_directory_with_sizes", Ops::LIST, Reads, browse::list_with_sizes,
         "List one folder with file sizes and totals."),
-    tool!("directory_tree", Ops::LIST, Reads, tree::tree, tree::Tree,
+    tool!("directory_tree", Ops::LIST, Reads, tree::tree,
         "A folder's tree. Give depth for an overview of a large one."),
-    tool!("search_files", Ops::LIST, Reads, browse::find, browse::Find,
+    tool!("search_files", Ops::LIST, Reads, browse::find,
         "Find files and folders by name."),
-    tool!("search_content", Ops::READ, Reads, search::search, search::Search,
+    tool!("search_content", Ops::READ, Reads, search::search,
         "Search the text of a folder's files, or of one file, like ripgrep."),
-    tool!("list_allowed_directories", Ops::NONE, Reads, browse::allowed, browse::Nothing,
+    tool!("list_allowed_directories", Ops::NONE, Reads, browse::allowed,
         "The paths that you may use now."),
-    tool!("write_file", Ops::CREATE, Destroys { idempotent: false },
-        change::write, change::WriteFile,
+    tool!("write_file", Ops::CREATE, Alters, change::write,
         "Create a file with its parent folders, replace one whole, or append to it. To change a \
          part, use edit_file."),
-    tool!("append_file", Ops::CREATE, Adds { idempotent: false },
-        one_file::append, one_file::AppendFile,
+    tool!("append_file", Ops::CREATE, Adds, change::append,
         "Add text to the end of a file, or create it. No newline is added."),
-    tool!("edit_file", Ops::WRITE, Destroys { idempotent: false }, change::edit, change::EditFile,
+    tool!("edit_file", Ops::WRITE, Alters, change::edit,
         "Replace text in a file and get the diff. Edits apply in order, all or none. Line ends \
          and encoding are kept."),
-    tool!("edit_files", Ops::WRITE, Destroys { idempotent: false },
-        change::edit_many, change::EditFiles,
+    tool!("edit_files", Ops::WRITE, Alters, change::edit_many,
         "Edit up to 100 files as one change, as for a rename across a project: if any edit \
          fails, no file changes."),
-    tool!("replace_in_files", Ops::READ.union(Ops::WRITE), Destroys { idempotent: false },
-        replace::replace, replace::Replace,
+    tool!("replace_in_files", Ops::READ.union(Ops::WRITE), Alters, replace::replace,
         "Replace every match in a folder's files as one change, as for a rename."),
-    tool!("create_directory", Ops::CREATE, Adds { idempotent: true },
-        change::make_folder, change::MakeFolder,
+    tool!("create_directory", Ops::CREATE, Ensures, change::make_folder,
         "Create a folder and its parents. It is fine if it exists."),
-    tool!("move_file", Ops::RENAME, Destroys { idempotent: false }, change::rename, change::Move,
+    tool!("move_file", Ops::RENAME, Alters, change::rename,
         "Move or rename a file, folder or link. Never overwrites."),
-    tool!("copy_file", Ops::READ.union(Ops::CREATE), Adds { idempotent: true },
-        one_file::copy, one_file::CopyFile,
+    tool!("copy_file", Ops::READ.union(Ops::CREATE), Ensures, change::copy_one,
         "As copy_path, for one file."),
-    tool!("copy_path", Ops::READ.union(Ops::CREATE), Adds { idempotent: false },
-        change::copy, change::Copy,
+    tool!("copy_path", Ops::READ.union(Ops::CREATE), Adds, change::copy,
         "Copy a file or a folder, keeping modes and links. Never overwrites."),
-    tool!("delete_path", Ops::DELETE, Destroys { idempotent: true }, change::delete, change::Delete,
+    tool!("delete_path", Ops::DELETE, Removes, change::delete,
         "Delete a file, a link or a folder."),
-    tool!("run_command", Ops::READ.union(Ops::LIST), Destroys { idempotent: false },
-        command::run, command::Run,
+    tool!("run_command", Ops::READ.union(Ops::LIST), Alters, command::run,
         "Run a shell command, such as a build or the tests, in a sandbox. It works on the real \
          files, and what it changes is one change that can be undone. .git is read-only. Nothing \
          keeps running afterwards, unless you pass background."),
-    tool!("read_command", Ops::READ.union(Ops::LIST), Reads, command::read, command::Read,
+    tool!("read_command", Ops::READ.union(Ops::LIST), Reads, command::read,
         "A background command's output since the last read, and its exit code once it has one."),
-    tool!("stop_command", Ops::READ.union(Ops::LIST), Destroys { idempotent: true },
-        command::stop, command::Stop,
+    tool!("stop_command", Ops::READ.union(Ops::LIST), Removes, command::stop,
         "End a background command and all that it started."),
-    tool!("list_changes", Ops::NONE, Reads, control::changes, control::Changes,
+    tool!("list_changes", Ops::NONE, Reads, control::changes,
         "The changes that this session has made, latest first."),
-    tool!("undo_change", Ops::NONE, Destroys { idempotent: false }, control::undo, control::Undo,
+    tool!("undo_change", Ops::NONE, Alters, control::undo,
         "Take back one of this session's changes. Refuses if a file has changed since."),
-    tool!("request_access", Ops::NONE, Adds { idempotent: true },
-        control::request_access, control::Access,
+    tool!("request_access", Ops::NONE, Ensures, control::request_access,
         "Ask the user for a file or folder that is not granted yet, or for more operations on \
          one."),
 ];
@@ -153,36 +148,27 @@ impl Tool {
         {
             return false;
         }
-        let folder_only = Ops::LIST.union(Ops::RENAME);
-        let mut possible = Ops::NONE;
+        let (mut in_folders, mut in_files) = (Ops::NONE, Ops::NONE);
         for entry in &policy.entries {
-            let unusable = if entry.is_folder {
-                Ops::NONE
-            } else {
-                folder_only
-            };
-            possible = possible.union(entry.ceiling().difference(unusable));
+            match entry.is_folder {
+                true => in_folders = in_folders.union(entry.ceiling()),
+                false => in_files = in_files.union(entry.ceiling()),
+            }
         }
+        let possible = in_folders.union(in_files.difference(Ops::LIST.union(Ops::RENAME)));
         match self.name {
             // Undo must read a file to see that it has not changed since.
             "list_changes" | "undo_change" => {
                 possible.intersects(Ops::CHANGE) && possible.contains(Ops::READ)
             }
-            "run_command" | "read_command" | "stop_command"
-                if !policy.extra_access.offers_commands =>
-            {
-                false
+            "run_command" | "read_command" | "stop_command" => {
+                policy.extra_access.offers_commands && possible.contains(self.needs)
             }
             "request_access" => policy.has_roots(),
-            "get_file_info" => policy
-                .entries
-                .iter()
-                .any(|entry| entry.ceiling().intersects(Ops::STAT)),
-            "copy_path" | "copy_file" if !possible.contains(Ops::READ) => false,
-            "create_directory" | "copy_path" | "copy_file" => policy
-                .entries
-                .iter()
-                .any(|entry| entry.is_folder && entry.ceiling().contains(Ops::CREATE)),
+            "get_file_info" => in_folders.union(in_files).intersects(Ops::STAT),
+            "create_directory" | "copy_path" | "copy_file" => {
+                in_folders.contains(Ops::CREATE) && possible.contains(self.needs)
+            }
             _ => possible.contains(self.needs),
         }
     }
@@ -197,13 +183,13 @@ impl Tool {
         (self.parse)(arguments)
     }
 
-    pub fn listing(&self, policy: &Policy, is_structured: bool) -> Value {
+    fn listing(&self, policy: &Policy, is_structured: bool) -> Value {
         let is_open_world = self.name == "run_command" && policy.extra_access.command.network;
         let mut annotations =
             json!({"readOnlyHint": self.effect == Reads, "openWorldHint": is_open_world});
-        if let Adds { idempotent } | Destroys { idempotent } = self.effect {
-            annotations["idempotentHint"] = idempotent.into();
-            annotations["destructiveHint"] = matches!(self.effect, Destroys { .. }).into();
+        if self.effect != Reads {
+            annotations["idempotentHint"] = matches!(self.effect, Ensures | Removes).into();
+            annotations["destructiveHint"] = matches!(self.effect, Alters | Removes).into();
         }
         let mut listing = json!({
             "name": self.name,
@@ -216,6 +202,13 @@ impl Tool {
         }
         listing
     }
+}
+
+/// The result of `tools/list`.
+pub fn list(policy: &Policy, form: Form) -> Value {
+    let offered = TOOLS.iter().filter(|tool| tool.is_offered(policy));
+    let listings = offered.map(|tool| tool.listing(policy, form.is_structured));
+    json!({"tools": Vec::from_iter(listings)})
 }
 
 /// What the model is told at the start.

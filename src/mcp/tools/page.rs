@@ -8,8 +8,8 @@ use serde_json::json;
 
 use super::skipped::Skipped;
 use crate::coordinator::{Code, Request, Result};
-use crate::policy::RelPath;
-use crate::util::escape::is_unsafe;
+use crate::policy::{AbsPath, RelPath};
+use crate::util::escape::{Escaped, is_unsafe};
 use crate::wire::Gaps;
 
 const NOTE_BYTES: usize = 320;
@@ -22,7 +22,7 @@ pub fn budget(request: &Request) -> usize {
 }
 
 /// Lines, up to the bound.
-pub struct Lines {
+pub struct PageText {
     pub text: String,
     room: usize,
     pub is_full: bool,
@@ -31,9 +31,9 @@ pub struct Lines {
     skipped: Skipped,
 }
 
-impl Lines {
-    pub fn new(request: &Request) -> Lines {
-        Lines {
+impl PageText {
+    pub fn new(request: &Request) -> PageText {
+        PageText {
             text: String::new(),
             room: budget(request) - NOTE_BYTES,
             is_full: false,
@@ -43,8 +43,8 @@ impl Lines {
     }
 
     /// For the results of a walk, with room for the notes on what it left out.
-    pub fn noting(request: &Request, gaps: &Gaps) -> Lines {
-        let mut lines = Lines::new(request);
+    pub fn noting(request: &Request, gaps: &Gaps) -> PageText {
+        let mut lines = PageText::new(request);
         lines.skipped = Skipped::new(gaps, budget(request));
         lines.room = lines.room.saturating_sub(lines.skipped.bytes());
         lines
@@ -52,12 +52,8 @@ impl Lines {
 
     /// False, and nothing is added, once the bound is reached. The first line always goes in.
     pub fn push(&mut self, line: impl Display) -> bool {
-        self.push_after("", line)
-    }
-
-    pub fn push_after(&mut self, label: &str, line: impl Display) -> bool {
         // The note repeats the last path, as the cursor.
-        self.add(format_args!("{label}{line}"), |line_bytes| line_bytes)
+        self.add(line, |line_bytes| line_bytes)
     }
 
     /// For a line that does not hold its own path, which as a cursor takes `cursor_bytes`.
@@ -79,17 +75,8 @@ impl Lines {
         !self.is_full
     }
 
-    /// `cursor` is given if there is more.
-    pub fn finish(self, cursor: Option<String>) -> String {
-        self.finish_or(cursor, "")
-    }
-
-    /// For a search, which says so when it finds nothing.
-    pub fn finish_search(self, cursor: Option<String>, hint: &str) -> String {
-        self.finish_or(cursor, &format!("No matches found{hint}"))
-    }
-
-    fn finish_or(self, cursor: Option<String>, if_empty: &str) -> String {
+    /// `cursor` is given if there is more. `if_empty` stands in for the lines, if there are none.
+    pub fn finish(self, cursor: Option<String>, if_empty: &str) -> String {
         let mut text = self.text;
         let mut notes = self.skipped.into_notes(text.is_empty() || cursor.is_some());
         notes.extend(cursor.map(|cursor| cut_note(&cursor, self.left)));
@@ -144,4 +131,12 @@ pub fn size(bytes: u64) -> String {
     }
     let number = bytes as f64 / 1024f64.powi(unit as i32);
     format!("{number:.2} {}", ["B", "KB", "MB", "GB", "TB"][unit])
+}
+
+/// Relative to `top`, if it lies beneath that.
+pub fn short_path(top: &AbsPath, path: &AbsPath) -> String {
+    match path.relative_to(top).filter(|inside| !inside.is_empty()) {
+        Some(inside) => Escaped(inside).to_string(),
+        None => path.to_string(),
+    }
 }

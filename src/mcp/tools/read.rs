@@ -1,13 +1,11 @@
 //! Tools that read files.
 
-use std::fmt::Write;
-
 use serde_json::json;
 
-use super::Output;
 use super::args::{Bare, Count, Flag, List, arguments};
 use super::change::ENCODING;
 use super::hints::with_lookalike;
+use super::output::{Binary, Output};
 use super::page::{budget, size};
 use crate::config::limits::REPLY_BYTES;
 use crate::coordinator::grants::{LockOptions, file_uri};
@@ -49,23 +47,16 @@ impl Text {
     }
 
     fn selection(&self) -> Result<Selection> {
-        let has_range = [self.start_line, self.end_line, self.start_byte]
-            .iter()
-            .any(|count| count.0.is_some());
-        let first = self.start_line.0.unwrap_or(1);
-        let last = self.end_line.0.unwrap_or(u64::MAX);
+        let (start, end, skip) = (self.start_line.0, self.end_line.0, self.start_byte.0);
+        let has_range = start.or(end).or(skip).is_some();
+        let (first, skip) = (start.unwrap_or(1), skip.unwrap_or(0));
+        let last = end.unwrap_or(u64::MAX);
         match (self.head.0, self.tail.0, has_range) {
-            (Some(last), None, false) => Ok(Selection::Lines {
-                first: 1,
-                last,
-                skip: 0,
-            }),
+            (Some(last), None, false) => Ok(Selection::Lines { first, last, skip }),
             (None, Some(count), false) => Ok(Selection::Tail(count)),
-            (None, None, _) if 1 <= first && first <= last => Ok(Selection::Lines {
-                first,
-                last,
-                skip: self.start_byte.0.unwrap_or(0),
-            }),
+            (None, None, _) if 1 <= first && first <= last => {
+                Ok(Selection::Lines { first, last, skip })
+            }
             (None, None, _) => Err(Code::InvalidParams
                 .because("lines count from 1, and endLine cannot be before startLine")),
             _ => Err(Code::InvalidParams
@@ -83,16 +74,11 @@ fn guess_note(encoding: &str) -> String {
 
 /// The text, with the note that continues it if it was cut. `had_start_byte` is about the call.
 fn with_note(excerpt: Excerpt, selection: Selection, had_start_byte: bool, tool: &str) -> String {
-    let Excerpt {
-        mut text,
-        cut,
-        guessed,
-    } = excerpt;
-    if let Some(guessed) = guessed {
-        let gap = if text.ends_with('\n') { "" } else { "\n" };
-        let _ = write!(text, "{gap}[{}]", guess_note(&guessed));
+    let mut text = excerpt.text;
+    if let Some(guessed) = excerpt.guessed {
+        add_note(&mut text, &guess_note(&guessed));
     }
-    let (what, arguments) = match cut {
+    let (what, arguments) = match excerpt.cut {
         None => return text,
         Some(Cut::Before { start, bytes_left }) => (
             format!("the first {} of these lines are left out", size(bytes_left)),
@@ -113,22 +99,23 @@ fn with_note(excerpt: Excerpt, selection: Selection, had_start_byte: bool, tool:
             {
                 arguments["endLine"] = last.into();
             }
-            (
-                format!("{} of the file is left", size(bytes_left)),
-                arguments,
-            )
+            let what = format!("{} of the file is left", size(bytes_left));
+            (what, arguments)
         }
     };
-    let gap = if text.ends_with('\n') { "" } else { "\n" };
-    let _ = write!(text, "{gap}[Cut: {what}. Continue{tool} with {arguments}]");
+    let note = format!("Cut: {what}. Continue{tool} with {arguments}");
+    add_note(&mut text, &note);
     text
 }
 
+fn add_note(text: &mut String, note: &str) {
+    let gap = if text.ends_with('\n') { "" } else { "\n" };
+    text.extend([gap, "[", note, "]"]);
+}
+
 async fn excerpt(request: &Request, path: &str, query: &TextQuery) -> Result<Excerpt> {
-    with_lookalike(request, path, async |path| {
-        ops::read_text(request, path, query.clone()).await
-    })
-    .await
+    let read = async |path: &str| ops::read_text(request, path, query.clone()).await;
+    with_lookalike(request, path, read).await
 }
 
 pub async fn text(request: &Request, args: Text) -> Result<String> {
@@ -199,8 +186,8 @@ pub async fn multiple(request: &Request, args: Multiple) -> Result<String> {
     }
     // What the small files did not use goes to the ones that were cut.
     for (section, path) in sections.iter_mut().zip(&all) {
-        let (is_cut, _) = section;
-        if *is_cut && room >= SMALLEST_SHARE {
+        let (is_cut, _) = *section;
+        if is_cut && room >= SMALLEST_SHARE {
             room += section.1.len();
             *section = read(path, room).await;
             room = room.saturating_sub(section.1.len());
@@ -226,10 +213,11 @@ pub async fn media(request: &Request, args: OnePath) -> Result<Output> {
     let read = async |path: &str| ops::read(request, path, &range, LockOptions::BRIEF).await;
     let Readout { path, chunk, .. } = with_lookalike(request, &args.path, read).await?;
     match chunk.data {
-        Data::Bytes(bytes) if chunk.eof => {
-            let mime_type = mime::for_media(&bytes);
-            Ok(Output::binary(file_uri(&path), mime_type, &bytes))
-        }
+        Data::Bytes(bytes) if chunk.eof => Ok(Output::Binary(Binary {
+            uri: file_uri(&path),
+            mime_type: mime::for_media(&bytes),
+            base64: base64_simd::STANDARD.encode_to_string(bytes),
+        })),
         _ => Err(Code::Quota.because(format!(
             "{path} has {}, and a reply can carry {}; ask the user for a smaller version",
             size(chunk.meta.size),
@@ -246,10 +234,8 @@ fn date(time: Time) -> String {
 }
 
 pub async fn info(request: &Request, args: OnePath) -> Result<String> {
-    let (meta, facts) = with_lookalike(request, &args.path, async |path| {
-        ops::describe(request, path).await
-    })
-    .await?;
+    let describe = async |path: &str| ops::describe(request, path).await;
+    let (meta, facts) = with_lookalike(request, &args.path, describe).await?;
     let mut lines = vec![
         format!("size: {}", meta.size),
         format!("created: {}", date(meta.created.unwrap_or(meta.modified))),
@@ -263,10 +249,8 @@ pub async fn info(request: &Request, args: OnePath) -> Result<String> {
     match facts {
         Some(Some(facts)) => {
             lines.push(format!("lines: {}", facts.lines));
-            lines.push(format!(
-                "encoding: {}",
-                Escaped(clipped(&facts.encoding, 40))
-            ));
+            let encoding = Escaped(clipped(&facts.encoding, 40));
+            lines.push(format!("encoding: {encoding}"));
             if facts.is_weak_guess {
                 lines.push(format!("encodingNote: {}", guess_note(&facts.encoding)));
             }

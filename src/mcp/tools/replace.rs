@@ -1,15 +1,15 @@
 //! `replace_in_files`.
 
 use super::args::{Flag, List, arguments};
-use super::browse::{EXCLUDES, IGNORED, filter, optional_glob};
+use super::browse::{EXCLUDES, IGNORED, filter, no_matches};
 use super::change::{DRY_RUN, counted};
 use super::hints::advise;
-use super::page::budget;
+use super::page::{self, budget};
 use super::skipped::Skipped;
 use crate::coordinator::ops::{Preview, Replaced, Written};
 use crate::coordinator::{Request, Result, ops};
 use crate::policy::AbsPath;
-use crate::util::escape::{Escaped, clipped};
+use crate::util::escape::clipped;
 use crate::wire::Replacement;
 
 const MAX_LISTED_FILES: usize = 20;
@@ -42,7 +42,8 @@ pub async fn replace(request: &Request, args: Replace) -> Result<String> {
         multiline: args.multiline.0,
         encoding: args.encoding,
     };
-    let (glob, hint) = optional_glob(args.glob);
+    let glob = args.glob.filter(|glob| !glob.is_empty());
+    let if_empty = no_matches(glob.as_deref());
     let filter = filter(
         request,
         &args.path,
@@ -62,7 +63,7 @@ pub async fn replace(request: &Request, args: Replace) -> Result<String> {
 
     let notes = notes(&replaced, budget(request));
     if replaced.applied.written.is_empty() {
-        return Ok(format!("No matches found{hint}{notes}"));
+        return Ok(if_empty + &notes);
     }
     let room = budget(request).saturating_sub(notes.len() + CUT_NOTE_BYTES);
     Ok(summary(request, &replaced, dry_run, room)? + &notes)
@@ -70,9 +71,7 @@ pub async fn replace(request: &Request, args: Replace) -> Result<String> {
 
 /// Relative to where the search started, unless that is the file itself.
 fn short_path(top: &AbsPath, path: &AbsPath) -> String {
-    let relative = path.relative_to(top).filter(|path| !path.is_empty());
-    let name = relative.map_or(path.to_string(), |path| Escaped(&path).to_string());
-    clipped(&name, MAX_NAME_BYTES)
+    clipped(&page::short_path(top, path), MAX_NAME_BYTES)
 }
 
 /// The totals, and then for as many files as fit a count, or in a dry run a diff.
@@ -98,10 +97,8 @@ fn summary(request: &Request, replaced: &Replaced, dry_run: bool, room: usize) -
             format!("\n{path}:{}", file.replacements)
         };
         if text.len() + entry.len() > room || !dry_run && index == MAX_LISTED_FILES {
-            text += &format!(
-                "\n[{} not shown]",
-                counted((changed.len() - index) as u64, "more file")
-            );
+            let files = counted((changed.len() - index) as u64, "more file");
+            text += &format!("\n[{files} not shown]");
             break;
         }
         ops::count_diffs(request, [*file])?;

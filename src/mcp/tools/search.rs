@@ -3,9 +3,9 @@
 use serde::Deserialize;
 
 use super::args::{Count, Flag, List, arguments};
-use super::browse::{CURSOR, EXCLUDES, IGNORED, filter, optional_glob};
+use super::browse::{CURSOR, EXCLUDES, IGNORED, filter, no_matches};
 use super::hints::with_lookalike;
-use super::page::{self, Lines, budget};
+use super::page::{self, PageText, budget};
 use crate::coordinator::{Code, Request, Result, ops};
 use crate::policy::{AbsPath, RelPath};
 use crate::util::escape::{Escaped, clipped};
@@ -54,9 +54,8 @@ fn position(cursor: &str, report: Report) -> Result<(RelPath, u64)> {
 
 pub async fn search(request: &Request, args: Search) -> Result<String> {
     if args.max_results.0 == Some(0) {
-        return Err(
-            Code::InvalidParams.because("maxResults counts from 1; leave it out for no limit")
-        );
+        let why = "maxResults counts from 1; leave it out for no limit";
+        return Err(Code::InvalidParams.because(why));
     }
     let report = match args.output {
         None | Some(Form::Lines) => Report::Lines,
@@ -64,7 +63,8 @@ pub async fn search(request: &Request, args: Search) -> Result<String> {
         Some(Form::Files) => Report::Files,
         Some(Form::Count) => Report::Counts,
     };
-    let (glob, hint) = optional_glob(args.glob);
+    let glob = args.glob.filter(|glob| !glob.is_empty());
+    let if_empty = no_matches(glob.as_deref());
     let cursor = args.cursor.as_deref().filter(|cursor| !cursor.is_empty());
     let query = SearchQuery {
         pattern: args.pattern,
@@ -91,28 +91,26 @@ pub async fn search(request: &Request, args: Search) -> Result<String> {
         let page = ResultPage {
             query: &query,
             top,
-            lines: Lines::noting(request, &matches.gaps),
+            lines: PageText::noting(request, &matches.gaps),
             results_left: query.max_results.unwrap_or(u64::MAX),
         };
-        page.fill(matches, hint)
+        page.fill(matches, &if_empty)
     };
-    with_lookalike(request, &args.path, async |path| {
-        ops::search(request, path, &query, show).await
-    })
-    .await
+    let search = async |path: &str| ops::search(request, path, &query, show).await;
+    with_lookalike(request, &args.path, search).await
 }
 
 /// One reply, while it is being filled.
 struct ResultPage<'a> {
     query: &'a SearchQuery,
     top: &'a AbsPath,
-    lines: Lines,
+    lines: PageText,
     results_left: u64,
 }
 
 impl ResultPage<'_> {
     /// Leaves in `matches` only what the reply shows.
-    fn fill(mut self, matches: &mut Matches, hint: &str) -> String {
+    fn fill(mut self, matches: &mut Matches, if_empty: &str) -> String {
         let mut shown = 0;
         for file in &mut matches.files {
             let is_whole = if self.query.report.has_lines() {
@@ -133,7 +131,7 @@ impl ResultPage<'_> {
             Some(line) => format!("{}:{}", page::cursor_after(&file.path), line.number),
             None => page::cursor_after(&file.path),
         });
-        self.lines.finish_search(cursor, hint)
+        self.lines.finish(cursor, if_empty)
     }
 
     /// Relative to where the search started. A file that was searched alone has its name.
@@ -197,10 +195,9 @@ impl ResultPage<'_> {
         let is_apart =
             self.query.context > 0 && !is_first && previous != Some(number.wrapping_sub(1));
         let gap = if is_apart { "--\n" } else { "" };
-        let mark = if line.role == LineRole::Context {
-            '-'
-        } else {
-            ':'
+        let mark = match line.role {
+            LineRole::Context => '-',
+            _ => ':',
         };
         let text = line.text.split('\n').next().unwrap_or_default();
         let text = clipped(text, MAX_LINE_BYTES);

@@ -10,15 +10,15 @@ type Reasons = [(Skip, &'static str, &'static str); 9];
 
 #[rustfmt::skip]
 const REASONS: Reasons = [
-    (Skip::Unreadable, "# that could not be read", "reading one says why"),
-    (Skip::ListOnly, "# that may only be listed", "give a readable path inside as path"),
-    (Skip::TooDeep, "# that lie too deep", "start further down for them"),
-    (Skip::TooLarge, "# with a line, or for multiline a size, over 128 MiB", "use read_text_file"),
-    (Skip::Guessed, "a guess of the encoding in #", "if it is wrong, name the right one with encoding"),
-    (Skip::MaybeTracked, "# that git ignores but may track, as its index cannot be read", "includeIgnored: true includes them"),
-    (Skip::Ignored, "what git ignores", "includeIgnored: true includes it"),
-    (Skip::Binary, "binary files", "includeBinary: true includes them"),
-    (Skip::Link, "links", "give one as path to follow it"),
+    (Skip::Unreadable, "Skipped # that could not be read", "reading one says why"),
+    (Skip::ListOnly, "Skipped # that may only be listed", "give a readable path inside as path"),
+    (Skip::TooDeep, "Skipped # that lie too deep", "start further down for them"),
+    (Skip::TooLarge, "Skipped # with a line, or for multiline a size, over 128 MiB", "use read_text_file"),
+    (Skip::Guessed, "Used a guess of the encoding in #", "if it is wrong, name the right one with encoding"),
+    (Skip::MaybeTracked, "Skipped # that git ignores but may track, as its index cannot be read", "includeIgnored: true includes them"),
+    (Skip::Ignored, "Skipped what git ignores", "includeIgnored: true includes it"),
+    (Skip::Binary, "Skipped binary files", "includeBinary: true includes them"),
+    (Skip::Link, "Skipped links", "give one as path to follow it"),
 ];
 
 /// The notes about one walk.
@@ -46,17 +46,11 @@ impl Skipped {
 
     /// Names are given as far as they fit in a quarter of `budget`.
     fn worded(gaps: &Gaps, budget: usize, reasons: Reasons) -> Skipped {
-        let unexpected = [
-            Skip::Unreadable,
-            Skip::ListOnly,
-            Skip::TooDeep,
-            Skip::TooLarge,
-            Skip::Guessed,
-            Skip::MaybeTracked,
-        ];
+        let is_expected = |why| matches!(why, Skip::Ignored | Skip::Binary | Skip::Link);
+        let mut missed = reasons.iter().filter(|(why, ..)| gaps.count(*why) > 0);
         let mut skipped = Skipped {
             notes: Vec::new(),
-            is_partial: unexpected.iter().any(|why| gaps.count(*why) > 0),
+            is_partial: missed.any(|(why, ..)| !is_expected(*why)),
         };
         for names in (0..=MAX_EXAMPLES).rev() {
             skipped.notes = notes(gaps, names, reasons);
@@ -97,19 +91,12 @@ fn notes(gaps: &Gaps, max_names: usize, reasons: Reasons) -> Vec<String> {
             let slash = if gap.kind == Kind::Folder { "/" } else { "" };
             names.push(name + slash);
         }
-        let verb = if why == Skip::Guessed {
-            "Used"
-        } else {
-            "Skipped"
-        };
-        let mut note = format!("{verb} {}", words.replace('#', &count.to_string()));
+        let mut note = words.replace('#', &count.to_string());
         if !names.is_empty() {
-            let more = if count > names.len() as u64 {
-                ", …"
-            } else {
-                ""
-            };
-            note += &format!(" ({}{more})", names.join(", "));
+            if count > names.len() as u64 {
+                names.push("…".into());
+            }
+            note += &format!(" ({})", names.join(", "));
         }
         notes.push(format!("{note}; {advice}"));
     }

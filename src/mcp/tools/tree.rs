@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::args::{Count, Flag, List, arguments};
 use super::browse::{self, CURSOR, DEPTH, EXCLUDES, IGNORED};
-use super::page::{self, Lines, budget};
+use super::page::{self, PageText, budget};
 use super::skipped::Skipped;
 use crate::coordinator::{Code, Request, Result};
 use crate::policy::path::components;
@@ -19,7 +19,7 @@ enum Format {
     Text,
 }
 
-arguments!(Tree {
+arguments!(Outline {
     path: String = "",
     exclude_patterns: Option<List<String>> = EXCLUDES,
     format: Option<Format> = "text is far shorter than the default, json",
@@ -70,7 +70,7 @@ fn cost(name: &str, depth: usize, is_folder: bool) -> usize {
     Value::from(name).to_string().len() + lines * 4 * depth + punctuation
 }
 
-pub async fn tree(request: &Request, args: Tree) -> Result<String> {
+pub async fn tree(request: &Request, args: Outline) -> Result<String> {
     let depth = match (args.depth.0, args.max_depth.0) {
         (Some(one), Some(other)) if one != other => {
             return Err(Code::InvalidParams.because("give only one of depth and maxDepth"));
@@ -111,7 +111,7 @@ fn text_line(entry: &PageEntry, depth: usize) -> String {
 }
 
 fn as_text(request: &Request, found: &Page) -> String {
-    let mut lines = Lines::noting(request, &found.gaps);
+    let mut lines = PageText::noting(request, &found.gaps);
     let cursor = browse::fill(&mut lines, found, |lines, entry| {
         let depth = entry.path.depth();
         let cursor_bytes = page::cursor_after(&entry.path).len();
@@ -122,7 +122,7 @@ fn as_text(request: &Request, found: &Page) -> String {
         let text: Vec<_> = (first..=depth).map(|at| text_line(entry, at)).collect();
         lines.push_leaving(text.join("\n"), cursor_bytes)
     });
-    lines.finish(cursor)
+    lines.finish(cursor, "")
 }
 
 fn as_json(request: &Request, found: &Page, max_depth: usize) -> String {
