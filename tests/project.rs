@@ -139,7 +139,7 @@ const ALLOWED: [(&str, &str, &str); 21] = [
     ("spawner", "config gate policy sandbox util wire worker", "nix rustix"),
     ("worker", "config credentials gate gitignore links policy sandbox util wire",
         "aho_corasick chardetng encoding_rs gix_hash gix_index globset grep_matcher grep_regex grep_searcher
-         inotify memchr regex_automata regex_syntax rustix sha2 similar unicode_normalization"),
+         inotify memchr regex_automata regex_syntax rustix sha2 serde serde_bytes similar unicode_normalization"),
     ("gate", "policy sandbox util wire", "rustix"),
     ("sandbox", "policy util wire",
         "bitflags landlock libc memchr nix rustix seccompiler thiserror"),
@@ -245,9 +245,6 @@ fn each_folder_uses_only_the_folders_and_libraries_on_its_list() {
     assert!(faults.is_empty(), "{faults:#?}");
 }
 
-/// The imports that still close a circle between files. Add none.
-const KNOWN_CIRCLES: [(&str, &str); 0] = [];
-
 #[test]
 fn nothing_that_a_worker_or_a_gate_runs_uses_tokio_or_tls() {
     // The spawner's children run its folder, and those that it may use, directly or not.
@@ -312,7 +309,6 @@ fn no_folders_or_files_import_each_other() {
             }
         }
     }
-    edges.retain(|(from, to)| !KNOWN_CIRCLES.contains(&(from, to)));
     assert!(edges.contains(&("spawner".into(), "worker".into())));
 
     // In a cycle, each module imports and is imported. Drop the rest until only cycles are left.
