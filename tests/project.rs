@@ -140,7 +140,7 @@ const ALLOWED: [(&str, &str, &str); 21] = [
     ("worker", "config credentials gate gitignore links policy sandbox util wire",
         "aho_corasick chardetng encoding_rs gix_hash gix_index globset grep_matcher grep_regex grep_searcher
          inotify memchr regex_automata regex_syntax rustix sha2 serde serde_bytes similar unicode_normalization"),
-    ("gate", "policy sandbox util wire", "rustix"),
+    ("gate", "policy sandbox util wire", "postcard rustix serde"),
     ("sandbox", "policy util wire",
         "bitflags landlock libc memchr nix rustix seccompiler thiserror"),
     ("gitignore", "policy", "gix_ignore memchr"),
