@@ -15,6 +15,7 @@ mod disk_use;
 mod environment;
 mod folder;
 mod handle;
+pub mod git;
 pub mod host;
 mod known_hosts;
 pub mod launch;

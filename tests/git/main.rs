@@ -3,6 +3,7 @@
 
 mod ignore;
 mod patch;
+mod sandbox;
 #[allow(
     dead_code,
     unused_imports,

@@ -1,0 +1,24 @@
+//! Lets trees use git, and keeps what they leave in a git folder from running a program outside.
+#![allow(dead_code)]
+
+mod config;
+mod index;
+mod names;
+mod place;
+mod small;
+
+use crate::config::Policy;
+use crate::policy::AbsPath;
+pub use place::Place;
+
+/// What the judge of one of git's files needs to know.
+pub struct Scene<'a> {
+    pub policy: &'a Policy,
+    pub place: &'a Place,
+    /// The session made this repository.
+    pub is_new: bool,
+    /// Whether a file in the work tree is hidden or protected.
+    pub is_guarded: &'a dyn Fn(&AbsPath) -> bool,
+    /// Whether the tree may change things at a path.
+    pub is_writable: &'a dyn Fn(&AbsPath) -> bool,
+}

@@ -1,0 +1,1 @@
+//! Git in commands and wrapped hosts.
