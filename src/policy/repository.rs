@@ -26,7 +26,7 @@ pub fn mark(name: &[u8]) -> Option<&'static str> {
 
 /// Contents do not count, since they can change later. Nor do kinds, since git accepts a link or an
 /// executable file for a folder.
-fn is_repository(mut kind_of: impl FnMut(&str) -> Option<FileKind>) -> bool {
+pub fn is_repository(mut kind_of: impl FnMut(&str) -> Option<FileKind>) -> bool {
     if matches!(kind_of(HEAD), None | Some(FileKind::Folder)) {
         return false;
     }
