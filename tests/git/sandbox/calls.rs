@@ -1,0 +1,1 @@
+//! Everyday commands, locks, objects and new repositories.

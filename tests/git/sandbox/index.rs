@@ -1,0 +1,1 @@
+//! The index, and commands that would write a hidden or protected file.

@@ -1,0 +1,1 @@
+//! Where git folders are, the names in them, the small judged files and worktrees.

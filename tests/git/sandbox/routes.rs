@@ -1,0 +1,1 @@
+//! Ways to leave behind something that the user's git would run.

@@ -1,0 +1,1 @@
+//! Random git commands are undone.

@@ -1,0 +1,1 @@
+//! How git's changes are shown.

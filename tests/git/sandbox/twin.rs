@@ -1,0 +1,1 @@
+//! Command lines give the same result confined as unconfined.

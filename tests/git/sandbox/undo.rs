@@ -1,0 +1,1 @@
+//! Undo of refs, the index, stashes and worktrees.
