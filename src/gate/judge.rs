@@ -183,7 +183,10 @@ impl<'a> Judge<'a> {
             Operation::Use(ops) if ops.intersects(Ops::CHANGE) => Some((0, Verdict::Protected)),
             Operation::Use(_) => Some((0, Verdict::Hidden)),
             Operation::Visit(_) => Some((depth(path.bytes()).saturating_sub(1), Verdict::Hidden)),
-            Operation::UseInTree(_) | Operation::PlaceLink | Operation::Displace => None,
+            Operation::UseInTree(_)
+            | Operation::UseInGit(_)
+            | Operation::PlaceLink
+            | Operation::Displace => None,
         };
         let package = self.spared_package(&path);
         let (operation, matched, matched_kind) = match (operation, &package) {
@@ -201,6 +204,35 @@ impl<'a> Judge<'a> {
             return Err(Objection::Matcher(path));
         }
         Ok(())
+    }
+
+    /// For a process tree, at or in a git folder. The supervisor judges what is in that folder.
+    pub fn rule_in_git(
+        &self,
+        disk: &impl Disk,
+        path: &RelPath,
+        kind: FileKind,
+        ops: Ops,
+    ) -> Ruling {
+        self.ask(path, kind, Operation::UseInGit(ops))?;
+        let whole = self.grant.path.join(path);
+        let is_change = ops.intersects(Ops::CHANGE);
+        let least = if is_change {
+            Verdict::Protected
+        } else {
+            Verdict::Hidden
+        };
+        let above = whole.above_git().unwrap_or_else(|| whole.parent());
+        if self.matcher.verdict(&above, FileKind::Folder, 0, least) != Verdict::Open {
+            return Err(Objection::Matcher(whole));
+        }
+        if is_change && path.name() == b".git" {
+            self.spares_repositories(disk, path, Effect::Puts)?;
+        }
+        if ops == Ops::DELETE && kind != FileKind::File {
+            self.may_displace(path)?;
+        }
+        self.check_spelling(disk, path)
     }
 
     fn allows(&self, path: &RelPath, kind: FileKind, operation: Operation) -> bool {

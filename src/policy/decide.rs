@@ -5,6 +5,7 @@
 //! its grant even if it is wrong.
 
 use super::path::{components, is_temp_name};
+use super::rules::Spared;
 use super::{AbsPath, FileKind, Ops, Reason, RelPath, RestrictionSet, Rule, Rules};
 
 /// What one grant covers.
@@ -62,6 +63,9 @@ pub enum Operation {
     /// The same, but the built-in patterns do not hold inside an installed package. It is for an
     /// entry that is deleted with its tree, put back by an undo, or used by a command.
     UseInTree(Ops),
+    /// The same, but they do not hold from the last `.git` on. It is for the supervisor, which
+    /// judges git's files itself.
+    UseInGit(Ops),
     /// Showing a name in a walk that has judged the folders above it, and needs all of these.
     Visit(Ops),
     /// Putting a link there. Asked besides `Use`.
@@ -79,7 +83,9 @@ pub fn decide(
 ) -> Result<Ops, Reason> {
     let allowed = view.allowed(path);
     let is_granted = match operation {
-        Operation::Use(ops) | Operation::UseInTree(ops) => allowed.intersects(ops),
+        Operation::Use(ops) | Operation::UseInTree(ops) | Operation::UseInGit(ops) => {
+            allowed.intersects(ops)
+        }
         Operation::Visit(ops) => allowed.contains(ops),
         // A link on the way to a restricted path would lead around it.
         Operation::PlaceLink => !view
@@ -111,8 +117,9 @@ fn rule_against(
         Operation::Visit(_) if is_temp_name(path.name()) => Some(Rule::OwnFiles),
         Operation::Visit(_) => rules.denies_entry(path, kind),
         _ if components(path.bytes()).any(is_temp_name) => Some(Rule::OwnFiles),
-        Operation::Use(ops) => rules.denies(ops, path, kind, false),
-        Operation::UseInTree(ops) => rules.denies(ops, path, kind, true),
+        Operation::Use(ops) => rules.denies(ops, path, kind, Spared::Nothing),
+        Operation::UseInTree(ops) => rules.denies(ops, path, kind, Spared::Packages),
+        Operation::UseInGit(ops) => rules.denies(ops, path, kind, Spared::GitFolder),
         Operation::PlaceLink => rules.denies_link(path),
         Operation::Displace => rules.pins(path),
     }
@@ -183,7 +190,10 @@ impl Operation {
     /// What a grant must have for it.
     pub fn ops(self) -> Ops {
         match self {
-            Operation::Use(ops) | Operation::UseInTree(ops) | Operation::Visit(ops) => ops,
+            Operation::Use(ops)
+            | Operation::UseInTree(ops)
+            | Operation::UseInGit(ops)
+            | Operation::Visit(ops) => ops,
             Operation::PlaceLink | Operation::Displace => Ops::NONE,
         }
     }
@@ -281,7 +291,7 @@ impl<'a> View<'a> {
 #[cfg(test)]
 mod tests {
     use super::FileKind::{File, Folder, Link, Unknown, Unseen};
-    use super::Operation::{Displace, PlaceLink, Use, UseInTree, Visit};
+    use super::Operation::{Displace, PlaceLink, Use, UseInGit, UseInTree, Visit};
     use super::*;
     use crate::policy::rules::RuleSources;
 
@@ -367,6 +377,11 @@ mod tests {
             ("node_modules/x/ca.pem",    File,    UseInTree(Ops::DELETE), "allowed"),
             ("node_modules/x/ca.pem",    File,    Use(Ops::RENAME),       "hidden"),
             ("node_modules/x/yarn.lock", File,    UseInTree(Ops::DELETE), "protected"),
+            (".git/refs/fix.key",        File,    UseInGit(Ops::WRITE),   "allowed"),
+            (".git/index.lock",          File,    UseInGit(Ops::WRITE),   "protected"),
+            (".ssh/.git/HEAD",           File,    UseInGit(Ops::READ),    "hidden"),
+            (".husky/.git/HEAD",         File,    UseInGit(Ops::WRITE),   "protected"),
+            ("lib/vendor/.git/HEAD",     File,    UseInGit(Ops::WRITE),   "not granted"),
             (".vscode",                  Link,    PlaceLink,              "protected"),
             ("docs",                     Link,    PlaceLink,              "allowed"),
             ("src",                      Folder,  Displace,               "allowed"),

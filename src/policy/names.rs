@@ -26,8 +26,8 @@ pub(super) struct Name<'a> {
     pub folded: &'a [u8],
     /// How many of its components the policy names.
     pub named: usize,
-    /// The depth of a package that is being deleted, in which the built-in patterns do not hold.
-    pub package: Option<usize>,
+    /// The depth below which the built-in patterns do not hold.
+    pub spared: Option<usize>,
 }
 
 impl Name<'_> {
@@ -35,7 +35,7 @@ impl Name<'_> {
         Name {
             folded,
             named,
-            package: None,
+            spared: None,
         }
     }
 
@@ -53,8 +53,8 @@ impl Name<'_> {
 
     pub fn first_match(&self, patterns: &Patterns, last: FileKind) -> Option<Matched> {
         self.steps(last).find_map(|(depth, path, kind)| {
-            let is_in_package = self.package.is_some_and(|package| depth > package);
-            patterns.judge(path, kind, depth > self.named && !is_in_package)
+            let is_spared = self.spared.is_some_and(|spared| depth > spared);
+            patterns.judge(path, kind, depth > self.named && !is_spared)
         })
     }
 }

@@ -186,6 +186,12 @@ impl AbsPath {
         split_last(&self.0).1
     }
 
+    /// The folder that holds the last `.git` in this path.
+    pub fn above_git(&self) -> Option<AbsPath> {
+        let git = self.ancestors().find(|above| above.name() == b".git")?;
+        Some(git.parent())
+    }
+
     pub fn covers(&self, other: &AbsPath) -> bool {
         beneath(&self.0, &other.0).is_some()
     }

@@ -53,6 +53,14 @@ pub struct RuleSources {
     pub ceilings: Vec<(Vec<String>, Vec<String>, Vec<AbsPath>)>,
 }
 
+/// Where the built-in patterns do not hold.
+#[derive(Clone, Copy)]
+pub(super) enum Spared {
+    Nothing,
+    Packages,
+    GitFolder,
+}
+
 fn loosely(path: &AbsPath) -> Vec<u8> {
     loose(path.bytes()).into_owned()
 }
@@ -240,20 +248,24 @@ impl Rules {
             .under_any(path, |name| self.hides_or_protects(name, kind))
     }
 
-    /// The rule against `ops` on `path`. With `spares_packages`, the built-in patterns do not hold
-    /// inside an installed package.
+    /// The rule against `ops` on `path`.
     pub(super) fn denies(
         &self,
         ops: Ops,
         path: &AbsPath,
         kind: FileKind,
-        spares_packages: bool,
+        spared: Spared,
     ) -> Option<Rule> {
         let is_change = ops.intersects(Ops::CHANGE);
         let rule = self.names.under_any(path, |mut name| {
-            if spares_packages {
-                name.package = package_depth(name.folded, name.named);
-            }
+            name.spared = match spared {
+                Spared::Packages => package_depth(name.folded, name.named),
+                // A link's name, as that of a hook, still guards what it leads to.
+                Spared::GitFolder if loose(name.folded) == loose(path.bytes()) => {
+                    path.above_git().map(|folder| depth(folder.bytes()))
+                }
+                _ => None,
+            };
             match is_change {
                 true => self.hides_or_protects(name, kind),
                 false => self.hides(name, kind),

@@ -19,6 +19,7 @@ use super::calls::special::Special;
 use super::changes::{Changes, Opening};
 use super::channel::Channel;
 use super::environment::Environment;
+use super::git::Git;
 use super::host::Host;
 use super::shell::Shell;
 use super::tracer::{Event, Tracer};
@@ -137,6 +138,7 @@ pub fn calls(policy: &Policy, has_terminal: bool) -> Calls<'_> {
     Calls {
         access: Access::new(policy),
         changes: Changes::new(policy),
+        git: Git::default(),
         tracer: Tracer::default(),
         special: Special::new(has_terminal),
         connections: Vec::new(),
@@ -399,6 +401,7 @@ impl Supervisor<'_> {
     }
 
     fn finish(&mut self, id: TreeId) {
+        self.calls.git.made.remove_locks(id);
         self.calls.changes.remove_tree(id);
         self.report();
         let Some(tree) = self.trees.remove(&id) else {

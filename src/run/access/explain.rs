@@ -30,14 +30,6 @@ pub fn objection(policy: &Policy, objection: Objection, called: &AbsPath) -> Sto
         Objection::ShortName => off_limits(called, "goes by a short name; use the full one"),
         Objection::Policy(path, ops, reason) => match *reason {
             Reason::NotGranted => not_granted(policy, &path, ops),
-            Reason::Rule(Rule::Protect(Matched::Builtin(".git"))) => {
-                let words = format!(
-                    "it could not change {path}: .git is read-only to a command, so leave staging, \
-                     commits and branches to the user; plain `mv`, `git show HEAD:FILE >FILE` and \
-                     `git apply` work, as does a repository in $TMPDIR"
-                );
-                refused(&path, words)
-            }
             // A hidden name stays hidden, even in the refusal.
             Reason::Rule(rule) if called.strictly_covers(&path) && !rule.only_forbids_changes() => {
                 refused(called, Reason::HoldsHidden(rule).explain(called))

@@ -11,7 +11,7 @@ use super::{Allowed, Use, explain};
 use crate::config::Policy;
 use crate::credentials;
 use crate::gate::{Disk, Judge, Objection, Op};
-use crate::policy::{AbsPath, Coverage, FileKind, Operation, Ops, RelPath};
+use crate::policy::{AbsPath, Coverage, FileKind, Operation, Ops, RelPath, View, decide};
 use crate::run::handle::{describe, errno_of, look, open_real, type_of};
 use crate::run::target::{Stop, Target};
 use crate::sandbox::pinned::{How, open_unpinned};
@@ -39,7 +39,7 @@ struct Scene<'a> {
     arriving: FileKind,
 }
 
-fn in_memory(bytes: impl AsRef<[u8]>) -> Result<File, Errno> {
+pub fn in_memory(bytes: impl AsRef<[u8]>) -> Result<File, Errno> {
     let mut file = File::from(rustix::fs::memfd_create("grantfs", MemfdFlags::CLOEXEC)?);
     let written = file.write_all(bytes.as_ref()).and_then(|()| file.rewind());
     written.map(|()| file).map_err(errno_of)
@@ -251,6 +251,45 @@ impl<'a> Grant<'a> {
             _ => self.check_changeable(&path, target)?,
         }
         Ok(self.allowed())
+    }
+
+    /// `run::git` has its say too, and hides the credentials there.
+    pub fn check_in_git(&self, target: &Target, wanted: Use) -> Result<Allowed, Stop> {
+        let path = self.enter(target)?;
+        let scene = self.scene(&path, target, Kind::File);
+        let kind = match wanted {
+            Use::Create(kind) => kind,
+            _ => scene.found.unwrap_or(Kind::File),
+        };
+        let ops = explain::needed(target, wanted);
+        let ruling = self.judge.rule_in_git(&scene, &path, kind.into(), ops);
+        ruling.map_err(|objection| explain::objection(self.policy, objection, &target.path))?;
+        if wanted != Use::Remove {
+            self.check_links(target)?;
+        }
+        Ok(self.allowed())
+    }
+
+    /// Whether a file may be read as it is, and no rule keeps it from being changed.
+    pub fn is_unguarded(&self, path: &AbsPath) -> bool {
+        let rules = View::of(&self.policy.rules);
+        if !self.judge.granted(path).contains(Ops::READ)
+            || decide(
+                rules,
+                path,
+                FileKind::File,
+                Operation::UseInTree(Ops::WRITE),
+            )
+            .is_err()
+        {
+            return false;
+        }
+        if !self.judge.blanks(path) {
+            return true;
+        }
+        let inside = path.relative_to(&self.coverage.path).unwrap_or_default();
+        let shown = self.open(&inside, How::Read).and_then(blanked);
+        matches!(shown, Ok(None) | Err(Errno::NOENT))
     }
 
     /// The grant covers both names.

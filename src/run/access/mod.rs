@@ -21,6 +21,7 @@ use crate::policy::{AbsPath, Ops, Reason, Rule};
 use crate::wire::command::GrantView;
 use crate::wire::{Identity, Kind};
 use grant::Grant;
+pub use grant::in_memory;
 use outside::Readable;
 use temp::SharedTemp;
 
@@ -38,7 +39,7 @@ pub enum Use {
 }
 
 impl Use {
-    fn changes(self) -> bool {
+    pub fn changes(self) -> bool {
         !matches!(self, Use::Read | Use::Execute | Use::Watch)
     }
 }
@@ -48,13 +49,15 @@ pub enum Allowed {
     Granted(AbsPath),
     /// In the system, a toolchain, scratch space, or what a flag names.
     Unrecorded,
+    /// A removal seems to succeed, and the file stays.
+    Kept,
     /// The tree gets this in place of the file. A refusal is logged all the same.
     Instead(File, Option<Refusal>),
 }
 
 /// One for the session.
 pub struct Access<'a> {
-    policy: &'a Policy,
+    pub policy: &'a Policy,
     /// The deepest first.
     grants: Vec<Grant<'a>>,
     /// As they were before the latest news.
@@ -202,7 +205,7 @@ impl<'a> Access<'a> {
             return Ok(Allowed::Unrecorded);
         }
         if self.policy.entry_for(path).is_some() {
-            return self.check_in_policy(target, wanted);
+            return self.check_in_policy(target, wanted, |it| it.check(target, wanted));
         }
         if self.policy.own.iter().any(|own| own.covers_loosely(path)) {
             return Err(explain::refused(
@@ -225,15 +228,34 @@ impl<'a> Access<'a> {
         Err(refusal.into())
     }
 
-    fn check_in_policy(&self, target: &Target, wanted: Use) -> Result<Allowed, Stop> {
+    /// For a path of the policy at or in a git folder, where the built-in patterns do not hold.
+    pub fn check_in_git(&self, target: &Target, wanted: Use) -> Result<Allowed, Stop> {
+        self.check_in_policy(target, wanted, |it| it.check_in_git(target, wanted))
+    }
+
+    /// Whether a file is hidden, blanked or protected.
+    pub fn is_guarded(&self, path: &AbsPath) -> bool {
+        let mut all = self.covering(path).chain(&self.flagged);
+        !all.any(|grant| grant.is_unguarded(path))
+    }
+
+    /// Whether a grant lets things be made and written at `path`, before the rules.
+    pub fn may_change(&self, path: &AbsPath) -> bool {
+        granted(&self.grants, path).contains(Ops::CREATE | Ops::WRITE)
+    }
+
+    fn check_in_policy(
+        &self,
+        target: &Target,
+        wanted: Use,
+        ask: impl Fn(&Grant) -> Result<Allowed, Stop>,
+    ) -> Result<Allowed, Stop> {
         let path = &target.path;
         self.check_suspension(path)?;
         self.check_moves(path)?;
         let flagged = self.flagged.iter();
         let flagged = flagged.filter(|grant| !wanted.changes() && grant.coverage.covers(path));
-        let answer = ask_each(self.covering(path).chain(flagged), |it| {
-            it.check(target, wanted)
-        });
+        let answer = ask_each(self.covering(path).chain(flagged), ask);
         answer.unwrap_or_else(|| {
             let ops = explain::needed(target, wanted);
             Err(explain::not_granted(self.policy, path, ops))

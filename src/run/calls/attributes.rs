@@ -12,6 +12,7 @@ use super::request::{Attribute, Buffer, Subject};
 use super::resolve::{Naming, Resolved};
 use crate::run::access::{Allowed, Use};
 use crate::run::changes::Act;
+use crate::run::git;
 use crate::run::handle::{file_mode, own_name};
 use crate::run::notify::Answer;
 use crate::run::target::Stop;
@@ -26,7 +27,8 @@ pub fn set(context: &mut Context, subject: &Subject, attribute: &Attribute) -> R
     if !would_change(meta, attribute)? {
         return Ok(());
     }
-    if is_callers_alone(context, &file) {
+    let is_touch = matches!(attribute, Attribute::Times(times) if times.last_modification.tv_nsec == libc::UTIME_NOW);
+    if is_callers_alone(context, &file) || is_touch && git::may_freshen(context, &file.target) {
         return Ok(apply(handle, meta, attribute)?);
     }
     context.alter(&file, Use::SetAttributes, Act::SetAttributes, |is_shared| {

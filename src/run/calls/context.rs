@@ -7,6 +7,7 @@ use super::resolve::{self, Naming, Resolved};
 use super::{Caller, Calls};
 use crate::run::access::{Allowed, Use};
 use crate::run::changes::{Act, Intent};
+use crate::run::git;
 use crate::run::notify::Call;
 use crate::run::procfs::Thread;
 use crate::run::target::{Stop, Target};
@@ -45,6 +46,9 @@ impl Context<'_, '_> {
     }
 
     pub fn check(&self, target: &Target, wanted: Use) -> Result<Allowed, Stop> {
+        if let Some(answer) = git::check(self, target, wanted) {
+            return answer;
+        }
         let confinement = &self.caller.confinement;
         self.calls.access.check(confinement, target, wanted)
     }
@@ -59,7 +63,7 @@ impl Context<'_, '_> {
     ) -> Result<T, Stop> {
         let grant = match allowed {
             Allowed::Granted(grant) => grant,
-            Allowed::Instead(..) => return Err(Errno::ACCESS.into()),
+            Allowed::Instead(..) | Allowed::Kept => return Err(Errno::ACCESS.into()),
             Allowed::Unrecorded => {
                 let result = perform()?;
                 match act {
@@ -113,9 +117,11 @@ impl Context<'_, '_> {
     ) -> Result<T, Stop> {
         let allowed = self.check(target, Use::Create(kind))?;
         let thread = self.thread();
-        self.change(allowed, target, Act::Create(kind), || {
+        let made = self.change(allowed, target, Act::Create(kind), || {
             with_umask_of(thread, make)
-        })
+        })?;
+        git::note_created(self, target, kind);
+        Ok(made)
     }
 }
 

@@ -10,8 +10,9 @@ use super::request::{Name, NewEntry, Subject};
 use super::resolve::{Last, Naming, Resolved};
 use crate::run::access::{Allowed, Use};
 use crate::run::changes::Act;
+use crate::run::git::{self, GitPath};
 use crate::run::handle::{file_mode, own_name};
-use crate::run::target::Stop;
+use crate::run::target::{Stop, Target};
 use crate::wire::Kind;
 
 /// The kernel looks at the permissions of the folders before it looks at what the entries are.
@@ -62,6 +63,10 @@ pub fn link(context: &mut Context, from: &Subject, to: &Name) -> Result<(), Stop
     if meta.kind == Kind::Folder {
         return Err(failure(&[&to], Errno::PERM));
     }
+    // A second name would escape the judge of the first. Git renames or copies instead.
+    if GitPath::of(context, &to.target, meta.kind).is_some() {
+        return Err(Errno::XDEV.into());
+    }
     let (access, confinement) = (&context.calls.access, &context.caller.confinement);
     let allowed = access.check_link(confinement, &from.target, &to.target)?;
     if from.naming == Naming::Deleted && matches!(allowed, Allowed::Granted(_)) {
@@ -81,29 +86,35 @@ pub fn rename(
 ) -> Result<(), Stop> {
     let from = context.entry(from, false)?;
     let to = context.entry(to, false)?;
-    if !would_move(&from, &to, flags)? {
+    if !would_move(&from, &to, flags)? || git::rename(context, &from.target, &to.target)? {
         return Ok(());
     }
     let (access, confinement) = (&context.calls.access, &context.caller.confinement);
     let allowed = access.check_rename(confinement, &from.target, &to.target)?;
-    let (old_parent, old_name) = (from.parent()?, from.target.path.name());
-    let (new_parent, new_name) = (to.parent()?, to.target.path.name());
-    let rename =
-        |flags| rustix::fs::renameat_with(old_parent, old_name, new_parent, new_name, flags);
     let is_free = to.target.found.is_none();
     let renamed = context.change(allowed, &from.target, Act::RenameTo(&to.target), || {
-        if !is_free {
-            return rename(flags);
-        }
-        // Some network filesystems do not have the flag.
-        match rename(RenameFlags::NOREPLACE) {
-            Err(Errno::INVAL) => rename(flags),
-            other => other,
-        }
+        move_entry(&from.target, &to.target, flags)
     });
     match renamed {
         // Another program has just taken the name, and its file must be judged and saved.
         Err(Stop::Failed(Errno::EXIST)) if is_free && flags.is_empty() => Err(Stop::Wait),
+        other => other,
+    }
+}
+
+/// It replaces nothing unless `to` was found.
+pub fn move_entry(from: &Target, to: &Target, flags: RenameFlags) -> Result<(), Errno> {
+    let (Some(old), Some(new)) = (&from.parent, &to.parent) else {
+        return Err(Errno::NOENT);
+    };
+    let rename =
+        |flags| rustix::fs::renameat_with(old, from.path.name(), new, to.path.name(), flags);
+    if to.found.is_some() {
+        return rename(flags);
+    }
+    // Some network filesystems do not have the flag.
+    match rename(RenameFlags::NOREPLACE) {
+        Err(Errno::INVAL) => rename(flags),
         other => other,
     }
 }
@@ -173,8 +184,13 @@ pub fn remove_folder(context: &mut Context, name: &Name) -> Result<(), Stop> {
 
 fn remove(context: &mut Context, entry: &Resolved, flags: AtFlags) -> Result<(), Stop> {
     let allowed = context.check(&entry.target, Use::Remove)?;
+    if let Allowed::Kept = allowed {
+        return Ok(());
+    }
     let (parent, name) = (entry.parent()?, entry.target.path.name());
     context.change(allowed, &entry.target, Act::Remove, || {
         rustix::fs::unlinkat(parent, name, flags)
-    })
+    })?;
+    context.calls.git.made.forget_lock(&entry.target.path);
+    Ok(())
 }

@@ -26,15 +26,17 @@ use super::CommandConfinement;
 use super::access::Access;
 use super::advice::{Refusal, Refusals};
 use super::changes::Changes;
+use super::git::Git;
 use super::notify::{Answer, Call, Listener};
 use super::target::Stop;
 use super::tracer::Tracer;
 use crate::wire::packet::socket_pair;
 use crate::wire::supervisor::{HOST, TreeId};
-use context::Context;
 use request::Request;
 use special::Special;
 
+pub use context::Context;
+pub use entries::move_entry;
 pub use repeat::LastAnswers;
 
 /// Opening this gives a wrapped host a connection to its session.
@@ -55,6 +57,7 @@ pub struct Caller {
 pub struct Calls<'a> {
     pub access: Access<'a>,
     pub changes: Changes<'a>,
+    pub git: Git,
     pub tracer: Tracer,
     pub special: Special,
     /// Our ends of the connections that the host has made to its session.

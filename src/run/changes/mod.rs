@@ -119,6 +119,15 @@ impl<'a> Changes<'a> {
         Ok(value)
     }
 
+    /// Whether a file may be replaced without a record. A change that has saved it would take that
+    /// for another program's work.
+    pub fn may_skip(&mut self, tree: TreeId, path: &AbsPath) -> bool {
+        self.settle_others(path, IfOpen::Wait);
+        let change = self.trees.get(&tree).and_then(|tree| tree.change.as_ref());
+        let entry = change.and_then(|change| change.journal.table.entries.get(path.bytes()));
+        entry.is_none_or(|entry| entry.step.is_none())
+    }
+
     /// Has the other trees take their results at and beneath `top`, so that they do not take the
     /// next call's work for their own.
     fn settle_others(&mut self, top: &AbsPath, if_open: IfOpen) {

@@ -59,7 +59,10 @@ impl Outputs {
 
     /// `is_own` says that the trees made the file, and that nothing else has written to it.
     pub fn is_output(&mut self, grant: &AbsPath, path: &AbsPath, is_own: bool) -> bool {
-        is_own && (self.present.is_cached_file(grant, path) || self.users.ignores_file(grant, path))
+        // Ignore rules are not about a git folder, though `logs/` matches there.
+        is_own
+            && path.above_git().is_none()
+            && (self.present.is_cached_file(grant, path) || self.users.ignores_file(grant, path))
     }
 
     /// The highest ignored folder, cache or folder of packages that is or holds `path`.

@@ -1,15 +1,26 @@
 //! Lets trees use git, and keeps what they leave in a git folder from running a program outside.
 #![allow(dead_code)]
 
+mod calls;
 mod config;
 mod index;
+mod land;
+mod made;
 mod names;
 mod place;
 mod small;
 
 use crate::config::Policy;
 use crate::policy::AbsPath;
+pub use calls::{GitPath, check, may_freshen, note_created};
+pub use land::rename;
 pub use place::Place;
+
+/// What a session's trees share.
+#[derive(Default)]
+pub struct Git {
+    pub made: made::Made,
+}
 
 /// What the judge of one of git's files needs to know.
 pub struct Scene<'a> {

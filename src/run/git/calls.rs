@@ -1,0 +1,215 @@
+//! Judges a tree's call on a path in a git folder, in place of the built-in patterns.
+
+use std::fs::File;
+
+use rustix::io::Errno;
+
+use super::names::{Judged, Role, role_of};
+use super::{Place, Scene, config, index, land, made};
+use crate::policy::path::components;
+use crate::policy::{AbsPath, FileKind};
+use crate::run::access::{Allowed, Use, in_memory};
+use crate::run::advice::Refusal;
+use crate::run::calls::Context;
+use crate::run::target::{Stop, Target};
+use crate::wire::Kind;
+
+const NOT_OURS: &str = "it belongs to a git that runs outside this session; try again when that \
+    has ended, or if none is running, the user can delete the file";
+const MUST_STAY: &str = "the repository needs it as it is; only the user can change or remove it";
+const ONLY_ADDED: &str = "git's objects can only be added";
+const ONLY_BY_GIT: &str = "it cannot be written in place; use a git command";
+const ONLY_PLAIN: &str = "a git folder may get only plain files and folders";
+const NO_SUBMODULE: &str = "only the user can add a submodule; ask them to run this command";
+
+/// A call's path in a git folder.
+pub struct GitPath<'a> {
+    pub target: &'a Target,
+    pub place: Place,
+    pub role: Role,
+    /// The session made this repository.
+    pub is_new: bool,
+}
+
+/// `None` if the call is judged like any other.
+pub fn check(context: &Context, target: &Target, wanted: Use) -> Option<Result<Allowed, Stop>> {
+    let kind = match wanted {
+        Use::Create(kind) => kind,
+        _ => target.meta()?.kind,
+    };
+    let path = GitPath::of(context, target, kind)?;
+    if wanted.changes() {
+        return Some(path.check_change(context, wanted));
+    }
+    match (path.role, wanted) {
+        (Role::Refused(_), _) | (Role::Judged(_), Use::Execute) => None,
+        _ => Some(path.check_read(context, wanted)),
+    }
+}
+
+/// Git sets the time of an object that it needs again, so that no `gc` takes it for unused.
+pub fn may_freshen(context: &Context, target: &Target) -> bool {
+    let path = GitPath::of(context, target, Kind::File);
+    path.is_some_and(|path| {
+        path.role == Role::Object && !path.is_new && path.ask(context, Use::Write).is_ok()
+    })
+}
+
+/// Call it after a tree has made an entry.
+pub fn note_created(context: &mut Context, target: &Target, kind: Kind) {
+    let Some(path) = GitPath::of(context, target, kind) else {
+        return;
+    };
+    let Ok((handle, meta)) = made::look(target) else {
+        return;
+    };
+    let made = &mut context.calls.git.made;
+    if path.role == Role::Private {
+        let maker = (context.caller.tree, context.call.thread);
+        made.add_lock(&target.path, maker, (handle, meta));
+    } else if kind == Kind::Folder && target.path == path.place.common {
+        made.add_repository(&target.path, meta);
+    } else {
+        made.add(&meta);
+    }
+}
+
+impl<'a> GitPath<'a> {
+    /// `kind` is what is there, or is to be. `None` outside the grants, and where the user has
+    /// lifted the protection of a git folder.
+    pub fn of(context: &Context, target: &'a Target, kind: Kind) -> Option<GitPath<'a>> {
+        let (policy, path) = (context.calls.access.policy, &target.path);
+        let place = Place::of(policy, path)?;
+        if policy.entry_for(path).is_none() || context.caller.confinement.may_write(path) {
+            return None;
+        }
+        policy.rules.guards(path, FileKind::from(kind))?;
+        Some(GitPath {
+            role: role_of(&place, kind),
+            is_new: context.calls.git.made.has_repository(&place.common),
+            target,
+            place,
+        })
+    }
+
+    /// Asks the grants, the ceiling and the user's own patterns.
+    pub fn ask(&self, context: &Context, wanted: Use) -> Result<Allowed, Stop> {
+        context.calls.access.check_in_git(self.target, wanted)
+    }
+
+    pub fn with_scene<T>(&self, context: &Context, judge: impl FnOnce(&Scene) -> T) -> T {
+        let access = &context.calls.access;
+        judge(&Scene {
+            policy: access.policy,
+            place: &self.place,
+            is_new: self.is_new,
+            is_guarded: &|path| access.is_guarded(path),
+            is_writable: &|path| access.may_change(path),
+        })
+    }
+
+    pub fn refusal(&self, why: &str) -> Stop {
+        refused(&self.target.path, "change", why)
+    }
+
+    fn is_beneath(&self, top: &[u8]) -> bool {
+        components(self.place.name.bytes()).next() == Some(top)
+    }
+
+    fn check_read(&self, context: &Context, wanted: Use) -> Result<Allowed, Stop> {
+        let allowed = self.ask(context, wanted)?;
+        match self.role {
+            // The user's `config.lock` holds their token. A clone copies all of `objects`.
+            Role::Private
+                if !self.is_beneath(b"objects")
+                    && !context.calls.git.made.has_lock(self.target) =>
+            {
+                Err(refused(&self.target.path, "read", NOT_OURS))
+            }
+            Role::Judged(file @ (Judged::Index | Judged::Config)) if wanted == Use::Read => {
+                let view = self.view(context, file)?;
+                Ok(view.map_or(allowed, |view| Allowed::Instead(view, None)))
+            }
+            _ => Ok(allowed),
+        }
+    }
+
+    /// `None` if the tree may read the real file.
+    fn view(&self, context: &Context, file: Judged) -> Result<Option<File>, Stop> {
+        let meta = self.target.meta().ok_or(Errno::NOENT)?;
+        let real = land::read(self.target, file)?;
+        let view = match file {
+            Judged::Index => index::view,
+            _ => config::view,
+        };
+        let shown = self.with_scene(context, |scene| view(scene, &real));
+        let Some(shown) = shown.map_err(|why| refused(&self.target.path, "read", &why))? else {
+            return Ok(None);
+        };
+        let copy = in_memory(&shown)?;
+        land::copy_time(meta, &copy)?;
+        Ok(Some(copy))
+    }
+
+    pub fn check_change(&self, context: &Context, wanted: Use) -> Result<Allowed, Stop> {
+        if self.role == Role::Private {
+            // A grant that can make a lock must be able to put it in place, and to give it up.
+            self.ask(context, Use::Write)?;
+        }
+        let allowed = match (self.role, wanted) {
+            (Role::Private, Use::Write | Use::SetAttributes | Use::Remove) => Allowed::Unrecorded,
+            _ => self.ask(context, wanted)?,
+        };
+        if let Some(why) = self.objection(context, wanted) {
+            return Err(self.refusal(why));
+        }
+        // Undo removes a new repository whole. Elsewhere, objects outlast it.
+        Ok(match self.role {
+            Role::Private => Allowed::Unrecorded,
+            _ if self.is_new => allowed,
+            // `gc` would warn of each object that it cannot remove.
+            Role::Object if wanted == Use::Remove => Allowed::Kept,
+            Role::Object => Allowed::Unrecorded,
+            Role::Folder if self.is_beneath(b"lfs") => Allowed::Unrecorded,
+            _ if self.is_beneath(b"objects") => Allowed::Unrecorded,
+            _ => allowed,
+        })
+    }
+
+    fn objection(&self, context: &Context, wanted: Use) -> Option<&'static str> {
+        let made = &context.calls.git.made;
+        let is_worktrees = self.place.folder != self.place.common;
+        let is_repository = self.target.path == self.place.common;
+        let (holds, why) = match (self.role, wanted) {
+            (Role::Refused(why), _) => (false, why),
+            // With `tXXXXXX`, `init` finds out whether the filesystem has links.
+            (Role::Private, Use::Create(Kind::Link)) => {
+                let name = self.place.name.bytes();
+                (
+                    self.is_new && name.len() == 7 && name[0] == b't',
+                    ONLY_PLAIN,
+                )
+            }
+            (_, Use::Create(Kind::Link | Kind::Other)) => (false, ONLY_PLAIN),
+            (Role::Judged(_), Use::Create(_) | Use::Write) => (false, ONLY_BY_GIT),
+            (_, Use::Create(_)) if is_repository => {
+                (self.target.path.name() == b".git", NO_SUBMODULE)
+            }
+            (_, Use::Create(_)) | (Role::Data, _) => return None,
+            (Role::Private, _) => (made.has_lock(self.target), NOT_OURS),
+            (_, Use::SetAttributes) => (self.is_new || made.has_added(self.target), MUST_STAY),
+            (Role::Object, Use::Write) => (self.is_new, ONLY_ADDED),
+            // Without one of these, git would take another folder for the repository.
+            (Role::Mark | Role::Judged(Judged::Head | Judged::Config), _) => {
+                (self.is_new || is_worktrees, MUST_STAY)
+            }
+            _ => return None,
+        };
+        (!holds).then_some(why)
+    }
+}
+
+pub fn refused(path: &AbsPath, verb: &str, why: &str) -> Stop {
+    let words = format!("it could not {verb} {path}: {why}");
+    Refusal::Explained(path.clone(), words).into()
+}
