@@ -154,7 +154,7 @@ impl Files {
             Op::MakeFolder => {
                 rustix::fs::mkdirat(self.parent(path)?, path.name(), Mode::from_raw_mode(0o777))?
             }
-            Op::RemoveFile if self.may_write() => {
+            Op::RemoveFile if self.may_swap() => {
                 let parent = self.clear_way_for_temp(path)?;
                 self.swap(&parent, path)?.remove(number as u64)?
             }
@@ -267,10 +267,15 @@ impl Files {
         Ok(self.temp()?.file.as_ref().ok_or(Errno::BADF)?.as_fd())
     }
 
-    /// Whether seccomp lets it set times, and give the temp name to a file that is to be deleted.
+    /// Whether seccomp lets it set times.
     fn may_write(&self) -> bool {
+        self.ops.contains(Ops::WRITE) || self.role == Role::Privileged
+    }
+
+    /// Whether seccomp lets a file that is to be deleted take the temp name first.
+    fn may_swap(&self) -> bool {
         let may_rename = self.ops.contains(Ops::RENAME) && matches!(self.root, Root::Folder(_));
-        self.ops.contains(Ops::WRITE) || may_rename || self.role == Role::Privileged
+        self.may_write() || may_rename
     }
 
     fn swap<'a>(&self, parent: &'a Parent, path: &'a RelPath) -> Result<Swap<'a>, Errno> {
