@@ -45,16 +45,16 @@ pub fn against_change(
     let named = rules.named_depth(path.bytes());
     let mut folder = AbsPath::root();
     for name in components(path.bytes()).map(Some).chain([None]) {
+        if rules.leaves_to_patterns(&folder) {
+            return None;
+        }
         let is_named = depth(folder.bytes()) <= named;
         let arriving = name.filter(|_| effect == Effect::Puts).and_then(mark);
         let matters = match name {
             Some(_) => !is_named || arriving.is_some(),
             None => !is_named && kind_at(path) == Some(FileKind::Folder),
         };
-        if matters
-            && let Some(rule) = judge(&folder, is_named, arriving, &mut kind_at)
-            && !rules.leaves_to_patterns(&folder)
-        {
+        if matters && let Some(rule) = judge(&folder, is_named, arriving, &mut kind_at) {
             return Some(rule);
         }
         folder.push(name?);

@@ -141,16 +141,15 @@ impl Rules {
             let patterns = self.protect.user.builtins_on(&above, FileKind::Unknown);
             depth(&above) >= named && !patterns.is_empty()
         };
-        path.ancestors().any(has_pattern) || self.leaves_to_patterns(path)
+        let is_left = |above: AbsPath| self.leaves_to_patterns(&above);
+        path.ancestors().any(has_pattern) || path.ancestors().any(is_left)
     }
 
-    /// Whether git's files at `path` are left to the patterns: they lie in a `.git`, or where an
-    /// exception lifts every built-in pattern.
+    /// Whether git's files in and beneath `path` are left to the patterns: it is a `.git`, or an
+    /// exception lifts every built-in pattern there.
     pub(super) fn leaves_to_patterns(&self, path: &AbsPath) -> bool {
-        path.ancestors().any(|above| {
-            *loose(above.name()) == *b".git"
-                || self.lifts(false, ".git", &fold(above.bytes()), FileKind::Folder)
-        })
+        *loose(path.name()) == *b".git"
+            || self.lifts(false, ".git", &fold(path.bytes()), FileKind::Folder)
     }
 
     /// Whether a file at `path` is served with its credentials blanked.

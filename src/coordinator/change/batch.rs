@@ -7,7 +7,7 @@ use super::plan::{Action, Contents, Expected, Step};
 use crate::policy::path::fold;
 
 /// Each is open and locked until its batch is made.
-const MAX_STEPS: usize = 64;
+const MAX_STEPS: usize = 256;
 /// The worker holds the new bytes of a whole batch.
 const MAX_BYTES: u64 = 4 << 20;
 /// A larger file is uploaded a block at a time.
