@@ -289,6 +289,11 @@ impl Supervisor<'_> {
         for message in self.calls.changes.outbox.drain(..) {
             self.channel.send(&message);
         }
+        for (id, refusal) in self.calls.git.drafts.refused.drain(..) {
+            if let Some(tree) = self.trees.get_mut(&id) {
+                tree.caller.refusals.note(refusal);
+            }
+        }
         for (id, tree) in &mut self.trees {
             for denial in tree.caller.refusals.take_unlogged(self.policy) {
                 self.channel.send(&FromSupervisor::Denied(*id, denial));
@@ -401,6 +406,7 @@ impl Supervisor<'_> {
     }
 
     fn finish(&mut self, id: TreeId) {
+        self.calls.land_drafts(Some(id));
         self.calls.git.made.remove_locks(id);
         self.calls.changes.remove_tree(id);
         self.report();
@@ -438,6 +444,7 @@ impl Supervisor<'_> {
             tree.interrupt_signalled(&mut self.calls);
             tree.retry_parked(&mut self.calls);
         }
+        self.calls.land_drafts(None);
         self.calls.changes.tick();
     }
 

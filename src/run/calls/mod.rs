@@ -35,7 +35,7 @@ use crate::wire::supervisor::{HOST, TreeId};
 use request::Request;
 use special::Special;
 
-pub use context::Context;
+pub use context::{Context, with_umask_of};
 pub use entries::move_entry;
 pub use repeat::LastAnswers;
 
@@ -65,8 +65,13 @@ pub struct Calls<'a> {
 }
 
 impl Calls<'_> {
+    pub fn land_drafts(&mut self, ended: Option<TreeId>) {
+        self.git.drafts.land(&self.access, &self.git.made, ended);
+    }
+
     /// Judges, records, performs and answers `call`. Gives it back if it must wait.
     pub fn answer(&mut self, caller: &mut Caller, mut call: Call) -> Option<Call> {
+        self.land_drafts(None);
         let mut context = Context {
             calls: self,
             caller,

@@ -7,10 +7,11 @@ use rustix::io::Errno;
 
 use super::context::{Context, with_umask_of};
 use super::request::{Name, Subject};
-use super::resolve::{Last, Resolved};
+use super::resolve::{Last, Naming, Resolved};
 use super::{Calls, apart, fifo, special};
 use crate::run::access::{Allowed, Use};
 use crate::run::changes::Act;
+use crate::run::git;
 use crate::run::handle::{file_mode, own_name, reopen, type_of};
 use crate::run::notify::Answer;
 use crate::run::target::Stop;
@@ -26,6 +27,11 @@ pub fn open(context: &mut Context, name: &Name, flags: OFlags, mode: u32) -> Res
     };
     if creates && file.last == Last::Slash {
         return Err(Errno::ISDIR.into());
+    }
+    if file.naming == Naming::Named
+        && let Some(draft) = git::open_draft(context, &file.target, flags, mode)?
+    {
+        return Ok(Answer::Descriptor(draft, flags));
     }
     let Some((_, meta)) = &file.target.found else {
         return create(context, &file, flags, mode);

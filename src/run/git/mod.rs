@@ -3,6 +3,7 @@
 
 mod calls;
 mod config;
+mod drafts;
 mod index;
 mod land;
 mod made;
@@ -13,6 +14,7 @@ mod small;
 use crate::config::Policy;
 use crate::policy::AbsPath;
 pub use calls::{GitPath, check, may_freshen, note_created};
+pub use drafts::open_draft;
 pub use land::rename;
 pub use place::Place;
 
@@ -20,6 +22,7 @@ pub use place::Place;
 #[derive(Default)]
 pub struct Git {
     pub made: made::Made,
+    pub drafts: drafts::Drafts,
 }
 
 /// What the judge of one of git's files needs to know.
