@@ -332,6 +332,21 @@ impl Rules {
         may_be_hidden.then(|| self.denies_read(path, kind))?
     }
 
+    /// For a file in a folder that nothing guards. False if surely no rule hides, blanks or protects
+    /// it. It is much quicker than those questions.
+    pub fn may_guard_entry(&self, path: &AbsPath) -> bool {
+        let folded = fold(path.bytes());
+        let covers = |top: &[u8]| beneath(top, &folded).is_some();
+        self.writable_extensions.is_some()
+            || trimmed(&folded).is_some()
+            || self.names.links.iter().any(|link| covers(&link.target))
+            || self.own.iter().any(|own| covers(own))
+            || self.executed.iter().any(|(top, _)| covers(top))
+            || self.deny.matches_entry(&folded, FileKind::File)
+            || self.protect.matches_entry(&folded, FileKind::File)
+            || self.blank.builtins.matching(&folded).next().is_some()
+    }
+
     /// The ceilings' part of `denies_read`.
     pub fn denies_read_by_system(&self, path: &AbsPath, kind: FileKind) -> Option<Rule> {
         self.names.under_any(path, |name| {

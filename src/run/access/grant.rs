@@ -273,14 +273,13 @@ impl<'a> Grant<'a> {
     /// Whether a file may be read as it is, and no rule keeps it from being changed.
     pub fn is_unguarded(&self, path: &AbsPath) -> bool {
         let rules = View::of(&self.policy.rules);
-        if !self.judge.granted(path).contains(Ops::READ)
-            || decide(
-                rules,
-                path,
-                FileKind::File,
-                Operation::UseInTree(Ops::WRITE),
-            )
-            .is_err()
+        if decide(
+            rules,
+            path,
+            FileKind::File,
+            Operation::UseInTree(Ops::WRITE),
+        )
+        .is_err()
         {
             return false;
         }
