@@ -91,6 +91,33 @@ pub fn values_in(config: &gix_config::File, section: &str, key: &str) -> Vec<Vec
     values
 }
 
+/// One value. The names of its section and its key are in lower case.
+#[derive(Clone)]
+pub struct Setting {
+    pub section: String,
+    pub subsection: Option<Vec<u8>>,
+    pub key: String,
+    pub value: Vec<u8>,
+}
+
+/// In their order. A file that cannot be parsed has none.
+pub fn settings_in(bytes: &[u8]) -> Vec<Setting> {
+    let mut settings = Vec::new();
+    for section in parse(bytes).iter().flat_map(gix_config::File::sections) {
+        let header = section.header();
+        for (key, value) in section.body() {
+            let is_bare = value.is_empty() && section.value_implicit(&key) == Some(None);
+            settings.push(Setting {
+                section: header.name().to_string().to_ascii_lowercase(),
+                subsection: header.subsection_name().map(|name| name.to_vec()),
+                key: key.to_ascii_lowercase(),
+                value: if is_bare { "true".into() } else { value.into() },
+            });
+        }
+    }
+    settings
+}
+
 pub fn as_path(value: &[u8], home: Option<&Path>) -> Option<PathBuf> {
     let value = value.strip_prefix(b":(optional)").unwrap_or(value);
     let path = Path::new(OsStr::from_bytes(value));

@@ -45,7 +45,7 @@ pub const DENIED: &[&str] = &[
 ];
 
 /// Words that mark a file of variables as a template.
-const TEMPLATES: &[&str] = &["example", "sample", "template", "dist", "tpl", "schema"];
+pub const TEMPLATES: &[&str] = &["example", "sample", "template", "dist", "tpl", "schema"];
 
 /// Words that editors, tools and people add to the name of a copy.
 #[rustfmt::skip]
@@ -83,7 +83,7 @@ pub const PROTECTED: &[&str] = &[
 ];
 
 /// Folders whose subfolders a package manager fills.
-const PACKAGE_FOLDERS: &[&str] = &[
+pub const PACKAGE_FOLDERS: &[&str] = &[
     "node_modules",
     "bower_components",
     "site-packages",

@@ -15,7 +15,9 @@ mod rule;
 pub mod rules;
 
 pub use blanked::BLANKED;
-pub use builtin::{DENIED, PROTECTED, is_spared, originals, package_depth};
+pub use builtin::{
+    DENIED, PACKAGE_FOLDERS, PROTECTED, TEMPLATES, is_spared, originals, package_depth,
+};
 pub use decide::{
     Coverage, Operation, Restriction, Source, Transfer, View, decide, decide_read, decide_transfer,
     is_outside_roots,

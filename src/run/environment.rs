@@ -4,7 +4,8 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use super::CommandConfinement;
+use super::git::settings::{IDENTITY, Settings};
+use super::{CommandConfinement, Scratch};
 use crate::config::{Dirs, Policy, dirs};
 use crate::credentials;
 use crate::policy::{AbsPath, FileKind, decide_read};
@@ -21,9 +22,7 @@ const INDEX_SETTINGS: [&str; 4] = [
     "/etc/uv/uv.toml",
     "/etc/npmrc",
 ];
-const VARIABLES: [(&str, &str); 3] = [
-    // Or `git status` would try to refresh the index, which is read-only.
-    ("GIT_OPTIONAL_LOCKS", "0"),
+const VARIABLES: [(&str, &str); 2] = [
     ("GIT_TERMINAL_PROMPT", "0"),
     // LeakSanitizer needs ptrace, and a process can have only one tracer.
     ("ASAN_OPTIONS", "detect_leaks=0"),
@@ -36,6 +35,7 @@ pub struct Environment {
     variables: Vec<(OsString, OsString)>,
     /// The user's, which serves when there is no network.
     cargo_home: Option<PathBuf>,
+    git: Settings,
     /// The user's, which come last.
     added: Vec<(OsString, OsString)>,
 }
@@ -67,9 +67,10 @@ impl Environment {
                 ..CommandConfinement::default()
             },
             added: added.collect::<Result<_, _>>()?,
+            git: Settings::read(policy),
             ..Environment::default()
         };
-        environment.inherit(|name| INHERITED.contains(&name));
+        environment.inherit(|name| INHERITED.contains(&name) || IDENTITY.contains(&name));
         for runtime in TOOLS.split_whitespace().filter_map(Runtime::of_tool) {
             environment.add_runtime(runtime, policy);
         }
@@ -95,6 +96,14 @@ impl Environment {
 
     pub fn set(&mut self, name: &str, value: impl AsRef<OsStr>) {
         self.variables.push((name.into(), value.as_ref().into()));
+    }
+
+    /// Puts git's settings in `scratch`, where `git config --global` may change them.
+    pub fn add_git_settings(&mut self, scratch: &Scratch) -> std::io::Result<()> {
+        let folder = scratch.path.join("git");
+        self.variables.extend(self.git.write(&folder)?);
+        self.confinement.writable.push(folder);
+        Ok(())
     }
 
     pub fn add_runtime(&mut self, runtime: Runtime, policy: &Policy) {

@@ -65,6 +65,7 @@ impl Host {
         let state = dirs.state.display();
         let failed = |error| format!("cannot set up the host's folders in {state}: {error}");
         let scratch = folders().map_err(failed)?;
+        environment.add_git_settings(&scratch).map_err(failed)?;
         let real = |path: &Path| PathBuf::from(dirs::real(path).as_path());
         let [home, temp, bin] =
             [home, scratch.path.join("tmp"), scratch.path.join("bin")].map(|path| real(&path));

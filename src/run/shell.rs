@@ -34,6 +34,7 @@ pub struct Shell {
 }
 
 struct Space {
+    environment: Environment,
     scratch: Scratch,
     confinement: Rc<CommandConfinement>,
     disk: DiskUse,
@@ -47,11 +48,14 @@ fn home_and_temp(scratch: &Scratch) -> [PathBuf; 2] {
 impl Space {
     fn make(base: &Path, environment: &Environment) -> io::Result<Space> {
         let scratch = Scratch::make(base)?;
+        let mut environment = environment.clone();
+        environment.add_git_settings(&scratch)?;
         let mut confinement = environment.confinement.clone();
         confinement.writable.extend(home_and_temp(&scratch));
         Ok(Space {
             disk: DiskUse::of_empty(File::open(&scratch.path)?.into()),
             is_over: false,
+            environment,
             scratch,
             confinement: Rc::new(confinement),
         })
@@ -93,7 +97,7 @@ impl Shell {
             none => none.insert(Space::make(&self.base, &self.environment)?),
         };
         let (reader, writer) = io::pipe()?;
-        let mut command = shell_command(&self.environment, &space.scratch, job)?;
+        let mut command = shell_command(&space.environment, &space.scratch, job)?;
         command.stdin(Stdio::null());
         command.stdout(writer.try_clone()?).stderr(writer);
         // The kernel's limit counts zombies too, but among all of the user's tasks, and spares root.

@@ -4,11 +4,13 @@
 mod calls;
 mod config;
 mod drafts;
+mod excludes;
 mod index;
 mod land;
 mod made;
 mod names;
 mod place;
+pub mod settings;
 mod small;
 
 use crate::config::Policy;
