@@ -270,7 +270,7 @@ impl<'a> Grant<'a> {
         Ok(self.allowed())
     }
 
-    /// Whether a file may be read as it is, and no rule keeps it from being changed.
+    /// For a file that may be read: whether it is shown as it is, and no rule keeps it from changing.
     pub fn is_unguarded(&self, path: &AbsPath) -> bool {
         let rules = View::of(&self.policy.rules);
         if decide(

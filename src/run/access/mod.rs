@@ -5,6 +5,7 @@ mod grant;
 mod outside;
 mod temp;
 
+use std::cell::RefCell;
 use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::fs::File;
@@ -17,7 +18,7 @@ use super::target::{Stop, Target};
 use super::{CommandConfinement, SHARED};
 use crate::config::Policy;
 use crate::policy::path::beneath;
-use crate::policy::{AbsPath, Ops, Reason, Rule};
+use crate::policy::{AbsPath, FileKind, Ops, Reason, Rule};
 use crate::wire::command::GrantView;
 use crate::wire::{Identity, Kind};
 use grant::Grant;
@@ -66,6 +67,7 @@ pub struct Access<'a> {
     flagged: Vec<Grant<'a>>,
     readable: Readable<'a>,
     temp: SharedTemp,
+    unguarded_folder: RefCell<Option<AbsPath>>,
     /// With a reason, every call in a grant is refused.
     pub suspension: Option<String>,
     /// What the user has closed, where the coordinator last saw it.
@@ -120,6 +122,7 @@ impl<'a> Access<'a> {
             flagged: Vec::from_iter(flagged.filter_map(|path| Grant::to_read(policy, path))),
             readable: Readable::new(policy),
             temp: SharedTemp::new(&SHARED),
+            unguarded_folder: RefCell::default(),
             suspension: None,
             closed: Vec::new(),
             watched: HashMap::new(),
@@ -236,7 +239,24 @@ impl<'a> Access<'a> {
     /// Whether a file is hidden, blanked or protected.
     pub fn is_guarded(&self, path: &AbsPath) -> bool {
         let mut all = self.covering(path).chain(&self.flagged);
-        !all.any(|grant| grant.is_unguarded(path))
+        let Some(grant) = all.find(|grant| grant.judge.granted(path).contains(Ops::READ)) else {
+            return true;
+        };
+        if !self.policy.rules.may_guard_entry(path) && self.is_unguarded_folder(path.parent()) {
+            return false;
+        }
+        !grant.is_unguarded(path)
+    }
+
+    /// Each git command asks about every tracked file, folder by folder.
+    fn is_unguarded_folder(&self, folder: AbsPath) -> bool {
+        let mut last = self.unguarded_folder.borrow_mut();
+        if last.as_ref() == Some(&folder) {
+            return true;
+        }
+        let rule = self.policy.rules.guards(&folder, FileKind::Folder);
+        *last = rule.is_none().then_some(folder);
+        last.is_some()
     }
 
     /// Whether a grant lets things be made and written at `path`, before the rules.

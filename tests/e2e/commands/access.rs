@@ -77,15 +77,15 @@ fn hidden_and_protected_paths_hold_by_every_call() {
         ("mv settings .vscode",                          ".vscode/tasks.json"),
         ("ln -s settings .vscode",                       ".vscode/"),
         ("ln -s docs .claude",                           ".claude/"),
-        ("touch .git/index.lock",                        "branches to the user"),
-        ("mv .git plain",                                "branches to the user"),
-        ("mkdir src/.git",                               "branches to the user"),
+        ("touch .git/hooks/new",                         "ask the user to install it"),
+        ("mv .git plain",                                "only the user can move a git folder"),
+        ("mkdir bare/.git",                              "--protect '!.git'"),
         ("touch bare/config",                            "is a git repository"),
         ("mv bare other",                                "is a git repository"),
         ("touch half/HEAD",                              "would become a git repository"),
         ("touch .grantfs-1f.tmp",                        "own files"),
         ("cat node_modules/p/a.log",                     "--deny '*.log'"),
-        ("mkdir node_modules/p/.git",                    "branches to the user"),
+        ("mkdir node_modules/p/.GIT",                    "choose another name"),
         ("mv app/.env node_modules/p/",                  "--deny '!.env'"),
         ("mv app node_modules/",                         "holds something that is off limits"),
         ("mv node_modules/p/.vscode .",                  ".vscode/tasks.json"),
@@ -326,7 +326,11 @@ fn advice_names_each_cause_once_and_no_probe_that_a_program_passes_over() {
 
     assert_eq!(output(&mut host, probes), "");
     let reply = output(&mut host, &format!("rm -r .git 2>/dev/null; {probes}"));
-    assert_eq!(reply.matches("branches to the user").count(), 1, "{reply}");
+    assert_eq!(
+        reply.matches("ask the user to install it").count(),
+        1,
+        "{reply}"
+    );
     assert!(!reply.contains("/etc"), "{reply}");
     assert!(run(&mut host, "ls /etc").ok().contains("--command-read"));
 

@@ -113,7 +113,11 @@ fn status_is_no_change_and_needs_no_approval() {
     let repo = Repo::new();
     repo.sh("touch -d 2002-01-01 a.txt");
     let mut host = repo.commands(&["--ask", "all"]);
-    run(&mut host, "git status && git diff-files --quiet").ok();
+    run(
+        &mut host,
+        "GIT_OPTIONAL_LOCKS=1 git status && git diff-files --quiet",
+    )
+    .ok();
     host.finish();
     repo.git("diff-files --quiet");
 }
