@@ -81,13 +81,25 @@ impl Repositories {
         self.files.insert(file, (stamp, paths));
     }
 
+    /// Each `core.hooksPath` that a work tree with these settings of its own would have.
+    pub fn hook_folders(&self, own_configs: &[PathBuf]) -> Vec<PathBuf> {
+        let mut finder = Finder::new(self);
+        let mut folders = Vec::new();
+        for file in self.shared_configs.iter().chain(own_configs) {
+            folders.extend(finder.add_config(file));
+        }
+        // What has changed since it was read counts too, where the caller may read it.
+        for file in finder.outdated.keys() {
+            let values = git::load(file.as_path()).hooks;
+            let home = self.home.as_deref();
+            folders.extend(values.iter().filter_map(|value| git::as_path(value, home)));
+        }
+        folders
+    }
+
     /// What is run by the files as they were last read, and the files that are new or have changed.
     pub fn look(&self) -> (Vec<Executed>, BTreeMap<AbsPath, Stamp>) {
-        let mut finder = Finder {
-            known: self,
-            found: Vec::new(),
-            outdated: BTreeMap::new(),
-        };
+        let mut finder = Finder::new(self);
         let mut shared_hooks = Vec::new();
         for file in &self.shared_configs {
             shared_hooks.extend(finder.add_config(file));
@@ -108,7 +120,15 @@ impl Repositories {
     }
 }
 
-impl Finder<'_> {
+impl<'a> Finder<'a> {
+    fn new(known: &'a Repositories) -> Finder<'a> {
+        Finder {
+            known,
+            found: Vec::new(),
+            outdated: BTreeMap::new(),
+        }
+    }
+
     fn load(&mut self, file: &Path) -> GitPaths {
         let Some(meta) = file.metadata().ok().filter(fs::Metadata::is_file) else {
             return GitPaths::default();

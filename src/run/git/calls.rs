@@ -5,8 +5,8 @@ use std::fs::File;
 use rustix::io::Errno;
 
 use super::names::{Judged, Role, role_of};
-use super::{Place, Scene, config, index, land, made};
-use crate::policy::path::components;
+use super::{Place, Scene, config, index, land, made, small};
+use crate::policy::path::{components, loose};
 use crate::policy::{AbsPath, FileKind};
 use crate::run::access::{Allowed, Use, in_memory};
 use crate::run::advice::Refusal;
@@ -42,6 +42,10 @@ pub fn check(context: &Context, target: &Target, wanted: Use) -> Option<Result<A
         return Some(path.check_change(context, wanted));
     }
     match (path.role, wanted) {
+        // Where case is ignored, it may be the user's `config.lock`.
+        (Role::Refused(_), _) if loose(target.path.name()).ends_with(b".lock") => {
+            Some(Err(refused(&target.path, "read", NOT_OURS)))
+        }
         (Role::Refused(_), _) | (Role::Judged(_), Use::Execute) => None,
         _ => Some(path.check_read(context, wanted)),
     }
@@ -192,8 +196,12 @@ impl<'a> GitPath<'a> {
             }
             (_, Use::Create(Kind::Link | Kind::Other)) => (false, ONLY_PLAIN),
             (Role::Judged(_), Use::Create(_) | Use::Write) => (false, ONLY_BY_GIT),
+            (_, Use::Create(_)) if is_repository && self.target.path.name() != b".git" => {
+                (false, NO_SUBMODULE)
+            }
             (_, Use::Create(_)) if is_repository => {
-                (self.target.path.name() == b".git", NO_SUBMODULE)
+                let opens = self.with_scene(context, |it| small::opens_hooks(it, &self.place));
+                (!opens, small::OPEN_HOOKS)
             }
             (_, Use::Create(_)) | (Role::Data, _) => return None,
             (Role::Private, _) => (made.has_lock(self.target), NOT_OURS),

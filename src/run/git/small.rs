@@ -10,6 +10,8 @@ use crate::util::escape::clipped;
 use crate::wire::Kind;
 
 pub const COMMON_DIR: &[u8] = b"../..\n";
+pub const OPEN_HOOKS: &str = "by core.hooksPath, the user's git would run hooks from a folder of \
+    the new work tree that is not protected; ask the user to run this command";
 const MAX_QUOTED_BYTES: usize = 80;
 
 /// All of a to-do list's but `exec`.
@@ -170,7 +172,10 @@ pub fn git_folder_in(scene: &Scene, written: &[u8]) -> Result<Place, String> {
     let place = path.and_then(|path| Place::of(scene.policy, &path));
     match place {
         Some(place) if place.name.is_empty() && is_granted_folder(scene, &place.folder) => {
-            Ok(place)
+            match opens_hooks(scene, &place) {
+                true => Err(OPEN_HOOKS.into()),
+                false => Ok(place),
+            }
         }
         _ => Err(
             "it must lead to a granted repository's git folder; delete it, and use \
@@ -178,6 +183,22 @@ pub fn git_folder_in(scene: &Scene, written: &[u8]) -> Result<Place, String> {
                 .into(),
         ),
     }
+}
+
+/// Whether the tree could write a hook for the folder that gets the scene's `.git`. A relative
+/// `core.hooksPath` names another folder in each work tree, and the background walk comes too late.
+pub fn opens_hooks(scene: &Scene, repository: &Place) -> bool {
+    let configs = [
+        repository.common.as_path().join("config"),
+        repository.folder.as_path().join("config.worktree"),
+    ];
+    let work_tree = scene.place.folder.parent();
+    let folders = scene.policy.repositories.hook_folders(&configs);
+    let mut relative = folders.iter().filter(|folder| folder.is_relative());
+    relative.any(|folder| {
+        let hook = AbsPath::from_path(&work_tree.as_path().join(folder).join("pre-commit"));
+        (scene.is_writable)(&hook) && !(scene.is_guarded)(&hook)
+    })
 }
 
 fn check_work_tree(scene: &Scene, written: &[u8]) -> Result<(), String> {

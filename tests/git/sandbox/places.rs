@@ -155,3 +155,27 @@ fn head_is_never_left_empty_or_garbled() {
         assert_eq!(repo.sh("cat .git/HEAD"), "ref: refs/heads/main\n");
     }
 }
+
+#[test]
+fn no_new_work_tree_has_hooks_that_a_command_could_write() {
+    let repo = Repo::new();
+    repo.git("config core.hooksPath .husky/_");
+    repo.inside("git worktree add -q two").ok();
+    repo.git("config core.hooksPath tools/hooks");
+    let said = repo.inside("git worktree add -q three");
+    said.fails("core.hooksPath");
+    repo.inside("git init -q four").ok();
+    repo.git("config --global core.hooksPath tools/hooks");
+    repo.inside("git init -q five").fails("core.hooksPath");
+    repo.sh("test ! -e three/.git && test ! -e five/.git");
+}
+
+#[test]
+fn another_spelling_of_a_lock_is_not_read() {
+    let repo = Repo::new();
+    repo.sh("echo hush > .git/Config.LOCK");
+    let text = repo
+        .inside("cat .git/Config.LOCK")
+        .fails("belongs to a git");
+    assert!(!text.contains("hush"), "{text}");
+}
