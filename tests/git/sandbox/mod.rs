@@ -12,8 +12,9 @@ mod summary;
 mod twin;
 mod undo;
 
+use std::env;
 use std::ops::Deref;
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 
 use serde_json::json;
 
@@ -83,6 +84,25 @@ impl Repo {
         ));
     }
 
+    /// These four replace the world's, so that the same git runs inside and outside.
+    fn program(&self, program: &str) -> Command {
+        with_installed_git(self.0.program(program))
+    }
+
+    fn command(&self, args: &[&str]) -> Command {
+        with_installed_git(self.0.command(args))
+    }
+
+    #[track_caller]
+    fn cli(&self, args: &[&str]) -> Output {
+        self.run(self.command(args).stdin(Stdio::null()))
+    }
+
+    #[track_caller]
+    fn serve(&self, policy: &[&str]) -> Peer {
+        Peer::spawn(self.command(&["serve"]).args(policy)).initialized()
+    }
+
     /// The user's own shell, outside the sandbox.
     #[track_caller]
     fn try_sh(&self, script: &str) -> Output {
@@ -141,6 +161,15 @@ impl Repo {
     fn fsck(&self) {
         self.git("fsck --strict --no-dangling");
     }
+}
+
+/// The first git on the developer's `PATH` is tested, which may be newer than the system's.
+fn with_installed_git(mut command: Command) -> Command {
+    let path = env::var_os("PATH").unwrap();
+    let folder = env::split_paths(&path).find(|folder| folder.join("git").is_file());
+    let folder = folder.expect("git is installed");
+    command.env("PATH", format!("{}:/usr/bin:/bin", folder.display()));
+    command
 }
 
 const STATE: &str = "set -e; export GIT_OPTIONAL_LOCKS=0
