@@ -134,7 +134,7 @@ pub fn read(file: &Path) -> Option<Vec<u8>> {
     (metadata.is_file() && metadata.len() <= MAX_CONFIG_BYTES).then(|| fs::read(file).ok())?
 }
 
-fn parse(bytes: &[u8]) -> Option<gix_config::File> {
+pub fn parse(bytes: &[u8]) -> Option<gix_config::File> {
     let metadata = gix_config::file::Metadata::api();
     gix_config::File::from_bytes_no_includes(bytes, metadata, Default::default()).ok()
 }

@@ -408,6 +408,7 @@ impl Supervisor<'_> {
     fn finish(&mut self, id: TreeId) {
         self.calls.land_drafts(Some(id));
         self.calls.git.made.remove_locks(id);
+        self.calls.git.folders.remove(id);
         self.calls.changes.remove_tree(id);
         self.report();
         let Some(tree) = self.trees.remove(&id) else {

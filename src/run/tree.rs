@@ -57,6 +57,7 @@ impl Tree {
             listener: listener.ok_or_else(|| io::Error::other("it has no listener"))?,
             confinement,
             refusals: Refusals::default(),
+            guarded: Default::default(),
             last_answers: LastAnswers::default(),
             has_opened_fifo: false,
         };
@@ -142,6 +143,7 @@ impl Tree {
         let mut output = self.capture.as_mut().map(Capture::take).unwrap_or_default();
         let text = [&*output.start, &*output.end].join("\n");
         output.advice = self.caller.refusals.take_advice(policy, &text);
+        output.advice.extend(self.caller.guarded.take_advice(&text));
         output
     }
 

@@ -10,7 +10,7 @@ use super::request::{Name, NewEntry, Subject};
 use super::resolve::{Last, Naming, Resolved};
 use crate::run::access::{Allowed, Use};
 use crate::run::changes::Act;
-use crate::run::git::{self, GitPath};
+use crate::run::git::{self, GitPath, guarded};
 use crate::run::handle::{file_mode, own_name};
 use crate::run::target::{Stop, Target};
 use crate::wire::Kind;
@@ -44,7 +44,14 @@ pub fn make(context: &mut Context, name: &Name, new: &NewEntry) -> Result<(), St
         NewEntry::Node(FileType::RegularFile, _) => Kind::File,
         NewEntry::Node(..) => Kind::Other,
     };
+    if kind == Kind::Link && guarded::leaves_out_link(context, &context.entry(name, false)?.target)
+    {
+        return Ok(());
+    }
     let entry = free_name(context, name, kind == Kind::Folder)?;
+    if kind == Kind::Folder && guarded::makes_folder(context, &entry.target) {
+        return Ok(());
+    }
     let (parent, name) = (entry.parent()?, entry.target.path.name());
     context.create(&entry.target, kind, || match new {
         NewEntry::Folder(mode) => rustix::fs::mkdirat(parent, name, Mode::from_raw_mode(*mode)),
@@ -165,6 +172,7 @@ pub fn unlink(context: &mut Context, name: &Name) -> Result<(), Stop> {
     let entry = context.entry(name, false)?;
     match (entry.last, entry.found()?.1.kind) {
         (Last::Name, Kind::Folder) => Err(failure(&[&entry], Errno::ISDIR)),
+        (Last::Name, _) if guarded::leaves_out(context, &entry.target) => Ok(()),
         (Last::Name, _) => remove(context, &entry, AtFlags::empty()),
         (_, Kind::Folder) => Err(Errno::ISDIR.into()),
         _ => Err(Errno::NOTDIR.into()),

@@ -27,6 +27,7 @@ use super::access::Access;
 use super::advice::{Refusal, Refusals};
 use super::changes::Changes;
 use super::git::Git;
+use super::git::guarded::Guarded;
 use super::notify::{Answer, Call, Listener};
 use super::target::Stop;
 use super::tracer::Tracer;
@@ -48,6 +49,7 @@ pub struct Caller {
     pub listener: Listener,
     pub confinement: Rc<CommandConfinement>,
     pub refusals: Refusals,
+    pub guarded: Guarded,
     pub last_answers: LastAnswers,
     /// Set by a FIFO's open, for which a parked call may be waiting.
     pub has_opened_fifo: bool,

@@ -67,6 +67,9 @@ fn rename_within(context: &mut Context, source: &GitPath, path: &GitPath) -> Res
     match (source.role, path.role) {
         (Role::Private | Role::Data, Role::Judged(file)) => {
             land(context, from, path, file)?;
+            if file == Judged::Index {
+                context.calls.git.folders.remove(context.caller.tree);
+            }
             context.change(leaving, from, Act::Remove, remove)?;
         }
         (Role::Private, Role::Object) if to.found.is_some() => remove()?,
@@ -133,7 +136,7 @@ pub fn read(target: &Target, file: Judged) -> Result<Vec<u8>, Stop> {
         return Ok(Vec::new());
     };
     let most = match file {
-        Judged::Index => MAX_INDEX_BYTES,
+        Judged::Index => index::MAX_BYTES as u64,
         _ => MAX_OTHER_BYTES,
     };
     if meta.size > most {

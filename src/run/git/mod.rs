@@ -5,6 +5,7 @@ mod calls;
 mod config;
 mod drafts;
 mod excludes;
+pub mod guarded;
 mod index;
 mod land;
 mod made;
@@ -24,6 +25,7 @@ pub use place::Place;
 #[derive(Default)]
 pub struct Git {
     pub made: made::Made,
+    pub folders: guarded::Folders,
     pub drafts: drafts::Drafts,
 }
 

@@ -5,14 +5,16 @@
 
 mod format;
 
+use std::fs;
 use std::time::{Duration, Instant};
 
-use super::Scene;
+use super::{Place, Scene};
 use crate::config::git;
 use crate::policy::AbsPath;
 use crate::policy::path::loose;
 use crate::run::handle::look;
 use crate::util::escape::Escaped;
+use crate::wire::Kind;
 use format::{Entry, Hash, SKIP_WORKTREE};
 pub use format::{Index, MAX_BYTES};
 
@@ -126,8 +128,23 @@ pub fn fingerprint(index: &[u8]) -> Option<[u8; 32]> {
 
 /// Git takes the index's lock before it touches the work tree, and writes the index afterwards. So
 /// what could not land is refused at the lock.
-pub fn check_lockable(real: &[u8]) -> Result<(), &'static str> {
-    match Index::parse(real) {
+pub fn check_lockable(place: &Place) -> Result<(), &'static str> {
+    let mut names = fs::read_dir(place.folder.as_path())
+        .into_iter()
+        .flatten()
+        .flatten();
+    if !names.any(|it| {
+        it.file_name()
+            .as_encoded_bytes()
+            .starts_with(b"sharedindex.")
+    }) {
+        return Ok(());
+    }
+    // Git keeps that file for a while after the index has been made whole.
+    let file = place.folder.join("index");
+    let fits = look(&file).is_ok_and(|it| it.kind == Kind::File && it.size <= MAX_BYTES as u64);
+    let real = fits.then(|| fs::read(file.as_path()).unwrap_or_default());
+    match real.as_deref().and_then(Index::parse) {
         Some(index) if index.is_split() => Err(SPLIT),
         _ => Ok(()),
     }
@@ -143,9 +160,9 @@ fn unreadable() -> String {
 
 /// Forged bytes can be an index under both hashes, with other paths under each.
 fn hash_of(scene: &Scene) -> Result<Hash, String> {
-    let file = scene.place.common.join("config");
+    let bytes = git::read(scene.place.common.join("config").as_path());
     // Git takes this key from no included file.
-    let Some((_, Some(config))) = git::with_includes(file.as_path(), None).next() else {
+    let Some(config) = bytes.and_then(|bytes| git::parse(&bytes)) else {
         return Err("the repository's config cannot be read; the user can run this command".into());
     };
     let sections = config.sections_by_name("extensions").into_iter().flatten();
