@@ -13,6 +13,7 @@ use super::session::{Mode, Records, Session};
 use super::{control, supervision};
 use crate::audit::writer::{AuditLog, LogEntry};
 use crate::config::{Dirs, Limits, Policy};
+use crate::policy::GitNames;
 use crate::policy::Ops;
 use crate::sandbox::profile::Tags;
 use crate::sandbox::{self, SandboxSpec, process};
@@ -87,8 +88,13 @@ impl Startup {
         check_root_can_work(&policy)?;
         process::tune_allocator();
         let policy: &'static Policy = Box::leak(Box::new(policy));
-        let spawner = crate::spawner::start(policy).map_err(cannot("start the spawner"))?;
         let has_commands = policy.extra_access.offers_commands && mode == Mode::Serve;
+        let git_names: GitNames = match policy.extra_access.offers_commands {
+            true => crate::run::git::undo::is_listed,
+            false => |_, _| false,
+        };
+        let spawner =
+            crate::spawner::start(policy, git_names).map_err(cannot("start the spawner"))?;
         let supervisor = has_commands
             .then(|| crate::run::supervisor::start(policy, &dirs))
             .transpose();

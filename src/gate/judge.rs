@@ -12,8 +12,8 @@ use super::short_names;
 use crate::policy::path::{MAX_NAME, components, depth, fold, is_temp_name, loose};
 use crate::policy::repository::{self, Effect};
 use crate::policy::{
-    AbsPath, Coverage, FileKind, Operation, Ops, Reason, RelPath, Restriction, RestrictionSet,
-    Rule, Rules, Source, View, decide, package_depth,
+    AbsPath, Coverage, FileKind, GitNames, Operation, Ops, Reason, RelPath, Restriction,
+    RestrictionSet, Rule, Rules, Source, View, decide, package_depth,
 };
 use crate::sandbox::pinned::How;
 use crate::util::filesystem;
@@ -73,6 +73,7 @@ pub struct Judge<'a> {
     restrictions: Vec<Restriction>,
     told: RestrictionSet,
     role: Role,
+    pub git_names: GitNames,
     spares_packages: bool,
 }
 
@@ -104,6 +105,23 @@ fn list(disk: &impl Disk, folder: &RelPath) -> Result<Vec<(Vec<u8>, Kind)>, Errn
     Ok(entries)
 }
 
+/// Undo may put back git's own files and folders, by name. It moves none, and makes no link.
+fn restores_git(judge: &Judge, disk: &impl Disk, op: Op, path: &RelPath) -> bool {
+    let ops = match op {
+        _ if judge.role != Role::Privileged => return false,
+        Op::Move | Op::MoveOver | Op::NewTempLink => return false,
+        Op::Place | Op::PlaceOver if disk.arriving_kind() == FileKind::Link => return false,
+        Op::Look | Op::Read | Op::ReadTemp => Ops::READ,
+        _ => Ops::CHANGE,
+    };
+    let top = &judge.grant.path;
+    let look = |at: &AbsPath| Some(disk.kind_at(&at.relative_to(top)?).ok()?.into());
+    (judge.git_names)(&top.join(path), &look)
+        && judge
+            .rule_in_git(disk, path, kind_at(disk, path), ops)
+            .is_ok()
+}
+
 impl<'a> Judge<'a> {
     pub fn new(
         rules: &'a Rules,
@@ -118,6 +136,7 @@ impl<'a> Judge<'a> {
             restrictions,
             told: RestrictionSet::default(),
             role,
+            git_names: |_, _| false,
             spares_packages: false,
         }
     }
@@ -319,7 +338,9 @@ impl<'a> Judge<'a> {
 
     /// Judges `op` on paths that have no link above their last name.
     pub fn rule_on(&self, disk: &impl Disk, op: Op, paths: &[RelPath]) -> Ruling {
-        self.may_do(disk, op, paths)?;
+        if !restores_git(self, disk, op, &paths[0]) {
+            self.may_do(disk, op, paths)?;
+        }
         self.op_spares_repositories(disk, op, paths)?;
         for path in paths {
             self.check_spelling(disk, path)?;

@@ -37,7 +37,7 @@ pub use request::{MAX_BYTES, MAX_PATHS, Op, Permissions, Request, decode_result}
 pub use sockets::READY;
 use sockets::{Event, Revocations, Sockets};
 
-use crate::policy::{Coverage, Ops, Restriction, Rules};
+use crate::policy::{Coverage, GitNames, Ops, Restriction, Rules};
 use crate::sandbox::profile::GATE;
 use crate::sandbox::{self, Confinement, Layers, SealStep, Sealed, process};
 use crate::util::failpoint;
@@ -59,6 +59,7 @@ pub fn batch_size() -> usize {
 /// What the spawner hands a newly forked gate.
 pub struct Assignment<'a> {
     pub rules: &'a Rules,
+    pub git_names: GitNames,
     pub restrictions: Vec<Restriction>,
     pub grant: Coverage,
     pub role: Role,
@@ -121,7 +122,8 @@ pub fn run(assignment: Assignment) -> i32 {
         return 1;
     };
     let folder = Arc::new(folder);
-    let judge = Judge::new(rules, grant, assignment.restrictions, role);
+    let mut judge = Judge::new(rules, grant, assignment.restrictions, role);
+    judge.git_names = assignment.git_names;
     let revocations = Revocations::new(coordinator, judge);
     let serve = &|socket, takes_changes| {
         let gate = Sockets::new(socket, takes_changes, &revocations).map(|sockets| Gate {

@@ -28,6 +28,7 @@ pub use patterns::FileKind;
 #[cfg(feature = "fault-injection")]
 pub use patterns::Matched;
 pub use reason::Reason;
+pub use repository::{GitNames, KindAt};
 pub use restriction_set::RestrictionSet;
 pub use rule::{Executed, Rule};
 pub use rules::Rules;

@@ -8,6 +8,13 @@ const HEAD: &str = "HEAD";
 /// The names by which git knows a repository.
 const MARKS: [&str; 4] = [HEAD, "objects", "refs", "commondir"];
 
+/// Says what is at a path, without following a link there.
+pub type KindAt<'a> = &'a dyn Fn(&AbsPath) -> Option<FileKind>;
+
+/// Says whether a path is one of git's own that a privileged worker may restore. In a session
+/// without commands, none is.
+pub type GitNames = fn(&AbsPath, KindAt) -> bool;
+
 /// What a change does to its path.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Effect {

@@ -38,6 +38,7 @@ impl TrialGate {
         };
         let assignment = Assignment {
             rules: &Rules::built_in_for(path.clone(), path.join("state")),
+            git_names: |_, _| false,
             restrictions: vec![vendor],
             grant: Coverage {
                 path,

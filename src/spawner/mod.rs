@@ -16,7 +16,7 @@ use rustix::process::{Pid, PidfdFlags, Resource, WaitOptions};
 use crate::config::{Policy, git};
 use crate::gate;
 use crate::policy::path::temp_name;
-use crate::policy::{Coverage, Ops};
+use crate::policy::{Coverage, GitNames, Ops};
 use crate::sandbox::{self, SandboxSpec, SealStep, process};
 use crate::util::failpoint;
 use crate::wire::packet::{send, socket_pair};
@@ -32,11 +32,11 @@ const MAX_CHILDREN: usize = 1000;
 
 /// Forks the spawner, and returns the coordinator's end of its socket. Call it before any thread
 /// exists.
-pub fn start(policy: &'static Policy) -> io::Result<(Pid, OwnedFd)> {
+pub fn start(policy: &'static Policy, git_names: GitNames) -> io::Result<(Pid, OwnedFd)> {
     let (ours, theirs) = socket_pair(SocketType::SEQPACKET)?;
     let parent = rustix::process::getpid();
     let pid = process::fork(|| {
-        let spawner = Spawner::seal(policy, parent, theirs.as_fd());
+        let spawner = Spawner::seal(policy, git_names, parent, theirs.as_fd());
         let ready = spawner.as_ref().map(drop).map_err(ToString::to_string);
         let _ = send(theirs.as_fd(), &FromSpawner::Ready(ready), &[]);
         spawner.map_or(1, Spawner::serve)
@@ -46,6 +46,7 @@ pub fn start(policy: &'static Policy) -> io::Result<(Pid, OwnedFd)> {
 
 struct Spawner<'a> {
     policy: &'static Policy,
+    git_names: GitNames,
     socket: BorrowedFd<'a>,
     grants: Grants,
     repositories: Vec<PathBuf>,
@@ -55,6 +56,7 @@ struct Spawner<'a> {
 impl<'a> Spawner<'a> {
     fn seal(
         policy: &'static Policy,
+        git_names: GitNames,
         parent: Pid,
         socket: BorrowedFd<'a>,
     ) -> Result<Spawner<'a>, sandbox::SealError> {
@@ -72,6 +74,7 @@ impl<'a> Spawner<'a> {
         sandbox::seal(SandboxSpec::spawner(parent, &ceiling))?;
         Ok(Spawner {
             policy,
+            git_names,
             socket,
             grants,
             repositories,
@@ -154,6 +157,7 @@ impl<'a> Spawner<'a> {
             gate = Some(Child::start(|coordinator| {
                 Some(gate::run(gate::Assignment {
                     rules: &policy.rules,
+                    git_names: self.git_names,
                     restrictions: policy.restrictions(),
                     grant: grant.clone(),
                     role,

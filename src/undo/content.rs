@@ -101,7 +101,7 @@ impl Content {
         self.hash = Rc::default();
     }
 
-    async fn read(&self, disk: &impl Disk, range: Range<u64>) -> io::Result<Vec<u8>> {
+    pub async fn read(&self, disk: &impl Disk, range: Range<u64>) -> io::Result<Vec<u8>> {
         let mut bytes = match &*self.origin {
             Origin::Disk(path, meta) => disk.read(path, meta, range.clone()).await?,
             Origin::Store(stored) => stored.history.part(&stored.saved, range.clone())?,
@@ -143,6 +143,18 @@ impl Content {
             bytes.extend_from_slice(block);
             Ok(())
         })?;
+        Ok(bytes)
+    }
+
+    /// As `whole`, on any disk.
+    pub async fn whole_on(&self, disk: &impl Disk) -> io::Result<Vec<u8>> {
+        if !matches!(*self.origin, Origin::Disk(..)) {
+            return self.whole();
+        }
+        let mut bytes = Vec::new();
+        for block in blocks(0..self.size) {
+            bytes.extend(self.read(disk, block).await?);
+        }
         Ok(bytes)
     }
 

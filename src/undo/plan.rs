@@ -56,6 +56,11 @@ pub enum Refusal {
     Changed(Vec<AbsPath>),
     ReadOnly(AbsPath),
     Blocked(String),
+    /// A git repository cannot go back. Unless `can_force`, it would be left damaged.
+    Repository {
+        why: String,
+        can_force: bool,
+    },
 }
 
 impl Operation {

@@ -197,6 +197,7 @@ pub struct Examined {
     pub target: Option<ByteBuf>,
     pub digest: Option<Digest>,
     pub entries: Option<u64>,
+    pub names: Vec<ByteBuf>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

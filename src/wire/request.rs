@@ -252,6 +252,8 @@ pub enum Detail {
     },
     /// The number of a folder's entries, hidden ones included.
     Entries,
+    /// Privileged: their names too, in a git folder.
+    Names,
 }
 
 /// For which contents a write's diff is made.

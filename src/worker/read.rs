@@ -16,8 +16,10 @@ use super::text::encoding::{self, MAX_CHARACTER_BYTES};
 use super::text::iso_2022_jp::Shift;
 use super::text::lines::{TextFile, fits_escaped};
 use crate::config::limits::REPLY_BYTES;
+use crate::policy::path::is_temp_name;
 use crate::policy::{Ops, RelPath};
 use crate::sandbox::pinned::How;
+use crate::wire::spawn::Role;
 use crate::wire::{
     Chunk, Data, Detail, Encoding, Examined, Kind, Locking, Meta, Read, Reply, Snapshot, Target,
     TextQuery, WorkerError,
@@ -98,18 +100,25 @@ pub fn examine(job: &Job, path: &RelPath, detail: Detail) -> Result<Option<Exami
         digest = Some(hasher.finalize().into());
     }
     let mut entries = None;
-    if let (Detail::Entries, Kind::Folder) = (detail, meta.kind)
+    let mut names = Vec::new();
+    if let (Detail::Entries | Detail::Names, Kind::Folder) = (detail, meta.kind)
         && fs.ops.contains(Ops::LIST)
         && let Ok(folder) = fs.open(path, How::Folder)
     {
-        entries =
-            Some(Listing::read(job.context, (folder.as_fd(), path), |_, _| true)?.len() as u64);
+        let listing = Listing::read(job.context, (folder.as_fd(), path), |_, _| true)?;
+        entries = Some(listing.len() as u64);
+        let is_in_git = job.context.folder_path.join(path).above_git().is_some();
+        if matches!(detail, Detail::Names) && fs.role == Role::Privileged && is_in_git {
+            let all = listing.iter().filter(|(name, _)| !is_temp_name(name));
+            names.extend(all.map(|(name, _)| name.to_vec().into()));
+        }
     }
     Ok(Some(Examined {
         meta,
         target,
         digest,
         entries,
+        names,
     }))
 }
 

@@ -25,6 +25,7 @@ use super::undo::select::Selection;
 use super::undo::{Undo, project};
 use crate::config::Dirs;
 use crate::coordinator::ops::UndoOptions;
+use crate::run::git;
 use crate::sandbox::process::default_signals;
 use crate::undo::{Choice, Differences, LocalDisk, Node, Purpose, at_once};
 
@@ -55,6 +56,7 @@ pub fn run(args: &Args) -> Result<(), Stop> {
     project::check_in_place(&chosen.changes)?;
     let mut differences = effect::rewind(&chosen.changes, Purpose::Show);
     differences.retain(|path, _| chosen.includes(path));
+    git::undo::take_out(&chosen.changes, &mut differences);
     let mut left_out = take_unknown(&mut differences);
     let mut items = Vec::new();
     let overview = Sorter::new(&chosen.changes).sort(&differences, &[]);

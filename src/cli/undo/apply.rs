@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
+use std::slice;
 use std::time::{Duration, Instant};
 
 use super::progress::progress;
@@ -11,9 +12,10 @@ use crate::config::{Dirs, Policy, PolicyBuilder};
 use crate::coordinator::ops::{self, Planned, UndoOptions};
 use crate::coordinator::{Actor, Mode, Request, RequestOptions, Startup};
 use crate::policy::Ops;
+use crate::run::git;
 use crate::state::lock_file::{self, Key, LockFile, Sharing};
 use crate::undo::store::history::RecordedChange;
-use crate::undo::{self, Choice, LocalDisk, at_once};
+use crate::undo::{self, Choice, Differences, LocalDisk, at_once};
 use crate::util::escape::Escaped;
 
 /// How long to wait for a change or another undo that is under way.
@@ -80,7 +82,7 @@ impl Undo {
         Ok(())
     }
 
-    /// Takes back what `choice` names of `changes`.
+    /// Takes back what `choice` names of `changes`. It must name none of git's own files.
     pub fn take_back_part(
         self,
         changes: Vec<RecordedChange>,
@@ -95,6 +97,7 @@ impl Undo {
         let stores = stores_of(&changes);
         let mut narrowed = Vec::new();
         for (change, is_whole) in choice.narrow(changes) {
+            let is_whole = is_whole && git::undo::files_of(slice::from_ref(&change)).is_empty();
             planned
                 .in_part
                 .extend((!is_whole).then(|| change.id.clone()));
@@ -107,9 +110,28 @@ impl Undo {
     pub fn take_back(self, changes: &[RecordedChange], options: UndoOptions) -> Result<(), Stop> {
         self.check_not_open(changes)?;
         let policy = policy_for(changes, &self.dirs)?;
-        let plan = at_once(undo::plan_all(&LocalDisk, changes, options.force));
+        let plan = at_once(git::undo::plan_all(&LocalDisk, changes, options.force));
         let stores = stores_of(changes);
         self.run(policy, &stores, changes, &Planned::new(plan), options)
+    }
+
+    /// The same, where `merged` is their net effect with later edits kept.
+    pub fn take_back_merged(
+        self,
+        changes: &[RecordedChange],
+        merged: Differences,
+        options: UndoOptions,
+    ) -> Result<(), Stop> {
+        self.check_not_open(changes)?;
+        let policy = policy_for(changes, &self.dirs)?;
+        let plan = at_once(git::undo::plan_merged(&LocalDisk, changes, merged));
+        self.run(
+            policy,
+            &stores_of(changes),
+            changes,
+            &Planned::new(plan),
+            options,
+        )
     }
 
     fn run(

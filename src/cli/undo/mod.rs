@@ -17,6 +17,7 @@ use super::output::print;
 use crate::config::Dirs;
 use crate::coordinator::ops::UndoOptions;
 use crate::policy::AbsPath;
+use crate::run::git;
 use crate::undo::store::history::RecordedChange;
 use crate::undo::{Choice, Difference, Differences, Purpose};
 
@@ -87,8 +88,17 @@ fn take_back(undo: Undo, chosen: &Chosen, args: &Args) -> Result<(), Stop> {
         true => Purpose::Merge,
         false => Purpose::Undo,
     };
-    let differences = rewind(changes, purpose);
+    let mut differences = rewind(changes, purpose);
+    let of_git = git::undo::take_out(changes, &mut differences);
+    let is_whole = tops.is_empty();
     let choice = choose_paths(&differences, changes, tops, args)?;
+    if is_whole && !of_git.is_empty() {
+        differences.extend(of_git);
+        return undo.take_back_merged(changes, differences, options);
+    }
+    if of_git.values().any(|each| !each.is_same) {
+        tracing::info!("--path changes only the work tree; commits, branches and the index stay");
+    }
     if let Some(first) = changes.last().filter(|_| choice.is_empty()) {
         print(format_args!(
             "Nothing to undo: the files there are as they were before {}.",

@@ -31,6 +31,11 @@ fn inline_bytes(step: &Step) -> Option<u64> {
     }
 }
 
+fn is_lock(step: &Step) -> bool {
+    let path = step.at.path();
+    path.name().ends_with(b".lock") && path.above_git().is_some()
+}
+
 /// The batch that starts at `start`. It is empty if that step must be made by itself.
 pub fn starting_at(steps: &[Step], start: usize) -> &[Step] {
     let rest = &steps[start..];
@@ -48,7 +53,9 @@ pub fn starting_at(steps: &[Step], start: usize) -> &[Step] {
         // The filesystem may ignore case.
         let is_new_path = paths.insert(fold(step.at.path().bytes()));
         let needs_result = matches!(step.expected, Expected::LeftBy(earlier) if earlier >= start);
-        if !has_room || !has_same_worker || !is_new_path || needs_result {
+        // What git's locks guard is looked at only once they are held.
+        let is_alike = is_lock(step) == is_lock(&rest[0]);
+        if !has_room || !has_same_worker || !is_new_path || needs_result || !is_alike {
             return &rest[..index];
         }
     }

@@ -22,8 +22,8 @@ use crate::policy::AbsPath;
 use crate::util::random_u64;
 use crate::wire::spawn::Role;
 use crate::wire::{
-    Change, Content, Diff, Durability, Existing, Kind, Meta, Place, Prepare, ReadXattrs, Snapshot,
-    SyncDeferred, Target, Version, WorkerError, Xattrs,
+    Change, Content, Diff, Durability, Existing, Kind, Meta, NewBytes, Place, Prepare, ReadXattrs,
+    Snapshot, SyncDeferred, Target, Version, WorkerError, Xattrs,
 };
 
 /// Enough requests to keep a worker busy. Each one's time limit includes its wait for the others.
@@ -397,7 +397,20 @@ impl<'a> Committer<'a> {
             let answered = request
                 .send_to(&step.at, step.role, &step.lock, &op)
                 .await?;
-            Ok(PreparedStep::new(answered, &op.change))
+            let mut prepared = PreparedStep::new(answered, &op.change);
+            // No store has these bytes, and undoing the undo compares an index by its entries.
+            if let Action::PutFile {
+                contents: Contents::Memory(bytes),
+                ..
+            } = &step.action
+            {
+                prepared.facts.new_bytes = Some(NewBytes {
+                    same_start: 0,
+                    middle: bytes.to_vec().into(),
+                    same_end: 0,
+                });
+            }
+            Ok(prepared)
         }
     }
 

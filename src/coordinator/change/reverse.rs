@@ -12,7 +12,8 @@ use super::scan::scan_tree;
 use crate::coordinator::error::{Code, Error, Result};
 use crate::coordinator::grants::{Checked, LockOptions, Need};
 use crate::coordinator::request::{Actor, Request};
-use crate::policy::{AbsPath, FileKind, Ops, Transfer};
+use crate::policy::{self, AbsPath, FileKind, Ops, Transfer};
+use crate::run::git;
 use crate::state::hex;
 use crate::undo::plan::{self, Operation, Plan, Refusal};
 use crate::undo::store::format::Saved;
@@ -47,7 +48,11 @@ pub async fn plan_reversal(
         request,
         failure: OnceCell::new(),
     };
-    let planned = undo::plan_all(&disk, changes, force).await;
+    // A rollback runs under the locks that it takes back, and nothing has come between.
+    let planned = match request.options.actor {
+        Actor::Rollback => undo::plan_all(&disk, changes, force).await,
+        _ => Box::pin(git::undo::plan_all(&disk, changes, force)).await,
+    };
     match disk.failure.into_inner() {
         Some(error) => Err(error),
         None => steps_for(request, &planned).await,
@@ -156,7 +161,12 @@ async fn step_for(request: &Request, operation: &Operation, index: usize) -> Res
 
 fn authorize(request: &Request, path: &AbsPath) -> Result<Checked> {
     // The rules let the step be made, and it is only what that step made that gets changed.
-    request.authorize(path.clone(), Need::in_tree(Ops::CHANGE, FileKind::Unseen))
+    let mut need = Need::in_tree(Ops::CHANGE, FileKind::Unseen);
+    let has_commands = request.session.policy.extra_access.offers_commands;
+    if has_commands && git::undo::listed(path).is_some() {
+        need.operation = policy::Operation::UseInGit(Ops::CHANGE);
+    }
+    request.authorize(path.clone(), need)
 }
 
 /// `source` is where the entry is today, and `from` where it is when its turn comes.
@@ -205,6 +215,16 @@ fn refused(request: &Request, why: &Refusal) -> Error {
         Refusal::Changed(paths) => paths,
         Refusal::ReadOnly(path) => return Error::from_worker(Errno::ACCESS, path),
         Refusal::Blocked(why) => return Code::Conflict.because(why.clone()),
+        Refusal::Repository { why, can_force } => {
+            let advice = match (request.options.actor, can_force) {
+                (Actor::User, true) => {
+                    "add --force to overwrite that, or --path . to take back only the work tree"
+                }
+                (Actor::User, false) => "add --path . to take back only the work tree",
+                _ => "undo the later changes first, or ask the user",
+            };
+            return Code::Conflict.because(format!("{why}, so nothing was undone; {advice}"));
+        }
     };
     let named = Vec::from_iter(paths.iter().take(MAX_NAMED).map(ToString::to_string));
     let more = match paths.len() - named.len() {
@@ -285,9 +305,15 @@ impl Disk for WorkerDisk<'_> {
         }
     }
 
-    /// A privileged worker sees hidden files, so it only counts.
-    async fn names(&self, _: &AbsPath) -> io::Result<Vec<Vec<u8>>> {
-        Err(io::ErrorKind::Unsupported.into())
+    /// A privileged worker sees hidden files, so outside a git folder it only counts.
+    async fn names(&self, folder: &AbsPath) -> io::Result<Vec<Vec<u8>>> {
+        if git::undo::listed(folder).is_none() || self.readable(folder).is_none() {
+            return Err(io::ErrorKind::Unsupported.into());
+        }
+        let found = self.examine(folder, Detail::Names).await?;
+        let names = found.into_iter().flat_map(|found| found.names);
+        let is_name = |name: &Vec<u8>| folder.join(name).parent() == *folder;
+        Ok(names.map(|name| name.into_vec()).filter(is_name).collect())
     }
 
     async fn count(&self, folder: &AbsPath) -> Option<usize> {

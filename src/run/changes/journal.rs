@@ -1,7 +1,7 @@
 //! Writes one change's steps and results, and keeps its table in step with them.
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Read, Seek};
 use std::os::fd::AsFd;
 
 use sha2::{Digest as _, Sha256};
@@ -368,13 +368,24 @@ impl Journal {
         };
         // Only a file that was there before can be merged.
         let bytes = bytes.filter(|_| has_room && entry.before.is_some());
+        let mut content = bytes.and_then(|bytes| self.writer.save(&bytes[..]).ok());
+        // Undo compares git's index by its entries, since `git status` rewrites the rest.
+        if content.is_none()
+            && has_room
+            && path.name() == b"index"
+            && path.above_git().is_some()
+            && let Some(mut file) = file
+            && file.rewind().is_ok()
+        {
+            content = self.writer.save(file.take(meta.size)).ok();
+        }
         Some(Found::File {
             fingerprint: Fingerprint {
                 length: meta.size,
                 sha256: Some(sha256),
             },
             mode: meta.mode,
-            content: bytes.and_then(|bytes| self.writer.save(&bytes[..]).ok()),
+            content,
         })
     }
 }

@@ -13,6 +13,7 @@ mod names;
 mod place;
 pub mod settings;
 mod small;
+pub mod undo;
 
 use crate::config::Policy;
 use crate::policy::AbsPath;

@@ -172,6 +172,18 @@ pub fn role_of(place: &Place, kind: Kind) -> Role {
     role
 }
 
+/// Whether a table allows the name, for a file or for a folder. It does not look at the disk.
+pub fn is_listed(place: &Place) -> bool {
+    let name = place.name.bytes();
+    let is_allowed = |kind| {
+        let role = listed(place, name, kind, Mode::empty());
+        !matches!(role, Role::Refused(_))
+            && role == listed(place, &loose(name), kind, Mode::IGNORE_CASE)
+    };
+    let is_plain = !components(name).any(is_dot_git) && !has_short_name(name);
+    name.is_empty() || is_plain && (is_allowed(Kind::File) || is_allowed(Kind::Folder))
+}
+
 fn listed(place: &Place, name: &[u8], kind: Kind, case: Mode) -> Role {
     let tables = match (kind, place.is_linked()) {
         (Kind::Folder, false) => [CLOSED, COMMON_FOLDERS, FOLDERS],

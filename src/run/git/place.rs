@@ -3,7 +3,7 @@
 use crate::config::{Policy, git};
 use crate::policy::path::{components, loose};
 use crate::policy::repository::{self, Effect};
-use crate::policy::{AbsPath, FileKind, RelPath};
+use crate::policy::{AbsPath, FileKind, KindAt, RelPath};
 use crate::run::handle::look;
 
 /// A path at or in a git folder.
@@ -54,14 +54,23 @@ impl Place {
         Place::beneath(top, path)
     }
 
+    /// The same, whatever the policy.
+    pub fn find(path: &AbsPath, kind_at: KindAt) -> Option<Place> {
+        Place::descend(dot_git_above(path)?, path, kind_at)
+    }
+
     /// `top` is a repository's main git folder.
     pub fn beneath(top: AbsPath, path: &AbsPath) -> Option<Place> {
+        Place::descend(top, path, &kind_at)
+    }
+
+    fn descend(top: AbsPath, path: &AbsPath, kind_at: KindAt) -> Option<Place> {
         let mut place = Place {
             name: path.relative_to(&top)?,
             common: top.clone(),
             folder: top,
         };
-        while let Some(inner) = place.worktree().or_else(|| place.submodule()) {
+        while let Some(inner) = place.worktree().or_else(|| place.submodule(kind_at)) {
             place = inner;
         }
         Some(place)
@@ -87,7 +96,7 @@ impl Place {
 
     /// The same for `modules/NAME`. That name may have slashes, so it ends at the first folder with
     /// a `HEAD`. No tree can make one on the way there.
-    fn submodule(&self) -> Option<Place> {
+    fn submodule(&self, kind_at: KindAt) -> Option<Place> {
         let mut names = components(self.name.bytes());
         let mut folder = self
             .folder

@@ -3,7 +3,7 @@
 //! A tree sees each guarded entry marked skip-worktree, so git neither reads nor stages the file,
 //! and without its cached times, so git stops before it would overwrite the file.
 
-mod format;
+pub mod format;
 
 use std::fs;
 use std::time::{Duration, Instant};
