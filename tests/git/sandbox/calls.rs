@@ -94,7 +94,7 @@ fn objects_are_only_added_and_the_repository_stays_one() {
     }
     let said = repo.inside("git gc -q --prune=now").ok();
     assert!(!said.contains("warning"), "{said}");
-    assert!(repo.path(&object).exists());
+    assert!(repo.exists(&object));
 }
 
 #[test]
