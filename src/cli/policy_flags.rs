@@ -140,10 +140,12 @@ impl PolicyFlags {
 
         let dirs = Dirs::find()?;
         let tools = crate::mcp::tool_names();
-        let mut builder = PolicyBuilder::default();
         // The flags' paths come first, and the profile's patterns do: among patterns, the last
         // match decides.
-        builder.allow = Vec::from_iter(allow.into_iter().map(|(_, allowed)| allowed));
+        let mut builder = PolicyBuilder {
+            allow: Vec::from_iter(allow.into_iter().map(|(_, allowed)| allowed)),
+            ..PolicyBuilder::default()
+        };
         let mut profiles = Vec::new();
         for name in self.profile.iter().chain(&self.gateway_role) {
             let profile = Profile::find(name, &dirs, &tools).map_err(Stop::Usage)?;

@@ -11,20 +11,25 @@ use crate::wire::{Kind, Time, Xattrs};
 /// The kernel's limit for one value, and for the list of names.
 const XATTR_BYTES: usize = 64 * 1024;
 
+/// Each ends with a NUL.
+fn xattr_names(file: BorrowedFd) -> Result<Vec<u8>, Errno> {
+    let mut names = vec![0u8; 512];
+    loop {
+        match rustix::fs::flistxattr(file, &mut names[..]) {
+            Err(Errno::NOTSUP) => return Ok(Vec::new()),
+            Err(Errno::RANGE) if names.len() < XATTR_BYTES => names.resize(XATTR_BYTES, 0),
+            length => return Ok(names[..length?].into()),
+        }
+    }
+}
+
 /// The ACLs and the user xattrs.
 pub fn read_xattrs(file: BorrowedFd) -> Result<Xattrs, Errno> {
     let mut xattrs = Xattrs::default();
-    let mut names = vec![0u8; 512];
-    let length = loop {
-        match rustix::fs::flistxattr(file, &mut names[..]) {
-            Ok(0) | Err(Errno::NOTSUP) => return Ok(xattrs),
-            Err(Errno::RANGE) if names.len() < XATTR_BYTES => names.resize(XATTR_BYTES, 0),
-            other => break other?,
-        }
-    };
-    let mut value = vec![0u8; XATTR_BYTES];
-    let names = names[..length].split(|byte| *byte == 0);
+    let names = xattr_names(file)?;
+    let names = names.split(|byte| *byte == 0);
     for name in names.filter(|name| Xattrs::keeps(name)) {
+        let mut value = vec![0u8; XATTR_BYTES];
         match rustix::fs::fgetxattr(file, name, &mut value[..]) {
             // An NFS mount may list an ACL that its server does not keep.
             Err(Errno::NOTSUP) if name == NFS_ACL => {}
@@ -64,7 +69,7 @@ pub fn write_xattrs(file: BorrowedFd, kind: Kind, xattrs: &Xattrs) -> Result<(),
 
 /// Removes the user xattrs that `kept` does not name.
 pub fn remove_other_xattrs(file: BorrowedFd, kept: &Xattrs) -> Result<(), Errno> {
-    for (name, _) in read_xattrs(file)?.iter() {
+    for name in xattr_names(file)?.split(|byte| *byte == 0) {
         if name.starts_with(b"user.") && kept.iter().all(|(other, _)| other != name) {
             rustix::fs::fremovexattr(file, name)?;
         }

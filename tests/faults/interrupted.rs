@@ -12,7 +12,8 @@ use crate::support::tree::Tree;
 use crate::support::{Peer, Process, World, eventually};
 
 /// More than two batches of steps.
-const MANY: usize = 150;
+/// More than one batch of steps.
+const MANY: usize = 300;
 const FEW: usize = 3;
 
 fn files(count: usize) -> impl Iterator<Item = String> {
