@@ -121,7 +121,7 @@ pub static TOOLS: &[Tool] = &[
         "Delete a file, a link or a folder."),
     tool!("run_command", Ops::READ.union(Ops::LIST), Alters, command::run,
         "Run a shell command, such as a build or the tests, in a sandbox. It works on the real \
-         files, and what it changes is one change that can be undone. .git is read-only. Nothing \
+         files, and what it changes is one change that can be undone, git commits too. Nothing \
          keeps running afterwards, unless you pass background."),
     tool!("read_command", Ops::READ.union(Ops::LIST), Reads, command::read,
         "A background command's output since the last read, and its exit code once it has one."),
