@@ -64,6 +64,8 @@ type Table = &'static [(Role, &'static [&'static str])];
 const CLOSED: Table = &[
     (Role::Refused("the user's git would run a hook outside the sandbox; ask the user to install it"),
         &["hooks", "hooks/**"]),
+    (Role::Refused("a repository can be started only by `git init`, with no template; use `cargo new --vcs none` or its like"),
+        &["description"]),
     (Role::Refused("only the user can add or remove a submodule; ask them to run this command"),
         &["modules", "modules/**"]),
     (Role::Refused("a replacement makes git show one commit for another; ask the user to run this command"),

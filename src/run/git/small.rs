@@ -91,7 +91,8 @@ fn check_step(line: &str) -> Result<(), String> {
     if matches!(verb, "exec" | "x") {
         return Err(
             "the user's `git rebase --continue` would run an `exec` line outside the \
-            sandbox; use `break` or `edit`, and run the command yourself"
+            sandbox; use `break` or `edit`, and run the command yourself. If the rebase did not \
+            start, clear it with `git rebase --abort`"
                 .into(),
         );
     }
