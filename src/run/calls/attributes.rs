@@ -31,6 +31,15 @@ pub fn set(context: &mut Context, subject: &Subject, attribute: &Attribute) -> R
     if is_callers_alone(context, &file) || is_touch && git::may_freshen(context, &file.target) {
         return Ok(apply(handle, meta, attribute)?);
     }
+    if let Attribute::Mode(mode) = attribute
+        && file.naming == Naming::Named
+        && let Some(path) = git::GitPath::of(context, &file.target, meta.kind)
+        && path.is_mode_probe(*mode)
+    {
+        let allowed = path.ask(context, Use::SetAttributes)?;
+        let flip = || apply(handle, meta, attribute);
+        return context.change(allowed, &file.target, Act::SetAttributes, flip);
+    }
     context.alter(&file, Use::SetAttributes, Act::SetAttributes, |is_shared| {
         if !is_shared {
             return apply(handle, meta, attribute);

@@ -12,7 +12,7 @@ use crate::run::access::{Allowed, Use, in_memory};
 use crate::run::advice::Refusal;
 use crate::run::calls::Context;
 use crate::run::target::{Stop, Target};
-use crate::wire::Kind;
+use crate::wire::{Kind, Meta};
 
 const NOT_OURS: &str = "it belongs to a git that runs outside this session; try again when that \
     has ended, or if none is running, the user can delete the file";
@@ -110,6 +110,12 @@ impl<'a> GitPath<'a> {
             is_guarded: &|path| access.is_guarded(path),
             is_writable: &|path| access.may_change(path),
         })
+    }
+
+    /// `init` flips the config's `u+x` to see whether modes are kept, also in an old repository.
+    pub fn is_mode_probe(&self, mode: u32) -> bool {
+        let is_flip = |meta: &Meta| meta.links == 1 && (meta.mode ^ mode) & 0o7777 == 0o100;
+        self.role == Role::Judged(Judged::Config) && self.target.meta().is_some_and(is_flip)
     }
 
     pub fn refusal(&self, why: &str) -> Stop {

@@ -116,7 +116,7 @@ fn land(context: &mut Context, from: &Target, path: &GitPath, file: Judged) -> R
     context.change(allowed, to, act, || put(to, &bytes, like))
 }
 
-/// The bytes that land, and whether they only refresh the index's cached times.
+/// The bytes that land, and whether they change nothing but the index's cached times.
 pub fn judge(
     scene: &Scene,
     file: Judged,
@@ -125,7 +125,12 @@ pub fn judge(
 ) -> Result<(Vec<u8>, bool), String> {
     match file {
         Judged::Index => index::land(scene, real, &written).map(|it| (it.bytes, it.is_refresh)),
-        Judged::Config => Ok((config::land(scene, real, &written)?, false)),
+        Judged::Config => {
+            // `submodule update` sets a key to the value that it has.
+            let bytes = config::land(scene, real, &written)?;
+            let is_same = !real.is_empty() && bytes == real;
+            Ok((bytes, is_same))
+        }
         _ => small::check(scene, file, &written).map(|()| (written, false)),
     }
 }
