@@ -129,7 +129,8 @@ const ALLOWED: [(&str, &str, &str); 21] = [
          tokio_util tracing"),
     ("selftest", "config gate policy run sandbox util wire worker", "libc rustix seccompiler serde"),
     ("run", "config credentials gate gitignore policy sandbox state undo util wire",
-        "anstyle_parse flate2 hex inotify jiff libc memchr nix rustix seccompiler serde serde_json sha2 tracing"),
+        "anstyle_parse flate2 gix_config gix_ignore hex inotify jiff libc memchr nix rustix seccompiler serde
+         serde_json sha2 tracing"),
     ("undo", "config gate policy sandbox state util wire",
         "futures_util hex jiff memchr rustix serde serde_json sha2 similar"),
     ("audit", "config policy state util wire",
