@@ -139,6 +139,7 @@ fn what_the_user_has_moved_is_overwritten_only_by_force() {
         ),
         (COMMIT, "touch mine; git add mine", "the index"),
         (COMMIT, "git switch -qc mine", "HEAD"),
+        (COMMIT, "git switch -q --detach", "HEAD"),
         ("git branch x", "git switch -q x", "HEAD"),
         (BRANCH, "git branch -qD main", "HEAD"),
         ("git tag v1", "git pack-refs --all", "the tag v1"),

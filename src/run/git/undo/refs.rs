@@ -168,11 +168,13 @@ pub async fn check_heads(repository: &Repository<'_, impl Disk>) -> Result<()> {
         let Some(text) = repository.after(&head).await? else {
             continue;
         };
-        let name = text.strip_prefix(b"ref: ").map(<[u8]>::trim_ascii);
-        let Some(name) = name.filter(|name| name.starts_with(b"refs/heads/")) else {
-            continue;
+        let name = text.strip_prefix(b"ref: ").unwrap_or_default().trim_ascii();
+        let branch = match name {
+            // A detached `HEAD` holds the id itself.
+            [] => head.clone(),
+            _ if name.starts_with(b"refs/heads/") => common.join(name),
+            _ => continue,
         };
-        let branch = common.join(name);
         let touches = |path| repository.differences.contains_key(path);
         let may_differ = match touches(&log) {
             true => repository.is_rewritten(&log) || touches(&head) && !touches(&branch),

@@ -97,9 +97,10 @@ fn keep_later_work(repository: &mut Repository<'_, impl Disk>, is_removed: bool)
         let (is_new, is_rewritten) = (each.before.is_absent(), each.changed_since.is_some());
         let stays = match Kind::of(&place) {
             // The user's commits may need an object, even in a repository that the session made.
-            Kind::Object => is_new && !is_removed,
+            Kind::Object => !is_removed && (is_new || each.now.is_leaf()),
             Kind::Log | Kind::Note => is_rewritten && !is_new && !each.now.is_absent(),
-            Kind::Lock => is_rewritten,
+            // One that a killed undo left is removed, and never brought back.
+            Kind::Lock => is_rewritten || !is_new,
             _ => false,
         };
         match stays {
