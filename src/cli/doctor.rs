@@ -1,7 +1,7 @@
 use serde_json::json;
 
-use super::Stop;
 use super::output::{print, print_json};
+use super::{Stop, secrets};
 use crate::sandbox::{self, FLOOR_ABI, Support};
 use crate::selftest;
 
@@ -40,6 +40,7 @@ pub fn run(args: &Args) -> Result<(), Stop> {
         "mseal": sandbox::pinned::has_mseal(),
         "signalScope": support.as_ref().is_some_and(Support::has_signal_scope),
     });
+    let (top, tracked) = secrets::in_working_folder().unwrap_or_default();
     if args.json {
         print_json(&json!({
             "ok": sealed.is_ok(),
@@ -48,6 +49,7 @@ pub fn run(args: &Args) -> Result<(), Stop> {
             "landlockAbi": abi,
             "seccomp": seccomp.is_ok(),
             "features": features,
+            "trackedSecrets": Vec::from_iter(tracked.iter().map(|file| file.text())),
         }));
         return sealed.map_err(|_| Stop::Reported);
     }
@@ -65,6 +67,9 @@ pub fn run(args: &Args) -> Result<(), Stop> {
             true => print(format!("  yes  {meaning}")),
             false => print(format!("  no   {meaning}; seccomp covers it")),
         }
+    }
+    if let Some(warning) = secrets::warning(&top, &tracked) {
+        print(format!("Note: {warning}."));
     }
     print("A trial worker sealed itself. grantfs can run here.");
     Ok(())

@@ -18,6 +18,7 @@ mod preload;
 mod proxy;
 mod review;
 mod run;
+mod secrets;
 mod selftest;
 mod serve;
 mod show;

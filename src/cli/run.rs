@@ -10,7 +10,7 @@ use rustix::net::SocketType;
 use rustix::process::{Pid, WaitOptions};
 
 use super::policy_flags::{IfEmpty, PolicyFlags};
-use super::{Stop, output, summary};
+use super::{Stop, output, secrets, summary};
 use crate::config::{Dirs, Policy};
 use crate::coordinator::{Session, Startup};
 use crate::mcp::serve;
@@ -122,12 +122,17 @@ fn start_and_wait(
             &signals,
         ))
     })?;
+    // Only the child's copy is taken.
+    let mut policy = Some(policy);
     let session = process::fork(|| {
-        let served = sessions_end.map_or(Ok(()), |socket| {
-            serve_host(&id, name, policy, dirs, (supervisor, socket), parent)
-        });
+        let served = sessions_end
+            .zip(policy.take())
+            .map_or(Ok(()), |(socket, policy)| {
+                serve_host(&id, name, policy, dirs, (supervisor, socket), parent)
+            });
         exit_code(served.map(|()| 0))
     })?;
+    policy.into_iter().for_each(secrets::warn_of_granted);
     let code = signals.wait_for(supervisor);
     let _ = rustix::process::waitpid(Some(session), WaitOptions::empty());
     summary::print(&id, &state);

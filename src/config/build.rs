@@ -223,6 +223,7 @@ impl PolicyBuilder {
         let mut policy = Policy {
             entries,
             missing,
+            brought: Vec::new(),
             aliases,
             rules,
             repositories,
@@ -239,6 +240,7 @@ impl PolicyBuilder {
         };
         let extra_access = self.extra_access.check(&policy, dirs, ceilings);
         policy.extra_access = extra_access.map_err(PolicyError::Invalid)?;
+        policy.brought = super::linked::find(&policy);
         Ok(policy)
     }
 

@@ -130,8 +130,12 @@ pub fn as_path(value: &[u8], home: Option<&Path>) -> Option<PathBuf> {
 
 /// Never a FIFO, on which we would hang.
 pub fn read(file: &Path) -> Option<Vec<u8>> {
+    read_up_to(file, MAX_CONFIG_BYTES)
+}
+
+pub fn read_up_to(file: &Path, max_bytes: u64) -> Option<Vec<u8>> {
     let metadata = file.metadata().ok()?;
-    (metadata.is_file() && metadata.len() <= MAX_CONFIG_BYTES).then(|| fs::read(file).ok())?
+    (metadata.is_file() && metadata.len() <= max_bytes).then(|| fs::read(file).ok())?
 }
 
 pub fn parse(bytes: &[u8]) -> Option<gix_config::File> {

@@ -8,6 +8,7 @@ pub mod executed;
 pub mod extra_access;
 pub mod git;
 pub mod limits;
+pub mod linked;
 mod policy;
 mod profile;
 pub mod server;

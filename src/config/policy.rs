@@ -10,6 +10,7 @@ pub struct Policy {
     /// Paths that could not be used at the start, or that lead through a link. They grant nothing,
     /// but restrict a wider grant.
     pub missing: Vec<PolicyEntry>,
+    pub brought: Vec<super::linked::Brought>,
     pub aliases: Aliases,
     pub rules: Rules,
     /// As they were at the start.
@@ -93,6 +94,28 @@ impl Policy {
     /// The most specific entry that covers `path`, with its index.
     pub fn entry_for(&self, path: &AbsPath) -> Option<(usize, &PolicyEntry)> {
         PolicyEntry::nearest(&self.entries, path)
+    }
+
+    /// The entries, and then the git folders that they bring.
+    pub fn with_brought(&self) -> impl Iterator<Item = &PolicyEntry> {
+        let brought = self.brought.iter().map(|brought| &brought.entry);
+        self.entries.iter().chain(brought)
+    }
+
+    /// The brought git folder that holds `path`. Of several, the one that allows most.
+    pub fn brought_at(&self, path: &AbsPath) -> Option<&PolicyEntry> {
+        let brought = self.brought.iter().map(|brought| &brought.entry);
+        let covering = brought.filter(|entry| entry.covers(path));
+        covering.max_by_key(|entry| entry.approved.count())
+    }
+
+    /// The most that a grant on `path` may allow.
+    pub fn most_at(&self, path: &AbsPath, by_user: bool) -> Ops {
+        let brought = self.brought_at(path).map_or(Ops::NONE, |it| it.approved);
+        match by_user {
+            true => self.ceiling_at(path).union(brought),
+            false => self.approved_at(path).union(brought),
+        }
     }
 
     /// What is granted on `path` without asking. A narrower path restricts it in any spelling.

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
+use super::git::linked;
 use crate::config::{Policy, server};
 use crate::policy::path::components;
 use crate::policy::{AbsPath, FileKind, decide_read};
@@ -179,6 +180,7 @@ impl Refusal {
                  folder there, or use $TMPDIR"
             ),
             Refusal::Explained(_, words) => words.clone(),
+            Refusal::Read(path) if let Some(words) = linked::explain_outside(policy, path) => words,
             Refusal::Read(path) if is_above_work(policy, path) => {
                 format!("it could not list {path}, which is above the granted folders; {allow} --read")
             }

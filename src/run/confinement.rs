@@ -54,7 +54,7 @@ impl CommandConfinement {
             for path in &self.readable {
                 rules.extend(around(path, SERVER.rights(Tags::RUNTIME), &self.private));
             }
-            for entry in &policy.entries {
+            for entry in policy.with_brought() {
                 if entry.ceiling().contains(Ops::READ) && open_real(&entry.path).is_ok() {
                     rules.push((entry.path.as_path().into(), COMMAND.rights(Tags::PROGRAM)));
                 }
@@ -113,7 +113,7 @@ impl CommandConfinement {
             for path in self.writable.iter().map(PathBuf::as_path).chain([folders]) {
                 domain.allow_path(path, SERVER.rights(Tags::SCRATCH))?;
             }
-            for entry in &policy.entries {
+            for entry in policy.with_brought() {
                 let mut tags = Tags::from_bits_retain(entry.ceiling().bits().into());
                 tags.set(Tags::FOLDER, entry.is_folder);
                 if let Ok(folder) = open_real(&entry.folder()) {

@@ -23,7 +23,7 @@ pub struct Grant {
 
 pub struct Grants {
     policy: &'static Policy,
-    /// The folder of each of the policy's entries.
+    /// The folder of each of the policy's entries, and then each brought one.
     roots: Vec<OwnedFd>,
     open: BTreeMap<Handle, Grant>,
     last_handle: Handle,
@@ -36,7 +36,7 @@ impl Grants {
         let top = rustix::fs::open("/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
             .map_err(|e| e.to_string())?;
         let mut roots = Vec::new();
-        for folder in policy.entries.iter().map(PolicyEntry::folder) {
+        for folder in policy.with_brought().map(PolicyEntry::folder) {
             let path = folder.bytes().get(1..).unwrap_or_default();
             let root = open_unpinned(top.as_fd(), path, How::Parent);
             roots.push(root.map_err(|errno| format!("{folder}: {errno}"))?);
@@ -50,7 +50,7 @@ impl Grants {
     }
 
     pub fn ceiling(&self) -> Vec<(BorrowedFd<'_>, bool, Ops)> {
-        let entries = self.roots.iter().zip(&self.policy.entries);
+        let entries = self.roots.iter().zip(self.policy.with_brought());
         entries
             .map(|(root, entry)| (root.as_fd(), entry.is_folder, entry.ceiling()))
             .collect()
@@ -60,7 +60,7 @@ impl Grants {
     /// file.
     pub fn open(&mut self, entry: usize, path: &RelPath) -> Result<Opened, WorkerError> {
         let root = self.roots.get(entry).ok_or(Errno::INVAL)?;
-        let entry = &self.policy.entries[entry];
+        let entry = self.policy.with_brought().nth(entry).ok_or(Errno::INVAL)?;
         let whole = entry.folder().join(path);
         if !entry.covers(&whole) {
             return Err(Errno::ACCESS.into());
@@ -108,10 +108,7 @@ impl Grants {
         by_user: bool,
     ) -> Result<Coverage, WorkerError> {
         let grant = self.open.get(&handle).ok_or(Errno::ACCESS)?;
-        let most = match by_user {
-            true => self.policy.ceiling_at(&grant.path),
-            false => self.policy.approved_at(&grant.path),
-        };
+        let most = self.policy.most_at(&grant.path, by_user);
         let rules = View::of(&self.policy.rules);
         let allows = |ops| decide(rules, &grant.path, FileKind::File, Operation::Use(ops)).is_ok();
         let is_file = grant.file.is_some();

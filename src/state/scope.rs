@@ -23,6 +23,9 @@ pub struct Scope {
     format: u32,
     /// The policy's paths in which something could be changed.
     pub changeable: Vec<AbsPath>,
+    /// Each git folder among them, with the work tree that brought it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub brought: Vec<(AbsPath, AbsPath)>,
     /// The session's own limits, so that another session's lower ones do not evict what it meant to
     /// keep.
     pub undo_bytes: usize,
@@ -36,11 +39,15 @@ impl Scope {
     }
 
     pub fn write(state: &Path, session: &str, policy: &Policy) -> io::Result<()> {
-        let entries = policy.entries.iter();
+        let entries = policy.with_brought();
         let changeable = entries.filter(|entry| entry.ceiling().intersects(Ops::CHANGE));
+        let brought = policy.brought.iter();
         let scope = Scope {
             format: FORMAT_VERSION,
             changeable: changeable.map(|entry| entry.path.clone()).collect(),
+            brought: Vec::from_iter(
+                brought.map(|it| (it.entry.path.clone(), it.work_tree.clone())),
+            ),
             undo_bytes: policy.limits.undo_bytes,
             undo_seconds: policy.limits.undo_age.as_secs(),
             audit_bytes: policy.limits.audit_bytes,

@@ -6,6 +6,7 @@ use std::time::Duration;
 use crate::config::Dirs;
 use crate::policy::AbsPath;
 use crate::state::scope::Scope;
+use crate::undo::store::format::RecordedStep;
 use crate::undo::store::history::{History, RecordedChange};
 
 const MAX_PLACES: usize = 5;
@@ -112,10 +113,32 @@ pub fn sessions_near(tops: &[AbsPath], dirs: &Dirs) -> Vec<(jiff::Timestamp, His
     all
 }
 
+/// The work trees that a step belongs to, if it is in a git folder that they brought.
+pub fn work_trees_of(change: &RecordedChange, step: &RecordedStep) -> Vec<AbsPath> {
+    let history = &change.history;
+    let state = step
+        .grant
+        .above_git()
+        .and(history.folder.ancestors().nth(2));
+    let scope = state.and_then(|state| Scope::read(state, &history.session));
+    let brought = scope.into_iter().flat_map(|scope| scope.brought);
+    let matching = brought.filter(|(folder, _)| *folder == step.grant);
+    matching.map(|(_, work_tree)| work_tree).collect()
+}
+
 /// An undo has none that count, since it may be granted the folder above a project.
-fn grants_of(change: &RecordedChange) -> impl Iterator<Item = &AbsPath> {
-    let steps = change.steps.iter().filter(|_| !change.begin.takes_back());
-    steps.map(|step| &step.grant)
+fn grants_of(change: &RecordedChange) -> Vec<AbsPath> {
+    let mut grants = Vec::new();
+    if change.begin.takes_back() {
+        return grants;
+    }
+    for steps in change.steps.chunk_by(|a, b| a.grant == b.grant) {
+        match work_trees_of(change, &steps[0]) {
+            work_trees if work_trees.is_empty() => grants.push(steps[0].grant.clone()),
+            work_trees => grants.extend(work_trees),
+        }
+    }
+    grants
 }
 
 /// The deepest writable grant that holds `folder`, or else the only one beneath it.
@@ -123,18 +146,19 @@ pub fn find(folder: &AbsPath, dirs: &Dirs) -> Result<Option<AbsPath>, String> {
     let mut holding = BTreeSet::new();
     let mut beneath = BTreeSet::new();
     for (_, history) in sessions_near(std::slice::from_ref(folder), dirs) {
-        let holds = |change: &RecordedChange| grants_of(change).any(|grant| grant.covers(folder));
+        let holds =
+            |change: &RecordedChange| grants_of(change).iter().any(|grant| grant.covers(folder));
         let mut changes = history.latest(1, holds).map_err(unreadable)?;
         if changes.is_empty() && holding.is_empty() {
             changes = history.since(0).map_err(unreadable)?;
         }
         for grant in changes.iter().flat_map(grants_of) {
-            if grant == folder {
+            if grant == *folder {
                 return Ok(Some(folder.clone()));
             } else if grant.covers(folder) {
-                holding.insert(grant.clone());
-            } else if folder.covers(grant) {
-                beneath.insert(grant.clone());
+                holding.insert(grant);
+            } else if folder.covers(&grant) {
+                beneath.insert(grant);
             }
         }
     }
@@ -180,7 +204,7 @@ pub fn latest_places(folder: &AbsPath, dirs: &Dirs) -> Result<String, String> {
             }
             continue;
         }
-        let Some(grant) = grants_of(change).next() else {
+        let Some(grant) = grants_of(change).into_iter().next() else {
             continue;
         };
         if !places.insert(grant.clone()) {

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 
 pub use super::project::Chosen;
 use super::project::{
-    self, at_the_latest, changes_since, check_scope, sessions_near, unreadable, working_folder,
+    self, at_the_latest, changes_since, check_scope, sessions_near, unreadable, work_trees_of,
+    working_folder,
 };
 use crate::audit::reader::LogReader;
 use crate::audit::record::Record;
@@ -14,7 +15,7 @@ use crate::cli::{Stop, locate, session_id};
 use crate::config::Dirs;
 use crate::links;
 use crate::policy::AbsPath;
-use crate::undo::store::format::{Effect, parse_change_id};
+use crate::undo::store::format::{Effect, RecordedStep, parse_change_id};
 use crate::undo::store::history::{History, RecordedChange};
 use crate::undo::store::timeline;
 use crate::util::escape::Escaped;
@@ -155,8 +156,11 @@ fn all_since(time: &str, tops: Vec<AbsPath>, dirs: &Dirs, pause: Pause) -> Resul
     check_scope(&chosen.sessions, &chosen.changes, dirs)?;
     // A change's part in another project stays, but half of a move cannot.
     let others = chosen.changes.iter().filter(|it| it.begin.verb != "move");
-    let mut steps = others.flat_map(|change| &change.steps);
-    if chosen.tops.is_empty() && steps.any(|step| !area[0].covers(&step.path)) {
+    let mut steps = others.flat_map(|change| change.steps.iter().map(move |step| (change, step)));
+    let is_outside = |(change, step): (_, &RecordedStep)| {
+        !area[0].covers(&step.path) && !work_trees_of(change, step).contains(&area[0])
+    };
+    if chosen.tops.is_empty() && steps.any(is_outside) {
         chosen.tops = area;
     }
     Ok(chosen)
@@ -270,10 +274,17 @@ fn real_paths<'a>(
 }
 
 pub fn touches(change: &RecordedChange, tops: &[AbsPath]) -> bool {
-    change.steps.iter().any(|step| {
+    let is_met = |step: &RecordedStep| {
         let is_move = matches!(step.effect, Effect::Move { .. });
         let meets = |path| (tops.iter()).any(|top| top.covers(path) || is_move && path.covers(top));
         step.touched().any(meets)
+    };
+    let is_inside = |path: &AbsPath| tops.iter().any(|top| top.covers(path));
+    let mut by_grant = change.steps.chunk_by(|a, b| a.grant == b.grant);
+    // A commit in a linked worktree is that worktree's change, and not the main checkout's.
+    by_grant.any(|steps| match &*work_trees_of(change, &steps[0]) {
+        [] => steps.iter().any(is_met),
+        work_trees => work_trees.iter().any(is_inside),
     })
 }
 

@@ -23,6 +23,8 @@ pub struct Grant {
     /// The folder that the worker's paths are relative to.
     pub folder: AbsPath,
     pub(super) coverage: Coverage,
+    /// For a git folder that serves only trees and undo: the grant of its work tree.
+    pub(super) brought_by: Option<Rc<Grant>>,
     pub(super) expires: Cell<Option<Timestamp>>,
     /// The spawner's descriptor, from which every process of the grant is forked.
     pub(super) opened: Opened,
@@ -70,6 +72,7 @@ impl Grant {
                 coverage.path.parent()
             },
             coverage,
+            brought_by: None,
             expires: Cell::new(expires),
             opened,
             worker: RefCell::default(),

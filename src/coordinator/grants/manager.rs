@@ -220,8 +220,48 @@ impl GrantManager {
             return Err(error);
         }
         self.begin_term(&grant, authority);
+        self.bring_git_folder(&grant).await;
         self.workers.tell_supervisor();
         Ok(grant)
+    }
+
+    /// If `owner` is a linked worktree or a submodule. No worker starts until an undo needs one.
+    async fn bring_git_folder(&self, owner: &Rc<Grant>) -> Option<()> {
+        let mut all = self.policy.brought.iter().zip(self.policy.entries.len()..);
+        let (brought, entry) = all.find(|(it, _)| it.work_tree == *owner.path())?;
+        let (spawner, path) = (&self.workers.spawner, brought.entry.path.clone());
+        let open = ToSpawner::Open {
+            entry,
+            path: Default::default(),
+        };
+        let (FromSpawner::Opened(opened), _) = spawner.ask(&open).await.ok()? else {
+            return None;
+        };
+        let ops = self.grants.allowed(owner, &owner.path().join(".git")) & brought.entry.approved;
+        let is_revoked = owner.check_live().is_err() || self.grants.revocation_of(&path).is_some();
+        if is_revoked || !ops.contains(Ops::READ) {
+            return spawner
+                .ask(&ToSpawner::Close(opened.handle))
+                .await
+                .ok()
+                .map(drop);
+        }
+        let coverage = Coverage {
+            path,
+            is_folder: true,
+            ops,
+            by_user: false,
+        };
+        let mut grant = Grant::new(format!("{}-git", owner.id), coverage, opened, None);
+        grant.brought_by = Some(Rc::clone(owner));
+        self.workers.audit.note(&LogEntry {
+            operations: Some(ops.names()),
+            by: Some("policy"),
+            detail: Some(&format!("for git in {}", owner.path())),
+            ..grant.log_entry("grant", "")
+        });
+        self.grants.live.borrow_mut().push(Rc::new(grant));
+        Some(())
     }
 
     /// Grants all that the policy pre-approves, without being asked.
@@ -357,10 +397,16 @@ impl GrantManager {
         let revoked = restriction(path, Ops::NONE, Source::Revoked(reason));
         self.grants.restrict(revoked);
         workers.tell_of_moves();
-        let ended = self.kill(|grant| path.covers(grant.path()), reason);
+        let is_closed = |grant: &Grant| {
+            let owner = grant.brought_by.as_ref();
+            path.covers(grant.path()) || owner.is_some_and(|it| it.path().join(".git") == *path)
+        };
+        let mut ended = self.kill(is_closed, reason);
         for grant in &ended {
             workers.audit.note(&grant.log_entry("revoke", reason));
-            self.grants.peer.notify(Notice::Revoked { grant, reason });
+            if grant.brought_by.is_none() {
+                self.grants.peer.notify(Notice::Revoked { grant, reason });
+            }
         }
         // A wider grant's worker may hold locks and watches in there too.
         workers.watches.remove(|watch| path.covers(watch.at.path()));
@@ -369,6 +415,7 @@ impl GrantManager {
         for grant in &ended {
             workers.finish(grant).await;
         }
+        ended.retain(|grant| grant.brought_by.is_none());
         ended
     }
 
@@ -424,7 +471,9 @@ impl GrantManager {
 
     fn kill(&self, chosen: impl Fn(&Grant) -> bool, reason: &'static str) -> Vec<Rc<Grant>> {
         let mut live = self.grants.live.borrow_mut();
-        let taken = Vec::from_iter(live.extract_if(.., |grant| chosen(grant)));
+        let taken = Vec::from_iter(live.extract_if(.., |grant| {
+            chosen(grant) || grant.brought_by.as_deref().is_some_and(&chosen)
+        }));
         for grant in &taken {
             grant.end(reason);
         }

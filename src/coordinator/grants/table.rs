@@ -95,8 +95,11 @@ impl Grants {
         grants
     }
 
+    /// Without the git folders that they bring.
     pub fn all(&self) -> Vec<Rc<Grant>> {
-        self.live.borrow().clone()
+        let mut all = self.live.borrow().clone();
+        all.retain(|grant| grant.brought_by.is_none());
+        all
     }
 
     pub fn by_id(&self, id: &str) -> Option<Rc<Grant>> {
@@ -134,7 +137,11 @@ impl Grants {
         check_other_names(self, &path, need)?;
         let live = self.live.borrow();
         let mut allowing = Vec::new();
-        for grant in live.iter() {
+        let is_undo_of_git = matches!(need.operation, Operation::UseInGit(_));
+        for grant in live
+            .iter()
+            .filter(|it| is_undo_of_git || it.brought_by.is_none())
+        {
             match self.with_view(grant, |view| decide(view, &path, need.kind, need.operation)) {
                 Ok(ops) => allowing.push((grant, ops)),
                 Err(Reason::NotGranted) => {}
@@ -214,6 +221,7 @@ impl Grants {
                     && self.allowed(grant, &end.path).contains(needed)
             };
             grant.is_folder()
+                && grant.brought_by.is_none()
                 && grant.ops().contains(ops)
                 && is_inside(from)
                 && is_inside(to)

@@ -55,7 +55,13 @@ pub fn needed(target: &Target, wanted: Use) -> Ops {
 pub fn not_granted(policy: &Policy, path: &AbsPath, ops: Ops) -> Stop {
     let way_out = if policy.forbidden.intersects(ops) {
         "the profile, the system's policy or --read-only forbids it"
-    } else if policy.approved_at(path).intersects(ops) {
+    } else if policy
+        .brought_at(path)
+        .is_some_and(|it| !it.approved.intersects(ops))
+    {
+        "a work tree's git folder allows no more than that work tree and the system's policy, and \
+         a bare repository is read-only; the user can run this command"
+    } else if policy.most_at(path, false).intersects(ops) {
         "access was revoked or has expired, or it is another name of a guarded file; the user can \
          check with `grantfs why`"
     } else if policy.askable_at(path).intersects(ops) {

@@ -91,10 +91,7 @@ impl<'a> Grant<'a> {
     pub fn new(policy: &'a Policy, view: &GrantView) -> Option<Grant<'a>> {
         let absolute = |path| AbsPath::root().join(path);
         let path = absolute(&view.path);
-        let most = match view.by_user {
-            true => policy.ceiling_at(&path),
-            false => policy.approved_at(&path),
-        };
+        let most = policy.most_at(&path, view.by_user);
         let coverage = Coverage {
             path,
             is_folder: view.is_folder,

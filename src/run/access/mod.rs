@@ -13,6 +13,7 @@ use std::fs::File;
 use rustix::io::Errno;
 
 use super::advice::Refusal;
+use super::git::linked;
 use super::handle::look;
 use super::target::{Stop, Target};
 use super::{CommandConfinement, SHARED};
@@ -207,7 +208,7 @@ impl<'a> Access<'a> {
         if is_discarded || !wanted.changes() && is_public() {
             return Ok(Allowed::Unrecorded);
         }
-        if self.policy.entry_for(path).is_some() {
+        if self.policy.entry_for(path).is_some() || self.policy.brought_at(path).is_some() {
             return self.check_in_policy(target, wanted, |it| it.check(target, wanted));
         }
         if self.policy.own.iter().any(|own| own.covers_loosely(path)) {
@@ -273,6 +274,7 @@ impl<'a> Access<'a> {
         let path = &target.path;
         self.check_suspension(path)?;
         self.check_moves(path)?;
+        linked::check_patterns(self.policy, target, wanted)?;
         let flagged = self.flagged.iter();
         let flagged = flagged.filter(|grant| !wanted.changes() && grant.coverage.covers(path));
         let answer = ask_each(self.covering(path).chain(flagged), ask);

@@ -84,10 +84,13 @@ impl<'a> GitPath<'a> {
     pub fn of(context: &Context, target: &'a Target, kind: Kind) -> Option<GitPath<'a>> {
         let (policy, path) = (context.calls.access.policy, &target.path);
         let place = Place::of(policy, path)?;
-        if policy.entry_for(path).is_none() || context.caller.confinement.may_write(path) {
+        if context.caller.confinement.may_write(path) {
             return None;
         }
-        policy.rules.guards(path, FileKind::from(kind))?;
+        if policy.brought_at(path).is_none() {
+            policy.entry_for(path)?;
+            policy.rules.guards(path, FileKind::from(kind))?;
+        }
         Some(GitPath {
             role: role_of(&place, kind),
             is_new: context.calls.git.made.has_repository(&place.common),
@@ -98,7 +101,12 @@ impl<'a> GitPath<'a> {
 
     /// Asks the grants, the ceiling and the user's own patterns.
     pub fn ask(&self, context: &Context, wanted: Use) -> Result<Allowed, Stop> {
-        context.calls.access.check_in_git(self.target, wanted)
+        let access = &context.calls.access;
+        let allowed = access.check_in_git(self.target, wanted)?;
+        if wanted.changes() {
+            super::linked::check_change(access, &self.place, &self.target.path)?;
+        }
+        Ok(allowed)
     }
 
     pub fn with_scene<T>(&self, context: &Context, judge: impl FnOnce(&Scene) -> T) -> T {

@@ -47,6 +47,9 @@ fn is_closed(policy: &Policy, folder: &AbsPath) -> bool {
 impl Place {
     /// `path` has no link in it. It costs no system call unless the path has a `.git`.
     pub fn of(policy: &Policy, path: &AbsPath) -> Option<Place> {
+        if let Some(brought) = policy.brought_at(path) {
+            return Place::beneath(brought.path.clone(), path);
+        }
         let top = dot_git_above(path)?;
         if is_closed(policy, &top.parent()) {
             return None;

@@ -111,10 +111,10 @@ fn is_named_as_list(path: &AbsPath) -> bool {
     LIST_NAMES.iter().any(|word| name.contains(word))
 }
 
-/// For the git folders beneath `top`.
-fn condition_for(top: &AbsPath) -> Vec<u8> {
+/// For the git folder `top`, or with the ending `/`, for those beneath it.
+fn condition_for(top: &AbsPath, ending: &str) -> Vec<u8> {
     let top = escaped(top.bytes().strip_suffix(b"/").unwrap_or(top.bytes()));
-    [b"gitdir:", &top[..], b"/"].concat()
+    [b"gitdir:", &top[..], ending.as_bytes()].concat()
 }
 
 struct Reader<'a> {
@@ -229,7 +229,7 @@ impl Reader<'_> {
         let mut settings = git::settings_in(&git::read(&common.join("config"))?).into_iter();
         let named = settings.rfind(|it| it.section == "core" && it.key == EXCLUDES)?;
         let file = top.as_path().join(git::as_path(&named.value, self.home)?);
-        let condition = [b"gitdir:", &escaped(dirs::real(&own).bytes())[..]].concat();
+        let condition = condition_for(&dirs::real(&own), "");
         let list = Item::List(EXCLUDES, self.list(&file, false)?);
         Some(Item::If(condition, vec![list]))
     }
@@ -262,7 +262,7 @@ impl Settings {
             files_left: MAX_FILES,
         };
         let mut global = reader.global();
-        let folders = policy.entries.iter().filter(|entry| entry.is_folder);
+        let folders = policy.with_brought().filter(|entry| entry.is_folder);
         let mut tops = Vec::from_iter(folders.map(|entry| &entry.path));
         let mut lists = global.clone();
         if !lists.iter().any(|it| matches!(it, Item::List(EXCLUDES, _))) {
@@ -284,10 +284,14 @@ impl Settings {
         )));
         tops.sort();
         tops.dedup_by(|inner, outer| outer.covers(inner));
+        let mut granted = Vec::from_iter(tops.into_iter().map(|top| condition_for(top, "/")));
+        // A submodule's git folder lies beneath no top, but is one.
+        let submodules = policy.brought.iter().filter(|it| it.own == it.entry.path);
+        granted.extend(submodules.map(|it| condition_for(&it.own, "")));
         Settings {
             global,
             forced,
-            granted: tops.into_iter().map(condition_for).collect(),
+            granted,
         }
     }
 
