@@ -1,6 +1,7 @@
 //! What `/proc` says of a thread.
 
 use std::fs;
+use std::io::Read;
 use std::os::fd::{AsRawFd, OwnedFd};
 
 use rustix::fs::{Mode, OFlags};
@@ -42,7 +43,15 @@ impl Thread {
 
     /// A thread's name may be any bytes. In `status`, the kernel escapes its line breaks.
     fn read(self, name: &str) -> String {
-        let bytes = fs::read(format!("/proc/{}/{name}", self.0)).unwrap_or_default();
+        // These files have no size, so `fs::read` would take eight calls for a `status`.
+        let mut bytes = Vec::with_capacity(4096);
+        let file = fs::File::open(format!("/proc/{}/{name}", self.0));
+        if file
+            .and_then(|file| file.take(u64::MAX).read_to_end(&mut bytes))
+            .is_err()
+        {
+            bytes.clear();
+        }
         String::from_utf8_lossy(&bytes).into()
     }
 

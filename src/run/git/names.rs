@@ -220,6 +220,12 @@ fn has_short_name(name: &[u8]) -> bool {
 
 /// Whether a folder on the way from the git folder is a repository, or would be with this path.
 fn passes_repository(place: &Place) -> bool {
+    // Most of a commit's calls are for objects, and only a mark could complete a repository there.
+    let is_plain = |name: &[u8]| mark(name).is_none() && !is_dot_git(name);
+    let in_objects = place.name.bytes().strip_prefix(b"objects/");
+    if in_objects.is_some_and(|rest| components(rest).all(is_plain)) {
+        return false;
+    }
     let mut folder = place.folder.clone();
     for name in components(place.name.bytes()) {
         let arriving = mark(name);

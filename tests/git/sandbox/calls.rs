@@ -112,7 +112,7 @@ fn a_shared_repository_keeps_its_modes() {
 fn status_is_no_change_and_needs_no_approval() {
     let repo = Repo::new();
     repo.sh("touch -d 2002-01-01 a.txt");
-    let mut host = repo.commands(&["--ask", "all"]);
+    let mut host = repo.commands(&["--ask", "change"]);
     run(
         &mut host,
         "GIT_OPTIONAL_LOCKS=1 git status && git diff-files --quiet",
