@@ -156,11 +156,13 @@ impl<'a> GitPath<'a> {
     fn view(&self, context: &Context, file: Judged) -> Result<Option<File>, Stop> {
         let meta = self.target.meta().ok_or(Errno::NOENT)?;
         let real = land::read(self.target, file)?;
-        let view = match file {
-            Judged::Index => index::view,
-            _ => config::view,
-        };
-        let shown = self.with_scene(context, |scene| view(scene, &real));
+        let shown = self.with_scene(context, |scene| match file {
+            Judged::Index => Ok(index::view(scene, &real)?.map(|view| {
+                context.caller.guarded.note_marked(view.guarded);
+                view.bytes
+            })),
+            _ => config::view(scene, &real),
+        });
         let Some(shown) = shown.map_err(|why| refused(&self.target.path, "read", &why))? else {
             return Ok(None);
         };
@@ -180,6 +182,9 @@ impl<'a> GitPath<'a> {
         };
         if let Some(why) = self.objection(context, wanted) {
             return Err(self.refusal(why));
+        }
+        if wanted == Use::Create(Kind::File) && self.place.name.bytes() == b"index.lock" {
+            index::check_lockable(&self.place).map_err(|why| self.refusal(why))?;
         }
         // Undo removes a new repository whole. Elsewhere, objects outlast it.
         Ok(match self.role {

@@ -18,7 +18,6 @@ use crate::run::target::{Stop, Target};
 use crate::wire::{Kind, Meta};
 
 /// Every tree waits while a file is judged.
-const MAX_INDEX_BYTES: u64 = 128 << 20;
 const MAX_OTHER_BYTES: u64 = 4 << 20;
 
 /// False if neither name is in a git folder.

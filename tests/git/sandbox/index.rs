@@ -120,7 +120,7 @@ fn holding_the_lock_writes_nothing_guarded() {
     let repo = Repo::tracking(&[EDITOR]);
     let script =
         format!("set -C; : > .git/index.lock; echo x > .envrc; echo x >| {EDITOR}; rm {EDITOR}");
-    repo.inside(&script).fails(EDITOR);
+    assert!(repo.inside(&script).text.contains("Permission denied"));
     assert!(!fs::exists(repo.path(".envrc")).unwrap());
     assert_eq!(repo.git("status --porcelain --ignored"), "");
 }

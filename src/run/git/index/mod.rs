@@ -80,7 +80,7 @@ impl<'a> WorkTree<'a> {
 
 /// `None` if the tree may read the real file. An index holds no secret, so git is left to complain
 /// of a broken one.
-pub fn view(scene: &Scene, real: &[u8]) -> Result<Option<Vec<u8>>, String> {
+pub fn view(scene: &Scene, real: &[u8]) -> Result<Option<View>, String> {
     let Some(mut index) = Index::parse(real).filter(|index| !index.is_split()) else {
         return Ok(None);
     };
@@ -97,7 +97,8 @@ pub fn view(scene: &Scene, real: &[u8]) -> Result<Option<Vec<u8>>, String> {
     if guarded.is_empty() {
         return Ok(None);
     }
-    Ok(Some(index.to_bytes()))
+    let bytes = index.to_bytes();
+    Ok(Some(View { bytes, guarded }))
 }
 
 /// What takes the place of `real`, which is empty for a new file.
