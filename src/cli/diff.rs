@@ -9,13 +9,13 @@ use super::Stop;
 use super::effect::{self, Comparison, Pair, Sorter, patch, relative};
 use super::git_apply::GitApply;
 use super::pager::Pager;
-use super::phrases::counted;
 use super::undo::project::working_folder;
 use super::undo::select::Selection;
 use crate::config::Dirs;
 use crate::policy::AbsPath;
-use crate::undo::{Body, Differences, Purpose};
+use crate::undo::{Body, Differences};
 use crate::util::escape::Escaped;
+use crate::util::phrases::counted;
 
 const EXAMPLES: &str = "Examples:
   grantfs diff --stat
@@ -55,7 +55,7 @@ pub fn run(args: &Args) -> Result<(), Stop> {
     let folder = working_folder()?;
     let mut chosen = args.selection.choose(&args.paths, &dirs, &mut |_| Ok(()))?;
     let sorter = Sorter::new(&chosen.changes);
-    let mut differences = effect::rewind(&std::mem::take(&mut chosen.changes), Purpose::Show);
+    let (mut differences, summary) = effect::shown(&std::mem::take(&mut chosen.changes));
     differences.retain(|_, each| !each.is_same);
     differences.retain(|path, _| !args.paths.is_empty() || chosen.includes(path));
     let tops = match args.paths.is_empty() {
@@ -125,7 +125,16 @@ pub fn run(args: &Args) -> Result<(), Stop> {
             out.print(&format!(" {line}"));
         }
     }
-    if out.is_terminal && differences.is_empty() {
+    let named = if args.paths.is_empty() { &[] } else { tops };
+    let git_lines = effect::git::lines(&summary, &folder, named);
+    for line in &git_lines {
+        if is_for_git {
+            notes.push(line.clone());
+        } else {
+            out.print(&format!(" {line}"));
+        }
+    }
+    if out.is_terminal && differences.is_empty() && git_lines.is_empty() {
         out.print(&format!("{} has left no difference here.", chosen.who()));
     }
     out.finish()?;

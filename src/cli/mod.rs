@@ -12,7 +12,6 @@ mod log;
 mod manual;
 mod output;
 mod pager;
-mod phrases;
 mod policy_flags;
 mod preload;
 mod proxy;

@@ -3,12 +3,12 @@
 use std::sync::mpsc;
 use std::time::Duration;
 
-use super::phrases::some_of;
 use super::undo::project::working_folder;
 use crate::config::Policy;
 use crate::policy::{AbsPath, FileKind, Ops, Rules};
 use crate::run::git::secrets::{is_fixture, tracked_secrets};
 use crate::util::escape::{Escaped, clipped};
+use crate::util::phrases::some_of;
 
 const MAX_NAMES: usize = 8;
 const MAX_NAME_BYTES: usize = 120;

@@ -7,16 +7,15 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use super::effect::{self, Pair, Sorter, relative};
-use super::phrases::some_of;
 use super::undo::project::working_folder;
 use crate::audit::reader::LogReader;
 use crate::audit::record::Record;
 use crate::policy::AbsPath;
 use crate::run::advice::is_logged_probe;
 use crate::state::scope::Scope;
-use crate::undo::Purpose;
 use crate::undo::store::history::History;
 use crate::util::escape::{Escaped, clipped};
+use crate::util::phrases::some_of;
 
 /// The user is waiting for the prompt. After this, the changes are not counted.
 const MAX_WAIT: Duration = Duration::from_secs(2);
@@ -71,7 +70,7 @@ fn file_name(pair: &Pair, folder: &AbsPath) -> String {
 
 fn changes(history: &History, folder: &AbsPath) -> io::Result<Vec<String>> {
     let changes = history.since(0)?;
-    let mut differences = effect::rewind(&changes, Purpose::Show);
+    let (mut differences, summary) = effect::shown(&changes);
     differences.retain(|_, each| !each.is_same);
     let overview = Sorter::new(&changes).sort(&differences, &[]);
     let listed = &overview.listed;
@@ -88,6 +87,11 @@ fn changes(history: &History, folder: &AbsPath) -> io::Result<Vec<String>> {
     if ignored.len() > MAX_NAMES {
         let more = ignored.len() - MAX_NAMES;
         lines.push(format!("and files in {more} more ignored folders"));
+    }
+    let git = effect::git::lines(&summary, folder, &[]);
+    lines.extend(git.iter().take(MAX_NAMES).cloned());
+    if git.len() > MAX_NAMES {
+        lines.push(format!("and git in {} more folders", git.len() - MAX_NAMES));
     }
     Ok(lines)
 }

@@ -20,6 +20,7 @@ use super::changes::{Changes, Opening};
 use super::channel::Channel;
 use super::environment::Environment;
 use super::git::Git;
+use super::git::summary::Watch;
 use super::host::Host;
 use super::shell::Shell;
 use super::tracer::{Event, Tracer};
@@ -137,7 +138,7 @@ fn seal(
 pub fn calls(policy: &Policy, has_terminal: bool) -> Calls<'_> {
     Calls {
         access: Access::new(policy),
-        changes: Changes::new(policy),
+        changes: Changes::new(policy, || Box::new(Watch::default())),
         git: Git::default(),
         tracer: Tracer::default(),
         special: Special::new(has_terminal),

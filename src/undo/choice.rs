@@ -35,6 +35,11 @@ impl<'a> Choice<'a> {
         self.wanted.keys().map(|path| &self.differences[path])
     }
 
+    /// For a path among the chosen.
+    pub fn wanted_at(&self, path: &AbsPath) -> &Node {
+        &self.wanted[path]
+    }
+
     pub fn is_empty(&self) -> bool {
         self.chosen().all(|each| each.is_same)
     }

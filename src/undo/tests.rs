@@ -151,6 +151,7 @@ fn change(records: &str) -> RecordedChange {
         },
         steps,
         results,
+        git: Vec::new(),
         last_record,
         is_unfinished: false,
         is_undone: false,

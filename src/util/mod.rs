@@ -7,6 +7,7 @@ pub mod filesystem;
 pub mod http;
 pub mod io;
 pub mod mounts;
+pub mod phrases;
 pub mod stderr;
 pub mod tally;
 

@@ -61,6 +61,8 @@ pub enum FromSupervisor {
     Count(TreeId, Used),
     /// Some of the paths that the open change has changed. All are sent before `Closed`.
     Changed(TreeId, Vec<ChangedPath>),
+    /// What the open change has done to a repository, without the account. It is sent before `Closed`.
+    Git(TreeId, GitNote),
     /// The change's records are whole and synced.
     Closed {
         tree: TreeId,
@@ -119,6 +121,16 @@ pub struct ChangedPath {
     pub after: Option<Meta>,
     /// The highest ignored folder or cache that holds it.
     pub ignored_folder: Option<AbsPath>,
+}
+
+/// What a change has done to a work tree's repository. The undo store holds it too.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GitNote {
+    pub top: AbsPath,
+    /// Such as "2 commits on fix/login". It is empty if git has only tidied up.
+    pub words: String,
+    /// The same as data, which `run/git/summary` adds up. It is empty if that would be too long.
+    pub account: String,
 }
 
 /// As a terminal would show it.

@@ -1,5 +1,6 @@
 //! A net effect as the user sees it, in `diff` and `review`.
 
+pub mod git;
 mod ignored;
 mod lines;
 pub mod patch;
@@ -10,12 +11,20 @@ pub use ignored::{Overview, Sorter};
 pub use lines::Comparison;
 
 use crate::policy::AbsPath;
+use crate::run::git::summary::{self, Summary};
 use crate::undo::store::history::RecordedChange;
 use crate::undo::{self, Difference, Differences, Listing, LocalDisk, Node, Purpose, at_once};
 
 /// The net effect of `changes`, which are latest first, file by file.
 pub fn rewind(changes: &[RecordedChange], purpose: Purpose) -> Differences {
     at_once(undo::rewind(&LocalDisk, changes, purpose, Listing::All))
+}
+
+/// The same as users see it: without git's own files, and with what git has done instead.
+pub fn shown(changes: &[RecordedChange]) -> (Differences, Summary) {
+    let mut differences = rewind(changes, Purpose::Show);
+    summary::hide(changes, &mut differences);
+    (differences, Summary::of(changes))
 }
 
 /// One file or link: `old.before` has become `new.now`. The two differ for a file that was moved.

@@ -8,11 +8,11 @@ use std::path::{Path, PathBuf};
 
 use self::attributes::Attributes;
 use super::effect::patch::Hash;
-use super::phrases::some_of;
 use crate::config::{Dirs, git};
 use crate::policy::AbsPath;
 use crate::undo::{Content, Node};
 use crate::util::escape::Escaped;
+use crate::util::phrases::some_of;
 
 const NAMED_FILES: usize = 5;
 

@@ -6,8 +6,8 @@ use std::path::Path;
 
 use crate::audit::verify::{self, ChainBreak};
 use crate::cli::Stop;
-use crate::cli::phrases::counted;
 use crate::util::escape::Escaped;
+use crate::util::phrases::counted;
 
 /// Unlike `output::print`, a closed pipe must not turn a failure into exit 0.
 fn say(line: String) {

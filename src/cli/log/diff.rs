@@ -10,6 +10,7 @@ use similar::TextDiff;
 use super::words::local_time;
 use crate::cli::Stop;
 use crate::cli::pager::{Pager, shown};
+use crate::run::git::summary::{is_by_command, is_own_file};
 use crate::state::hex;
 use crate::undo::store::format::{Effect, RecordedStep, Saved, State, parse_change_id};
 use crate::undo::store::history::History;
@@ -57,6 +58,9 @@ pub fn of_change(state: &Path, id: &str, sink: Sink) -> Result<(), String> {
         sink("It did not finish, so its last steps may not have been made.");
     }
     for step in &change.steps {
+        if is_by_command(&change) && is_own_file(&step.path) {
+            continue;
+        }
         if !of_step(&history, step, sink).map_err(unreadable)? {
             break;
         }

@@ -18,6 +18,7 @@ pub struct Filter {
     until: Option<String>,
     only_changes: bool,
     only_refusals: bool,
+    is_json: bool,
 }
 
 /// A duration ago, or a time, which is local unless it names its offset.
@@ -50,6 +51,7 @@ impl Filter {
             until: args.until.map(timestamp),
             only_changes: args.changes,
             only_refusals: args.denied,
+            is_json: args.json,
         })
     }
 
@@ -61,9 +63,11 @@ impl Filter {
         };
         // A command's many paths would bury the changes, unless the user is looking for one.
         let names_changed_path = record.event == "changed" && self.path.is_some();
+        // A program expects one record for each change.
+        let tells_of_git = record.event == "changed" && record.what == "git" && !self.is_json;
         let (since, until) = (self.since.as_deref(), self.until.as_deref());
         let spellings = self.path.as_ref();
-        (!self.only_changes || record.is_change() || names_changed_path)
+        (!self.only_changes || record.is_change() || names_changed_path || tells_of_git)
             && (!self.only_refusals || record.is_refusal())
             && since.is_none_or(|since| record.time >= since)
             && until.is_none_or(|until| record.time <= until)

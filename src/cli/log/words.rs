@@ -6,8 +6,11 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
 use crate::audit::record::Record;
-use crate::cli::phrases::{counted, some_of};
+use crate::policy::AbsPath;
+use crate::run::git::summary::is_own_file;
+use crate::undo::store::format::UNDO_VERB;
 use crate::util::escape::Escaped;
+use crate::util::phrases::{counted, some_of};
 
 const MAX_PATHS: usize = 8;
 
@@ -20,6 +23,19 @@ pub fn local_time(stored: &str, format: &str) -> String {
             .to_string(),
         Err(_) => Escaped(stored).to_string(),
     }
+}
+
+/// Its paths, and the work tree of those that are left out. A refusal names any path.
+fn without_gits_files<'a>(record: &'a Record) -> (Vec<&'a AbsPath>, Option<AbsPath>) {
+    let is_by_command = match record.event {
+        "changed" => true,
+        "intent" => matches!(&*record.what, "change" | UNDO_VERB),
+        "request" => record.what.contains("undo"),
+        _ => false,
+    };
+    let paths = record.paths.iter();
+    let (own, others): (Vec<_>, _) = paths.partition(|it| is_by_command && is_own_file(it));
+    (others, own.first().and_then(|path| path.above_git()))
 }
 
 /// A record on one line, without its time and session.
@@ -50,7 +66,11 @@ impl Display for Words<'_> {
         if let Some(uid) = record.uid {
             write!(f, " (uid {uid})")?;
         }
-        match (record.event, &*record.what, &record.paths[..]) {
+        let (paths, repository) = without_gits_files(record);
+        if let Some(top) = repository.filter(|_| paths.is_empty()) {
+            write!(f, " the repository {top}")?;
+        }
+        match (record.event, &*record.what, &paths[..]) {
             (_, _, []) | ("ask", _, [_]) => {}
             (_, "move" | "copy", [from, to]) => write!(f, " {from} to {to}")?,
             (_, _, [only]) => write!(f, " {only}")?,

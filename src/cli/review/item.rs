@@ -54,6 +54,14 @@ pub fn summed_up(line: String) -> File<'static> {
     }
 }
 
+/// Its tick changes nothing.
+pub fn of_git(line: &str) -> File<'static> {
+    File {
+        sections: vec![remark("a review changes only the work tree".into())],
+        ..summed_up(format!("{line}  (stays)"))
+    }
+}
+
 fn noun(node: &Node) -> String {
     match &node.body {
         Body::Absent | Body::Unknown(_) => "nothing".into(),

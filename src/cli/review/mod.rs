@@ -25,9 +25,8 @@ use super::undo::select::Selection;
 use super::undo::{Undo, project};
 use crate::config::Dirs;
 use crate::coordinator::ops::UndoOptions;
-use crate::run::git;
 use crate::sandbox::process::default_signals;
-use crate::undo::{Choice, Differences, LocalDisk, Node, Purpose, at_once};
+use crate::undo::{Choice, Differences, LocalDisk, Node, at_once};
 
 const HINT: &str = "Ticked is kept. Space ticks, f unfolds, c confirms";
 /// Just after the picker's menus.
@@ -54,9 +53,9 @@ pub fn run(args: &Args) -> Result<(), Stop> {
     let folder = project::working_folder()?;
     let chosen = args.selection.choose(&[], &dirs, &mut |_| Ok(()))?;
     project::check_in_place(&chosen.changes)?;
-    let mut differences = effect::rewind(&chosen.changes, Purpose::Show);
+    let (mut differences, summary) = effect::shown(&chosen.changes);
+    let git_lines = effect::git::lines(&summary, &folder, &chosen.tops);
     differences.retain(|path, _| chosen.includes(path));
-    git::undo::take_out(&chosen.changes, &mut differences);
     let mut left_out = take_unknown(&mut differences);
     let mut items = Vec::new();
     let overview = Sorter::new(&chosen.changes).sort(&differences, &[]);
@@ -73,17 +72,20 @@ pub fn run(args: &Args) -> Result<(), Stop> {
     }
     if items.is_empty() && overview.ignored.is_empty() {
         print(format_args!("{} has left nothing to review.", chosen.who()));
+        print_git(&git_lines);
         return Ok(());
     }
 
     let mut files = Vec::from_iter(items.iter().map(|item| item.shown(&folder)));
     let ignored = overview.ignored_lines(&folder);
     files.extend(ignored.into_iter().map(item::summed_up));
+    files.extend(git_lines.iter().map(|line| item::of_git(line)));
     let Some(picked) = pick(files)? else {
         print("Nothing was changed.");
         return Ok(());
     };
     let choice = choice_of(&differences, &items, &overview, &picked);
+    print_git(&git_lines);
     if choice.is_empty() {
         print("All of it was kept.");
         return Ok(());
@@ -108,7 +110,17 @@ pub fn run(args: &Args) -> Result<(), Stop> {
             );
         }
     }
-    undo.take_back_part(chosen.changes, &choice, options)
+    let committed = effect::git::committed(&summary, &choice, &folder);
+    undo.take_back_part(chosen.changes, &choice, options)?;
+    committed.iter().for_each(print);
+    Ok(())
+}
+
+fn print_git(lines: &[String]) {
+    lines.iter().for_each(print);
+    if !lines.is_empty() {
+        print("A review changes only the work tree; `grantfs undo` takes back git's work too.");
+    }
 }
 
 /// The terminal's keys. Quitting changes nothing, so the picker's warning about it is answered.

@@ -13,16 +13,18 @@ use crate::coordinator::request_log::PATHS_PER_RECORD;
 use crate::coordinator::session::{Records, Session};
 use crate::coordinator::trees::{OpenChange, TreeState};
 use crate::policy::AbsPath;
+use crate::run::git::summary::is_own_file;
 use crate::state::lock_file::{Key, LockFile, Sharing};
 use crate::undo::store::format::{Begin, change_id};
 use crate::util::escape::clipped;
 use crate::util::timestamp;
-use crate::wire::supervisor::{Allowance, ChangedPath, ToSupervisor};
+use crate::wire::supervisor::{Allowance, ChangedPath, GitNote, ToSupervisor};
 use crate::wire::{Kind, Meta, Snapshot};
 
 const VERB: &str = "change";
 /// Of the command, in the change's records.
 const MAX_NAMED_BYTES: usize = 120;
+const MAX_GIT_BYTES: usize = 8192;
 const MAX_UNDO_WAIT: Duration = Duration::from_secs(60);
 
 /// Answers `Open`.
@@ -140,9 +142,27 @@ pub fn note(session: &Session, tree: &TreeState, paths: Vec<ChangedPath>) {
     }
     for changed in paths {
         note_seen(session, tree, &changed);
-        if tree.command.is_some() {
+        if tree.command.is_some() && !is_own_file(&changed.path) {
             tree.changed.borrow_mut().add(changed);
         }
+    }
+}
+
+/// The same for what the change has done to a repository.
+pub fn note_git(session: &Session, tree: &TreeState, note: GitNote) {
+    let open = tree.change.borrow();
+    let Some(open) = open.as_ref().filter(|_| !note.words.is_empty()) else {
+        return;
+    };
+    let words = clipped(&note.words, MAX_GIT_BYTES);
+    session.records.audit.note(&LogEntry {
+        id: Some(&open.id),
+        paths: slice::from_ref(&note.top),
+        detail: Some(&words),
+        ..LogEntry::of("changed", "git")
+    });
+    if tree.command.is_some() {
+        tree.changed.borrow_mut().add_git(note.top, words);
     }
 }
 

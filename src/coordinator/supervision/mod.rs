@@ -159,6 +159,7 @@ impl SupervisorListener {
                 supervisor.send(&ToSupervisor::Counted(tree, allowance));
             }
             FromSupervisor::Changed(tree, paths) => change::note(session, &*running(tree)?, paths),
+            FromSupervisor::Git(tree, note) => change::note_git(session, &*running(tree)?, note),
             FromSupervisor::Closed {
                 tree,
                 used,

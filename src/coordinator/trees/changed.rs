@@ -15,6 +15,8 @@ pub struct Changed {
     /// The first of those outside ignored folders. Several changes can each name a path.
     pub paths: Vec<ChangedPath>,
     pub ignored: Vec<IgnoredFolder>,
+    /// Work trees, each with what has happened to its repository.
+    pub git: Vec<(AbsPath, String)>,
     /// How many further paths were changed.
     pub omitted: u64,
 }
@@ -34,6 +36,14 @@ impl Changed {
             self.ids.remove(0);
         }
         self.ids.push(id);
+    }
+
+    pub fn add_git(&mut self, top: AbsPath, words: String) {
+        if self.git.len() < MAX_FOLDERS {
+            self.git.push((top, words));
+        } else {
+            self.omitted += 1;
+        }
     }
 
     pub fn add(&mut self, changed: ChangedPath) {

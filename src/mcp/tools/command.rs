@@ -134,7 +134,16 @@ fn changes(ran: &Ran, room: usize) -> String {
         };
         folders.push(format!("{}/: {tally}", short_path(top, &folder.path)));
     }
-    let list = listed(&lines, changed.omitted, room) + &listed(&folders, 0, room / 2);
+    let mut git = Vec::new();
+    for (work_tree, words) in &changed.git {
+        git.push(match work_tree == top {
+            true => format!("git: {words}"),
+            false => format!("git in {}: {words}", short_path(top, work_tree)),
+        });
+    }
+    let list = listed(&lines, changed.omitted, room)
+        + &listed(&folders, 0, room / 2)
+        + &listed(&git, 0, room);
     let (earlier, latest) = changed
         .ids
         .split_at(changed.ids.len().saturating_sub(MAX_IDS));

@@ -11,6 +11,7 @@ mod files;
 mod ignored;
 mod intent;
 mod journal;
+mod observer;
 mod outputs;
 mod plan;
 mod table;
@@ -27,6 +28,7 @@ use crate::sandbox::lease;
 use crate::wire::supervisor::{Allowance, FromSupervisor, Question, TreeId};
 pub use intent::{Act, Intent};
 use journal::IfOpen;
+pub use observer::Observer;
 use outputs::Outputs;
 use plan::Planner;
 use table::path_of;
@@ -38,19 +40,21 @@ pub struct Changes<'a> {
     policy: &'a Policy,
     trees: BTreeMap<TreeId, Box<TreeChanges>>,
     outputs: Outputs,
+    new_observer: fn() -> Box<dyn Observer>,
     /// The loop sends these to the coordinator, in order, before it next sleeps.
     pub outbox: Vec<FromSupervisor>,
 }
 
 impl<'a> Changes<'a> {
     /// Blocks `SIGIO`, so call it before any thread starts.
-    pub fn new(policy: &'a Policy) -> Changes<'a> {
+    pub fn new(policy: &'a Policy, new_observer: fn() -> Box<dyn Observer>) -> Changes<'a> {
         // It fails only for a signal that does not exist.
         let _ = lease::block_signal();
         Changes {
             policy,
             trees: BTreeMap::new(),
             outputs: Outputs::new(),
+            new_observer,
             outbox: Vec::new(),
         }
     }
@@ -58,8 +62,9 @@ impl<'a> Changes<'a> {
     /// With a `command`, all that the tree does is one change with that label. Without, a change
     /// ends when the tree is quiet, and has the command line of the process that began it.
     pub fn add_tree(&mut self, tree: TreeId, command: Option<String>) {
-        self.trees
-            .insert(tree, TreeChanges::new(tree, command).into());
+        let mut changes = TreeChanges::new(tree, command);
+        changes.observer = Some((self.new_observer)());
+        self.trees.insert(tree, changes.into());
     }
 
     /// Opens a change, gets approval, saves what would be lost, and only then calls `perform`.
@@ -100,10 +105,12 @@ impl<'a> Changes<'a> {
         let mut plan = planner.plan(intent)?;
         tree.authorize(self.policy, (intent, &mut plan), &mut self.outbox)?;
 
+        tree.observe(path);
         if let Act::Remove | Act::RenameTo(_) = intent.act {
             self.settle_others(path, IfOpen::Settle);
         }
         if let Act::RenameTo(to) = intent.act {
+            tree.observe(&to.path);
             self.settle_others(&to.path, IfOpen::Settle);
         }
         let change = tree.open(intent, &mut self.outbox)?;

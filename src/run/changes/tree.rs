@@ -11,6 +11,7 @@ use super::budget::{Asking, Budget};
 use super::change::Change;
 use super::intent::{Intent, refuse};
 use super::journal::{IfOpen, Journal};
+use super::observer::Observer;
 use super::outputs::Outputs;
 use super::plan::{CallPlan, Keep};
 use super::table::OpenFile;
@@ -40,6 +41,7 @@ pub struct TreeChanges {
     is_for_call: bool,
     pub change: Option<Change>,
     pub approvals: Approvals,
+    pub observer: Option<Box<dyn Observer>>,
     /// Files that are open for writing, and that no change holds yet.
     pub carried: Vec<OpenFile>,
     /// When the last change let go of them.
@@ -153,6 +155,12 @@ impl TreeChanges {
         }
     }
 
+    pub fn observe(&mut self, path: &AbsPath) {
+        if let Some(observer) = &mut self.observer {
+            observer.before(path);
+        }
+    }
+
     pub fn is_writing(&self, path: &AbsPath) -> bool {
         let table = self.change.as_ref().map(|change| &change.journal.table);
         table.is_some_and(|table| table.is_written(path))
@@ -222,6 +230,13 @@ impl TreeChanges {
         let Some(mut change) = self.change.take() else {
             return;
         };
+        let notes = self.observer.as_mut().map(|it| it.finish(policy));
+        for mut note in notes.into_iter().flatten().filter(|_| change.remains) {
+            // On a full disk, the reply and the log still have it.
+            let _ = change.journal.writer.git(note.clone());
+            note.account.clear();
+            outbox.push(FromSupervisor::Git(self.id, note));
+        }
         if policy.sync && change.remains {
             let _ = change.journal.writer.sync();
         }

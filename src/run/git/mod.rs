@@ -12,9 +12,11 @@ pub mod linked;
 mod made;
 mod names;
 mod place;
+mod reftable;
 pub mod secrets;
 pub mod settings;
 mod small;
+pub mod summary;
 pub mod undo;
 
 use crate::config::Policy;

@@ -9,6 +9,7 @@ use crate::policy::AbsPath;
 use crate::policy::path::RawPath;
 use crate::state::is_session_id;
 use crate::wire::Xattrs;
+use crate::wire::supervisor::GitNote;
 
 pub const FORMAT_VERSION: u32 = 2;
 /// A line for each time a change was undone: its number, a space, and the id of the undo.
@@ -51,6 +52,8 @@ pub enum Record {
     /// The path's last result is no longer final.
     Again(AbsPath),
     Alive(Time),
+    /// For people to read. Undo goes by the steps.
+    Git(GitNote),
 }
 
 pub fn encode(change: u64, record: Record) -> std::io::Result<Vec<u8>> {

@@ -18,8 +18,11 @@ use super::undone::Undone;
 use crate::policy::AbsPath;
 use crate::state::{OPEN_CHANGES, SESSIONS_FOLDER, UNDO_SEGMENTS, hex, session_folder};
 use crate::util::escape::Escaped;
+use crate::wire::supervisor::GitNote;
 
 const MAX_LINE_BYTES: u64 = 16 << 20;
+/// In a change's summary.
+const MAX_GIT_NOTES: usize = 3;
 const MAX_PIECE_BYTES: u32 = 16 << 20;
 const MAX_WHOLE_BYTES: u64 = 2 << 30;
 
@@ -40,6 +43,7 @@ pub struct RecordedChange {
     pub steps: Vec<RecordedStep>,
     /// Of an open-ended change, oldest first. Each has a time of its own among the change's steps.
     pub results: Vec<PathResult>,
+    pub git: Vec<GitNote>,
     /// When the change was last known to be at work.
     pub last_record: Time,
     /// The session died, or is still at work, in the middle of it.
@@ -112,7 +116,7 @@ pub fn scan(
             Some((change, b"begin")) => each(change, true, &line),
             Some((
                 change,
-                b"step" | b"void" | b"end" | b"skipped" | b"result" | b"again" | b"alive",
+                b"step" | b"void" | b"end" | b"skipped" | b"result" | b"again" | b"alive" | b"git",
             )) => each(change, false, &line),
             _ => return Err("is damaged"),
         }
@@ -216,7 +220,7 @@ impl History {
             return Ok(None);
         };
         let mut steps = Vec::from_iter(steps.into_values());
-        let mut results = Vec::new();
+        let (mut results, mut git) = (Vec::new(), Vec::new());
         let mut last_record = begin.time.parse().map_or(0, time_of);
         // The clock may have been set back.
         for step in &mut steps {
@@ -227,6 +231,7 @@ impl History {
             OpenSteps {
                 steps,
                 results,
+                git,
                 last_record,
                 ..
             } = self.read_own_file(number)?;
@@ -245,6 +250,7 @@ impl History {
             begin,
             steps,
             results,
+            git,
             last_record,
             is_unfinished: end.is_none(),
             is_undone: undone.is_undone(&self.session, number),
@@ -459,7 +465,20 @@ impl RecordedChange {
     }
 
     pub fn summary(&self) -> String {
-        let summary = super::format::summary(&self.begin.verb, &self.begin.paths);
+        let (verb, mut paths) = (&self.begin.verb, self.begin.paths.clone());
+        let mut repository = None;
+        if self.begin.is_open || self.begin.takes_back() {
+            repository = paths.iter().find_map(AbsPath::above_git);
+            paths.retain(|path| path.above_git().is_none());
+        }
+        let mut summary = match self.git.first().map(|it| it.top.clone()).or(repository) {
+            Some(top) if paths.is_empty() => format!("{verb} the repository {top}"),
+            _ => super::format::summary(verb, &paths),
+        };
+        let notes = self.git.iter().filter(|note| !note.words.is_empty());
+        for note in notes.take(MAX_GIT_NOTES) {
+            summary += &format!(" [git in {}: {}]", note.top, Escaped(&note.words));
+        }
         match &self.begin.command {
             Some(command) => format!("{summary}, from `{}`", Escaped(command)),
             None => summary,

@@ -14,6 +14,7 @@ use super::format::{
 use crate::policy::AbsPath;
 use crate::state::hex;
 use crate::wire::Xattrs;
+use crate::wire::supervisor::GitNote;
 
 const BLOCK_BYTES: u64 = 1 << 20;
 
@@ -150,6 +151,10 @@ impl OpenWriter {
         self.write(Record::Alive(time))
     }
 
+    pub fn git(&mut self, note: GitNote) -> io::Result<()> {
+        self.write(Record::Git(note))
+    }
+
     pub fn sync(&self) -> io::Result<()> {
         self.file.sync_data()
     }
@@ -204,6 +209,7 @@ fn first_touch(before: State) -> Effect {
 pub(super) struct OpenSteps {
     pub steps: Vec<RecordedStep>,
     pub results: Vec<PathResult>,
+    pub git: Vec<GitNote>,
     pub last_record: Time,
     /// For each held path, as it is named now, its place in `steps`.
     held: BTreeMap<Vec<u8>, usize>,
@@ -226,6 +232,7 @@ impl OpenSteps {
                     settle(&mut self.steps[index], State::Unsaved, None);
                 }
             }
+            Record::Git(note) => self.git.push(note),
             Record::Alive(time) => self.last_record = time,
             _ => {}
         }

@@ -7,7 +7,7 @@ mod allowed;
 mod edit;
 mod includes;
 mod secrets;
-mod text;
+pub mod text;
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -7,7 +7,6 @@ mod kinds;
 mod locks;
 mod objects;
 mod refs;
-mod reftable;
 mod repository;
 mod restore;
 #[cfg(test)]

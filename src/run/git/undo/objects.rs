@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
 use super::kinds::{Kind, describe};
+use super::refs;
 use super::repository::{Repository, Result};
-use super::{refs, reftable};
 use crate::policy::AbsPath;
 use crate::run::git::index::format::Index;
+use crate::run::git::reftable;
 use crate::state::hex;
 use crate::undo::{Content, Disk};
 
@@ -22,7 +23,7 @@ fn ids(kind: Kind, bytes: Option<Vec<u8>>) -> Vec<Vec<u8>> {
     let bytes = bytes.unwrap_or_default();
     match kind {
         Kind::Index => index_ids(&bytes).unwrap_or_default(),
-        Kind::Table => reftable::ids(&bytes),
+        Kind::Table => Vec::from_iter(reftable::records(&bytes).into_iter().flat_map(|it| it.ids)),
         _ => refs::ids(&bytes),
     }
 }
