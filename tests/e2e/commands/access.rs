@@ -85,7 +85,7 @@ fn hidden_and_protected_paths_hold_by_every_call() {
         ("touch half/HEAD",                              "would become a git repository"),
         ("touch .grantfs-1f.tmp",                        "own files"),
         ("cat node_modules/p/a.log",                     "--deny '*.log'"),
-        ("mkdir node_modules/p/.GIT",                    "choose another name"),
+        ("mkdir node_modules/p/.GIT",                    "--protect '!.git'"),
         ("mv app/.env node_modules/p/",                  "--deny '!.env'"),
         ("mv app node_modules/",                         "holds something that is off limits"),
         ("mv node_modules/p/.vscode .",                  ".vscode/tasks.json"),
