@@ -186,6 +186,9 @@ impl<'a> GitPath<'a> {
         if wanted == Use::Create(Kind::File) && self.place.name.bytes() == b"index.lock" {
             index::check_lockable(&self.place).map_err(|why| self.refusal(why))?;
         }
+        if wanted == Use::Remove && self.role == Role::Judged(Judged::Config) {
+            index::check_hash_stays(&self.place, b"").map_err(|why| self.refusal(why))?;
+        }
         // Undo removes a new repository whole. Elsewhere, objects outlast it.
         Ok(match self.role {
             Role::Private => Allowed::Unrecorded,

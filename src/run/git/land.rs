@@ -127,6 +127,7 @@ pub fn judge(
         Judged::Config => {
             // `submodule update` sets a key to the value that it has.
             let bytes = config::land(scene, real, &written)?;
+            index::check_hash_stays(scene.place, &bytes)?;
             let is_same = !real.is_empty() && bytes == real;
             Ok((bytes, is_same))
         }

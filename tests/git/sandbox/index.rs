@@ -185,3 +185,16 @@ fn a_sparse_checkout_stays_sparse() {
         assert_eq!(skipped, "S out/a\nS out/ca.pem\nS out/new.pem\n");
     }
 }
+
+#[test]
+fn the_hash_of_a_new_repository_stays_while_it_has_an_index() {
+    let repo = Repo::unborn();
+    let mut host = repo.commands(&[]);
+    run(
+        &mut host,
+        &format!("git init -q {SHA256} && touch a && git add a"),
+    )
+    .ok();
+    run(&mut host, "rm .git/config").fails("remove the index first");
+    run(&mut host, "rm .git/index && rm -rf .git").ok();
+}

@@ -8,6 +8,8 @@ pub mod format;
 use std::fs;
 use std::time::{Duration, Instant};
 
+use rustix::io::Errno;
+
 use super::{Place, Scene};
 use crate::config::git;
 use crate::policy::AbsPath;
@@ -28,6 +30,7 @@ const END_OF_ENTRIES_REACH: usize = 76;
 
 const SPLIT: &str = "a split index cannot be checked; the user can run `git update-index \
     --no-split-index`, with core.splitIndex unset";
+const NO_HASH: &str = "the config names no known kind of hash; the user can run this command";
 const TOO_SLOW: &str = "it has too many paths to check; the user can run this command";
 
 pub struct View {
@@ -103,7 +106,7 @@ pub fn view(scene: &Scene, real: &[u8]) -> Result<Option<View>, String> {
 
 /// What takes the place of `real`, which is empty for a new file.
 pub fn land(scene: &Scene, real: &[u8], written: &[u8]) -> Result<Landing, String> {
-    let hash = hash_of(scene)?;
+    let hash = hash_of(scene.place).ok_or(NO_HASH)?;
     let mut index = Index::parse_as(written, hash).ok_or_else(unreadable)?;
     check(&index)?;
     let real = Index::parse_as(real, hash);
@@ -160,22 +163,38 @@ fn unreadable() -> String {
 }
 
 /// Forged bytes can be an index under both hashes, with other paths under each.
-fn hash_of(scene: &Scene) -> Result<Hash, String> {
-    let bytes = git::read(scene.place.common.join("config").as_path());
-    // Git takes this key from no included file.
-    let Some(config) = bytes.and_then(|bytes| git::parse(&bytes)) else {
-        return Err("the repository's config cannot be read; the user can run this command".into());
-    };
-    let sections = config.sections_by_name("extensions").into_iter().flatten();
-    let plain = sections.filter(|section| section.header().subsection_name().is_none());
-    let format = plain
-        .filter_map(|section| section.value("objectformat"))
-        .last();
-    match format.as_ref().map(|name| &name[..]) {
-        None | Some(b"sha1") => Ok(Hash::Sha1),
-        Some(b"sha256") => Ok(Hash::Sha256),
-        Some(_) => Err("its kind of hash is unknown; the user can run this command".into()),
+fn hash_of(place: &Place) -> Option<Hash> {
+    let file = place.common.join("config");
+    match look(&file) {
+        Err(Errno::NOENT) => Some(Hash::Sha1),
+        _ => hash_in(&git::read(file.as_path())?),
     }
+}
+
+/// Git takes these keys from no included file.
+fn hash_in(config: &[u8]) -> Option<Hash> {
+    let config = git::parse(config)?;
+    let last = |name: &str, key: &str| {
+        let sections = config.sections_by_name(name).into_iter().flatten();
+        let plain = sections.filter(|section| section.header().subsection_name().is_none());
+        let value = plain.filter_map(|section| section.value(key)).last();
+        value.map(|value| value.to_vec())
+    };
+    let has_extensions = last("core", "repositoryformatversion").as_deref() == Some(b"1");
+    match last("extensions", "objectformat").as_deref() {
+        None | Some(b"sha1") => Some(Hash::Sha1),
+        Some(b"sha256") if has_extensions => Some(Hash::Sha256),
+        Some(_) => None,
+    }
+}
+
+/// An index has been judged under one hash, so `config`, which is to take the place of the
+/// repository's, must not name the other.
+pub fn check_hash_stays(place: &Place, config: &[u8]) -> Result<(), &'static str> {
+    if look(&place.common.join("index")).is_ok() && hash_of(place) != hash_in(config) {
+        return Err("it names the kind of hash that the index uses; remove the index first");
+    }
+    Ok(())
 }
 
 fn check(index: &Index) -> Result<(), String> {
