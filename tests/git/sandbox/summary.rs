@@ -167,6 +167,20 @@ fn a_new_repository_and_a_worktree_are_named_and_the_patch_still_applies() {
 }
 
 #[test]
+fn in_a_granted_worktree_the_branches_are_told_of_that_worktree() {
+    let repo = Repo::new();
+    repo.git("worktree add -q two");
+    let mut host = repo.serve(&["two", "--no-sync", "--commands"]);
+
+    let reply = run(&mut host, TWO_COMMITS).ok();
+    assert_eq!(
+        words(&reply),
+        "2 commits on fix/login (new branch); switched to fix/login"
+    );
+    assert_eq!(words(&run(&mut host, "git tag v1").ok()), "new tag v1");
+}
+
+#[test]
 fn a_protected_path_is_named_however_it_was_staged_or_committed() {
     let stage = format!(
         "git update-index --add --cacheinfo 100644,$(echo x | git hash-object -w --stdin),{SETTINGS}"

@@ -64,6 +64,26 @@ pub struct Watch {
 }
 
 impl Watch {
+    /// Where a linked worktree has brought the repository, the refs are told of that worktree, whose
+    /// paths the user's patterns are about.
+    fn prefer_granted(&mut self, policy: &Policy) {
+        for brought in &policy.brought {
+            let Some(place) = listed(&brought.own.join(HEAD)).filter(Place::is_linked) else {
+                continue;
+            };
+            let Some(main) = self.folders.get_mut(&place.common).filter(|it| it.is_first) else {
+                continue;
+            };
+            main.is_first = false;
+            let touched = Touched {
+                place,
+                top: Some(brought.work_tree.clone()),
+                is_first: true,
+            };
+            self.folders.insert(brought.own.clone(), touched);
+        }
+    }
+
     fn keep(&mut self, path: &AbsPath) {
         if !self.earlier.has(path) {
             let bytes = files::read(path);
@@ -106,6 +126,7 @@ impl Observer for Watch {
 
     fn finish(&mut self, policy: &Policy) -> Vec<GitNote> {
         let mut watch = std::mem::take(self);
+        watch.prefer_granted(policy);
         let deadline = objects::deadline();
         let mut notes = Vec::new();
         let mut room = MAX_STORED_BYTES;
