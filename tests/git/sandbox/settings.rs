@@ -98,11 +98,15 @@ fn a_repositorys_own_ignore_file_counts_but_it_cannot_name_any_file() {
 
     in_home(&repo, "diary", "hush\n");
     repo.git("config core.excludesFile '~/diary'");
+    repo.mkdir(&format!("{}/.config/git", repo.home));
     repo.symlink("../../diary", &format!("{}/.config/git/ignore", repo.home));
-    let said = repo.inside(
-        "grep -c pem \"${GIT_CONFIG_GLOBAL%/*}\"/*; grep -r hus. \"${GIT_CONFIG_GLOBAL%/*}\"",
+    let copies = repo
+        .inside("grep -rh -e hus. -e '^.husky' \"${GIT_CONFIG_GLOBAL%/*}\"")
+        .ok();
+    assert!(
+        copies.contains(".husky") && !copies.contains("hush"),
+        "{copies}"
     );
-    assert!(!said.text.contains("hush"), "{said:?}");
 }
 
 #[test]
