@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
-use super::git::linked;
 use crate::config::{Policy, server};
 use crate::policy::path::components;
 use crate::policy::{AbsPath, FileKind, decide_read};
@@ -180,7 +179,7 @@ impl Refusal {
                  folder there, or use $TMPDIR"
             ),
             Refusal::Explained(_, words) => words.clone(),
-            Refusal::Read(path) if let Some(words) = linked::explain_outside(policy, path) => words,
+            Refusal::Read(path) if let Some(words) = missing_repository(policy, path) => words,
             Refusal::Read(path) if is_above_work(policy, path) => {
                 format!("it could not list {path}, which is above the granted folders; {allow} --read")
             }
@@ -203,6 +202,27 @@ impl Refusal {
         };
         clipped(&words, MAX_REASON_BYTES)
     }
+}
+
+/// For a read outside the policy, if that is git's look for its repository.
+fn missing_repository(policy: &Policy, path: &AbsPath) -> Option<String> {
+    let top = path.above_git()?;
+    let way = format!("the user can add --read {top} for status, diff and log");
+    let mut entries = policy.entries.iter();
+    if let Some(entry) = entries.find(|entry| top.strictly_covers(&entry.path)) {
+        return Some(format!(
+            "git needs the whole repository, and {} is only a part of it; {way}, or --write {top} \
+             for commits too",
+            entry.path
+        ));
+    }
+    (path.name() == b"HEAD").then(|| {
+        format!(
+            "git could not read the repository at {top}; {way}. A worktree or submodule brings its \
+             git folder only if the policy names its top, the system's policy allows that folder, \
+             and the two name each other, which `git worktree repair` mends"
+        )
+    })
 }
 
 /// Outside the grants, only a flag opens a path, and no pattern then guards it.

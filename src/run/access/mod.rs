@@ -13,13 +13,12 @@ use std::fs::File;
 use rustix::io::Errno;
 
 use super::advice::Refusal;
-use super::git::linked;
 use super::handle::look;
 use super::target::{Stop, Target};
 use super::{CommandConfinement, SHARED};
 use crate::config::Policy;
 use crate::policy::path::beneath;
-use crate::policy::{AbsPath, FileKind, Ops, Reason, Rule};
+use crate::policy::{AbsPath, FileKind, Operation, Ops, Reason, Rule, View, decide};
 use crate::wire::command::GrantView;
 use crate::wire::{Identity, Kind};
 use grant::Grant;
@@ -108,6 +107,21 @@ fn ask_each<'g, 'a: 'g>(
 fn granted(grants: &[Grant], path: &AbsPath) -> Ops {
     let each = grants.iter().map(|grant| grant.judge.granted(path));
     each.fold(Ops::NONE, Ops::union)
+}
+
+/// The user's patterns hold in a brought folder as if it were the work tree's `.git`.
+fn check_as_dot_git(policy: &Policy, target: &Target, wanted: Use) -> Result<(), Stop> {
+    for brought in &policy.brought {
+        let Some(inside) = target.path.relative_to(&brought.entry.path) else {
+            continue;
+        };
+        let as_named = brought.work_tree.join(".git").join(inside);
+        let kind = target.kind().map_or(FileKind::Unseen, FileKind::from);
+        let operation = Operation::UseInGit(explain::needed(target, wanted));
+        decide(View::of(&policy.rules), &as_named, kind, operation)
+            .map_err(|reason| explain::refused(&target.path, reason.explain(&target.path)))?;
+    }
+    Ok(())
 }
 
 impl<'a> Access<'a> {
@@ -274,7 +288,7 @@ impl<'a> Access<'a> {
         let path = &target.path;
         self.check_suspension(path)?;
         self.check_moves(path)?;
-        linked::check_patterns(self.policy, target, wanted)?;
+        check_as_dot_git(self.policy, target, wanted)?;
         let flagged = self.flagged.iter();
         let flagged = flagged.filter(|grant| !wanted.changes() && grant.coverage.covers(path));
         let answer = ask_each(self.covering(path).chain(flagged), ask);

@@ -1,13 +1,11 @@
-//! Git folders outside the grants: what a tree may do in one that its work tree has brought, and
-//! what it is told of any other.
+//! What a tree may change in a git folder that its work tree has brought.
 
 use super::Place;
-use super::calls::refused;
-use crate::config::Policy;
+use crate::policy::AbsPath;
 use crate::policy::path::components;
-use crate::policy::{AbsPath, FileKind, Operation, Ops, View, decide};
-use crate::run::access::{Access, Use};
-use crate::run::target::{Stop, Target};
+use crate::run::access::Access;
+use crate::run::advice::Refusal;
+use crate::run::target::Stop;
 
 /// The names at the top of a git folder that all worktrees use. Each may have an ending.
 #[rustfmt::skip]
@@ -19,29 +17,6 @@ const EXPIRED: [&[u8]; 2] = [b"logs", b"HEAD.lock"];
 
 const NOT_OURS: &str = "it belongs to another work tree of this repository; the user can run this \
     command there, or grant that folder with --write";
-
-/// The user's patterns hold as if the brought folder were the work tree's `.git`.
-pub fn check_patterns(policy: &Policy, target: &Target, wanted: Use) -> Result<(), Stop> {
-    for brought in &policy.brought {
-        let Some(inside) = target.path.relative_to(&brought.entry.path) else {
-            continue;
-        };
-        let as_named = brought.work_tree.join(".git").join(inside);
-        let kind = target.kind().map_or(FileKind::Unseen, FileKind::from);
-        let (ops, verb) = match wanted.changes() {
-            true => (Ops::WRITE, "change"),
-            false => (Ops::READ, "read"),
-        };
-        decide(
-            View::of(&policy.rules),
-            &as_named,
-            kind,
-            Operation::UseInGit(ops),
-        )
-        .map_err(|reason| refused(&target.path, verb, &reason.explain(&as_named)))?;
-    }
-    Ok(())
-}
 
 /// In a brought folder, the state of a work tree changes only if that work tree may.
 pub fn check_change(access: &Access, place: &Place, path: &AbsPath) -> Result<(), Stop> {
@@ -63,29 +38,9 @@ pub fn check_change(access: &Access, place: &Place, path: &AbsPath) -> Result<()
         // A worktree that is being added or removed names none.
         None => place.is_linked() && place.common == *top,
     };
-    match is_ours {
-        true => Ok(()),
-        false => Err(refused(path, "change", NOT_OURS)),
+    if !is_ours {
+        let words = format!("it could not change {path}: {NOT_OURS}");
+        return Err(Refusal::Explained(path.clone(), words).into());
     }
-}
-
-/// For a read outside the policy, if that is git's look for its repository.
-pub fn explain_outside(policy: &Policy, path: &AbsPath) -> Option<String> {
-    let top = path.above_git()?;
-    let way = format!("the user can add --read {top} for status, diff and log");
-    let mut entries = policy.entries.iter();
-    if let Some(entry) = entries.find(|entry| top.strictly_covers(&entry.path)) {
-        return Some(format!(
-            "git needs the whole repository, and {} is only a part of it; {way}, or --write {top} \
-             for commits too",
-            entry.path
-        ));
-    }
-    (path.name() == b"HEAD").then(|| {
-        format!(
-            "git could not read the repository at {top}; {way}. A worktree or submodule brings its \
-             git folder only if the policy names its top, the system's policy allows that folder, \
-             and the two name each other, which `git worktree repair` mends"
-        )
-    })
+    Ok(())
 }

@@ -8,7 +8,7 @@ mod excludes;
 pub mod guarded;
 mod index;
 mod land;
-pub mod linked;
+mod linked;
 mod made;
 mod names;
 mod place;
