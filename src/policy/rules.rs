@@ -214,13 +214,10 @@ impl Rules {
     }
 
     fn hides_or_protects(&self, name: Name, kind: FileKind) -> Option<Rule> {
-        self.hides(name, kind)
-            .or_else(|| self.protect.first_match(name, kind).map(Rule::Protect))
-            .or_else(|| self.executed_above(name))
-    }
-
-    /// The rule on something executed that lies at or above `name`.
-    fn executed_above(&self, name: Name) -> Option<Rule> {
+        let protects = || self.protect.first_match(name, kind).map(Rule::Protect);
+        if let Some(rule) = self.hides(name, kind).or_else(protects) {
+            return Some(rule);
+        }
         let (_, executed) = self.executed.iter().find(|(path, executed)| {
             // Naming a path in the policy opens it, unless grantfs starts from there.
             let holds = executed.rule == Rule::Program || depth(path) > name.named;
