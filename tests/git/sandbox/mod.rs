@@ -1,5 +1,4 @@
 //! Git in commands and wrapped hosts.
-#![allow(dead_code, reason = "not every helper has a user yet")]
 
 mod calls;
 mod config;
