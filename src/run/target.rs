@@ -2,6 +2,7 @@
 
 use std::os::fd::OwnedFd;
 
+use rustix::fs::RenameFlags;
 use rustix::io::Errno;
 
 use super::advice::Refusal;
@@ -56,5 +57,22 @@ impl From<Errno> for Stop {
 impl From<Refusal> for Stop {
     fn from(refusal: Refusal) -> Stop {
         Stop::Refused(Errno::ACCESS, refusal)
+    }
+}
+
+/// It replaces nothing unless `to` was found.
+pub fn move_entry(from: &Target, to: &Target, flags: RenameFlags) -> Result<(), Errno> {
+    let (Some(old), Some(new)) = (&from.parent, &to.parent) else {
+        return Err(Errno::NOENT);
+    };
+    let rename =
+        |flags| rustix::fs::renameat_with(old, from.path.name(), new, to.path.name(), flags);
+    if to.found.is_some() {
+        return rename(flags);
+    }
+    // Some network filesystems do not have the flag.
+    match rename(RenameFlags::NOREPLACE) {
+        Err(Errno::INVAL) => rename(flags),
+        other => other,
     }
 }

@@ -28,15 +28,17 @@ pub fn set(context: &mut Context, subject: &Subject, attribute: &Attribute) -> R
         return Ok(());
     }
     let is_touch = matches!(attribute, Attribute::Times(times) if times.last_modification.tv_nsec == libc::UTIME_NOW);
-    if is_callers_alone(context, &file) || is_touch && git::may_freshen(context, &file.target) {
+    if is_callers_alone(context, &file)
+        || is_touch && git::may_freshen(context.asker(), &file.target)
+    {
         return Ok(apply(handle, meta, attribute)?);
     }
     if let Attribute::Mode(mode) = attribute
         && file.naming == Naming::Named
-        && let Some(path) = git::GitPath::of(context, &file.target, meta.kind)
+        && let Some(path) = git::GitPath::of(context.asker(), &file.target, meta.kind)
         && path.is_mode_probe(*mode)
     {
-        let allowed = path.ask(context, Use::SetAttributes)?;
+        let allowed = path.ask(context.asker(), Use::SetAttributes)?;
         let flip = || apply(handle, meta, attribute);
         return context.change(allowed, &file.target, Act::SetAttributes, flip);
     }

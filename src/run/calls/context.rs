@@ -7,7 +7,7 @@ use super::resolve::{self, Naming, Resolved};
 use super::{Caller, Calls};
 use crate::run::access::{Allowed, Use};
 use crate::run::changes::{Act, Intent};
-use crate::run::git;
+use crate::run::git::{self, Asker, GitPath};
 use crate::run::notify::Call;
 use crate::run::procfs::Thread;
 use crate::run::target::{Stop, Target};
@@ -45,8 +45,17 @@ impl Context<'_, '_> {
         self.confirm(resolve::entry(self.thread(), name, follows)?)
     }
 
+    pub fn asker(&self) -> Asker<'_> {
+        Asker {
+            access: &self.calls.access,
+            made: &self.calls.git.made,
+            confinement: &self.caller.confinement,
+            guarded: &self.caller.guarded,
+        }
+    }
+
     pub fn check(&self, target: &Target, wanted: Use) -> Result<Allowed, Stop> {
-        if let Some(answer) = git::check(self, target, wanted) {
+        if let Some(answer) = git::check(self.asker(), target, wanted) {
             return answer;
         }
         let confinement = &self.caller.confinement;
@@ -120,7 +129,10 @@ impl Context<'_, '_> {
         let made = self.change(allowed, target, Act::Create(kind), || {
             with_umask_of(thread, make)
         })?;
-        git::note_created(self, target, kind);
+        if let Some(path) = GitPath::of(self.asker(), target, kind) {
+            let maker = (self.caller.tree, self.call.thread);
+            path.note_created(&mut self.calls.git.made, maker, kind);
+        }
         Ok(made)
     }
 }

@@ -6,13 +6,14 @@ use rustix::fs::{AtFlags, CWD, FileType, Mode, RenameFlags, StatxFlags};
 use rustix::io::Errno;
 
 use super::context::Context;
+use super::git;
 use super::request::{Name, NewEntry, Subject};
 use super::resolve::{Last, Naming, Resolved};
 use crate::run::access::{Allowed, Use};
 use crate::run::changes::Act;
-use crate::run::git::{self, GitPath, guarded};
+use crate::run::git::GitPath;
 use crate::run::handle::{file_mode, own_name};
-use crate::run::target::{Stop, Target};
+use crate::run::target::{Stop, move_entry};
 use crate::wire::Kind;
 
 /// The kernel looks at the permissions of the folders before it looks at what the entries are.
@@ -44,12 +45,11 @@ pub fn make(context: &mut Context, name: &Name, new: &NewEntry) -> Result<(), St
         NewEntry::Node(FileType::RegularFile, _) => Kind::File,
         NewEntry::Node(..) => Kind::Other,
     };
-    if kind == Kind::Link && guarded::leaves_out_link(context, &context.entry(name, false)?.target)
-    {
+    if kind == Kind::Link && git::leaves_out_link(context, &context.entry(name, false)?.target) {
         return Ok(());
     }
     let entry = free_name(context, name, kind == Kind::Folder)?;
-    if kind == Kind::Folder && guarded::makes_folder(context, &entry.target) {
+    if kind == Kind::Folder && git::makes_folder(context, &entry.target) {
         return Ok(());
     }
     let (parent, name) = (entry.parent()?, entry.target.path.name());
@@ -71,7 +71,7 @@ pub fn link(context: &mut Context, from: &Subject, to: &Name) -> Result<(), Stop
         return Err(failure(&[&to], Errno::PERM));
     }
     // A second name would escape the judge of the first. Git renames or copies instead.
-    if GitPath::of(context, &to.target, meta.kind).is_some() {
+    if GitPath::of(context.asker(), &to.target, meta.kind).is_some() {
         return Err(Errno::XDEV.into());
     }
     let (access, confinement) = (&context.calls.access, &context.caller.confinement);
@@ -105,23 +105,6 @@ pub fn rename(
     match renamed {
         // Another program has just taken the name, and its file must be judged and saved.
         Err(Stop::Failed(Errno::EXIST)) if is_free && flags.is_empty() => Err(Stop::Wait),
-        other => other,
-    }
-}
-
-/// It replaces nothing unless `to` was found.
-pub fn move_entry(from: &Target, to: &Target, flags: RenameFlags) -> Result<(), Errno> {
-    let (Some(old), Some(new)) = (&from.parent, &to.parent) else {
-        return Err(Errno::NOENT);
-    };
-    let rename =
-        |flags| rustix::fs::renameat_with(old, from.path.name(), new, to.path.name(), flags);
-    if to.found.is_some() {
-        return rename(flags);
-    }
-    // Some network filesystems do not have the flag.
-    match rename(RenameFlags::NOREPLACE) {
-        Err(Errno::INVAL) => rename(flags),
         other => other,
     }
 }
@@ -172,7 +155,7 @@ pub fn unlink(context: &mut Context, name: &Name) -> Result<(), Stop> {
     let entry = context.entry(name, false)?;
     match (entry.last, entry.found()?.1.kind) {
         (Last::Name, Kind::Folder) => Err(failure(&[&entry], Errno::ISDIR)),
-        (Last::Name, _) if guarded::leaves_out(context, &entry.target) => Ok(()),
+        (Last::Name, _) if git::leaves_out(context, &entry.target) => Ok(()),
         (Last::Name, _) => remove(context, &entry, AtFlags::empty()),
         (_, Kind::Folder) => Err(Errno::ISDIR.into()),
         _ => Err(Errno::NOTDIR.into()),

@@ -9,6 +9,7 @@ mod attributes;
 mod context;
 mod entries;
 mod fifo;
+mod git;
 mod open;
 mod process;
 mod repeat;
@@ -33,11 +34,10 @@ use super::target::Stop;
 use super::tracer::Tracer;
 use crate::wire::packet::socket_pair;
 use crate::wire::supervisor::{HOST, TreeId};
+use context::Context;
 use request::Request;
 use special::Special;
 
-pub use context::{Context, with_umask_of};
-pub use entries::move_entry;
 pub use repeat::LastAnswers;
 
 /// Opening this gives a wrapped host a connection to its session.

@@ -8,11 +8,9 @@ use rustix::io::Errno;
 use super::context::{Context, with_umask_of};
 use super::request::{Name, Subject};
 use super::resolve::{Last, Naming, Resolved};
-use super::{Calls, apart, fifo, special};
+use super::{Calls, apart, fifo, git, special};
 use crate::run::access::{Allowed, Use, in_memory};
 use crate::run::changes::Act;
-use crate::run::git;
-use crate::run::git::guarded;
 use crate::run::handle::{file_mode, own_name, reopen, type_of};
 use crate::run::notify::Answer;
 use crate::run::target::Stop;
@@ -29,7 +27,7 @@ pub fn open(context: &mut Context, name: &Name, flags: OFlags, mode: u32) -> Res
     if creates && file.last == Last::Slash {
         return Err(Errno::ISDIR.into());
     }
-    if is_exclusive && guarded::leaves_out(context, &file.target) {
+    if is_exclusive && git::leaves_out(context, &file.target) {
         return Ok(Answer::Descriptor(in_memory(b"")?.into(), flags));
     }
     if file.naming == Naming::Named

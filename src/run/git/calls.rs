@@ -4,14 +4,16 @@ use std::fs::File;
 
 use rustix::io::Errno;
 
+use super::guarded::Guarded;
+use super::made::{self, Made};
 use super::names::{Judged, Role, role_of};
-use super::{Place, Scene, config, index, land, made, small};
+use super::{Place, Scene, config, index, land, linked, refused, small};
+use crate::policy::FileKind;
 use crate::policy::path::{components, loose};
-use crate::policy::{AbsPath, FileKind};
-use crate::run::access::{Allowed, Use, in_memory};
-use crate::run::advice::Refusal;
-use crate::run::calls::Context;
+use crate::run::CommandConfinement;
+use crate::run::access::{Access, Allowed, Use, in_memory};
 use crate::run::target::{Stop, Target};
+use crate::wire::supervisor::TreeId;
 use crate::wire::{Kind, Meta};
 
 const NOT_OURS: &str = "it belongs to a git that runs outside this session; try again when that \
@@ -21,6 +23,15 @@ const ONLY_ADDED: &str = "git's objects can only be added";
 const ONLY_BY_GIT: &str = "it cannot be written in place; use a git command";
 const ONLY_PLAIN: &str = "a git folder may get only plain files and folders";
 const NO_SUBMODULE: &str = "only the user can add a submodule; ask them to run this command";
+
+/// The tree that makes a call, and what it may do.
+#[derive(Clone, Copy)]
+pub struct Asker<'a> {
+    pub access: &'a Access<'a>,
+    pub made: &'a Made,
+    pub confinement: &'a CommandConfinement,
+    pub guarded: &'a Guarded,
+}
 
 /// A call's path in a git folder.
 pub struct GitPath<'a> {
@@ -32,14 +43,14 @@ pub struct GitPath<'a> {
 }
 
 /// `None` if the call is judged like any other.
-pub fn check(context: &Context, target: &Target, wanted: Use) -> Option<Result<Allowed, Stop>> {
+pub fn check(asker: Asker, target: &Target, wanted: Use) -> Option<Result<Allowed, Stop>> {
     let kind = match wanted {
         Use::Create(kind) => kind,
         _ => target.meta()?.kind,
     };
-    let path = GitPath::of(context, target, kind)?;
+    let path = GitPath::of(asker, target, kind)?;
     if wanted.changes() {
-        return Some(path.check_change(context, wanted));
+        return Some(path.check_change(asker, wanted));
     }
     match (path.role, wanted) {
         // Where case is ignored, it may be the user's `config.lock`.
@@ -47,44 +58,25 @@ pub fn check(context: &Context, target: &Target, wanted: Use) -> Option<Result<A
             Some(Err(refused(&target.path, "read", NOT_OURS)))
         }
         (Role::Refused(_), _) | (Role::Judged(_), Use::Execute) => None,
-        _ => Some(path.check_read(context, wanted)),
+        _ => Some(path.check_read(asker, wanted)),
     }
 }
 
 /// Git sets the time of an object that it needs again, so that no `gc` takes it for unused.
-pub fn may_freshen(context: &Context, target: &Target) -> bool {
-    let path = GitPath::of(context, target, Kind::File);
+pub fn may_freshen(asker: Asker, target: &Target) -> bool {
+    let path = GitPath::of(asker, target, Kind::File);
     path.is_some_and(|path| {
-        path.role == Role::Object && !path.is_new && path.ask(context, Use::Write).is_ok()
+        path.role == Role::Object && !path.is_new && path.ask(asker, Use::Write).is_ok()
     })
-}
-
-/// Call it after a tree has made an entry.
-pub fn note_created(context: &mut Context, target: &Target, kind: Kind) {
-    let Some(path) = GitPath::of(context, target, kind) else {
-        return;
-    };
-    let Ok((handle, meta)) = made::look(target) else {
-        return;
-    };
-    let made = &mut context.calls.git.made;
-    if path.role == Role::Private {
-        let maker = (context.caller.tree, context.call.thread);
-        made.add_lock(&target.path, maker, (handle, meta));
-    } else if kind == Kind::Folder && target.path == path.place.common {
-        made.add_repository(&target.path, meta);
-    } else {
-        made.add(&meta);
-    }
 }
 
 impl<'a> GitPath<'a> {
     /// `kind` is what is there, or is to be. `None` outside the grants, and where the user has
     /// lifted the protection of a git folder.
-    pub fn of(context: &Context, target: &'a Target, kind: Kind) -> Option<GitPath<'a>> {
-        let (policy, path) = (context.calls.access.policy, &target.path);
+    pub fn of(asker: Asker, target: &'a Target, kind: Kind) -> Option<GitPath<'a>> {
+        let (policy, path) = (asker.access.policy, &target.path);
         let place = Place::of(policy, path)?;
-        if context.caller.confinement.may_write(path) {
+        if asker.confinement.may_write(path) {
             return None;
         }
         if policy.brought_at(path).is_none() {
@@ -93,24 +85,24 @@ impl<'a> GitPath<'a> {
         }
         Some(GitPath {
             role: role_of(&place, kind),
-            is_new: context.calls.git.made.has_repository(&place.common),
+            is_new: asker.made.has_repository(&place.common),
             target,
             place,
         })
     }
 
     /// Asks the grants, the ceiling and the user's own patterns.
-    pub fn ask(&self, context: &Context, wanted: Use) -> Result<Allowed, Stop> {
-        let access = &context.calls.access;
+    pub fn ask(&self, asker: Asker, wanted: Use) -> Result<Allowed, Stop> {
+        let access = asker.access;
         let allowed = access.check_in_git(self.target, wanted)?;
         if wanted.changes() {
-            super::linked::check_change(access, &self.place, &self.target.path)?;
+            linked::check_change(access, &self.place, &self.target.path)?;
         }
         Ok(allowed)
     }
 
-    pub fn with_scene<T>(&self, context: &Context, judge: impl FnOnce(&Scene) -> T) -> T {
-        let access = &context.calls.access;
+    pub fn with_scene<T>(&self, asker: Asker, judge: impl FnOnce(&Scene) -> T) -> T {
+        let access = asker.access;
         judge(&Scene {
             policy: access.policy,
             place: &self.place,
@@ -126,6 +118,21 @@ impl<'a> GitPath<'a> {
         self.role == Role::Judged(Judged::Config) && self.target.meta().is_some_and(is_flip)
     }
 
+    /// Call it after a tree's thread has made the entry.
+    pub fn note_created(&self, made: &mut Made, maker: (TreeId, i32), kind: Kind) {
+        let Ok((handle, meta)) = made::look(self.target) else {
+            return;
+        };
+        let path = &self.target.path;
+        if self.role == Role::Private {
+            made.add_lock(path, maker, (handle, meta));
+        } else if kind == Kind::Folder && *path == self.place.common {
+            made.add_repository(path, meta);
+        } else {
+            made.add(&meta);
+        }
+    }
+
     pub fn refusal(&self, why: &str) -> Stop {
         refused(&self.target.path, "change", why)
     }
@@ -134,18 +141,15 @@ impl<'a> GitPath<'a> {
         components(self.place.name.bytes()).next() == Some(top)
     }
 
-    fn check_read(&self, context: &Context, wanted: Use) -> Result<Allowed, Stop> {
-        let allowed = self.ask(context, wanted)?;
+    fn check_read(&self, asker: Asker, wanted: Use) -> Result<Allowed, Stop> {
+        let allowed = self.ask(asker, wanted)?;
         match self.role {
             // The user's `config.lock` holds their token. A clone copies all of `objects`.
-            Role::Private
-                if !self.is_beneath(b"objects")
-                    && !context.calls.git.made.has_lock(self.target) =>
-            {
+            Role::Private if !self.is_beneath(b"objects") && !asker.made.has_lock(self.target) => {
                 Err(refused(&self.target.path, "read", NOT_OURS))
             }
             Role::Judged(file @ (Judged::Index | Judged::Config)) if wanted == Use::Read => {
-                let view = self.view(context, file)?;
+                let view = self.view(asker, file)?;
                 Ok(view.map_or(allowed, |view| Allowed::Instead(view, None)))
             }
             _ => Ok(allowed),
@@ -153,12 +157,12 @@ impl<'a> GitPath<'a> {
     }
 
     /// `None` if the tree may read the real file.
-    fn view(&self, context: &Context, file: Judged) -> Result<Option<File>, Stop> {
+    fn view(&self, asker: Asker, file: Judged) -> Result<Option<File>, Stop> {
         let meta = self.target.meta().ok_or(Errno::NOENT)?;
         let real = land::read(self.target, file)?;
-        let shown = self.with_scene(context, |scene| match file {
+        let shown = self.with_scene(asker, |scene| match file {
             Judged::Index => Ok(index::view(scene, &real)?.map(|view| {
-                context.caller.guarded.note_marked(view.guarded);
+                asker.guarded.note_marked(view.guarded);
                 view.bytes
             })),
             _ => config::view(scene, &real),
@@ -171,16 +175,16 @@ impl<'a> GitPath<'a> {
         Ok(Some(copy))
     }
 
-    pub fn check_change(&self, context: &Context, wanted: Use) -> Result<Allowed, Stop> {
+    pub fn check_change(&self, asker: Asker, wanted: Use) -> Result<Allowed, Stop> {
         if self.role == Role::Private {
             // A grant that can make a lock must be able to put it in place, and to give it up.
-            self.ask(context, Use::Write)?;
+            self.ask(asker, Use::Write)?;
         }
         let allowed = match (self.role, wanted) {
             (Role::Private, Use::Write | Use::SetAttributes | Use::Remove) => Allowed::Unrecorded,
-            _ => self.ask(context, wanted)?,
+            _ => self.ask(asker, wanted)?,
         };
-        if let Some(why) = self.objection(context, wanted) {
+        if let Some(why) = self.objection(asker, wanted) {
             return Err(self.refusal(why));
         }
         if wanted == Use::Create(Kind::File) && self.place.name.bytes() == b"index.lock" {
@@ -202,8 +206,8 @@ impl<'a> GitPath<'a> {
         })
     }
 
-    fn objection(&self, context: &Context, wanted: Use) -> Option<&'static str> {
-        let made = &context.calls.git.made;
+    fn objection(&self, asker: Asker, wanted: Use) -> Option<&'static str> {
+        let made = asker.made;
         let is_worktrees = self.place.folder != self.place.common;
         let is_repository = self.target.path == self.place.common;
         let (holds, why) = match (self.role, wanted) {
@@ -222,7 +226,7 @@ impl<'a> GitPath<'a> {
                 (false, NO_SUBMODULE)
             }
             (_, Use::Create(_)) if is_repository => {
-                let opens = self.with_scene(context, |it| small::opens_hooks(it, &self.place));
+                let opens = self.with_scene(asker, |it| small::opens_hooks(it, &self.place));
                 (!opens, small::OPEN_HOOKS)
             }
             (_, Use::Create(_)) | (Role::Data, _) => return None,
@@ -237,9 +241,4 @@ impl<'a> GitPath<'a> {
         };
         (!holds).then_some(why)
     }
-}
-
-pub fn refused(path: &AbsPath, verb: &str, why: &str) -> Stop {
-    let words = format!("it could not {verb} {path}: {why}");
-    Refusal::Explained(path.clone(), words).into()
 }

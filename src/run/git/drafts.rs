@@ -9,19 +9,16 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 
 use rustix::fs::OFlags;
-use rustix::io::Errno;
 
 use super::calls::GitPath;
 use super::made::Made;
-use super::names::{Judged, Role};
+use super::names::Judged;
 use super::{Place, Scene, land, small};
 use crate::run::access::{Access, Use, in_memory};
 use crate::run::advice::Refusal;
-use crate::run::calls::{Context, with_umask_of};
-use crate::run::handle::{errno_of, file_mode, reopen};
+use crate::run::handle::{errno_of, reopen};
 use crate::run::target::{Stop, Target};
 use crate::sandbox::lease;
-use crate::wire::Kind;
 use crate::wire::supervisor::TreeId;
 
 /// Each is read before every call.
@@ -50,76 +47,6 @@ pub struct Drafts {
     pub refused: Vec<(TreeId, Refusal)>,
 }
 
-/// `None` if the call is no open for writing of such a file.
-pub fn open_draft(
-    context: &mut Context,
-    target: &Target,
-    flags: OFlags,
-    mode: u32,
-) -> Result<Option<OwnedFd>, Stop> {
-    let is_exclusive = flags.contains(OFlags::CREATE | OFlags::EXCL);
-    let can_open = target
-        .meta()
-        .is_none_or(|meta| meta.kind == Kind::File && meta.links == 1 && !is_exclusive);
-    if !can_open || !flags.intersects(OFlags::RWMODE) || flags.contains(OFlags::DIRECTORY) {
-        return Ok(None);
-    }
-    let Some(path) = GitPath::of(context, target, Kind::File) else {
-        return Ok(None);
-    };
-    let file = match path.role {
-        Role::Judged(file) if !matches!(file, Judged::Index | Judged::Config) => file,
-        _ => return Ok(None),
-    };
-    if context.calls.git.drafts.open.len() >= MAX_OPEN {
-        return Err(path.refusal("too many of git's files are open for writing; close one"));
-    }
-    if !flags.contains(OFlags::WRONLY) {
-        path.ask(context, Use::Read)?;
-    }
-    let real = open_real_file(context, &path, mode)?;
-    // An empty one would stop the user's git in every worktree.
-    if file == Judged::CommonDir && target.found.is_none() {
-        overwrite(&real, small::COMMON_DIR).map_err(errno_of)?;
-    }
-    let original = land::read(target, file)?;
-    let memory = in_memory(&original)?.into();
-    let theirs = reopen(&memory, flags)?;
-    let handle = real.try_clone().map_err(errno_of)?;
-    let draft = Draft {
-        tree: context.caller.tree,
-        target: Target::of(handle.into(), target.path.clone())?,
-        memory: reopen(&memory, OFlags::RDONLY)?,
-        place: path.place,
-        file,
-        real,
-        original,
-        judged: None,
-        has_landed: false,
-    };
-    context.calls.git.drafts.open.push(draft);
-    Ok(Some(theirs))
-}
-
-/// Records the write, or makes the file empty.
-fn open_real_file(context: &mut Context, path: &GitPath, mode: u32) -> Result<File, Stop> {
-    let (target, thread) = (path.target, context.thread());
-    let (wanted, act) = land::arrival(target);
-    path.ask(context, Use::Write)?;
-    let allowed = path.ask(context, wanted)?;
-    let opened = context.change(allowed, target, act, || {
-        if let Some((handle, _)) = &target.found {
-            return reopen(handle, OFlags::WRONLY);
-        }
-        let parent = target.parent.as_ref().ok_or(Errno::NOENT)?;
-        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-        with_umask_of(thread, || {
-            rustix::fs::openat(parent, target.path.name(), flags, file_mode(mode))
-        })
-    });
-    opened.map(File::from)
-}
-
 /// Emptied first, since new bytes followed by old ones have not been judged.
 fn overwrite(real: &File, bytes: &[u8]) -> std::io::Result<()> {
     real.set_len(0)?;
@@ -127,6 +54,43 @@ fn overwrite(real: &File, bytes: &[u8]) -> std::io::Result<()> {
 }
 
 impl Drafts {
+    pub fn is_full(&self) -> bool {
+        self.open.len() >= MAX_OPEN
+    }
+
+    /// Starts a draft of `real`, and returns the tree's descriptor for it.
+    pub fn add(
+        &mut self,
+        tree: TreeId,
+        path: GitPath,
+        file: Judged,
+        real: File,
+        flags: OFlags,
+    ) -> Result<OwnedFd, Stop> {
+        let target = path.target;
+        // An empty one would stop the user's git in every worktree.
+        if file == Judged::CommonDir && target.found.is_none() {
+            overwrite(&real, small::COMMON_DIR).map_err(errno_of)?;
+        }
+        let original = land::read(target, file)?;
+        let memory = in_memory(&original)?.into();
+        let theirs = reopen(&memory, flags)?;
+        let handle = real.try_clone().map_err(errno_of)?;
+        let draft = Draft {
+            tree,
+            target: Target::of(handle.into(), target.path.clone())?,
+            memory: reopen(&memory, OFlags::RDONLY)?,
+            place: path.place,
+            file,
+            real,
+            original,
+            judged: None,
+            has_landed: false,
+        };
+        self.open.push(draft);
+        Ok(theirs)
+    }
+
     /// Call it before answering any call, since the writer need not make another. The drafts of a
     /// tree that has `ended` land for the last time.
     pub fn land(&mut self, access: &Access, made: &Made, ended: Option<TreeId>) {

@@ -7,17 +7,11 @@
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 
-use rustix::fs::{AtFlags, Mode};
+use rustix::fs::AtFlags;
 
-use super::{Place, index};
-use crate::policy::{AbsPath, FileKind, Rule};
-use crate::run::access::Use;
-use crate::run::advice::Refusal;
-use crate::run::calls::Context;
+use crate::policy::AbsPath;
 use crate::run::handle::open_real;
-use crate::run::target::Target;
 use crate::util::escape::Escaped;
-use crate::wire::Kind;
 use crate::wire::supervisor::TreeId;
 
 /// For each list of paths that is kept.
@@ -37,6 +31,14 @@ const COMPLAINTS: [&str; 4] = [
 pub struct Folders(Vec<(TreeId, AbsPath)>);
 
 impl Folders {
+    pub fn is_full(&self) -> bool {
+        self.0.len() >= MAX_PATHS
+    }
+
+    pub fn add(&mut self, tree: TreeId, path: &AbsPath) {
+        self.0.push((tree, path.clone()));
+    }
+
     /// Call it when the tree has written the index, and when it has ended.
     pub fn remove(&mut self, tree: TreeId) {
         let made = Vec::from_iter(self.0.extract_if(.., |(maker, _)| *maker == tree));
@@ -46,79 +48,6 @@ impl Folders {
             }
         }
     }
-}
-
-/// Whether `path` is guarded, and the caller itself holds the index's lock of its work tree. A hook
-/// does not, so it is refused like any program.
-fn is_checked_out(context: &Context, path: &AbsPath, is_guarded: impl Fn() -> bool) -> bool {
-    let mut locks = context.calls.git.made.locks();
-    let held = locks
-        .find(|(lock, maker)| maker.thread == context.call.thread && lock.name() == b"index.lock");
-    let Some((lock, _)) = held else {
-        return false;
-    };
-    if path.above_git().is_some() || !is_guarded() {
-        return false;
-    }
-    let top = Place::of(context.calls.access.policy, lock).and_then(|place| place.work_tree());
-    let inside = top.and_then(|top| path.relative_to(&top));
-    inside.is_some_and(|inside| index::is_in_work_tree(inside.bytes()))
-}
-
-/// True if git is to be told that it has removed or made the file. The reply then names it.
-pub fn leaves_out(context: &mut Context, target: &Target) -> bool {
-    let (access, path) = (&context.calls.access, &target.path);
-    let is_guarded = || {
-        access.policy.entry_for(path).is_some()
-            && !context.caller.confinement.may_write(path)
-            && (access.is_guarded(path) || !access.may_change(path))
-    };
-    if !is_checked_out(context, path, is_guarded) {
-        return false;
-    }
-    let words = format!(
-        "git finished without writing {path}, which a command may not change; tell the user, who \
-         can run `git restore --ignore-skip-worktree-bits` on it"
-    );
-    context
-        .caller
-        .refusals
-        .note(Refusal::Explained(path.clone(), words));
-    let left_out = &mut context.caller.guarded.left_out;
-    if left_out.len() < MAX_PATHS {
-        left_out.insert(path.to_string());
-    }
-    true
-}
-
-/// Git looks at a link that it has made, so an empty folder stands in for it.
-pub fn leaves_out_link(context: &mut Context, target: &Target) -> bool {
-    leaves_out(context, target) && (target.found.is_some() || makes_folder(context, target))
-}
-
-/// True if a guarded folder has been made for git, which would otherwise give up its checkout.
-pub fn makes_folder(context: &mut Context, target: &Target) -> bool {
-    let (access, path) = (&context.calls.access, &target.path);
-    let is_guarded = || {
-        let rule = access.policy.rules.guards(path, FileKind::Folder);
-        rule.is_some_and(|rule| rule != Rule::OwnFiles)
-            && access.may_change(path)
-            && access.suspension.is_none()
-            && context.check(target, Use::Create(Kind::Folder)).is_err()
-    };
-    let has_room = context.calls.git.folders.0.len() < MAX_PATHS;
-    if !has_room || !is_checked_out(context, path, is_guarded) {
-        return false;
-    }
-    let Some(parent) = &target.parent else {
-        return false;
-    };
-    if rustix::fs::mkdirat(parent, path.name(), Mode::RWXU).is_err() {
-        return false;
-    }
-    let folders = &mut context.calls.git.folders.0;
-    folders.push((context.caller.tree, path.clone()));
-    true
 }
 
 /// The first few, and how many more there are.
@@ -139,6 +68,12 @@ pub struct Guarded {
 }
 
 impl Guarded {
+    pub fn note_left_out(&mut self, path: &AbsPath) {
+        if self.left_out.len() < MAX_PATHS {
+            self.left_out.insert(path.to_string());
+        }
+    }
+
     pub fn note_marked(&self, paths: Vec<Vec<u8>>) {
         let mut marked = self.marked.borrow_mut();
         let room = MAX_PATHS - marked.len();

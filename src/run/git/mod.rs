@@ -1,16 +1,15 @@
 //! Lets trees use git, and keeps what they leave in a git folder from running a program outside.
-#![allow(dead_code)]
 
 mod calls;
 mod config;
-mod drafts;
+pub mod drafts;
 mod excludes;
 pub mod guarded;
 mod index;
-mod land;
+pub mod land;
 mod linked;
-mod made;
-mod names;
+pub mod made;
+pub mod names;
 mod place;
 mod reftable;
 pub mod secrets;
@@ -21,9 +20,10 @@ pub mod undo;
 
 use crate::config::Policy;
 use crate::policy::AbsPath;
-pub use calls::{GitPath, check, may_freshen, note_created};
-pub use drafts::open_draft;
-pub use land::rename;
+use crate::run::advice::Refusal;
+use crate::run::target::Stop;
+pub use calls::{Asker, GitPath, check, may_freshen};
+pub use index::is_in_work_tree;
 pub use place::Place;
 
 /// What a session's trees share.
@@ -44,4 +44,9 @@ pub struct Scene<'a> {
     pub is_guarded: &'a dyn Fn(&AbsPath) -> bool,
     /// Whether the tree may change things at a path.
     pub is_writable: &'a dyn Fn(&AbsPath) -> bool,
+}
+
+fn refused(path: &AbsPath, verb: &str, why: &str) -> Stop {
+    let words = format!("it could not {verb} {path}: {why}");
+    Refusal::Explained(path.clone(), words).into()
 }
