@@ -127,10 +127,8 @@ pub fn run(args: &Args) -> Result<(), Stop> {
     }
     let named = if args.paths.is_empty() { &[] } else { tops };
     let git_lines = effect::git::lines(&summary, &folder, named);
-    for line in &git_lines {
-        if is_for_git {
-            notes.push(line.clone());
-        } else {
+    if !is_for_git {
+        for line in &git_lines {
             out.print(&format!(" {line}"));
         }
     }
@@ -138,6 +136,11 @@ pub fn run(args: &Args) -> Result<(), Stop> {
         out.print(&format!("{} has left no difference here.", chosen.who()));
     }
     out.finish()?;
+    if is_for_git {
+        for line in &git_lines {
+            tracing::info!("{line}");
+        }
+    }
     for note in notes.iter().chain(&missing) {
         tracing::warn!("{note}");
     }

@@ -12,6 +12,7 @@ const SETTINGS: &str = ".vscode/settings.json";
 #[track_caller]
 fn words(text: &str) -> &str {
     assert!(!text.contains(".git/"), "{text}");
+    assert!(!text.contains("warning: git:"), "{text}");
     let rest = text.split_once("git: ").map_or("", |(_, rest)| rest);
     rest.lines()
         .next()
