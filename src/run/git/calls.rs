@@ -83,9 +83,10 @@ impl<'a> GitPath<'a> {
             policy.entry_for(path)?;
             policy.rules.guards(path, FileKind::from(kind))?;
         }
+        let is_new = asker.made.has_repository(&place.common);
         Some(GitPath {
-            role: role_of(&place, kind),
-            is_new: asker.made.has_repository(&place.common),
+            role: role_of(&place, kind).in_repository(is_new, kind),
+            is_new,
             target,
             place,
         })

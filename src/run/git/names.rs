@@ -24,8 +24,22 @@ pub enum Role {
     /// A lock or a temporary file, which belongs to its maker.
     Private,
     Judged(Judged),
+    /// What `init` copies from a template, and git never runs. See `in_repository`.
+    Template,
     /// With what to do instead.
     Refused(&'static str),
+}
+
+impl Role {
+    /// A template's files are open only in a repository that the session made.
+    pub fn in_repository(self, is_new: bool, kind: Kind) -> Role {
+        match (self, kind) {
+            (Role::Template, _) if !is_new => ONLY_NEW,
+            (Role::Template, Kind::Folder) => Role::Folder,
+            (Role::Template, _) => Role::Data,
+            _ => self,
+        }
+    }
 }
 
 /// The files that are judged by what they hold.
@@ -51,6 +65,9 @@ const UNKNOWN: Role = Role::Refused(
     "git's everyday commands do not write it, and it could make the user's git run a program; \
      ask the user to run this command",
 );
+const ONLY_NEW: Role = Role::Refused(
+    "only the user can change the hooks or the description of their repository; ask them to",
+);
 const MISSPELLED: Role =
     Role::Refused("some filesystems take this name for one of git's own; choose another name");
 const NESTED: Role =
@@ -59,13 +76,15 @@ const NESTED: Role =
 /// Patterns as in `.gitignore`, from the git folder. The first that matches counts.
 type Table = &'static [(Role, &'static [&'static str])];
 
+/// Libgit2 writes these even with no template, as for `cargo new`.
+const TEMPLATE_FILES: Table = &[(Role::Template, &["description", "hooks/*.sample"])];
+const TEMPLATE_FOLDERS: Table = &[(Role::Template, &["hooks"])];
+
 /// Refused whether file or folder, as is all that no table has. These have better advice.
 #[rustfmt::skip]
 const CLOSED: Table = &[
     (Role::Refused("the user's git would run a hook outside the sandbox; ask the user to install it"),
         &["hooks", "hooks/**"]),
-    (Role::Refused("a repository can be started only by `git init`, with no template; use `cargo new --vcs none` or its like"),
-        &["description"]),
     (Role::Refused("only the user can add or remove a submodule; ask them to run this command"),
         &["modules", "modules/**"]),
     (Role::Refused("a replacement makes git show one commit for another; ask the user to run this command"),
@@ -188,23 +207,28 @@ pub fn is_listed(place: &Place) -> bool {
 
 fn listed(place: &Place, name: &[u8], kind: Kind, case: Mode) -> Role {
     let tables = match (kind, place.is_linked()) {
-        (Kind::Folder, false) => [CLOSED, COMMON_FOLDERS, FOLDERS],
-        (Kind::Folder, true) => [CLOSED, &[], FOLDERS],
-        (_, false) => [CLOSED, COMMON_FILES, FILES],
-        (_, true) => [CLOSED, LINKED_FILES, FILES],
+        (Kind::Folder, false) => [TEMPLATE_FOLDERS, CLOSED, COMMON_FOLDERS, FOLDERS],
+        (Kind::Folder, true) => [&[], CLOSED, &[], FOLDERS],
+        (_, false) => [TEMPLATE_FILES, CLOSED, COMMON_FILES, FILES],
+        (_, true) => [&[], CLOSED, LINKED_FILES, FILES],
     };
     let mut locked = name;
     while let Some(shorter) = locked.strip_suffix(b".lock") {
         locked = shorter;
     }
     let is_lock = kind != Kind::Folder && locked != name;
-    if is_lock && !matches!(first_match(tables, locked, case), Role::Refused(_)) {
+    if is_lock
+        && !matches!(
+            first_match(tables, locked, case),
+            Role::Refused(_) | Role::Template
+        )
+    {
         return Role::Private;
     }
     first_match(tables, name, case)
 }
 
-fn first_match(tables: [Table; 3], name: &[u8], case: Mode) -> Role {
+fn first_match(tables: [Table; 4], name: &[u8], case: Mode) -> Role {
     let mode = case | Mode::NO_MATCH_SLASH_LITERAL;
     let matches = |pattern: &&str| wildmatch((*pattern).into(), name.into(), mode);
     let mut rows = tables.into_iter().flatten();
@@ -285,7 +309,10 @@ mod tests {
             ("Judged(Config)", "config modules/lib/a/config modules/lib/a/modules/b/config"),
             ("Judged(Config)", "worktrees/w/modules/c/config"),
             ("Judged(CommonDir)", "worktrees/w/commondir"),
-            ("Refused", "hooks/ hooks/x hooks/x.lock commondir config.worktree MERGE_RR remotes/o HEAD/"),
+            ("Template", "hooks/ hooks/README.sample description"),
+            ("Refused", "hooks hooks/x.sample/ hooks/a/x.sample hooks/x.sample.lock hooks/x:.sample Hooks/"),
+            ("Refused", "description/ description.lock worktrees/w/hooks/ worktrees/w/description"),
+            ("Refused", "hooks/x hooks/x.lock commondir config.worktree MERGE_RR remotes/o HEAD/"),
             ("Refused", "objects/info/alternates info/attributes refs/replace/a refs objects worktrees/w"),
             ("Refused", "worktrees/w/config worktrees/w/objects/ worktrees/w/worktrees/v/HEAD"),
             ("Refused", "modules/lib/ modules/lib/HEAD modules/lib/config modules/lib/a/hooks/x"),

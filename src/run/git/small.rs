@@ -47,7 +47,8 @@ const APPLY_OPTIONS: &[&str] = &[
     "--include=", "--quiet", "-q",
 ];
 
-/// Not for the index and the config. The error says what to do instead.
+/// Not for the index, and a config passes only if it is empty.
+/// The error says what to do instead.
 pub fn check(scene: &Scene, file: Judged, written: &[u8]) -> Result<(), String> {
     match file {
         Judged::GitFile => git_folder_in(scene, written).map(drop),
@@ -64,6 +65,7 @@ fn check_text(file: Judged, text: &str) -> Result<(), String> {
         Judged::Head => Err("it must name a branch or a commit; use `git switch`".into()),
         Judged::CommonDir if line == "../.." => Ok(()),
         Judged::CommonDir => Err("it must be `../..`; use `git worktree add`".into()),
+        Judged::Config if text.is_empty() => Ok(()),
         Judged::Todo => text.lines().try_for_each(check_step),
         Judged::Strategy => check_strategy(line),
         Judged::StrategyOptions => words(text).try_for_each(check_strategy_option),

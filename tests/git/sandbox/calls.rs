@@ -1,5 +1,7 @@
 //! Locks, objects and renames in a git folder, and new repositories.
 
+use serde_json::json;
+
 use super::{Repo, run};
 
 const LEFT_OVER: &str = "find .git -name '*.lock' -o -name '*tmp*'";
@@ -139,4 +141,57 @@ fn a_new_repository_can_be_made_cloned_and_removed() {
     run(&mut host, "rm -rf new copy fetched").ok();
     host.finish();
     assert_eq!(repo.git("status -s"), "");
+}
+
+/// The calls of libgit2's `init`, in their order. It renames a lock that it cannot link.
+const LIBGIT2_INIT: &str = r#"set -e; mkdir -p new/.git; cd new/.git
+    put() { ln $1.lock $1 2>/dev/null && rm $1.lock || mv $1.lock $1; }
+    add() { { cat config; printf "$1\n"; } >config.lock; put config; }
+    mkdir hooks info objects objects/info objects/pack refs refs/heads refs/tags
+    echo Unnamed >description; echo '#!/bin/sh' >hooks/README.sample; echo '#' >info/exclude
+    : >config
+    add '[core]\n\tbare = false'; add '\trepositoryformatversion = 0'
+    chmod u+x config; add '\tfilemode = true'; add '\tlogallrefupdates = true'
+    echo 'ref: refs/heads/main' >HEAD.lock; put HEAD"#;
+
+#[test]
+fn libgit2_can_make_a_repository_which_can_be_undone_or_removed() {
+    let repo = Repo::unborn();
+    let mut host = repo.commands(&[]);
+    run(&mut host, LIBGIT2_INIT).ok();
+    assert_eq!(repo.git("-C new config core.logallrefupdates"), "true\n");
+    assert_eq!(repo.sh("cat new/.git/hooks/*"), "#!/bin/sh\n");
+    host.tool("undo_change", json!({})).ok();
+    assert_eq!(repo.names("."), [""; 0]);
+
+    run(&mut host, LIBGIT2_INIT).ok();
+    run(&mut host, "git -C new commit -q --allow-empty -m first").ok();
+    repo.git("-C new fsck --strict");
+    run(&mut host, "rm -r new").ok();
+    assert_eq!(repo.names("."), [""; 0]);
+}
+
+#[test]
+fn a_template_opens_no_hook_no_setting_and_nothing_in_the_users_repository() {
+    let repo = Repo::new();
+    let mut host = repo.commands(&[]);
+    run(&mut host, LIBGIT2_INIT).ok();
+    for script in [
+        "echo true >pre-commit",
+        "mv README.sample pre-commit",
+        "ln README.sample pre-commit",
+        "ln -s README.sample pre-commit",
+    ] {
+        let said = run(&mut host, &format!("cd new/.git/hooks && {script}"));
+        assert!(!said.is_ok, "{script}: {said:?}");
+        assert_eq!(repo.names("new/.git/hooks"), ["README.sample"]);
+    }
+    let script = r"rm new/.git/config; printf '[core]\npager = x\n' >new/.git/config";
+    assert!(run(&mut host, script).text.contains("was dropped"));
+    assert_eq!(repo.sh("cat new/.git/config"), "");
+
+    repo.sh("mkdir -p .git/hooks");
+    for name in ["description", "hooks/new.sample"] {
+        run(&mut host, &format!("echo x >.git/{name}")).fails("only the user");
+    }
 }

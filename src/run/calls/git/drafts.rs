@@ -34,6 +34,8 @@ pub fn open_draft(
     };
     let file = match path.role {
         Role::Judged(file) if !matches!(file, Judged::Index | Judged::Config) => file,
+        // Libgit2 starts a repository's config as an empty file.
+        Role::Judged(Judged::Config) if path.is_new && target.found.is_none() => Judged::Config,
         _ => return Ok(None),
     };
     if context.calls.git.drafts.is_full() {
