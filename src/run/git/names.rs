@@ -77,7 +77,11 @@ const NESTED: Role =
 type Table = &'static [(Role, &'static [&'static str])];
 
 /// Libgit2 writes these even with no template, as for `cargo new`.
-const TEMPLATE_FILES: Table = &[(Role::Template, &["description", "hooks/*.sample"])];
+const TEMPLATE_FILES: Table = &[
+    // On NTFS, `pre-commit:.sample` is a stream of the hook itself.
+    (MISSPELLED, &["hooks/*:*"]),
+    (Role::Template, &["description", "hooks/*.sample"]),
+];
 const TEMPLATE_FOLDERS: Table = &[(Role::Template, &["hooks"])];
 
 /// Refused whether file or folder, as is all that no table has. These have better advice.
