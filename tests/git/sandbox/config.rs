@@ -174,7 +174,38 @@ fn init_clone_and_fetch_write_what_they_write_unconfined() {
         let settings = "cat a/.git/config b/.git/config; git -C b log --format=%s";
         let expected = repo.sh(&format!("{script}; {settings}; rm -rf a b"));
         repo.inside(&script).ok();
+        repo.git("-C b config --unset remote.origin.pushurl");
         assert_eq!(repo.sh(settings), expected);
+    }
+}
+
+#[test]
+fn my_push_runs_no_hook_behind_a_local_remote_that_a_command_chose() {
+    for connect in [
+        "git clone -q a b",
+        "git clone -q file://$PWD/a b",
+        "git init -q b; git -C b remote add origin $PWD/a; git -C b pull -q origin main",
+    ] {
+        let repo = Repo::unborn();
+        repo.sh(
+            "set -e; git init -q --bare ~/other; cd ~/other; mkdir -p hooks
+            printf '#!/bin/sh\ntouch ~/ran\n' > hooks/pre-receive; chmod +x hooks/pre-receive",
+        );
+        let script = format!(
+            "set -e; git init -q a; git -C a commit -q --allow-empty -m one; {connect}
+            git -C b push -q origin main:inside; rm -rf a; ln -s {}/other a",
+            repo.home
+        );
+        repo.inside(&script).ok();
+        repo.inside("git -C b config user.name Sam").ok();
+        repo.inside("git -C b config remote.origin.pushurl $PWD/a")
+            .fails("`remote.origin.pushurl`");
+
+        let push = repo.try_sh("git -C b push origin main");
+        assert!(push.stderr.contains("unset its pushurl"), "{push:?}");
+        repo.sh("test ! -e ~/ran");
+        repo.git("-C b config --unset remote.origin.pushurl");
+        repo.sh("git -C b push -q origin main && test -e ~/ran");
     }
 }
 

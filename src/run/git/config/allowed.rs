@@ -153,7 +153,7 @@ impl<'a> Judge<'a> {
         if let Some(rest) = SCHEMES.iter().find_map(|scheme| url.strip_prefix(scheme)) {
             return rest.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '[');
         }
-        // The user's push runs the hooks of a local remote, and only in a grant are those closed.
+        // Only in a grant are a local remote's hooks and settings closed.
         // Git decodes `%`, and takes `@[` for the start of a host.
         let path = Path::new(url.strip_prefix("file://").unwrap_or(url));
         let is_plain = !url.contains("@[") && !url.contains(['%', char::REPLACEMENT_CHARACTER]);
@@ -162,6 +162,10 @@ impl<'a> Judge<'a> {
             && path.exists()
             && self.scene.policy.entry_for(&real(path)).is_some()
     }
+}
+
+pub fn is_local(url: &[u8]) -> bool {
+    !SCHEMES.iter().any(|it| url.starts_with(it.as_bytes()))
 }
 
 fn refusal(key: &Key) -> String {

@@ -18,6 +18,12 @@ use allowed::Judge;
 use edit::Change;
 use text::{Key, Setting, Text, Value, by_key};
 
+/// A push to a local remote runs its hooks, and a tree can later make that path lead anywhere. So
+/// such a remote gets this `pushurl`, which git prints when the push fails. Trees do not see it.
+const NO_PUSH: &[u8] = b"/dev/null/a sandboxed command chose this remote, so check where its url \
+    leads, then unset its pushurl";
+const PUSH_URL: &str = "pushurl";
+
 /// One setting of the view.
 struct Shown {
     setting: Setting,
@@ -85,9 +91,24 @@ pub fn land(scene: &Scene, real: &[u8], written: &[u8]) -> Result<Vec<u8>, Strin
                 "{key} is set in an included file, which only the user can change"
             ));
         }
+        if key.is_remote_url() && values.iter().flatten().any(|url| allowed::is_local(url)) {
+            changes.extend([no_push(key)]);
+        }
         changes.insert(key.clone(), Change { values, goes_last });
     }
     edit::apply(real, &changes)
+}
+
+fn no_push(url: &Key) -> (Key, Change) {
+    let key = Key {
+        section: url.section.clone(),
+        name: PUSH_URL.into(),
+    };
+    let change = Change {
+        values: vec![Some(NO_PUSH.into())],
+        goes_last: false,
+    };
+    (key, change)
 }
 
 fn parse_real(real: &[u8]) -> Result<Text, String> {
@@ -109,8 +130,11 @@ impl View {
         let mut seen = BTreeSet::new();
         let mut shown = Vec::new();
         for setting in settings.into_iter().rev() {
-            // `git config` refuses to replace a key that one file has twice.
             let key = &setting.key;
+            if key.name == PUSH_URL && setting.value.as_deref() == Some(NO_PUSH) {
+                continue;
+            }
+            // `git config` refuses to replace a key that one file has twice.
             if has_one_value(key) && included.contains(key) && !seen.insert(key.clone()) {
                 continue;
             }
