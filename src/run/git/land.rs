@@ -9,6 +9,7 @@ use rustix::io::Errno;
 use super::names::Judged;
 use super::{Scene, config, index, refused, small};
 use crate::policy::path::temp_name;
+use crate::run::git::index::Landing;
 use crate::run::handle::{errno_of, reopen};
 use crate::run::target::{Stop, Target};
 use crate::wire::Meta;
@@ -16,24 +17,28 @@ use crate::wire::Meta;
 /// Every tree waits while a file is judged.
 const MAX_OTHER_BYTES: u64 = 4 << 20;
 
-/// The bytes that land, and whether they change nothing but the index's cached times.
 pub fn judge(
     scene: &Scene,
     file: Judged,
     real: &[u8],
     written: Vec<u8>,
-) -> Result<(Vec<u8>, bool), String> {
-    match file {
-        Judged::Index => index::land(scene, real, &written).map(|it| (it.bytes, it.is_refresh)),
+) -> Result<Landing, String> {
+    let (bytes, is_refresh) = match file {
+        Judged::Index => return index::land(scene, real, &written),
         Judged::Config => {
             // `submodule update` sets a key to the value that it has.
             let bytes = config::land(scene, real, &written)?;
             index::check_hash_stays(scene.place, &bytes)?;
             let is_same = !real.is_empty() && bytes == real;
-            Ok((bytes, is_same))
+            (bytes, is_same)
         }
-        _ => small::check(scene, file, &written).map(|()| (written, false)),
-    }
+        _ => small::check(scene, file, &written).map(|()| (written, false))?,
+    };
+    Ok(Landing {
+        bytes,
+        is_refresh,
+        unstaged: Vec::new(),
+    })
 }
 
 /// Empty if the name is free.

@@ -198,3 +198,50 @@ fn the_hash_of_a_new_repository_stays_while_it_has_an_index() {
     run(&mut host, "rm .git/config").fails("remove the index first");
     run(&mut host, "rm .git/index && rm -rf .git").ok();
 }
+
+const TOKEN: &str = "//registry.example.invalid/:_authToken=hush-hush-hush\n";
+
+#[test]
+fn an_untracked_file_with_a_credential_stays_untracked() {
+    for add in ["add -A", "add -f .npmrc web b", "add -N ."] {
+        let repo = Repo::new();
+        repo.write(".npmrc", TOKEN);
+        repo.write("web/.npmrc", TOKEN);
+        repo.write("b/.npmrc", "fund=false\n");
+        let said = repo.inside(&format!("git {add} && git commit -qam second"));
+        assert!(said.ok().contains(".npmrc untracked"), "{add}");
+        assert_eq!(repo.git("show --format= --name-only"), "b/.npmrc\n");
+        assert_eq!(repo.git("status --porcelain"), "?? .npmrc\n?? web/\n");
+        repo.fsck();
+    }
+}
+
+#[test]
+fn a_credential_that_i_added_to_a_tracked_file_is_not_staged() {
+    let repo = Repo::tracking(&[".npmrc"]);
+    repo.write(".npmrc", TOKEN);
+    assert!(!repo.inside("git status -s").ok().contains(".npmrc"));
+    for add in [
+        "add -A",
+        "add --sparse .npmrc",
+        "update-index --no-skip-worktree .npmrc",
+        "update-index --add --replace .npmrc",
+    ] {
+        repo.inside(&format!("git {add}; git commit -q --allow-empty -am next"))
+            .ok();
+        assert_eq!(repo.git("show HEAD:.npmrc"), "one\n", "{add}");
+        assert_eq!(repo.git("status --porcelain"), " M .npmrc\n", "{add}");
+    }
+}
+
+#[test]
+fn a_worktrees_index_keeps_its_kind_of_hash() {
+    let repo = Repo::unborn();
+    let mut host = repo.commands(&[]);
+    let start = format!(
+        "set -e; git init -q {SHA256}; touch a; git add a; git commit -qm a; git worktree add -q w"
+    );
+    run(&mut host, &start).ok();
+    run(&mut host, "rm .git/index .git/config").fails("any worktrees");
+    run(&mut host, "rm -r .git/worktrees && rm .git/config").ok();
+}

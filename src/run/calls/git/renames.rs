@@ -4,6 +4,7 @@ use rustix::fs::RenameFlags;
 use rustix::io::Errno;
 
 use crate::run::access::{Allowed, Use};
+use crate::run::advice::Refusal;
 use crate::run::calls::context::Context;
 use crate::run::changes::Act;
 use crate::run::git::land::{judge, put, read};
@@ -95,8 +96,15 @@ fn land(context: &mut Context, from: &Target, path: &GitPath, file: Judged) -> R
     let like = from.meta().ok_or(Errno::NOENT)?;
     let (real, written) = (read(to, file)?, read(from, file)?);
     let judged = path.with_scene(context.asker(), |scene| judge(scene, file, &real, written));
-    let (bytes, is_refresh) = judged.map_err(|why| path.refusal(&why))?;
-    if is_refresh
+    let landing = judged.map_err(|why| path.refusal(&why))?;
+    for file in landing.unstaged {
+        let words = format!("git left {file} untracked, since it holds a credential");
+        context
+            .caller
+            .refusals
+            .note(Refusal::Explained(file, words));
+    }
+    if landing.is_refresh
         && context
             .calls
             .changes
@@ -104,5 +112,5 @@ fn land(context: &mut Context, from: &Target, path: &GitPath, file: Judged) -> R
     {
         allowed = Allowed::Unrecorded;
     }
-    context.change(allowed, to, act, || put(to, &bytes, like))
+    context.change(allowed, to, act, || put(to, &landing.bytes, like))
 }

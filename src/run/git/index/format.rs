@@ -9,6 +9,7 @@ use sha1::Sha1;
 use sha2::{Digest, Sha256};
 
 use crate::policy::path::MAX_PATH;
+use crate::wire::Meta;
 
 /// For the file, and for its paths once they are spelled out. About a million files fit.
 pub const MAX_BYTES: usize = 128 << 20;
@@ -18,6 +19,7 @@ const SIGNATURE: &[u8] = b"DIRC";
 const STAT_BYTES: usize = 40;
 const TIMES_AND_INODE: Range<usize> = 0..24;
 const MODIFIED: usize = 8;
+const INODE: Range<usize> = 20..24;
 const MODE: Range<usize> = 24..28;
 const SIZE: Range<usize> = 36..40;
 
@@ -105,6 +107,13 @@ impl Entry<'_> {
     /// The file's time in seconds, when git last looked.
     pub fn modified(&self) -> u32 {
         number(&self.stat[MODIFIED..][..4])
+    }
+
+    /// Whether git has read that file for it, or is to at the next `commit -a`.
+    pub fn is_taken_from(&self, file: &Meta) -> bool {
+        let cached = (number(&self.stat[INODE]), self.modified());
+        cached == (file.identity.inode as u32, file.modified.seconds as u32)
+            || self.flags & INTENT_TO_ADD != 0
     }
 
     pub fn has_content_of(&self, other: &Entry) -> bool {
@@ -218,6 +227,17 @@ impl<'a> Index<'a> {
     fn extension(&self, name: &[u8]) -> Option<&'a [u8]> {
         let mut all = self.extensions.iter().copied();
         all.find(|extension| extension.starts_with(name))
+    }
+
+    /// `positions` are in order. The hashes of folders would still count those entries.
+    pub fn remove(&mut self, positions: &[usize]) {
+        if positions.is_empty() {
+            return;
+        }
+        let all = std::mem::take(&mut self.entries).into_iter().enumerate();
+        let kept = all.filter(|(position, _)| positions.binary_search(position).is_err());
+        self.entries = Vec::from_iter(kept.map(|(_, entry)| entry));
+        self.extensions.retain(|it| !it.starts_with(b"TREE"));
     }
 
     pub fn is_split(&self) -> bool {

@@ -12,6 +12,7 @@ use rustix::io::Errno;
 
 use super::{Place, Scene};
 use crate::config::git;
+use crate::credentials;
 use crate::policy::AbsPath;
 use crate::policy::path::loose;
 use crate::run::handle::look;
@@ -43,6 +44,8 @@ pub struct Landing {
     pub bytes: Vec<u8>,
     /// Only cached times differ from the real index, so there is nothing to record.
     pub is_refresh: bool,
+    /// New files that git has read without their credentials.
+    pub unstaged: Vec<AbsPath>,
 }
 
 /// Tells which of an index's files git can neither read nor write as it needs.
@@ -73,6 +76,16 @@ impl<'a> WorkTree<'a> {
         };
         let path = top.join(path);
         Ok(self.is_writable && !(self.scene.is_writable)(&path) || (self.scene.is_guarded)(&path))
+    }
+
+    /// The entry's file, if git was shown it without its credential.
+    fn blanked(&self, path: &[u8], entry: &Entry) -> Option<AbsPath> {
+        let file = self.top.as_ref()?.join(path);
+        let meta = look(&file).ok().filter(|it| it.kind == Kind::File)?;
+        if !entry.is_taken_from(&meta) || !self.scene.policy.rules.blanks(&file) {
+            return None;
+        }
+        credentials::blank(&git::read(file.as_path())?).map(|_| file)
     }
 
     fn lacks(&self, path: &[u8]) -> bool {
@@ -110,7 +123,7 @@ pub fn land(scene: &Scene, real: &[u8], written: &[u8]) -> Result<Landing, Strin
     let mut index = Index::parse_as(written, hash).ok_or_else(unreadable)?;
     check(&index)?;
     let real = Index::parse_as(real, hash);
-    unmark(scene, real.as_ref(), &mut index)?;
+    let unstaged = unmark(scene, real.as_ref(), &mut index)?;
     let same = real.filter(|real| !real.is_split() && real.has_entries_of(&index));
     let is_refresh = same.is_some();
     if let Some(real) = same {
@@ -122,7 +135,11 @@ pub fn land(scene: &Scene, real: &[u8], written: &[u8]) -> Result<Landing, Strin
     if bytes.len() > MAX_BYTES || memchr::memmem::find(end, END_OF_ENTRIES).is_some() {
         return Err(unreadable());
     }
-    Ok(Landing { bytes, is_refresh })
+    Ok(Landing {
+        bytes,
+        is_refresh,
+        unstaged,
+    })
 }
 
 /// Equal for two indexes that differ only in cached times and caches. `None` if it is no index.
@@ -191,10 +208,19 @@ fn hash_in(config: &[u8]) -> Option<Hash> {
 /// An index has been judged under one hash, so `config`, which is to take the place of the
 /// repository's, must not name the other.
 pub fn check_hash_stays(place: &Place, config: &[u8]) -> Result<(), &'static str> {
-    if look(&place.common.join("index")).is_ok() && hash_of(place) != hash_in(config) {
-        return Err("it names the kind of hash that the index uses; remove the index first");
+    if hash_of(place) != hash_in(config) && has_index(&place.common) {
+        return Err(
+            "it names the kind of hash that the index uses; remove the index first, and any worktrees",
+        );
     }
     Ok(())
+}
+
+/// Each worktree has its own.
+fn has_index(common: &AbsPath) -> bool {
+    let listing = fs::read_dir(common.join("worktrees").as_path());
+    let mut worktrees = listing.into_iter().flatten().flatten();
+    look(&common.join("index")).is_ok() || worktrees.any(|it| it.path().join("index").exists())
 }
 
 fn check(index: &Index) -> Result<(), String> {
@@ -233,19 +259,32 @@ pub fn is_in_work_tree(path: &[u8]) -> bool {
     })
 }
 
-/// Takes the view's marks off the guarded entries.
-fn unmark(scene: &Scene, real: Option<&Index>, index: &mut Index) -> Result<(), String> {
+/// Takes the view's marks off the guarded entries. Returns the new files that it leaves untracked,
+/// since the user's next `commit -a` would commit their credentials.
+fn unmark(scene: &Scene, real: Option<&Index>, index: &mut Index) -> Result<Vec<AbsPath>, String> {
     let work_tree = WorkTree::of(scene);
     let written_at = look(&scene.place.folder.join("index")).map_or(0, |it| it.modified.seconds);
     let is_skipped = |entry: &Entry| entry.flags & SKIP_WORKTREE != 0;
     let mut earlier = real.map_or(&[][..], |real| &real.entries);
     let (is_first, is_sparse) = (earlier.is_empty(), earlier.iter().any(is_skipped));
+    let (mut positions, mut unstaged) = (Vec::new(), Vec::new());
 
     for position in 0..index.entries.len() {
         let entry = &index.entries[position];
         let key @ (path, stage) = index.key(entry);
         let old = real.and_then(|real| advance_to(key, real, &mut earlier));
         if stage != 0 || old.is_some_and(|old| old.is_same_as(entry)) || !work_tree.guards(path)? {
+            continue;
+        }
+        let is_changed = !old.is_some_and(|old| old.has_content_of(entry));
+        if is_changed && let Some(file) = work_tree.blanked(path, entry) {
+            if old.is_some() {
+                return Err(format!(
+                    "{file} holds a credential, and would be staged without it; the user can stage it"
+                ));
+            }
+            positions.push(position);
+            unstaged.push(file);
             continue;
         }
         // A new worktree or clone has had to do without the file, which nobody has deleted.
@@ -267,7 +306,8 @@ fn unmark(scene: &Scene, real: Option<&Index>, index: &mut Index) -> Result<(), 
             entry.flags &= !SKIP_WORKTREE;
         }
     }
-    Ok(())
+    index.remove(&positions);
+    Ok(unstaged)
 }
 
 /// Drops those of `index`'s entries in `rest` that come before `key`, and returns the one at it.
