@@ -49,7 +49,7 @@ pub const TEMPLATES: &[&str] = &["example", "sample", "template", "dist", "tpl",
 
 /// Words that editors, tools and people add to the name of a copy.
 #[rustfmt::skip]
-const BACKUPS: &[&str] = &[
+pub const BACKUPS: &[&str] = &[
     "bak", "bk", "bkp", "backup", "old", "orig", "original", "prev", "save", "saved", "copy", "tmp", "temp",
     "new", "rej", "un", "kate", "dpkg", "rpmsave",
 ];

@@ -16,7 +16,7 @@ pub mod rules;
 
 pub use blanked::BLANKED;
 pub use builtin::{
-    DENIED, PACKAGE_FOLDERS, PROTECTED, TEMPLATES, is_spared, originals, package_depth,
+    BACKUPS, DENIED, PACKAGE_FOLDERS, PROTECTED, TEMPLATES, is_spared, originals, package_depth,
 };
 pub use decide::{
     Coverage, Operation, Restriction, Source, Transfer, View, decide, decide_read, decide_transfer,

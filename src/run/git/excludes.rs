@@ -4,10 +4,10 @@
 
 use crate::config::Policy;
 use crate::policy::patterns::is_surely_absolute;
-use crate::policy::{AbsPath, DENIED, PACKAGE_FOLDERS, PROTECTED, TEMPLATES};
+use crate::policy::{AbsPath, BACKUPS, DENIED, PACKAGE_FOLDERS, PROTECTED, TEMPLATES};
 
-/// The usual ones among the endings that hide a secret's copy too.
-const BACKUPS: [&str; 5] = ["~", ".bak", ".backup", ".old", ".orig"];
+/// With `BACKUPS`, the usual ones among the endings that hide a secret's copy too.
+const SWAPS_AND_NUMBERS: [&str; 5] = ["swp", "swo", "1", "2", "3"];
 /// Secrets in these lie in a home folder, and so only at a repository's top.
 const IN_HOME: [&str; 3] = [".config/", ".local/", ".cache/"];
 
@@ -47,7 +47,12 @@ fn secrets() -> Vec<String> {
             lines.splice(0..0, [pattern.to_string(), format!("!{pattern}.*")]);
         } else {
             lines.push(in_any_case(pattern));
-            lines.extend(BACKUPS.map(|ending| format!("{pattern}{ending}")));
+            // A final `*` already matches any ending.
+            if !pattern.ends_with('*') {
+                lines.push(format!("{pattern}~"));
+                let endings = BACKUPS.iter().chain(&SWAPS_AND_NUMBERS);
+                lines.extend(endings.map(|ending| format!("{pattern}.{ending}")));
+            }
         }
     }
     lines

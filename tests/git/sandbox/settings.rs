@@ -289,3 +289,21 @@ fn run_and_doctor_name_committed_secrets() {
     );
     assert_eq!(repo.wrapped(&["--deny", ".git"], "true").ok(), "");
 }
+
+#[test]
+fn backups_of_hidden_files_are_ignored_too() {
+    let repo = Repo::new();
+    for name in [
+        "a.pem.prev",
+        "a.key.1",
+        ".a.pem.swp",
+        "id_rsa.save",
+        ".netrc.copy",
+    ] {
+        repo.write(name, "hush\n");
+    }
+    repo.write("a.pem.txt", "open\n");
+    repo.write("notes.prev", "open\n");
+    repo.inside("git add -A").ok();
+    assert_eq!(repo.git("ls-files"), "a.pem.txt\na.txt\nnotes.prev\n");
+}
