@@ -2,9 +2,12 @@
 //!
 //! Git tries every line on every folder, so the slow forms are kept few.
 
-use crate::config::Policy;
+use crate::config::{Policy, git};
+use crate::credentials;
 use crate::policy::patterns::is_surely_absolute;
-use crate::policy::{AbsPath, BACKUPS, DENIED, PACKAGE_FOLDERS, PROTECTED, TEMPLATES};
+use crate::policy::{AbsPath, BACKUPS, BLANKED, DENIED, PACKAGE_FOLDERS, PROTECTED, TEMPLATES};
+use crate::run::handle::look;
+use crate::wire::Kind;
 
 /// With `BACKUPS`, the usual ones among the endings that hide a secret's copy too.
 const SWAPS_AND_NUMBERS: [&str; 5] = ["swp", "swo", "1", "2", "3"];
@@ -103,6 +106,22 @@ fn named(policy: &Policy) -> Vec<String> {
                 "!/{}",
                 String::from_utf8_lossy(&escaped(way.bytes()))
             ));
+        }
+    }
+    lines
+}
+
+/// Lines for the files at `top` that hold a credential now. Others of those names are ordinary.
+pub fn blanked(policy: &Policy, top: &AbsPath) -> Vec<u8> {
+    let mut lines = Vec::new();
+    for name in BLANKED {
+        let file = top.join(name);
+        let is_plain = look(&file).is_ok_and(|it| it.kind == Kind::File);
+        if is_plain
+            && policy.rules.blanks(&file)
+            && git::read(file.as_path()).is_some_and(|it| credentials::blank(&it).is_some())
+        {
+            lines.extend(format!("/{name}\n").bytes());
         }
     }
     lines

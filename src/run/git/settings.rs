@@ -269,7 +269,16 @@ impl Settings {
             lists.insert(0, Item::List(EXCLUDES, Vec::new()));
         }
         lists.extend(tops.iter().filter_map(|top| reader.own_excludes(top)));
-        let mut forced = with_guarded(&lists, &excludes::guarded(policy));
+        let guarded = excludes::guarded(policy);
+        let mut forced = with_guarded(&lists, &guarded);
+        for top in &tops {
+            let blanked = excludes::blanked(policy, top);
+            if !blanked.is_empty() {
+                let (own, _) = git::git_folders(top.as_path(), git::load);
+                let longer = with_guarded(&lists, &[&guarded[..], &blanked].concat());
+                forced.push(Item::If(condition_for(&dirs::real(&own), ""), longer));
+            }
+        }
         for (section, key, value) in FORCED {
             forced.push(Item::Plain(setting(section, None, key, value.as_bytes())));
         }
