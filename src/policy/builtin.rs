@@ -10,7 +10,7 @@ use super::path::{components, split_last};
 /// the backups of what it matches.
 #[rustfmt::skip]
 pub const DENIED: &[&str] = &[
-    ".env", ".env.*", ".netrc", ".git-credentials", ".pgpass", ".pypirc",
+    ".env", ".env.*", ".netrc", ".git-credentials", ".git/credentials", ".pgpass", ".pypirc",
     ".ssh", ".gnupg", ".aws", ".azure", ".password-store",
     ".kube/config", ".docker/config.json", ".config/gcloud", ".config/gh/hosts.yml", ".cargo/credentials*",
     ".config/git/credentials", ".config/glab-cli/config.yml", ".config/hub", ".config/containers/auth.json",

@@ -142,6 +142,10 @@ impl<'a> GitPath<'a> {
         components(self.place.name.bytes()).next() == Some(top)
     }
 
+    fn is_reflog(&self) -> bool {
+        self.is_beneath(b"logs") && self.target.kind() == Some(Kind::File)
+    }
+
     fn check_read(&self, asker: Asker, wanted: Use) -> Result<Allowed, Stop> {
         let allowed = self.ask(asker, wanted)?;
         match self.role {
@@ -152,6 +156,12 @@ impl<'a> GitPath<'a> {
             Role::Judged(file @ (Judged::Index | Judged::Config)) if wanted == Use::Read => {
                 let view = self.view(asker, file)?;
                 Ok(view.map_or(allowed, |view| Allowed::Instead(view, None)))
+            }
+            Role::Data if wanted == Use::Read && self.is_reflog() => {
+                match land::blanked_reflog(self.target)? {
+                    Some(shown) => Ok(Allowed::Instead(in_memory(shown)?, None)),
+                    None => Ok(allowed),
+                }
             }
             _ => Ok(allowed),
         }

@@ -307,3 +307,46 @@ fn backups_of_hidden_files_are_ignored_too() {
     repo.inside("git add -A").ok();
     assert_eq!(repo.git("ls-files"), "a.pem.txt\na.txt\nnotes.prev\n");
 }
+
+#[test]
+fn an_untracked_file_with_a_credential_upsets_no_stash() {
+    let repo = Repo::new();
+    let token = "//registry.example.invalid/:_authToken=hush-hush-hush\n";
+    repo.write(".npmrc", token);
+    repo.write(".yarnrc", "plain\n");
+    let script = "set -e; echo two > a.txt; git stash -qu; test ! -e .yarnrc; git stash pop -q
+        git init -q inner; cd inner; echo fund=false > .npmrc; git add -A";
+    repo.inside(script).ok();
+    assert_eq!(repo.sh("cat .npmrc a.txt"), format!("{token}two\n"));
+    assert_eq!(repo.git("-C inner ls-files"), ".npmrc\n");
+}
+
+#[test]
+fn a_credential_store_in_the_git_folder_is_hidden() {
+    let repo = Repo::new();
+    repo.write(".git/credentials", "https://me:hush@example.invalid\n");
+    assert!(repo.sh("cat .git/credentials").contains("hush"));
+    let mut host = repo.commands(&[]);
+    assert!(!run(&mut host, "cat .git/credentials").text.contains("hush"));
+    let read = host.tool("read_text_file", json!({"path": ".git/credentials"}));
+    let read = read.0.to_string();
+    assert!(
+        read.contains(".git/credentials") && !read.contains("hush"),
+        "{read}"
+    );
+}
+
+#[test]
+fn a_password_that_my_pull_left_in_the_reflog_is_not_shown() {
+    let repo = Repo::new();
+    let url = "https://me:hush@example.invalid/r";
+    repo.sh(&format!(
+        "set -e; git clone -q . ~/r; git -C ~/r commit -q --allow-empty -m more
+        git -c url.$HOME/r.insteadOf={url} pull -q {url}"
+    ));
+    let script = "set -e; git commit -q --allow-empty -m x; git reflog; cat .git/logs/refs/heads/*";
+    let said = repo.inside(script).ok();
+    assert!(said.contains("example.invalid/r: Fast-forward"), "{said}");
+    assert!(!said.contains("hush"), "{said}");
+    assert!(repo.git("reflog").contains(url));
+}
