@@ -3,6 +3,7 @@
 mod blanked;
 mod builtin;
 mod decide;
+pub mod hosts;
 mod layered;
 mod names;
 mod operations;

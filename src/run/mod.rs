@@ -19,6 +19,7 @@ mod handle;
 pub mod host;
 mod known_hosts;
 pub mod launch;
+pub mod net;
 #[allow(unsafe_code)]
 mod notify;
 mod output;

@@ -4,6 +4,7 @@ pub mod command;
 mod frame;
 mod gaps;
 mod meta;
+pub mod net;
 pub mod packet;
 pub mod reader;
 mod reply;

@@ -9,6 +9,7 @@ mod commands;
 mod files;
 mod gateway;
 mod guide;
+mod net;
 mod policy;
 mod prompts;
 mod proxy;

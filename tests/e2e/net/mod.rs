@@ -1,0 +1,1 @@
+//! The network as a grant. Every server here is a mock on loopback.
