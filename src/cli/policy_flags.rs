@@ -6,10 +6,9 @@ use std::time::Duration;
 use super::{Stop, locate};
 use crate::config::dirs::SYSTEM_FOLDER;
 use crate::config::limits::OUTPUT_RANGE;
-use crate::config::settings::ResultForm;
-use crate::config::{
-    ChangeKinds, Dirs, Policy, PolicyBuilder, Profile, absolute, parse_allow, units,
-};
+use crate::config::settings::{Asked, ResultForm};
+use crate::config::values::{Denied, Item, Wanted};
+use crate::config::{Dirs, Policy, PolicyBuilder, Profile, absolute, parse_allow, units};
 use crate::policy::Ops;
 
 #[derive(clap::Args, Default)]
@@ -43,9 +42,10 @@ pub struct PolicyFlags {
     /// Keep what matches this pattern from being changed; '!GLOB' lifts a built-in one
     #[arg(long, value_name = "GLOB")]
     protect: Vec<String>,
-    /// Hold these for the user's approval: delete, rename, overwrite, change for any, or command
+    /// Hold these for the user's approval: delete, rename, overwrite, change for any, command, or
+    /// net for a connection to a host that is not granted
     #[arg(long, value_name = "KINDS")]
-    ask: Vec<ChangeKinds>,
+    ask: Vec<Asked>,
     /// End grants this long after they are first made, such as 30m
     #[arg(long = "for", value_name = "DURATION", value_parser = units::duration)]
     lifetime: Option<Duration>,
@@ -101,7 +101,14 @@ pub struct CommandFlags {
     /// Let commands change this folder, such as a cache, outside patterns, log and undo
     #[arg(long, value_name = "PATH")]
     command_write: Vec<PathBuf>,
-    /// Let commands use the network, but no Unix socket
+    /// Let commands reach a name, *.name, an address or localhost:PORT, by default on ports 443
+    /// and 80; @packages is the registries that your package managers use
+    #[arg(long, value_name = "HOST[:PORT]", value_parser = Wanted::read)]
+    net: Vec<Wanted>,
+    /// Refuse this host without a question, whatever --net says; by default on every port
+    #[arg(long, value_name = "HOST[:PORT]", value_parser = Denied::read)]
+    net_deny: Vec<Denied>,
+    /// Let commands use the whole network, unchecked and unlogged
     #[arg(long)]
     command_net: bool,
     /// Give commands an environment variable: ours of that name, or this value
@@ -169,6 +176,16 @@ impl PolicyFlags {
         extra.command_net |= self.commands.command_net;
         extra.command_env.extend(self.commands.command_env);
         extra.server_write.extend(self.server_write);
+        let waits = self.ask.iter().any(|asked| asked.net);
+        let names_hosts = !self.commands.net.is_empty() || !self.commands.net_deny.is_empty();
+        if !extra.commands && (waits || names_hosts) {
+            tracing::warn!(
+                "--net, --net-deny and --ask net apply only to `run`, and to `serve --commands`"
+            );
+        }
+        builder.hosts.wanted.extend(self.commands.net);
+        builder.hosts.denied.extend(self.commands.net_deny);
+        builder.hosts.waits |= waits;
         builder.may_be_empty = self.if_empty == IfEmpty::Allow;
         builder.takes_dirs = takes_dirs;
         if self.if_empty == IfEmpty::GrantWorkingFolder
@@ -182,7 +199,9 @@ impl PolicyFlags {
         builder.forbid_beyond(if self.read_only { Ops::VIEW } else { Ops::ALL });
         builder.no_sync |= self.no_sync;
         let settings = &mut builder.settings;
-        settings.ask = self.ask.into_iter().fold(settings.ask, ChangeKinds::union);
+        settings
+            .ask
+            .extend(self.ask.iter().map(|asked| asked.kinds));
         settings.lifetime = self.lifetime.into_iter().chain(settings.lifetime).min();
         settings.confine_roots |= self.confine_roots;
         settings.no_index |= self.no_index;

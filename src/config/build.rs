@@ -9,7 +9,9 @@ use crate::config::dirs::{both_spellings, real};
 use crate::config::executed::Repositories;
 use crate::config::extra_access::Requested;
 use crate::config::settings::Written;
-use crate::config::{Aliases, Dirs, Limits, Policy, PolicyEntry, Settings, executed, server};
+use crate::config::{
+    Aliases, Dirs, Limits, Policy, PolicyEntry, Settings, executed, hosts, server,
+};
 use crate::links::{guard_targets, trace};
 use crate::policy::path::components;
 use crate::policy::patterns::is_surely_absolute;
@@ -34,6 +36,7 @@ pub struct PolicyBuilder {
     pub limits: Limits,
     pub server: server::Bounds,
     pub extra_access: Requested,
+    pub hosts: hosts::Requested,
     /// A proxied server has paths of its own, so the policy needs none.
     pub may_be_empty: bool,
     /// The command accepts folders without a flag, so advice may suggest one.
@@ -237,9 +240,14 @@ impl PolicyBuilder {
             server: self.server,
             written,
             extra_access: Default::default(),
+            hosts: Default::default(),
         };
         let extra_access = self.extra_access.check(&policy, dirs, ceilings);
         policy.extra_access = extra_access.map_err(PolicyError::Invalid)?;
+        if policy.extra_access.offers_commands {
+            let hosts = self.hosts.check(&policy, &named, dirs, ceilings);
+            policy.hosts = hosts.map_err(PolicyError::Invalid)?;
+        }
         policy.brought = super::linked::find(&policy);
         Ok(policy)
     }

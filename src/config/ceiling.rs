@@ -15,6 +15,7 @@ pub(super) fn lower_settings(ceiling: &Profile, builder: &mut PolicyBuilder) {
     }
     ceiling.restrict(builder);
     builder.limits.lower_to(&ceiling.limits);
+    builder.extra_access.forbids_command_net |= ceiling.needs_relay();
     builder.no_sync &= ceiling.no_sync != Some(false);
     builder.server.needs_sandbox |= ceiling.no_server_sandbox != Some(true);
     // A builder of its own, because the user's caps are about grants and not about

@@ -1,6 +1,7 @@
 //! The policy, which is fixed at the start.
 
 use super::{Limits, Settings, extra_access, server, settings};
+use crate::policy::hosts::HostRules;
 use crate::policy::{AbsPath, Ops, Restriction, Rules, Source};
 
 /// All that a session may do, fixed at its start.
@@ -27,6 +28,8 @@ pub struct Policy {
     pub bounds: Vec<Vec<PolicyEntry>>,
     pub server: server::Bounds,
     pub extra_access: extra_access::ExtraAccess,
+    /// Empty in a session without commands.
+    pub hosts: HostRules,
     pub written: settings::Written,
 }
 

@@ -7,11 +7,11 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::document::Document;
-use super::values::{Extension, Many, Pattern, Size, Span};
+use super::values::{Denied, Extension, Many, Pattern, Size, Span, Wanted};
 use super::{PolicyBuilder, absolute};
+use crate::config::Dirs;
 use crate::config::limits::WrittenLimits;
-use crate::config::settings::ResultForm;
-use crate::config::{ChangeKinds, Dirs};
+use crate::config::settings::{Asked, ResultForm};
 use crate::policy::Ops;
 use crate::util::escape::Escaped;
 
@@ -41,7 +41,7 @@ pub struct Profile {
     read_only: bool,
     pub(super) deny: Many<Pattern>,
     pub(super) protect: Many<Pattern>,
-    ask: Many<ChangeKinds>,
+    ask: Many<Asked>,
     r#for: Option<Span>,
     #[serde(alias = "max-output")]
     max_output: Option<Size<1024, { 4 << 20 }>>,
@@ -73,6 +73,9 @@ pub struct Profile {
     command_net: Option<bool>,
     #[serde(alias = "command-env")]
     pub(super) command_env: Option<Many<String>>,
+    pub(super) net: Option<Many<Wanted>>,
+    #[serde(alias = "net-deny")]
+    pub(super) net_deny: Many<Denied>,
     pub(super) limits: WrittenLimits,
     #[serde(skip)]
     pub(super) base: Option<Box<Profile>>,
@@ -191,6 +194,20 @@ impl Profile {
             .chain(self.allow.0.clone())
     }
 
+    pub(super) fn forbids_command_net(&self) -> bool {
+        self.command_net.or(self.server_net) == Some(false)
+    }
+
+    pub(super) fn asks_about_hosts(&self) -> bool {
+        self.ask.0.iter().any(|asked| asked.net)
+    }
+
+    /// Whether, as a ceiling, it has a rule for hosts that `--command-net` would get round.
+    pub(super) fn needs_relay(&self) -> bool {
+        let has_rule = self.net.is_some() || !self.net_deny.0.is_empty() || self.asks_about_hosts();
+        has_rule && self.command_net != Some(true)
+    }
+
     /// Adds the profile to `builder`.
     pub fn apply(&self, builder: &mut PolicyBuilder) {
         if let Some(base) = &self.base {
@@ -210,6 +227,7 @@ impl Profile {
         extra.server_write.extend(self.server_write.0.clone());
         let variables = self.command_env.clone().unwrap_or_default();
         extra.command_env.extend(variables.0);
+        builder.hosts.add(self);
         builder.limits.set(&self.limits);
         builder.settings.names_max_output |= self.limits.output_bytes.is_some();
         self.restrict(builder);
@@ -225,8 +243,7 @@ impl Profile {
         builder.server.forbids_network |= self.server_net == Some(false);
         builder.server.needs_sandbox |= self.no_server_sandbox == Some(false);
         builder.extra_access.forbids_commands |= self.commands == Some(false);
-        builder.extra_access.forbids_command_net |=
-            self.command_net.or(self.server_net) == Some(false);
+        builder.extra_access.forbids_command_net |= self.forbids_command_net();
         if let Some(list) = &self.writable_extensions {
             let extensions = list.0.iter().map(|each| each.0.clone()).collect();
             intersect(&mut builder.writable_extensions, extensions);
@@ -236,7 +253,9 @@ impl Profile {
         if let Some(tools) = &self.tools {
             intersect(&mut settings.tools, tools.get_ref().0.clone());
         }
-        settings.ask.extend(self.ask.0.iter().copied());
+        settings
+            .ask
+            .extend(self.ask.0.iter().map(|asked| asked.kinds));
         if let Some(Span(lifetime)) = self.r#for {
             settings.lifetime = Some(settings.lifetime.unwrap_or(lifetime).min(lifetime));
         }

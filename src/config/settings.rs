@@ -22,11 +22,19 @@ impl ChangeKinds {
     }
 }
 
-impl FromStr for ChangeKinds {
+/// One value of `--ask`.
+#[derive(Clone, Copy, Debug)]
+pub struct Asked {
+    pub kinds: ChangeKinds,
+    /// A connection to a host that is not granted.
+    pub net: bool,
+}
+
+impl FromStr for Asked {
     type Err = String;
 
-    fn from_str(list: &str) -> Result<ChangeKinds, String> {
-        let mut kinds = ChangeKinds::empty();
+    fn from_str(list: &str) -> Result<Asked, String> {
+        let (mut kinds, mut net) = (ChangeKinds::empty(), false);
         for name in list.split(',') {
             kinds |= match &*name.trim().to_ascii_lowercase() {
                 "delete" => ChangeKinds::DELETE,
@@ -34,13 +42,17 @@ impl FromStr for ChangeKinds {
                 "overwrite" => ChangeKinds::OVERWRITE,
                 "change" => ChangeKinds::all() - ChangeKinds::COMMAND,
                 "command" => ChangeKinds::COMMAND,
+                "net" => {
+                    net = true;
+                    continue;
+                }
                 _ => {
-                    let choices = "choose from delete,rename,overwrite,change,command";
-                    return Err(format!("{name:.40?} is not a kind of change; {choices}"));
+                    let choices = "choose from delete,rename,overwrite,change,command,net";
+                    return Err(format!("{name:.40?} cannot be asked about; {choices}"));
                 }
             };
         }
-        Ok(kinds)
+        Ok(Asked { kinds, net })
     }
 }
 

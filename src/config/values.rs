@@ -7,8 +7,10 @@ use std::time::Duration;
 use serde::de::{self, Error};
 use serde::{Deserialize, Deserializer};
 
-use crate::config::{ChangeKinds, units};
+use crate::config::settings::Asked;
+use crate::config::units;
 use crate::policy::Ops;
+use crate::policy::hosts::HostPattern;
 use crate::policy::patterns::Patterns;
 
 /// A string or an integer, as text.
@@ -145,8 +147,8 @@ impl Item for Ops {
     }
 }
 
-impl Item for ChangeKinds {
-    fn read(text: &str) -> Result<ChangeKinds, String> {
+impl Item for Asked {
+    fn read(text: &str) -> Result<Asked, String> {
         text.parse()
     }
 }
@@ -194,5 +196,35 @@ impl Item for Extension {
 impl Item for String {
     fn read(text: &str) -> Result<String, String> {
         Ok(text.trim().into())
+    }
+}
+
+/// One value of `--net`.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Wanted {
+    Host(HostPattern),
+    Packages,
+}
+
+/// One value of `--net-deny`.
+#[derive(Clone, Debug)]
+pub struct Denied(pub HostPattern);
+
+impl Item for Wanted {
+    fn read(text: &str) -> Result<Wanted, String> {
+        match text.trim().strip_prefix('@') {
+            None => HostPattern::parse(text).map(Wanted::Host),
+            Some(group) if group.eq_ignore_ascii_case("packages") => Ok(Wanted::Packages),
+            Some(_) => Err("the only group of hosts is @packages; give it by itself".into()),
+        }
+    }
+}
+
+impl Item for Denied {
+    fn read(text: &str) -> Result<Denied, String> {
+        if text.trim().starts_with('@') {
+            return Err("a group cannot be denied; name each host".into());
+        }
+        HostPattern::parse_denial(text).map(Denied)
     }
 }
