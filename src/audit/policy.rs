@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use crate::config::extra_access::variable_name;
 use crate::config::{Policy, PolicyEntry};
+use crate::policy::hosts::HostPattern;
 
 /// Of each list, so that the record fits in a datagram for journald.
 const MAX_LIST_BYTES: usize = 16 * 1024;
@@ -31,6 +32,10 @@ fn entry(entry: &PolicyEntry) -> Value {
     })
 }
 
+fn hosts(patterns: &[HostPattern]) -> Value {
+    list(patterns.iter().map(HostPattern::to_string))
+}
+
 pub fn describe(policy: &Policy) -> Value {
     let Policy {
         settings, written, ..
@@ -39,13 +44,15 @@ pub fn describe(policy: &Policy) -> Value {
     let texts = |texts: &[String]| list(texts.iter().map(String::as_str));
     let limits = policy.limits.unusual().into_iter();
     let limits = limits.map(|(name, value)| (name.to_owned(), value.into()));
+    let mut asked = settings.ask.names();
+    asked.extend(policy.hosts.waits.then(|| "net".into()));
     json!({
         "paths": list(policy.entries.iter().map(entry)),
         "restricted": list(policy.missing.iter().map(entry)),
         "deny": texts(&written.deny),
         "protect": texts(&written.protect),
         "writableExtensions": written.writable_extensions.as_deref().map(texts),
-        "ask": settings.ask.names(),
+        "ask": asked,
         "forSeconds": settings.lifetime.map(|time| time.as_secs()),
         "tools": settings.tools,
         "terminalOnly": settings.terminal_only,
@@ -66,6 +73,8 @@ pub fn describe(policy: &Policy) -> Value {
             "read": list(command.read.iter().map(|path| json!(path))),
             "write": list(command.write.iter().map(|path| json!(path))),
             "net": command.network,
+            "hosts": hosts(&policy.hosts.approved),
+            "deniedHosts": hosts(&policy.hosts.denied),
             "env": list(command.environment.iter().map(|written| variable_name(written))),
         })),
     })

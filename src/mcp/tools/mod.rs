@@ -184,7 +184,9 @@ impl Tool {
     }
 
     fn listing(&self, policy: &Policy, is_structured: bool) -> Value {
-        let is_open_world = self.name == "run_command" && policy.extra_access.command.network;
+        let has_hosts = policy.hosts.waits || !policy.hosts.approved.is_empty();
+        let has_network = policy.extra_access.command.network || has_hosts;
+        let is_open_world = self.name == "run_command" && has_network;
         let mut annotations =
             json!({"readOnlyHint": self.effect == Reads, "openWorldHint": is_open_world});
         if self.effect != Reads {
