@@ -4,7 +4,9 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use super::certificates::Certificates;
 use super::git::settings::{IDENTITY, Settings};
+use super::proxies::{self, Variables};
 use super::{CommandConfinement, Scratch};
 use crate::config::{Dirs, Policy, dirs};
 use crate::credentials;
@@ -36,6 +38,9 @@ pub struct Environment {
     /// The user's, which serves when there is no network.
     cargo_home: Option<PathBuf>,
     git: Settings,
+    certificates: Certificates,
+    /// For a tree that has the whole network.
+    users_proxy: Variables,
     /// The user's, which come last.
     added: Vec<(OsString, OsString)>,
 }
@@ -68,6 +73,7 @@ impl Environment {
             },
             added: added.collect::<Result<_, _>>()?,
             git: Settings::read(policy),
+            users_proxy: proxies::direct(),
             ..Environment::default()
         };
         environment.inherit(|name| INHERITED.contains(&name) || IDENTITY.contains(&name));
@@ -79,6 +85,7 @@ impl Environment {
         }
         environment.add_rust(policy, dirs);
         environment.add_index_settings(policy);
+        environment.certificates = Certificates::find(&environment.confinement);
         let users = std::env::var_os("PATH").unwrap_or_default();
         let mut users = Vec::from_iter(std::env::split_paths(&users));
         // A version manager's shim reads all over its folder, and would hide the program behind it.
@@ -98,11 +105,15 @@ impl Environment {
         self.variables.push((name.into(), value.as_ref().into()));
     }
 
-    /// Puts git's settings in `scratch`, where `git config --global` may change them.
+    /// Puts git's settings in `scratch`, where `git config --global` may change them, and the
+    /// user's certificates.
     pub fn add_git_settings(&mut self, scratch: &Scratch) -> std::io::Result<()> {
         let folder = scratch.path.join("git");
         self.variables.extend(self.git.write(&folder)?);
         self.confinement.writable.push(folder);
+        let folder = scratch.path.join("certificates");
+        self.variables.extend(self.certificates.write(&folder)?);
+        self.confinement.readable.push(folder);
         Ok(())
     }
 
@@ -186,6 +197,10 @@ impl Environment {
         let search_path = std::env::join_paths(&self.search_path).unwrap_or_default();
         command.env_clear().envs(VARIABLES).env("PATH", search_path);
         command.env("HOME", home).env("TMPDIR", temp);
+        match self.confinement.network {
+            true => command.envs(self.users_proxy.clone()),
+            false => command.envs(proxies::through_relay()),
+        };
         if !self.confinement.network
             && let Some(cargo) = &self.cargo_home
         {

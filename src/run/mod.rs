@@ -8,6 +8,7 @@
 mod access;
 pub mod advice;
 mod calls;
+mod certificates;
 mod changes;
 mod channel;
 mod confinement;
@@ -24,6 +25,7 @@ pub mod net;
 mod notify;
 mod output;
 mod procfs;
+pub mod proxies;
 mod runtime;
 mod scratch;
 pub mod server;

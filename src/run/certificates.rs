@@ -1,0 +1,111 @@
+//! The certificates that the user's programs trust, such as a company's.
+//!
+//! A tree gets a copy of each file that it cannot read. The copy has only the certificates, since
+//! such a file may hold a private key too.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+use std::{env, fs, io};
+
+use super::CommandConfinement;
+use super::folder::paths_in;
+use crate::policy::AbsPath;
+
+const VARIABLES: &str = "SSL_CERT_FILE SSL_CERT_DIR NIX_SSL_CERT_FILE NODE_EXTRA_CA_CERTS \
+                         REQUESTS_CA_BUNDLE CURL_CA_BUNDLE GIT_SSL_CAINFO GIT_SSL_CAPATH PIP_CERT \
+                         CARGO_HTTP_CAINFO DENO_CERT AWS_CA_BUNDLE CODEX_CA_CERTIFICATE";
+const MAX_FILE_BYTES: u64 = 4 << 20;
+const MAX_FILES_IN_FOLDER: usize = 2000;
+
+#[derive(Clone, Default)]
+pub struct Certificates {
+    /// A relative path is that of a copy.
+    variables: BTreeMap<&'static str, Vec<PathBuf>>,
+    /// What stands for each real path.
+    places: BTreeMap<PathBuf, PathBuf>,
+    copies: Vec<(PathBuf, String)>,
+}
+
+/// `None` if it has none.
+fn certificates_in(file: &Path) -> Option<String> {
+    let metadata = file.metadata().ok()?;
+    if !metadata.is_file() || metadata.len() > MAX_FILE_BYTES {
+        return None;
+    }
+    let bytes = fs::read(file).ok()?;
+    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+    let mut kept = String::new();
+    let mut is_inside = false;
+    for line in text.lines().map(str::trim) {
+        let is_edge = line.starts_with("-----");
+        if is_edge {
+            is_inside = line.ends_with(" CERTIFICATE-----");
+        }
+        if is_inside {
+            kept.extend([line, "\n"]);
+        }
+        is_inside &= !line.starts_with("-----END");
+    }
+    (!kept.is_empty()).then_some(kept)
+}
+
+impl Certificates {
+    pub fn find(tree: &CommandConfinement) -> Certificates {
+        let mut certificates = Certificates::default();
+        for name in VARIABLES.split_whitespace() {
+            if let Some(paths) = env::var_os(name) {
+                certificates.add(name, &paths, tree);
+            }
+        }
+        certificates
+    }
+
+    /// Has the variable `name` lead to the certificates at `paths`.
+    pub fn add(&mut self, name: &'static str, paths: &OsStr, tree: &CommandConfinement) {
+        let real = env::split_paths(paths).flat_map(fs::canonicalize);
+        let places = Vec::from_iter(real.filter_map(|path| self.place_of(path, tree)));
+        if !places.is_empty() {
+            self.variables.insert(name, places);
+        }
+    }
+
+    fn place_of(&mut self, real: PathBuf, tree: &CommandConfinement) -> Option<PathBuf> {
+        if tree.may_read(&AbsPath::from_path(&real)) {
+            return Some(real);
+        }
+        if let Some(place) = self.places.get(&real) {
+            return Some(place.clone());
+        }
+        let place = PathBuf::from(self.places.len().to_string());
+        let before = self.copies.len();
+        let whole = certificates_in(&real);
+        self.copies.extend(whole.map(|text| (place.clone(), text)));
+        // OpenSSL finds a folder's certificates by their names.
+        for file in paths_in(&real).take(MAX_FILES_IN_FOLDER) {
+            if let (Some(name), Some(text)) = (file.file_name(), certificates_in(&file)) {
+                self.copies.push((place.join(name), text));
+            }
+        }
+        if self.copies.len() == before {
+            return None;
+        }
+        self.places.insert(real, place.clone());
+        Some(place)
+    }
+
+    /// Puts the copies in `folder`, and returns the variables.
+    pub fn write(&self, folder: &Path) -> io::Result<Vec<(OsString, OsString)>> {
+        for (place, text) in &self.copies {
+            let file = folder.join(place);
+            crate::state::private::create(file.parent().unwrap_or(folder))?;
+            fs::write(file, text)?;
+        }
+        let mut variables = Vec::new();
+        for (name, places) in &self.variables {
+            let paths = env::join_paths(places.iter().map(|place| folder.join(place)));
+            variables.extend(paths.map(|paths| (name.into(), paths)));
+        }
+        Ok(variables)
+    }
+}
