@@ -23,7 +23,10 @@ const UNREADABLE: &str = "it could not read or run";
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Refusal {
-    Network,
+    /// An IP socket that is not TCP.
+    Datagrams,
+    /// Another program listens there.
+    LocalPort(u16),
     /// Outside the policy.
     Read(AbsPath),
     Write(AbsPath),
@@ -80,7 +83,9 @@ impl Refusals {
         {
             return;
         }
-        if self.seen.len() < MAX_LOGGED && self.seen.insert(refusal.clone()) {
+        // The C library tries a datagram socket at each lookup, to sort the addresses.
+        let is_logged = refusal != Refusal::Datagrams;
+        if is_logged && self.seen.len() < MAX_LOGGED && self.seen.insert(refusal.clone()) {
             self.unlogged.push(refusal.clone());
         }
         let queue = match refusal.is_probe() {
@@ -98,7 +103,10 @@ impl Refusals {
         let mut advice = Vec::new();
         for refusal in self.latest.drain(..).chain(self.probes.drain(..)) {
             let is_noise = refusal.is_probe() || refusal.is_search(policy);
-            let is_named = refusal.path().is_some_and(|path| names(output, path));
+            let is_named = match refusal.path() {
+                Some(path) => names(output, path),
+                None => advice.is_empty() && is_about_denial(output),
+            };
             if advice.len() < MAX_ADVISED && (is_named || !is_noise) {
                 advice.push(refusal.words(policy));
             }
@@ -132,11 +140,15 @@ fn names(output: &str, path: &AbsPath) -> bool {
     places.any(|(at, _)| !output[at + text.len()..].starts_with(goes_on))
 }
 
+fn is_about_denial(output: &str) -> bool {
+    output.contains("ermission denied") || output.contains("EACCES")
+}
+
 impl Refusal {
     fn path(&self) -> Option<&AbsPath> {
         use Refusal::*;
         match self {
-            Network | Debugger => None,
+            Datagrams | LocalPort(_) | Debugger => None,
             Read(path) | Write(path) | SharedFolder(path) | Explained(path, _) => Some(path),
         }
     }
@@ -145,7 +157,7 @@ impl Refusal {
         match self {
             Refusal::Read(path) => is_in_any(&PROBED, path),
             Refusal::Explained(path, _) => is_bytecode(path),
-            refusal => matches!(refusal, Refusal::SharedFolder(_)),
+            refusal => matches!(refusal, Refusal::SharedFolder(_) | Refusal::Datagrams),
         }
     }
 
@@ -168,9 +180,14 @@ impl Refusal {
     fn words(&self, policy: &Policy) -> String {
         let allow = "the user can allow that with";
         let words = match self {
-            Refusal::Network => {
-                format!("it has no network, not even loopback; {allow} --command-net")
-            }
+            Refusal::Datagrams => format!(
+                "it can use TCP, but not UDP or raw sockets; {allow} --command-net, which opens the \
+                 whole network"
+            ),
+            Refusal::LocalPort(port) => format!(
+                "it could not connect to localhost:{port}, where a program outside the sandbox \
+                 listens; {allow} --net localhost:{port}"
+            ),
             Refusal::Debugger => "it cannot use ptrace, since grantfs traces it already, so \
                 debuggers, strace and LeakSanitizer fail; print what you need, or leave that to the user"
                 .into(),

@@ -104,7 +104,8 @@ impl CommandConfinement {
         policy: &'a Policy,
     ) -> Result<SandboxSpec<'a>, SealError> {
         let mut spec = SandboxSpec::new(&SUPERVISOR);
-        spec.exceptions.network = self.network;
+        // It binds and connects the trees' sockets, on any port.
+        spec.exceptions.network = true;
         spec.allow = Box::new(move |domain| {
             domain.allow_listed(&SUPERVISOR)?;
             for (path, rights) in self.prepare(policy)? {

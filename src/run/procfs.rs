@@ -18,6 +18,10 @@ impl Fields {
         value.map(str::trim)
     }
 
+    pub fn has(&self, name: &str) -> bool {
+        self.text(name).is_some()
+    }
+
     pub fn id(&self, name: &str) -> Option<i32> {
         self.text(name)?.parse().ok()
     }

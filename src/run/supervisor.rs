@@ -60,6 +60,7 @@ struct Supervisor<'a> {
 enum Source {
     Listener(TreeId),
     Output(TreeId),
+    Connections,
     Signals,
     Coordinator,
 }
@@ -140,6 +141,7 @@ pub fn calls(policy: &Policy, has_terminal: bool) -> Calls<'_> {
         access: Access::new(policy),
         changes: Changes::new(policy, || Box::new(Watch::default())),
         git: Git::default(),
+        net: Default::default(),
         tracer: Tracer::default(),
         special: Special::new(has_terminal),
         connections: Vec::new(),
@@ -224,6 +226,10 @@ impl Supervisor<'_> {
                     }
                 }
                 Source::Output(id) => self.trees.get_mut(&id).map_or((), Tree::read_output),
+                Source::Connections => {
+                    self.calls.net.advance();
+                    self.retry_parked();
+                }
                 Source::Signals => self.take_signal(),
                 Source::Coordinator => self.listen(),
             }
@@ -238,7 +244,7 @@ impl Supervisor<'_> {
 
     /// Sleeps until there is work, or a tick is due.
     fn wait(&self) -> Vec<(Source, PollFlags)> {
-        let mut sources = Vec::with_capacity(2 * self.trees.len() + 2);
+        let mut sources = Vec::with_capacity(2 * self.trees.len() + 3);
         let mut polled = Vec::with_capacity(sources.capacity());
         let mut watch = |source, fd, events| {
             if let Some(fd) = fd {
@@ -252,6 +258,11 @@ impl Supervisor<'_> {
             watch(Source::Listener(*id), listener, PollFlags::IN);
             watch(Source::Output(*id), tree.output_pipe(), PollFlags::IN);
         }
+        watch(
+            Source::Connections,
+            self.calls.net.wakeups.source(),
+            PollFlags::IN,
+        );
         watch(Source::Signals, Some(self.signals.as_fd()), PollFlags::IN);
         let events = self.channel.events();
         let socket = (!events.is_empty()).then(|| self.channel.as_fd());
@@ -309,6 +320,10 @@ impl Supervisor<'_> {
         while let Some((message, descriptor)) = self.channel.receive() {
             self.obey(message, descriptor);
         }
+        self.retry_parked();
+    }
+
+    fn retry_parked(&mut self) {
         for tree in self.trees.values_mut() {
             tree.retry_parked(&mut self.calls);
         }
@@ -411,6 +426,7 @@ impl Supervisor<'_> {
         self.calls.git.made.remove_locks(id);
         self.calls.git.folders.remove(id);
         self.calls.changes.remove_tree(id);
+        self.calls.net.sweep(&self.calls.tracer);
         self.report();
         let Some(tree) = self.trees.remove(&id) else {
             return;
@@ -438,6 +454,7 @@ impl Supervisor<'_> {
         if self.trees.keys().any(|id| *id != HOST) {
             self.bound_scratch();
         }
+        self.calls.net.tick(&self.calls.tracer);
         let now = Instant::now();
         for tree in self.trees.values_mut() {
             if tree.deadline.is_some_and(|deadline| now >= deadline) {

@@ -5,7 +5,7 @@ use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use nix::sys::signal::{SigHandler, Signal as NixSignal};
+use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal as NixSignal};
 use nix::unistd::ForkResult;
 use rustix::process::{DumpableBehavior, Pid, Resource, Rlimit, Signal, set_dumpable_behavior};
 use rustix::stdio;
@@ -135,6 +135,19 @@ pub fn ignore_signals(signals: &[NixSignal]) -> io::Result<()> {
 
 pub fn default_signals(signals: &[NixSignal]) -> io::Result<()> {
     set_handlers(signals, SigHandler::SigDfl)
+}
+
+/// The signal then does nothing but end a waiting call with `EINTR`.
+pub fn be_interrupted_by(signal: NixSignal) -> nix::Result<()> {
+    extern "C" fn do_nothing(_: libc::c_int) {}
+    let action = SigAction::new(
+        SigHandler::Handler(do_nothing),
+        SaFlags::empty(),
+        SigSet::empty(),
+    );
+    // SAFETY: the handler does nothing.
+    unsafe { nix::sys::signal::sigaction(signal, &action) }?;
+    SigSet::from(signal).thread_unblock()
 }
 
 fn set_handlers(signals: &[NixSignal], handler: SigHandler) -> io::Result<()> {

@@ -29,15 +29,16 @@ use super::advice::{Refusal, Refusals};
 use super::changes::Changes;
 use super::git::Git;
 use super::git::guarded::Guarded;
+use super::net::{self, Net};
 use super::notify::{Answer, Call, Listener};
 use super::target::Stop;
 use super::tracer::Tracer;
 use crate::wire::packet::socket_pair;
 use crate::wire::supervisor::{HOST, TreeId};
-use context::Context;
 use request::Request;
 use special::Special;
 
+pub use context::Context;
 pub use repeat::LastAnswers;
 
 /// Opening this gives a wrapped host a connection to its session.
@@ -60,6 +61,7 @@ pub struct Calls<'a> {
     pub access: Access<'a>,
     pub changes: Changes<'a>,
     pub git: Git,
+    pub net: Net,
     pub tracer: Tracer,
     pub special: Special,
     /// Our ends of the connections that the host has made to its session.
@@ -129,7 +131,12 @@ fn perform(context: &mut Context) -> Result<Answer, Stop> {
         // It is held only so that our copy of the caller's last descriptor is closed by now.
         Request::Lock => return Ok(Answer::Continue),
         Request::Signal(target) => return process::signal(context, target),
-        Request::Socket(family) => return Err(process::refuse_socket(family)),
+        Request::Socket(family, kind, protocol) => {
+            return net::calls::socket(context, family, kind, protocol);
+        }
+        Request::Bind(socket, address) => net::calls::bind(context, socket, &address)?,
+        Request::Listen(socket, backlog) => net::calls::listen(context, socket, backlog)?,
+        Request::Connect(socket, address) => net::calls::connect(context, socket, &address)?,
         Request::Trace => return Err(Stop::Refused(Errno::PERM, Refusal::Debugger)),
     }
     Ok(Answer::Done(Ok(())))

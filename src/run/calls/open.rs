@@ -12,11 +12,20 @@ use super::{Calls, apart, fifo, git, special};
 use crate::run::access::{Allowed, Use, in_memory};
 use crate::run::changes::Act;
 use crate::run::handle::{file_mode, own_name, reopen, type_of};
+use crate::run::net::names;
 use crate::run::notify::Answer;
 use crate::run::target::Stop;
 use crate::wire::{Kind, Meta};
 
 pub fn open(context: &mut Context, name: &Name, flags: OFlags, mode: u32) -> Result<Answer, Stop> {
+    let only_reads =
+        !flags.intersects(OFlags::RWMODE | OFlags::CREATE | OFlags::TRUNC | OFlags::DIRECTORY);
+    if only_reads
+        && !context.caller.confinement.network
+        && let Some(text) = names::made_up(&name.path)
+    {
+        return Ok(Answer::Descriptor(in_memory(text)?.into(), flags));
+    }
     let creates = flags.contains(OFlags::CREATE);
     let is_exclusive = creates && flags.contains(OFlags::EXCL);
     let follows = !flags.contains(OFlags::NOFOLLOW) && !is_exclusive;

@@ -1,4 +1,4 @@
-//! The calls that neither open nor change a file: programs, watches, signals and sockets.
+//! The calls that neither open nor change a file: programs, watches and signals.
 
 use rustix::fs::inotify::{self, WatchFlags};
 use rustix::io::Errno;
@@ -8,7 +8,6 @@ use super::context::Context;
 use super::request::Subject;
 use super::resolve::Naming;
 use crate::run::access::Use;
-use crate::run::advice::Refusal;
 use crate::run::handle::own_name;
 use crate::run::notify::Answer;
 use crate::run::target::Stop;
@@ -59,12 +58,5 @@ pub fn signal(context: &mut Context, target: i32) -> Result<Answer, Stop> {
     match rustix::fs::stat(format!("/proc/{leader}")) {
         Ok(_) => Err(Errno::PERM.into()),
         Err(_) => Err(Errno::SRCH.into()),
-    }
-}
-
-pub fn refuse_socket(family: i32) -> Stop {
-    match family {
-        libc::AF_INET | libc::AF_INET6 => Refusal::Network.into(),
-        _ => Errno::ACCESS.into(),
     }
 }

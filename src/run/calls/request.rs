@@ -68,8 +68,13 @@ pub enum Request {
     Lock,
     /// The target, as `kill` takes it.
     Signal(i32),
-    /// The address family.
-    Socket(i32),
+    /// The family, the type with its flags, and the protocol.
+    Socket(i32, i32, i32),
+    /// A descriptor, and a `sockaddr`.
+    Bind(i32, Vec<u8>),
+    /// A descriptor, and the backlog.
+    Listen(i32, i32),
+    Connect(i32, Vec<u8>),
     Trace,
 }
 
@@ -146,7 +151,10 @@ pub fn decode(call: &Call) -> Result<Request, Errno> {
         libc::SYS_execveat => Request::Execute(subject(call, a, b, e & (NO_FOLLOW | EMPTY_PATH))?),
         libc::SYS_flock => Request::Lock,
         libc::SYS_kill | libc::SYS_tgkill | libc::SYS_tkill => Request::Signal(a as i32),
-        libc::SYS_socket => Request::Socket(a as i32),
+        libc::SYS_socket => Request::Socket(a as i32, b as i32, c as i32),
+        libc::SYS_bind => Request::Bind(a as i32, socket_address(call, b, c)?),
+        libc::SYS_listen => Request::Listen(a as i32, b as i32),
+        libc::SYS_connect => Request::Connect(a as i32, socket_address(call, b, c)?),
         libc::SYS_ptrace => Request::Trace,
         _ => return Err(Errno::NOSYS),
     };
@@ -350,6 +358,16 @@ fn new_xattr(
     call.read(address, &mut value)?;
     let flags = XattrFlags::from_bits_retain(flags as u32);
     Ok(Attribute::Xattr(name, value, flags))
+}
+
+fn socket_address(call: &Call, address: u64, length: u64) -> Result<Vec<u8>, Errno> {
+    let length = length as u32 as usize;
+    if length > size_of::<libc::sockaddr_storage>() {
+        return Err(Errno::INVAL);
+    }
+    let mut bytes = vec![0; length];
+    call.read(address, &mut bytes)?;
+    Ok(bytes)
 }
 
 fn buffer(address: u64, length: u64) -> Buffer {

@@ -124,6 +124,10 @@ impl Tracer {
         }
     }
 
+    pub fn all_processes(&self) -> HashSet<i32> {
+        self.tasks.values().map(|task| task.process).collect()
+    }
+
     pub fn tree_of(&self, thread: i32) -> Option<TreeId> {
         self.tasks.get(&thread).map(|task| task.tree)
     }

@@ -98,7 +98,7 @@ fn a_refusal_names_the_flag_and_the_flag_works() {
         (format!("mkdir {tools}/cache"), &["--command-write", &tools]),
         (format!("echo >{tools}/log"), &["--command-write", &tools]),
         (
-            format!("bash -c ': </dev/tcp/127.0.0.1/{port}'"),
+            format!("bash -c ': </dev/udp/127.0.0.1/{port}'"),
             &["--command-net"],
         ),
     ] {

@@ -1,0 +1,88 @@
+//! Answers `socket`, `bind`, `listen` and `connect`. Each is performed on our own copy of the socket
+//! and of the address. None goes on to the kernel, which would read both again.
+
+use std::os::fd::OwnedFd;
+
+use rustix::fs::OFlags;
+use rustix::io::Errno;
+use rustix::net::sockopt::socket_domain;
+use rustix::net::{AddressFamily, Protocol, SocketFlags, SocketType};
+
+use super::{tcp, unix};
+use crate::run::calls::Context;
+use crate::run::notify::Answer;
+use crate::run::target::Stop;
+
+pub fn socket(
+    context: &mut Context,
+    family: i32,
+    kind: i32,
+    protocol: i32,
+) -> Result<Answer, Stop> {
+    let flags = kind & (libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK);
+    let kind = kind & !flags;
+    let is_ip = matches!(family, libc::AF_INET | libc::AF_INET6);
+    let stays_local = is_ip && !context.caller.confinement.network;
+    if stays_local {
+        tcp::check_kind(kind, protocol)?;
+    } else if !is_ip {
+        unix::socket(family, kind, protocol)?;
+    }
+    let socket = rustix::net::socket_with(
+        AddressFamily::from_raw(family as u16),
+        SocketType::from_raw(kind as u32),
+        SocketFlags::from_bits_retain(flags as u32) | SocketFlags::CLOEXEC,
+        std::num::NonZero::new(protocol as u32).map(Protocol::from_raw),
+    )?;
+    if stays_local {
+        tcp::keep_on_loopback(&socket)?;
+    }
+    context.calls.net.copies.note_made(&socket)?;
+    let flags = OFlags::from_bits_retain(flags as u32);
+    Ok(Answer::Descriptor(socket, flags))
+}
+
+pub fn bind(context: &mut Context, descriptor: i32, address: &[u8]) -> Result<(), Stop> {
+    let socket = copy(context, descriptor)?.ok_or(Errno::INVAL)?;
+    // What the tree has closed must not hold the address.
+    let calls = &mut context.calls;
+    calls.net.copies.drop_closed(&calls.tracer);
+    match is_ip(&socket)? {
+        true => tcp::bind(context, &socket, address),
+        false => unix::bind(context, &socket, address),
+    }
+}
+
+pub fn listen(context: &mut Context, descriptor: i32, backlog: i32) -> Result<(), Stop> {
+    let Some(socket) = copy(context, descriptor)? else {
+        return Ok(());
+    };
+    match is_ip(&socket)? {
+        true => tcp::listen(context, &socket, backlog)?,
+        false => unix::listen(context, &socket, backlog)?,
+    }
+    context.calls.net.copies.note_used(&socket);
+    Ok(())
+}
+
+pub fn connect(context: &mut Context, descriptor: i32, address: &[u8]) -> Result<(), Stop> {
+    let socket = copy(context, descriptor)?.ok_or(Errno::ISCONN)?;
+    let outcome = match is_ip(&socket)? {
+        true => tcp::connect(context, &socket, address),
+        false => unix::connect(context, &socket, address),
+    };
+    if matches!(outcome, Ok(()) | Err(Stop::Failed(Errno::INPROGRESS))) {
+        context.calls.net.copies.note_used(&socket);
+    }
+    outcome
+}
+
+/// `None` for a socket that is connected or listens already, where a container keeps us from it.
+fn copy(context: &Context, descriptor: i32) -> Result<Option<OwnedFd>, Errno> {
+    context.confirm(context.calls.net.copies.of(context.thread(), descriptor)?)
+}
+
+fn is_ip(socket: &OwnedFd) -> Result<bool, Errno> {
+    let family = socket_domain(socket)?;
+    Ok(family == AddressFamily::INET || family == AddressFamily::INET6)
+}
