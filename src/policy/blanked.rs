@@ -22,6 +22,15 @@ pub const BLANKED: &[&str] = &[
     ".continue/config.json", ".continue/config.yaml", ".aider.conf.yml",
 ];
 
+/// `git pull URL` writes the URL's password to a reflog, which has its branch's name.
+pub const REFLOGS: &str = ".git/logs";
+
+/// Also a worktree's or a submodule's.
+pub fn is_reflog(folded: &[u8]) -> bool {
+    let mut in_git = components(split_last(folded).0).skip_while(|name| *name != b".git");
+    in_git.any(|name| name == b"logs")
+}
+
 /// Whether `pattern` has matched a `config` that is not git's. A submodule's may lie at any depth.
 pub fn is_elsewhere(pattern: &str, folded: &[u8]) -> bool {
     if !matches!(pattern, "config" | "config.lock") {

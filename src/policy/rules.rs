@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::blanked::{BLANKED, is_elsewhere};
+use super::blanked::{BLANKED, REFLOGS, is_elsewhere, is_reflog};
 use super::builtin::{DENIED, PROTECTED, package_depth};
 use super::layered::LayeredPatterns;
 use super::names::{Link, Name, Names};
@@ -161,9 +161,15 @@ impl Rules {
     pub fn blanking(&self, path: &AbsPath) -> Option<Rule> {
         self.names.under_any(path, |name| {
             let matching = self.blank.builtins_on(name.folded, FileKind::File);
-            let (pattern, _) = matching.into_iter().find(|(pattern, exception)| {
+            let found = matching.into_iter().find(|(pattern, exception)| {
                 exception.is_none() && !is_elsewhere(pattern, name.folded)
-            })?;
+            });
+            let pattern = match found {
+                Some((pattern, _)) => pattern,
+                None if !is_reflog(name.folded) => return None,
+                None if self.lifts(true, REFLOGS, name.folded, FileKind::File) => return None,
+                None => REFLOGS,
+            };
             (depth(name.folded) > name.named).then_some(Rule::Deny(Matched::Builtin(pattern)))
         })
     }

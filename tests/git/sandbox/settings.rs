@@ -345,8 +345,21 @@ fn a_password_that_my_pull_left_in_the_reflog_is_not_shown() {
         git -c url.$HOME/r.insteadOf={url} pull -q {url}"
     ));
     let script = "set -e; git commit -q --allow-empty -m x; git reflog; cat .git/logs/refs/heads/*";
-    let said = repo.inside(script).ok();
-    assert!(said.contains("example.invalid/r: Fast-forward"), "{said}");
-    assert!(!said.contains("hush"), "{said}");
-    assert!(repo.git("reflog").contains(url));
+    let before = repo.git("reflog");
+    assert!(before.contains(url));
+    let mut host = repo.commands(&[]);
+    let said = run(&mut host, script).ok();
+    let read = host.tool(
+        "read_text_file",
+        json!({"path": ".git/logs/refs/heads/main"}),
+    );
+    for said in [&said[..], read.text()] {
+        assert!(said.contains("example.invalid/r: Fast-forward"), "{said}");
+        assert!(!said.contains("hush"), "{said}");
+    }
+    host.tool("undo_change", json!({})).ok();
+    assert_eq!(repo.git("reflog"), before);
+    let mut host = repo.commands(&["--deny", "!HEAD"]);
+    let read = host.tool("read_text_file", json!({"path": ".git/logs/HEAD"}));
+    assert!(read.text().contains(url));
 }
