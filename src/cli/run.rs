@@ -15,6 +15,7 @@ use crate::config::{Dirs, Policy};
 use crate::coordinator::{Session, Startup};
 use crate::mcp::serve;
 use crate::run::host::Host;
+use crate::run::net::relay;
 use crate::run::supervisor::supervise_host;
 use crate::run::{Environment, HostSignals, Runtime};
 use crate::sandbox::process;
@@ -84,9 +85,10 @@ pub fn run(mut args: Args, matches: &clap::ArgMatches) -> Result<(), Stop> {
     }
     crate::sandbox::support()?;
     let commands = Environment::find(&policy, &dirs)?;
+    let settings = relay::Settings::find(&policy);
     let host = Host::prepare(&args.host, &commands, &policy, &dirs)?;
     let name = args.host[0].to_string_lossy();
-    let code = start_and_wait(host, commands, &name, policy, dirs);
+    let code = start_and_wait(host, commands, settings, &name, policy, dirs);
     match code.map_err(|error| format!("cannot start the host: {error}"))? {
         0 => Ok(()),
         code => Err(Stop::Exited(code)),
@@ -102,23 +104,25 @@ fn exit_code(outcome: Result<u8, String>) -> i32 {
 fn start_and_wait(
     host: Host,
     commands: Environment,
+    settings: relay::Settings,
     name: &str,
     policy: Policy,
     dirs: Dirs,
 ) -> io::Result<u8> {
     let signals = HostSignals::start()?;
     let (sessions_end, hosts_end) = socket_pair(SocketType::STREAM)?;
+    let (to_relay, relays_end) = relay::supervisor_sockets()?;
     let parent = rustix::process::getpid();
     let (id, state) = (new_session_id(), dirs.state.clone());
     // Each child must drop the other's end, or neither would see the other go.
-    let mut sessions_end = Some(sessions_end);
+    let mut sessions_end = Some((sessions_end, (settings, relays_end)));
     let supervisor = process::fork(|| {
         sessions_end.take();
         exit_code(supervise_host(
             host,
             commands,
             (&policy, &dirs),
-            hosts_end,
+            (hosts_end, to_relay),
             &signals,
         ))
     })?;
@@ -127,8 +131,8 @@ fn start_and_wait(
     let session = process::fork(|| {
         let served = sessions_end
             .zip(policy.take())
-            .map_or(Ok(()), |(socket, policy)| {
-                serve_host(&id, name, policy, dirs, (supervisor, socket), parent)
+            .map_or(Ok(()), |((socket, relay), policy)| {
+                serve_host(&id, name, policy, dirs, (supervisor, socket), relay, parent)
             });
         exit_code(served.map(|()| 0))
     })?;
@@ -140,11 +144,12 @@ fn start_and_wait(
 }
 
 /// The terminal is the host's, so the session leaves it.
-fn leave_terminal(parent: Pid, socket: &OwnedFd) -> io::Result<()> {
+fn leave_terminal(parent: Pid, sockets: [&OwnedFd; 2]) -> io::Result<()> {
     process::die_with(parent)?;
     rustix::process::setsid()?;
     SigSet::empty().thread_set_mask()?;
-    process::detach(&[rustix::stdio::stderr(), socket.as_fd()])
+    let [first, second] = sockets.map(AsFd::as_fd);
+    process::detach(&[rustix::stdio::stderr(), first, second])
 }
 
 fn serve_host(
@@ -153,13 +158,14 @@ fn serve_host(
     policy: Policy,
     dirs: Dirs,
     (supervisor, socket): (Pid, OwnedFd),
+    relay: (relay::Settings, OwnedFd),
     parent: Pid,
 ) -> Result<(), String> {
-    leave_terminal(parent, &socket)
+    leave_terminal(parent, [&socket, &relay.1])
         .map_err(|error| format!("cannot start the session: {error}"))?;
     output::never_block();
     let is_on_terminal = io::stderr().is_terminal();
-    let mut startup = Startup::begin_with_host(policy, dirs, (supervisor, socket))?;
+    let mut startup = Startup::begin_with_host(policy, dirs, (supervisor, socket), relay)?;
     startup.id = id.into();
     let frontend = async |session: &'static Session, _, _| {
         session.prompts.introduce(name);

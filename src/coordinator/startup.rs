@@ -15,6 +15,7 @@ use crate::audit::writer::{AuditLog, LogEntry};
 use crate::config::{Dirs, Limits, Policy};
 use crate::policy::GitNames;
 use crate::policy::Ops;
+use crate::run::net::relay;
 use crate::sandbox::profile::Tags;
 use crate::sandbox::{self, SandboxSpec, process};
 use crate::state::carried::{self, Carried};
@@ -31,6 +32,7 @@ pub struct Startup {
     dirs: Dirs,
     spawner: (Pid, OwnedFd),
     supervisor: Option<(Pid, OwnedFd)>,
+    relay: Option<(Pid, OwnedFd)>,
 }
 
 fn cannot<E: std::fmt::Display>(what: impl std::fmt::Display) -> impl Fn(E) -> String {
@@ -69,7 +71,7 @@ fn check_root_can_work(policy: &Policy) -> Result<(), String> {
 impl Startup {
     /// Forks the spawner. A proxied server is started between this and `run`.
     pub fn begin(mode: Mode, policy: Policy, dirs: Dirs) -> Result<Startup, String> {
-        Startup::begin_keeping(mode, policy, dirs, None)
+        Startup::begin_keeping(mode, policy, dirs, &[])
     }
 
     /// The same, but `kept` stays open.
@@ -77,7 +79,7 @@ impl Startup {
         mode: Mode,
         policy: Policy,
         dirs: Dirs,
-        kept: Option<BorrowedFd>,
+        kept: &[BorrowedFd],
     ) -> Result<Startup, String> {
         let mut open = vec![stdio::stdin(), stdio::stdout(), stdio::stderr()];
         open.extend(kept);
@@ -95,12 +97,19 @@ impl Startup {
         };
         let spawner =
             crate::spawner::start(policy, git_names).map_err(cannot("start the spawner"))?;
-        let supervisor = has_commands
-            .then(|| crate::run::supervisor::start(policy, &dirs))
-            .transpose();
+        let (mut supervisor, mut relay) = (None, None);
+        if has_commands {
+            let (to_relay, from_supervisor) =
+                relay::supervisor_sockets().map_err(cannot("start the relay"))?;
+            let started = crate::run::supervisor::start(policy, &dirs, to_relay);
+            supervisor = Some(started.map_err(cannot("start the supervisor of commands"))?);
+            let started = relay::start(relay::Settings::find(policy), from_supervisor);
+            relay = Some(started.map_err(cannot("start the relay"))?);
+        }
         Ok(Startup {
             id: state::new_session_id(),
-            supervisor: supervisor.map_err(cannot("start the supervisor of commands"))?,
+            supervisor,
+            relay,
             mode,
             policy,
             dirs,
@@ -108,15 +117,19 @@ impl Startup {
         })
     }
 
-    /// For `run`, whose supervisor is there already, with this end of its socket.
+    /// For `run`, whose supervisor is there already, with this end of its socket, and the relay's.
     pub fn begin_with_host(
         mut policy: Policy,
         dirs: Dirs,
         (pid, socket): (Pid, OwnedFd),
+        (settings, from_supervisor): (relay::Settings, OwnedFd),
     ) -> Result<Startup, String> {
         // The host is what is being confined, so its word is not the user's.
         policy.settings.terminal_only = true;
-        let mut startup = Startup::begin_keeping(Mode::Run, policy, dirs, Some(socket.as_fd()))?;
+        let relay = relay::start(settings, from_supervisor).map_err(cannot("start the relay"))?;
+        let kept = [socket.as_fd(), relay.1.as_fd()];
+        let mut startup = Startup::begin_keeping(Mode::Run, policy, dirs, &kept)?;
+        startup.relay = Some(relay);
         startup.supervisor = Some((pid, socket));
         Ok(startup)
     }
@@ -187,6 +200,8 @@ impl Startup {
             .map_err(cannot("reach the spawner"))?;
         let supervisor = self.supervisor.map(Supervisor::new).transpose();
         let supervisor = supervisor.map_err(cannot("reach the supervisor of commands"))?;
+        // The relay exits when this closes.
+        let _relay = self.relay;
         let session = Session::start(id, mode, policy, spawner, supervisor, records);
         if let Some(name) = &policy.written.gateway_state {
             let file = dirs.state.join(carried::FOLDER).join(name);

@@ -66,13 +66,13 @@ enum Source {
 }
 
 /// Forks the supervisor of a session that wraps no host. Returns the coordinator's end of its socket.
-pub fn start(policy: &Policy, dirs: &Dirs) -> io::Result<(Pid, OwnedFd)> {
+pub fn start(policy: &Policy, dirs: &Dirs, relay: OwnedFd) -> io::Result<(Pid, OwnedFd)> {
     // Not in the child, which may still be starting when a short session has ended.
     let base = Scratch::base(dirs)?;
     let (ours, theirs) = socket_pair(SocketType::STREAM)?;
     let channel = Channel::new(theirs)?;
     let pid = process::fork(|| {
-        match prepare_for_commands(policy, dirs, &base, &channel) {
+        match prepare_for_commands(policy, dirs, &base, &channel, relay) {
             Ok((signals, calls, environment)) => {
                 let shell = Shell::new(environment, base);
                 let _ = serve(policy, channel, &signals, calls, shell, None);
@@ -89,13 +89,15 @@ fn prepare_for_commands<'a>(
     dirs: &Dirs,
     base: &Path,
     channel: &Channel,
+    relay: OwnedFd,
 ) -> Result<(HostSignals, Calls<'a>, Environment), SealError> {
     // A host waits for the end of our output, and may kill grantfs's whole process group.
-    process::detach(&[channel.as_fd()]).step("let go of the host's pipes")?;
+    process::detach(&[channel.as_fd(), relay.as_fd()]).step("let go of the host's pipes")?;
     rustix::process::setsid().step("leave the session's terminal")?;
     let signals = HostSignals::start().step("handle signals")?;
     let environment = Environment::find(policy, dirs).step("set up commands")?;
-    let calls = calls(policy, false);
+    let mut calls = calls(policy, false);
+    calls.net.handover.set_relay(relay);
     seal(policy, dirs, &environment.confinement, base)?;
     Ok((signals, calls, environment))
 }
@@ -106,7 +108,7 @@ pub fn supervise_host(
     host: Host,
     commands: Environment,
     (policy, dirs): (&Policy, &Dirs),
-    socket: OwnedFd,
+    (socket, relay): (OwnedFd, OwnedFd),
     signals: &HostSignals,
 ) -> Result<u8, String> {
     let prepare = || -> Result<(Channel, PathBuf), SealError> {
@@ -116,7 +118,8 @@ pub fn supervise_host(
         seal(policy, dirs, &host.confinement, &base)?;
         Ok((channel, base))
     };
-    let calls = calls(policy, true);
+    let mut calls = calls(policy, true);
+    calls.net.handover.set_relay(relay);
     let (channel, base) = prepare().map_err(|error| error.to_string())?;
     let shell = Shell::new(commands, base);
     serve(policy, channel, signals, calls, shell, Some(host))

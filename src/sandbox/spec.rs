@@ -2,7 +2,7 @@
 //! people's programs in `run/`.
 
 use std::os::fd::BorrowedFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use nix::sys::signal::Signal;
 use rustix::process::Pid;
@@ -10,8 +10,8 @@ use rustix::process::Pid;
 use super::SealError;
 use super::landlock::{Domain, Exceptions};
 use super::profile::{
-    COORDINATOR, GATE, GC, LISTENER, REAPER, REMOTE, SPAWNER, SandboxProfile, SyscallRule, Tags,
-    WORKER, grant_rights,
+    COORDINATOR, GATE, GC, LISTENER, REAPER, RELAY, REMOTE, SPAWNER, SandboxProfile, SyscallRule,
+    Tags, WORKER, grant_rights,
 };
 use crate::policy::Ops;
 use crate::wire::spawn::Role;
@@ -140,6 +140,24 @@ impl<'a> SandboxSpec<'a> {
         spec.exceptions.network = true;
         spec.pins = vec![("pid", std::process::id().into())];
         spec.kills = false;
+        spec
+    }
+
+    /// `certificates` are files or folders.
+    pub fn relay(parent: Pid, certificates: &'a [PathBuf]) -> SandboxSpec<'a> {
+        let mut spec = SandboxSpec::remote(parent);
+        // The coordinator decides when connections end.
+        spec.ignored_signals = &[Signal::SIGINT, Signal::SIGHUP, Signal::SIGTERM];
+        spec.leaves_terminal = true;
+        spec.calls.extend(RELAY.calls(Tags::empty()));
+        spec.allow = Box::new(move |domain| {
+            domain.allow_listed(&REMOTE)?;
+            domain.allow_listed(&RELAY)?;
+            for path in certificates {
+                domain.allow_path(path, RELAY.rights(Tags::empty()))?;
+            }
+            Ok(())
+        });
         spec
     }
 

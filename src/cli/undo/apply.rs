@@ -153,7 +153,8 @@ impl Undo {
             true => (Mode::Why, "would undo"),
             false => (Mode::Undo, "undid"),
         };
-        let startup = Startup::begin_keeping(mode, policy, self.dirs, self.locks.descriptor())?;
+        let startup =
+            Startup::begin_keeping(mode, policy, self.dirs, self.locks.descriptor().as_slice())?;
         let undone = startup.run_command(stores, async |session| {
             session.manager.grant_policy().await?;
             let request = Request::new(session, "undo", as_user);
