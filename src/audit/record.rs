@@ -11,6 +11,11 @@ use crate::policy::AbsPath;
 /// Several times the longest record that the writer can make.
 pub const MAX_LINE_BYTES: usize = 16 << 20;
 
+/// The outcome of a refused connection that `--net` would allow.
+pub const UNGRANTED: &str = "ungranted";
+/// The same, where a known host does without, as with its telemetry.
+pub const ROUTINE: &str = "routine";
+
 /// A stored audit record, with its place in the chain. Its text is not safe to show unescaped.
 #[derive(Debug, Deserialize)]
 pub struct Record<'a> {
@@ -24,12 +29,15 @@ pub struct Record<'a> {
     pub id: Option<&'a str>,
     #[serde(default)]
     pub paths: Vec<AbsPath>,
+    pub host: Option<&'a str>,
     #[serde(default)]
     pub operations: Vec<&'a str>,
     pub outcome: Option<&'a str>,
     pub by: Option<&'a str>,
     pub bytes: Option<u64>,
     pub count: Option<u64>,
+    pub sent: Option<u64>,
+    pub received: Option<u64>,
     pub detail: Option<String>,
     #[serde(borrow)]
     pub arguments: Option<&'a RawValue>,

@@ -41,6 +41,9 @@ pub struct LogEntry<'a> {
     pub id: Option<&'a str>,
     #[serde(skip_serializing_if = "<[_]>::is_empty")]
     pub paths: &'a [AbsPath],
+    /// A connection's `HOST:PORT`, or what a grant or a question covers.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub operations: Option<Vec<&'static str>>,
     /// `ok`, an error's code, or the user's answer.
@@ -52,6 +55,11 @@ pub struct LogEntry<'a> {
     pub bytes: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub count: Option<u64>,
+    /// The bytes that went to a host, and those that came from it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sent: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub received: Option<u64>,
     /// SHA-256 of what a change replaces, and of what it writes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub before: Option<String>,

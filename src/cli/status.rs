@@ -51,7 +51,10 @@ fn show(session: &SessionStatus) {
     for GrantStatus { grant, worker_pid } in &session.grants {
         let (id, path, ops) = (&grant.id, &grant.path, grant.operations.join(","));
         let worker = worker_pid.map_or("no worker".into(), |pid| format!("worker {pid}"));
-        let mut line = format!("  grant {id}  {path}  {ops}  {worker}");
+        let mut line = match &grant.host {
+            Some(host) => format!("  grant {id}  {host}  {ops}"),
+            None => format!("  grant {id}  {path}  {ops}  {worker}"),
+        };
         if let Some(time) = &grant.expires_at {
             line += &format!("  until {time}");
         }

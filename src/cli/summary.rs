@@ -9,8 +9,9 @@ use std::time::Duration;
 use super::effect::{self, Pair, Sorter, relative};
 use super::undo::project::working_folder;
 use crate::audit::reader::LogReader;
-use crate::audit::record::Record;
+use crate::audit::record::{ROUTINE, Record, UNGRANTED};
 use crate::policy::AbsPath;
+use crate::policy::hosts::{Endpoint, HostPattern};
 use crate::run::advice::is_logged_probe;
 use crate::state::scope::Scope;
 use crate::undo::store::history::History;
@@ -40,7 +41,7 @@ pub fn print(session: &str, state: &Path) {
     for line in changed.iter().chain(&refused) {
         tracing::info!("{line}");
     }
-    if refused.is_some() {
+    if !refused.is_empty() {
         tracing::info!("`grantfs log --denied --session {session}` says why, and what allows it");
     }
     if !changed.is_empty() {
@@ -96,13 +97,14 @@ fn changes(history: &History, folder: &AbsPath) -> io::Result<Vec<String>> {
     Ok(lines)
 }
 
-fn refusals(session: &str, state: &Path, folder: &AbsPath) -> Option<String> {
+fn refusals(session: &str, state: &Path, folder: &AbsPath) -> Vec<String> {
     let granted = Scope::read(state, session).map_or(Vec::new(), |scope| scope.changeable);
     let mut log = LogReader::new(state, session);
     let mut line = Vec::new();
     // A host looks for its settings in many places, so refusals in the project come first.
     let mut refused = BTreeSet::new();
-    while refused.len() < MAX_REFUSALS && log.next_line(&mut line).unwrap_or(false) {
+    let mut hosts = BTreeSet::new();
+    while refused.len() + hosts.len() < MAX_REFUSALS && log.next_line(&mut line).unwrap_or(false) {
         let Some(record) = Record::parse(&line).ok().filter(Record::is_refusal) else {
             continue;
         };
@@ -112,6 +114,14 @@ fn refusals(session: &str, state: &Path, folder: &AbsPath) -> Option<String> {
             }
             let is_outside = !granted.iter().any(|grant| grant.covers(path));
             refused.insert((is_outside, name(path, folder)));
+        } else if let Some(host) = record.host {
+            match record.outcome {
+                Some(UNGRANTED) => hosts.extend(flag_value(host)),
+                Some(ROUTINE) => {}
+                // An answer names the host without its port, and a denial follows or came before.
+                _ if record.event == "answer" => {}
+                _ => _ = refused.insert((true, Escaped(host).to_string())),
+            }
         } else if let Some(detail) = &record.detail {
             let what = detail.split([':', ';']).next().unwrap_or(detail);
             refused.insert((true, Escaped(what).to_string()));
@@ -119,5 +129,20 @@ fn refusals(session: &str, state: &Path, folder: &AbsPath) -> Option<String> {
     }
     let count = refused.len();
     let names = listed_names(refused.into_iter().map(|(_, name)| name), count);
-    (count > 0).then(|| format!("refused: {names}"))
+    let mut lines = Vec::from_iter((count > 0).then(|| format!("refused: {names}")));
+    if !hosts.is_empty() {
+        let names = listed_names(hosts.iter().cloned(), hosts.len());
+        let flags = hosts.iter().take(MAX_NAMES);
+        let flags = Vec::from_iter(flags.map(|host| format!("--net {host}"))).join(" ");
+        lines.push(format!(
+            "refused to connect to {names}; to allow that, add {flags}"
+        ));
+    }
+    lines
+}
+
+/// What `--net` needs for a logged `HOST:PORT`.
+fn flag_value(logged: &str) -> Option<String> {
+    let HostPattern { host, port, .. } = HostPattern::parse(logged).ok()?;
+    Some(HostPattern::of(&Endpoint { host, port: port? }).to_string())
 }

@@ -22,6 +22,8 @@ mod supervision;
 
 mod session;
 
+mod net;
+
 mod trees;
 
 mod open_changes;

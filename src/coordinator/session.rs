@@ -12,6 +12,7 @@ use super::clients::Authors;
 use super::grants::{Consents, GrantManager, Grants, Locks, Peer, Resolver, Watches, Workers};
 use super::ipc::{Spawner, Supervisor};
 use super::limiter::Limiter;
+use super::net::{self, Network};
 use super::open_changes::OpenChanges;
 use super::prompts::Prompts;
 use super::queue::PathQueue;
@@ -69,6 +70,7 @@ pub struct Session {
     pub(super) queue: PathQueue,
     pub(super) supervisor: Option<&'static Supervisor>,
     pub(super) trees: Trees,
+    pub(super) net: Network,
     pub(super) open_changes: OpenChanges,
     pub(super) seen: Seen,
     pub(super) authors: Authors,
@@ -136,6 +138,16 @@ impl Session {
             queue: PathQueue::default(),
             supervisor,
             trees: Trees::new(),
+            net: Network::new(net::Parts {
+                session_id: id,
+                has_host: mode == Mode::Run,
+                policy,
+                audit,
+                carried,
+                prompts,
+                limiter,
+                supervisor,
+            }),
             open_changes: OpenChanges::default(),
             seen: Seen::default(),
             authors: Authors::default(),
@@ -166,7 +178,7 @@ impl Session {
     /// Ends every grant, and returns when no child is left. `stop_trees` still writes to the log.
     pub(super) async fn close(&self, stop_trees: impl Future<Output = ()>) {
         tokio::join!(stop_trees, self.manager.end(|_| true, "disconnected"));
-        self.workers.spawner.stop().await;
+        tokio::join!(self.net.stop(), self.workers.spawner.stop());
         self.records.audit.close();
     }
 }

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use rustix::process::{Pid, Resource};
 use rustix::stdio;
 
-use super::ipc::{Spawner, Supervisor};
+use super::ipc::{Relay, Spawner, Supervisor};
 use super::request_log::PATHS_PER_RECORD;
 use super::session::{Mode, Records, Session};
 use super::{control, supervision};
@@ -200,8 +200,8 @@ impl Startup {
             .map_err(cannot("reach the spawner"))?;
         let supervisor = self.supervisor.map(Supervisor::new).transpose();
         let supervisor = supervisor.map_err(cannot("reach the supervisor of commands"))?;
-        // The relay exits when this closes.
-        let _relay = self.relay;
+        let relay = self.relay.map(Relay::new).transpose();
+        let relay = relay.map_err(cannot("reach the relay"))?;
         let session = Session::start(id, mode, policy, spawner, supervisor, records);
         if let Some(name) = &policy.written.gateway_state {
             let file = dirs.state.join(carried::FOLDER).join(name);
@@ -221,6 +221,9 @@ impl Startup {
         session.workers.spawner.ready().await?;
 
         control.serve(session);
+        if let Some(relay) = relay {
+            session.net.start(relay, &session.trees);
+        }
         if mode != Mode::Run {
             supervision::start(session);
         }

@@ -365,6 +365,7 @@ impl Supervisor<'_> {
             }
             ToSupervisor::Counted(id, answer) => calls.changes.counted(id, answer),
             ToSupervisor::Suspended(reason) => calls.access.suspension = reason,
+            ToSupervisor::LocalPorts(ports) => calls.net.local_ports = ports,
             ToSupervisor::Walked => self.held_until = None,
         }
     }

@@ -1,5 +1,5 @@
-//! What passes from one session of a gateway's user to the next: closed paths, the ends of grants,
-//! and a suspension. It is a file of JSON lines, in which a later line replaces an earlier one.
+//! What passes from one session of a gateway's user to the next: closed paths and hosts, the ends of
+//! grants, and a suspension. It is a file of JSON lines, in which a later line replaces an earlier one.
 
 use std::collections::BTreeMap;
 use std::fs::{File, Metadata};
@@ -12,6 +12,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::config::Policy;
+use crate::policy::hosts::HostPattern;
 use crate::policy::{AbsPath, Ops, Restriction, Source};
 
 pub const FOLDER: &str = "gateway";
@@ -40,7 +41,25 @@ enum Line {
         path: AbsPath,
         until: Option<i64>,
     },
+    Host {
+        host: String,
+        revoked: bool,
+        until: Option<i64>,
+    },
     Suspended(bool),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum HostTerm {
+    Unlimited,
+    Until(Timestamp),
+    Revoked,
+}
+
+impl HostTerm {
+    pub fn of(expires: Option<Timestamp>) -> HostTerm {
+        expires.map_or(HostTerm::Unlimited, HostTerm::Until)
+    }
 }
 
 /// What earlier sessions left, and the file for this one's news. The default keeps nothing.
@@ -50,6 +69,7 @@ pub struct Carried {
     /// Each with what was there, if that is still to be followed.
     pub closed: BTreeMap<AbsPath, (Restriction, Option<FileId>)>,
     pub terms: BTreeMap<AbsPath, Timestamp>,
+    pub hosts: BTreeMap<HostPattern, HostTerm>,
     pub suspended: bool,
 }
 
@@ -139,6 +159,19 @@ impl Carried {
                     self.terms.insert(path, until);
                 }
             }
+            Line::Host {
+                host,
+                revoked,
+                until,
+            } => {
+                let host = HostPattern::parse(&host).map_err(io::Error::other)?;
+                let until = until.map(Timestamp::from_millisecond).transpose();
+                let term = match revoked {
+                    true => HostTerm::Revoked,
+                    false => HostTerm::of(until.map_err(io::Error::other)?),
+                };
+                self.hosts.insert(host, term);
+            }
             Line::Suspended(suspended) => self.suspended = suspended,
         }
         Ok(())
@@ -200,6 +233,18 @@ impl Carried {
         self.note(&Line::Term {
             path: path.clone(),
             until: until.map(Timestamp::as_millisecond),
+        });
+    }
+
+    pub fn note_host(&self, host: &HostPattern, term: HostTerm) {
+        let until = match term {
+            HostTerm::Until(time) => Some(time.as_millisecond()),
+            _ => None,
+        };
+        self.note(&Line::Host {
+            host: host.to_string(),
+            revoked: term == HostTerm::Revoked,
+            until,
         });
     }
 

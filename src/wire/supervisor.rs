@@ -17,6 +17,8 @@ pub const HOST: TreeId = 0;
 pub enum ToSupervisor {
     /// All that is granted now. The first starts the host. Each gets one `Restricted`.
     Grants(Vec<GrantView>),
+    /// Those of the user's own services that are granted now.
+    LocalPorts(Vec<u16>),
     /// Gets exactly one `Ended`.
     Run(TreeId, Job),
     /// Kills the tree.

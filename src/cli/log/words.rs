@@ -76,12 +76,24 @@ impl Display for Words<'_> {
             (_, _, [only]) => write!(f, " {only}")?,
             (_, _, all) => write!(f, " {}", some_of(all.iter().take(MAX_PATHS), all.len()))?,
         }
+        if let Some(host) = record.host.filter(|_| record.event != "ask") {
+            write!(f, " {}", Escaped(host))?;
+        }
         if let Some(bytes) = record.bytes {
             write!(f, " ({})", counted(bytes as usize, "byte"))?;
         }
         match (record.event, record.count) {
             (_, None) | ("intent", Some(1)) => {}
             ("intent", Some(count)) => write!(f, " ({count} entries)")?,
+            ("traffic", Some(count)) => {
+                let connections = counted(count as usize, "connection");
+                let sent = counted(record.sent.unwrap_or(0) as usize, "byte");
+                let received = record.received.unwrap_or(0);
+                write!(f, " ({connections}, {sent} sent, {received} received)")?
+            }
+            ("repeated", Some(count)) if record.host.is_some() => {
+                write!(f, " (denied {})", counted(count as usize, "more time"))?
+            }
             ("repeated", Some(count)) => write!(f, " (denied again, {count} in a row)")?,
             ("gap", Some(count)) => write!(f, " ({count} records could not be written)")?,
             ("rotate", Some(count)) => write!(f, " (kept from record {count})")?,

@@ -117,6 +117,10 @@ fn request(session: &str, question: &QuestionInfo) -> Row {
         row = row.with("Its own words, which grantfs has not checked:", FAINT);
         row.details.push(Text::quoted(&question.message));
     }
+    if question.host.is_some() {
+        let always = format!("`grantfs approve {id} --always` remembers a yes for this project.");
+        row = row.with(always, FAINT);
+    }
     let diff = question.diff.as_deref().unwrap_or_default();
     for line in diff.split_terminator('\n') {
         row.details.push(Text::of_diff(&shown(line)));
@@ -151,10 +155,14 @@ fn grant(session: &str, GrantStatus { grant, worker_pid }: &GrantStatus) -> Row 
     };
     let worker = worker_pid.map_or("none now".into(), |pid| format!("pid {pid}"));
     let operations = grant.operations.join(", ");
-    let label = format!("  grant {}  {}", grant.operations.join(","), grant.path);
-    Row::new(session, Item::Grant(grant.id.clone()), &label, PLAIN)
-        .with(format!("Grant {} of {}", grant.id, grant.path), STRONG)
+    let target = grant.host.as_ref().unwrap_or(&grant.path);
+    let label = format!("  grant {}  {target}", grant.operations.join(","));
+    let row = Row::new(session, Item::Grant(grant.id.clone()), &label, PLAIN)
+        .with(format!("Grant {} of {target}", grant.id), STRONG)
         .with(format!("Operations: {operations}"), PLAIN)
-        .with(format!("Ends: {ends}"), PLAIN)
-        .with(format!("Worker: {worker}"), PLAIN)
+        .with(format!("Ends: {ends}"), PLAIN);
+    match grant.host {
+        Some(_) => row.with("Revoking it closes its open connections.", FAINT),
+        None => row.with(format!("Worker: {worker}"), PLAIN),
+    }
 }

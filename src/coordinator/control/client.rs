@@ -83,6 +83,14 @@ impl Controller {
         }
     }
 
+    /// Of the session that `id` belongs to.
+    pub fn status(&self, id: &str) -> Result<SessionStatus, String> {
+        match self.ask(id, &Command::Status)? {
+            ControlReply::Status(status) => Ok(*status),
+            _ => Err(no_answer(id)),
+        }
+    }
+
     /// One part of a waiting question, whatever its size.
     pub fn fetch(&self, id: &str, part: Part) -> Result<String, String> {
         let mut text = String::new();

@@ -7,6 +7,7 @@ use crate::coordinator::limiter::Alert;
 use crate::coordinator::prompts::{GrantOptions, Page, Part, QuestionInfo};
 use crate::coordinator::session::Mode;
 use crate::policy::AbsPath;
+use crate::policy::hosts::HostPattern;
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "command", rename_all = "camelCase")]
@@ -29,6 +30,10 @@ pub enum Command {
     Grant {
         path: AbsPath,
         terms: GrantOptions,
+    },
+    GrantHost {
+        host: HostPattern,
+        lifetime: Option<Duration>,
     },
     Revoke {
         grant: String,
@@ -53,6 +58,8 @@ pub struct SessionStatus {
     pub id: String,
     pub pid: u32,
     pub mode: Mode,
+    /// The folder for which `approve --always` remembers a host.
+    pub project: Option<AbsPath>,
     pub grants: Vec<GrantStatus>,
     pub pending: Vec<QuestionInfo>,
     pub requester: String,

@@ -139,6 +139,7 @@ async fn obey(
         }
         Command::Deny { id, reason } => question(&id)?.decline(by, reason.as_deref())?,
         Command::Grant { path, terms } => session.consents.grant_unasked(path, &terms).await?,
+        Command::GrantHost { host, lifetime } => session.net.grant_unasked(&host, lifetime)?,
         Command::Revoke { grant } => revoke(session, &grant).await?,
         Command::Resume => match session.limiter.resume() {
             true => "resumed".into(),
@@ -162,13 +163,18 @@ fn status(session: &Session, pid: u32) -> SessionStatus {
         grant: grant.info(),
         worker_pid: grant.live_worker().map(|worker| worker.pid),
     });
+    let hosts = session.net.grants().into_iter().map(|grant| GrantStatus {
+        grant,
+        worker_pid: None,
+    });
     let open = session.prompts.open();
     let locks = session.locks.beneath(&AbsPath::root());
     SessionStatus {
         id: session.id.into(),
         pid,
         mode: session.mode,
-        grants: grants.collect(),
+        project: session.policy.hosts.project.clone(),
+        grants: grants.chain(hosts).collect(),
         pending: open.iter().map(|it| QuestionInfo::of(it)).collect(),
         requester: session.prompts.requester(),
         suspended: session.limiter.is_suspended(),
@@ -179,6 +185,9 @@ fn status(session: &Session, pid: u32) -> SessionStatus {
 }
 
 async fn revoke(session: &'static Session, id: &str) -> Result<String, String> {
+    if let Some(revoked) = session.net.revoke(id).await {
+        return Ok(revoked);
+    }
     let advice = "`grantfs status` lists them, and `grantfs disconnect` ends a whole session";
     let Some(grant) = session.grants.by_id(id) else {
         return Err(format!("there is no grant {}; {advice}", Escaped(id)));

@@ -41,7 +41,11 @@ pub struct Grant {
 #[serde(rename_all = "camelCase")]
 pub struct GrantInfo {
     pub id: String,
+    /// Empty for a host's grant.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
     pub path: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub host: Option<String>,
     pub operations: Vec<String>,
     pub expires_at: Option<String>,
 }
@@ -102,6 +106,7 @@ impl Grant {
         GrantInfo {
             id: self.id.clone(),
             path: self.path().text().into(),
+            host: None,
             operations: self.ops().names().into_iter().map(String::from).collect(),
             expires_at: self.expires.get().map(timestamp),
         }

@@ -11,7 +11,7 @@ use crate::coordinator::change::{self, Intent};
 use crate::coordinator::error::{Cause, Code, Error, Result};
 use crate::coordinator::grants::{Checked, Need};
 use crate::coordinator::ipc::Supervisor;
-use crate::coordinator::prompts::Question;
+use crate::coordinator::prompts::{PromptOptions, Question};
 use crate::coordinator::queue::Access;
 use crate::coordinator::request::Request;
 use crate::coordinator::session::Session;
@@ -248,6 +248,7 @@ fn start(
     Ok(session.trees.add(TreeState {
         number,
         client: request.options.client,
+        prompt: timeout.map_or_else(PromptOptions::default, |_| request.options.prompt.clone()),
         command: Some(Command {
             id,
             text: command.into(),
@@ -334,12 +335,14 @@ fn report_end(request: &Request, tree: &TreeState) -> Ran {
 fn report(
     request: &Request,
     tree: &TreeState,
-    output: Output,
+    mut output: Output,
     ending: Option<Result<Ending, String>>,
 ) -> Ran {
     let Some(command) = &tree.command else {
         return Ran::default();
     };
+    let refused_hosts = request.session.net.take_advice(tree);
+    output.advice.splice(..0, refused_hosts);
     let failure = match &ending {
         Some(Err(why)) => Some(Code::Io.because(format!("the command failed: {why}"))),
         Some(Ok(Ending::OverLimit(limit))) => {

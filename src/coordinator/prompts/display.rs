@@ -36,6 +36,9 @@ pub struct QuestionInfo {
     /// "consent" or "approval".
     pub kind: String,
     pub paths: Vec<String>,
+    /// For a consent to a host, in place of `paths`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub host: Option<String>,
     /// For a consent, the peer's own words; otherwise the same as `summary`.
     pub message: String,
     /// In our words.
@@ -105,12 +108,14 @@ impl QuestionInfo {
     fn outline(question: &Question) -> QuestionInfo {
         let (message, ops, cannot_undo) = match &question.subject {
             Subject::Consent { message, ops, .. } => (message.clone(), *ops, None),
+            Subject::Host { .. } => (String::new(), Ops::NONE, None),
             Subject::Change { unsaved, .. } => (question.headline(), Ops::NONE, unsaved.clone()),
         };
         QuestionInfo {
             id: question.id.clone(),
             kind: question.kind().into(),
             paths: question.paths.iter().map(|it| it.text().into()).collect(),
+            host: question.host(),
             message,
             summary: question.headline(),
             requester: question.requester(),

@@ -1,4 +1,4 @@
-//! Questions for the user: consent to a path, or approval of a change.
+//! Questions for the user: consent to a path or a host, or approval of a change.
 //!
 //! A question goes to the terminal, and to the host's dialog where there is one. The first answer
 //! counts, and silence is no.
@@ -10,6 +10,6 @@ mod table;
 
 pub use display::{Page, Part, QuestionInfo, cut_notice};
 pub use question::{
-    Answerer, Dialog, GrantOptions, Granted, PromptOptions, Question, Subject, Verdict,
+    Answerer, Dialog, GrantOptions, Granted, MakeGrants, PromptOptions, Question, Subject, Verdict,
 };
 pub use table::Prompts;

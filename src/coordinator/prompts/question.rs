@@ -13,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 use super::standing::StandingApprovals;
 use crate::audit::writer::{AuditLog, LogEntry};
 use crate::config::{ChangeKinds, Policy};
+use crate::policy::hosts::HostPattern;
 use crate::policy::{AbsPath, Ops};
 use crate::undo::store::format::summary;
 use crate::util::bucket::Bucket;
@@ -44,6 +45,10 @@ pub enum Subject {
         /// Makes the grants. It holds the paths open, so that what is granted is what was shown.
         grant: Cell<Option<MakeGrants>>,
     },
+    Host {
+        host: HostPattern,
+        grant: Cell<Option<MakeGrants>>,
+    },
     Change {
         verb: &'static str,
         kinds: ChangeKinds,
@@ -52,7 +57,7 @@ pub enum Subject {
     },
 }
 
-type MakeGrants = Box<dyn FnOnce(GrantOptions) -> LocalBoxFuture<'static, Granted>>;
+pub type MakeGrants = Box<dyn FnOnce(GrantOptions) -> LocalBoxFuture<'static, Granted>>;
 
 /// How the user narrows a consent.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -197,6 +202,7 @@ impl Question {
         let noted = question.origin.audit.try_note(&LogEntry {
             detail: Some(&headline),
             reason,
+            host: question.host().as_deref(),
             ..question.log_entry("ask")
         });
         question.is_logged.set(noted.is_ok());
@@ -216,9 +222,17 @@ impl Question {
         matches!(self.subject, Subject::Change { .. })
     }
 
+    /// The one that it is about, as `--net` takes it.
+    pub(super) fn host(&self) -> Option<String> {
+        match &self.subject {
+            Subject::Host { host, .. } => Some(host.to_string()),
+            _ => None,
+        }
+    }
+
     pub fn kind(&self) -> &'static str {
         match self.subject {
-            Subject::Consent { .. } => "consent",
+            Subject::Consent { .. } | Subject::Host { .. } => "consent",
             Subject::Change { .. } => "approval",
         }
     }
@@ -227,6 +241,7 @@ impl Question {
     pub fn headline(&self) -> String {
         match &self.subject {
             Subject::Consent { ops, .. } => summary(&format!("allow {ops} on"), &self.paths),
+            Subject::Host { host, .. } => format!("connect to {host}"),
             Subject::Change { verb, unsaved, .. } => {
                 let what = summary(verb, &self.paths);
                 match unsaved {
@@ -354,6 +369,7 @@ impl Question {
             by: Some(by),
             uid,
             reason: reason.as_deref(),
+            host: self.host().as_deref(),
             ..self.log_entry("answer")
         });
         self.verdict.set(Some(verdict));
@@ -385,7 +401,7 @@ impl Question {
         } else {
             self.answer(Verdict::Declined, by, reason)?;
         }
-        if let Subject::Consent { grant, .. } = &self.subject {
+        if let Subject::Consent { grant, .. } | Subject::Host { grant, .. } = &self.subject {
             grant.take();
         }
         let _ = self.settled.set(());
@@ -397,7 +413,7 @@ impl Question {
         self.check_options(options)?;
         self.answer(Verdict::Approved, by, None)?;
         self.origin.unwanted.charge(-1.0);
-        let Subject::Consent { grant, .. } = &self.subject else {
+        let (Subject::Consent { grant, .. } | Subject::Host { grant, .. }) = &self.subject else {
             let _ = self.settled.set(());
             return Ok(format!("approved {}: {}", self.id, self.headline()));
         };
@@ -439,6 +455,12 @@ impl Question {
     }
 
     fn check_options(&self, options: &GrantOptions) -> Result<(), String> {
+        if let Subject::Host { .. } = self.subject {
+            return match options.only.is_empty() && options.ops.is_none() {
+                true => Ok(()),
+                false => Err("--only and --ops are for paths; --for bounds a host's grant".into()),
+            };
+        }
         let Subject::Consent { offered, .. } = self.subject else {
             if *options == GrantOptions::default() {
                 return Ok(());

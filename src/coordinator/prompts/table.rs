@@ -14,6 +14,7 @@ use crate::util::bucket::{Bucket, TooMany};
 use crate::util::escape::clipped;
 use crate::wire::Digest;
 
+/// About hosts, and as many about files.
 const MAX_OPEN: usize = 16;
 const MAX_SETTLED: usize = 256;
 const MAX_OPEN_DIFF_BYTES: usize = 256 << 20;
@@ -25,6 +26,8 @@ pub struct Prompts {
     policy: &'static Policy,
     audit: &'static AuditLog,
     unwanted: Bucket,
+    /// Programs try hosts of their own accord, which must leave room for the other questions.
+    unwanted_hosts: Bucket,
     /// The peer has hung up, so no request should go on waiting for the user.
     pub hung_up: CancellationToken,
     pub standing: StandingApprovals,
@@ -44,6 +47,7 @@ impl Prompts {
             policy,
             audit,
             unwanted: Bucket::new(1.0 / 60.0, UNWANTED_BURST),
+            unwanted_hosts: Bucket::new(1.0 / 60.0, UNWANTED_BURST),
             hung_up: CancellationToken::new(),
             standing: StandingApprovals::default(),
             requester: RefCell::default(),
@@ -105,16 +109,20 @@ impl Prompts {
         subject: Subject,
         diff: String,
     ) -> Result<Rc<Question>, TooMany> {
-        self.check_room(&diff)?;
-        self.unwanted
-            .take(1.0, "requests that the user did not approve")?;
+        let is_host = matches!(subject, Subject::Host { .. });
+        self.check_room(is_host, &diff)?;
+        let unwanted = match is_host {
+            true => &self.unwanted_hosts,
+            false => &self.unwanted,
+        };
+        unwanted.take(1.0, "requests that the user did not approve")?;
         self.last_number.update(|number| number + 1);
         let id = format!("{}-p{}", self.session_id, self.last_number.get());
         let origin = Origin {
             name: self.requester(),
             policy: self.policy,
             audit: self.audit,
-            unwanted: &self.unwanted,
+            unwanted,
             hung_up: &self.hung_up,
             standing: &self.standing,
         };
@@ -130,8 +138,9 @@ impl Prompts {
         Ok(question)
     }
 
-    fn check_room(&self, diff: &str) -> Result<(), TooMany> {
-        let open = self.open();
+    fn check_room(&self, is_host: bool, diff: &str) -> Result<(), TooMany> {
+        let mut open = self.open();
+        open.retain(|it| matches!(it.subject, Subject::Host { .. }) == is_host);
         let diff_bytes: usize = open.iter().map(|it| it.diff.borrow().len()).sum();
         let waiting = if open.len() >= MAX_OPEN {
             format!("{MAX_OPEN} requests")

@@ -12,8 +12,9 @@ use tokio_util::sync::CancellationToken;
 pub use changed::Changed;
 
 use super::clients::Client;
-use super::prompts::Question;
+use super::prompts::{PromptOptions, Question};
 use crate::policy::AbsPath;
+use crate::policy::hosts::Endpoint;
 use crate::state::lock_file::LockFile;
 use crate::wire::command::Ending;
 use crate::wire::supervisor::{self, HOST, Output, TreeId};
@@ -59,6 +60,10 @@ pub struct TreeState {
     pub change: RefCell<Option<OpenChange>>,
     pub asked: RefCell<Vec<Asked>>,
     pub has_asked: Notify,
+    /// How the call of a foreground command shows a question about a host.
+    pub prompt: PromptOptions,
+    /// Advice for its next reply.
+    pub refused_hosts: RefCell<BTreeMap<Endpoint, String>>,
     /// Its questions stay open when it ends, for a repeated call.
     pub leaves_questions: Cell<bool>,
     /// The yeses that a foreground command has used.

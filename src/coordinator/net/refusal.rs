@@ -1,0 +1,57 @@
+//! Why a connection was refused, and the way out.
+
+use super::grants::Lack;
+use crate::audit::record::{ROUTINE, UNGRANTED};
+use crate::coordinator::prompts::{Question, Verdict};
+use crate::policy::hosts::{Endpoint, HostPattern};
+
+pub struct Refusal {
+    /// For the log.
+    pub outcome: &'static str,
+    pub why: String,
+}
+
+impl Refusal {
+    /// One that no grant of the host would lift.
+    pub fn blocked(why: String) -> Refusal {
+        let outcome = "blocked";
+        Refusal { outcome, why }
+    }
+
+    pub fn of(lack: Lack, endpoint: &Endpoint, session_id: &str) -> Refusal {
+        let host = HostPattern::of(endpoint);
+        let now = format!("`grantfs grant {session_id} --net {host}`");
+        let ungranted = format!("it is not granted; the user can allow it with --net {host}");
+        let (outcome, why) = match lack {
+            Lack::Forbidden(why) => ("forbidden", why),
+            Lack::Revoked => ("revoked", format!("it was revoked; {now} gives it back")),
+            Lack::Routine => (ROUTINE, ungranted),
+            Lack::Unknown => (UNGRANTED, format!("{ungranted}, or at once with {now}")),
+        };
+        Refusal { outcome, why }
+    }
+
+    /// For a host that the user has been asked about, and has not granted.
+    pub fn after(question: &Question, endpoint: &Endpoint) -> Refusal {
+        let (host, id) = (HostPattern::of(endpoint), &question.id);
+        let (outcome, why) = match question.verdict() {
+            Some(Verdict::Declined) => ("declined", question.refusal()),
+            Some(_) => (
+                UNGRANTED,
+                format!("it is not granted; the user can allow it with --net {host}"),
+            ),
+            None => (
+                UNGRANTED,
+                format!(
+                    "it is not granted; try again once the user has run `grantfs approve {id}`, \
+                     or has added --net {host}"
+                ),
+            ),
+        };
+        Refusal { outcome, why }
+    }
+
+    pub fn words(&self, endpoint: &Endpoint) -> String {
+        format!("a connection to {endpoint}: {}", self.why)
+    }
+}
