@@ -1,6 +1,8 @@
 //! The relay: a sealed process that carries the trees' connections to hosts. The supervisor hands
 //! it each one, and the coordinator decides where it may go.
 
+mod addresses;
+mod company;
 mod dial;
 mod dns;
 mod http;
