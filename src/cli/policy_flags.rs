@@ -10,6 +10,7 @@ use crate::config::settings::{Asked, ResultForm};
 use crate::config::values::{Denied, Item, Wanted};
 use crate::config::{Dirs, Policy, PolicyBuilder, Profile, absolute, parse_allow, units};
 use crate::policy::Ops;
+use crate::run::{packages, proxies};
 
 #[derive(clap::Args, Default)]
 #[command(next_help_heading = "Policy")]
@@ -219,6 +220,8 @@ impl PolicyFlags {
         let ceilings = ceilings(&dirs, &tools).map_err(Stop::Usage)?;
         let mut policy = builder.build(&dirs, &ceilings)?;
         policy.written.profiles = profiles;
+        packages::grant(&mut policy);
+        proxies::warn_of_withheld(&policy);
         Ok((policy, dirs))
     }
 }

@@ -60,7 +60,7 @@ fn free_bytes(folder: &OwnedFd) -> u64 {
 }
 
 /// `None` for a tree that is too deep to count. It changes nothing, so a command may be running.
-fn count(top: &OwnedFd) -> Option<u64> {
+pub fn count(top: &OwnedFd) -> Option<u64> {
     let mut bytes = 0;
     let mut pending = vec![RelPath::default()];
     while let Some(path) = pending.pop() {

@@ -3,9 +3,12 @@
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::rc::Rc;
 
+use super::caches::{self, Caches};
 use super::certificates::Certificates;
 use super::git::settings::{IDENTITY, Settings};
+use super::packages::{self, Packages};
 use super::proxies::{self, Variables};
 use super::{CommandConfinement, Scratch};
 use crate::config::{Dirs, Policy, dirs};
@@ -34,8 +37,10 @@ const VARIABLES: [(&str, &str); 2] = [
 pub struct Environment {
     pub confinement: CommandConfinement,
     pub search_path: Vec<PathBuf>,
+    /// The project's, once a registry is approved.
+    pub(super) caches: Option<Rc<Caches>>,
     variables: Vec<(OsString, OsString)>,
-    /// The user's, which serves when there is no network.
+    /// The user's, which serves when cargo cannot reach its registry.
     cargo_home: Option<PathBuf>,
     git: Settings,
     certificates: Certificates,
@@ -86,6 +91,10 @@ impl Environment {
         environment.add_rust(policy, dirs);
         environment.add_index_settings(policy);
         environment.certificates = Certificates::find(&environment.confinement);
+        match packages::in_use(policy) {
+            Some(packages) => environment.add_packages(packages, policy, dirs)?,
+            None => caches::remove_unused(dirs),
+        }
         let users = std::env::var_os("PATH").unwrap_or_default();
         let mut users = Vec::from_iter(std::env::split_paths(&users));
         // A version manager's shim reads all over its folder, and would hide the program behind it.
@@ -139,8 +148,7 @@ impl Environment {
         }
     }
 
-    /// Without the network, cargo builds from the user's cache, which it cannot change. With the
-    /// network it fills one of its own.
+    /// Without its registry, cargo builds from the user's cache, which it cannot change.
     fn add_rust(&mut self, policy: &Policy, dirs: &Dirs) {
         if let Some(rustup) = moved_or_in_home("RUSTUP_HOME", ".rustup", dirs) {
             self.add_readable(&rustup, policy);
@@ -159,6 +167,39 @@ impl Environment {
             }
         }
         self.cargo_home = Some(cargo);
+    }
+
+    /// Tells the package managers of their registries, and gives them the project's caches.
+    fn add_packages(
+        &mut self,
+        packages: Packages,
+        policy: &Policy,
+        dirs: &Dirs,
+    ) -> Result<(), String> {
+        let caches = Caches::open(policy, dirs, packages.files).map_err(|error| {
+            let state = dirs.state.display();
+            format!("cannot set up the project's package caches in {state}: {error}")
+        })?;
+        for (name, value) in packages.variables {
+            self.set(&name, value);
+        }
+        for (name, file) in packages.certificates {
+            self.certificates
+                .add(name, file.as_ref(), &self.confinement);
+        }
+        for (name, place) in packages::PLACES {
+            self.set(name, caches.path.join(place));
+        }
+        if packages
+            .crates
+            .is_some_and(|index| packages::is_approved(policy, &index))
+        {
+            self.cargo_home = None;
+            self.set("CARGO_HOME", caches.path.join("cargo"));
+        }
+        self.confinement.writable.push(caches.path.clone());
+        self.caches = Some(Rc::new(caches));
+        Ok(())
     }
 
     fn add_index_settings(&mut self, policy: &Policy) {

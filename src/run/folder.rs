@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{AtFlags, Mode, unlinkat};
 use rustix::io::{Errno, Result};
 
-use super::handle::look_in;
+use super::handle::{open_entry, own_name};
 use crate::sandbox::pinned::{How, open_unpinned};
 use crate::util::filesystem;
 use crate::wire::Kind;
@@ -20,10 +20,11 @@ pub fn paths_in(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
 
 /// Opens a folder of ours, taking back the rights that a command has removed from it.
 pub fn open_own(parent: &OwnedFd, name: &[u8]) -> Result<OwnedFd> {
-    let meta = look_in(parent, name)?;
+    let (handle, meta) = open_entry(parent, name)?;
     if meta.kind == Kind::Folder && meta.mode & 0o700 != 0o700 {
         let mode = Mode::from_raw_mode(meta.mode | 0o700);
-        rustix::fs::chmodat(parent, name, mode, AtFlags::empty())?;
+        // Another session's tree may have put a link there by now.
+        rustix::fs::chmod(own_name(&handle), mode)?;
     }
     open_unpinned(parent.as_fd(), name, How::Folder)
 }

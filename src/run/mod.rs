@@ -7,6 +7,7 @@
 
 mod access;
 pub mod advice;
+mod caches;
 mod calls;
 mod certificates;
 mod changes;
@@ -24,6 +25,7 @@ pub mod net;
 #[allow(unsafe_code)]
 mod notify;
 mod output;
+pub mod packages;
 mod procfs;
 pub mod proxies;
 mod runtime;

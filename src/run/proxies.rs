@@ -3,6 +3,8 @@
 use std::env;
 
 use super::net::PROXY_PORT;
+use crate::config::Policy;
+use crate::config::extra_access::variable_name;
 
 const PROXIES: [&str; 4] = ["http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"];
 const OTHER_PROXIES: [&str; 2] = ["all_proxy", "ALL_PROXY"];
@@ -28,10 +30,22 @@ fn users_proxies() -> impl Iterator<Item = (&'static str, String)> {
     names.filter_map(|name| Some((name, env::var(name).ok()?)))
 }
 
-/// The user's proxy variables that hold a login.
-pub fn withheld() -> Vec<&'static str> {
-    let with_login = users_proxies().filter(|(_, url)| url.contains('@'));
-    with_login.map(|(name, _)| name).collect()
+/// With the whole network no relay stands between, which could add a proxy's login.
+pub fn warn_of_withheld(policy: &Policy) {
+    let command = &policy.extra_access.command;
+    let is_added = |name| {
+        command
+            .environment
+            .iter()
+            .any(|it| variable_name(it) == name)
+    };
+    for (name, url) in users_proxies() {
+        if command.network && url.contains('@') && !is_added(name) {
+            tracing::warn!(
+                "{name} holds a login, so commands lack it; --command-env {name} passes it on"
+            );
+        }
+    }
 }
 
 /// For a tree that has the whole network: the user's own proxy, unless it has a login.

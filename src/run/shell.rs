@@ -39,6 +39,9 @@ struct Space {
     confinement: Rc<CommandConfinement>,
     disk: DiskUse,
     is_over: bool,
+    /// Of the project's caches.
+    cached: Option<DiskUse>,
+    are_caches_over: bool,
 }
 
 fn home_and_temp(scratch: &Scratch) -> [PathBuf; 2] {
@@ -52,7 +55,10 @@ impl Space {
         environment.add_git_settings(&scratch)?;
         let mut confinement = environment.confinement.clone();
         confinement.writable.extend(home_and_temp(&scratch));
+        let caches = environment.caches.as_ref();
         Ok(Space {
+            cached: caches.map(|caches| caches.disk_use()).transpose()?,
+            are_caches_over: false,
             disk: DiskUse::of_empty(File::open(&scratch.path)?.into()),
             is_over: false,
             environment,
@@ -116,21 +122,33 @@ impl Shell {
         Ok(tree)
     }
 
-    /// Why every command must end, once the home and the temporary folder hold too much.
+    /// Why every command must end, once the scratch space or the caches hold too much.
     pub fn excess(&mut self, limits: &Limits) -> Option<String> {
         let space = self.space.as_mut()?;
-        space.is_over = space.is_over || space.disk.is_over(limits.scratch_bytes as u64);
-        space.is_over.then(|| {
-            format!(
-                "$HOME and $TMPDIR held over {} MiB, and were emptied; the user can raise \
-                 limits.scratch_bytes",
-                limits.scratch_bytes >> 20
-            )
-        })
+        let limit = limits.scratch_bytes as u64;
+        space.is_over = space.is_over || space.disk.is_over(limit);
+        if let (Some(cached), false) = (&mut space.cached, space.are_caches_over) {
+            space.are_caches_over = cached.is_over(limit);
+        }
+        let what = match (space.is_over, space.are_caches_over) {
+            (true, _) => "$HOME and $TMPDIR",
+            (_, true) => "the project's package caches",
+            _ => return None,
+        };
+        Some(format!(
+            "{what} held over {} MiB, and were emptied; the user can raise limits.scratch_bytes",
+            limit >> 20
+        ))
     }
 
     /// Call it when no command is running.
     pub fn free_excess(&mut self) {
+        if let (Some(space), Some(caches)) = (&mut self.space, &self.environment.caches)
+            && std::mem::take(&mut space.are_caches_over)
+        {
+            let _ = caches.empty();
+            space.cached = caches.disk_use().ok();
+        }
         if self.space.as_ref().is_some_and(|space| space.is_over) {
             self.clear_up();
         }
