@@ -142,6 +142,9 @@ impl Thread {
 
     /// The very file that it has open, with the same offset and flags.
     pub fn duplicate(self, descriptor: i32) -> Result<OwnedFd, Errno> {
+        if descriptor < 0 {
+            return Err(Errno::BADF);
+        }
         let process = Pid::from_raw(self.process()?).ok_or(Errno::SRCH)?;
         let process = rustix::process::pidfd_open(process, PidfdFlags::empty())?;
         rustix::process::pidfd_getfd(process, descriptor, PidfdGetfdFlags::empty())
