@@ -147,10 +147,10 @@ const ALLOWED: [(&str, &str, &str); 21] = [
     ("gitignore", "policy", "gix_ignore memchr"),
     ("wire", "policy", "postcard rustix serde serde_bytes sha2"),
     ("config", "links policy util wire",
-        "bitflags encoding_rs gix_config jiff rustix serde serde_path_to_error thiserror toml tracing"),
+        "bitflags encoding_rs gix_config hex jiff rustix serde serde_path_to_error sha2 thiserror toml tracing"),
     ("links", "credentials policy", "rustix tracing"),
     ("credentials", "", "encoding_rs memchr thiserror"),
-    ("policy", "util", "bitflags ignore memchr serde serde_bytes thiserror unicode_normalization"),
+    ("policy", "util", "bitflags ignore memchr serde serde_bytes thiserror tracing unicode_normalization url"),
     ("util", "",
         "base64_simd jiff libc memchr rustix rustls tokio tokio_util uuid"),
 ];

@@ -6,16 +6,20 @@ use std::time::Duration;
 use clap::Args;
 
 use super::output::print;
+use super::remember::Remembering;
 use super::{Stop, locate, session_id};
+use crate::config::values::{Item, Wanted};
 use crate::config::{Dirs, dirs, units};
 use crate::coordinator::control::{Command, Controller};
 use crate::coordinator::prompts::GrantOptions;
+use crate::policy::hosts::HostPattern;
 use crate::policy::{AbsPath, Ops};
 
 #[derive(Args)]
 #[command(after_help = "Examples:
   grantfs approve 3fa85f6457-p1 --ops read,list --for 10m
-  grantfs approve 3fa85f6457-p2 --all-for 10m")]
+  grantfs approve 3fa85f6457-p2 --all-for 10m
+  grantfs approve 3fa85f6457-p3 --always")]
 pub struct Approve {
     /// The request's id, from `grantfs status`
     id: String,
@@ -25,6 +29,9 @@ pub struct Approve {
     /// Also approve this session's later changes of the same kind, for this long, such as 10m
     #[arg(long, value_name = "DURATION", value_parser = units::duration)]
     all_for: Option<Duration>,
+    /// Also remember this host for the project's later sessions
+    #[arg(long, conflicts_with_all = ["only", "all_for", "ops", "lifetime"])]
+    always: bool,
     #[command(flatten)]
     terms: TermFlags,
 }
@@ -57,7 +64,13 @@ pub fn approve(args: Approve) -> Result<(), Stop> {
     }
     let Approve { id, all_for, .. } = args;
     let terms = args.terms.with_paths(only);
-    send(&id.clone(), Command::Approve { id, terms, all_for })
+    let remembering = args.always.then(|| Remembering::of(&id, &dirs));
+    let remembering = remembering.transpose()?;
+    send(&id.clone(), Command::Approve { id, terms, all_for })?;
+    if let Some(remembering) = remembering {
+        print(remembering.save()?);
+    }
+    Ok(())
 }
 
 #[derive(Args)]
@@ -76,20 +89,42 @@ pub fn deny(Deny { id, reason }: Deny) -> Result<(), Stop> {
 }
 
 #[derive(Args)]
-#[command(after_help = "Example:\n  grantfs grant 3fa85f6457 ~/work/report --ops write --for 1h")]
+#[command(after_help = "Examples:
+  grantfs grant 3fa85f6457 ~/work/report --ops write --for 1h
+  grantfs grant 3fa85f6457 --net api.example.com")]
 pub struct Grant {
     /// The session's id, from `grantfs status`
     session: String,
     /// Without --ops it gets what the policy pre-approves there, or else read, list and watch
-    path: PathBuf,
+    #[arg(required_unless_present = "net")]
+    path: Option<PathBuf>,
+    /// Give its commands this host, in place of a path
+    #[arg(long, value_name = "HOST[:PORT]", value_parser = one_host)]
+    #[arg(conflicts_with_all = ["path", "ops"])]
+    net: Option<HostPattern>,
     #[command(flatten)]
     terms: TermFlags,
 }
 
+fn one_host(text: &str) -> Result<HostPattern, String> {
+    match Wanted::read(text)? {
+        Wanted::Host(host) => Ok(host),
+        Wanted::Packages => {
+            Err("it is set up when a session starts; restart with it, or name each host".into())
+        }
+    }
+}
+
 pub fn grant(args: Grant) -> Result<(), Stop> {
-    let path = AbsPath::from_path(&locate(&args.path, &Dirs::find()?)?);
+    let session = session_id(&args.session)?;
+    if let Some(host) = args.net {
+        let lifetime = args.terms.lifetime;
+        return send(session, Command::GrantHost { host, lifetime });
+    }
+    let path = locate(&args.path.unwrap_or_default(), &Dirs::find()?)?;
+    let path = AbsPath::from_path(&path);
     let terms = args.terms.with_paths(Vec::new());
-    send(session_id(&args.session)?, Command::Grant { path, terms })
+    send(session, Command::Grant { path, terms })
 }
 
 #[derive(Args)]

@@ -15,6 +15,7 @@ mod pager;
 mod policy_flags;
 mod preload;
 mod proxy;
+mod remember;
 mod review;
 mod run;
 mod secrets;
@@ -90,7 +91,7 @@ enum Command {
     Approve(control::Approve),
     /// Say no to a waiting request
     Deny(control::Deny),
-    /// Give a live session a path under one of its roots, or give back a revoked one
+    /// Give a live session a host, or a path under one of its roots, or give back a revoked one
     Grant(control::Grant),
     /// End a grant, and those beneath it, by killing their workers
     Revoke(control::Revoke),
