@@ -5,6 +5,9 @@ use super::{Dirs, Policy, PolicyEntry, Profile, remembered};
 use crate::policy::hosts::{HostCeiling, HostPattern, HostRules};
 use crate::policy::{AbsPath, Ops};
 
+/// They go to the relay with each permit, which must fit in a packet.
+const MAX_DENIED_ADDRESSES: usize = 256;
+
 /// As the flags and profiles have it.
 #[derive(Clone, Debug, Default)]
 pub struct Requested {
@@ -87,6 +90,12 @@ impl Requested {
         }
         for ceiling in ceilings {
             self.add_restrictions(ceiling);
+        }
+        let addresses = self.denied.iter().flat_map(|each| each.0.host.addresses());
+        if addresses.count() > MAX_DENIED_ADDRESSES {
+            return Err(format!(
+                "at most {MAX_DENIED_ADDRESSES} addresses can be denied; deny names, or grant less"
+            ));
         }
         let mut rules = HostRules {
             denied: self.denied.into_iter().map(|each| each.0).collect(),

@@ -52,4 +52,6 @@ pub struct Permit {
     pub may_be_private: bool,
     /// The addresses that are granted on this port, though they may be private.
     pub addresses: Vec<IpAddr>,
+    /// Those that are denied on this port, whatever name leads to them.
+    pub denied: Vec<IpAddr>,
 }

@@ -144,6 +144,7 @@ impl HostGrants {
             || caller == Caller::Service && any_covers(&rules.services, endpoint);
         let mut permit = Permit {
             may_be_private: is_users_own,
+            denied: self.policy.hosts.denied_addresses(endpoint.port),
             ..Permit::default()
         };
         let live = self.live.borrow();

@@ -1,5 +1,7 @@
 //! What a session's flags, profiles and ceilings say of hosts.
 
+use std::net::IpAddr;
+
 use super::name::Endpoint;
 use super::pattern::HostPattern;
 use crate::policy::path::AbsPath;
@@ -66,6 +68,12 @@ impl HostRules {
         }
         let lacking = self.ceilings.iter().find(|it| !it.allows(pattern));
         lacking.map(HostCeiling::refusal)
+    }
+
+    pub fn denied_addresses(&self, port: u16) -> Vec<IpAddr> {
+        let denials = self.denied.iter();
+        let on_port = denials.filter(|denial| denial.port.is_none_or(|it| it == port));
+        on_port.flat_map(|denial| denial.host.addresses()).collect()
     }
 
     /// Whether it can be granted. If not, the user is warned.

@@ -65,7 +65,7 @@ fn is_own(address: IpAddr) -> io::Result<bool> {
     }
 }
 
-fn meant(address: IpAddr) -> IpAddr {
+pub fn meant(address: IpAddr) -> IpAddr {
     match address {
         IpAddr::V6(wrapper) => unwrapped(wrapper).map_or(address, IpAddr::V4),
         IpAddr::V4(_) => address,

@@ -12,7 +12,7 @@ use rustls::server::Acceptor;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use super::addresses::leads_inward;
+use super::addresses::{leads_inward, meant};
 use super::company::{CompanyProxy, ProxyVariables};
 use super::link::Failure;
 use super::settings::Settings;
@@ -121,6 +121,9 @@ fn checked(
     permit: &Permit,
 ) -> Result<Vec<IpAddr>, Failure> {
     let (mut allowed, mut inward) = (Vec::new(), None);
+    let (denied, found): (Vec<_>, Vec<_>) = found
+        .into_iter()
+        .partition(|it| permit.denied.contains(it) || permit.denied.contains(&meant(*it)));
     for address in found {
         if permit.may_be_private || permit.addresses.contains(&address) {
             allowed.push(address);
@@ -131,6 +134,11 @@ fn checked(
             Ok(true) => inward = inward.or(Some(address)),
             Err(_) => {}
         }
+    }
+    if let Some(address) = denied.first().filter(|_| allowed.is_empty()) {
+        return Err(Failure::Refused(format!(
+            "it has the address {address}, which --net-deny denies"
+        )));
     }
     let Some(address) = inward.filter(|_| allowed.is_empty()) else {
         return Ok(allowed);
