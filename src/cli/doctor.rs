@@ -2,6 +2,7 @@ use serde_json::json;
 
 use super::output::{print, print_json};
 use super::{Stop, secrets};
+use crate::config::Limits;
 use crate::sandbox::{self, FLOOR_ABI, Support};
 use crate::selftest;
 
@@ -41,6 +42,7 @@ pub fn run(args: &Args) -> Result<(), Stop> {
         "signalScope": support.as_ref().is_some_and(Support::has_signal_scope),
     });
     let (top, tracked) = secrets::in_working_folder().unwrap_or_default();
+    let memory = Limits::default().command_memory;
     if args.json {
         print_json(&json!({
             "ok": sealed.is_ok(),
@@ -49,6 +51,7 @@ pub fn run(args: &Args) -> Result<(), Stop> {
             "landlockAbi": abi,
             "seccomp": seccomp.is_ok(),
             "features": features,
+            "commandMemory": {"defaultBytes": memory, "enforcedBy": "watchdog"},
             "trackedSecrets": Vec::from_iter(tracked.iter().map(|file| file.text())),
         }));
         return sealed.map_err(|_| Stop::Reported);
@@ -58,6 +61,10 @@ pub fn run(args: &Args) -> Result<(), Stop> {
     print(format!("Kernel    {}", kernel.trim()));
     print(format!("Landlock  {landlock} (grantfs needs {FLOOR_ABI})"));
     print(format!("seccomp   {seccomp}"));
+    print(format!(
+        "Memory    a watchdog, not a cgroup, holds each command to command_memory (by default {} MiB)",
+        memory >> 20
+    ));
     if let Err(problem) = sealed {
         print(format!("grantfs will not run here: {problem}"));
         return Err(Stop::Reported);

@@ -1,6 +1,7 @@
 //! Bounds on what one session may use. One table gives the defaults and a profile's `[limits]`.
 
 use std::ops::RangeInclusive;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use serde::Deserialize;
@@ -17,6 +18,12 @@ pub const REPLY_BYTES: usize = 10 * MIB - 64 * 1024;
 
 /// The range of `output_bytes`. A tool's text is sent twice, and a cut needs room for its note.
 pub const OUTPUT_RANGE: RangeInclusive<usize> = 1024..=4 * MIB;
+
+/// The first `Limits` is made before any process is sealed, so none needs `sysinfo` for this.
+static MACHINE_MEMORY: LazyLock<usize> = LazyLock::new(|| {
+    let machine = rustix::system::sysinfo();
+    machine.totalram as usize * machine.mem_unit as usize
+});
 
 trait Amount {
     fn amount(self) -> u64;
@@ -100,6 +107,7 @@ limits! {
     written_bytes: usize = UNLIMITED, as Size<1, UNLIMITED>;
     command_time: Duration = Duration::from_secs(3600), as Span;
     command_processes: usize = 2048, as Number<30_000>;
+    command_memory: usize = *MACHINE_MEMORY / 4 * 3, as Size<{ 16 * MIB }, UNLIMITED>;
     index_bytes: usize = 256 * MIB, as Size<1, UNLIMITED>;
     #[serde(alias = "mirror_bytes")]
     scratch_bytes: usize = 20 * 1024 * MIB, as Size<MIB, UNLIMITED>;

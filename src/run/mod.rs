@@ -21,6 +21,7 @@ mod handle;
 pub mod host;
 mod known_hosts;
 pub mod launch;
+mod memory;
 pub mod net;
 #[allow(unsafe_code)]
 mod notify;

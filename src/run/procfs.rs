@@ -12,6 +12,14 @@ use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags};
 pub struct Fields(String);
 
 impl Fields {
+    pub fn read(path: &str) -> Fields {
+        Fields(read(path))
+    }
+
+    pub fn bytes(&self, name: &str) -> Option<u64> {
+        kibibytes(self.text(name)?)
+    }
+
     fn text(&self, name: &str) -> Option<&str> {
         let mut lines = self.0.split('\n');
         let value = lines.find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
@@ -31,6 +39,23 @@ impl Fields {
     }
 }
 
+/// The bytes that a value such as ` 12 kB` stands for.
+pub fn kibibytes(value: &str) -> Option<u64> {
+    let number: u64 = value.trim().strip_suffix(" kB")?.parse().ok()?;
+    Some(number << 10)
+}
+
+/// A thread's name may be any bytes. In `status`, the kernel escapes its line breaks.
+fn read(path: &str) -> String {
+    // These files have no size, so `fs::read` would take eight calls for a `status`.
+    let mut bytes = Vec::with_capacity(4096);
+    let outcome = fs::File::open(path).and_then(|file| file.take(u64::MAX).read_to_end(&mut bytes));
+    if outcome.is_err() {
+        bytes.clear();
+    }
+    String::from_utf8_lossy(&bytes).into()
+}
+
 /// The entries of a folder in `/proc` that stand for processes or descriptors.
 pub fn numbers_in(folder: &str) -> Vec<i32> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
@@ -45,18 +70,8 @@ impl Thread {
         Thread(rustix::process::getpid().as_raw_pid())
     }
 
-    /// A thread's name may be any bytes. In `status`, the kernel escapes its line breaks.
-    fn read(self, name: &str) -> String {
-        // These files have no size, so `fs::read` would take eight calls for a `status`.
-        let mut bytes = Vec::with_capacity(4096);
-        let file = fs::File::open(format!("/proc/{}/{name}", self.0));
-        if file
-            .and_then(|file| file.take(u64::MAX).read_to_end(&mut bytes))
-            .is_err()
-        {
-            bytes.clear();
-        }
-        String::from_utf8_lossy(&bytes).into()
+    pub fn read(self, name: &str) -> String {
+        read(&format!("/proc/{}/{name}", self.0))
     }
 
     pub fn status(self) -> Fields {

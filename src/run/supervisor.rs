@@ -22,6 +22,7 @@ use super::environment::Environment;
 use super::git::Git;
 use super::git::summary::Watch;
 use super::host::Host;
+use super::memory::{self, Watchdog};
 use super::shell::Shell;
 use super::tracer::{Event, Tracer};
 use super::tree::Tree;
@@ -46,6 +47,7 @@ struct Supervisor<'a> {
     grants: Vec<GrantView>,
     shell: Shell,
     trees: BTreeMap<TreeId, Tree>,
+    watchdog: Watchdog,
     host: Option<Host>,
     /// Set when the session is to end: what we exit with.
     outcome: Option<Result<u8, String>>,
@@ -202,6 +204,7 @@ fn serve<'a>(
         grants: Vec::new(),
         shell,
         trees: BTreeMap::new(),
+        watchdog: Watchdog::default(),
         host,
         outcome: None,
         next_tick: Instant::now(),
@@ -454,7 +457,18 @@ impl Supervisor<'_> {
         }
     }
 
+    fn bound_memory(&mut self) {
+        let limit = self.policy.limits.command_memory as u64;
+        let calls = &mut self.calls;
+        for id in self.watchdog.check(limit, &calls.tracer, &calls.access) {
+            if let Some(tree) = self.trees.get_mut(&id) {
+                tree.kill(memory::ending(limit), &mut calls.tracer);
+            }
+        }
+    }
+
     fn tick(&mut self) {
+        self.bound_memory();
         if self.trees.keys().any(|id| *id != HOST) {
             self.bound_scratch();
         }

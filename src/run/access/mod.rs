@@ -20,6 +20,7 @@ use crate::config::Policy;
 use crate::policy::path::beneath;
 use crate::policy::{AbsPath, FileKind, Operation, Ops, Reason, Rule, View, decide};
 use crate::wire::command::GrantView;
+use crate::wire::supervisor::TreeId;
 use crate::wire::{Identity, Kind};
 use grant::Grant;
 pub use grant::in_memory;
@@ -366,12 +367,16 @@ impl<'a> Access<'a> {
 
     /// Call it after each unrecorded create, link or rename, which may have made an entry in a
     /// shared temporary folder.
-    pub fn note_made(&mut self, target: &Target) {
+    pub fn note_made(&mut self, tree: TreeId, target: &Target) {
         // With `--command-write /tmp`, what is made there is meant to stay.
         let mut flagged = self.policy.extra_access.command.write.iter();
         if !flagged.any(|top| top.covers(&target.path)) {
-            self.temp.note_made(&target.path);
+            self.temp.note_made(tree, &target.path);
         }
+    }
+
+    pub fn made_in_shared_memory(&self, tree: TreeId) -> Vec<AbsPath> {
+        self.temp.made_by(tree, "/dev/shm".as_ref())
     }
 
     /// Whether a process may keep a descriptor, mapping or working folder at `path`, after a

@@ -14,6 +14,7 @@ use crate::run::advice::Refusal;
 use crate::run::folder::remove_tree;
 use crate::run::handle::look;
 use crate::run::target::{Stop, Target};
+use crate::wire::supervisor::TreeId;
 use crate::wire::{Identity, Meta, Time};
 
 /// How the names start under which the user's programs look for each other, or for code to run.
@@ -31,8 +32,8 @@ type Mark = (Identity, Option<Time>);
 
 pub struct SharedTemp {
     folders: Vec<AbsPath>,
-    /// The session's entries directly in those folders.
-    made: HashMap<AbsPath, Mark>,
+    /// The session's entries directly in those folders, and the tree that made each.
+    made: HashMap<AbsPath, (Mark, TreeId)>,
     next_sweep: usize,
 }
 
@@ -40,7 +41,7 @@ fn mark(meta: &Meta) -> Mark {
     (meta.identity, meta.created)
 }
 
-fn is_unchanged(entry: &AbsPath, known: &Mark) -> bool {
+fn is_unchanged(entry: &AbsPath, (known, _): &(Mark, TreeId)) -> bool {
     look(entry).is_ok_and(|meta| mark(&meta) == *known)
 }
 
@@ -70,7 +71,7 @@ impl SharedTemp {
         }
         let is_ours = match (self.made.get(&entry), &target.found) {
             (None, _) => false,
-            (Some(known), Some((_, meta))) if is_entry => mark(meta) == *known,
+            (Some((known, _)), Some((_, meta))) if is_entry => mark(meta) == *known,
             (Some(known), _) => is_unchanged(&entry, known),
         };
         match (is_ours, wanted.changes()) {
@@ -110,7 +111,7 @@ impl SharedTemp {
         Ok(())
     }
 
-    pub fn note_made(&mut self, path: &AbsPath) {
+    pub fn note_made(&mut self, tree: TreeId, path: &AbsPath) {
         if !self.folders.contains(&path.parent()) {
             return;
         }
@@ -119,8 +120,19 @@ impl SharedTemp {
             self.next_sweep = (2 * self.made.len()).clamp(FIRST_SWEEP, MAX_ENTRIES);
         }
         if let Ok(meta) = look(path) {
-            self.made.insert(path.clone(), mark(&meta));
+            self.made.insert(path.clone(), (mark(&meta), tree));
         }
+    }
+
+    pub fn made_by(&self, tree: TreeId, folder: &Path) -> Vec<AbsPath> {
+        let mut entries = Vec::new();
+        for (entry, known) in &self.made {
+            if known.1 == tree && entry.as_path().starts_with(folder) && is_unchanged(entry, known)
+            {
+                entries.push(entry.clone());
+            }
+        }
+        entries
     }
 
     /// No process of a tree may be left, so nothing here is swapped for a link meanwhile.
@@ -146,7 +158,7 @@ mod tests {
         for number in 0..3 * FIRST_SWEEP {
             let path = top.join(number.to_string());
             std::fs::write(path.as_path(), "").unwrap();
-            temp.note_made(&path);
+            temp.note_made(1, &path);
             if number > 0 {
                 std::fs::remove_file(path.as_path()).unwrap();
             }

@@ -75,9 +75,10 @@ impl Context<'_, '_> {
             Allowed::Instead(..) | Allowed::Kept => return Err(Errno::ACCESS.into()),
             Allowed::Unrecorded => {
                 let result = perform()?;
+                let tree = self.caller.tree;
                 match act {
-                    Act::Create(_) | Act::LinkOf(_) => self.calls.access.note_made(target),
-                    Act::RenameTo(new) => self.calls.access.note_made(new),
+                    Act::Create(_) | Act::LinkOf(_) => self.calls.access.note_made(tree, target),
+                    Act::RenameTo(new) => self.calls.access.note_made(tree, new),
                     _ => {}
                 }
                 return Ok(result);

@@ -62,6 +62,9 @@ struct Task {
     /// Its latest trapped call really waits, so a signal may end that with `EINTR`.
     may_be_interrupted: bool,
     was_restarted: bool,
+    /// It uses its parent's memory until it runs a program. The two reports come in either order.
+    is_vforked: bool,
+    has_run_program: bool,
 }
 
 #[derive(Default)]
@@ -126,6 +129,24 @@ impl Tracer {
 
     pub fn all_processes(&self) -> HashSet<i32> {
         self.tasks.values().map(|task| task.process).collect()
+    }
+
+    /// Those that have not been killed.
+    pub fn living_trees(&self) -> Vec<TreeId> {
+        let living = self.trees.iter().filter(|(_, tree)| !tree.is_killed);
+        living.map(|(id, _)| *id).collect()
+    }
+
+    /// The threads of each of its processes that has memory of its own.
+    pub fn address_spaces(&self, tree: TreeId) -> Vec<Vec<Thread>> {
+        let mut processes: HashMap<i32, Vec<Thread>> = HashMap::new();
+        for (thread, task) in &self.tasks {
+            if task.tree == tree && (!task.is_vforked || task.has_run_program) {
+                let threads = processes.entry(task.process).or_default();
+                threads.push(Thread(*thread));
+            }
+        }
+        processes.into_values().collect()
     }
 
     pub fn tree_of(&self, thread: i32) -> Option<TreeId> {
@@ -275,27 +296,30 @@ impl Tracer {
             }
             libc::PTRACE_EVENT_STOP => {}
             libc::PTRACE_EVENT_EXEC => {
+                task.has_run_program = true;
                 // A thread that runs a program takes its leader's id, and reports no exit.
                 if let Some(former) = ptrace::other_thread(thread).filter(|it| *it != thread) {
                     self.remove(former);
                 }
             }
-            _ => self.forked(tree, process, thread),
+            _ => self.forked(tree, process, thread, event),
         }
         self.held.insert(thread, how);
     }
 
-    fn forked(&mut self, tree: TreeId, process: i32, parent: i32) {
+    fn forked(&mut self, tree: TreeId, process: i32, parent: i32, event: i32) {
         let Some(child) = ptrace::other_thread(parent) else {
             return;
         };
         // It may have been adopted, and may even have ended.
-        if self.tasks.contains_key(&child) || !ptrace::is_traced(child) {
-            return;
+        if !self.tasks.contains_key(&child) && ptrace::is_traced(child) {
+            match ptrace::is_thread_of(process, child) {
+                true => self.add(tree, process, child),
+                false => self.add(tree, child, child),
+            }
         }
-        match ptrace::is_thread_of(process, child) {
-            true => self.add(tree, process, child),
-            false => self.add(tree, child, child),
+        if let Some(task) = self.tasks.get_mut(&child) {
+            task.is_vforked = event == libc::PTRACE_EVENT_VFORK;
         }
     }
 

@@ -222,5 +222,6 @@ fn doctor_reports_what_this_kernel_enforces() {
     assert_eq!(report["ok"], true);
     assert!(report["landlockAbi"].as_u64().unwrap() >= 2);
     assert_eq!(report["seccomp"], true);
+    assert_eq!(report["commandMemory"]["enforcedBy"], "watchdog");
     assert!(world.cli(&["doctor"]).succeeds().contains("Landlock"));
 }

@@ -11,6 +11,7 @@ mod former_names;
 mod git_settings;
 mod host;
 mod launch;
+mod memory;
 mod processes;
 mod races;
 mod replies;
