@@ -19,6 +19,8 @@ const NEVER_ADVISED: [&str; 3] = ["/proc", "/sys", "/dev"];
 const CARGO_LOCKS: [&[u8]; 2] = [b".package-cache", b".global-cache"];
 /// Programs look here for settings that they can do without.
 const PROBED: [&str; 4] = ["/etc", "/run", "/var/lib", "/var/cache"];
+const OWN_SOCKETS: &str = "no flag opens the Unix sockets of programs outside the sandbox, so start \
+    a server of your own, or leave that to the user";
 const UNREADABLE: &str = "it could not read or run";
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -27,6 +29,11 @@ pub enum Refusal {
     Datagrams,
     /// Another program listens there.
     LocalPort(u16),
+    /// One that no flag allows.
+    SocketKind,
+    /// A Unix socket of another program.
+    Socket(AbsPath),
+    AbstractSocket,
     /// Outside the policy.
     Read(AbsPath),
     Write(AbsPath),
@@ -84,7 +91,7 @@ impl Refusals {
             return;
         }
         // The C library tries a datagram socket at each lookup, to sort the addresses.
-        let is_logged = refusal != Refusal::Datagrams;
+        let is_logged = !matches!(refusal, Refusal::Datagrams | Refusal::SocketKind);
         if is_logged && self.seen.len() < MAX_LOGGED && self.seen.insert(refusal.clone()) {
             self.unlogged.push(refusal.clone());
         }
@@ -148,7 +155,8 @@ impl Refusal {
     fn path(&self) -> Option<&AbsPath> {
         use Refusal::*;
         match self {
-            Datagrams | LocalPort(_) | Debugger => None,
+            Datagrams | LocalPort(_) | SocketKind | AbstractSocket | Debugger => None,
+            Socket(path) => Some(path),
             Read(path) | Write(path) | SharedFolder(path) | Explained(path, _) => Some(path),
         }
     }
@@ -157,7 +165,8 @@ impl Refusal {
         match self {
             Refusal::Read(path) => is_in_any(&PROBED, path),
             Refusal::Explained(path, _) => is_bytecode(path),
-            refusal => matches!(refusal, Refusal::SharedFolder(_) | Refusal::Datagrams),
+            Refusal::SharedFolder(_) | Refusal::Datagrams | Refusal::SocketKind => true,
+            _ => false,
         }
     }
 
@@ -188,6 +197,13 @@ impl Refusal {
                 "it could not connect to localhost:{port}, where a program outside the sandbox \
                  listens; {allow} --net localhost:{port}"
             ),
+            Refusal::SocketKind => "it cannot use Unix datagram sockets, or other families than IP \
+                and Unix; use a stream or seqpacket socket"
+                .into(),
+            Refusal::Socket(path) => format!("it could not connect to {path}; {OWN_SOCKETS}"),
+            Refusal::AbstractSocket => {
+                format!("it could not connect to an abstract socket; {OWN_SOCKETS}")
+            }
             Refusal::Debugger => "it cannot use ptrace, since grantfs traces it already, so \
                 debuggers, strace and LeakSanitizer fail; print what you need, or leave that to the user"
                 .into(),

@@ -112,7 +112,7 @@ impl CommandConfinement {
                 domain.allow_path(path, *rights)?;
             }
             for path in self.writable.iter().map(PathBuf::as_path).chain([folders]) {
-                domain.allow_path(path, SERVER.rights(Tags::SCRATCH))?;
+                domain.allow_path(path, SERVER.rights(Tags::SCRATCH | Tags::COMMAND))?;
             }
             for entry in policy.with_brought() {
                 let mut tags = Tags::from_bits_retain(entry.ceiling().bits().into());

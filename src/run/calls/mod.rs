@@ -40,6 +40,7 @@ use special::Special;
 
 pub use context::Context;
 pub use repeat::LastAnswers;
+pub use request::Name;
 
 /// Opening this gives a wrapped host a connection to its session.
 pub const ATTACH_PATH: &str = "/dev/grantfs";

@@ -8,10 +8,17 @@ use rustix::io::Errno;
 use rustix::net::sockopt::socket_domain;
 use rustix::net::{AddressFamily, Protocol, SocketFlags, SocketType};
 
-use super::{tcp, unix};
+use super::{netlink, tcp, unix};
+use crate::run::advice::Refusal;
 use crate::run::calls::Context;
 use crate::run::notify::Answer;
 use crate::run::target::Stop;
+
+enum Family {
+    Ip,
+    Unix,
+    Netlink,
+}
 
 pub fn socket(
     context: &mut Context,
@@ -23,10 +30,12 @@ pub fn socket(
     let kind = kind & !flags;
     let is_ip = matches!(family, libc::AF_INET | libc::AF_INET6);
     let stays_local = is_ip && !context.caller.confinement.network;
-    if stays_local {
-        tcp::check_kind(kind, protocol)?;
-    } else if !is_ip {
-        unix::socket(family, kind, protocol)?;
+    match family {
+        _ if stays_local => tcp::check_kind(kind, protocol)?,
+        _ if is_ip => {}
+        libc::AF_UNIX => unix::check_kind(kind)?,
+        libc::AF_NETLINK => netlink::check_protocol(protocol)?,
+        _ => return Err(Refusal::SocketKind.into()),
     }
     let socket = rustix::net::socket_with(
         AddressFamily::from_raw(family as u16),
@@ -47,9 +56,10 @@ pub fn bind(context: &mut Context, descriptor: i32, address: &[u8]) -> Result<()
     // What the tree has closed must not hold the address.
     let calls = &mut context.calls;
     calls.net.copies.drop_closed(&calls.tracer);
-    match is_ip(&socket)? {
-        true => tcp::bind(context, &socket, address),
-        false => unix::bind(context, &socket, address),
+    match family(&socket)? {
+        Family::Ip => tcp::bind(context, &socket, address),
+        Family::Unix => unix::bind(context, &socket, address),
+        Family::Netlink => netlink::bind(&socket, address),
     }
 }
 
@@ -57,9 +67,9 @@ pub fn listen(context: &mut Context, descriptor: i32, backlog: i32) -> Result<()
     let Some(socket) = copy(context, descriptor)? else {
         return Ok(());
     };
-    match is_ip(&socket)? {
-        true => tcp::listen(context, &socket, backlog)?,
-        false => unix::listen(context, &socket, backlog)?,
+    match family(&socket)? {
+        Family::Ip => tcp::listen(context, &socket, backlog)?,
+        Family::Unix | Family::Netlink => rustix::net::listen(&socket, backlog)?,
     }
     context.calls.net.copies.note_used(&socket);
     Ok(())
@@ -67,9 +77,10 @@ pub fn listen(context: &mut Context, descriptor: i32, backlog: i32) -> Result<()
 
 pub fn connect(context: &mut Context, descriptor: i32, address: &[u8]) -> Result<(), Stop> {
     let socket = copy(context, descriptor)?.ok_or(Errno::ISCONN)?;
-    let outcome = match is_ip(&socket)? {
-        true => tcp::connect(context, &socket, address),
-        false => unix::connect(context, &socket, address),
+    let outcome = match family(&socket)? {
+        Family::Ip => tcp::connect(context, &socket, address),
+        Family::Unix => unix::connect(context, &socket, address),
+        Family::Netlink => netlink::connect(&socket, address),
     };
     if matches!(outcome, Ok(()) | Err(Stop::Failed(Errno::INPROGRESS))) {
         context.calls.net.copies.note_used(&socket);
@@ -82,7 +93,11 @@ fn copy(context: &Context, descriptor: i32) -> Result<Option<OwnedFd>, Errno> {
     context.confirm(context.calls.net.copies.of(context.thread(), descriptor)?)
 }
 
-fn is_ip(socket: &OwnedFd) -> Result<bool, Errno> {
-    let family = socket_domain(socket)?;
-    Ok(family == AddressFamily::INET || family == AddressFamily::INET6)
+fn family(socket: &OwnedFd) -> Result<Family, Stop> {
+    match socket_domain(socket)? {
+        AddressFamily::INET | AddressFamily::INET6 => Ok(Family::Ip),
+        AddressFamily::UNIX => Ok(Family::Unix),
+        AddressFamily::NETLINK => Ok(Family::Netlink),
+        _ => Err(Refusal::SocketKind.into()),
+    }
 }

@@ -7,6 +7,7 @@ mod copies;
 mod guards;
 mod handover;
 pub(super) mod names;
+mod netlink;
 pub mod relay;
 mod tcp;
 mod unix;

@@ -51,12 +51,12 @@ pub fn canonical(address: SocketAddr) -> SocketAddr {
     SocketAddr::new(address.ip().to_canonical(), address.port())
 }
 
-fn field<const N: usize>(address: &[u8], at: usize) -> Result<[u8; N], Errno> {
+pub fn field<const N: usize>(address: &[u8], at: usize) -> Result<[u8; N], Errno> {
     let bytes = address.get(at..).and_then(<[u8]>::first_chunk);
     bytes.copied().ok_or(Errno::INVAL)
 }
 
-fn family_of(address: &[u8]) -> Result<AddressFamily, Errno> {
+pub fn family_of(address: &[u8]) -> Result<AddressFamily, Errno> {
     let family = u16::from_ne_bytes(field(address, 0)?);
     Ok(AddressFamily::from_raw(family))
 }
