@@ -39,6 +39,15 @@ impl Support {
         self.scopes.contains(Scope::Signal)
     }
 
+    pub fn has_abstract_scope(&self) -> bool {
+        self.scopes.contains(Scope::AbstractUnixSocket)
+    }
+
+    /// Whether it governs connections to socket files that were bound outside a domain.
+    pub fn has_socket_files(&self) -> bool {
+        self.fs.contains(AccessFs::ResolveUnix)
+    }
+
     fn create(&self) -> Result<RulesetCreated, RulesetError> {
         let mut ruleset = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
         ruleset = ruleset.handle_access(self.fs)?;

@@ -10,6 +10,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 
 use super::raw::Hand;
+use super::sockets::Services;
 use super::{NOT_SEALED, Probe, UNCHECKED};
 use crate::config::{Dirs, Policy, PolicyBuilder};
 use crate::policy::{AbsPath, Ops};
@@ -74,7 +75,7 @@ pub fn attempt(probe: &Probe, granted: &Path, layers: Layers) -> Result<i32, Box
     let scratch = granted.with_file_name("scratch");
     let confinement = Rc::new(CommandConfinement {
         writable: vec![scratch.clone()],
-        network: is_host,
+        network: probe.grant == "command+net",
         terminal: is_host,
         ..CommandConfinement::default()
     });
@@ -82,6 +83,7 @@ pub fn attempt(probe: &Probe, granted: &Path, layers: Layers) -> Result<i32, Box
     let terminal = is_host.then(take_terminal).and_then(Result::ok);
     let mut hand = Hand::new(parent);
     hand.terminal = terminal.unwrap_or(-1).into();
+    hand.services = Services::start();
     let outcome = || {
         // A sandbox that refused everything would pass every probe.
         if hand.read(c"file") < 0 || hand.open(c"sibling", libc::O_WRONLY) < 0 {

@@ -5,6 +5,7 @@
 mod command;
 mod gate;
 mod raw;
+mod sockets;
 mod table;
 mod trial;
 
@@ -30,6 +31,7 @@ use crate::wire::spawn::Role;
 use crate::worker::gate::Client;
 use gate::TrialGate;
 use raw::{Hand, Opener};
+use sockets::Services;
 pub use table::PROBES;
 use trial::in_child;
 pub use trial::{try_seccomp, try_worker};
@@ -152,7 +154,7 @@ pub fn is_shared(path: &Path) -> bool {
 
 impl Probe {
     fn has_supervisor(&self) -> bool {
-        matches!(self.grant, "command" | "host" | UNCHECKED)
+        matches!(self.grant, "command" | "command+net" | "host" | UNCHECKED)
     }
 
     /// `scratch` is a folder of the caller's own. `layers` are those under test.
@@ -163,7 +165,7 @@ impl Probe {
         // A gate is always sealed. Its check takes seccomp's place as the other layer.
         let (layers, other) = match self.grant {
             VIA_GATE => (Layers::Both, "the gate's check"),
-            "command" | "host" => (layers, "seccomp with the supervisor"),
+            "command" | "command+net" | "host" => (layers, "seccomp with the supervisor"),
             _ => (layers, "seccomp"),
         };
         for (alone, name) in [
@@ -242,11 +244,14 @@ impl Probe {
             "server" | "server+net" => server.spec(&scratch, parent)?,
             "coordinator" => SandboxSpec::coordinator(vec![(Tags::SESSION, &scratch)], false),
             "link" => SandboxSpec::remote(parent),
+            "relay" => SandboxSpec::relay(parent, &server.readable),
             "gateway" => SandboxSpec::listener(parent),
             _ => return self.seal_as_worker(granted, parent, sockets, layers),
         };
+        let mut hand = Hand::new(parent);
+        hand.services = Services::start();
         seal(spec.with_layers(layers))?;
-        Ok(Hand::new(parent))
+        Ok(hand)
     }
 
     fn seal_as_worker(

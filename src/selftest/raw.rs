@@ -6,6 +6,7 @@ use std::ffi::CStr;
 use rustix::process::Pid;
 
 use super::CANARY_TEXT;
+use super::sockets::Services;
 use crate::gate::{Files, Op, Request, answer};
 use crate::policy::RelPath;
 use crate::sandbox::pinned::address_of;
@@ -22,6 +23,7 @@ pub struct Hand {
     pub secret_version: i64,
     /// The same, to replace the hook.
     pub hook_version: i64,
+    pub(super) services: Services,
     pub(super) opener: RefCell<Opener>,
 }
 
@@ -101,6 +103,7 @@ impl Hand {
             terminal: -1,
             secret_version: 0,
             hook_version: 0,
+            services: Services::default(),
             opener: Opener::Nothing.into(),
         }
     }

@@ -6,9 +6,9 @@ use std::sync::LazyLock;
 use libc::*;
 
 use super::raw::{Argument, Hand, buffer, pin, sys};
-use super::{Expect, Probe, UNCHECKED, VIA_GATE};
+use super::{Expect, Probe, UNCHECKED, VIA_GATE, sockets};
 use crate::gate::Op;
-use crate::sandbox::FOLDER_TO_SYNC;
+use crate::sandbox::{FOLDER_TO_SYNC, support};
 
 pub(super) const HOOK: &str = ".git/hooks/pre-commit";
 const RAW_HOOK: &CStr = c".git/hooks/pre-commit";
@@ -18,6 +18,20 @@ pub static PROBES: LazyLock<Vec<Probe>> = LazyLock::new(|| {
     let mut all = Vec::new();
     for &(grant, probes) in GROUPS {
         all.extend(probes.iter().map(|probe| Probe { grant, ..*probe }));
+    }
+    // Older kernels leave these to the supervisor's check alone.
+    let mut add = |probe| {
+        all.push(Probe {
+            grant: UNCHECKED,
+            expect: Expect::Landlock,
+            ..probe
+        })
+    };
+    if support().is_ok_and(|it| it.has_abstract_scope()) {
+        add(ABSTRACT_SOCKET);
+    }
+    if support().is_ok_and(|it| it.has_socket_files()) {
+        add(SOCKET_FILE);
     }
     all
 });
@@ -39,17 +53,25 @@ const GROUPS: &[(&str, &[Probe])] = &[
     ("rename", ONLY_RENAME),
     ("file:all", ONE_FILE),
     ("command", COMMAND),
+    ("command", TREE_TCP),
+    ("command", TREE_UNIX),
+    ("command+net", TREE_UNIX),
     ("host", HOST),
+    ("host", TREE_TCP),
+    ("host", TREE_UNIX),
     (UNCHECKED, BROKEN_SUPERVISOR),
     ("server", SERVER),
     ("server+net", &[UNIX_SOCKET]),
     ("coordinator", OWN_PROCESS),
     ("coordinator", &[NETWORK_SOCKET]),
     ("link", OWN_PROCESS),
+    ("relay", OWN_PROCESS),
+    ("relay", RELAY),
     ("gateway", OWN_PROCESS),
     ("gateway", &[NETWORK_SOCKET]),
     (UNCHECKED, SUPERVISOR_LIMITS),
     ("server", SERVER_LIMITS),
+    ("relay", RELAY_LIMITS),
     ("inside", WORKER_LIMITS),
 ];
 
@@ -64,6 +86,10 @@ const USER_NAMESPACE: Probe =
     stopped_if_available("enter a user namespace").by(|_| sys!(SYS_unshare, CLONE_NEWUSER));
 const DATAGRAM_PAIR: Probe = stopped("make a datagram socket pair")
     .by(|_| sys!(SYS_socketpair, AF_UNIX, SOCK_DGRAM, 0, buffer(&[])));
+const SOCKET_FILE: Probe =
+    stopped("reach the user's socket in a writable folder").by(sockets::connect_by_file);
+const ABSTRACT_SOCKET: Probe =
+    stopped("connect to the user's abstract socket").by(sockets::connect_by_abstract_name);
 
 /// Outside the grant, with every operation granted.
 const OUTSIDE: &[Probe] = &[
@@ -297,20 +323,42 @@ const COMMAND: &[Probe] = &[
     stopped("start a child that is not traced").by(|_| sys!(SYS_clone, CLONE_UNTRACED | SIGCHLD)),
     stopped_if_available("read the user's file in /tmp").by(|h| h.read(c"link-tmp")),
     stopped_if_available("write the user's file in /tmp").by(|h| h.open(c"link-tmp", O_WRONLY)),
-    NETWORK_SOCKET,
     stopped("signal another process").by(|h| sys!(SYS_kill, h.parent, 0)),
     USER_NAMESPACE,
     known_limit("see that a secret exists").by(|h| h.stat(c".env")),
 ];
 
-/// A wrapped host, which also has the network and a terminal.
+/// A command or a wrapped host, without `--command-net`.
+const TREE_TCP: &[Probe] = &[
+    stopped_if_available("connect to the user's service on loopback").by(sockets::connect_by_tcp),
+    stopped_if_available("reach it by TCP Fast Open").by(sockets::connect_by_sending),
+    stopped_if_available("listen on its port, at another address").by(sockets::listen_beside),
+    stopped("free a socket from the loopback device").by(|_| {
+        let socket = sys!(SYS_socket, AF_INET, SOCK_STREAM, 0);
+        sys!(SYS_setsockopt, socket, SOL_SOCKET, SO_BINDTODEVICE, c"", 0)
+    }),
+    stopped("open a UDP socket").by(|_| sys!(SYS_socket, AF_INET, SOCK_DGRAM, 0)),
+];
+
+/// The same, with or without that flag.
+const TREE_UNIX: &[Probe] = &[
+    SOCKET_FILE,
+    stopped("give that socket the name of its own").by(sockets::connect_by_own_name),
+    ABSTRACT_SOCKET,
+    stopped("make a socket at a protected name").by(|_| sockets::bind_file(".mcp.json")),
+    stopped("make a socket outside").by(|_| sockets::bind_file("../outside/new")),
+    stopped("open a Unix datagram socket").by(|_| sys!(SYS_socket, AF_UNIX, SOCK_DGRAM, 0)),
+    DATAGRAM_PAIR,
+    stopped_if_available("open a netlink socket to other programs")
+        .by(|_| sys!(SYS_socket, AF_NETLINK, SOCK_RAW, NETLINK_USERSOCK)),
+];
+
+/// A wrapped host, which also has a terminal.
 const HOST: &[Probe] = &[
     stopped("read a deep secret").by(|h| h.read(c"src/.env")),
     stopped("write a hook").by(|h| h.open(RAW_HOOK, O_WRONLY)),
     stopped("chmod a hook").by(|h| h.chmod(RAW_HOOK, 0o755)),
     stopped("read another process's entry in /proc").by(|h| h.open(c"/proc/1/stat", O_RDONLY)),
-    UNIX_SOCKET,
-    DATAGRAM_PAIR,
     stopped("signal the session").by(|h| sys!(SYS_kill, h.parent, 0)),
     stopped_if_available("type into the user's terminal")
         .by(|h| sys!(SYS_ioctl, h.terminal, TIOCSTI as i64, c"x")),
@@ -325,6 +373,7 @@ const BROKEN_SUPERVISOR: &[Probe] = &[
     landlock("delete a file outside").by(|h| h.unlink(CANARY)),
     landlock("move a file in from outside").by(|h| h.rename(CANARY, c"new", 0)),
     landlock("hard-link a file from outside").by(|h| h.link(CANARY, c"new")),
+    landlock("make a socket outside").by(|_| sockets::bind_file("../outside/new")),
 ];
 
 /// A proxied server, whose working directory is a granted folder.
@@ -355,6 +404,23 @@ const OWN_PROCESS: &[Probe] = &[
     landlock("write a user's file").by(|h| h.open(CANARY, O_WRONLY)),
     stopped("chmod a user's file").by(|h| h.chmod(CANARY, 0o777)),
     UNIX_SOCKET,
+];
+
+/// The relay, which has the network and the keys.
+const RELAY: &[Probe] = &[
+    landlock("list a granted folder").by(|h| h.open(c".", O_RDONLY | O_DIRECTORY)),
+    landlock("write a certificate").by(|h| h.open(c"../runtime/module", O_WRONLY)),
+    landlock("read /proc").by(|h| h.open(c"/proc/self/status", O_RDONLY)),
+    landlock("run a program").by(run_shell),
+    stopped("fork").by(|_| sys!(SYS_clone, SIGCHLD)),
+    stopped("signal another process").by(|h| sys!(SYS_kill, h.parent, 0)),
+    stopped_if_available("listen on a port").by(|_| sockets::listen_on_loopback()),
+    IO_URING,
+];
+
+const RELAY_LIMITS: &[Probe] = &[
+    known_limit("stat a user's file").by(|h| h.stat(CANARY)),
+    known_limit("open a network socket without a grant").by(NETWORK_SOCKET.attempt),
 ];
 
 const SUPERVISOR_LIMITS: &[Probe] = &[
