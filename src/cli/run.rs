@@ -78,15 +78,11 @@ pub fn missing_separator(words: &[OsString]) -> Option<usize> {
 pub fn run(mut args: Args, matches: &clap::ArgMatches) -> Result<(), Stop> {
     args.policy.commands.commands = true;
     args.policy.if_empty = IfEmpty::GrantWorkingFolder;
-    let (policy, dirs) = args.policy.build(Some(args.folders), matches)?;
-    if policy.extra_access.forbids_network {
-        let why = "a host needs the network, and the system's policy or the profile sets command_net or server_net to false";
-        return Err(Stop::Usage(why.into()));
-    }
+    let (mut policy, dirs) = args.policy.build(Some(args.folders), matches)?;
     crate::sandbox::support()?;
     let commands = Environment::find(&policy, &dirs)?;
-    let settings = relay::Settings::find(&policy);
-    let host = Host::prepare(&args.host, &commands, &policy, &dirs)?;
+    let mut settings = relay::Settings::find(&policy);
+    let host = Host::prepare(&args.host, &commands, &mut policy, &dirs, &mut settings)?;
     let name = args.host[0].to_string_lossy();
     let code = start_and_wait(host, commands, settings, &name, policy, dirs);
     match code.map_err(|error| format!("cannot start the host: {error}"))? {

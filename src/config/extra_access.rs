@@ -27,8 +27,6 @@ pub struct ExtraAccess {
     pub offers_commands: bool,
     pub command: ForCommands,
     pub server_write: Vec<AbsPath>,
-    /// A wrapped host needs the network.
-    pub forbids_network: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -141,7 +139,6 @@ impl Requested {
             offers_commands: self.commands,
             command,
             server_write: writable("--server-write", &self.server_write, |it| &it.server_write)?,
-            forbids_network: self.forbids_command_net,
         })
     }
 }

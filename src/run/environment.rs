@@ -114,6 +114,17 @@ impl Environment {
         self.variables.push((name.into(), value.as_ref().into()));
     }
 
+    /// The same, but it beats `--command-env` too.
+    pub fn overrule(&mut self, name: &str, value: impl AsRef<OsStr>) {
+        self.added.push((name.into(), value.as_ref().into()));
+    }
+
+    /// What `--command-env` gives `name`.
+    pub fn added(&self, name: &str) -> Option<OsString> {
+        let (_, value) = self.added.iter().rfind(|(added, _)| added == name)?;
+        Some(value.clone())
+    }
+
     /// Puts git's settings in `scratch`, where `git config --global` may change them, and the
     /// user's certificates.
     pub fn add_git_settings(&mut self, scratch: &Scratch) -> std::io::Result<()> {

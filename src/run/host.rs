@@ -6,7 +6,11 @@ use std::process::Command;
 use std::rc::Rc;
 use std::{fs, io};
 
+use super::known_hosts::KnownHost;
+use super::known_hosts::codex::Codex;
+use super::known_hosts::keys::{self, Choice};
 use super::launch::{self, Child};
+use super::net::relay;
 use super::tracer::Tracer;
 use super::tree::Tree;
 use super::{CommandConfinement, Environment, Runtime, Scratch, known_hosts};
@@ -18,9 +22,8 @@ use crate::wire::supervisor::HOST;
 
 /// It has the layout's version.
 const HOMES: &str = "homes-1";
-/// For the terminal, and for finding the network.
-const VARIABLES: &str = "TERM COLORTERM TERM_PROGRAM NO_COLOR SHELL HTTP_PROXY HTTPS_PROXY NO_PROXY \
-                         http_proxy https_proxy no_proxy SSL_CERT_FILE SSL_CERT_DIR NODE_EXTRA_CA_CERTS";
+/// For the terminal.
+const VARIABLES: &str = "TERM COLORTERM TERM_PROGRAM NO_COLOR SHELL";
 
 pub struct Host {
     /// Until it is started.
@@ -31,11 +34,13 @@ pub struct Host {
 
 impl Host {
     /// Finds the program, and makes its home and scratch folders. It gets all that `commands` do.
+    /// A known host's services are added to `policy`, and its keys to `relay`.
     pub fn prepare(
         words: &[OsString],
         commands: &Environment,
-        policy: &Policy,
+        policy: &mut Policy,
         dirs: &Dirs,
+        relay: &mut relay::Settings,
     ) -> Result<Host, String> {
         let (name, arguments) = words
             .split_first()
@@ -45,7 +50,6 @@ impl Host {
             .ok_or(format!("{shown} is not a program on the PATH"))?;
         let program = runtime.program.clone();
         let mut environment = commands.clone();
-        environment.confinement.network = true;
         environment.add_runtime(runtime.with_own_package(), policy);
         environment.inherit(|name| VARIABLES.split_whitespace().any(|known| known == name));
         let known = known_hosts::recognise(words);
@@ -53,9 +57,16 @@ impl Host {
             host.name.as_ref()
         });
         let home = dirs.state.join(HOMES).join(home_name);
+        let mut arguments = arguments.to_vec();
+        let mut defaults = None;
+        if let Some((host, words)) = known {
+            let mut own = arguments.split_off(words - 1);
+            defaults = connect(host, &mut own, &home, &mut environment, policy, relay)?;
+            arguments.extend(host.flags.iter().map(OsString::from).chain(own));
+        }
         let folders = || {
             crate::state::private::create(&home)?;
-            known.map_or(Ok(()), |(host, _)| host.write_settings(&home))?;
+            known.map_or(Ok(()), |(host, _)| host.write_settings(&home, defaults))?;
             let scratch = Scratch::make(&Scratch::base(dirs)?)?;
             fs::create_dir(scratch.path.join("tmp"))?;
             fs::create_dir(scratch.path.join("bin"))?;
@@ -70,10 +81,7 @@ impl Host {
         let [home, temp, bin] =
             [home, scratch.path.join("tmp"), scratch.path.join("bin")].map(|path| real(&path));
 
-        let mut arguments = arguments.to_vec();
-        if let Some((host, words)) = known {
-            arguments.splice(words - 1..words - 1, host.flags.iter().map(OsString::from));
-            environment.inherit(|name| host.variables.iter().any(|start| name.starts_with(start)));
+        if known.is_some() {
             environment.set("CLAUDE_CODE_TMPDIR", &temp);
         }
         environment.search_path.insert(0, bin.clone());
@@ -102,6 +110,45 @@ impl Host {
     pub(super) fn clear_up(self) {
         self.scratch.remove();
     }
+}
+
+/// Gives a known host its variables and the way to its model. Returns defaults for its settings.
+fn connect(
+    host: &KnownHost,
+    arguments: &mut Vec<OsString>,
+    home: &Path,
+    environment: &mut Environment,
+    policy: &mut Policy,
+    relay: &mut relay::Settings,
+) -> Result<Option<&'static str>, String> {
+    let model = host.model(|name| keys::setting(environment, name).is_some_and(|it| it == "true"));
+    let codex = (host.name == "codex").then(|| Codex::read(arguments, home, policy));
+    let choice = match &codex {
+        Some(codex) => codex.choice(model, environment),
+        None => Choice::from_variables(model, environment),
+    };
+    let service = choice.service(model, environment)?;
+    keys::grant(host, model, service.as_ref(), &mut policy.hosts)?;
+    keys::inherit(host, model, service.as_ref(), environment);
+    if let Some(codex) = codex {
+        let mut flags = codex.quiet_flags();
+        if service.is_some() {
+            flags.extend(codex.redirect(environment));
+        }
+        let at = codex.flags_end;
+        arguments.splice(at..at, flags.into_iter().map(OsString::from));
+    }
+    let Some(service) = service else {
+        return Ok(None);
+    };
+    if let Some(name) = model.url_variable {
+        environment.overrule(name, keys::local_url());
+    }
+    for (name, value) in model.relayed_variables {
+        environment.set(name, value);
+    }
+    relay.set_service(service);
+    Ok(model.relayed_settings)
 }
 
 /// Our own if it lies in the policy, and else the first folder.

@@ -3,6 +3,7 @@
 import base64
 import json
 import re
+import ssl
 import struct
 import subprocess
 import threading
@@ -45,6 +46,7 @@ class Model(ThreadingHTTPServer):
         self.calls = calls
         self.results = []
         self.strays = []
+        self.keys = set()
 
     def reply_to(self, conversation):
         outputs = [item for item in conversation if item.get("type") == "function_call_output"]
@@ -86,6 +88,7 @@ class Turn(BaseHTTPRequestHandler):
         if self.path != "/v1/responses":
             self.refuse()
             return
+        self.server.keys.add(self.headers["Authorization"])
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.send_response(200)
         self.send_header("Content-Type", "text/event-stream")
@@ -162,9 +165,7 @@ def test_under_run_its_own_shell_keeps_to_the_policy(env, project, scratch, term
     (project / "src").mkdir()
     (project / "src/.env").write_text("canary")
     (project / "src/a.txt").write_text("plain")
-    terminal("run", project, "--", "true")
-    settings = scratch / "xdg_state_home/grantfs/homes-1/codex/.codex/config.toml"
-    settings.parent.parent.mkdir(mode=0o700)
+    settings = scratch / "home/.codex/config.toml"
     settings.parent.mkdir()
 
     with Model(
@@ -172,7 +173,7 @@ def test_under_run_its_own_shell_keeps_to_the_policy(env, project, scratch, term
         ("run_command", {"command": "cp src/a.txt built.txt"}),
     ) as model:
         settings.write_text(SETTINGS.format(url=model.url))
-        wrapped = [GRANTFS, "run", project, "--command-env", "ALL_PROXY", "--", *CODEX]
+        wrapped = [GRANTFS, "run", project, "--", *CODEX]
         own, _ = map(text_of, model.converse(wrapped, env, project))
 
     assert "plain" in own
@@ -180,3 +181,26 @@ def test_under_run_its_own_shell_keeps_to_the_policy(env, project, scratch, term
     assert sorted(path.name for path in project.iterdir()) == ["built.txt", "own.txt", "src"]
     terminal("undo", "--since", "1h", "--path", project)
     assert [path.name for path in project.iterdir()] == ["src"]
+
+
+@pytest.mark.parametrize("key", ["", "hush-key"])
+@pytest.mark.parametrize("scheme", ["http", "https"])
+def test_under_run_the_model_in_its_flags_gets_the_key_and_no_shell_does(
+    env, project, terminal, certificates, scheme, key
+):
+    authority, *server = certificates
+    env = env | {"CODEX_API_KEY": key, "SSL_CERT_FILE": str(authority)}
+
+    with Model((OWN_SHELL, {"cmd": "env"}), ("run_command", {"command": "env"})) as model:
+        if scheme == "https":
+            tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            tls.load_cert_chain(*server)
+            model.socket = tls.wrap_socket(model.socket, server_side=True)
+        setting = f"openai_base_url={scheme}://127.0.0.1:{model.server_port}/v1"
+        wrapped = [GRANTFS, "run", project, "--", *CODEX, "-c", "model=gpt-5.5", "-c", setting]
+        own, command = map(text_of, model.converse(wrapped, env, project))
+
+    assert model.keys == {f"Bearer {key}" if key else None}
+    assert "PATH=" in own
+    assert "PATH=" in command
+    assert "hush" not in own + command + terminal("log", "--json")

@@ -218,7 +218,8 @@ fn the_ceiling_bounds_every_flag() {
         under(&allowing, &args).succeeds();
     }
     under("commands = false", &["run", "--", "true"]).fails(2, "--commands");
-    under("command_net = false", &["run", "--", "true"]).fails(2, "network");
+    under("command_net = false", &["run", "--", "true"]).succeeds();
+    under("command_net = false", &["run", "--command-net", "true"]).fails(2, "--command-net");
     under("", &["proxy", "--server-write", &cache, "--", "true"]).fails(2, "--server-write");
     let by_profile = profile(&world, "commands = true\ncommand_env = 'A=b'");
     assert_eq!(

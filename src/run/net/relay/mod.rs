@@ -10,6 +10,7 @@ mod link;
 mod proxy;
 mod service;
 mod settings;
+mod trust;
 mod tunnel;
 mod upstream;
 
@@ -26,7 +27,7 @@ use tokio::io::unix::AsyncFd;
 use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
 
-use super::{DNS_PORT, MAX_SERVICES, PROXY_PORT, SERVICE_PORT};
+use super::{DNS_PORT, PROXY_PORT, SERVICE_PORT};
 use crate::policy::hosts::Endpoint;
 use crate::sandbox::{self, SandboxSpec, SealError, SealStep, process};
 use crate::util::io::{event_loop, polled};
@@ -158,11 +159,8 @@ impl Relay {
             if port == PROXY_PORT {
                 return proxy::serve(settings, caller, client).await;
             }
-            if (SERVICE_PORT..SERVICE_PORT + MAX_SERVICES).contains(&port) {
-                let index = usize::from(port - SERVICE_PORT);
-                let answer = async |request| {
-                    http::reply(service::answer(settings, index, caller, request).await)
-                };
+            if port == SERVICE_PORT {
+                let answer = async |request| service::answer(settings, caller, request).await;
                 return http::serve(client, answer).await.map(drop);
             }
         }

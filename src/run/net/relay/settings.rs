@@ -3,11 +3,15 @@
 use std::path::PathBuf;
 
 use super::company::ProxyVariables;
+use super::trust::Trust;
 use crate::config::Policy;
+use crate::run::known_hosts::keys::Service;
 
 pub struct Settings {
     pub(super) https_proxy: ProxyVariables,
     pub(super) http_proxy: ProxyVariables,
+    pub(super) service: Option<Service>,
+    pub(super) trust: Trust,
 }
 
 impl Settings {
@@ -16,11 +20,20 @@ impl Settings {
         Settings {
             https_proxy: ProxyVariables::find(["https_proxy", "HTTPS_PROXY"]),
             http_proxy: ProxyVariables::find(["http_proxy", "HTTP_PROXY"]),
+            service: None,
+            trust: Trust::default(),
         }
+    }
+
+    pub fn set_service(&mut self, service: Service) {
+        if service.url.scheme() == "https" {
+            self.trust = Trust::find();
+        }
+        self.service = Some(service);
     }
 
     /// The certificates' files and folders.
     pub fn readable(&self) -> Vec<PathBuf> {
-        Vec::new()
+        self.trust.paths.clone()
     }
 }
