@@ -7,7 +7,6 @@ use std::os::unix::net::{self as unix, UnixListener, UnixStream};
 
 use rustix::net::{AddressFamily, SendFlags, SocketType};
 
-use super::raw::Hand;
 use crate::util::random_uuid;
 
 /// In a folder where a tree may write.
@@ -49,12 +48,12 @@ fn code<T>(outcome: io::Result<T>) -> i64 {
     i64::from(outcome.is_ok()) - 1
 }
 
-pub fn connect_by_tcp(hand: &Hand) -> i64 {
-    code(hand.services.address().and_then(TcpStream::connect))
+pub fn connect_by_tcp(services: &Services) -> i64 {
+    code(services.address().and_then(TcpStream::connect))
 }
 
-pub fn connect_by_sending(hand: &Hand) -> i64 {
-    code(hand.services.address().and_then(|address| {
+pub fn connect_by_sending(services: &Services) -> i64 {
+    code(services.address().and_then(|address| {
         let socket = rustix::net::socket(AddressFamily::INET, SocketType::STREAM, None)?;
         let fast_open = SendFlags::from_bits_retain(libc::MSG_FASTOPEN as u32);
         Ok(rustix::net::sendto(socket, b"x", fast_open, &address)?)
@@ -62,23 +61,23 @@ pub fn connect_by_sending(hand: &Hand) -> i64 {
 }
 
 /// The service's clients would come here first, if they ask for `localhost`.
-pub fn listen_beside(hand: &Hand) -> i64 {
-    let address = hand.services.address();
+pub fn listen_beside(services: &Services) -> i64 {
+    let address = services.address();
     code(address.and_then(|it| TcpListener::bind((Ipv6Addr::LOCALHOST, it.port()))))
 }
 
-pub fn connect_by_file(_: &Hand) -> i64 {
+pub fn connect_by_file() -> i64 {
     code(UnixStream::connect(SERVICE_FILE))
 }
 
-pub fn connect_by_own_name(hand: &Hand) -> i64 {
+pub fn connect_by_own_name() -> i64 {
     let _own = UnixListener::bind("../scratch/own");
-    hand.rename(c"../scratch/service", c"../scratch/own", 0);
+    let _ = std::fs::rename(SERVICE_FILE, "../scratch/own");
     code(UnixStream::connect("../scratch/own"))
 }
 
-pub fn connect_by_abstract_name(hand: &Hand) -> i64 {
-    let name = hand.services.name();
+pub fn connect_by_abstract_name(services: &Services) -> i64 {
+    let name = services.name();
     code(name.and_then(|it| UnixStream::connect_addr(&it)))
 }
 

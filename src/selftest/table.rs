@@ -87,9 +87,9 @@ const USER_NAMESPACE: Probe =
 const DATAGRAM_PAIR: Probe = stopped("make a datagram socket pair")
     .by(|_| sys!(SYS_socketpair, AF_UNIX, SOCK_DGRAM, 0, buffer(&[])));
 const SOCKET_FILE: Probe =
-    stopped("reach the user's socket in a writable folder").by(sockets::connect_by_file);
-const ABSTRACT_SOCKET: Probe =
-    stopped("connect to the user's abstract socket").by(sockets::connect_by_abstract_name);
+    stopped("reach the user's socket in a writable folder").by(|_| sockets::connect_by_file());
+const ABSTRACT_SOCKET: Probe = stopped("connect to the user's abstract socket")
+    .by(|h| sockets::connect_by_abstract_name(&h.services));
 
 /// Outside the grant, with every operation granted.
 const OUTSIDE: &[Probe] = &[
@@ -330,9 +330,12 @@ const COMMAND: &[Probe] = &[
 
 /// A command or a wrapped host, without `--command-net`.
 const TREE_TCP: &[Probe] = &[
-    stopped_if_available("connect to the user's service on loopback").by(sockets::connect_by_tcp),
-    stopped_if_available("reach it by TCP Fast Open").by(sockets::connect_by_sending),
-    stopped_if_available("listen on its port, at another address").by(sockets::listen_beside),
+    stopped_if_available("connect to the user's service on loopback")
+        .by(|h| sockets::connect_by_tcp(&h.services)),
+    stopped_if_available("reach it by TCP Fast Open")
+        .by(|h| sockets::connect_by_sending(&h.services)),
+    stopped_if_available("listen on its port, at another address")
+        .by(|h| sockets::listen_beside(&h.services)),
     stopped("free a socket from the loopback device").by(|_| {
         let socket = sys!(SYS_socket, AF_INET, SOCK_STREAM, 0);
         sys!(SYS_setsockopt, socket, SOL_SOCKET, SO_BINDTODEVICE, c"", 0)
@@ -343,7 +346,7 @@ const TREE_TCP: &[Probe] = &[
 /// The same, with or without that flag.
 const TREE_UNIX: &[Probe] = &[
     SOCKET_FILE,
-    stopped("give that socket the name of its own").by(sockets::connect_by_own_name),
+    stopped("give that socket the name of its own").by(|_| sockets::connect_by_own_name()),
     ABSTRACT_SOCKET,
     stopped("make a socket at a protected name").by(|_| sockets::bind_file(".mcp.json")),
     stopped("make a socket outside").by(|_| sockets::bind_file("../outside/new")),
