@@ -46,7 +46,8 @@ impl Scratch {
         for left_behind in paths_in(base).filter(|folder| !is_locked(folder)) {
             remove_tree(&left_behind);
         }
-        let path = base.join(crate::util::random_uuid().simple().to_string());
+        // Short, since programs make sockets in `TMPDIR`, and an address holds only 108 bytes.
+        let path = base.join(&crate::util::random_uuid().simple().to_string()[..8]);
         DirBuilder::new().mode(0o700).create(&path)?;
         let lock = File::open(&path)?;
         lock.lock().map(|()| Scratch { path, _lock: lock })

@@ -11,6 +11,7 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::fs::{FileTypeExt, PermissionsExt, symlink};
 use std::os::unix::net::{SocketAddr, UnixDatagram, UnixListener, UnixStream};
 use std::path::Path;
+use std::process::Command;
 use std::thread;
 use std::time::Duration;
 
@@ -419,4 +420,70 @@ fn a_revoked_file_cannot_wait_in_a_connection_that_is_not_yet_accepted() {
     world.write("revoked", "");
 
     host.outcome(call).denied().mentions("Killed by signal 9");
+}
+
+#[test]
+fn tmpdir_leaves_room_for_a_sockets_name() {
+    let world = World::new();
+    let line = "echo $TMPDIR";
+    let commands = serve(&world, &[])
+        .tool("run_command", json!({"command": line}))
+        .ok();
+    let hosts = world.cli(&["run", ".", "--", "sh", "-c", line]).succeeds();
+
+    for said in [commands, hosts] {
+        let inside = said
+            .lines()
+            .find_map(|it| it.strip_prefix(&world.state))
+            .unwrap();
+        // As Python's multiprocessing names it.
+        let usual = format!(
+            "/home/firstname.lastname/.local/state{inside}/pymp-12345678/listener-12345678"
+        );
+        assert!(usual.len() < 108, "{usual}");
+    }
+}
+
+#[test]
+fn a_command_does_not_reach_the_hosts_sockets() {
+    play_if_asked(|part| {
+        if part == "command" {
+            assert_eq!(error_of(UnixStream::connect("socket")), Some(Errno::ACCESS));
+            let name = named(&fs::read_to_string("name").unwrap());
+            assert_eq!(
+                error_of(UnixStream::connect_addr(&name)),
+                Some(Errno::CONNREFUSED)
+            );
+            return;
+        }
+        let (file, unnamed) = (
+            UnixListener::bind("socket"),
+            UnixListener::bind("").unwrap(),
+        );
+        exchange_at(file.as_ref().unwrap(), "socket");
+        fs::write(
+            "name",
+            unnamed.local_addr().unwrap().as_abstract_name().unwrap(),
+        )
+        .unwrap();
+        let mut attach = Command::new("grantfs");
+        attach
+            .arg("attach")
+            .stdin(fs::File::open("request").unwrap());
+        assert!(attach.status().unwrap().success());
+    });
+    let world = World::new();
+    let call = json!({"name": "run_command", "arguments": {"command": itself("command")}});
+    let request = json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": call});
+    world.write("request", format!("{request}\n"));
+
+    let flags = ["run", ".", "--commands", "--command-read", &binary()];
+    let said = world
+        .cli(&[&flags[..], &["--", "sh", "-c", &itself("host")]].concat())
+        .succeeds();
+
+    assert!(
+        said.contains("Exit code 0") && said.contains("/socket; no flag"),
+        "{said}"
+    );
 }
