@@ -17,6 +17,8 @@ const MAX_REASON_BYTES: usize = 1000;
 /// No flag should open these, and what is missing there is rarely the cause.
 const NEVER_ADVISED: [&str; 3] = ["/proc", "/sys", "/dev"];
 const CARGO_LOCKS: [&[u8]; 2] = [b".package-cache", b".global-cache"];
+/// It tries no connection then, so only these words show what it lacked.
+const CARGO_OFFLINE: [&str; 2] = ["you're using offline mode", "but --offline was specified"];
 /// Programs look here for settings that they can do without.
 const PROBED: [&str; 4] = ["/etc", "/run", "/var/lib", "/var/cache"];
 const OWN_SOCKETS: &str = "no flag opens the Unix sockets of programs outside the sandbox, so start \
@@ -117,6 +119,13 @@ impl Refusals {
             if advice.len() < MAX_ADVISED && (is_named || !is_noise) {
                 advice.push(refusal.words(policy));
             }
+        }
+        let is_offline = !policy.hosts.wants_packages && !policy.extra_access.command.network;
+        if is_offline && CARGO_OFFLINE.iter().any(|words| output.contains(words)) {
+            let way = "the user can allow its registry with --net @packages";
+            advice.push(format!(
+                "cargo has only the crates in the user's cache; {way}"
+            ));
         }
         advice
     }

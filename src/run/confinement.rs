@@ -27,6 +27,8 @@ pub struct CommandConfinement {
     /// Left out of the system's folders too.
     pub home: Option<AbsPath>,
     pub writable: Vec<PathBuf>,
+    /// Files that it may not read, each with the text that it gets instead.
+    pub stand_ins: Vec<(AbsPath, String)>,
     pub network: bool,
     pub terminal: bool,
     /// Filled by `prepare`.

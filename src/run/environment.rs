@@ -12,7 +12,6 @@ use super::packages::{self, Packages};
 use super::proxies::{self, Variables};
 use super::{CommandConfinement, Scratch};
 use crate::config::{Dirs, Policy, dirs};
-use crate::credentials;
 use crate::policy::{AbsPath, FileKind, decide_read};
 use crate::run::Runtime;
 use crate::run::server::{INHERITED, SYSTEM_PATH, variable};
@@ -56,6 +55,12 @@ fn moved_or_in_home(variable: &str, default: &str, dirs: &Dirs) -> Option<PathBu
         None => dirs.home.as_ref()?.as_path().join(default),
     };
     folder.is_dir().then_some(folder)
+}
+
+fn is_free_of_secrets(settings: &Path) -> bool {
+    let is_clean =
+        |bytes: Vec<u8>| !packages::may_hold_secret(&encoding_rs::UTF_8.decode(&bytes).0);
+    settings.is_file() && std::fs::read(settings).is_ok_and(is_clean)
 }
 
 impl Environment {
@@ -172,9 +177,14 @@ impl Environment {
             self.add_readable(&cargo.join(part), policy);
         }
         for settings in ["config", "config.toml"].map(|name| cargo.join(name)) {
-            let text = std::fs::read_to_string(&settings);
-            if text.is_ok_and(|text| !text.contains("token") && !text.contains('@')) {
+            if is_free_of_secrets(&settings) {
                 self.add_readable(&settings, policy);
+            } else if settings.is_file() {
+                // cargo stops at a file that it cannot read.
+                let text = packages::cargo_settings(policy, &settings);
+                self.confinement
+                    .stand_ins
+                    .push((dirs::real(&settings), text));
             }
         }
         self.cargo_home = Some(cargo);
@@ -217,8 +227,7 @@ impl Environment {
         self.inherit(|name| name == "PIP_CONFIG_FILE");
         let named = std::env::var_os("PIP_CONFIG_FILE").map(PathBuf::from);
         for file in INDEX_SETTINGS.map(PathBuf::from).into_iter().chain(named) {
-            let is_clean = |bytes: Vec<u8>| credentials::blank(&bytes).is_none();
-            if file.is_file() && std::fs::read(&file).is_ok_and(is_clean) {
+            if is_free_of_secrets(&file) {
                 self.add_readable(&file, policy);
             }
         }

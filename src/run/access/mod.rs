@@ -226,6 +226,10 @@ impl<'a> Access<'a> {
         if self.policy.entry_for(path).is_some() || self.policy.brought_at(path).is_some() {
             return self.check_in_policy(target, wanted, |it| it.check(target, wanted));
         }
+        let stand_in = tree.stand_ins.iter().find(|(file, _)| file == path);
+        if let (Some((_, text)), Use::Read) = (stand_in, wanted) {
+            return Ok(Allowed::Instead(in_memory(text)?, None));
+        }
         if self.policy.own.iter().any(|own| own.covers_loosely(path)) {
             return Err(explain::refused(
                 path,

@@ -1,11 +1,14 @@
 //! cargo's settings in its home. Those in the folders above a project are not read, since a
 //! repository may hold them.
 
+use std::path::Path;
+
 use toml::{Table, Value};
 use url::Url;
 
 use super::reader::{Reader, variable, variables};
 use super::tables;
+use crate::config::Policy;
 use crate::credentials;
 use crate::policy::hosts::Endpoint;
 
@@ -62,6 +65,29 @@ fn add_variables(reader: &mut Reader, registries: &mut Table) {
     }
 }
 
+/// Leaves only what holds no secret.
+fn clean(reader: &mut Reader, settings: &mut Table) {
+    let kept = "replace-with registry directory local-registry";
+    let sources = named(reader, settings.remove("source"), kept, "registry");
+    let mut registries = named(reader, settings.remove("registries"), "index", "index");
+    add_variables(reader, &mut registries);
+    reader.found.crates = crates_index(reader, &sources, &registries);
+    tables::keep(settings, KEPT);
+    if credentials::blank(tables::text(settings).as_bytes()).is_some() {
+        settings.clear();
+    }
+    settings.insert("source".into(), sources.into());
+    settings.insert("registries".into(), registries.into());
+}
+
+/// What a tree reads in place of the user's `file`.
+pub fn stand_in(policy: &Policy, file: &Path) -> String {
+    let mut reader = Reader::new(policy);
+    let mut settings = tables::read(&mut reader, file);
+    clean(&mut reader, &mut settings);
+    tables::text(&settings)
+}
+
 pub fn read(reader: &mut Reader) {
     let home = reader.path_in("CARGO_HOME", "~/.cargo");
     let old = Some(home.join("config")).filter(|file| file.is_file());
@@ -73,22 +99,13 @@ pub fn read(reader: &mut Reader) {
         let file = home.with_file_name("").join(file);
         reader.trust("CARGO_HTTP_CAINFO", &file.to_string_lossy());
     }
-    let kept = "replace-with registry directory local-registry";
-    let sources = named(reader, settings.remove("source"), kept, "registry");
-    let mut registries = named(reader, settings.remove("registries"), "index", "index");
-    add_variables(reader, &mut registries);
-    reader.found.crates = crates_index(reader, &sources, &registries);
-
+    clean(reader, &mut settings);
     // Above a project cargo finds the file by itself, and would have each list twice.
     let project = reader.policy.hosts.project.as_ref();
     let is_above = project.is_some_and(|it| it.as_path().starts_with(home.with_file_name("")));
-    tables::keep(&mut settings, KEPT);
-    let has_secret = credentials::blank(tables::text(&settings).as_bytes()).is_some();
-    if has_secret || is_above && home.ends_with(".cargo") {
-        settings.clear();
+    if is_above && home.ends_with(".cargo") {
+        tables::keep(&mut settings, "source registries");
     }
-    settings.insert("source".into(), sources.into());
-    settings.insert("registries".into(), registries.into());
     let text = tables::text(&settings);
     reader.found.files.push(("cargo", "config.toml", text));
 }

@@ -10,6 +10,7 @@ mod reader;
 mod tables;
 mod uv;
 
+pub use cargo::stand_in as cargo_settings;
 pub use reader::{Packages, is_public};
 
 use crate::config::Policy;
@@ -25,6 +26,19 @@ pub const PLACES: [(&str, &str); 5] = [
     // uv looks for `uv/uv.toml` there.
     ("XDG_CONFIG_DIRS", ""),
 ];
+
+/// Whether a package manager's settings file must be kept from a tree.
+pub fn may_hold_secret(text: &str) -> bool {
+    let lower = text.to_lowercase();
+    // A login, with or without a scheme before it, or a query. npm's scopes have an @ too.
+    let is_private = |word: &str| {
+        word.trim_start_matches('@').contains('@') || word.contains("://") && word.contains('?')
+    };
+    lower.contains("token")
+        || lower.contains("secret-key")
+        || text.split_whitespace().any(is_private)
+        || crate::credentials::blank(text.as_bytes()).is_some()
+}
 
 fn read(policy: &Policy) -> Packages {
     let mut reader = Reader::new(policy);
