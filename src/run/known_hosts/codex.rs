@@ -82,6 +82,8 @@ impl Flags {
             match name {
                 "-p" | "--profile" => flags.profile = Some(value),
                 "--local-provider" => merge(&mut flags.settings, json!({"oss_provider": value})),
+                // Another program's, as in `codex sandbox sh -c ls`.
+                _ if !value.contains('=') => {}
                 _ => {
                     merge(&mut flags.settings, parse_setting(&value));
                     flags.end = end;

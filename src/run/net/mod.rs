@@ -20,9 +20,8 @@ use crate::wire::supervisor::{HOST, TreeId};
 
 /// On loopback. The supervisor sends these connections to the relay, so nothing listens there.
 pub const PROXY_PORT: u16 = 808;
-/// The first of the ports that stand for a known host's services.
+/// It stands for a known host's model service.
 pub const SERVICE_PORT: u16 = 810;
-pub const MAX_SERVICES: u16 = 16;
 pub const DNS_PORT: u16 = 53;
 const SWEEP_PAUSE: Duration = Duration::from_millis(200);
 
@@ -74,7 +73,5 @@ fn may_reach(caller: TreeId, owner: TreeId) -> bool {
 
 /// On loopback, these lead to the relay whoever listens there.
 fn is_relays_port(port: u16) -> bool {
-    port == DNS_PORT
-        || port == PROXY_PORT
-        || (SERVICE_PORT..SERVICE_PORT + MAX_SERVICES).contains(&port)
+    port == DNS_PORT || port == PROXY_PORT || port == SERVICE_PORT
 }

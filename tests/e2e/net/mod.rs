@@ -1,5 +1,7 @@
 //! The network as a grant. Every server here is a mock on loopback.
 
+mod dial;
+mod keys;
 mod relay;
 mod tcp;
 mod unix;
