@@ -4,7 +4,6 @@
 mod headers;
 mod outgoing;
 mod receive;
-mod resolver;
 mod session;
 pub mod settings;
 mod transport;

@@ -4,10 +4,11 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Certificate, Client, Url};
 
-use super::resolver::Resolver;
+use crate::util::io::look_up;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Shorter than servers' own, so that a call is not sent down a connection that is just being
@@ -123,7 +124,7 @@ impl RemoteSettings {
             // Headers, and the files in a body, go only where the user sent them.
             .redirect(reqwest::redirect::Policy::none())
             .retry(reqwest::retry::never())
-            .dns_resolver(Resolver::default())
+            .dns_resolver(Resolver)
             .connect_timeout(CONNECT_TIMEOUT)
             .pool_idle_timeout(IDLE_CONNECTION);
         if is_loopback(&self.url) {
@@ -137,5 +138,13 @@ impl RemoteSettings {
             ("http", _) => builder.tls_certs_only([]).build(),
             (_, roots) => builder.tls_certs_merge(roots).build(),
         }
+    }
+}
+
+struct Resolver;
+
+impl Resolve for Resolver {
+    fn resolve(&self, name: Name) -> Resolving {
+        Box::pin(async move { Ok(Box::new(look_up(name.as_str()).await?.into_iter()) as Addrs) })
     }
 }

@@ -109,9 +109,9 @@ async fn directly(endpoint: &Endpoint, permit: &Permit) -> Result<TcpStream, Fai
 }
 
 async fn look_up(name: &str) -> Result<Vec<IpAddr>, Failure> {
-    let found = tokio::net::lookup_host((name, 0)).await;
+    let found = crate::util::io::look_up(name).await;
     let found = found.map_err(|error| Failure::Failed(format!("cannot find {name}: {error}")))?;
-    Ok(found.map(|address| address.ip().to_canonical()).collect())
+    Ok(found.iter().map(|it| it.ip().to_canonical()).collect())
 }
 
 /// Those of a name's addresses that it may lead to.

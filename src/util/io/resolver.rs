@@ -7,17 +7,23 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
-
-use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 
 /// Leaves time to connect, where there are older addresses to try.
 const TIMEOUT: Duration = Duration::from_secs(3);
+/// Further ones are not kept.
+const MAX_NAMES: usize = 1024;
 
-/// The only names are those of the URL and of an HTTP proxy.
-#[derive(Clone, Default)]
-pub(super) struct Resolver(Arc<Mutex<BTreeMap<String, Vec<SocketAddr>>>>);
+static RESOLVER: Resolver = Resolver(Mutex::new(BTreeMap::new()));
+
+/// The addresses have port 0.
+pub async fn look_up(name: &str) -> io::Result<Vec<SocketAddr>> {
+    let lookup = async { Ok(tokio::net::lookup_host((name, 0)).await?.collect()) };
+    RESOLVER.addresses(name, lookup).await
+}
+
+struct Resolver(Mutex<BTreeMap<String, Vec<SocketAddr>>>);
 
 impl Resolver {
     fn known(&self) -> MutexGuard<'_, BTreeMap<String, Vec<SocketAddr>>> {
@@ -37,18 +43,11 @@ impl Resolver {
             },
             None => lookup.await?,
         };
-        self.known().insert(name.into(), found.clone());
+        let mut known = self.known();
+        if known.len() < MAX_NAMES || known.contains_key(name) {
+            known.insert(name.into(), found.clone());
+        }
         Ok(found)
-    }
-}
-
-impl Resolve for Resolver {
-    fn resolve(&self, name: Name) -> Resolving {
-        let resolver = self.clone();
-        Box::pin(async move {
-            let lookup = async { Ok(tokio::net::lookup_host((name.as_str(), 0)).await?.collect()) };
-            Ok(Box::new(resolver.addresses(name.as_str(), lookup).await?.into_iter()) as Addrs)
-        })
     }
 }
 
@@ -58,7 +57,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_name_that_no_longer_resolves_keeps_its_last_addresses() {
-        let resolver = Resolver::default();
+        let resolver = Resolver(Mutex::default());
         let [old, new] = [1, 2].map(|last| vec![SocketAddr::from(([127, 0, 0, last], 0))]);
         let failure = async || Err(io::Error::other("no name server"));
 
