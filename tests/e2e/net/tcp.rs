@@ -388,3 +388,44 @@ fn an_address_that_changes_in_memory_gets_nothing_out() {
     assert!(reply.contains("some were refused: true"), "{reply}");
     assert_eq!(mock.take_calls(), 0);
 }
+
+#[test]
+fn only_the_trees_own_connections_are_handed_to_the_relay() {
+    play_if_asked(|port| {
+        let stream = TcpStream::connect(local(port)).unwrap();
+        println!("handed over at <{}>", stream.peer_addr().unwrap().port());
+        // The mock closes it, so it has arrived by then.
+        let _ = (&stream).read(&mut [0]);
+    });
+    let (world, mock) = (World::new(), Mock::start());
+    let granted = format!("localhost:{}", mock.port());
+    let mut host = serve(&world, &["--net", &granted]);
+    let reply = thread::scope(|scope| {
+        scope.spawn(|| eventually("the mock is called", || mock.take_calls() == 1));
+        play(&mut host, &itself(mock.port()))
+    });
+    let private = reply.split(['<', '>']).nth(1).unwrap().parse().unwrap();
+
+    let mut stranger = TcpStream::connect(local(private)).unwrap();
+    let _ = write!(stranger, "CONNECT {granted} HTTP/1.1\r\n\r\n");
+
+    assert!(!matches!(stranger.read(&mut [0]), Ok(1)));
+    assert_eq!(mock.take_calls(), 0);
+}
+
+#[test]
+fn the_resolvers_files_lead_only_to_loopback_unless_the_whole_network_is_open() {
+    let world = World::new();
+
+    let reply = run(&mut serve(&world, &[]), "cat /etc/resolv.conf /etc/hosts");
+    let real = run(&mut serve(&world, &["--command-net"]), "cat /etc/hosts");
+
+    assert!(
+        reply.contains("nameserver 127.0.0.1\n") && reply.contains("use-vc"),
+        "{reply}"
+    );
+    assert!(reply.contains("localhost"), "{reply}");
+    let hosts = std::fs::read_to_string("/etc/hosts").unwrap();
+    let mut words = hosts.split_whitespace().take(20);
+    assert!(words.all(|word| real.contains(word)), "{real}");
+}
