@@ -167,11 +167,14 @@ impl App {
         let key = self.current().map(|row| row.key.clone());
         match (letter, key.map(|key| (key.item, key.session))) {
             ('a', Some((Item::Request(id), _))) => return Some(self.started(Job::Approve(id))),
+            ('A', Some((Item::Request(id), _))) => {
+                return Some(self.started(Job::ApproveAlways(id)));
+            }
             ('d', Some((Item::Request(id), _))) => return Some(self.started(Job::Deny(id))),
             ('c', Some((_, id))) if !id.is_empty() => return Some(self.started(Job::Resume(id))),
             ('r', Some((Item::Grant(id), _))) => self.unconfirmed = Some(Job::Revoke(id)),
             ('u', Some((Item::Change(_, id), _))) => self.unconfirmed = Some(Job::Undo(id)),
-            ('a' | 'd', _) => self.advise("Select a request first: n goes to the next one."),
+            ('a' | 'A' | 'd', _) => self.advise("Select a request first: n goes to the next one."),
             ('c', _) => self.advise("Select a session first."),
             ('r', _) => self.advise("Select a grant first."),
             ('u', _) => match self.rows.iter().position(Row::is_change) {

@@ -6,6 +6,7 @@ use std::thread;
 use std::time::Duration;
 
 use crate::cli::log::diff;
+use crate::cli::remember::Remembering;
 use crate::cli::show;
 use crate::config::Dirs;
 use crate::coordinator::control::{Command, Controller, SessionStatus};
@@ -18,6 +19,8 @@ const POLL_INTERVAL: Duration = Duration::from_millis(400);
 #[derive(Clone, Debug, PartialEq)]
 pub enum Job {
     Approve(String),
+    /// Approves a host, and remembers it for the project.
+    ApproveAlways(String),
     Deny(String),
     Revoke(String),
     Resume(String),
@@ -74,10 +77,8 @@ impl Jobs {
 fn perform(job: Job, dirs: &Dirs) -> News {
     let send = |id: &str, command| Controller::new(dirs).send(id, &command);
     News::Outcome(match job {
-        Job::Approve(id) => {
-            let (terms, all_for) = (GrantOptions::default(), None);
-            send(&id.clone(), Command::Approve { id, terms, all_for })
-        }
+        Job::Approve(id) => approve(dirs, &id),
+        Job::ApproveAlways(id) => approve_always(dirs, &id),
         Job::Deny(id) => send(&id.clone(), Command::Deny { id, reason: None }),
         Job::Revoke(id) => send(&id, Command::Revoke { grant: id.clone() }),
         Job::Resume(id) => send(&id, Command::Resume),
@@ -87,6 +88,21 @@ fn perform(job: Job, dirs: &Dirs) -> News {
             return News::Diff(id, lines);
         }
     })
+}
+
+fn approve(dirs: &Dirs, id: &str) -> Result<String, String> {
+    let command = Command::Approve {
+        id: id.into(),
+        terms: GrantOptions::default(),
+        all_for: None,
+    };
+    Controller::new(dirs).send(id, &command)
+}
+
+fn approve_always(dirs: &Dirs, id: &str) -> Result<String, String> {
+    let remembering = Remembering::of(id, dirs)?;
+    let granted = approve(dirs, id)?;
+    Ok(format!("{granted}\n{}", remembering.save()?))
 }
 
 /// Of a change, or of a question that is waiting.

@@ -118,8 +118,10 @@ fn request(session: &str, question: &QuestionInfo) -> Row {
         row.details.push(Text::quoted(&question.message));
     }
     if question.host.is_some() {
-        let always = format!("`grantfs approve {id} --always` remembers a yes for this project.");
-        row = row.with(always, FAINT);
+        row = row.with(
+            "Press A to approve it and remember it for this project.",
+            FAINT,
+        );
     }
     let diff = question.diff.as_deref().unwrap_or_default();
     for line in diff.split_terminator('\n') {
