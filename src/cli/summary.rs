@@ -105,9 +105,15 @@ fn refusals(session: &str, state: &Path, folder: &AbsPath) -> Vec<String> {
     let mut refused = BTreeSet::new();
     let mut hosts = BTreeSet::new();
     while refused.len() + hosts.len() < MAX_REFUSALS && log.next_line(&mut line).unwrap_or(false) {
-        let Some(record) = Record::parse(&line).ok().filter(Record::is_refusal) else {
+        let Ok(record) = Record::parse(&line) else {
             continue;
         };
+        if let ("grant", Some(host)) = (record.event, record.host) {
+            hosts.remove(host);
+        }
+        if !record.is_refusal() {
+            continue;
+        }
         if let Some(path) = record.paths.first() {
             if is_logged_probe(path, record.detail.as_deref().unwrap_or_default()) {
                 continue;
@@ -116,10 +122,10 @@ fn refusals(session: &str, state: &Path, folder: &AbsPath) -> Vec<String> {
             refused.insert((is_outside, name(path, folder)));
         } else if let Some(host) = record.host {
             match record.outcome {
+                // Answers and repeats only add to a denial, and may come after a grant.
+                _ if record.event != "denial" => {}
                 Some(UNGRANTED) => hosts.extend(flag_value(host)),
                 Some(ROUTINE) => {}
-                // An answer names the host without its port, and a denial follows or came before.
-                _ if record.event == "answer" => {}
                 _ => _ = refused.insert((true, Escaped(host).to_string())),
             }
         } else if let Some(detail) = &record.detail {

@@ -3,7 +3,6 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
-use std::io;
 use std::time::Duration;
 
 use crate::audit::writer::{AuditLog, LogEntry};
@@ -16,6 +15,8 @@ const MAX_KNOWN: usize = 4096;
 /// A tree must not push older records out of the log by making up names. Beyond a first burst, one
 /// refusal a second is named.
 const REFUSAL_BURST: f64 = 1000.0;
+/// Every host that is reached must be named, so beyond a first burst, ten new ones a second may be.
+const NEW_HOST_BURST: f64 = 10_000.0;
 /// Beyond a first burst, sums are written once a minute.
 const SUMS_BURST: f64 = 10.0;
 const MIN_PAUSE: Duration = Duration::from_secs(1);
@@ -38,6 +39,7 @@ pub struct ConnectionLog {
     refused: RefCell<BTreeMap<(Route, &'static str), u64>>,
     unnamed_refusals: Cell<u64>,
     named_refusals: Bucket,
+    new_hosts: Bucket,
     sums: Bucket,
     is_flush_due: Cell<bool>,
 }
@@ -55,24 +57,34 @@ impl ConnectionLog {
             refused: RefCell::default(),
             unnamed_refusals: Cell::new(0),
             named_refusals: Bucket::new(1.0, REFUSAL_BURST),
+            new_hosts: Bucket::new(10.0, NEW_HOST_BURST),
             sums: Bucket::new(1.0 / 60.0, SUMS_BURST),
             is_flush_due: Cell::new(false),
         }
     }
 
     /// The connection must not be made if this fails.
-    pub fn connect(&self, tree: &TreeState, endpoint: &Endpoint, grant: &str) -> io::Result<()> {
+    pub fn connect(
+        &self,
+        tree: &TreeState,
+        endpoint: &Endpoint,
+        grant: &str,
+    ) -> Result<(), String> {
         let route = route(tree, endpoint);
         if self.reached.borrow().contains_key(&route) {
             return Ok(());
         }
+        let admitted = self.new_hosts.take(1.0, "different hosts");
+        admitted.map_err(|too_many| too_many.message)?;
         self.make_room();
-        self.audit.try_note(&LogEntry {
+        let noted = self.audit.try_note(&LogEntry {
             id: Some(grant),
             host: Some(&endpoint.to_string()),
             by: Some(&route.0),
             ..LogEntry::of("connect", "")
-        })?;
+        });
+        let way = "the user must make room in grantfs's state folder";
+        noted.map_err(|cause| format!("it could not be logged ({cause}); {way}"))?;
         self.reached.borrow_mut().insert(route, Traffic::default());
         Ok(())
     }

@@ -312,9 +312,7 @@ impl Network {
             Ok(granted) => granted,
             Err(lack) => return self.ask_or_refuse(connection, lack, waited_for),
         };
-        if let Err(cause) = self.log.connect(tree, endpoint, &grant.id) {
-            let way = "the user must make room in grantfs's state folder";
-            let why = format!("it could not be logged ({cause}); {way}");
+        if let Err(why) = self.log.connect(tree, endpoint, &grant.id) {
             return self.refuse(&connection, &Refusal::blocked(why));
         }
         connection
