@@ -142,3 +142,28 @@ fn a_new_session_gets_no_new_time() {
     kill_session(&world, &gateway);
     assert_refused(&gateway, "a.txt", "expired");
 }
+
+#[test]
+fn a_revoked_host_stays_closed_until_it_is_granted_again() {
+    let world = World::new();
+    let gateway = with_profile(&world, "commands = true\nnet = ['a.test', 'b.test']");
+    let next_grants = || {
+        kill_session(&world, &gateway);
+        served(&gateway);
+        let (session, _) = gateway.session(&world, "ana").unwrap();
+        let mut grants = session["grants"].as_array().unwrap().clone();
+        grants.retain(|grant| grant["host"].is_string());
+        grants
+    };
+    served(&gateway);
+
+    let first = next_grants().remove(0);
+    world
+        .cli(&["revoke", first["id"].as_str().unwrap()])
+        .succeeds();
+    let left = next_grants();
+    assert!(left.len() == 1 && left[0]["host"] == "b.test", "{left:?}");
+
+    control(&world, &gateway, "grant", &["--net", "a.test"]);
+    assert_eq!(next_grants().len(), 2);
+}

@@ -1,6 +1,7 @@
 //! The network as a grant. Every server here is a mock on loopback.
 
 mod dial;
+mod grants;
 mod keys;
 mod relay;
 mod tcp;
