@@ -11,8 +11,9 @@ use super::undo::project::working_folder;
 use crate::audit::reader::LogReader;
 use crate::audit::record::{ROUTINE, Record, UNGRANTED};
 use crate::policy::AbsPath;
-use crate::policy::hosts::{Endpoint, HostPattern};
+use crate::policy::hosts::{Endpoint, HostName, HostPattern};
 use crate::run::advice::is_logged_probe;
+use crate::run::packages;
 use crate::state::scope::Scope;
 use crate::undo::store::history::History;
 use crate::util::escape::{Escaped, clipped};
@@ -140,8 +141,13 @@ fn refusals(session: &str, state: &Path, folder: &AbsPath) -> Vec<String> {
         let names = listed_names(hosts.iter().cloned(), hosts.len());
         let flags = hosts.iter().take(MAX_NAMES);
         let flags = Vec::from_iter(flags.map(|host| format!("--net {host}"))).join(" ");
+        let mut parsed = hosts.iter().flat_map(|host| HostName::parse(host));
+        let or_all = match parsed.any(|host| packages::is_public(&host)) {
+            true => ", or --net @packages for your package registries",
+            false => "",
+        };
         lines.push(format!(
-            "refused to connect to {names}; to allow that, add {flags}"
+            "refused to connect to {names}; to allow that, add {flags}{or_all}"
         ));
     }
     lines

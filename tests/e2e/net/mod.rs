@@ -3,6 +3,7 @@
 mod dial;
 mod grants;
 mod keys;
+mod packages;
 mod relay;
 mod tcp;
 mod unix;
