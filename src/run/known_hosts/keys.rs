@@ -8,24 +8,10 @@ use super::{KnownHost, ModelService};
 use crate::policy::hosts::{Endpoint, HostPattern, HostRules};
 use crate::run::Environment;
 use crate::run::net::SERVICE_PORT;
+use crate::run::net::relay::{Key, Service};
 
 /// A variable with one of these words in its name is taken for a secret.
 const SECRET_WORDS: [&str; 5] = ["KEY", "TOKEN", "SECRET", "PASSWORD", "PASSPHRASE"];
-
-/// Where the relay sends the host's requests, and what it adds.
-pub struct Service {
-    pub url: Url,
-    pub endpoint: Endpoint,
-    pub keys: Vec<Key>,
-    /// The user's own, which may hold a gateway's key.
-    pub headers: HeaderMap,
-}
-
-pub struct Key {
-    pub variable: String,
-    pub header: HeaderName,
-    pub value: HeaderValue,
-}
 
 /// A model service as the user has set it up. Nothing here may come from a file that a tree can write.
 #[derive(Default)]
@@ -40,11 +26,6 @@ pub struct Choice {
 /// What the relay's service is to the host.
 pub fn local_url() -> String {
     format!("http://127.0.0.1:{SERVICE_PORT}")
-}
-
-/// It differs by variable, so that the host still chooses among the user's keys.
-fn placeholder(variable: &str) -> String {
-    format!("grantfs-keeps-{variable}-outside")
 }
 
 /// As the user has set it. Space around a value is a slip, as from a file with CRLF.
@@ -78,14 +59,6 @@ fn parse_url(source: &str, written: &str) -> Result<(Url, Endpoint), String> {
     }
     let endpoint = Endpoint::of_url(&url).map_err(|_| unfit())?;
     Ok((url, endpoint))
-}
-
-impl Key {
-    pub fn is_named_in(&self, headers: &HeaderMap) -> bool {
-        let placeholder = placeholder(&self.variable);
-        let mut values = headers.values().flat_map(HeaderValue::to_str);
-        values.any(|value| value.ends_with(&placeholder))
-    }
 }
 
 impl Choice {
@@ -156,7 +129,7 @@ pub fn inherit(
     let is_hosts = |name: &str| host.variables.iter().any(|start| name.starts_with(start));
     let keys = service.map_or(&[][..], |service| &service.keys);
     for key in keys {
-        environment.set(&key.variable, placeholder(&key.variable));
+        environment.set(&key.variable, key.placeholder());
     }
     for (name, value) in std::env::vars_os() {
         let Some(name) = name.to_str().filter(|name| is_hosts(name)) else {

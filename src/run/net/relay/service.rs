@@ -7,12 +7,12 @@ use hyper::{Method, Request, Response, StatusCode};
 use rustls::pki_types::ServerName;
 use url::{Position, form_urlencoded};
 
+use super::keys::{Key, Service};
 use super::link::{Caller, Failure};
 use super::settings::Settings;
 use super::upstream::Upstream;
 use super::{dial, http};
 use crate::policy::hosts::HostName;
-use crate::run::known_hosts::keys::{Key, Service};
 
 const KEY_HEADERS: [&str; 4] = ["authorization", "x-api-key", "x-goog-api-key", "api-key"];
 const KEY_PARAMETERS: [&str; 3] = ["key", "$key", "access_token"];

@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use super::company::ProxyVariables;
+use super::keys::Service;
 use super::trust::Trust;
 use crate::config::Policy;
-use crate::run::known_hosts::keys::Service;
 
 pub struct Settings {
     pub(super) https_proxy: ProxyVariables,
