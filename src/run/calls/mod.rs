@@ -15,6 +15,7 @@ mod process;
 mod repeat;
 mod request;
 mod resolve;
+mod sockets;
 pub mod special;
 
 use std::os::fd::OwnedFd;
@@ -29,18 +30,17 @@ use super::advice::{Refusal, Refusals};
 use super::changes::Changes;
 use super::git::Git;
 use super::git::guarded::Guarded;
-use super::net::{self, Net};
 use super::notify::{Answer, Call, Listener};
 use super::target::Stop;
 use super::tracer::Tracer;
 use crate::wire::packet::socket_pair;
 use crate::wire::supervisor::{HOST, TreeId};
+use context::Context;
 use request::Request;
+use sockets::Net;
 use special::Special;
 
-pub use context::Context;
 pub use repeat::LastAnswers;
-pub use request::Name;
 
 /// Opening this gives a wrapped host a connection to its session.
 pub const ATTACH_PATH: &str = "/dev/grantfs";
@@ -133,11 +133,11 @@ fn perform(context: &mut Context) -> Result<Answer, Stop> {
         Request::Lock => return Ok(Answer::Continue),
         Request::Signal(target) => return process::signal(context, target),
         Request::Socket(family, kind, protocol) => {
-            return net::calls::socket(context, family, kind, protocol);
+            return sockets::answer::socket(context, family, kind, protocol);
         }
-        Request::Bind(socket, address) => net::calls::bind(context, socket, &address)?,
-        Request::Listen(socket, backlog) => net::calls::listen(context, socket, backlog)?,
-        Request::Connect(socket, address) => net::calls::connect(context, socket, &address)?,
+        Request::Bind(socket, address) => sockets::answer::bind(context, socket, &address)?,
+        Request::Listen(socket, backlog) => sockets::answer::listen(context, socket, backlog)?,
+        Request::Connect(socket, address) => sockets::answer::connect(context, socket, &address)?,
         Request::Trace => return Err(Stop::Refused(Errno::PERM, Refusal::Debugger)),
     }
     Ok(Answer::Done(Ok(())))

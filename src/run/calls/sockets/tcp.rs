@@ -10,7 +10,8 @@ use rustix::net::{AddressFamily, SocketFlags, SocketType, ipproto};
 
 use super::{Net, is_relays_port};
 use crate::run::advice::Refusal;
-use crate::run::calls::Context;
+use crate::run::calls::context::Context;
+use crate::run::net::DNS_PORT;
 use crate::run::target::Stop;
 use crate::wire::net::Incoming;
 
@@ -121,7 +122,7 @@ pub fn connect(context: &mut Context, socket: &OwnedFd, address: &[u8]) -> Resul
     let written = parse(socket, address)?;
     let wanted = destination(written);
     let (is_local, port) = (wanted.ip().is_loopback(), wanted.port());
-    if is_local && is_relays_port(port) && !(has_network && port == super::DNS_PORT) {
+    if is_local && is_relays_port(port) && !(has_network && port == DNS_PORT) {
         return connect_to_relay(net, socket, Incoming { tree, wanted });
     }
     if has_network {

@@ -10,7 +10,7 @@ use rustix::net::{AddressFamily, Protocol, SocketFlags, SocketType};
 
 use super::{netlink, tcp, unix};
 use crate::run::advice::Refusal;
-use crate::run::calls::Context;
+use crate::run::calls::context::Context;
 use crate::run::notify::Answer;
 use crate::run::target::Stop;
 
