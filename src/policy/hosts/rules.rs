@@ -77,7 +77,7 @@ impl HostRules {
     }
 
     /// Whether it can be granted. If not, the user is warned.
-    pub fn admits(&self, pattern: &HostPattern) -> bool {
+    fn admits(&self, pattern: &HostPattern) -> bool {
         let objection = self.forbids_pattern(pattern);
         if let Some(why) = &objection {
             tracing::warn!("skipping the host {pattern}: {why}");

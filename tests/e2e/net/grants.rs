@@ -14,7 +14,7 @@ use crate::support::tools::HANDSHAKE_VERSION;
 use crate::support::{Peer, World, eventually};
 
 /// `open HOST` leaves a tunnel on descriptor 3. `get HOST` prints `served` or `refused`.
-const CLIENT: &str = r#"
+pub(super) const CLIENT: &str = r#"
 : ${https_proxy:?}
 open() { exec 3<>/dev/tcp/127.0.0.1/${https_proxy##*:} && printf 'CONNECT %s:443 HTTP/1.1\r\n\r\n' $1 >&3 &&
   read -r _ status _ <&3 && [ $status = 200 ] && while read -r line <&3 && [ ${#line} -gt 1 ]; do :; done; }
@@ -22,13 +22,13 @@ get() { if open $1; then echo ping >&3; read -r reply <&3; echo $reply; else ech
 "#;
 
 /// Answers each line with `served`, and remembers the lines.
-struct Mock {
+pub(super) struct Mock {
     port: u16,
     heard: Arc<Mutex<Vec<String>>>,
 }
 
 impl Mock {
-    fn start() -> Mock {
+    pub(super) fn start() -> Mock {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let port = listener.local_addr().unwrap().port();
         let heard = Arc::new(Mutex::new(Vec::new()));
@@ -47,14 +47,14 @@ impl Mock {
         heard.iter().filter(|line| line.starts_with(start)).count()
     }
 
-    fn command(&self, world: &World, args: &[&str]) -> Command {
+    pub(super) fn command(&self, world: &World, args: &[&str]) -> Command {
         let mut command = world.command(args);
         let url = format!("http://127.0.0.1:{}", self.port);
         command.env("HTTPS_PROXY", &url).env("HTTP_PROXY", &url);
         command
     }
 
-    fn serve(&self, world: &World, flags: &[&str]) -> Peer {
+    pub(super) fn serve(&self, world: &World, flags: &[&str]) -> Peer {
         let args = [&["serve", ".", "--no-sync", "--commands"], flags].concat();
         Peer::spawn(&mut self.command(world, &args)).initialized()
     }
@@ -72,14 +72,14 @@ fn converse(mut stream: &TcpStream, heard: &Mutex<Vec<String>>) {
     }
 }
 
-fn start(host: &mut Peer, script: &str) -> u64 {
+pub(super) fn start(host: &mut Peer, script: &str) -> u64 {
     host.send_tool(
         "run_command",
         json!({"command": format!("{CLIENT}{script}")}),
     )
 }
 
-fn run(host: &mut Peer, script: &str) -> String {
+pub(super) fn run(host: &mut Peer, script: &str) -> String {
     let call = start(host, script);
     host.outcome(call).ok()
 }

@@ -4,6 +4,8 @@ mod dial;
 mod grants;
 mod keys;
 mod packages;
+mod patterns;
 mod relay;
+mod remembered;
 mod tcp;
 mod unix;
