@@ -6,21 +6,36 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::net::SocketAddr;
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
+
+use tokio::sync::Semaphore;
 
 /// Leaves time to connect, where there are older addresses to try.
 const TIMEOUT: Duration = Duration::from_secs(3);
 /// Further ones are not kept.
 const MAX_NAMES: usize = 1024;
+/// Fewer than the runtime has threads for, so none waits in its queue.
+const MAX_RUNNING: usize = 128;
 
 static RESOLVER: Resolver = Resolver(Mutex::new(BTreeMap::new()));
 
 /// The addresses have port 0.
 pub async fn look_up(name: &str) -> io::Result<Vec<SocketAddr>> {
-    let lookup = async { Ok(tokio::net::lookup_host((name, 0)).await?.collect()) };
-    RESOLVER.addresses(name, lookup).await
+    RESOLVER.addresses(name, ask_system(name.into())).await
+}
+
+/// Waits for its turn here, where it can be given up. From the runtime's queue, a lookup would leave
+/// even after its host was revoked.
+async fn ask_system(name: String) -> io::Result<Vec<SocketAddr>> {
+    static TURNS: Semaphore = Semaphore::const_new(MAX_RUNNING);
+    let turn = TURNS.acquire().await;
+    let lookup = move || {
+        let _turn = turn;
+        Ok((name, 0).to_socket_addrs()?.collect())
+    };
+    tokio::task::spawn_blocking(lookup).await?
 }
 
 struct Resolver(Mutex<BTreeMap<String, Vec<SocketAddr>>>);
