@@ -163,6 +163,27 @@ fn the_companys_proxy_gets_its_password_and_only_granted_hosts() {
 }
 
 #[test]
+fn the_companys_proxy_gets_one_request_and_none_that_would_echo_its_password() {
+    play_client();
+    let proxy = Mock::start();
+    let url = format!("http://me:hush@{}", proxy.address);
+    let requests = ["TRACE", "trace", "TRACK", "GET"].map(|method| {
+        let request = format!("{method} http://ok.test/ HTTP/1.1|Max-Forwards: 0");
+        send("$http_proxy", &request)
+    });
+
+    let said = through(&proxy, &[("http_proxy", &url)], &requests.join("; "));
+
+    let seen = proxy.take().to_lowercase();
+    assert!(seen.starts_with("get ") && !seen.contains("trac"), "{seen}");
+    assert!(seen.contains("connection: close"), "{seen}");
+    assert!(
+        said.contains("403 grantfs: TRACE is not passed on"),
+        "{said}"
+    );
+}
+
+#[test]
 fn a_proxy_that_cannot_be_used_is_named_and_not_passed_by() {
     play_client();
     let proxy = Mock::start();

@@ -5,7 +5,7 @@ use http_body_util::{Either, Full};
 use hyper::body::Incoming;
 use hyper::header::{CONNECTION, CONTENT_TYPE, HeaderMap, HeaderValue};
 use hyper::service::service_fn;
-use hyper::{Request, Response, StatusCode, Version};
+use hyper::{Method, Request, Response, StatusCode, Version};
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
@@ -65,6 +65,15 @@ pub async fn exchange(
     let caller = caller.clone();
     tokio::task::spawn_local(async move { caller.until_closed(connection).await });
     Ok(sender.send_request(request).await?)
+}
+
+/// For a request that we add a secret to. The answer to a TRACE would hold it.
+pub fn check_method(method: &Method) -> Result<(), Failure> {
+    let method = method.as_str().to_ascii_uppercase();
+    if ["TRACE", "TRACK", "CONNECT"].contains(&method.as_str()) {
+        return Err(Failure::Refused(format!("{method} is not passed on")));
+    }
+    Ok(())
 }
 
 pub fn remove_hop_headers(headers: &mut HeaderMap) {

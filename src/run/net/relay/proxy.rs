@@ -6,7 +6,7 @@ use std::cell::Cell;
 
 use http_body_util::{Either, Full};
 use hyper::body::Incoming;
-use hyper::header::{HOST, HeaderValue};
+use hyper::header::{CONNECTION, HOST, HeaderValue};
 use hyper::{Method, Request, Response, StatusCode, Uri};
 use tokio::net::TcpStream;
 
@@ -79,6 +79,9 @@ async fn forward(
     let pass = caller.ask(endpoint, false).await?;
     let dialled = dial::connect_plain(settings, endpoint, &pass.permit).await;
     let (stream, for_proxy) = pass.note(dialled)?;
+    if for_proxy.is_some() {
+        pass.note(http::check_method(request.method()))?;
+    }
     address(&mut request, endpoint, for_proxy)
         .map_err(|error| Failure::Failed(error.to_string()))?;
     http::exchange(caller, Upstream::new(stream, pass), request).await
@@ -105,6 +108,10 @@ fn address(
     let headers = request.headers_mut();
     http::remove_hop_headers(headers);
     headers.insert(HOST, HeaderValue::try_from(authority)?);
-    headers.extend(for_proxy.unwrap_or_default());
+    if let Some(for_proxy) = for_proxy {
+        // A proxy that overlooks a body must not take it for a request to another host.
+        headers.insert(CONNECTION, HeaderValue::from_static("close"));
+        headers.extend(for_proxy);
+    }
     Ok(())
 }

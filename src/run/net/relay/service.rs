@@ -3,7 +3,7 @@
 
 use hyper::body::Incoming;
 use hyper::header::{AUTHORIZATION, HOST, HeaderMap, HeaderValue, UPGRADE};
-use hyper::{Method, Request, Response, StatusCode};
+use hyper::{Request, Response, StatusCode};
 use rustls::pki_types::ServerName;
 use url::{Position, form_urlencoded};
 
@@ -75,11 +75,7 @@ async fn forward(
 
 /// The request's path and query, beneath the base URL's.
 fn target_of(service: &Service, request: &Request<Incoming>) -> Result<String, Failure> {
-    // The answer to a TRACE would hold the key.
-    let method = request.method().as_str().to_ascii_uppercase();
-    if [Method::TRACE.as_str(), Method::CONNECT.as_str(), "TRACK"].contains(&method.as_str()) {
-        return Err(Failure::Refused(format!("{method} is not passed on")));
-    }
+    http::check_method(request.method())?;
     let path = request.uri().path();
     let climbs = path.to_ascii_lowercase().replace("%2e", ".").contains("..");
     if climbs || !path.starts_with('/') {
