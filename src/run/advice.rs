@@ -31,6 +31,8 @@ pub enum Refusal {
     Datagrams,
     /// Another program listens there.
     LocalPort(u16),
+    /// A socket's own address is not on loopback.
+    OuterAddress,
     /// One that no flag allows.
     SocketKind,
     /// A Unix socket of another program.
@@ -164,7 +166,9 @@ impl Refusal {
     fn path(&self) -> Option<&AbsPath> {
         use Refusal::*;
         match self {
-            Datagrams | LocalPort(_) | SocketKind | AbstractSocket | Debugger => None,
+            Datagrams | LocalPort(_) | OuterAddress | SocketKind | AbstractSocket | Debugger => {
+                None
+            }
             Socket(path) => Some(path),
             Read(path) | Write(path) | SharedFolder(path) | Explained(path, _) => Some(path),
         }
@@ -205,6 +209,10 @@ impl Refusal {
             Refusal::LocalPort(port) => format!(
                 "it could not connect to localhost:{port}, where a program outside the sandbox \
                  listens; {allow} --net localhost:{port}"
+            ),
+            Refusal::OuterAddress => format!(
+                "it could not bind a socket to an address beyond loopback; use localhost or \
+                 0.0.0.0, or {allow} --command-net, which opens the whole network"
             ),
             Refusal::SocketKind => "it cannot use Unix datagram sockets, or other families than IP \
                 and Unix; use a stream or seqpacket socket"

@@ -138,6 +138,9 @@ fn perform(context: &mut Context) -> Result<Answer, Stop> {
         Request::Bind(socket, address) => sockets::answer::bind(context, socket, &address)?,
         Request::Listen(socket, backlog) => sockets::answer::listen(context, socket, backlog)?,
         Request::Connect(socket, address) => sockets::answer::connect(context, socket, &address)?,
+        Request::Linger(socket, seconds) => {
+            return sockets::answer::linger(context, socket, seconds);
+        }
         Request::Trace => return Err(Stop::Refused(Errno::PERM, Refusal::Debugger)),
     }
     Ok(Answer::Done(Ok(())))

@@ -75,6 +75,8 @@ pub enum Request {
     /// A descriptor, and the backlog.
     Listen(i32, i32),
     Connect(i32, Vec<u8>),
+    /// A descriptor, and the seconds of `SO_LINGER` if it is on.
+    Linger(i32, Option<i32>),
     Trace,
 }
 
@@ -155,6 +157,7 @@ pub fn decode(call: &Call) -> Result<Request, Errno> {
         libc::SYS_bind => Request::Bind(a as i32, socket_address(call, b, c)?),
         libc::SYS_listen => Request::Listen(a as i32, b as i32),
         libc::SYS_connect => Request::Connect(a as i32, socket_address(call, b, c)?),
+        libc::SYS_setsockopt => Request::Linger(a as i32, linger(call, d, e)?),
         libc::SYS_ptrace => Request::Trace,
         _ => return Err(Errno::NOSYS),
     };
@@ -368,6 +371,16 @@ fn socket_address(call: &Call, address: u64, length: u64) -> Result<Vec<u8>, Err
     let mut bytes = vec![0; length];
     call.read(address, &mut bytes)?;
     Ok(bytes)
+}
+
+fn linger(call: &Call, address: u64, length: u64) -> Result<Option<i32>, Errno> {
+    let mut fields = [[0; 4]; 2];
+    if (length as i32) < size_of_val(&fields) as i32 {
+        return Err(Errno::INVAL);
+    }
+    call.read(address, fields.as_flattened_mut())?;
+    let [is_on, seconds] = fields.map(i32::from_ne_bytes);
+    Ok((is_on != 0).then_some(seconds))
 }
 
 fn buffer(address: u64, length: u64) -> Buffer {

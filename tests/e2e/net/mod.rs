@@ -3,6 +3,7 @@
 mod dial;
 mod grants;
 mod keys;
+mod options;
 mod packages;
 mod patterns;
 mod relay;

@@ -40,7 +40,7 @@ impl Mock {
     }
 }
 
-fn local(port: u16) -> SocketAddr {
+pub fn local(port: u16) -> SocketAddr {
     (Ipv4Addr::LOCALHOST, port).into()
 }
 
@@ -53,7 +53,7 @@ fn tcp_socket() -> OwnedFd {
 }
 
 /// In the sandboxed program, runs `part` and exits.
-fn play_if_asked(part: impl FnOnce(u16)) {
+pub fn play_if_asked(part: impl FnOnce(u16)) {
     if let Ok(port) = std::env::var(PORT_VARIABLE) {
         part(port.parse().unwrap());
         println!("{PLAYED}");
@@ -66,7 +66,7 @@ fn binary() -> String {
 }
 
 /// The shell line that runs the present test again.
-fn itself(port: u16) -> String {
+pub fn itself(port: u16) -> String {
     let test = thread::current().name().unwrap().to_owned();
     format!(
         "{PORT_VARIABLE}={port} '{}' --exact {test} --nocapture",
@@ -74,7 +74,7 @@ fn itself(port: u16) -> String {
     )
 }
 
-fn serve(world: &World, flags: &[&str]) -> Peer {
+pub fn serve(world: &World, flags: &[&str]) -> Peer {
     let binary = binary();
     world.serve(
         &[
@@ -90,18 +90,18 @@ fn run(host: &mut Peer, line: &str) -> String {
 }
 
 #[track_caller]
-fn play(host: &mut Peer, line: &str) -> String {
+pub fn play(host: &mut Peer, line: &str) -> String {
     let reply = run(host, line);
     assert!(reply.contains(PLAYED), "{reply}");
     reply
 }
 
-fn play_unconfined(world: &World, line: &str) -> String {
+pub fn play_unconfined(world: &World, line: &str) -> String {
     world.run(world.program("sh").args(["-c", line])).succeeds()
 }
 
 /// As under Docker's default filter.
-fn serve_without_pidfd_getfd(world: &World) -> Peer {
+pub fn serve_without_pidfd_getfd(world: &World) -> Peer {
     let refused = [(libc::SYS_pidfd_getfd, Vec::new())].into();
     let error = SeccompAction::Errno(libc::EPERM as u32);
     let arch = std::env::consts::ARCH.try_into().unwrap();

@@ -2,10 +2,11 @@
 //! and of the address. None goes on to the kernel, which would read both again.
 
 use std::os::fd::OwnedFd;
+use std::time::Duration;
 
 use rustix::fs::OFlags;
 use rustix::io::Errno;
-use rustix::net::sockopt::socket_domain;
+use rustix::net::sockopt::{set_socket_linger, socket_domain};
 use rustix::net::{AddressFamily, Protocol, SocketFlags, SocketType};
 
 use super::{netlink, tcp, unix};
@@ -46,7 +47,8 @@ pub fn socket(
     if stays_local {
         tcp::keep_on_loopback(&socket)?;
     }
-    context.calls.net.copies.note_made(&socket)?;
+    let calls = &mut context.calls;
+    calls.net.copies.note_made(&socket, &calls.tracer)?;
     let flags = OFlags::from_bits_retain(flags as u32);
     Ok(Answer::Descriptor(socket, flags))
 }
@@ -86,6 +88,18 @@ pub fn connect(context: &mut Context, descriptor: i32, address: &[u8]) -> Result
         context.calls.net.copies.note_used(&socket);
     }
     outcome
+}
+
+/// `SO_LINGER` may ask for a reset, but not for a wait. The last `close` does the waiting, and that
+/// can be ours. The kernel sends what is left all the same.
+pub fn linger(context: &Context, descriptor: i32, seconds: Option<i32>) -> Result<Answer, Stop> {
+    let resets = seconds == Some(0);
+    match copy(context, descriptor)? {
+        Some(socket) => set_socket_linger(socket, resets.then_some(Duration::ZERO))?,
+        None if resets || seconds.is_none() => return Ok(Answer::Continue),
+        None => {}
+    }
+    Ok(Answer::Done(Ok(())))
 }
 
 /// `None` for a socket that is connected or listens already, where a container keeps us from it.

@@ -14,6 +14,9 @@ use rustix::net::sockopt::socket_type;
 use crate::run::procfs::{Thread, numbers_in};
 use crate::run::tracer::Tracer;
 
+/// Each costs the supervisor a descriptor.
+const MAX_KEPT: usize = 1024;
+
 #[derive(Default)]
 pub struct Copies {
     /// Known from the first socket on.
@@ -35,9 +38,15 @@ fn inode_at(thread: Thread, descriptor: i32) -> Result<u64, Errno> {
 }
 
 impl Copies {
-    pub fn note_made(&mut self, socket: &OwnedFd) -> Result<(), Errno> {
+    pub fn note_made(&mut self, socket: &OwnedFd, tracer: &Tracer) -> Result<(), Errno> {
         let is_refused = || Thread::own().duplicate(socket.as_raw_fd()).is_err();
         if *self.must_keep.get_or_insert_with(is_refused) {
+            if self.kept.len() >= MAX_KEPT {
+                self.drop_closed(tracer);
+            }
+            if self.kept.len() >= MAX_KEPT {
+                return Err(Errno::NOBUFS);
+            }
             let copy = fcntl_dupfd_cloexec(socket, 0)?;
             self.kept.insert(inode_of(socket)?, copy);
         }

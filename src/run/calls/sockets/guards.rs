@@ -17,13 +17,17 @@ use rustix::net::{Shutdown, sockopt};
 
 use super::copies::inode_of;
 use super::may_reach;
-use super::tcp::{local_address, new_socket};
+use super::tcp::{local_address, new_socket, peer_address};
 use crate::run::handle::{errno_of, is_ready};
 use crate::run::procfs::Thread;
 use crate::wire::supervisor::TreeId;
 
 /// `TCP_LISTEN`, as `/proc` writes it.
 const LISTENING: &str = "0A";
+/// Each costs the supervisor two descriptors, which it also needs to carry out a revocation.
+const MAX_GUARDS: usize = 512;
+/// Each costs it one, even after the tree has closed its own.
+const MAX_CONNECTING: usize = 1024;
 
 struct Guard {
     tree: TreeId,
@@ -62,8 +66,9 @@ impl Drop for Guard {
     }
 }
 
+/// A connected socket is not ready either, while its buffer is full.
 fn is_connecting(socket: &OwnedFd) -> bool {
-    !is_ready(socket, PollFlags::OUT, Duration::ZERO)
+    !is_ready(socket, PollFlags::OUT, Duration::ZERO) && peer_address(socket).is_none()
 }
 
 impl Guards {
@@ -76,6 +81,7 @@ impl Guards {
         if let Some(guards) = self.0.get_mut(&address.port()) {
             guards.retain(|guard| guard.inode != inode && guard.has_listener());
         }
+        self.check_room_to_listen()?;
         // On `[::1]`, it would catch the user's clients of a service on `127.0.0.1`.
         if self.has_other_listener(tree, address.port())? {
             return Err(Errno::ADDRINUSE);
@@ -108,6 +114,29 @@ impl Guards {
             connecting: HashMap::new(),
         });
         Ok(())
+    }
+
+    fn all(&self) -> impl Iterator<Item = &Guard> {
+        self.0.values().flatten()
+    }
+
+    fn check_room_to_listen(&mut self) -> Result<(), Errno> {
+        if self.all().count() >= MAX_GUARDS {
+            self.release_closed(None);
+        }
+        match self.all().count() < MAX_GUARDS {
+            true => Ok(()),
+            false => Err(Errno::NOBUFS),
+        }
+    }
+
+    /// A socket that has begun may go on.
+    pub fn check_room_to_connect(&self, socket: &OwnedFd) -> Result<(), Errno> {
+        let count: usize = self.all().map(|guard| guard.connecting.len()).sum();
+        if count < MAX_CONNECTING || is_connecting(socket) || peer_address(socket).is_some() {
+            return Ok(());
+        }
+        Err(Errno::NOBUFS)
     }
 
     fn find(&mut self, tree: TreeId, address: SocketAddr) -> Option<&mut Guard> {

@@ -55,7 +55,8 @@ impl Handover {
         if self.relay.is_none() {
             return Err(Errno::NETUNREACH.into());
         }
-        if !self.unsent.is_empty() {
+        // Each that is expected costs us a descriptor, even after the tree has closed its own.
+        if !self.unsent.is_empty() || self.expected.len() >= BACKLOG as usize {
             return Err(Stop::Wait);
         }
         let (family, ip): (_, IpAddr) = match wanted {

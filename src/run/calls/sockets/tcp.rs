@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6};
 use std::os::fd::OwnedFd;
 
-use nix::sys::socket::{setsockopt, sockopt::BindToDevice};
+use nix::sys::socket::{getsockopt, setsockopt, sockopt::BindToDevice};
 use rustix::io::{Errno, fcntl_dupfd_cloexec};
 use rustix::net::sockopt::{socket_domain, socket_protocol};
 use rustix::net::{AddressFamily, SocketFlags, SocketType, ipproto};
@@ -85,10 +85,21 @@ fn check_is_tcp(socket: &OwnedFd) -> Result<(), Stop> {
     }
 }
 
+/// A link-local address moves the socket to the interface that it names, even if `bind` then fails.
+/// And with `IP_FREEBIND`, the kernel would send its resets to any address that a tree calls its own.
+fn check_is_inner(address: SocketAddr) -> Result<(), Stop> {
+    let ip = address.ip().to_canonical();
+    if ip.is_loopback() || ip.is_unspecified() {
+        return Ok(());
+    }
+    Err(Stop::Refused(Errno::ADDRNOTAVAIL, Refusal::OuterAddress))
+}
+
 pub fn bind(context: &mut Context, socket: &OwnedFd, address: &[u8]) -> Result<(), Stop> {
     let address = parse(socket, address)?;
     if !context.caller.confinement.network {
         check_is_tcp(socket)?;
+        check_is_inner(address)?;
         context
             .calls
             .net
@@ -103,6 +114,10 @@ pub fn listen(context: &mut Context, socket: &OwnedFd, backlog: i32) -> Result<(
         return Ok(rustix::net::listen(socket, backlog)?);
     }
     check_is_tcp(socket)?;
+    // An inherited socket is not ours.
+    if !getsockopt(socket, BindToDevice).is_ok_and(|device| device == "lo") {
+        keep_on_loopback(socket)?;
+    }
     let address = local_address(socket)?;
     if address.port() == 0 {
         rustix::net::bind(socket, &address)?;
@@ -130,6 +145,7 @@ pub fn connect(context: &mut Context, socket: &OwnedFd, address: &[u8]) -> Resul
     }
     check_is_tcp(socket)?;
     if is_local && net.guards.covers(tree, wanted) {
+        net.guards.check_room_to_connect(socket)?;
         let copy = fcntl_dupfd_cloexec(socket, 0)?;
         let outcome = start(net, socket, spelled_for(socket, wanted)?);
         if net.guards.note_connecting(tree, wanted, copy) {
