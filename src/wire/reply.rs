@@ -11,6 +11,7 @@ use super::{
 use crate::policy::RelPath;
 
 #[derive(Debug, Serialize, Deserialize)]
+#[expect(clippy::large_enum_variant, reason = "nearly every message is a reply")]
 pub enum FromWorker {
     /// The first message: the sandbox is complete, or the step that failed.
     Ready(Result<(), String>),
