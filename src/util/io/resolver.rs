@@ -23,19 +23,23 @@ static RESOLVER: Resolver = Resolver(Mutex::new(BTreeMap::new()));
 
 /// The addresses have port 0.
 pub async fn look_up(name: &str) -> io::Result<Vec<SocketAddr>> {
-    RESOLVER.addresses(name, ask_system(name.into())).await
+    let owned = name.to_owned();
+    let lookup = in_turn(move || Ok((owned, 0).to_socket_addrs()?.collect()));
+    RESOLVER.addresses(name, lookup).await
 }
 
 /// Waits for its turn here, where it can be given up. From the runtime's queue, a lookup would leave
 /// even after its host was revoked.
-async fn ask_system(name: String) -> io::Result<Vec<SocketAddr>> {
+async fn in_turn(
+    lookup: impl FnOnce() -> io::Result<Vec<SocketAddr>> + Send + 'static,
+) -> io::Result<Vec<SocketAddr>> {
     static TURNS: Semaphore = Semaphore::const_new(MAX_RUNNING);
     let turn = TURNS.acquire().await;
-    let lookup = move || {
+    let work = move || {
         let _turn = turn;
-        Ok((name, 0).to_socket_addrs()?.collect())
+        lookup()
     };
-    tokio::task::spawn_blocking(lookup).await?
+    tokio::task::spawn_blocking(work).await?
 }
 
 struct Resolver(Mutex<BTreeMap<String, Vec<SocketAddr>>>);
@@ -68,7 +72,37 @@ impl Resolver {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::Arc;
+    use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
+    use futures_util::FutureExt;
+
     use super::*;
+
+    #[test]
+    fn a_lookup_that_is_given_up_while_it_waits_never_starts() {
+        static SLOW_SERVER: Mutex<()> = Mutex::new(());
+        let runtime = tokio::runtime::Builder::new_current_thread().build();
+        let runtime = runtime.unwrap();
+        let started = Arc::new(AtomicUsize::new(0));
+        let (entered, silence) = (runtime.enter(), SLOW_SERVER.lock());
+
+        for _ in 0..MAX_RUNNING * 2 {
+            let started = Arc::clone(&started);
+            let lookup = in_turn(move || {
+                started.fetch_add(1, SeqCst);
+                drop(SLOW_SERVER.lock());
+                Ok(Vec::new())
+            });
+            assert!(lookup.now_or_never().is_none());
+        }
+        drop((entered, silence));
+        while Arc::strong_count(&started) > 1 {
+            std::thread::yield_now();
+        }
+
+        assert!((1..=MAX_RUNNING).contains(&started.load(SeqCst)));
+    }
 
     #[tokio::test]
     async fn a_name_that_no_longer_resolves_keeps_its_last_addresses() {
