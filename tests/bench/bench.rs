@@ -9,6 +9,7 @@
 mod support;
 
 mod commands;
+mod download;
 mod durable;
 mod grants;
 mod peers;
@@ -25,6 +26,7 @@ const GROUPS: &[(&str, fn())] = &[
     ("requests", requests::run),
     ("durable", durable::run),
     ("commands", commands::run),
+    ("download", download::run),
     ("grants", grants::run),
     ("transfer", transfer::run),
     ("watch", watch::run),
