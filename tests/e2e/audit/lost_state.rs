@@ -229,7 +229,8 @@ fn a_copy_in_the_place_of_the_state_folder_does_not_count() {
 fn a_delete_that_loses_the_state_halfway_does_not_claim_to_have_put_everything_back() {
     let is_stopped_halfway = || {
         let world = World::new();
-        (0..100).for_each(|number| drop(world.write(&format!("tree/{number}"), "precious")));
+        // More than one batch of steps.
+        (0..600).for_each(|number| drop(world.write(&format!("tree/{number}"), "precious")));
         let original = world.tree();
         let mut host = world.host();
         let id = host.send_tool("delete_path", json!({"path": "tree", "recursive": true}));

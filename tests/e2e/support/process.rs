@@ -140,7 +140,7 @@ fn status_field(pid: u32, field: &str) -> Option<String> {
     value.split_whitespace().next().map(str::to_owned)
 }
 
-/// No live process of the session has ever held 64 MiB.
+/// No live process of the session has ever held 48 MiB, besides the program's own pages.
 #[track_caller]
 pub fn assert_memory_bounded(coordinator: &Process) {
     for process in coordinator.family() {
@@ -149,8 +149,12 @@ pub fn assert_memory_bounded(coordinator: &Process) {
         let Some((name, peak)) = status_field(pid, "Name").zip(process.peak_memory()) else {
             continue;
         };
+        let Some(program) = status_field(pid, "RssFile") else {
+            continue;
+        };
+        let peak = peak.saturating_sub(program.parse::<usize>().unwrap() * 1024);
         assert!(
-            peak < 64 * MIB,
+            peak < 48 * MIB,
             "{name} ({pid}) peaked at {} MiB",
             peak / MIB
         );
