@@ -141,7 +141,9 @@ impl<'a> Spawner<'a> {
         let policy = self.policy;
         let parent = rustix::process::getpid();
         let walks = role == Role::Worker && grant.is_folder && grant.ops.contains(Ops::LIST);
-        let threads = if walks { self.threads } else { 0 };
+        // A large undo frees the old files on a thread of its own.
+        let undoes = role == Role::Privileged && grant.is_folder;
+        let threads = if walks { self.threads } else { undoes.into() };
         let mut gate = None;
         let mut to_gate = Vec::new();
         if grant.is_folder {

@@ -176,7 +176,7 @@ impl Dispatcher {
     fn serve(mut self, mut receiver: Receiver) -> i32 {
         loop {
             if !receiver.has_buffered() || self.group_commit.is_full() {
-                self.group_commit.finish(&self.context.sender);
+                self.group_commit.finish(self.context);
             }
             self.watches.serve_until_readable(&receiver);
             self.prepared
@@ -184,7 +184,7 @@ impl Dispatcher {
                 .fill(&self.context.fs, receiver.peek());
             let message = receiver.receive();
             if !matches!(message, Some(ToWorker::Request(_, _, Op::Commit(_)))) {
-                self.group_commit.finish(&self.context.sender);
+                self.group_commit.finish(self.context);
             }
             match message {
                 Some(ToWorker::Request(id, target, op)) => {

@@ -96,7 +96,7 @@ pub fn commit(
         unsynced,
         is_deferred,
         unswept,
-        _replaced: target.filter(is_replaced),
+        replaced: target.filter(is_replaced),
     })
 }
 

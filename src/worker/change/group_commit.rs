@@ -11,7 +11,7 @@ use super::target::Target;
 use crate::policy::RelPath;
 use crate::util::failpoint;
 use crate::wire::{FromWorker, Identity, Meta, Reply, RequestId};
-use crate::worker::channel::Sender;
+use crate::worker::Context;
 use crate::worker::fs::{Fs, sync_folder};
 
 /// Each holds a descriptor or three.
@@ -29,7 +29,7 @@ pub struct Made {
     pub unswept: Option<(&'static Fs, RelPath)>,
     /// Closing a replaced file frees its blocks, which takes longer than the change. The reply goes
     /// first.
-    pub _replaced: Option<Target>,
+    pub replaced: Option<Target>,
 }
 
 /// The changes that wait for their folders' syncs.
@@ -61,7 +61,7 @@ impl GroupCommit {
         self.waiting.len() >= MAX_CHANGES
     }
 
-    pub fn finish(&mut self, sender: &Sender) {
+    pub fn finish(&mut self, context: &Context) {
         // The gate has one temp name, so it has removed the earlier ones itself.
         let mut latest_first = self.waiting.iter().rev();
         if let Some((fs, path)) = latest_first.find_map(|(_, made)| made.unswept.as_ref()) {
@@ -83,7 +83,13 @@ impl GroupCommit {
                 }
             }
             failpoint::crash_point();
-            sender.send(&FromWorker::Done(*id, result));
+            context.sender.send(&FromWorker::Done(*id, result));
+        }
+        // Freeing a file can wait for the disk, and a long run of changes need not.
+        let is_old_file = |(_, made): &mut (_, Made)| made.is_deferred && made.replaced.is_some();
+        let old_files = Vec::from_iter(self.waiting.extract_if(.., is_old_file));
+        if !old_files.is_empty() {
+            context.pool.submit(move || drop(old_files));
         }
         self.waiting.clear();
     }
