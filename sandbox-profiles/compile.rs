@@ -1,11 +1,11 @@
 //! The build script. It compiles the sandbox profiles into Rust tables, so that a wrong name fails
-//! the build and start-up parses nothing.
+//! the build and start-up parses nothing. It also lists the known hosts' files.
 
 mod when;
 
 use std::error::Error;
 use std::fmt::Write;
-use std::path::Path;
+use std::path::PathBuf;
 use std::{env, fs};
 
 use serde::Deserialize;
@@ -143,26 +143,33 @@ fn table(name: &str, profile: &ProfileFile, arch: &str) -> Result<String, Box<dy
     Ok(code + "] };\n")
 }
 
-fn main() -> Result<(), Box<dyn Error>> {
-    println!("cargo::rerun-if-changed=sandbox-profiles");
-    let arch = env::var("CARGO_CFG_TARGET_ARCH")?;
-    let mut files: Vec<_> = fs::read_dir("sandbox-profiles")?
-        .flatten()
-        .map(|entry| entry.path())
-        .collect();
+fn toml_files_in(folder: &str) -> std::io::Result<Vec<PathBuf>> {
+    println!("cargo::rerun-if-changed={folder}");
+    let mut files = Vec::from_iter(fs::read_dir(folder)?.flatten().map(|entry| entry.path()));
+    files.retain(|file| file.extension().is_some_and(|ending| ending == "toml"));
     files.sort();
+    Ok(files)
+}
+
+fn known_hosts() -> std::io::Result<String> {
+    let mut hosts = Vec::new();
+    for file in toml_files_in("known-hosts")? {
+        let name = file.file_stem().unwrap_or_default().to_owned();
+        hosts.push((name, fs::read_to_string(file)?));
+    }
+    Ok(format!("&{hosts:?}"))
+}
+
+fn main() -> Result<(), Box<dyn Error>> {
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+    fs::write(out.join("known_hosts.rs"), known_hosts()?)?;
+    let arch = env::var("CARGO_CFG_TARGET_ARCH")?;
     let mut code = String::new();
-    for file in files
-        .iter()
-        .filter(|file| file.extension().is_some_and(|ending| ending == "toml"))
-    {
+    for file in &toml_files_in("sandbox-profiles")? {
         let name = file.file_stem().unwrap_or_default().to_string_lossy();
         let profile = toml::from_str(&fs::read_to_string(file)?)
             .map_err(|error| format!("{name}: {error}"))?;
         code += &table(&name, &profile, &arch)?;
     }
-    Ok(fs::write(
-        Path::new(&env::var("OUT_DIR")?).join("profiles.rs"),
-        code,
-    )?)
+    Ok(fs::write(out.join("profiles.rs"), code)?)
 }

@@ -129,7 +129,7 @@ const ALLOWED: [(&str, &str, &str); 21] = [
          tokio_util tracing"),
     ("selftest", "config gate policy run sandbox util wire worker", "libc rustix seccompiler serde"),
     ("run", "config credentials gate gitignore links policy sandbox state undo util wire",
-        "hickory_proto httparse hyper hyper_util http_body_util bytes futures_util ipnet reqwest rustls tokio tokio_rustls tokio_util toml url anstyle_parse encoding_rs flate2 gix_config gix_ignore hex inotify jiff libc memchr nix rustix seccompiler serde
+        "hickory_proto httparse hyper hyper_util http_body_util bytes futures_util ipnet reqwest rustls tokio tokio_rustls tokio_util toml url anstyle_parse encoding_rs flate2 gix_config gix_ignore hex inotify jiff jsonc_parser libc memchr nix rustix seccompiler serde
          serde_json sha1 sha2 tracing"),
     ("undo", "config gate policy sandbox state util wire",
         "futures_util hex jiff memchr rustix serde serde_json sha2 similar"),

@@ -235,6 +235,7 @@ impl PolicyBuilder {
             settings: self.settings,
             limits: self.limits,
             sync: !self.no_sync,
+            has_host: false,
             home: dirs.home.clone(),
             bounds,
             server: self.server,

@@ -30,6 +30,8 @@ pub struct Policy {
     pub extra_access: extra_access::ExtraAccess,
     /// Empty in a session without commands.
     pub hosts: HostRules,
+    /// Whether the session wraps a host.
+    pub has_host: bool,
     pub written: settings::Written,
 }
 

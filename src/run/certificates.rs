@@ -27,6 +27,10 @@ pub struct Certificates {
     copies: Vec<(PathBuf, String)>,
 }
 
+pub fn is_variable(name: &str) -> bool {
+    VARIABLES.split_whitespace().any(|known| known == name)
+}
+
 /// `None` if it has none.
 fn certificates_in(file: &Path) -> Option<String> {
     let metadata = file.metadata().ok()?;
@@ -59,6 +63,15 @@ impl Certificates {
             }
         }
         certificates
+    }
+
+    pub fn warn_of_dropped(&self) {
+        for name in VARIABLES.split_whitespace() {
+            let is_set = env::var_os(name).is_some_and(|paths| !paths.is_empty());
+            if is_set && !self.variables.contains_key(name) {
+                tracing::warn!("{name} is not passed on: it leads to no certificate in PEM form");
+            }
+        }
     }
 
     /// Has the variable `name` lead to the certificates at `paths`.

@@ -42,7 +42,7 @@ pub struct Environment {
     /// The user's, which serves when cargo cannot reach its registry.
     cargo_home: Option<PathBuf>,
     git: Settings,
-    certificates: Certificates,
+    pub(super) certificates: Certificates,
     /// For a tree that has the whole network.
     users_proxy: Variables,
     /// The user's, which come last.

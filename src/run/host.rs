@@ -6,9 +6,11 @@ use std::process::Command;
 use std::rc::Rc;
 use std::{fs, io};
 
-use super::known_hosts::KnownHost;
+use serde_json::Value;
+
 use super::known_hosts::codex::Codex;
 use super::known_hosts::keys::{self, Choice};
+use super::known_hosts::{KnownHost, flags, model, variables};
 use super::launch::{self, Child};
 use super::net::relay;
 use super::tracer::Tracer;
@@ -52,6 +54,8 @@ impl Host {
         let mut environment = commands.clone();
         environment.add_runtime(runtime.with_own_package(), policy);
         environment.inherit(|name| VARIABLES.split_whitespace().any(|known| known == name));
+        environment.certificates.warn_of_dropped();
+        policy.has_host = true;
         let known = known_hosts::recognise(words);
         let home_name = known.map_or(program.file_name().unwrap_or_default(), |(host, _)| {
             host.name.as_ref()
@@ -61,11 +65,16 @@ impl Host {
         let mut defaults = None;
         if let Some((host, words)) = known {
             let mut own = arguments.split_off(words - 1);
+            let ours = flags::join(&host.flags, &mut own, policy)?;
+            for folder in &host.system_folders {
+                environment.add_readable(folder.as_ref(), policy);
+            }
             defaults = connect(host, &mut own, &home, &mut environment, policy, relay)?;
-            arguments.extend(host.flags.iter().map(OsString::from).chain(own));
+            arguments.extend(ours.into_iter().chain(own));
         }
         let folders = || {
             crate::state::private::create(&home)?;
+            known.map_or(Ok(()), |(host, _)| host.settings.remove_outdated(&home))?;
             known.map_or(Ok(()), |(host, _)| host.write_settings(&home, defaults))?;
             let scratch = Scratch::make(&Scratch::base(dirs)?)?;
             fs::create_dir(scratch.path.join("tmp"))?;
@@ -81,8 +90,8 @@ impl Host {
         let [home, temp, bin] =
             [home, scratch.path.join("tmp"), scratch.path.join("bin")].map(|path| real(&path));
 
-        if known.is_some() {
-            environment.set("CLAUDE_CODE_TMPDIR", &temp);
+        for name in known.iter().flat_map(|(host, _)| &host.variables.temp) {
+            environment.set(name, &temp);
         }
         environment.search_path.insert(0, bin.clone());
         let mut command = environment.command(program, &home, &temp);
@@ -114,22 +123,41 @@ impl Host {
 
 /// Gives a known host its variables and the way to its model. Returns defaults for its settings.
 fn connect(
-    host: &KnownHost,
+    host: &'static KnownHost,
     arguments: &mut Vec<OsString>,
     home: &Path,
     environment: &mut Environment,
     policy: &mut Policy,
     relay: &mut relay::Settings,
-) -> Result<Option<&'static str>, String> {
-    let model = host.model(|name| keys::setting(environment, name).is_some_and(|it| it == "true"));
-    let codex = (host.name == "codex").then(|| Codex::read(arguments, home, policy));
+) -> Result<Option<&'static Value>, String> {
+    let Some(model) = model::choose(host, environment) else {
+        variables::inherit(host, &[], environment, policy);
+        return Ok(None);
+    };
+    let codex = (host.has_codex_providers).then(|| Codex::read(arguments, home, policy));
     let choice = match &codex {
         Some(codex) => codex.choice(model, environment),
         None => Choice::from_variables(model, environment),
     };
-    let service = choice.service(model, environment)?;
-    keys::grant(host, model, service.as_ref(), &mut policy.hosts)?;
-    keys::inherit(host, model, service.as_ref(), environment);
+    let mut service = None;
+    if let Some(signing) = model::signing(model, environment) {
+        variables::name_signing(host, signing, environment);
+        choice.grant_to_signer(model, signing, environment, &mut policy.hosts)?;
+    } else {
+        service = choice.service(model, environment)?;
+    }
+    let vendor = model::url(model, environment)?;
+    keys::grant(host, &vendor, service.as_ref(), &mut policy.hosts)?;
+    let mut relayed = Vec::new();
+    if let Some(service) = &service {
+        relayed.extend(model.headers_variable.as_deref());
+        relayed.extend(model.url_variable.as_deref());
+        for key in &service.keys {
+            environment.set(&key.variable, key.placeholder());
+            relayed.push(&key.variable);
+        }
+    }
+    variables::inherit(host, &relayed, environment, policy);
     if let Some(codex) = codex {
         let mut flags = codex.quiet_flags();
         if service.is_some() {
@@ -141,14 +169,14 @@ fn connect(
     let Some(service) = service else {
         return Ok(None);
     };
-    if let Some(name) = model.url_variable {
+    if let Some(name) = &model.url_variable {
         environment.overrule(name, keys::local_url());
     }
-    for (name, value) in model.relayed_variables {
+    for (name, value) in &model.relayed_variables {
         environment.set(name, value);
     }
     relay.set_service(service);
-    Ok(model.relayed_settings)
+    Ok(model.relayed_settings.as_ref())
 }
 
 /// Our own if it lies in the policy, and else the first folder.

@@ -213,9 +213,26 @@ pub fn list(policy: &Policy, form: Form) -> Value {
     json!({"tools": Vec::from_iter(listings)})
 }
 
+/// One line, since Codex passes on only the first.
+fn sandbox_line(policy: &Policy) -> String {
+    if !policy.has_host {
+        return String::new();
+    }
+    let way = match policy.has_roots() {
+        true => "call request_access for a path, or ask the user",
+        false => "ask the user",
+    };
+    format!(
+        "You run inside grantfs, a sandbox in which your own tools and shell reach only granted \
+         paths and hosts. If one is refused, {way}: `grantfs log --denied` in their terminal says \
+         what allows it.\n"
+    )
+}
+
 /// What the model is told at the start.
 pub fn instructions(policy: &Policy) -> String {
-    let mut text = String::from("You can use these paths, and the kernel refuses all others:\n");
+    let mut text = sandbox_line(policy);
+    text += "You can use these paths, and the kernel refuses all others:\n";
     let shown = policy.entries.iter().take(50);
     for entry in shown.clone().filter(|entry| !entry.approved.is_empty()) {
         text += &format!("- {}{}\n", entry.path, browse::limits_of(entry.approved));

@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use url::{Position, Url};
 
 use super::keys::{self, Choice};
+use super::model::setting;
 use super::{MAX_SETTINGS_BYTES, ModelService, merge};
 use crate::config::{Policy, dirs};
 use crate::policy::{AbsPath, FileKind, Ops};
@@ -218,7 +219,7 @@ impl Codex {
 
     pub fn choice(&self, model: &ModelService, environment: &Environment) -> Choice {
         if let Some((_, usual)) = self.local_provider() {
-            let mut url = keys::setting(environment, LOCAL_URL).unwrap_or(usual.into());
+            let mut url = setting(environment, LOCAL_URL).unwrap_or(usual.into());
             // Ollama's own calls lie beside /v1.
             if let Ok(parsed) = Url::parse(&url) {
                 let root = parsed[..Position::AfterPath].trim_end_matches('/');
@@ -250,7 +251,7 @@ impl Codex {
         }
         choice.headers.extend(texts(&provider["http_headers"]));
         for (name, variable) in texts(&provider["env_http_headers"]) {
-            let value = keys::setting(environment, &variable);
+            let value = setting(environment, &variable);
             choice.headers.extend(value.map(|value| (name, value)));
         }
         if let Some(token) = provider["experimental_bearer_token"].as_str() {

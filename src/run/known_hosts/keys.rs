@@ -4,14 +4,12 @@
 use hyper::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
 use url::Url;
 
-use super::{KnownHost, ModelService};
+use super::file::{KnownHost, ModelService, Signing};
+use super::model::{self, setting};
 use crate::policy::hosts::{Endpoint, HostPattern, HostRules};
 use crate::run::Environment;
 use crate::run::net::SERVICE_PORT;
 use crate::run::net::relay::{Key, Service};
-
-/// A variable with one of these words in its name is taken for a secret.
-const SECRET_WORDS: [&str; 5] = ["KEY", "TOKEN", "SECRET", "PASSWORD", "PASSPHRASE"];
 
 /// A model service as the user has set it up. Nothing here may come from a file that a tree can write.
 #[derive(Default)]
@@ -28,15 +26,7 @@ pub fn local_url() -> String {
     format!("http://127.0.0.1:{SERVICE_PORT}")
 }
 
-/// As the user has set it. Space around a value is a slip, as from a file with CRLF.
-pub fn setting(environment: &Environment, name: &str) -> Option<String> {
-    let value = environment.added(name).or_else(|| std::env::var_os(name))?;
-    let value = value.to_string_lossy();
-    let value = value.trim_start_matches('\u{feff}').trim();
-    (!value.is_empty()).then(|| value.into())
-}
-
-/// The same, unless `--command-env` hands it to the host.
+/// A variable's value, unless `--command-env` hands it to the host.
 fn secret(environment: &Environment, name: &str) -> Option<String> {
     setting(environment, name).filter(|_| environment.added(name).is_none())
 }
@@ -63,19 +53,43 @@ fn parse_url(source: &str, written: &str) -> Result<(Url, Endpoint), String> {
 
 impl Choice {
     pub fn from_variables(model: &ModelService, environment: &Environment) -> Choice {
-        let lines = model
-            .headers_variable
-            .and_then(|it| secret(environment, it));
+        let variable = model.headers_variable.as_ref();
+        let lines = variable.and_then(|it| secret(environment, it));
         let lines = lines.unwrap_or_default();
         let headers = lines.lines().filter_map(|line| line.split_once(':'));
         let owned = |(name, value): (&str, &str)| (name.to_owned(), value.to_owned());
-        let source = model.url_variable.unwrap_or_default();
-        let url = model.url_variable.and_then(|it| setting(environment, it));
+        let source = model.url_variable.clone().unwrap_or_default();
+        let url = setting(environment, &source);
         Choice {
-            url: (source.into(), url),
-            keys: model.keys.iter().copied().map(owned).collect(),
+            url: (source, url),
+            keys: model.keys.clone(),
             headers: headers.map(owned).collect(),
         }
+    }
+
+    fn target(
+        &self,
+        model: &ModelService,
+        environment: &Environment,
+    ) -> Result<(Url, Endpoint), String> {
+        match &self.url {
+            (source, Some(own)) => parse_url(source, own),
+            (source, None) => parse_url(source, &model::url(model, environment)?),
+        }
+    }
+
+    /// A signature covers the service's name, so a host that signs gets a tunnel in place of the relay's service.
+    pub fn grant_to_signer(
+        &self,
+        model: &ModelService,
+        signing: &Signing,
+        environment: &Environment,
+        rules: &mut HostRules,
+    ) -> Result<(), String> {
+        let (_, endpoint) = self.target(model, environment)?;
+        rules.logins.push(HostPattern::of(&endpoint));
+        rules.logins.extend(patterns(&signing.hosts)?);
+        Ok(())
     }
 
     /// `None` if there is neither a secret nor a base URL: the host then speaks to its vendor itself.
@@ -100,16 +114,17 @@ impl Choice {
                 value,
             });
         }
-        let (source, own_url) = &self.url;
+        let (_, own_url) = &self.url;
         if keys.is_empty() && self.headers.is_empty() && own_url.is_none() {
             return Ok(None);
         }
         let mut headers = HeaderMap::new();
         for (name, value) in &self.headers {
-            let source = model.headers_variable.unwrap_or("a provider's header");
+            let source = model.headers_variable.as_deref();
+            let source = source.unwrap_or("a provider's header");
             headers.extend([header(source, name, value)?]);
         }
-        let (url, endpoint) = parse_url(source, own_url.as_deref().unwrap_or(model.url))?;
+        let (url, endpoint) = self.target(model, environment)?;
         Ok(Some(Service {
             url,
             endpoint,
@@ -119,59 +134,30 @@ impl Choice {
     }
 }
 
-/// Passes on the host's own variables, but for its secrets. Warns of those that `service` has no use for.
-pub fn inherit(
-    host: &KnownHost,
-    model: &ModelService,
-    service: Option<&Service>,
-    environment: &mut Environment,
-) {
-    let is_hosts = |name: &str| host.variables.iter().any(|start| name.starts_with(start));
-    let keys = service.map_or(&[][..], |service| &service.keys);
-    for key in keys {
-        environment.set(&key.variable, key.placeholder());
-    }
-    for (name, value) in std::env::vars_os() {
-        let Some(name) = name.to_str().filter(|name| is_hosts(name)) else {
-            continue;
-        };
-        if Some(name) == model.headers_variable || keys.iter().any(|key| key.variable == name) {
-            continue;
-        }
-        let is_duration = name.ends_with("_MS");
-        let is_secret = name.split('_').any(|word| SECRET_WORDS.contains(&word));
-        if is_duration || !is_secret {
-            environment.set(name, value);
-        } else if secret(environment, name).is_some() {
-            let host = host.name;
-            tracing::warn!(
-                "{host} does not get {name}; --command-env {name} would show it the value"
-            );
-        }
-    }
+fn patterns(names: &[String]) -> Result<Vec<HostPattern>, String> {
+    names.iter().map(|name| HostPattern::parse(name)).collect()
 }
 
 /// Lets the host's tree, and no command, reach what it needs.
 pub fn grant(
     host: &KnownHost,
-    model: &ModelService,
+    vendors_url: &str,
     service: Option<&Service>,
     rules: &mut HostRules,
 ) -> Result<(), String> {
-    let patterns = |names: &[&str]| -> Result<Vec<_>, _> {
-        names.iter().copied().map(HostPattern::parse).collect()
-    };
-    let (_, vendor) = parse_url(host.name, model.url)?;
-    rules.unasked.extend(patterns(host.telemetry)?);
+    let (_, vendor) = parse_url(host.name, vendors_url)?;
+    rules.unasked.extend(patterns(&host.network.telemetry)?);
     // A tunnel to the vendor would take any key, so the relay's service replaces it.
     if service.is_some() {
         rules.unasked.push(HostPattern::of(&vendor));
     } else {
         rules.logins.push(HostPattern::of(&vendor));
-        rules.logins.extend(patterns(host.models_with_login)?);
+        rules
+            .logins
+            .extend(patterns(&host.network.models_with_login)?);
     }
     if service.is_none_or(|service| service.keys.is_empty()) {
-        rules.logins.extend(patterns(host.logins)?);
+        rules.logins.extend(patterns(&host.network.logins)?);
     }
     let needed = service.map_or(&vendor, |service| &service.endpoint);
     if let Some(why) = rules.forbids(needed) {

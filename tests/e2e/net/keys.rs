@@ -6,18 +6,24 @@ use super::dial::{Mock, play_client, run, send, tunnel};
 use crate::support::World;
 use crate::support::cli::Output;
 
-const ASK: &str = "POST /v1/ask HTTP/1.1";
+pub const ASK: &str = "POST /v1/ask HTTP/1.1";
 
-struct Scene {
-    world: World,
-    model: Mock,
-    proxy: Mock,
+pub fn host_names() -> Vec<String> {
+    let files = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/known-hosts")).unwrap();
+    let names = files.map(|file| file.unwrap().file_name().into_string().unwrap());
+    Vec::from_iter(names.filter_map(|name| Some(name.strip_suffix(".toml")?.into())))
+}
+
+pub struct Scene {
+    pub world: World,
+    pub model: Mock,
+    pub proxy: Mock,
     /// The model's.
-    url: String,
+    pub url: String,
 }
 
 impl Scene {
-    fn new() -> Scene {
+    pub fn new() -> Scene {
         play_client();
         let (world, model, proxy) = (World::new(), Mock::start(), Mock::start());
         let url = format!("http://{}/base/", model.address);
@@ -30,9 +36,9 @@ impl Scene {
     }
 
     /// `words` are grantfs's flags, the host's name and its flags.
-    fn start(&self, variables: &[(&str, &str)], words: &[&str], script: &str) -> Output {
+    pub fn start(&self, variables: &[(&str, &str)], words: &[&str], script: &str) -> Output {
         let bin = self.world.sibling("bin");
-        for name in ["claude", "codex", "gemini"] {
+        for name in host_names() {
             let text = format!("#!/bin/sh\n{script}\ntrue\n");
             self.world
                 .chmod(&self.world.write(&format!("{bin}/{name}"), text), 0o755);
@@ -45,7 +51,7 @@ impl Scene {
 
     /// All that the host and the user see, which must hold no secret.
     #[track_caller]
-    fn host(&self, variables: &[(&str, &str)], words: &[&str], script: &str) -> String {
+    pub fn host(&self, variables: &[(&str, &str)], words: &[&str], script: &str) -> String {
         let script = format!("env; echo \"$@\"; cat /proc/$PPID/environ 2>/dev/null; {script}");
         let output = self.start(variables, words, &script).exits(0);
         let said = output.stdout + &output.stderr;

@@ -3,6 +3,7 @@
 mod dial;
 mod grants;
 mod keys;
+mod known_hosts;
 mod options;
 mod packages;
 mod patterns;
