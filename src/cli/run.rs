@@ -112,6 +112,7 @@ fn start_and_wait(
     let (id, state) = (new_session_id(), dirs.state.clone());
     // Each child must drop the other's end, or neither would see the other go.
     let mut sessions_end = Some((sessions_end, (settings, relays_end)));
+    let home = std::rc::Rc::clone(&host.home);
     let supervisor = process::fork(|| {
         sessions_end.take();
         exit_code(supervise_host(
@@ -133,7 +134,7 @@ fn start_and_wait(
         exit_code(served.map(|()| 0))
     })?;
     policy.into_iter().for_each(secrets::warn_of_granted);
-    let code = signals.wait_for(supervisor);
+    let code = home.share_login_during(|| signals.wait_for(supervisor));
     let _ = rustix::process::waitpid(Some(session), WaitOptions::empty());
     summary::print(&id, &state);
     code

@@ -2,17 +2,16 @@
 //! state folder, where no other project and no unconfined program looks.
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use rustix::fs::{Mode, OFlags};
 use sha2::{Digest, Sha256};
 
 use super::disk_use::{self, DiskUse};
-use super::folder::{names_in, open_own, paths_in, remove, remove_tree};
+use super::folder::{make_folder, names_in, paths_in, remove, remove_tree, replace};
 use crate::config::{Dirs, Policy, dirs};
 use crate::policy::AbsPath;
 use crate::state::{is_older, private};
@@ -41,7 +40,7 @@ pub struct Caches {
 }
 
 /// Another project that takes this one's place gets another name.
-fn name_for(project: Option<&AbsPath>) -> io::Result<String> {
+pub fn name_for(project: Option<&AbsPath>) -> io::Result<String> {
     let Some(project) = project else {
         return Ok(format!("{FOR_ONE_SESSION}{}", random_uuid().simple()));
     };
@@ -77,29 +76,6 @@ fn collect(base: &Path) -> io::Result<File> {
 /// For a session that needs no caches itself.
 pub fn remove_unused(dirs: &Dirs) {
     let _ = collect(&dirs.state.join(FOLDER));
-}
-
-/// A tree may have left anything under that name.
-fn make_folder(parent: &OwnedFd, name: &str) -> io::Result<OwnedFd> {
-    if let Ok(folder) = open_own(parent, name.as_bytes()) {
-        return Ok(folder);
-    }
-    remove(parent, name.as_bytes())?;
-    rustix::fs::mkdirat(parent, name, Mode::RWXU)?;
-    Ok(open_own(parent, name.as_bytes())?)
-}
-
-/// Follows no link, and never shows another session's tree a part of the file.
-fn replace(folder: &OwnedFd, name: &str, text: &str) -> io::Result<()> {
-    let draft = random_uuid().to_string();
-    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-    let file = rustix::fs::openat(folder, &draft, flags, Mode::RUSR | Mode::WUSR)?;
-    File::from(file).write_all(text.as_bytes())?;
-    if rustix::fs::renameat(folder, &draft, folder, name).is_err() {
-        remove(folder, name.as_bytes())?;
-        rustix::fs::renameat(folder, &draft, folder, name)?;
-    }
-    Ok(())
 }
 
 impl Caches {

@@ -1,10 +1,12 @@
 //! Folders that a command has had. Nothing here follows a link, since it may have put one anywhere.
 
+use std::fs::File;
+use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{AtFlags, Mode, unlinkat};
+use rustix::fs::{AtFlags, Mode, OFlags, unlinkat};
 use rustix::io::{Errno, Result};
 
 use super::handle::{open_entry, own_name};
@@ -27,6 +29,38 @@ pub fn open_own(parent: &OwnedFd, name: &[u8]) -> Result<OwnedFd> {
         rustix::fs::chmod(own_name(&handle), mode)?;
     }
     open_unpinned(parent.as_fd(), name, How::Folder)
+}
+
+/// A tree may have left anything under that name.
+pub fn make_folder(parent: &OwnedFd, name: &str) -> io::Result<OwnedFd> {
+    if let Ok(folder) = open_own(parent, name.as_bytes()) {
+        return Ok(folder);
+    }
+    remove(parent, name.as_bytes())?;
+    rustix::fs::mkdirat(parent, name, Mode::RWXU)?;
+    Ok(open_own(parent, name.as_bytes())?)
+}
+
+/// Follows no link, and never shows another session's tree a part of the file.
+pub fn replace(folder: &OwnedFd, name: &str, content: impl AsRef<[u8]>) -> io::Result<()> {
+    let draft = crate::util::random_uuid().to_string();
+    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+    let file = rustix::fs::openat(folder, &draft, flags, Mode::RUSR | Mode::WUSR)?;
+    File::from(file).write_all(content.as_ref())?;
+    if rustix::fs::renameat(folder, &draft, folder, name).is_err() {
+        remove(folder, name.as_bytes())?;
+        rustix::fs::renameat(folder, &draft, folder, name)?;
+    }
+    Ok(())
+}
+
+/// Opens only a plain file, for reading.
+pub fn open_file(folder: &OwnedFd, path: &[u8]) -> io::Result<File> {
+    let file = File::from(open_unpinned(folder.as_fd(), path, How::Read)?);
+    if !file.metadata()?.is_file() {
+        return Err(io::Error::other("it is not a plain file"));
+    }
+    Ok(file)
 }
 
 /// Call it once on an open folder.
@@ -74,7 +108,7 @@ pub fn remove(parent: &OwnedFd, name: &[u8]) -> Result<()> {
 /// It passes read-only folders, such as those of Go's cache.
 pub fn remove_tree(path: &Path) {
     if let (Some(parent), Some(name)) = (path.parent(), path.file_name())
-        && let Ok(parent) = std::fs::File::open(parent)
+        && let Ok(parent) = File::open(parent)
     {
         let _ = remove(&parent.into(), name.as_bytes());
     }

@@ -8,6 +8,7 @@ use std::{fs, io};
 
 use serde_json::Value;
 
+use super::home::Home;
 use super::known_hosts::codex::Codex;
 use super::known_hosts::keys::{self, Choice};
 use super::known_hosts::{KnownHost, flags, model, variables};
@@ -22,8 +23,6 @@ use crate::sandbox::Layers;
 use crate::util::escape::Escaped;
 use crate::wire::supervisor::HOST;
 
-/// It has the layout's version.
-const HOMES: &str = "homes-1";
 /// For the terminal.
 const VARIABLES: &str = "TERM COLORTERM TERM_PROGRAM NO_COLOR SHELL";
 
@@ -31,6 +30,7 @@ pub struct Host {
     /// Until it is started.
     command: Option<Command>,
     pub(super) confinement: Rc<CommandConfinement>,
+    pub home: Rc<Home>,
     scratch: Scratch,
 }
 
@@ -60,7 +60,10 @@ impl Host {
         let home_name = known.map_or(program.file_name().unwrap_or_default(), |(host, _)| {
             host.name.as_ref()
         });
-        let home = dirs.state.join(HOMES).join(home_name);
+        let state = dirs.state.display();
+        let failed = |error| format!("cannot set up the host's folders in {state}: {error}");
+        let kept = Home::open(home_name, known.map(|it| it.0), policy, dirs).map_err(failed)?;
+        let home = kept.path.clone();
         let mut arguments = arguments.to_vec();
         let mut defaults = None;
         if let Some((host, words)) = known {
@@ -70,10 +73,11 @@ impl Host {
                 environment.add_readable(folder.as_ref(), policy);
             }
             defaults = connect(host, &mut own, &home, &mut environment, policy, relay)?;
+            let for_login = host.home.settings_with_login.as_ref();
+            defaults = defaults.or(for_login.filter(|_| kept.has_login()));
             arguments.extend(ours.into_iter().chain(own));
         }
         let folders = || {
-            crate::state::private::create(&home)?;
             known.map_or(Ok(()), |(host, _)| host.settings.remove_outdated(&home))?;
             known.map_or(Ok(()), |(host, _)| host.write_settings(&home, defaults))?;
             let scratch = Scratch::make(&Scratch::base(dirs)?)?;
@@ -82,8 +86,6 @@ impl Host {
             std::os::unix::fs::symlink(std::env::current_exe()?, scratch.path.join("bin/grantfs"))?;
             io::Result::Ok(scratch)
         };
-        let state = dirs.state.display();
-        let failed = |error| format!("cannot set up the host's folders in {state}: {error}");
         let scratch = folders().map_err(failed)?;
         environment.add_git_settings(&scratch).map_err(failed)?;
         let real = |path: &Path| PathBuf::from(dirs::real(path).as_path());
@@ -105,6 +107,7 @@ impl Host {
         Ok(Host {
             command: Some(command),
             confinement: Rc::new(confinement),
+            home: Rc::new(kept),
             scratch,
         })
     }

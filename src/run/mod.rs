@@ -18,6 +18,7 @@ mod environment;
 mod folder;
 pub mod git;
 mod handle;
+mod home;
 pub mod host;
 mod known_hosts;
 pub mod launch;

@@ -139,7 +139,7 @@ pub struct Home {
 #[serde(deny_unknown_fields)]
 #[allow(dead_code)]
 pub struct History {
-    /// A `*` stands for any part of one name.
+    /// Each name can have one `*`.
     pub paths: Vec<String>,
     #[serde(default)]
     pub owner: Owner,

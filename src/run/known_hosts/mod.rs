@@ -12,7 +12,7 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::sync::LazyLock;
 
-pub use file::{KnownHost, ModelService};
+pub use file::{KnownHost, ModelService, Owner};
 use settings::{MAX_SETTINGS_BYTES, merge};
 
 /// Each host's name, and the text of its file.

@@ -158,7 +158,8 @@ fn a_known_host_keeps_its_own_edit_tools() {
 
         assert!(told.contains("attach") && !told.contains("Edit"), "{told}");
     }
-    assert!(world.text(&settings).contains("dark"));
+    let gemini = format!("{bin}/gemini");
+    assert!(world.cli(&["run", &gemini]).succeeds().contains("dark"));
 }
 
 #[test]

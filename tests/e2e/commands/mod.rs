@@ -9,6 +9,7 @@ mod changes;
 mod ending;
 mod former_names;
 mod git_settings;
+mod homes;
 mod host;
 mod launch;
 mod memory;
