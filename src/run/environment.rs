@@ -26,7 +26,9 @@ const INDEX_SETTINGS: [&str; 4] = [
     "/etc/uv/uv.toml",
     "/etc/npmrc",
 ];
-const VARIABLES: [(&str, &str); 2] = [
+const VARIABLES: [(&str, &str); 3] = [
+    // Else `npm test` asks the user for the registry.
+    ("npm_config_update_notifier", "false"),
     ("GIT_TERMINAL_PROMPT", "0"),
     // LeakSanitizer needs ptrace, and a process can have only one tracer.
     ("ASAN_OPTIONS", "detect_leaks=0"),

@@ -63,6 +63,8 @@ pub struct Network {
     served: OnceCell<(&'static Relay, &'static Trees)>,
     grants: HostGrants,
     questions: HostQuestions,
+    /// Those of the policy's that have not been tried yet.
+    unasked_once: RefCell<Vec<HostPattern>>,
     log: ConnectionLog,
     connections: RefCell<BTreeMap<ConnectionId, Rc<Connection>>>,
     /// The relay has gone, or is about to.
@@ -86,6 +88,7 @@ impl Network {
             served: OnceCell::new(),
             grants: HostGrants::new(parts.session_id, parts.policy, parts.audit, parts.carried),
             questions: HostQuestions::new(parts.prompts, parts.has_host),
+            unasked_once: RefCell::new(parts.policy.hosts.unasked_once.clone()),
             log: ConnectionLog::new(parts.audit),
             connections: RefCell::default(),
             is_over: Cell::new(false),
@@ -310,6 +313,9 @@ impl Network {
         }
         let (grant, permit) = match self.grants.decide(endpoint, connection.caller) {
             Ok(granted) => granted,
+            Err(Lack::Unknown) if self.take_unasked_once(&connection) => {
+                return self.ask_or_refuse(connection, Lack::Routine, waited_for);
+            }
             Err(lack) => return self.ask_or_refuse(connection, lack, waited_for),
         };
         if let Err(why) = self.log.connect(tree, endpoint, &grant.id) {
@@ -319,6 +325,12 @@ impl Network {
             .state
             .replace(State::Open(permit.addresses.clone()));
         self.send(&ToRelay::Answer(connection.id, Ok(permit)));
+    }
+
+    fn take_unasked_once(&self, connection: &Connection) -> bool {
+        let mut left = self.unasked_once.borrow_mut();
+        let mut taken = left.extract_if(.., |it| it.covers(&connection.endpoint));
+        connection.caller == Caller::Host && taken.next().is_some()
     }
 
     fn ask_or_refuse(

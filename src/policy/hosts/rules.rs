@@ -21,6 +21,8 @@ pub struct HostRules {
     pub logins: Vec<HostPattern>,
     /// A known host's telemetry, which is refused without a question unless it is granted.
     pub unasked: Vec<HostPattern>,
+    /// The same, for a known host's first connection only.
+    pub unasked_once: Vec<HostPattern>,
     /// `--net @packages`.
     pub wants_packages: bool,
     /// `--ask net`.

@@ -78,6 +78,8 @@ pub struct Network {
     pub logins: Vec<String>,
     /// It does without these, so they are refused without a question.
     pub telemetry: Vec<String>,
+    /// It tries these once as it starts, but real work needs them too. So only the first refusal has no question.
+    pub tried_at_start: Vec<String>,
 }
 
 #[derive(Default, Deserialize)]

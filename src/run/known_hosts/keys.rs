@@ -147,6 +147,7 @@ pub fn grant(
 ) -> Result<(), String> {
     let (_, vendor) = parse_url(host.name, vendors_url)?;
     rules.unasked.extend(patterns(&host.network.telemetry)?);
+    rules.unasked_once = patterns(&host.network.tried_at_start)?;
     // A tunnel to the vendor would take any key, so the relay's service replaces it.
     if service.is_some() {
         rules.unasked.push(HostPattern::of(&vendor));

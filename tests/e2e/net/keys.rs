@@ -229,6 +229,21 @@ fn a_login_has_tunnels_and_a_key_has_none_and_telemetry_is_not_advised() {
 }
 
 #[test]
+fn a_host_that_is_tried_at_each_start_is_advised_only_from_the_second_try() {
+    const HOST: &str = "raw.githubusercontent.com";
+    let scene = Scene::new();
+    for (name, tries, is_advised) in [("codex", 1, false), ("codex", 2, true), ("claude", 1, true)]
+    {
+        let said = scene.host(&[], &[name], &vec![tunnel(HOST); tries].join("; "));
+
+        let has_advice = said.contains(&format!("add --net {HOST}"));
+        assert_eq!(has_advice, is_advised, "{name}, {tries}: {said}");
+        assert!(said.contains("npm_config_update_notifier=false"), "{said}");
+        assert_eq!(scene.proxy.take(), "");
+    }
+}
+
+#[test]
 fn a_command_gets_neither_the_key_nor_a_service() {
     let scene = Scene::new();
     let direct = send(&scene.url, ASK);
