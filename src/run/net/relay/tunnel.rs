@@ -11,7 +11,8 @@ use super::settings::Settings;
 use super::upstream::{Upstream, reset_on_close};
 use crate::policy::hosts::Endpoint;
 
-const BUFFER_BYTES: usize = 256 << 10;
+/// Larger ones gain little, and with huge pages each idle connection would pay for them.
+const BUFFER_BYTES: usize = 64 << 10;
 const MAX_HELLO_BYTES: usize = 64 << 10;
 
 pub struct Tunnel {
