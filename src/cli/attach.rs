@@ -23,7 +23,11 @@ pub fn run() -> Result<(), Stop> {
     let outside = |_| {
         "`grantfs attach` works only inside `grantfs run`; elsewhere use `grantfs DIR`".to_owned()
     };
-    let session = UnixStream::from(OwnedFd::from(File::open(ATTACH_PATH).map_err(outside)?));
+    pass_on(File::open(ATTACH_PATH).map_err(outside)?)
+}
+
+pub fn pass_on(session: File) -> Result<(), Stop> {
+    let session = UnixStream::from(OwnedFd::from(session));
     let requests = session.try_clone().map_err(|error| error.to_string())?;
     std::thread::spawn(move || {
         let _ = copy(io::stdin(), &requests);

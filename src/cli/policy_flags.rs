@@ -39,10 +39,10 @@ pub struct PolicyFlags {
     read_only: bool,
     /// Hide what matches this gitignore pattern; '!GLOB' lifts a built-in one
     #[arg(long, value_name = "GLOB")]
-    deny: Vec<String>,
+    pub deny: Vec<String>,
     /// Keep what matches this pattern from being changed; '!GLOB' lifts a built-in one
     #[arg(long, value_name = "GLOB")]
-    protect: Vec<String>,
+    pub protect: Vec<String>,
     /// Hold these for the user's approval: delete, rename, overwrite, change for any, command, or
     /// net for a connection to a host that is not granted
     #[arg(long, value_name = "KINDS")]

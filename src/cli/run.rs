@@ -17,7 +17,7 @@ use crate::mcp::serve;
 use crate::run::host::Host;
 use crate::run::net::relay;
 use crate::run::supervisor::supervise_host;
-use crate::run::{Environment, HostSignals, Runtime};
+use crate::run::{Environment, HostSignals, Runtime, entry};
 use crate::sandbox::process;
 use crate::state::new_session_id;
 use crate::wire::packet::socket_pair;
@@ -78,6 +78,10 @@ pub fn missing_separator(words: &[OsString]) -> Option<usize> {
 pub fn run(mut args: Args, matches: &clap::ArgMatches) -> Result<(), Stop> {
     args.policy.commands.commands = true;
     args.policy.if_empty = IfEmpty::GrantWorkingFolder;
+    let projects = Vec::from_iter(args.folders.iter().cloned().chain([".".into()]));
+    let [deny, protect] = entry::patterns(&args.host, Dirs::find()?.home.as_ref(), &projects);
+    args.policy.deny.splice(..0, deny);
+    args.policy.protect.splice(..0, protect);
     let (mut policy, dirs) = args.policy.build(Some(args.folders), matches)?;
     crate::sandbox::support()?;
     let commands = Environment::find(&policy, &dirs)?;

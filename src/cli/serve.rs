@@ -1,9 +1,11 @@
+use std::fs::File;
 use std::path::PathBuf;
 
 use super::Stop;
 use super::policy_flags::{PolicyFlags, warn_of_unused_flags};
 use crate::coordinator::{Mode, Session, Startup};
 use crate::mcp::{broker, serve};
+use crate::run::ATTACH_PATH;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  grantfs serve ~/project --read ~/docs --deny '*.sqlite'")]
@@ -21,6 +23,13 @@ pub struct Args {
 }
 
 pub fn run(args: Args, matches: &clap::ArgMatches) -> Result<(), Stop> {
+    // So that an entry from `config` works in a wrapped host, where no second sandbox can start.
+    if args.gateway_user.is_none()
+        && let Ok(session) = File::open(ATTACH_PATH)
+    {
+        tracing::warn!("inside `grantfs run`, that session's policy holds in place of these flags");
+        return super::attach::pass_on(session);
+    }
     let user = args.gateway_user.as_ref();
     let name = user.map(|user| format!("gateway user {user}"));
     if let Some(name) = &name {

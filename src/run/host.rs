@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::home::Home;
 use super::known_hosts::codex::Codex;
 use super::known_hosts::keys::{self, Choice};
-use super::known_hosts::{KnownHost, flags, model, variables};
+use super::known_hosts::{KnownHost, carried, flags, model, variables};
 use super::launch::{self, Child};
 use super::net::relay;
 use super::tracer::Tracer;
@@ -72,13 +72,14 @@ impl Host {
             for folder in &host.system_folders {
                 environment.add_readable(folder.as_ref(), policy);
             }
+            let project = working_folder(policy, &home);
+            carried::carry_over(host, (&home, &project), policy, &environment)?;
             defaults = connect(host, &mut own, &home, &mut environment, policy, relay)?;
             let for_login = host.home.settings_with_login.as_ref();
             defaults = defaults.or(for_login.filter(|_| kept.has_login()));
             arguments.extend(ours.into_iter().chain(own));
         }
         let folders = || {
-            known.map_or(Ok(()), |(host, _)| host.settings.remove_outdated(&home))?;
             known.map_or(Ok(()), |(host, _)| host.write_settings(&home, defaults))?;
             let scratch = Scratch::make(&Scratch::base(dirs)?)?;
             fs::create_dir(scratch.path.join("tmp"))?;

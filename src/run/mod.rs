@@ -44,6 +44,7 @@ mod which;
 pub use calls::{ATTACH_PATH, Calls};
 pub use confinement::{CommandConfinement, SHARED};
 pub use environment::Environment;
+pub use known_hosts::carried::entry;
 pub use runtime::Runtime;
 pub use scratch::Scratch;
 pub use signals::HostSignals;

@@ -22,6 +22,7 @@ pub struct KnownHost {
     pub settings: Settings,
     #[allow(dead_code)]
     pub home: Home,
+    pub user: User,
     pub network: Network,
     /// It uses the first that is chosen.
     pub models: Vec<ModelService>,
@@ -164,4 +165,46 @@ pub enum Owner {
     EachLine(String),
     /// In the keys of these tables of a JSON file, for each entry by itself.
     KeysOf(Vec<String>),
+}
+
+/// The user's own files, which are copied into the host's home at each start.
+///
+/// Files are named from a home folder, and a last name may have one `*`. Settings are named by their
+/// keys, joined with `/`.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct User {
+    /// The folder that the variable `moved_by` stands for.
+    pub folder: String,
+    pub moved_by: Option<String>,
+    /// Instructions, skills and scripts.
+    pub carried: Vec<String>,
+    /// The same, but the host does not start if one of them cannot be copied.
+    pub rule_files: Vec<String>,
+    pub settings: Vec<UserSettings>,
+    /// Those that the host reads in place: from the working folder, or absolute.
+    pub other_settings: Vec<String>,
+    /// The key of a table of MCP servers.
+    pub servers: String,
+    /// Keys, at any depth, that hold permission rules.
+    pub rules: Vec<String>,
+    /// How a rule names the home folder, and how it would name `{home}`, which is the user's.
+    pub home_in_rules: Vec<(String, String)>,
+    /// Lists in `other_settings` that only forbid. Rules there get a twin for the user's home too.
+    pub forbidding: Vec<String>,
+    /// Settings that switch rules off. Only the user's own word counts.
+    pub never_kept: Vec<String>,
+    /// Settings that cannot work inside: they are left out and named. `KEY=VALUE` is for one value.
+    pub unusable: Vec<String>,
+    /// The key of the settings whose secrets the relay sends, so that their loss is not named.
+    pub relayed: Option<String>,
+}
+
+/// A file of TOML, or else of JSON with comments.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct UserSettings {
+    pub file: String,
+    /// If not empty, only these carry over. `{project}` is the working folder, or one above it.
+    pub only: Vec<String>,
 }

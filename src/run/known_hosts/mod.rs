@@ -1,8 +1,11 @@
 //! The hosts that have a file in `known-hosts/`.
 
+pub mod carried;
 pub mod codex;
+mod document;
 mod file;
 pub mod flags;
+mod home_files;
 pub mod keys;
 pub mod model;
 mod settings;

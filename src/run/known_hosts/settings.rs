@@ -1,20 +1,14 @@
 //! Our part of a JSON file of settings in a host's home.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::{self, Read, Write};
-use std::os::fd::AsFd;
+use std::io;
 use std::path::Path;
 
 use jsonc_parser::cst::CstRootNode;
-use rustix::io::Errno;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::config::dirs;
-use crate::run::folder;
-use crate::run::handle::open_real;
-use crate::sandbox::pinned::{How, open_unpinned};
+use super::home_files::HomeFiles;
 
 pub const MAX_SETTINGS_BYTES: u64 = 32 << 20;
 
@@ -55,32 +49,13 @@ impl Settings {
         Ok(())
     }
 
-    /// The host may have left anything in its home, so no link there is followed.
     fn update(&self, home: &Path, change: impl FnOnce(&mut Value)) -> io::Result<()> {
-        let mut folder = open_real(&dirs::real(home))?;
-        let mut file = self.file.as_str();
-        while let Some((name, rest)) = file.split_once('/') {
-            folder = match rustix::fs::mkdirat(&folder, name, 0o777.into()) {
-                Ok(()) | Err(Errno::EXIST) => folder::open_own(&folder, name.as_bytes())?,
-                Err(errno) => return Err(errno.into()),
-            };
-            file = rest;
-        }
-        let open = |how| open_unpinned(folder.as_fd(), file.as_bytes(), how).map(File::from);
-        let mut before = json!({});
-        if let Ok(file) = open(How::Read) {
-            let mut bytes = Vec::new();
-            file.take(MAX_SETTINGS_BYTES).read_to_end(&mut bytes)?;
-            before = parse_json(&bytes).map_err(|error| {
-                let path = home.join(&self.file);
-                io::Error::other(format!("correct or remove {}: {error}", path.display()))
-            })?;
-        }
-        let mut settings = before.clone();
-        change(&mut settings);
-        if settings != before {
-            folder::remove(&folder, file.as_bytes())?;
-            writeln!(open(How::Private)?, "{settings:#}")?;
+        let (home, name) = (HomeFiles::open(home)?, Path::new(&self.file));
+        let mut settings = home.read_settings(name)?;
+        let before = settings.value.clone();
+        change(&mut settings.value);
+        if settings.value != before {
+            home.write(name, settings.text(name).as_bytes(), false)?;
         }
         Ok(())
     }

@@ -5,6 +5,7 @@ mod access;
 mod approvals;
 mod background;
 mod calls;
+mod carried;
 mod changes;
 mod ending;
 mod former_names;

@@ -332,7 +332,7 @@ fn codex_is_sent_where_its_flags_or_the_users_own_settings_say() {
     let said = scene.host(&keys, &["codex"], &as_codex());
 
     let seen = scene.model.take();
-    assert!(said.contains(r#"model_provider="own""#) && said.contains("OWN_KEY=grantfs"));
+    assert!(said.contains("model_providers.own.base_url=") && said.contains("OWN_KEY=grantfs"));
     assert!(
         seen.contains("Bearer hush-own") && seen.contains("hush-gate"),
         "{seen}"
