@@ -173,7 +173,8 @@ pub fn take(settings: &mut Value, setting: &str) -> Option<Value> {
 
 /// A server's entry is replaced or removed whole, since a part of one is not valid.
 fn is_server(table: &Map<String, Value>) -> bool {
-    table.contains_key("command") || table.contains_key("url")
+    // opencode's settings have a table of commands.
+    table.get("command").is_some_and(|it| !it.is_object()) || table.contains_key("url")
 }
 
 /// Removes what is still as `before` has it. True if nothing is left.

@@ -231,3 +231,17 @@ fn an_entry_from_config_leads_to_the_session_and_its_patterns_hold() {
         "{said}"
     );
 }
+
+#[test]
+fn a_table_of_commands_does_not_replace_what_the_host_saved() {
+    let world = World::new();
+    let file = ".config/opencode/opencode.json";
+    mine(&world, file, json!({"command": {"a": {"template": "b"}}}));
+    let save = format!(r#"echo '{{"permission": "deny"}}' >~/{file}"#);
+    start(&world, "opencode", &save).succeeds();
+
+    let seen = start(&world, "opencode", &format!("cat ~/{file}")).json();
+
+    assert_eq!(seen["permission"], "deny");
+    assert_eq!(seen["command"]["a"]["template"], "b");
+}
