@@ -20,7 +20,6 @@ pub struct KnownHost {
     pub flags: Flags,
     pub variables: Variables,
     pub settings: Settings,
-    #[allow(dead_code)]
     pub home: Home,
     pub user: User,
     pub network: Network,
@@ -127,7 +126,6 @@ pub struct Signing {
 /// What in its home belongs to all projects, and what to one.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-#[allow(dead_code)]
 pub struct Home {
     /// All projects share these. `FILE#KEY` is one key of a JSON file.
     pub logins: Vec<String>,
@@ -140,7 +138,6 @@ pub struct Home {
 /// What a project gets from the home that all once shared only if it is the owner.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-#[allow(dead_code)]
 pub struct History {
     /// Each name can have one `*`.
     pub paths: Vec<String>,
@@ -151,7 +148,6 @@ pub struct History {
 /// Where the project's path is found.
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "snake_case")]
-#[allow(dead_code)]
 pub enum Owner {
     #[default]
     Unknown,
