@@ -172,6 +172,12 @@ impl Server {
         if is_about_resources && !resources::are_offered(self.policy) {
             return Err(RpcError::unknown_method(method));
         }
+        if era == Era::Modern
+            && matches!(method, "tools/call" | "resources/read")
+            && let Some(asking) = host.roots.take_or_ask(&params).await
+        {
+            return Ok(Some(asking));
+        }
         let cacheable = |era: Era, result| Ok(Some(era.cacheable(result, CACHE_MILLISECONDS)));
         match (method, era) {
             ("initialize", Era::Handshake) => return Ok(Some(self.initialize(&params))),
@@ -193,8 +199,15 @@ impl Server {
                 self.subscriptions.set(id, uri, is_wanted, responder).await;
             }
             ("subscriptions/listen", Era::Modern) => {
+                let lacks_roots = host.roots.are_missing(&params);
                 let filter = params.notifications.unwrap_or_default();
                 let uris = filter.resource_subscriptions;
+                // This method may not be answered with `input_required`.
+                if lacks_roots && !uris.is_empty() {
+                    let why = "the client's roots are not known yet (--confine-roots); read the \
+                               resource first, then subscribe";
+                    return Err(RpcError::invalid_params(why));
+                }
                 self.subscriptions.listen(id, uris).await?;
             }
             _ => return Err(RpcError::unknown_method(method)),

@@ -6,25 +6,30 @@ use std::rc::Rc;
 
 use serde::Deserialize;
 use serde_json::value::RawValue;
+use serde_json::{Value, json};
 use tokio::sync::SetOnce;
 
+use super::params::Params;
 use crate::coordinator::grants::{AccessRequest, RelativePaths};
 use crate::coordinator::{Code, Error, Request, RequestOptions, Result, Session, ops};
-use crate::mcp::dialog::Dialogs;
-use crate::mcp::jsonrpc::{self, Id, parse_small};
+use crate::mcp::dialog::{Capabilities, Dialogs};
+use crate::mcp::era;
+use crate::mcp::jsonrpc::{self, Id, member, parse_small};
 use crate::policy::{AbsPath, Ops};
 
+/// Names our request among a 2026-era result's `inputRequests`.
+const INPUT_KEY: &str = "grantfs/roots";
 const MAX_LIST_BYTES: usize = 1 << 20;
 const MAX_ASKED_ROOTS: usize = 16;
 const MAX_CONFINING_ROOTS: usize = 256;
 
 /// The result of `roots/list`.
-#[derive(Deserialize)]
+#[derive(Deserialize, PartialEq)]
 struct RootList {
     roots: Vec<Root>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, PartialEq)]
 struct Root {
     uri: String,
 }
@@ -38,6 +43,8 @@ pub(super) struct Roots {
     /// There while requests must wait for the list, and set when it is in force.
     awaited: RefCell<Option<Rc<SetOnce<()>>>>,
     is_confined: Cell<bool>,
+    /// The list in force, if it came with a 2026-era call.
+    carried: RefCell<Option<RootList>>,
 }
 
 impl Roots {
@@ -48,6 +55,7 @@ impl Roots {
             asked: RefCell::default(),
             awaited: RefCell::default(),
             is_confined: Cell::new(false),
+            carried: RefCell::default(),
         })
     }
 
@@ -111,25 +119,73 @@ impl Roots {
         true
     }
 
-    async fn apply(&self, id: Id, list: Option<RootList>) {
-        let manager = self.session.manager;
+    /// Whether a 2026-era request is from a client whose roots must narrow it.
+    fn applies_to(&self, params: &Params) -> bool {
+        let declared = params.meta.as_ref().and_then(|meta| meta.capabilities);
+        self.confines() && Capabilities::read(declared).roots
+    }
+
+    /// Whether a 2026-era request would be served before any roots of its client are known.
+    pub fn are_missing(&self, params: &Params) -> bool {
+        self.applies_to(params) && !self.is_confined.get() && self.carried.borrow().is_none()
+    }
+
+    /// Puts the list that a 2026-era call carries in force, or returns the result that asks for it.
+    /// That era has no notice of a change, so each call is asked.
+    pub async fn take_or_ask(&self, params: &Params<'_>) -> Option<Value> {
+        if !self.applies_to(params) {
+            return None;
+        }
+        let responses = params.input_responses;
+        let Some(answer) = responses.and_then(|all| member(all, &[INPUT_KEY])) else {
+            // A call that returns from a dialog brought its list in the round before.
+            let state = params.request_state.as_ref();
+            let question = state.and_then(|state| self.session.prompts.by_token(state));
+            if question.is_some() && !self.are_missing(params) {
+                return None;
+            }
+            return Some(json!({
+                "resultType": "input_required",
+                "inputRequests": {INPUT_KEY: {"method": "roots/list", "params": {}}},
+                "_meta": era::result_meta(),
+            }));
+        };
+        let list = parse_small(answer, MAX_LIST_BYTES);
+        if list.is_none() || list != *self.carried.borrow() {
+            let paths = self.resolve(list.as_ref()).await;
+            self.narrow(list.as_ref(), &paths);
+            self.carried.replace(list);
+        }
+        None
+    }
+
+    async fn resolve(&self, list: Option<&RootList>) -> Vec<AbsPath> {
         let mut paths = Vec::new();
-        if let Some(list) = list.as_ref().filter(|_| self.confines()) {
+        if let Some(list) = list.filter(|_| self.confines()) {
             let listed = list.roots.iter().take(MAX_CONFINING_ROOTS);
             paths.extend(listed.filter_map(|root| self.locate(&root.uri)));
         }
-        let paths = manager.resolve_roots(paths).await;
+        self.session.manager.resolve_roots(paths).await
+    }
+
+    fn narrow(&self, list: Option<&RootList>, paths: &[AbsPath]) {
+        // As in the official server, a client that has never had a usable root keeps the policy.
+        let narrows = self.is_confined.get() || !paths.is_empty() || list.is_none();
+        if self.confines() && narrows {
+            self.is_confined.set(true);
+            self.session.manager.confine(paths);
+        }
+    }
+
+    async fn apply(&self, id: Id, list: Option<RootList>) {
+        let paths = self.resolve(list.as_ref()).await;
         // The list has changed again meanwhile.
         if self.asked.borrow().as_ref() != Some(&id) {
             return;
         }
         self.asked.take();
-        // As in the official server, a client that has never had a usable root keeps the policy.
-        let narrows = self.is_confined.get() || !paths.is_empty() || list.is_none();
-        if self.confines() && narrows {
-            self.is_confined.set(true);
-            manager.confine(&paths);
-        }
+        self.carried.take();
+        self.narrow(list.as_ref(), &paths);
         if let Some(awaited) = self.awaited.take() {
             let _ = awaited.set(());
         }

@@ -5,7 +5,7 @@ use std::process::Stdio;
 use serde_json::{Value, json};
 
 use crate::support::session::{delete, profile};
-use crate::support::tools::HANDSHAKE_VERSION;
+use crate::support::tools::{HANDSHAKE_VERSION, Outcome, with};
 use crate::support::{Peer, World};
 
 fn world_of_two() -> World {
@@ -167,4 +167,90 @@ fn a_root_tells_nothing_of_a_link_that_needs_consent() {
 
     change(&world, &mut host, &["granted"]);
     host.read_text("two/a").ok();
+}
+
+/// `params` as a 2026-era client with roots and dialogs sends them.
+fn modern(params: Value) -> Value {
+    let meta = json!({
+        "io.modelcontextprotocol/protocolVersion": "2026-07-28",
+        "io.modelcontextprotocol/clientCapabilities": {"roots": {}, "elicitation": {}},
+    });
+    with(params, json!({"_meta": meta}))
+}
+
+fn modern_call(tool: &str, path: &str) -> Value {
+    modern(json!({"name": tool, "arguments": {"path": path}}))
+}
+
+fn list_of(world: &World, path: &str) -> Value {
+    json!({"roots": [{"uri": format!("file://{}", world.path(path))}]})
+}
+
+/// Sends `params`, which must be asked for roots, and returns the retry that has `list`.
+fn with_list(host: &mut Peer, method: &str, params: &Value, list: Value) -> Value {
+    let asked = host.call(method, params.clone()).ok();
+    assert_eq!(asked["resultType"], "input_required", "{asked}");
+    let requests = asked["inputRequests"].as_object().unwrap();
+    let (key, request) = requests.iter().next().unwrap();
+    assert_eq!(request["method"], "roots/list");
+    with(params.clone(), json!({"inputResponses": {key: list}}))
+}
+
+#[test]
+fn in_2026_each_call_is_held_to_the_roots_of_that_moment() {
+    let world = world_of_two();
+    let mut free = Peer::spawn(&mut world.command(&["serve", &world.root]));
+    let call = modern_call("read_text_file", "two/a");
+    assert_eq!(Outcome(free.call("tools/call", call).ok()).ok(), "second");
+    let mut host = Peer::spawn(&mut world.command(&["serve", &world.root, "--confine-roots"]));
+    let mut read = |path, list| {
+        let call = modern_call("read_text_file", path);
+        let retry = with_list(&mut host, "tools/call", &call, list);
+        Outcome(host.call("tools/call", retry).ok())
+    };
+
+    let refusal = read("two/a", list_of(&world, "one")).denied();
+    refusal.mentions("roots");
+    assert_eq!(read("one/a", list_of(&world, "one")).ok(), "first");
+    assert_eq!(read("two/a", list_of(&world, "two")).ok(), "second");
+    read("one/a", list_of(&world, "two")).denied();
+    read("two/a", json!({"roots": 7})).denied();
+    read("two/a", list_of(&world, "two")).ok();
+    read(&world.canary, list_of(&world, "/")).denied();
+}
+
+#[test]
+fn in_2026_resources_and_subscriptions_wait_for_the_roots() {
+    let world = world_of_two();
+    let mut host = Peer::spawn(&mut world.command(&["serve", &world.root, "--confine-roots"]));
+    let uris = ["one/a", "two/a"].map(|path| format!("file://{}", world.path(path)));
+    let listen = modern(json!({"notifications": {"resourceSubscriptions": uris}}));
+    assert!(!host.call("subscriptions/listen", listen.clone()).is_ok());
+
+    // A state that was never given out does not stand in for the list.
+    let read = modern(json!({"uri": uris[1], "requestState": "made up"}));
+    let retry = with_list(&mut host, "resources/read", &read, list_of(&world, "one"));
+    host.call("resources/read", retry).denied();
+
+    host.send("subscriptions/listen", listen);
+    let accepted = host.notification("notifications/subscriptions/acknowledged");
+    let accepted = accepted.to_string();
+    assert!(accepted.contains(&uris[0]) && !accepted.contains(&uris[1]));
+}
+
+#[test]
+fn in_2026_a_dialog_follows_the_roots() {
+    let world = world_of_two();
+    let flags = ["serve", &world.root, "--confine-roots", "--ask", "delete"];
+    let mut host = Peer::spawn(&mut world.command(&flags));
+    let call = modern_call("delete_path", "one/a");
+
+    let retry = with_list(&mut host, "tools/call", &call, list_of(&world, "one"));
+    let asked = host.call("tools/call", retry).ok();
+    assert!(world.exists("one/a"));
+    let yes = json!({"grantfs/approval": {"action": "accept", "content": {"approve": true}}});
+    let answer = json!({"requestState": asked["requestState"], "inputResponses": yes});
+
+    Outcome(host.call("tools/call", with(call, answer)).ok()).ok();
+    assert!(!world.exists("one/a"));
 }
