@@ -115,7 +115,7 @@ fn every_test_that_the_security_page_names_exists() {
 const ALLOWED: [(&str, &str, &str); 21] = [
     ("cli", "audit config coordinator gateway gitignore links mcp policy proxy run sandbox selftest state undo util wire",
         "clap clap_complete clap_mangen flate2 jiff jsonc_parser memchr nix ratatui rustix scm_record serde
-         serde_json sha1 sha2 similar strsim tokio toml_edit tracing tracing_subscriber"),
+         serde_json sha1 sha2 similar strsim tokio toml toml_edit tracing tracing_subscriber"),
     ("gateway", "config mcp policy sandbox util wire",
         "bytes futures_util hex http_body_util hyper hyper_util libc memchr nix rustix rustls serde
          serde_json sha2 subtle tokio tokio_rustls toml tracing"),

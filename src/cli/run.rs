@@ -42,7 +42,7 @@ pub struct Args {
 }
 
 /// Whether `word` is a flag whose value is the next word.
-fn takes_next_word(word: &str, flags: &clap::Command) -> bool {
+pub(super) fn takes_next_word(word: &str, flags: &clap::Command) -> bool {
     let mut with_values = flags
         .get_arguments()
         .filter(|flag| flag.get_action().takes_values());

@@ -2,7 +2,7 @@ use std::fs::File;
 use std::path::PathBuf;
 
 use super::Stop;
-use super::policy_flags::{PolicyFlags, warn_of_unused_flags};
+use super::policy_flags::{IfEmpty, PolicyFlags, warn_of_unused_flags};
 use crate::coordinator::{Mode, Session, Startup};
 use crate::mcp::{broker, serve};
 use crate::run::ATTACH_PATH;
@@ -13,6 +13,9 @@ pub struct Args {
     /// A folder in which every operation is allowed
     #[arg(value_name = "DIR")]
     folders: Vec<PathBuf>,
+    /// If the policy cannot be used, as when its folders are gone, grant nothing instead of exiting
+    #[arg(long)]
+    or_empty: bool,
     #[command(flatten)]
     policy: PolicyFlags,
     /// Set by a gateway.
@@ -35,7 +38,15 @@ pub fn run(args: Args, matches: &clap::ArgMatches) -> Result<(), Stop> {
     if let Some(name) = &name {
         super::output::speak_for(name);
     }
-    let (mut policy, dirs) = args.policy.build(Some(args.folders), matches)?;
+    let (mut policy, dirs) = match args.policy.build(Some(args.folders), matches) {
+        Err(Stop::Usage(why) | Stop::Failed(why)) if args.or_empty => {
+            tracing::warn!("nothing is granted: {why}");
+            let mut empty = PolicyFlags::default();
+            empty.if_empty = IfEmpty::Allow;
+            empty.build(None, matches)?
+        }
+        built => built?,
+    };
     policy.written.gateway_user = args.gateway_user;
     policy.written.gateway_state = args.gateway_state;
     let frontend = async |session: &'static Session, input, output| {

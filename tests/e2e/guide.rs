@@ -228,6 +228,7 @@ const SEQUELS: [Sequel; 13] = [
         let command = json!({"command": "! grep before .env && echo built > out.txt"});
         let host = reader.restart_host(".mcp.json");
         host.tool("run_command", command).ok();
+        host.read_text("data.sqlite").denied();
         assert_eq!(reader.world.text("out.txt"), "built\n");
     }),
     ("rm old.txt", |reader| {

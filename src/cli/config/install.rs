@@ -12,6 +12,7 @@ use jsonc_parser::cst::{CstInputValue, CstObject, CstRootNode};
 use serde_json::Value;
 use toml_edit::{DocumentMut, Item, Table, TableLike};
 
+use super::changes;
 use crate::policy::path::temp_name;
 use crate::state::private;
 use crate::util::random_u64;
@@ -30,10 +31,12 @@ const DIALECT: ParseOptions = ParseOptions {
     allow_extended_string_escapes: false,
 };
 const BOM: &str = "\u{feff}";
+/// Keys of our entry whose value the user may choose.
+const DEFAULTS: [&str; 3] = ["alwaysLoad", "omit_tools_from", "tool_timeout_sec"];
 
-/// `ours` is a whole file in the same format. The old file is kept in the folder `backups`.
-/// Returns what was done, for the user.
-pub fn install(named: &Path, ours: &str, backups: &Path) -> Result<String, String> {
+/// `ours` is a whole file in the same format, with our entry under the key `servers`. The old file
+/// is kept in the folder `backups`. Returns what was done, for the user.
+pub fn install(named: &Path, ours: &str, servers: &str, backups: &Path) -> Result<String, String> {
     let shown = named.display();
     let left_alone = |why: &dyn Display| {
         format!(
@@ -47,7 +50,8 @@ pub fn install(named: &Path, ours: &str, backups: &Path) -> Result<String, Strin
     };
     let whole = old.as_deref().unwrap_or_default();
     let text = whole.strip_prefix(BOM).unwrap_or(whole);
-    let merged = match named.extension().is_some_and(|ending| ending == "toml") {
+    let is_toml = named.extension().is_some_and(|ending| ending == "toml");
+    let merged = match is_toml {
         true => merge_toml(text, ours),
         false => merge_json(text, ours),
     };
@@ -56,7 +60,7 @@ pub fn install(named: &Path, ours: &str, backups: &Path) -> Result<String, Strin
     if new == whole {
         return Ok(format!("{shown} has this entry already"));
     }
-    let Some(old) = old else {
+    let Some(old) = &old else {
         create(&path, &new).map_err(|error| format!("cannot write {shown}: {error}"))?;
         return Ok(format!("wrote {shown}"));
     };
@@ -70,7 +74,19 @@ pub fn install(named: &Path, ours: &str, backups: &Path) -> Result<String, Strin
         .map_err(|error| left_alone(&format!("no backup can be made in {folder}: {error}")))?;
     replace(&path, &new, &metadata).map_err(|error| left_alone(&error))?;
     let backup = backup.display();
-    Ok(format!("updated {shown}; the old file is {backup}"))
+    let changes = changes::describe(&parse(text, is_toml), &parse(&merged, is_toml), servers);
+    Ok(format!(
+        "{changes}updated {shown}; the old file is {backup}"
+    ))
+}
+
+fn parse(text: &str, is_toml: bool) -> Value {
+    if is_toml {
+        return toml::from_str(text).unwrap_or_default();
+    }
+    let root = CstRootNode::parse(text, &DIALECT).ok();
+    root.and_then(|root| root.to_serde_value())
+        .unwrap_or_default()
 }
 
 fn read(named: &Path) -> io::Result<(PathBuf, Option<String>)> {
@@ -144,6 +160,7 @@ fn merge_object(object: &CstObject, ours: &Value) -> Result<(), String> {
         match (same.next(), same.next()) {
             (None, _) => drop(object.append(key, input(value))),
             (Some(_), Some(_)) => return Err(format!("it has {key:?} twice")),
+            (Some(_), None) if DEFAULTS.contains(&key.as_str()) => {}
             (Some(theirs), None) if value.is_object() => {
                 let inner = theirs
                     .object_value()
@@ -157,7 +174,7 @@ fn merge_object(object: &CstObject, ours: &Value) -> Result<(), String> {
     Ok(())
 }
 
-/// An entry has only objects, arrays and strings.
+/// An entry has only objects, arrays, booleans and strings.
 fn input(value: &Value) -> CstInputValue {
     match value {
         Value::Object(pairs) => {
@@ -165,6 +182,7 @@ fn input(value: &Value) -> CstInputValue {
             CstInputValue::Object(pairs.collect())
         }
         Value::Array(items) => CstInputValue::Array(items.iter().map(input).collect()),
+        Value::Bool(is_on) => CstInputValue::Bool(*is_on),
         other => other.as_str().unwrap_or_default().into(),
     }
 }
@@ -194,6 +212,7 @@ fn merge_table(table: &mut dyn TableLike, ours: &Table) -> Result<(), String> {
                 let theirs = table.get_mut(key).and_then(Item::as_table_like_mut);
                 merge_table(theirs.ok_or(format!("its {key} is not a table"))?, inner)?;
             }
+            (_, Some(_)) if DEFAULTS.contains(&key) => {}
             (Item::Value(value), Some(Item::Value(theirs))) => {
                 let comments = theirs.decor().clone();
                 *theirs = value.clone();

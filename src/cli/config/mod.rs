@@ -1,5 +1,6 @@
 //! `grantfs config`: what a host needs in order to start a session.
 
+mod changes;
 mod install;
 mod program;
 
@@ -14,6 +15,9 @@ use super::Stop;
 use super::output::print;
 use super::policy_flags::PolicyFlags;
 use crate::config::{Dirs, Profile, absolute};
+
+/// Codex would give up on a call after 300 s. Our own limits, such as `command_time`, come first.
+const CODEX_CALL_SECONDS: u32 = 86_400;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  grantfs config claude-code ~/project --read ~/docs --install")]
@@ -90,6 +94,15 @@ impl Host {
         }
     }
 
+    /// The key of the servers in its file.
+    fn servers(self) -> &'static str {
+        match self {
+            Host::Codex => "mcp_servers",
+            Host::Vscode => "servers",
+            _ => "mcpServers",
+        }
+    }
+
     fn configuration(self, command: &str, arguments: &[String]) -> String {
         // Without these, the host's sessions would keep their records where `log` and `undo` do
         // not look.
@@ -98,10 +111,13 @@ impl Host {
             environment.extend(std::env::var(name).map(|value| (name.into(), value.into())));
         }
         if self == Host::Codex {
-            // Codex does not wait for a server that is not required.
+            // Codex does not wait for a server that is not required, and does not start in any
+            // folder if a required one exits.
+            let arguments = [arguments, &["--or-empty".into()]].concat();
             // JSON's strings and arrays are TOML's too.
             let mut text = format!(
-                "[mcp_servers.grantfs]\ncommand = {}\nargs = {}\nrequired = true",
+                "[mcp_servers.grantfs]\ncommand = {}\nargs = {}\nrequired = true\n\
+                 tool_timeout_sec = {CODEX_CALL_SECONDS}\nomit_tools_from = [\"deferred\"]",
                 json!(command),
                 json!(arguments)
             );
@@ -114,14 +130,14 @@ impl Host {
         if matches!(self, Host::ClaudeCode | Host::Cursor | Host::Vscode) {
             server["type"] = "stdio".into();
         }
+        if self == Host::ClaudeCode {
+            // Otherwise the model must search for the tools first.
+            server["alwaysLoad"] = true.into();
+        }
         if !environment.is_empty() {
             server["env"] = environment.into();
         }
-        let key = match self {
-            Host::Vscode => "servers",
-            _ => "mcpServers",
-        };
-        format!("{:#}", json!({key: {"grantfs": server}}))
+        format!("{:#}", json!({self.servers(): {"grantfs": server}}))
     }
 }
 
@@ -211,7 +227,8 @@ pub fn run(args: Args, matches: &ArgMatches) -> Result<(), Stop> {
         let backups = dirs.state.join("backups");
         let project = project(&args.folders, &dirs)?;
         let file = args.host.path(&project, &dirs)?;
-        print(install::install(&file, &configuration, &backups)?);
+        let servers = args.host.servers();
+        print(install::install(&file, &configuration, servers, &backups)?);
         if matches!(args.host, Host::ClaudeCode | Host::Vscode) {
             let shown = project.display();
             tracing::info!("this holds for one project: start the host in {shown}");

@@ -231,6 +231,11 @@ fn sandbox_line(policy: &Policy) -> String {
 
 /// What the model is told at the start.
 pub fn instructions(policy: &Policy) -> String {
+    if policy.entries.is_empty() {
+        let text = "No path is granted: the policy cannot be used, as when its folders are gone. \
+                    The user can run `grantfs config` again.";
+        return text.into();
+    }
     let mut text = sandbox_line(policy);
     text += "You can use these paths, and the kernel refuses all others:\n";
     let shown = policy.entries.iter().take(50);

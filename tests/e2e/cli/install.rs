@@ -2,9 +2,10 @@
 
 use std::fs;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use crate::support::{Output, World};
+use crate::support::tools::HANDSHAKE_VERSION;
+use crate::support::{Output, Peer, World, strings};
 
 fn install(world: &World, host: &str, flags: &[&str]) -> Output {
     let mut command = world.command(&["config", host, &world.root, "--install"]);
@@ -196,5 +197,74 @@ fn the_command_outlives_a_cache_and_an_upgrade() {
 
         fs::remove_dir_all(cache).unwrap();
         world.run(world.program(&command).arg("doctor")).succeeds();
+    }
+}
+
+#[test]
+fn installing_again_shows_what_goes_and_comes() {
+    for host in ["claude-code", "vscode", "codex", "gemini"] {
+        let world = World::new();
+        let first = ["--deny", "*.sqlite", "--no-sync", "--deny", "*.db"];
+        assert!(
+            install(&world, host, &first)
+                .succeeds()
+                .starts_with("wrote")
+        );
+
+        let second = ["--no-sync", "--deny", "*.db", "--commands"];
+        let said = install(&world, host, &second).succeeds();
+
+        let changes = "- --deny *.sqlite\n+ --commands\nthe lines with - no longer hold";
+        assert!(said.starts_with(changes), "{said}");
+        let said = install(&world, host, &[&second[..], &["--no-index"]].concat()).succeeds();
+        assert!(said.starts_with("+ --no-index\nupdated"), "{said}");
+    }
+}
+
+#[test]
+fn the_users_own_values_stay_and_are_not_shown() {
+    let world = World::new();
+    let entry = json!({"args": ["\u{1b}[2J"], "alwaysLoad": false, "env": {"TOKEN": "secret"}});
+    let old = json!({"mcpServers": {"grantfs": entry}});
+    world.write(".mcp.json", format!("\u{feff}// mine\r\n{old}"));
+
+    let said = install(&world, "claude-code", &[]).succeeds();
+
+    assert!(said.contains("[2J") && !said.contains('\u{1b}'), "{said}");
+    assert!(!said.contains("secret"), "{said}");
+    assert!(world.text(".mcp.json").contains(r#""alwaysLoad":false"#));
+}
+
+#[test]
+fn hosts_are_told_to_offer_the_tools_and_to_wait_for_a_command() {
+    let world = World::new();
+    let claude: Value = world.cli(&["config", "claude-code", &world.root]).json();
+    assert_eq!(claude["mcpServers"]["grantfs"]["alwaysLoad"], true);
+    let codex = world.cli(&["config", "codex", &world.root]).succeeds();
+    let codex: Value = toml::from_str(&codex).unwrap();
+    let entry = &codex["mcp_servers"]["grantfs"];
+    assert_eq!(entry["omit_tools_from"], json!(["deferred"]));
+    assert!(entry["tool_timeout_sec"].as_u64().unwrap() > 3600);
+}
+
+#[test]
+fn codexs_entry_starts_and_grants_nothing_once_its_project_is_gone() {
+    for flags in [&[][..], &["--commands", "--profile", "../other/team.toml"]] {
+        let world = World::new();
+        let other = world.sibling("other");
+        world.write(&format!("{other}/team.toml"), "read = ['.']");
+        world.write("a", "text");
+        let printed = world.cli(&[&["config", "codex", &other], flags].concat());
+        let all: Value = toml::from_str(&printed.succeeds()).unwrap();
+        let arguments = strings(&all["mcp_servers"]["grantfs"]["args"]);
+        fs::remove_dir_all(&other).unwrap();
+
+        let mut host = Peer::spawn(world.command(&[]).args(arguments));
+
+        let greeting = host.initialize(HANDSHAKE_VERSION, json!({}));
+        assert!(greeting.to_string().contains("No path is granted"));
+        assert_eq!(host.tool_names(), ["list_allowed_directories"]);
+        host.read_text(&world.path("a")).denied();
+        world.cli(&["serve", &other]).exits(1).mentions("other");
     }
 }
