@@ -265,6 +265,6 @@ fn codexs_entry_starts_and_grants_nothing_once_its_project_is_gone() {
         assert!(greeting.to_string().contains("No path is granted"));
         assert_eq!(host.tool_names(), ["list_allowed_directories"]);
         host.read_text(&world.path("a")).denied();
-        world.cli(&["serve", &other]).exits(1).mentions("other");
+        world.cli(&["serve", &other]).fails(1, "other");
     }
 }
