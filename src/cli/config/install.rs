@@ -70,7 +70,7 @@ pub fn install(named: &Path, ours: &str, servers: &str, backups: &Path) -> Resul
         .and_then(|file| file.metadata())
         .map_err(|error| left_alone(&error))?;
     let folder = backups.display();
-    let backup = back_up(named, &old, backups)
+    let backup = back_up(named, old, backups)
         .map_err(|error| left_alone(&format!("no backup can be made in {folder}: {error}")))?;
     replace(&path, &new, &metadata).map_err(|error| left_alone(&error))?;
     let backup = backup.display();
