@@ -153,7 +153,7 @@ fn toml_files_in(folder: &str) -> std::io::Result<Vec<PathBuf>> {
 
 fn known_hosts() -> std::io::Result<String> {
     let mut hosts = Vec::new();
-    for file in toml_files_in("known-hosts")? {
+    for file in toml_files_in("src/run/known_hosts/files")? {
         let name = file.file_stem().unwrap_or_default().to_owned();
         hosts.push((name, fs::read_to_string(file)?));
     }

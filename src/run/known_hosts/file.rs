@@ -1,4 +1,4 @@
-//! What a file in `known-hosts/` says. Paths start at a home folder.
+//! What a file in `files/` says. Paths start at a home folder.
 
 use std::collections::BTreeMap;
 use std::io;

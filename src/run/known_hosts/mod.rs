@@ -1,4 +1,4 @@
-//! The hosts that have a file in `known-hosts/`.
+//! The hosts that have a file in `files/`.
 
 pub mod carried;
 pub mod codex;
@@ -29,7 +29,7 @@ pub fn all() -> &'static [KnownHost] {
 fn parse(&(name, text): &(&'static str, &str)) -> KnownHost {
     match toml::from_str(text) {
         Ok(host) => KnownHost { name, ..host },
-        Err(error) => panic!("known-hosts/{name}.toml: {error}"),
+        Err(error) => panic!("{name}.toml: {error}"),
     }
 }
 

@@ -9,7 +9,11 @@ use crate::support::cli::Output;
 pub const ASK: &str = "POST /v1/ask HTTP/1.1";
 
 pub fn host_names() -> Vec<String> {
-    let files = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/known-hosts")).unwrap();
+    let files = std::fs::read_dir(concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/src/run/known_hosts/files"
+    ))
+    .unwrap();
     let names = files.map(|file| file.unwrap().file_name().into_string().unwrap());
     Vec::from_iter(names.filter_map(|name| Some(name.strip_suffix(".toml")?.into())))
 }

@@ -1,4 +1,4 @@
-//! What the files in `known-hosts/` do. A script plays the host.
+//! What the files in `src/run/known_hosts/files/` do. A script plays the host.
 
 use super::dial::{send, tunnel};
 use super::keys::{ASK, Scene, host_names};
