@@ -1,6 +1,7 @@
 //! Carries out a request, and judges nothing. A gate calls it after its check. A one-file worker
 //! calls it itself, since seccomp pins that worker to one name.
 
+use std::cell::RefCell;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
@@ -12,6 +13,7 @@ use super::request::{Op, Permissions, Request};
 use super::swap::{Seen, Swap};
 use crate::policy::{FileKind, Ops, RelPath};
 use crate::sandbox::pinned::{How, Name, Pinned};
+use crate::util::filesystem::is_local;
 use crate::wire::spawn::Role;
 use crate::wire::{Kind, Time, WorkerError};
 
@@ -30,6 +32,10 @@ pub struct Files {
     root: Root,
     ops: Ops,
     role: Role,
+    /// The granted folder's, if its filesystem is local.
+    local_device: Option<u64>,
+    /// The last one that this request found on that device.
+    pub(super) local_folder: RefCell<Option<RelPath>>,
     temp: Option<Temp>,
     replaced: Option<Replaced>,
     /// Landlock lets no file without a rule leave the top, so this may need a new domain.
@@ -61,7 +67,13 @@ impl AsFd for Parent {
 
 impl Files {
     pub fn new(pinned: Pinned, root: Root, ops: Ops, role: Role) -> Files {
+        let local_top = match &root {
+            Root::Folder(top) if is_local(top.as_fd()) => pinned.stat(top.as_fd()).ok(),
+            _ => None,
+        };
         Files {
+            local_device: local_top.map(|meta| meta.identity.device),
+            local_folder: RefCell::default(),
             pinned,
             root,
             ops,
@@ -101,6 +113,22 @@ impl Files {
 
     pub fn kind_at(&self, path: &RelPath) -> Result<Kind, Errno> {
         Ok(self.pinned.stat(self.open(path, How::Path)?.as_fd())?.kind)
+    }
+
+    pub(super) fn is_local_folder(&self, folder: RelPath) -> bool {
+        let Some(device) = self.local_device else {
+            return false;
+        };
+        if folder.is_empty() || self.local_folder.borrow().as_ref() == Some(&folder) {
+            return true;
+        }
+        let Ok(handle) = self.open(&folder, How::Path) else {
+            return false;
+        };
+        let found = self.pinned.stat(handle.as_fd());
+        let is_same = found.is_ok_and(|meta| meta.identity.device == device);
+        self.local_folder.replace(is_same.then_some(folder));
+        is_same
     }
 
     pub fn temp_kind(&self) -> FileKind {
@@ -363,7 +391,8 @@ impl Files {
         let from = (parent, Name::Temp);
         let to = (parent, self.name(path.name())?);
         match self.pinned.rename(from, to, false) {
-            // FUSE and NFS lack `RENAME_NOREPLACE`.
+            // FUSE and NFS lack `RENAME_NOREPLACE`. A link is the last resort: on FUSE the new name
+            // is another inode than the open file, without its lock and with another version.
             Err(Errno::INVAL) if self.ops.contains(Ops::WRITE) => self.rename_if_free(from, to)?,
             // A link never overwrites.
             Err(Errno::INVAL) => match self.pinned.link_temp_as(parent, to.1) {

@@ -17,7 +17,6 @@ use crate::policy::{
 };
 use crate::sandbox::pinned::How;
 use crate::util::filesystem;
-use crate::util::mounts::MOUNTS;
 use crate::wire::spawn::Role;
 use crate::wire::{Kind, WorkerError};
 
@@ -26,6 +25,10 @@ pub trait Disk {
     fn open(&self, path: &RelPath, how: How) -> Result<OwnedFd, Errno>;
 
     fn kind_at(&self, path: &RelPath) -> Result<Kind, Errno>;
+
+    /// Whether the grant's top is on a local filesystem, and `path` on the same. Another may have
+    /// been mounted at any time.
+    fn is_on_local_top(&self, path: &RelPath) -> bool;
 
     /// What `Op::Place` and `Op::PlaceOver` would put there.
     fn arriving_kind(&self) -> FileKind;
@@ -43,6 +46,10 @@ impl Disk for Files {
 
     fn kind_at(&self, path: &RelPath) -> Result<Kind, Errno> {
         Files::kind_at(self, path)
+    }
+
+    fn is_on_local_top(&self, path: &RelPath) -> bool {
+        self.is_local_folder(path.parent())
     }
 
     fn arriving_kind(&self) -> FileKind {
@@ -354,14 +361,9 @@ impl<'a> Judge<'a> {
             return Err(self.against(path, Rule::OwnFiles));
         }
         let may_list = self.grant.ops.contains(Ops::LIST);
-        short_names::check(
-            &MOUNTS,
-            &self.grant.path,
-            path,
-            may_list,
-            |path: &RelPath, how| disk.open(path, how),
-        )
-        .map_err(|_| Objection::ShortName)
+        let open = |path: &RelPath, how| disk.open(path, how);
+        short_names::check(path, may_list, || disk.is_on_local_top(path), open)
+            .map_err(|_| Objection::ShortName)
     }
 
     fn against(&self, path: &RelPath, rule: Rule) -> Objection {

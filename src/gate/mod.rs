@@ -226,6 +226,7 @@ impl Gate<'_> {
 
 /// Every request passes here: each of its parts is judged, and only then carried out.
 pub fn answer(judge: Option<&Judge>, files: &mut Files, request: &Request) -> Vec<Outcome> {
+    files.local_folder.take();
     let mut allowed = None;
     let mut outcomes = Vec::new();
     for paths in request.parts() {

@@ -1,15 +1,14 @@
 //! NTFS and vfat answer to a second name, such as `ENV~1` for `.env`, which no pattern would
 //! recognise. A folder's listing has only the real names, so a name of that form must be in it.
 
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 
 use rustix::io::Errno;
 
+use crate::policy::RelPath;
 use crate::policy::path::{components, loose};
-use crate::policy::{AbsPath, RelPath};
 use crate::sandbox::pinned::How;
-use crate::util::filesystem::list_part;
-use crate::util::mounts::Mounts;
+use crate::util::filesystem::{is_local, list_part};
 use crate::wire::WorkerError;
 
 /// At most eight characters, and an extension of at most three. Only a name that was set by hand
@@ -31,25 +30,25 @@ fn is_listed(folder: &OwnedFd, name: &[u8]) -> Result<bool, Errno> {
 }
 
 /// Refuses a path that goes by a short name. Without the right to list, whatever could be one is
-/// refused.
+/// refused. `is_plain` says cheaply that no folder on the way can have short names.
 pub fn check(
-    mounts: &Mounts,
-    top: &AbsPath,
     path: &RelPath,
     may_list: bool,
+    is_plain: impl FnOnce() -> bool,
     open: impl Fn(&RelPath, How) -> Result<OwnedFd, Errno>,
 ) -> Result<(), WorkerError> {
-    if !path.bytes().contains(&b'~') && !mounts.may_cross_short_names(top.join(path).bytes()) {
+    if !path.bytes().contains(&b'~') && is_plain() {
         return Ok(());
     }
     for (depth, name) in components(path.bytes()).enumerate() {
         let folder = path.split_at(depth).0;
-        if !has_short_form(name, mounts.may_have_short_names(top.join(&folder).bytes())) {
-            continue;
-        }
         let exists = |name: &[u8]| open(&folder.child(name), How::Path).is_ok();
         // Short names are stored in capitals, which spares most ordinary names the listing.
-        if !exists(name) || !exists(&name.to_ascii_uppercase()) {
+        if !has_short_form(name, true) || !exists(&name.to_ascii_uppercase()) || !exists(name) {
+            continue;
+        }
+        let is_local = open(&folder, How::Path).is_ok_and(|it| is_local(it.as_fd()));
+        if !has_short_form(name, !is_local) {
             continue;
         }
         let look_in_listing = || is_listed(&open(&folder, How::Folder)?, name);
@@ -72,35 +71,13 @@ mod tests {
         // Looks names up as vfat does.
         let open = |path: &RelPath, _| {
             let path = String::from_utf8_lossy(&loose(path.bytes())).replace("git~1", ".git");
-            let path = path.replace("byhand", ".git");
             let opened = std::fs::File::open(folder.path().join(path.replace("notes", "NOTES")));
             opened.map(OwnedFd::from).map_err(|_| Errno::NOENT)
         };
-        let on = |table: &str, path: &str, may_list| {
+        let verdict = |path: &str, may_list| {
             let path = RelPath::default().child(path.as_bytes());
-            check(
-                &Mounts::parse(table),
-                &AbsPath::root(),
-                &path,
-                may_list,
-                open,
-            )
+            check(&path, may_list, || true, open)
         };
-        let verdict = |path: &str, may_list| on("a / ext4 rw", path, may_list);
-
-        let inner = "a / ext4 rw\nb /NOTES~1 fuseblk rw";
-        for (table, path) in [
-            ("a / ntfs3 rw", "BYHAND/hooks"),
-            ("", "byhand"),
-            (inner, "NOTES~1/BYHAND"),
-        ] {
-            assert_eq!(on(table, path, true), Err(WorkerError::ShortName), "{path}");
-            assert_eq!(on(table, ".git/hooks/new", true), Ok(()));
-        }
-        assert_eq!(on(inner, "BYHAND", true), Ok(()));
-        let spaced = Mounts::parse("a / xfs rw\nb /my\\040disk vfat rw");
-        assert!(spaced.may_cross_short_names(b"/my disk/a"));
-        assert!(!spaced.may_cross_short_names(b"/home/a"));
 
         for path in [
             "GIT~1",
@@ -113,5 +90,23 @@ mod tests {
         }
         assert_eq!(verdict("NOTES~1/NEW~1.TXT", true), Ok(()));
         assert_eq!(verdict("NEW~1", false), Ok(()));
+    }
+
+    #[test]
+    fn a_name_without_a_tilde_is_refused_on_an_unknown_filesystem() {
+        // /proc stands in for one, with `BYHAND` as the short name of `sys`.
+        let open = |path: &RelPath, _| {
+            let path = String::from_utf8_lossy(&loose(path.bytes())).replace("byhand", "sys");
+            let opened = std::fs::File::open(format!("/proc/{path}"));
+            opened.map(OwnedFd::from).map_err(|_| Errno::NOENT)
+        };
+        let verdict = |path: &str| {
+            let path = RelPath::default().child(path.as_bytes());
+            check(&path, true, || false, open)
+        };
+
+        assert_eq!(verdict("BYHAND/kernel"), Err(WorkerError::ShortName));
+        assert_eq!(verdict("byhand"), Err(WorkerError::ShortName));
+        assert_eq!(verdict("sys/kernel/new"), Ok(()));
     }
 }

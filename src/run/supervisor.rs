@@ -34,7 +34,6 @@ use crate::wire::packet::socket_pair;
 use crate::wire::supervisor::{Allowance, FromSupervisor, HOST, Job, ToSupervisor, TreeId};
 
 const TICK: Duration = Duration::from_millis(50);
-const ACTIVITY_PAUSE: Duration = Duration::from_secs(1);
 /// A killed process may be stuck in a hung filesystem.
 const MAX_LAST_WAIT: Duration = Duration::from_secs(5);
 
@@ -52,10 +51,6 @@ struct Supervisor<'a> {
     /// Set when the session is to end: what we exit with.
     outcome: Option<Result<u8, String>>,
     next_tick: Instant,
-    /// When the coordinator is next told of a call, so that it goes on with the background walk.
-    next_activity: Option<Instant>,
-    /// The first calls after a pause wait for that walk.
-    held_until: Option<Instant>,
 }
 
 #[derive(Clone, Copy)]
@@ -208,8 +203,6 @@ fn serve<'a>(
         host,
         outcome: None,
         next_tick: Instant::now(),
-        next_activity: None,
-        held_until: None,
     };
     while supervisor.outcome.is_none() && !supervisor.channel.is_closed() {
         supervisor.turn();
@@ -224,10 +217,10 @@ impl Supervisor<'_> {
         for (source, events) in self.wait() {
             match source {
                 Source::Listener(id) => {
-                    self.report_activity();
-                    if !self.is_held()
-                        && let Some(tree) = self.trees.get_mut(&id)
-                    {
+                    if self.calls.access.walk.note_call() {
+                        self.channel.send(&FromSupervisor::Active);
+                    }
+                    if let Some(tree) = self.trees.get_mut(&id) {
                         tree.answer_next(events, &mut self.calls);
                     }
                 }
@@ -258,7 +251,7 @@ impl Supervisor<'_> {
                 polled.push(PollFd::from_borrowed_fd(fd, events));
             }
         };
-        let takes_calls = !self.channel.is_full() && !self.is_held();
+        let takes_calls = !self.channel.is_full();
         for (id, tree) in &self.trees {
             let listener = tree.listener().filter(|_| takes_calls);
             watch(Source::Listener(*id), listener, PollFlags::IN);
@@ -283,23 +276,6 @@ impl Supervisor<'_> {
         }
         sources.retain(|(_, events)| !events.is_empty());
         sources
-    }
-
-    fn report_activity(&mut self) {
-        let now = Instant::now();
-        if self.next_activity.is_some_and(|next| now < next) {
-            return;
-        }
-        let has_paused = |next| now > next + ACTIVITY_PAUSE;
-        if self.next_activity.is_none_or(has_paused) {
-            self.held_until = Some(now + ACTIVITY_PAUSE);
-        }
-        self.next_activity = Some(now + ACTIVITY_PAUSE);
-        self.channel.send(&FromSupervisor::Active);
-    }
-
-    fn is_held(&self) -> bool {
-        self.held_until.is_some_and(|until| Instant::now() < until)
     }
 
     /// Queues what the coordinator has not been told yet.
@@ -369,7 +345,7 @@ impl Supervisor<'_> {
             ToSupervisor::Counted(id, answer) => calls.changes.counted(id, answer),
             ToSupervisor::Suspended(reason) => calls.access.suspension = reason,
             ToSupervisor::LocalPorts(ports) => calls.net.local_ports = ports,
-            ToSupervisor::Walked => self.held_until = None,
+            ToSupervisor::Walked { is_behind } => calls.access.walk.note_answer(is_behind),
         }
     }
 

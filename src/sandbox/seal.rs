@@ -9,7 +9,6 @@ use super::{SandboxSpec, SealError, SealStep, pinned, process};
 /// Call it while the process has one thread: a Landlock domain covers only the caller and the
 /// threads that it starts later.
 pub fn seal(spec: SandboxSpec) -> Result<(), SealError> {
-    std::sync::LazyLock::force(&crate::util::mounts::MOUNTS);
     process::ignore_signals(spec.ignored_signals).step("ignore signals")?;
     process::drop_capabilities().step("drop capabilities")?;
     if !spec.execs {

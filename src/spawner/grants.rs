@@ -10,7 +10,6 @@ use crate::config::{Policy, PolicyEntry};
 use crate::gate::short_names;
 use crate::policy::{AbsPath, Coverage, FileKind, Operation, Ops, RelPath, View, decide};
 use crate::sandbox::pinned::{How, describe, open_unpinned};
-use crate::util::mounts::MOUNTS;
 use crate::wire::spawn::{Handle, Opened};
 use crate::wire::{Kind, WorkerError};
 
@@ -66,9 +65,8 @@ impl Grants {
             return Err(Errno::ACCESS.into());
         }
         if entry.is_folder {
-            short_names::check(&MOUNTS, &entry.folder(), path, true, |path, how| {
-                open_unpinned(root.as_fd(), path.bytes(), how)
-            })?;
+            let open = |path: &RelPath, how| open_unpinned(root.as_fd(), path.bytes(), how);
+            short_names::check(path, true, || false, open)?;
         }
         let kind = kind_without_links(root.as_fd(), path)?;
         let is_folder = match kind {

@@ -87,3 +87,10 @@ pub fn pause_point() {
         while std::fs::metadata(path).is_err() {}
     }
 }
+
+/// With `no-walk-until:PATH`, no background walk begins until that file exists.
+#[inline]
+pub fn holds_walk() -> bool {
+    let path = listed().strip_prefix("no-walk-until:");
+    path.is_some_and(|path| std::fs::metadata(path).is_err())
+}

@@ -6,7 +6,6 @@ pub mod failpoint;
 pub mod filesystem;
 pub mod http;
 pub mod io;
-pub mod mounts;
 pub mod phrases;
 pub mod stderr;
 pub mod tally;

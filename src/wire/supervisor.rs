@@ -34,8 +34,9 @@ pub enum ToSupervisor {
     Counted(TreeId, Result<Allowance, String>),
     /// Why every file call in a grant is refused for now, or `None` when that is over.
     Suspended(Option<String>),
-    /// Answers `Active`, once the background walk has caught up or has had its time.
-    Walked,
+    /// Answers `Active`, once the background walk has caught up or has had its time. In the
+    /// second case it comes again when the walk ends.
+    Walked { is_behind: bool },
 }
 
 #[derive(Debug, Serialize, Deserialize)]

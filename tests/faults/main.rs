@@ -12,6 +12,7 @@ mod boundary;
 mod crashes;
 mod inside;
 mod interrupted;
+mod slow_walk;
 mod tight_filters;
 
 use support::{Peer, World};

@@ -36,6 +36,9 @@ pub async fn scan_tree(
     match scan_when_unlocked(request, top, &scan).await? {
         Scanned::Clear(entries) => {
             for entry in &entries {
+                if entry.meta.kind == Kind::File && entry.meta.links > 1 {
+                    request.wait_for_walk(&top.path().join(&entry.path)).await?;
+                }
                 check_transfer(request, top, &scan.transfer, &entry.path, entry.meta.kind)?;
             }
             Ok(entries)

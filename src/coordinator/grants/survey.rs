@@ -11,6 +11,7 @@ use super::walks::OVER_LIMIT;
 use crate::coordinator::{Result, Session};
 use crate::links::other_names::OtherNames;
 use crate::policy::{AbsPath, Ops, RelPath};
+use crate::util::failpoint;
 use crate::wire::{Survey, Target};
 
 const MIN_PAUSE: Duration = Duration::from_secs(1);
@@ -50,6 +51,9 @@ impl Surveyor {
     }
 
     async fn update(&self) {
+        while failpoint::holds_walk() {
+            tokio::time::sleep(PUBLISH_EVERY).await;
+        }
         self.names.borrow_mut().recheck();
         self.protect_executed().await;
         let inodes = self.names.borrow().inodes();

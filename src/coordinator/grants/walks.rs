@@ -65,7 +65,7 @@ impl Walks {
         self.note_use();
         let deadline = *self.behind.borrow();
         if let Some(deadline) = deadline.filter(|deadline| *deadline > Instant::now()) {
-            let _ = timeout_at(deadline, self.behind.subscribe().wait_for(Option::is_none)).await;
+            let _ = timeout_at(deadline, self.finish()).await;
         }
     }
 
@@ -75,8 +75,12 @@ impl Walks {
             && let Ok(meta) = path.as_path().symlink_metadata()
             && is_shared(&meta)
         {
-            let _ = self.behind.subscribe().wait_for(Option::is_none).await;
+            self.finish().await;
         }
+    }
+
+    pub async fn finish(&self) {
+        let _ = self.behind.subscribe().wait_for(Option::is_none).await;
     }
 
     pub(super) fn check_limit(&self) -> Result<()> {

@@ -127,8 +127,13 @@ impl SupervisorListener {
             FromSupervisor::Restricted => {}
             FromSupervisor::Active => {
                 tokio::task::spawn_local(async {
-                    session.grants.walks.catch_up().await;
-                    supervisor.send(&ToSupervisor::Walked);
+                    let walks = &session.grants.walks;
+                    walks.catch_up().await;
+                    if walks.is_behind() {
+                        supervisor.send(&ToSupervisor::Walked { is_behind: true });
+                        walks.finish().await;
+                    }
+                    supervisor.send(&ToSupervisor::Walked { is_behind: false });
                 });
             }
             FromSupervisor::Open {

@@ -15,6 +15,7 @@ use crate::policy::{AbsPath, Coverage, FileKind, Operation, Ops, RelPath, View, 
 use crate::run::handle::{describe, errno_of, look, open_real, type_of};
 use crate::run::target::{Stop, Target};
 use crate::sandbox::pinned::{How, open_unpinned};
+use crate::util::filesystem::is_local;
 use crate::wire::command::GrantView;
 use crate::wire::{Identity, Kind, Meta};
 
@@ -26,6 +27,7 @@ pub struct Grant<'a> {
     folder: OwnedFd,
     folder_path: AbsPath,
     identity: Identity,
+    is_local: bool,
     /// From that folder to the granted path.
     way: RelPath,
 }
@@ -36,6 +38,7 @@ struct Scene<'a> {
     /// The call's own path, which has been looked at already.
     path: &'a RelPath,
     found: Option<Kind>,
+    target: &'a Target,
     arriving: FileKind,
 }
 
@@ -62,6 +65,18 @@ impl Disk for Scene<'_> {
         let flags = AtFlags::SYMLINK_NOFOLLOW | AtFlags::EMPTY_PATH;
         let stat = rustix::fs::statat(&self.grant.folder, whole.bytes(), flags)?;
         Ok(Kind::listed(FileType::from_raw_mode(stat.st_mode)).unwrap_or_default())
+    }
+
+    fn is_on_local_top(&self, path: &RelPath) -> bool {
+        if !self.grant.is_local || path != self.path {
+            return false;
+        }
+        let nearest = match (self.target.meta(), &self.target.parent) {
+            (Some(meta), _) => Ok(*meta),
+            (None, Some(parent)) => describe(parent),
+            (None, None) => return false,
+        };
+        nearest.is_ok_and(|meta| meta.identity.device == self.grant.identity.device)
     }
 
     fn arriving_kind(&self) -> FileKind {
@@ -121,6 +136,7 @@ impl<'a> Grant<'a> {
         Some(Grant {
             judge: Judge::for_tree(&policy.rules, coverage.clone(), policy.restrictions()),
             identity: describe(&folder).ok()?.identity,
+            is_local: is_local(folder.as_fd()),
             way: coverage.path.relative_to(&folder_path)?,
             coverage,
             policy,
@@ -148,11 +164,12 @@ impl<'a> Grant<'a> {
         inside.ok_or(Stop::Failed(Errno::ACCESS))
     }
 
-    fn scene<'b>(&'b self, path: &'b RelPath, target: &Target, arriving: Kind) -> Scene<'b> {
+    fn scene<'b>(&'b self, path: &'b RelPath, target: &'b Target, arriving: Kind) -> Scene<'b> {
         Scene {
             grant: self,
             path,
             found: target.kind(),
+            target,
             arriving: arriving.into(),
         }
     }

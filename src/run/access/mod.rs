@@ -4,6 +4,7 @@ mod explain;
 mod grant;
 mod outside;
 mod temp;
+mod walk;
 
 use std::cell::RefCell;
 use std::cmp::Reverse;
@@ -26,6 +27,7 @@ use grant::Grant;
 pub use grant::in_memory;
 use outside::Readable;
 use temp::SharedTemp;
+use walk::WalkWait;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Use {
@@ -71,6 +73,7 @@ pub struct Access<'a> {
     unguarded_folder: RefCell<Option<AbsPath>>,
     /// With a reason, every call in a grant is refused.
     pub suspension: Option<String>,
+    pub walk: WalkWait,
     /// What the user has closed, where the coordinator last saw it.
     closed: Vec<(AbsPath, Identity)>,
     /// Where trees have put watches, by inode and then device. `/proc` names a watch's inode, but
@@ -140,6 +143,7 @@ impl<'a> Access<'a> {
             temp: SharedTemp::new(&SHARED),
             unguarded_folder: RefCell::default(),
             suspension: None,
+            walk: WalkWait::default(),
             closed: Vec::new(),
             watched: HashMap::new(),
         }
@@ -196,6 +200,12 @@ impl<'a> Access<'a> {
         self.grants
             .iter()
             .filter(|grant| grant.coverage.covers(path))
+    }
+
+    pub fn waits_for_walk(&self, tree: &CommandConfinement, target: &Target) -> bool {
+        self.walk.holds(target)
+            && self.covering(&target.path).next().is_some()
+            && !tree.may_write(&target.path)
     }
 
     fn check_suspension(&self, path: &AbsPath) -> Result<(), Stop> {

@@ -33,16 +33,25 @@ impl Context<'_, '_> {
         }
     }
 
-    pub fn existing(&self, name: &Name, follows: bool) -> Result<Resolved, Errno> {
-        self.confirm(resolve::existing(self.thread(), name, follows)?)
+    /// Every path of a call passes here before it is judged.
+    fn admit(&self, file: Resolved) -> Result<Resolved, Stop> {
+        let access = &self.calls.access;
+        if access.waits_for_walk(&self.caller.confinement, &file.target) {
+            return Err(Stop::Wait);
+        }
+        Ok(self.confirm(file)?)
     }
 
-    pub fn subject(&self, subject: &Subject) -> Result<Resolved, Errno> {
-        self.confirm(resolve::subject(self.thread(), subject)?)
+    pub fn existing(&self, name: &Name, follows: bool) -> Result<Resolved, Stop> {
+        self.admit(resolve::existing(self.thread(), name, follows)?)
     }
 
-    pub fn entry(&self, name: &Name, follows: bool) -> Result<Resolved, Errno> {
-        self.confirm(resolve::entry(self.thread(), name, follows)?)
+    pub fn subject(&self, subject: &Subject) -> Result<Resolved, Stop> {
+        self.admit(resolve::subject(self.thread(), subject)?)
+    }
+
+    pub fn entry(&self, name: &Name, follows: bool) -> Result<Resolved, Stop> {
+        self.admit(resolve::entry(self.thread(), name, follows)?)
     }
 
     pub fn asker(&self) -> Asker<'_> {

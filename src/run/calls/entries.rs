@@ -27,13 +27,13 @@ fn failure(entries: &[&Resolved], errno: Errno) -> Stop {
     errno.into()
 }
 
-fn free_name(context: &Context, name: &Name, is_folder: bool) -> Result<Resolved, Errno> {
+fn free_name(context: &Context, name: &Name, is_folder: bool) -> Result<Resolved, Stop> {
     let entry = context.entry(name, false)?;
     if entry.target.found.is_some() {
-        return Err(Errno::EXIST);
+        return Err(Errno::EXIST.into());
     }
     if entry.last == Last::Slash && !is_folder {
-        return Err(Errno::NOENT);
+        return Err(Errno::NOENT.into());
     }
     Ok(entry)
 }

@@ -1,0 +1,34 @@
+//! A background walk that outlasts the short wait for it, as in a very large tree.
+
+use std::fs::hard_link;
+use std::time::Duration;
+
+use serde_json::json;
+
+use crate::support::World;
+
+#[test]
+fn another_name_of_a_hidden_file_waits_for_the_whole_walk() {
+    let world = World::new();
+    let secret = world.write("x/y/id_rsa", "hush");
+    world.write("a/b/plain", "open");
+    hard_link(secret, world.path("a/b/notes")).unwrap();
+    let release = format!("{}/release", world.sibling("pause"));
+    let fault = format!("no-walk-until:{release}");
+    let start = || world.broken(&fault, &["serve", "--commands", &world.root]);
+    let (mut runner, mut copier) = (start(), start());
+
+    let plain = runner.tool("run_command", json!({"command": "cat a/b/plain"}));
+    assert!(plain.text().contains("open"));
+    let cat = runner.send_tool("run_command", json!({"command": "cat a/b/notes"}));
+    let names = json!({"source": "a", "destination": "copy", "recursive": true});
+    let copy = copier.send_tool("copy_path", names);
+    // What does not wait gets the time to do its harm.
+    std::thread::sleep(Duration::from_millis(1500));
+    std::fs::write(&release, "").unwrap();
+
+    let said = runner.outcome(cat).text().to_owned();
+    assert!(said.contains("denied") && !said.contains("hush"), "{said}");
+    copier.outcome(copy).denied();
+    assert!(!world.exists("copy"));
+}
