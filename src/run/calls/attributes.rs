@@ -33,6 +33,12 @@ pub fn set(context: &mut Context, subject: &Subject, attribute: &Attribute) -> R
     {
         return Ok(apply(handle, meta, attribute)?);
     }
+    let may_close = match attribute {
+        Attribute::Mode(mode) => mode & libc::S_IRUSR == 0,
+        Attribute::Owner(..) | Attribute::Times(_) => false,
+        Attribute::Xattr(..) | Attribute::NoXattr(_) => true,
+    };
+    let act = Act::SetAttributes { may_close };
     if let Attribute::Mode(mode) = attribute
         && file.naming == Naming::Named
         && let Some(path) = git::GitPath::of(context.asker(), &file.target, meta.kind)
@@ -40,9 +46,9 @@ pub fn set(context: &mut Context, subject: &Subject, attribute: &Attribute) -> R
     {
         let allowed = path.ask(context.asker(), Use::SetAttributes)?;
         let flip = || apply(handle, meta, attribute);
-        return context.change(allowed, &file.target, Act::SetAttributes, flip);
+        return context.change(allowed, &file.target, act, flip);
     }
-    context.alter(&file, Use::SetAttributes, Act::SetAttributes, |is_shared| {
+    context.alter(&file, Use::SetAttributes, act, |is_shared| {
         if !is_shared {
             return apply(handle, meta, attribute);
         }

@@ -12,6 +12,7 @@ use super::outputs::Outputs;
 use super::plan::{CallPlan, Keep, Touch};
 use super::table::{OpenFile, keys_within, path_of};
 use crate::policy::AbsPath;
+use crate::run::handle::describe;
 use crate::run::target::{Stop, Target};
 use crate::wire::Kind;
 use crate::wire::supervisor::ChangedPath;
@@ -100,8 +101,7 @@ impl Change {
             self.journal.save(intent.grant, touch)?;
             *saved += 1;
         }
-        if let Act::SetAttributes = intent.act {
-            // The new mode may forbid reading.
+        if let Act::SetAttributes { may_close: true } = intent.act {
             self.journal.table.keep_reader(&intent.target.path);
         }
         if let (true, Act::RenameTo(to)) = (plan.is_move, intent.act) {
@@ -130,11 +130,17 @@ impl Change {
                 (to, is_written)
             }
             Act::LinkOf(source) => (target, table.is_written(&source.path)),
-            Act::SetAttributes => (target, table.is_written(&target.path)),
+            Act::SetAttributes { .. } => (target, table.is_written(&target.path)),
             Act::Create(kind) => (target, kind == Kind::File),
             Act::Write => (target, true),
         };
-        let left = files::look_again(place);
+        let left = match (intent.act, &place.found) {
+            // With one name, it has not been copied apart.
+            (Act::Write | Act::SetAttributes { .. }, Some((handle, meta))) if meta.links == 1 => {
+                describe(handle).ok()
+            }
+            _ => files::look_again(place),
+        };
         let mut is_own = plan.touches.last().is_some_and(|touch| touch.is_own);
         if let Some(entry) = self.journal.table.entries.get_mut(place.path.bytes()) {
             // Or each build would save the large files of a cache that the session found.
@@ -159,7 +165,7 @@ impl Change {
         }
         self.journal.note(place, left);
         // Most new files are closed at once, and have no bytes to lose.
-        if !matches!(intent.act, Act::Create(_)) {
+        if !matches!(intent.act, Act::Create(_) | Act::SetAttributes { .. }) {
             self.journal.table.keep_reader(&place.path);
         }
     }
@@ -241,6 +247,7 @@ impl Change {
                 open.extend(self.journal.settle(outputs, &key, if_open));
             }
         }
+        let _ = self.journal.writer.flush();
         open.append(&mut self.journal.moved_away);
         if std::mem::take(&mut self.journal.saw_write) {
             self.note_activity();

@@ -13,7 +13,10 @@ pub enum Act<'a> {
     Create(Kind),
     /// Truncating, or opening to write. Even a descriptor that appends can truncate.
     Write,
-    SetAttributes,
+    SetAttributes {
+        /// Afterwards its owner may be unable to read it.
+        may_close: bool,
+    },
     Remove,
     RenameTo(&'a Target),
     /// The target becomes another name of this file.
@@ -41,7 +44,7 @@ impl Intent<'_> {
         };
         Ok(match self.act {
             Act::Write => meta.kind == Kind::File && meta.links > 0,
-            Act::SetAttributes => meta.kind != Kind::Link && meta.links > 0,
+            Act::SetAttributes { .. } => meta.kind != Kind::Link && meta.links > 0,
             // Between two names of one file, a rename does nothing.
             Act::RenameTo(to) => to.meta().is_none_or(|it| it.identity != meta.identity),
             _ => true,

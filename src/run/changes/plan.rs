@@ -133,7 +133,7 @@ impl Planner<'_> {
         };
         let is_other_output =
             target.kind() == Some(Kind::Other) && matches!(touch.keep, Keep::Output);
-        if is_other_output && matches!(intent.act, Act::SetAttributes) {
+        if is_other_output && matches!(intent.act, Act::SetAttributes { .. }) {
             // Undo would remove an output, and nothing makes a FIFO or a socket again.
             touch.keep = Keep::Unsaved(OTHER_KIND);
         }

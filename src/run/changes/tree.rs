@@ -237,6 +237,7 @@ impl TreeChanges {
             note.account.clear();
             outbox.push(FromSupervisor::Git(self.id, note));
         }
+        let _ = change.journal.writer.flush();
         if policy.sync && change.remains {
             let _ = change.journal.writer.sync();
         }

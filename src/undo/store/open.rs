@@ -26,12 +26,14 @@ pub fn total_written() -> u64 {
 }
 
 /// It blocks, and uses nothing but the file that `UndoWriter::open_change` returned. A record
-/// survives a kill once its call returns, and a power cut after `sync`. Paths are as they are at
-/// the time of the call.
+/// other than a result survives a kill once its call returns, and a power cut after `sync`. Paths
+/// are as they are at the time of the call.
 pub struct OpenWriter {
     file: File,
     change: u64,
     length: u64,
+    /// Results, which go out with the next other record or `flush`.
+    held_back: Vec<u8>,
     next_step: u64,
     last_time: Time,
     earlier_time: Option<Time>,
@@ -45,6 +47,7 @@ impl OpenWriter {
             length: file.metadata()?.len(),
             file,
             change,
+            held_back: Vec::new(),
             next_step: 0,
             last_time: 0,
             earlier_time: None,
@@ -124,7 +127,7 @@ impl OpenWriter {
         self.earlier_time = time;
     }
 
-    /// A path's last result is final, unless `touched_again` follows it.
+    /// A path's last result is final, unless `touched_again` follows it. Call `flush` soon.
     pub fn result(
         &mut self,
         path: &AbsPath,
@@ -132,12 +135,14 @@ impl OpenWriter {
         xattrs: Option<Xattrs>,
     ) -> io::Result<()> {
         let (time, path) = (self.now(), path.clone());
-        self.write(Record::Result(PathResult {
+        let result = Record::Result(PathResult {
             time,
             path,
             found,
             xattrs,
-        }))
+        });
+        self.held_back.extend(encode(self.change, result)?);
+        Ok(())
     }
 
     /// Call it before a path that has a result is altered again, in case the session is killed.
@@ -155,8 +160,13 @@ impl OpenWriter {
         self.write(Record::Git(note))
     }
 
-    pub fn sync(&self) -> io::Result<()> {
-        self.file.sync_data()
+    pub fn flush(&mut self) -> io::Result<()> {
+        self.append(&[])
+    }
+
+    pub fn sync(&mut self) -> io::Result<()> {
+        let flushed = self.flush();
+        self.file.sync_data().and(flushed)
     }
 
     /// The caller keeps this within the store's room.
@@ -187,12 +197,16 @@ impl OpenWriter {
             self.file.set_len(self.length)?;
             self.is_broken = false;
         }
-        if let Err(error) = self.file.write_all(record) {
+        let results = self.held_back.len();
+        self.held_back.extend_from_slice(record);
+        if let Err(error) = self.file.write_all(&self.held_back) {
+            self.held_back.truncate(results);
             self.is_broken = self.file.set_len(self.length).is_err();
             return Err(error);
         }
-        self.length += record.len() as u64;
-        WRITTEN.fetch_add(record.len() as u64, Ordering::Relaxed);
+        self.length += self.held_back.len() as u64;
+        WRITTEN.fetch_add(self.held_back.len() as u64, Ordering::Relaxed);
+        self.held_back.clear();
         Ok(())
     }
 }
