@@ -1,5 +1,6 @@
 //! The steps that every call shares: resolve, judge, record.
 
+use rustix::fs::Mode;
 use rustix::io::Errno;
 
 use super::request::{Name, Subject};
@@ -23,6 +24,10 @@ pub struct Context<'a, 'policy> {
 impl Context<'_, '_> {
     pub fn thread(&self) -> Thread {
         Thread(self.call.thread)
+    }
+
+    pub fn umask(&mut self) -> Result<Mode, Errno> {
+        self.calls.tracer.umasks.of(Thread(self.call.thread))
     }
 
     /// All that was read by the thread's id is the caller's only if it is still waiting now.
@@ -135,9 +140,9 @@ impl Context<'_, '_> {
         make: impl FnOnce() -> Result<T, Errno>,
     ) -> Result<T, Stop> {
         let allowed = self.check(target, Use::Create(kind))?;
-        let thread = self.thread();
+        let umask = self.umask()?;
         let made = self.change(allowed, target, Act::Create(kind), || {
-            with_umask_of(thread, make)
+            with_umask(umask, make)
         })?;
         if let Some(path) = GitPath::of(self.asker(), target, kind) {
             let maker = (self.caller.tree, self.call.thread);
@@ -147,11 +152,11 @@ impl Context<'_, '_> {
     }
 }
 
-pub fn with_umask_of<T>(
-    thread: Thread,
+pub fn with_umask<T>(
+    umask: Mode,
     make: impl FnOnce() -> Result<T, Errno>,
 ) -> Result<T, Errno> {
-    let ours = rustix::process::umask(thread.umask()?);
+    let ours = rustix::process::umask(umask);
     let made = make();
     rustix::process::umask(ours);
     made

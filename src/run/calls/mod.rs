@@ -131,6 +131,11 @@ fn perform(context: &mut Context) -> Result<Answer, Stop> {
         Request::Execute(subject) => return process::execute(context, &subject),
         // It is held only so that our copy of the caller's last descriptor is closed by now.
         Request::Lock => return Ok(Answer::Continue),
+        Request::SetUmask(umask) => {
+            let thread = context.thread();
+            context.calls.tracer.umasks.expect(thread, umask);
+            return Ok(Answer::Continue);
+        }
         Request::Signal(target) => return process::signal(context, target),
         Request::Socket(family, kind, protocol) => {
             return sockets::answer::socket(context, family, kind, protocol);

@@ -5,7 +5,7 @@ use std::os::fd::OwnedFd;
 use rustix::fs::{FileType, Mode, OFlags};
 use rustix::io::Errno;
 
-use super::context::{Context, with_umask_of};
+use super::context::{Context, with_umask};
 use super::request::{Name, Subject};
 use super::resolve::{Last, Naming, Resolved};
 use super::sockets::names;
@@ -200,7 +200,7 @@ fn create_unnamed(
         return Err(Errno::OPNOTSUPP.into());
     }
     let handle = &folder.found()?.0;
-    let file = with_umask_of(context.thread(), || {
+    let file = with_umask(context.umask()?, || {
         rustix::fs::openat(handle, c".", flags | OFlags::CLOEXEC, file_mode(mode))
     })?;
     Ok(Answer::Descriptor(file, flags))

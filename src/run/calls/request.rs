@@ -3,7 +3,7 @@
 
 use std::ffi::CString;
 
-use rustix::fs::{FileType, OFlags, RenameFlags, Timespec, Timestamps, XattrFlags};
+use rustix::fs::{FileType, Mode, OFlags, RenameFlags, Timespec, Timestamps, XattrFlags};
 use rustix::io::Errno;
 
 use crate::run::notify::Call;
@@ -66,6 +66,7 @@ pub enum Request {
     Watch(i32, Subject, u32),
     Execute(Subject),
     Lock,
+    SetUmask(Mode),
     /// The target, as `kill` takes it.
     Signal(i32),
     /// The family, the type with its flags, and the protocol.
@@ -152,6 +153,7 @@ pub fn decode(call: &Call) -> Result<Request, Errno> {
         libc::SYS_execve => Request::Execute(subject(call, AT_CWD, a, 0)?),
         libc::SYS_execveat => Request::Execute(subject(call, a, b, e & (NO_FOLLOW | EMPTY_PATH))?),
         libc::SYS_flock => Request::Lock,
+        libc::SYS_umask => Request::SetUmask(Mode::from_raw_mode(a as u32 & 0o777)),
         libc::SYS_kill | libc::SYS_tgkill | libc::SYS_tkill => Request::Signal(a as i32),
         libc::SYS_socket => Request::Socket(a as i32, b as i32, c as i32),
         libc::SYS_bind => Request::Bind(a as i32, socket_address(call, b, c)?),

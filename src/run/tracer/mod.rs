@@ -6,6 +6,7 @@
 mod holdings;
 #[allow(unsafe_code)]
 mod ptrace;
+mod umasks;
 
 use std::collections::{HashMap, HashSet};
 use std::io;
@@ -22,6 +23,7 @@ use crate::wire::command::Ending;
 use crate::wire::supervisor::TreeId;
 use holdings::Holding;
 use ptrace::Resume;
+use umasks::Umasks;
 
 /// How long a revocation waits for threads to stop, and then for the killed ones to go.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -74,6 +76,7 @@ pub struct Tracer {
     /// The threads that wait for us to let them go on.
     held: HashMap<i32, Resume>,
     events: Vec<Event>,
+    pub umasks: Umasks,
 }
 
 impl Tracer {
@@ -297,6 +300,7 @@ impl Tracer {
             libc::PTRACE_EVENT_STOP => {}
             libc::PTRACE_EVENT_EXEC => {
                 task.has_run_program = true;
+                self.umasks.forget(thread);
                 // A thread that runs a program takes its leader's id, and reports no exit.
                 if let Some(former) = ptrace::other_thread(thread).filter(|it| *it != thread) {
                     self.remove(former);
@@ -388,6 +392,7 @@ impl Tracer {
 
     fn remove(&mut self, thread: i32) {
         self.held.remove(&thread);
+        self.umasks.forget(thread);
         let Some(task) = self.tasks.remove(&thread) else {
             return;
         };

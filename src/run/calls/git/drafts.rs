@@ -8,7 +8,7 @@ use rustix::io::Errno;
 
 use super::renames::arrival;
 use crate::run::access::Use;
-use crate::run::calls::context::{Context, with_umask_of};
+use crate::run::calls::context::{Context, with_umask};
 use crate::run::git::GitPath;
 use crate::run::git::names::{Judged, Role};
 use crate::run::handle::{file_mode, reopen};
@@ -51,7 +51,7 @@ pub fn open_draft(
 
 /// Records the write, or makes the file empty.
 fn open_real_file(context: &mut Context, path: &GitPath, mode: u32) -> Result<File, Stop> {
-    let (target, thread) = (path.target, context.thread());
+    let (target, umask) = (path.target, context.umask()?);
     let (wanted, act) = arrival(target);
     path.ask(context.asker(), Use::Write)?;
     let allowed = path.ask(context.asker(), wanted)?;
@@ -61,7 +61,7 @@ fn open_real_file(context: &mut Context, path: &GitPath, mode: u32) -> Result<Fi
         }
         let parent = target.parent.as_ref().ok_or(Errno::NOENT)?;
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-        with_umask_of(thread, || {
+        with_umask(umask, || {
             rustix::fs::openat(parent, target.path.name(), flags, file_mode(mode))
         })
     });
