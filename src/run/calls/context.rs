@@ -152,10 +152,7 @@ impl Context<'_, '_> {
     }
 }
 
-pub fn with_umask<T>(
-    umask: Mode,
-    make: impl FnOnce() -> Result<T, Errno>,
-) -> Result<T, Errno> {
+pub fn with_umask<T>(umask: Mode, make: impl FnOnce() -> Result<T, Errno>) -> Result<T, Errno> {
     let ours = rustix::process::umask(umask);
     let made = make();
     rustix::process::umask(ours);

@@ -3,7 +3,9 @@
 use std::io::Write;
 use std::os::unix::fs::MetadataExt;
 
-use super::{output, run, serve};
+use rustix::fs::Mode;
+
+use super::{itself, output, run, serve};
 use crate::support::World;
 
 /// Asserts that `script` prints the same in a grant as it does unconfined, and returns that.
@@ -68,6 +70,42 @@ fn new_entries_follow_the_callers_umask() {
     );
 
     assert_eq!(printed, "640\n750\n640\n666\n604 1000\nend\n");
+}
+
+#[test]
+fn a_umask_holds_for_its_own_process_from_the_next_call_on() {
+    let printed = same_as_unconfined(
+        "umask 022; : >a; umask 077; : >b; (: >c; umask 0; : >d); : >e; umask 022; : >f
+         stat -c %a a b c d e f",
+    );
+
+    assert_eq!(printed, "644\n600\n600\n666\n600\n644\nend\n");
+}
+
+#[test]
+fn a_umask_holds_for_the_other_threads_too() {
+    const UMASKS: [u32; 4] = [0o022, 0o077, 0, 0o027];
+    if std::env::var_os("GRANTFS_TEST_INSIDE").is_some() {
+        for umask in UMASKS {
+            let set = move || rustix::process::umask(Mode::from_raw_mode(umask));
+            std::thread::spawn(set).join().unwrap();
+            std::fs::write(format!("{umask}"), "").unwrap();
+        }
+        return;
+    }
+    let world = World::new();
+    let words = itself("calls::a_umask_holds_for_the_other_threads_too");
+    let mut host = serve(&world, &["--command-read", &words[0]]);
+
+    output(
+        &mut host,
+        &format!("GRANTFS_TEST_INSIDE=1 {}", words.join(" ")),
+    );
+
+    for umask in UMASKS {
+        let made = std::fs::metadata(world.path(&format!("{umask}"))).unwrap();
+        assert_eq!(made.mode() & 0o777, 0o666 & !umask);
+    }
 }
 
 #[test]
