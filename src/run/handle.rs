@@ -1,7 +1,8 @@
 //! What is done with an open descriptor or a real path, without following a link.
 
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -20,6 +21,16 @@ pub const CAREFUL: OFlags = OFlags::NONBLOCK
     .union(OFlags::NOCTTY)
     .union(OFlags::CLOEXEC);
 
+/// Our `/proc/self/fd`. The way there takes longer than an open itself.
+static DESCRIPTORS: OnceLock<OwnedFd> = OnceLock::new();
+
+/// Makes `reopen` and `present_name` quicker. A child that is forked afterwards must use neither.
+pub fn hold_descriptor_folder() {
+    if let Ok(folder) = rustix::fs::open(c"/proc/self/fd", HANDLE, Mode::empty()) {
+        let _ = DESCRIPTORS.set(folder);
+    }
+}
+
 pub fn errno_of(error: io::Error) -> Errno {
     Errno::from_io_error(&error).unwrap_or(Errno::IO)
 }
@@ -32,6 +43,20 @@ pub fn file_mode(mode: u32) -> Mode {
 /// A path to the file that `handle` holds, whatever has become of its name.
 pub fn own_name(handle: impl AsFd) -> String {
     format!("/proc/self/fd/{}", handle.as_fd().as_raw_fd())
+}
+
+/// The same, as a folder and a path from there.
+fn own_link(handle: &OwnedFd) -> (BorrowedFd<'static>, String) {
+    match DESCRIPTORS.get() {
+        Some(folder) => (folder.as_fd(), handle.as_raw_fd().to_string()),
+        None => (CWD, own_name(handle)),
+    }
+}
+
+/// What the kernel calls the file that `handle` holds.
+pub fn present_name(handle: &OwnedFd) -> Result<Vec<u8>> {
+    let (folder, link) = own_link(handle);
+    Ok(rustix::fs::readlinkat(folder, link, Vec::new())?.into_bytes())
 }
 
 pub fn open_without_links(path: impl Arg, flags: OFlags) -> Result<OwnedFd> {
@@ -51,7 +76,8 @@ pub fn open_entry(folder: &OwnedFd, name: &[u8]) -> Result<(OwnedFd, Meta)> {
 /// Opens the very file that `handle` holds, and never blocks.
 pub fn reopen(handle: &OwnedFd, flags: OFlags) -> Result<OwnedFd> {
     let flags = flags - (OFlags::CREATE | OFlags::EXCL | OFlags::NOFOLLOW);
-    let file = rustix::fs::open(own_name(handle), flags | CAREFUL, Mode::empty())?;
+    let (folder, link) = own_link(handle);
+    let file = rustix::fs::openat(folder, link, flags | CAREFUL, Mode::empty())?;
     if !flags.contains(OFlags::NONBLOCK) {
         rustix::fs::fcntl_setfl(&file, flags)?;
     }

@@ -26,7 +26,7 @@ use super::memory::{self, Watchdog};
 use super::shell::Shell;
 use super::tracer::{Event, Tracer};
 use super::tree::Tree;
-use super::{CommandConfinement, HostSignals, Scratch, launch, scratch};
+use super::{CommandConfinement, HostSignals, Scratch, handle, launch, scratch};
 use crate::config::{Dirs, Policy};
 use crate::sandbox::{self, SealError, SealStep, process};
 use crate::wire::command::{Ending, GrantView};
@@ -131,6 +131,7 @@ fn seal(
 ) -> Result<(), SealError> {
     scratch::remove_old_copies(dirs);
     launch::become_parent()?;
+    handle::hold_descriptor_folder();
     process::ignore_signals(&launch::IGNORED).step("ignore signals")?;
     process::set_limit(Resource::Nofile, u64::MAX).step("raise the descriptor limit")?;
     sandbox::seal(widest.supervisor_spec(scratch_base, policy)?)

@@ -1,16 +1,18 @@
 //! Looks a path up as the caller would.
 //!
-//! Where no link is involved, the kernel does it in one call. Otherwise the path is walked here,
-//! since to the kernel `/proc/self`, and every link that leads there, would mean the supervisor.
+//! The kernel does that, unless a link leads into `/proc`. Such a path is walked here, since to the
+//! kernel `/proc/self` would mean the supervisor.
 
 use std::os::fd::OwnedFd;
 
-use rustix::fs::{CWD, Mode, OFlags};
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 
 use super::request::{Name, Subject};
 use crate::policy::AbsPath;
-use crate::run::handle::{HANDLE, describe, open_entry, open_real, open_without_links, own_name};
+use crate::run::handle::{
+    HANDLE, describe, open_entry, open_real, open_without_links, present_name,
+};
 use crate::run::procfs::Thread;
 use crate::run::target::Target;
 use crate::wire::{Kind, Meta};
@@ -102,7 +104,7 @@ pub fn existing(thread: Thread, name: &Name, follows: bool) -> Result<Resolved, 
     }
     let mut flags = HANDLE;
     flags.set(OFlags::NOFOLLOW, !follows);
-    if let Some((handle, path)) = without_links(thread, name.start, &name.path, flags)? {
+    if let Some((handle, path)) = by_kernel(thread, name.start, &name.path, flags)? {
         return Ok(Resolved::named(Target::of(handle, path)?));
     }
     let wants_folder = name.path.ends_with(b"/");
@@ -119,7 +121,7 @@ pub fn entry(thread: Thread, name: &Name, follows: bool) -> Result<Resolved, Err
     let after_slash = memchr::memrchr(b'/', &name.path).map_or(0, |slash| slash + 1);
     let (folder, last) = name.path.split_at(after_slash);
     if !matches!(last, b"" | b"." | b"..")
-        && let Some(parent) = without_links(thread, name.start, folder, HANDLE | OFlags::DIRECTORY)?
+        && let Some(parent) = by_kernel(thread, name.start, folder, HANDLE | OFlags::DIRECTORY)?
     {
         let found = look_up(&parent.0, last)?;
         if !(follows && is_link(&found)) {
@@ -130,7 +132,7 @@ pub fn entry(thread: Thread, name: &Name, follows: bool) -> Result<Resolved, Err
 }
 
 /// `None` if the path must be walked.
-fn without_links(
+fn by_kernel(
     thread: Thread,
     start: i32,
     path: &[u8],
@@ -151,6 +153,7 @@ fn without_links(
     let handle = match open_without_links(&whole[..], flags) {
         Ok(handle) => handle,
         Err(Errno::NOENT) => return Err(Errno::NOENT),
+        Err(Errno::LOOP) => return Ok(through_links(&whole, flags)),
         Err(_) => return Ok(None),
     };
     // If a folder moves meanwhile, `..` leads elsewhere than its spelling says.
@@ -159,6 +162,21 @@ fn without_links(
         false => AbsPath::root().join(whole),
     };
     Ok(Some((handle, real)))
+}
+
+/// Only a success counts, since a name may be missing from our `/proc/self` and not from the caller's.
+fn through_links(path: &[u8], flags: OFlags) -> Option<(OwnedFd, AbsPath)> {
+    let only_text = ResolveFlags::NO_MAGICLINKS;
+    let handle = rustix::fs::openat2(CWD, path, flags, Mode::empty(), only_text).ok()?;
+    if is_in_proc(&handle).ok()? {
+        return None;
+    }
+    let real = path_of(&handle).ok()?;
+    Some((handle, real))
+}
+
+fn is_in_proc(handle: &OwnedFd) -> Result<bool, Errno> {
+    Ok(rustix::fs::fstatfs(handle)?.f_type == rustix::fs::PROC_SUPER_MAGIC)
 }
 
 fn look_up(folder: &OwnedFd, name: &[u8]) -> Result<Found, Errno> {
@@ -174,7 +192,7 @@ fn is_link(found: &Found) -> bool {
 
 /// `None` for what never had a path.
 fn naming_of(handle: &OwnedFd) -> Result<Option<(AbsPath, Naming)>, Errno> {
-    let text = rustix::fs::readlinkat(CWD, own_name(handle), Vec::new())?.into_bytes();
+    let text = present_name(handle)?;
     if !text.starts_with(b"/") {
         return Ok(None);
     }
@@ -335,7 +353,7 @@ impl Walk {
         if self.links > MAX_LINKS {
             return Err(Errno::LOOP);
         }
-        if rustix::fs::fstatfs(&self.folder)?.f_type == rustix::fs::PROC_SUPER_MAGIC {
+        if is_in_proc(&self.folder)? {
             return self.follow_in_proc(name);
         }
         self.follow_text(name)?;
