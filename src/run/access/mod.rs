@@ -3,6 +3,7 @@
 mod explain;
 mod grant;
 mod outside;
+mod plain;
 mod temp;
 mod walk;
 
@@ -26,6 +27,7 @@ use crate::wire::{Identity, Kind};
 use grant::Grant;
 pub use grant::in_memory;
 use outside::Readable;
+use plain::PlainPaths;
 use temp::SharedTemp;
 use walk::WalkWait;
 
@@ -74,6 +76,7 @@ pub struct Access<'a> {
     /// With a reason, every call in a grant is refused.
     pub suspension: Option<String>,
     pub walk: WalkWait,
+    pub plain_paths: PlainPaths,
     /// What the user has closed, where the coordinator last saw it.
     closed: Vec<(AbsPath, Identity)>,
     /// Where trees have put watches, by inode and then device. `/proc` names a watch's inode, but
@@ -144,6 +147,7 @@ impl<'a> Access<'a> {
             unguarded_folder: RefCell::default(),
             suspension: None,
             walk: WalkWait::default(),
+            plain_paths: PlainPaths::default(),
             closed: Vec::new(),
             watched: HashMap::new(),
         }
@@ -153,6 +157,7 @@ impl<'a> Access<'a> {
         let mut live = Vec::from_iter(grants.iter().filter_map(|it| Grant::new(self.policy, it)));
         live.sort_by_key(|grant| Reverse(grant.coverage.path.bytes().len()));
         self.earlier = std::mem::replace(&mut self.grants, live);
+        self.plain_paths = PlainPaths::default();
         let closed = grants.first().into_iter().flat_map(|view| &view.closed);
         self.closed = Vec::from_iter(closed.map(|(path, id)| (AbsPath::root().join(path), *id)));
 
@@ -268,14 +273,21 @@ impl<'a> Access<'a> {
 
     /// Whether a file is hidden, blanked or protected.
     pub fn is_guarded(&self, path: &AbsPath) -> bool {
+        let is_unguarded = |grant: &Grant| self.is_plain(path) || grant.is_unguarded(path);
+        !self.reading(path).is_some_and(is_unguarded)
+    }
+
+    /// Whether a file's name alone shows that it is not guarded, whatever it holds.
+    pub fn is_plain(&self, path: &AbsPath) -> bool {
+        self.reading(path).is_some()
+            && !self.policy.rules.may_guard_entry(path)
+            && self.is_unguarded_folder(path.parent())
+    }
+
+    /// A grant that lets `path` be read, before the rules.
+    fn reading(&self, path: &AbsPath) -> Option<&Grant<'a>> {
         let mut all = self.covering(path).chain(&self.flagged);
-        let Some(grant) = all.find(|grant| grant.judge.granted(path).contains(Ops::READ)) else {
-            return true;
-        };
-        if !self.policy.rules.may_guard_entry(path) && self.is_unguarded_folder(path.parent()) {
-            return false;
-        }
-        !grant.is_unguarded(path)
+        all.find(|grant| grant.judge.granted(path).contains(Ops::READ))
     }
 
     /// Each git command asks about every tracked file, folder by folder.

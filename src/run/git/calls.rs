@@ -172,7 +172,7 @@ impl<'a> GitPath<'a> {
         let meta = self.target.meta().ok_or(Errno::NOENT)?;
         let real = land::read(self.target, file)?;
         let shown = self.with_scene(asker, |scene| match file {
-            Judged::Index => Ok(index::view(scene, &real)?.map(|view| {
+            Judged::Index => Ok(index::view(scene, asker.access, &real)?.map(|view| {
                 asker.guarded.note_marked(view.guarded);
                 view.bytes
             })),

@@ -3,6 +3,7 @@
 use std::fs;
 
 use super::{FILES, Repo, SHA256, run};
+use crate::support::session_id;
 
 const EDITOR: &str = ".vscode/settings.json";
 const UNCHANGEABLE: &str = "a command may not change";
@@ -92,6 +93,26 @@ fn git_stops_before_it_changes_a_read_only_part() {
     let mut host = repo.commands(&["--read", "vendor"]);
     run(&mut host, "git switch other").fails(UNCHANGEABLE);
     assert_eq!(repo.state(), before);
+}
+
+#[test]
+fn what_is_guarded_follows_the_grants_the_files_and_the_index_within_a_session() {
+    let repo = Repo::tracking(&[".npmrc", "private/notes"]);
+    let mut host = repo.commands(&["private"]);
+    let inner = format!("{}-g2", session_id(&repo, &host));
+    let mut marked = || {
+        let listed = run(&mut host, "git ls-files -t").ok();
+        let marked = listed.lines().filter_map(|line| line.strip_prefix("S "));
+        Vec::from_iter(marked).join(" ")
+    };
+    assert_eq!(marked(), "");
+
+    repo.write(".npmrc", "//r.example.invalid/:_authToken=hush-hush-hush\n");
+    assert_eq!(marked(), ".npmrc");
+    repo.sh("touch b.key b.txt; git add -f b.key b.txt");
+    assert_eq!(marked(), ".npmrc b.key");
+    repo.cli(&["revoke", &inner]).succeeds();
+    assert_eq!(marked(), ".npmrc b.key private/notes");
 }
 
 #[test]

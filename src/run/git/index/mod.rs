@@ -15,6 +15,7 @@ use crate::config::git;
 use crate::credentials;
 use crate::policy::AbsPath;
 use crate::policy::path::loose;
+use crate::run::access::Access;
 use crate::run::handle::look;
 use crate::util::escape::Escaped;
 use crate::wire::Kind;
@@ -67,15 +68,24 @@ impl<'a> WorkTree<'a> {
         }
     }
 
-    fn guards(&self, path: &[u8]) -> Result<bool, String> {
+    fn check_time(&self) -> Result<(), String> {
         if Instant::now() > self.deadline {
             return Err(TOO_SLOW.into());
         }
+        Ok(())
+    }
+
+    fn is_read_only(&self, file: &AbsPath) -> bool {
+        self.is_writable && !(self.scene.is_writable)(file)
+    }
+
+    fn guards(&self, path: &[u8]) -> Result<bool, String> {
+        self.check_time()?;
         let Some(top) = &self.top else {
             return Ok(false);
         };
-        let path = top.join(path);
-        Ok(self.is_writable && !(self.scene.is_writable)(&path) || (self.scene.is_guarded)(&path))
+        let file = top.join(path);
+        Ok(self.is_read_only(&file) || (self.scene.is_guarded)(&file))
     }
 
     /// The entry's file, if git was shown it without its credential.
@@ -96,13 +106,23 @@ impl<'a> WorkTree<'a> {
 
 /// `None` if the tree may read the real file. An index holds no secret, so git is left to complain
 /// of a broken one.
-pub fn view(scene: &Scene, real: &[u8]) -> Result<Option<View>, String> {
+pub fn view(scene: &Scene, access: &Access, real: &[u8]) -> Result<Option<View>, String> {
     let Some(mut index) = Index::parse(real).filter(|index| !index.is_split()) else {
         return Ok(None);
     };
     let work_tree = WorkTree::of(scene);
+    let Some(top) = &work_tree.top else {
+        return Ok(None);
+    };
+    let key = (top.clone(), work_tree.is_writable);
+    let paths = index.entries.iter().map(|entry| index.path(entry));
+    let doubtful = access.plain_paths.others_in(key, paths, |path| {
+        let file = top.join(path);
+        let is_plain = !work_tree.is_read_only(&file) && access.is_plain(&file);
+        work_tree.check_time().map(|()| is_plain)
+    })?;
     let mut guarded = Vec::new();
-    for position in 0..index.entries.len() {
+    for position in doubtful {
         let (path, stage) = index.key(&index.entries[position]);
         if stage == 0 && work_tree.guards(path)? {
             guarded.push(path.to_vec());
