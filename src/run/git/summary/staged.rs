@@ -1,6 +1,6 @@
 //! Which files a change has staged.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use super::account::Account;
 use super::files::{self, NOW};
@@ -10,18 +10,42 @@ use crate::policy::RelPath;
 use crate::run::git::Place;
 use crate::run::git::index::format::{Entry, Index};
 
+/// In the order of their paths.
+type Entries<'a> = [(&'a [u8], &'a Entry<'a>)];
+
 /// For a conflict, the last side.
-fn entries<'a>(index: &'a Option<Index<'a>>) -> BTreeMap<&'a [u8], &'a Entry<'a>> {
+fn entries<'a>(index: &'a Option<Index<'a>>) -> Box<Entries<'a>> {
     let Some(index) = index else {
-        return BTreeMap::new();
+        return Box::default();
     };
-    BTreeMap::from_iter(index.entries.iter().map(|it| (index.path(it), it)))
+    let by_path = index
+        .entries
+        .chunk_by(|a, b| index.path(a) == index.path(b));
+    let last_sides = by_path.filter_map(<[Entry]>::last);
+    last_sides.map(|it| (index.path(it), it)).collect()
+}
+
+/// The paths that only one side has, or that have other contents on each.
+fn changed<'a>(old: &Entries<'a>, new: &Entries<'a>) -> BTreeSet<&'a [u8]> {
+    let mut changed = BTreeSet::new();
+    let mut old = old.iter().peekable();
+    for (path, entry) in new {
+        while let Some((removed, _)) = old.next_if(|(other, _)| other < path) {
+            changed.insert(*removed);
+        }
+        let earlier = old.next_if(|(other, _)| other == path);
+        if !earlier.is_some_and(|(_, it)| it.has_content_of(entry) && it.stage() == entry.stage()) {
+            changed.insert(*path);
+        }
+    }
+    changed.extend(old.map(|(removed, _)| *removed));
+    changed
 }
 
 /// Those of `paths` in which the index differs from the commit `head`.
 fn differing<'a>(
     paths: impl Iterator<Item = &'a [u8]>,
-    index: &BTreeMap<&[u8], &Entry>,
+    index: &Entries,
     head: Option<&str>,
     objects: &mut Objects,
 ) -> Option<BTreeSet<&'a [u8]>> {
@@ -34,7 +58,9 @@ fn differing<'a>(
             None => None,
         };
         let committed = committed.filter(|it| is_folder || it.mode != objects::FOLDER);
-        let ours = index.get(path).map(|it| (it.mode(), it.id, it.stage()));
+        let position = index.binary_search_by_key(&path, |(path, _)| path);
+        let ours = position.ok().map(|position| index[position].1);
+        let ours = ours.map(|it| (it.mode(), it.id, it.stage()));
         if ours != committed.as_ref().map(|it| (it.mode, &it.id[..], 0)) {
             staged.insert(path);
         }
@@ -52,11 +78,7 @@ pub fn find(
     let bytes = files::read(&account.folder.join("index")).unwrap_or_default();
     let (old, new) = (Index::parse(earlier), Index::parse(&bytes));
     let (old, new) = (entries(&old), entries(&new));
-    let is_changed = |path: &&[u8]| match (old.get(path), new.get(path)) {
-        (Some(old), Some(new)) => !old.has_content_of(new) || old.stage() != new.stage(),
-        _ => true,
-    };
-    let changed = BTreeSet::from_iter(old.keys().chain(new.keys()).copied().filter(is_changed));
+    let changed = changed(&old, &new);
     let head = heads[1].as_deref();
     let Some(staged) = differing(changed.iter().copied(), &new, head, objects) else {
         account.is_unchecked = true;
