@@ -14,6 +14,7 @@ pub mod repository;
 mod restriction_set;
 mod rule;
 pub mod rules;
+mod user_list;
 
 pub use blanked::BLANKED;
 pub use builtin::{

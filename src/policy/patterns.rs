@@ -1,13 +1,11 @@
 //! One list of patterns, deny or protect: the built-in ones and the user's.
 
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
-
 use ignore::Match;
-use ignore::gitignore::{Gitignore, GitignoreBuilder, Glob};
+use ignore::gitignore::Glob;
 
 use super::builtin::Builtins;
 use super::path::{beneath, components, fold, split_last};
+use super::user_list::UserList;
 
 /// What is known of the thing at a path. A pattern such as `build/` matches only a folder.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,12 +43,12 @@ pub struct Patterns {
 #[derive(Debug)]
 struct Globs {
     /// Matched beneath each of the policy's paths.
-    relative: Gitignore,
+    relative: UserList,
     /// Patterns that start with `/` are tried as absolute paths too, since users write them so.
-    absolute: Gitignore,
+    absolute: UserList,
     /// Those that surely mean such a path. They hold for the policy's own paths and the folders
     /// above, too.
-    surely_absolute: Gitignore,
+    surely_absolute: UserList,
 }
 
 /// A `!` pattern that lifts built-in ones.
@@ -70,41 +68,14 @@ pub fn is_surely_absolute(pattern: &str) -> bool {
     body.starts_with('/') && names.next().is_some_and(is_plain) && names.next().is_some()
 }
 
-fn compile<'a>(patterns: impl Iterator<Item = &'a String>) -> Result<Gitignore, String> {
-    let mut patterns = patterns.peekable();
-    if patterns.peek().is_none() {
-        return Ok(Gitignore::empty());
-    }
-    let mut builder = GitignoreBuilder::new(".");
-    builder.allow_unclosed_class(false);
-    for pattern in patterns {
-        let (negation, body) = pattern.split_at(usize::from(pattern.starts_with('!')));
-        if body.trim().is_empty() || components(body.as_bytes()).any(|name| name == b"..") {
-            return Err(format!(
-                "the pattern {pattern:?} can match nothing; write a name or a glob"
-            ));
-        }
-        // In a .gitignore `./a` matches nothing and `#a` is a comment. Here that would fail open.
-        let body = &body[usize::from(body.starts_with("./"))..];
-        let guard = if body.starts_with('#') { "\\" } else { "" };
-        let body = fold(body.as_bytes());
-        let line = format!("{negation}{guard}{}", String::from_utf8_lossy(&body));
-        let added = builder.add_line(None, &line);
-        added.map_err(|error| format!("bad pattern {pattern:?}: {error}"))?;
-    }
-    builder
-        .build()
-        .map_err(|error| format!("bad pattern: {error}"))
-}
-
 impl Globs {
     fn new(patterns: &[String]) -> Result<Globs, String> {
         let is_absolute = |pattern: &&String| pattern.trim_start_matches('!').starts_with('/');
         let is_sure = |pattern: &&String| is_surely_absolute(pattern);
         Ok(Globs {
-            relative: compile(patterns.iter())?,
-            absolute: compile(patterns.iter().filter(is_absolute))?,
-            surely_absolute: compile(patterns.iter().filter(is_sure))?,
+            relative: UserList::new(patterns.iter())?,
+            absolute: UserList::new(patterns.iter().filter(is_absolute))?,
+            surely_absolute: UserList::new(patterns.iter().filter(is_sure))?,
         })
     }
 
@@ -123,7 +94,7 @@ impl Globs {
         };
         let whole = folded.get(1..).map(|path| (absolute, path));
         let readings = inside.map(|rest| (&self.relative, rest)).chain(whole);
-        readings.map(move |(set, path)| set.matched(OsStr::from_bytes(path), is_folder))
+        readings.map(move |(set, path)| set.matched(path, is_folder))
     }
 }
 
@@ -164,6 +135,18 @@ impl Patterns {
             builtins,
             anchors,
         })
+    }
+
+    /// The same, where only the exceptions among the user's patterns count.
+    pub fn with_exceptions(
+        builtin: &[&'static str],
+        user: &[String],
+        anchors: Vec<Vec<u8>>,
+        home: Option<Vec<u8>>,
+    ) -> Result<Patterns, String> {
+        let mut patterns = Patterns::new(builtin, Vec::new(), anchors, home)?;
+        patterns.exceptions = exceptions_among(user, &patterns.builtins)?;
+        Ok(patterns)
     }
 
     /// Judges the last component of `folded`.

@@ -84,7 +84,12 @@ impl Rules {
         let anchors = in_each_spelling(&sources.anchors);
         let home = sources.home.as_ref().map(loosely);
         Ok(Rules {
-            blank: Patterns::new(BLANKED, sources.deny.clone(), anchors.clone(), home.clone())?,
+            blank: Patterns::with_exceptions(
+                BLANKED,
+                &sources.deny,
+                anchors.clone(),
+                home.clone(),
+            )?,
             deny: LayeredPatterns {
                 system: system_deny,
                 user: Patterns::new(DENIED, sources.deny, anchors.clone(), home.clone())?,
