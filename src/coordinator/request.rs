@@ -374,7 +374,6 @@ impl Request {
             target.locking = claim.locking;
         }
         target.scope.excluded = session.grants.excluded(at.grant(), message.walks_with());
-        target.scope.skips_index = session.grants.walks.is_behind();
         if message.walks_with().contains(Ops::READ) {
             let unlisted = session.grants.excluded(at.grant(), Ops::LIST);
             let unlisted: HashSet<_> = unlisted.into_iter().collect();

@@ -298,8 +298,6 @@ pub struct Scope {
     pub excluded: Vec<RelPath>,
     /// Those of them that the peer may list, so that a search can say what it left out.
     pub list_only: Vec<RelPath>,
-    /// The index has not been compared with the disk since a pause.
-    pub skips_index: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -332,6 +330,8 @@ pub struct Survey {
     pub git_file: Option<RelPath>,
     /// Starts from the top, and reports the files with these inodes too.
     pub restart: Option<Vec<u64>>,
+    /// Requests wait for this walk, so it may use every thread.
+    pub is_awaited: bool,
 }
 
 /// Locks the path and works out the change, but touches nothing.

@@ -57,6 +57,10 @@ impl Pool {
         Ok(())
     }
 
+    pub fn threads(&self) -> usize {
+        lock(&self.queue).threads
+    }
+
     fn next_task(&self) -> Task {
         let mut queue = lock(&self.queue);
         loop {

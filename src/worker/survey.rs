@@ -1,4 +1,4 @@
-//! The background walk. It lists the whole grant for links that may matter, then checks the index.
+//! The background walk. It lists the whole grant for links that may matter.
 //!
 //! Each request takes it a short step further, so the coordinator sets the pace, and stops it by
 //! not asking.
@@ -12,7 +12,6 @@ use rustix::fs::RawDirEntry;
 
 use super::Context;
 use super::blanked::{has_credential_inside, read_whole};
-use super::index::Cursor;
 use super::pool::{Job, lock};
 use crate::config::git;
 use crate::links::credential_names::{blanked_through, is_source};
@@ -23,18 +22,21 @@ use crate::util::filesystem::list_part;
 use crate::wire::{GitPaths, Kind, Reply, Survey, Surveyed};
 
 const STEP_TIME: Duration = Duration::from_millis(3);
-/// A step ends after this many paths, and one buffer of entries more.
+/// A step ends after this many paths, and what its threads are listing.
 const STEP_PATHS: usize = 128;
 const BUFFER_BYTES: usize = 16 * 1024;
 /// A folder with more stays open while its subfolders are walked, so few paths wait at a time.
 const BUFFERS_AT_ONCE: usize = 2;
+/// Past this, one thread walks, which keeps at most one folder open at each depth.
+const MAX_OPEN_FOLDERS: usize = 32;
 
 /// How far the walk has come.
 #[derive(Default)]
 pub struct Progress {
-    inodes: HashSet<u64>,
+    inodes: Arc<HashSet<u64>>,
     waiting: Vec<WaitingFolder>,
-    cursor: Cursor,
+    /// What the next reply reports.
+    paths: Vec<RelPath>,
 }
 
 #[derive(Default)]
@@ -45,27 +47,43 @@ struct WaitingFolder {
     opened: Option<OwnedFd>,
 }
 
+/// One step, which its threads share.
+struct Step {
+    job: Arc<Job>,
+    progress: Arc<Mutex<Progress>>,
+}
+
 pub fn step(job: Arc<Job>, progress: Arc<Mutex<Progress>>, survey: Survey) {
-    job.context.pool.submit(move || {
-        let mut surveyed = Surveyed::default();
-        if let Some(path) = survey.suspect {
-            let is_found = has_credential_inside(job.context, &path);
-            surveyed.paths.extend(is_found.then_some(path));
-        } else if let Some(path) = survey.git_file {
-            surveyed.git_paths = git_paths(job.context, path);
-        } else {
-            let mut progress = lock(&progress);
-            if let Some(inodes) = survey.restart {
-                *progress = Progress {
-                    inodes: HashSet::from_iter(inodes),
-                    waiting: vec![WaitingFolder::default()],
-                    cursor: Cursor::default(),
-                };
+    let context = job.context;
+    if survey.suspect.is_some() || survey.git_file.is_some() {
+        return context.pool.submit(move || {
+            let suspect = survey.suspect;
+            job.finish(Ok(Reply::Surveyed(Surveyed {
+                paths: Vec::from_iter(suspect.filter(|path| has_credential_inside(context, path))),
+                git_paths: survey.git_file.and_then(|path| git_paths(context, path)),
+                more: false,
+            })));
+        });
+    }
+    if let Some(inodes) = survey.restart {
+        *lock(&progress) = Progress {
+            inodes: Arc::new(HashSet::from_iter(inodes)),
+            waiting: vec![WaitingFolder::default()],
+            paths: Vec::new(),
+        };
+    }
+    let threads = match survey.is_awaited {
+        true => lock(&progress).useful_threads(context),
+        false => 1,
+    };
+    for step in std::iter::repeat_n(Arc::new(Step { job, progress }), threads) {
+        context.pool.submit(move || {
+            step.work();
+            if let Some(step) = Arc::into_inner(step) {
+                step.finish();
             }
-            surveyed.more = progress.advance(job.context, &mut surveyed.paths);
-        }
-        job.finish(Ok(Reply::Surveyed(surveyed)));
-    });
+        });
+    }
 }
 
 /// `file` is from `/`.
@@ -79,63 +97,95 @@ fn git_paths(context: &Context, file: RelPath) -> Option<GitPaths> {
 }
 
 impl Progress {
-    /// False once the walk is over.
-    fn advance(&mut self, context: &Context, paths: &mut Vec<RelPath>) -> bool {
-        let started = Instant::now();
-        let index = context.index.get().and_then(Option::as_ref);
-        let mut more = true;
-        while more && paths.len() < STEP_PATHS && started.elapsed() < STEP_TIME {
-            match self.waiting.pop() {
-                Some(folder) => self.list(context, folder, paths),
-                None => more = index.is_some_and(|index| index.check_some(&mut self.cursor)),
-            }
+    fn useful_threads(&self, context: &Context) -> usize {
+        let open = self.waiting.iter().filter(|folder| folder.opened.is_some());
+        if open.count() > MAX_OPEN_FOLDERS {
+            return 1;
         }
-        more
+        self.waiting.len().min(context.pool.threads()).max(1)
+    }
+}
+
+impl Step {
+    fn work(&self) {
+        let started = Instant::now();
+        let mut progress = lock(&self.progress);
+        let inodes = Arc::clone(&progress.inodes);
+        while progress.paths.len() < STEP_PATHS
+            && started.elapsed() < STEP_TIME
+            && let Some(folder) = progress.waiting.pop()
+        {
+            drop(progress);
+            let (waiting, paths) = list(self.job.context, &inodes, folder);
+            progress = lock(&self.progress);
+            progress.waiting.extend(waiting);
+            progress.paths.extend(paths);
+        }
     }
 
-    /// Lists the next part of `folder`. One that cannot be read is left out.
-    fn list(&mut self, context: &Context, mut folder: WaitingFolder, paths: &mut Vec<RelPath>) {
-        let open = || context.fs.open(&folder.path, How::Folder).ok();
-        let Some(opened) = folder.opened.take().or_else(open) else {
-            return;
+    fn finish(self) {
+        let mut progress = lock(&self.progress);
+        let surveyed = Surveyed {
+            paths: std::mem::take(&mut progress.paths),
+            more: !progress.waiting.is_empty(),
+            git_paths: None,
         };
-        let rules = &context.policy.rules;
-        let is_hidden = |path: &AbsPath, kind| {
-            let visit = Operation::Visit(Ops::LIST);
-            folder.is_hidden || decide(View::of(rules), path, kind, visit).is_err()
-        };
-        let may_descend = folder.path.depth() + 1 < context.policy.limits.walk_depth;
-        let place = self.waiting.len();
-        let mut path = context.folder_path.join(&folder.path);
-        let mut visit = |name: &[u8], entry: &RawDirEntry| {
-            path.push(name);
-            // Where a listing gives no kinds, the entry may be any of them.
-            let kind = Kind::listed(entry.file_type());
-            let may_be = |wanted| kind.is_none_or(|kind| kind == wanted);
-            let is_wanted_file = may_be(Kind::File)
-                && (self.inodes.contains(&entry.ino())
-                    || is_hidden(&path, FileKind::File)
-                    || is_source(rules, &path));
-            let is_wanted_link = may_be(Kind::Link)
-                && (is_guarded_link(rules, &path) || !blanked_through(rules, &path).is_empty());
-            if is_wanted_file || is_wanted_link || name == b".git" {
-                paths.push(folder.path.child(name));
-            }
-            if may_descend && may_be(Kind::Folder) {
-                self.waiting.push(WaitingFolder {
-                    path: folder.path.child(name),
-                    is_hidden: is_hidden(&path, FileKind::Folder),
-                    opened: None,
-                });
-            }
-            path.pop();
-        };
-        for _ in 0..BUFFERS_AT_ONCE {
-            if list_part::<BUFFER_BYTES>(&opened, &mut visit) != Ok(true) {
-                return;
-            }
+        drop(progress);
+        if let Some(Some(index)) = self.job.context.index.get().filter(|_| !surveyed.more) {
+            index.start_checking();
         }
-        folder.opened = Some(opened);
-        self.waiting.insert(place, folder);
+        self.job.finish(Ok(Reply::Surveyed(surveyed)));
     }
+}
+
+/// Lists the next part of `folder`, for what is left to walk and the paths to report. One that
+/// cannot be read is left out.
+fn list(
+    context: &Context,
+    inodes: &HashSet<u64>,
+    mut folder: WaitingFolder,
+) -> (Vec<WaitingFolder>, Vec<RelPath>) {
+    let (mut waiting, mut paths) = (Vec::new(), Vec::new());
+    let open = || context.fs.open(&folder.path, How::Folder).ok();
+    let Some(opened) = folder.opened.take().or_else(open) else {
+        return (waiting, paths);
+    };
+    let rules = &context.policy.rules;
+    let is_hidden = |path: &AbsPath, kind| {
+        let visit = Operation::Visit(Ops::LIST);
+        folder.is_hidden || decide(View::of(rules), path, kind, visit).is_err()
+    };
+    let may_descend = folder.path.depth() + 1 < context.policy.limits.walk_depth;
+    let mut path = context.folder_path.join(&folder.path);
+    let mut visit = |name: &[u8], entry: &RawDirEntry| {
+        path.push(name);
+        // Where a listing gives no kinds, the entry may be any of them.
+        let kind = Kind::listed(entry.file_type());
+        let may_be = |wanted| kind.is_none_or(|kind| kind == wanted);
+        let is_wanted_file = may_be(Kind::File)
+            && (inodes.contains(&entry.ino())
+                || is_hidden(&path, FileKind::File)
+                || is_source(rules, &path));
+        let is_wanted_link = may_be(Kind::Link)
+            && (is_guarded_link(rules, &path) || !blanked_through(rules, &path).is_empty());
+        if is_wanted_file || is_wanted_link || name == b".git" {
+            paths.push(folder.path.child(name));
+        }
+        if may_descend && may_be(Kind::Folder) {
+            waiting.push(WaitingFolder {
+                path: folder.path.child(name),
+                is_hidden: is_hidden(&path, FileKind::Folder),
+                opened: None,
+            });
+        }
+        path.pop();
+    };
+    for _ in 0..BUFFERS_AT_ONCE {
+        if list_part::<BUFFER_BYTES>(&opened, &mut visit) != Ok(true) {
+            return (waiting, paths);
+        }
+    }
+    folder.opened = Some(opened);
+    waiting.insert(0, folder);
+    (waiting, paths)
 }

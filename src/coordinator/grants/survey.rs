@@ -105,6 +105,7 @@ impl Surveyor {
         let target = Target::new(RelPath::default(), grant.ops());
         let mut survey = Survey {
             restart: Some(self.names.borrow().inodes()),
+            is_awaited: self.grants.walks.is_behind(),
             ..Survey::default()
         };
         let mut published = Instant::now();

@@ -1,5 +1,6 @@
 //! One page of a folder's entries.
 
+use std::borrow::Cow;
 use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
@@ -42,25 +43,27 @@ impl Visitor for Lister {
     }
 
     fn visit(&self, _: &Job, folder: &OpenFolder) {
-        let (after, glob) = (self.query.after.as_ref(), self.glob.as_ref());
-        let entries = folder.listing.iter();
+        let after = self.query.after.as_ref();
+        let mut matching = Cow::Borrowed(&folder.listing);
+        if let Some(glob) = &self.glob {
+            let matches = |path: &[u8], _| glob.matches(path);
+            matching.to_mut().retain_paths(folder.path, matches);
+        }
+        let entries = matching.iter();
         let mut paths = entries
             .map(|(name, kind)| (folder.path.child(name), kind))
-            .filter(|(path, _)| glob.is_none_or(|glob| glob.matches(path.bytes())))
             .filter(|(path, _)| after.is_none_or(|after| path > after));
         let mut seen = 0;
-        // Without a glob every entry is a result, and there is nothing to do outside the lock.
-        let mut held = None;
+        let mut results = lock(&self.results);
         for (path, kind) in paths.by_ref() {
             seen += 1;
-            let results = held.get_or_insert_with(|| lock(&self.results));
             if !results.wants(&path) {
                 break;
             }
             let bytes = path.bytes().len();
             results.offer(path, kind, bytes);
-            held.take_if(|_| self.glob.is_some());
         }
+        drop(results);
         if self.query.max_depth == 1 {
             self.seen.store(seen + paths.count(), Relaxed);
         }

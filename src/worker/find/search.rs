@@ -19,7 +19,7 @@ use crate::gate::Op;
 use crate::policy::{Ops, RelPath};
 use crate::sandbox::pinned::How;
 use crate::wire::{FileMatches, Gaps, Kind, Matches, Reply, Scope, SearchQuery, Skip, WorkerError};
-use crate::worker::blanked::{self, Blanked};
+use crate::worker::blanked::Blanked;
 use crate::worker::index::{Needs, Summary};
 use crate::worker::pool::{Job, lock};
 use crate::worker::shown;
@@ -143,40 +143,40 @@ fn is_too_large(error: &io::Error) -> bool {
 }
 
 impl ContentSearch {
-    /// The files that have to be opened, each by its path from the start and from the grant.
-    fn candidates(&self, job: &Job, folder: &OpenFolder) -> Vec<(RelPath, RelPath)> {
+    /// The files that have to be opened, by their paths from the start.
+    fn candidates(&self, job: &Job, folder: &OpenFolder) -> Vec<RelPath> {
         let after = self.query.after.as_ref();
         let is_wanted = |path: &RelPath| {
             let is_done = after.is_some_and(|(after, line)| (path, u64::MAX) <= (after, *line));
             !is_done && (self.glob.as_ref()).is_none_or(|glob| glob.matches(path.bytes()))
         };
-        let indexed = folder.indexed.as_ref();
+        let Some((index, known)) = &folder.indexed else {
+            let names = folder.listing.names_of(Kind::File);
+            let paths = names.map(|name| folder.path.child(name));
+            return paths.filter(is_wanted).collect();
+        };
+        let known = index.checked(known, |name| {
+            job.advance(0);
+            !self.has_ended(job) && folder.listing.has(name) && is_wanted(&folder.path.child(name))
+        });
         let mut candidates = Vec::new();
         let mut unknown = Vec::new();
-        for name in folder.listing.names_of(Kind::File) {
-            let known = indexed.and_then(|(_, snapshot)| snapshot.contents.find(name));
-            if matches!(known, Some((_, Summary::Text(_, text))) if !text.may_have(&self.needs)) {
+        for (position, name, summary) in known.contents.files_that_may_have(&self.needs) {
+            let path = folder.path.child(name);
+            if !folder.listing.has(name) || !is_wanted(&path) {
                 continue;
             }
-            let Some(path) = Some(folder.path.child(name)).filter(is_wanted) else {
-                continue;
-            };
-            let whole = self.start.join(&path);
-            match known {
-                Some((_, Summary::Binary(_))) if !self.query.include_binary => {
+            match summary {
+                Summary::Binary(_) if !self.query.include_binary => {
                     lock(&self.gaps).add(Skip::Binary, path, Kind::File);
                     continue;
                 }
-                // A summary of the real bytes would not fit what is searched.
-                Some((_, Summary::Unknown)) if blanked::applies(job.context, &whole) => {}
-                Some((position, Summary::Unknown)) => unknown.push(position),
+                Summary::Unknown => unknown.push(position),
                 _ => {}
             }
-            candidates.push((path, whole));
+            candidates.push(path);
         }
-        if let Some((index, snapshot)) = indexed {
-            index.want(snapshot, unknown);
-        }
+        index.want(&known, unknown);
         candidates
     }
 
@@ -367,27 +367,31 @@ impl Visitor for ContentSearch {
 
     fn visit(&self, job: &Job, folder: &OpenFolder) {
         let fs = &job.context.fs;
+        let candidates = self.candidates(job, folder);
+        if candidates.is_empty() {
+            return;
+        }
         let mut tools = self.tools();
-        let paths = self.candidates(job, folder).into_iter();
+        let paths = candidates.iter().map(|path| (path, self.start.join(path)));
         for (index, (path, opened)) in fs.open_each(Op::Read, paths).enumerate() {
             if index % 64 == 63 {
                 job.advance(64);
             }
-            if self.has_ended(job) || !lock(&self.results).wants(&path) {
+            if self.has_ended(job) || !lock(&self.results).wants(path) {
                 break;
             }
             let why = match opened {
                 Err(error) if error.is(Errno::NOENT) || error.is(Errno::LOOP) => continue,
                 Err(_) => Skip::Unreadable,
                 Ok(file) if fs.check_links(file.as_fd()).is_err() => Skip::Unreadable,
-                Ok(file) => match self.search_file(job, &mut tools, file.as_fd(), &path) {
+                Ok(file) => match self.search_file(job, &mut tools, file.as_fd(), path) {
                     Ok(true) => continue,
                     Ok(false) => Skip::Binary,
                     Err(error) if is_too_large(&error) => Skip::TooLarge,
                     Err(_) => Skip::Unreadable,
                 },
             };
-            lock(&self.gaps).add(why, path, Kind::File);
+            lock(&self.gaps).add(why, path.clone(), Kind::File);
         }
         lock(&self.spare).push(tools);
     }

@@ -56,7 +56,6 @@ pub struct Options {
     /// What `entry_filter` leaves out although the peer knows of it, by the folder that holds it.
     pub list_only: BTreeMap<RelPath, Vec<RelPath>>,
     pub max_depth: usize,
-    pub skips_index: bool,
 }
 
 impl Options {
@@ -78,7 +77,6 @@ impl Options {
         Ok(Options {
             list_only,
             entry_filter: Some(entry_filter),
-            skips_index: scope.skips_index,
             skip_dotfiles: filter.skip_dotfiles,
             rule_files: filter.skip_ignored.then_some(rule_files),
             excludes: Globs::excluding(&filter.excludes)?,
@@ -176,7 +174,6 @@ impl<V: Visitor> Walk<V> {
     fn use_index(&self) {
         let context = self.job.context;
         if self.options.max_depth > 1
-            && !self.options.skips_index
             && self.options.entry_filter.is_some()
             && let Some(index) = context.index.get_or_init(|| Index::new(context))
         {
@@ -308,6 +305,9 @@ impl<V: Visitor> Walk<V> {
             Some((_, snapshot)) => snapshot.contents.ignored(&rules.ignores, &folder),
             None => listing.ignored(&rules.ignores, &folder),
         };
+        if matched.len() == 0 && !rules.is_ignored {
+            return matched;
+        }
         listing.retain_paths(&RelPath::default(), |name, kind| {
             if (rules.is_ignored || matched.has(name))
                 && let Some(why) = rules.why_left_out(files, &folder.child(name), kind)

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use rustix::io::Errno;
 
-use super::trigrams::Trigrams;
+use super::grams::{Grams, Needs};
 use crate::gitignore::Ignores;
 use crate::policy::RelPath;
 use crate::sandbox::lease;
@@ -15,8 +15,8 @@ use crate::worker::listing::Listing;
 use crate::worker::pool::lock;
 use crate::worker::text::charset::{Layout, SNIFF_BYTES};
 
-/// A larger file is always searched, since a search may have to report it as too large.
-const MAX_TEXT_BYTES: usize = 4 << 20;
+/// A larger file is always searched. This is well below what a search may report as too large.
+const MAX_TEXT_BYTES: usize = 32 << 20;
 
 /// The file as it was before it was read.
 #[derive(Clone, Copy, PartialEq)]
@@ -44,7 +44,7 @@ pub enum Summary {
     /// It is searched every time.
     Unsuitable,
     Binary(Seen),
-    Text(Seen, Trigrams),
+    Text(Seen, Grams),
 }
 
 impl Summary {
@@ -69,7 +69,7 @@ impl Summary {
         Ok(match Layout::sniff(&bytes) {
             None => Summary::Binary(seen),
             Some(Layout::Bytes) if fits => {
-                Trigrams::of(&bytes).map_or(Summary::Unsuitable, |text| Summary::Text(seen, text))
+                Grams::of(&bytes).map_or(Summary::Unsuitable, |text| Summary::Text(seen, text))
             }
             Some(_) => Summary::Unsuitable,
         })
@@ -131,6 +131,18 @@ impl Contents {
     pub fn find(&self, name: &[u8]) -> Option<(usize, &Summary)> {
         let position = self.listing.position(name)?;
         Some((position, &self.summaries[position]))
+    }
+
+    /// Each with its position.
+    pub fn files_that_may_have(
+        &self,
+        needs: &Needs,
+    ) -> impl Iterator<Item = (usize, &[u8], &Summary)> {
+        let entries = self.listing.iter().zip(&self.summaries).enumerate();
+        entries.filter_map(|(position, ((name, kind), summary))| {
+            let is_ruled_out = matches!(summary, Summary::Text(_, text) if !text.may_have(needs));
+            (kind == Kind::File && !is_ruled_out).then_some((position, name, summary))
+        })
     }
 
     /// `folder` is this one's path.

@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::hash::{BuildHasher, RandomState};
+use std::ops::Bound;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use inotify::EventMask;
 
@@ -18,6 +20,9 @@ pub struct KnownFolder {
     pub contents: Arc<Contents>,
     /// False if names may have come or gone.
     pub is_listed: bool,
+    pub is_on_tmpfs: bool,
+    /// No summary was last compared with its file before this.
+    pub checked: Instant,
     /// Every event changes it. What was read under an older stamp may be stale, and is not kept.
     stamp: u64,
 }
@@ -37,6 +42,7 @@ pub struct Folders {
     hasher: RandomState,
     stamps: u64,
     bytes: usize,
+    entries: usize,
     /// Watches that no folder has any more.
     pub unused: HashSet<i32>,
 }
@@ -50,13 +56,23 @@ impl Folders {
         self.bytes
     }
 
+    pub fn entries(&self) -> usize {
+        self.entries
+    }
+
     /// The identity tells a folder from what has been moved or mounted in its place.
     pub fn get(&self, path: &RelPath, identity: Identity) -> Option<KnownFolder> {
         let folder = self.by_path.get(path)?;
         (folder.identity == identity).then(|| folder.now.clone())
     }
 
-    pub fn add(&mut self, path: &RelPath, identity: Identity, watch: i32) -> KnownFolder {
+    pub fn add(
+        &mut self,
+        path: &RelPath,
+        identity: Identity,
+        watch: i32,
+        is_on_tmpfs: bool,
+    ) -> KnownFolder {
         self.forget(path);
         // The kernel gives one folder one watch, whatever its path.
         if let Some(other) = self.by_watch.get(&watch).cloned() {
@@ -68,6 +84,8 @@ impl Folders {
             path: path.clone(),
             contents: Arc::default(),
             is_listed: false,
+            is_on_tmpfs,
+            checked: Instant::now(),
             stamp: self.stamps,
         };
         let folder = IndexedFolder {
@@ -86,6 +104,7 @@ impl Folders {
             self.by_watch.remove(&folder.watch);
             self.unused.insert(folder.watch);
             self.bytes -= folder.now.contents.size();
+            self.entries -= folder.now.contents.listing().len();
         }
     }
 
@@ -100,8 +119,10 @@ impl Folders {
     fn change(&mut self, path: &RelPath, change: impl FnOnce(&mut IndexedFolder)) {
         if let Some(folder) = self.by_path.get_mut(path) {
             self.bytes -= folder.now.contents.size();
+            self.entries -= folder.now.contents.listing().len();
             change(folder);
             self.bytes += folder.now.contents.size();
+            self.entries += folder.now.contents.listing().len();
         }
     }
 
@@ -166,12 +187,18 @@ impl Folders {
         (has_come && !mask.contains(EventMask::ISDIR)).then(|| path.child(name))
     }
 
-    /// The folder at `path` if it has an entry at `position`, or else the next one.
-    pub fn at_or_after(&self, path: &RelPath, position: usize) -> Option<KnownFolder> {
-        let mut folders = self.by_path.range(path..).map(|(_, folder)| &folder.now);
-        let next =
-            folders.find(|now| now.path != *path || position < now.contents.summaries().len());
-        next.cloned()
+    /// The first folder after `path` that was last checked more than `age` ago.
+    pub fn next_older(&self, path: Option<&RelPath>, age: Duration) -> Option<KnownFolder> {
+        let start = path.map_or(Bound::Unbounded, Bound::Excluded);
+        let rest = self.by_path.range::<RelPath, _>((start, Bound::Unbounded));
+        let mut rest = rest.map(|(_, folder)| &folder.now);
+        rest.find(|now| now.checked.elapsed() > age).cloned()
+    }
+
+    pub fn set_checked(&mut self, path: &RelPath, time: Instant) {
+        self.change(path, |IndexedFolder { now, .. }| {
+            now.checked = now.checked.max(time);
+        });
     }
 
     pub fn forget_file(&mut self, path: &RelPath) {

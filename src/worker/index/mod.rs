@@ -1,34 +1,34 @@
 //! Spares a walk the reading of folders, and a search the opening of files that cannot match.
 //!
-//! A folder is watched before it is read, and each walk begins by taking in all events. The
-//! background walk finds the changes that give none. Whatever the index does not know is scanned,
-//! so dropping any part of it is always right.
+//! A folder is watched before it is read, and each walk begins by taking in all events. A check of
+//! each file finds the changes that give none. Whatever the index does not know is scanned, so
+//! dropping any part of it is always right.
 
+mod check;
 mod contents;
 mod folders;
-mod trigrams;
+mod grams;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::{Mutex, OnceLock};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::{Duration, Instant};
 
 use inotify::{EventMask, WatchMask};
 use rustix::fs::inotify::{CreateFlags, Reader, init, remove_watch};
 use rustix::io::Errno;
 
-use self::contents::Seen;
 pub use self::contents::Summary;
 use self::folders::Folders;
 pub use self::folders::KnownFolder;
-pub use self::trigrams::Needs;
-use super::Context;
+pub use self::grams::Needs;
 use super::listing::Listing;
 use super::pool::lock;
+use super::{Context, blanked};
 use crate::gate::Op;
 use crate::policy::{Ops, RelPath};
-use crate::sandbox::lease;
-use crate::sandbox::pinned::How;
 use crate::util::filesystem::{WATCH_SHARE, reports_every_change};
 use crate::wire::WorkerError;
 
@@ -41,7 +41,12 @@ const MAX_EVENTS: usize = 100_000;
 const STEP_FILES: usize = 32;
 const STEP_BYTES: usize = 64 * 1024;
 const TMPFS_MAGIC: rustix::fs::FsWord = 0x0102_1994;
-const CHECK_FILES: usize = 128;
+/// Between two checks in the background. It is about 15 times as long as they take.
+const CHECK_PAUSE_FOR_ENTRY: Duration = Duration::from_micros(80);
+const MIN_CHECK_PAUSE: Duration = Duration::from_secs(1);
+/// A search makes the check itself once that is so late, or the last one so old.
+const CHECK_GRACE: Duration = Duration::from_secs(2);
+const MAX_AGE: Duration = Duration::from_secs(10);
 const MASK: WatchMask = WatchMask::MODIFY
     .union(WatchMask::CLOSE_WRITE)
     .union(WatchMask::ATTRIB)
@@ -55,6 +60,7 @@ pub struct Index {
     inotify: OwnedFd,
     folders: Mutex<Folders>,
     wanted: Mutex<Wanted>,
+    is_being_checked: AtomicBool,
 }
 
 /// The files that searches had to open, by folder and position.
@@ -62,13 +68,6 @@ pub struct Index {
 struct Wanted {
     files: BTreeMap<RelPath, (KnownFolder, Vec<usize>)>,
     is_being_read: bool,
-}
-
-/// The next entry that the background walk checks.
-#[derive(Default)]
-pub struct Cursor {
-    folder: RelPath,
-    position: usize,
 }
 
 /// Empty until a walk has shown the tree to be large. `None` where there can be no index.
@@ -83,6 +82,7 @@ impl Index {
             inotify: inotify?.ok()?,
             folders: Mutex::default(),
             wanted: Mutex::default(),
+            is_being_checked: false.into(),
         })
     }
 
@@ -148,8 +148,9 @@ impl Index {
         {
             return None;
         }
+        let is_on_tmpfs = rustix::fs::fstatfs(folder).ok()?.f_type == TMPFS_MAGIC;
         let watch = fs.watch(self.inotify.as_fd(), Some(folder), MASK.bits());
-        Some(folders.add(path, identity, watch.ok()?))
+        Some(folders.add(path, identity, watch.ok()?, is_on_tmpfs))
     }
 
     /// An open folder's entries, from memory or else from `read`.
@@ -169,54 +170,53 @@ impl Index {
         Ok((listing, known))
     }
 
-    /// Compares the next few summaries with their files. False once none is left.
-    pub fn check_some(&self, cursor: &mut Cursor) -> bool {
-        let Some(now) = lock(&self.folders).at_or_after(&cursor.folder, cursor.position) else {
-            return false;
-        };
-        let first = if now.path == cursor.folder {
-            cursor.position
-        } else {
-            0
-        };
-        *cursor = Cursor {
-            folder: now.path.clone(),
-            position: first + CHECK_FILES,
-        };
-        let mut files = Vec::new();
-        let summaries = now.contents.summaries().iter().enumerate();
-        for (position, summary) in summaries.skip(first).take(CHECK_FILES) {
-            if let Some(seen) = summary.seen() {
-                let path = now.path.child(now.contents.listing().name(position));
-                files.push(((seen, path.clone()), path));
-            }
+    /// `known`, without the summaries of wanted files that have changed unnoticed, if its last check
+    /// is too long ago.
+    pub fn checked(
+        &self,
+        known: &KnownFolder,
+        is_wanted: impl FnMut(&[u8]) -> bool,
+    ) -> KnownFolder {
+        let age = known.checked.elapsed();
+        if age < MIN_CHECK_PAUSE || age < MAX_AGE.min(self.check_pause() + CHECK_GRACE) {
+            return known.clone();
         }
-        drop(now);
-        if files.is_empty() {
-            return true;
-        }
-        let fs = &self.context.fs;
-        let needs_lease = self.is_on_tmpfs(&cursor.folder);
-        let op = if needs_lease { Op::Read } else { Op::Look };
-        for ((seen, path), opened) in fs.open_each(op, files.into_iter()) {
-            let is_same = opened.is_ok_and(|file| {
-                let meta = fs.pinned.stat(file.as_fd());
-                meta.is_ok_and(|meta| Seen::of(&meta) == Some(seen))
-                    && (!needs_lease || lease::probe(file.as_fd()).is_ok())
-            });
-            if !is_same {
-                lock(&self.folders).forget_file(&path);
-            }
-        }
-        true
+        self.check(known.clone(), is_wanted)
     }
 
-    /// There, a mapping that reads a page before it writes it changes no time at all.
-    fn is_on_tmpfs(&self, folder: &RelPath) -> bool {
-        let Ok(folder) = self.context.fs.open(folder, How::Folder) else {
-            return false;
+    fn check(&self, mut known: KnownFolder, is_wanted: impl FnMut(&[u8]) -> bool) -> KnownFolder {
+        let started = Instant::now();
+        let findings = check::compare(&self.context.fs, &known, is_wanted);
+        let mut folders = lock(&self.folders);
+        for position in findings.changed {
+            folders.forget_file(&known.path.child(known.contents.listing().name(position)));
+            Arc::make_mut(&mut known.contents).set(position, Summary::Unknown);
+        }
+        if !findings.has_left_some {
+            folders.set_checked(&known.path, started);
+        }
+        known
+    }
+
+    fn check_pause(&self) -> Duration {
+        let entries = u32::try_from(lock(&self.folders).entries()).unwrap_or(u32::MAX);
+        MIN_CHECK_PAUSE.max(CHECK_PAUSE_FOR_ENTRY * entries)
+    }
+
+    /// Checks the folders that are due, so that a search seldom has to.
+    pub fn start_checking(&'static self) {
+        if !self.is_being_checked.swap(true, Relaxed) {
+            self.context.pool.submit(|| self.check_next(None));
+        }
+    }
+
+    fn check_next(&'static self, last: Option<RelPath>) {
+        let pause = self.check_pause();
+        let Some(next) = lock(&self.folders).next_older(last.as_ref(), pause) else {
+            return self.is_being_checked.store(false, Relaxed);
         };
-        rustix::fs::fstatfs(folder).is_ok_and(|found| found.f_type == TMPFS_MAGIC)
+        let last = self.check(next, |_| true).path;
+        self.context.pool.submit(|| self.check_next(Some(last)));
     }
 
     /// Notes files to summarise once the search is over.
@@ -263,7 +263,11 @@ impl Index {
         let mut summaries = Vec::new();
         let mut bytes = 0;
         for (position, opened) in fs.open_each(Op::Read, paths) {
-            let summary = opened.and_then(|file| Summary::read(fs, file.as_fd()));
+            // A summary of the real bytes would not fit what is searched.
+            let summary = match blanked::applies(self.context, &path_of(position)) {
+                true => Ok(Summary::Unsuitable),
+                false => opened.and_then(|file| Summary::read(fs, file.as_fd())),
+            };
             let summary = summary.unwrap_or_default();
             bytes += summary.size();
             summaries.push((position, summary));

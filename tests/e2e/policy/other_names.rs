@@ -132,6 +132,24 @@ fn a_link_is_found_in_a_folder_that_takes_many_steps() {
 }
 
 #[test]
+fn a_walk_on_several_threads_misses_no_folder() {
+    let world = World::new();
+    world.write("targets/open", "hush");
+    for number in 0..300 {
+        world.write(&format!("targets/{number}"), "hush");
+        let folder = format!("{}/{number}/deep", number % 20);
+        world.mkdir(&folder);
+        let target = format!("../../../targets/{number}");
+        world.symlink(&target, &format!("{folder}/.env"));
+    }
+    let mut host = world.host();
+    eventually("only one file is left", || {
+        let found = search(&mut host, "targets", "hush");
+        found.contains("targets/open") && found.matches("hush").count() == 1
+    });
+}
+
+#[test]
 fn the_first_request_waits_for_the_walk_at_the_start_and_after_a_pause() {
     let world = World::new();
     let paths = ["a/early", "a/soft", "a/hard"].map(|name| world.write(name, "hush"));

@@ -200,15 +200,47 @@ fn a_write_through_a_new_outside_name_is_found() {
 fn the_first_search_after_a_pause_finds_a_write_that_gave_no_event() {
     let world = World::new();
     make_large(&world);
-    let path = world.write("kept", "old");
+    let paths = [("a.rs", "old"), ("a.txt", "old"), ("image", "\0\0\0")]
+        .map(|(name, content)| world.write(name, content));
+    world.write("untouched", "old");
     let mut host = world.host();
     wait_until_indexed(&world, &mut host);
     crate::support::index::let_the_walk_end();
 
-    let outside = world.sibling("elsewhere") + "/kept";
-    fs::hard_link(path, &outside).unwrap();
-    fs::write(outside, "kestrel").unwrap();
-    assert!(search(&mut host, json!({"pattern": "kestrel"})).contains("kept:1"));
+    let elsewhere = world.sibling("elsewhere");
+    for (number, path) in paths.iter().enumerate() {
+        let outside = format!("{elsewhere}/{number}");
+        fs::hard_link(path, &outside).unwrap();
+        fs::write(outside, "kestrel").unwrap();
+    }
+    // A search of some files must not pass for a check of the whole folder.
+    let some = json!({"pattern": "kestrel", "glob": "*.rs", "output": "files"});
+    assert_eq!(search(&mut host, some), "a.rs");
+    let all = json!({"pattern": "kestrel", "output": "files"});
+    assert_eq!(search(&mut host, all), "a.rs\na.txt\nimage");
+    assert!(!opens(&world, &mut host, "untouched"));
+}
+
+#[test]
+fn a_large_text_is_indexed_to_its_end() {
+    let world = World::new();
+    make_large(&world);
+    world.write("large", "#define VALUE 1\n".repeat(280_000) + "kestrel");
+    let mut host = world.host();
+    eventually("it is indexed", || !opens(&world, &mut host, "large"));
+    let query = json!({"pattern": "kestrel", "output": "files"});
+    assert_eq!(search(&mut host, query), "large");
+}
+
+#[test]
+fn a_blanked_file_is_searched_as_it_is_shown() {
+    let world = World::new();
+    make_large(&world);
+    world.write(".npmrc", "//example.invalid/:_authToken=kestrel-walnut-7\n");
+    let mut host = world.host();
+    wait_until_indexed(&world, &mut host);
+    assert!(opens(&world, &mut host, ".npmrc"));
+    assert!(!search(&mut host, json!({"pattern": "kestrel"})).contains(".npmrc"));
 }
 
 /// A writable mapping holds the file open in just this way, and gives no event either.

@@ -1,4 +1,5 @@
-//! Rules a text out for a pattern, by the runs of three bytes that each must have.
+//! Rules a text out for a pattern, by its grams: the runs of three and of four bytes that each
+//! match must have.
 
 use regex_syntax::hir::{Class, Hir, HirKind};
 
@@ -8,37 +9,62 @@ use crate::worker::text::pattern::syntax;
 
 /// The Kelvin sign and the long s, which match `k` and `s` when case is ignored.
 const FOLD_TO_ASCII: [char; 2] = ['\u{212a}', '\u{17f}'];
+const HASH_BITS: u32 = 19;
+const MIN_FILTER_BYTES: usize = 24;
+const MAX_FILTER_BYTES: usize = 32 * 1024;
 
-/// A Bloom filter of a text's trigrams, with ASCII letters in lower case.
+/// A Bloom filter of a text's grams, with ASCII letters in lower case.
 #[derive(Clone)]
-pub struct Trigrams(Box<[u8]>);
+pub struct Grams(Box<[u8]>);
 
 /// What a text must have for a pattern to match in it.
 #[derive(Debug)]
 pub enum Needs {
-    Trigram(u32),
+    Gram(u32),
     All(Vec<Needs>),
     Any(Vec<Needs>),
 }
 
-fn hashes(text: &[u8]) -> impl Iterator<Item = u32> {
-    text.array_windows().map(|three: &[u8; 3]| {
-        let [a, b, c] = three.map(|byte| byte.to_ascii_lowercase());
-        u32::from_le_bytes([a, b, c, 0]).wrapping_mul(0x9e37_79b1)
-    })
+/// Runs of three serve short words, but a long text has most of the common ones.
+fn for_each_hash(text: &[u8], mut each: impl FnMut(u32)) {
+    let hash = |run: u32| run.wrapping_mul(0x9e37_79b1) >> (32 - HASH_BITS);
+    let mut last_four = 0;
+    for (before, byte) in text.iter().enumerate() {
+        last_four = last_four << 8 | u32::from(byte.to_ascii_lowercase());
+        if before >= 2 {
+            each(hash(last_four & 0xff_ffff));
+        }
+        if before >= 3 {
+            each(hash(last_four));
+        }
+    }
 }
 
-impl Trigrams {
+fn distinct_hashes(text: &[u8]) -> Vec<u32> {
+    let mut seen = vec![0u8; (1 << HASH_BITS) / 8];
+    let mut distinct = Vec::new();
+    for_each_hash(text, |hash| {
+        let (byte, bit) = (&mut seen[hash as usize / 8], 1 << (hash % 8));
+        if *byte & bit == 0 {
+            *byte |= bit;
+            distinct.push(hash);
+        }
+    });
+    distinct
+}
+
+impl Grams {
     /// `None` for a text that can match by other bytes than the pattern's own.
-    pub fn of(bytes: &[u8]) -> Option<Trigrams> {
+    pub fn of(bytes: &[u8]) -> Option<Grams> {
         let text = str::from_utf8(bytes).ok()?;
         if charset::is_shifted(bytes) || (!text.is_ascii() && text.contains(FOLD_TO_ASCII)) {
             return None;
         }
-        // A long text repeats its trigrams, so more bits would gain little.
-        let size = (bytes.len() / 16).clamp(24, 16 * 1024);
-        let mut filter = Trigrams(vec![0; size].into());
-        for hash in hashes(bytes) {
+        let hashes = distinct_hashes(bytes);
+        // A little under half of the bits get set, at which a filter tells the most for its size.
+        let size = (hashes.len() / 5).clamp(MIN_FILTER_BYTES, MAX_FILTER_BYTES);
+        let mut filter = Grams(vec![0; size].into());
+        for hash in hashes {
             let (byte, bit) = filter.place(hash);
             filter.0[byte] |= bit;
         }
@@ -46,7 +72,7 @@ impl Trigrams {
     }
 
     fn place(&self, hash: u32) -> (usize, u8) {
-        let index = (u64::from(hash) * 8 * self.0.len() as u64) >> 32;
+        let index = (u64::from(hash) * 8 * self.0.len() as u64) >> HASH_BITS;
         (index as usize / 8, 1 << (index % 8))
     }
 
@@ -56,7 +82,7 @@ impl Trigrams {
 
     pub fn may_have(&self, needs: &Needs) -> bool {
         match needs {
-            Needs::Trigram(hash) => {
+            Needs::Gram(hash) => {
                 let (byte, bit) = self.place(*hash);
                 self.0[byte] & bit != 0
             }
@@ -75,7 +101,7 @@ impl Needs {
 
     fn of_part(part: &Hir) -> Needs {
         match part.kind() {
-            HirKind::Literal(literal) => Needs::All(Needs::of_run(&literal.0).collect()),
+            HirKind::Literal(literal) => Needs::All(Needs::of_run(&literal.0)),
             HirKind::Concat(parts) => Needs::of_sequence(parts),
             HirKind::Alternation(parts) => Needs::Any(parts.iter().map(Needs::of_part).collect()),
             HirKind::Capture(group) => Needs::of_part(&group.sub),
@@ -103,9 +129,12 @@ impl Needs {
     }
 
     /// A pattern's newline may match a CRLF.
-    fn of_run(run: &[u8]) -> impl Iterator<Item = Needs> {
-        let lines = run.split(|byte| *byte == b'\n');
-        lines.flat_map(hashes).map(Needs::Trigram)
+    fn of_run(run: &[u8]) -> Vec<Needs> {
+        let mut needs = Vec::new();
+        for line in run.split(|byte| *byte == b'\n') {
+            for_each_hash(line, |hash| needs.push(Needs::Gram(hash)));
+        }
+        needs
     }
 }
 
@@ -126,7 +155,7 @@ mod tests {
 
     #[test]
     fn a_text_is_ruled_out_only_by_what_every_match_has() {
-        let text = Trigrams::of(format!("{:4000}fn Read_file(größe)", "").as_bytes()).unwrap();
+        let text = Grams::of(format!("{:4000}fn Read_file(größe)", "").as_bytes()).unwrap();
         for (pattern, may_match) in [
             ("Read_file", true),
             ("(?i)READ_FILE", true),
@@ -147,6 +176,25 @@ mod tests {
                 ..SearchQuery::default()
             };
             assert_eq!(text.may_have(&Needs::of(&query)), may_match, "{pattern}");
+        }
+    }
+
+    proptest::proptest! {
+        #[test]
+        fn no_part_of_a_text_is_ruled_out(
+            before in "[ -~é]{0,400}",
+            part in "[ -~é]{1,9}",
+            after in "[ -~é]{0,3}",
+            ignore_case: bool,
+        ) {
+            let text = Grams::of([&*before, &part, &after].concat().as_bytes()).unwrap();
+            let query = SearchQuery {
+                pattern: if ignore_case { part.to_uppercase() } else { part },
+                literal: true,
+                ignore_case,
+                ..SearchQuery::default()
+            };
+            assert!(text.may_have(&Needs::of(&query)));
         }
     }
 }
