@@ -25,6 +25,10 @@ impl Disk for WithSubmodule {
         }
     }
 
+    fn is_on_local_top(&self, _: &RelPath) -> bool {
+        true
+    }
+
     fn arriving_kind(&self) -> FileKind {
         FileKind::File
     }
