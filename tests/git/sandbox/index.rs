@@ -3,7 +3,7 @@
 use std::fs;
 
 use super::{FILES, Repo, SHA256, run};
-use crate::support::session_id;
+use crate::support::session::session_id;
 
 const EDITOR: &str = ".vscode/settings.json";
 const UNCHANGEABLE: &str = "a command may not change";
