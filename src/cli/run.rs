@@ -117,18 +117,21 @@ fn start_and_wait(
     // Each child must drop the other's end, or neither would see the other go.
     let mut sessions_end = Some((sessions_end, (settings, relays_end)));
     let home = std::rc::Rc::clone(&host.home);
+    // Only a child's copy is taken.
+    let mut policy = Some(policy);
     let supervisor = process::fork(|| {
         sessions_end.take();
+        let Some(policy) = policy.take() else {
+            return 1;
+        };
         exit_code(supervise_host(
             host,
             commands,
-            (&policy, &dirs),
+            (Box::leak(Box::new(policy)), &dirs),
             (hosts_end, to_relay),
             &signals,
         ))
     })?;
-    // Only the child's copy is taken.
-    let mut policy = Some(policy);
     let session = process::fork(|| {
         let served = sessions_end
             .zip(policy.take())

@@ -1,8 +1,8 @@
 //! What a command or a wrapped host is confined to, and the supervisor above it.
 
-use std::cell::OnceCell;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use rustix::process::{Pid, Resource};
 
@@ -32,7 +32,7 @@ pub struct CommandConfinement {
     pub network: bool,
     pub terminal: bool,
     /// Filled by `prepare`.
-    pub to_read: OnceCell<Vec<Rule>>,
+    pub to_read: OnceLock<Vec<Rule>>,
 }
 
 impl CommandConfinement {

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::{fs, io};
 
 use serde_json::Value;
@@ -29,7 +30,7 @@ const VARIABLES: &str = "TERM COLORTERM TERM_PROGRAM NO_COLOR SHELL";
 pub struct Host {
     /// Until it is started.
     command: Option<Command>,
-    pub(super) confinement: Rc<CommandConfinement>,
+    pub(super) confinement: Arc<CommandConfinement>,
     pub home: Rc<Home>,
     scratch: Scratch,
 }
@@ -107,7 +108,7 @@ impl Host {
         confinement.terminal = true;
         Ok(Host {
             command: Some(command),
-            confinement: Rc::new(confinement),
+            confinement: Arc::new(confinement),
             home: Rc::new(kept),
             scratch,
         })
@@ -117,7 +118,9 @@ impl Host {
     pub(super) fn start(&mut self, tracer: &mut Tracer) -> Option<io::Result<Tree>> {
         let work = launch::exec(self.command.take()?);
         let child = Child::fork(|parent| self.confinement.enter(parent, Layers::Both), work);
-        Some(child.and_then(|child| Tree::start(HOST, child, Rc::clone(&self.confinement), tracer)))
+        Some(
+            child.and_then(|child| Tree::start(HOST, child, Arc::clone(&self.confinement), tracer)),
+        )
     }
 
     pub(super) fn clear_up(self) {

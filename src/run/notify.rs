@@ -1,15 +1,17 @@
 //! seccomp notification: a call waits until the holder of the listener has answered it.
 
-use std::cell::Cell;
 use std::io::{self, IoSlice, IoSliceMut};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
 use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
+use rustix::event::PollFlags;
 use rustix::fs::OFlags;
 use rustix::io::Errno;
 use seccompiler::BpfProgram;
 
-use super::handle::errno_of;
+use super::handle::{errno_of, is_ready};
 use crate::policy::AbsPath;
 
 /// `_IOW('!', 4, __u64)` and its one flag, from Linux 6.6.
@@ -20,7 +22,7 @@ const PAGE_BYTES: u64 = 4096;
 
 pub struct Listener {
     fd: OwnedFd,
-    received: Cell<u64>,
+    received: AtomicU64,
 }
 
 /// A call that is waiting.
@@ -31,6 +33,8 @@ pub struct Call {
     pub args: [u64; 6],
     /// It goes up for each call that a signal withdrew before we had received it.
     pub missed: u64,
+    /// Until its first try.
+    pub is_new: bool,
     /// Set while it waits for a FIFO's other end.
     pub fifo: Option<WaitingFifo>,
 }
@@ -60,7 +64,7 @@ impl AsFd for Listener {
 
 impl Listener {
     fn new(fd: OwnedFd) -> Listener {
-        let received = Cell::new(0);
+        let received = AtomicU64::new(0);
         Listener { fd, received }
     }
 
@@ -99,19 +103,25 @@ impl Listener {
         }
     }
 
+    /// Whether a call is yet to be received.
+    pub fn has_call(&self) -> bool {
+        is_ready(self, PollFlags::IN, Duration::ZERO)
+    }
+
     /// `None` if the caller has gone since the poll.
     pub fn receive(&self) -> Option<Call> {
         // SAFETY: the struct holds only integers.
         let mut call: libc::seccomp_notif = unsafe { std::mem::zeroed() };
         self.ioctl(libc::SECCOMP_IOCTL_NOTIF_RECV, &mut call).ok()?;
-        self.received.set(self.received.get() + 1);
+        let earlier = self.received.fetch_add(1, Relaxed);
         Some(Call {
             id: call.id,
             thread: call.pid as i32,
             number: call.data.nr.into(),
             args: call.data.args,
             // The kernel numbers the calls in order.
-            missed: call.id.wrapping_sub(self.received.get()),
+            missed: call.id.wrapping_sub(earlier),
+            is_new: true,
             fifo: None,
         })
     }

@@ -6,7 +6,7 @@ use std::io;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Instant;
 
 use rustix::process::Resource;
@@ -36,7 +36,7 @@ pub struct Shell {
 struct Space {
     environment: Environment,
     scratch: Scratch,
-    confinement: Rc<CommandConfinement>,
+    confinement: Arc<CommandConfinement>,
     disk: DiskUse,
     is_over: bool,
     /// Of the project's caches.
@@ -63,7 +63,7 @@ impl Space {
             is_over: false,
             environment,
             scratch,
-            confinement: Rc::new(confinement),
+            confinement: Arc::new(confinement),
         })
     }
 }
@@ -114,7 +114,7 @@ impl Shell {
             space.confinement.enter(parent, Layers::Both)
         };
         let child = Child::fork(seal, launch::exec(command))?;
-        let mut tree = Tree::start(id, child, Rc::clone(&space.confinement), tracer)?;
+        let mut tree = Tree::start(id, child, Arc::clone(&space.confinement), tracer)?;
         tracer.limit(id, limits.command_processes);
         tree.capture = Some(Capture::new(reader, job.kept_bytes));
         tree.deadline = job.timeout.map(|timeout| Instant::now() + timeout);

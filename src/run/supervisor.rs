@@ -1,5 +1,5 @@
 //! The process that serves every tree of a session, from one loop on one thread. So nothing comes
-//! between a check and its act, and it can fork at any time.
+//! between a check and its act. Other threads only help with opens to read.
 //!
 //! A sealed coordinator cannot fork, so the supervisor starts with the session, and waits.
 
@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec};
@@ -38,10 +39,10 @@ const TICK: Duration = Duration::from_millis(50);
 const MAX_LAST_WAIT: Duration = Duration::from_secs(5);
 
 struct Supervisor<'a> {
-    policy: &'a Policy,
+    policy: &'static Policy,
     channel: Channel,
     signals: &'a HostSignals,
-    calls: Calls<'a>,
+    calls: Calls,
     /// The latest. Unless one of them goes or changes, the trees need not be stopped.
     grants: Vec<GrantView>,
     shell: Shell,
@@ -57,13 +58,14 @@ struct Supervisor<'a> {
 enum Source {
     Listener(TreeId),
     Output(TreeId),
+    Readers,
     Connections,
     Signals,
     Coordinator,
 }
 
 /// Forks the supervisor of a session that wraps no host. Returns the coordinator's end of its socket.
-pub fn start(policy: &Policy, dirs: &Dirs, relay: OwnedFd) -> io::Result<(Pid, OwnedFd)> {
+pub fn start(policy: &'static Policy, dirs: &Dirs, relay: OwnedFd) -> io::Result<(Pid, OwnedFd)> {
     // Not in the child, which may still be starting when a short session has ended.
     let base = Scratch::base(dirs)?;
     let (ours, theirs) = socket_pair(SocketType::STREAM)?;
@@ -81,13 +83,13 @@ pub fn start(policy: &Policy, dirs: &Dirs, relay: OwnedFd) -> io::Result<(Pid, O
     Ok((pid, ours))
 }
 
-fn prepare_for_commands<'a>(
-    policy: &'a Policy,
+fn prepare_for_commands(
+    policy: &'static Policy,
     dirs: &Dirs,
     base: &Path,
     channel: &Channel,
     relay: OwnedFd,
-) -> Result<(HostSignals, Calls<'a>, Environment), SealError> {
+) -> Result<(HostSignals, Calls, Environment), SealError> {
     // A host waits for the end of our output, and may kill grantfs's whole process group.
     process::detach(&[channel.as_fd(), relay.as_fd()]).step("let go of the host's pipes")?;
     rustix::process::setsid().step("leave the session's terminal")?;
@@ -104,7 +106,7 @@ fn prepare_for_commands<'a>(
 pub fn supervise_host(
     host: Host,
     commands: Environment,
-    (policy, dirs): (&Policy, &Dirs),
+    (policy, dirs): (&'static Policy, &Dirs),
     (socket, relay): (OwnedFd, OwnedFd),
     signals: &HostSignals,
 ) -> Result<u8, String> {
@@ -137,9 +139,10 @@ fn seal(
     sandbox::seal(widest.supervisor_spec(scratch_base, policy)?)
 }
 
-pub fn calls(policy: &Policy, has_terminal: bool) -> Calls<'_> {
+pub fn calls(policy: &'static Policy, has_terminal: bool) -> Calls {
     Calls {
-        access: Access::new(policy),
+        access: Arc::new(Access::new(policy)),
+        readers: Default::default(),
         changes: Changes::new(policy, || Box::new(Watch::default())),
         git: Git::default(),
         net: Default::default(),
@@ -184,11 +187,11 @@ fn with_records(answer: Result<(u64, Allowance), String>, records: Option<OwnedF
     Ok((number, records.into(), allowance))
 }
 
-fn serve<'a>(
-    policy: &'a Policy,
+fn serve(
+    policy: &'static Policy,
     channel: Channel,
-    signals: &'a HostSignals,
-    calls: Calls<'a>,
+    signals: &HostSignals,
+    calls: Calls,
     shell: Shell,
     host: Option<Host>,
 ) -> Result<u8, String> {
@@ -218,7 +221,8 @@ impl Supervisor<'_> {
         for (source, events) in self.wait() {
             match source {
                 Source::Listener(id) => {
-                    if self.calls.access.walk.note_call() {
+                    if self.calls.access.walk.is_report_due() {
+                        self.calls.access_mut().walk.note_report();
                         self.channel.send(&FromSupervisor::Active);
                     }
                     if let Some(tree) = self.trees.get_mut(&id) {
@@ -226,6 +230,7 @@ impl Supervisor<'_> {
                     }
                 }
                 Source::Output(id) => self.trees.get_mut(&id).map_or((), Tree::read_output),
+                Source::Readers => self.answer_returned(),
                 Source::Connections => {
                     self.calls.net.advance();
                     self.retry_parked();
@@ -244,7 +249,7 @@ impl Supervisor<'_> {
 
     /// Sleeps until there is work, or a tick is due.
     fn wait(&self) -> Vec<(Source, PollFlags)> {
-        let mut sources = Vec::with_capacity(2 * self.trees.len() + 3);
+        let mut sources = Vec::with_capacity(2 * self.trees.len() + 4);
         let mut polled = Vec::with_capacity(sources.capacity());
         let mut watch = |source, fd, events| {
             if let Some(fd) = fd {
@@ -258,6 +263,7 @@ impl Supervisor<'_> {
             watch(Source::Listener(*id), listener, PollFlags::IN);
             watch(Source::Output(*id), tree.output_pipe(), PollFlags::IN);
         }
+        watch(Source::Readers, self.calls.readers.source(), PollFlags::IN);
         watch(
             Source::Connections,
             self.calls.net.wakeups.source(),
@@ -306,6 +312,14 @@ impl Supervisor<'_> {
         self.retry_parked();
     }
 
+    fn answer_returned(&mut self) {
+        for (id, call) in self.calls.readers.take_returned() {
+            if let Some(tree) = self.trees.get_mut(&id) {
+                tree.answer(call, &mut self.calls);
+            }
+        }
+    }
+
     fn retry_parked(&mut self) {
         for tree in self.trees.values_mut() {
             tree.retry_parked(&mut self.calls);
@@ -316,7 +330,7 @@ impl Supervisor<'_> {
         let calls = &mut self.calls;
         match message {
             ToSupervisor::Grants(grants) => {
-                calls.access.set_grants(&grants);
+                calls.access_mut().set_grants(&grants);
                 if !self.grants.iter().all(|earlier| grants.contains(earlier)) {
                     calls.tracer.revoke(&calls.access);
                 }
@@ -344,9 +358,9 @@ impl Supervisor<'_> {
                 calls.changes.approved(id, question, answer)
             }
             ToSupervisor::Counted(id, answer) => calls.changes.counted(id, answer),
-            ToSupervisor::Suspended(reason) => calls.access.suspension = reason,
+            ToSupervisor::Suspended(reason) => calls.access_mut().suspension = reason,
             ToSupervisor::LocalPorts(ports) => calls.net.local_ports = ports,
-            ToSupervisor::Walked { is_behind } => calls.access.walk.note_answer(is_behind),
+            ToSupervisor::Walked { is_behind } => calls.access_mut().walk.note_answer(is_behind),
         }
     }
 
@@ -365,6 +379,8 @@ impl Supervisor<'_> {
     }
 
     fn start_command(&mut self, id: TreeId, job: Job) {
+        self.calls.readers.stop();
+        self.answer_returned();
         let started = match self.outcome {
             None => (self.shell).start(id, &job, &self.policy.limits, &mut self.calls.tracer),
             Some(_) => Err(io::Error::other("the session is ending")),
@@ -475,7 +491,7 @@ impl Supervisor<'_> {
         for id in Vec::from_iter(self.trees.keys().copied()) {
             self.finish(id);
         }
-        self.calls.access.clear_up();
+        self.calls.access_mut().clear_up();
         self.shell.clear_up();
         if let Some(host) = self.host.take() {
             host.clear_up();

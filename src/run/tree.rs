@@ -2,7 +2,7 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::rc::Rc;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustix::event::PollFlags;
@@ -41,7 +41,7 @@ impl Tree {
     pub fn start(
         id: TreeId,
         child: Child,
-        confinement: Rc<CommandConfinement>,
+        confinement: Arc<CommandConfinement>,
         tracer: &mut Tracer,
     ) -> io::Result<Tree> {
         if let Err(error) = tracer.seize(id, child.pid) {
@@ -52,9 +52,10 @@ impl Tree {
             )));
         }
         let listener = child.release()?;
+        let listener = listener.ok_or_else(|| io::Error::other("it has no listener"))?;
         let caller = Caller {
             tree: id,
-            listener: listener.ok_or_else(|| io::Error::other("it has no listener"))?,
+            listener: Arc::new(listener),
             confinement,
             refusals: Refusals::default(),
             guarded: Default::default(),
@@ -89,8 +90,12 @@ impl Tree {
             self.has_callers = false;
         } else if let Some(call) = self.caller.listener.receive() {
             calls.tracer.note_call(&call);
-            self.parked.extend(calls.answer(&mut self.caller, call));
+            self.answer(call, calls);
         }
+    }
+
+    pub fn answer(&mut self, call: Call, calls: &mut Calls) {
+        self.parked.extend(calls.answer(&mut self.caller, call));
         if std::mem::take(&mut self.caller.has_opened_fifo) {
             self.retry_parked(calls);
         }

@@ -4,7 +4,7 @@ use std::error::Error;
 use std::fs::File;
 use std::os::fd::{AsFd, IntoRawFd};
 use std::path::Path;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
@@ -73,7 +73,7 @@ fn grant(granted: &Path) -> Result<GrantView, Box<dyn Error>> {
 pub fn attempt(probe: &Probe, granted: &Path, layers: Layers) -> Result<i32, Box<dyn Error>> {
     let is_host = probe.grant == "host";
     let scratch = granted.with_file_name("scratch");
-    let confinement = Rc::new(CommandConfinement {
+    let confinement = Arc::new(CommandConfinement {
         writable: vec![scratch.clone()],
         network: probe.grant == "command+net",
         terminal: is_host,
@@ -91,12 +91,12 @@ pub fn attempt(probe: &Probe, granted: &Path, layers: Layers) -> Result<i32, Box
         }
         Ok(probe.exit_code(&hand))
     };
-    let policy = policy(granted)?;
-    let mut calls = supervisor::calls(&policy, is_host);
-    calls.access.set_grants(&[grant(granted)?]);
+    let policy = Box::leak(Box::new(policy(granted)?));
+    let mut calls = supervisor::calls(policy, is_host);
+    calls.access_mut().set_grants(&[grant(granted)?]);
     let records = File::create_new(granted.with_file_name("records"))?;
-    confinement.prepare(&policy)?;
-    seal((confinement.supervisor_spec(&scratch, &policy)?).with_layers(layers))?;
+    confinement.prepare(policy)?;
+    seal((confinement.supervisor_spec(&scratch, policy)?).with_layers(layers))?;
     if probe.grant == UNCHECKED || !layers.has_seccomp() {
         return Ok(outcome()?);
     }

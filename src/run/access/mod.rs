@@ -7,10 +7,10 @@ mod plain;
 mod temp;
 mod walk;
 
-use std::cell::RefCell;
 use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::fs::File;
+use std::sync::{Mutex, PoisonError};
 
 use rustix::io::Errno;
 
@@ -72,7 +72,7 @@ pub struct Access<'a> {
     flagged: Vec<Grant<'a>>,
     readable: Readable<'a>,
     temp: SharedTemp,
-    unguarded_folder: RefCell<Option<AbsPath>>,
+    unguarded_folder: Mutex<Option<AbsPath>>,
     /// With a reason, every call in a grant is refused.
     pub suspension: Option<String>,
     pub walk: WalkWait,
@@ -144,7 +144,7 @@ impl<'a> Access<'a> {
             flagged: Vec::from_iter(flagged.filter_map(|path| Grant::to_read(policy, path))),
             readable: Readable::new(policy),
             temp: SharedTemp::new(&SHARED),
-            unguarded_folder: RefCell::default(),
+            unguarded_folder: Mutex::default(),
             suspension: None,
             walk: WalkWait::default(),
             plain_paths: PlainPaths::default(),
@@ -292,7 +292,8 @@ impl<'a> Access<'a> {
 
     /// Each git command asks about every tracked file, folder by folder.
     fn is_unguarded_folder(&self, folder: AbsPath) -> bool {
-        let mut last = self.unguarded_folder.borrow_mut();
+        let last = self.unguarded_folder.lock();
+        let mut last = last.unwrap_or_else(PoisonError::into_inner);
         if last.as_ref() == Some(&folder) {
             return true;
         }

@@ -18,12 +18,13 @@ pub struct WalkWait {
 }
 
 impl WalkWait {
-    /// Returns whether the coordinator must be told.
-    pub fn note_call(&mut self) -> bool {
+    /// Whether the coordinator must be told of a call that has just come.
+    pub fn is_report_due(&self) -> bool {
+        self.next_report.is_none_or(|next| Instant::now() >= next)
+    }
+
+    pub fn note_report(&mut self) {
         let now = Instant::now();
-        if self.next_report.is_some_and(|next| now < next) {
-            return false;
-        }
         if self
             .next_report
             .is_none_or(|next| now > next + REPORT_EVERY)
@@ -32,7 +33,6 @@ impl WalkWait {
             self.is_behind = true;
         }
         self.next_report = Some(now + REPORT_EVERY);
-        true
     }
 
     pub fn note_answer(&mut self, is_behind: bool) {

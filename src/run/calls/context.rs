@@ -15,13 +15,13 @@ use crate::run::target::{Stop, Target};
 use crate::wire::Kind;
 
 /// One call, while it is being answered.
-pub struct Context<'a, 'policy> {
-    pub calls: &'a mut Calls<'policy>,
+pub struct Context<'a> {
+    pub calls: &'a mut Calls,
     pub caller: &'a mut Caller,
     pub call: &'a mut Call,
 }
 
-impl Context<'_, '_> {
+impl Context<'_> {
     pub fn thread(&self) -> Thread {
         Thread(self.call.thread)
     }
@@ -38,7 +38,7 @@ impl Context<'_, '_> {
         }
     }
 
-    /// Every path of a call passes here before it is judged.
+    /// Every path of a call passes here before it is judged. `readers` makes the same checks.
     fn admit(&self, file: Resolved) -> Result<Resolved, Stop> {
         let access = &self.calls.access;
         if access.waits_for_walk(&self.caller.confinement, &file.target) {
@@ -91,8 +91,10 @@ impl Context<'_, '_> {
                 let result = perform()?;
                 let tree = self.caller.tree;
                 match act {
-                    Act::Create(_) | Act::LinkOf(_) => self.calls.access.note_made(tree, target),
-                    Act::RenameTo(new) => self.calls.access.note_made(tree, new),
+                    Act::Create(_) | Act::LinkOf(_) => {
+                        self.calls.access_mut().note_made(tree, target)
+                    }
+                    Act::RenameTo(new) => self.calls.access_mut().note_made(tree, new),
                     _ => {}
                 }
                 return Ok(result);

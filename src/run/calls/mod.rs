@@ -12,6 +12,7 @@ mod fifo;
 mod git;
 mod open;
 mod process;
+mod readers;
 mod repeat;
 mod request;
 mod resolve;
@@ -19,7 +20,7 @@ mod sockets;
 pub mod special;
 
 use std::os::fd::OwnedFd;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use rustix::io::Errno;
 use rustix::net::SocketType;
@@ -36,6 +37,7 @@ use super::tracer::Tracer;
 use crate::wire::packet::socket_pair;
 use crate::wire::supervisor::{HOST, TreeId};
 use context::Context;
+use readers::Readers;
 use request::Request;
 use sockets::Net;
 use special::Special;
@@ -48,8 +50,8 @@ pub const ATTACH_PATH: &str = "/dev/grantfs";
 /// The tree that a call comes from.
 pub struct Caller {
     pub tree: TreeId,
-    pub listener: Listener,
-    pub confinement: Rc<CommandConfinement>,
+    pub listener: Arc<Listener>,
+    pub confinement: Arc<CommandConfinement>,
     pub refusals: Refusals,
     pub guarded: Guarded,
     pub last_answers: LastAnswers,
@@ -58,9 +60,11 @@ pub struct Caller {
 }
 
 /// What all trees share.
-pub struct Calls<'a> {
-    pub access: Access<'a>,
-    pub changes: Changes<'a>,
+pub struct Calls {
+    /// Shared with the readers' jobs.
+    pub access: Arc<Access<'static>>,
+    pub readers: Readers,
+    pub changes: Changes<'static>,
     pub git: Git,
     pub net: Net,
     pub tracer: Tracer,
@@ -69,7 +73,13 @@ pub struct Calls<'a> {
     pub connections: Vec<OwnedFd>,
 }
 
-impl Calls<'_> {
+impl Calls {
+    /// Each call that was judged by it as it is has been answered when this returns.
+    pub fn access_mut(&mut self) -> &mut Access<'static> {
+        self.readers.wait();
+        Arc::get_mut(&mut self.access).expect("only the readers' jobs share it")
+    }
+
     pub fn land_drafts(&mut self, ended: Option<TreeId>) {
         self.git.drafts.land(&self.access, &self.git.made, ended);
     }
@@ -77,12 +87,18 @@ impl Calls<'_> {
     /// Judges, records, performs and answers `call`. Gives it back if it must wait.
     pub fn answer(&mut self, caller: &mut Caller, mut call: Call) -> Option<Call> {
         self.land_drafts(None);
+        let repeated = caller.last_answers.take(&mut self.tracer, &call);
+        if !request::only_reads(&call) {
+            self.readers.wait();
+        } else if std::mem::take(&mut call.is_new) && repeated.is_none() {
+            call = self.readers.offer(&self.access, caller, call)?;
+        }
         let mut context = Context {
             calls: self,
             caller,
             call: &mut call,
         };
-        let answer = match perform(&mut context) {
+        let answer = match repeated.map_or_else(|| perform(&mut context), Ok) {
             Ok(answer) => answer,
             Err(Stop::Wait) => return Some(call),
             Err(Stop::Failed(errno)) => Answer::Done(Err(errno)),
@@ -99,10 +115,6 @@ impl Calls<'_> {
 }
 
 fn perform(context: &mut Context) -> Result<Answer, Stop> {
-    let last_answers = &mut context.caller.last_answers;
-    if let Some(answer) = last_answers.take(&mut context.calls.tracer, context.call) {
-        return Ok(answer);
-    }
     if let Some(waiting) = context.call.fifo.take() {
         return fifo::resume(context, waiting);
     }

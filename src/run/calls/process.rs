@@ -33,7 +33,8 @@ pub fn watch(
     let file = context.subject(subject)?;
     context.check(&file.target, Use::Watch)?;
     let identity = file.found()?.1.identity;
-    context.calls.access.note_watch(&file.target.path, identity);
+    let access = context.calls.access_mut();
+    access.note_watch(&file.target.path, identity);
     let instance = match instance {
         // Containers' filters refuse `pidfd_getfd`. A race can then watch names outside the policy.
         Err(Errno::PERM | Errno::NOSYS) => return Ok(Answer::Continue),

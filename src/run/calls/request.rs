@@ -166,6 +166,13 @@ pub fn decode(call: &Call) -> Result<Request, Errno> {
     Ok(request)
 }
 
+/// Whether it is an open that changes nothing. The caller's memory has no say in that.
+pub fn only_reads(call: &Call) -> bool {
+    let (number, [_, _, flags, ..]) = modern(call);
+    let changing = OFlags::RWMODE | OFlags::CREATE | OFlags::TRUNC;
+    number == libc::SYS_openat && !OFlags::from_bits_retain(flags as u32).intersects(changing)
+}
+
 /// The same call by its newest name.
 fn modern(call: &Call) -> (i64, [u64; 6]) {
     let [a, b, c, d, ..] = call.args;

@@ -19,6 +19,11 @@ const LISTED: &str = "stat statm status cmdline comm task wchan cgroup";
 const OWN: &str = "auxv children cpuset environ fd fdinfo gid_map io limits loginuid maps mountinfo \
                    mounts oom_adj oom_score oom_score_adj sched schedstat smaps smaps_rollup uid_map";
 
+/// Whether `Special::open` may serve it.
+pub fn may_serve(target: &Target) -> bool {
+    target.path.bytes().starts_with(b"/proc") || target.kind() == Some(Kind::Other)
+}
+
 /// The terminal's end of a pseudo-terminal that a tree has opened.
 struct Pty {
     tree: TreeId,

@@ -14,6 +14,7 @@ mod homes;
 mod host;
 mod launch;
 mod memory;
+mod parallel;
 mod processes;
 mod races;
 mod replies;

@@ -14,7 +14,7 @@ use crate::support::session::profile;
 use crate::support::{Code, Process, World, eventually};
 
 /// Revokes the grant of `path`, in the session that has it.
-fn revoke(world: &World, path: &str) {
+pub(super) fn revoke(world: &World, path: &str) {
     let status = world.cli(&["status", "--json"]).json();
     let sessions = status["sessions"].as_array().unwrap().iter();
     let mut grants = sessions.flat_map(|session| session["grants"].as_array().unwrap());
@@ -24,7 +24,7 @@ fn revoke(world: &World, path: &str) {
 }
 
 /// A line of shell that runs this test again, where `is_inside` holds.
-fn own_command(world: &World) -> String {
+pub(super) fn own_command(world: &World) -> String {
     let program = world.path("test-program");
     fs::copy(std::env::current_exe().unwrap(), &program).unwrap();
     let name = std::thread::current().name().unwrap().to_owned();
@@ -33,7 +33,7 @@ fn own_command(world: &World) -> String {
 
 const INSIDE: &str = "GRANTFS_TEST_INSIDE";
 
-fn is_inside() -> bool {
+pub(super) fn is_inside() -> bool {
     std::env::var_os(INSIDE).is_some()
 }
 
