@@ -135,8 +135,8 @@ impl Change {
             Act::Write => (target, true),
         };
         let left = match (intent.act, &place.found) {
-            // With one name, it has not been copied apart.
-            (Act::Write | Act::SetAttributes { .. }, Some((handle, meta))) if meta.links == 1 => {
+            // With one name, it has not been copied apart. A write may be git's rename over it.
+            (Act::SetAttributes { .. }, Some((handle, meta))) if meta.links == 1 => {
                 describe(handle).ok()
             }
             _ => files::look_again(place),
