@@ -23,8 +23,8 @@ struct Pattern {
 #[derive(Clone)]
 pub struct Matcher<'a> {
     rules: &'a Rules,
-    /// Those that end with `*`.
-    open_ended: Vec<Pattern>,
+    /// Those that end with `*`, by the first byte of their last part.
+    open_ended: Vec<Vec<Pattern>>,
     /// The others, by their last byte.
     by_last_byte: Vec<Vec<Pattern>>,
 }
@@ -49,7 +49,7 @@ impl Pattern {
 
 impl<'a> Matcher<'a> {
     pub fn new(rules: &'a Rules) -> Matcher<'a> {
-        let mut open_ended = Vec::new();
+        let mut open_ended = vec![Vec::new(); 256];
         let mut by_last_byte = vec![Vec::new(); 256];
         for (texts, verdict) in [(DENIED, Verdict::Hidden), (PROTECTED, Verdict::Protected)] {
             for text in texts {
@@ -58,14 +58,15 @@ impl<'a> Matcher<'a> {
                     (Some(rest), Some(home)) => [home, rest.as_bytes()].concat(),
                     (Some(_), None) => continue,
                 };
+                let parts = Vec::from_iter(components(&whole).map(<[u8]>::to_vec));
                 let group = match whole[whole.len() - 1] {
-                    b'*' => &mut open_ended,
+                    b'*' => &mut open_ended[usize::from(parts[parts.len() - 1][0])],
                     last => &mut by_last_byte[usize::from(last)],
                 };
                 group.push(Pattern {
                     text,
                     verdict,
-                    parts: components(&whole).map(<[u8]>::to_vec).collect(),
+                    parts,
                     is_anchored: text.starts_with('~'),
                 });
             }
@@ -134,11 +135,8 @@ impl<'a> Matcher<'a> {
             pattern.verdict == verdict && pattern.ends(names) && !is_spared(pattern.text, last)
         };
         let group = &self.by_last_byte[usize::from(*last.last().unwrap_or(&0))];
-        group
-            .iter()
-            .chain(&self.open_ended)
-            .filter(matches)
-            .collect()
+        let open_ended = &self.open_ended[usize::from(*last.first().unwrap_or(&0))];
+        group.iter().chain(open_ended).filter(matches).collect()
     }
 }
 
