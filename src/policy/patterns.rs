@@ -159,8 +159,10 @@ impl Patterns {
                 }
             }
         }
-        let stands =
-            |builtin: &&str| with_builtins && self.exception_to(builtin, folded, kind).is_none();
+        if !with_builtins {
+            return None;
+        }
+        let stands = |builtin: &&str| self.exception_to(builtin, folded, kind).is_none();
         self.builtins
             .matching(folded)
             .find(stands)
@@ -178,6 +180,9 @@ impl Patterns {
 
     /// An exception for a file is one for its backups too.
     pub fn exception_to(&self, builtin: &str, folded: &[u8], kind: FileKind) -> Option<&str> {
+        if self.exceptions.is_empty() {
+            return None;
+        }
         let (parents, name) = split_last(folded);
         let mut readings = self.builtins.readings(name);
         readings.find_map(|name| self.exception_at(builtin, &[parents, name].join(&b'/'), kind))
