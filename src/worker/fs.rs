@@ -244,13 +244,27 @@ impl Fs {
         Ok(Some(meta))
     }
 
-    /// Looks first, because merely opening a FIFO or a device can disturb another program.
+    /// Opens a regular file with one request. After any failure but `ENOENT`, a look tells more.
+    pub fn open_if_file(&self, path: &RelPath, how: How) -> Result<OwnedFd, WorkerError> {
+        let op = match how {
+            How::Update => Op::Update,
+            How::Append => Op::Append,
+            _ => Op::ReadIfFile,
+        };
+        descriptor(self.ask(Request::new(op, path)))
+    }
+
+    /// Opens nothing else, because merely opening a FIFO or a device can disturb another program.
     pub fn open_file(&self, path: &RelPath, how: How) -> Result<OwnedFd, WorkerError> {
-        let kind = self.look(path, true)?.ok_or(Errno::NOENT)?.kind;
-        if kind != Kind::File {
-            return Err(WorkerError::WrongKind(kind));
-        }
-        let file = self.open(path, how)?;
+        let file = match self.open_if_file(path, how) {
+            Err(error) if !error.is(Errno::NOENT) => {
+                match self.look(path, true)?.ok_or(Errno::NOENT)?.kind {
+                    Kind::File => self.open(path, how)?,
+                    kind => return Err(WorkerError::WrongKind(kind)),
+                }
+            }
+            opened => opened?,
+        };
         self.check_links(file.as_fd())?;
         Ok(file)
     }
@@ -344,10 +358,10 @@ pub fn for_each_block(
     let mut offset = 0;
     loop {
         let block = read_at(file, offset, BLOCK_BYTES)?;
-        if block.is_empty() {
-            return Ok(offset);
-        }
         each(offset, &block)?;
         offset += block.len() as u64;
+        if block.len() < BLOCK_BYTES {
+            return Ok(offset);
+        }
     }
 }

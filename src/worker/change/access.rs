@@ -11,10 +11,13 @@ use crate::wire::{Kind, WorkerError, Xattrs};
 use crate::worker::fs::Fs;
 
 pub fn read_xattrs(fs: &Fs, path: &RelPath) -> Result<Xattrs, WorkerError> {
-    let opened = match fs.look(path, false)?.ok_or(Errno::NOENT)?.kind {
-        Kind::Folder => fs.open(path, How::Folder)?,
-        Kind::File => fs.open(path, How::Read)?,
-        Kind::Link | Kind::Other => return Err(WorkerError::Raced),
+    let opened = match fs.open_if_file(path, How::Read) {
+        Ok(file) => file,
+        Err(_) => match fs.look(path, false)?.ok_or(Errno::NOENT)?.kind {
+            Kind::Folder => fs.open(path, How::Folder)?,
+            Kind::File => fs.open(path, How::Read)?,
+            Kind::Link | Kind::Other => return Err(WorkerError::Raced),
+        },
     };
     gate::read_xattrs(opened.as_fd()).map_err(|errno| match errno {
         Errno::TOOBIG => WorkerError::TooLarge(format!(

@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, OwnedFd};
 
 use rustix::io::Errno;
 
-use crate::gate::{Op, Request};
+use crate::gate::Op;
 use crate::policy::{Ops, RelPath};
 use crate::sandbox::pinned::How;
 use crate::wire::{
@@ -108,7 +108,7 @@ impl Expectation {
         let path = &place.scope.path;
         let may_exist = self.existing != Existing::Refused;
         if opened.is_none() && may_exist && !self.is_new_folder && fs.ops.contains(Ops::STAT) {
-            opened = Some(self.open_if_file(fs, path));
+            opened = Some(fs.open_if_file(path, self.writing.unwrap_or(How::Read)));
         }
         match opened {
             Some(Ok(file)) if may_exist => return Target::of(fs, file, Kind::File).map(Some),
@@ -131,16 +131,6 @@ impl Expectation {
             file: None,
             lock: None,
         }))
-    }
-
-    /// One request. After any failure but `ENOENT`, a look tells more.
-    fn open_if_file(&self, fs: &Fs, path: &RelPath) -> Opened {
-        let op = match self.writing {
-            Some(How::Append) => Op::Append,
-            Some(_) => Op::Update,
-            None => Op::ReadIfFile,
-        };
-        Ok(fs.ask(Request::new(op, path))?.ok_or(Errno::BADF)?)
     }
 
     fn open(&self, fs: &Fs, path: &RelPath, kind: Kind) -> Result<Option<OwnedFd>, WorkerError> {
