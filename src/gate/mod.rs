@@ -171,23 +171,48 @@ impl Gate<'_> {
                     self.sockets.next(None)
                 }
                 Event::Renew => self.sockets.next(Some(IDLE)),
+                // A file that has been saved is often the next one asked for.
+                Event::Saved(request) => {
+                    self.add_rules(&request);
+                    self.in_new_domain(Gate::answer_next)
+                }
                 Event::Request(request) => {
-                    if self.may_read {
-                        self.read_rules
-                            .add(&self.files, &self.sockets.judge, &request);
-                    }
-                    self.in_new_domain(request).unwrap_or(Event::Closed)
+                    self.add_rules(&request);
+                    self.in_new_domain(|gate| gate.answer_from(request))
                 }
             };
         }
     }
 
-    fn in_new_domain(&mut self, request: Request) -> Option<Event> {
+    fn add_rules(&mut self, request: &Request) {
+        if self.may_read {
+            self.read_rules
+                .add(&self.files, &self.sockets.judge, request);
+        }
+    }
+
+    fn in_new_domain(&mut self, work: impl FnOnce(&mut Self) -> Event + Send) -> Event {
         let confined = || {
             sandbox::restrict_reading(self.files.root(), &self.read_rules.handles()).ok()?;
-            Some(self.answer_from(request))
+            Some(work(self))
         };
-        std::thread::scope(|scope| spawn(scope, confined).join().ok()?)
+        let next = std::thread::scope(|scope| spawn(scope, confined).join().ok()?);
+        next.unwrap_or(Event::Closed)
+    }
+
+    /// The next request, if this thread's rules may do for it.
+    fn next_request(&mut self) -> Result<Request, Event> {
+        match self.sockets.next(Some(IDLE)) {
+            Event::Request(next) if !(self.may_read && self.read_rules.lacks(&next)) => Ok(next),
+            other => Err(other),
+        }
+    }
+
+    fn answer_next(&mut self) -> Event {
+        match self.next_request() {
+            Ok(request) => self.answer_from(request),
+            Err(event) => event,
+        }
     }
 
     /// Answers requests while this thread's rules will do. Returns what comes next.
@@ -214,11 +239,14 @@ impl Gate<'_> {
             failpoint::crash_point();
             self.sockets.reply(outcomes);
             if self.read_rules.drop_changed(&request) {
-                return Event::Renew;
+                return match request.op {
+                    Op::RemoveTemp => Event::Saved(request),
+                    _ => Event::Renew,
+                };
             }
-            request = match self.sockets.next(Some(IDLE)) {
-                Event::Request(next) if !(self.may_read && self.read_rules.lacks(&next)) => next,
-                other => return other,
+            request = match self.next_request() {
+                Ok(next) => next,
+                Err(event) => return event,
             };
         }
     }

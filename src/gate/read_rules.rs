@@ -113,12 +113,13 @@ impl ReadRules {
     /// Such a rule would follow its inode to the new name, or keep its space in use.
     pub fn drop_changed(&mut self, request: &Request) -> bool {
         use Op::*;
+        let path = &request.paths[0];
+        let temp = || path.parent().child(&self.temp_name);
         let changed = match request.op {
             Move | MoveOver | RemoveFile | RemoveFolder => request.paths.clone(),
-            Place | PlaceOver | PutBack | RemoveTemp => {
-                let path = &request.paths[0];
-                vec![path.clone(), path.parent().child(&self.temp_name)]
-            }
+            // The old file keeps its rule until it is removed. It can only get its own name back.
+            PlaceOver => vec![temp()],
+            Place | PutBack | RemoveTemp => vec![path.clone(), temp()],
             _ => return false,
         };
         let count = self.entries.len();

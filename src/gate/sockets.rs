@@ -27,6 +27,8 @@ pub enum Event {
     Restricted,
     /// The rules in force must go.
     Renew,
+    /// The same, after this request has ended a save.
+    Saved(Request),
     Idle,
     /// A peer has gone, or has sent something impossible.
     Closed,

@@ -265,7 +265,8 @@ fn a_rule_goes_when_its_entry_is_moved_removed_or_replaced() {
         (Update, "a.txt", "a.txt src"),
         (RemoveFile, "src/lib.rs", "a.txt src"),
         (RemoveFile, "a.txt", "src"),
-        (PlaceOver, "a.txt", "src"),
+        (PlaceOver, "a.txt", "a.txt src"),
+        (RemoveTemp, "a.txt", "src"),
         (Move, "src lib", "a.txt"),
         (MoveOver, "b.txt a.txt", "src"),
     ] {

@@ -43,6 +43,24 @@ fn a_file_that_an_editor_saves_by_rename_stays_readable_and_locks_and_watches_la
 }
 
 #[test]
+fn files_at_the_top_stay_readable_from_save_to_save_whoever_makes_it() {
+    let world = World::new();
+    world.write(".env", "secret");
+    let mut peer = world.writer();
+
+    for round in 0..12 {
+        let (name, text) = (["a", "a", "b"][round % 3], round.to_string());
+        peer.write(name, &text).ok();
+        if round % 2 == 0 {
+            world.save_by_rename(name, &text);
+        }
+        assert_eq!(peer.text(name), text);
+        peer.read(".env").denied();
+    }
+    assert_eq!(world.names("."), [".env", "a", "b"]);
+}
+
+#[test]
 fn anything_open_moves_between_the_top_and_a_folder_by_one_rename() {
     use std::os::unix::fs::MetadataExt;
     let world = World::new();
