@@ -12,7 +12,7 @@ pub use admission::Admission;
 pub use envelope::{Id, Message, cancelled_id, parse, parse_batch};
 pub use lines::{Line, Lines};
 pub use members::{member, members, param, parse_small, text_param, with_member};
-pub use reply::{RpcError, notification, raw, request, response, result};
+pub use reply::{RpcError, append, notification, raw, request, response, result, written_result};
 
 /// Hands `take` each line until the peer hangs up, then finishes what is in flight.
 pub async fn serve(

@@ -98,12 +98,28 @@ pub fn result(id: &Id, result: &impl Serialize) -> Vec<u8> {
     reply(id, "result", result)
 }
 
+/// The same, for a result that `write` appends to the line as JSON text.
+pub fn written_result(id: &Id, write: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {
+    written_reply(id, "result", write)
+}
+
 fn reply(id: &Id, key: &str, value: &impl Serialize) -> Vec<u8> {
+    written_reply(id, key, |line| append(line, value))
+}
+
+fn written_reply(id: &Id, key: &str, write: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {
     let mut line = format!(r#"{{"jsonrpc":"2.0","id":{},"{key}":"#, id.json()).into_bytes();
-    // Writing to a vector cannot fail, and none of our types has a key that is not a string.
-    let _ = serde_json::to_writer(&mut line, value);
+    write(&mut line);
+    // Doubling the capacity could copy a long line.
+    line.reserve_exact(2);
     line.extend_from_slice(b"}\n");
     line
+}
+
+/// Appends `value` as JSON text.
+pub fn append(line: &mut Vec<u8>, value: &impl Serialize) {
+    // Writing to a vector cannot fail, and none of our types has a key that is not a string.
+    let _ = serde_json::to_writer(line, value);
 }
 
 /// `value` as JSON text, to be placed in a message later.

@@ -1,10 +1,15 @@
 //! What a tool returns, and its form as MCP's `CallToolResult`.
 
+use std::ops::Range;
+
 use serde_json::{Value, json};
 
 use crate::mcp::era::{self, Era};
 use crate::mcp::hosts::Form;
 use crate::mcp::jsonrpc::{self, Id};
+
+/// Room for the keys and the small values around a content block.
+const FRAME_BYTES: usize = 512;
 
 /// The one content block of a tool's result.
 pub enum Output {
@@ -19,7 +24,7 @@ pub enum Output {
 pub struct Binary {
     pub uri: String,
     pub mime_type: &'static str,
-    pub base64: String,
+    pub bytes: Vec<u8>,
 }
 
 /// The `outputSchema` of `structuredContent`. It has no `anyOf`, which some hosts reject.
@@ -49,48 +54,76 @@ impl From<String> for Output {
     }
 }
 
-/// As a type of block that the client's version has.
-fn binary_block(binary: Binary, form: Form) -> Value {
-    let (uri, mime_type, base64) = (binary.uri, binary.mime_type, binary.base64);
-    let kind = mime_type.split('/').next().unwrap_or_default();
-    if kind == "image" || kind == "audio" && form.has_audio {
-        return json!({"type": kind, "mimeType": mime_type, "data": base64});
-    }
-    json!({"type": "resource", "resource": {"uri": uri, "mimeType": mime_type, "blob": base64}})
+/// Appends `content`, and returns the part of the line that `structuredContent` repeats.
+fn append_text(line: &mut Vec<u8>, text: &str) -> Range<usize> {
+    line.extend(br#"[{"type":"text","text":"#);
+    let start = line.len();
+    jsonrpc::append(line, &text);
+    let repeated = start..line.len();
+    line.extend(b"}]");
+    repeated
+}
+
+/// The same, with a type of block that the client's version has.
+fn append_binary(line: &mut Vec<u8>, binary: &Binary, form: Form) -> Range<usize> {
+    let kind = binary.mime_type.split('/').next().unwrap_or_default();
+    let described = format!(r#""mimeType":{}"#, json!(binary.mime_type));
+    let (before, after) = if kind == "image" || kind == "audio" && form.has_audio {
+        (format!(r#""type":"{kind}",{described},"data""#), "}")
+    } else {
+        let resource = format!(r#""uri":{},{described},"blob""#, json!(binary.uri));
+        (
+            format!(r#""type":"resource","resource":{{{resource}"#),
+            "}}",
+        )
+    };
+    let start = line.len();
+    line.extend(format!("[{{{before}:\"").bytes());
+    base64_simd::STANDARD.encode_append(&binary.bytes, line);
+    line.extend(format!("\"{after}]").bytes());
+    start..line.len()
 }
 
 impl Output {
+    /// About its length as JSON.
+    fn bytes(&self) -> usize {
+        match self {
+            Output::Text { text, .. } => text.len() + text.len() / 8,
+            Output::Binary(binary) => binary.bytes.len() / 3 * 4,
+        }
+    }
+
     /// The reply that carries it. `structuredContent` repeats it, as in the official server.
     pub fn line(self, request: &Id, form: Form, is_error: bool) -> Vec<u8> {
-        let mut result = json!({});
+        jsonrpc::written_result(request, |line| self.append(line, form, is_error))
+    }
+
+    /// The content can have megabytes, so it is encoded once, straight into the line.
+    fn append(&self, line: &mut Vec<u8>, form: Form, is_error: bool) {
         let is_structured = form.is_structured && !is_error;
-        let block = match self {
-            Output::Text { text, id } => {
-                let block = json!({"type": "text", "text": text});
-                if is_structured {
-                    result["structuredContent"]["content"] = text.into();
-                }
-                if is_structured && let Some(id) = id {
-                    result["structuredContent"]["id"] = id.into();
-                }
-                block
-            }
-            Output::Binary(binary) => {
-                let block = binary_block(binary, form);
-                if is_structured {
-                    result["structuredContent"]["content"] = json!([block]);
-                }
-                block
-            }
+        let copies = if is_structured { 2 } else { 1 };
+        line.reserve(copies * (self.bytes() + FRAME_BYTES));
+        line.extend(br#"{"content":"#);
+        let repeated = match self {
+            Output::Text { text, .. } => append_text(line, text),
+            Output::Binary(binary) => append_binary(line, binary, form),
         };
-        result["content"] = vec![block].into();
+        if is_structured {
+            line.extend(br#","structuredContent":{"content":"#);
+            line.extend_from_within(repeated);
+            if let Output::Text { id: Some(id), .. } = self {
+                line.extend(br#","id":"#);
+                jsonrpc::append(line, id);
+            }
+            line.push(b'}');
+        }
         if is_error {
-            result["isError"] = true.into();
+            line.extend(br#","isError":true"#);
         }
         if form.era == Era::Modern {
-            result["resultType"] = "complete".into();
-            result["_meta"] = era::result_meta();
+            line.extend(br#","resultType":"complete","_meta":"#);
+            jsonrpc::append(line, &era::result_meta());
         }
-        jsonrpc::result(request, &result)
+        line.push(b'}');
     }
 }

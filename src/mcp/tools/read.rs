@@ -216,7 +216,7 @@ pub async fn media(request: &Request, args: OnePath) -> Result<Output> {
         Data::Bytes(bytes) if chunk.eof => Ok(Output::Binary(Binary {
             uri: file_uri(&path),
             mime_type: mime::for_media(&bytes),
-            base64: base64_simd::STANDARD.encode_to_string(bytes),
+            bytes: bytes.into_vec(),
         })),
         _ => Err(Code::Quota.because(format!(
             "{path} has {}, and a reply can carry {}; ask the user for a smaller version",
