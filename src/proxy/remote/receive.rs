@@ -40,9 +40,11 @@ fn is_stream(response: &Response) -> bool {
 /// message.
 fn as_line(mut json: Vec<u8>) -> Vec<u8> {
     json.truncate(json.trim_ascii_end().len());
-    json.iter_mut()
-        .filter(|byte| matches!(byte, b'\n' | b'\r'))
-        .for_each(|byte| *byte = b' ');
+    let mut rest = &mut json[..];
+    while let Some(at) = memchr::memchr2(b'\n', b'\r', rest) {
+        rest[at] = b' ';
+        rest = &mut rest[at..];
+    }
     json.push(b'\n');
     json
 }
