@@ -127,12 +127,12 @@ pub struct Builtin {
 }
 
 /// A list of built-in patterns. Every name in a walk meets it, so they are grouped by how their
-/// last component starts.
+/// last component starts, or else by how it ends.
 #[derive(Debug)]
 pub struct Builtins {
     by_initial: BTreeMap<u8, Vec<Builtin>>,
     /// Those such as `*.pem`.
-    suffixes: Vec<Builtin>,
+    by_final: BTreeMap<u8, Vec<Builtin>>,
     /// The home folder, folded.
     pub home: Option<Vec<u8>>,
     /// The backup of a secret is one too, whereas nothing runs the backup of a hook.
@@ -142,23 +142,25 @@ pub struct Builtins {
 impl Builtins {
     pub fn new(patterns: &[&'static str], home: Option<Vec<u8>>) -> Builtins {
         let mut by_initial: BTreeMap<u8, Vec<Builtin>> = BTreeMap::new();
-        let mut suffixes = Vec::new();
+        let mut by_final: BTreeMap<u8, Vec<Builtin>> = BTreeMap::new();
         for builtin in patterns.iter().copied().map(Builtin::new) {
-            match builtin.last[0] {
-                b'*' => suffixes.push(builtin),
-                initial => by_initial.entry(initial).or_default().push(builtin),
-            }
+            let group = match *builtin.last {
+                [b'*', .., last] => by_final.entry(last),
+                _ => by_initial.entry(builtin.last[0]),
+            };
+            group.or_default().push(builtin);
         }
         Builtins {
             by_initial,
-            suffixes,
+            by_final,
             home,
             covers_backups: patterns != PROTECTED,
         }
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Builtin> {
-        self.by_initial.values().flatten().chain(&self.suffixes)
+        let groups = self.by_initial.values().chain(self.by_final.values());
+        groups.flatten()
     }
 
     /// `name`, and then what it may be a backup of, if that matters to these patterns.
@@ -179,8 +181,9 @@ impl Builtins {
     }
 
     fn matching_name(&self, parents: &[u8], name: &[u8]) -> impl Iterator<Item = &'static str> {
-        let group = name.first().and_then(|byte| self.by_initial.get(byte));
-        let candidates = group.into_iter().flatten().chain(&self.suffixes);
+        let starting = name.first().and_then(|byte| self.by_initial.get(byte));
+        let ending = name.last().and_then(|byte| self.by_final.get(byte));
+        let candidates = starting.into_iter().chain(ending).flatten();
         candidates
             .filter(move |builtin| builtin.matches(parents, name))
             .filter(move |builtin| self.holds_in(builtin, parents))
