@@ -15,12 +15,14 @@ const MAX_INLINE_BYTES: u64 = 1 << 20;
 
 /// How many bytes go with the step's request. `None` for a step that takes several requests, or
 /// that changes where other paths lead.
-fn inline_bytes(step: &Step) -> Option<u64> {
+fn inline_bytes(step: &Step, is_copy: bool) -> Option<u64> {
     match &step.action {
         Action::Remove | Action::RemoveIfEmpty | Action::MakeLink { .. } => Some(0),
         Action::Patch { old, .. } => Some(old.saved.length()),
         Action::PutFile { contents, .. } => {
             let length = match contents {
+                Contents::File(_, found) if is_copy => found.size,
+                // An earlier step may change it, or a later one remove it once its copy is verified.
                 Contents::File(..) => return None,
                 Contents::Store(stored) => stored.saved.length(),
                 Contents::Memory(bytes) => bytes.len() as u64,
@@ -37,12 +39,12 @@ fn is_lock(step: &Step) -> bool {
 }
 
 /// The batch that starts at `start`. It is empty if that step must be made by itself.
-pub fn starting_at(steps: &[Step], start: usize) -> &[Step] {
+pub fn starting_at(steps: &[Step], start: usize, is_copy: bool) -> &[Step] {
     let rest = &steps[start..];
     let mut paths = BTreeSet::new();
     let mut bytes = 0;
     for (index, step) in rest.iter().enumerate() {
-        let Some(length) = inline_bytes(step) else {
+        let Some(length) = inline_bytes(step, is_copy) else {
             return &rest[..index];
         };
         bytes += length;

@@ -42,6 +42,7 @@ pub struct Committer<'a> {
     batch: u64,
     own_steps: OwnSteps,
     defers_sync: bool,
+    is_copy: bool,
     /// The workers that have steps to sync, by their process id.
     unsynced: BTreeMap<i32, (Rc<Worker>, Checked)>,
     pub applied: Applied,
@@ -61,6 +62,7 @@ impl<'a> Committer<'a> {
             batch: random_u64(),
             own_steps: OwnSteps::default(),
             defers_sync: false,
+            is_copy: false,
             unsynced: BTreeMap::new(),
             applied: Applied::default(),
         }
@@ -91,6 +93,13 @@ impl<'a> Committer<'a> {
         self.commit_steps(steps).await
     }
 
+    /// The originals stay, so a power cut before the end loses nothing here either.
+    pub async fn copy(&mut self, steps: &[Step]) -> Result<()> {
+        self.is_copy = true;
+        self.restore(steps).await?;
+        self.sync_deferred().await
+    }
+
     pub async fn sync_deferred(&mut self) -> Result<()> {
         for (worker, at) in std::mem::take(&mut self.unsynced).into_values() {
             let target = Target::new(at.relative().clone(), at.ops());
@@ -103,7 +112,7 @@ impl<'a> Committer<'a> {
 
     pub async fn commit_steps(&mut self, steps: &[Step]) -> Result<()> {
         while let Some(step) = steps.get(self.versions_left.len()) {
-            let batch = batch::starting_at(steps, self.versions_left.len());
+            let batch = batch::starting_at(steps, self.versions_left.len(), self.is_copy);
             if batch.is_empty() {
                 Box::pin(self.perform(step)).await?;
                 self.note_version_left();

@@ -20,6 +20,8 @@ pub struct Plan {
     pub writes: Vec<Write>,
     /// Made in order, after the writes. Each is prepared when its turn comes.
     pub steps: Vec<Step>,
+    /// The steps make new files from others that stay, and replace nothing.
+    pub is_copy: bool,
     pub preview: Preview,
     /// For an undo: each store, with the changes that it takes back and how far.
     pub undoes: BTreeMap<PathBuf, Vec<(u64, Progress)>>,

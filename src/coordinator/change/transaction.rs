@@ -92,7 +92,9 @@ impl<'a> Transaction<'a> {
         self.mark_undone(|_| Progress::Started)?;
         let mut committer = Committer::new(self.request, Some(&mut self.recorder), self.was_shown);
         committer.commit_writes(change.writes).await?;
-        if self.plan.undoes.is_empty() {
+        if self.plan.is_copy {
+            committer.copy(&self.plan.steps).await?;
+        } else if self.plan.undoes.is_empty() {
             committer.commit_steps(&self.plan.steps).await?;
         } else {
             committer.restore(&self.plan.steps).await?;

@@ -8,7 +8,7 @@ use super::lookup::{LIST_FOLDER, find, find_removable, locate_name, refuse_final
 use super::read::lock;
 use crate::config::ChangeKinds;
 use crate::coordinator::change::{
-    Action, Applied, Contents, Expected, Intent, Step, check_transfer, scan_tree,
+    self, Action, Applied, Contents, Expected, Intent, Plan, Step, check_transfer, scan_tree,
 };
 use crate::coordinator::error::{Cause, Code, Error, Result};
 use crate::coordinator::grants::{Checked, LockOptions, Need};
@@ -48,8 +48,13 @@ pub async fn copy(
     let mut intent = Intent::new("copy", ChangeKinds::ADD, paths);
     intent.exclusive = vec![to.path().clone()];
     add_copies(&mut intent, to.path(), &entries);
-    let steps = copies(request, &from, &to, &entries, Existing::Refused)?;
-    apply_steps(request, intent, steps).await
+    let plan = Plan {
+        intent,
+        steps: copies(request, &from, &to, &entries, Existing::Refused)?,
+        is_copy: true,
+        ..Plan::default()
+    };
+    change::apply(request, &plan).await
 }
 
 /// The two ends of a move, and what is at each.

@@ -202,3 +202,53 @@ fn a_move_to_a_full_filesystem_leaves_the_source_whole_and_no_half_copy() {
     assert_package(&world, "package");
     assert!(world.names(&other).is_empty());
 }
+
+/// More files than one batch holds, of which some cannot be written.
+fn make_many(world: &World) {
+    for number in 0..300 {
+        let path = format!("old/{}/{number}", number / 280);
+        world.write(&path, number.to_string().repeat(number));
+        world.chmod(&path, [0o644, 0o750, 0o400][number % 3]);
+    }
+    make_package(world, "old/package");
+}
+
+#[test]
+fn a_copy_of_many_files_keeps_each_ones_mode_and_time_and_is_undone() {
+    let world = World::new();
+    make_many(&world);
+    let before = world.tree();
+    let mut host = world.host();
+
+    let arguments = json!({"source": "old", "destination": "new", "recursive": true});
+    host.tool("copy_path", arguments).ok();
+
+    let state = |path: String| {
+        let modified = fs::metadata(world.path(&path)).unwrap().modified().unwrap();
+        (world.bytes(&path), world.mode(&path), modified)
+    };
+    for folder in ["0", "1"] {
+        let names = world.names(&format!("old/{folder}"));
+        assert_eq!(world.names(&format!("new/{folder}")), names);
+        for name in names {
+            let [old, new] = ["old", "new"].map(|top| state(format!("{top}/{folder}/{name}")));
+            assert_eq!(new, old, "{name}");
+        }
+    }
+    assert_package(&world, "new/package");
+    host.tool("undo_change", json!({})).ok();
+    before.assert_same(&world.tree(), "after the undo");
+}
+
+#[test]
+fn a_copy_of_many_files_that_fails_leaves_none() {
+    let world = World::new();
+    make_many(&world);
+    let before = world.tree();
+    let mut host = world.host_after("ulimit -f 1024");
+
+    let arguments = json!({"source": "old", "destination": "new", "recursive": true});
+    host.tool("copy_path", arguments).fails(Code::IoError);
+
+    before.assert_same(&world.tree(), "after the failure");
+}
