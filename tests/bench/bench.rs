@@ -8,10 +8,18 @@
 #[path = "../e2e/support/mod.rs"]
 mod support;
 
+#[allow(dead_code, reason = "as above")]
+#[path = "../e2e/gateway/client.rs"]
+mod http_client;
+
 mod commands;
+mod day;
 mod download;
 mod durable;
 mod grants;
+mod host;
+mod interfaces;
+mod patterns;
 mod peers;
 mod records;
 mod report;
@@ -26,6 +34,11 @@ const GROUPS: &[(&str, fn())] = &[
     ("requests", requests::run),
     ("durable", durable::run),
     ("commands", commands::run),
+    ("project", commands::project),
+    ("start", host::start),
+    ("opens", host::opens),
+    ("patterns", patterns::run),
+    ("interfaces", interfaces::run),
     ("download", download::run),
     ("grants", grants::run),
     ("transfer", transfer::run),
@@ -33,6 +46,7 @@ const GROUPS: &[(&str, fn())] = &[
     ("scale", scale::run),
     ("serve", serve::run),
     ("records", records::run),
+    ("day", day::run),
 ];
 
 fn main() {

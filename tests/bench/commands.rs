@@ -1,18 +1,27 @@
 //! What the supervisor adds to a command.
 
+use std::env::var;
 use std::process::Command;
 
 use serde_json::json;
 
-use crate::report::{make_tree, median, middle, milliseconds, row, time, time_tool};
+use crate::host::time_program;
+use crate::report::{compare, make_tree, median, milliseconds, time_tool};
 use crate::support::{Peer, World};
 
-fn serve(world: &World, folder: &str) -> Peer {
-    let mut command = world.command(&["serve", "--commands", folder]);
-    // The toolchains are found through these.
+fn with_toolchains(world: &World, args: &[&str]) -> Command {
+    let mut command = world.command(args);
     let variables = ["PATH", "CARGO_HOME", "RUSTUP_HOME"];
     command.envs(std::env::vars().filter(|(name, _)| variables.contains(&name.as_str())));
-    Peer::spawn(&mut command).initialized()
+    command
+}
+
+fn serve(world: &World, folder: &str) -> Peer {
+    Peer::spawn(&mut with_toolchains(
+        world,
+        &["serve", "--commands", folder],
+    ))
+    .initialized()
 }
 
 fn time_command(peer: &mut Peer, command: &str) -> std::time::Duration {
@@ -22,20 +31,31 @@ fn time_command(peer: &mut Peer, command: &str) -> std::time::Duration {
     elapsed
 }
 
-/// The two take turns, after a run of each that may build.
-fn project(folder: &str, command: &str) {
-    let world = World::new();
-    let mut peer = serve(&world, folder);
-    let mut unconfined = Command::new("bash");
-    unconfined.args(["-c", command]).current_dir(folder);
-    let mut round = || {
-        let (theirs, output) = time(|| unconfined.output().unwrap());
-        assert!(output.status.success());
-        milliseconds(time_command(&mut peer, command)) / milliseconds(theirs)
+/// Times `PROJECT_TESTS`, a build, an install or a test suite, in the folder `PROJECT`. Before each
+/// run, `PROJECT_RESET` can remove what it makes.
+pub fn project() {
+    let (Ok(folder), Ok(script)) = (var("PROJECT"), var("PROJECT_TESTS")) else {
+        return println!("  not measured: set PROJECT and PROJECT_TESTS");
     };
-    round();
-    let ratio = middle((0..7).map(|_| round()));
-    row(command, &format!("{ratio:.2} times its unconfined time"));
+    let reset = var("PROJECT_RESET").unwrap_or_default();
+    let world = World::new();
+    let mut peer = serve(&world, &folder);
+    let in_project = |mut shell: Command, script: &str| {
+        time_program(shell.args(["-c", script]).current_dir(&folder))
+    };
+    let unconfined = |script: &str| in_project(Command::new("bash"), script);
+    // It fills the caches.
+    unconfined(&script);
+    let mut measure = |way| {
+        unconfined(&reset);
+        match way {
+            0 => in_project(with_toolchains(&world, &["run", "--", "bash"]), &script),
+            1 => milliseconds(time_command(&mut peer, &script)),
+            _ => unconfined(&script),
+        }
+    };
+    let names = ["run", "run_command", "unconfined"];
+    compare(&format!("{script}, ms "), &names, 5, |way, _| measure(way));
 }
 
 pub fn run() {
@@ -48,8 +68,4 @@ pub fn run() {
     );
     let later = (0..21).map(|_| time_command(&mut peer, "true"));
     median("later `true`", later.collect());
-
-    if let (Ok(folder), Ok(command)) = (std::env::var("PROJECT"), std::env::var("PROJECT_TESTS")) {
-        project(&folder, &command);
-    }
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use crate::report::{LINE, make_tree, memory, middle, milliseconds, time, time_tool};
+use crate::report::{LINE, compare, make_tree, memory, milliseconds, time, time_tool};
 use crate::support::tools::edit_of;
 use crate::support::{Peer, World};
 
@@ -194,37 +194,6 @@ impl Contest {
             });
         }
     }
-}
-
-/// Prints each contestant's median, and the first one's over the best of the others.
-fn compare(
-    label: &str,
-    names: &[&str],
-    rounds: usize,
-    mut measure: impl FnMut(usize, usize) -> f64,
-) {
-    let mut samples = vec![Vec::new(); names.len()];
-    for round in 0..rounds {
-        for turn in 0..names.len() {
-            let contestant = if round % 2 == 0 {
-                turn
-            } else {
-                names.len() - 1 - turn
-            };
-            samples[contestant].push(measure(contestant, round));
-        }
-    }
-    let medians: Vec<_> = samples.into_iter().map(middle).collect();
-    let best_peer = medians[1..].iter().copied().fold(f64::INFINITY, f64::min);
-    let each: Vec<_> = names
-        .iter()
-        .zip(&medians)
-        .map(|(name, median)| format!("{name} {median:.3}"))
-        .collect();
-    crate::report::row(
-        label,
-        &format!("ratio {:.2}: {}", medians[0] / best_peer, each.join(", ")),
-    );
 }
 
 pub fn run() {

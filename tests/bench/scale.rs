@@ -31,14 +31,9 @@ const JOBS: [(&str, usize, Job); 7] = [
     ("start, old sessions", 200, old_sessions),
 ];
 
-fn repeat(
-    world: &World,
-    flags: &[String],
-    tool: &str,
-    arguments: impl Fn(usize) -> Value,
-) -> (Peer, f64) {
+fn repeat(world: &World, tool: &str, arguments: impl Fn(usize) -> Value) -> (Peer, f64) {
     let mut command = world.command(&["serve", "--no-sync", "--max-output", "4MiB", &world.root]);
-    let mut peer = Peer::spawn(command.args(flags)).initialized();
+    let mut peer = Peer::spawn(&mut command).initialized();
     let median =
         middle((0..9).map(|round| milliseconds(time_tool(&mut peer, tool, arguments(round)).0)));
     (peer, median)
@@ -56,16 +51,14 @@ fn searches() {
         ("search, files in the tree", "search_content", "NEEDLE"),
     ] {
         let arguments = |_| json!({"path": ".", "pattern": pattern});
-        let search = |world| cost(repeat(world, &[], tool, arguments));
+        let search = |world| cost(repeat(world, tool, arguments));
         growth_row(label, TREE_FILES, trees.each_ref().map(search));
     }
-    let costs = [100, 1_000].map(|patterns| cost(deny_patterns(&trees[0], patterns)));
-    growth_row(&format!("find in {TREE_FILES}, deny patterns"), 100, costs);
 }
 
 fn list(world: &World, entries: usize) -> (Peer, f64) {
     (0..entries).for_each(|number| drop(world.write(&format!("file{number:05}.txt"), "")));
-    repeat(world, &[], "list_directory", |_| json!({"path": "."}))
+    repeat(world, "list_directory", |_| json!({"path": "."}))
 }
 
 fn edit(world: &World, kibibytes: usize, edits: usize) -> (Peer, f64) {
@@ -78,22 +71,7 @@ fn edit(world: &World, kibibytes: usize, edits: usize) -> (Peer, f64) {
     );
     let edit = |mark, round| json!({"oldText": format!("<{mark}:{round}>"), "newText": format!("<{mark}:{}>", round + 1)});
     let arguments = |round| json!({"path": "a.txt", "edits": Value::from_iter((0..edits).map(|mark| edit(mark, round)))});
-    repeat(world, &[], "edit_file", arguments)
-}
-
-fn deny_patterns(world: &World, patterns: usize) -> (Peer, f64) {
-    let flag = |number: usize| match number % 3 {
-        0 => format!("--deny=*.secret{number}"),
-        1 => format!("--deny=vault{number}/"),
-        _ => format!("--deny=keys{number}/**/*.txt"),
-    };
-    let flags: Vec<_> = (0..patterns).map(flag).collect();
-    repeat(
-        world,
-        &flags,
-        "search_files",
-        |_| json!({"path": ".", "pattern": "*.rs"}),
-    )
+    repeat(world, "edit_file", arguments)
 }
 
 fn after_changes(world: &World, changes: usize, tool: &str) -> (Peer, f64) {
