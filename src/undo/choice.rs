@@ -1,6 +1,7 @@
 //! The part of a net effect that is to be taken back.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 
 use super::node::Node;
 use super::rewind::{Difference, Differences};
@@ -11,9 +12,22 @@ use crate::policy::AbsPath;
 pub struct Choice<'a> {
     pub(super) differences: &'a Differences,
     /// What is to be at each of these paths.
-    pub(super) wanted: BTreeMap<AbsPath, Node>,
+    pub(super) wanted: BTreeMap<AbsPath, Rc<Node>>,
     /// Everything at and beneath these goes back to what it was.
     whole: BTreeSet<AbsPath>,
+}
+
+/// The paths, and every folder above one of them.
+pub fn with_ancestors<'a>(paths: impl IntoIterator<Item = &'a AbsPath>) -> BTreeSet<AbsPath> {
+    let mut all = BTreeSet::new();
+    for path in paths {
+        for above in path.ancestors() {
+            if !all.insert(above) {
+                break;
+            }
+        }
+    }
+    all
 }
 
 impl<'a> Choice<'a> {
@@ -45,7 +59,8 @@ impl<'a> Choice<'a> {
     }
 
     /// Puts `node` at one of the differing paths, with the folders above it that have gone.
-    pub fn put(&mut self, path: &AbsPath, node: Node) {
+    pub fn put(&mut self, path: &AbsPath, node: impl Into<Rc<Node>>) {
+        let node = node.into();
         for above in path.ancestors().skip(1).filter(|_| !node.is_absent()) {
             let difference = self.differences.get(&above);
             if let Some(gone) = difference.filter(|it| it.before.is_folder() && it.now.is_absent())
@@ -74,7 +89,7 @@ impl<'a> Choice<'a> {
 
     /// Those of `changes` that it takes back, each with whether it takes back all of it.
     pub fn narrow(&self, changes: Vec<RecordedChange>) -> Vec<(RecordedChange, bool)> {
-        let above: BTreeSet<_> = self.wanted.keys().flat_map(AbsPath::ancestors).collect();
+        let above = with_ancestors(self.wanted.keys());
         let is_met = |step: &RecordedStep| {
             let is_move = matches!(step.effect, Effect::Move { .. });
             step.touched().any(|path| {

@@ -138,6 +138,9 @@ impl Content {
     }
 
     pub fn whole(&self) -> io::Result<Vec<u8>> {
+        if let (Origin::Store(stored), []) = (&*self.origin, &self.patches[..]) {
+            return stored.history.whole(&stored.saved);
+        }
         let mut bytes = Vec::new();
         self.write_to(|block| {
             bytes.extend_from_slice(block);

@@ -17,7 +17,7 @@ pub mod store;
 mod tests;
 pub mod unfinished;
 
-pub use choice::Choice;
+pub use choice::{Choice, with_ancestors};
 pub use content::{Content, Origin, Patch, Stored};
 pub use disk::{Disk, LocalDisk, at_once};
 pub use node::{Body, Node, nanos};

@@ -41,7 +41,7 @@ struct Order<'a, D> {
     /// The source that each of these paths has been given. `None` for a new folder.
     sources: BTreeMap<AbsPath, Option<AbsPath>>,
     /// Sources that no step names, such as the folders above.
-    others: BTreeMap<AbsPath, Node>,
+    others: BTreeMap<AbsPath, Rc<Node>>,
     /// Read-only folders that have been made writable meanwhile, by source.
     unlocked: BTreeSet<AbsPath>,
     plan: Plan,
@@ -63,7 +63,7 @@ pub async fn plan(disk: &impl Disk, choice: &Choice<'_>, force: bool) -> Result<
     let mut order = Order {
         disk,
         choice,
-        wanted: choice.wanted.iter().collect(),
+        wanted: BTreeMap::from_iter(choice.wanted.iter().map(|(path, node)| (path, &**node))),
         claimed: BTreeMap::new(),
         needed: BTreeSet::new(),
         unwanted: BTreeSet::new(),
@@ -109,7 +109,7 @@ impl<'a, D: Disk> Order<'a, D> {
                 if !is_used && !in_use.contains(path) {
                     continue;
                 }
-                let kept = folder.map_or(new_folder, |folder| &folder.now);
+                let kept = folder.map_or(new_folder, |folder| &*folder.now);
                 self.wanted.insert(path, kept);
                 self.plan.leftovers.insert(path.clone(), NOT_EMPTY.into());
             }
@@ -146,13 +146,13 @@ impl<'a, D: Disk> Order<'a, D> {
         }
     }
 
-    async fn node(&mut self, source: &AbsPath) -> Node {
+    async fn node(&mut self, source: &AbsPath) -> Rc<Node> {
         if let Some(known) = self.choice.differences.get(source) {
             return known.now.clone();
         }
         if !self.others.contains_key(source) {
             let node = Node::on_disk(self.disk, source).await;
-            self.others.insert(source.clone(), node);
+            self.others.insert(source.clone(), node.into());
         }
         self.others[source].clone()
     }
@@ -276,7 +276,7 @@ impl<'a, D: Disk> Order<'a, D> {
     async fn fill(&mut self, path: &AbsPath, node: &Node, there: Option<&AbsPath>) -> Result<()> {
         let found = match there {
             Some(source) => self.node(source).await,
-            None => Node::default(),
+            None => Rc::default(),
         };
         let copied = node.now_at.as_ref().filter(|own| Some(*own) != there);
         let original = copied.and_then(|source| self.place_of(source));

@@ -4,6 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
+use std::rc::Rc;
 
 use super::disk::Disk;
 use super::node::{Body, Node};
@@ -15,8 +16,8 @@ use crate::policy::AbsPath;
 /// A path as it was before the changes, and as it is.
 pub struct Difference {
     pub path: AbsPath,
-    pub before: Node,
-    pub now: Node,
+    pub before: Rc<Node>,
+    pub now: Rc<Node>,
     /// The two look alike. It may still take a step, if it or a folder above it was moved.
     pub is_same: bool,
     /// Something else has changed it too. The text, if any, says why it could not be merged.
@@ -44,9 +45,9 @@ struct Rewind<'a, D> {
     disk: &'a D,
     purpose: Purpose,
     /// Each path that has been looked at, as it was. By bytes, so a folder's contents lie together.
-    earlier: BTreeMap<Vec<u8>, Node>,
+    earlier: BTreeMap<Vec<u8>, Rc<Node>>,
     /// The entries on disk that those came from. Any other is no part of the changes.
-    on_disk: BTreeMap<AbsPath, Node>,
+    on_disk: BTreeMap<AbsPath, Rc<Node>>,
 }
 
 /// The keys of a folder's contents, among paths that are sorted by their bytes.
@@ -111,7 +112,7 @@ impl<D: Disk> Rewind<'_, D> {
             let node = self.look(path).await;
             self.set(path, node);
         }
-        self.earlier.entry(path.bytes().into()).or_default()
+        Rc::make_mut(self.earlier.entry(path.bytes().into()).or_default())
     }
 
     /// At a path that no step so far has named.
@@ -130,7 +131,7 @@ impl<D: Disk> Rewind<'_, D> {
             return Node::default();
         };
         let node = Node::on_disk(self.disk, &now_at).await;
-        self.on_disk.insert(now_at, node.clone());
+        self.on_disk.insert(now_at, node.clone().into());
         Node { moved, ..node }
     }
 
@@ -139,7 +140,7 @@ impl<D: Disk> Rewind<'_, D> {
     }
 
     fn set(&mut self, path: &AbsPath, node: Node) {
-        self.earlier.insert(path.bytes().into(), node);
+        self.earlier.insert(path.bytes().into(), node.into());
     }
 
     async fn check(&mut self, result: &PathResult) {
@@ -202,7 +203,7 @@ impl<D: Disk> Rewind<'_, D> {
         // Whatever has the old name was put there by something else.
         let mut in_the_way = vec![self.take(from).await];
         let contents = self.earlier.extract_if(beneath(from), |_, _| true);
-        in_the_way.extend(contents.map(|(_, node)| node));
+        in_the_way.extend(contents.map(|(_, node)| Rc::unwrap_or_clone(node)));
         for mut other in in_the_way {
             if !other.is_absent() {
                 other.note_mismatch(step.time, String::new());
@@ -292,13 +293,14 @@ impl<D: Disk> Rewind<'_, D> {
                     if !now.is_absent() {
                         changed_since.get_or_insert_default();
                     }
-                    now
+                    now.into()
                 }
             };
+            let node = Rc::make_mut(&mut before);
             if self.purpose == Purpose::Show
-                && let Some(why) = before.lost.take()
+                && let Some(why) = node.lost.take()
             {
-                before.body = Body::Unknown(why);
+                node.body = Body::Unknown(why);
             }
             let is_same = before.lost.is_none()
                 && before.has_mode(now.attributes.mode)

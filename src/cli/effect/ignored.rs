@@ -34,6 +34,11 @@ impl<'a> Entries<'a> {
         }
         tally
     }
+
+    /// Sums them up, as the contents of `path`, which is seen from `folder`.
+    pub fn line(&self, path: &AbsPath, folder: &AbsPath) -> String {
+        format!("{}/: {}", Escaped(relative(path, folder)), self.tally())
+    }
 }
 
 /// A net effect, divided into what is listed and what is summed up.
@@ -48,10 +53,22 @@ impl<'a> Overview<'a> {
     pub fn ignored_lines(&self, folder: &AbsPath) -> Vec<String> {
         let mut lines = Vec::new();
         for (path, entries) in &self.ignored {
-            let name = Escaped(relative(path, folder));
-            lines.push(format!("{name}/: {}", entries.tally()));
+            lines.push(entries.line(path, folder));
         }
         lines
+    }
+
+    /// Keeps what is at a wanted path, or was moved from one. Returns the rest.
+    pub fn narrow(&mut self, is_wanted: impl Fn(&AbsPath) -> bool) -> Entries<'a> {
+        let is_other = |pair: &mut Pair| !is_wanted(&pair.old.path) && !is_wanted(&pair.new.path);
+        let mut rest = Entries::default();
+        for entries in self.ignored.values_mut().chain([&mut self.listed]) {
+            rest.files.extend(entries.files.extract_if(.., is_other));
+            let folders = (entries.empty_folders).extract_if(.., |each| !is_wanted(&each.path));
+            rest.empty_folders.extend(folders);
+        }
+        self.ignored.retain(|_, left| left.paths().next().is_some());
+        rest
     }
 
     fn entries_of(&mut self, ignored: Option<AbsPath>) -> &mut Entries<'a> {

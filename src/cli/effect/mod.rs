@@ -7,7 +7,7 @@ pub mod patch;
 
 use std::collections::BTreeSet;
 
-pub use ignored::{Overview, Sorter};
+pub use ignored::{Entries, Sorter};
 pub use lines::Comparison;
 
 use crate::policy::AbsPath;
@@ -36,11 +36,11 @@ pub struct Pair<'a> {
 
 impl<'a> Pair<'a> {
     pub fn before(self) -> Option<&'a Node> {
-        Some(&self.old.before).filter(|node| node.is_leaf())
+        Some(&*self.old.before).filter(|node| node.is_leaf())
     }
 
     pub fn now(self) -> Option<&'a Node> {
-        Some(&self.new.now).filter(|node| node.is_leaf())
+        Some(&*self.new.now).filter(|node| node.is_leaf())
     }
 
     pub fn sides(self) -> [Option<&'a Node>; 2] {

@@ -130,6 +130,10 @@ fn write_file(
         return Ok(());
     }
     let texts = Comparison::texts(sides)?;
+    let contents = match &texts {
+        Some(texts) => texts.clone().map(Content::of_bytes),
+        None => contents,
+    };
     let id = |index: usize| hash.blob_id(sides[index].and(Some(&contents[index])));
     let mut index = format!("index {}..{}", id(0)?, id(1)?);
     if let [Some(old), Some(new)] = git_modes(sides)

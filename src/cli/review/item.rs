@@ -14,6 +14,7 @@ use crate::util::escape::Escaped;
 
 /// All the texts are in memory, and each key redraws them. A larger file is kept or dropped whole.
 const MAX_TEXT_BYTES: u64 = 1 << 20;
+const WHOLE: &str = "kept or taken back whole; `grantfs review FOLDER` lists its files";
 
 pub struct Item<'a> {
     pair: Pair<'a>,
@@ -44,13 +45,13 @@ fn escaped(line: &[u8]) -> String {
     }
 }
 
-/// An ignored folder has one tick for all that has changed in it.
+/// A folder with one tick for all that has changed in it.
 pub fn summed_up(line: String) -> File<'static> {
     File {
         old_path: None,
         path: PathBuf::from(line).into(),
         file_mode: FileMode::Absent,
-        sections: vec![remark("kept or taken back whole".into())],
+        sections: vec![remark(WHOLE.into())],
     }
 }
 
@@ -176,7 +177,7 @@ impl<'a> Item<'a> {
                 node.attributes.modified = None;
                 node.xattrs = model.xattrs.clone();
                 node.now_at = new.now.now_at.clone();
-                node
+                node.into()
             }
         };
         if *path != new.path {

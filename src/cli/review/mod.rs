@@ -1,9 +1,10 @@
 //! `grantfs review`: the user unticks what is to go, and that is taken back as one change.
 
+mod crowded;
 mod item;
 
-use std::collections::BTreeSet;
 use std::io;
+use std::path::PathBuf;
 
 use nix::sys::signal::Signal;
 use ratatui::crossterm::cursor::MoveTo;
@@ -18,15 +19,16 @@ use scm_record::{
 use self::item::Item;
 use super::Stop;
 use super::diff::take_unknown;
-use super::effect::{self, Overview, Sorter};
+use super::effect::{self, Entries, Sorter};
 use super::output::print;
 use super::top::terminal;
 use super::undo::select::Selection;
 use super::undo::{Undo, project};
 use crate::config::Dirs;
 use crate::coordinator::ops::UndoOptions;
+use crate::policy::AbsPath;
 use crate::sandbox::process::default_signals;
-use crate::undo::{Choice, Differences, LocalDisk, Node, at_once};
+use crate::undo::{Choice, Differences, LocalDisk, Node, at_once, with_ancestors};
 
 const HINT: &str = "Ticked is kept. Space ticks, f unfolds, c confirms";
 /// Just after the picker's menus.
@@ -37,12 +39,17 @@ const HELP: &str = "Keys:
   f, F         unfold it, or all    c       confirm: what is not ticked is taken back
   q            quit, and change nothing
 
-Example:
-  grantfs review --since 1h";
+Examples:
+  grantfs review --since 1h
+  grantfs review src";
 
 #[derive(clap::Args)]
 #[command(after_help = HELP)]
 pub struct Args {
+    /// Only these paths, and what is beneath them. A folder that is ignored, or in which thousands of
+    /// files have changed, is summed up in a line, unless it is named
+    #[arg(value_name = "PATH")]
+    paths: Vec<PathBuf>,
     #[command(flatten)]
     selection: Selection,
 }
@@ -51,14 +58,22 @@ pub fn run(args: &Args) -> Result<(), Stop> {
     terminal::require("review", "`grantfs diff` and `grantfs undo --path`")?;
     let dirs = Dirs::find()?;
     let folder = project::working_folder()?;
-    let chosen = args.selection.choose(&[], &dirs, &mut |_| Ok(()))?;
+    let chosen = args.selection.choose(&args.paths, &dirs, &mut |_| Ok(()))?;
     project::check_in_place(&chosen.changes)?;
     let (mut differences, summary) = effect::shown(&chosen.changes);
     let git_lines = effect::git::lines(&summary, &folder, &chosen.tops);
-    differences.retain(|path, _| chosen.includes(path));
+    // The other end of a move is needed, wherever it is.
+    differences.retain(|path, _| !args.paths.is_empty() || chosen.includes(path));
     let mut left_out = take_unknown(&mut differences);
+    let named = match args.paths.is_empty() {
+        true => &[][..],
+        false => &chosen.tops,
+    };
+    let mut overview = Sorter::new(&chosen.changes).sort(&differences, named);
+    let unnamed = overview.narrow(|path| chosen.includes(path));
+    let open = [named, std::slice::from_ref(&folder)].concat();
+    let crowded = crowded::take_out(&mut overview.listed, &open);
     let mut items = Vec::new();
-    let overview = Sorter::new(&chosen.changes).sort(&differences, &[]);
     for &pair in &overview.listed.files {
         match Item::of_file(pair) {
             Ok(item) => items.push(item),
@@ -70,21 +85,24 @@ pub fn run(args: &Args) -> Result<(), Stop> {
     for note in &left_out {
         tracing::warn!("{note}");
     }
-    if items.is_empty() && overview.ignored.is_empty() {
+    if items.is_empty() && overview.ignored.is_empty() && crowded.is_empty() {
         print(format_args!("{} has left nothing to review.", chosen.who()));
         print_git(&git_lines);
         return Ok(());
     }
 
     let mut files = Vec::from_iter(items.iter().map(|item| item.shown(&folder)));
-    let ignored = overview.ignored_lines(&folder);
-    files.extend(ignored.into_iter().map(item::summed_up));
+    let mut paths = Vec::from_iter(items.iter().map(|item| item.paths().to_vec()));
+    for (path, entries) in crowded.iter().chain(&overview.ignored) {
+        files.push(item::summed_up(entries.line(path, &folder)));
+        paths.push(entries.paths().collect());
+    }
     files.extend(git_lines.iter().map(|line| item::of_git(line)));
     let Some(picked) = pick(files)? else {
         print("Nothing was changed.");
         return Ok(());
     };
-    let choice = choice_of(&differences, &items, &overview, &picked);
+    let choice = choice_of(&differences, &items, paths, &picked, &unnamed);
     print_git(&git_lines);
     if choice.is_empty() {
         print("All of it was kept.");
@@ -172,25 +190,25 @@ fn pick(files: Vec<File<'static>>) -> Result<Option<Vec<File<'static>>>, String>
     }
 }
 
-/// `picked` has the items, and then the ignored folders.
+/// `picked` has the items, and then the folders that are summed up. `paths` has those of each.
 fn choice_of<'a>(
     differences: &'a Differences,
     items: &[Item],
-    overview: &Overview,
+    paths: Vec<Vec<&AbsPath>>,
     picked: &[File],
+    unnamed: &Entries,
 ) -> Choice<'a> {
     let mut choice = Choice::new(differences);
-    let mut holds_kept = BTreeSet::new();
-    let mut holds_dropped = BTreeSet::new();
-    let mut paths = Vec::from_iter(items.iter().map(|item| item.paths().to_vec()));
-    paths.extend(overview.ignored.values().map(|all| all.paths().collect()));
+    let mut kept = Vec::from_iter(unnamed.paths());
+    let mut dropped = Vec::new();
     for (paths, file) in paths.iter().zip(picked) {
-        let above = paths.iter().flat_map(|path| path.ancestors());
         match file.tristate() {
-            Tristate::False => holds_dropped.extend(above),
-            Tristate::True | Tristate::Partial => holds_kept.extend(above),
+            Tristate::False => dropped.extend(paths),
+            Tristate::True | Tristate::Partial => kept.extend(paths),
         }
     }
+    let holds_kept = with_ancestors(kept);
+    let mut holds_dropped = with_ancestors(dropped);
     for (item, file) in items.iter().zip(picked) {
         if file.tristate() == Tristate::Partial {
             item.put_picked(file, &mut choice);

@@ -60,9 +60,8 @@ pub fn at_the_latest(written: jiff::Timestamp) -> String {
 
 /// The number of the session's last change before `time`, and the changes after it, latest first.
 pub fn changes_since(history: &History, time: &str) -> Result<(u64, Vec<RecordedChange>), String> {
-    let before = history.latest(1, |change| *change.begin.time < *time);
-    let after = before.map_err(unreadable)?.pop().map_or(0, |it| it.number);
-    Ok((after, history.since(after).map_err(unreadable)?))
+    let found = history.after_last(|change| *change.begin.time < *time);
+    found.map_err(unreadable)
 }
 
 /// Refuses a step that its own session could not have made, or that lies outside the sessions

@@ -110,10 +110,10 @@ impl Selection {
         if self.is_given() {
             return None;
         }
-        let is_other = |change: &RecordedChange| {
-            is_open_to_undo(change, tops) && !chosen.sessions.contains(&change.history.session)
-        };
-        let other = latest_change(tops, dirs, is_other).ok()??.history.session;
+        let mut others = sessions_near(tops, dirs);
+        others.retain(|(_, history)| !chosen.sessions.contains(&history.session));
+        let latest = latest_among(others, |it| is_open_to_undo(it, tops));
+        let other = latest.ok()??.history.session;
         Some(format!(
             "earlier sessions also changed files here, most recently {other}; --since with a \
              time, such as 24h, covers all sessions"
@@ -319,8 +319,16 @@ fn latest_change(
     dirs: &Dirs,
     wanted: impl Fn(&RecordedChange) -> bool,
 ) -> Result<Option<RecordedChange>, String> {
+    latest_among(sessions_near(area, dirs), wanted)
+}
+
+/// `sessions` are as `History::all` gives them.
+fn latest_among(
+    sessions: Vec<(jiff::Timestamp, History)>,
+    wanted: impl Fn(&RecordedChange) -> bool,
+) -> Result<Option<RecordedChange>, String> {
     let mut latest: Option<RecordedChange> = None;
-    for (written, history) in sessions_near(area, dirs) {
+    for (written, history) in sessions {
         let best = latest.as_ref().map_or("", |change| &change.begin.time);
         if *at_the_latest(written) < *best {
             break;

@@ -73,8 +73,12 @@ fn heading(line: &[u8]) -> Option<(u64, &[u8])> {
     Some((number.parse().ok()?, parts.next()?))
 }
 
-fn parse(line: &[u8]) -> Result<Line, &'static str> {
-    serde_json::from_slice(line).map_err(|_| "is damaged")
+/// A line's record. To parse it as a `Line`, serde would first build a tree of all its values.
+fn parse(line: &[u8]) -> Result<Record, &'static str> {
+    let comma = memchr::memchr(b',', line).ok_or("is damaged")?;
+    let record = [b"{", &line[comma + 1..]].concat();
+    let record = str::from_utf8(&record).map_err(|_| "is damaged")?;
+    serde_json::from_str(record).map_err(|_| "is damaged")
 }
 
 /// Hands `each` the segment's lines, other than data, with their change and whether they begin it.
@@ -100,7 +104,7 @@ pub fn scan(
             break;
         }
         if index == 0 {
-            let first = parse(&line)?;
+            let first: Line = serde_json::from_slice(&line).map_err(|_| "is damaged")?;
             if !matches!(first.record, Record::Format(1..=FORMAT_VERSION)) {
                 return Err("was written by a newer grantfs; upgrade to read it");
             }
@@ -207,7 +211,7 @@ impl History {
         gathered.lines.sort_by_key(|(segment, _)| *segment);
         for (segment, line) in gathered.lines {
             let in_segment = |what| damaged(&UNDO_SEGMENTS.file(&self.folder, segment), what);
-            match parse(&line).map_err(in_segment)?.record {
+            match parse(&line).map_err(in_segment)? {
                 Record::Begin(record) => begin = Some(record),
                 Record::Step(step) => drop(steps.insert(step.index, *step)),
                 Record::Void(index) => drop(void.insert(index)),
@@ -263,16 +267,15 @@ impl History {
         let mut lines = Vec::new();
         scan(opened, None, |_, _, line| lines.push(parse(line)))
             .map_err(|what| damaged(&file, what))?;
-        let mut records = Vec::new();
         let mut void = BTreeSet::new();
-        for line in lines {
-            match line.map_err(|what| damaged(&file, what))?.record {
-                Record::Void(index) => drop(void.insert(index)),
-                record => records.push(record),
+        for line in &lines {
+            if let Ok(Record::Void(index)) = line {
+                void.insert(*index);
             }
         }
         let mut open = OpenSteps::default();
-        for record in records {
+        for line in lines {
+            let record = line.map_err(|what| damaged(&file, what))?;
             match &record {
                 Record::Step(step) | Record::Skipped(step) if void.contains(&step.index) => {}
                 _ => open.add(record),
@@ -297,13 +300,25 @@ impl History {
 
     /// The changes after the one with this number, latest first.
     pub fn since(&self, number: u64) -> io::Result<Vec<RecordedChange>> {
-        let mut found = Vec::new();
+        Ok(self.after_last(|change| change.number <= number)?.1)
+    }
+
+    /// The number of the latest change that `is_earlier` accepts, or else 0, and the changes after
+    /// it, latest first.
+    pub fn after_last(
+        &self,
+        is_earlier: impl Fn(&RecordedChange) -> bool,
+    ) -> io::Result<(u64, Vec<RecordedChange>)> {
+        let (mut last, mut later) = (0, Vec::new());
         self.newest_first(None, |change| {
-            let is_later = change.number > number;
-            found.extend(is_later.then_some(change));
-            is_later
+            if is_earlier(&change) {
+                last = change.number;
+                return false;
+            }
+            later.push(change);
+            true
         })?;
-        Ok(found)
+        Ok((last, later))
     }
 
     /// Of the latest change that was begun, whatever came of it.

@@ -99,6 +99,44 @@ fn a_move_and_its_edits_are_kept_apart() {
 }
 
 #[test]
+fn a_named_path_leaves_the_rest_of_a_new_folder_and_takes_a_move_back() {
+    let world = World::new();
+    let mut host = session(&world);
+    host.write_file("d/other", "stays").ok();
+
+    let mut review = world.terminal(&["review", "d/new", "moved"]);
+    assert!(!review.wait_for(READY).screen().contains("other"));
+    review.press("ac").exits(0);
+
+    assert_eq!(world.names("."), ["a", "d", "old"]);
+    assert_eq!(world.names("d"), ["other"]);
+    assert_eq!(world.text("old"), "x\n");
+    assert!(world.text("a").starts_with("first"));
+}
+
+#[test]
+fn a_folder_with_thousands_of_changes_is_one_line_unless_it_is_named() {
+    let world = World::new();
+    for number in 0..2001 {
+        world.write(&format!("old/{number:04}"), "");
+    }
+    let mut host = world.host();
+    rename(&mut host, "old", "many");
+    host.write_file("many/few/a", "a").ok();
+    host.write_file("src/b", "b").ok();
+
+    let mut review = world.terminal(&["review", "many"]);
+    review.wait_for("many/0000").press("q").exits(0);
+
+    let mut review = world.terminal(&["review"]);
+    review.wait_for("many/: 1 file added, 2,001 moved");
+    review.wait_for("src/b").press("j c").exits(0);
+
+    assert_eq!(world.names("."), ["old", "src"]);
+    assert_eq!(world.names("old").len(), 2001);
+}
+
+#[test]
 fn quitting_pasting_and_a_late_edit_change_nothing() {
     let world = World::new();
     let _host = session(&world);

@@ -85,8 +85,8 @@ impl<'a, D: Disk> Repository<'a, D> {
             path: path.clone(),
             is_same: before.is_absent() && now.is_absent(),
             changed_since: None,
-            before,
-            now,
+            before: before.into(),
+            now: now.into(),
         };
         self.differences.insert(path.clone(), difference);
         self.files.insert(path.clone(), place);
@@ -134,14 +134,14 @@ impl<'a, D: Disk> Repository<'a, D> {
 
     pub async fn node_now(&self, path: &AbsPath) -> Node {
         match self.differences.get(path) {
-            Some(each) => each.now.clone(),
+            Some(each) => Node::clone(&each.now),
             None => Node::on_disk(self.disk, path).await,
         }
     }
 
     pub async fn node_after(&self, path: &AbsPath) -> Node {
         match self.differences.get(path) {
-            Some(each) => each.before.clone(),
+            Some(each) => Node::clone(&each.before),
             None => Node::on_disk(self.disk, path).await,
         }
     }

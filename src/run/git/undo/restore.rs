@@ -1,5 +1,7 @@
 //! Decides which of a repository's files go back, and whether the user's work since stands in the way.
 
+use std::rc::Rc;
+
 use super::kinds::{Kind, describe};
 use super::repository::{Repository, Result};
 use super::{listed, objects, refs};
@@ -49,8 +51,9 @@ async fn load(repository: &mut Repository<'_, impl Disk>) -> Result<()> {
             && let Some(bytes) = repository.after(&path).await?
             && let Some(each) = repository.differences.get_mut(&path)
         {
-            each.before.body = Body::File(Content::of_bytes(bytes));
-            each.before.now_at.take_if(|at| *at != path);
+            let before = Rc::make_mut(&mut each.before);
+            before.body = Body::File(Content::of_bytes(bytes));
+            before.now_at.take_if(|at| *at != path);
         }
     }
     Ok(())
