@@ -33,6 +33,9 @@ use crate::undo::{Choice, Differences, LocalDisk, Node, at_once, with_ancestors}
 const HINT: &str = "Ticked is kept. Space ticks, f unfolds, c confirms";
 /// Just after the picker's menus.
 const HINT_COLUMN: u16 = 30;
+/// The picker panics if it draws its list of keys in a smaller window, so there it is kept closed.
+const KEYS_COLUMNS: u16 = 82;
+const KEYS_ROWS: u16 = 19;
 const HELP: &str = "Keys:
   Up, Down     move                 Space   keep or drop a file, a hunk or a line
   Right, Left  in and out of it     a       the same for all
@@ -156,7 +159,10 @@ impl RecordInput for Keys {
             Event::QuitCancel | Event::QuitInterrupt => vec![event, Event::QuitInterrupt],
             other => vec![other],
         });
-        Ok(answered.collect())
+        let (columns, rows) = window_size().unwrap_or_default();
+        let has_room = columns >= KEYS_COLUMNS && rows >= KEYS_ROWS;
+        let closing = (!has_room).then_some(Event::QuitEscape);
+        Ok(answered.chain(closing).collect())
     }
 
     fn edit_commit_message(&mut self, message: &str) -> Result<String, RecordError> {

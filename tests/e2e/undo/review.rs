@@ -62,6 +62,22 @@ fn the_keys_stay_in_view_and_no_message_is_offered() {
 }
 
 #[test]
+fn the_list_of_keys_is_shown_only_where_it_fits() {
+    let world = World::new();
+    let _host = session(&world);
+
+    let mut review = world.terminal(&["review"]);
+    review
+        .wait_for(READY)
+        .press("?")
+        .press("F")
+        .wait_for("first");
+    review.resize(19, 82).press("?").wait_for("Navigation");
+
+    review.resize(18, 82).press("\x03").exits(0);
+}
+
+#[test]
 fn dropping_everything_gives_back_the_start() {
     let world = World::new();
     let mut host = session(&world);
