@@ -55,7 +55,8 @@ pub fn run(args: &Args) -> Result<(), Stop> {
     let folder = working_folder()?;
     let mut chosen = args.selection.choose(&args.paths, &dirs, &mut |_| Ok(()))?;
     let sorter = Sorter::new(&chosen.changes);
-    let (mut differences, summary) = effect::shown(&std::mem::take(&mut chosen.changes));
+    let (mut differences, summary) =
+        effect::shown(&std::mem::take(&mut chosen.changes), &chosen.tops);
     differences.retain(|_, each| !each.is_same);
     differences.retain(|path, _| !args.paths.is_empty() || chosen.includes(path));
     let tops = match args.paths.is_empty() {

@@ -72,7 +72,7 @@ fn file_name(pair: &Pair, folder: &AbsPath) -> String {
 
 fn changes(history: &History, folder: &AbsPath) -> io::Result<Vec<String>> {
     let changes = history.since(0)?;
-    let (mut differences, summary) = effect::shown(&changes);
+    let (mut differences, summary) = effect::shown(&changes, &[]);
     differences.retain(|_, each| !each.is_same);
     let overview = Sorter::new(&changes).sort(&differences, &[]);
     let listed = &overview.listed;

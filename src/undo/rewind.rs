@@ -8,6 +8,7 @@ use std::rc::Rc;
 
 use super::disk::Disk;
 use super::node::{Body, Node};
+use super::reach::Reach;
 use super::step_back::{Purpose, StepBack};
 use super::store::format::{Effect, PathResult, RecordedStep, Time, time_of};
 use super::store::history::RecordedChange;
@@ -62,6 +63,19 @@ pub async fn rewind(
     purpose: Purpose,
     listing: Listing,
 ) -> Differences {
+    rewind_at(disk, changes, purpose, listing, &[]).await
+}
+
+/// If there are `tops`, it may leave out what has no bearing on them, and does not look at that.
+pub async fn rewind_at(
+    disk: &impl Disk,
+    changes: &[RecordedChange],
+    purpose: Purpose,
+    listing: Listing,
+    tops: &[AbsPath],
+) -> Differences {
+    let reach = Reach::of(tops, changes);
+    let matters = |path| reach.as_ref().is_none_or(|reach| reach.meets(path));
     let mut rewind = Rewind {
         disk,
         purpose,
@@ -70,8 +84,9 @@ pub async fn rewind(
     };
     for (_, change, event) in by_time(changes).into_iter().rev() {
         match event {
-            Event::Step(step) => rewind.reverse(change, step).await,
-            Event::Result(result) => rewind.check(result).await,
+            Event::Step(step) if matters(&step.path) => rewind.reverse(change, step).await,
+            Event::Result(result) if matters(&result.path) => rewind.check(result).await,
+            _ => {}
         }
     }
     rewind.list_moved_folders(listing).await;
@@ -162,7 +177,7 @@ impl<D: Disk> Rewind<'_, D> {
         match &step.effect {
             Effect::Set { before, after } => {
                 back.unset(node, before, after).await;
-                if let ("move", [from, to]) = (&*change.begin.verb, &change.begin.paths[..])
+                if let Some([from, to]) = change.begin.moved()
                     && let Some(copy) = step.path.moved(from, to)
                 {
                     let copied_to = self.get(&copy).await.destination().cloned();

@@ -9,7 +9,7 @@ use super::store::format::{
     Begin, Effect, Found, Held, PathResult, RecordedStep, Saved, State, Time,
 };
 use super::store::history::{History, RecordedChange};
-use super::{Disk, at_once, plan_all};
+use super::{Choice, Disk, Listing, Purpose, at_once, plan, plan_all, rewind_at};
 use crate::policy::AbsPath;
 use crate::state::hex;
 use crate::wire::{self, Kind, Meta, Xattrs, digest};
@@ -203,7 +203,37 @@ fn check(rows: &[(&str, &'static str, &str)]) {
         let recorded = Vec::from_iter(changes.rsplit('|').map(change));
         let planned = at_once(plan_all(&disk(entries), &recorded, false));
         assert_eq!(describe(planned), *expected, "{changes} on {entries}");
+
+        for path in recorded.iter().flat_map(RecordedChange::touched) {
+            let [narrow, wide] = [&[path.clone()][..], &[]]
+                .map(|tops| plan_at(path, &disk(entries), &recorded, tops));
+            assert_eq!(narrow, wide, "{path} of {changes} on {entries}");
+        }
     }
+}
+
+/// The plan for one path, from a rewind at `tops`.
+fn plan_at(path: &AbsPath, disk: &Memory, changes: &[RecordedChange], tops: &[AbsPath]) -> String {
+    let differences = at_once(rewind_at(disk, changes, Purpose::Undo, Listing::All, tops));
+    let mut choice = Choice::new(&differences);
+    choice.take_back([path.clone()]);
+    describe(at_once(plan(disk, &choice, false)))
+}
+
+#[test]
+fn a_rewind_at_a_path_looks_only_at_what_moves_join_to_it() {
+    let changes = [change(
+        "1 set a 0 1; 2 move a b; 3 move b d/c; 4 set d/e 0 1; 5 move f g",
+    )];
+    let disk = disk("d/ d/c=1 d/e=1 g=0");
+    let tops = [at("a")];
+
+    let found = rewind_at(&disk, &changes, Purpose::Undo, Listing::All, &tops);
+
+    assert_eq!(
+        Vec::from_iter(at_once(found).keys().map(name)),
+        ["a", "b", "d/c"]
+    );
 }
 
 #[test]

@@ -15,14 +15,21 @@ use crate::run::git::summary::{self, Summary};
 use crate::undo::store::history::RecordedChange;
 use crate::undo::{self, Difference, Differences, Listing, LocalDisk, Node, Purpose, at_once};
 
-/// The net effect of `changes`, which are latest first, file by file.
-pub fn rewind(changes: &[RecordedChange], purpose: Purpose) -> Differences {
-    at_once(undo::rewind(&LocalDisk, changes, purpose, Listing::All))
+/// The net effect of `changes`, which are latest first, file by file. With `tops`, it may lack
+/// what has no bearing on those.
+pub fn rewind(changes: &[RecordedChange], purpose: Purpose, tops: &[AbsPath]) -> Differences {
+    at_once(undo::rewind_at(
+        &LocalDisk,
+        changes,
+        purpose,
+        Listing::All,
+        tops,
+    ))
 }
 
 /// The same as users see it: without git's own files, and with what git has done instead.
-pub fn shown(changes: &[RecordedChange]) -> (Differences, Summary) {
-    let mut differences = rewind(changes, Purpose::Show);
+pub fn shown(changes: &[RecordedChange], tops: &[AbsPath]) -> (Differences, Summary) {
+    let mut differences = rewind(changes, Purpose::Show, tops);
     summary::hide(changes, &mut differences);
     (differences, Summary::of(changes))
 }

@@ -63,7 +63,7 @@ pub fn run(args: &Args) -> Result<(), Stop> {
     let folder = project::working_folder()?;
     let chosen = args.selection.choose(&args.paths, &dirs, &mut |_| Ok(()))?;
     project::check_in_place(&chosen.changes)?;
-    let (mut differences, summary) = effect::shown(&chosen.changes);
+    let (mut differences, summary) = effect::shown(&chosen.changes, &[]);
     let git_lines = effect::git::lines(&summary, &folder, &chosen.tops);
     // The other end of a move is needed, wherever it is.
     differences.retain(|path, _| !args.paths.is_empty() || chosen.includes(path));

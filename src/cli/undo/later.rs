@@ -6,30 +6,10 @@ use super::project::{Chosen, at_the_latest, changes_since, sessions_near};
 use crate::cli::Stop;
 use crate::config::Dirs;
 use crate::policy::AbsPath;
+use crate::undo::Reach;
 use crate::undo::store::history::{History, RecordedChange};
 
 const MAX_IDS: usize = 20;
-
-/// Paths, with a quick test for whether another is at, above or beneath one of them.
-#[derive(Default)]
-struct Touched {
-    paths: BTreeSet<AbsPath>,
-    above: BTreeSet<AbsPath>,
-}
-
-impl Touched {
-    fn add(&mut self, path: &AbsPath) {
-        if self.paths.insert(path.clone()) {
-            self.above.extend(path.ancestors());
-        }
-    }
-
-    fn meets(&self, path: &AbsPath) -> bool {
-        self.paths.contains(path)
-            || self.above.contains(path)
-            || path.ancestors().any(|above| self.paths.contains(&above))
-    }
-}
 
 fn paths(change: &RecordedChange) -> impl Iterator<Item = &AbsPath> {
     change.steps.iter().flat_map(|step| step.touched())
@@ -58,7 +38,7 @@ fn built_on(chosen: &Chosen, dirs: &Dirs) -> Vec<RecordedChange> {
     all.sort_by(|a, b| a.begin.time.cmp(&b.begin.time));
 
     let ids = BTreeSet::from_iter(chosen.changes.iter().map(|change| &change.id));
-    let (mut ours, mut theirs) = (Touched::default(), Touched::default());
+    let (mut ours, mut theirs) = (Reach::default(), Reach::default());
     let mut later = Vec::new();
     for change in all {
         let is_chosen = ids.contains(&change.id);

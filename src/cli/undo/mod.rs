@@ -88,7 +88,11 @@ fn take_back(undo: Undo, chosen: &Chosen, args: &Args) -> Result<(), Stop> {
         true => Purpose::Merge,
         false => Purpose::Undo,
     };
-    let mut differences = rewind(changes, purpose);
+    let mut looked_at = tops.clone();
+    if !tops.is_empty() {
+        looked_at.extend(git::undo::files_of(changes).into_keys());
+    }
+    let mut differences = rewind(changes, purpose, &looked_at);
     let of_git = git::undo::take_out(changes, &mut differences);
     let is_whole = tops.is_empty();
     let choice = choose_paths(&differences, changes, tops, args)?;

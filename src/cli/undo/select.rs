@@ -348,6 +348,10 @@ fn warn_of_lost_changes(history: &History, after: u64, dirs: &Dirs) -> Result<bo
     let mut line = Vec::new();
     let mut last_logged = 0;
     while log.next_line(&mut line).unwrap_or(false) {
+        // Most records are of reads, and need not be parsed.
+        if memchr::memmem::find(&line, b"intent").is_none() {
+            continue;
+        }
         let intent = Record::parse(&line).ok().filter(|it| it.event == "intent");
         let number = intent.and_then(|intent| Some(parse_change_id(intent.id?)?.1));
         last_logged = last_logged.max(number.unwrap_or(0));

@@ -308,6 +308,14 @@ impl Begin {
     pub fn takes_back(&self) -> bool {
         self.verb == UNDO_VERB
     }
+
+    /// The two ends of a tool's move. Between grants, its steps only copy and delete.
+    pub fn moved(&self) -> Option<[&AbsPath; 2]> {
+        match (&*self.verb, &self.paths[..]) {
+            ("move", [from, to]) => Some([from, to]),
+            _ => None,
+        }
+    }
 }
 
 impl RecordedStep {
