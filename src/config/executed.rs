@@ -11,12 +11,16 @@ use crate::config::dirs::real;
 use crate::config::git::{self, git_folders, pointer};
 use crate::links::trace;
 use crate::policy::{AbsPath, Executed, Rule};
+use crate::util::filesystem::entries;
 use crate::wire::GitPaths;
 
 /// How many folders beneath one of the policy's are asked at the start whether they are a
 /// repository. The background walk finds the rest.
 const MAX_FOLDERS: usize = 512;
 const MAX_LEVELS: usize = 3;
+/// How many entries are read meanwhile: in one folder, and in all together.
+const MAX_CHILDREN: usize = 1000;
+const MAX_ENTRIES: usize = 8000;
 
 #[rustfmt::skip]
 const HOOKS: &[&str] = &[
@@ -227,10 +231,6 @@ fn programs(tops: &[AbsPath]) -> Vec<Executed> {
     found
 }
 
-fn entries_in(folder: &Path) -> impl Iterator<Item = fs::DirEntry> {
-    folder.read_dir().into_iter().flatten().flatten()
-}
-
 /// What `npx grantfs` goes through, in one `node_modules`.
 fn npm_launcher(modules: &Path) -> [PathBuf; 4] {
     [
@@ -246,12 +246,15 @@ fn npm_launcher(modules: &Path) -> [PathBuf; 4] {
 fn worktrees_near(top: &AbsPath) -> Vec<PathBuf> {
     let mut near = Vec::from_iter(top.as_path().ancestors().map(Path::to_owned));
     let mut unlisted = VecDeque::from([(top.as_path().to_owned(), 1)]);
+    let mut entries_read = 0;
     while let Some((folder, level)) = unlisted.pop_front() {
         let room = MAX_FOLDERS.saturating_sub(near.len());
-        if room == 0 || level > MAX_LEVELS {
+        if room == 0 || level > MAX_LEVELS || entries_read >= MAX_ENTRIES {
             break;
         }
-        for entry in entries_in(&folder).filter(may_hold_projects).take(room) {
+        let children = entries(&folder).take(MAX_CHILDREN);
+        let children = children.inspect(|_| entries_read += 1);
+        for entry in children.filter(may_hold_projects).take(room) {
             near.push(entry.path());
             unlisted.push_back((entry.path(), level + 1));
         }
@@ -260,7 +263,7 @@ fn worktrees_near(top: &AbsPath) -> Vec<PathBuf> {
     let mut linked = Vec::new();
     for worktree in &near {
         let (_, common) = git_folders(worktree, git::load);
-        for entry in entries_in(&common.join("worktrees")) {
+        for entry in entries(&common.join("worktrees")) {
             let dot_git = pointer(&entry.path().join("gitdir"), "", git::load);
             linked.extend(dot_git.and_then(|path| Some(path.parent()?.to_owned())));
         }

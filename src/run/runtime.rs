@@ -2,12 +2,13 @@
 //! packages.
 
 use std::ffi::{OsStr, OsString};
-use std::fs::{self, File};
+use std::fs::{self, DirEntry, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use super::folder::paths_in;
 use super::which::which;
+use crate::util::filesystem::entries;
 
 const MAX_HOPS: usize = 40;
 const MAX_INTERPRETERS: usize = 4;
@@ -142,7 +143,9 @@ impl Runtime {
     /// venv's settings, so nothing but a Python installation counts.
     pub fn of_venvs_in(folder: &Path) -> Runtime {
         let mut runtime = Runtime::default();
-        let bases = paths_in(folder).filter_map(|venv| base_of_venv(&venv));
+        let may_be_venv = |entry: &DirEntry| !entry.file_type().is_ok_and(|kind| kind.is_file());
+        let venvs = entries(folder).filter(may_be_venv);
+        let bases = venvs.filter_map(|venv| base_of_venv(&venv.path()));
         for base in bases.filter(|base| has_stdlib(base)) {
             runtime.add_prefix(&base);
         }

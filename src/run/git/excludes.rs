@@ -54,7 +54,7 @@ fn secrets() -> Vec<String> {
             if !pattern.ends_with('*') {
                 lines.push(format!("{pattern}~"));
                 let endings = BACKUPS.iter().chain(&SWAPS_AND_NUMBERS);
-                lines.extend(endings.map(|ending| format!("{pattern}.{ending}")));
+                lines.extend(endings.map(|ending| [pattern, ".", ending].concat()));
             }
         }
     }
@@ -135,7 +135,9 @@ pub fn guarded(policy: &Policy) -> Vec<u8> {
     let protected = PROTECTED.iter().filter(|it| !it.starts_with('~'));
     let mut lines = Vec::from_iter(protected.map(ToString::to_string));
     lines.extend(users(&written.protect));
-    lines.extend([secrets(), spared(), named(policy), users(&written.deny)].concat());
+    for part in [secrets(), spared(), named(policy), users(&written.deny)] {
+        lines.extend(part);
+    }
     for ceiling in &written.ceilings {
         lines.extend([users(&ceiling.protect), users(&ceiling.deny)].concat());
     }

@@ -183,6 +183,25 @@ fn hooks_and_included_settings_are_protected_wherever_git_is_told_to_look() {
 }
 
 #[test]
+fn hooks_are_protected_in_a_folder_too_large_to_list_at_the_start() {
+    let world = World::new();
+    for number in 0..3000 {
+        world.write(&format!("data/{number}"), "");
+    }
+    // A listing's order is the filesystem's, so only some of them come late in it.
+    let tops = Vec::from_iter((0..20).map(|number| format!("data/repository{number}")));
+    for top in &tops {
+        world.write(&format!("{top}/.git/config"), "[core]\nhooksPath = own\n");
+    }
+    let mut host = world.host();
+    for top in &tops {
+        let hook = format!("{top}/own/pre-commit");
+        host.write_file(&hook, "").denied().mentions("git");
+        host.write_file(&format!("{top}/notes"), "").ok();
+    }
+}
+
+#[test]
 fn the_program_and_its_launchers_stay() {
     let world = World::new();
     let built = std::fs::read(env!("CARGO_BIN_EXE_grantfs")).unwrap();
