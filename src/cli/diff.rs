@@ -13,7 +13,7 @@ use super::undo::project::working_folder;
 use super::undo::select::Selection;
 use crate::config::Dirs;
 use crate::policy::AbsPath;
-use crate::undo::{Body, Differences};
+use crate::undo::{Body, Differences, Purpose};
 use crate::util::escape::Escaped;
 use crate::util::phrases::counted;
 
@@ -55,8 +55,11 @@ pub fn run(args: &Args) -> Result<(), Stop> {
     let folder = working_folder()?;
     let mut chosen = args.selection.choose(&args.paths, &dirs, &mut |_| Ok(()))?;
     let sorter = Sorter::new(&chosen.changes);
-    let (mut differences, summary) =
-        effect::shown(&std::mem::take(&mut chosen.changes), &chosen.tops);
+    let (mut differences, summary) = effect::shown(
+        &std::mem::take(&mut chosen.changes),
+        Purpose::Show,
+        &chosen.tops,
+    );
     differences.retain(|_, each| !each.is_same);
     differences.retain(|path, _| !args.paths.is_empty() || chosen.includes(path));
     let tops = match args.paths.is_empty() {

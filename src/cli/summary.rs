@@ -15,6 +15,7 @@ use crate::policy::hosts::{Endpoint, HostName, HostPattern};
 use crate::run::advice::is_logged_probe;
 use crate::run::packages;
 use crate::state::scope::Scope;
+use crate::undo::Purpose;
 use crate::undo::store::history::History;
 use crate::util::escape::{Escaped, clipped};
 use crate::util::phrases::some_of;
@@ -72,7 +73,7 @@ fn file_name(pair: &Pair, folder: &AbsPath) -> String {
 
 fn changes(history: &History, folder: &AbsPath) -> io::Result<Vec<String>> {
     let changes = history.since(0)?;
-    let (mut differences, summary) = effect::shown(&changes, &[]);
+    let (mut differences, summary) = effect::shown(&changes, Purpose::Count, &[]);
     differences.retain(|_, each| !each.is_same);
     let overview = Sorter::new(&changes).sort(&differences, &[]);
     let listed = &overview.listed;

@@ -159,9 +159,9 @@ impl<D: Disk> Rewind<'_, D> {
     }
 
     async fn check(&mut self, result: &PathResult) {
-        let disk = self.disk;
+        let (disk, purpose) = (self.disk, self.purpose);
         let node = self.get(&result.path).await;
-        if !node.is_as_found(disk, &result.found).await {
+        if purpose != Purpose::Count && !node.is_as_found(disk, &result.found).await {
             node.note_mismatch(result.time, String::new());
         }
     }
@@ -312,7 +312,7 @@ impl<D: Disk> Rewind<'_, D> {
                 }
             };
             let node = Rc::make_mut(&mut before);
-            if self.purpose == Purpose::Show
+            if self.purpose.shows()
                 && let Some(why) = node.lost.take()
             {
                 node.body = Body::Unknown(why);

@@ -21,10 +21,18 @@ const UNRECORDED_NANOS: Time = 2_000_000_000;
 pub enum Purpose {
     /// `diff` and `review`. It is marked, and an append is still found in it.
     Show,
+    /// As `Show`, but what has changed since a command is not marked, which saves reading it.
+    Count,
     /// It is marked, and only replaced whole.
     Undo,
     /// It is marked only if the step cannot be merged out.
     Merge,
+}
+
+impl Purpose {
+    pub(super) fn shows(self) -> bool {
+        matches!(self, Purpose::Show | Purpose::Count)
+    }
 }
 
 pub struct StepBack<'a, D> {
@@ -39,7 +47,7 @@ impl<D: Disk> StepBack<'_, D> {
         let mut merged = None;
         if let Some(held) = self.step.held {
             merged = self.release(node, held);
-            if held.is_skipped && self.purpose == Purpose::Show {
+            if held.is_skipped && self.purpose.shows() {
                 node.is_skipped = true;
                 return;
             }
@@ -194,8 +202,7 @@ impl<D: Disk> StepBack<'_, D> {
             return;
         };
         if let Body::File(file) = &mut node.body
-            && (is_made
-                || self.purpose == Purpose::Show && file.has_at(self.disk, *offset, new).await)
+            && (is_made || self.purpose.shows() && file.has_at(self.disk, *offset, new).await)
         {
             return file.patch(Patch {
                 old: Stored::new(&self.change.history, old),
@@ -222,7 +229,7 @@ impl<D: Disk> StepBack<'_, D> {
                 .ok();
         }
         node.note_mismatch(step.time, String::new());
-        if self.purpose == Purpose::Show && matches!(step.effect, Effect::Patch { .. }) {
+        if self.purpose.shows() && matches!(step.effect, Effect::Patch { .. }) {
             return self.without(step, node).ok();
         }
         None

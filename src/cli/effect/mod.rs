@@ -28,8 +28,12 @@ pub fn rewind(changes: &[RecordedChange], purpose: Purpose, tops: &[AbsPath]) ->
 }
 
 /// The same as users see it: without git's own files, and with what git has done instead.
-pub fn shown(changes: &[RecordedChange], tops: &[AbsPath]) -> (Differences, Summary) {
-    let mut differences = rewind(changes, Purpose::Show, tops);
+pub fn shown(
+    changes: &[RecordedChange],
+    purpose: Purpose,
+    tops: &[AbsPath],
+) -> (Differences, Summary) {
+    let mut differences = rewind(changes, purpose, tops);
     summary::hide(changes, &mut differences);
     (differences, Summary::of(changes))
 }

@@ -28,7 +28,7 @@ use crate::config::Dirs;
 use crate::coordinator::ops::UndoOptions;
 use crate::policy::AbsPath;
 use crate::sandbox::process::default_signals;
-use crate::undo::{Choice, Differences, LocalDisk, Node, at_once, with_ancestors};
+use crate::undo::{Choice, Differences, LocalDisk, Node, Purpose, at_once, with_ancestors};
 
 const HINT: &str = "Ticked is kept. Space ticks, f unfolds, c confirms";
 /// Just after the picker's menus.
@@ -63,7 +63,7 @@ pub fn run(args: &Args) -> Result<(), Stop> {
     let folder = project::working_folder()?;
     let chosen = args.selection.choose(&args.paths, &dirs, &mut |_| Ok(()))?;
     project::check_in_place(&chosen.changes)?;
-    let (mut differences, summary) = effect::shown(&chosen.changes, &[]);
+    let (mut differences, summary) = effect::shown(&chosen.changes, Purpose::Show, &[]);
     let git_lines = effect::git::lines(&summary, &folder, &chosen.tops);
     // The other end of a move is needed, wherever it is.
     differences.retain(|path, _| !args.paths.is_empty() || chosen.includes(path));
