@@ -182,19 +182,31 @@ impl<V: Visitor> Walk<V> {
         }
     }
 
-    /// The entries that the policy shows.
-    fn list(&self, fd: BorrowedFd, path: &RelPath) -> Result<(Listing, Indexed), WorkerError> {
+    /// The folder, and the entries that the policy shows.
+    fn list(
+        &self,
+        path: &RelPath,
+        opened: Option<OwnedFd>,
+    ) -> Result<(OwnedFd, Listing, Indexed), WorkerError> {
+        let context = self.job.context;
         let whole = self.start.join(path);
         let entry_filter = self.options.entry_filter.as_ref();
+        let index = lock(&self.state).index;
+        let index = index.filter(|_| entry_filter.is_some_and(|filter| filter.is_fixed_in(path)));
+        if let Some((fd, known)) = index.and_then(|index| index.recall(&whole)) {
+            return Ok((fd, known.contents.listing().clone(), index.zip(Some(known))));
+        }
+        let fd = match opened {
+            Some(fd) => fd,
+            None => context.fs.open(&whole, How::Folder)?,
+        };
         let read = || {
             let mut shows = entry_filter.map(|filter| filter.shows_in(path));
             let keep = |name: &[u8], kind| shows.as_mut().is_none_or(|shows| shows(name, kind));
-            Listing::read(self.job.context, (fd, &whole), keep)
+            Listing::read(context, (fd.as_fd(), &whole), keep)
         };
-        let index = lock(&self.state).index;
-        let index = index.filter(|_| entry_filter.is_some_and(|filter| filter.is_fixed_in(path)));
         let (listing, snapshot) = match index {
-            Some(index) => index.list((fd, &whole), read)?,
+            Some(index) => index.list((fd.as_fd(), &whole), read)?,
             None => (read()?, None),
         };
         let mut state = lock(&self.state);
@@ -203,7 +215,7 @@ impl<V: Visitor> Walk<V> {
             drop(state);
             self.use_index();
         }
-        Ok((listing, index.zip(snapshot)))
+        Ok((fd, listing, index.zip(snapshot)))
     }
 
     fn miss(&self, path: &RelPath, why: Skip) {
@@ -234,11 +246,7 @@ impl<V: Visitor> Walk<V> {
         mut rules: FolderRules,
     ) -> Result<(), WorkerError> {
         let context = self.job.context;
-        let fd = match opened {
-            Some(fd) => fd,
-            None => context.fs.open(&self.start.join(path), How::Folder)?,
-        };
-        let (mut listing, indexed) = self.list(fd.as_fd(), path)?;
+        let (fd, mut listing, indexed) = self.list(path, opened)?;
         if self.options.skip_dotfiles {
             listing.retain_paths(&RelPath::default(), |name, _| !name.starts_with(b"."));
         }

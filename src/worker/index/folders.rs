@@ -66,6 +66,11 @@ impl Folders {
         (folder.identity == identity).then(|| folder.now.clone())
     }
 
+    pub fn listed(&self, path: &RelPath) -> Option<(KnownFolder, Identity)> {
+        let folder = self.by_path.get(path).filter(|it| it.now.is_listed)?;
+        Some((folder.now.clone(), folder.identity))
+    }
+
     pub fn add(
         &mut self,
         path: &RelPath,

@@ -29,6 +29,7 @@ use super::pool::lock;
 use super::{Context, blanked};
 use crate::gate::Op;
 use crate::policy::{Ops, RelPath};
+use crate::sandbox::pinned::How;
 use crate::util::filesystem::{WATCH_SHARE, reports_every_change};
 use crate::wire::WorkerError;
 
@@ -153,16 +154,22 @@ impl Index {
         Some(folders.add(path, identity, watch.ok()?, is_on_tmpfs))
     }
 
-    /// An open folder's entries, from memory or else from `read`.
+    /// A folder whose entries are known, if it is still the one at `path`. Its descriptor cannot
+    /// be read, which makes it much quicker to get.
+    pub fn recall(&self, path: &RelPath) -> Option<(OwnedFd, KnownFolder)> {
+        let (known, identity) = lock(&self.folders).listed(path)?;
+        let fs = &self.context.fs;
+        let handle = fs.open(path, How::Parent).ok()?;
+        (fs.pinned.stat(handle.as_fd()).ok()?.identity == identity).then_some((handle, known))
+    }
+
+    /// An open folder's entries from `read`, which are kept if they can be.
     pub fn list(
         &self,
         (folder, path): (BorrowedFd, &RelPath),
         read: impl FnOnce() -> Result<Listing, WorkerError>,
     ) -> Result<(Listing, Option<KnownFolder>), WorkerError> {
         let known = self.watch(folder, path);
-        if let Some(known) = known.as_ref().filter(|known| known.is_listed) {
-            return Ok((known.contents.listing().clone(), Some(known.clone())));
-        }
         let listing = read()?;
         let mut folders = lock(&self.folders);
         let known = known.filter(|_| !self.is_full(&folders));
