@@ -7,7 +7,7 @@ use rustix::io::Errno;
 
 use super::files::Files;
 use super::matcher::{Matcher, Verdict};
-use super::request::Op;
+use super::request::{Op, Request};
 use super::short_names;
 use crate::policy::path::{MAX_NAME, components, depth, fold, is_temp_name, loose};
 use crate::policy::repository::{self, Effect};
@@ -309,13 +309,24 @@ impl<'a> Judge<'a> {
             || !self.allows(folder, FileKind::Folder, Operation::Displace)
     }
 
-    /// Judges one part of a request. `sibling` is a path that the same request has been allowed.
+    /// The folder of the first of several files to open, if it may be read. Its entries then need
+    /// to be judged only by their own names.
+    pub fn shared_folder(&self, request: &Request) -> Option<RelPath> {
+        let [first, _, ..] = &request.paths[..] else {
+            return None;
+        };
+        let folder = first.parent();
+        let is_shared = self.role == Role::Worker && request.op.takes_many();
+        (is_shared && self.may_read(&folder, FileKind::Folder)).then_some(folder)
+    }
+
+    /// Judges one part of a request, whose `shared_folder` is given.
     pub fn check(
         &self,
         files: &Files,
         op: Op,
         paths: &[RelPath],
-        sibling: Option<&RelPath>,
+        shared_folder: Option<&RelPath>,
     ) -> Result<(), WorkerError> {
         let path = &paths[0];
         // A command can change the granted folder's own mode and xattrs, so undo must.
@@ -329,10 +340,10 @@ impl<'a> Judge<'a> {
         if path.name().len() > MAX_NAME {
             return Err(Errno::NAMETOOLONG.into());
         }
-        let has_judged_folder = sibling.map(RelPath::parent) == Some(path.parent());
-        let ruling = if op == Op::Read && has_judged_folder && self.role == Role::Worker {
-            self.ask(path, FileKind::File, Operation::Visit(Ops::READ))
-                .and_then(|()| self.check_spelling(files, path))
+        let is_open_entry = shared_folder.is_some_and(|folder| *folder == path.parent())
+            && self.allows(path, FileKind::Unknown, Operation::Visit(Ops::READ));
+        let ruling = if is_open_entry {
+            self.check_spelling(files, path)
         } else {
             self.rule_on(files, op, paths)
         };

@@ -48,6 +48,8 @@ use crate::wire::spawn::Role;
 const IDLE: Duration = Duration::from_secs(5);
 /// How often one request gets new rules, for a file that keeps being replaced.
 const MAX_RENEWALS: usize = 32;
+/// Each makes every new Landlock domain slower to build.
+const MAX_KEPT_RULES: usize = 32;
 const STACK_BYTES: usize = 512 * 1024;
 
 /// Each of a worker's threads may hold a batch of descriptors. Ask before the process is sealed.
@@ -96,7 +98,7 @@ pub fn run(assignment: Assignment) -> i32 {
     } = assignment;
     failpoint::become_process("gate");
     let ops = grant.ops;
-    let kept = batch_size();
+    let kept = batch_size().min(MAX_KEPT_RULES);
     let (worker, readers) = (assignment.worker, assignment.readers);
     let coordinator = assignment.coordinator;
     let confinement = Confinement {
@@ -255,13 +257,12 @@ impl Gate<'_> {
 /// Every request passes here: each of its parts is judged, and only then carried out.
 pub fn answer(judge: Option<&Judge>, files: &mut Files, request: &Request) -> Vec<Outcome> {
     files.local_folder.take();
-    let mut allowed = None;
+    let folder = judge.and_then(|judge| judge.shared_folder(request));
     let mut outcomes = Vec::new();
     for paths in request.parts() {
         let checked = judge.map_or(Ok(()), |judge| {
-            judge.check(files, request.op, paths, allowed)
+            judge.check(files, request.op, paths, folder.as_ref())
         });
-        allowed = paths.first().filter(|_| checked.is_ok());
         outcomes.push(checked.and_then(|()| files.perform(request, paths)));
     }
     outcomes

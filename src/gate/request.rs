@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::policy::RelPath;
 use crate::wire::{Time, WorkerError, Xattrs};
 
-pub const MAX_PATHS: usize = 32;
+pub const MAX_PATHS: usize = 64;
 /// Not counting xattrs.
 pub const MAX_BYTES: usize = 16 * 1024;
 

@@ -169,13 +169,31 @@ fn each_request_is_allowed_or_refused() {
 }
 
 #[test]
-fn a_judged_sibling_spares_only_the_check_of_its_own_folder() {
-    let scene = Scene::new();
-    let (files, judge) = scene.gate(Ops::ALL, Worker);
-    let sibling = &paths("a.txt")[0];
-    for (text, is_allowed) in [("b.txt", true), (".env", false), (".ssh/config", false)] {
-        let outcome = judge.check(&files, Read, &paths(text), Some(sibling));
-        assert_eq!(outcome.is_ok(), is_allowed, "{text}");
+fn a_path_in_a_batch_is_judged_as_it_is_alone() {
+    let mut scene = Scene::new();
+    let sources = RuleSources {
+        deny: vec!["refs/".into(), "b.txt/".into()],
+        anchors: vec![scene.top.clone()],
+        named: vec![scene.top.clone(), scene.top.join(".ssh/named")],
+        ..RuleSources::default()
+    };
+    scene.rules = Rules::new(sources).unwrap();
+    fs::write(scene.folder.path().join(".ssh/named"), "text").unwrap();
+    let (mut files, judge) = scene.gate(Ops::ALL, Worker);
+    for (first, second, is_allowed) in [
+        ("a.txt", "b.txt", true),
+        ("a.txt", ".env", false),
+        ("a.txt", ".ssh/config", false),
+        (".ssh/named", ".ssh/config", false),
+        (".ssh/config", ".ssh/named", true),
+        ("app/deep/.env", "app/deep/.env", false),
+        ("bare/refs/a", "bare/refs/a", false),
+    ] {
+        for op in [Look, Read, ReadIfFile] {
+            let batch = request(op, &format!("{first} {second}"));
+            let outcomes = super::answer(Some(&judge), &mut files, &batch);
+            assert_eq!(outcomes[1].is_ok(), is_allowed, "{op:?} {first} {second}");
+        }
     }
 }
 
