@@ -1,6 +1,8 @@
 //! Copying and renaming. A rename is made by one worker where a grant covers both ends, and
 //! otherwise by copy, verify and delete.
 
+use std::collections::BTreeSet;
+
 use rustix::io::Errno;
 
 use super::delete::{apply_steps, removals};
@@ -399,6 +401,11 @@ fn copies(
             }
         };
         steps.push(step(at, action));
+    }
+    // A folder is synced once, with the last entry that it gets.
+    let mut folders = BTreeSet::new();
+    for step in steps.iter_mut().rev() {
+        step.sync_folder = folders.insert(step.at.path().parent());
     }
     steps.extend(last_steps.into_iter().rev());
     Ok(steps)
