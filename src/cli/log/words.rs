@@ -8,7 +8,7 @@ use jiff::tz::TimeZone;
 use crate::audit::record::Record;
 use crate::policy::AbsPath;
 use crate::run::git::summary::is_own_file;
-use crate::undo::store::format::UNDO_VERB;
+use crate::undo::store::format::{MAX_LOGGED_PATHS, UNDO_VERB};
 use crate::util::escape::Escaped;
 use crate::util::phrases::{counted, some_of};
 
@@ -74,6 +74,10 @@ impl Display for Words<'_> {
             (_, _, []) | ("ask", _, [_]) => {}
             (_, "move" | "copy", [from, to]) => write!(f, " {from} to {to}")?,
             (_, _, [only]) => write!(f, " {only}")?,
+            ("intent", _, all) if record.paths.len() == MAX_LOGGED_PATHS => {
+                let first = Vec::from_iter(all.iter().take(MAX_PATHS).map(ToString::to_string));
+                write!(f, " {} and many more", first.join(", "))?
+            }
             (_, _, all) => write!(f, " {}", some_of(all.iter().take(MAX_PATHS), all.len()))?,
         }
         if let Some(host) = record.host.filter(|_| record.event != "ask") {

@@ -14,8 +14,8 @@ use crate::coordinator::session::{Records, Session};
 use crate::policy::path::RawPath;
 use crate::state::hex;
 use crate::undo::store::format::{
-    Begin, Effect, Fingerprint, ModeChange, OWNER_BITS, Record, RecordedStep, Saved, State,
-    change_id,
+    Begin, Effect, Fingerprint, MAX_LOGGED_PATHS, ModeChange, OWNER_BITS, Record, RecordedStep,
+    Saved, State, change_id,
 };
 use crate::undo::store::writer::{Position, UndoWriter};
 use crate::util::timestamp;
@@ -24,7 +24,6 @@ use crate::wire::{Kind, Meta, Place, ReadBefore, WorkerError, digest};
 const BLOCK_BYTES: u64 = 1 << 20;
 /// So many written bytes are kept however full the store is.
 const SMALL_BYTES: u64 = 4096;
-const MAX_LOGGED_PATHS: usize = 128;
 
 pub struct Recorder {
     pub id: String,

@@ -16,6 +16,8 @@ pub const FORMAT_VERSION: u32 = 2;
 pub const UNDONE_FILE: &str = "undone";
 /// In place of a piece's segment, this plus a change's number names that change's own file.
 pub const OWN_FILE: u32 = 1 << 31;
+/// A `Begin` names no more than this, and nor does the log's record of the same intent.
+pub const MAX_LOGGED_PATHS: usize = 128;
 
 /// Nanoseconds since 1970.
 pub type Time = i64;

@@ -10,8 +10,8 @@ use std::path::{Path, PathBuf};
 use sha2::{Digest as _, Sha256};
 
 use super::format::{
-    Begin, Effect, FORMAT_VERSION, Line, OWN_FILE, PathResult, Record, RecordedStep, Saved, State,
-    Time, change_id, time_of,
+    Begin, Effect, FORMAT_VERSION, Line, MAX_LOGGED_PATHS, OWN_FILE, PathResult, Record,
+    RecordedStep, Saved, State, Time, change_id, time_of,
 };
 use super::open::OpenSteps;
 use super::undone::Undone;
@@ -239,7 +239,9 @@ impl History {
                 last_record,
                 ..
             } = self.read_own_file(number)?;
-            // Only the first was known when it began.
+        }
+        // Its start names only the first, or the first few.
+        if begin.is_open || begin.paths.len() == MAX_LOGGED_PATHS {
             let mut known = BTreeSet::new();
             let paths = steps.iter().map(|step| &step.path);
             begin.paths = paths.filter(|path| known.insert(*path)).cloned().collect();

@@ -272,3 +272,17 @@ fn an_undo_that_must_keep_something_names_it_and_exits_1() {
     assert!(undone.stderr.contains(&world.path("new")), "{undone:?}");
     assert_eq!(world.names("new"), ["mine.txt"]);
 }
+
+#[test]
+fn a_change_to_hundreds_of_files_is_not_said_to_have_fewer() {
+    let world = World::new();
+    (0..200).for_each(|number| _ = world.write(&format!("{number}.txt"), "old"));
+    let arguments = json!({"path": ".", "pattern": "old", "replacement": "new"});
+    world.host().tool("replace_in_files", arguments).ok();
+
+    let logged = world.cli(&["log", "--changes"]).succeeds();
+    let undone = world.cli(&["undo"]).succeeds();
+
+    assert!(logged.contains("and many more"), "{logged}");
+    assert!(undone.contains("and 199 more"), "{undone}");
+}
