@@ -42,7 +42,7 @@ fn peak_kibibytes(pid: u32) -> Option<usize> {
 fn review(world: &World) -> String {
     let mut review = world.terminal(&["review"]);
     let (opening, _) = time(|| _ = review.wait_for("Ticked is kept"));
-    let (key, _) = time(|| _ = review.press("f").wait_for("Section 1/"));
+    let (key, _) = time(|| _ = review.press("f").wait_for("Section"));
     let (opening, key) = (opening.as_secs_f64(), milliseconds(key));
     format!("{opening:8.2} s, and {key:.0} ms for a key")
 }
