@@ -172,6 +172,31 @@ fn the_first_request_waits_for_the_walk_at_the_start_and_after_a_pause() {
 }
 
 #[test]
+fn the_first_request_goes_by_the_links_in_every_granted_folder() {
+    let world = World::new();
+    let larger = world.sibling("larger");
+    for number in 0..2000 {
+        world.write(&format!("{larger}/{}/{number}", number % 200), "");
+    }
+    let secret = world.write(&format!("{larger}/x/y/id_rsa"), "hush");
+    world.write("a/soft", "hush");
+    world.write(
+        "a/token",
+        "//r.example.invalid/:_authToken=hush-hush-hush\n",
+    );
+    world.write("x/y/plain", "hush");
+    world.symlink("../../a/soft", "x/y/.env");
+    world.symlink("../../a/token", "x/y/.npmrc");
+    hard_link(secret, world.path("a/hard")).unwrap();
+    let across = world.write("a/across", "hush");
+    world.symlink(&across, &format!("{larger}/x/y/.env"));
+    for path in ["a/soft", "a/token", "a/hard", "a/across", "x/y/plain"] {
+        let mut host = world.serve(&[&world.root, &larger]);
+        assert_eq!(reads(&mut host, path), path == "x/y/plain", "{path}");
+    }
+}
+
+#[test]
 fn more_names_than_a_gates_socket_holds_are_all_hidden() {
     let world = World::new();
     let secret = world.write("x/y/.env", "hush");
