@@ -10,6 +10,7 @@ use super::Context;
 use crate::wire::{FromWorker, Reply, RequestId, WorkerError};
 
 const STACK_BYTES: usize = 2 << 20;
+const MAX_WAITING: usize = 4;
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
 
 thread_local! {
@@ -87,6 +88,14 @@ impl Pool {
             self.wake.notify_one();
         }
     }
+
+    /// For a task that holds descriptors until it has run, so that such tasks cannot pile up.
+    pub fn submit_or_run(&self, task: impl FnOnce() + Send + 'static) {
+        if lock(&self.queue).tasks.len() >= MAX_WAITING {
+            return task();
+        }
+        self.submit(task);
+    }
 }
 
 /// A request that may take long: it reports progress and can be cancelled.
@@ -148,5 +157,24 @@ impl Jobs {
         for job in running.filter(|job| job.id == id) {
             job.cancelled.store(true, Relaxed);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_tasks_hold_does_not_pile_up_behind_busy_threads() {
+        let pool = Pool::default();
+        lock(&pool.queue).threads = 1;
+        let held = Arc::new(());
+
+        for _ in 0..100 {
+            let copy = Arc::clone(&held);
+            pool.submit_or_run(move || drop(copy));
+        }
+
+        assert_eq!(Arc::strong_count(&held), 1 + MAX_WAITING);
     }
 }

@@ -89,7 +89,7 @@ impl GroupCommit {
         let is_old_file = |(_, made): &mut (_, Made)| made.is_deferred && made.replaced.is_some();
         let old_files = Vec::from_iter(self.waiting.extract_if(.., is_old_file));
         if !old_files.is_empty() {
-            context.pool.submit(move || drop(old_files));
+            context.pool.submit_or_run(move || drop(old_files));
         }
         self.waiting.clear();
     }
