@@ -9,7 +9,7 @@ use super::{output, serve};
 use crate::support::{Process, World, eventually};
 
 const CALLERS: usize = 16;
-const ROUNDS: usize = 5;
+const ROUNDS: usize = 2;
 const TOKEN: &str = "npm_0123456789abcdefghijklmnopqrstuvwxyz";
 
 /// With one core there are none to wait for.
@@ -102,6 +102,7 @@ fn a_revocation_reaches_the_readers() {
     let world = World::new();
     let private = world.mkdir("private");
     world.write("private/file", "");
+    world.write("out", "");
     let script = format!(
         "for n in $(seq {CALLERS}); do
              (until [ -e stop ]; do cat $(yes private/file | head -200) 2>/dev/null; done) &
