@@ -22,7 +22,8 @@ use crate::util::filesystem::list_part;
 use crate::wire::{GitPaths, Kind, Reply, Survey, Surveyed};
 
 const STEP_TIME: Duration = Duration::from_millis(3);
-/// A step ends after this many paths, and what its threads are listing.
+/// A step ends once it has this many paths, and reports no more: its threads together can find
+/// more than a frame holds.
 const STEP_PATHS: usize = 128;
 const BUFFER_BYTES: usize = 16 * 1024;
 /// A folder with more stays open while its subfolders are walked, so few paths wait at a time.
@@ -35,7 +36,7 @@ const MAX_OPEN_FOLDERS: usize = 32;
 pub struct Progress {
     inodes: Arc<HashSet<u64>>,
     waiting: Vec<WaitingFolder>,
-    /// What the next reply reports.
+    /// Found, and not yet reported.
     paths: Vec<RelPath>,
 }
 
@@ -125,9 +126,10 @@ impl Step {
 
     fn finish(self) {
         let mut progress = lock(&self.progress);
+        let left = progress.paths.len().saturating_sub(STEP_PATHS);
         let surveyed = Surveyed {
-            paths: std::mem::take(&mut progress.paths),
-            more: !progress.waiting.is_empty(),
+            paths: progress.paths.split_off(left),
+            more: left > 0 || !progress.waiting.is_empty(),
             git_paths: None,
         };
         drop(progress);
