@@ -150,7 +150,8 @@ const ALLOWED: [(&str, &str, &str); 21] = [
         "bitflags encoding_rs gix_config hex jiff rustix serde serde_path_to_error sha2 thiserror toml tracing"),
     ("links", "credentials policy", "rustix tracing"),
     ("credentials", "", "encoding_rs memchr thiserror"),
-    ("policy", "util", "bitflags ignore memchr serde serde_bytes thiserror tracing unicode_normalization url"),
+    ("policy", "util",
+        "aho_corasick bitflags ignore memchr serde serde_bytes thiserror tracing unicode_normalization url"),
     ("util", "",
         "base64_simd jiff libc memchr rustix rustls tokio tokio_util uuid"),
 ];

@@ -303,12 +303,6 @@ impl<'a> Judge<'a> {
             .or_else(|_| self.ask(path, kind, Operation::UseInTree(Ops::CHANGE)))
     }
 
-    /// Whether a pattern or a fixed path goes through this folder.
-    pub fn is_on_the_way(&self, folder: &RelPath) -> bool {
-        !self.allows(folder, FileKind::Folder, Operation::PlaceLink)
-            || !self.allows(folder, FileKind::Folder, Operation::Displace)
-    }
-
     /// The folder of the first of several files to open, if it may be read. Its entries then need
     /// to be judged only by their own names.
     pub fn shared_folder(&self, request: &Request) -> Option<RelPath> {

@@ -10,7 +10,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use super::files::Files;
 use super::judge::{Judge, is_plain};
 use super::request::{Op, Request};
-use crate::policy::RelPath;
+use crate::policy::{FileKind, Operation, RelPath};
 use crate::sandbox::pinned::How;
 use crate::wire::{Identity, Kind};
 
@@ -27,6 +27,12 @@ pub struct ReadRules {
     /// How many stay, besides those of the request in hand.
     kept: usize,
     temp_name: Vec<u8>,
+}
+
+/// Whether a pattern or a fixed path goes through this folder.
+fn is_on_the_way(judge: &Judge, folder: &RelPath) -> bool {
+    let refuses = |operation| judge.ask(folder, FileKind::Folder, operation).is_err();
+    refuses(Operation::PlaceLink) || refuses(Operation::Displace)
 }
 
 impl ReadRules {
@@ -152,7 +158,7 @@ impl ReadRules {
             if !is_own_temp && !may_read {
                 continue;
             }
-            let mut is_whole = meta.kind != Kind::Folder || !judge.is_on_the_way(&step);
+            let mut is_whole = meta.kind != Kind::Folder || !is_on_the_way(judge, &step);
             if !is_whole
                 && step == *path
                 && let Some(to) = to

@@ -20,8 +20,7 @@ unsafe extern "C" {
 /// Runs `child` in a new process, which exits with its result and runs no destructor of the
 /// parent's.
 ///
-/// Call this only before any thread is started: another thread's locks would stay locked in the
-/// child.
+/// Call this only while there is no other thread: its locks would stay locked in the child.
 pub fn fork(child: impl FnOnce() -> i32) -> io::Result<Pid> {
     // SAFETY: every caller is single-threaded, so the child may allocate and take locks.
     match unsafe { nix::unistd::fork() }? {
