@@ -1,6 +1,7 @@
 //! Confines a worker or a gate to its grant.
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use nix::sys::signal::Signal;
 use rustix::process::{Pid, Resource};
@@ -19,6 +20,17 @@ const WORKER_DESCRIPTORS: u64 = 4095;
 pub const FOLDER_TO_SYNC: i32 = WORKER_DESCRIPTORS as i32;
 /// Far above any operation's need: it turns a runaway allocation into a dead worker.
 const WORKER_MEMORY: u64 = 2 << 30;
+
+/// What a worker has in memory before it starts, which the kernel counts towards its limit.
+static INHERITED_MEMORY: AtomicU64 = AtomicU64::new(0);
+
+/// For a process that has grown large before it starts a session, as an undo with its plan has.
+pub fn discount_present_memory() {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let line = status.lines().find_map(|line| line.strip_prefix("VmData:"));
+    let kibibytes = line.and_then(|line| line.split_whitespace().next()?.parse::<u64>().ok());
+    INHERITED_MEMORY.store(kibibytes.unwrap_or(0) * 1024, Ordering::Relaxed);
+}
 
 /// What one worker or gate is confined to.
 pub struct Confinement<'a> {
@@ -57,7 +69,8 @@ impl Confinement<'_> {
         process::set_limit(Resource::Nofile, WORKER_DESCRIPTORS).step("limit descriptors")?;
         // Growing the table of descriptors takes milliseconds once there are threads.
         drop(rustix::io::fcntl_dupfd_cloexec(folder, 500));
-        process::set_limit(Resource::Data, WORKER_MEMORY).step("limit memory")?;
+        let memory = WORKER_MEMORY + INHERITED_MEMORY.load(Ordering::Relaxed);
+        process::set_limit(Resource::Data, memory).step("limit memory")?;
         rustix::process::fchdir(folder).step("enter the granted folder")?;
         // At a folder's top, the gate has no right to read a file that is new.
         let reads_temp = self.file.is_some() && self.ops.contains(Ops::READ);

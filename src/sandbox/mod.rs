@@ -11,7 +11,9 @@ pub mod seccomp;
 mod spec;
 
 pub use self::landlock::{Domain, FLOOR_ABI, Support, restrict_reading, support};
-pub use grant::{Confinement, FOLDER_TO_SYNC, Sealed, landlock_alone_withholds};
+pub use grant::{
+    Confinement, FOLDER_TO_SYNC, Sealed, discount_present_memory, landlock_alone_withholds,
+};
 pub use seal::seal;
 pub use spec::{Layers, SandboxSpec};
 

@@ -153,6 +153,7 @@ impl Undo {
             true => (Mode::Why, "would undo"),
             false => (Mode::Undo, "undid"),
         };
+        crate::sandbox::discount_present_memory();
         let startup =
             Startup::begin_keeping(mode, policy, self.dirs, self.locks.descriptor().as_slice())?;
         let undone = startup.run_command(stores, async |session| {

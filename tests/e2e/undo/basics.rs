@@ -286,3 +286,16 @@ fn a_change_to_hundreds_of_files_is_not_said_to_have_fewer() {
     assert!(logged.contains("and many more"), "{logged}");
     assert!(undone.contains("and 199 more"), "{undone}");
 }
+
+#[test]
+fn a_plan_larger_than_a_workers_memory_is_carried_out() {
+    let world = World::new();
+    world.host().write_file("a.txt", "text").ok();
+    let mut undo = world.command(&["undo"]);
+    // The heap is as large as for half a million files, but is never touched.
+    undo.env("GLIBC_TUNABLES", "glibc.malloc.top_pad=2200000000");
+
+    world.run(&mut undo).succeeds();
+
+    assert!(!world.exists("a.txt"));
+}
