@@ -85,7 +85,7 @@ pub fn run(mut args: Args, matches: &clap::ArgMatches) -> Result<(), Stop> {
     let (mut policy, dirs) = args.policy.build(Some(args.folders), matches)?;
     crate::sandbox::support()?;
     let commands = Environment::find(&policy, &dirs)?;
-    let mut settings = relay::Settings::find(&policy);
+    let mut settings = relay::Settings::find();
     let host = Host::prepare(&args.host, &commands, &mut policy, &dirs, &mut settings)?;
     let name = args.host[0].to_string_lossy();
     let code = start_and_wait(host, commands, settings, &name, policy, dirs);

@@ -103,7 +103,7 @@ impl Startup {
                 relay::supervisor_sockets().map_err(cannot("start the relay"))?;
             let started = crate::run::supervisor::start(policy, &dirs, to_relay);
             supervisor = Some(started.map_err(cannot("start the supervisor of commands"))?);
-            let started = relay::start(relay::Settings::find(policy), from_supervisor);
+            let started = relay::start(relay::Settings::find(), from_supervisor);
             relay = Some(started.map_err(cannot("start the relay"))?);
         }
         Ok(Startup {

@@ -10,8 +10,8 @@ use rustix::process::Pid;
 use super::SealError;
 use super::landlock::{Domain, Exceptions};
 use super::profile::{
-    COORDINATOR, GATE, GC, LISTENER, REAPER, RELAY, REMOTE, SPAWNER, SandboxProfile, SyscallRule,
-    Tags, WORKER, grant_rights,
+    COORDINATOR, GATE, GC, LISTENER, REAPER, RELAY, REMOTE, RESOLVER, SPAWNER, SandboxProfile,
+    SyscallRule, Tags, WORKER, grant_rights,
 };
 use crate::policy::Ops;
 use crate::wire::spawn::Role;
@@ -155,6 +155,21 @@ impl<'a> SandboxSpec<'a> {
             domain.allow_listed(&RELAY)?;
             for path in certificates {
                 domain.allow_path(path, RELAY.rights(Tags::empty()))?;
+            }
+            Ok(())
+        });
+        spec
+    }
+
+    /// `folders` hold the system resolver's settings.
+    pub fn resolver(parent: Pid, folders: &'a [&Path]) -> SandboxSpec<'a> {
+        let mut spec = SandboxSpec::remote(parent);
+        spec.ignored_signals = &[Signal::SIGINT, Signal::SIGHUP, Signal::SIGTERM];
+        spec.calls.extend(RESOLVER.calls(Tags::empty()));
+        spec.allow = Box::new(move |domain| {
+            domain.allow_listed(&REMOTE)?;
+            for folder in folders {
+                domain.allow_path(folder, RESOLVER.rights(Tags::empty()))?;
             }
             Ok(())
         });

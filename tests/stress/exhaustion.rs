@@ -26,6 +26,11 @@ fn broker_in_namespace(world: &World, setup: &str) -> Option<Peer> {
 /// A session in user and mount namespaces of its own, where `setup` has run. Limits and mounts made
 /// there bind no other process. `None`, and a line on stderr, where the host forbids that.
 fn in_namespace(world: &World, face: &str, setup: &str) -> Option<Peer> {
+    Some(session_after(world, face, &entering(setup)?))
+}
+
+/// The start of a script for `command_after` that enters those namespaces.
+pub fn entering(setup: &str) -> Option<String> {
     let unshare = "unshare --user --map-root-user --mount sh -c";
     let trial = Command::new("sh")
         .args(["-c", &format!("{unshare} '{setup}'")])
@@ -43,8 +48,9 @@ fn in_namespace(world: &World, face: &str, setup: &str) -> Option<Peer> {
         ));
         return None;
     }
-    let entry = format!(r#"exec {unshare} '{setup} && exec "$0" "$@"' "$0" "$@""#);
-    Some(session_after(world, face, &entry))
+    Some(format!(
+        r#"exec {unshare} '{setup} && exec "$0" "$@"' "$0" "$@""#
+    ))
 }
 
 /// Asks for one folder after another until the coordinator has no descriptors for a worker.

@@ -11,6 +11,7 @@ mod support;
 mod canary;
 mod exhaustion;
 mod races;
+mod resolver;
 mod revoke;
 mod session;
 mod soak;

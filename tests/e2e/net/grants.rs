@@ -357,12 +357,13 @@ fn a_relay_that_does_not_close_a_revoked_connection_is_killed() {
         "open ok.test; echo waiting >&3; cat <&3; echo closed",
     );
     eventually("the tunnel is open", || mock.count("waiting") == 1);
-    // The spawner has its workers, and the supervisor the command.
+    // The spawner has its workers, and the supervisor the command. The resolver leads no session.
     let mut childless = Vec::new();
     eventually("only the relay has no child", || {
         childless = host.process.family();
         childless.retain(|it| it.is_running() && it.family().len() == 1);
         childless.retain(|it| it.status("PPid") == host.process.pid.to_string());
+        childless.retain(|it| it.status("NSsid") == it.pid.to_string());
         childless.len() == 1
     });
     let relay = childless.remove(0);

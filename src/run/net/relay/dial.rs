@@ -34,9 +34,9 @@ pub async fn connect(
     permit: &Permit,
 ) -> Result<TcpStream, Failure> {
     let Some(proxy) = proxy_for(&settings.https_proxy, endpoint)? else {
-        return in_time(endpoint, directly(endpoint, permit)).await;
+        return in_time(endpoint, directly(settings, endpoint, permit)).await;
     };
-    let mut stream = reach(&proxy).await?;
+    let mut stream = reach(settings, &proxy).await?;
     let tunnel = async {
         let opened = proxy.tunnel(&mut stream, endpoint).await;
         opened.map_err(|why| {
@@ -54,8 +54,11 @@ pub async fn connect_plain(
     permit: &Permit,
 ) -> Result<(TcpStream, Option<HeaderMap>), Failure> {
     match proxy_for(&settings.http_proxy, endpoint)? {
-        Some(proxy) => Ok((reach(&proxy).await?, Some(proxy.headers))),
-        None => Ok((in_time(endpoint, directly(endpoint, permit)).await?, None)),
+        Some(proxy) => Ok((reach(settings, &proxy).await?, Some(proxy.headers))),
+        None => Ok((
+            in_time(endpoint, directly(settings, endpoint, permit)).await?,
+            None,
+        )),
     }
 }
 
@@ -76,12 +79,16 @@ fn proxy_for(
     variables.proxy_for(endpoint)
 }
 
-async fn reach(proxy: &CompanyProxy) -> Result<TcpStream, Failure> {
+async fn reach(settings: &Settings, proxy: &CompanyProxy) -> Result<TcpStream, Failure> {
     let anywhere = Permit {
         may_be_private: true,
         ..Permit::default()
     };
-    let reached = in_time(&proxy.endpoint, directly(&proxy.endpoint, &anywhere)).await;
+    let reached = in_time(
+        &proxy.endpoint,
+        directly(settings, &proxy.endpoint, &anywhere),
+    )
+    .await;
     reached.map_err(|(Failure::Failed(why) | Failure::Refused(why))| {
         Failure::Failed(format!("your proxy: {why}"))
     })
@@ -95,21 +102,25 @@ pub async fn in_time<T>(
     timeout(CONNECT_TIME, work).await.map_err(late)?
 }
 
-async fn directly(endpoint: &Endpoint, permit: &Permit) -> Result<TcpStream, Failure> {
+async fn directly(
+    settings: &Settings,
+    endpoint: &Endpoint,
+    permit: &Permit,
+) -> Result<TcpStream, Failure> {
     let addresses = match &endpoint.host {
         // The tree's own `connect` has succeeded, so it cannot go on to the other family.
         HostName::Address(address) if *address == LOOPBACK[0] => LOOPBACK.into(),
         HostName::Address(address) if *address == LOOPBACK[1] => vec![*address, LOOPBACK[0]],
         HostName::Address(address) => vec![*address],
         HostName::Name(name) if name == "localhost" => LOOPBACK.into(),
-        HostName::Name(name) => checked(look_up(name).await?, endpoint, permit)?,
+        HostName::Name(name) => checked(look_up(settings, name).await?, endpoint, permit)?,
     };
     let connected = first_to_answer(&addresses, endpoint.port).await;
     connected.map_err(|error| Failure::Failed(format!("cannot connect to {endpoint}: {error}")))
 }
 
-async fn look_up(name: &str) -> Result<Vec<IpAddr>, Failure> {
-    let found = crate::util::io::look_up(name).await;
+async fn look_up(settings: &Settings, name: &str) -> Result<Vec<IpAddr>, Failure> {
+    let found = settings.resolver.look_up(name).await;
     let found = found.map_err(|error| Failure::Failed(format!("cannot find {name}: {error}")))?;
     Ok(found.iter().map(|it| it.ip().to_canonical()).collect())
 }

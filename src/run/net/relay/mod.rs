@@ -9,6 +9,7 @@ mod http;
 mod keys;
 mod link;
 mod proxy;
+mod resolver;
 mod service;
 mod settings;
 mod trust;
@@ -18,7 +19,7 @@ mod upstream;
 use std::fs::File;
 use std::io::{self, Write};
 use std::net::SocketAddr;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
 use rustix::net::{RecvFlags, SocketType, sockopt};
@@ -37,6 +38,7 @@ use crate::wire::packet::{self, socket_pair};
 use dns::Names;
 pub use keys::{Key, Service};
 use link::{Caller, Failure, Link};
+use resolver::Resolver;
 pub use settings::Settings;
 use tunnel::Tunnel;
 
@@ -60,14 +62,18 @@ pub fn supervisor_sockets() -> io::Result<(OwnedFd, OwnedFd)> {
 
 /// Forks the relay from the coordinator, before any thread exists. Returns the coordinator's end of
 /// its socket.
-pub fn start(settings: Settings, supervisor: OwnedFd) -> io::Result<(Pid, OwnedFd)> {
+pub fn start(mut settings: Settings, supervisor: OwnedFd) -> io::Result<(Pid, OwnedFd)> {
+    let resolver = resolver::start()?;
     let (ours, coordinator) = socket_pair(SocketType::SEQPACKET)?;
     let parent = rustix::process::getpid();
     let mut stderr = File::from(rustix::stdio::stderr().try_clone_to_owned()?);
     let pid = process::fork(|| {
-        let _ = match seal(parent, &settings, [supervisor, coordinator], &stderr) {
+        let mut kept = vec![stderr.as_fd()];
+        kept.extend(resolver.as_ref().map(AsFd::as_fd));
+        let _ = match seal(parent, &settings, [supervisor, coordinator], &kept) {
             Ok((runtime, sockets)) => {
                 drop(stderr);
+                settings.resolver = Resolver::new(resolver);
                 runtime.block_on(serve(settings, sockets));
                 return 0;
             }
@@ -84,9 +90,9 @@ fn seal(
     parent: Pid,
     settings: &Settings,
     [supervisor, coordinator]: [OwnedFd; 2],
-    stderr: &File,
+    kept: &[BorrowedFd],
 ) -> Result<(&'static tokio::runtime::LocalRuntime, [AsyncFd<OwnedFd>; 2]), SealError> {
-    process::detach(&[supervisor.as_fd(), coordinator.as_fd(), stderr.as_fd()])
+    process::detach(&[&[supervisor.as_fd(), coordinator.as_fd()], kept].concat())
         .step("let go of the session's descriptors")?;
     process::set_limit(Resource::Nofile, MAX_DESCRIPTORS).step("raise the descriptor limit")?;
     let runtime = event_loop().step("start the event loop")?;

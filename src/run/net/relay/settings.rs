@@ -4,24 +4,26 @@ use std::path::PathBuf;
 
 use super::company::ProxyVariables;
 use super::keys::Service;
+use super::resolver::Resolver;
 use super::trust::Trust;
-use crate::config::Policy;
 
 pub struct Settings {
     pub(super) https_proxy: ProxyVariables,
     pub(super) http_proxy: ProxyVariables,
     pub(super) service: Option<Service>,
     pub(super) trust: Trust,
+    pub(super) resolver: Resolver,
 }
 
 impl Settings {
     /// Call it before the environment is wiped.
-    pub fn find(_policy: &Policy) -> Settings {
+    pub fn find() -> Settings {
         Settings {
             https_proxy: ProxyVariables::find(["https_proxy", "HTTPS_PROXY"]),
             http_proxy: ProxyVariables::find(["http_proxy", "HTTP_PROXY"]),
             service: None,
             trust: Trust::default(),
+            resolver: Resolver::default(),
         }
     }
 
