@@ -1,7 +1,7 @@
 //! The certificates that the user's programs trust, such as a company's.
 //!
-//! A tree gets a copy of each file that it cannot read. The copy has only the certificates, since
-//! such a file may hold a private key too.
+//! A tree gets a copy of each file that it cannot read. Such a file may hold a private key too, so
+//! the copy has only the public blocks unless nothing else in it can be a secret.
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
@@ -10,6 +10,7 @@ use std::{env, fs, io};
 
 use super::CommandConfinement;
 use super::folder::paths_in;
+use crate::credentials;
 use crate::policy::AbsPath;
 
 const VARIABLES: &str = "SSL_CERT_FILE SSL_CERT_DIR NIX_SSL_CERT_FILE NODE_EXTRA_CA_CERTS \
@@ -17,6 +18,10 @@ const VARIABLES: &str = "SSL_CERT_FILE SSL_CERT_DIR NIX_SSL_CERT_FILE NODE_EXTRA
                          CARGO_HTTP_CAINFO DENO_CERT AWS_CA_BUNDLE CODEX_CA_CERTIFICATE";
 const MAX_FILE_BYTES: u64 = 4 << 20;
 const MAX_FILES_IN_FOLDER: usize = 2000;
+/// How the edges of a certificate, a revocation list and a set of those end.
+const PUBLIC: [&str; 3] = [" CERTIFICATE-----", " X509 CRL-----", " PKCS7-----"];
+/// No key is spelled with fewer characters in a row.
+const MIN_KEY_LENGTH: usize = 32;
 
 #[derive(Clone, Default)]
 pub struct Certificates {
@@ -31,25 +36,38 @@ pub fn is_variable(name: &str) -> bool {
     VARIABLES.split_whitespace().any(|known| known == name)
 }
 
-/// `None` if it has none.
-fn certificates_in(file: &Path) -> Option<String> {
+fn may_be_secret(text: &str) -> bool {
+    let mut runs = text.split(|it: char| !it.is_ascii_alphanumeric() && !"+/-_".contains(it));
+    text.contains("-----")
+        || text.to_ascii_lowercase().contains("priv")
+        || text.contains(|it: char| it.is_control() && !it.is_whitespace())
+        || text.contains(char::REPLACEMENT_CHARACTER)
+        || runs.any(|run| run.len() >= MIN_KEY_LENGTH)
+        || credentials::blank(text.as_bytes()).is_some()
+}
+
+/// What a tree may read of `file`. `None` if that is nothing. Only where the user `is_naming` the
+/// file itself is more than its blocks kept, since a command may have made a link to any file.
+fn public_part(file: &Path, is_naming: bool) -> Option<String> {
     let metadata = file.metadata().ok()?;
     if !metadata.is_file() || metadata.len() > MAX_FILE_BYTES {
         return None;
     }
     let bytes = fs::read(file).ok()?;
     let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
-    let mut kept = String::new();
+    let (mut kept, mut rest) = (String::new(), String::new());
     let mut is_inside = false;
     for line in text.lines().map(str::trim) {
         let is_edge = line.starts_with("-----");
         if is_edge {
-            is_inside = line.ends_with(" CERTIFICATE-----");
+            is_inside = PUBLIC.iter().any(|ending| line.ends_with(ending));
         }
-        if is_inside {
-            kept.extend([line, "\n"]);
-        }
+        let part = if is_inside { &mut kept } else { &mut rest };
+        part.extend([line, "\n"]);
         is_inside &= !line.starts_with("-----END");
+    }
+    if is_naming && !may_be_secret(&rest) {
+        kept = text.into();
     }
     (!kept.is_empty()).then_some(kept)
 }
@@ -76,14 +94,15 @@ impl Certificates {
 
     /// Has the variable `name` lead to the certificates at `paths`.
     pub fn add(&mut self, name: &'static str, paths: &OsStr, tree: &CommandConfinement) {
-        let real = env::split_paths(paths).flat_map(fs::canonicalize);
-        let places = Vec::from_iter(real.filter_map(|path| self.place_of(path, tree)));
+        let named = env::split_paths(paths);
+        let places = Vec::from_iter(named.filter_map(|path| self.place_of(&path, tree)));
         if !places.is_empty() {
             self.variables.insert(name, places);
         }
     }
 
-    fn place_of(&mut self, real: PathBuf, tree: &CommandConfinement) -> Option<PathBuf> {
+    fn place_of(&mut self, named: &Path, tree: &CommandConfinement) -> Option<PathBuf> {
+        let real = fs::canonicalize(named).ok()?;
         if tree.may_read(&AbsPath::from_path(&real)) {
             return Some(real);
         }
@@ -92,11 +111,11 @@ impl Certificates {
         }
         let place = PathBuf::from(self.places.len().to_string());
         let before = self.copies.len();
-        let whole = certificates_in(&real);
+        let whole = public_part(&real, real == named);
         self.copies.extend(whole.map(|text| (place.clone(), text)));
         // OpenSSL finds a folder's certificates by their names.
         for file in paths_in(&real).take(MAX_FILES_IN_FOLDER) {
-            if let (Some(name), Some(text)) = (file.file_name(), certificates_in(&file)) {
+            if let (Some(name), Some(text)) = (file.file_name(), public_part(&file, false)) {
                 self.copies.push((place.join(name), text));
             }
         }

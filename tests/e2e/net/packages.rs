@@ -122,6 +122,32 @@ fn a_tree_gets_the_users_certificates_without_the_keys_beside_them() {
 }
 
 #[test]
+fn a_named_bundle_arrives_whole_unless_it_could_hold_a_secret() {
+    let world = World::new();
+    let blocks = "-----BEGIN CERTIFICATE-----\npublic\n-----END CERTIFICATE-----\n\
+                  -----BEGIN X509 CRL-----\nrevoked\n-----END X509 CRL-----\n";
+    let link = format!("{}/link.crt", world.home);
+    let file = write_home(&world, "ca.crt", "");
+    world.symlink(&file, &link);
+    for (named, text, is_whole) in [
+        (&file, "# Our CA\r\n", true),
+        (&link, "# Our CA\n", false),
+        (&file, "MC4CAQAwBQYDK2VwBCIEIHhushhushhushhushhush\n", false),
+        (&file, "Private-Key:\n 0a:1b\n", false),
+        (&file, "password = hush\n", false),
+        (&file, "0\u{2}\u{1}hush\n", false),
+    ] {
+        let whole = format!("{text}{blocks}");
+        world.write(&file, &whole);
+        let mut command = world.command(&["run", "--", "sh", "-c", "cat $SSL_CERT_FILE"]);
+
+        let seen = world.run(command.env("SSL_CERT_FILE", named)).succeeds();
+
+        assert_eq!(seen, if is_whole { &whole } else { blocks });
+    }
+}
+
+#[test]
 fn without_settings_it_stands_for_the_public_registries_and_their_files() {
     let world = World::new();
     let all = format!("{NPM} {PYPI} {CRATES}");
