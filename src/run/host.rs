@@ -7,6 +7,9 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::{fs, io};
 
+use rustix::net::sockopt::{socket_domain, socket_type};
+use rustix::net::{AddressFamily, SocketType};
+use rustix::stdio::{stderr, stdin, stdout};
 use serde_json::Value;
 
 use super::home::Home;
@@ -48,6 +51,7 @@ impl Host {
         let (name, arguments) = words
             .split_first()
             .ok_or("give the host's command after --")?;
+        check_streams()?;
         let shown = Escaped(name.as_encoded_bytes());
         let runtime = Runtime::find(name, arguments)
             .ok_or(format!("{shown} is not a program on the PATH"))?;
@@ -69,7 +73,7 @@ impl Host {
         let mut defaults = None;
         if let Some((host, words)) = known {
             let mut own = arguments.split_off(words - 1);
-            let ours = flags::join(&host.flags, &mut own, policy)?;
+            let ours = flags::join(host, &mut own, policy)?;
             for folder in &host.system_folders {
                 environment.add_readable(folder.as_ref(), policy);
             }
@@ -126,6 +130,28 @@ impl Host {
     pub(super) fn clear_up(self) {
         self.scratch.remove();
     }
+}
+
+/// The host inherits them, and seccomp cannot see the address in `sendto` or `sendmsg`.
+fn check_streams() -> Result<(), String> {
+    for (name, stream) in [
+        ("stdin", stdin()),
+        ("stdout", stdout()),
+        ("stderr", stderr()),
+    ] {
+        let takes_address = match socket_type(stream) {
+            Ok(SocketType::STREAM) | Err(_) => false,
+            Ok(SocketType::SEQPACKET) => socket_domain(stream) != Ok(AddressFamily::UNIX),
+            Ok(_) => true,
+        };
+        if takes_address {
+            return Err(format!(
+                "{name} is a datagram socket, by which the host could send to any address; put \
+                 `cat` and a pipe between the two"
+            ));
+        }
+    }
+    Ok(())
 }
 
 /// Gives a known host its variables and the way to its model. Returns defaults for its settings.

@@ -81,6 +81,15 @@ impl Document {
         }
     }
 
+    /// Adds what `other` has under `key`, with its new keys last and in their order.
+    pub fn append(&mut self, other: &Document, key: &str) {
+        overlay(&mut self.value[key], &other.value[key], &[], false);
+        let first = self.order.values().max().map_or(0, |last| last + 1);
+        for (path, place) in other.order.iter().filter(|(path, _)| path[0] == key) {
+            self.order.entry(path.clone()).or_insert(first + place);
+        }
+    }
+
     pub fn keep_only(&mut self, settings: &[String], project: &Path) {
         if settings.is_empty() {
             return;

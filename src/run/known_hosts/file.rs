@@ -41,6 +41,8 @@ pub struct Flags {
     pub added: Vec<String>,
     /// Flags that take JSON, or a file of it. Ours is merged over the user's.
     pub merged: BTreeMap<String, Value>,
+    /// Flags that take permission rules, in all the words up to the next flag.
+    pub with_rules: Vec<String>,
     pub own_sandbox: Option<SandboxFlag>,
 }
 
@@ -180,6 +182,8 @@ pub struct User {
     pub settings: Vec<UserSettings>,
     /// Those that the host reads in place: from the working folder, or absolute.
     pub other_settings: Vec<String>,
+    /// With this variable set, it does not read them.
+    pub other_settings_off_by: Option<String>,
     /// The key of a table of MCP servers.
     pub servers: String,
     /// Keys, at any depth, that hold permission rules.
@@ -188,12 +192,25 @@ pub struct User {
     pub home_in_rules: Vec<(String, String)>,
     /// Lists in `other_settings` that only forbid. Rules there get a twin for the user's home too.
     pub forbidding: Vec<String>,
+    /// Where the last rule that matches decides, a twin must have its rule's place. So a table of
+    /// rules in `other_settings` that needs one is added whole to this file, the last of the user's.
+    pub ordered_rules_in: Option<String>,
     /// Settings that switch rules off. Only the user's own word counts.
     pub never_kept: Vec<String>,
     /// Settings that cannot work inside: they are left out and named. `KEY=VALUE` is for one value.
     pub unusable: Vec<String>,
     /// The key of the settings whose secrets the relay sends, so that their loss is not named.
     pub relayed: Option<String>,
+}
+
+impl User {
+    /// `~` is another folder inside, so a rule that names it needs a twin for the user's own.
+    pub fn twin(&self, rule: &str, real_home: &str) -> Option<String> {
+        self.home_in_rules.iter().find_map(|(short, whole)| {
+            let rest = rule.strip_prefix(short)?;
+            Some(whole.replace("{home}", real_home) + rest)
+        })
+    }
 }
 
 /// A file of TOML, or else of JSON with comments.

@@ -9,7 +9,7 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::file::{Flags, SandboxFlag};
+use super::file::{KnownHost, SandboxFlag};
 use super::settings::{merge, parse_json};
 use crate::config::{Policy, dirs};
 use crate::credentials;
@@ -22,10 +22,17 @@ const MAX_JSON_BYTES: usize = 120 << 10;
 
 /// Returns the words that go before the user's, and changes those that would undo them.
 pub fn join(
-    flags: &Flags,
+    host: &KnownHost,
     users: &mut Vec<OsString>,
     policy: &Policy,
 ) -> Result<Vec<OsString>, String> {
+    let flags = &host.flags;
+    let home = policy.home.as_ref().map(|home| dirs::real(home.as_path()));
+    let twin = |rule: &str| {
+        host.user
+            .twin(rule, &home.as_ref()?.as_path().to_string_lossy())
+    };
+    add_twins_to_words(&flags.with_rules, users, &twin);
     let mut ours = Vec::from_iter(flags.added.iter().map(OsString::from));
     for (name, forced) in &flags.merged {
         let given = uses_of(name, users);
@@ -34,6 +41,14 @@ pub fn join(
                 .map_err(|why| format!("cannot use the host's {name}: {why}"))?,
             None => json!({}),
         };
+        for key in &host.user.rules {
+            if let Some(Value::Object(lists)) = value.get_mut(key) {
+                for rules in lists.values_mut().filter_map(Value::as_array_mut) {
+                    let twins = Vec::from_iter(rules.iter().filter_map(|it| twin(it.as_str()?)));
+                    rules.extend(twins.into_iter().map(Value::from));
+                }
+            }
+        }
         merge(&mut value, forced.clone());
         let word = OsString::from(format!("{name}={value}"));
         if given.is_empty() {
@@ -48,6 +63,35 @@ pub fn join(
         turn_off(flag, users);
     }
     Ok(ours)
+}
+
+/// Commas or spaces outside parentheses part the rules in one word.
+fn add_twins_to_words(
+    names: &[String],
+    words: &mut [OsString],
+    twin: &dyn Fn(&str) -> Option<String>,
+) {
+    let mut takes_rules = false;
+    for word in words.iter_mut().take_while(|word| *word != "--") {
+        let text = word.to_string_lossy().into_owned();
+        let mut rules = &text[..];
+        if text.starts_with('-') {
+            let (name, value) = text.split_once('=').unwrap_or((&text, ""));
+            takes_rules = names.iter().any(|known| known == name);
+            rules = value;
+        }
+        if !takes_rules {
+            continue;
+        }
+        let mut is_inside = false;
+        let ends_rule = |letter| {
+            is_inside = letter == '(' || is_inside && letter != ')';
+            !is_inside && matches!(letter, ',' | ' ')
+        };
+        for twin in rules.split(ends_rule).filter_map(twin) {
+            word.push(format!(",{twin}"));
+        }
+    }
 }
 
 /// Each use of a flag that takes a value: its words, and the value.

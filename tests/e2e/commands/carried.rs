@@ -111,6 +111,51 @@ fn rules_keep_their_order() {
 }
 
 #[test]
+fn a_rule_given_by_a_flag_gets_its_twin() {
+    let world = World::new();
+    let claude = program(&world, "claude", r#"printf '%s\n' "$@""#);
+    let settings = json!({"permissions": {"deny": ["Read(~/s)"]}}).to_string();
+    #[rustfmt::skip]
+    let words = [
+        "run", &claude, "--disallowedTools", "Bash(a, Read(~/x)) Read(~/a b),Grep", "Edit(~/c)",
+        "--allowed-tools=Read(~/d)", "--settings", &settings, "-p", "Read(~/prompt)",
+    ];
+
+    let seen = world.cli(&words).succeeds().replace(&world.home, "HOME");
+
+    for expected in [
+        "\nBash(a, Read(~/x)) Read(~/a b),Grep,Read(/HOME/a b)\nEdit(~/c),Edit(/HOME/c)\n",
+        "\n--allowed-tools=Read(~/d),Read(/HOME/d)\n",
+        r#""deny":["Read(~/s)","Read(/HOME/s)"]"#,
+        "\n-p\nRead(~/prompt)\n",
+    ] {
+        assert!(seen.contains(expected), "{expected}: {seen}");
+    }
+}
+
+#[test]
+fn a_projects_ordered_rules_get_their_twins_after_the_users_rules() {
+    let world = World::new();
+    let file = ".config/opencode/opencode.jsonc";
+    mine(&world, file, r#"{"permission": {"read": {"zz": "ask"}}}"#);
+    let rules = r#"{"z*": "allow", "~/a": "deny", "*.txt": "allow"}"#;
+    world.write(
+        "opencode.json",
+        format!(r#"{{"permission": {{"read": {rules}}}}}"#),
+    );
+    let show = format!("cat ~/{file}");
+
+    let seen = start(&world, "opencode", &show).succeeds();
+
+    let twin = format!(r#"{}/a": "deny""#, world.home);
+    let places = ["zz", "z*", &twin, "*.txt"].map(|rule| seen.find(rule).unwrap());
+    assert!(places.is_sorted(), "{seen}");
+    let mut command = world.command(&["run", &program(&world, "opencode", &show)]);
+    let seen = world.run(command.env("OPENCODE_DISABLE_PROJECT_CONFIG", "1"));
+    assert_eq!(seen.json(), json!({"permission": {"read": {"zz": "ask"}}}));
+}
+
+#[test]
 fn a_host_does_not_start_without_the_users_rules() {
     let world = World::new();
     let path = mine(&world, ".claude/settings.json", r#"{"permissions": {"#);

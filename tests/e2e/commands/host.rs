@@ -1,5 +1,9 @@
 //! `grantfs run`, with a shell for a host.
 
+use std::net::UdpSocket;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::{UnixDatagram, UnixStream};
+
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
@@ -271,4 +275,15 @@ fn a_host_has_the_terminal_and_ctrl_c_is_its_own() {
         shown.contains("caught") && shown.contains("got text") && shown.contains("result"),
         "{shown}"
     );
+}
+
+#[test]
+fn a_host_inherits_no_socket_that_takes_an_address() {
+    let world = World::new();
+    let start_with = |socket: OwnedFd| world.run(world.command(&["run", "true"]).stdin(socket));
+
+    let udp = UdpSocket::bind("127.0.0.1:0").unwrap();
+    start_with(udp.into()).fails(1, "stdin is a datagram socket");
+    start_with(UnixDatagram::pair().unwrap().0.into()).fails(1, "datagram");
+    start_with(UnixStream::pair().unwrap().0.into()).succeeds();
 }

@@ -108,13 +108,31 @@ fn read_settings(
             documents.insert(name, document);
         }
     }
+    let switch = source.user.other_settings_off_by.as_ref();
+    if switch
+        .and_then(std::env::var_os)
+        .is_some_and(|it| it == "1" || it.eq_ignore_ascii_case("true"))
+    {
+        return Ok(documents);
+    }
     for name in &source.user.other_settings {
         let path = project.join(name);
         // The host reads this one itself, and says what is wrong with it.
         let Ok(mut document) = Document::read(&path) else {
             continue;
         };
+        let written = document.value.clone();
         let twins = cleaner.look_over(&path, &mut document.value);
+        for key in &source.user.rules {
+            if let Some(file) = &source.user.ordered_rules_in
+                && written[key] != document.value[key]
+            {
+                documents
+                    .entry(file.into())
+                    .or_default()
+                    .append(&document, key);
+            }
+        }
         if let Some(first) = source.user.settings.first().filter(|_| twins != json!({})) {
             let users = documents.entry(first.file.clone().into()).or_default();
             document::overlay(&mut users.value, &twins, &source.user.rules, false);

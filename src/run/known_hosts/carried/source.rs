@@ -63,13 +63,8 @@ impl<'a> Source<'a> {
         })
     }
 
-    /// `~` is another folder inside, so a rule that names it needs a twin for the user's own.
     pub fn twin(&self, rule: &str) -> Option<String> {
-        let mut forms = self.user.home_in_rules.iter();
-        forms.find_map(|(short, whole)| {
-            let rest = rule.strip_prefix(short)?;
-            Some(whole.replace("{home}", &self.real_home) + rest)
-        })
+        self.user.twin(rule, &self.real_home)
     }
 }
 
