@@ -98,7 +98,7 @@ pub mod testing {
         pub use crate::policy::Matched;
         pub use crate::policy::{Coverage, FileKind, Operation, Ops, Reason, Rule, View, decide};
         pub use crate::sandbox::pinned::Pinned;
-        pub use crate::sandbox::profile::{GATE, WORKER, worker_tags};
+        pub use crate::sandbox::profile::{GATE, GIT, WORKER, worker_tags};
         pub use crate::undo::store::format::Line;
         pub use crate::undo::store::history::scan as scan_history;
         pub use crate::util::escape::is_unsafe;

@@ -7,7 +7,7 @@ use nix::sys::signal::Signal;
 use rustix::process::{Pid, Resource};
 
 use super::pinned::{How, Pinned, open_unpinned};
-use super::profile::{GATE, SandboxProfile, grant_rights, worker_tags};
+use super::profile::{GATE, GIT, SandboxProfile, grant_rights, worker_tags};
 use super::{Layers, SandboxSpec, SealError, SealStep, process, seal};
 use crate::policy::Ops;
 use crate::util::failpoint;
@@ -55,7 +55,7 @@ pub struct Sealed {
 }
 
 impl Confinement<'_> {
-    /// `profile` is `WORKER` or `GATE`. The threads that `start_threads` starts are confined too.
+    /// `profile` is `WORKER`, `GATE` or `GIT`. The threads that `start_threads` starts are confined too.
     pub fn enter(
         self,
         profile: &'static SandboxProfile,
@@ -112,8 +112,11 @@ impl Confinement<'_> {
         for socket in self.gate_sockets {
             spec.pins.push(("gate_socket", socket.as_raw_fd() as u64));
         }
-        let is_gate = std::ptr::eq(profile, &GATE);
-        let fault = if is_gate { "gate-rule" } else { "rule" };
+        let fault = match profile {
+            _ if std::ptr::eq(profile, &GATE) => "gate-rule",
+            _ if std::ptr::eq(profile, &GIT) => "git-rule",
+            _ => "rule",
+        };
         spec.calls.clear();
         for (index, call) in profile.seccomp.iter().enumerate() {
             if call.when.holds(tags) && !failpoint::drops_rule(fault, index) {

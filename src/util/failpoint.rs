@@ -45,8 +45,8 @@ pub fn breaks_path_check() -> bool {
         .any(is_on)
 }
 
-/// `without-rule:N` leaves out the seccomp rule with that index in `worker.toml`, and
-/// `without-gate-rule:N` one in `gate.toml`.
+/// `without-rule:N` leaves out the seccomp rule with that index in `worker.toml`,
+/// `without-gate-rule:N` one in `gate.toml`, and `without-git-rule:N` one in `git.toml`.
 #[inline]
 pub fn drops_rule(kind: &str, index: usize) -> bool {
     cfg!(feature = "fault-injection") && is_on(&format!("without-{kind}:{index}"))

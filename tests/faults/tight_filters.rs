@@ -1,10 +1,11 @@
-//! Every rule in `worker.toml` and `gate.toml` is needed: leave it out, and some ordinary operation gets its worker killed.
+//! Every rule in `worker.toml`, `gate.toml` and `git.toml` is needed: leave it out, and some ordinary
+//! operation gets its process killed.
 
 use std::fs;
 
 use crate::support::filesystem::{Quirk, with_quirks};
 use crate::support::{Peer, World};
-use grantfs::testing::{GATE, Role, WORKER, worker_tags};
+use grantfs::testing::{GATE, GIT, Ops, Role, WORKER, worker_tags};
 use rustix::fs::{XattrFlags, setxattr};
 use serde_json::json;
 
@@ -229,4 +230,53 @@ fn unneeded_rules(kind: &str) -> Vec<String> {
         }
     }
     unneeded
+}
+
+/// A grant beneath a repository's top learns from git's reader that an ignored file is tracked.
+fn finds_a_tracked_file(fault: &str) -> bool {
+    const COUNT: u32 = 200_000;
+    let world = World::new();
+    // Version 2, and large enough for the allocator to map, grow and free its memory.
+    let mut index = [&b"DIRC\0\0\0\x02"[..], &COUNT.to_be_bytes()].concat();
+    for number in 0..COUNT {
+        let name = format!("sub/{number:017}.log");
+        let mut entry = [0; 88];
+        entry[24..28].copy_from_slice(&0o100644_u32.to_be_bytes());
+        entry[61] = name.len() as u8;
+        entry[62..87].copy_from_slice(name.as_bytes());
+        index.extend(entry);
+    }
+    index.extend([0; 20]);
+    world.write(".git/index", index);
+    world.write(".git/HEAD", "ref: refs/heads/main\n");
+    world.write("sub/.gitignore", "*.log\n");
+    world.write(&format!("sub/{:017}.log", 1), "needle");
+    let mut host = world
+        .broken(fault, &["serve", &world.path("sub")])
+        .initialized();
+    let found = host.tool("search_content", json!({"path": ".", "pattern": "need.e"}));
+    found.text().contains("needle")
+}
+
+#[test]
+fn no_rule_of_gits_reader_can_be_left_out() {
+    assert!(finds_a_tracked_file(""));
+    let mut unneeded = Vec::new();
+    for (index, rule) in GIT.seccomp.iter().enumerate() {
+        // Whether a library's first use takes the first two depends on what ran before the fork.
+        // `EXEMPT` gives the reasons for the rest.
+        let is_exempt = [
+            "futex",
+            "getrandom",
+            "rt_sigprocmask",
+            "madvise",
+            "exit_group",
+        ]
+        .contains(&rule.name);
+        let is_in_use = rule.when.holds(worker_tags(Ops::READ, true, Role::Worker));
+        if is_in_use && !is_exempt && finds_a_tracked_file(&format!("without-git-rule:{index}")) {
+            unneeded.push(rule.name);
+        }
+    }
+    assert_eq!(unneeded, [""; 0]);
 }
