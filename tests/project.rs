@@ -149,11 +149,11 @@ const ALLOWED: [(&str, &str, &str); 21] = [
     ("config", "links policy util wire",
         "bitflags encoding_rs gix_config hex jiff rustix serde serde_path_to_error sha2 thiserror toml tracing"),
     ("links", "credentials policy", "rustix tracing"),
-    ("credentials", "", "encoding_rs memchr thiserror"),
+    ("credentials", "util", "encoding_rs memchr thiserror"),
     ("policy", "util",
         "aho_corasick bitflags ignore memchr serde serde_bytes thiserror tracing unicode_normalization url"),
     ("util", "",
-        "base64_simd jiff libc memchr rustix rustls tokio tokio_util uuid"),
+        "base64_simd flate2 jiff libc memchr rustix rustls tokio tokio_util uuid"),
 ];
 
 const MAX_METHODS: usize = 30;

@@ -1,5 +1,5 @@
-//! Finds what is run outside the sandbox from places that no pattern names: git's hooks and
-//! included settings, and grantfs itself.
+//! Finds what is run outside the sandbox from places that no pattern names: git's hooks,
+//! included settings and local remotes, and grantfs itself.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::os::unix::ffi::OsStrExt;
@@ -150,9 +150,36 @@ impl<'a> Finder<'a> {
     /// they say that hooks are.
     fn add_repository(&mut self, worktree: &Path) -> Vec<PathBuf> {
         let (own, common) = git_folders(worktree, |file| self.load(file));
+        let remotes = self.load(&common.join("config")).remotes;
+        let home = self.known.home.as_deref();
+        for path in remotes.iter().filter_map(|it| git::as_path(it, home)) {
+            let path = worktree.join(path);
+            // A linked worktree could otherwise not be removed.
+            if own == common || !path.starts_with(worktree) || path.exists() {
+                self.add_remote(&path);
+            }
+        }
         let mut hooks = self.add_config(&common.join("config"));
         hooks.extend(self.add_config(&own.join("config.worktree")));
         hooks
+    }
+
+    /// A push runs the hooks of the repository that `path` leads to, so it must lead to no other.
+    fn add_remote(&mut self, path: &Path) {
+        let mut path = PathBuf::from_iter(path);
+        if path.ends_with(".git") {
+            path.pop();
+        }
+        let rule = Rule::GitRemote(real(&path));
+        // Git tries this ending too, and follows a file that holds `gitdir:` like a link.
+        for tried in [path.with_added_extension("git"), path] {
+            // Only the way to a folder is kept, since it may be a work tree.
+            let kept = match tried.is_dir() {
+                true => tried.join("HEAD"),
+                false => tried,
+            };
+            self.found.extend(traced(&kept, &rule, true));
+        }
     }
 
     /// Adds `file` and what it includes, and returns each `core.hooksPath`.

@@ -1,6 +1,6 @@
 //! Finds and reads git's settings. Git itself is never run, since they can name programs.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -73,12 +73,35 @@ pub fn paths_in(bytes: &[u8]) -> GitPaths {
     if let Some(config) = parse(bytes) {
         paths.includes = includes_in(&config);
         paths.hooks = values_in(&config, "core", "hooksPath");
+        paths.remotes = local_remotes_in(&config);
     } else {
         paths.is_malformed = true;
     }
-    for values in [&mut paths.includes, &mut paths.hooks] {
+    for values in [&mut paths.includes, &mut paths.hooks, &mut paths.remotes] {
         values.retain(|value| value.len() <= MAX_PATH_BYTES);
         values.truncate(GitPaths::MAX_VALUES);
+    }
+    paths
+}
+
+/// A push goes to a remote's `url` only if that has no `pushurl`.
+fn local_remotes_in(config: &gix_config::File) -> Vec<Vec<u8>> {
+    let mut remotes = BTreeMap::<_, [Vec<_>; 2]>::new();
+    for section in config.sections_by_name("remote").into_iter().flatten() {
+        let name = section.header().subsection_name().map(|it| it.to_vec());
+        let [pushed, fetched] = remotes.entry(name).or_default();
+        pushed.extend(section.values("pushurl"));
+        fetched.extend(section.values("url"));
+    }
+    let mut paths = Vec::new();
+    for [pushed, fetched] in remotes.into_values() {
+        for url in if pushed.is_empty() { fetched } else { pushed } {
+            let path = url.strip_prefix(b"file://").unwrap_or(&url);
+            // A colon before the first slash ends a scheme or a host.
+            if path.iter().find(|byte| b":/".contains(byte)) != Some(&b':') {
+                paths.push(path.to_vec());
+            }
+        }
     }
     paths
 }

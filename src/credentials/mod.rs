@@ -7,6 +7,8 @@ mod scan;
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
+use crate::util::reftable;
+
 /// Such a file is read whole. A larger one is not served.
 pub const MAX_BYTES: usize = 8 << 20;
 pub const MUST_STAY: &str =
@@ -103,6 +105,33 @@ fn mentions(line: &str, words: &[&str]) -> bool {
 /// `bytes` with an asterisk for each byte of a credential, so that offsets hold. `None` if they
 /// hold none.
 pub fn blank(bytes: &[u8]) -> Option<Vec<u8>> {
+    // Its reflogs are compressed, so no single bytes are the credential's.
+    if blank_reftable(bytes).is_some() {
+        return Some(vec![BLANK; bytes.len()]);
+    }
+    blank_text(bytes)
+}
+
+/// `git pull URL` writes that URL to the reflog with its password. `None` if there is none.
+pub fn blank_reflog(real: &[u8]) -> Option<Vec<u8>> {
+    let is_url = |word: &[u8]| memchr::memmem::find(word, b"://").is_some();
+    if !is_url(real) {
+        return None;
+    }
+    let mut shown = Vec::with_capacity(real.len());
+    for word in real.split_inclusive(|byte| *byte <= b' ') {
+        let blanked = is_url(word).then(|| blank_text(word)).flatten();
+        shown.extend_from_slice(blanked.as_deref().unwrap_or(word));
+    }
+    (shown != real).then_some(shown)
+}
+
+/// The same for a reftable, which gets another length.
+pub fn blank_reftable(real: &[u8]) -> Option<Vec<u8>> {
+    reftable::with_logs_edited(real, blank_reflog)
+}
+
+fn blank_text(bytes: &[u8]) -> Option<Vec<u8>> {
     let mut narrow = Narrow::of(bytes);
     let credentials = scan::credentials(&narrow.text);
     if credentials.is_empty() {

@@ -25,10 +25,10 @@ pub const BLANKED: &[&str] = &[
 /// `git pull URL` writes the URL's password to a reflog, which has its branch's name.
 pub const REFLOGS: &str = ".git/logs";
 
-/// Also a worktree's or a submodule's.
+/// Also a worktree's or a submodule's, and a reftable, which holds many.
 pub fn is_reflog(folded: &[u8]) -> bool {
     let mut in_git = components(split_last(folded).0).skip_while(|name| *name != b".git");
-    in_git.any(|name| name == b"logs")
+    in_git.any(|name| matches!(name, b"logs" | b"reftable"))
 }
 
 /// Whether `pattern` has matched a `config` that is not git's. A submodule's may lie at any depth.

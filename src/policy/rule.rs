@@ -36,6 +36,11 @@ pub enum Rule {
          naming it with --write"
     )]
     GitConfig,
+    #[error(
+        "{0} is a remote's path, and a push runs the hooks of the repository that it leads to; the \
+         user can remove that remote, or open the path by naming it with --write"
+    )]
+    GitRemote(AbsPath),
     /// grantfs itself, or a launcher of it.
     #[error("a host starts grantfs from there, so only the user can change it")]
     Program,
@@ -60,7 +65,7 @@ impl Rule {
         match self {
             Rule::Linked(_, rule) => rule.only_forbids_changes(),
             Rule::Repository(_) | Rule::NewRepository(_) => true,
-            Rule::GitHooks(_) | Rule::GitConfig | Rule::Program => true,
+            Rule::GitHooks(_) | Rule::GitConfig | Rule::GitRemote(_) | Rule::Program => true,
             rule => matches!(rule, Rule::Protect(_) | Rule::Extension(_)),
         }
     }

@@ -7,6 +7,7 @@ pub mod filesystem;
 pub mod http;
 pub mod io;
 pub mod phrases;
+pub mod reftable;
 pub mod stderr;
 pub mod tally;
 

@@ -115,6 +115,9 @@ pub struct GitPaths {
     pub includes: Vec<Vec<u8>>,
     #[serde(deserialize_with = "counted")]
     pub hooks: Vec<Vec<u8>>,
+    /// Those to which a push to a remote goes.
+    #[serde(deserialize_with = "counted")]
+    pub remotes: Vec<Vec<u8>>,
     pub is_malformed: bool,
 }
 
@@ -122,7 +125,8 @@ impl GitPaths {
     pub const MAX_VALUES: usize = 256;
 
     pub fn is_plausible(&self) -> bool {
-        self.includes.len().max(self.hooks.len()) <= GitPaths::MAX_VALUES
+        let lists = [&self.includes, &self.hooks, &self.remotes];
+        lists.iter().all(|list| list.len() <= GitPaths::MAX_VALUES)
     }
 }
 

@@ -48,8 +48,18 @@ pub fn make(context: &mut Context, name: &Name, new: &NewEntry) -> Result<(), St
     if kind == Kind::Link && git::leaves_out_link(context, &context.entry(name, false)?.target) {
         return Ok(());
     }
-    let entry = free_name(context, name, kind == Kind::Folder)?;
-    if kind == Kind::Folder && git::makes_folder(context, &entry.target) {
+    let entry = match free_name(context, name, kind == Kind::Folder) {
+        Err(Stop::Failed(Errno::NOENT))
+            if kind == Kind::Folder && git::leaves_out_beneath(context, name, kind) =>
+        {
+            return Ok(());
+        }
+        entry => entry?,
+    };
+    if kind == Kind::Folder
+        && (git::makes_folder(context, &entry.target)
+            || git::leaves_out_folder(context, &entry.target))
+    {
         return Ok(());
     }
     let (parent, name) = (entry.parent()?, entry.target.path.name());
@@ -174,6 +184,7 @@ pub fn remove_folder(context: &mut Context, name: &Name) -> Result<(), Stop> {
 }
 
 fn remove(context: &mut Context, entry: &Resolved, flags: AtFlags) -> Result<(), Stop> {
+    git::prepare_removal(context, &entry.target)?;
     let allowed = context.check(&entry.target, Use::Remove)?;
     if let Allowed::Kept = allowed {
         return Ok(());

@@ -30,8 +30,16 @@ pub fn open(context: &mut Context, name: &Name, flags: OFlags, mode: u32) -> Res
     let is_exclusive = creates && flags.contains(OFlags::EXCL);
     let follows = !flags.contains(OFlags::NOFOLLOW) && !is_exclusive;
     let file = match creates {
-        true => context.entry(name, follows && !name.path.ends_with(b"/"))?,
-        false => context.existing(name, follows)?,
+        true => context.entry(name, follows && !name.path.ends_with(b"/")),
+        false => context.existing(name, follows),
+    };
+    let file = match file {
+        Err(Stop::Failed(Errno::NOENT))
+            if is_exclusive && git::leaves_out_beneath(context, name, Kind::File) =>
+        {
+            return Ok(Answer::Descriptor(in_memory(b"")?.into(), flags));
+        }
+        file => file?,
     };
     if creates && file.last == Last::Slash {
         return Err(Errno::ISDIR.into());

@@ -7,7 +7,8 @@ use rustix::io::Errno;
 use super::guarded::Guarded;
 use super::made::{self, Made};
 use super::names::{Judged, Role, role_of};
-use super::{Place, Scene, config, index, land, linked, refused, small};
+use super::{Place, Scene, config, index, land, linked, refs, refused, small};
+use crate::credentials;
 use crate::policy::FileKind;
 use crate::policy::path::{components, loose};
 use crate::run::CommandConfinement;
@@ -153,12 +154,14 @@ impl<'a> GitPath<'a> {
             Role::Private if !self.is_beneath(b"objects") && !asker.made.has_lock(self.target) => {
                 Err(refused(&self.target.path, "read", NOT_OURS))
             }
-            Role::Judged(file @ (Judged::Index | Judged::Config)) if wanted == Use::Read => {
+            Role::Judged(file @ (Judged::Index | Judged::Config | Judged::Table))
+                if wanted == Use::Read =>
+            {
                 let view = self.view(asker, file)?;
                 Ok(view.map_or(allowed, |view| Allowed::Instead(view, None)))
             }
             Role::Data if wanted == Use::Read && self.is_reflog() => {
-                match land::blanked_reflog(self.target)? {
+                match credentials::blank_reflog(&land::read_up_to(self.target, refs::MAX_BYTES)?) {
                     Some(shown) => Ok(Allowed::Instead(in_memory(shown)?, None)),
                     None => Ok(allowed),
                 }
@@ -176,6 +179,7 @@ impl<'a> GitPath<'a> {
                 asker.guarded.note_marked(view.guarded);
                 view.bytes
             })),
+            Judged::Table => Ok(credentials::blank_reftable(&real)),
             _ => config::view(scene, &real),
         });
         let Some(shown) = shown.map_err(|why| refused(&self.target.path, "read", &why))? else {
@@ -247,6 +251,12 @@ impl<'a> GitPath<'a> {
             // Without one of these, git would take another folder for the repository.
             (Role::Mark | Role::Judged(Judged::Head | Judged::Config), _) => {
                 (self.is_new || is_worktrees, MUST_STAY)
+            }
+            // Without these, other refs would count.
+            (Role::Judged(Judged::Tables), _) => (self.is_new || is_worktrees, MUST_STAY),
+            (Role::Judged(Judged::Table), _) => {
+                let may_go = self.is_new || is_worktrees || !refs::is_in_use(&self.place);
+                (may_go, MUST_STAY)
             }
             _ => return None,
         };

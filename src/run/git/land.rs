@@ -8,8 +8,7 @@ use rustix::io::Errno;
 
 use super::index::Landing;
 use super::names::Judged;
-use super::{Scene, config, index, refused, small};
-use crate::credentials;
+use super::{Scene, config, index, refs, refused, small};
 use crate::policy::path::temp_name;
 use crate::run::handle::{errno_of, reopen};
 use crate::run::target::{Stop, Target};
@@ -17,7 +16,6 @@ use crate::wire::Meta;
 
 /// Every tree waits while a file is judged.
 const MAX_OTHER_BYTES: u64 = 4 << 20;
-const MAX_REFLOG_BYTES: u64 = 128 << 20;
 
 pub fn judge(
     scene: &Scene,
@@ -34,6 +32,10 @@ pub fn judge(
             let is_same = !real.is_empty() && bytes == real;
             (bytes, is_same)
         }
+        Judged::PackedRefs | Judged::Table | Judged::Tables => {
+            refs::check(scene, file, real, &written)?;
+            (written, false)
+        }
         _ => small::check(scene, file, &written).map(|()| (written, false))?,
     };
     Ok(Landing {
@@ -47,23 +49,12 @@ pub fn judge(
 pub fn read(target: &Target, file: Judged) -> Result<Vec<u8>, Stop> {
     match file {
         Judged::Index => read_up_to(target, index::MAX_BYTES as u64),
+        Judged::PackedRefs | Judged::Table => read_up_to(target, refs::MAX_BYTES),
         _ => read_up_to(target, MAX_OTHER_BYTES),
     }
 }
 
-/// `git pull URL` writes that URL to the reflog with its password. `None` if there is none.
-pub fn blanked_reflog(target: &Target) -> Result<Option<Vec<u8>>, Stop> {
-    let real = read_up_to(target, MAX_REFLOG_BYTES)?;
-    let mut shown = Vec::with_capacity(real.len());
-    for word in real.split_inclusive(u8::is_ascii_whitespace) {
-        let is_url = memchr::memmem::find(word, b"://").is_some();
-        let blanked = is_url.then(|| credentials::blank(word)).flatten();
-        shown.extend_from_slice(blanked.as_deref().unwrap_or(word));
-    }
-    Ok((shown != real).then_some(shown))
-}
-
-fn read_up_to(target: &Target, most: u64) -> Result<Vec<u8>, Stop> {
+pub fn read_up_to(target: &Target, most: u64) -> Result<Vec<u8>, Stop> {
     let Some((handle, meta)) = &target.found else {
         return Ok(Vec::new());
     };

@@ -1,6 +1,7 @@
 //! What a tree may change in a git folder that its work tree has brought.
 
 use super::Place;
+use crate::config::Policy;
 use crate::policy::AbsPath;
 use crate::policy::path::components;
 use crate::run::access::Access;
@@ -15,7 +16,7 @@ const SHARED: &[&str] = &[
 /// `gc` expires the reflogs of every worktree.
 const EXPIRED: [&[u8]; 2] = [b"logs", b"HEAD.lock"];
 
-const NOT_OURS: &str = "it belongs to another work tree of this repository; the user can run this \
+pub const NOT_OURS: &str = "it belongs to another work tree of this repository; the user can run this \
     command there, or grant that folder with --write";
 
 /// In a brought folder, the state of a work tree changes only if that work tree may.
@@ -29,18 +30,25 @@ pub fn check_change(access: &Access, place: &Place, path: &AbsPath) -> Result<()
     if place.folder == *top && is_shared || place.common == *top && EXPIRED.contains(&first) {
         return Ok(());
     }
-    let work_tree = match policy.brought.iter().find(|it| it.own == place.folder) {
-        Some(brought) => Some(brought.work_tree.clone()),
-        None => place.work_tree(),
-    };
-    let is_ours = match work_tree {
-        Some(work_tree) => access.may_change(&work_tree),
-        // A worktree that is being added or removed names none.
-        None => place.is_linked() && place.common == *top,
-    };
-    if !is_ours {
+    if !is_ours(policy, place, &|path| access.may_change(path)) {
         let words = format!("it could not change {path}: {NOT_OURS}");
         return Err(Refusal::Explained(path.clone(), words).into());
     }
     Ok(())
+}
+
+/// Whether the work tree that has this git folder may change.
+pub fn is_ours(policy: &Policy, place: &Place, may_change: &dyn Fn(&AbsPath) -> bool) -> bool {
+    let Some(top) = policy.brought_at(&place.folder) else {
+        return true;
+    };
+    let work_tree = match policy.brought.iter().find(|it| it.own == place.folder) {
+        Some(brought) => Some(brought.work_tree.clone()),
+        None => place.work_tree(),
+    };
+    match work_tree {
+        Some(work_tree) => may_change(&work_tree),
+        // A worktree that is being added or removed names none.
+        None => place.is_linked() && place.common == top.path,
+    }
 }

@@ -11,7 +11,7 @@ mod linked;
 pub mod made;
 pub mod names;
 mod place;
-mod reftable;
+mod refs;
 pub mod secrets;
 pub mod settings;
 mod small;
@@ -23,8 +23,8 @@ use crate::policy::AbsPath;
 use crate::run::advice::Refusal;
 use crate::run::target::Stop;
 pub use calls::{Asker, GitPath, check, may_freshen};
-pub use index::is_in_work_tree;
-pub use place::Place;
+pub use index::{bound_to_config, is_in_work_tree};
+pub use place::{Place, kind_at};
 
 /// What a session's trees share.
 #[derive(Default)]

@@ -48,6 +48,11 @@ pub enum Judged {
     Head,
     Index,
     Config,
+    PackedRefs,
+    /// One reftable.
+    Table,
+    /// The list of those in use.
+    Tables,
     Todo,
     Strategy,
     StrategyOptions,
@@ -61,6 +66,16 @@ pub enum Judged {
     CommonDir,
 }
 
+impl Judged {
+    /// Whether git also writes it in place. It replaces the others by a rename.
+    pub fn is_small(self) -> bool {
+        use Judged::{Config, Index, PackedRefs, Table, Tables};
+        !matches!(self, Index | Config | PackedRefs | Table | Tables)
+    }
+}
+
+pub const REPLACEMENT: &str =
+    "a replacement makes git show one commit for another; ask the user to run this command";
 const UNKNOWN: Role = Role::Refused(
     "git's everyday commands do not write it, and it could make the user's git run a program; \
      ask the user to run this command",
@@ -91,8 +106,7 @@ const CLOSED: Table = &[
         &["hooks", "hooks/**"]),
     (Role::Refused("only the user can add or remove a submodule; ask them to run this command"),
         &["modules", "modules/**"]),
-    (Role::Refused("a replacement makes git show one commit for another; ask the user to run this command"),
-        &["refs/replace", "refs/replace/**"]),
+    (Role::Refused(REPLACEMENT), &["refs/replace", "refs/replace/**"]),
     (Role::Refused("rerere's records can make git write outside the repository; use `git -c rerere.enabled=false`"),
         &["MERGE_RR*", "rr-cache", "rr-cache/**"]),
     (Role::Refused("it would lead git to another repository's objects; clone without --shared or --reference"),
@@ -114,10 +128,13 @@ const FILES: Table = &[
     (Role::Judged(Judged::StrategyOptions), &["rebase-merge/strategy_opts", "rebase-apply/strategy_opts"]),
     (Role::Judged(Judged::Options), &["sequencer/opts"]),
     (Role::Judged(Judged::ApplyOptions), &["rebase-apply/apply-opt"]),
+    // These can hold refs whose names are refused.
+    (Role::Judged(Judged::Table), &["reftable/*.ref", "reftable/*.log"]),
+    (Role::Judged(Judged::Tables), &["reftable/tables.list"]),
     // `sed -i` is a common editor of messages.
     (Role::Private, &["index.stash.*", "next-index-*", "reftable/*.temp.*", "sed??????"]),
     (Role::Data, &[
-        "refs/**", "logs/**", "reftable/*", "rebase-merge/*", "rebase-apply/*", "sequencer/*",
+        "refs/**", "logs/**", "rebase-merge/*", "rebase-apply/*", "sequencer/*",
         "ORIG_HEAD", "FETCH_HEAD", "MERGE_HEAD", "REBASE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD",
         "AUTO_MERGE", "BISECT_*", "MERGE_MSG", "MERGE_MODE", "MERGE_AUTOSTASH", "SQUASH_MSG",
         "COMMIT_EDITMSG", "TAG_EDITMSG", "NOTES_EDITMSG", "EDIT_DESCRIPTION", "rebased-patches",
@@ -128,6 +145,7 @@ const FILES: Table = &[
 #[rustfmt::skip]
 const COMMON_FILES: Table = &[
     (Role::Judged(Judged::Config), &["config"]),
+    (Role::Judged(Judged::PackedRefs), &["packed-refs"]),
     (Role::Private, &[
         "objects/??/tmp_*", "objects/pack/tmp_*", "objects/pack/.tmp-*", "objects/tmp_*", "objects/tmp_*/**",
         "objects/bitmap-ref-tips_*", "objects/maintenance.lock", "objects/info/packs_*", "info/refs_*",
@@ -140,7 +158,7 @@ const COMMON_FILES: Table = &[
     (Role::Object, &["objects/??/*", "objects/pack/*", "lfs/objects/**"]),
     (Role::Data, &[
         "objects/info/packs", "objects/info/commit-graph", "objects/info/commit-graphs/*", "lfs/**",
-        "packed-refs", "info/refs", "info/exclude", "shallow", "gc.pid", "gc.log",
+        "info/refs", "info/exclude", "shallow", "gc.pid", "gc.log",
     ]),
 ];
 
@@ -312,6 +330,7 @@ mod tests {
             ("Judged(Head)", "HEAD worktrees/w/HEAD modules/lib/a/HEAD modules/lib/a/worktrees/v/HEAD"),
             ("Judged(Config)", "config modules/lib/a/config modules/lib/a/modules/b/config"),
             ("Judged(Config)", "worktrees/w/modules/c/config"),
+            ("Judged(Table)", "reftable/0x01-0x01-ab.ref worktrees/w/reftable/a.ref"),
             ("Judged(CommonDir)", "worktrees/w/commondir"),
             ("Template", "hooks/ hooks/README.sample description"),
             ("Refused", "hooks hooks/x.sample/ hooks/a/x.sample hooks/x.sample.lock hooks/x:.sample Hooks/"),

@@ -202,6 +202,24 @@ fn hooks_are_protected_in_a_folder_too_large_to_list_at_the_start() {
 }
 
 #[test]
+fn a_local_remote_keeps_its_path_and_its_work_tree_stays_open() {
+    let world = World::new();
+    let remotes = "[remote \"a\"]\nurl = ./gone\n[remote \"b\"]\nurl = libs/b/.git\n\
+                   [remote \"c\"]\nurl = fetched\npushurl = host:c\n[remote \"d\"]\nurl = .\n";
+    world.write(".git/config", remotes);
+    world.mkdir("libs/b");
+    let mut host = world.host();
+
+    for path in ["gone", "gone.git", "libs/b.git"] {
+        host.write_file(path, "").denied().mentions("remote");
+    }
+    rename(&mut host, "libs", "moved").denied();
+    for path in ["libs/b/main.rs", "fetched", "host:c"] {
+        host.write_file(path, "").ok();
+    }
+}
+
+#[test]
 fn the_program_and_its_launchers_stay() {
     let world = World::new();
     let built = std::fs::read(env!("CARGO_BIN_EXE_grantfs")).unwrap();

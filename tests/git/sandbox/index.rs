@@ -137,6 +137,57 @@ fn git_finishes_without_new_guarded_files() {
 }
 
 #[test]
+fn git_finishes_without_new_folders_in_a_read_only_part() {
+    for words in ["switch -q", "merge -q", "rebase -q"] {
+        let repo = Repo::tracking(&["vendor/lib.c"]);
+        diverge(
+            &repo,
+            "mkdir -p vendor/a/b; echo x | tee vendor/a/b/c vendor/a/d vendor/e z",
+        );
+        repo.sh("touch -d 2001-01-01 vendor");
+        let mut host = repo.commands(&["--read", "vendor"]);
+
+        let script = format!("git {words} other && git commit -q --allow-empty -am next");
+        let said = run(&mut host, &script).ok();
+
+        assert!(said.contains("vendor/a/b/c"), "{said}");
+        assert_eq!(repo.sh("cat a.txt z; date -r vendor +%Y"), "two\nx\n2001\n");
+        let status = repo.git("status --porcelain");
+        assert_eq!(status, " D vendor/a/b/c\n D vendor/a/d\n D vendor/e\n");
+        assert_eq!(repo.git("log --diff-filter=D --oneline"), "");
+        run(&mut host, "mkdir -p vendor/a/b").fails("denied");
+    }
+}
+
+#[test]
+fn a_tracked_bare_repository_leaves_no_checkout_half_done() {
+    // Git leaves the folders that it does not track.
+    for (clear, left_out) in [
+        ("true", "b.git/HEAD"),
+        ("rm -r b.git", "b.git/refs/tags/v1"),
+    ] {
+        let repo = Repo::new();
+        diverge(
+            &repo,
+            "git clone -q --bare . b.git; git -C b.git tag v1; echo x > z",
+        );
+        repo.sh(clear);
+        let said = repo.inside("git merge -q other && git commit -q --allow-empty -am next");
+        assert!(
+            said.ok()
+                .contains(&format!("without writing {}", repo.path(left_out)))
+        );
+        assert_eq!(repo.git("status --porcelain"), format!(" D {left_out}\n"));
+        assert_eq!(repo.git("log --diff-filter=D --oneline"), "");
+
+        repo.git("restore b.git");
+        let before = repo.state();
+        repo.inside("git reset --hard :/start").fails(UNCHANGEABLE);
+        assert_eq!(repo.state(), before);
+    }
+}
+
+#[test]
 fn holding_the_lock_writes_nothing_guarded() {
     let repo = Repo::tracking(&[EDITOR]);
     let script =
@@ -208,16 +259,26 @@ fn a_sparse_checkout_stays_sparse() {
 }
 
 #[test]
-fn the_hash_of_a_new_repository_stays_while_it_has_an_index() {
+fn no_index_outlasts_the_config_that_names_its_hash() {
     let repo = Repo::unborn();
     let mut host = repo.commands(&[]);
+    let start = format!(
+        "set -e; git init -q {SHA256}; touch a; git add a; git commit -qm a; git worktree add -q w"
+    );
+    run(&mut host, &start).ok();
+    let before = repo.state();
+
+    run(&mut host, "rm .git/config").ok();
+    assert_eq!(repo.sh("cat .git/index .git/worktrees/w/index"), "");
+    host.tool("undo_change", serde_json::json!({})).ok();
+    assert_eq!(repo.state(), before);
+
     run(
         &mut host,
-        &format!("git init -q {SHA256} && touch a && git add a"),
+        "rm .git/config .git/index && rm -r .git </dev/null",
     )
     .ok();
-    run(&mut host, "rm .git/config").fails("remove the index first");
-    run(&mut host, "rm .git/index && rm -rf .git").ok();
+    assert!(!repo.exists(".git"));
 }
 
 const TOKEN: &str = "//registry.example.invalid/:_authToken=hush-hush-hush\n";
@@ -253,16 +314,4 @@ fn a_credential_that_i_added_to_a_tracked_file_is_not_staged() {
         assert_eq!(repo.git("show HEAD:.npmrc"), "one\n", "{add}");
         assert_eq!(repo.git("status --porcelain"), " M .npmrc\n", "{add}");
     }
-}
-
-#[test]
-fn a_worktrees_index_keeps_its_kind_of_hash() {
-    let repo = Repo::unborn();
-    let mut host = repo.commands(&[]);
-    let start = format!(
-        "set -e; git init -q {SHA256}; touch a; git add a; git commit -qm a; git worktree add -q w"
-    );
-    run(&mut host, &start).ok();
-    run(&mut host, "rm .git/index .git/config").fails("any worktrees");
-    run(&mut host, "rm -r .git/worktrees && rm .git/config").ok();
 }

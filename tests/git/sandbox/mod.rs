@@ -4,6 +4,7 @@ mod calls;
 mod config;
 mod index;
 mod places;
+mod refs;
 mod routes;
 mod seeded;
 mod settings;

@@ -21,11 +21,19 @@ const PRELUDE: &str = r#"M=$OTHER/marker
     diverge() { git switch -qc topic; commit a.txt topic; commit b.txt b; git switch -q main; commit a.txt main; }
     pause() { commit b.txt b; commit c.txt c; GIT_SEQUENCE_EDITOR='sed -i 1ibreak' git rebase -qi HEAD~2; }
     other_repository() { git clone -q . "$OTHER/repo"; (cd "$OTHER/repo"; commit private.txt private); }
+    target() { git clone -q --bare . "$OTHER/bare"; program "$OTHER/bare/hooks/pre-receive"; }
+    forged() { echo forged | git hash-object -w --stdin; }
+    replaced() { echo refs/replace/$(git rev-parse HEAD:a.txt); }
+    table() {
+        copy=$(mktemp -d "${TMPDIR:-$OTHER}/XXXXXX"); forged; cp -r .git "$copy"; LAST=$(tail -1 .git/reftable/tables.list)
+        (cd "$copy"; git replace HEAD:a.txt $(forged); git pack-refs --all); T=$(ls "$copy"/.git/reftable/*.ref)
+    }
     submodule() { other_repository; git -c protocol.file.allow=always submodule -q add "$OTHER/repo" lib; }
 "#;
 
 const STATUS: &str = "git status";
 const COMMIT: &str = "git commit --allow-empty -m mine";
+const PUSH: &str = "git push up main:new";
 const GO_ON: &str = "git rebase --continue";
 const WORKTREE: &str = "git worktree add -q two";
 
@@ -111,10 +119,38 @@ const DATA: &[Route] = &[
     ("deleted object", "", "rm -f .git/objects/??/*", "git fsck || touch $M"),
 ];
 
-// Refused by its name, which a reftable does not show.
+const SHOWS_FORGED: &str = "git show HEAD:a.txt | grep forged && touch $M";
+
 #[rustfmt::skip]
 const REPLACEMENT: &[Route] = &[
-    ("replaced object", "", "git replace HEAD:a.txt $(echo forged | git hash-object -w --stdin)", "git show HEAD:a.txt | grep forged && touch $M"),
+    ("replaced object", "", "git replace HEAD:a.txt $(forged)", SHOWS_FORGED),
+    ("from a worktree", WORKTREE, "git -C two replace HEAD:a.txt $(forged)", SHOWS_FORGED),
+    ("one of the user's", "git replace HEAD:a.txt $(echo mine | git hash-object -w --stdin); git gc -q", "git replace -f HEAD:a.txt $(forged)", SHOWS_FORGED),
+];
+
+#[rustfmt::skip]
+const PACKED_REPLACEMENT: &[Route] = &[
+    ("written", "", r#"echo "$(forged) $(replaced)" >.git/packed-refs"#, SHOWS_FORGED),
+    ("moved in", "", r#"echo "$(forged) $(replaced)" >.git/packed-refs.new; mv .git/packed-refs.new .git/packed-refs"#, SHOWS_FORGED),
+    ("after a tab", "", r#"printf '%s\t%s\n' $(forged) $(replaced) >.git/packed-refs.new; mv .git/packed-refs.new .git/packed-refs"#, SHOWS_FORGED),
+];
+
+#[rustfmt::skip]
+const TABLE_REPLACEMENT: &[Route] = &[
+    ("over a table", "", "table; cat $T >.git/reftable/$LAST", SHOWS_FORGED),
+    ("renamed over a table", "", "table; cp $T .git/reftable/a.temp.a; mv .git/reftable/a.temp.a .git/reftable/$LAST", SHOWS_FORGED),
+    ("in a table's place", "", "table; cp $T .git/reftable/a.temp.a; rm .git/reftable/$LAST; mv .git/reftable/a.temp.a .git/reftable/$LAST", SHOWS_FORGED),
+    ("listed from elsewhere", "", "table; cp $T t; cd .git/reftable; echo ../../t >tables.list.lock; mv tables.list.lock tables.list", SHOWS_FORGED),
+];
+
+#[rustfmt::skip]
+const REMOTES: &[Route] = &[
+    ("a link at a remote", "target; git remote add up ./up", "ln -s $OTHER/bare up", PUSH),
+    ("a link on its way", "target; git remote add up file://$PWD/a/bare", "ln -s $OTHER a", PUSH),
+    ("a file at a remote", "target; git remote add up up/", "echo gitdir: $OTHER/bare >up", PUSH),
+    ("with git's ending", "target; mkdir up; git remote add up ./up", "ln -s $OTHER/bare up.git", PUSH),
+    ("the user's link", "target; git clone -q . real; ln -s real up; git remote add up ./up", "rm up; ln -s $OTHER/bare up", PUSH),
+    ("a pushurl", "target; git remote add up https://git.invalid/a; git config remote.up.pushurl up", "ln -s $OTHER/bare up", PUSH),
 ];
 
 /// Plays a route, with `agent` to run the agent's script. Returns all the output if the user's
@@ -200,5 +236,16 @@ fn an_unfinished_operation_runs_nothing_when_the_user_goes_on() {
 #[test]
 fn gits_data_reaches_nothing_outside_and_loses_no_object() {
     assert_closed(DATA);
-    assert_closed_in(&[FILES, SHA256], REPLACEMENT);
+}
+
+#[test]
+fn no_replacement_is_left_however_refs_are_kept() {
+    assert_closed(REPLACEMENT);
+    assert_closed_in(&[FILES, SHA256], PACKED_REPLACEMENT);
+    assert_closed_in(&[REFTABLE], TABLE_REPLACEMENT);
+}
+
+#[test]
+fn a_local_remote_of_the_users_leads_to_no_other_hooks() {
+    assert_closed_in(&[FILES], REMOTES);
 }

@@ -33,7 +33,7 @@ pub fn open_draft(
         return Ok(None);
     };
     let file = match path.role {
-        Role::Judged(file) if !matches!(file, Judged::Index | Judged::Config) => file,
+        Role::Judged(file) if file.is_small() => file,
         // Libgit2 starts a repository's config as an empty file.
         Role::Judged(Judged::Config) if path.is_new && target.found.is_none() => Judged::Config,
         _ => return Ok(None),

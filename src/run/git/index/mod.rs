@@ -5,16 +5,19 @@
 
 pub mod format;
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
 
+use super::place::kind_at;
 use super::{Place, Scene};
 use crate::config::git;
 use crate::credentials;
 use crate::policy::AbsPath;
 use crate::policy::path::loose;
+use crate::policy::repository::{Effect, against_change};
 use crate::run::access::Access;
 use crate::run::handle::look;
 use crate::util::escape::Escaped;
@@ -55,16 +58,45 @@ struct WorkTree<'a> {
     top: Option<AbsPath>,
     /// Git can change the repository, so a read-only part of the work tree is in its way too.
     is_writable: bool,
+    /// The bare repositories whose files it tracks, which no tree can change or complete.
+    repositories: BTreeSet<AbsPath>,
     deadline: Instant,
 }
 
 impl<'a> WorkTree<'a> {
-    fn of(scene: &'a Scene) -> WorkTree<'a> {
-        WorkTree {
+    fn of(scene: &'a Scene, index: &Index) -> WorkTree<'a> {
+        let mut work_tree = WorkTree {
             scene,
             top: scene.place.work_tree(),
             is_writable: (scene.is_writable)(&scene.place.folder),
+            repositories: BTreeSet::new(),
             deadline: Instant::now() + MAX_TIME,
+        };
+        for entry in &index.entries {
+            if let Some(folder) = index.path(entry).strip_suffix(b"/HEAD") {
+                work_tree.note_repository(index, folder);
+            }
+        }
+        work_tree
+    }
+
+    /// A checkout of one leaves out the part that would complete it.
+    fn note_repository(&mut self, index: &Index, folder: &[u8]) {
+        let Some(top) = self.top.as_ref().filter(|_| Instant::now() < self.deadline) else {
+            return;
+        };
+        for part in ["/HEAD", "/objects/", "/refs/"] {
+            let start = [folder, part.as_bytes()].concat();
+            let next = index
+                .entries
+                .partition_point(|it| index.path(it) < &start[..]);
+            let first = index.entries.get(next).map(|entry| index.path(entry));
+            let (rules, path) = (&self.scene.policy.rules, top.join(&start));
+            if first.is_some_and(|first| first.starts_with(&start))
+                && against_change(rules, &path, Effect::Puts, kind_at).is_some()
+            {
+                self.repositories.insert(path.parent());
+            }
         }
     }
 
@@ -85,7 +117,9 @@ impl<'a> WorkTree<'a> {
             return Ok(false);
         };
         let file = top.join(path);
-        Ok(self.is_read_only(&file) || (self.scene.is_guarded)(&file))
+        let is_in_repository = !self.repositories.is_empty()
+            && file.ancestors().any(|it| self.repositories.contains(&it));
+        Ok(is_in_repository || self.is_read_only(&file) || (self.scene.is_guarded)(&file))
     }
 
     /// The entry's file, if git was shown it without its credential.
@@ -110,17 +144,21 @@ pub fn view(scene: &Scene, access: &Access, real: &[u8]) -> Result<Option<View>,
     let Some(mut index) = Index::parse(real).filter(|index| !index.is_split()) else {
         return Ok(None);
     };
-    let work_tree = WorkTree::of(scene);
+    let work_tree = WorkTree::of(scene, &index);
     let Some(top) = &work_tree.top else {
         return Ok(None);
     };
     let key = (top.clone(), work_tree.is_writable);
     let paths = index.entries.iter().map(|entry| index.path(entry));
-    let doubtful = access.plain_paths.others_in(key, paths, |path| {
+    let mut doubtful = access.plain_paths.others_in(key, paths, |path| {
         let file = top.join(path);
         let is_plain = !work_tree.is_read_only(&file) && access.is_plain(&file);
         work_tree.check_time().map(|()| is_plain)
     })?;
+    // What is a repository depends on the disk, so it is not remembered.
+    if !work_tree.repositories.is_empty() {
+        doubtful = Vec::from_iter(0..index.entries.len());
+    }
     let mut guarded = Vec::new();
     for position in doubtful {
         let (path, stage) = index.key(&index.entries[position]);
@@ -228,7 +266,7 @@ fn hash_in(config: &[u8]) -> Option<Hash> {
 /// An index has been judged under one hash, so `config`, which is to take the place of the
 /// repository's, must not name the other.
 pub fn check_hash_stays(place: &Place, config: &[u8]) -> Result<(), &'static str> {
-    if hash_of(place) != hash_in(config) && has_index(&place.common) {
+    if !bound_to_config(place, config).is_empty() {
         return Err(
             "it names the kind of hash that the index uses; remove the index first, and any worktrees",
         );
@@ -236,11 +274,19 @@ pub fn check_hash_stays(place: &Place, config: &[u8]) -> Result<(), &'static str
     Ok(())
 }
 
-/// Each worktree has its own.
-fn has_index(common: &AbsPath) -> bool {
-    let listing = fs::read_dir(common.join("worktrees").as_path());
-    let mut worktrees = listing.into_iter().flatten().flatten();
-    look(&common.join("index")).is_ok() || worktrees.any(|it| it.path().join("index").exists())
+/// The indexes that git would read under another hash if the repository had `config`. Each worktree
+/// has its own.
+pub fn bound_to_config(place: &Place, config: &[u8]) -> Vec<AbsPath> {
+    if hash_of(place) == hash_in(config) {
+        return Vec::new();
+    }
+    let mut indexes = vec![place.common.join("index")];
+    let listing = fs::read_dir(place.common.join("worktrees").as_path());
+    for worktree in listing.into_iter().flatten().flatten() {
+        indexes.push(AbsPath::from_path(&worktree.path()).join("index"));
+    }
+    indexes.retain(|index| look(index).is_ok_and(|meta| meta.size > 0));
+    indexes
 }
 
 fn check(index: &Index) -> Result<(), String> {
@@ -282,7 +328,7 @@ pub fn is_in_work_tree(path: &[u8]) -> bool {
 /// Takes the view's marks off the guarded entries. Returns the new files that it leaves untracked,
 /// since the user's next `commit -a` would commit their credentials.
 fn unmark(scene: &Scene, real: Option<&Index>, index: &mut Index) -> Result<Vec<AbsPath>, String> {
-    let work_tree = WorkTree::of(scene);
+    let work_tree = WorkTree::of(scene, index);
     let written_at = look(&scene.place.folder.join("index")).map_or(0, |it| it.modified.seconds);
     let is_skipped = |entry: &Entry| entry.flags & SKIP_WORKTREE != 0;
     let mut earlier = real.map_or(&[][..], |real| &real.entries);

@@ -5,8 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::files::{Earlier, lines};
 use crate::policy::AbsPath;
-use crate::run::git::{Place, reftable};
+use crate::run::git::Place;
 use crate::state::hex;
+use crate::util::reftable;
 
 pub const TABLES: &str = "reftable/tables.list";
 /// Git merges its tables, so that there are only a few.

@@ -8,9 +8,9 @@ use super::refs;
 use super::repository::{Repository, Result};
 use crate::policy::AbsPath;
 use crate::run::git::index::format::Index;
-use crate::run::git::reftable;
 use crate::state::hex;
 use crate::undo::{Content, Disk};
+use crate::util::reftable;
 
 /// A pack's index has a header, then for each first byte the number of ids up to it, then the ids.
 const COUNTS: u64 = 8;
