@@ -1,6 +1,7 @@
 //! Small things that every process may use.
 
 pub mod bucket;
+pub mod bytes;
 pub mod escape;
 pub mod failpoint;
 pub mod filesystem;

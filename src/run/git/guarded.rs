@@ -12,6 +12,7 @@ use rustix::fs::AtFlags;
 use crate::policy::AbsPath;
 use crate::run::handle::open_real;
 use crate::util::escape::Escaped;
+use crate::util::phrases::some_of;
 use crate::wire::supervisor::TreeId;
 
 /// For each list of paths that is kept.
@@ -52,11 +53,7 @@ impl Folders {
 
 /// The first few, and how many more there are.
 fn listed(names: BTreeSet<String>) -> String {
-    let names = Vec::from_iter(names);
-    match names.split_at_checked(MAX_NAMED) {
-        Some((first, rest @ [_, ..])) => format!("{} and {} more", first.join(", "), rest.len()),
-        _ => names.join(", "),
-    }
+    some_of(names.iter().take(MAX_NAMED), names.len())
 }
 
 /// What one tree's git has met.

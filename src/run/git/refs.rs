@@ -8,6 +8,7 @@ use super::{Place, Scene, linked};
 use crate::config::git;
 use crate::policy::path::loose;
 use crate::run::handle::look;
+use crate::util::bytes::lines;
 use crate::util::reftable::{self, Record};
 
 /// For one such file, or a reflog.
@@ -56,18 +57,11 @@ fn check_packed(place: &Place, real: &[u8], written: &[u8]) -> Result<(), String
     Ok(())
 }
 
-fn names_in(list: &[u8]) -> Vec<&[u8]> {
-    let lines = list.split(|byte| *byte == b'\n');
-    lines.filter(|line| !line.is_empty()).collect()
-}
-
 /// Whether the list names the table at `place`.
 pub fn is_in_use(place: &Place) -> bool {
     let list = place.folder.join("reftable/tables.list");
     match git::read(list.as_path()) {
-        Some(list) => names_in(&list)
-            .iter()
-            .any(|name| loose(name) == loose(place.name.name())),
+        Some(list) => lines(&list).any(|name| loose(name) == loose(place.name.name())),
         None => look(&list).is_ok(),
     }
 }
@@ -84,7 +78,7 @@ fn is_deletion(record: &Record) -> bool {
 }
 
 fn check_tables(scene: &Scene, real: &[u8], written: &[u8]) -> Result<(), String> {
-    let (old, new) = (names_in(real), names_in(written));
+    let [old, new] = [real, written].map(|list| Vec::from_iter(lines(list)));
     if new.len() > MAX_TABLES {
         return Err(UNSOUND.into());
     }

@@ -6,6 +6,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
+use super::config::text;
 use super::excludes::{self, escaped};
 use crate::config::git::{self, Setting};
 use crate::config::{Policy, dirs};
@@ -368,14 +369,5 @@ impl Writer<'_> {
 }
 
 fn quoted(value: &[u8]) -> Vec<u8> {
-    let mut text = vec![b'"'];
-    for byte in value {
-        match byte {
-            b'\n' => text.extend(b"\\n"),
-            b'"' | b'\\' => text.extend([b'\\', *byte]),
-            _ => text.push(*byte),
-        }
-    }
-    text.push(b'"');
-    text
+    [b"\"", &text::escaped(value)[..], b"\""].concat()
 }

@@ -256,7 +256,7 @@ pub fn spell_value(value: &Value) -> Vec<u8> {
     [b" = ", quote, &escaped(value), quote].concat()
 }
 
-fn escaped(bytes: &[u8]) -> Vec<u8> {
+pub fn escaped(bytes: &[u8]) -> Vec<u8> {
     let mut text = Vec::new();
     for &byte in bytes {
         match byte {

@@ -43,8 +43,3 @@ impl Earlier {
         self.0.keys().filter(|path| folder.strictly_covers(path))
     }
 }
-
-pub fn lines(bytes: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> {
-    let lines = bytes.split(|byte| *byte == b'\n');
-    lines.filter(|line| !line.is_empty())
-}

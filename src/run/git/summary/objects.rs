@@ -14,6 +14,8 @@ use super::files;
 use crate::policy::AbsPath;
 use crate::policy::path::{MAX_PATH, components};
 use crate::state::hex;
+use crate::util::bytes::lines;
+use crate::util::bytes::take_until;
 
 /// Every tree waits meanwhile.
 const MAX_TIME: Duration = Duration::from_secs(3);
@@ -55,7 +57,7 @@ impl Objects {
         let own = common.join("objects");
         let borrowed = files::read(&own.join("info/alternates")).unwrap_or_default();
         let mut folders = vec![own.clone()];
-        folders.extend(files::lines(&borrowed).map(|line| own.join(line)));
+        folders.extend(lines(&borrowed).map(|line| own.join(line)));
         let mut pack_indexes = Vec::new();
         for packs in folders.iter().map(|folder| folder.join("pack")) {
             let names = crate::util::filesystem::names(packs.as_path());
@@ -232,11 +234,6 @@ fn parse_tree(mut rest: &[u8], id_length: usize) -> Option<Tree> {
         }
     }
     Some(tree)
-}
-
-fn take_until<'a>(rest: &mut &'a [u8], end: u8) -> Option<&'a [u8]> {
-    let length = memchr::memchr(end, rest)?;
-    Some(&rest.split_off(..=length)?[..length])
 }
 
 /// Passes over a number whose last byte has no high bit.

@@ -3,10 +3,11 @@
 use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::files::{Earlier, lines};
+use super::files::Earlier;
 use crate::policy::AbsPath;
 use crate::run::git::Place;
 use crate::state::hex;
+use crate::util::bytes::lines;
 use crate::util::reftable;
 
 pub const TABLES: &str = "reftable/tables.list";

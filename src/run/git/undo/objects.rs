@@ -10,6 +10,7 @@ use crate::policy::AbsPath;
 use crate::run::git::index::format::Index;
 use crate::state::hex;
 use crate::undo::{Content, Disk};
+use crate::util::bytes::take_until;
 use crate::util::reftable;
 
 /// A pack's index has a header, then for each first byte the number of ids up to it, then the ids.
@@ -55,11 +56,6 @@ fn index_ids(bytes: &[u8]) -> Option<Vec<Vec<u8>>> {
         }
     }
     Some(ids)
-}
-
-fn take_until<'a>(rest: &mut &'a [u8], end: u8) -> Option<&'a [u8]> {
-    let length = memchr::memchr(end, rest)?;
-    Some(&rest.split_off(..=length)?[..length])
 }
 
 /// Git keeps all that a remaining object leads to, so only the named ones are looked for.
