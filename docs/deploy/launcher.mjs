@@ -29,9 +29,10 @@ function findProgram() {
 const program = findProgram();
 const words = process.argv.slice(2);
 
-// From Node 22.15, the program takes this process's place.
+// From Node 22.15, the program takes this process's place. Up to 22.21.0, the environment is empty
+// unless it is given.
 if ("execve" in process && typeof process.execve === "function") {
-  process.execve(program, [program, ...words]);
+  process.execve(program, [program, ...words], process.env);
 }
 
 // A terminal sends its keys' signals to the child itself.

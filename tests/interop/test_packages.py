@@ -16,6 +16,11 @@ REPO = Path(__file__).parents[2]
 DEPLOY = REPO / "docs/deploy"
 VERSION = tomllib.loads((REPO / "Cargo.toml").read_text())["package"]["version"]
 OLD_NODE = "data:text/javascript,delete process.execve"
+# Node 22.15 to 22.21.0 has no default for the environment.
+EMPTYING_NODE = (
+    "data:text/javascript,const { execve } = process;"
+    "process.execve = (file, words, env = {}) => execve(file, words, env)"
+)
 MAC = "data:text/javascript,Object.defineProperty(process, 'platform', {value: 'darwin'})"
 
 
@@ -49,7 +54,7 @@ def test_there_is_one_version():
     assert npm["mcpName"] == server["name"]
 
 
-def test_each_holds_the_program(packages, scratch):
+def test_each_holds_the_program_and_its_notices(packages, launcher, scratch):
     run("sha256sum", "--check", "SHA256SUMS", cwd=packages)
     run("tar", "--extract", "--file", *packages.glob("*.tar.gz"), cwd=scratch)
     run("dpkg-deb", "--extract", *packages.glob("*.deb"), scratch / "deb")
@@ -61,6 +66,10 @@ def test_each_holds_the_program(packages, scratch):
     ]
 
     assert [path.read_bytes() == Path(GRANTFS).read_bytes() for path in programs] == [True] * 3
+    folders = [scratch, launcher.parents[1]]
+    for name, holder in [("crates", "Brian Smith"), ("glibc", "LESSER"), ("rust.html", "Rust")]:
+        notices = [path for folder in folders for path in folder.rglob(f"LICENSE-{name}")]
+        assert [holder in path.read_text() for path in notices] == [True] * 4
 
 
 @pytest.mark.parametrize("node_flags", [[], ["--import", OLD_NODE]])
@@ -73,6 +82,13 @@ def test_the_launcher_keeps_stdio_exit_codes_and_signals(launcher, node_flags, e
         assert child.stdout.readline() == "hello\n"
         child.send_signal(signal.SIGTERM)
         assert child.wait(TIMEOUT) == 7
+
+
+@pytest.mark.parametrize("preload", [OLD_NODE, EMPTYING_NODE])
+def test_the_launcher_keeps_the_environment(launcher, preload, env, project):
+    wrap = [NODE, "--import", preload, launcher, "run", "--command-env", "KEPT", project, "--"]
+
+    assert run(*wrap, "printenv", "KEPT", env=env | {"KEPT": "yes"}) == "yes\n"
 
 
 def test_another_system_gets_one_line(launcher, packages, scratch):
