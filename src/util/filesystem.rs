@@ -29,10 +29,6 @@ const LOCAL: [u32; 8] = [
     0x794c_7630,
 ];
 
-pub fn reports_every_change(folder: BorrowedFd) -> bool {
-    is_local(folder)
-}
-
 /// Such a filesystem reports every change, and has no short names.
 pub fn is_local(folder: BorrowedFd) -> bool {
     rustix::fs::fstatfs(folder).is_ok_and(|stat| LOCAL.contains(&(stat.f_type as u32)))

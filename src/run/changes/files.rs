@@ -14,7 +14,7 @@ use crate::run::handle::{
 };
 use crate::run::target::Target;
 use crate::sandbox::lease;
-use crate::util::filesystem::reports_every_change;
+use crate::util::filesystem::is_local;
 use crate::wire::{Kind, Meta, Xattrs};
 
 /// Whether any process has a file open or mapped for writing.
@@ -30,7 +30,7 @@ pub fn writers(file: &File) -> Writers {
     match lease::probe(file.as_fd()) {
         Ok(()) => Writers::None,
         // A network filesystem gives this for every file.
-        Err(Errno::AGAIN) if reports_every_change(file.as_fd()) => Writers::Some,
+        Err(Errno::AGAIN) if is_local(file.as_fd()) => Writers::Some,
         Err(_) => Writers::Unknown,
     }
 }

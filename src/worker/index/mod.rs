@@ -30,7 +30,7 @@ use super::{Context, blanked};
 use crate::gate::Op;
 use crate::policy::{Ops, RelPath};
 use crate::sandbox::pinned::How;
-use crate::util::filesystem::{WATCH_SHARE, reports_every_change};
+use crate::util::filesystem::{WATCH_SHARE, is_local};
 use crate::wire::WorkerError;
 
 /// A walk of fewer entries is quick anyway, and a scan has none of inotify's blind spots.
@@ -143,10 +143,7 @@ impl Index {
         if let Some(known) = folders.get(path, identity) {
             return Some(known);
         }
-        if folders.count() >= *WATCH_SHARE
-            || self.is_full(&folders)
-            || !reports_every_change(folder)
-        {
+        if folders.count() >= *WATCH_SHARE || self.is_full(&folders) || !is_local(folder) {
             return None;
         }
         let is_on_tmpfs = rustix::fs::fstatfs(folder).ok()?.f_type == TMPFS_MAGIC;
