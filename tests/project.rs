@@ -80,9 +80,9 @@ fn a_tag_that_a_profile_cannot_have_fails_the_build() {
 }
 
 #[test]
-fn every_test_that_the_security_page_names_exists() {
+fn every_test_that_is_named_for_a_promise_exists() {
     let (page, tests): (_, String) = (
-        text_of("docs/security.md"),
+        text_of("tests/README.md"),
         files_in("tests", "rs").iter().map(text_of).collect(),
     );
     let rows = page.lines().filter(|line| line.starts_with('|'));
@@ -437,10 +437,9 @@ fn anchors_of(page: &Path) -> BTreeSet<String> {
 
 #[test]
 fn every_relative_link_leads_to_a_file_and_an_anchor_that_exist() {
-    let docs = fs::read_dir("docs").unwrap();
-    let mut pages: Vec<_> = docs.map(|entry| entry.unwrap().path()).collect();
-    pages.retain(|page| page.extension().is_some_and(|found| found == "md"));
-    pages.push("README.md".into());
+    let mut pages = files_in("docs", "md");
+    let readmes = ["README.md", "tests/README.md", "fuzz/README.md"];
+    pages.extend(readmes.map(PathBuf::from));
 
     let (mut links, mut faults) = (0, BTreeSet::new());
     for page in &pages {
@@ -461,4 +460,48 @@ fn every_relative_link_leads_to_a_file_and_an_anchor_that_exist() {
     }
     assert!(links > 50);
     assert!(faults.is_empty(), "{faults:#?}");
+}
+
+/// Counts as `wc -w` does.
+fn words_in(pages: &[PathBuf]) -> usize {
+    let texts = pages.iter().map(text_of);
+    texts.map(|text| text.split_whitespace().count()).sum()
+}
+
+#[test]
+fn the_manual_and_the_reference_stay_short() {
+    let (reference, mut manual): (Vec<_>, Vec<_>) = files_in("docs", "md")
+        .into_iter()
+        .partition(|page| page.starts_with("docs/reference"));
+    manual.push("README.md".into());
+
+    for (name, pages, most) in [("manual", manual, 9000), ("reference", reference, 8000)] {
+        let words = words_in(&pages);
+        assert!(pages.len() > 5);
+        assert!(words <= most, "the {name} has {words} words, over {most}");
+    }
+}
+
+#[test]
+fn the_example_profile_has_every_key() {
+    let example = text_of("docs/examples/profile.toml");
+    let lines = example.lines().map(|line| line.trim_start_matches("# "));
+    let shown: BTreeSet<_> = lines.filter_map(|line| line.split(" = ").next()).collect();
+
+    let mut keys = Vec::new();
+    for (file, start) in [
+        ("src/config/profile.rs", "pub struct Profile {"),
+        ("src/config/limits.rs", "\nlimits! {"),
+    ] {
+        let text = text_of(file);
+        let (_, rest) = text.split_once(start).unwrap();
+        let fields = rest.lines().take_while(|line| *line != "}");
+        for (before, _) in fields.filter_map(|line| line.split_once(": ")) {
+            keys.push(before.rsplit([' ', '#']).next().unwrap().to_owned());
+        }
+    }
+    assert!(keys.len() > 50);
+    keys.retain(|key| !shown.contains(key.as_str()));
+    // A table, and two fields that no file sets.
+    assert_eq!(keys, ["limits", "base", "file"]);
 }

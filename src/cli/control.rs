@@ -78,7 +78,7 @@ pub fn approve(args: Approve) -> Result<(), Stop> {
 pub struct Deny {
     /// The request's id, from `grantfs status`
     id: String,
-    /// Tell the peer why, or what to do instead
+    /// Tell the agent why, or what to do instead
     #[arg(long, value_name = "TEXT")]
     reason: Option<String>,
 }

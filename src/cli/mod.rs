@@ -41,12 +41,12 @@ use crate::state::is_session_id;
 use crate::util::{failpoint, stderr};
 
 const EXAMPLES: &str = "Examples:
-  grantfs ~/project                     # serve a folder to the MCP host that started this
-  grantfs run -- claude                 # run a host that cannot leave the policy
-  grantfs config claude-code ~/project  # print the configuration for that host";
+  grantfs run claude                         # run an agent in the sandbox, in this folder
+  grantfs review                             # keep or take back what it changed
+  grantfs config cursor ~/project --install  # or only give an agent the MCP server";
 
-/// Gives AI agents and MCP servers access to chosen files, and has the Linux kernel enforce the
-/// choice
+/// Runs a coding agent in a sandbox, or serves it chosen files over MCP, and lets you take back
+/// what it changed
 #[derive(Parser)]
 #[command(
     name = "grantfs",
@@ -63,25 +63,24 @@ struct Cli {
 #[derive(Subcommand)]
 #[command(defer = true)]
 enum Command {
+    /// Run an agent in a sandbox, where it keeps to the policy and its changes can be undone
+    Run(run::Args),
     /// Be a filesystem MCP server on stdio; `grantfs DIR...` is the same
     Serve(serve::Args),
-    /// Run an agent host so that it reads only what the policy allows, and changes files only
-    /// through grantfs
-    Run(run::Args),
     /// Inside `run`: be that session's MCP server on stdio
     #[command(after_help = "Example, as a host's MCP server:\n  grantfs attach")]
     Attach,
     /// Answer SEP-1708's files/* requests on stdio, with no handshake
     #[command(after_help = "Example:\n  grantfs broker --read . < requests.jsonl")]
     Broker(policy_flags::PolicyFlags),
-    /// Stand between a host and an MCP server, local or remote, and answer the server's files/*
+    /// Stand between an agent and an MCP server, local or remote, and answer the server's files/*
     /// requests
     Proxy(proxy::Args),
     /// Be a filesystem MCP server over HTTP, with a sandboxed session for each user
     Gateway(gateway::Args),
     /// Make a token, and add its user to a gateway's users file
     Token(token::Args),
-    /// Print the configuration with which an MCP host starts grantfs
+    /// Print or install the entry with which an agent starts grantfs as its MCP server
     Config(config::Args),
     /// Show the live sessions, their grants, and the requests that wait for you
     Status(status::Args),
@@ -91,11 +90,11 @@ enum Command {
     Approve(control::Approve),
     /// Say no to a waiting request
     Deny(control::Deny),
-    /// Give a live session a host, or a path under one of its roots, or give back a revoked one
+    /// Give a live session a host, or a path under a --root, or give back a revoked one
     Grant(control::Grant),
-    /// End a grant, and those beneath it, by killing their workers
+    /// End a grant and those beneath it, and close their files or connections
     Revoke(control::Revoke),
-    /// End a session, with its workers and its server
+    /// End a session, with all that it started
     #[command(after_help = "Example:\n  grantfs disconnect 3fa85f6457")]
     Disconnect(control::WholeSession),
     /// Let a session go on that an alert has suspended

@@ -28,7 +28,7 @@ pub struct PolicyFlags {
     /// Grant nothing, but let the user approve paths under this folder when asked
     #[arg(long, value_name = "DIR")]
     root: Vec<PathBuf>,
-    /// In serve, allow only what is also inside the roots that the client lists
+    /// In serve, allow only what is also inside the workspace folders that the client lists
     #[arg(long)]
     confine_roots: bool,
     /// Keep no index: every search reads every file
@@ -59,7 +59,7 @@ pub struct PolicyFlags {
     /// Cut a tool's reply at this many bytes [default: 65536, or 32000 for plain results]
     #[arg(long, value_name = "BYTES", value_parser = parse_output_bytes)]
     max_output: Option<usize>,
-    /// Tools' results: plain, structured (with structuredContent), or auto to go by the host's
+    /// Tools' results: plain, structured (with structuredContent), or auto to go by the agent's
     /// name [default: auto]
     #[arg(long, value_name = "FORM")]
     results: Option<ResultForm>,
@@ -91,7 +91,7 @@ pub enum IfEmpty {
 }
 
 #[derive(clap::Args, Default)]
-#[command(next_help_heading = "Commands")]
+#[command(next_help_heading = "Commands and wrapped agents")]
 pub struct CommandFlags {
     /// Offer the tool run_command, which runs commands in a sandbox, under the policy
     #[arg(long)]

@@ -24,7 +24,7 @@ pub struct Args {
     /// A local server's command, after --
     #[arg(last = true, required_unless_present = "url", value_name = "CMD")]
     command: Vec<OsString>,
-    /// The protocol era to use when the host opens with server/discover
+    /// The MCP version to use when the agent opens with server/discover
     #[arg(long, value_enum, default_value_t)]
     era: EraChoice,
     #[command(flatten)]

@@ -22,8 +22,8 @@ use crate::sandbox::process;
 use crate::state::new_session_id;
 use crate::wire::packet::socket_pair;
 
-const USAGE: &str = "grantfs run [OPTIONS] <HOST>...
-       grantfs run [OPTIONS] [DIR]... -- <HOST>...";
+const USAGE: &str = "grantfs run [OPTIONS] <AGENT>...
+       grantfs run [OPTIONS] [DIR]... -- <AGENT>...";
 const EXAMPLES: &str = "Examples:
   grantfs run claude
   grantfs run ~/project --read ~/docs --ask delete -- codex";
@@ -34,8 +34,9 @@ pub struct Args {
     /// A folder in which every operation is allowed [default: the working directory]
     #[arg(value_name = "DIR")]
     folders: Vec<PathBuf>,
-    /// The agent host, or any program. After a DIR, it needs --
-    #[arg(last = true, required = true, value_name = "HOST")]
+    /// claude, codex, gemini, opencode or any other program, with its arguments. After a DIR, it
+    /// needs --
+    #[arg(last = true, required = true, value_name = "AGENT")]
     host: Vec<OsString>,
     #[command(flatten)]
     policy: PolicyFlags,

@@ -24,10 +24,10 @@ const PING_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum EraChoice {
-    /// 2026 if the server knows the grantfs/files carrier or speaks nothing older
+    /// 2026 if the server has the grantfs/files extension or speaks nothing older
     #[default]
     Auto,
-    /// Always send the host back to `initialize`
+    /// Always send the agent back to `initialize`
     #[value(name = "2025")]
     Handshake,
     /// Always pass `server/discover` on

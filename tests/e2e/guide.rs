@@ -1,10 +1,9 @@
-//! The commands of the guide and the README, read from those pages and run in their order.
+//! The commands of the guide, read from that page and run in their order.
 //!
 //! The test plays the user, who types them, and the host, which starts what `config --install`
 //! wrote and makes the calls that the text supposes.
 
 use std::fs;
-use std::path::Path;
 use std::process::Stdio;
 
 use serde_json::{Value, json};
@@ -12,18 +11,10 @@ use serde_json::{Value, json};
 use crate::support::session::{delete, held, session_id};
 use crate::support::{Peer, World};
 
-/// How the commands begin that no test can run, and why.
-const NOT_RUN: [(&str, &str); 7] = [
-    ("cargo install ", "installs a program"),
-    ("cargo test", "is what runs this"),
-    ("grantfs run claude", "needs a real host"),
-    ("docker ", "needs Docker"),
-    ("sudo ", "changes the machine"),
-    ("fuzz/run ", "needs cargo-fuzz"),
-    ("GRANTFS_FAULT=allow-all fuzz/run ", "needs cargo-fuzz"),
-];
+/// Stands in for the wrapped agent, and succeeds if it meets what the guide says.
+const CLAUDE: &str = "#!/bin/sh\ncat ../docs/manual.md && ! touch .github/ci.yml\n";
 
-/// What the pages have in place of the real session and home folder.
+/// What the page has in place of the real session and home folder.
 const SESSION: &str = "3fa85f6457";
 const HOME: &str = "/home/me";
 
@@ -95,7 +86,7 @@ impl Reader {
             "data.sqlite",
             "src/main.rs",
             "tests/main.rs",
-            "../.ssh/id_ed25519",
+            ".github/ci.yml",
             "../docs/manual.md",
             "../notes/today.md",
             "../notes/private/diary.md",
@@ -103,7 +94,8 @@ impl Reader {
         ] {
             world.write(file, "before\n");
         }
-        world.mkdir("../bin");
+        world.write("../bin/claude", CLAUDE);
+        world.chmod("../bin/claude", 0o755);
         let program = world.command(&[]).get_program().to_owned();
         world.symlink(program.to_str().unwrap(), "../bin/grantfs");
         Reader {
@@ -121,10 +113,8 @@ impl Reader {
                     self.world.write(&format!("../{file}"), text);
                 }
                 Step::Type { command, prints } => {
-                    if !NOT_RUN.iter().any(|(start, _)| command.starts_with(start)) {
-                        self.run(&command, &prints);
-                        after(self, &command);
-                    }
+                    self.run(&command, &prints);
+                    after(self, &command);
                 }
             }
         }
@@ -165,11 +155,7 @@ impl Reader {
     /// Starts the server that a host's file names, as that host would.
     fn restart_host(&mut self, file: &str) -> &mut Peer {
         let text = self.world.text(file);
-        let entry = if Path::new(file).extension().unwrap() == "toml" {
-            toml::from_str::<Value>(&text).unwrap()["mcp_servers"]["grantfs"].take()
-        } else {
-            serde_json::from_str::<Value>(&text).unwrap()["mcpServers"]["grantfs"].take()
-        };
+        let entry = serde_json::from_str::<Value>(&text).unwrap()["mcpServers"]["grantfs"].take();
         let args: Vec<String> = serde_json::from_value(entry["args"].clone()).unwrap();
         let mut server = self.world.program(entry["command"].as_str().unwrap());
         let host = Peer::spawn(server.args(args)).initialized();
@@ -185,15 +171,18 @@ impl Reader {
 /// A part of one command, and what the agent does or what must hold once that has been run.
 type Sequel = (&'static str, fn(&mut Reader));
 
-const SEQUELS: [Sequel; 13] = [
-    ("claude-code ~/project --install", |reader| {
-        let host = reader.restart_host(".mcp.json");
-        host.read_text("old.txt").ok();
-        host.read_text(".env").denied();
+const SEQUELS: [Sequel; 11] = [
+    ("rm old.txt", |reader| {
+        assert!(reader.world.exists(".env") && !reader.world.exists("old.txt"))
+    }),
+    ("grantfs undo", |reader| {
+        assert_eq!(reader.world.text("old.txt"), "before\n")
     }),
     ("--ask delete --install", |reader| {
         let host = reader.restart_host(".mcp.json");
-        host.read_text("~/docs/manual.md").ok();
+        let command = json!({"command": "! grep before .env && grep before old.txt"});
+        let reply = host.tool("run_command", command);
+        assert!(reply.text().starts_with("Exit code 0"));
         host.read_text("data.sqlite").denied();
         held(delete(host, "old.txt"));
     }),
@@ -223,22 +212,8 @@ const SEQUELS: [Sequel; 13] = [
         assert_eq!(reader.world.text("old.txt"), "before\n");
         assert_eq!(reader.world.text("src/main.rs"), "after\n");
     }),
-    ("--commands --install", |reader| {
-        assert_eq!(reader.world.text("src/main.rs"), "before\n");
-        let command = json!({"command": "! grep before .env && echo built > out.txt"});
-        let host = reader.restart_host(".mcp.json");
-        host.tool("run_command", command).ok();
-        host.read_text("data.sqlite").denied();
-        assert_eq!(reader.world.text("out.txt"), "built\n");
-    }),
-    ("rm old.txt", |reader| {
-        assert!(reader.world.exists(".env") && !reader.world.exists("old.txt"))
-    }),
-    ("config codex", |reader| {
-        assert_eq!(reader.world.text("old.txt"), "before\n");
-        let host = reader.restart_host("../.codex/config.toml");
-        host.write_file("src/lib.rs", "").ok();
-        host.write_file(".github/workflows/ci.yml", "").denied();
+    ("undo --session", |reader| {
+        assert_eq!(reader.world.text("src/main.rs"), "before\n")
     }),
     ("--profile notes", |reader| {
         let host = reader.restart_host("../.config/Claude/claude_desktop_config.json");
@@ -247,21 +222,6 @@ const SEQUELS: [Sequel; 13] = [
         host.read_text("private/diary.md").denied();
         held(host.write_file("today.md", "after\n"));
         assert!(!host.tool_names().contains(&"delete_path".to_owned()));
-    }),
-    ("GRANTFS_CEILING", |reader| {
-        let world = &reader.world;
-        let under_ceiling = |args: &[&str]| {
-            let mut command = world.command(args);
-            command.env("GRANTFS_CEILING", world.path("../policy.toml"));
-            command
-        };
-        let mut host = Peer::spawn(&mut under_ceiling(&["serve", &world.home])).initialized();
-        host.read_text("~/notes/today.md").denied();
-        held(delete(&mut host, "~/project/old.txt"));
-        let mut with_commands = under_ceiling(&["serve", &world.root, "--commands"]);
-        world
-            .run(with_commands.stdin(Stdio::null()))
-            .fails(2, "commands");
     }),
 ];
 
@@ -278,9 +238,26 @@ fn the_guide_can_be_followed_from_top_to_bottom() {
 }
 
 #[test]
-fn the_readme_shows_what_really_happens() {
-    let mut reader = Reader::new();
-    reader.follow("README.md", |_, _| {});
-    assert_eq!(reader.world.text("src/main.rs"), "before\n");
-    reader.restart_host(".mcp.json").read_text("old.txt").ok();
+fn the_example_profile_and_ceiling_do_what_they_say() {
+    let world = Reader::new().world;
+    let [profile, ceiling] = ["profile", "ceiling"].map(|name| {
+        let text = fs::read(format!("docs/examples/{name}.toml")).unwrap();
+        world.write(&format!("../{name}.toml"), text)
+    });
+    let mut host = Peer::spawn(&mut world.command(&["serve", "--profile", &profile])).initialized();
+    host.write_file("~/project/new.md", "").ok();
+    host.write_file("~/project/new.sh", "").denied();
+
+    let under_ceiling = |args: &[&str]| {
+        let mut command = world.command(args);
+        command.env("GRANTFS_CEILING", &ceiling);
+        command
+    };
+    let mut host = Peer::spawn(&mut under_ceiling(&["serve", &world.home])).initialized();
+    host.read_text("~/notes/today.md").denied();
+    held(host.write_file("~/project/old.txt", "after\n"));
+    let mut with_commands = under_ceiling(&["serve", &world.root, "--commands"]);
+    world
+        .run(with_commands.stdin(Stdio::null()))
+        .fails(2, "commands");
 }

@@ -1,4 +1,4 @@
-"""docs/examples/tour.jsonl does what the README says."""
+"""docs/examples/tour.jsonl reads, and is refused the rest."""
 
 import json
 import subprocess

@@ -1,4 +1,4 @@
-"""The server's side of files/*, in both eras of MCP. See docs/protocol.md."""
+"""The server's side of files/*, in both eras of MCP. See docs/reference/protocol.md."""
 
 import secrets
 from base64 import b64decode, b64encode

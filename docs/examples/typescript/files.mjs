@@ -1,4 +1,4 @@
-// The server's side of files/*, in both eras of MCP. See docs/protocol.md.
+// The server's side of files/*, in both eras of MCP. See docs/reference/protocol.md.
 
 import { randomUUID } from "node:crypto";
 

@@ -22,12 +22,13 @@ const CODEX_CALL_SECONDS: u32 = 86_400;
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  grantfs config claude-code ~/project --read ~/docs --install")]
 pub struct Args {
-    /// The MCP host
+    /// The agent to configure
+    #[arg(value_name = "AGENT")]
     host: Host,
     /// A folder in which every operation is allowed
     #[arg(value_name = "DIR")]
     folders: Vec<PathBuf>,
-    /// Merge the entry into the host's own file, and keep a backup in grantfs's state folder
+    /// Merge the entry into the agent's own file, and keep a backup in grantfs's state folder
     #[arg(long)]
     install: bool,
     #[command(flatten)]

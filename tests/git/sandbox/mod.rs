@@ -4,7 +4,7 @@ mod calls;
 mod config;
 mod index;
 mod places;
-mod refs;
+mod readme;
 mod routes;
 mod seeded;
 mod settings;
