@@ -1,4 +1,4 @@
-//! Checks a session's hash chain. `docs/records.md` says what that does and does not prove.
+//! Checks a session's hash chain. `docs/undo.md` says what that does and does not prove.
 
 use std::fs;
 use std::io;

@@ -2,6 +2,17 @@
 //!
 //! A frontend makes a `Request` and calls a function in `ops`. One that changes files only builds
 //! a plan, which `change::apply` carries out. Each module uses only those listed below it.
+//!
+//! To add an operation, write its function in `ops`; `delete.rs` is a short example. A plan with
+//! `steps` must fill in its own `Intent`, since `--ask` never holds a kind that is missing there.
+//! Offer it with a row in `mcp::tools::TOOLS` or a method in `mcp::files`, and test it in
+//! `tests/e2e`. Some operations need more:
+//!
+//! - Work for the worker is a row in `wire/request.rs`, and an arm in `Dispatcher::perform`.
+//! - A kind of step is an `Action`, a `wire::Change` and an `Effect` of the undo store. The compiler
+//!   lists the matches that it needs.
+//! - A request to the gate is an `Op` in `gate/request.rs`, judged in `judge.rs`.
+//! - A system call needs a rule in `sandbox-profiles`, and a use in `tests/faults/tight_filters.rs`.
 
 #[cfg(feature = "fault-injection")]
 pub mod fuzzing;

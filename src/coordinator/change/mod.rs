@@ -1,5 +1,10 @@
 //! The one way in which a file is changed. Every operation, undo included, builds a `Plan` and
 //! hands it to `apply`.
+//!
+//! Locks are released while the user is asked, so an approval holds only if a fresh plan is the same.
+//! The log and the saved bytes are synced before each step, and concurrent changes share those syncs.
+//! Sessions lock a change's paths in a shared file, so nothing enters a folder between its check and
+//! its move.
 
 mod approve;
 mod batch;

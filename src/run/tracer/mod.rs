@@ -2,6 +2,9 @@
 //!
 //! A traced thread keeps its id until we have collected its exit, so an id in these tables never
 //! means a stranger.
+//!
+//! For a revocation all trees are stopped. A process is killed if it holds something revoked by a
+//! descriptor, a mapping, a watch or its working folder, or if it cannot be inspected.
 
 mod holdings;
 #[allow(unsafe_code)]

@@ -1,4 +1,8 @@
 //! A tree's sockets. It reaches its session's own listeners, and through the relay what is granted.
+//!
+//! The supervisor makes each socket, binds a TCP one to `lo`, and performs `bind`, `listen` and
+//! `connect` on its own copy of the address. A connection for the relay goes to a private listener
+//! whose accepted end is passed on, so that other local users cannot get in.
 
 mod alarm;
 pub(super) mod answer;

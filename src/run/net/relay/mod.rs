@@ -1,5 +1,9 @@
 //! The relay: a sealed process that carries the trees' connections to hosts. The supervisor hands
 //! it each one, and the coordinator decides where it may go.
+//!
+//! It learns the host from the proxy request, or from the address that its name server made up, and
+//! asks the coordinator before any lookup. It then resolves the name once, drops private addresses,
+//! and checks the TLS server name.
 
 mod addresses;
 mod company;
