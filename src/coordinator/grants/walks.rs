@@ -1,9 +1,8 @@
 //! When the background walk is due, and how long requests wait for it.
 //!
 //! A file does not know its links, so each worker lists its whole grant: at its start, and again
-//! after any request. It reports the other names of guarded files, and each `.git`, and compares its
-//! search index with the disk. The coordinator checks each finding before it makes it a restriction.
-//! An idle session does not walk.
+//! after any request. It reports the other names of guarded files, and each `.git`. The coordinator
+//! checks each finding before it makes it a restriction. An idle session does not walk.
 
 use std::cell::Cell;
 use std::time::Duration;

@@ -1,9 +1,9 @@
 //! Lets trees use git, and keeps what they leave in a git folder from running a program outside.
 //!
 //! A tree may write refs, reflogs and messages, but only add objects. For `HEAD`, the index, the
-//! config, to-do lists and `.git` files it writes a draft: that is parsed, and if it passes, the
-//! supervisor writes a fresh copy. Hooks, `alternates` and unknown names cannot be changed, no link
-//! can be made, and no folder renamed.
+//! config, packed refs, to-do lists and `.git` files it writes a draft: that is parsed, and if it
+//! passes, the supervisor writes a fresh copy. Hooks, `alternates` and unknown names cannot be
+//! changed, no link can be made, and no folder renamed.
 //!
 //! Locks and objects are not recorded, and a lock's rename is recorded as a write of its target. So
 //! git's files are ordinary steps, whose undo `undo` adjusts.
