@@ -5,6 +5,7 @@ mod config;
 mod index;
 mod places;
 mod readme;
+mod refs;
 mod routes;
 mod seeded;
 mod settings;
