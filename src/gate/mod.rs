@@ -18,6 +18,7 @@ mod swap;
 #[cfg(test)]
 mod tests;
 
+use std::ops::ControlFlow::{self, Break, Continue};
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::thread::{Builder, Scope, ScopedJoinHandle};
@@ -203,17 +204,19 @@ impl Gate<'_> {
     }
 
     /// The next request, if this thread's rules may do for it.
-    fn next_request(&mut self) -> Result<Request, Event> {
+    fn next_request(&mut self) -> ControlFlow<Event, Request> {
         match self.sockets.next(Some(IDLE)) {
-            Event::Request(next) if !(self.may_read && self.read_rules.lacks(&next)) => Ok(next),
-            other => Err(other),
+            Event::Request(next) if !(self.may_read && self.read_rules.lacks(&next)) => {
+                Continue(next)
+            }
+            other => Break(other),
         }
     }
 
     fn answer_next(&mut self) -> Event {
         match self.next_request() {
-            Ok(request) => self.answer_from(request),
-            Err(event) => event,
+            Continue(request) => self.answer_from(request),
+            Break(event) => event,
         }
     }
 
@@ -247,8 +250,8 @@ impl Gate<'_> {
                 };
             }
             request = match self.next_request() {
-                Ok(next) => next,
-                Err(event) => return event,
+                Continue(next) => next,
+                Break(event) => return event,
             };
         }
     }

@@ -302,7 +302,8 @@ impl Probe {
             hand.opener = Opener::Gate(gate).into();
         } else if let Some(folder) = sealed.folder {
             let root = Root::Folder(folder.into());
-            hand.opener = Opener::Itself(Files::new(sealed.pinned, root, ops, Role::Worker)).into();
+            let files = Files::new(sealed.pinned, root, ops, Role::Worker);
+            hand.opener = Opener::Itself(files.into()).into();
         }
         // A gate that refused everything would pass every probe.
         if self.grant == VIA_GATE && hand.ask(Op::Read, &["file", "plant/tasks.json"]) < 0 {

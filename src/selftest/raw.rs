@@ -32,7 +32,7 @@ pub(super) enum Opener {
     Nothing,
     Gate(Client),
     /// The process itself, with no check.
-    Itself(Files),
+    Itself(Box<Files>),
 }
 
 pub trait Argument {

@@ -32,12 +32,13 @@ pub struct Fs {
 pub enum Access {
     /// The granted folder, and each thread's socket to its gate.
     Folder(OwnedFd, Vec<Mutex<Client>>),
-    File(Mutex<Files>),
+    File(Box<Mutex<Files>>),
 }
 
 impl Access {
     pub fn to_file(pinned: Pinned, name: Vec<u8>, ops: Ops, role: Role) -> Access {
-        Access::File(Mutex::new(Files::new(pinned, Root::File(name), ops, role)))
+        let files = Files::new(pinned, Root::File(name), ops, role);
+        Access::File(Mutex::new(files).into())
     }
 }
 
