@@ -24,6 +24,7 @@ mod peers;
 mod records;
 mod report;
 mod requests;
+mod sandboxes;
 mod scale;
 mod serve;
 mod transfer;
@@ -31,6 +32,7 @@ mod watch;
 
 const GROUPS: &[(&str, fn())] = &[
     ("peers", peers::run),
+    ("sandboxes", sandboxes::run),
     ("requests", requests::run),
     ("durable", durable::run),
     ("commands", commands::run),

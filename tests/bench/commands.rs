@@ -24,7 +24,7 @@ fn serve(world: &World, folder: &str) -> Peer {
     .initialized()
 }
 
-fn time_command(peer: &mut Peer, command: &str) -> std::time::Duration {
+pub fn time_command(peer: &mut Peer, command: &str) -> std::time::Duration {
     let arguments = json!({"command": command, "timeout": 3600});
     let (elapsed, text) = time_tool(peer, "run_command", arguments);
     assert!(text.starts_with("Exit code 0"), "{text}");
