@@ -54,6 +54,22 @@ fn every_call_in_a_profile_exists_on_aarch64_unless_it_is_marked_for_x86_64() {
 }
 
 #[test]
+fn only_the_spawner_may_clone_with_any_flags() {
+    let mut unlimited = Vec::new();
+    for file in files_in("sandbox-profiles", "toml") {
+        let profile: toml::Table = text_of(&file).parse().unwrap();
+        let rules = profile.get("seccomp").and_then(toml::Value::as_array);
+        for rule in rules.into_iter().flatten() {
+            let calls = rule["calls"].as_array().unwrap();
+            if calls.contains(&"clone".into()) && rule.get("args").is_none() {
+                unlimited.push(file.clone());
+            }
+        }
+    }
+    assert_eq!(unlimited, [Path::new("sandbox-profiles/spawner.toml")]);
+}
+
+#[test]
 fn a_tag_that_a_profile_cannot_have_fails_the_build() {
     assert_eq!(
         when::compile("gate", " write|privileged  !delete").unwrap(),
