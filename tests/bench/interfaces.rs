@@ -60,7 +60,7 @@ fn time_post(client: &Client, tool: &str, arguments: Value) -> f64 {
 
 pub fn run() {
     let world = World::new();
-    let mut tools = world.host();
+    let mut tools = world.serve(&[&world.root]);
     let mut brokers = [world.writer(), proxy(&world)];
     let (_gateway, client) = gateway(&world);
     let mut row = |label: &str, tool, method, arguments: &dyn Fn(usize, usize) -> Value| {
