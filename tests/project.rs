@@ -69,6 +69,21 @@ fn only_the_spawner_may_clone_with_any_flags() {
     assert_eq!(unlimited, [Path::new("sandbox-profiles/spawner.toml")]);
 }
 
+/// Only the dynamic C library makes up for a `statx` that fails with `ENOSYS`, so no test of this
+/// build would miss it, but the packages' static one would.
+#[test]
+fn statx_is_allowed_wherever_other_calls_fail_with_enosys() {
+    let mut checked = 0;
+    for file in files_in("sandbox-profiles", "toml") {
+        let text = text_of(&file);
+        if text.contains("fails with ENOSYS") && text.contains("\"newfstatat\"") {
+            assert!(text.contains("\"statx\""), "{file:?}");
+            checked += 1;
+        }
+    }
+    assert!(checked > 0);
+}
+
 #[test]
 fn a_tag_that_a_profile_cannot_have_fails_the_build() {
     assert_eq!(

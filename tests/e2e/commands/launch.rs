@@ -133,7 +133,7 @@ fn run_needs_no_separator_unless_a_folder_comes_first() {
         run(&["sub", "--no-sync", "--", "cat", "file"]).succeeds(),
         "text"
     );
-    run(&["sub", "true"]).fails(2, "HOST");
+    run(&["sub", "true"]).fails(2, "AGENT");
     run(&["no-such-host"]).fails(1, "not a program");
     assert!(run(&["no-such-folder", "--", "true"]).code != Some(0));
 }
