@@ -92,7 +92,10 @@ fn change(world: &World, dice: &mut Dice, open: &mut Vec<File>) -> std::io::Resu
 }
 
 fn hosts(world: &World) -> [Peer; 2] {
-    [&[][..], &["--no-index"]].map(|flags| world.serve(&[&[world.root.as_str()], flags].concat()))
+    // An optimised build searches faster than the default rate allows.
+    let profile = profile(world, "[limits]\nsearches_per_second = 100000\n");
+    let policy = [world.root.as_str(), "--profile", profile];
+    [&[][..], &["--no-index"]].map(|flags| world.serve(&[&policy, flags].concat()))
 }
 
 #[test]
