@@ -35,6 +35,8 @@ pub struct Call {
     pub missed: u64,
     /// Until its first try.
     pub is_new: bool,
+    /// Whether a signal may end it with `EINTR` while it is parked.
+    pub is_interruptible: bool,
     /// Set while it waits for a FIFO's other end.
     pub fifo: Option<WaitingFifo>,
 }
@@ -122,6 +124,7 @@ impl Listener {
             // The kernel numbers the calls in order.
             missed: call.id.wrapping_sub(earlier),
             is_new: true,
+            is_interruptible: false,
             fifo: None,
         })
     }

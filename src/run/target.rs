@@ -44,8 +44,11 @@ pub enum Stop {
     Failed(Errno),
     /// It is logged and explained.
     Refused(Errno, Refusal),
-    /// The call is parked, and tried afresh later.
+    /// The call is parked, and tried afresh later. It waits for another program or for the user,
+    /// so a signal may end it.
     Wait,
+    /// The same, while only grantfs is not ready. No program expects `EINTR` of such a call.
+    Retry,
 }
 
 impl From<Errno> for Stop {

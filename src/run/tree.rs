@@ -121,7 +121,7 @@ impl Tree {
         let has_signal = |call: &mut Call| calls.tracer.has_pending_signal(call.thread);
         let signalled = Vec::from_iter(self.parked.extract_if(.., has_signal));
         for call in &signalled {
-            let errno = calls.tracer.interrupt(call.thread);
+            let errno = calls.tracer.interrupt(call);
             self.caller.listener.answer(call, Answer::Done(Err(errno)));
         }
         if !signalled.is_empty() && self.parked.is_empty() {

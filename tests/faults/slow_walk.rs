@@ -32,3 +32,25 @@ fn another_name_of_a_hidden_file_waits_for_the_whole_walk() {
     copier.outcome(copy).denied();
     assert!(!world.exists("copy"));
 }
+
+#[test]
+fn a_signal_fails_no_call_that_waits_for_the_walk() {
+    let world = World::new();
+    hard_link(world.write("a/b/one", "open\n"), world.path("a/b/two")).unwrap();
+    // This shell's handlers have no SA_RESTART.
+    let script = r#"trap : USR1
+        (while kill -USR1 $$; do sleep 0.05; done) &
+        true <a/b/two && echo opened; kill $!"#;
+    world.write("script", script);
+    let release = format!("{}/release", world.sibling("pause"));
+    let fault = format!("no-walk-until:{release}");
+    let mut host = world.broken(&fault, &["serve", "--commands", &world.root]);
+
+    let id = host.send_tool("run_command", json!({"command": "sh script"}));
+    // The signals get the time to do their harm.
+    std::thread::sleep(Duration::from_secs(2));
+    std::fs::write(&release, "").unwrap();
+
+    let said = host.outcome(id).text().to_owned();
+    assert!(said.contains("opened"), "{said}");
+}

@@ -195,7 +195,7 @@ impl<'a> Access<'a> {
         for (known, identity) in &self.closed {
             let mut above = path.as_path().ancestors().map(AbsPath::from_path);
             if !is_at(known, *identity) && above.any(|it| is_at(&it, *identity)) {
-                return Err(Stop::Wait);
+                return Err(Stop::Retry);
             }
         }
         Ok(())

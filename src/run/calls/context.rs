@@ -42,7 +42,7 @@ impl Context<'_> {
     fn admit(&self, file: Resolved) -> Result<Resolved, Stop> {
         let access = &self.calls.access;
         if access.waits_for_walk(&self.caller.confinement, &file.target) {
-            return Err(Stop::Wait);
+            return Err(Stop::Retry);
         }
         Ok(self.confirm(file)?)
     }

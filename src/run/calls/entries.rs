@@ -114,7 +114,7 @@ pub fn rename(
     });
     match renamed {
         // Another program has just taken the name, and its file must be judged and saved.
-        Err(Stop::Failed(Errno::EXIST)) if is_free && flags.is_empty() => Err(Stop::Wait),
+        Err(Stop::Failed(Errno::EXIST)) if is_free && flags.is_empty() => Err(Stop::Retry),
         other => other,
     }
 }

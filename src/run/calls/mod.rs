@@ -100,7 +100,10 @@ impl Calls {
         };
         let answer = match repeated.map_or_else(|| perform(&mut context), Ok) {
             Ok(answer) => answer,
-            Err(Stop::Wait) => return Some(call),
+            Err(stop @ (Stop::Wait | Stop::Retry)) => {
+                call.is_interruptible = matches!(stop, Stop::Wait);
+                return Some(call);
+            }
             Err(Stop::Failed(errno)) => Answer::Done(Err(errno)),
             Err(Stop::Refused(errno, refusal)) => {
                 caller.refusals.note(refusal);

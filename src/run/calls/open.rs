@@ -190,7 +190,7 @@ fn create(
     });
     match created {
         // Another program has just taken the name, and its file must be judged and saved.
-        Err(Stop::Failed(Errno::EXIST)) if !flags.contains(OFlags::EXCL) => Err(Stop::Wait),
+        Err(Stop::Failed(Errno::EXIST)) if !flags.contains(OFlags::EXCL) => Err(Stop::Retry),
         other => Ok(Answer::Descriptor(other?, flags)),
     }
 }

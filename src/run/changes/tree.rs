@@ -72,7 +72,7 @@ impl TreeChanges {
         match (&mut self.change, self.opening.refusal()) {
             (Some(change), _) => Ok(change),
             (None, Some(reason)) => Err(refuse(Errno::ACCESS, path, reason)),
-            (None, None) => Err(Stop::Wait),
+            (None, None) => Err(Stop::Retry),
         }
     }
 
@@ -126,7 +126,7 @@ impl TreeChanges {
                 outbox.push(FromSupervisor::Count(id, used));
             }
             let refusal = budget.count.refusal();
-            return Err(refusal.map_or(Stop::Wait, |why| refuse(Errno::ACCESS, path, why)));
+            return Err(refusal.map_or(Stop::Retry, |why| refuse(Errno::ACCESS, path, why)));
         }
         let mut unsaved = None;
         for touch in &mut plan.touches {

@@ -187,13 +187,14 @@ impl Tracer {
     }
 
     /// The answer for a parked call with a pending signal. The kernel makes `EINTR` of it, or
-    /// repeats the call, as it does for any call that waits.
-    pub fn interrupt(&mut self, thread: i32) -> Errno {
-        if let Some(task) = self.tasks.get_mut(&thread) {
-            task.may_be_interrupted = true;
+    /// repeats the call, as it does for any call that waits. One that is not interruptible is
+    /// always repeated.
+    pub fn interrupt(&mut self, call: &Call) -> Errno {
+        if let Some(task) = self.tasks.get_mut(&call.thread) {
+            task.may_be_interrupted = call.is_interruptible;
         }
         // Another thread may take the signal. Without a stop, this one would then see the answer.
-        ptrace::interrupt(thread);
+        ptrace::interrupt(call.thread);
         Errno::from_raw_os_error(ptrace::ERESTARTSYS)
     }
 

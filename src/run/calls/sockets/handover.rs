@@ -57,7 +57,7 @@ impl Handover {
         }
         // Each that is expected costs us a descriptor, even after the tree has closed its own.
         if !self.unsent.is_empty() || self.expected.len() >= BACKLOG as usize {
-            return Err(Stop::Wait);
+            return Err(Stop::Retry);
         }
         let (family, ip): (_, IpAddr) = match wanted {
             SocketAddr::V4(_) => (AddressFamily::INET, Ipv4Addr::LOCALHOST.into()),
