@@ -62,14 +62,15 @@ impl Surveyor {
         if self.names.borrow().inodes() != inodes {
             self.walk_all().await;
         }
+        let walks = &self.grants.walks;
+        let deadline = walks.deadline();
         self.protect_executed().await;
         self.inspect_suspects().await;
-        let walks = &self.grants.walks;
         // Only a whole walk shows that no name is missing any more.
         if !self.names.borrow().is_over_limit() && walks.is_over_limit.replace(false) {
             (self.on_change)();
         }
-        walks.note_walked();
+        walks.note_walked(deadline);
     }
 
     async fn protect_executed(&self) {

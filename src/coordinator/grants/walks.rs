@@ -52,8 +52,16 @@ impl Walks {
         self.behind.borrow().is_some()
     }
 
-    pub(super) fn note_walked(&self) {
-        self.behind.send_replace(None);
+    /// It differs after each `fall_behind`.
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        *self.behind.borrow()
+    }
+
+    /// A grant that was made since `deadline` was read has not been walked, so requests wait on.
+    pub(super) fn note_walked(&self, deadline: Option<Instant>) {
+        if self.deadline() == deadline {
+            self.behind.send_replace(None);
+        }
     }
 
     /// Returns when the next walk is due.
@@ -98,3 +106,20 @@ impl Walks {
 pub(super) const OVER_LIMIT: &str = "too many hidden or protected files have other names, so \
     nothing is served; the user can remove links, grant a narrower folder, or raise other_names \
     in the profile's [limits]";
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_end_of_a_walk_does_not_count_for_a_grant_that_came_too_late() {
+        let walks = Walks::default();
+        let before = walks.deadline();
+        walks.fall_behind();
+
+        walks.note_walked(before);
+        assert!(walks.is_behind());
+        walks.note_walked(walks.deadline());
+        assert!(!walks.is_behind());
+    }
+}

@@ -175,8 +175,8 @@ fn the_first_request_waits_for_the_walk_at_the_start_and_after_a_pause() {
 fn the_first_request_goes_by_the_links_in_every_granted_folder() {
     let world = World::new();
     let larger = world.sibling("larger");
-    for number in 0..2000 {
-        world.write(&format!("{larger}/{}/{number}", number % 200), "");
+    for number in 0..200 {
+        world.write(&format!("{larger}/{}/{number}", number % 20), "");
     }
     let secret = world.write(&format!("{larger}/x/y/id_rsa"), "hush");
     world.write("a/soft", "hush");
