@@ -57,7 +57,7 @@ const LINES: &[&str] = &[
     "cd lib && git switch -c fix && echo l >l && git add l && git commit -m l && cd .. && git commit -am bump",
     "git init new && cd new && echo n >n && git add n && git commit -m n && git config core.filemode && ! git config core.symlinks",
     "git clone up copy && git -C copy log --oneline && git -C copy status",
-    "git pack-refs --all && git branch -d topic && git gc -q && git reflog -3",
+    "git pack-refs --all && git branch -d topic && git gc -q && git reflog -3 --format=%gs",
     "git commit --allow-empty -m last && git repack -adq && git commit-graph write --reachable && git fsck --no-dangling",
 ];
 
